@@ -1,0 +1,1 @@
+//! `libfastsock.so`: the descriptor table and the C library's entry points.

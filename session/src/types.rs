@@ -1,0 +1,136 @@
+//! Plain values that the stack and its clients share.
+
+use std::net::{IpAddr, SocketAddr};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Congestion {
+    #[default]
+    Cubic,
+    Reno,
+}
+
+/// The socket options that the stack acts on. A program chose them, so any value may appear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    pub reuse_address: bool,
+    pub reuse_port: bool,
+    /// A socket bound to `::` leaves IPv4 alone.
+    pub v6_only: bool,
+    pub broadcast: bool,
+    pub no_delay: bool,
+    /// Hold back a partial segment, for 200 ms at most.
+    pub cork: bool,
+    pub keepalive: bool,
+    pub keepalive_idle_s: u32,
+    pub keepalive_interval_s: u32,
+    pub keepalive_count: u32,
+    /// How long data may stay unacknowledged; 0 leaves it to the retry limit.
+    pub user_timeout_ms: u32,
+    /// 0 leaves it to the path.
+    pub max_segment: u16,
+    /// 0 leaves it to the stack.
+    pub send_buffer: u32,
+    /// 0 leaves it to the stack.
+    pub receive_buffer: u32,
+    /// TTL or hop limit; 0 leaves it to the stack.
+    pub hop_limit: u8,
+    /// TOS or traffic class.
+    pub traffic_class: u8,
+    pub congestion: Congestion,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            reuse_address: false,
+            reuse_port: false,
+            v6_only: false,
+            broadcast: false,
+            no_delay: false,
+            cork: false,
+            keepalive: false,
+            keepalive_idle_s: 7200,
+            keepalive_interval_s: 75,
+            keepalive_count: 9,
+            user_timeout_ms: 0,
+            max_segment: 0,
+            send_buffer: 0,
+            receive_buffer: 0,
+            hop_limit: 0,
+            traffic_class: 0,
+            congestion: Congestion::default(),
+        }
+    }
+}
+
+/// Numbered as in Linux's `tcpi_state`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum TcpState {
+    Established = 1,
+    SynSent,
+    SynReceived,
+    FinWait1,
+    FinWait2,
+    TimeWait,
+    Closed,
+    CloseWait,
+    LastAck,
+    Listen,
+    Closing,
+}
+
+/// What `TCP_INFO` reports. Sizes are in bytes; segments are counted as on the wire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct TcpInfo {
+    pub bytes_sent: u64,
+    pub bytes_acked: u64,
+    pub bytes_received: u64,
+    pub bytes_retransmitted: u64,
+    /// A [`TcpState`].
+    pub state: u32,
+    pub send_mss: u32,
+    pub receive_mss: u32,
+    pub path_mtu: u32,
+    pub rtt_us: u32,
+    pub rtt_variance_us: u32,
+    pub min_rtt_us: u32,
+    pub rto_us: u32,
+    pub congestion_window: u32,
+    /// The peer's window.
+    pub send_window: u32,
+    /// Our window.
+    pub receive_window: u32,
+    pub bytes_in_flight: u32,
+    /// Taken from the session's FIFO and not yet acknowledged.
+    pub bytes_buffered: u32,
+    pub segments_in: u32,
+    pub segments_out: u32,
+    pub segments_retransmitted: u32,
+    pub send_window_scale: u32,
+    pub receive_window_scale: u32,
+}
+
+/// What travels with a UDP payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DatagramInfo {
+    /// The sender of a received datagram, the destination of a sent one.
+    pub remote: SocketAddr,
+    /// Where a received datagram was addressed; for a sent one its source, or unspecified.
+    pub local: IpAddr,
+    /// The port that it arrived on, counted from 0 within the host; `None` for loopback.
+    pub port: Option<u16>,
+    /// On sending, 0 leaves it to the socket.
+    pub hop_limit: u8,
+    /// On sending, 0 leaves it to the socket.
+    pub traffic_class: u8,
+}

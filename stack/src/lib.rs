@@ -1,0 +1,4 @@
+//! fastsock's TCP/IP stack. Protocol logic is handed its time, frames and seed; only the lcore
+//! loop touches DPDK or a clock.
+
+pub mod seam;
