@@ -1,0 +1,41 @@
+//! A virtual cable: two `net_ring` ports, each receiving what the other sends.
+
+#![allow(unsafe_code)]
+
+use dpdk_sys as sys;
+
+use crate::pool::unique_name;
+use crate::{Eal, Error, UnstartedPort, eal, log};
+
+/// Packets in flight each way, plus one.
+const RING_SLOTS: u32 = 1024;
+const ANY_NUMA_NODE: i32 = -1;
+
+impl UnstartedPort {
+    /// The two ends of a new cable.
+    pub fn cable(_: Eal) -> Result<[Self; 2], Error> {
+        log::forget();
+        let (there, back) = (ring()?, ring()?);
+        Ok([end(back, there)?, end(there, back)?])
+    }
+}
+
+fn ring() -> Result<*mut sys::rte_ring, Error> {
+    // Each ring has one `Queue` at either end, and a queue has one owner.
+    let (name, flags) = (unique_name("wire"), sys::RING_F_SP_ENQ | sys::RING_F_SC_DEQ);
+    // SAFETY: the EAL is running, and the name is a C string.
+    let ring = unsafe { sys::rte_ring_create(name.as_ptr(), RING_SLOTS, ANY_NUMA_NODE, flags) };
+    if ring.is_null() { Err(failure()) } else { Ok(ring) }
+}
+
+fn end(rx: *mut sys::rte_ring, tx: *mut sys::rte_ring) -> Result<UnstartedPort, Error> {
+    let name = unique_name("cable");
+    // SAFETY: both rings are live and never freed.
+    let id =
+        unsafe { sys::rte_eth_from_rings(name.as_ptr(), &rx, 1, &tx, 1, ANY_NUMA_NODE as u32) };
+    u16::try_from(id).map(|id| UnstartedPort { id, device: None }).map_err(|_| failure())
+}
+
+fn failure() -> Error {
+    Error::unexplained("cannot make a cable", eal::errno())
+}

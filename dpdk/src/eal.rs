@@ -1,0 +1,179 @@
+//! Starting DPDK's environment abstraction layer.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use dpdk_sys as sys;
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::{Device, Error, log, signals};
+
+/// For rings, descriptors and drivers' own tables.
+const BASE_MEMORY: usize = 32 << 20;
+
+static STARTED: AtomicBool = AtomicBool::new(false);
+
+/// Proof that DPDK is running.
+#[derive(Clone, Copy, Debug)]
+pub struct Eal {
+    hugepages: bool,
+    dma: bool,
+}
+
+impl Eal {
+    /// Starts DPDK with room for `pool_bytes` of pools, on hugepages if enough are free. It
+    /// shares no file with other processes, so any number can run and SIGKILL leaves nothing.
+    pub fn start(pool_bytes: usize, devices: &[Device]) -> Result<Self, Error> {
+        if STARTED.swap(true, Ordering::Relaxed) {
+            return Err(Error::new("DPDK has already been started", "use one stack per process"));
+        }
+        let bytes = pool_bytes + BASE_MEMORY;
+        let eal = Self { hugepages: has_hugepages(bytes), dma: devices.iter().any(Device::is_pci) };
+        for device in devices {
+            device.check_before_start(eal.hugepages, bytes)?;
+        }
+        if !eal.hugepages {
+            check_plain_memory(bytes)?;
+        }
+        if devices.iter().any(|device| device.is("net_tap")) {
+            signals::leave_to_lcores();
+        }
+
+        // The EAL pins the thread that starts it, but lcores are threads of our own.
+        let allowed = sched_getaffinity(None).map_err(affinity_error)?;
+        let first_cpu = (0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0);
+        let result = init(eal.arguments(bytes, first_cpu, devices));
+        sched_setaffinity(None, &allowed).map_err(affinity_error)?;
+        remove_runtime_folder();
+        result.map(|()| eal)
+    }
+
+    pub fn uses_hugepages(self) -> bool {
+        self.hugepages
+    }
+
+    /// Whether a device may address our memory by its pages.
+    pub(crate) fn needs_dma_layout(self) -> bool {
+        self.hugepages || self.dma
+    }
+
+    /// Pins this thread to `cpu` and gives it its own cache in each pool.
+    pub fn become_lcore(self, cpu: usize) -> Result<LcoreGuard, Error> {
+        let refusal = || {
+            Error::new(
+                format!("this process may not run on CPU {cpu}"),
+                "set `lcores` to a CPU that `taskset -cp $$` lists",
+            )
+        };
+        if cpu >= CpuSet::MAX_CPU {
+            return Err(refusal());
+        }
+        let mut only = CpuSet::new();
+        only.set(cpu);
+        sched_setaffinity(None, &only).map_err(|_| refusal())?;
+        log::forget();
+        // SAFETY: the EAL is running, as `self` proves.
+        if unsafe { sys::rte_thread_register() } < 0 {
+            return Err(Error::unexplained("DPDK has no room for another lcore", errno()));
+        }
+        signals::take_on_this_thread();
+        Ok(LcoreGuard(PhantomData))
+    }
+
+    fn arguments(self, bytes: usize, cpu: usize, devices: &[Device]) -> Vec<String> {
+        let mut arguments = vec![
+            "fastsock".to_owned(),
+            format!("--lcores=0@{cpu}"),
+            "--file-prefix=fastsock".to_owned(),
+            "--no-telemetry".to_owned(),
+        ];
+        let megabytes = format!("-m{}", bytes.div_ceil(1 << 20));
+        // virtio_user passes nothing unless the hugepages are in one file.
+        let memory = if self.hugepages {
+            ["--in-memory", "--single-file-segments"].as_slice()
+        } else {
+            &["--no-huge", "--no-shconf", &megabytes]
+        };
+        arguments.extend(memory.iter().map(|&flag| flag.to_owned()));
+        if !self.dma {
+            arguments.extend(["--no-pci".to_owned(), "--iova-mode=va".to_owned()]);
+        }
+        let pci = devices.iter().filter(|device| device.is_pci());
+        arguments.extend(pci.map(|device| format!("--allow={device}")));
+        arguments
+    }
+}
+
+/// While it lives, its thread is an lcore.
+#[derive(Debug)]
+pub struct LcoreGuard(PhantomData<*const ()>);
+
+impl Drop for LcoreGuard {
+    fn drop(&mut self) {
+        // SAFETY: the guard cannot leave the thread that registered.
+        unsafe { sys::rte_thread_unregister() }
+    }
+}
+
+/// Such as "DPDK 22.11.11".
+pub fn version() -> String {
+    // SAFETY: it returns a static string, and needs no EAL.
+    unsafe { CStr::from_ptr(sys::fs_version()) }.to_string_lossy().into_owned()
+}
+
+pub(crate) fn errno() -> i32 {
+    // SAFETY: it only reads a thread-local.
+    unsafe { sys::fs_errno() }
+}
+
+fn init(arguments: Vec<String>) -> Result<(), Error> {
+    tracing::debug!("starting the EAL: {}", arguments.join(" "));
+    // Leaked, because the EAL may keep pointers to them.
+    let leak = |text| CString::new(text).expect("devices hold no NUL").into_raw();
+    let argv: &mut [*mut c_char] = arguments.into_iter().map(leak).collect::<Vec<_>>().leak();
+    // SAFETY: `argv` holds that many C strings, and `STARTED` makes this the only call.
+    let result = unsafe { sys::fs_eal_init(argv.len() as i32, argv.as_mut_ptr(), Some(log::sink)) };
+    if result < 0 { Err(Error::unexplained("DPDK cannot start", errno())) } else { Ok(()) }
+}
+
+/// Taking the pages is the only test that heeds permissions, reservations and cgroups.
+fn has_hugepages(bytes: usize) -> bool {
+    memfd_create("probe", MemfdFlags::HUGETLB | MemfdFlags::CLOEXEC)
+        .and_then(|file| fallocate(file, FallocateFlags::empty(), 0, bytes as u64))
+        .is_ok()
+}
+
+/// Without hugepages DPDK's heap is one memfd, and growing that past the file size limit would
+/// kill the process.
+fn check_plain_memory(bytes: usize) -> Result<(), Error> {
+    let shortage = |limit: &str| {
+        let cause = format!("DPDK needs {} MiB of memory and may not have it", bytes >> 20);
+        Error::new(cause, format!("raise `ulimit {limit}`, or configure fewer ports"))
+    };
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
+        return Err(shortage("-f"));
+    }
+    let (nowhere, flags) = (std::ptr::null_mut(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+    // SAFETY: a fresh mapping, unmapped before anything can refer to it.
+    unsafe {
+        mmap_anonymous(nowhere, bytes, ProtFlags::empty(), flags).and_then(|at| munmap(at, bytes))
+    }
+    .map_err(|_| shortage("-v"))
+}
+
+/// The EAL makes this folder even when it is told to keep no files.
+fn remove_runtime_folder() {
+    // SAFETY: it returns a static string.
+    let folder = unsafe { CStr::from_ptr(sys::rte_eal_get_runtime_dir()) };
+    _ = rustix::fs::rmdir(folder);
+}
+
+fn affinity_error(error: rustix::io::Errno) -> Error {
+    Error::new(format!("cannot set this thread's CPUs ({error})"), "allow sched_setaffinity")
+}

@@ -1,0 +1,30 @@
+//! Start-up failures, each with one cause and its remedy.
+
+use crate::log;
+
+/// Only setting up can fail.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}: {remedy}")]
+pub struct Error {
+    cause: String,
+    remedy: String,
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: remedy.into() }
+    }
+
+    /// For a failure that we have no better words for than DPDK's own.
+    pub(crate) fn unexplained(what: &str, errno: i32) -> Self {
+        Self::new(
+            format!("{what} ({})", log::complaint(errno)),
+            "set FASTSOCK_LOG=debug to see DPDK's log",
+        )
+    }
+}
+
+/// Turns DPDK's negative errno into an error about `what`.
+pub(crate) fn check(result: i32, what: impl FnOnce() -> String) -> Result<(), Error> {
+    if result < 0 { Err(Error::unexplained(&what(), -result)) } else { Ok(()) }
+}

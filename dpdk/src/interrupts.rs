@@ -1,0 +1,69 @@
+//! Sleeping until a packet comes.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use dpdk_sys as sys;
+use rustix::event::epoll;
+
+use crate::Queue;
+use crate::port::Running;
+
+/// An fd that becomes readable when a watched queue receives. Some drivers never raise the
+/// interrupt that they accepted, so every wait on it needs a timeout.
+#[derive(Debug)]
+pub struct RxInterrupts {
+    /// Dropped before `epoll`: closing a port takes its queues out of it.
+    queues: Vec<(Arc<Running>, u16)>,
+    epoll: OwnedFd,
+}
+
+impl RxInterrupts {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { queues: Vec::new(), epoll: epoll::create(epoll::CreateFlags::CLOEXEC)? })
+    }
+
+    /// Returns false if the queue has no interrupt.
+    pub fn watch(&mut self, queue: &Queue) -> bool {
+        let (epoll, add) = (self.epoll.as_raw_fd(), sys::RTE_INTR_EVENT_ADD as i32);
+        let watched = queue.features.interrupts
+            // SAFETY: the port is running, and was configured for interrupts.
+            && unsafe { sys::rte_eth_dev_rx_intr_ctl_q(queue.port, queue.index, epoll, add, null_mut()) } == 0;
+        if watched {
+            self.queues.push((queue.running.clone(), queue.index));
+        }
+        watched
+    }
+
+    /// Forgets past interrupts and asks for the next. A packet that came before this raises
+    /// none, so look at the queues again before sleeping.
+    pub fn arm(&mut self) {
+        if self.queues.is_empty() {
+            return;
+        }
+        let mut events = [sys::rte_epoll_event::default(); 32];
+        // SAFETY: `events` has that many slots, and the ports behind them are kept running.
+        unsafe { sys::rte_epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), 32, 0) };
+        for (port, queue) in &self.queues {
+            // SAFETY: the port is running. net_tap refuses this, and wakes all the same.
+            unsafe { sys::rte_eth_dev_rx_intr_enable(port.0, *queue) };
+        }
+    }
+
+    pub fn disarm(&mut self) {
+        for (port, queue) in &self.queues {
+            // SAFETY: the port is running.
+            unsafe { sys::rte_eth_dev_rx_intr_disable(port.0, *queue) };
+        }
+    }
+}
+
+impl AsFd for RxInterrupts {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}

@@ -1,0 +1,23 @@
+//! Safe DPDK. The EAL, pools and ports are set up once and last as long as the process, as DPDK
+//! cannot start twice; queues and mbufs have one owner each.
+
+mod cable;
+mod device;
+mod eal;
+mod error;
+mod interrupts;
+mod log;
+mod mbuf;
+mod pool;
+mod port;
+mod queue;
+mod signals;
+
+pub use device::Device;
+pub use eal::{Eal, LcoreGuard, version};
+pub use error::Error;
+pub use interrupts::RxInterrupts;
+pub use mbuf::{Mbuf, TxOffload};
+pub use pool::{Allocator, Pool, PoolSize};
+pub use port::{Features, Port, PortDrops, PortSetup, UnstartedPort};
+pub use queue::Queue;

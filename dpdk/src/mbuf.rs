@@ -1,0 +1,182 @@
+//! An owned packet buffer.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use dpdk_sys as sys;
+
+use crate::Allocator;
+
+/// A packet, in one buffer or a chain of them. Dropping it frees it.
+#[derive(Debug)]
+#[repr(transparent)]
+pub struct Mbuf(NonNull<sys::rte_mbuf>);
+
+// SAFETY: it has one owner, and its pool takes frees from any thread.
+unsafe impl Send for Mbuf {}
+
+/// Work left to the port. The checksum fields must be prepared as DPDK's mbuf guide says.
+#[derive(Clone, Copy, Debug)]
+pub struct TxOffload {
+    pub ipv6: bool,
+    /// Otherwise UDP.
+    pub tcp: bool,
+    pub ip_header_len: u8,
+    pub transport_header_len: u8,
+    pub segment_size: Option<u16>,
+}
+
+impl Mbuf {
+    /// The first buffer's bytes.
+    #[inline]
+    pub fn head(&self) -> &[u8] {
+        // SAFETY: we own the chain, and it is borrowed as long as the slice is.
+        unsafe { &*self.first().bytes() }
+    }
+
+    #[inline]
+    pub fn head_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `head`; we never clone an mbuf, so nothing else refers to the bytes.
+        unsafe { &mut *self.first().bytes() }
+    }
+
+    /// The bytes of each buffer after the first.
+    #[inline]
+    pub fn tail(&self) -> impl Iterator<Item = &[u8]> {
+        // SAFETY: as in `head`.
+        self.first().chain().skip(1).map(|segment| unsafe { &*segment.bytes() })
+    }
+
+    /// The length of the whole packet.
+    #[inline]
+    pub fn packet_len(&self) -> usize {
+        self.first().get(PKT_LEN) as usize
+    }
+
+    /// Lengthens the packet by up to `wanted` bytes and returns them, holding stale data. When
+    /// the last buffer is full it chains another, or returns `None` if there is none.
+    #[inline]
+    pub fn append(&mut self, wanted: usize, allocator: &mut Allocator) -> Option<&mut [u8]> {
+        let first = self.first();
+        let mut last = first.chain().last().unwrap_or(first);
+        if last.tailroom() == 0 {
+            let count = first.get(NB_SEGS).checked_add(1)?;
+            let added = std::mem::ManuallyDrop::new(allocator.allocate()?).first();
+            last.set(NEXT, Some(added));
+            first.set(NB_SEGS, count);
+            last = added;
+        }
+        let (old, extra) = (last.get(DATA_LEN), wanted.min(last.tailroom().into()) as u16);
+        last.set(DATA_LEN, old + extra);
+        first.set(PKT_LEN, first.get(PKT_LEN) + u32::from(extra));
+        // SAFETY: as in `head_mut`; the segment grew only into its own tailroom.
+        Some(unsafe { &mut (&mut *last.bytes())[old.into()..] })
+    }
+
+    /// Whether the port found the IPv4 header's checksum good.
+    #[inline]
+    pub fn ip_checksum_good(&self) -> bool {
+        self.has_flags(sys::FS_RX_IP_CHECKSUM_MASK, sys::FS_RX_IP_CHECKSUM_GOOD)
+    }
+
+    /// Whether the port found the TCP or UDP checksum good.
+    #[inline]
+    pub fn transport_checksum_good(&self) -> bool {
+        self.has_flags(sys::FS_RX_L4_CHECKSUM_MASK, sys::FS_RX_L4_CHECKSUM_GOOD)
+    }
+
+    /// # Panics
+    /// If the headers are not all in the first buffer: drivers read them from there unchecked.
+    pub fn request(&mut self, offload: TxOffload) {
+        let TxOffload { ipv6, tcp, ip_header_len: l3, transport_header_len: l4, .. } = offload;
+        assert!(14 + usize::from(l3) + usize::from(l4) <= self.head().len());
+        let mss = offload.segment_size.unwrap_or(0);
+        // SAFETY: we own the mbuf, and only its metadata is written.
+        unsafe { sys::fs_mbuf_offload(self.0.as_ptr(), ipv6, tcp, l3, l4, mss) }
+    }
+
+    /// Frees all of `mbufs`, more cheaply than dropping each.
+    pub fn free_all(mbufs: &mut Vec<Self>) {
+        // SAFETY: `Mbuf` is a transparent pointer, and the vector forgets those freed.
+        unsafe {
+            sys::fs_mbuf_free_bulk(mbufs.as_mut_ptr().cast(), mbufs.len() as u32);
+            mbufs.set_len(0);
+        }
+    }
+
+    #[inline]
+    fn has_flags(&self, mask: u32, value: u32) -> bool {
+        self.first().get(OL_FLAGS) & u64::from(mask) == u64::from(value)
+    }
+
+    #[inline]
+    fn first(&self) -> Segment {
+        Segment(self.0)
+    }
+}
+
+impl Drop for Mbuf {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: we are the only owner; handing over to a port forgets the `Mbuf`.
+        unsafe { sys::fs_mbuf_free(self.0.as_ptr()) }
+    }
+}
+
+/// The offset of a field of type `T` in `rte_mbuf`.
+struct Field<T>(u32, std::marker::PhantomData<T>);
+
+const fn field<T>(offset: u32) -> Field<T> {
+    Field(offset, std::marker::PhantomData)
+}
+
+const BUF_ADDR: Field<*mut u8> = field(sys::FS_MBUF_BUF_ADDR);
+const BUF_LEN: Field<u16> = field(sys::FS_MBUF_BUF_LEN);
+const DATA_OFF: Field<u16> = field(sys::FS_MBUF_DATA_OFF);
+const DATA_LEN: Field<u16> = field(sys::FS_MBUF_DATA_LEN);
+const PKT_LEN: Field<u32> = field(sys::FS_MBUF_PKT_LEN);
+const OL_FLAGS: Field<u64> = field(sys::FS_MBUF_OL_FLAGS);
+const NB_SEGS: Field<u16> = field(sys::FS_MBUF_NB_SEGS);
+const NEXT: Field<Option<Segment>> = field(sys::FS_MBUF_NEXT);
+
+/// One buffer of a live `Mbuf`'s chain. None outlives the method of `Mbuf` that made it.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Segment(NonNull<sys::rte_mbuf>);
+
+impl Segment {
+    #[inline]
+    fn get<T>(self, field: Field<T>) -> T {
+        // SAFETY: the mbuf is live, and the C compiler gave the offset of a field of this type.
+        unsafe { self.0.byte_add(field.0 as usize).cast().read() }
+    }
+
+    #[inline]
+    fn set<T>(self, field: Field<T>, value: T) {
+        // SAFETY: as in `get`; only methods that take `&mut Mbuf` call this.
+        unsafe { self.0.byte_add(field.0 as usize).cast().write(value) }
+    }
+
+    #[inline]
+    fn bytes(self) -> *mut [u8] {
+        let start = self.get(BUF_ADDR).wrapping_add(self.get(DATA_OFF).into());
+        std::ptr::slice_from_raw_parts_mut(start, self.get(DATA_LEN).into())
+    }
+
+    #[inline]
+    fn tailroom(self) -> u16 {
+        self.get(BUF_LEN) - self.get(DATA_OFF) - self.get(DATA_LEN)
+    }
+
+    /// The first segment and those after it. Counting spares most packets a look at `next`,
+    /// which is in the mbuf's second cache line.
+    #[inline]
+    fn chain(self) -> impl Iterator<Item = Self> {
+        let mut left = self.get(NB_SEGS);
+        std::iter::successors(Some(self), move |segment| {
+            left = left.saturating_sub(1);
+            if left == 0 { None } else { segment.get(NEXT) }
+        })
+    }
+}

@@ -1,0 +1,227 @@
+//! Ethernet ports: finding, configuring, starting and closing them.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::ptr::null;
+use std::sync::Arc;
+
+use dpdk_sys as sys;
+use parking_lot::Mutex;
+
+use crate::error::check;
+use crate::{Device, Eal, Error, Pool, Queue, log};
+
+const DESCRIPTORS: u16 = 1024;
+const ANY_NUMA_NODE: u32 = u32::MAX;
+const STANDARD_MTU: u16 = 1500;
+/// The Ethernet header and FCS.
+const FRAME_OVERHEAD: u32 = 18;
+/// These report a 1518-byte limit, yet carry larger frames if they are not told of them.
+const UNBOUNDED_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
+
+#[derive(Clone, Copy, Debug)]
+pub struct PortSetup {
+    /// With more than one, RSS spreads flows over them where the port has it.
+    pub queues: u16,
+    pub mtu: u16,
+    /// By default, the device's own.
+    pub mac: Option<[u8; 6]>,
+    pub interrupts: bool,
+}
+
+/// What a port has turned on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Features {
+    pub rx_checksum: bool,
+    pub tx_checksum: bool,
+    pub tso: bool,
+    pub rss: bool,
+    /// Some drivers accept interrupts and never raise one.
+    pub interrupts: bool,
+}
+
+/// Packets that the device or its driver lost.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PortDrops {
+    pub rx_missed: u64,
+    pub rx_no_buffer: u64,
+    pub rx_errors: u64,
+    pub tx_errors: u64,
+}
+
+#[derive(Debug)]
+pub struct UnstartedPort {
+    pub(crate) id: u16,
+    /// `None` for a cable's end.
+    pub(crate) device: Option<Device>,
+}
+
+impl UnstartedPort {
+    /// A PCI device must have been named to [`Eal::start`]. No device may be opened twice.
+    pub fn open(_: Eal, device: &Device) -> Result<Self, Error> {
+        static OPENED: Mutex<Vec<u16>> = Mutex::new(Vec::new());
+        let c_string = |text: &str| CString::new(text).expect("devices hold no NUL");
+        if !device.is_pci() {
+            device.remove_stale_socket();
+            log::forget();
+            // SAFETY: the EAL is running, and the argument is a C string.
+            let result = unsafe { sys::rte_dev_probe(c_string(&device.to_string()).as_ptr()) };
+            if result < 0 {
+                return Err(device.explain(-result));
+            }
+        }
+        // SAFETY: as above.
+        let found = unsafe { sys::fs_port_find(c_string(device.name()).as_ptr()) };
+        let id = u16::try_from(found).map_err(|_| device.explain(-found))?;
+        let mut opened = OPENED.lock();
+        if opened.contains(&id) {
+            return Err(Error::new(format!("{} is in use", device.name()), "name it only once"));
+        }
+        opened.push(id);
+        Ok(Self { id, device: Some(device.clone()) })
+    }
+
+    /// Starts the port with every offload that it has, receiving into `pool`.
+    pub fn start(self, pool: Pool, setup: PortSetup) -> Result<(Port, Vec<Queue>), Error> {
+        let mut info = sys::fs_port_info::default();
+        // SAFETY: the port exists, and `info` is ours to fill.
+        self.check(unsafe { sys::fs_port_info(self.id, &mut info) })?;
+        // SAFETY: a driver's name is a static C string.
+        let driver = unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned();
+        let mut wanted = sys::fs_port_setup {
+            queues: setup.queues,
+            mtu: device_mtu(&driver, &info, setup.mtu)?,
+            rx_checksum: info.rx_checksum,
+            tx_checksum: info.tx_checksum,
+            tso: info.tso && info.tx_checksum,
+            rss: info.rss && setup.queues > 1,
+            interrupts: setup.interrupts
+                && self.device.as_ref().is_some_and(Device::may_try_interrupts),
+        };
+        let mut started = self.bring_up(pool, &wanted);
+        if started.is_err() && wanted.interrupts {
+            wanted.interrupts = false;
+            started = self.bring_up(pool, &wanted);
+        }
+        started?;
+
+        let sys::fs_port_setup { rx_checksum, tx_checksum, tso, rss, interrupts, .. } = wanted;
+        let features = Features { rx_checksum, tx_checksum, tso, rss, interrupts };
+        let mac = self.receive_for(setup.mac);
+        let running = Arc::new(Running(self.id));
+        let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
+        Ok((Port { running, driver, mac, features }, queues))
+    }
+
+    fn bring_up(&self, pool: Pool, setup: &sys::fs_port_setup) -> Result<(), Error> {
+        let (id, node, mut rx, mut tx) = (self.id, ANY_NUMA_NODE, DESCRIPTORS, DESCRIPTORS);
+        log::forget();
+        // SAFETY: the port is stopped and has no queues in use, the pool is never freed, and a
+        // null queue configuration means the driver's default.
+        unsafe {
+            self.check(sys::fs_port_configure(id, setup))?;
+            self.check(sys::rte_eth_dev_adjust_nb_rx_tx_desc(id, &mut rx, &mut tx))?;
+            for queue in 0..setup.queues {
+                self.check(sys::rte_eth_rx_queue_setup(
+                    id,
+                    queue,
+                    rx,
+                    node,
+                    null(),
+                    pool.as_ptr(),
+                ))?;
+                self.check(sys::rte_eth_tx_queue_setup(id, queue, tx, node, null()))?;
+            }
+            self.check(sys::rte_eth_dev_start(id))
+        }
+    }
+
+    /// Opens the port's filters to our address and to multicast, and returns that address.
+    /// Virtual devices have no filters, so a refusal is no failure.
+    fn receive_for(&self, chosen: Option<[u8; 6]>) -> [u8; 6] {
+        let mut own = sys::rte_ether_addr::default();
+        // SAFETY: the port exists, and `own` is ours to fill.
+        unsafe { sys::rte_eth_macaddr_get(self.id, &mut own) };
+        if self.device.as_ref().is_some_and(|device| device.is("net_tap")) {
+            // The driver reports the address of the kernel's side.
+            own.addr_bytes[0] ^= 0x04;
+            return chosen.unwrap_or(own.addr_bytes);
+        }
+        let mut address = sys::rte_ether_addr { addr_bytes: chosen.unwrap_or(own.addr_bytes) };
+        // SAFETY: the port exists, and the address is copied.
+        unsafe {
+            sys::rte_eth_allmulticast_enable(self.id);
+            if address.addr_bytes != own.addr_bytes
+                && sys::rte_eth_dev_mac_addr_add(self.id, &mut address, 0) < 0
+            {
+                sys::rte_eth_promiscuous_enable(self.id);
+            }
+        }
+        address.addr_bytes
+    }
+
+    fn check(&self, result: i32) -> Result<(), Error> {
+        match &self.device {
+            Some(device) if result < 0 => Err(device.explain(-result)),
+            _ => check(result, || "cannot start a cable".to_owned()),
+        }
+    }
+}
+
+/// The MTU to tell the driver of, for packets of up to `mtu` bytes.
+fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, Error> {
+    let most = info.max_frame.saturating_sub(FRAME_OVERHEAD).min(info.max_mtu.into());
+    if UNBOUNDED_DRIVERS.contains(&driver) {
+        Ok(mtu.min(STANDARD_MTU))
+    } else if u32::from(mtu) <= most {
+        Ok(mtu)
+    } else {
+        Err(Error::new(
+            format!("{driver} cannot carry an MTU of {mtu}"),
+            format!("set `mtu` to {most} or less"),
+        ))
+    }
+}
+
+/// A started port. It closes when it and its queues are all gone.
+#[derive(Debug)]
+pub struct Port {
+    running: Arc<Running>,
+    pub driver: String,
+    pub mac: [u8; 6],
+    pub features: Features,
+}
+
+impl Port {
+    pub fn link_up(&self) -> bool {
+        // SAFETY: the port is running.
+        unsafe { sys::fs_port_link_up(self.running.0) }
+    }
+
+    pub fn drops(&self) -> PortDrops {
+        let mut stats = sys::rte_eth_stats::default();
+        // SAFETY: the port is running, and `stats` is ours to fill.
+        unsafe { sys::rte_eth_stats_get(self.running.0, &mut stats) };
+        PortDrops {
+            rx_missed: stats.imissed,
+            rx_no_buffer: stats.rx_nombuf,
+            rx_errors: stats.ierrors,
+            tx_errors: stats.oerrors,
+        }
+    }
+}
+
+/// The id of a port that is running.
+#[derive(Debug)]
+pub(crate) struct Running(pub(crate) u16);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // SAFETY: every queue holds a reference to this, so none is left to use the port.
+        unsafe {
+            sys::rte_eth_dev_stop(self.0);
+            sys::rte_eth_dev_close(self.0);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Receiving and sending bursts.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use dpdk_sys as sys;
+
+use crate::port::Running;
+use crate::{Features, Mbuf};
+
+/// One of a port's pairs of receive and transmit queues.
+#[derive(Debug)]
+pub struct Queue {
+    pub(crate) port: u16,
+    pub(crate) index: u16,
+    pub(crate) features: Features,
+    pub(crate) running: Arc<Running>,
+    refused: u64,
+}
+
+impl Queue {
+    pub(crate) fn new(running: &Arc<Running>, index: u16, features: Features) -> Self {
+        let (port, running) = (running.0, running.clone());
+        Self { port, index, features, running, refused: 0 }
+    }
+
+    /// Fills the spare capacity of `burst`, as far as packets are waiting.
+    #[inline]
+    pub fn receive(&mut self, burst: &mut Vec<Mbuf>) {
+        let spare = burst.spare_capacity_mut();
+        let (slots, room) = (spare.as_mut_ptr().cast(), clamp(spare.len()));
+        // SAFETY: `&mut self` makes this the queue's only user. `Mbuf` is a transparent pointer,
+        // and DPDK fills `count` slots with mbufs that are ours alone.
+        unsafe {
+            let count = sys::fs_rx_burst(self.port, self.index, slots, room);
+            burst.set_len(burst.len() + usize::from(count));
+        }
+    }
+
+    /// Sends from the front of `packets`, and leaves there those that the port has no room for.
+    /// Returns how many it took. One whose offloads the driver rejects is dropped and counted.
+    pub fn send(&mut self, packets: &mut Vec<Mbuf>) -> usize {
+        let (slots, mut count) = (packets.as_mut_ptr().cast(), clamp(packets.len()));
+        if self.features.tx_checksum {
+            // SAFETY: the slots hold that many mbufs, which stay ours.
+            let good = unsafe { sys::fs_tx_prepare(self.port, self.index, slots, count) };
+            if good == 0 && count > 0 {
+                packets.remove(0);
+                self.refused += 1;
+                return 1;
+            }
+            count = good;
+        }
+        // SAFETY: as in `receive`. The port now owns the first `taken`, which we forget.
+        let taken = usize::from(unsafe { sys::fs_tx_burst(self.port, self.index, slots, count) });
+        packets.drain(..taken).for_each(std::mem::forget);
+        taken
+    }
+
+    /// How many packets the driver has rejected.
+    pub fn refused(&self) -> u64 {
+        self.refused
+    }
+}
+
+fn clamp(count: usize) -> u16 {
+    count.try_into().unwrap_or(u16::MAX)
+}

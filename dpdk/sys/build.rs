@@ -1,0 +1,62 @@
+//! Finds DPDK, compiles the C side and generates the bindings.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+/// The rest, drivers included, is loaded by the EAL at run time.
+const LIBRARIES: [&str; 6] = ["net_ring", "ethdev", "mbuf", "mempool", "ring", "eal"];
+
+const FUNCTIONS: &str = "fs_.*|rte_eal_(init|get_runtime_dir)|rte_strerror|\
+    rte_thread_(un)?register|rte_dev_probe|rte_epoll_wait|rte_ring_(create|free)|\
+    rte_mempool_in_use_count|rte_eth_from_rings|rte_eth_(rx|tx)_queue_setup|\
+    rte_eth_(macaddr|stats)_get|rte_eth_(promiscuous|allmulticast)_enable|\
+    rte_eth_dev_(start|stop|close|mac_addr_add|adjust_nb_rx_tx_desc|rx_intr_.*)";
+
+fn main() {
+    let dpdk = pkg_config::Config::new()
+        .atleast_version("22.11")
+        .cargo_metadata(false)
+        .probe("libdpdk")
+        .unwrap_or_else(|error| {
+            eprintln!("{error}\nDPDK 22.11 or later is needed: `make build` installs it.");
+            std::process::exit(1);
+        });
+    let flags = compiler_flags();
+
+    let mut build = cc::Build::new();
+    for flag in &flags {
+        build.flag(flag);
+    }
+    build.file("src/glue.c").opt_level(3).compile("dpdk_glue");
+
+    for path in &dpdk.link_paths {
+        println!("cargo::rustc-link-search=native={}", path.display());
+    }
+    for library in LIBRARIES {
+        println!("cargo::rustc-link-lib=rte_{library}");
+    }
+    println!("cargo::rerun-if-changed=src/glue.c");
+    println!("cargo::rerun-if-changed=src/glue.h");
+
+    let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    bindgen::Builder::default()
+        .header("src/glue.h")
+        .clang_args(&flags)
+        .allowlist_function(FUNCTIONS)
+        .allowlist_item("fs_.*|FS_.*|RTE_INTR_EVENT_ADD|RING_F_S[PC]_(EN|DE)Q")
+        .opaque_type("rte_(mbuf|mempool|ring|eth_[rt]xconf|epoll_event)")
+        .prepend_enum_name(false)
+        .derive_default(true)
+        .generate_comments(false)
+        .generate()
+        .expect("DPDK's headers parse")
+        .write_to_file(out.join("bindings.rs"))
+        .expect("OUT_DIR is writable");
+}
+
+/// The pkg-config crate drops `-include` and `-march`, which DPDK's headers need.
+fn compiler_flags() -> Vec<String> {
+    let output = Command::new("pkg-config").args(["--cflags", "libdpdk"]).output();
+    let flags = output.expect("pkg-config ran a moment ago").stdout;
+    String::from_utf8_lossy(&flags).split_whitespace().map(String::from).collect()
+}

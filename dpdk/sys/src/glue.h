@@ -1,0 +1,82 @@
+/* What Rust cannot reach in DPDK: inline functions, macros, and structures that vary by version. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <rte_dev.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_eth_ring.h>
+#include <rte_ethdev.h>
+#include <rte_interrupts.h>
+#include <rte_lcore.h>
+#include <rte_mbuf.h>
+#include <rte_version.h>
+
+/* Offsets, not a struct: the unions around these fields are named differently in each release. */
+enum fs_mbuf_offset {
+    FS_MBUF_BUF_ADDR = offsetof(struct rte_mbuf, buf_addr),
+    FS_MBUF_BUF_LEN = offsetof(struct rte_mbuf, buf_len),
+    FS_MBUF_DATA_OFF = offsetof(struct rte_mbuf, data_off),
+    FS_MBUF_DATA_LEN = offsetof(struct rte_mbuf, data_len),
+    FS_MBUF_PKT_LEN = offsetof(struct rte_mbuf, pkt_len),
+    FS_MBUF_OL_FLAGS = offsetof(struct rte_mbuf, ol_flags),
+    FS_MBUF_NB_SEGS = offsetof(struct rte_mbuf, nb_segs),
+    FS_MBUF_NEXT = offsetof(struct rte_mbuf, next),
+};
+
+enum fs_rx_flag {
+    FS_RX_IP_CHECKSUM_MASK = RTE_MBUF_F_RX_IP_CKSUM_MASK,
+    FS_RX_IP_CHECKSUM_GOOD = RTE_MBUF_F_RX_IP_CKSUM_GOOD,
+    FS_RX_L4_CHECKSUM_MASK = RTE_MBUF_F_RX_L4_CKSUM_MASK,
+    FS_RX_L4_CHECKSUM_GOOD = RTE_MBUF_F_RX_L4_CKSUM_GOOD,
+};
+
+enum { FS_HEADROOM = RTE_PKTMBUF_HEADROOM };
+
+struct fs_port_info {
+    const char *driver;
+    uint32_t max_frame;
+    uint16_t max_mtu;
+    bool rx_checksum;
+    bool tx_checksum;
+    bool tso;
+    bool rss;
+};
+
+struct fs_port_setup {
+    uint16_t queues;
+    uint16_t mtu;
+    bool rx_checksum;
+    bool tx_checksum;
+    bool tso;
+    bool rss;
+    bool interrupts;
+};
+
+typedef void (*fs_log_sink)(const char *text, size_t length);
+
+/* rte_eal_init, with all that DPDK prints, then and later, going to `sink`. */
+int fs_eal_init(int argc, char **argv, fs_log_sink sink);
+int fs_errno(void);
+const char *fs_version(void);
+
+/* `for_dma` keeps each buffer within a page, so that a device can address it. */
+struct rte_mempool *fs_pool_create(const char *name, unsigned count, unsigned cache,
+                                   uint16_t data_room, bool for_dma);
+int fs_mbuf_alloc_bulk(struct rte_mempool *pool, struct rte_mbuf **mbufs, unsigned count);
+void fs_mbuf_free(struct rte_mbuf *mbuf);
+void fs_mbuf_free_bulk(struct rte_mbuf **mbufs, unsigned count);
+/* Asks for the TCP or UDP checksum, and for segmentation if `mss` is not 0. */
+void fs_mbuf_offload(struct rte_mbuf *mbuf, bool ipv6, bool tcp, uint8_t l3_len, uint8_t l4_len,
+                     uint16_t mss);
+
+/* The first port of a probed device, or a negative errno. */
+int fs_port_find(const char *device);
+int fs_port_info(uint16_t port, struct fs_port_info *info);
+int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
+bool fs_port_link_up(uint16_t port);
+uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
+uint16_t fs_tx_prepare(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
+uint16_t fs_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);

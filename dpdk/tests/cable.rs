@@ -1,0 +1,74 @@
+//! The wrapper against the real DPDK. The EAL starts once in a process, so the tests share it.
+
+use std::sync::LazyLock;
+
+use fastsock_dpdk::{Allocator, Device, Eal, Mbuf, Pool, PoolSize, PortSetup, UnstartedPort};
+
+const SIZE: PoolSize = PoolSize { mbufs: 2048, frame: 1518 };
+const SETUP: PortSetup = PortSetup { queues: 1, mtu: 1500, mac: None, interrupts: true };
+
+static EAL: LazyLock<Eal> = LazyLock::new(|| Eal::start(4 * SIZE.bytes(), &[]).unwrap());
+
+fn packet(allocator: &mut Allocator, mut bytes: &[u8]) -> Mbuf {
+    let mut mbuf = allocator.allocate().unwrap();
+    while !bytes.is_empty() {
+        let room = mbuf.append(bytes.len(), allocator).unwrap();
+        room.copy_from_slice(bytes.split_off(..room.len()).unwrap());
+    }
+    mbuf
+}
+
+#[test]
+fn a_full_cable_leaves_packets_with_the_sender_and_loses_none() {
+    let pool = Pool::new(*EAL, SIZE).unwrap();
+    let [(_, mut near), (_, mut far)] =
+        UnstartedPort::cable(*EAL).unwrap().map(|end| end.start(pool, SETUP).unwrap());
+    let mut allocator = pool.allocator();
+    let mut unsent: Vec<_> =
+        (0..1500u16).map(|n| packet(&mut allocator, &n.to_be_bytes())).collect();
+    let mut received = Vec::with_capacity(1500);
+
+    let taken = near[0].send(&mut unsent);
+    assert!(taken < 1500 && taken + unsent.len() == 1500);
+    far[0].receive(&mut received);
+    near[0].send(&mut unsent);
+    far[0].receive(&mut received);
+
+    let numbers = received.iter().map(|mbuf| u16::from_be_bytes(mbuf.head().try_into().unwrap()));
+    assert!(numbers.eq(0..1500));
+    Mbuf::free_all(&mut received);
+    drop(allocator);
+    assert_eq!(pool.in_use(), 0);
+}
+
+#[test]
+fn a_long_packet_is_a_chain_of_the_same_bytes() {
+    let pool = Pool::new(*EAL, SIZE).unwrap();
+    for length in [1usize, 2047, 2048, 2049, 4096, 65_535] {
+        let bytes: Vec<u8> = (0..length).map(|n| (n % 251) as u8).collect();
+        let mbuf = packet(&mut pool.allocator(), &bytes);
+        let parts: Vec<_> = std::iter::once(mbuf.head()).chain(mbuf.tail()).collect();
+        assert_eq!((mbuf.packet_len(), parts.len()), (length, length.div_ceil(2048)));
+        assert_eq!(parts.concat(), bytes);
+    }
+    assert_eq!(pool.in_use(), 0);
+}
+
+#[test]
+fn an_empty_pool_says_so_and_refills() {
+    let mut allocator = Pool::new(*EAL, SIZE).unwrap().allocator();
+    let mut all: Vec<_> = std::iter::from_fn(|| allocator.allocate()).collect();
+    assert_eq!(all.len(), SIZE.mbufs as usize);
+    Mbuf::free_all(&mut all);
+    assert!(allocator.allocate().is_some());
+}
+
+#[test]
+fn device_names_are_checked_and_pci_addresses_completed() {
+    let parsed = |text: &str| text.parse::<Device>().ok().map(|device| device.to_string());
+    assert_eq!(parsed("3:0A.1,x=1").as_deref(), Some("0000:03:0a.1,x=1"));
+    assert_eq!(parsed("net_tap0,iface=t").as_deref(), Some("net_tap0,iface=t"));
+    for wrong in ["", "eth0", "03:00", "../x_y", "net_tap0,\0"] {
+        assert_eq!(parsed(wrong), None, "{wrong:?}");
+    }
+}
