@@ -1,8 +1,15 @@
 //! All that crosses the boundary between the daemon and a program, and the client that gives
 //! it the meaning of a socket.
 
+#[cfg(not(loom))]
+pub mod client;
+#[cfg(not(loom))]
+pub mod control;
 pub mod runtime_dir;
+#[cfg(not(loom))]
+pub mod shared;
 mod types;
+pub mod wake;
 
 pub use rustix::io::Errno;
 pub use types::{Congestion, DatagramInfo, Options, Protocol, TcpInfo, TcpState};

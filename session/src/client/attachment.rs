@@ -1,0 +1,347 @@
+//! A process's membership of an application: its segment and its control connection.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
+use rustix::time::ClockId;
+
+use super::hidden::HiddenFd;
+use super::sleeper::Bells;
+use super::socket::Handles;
+use super::{Socket, lock};
+use crate::control::{self, Ask, Fds, Name, Prefix, Reply, Request, Welcome};
+use crate::shared::{KernelReason, LAYOUT_VERSION, Owner, Segment, SlotId};
+use crate::{Errno, runtime_dir};
+
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a program that never sleeps asks whether the daemon is still there.
+const LIVENESS_INTERVAL_MS: i64 = 100;
+
+#[derive(Debug)]
+pub enum AttachError {
+    NoDaemon(Vec<PathBuf>),
+    Stranger { folder: PathBuf, uid: u32 },
+    Version(u32),
+    NoSuchHost(String),
+    Denied,
+    Failed(Errno),
+}
+
+impl fmt::Display for AttachError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoDaemon(folders) => {
+                let folders: Vec<_> = folders.iter().map(|dir| dir.display().to_string()).collect();
+                let folders = folders.join(" or ");
+                write!(f, "no daemon in {folders}: run `fastsock up`, or set FASTSOCK_DIR")
+            }
+            Self::Stranger { folder, uid } => write!(
+                f,
+                "the daemon in {} belongs to user {uid}: set FASTSOCK_DIR to use it all the same",
+                folder.display()
+            ),
+            Self::Version(theirs) => write!(
+                f,
+                "the daemon has layout {theirs} and this library {LAYOUT_VERSION}: use both from \
+                 one build"
+            ),
+            Self::NoSuchHost(name) => write!(
+                f,
+                "the daemon has no host {name:?}: set FASTSOCK_HOST to one that `fastsock show \
+                 interface` lists"
+            ),
+            Self::Denied => write!(
+                f,
+                "this user may not use the daemon: join the group in its config, or start your own"
+            ),
+            Self::Failed(Errno::AGAIN) => write!(f, "the daemon does not answer: is it stopped?"),
+            Self::Failed(error) => write!(f, "cannot attach to the daemon: {error}"),
+        }
+    }
+}
+
+impl From<Errno> for AttachError {
+    fn from(error: Errno) -> Self {
+        if error == Errno::ACCESS { Self::Denied } else { Self::Failed(error) }
+    }
+}
+
+/// Who a session is being handed to.
+#[derive(Clone, Copy)]
+pub enum Heir {
+    Child,
+    /// Whoever is at the other end of a Unix socket.
+    Peer,
+}
+
+/// It lives as long as the process, even after the daemon has gone.
+pub struct Attachment {
+    pub(super) segment: Segment,
+    pub(super) handles: Handles,
+    pub(super) bells: Bells,
+    me: AtomicU32,
+    dead: AtomicBool,
+    checked_at_ms: AtomicI64,
+    doorbell: HiddenFd,
+    control: HiddenFd,
+    /// Held from a request to its reply.
+    asking: Mutex<()>,
+    welcome: Welcome,
+}
+
+impl Attachment {
+    /// Starts a new application on `host`, or on the first host if that is empty.
+    pub fn connect(host: &[u8]) -> Result<&'static Self, AttachError> {
+        let no_such_host = || AttachError::NoSuchHost(String::from_utf8_lossy(host).into());
+        let mut request = Request::new(Ask::Attach);
+        request.host = Name::new(host).ok_or_else(no_such_host)?;
+        let control = find_daemon()?;
+        // A refusal may come, and the connection close, before the request is sent.
+        let _ = control::send(&control, &request, &[]);
+        match Self::welcome(control) {
+            Err(AttachError::Failed(Errno::NODEV)) => Err(no_such_host()),
+            other => other,
+        }
+    }
+
+    /// Joins the application that `token` belongs to.
+    pub fn join(token: BorrowedFd) -> Result<&'static Self, AttachError> {
+        Self::welcome(ask_token(token, Ask::Join)?)
+    }
+
+    fn welcome(control: OwnedFd) -> Result<&'static Self, AttachError> {
+        sockopt::set_socket_timeout(&control, Timeout::Recv, Some(ATTACH_TIMEOUT))?;
+        let (welcome, fds) = control::receive::<Welcome>(&control, RecvFlags::empty())?;
+        sockopt::set_socket_timeout(&control, Timeout::Recv, None)?;
+        if welcome.reply.version != LAYOUT_VERSION {
+            return Err(AttachError::Version(welcome.reply.version));
+        }
+        let me = welcome.reply.result()?;
+        let [Some(file), Some(doorbell), _] = fds else { return Err(Errno::MFILE.into()) };
+        let attachment = Self {
+            segment: Segment::map(file)?,
+            handles: Handles::new()?,
+            bells: Bells::default(),
+            me: me.into(),
+            dead: false.into(),
+            checked_at_ms: 0.into(),
+            doorbell: HiddenFd::new(doorbell)?,
+            control: HiddenFd::new(control)?,
+            asking: Mutex::new(()),
+            welcome,
+        };
+        attachment.publish_pid();
+        Ok(Box::leak(Box::new(attachment)))
+    }
+
+    pub fn application(&self) -> u64 {
+        self.welcome.application
+    }
+
+    pub fn host(&self) -> &[u8] {
+        self.welcome.host.text()
+    }
+
+    /// The host's addresses and routes.
+    pub fn prefixes(&self) -> impl Iterator<Item = &Prefix> {
+        self.welcome.prefixes.iter().take(self.welcome.prefix_count as usize)
+    }
+
+    pub fn owns(&self, address: IpAddr) -> bool {
+        self.prefixes().any(|prefix| prefix.is_own == 1 && prefix.address() == address)
+    }
+
+    pub fn routes(&self, address: IpAddr) -> bool {
+        self.prefixes().any(|prefix| prefix.contains(address))
+    }
+
+    pub fn count_kernel_socket(&self, reason: KernelReason) {
+        self.segment.kernel_sockets[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn count_kernel_half_use(&self) {
+        self.segment.kernel_half_uses.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_dead(&self) -> bool {
+        self.dead.load(Relaxed)
+    }
+
+    /// Whether the daemon is gone, as of a moment ago.
+    pub fn has_died_lately(&self) -> bool {
+        let now = rustix::time::clock_gettime(ClockId::MonotonicCoarse);
+        let now_ms = now.tv_sec * 1000 + now.tv_nsec / 1_000_000;
+        if now_ms - self.checked_at_ms.load(Relaxed) < LIVENESS_INTERVAL_MS {
+            return self.is_dead();
+        }
+        self.checked_at_ms.store(now_ms, Relaxed);
+        self.has_died()
+    }
+
+    /// Whether the daemon is gone, as of now.
+    pub fn has_died(&self) -> bool {
+        let hung_up = self.control.get().is_none_or(|control| {
+            let entry = &mut [PollFd::from_borrowed_fd(control, PollFlags::empty())];
+            rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
+        });
+        if hung_up {
+            self.mark_dead();
+        }
+        self.is_dead()
+    }
+
+    pub(super) fn mark_dead(&self) {
+        self.dead.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn me(&self) -> Owner {
+        Owner(self.me.load(Acquire))
+    }
+
+    /// Asks the stack to look at a session.
+    #[inline]
+    pub(super) fn notify(&self, slot: SlotId) {
+        if self.segment.attention.post(slot.index())
+            && let Some(doorbell) = self.doorbell.get()
+        {
+            let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
+        }
+    }
+
+    pub(super) fn settle(&self) {
+        let _ = self.ask(&lock(&self.asking), &Request::new(Ask::Settle), &[]);
+    }
+
+    pub(super) fn new_bell(&self) -> Result<(u32, OwnedFd), Errno> {
+        with_fd(self.ask(&lock(&self.asking), &Request::new(Ask::Bell), &[])?)
+    }
+
+    /// A token that keeps `socket` open, and by which another program can take it up.
+    pub fn export(&self, socket: &Socket, heir: Heir) -> Result<OwnedFd, Errno> {
+        let mut request = Request::new(match heir {
+            Heir::Child => Ask::ExportToChild,
+            Heir::Peer => Ask::ExportToPeer,
+        });
+        request.slot = socket.id().index() as u32;
+        let half = socket.kernel_half().get();
+        Ok(with_fd(self.ask(&lock(&self.asking), &request, half.as_slice())?)?.1)
+    }
+
+    /// Takes up the session behind one of this application's tokens.
+    pub fn redeem(&'static self, token: BorrowedFd) -> Result<Socket, Errno> {
+        let answers = ask_token(token, Ask::Redeem)?;
+        let (reply, [half, ..]) = control::receive::<Reply>(answers, RecvFlags::empty())?;
+        let socket = Socket::hold(self, SlotId::new(reply.result()? as usize));
+        if let Some(half) = half.filter(|_| socket.kernel_half().get().is_none()) {
+            socket.kernel_half().set(half)?;
+        }
+        Ok(socket)
+    }
+
+    /// Enrols the child that is about to be forked, while the parent still has the right to.
+    pub fn prepare_fork(&'static self) -> Forking {
+        let asking = lock(&self.asking);
+        let child = self.ask(&asking, &Request::new(Ask::Fork), &[]).and_then(with_fd).ok();
+        Forking { attachment: self, child, _asking: asking }
+    }
+
+    fn ask(
+        &self,
+        _asking: &MutexGuard<()>,
+        request: &Request,
+        fds: &[BorrowedFd],
+    ) -> Result<(u32, Fds), Errno> {
+        let control = self.control.get().filter(|_| !self.is_dead()).ok_or(Errno::NETDOWN)?;
+        let answer = control::send(control, request, fds)
+            .and_then(|()| control::receive::<Reply>(control, RecvFlags::empty()));
+        let (reply, fds) =
+            answer.map_err(|error| if self.has_died() { Errno::NETDOWN } else { error })?;
+        Ok((reply.result()?, fds))
+    }
+
+    fn publish_pid(&self) {
+        let pid = rustix::process::getpid().as_raw_nonzero().get().unsigned_abs();
+        self.segment.processes[self.me().index()].pid.store(pid, Relaxed);
+    }
+}
+
+/// A fork under way. The parent just drops it.
+pub struct Forking {
+    attachment: &'static Attachment,
+    child: Option<(u32, OwnedFd)>,
+    _asking: MutexGuard<'static, ()>,
+}
+
+impl Forking {
+    /// Makes this process the child. The threads that did not come along may have held sockets,
+    /// so the count starts again from `kept`, which names each remaining [`Socket`] once.
+    pub fn become_child(self, kept: impl Iterator<Item = &'static super::Handle>) {
+        let attachment = self.attachment;
+        attachment.bells.close_all();
+        attachment.control.close();
+        match self.child.map(|(me, control)| (me, attachment.control.set(control))) {
+            Some((me, Ok(()))) => {
+                attachment.me.store(me, Release);
+                attachment.publish_pid();
+            }
+            _ => attachment.mark_dead(),
+        }
+        drop(self._asking);
+        attachment.handles.recount(attachment, kept);
+    }
+}
+
+/// The descriptor is missing if the process had no number free for it.
+fn with_fd((value, [fd, ..]): (u32, Fds)) -> Result<(u32, OwnedFd), Errno> {
+    Ok((value, fd.ok_or(Errno::MFILE)?))
+}
+
+/// A token has many holders, so the answer comes on a socket of the asker's own.
+fn ask_token(token: BorrowedFd, ask: Ask) -> Result<OwnedFd, Errno> {
+    let (ours, theirs) = control::pair()?;
+    loop {
+        match control::send(token, &Request::new(ask), &[theirs.as_fd()]) {
+            Err(Errno::AGAIN) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&token, PollFlags::OUT)], None);
+            }
+            sent => return sent.map(|()| ours),
+        }
+    }
+}
+
+fn find_daemon() -> Result<OwnedFd, AttachError> {
+    let folders = runtime_dir::candidates();
+    for folder in &folders {
+        match dial(folder) {
+            Err(Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR) => continue,
+            Err(error) => return Err(error.into()),
+            Ok(control) => {
+                let uid = sockopt::socket_peercred(&control)?.uid.as_raw();
+                let stranger = || AttachError::Stranger { folder: folder.clone(), uid };
+                return runtime_dir::trusts(uid).then_some(control).ok_or_else(stranger);
+            }
+        }
+    }
+    Err(AttachError::NoDaemon(folders))
+}
+
+fn dial(folder: &std::path::Path) -> Result<OwnedFd, Errno> {
+    let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_timeout(&control, Timeout::Send, Some(ATTACH_TIMEOUT))?;
+    control::with_address(&folder.join(runtime_dir::APPS_SOCKET), |address| {
+        rustix::io::retry_on_intr(|| rustix::net::connect(&control, address))
+    })?;
+    Ok(control)
+}

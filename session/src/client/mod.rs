@@ -1,0 +1,35 @@
+//! The program's side: sessions with the meaning of sockets.
+//!
+//! Every call here is made inside [`thread::shielded`], so no signal handler runs in the middle
+//! of one, and a blocking call returns before its handler runs.
+
+mod attachment;
+mod datagram;
+mod event_set;
+pub mod hidden;
+mod readiness;
+mod setup;
+mod sleeper;
+mod socket;
+mod stream;
+pub mod thread;
+mod wait;
+
+pub use attachment::{AttachError, Attachment, Forking, Heir};
+pub use datagram::Datagram;
+pub use event_set::{EventSet, Registration};
+pub use setup::Queues;
+pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
+pub use socket::{Handle, Socket};
+pub use stream::Flags;
+pub use wait::Wait;
+
+pub(crate) fn timespec(duration: std::time::Duration) -> rustix::fs::Timespec {
+    let tv_sec = duration.as_secs().try_into().unwrap_or(i64::MAX);
+    rustix::fs::Timespec { tv_sec, tv_nsec: duration.subsec_nanos().into() }
+}
+
+/// A panic under one of the process's own locks leaves nothing half done that matters.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,78 @@
+//! What `poll` would say of a session, bit for bit as Linux does.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use super::Handle;
+use crate::shared::{kind, status};
+
+pub(super) const IN: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
+pub(super) const OUT: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM) as u32;
+const READ_HUP: u32 = libc::EPOLLRDHUP as u32;
+const HUP: u32 = libc::EPOLLHUP as u32;
+const ERR: u32 = libc::EPOLLERR as u32;
+
+/// Changes whenever there is an edge of the kind that a watcher asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp {
+    state: (u32, u32, bool),
+    received: u32,
+    space_events: u32,
+}
+
+fn when(condition: bool, events: u32) -> u32 {
+    if condition { events } else { 0 }
+}
+
+impl Handle {
+    /// The events among `interest` that hold now, and errors and hang-ups in any case.
+    #[inline]
+    pub fn readiness(&self, interest: u32) -> u32 {
+        self.all_events(interest & OUT != 0) & (interest | ERR | HUP)
+    }
+
+    #[inline]
+    pub(super) fn stamp(&self, interest: u32) -> Stamp {
+        let (attachment, slot) = (self.attachment(), self.slot());
+        let shut = slot.own.kind.load(Acquire) & (kind::READ_SHUT | kind::WRITE_SHUT);
+        let received = attachment.segment.receive_fifo(self.id()).tail().position;
+        Stamp {
+            state: (
+                self.status() & !(status::SEND_FINISHED | status::BOUND),
+                shut,
+                attachment.is_dead(),
+            ),
+            received: when(interest & IN != 0, received),
+            space_events: when(interest & OUT != 0, slot.stack.space_events.load(Acquire)),
+        }
+    }
+
+    #[inline]
+    fn all_events(&self, wants_to_send: bool) -> u32 {
+        let (status, kind) = (self.status(), self.slot().own.kind.load(Acquire));
+        let queued = self.attachment().segment.receive_fifo(self.id()).len();
+        let error = when(self.slot().stack.error.load(Acquire) != 0, ERR);
+        let is_udp = kind & kind::UDP != 0;
+        if self.attachment().is_dead() {
+            return IN | OUT | READ_HUP | HUP | ERR;
+        }
+        if status & status::LISTENING != 0 {
+            return when(queued > 0, IN);
+        }
+        if status & status::FAILED != 0 {
+            return IN | OUT | READ_HUP | HUP | error;
+        }
+        if !is_udp && status & status::CONNECTED == 0 {
+            return when(kind & kind::DIALLED == 0, OUT | HUP);
+        }
+        let read_over = status & status::PEER_FINISHED != 0 || kind & kind::READ_SHUT != 0;
+        let write_over = kind & kind::WRITE_SHUT != 0;
+        let has_room =
+            || self.send_room(|queued| self.options().is_writable_with(queued)).is_some();
+        when(queued > 0 && (is_udp || queued >= self.low_water()), IN)
+            | when(read_over, IN | READ_HUP)
+            | when(read_over && write_over, HUP)
+            | when(wants_to_send && (write_over || has_room()), OUT)
+            // A TCP error counts once the failure that comes with it is published.
+            | when(is_udp, error)
+    }
+}

@@ -1,0 +1,280 @@
+//! Naming, connecting, accepting and shutting down.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use zerocopy::{IntoBytes, transmute};
+
+use super::{Handle, Socket};
+use crate::control::errno_from;
+use crate::shared::{AcceptRecord, Command, Opt, SlotId, kind, request, status};
+use crate::{Errno, Protocol, TcpInfo, TcpState};
+
+/// Bytes waiting in a session's own queues.
+pub struct Queues {
+    /// For UDP, the size of the next datagram.
+    pub readable: usize,
+    pub unsent: usize,
+}
+
+impl Handle {
+    pub fn bind(&self, local: SocketAddr) -> Result<(), Errno> {
+        if self.is_bound() {
+            return Err(Errno::INVAL);
+        }
+        self.claim_port(Command::Bind, Some(local))
+    }
+
+    pub fn listen(&self, backlog: i32) -> Result<(), Errno> {
+        if self.protocol() == Protocol::Udp {
+            return Err(Errno::OPNOTSUPP);
+        }
+        if self.has_peer() {
+            return Err(Errno::INVAL);
+        }
+        self.ensure_bound()?;
+        self.slot().app.backlog.store(backlog as u32, Relaxed);
+        self.claim_port(Command::Listen, None)
+    }
+
+    /// Returns `EINPROGRESS` without a round trip if the socket does not block.
+    pub fn connect(&self, remote: SocketAddr) -> Result<(), Errno> {
+        if self.protocol() == Protocol::Udp {
+            self.check_route(remote.ip())?;
+            return self.command(Command::Connect, Some(remote), || ());
+        }
+        if self.is_listening() || self.is(kind::ANNOUNCED) {
+            return Err(Errno::ISCONN);
+        }
+        let is_first_call = !self.is(kind::DIALLED);
+        if is_first_call {
+            self.check_route(remote.ip())?;
+            let _lock = self.lock(&self.slot().own.command_lock);
+            self.issue(Command::Connect, Some(remote))?;
+            self.mark(kind::DIALLED);
+            if self.is_nonblocking() {
+                return Err(Errno::INPROGRESS);
+            }
+        }
+        match self.persist(false, Opt::SendTimeout, || self.connect_outcome()) {
+            Err(Errno::AGAIN) => {
+                Err(if is_first_call { Errno::INPROGRESS } else { Errno::ALREADY })
+            }
+            done => done,
+        }
+    }
+
+    /// `connect` with `AF_UNSPEC`.
+    pub fn disconnect(&self) -> Result<(), Errno> {
+        self.command(Command::Disconnect, None, || {
+            self.unmark(kind::DIALLED | kind::ANNOUNCED | kind::READ_SHUT | kind::WRITE_SHUT);
+        })
+    }
+
+    /// `reserve` runs before a connection leaves the queue, so that its failure loses nothing.
+    pub fn accept<T>(
+        &self,
+        dont_wait: bool,
+        mut reserve: impl FnMut() -> Result<T, Errno>,
+    ) -> Result<(Socket, T), Errno> {
+        if self.protocol() == Protocol::Udp {
+            return Err(Errno::OPNOTSUPP);
+        }
+        self.persist(dont_wait, Opt::ReceiveTimeout, || {
+            if self.attachment().is_dead() {
+                return Err(Errno::NETDOWN);
+            }
+            if !self.is_listening() {
+                return Err(Errno::INVAL);
+            }
+            if self.attachment().segment.receive_fifo(self.id()).is_empty() {
+                return Err(Errno::AGAIN);
+            }
+            let reserved = reserve()?;
+            Ok((self.next_connection().ok_or(Errno::AGAIN)?, reserved))
+        })
+    }
+
+    pub fn shutdown(&self, how: Shutdown) -> Result<(), Errno> {
+        if self.is_listening() {
+            return if how == Shutdown::Write { Ok(()) } else { self.disconnect() };
+        }
+        let is_connected = self.has_peer() && self.status() & status::FAILED == 0;
+        if !is_connected && self.protocol() == Protocol::Tcp {
+            return Err(Errno::NOTCONN);
+        }
+        let (flags, requests) = match how {
+            Shutdown::Read => (kind::READ_SHUT, 0),
+            Shutdown::Write => (kind::WRITE_SHUT, request::SHUT_WRITE),
+            Shutdown::Both => (kind::READ_SHUT | kind::WRITE_SHUT, request::SHUT_WRITE),
+        };
+        // Under the lock, so that no write can land behind the FIN.
+        let lock = self.lock(&self.slot().own.send_lock);
+        self.mark(flags);
+        drop(lock);
+        self.request(requests | request::SIGNAL);
+        if is_connected { Ok(()) } else { Err(Errno::NOTCONN) }
+    }
+
+    pub fn local_address(&self) -> Result<SocketAddr, Errno> {
+        if self.is(kind::DIALLED) && !self.attachment().is_dead() {
+            self.await_answer()?;
+        }
+        let is_named = self.status() & status::BOUND != 0;
+        Ok(if is_named { self.slot().local.load() } else { self.wildcard() })
+    }
+
+    pub fn remote_address(&self) -> Result<SocketAddr, Errno> {
+        match self.status() & (status::CONNECTED | status::FAILED) {
+            status::CONNECTED => Ok(self.slot().remote.load()),
+            _ => Err(Errno::NOTCONN),
+        }
+    }
+
+    /// The peer of an accepted connection, even if it has been reset since.
+    pub fn accepted_from(&self) -> SocketAddr {
+        self.slot().remote.load()
+    }
+
+    pub fn tcp_info(&self) -> Result<TcpInfo, Errno> {
+        if !self.is_bound() {
+            return Ok(TcpInfo { state: TcpState::Closed as u32, ..TcpInfo::default() });
+        }
+        let read = || transmute!(self.slot().info.each_ref().map(|word| word.load(Relaxed)));
+        self.command(Command::Describe, None, read)
+    }
+
+    pub fn queues(&self) -> Queues {
+        let segment = &self.attachment().segment;
+        let readable = match self.protocol() {
+            Protocol::Tcp => segment.receive_fifo(self.id()).len(),
+            Protocol::Udp => self.next_datagram_len(),
+        };
+        Queues { readable, unsent: segment.send_fifo(self.id()).len() }
+    }
+
+    /// The unspecified address of the socket's family, with port 0.
+    pub fn wildcard(&self) -> SocketAddr {
+        let any: IpAddr = if self.is_ipv6() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        SocketAddr::new(any, 0)
+    }
+
+    pub(super) fn ensure_bound(&self) -> Result<(), Errno> {
+        // Another thread may get there first.
+        self.bind(self.wildcard())
+            .or_else(|error| if self.is_bound() { Ok(()) } else { Err(error) })
+    }
+
+    pub(super) fn check_route(&self, to: IpAddr) -> Result<(), Errno> {
+        let is_local = to.is_loopback() || to.is_unspecified() || to == Ipv4Addr::BROADCAST;
+        let is_shut_out = to.is_ipv4() && self.is_ipv6() && self.options().is_on(Opt::V6Only);
+        let is_reachable = (is_local || self.attachment().routes(to)) && !is_shut_out;
+        is_reachable.then_some(()).ok_or(Errno::NETUNREACH)
+    }
+
+    fn connect_outcome(&self) -> Result<(), Errno> {
+        let status = self.status();
+        if status & status::CONNECTED != 0 {
+            self.mark(kind::ANNOUNCED);
+            return Ok(());
+        }
+        if status & status::FAILED == 0 && !self.attachment().is_dead() {
+            return Err(Errno::AGAIN);
+        }
+        let error = self.take_error().unwrap_or(Errno::CONNABORTED);
+        self.disconnect()?;
+        Err(error)
+    }
+
+    fn next_connection(&self) -> Option<Socket> {
+        let attachment = self.attachment();
+        let queue = attachment.segment.receive_fifo(self.id());
+        let _lock = self.lock(&self.slot().own.receive_lock);
+        while queue.len() >= size_of::<AcceptRecord>() {
+            let mut record = AcceptRecord::default();
+            let after = queue.read(queue.head(), size_of_val(&record), &mut record.as_mut_bytes());
+            let id = SlotId::new(record.slot as usize);
+            let is_current =
+                attachment.segment.slot(id).stack.generation.load(Acquire) == record.generation;
+            // Held before it leaves the queue, so that it is never without a holder.
+            let socket = is_current.then(|| Socket::hold(attachment, id));
+            queue.consume_to(after);
+            if let Some(socket) = socket {
+                let family = if self.is_ipv6() { kind::IPV6 } else { 0 };
+                socket.slot().own.kind.store(family | kind::DIALLED | kind::ANNOUNCED, Release);
+                return Some(socket);
+            }
+        }
+        None
+    }
+
+    /// The port may belong to a socket whose close, or whose owner's death, is still on its way.
+    fn claim_port(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
+        match self.command(command, address, || ()) {
+            Err(Errno::ADDRINUSE) => {
+                self.attachment().settle();
+                self.command(command, address, || ())
+            }
+            done => done,
+        }
+    }
+
+    fn command<T>(
+        &self,
+        command: Command,
+        address: Option<SocketAddr>,
+        then: impl FnOnce() -> T,
+    ) -> Result<T, Errno> {
+        let _lock = self.lock(&self.slot().own.command_lock);
+        self.issue(command, address)?;
+        self.await_answer()?;
+        errno_from(self.slot().stack.command_errno.load(Relaxed)).map_or_else(|| Ok(then()), Err)
+    }
+
+    fn issue(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
+        self.await_answer()?;
+        let slot = self.slot();
+        if let Some(address) = address {
+            slot.argument.store(address);
+        }
+        slot.app.command.store(command as u32, Relaxed);
+        slot.app.commands_issued.fetch_add(1, Release);
+        self.attachment().notify(self.id());
+        Ok(())
+    }
+
+    fn await_answer(&self) -> Result<(), Errno> {
+        let slot = self.slot();
+        let mut answered = || match slot.stack.commands_done.load(Acquire) {
+            _ if self.attachment().is_dead() => Err(Errno::NETDOWN),
+            done if done == slot.app.commands_issued.load(Acquire) => Ok(()),
+            _ => Err(Errno::AGAIN),
+        };
+        answered().or_else(|_| self.block(None, false, &mut answered))
+    }
+}
+
+impl Socket {
+    /// Drops the socket, first waiting as `SO_LINGER` asks if that closes the session.
+    pub fn close(self) {
+        let seconds = self.options().get(Opt::Linger);
+        if seconds > 0
+            && self.is(kind::DIALLED)
+            && self.queues().readable == 0
+            && self.is_last_holder()
+            && self.shutdown(Shutdown::Write).is_ok()
+        {
+            let mut acknowledged = || {
+                let is_over = self.status() & (status::SEND_FINISHED | status::FAILED) != 0;
+                (is_over || self.attachment().is_dead()).then_some(()).ok_or(Errno::AGAIN)
+            };
+            let timeout = Duration::from_secs(seconds.unsigned_abs().into());
+            let _ = self.block(Some(timeout), true, &mut acknowledged);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Sleeping on sessions and kernel descriptors together.
+//!
+//! The thread borrows a bell, leaves its number on all that it waits for, looks again, and sleeps
+//! in `ppoll` with the bell's socket beside the program's descriptors.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::net::RecvFlags;
+
+use super::hidden::HiddenFd;
+use super::thread::{self, SignalMask};
+use super::{Attachment, Handle};
+use crate::Errno;
+use crate::shared::{self, MAX_BELLS};
+use crate::wake::{self, Mask};
+
+/// One for each application whose sockets a single call waits on.
+pub const MAX_BELLS_PER_SLEEP: usize = 4;
+/// How often to look when no bell can be had.
+const TICK: Duration = Duration::from_millis(1);
+
+/// The bells of one process, made when first needed and lent to one thread at a time.
+pub(super) struct Bells {
+    lent: Mask<{ MAX_BELLS / 64 }>,
+    numbers: [AtomicU32; MAX_BELLS],
+    sockets: [HiddenFd; MAX_BELLS],
+}
+
+impl Default for Bells {
+    fn default() -> Self {
+        Self {
+            lent: Mask::default(),
+            numbers: [const { AtomicU32::new(0) }; MAX_BELLS],
+            sockets: std::array::from_fn(|_| HiddenFd::default()),
+        }
+    }
+}
+
+impl Bells {
+    /// For the child of a fork: these are its parent's.
+    pub fn close_all(&self) {
+        self.sockets.iter().for_each(HiddenFd::close);
+        self.lent.drain(MAX_BELLS, |_| ());
+    }
+}
+
+struct Bell {
+    attachment: &'static Attachment,
+    index: usize,
+}
+
+impl Bell {
+    fn borrow_armed(attachment: &'static Attachment) -> Option<Self> {
+        let bells = &attachment.bells;
+        let bell = Self { attachment, index: bells.lent.claim()? };
+        if bell.socket().is_none() {
+            let (number, socket) = attachment.new_bell().ok()?;
+            bells.numbers[bell.index].store(number, Relaxed);
+            bells.sockets[bell.index].set(socket).ok()?;
+        }
+        attachment.segment.bells[bell.number()].0.arm();
+        Some(bell)
+    }
+
+    fn number(&self) -> usize {
+        self.attachment.bells.numbers[self.index].load(Relaxed) as usize % MAX_BELLS
+    }
+
+    fn socket(&self) -> Option<BorrowedFd<'static>> {
+        self.attachment.bells.sockets[self.index].get()
+    }
+
+    fn silence(&self) {
+        let heard = self
+            .socket()
+            .map(|socket| rustix::net::recv(socket, &mut [0; 64], RecvFlags::DONTWAIT));
+        if !matches!(heard, Some(Ok((1.., _)) | Err(Errno::AGAIN))) {
+            self.attachment.mark_dead();
+        }
+    }
+}
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        if self.socket().is_some() {
+            // Spares the daemon a system call for a thread that is awake.
+            self.attachment.segment.bells[self.number()].0.ring();
+        }
+        self.attachment.bells.lent.remove(self.index);
+    }
+}
+
+#[derive(Default)]
+pub struct Sleeper {
+    bells: [Option<Bell>; MAX_BELLS_PER_SLEEP],
+    lacks_a_bell: bool,
+}
+
+impl Sleeper {
+    pub fn watch(&mut self, socket: &Handle) {
+        self.enlist(socket.attachment(), &socket.slot().watchers.bells);
+    }
+
+    /// For something that cannot ring.
+    pub(super) fn tick(&mut self) {
+        self.lacks_a_bell = true;
+    }
+
+    pub(super) fn enlist(&mut self, attachment: &'static Attachment, sleepers: &shared::Bells) {
+        let is_usable = |place: &&mut Option<Bell>| {
+            place.as_ref().is_none_or(|bell| std::ptr::eq(bell.attachment, attachment))
+        };
+        if attachment.is_dead() || self.lacks_a_bell {
+            return;
+        }
+        let bell = self.bells.iter_mut().find(is_usable).and_then(|place| {
+            *place = place.take().or_else(|| Bell::borrow_armed(attachment));
+            place.as_ref()
+        });
+        match bell.map(Bell::number) {
+            Some(number) if sleepers.contains(number) => {}
+            Some(number) => drop(sleepers.insert(number)),
+            None => self.lacks_a_bell = true,
+        }
+    }
+
+    /// Sleeps unless `is_ready` finds that there is no need. The last [`MAX_BELLS_PER_SLEEP`]
+    /// entries of `fds` are for the sleeper's own use.
+    pub fn sleep(
+        self,
+        is_ready: impl FnOnce() -> bool,
+        fds: &mut [libc::pollfd],
+        timeout: Duration,
+        mask: Option<SignalMask>,
+    ) -> Result<(), Errno> {
+        wake::barrier();
+        if is_ready() {
+            return Ok(());
+        }
+        let first = fds.len() - MAX_BELLS_PER_SLEEP;
+        let bells = || self.bells.iter().flatten();
+        for (entry, bell) in fds[first..].iter_mut().zip(bells()) {
+            let fd = bell.socket().map_or(-1, |socket| socket.as_raw_fd());
+            *entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        }
+        let timeout = if self.lacks_a_bell { timeout.min(TICK) } else { timeout };
+        thread::sleep_on_fds(&mut fds[..first + bells().count()], timeout, mask)?;
+        let rung = fds[first..].iter().zip(bells()).filter(|(entry, _)| entry.revents != 0);
+        rung.for_each(|(_, bell)| bell.silence());
+        Ok(())
+    }
+}

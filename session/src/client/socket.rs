@@ -1,0 +1,353 @@
+//! A process's hold on a session. The process lets go when its last [`Socket`] is dropped.
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::time::Duration;
+
+use rustix::mm::{MapFlags, ProtFlags};
+
+use super::hidden::HiddenFd;
+use super::{Attachment, Wait, thread};
+use crate::control::errno_from;
+use crate::shared::{Lock, LockGuard, MAX_SLOTS, Opt, OptionValues, Scope, Slot, SlotId};
+use crate::shared::{kind, request, status};
+use crate::{Errno, Protocol};
+
+/// How often a thread asleep on a futex asks whether the daemon is still there.
+const LIVENESS_TICK: Duration = Duration::from_millis(250);
+
+/// A process's own record of a slot. Its memory is never freed, so a table may keep a pointer to
+/// it and turn that into a [`Socket`] without a lock.
+pub struct Handle {
+    attachment: AtomicPtr<Attachment>,
+    slot: AtomicU32,
+    sockets: AtomicU32,
+    /// How many times the process has let go of this slot.
+    life: AtomicU32,
+    kernel_half: HiddenFd,
+}
+
+/// One [`Handle`] for each slot, in pages that cost nothing until touched.
+pub(super) struct Handles {
+    all: &'static [Handle],
+    used: AtomicUsize,
+}
+
+impl Handles {
+    pub fn new() -> Result<Self, Errno> {
+        let (size, access) = (MAX_SLOTS * size_of::<Handle>(), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the mapping is new and never unmapped, and all zeros is a valid `Handle`.
+        let all = unsafe {
+            let base =
+                rustix::mm::mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE)?;
+            std::slice::from_raw_parts(base.cast(), MAX_SLOTS)
+        };
+        Ok(Self { all, used: 0.into() })
+    }
+
+    pub fn get(&self, id: SlotId) -> &'static Handle {
+        &self.all[id.index()]
+    }
+
+    pub fn recount(
+        &self,
+        attachment: &'static Attachment,
+        kept: impl Iterator<Item = &'static Handle>,
+    ) {
+        let used = &self.all[..self.used.load(Acquire)];
+        for handle in used.iter().filter(|handle| handle.sockets.load(Relaxed) != 0) {
+            handle.sockets.store(0, Relaxed);
+        }
+        for handle in kept.filter(|handle| ptr::eq(handle.attachment(), attachment)) {
+            handle.sockets.fetch_add(1, Relaxed);
+        }
+        attachment.segment.held[attachment.me().index()].for_each(used.len(), |index| {
+            if self.all[index].sockets.load(Relaxed) == 0 {
+                drop(Socket::hold(attachment, SlotId::new(index)));
+            }
+        });
+    }
+}
+
+pub struct Socket(&'static Handle);
+
+impl Socket {
+    /// A new session, unknown to the stack until it is bound or connected.
+    pub fn open(
+        attachment: &'static Attachment,
+        protocol: Protocol,
+        ipv6: bool,
+    ) -> Result<Self, Errno> {
+        let number = attachment.segment.opened.claim().ok_or(Errno::NFILE)?;
+        let socket = Self::hold(attachment, SlotId::opened(number));
+        let udp = if protocol == Protocol::Udp { kind::UDP } else { 0 };
+        socket.slot().own.kind.store(udp | if ipv6 { kind::IPV6 } else { 0 }, Release);
+        Ok(socket)
+    }
+
+    pub(super) fn hold(attachment: &'static Attachment, id: SlotId) -> Self {
+        let handle = attachment.handles.get(id);
+        handle.attachment.store(ptr::from_ref(attachment).cast_mut(), Relaxed);
+        handle.slot.store(id.index() as u32, Relaxed);
+        if attachment.handles.used.load(Relaxed) <= id.index() {
+            attachment.handles.used.fetch_max(id.index() + 1, AcqRel);
+        }
+        handle.sockets.fetch_add(1, AcqRel);
+        attachment.segment.held[attachment.me().index()].insert(id.index());
+        Self(handle)
+    }
+
+    /// Another reference, unless the process has let go.
+    #[inline]
+    pub fn upgrade(handle: &'static Handle) -> Option<Self> {
+        let one_more = |count| (count != 0).then_some(count + 1);
+        handle.sockets.fetch_update(Acquire, Relaxed, one_more).ok().map(|_| Self(handle))
+    }
+
+    pub fn handle(&self) -> &'static Handle {
+        self.0
+    }
+
+    pub fn into_raw(self) -> NonNull<Handle> {
+        NonNull::from(std::mem::ManuallyDrop::new(self).0)
+    }
+
+    /// # Safety
+    /// `raw` must come from `into_raw`, and be used once.
+    pub unsafe fn from_raw(raw: NonNull<Handle>) -> Self {
+        // SAFETY: handles are never freed.
+        Self(unsafe { raw.as_ref() })
+    }
+
+    /// Whether dropping this would close the session, tokens aside.
+    pub(super) fn is_last_holder(&self) -> bool {
+        let (segment, me) = (&self.attachment().segment, self.attachment().me().index());
+        let holds = |index: usize| {
+            segment.processes[index].life.load(Acquire) != 0
+                && segment.held[index].contains(self.id().index())
+        };
+        self.sockets.load(Acquire) == 1
+            && !(0..segment.processes.len()).any(|index| index != me && holds(index))
+    }
+}
+
+impl Clone for Socket {
+    fn clone(&self) -> Self {
+        self.sockets.fetch_add(1, Relaxed);
+        Self(self.0)
+    }
+}
+
+impl Deref for Socket {
+    type Target = Handle;
+
+    #[inline]
+    fn deref(&self) -> &Handle {
+        self.0
+    }
+}
+
+impl Drop for Socket {
+    #[inline]
+    fn drop(&mut self) {
+        if self.sockets.fetch_sub(1, AcqRel) == 1 {
+            self.let_go();
+        }
+    }
+}
+
+impl Handle {
+    #[inline]
+    pub fn attachment(&self) -> &'static Attachment {
+        // SAFETY: `hold` stored a `&'static` before anyone could name this handle.
+        unsafe { &*self.attachment.load(Relaxed) }
+    }
+
+    /// The kernel's socket at the same wildcard address, if there is one.
+    #[inline]
+    pub fn kernel_half(&self) -> &HiddenFd {
+        &self.kernel_half
+    }
+
+    #[inline]
+    pub fn protocol(&self) -> Protocol {
+        self.slot().protocol()
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        self.is(kind::IPV6)
+    }
+
+    #[inline]
+    pub fn is_nonblocking(&self) -> bool {
+        self.is(kind::NONBLOCKING)
+    }
+
+    pub fn set_nonblocking(&self, on: bool) {
+        if on { self.mark(kind::NONBLOCKING) } else { self.unmark(kind::NONBLOCKING) }
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.status() & status::LISTENING != 0
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.status() & status::BOUND != 0 || self.is(kind::DIALLED)
+    }
+
+    /// Whether it is connected, or on its way to be.
+    pub fn has_peer(&self) -> bool {
+        self.status() & status::CONNECTED != 0 || self.is(kind::DIALLED)
+    }
+
+    #[inline]
+    pub fn options(&self) -> &'static OptionValues {
+        &self.slot().options
+    }
+
+    pub fn set_option(&self, option: Opt, value: i32) -> Result<(), Errno> {
+        if option == Opt::V6Only && self.is_bound() {
+            return Err(Errno::INVAL);
+        }
+        self.options().set(option, value)?;
+        match option.scope() {
+            _ if !self.is_bound() => {}
+            Scope::Stack => self.request(request::OPTIONS_CHANGED | request::SIGNAL),
+            Scope::Client if option == Opt::ReceiveLowWater => self.request(request::SIGNAL),
+            Scope::Client | Scope::Hint => {}
+        }
+        Ok(())
+    }
+
+    /// `SO_RCVTIMEO` or `SO_SNDTIMEO`.
+    pub fn timeout(&self, option: Opt) -> Option<Duration> {
+        let milliseconds = self.options().get(option).unsigned_abs();
+        (milliseconds != 0).then(|| Duration::from_millis(milliseconds.into()))
+    }
+
+    /// The pending error, which is reported once. That of a dead daemon stays.
+    #[inline]
+    pub fn take_error(&self) -> Option<Errno> {
+        if self.attachment().is_dead() {
+            let is_connection = self.is(kind::DIALLED);
+            return Some(if is_connection { Errno::CONNRESET } else { Errno::NETDOWN });
+        }
+        let error = &self.slot().stack.error;
+        if error.load(Acquire) == 0 { None } else { errno_from(error.swap(0, AcqRel)) }
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> SlotId {
+        SlotId::new(self.slot.load(Relaxed) as usize)
+    }
+
+    #[inline]
+    pub(super) fn life(&self) -> u32 {
+        self.life.load(Acquire)
+    }
+
+    #[inline]
+    pub(super) fn slot(&self) -> &'static Slot {
+        self.attachment().segment.slot(self.id())
+    }
+
+    #[inline]
+    pub(super) fn status(&self) -> u32 {
+        self.slot().stack.status.load(Acquire)
+    }
+
+    #[inline]
+    pub(super) fn is(&self, flags: u32) -> bool {
+        self.slot().own.kind.load(Acquire) & flags != 0
+    }
+
+    pub(super) fn mark(&self, flags: u32) {
+        self.slot().own.kind.fetch_or(flags, AcqRel);
+    }
+
+    pub(super) fn unmark(&self, flags: u32) {
+        self.slot().own.kind.fetch_and(!flags, AcqRel);
+    }
+
+    pub(super) fn request(&self, flags: u32) {
+        self.slot().app.requests.fetch_or(flags, AcqRel);
+        self.attachment().notify(self.id());
+    }
+
+    #[inline]
+    pub(super) fn lock<'a>(&self, lock: &'a Lock) -> LockGuard<'a> {
+        let attachment = self.attachment();
+        lock.lock(attachment.me(), |holder| {
+            attachment.segment.is_alive(holder) && !attachment.has_died_lately()
+        })
+    }
+
+    /// Repeats `attempt` until it gives something other than `EAGAIN`, if the call may block.
+    #[inline]
+    pub(super) fn persist<T>(
+        &self,
+        dont_wait: bool,
+        timeout: Opt,
+        mut attempt: impl FnMut() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        match attempt() {
+            Err(Errno::AGAIN) if !dont_wait && !self.is_nonblocking() => {
+                self.block(self.timeout(timeout), true, &mut attempt)
+            }
+            Err(Errno::AGAIN) if self.attachment().has_died_lately() => attempt(),
+            done => done,
+        }
+    }
+
+    pub(super) fn block<T>(
+        &self,
+        timeout: Option<Duration>,
+        interruptible: bool,
+        attempt: &mut dyn FnMut() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        let (mut wait, alarm) = (Wait::new(timeout), &self.slot().watchers.futex);
+        loop {
+            let armed = (!wait.spin()).then(|| alarm.arm());
+            match attempt() {
+                Err(Errno::AGAIN) if !wait.remaining().is_zero() => {}
+                done => return done,
+            }
+            if interruptible {
+                // signal(7): a call with a timeout is never restarted.
+                thread::check_signals().map_err(|error| timeout.map_or(error, |_| Errno::INTR))?;
+            }
+            if let Some(armed) = armed.filter(|_| !self.attachment().has_died_lately()) {
+                let tick = wait.remaining().min(LIVENESS_TICK);
+                if interruptible {
+                    thread::sleep_on_futex(alarm.word(), armed, tick);
+                } else {
+                    let (shared, tick) =
+                        (rustix::thread::futex::Flags::empty(), super::timespec(tick));
+                    let _ = rustix::thread::futex::wait(alarm.word(), shared, armed, Some(&tick));
+                }
+            }
+        }
+    }
+
+    fn let_go(&self) {
+        let (attachment, id, slot) = (self.attachment(), self.id(), self.slot());
+        self.kernel_half.close();
+        self.life.fetch_add(1, AcqRel);
+        if attachment.is_dead() {
+            return;
+        }
+        // Read first: once this process holds nothing, the slot may go to another session.
+        let generation = slot.stack.generation.load(Acquire);
+        let was_listening = self.is_listening();
+        attachment.segment.held[attachment.me().index()].remove(id.index());
+        slot.app.released.fetch_max(generation.wrapping_add(1), SeqCst);
+        attachment.notify(id);
+        if was_listening {
+            // From the moment that `close` returns, connections must be refused.
+            attachment.settle();
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Reading and writing a TCP session.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Handle;
+use crate::shared::{Cursor, Fifo, Opt, SharedPool, Sink, Source, kind, status};
+use crate::{Errno, wake};
+
+/// How a single call is to behave.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flags {
+    pub dont_wait: bool,
+    pub peek: bool,
+    pub wait_all: bool,
+}
+
+/// A long write is handed over in pieces of this size, so the stack can start on the first.
+const PIECE: usize = 64 << 10;
+
+impl Handle {
+    /// Sends all of `source`, unless the call may not block, is interrupted or the source stalls.
+    pub fn send(&self, source: &mut (impl Source + ?Sized), flags: Flags) -> Result<usize, Errno> {
+        let mut sent = 0;
+        let outcome = self.persist(flags.dont_wait, Opt::SendTimeout, || {
+            loop {
+                // An error waits for the next call if this one has something to report.
+                let (count, is_last) = self.send_piece(source, sent == 0)?;
+                sent += count;
+                if is_last {
+                    return Ok(());
+                }
+            }
+        });
+        if sent > 0 { Ok(sent) } else { outcome.map(|()| 0) }
+    }
+
+    pub fn receive(&self, sink: &mut (impl Sink + ?Sized), flags: Flags) -> Result<usize, Errno> {
+        let low_water = if flags.wait_all { usize::MAX } else { self.low_water() };
+        let target = low_water.min(sink.remaining());
+        let may_wait = !flags.dont_wait && !self.is_nonblocking();
+        let fifo = self.attachment().segment.receive_fifo(self.id());
+        let mut received = 0;
+        let outcome = self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
+            // Read before the queue: the stack delivers all data before it says that no more comes.
+            let status = self.status();
+            let queued = fifo.len();
+            let peeks_too_early =
+                flags.peek && may_wait && queued < target && !self.is_read_over(status);
+            if queued > 0 && !peeks_too_early {
+                let (count, sink_stalled) = self.receive_queued(fifo, sink, flags.peek);
+                received += count;
+                if received >= target || sink_stalled || flags.peek && count > 0 {
+                    return Ok(());
+                }
+            }
+            if received > 0 && self.is_read_over(status) {
+                return Ok(());
+            }
+            self.why_no_data(status)
+        });
+        if received > 0 { Ok(received) } else { outcome.map(|()| 0) }
+    }
+
+    pub(super) fn low_water(&self) -> usize {
+        let wanted = self.options().get(Opt::ReceiveLowWater).max(1) as usize;
+        wanted.min(self.options().capacity(Opt::ReceiveBuffer) / 2)
+    }
+
+    /// Moves the head, and tells the stack if it is waiting for that.
+    #[inline]
+    pub(super) fn consume(&self, fifo: Fifo, head: Cursor) {
+        fifo.consume_to(head);
+        wake::barrier();
+        if self.slot().stack.wants_room.load(Relaxed) != 0 {
+            self.attachment().notify(self.id());
+        }
+    }
+
+    /// Free bytes in the send queue. If `enough` says no, the stack will signal when it drains.
+    #[inline]
+    pub(super) fn send_room(&self, enough: impl Fn(usize) -> bool) -> Option<usize> {
+        let fifo = self.attachment().segment.send_fifo(self.id());
+        let look = || {
+            let queued = fifo.len();
+            enough(queued).then(|| self.options().capacity(Opt::SendBuffer).saturating_sub(queued))
+        };
+        look().or_else(|| {
+            let wanted = &self.slot().app.wants_space;
+            if wanted.load(Relaxed) == 0 {
+                wanted.store(1, Relaxed);
+            }
+            wake::barrier();
+            look()
+        })
+    }
+
+    /// Returns how much it sent, and whether that is all that the source has to give.
+    #[inline]
+    fn send_piece(
+        &self,
+        source: &mut (impl Source + ?Sized),
+        report_error: bool,
+    ) -> Result<(usize, bool), Errno> {
+        let (attachment, id) = (self.attachment(), self.id());
+        let lock = self.lock(&self.slot().own.send_lock);
+        self.check_sendable(report_error)?;
+        let wanted = source.remaining();
+        if wanted == 0 {
+            return Ok((0, true));
+        }
+        let capacity = self.options().capacity(Opt::SendBuffer);
+        let room = self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
+        let limit = wanted.min(room).min(PIECE);
+        let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
+        let count = attachment.segment.send_fifo(id).write(&mut chunks, source, limit, 1);
+        drop(lock);
+        if count > 0 {
+            attachment.notify(id);
+        } else if source.remaining() > 0 {
+            return Err(Errno::NOBUFS);
+        }
+        Ok((count, source.remaining() == 0))
+    }
+
+    #[inline]
+    fn check_sendable(&self, report_error: bool) -> Result<(), Errno> {
+        let status = self.status();
+        if status & status::FAILED != 0 || self.attachment().is_dead() {
+            return Err(report_error.then(|| self.take_error()).flatten().unwrap_or(Errno::PIPE));
+        }
+        match self.slot().own.kind.load(Acquire) & (kind::DIALLED | kind::WRITE_SHUT) {
+            kind::DIALLED if status & status::CONNECTED != 0 => Ok(()),
+            kind::DIALLED => Err(Errno::AGAIN),
+            _ => Err(Errno::PIPE),
+        }
+    }
+
+    /// Returns how much it took, and whether the sink would take no more.
+    #[inline]
+    fn receive_queued(
+        &self,
+        fifo: Fifo,
+        sink: &mut (impl Sink + ?Sized),
+        peek: bool,
+    ) -> (usize, bool) {
+        if !self.is(kind::DIALLED) {
+            return (0, false);
+        }
+        let _lock = self.lock(&self.slot().own.receive_lock);
+        let head = fifo.head();
+        let offered = fifo.len_from(head).min(sink.remaining());
+        let end = fifo.read(head, offered, sink);
+        if !peek {
+            self.consume(fifo, end);
+        }
+        (end.since(head), end.since(head) < offered)
+    }
+
+    fn is_read_over(&self, status: u32) -> bool {
+        status & (status::PEER_FINISHED | status::FAILED) != 0
+            || self.is(kind::READ_SHUT)
+            || self.attachment().is_dead()
+    }
+
+    /// `Ok` is the end of the stream.
+    fn why_no_data(&self, status: u32) -> Result<(), Errno> {
+        match self.is_read_over(status) {
+            _ if !self.is(kind::DIALLED) => Err(Errno::NOTCONN),
+            false => Err(Errno::AGAIN),
+            true if status & status::PEER_FINISHED != 0 => Ok(()),
+            true => self.take_error().map_or(Ok(()), Err),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! One blocking call's deadline, and whether to spin before sleeping.
+//!
+//! Spinning saves the daemon a system call and the program a wake-up, but only pays when the
+//! answer comes soon. It yields as it goes, because the answer often has to come from another
+//! program on the same core.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+const SPIN: Duration = Duration::from_micros(60);
+/// A thread spins if its last wait was no longer than this.
+const SHORT_WAIT: Duration = Duration::from_micros(300);
+/// A yield this long means that a busy neighbour got a whole time slice. Sleeping is better then,
+/// since a woken thread pre-empts it.
+const LOST_SLICE: Duration = Duration::from_millis(2);
+const ABSTAIN: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static SPINNING_PAYS: Cell<bool> = const { Cell::new(false) };
+    static ABSTAIN_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+pub struct Wait {
+    timeout: Option<Duration>,
+    /// When it first had to wait. A call that never does reads no clock.
+    began: Option<Instant>,
+    slept: bool,
+}
+
+impl Wait {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        Self { timeout, began: None, slept: false }
+    }
+
+    /// `Duration::MAX` if there is no deadline.
+    pub fn remaining(&mut self) -> Duration {
+        match self.timeout {
+            None => Duration::MAX,
+            Some(Duration::ZERO) => Duration::ZERO,
+            Some(timeout) => timeout.saturating_sub(self.began().elapsed()),
+        }
+    }
+
+    /// Pauses briefly and returns true, or returns false because it is time to sleep.
+    pub fn spin(&mut self) -> bool {
+        let now = Instant::now();
+        self.slept |= !SPINNING_PAYS.get()
+            || now.duration_since(self.began()) > SPIN
+            || ABSTAIN_UNTIL.get().is_some_and(|until| now < until);
+        if !self.slept {
+            rustix::thread::sched_yield();
+            if now.elapsed() > LOST_SLICE {
+                ABSTAIN_UNTIL.set(Some(now + ABSTAIN));
+            }
+        }
+        !self.slept
+    }
+
+    fn began(&mut self) -> Instant {
+        *self.began.get_or_insert_with(Instant::now)
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if self.slept {
+            SPINNING_PAYS.set(self.began().elapsed() <= SHORT_WAIT);
+        }
+    }
+}

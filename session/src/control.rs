@@ -1,0 +1,222 @@
+//! The messages on a process's control connection, for all that is not on the hot path. Each is
+//! one packet on a `SOCK_SEQPACKET` socket, and starts with the layout's version.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::Errno;
+use crate::shared::LAYOUT_VERSION;
+
+pub const MAX_NAME: usize = 64;
+/// How many of a host's addresses and routes a program is told about.
+pub const MAX_PREFIXES: usize = 128;
+const MAX_FDS: usize = 3;
+const TOKEN_PREFIX: &[u8] = b"fastsock/";
+
+/// What each kind carries, and what its [`Reply`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ask {
+    /// A host's name. Answered by a [`Welcome`] with the segment and the stack's doorbell.
+    Attach = 1,
+    /// Answered with a new process, which holds all that the asker does, and its connection.
+    Fork,
+    /// Answered with a bell's number and socket.
+    Bell,
+    /// A slot, and perhaps its kernel half. Answered with a token: a socket that keeps the session
+    /// open for as long as any copy of it exists.
+    ExportToChild,
+    /// The same, but only the application's own user, or root, may join through the token.
+    ExportToPeer,
+    /// Sent on a token, with a socket that becomes the sender's control connection. Answered
+    /// there like `Attach`.
+    Join,
+    /// Sent on a token, with a socket for the answer: the slot, and perhaps its kernel half.
+    Redeem,
+    /// Answered once the stack has acted on every earlier close and death.
+    Settle,
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Request {
+    pub version: u32,
+    ask: u32,
+    pub slot: u32,
+    pub host: Name,
+}
+
+impl Request {
+    pub fn new(ask: Ask) -> Self {
+        Self { version: LAYOUT_VERSION, ask: ask as u32, ..Self::new_zeroed() }
+    }
+
+    pub fn ask(&self) -> Option<Ask> {
+        use Ask::*;
+        [Attach, Fork, Bell, ExportToChild, ExportToPeer, Join, Redeem, Settle]
+            .into_iter()
+            .find(|&ask| ask as u32 == self.ask)
+    }
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Reply {
+    pub version: u32,
+    errno: u32,
+    value: u32,
+}
+
+impl Reply {
+    pub fn new(result: Result<u32, Errno>) -> Self {
+        let errno = result.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
+        Self { version: LAYOUT_VERSION, errno, value: result.unwrap_or(0) }
+    }
+
+    pub fn result(&self) -> Result<u32, Errno> {
+        errno_from(self.errno).map_or(Ok(self.value), Err)
+    }
+}
+
+/// The error with this number, if the number is not 0.
+pub fn errno_from(number: u32) -> Option<Errno> {
+    (number != 0).then(|| Errno::from_raw_os_error(number.min(4095) as i32))
+}
+
+/// A refusal has only the `reply`.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Welcome {
+    /// Its value is the process's `Owner`.
+    pub reply: Reply,
+    pub prefix_count: u32,
+    pub application: u64,
+    pub host: Name,
+    pub prefixes: [Prefix; MAX_PREFIXES],
+}
+
+/// One of a host's addresses, or a route.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Prefix {
+    /// IPv4 is mapped.
+    pub address: [u8; 16],
+    /// Within the address's own family.
+    pub length: u8,
+    /// 1 for an address; the fields below then describe its port.
+    pub is_own: u8,
+    pub port: u16,
+    pub mtu: u16,
+    pub mac: [u8; 6],
+    pub port_name: [u8; 16],
+}
+
+impl Prefix {
+    pub fn address(&self) -> IpAddr {
+        Ipv6Addr::from(self.address).to_canonical()
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let agreeing = match (self.address(), address) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        agreeing >= self.length.into()
+    }
+}
+
+/// Text padded with zeros.
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Name([u8; MAX_NAME]);
+
+impl Name {
+    pub fn new(text: &[u8]) -> Option<Self> {
+        let mut name = Self::new_zeroed();
+        name.0.get_mut(..text.len())?.copy_from_slice(text);
+        Some(name)
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+pub type Fds = [Option<OwnedFd>; MAX_FDS];
+
+/// Calls `action` with an address for the socket at `path`, however long its folder's name is.
+pub fn with_address<T>(
+    path: &Path,
+    action: impl FnOnce(&SocketAddrUnix) -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    if let Ok(address) = SocketAddrUnix::new(path) {
+        return action(&address);
+    }
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::NAMETOOLONG)?;
+    let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
+    action(&SocketAddrUnix::new(short)?)
+}
+
+pub fn pair() -> Result<(OwnedFd, OwnedFd), Errno> {
+    rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+}
+
+/// Never blocks: each side has at most one message outstanding.
+pub fn send(
+    socket: impl AsFd,
+    message: &(impl IntoBytes + Immutable),
+    fds: &[BorrowedFd],
+) -> Result<(), Errno> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(fds));
+    }
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    rustix::net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, flags).map(drop)
+}
+
+/// A short message is padded with zeros. A hang-up is `ECONNRESET`.
+pub fn receive<T: FromBytes + IntoBytes>(
+    socket: impl AsFd,
+    flags: RecvFlags,
+) -> Result<(T, Fds), Errno> {
+    let mut message = T::new_zeroed();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let parts = &mut [IoSliceMut::new(message.as_mut_bytes())];
+    let flags = flags | RecvFlags::CMSG_CLOEXEC;
+    let received =
+        rustix::io::retry_on_intr(|| rustix::net::recvmsg(&socket, parts, &mut control, flags))?;
+    let mut fds = Fds::default();
+    for item in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(sent) = item {
+            fds.iter_mut().zip(sent).for_each(|(place, fd)| *place = Some(fd));
+        }
+    }
+    if received.bytes == 0 { Err(Errno::CONNRESET) } else { Ok((message, fds)) }
+}
+
+/// Gives a token the abstract name by which any process that comes to hold it can know it.
+pub fn name_token(token: impl AsFd, application: u64, serial: u64) -> Result<(), Errno> {
+    let name = [TOKEN_PREFIX, format!("{application:016x}/{serial}").as_bytes()].concat();
+    rustix::net::bind(token, &SocketAddrUnix::new_abstract_name(&name)?)
+}
+
+/// The application that `fd` is a token of, if it is one.
+pub fn token_application(fd: impl AsFd) -> Option<u64> {
+    let address = SocketAddrUnix::try_from(rustix::net::getsockname(fd).ok()?).ok()?;
+    let digits = address.abstract_name()?.strip_prefix(TOKEN_PREFIX)?.get(..16)?;
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}

@@ -1,0 +1,338 @@
+//! A byte queue with one producing end and one consuming end, made of a chain of chunks.
+//!
+//! The producer writes `tail` and `start`; the consumer writes `head`. Each is one word, so a
+//! side that dies leaves a whole state behind. Only the producer takes and returns chunks: it
+//! trims those that the consumer has passed, and rewinds to the start of a chunk whenever the
+//! queue is empty, so a quiet connection keeps touching the same few cache lines.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub const CHUNK_SIZE: usize = 16 << 10;
+/// One line more than a chunk, so that the chunks' first bytes fall in different cache sets.
+pub(super) const CHUNK_STRIDE: usize = CHUNK_SIZE + 64;
+/// No queue is longer; cursors that say otherwise have been scribbled on.
+const MAX_LEN: usize = 64 << 20;
+const NO_CHUNK: u32 = 0;
+
+/// A place in the stream: a wrapping byte count, and the chunk that holds the byte before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    pub position: u32,
+    chunk: u32,
+}
+
+impl Cursor {
+    #[inline]
+    fn load(word: &AtomicU64) -> Self {
+        let bits = word.load(Acquire);
+        Self { position: bits as u32, chunk: (bits >> 32) as u32 }
+    }
+
+    #[inline]
+    fn store(self, word: &AtomicU64) {
+        word.store(u64::from(self.chunk) << 32 | u64::from(self.position), Release);
+    }
+
+    #[inline]
+    pub fn since(self, earlier: Self) -> usize {
+        self.position.wrapping_sub(earlier.position) as usize
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct ProducerWords {
+    tail: AtomicU64,
+    /// The oldest chunk in the chain, and the position of its first byte.
+    start: AtomicU64,
+}
+
+/// Where a producer gets its chunks. They are numbered from 1.
+pub trait ChunkSource {
+    fn take(&mut self) -> Option<u32>;
+    fn give(&mut self, chunk: u32);
+}
+
+/// Bytes inside a chunk. The other process can change them at any time, so they are never lent
+/// out as a slice.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    start: *mut u8,
+    len: usize,
+    memory: PhantomData<&'a ()>,
+}
+
+impl Span<'_> {
+    #[inline]
+    pub fn raw(self) -> (*mut u8, usize) {
+        (self.start, self.len)
+    }
+
+    #[inline]
+    pub fn skip(self, count: usize) -> Self {
+        let count = count.min(self.len);
+        Self { start: self.start.wrapping_add(count), len: self.len - count, ..self }
+    }
+}
+
+/// Bytes on their way into a queue.
+pub trait Source {
+    fn remaining(&self) -> usize;
+    /// Fills the front of `span` and returns how much. Less than all of it ends the write.
+    fn fill(&mut self, span: Span) -> usize;
+}
+
+/// Room for bytes on their way out of a queue.
+pub trait Sink {
+    fn remaining(&self) -> usize;
+    /// Takes the front of `span` and returns how much. Less than all of it ends the read.
+    fn drain(&mut self, span: Span) -> usize;
+}
+
+impl Source for &[u8] {
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn fill(&mut self, span: Span) -> usize {
+        let (front, rest) = self.split_at(span.len.min(self.len()));
+        // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
+        unsafe { ptr::copy_nonoverlapping(front.as_ptr(), span.start, front.len()) };
+        *self = rest;
+        front.len()
+    }
+}
+
+impl Sink for &mut [u8] {
+    fn remaining(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn drain(&mut self, span: Span) -> usize {
+        let count = span.len.min(self.len());
+        let (front, rest) = std::mem::take(self).split_at_mut(count);
+        // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
+        unsafe { ptr::copy_nonoverlapping(span.start, front.as_mut_ptr(), count) };
+        *self = rest;
+        count
+    }
+}
+
+/// A header and then a body.
+impl<S: Source + ?Sized> Source for (&[u8], &mut S) {
+    fn remaining(&self) -> usize {
+        self.0.len() + self.1.remaining()
+    }
+
+    fn fill(&mut self, span: Span) -> usize {
+        let header = self.0.fill(span);
+        header + if self.0.is_empty() { self.1.fill(span.skip(header)) } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Fifo<'a> {
+    producer: &'a ProducerWords,
+    head: &'a AtomicU64,
+    /// For each chunk, the next in its chain.
+    links: &'a [AtomicU32],
+    data: *mut u8,
+}
+
+impl<'a> Fifo<'a> {
+    /// # Safety
+    /// For all of `'a`, `data` must point to `links.len()` strides that no reference covers.
+    #[inline]
+    pub(super) unsafe fn new(
+        producer: &'a ProducerWords,
+        head: &'a AtomicU64,
+        links: &'a [AtomicU32],
+        data: *mut u8,
+    ) -> Self {
+        Self { producer, head, links, data }
+    }
+
+    #[inline]
+    pub fn head(&self) -> Cursor {
+        Cursor::load(self.head)
+    }
+
+    #[inline]
+    pub fn tail(&self) -> Cursor {
+        Cursor::load(&self.producer.tail)
+    }
+
+    /// How many bytes lie after `cursor`.
+    #[inline]
+    pub fn len_from(&self, cursor: Cursor) -> usize {
+        Some(self.tail().since(cursor)).filter(|&len| len <= MAX_LEN).unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len_from(self.head())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Appends up to `limit` bytes and returns how many. Fewer than `at_least` count as none.
+    #[inline]
+    pub fn write(
+        &self,
+        chunks: &mut impl ChunkSource,
+        source: &mut (impl Source + ?Sized),
+        limit: usize,
+        at_least: usize,
+    ) -> usize {
+        let wanted = source.remaining().min(limit);
+        let Some(start) = self.trim(chunks).or_else(|| self.begin_chain(chunks)) else { return 0 };
+        let mut published = self.tail();
+        if published.position == start.position {
+            published.chunk = start.chunk;
+        }
+        let (mut end, mut last_chunk, mut added) = (published, published.chunk, 0);
+        while end.since(published) < wanted {
+            let offset = end.since(start) % CHUNK_SIZE;
+            if offset == 0 && end.position != start.position {
+                let Some(next) = chunks.take() else { break };
+                self.link(last_chunk).store(next, Relaxed);
+                (last_chunk, added) = (next, added + 1);
+            }
+            let span = self.span(last_chunk, offset, wanted - end.since(published));
+            let filled = source.fill(span).min(span.len);
+            if filled > 0 {
+                end = Cursor {
+                    position: end.position.wrapping_add(filled as u32),
+                    chunk: last_chunk,
+                };
+            }
+            if filled < span.len {
+                break;
+            }
+        }
+        if end.since(published) < at_least.max(1) {
+            self.give_after(chunks, published.chunk, added);
+            return 0;
+        }
+        if end.chunk != last_chunk {
+            chunks.give(last_chunk);
+        }
+        end.store(&self.producer.tail);
+        end.since(published)
+    }
+
+    /// Returns every chunk that the consumer has finished with. For the producer to call.
+    pub fn release_consumed(&self, chunks: &mut impl ChunkSource) {
+        if let Some(start) = self.trim(chunks)
+            && start.position == self.tail().position
+        {
+            Cursor { chunk: NO_CHUNK, ..start }.store(&self.producer.start);
+            chunks.give(start.chunk);
+        }
+    }
+
+    /// Copies out up to `count` bytes after `from` and returns where it stopped. The caller has
+    /// seen that they are there.
+    #[inline]
+    pub fn read(&self, from: Cursor, count: usize, sink: &mut (impl Sink + ?Sized)) -> Cursor {
+        self.walk(from, count.min(sink.remaining()), |span| sink.drain(span))
+    }
+
+    #[inline]
+    pub fn skip(&self, from: Cursor, count: usize) -> Cursor {
+        self.walk(from, count, |span| span.len)
+    }
+
+    /// Gives up all before `head`.
+    #[inline]
+    pub fn consume_to(&self, head: Cursor) {
+        head.store(self.head);
+    }
+
+    #[inline]
+    fn walk(&self, from: Cursor, count: usize, mut visit: impl FnMut(Span) -> usize) -> Cursor {
+        let start = Cursor::load(&self.producer.start);
+        let mut at = from;
+        while at.since(from) < count {
+            let offset = at.since(start) % CHUNK_SIZE;
+            let chunk = match at.since(start) {
+                ..CHUNK_SIZE => start.chunk,
+                _ if offset == 0 => self.link(at.chunk).load(Relaxed),
+                _ => at.chunk,
+            };
+            let span = self.span(chunk, offset, count - at.since(from));
+            let taken = visit(span).min(span.len);
+            if taken > 0 {
+                at = Cursor { position: at.position.wrapping_add(taken as u32), chunk };
+            }
+            if taken < span.len {
+                break;
+            }
+        }
+        at
+    }
+
+    /// Returns the chunks behind the consumer and gives the chain's new start, if there is one.
+    #[inline]
+    fn trim(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {
+        let mut start = Cursor::load(&self.producer.start);
+        if start.chunk == NO_CHUNK {
+            return None;
+        }
+        let head = self.head();
+        // A consumer at the very end of a chunk still needs that chunk's link.
+        while (CHUNK_SIZE + 1..=MAX_LEN).contains(&head.since(start)) {
+            let finished = start.chunk;
+            start.position = start.position.wrapping_add(CHUNK_SIZE as u32);
+            start.chunk = self.link(finished).load(Relaxed);
+            start.store(&self.producer.start);
+            chunks.give(finished);
+        }
+        if head.position == self.tail().position && start.position != head.position {
+            start.position = head.position;
+            start.store(&self.producer.start);
+        }
+        Some(start)
+    }
+
+    fn begin_chain(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {
+        let start = Cursor { position: self.tail().position, chunk: chunks.take()? };
+        start.store(&self.producer.start);
+        Some(start)
+    }
+
+    fn give_after(&self, chunks: &mut impl ChunkSource, chunk: u32, count: usize) {
+        let mut next = self.link(chunk).load(Relaxed);
+        for _ in 0..count {
+            let unused = next;
+            next = self.link(unused).load(Relaxed);
+            chunks.give(unused);
+        }
+    }
+
+    /// Chunk 0 is never handed out, so it can stand in for any number that is out of range.
+    #[inline]
+    fn checked(&self, chunk: u32) -> usize {
+        Some(chunk as usize).filter(|&index| index < self.links.len()).unwrap_or(0)
+    }
+
+    #[inline]
+    fn link(&self, chunk: u32) -> &AtomicU32 {
+        &self.links[self.checked(chunk)]
+    }
+
+    #[inline]
+    fn span(&self, chunk: u32, offset: usize, limit: usize) -> Span<'a> {
+        let start = self.data.wrapping_add(self.checked(chunk) * CHUNK_STRIDE + offset);
+        Span { start, len: limit.min(CHUNK_SIZE - offset), memory: PhantomData }
+    }
+}

@@ -1,0 +1,84 @@
+//! What lies where in a segment. It is sparse: only pages that are touched take memory.
+
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::{SharedPool, Slot};
+use crate::wake::{Alarm, Inbox, Mask, ReadySet};
+
+/// Changes whenever the layout or the control messages do.
+pub const LAYOUT_VERSION: u32 = 1;
+
+/// Half are for the sockets that an application opens, half for those that it accepts.
+pub const MAX_SLOTS: usize = 1 << 18;
+pub const MAX_PROCESSES: usize = 1024;
+pub const MAX_EVENT_SETS: usize = 512;
+pub const MAX_BELLS: usize = 448;
+/// In each direction.
+pub const CHUNKS: usize = 1 << 16;
+
+/// Why a socket was left to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelReason {
+    Loopback,
+    NoRoute,
+    ForeignAddress,
+    UnsupportedOption,
+}
+
+impl KernelReason {
+    pub const ALL: [Self; 4] =
+        [Self::Loopback, Self::NoRoute, Self::ForeignAddress, Self::UnsupportedOption];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loopback => "loopback",
+            Self::NoRoute => "no_route",
+            Self::ForeignAddress => "foreign_address",
+            Self::UnsupportedOption => "unsupported_option",
+        }
+    }
+}
+
+#[repr(C)]
+pub struct Shared {
+    pub kernel_sockets: [AtomicU64; KernelReason::ALL.len()],
+    /// Connections accepted and datagrams moved by the kernel's half of a wildcard socket.
+    pub kernel_half_uses: AtomicU64,
+    /// Sessions that the stack should look at.
+    pub attention: Inbox,
+    /// Which of the application's own slots are taken. It sets a bit; the stack clears it.
+    pub opened: Mask<{ MAX_SLOTS / 2 / 64 }>,
+    pub event_sets_taken: Mask<{ MAX_EVENT_SETS / 64 }>,
+    /// Who took each event set, so that it can be freed when that process dies.
+    pub event_set_owners: [AtomicU32; MAX_EVENT_SETS],
+    pub bells: [Bell; MAX_BELLS],
+    pub processes: [Process; MAX_PROCESSES],
+    /// For each process, the sessions that it holds. A session closes when none does.
+    pub held: [Mask<{ MAX_SLOTS / 64 }>; MAX_PROCESSES],
+    pub event_sets: [SharedEventSet; MAX_EVENT_SETS],
+    pub send_pool: SharedPool,
+    pub(super) send_links: [AtomicU32; CHUNKS],
+    pub(super) receive_links: [AtomicU32; CHUNKS],
+    pub(super) slots: [Slot; MAX_SLOTS],
+}
+
+#[repr(C)]
+pub struct Process {
+    /// Its `Owner`, or 0 once the daemon has seen it die.
+    pub life: AtomicU32,
+    /// For display only.
+    pub pid: AtomicU32,
+}
+
+/// Stands for a socket pair on which the daemon wakes a thread that also waits for the kernel.
+#[repr(C, align(64))]
+pub struct Bell(pub Alarm);
+
+pub type Bells = Mask<{ MAX_BELLS / 64 }>;
+
+/// The shared half of an epoll instance.
+#[repr(C)]
+pub struct SharedEventSet {
+    pub sleepers: Bells,
+    pub ready: ReadySet,
+}

@@ -1,0 +1,79 @@
+//! The lock by which threads and forks share the application's end of a session.
+//!
+//! It names the process that holds it, and is taken over once the daemon has seen that process
+//! die. What it guards is whole after every single store, so nothing needs repair. The stack
+//! never takes it.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use super::MAX_PROCESSES;
+
+/// One life of an entry in the table of processes. Never 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub u32);
+
+impl Owner {
+    pub fn new(index: usize, serial: u32) -> Self {
+        let lives = u32::MAX / MAX_PROCESSES as u32;
+        Self((serial % lives + 1) * MAX_PROCESSES as u32 + index as u32)
+    }
+
+    pub fn index(self) -> usize {
+        self.0 as usize % MAX_PROCESSES
+    }
+}
+
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Lock(AtomicU32);
+
+pub struct LockGuard<'a>(&'a Lock);
+
+impl Lock {
+    #[inline]
+    pub fn try_lock(&self, me: Owner) -> Option<LockGuard<'_>> {
+        self.take_from(0, me)
+    }
+
+    #[inline]
+    pub fn lock(&self, me: Owner, is_alive: impl Fn(Owner) -> bool) -> LockGuard<'_> {
+        self.try_lock(me).unwrap_or_else(|| self.contend(me, &is_alive))
+    }
+
+    /// Holders only copy bytes, so waiting is brief and unlocking need not wake anyone.
+    #[cold]
+    fn contend(&self, me: Owner, is_alive: &dyn Fn(Owner) -> bool) -> LockGuard<'_> {
+        let mut attempts = 0u32;
+        loop {
+            let holder = self.0.load(Relaxed);
+            if (holder == 0 || !is_alive(Owner(holder)))
+                && let Some(guard) = self.take_from(holder, me)
+            {
+                return guard;
+            }
+            attempts = attempts.saturating_add(1);
+            match attempts {
+                ..64 => std::hint::spin_loop(),
+                64..128 => rustix::thread::sched_yield(),
+                // Not the C library's sleep, which is a cancellation point.
+                _ => drop(rustix::thread::nanosleep(&crate::client::timespec(PAUSE))),
+            }
+        }
+    }
+
+    #[inline]
+    fn take_from(&self, holder: u32, me: Owner) -> Option<LockGuard<'_>> {
+        self.0.compare_exchange(holder, me.0, Acquire, Relaxed).ok().map(|_| LockGuard(self))
+    }
+}
+
+const PAUSE: Duration = Duration::from_micros(100);
+
+impl Drop for LockGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.store(0, Release);
+    }
+}

@@ -1,0 +1,162 @@
+//! The two pools of chunks. Both hand out the most recently returned first.
+//!
+//! A producer trims a queue only when it writes to it, so a connection that falls idle keeps its
+//! last chunks. Before a pool touches new memory it therefore visits a few owners, in turn, and
+//! takes back what they have finished with. Memory so follows the bytes in flight, not the number
+//! of connections.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::{CHUNKS, ChunkSource, Owner, Segment, SlotId};
+
+/// How many owners to visit before growing.
+const SWEEP: usize = 8;
+
+fn sweep_length(touched: usize) -> usize {
+    if touched + 1 < CHUNKS { SWEEP.min(touched) } else { touched }
+}
+
+/// The application's pool, for what it sends. The daemon never reads it.
+#[repr(C, align(64))]
+pub struct SharedPool {
+    /// The first free chunk, under a count of changes that defeats ABA.
+    free: AtomicU64,
+    touched: AtomicU32,
+    hand: AtomicU32,
+    /// For a free chunk the next one, for one in use its slot.
+    notes: [AtomicU32; CHUNKS],
+}
+
+impl SharedPool {
+    /// For writing to `slot`, whose send lock `me` holds.
+    pub fn source(segment: &Segment, me: Owner, slot: SlotId) -> impl ChunkSource {
+        SharedSource { pool: &segment.send_pool, segment, me, slot }
+    }
+
+    pub fn chunks_touched(&self) -> usize {
+        (self.touched.load(Relaxed) as usize).min(CHUNKS)
+    }
+
+    fn note(&self, chunk: u32) -> &AtomicU32 {
+        &self.notes[chunk as usize % CHUNKS]
+    }
+
+    fn change_first(&self, new_first: impl Fn(u32) -> Option<u32>) -> Option<u32> {
+        let change = |word: u64| {
+            new_first(word as u32)
+                .map(|first| (word >> 32).wrapping_add(1) << 32 | u64::from(first))
+        };
+        self.free.fetch_update(AcqRel, Acquire, change).ok().map(|word| word as u32)
+    }
+
+    fn pop(&self) -> Option<u32> {
+        self.change_first(|first| (first != 0).then(|| self.note(first).load(Relaxed)))
+    }
+
+    fn grow(&self) -> Option<u32> {
+        let next = |touched: u32| Some(touched + 1).filter(|&chunk| (chunk as usize) < CHUNKS);
+        self.touched.fetch_update(Relaxed, Relaxed, next).ok().and_then(next)
+    }
+}
+
+struct SharedSource<'a> {
+    pool: &'a SharedPool,
+    segment: &'a Segment,
+    me: Owner,
+    slot: SlotId,
+}
+
+impl SharedSource<'_> {
+    fn sweep(&mut self) -> Option<u32> {
+        let touched = self.pool.chunks_touched();
+        (0..sweep_length(touched)).find_map(|_| {
+            let chunk = self.pool.hand.fetch_add(1, Relaxed) % touched as u32 + 1;
+            let owner = SlotId::new(self.pool.note(chunk).load(Relaxed) as usize);
+            let _lock = self.segment.slot(owner).own.send_lock.try_lock(self.me)?;
+            self.segment.send_fifo(owner).release_consumed(self);
+            self.pool.pop()
+        })
+    }
+}
+
+impl ChunkSource for SharedSource<'_> {
+    fn take(&mut self) -> Option<u32> {
+        let chunk = self.pool.pop().or_else(|| self.sweep()).or_else(|| self.pool.grow())?;
+        self.pool.note(chunk).store(self.slot.index() as u32, Relaxed);
+        Some(chunk)
+    }
+
+    fn give(&mut self, chunk: u32) {
+        self.pool.change_first(|first| {
+            self.pool.note(chunk).store(first, Relaxed);
+            Some(chunk)
+        });
+    }
+}
+
+/// The stack's pool, for what an application receives. It lives in the daemon's own memory.
+#[derive(Default)]
+pub struct PrivatePool {
+    free: Vec<u32>,
+    /// By chunk number, less one.
+    owners: Vec<Option<SlotId>>,
+    hand: usize,
+}
+
+impl PrivatePool {
+    pub fn source<'a>(&'a mut self, segment: &'a Segment, slot: SlotId) -> impl ChunkSource {
+        PrivateSource { pool: self, segment, slot, swept: false }
+    }
+
+    pub fn chunks_touched(&self) -> usize {
+        self.owners.len()
+    }
+
+    pub fn chunks_in_use(&self) -> usize {
+        self.owners.len() - self.free.len()
+    }
+}
+
+struct PrivateSource<'a> {
+    pool: &'a mut PrivatePool,
+    segment: &'a Segment,
+    slot: SlotId,
+    swept: bool,
+}
+
+impl PrivateSource<'_> {
+    /// Short even when the pool is full: other applications wait for the same lcore.
+    fn sweep(&mut self) -> Option<u32> {
+        let length = if std::mem::replace(&mut self.swept, true) { 1 } else { SWEEP };
+        (0..length.min(self.pool.owners.len())).find_map(|_| {
+            self.pool.hand = (self.pool.hand + 1) % self.pool.owners.len();
+            let owner = self.pool.owners[self.pool.hand].filter(|&owner| owner != self.slot)?;
+            self.segment.receive_fifo(owner).release_consumed(self);
+            self.pool.free.pop()
+        })
+    }
+
+    fn grow(&mut self) -> Option<u32> {
+        (self.pool.owners.len() + 1 < CHUNKS).then(|| {
+            self.pool.owners.push(None);
+            self.pool.owners.len() as u32
+        })
+    }
+}
+
+impl ChunkSource for PrivateSource<'_> {
+    fn take(&mut self) -> Option<u32> {
+        let chunk = self.pool.free.pop().or_else(|| self.sweep()).or_else(|| self.grow())?;
+        self.pool.owners[chunk as usize - 1] = Some(self.slot);
+        Some(chunk)
+    }
+
+    fn give(&mut self, chunk: u32) {
+        // The number came from shared memory, so it may be anything.
+        let owner = self.pool.owners.get_mut((chunk as usize).wrapping_sub(1));
+        if owner.and_then(Option::take).is_some() {
+            self.pool.free.push(chunk);
+        }
+    }
+}

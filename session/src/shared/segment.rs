@@ -1,0 +1,94 @@
+//! Making and mapping a segment: a [`Shared`], then the chunks for each direction.
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Acquire;
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+use super::fifo::CHUNK_STRIDE;
+use super::{CHUNKS, Fifo, Owner, Shared, Slot, SlotId};
+use crate::Errno;
+
+const SEND_DATA: usize = size_of::<Shared>().next_multiple_of(4096);
+const RECEIVE_DATA: usize = SEND_DATA + CHUNKS * CHUNK_STRIDE;
+const SIZE: usize = RECEIVE_DATA + CHUNKS * CHUNK_STRIDE;
+
+pub struct Segment(NonNull<u8>);
+
+// SAFETY: the mapping is reached only through atomics and raw copies.
+unsafe impl Send for Segment {}
+// SAFETY: as above.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// The file is sealed, so that no holder can shrink it under the daemon.
+    pub fn create() -> Result<(Self, OwnedFd), Errno> {
+        let file =
+            rustix::fs::memfd_create("fastsock", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&file, SIZE as u64)?;
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    pub fn map(file: impl AsFd) -> Result<Self, Errno> {
+        if rustix::fs::fstat(&file)?.st_size != SIZE as i64 {
+            return Err(Errno::PROTO);
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let base = unsafe {
+            let base = rustix::mm::mmap(ptr::null_mut(), SIZE, access, MapFlags::SHARED, file, 0)?;
+            // A core dump would otherwise fill in every hole.
+            let _ = rustix::mm::madvise(base, SIZE, Advice::LinuxDontDump);
+            base
+        };
+        NonNull::new(base.cast()).map(Self).ok_or(Errno::NOMEM)
+    }
+
+    #[inline]
+    pub fn slot(&self, id: SlotId) -> &Slot {
+        &self.slots[id.index()]
+    }
+
+    /// From the application to the stack.
+    #[inline]
+    pub fn send_fifo(&self, id: SlotId) -> Fifo<'_> {
+        let (slot, data) = (self.slot(id), self.0.as_ptr().wrapping_add(SEND_DATA));
+        // SAFETY: `SIZE` leaves room for `CHUNKS` strides there, mapped while `self` lives.
+        unsafe { Fifo::new(&slot.app.send, &slot.stack.send_head, &self.send_links, data) }
+    }
+
+    /// From the stack to the application.
+    #[inline]
+    pub fn receive_fifo(&self, id: SlotId) -> Fifo<'_> {
+        let (slot, data) = (self.slot(id), self.0.as_ptr().wrapping_add(RECEIVE_DATA));
+        // SAFETY: as for `send_fifo`.
+        unsafe { Fifo::new(&slot.stack.receive, &slot.app.receive_head, &self.receive_links, data) }
+    }
+
+    pub fn is_alive(&self, process: Owner) -> bool {
+        self.processes[process.index()].life.load(Acquire) == process.0
+    }
+}
+
+impl Deref for Segment {
+    type Target = Shared;
+
+    #[inline]
+    fn deref(&self) -> &Shared {
+        // SAFETY: the mapping is page-aligned and long enough, and `Shared` is made of atomics,
+        // for which any bytes are valid.
+        unsafe { self.0.cast().as_ref() }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: all that points into the mapping borrows `self`.
+        let _ = unsafe { rustix::mm::munmap(self.0.as_ptr().cast(), SIZE) };
+    }
+}

@@ -1,0 +1,186 @@
+//! One session's shared state, grouped by who writes it so that few cache lines travel.
+//!
+//! A slot's queues and locks outlive its sessions: the next one carries on at the same positions,
+//! with the same warm chunks. The stack resets the rest before it frees the slot.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::fifo::ProducerWords;
+use super::{AddressCell, Bells, Lock, MAX_EVENT_SETS, MAX_SLOTS, OptionValues};
+use crate::wake::{Alarm, Mask};
+use crate::{Errno, Protocol, TcpInfo};
+
+/// Always in range. The application hands out the even ones, the stack the odd ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SlotId(u32);
+
+impl SlotId {
+    #[inline]
+    pub fn new(index: usize) -> Self {
+        Self((index % MAX_SLOTS) as u32)
+    }
+
+    pub fn opened(number: usize) -> Self {
+        Self::new(number * 2)
+    }
+
+    pub fn accepted(number: usize) -> Self {
+        Self::new(number * 2 + 1)
+    }
+
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize % MAX_SLOTS
+    }
+
+    /// The inverse of `opened` or `accepted`.
+    pub fn number(self) -> usize {
+        self.index() / 2
+    }
+
+    pub fn is_accepted(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
+/// What the stack says of a session.
+pub mod status {
+    pub const BOUND: u32 = 1 << 0;
+    pub const LISTENING: u32 = 1 << 1;
+    pub const CONNECTED: u32 = 1 << 2;
+    pub const PEER_FINISHED: u32 = 1 << 3;
+    pub const SEND_FINISHED: u32 = 1 << 4;
+    pub const FAILED: u32 = 1 << 5;
+    /// The bits from here up count news that changes no flag, such as a second ICMP error.
+    pub const NEWS: u32 = 1 << 8;
+}
+
+/// What the application asks of the stack without waiting for an answer.
+pub mod request {
+    pub const SHUT_WRITE: u32 = 1 << 0;
+    /// Tell whoever watches the session to look again.
+    pub const SIGNAL: u32 = 1 << 1;
+    pub const OPTIONS_CHANGED: u32 = 1 << 2;
+}
+
+/// What the application's processes know about a socket.
+pub mod kind {
+    pub const UDP: u32 = 1 << 0;
+    pub const IPV6: u32 = 1 << 1;
+    pub const NONBLOCKING: u32 = 1 << 2;
+    /// A TCP connection was asked for, or was accepted.
+    pub const DIALLED: u32 = 1 << 3;
+    /// The outcome of that has been returned by `connect` or `accept`.
+    pub const ANNOUNCED: u32 = 1 << 4;
+    pub const READ_SHUT: u32 = 1 << 5;
+    pub const WRITE_SHUT: u32 = 1 << 6;
+}
+
+/// What the application asks of the stack, one at a time, for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Bind = 1,
+    Listen,
+    Connect,
+    /// Back to a socket that is at most bound.
+    Disconnect,
+    Describe,
+}
+
+impl Command {
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::Bind, Self::Listen, Self::Connect, Self::Disconnect, Self::Describe]
+            .into_iter()
+            .find(|&command| command as u32 == code)
+    }
+}
+
+#[repr(C)]
+pub struct Slot {
+    pub stack: StackLine,
+    pub app: AppLine,
+    pub watchers: Watchers,
+    pub own: OwnLine,
+    pub local: AddressCell,
+    pub remote: AddressCell,
+    /// Of `Bind` and `Connect`.
+    pub argument: AddressCell,
+    pub options: OptionValues,
+    /// The answer to `Describe`.
+    pub info: [AtomicU64; size_of::<TcpInfo>() / 8],
+}
+
+#[repr(C, align(64))]
+pub struct StackLine {
+    pub(super) receive: ProducerWords,
+    pub(super) send_head: AtomicU64,
+    /// How many sessions have ended in this slot.
+    pub generation: AtomicU64,
+    pub status: AtomicU32,
+    /// An errno that has yet to be reported. The application takes it.
+    pub error: AtomicU32,
+    /// Counts the times that room to send came back after it was wanted.
+    pub space_events: AtomicU32,
+    /// The stack has more to deliver.
+    pub wants_room: AtomicU32,
+    pub commands_done: AtomicU32,
+    pub command_errno: AtomicU32,
+}
+
+#[repr(C, align(64))]
+pub struct AppLine {
+    pub(super) send: ProducerWords,
+    pub(super) receive_head: AtomicU64,
+    /// One more than the latest generation that some holder has let go of.
+    pub released: AtomicU64,
+    pub requests: AtomicU32,
+    /// The application has more to send. The stack clears it.
+    pub wants_space: AtomicU32,
+    pub commands_issued: AtomicU32,
+    pub command: AtomicU32,
+    pub backlog: AtomicU32,
+}
+
+/// Whom to tell when the session changes. A stale entry costs only a needless wake-up.
+#[repr(C, align(64))]
+pub struct Watchers {
+    pub event_sets: Mask<{ MAX_EVENT_SETS / 64 }>,
+    pub bells: Bells,
+    /// For threads that wait on this session alone.
+    pub futex: Alarm,
+}
+
+/// The stack reads this only when a session starts.
+#[repr(C, align(64))]
+pub struct OwnLine {
+    pub kind: AtomicU32,
+    pub send_lock: Lock,
+    pub receive_lock: Lock,
+    pub command_lock: Lock,
+}
+
+impl Slot {
+    #[inline]
+    pub fn protocol(&self) -> Protocol {
+        if self.own.kind.load(Relaxed) & kind::UDP == 0 { Protocol::Tcp } else { Protocol::Udp }
+    }
+
+    pub fn set_error(&self, error: Errno) {
+        self.stack.error.store(error.raw_os_error().unsigned_abs(), Release);
+    }
+
+    /// Readies the slot for its next session.
+    pub fn reset(&self, generation: u64) {
+        let (stack, app) = (&self.stack, &self.app);
+        for word in
+            [&stack.status, &stack.error, &stack.wants_room, &app.requests, &app.wants_space]
+        {
+            word.store(0, Relaxed);
+        }
+        stack.commands_done.store(app.commands_issued.load(Relaxed), Relaxed);
+        self.watchers.event_sets.drain(MAX_EVENT_SETS, |_| ());
+        self.options.clear();
+        stack.generation.store(generation, Release);
+    }
+}
