@@ -67,7 +67,15 @@ impl Handle {
 
     /// `connect` with `AF_UNSPEC`.
     pub fn disconnect(&self) -> Result<(), Errno> {
+        let was_listening = self.is_listening();
         self.command(Command::Disconnect, None, || {
+            if was_listening {
+                while self.next_connection().is_some() {}
+            } else if self.protocol() == Protocol::Tcp {
+                let unread = self.attachment().segment.receive_fifo(self.id());
+                let _lock = self.lock(&self.slot().own.receive_lock);
+                unread.consume_to(unread.tail());
+            }
             self.unmark(kind::DIALLED | kind::ANNOUNCED | kind::READ_SHUT | kind::WRITE_SHUT);
         })
     }

@@ -1,0 +1,258 @@
+//! A process and its forks as the lcore sees them, and the life of their sessions.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+use fastsock_session::Errno;
+use fastsock_session::shared::{AcceptRecord, MAX_SLOTS, Opt, Owner, PrivatePool, Segment, SlotId};
+use fastsock_session::shared::{request, status};
+
+use super::message::Start;
+use super::session::{Name, Phase, Session};
+use crate::seam::{Sockets, Tag};
+
+pub struct Process {
+    pub owner: Owner,
+    pub program: String,
+}
+
+pub struct Application {
+    index: usize,
+    pub segment: Arc<Segment>,
+    pub doorbell: OwnedFd,
+    pub host: usize,
+    pub uid: u32,
+    pub program: String,
+    pub processes: Vec<Option<Process>>,
+    pub births: u32,
+    pub bells: Vec<Option<(Owner, OwnedFd)>>,
+    pub has_ended: bool,
+    pub sessions: Vec<Session>,
+    pub pool: PrivatePool,
+    /// Sessions that changed in this pass.
+    pub dirty: Vec<SlotId>,
+    /// Sessions that wait for the pool, not for their reader.
+    pub starved: Vec<SlotId>,
+    attention: Vec<SlotId>,
+    free_accepted: Vec<SlotId>,
+    accepted_slots: usize,
+    /// Host sockets that have yet to be released.
+    pub live_sockets: usize,
+    pub total_sockets: u64,
+}
+
+impl Application {
+    pub fn new(index: usize, start: Start) -> Self {
+        let Start { segment, doorbell, host, uid, program } = start;
+        Self {
+            index,
+            segment,
+            doorbell,
+            host,
+            uid,
+            program,
+            processes: Vec::new(),
+            births: 0,
+            bells: Vec::new(),
+            has_ended: false,
+            sessions: Vec::new(),
+            pool: PrivatePool::default(),
+            dirty: Vec::new(),
+            starved: Vec::new(),
+            attention: Vec::new(),
+            free_accepted: Vec::new(),
+            accepted_slots: 0,
+            live_sockets: 0,
+            total_sockets: 0,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.has_ended && self.live_sockets == 0
+    }
+
+    #[inline]
+    pub fn poll(&mut self, host: &mut impl Sockets) -> bool {
+        if self.segment.attention.ready.is_empty() && self.starved.is_empty() {
+            return false;
+        }
+        let mut attention = std::mem::take(&mut self.attention);
+        self.segment.attention.ready.drain(|index| attention.push(SlotId::new(index)));
+        let worked = !attention.is_empty();
+        attention.append(&mut self.starved);
+        attention.drain(..).for_each(|id| self.attend(id, false, host));
+        self.attention = attention;
+        worked
+    }
+
+    #[inline]
+    pub fn session(&mut self, id: SlotId) -> &mut Session {
+        if self.sessions.len() <= id.index() {
+            self.sessions.resize_with(id.index() + 1, Session::default);
+        }
+        &mut self.sessions[id.index()]
+    }
+
+    /// Does all that the slot asks for. `suspect` says that it may have lost its last holder
+    /// without a word.
+    pub fn attend(&mut self, id: SlotId, suspect: bool, host: &mut impl Sockets) {
+        let Session { phase, generation, .. } = *self.session(id);
+        if phase == Phase::Closing || phase == Phase::Unused && id.is_accepted() {
+            return;
+        }
+        // Decided first, so that what the last holder asked for before it let go is seen below.
+        let was_let_go = self.segment.slot(id).app.released.load(SeqCst) == generation + 1;
+        let is_abandoned = (was_let_go || suspect && phase != Phase::Queued) && !self.is_held(id);
+        self.run_command(id, host);
+        self.serve_requests(id, host);
+        if is_abandoned {
+            self.close(id, host);
+        }
+    }
+
+    #[inline]
+    fn serve_requests(&mut self, id: SlotId, host: &mut impl Sockets) {
+        let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
+        let requests = match slot.app.requests.load(Acquire) {
+            0 => 0,
+            _ => slot.app.requests.swap(0, AcqRel),
+        };
+        if session.full_at.take().is_some() {
+            slot.stack.wants_room.store(0, Relaxed);
+        }
+        if let Some(socket) = session.socket {
+            if requests & request::OPTIONS_CHANGED != 0 {
+                host.set_options(socket, &slot.options.for_stack());
+            }
+            if requests & request::SHUT_WRITE != 0 && !session.is_udp {
+                host.shutdown_write(socket);
+            }
+            host.wake(socket);
+        }
+        if requests & request::SIGNAL != 0 {
+            self.announce(id);
+        }
+    }
+
+    /// The tag for a host socket that the session is about to get.
+    pub fn new_tag(&mut self, id: SlotId) -> Tag {
+        self.live_sockets += 1;
+        self.total_sockets += 1;
+        let epoch = self.session(id).epoch;
+        Name { application: self.index, id, epoch }.into()
+    }
+
+    pub fn new_accepted_slot(&mut self) -> Option<SlotId> {
+        self.free_accepted.pop().or_else(|| {
+            (self.accepted_slots < MAX_SLOTS / 2).then(|| {
+                self.accepted_slots += 1;
+                SlotId::accepted(self.accepted_slots - 1)
+            })
+        })
+    }
+
+    pub fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
+        let session = &mut self.sessions[id.index()];
+        session.status = change(session.status);
+        self.segment.slot(id).stack.status.store(session.status, Release);
+        self.announce(id);
+    }
+
+    pub fn fail(&mut self, id: SlotId, error: Errno) {
+        self.segment.slot(id).set_error(error);
+        match self.sessions[id.index()].is_udp {
+            true => self.set_status(id, |flags| flags.wrapping_add(status::NEWS)),
+            false => self.set_status(id, |flags| flags | status::FAILED),
+        }
+    }
+
+    /// Gives up the host's socket at once. The session lives on.
+    pub fn abort_socket(&mut self, id: SlotId, host: &mut impl Sockets) {
+        let session = &mut self.sessions[id.index()];
+        if let Some(socket) = session.socket.take() {
+            session.epoch = session.epoch.wrapping_add(1);
+            host.abort(socket);
+        }
+        self.discard_unsent(id);
+    }
+
+    /// Forgets the connections that have left the listener's queue, and counts the others.
+    pub fn sync_queue(&mut self, listener: SlotId) -> usize {
+        let waiting = self.segment.receive_fifo(listener).len() / size_of::<AcceptRecord>();
+        loop {
+            let Some(setup) = &mut self.sessions[listener.index()].setup else { return 0 };
+            let length = setup.queue.len();
+            let Some(entry) = setup.queue.pop_front_if(|_| length > waiting) else { return length };
+            if self.is_still_queued(entry) {
+                self.sessions[entry.0.index()].phase = Phase::Open;
+            }
+        }
+    }
+
+    /// The connections that nobody has accepted.
+    pub fn queued_on(&mut self, listener: SlotId) -> Vec<SlotId> {
+        self.sync_queue(listener);
+        let entries = self.sessions[listener.index()].setup.iter().flat_map(|setup| &setup.queue);
+        entries.filter(|&&entry| self.is_still_queued(entry)).map(|&(id, _)| id).collect()
+    }
+
+    fn is_still_queued(&self, (id, generation): (SlotId, u64)) -> bool {
+        let session = &self.sessions[id.index()];
+        session.generation == generation && session.phase == Phase::Queued
+    }
+
+    pub fn close(&mut self, id: SlotId, host: &mut impl Sockets) {
+        if self.sessions[id.index()].setup.is_some() {
+            for queued in self.queued_on(id) {
+                self.abort_socket(queued, host);
+                self.free(queued);
+            }
+        }
+        let session = &mut self.sessions[id.index()];
+        let Some(socket) = session.socket.take() else { return self.free(id) };
+        session.phase = Phase::Closing;
+        // RFC 2525 §2.17: closing with data unread resets the peer.
+        let must_reset = !session.is_udp
+            && session.status & status::LISTENING == 0
+            && (!self.segment.receive_fifo(id).is_empty()
+                || self.segment.slot(id).options.get(Opt::Linger) == 0);
+        if must_reset { host.abort(socket) } else { host.close(socket) }
+    }
+
+    /// Hands the slot to its next session.
+    pub fn free(&mut self, id: SlotId) {
+        self.discard_unsent(id);
+        let (slot, unread) = (self.segment.slot(id), self.segment.receive_fifo(id));
+        if !unread.is_empty() {
+            unread.consume_to(unread.tail());
+            unread.release_consumed(&mut self.pool.source(&self.segment, id));
+        }
+        let session = &mut self.sessions[id.index()];
+        slot.reset(session.generation + 1);
+        *session = Session {
+            epoch: session.epoch.wrapping_add(1),
+            generation: session.generation + 1,
+            commands_done: slot.stack.commands_done.load(Relaxed),
+            holder: session.holder,
+            send_head: session.send_head,
+            peeked_to: session.send_head,
+            is_dirty: session.is_dirty,
+            ..Session::default()
+        };
+        if id.is_accepted() {
+            self.free_accepted.push(id);
+        } else {
+            self.segment.opened.remove(id.number());
+        }
+    }
+
+    pub fn discard_unsent(&mut self, id: SlotId) {
+        let (session, unsent) = (&mut self.sessions[id.index()], self.segment.send_fifo(id));
+        let tail = unsent.tail();
+        if tail.position != session.send_head.position {
+            unsent.consume_to(tail);
+        }
+        (session.send_head, session.peeked_to, session.send_queued) = (tail, tail, 0);
+    }
+}

@@ -1,0 +1,94 @@
+//! Who may attach, and what they are told about their host.
+
+use std::fs::Permissions;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use fastsock_session::Errno;
+use fastsock_session::control::{self, MAX_PREFIXES, Name, Prefix, Reply, Welcome};
+use fastsock_session::shared::Owner;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
+use zerocopy::FromZeros;
+
+use crate::apps::HostView;
+
+pub struct Admission {
+    pub listener: OwnedFd,
+    hosts: Vec<HostView>,
+}
+
+impl Admission {
+    /// The kernel checks who connects against the socket's owner, group and mode.
+    pub fn listen(path: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let listener =
+            rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        let _ = std::fs::remove_file(path);
+        control::with_address(path, |address| rustix::net::bind(&listener, address))?;
+        std::os::unix::fs::chown(path, None, group)?;
+        let mode = if group.is_some() { 0o660 } else { 0o600 };
+        std::fs::set_permissions(path, Permissions::from_mode(mode))?;
+        rustix::net::listen(&listener, i32::MAX)?;
+        Ok(Self { listener, hosts })
+    }
+
+    pub fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
+        let is_meant = |host: &HostView| name.is_empty() || host.name.as_bytes() == name;
+        self.hosts.iter().position(is_meant).ok_or(Errno::NODEV)
+    }
+
+    pub fn welcome(&self, host: usize, application: u64, owner: Owner) -> Welcome {
+        let (host, mut welcome) = (&self.hosts[host], Welcome::new_zeroed());
+        welcome.reply = Reply::new(Ok(owner.0));
+        welcome.application = application;
+        welcome.host = Name::new(host.name.as_bytes()).unwrap_or(welcome.host);
+        for (place, prefix) in welcome.prefixes.iter_mut().zip(prefixes(host)) {
+            *place = prefix;
+            welcome.prefix_count += 1;
+        }
+        welcome
+    }
+}
+
+/// A host with more than fit is said to route everything; the stack then has the last word.
+fn prefixes(host: &HostView) -> Vec<Prefix> {
+    let mut prefixes = Vec::new();
+    for (number, port) in host.ports.iter().enumerate() {
+        let mut port_name = [0; 16];
+        port_name[..15].iter_mut().zip(port.name.bytes()).for_each(|(place, byte)| *place = byte);
+        prefixes.extend(port.addresses.iter().map(|&address| Prefix {
+            is_own: 1,
+            port: number as u16,
+            mtu: port.mtu,
+            mac: port.mac,
+            port_name,
+            ..route(address)
+        }));
+    }
+    if prefixes.len() + host.routes.len() <= MAX_PREFIXES {
+        prefixes.extend(host.routes.iter().copied().map(route));
+    } else {
+        prefixes.truncate(MAX_PREFIXES - 2);
+        prefixes.extend([route(Ipv4Net::default().into()), route(Ipv6Net::default().into())]);
+    }
+    prefixes
+}
+
+fn route(to: IpNet) -> Prefix {
+    let address = match to.addr() {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    };
+    Prefix { address: address.octets(), length: to.prefix_len(), ..Prefix::new_zeroed() }
+}
+
+/// For display only. A program names itself, so anything unprintable is replaced.
+pub fn program_name(peer: &UCred) -> String {
+    let name = std::fs::read(format!("/proc/{}/comm", peer.pid.as_raw_nonzero()));
+    let name = String::from_utf8_lossy(name.as_deref().unwrap_or(b"?")).into_owned();
+    name.trim_end().replace(char::is_control, "?")
+}

@@ -1,0 +1,234 @@
+//! What hosts see of sessions: their queues of bytes, datagrams and connections.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use fastsock_session::DatagramInfo;
+use fastsock_session::shared::{AcceptRecord, Cursor, DatagramHeader, Opt, SlotId, Source, status};
+use zerocopy::IntoBytes;
+
+use super::application::Application;
+use super::session::{Name, Phase};
+use super::{Apps, Counters};
+use crate::seam::{Event, Sessions, SocketId, Stream, Tag};
+
+struct Queues<'a> {
+    application: &'a mut Application,
+    counters: &'a mut Counters,
+    id: SlotId,
+}
+
+impl Apps {
+    /// `None` if the session has given that socket up.
+    #[inline]
+    fn queues(&mut self, tag: Tag) -> Option<Queues<'_>> {
+        let Name { application, id, epoch } = tag.into();
+        let application = self.applications.get_mut(application)?.as_deref_mut()?;
+        let is_current = application.sessions.get(id.index())?.epoch == epoch;
+        is_current.then_some(Queues { application, counters: &mut self.counters, id })
+    }
+}
+
+impl Queues<'_> {
+    #[inline]
+    fn queued(&mut self) -> usize {
+        let session = &mut self.application.sessions[self.id.index()];
+        let seen = self.application.segment.send_fifo(self.id).len_from(session.send_head);
+        session.send_queued = session.send_queued.max(seen);
+        session.send_queued
+    }
+
+    /// The place `offset` bytes into the send queue.
+    #[inline]
+    fn seek(&self, offset: usize) -> Cursor {
+        let session = &self.application.sessions[self.id.index()];
+        let fifo = self.application.segment.send_fifo(self.id);
+        match offset.checked_sub(session.peeked_to.since(session.send_head)) {
+            Some(rest) => fifo.skip(session.peeked_to, rest),
+            None => fifo.skip(session.send_head, offset),
+        }
+    }
+
+    #[inline]
+    fn peek(&mut self, offset: usize, mut into: &mut [u8]) {
+        let fifo = self.application.segment.send_fifo(self.id);
+        let end = fifo.read(self.seek(offset), into.len(), &mut into);
+        self.application.sessions[self.id.index()].peeked_to = end;
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        let head = self.seek(count);
+        let session = &mut self.application.sessions[self.id.index()];
+        if session.peeked_to.since(session.send_head) <= count {
+            session.peeked_to = head;
+        }
+        (session.send_head, session.send_queued) =
+            (head, session.send_queued.saturating_sub(count));
+        self.application.segment.send_fifo(self.id).consume_to(head);
+        self.application.touch(self.id);
+    }
+
+    /// The receive queue's head, and how many more bytes it takes.
+    #[inline]
+    fn room(&self) -> (Cursor, usize) {
+        let segment = &self.application.segment;
+        let (fifo, options) = (segment.receive_fifo(self.id), &segment.slot(self.id).options);
+        let head = fifo.head();
+        (head, options.capacity(Opt::ReceiveBuffer).saturating_sub(fifo.len_from(head)))
+    }
+
+    /// Writes `count` bytes, or fewer but not under `at_least` if the pool runs out.
+    #[inline]
+    fn write(&mut self, source: &mut impl Source, count: usize, at_least: usize) -> usize {
+        let Application { segment, pool, .. } = &mut *self.application;
+        let fifo = segment.receive_fifo(self.id);
+        let written = fifo.write(&mut pool.source(segment, self.id), source, count, at_least);
+        self.counters.receive_memory_exhausted += u64::from(written < count);
+        if written > 0 {
+            self.application.announce(self.id);
+        }
+        written
+    }
+
+    #[inline]
+    fn deliver(&mut self, bytes: &[u8]) -> usize {
+        let (head, room) = self.room();
+        let fitting = bytes.len().min(room);
+        let written = if fitting > 0 { self.write(&mut &*bytes, fitting, 1) } else { 0 };
+        if written < fitting {
+            self.application.starved.push(self.id);
+        } else if written < bytes.len() {
+            self.application.sessions[self.id.index()].full_at = Some(head);
+            self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
+            self.application.touch(self.id);
+        }
+        written
+    }
+
+    fn accept(&mut self, socket: SocketId, local: SocketAddr, remote: SocketAddr) -> Option<Tag> {
+        let Some(id) = self.application.new_accepted_slot() else {
+            self.counters.sessions_exhausted += 1;
+            return None;
+        };
+        let (flags, session) = (status::BOUND | status::CONNECTED, self.application.session(id));
+        (session.phase, session.socket, session.status) = (Phase::Queued, Some(socket), flags);
+        let generation = session.generation;
+        let (segment, listener) = (&self.application.segment, self.id);
+        let slot = segment.slot(id);
+        slot.local.store(local);
+        slot.remote.store(remote);
+        slot.options.inherit(&segment.slot(listener).options);
+        slot.stack.status.store(flags, Release);
+        let record = AcceptRecord { slot: id.index() as u64, generation };
+        if self.write(&mut record.as_bytes(), size_of_val(&record), size_of_val(&record)) == 0 {
+            self.application.free(id);
+            return None;
+        }
+        let setup = self.application.sessions[listener.index()].setup.get_or_insert_default();
+        setup.queue.push_back((id, generation));
+        Some(self.application.new_tag(id))
+    }
+
+    fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        let after_header = self.queued().checked_sub(DatagramHeader::SIZE)?;
+        let mut header = DatagramHeader::default();
+        self.peek(0, header.as_mut_bytes());
+        let len = header.payload_len();
+        if len > after_header.min(payload.len()) {
+            self.counters.corrupt_datagram_queue += 1;
+            self.application.discard_unsent(self.id);
+            return None;
+        }
+        self.peek(DatagramHeader::SIZE, &mut payload[..len]);
+        self.consume(DatagramHeader::SIZE + len);
+        Some((header.info(), len))
+    }
+}
+
+/// A socket that its session has given up has nothing to send, and no room.
+impl Stream for Option<Queues<'_>> {
+    #[inline]
+    fn queued(&mut self) -> usize {
+        self.as_mut().map_or(0, Queues::queued)
+    }
+
+    #[inline]
+    fn peek(&mut self, offset: usize, into: &mut [u8]) {
+        match self {
+            Some(queues) => queues.peek(offset, into),
+            None => into.fill(0),
+        }
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        if let Some(queues) = self {
+            queues.consume(count);
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, bytes: &[u8]) -> usize {
+        self.as_mut().map_or(0, |queues| queues.deliver(bytes))
+    }
+}
+
+impl Sessions for Apps {
+    #[inline]
+    fn stream(&mut self, tag: Tag) -> impl Stream {
+        self.queues(tag)
+    }
+
+    fn can_accept(&mut self, listener: Tag) -> bool {
+        self.queues(listener).is_some_and(|Queues { application, id, .. }| {
+            let waiting = application.sync_queue(id);
+            let session = &application.sessions[id.index()];
+            // As on Linux, the queue holds one more than its backlog.
+            session.phase == Phase::Open
+                && session.setup.as_ref().is_some_and(|setup| waiting <= setup.backlog)
+        })
+    }
+
+    fn accepted(
+        &mut self,
+        listener: Tag,
+        socket: SocketId,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> Option<Tag> {
+        let mut queues = self.queues(listener)?;
+        let is_open = queues.application.sessions[queues.id.index()].phase == Phase::Open;
+        if is_open { queues.accept(socket, local, remote) } else { None }
+    }
+
+    fn event(&mut self, tag: Tag, event: Event) {
+        if event == Event::Released
+            && let Some(Some(application)) = self.applications.get_mut(Name::from(tag).application)
+        {
+            application.live_sockets = application.live_sockets.saturating_sub(1);
+        }
+        let Some(Queues { application, id, .. }) = self.queues(tag) else { return };
+        let flag = match event {
+            Event::Released => return application.free(id),
+            Event::Failed(error) => return application.fail(id, error),
+            Event::Connected => status::CONNECTED,
+            Event::PeerFinished => status::PEER_FINISHED,
+            Event::SendFinished => status::SEND_FINISHED,
+        };
+        application.set_status(id, |flags| flags | flag);
+    }
+
+    fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
+        // As on Linux, the last datagram may overfill the buffer.
+        self.queues(tag).filter(|queues| queues.room().1 > 0).is_some_and(|mut queues| {
+            let header = DatagramHeader::new(info, payload.len() as u16);
+            let size = DatagramHeader::SIZE + payload.len();
+            queues.write(&mut (header.as_bytes(), &mut &*payload), size, size) == size
+        })
+    }
+
+    fn next_datagram(&mut self, tag: Tag, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        self.queues(tag)?.next_datagram(payload)
+    }
+}
