@@ -1,6 +1,7 @@
 //! Where a daemon keeps its sockets, and where programs look for them.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 /// The socket in the runtime folder on which programs attach.
 pub const APPS_SOCKET: &str = "apps.sock";
@@ -25,8 +26,14 @@ pub fn trusts(uid: u32) -> bool {
     uid == 0 || uid == rustix::process::geteuid().as_raw() || chosen().is_some()
 }
 
+/// Fixes the choice now, before the program changes its environment or its working folder.
+pub fn remember() {
+    chosen();
+}
+
 fn chosen() -> Option<PathBuf> {
-    std::env::var_os("FASTSOCK_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from)
+    static CHOSEN: OnceLock<Option<PathBuf>> = OnceLock::new();
+    CHOSEN.get_or_init(|| std::path::absolute(std::env::var_os("FASTSOCK_DIR")?).ok()).clone()
 }
 
 // Not `XDG_RUNTIME_DIR`: cron, sudo and ssh disagree about it, and would not find each other.

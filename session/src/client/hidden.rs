@@ -24,6 +24,10 @@ static CELLS_USED: AtomicUsize = AtomicUsize::new(0);
 pub struct HiddenFd(AtomicUsize);
 
 impl HiddenFd {
+    pub const fn empty() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
     pub fn new(fd: OwnedFd) -> Result<Self, Errno> {
         let hidden = Self::default();
         hidden.set(fd).map(|()| hidden)

@@ -1,0 +1,92 @@
+//! The applications that this process belongs to: its own, and any whose socket it was handed.
+
+use std::os::fd::BorrowedFd;
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use fastsock_session::client::{AttachError, Attachment, lock};
+
+use crate::settings;
+
+/// How long a program that can do without the daemon waits before it looks for one again.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Attachments {
+    pub all: Vec<&'static Attachment>,
+    failed_at: Option<Instant>,
+    has_warned: bool,
+}
+
+static ATTACHMENTS: Mutex<Attachments> =
+    Mutex::new(Attachments { all: Vec::new(), failed_at: None, has_warned: false });
+static OWN: AtomicPtr<Attachment> = AtomicPtr::new(ptr::null_mut());
+
+pub fn attachments() -> MutexGuard<'static, Attachments> {
+    lock(&ATTACHMENTS)
+}
+
+#[inline]
+fn current() -> Option<&'static Attachment> {
+    // SAFETY: only a `&'static` is ever stored.
+    unsafe { OWN.load(Acquire).as_ref() }.filter(|own| !own.has_died_lately())
+}
+
+fn make_own(attachment: &'static Attachment) {
+    OWN.store(ptr::from_ref(attachment).cast_mut(), Release);
+}
+
+/// The application for new sockets. If there is none, `complain` asks to say why, once.
+#[inline]
+pub fn own(complain: bool) -> Option<&'static Attachment> {
+    current().or_else(|| connect(complain))
+}
+
+#[cold]
+fn connect(complain: bool) -> Option<&'static Attachment> {
+    let (mut attachments, settings) = (attachments(), settings::get());
+    let is_too_soon = attachments.failed_at.is_some_and(|then| then.elapsed() < RETRY_AFTER);
+    if current().is_some() || is_too_soon && attachments.has_warned && !settings.is_strict {
+        return current();
+    }
+    match Attachment::connect(&settings.host) {
+        Ok(attachment) => {
+            tracing::debug!("attached to host {}", String::from_utf8_lossy(attachment.host()));
+            attachments.all.push(attachment);
+            attachments.has_warned = false;
+            make_own(attachment);
+            Some(attachment)
+        }
+        Err(error) => {
+            attachments.failed_at = Some(Instant::now());
+            if complain && !std::mem::replace(&mut attachments.has_warned, true) {
+                let outcome = if settings.is_strict { "" } else { "; using the kernel's sockets" };
+                settings::warn(format_args!("{error}{outcome}"));
+            }
+            None
+        }
+    }
+}
+
+/// The application that `token` is of. One that is inherited becomes the process's own, since a
+/// child may no longer have the right to attach.
+pub fn join(
+    application: u64,
+    token: BorrowedFd,
+    is_inherited: bool,
+) -> Result<&'static Attachment, AttachError> {
+    let mut attachments = attachments();
+    let is_meant = |known: &&&Attachment| known.application() == application && !known.is_dead();
+    if let Some(known) = attachments.all.iter().find(is_meant) {
+        return Ok(known);
+    }
+    let attachment = Attachment::join(token)?;
+    attachments.all.push(attachment);
+    let host = &settings::get().host;
+    if is_inherited && current().is_none() && (host.is_empty() || host == attachment.host()) {
+        make_own(attachment);
+    }
+    Ok(attachment)
+}

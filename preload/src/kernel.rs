@@ -1,0 +1,168 @@
+//! Life beside the kernel: which sockets go there, and the kernel's half of a wildcard socket.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr;
+
+use fastsock_session::client::{Handle, Socket};
+use fastsock_session::shared::{KernelReason, Opt};
+use fastsock_session::{Errno, Protocol};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use crate::address::Encoded;
+use crate::entry::{IN_KERNEL, system_call};
+use crate::{option_values, placeholder, settings, table};
+
+/// How many ports to try before giving up on one that is free on both sides.
+const PORT_ATTEMPTS: usize = 16;
+
+pub fn is_allowed() -> bool {
+    !settings::get().is_strict
+}
+
+/// Why a socket bound to `local` belongs to the kernel, if it does.
+pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
+    let is_ours = !is_allowed() || local.is_unspecified() || socket.attachment().owns(local);
+    let reason = if local.is_loopback() { KernelReason::Loopback } else { KernelReason::ForeignAddress };
+    (!is_ours && !socket.is_bound()).then_some(reason)
+}
+
+/// Why traffic to `remote` goes through the kernel, if it does.
+#[inline]
+pub fn claims_destination(socket: &Handle, remote: IpAddr) -> Option<KernelReason> {
+    if !is_allowed() {
+        return None;
+    }
+    let reason = match remote {
+        _ if remote.is_loopback() || remote.is_unspecified() => KernelReason::Loopback,
+        _ if remote.is_multicast() || !socket.attachment().routes(remote) => KernelReason::NoRoute,
+        _ => return None,
+    };
+    let is_committed = socket.is_listening()
+        || socket.protocol() == Protocol::Tcp && socket.has_peer()
+        || !socket.has_peer() && socket.local_address().is_ok_and(|at| !at.ip().is_unspecified());
+    (!is_committed).then_some(reason)
+}
+
+/// A kernel socket of the same kind, which does not block.
+pub fn blank_twin(socket: &Handle) -> Result<OwnedFd, Errno> {
+    let family = if socket.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let kind = if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
+    rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}
+
+fn twin(socket: &Handle) -> Result<OwnedFd, Errno> {
+    let twin = blank_twin(socket)?;
+    socket.options().chosen().for_each(|option| copy_option(socket, option, twin.as_fd()));
+    Ok(twin)
+}
+
+pub fn copy_option(socket: &Handle, option: Opt, to: BorrowedFd) {
+    let (level, name) = option.level_and_name();
+    let value = option_values::encode(option, socket.options().get(option));
+    // The stack took it, so a refusal can only be of a hint.
+    let _ = set_option(to, level, name, value.bytes());
+}
+
+pub fn set_option(fd: BorrowedFd, level: c_int, name: c_int, value: &[u8]) -> Result<(), Errno> {
+    let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
+    // SAFETY: the kernel reads only `value`, or what the program's own bytes point to.
+    unsafe { system_call(libc::SYS_setsockopt, [fd, level, name, value.as_ptr() as usize, value.len()]) }
+        .map(drop)
+}
+
+pub fn get_option(fd: BorrowedFd, level: c_int, name: c_int, room: &mut [u8]) -> Result<usize, Errno> {
+    let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
+    let mut len = room.len() as libc::socklen_t;
+    let arguments = [fd, level, name, room.as_mut_ptr() as usize, &raw mut len as usize];
+    // SAFETY: the kernel writes at most `len` bytes to `room`.
+    unsafe { system_call(libc::SYS_getsockopt, arguments) }.map(|_| len as usize)
+}
+
+/// Puts a kernel socket behind each of the session's descriptors. Returns the error to end the
+/// call with, which is [`IN_KERNEL`] if all went well.
+pub fn move_there(socket: &Socket, reason: KernelReason) -> Errno {
+    let moved = || {
+        let twin = match socket.kernel_half().get() {
+            Some(half) => rustix::io::fcntl_dupfd_cloexec(half, 0)?,
+            None => twin(socket)?,
+        };
+        rustix::io::ioctl_fionbio(&twin, socket.is_nonblocking())?;
+        let mut table = table::lock();
+        for (fd, _) in table::sockets().filter(|(_, handle)| ptr::eq(*handle, socket.handle())) {
+            placeholder::replace(fd, twin.as_fd())?;
+            table.set(fd, None);
+        }
+        table.epolls().iter().for_each(|(fd, epoll)| epoll.hand_to_kernel(*fd, socket));
+        tracing::debug!("a socket goes to the kernel: {}", reason.name());
+        socket.attachment().count_kernel_socket(reason);
+        Ok(IN_KERNEL)
+    };
+    moved().unwrap_or_else(|error| error)
+}
+
+/// Binds to a wildcard on the stack and, where it can, in the kernel too.
+pub fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
+    if wildcard.port() == 0 {
+        for _ in 0..PORT_ATTEMPTS {
+            let Ok((half, port)) = bound_twin(socket, wildcard) else { break };
+            match socket.bind(SocketAddr::new(wildcard.ip(), port)) {
+                Err(Errno::ADDRINUSE) => {}
+                bound => return bound.and_then(|()| add_half(socket, half)),
+            }
+        }
+        return socket.bind(wildcard);
+    }
+    socket.bind(wildcard)?;
+    if let Err(error) = bound_twin(socket, wildcard).and_then(|(half, _)| add_half(socket, half)) {
+        warn_alone(wildcard.port(), error);
+    }
+    Ok(())
+}
+
+pub fn listen_on_half(socket: &Handle, backlog: c_int) {
+    let Some(half) = socket.kernel_half().get() else { return };
+    if let Err(error) = rustix::net::listen(half, backlog) {
+        drop_half(socket);
+        warn_alone(socket.local_address().map_or(0, |local| local.port()), error);
+    }
+}
+
+/// The half from which a UDP socket sends to the kernel's destinations, made if need be.
+pub fn half_to_send_from(socket: &Handle) -> Result<BorrowedFd<'_>, Errno> {
+    if !socket.is_bound() {
+        bind_both(socket, socket.wildcard())?;
+    }
+    if socket.kernel_half().get().is_none() {
+        let same_port = bound_twin(socket, socket.local_address()?);
+        add_half(socket, same_port.or_else(|_| bound_twin(socket, socket.wildcard()))?.0)?;
+    }
+    socket.kernel_half().get().ok_or(Errno::NETUNREACH)
+}
+
+pub fn drop_half(socket: &Handle) {
+    if socket.kernel_half().get().is_some() {
+        table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.remove_half(*fd, socket));
+        socket.kernel_half().close();
+    }
+}
+
+fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {
+    socket.kernel_half().set(half)?;
+    table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.add_half(*fd, socket));
+    Ok(())
+}
+
+fn bound_twin(socket: &Handle, local: SocketAddr) -> Result<(OwnedFd, u16), Errno> {
+    let (twin, address) = (twin(socket)?, Encoded::new(local, socket.is_ipv6()));
+    let bytes = address.bytes();
+    // SAFETY: the kernel reads only `bytes`.
+    unsafe { system_call(libc::SYS_bind, [twin.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()]) }?;
+    let port = SocketAddr::try_from(rustix::net::getsockname(&twin)?)?.port();
+    Ok((twin, port))
+}
+
+fn warn_alone(port: u16, error: Errno) {
+    settings::warn(format_args!("port {port} is heard on the stack alone; in the kernel: {error}"));
+}

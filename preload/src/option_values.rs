@@ -1,0 +1,71 @@
+//! Socket options in C's forms. A session keeps each as one integer.
+
+use std::ffi::c_int;
+
+use fastsock_session::Errno;
+use fastsock_session::shared::Opt;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// `TCP_CA_NAME_MAX`, and the size of a `timeval`.
+const LONGEST: usize = 16;
+
+pub struct Value {
+    bytes: [u8; LONGEST],
+    len: usize,
+}
+
+impl Value {
+    pub fn of(value: &(impl IntoBytes + Immutable + ?Sized)) -> Self {
+        let (mut bytes, len) = ([0; LONGEST], size_of_val(value));
+        bytes[..len].copy_from_slice(value.as_bytes());
+        Self { bytes, len }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+pub fn encode(option: Opt, value: i32) -> Value {
+    match option {
+        Opt::Linger => Value::of(&[c_int::from(value >= 0), value.max(0)]),
+        Opt::ReceiveTimeout | Opt::SendTimeout => {
+            Value::of(&[value / 1000, value % 1000 * 1000].map(i64::from))
+        }
+        Opt::Reno => Value { len: LONGEST, ..Value::of(if value == 0 { "cubic" } else { "reno" }) },
+        _ => Value::of(&value),
+    }
+}
+
+pub fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
+    fn front<T: FromBytes>(bytes: &[u8]) -> Result<T, Errno> {
+        T::read_from_prefix(bytes).map(|(value, _)| value).map_err(|_| Errno::INVAL)
+    }
+    match option {
+        Opt::Linger => match front::<[c_int; 2]>(bytes)? {
+            [0, _] => Ok(-1),
+            [_, seconds] => Ok(if seconds < 0 { i32::MAX } else { seconds }),
+        },
+        Opt::ReceiveTimeout | Opt::SendTimeout => match front::<[i64; 2]>(bytes)? {
+            [_, microseconds] if !(0..1_000_000).contains(&microseconds) => Err(Errno::DOM),
+            // Linux does not wait at all then; this is the nearest.
+            [..0, _] => Ok(1),
+            [seconds, microseconds] => {
+                let milliseconds = seconds.saturating_mul(1000).saturating_add((microseconds + 999) / 1000);
+                Ok(milliseconds.try_into().unwrap_or(i32::MAX))
+            }
+        },
+        Opt::Reno => match bytes.split(|&byte| byte == 0).next() {
+            _ if bytes.is_empty() => Err(Errno::INVAL),
+            Some(b"cubic") => Ok(0),
+            Some(b"reno") => Ok(1),
+            _ => Err(Errno::NOENT),
+        },
+        // ip(7): these also take a single byte.
+        _ if option.level_and_name().0 == libc::IPPROTO_IP && bytes.len() < size_of::<c_int>() => {
+            Ok(bytes.first().map_or(0, |&byte| byte.into()))
+        }
+        Opt::Tos => front::<c_int>(bytes).map(|value| value & 0xff),
+        _ => front(bytes),
+    }
+}
