@@ -59,7 +59,8 @@ impl Given<'_> {
     }
 
     fn as_v4(&self) -> Result<SocketAddr, Errno> {
-        let &[_, _, high, low, a, b, c, d, ..] = self.0.first_chunk::<V4_LEN>().ok_or(Errno::INVAL)?;
+        let &[_, _, high, low, a, b, c, d, ..] =
+            self.0.first_chunk::<V4_LEN>().ok_or(Errno::INVAL)?;
         Ok((Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low])).into())
     }
 

@@ -117,7 +117,11 @@ impl<'a> Writer<'a> {
         let (hops, class) = (c_int::from(info.hop_limit), c_int::from(info.traffic_class));
         if wants(Opt::PacketInfo6) {
             let address = as_v6(info.local).octets();
-            self.put(IPPROTO_IPV6, libc::IPV6_PKTINFO, PacketInfo6 { address, interface }.as_bytes());
+            self.put(
+                IPPROTO_IPV6,
+                libc::IPV6_PKTINFO,
+                PacketInfo6 { address, interface }.as_bytes(),
+            );
         }
         let mut put_if = |option, level, kind, data: &[u8]| {
             if wants(option) {

@@ -74,7 +74,9 @@ impl Source for Parts<'_> {
     #[inline]
     fn fill(&mut self, span: Span) -> usize {
         // SAFETY: `new`'s caller vouched for the parts, and a span lies in a mapped chunk.
-        self.pair_with(span, |own, shared, len| unsafe { ptr::copy_nonoverlapping(own, shared, len) })
+        self.pair_with(span, |own, shared, len| unsafe {
+            ptr::copy_nonoverlapping(own, shared, len)
+        })
     }
 }
 
@@ -86,7 +88,9 @@ impl Sink for Parts<'_> {
     #[inline]
     fn drain(&mut self, span: Span) -> usize {
         // SAFETY: as for `fill`.
-        self.pair_with(span, |own, shared, len| unsafe { ptr::copy_nonoverlapping(shared, own, len) })
+        self.pair_with(span, |own, shared, len| unsafe {
+            ptr::copy_nonoverlapping(shared, own, len)
+        })
     }
 }
 

@@ -61,7 +61,8 @@ pub struct Asleep(Arc<Epoll>, u64);
 impl Drop for Asleep {
     fn drop(&mut self) {
         let sleepers = &mut self.0.lock().sleepers;
-        let count = if sleepers.round == self.1 { &mut sleepers.asleep } else { &mut sleepers.outdated };
+        let count =
+            if sleepers.round == self.1 { &mut sleepers.asleep } else { &mut sleepers.outdated };
         *count = count.saturating_sub(1);
         if sleepers.outdated == 0 {
             sleepers.end_kick();
@@ -80,7 +81,8 @@ impl Sleepers {
 
 pub fn kernel_control(epoll: c_int, operation: c_int, member: Registration) -> Result<(), Errno> {
     let event = epoll_event { events: member.interest, u64: member.data };
-    let arguments = [epoll as usize, operation as usize, member.key as usize, &raw const event as usize];
+    let arguments =
+        [epoll as usize, operation as usize, member.key as usize, &raw const event as usize];
     // SAFETY: the kernel reads only `event`.
     unsafe { system_call(libc::SYS_epoll_ctl, arguments) }.map(drop)
 }
@@ -137,9 +139,17 @@ impl Epoll {
     }
 
     /// For after the kernel has accepted the same change.
-    pub fn control_nested(&self, fd: c_int, operation: c_int, inner: &Arc<Self>, member: Registration) {
+    pub fn control_nested(
+        &self,
+        fd: c_int,
+        operation: c_int,
+        inner: &Arc<Self>,
+        member: Registration,
+    ) {
         let mut state = self.lock();
-        state.nested.retain(|old| old.registration.key != member.key && old.epoll.strong_count() > 0);
+        state
+            .nested
+            .retain(|old| old.registration.key != member.key && old.epoll.strong_count() > 0);
         if operation != EPOLL_CTL_DEL {
             state.nested.push(Nested { registration: member, epoll: Arc::downgrade(inner) });
             self.kick(fd, &mut state);
@@ -239,7 +249,11 @@ impl Epoll {
             let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
             let Ok(kick) = rustix::event::eventfd(1, flags).and_then(HiddenFd::new) else { return };
             let key = kick.get().map_or(-1, |kick| kick.as_raw_fd());
-            let _ = kernel_control(fd, EPOLL_CTL_ADD, Registration { key, interest: READABLE, data: KICK });
+            let _ = kernel_control(
+                fd,
+                EPOLL_CTL_ADD,
+                Registration { key, interest: READABLE, data: KICK },
+            );
             sleepers.kick = Some((kick, Instant::now()));
             self.note_kernel_member();
         }
@@ -263,7 +277,11 @@ impl Epoll {
         let Some(half) = socket.kernel_half().get() else { return };
         self.note_kernel_member();
         let interest = member.interest & !WRITABLE;
-        let _ = kernel_control(fd, operation, Registration { key: half.as_raw_fd(), interest, ..member });
+        let _ = kernel_control(
+            fd,
+            operation,
+            Registration { key: half.as_raw_fd(), interest, ..member },
+        );
         state.doubled.retain(|&data| data != member.data);
         state.doubled.extend((operation != EPOLL_CTL_DEL).then_some(member.data));
     }
@@ -301,7 +319,8 @@ pub fn without_kicks(events: &mut [epoll_event]) -> usize {
 
 /// Makes one event of those that carry `data`.
 fn merge(events: &mut [epoll_event], data: u64) -> usize {
-    let all = events.iter().filter(|event| event.u64 == data).fold(0, |all, event| all | event.events);
+    let all =
+        events.iter().filter(|event| event.u64 == data).fold(0, |all, event| all | event.events);
     events.iter_mut().filter(|event| event.u64 == data).for_each(|event| event.events = all);
     let mut is_first = true;
     retain(events, |event| event.u64 != data || std::mem::take(&mut is_first))

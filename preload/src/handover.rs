@@ -58,11 +58,13 @@ pub fn adopt_inherited() {
 
 fn tokens() -> impl Iterator<Item = c_int> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let listing = rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()).and_then(rustix::fs::Dir::new);
+    let listing =
+        rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()).and_then(rustix::fs::Dir::new);
     let open: Vec<c_int> = match listing {
-        Ok(listing) => {
-            listing.flatten().filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
-        }
+        Ok(listing) => listing
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+            .collect(),
         Err(_) => (0..BLIND_SCAN).collect(),
     };
     open.into_iter().filter(|&fd| placeholder::is_token(fd))
@@ -94,10 +96,12 @@ impl Environment {
     pub unsafe fn completing(given: Texts) -> Option<Self> {
         const PRELOAD: &[u8] = b"LD_PRELOAD=";
         let settings = settings::get();
-        let entries = (0..).map_while(|index| given.as_ref().and_then(|_| (*given.add(index)).as_ref()));
+        let entries =
+            (0..).map_while(|index| given.as_ref().and_then(|_| (*given.add(index)).as_ref()));
         let mut entries: Vec<&CStr> = entries.map(|entry| CStr::from_ptr(entry)).collect();
         let others = entries.iter().find_map(|entry| entry.to_bytes().strip_prefix(PRELOAD));
-        let file_name = |path: &'_ [u8]| path.rsplit(|&byte| byte == b'/').next().map(<[u8]>::to_vec);
+        let file_name =
+            |path: &'_ [u8]| path.rsplit(|&byte| byte == b'/').next().map(<[u8]>::to_vec);
         let mut loaded = others.unwrap_or_default().split(|byte| b": ".contains(byte));
         if loaded.any(|path| file_name(path) == file_name(&settings.library)) {
             return None;
@@ -105,13 +109,15 @@ impl Environment {
         let rest = others.map(|others| [b":", others].concat()).unwrap_or_default();
         let preload = CString::new([PRELOAD, &settings.library, &rest].concat()).ok()?;
         entries.retain(|entry| !entry.to_bytes().starts_with(PRELOAD));
-        let name = |entry: &CStr| entry.to_bytes().split(|&byte| byte == b'=').next().map(<[u8]>::to_vec);
+        let name =
+            |entry: &CStr| entry.to_bytes().split(|&byte| byte == b'=').next().map(<[u8]>::to_vec);
         for variable in &settings.variables {
             if entries.iter().all(|entry| name(entry) != name(variable)) {
                 entries.push(variable);
             }
         }
-        let pointers = entries.iter().map(|entry| entry.as_ptr()).chain([preload.as_ptr(), ptr::null()]);
+        let pointers =
+            entries.iter().map(|entry| entry.as_ptr()).chain([preload.as_ptr(), ptr::null()]);
         Some(Self { pointers: pointers.collect(), _preload: preload })
     }
 

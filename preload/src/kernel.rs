@@ -24,7 +24,8 @@ pub fn is_allowed() -> bool {
 /// Why a socket bound to `local` belongs to the kernel, if it does.
 pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
     let is_ours = !is_allowed() || local.is_unspecified() || socket.attachment().owns(local);
-    let reason = if local.is_loopback() { KernelReason::Loopback } else { KernelReason::ForeignAddress };
+    let reason =
+        if local.is_loopback() { KernelReason::Loopback } else { KernelReason::ForeignAddress };
     (!is_ours && !socket.is_bound()).then_some(reason)
 }
 
@@ -48,7 +49,8 @@ pub fn claims_destination(socket: &Handle, remote: IpAddr) -> Option<KernelReaso
 /// A kernel socket of the same kind, which does not block.
 pub fn blank_twin(socket: &Handle) -> Result<OwnedFd, Errno> {
     let family = if socket.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-    let kind = if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
+    let kind =
+        if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
     rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
@@ -68,11 +70,18 @@ pub fn copy_option(socket: &Handle, option: Opt, to: BorrowedFd) {
 pub fn set_option(fd: BorrowedFd, level: c_int, name: c_int, value: &[u8]) -> Result<(), Errno> {
     let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
     // SAFETY: the kernel reads only `value`, or what the program's own bytes point to.
-    unsafe { system_call(libc::SYS_setsockopt, [fd, level, name, value.as_ptr() as usize, value.len()]) }
-        .map(drop)
+    unsafe {
+        system_call(libc::SYS_setsockopt, [fd, level, name, value.as_ptr() as usize, value.len()])
+    }
+    .map(drop)
 }
 
-pub fn get_option(fd: BorrowedFd, level: c_int, name: c_int, room: &mut [u8]) -> Result<usize, Errno> {
+pub fn get_option(
+    fd: BorrowedFd,
+    level: c_int,
+    name: c_int,
+    room: &mut [u8],
+) -> Result<usize, Errno> {
     let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
     let mut len = room.len() as libc::socklen_t;
     let arguments = [fd, level, name, room.as_mut_ptr() as usize, &raw mut len as usize];
@@ -158,7 +167,12 @@ fn bound_twin(socket: &Handle, local: SocketAddr) -> Result<(OwnedFd, u16), Errn
     let (twin, address) = (twin(socket)?, Encoded::new(local, socket.is_ipv6()));
     let bytes = address.bytes();
     // SAFETY: the kernel reads only `bytes`.
-    unsafe { system_call(libc::SYS_bind, [twin.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()]) }?;
+    unsafe {
+        system_call(
+            libc::SYS_bind,
+            [twin.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()],
+        )
+    }?;
     let port = SocketAddr::try_from(rustix::net::getsockname(&twin)?)?.port();
     Ok((twin, port))
 }

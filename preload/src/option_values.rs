@@ -51,7 +51,8 @@ pub fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
             // Linux does not wait at all then; this is the nearest.
             [..0, _] => Ok(1),
             [seconds, microseconds] => {
-                let milliseconds = seconds.saturating_mul(1000).saturating_add((microseconds + 999) / 1000);
+                let milliseconds =
+                    seconds.saturating_mul(1000).saturating_add((microseconds + 999) / 1000);
                 Ok(milliseconds.try_into().unwrap_or(i32::MAX))
             }
         },

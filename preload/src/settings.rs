@@ -26,7 +26,9 @@ pub fn get() -> &'static Settings {
         let value = |name| std::env::var_os(name).unwrap_or_default().into_vec();
         let variables = std::env::vars_os()
             .filter(|(name, _)| name.as_bytes().starts_with(b"FASTSOCK_"))
-            .filter_map(|(name, value)| CString::new([name, value].join(OsStr::new("=")).into_vec()).ok());
+            .filter_map(|(name, value)| {
+                CString::new([name, value].join(OsStr::new("=")).into_vec()).ok()
+            });
         fastsock_session::runtime_dir::remember();
         Settings {
             is_strict: !matches!(&value("FASTSOCK_STRICT")[..], b"" | b"0"),
@@ -89,7 +91,8 @@ fn own_path() -> Option<Vec<u8>> {
     // SAFETY: all zeros is a valid `Dl_info`, whose name lives as long as the library.
     let path = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(own_path as *const _, &raw mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))
+        (libc::dladdr(own_path as *const _, &raw mut info) != 0)
+            .then(|| CStr::from_ptr(info.dli_fname))
     };
     let path = std::path::absolute(OsStr::from_bytes(path?.to_bytes())).ok()?;
     Some(path.into_os_string().into_vec())

@@ -20,7 +20,8 @@ use crate::placeholder;
 pub const CAPACITY: usize = 1 << 20;
 const EPOLL: *mut Handle = ptr::dangling_mut();
 
-static ENTRIES: [AtomicPtr<Handle>; CAPACITY] = [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY];
+static ENTRIES: [AtomicPtr<Handle>; CAPACITY] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY];
 /// One more than the highest descriptor that ever had an entry.
 static END: AtomicUsize = AtomicUsize::new(0);
 static TABLE: Mutex<Table> = Mutex::new(Table { epolls: BTreeMap::new() });
@@ -111,7 +112,9 @@ impl Table {
         }
         let old = NonNull::new(place.swap(new, AcqRel))?;
         // SAFETY: an entry that is not an epoll came from `into_raw`, and has just left the table.
-        Some(old_epoll.map_or_else(|| Entry::Socket(unsafe { Socket::from_raw(old) }), Entry::Epoll))
+        Some(
+            old_epoll.map_or_else(|| Entry::Socket(unsafe { Socket::from_raw(old) }), Entry::Epoll),
+        )
     }
 
     /// Each instance once, with one of its descriptors.

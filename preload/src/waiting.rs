@@ -32,7 +32,8 @@ pub enum Style {
 
 impl Style {
     fn relevant(self, events: c_short) -> c_short {
-        let only_if = |asked: c_short, then| if self == Self::Poll || events & asked != 0 { then } else { 0 };
+        let only_if =
+            |asked: c_short, then| if self == Self::Poll || events & asked != 0 { then } else { 0 };
         events | POLLNVAL | only_if(POLLIN, POLLHUP) | only_if(POLLIN | POLLOUT, POLLERR)
     }
 }
@@ -56,7 +57,9 @@ fn scan(entries: &mut [pollfd], style: Style) -> bool {
     for entry in entries {
         let ready = match table::peek(entry.fd) {
             Some(socket) => socket.readiness(entry.events as u16 as u32) as c_short,
-            None if table::epoll(entry.fd).is_some_and(|epoll| epoll.has_session_events()) => READABLE,
+            None if table::epoll(entry.fd).is_some_and(|epoll| epoll.has_session_events()) => {
+                READABLE
+            }
             None => 0,
         };
         entry.revents = ready & style.relevant(entry.events);
@@ -67,12 +70,15 @@ fn scan(entries: &mut [pollfd], style: Style) -> bool {
 
 /// The entries that the kernel must be asked about, and where each came from.
 fn kernel_part(entries: &[pollfd]) -> (Entries, SmallVec<[u32; 64]>) {
-    let for_kernel = |entry: &pollfd| match table::peek(entry.fd) {
-        Some(socket) => socket.kernel_half().get().filter(|_| entry.events & READABLE != 0).map(|half| {
-            pollfd { fd: half.as_raw_fd(), events: entry.events & READABLE, revents: 0 }
-        }),
-        None => (entry.fd >= 0).then_some(*entry),
-    };
+    let for_kernel =
+        |entry: &pollfd| match table::peek(entry.fd) {
+            Some(socket) => {
+                socket.kernel_half().get().filter(|_| entry.events & READABLE != 0).map(|half| {
+                    pollfd { fd: half.as_raw_fd(), events: entry.events & READABLE, revents: 0 }
+                })
+            }
+            None => (entry.fd >= 0).then_some(*entry),
+        };
     entries.iter().zip(0..).filter_map(|(entry, index)| Some((for_kernel(entry)?, index))).unzip()
 }
 

@@ -41,6 +41,10 @@ impl Wait {
         }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.began.is_some()
+    }
+
     /// Pauses briefly and returns true, or returns false because it is time to sleep.
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();

@@ -1,0 +1,181 @@
+//! The epoll calls.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastsock_session::Errno;
+use fastsock_session::client::{Registration, Wait};
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t, timespec};
+
+use super::fork::is_vfork_child;
+use super::poll::{duration, milliseconds, signal_mask};
+use crate::entry::{IN_KERNEL, borrow, call, call_under, cancellation_point, quietly, slice_mut};
+use crate::epoll::{Asleep, Epoll, kernel_control, without_kicks};
+use crate::table::{self, Entry};
+use crate::{real, waiting};
+
+/// epoll_ctl(2): all that may go with `EPOLLEXCLUSIVE`.
+const WITH_EXCLUSIVE: c_int = libc::EPOLLIN
+    | libc::EPOLLOUT
+    | libc::EPOLLERR
+    | libc::EPOLLHUP
+    | libc::EPOLLWAKEUP
+    | libc::EPOLLET
+    | libc::EPOLLEXCLUSIVE;
+
+fn enrol(fd: c_int) -> c_int {
+    if fd >= 0 && !is_vfork_child() {
+        quietly(|| drop(table::lock().set(fd, Some(Entry::Epoll(Arc::default())))));
+    }
+    fd
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn epoll_create(size: c_int) -> c_int {
+    enrol(real::epoll_create(size))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn epoll_create1(flags: c_int) -> c_int {
+    enrol(real::epoll_create1(flags))
+}
+
+/// The instance behind `fd`, which may have come from another program.
+fn instance(fd: c_int, socket: c_int) -> Result<Arc<Epoll>, Errno> {
+    if !table::is_epoll(fd) {
+        match kernel_control(fd, EPOLL_CTL_DEL, Registration { key: socket, interest: 0, data: 0 })
+        {
+            Err(Errno::NOENT) => {
+                table::epoll(enrol(fd)).inspect(|epoll| epoll.note_kernel_member())
+            }
+            outcome => return Err(outcome.err().unwrap_or(Errno::INVAL)),
+        };
+    }
+    table::epoll(fd).ok_or(Errno::BADF)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn epoll_ctl(
+    epoll: c_int,
+    operation: c_int,
+    fd: c_int,
+    event: *mut epoll_event,
+) -> c_int {
+    let in_kernel = || real::epoll_ctl(epoll, operation, fd, event);
+    call(in_kernel, || {
+        let event = if operation == EPOLL_CTL_DEL {
+            epoll_event { events: 0, u64: 0 }
+        } else {
+            *borrow(event)?
+        };
+        let member = Registration { key: fd, interest: event.events, data: event.u64 };
+        let Some(socket) = table::socket(fd) else {
+            let outer = table::epoll(epoll).ok_or(IN_KERNEL)?;
+            outer.note_kernel_member();
+            let inner = table::epoll(fd).ok_or(IN_KERNEL)?;
+            kernel_control(epoll, operation, member)?;
+            outer.control_nested(epoll, operation, &inner, member);
+            return Ok(0);
+        };
+        let instance = instance(epoll, fd)?;
+        let events = event.events as c_int;
+        if ![EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLL_CTL_DEL].contains(&operation)
+            || events & libc::EPOLLEXCLUSIVE != 0 && events & !WITH_EXCLUSIVE != 0
+        {
+            return Err(Errno::INVAL);
+        }
+        instance.control(epoll, operation, &socket, member).map(|()| 0)
+    })
+}
+
+/// Drops the note with handlers put off, also when the thread is cancelled.
+struct Note(Option<Asleep>);
+
+impl Drop for Note {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            quietly(|| self.0 = None);
+        }
+    }
+}
+
+#[inline]
+unsafe fn wait(
+    fd: c_int,
+    events: *mut epoll_event,
+    capacity: c_int,
+    timeout: Result<Option<Duration>, Errno>,
+    mask: *const sigset_t,
+    in_kernel: impl Fn() -> c_int,
+) -> c_int {
+    let (Ok(mut timeout), true) = (timeout, table::is_epoll(fd) && capacity > 0) else {
+        return in_kernel();
+    };
+    cancellation_point();
+    let (mask, mut note, mut is_kicked) = (signal_mask(mask), Note(None), false);
+    loop {
+        // An instance with no session in it is the kernel's alone, until a kick says otherwise.
+        let count = call_under(
+            mask,
+            || 0,
+            || {
+                let epoll = table::epoll(fd).ok_or(Errno::BADF)?;
+                note.0 = if is_kicked { None } else { epoll.leave_to_kernel() };
+                if note.0.is_some() {
+                    return Err(IN_KERNEL);
+                }
+                let events = slice_mut(events, capacity as usize)?;
+                waiting::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)
+                    .map(|count| count as c_int)
+            },
+        );
+        if note.0.is_none() {
+            return count;
+        }
+        let began = Instant::now();
+        let count = in_kernel();
+        note = Note(None);
+        match slice_mut(events, count.max(0) as usize).map_or(0, without_kicks) {
+            0 if count > 0 => is_kicked = true,
+            0 => return count,
+            kept => return kept as c_int,
+        }
+        timeout = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn epoll_wait(
+    fd: c_int,
+    events: *mut epoll_event,
+    capacity: c_int,
+    timeout: c_int,
+) -> c_int {
+    let in_kernel = || real::epoll_wait(fd, events, capacity, timeout);
+    wait(fd, events, capacity, Ok(milliseconds(timeout)), std::ptr::null(), in_kernel)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn epoll_pwait(
+    fd: c_int,
+    events: *mut epoll_event,
+    capacity: c_int,
+    timeout: c_int,
+    mask: *const sigset_t,
+) -> c_int {
+    let in_kernel = || real::epoll_pwait(fd, events, capacity, timeout, mask);
+    wait(fd, events, capacity, Ok(milliseconds(timeout)), mask, in_kernel)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn epoll_pwait2(
+    fd: c_int,
+    events: *mut epoll_event,
+    capacity: c_int,
+    timeout: *const timespec,
+    mask: *const sigset_t,
+) -> c_int {
+    let in_kernel = || real::epoll_pwait2(fd, events, capacity, timeout, mask);
+    wait(fd, events, capacity, duration(timeout), mask, in_kernel)
+}

@@ -1,0 +1,121 @@
+//! `fork` and `vfork`.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
+
+use fastsock_session::client::{Forking, thread};
+use libc::pid_t;
+use rustix::process::Pid;
+
+use crate::attach::{self, Attachments};
+use crate::entry::SavedErrno;
+use crate::epoll::{Epoll, State};
+use crate::real;
+use crate::table::{self, Table};
+
+/// Every lock of ours, in the order that they are let go, so that the child finds all at rest.
+struct Stillness {
+    forks: Vec<Forking>,
+    states: Vec<MutexGuard<'static, State>>,
+    _epolls: Vec<(c_int, Arc<Epoll>)>,
+    _table: MutexGuard<'static, Table>,
+    _attachments: MutexGuard<'static, Attachments>,
+}
+
+thread_local! {
+    static STILLNESS: Cell<Option<ManuallyDrop<Stillness>>> = const { Cell::new(None) };
+    /// The process that this thread was in when it last called `vfork`.
+    static VFORKED_FROM: Cell<Option<Pid>> = const { Cell::new(None) };
+}
+
+/// Spares most programs a look at thread-local storage in every call.
+static HAS_VFORKED: AtomicBool = AtomicBool::new(false);
+
+pub fn register_handlers() {
+    // SAFETY: the handlers live as long as the process.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
+
+extern "C" fn before() {
+    thread::raise_shield();
+    let (attachments, table) = (attach::attachments(), table::lock());
+    let epolls = table.epolls();
+    // SAFETY: `Stillness` drops the guards before the references that keep these alive.
+    let states = epolls.iter().map(|(_, epoll)| unsafe { &*Arc::as_ptr(epoll) }.lock()).collect();
+    let forks = attachments.all.iter().map(|attachment| attachment.prepare_fork()).collect();
+    let stillness =
+        Stillness { forks, states, _epolls: epolls, _table: table, _attachments: attachments };
+    STILLNESS.set(Some(ManuallyDrop::new(stillness)));
+}
+
+extern "C" fn in_parent() {
+    let _errno = SavedErrno::now();
+    drop(STILLNESS.take().map(ManuallyDrop::into_inner));
+    thread::lower_shield();
+}
+
+extern "C" fn in_child() {
+    VFORKED_FROM.set(None);
+    if let Some(mut stillness) = STILLNESS.take().map(ManuallyDrop::into_inner) {
+        stillness.states.iter_mut().for_each(|state| state.forget_other_threads());
+        for fork in stillness.forks.drain(..) {
+            fork.become_child(table::sockets().map(|(_, handle)| handle));
+        }
+    }
+    thread::lower_shield();
+}
+
+/// For a way to fork that runs no handlers.
+pub fn with_handlers<T: Copy + Into<i64>>(fork: impl FnOnce() -> T) -> T {
+    before();
+    let pid = fork();
+    if pid.into() == 0 {
+        in_child()
+    } else {
+        in_parent()
+    }
+    pid
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn _Fork() -> pid_t {
+    with_handlers(|| real::_Fork())
+}
+
+/// Whether this runs in its parent's memory, where it must leave the table alone.
+#[inline]
+pub fn is_vfork_child() -> bool {
+    HAS_VFORKED.load(Relaxed)
+        && VFORKED_FROM.get().is_some_and(|parent| {
+            let is_child = rustix::process::getpid() != parent;
+            VFORKED_FROM.set(is_child.then_some(parent));
+            is_child
+        })
+}
+
+extern "C" fn before_vfork() -> usize {
+    if !is_vfork_child() {
+        HAS_VFORKED.store(true, Relaxed);
+        VFORKED_FROM.set(Some(rustix::process::getpid()));
+    }
+    real::address::vfork()
+}
+
+/// It returns twice on one stack, so it can have no frame of ours under it.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vfork() -> pid_t {
+    std::arch::naked_asm!("push rax", "call {before}", "pop rcx", "jmp rax", before = sym before_vfork)
+}
+
+/// It points the standard descriptors at `/dev/null` without our knowing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
+    let outcome = real::daemon(keep_folder, keep_streams);
+    (0..3).for_each(table::reconcile);
+    outcome
+}

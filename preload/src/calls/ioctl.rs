@@ -1,0 +1,60 @@
+//! `ioctl` on a session.
+
+use std::ffi::{c_int, c_ulong, c_void};
+use std::os::fd::AsRawFd;
+
+use fastsock_session::client::Socket;
+use fastsock_session::{Errno, Protocol};
+
+use crate::entry::{IN_KERNEL, borrow_mut, on_socket, system_call};
+use crate::{kernel, real};
+
+const AT_MARK: c_ulong = 0x8905;
+const UNSENT: c_ulong = 0x894b;
+/// Those of netdevice(7), which any socket answers.
+const INTERFACE_REQUESTS: std::ops::RangeInclusive<c_ulong> = 0x890b..=0x8bff;
+
+/// Variadic in C, but on x86-64 its one optional argument arrives like any other.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    let in_kernel = || real::ioctl(fd, request, argument);
+    on_socket(fd, in_kernel, |socket| {
+        let number = || borrow_mut(argument.cast::<c_int>());
+        match request as u32 as c_ulong {
+            libc::FIONBIO => socket.set_nonblocking(*number()? != 0),
+            libc::FIOASYNC if *number()? != 0 => return Err(Errno::INVAL),
+            libc::FIONREAD | libc::TIOCOUTQ | UNSENT if socket.is_listening() => {
+                return Err(Errno::INVAL);
+            }
+            libc::FIONREAD => *number()? = readable(socket),
+            libc::TIOCOUTQ => *number()? = unacknowledged(socket)?.0,
+            UNSENT => *number()? = unacknowledged(socket)?.1,
+            AT_MARK => *number()? = 0,
+            other if INTERFACE_REQUESTS.contains(&other) => {
+                let twin = kernel::blank_twin(socket)?;
+                let arguments = [twin.as_raw_fd() as usize, other as usize, argument as usize];
+                return system_call(libc::SYS_ioctl, arguments).map(|result| result as c_int);
+            }
+            _ => return Err(IN_KERNEL),
+        }
+        Ok(0)
+    })
+}
+
+fn readable(socket: &Socket) -> c_int {
+    let in_half = || rustix::io::ioctl_fionread(socket.kernel_half().get()?).ok();
+    match socket.queues().readable {
+        0 => in_half().unwrap_or(0) as c_int,
+        queued => queued as c_int,
+    }
+}
+
+/// The bytes that the peer has yet to acknowledge, and those of them that are not even sent.
+fn unacknowledged(socket: &Socket) -> Result<(c_int, c_int), Errno> {
+    // Looked at first: bytes move from here into the stack, so none is missed.
+    let queued = socket.queues().unsent as u32;
+    let info =
+        if socket.protocol() == Protocol::Tcp { socket.tcp_info()? } else { Default::default() };
+    let all = queued.max(socket.queues().unsent as u32 + info.bytes_buffered);
+    Ok((all as c_int, all.saturating_sub(info.bytes_in_flight) as c_int))
+}

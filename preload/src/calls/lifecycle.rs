@@ -1,0 +1,220 @@
+//! Making, naming, connecting and accepting sockets.
+
+use std::ffi::c_int;
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastsock_session::client::Socket;
+use fastsock_session::shared::Opt;
+use fastsock_session::{Errno, Protocol};
+use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
+
+use super::fork::is_vfork_child;
+use crate::address::{self, Given};
+use crate::entry::{IN_KERNEL, call, on_socket, on_socket_cancellable, system_call};
+use crate::placeholder::Placeholder;
+use crate::table::note_kernel_descriptor;
+use crate::{attach, kernel, real, waiting};
+
+const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int) -> c_int {
+    let in_kernel = || note_kernel_descriptor(real::socket(domain, kind, number));
+    let protocol = match (kind & !FLAGS, number) {
+        _ if domain != libc::AF_INET && domain != libc::AF_INET6 || is_vfork_child() => {
+            return in_kernel();
+        }
+        (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => Protocol::Tcp,
+        (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => Protocol::Udp,
+        // Programs that prefer multipath fall back to TCP, and so to the stack.
+        (libc::SOCK_STREAM, libc::IPPROTO_MPTCP) if !kernel::is_allowed() => {
+            return crate::entry::fail(Errno::PROTONOSUPPORT);
+        }
+        _ => return in_kernel(),
+    };
+    call(in_kernel, || {
+        let without = || if kernel::is_allowed() { IN_KERNEL } else { Errno::NETDOWN };
+        let attachment = attach::own(true).ok_or_else(without)?;
+        let placeholder = Placeholder::new(kind & SOCK_CLOEXEC != 0)?;
+        let socket = Socket::open(attachment, protocol, domain == libc::AF_INET6)?;
+        Ok(install(placeholder, socket, kind))
+    })
+}
+
+fn install(placeholder: Placeholder, socket: Socket, flags: c_int) -> c_int {
+    if flags & SOCK_NONBLOCK != 0 {
+        socket.set_nonblocking(true);
+    }
+    placeholder.stand_for(socket)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
+    let in_kernel = || real::bind(fd, address, len);
+    on_socket(fd, in_kernel, |socket| {
+        let local = Given::new(address, len)?.to_bind(socket)?;
+        match kernel::claims_address(socket, local.ip()) {
+            Some(reason) => Err(kernel::move_there(socket, reason)),
+            None if local.ip().is_unspecified() && kernel::is_allowed() => {
+                kernel::bind_both(socket, local)
+            }
+            None => socket.bind(local),
+        }
+        .map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
+    let in_kernel = || real::listen(fd, backlog);
+    on_socket(fd, in_kernel, |socket| {
+        if kernel::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
+            kernel::bind_both(socket, socket.wildcard())?;
+        }
+        socket.listen(backlog)?;
+        kernel::listen_on_half(socket, backlog);
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn connect(
+    fd: c_int,
+    address: *const sockaddr,
+    len: socklen_t,
+) -> c_int {
+    let in_kernel = || real::connect(fd, address, len);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        let given = Given::new(address, len)?;
+        if given.is_unspecified_family() {
+            return socket.disconnect().map(|()| 0);
+        }
+        let remote = given.to_reach(socket)?;
+        if let Some(reason) = kernel::claims_destination(socket, remote.ip()) {
+            return Err(kernel::move_there(socket, reason));
+        }
+        if !socket.is_listening() {
+            kernel::drop_half(socket);
+        }
+        socket.connect(remote).map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn accept(
+    fd: c_int,
+    peer: *mut sockaddr,
+    len: *mut socklen_t,
+) -> c_int {
+    let in_kernel = || note_kernel_descriptor(real::accept(fd, peer, len));
+    on_socket_cancellable(fd, in_kernel, |listener| {
+        Acceptance { peer, len, flags: 0 }.on(fd, listener)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn accept4(
+    fd: c_int,
+    peer: *mut sockaddr,
+    len: *mut socklen_t,
+    flags: c_int,
+) -> c_int {
+    let in_kernel = || note_kernel_descriptor(real::accept4(fd, peer, len, flags));
+    on_socket_cancellable(fd, in_kernel, |listener| {
+        Acceptance { peer, len, flags }.on(fd, listener)
+    })
+}
+
+struct Acceptance {
+    peer: *mut sockaddr,
+    len: *mut socklen_t,
+    flags: c_int,
+}
+
+impl Acceptance {
+    unsafe fn on(&self, fd: c_int, listener: &Socket) -> Result<c_int, Errno> {
+        if self.flags & !FLAGS != 0 {
+            return Err(Errno::INVAL);
+        }
+        let Some(half) = listener.kernel_half().get() else {
+            return self.on_stack(listener, false);
+        };
+        waiting::persist(fd, libc::POLLIN, !listener.is_nonblocking(), Opt::ReceiveTimeout, || {
+            from_either(|| self.on_stack(listener, true), || self.in_kernel(listener, half))
+        })
+    }
+
+    unsafe fn on_stack(&self, listener: &Socket, dont_wait: bool) -> Result<c_int, Errno> {
+        let reserve = || Placeholder::new(self.flags & SOCK_CLOEXEC != 0);
+        let (socket, placeholder) = listener.accept(dont_wait, reserve)?;
+        if !self.peer.is_null() {
+            address::give(&socket, socket.accepted_from(), self.peer, self.len)?;
+        }
+        Ok(install(placeholder, socket, self.flags))
+    }
+
+    unsafe fn in_kernel(&self, listener: &Socket, half: BorrowedFd) -> Result<c_int, Errno> {
+        let (half, flags) = (half.as_raw_fd() as usize, self.flags as usize);
+        let fd =
+            system_call(libc::SYS_accept4, [half, self.peer as usize, self.len as usize, flags])?;
+        listener.attachment().count_kernel_half_use();
+        Ok(note_kernel_descriptor(fd as c_int))
+    }
+}
+
+/// Takes from the stack or else from the kernel's half. Now and then the kernel goes first, so
+/// that a busy stack cannot starve it.
+pub fn from_either<T>(
+    mut stack: impl FnMut() -> Result<T, Errno>,
+    mut kernel: impl FnMut() -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    static TURN: AtomicU8 = AtomicU8::new(0);
+    let (first, second): (&mut dyn FnMut() -> _, &mut dyn FnMut() -> _) =
+        match TURN.fetch_add(1, Relaxed) % 16 {
+            0 => (&mut kernel, &mut stack),
+            _ => (&mut stack, &mut kernel),
+        };
+    first().or_else(|error| if error == Errno::AGAIN { second() } else { Err(error) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
+    let in_kernel = || real::shutdown(fd, how);
+    on_socket(fd, in_kernel, |socket| {
+        let (ours, theirs) = match how {
+            libc::SHUT_RD => (Shutdown::Read, rustix::net::Shutdown::Read),
+            libc::SHUT_WR => (Shutdown::Write, rustix::net::Shutdown::Write),
+            libc::SHUT_RDWR => (Shutdown::Both, rustix::net::Shutdown::Both),
+            _ => return Err(Errno::INVAL),
+        };
+        let _ = socket.kernel_half().get().map(|half| rustix::net::shutdown(half, theirs));
+        socket.shutdown(ours).map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn getsockname(
+    fd: c_int,
+    to: *mut sockaddr,
+    len: *mut socklen_t,
+) -> c_int {
+    let in_kernel = || real::getsockname(fd, to, len);
+    on_socket(fd, in_kernel, |socket| {
+        address::give(socket, socket.local_address()?, to, len).map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn getpeername(
+    fd: c_int,
+    to: *mut sockaddr,
+    len: *mut socklen_t,
+) -> c_int {
+    let in_kernel = || real::getpeername(fd, to, len);
+    on_socket(fd, in_kernel, |socket| {
+        address::give(socket, socket.remote_address()?, to, len).map(|()| 0)
+    })
+}

@@ -1,0 +1,31 @@
+//! The exported functions. Each finds out whose descriptor it has, and dispatches.
+
+mod descriptors;
+mod epoll;
+mod exec;
+pub mod fork;
+mod fortified;
+mod interfaces;
+mod ioctl;
+mod lifecycle;
+mod options;
+mod poll;
+mod receive;
+mod send;
+mod signals;
+pub mod stdio;
+mod syscall;
+mod transfer;
+
+/// Exports further names for a function, as the C library does.
+macro_rules! aliases {
+    ($target:ident: $($alias:ident),+) => {
+        $(#[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C-unwind" fn $alias() {
+            std::arch::naked_asm!("jmp {target}@PLT", target = sym $target)
+        })+
+    };
+}
+
+use aliases;

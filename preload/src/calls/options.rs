@@ -1,0 +1,151 @@
+//! `getsockopt` and `setsockopt`. An option works, is a listed hint, or is refused.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::AsFd;
+
+use fastsock_session::client::Socket;
+use fastsock_session::shared::{KernelReason, Opt};
+use fastsock_session::{Errno, Protocol};
+use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
+use zerocopy::IntoBytes;
+
+use crate::entry::{borrow_mut, on_socket, slice, slice_mut};
+use crate::option_values::{Value, decode, encode};
+use crate::tcp_info::LinuxTcpInfo;
+use crate::{kernel, real};
+
+/// What Linux reports before there is a path.
+const DEFAULT_MSS: i32 = 536;
+
+fn has_level(socket: &Socket, level: c_int) -> bool {
+    match level {
+        IPPROTO_TCP => socket.protocol() == Protocol::Tcp,
+        IPPROTO_IPV6 => socket.is_ipv6(),
+        _ => true,
+    }
+}
+
+fn known(socket: &Socket, level: c_int, name: c_int) -> Option<Opt> {
+    match (level, name) {
+        (SOL_SOCKET, libc::SO_SNDBUFFORCE) => Some(Opt::SendBuffer),
+        (SOL_SOCKET, libc::SO_RCVBUFFORCE) => Some(Opt::ReceiveBuffer),
+        _ => Opt::find(level, name).filter(|_| has_level(socket, level)),
+    }
+}
+
+fn length(len: socklen_t) -> Result<usize, Errno> {
+    usize::try_from(len as c_int).map_err(|_| Errno::INVAL)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn setsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: *const c_void,
+    len: socklen_t,
+) -> c_int {
+    let in_kernel = || real::setsockopt(fd, level, name, value, len);
+    on_socket(fd, in_kernel, |socket| {
+        let value = slice(value.cast::<u8>(), length(len)?)?;
+        let Some(option) = known(socket, level, name) else {
+            return set_unknown(socket, level, name, value).map(|()| 0);
+        };
+        socket.set_option(option, decode(option, value)?)?;
+        socket.kernel_half().get().inspect(|&half| kernel::copy_option(socket, option, half));
+        Ok(0)
+    })
+}
+
+/// The kernel is the judge of whether the option exists, and gives the right error if not.
+fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Result<(), Errno> {
+    let is_multicast = match level {
+        IPPROTO_IP => (libc::IP_MULTICAST_IF..=libc::IP_MULTICAST_ALL).contains(&name),
+        IPPROTO_IPV6 => {
+            (libc::IPV6_MULTICAST_IF..=libc::IPV6_DROP_MEMBERSHIP).contains(&name)
+                || (libc::MCAST_JOIN_GROUP..=libc::MCAST_MSFILTER).contains(&name)
+        }
+        _ => false,
+    };
+    if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast) {
+        return kernel::set_option(half, level, name, value);
+    }
+    let (twin, mut usual) = (kernel::blank_twin(socket)?, [0; 64]);
+    let usual_len = kernel::get_option(twin.as_fd(), level, name, &mut usual);
+    kernel::set_option(twin.as_fd(), level, name, value)?;
+    if usual_len.is_ok_and(|len| usual.get(..len) == Some(value)) {
+        Ok(())
+    } else if kernel::is_allowed() && !socket.is_bound() {
+        Err(kernel::move_there(socket, KernelReason::UnsupportedOption))
+    } else {
+        tracing::debug!("option {name} at level {level} is refused");
+        Err(Errno::NOPROTOOPT)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn getsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: *mut socklen_t,
+) -> c_int {
+    let in_kernel = || real::getsockopt(fd, level, name, value, len);
+    on_socket(fd, in_kernel, |socket| {
+        let len = borrow_mut(len)?;
+        *len = get(socket, level, name, slice_mut(value.cast(), length(*len)?)?)? as socklen_t;
+        Ok(0)
+    })
+}
+
+fn get(socket: &Socket, level: c_int, name: c_int, room: &mut [u8]) -> Result<usize, Errno> {
+    let mut give = |bytes: &[u8]| {
+        let len = bytes.len().min(room.len());
+        room[..len].copy_from_slice(&bytes[..len]);
+        Ok(len)
+    };
+    if (level, name) == (IPPROTO_TCP, libc::TCP_INFO) && has_level(socket, level) {
+        return give(LinuxTcpInfo::new(&socket.tcp_info()?, socket.queues().unsent).as_bytes());
+    }
+    if let Some(option) = known(socket, level, name) {
+        return give(encode(option, current(socket, option)?).bytes());
+    }
+    if let Some(fact) = fact(socket, level, name)? {
+        return give(Value::of(&fact).bytes());
+    }
+    // Any other can only have been set on the kernel's half, or else has its default.
+    match socket.kernel_half().get() {
+        Some(half) => kernel::get_option(half, level, name, room),
+        None => kernel::get_option(kernel::blank_twin(socket)?.as_fd(), level, name, room),
+    }
+}
+
+fn current(socket: &Socket, option: Opt) -> Result<i32, Errno> {
+    let options = socket.options();
+    Ok(match option {
+        Opt::SendBuffer | Opt::ReceiveBuffer => options.capacity(option) as i32,
+        Opt::MaxSegment if socket.remote_address().is_ok() => socket.tcp_info()?.send_mss as i32,
+        Opt::MaxSegment => options.chosen_value(option).unwrap_or(DEFAULT_MSS),
+        _ => options.get(option),
+    })
+}
+
+fn fact(socket: &Socket, level: c_int, name: c_int) -> Result<Option<c_int>, Errno> {
+    let by_protocol = |tcp, udp| if socket.protocol() == Protocol::Tcp { tcp } else { udp };
+    Ok(Some(match (level, name) {
+        (SOL_SOCKET, libc::SO_ERROR) => socket.take_error().map_or(0, |error| error.raw_os_error()),
+        (SOL_SOCKET, libc::SO_TYPE) => by_protocol(libc::SOCK_STREAM, libc::SOCK_DGRAM),
+        (SOL_SOCKET, libc::SO_PROTOCOL) => by_protocol(IPPROTO_TCP, libc::IPPROTO_UDP),
+        (SOL_SOCKET, libc::SO_DOMAIN) if socket.is_ipv6() => libc::AF_INET6,
+        (SOL_SOCKET, libc::SO_DOMAIN) => libc::AF_INET,
+        (SOL_SOCKET, libc::SO_ACCEPTCONN) => socket.is_listening().into(),
+        (IPPROTO_IP, libc::IP_MTU) | (IPPROTO_IPV6, libc::IPV6_MTU) if has_level(socket, level) => {
+            socket.remote_address()?;
+            let local = socket.local_address()?.ip();
+            let mut own = socket.attachment().prefixes().filter(|prefix| prefix.is_own == 1);
+            own.find(|prefix| prefix.address() == local).map_or(u16::MAX, |port| port.mtu).into()
+        }
+        _ => return Ok(None),
+    }))
+}

@@ -1,0 +1,195 @@
+//! `poll`, `select` and their kin. A wait with none of our descriptors in it is the kernel's.
+
+use std::ffi::{c_int, c_short};
+use std::time::Duration;
+
+use fastsock_session::Errno;
+use fastsock_session::client::Wait;
+use fastsock_session::client::thread::SignalMask;
+use fastsock_session::wake::ones;
+use libc::{fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
+
+use crate::entry::{call, call_under, cancellation_point, slice, slice_mut};
+use crate::waiting::{self, Entries, Style};
+use crate::{real, table};
+
+pub unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Errno> {
+    let convert = |timeout: &timespec| match (u64::try_from(timeout.tv_sec), timeout.tv_nsec) {
+        (Ok(seconds), nanoseconds @ 0..1_000_000_000) => {
+            Ok(Duration::new(seconds, nanoseconds as u32))
+        }
+        _ => Err(Errno::INVAL),
+    };
+    timeout.as_ref().map(convert).transpose()
+}
+
+/// Negative is for ever.
+pub fn milliseconds(timeout: c_int) -> Option<Duration> {
+    u64::try_from(timeout).ok().map(Duration::from_millis)
+}
+
+pub unsafe fn signal_mask(mask: *const sigset_t) -> Option<SignalMask> {
+    mask.cast::<SignalMask>().as_ref().copied()
+}
+
+#[inline]
+unsafe fn poll_entries(
+    entries: *mut pollfd,
+    count: nfds_t,
+    timeout: Result<Option<Duration>, Errno>,
+    mask: Option<SignalMask>,
+    in_kernel: impl FnOnce() -> c_int,
+) -> c_int {
+    let is_worth_a_look = table::end() > 0 && count as usize <= table::CAPACITY;
+    let has_ours = |entries: &[pollfd]| entries.iter().any(|entry| table::has(entry.fd));
+    if !is_worth_a_look || !slice(entries, count as usize).is_ok_and(has_ours) {
+        return in_kernel();
+    }
+    cancellation_point();
+    call_under(mask, in_kernel, || {
+        let entries = slice_mut(entries, count as usize)?;
+        waiting::poll(entries, &mut Wait::new(timeout?), mask, Style::Poll)
+            .map(|ready| ready as c_int)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
+    let in_kernel = || real::poll(entries, count, timeout);
+    poll_entries(entries, count, Ok(milliseconds(timeout)), None, in_kernel)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn ppoll(
+    entries: *mut pollfd,
+    count: nfds_t,
+    timeout: *const timespec,
+    mask: *const sigset_t,
+) -> c_int {
+    let in_kernel = || real::ppoll(entries, count, timeout, mask);
+    poll_entries(entries, count, duration(timeout), signal_mask(mask), in_kernel)
+}
+
+/// For each set, the event that it asks about and those that put a descriptor in it.
+const MEANINGS: [(c_short, c_short); 3] = [
+    (libc::POLLIN, libc::POLLIN | libc::POLLHUP | libc::POLLERR),
+    (libc::POLLOUT, libc::POLLOUT | libc::POLLERR),
+    (libc::POLLPRI, libc::POLLPRI),
+];
+
+/// The three sets of a `select`. Each is null or has room for `count` bits.
+#[derive(Clone, Copy)]
+struct Sets {
+    count: usize,
+    words: [*mut u64; 3],
+}
+
+impl Sets {
+    fn new(count: c_int, sets: [*mut fd_set; 3]) -> Self {
+        Self { count: usize::try_from(count).unwrap_or(0), words: sets.map(<*mut fd_set>::cast) }
+    }
+
+    /// Programs pass their descriptor limit with sets of the standard size. That is safe on Linux,
+    /// which stops at the size of its table.
+    unsafe fn len(self) -> usize {
+        let has_high =
+            || table::end() as usize > libc::FD_SETSIZE || is_open_beyond_standard(self.count);
+        if self.count > libc::FD_SETSIZE && !has_high() { libc::FD_SETSIZE } else { self.count }
+    }
+
+    unsafe fn entries(self, len: usize) -> impl Iterator<Item = pollfd> {
+        (0..len.div_ceil(64)).flat_map(move |index| {
+            let words = self.words.map(|set| if set.is_null() { 0 } else { *set.add(index) });
+            let bits =
+                ones(words[0] | words[1] | words[2]).filter(move |bit| index * 64 + bit < len);
+            bits.map(move |bit| {
+                let asked = words.iter().zip(MEANINGS).filter(|(word, _)| *word >> bit & 1 == 1);
+                let events = asked.fold(0, |events, (_, (event, _))| events | event);
+                pollfd { fd: (index * 64 + bit) as c_int, events, revents: 0 }
+            })
+        })
+    }
+
+    unsafe fn has_ours(self) -> bool {
+        self.entries(self.count.min(table::end() as usize)).any(|entry| table::has(entry.fd))
+    }
+
+    unsafe fn wait(self, wait: &mut Wait, mask: Option<SignalMask>) -> Result<c_int, Errno> {
+        let len = self.len();
+        let mut entries: Entries = self.entries(len).collect();
+        waiting::poll(&mut entries, wait, mask, Style::Select)?;
+        if entries.iter().any(|entry| entry.revents & libc::POLLNVAL != 0) {
+            return Err(Errno::BADF);
+        }
+        let mut total = 0;
+        for (set, (asked, counted)) in
+            self.words.into_iter().zip(MEANINGS).filter(|(set, _)| !set.is_null())
+        {
+            set.write_bytes(0, len.div_ceil(64));
+            for entry in entries
+                .iter()
+                .filter(|entry| entry.events & asked != 0 && entry.revents & counted != 0)
+            {
+                *set.add(entry.fd as usize / 64) |= 1 << (entry.fd % 64);
+                total += 1;
+            }
+        }
+        Ok(total)
+    }
+}
+
+/// A program that really has larger sets counts up to its highest descriptor.
+fn is_open_beyond_standard(count: usize) -> bool {
+    rustix::io::fcntl_getfd(crate::placeholder::borrow(count as c_int - 1)).is_ok()
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn select(
+    count: c_int,
+    read: *mut fd_set,
+    write: *mut fd_set,
+    except: *mut fd_set,
+    timeout: *mut timeval,
+) -> c_int {
+    let in_kernel = || real::select(count, read, write, except, timeout);
+    let sets = Sets::new(count, [read, write, except]);
+    if !sets.has_ours() {
+        return in_kernel();
+    }
+    cancellation_point();
+    call(in_kernel, || {
+        let convert =
+            |timeout: &timeval| match (timeout.tv_sec.try_into(), timeout.tv_usec.try_into()) {
+                (Ok(seconds), Ok(micros)) => {
+                    Ok(Duration::from_secs(seconds) + Duration::from_micros(micros))
+                }
+                _ => Err(Errno::INVAL),
+            };
+        let mut wait = Wait::new(timeout.as_ref().map(convert).transpose()?);
+        let ready = sets.wait(&mut wait, None);
+        if let Some(timeout) = timeout.as_mut().filter(|_| wait.has_begun()) {
+            let left = wait.remaining();
+            *timeout =
+                timeval { tv_sec: left.as_secs() as _, tv_usec: left.subsec_micros().into() };
+        }
+        ready
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn pselect(
+    count: c_int,
+    read: *mut fd_set,
+    write: *mut fd_set,
+    except: *mut fd_set,
+    timeout: *const timespec,
+    mask: *const sigset_t,
+) -> c_int {
+    let in_kernel = || real::pselect(count, read, write, except, timeout, mask);
+    let (sets, mask) = (Sets::new(count, [read, write, except]), signal_mask(mask));
+    if !sets.has_ours() {
+        return in_kernel();
+    }
+    cancellation_point();
+    call_under(mask, in_kernel, || sets.wait(&mut Wait::new(duration(timeout)?), mask))
+}

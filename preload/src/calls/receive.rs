@@ -1,0 +1,245 @@
+//! Every way to receive into memory. All become a `msghdr`.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::AsRawFd;
+use std::ptr;
+use std::time::Instant;
+
+use fastsock_session::client::{Flags, Socket};
+use fastsock_session::shared::Opt;
+use fastsock_session::{Errno, Protocol};
+use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
+
+use super::aliases;
+use super::lifecycle::from_either;
+use super::poll::duration;
+use super::send::{batch, control_of, each_message, plain, vector_flags};
+use crate::buffers::{Discard, MAX_TRANSFER, Parts, single};
+use crate::entry::{borrow_mut, on_socket_cancellable, quietly, slice, slice_mut, system_call};
+use crate::{address, ancillary, handover, real, waiting};
+
+fn behaviour(flags: c_int) -> Flags {
+    Flags {
+        dont_wait: flags & MSG_DONTWAIT != 0,
+        peek: flags & libc::MSG_PEEK != 0,
+        wait_all: flags & libc::MSG_WAITALL != 0,
+    }
+}
+
+#[inline]
+unsafe fn take(
+    fd: c_int,
+    socket: &Socket,
+    message: &mut msghdr,
+    flags: c_int,
+) -> Result<isize, Errno> {
+    if flags & libc::MSG_ERRQUEUE != 0 {
+        return Err(Errno::AGAIN);
+    }
+    let taken = match (socket.protocol(), socket.kernel_half().get()) {
+        (Protocol::Tcp, _) => take_bytes(socket, message, flags),
+        (Protocol::Udp, None) => take_datagram(socket, message, flags),
+        (Protocol::Udp, Some(half)) => {
+            let may_wait = flags & MSG_DONTWAIT == 0 && !socket.is_nonblocking();
+            let (message, half) = (ptr::from_mut(message), half.as_raw_fd() as usize);
+            let in_kernel = || {
+                system_call(libc::SYS_recvmsg, [half, message as usize, flags as usize])
+                    .inspect(|_| socket.attachment().count_kernel_half_use())
+            };
+            let on_stack = || take_datagram(socket, &mut *message, flags | MSG_DONTWAIT);
+            waiting::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || match from_either(
+                on_stack, in_kernel,
+            ) {
+                Err(Errno::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
+                taken => taken,
+            })
+        }
+    };
+    taken.map(|count| count as isize)
+}
+
+const READ_SHUT: u32 = libc::EPOLLRDHUP as u32;
+
+#[inline]
+unsafe fn take_bytes(socket: &Socket, message: &mut msghdr, flags: c_int) -> Result<usize, Errno> {
+    let count = match flags & (libc::MSG_OOB | MSG_TRUNC) {
+        0 => {
+            socket.receive(&mut Parts::new(message.msg_iov, message.msg_iovlen)?, behaviour(flags))
+        }
+        MSG_TRUNC => {
+            let lengths =
+                slice(message.msg_iov, message.msg_iovlen)?.iter().map(|part| part.iov_len);
+            let total = lengths.fold(0, usize::saturating_add).min(MAX_TRANSFER);
+            socket.receive(&mut Discard(total), behaviour(flags))
+        }
+        // What Linux says when no urgent data is waiting, as none ever is here.
+        _ => Err(Errno::INVAL),
+    }?;
+    say_nothing_more(message);
+    Ok(count)
+}
+
+fn say_nothing_more(message: &mut msghdr) {
+    (message.msg_controllen, message.msg_flags) = (0, 0);
+    if !message.msg_name.is_null() {
+        message.msg_namelen = 0;
+    }
+}
+
+unsafe fn take_datagram(
+    socket: &Socket,
+    message: &mut msghdr,
+    flags: c_int,
+) -> Result<usize, Errno> {
+    let parts = &mut Parts::new(message.msg_iov, message.msg_iovlen)?;
+    let Some(datagram) = socket.receive_datagram(parts, behaviour(flags))? else {
+        say_nothing_more(message);
+        return Ok(0);
+    };
+    if !message.msg_name.is_null() {
+        address::give(
+            socket,
+            datagram.info.remote,
+            message.msg_name.cast(),
+            &mut message.msg_namelen,
+        )?;
+    }
+    let room = slice_mut(message.msg_control.cast(), message.msg_controllen).unwrap_or_default();
+    let mut control = ancillary::Writer::new(room);
+    control.describe(socket, &datagram.info);
+    message.msg_controllen = control.used;
+    message.msg_flags = if control.is_truncated { libc::MSG_CTRUNC } else { 0 }
+        | if datagram.copied < datagram.len { MSG_TRUNC } else { 0 };
+    Ok(if flags & MSG_TRUNC == 0 { datagram.copied } else { datagram.len })
+}
+
+/// Unlike `recv`, a read into no room returns at once and takes nothing.
+#[inline]
+unsafe fn read_parts(
+    fd: c_int,
+    socket: &Socket,
+    mut message: msghdr,
+    flags: c_int,
+) -> Result<isize, Errno> {
+    match Parts::new(message.msg_iov, message.msg_iovlen)?.len() {
+        0 => Ok(0),
+        _ => take(fd, socket, &mut message, flags),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
+    let in_kernel = || real::read(fd, buffer, len);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        read_parts(fd, socket, plain(&single(buffer, len), 1), 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
+    let in_kernel = || real::readv(fd, parts, count);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        read_parts(fd, socket, plain(parts, count as usize), 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn preadv2(
+    fd: c_int,
+    parts: *const iovec,
+    count: c_int,
+    offset: off_t,
+    flags: c_int,
+) -> isize {
+    let in_kernel = || real::preadv2(fd, parts, count, offset, flags);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        read_parts(fd, socket, plain(parts, count as usize), vector_flags(offset, flags)?)
+    })
+}
+
+aliases!(preadv2: preadv64v2);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn recv(
+    fd: c_int,
+    buffer: *mut c_void,
+    len: usize,
+    flags: c_int,
+) -> isize {
+    let in_kernel = || real::recv(fd, buffer, len, flags);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        take(fd, socket, &mut plain(&single(buffer, len), 1), flags)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn recvfrom(
+    fd: c_int,
+    buffer: *mut c_void,
+    len: usize,
+    flags: c_int,
+    from: *mut sockaddr,
+    from_len: *mut socklen_t,
+) -> isize {
+    let in_kernel = || real::recvfrom(fd, buffer, len, flags, from, from_len);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        let (part, mut unwanted) = (single(buffer, len), 0);
+        let from_len = if from.is_null() { &mut unwanted } else { borrow_mut(from_len)? };
+        let mut message =
+            msghdr { msg_name: from.cast(), msg_namelen: *from_len, ..plain(&part, 1) };
+        take(fd, socket, &mut message, flags).inspect(|_| *from_len = message.msg_namelen)
+    })
+}
+
+unsafe fn adopt_rights(message: *const msghdr) {
+    if !control_of(message).is_empty() {
+        quietly(|| handover::adopt_rights(control_of(message)));
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
+    let in_kernel = || {
+        let len = real::recvmsg(fd, message, flags);
+        if len >= 0 {
+            adopt_rights(message);
+        }
+        len
+    };
+    on_socket_cancellable(fd, in_kernel, |socket| take(fd, socket, borrow_mut(message)?, flags))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn recvmmsg(
+    fd: c_int,
+    messages: *mut mmsghdr,
+    count: c_uint,
+    flags: c_int,
+    timeout: *mut timespec,
+) -> c_int {
+    let in_kernel = || {
+        let received = real::recvmmsg(fd, messages, count, flags, timeout);
+        (0..received.max(0) as usize)
+            .for_each(|index| adopt_rights(&(*messages.add(index)).msg_hdr));
+        received
+    };
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        let limit = duration(timeout)?.map(|limit| (Instant::now(), limit));
+        let later = if flags & libc::MSG_WAITFORONE == 0 { 0 } else { MSG_DONTWAIT };
+        let flags = flags & !libc::MSG_WAITFORONE;
+        let received = each_message(batch(messages, count)?, |done, message| match limit {
+            _ if done == 0 => take(fd, socket, message, flags),
+            // recvmmsg(2): the timeout is looked at only between datagrams.
+            Some((began, limit)) if began.elapsed() >= limit => Err(Errno::AGAIN),
+            // Left pending for the next call.
+            _ if socket.readiness(0) & libc::EPOLLERR as u32 != 0 => Err(Errno::AGAIN),
+            _ => take(fd, socket, message, flags | later),
+        })?;
+        if let Some((began, limit)) = limit {
+            let left = limit.saturating_sub(began.elapsed());
+            *timeout =
+                timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() };
+        }
+        Ok(received)
+    })
+}

@@ -1,0 +1,237 @@
+//! Every way to send from memory. All become a `msghdr`.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use fastsock_session::client::{Flags, Socket};
+use fastsock_session::{DatagramInfo, Errno, Protocol};
+use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
+
+use super::aliases;
+use crate::address::Given;
+use crate::buffers::{Parts, single};
+use crate::entry::{borrow, on_socket_cancellable, slice, slice_mut, system_call};
+use crate::{ancillary, entry, handover, kernel, real, table};
+
+pub fn plain(parts: *const iovec, count: usize) -> msghdr {
+    msghdr {
+        msg_name: ptr::null_mut(),
+        msg_namelen: 0,
+        msg_iov: parts.cast_mut(),
+        msg_iovlen: count,
+        msg_control: ptr::null_mut(),
+        msg_controllen: 0,
+        msg_flags: 0,
+    }
+}
+
+/// Sends the signal that goes with `EPIPE`.
+pub fn raise_if_broken<T>(outcome: Result<T, Errno>, flags: c_int) -> Result<T, Errno> {
+    if matches!(outcome, Err(Errno::PIPE)) && flags & libc::MSG_NOSIGNAL == 0 {
+        // SAFETY: any handler is put off until the call has let go of everything.
+        unsafe { libc::raise(libc::SIGPIPE) };
+    }
+    outcome
+}
+
+#[inline]
+unsafe fn transmit(socket: &Socket, message: &msghdr, flags: c_int) -> Result<isize, Errno> {
+    if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let parts = &mut Parts::new(message.msg_iov, message.msg_iovlen)?;
+    let how = Flags { dont_wait: flags & libc::MSG_DONTWAIT != 0, ..Flags::default() };
+    let sent = match socket.protocol() {
+        Protocol::Tcp => raise_if_broken(socket.send(parts, how), flags),
+        Protocol::Udp => transmit_datagram(socket, message, flags, parts, how),
+    };
+    sent.map(|count| count as isize)
+}
+
+unsafe fn transmit_datagram(
+    socket: &Socket,
+    message: &msghdr,
+    flags: c_int,
+    parts: &mut Parts,
+    how: Flags,
+) -> Result<usize, Errno> {
+    let remote = if message.msg_name.is_null() {
+        socket.remote_address().map_err(|_| Errno::DESTADDRREQ)?
+    } else {
+        Given::new(message.msg_name.cast(), message.msg_namelen)?.to_reach(socket)?
+    };
+    if !message.msg_name.is_null() && kernel::claims_destination(socket, remote.ip()).is_some() {
+        let half = kernel::half_to_send_from(socket)?;
+        socket.attachment().count_kernel_half_use();
+        let arguments =
+            [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
+        let may_wait = !how.dont_wait && !socket.is_nonblocking();
+        let timeout = fastsock_session::shared::Opt::SendTimeout;
+        return crate::waiting::persist(half.as_raw_fd(), libc::POLLOUT, may_wait, timeout, || {
+            system_call(libc::SYS_sendmsg, arguments)
+        });
+    }
+    // It would join datagrams.
+    if flags & libc::MSG_MORE != 0 {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let local = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+    let mut info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
+    ancillary::apply(slice(message.msg_control.cast(), message.msg_controllen)?, &mut info)?;
+    socket.send_datagram(parts, &info, how)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
+    let in_kernel = || real::write(fd, buffer, len);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        transmit(socket, &plain(&single(buffer, len), 1), 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {
+    let in_kernel = || real::writev(fd, parts, count);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        transmit(socket, &plain(parts, count as usize), 0)
+    })
+}
+
+/// The message flags for `preadv2` or `pwritev2` on a socket.
+pub fn vector_flags(offset: off_t, flags: c_int) -> Result<c_int, Errno> {
+    let dont_wait = if flags & libc::RWF_NOWAIT == 0 { 0 } else { libc::MSG_DONTWAIT };
+    if offset == -1 { Ok(dont_wait) } else { Err(Errno::SPIPE) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn pwritev2(
+    fd: c_int,
+    parts: *const iovec,
+    count: c_int,
+    offset: off_t,
+    flags: c_int,
+) -> isize {
+    let in_kernel = || real::pwritev2(fd, parts, count, offset, flags);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        transmit(socket, &plain(parts, count as usize), vector_flags(offset, flags)?)
+    })
+}
+
+aliases!(pwritev2: pwritev64v2);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn send(
+    fd: c_int,
+    buffer: *const c_void,
+    len: usize,
+    flags: c_int,
+) -> isize {
+    let in_kernel = || real::send(fd, buffer, len, flags);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        transmit(socket, &plain(&single(buffer, len), 1), flags)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn sendto(
+    fd: c_int,
+    buffer: *const c_void,
+    len: usize,
+    flags: c_int,
+    to: *const sockaddr,
+    to_len: socklen_t,
+) -> isize {
+    let in_kernel = || real::sendto(fd, buffer, len, flags, to, to_len);
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        let (part, msg_name) = (single(buffer, len), to.cast_mut().cast());
+        transmit(socket, &msghdr { msg_name, msg_namelen: to_len, ..plain(&part, 1) }, flags)
+    })
+}
+
+unsafe fn transmit_message(
+    socket: &Socket,
+    message: &msghdr,
+    flags: c_int,
+) -> Result<isize, Errno> {
+    if message.msg_iovlen > libc::UIO_MAXIOV as usize {
+        return Err(Errno::MSGSIZE);
+    }
+    let msg_name = if message.msg_namelen == 0 { ptr::null_mut() } else { message.msg_name };
+    transmit(socket, &msghdr { msg_name, ..*message }, flags)
+}
+
+pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
+    let control =
+        message.as_ref().map(|message| slice(message.msg_control.cast(), message.msg_controllen));
+    control.and_then(Result::ok).unwrap_or_default()
+}
+
+unsafe fn carries_sessions(message: *const msghdr) -> bool {
+    table::end() > 0 && ancillary::rights(control_of(message)).any(|(_, fd)| table::is_socket(fd))
+}
+
+/// Sends on a kernel socket, with tokens in place of the sessions among the rights.
+unsafe fn pass_sessions(fd: c_int, message: &msghdr, flags: c_int) -> isize {
+    let mut exported = None;
+    let export = || handover::export_rights(control_of(message)).map(|all| exported = Some(all));
+    if let Err(error) = entry::quietly(export) {
+        return entry::fail(error);
+    }
+    let msg_control =
+        exported.as_mut().map_or(ptr::null_mut(), |(control, _)| control.as_mut_ptr().cast());
+    let sent = real::sendmsg(fd, &msghdr { msg_control, ..*message }, flags);
+    entry::quietly(|| drop(exported));
+    sent
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
+    let in_kernel = || match carries_sessions(message) {
+        true => pass_sessions(fd, &*message, flags),
+        false => real::sendmsg(fd, message, flags),
+    };
+    on_socket_cancellable(fd, in_kernel, |socket| transmit_message(socket, borrow(message)?, flags))
+}
+
+/// Handles messages in turn. As in Linux, an error is lost unless it is the first message's.
+pub fn each_message(
+    messages: &mut [mmsghdr],
+    mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, Errno>,
+) -> Result<c_int, Errno> {
+    for (done, message) in messages.iter_mut().enumerate() {
+        match handle(done, &mut message.msg_hdr) {
+            Ok(len) => message.msg_len = len as c_uint,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => return Ok(done as c_int),
+        }
+    }
+    Ok(messages.len() as c_int)
+}
+
+pub unsafe fn batch<'a>(messages: *mut mmsghdr, count: c_uint) -> Result<&'a mut [mmsghdr], Errno> {
+    slice_mut(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn sendmmsg(
+    fd: c_int,
+    messages: *mut mmsghdr,
+    count: c_uint,
+    flags: c_int,
+) -> c_int {
+    let in_kernel = || match batch(messages, count) {
+        Ok(all) if all.iter().any(|message| carries_sessions(&message.msg_hdr)) => {
+            let sent = each_message(all, |_, message| match sendmsg(fd, message, flags) {
+                ..0 => Err(Errno::from_raw_os_error(entry::errno())),
+                len => Ok(len),
+            });
+            sent.unwrap_or_else(entry::fail)
+        }
+        _ => real::sendmmsg(fd, messages, count, flags),
+    };
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        each_message(batch(messages, count)?, |_, message| transmit_message(socket, message, flags))
+    })
+}

@@ -1,0 +1,186 @@
+//! `sendfile` and `splice`: the kernel copies straight between the file and a session's queue.
+
+use std::ffi::{c_int, c_uint};
+use std::ptr;
+
+use fastsock_session::client::{Flags, Socket};
+use fastsock_session::shared::{Opt, Sink, Source, Span};
+use fastsock_session::{Errno, Protocol};
+use libc::off_t;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{FileType, OFlags};
+
+use super::aliases;
+use super::send::raise_if_broken;
+use crate::buffers::MAX_TRANSFER;
+use crate::entry::{on_socket, on_socket_cancellable, system_call};
+use crate::placeholder::borrow;
+use crate::{real, table, waiting};
+
+/// A kernel descriptor at one end of a transfer. A short count or an error ends the transfer.
+struct File {
+    fd: c_int,
+    /// Null for the descriptor's own position.
+    offset: *mut off_t,
+    remaining: usize,
+    error: Option<Errno>,
+}
+
+impl File {
+    fn new(fd: c_int, offset: *mut off_t, len: usize) -> Self {
+        Self { fd, offset, remaining: len.min(MAX_TRANSFER), error: None }
+    }
+
+    fn copy(&mut self, call: libc::c_long, span: Span) -> usize {
+        let (start, len) = span.raw();
+        let len = len.min(self.remaining);
+        // SAFETY: the span lies in a mapped chunk, and the offset is the caller's or null.
+        let count = unsafe {
+            let offset = self.offset.as_ref().map_or(0, |&offset| offset as usize);
+            let copied = system_call(call, [self.fd as usize, start as usize, len, offset]);
+            let count = copied.inspect_err(|&error| self.error = Some(error)).unwrap_or(0);
+            if let Some(offset) = self.offset.as_mut() {
+                *offset += count as off_t;
+            }
+            count
+        };
+        self.remaining = if count < len { 0 } else { self.remaining - count };
+        count
+    }
+
+    fn outcome(&self, moved: Result<usize, Errno>) -> Result<isize, Errno> {
+        match (moved?, self.error) {
+            (0, Some(error)) => Err(error),
+            (count, _) => Ok(count as isize),
+        }
+    }
+
+    fn send_on(mut self, socket: &Socket) -> Result<isize, Errno> {
+        let sent = raise_if_broken(socket.send(&mut self, Flags::default()), 0);
+        self.outcome(sent)
+    }
+}
+
+impl Source for File {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    fn fill(&mut self, span: Span) -> usize {
+        self.copy(if self.offset.is_null() { libc::SYS_read } else { libc::SYS_pread64 }, span)
+    }
+}
+
+impl Sink for File {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    fn drain(&mut self, span: Span) -> usize {
+        self.copy(libc::SYS_write, span)
+    }
+}
+
+fn file_type(fd: c_int) -> Result<FileType, Errno> {
+    rustix::fs::fstat(borrow(fd)).map(|status| FileType::from_raw_mode(status.st_mode))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn sendfile(
+    to: c_int,
+    from: c_int,
+    offset: *mut off_t,
+    len: usize,
+) -> isize {
+    let in_kernel = || match table::is_socket(from) {
+        true => splice(from, offset, to, ptr::null_mut(), len, 0),
+        false => real::sendfile(to, from, offset, len),
+    };
+    on_socket(to, in_kernel, |socket| {
+        // With an offset, `pread` refuses all that could block while the queue is locked.
+        let may_block =
+            offset.is_null() && matches!(file_type(from)?, FileType::Fifo | FileType::Socket);
+        if may_block || socket.protocol() == Protocol::Udp {
+            return Err(Errno::INVAL);
+        }
+        File::new(from, offset, len).send_on(socket)
+    })
+}
+
+aliases!(sendfile: sendfile64);
+
+struct Pipe {
+    fd: c_int,
+    may_wait: bool,
+}
+
+impl Pipe {
+    fn beside(
+        socket: &Socket,
+        fd: c_int,
+        offsets: [*mut off_t; 2],
+        flags: c_uint,
+    ) -> Result<Self, Errno> {
+        let [pipe_offset, socket_offset] = offsets;
+        if file_type(fd)? != FileType::Fifo
+            || socket.protocol() == Protocol::Udp
+            || !socket_offset.is_null()
+        {
+            return Err(Errno::INVAL);
+        }
+        if !pipe_offset.is_null() {
+            return Err(Errno::SPIPE);
+        }
+        let blocks = !rustix::fs::fcntl_getfl(borrow(fd))?.contains(OFlags::NONBLOCK);
+        Ok(Self { fd, may_wait: blocks && flags & libc::SPLICE_F_NONBLOCK == 0 })
+    }
+
+    /// Waits until the pipe is ready, and returns how many bytes are in it.
+    fn await_ready(&self, events: PollFlags) -> Result<usize, Errno> {
+        let pipe = borrow(self.fd);
+        waiting::persist(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
+            match rustix::event::poll(&mut [PollFd::new(&pipe, events)], Some(&Timespec::default()))
+            {
+                Ok(1) => Ok(rustix::io::ioctl_fionread(pipe)? as usize),
+                _ => Err(Errno::AGAIN),
+            }
+        })
+    }
+
+    /// How much can be written without blocking. A pipe is made of pages, so one that is not
+    /// empty may have room for only one more.
+    unsafe fn await_room(&self) -> Result<usize, Errno> {
+        match self.await_ready(PollFlags::OUT)? {
+            0 => system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize]),
+            _ => Ok(libc::PIPE_BUF),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn splice(
+    from: c_int,
+    from_offset: *mut off_t,
+    to: c_int,
+    to_offset: *mut off_t,
+    len: usize,
+    flags: c_uint,
+) -> isize {
+    let in_kernel = || real::splice(from, from_offset, to, to_offset, len, flags);
+    if len == 0 {
+        return in_kernel();
+    }
+    if table::is_socket(to) {
+        return on_socket_cancellable(to, in_kernel, |socket| {
+            let pipe = Pipe::beside(socket, from, [from_offset, to_offset], flags)?;
+            File::new(from, ptr::null_mut(), len.min(pipe.await_ready(PollFlags::IN)?))
+                .send_on(socket)
+        });
+    }
+    on_socket_cancellable(from, in_kernel, |socket| {
+        let pipe = Pipe::beside(socket, to, [to_offset, from_offset], flags)?;
+        let mut file = File::new(to, ptr::null_mut(), len.min(pipe.await_room()?));
+        let received = socket.receive(&mut file, Flags::default());
+        file.outcome(received)
+    })
+}
