@@ -2,8 +2,21 @@
 //! loop touches DPDK or a clock.
 
 pub mod apps;
+mod bindings;
+mod checksum;
+mod counters;
+mod flow;
+mod host;
 pub mod host_config;
+mod net;
+mod ready;
 pub mod seam;
+mod slab;
 pub mod summary;
+mod tcp;
 pub mod time;
+mod timer_wheel;
+mod udp;
 pub mod wire;
+
+pub use host::Host;

@@ -1,0 +1,79 @@
+//! A host's counters: one for each reason to drop a packet or give up a connection.
+
+macro_rules! counters {
+    ($($variant:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Counter { $($variant,)* }
+
+        const NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+counters! {
+    EthernetMalformed "ethernet_malformed",
+    EthernetNotForUs "ethernet_not_for_us",
+    EthernetUnknownType "ethernet_unknown_type",
+    ArpMalformed "arp_malformed",
+    NeighborTableFull "neighbor_table_full",
+    NeighborQueueFull "neighbor_queue_full",
+    NeighborUnreachable "neighbor_unreachable",
+    IpMalformed "ip_malformed",
+    IpBadChecksum "ip_bad_checksum",
+    IpBadSource "ip_bad_source",
+    IpNotForUs "ip_not_for_us",
+    IpUnknownProtocol "ip_unknown_protocol",
+    NoRoute "no_route",
+    NoBuffer "no_buffer",
+    LoopbackFull "loopback_full",
+    FragmentMalformed "fragment_malformed",
+    FragmentDuplicate "fragment_duplicate",
+    ReassemblyEvicted "reassembly_evicted",
+    ReassemblyTimeout "reassembly_timeout",
+    IcmpMalformed "icmp_malformed",
+    IcmpBadChecksum "icmp_bad_checksum",
+    IcmpIgnored "icmp_ignored",
+    IcmpRateLimited "icmp_rate_limited",
+    UdpMalformed "udp_malformed",
+    UdpBadChecksum "udp_bad_checksum",
+    UdpNoSocket "udp_no_socket",
+    UdpQueueFull "udp_queue_full",
+    UdpSendRefused "udp_send_refused",
+    TcpMalformed "tcp_malformed",
+    TcpBadChecksum "tcp_bad_checksum",
+    TcpNoSocket "tcp_no_socket",
+    TcpAcceptQueueFull "tcp_accept_queue_full",
+    TcpHalfOpenFull "tcp_half_open_full",
+    TcpNoSession "tcp_no_session",
+    TcpBadHandshake "tcp_bad_handshake",
+    TcpHandshakeTimeout "tcp_handshake_timeout",
+    TcpOutOfWindow "tcp_out_of_window",
+    TcpBadAck "tcp_bad_ack",
+    TcpBadReset "tcp_bad_reset",
+    TcpUnexpectedSyn "tcp_unexpected_syn",
+    TcpResetByPeer "tcp_reset_by_peer",
+    TcpDataAfterClose "tcp_data_after_close",
+    TcpTimeout "tcp_timeout",
+    TcpRetransmitted "tcp_retransmitted",
+    TcpInTimeWait "tcp_in_time_wait",
+    TcpTimeWaitEvicted "tcp_time_wait_evicted",
+}
+
+pub struct Counters([u64; NAMES.len()]);
+
+impl Counters {
+    pub fn new() -> Self {
+        Self([0; NAMES.len()])
+    }
+
+    pub fn count(&mut self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    pub fn add(&mut self, counter: Counter, amount: usize) {
+        self.0[counter as usize] += amount as u64;
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        NAMES.iter().copied().zip(self.0)
+    }
+}

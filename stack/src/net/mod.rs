@@ -1,0 +1,66 @@
+//! A host's link and network layers, for both IP versions.
+
+mod arp;
+pub mod icmp;
+pub mod ip;
+mod ndp;
+mod neighbors;
+pub mod output;
+pub mod reassembly;
+pub mod routes;
+pub mod spool;
+
+use crate::counters::{Counter, Counters};
+use crate::flow::Secret;
+use crate::host_config::{HostConfig, PortConfig};
+use crate::time::Instant;
+use neighbors::Neighbors;
+use routes::Routes;
+use spool::Spool;
+
+pub const ETHERNET_HEADER: usize = 14;
+pub const ETHERTYPE_IPV4: u16 = 0x0800;
+pub const ETHERTYPE_ARP: u16 = 0x0806;
+pub const ETHERTYPE_IPV6: u16 = 0x86dd;
+
+pub struct Net {
+    pub ports: Vec<PortConfig>,
+    pub routes: Routes,
+    pub neighbors: Neighbors,
+    /// Frames that the host has sent to itself.
+    pub loopback: Spool,
+    pub counters: Counters,
+    pub secret: Secret,
+    /// When the ICMP errors sent so far are paid for.
+    icmp_paid_at: Instant,
+    fragmented: u64,
+}
+
+impl Net {
+    pub fn new(config: &HostConfig) -> Self {
+        let routes = Routes::new(config);
+        Self {
+            ports: config.ports.clone(),
+            neighbors: Neighbors::new(&config.neighbors, &routes),
+            routes,
+            loopback: Spool::default(),
+            counters: Counters::new(),
+            secret: Secret::new(config.seed),
+            icmp_paid_at: Instant::ZERO,
+            fragmented: 0,
+        }
+    }
+}
+
+/// All that sending takes, for the length of one call into the host.
+pub struct Io<'a, W> {
+    pub now: Instant,
+    pub net: &'a mut Net,
+    pub wire: &'a mut W,
+}
+
+impl<W> Io<'_, W> {
+    pub fn count(&mut self, counter: Counter) {
+        self.net.counters.count(counter);
+    }
+}

@@ -1,0 +1,194 @@
+//! The neighbour table that ARP and neighbour discovery share (RFC 4861 §7.3, simplified).
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::routes::{Path, Routes};
+use super::spool::Spooled;
+use super::{ETHERNET_HEADER, Io};
+use crate::counters::Counter;
+use crate::host_config::{Mac, NeighborConfig};
+use crate::time::Instant;
+use crate::wire::{Frame, Wire};
+
+/// After this long, a neighbour that is in use is asked again.
+const REACHABLE: Duration = Duration::from_secs(30);
+const ASK_INTERVAL: Duration = Duration::from_secs(1);
+const ASKS: u8 = 3;
+const MAX_NEIGHBORS: usize = 4096;
+/// Bytes that may wait for one neighbour, and for all.
+const MAX_QUEUE: usize = 256 << 10;
+const MAX_QUEUED: usize = 4 << 20;
+
+type Key = (u16, IpAddr);
+
+#[derive(Default)]
+struct Neighbor {
+    mac: Option<Mac>,
+    /// `NEVER` for a static one.
+    stale_at: Instant,
+    asking: Option<Asking>,
+    queue: Vec<Spooled>,
+    queued: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Asking {
+    source: IpAddr,
+    count: u8,
+    again_at: Instant,
+}
+
+#[derive(Default)]
+pub struct Neighbors {
+    table: HashMap<Key, Neighbor>,
+    /// Each request's time of expiry, in order.
+    requests: VecDeque<(Instant, Key)>,
+    queued: usize,
+    sweep_at: Instant,
+}
+
+impl Neighbors {
+    pub fn new(statics: &[NeighborConfig], routes: &Routes) -> Self {
+        let entry = |config: &NeighborConfig| {
+            let (mac, stale_at) = (Some(config.mac), Instant::NEVER);
+            let key = (routes.port_towards(config.address)?, config.address);
+            Some((key, Neighbor { mac, stale_at, ..Neighbor::default() }))
+        };
+        Self { table: statics.iter().filter_map(entry).collect(), ..Self::default() }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.requests.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
+    }
+
+    /// Finds or makes an entry. A full table drops its stale ones, once a second at most.
+    fn entry(&mut self, now: Instant, key: Key) -> Option<&mut Neighbor> {
+        if self.table.len() >= MAX_NEIGHBORS && now >= self.sweep_at {
+            self.sweep_at = now + ASK_INTERVAL;
+            self.table.retain(|_, it| it.stale_at > now || it.asking.is_some());
+        }
+        let fits = self.table.len() < MAX_NEIGHBORS || self.table.contains_key(&key);
+        fits.then(|| self.table.entry(key).or_default())
+    }
+}
+
+impl<W: Wire> Io<'_, W> {
+    /// The next hop's Ethernet address, if it is known.
+    #[inline]
+    pub(super) fn resolve(&mut self, port: u16, path: &Path) -> Option<Mac> {
+        let key = (port, path.next_hop);
+        let Some(neighbor) = self.net.neighbors.table.get(&key) else {
+            return self.group_mac(path.next_hop);
+        };
+        let mac = neighbor.mac;
+        if self.now >= neighbor.stale_at && neighbor.asking.is_none() {
+            self.ask(key, path.source, 1);
+        }
+        mac
+    }
+
+    pub(super) fn queue_for_neighbor(&mut self, port: u16, path: &Path, frames: Vec<Spooled>) {
+        let (key, total) = ((port, path.next_hop), self.net.neighbors.queued);
+        let bytes: usize = frames.iter().map(|frame| frame.head().len()).sum();
+        let Some(neighbor) = self.net.neighbors.entry(self.now, key) else {
+            return self.net.counters.add(Counter::NeighborTableFull, frames.len());
+        };
+        let is_new = neighbor.asking.is_none();
+        if neighbor.queued + bytes > MAX_QUEUE || total + bytes > MAX_QUEUED {
+            self.net.counters.add(Counter::NeighborQueueFull, frames.len());
+        } else {
+            neighbor.queue.extend(frames);
+            neighbor.queued += bytes;
+            self.net.neighbors.queued += bytes;
+        }
+        if is_new {
+            self.ask(key, path.source, 1);
+        }
+    }
+
+    /// Notes a neighbour's address and sends what waited for it. Only `create` makes an entry.
+    pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Mac, create: bool) {
+        let (key, Neighbors { table, .. }) = ((port, address), &self.net.neighbors);
+        let routes = &self.net.routes;
+        let is_host = !address.is_unspecified() && !routes.is_group(address) && mac[0] & 1 == 0;
+        if !is_host || routes.is_local(address) || !(create || table.contains_key(&key)) {
+            return;
+        }
+        let Some(neighbor) = self.net.neighbors.entry(self.now, key) else {
+            return self.count(Counter::NeighborTableFull);
+        };
+        if neighbor.stale_at == Instant::NEVER {
+            return;
+        }
+        let known =
+            Neighbor { mac: Some(mac), stale_at: self.now + REACHABLE, ..Neighbor::default() };
+        let before = std::mem::replace(neighbor, known);
+        self.net.neighbors.queued -= before.queued;
+        for mut frame in before.queue {
+            frame.head_mut()[..6].copy_from_slice(&mac);
+            self.send_frame(port, frame.head());
+        }
+    }
+
+    /// Asks again, or gives up on, the neighbours that have not answered.
+    pub fn poll_neighbors(&mut self) -> bool {
+        let (now, mut worked) = (self.now, false);
+        while let Some((expiry, key)) = self.net.neighbors.requests.pop_front_if(|it| it.0 <= now) {
+            let asking = self.net.neighbors.table.get(&key).and_then(|it| it.asking);
+            match asking.filter(|asking| asking.again_at == expiry) {
+                Some(Asking { source, count, .. }) if count < ASKS => {
+                    self.ask(key, source, count + 1)
+                }
+                Some(_) => self.give_up(key),
+                None => continue,
+            }
+            worked = true;
+        }
+        worked
+    }
+
+    #[cold]
+    fn ask(&mut self, key @ (port, target): Key, source: IpAddr, count: u8) {
+        let (neighbors, again_at) = (&mut self.net.neighbors, self.now + ASK_INTERVAL);
+        let Some(neighbor) = neighbors.table.get_mut(&key) else { return };
+        neighbor.asking = Some(Asking { source, count, again_at });
+        neighbors.requests.push_back((again_at, key));
+        // A route's next hop may be of the other family than its packets.
+        let source = Some(source).filter(|source| source.is_ipv4() == target.is_ipv4());
+        match (source.or_else(|| self.net.routes.source_for(port, target)), target) {
+            (Some(IpAddr::V4(source)), IpAddr::V4(target)) => {
+                self.send_arp_request(port, source, target)
+            }
+            (Some(IpAddr::V6(source)), IpAddr::V6(target)) => self.solicit(port, source, target),
+            _ => {}
+        }
+    }
+
+    fn give_up(&mut self, key: Key) {
+        let Some(neighbor) = self.net.neighbors.table.remove(&key) else { return };
+        self.net.neighbors.queued -= neighbor.queued;
+        self.net.counters.add(Counter::NeighborUnreachable, neighbor.queue.len());
+        for frame in neighbor.queue {
+            self.report_unreachable(&frame.head()[ETHERNET_HEADER..]);
+        }
+    }
+
+    /// RFC 1112 §6.4 and RFC 2464 §7.
+    fn group_mac(&self, address: IpAddr) -> Option<Mac> {
+        match address {
+            IpAddr::V4(group) if group.is_multicast() => {
+                let [_, a, b, c] = group.octets();
+                Some([0x01, 0x00, 0x5e, a & 0x7f, b, c])
+            }
+            IpAddr::V6(group) if group.is_multicast() => {
+                let [.., a, b, c, d] = group.octets();
+                Some([0x33, 0x33, a, b, c, d])
+            }
+            _ => self.net.routes.is_broadcast(address).then_some([0xff; 6]),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Joining IP fragments, in bounded memory.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::ip::{self, Fragment, Packet};
+use crate::counters::{Counter, Counters};
+use crate::time::Instant;
+
+/// Together they hold 4 MiB at most.
+const MAX_DATAGRAMS: usize = 64;
+const MAX_LENGTH: usize = 65535;
+const MAX_FRAGMENTS: usize = 256;
+const LIFETIME: Duration = Duration::from_secs(30);
+/// How much of the first fragment is kept for an ICMP error to quote.
+const QUOTED: usize = 128;
+
+pub struct Datagram {
+    key: (IpAddr, IpAddr, u32, Option<u8>),
+    expiry: Instant,
+    protocol: u8,
+    quote: Vec<u8>,
+    payload: Vec<u8>,
+    pieces: Vec<Range<usize>>,
+    length: Option<usize>,
+}
+
+/// Oldest first.
+#[derive(Default)]
+pub struct Reassembly(VecDeque<Datagram>);
+
+impl Reassembly {
+    /// Returns the datagram that this fragment completes.
+    pub fn add(
+        &mut self,
+        now: Instant,
+        packet: &Packet,
+        fragment: Fragment,
+        counters: &mut Counters,
+    ) -> Result<Option<Datagram>, Counter> {
+        // RFC 8200 §4.5: in IPv6 only the first fragment's protocol counts.
+        let protocol = packet.source.is_ipv4().then_some(packet.protocol);
+        let key = (packet.source, packet.destination, fragment.id, protocol);
+        let at = self.0.iter().rposition(|datagram| datagram.key == key).unwrap_or_else(|| {
+            if self.0.len() == MAX_DATAGRAMS {
+                self.0.pop_front();
+                counters.count(Counter::ReassemblyEvicted);
+            }
+            let (quote, payload, pieces) = Default::default();
+            let (expiry, protocol) = (now + LIFETIME, ip::NO_NEXT_HEADER);
+            self.0.push_back(Datagram {
+                key,
+                expiry,
+                protocol,
+                quote,
+                payload,
+                pieces,
+                length: None,
+            });
+            self.0.len() - 1
+        });
+        match self.0[at].add(packet, fragment) {
+            Ok(complete) => Ok(if complete { self.0.remove(at) } else { None }),
+            Err(Counter::FragmentDuplicate) => Err(Counter::FragmentDuplicate),
+            Err(counter) => {
+                self.0.remove(at);
+                Err(counter)
+            }
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant, counters: &mut Counters) {
+        while self.0.pop_front_if(|datagram| datagram.expiry <= now).is_some() {
+            counters.count(Counter::ReassemblyTimeout);
+        }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.0.front().map_or(Instant::NEVER, |datagram| datagram.expiry)
+    }
+}
+
+impl Datagram {
+    /// The whole packet, with the header fields of its `last` fragment.
+    pub fn packet<'a>(&'a self, last: &Packet<'a>) -> Option<Packet<'a>> {
+        let (protocol, payload, original) = (self.protocol, &self.payload[..], &self.quote[..]);
+        let whole = Packet { protocol, payload, original, fragment: None, ..*last };
+        whole.skip_extensions().filter(|whole| whole.fragment.is_none())
+    }
+
+    /// Returns whether the datagram is complete.
+    fn add(&mut self, packet: &Packet, fragment: Fragment) -> Result<bool, Counter> {
+        let piece = fragment.offset..fragment.offset + packet.payload.len();
+        if self.pieces.contains(&piece) {
+            return Err(Counter::FragmentDuplicate);
+        }
+        let is_placed_well = match fragment.more {
+            true => piece.len().is_multiple_of(8) && self.length.is_none_or(|end| piece.end < end),
+            false => self.length.is_none() && piece.end >= self.payload.len(),
+        };
+        // RFC 5722: an overlap spoils the whole datagram.
+        let overlaps = self.pieces.iter().any(|it| it.start < piece.end && piece.start < it.end);
+        let header = if packet.source.is_ipv4() { ip::IPV4_HEADER } else { 0 };
+        let is_too_much = header + piece.end > MAX_LENGTH || self.pieces.len() == MAX_FRAGMENTS;
+        if !is_placed_well || overlaps || is_too_much || piece.is_empty() {
+            return Err(Counter::FragmentMalformed);
+        }
+        if !fragment.more {
+            self.length = Some(piece.end);
+        }
+        if piece.start == 0 {
+            self.protocol = packet.protocol;
+            self.quote = packet.original[..packet.original.len().min(QUOTED)].to_vec();
+        }
+        self.payload.resize(piece.end.max(self.payload.len()), 0);
+        self.payload[piece.clone()].copy_from_slice(packet.payload);
+        self.pieces.push(piece);
+        Ok(self.length == Some(self.pieces.iter().map(Range::len).sum()))
+    }
+}

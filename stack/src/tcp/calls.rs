@@ -1,0 +1,143 @@
+//! What sessions ask of TCP. Each call only records; the work follows in the next poll.
+
+use std::net::SocketAddr;
+
+use fastsock_session::{Errno, Options, TcpInfo};
+
+use super::handshake::Handshake;
+use super::output::Flow;
+use super::socket::{Socket, State};
+use super::{Holder, Intent, Tables, Tcp};
+use crate::bindings::{Bindings, Claim, Role};
+use crate::flow::{FlowKey, Purpose};
+use crate::net::Net;
+use crate::net::routes::{or_loopback, unspecified};
+use crate::seam::{SocketId, Tag};
+
+impl Tcp {
+    pub fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
+        let index =
+            self.sockets.insert(|at| Socket::new(at, Some(tag), owner, *options, State::Idle));
+        self.sockets.id(index)
+    }
+
+    pub fn set_options(&mut self, id: SocketId, options: &Options) {
+        let Some(socket) = self.sockets.find_mut(id) else { return };
+        socket.options = *options;
+        if let Some(claim) = &mut socket.claim {
+            let changed = Claim::new(claim.local(), claim.role, socket.owner, options);
+            self.tables.bindings.replace(claim, changed);
+        }
+        self.tables.ready.push(socket.index);
+    }
+
+    pub fn bind(
+        &mut self,
+        net: &Net,
+        id: SocketId,
+        local: SocketAddr,
+    ) -> Result<SocketAddr, Errno> {
+        let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
+        if socket.claim.is_some() || !matches!(socket.state, State::Idle) {
+            return Err(Errno::INVAL);
+        }
+        let wanted = Claim::new(local, Role::Bound(socket.index), socket.owner, &socket.options);
+        Ok(socket.claim.insert(self.tables.bindings.bind(wanted, net)?).local())
+    }
+
+    pub fn listen(&mut self, id: SocketId) -> Result<(), Errno> {
+        let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
+        let claim = match (&socket.state, &mut socket.claim) {
+            (State::Listening, _) => return Ok(()),
+            (State::Idle, Some(claim)) => claim,
+            _ => return Err(Errno::INVAL),
+        };
+        // Sockets may share a port by SO_REUSEADDR only until one of them listens.
+        if self.tables.bindings.conflicts(claim) {
+            return Err(Errno::ADDRINUSE);
+        }
+        self.tables.bindings.replace(claim, claim.with_role(Role::Listening(socket.index)));
+        socket.state = State::Listening;
+        Ok(())
+    }
+
+    pub fn connect(
+        &mut self,
+        net: &Net,
+        id: SocketId,
+        to: SocketAddr,
+    ) -> Result<SocketAddr, Errno> {
+        let (socket, tables) = (self.sockets.find_mut(id).ok_or(Errno::BADF)?, &mut self.tables);
+        match socket.state {
+            State::Idle => {}
+            State::Opening(..) => return Err(Errno::ALREADY),
+            State::Listening | State::Open(..) => return Err(Errno::ISCONN),
+        }
+        let remote = SocketAddr::new(or_loopback(to.ip()), to.port());
+        if net.routes.is_group(remote.ip()) {
+            return Err(Errno::NETUNREACH);
+        }
+        let bound = socket.claim.map_or(unspecified(remote.ip()), |claim| claim.address);
+        let path = net.routes.path(bound, remote.ip())?;
+        let mut key = FlowKey::new(SocketAddr::new(path.source, 0), remote);
+        key.local_port = match socket.claim {
+            Some(claim) => claim.port,
+            None => tables.pick_port(net, key).ok_or(Errno::ADDRNOTAVAIL)?,
+        };
+        let old_send_next = match tables.flows.get(&key) {
+            Some(Holder::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
+            Some(&Holder::TimeWait(serial)) => tables.end_time_wait(serial),
+            None => None,
+        };
+        if socket.claim.is_none() {
+            let claim = Claim::new(key.local(), Role::Outgoing, socket.owner, &socket.options);
+            tables.bindings.add(*socket.claim.insert(claim));
+        }
+        let handshake = Handshake::new(None, old_send_next, &socket.options, &tables.config);
+        (socket.state, socket.intent) =
+            (State::Opening(Flow { key, path }, handshake), Intent::Use);
+        tables.flows.insert(key, Holder::Socket(socket.index));
+        tables.ready.push(socket.index);
+        Ok(key.local())
+    }
+
+    pub fn wake(&mut self, id: SocketId) {
+        if let Some(socket) = self.sockets.find(id) {
+            self.tables.ready.push(socket.index);
+        }
+    }
+
+    pub fn end(&mut self, id: SocketId, intent: Intent) {
+        let Some(socket) = self.sockets.find_mut(id) else { return };
+        let index = socket.index;
+        socket.intent = intent;
+        if intent >= Intent::Close {
+            if !matches!(socket.state, State::Open(..)) {
+                socket.abandon_handshake(&mut self.tables);
+                socket.free_port(&mut self.tables);
+            }
+            self.sockets.revoke_id(index);
+        }
+        self.tables.ready.push(index);
+    }
+
+    pub fn info(&self, id: SocketId) -> TcpInfo {
+        self.sockets.find(id).map_or_else(TcpInfo::default, |socket| socket.summary().info)
+    }
+}
+
+impl Tables {
+    /// A port for `key`, which has none yet. Ports go round, so one that is still in TIME-WAIT is
+    /// taken again only after all the others.
+    fn pick_port(&mut self, net: &Net, key: FlowKey) -> Option<u16> {
+        let suits = |bindings: &Bindings, local_port| {
+            let is_itself =
+                key.local_address == key.remote_address && local_port == key.remote_port;
+            let holder = self.flows.get(&FlowKey { local_port, ..key });
+            !is_itself
+                && !matches!(holder, Some(Holder::Socket(_)))
+                && bindings.on(local_port).all(|claim| claim.role == Role::Outgoing)
+        };
+        self.bindings.pick(net.secret.hash(Purpose::Port, key), suits)
+    }
+}

@@ -1,0 +1,159 @@
+//! TCP: the tables, timers and socket calls that every engine shares.
+
+mod calls;
+mod connection;
+mod engine;
+mod handshake;
+mod input;
+mod offload;
+mod output;
+mod segment;
+mod smol;
+mod socket;
+mod time_wait;
+
+use fastsock_session::{Protocol, TcpInfo, TcpState};
+use foldhash::HashMap;
+
+use crate::bindings::Bindings;
+use crate::counters::Counter;
+use crate::flow::FlowKey;
+use crate::host_config::TcpConfig;
+use crate::net::Io;
+use crate::ready::{ReadyList, Turn};
+use crate::seam::Sessions;
+use crate::slab::Slab;
+use crate::summary::SocketSummary;
+use crate::time::Instant;
+use crate::timer_wheel::TimerWheel;
+use crate::wire::Wire;
+use engine::Engine;
+use offload::Stage;
+use segment::Seq;
+use socket::Socket;
+use time_wait::{Record, TimeWait};
+
+type SelectedEngine = smol::SmolEngine;
+
+/// The most sockets, timers and TIME-WAIT records that one poll sees to, of each.
+const BUDGET: usize = 256;
+
+/// What the program has said about the socket's end. It only moves on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Intent {
+    Use,
+    Finish,
+    Close,
+    Abort,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Holder {
+    Socket(u32),
+    TimeWait(u32),
+}
+
+pub struct Tcp {
+    sockets: Slab<Socket>,
+    tables: Tables,
+    stage: Stage,
+}
+
+/// All but the sockets, so that one of them can be borrowed beside it.
+struct Tables {
+    config: TcpConfig,
+    flows: HashMap<FlowKey, Holder>,
+    bindings: Bindings,
+    time_wait: TimeWait,
+    timers: TimerWheel,
+    ready: ReadyList,
+    engines: <SelectedEngine as Engine>::Shared,
+    half_open: usize,
+}
+
+impl Tcp {
+    pub fn new(config: TcpConfig) -> Self {
+        let (flows, bindings, time_wait, ready, engines, half_open) = Default::default();
+        let timers = TimerWheel::new();
+        let tables =
+            Tables { config, flows, bindings, time_wait, timers, ready, engines, half_open };
+        Self { sockets: Slab::new(Protocol::Tcp), tables, stage: Stage::new() }
+    }
+
+    pub fn poll<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) -> bool {
+        let tables = &mut self.tables;
+        for _ in 0..BUDGET {
+            let Some(index) = tables.timers.pop(io.now) else { break };
+            tables.ready.push(index);
+        }
+        for _ in 0..BUDGET {
+            if tables.time_wait.deadline() > io.now {
+                break;
+            }
+            tables.drop_oldest_time_wait();
+        }
+        let mut worked = false;
+        for _ in 0..tables.ready.len().min(BUDGET) {
+            let Some(index) = self.tables.ready.pop() else { break };
+            let turn = self.serve(io, sessions, index);
+            worked |= self.tables.ready.end_turn(index, turn);
+        }
+        self.tables.ready.end_round();
+        worked
+    }
+
+    pub fn deadline(&self) -> Instant {
+        let Tables { ready, timers, time_wait, .. } = &self.tables;
+        if ready.len() > 0 { Instant::ZERO } else { timers.deadline().min(time_wait.deadline()) }
+    }
+
+    pub fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
+        let waiting = self.tables.time_wait.iter().map(|record| SocketSummary {
+            protocol: Protocol::Tcp,
+            state: TcpState::TimeWait,
+            local: Some(record.key.local()),
+            remote: Some(record.key.remote()),
+            tag: None,
+            info: TcpInfo { state: TcpState::TimeWait as u32, ..TcpInfo::default() },
+        });
+        self.sockets.iter().map(Socket::summary).chain(waiting)
+    }
+
+    fn serve<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions, index: u32) -> Turn {
+        let Some(socket) = self.sockets.get_mut(index) else { return Turn::Done };
+        socket.serve(&mut self.tables, io, sessions).unwrap_or_else(|| {
+            self.remove(index);
+            Turn::Done
+        })
+    }
+
+    fn remove(&mut self, index: u32) {
+        self.tables.timers.cancel(index);
+        self.sockets.remove(index);
+    }
+}
+
+impl Tables {
+    fn enter_time_wait<W>(&mut self, io: &mut Io<W>, record: Record) {
+        if self.time_wait.is_full() && self.drop_oldest_time_wait() {
+            io.count(Counter::TcpTimeWaitEvicted);
+        }
+        self.flows.insert(record.key, Holder::TimeWait(self.time_wait.push(io.now, record)));
+    }
+
+    /// Ends a record early, and returns where its connection stopped sending.
+    fn end_time_wait(&mut self, serial: u32) -> Option<Seq> {
+        let record = self.time_wait.take(serial)?;
+        self.forget(&record);
+        Some(record.send_next)
+    }
+
+    fn drop_oldest_time_wait(&mut self) -> bool {
+        self.time_wait.pop().inspect(|record| self.forget(record)).is_some()
+    }
+
+    fn forget(&mut self, record: &Record) {
+        self.flows.remove(&record.key);
+        record.claim.inspect(|claim| self.bindings.remove(claim));
+    }
+}

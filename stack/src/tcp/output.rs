@@ -1,0 +1,114 @@
+//! From a run of bytes to TCP frames: cut and checksummed by the port if it can, or else here.
+
+use super::engine::Output;
+use super::segment::{CHECKSUM_AT, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
+use crate::checksum::Sum;
+use crate::counters::Counter;
+use crate::flow::FlowKey;
+use crate::net::output::{Egress, Emit, IpHeader, Marks, build, ipv4_header_sum, set_length};
+use crate::net::routes::Path;
+use crate::net::{ETHERNET_HEADER, Io, ip};
+use crate::wire::{Frame, Wire};
+
+const IPV4_CHECKSUM_AT: usize = ETHERNET_HEADER + 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Flow {
+    pub key: FlowKey,
+    pub path: Path,
+}
+
+/// Sends the segments of one flow.
+pub struct Sender<'a, 'io, W> {
+    pub io: &'a mut Io<'io, W>,
+    pub flow: &'a Flow,
+    pub marks: Marks,
+}
+
+impl<W: Wire> Output for Sender<'_, '_, W> {
+    fn has_room(&mut self) -> bool {
+        self.io.has_room(&self.flow.path)
+    }
+
+    fn send(&mut self, header: &Header, payload: &[u8], mss: usize) {
+        let run = Run { key: &self.flow.key, marks: self.marks, header, payload, mss };
+        self.io.transmit(&self.flow.path, &run);
+    }
+
+    fn count(&mut self, counter: Counter, amount: usize) {
+        self.io.net.counters.add(counter, amount);
+    }
+}
+
+/// Answers a segment that belongs to no socket.
+pub fn reply<W: Wire>(io: &mut Io<W>, key: &FlowKey, header: &Header) {
+    match io.net.routes.path(key.local_address, key.remote_address) {
+        Ok(path) => {
+            Sender { io, flow: &Flow { key: *key, path }, marks: Marks::default() }
+                .send_bare(header);
+        }
+        Err(_) => io.count(Counter::NoRoute),
+    }
+}
+
+struct Run<'a> {
+    key: &'a FlowKey,
+    marks: Marks,
+    header: &'a Header,
+    payload: &'a [u8],
+    mss: usize,
+}
+
+impl Emit for Run<'_> {
+    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+        let FlowKey { local_address: source, remote_address: destination, .. } = *self.key;
+        let ip = IpHeader { source, destination, protocol: ip::TCP, marks: self.marks };
+        // The headers are written and summed once, without the fields that differ by frame.
+        let mut headers = [0; _];
+        let tcp_at = ip.write(&mut headers, egress);
+        let common = Header { seq: Seq(0), flags: 0, ..*self.header };
+        let tcp_len =
+            common.write(&mut headers[tcp_at..], self.key.local_port, self.key.remote_port);
+        let ipv4 = source.is_ipv4().then(|| ipv4_header_sum(&headers));
+        let headers = &headers[..tcp_at + tcp_len];
+        let (pseudo_header, common_sum) = (ip.pseudo_header(), Sum::of(&headers[tcp_at..]));
+
+        let offloads = egress.offloads;
+        let port_cuts =
+            offloads.tcp_checksum && offloads.tcp_segmentation && self.payload.len() > self.mss;
+        let share = if port_cuts { self.payload.len() } else { self.mss };
+        let (mut seq, mut rest) = (self.header.seq, self.payload);
+        loop {
+            let body;
+            (body, rest) = rest.split_at(share.min(rest.len()));
+            let flags = self.header.flags & if rest.is_empty() { !0 } else { !(PSH | FIN) };
+            let (mut frame, body_sum) = build(wire, egress.port, headers, body)?;
+            let (head, length) = (frame.head_mut(), tcp_len + body.len());
+            set_length(head, length, ipv4);
+            let with_length = pseudo_header + Sum::field(length as u32);
+            let checksum = if port_cuts {
+                if ipv4.is_some() {
+                    head[IPV4_CHECKSUM_AT..IPV4_CHECKSUM_AT + 2].fill(0);
+                }
+                pseudo_header.unfinished()
+            } else if offloads.tcp_checksum {
+                with_length.unfinished()
+            } else {
+                let own = Sum::field(seq.0) + Sum::field(flags.into());
+                (with_length + common_sum + own + body_sum).checksum()
+            };
+            let tcp = &mut head[tcp_at..tcp_at + CHECKSUM_AT + 2];
+            tcp[SEQ_AT..SEQ_AT + 4].copy_from_slice(&seq.0.to_be_bytes());
+            tcp[FLAGS_AT] = flags;
+            tcp[CHECKSUM_AT..].copy_from_slice(&checksum);
+            if offloads.tcp_checksum {
+                frame.request(ip.offload(tcp_len, port_cuts.then_some(self.mss as u16)));
+            }
+            wire.send(egress.port, frame);
+            if rest.is_empty() {
+                return Some(());
+            }
+            seq = seq + body.len();
+        }
+    }
+}
