@@ -8,6 +8,8 @@ mod counters;
 mod flow;
 mod host;
 pub mod host_config;
+#[cfg(feature = "dpdk")]
+pub mod lcore;
 mod net;
 mod ready;
 pub mod seam;

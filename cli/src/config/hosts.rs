@@ -1,0 +1,173 @@
+//! The `[[port]]`, `[[route]]` and `[[neighbor]]` tables, checked against each other.
+
+use std::net::IpAddr;
+
+use fastsock_stack::host_config::{NeighborConfig, RouteConfig};
+use fastsock_stack::lcore::{HostSpec, Link, PortSpec};
+use ipnet::IpNet;
+
+use super::reader::{Checked, Field, Section};
+use super::values;
+
+const PORT_KEYS: [&str; 8] =
+    ["host", "name", "device", "cable", "addresses", "mtu", "mac", "forwarding"];
+const DEFAULT_HOST: &str = "default";
+const DEFAULT_MTU: u16 = 1500;
+/// DPDK's `RTE_MAX_ETHPORTS`.
+const MOST_PORTS: usize = 32;
+
+pub fn read(root: &Section) -> Checked<Vec<HostSpec>> {
+    let mut hosts = Hosts(Vec::new());
+    let ports = root.each("port", &PORT_KEYS)?;
+    if ports.is_empty() {
+        return Err(root.lacks("port", "add a [[port]] with `addresses` and a `device` or `cable`"));
+    }
+    ports.iter().try_for_each(|port| hosts.add_port(port))?;
+    ports
+        .iter()
+        .filter_map(|port| port.get("cable"))
+        .try_for_each(|end| hosts.check_cable(&end))?;
+    for route in root.each("route", &["host", "to", "via"])? {
+        add_route(hosts.named_by(&route)?, &route)?;
+    }
+    for neighbor in root.each("neighbor", &["host", "address", "mac"])? {
+        add_neighbor(hosts.named_by(&neighbor)?, &neighbor)?;
+    }
+    Ok(hosts.0)
+}
+
+struct Hosts(Vec<HostSpec>);
+
+impl Hosts {
+    fn add_port(&mut self, section: &Section) -> Checked<()> {
+        let link = self.link(section)?;
+        section.optional("forwarding", values::forwarding)?;
+        let host = section.optional("host", values::name)?.unwrap_or(DEFAULT_HOST.into());
+        let index = self.position(&host).unwrap_or_else(|| {
+            self.0.push(HostSpec { name: host, ..HostSpec::default() });
+            self.0.len() - 1
+        });
+        let host = &mut self.0[index];
+        let addresses = addresses(host, &section.require("addresses", "[\"198.18.0.1/24\"]")?)?;
+        let ipv6 = addresses.iter().any(|net| net.addr().is_ipv6());
+        host.ports.push(PortSpec {
+            name: port_name(host, section)?,
+            link,
+            mac: section.optional("mac", values::mac)?,
+            mtu: section.optional("mtu", |mtu| values::mtu(mtu, ipv6))?.unwrap_or(DEFAULT_MTU),
+            addresses,
+        });
+        Ok(())
+    }
+
+    fn link(&self, section: &Section) -> Checked<Link> {
+        let (link, field) = match (section.get("device"), section.get("cable")) {
+            (Some(field), None) => (Link::Device(values::device(&field)?), field),
+            (None, Some(field)) => (Link::Cable(values::name(&field)?), field),
+            (Some(_), Some(cable)) => {
+                return Err(cable.mistake("cannot go with `device`: keep one"));
+            }
+            (None, None) => return Err(section.lacks("device", "give a `device` or a `cable`")),
+        };
+        let same_device = |other: &Link| matches!((&link, other), (Link::Device(a), Link::Device(b)) if a.name() == b.name());
+        if self.links().any(same_device) {
+            return Err(
+                field.mistake("is an earlier port's too: number each, as net_tap0, net_tap1")
+            );
+        }
+        if self.links().count() == MOST_PORTS {
+            return Err(field.mistake(format!("is one too many: DPDK allows {MOST_PORTS} ports")));
+        }
+        Ok(link)
+    }
+
+    fn check_cable(&self, field: &Field) -> Checked<()> {
+        let cable = Link::Cable(values::name(field)?);
+        match self.links().filter(|link| **link == cable).count() {
+            2 => Ok(()),
+            ends => Err(field.must_be(&format!("named by exactly 2 ports, not {ends}"))),
+        }
+    }
+
+    /// By default the host of ports that name none, or else the first.
+    fn named_by(&mut self, section: &Section) -> Checked<&mut HostSpec> {
+        let names: Vec<_> = self.0.iter().map(|host| format!("{:?}", host.name)).collect();
+        let allowed = format!("a host that has a port: {}", names.join(", "));
+        let named =
+            section.optional("host", |host| host.text(&allowed, |name| self.position(name)))?;
+        let index = named.or(self.position(DEFAULT_HOST)).unwrap_or(0);
+        Ok(&mut self.0[index])
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.0.iter().position(|host| host.name == name)
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Link> {
+        self.0.iter().flat_map(|host| &host.ports).map(|port| &port.link)
+    }
+}
+
+fn port_name(host: &HostSpec, section: &Section) -> Checked<String> {
+    let taken = |name: &String| host.ports.iter().any(|port| port.name == *name);
+    let Some(field) = section.get("name") else {
+        return Ok((0..).map(|n| format!("eth{n}")).find(|name| !taken(name)).unwrap_or_default());
+    };
+    let name = values::name(&field)?;
+    if taken(&name) { Err(field.must_be("different for each of a host's ports")) } else { Ok(name) }
+}
+
+fn addresses(host: &HostSpec, field: &Field) -> Checked<Vec<IpNet>> {
+    const ALLOWED: &str = "a list of addresses, such as [\"198.18.0.1/24\"]";
+    let mut nets: Vec<IpNet> = Vec::new();
+    for item in field.list(ALLOWED)? {
+        let net = values::port_address(&item)?;
+        if subnets(host).chain(&nets).any(|other| other.addr() == net.addr()) {
+            return Err(item.mistake(format!("repeats {}: give it to a host once", net.addr())));
+        }
+        nets.push(net);
+    }
+    if nets.is_empty() { Err(field.must_be(ALLOWED)) } else { Ok(nets) }
+}
+
+fn add_route(host: &mut HostSpec, section: &Section) -> Checked<()> {
+    let to_field = section.require("to", "\"198.19.0.0/16\"")?;
+    let via_field = section.require("via", "\"198.18.0.2\"")?;
+    let (to, via) = (values::prefix(&to_field)?, on_link(host, &via_field)?);
+    if to.addr().is_ipv4() != via.is_ipv4() {
+        return Err(via_field.must_be("of the same IP version as `to`"));
+    }
+    if host.routes.iter().any(|route| route.to == to) {
+        return Err(to_field.mistake(format!("repeats {to}: give each prefix one route")));
+    }
+    host.routes.push(RouteConfig { to, via });
+    Ok(())
+}
+
+fn add_neighbor(host: &mut HostSpec, section: &Section) -> Checked<()> {
+    let field = section.require("address", "\"198.18.0.2\"")?;
+    let address = on_link(host, &field)?;
+    let mac = values::mac(&section.require("mac", "\"02:00:00:00:00:02\"")?)?;
+    if host.neighbors.iter().any(|neighbor| neighbor.address == address) {
+        return Err(field.mistake(format!("repeats {address}: give each neighbour once")));
+    }
+    host.neighbors.push(NeighborConfig { address, mac });
+    Ok(())
+}
+
+/// Another machine's address, that `host` reaches without a router.
+fn on_link(host: &HostSpec, field: &Field) -> Checked<IpAddr> {
+    let address = values::address(field)?;
+    let link_local = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+    let reachable = link_local || subnets(host).any(|net| net.contains(&address));
+    if reachable && subnets(host).all(|net| net.addr() != address) {
+        return Ok(address);
+    }
+    let nets: Vec<_> = subnets(host).map(|net| net.trunc().to_string()).collect();
+    let (name, nets) = (&host.name, nets.join(", "));
+    Err(field.must_be(&format!("another machine on a subnet of host {name:?}: {nets}")))
+}
+
+fn subnets(host: &HostSpec) -> impl Iterator<Item = &IpNet> {
+    host.ports.iter().flat_map(|port| &port.addresses)
+}

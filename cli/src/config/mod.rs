@@ -1,0 +1,73 @@
+//! The daemon's config file. `docs/configuration.md` describes it.
+
+mod hosts;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use fastsock_stack::host_config::TcpConfig;
+use fastsock_stack::lcore::StackConfig;
+use toml::de::DeTable;
+
+use reader::{Checked, Field, Mistake, Section};
+
+const KEYS: [&str; 7] = ["lcores", "idle", "group", "tcp", "port", "route", "neighbor"];
+const LONGEST_QUOTE: usize = 200;
+
+#[derive(Debug)]
+pub struct Config {
+    pub stack: StackConfig,
+    /// Its members may attach programs and look inside.
+    pub group: Option<u32>,
+}
+
+pub fn lab() -> Config {
+    parse("lab.toml", include_str!("lab.toml")).expect("a test checks the lab's config")
+}
+
+pub fn load(path: &Path) -> Result<Config> {
+    let name = path.display().to_string();
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    parse(&name, &text.with_context(|| format!("{name} is not UTF-8: save it as that"))?)
+}
+
+fn parse(name: &str, text: &str) -> Result<Config> {
+    read(text).map_err(|Mistake { offset, message }| {
+        let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let line = text.lines().nth(index).unwrap_or_default().trim();
+        let quote: String =
+            line.replace(char::is_control, " ").chars().take(LONGEST_QUOTE).collect();
+        anyhow!("{name}:{}: {message}\n    {quote}", index + 1)
+    })
+}
+
+fn read(text: &str) -> Checked<Config> {
+    let document = DeTable::parse(text).map_err(|error| Mistake {
+        offset: error.span().map_or(0, |span| span.start),
+        message: format!("this is not TOML: {}", error.message()),
+    })?;
+    let root = Section::root(document.get_ref(), &KEYS)?;
+    let stack = StackConfig {
+        cpu: root.optional("lcores", values::lcore)?,
+        idle: root.optional("idle", values::idle)?.unwrap_or_default(),
+        tcp: root.optional("tcp", tcp)?.unwrap_or_default(),
+        hosts: hosts::read(&root)?,
+    };
+    Ok(Config { stack, group: root.optional("group", values::group)? })
+}
+
+fn tcp(field: &Field) -> Checked<TcpConfig> {
+    let section = field.section(&["engine", "send_buffer", "receive_buffer"])?;
+    section.optional("engine", values::engine)?;
+    let size = |key| section.optional(key, values::buffer_size);
+    let default = TcpConfig::default();
+    Ok(TcpConfig {
+        send_buffer: size("send_buffer")?.unwrap_or(default.send_buffer),
+        receive_buffer: size("receive_buffer")?.unwrap_or(default.receive_buffer),
+    })
+}

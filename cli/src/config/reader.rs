@@ -1,0 +1,111 @@
+//! Walking a TOML document so that each mistake has a line, a key and what is allowed.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+pub struct Mistake {
+    /// In bytes, from the start of the file.
+    pub offset: usize,
+    pub message: String,
+}
+
+pub type Checked<T> = Result<T, Mistake>;
+
+/// A table whose keys are all known.
+pub struct Section<'d> {
+    /// Such as `port.`, or empty at the top.
+    prefix: String,
+    offset: usize,
+    table: &'d DeTable<'d>,
+}
+
+/// A value, under its full key.
+pub struct Field<'d> {
+    key: String,
+    value: &'d Spanned<DeValue<'d>>,
+}
+
+impl<'d> Section<'d> {
+    pub fn root(table: &'d DeTable<'d>, keys: &[&str]) -> Checked<Self> {
+        Self { prefix: String::new(), offset: 0, table }.allowing(keys)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Field<'d>> {
+        self.table.get(key).map(|value| Field { key: format!("{}{key}", self.prefix), value })
+    }
+
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl Fn(&Field) -> Checked<T>,
+    ) -> Checked<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    pub fn require(&self, key: &str, example: &str) -> Checked<Field<'d>> {
+        self.get(key).ok_or_else(|| self.lacks(key, &format!("add a line like {key} = {example}")))
+    }
+
+    pub fn lacks(&self, key: &str, remedy: &str) -> Mistake {
+        Mistake {
+            offset: self.offset,
+            message: format!("`{}{key}` is missing: {remedy}", self.prefix),
+        }
+    }
+
+    /// The `[[key]]` tables.
+    pub fn each(&self, key: &str, keys: &[&str]) -> Checked<Vec<Section<'d>>> {
+        let Some(field) = self.get(key) else { return Ok(Vec::new()) };
+        let items = field.list(&format!("tables that each start with [[{key}]]"))?;
+        items.iter().map(|item| item.section(keys)).collect()
+    }
+
+    fn allowing(self, keys: &[&str]) -> Checked<Self> {
+        let unknown = self.table.keys().filter(|key| !keys.contains(&key.get_ref().as_ref()));
+        let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(self) };
+        let (name, allowed) = (key.get_ref().escape_debug(), keys.join(", "));
+        let message = format!("`{}{name}` is not a key: the keys here are {allowed}", self.prefix);
+        Err(Mistake { offset: key.span().start, message })
+    }
+}
+
+impl<'d> Field<'d> {
+    /// `complaint` continues a sentence that starts with the key.
+    pub fn mistake(&self, complaint: impl AsRef<str>) -> Mistake {
+        let message = format!("`{}` {}", self.key, complaint.as_ref());
+        Mistake { offset: self.value.span().start, message }
+    }
+
+    pub fn must_be(&self, allowed: &str) -> Mistake {
+        self.mistake(format!("must be {allowed}"))
+    }
+
+    pub fn section(&self, keys: &[&str]) -> Checked<Section<'d>> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.must_be("one table"))?;
+        Section { prefix: format!("{}.", self.key), offset: self.value.span().start, table }
+            .allowing(keys)
+    }
+
+    pub fn list(&self, allowed: &str) -> Checked<Vec<Field<'d>>> {
+        let items = self.value.get_ref().as_array().ok_or_else(|| self.must_be(allowed))?;
+        Ok(items.iter().map(|value| Field { key: self.key.clone(), value }).collect())
+    }
+
+    pub fn as_str(&self) -> Option<&'d str> {
+        self.value.get_ref().as_str()
+    }
+
+    pub fn as_bool(&self) -> Option<bool> {
+        self.value.get_ref().as_bool()
+    }
+
+    pub fn as_number<T: TryFrom<u64>>(&self) -> Option<T> {
+        let integer = self.value.get_ref().as_integer()?;
+        u64::from_str_radix(integer.as_str(), integer.radix()).ok()?.try_into().ok()
+    }
+
+    /// A string that `parse` accepts.
+    pub fn text<T>(&self, allowed: &str, parse: impl FnOnce(&str) -> Option<T>) -> Checked<T> {
+        self.as_str().map(str::trim).and_then(parse).ok_or_else(|| self.must_be(allowed))
+    }
+}

@@ -1,0 +1,112 @@
+use fastsock_stack::lcore::{IdleMode, Link};
+use proptest::prelude::*;
+
+use super::*;
+
+const FULL: &str = r#"lcores = [3]
+idle = "poll"
+group = "root"
+[tcp]
+engine = "smoltcp"
+send_buffer = "1M"
+receive_buffer = 65_536
+[[port]]
+device = "3:00.0"
+addresses = [
+    "198.18.0.1/24",
+    "fd00:18::1/64",
+]
+mtu = 9000
+mac = "02-00-00-00-00-0A"
+[[route]]
+to = "198.19.0.0/16"
+via = "198.18.0.2"
+[[neighbor]]
+address = "198.18.0.3"
+mac = "02:00:00:00:00:02"
+"#;
+
+#[test]
+fn every_key_is_read() {
+    for text in [FULL.to_owned(), format!("\u{feff}{}", FULL.replace('\n', "\r\n"))] {
+        let Config { stack, group } = parse("f", &text).unwrap();
+        assert_eq!((stack.cpu, stack.idle, group), (Some(3), IdleMode::Poll, Some(0)));
+        assert_eq!((stack.tcp.send_buffer, stack.tcp.receive_buffer), (1 << 20, 65_536));
+        let (host, port) = (&stack.hosts[0], &stack.hosts[0].ports[0]);
+        assert_eq!((host.name.as_str(), port.name.as_str(), port.mtu), ("default", "eth0", 9000));
+        assert_eq!(port.link, Link::Device("0000:03:00.0".parse().unwrap()));
+        assert_eq!(port.mac, Some([2, 0, 0, 0, 0, 10]));
+        assert_eq!(format!("{:?}", port.addresses), "[198.18.0.1/24, fd00:18::1/64]");
+        assert_eq!(host.routes[0].via.to_string(), "198.18.0.2");
+        assert_eq!(host.neighbors[0].mac, [2, 0, 0, 0, 0, 2]);
+    }
+}
+
+#[test]
+fn the_lab_is_two_hosts_on_one_cable() {
+    let stack = lab().stack;
+    assert!(stack.hosts.iter().map(|host| &host.name).eq(["a", "b"]));
+    assert!(stack.ports().all(|port| port.link == Link::Cable("lab".into())));
+}
+
+#[test]
+fn the_manuals_examples_are_accepted() {
+    let manual = include_str!("../../../docs/configuration.md");
+    let examples: Vec<_> = manual.split("```toml").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        parse("the manual", example.split("```").next().unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
+    let second_port = "[[port]]\ndevice = \"03:00.0\"\n[[route]]";
+    for (right, wrong, expected) in [
+        ("[3]", "[3, 4]", "f:1: `lcores` must be a list of one CPU number"),
+        ("[3]", "[-1]", "f:1: `lcores` must be a list of one CPU number"),
+        ("\"poll\"", "true", "f:2: `idle` must be \"sleep\" or \"poll\""),
+        ("\"poll\"", "poll", "f:2: this is not TOML"),
+        ("\"root\"", "\"no such\"", "f:3: `group` must be a gid, or the name"),
+        ("smoltcp", "bsd", "f:5: `tcp.engine` must be \"smoltcp\""),
+        ("1M", "4096M", "f:6: `tcp.send_buffer` must be a number of bytes, or a size from"),
+        ("[[port]]", "[port]", "f:8: `port` must be tables that each start with [[port]]"),
+        ("device = \"3:00.0\"", "", "f:8: `port.device` is missing"),
+        ("device = \"3:00.0\"", "cable = \"x\"", "f:9: `port.cable` must be named by exactly 2"),
+        ("3:00.0", "eth0", "f:9: `port.device` must be a PCI address"),
+        ("addresses", "address", "f:10: `port.address` is not a key: the keys here are host,"),
+        ("0.1/24", "0.0/24", "f:11: `port.addresses` must be a host's address"),
+        ("0.1/24", "0.010/24", "f:11: `port.addresses` must be a unicast address with its"),
+        ("::1/64", "::1", "f:12: `port.addresses` must be a unicast address with its"),
+        ("fd00:18::1/64", "198.18.0.1/8", "f:12: `port.addresses` repeats 198.18.0.1"),
+        ("9000", "1000", "f:14: `port.mtu` must be a number from 1280 to 9000"),
+        ("mtu = 9000", "forwarding = true", "f:14: `port.forwarding` must be false"),
+        ("02-00", "01-00", "f:15: `port.mac` must be a unicast MAC"),
+        ("[[route]]", second_port, "f:17: `port.device` is an earlier port's too"),
+        ("[[route]]", "[[route]]\nhost = \"b\"", "f:17: `route.host` must be a host that has"),
+        ("19.0.0/16", "19.0.1/16", "f:17: `route.to` must be a prefix with no host bits"),
+        ("198.18.0.2", "198.19.0.2", "f:18: `route.via` must be another machine on a subnet"),
+        ("198.18.0.2", "fd00:18::2", "f:18: `route.via` must be of the same IP version"),
+        ("198.18.0.3", "198.18.0.1", "f:20: `neighbor.address` must be another machine"),
+    ] {
+        let error = parse("f", &FULL.replacen(right, wrong, 1)).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}\nis not\n{expected}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::with_cases(2000)
+    })]
+
+    #[test]
+    fn a_damaged_config_is_read_or_refused_by_line(at in 0..FULL.len(), cut in 0..9usize, new: char) {
+        let mut text = FULL.to_owned();
+        text.replace_range(at..(at + cut).min(FULL.len()), &new.to_string());
+        if let Err(error) = parse("f", &text) {
+            let line: usize = error.to_string().split(':').nth(1).unwrap().parse().unwrap();
+            prop_assert!((1..=text.lines().count() + 1).contains(&line));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The kinds of value in a config.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use fastsock_stack::host_config::Mac;
+use fastsock_stack::lcore::{Device, IdleMode};
+use ipnet::IpNet;
+
+use super::reader::{Checked, Field};
+
+const BUFFER_SIZES: RangeInclusive<u32> = 4 << 10..=64 << 20;
+/// The kernel's limit, since programs see port names in `getifaddrs`.
+const LONGEST_NAME: usize = 15;
+
+pub fn lcore(field: &Field) -> Checked<usize> {
+    const ALLOWED: &str = "a list of one CPU number, such as [0]";
+    match field.list(ALLOWED)?.as_slice() {
+        [] => Err(field.must_be(ALLOWED)),
+        [cpu] => cpu.as_number().ok_or_else(|| cpu.must_be(ALLOWED)),
+        [_, second, ..] => Err(second.must_be(&format!("{ALLOWED}: the stack runs on one lcore"))),
+    }
+}
+
+pub fn idle(field: &Field) -> Checked<IdleMode> {
+    field.text("\"sleep\" or \"poll\"", |text| match text {
+        "sleep" => Some(IdleMode::Sleep),
+        "poll" => Some(IdleMode::Poll),
+        _ => None,
+    })
+}
+
+pub fn engine(field: &Field) -> Checked<()> {
+    field.text("\"smoltcp\"", |text| (text == "smoltcp").then_some(()))
+}
+
+pub fn forwarding(field: &Field) -> Checked<()> {
+    let is_off = field.as_bool() == Some(false);
+    is_off.then_some(()).ok_or_else(|| field.must_be("false: this version is not a router"))
+}
+
+pub fn group(field: &Field) -> Checked<u32> {
+    let by_name = |name: &str| Some(nix::unistd::Group::from_name(name).ok()??.gid.as_raw());
+    match field.as_number() {
+        Some(gid) if gid != u32::MAX => Ok(gid),
+        _ => field.text("a gid, or the name of a group that `getent group` lists", by_name),
+    }
+}
+
+pub fn buffer_size(field: &Field) -> Checked<u32> {
+    let size = field.as_number().or_else(|| bytes(field.as_str()?.trim()));
+    size.filter(|size| BUFFER_SIZES.contains(size))
+        .ok_or_else(|| field.must_be("a number of bytes, or a size from \"4K\" to \"64M\""))
+}
+
+/// RFC 791 §3.1 and RFC 8200 §5 set the least.
+pub fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
+    let (least, reason) = if ipv6 { (1280, " on a port with IPv6") } else { (576, "") };
+    let mtu = field.as_number().filter(|mtu| (least..=9000).contains(mtu));
+    mtu.ok_or_else(|| field.must_be(&format!("a number from {least} to 9000{reason}")))
+}
+
+pub fn name(field: &Field) -> Checked<String> {
+    let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    field.text("a string of 1 to 15 letters, digits, dots, dashes or underscores", |text| {
+        (plain(text) && (1..=LONGEST_NAME).contains(&text.len())).then(|| text.to_owned())
+    })
+}
+
+pub fn device(field: &Field) -> Checked<Device> {
+    let allowed = "a PCI address such as \"0000:03:00.0\", or a DPDK virtual device such as \
+                   \"net_tap0,iface=fs0\" or \"net_af_packet0,iface=eth0\"";
+    field.text(allowed, |text| text.parse().ok())
+}
+
+pub fn mac(field: &Field) -> Checked<Mac> {
+    let octet = |hex: &str| {
+        let two_digits = hex.len() == 2 && hex.chars().all(|c| c.is_ascii_hexdigit());
+        u8::from_str_radix(hex, 16).ok().filter(|_| two_digits)
+    };
+    field.text("a unicast MAC address such as \"02:00:00:00:00:01\"", |text| {
+        let octets: Vec<u8> = text.split([':', '-']).map(octet).collect::<Option<_>>()?;
+        Mac::try_from(octets).ok().filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
+    })
+}
+
+pub fn address(field: &Field) -> Checked<IpAddr> {
+    field.text("a unicast address such as \"198.18.0.2\"", |text| {
+        text.parse().ok().filter(is_unicast)
+    })
+}
+
+pub fn port_address(field: &Field) -> Checked<IpNet> {
+    let allowed = "a unicast address with its prefix length, such as \"198.18.0.1/24\"";
+    let net = field.text(allowed, |text| network(text).filter(|net| is_unicast(&net.addr())))?;
+    // RFC 3021: a /31 has no network or broadcast address.
+    let has_edges = matches!(net, IpNet::V4(net) if net.prefix_len() < 31);
+    if has_edges && [net.network(), net.broadcast()].contains(&net.addr()) {
+        return Err(field.must_be("a host's address, not the first or last of its subnet"));
+    }
+    Ok(net)
+}
+
+pub fn prefix(field: &Field) -> Checked<IpNet> {
+    let net = field.text("a prefix such as \"198.19.0.0/16\" or \"0.0.0.0/0\"", network)?;
+    if net != net.trunc() {
+        return Err(field.must_be(&format!("a prefix with no host bits: \"{}\"", net.trunc())));
+    }
+    Ok(net)
+}
+
+/// The standard parser refuses leading zeros, which other programs read as octal.
+fn network(text: &str) -> Option<IpNet> {
+    let (address, length) = text.split_once('/')?;
+    IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()
+}
+
+fn is_unicast(address: &IpAddr) -> bool {
+    let special = address.is_unspecified() || address.is_loopback() || address.is_multicast();
+    !special && *address != IpAddr::from([255; 4]) && *address == address.to_canonical()
+}
+
+/// "256K", "4 MiB" and so on, in powers of two.
+fn bytes(text: &str) -> Option<u32> {
+    let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    let scale = match unit.trim().to_ascii_lowercase().as_str() {
+        "" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        _ => return None,
+    };
+    number.parse::<u32>().ok()?.checked_mul(scale)
+}

@@ -1,0 +1,76 @@
+//! `fastsock up`: the daemon's life from start to stop.
+
+mod detach;
+mod folder;
+mod server;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use fastsock_session::runtime_dir;
+use fastsock_stack::lcore::Stack;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::config::{self, Config};
+use crate::control::{self, Reply};
+use detach::{Detached, Side};
+use folder::Folder;
+use server::Server;
+
+pub const STOP_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
+pub fn up(config: Option<&Path>, foreground: bool) -> Result<ExitCode> {
+    crate::run::shed_shim()?;
+    let config = config.map_or_else(|| Ok(config::lab()), config::load)?;
+    let detached = match (!foreground).then(detach::fork).transpose()? {
+        Some(Side::Caller(status)) => return Ok(status),
+        Some(Side::Daemon(detached)) => Some(detached),
+        None => None,
+    };
+    serve(&config, detached)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
+    exit_on_panic();
+    raise_fd_limit();
+    let folder = Folder::claim(&runtime_dir::own(), config.group)?;
+    let server = Server::bind(&folder)?;
+    let stack = Stack::start(&config.stack, &folder.path(runtime_dir::APPS_SOCKET), config.group)?;
+    crate::show::print(&announcement(&stack))?;
+    if let Some(detached) = detached {
+        detached.let_go(&folder.create_log()?)?;
+    }
+
+    let asker = server.run(&stack)?;
+    drop(stack);
+    drop(folder);
+    if let Some(asker) = asker {
+        _ = control::send(&asker, &Reply::Ok(serde_json::Value::Null));
+    }
+    Ok(())
+}
+
+fn announcement(stack: &Stack) -> String {
+    let ports = stack.interfaces().into_iter();
+    let lines = ports.map(|port| {
+        format!("  host {}: {} on {}\n", port.host, port.addresses.join(" "), port.device)
+    });
+    format!("fastsock is up on CPU {}\n{}", stack.cpu(), lines.collect::<String>())
+}
+
+/// A daemon that lived on without one of its threads would leave programs waiting for ever.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        signal_hook::low_level::exit(crate::COULD_NOT_RUN.into());
+    }));
+}
+
+/// Each attached process costs the daemon a few fds.
+fn raise_fd_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

@@ -1,0 +1,96 @@
+//! The `fastsock` command.
+
+mod config;
+mod control;
+mod daemon;
+mod demo;
+mod run;
+mod show;
+mod table;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// A check was made, and failed.
+const FAILED: u8 = 1;
+const COULD_NOT_RUN: u8 = 2;
+
+/// A userspace TCP/IP stack on DPDK, for unmodified programs.
+#[derive(Parser)]
+#[command(name = "fastsock", version, after_help = ENVIRONMENT)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const ENVIRONMENT: &str = "\
+Environment:
+  FASTSOCK_DIR  The daemon's runtime folder; daemons with different ones run side by side
+  FASTSOCK_LOG  What to log, such as `info` or `dpdk=debug`";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start the daemon, and return once programs can attach
+    Up {
+        /// A TOML file. Without one: hosts a (198.18.0.1) and b (198.18.0.2) on a virtual cable
+        config: Option<PathBuf>,
+        /// Keep running in this terminal
+        #[arg(long)]
+        foreground: bool,
+    },
+    /// Stop the daemon
+    Down,
+    /// Run a program with its sockets on the stack
+    Run {
+        /// The host to join [default: the first]
+        #[arg(long)]
+        host: Option<String>,
+        /// Put every TCP and UDP socket on the stack, and fail without a daemon
+        #[arg(long)]
+        strict: bool,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Run iperf3 between two hosts on a virtual cable
+    Demo,
+    /// Look inside the daemon
+    Show {
+        topic: control::Topic,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    start_logging().and_then(|()| execute(command)).unwrap_or_else(|error| {
+        eprintln!("fastsock: {error:#}");
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Up { config, foreground } => return daemon::up(config.as_deref(), foreground),
+        Command::Demo => return demo::demo(),
+        Command::Down => control::down()?,
+        Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
+        Command::Show { topic, json } => show::show(topic, json)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging() -> Result<()> {
+    let wanted = std::env::var("FASTSOCK_LOG").ok().filter(|filter| !filter.is_empty());
+    let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or("warn"))
+        .context("FASTSOCK_LOG must be a filter such as `info` or `dpdk=debug`")?;
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    Ok(())
+}

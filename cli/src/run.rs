@@ -1,0 +1,83 @@
+//! `fastsock run`, and putting any command on the stack.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::control::{Client, Request, Topic};
+use crate::table;
+
+const LIBRARY: &str = "libfastsock.so";
+
+/// Returns only if the program cannot be run.
+pub fn run(host: Option<&str>, strict: bool, words: &[OsString]) -> Result<()> {
+    let daemon = if strict { Some(Client::require()?) } else { Client::find().unwrap_or(None) };
+    if let (Some(daemon), Some(host)) = (daemon, host) {
+        check_host(daemon, host)?;
+    }
+    let mut command = on_stack(&words[0], host, strict)?;
+    // The program may change its directory before it opens a socket.
+    if let Some(folder) = env::var_os("FASTSOCK_DIR").filter(|folder| !folder.is_empty()) {
+        command.env("FASTSOCK_DIR", std::path::absolute(folder)?);
+    }
+    Err(command.args(&words[1..]).exec()).with_context(|| format!("cannot run {:?}", words[0]))
+}
+
+pub fn on_stack(program: impl AsRef<OsStr>, host: Option<&str>, strict: bool) -> Result<Command> {
+    let folder = library_folder()?;
+    let holds = |byte| folder.as_os_str().as_bytes().contains(&byte);
+    ensure!(!holds(b':'), "the loader cannot use a path with a colon: move {}", folder.display());
+    let mut command = Command::new(program);
+    // LD_PRELOAD is split at spaces too; LD_LIBRARY_PATH is not.
+    if holds(b' ') {
+        prepend(&mut command, "LD_LIBRARY_PATH", folder.into());
+        prepend(&mut command, "LD_PRELOAD", LIBRARY.into());
+    } else {
+        prepend(&mut command, "LD_PRELOAD", folder.join(LIBRARY).into());
+    }
+    command.envs(host.map(|host| ("FASTSOCK_HOST", host)));
+    command.envs(strict.then_some(("FASTSOCK_STRICT", "1")));
+    Ok(command)
+}
+
+/// Starts this process afresh if the shim is in it: DPDK's own sockets belong to the kernel.
+pub fn shed_shim() -> Result<()> {
+    let preloads = env::var("LD_PRELOAD").unwrap_or_default();
+    let (ours, others): (Vec<_>, Vec<_>) =
+        preloads.split([' ', ':']).partition(|library| library.ends_with(LIBRARY));
+    if ours.is_empty() {
+        return Ok(());
+    }
+    let mut again = Command::new(env::current_exe()?);
+    Err(again.args(env::args_os().skip(1)).env("LD_PRELOAD", others.join(":")).exec().into())
+}
+
+fn check_host(daemon: Client, host: &str) -> Result<()> {
+    let ports = daemon.ask(&Request::Show(Topic::Interface))?;
+    let ports = ports.as_array().into_iter().flatten();
+    let mut hosts: Vec<_> = ports.map(|port| table::cell(&port["host"])).collect();
+    hosts.dedup();
+    let known = hosts.iter().any(|name| name == host);
+    ensure!(known, "the daemon has no host {host:?}: it has {}", hosts.join(", "));
+    Ok(())
+}
+
+fn library_folder() -> Result<PathBuf> {
+    let mut folder = env::current_exe()?;
+    folder.pop();
+    let found = folder.join(LIBRARY).exists();
+    ensure!(found, "{LIBRARY} is not in {}: `make build` puts it there", folder.display());
+    Ok(folder)
+}
+
+fn prepend(command: &mut Command, variable: &str, mut list: OsString) {
+    if let Some(rest) = env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        list.extend([":".into(), rest]);
+    }
+    command.env(variable, list);
+}

@@ -1,0 +1,80 @@
+//! `fastsock show`.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::control::{Client, Request, Topic};
+use crate::table;
+
+pub const TRAFFIC: [&str; 6] = ["host", "name", "rx_packets", "rx_bytes", "tx_packets", "tx_bytes"];
+const PORTS: [&str; 8] = ["host", "name", "device", "up", "mtu", "mac", "addresses", "offloads"];
+const SESSIONS: [&str; 11] = [
+    "host",
+    "protocol",
+    "state",
+    "local",
+    "remote",
+    "rx_queued",
+    "tx_queued",
+    "rtt_us",
+    "retransmits",
+    "pid",
+    "program",
+];
+const ERRORS: [&str; 4] = ["count", "name", "host", "port"];
+const APPS: [&str; 7] =
+    ["pids", "program", "host", "sessions", "on_stack", "in_kernel", "buffer_bytes"];
+
+pub fn show(topic: Topic, json: bool) -> Result<()> {
+    let request = Request::Show(topic);
+    let answer = match topic {
+        Topic::Version => match Client::find() {
+            Ok(Some(daemon)) => daemon.ask(&request)?,
+            _ => version(Value::Null),
+        },
+        _ => Client::require()?.ask(&request)?,
+    };
+    print(&if json { format!("{answer:#}\n") } else { text(topic, &answer) })
+}
+
+/// This program's versions, with what `daemon` says of a running one.
+pub fn version(daemon: Value) -> Value {
+    let dpdk = fastsock_stack::lcore::dpdk_version().replace("DPDK ", "");
+    json!({ "fastsock": env!("CARGO_PKG_VERSION"), "dpdk": dpdk, "daemon": daemon })
+}
+
+/// A reader that leaves early, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn text(topic: Topic, answer: &Value) -> String {
+    let rows = answer.as_array().map_or(&[][..], Vec::as_slice);
+    match topic {
+        Topic::Version => version_text(answer),
+        Topic::Interface => table::render(&PORTS, rows) + "\n" + &table::render(&TRAFFIC, rows),
+        Topic::Session => table::render(&SESSIONS, rows),
+        Topic::Errors => {
+            let seen: Vec<_> = rows.iter().filter(|row| row["count"] != 0).cloned().collect();
+            table::render(&ERRORS, &seen)
+        }
+        Topic::Apps => table::render(&APPS, rows),
+    }
+}
+
+fn version_text(answer: &Value) -> String {
+    let [fastsock, dpdk] = ["fastsock", "dpdk"].map(|name| table::cell(&answer[name]));
+    let daemon = &answer["daemon"];
+    let [pid, folder, lcores] = ["pid", "folder", "lcores"].map(|name| table::cell(&daemon[name]));
+    let state = match daemon["hugepages"].as_bool() {
+        Some(true) => format!("pid {pid} in {folder}, on CPU {lcores}, with hugepages"),
+        Some(false) => format!("pid {pid} in {folder}, on CPU {lcores}, without hugepages"),
+        None => "none found".to_owned(),
+    };
+    format!("fastsock {fastsock} on DPDK {dpdk}\ndaemon: {state}\n")
+}

@@ -1,0 +1,185 @@
+//! A host's DPDK ports as its [`Wire`], with a transmit queue before each.
+
+use std::time::Duration;
+
+use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, TxOffload};
+use fastsock_session::Protocol;
+
+use super::{Link, PortSpec};
+use crate::time::Instant;
+use crate::wire::{Frame, TransmitOffload, Verified, Wire};
+
+/// How many frames TCP may queue in a turn. So few stay in the L2 cache until they are received.
+const TX_ROOM: usize = 256;
+/// Frames that cannot wait, such as resets and ARP replies, may queue beyond `TX_ROOM`.
+const TX_LIMIT: usize = 1024;
+/// A device starts on this many frames while we write more.
+const TX_BATCH: usize = 64;
+/// After this long without progress the link is down, and its queue is stale.
+const TX_PATIENCE: Duration = Duration::from_secs(1);
+/// Vector drivers return no more than this in a call.
+const DRIVER_BURST: usize = 32;
+
+pub struct DpdkWire {
+    pub ports: Vec<WirePort>,
+    allocator: Allocator,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PortCounters {
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub tx_queue_full: u64,
+    pub tx_stalled: u64,
+    pub tx_no_buffer: u64,
+}
+
+pub struct WirePort {
+    pub spec: PortSpec,
+    pub device: Port,
+    pub queue: Queue,
+    pub counters: PortCounters,
+    unsent: Vec<Mbuf>,
+    unsent_bytes: u64,
+    stuck_since: Option<Instant>,
+}
+
+impl DpdkWire {
+    pub fn new(pool: Pool, ports: Vec<WirePort>) -> Self {
+        Self { ports, allocator: pool.allocator() }
+    }
+
+    /// Offers each port its queued frames. Returns whether any took some.
+    pub fn flush(&mut self, now: Instant) -> bool {
+        self.ports.iter_mut().fold(false, |sent, port| port.flush(now) | sent)
+    }
+
+    /// Whether a port has refused frames that still wait for it.
+    pub fn is_blocked(&self) -> bool {
+        self.ports.iter().any(|port| !port.unsent.is_empty())
+    }
+}
+
+impl WirePort {
+    pub fn new(spec: PortSpec, device: Port, queue: Queue) -> Self {
+        let (counters, unsent) = (PortCounters::default(), Vec::with_capacity(TX_LIMIT));
+        Self { spec, device, queue, counters, unsent, unsent_bytes: 0, stuck_since: None }
+    }
+
+    /// Both ends of a cable are on this lcore, so nothing comes over it while the lcore sleeps.
+    pub fn is_cable(&self) -> bool {
+        matches!(self.spec.link, Link::Cable(_))
+    }
+
+    /// Fills the empty `burst`, as far as frames are waiting.
+    pub fn receive(&mut self, burst: &mut Vec<Mbuf>) {
+        loop {
+            let before = burst.len();
+            self.queue.receive(burst);
+            if burst.len() - before < DRIVER_BURST || burst.len() == burst.capacity() {
+                break;
+            }
+        }
+        self.counters.rx_packets += burst.len() as u64;
+        self.counters.rx_bytes += total_bytes(burst);
+    }
+
+    fn flush(&mut self, now: Instant) -> bool {
+        if self.unsent.is_empty() {
+            return false;
+        }
+        let progressed = self.transmit();
+        if !progressed && now - *self.stuck_since.get_or_insert(now) > TX_PATIENCE {
+            self.counters.tx_stalled += self.unsent.len() as u64;
+            Mbuf::free_all(&mut self.unsent);
+            (self.unsent_bytes, self.stuck_since) = (0, None);
+        }
+        progressed
+    }
+
+    fn transmit(&mut self) -> bool {
+        let taken = self.queue.send(&mut self.unsent);
+        if taken > 0 {
+            let left = total_bytes(&self.unsent);
+            self.counters.tx_packets += taken as u64;
+            self.counters.tx_bytes += self.unsent_bytes - left;
+            (self.unsent_bytes, self.stuck_since) = (left, None);
+        }
+        taken > 0
+    }
+}
+
+fn total_bytes(frames: &[Mbuf]) -> u64 {
+    frames.iter().map(|frame| frame.packet_len() as u64).sum()
+}
+
+impl Wire for DpdkWire {
+    type Frame = Mbuf;
+
+    #[inline]
+    fn allocate(&mut self, port: u16) -> Option<Mbuf> {
+        let frame = self.allocator.allocate();
+        if frame.is_none() {
+            self.ports[usize::from(port)].counters.tx_no_buffer += 1;
+        }
+        frame
+    }
+
+    #[inline]
+    fn append<'f>(&mut self, frame: &'f mut Mbuf, wanted: usize) -> Option<&'f mut [u8]> {
+        frame.append(wanted, &mut self.allocator)
+    }
+
+    #[inline]
+    fn room(&mut self, port: u16) -> usize {
+        TX_ROOM.saturating_sub(self.ports[usize::from(port)].unsent.len())
+    }
+
+    #[inline]
+    fn send(&mut self, port: u16, frame: Mbuf) {
+        let port = &mut self.ports[usize::from(port)];
+        if port.unsent.len() == TX_LIMIT && !port.transmit() {
+            port.counters.tx_queue_full += 1;
+            return;
+        }
+        port.unsent_bytes += frame.packet_len() as u64;
+        port.unsent.push(frame);
+        if port.unsent.len() == TX_BATCH && !port.is_cable() {
+            port.transmit();
+        }
+    }
+}
+
+impl Frame for Mbuf {
+    #[inline]
+    fn head(&self) -> &[u8] {
+        Mbuf::head(self)
+    }
+
+    #[inline]
+    fn head_mut(&mut self) -> &mut [u8] {
+        Mbuf::head_mut(self)
+    }
+
+    #[inline]
+    fn tail(&self) -> impl Iterator<Item = &[u8]> {
+        Mbuf::tail(self)
+    }
+
+    #[inline]
+    fn verified(&self) -> Verified {
+        Verified { ipv4_header: self.ip_checksum_good(), transport: self.transport_checksum_good() }
+    }
+
+    fn request(&mut self, offload: TransmitOffload) {
+        let TransmitOffload { ipv6, ip_header_len, transport_header_len, segment_size, .. } =
+            offload;
+        let tcp = offload.protocol == Protocol::Tcp;
+        Mbuf::request(
+            self,
+            TxOffload { ipv6, tcp, ip_header_len, transport_header_len, segment_size },
+        );
+    }
+}
