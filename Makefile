@@ -1,0 +1,35 @@
+# Each target first installs the Debian packages that it lacks.
+
+BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev pkgconf
+DEMO_PACKAGES := iperf3
+BENCH_PACKAGES := ethtool iperf3 iproute2 nginx sockperf util-linux wrk
+TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb haproxy iputils-ping libpython3.11-testsuite lighttpd \
+	memcached nftables nodejs openssl python3 redis-server socat
+
+.PHONY: build demo test bench lint
+.NOTPARALLEL:
+
+build:
+	@scripts/install-packages $(BUILD_PACKAGES) $(EXTRA_PACKAGES)
+	cargo build-product --locked
+
+demo: EXTRA_PACKAGES := $(DEMO_PACKAGES)
+demo: build
+	@target/release/fastsock demo
+
+test: EXTRA_PACKAGES := $(TEST_PACKAGES)
+test: build
+	cargo test --workspace --locked --no-fail-fast
+ifneq ($(wildcard session/tests/loom.rs),)
+	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom
+endif
+
+# For example: make bench ARGS="--rounds 1 bulk idle"
+bench: EXTRA_PACKAGES := $(BENCH_PACKAGES)
+bench: build
+	cargo run --locked -p fastsock-benches -- $(ARGS)
+
+lint:
+	@scripts/install-packages $(BUILD_PACKAGES)
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings

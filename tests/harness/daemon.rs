@@ -1,0 +1,59 @@
+//! A running daemon, seen through `fastsock show`.
+
+use serde_json::Value;
+
+use crate::{Pid, Shell};
+
+/// It ends with its shell's namespace.
+#[derive(Clone)]
+pub struct Daemon {
+    shell: Shell,
+}
+
+impl Daemon {
+    pub fn lab(shell: &Shell) -> Self {
+        shell.run("fastsock up");
+        Self { shell: shell.clone() }
+    }
+
+    pub fn up(shell: &Shell, config: &str) -> Self {
+        shell.write("fastsock.toml", config);
+        shell.run("fastsock up fastsock.toml");
+        Self { shell: shell.clone() }
+    }
+
+    /// Beside the daemon, on the kernel.
+    pub fn shell(&self) -> &Shell {
+        &self.shell
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.json("version")["daemon"]["pid"].as_u64().expect("the daemon runs") as u32)
+    }
+
+    pub fn show(&self, topic: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(topic)).unwrap()
+    }
+
+    /// The sum of one field over a topic's rows.
+    pub fn total(&self, topic: &str, field: &str) -> u64 {
+        self.show(topic).iter().map(|row| row[field].as_u64().unwrap()).sum()
+    }
+
+    /// Sockets and connections, but for the records that TIME-WAIT leaves.
+    pub fn open_sessions(&self) -> Vec<Value> {
+        self.show("session").into_iter().filter(|session| session["state"] != "TIME-WAIT").collect()
+    }
+
+    pub(crate) fn print_state(&self) {
+        for topic in ["interface", "errors", "apps", "session"] {
+            let text = self.shell.attempt(&format!("fastsock show {topic} 2>&1 | head -n 20"));
+            eprintln!("--- fastsock show {topic}\n{}", text.stdout);
+        }
+        eprintln!("--- daemon.log\n{}", self.shell.read("run/daemon.log"));
+    }
+
+    fn json(&self, topic: &str) -> Value {
+        serde_json::from_str(&self.shell.run(&format!("fastsock show {topic} --json"))).unwrap()
+    }
+}

@@ -1,0 +1,69 @@
+//! Network namespaces that leave nothing behind.
+
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use crate::is_root;
+
+/// Holds the namespace until its stdin closes, which also happens if the test is killed. Then it
+/// kills all that runs inside, programs that put themselves in the background too.
+const KEEPER: &str = r#"
+    ip link set lo up && echo || exit
+    read -r _
+    found=yes
+    while [ "$found" ]; do
+        found=
+        for process in /proc/[0-9]*; do
+            if [ "$process" != /proc/$$ ] && [ "$process/ns/net" -ef /proc/$$/ns/net ]; then
+                kill -KILL "${process#/proc/}" 2>/dev/null && found=yes
+            fi
+        done
+    done
+"#;
+
+pub struct Namespace {
+    keeper: Child,
+}
+
+impl Namespace {
+    pub fn new() -> Self {
+        let mut unshare = Command::new("unshare");
+        unshare.args((!is_root()).then_some("--map-root-user"));
+        Self::keep(unshare)
+    }
+
+    /// Another, that this one may hand an interface to.
+    pub fn sibling(&self) -> Self {
+        Self::keep(self.command("unshare"))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.keeper.id()
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new("nsenter");
+        command.args(["--net", "--target", &self.pid().to_string()]);
+        if !is_root() {
+            command.args(["--user", "--preserve-credentials"]);
+        }
+        command.arg(program);
+        command
+    }
+
+    fn keep(mut unshare: Command) -> Self {
+        unshare.args(["--net", "sh", "-c", KEEPER]).process_group(0);
+        let mut keeper = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let ready = keeper.stdout.take().unwrap().read_exact(&mut [0]);
+        ready.expect("tests need root, or the right to make user namespaces");
+        Self { keeper }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // This closes its stdin first.
+        _ = self.keeper.wait();
+    }
+}

@@ -1,0 +1,181 @@
+//! Two hosts on a link, each on the stack or on the kernel.
+
+use std::ops::Deref;
+
+use crate::{Daemon, Process, Shell, wait_until};
+
+pub const CLIENT: &str = "198.18.0.1";
+pub const SERVER: &str = "198.18.0.2";
+pub const SERVER6: &str = "fd00:18::2";
+const CLIENT6: &str = "fd00:18::1";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+/// A DPDK device that has Linux at its other end.
+#[derive(Clone, Copy, Debug)]
+pub enum KernelLink {
+    Tap,
+    AfPacket,
+}
+
+/// Both hosts work in one folder.
+pub struct Stand {
+    pub client: Host,
+    pub server: Host,
+}
+
+/// Its commands run on the kernel, or else on the stack in strict mode.
+pub struct Host {
+    shell: Shell,
+    stack: Option<(Daemon, &'static str)>,
+}
+
+impl Stand {
+    pub fn lab() -> Self {
+        Self::on(&Daemon::lab(&Shell::isolated()))
+    }
+
+    /// Hosts `a` and `b` of a daemon.
+    pub fn on(daemon: &Daemon) -> Self {
+        Self {
+            client: Host::stack(daemon, Side::Client),
+            server: Host::stack(daemon, Side::Server),
+        }
+    }
+
+    /// One side is on the stack, and the other on Linux.
+    pub fn mixed(link: KernelLink, on_stack: Side) -> Self {
+        let shell = Shell::isolated();
+        let (device, kernel) = match link {
+            KernelLink::Tap => ("net_tap0,iface=eth0", shell.clone()),
+            KernelLink::AfPacket => ("net_af_packet0,iface=eth0", shell.neighbor()),
+        };
+        let stack = Host::stack(&Daemon::up(&shell, &on_stack.port(device)), on_stack);
+        match on_stack {
+            Side::Client => Self { client: stack, server: Host::kernel(kernel, Side::Server) },
+            Side::Server => Self { client: Host::kernel(kernel, Side::Client), server: stack },
+        }
+    }
+
+    /// A daemon for each side.
+    pub fn memif() -> Self {
+        let shell = Shell::isolated();
+        let host = |side: Side, role| {
+            let shell = shell.with(&format!("env FASTSOCK_DIR={}", shell.path(role).display()));
+            let device = format!("net_memif0,role={role},socket=memif.sock,socket-abstract=no");
+            Host::stack(&Daemon::up(&shell, &side.port(&device)), side)
+        };
+        let server = host(Side::Server, "server");
+        Self { client: host(Side::Client, "client"), server }
+    }
+
+    /// Linux at both ends of a veth.
+    pub fn linux() -> Self {
+        let shell = Shell::isolated();
+        let server = Host::kernel(shell.neighbor(), Side::Server);
+        Self { client: Host::kernel(shell, Side::Client), server }
+    }
+
+    /// The server's, or else the client's.
+    pub fn daemon(&self) -> &Daemon {
+        self.daemons().next().expect("one side is on the stack")
+    }
+
+    /// Proves that the programs did not talk through the kernel alone.
+    #[track_caller]
+    pub fn assert_carried(&self, bytes: u64) {
+        let port = &self.daemon().show("interface")[0];
+        let carried = port["rx_bytes"].as_u64().unwrap() + port["tx_bytes"].as_u64().unwrap();
+        assert!(carried >= bytes, "the stack carried {carried} bytes, not {bytes}");
+    }
+
+    fn daemons(&self) -> impl Iterator<Item = &Daemon> {
+        [&self.server, &self.client].into_iter().flat_map(|host| &host.stack).map(|stack| &stack.0)
+    }
+}
+
+impl Drop for Stand {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.daemons().take(1).for_each(Daemon::print_state);
+        }
+    }
+}
+
+impl Host {
+    fn stack(daemon: &Daemon, side: Side) -> Self {
+        let shell =
+            daemon.shell().with(&format!("fastsock run --strict --host {} --", side.host()));
+        Self { shell, stack: Some((daemon.clone(), side.host())) }
+    }
+
+    fn kernel(shell: Shell, side: Side) -> Self {
+        let [ipv4, ipv6] = side.addresses();
+        shell.run(&format!("ip address add {ipv4} dev eth0"));
+        shell.run(&format!("ip address add {ipv6} dev eth0 nodad"));
+        Self { shell, stack: None }
+    }
+
+    /// From now on its commands run on this CPU alone.
+    pub fn pin(&mut self, cpu: usize) {
+        self.shell = self.shell.with(&format!("taskset -c {cpu}"));
+    }
+
+    /// Starts a server, and returns once it has opened `port`.
+    #[track_caller]
+    pub fn serve(&self, line: &str, port: u16) -> Process {
+        let mut server = self.start(line);
+        wait_until(&format!("`{line}` listens"), || {
+            assert!(!server.has_ended(), "`{line}` ended without listening");
+            self.listens_on(port)
+        });
+        server
+    }
+
+    /// With TCP or UDP.
+    pub fn listens_on(&self, port: u16) -> bool {
+        let Some((daemon, host)) = &self.stack else {
+            return !self.run(&format!("ss -Hlntu sport = {port}")).is_empty();
+        };
+        daemon.show("session").iter().any(|session| {
+            let local = session["local"].as_str().unwrap_or_default();
+            let waits = session["state"] == "LISTEN" || session["protocol"] == "udp";
+            waits && session["host"] == *host && local.ends_with(&format!(":{port}"))
+        })
+    }
+}
+
+impl Deref for Host {
+    type Target = Shell;
+
+    fn deref(&self) -> &Shell {
+        &self.shell
+    }
+}
+
+impl Side {
+    /// A config's `[[port]]` for this side.
+    fn port(self, device: &str) -> String {
+        let (host, addresses) = (self.host(), self.addresses());
+        format!("[[port]]\nhost = {host:?}\ndevice = {device:?}\naddresses = {addresses:?}\n")
+    }
+
+    fn host(self) -> &'static str {
+        match self {
+            Self::Client => "a",
+            Self::Server => "b",
+        }
+    }
+
+    fn addresses(self) -> [String; 2] {
+        let (ipv4, ipv6) = match self {
+            Self::Client => (CLIENT, CLIENT6),
+            Self::Server => (SERVER, SERVER6),
+        };
+        [format!("{ipv4}/24"), format!("{ipv6}/64")]
+    }
+}

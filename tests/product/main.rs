@@ -1,0 +1,33 @@
+//! The product as its users meet it. One binary, so that it is linked once.
+
+mod bystanders;
+mod commands;
+mod cpython;
+mod death;
+mod demo;
+mod descriptors;
+mod iperf3;
+mod links;
+mod nginx;
+mod runtimes;
+mod servers;
+
+/// The programs of `tests/guest`, quoted for a shell.
+const GUEST: &str = concat!("'", env!("CARGO_BIN_EXE_guest"), "'");
+
+const MIB: u64 = 1 << 20;
+
+/// The command for a script in `tests/guest`.
+fn script(interpreter: &str, name: &str) -> String {
+    format!("{interpreter} '{}/guest/{name}'", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Makes a file for a server to send. Compare copies with `cmp`.
+fn random_file(shell: &fastsock_tests::Shell, name: &str, bytes: u64) {
+    shell.run(&format!("head -c {bytes} /dev/urandom > {name}"));
+}
+
+/// What a user puts before a command to load the shim by hand.
+fn preload() -> String {
+    format!("env LD_PRELOAD={}/libfastsock.so", fastsock_tests::build_folder().display())
+}
