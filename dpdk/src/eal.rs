@@ -34,6 +34,10 @@ impl Eal {
             return Err(Error::new("DPDK has already been started", "use one stack per process"));
         }
         let bytes = pool_bytes + BASE_MEMORY;
+        // DPDK's heap is a memfd, and growing one past this limit would kill the process.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
+            return Err(shortage(bytes, "-f"));
+        }
         let eal = Self { hugepages: has_hugepages(bytes), dma: devices.iter().any(Device::is_pci) };
         for device in devices {
             device.check_before_start(eal.hugepages, bytes)?;
@@ -149,22 +153,18 @@ fn has_hugepages(bytes: usize) -> bool {
         .is_ok()
 }
 
-/// Without hugepages DPDK's heap is one memfd, and growing that past the file size limit would
-/// kill the process.
+fn shortage(bytes: usize, limit: &str) -> Error {
+    let cause = format!("DPDK needs {} MiB of memory and may not have it", bytes >> 20);
+    Error::new(cause, format!("raise `ulimit {limit}`, or configure fewer ports"))
+}
+
 fn check_plain_memory(bytes: usize) -> Result<(), Error> {
-    let shortage = |limit: &str| {
-        let cause = format!("DPDK needs {} MiB of memory and may not have it", bytes >> 20);
-        Error::new(cause, format!("raise `ulimit {limit}`, or configure fewer ports"))
-    };
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
-        return Err(shortage("-f"));
-    }
     let (nowhere, flags) = (std::ptr::null_mut(), MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a fresh mapping, unmapped before anything can refer to it.
     unsafe {
         mmap_anonymous(nowhere, bytes, ProtFlags::empty(), flags).and_then(|at| munmap(at, bytes))
     }
-    .map_err(|_| shortage("-v"))
+    .map_err(|_| shortage(bytes, "-v"))
 }
 
 /// The EAL makes this folder even when it is told to keep no files.
