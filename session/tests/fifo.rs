@@ -1,0 +1,216 @@
+//! The queues and their pools, against a `VecDeque`.
+#![cfg(not(loom))]
+
+use std::collections::VecDeque;
+
+use fastsock_session::shared::{
+    CHUNK_SIZE, Fifo, Owner, PrivatePool, Segment, SharedPool, SlotId, Source, Span,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const QUEUES: usize = 3;
+const ME: Owner = Owner(1 << 10);
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Write { len: usize, limit: usize, all_or_nothing: bool },
+    Read(usize),
+    Peek { skip: usize, len: usize },
+    Release,
+}
+
+/// Mostly at or beside a chunk's edge, where the faults would be.
+fn length() -> impl Strategy<Value = usize> {
+    let near_edge = (1..4usize, 0..3usize).prop_map(|(chunks, off)| chunks * CHUNK_SIZE + off - 1);
+    prop_oneof![0..4usize, near_edge, 0..3 * CHUNK_SIZE]
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        4 => (length(), length(), any::<bool>())
+            .prop_map(|(len, limit, all_or_nothing)| Step::Write { len, limit, all_or_nothing }),
+        4 => length().prop_map(Step::Read),
+        1 => (length(), length()).prop_map(|(skip, len)| Step::Peek { skip, len }),
+        1 => Just(Step::Release),
+    ]
+}
+
+/// Moves positions along without touching memory.
+struct Nothing(usize);
+
+impl Source for Nothing {
+    fn remaining(&self) -> usize {
+        self.0
+    }
+
+    fn fill(&mut self, span: Span) -> usize {
+        self.0 -= span.raw().1;
+        span.raw().1
+    }
+}
+
+/// A segment seen in one direction, with that direction's pool.
+struct Bench {
+    segment: Segment,
+    private: Option<PrivatePool>,
+}
+
+impl Bench {
+    fn new(towards_program: bool) -> Self {
+        Self {
+            segment: Segment::create().unwrap().0,
+            private: towards_program.then(PrivatePool::default),
+        }
+    }
+
+    fn fifo(&self, id: SlotId) -> Fifo<'_> {
+        if self.private.is_some() {
+            self.segment.receive_fifo(id)
+        } else {
+            self.segment.send_fifo(id)
+        }
+    }
+
+    fn write(&mut self, id: SlotId, source: &mut impl Source, limit: usize, least: usize) -> usize {
+        let segment = &self.segment;
+        match &mut self.private {
+            Some(pool) => {
+                segment.receive_fifo(id).write(&mut pool.source(segment, id), source, limit, least)
+            }
+            None => {
+                let _lock = segment.slot(id).own.send_lock.try_lock(ME).unwrap();
+                segment.send_fifo(id).write(
+                    &mut SharedPool::source(segment, ME, id),
+                    source,
+                    limit,
+                    least,
+                )
+            }
+        }
+    }
+
+    fn release(&mut self, id: SlotId) {
+        let segment = &self.segment;
+        match &mut self.private {
+            Some(pool) => segment.receive_fifo(id).release_consumed(&mut pool.source(segment, id)),
+            None => {
+                segment.send_fifo(id).release_consumed(&mut SharedPool::source(segment, ME, id))
+            }
+        }
+    }
+
+    fn discard_all(&self, id: SlotId) {
+        let fifo = self.fifo(id);
+        fifo.consume_to(fifo.skip(fifo.head(), fifo.len()));
+    }
+
+    fn advance_to_just_before_wrap(&mut self, id: SlotId) {
+        const STRIDE: usize = 1 << 20;
+        for len in std::iter::repeat_n(STRIDE, 4095).chain([STRIDE - 2 * CHUNK_SIZE - 7]) {
+            assert_eq!(self.write(id, &mut Nothing(len), len, len), len);
+            self.discard_all(id);
+        }
+    }
+
+    fn chunks_touched(&self) -> usize {
+        self.private
+            .as_ref()
+            .map_or(self.segment.send_pool.chunks_touched(), PrivatePool::chunks_touched)
+    }
+}
+
+fn look(fifo: Fifo, skip: usize, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fifo.read(fifo.skip(fifo.head(), skip), len, &mut &mut bytes[..]);
+    bytes
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn queues_that_share_a_pool_match_their_models(
+        towards_program: bool,
+        steps in prop::collection::vec((0..QUEUES, step()), 1..120),
+    ) {
+        let mut bench = Bench::new(towards_program);
+        bench.advance_to_just_before_wrap(SlotId::new(0));
+        let mut models: [VecDeque<u8>; QUEUES] = Default::default();
+        for (serial, (queue, step)) in steps.into_iter().enumerate() {
+            let (id, model) = (SlotId::new(queue), &mut models[queue]);
+            match step {
+                Step::Write { len, limit, all_or_nothing } => {
+                    let bytes: Vec<u8> = (0..len).map(|at| ((at + serial * 31) % 251) as u8).collect();
+                    let least = if all_or_nothing { len } else { 1 };
+                    let expected = Some(len.min(limit)).filter(|&fitting| fitting >= least).unwrap_or(0);
+                    prop_assert_eq!(bench.write(id, &mut &bytes[..], limit, least), expected);
+                    model.extend(&bytes[..expected]);
+                }
+                Step::Read(len) => {
+                    let (fifo, len) = (bench.fifo(id), len.min(model.len()));
+                    prop_assert!(model.drain(..len).eq(look(fifo, 0, len)));
+                    fifo.consume_to(fifo.skip(fifo.head(), len));
+                }
+                Step::Peek { skip, len } => {
+                    let skip = skip.min(model.len());
+                    let len = len.min(model.len() - skip);
+                    prop_assert!(model.range(skip..skip + len).copied().eq(look(bench.fifo(id), skip, len)));
+                }
+                Step::Release => bench.release(id),
+            }
+            prop_assert_eq!(bench.fifo(id).len(), model.len());
+        }
+        for (queue, model) in models.into_iter().enumerate() {
+            let id = SlotId::new(queue);
+            prop_assert!(model.iter().copied().eq(look(bench.fifo(id), 0, model.len())));
+            bench.discard_all(id);
+            bench.release(id);
+        }
+        prop_assert!(bench.private.is_none_or(|pool| pool.chunks_in_use() == 0));
+    }
+}
+
+#[test]
+fn idle_connections_hold_no_memory_that_others_need() {
+    for mut bench in [true, false].map(Bench::new) {
+        for id in (0..10_000).map(SlotId::new) {
+            assert_eq!(bench.write(id, &mut &[7; 100][..], 100, 100), 100);
+            bench.discard_all(id);
+        }
+        assert!(bench.chunks_touched() <= 2, "{} chunks", bench.chunks_touched());
+    }
+}
+
+#[test]
+fn a_stream_between_two_threads_arrives_intact() {
+    const TOTAL: usize = 64 << 20;
+    const WINDOW: usize = 3 * CHUNK_SIZE;
+    let pattern: Vec<u8> = (0..2 * WINDOW + 251).map(|at| (at % 251) as u8).collect();
+    let (segment, id) = (Segment::create().unwrap().0, SlotId::new(5));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (fifo, mut pool, mut sent) = (segment.receive_fifo(id), PrivatePool::default(), 0);
+            while sent < TOTAL {
+                let len = (sent * 7919 % WINDOW + 1).min(TOTAL - sent);
+                let (source, room) = (&mut &pattern[sent % 251..][..len], WINDOW - fifo.len());
+                sent += fifo.write(&mut pool.source(&segment, id), source, room, 1);
+                std::thread::yield_now();
+            }
+        });
+        let (fifo, mut received, mut mismatches) = (segment.receive_fifo(id), 0, 0);
+        while received < TOTAL {
+            let len = fifo.len().min(received * 104_729 % WINDOW + 1);
+            mismatches += usize::from(look(fifo, 0, len) != pattern[received % 251..][..len]);
+            fifo.consume_to(fifo.skip(fifo.head(), len));
+            received += len;
+            std::thread::yield_now();
+        }
+        assert_eq!(mismatches, 0);
+    });
+}

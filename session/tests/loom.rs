@@ -1,0 +1,92 @@
+//! No wake-up is lost, in any interleaving that the memory model allows.
+//!
+//! A sleeper here does not block: it reports whether it would have. The fault would be a sleeper
+//! that saw no work beside a waker that sent no signal.
+#![cfg(loom)]
+
+use fastsock_session::wake::{Alarm, Inbox, Mask, ReadySet, barrier};
+use loom::sync::Arc;
+use loom::thread;
+
+fn drained(set: &ReadySet<2>) -> Vec<usize> {
+    let mut numbers = Vec::new();
+    set.drain(|number| numbers.push(number));
+    numbers
+}
+
+#[test]
+fn the_stack_sees_a_post_or_is_signalled() {
+    loom::model(|| {
+        let inbox = Arc::new(Inbox::<2>::default());
+        let posters = [1, 130].map(|number| {
+            let inbox = inbox.clone();
+            thread::spawn(move || inbox.post(number))
+        });
+        let sleeps = inbox.prepare_sleep();
+        let signals = posters.map(|poster| poster.join().unwrap());
+        assert!(!sleeps || signals.contains(&true));
+        assert_eq!(drained(&inbox.ready), [1, 130]);
+    });
+}
+
+#[test]
+fn a_post_that_races_a_drain_is_drained_or_wakes_the_next_sleep() {
+    loom::model(|| {
+        let inbox = Arc::new(Inbox::<2>::default());
+        inbox.ready.insert(0);
+        let poster = thread::spawn({
+            let inbox = inbox.clone();
+            move || inbox.post(1)
+        });
+        let mut seen = drained(&inbox.ready);
+        let sleeps = inbox.prepare_sleep();
+        let signalled = poster.join().unwrap();
+        assert!(seen.contains(&1) || !sleeps || signalled);
+        seen.extend(drained(&inbox.ready));
+        assert_eq!(seen, [0, 1]);
+    });
+}
+
+#[derive(Default)]
+struct Watched {
+    ready: ReadySet<2>,
+    sleepers: Mask<1>,
+    bell: Alarm,
+}
+
+/// The order of steps is that of `Sleeper` and of the stack's flush.
+#[test]
+fn a_thread_in_epoll_sees_an_event_or_its_bell_is_rung() {
+    loom::model(|| {
+        let watched = Arc::new(Watched::default());
+        let stack = thread::spawn({
+            let watched = watched.clone();
+            move || {
+                watched.ready.insert(3);
+                barrier();
+                let mut rung = false;
+                watched.sleepers.drain(1, |_| rung |= watched.bell.ring());
+                rung
+            }
+        });
+        watched.bell.arm();
+        watched.sleepers.insert(0);
+        barrier();
+        let sleeps = watched.ready.is_empty();
+        assert!(stack.join().unwrap() || !sleeps);
+    });
+}
+
+#[test]
+fn two_claims_never_get_one_number() {
+    loom::model(|| {
+        let mask = Arc::new(Mask::<1>::default());
+        let other = thread::spawn({
+            let mask = mask.clone();
+            move || mask.claim()
+        });
+        let mut numbers = [mask.claim(), other.join().unwrap()];
+        numbers.sort();
+        assert_eq!(numbers, [Some(0), Some(1)]);
+    });
+}
