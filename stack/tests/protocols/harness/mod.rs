@@ -1,0 +1,181 @@
+//! Two hosts on a cable, in virtual time that jumps to whatever happens next.
+
+pub mod node;
+pub mod peer;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastsock_stack::host_config::{HostConfig, PortConfig};
+use fastsock_stack::seam::Event;
+use fastsock_stack::time::Instant;
+use node::Node;
+use wire::Chain;
+
+pub const SERVER: &str = "198.18.0.2:80";
+pub const SERVER_V6: &str = "[fd00:18::2]:80";
+/// More steps than this in one call are a livelock.
+const STEP_LIMIT: usize = 1_000_000;
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+pub const fn mac(host: u8) -> [u8; 6] {
+    [2, 0, 0, 0, 0, host]
+}
+
+/// What the cable does to frames, each way. All but `delay` are probabilities.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cable {
+    pub delay: Duration,
+    pub loss: f64,
+    pub duplication: f64,
+    pub reordering: f64,
+    pub corruption: f64,
+}
+
+pub struct Pair {
+    /// 198.18.0.1 and fd00:18::1.
+    pub a: Node,
+    /// 198.18.0.2 and fd00:18::2.
+    pub b: Node,
+    pub now: Instant,
+    pub cable: Cable,
+    /// If present, `a` is unplugged and what `b` sends ends up here.
+    pub captured: Option<Vec<Vec<u8>>>,
+    /// By time of arrival and order of sending; the flag says that it is for `b`.
+    in_flight: BTreeMap<(Instant, u64), (bool, Vec<u8>)>,
+    pub frames_sent: u64,
+    random: fastrand::Rng,
+}
+
+impl Pair {
+    pub fn new() -> Self {
+        Self::with(0, |_| {})
+    }
+
+    pub fn with(seed: u64, adjust: impl Fn(&mut HostConfig)) -> Self {
+        let node = |host: u8| {
+            let addresses = [format!("198.18.0.{host}/24"), format!("fd00:18::{host}/64")];
+            let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+            let (name, offloads) = ("eth0".into(), Default::default());
+            let ports = vec![PortConfig { name, mac: mac(host), mtu: 1500, addresses, offloads }];
+            let seed = u128::from(seed) << 8 | u128::from(host);
+            let mut config = HostConfig { ports, seed, ..HostConfig::default() };
+            adjust(&mut config);
+            Node::new(&config)
+        };
+        Self {
+            a: node(1),
+            b: node(2),
+            now: Instant::ZERO,
+            cable: Cable { delay: Duration::from_micros(50), ..Cable::default() },
+            captured: None,
+            in_flight: BTreeMap::new(),
+            frames_sent: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Connects `a` to `b` by way of a listener that is then closed. Returns both sessions.
+    pub fn connection(&mut self, address: &str) -> (usize, usize) {
+        let (listener, client) = (self.b.listen(address).unwrap(), self.a.connect(address));
+        self.run_until(|net| !net.b[listener].accepted.is_empty());
+        assert_eq!(self.a[client].events, [Event::Connected]);
+        self.b.close(listener);
+        (client, self.b.accept(listener))
+    }
+
+    /// Returns how long it took. Panics if all goes quiet first.
+    #[track_caller]
+    pub fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Duration {
+        let start = self.now;
+        assert!(self.run(start + secs(100_000), is_done), "stalled");
+        self.now - start
+    }
+
+    pub fn run_for(&mut self, span: Duration) {
+        let end = self.now + span;
+        self.run(end, |_| false);
+        self.now = end;
+    }
+
+    /// Long enough for frames and delayed ACKs, too short for any retransmission.
+    pub fn settle(&mut self) {
+        self.run_for(millis(20));
+    }
+
+    /// Hands `b` a burst.
+    pub fn inject(&mut self, frames: &[Vec<u8>]) {
+        for frame in frames {
+            self.frames_sent += 1;
+            self.in_flight.insert((self.now, self.frames_sent), (true, frame.clone()));
+        }
+        self.run_for(Duration::ZERO);
+    }
+
+    fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
+        for _ in 0..STEP_LIMIT {
+            if is_done(self) {
+                return true;
+            }
+            let arrival = self.in_flight.first_key_value().map(|((at, _), _)| *at);
+            let next = [arrival, self.a.host.next_deadline(), self.b.host.next_deadline()];
+            match next.into_iter().flatten().min() {
+                Some(next) if next <= end => self.now = self.now.max(next),
+                _ => return false,
+            }
+            self.step();
+        }
+        panic!("livelock at {:?}", self.now);
+    }
+
+    fn step(&mut self) {
+        let (now, mut bursts) = (self.now, [Vec::new(), Vec::new()]);
+        while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= now) {
+            let (for_b, frame) = entry.remove();
+            bursts[usize::from(for_b)].push(Chain::new(&frame));
+        }
+        for (is_b, mut burst) in [false, true].into_iter().zip(bursts) {
+            let Node { host, port, programs, .. } = if is_b { &mut self.b } else { &mut self.a };
+            host.receive(now, 0, &mut burst, port, programs);
+            host.poll(now, port, programs);
+            for frame in std::mem::take(&mut port.sent) {
+                match &mut self.captured {
+                    Some(captured) => captured.push(frame),
+                    None => self.carry(!is_b, frame),
+                }
+            }
+        }
+    }
+
+    fn carry(&mut self, for_b: bool, mut frame: Vec<u8>) {
+        let (cable, random) = (self.cable, &mut self.random);
+        // ARP has no checksum, and ICMP would turn a bent frame into a true error.
+        if frame.len() > 100 && random.f64() < cable.corruption {
+            let at = random.usize(54..frame.len());
+            frame[at] ^= 1 << random.u8(..8);
+        }
+        let copies = 1 + usize::from(random.f64() < cable.duplication);
+        for frame in std::iter::repeat_n(frame, copies) {
+            self.frames_sent += 1;
+            let detour = if random.f64() < cable.reordering { 3.0 * random.f64() } else { 0.0 };
+            let arrival = self.now + cable.delay.mul_f64(1.0 + detour);
+            if random.f64() >= cable.loss {
+                self.in_flight.insert((arrival, self.frames_sent), (for_b, frame));
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Seeded nonsense must not panic the host, spin it, corrupt a stream or leak a socket.
+
+use fastrand::Rng;
+use fastsock_session::{Options, Protocol, TcpState};
+use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Packet};
+
+use crate::harness::peer::{ACK, FIN, Peer, RST, SYN, Segment, lone_host};
+use crate::harness::{Pair, SERVER, SERVER_V6, millis, noise, secs};
+
+/// `HOSTILE_SEEDS` asks for a longer run.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("HOSTILE_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
+/// Mostly at or near one of the places where a check changes its mind.
+fn near(random: &mut Rng, marks: &[i32]) -> i32 {
+    let mark = marks[random.usize(..marks.len())];
+    mark.wrapping_add(match random.u8(..10) {
+        0..5 => 0,
+        5..7 => random.i32(-2..=2),
+        7..9 => random.i32(-3000..3000),
+        _ => random.i32(..) >> random.u8(..16),
+    })
+}
+
+#[test]
+fn hostile_segments() {
+    // Either side's byte at an offset is always the same, so any stream can be checked.
+    let stream = noise(0, 1 << 16);
+    let bytes = |from: i32, count: usize| -> Vec<u8> {
+        (0..count).map(|at| stream[(from as usize).wrapping_add(at) % stream.len()]).collect()
+    };
+    for seed in seeds(400) {
+        let mut random = Rng::with_seed(seed);
+        let [receive_buffer, send_buffer] = [(); 2].map(|()| 1 << random.u8(13..18));
+        let mut peer =
+            Peer::listening(Options { receive_buffer, send_buffer, ..Options::default() });
+        peer.scale = random.bool().then(|| random.u8(..16));
+        peer.connect();
+        peer.net.b.close(peer.listener);
+        let (session, mut written, mut sent, mut acked, mut expected) = (peer.session, 0, 0, 0, 0);
+        for _ in 0..300 {
+            let answers = match random.u8(..100) {
+                0 if random.bool() => {
+                    peer.net.b.shutdown(session);
+                    peer.wait(millis(0))
+                }
+                0..6 => peer.wait(millis(random.u64(..500))),
+                6..10 => {
+                    peer.net.b.set_room(session, random.usize(..20_000));
+                    peer.wait(millis(0))
+                }
+                10..20 => {
+                    let count = random.usize(..8000);
+                    written += count as i32;
+                    peer.write(&bytes(written - count as i32, count))
+                }
+                _ => {
+                    let read = peer.net.b[session].received.len() as i32;
+                    let edge = read + receive_buffer as i32;
+                    let seq = near(&mut random, &[expected, expected, expected, edge]);
+                    let ack = near(&mut random, &[acked, sent, written]);
+                    let flags = match random.u8(..150) {
+                        0 => random.u8(..),
+                        1..3 => FIN | ACK,
+                        _ => ACK,
+                    };
+                    let window = [0, 1, 60_000, random.u16(..)][random.usize(..4)];
+                    let payload =
+                        bytes(seq, [0, 0, 1, 1000, random.usize(..9000)][random.usize(..5)]);
+                    acked = if (acked..=sent).contains(&ack) { ack } else { acked };
+                    peer.send(Segment { flags, seq, ack, window, payload })
+                }
+            };
+            for answer in answers.iter().filter(|answer| answer.flags & (RST | SYN) == 0) {
+                assert!(answer.payload == bytes(answer.seq, answer.payload.len()), "seed {seed}");
+                (sent, expected) =
+                    (sent.max(answer.end() + i32::from(answer.flags & FIN)), answer.ack);
+            }
+        }
+        let received = &peer.net.b[session].received;
+        assert!(*received == bytes(0, received.len()), "seed {seed}");
+        let info = peer.net.b.info(session);
+        let is_live = info.bytes_in_flight > 0 && info.state != TcpState::Closed as u32;
+        assert!(!is_live || !peer.wait(secs(13)).is_empty(), "seed {seed} stopped retransmitting");
+        peer.net.b.close(session);
+        peer.wait(secs(300));
+        assert_eq!(peer.net.b.states(), [], "seed {seed}");
+    }
+}
+
+/// Frames of every kind that `a` sends to `b`.
+fn samples() -> Vec<Vec<u8>> {
+    let mut frames = Vec::new();
+    for mut net in [Pair::new(), lone_host()] {
+        net.captured = Some(Vec::new());
+        // `b` of a lone host knows its neighbour, so its packets leave; `a` only asks.
+        for (node, other) in [(&mut net.a, 2), (&mut net.b, 1)] {
+            let udp = node.bind(Protocol::Udp, "[::]:80").unwrap();
+            for address in [format!("198.18.0.{other}:80"), format!("[fd00:18::{other}]:80")] {
+                node.connect(&address);
+                [10, 3000].iter().for_each(|length| node.send_to(udp, &address, &vec![1; *length]));
+            }
+        }
+        net.settle();
+        frames.extend(net.take_captured());
+    }
+    frames
+}
+
+/// Addresses an IP frame from `a` to `b`, if it went the other way.
+fn turn_round(frame: &mut [u8]) {
+    let (source, size) = if frame[12] == 0x86 { (22, 16) } else { (26, 4) };
+    if frame[13] != 0x06 && frame[5] == 1 {
+        frame[..12].rotate_left(6);
+        frame[source..source + 2 * size].rotate_left(size);
+    }
+}
+
+/// Makes the checksums right again, so that the damage is seen by what lies behind them.
+fn repair(frame: &mut [u8]) -> Option<()> {
+    if *frame.get(12)? == 0x86 {
+        let mut ip = Ipv6Packet::new_checked(frame.get_mut(14..)?).ok()?;
+        let (from, to, is_icmp) =
+            (ip.src_addr(), ip.dst_addr(), ip.next_header() == IpProtocol::Icmpv6);
+        let payload = Some(ip.payload_mut()).filter(|payload| is_icmp && payload.len() >= 4)?;
+        Icmpv6Packet::new_unchecked(payload).fill_checksum(&from, &to);
+    } else {
+        let mut ip = Ipv4Packet::new_checked(frame.get_mut(14..)?).ok()?;
+        ip.fill_checksum();
+        let is_icmp = ip.next_header() == IpProtocol::Icmp;
+        Icmpv4Packet::new_checked(ip.payload_mut()).ok().filter(|_| is_icmp)?.fill_checksum();
+    }
+    Some(())
+}
+
+#[test]
+fn damaged_frames() {
+    let mut samples = samples();
+    samples.iter_mut().for_each(|frame| turn_round(frame));
+    // With nothing bound, the answers add resets, ICMP errors and advertisements.
+    let mut unbound = lone_host();
+    unbound.inject(&samples);
+    samples.extend(unbound.take_captured());
+    samples.iter_mut().for_each(|frame| turn_round(frame));
+
+    for seed in seeds(20) {
+        let (mut net, mut random) = (lone_host(), Rng::with_seed(seed));
+        let mut sockets =
+            [SERVER, SERVER_V6].map(|address| net.b.listen(address).unwrap()).to_vec();
+        sockets.push(net.b.bind(Protocol::Udp, "[::]:80").unwrap());
+        for _ in 0..3000 {
+            let mut frame = samples[random.usize(..samples.len())].clone();
+            for _ in 0..random.u8(..4) {
+                let at = random.usize(..frame.len().min(110));
+                frame[at] = [random.u8(..), 0, 1, 44, 58, 255][random.usize(..6)];
+            }
+            if random.u8(..8) == 0 {
+                frame.truncate(random.usize(..frame.len()));
+            }
+            repair(&mut frame);
+            net.inject(&[frame]);
+            net.run_for(millis(random.u64(..5)));
+        }
+        let causes = net.b.host.counters().filter(|(_, count)| *count > 0).count();
+        assert!(causes >= 15, "the damage reached only {causes} checks");
+        sockets.into_iter().for_each(|socket| net.b.close(socket));
+        net.run_for(secs(100));
+        assert_eq!((net.b.states(), net.b.host.next_deadline()), (vec![], None), "seed {seed}");
+    }
+}

@@ -1,0 +1,11 @@
+//! The protocols, between two hosts or against a scripted peer, in virtual time.
+
+mod closing;
+mod guards;
+mod harness;
+mod hostile;
+mod network;
+mod opening;
+mod timers;
+mod transfer;
+mod udp;
