@@ -19,6 +19,8 @@ const STANDARD_MTU: u16 = 1500;
 const FRAME_OVERHEAD: u32 = 18;
 /// These report a 1518-byte limit, yet carry larger frames if they are not told of them.
 const UNBOUNDED_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
+/// It refuses segments that fill the MTU, and it segments in software anyway.
+const FAULTY_TSO_DRIVER: &str = "net_tap";
 
 #[derive(Clone, Copy, Debug)]
 pub struct PortSetup {
@@ -94,7 +96,7 @@ impl UnstartedPort {
             mtu: device_mtu(&driver, &info, setup.mtu)?,
             rx_checksum: info.rx_checksum,
             tx_checksum: info.tx_checksum,
-            tso: info.tso && info.tx_checksum,
+            tso: info.tso && info.tx_checksum && driver != FAULTY_TSO_DRIVER,
             rss: info.rss && setup.queues > 1,
             interrupts: setup.interrupts
                 && self.device.as_ref().is_some_and(Device::may_try_interrupts),
