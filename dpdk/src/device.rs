@@ -112,7 +112,7 @@ impl Device {
         } else if self.is("net_af_packet") || self.is("net_af_xdp") {
             "it needs CAP_NET_RAW and an `iface` that `ip link` lists"
         } else if self.is("net_memif") {
-            "start the side with role=server first, and give both the same `socket`"
+            "start the side with role=server first, and give both the same absolute `socket`"
         } else {
             "check its arguments; FASTSOCK_LOG=debug shows DPDK's log"
         };

@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 
 const FAILURE_WORDS: [&str; 8] =
     ["fail", "cannot", "unable", "invalid", "error", "not found", "could not", "couldn't"];
+/// memif says this at every start, since we run without secondary processes.
+const HARMLESS: &str = "mp action callback";
 
 /// Later complaints tend to be the callers' echoes of the first.
 static FIRST_COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
@@ -20,7 +22,7 @@ pub(crate) unsafe extern "C" fn sink(text: *const c_char, length: usize) {
     for line in String::from_utf8_lossy(bytes).lines().map(str::trim) {
         tracing::debug!(target: "dpdk", "{line}");
         let lower = line.to_lowercase();
-        if FAILURE_WORDS.iter().any(|word| lower.contains(word)) {
+        if FAILURE_WORDS.iter().any(|word| lower.contains(word)) && !lower.contains(HARMLESS) {
             FIRST_COMPLAINT.lock().get_or_insert_with(|| without_origin(line).to_owned());
         }
     }
