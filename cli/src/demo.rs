@@ -83,7 +83,7 @@ impl Demo<'_> {
             match lines.recv_timeout(TICK) {
                 Ok(line) if line.contains("bits/sec") => {
                     let packets: u64 = self.stack.interfaces().iter().map(|p| p.rx_packets).sum();
-                    show::print(&format!("{:76} cable: {packets} packets\n", line.trim_end()))?;
+                    show::print(&format!("{:80} cable: {packets} packets\n", line.trim_end()))?;
                 }
                 Ok(line) => show::print(&(line + "\n"))?,
                 Err(RecvTimeoutError::Timeout) => {}

@@ -45,10 +45,10 @@ impl Daemon {
         self.show("session").into_iter().filter(|session| session["state"] != "TIME-WAIT").collect()
     }
 
+    /// For a thread that is panicking, in which each process prints its output as it is dropped.
     pub(crate) fn print_state(&self) {
-        for topic in ["interface", "errors", "apps", "session"] {
-            let text = self.shell.attempt(&format!("fastsock show {topic} 2>&1 | head -n 20"));
-            eprintln!("--- fastsock show {topic}\n{}", text.stdout);
+        for topic in ["interface", "errors", "apps", "session | grep -v TIME-WAIT"] {
+            self.shell.attempt(&format!("fastsock show {topic}"));
         }
         eprintln!("--- daemon.log\n{}", self.shell.read("run/daemon.log"));
     }

@@ -79,16 +79,18 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let status = self.child.try_wait().ok().flatten();
-        _ = self.child.kill();
-        _ = self.child.wait();
-        if std::thread::panicking() {
-            let output = contents(&self.stdout) + &contents(&self.stderr);
-            let lines: Vec<_> = output.lines().collect();
-            let last = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
-            let state = status.map_or("still running".to_owned(), |status| status.to_string());
-            eprintln!("--- {} ({state})\n{last}", self.line);
+        if !std::thread::panicking() {
+            _ = self.child.kill();
+            _ = self.child.wait();
+            return;
         }
+        // It lives on until its namespace ends, so that `fastsock show` can still tell of it.
+        let output = contents(&self.stdout) + &contents(&self.stderr);
+        let lines: Vec<_> = output.lines().collect();
+        let last = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
+        let status = self.child.try_wait().ok().flatten();
+        let state = status.map_or("still running".to_owned(), |status| status.to_string());
+        eprintln!("--- {} ({state})\n{last}", self.line);
     }
 }
 

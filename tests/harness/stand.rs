@@ -64,9 +64,10 @@ impl Stand {
     /// A daemon for each side.
     pub fn memif() -> Self {
         let shell = Shell::isolated();
+        let socket = shell.path("memif.sock").display().to_string();
         let host = |side: Side, role| {
             let shell = shell.with(&format!("env FASTSOCK_DIR={}", shell.path(role).display()));
-            let device = format!("net_memif0,role={role},socket=memif.sock,socket-abstract=no");
+            let device = format!("net_memif0,role={role},socket={socket},socket-abstract=no");
             Host::stack(&Daemon::up(&shell, &side.port(&device)), side)
         };
         let server = host(Side::Server, "server");

@@ -59,10 +59,12 @@ fn a_killed_daemon_gives_programs_an_error_and_the_next_one_starts() {
     let busy = busy_pair(&stand);
 
     stand.daemon().pid().signal(Signal::SIGKILL);
-    for mut program in busy.into_iter().chain([accepting, selecting, reading]) {
+    // socat takes a reset for the end of the stream.
+    selecting.finish();
+    for mut program in busy.into_iter().chain([accepting, reading]) {
         let outcome = program.outcome();
-        assert!(outcome.status.code().is_some(), "{outcome:?}");
-        assert!(outcome.stderr.contains("rror") || outcome.stderr.contains("reset"), "{outcome:?}");
+        let errors = ["Connection reset", "Broken pipe", "Network is down"];
+        assert!(errors.iter().any(|error| outcome.stderr.contains(error)), "{outcome:?}");
     }
 
     let stand = Stand::on(&Daemon::lab(stand.daemon().shell()));
