@@ -148,10 +148,11 @@ impl Pipe {
     }
 
     /// How much can be written without blocking. A pipe is made of pages, so one that is not
-    /// empty may have room for only one more.
+    /// empty may have room for only one more, and a first span that ends in mid-page wastes the rest.
     unsafe fn await_room(&self) -> Result<usize, Errno> {
         match self.await_ready(PollFlags::OUT)? {
-            0 => system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize]),
+            0 => system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize])
+                .map(|size| size.saturating_sub(libc::PIPE_BUF).max(libc::PIPE_BUF)),
             _ => Ok(libc::PIPE_BUF),
         }
     }
