@@ -67,7 +67,7 @@ fn http(stand: &Stand, seconds: u64, options: &str) -> f64 {
     let _nginx = nginx(stand);
     let report = stand.client.run(&format!("wrk -t1 -c100 -d{seconds} {options} http://{SERVER}/"));
     let report = WrkReport::parse(&report);
-    assert_eq!(report.refused + report.failed, 0, "{report:?}");
+    report.assert_flawless();
     report.per_second / 1e3
 }
 

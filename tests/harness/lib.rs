@@ -27,7 +27,7 @@ pub use nix::sys::signal::Signal;
 pub use process::{Outcome, Pid, Process};
 pub use shell::Shell;
 pub use stand::{CLIENT, Host, KernelLink, SERVER, SERVER6, Side, Stand};
-pub use wrk::WrkReport;
+pub use wrk::{Load, WrkReport};
 
 /// Only a hang reaches this: no test measures speed.
 const PATIENCE: Duration = Duration::from_secs(60);

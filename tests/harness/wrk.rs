@@ -1,6 +1,30 @@
-//! Reading what wrk prints.
+//! HTTP load from wrk.
 
-use crate::number_after;
+use crate::{Process, Signal, Stand, number_after, wait_until};
+
+/// Enough for a thousand small replies.
+const WARM_UP_BYTES: u64 = 2 << 20;
+
+/// wrk on a stand's client. It is bounded by traffic, so a busy machine tests no less.
+pub struct Load(Process);
+
+impl Load {
+    /// Returns once many replies have crossed the stack.
+    #[track_caller]
+    pub fn start(stand: &Stand, options: &str) -> Self {
+        let sent = || stand.daemon().total("interface", "tx_bytes");
+        let before = sent();
+        let wrk = stand.client.start(&format!("wrk -t2 -c50 -d10m --timeout 60 {options}"));
+        wait_until("requests are served", || sent() > before + WARM_UP_BYTES);
+        Self(wrk)
+    }
+
+    #[track_caller]
+    pub fn stop(self) -> WrkReport {
+        self.0.pid().signal(Signal::SIGINT);
+        WrkReport::parse(&self.0.finish())
+    }
+}
 
 #[derive(Debug)]
 pub struct WrkReport {
@@ -13,6 +37,11 @@ pub struct WrkReport {
 }
 
 impl WrkReport {
+    #[track_caller]
+    pub fn assert_flawless(&self) {
+        assert!(self.requests > 0 && self.refused + self.failed == 0, "{self:?}");
+    }
+
     pub fn parse(text: &str) -> Self {
         // It prints these only if there were any.
         let count = |label| if text.contains(label) { number_after(label, text) as u64 } else { 0 };

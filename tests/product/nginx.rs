@@ -1,7 +1,7 @@
 //! Debian's nginx under wrk.
 
 use fastsock_tests::{
-    CLIENT, KernelLink, Nginx, Process, SERVER, Side, Signal, Stand, WrkReport, is_root, wait_until,
+    CLIENT, KernelLink, Load, Nginx, SERVER, Side, Stand, WrkReport, is_root, wait_until,
 };
 
 use crate::{MIB, random_file};
@@ -17,23 +17,9 @@ fn nginx(stand: &Stand, server: &str) -> Nginx {
     Nginx::start(&stand.server, "nginx", WORKERS, &format!("sendfile on; server {{ {server} }}"))
 }
 
-/// Returns once its requests are crossing the stack. It runs until it is stopped.
-fn start_load(stand: &Stand, options: &str) -> Process {
-    let carried = || stand.daemon().total("interface", "tx_bytes");
-    let before = carried();
-    let wrk = stand.client.start(&format!("wrk -t1 -c20 -d10m --timeout 60 {options}"));
-    wait_until("requests are served", || carried() > before + 1000 * PAGE);
-    wrk
-}
-
-fn stop_load(wrk: Process) -> WrkReport {
-    wrk.pid().signal(Signal::SIGINT);
-    WrkReport::parse(&wrk.finish())
-}
-
 #[track_caller]
 fn assert_flawless(stand: &Stand, nginx: &Nginx, report: &WrkReport) {
-    assert!(report.requests > 0 && report.refused + report.failed == 0, "{report:?}");
+    report.assert_flawless();
     assert_eq!(nginx.complaints(), [""; 0]);
     stand.assert_carried(report.requests * PAGE);
 }
@@ -42,8 +28,8 @@ fn assert_flawless(stand: &Stand, nginx: &Nginx, report: &WrkReport) {
 #[track_caller]
 fn assert_serves(stand: &Stand, nginx: &Nginx, site: &str) {
     for options in ["", SHORT] {
-        let report = stand.client.run(&format!("wrk -d1 -c50 --timeout 60 {options} {site}/page"));
-        assert_flawless(stand, nginx, &WrkReport::parse(&report));
+        let report = Load::start(stand, &format!("{options} {site}/page")).stop();
+        assert_flawless(stand, nginx, &report);
     }
     random_file(&stand.server, "large", 20 * MIB);
     stand.client.run(&format!("curl -fsSk -o copy {site}/large"));
@@ -108,11 +94,11 @@ fn a_hundred_reloads_under_load_lose_nothing() {
 
     let download = stand.client.start(&format!("curl -fsS -o copy http://{SERVER}/large"));
     wait_until("the download has begun", || stand.client.path("copy").exists());
-    let kept = start_load(&stand, &format!("http://{SERVER}/page"));
-    let short = start_load(&stand, &format!("{SHORT} http://{SERVER}/page"));
+    let kept = Load::start(&stand, &format!("http://{SERVER}/page"));
+    let short = Load::start(&stand, &format!("{SHORT} http://{SERVER}/page"));
     (0..100).for_each(|_| nginx.reload());
-    assert_eq!(stop_load(kept).refused, 0);
-    assert_flawless(&stand, &nginx, &stop_load(short));
+    assert_eq!(kept.stop().refused, 0);
+    assert_flawless(&stand, &nginx, &short.stop());
     download.finish();
     stand.client.run("cmp copy large");
 
@@ -125,11 +111,11 @@ fn a_binary_upgrade_under_load_loses_nothing() {
     for listen in ["listen 80;", "listen 80 reuseport;"] {
         let stand = Stand::lab();
         let nginx = nginx(&stand, listen);
-        let load = start_load(&stand, &format!("{SHORT} http://{SERVER}/page"));
+        let load = Load::start(&stand, &format!("{SHORT} http://{SERVER}/page"));
         nginx.upgrade();
         stand.client.run(&format!("curl -fsS -o copy http://{SERVER}/page"));
         stand.client.run("cmp copy page");
-        assert_flawless(&stand, &nginx, &stop_load(load));
+        assert_flawless(&stand, &nginx, &load.stop());
     }
 }
 

@@ -1,11 +1,11 @@
 //! Debian's servers and tools, as they come.
 
-use fastsock_tests::{CLIENT, SERVER, SERVER6, Stand, WrkReport, number_after, wait_until};
+use fastsock_tests::{CLIENT, Load, Process, SERVER, SERVER6, Stand, number_after, wait_until};
 
 use crate::{MIB, random_file};
 
 /// lighttpd, serving the stand's folder on port 80.
-fn lighttpd(stand: &Stand, event_handler: &str) -> fastsock_tests::Process {
+fn lighttpd(stand: &Stand, event_handler: &str) -> Process {
     let config = format!(
         "server.document-root = var.CWD
          server.event-handler = {event_handler:?}
@@ -18,8 +18,8 @@ fn lighttpd(stand: &Stand, event_handler: &str) -> fastsock_tests::Process {
 
 #[track_caller]
 fn assert_survives_wrk(stand: &Stand, url: &str) {
-    let report = WrkReport::parse(&stand.client.run(&format!("wrk -d1 -c50 --timeout 30 {url}")));
-    assert!(report.requests > 0 && report.refused + report.failed == 0, "{report:?}");
+    let report = Load::start(stand, url).stop();
+    report.assert_flawless();
     stand.assert_carried(report.requests * 1000);
 }
 
