@@ -2,40 +2,36 @@
 
 use std::collections::BTreeSet;
 
-use fastsock_tests::{Process, Shell, Stand};
+use fastsock_tests::{Process, Shell, Stand, wait_until};
 
-/// Tests that fail for a reason that `docs/sockets.md` gives.
-const KNOWN_DIFFERENCES: &[&str] = &[];
+/// A vsock reaches beyond the network namespace, and where the kernel has no UDP-Lite those tests
+/// break off the whole run. Neither kind of socket is ever on the stack.
+const LEFT_OUT: &str = "--ignore '*VSOCK*' --ignore '*UDPLITE*'";
 
-fn start(shell: &Shell, suite: &str) -> Process {
-    // A vsock reaches beyond the network namespace.
-    let options = "--ignore '*VSOCK*' --timeout 300 --junit-xml report.xml";
-    shell.start(&format!("python3 -B -m test {options} {suite}")).slow()
+fn start(shell: &Shell, suites: &str) -> Process {
+    let options = format!("{LEFT_OUT} --verbose --timeout 500 --junit-xml report.xml");
+    shell.start(&format!("python3 -B -m test {options} {suites}")).slow()
 }
 
-/// In the report, only a test that passed is an empty element.
 fn passed(shell: &Shell) -> BTreeSet<String> {
     let report = shell.read("report.xml");
     let cases = report.split("<testcase name=\"").skip(1);
-    let good = cases
-        .filter(|case| !["<skipped", "<error", "<failure"].iter().any(|tag| case.contains(tag)));
-    good.map(|case| case.split('"').next().unwrap().to_owned()).collect()
+    let is_good =
+        |case: &&str| !["<skipped", "<error", "<failure"].iter().any(|t| case.contains(t));
+    cases.filter(is_good).map(|case| case.split('"').next().unwrap().to_owned()).collect()
 }
 
-fn passes_as_on_the_kernel(suite: &str) -> Stand {
+fn passes_as_on_the_kernel(suites: &str) {
     let (kernel, stand) = (Shell::isolated(), Stand::lab());
-    let mut runs = [start(&kernel, suite), start(&stand.client, suite)];
+    let mut runs = [start(&kernel, suites), start(&stand.client, suites)];
+    wait_until("it has used the stack", || stand.daemon().total("apps", "on_stack") > 0);
     runs.iter_mut().for_each(|run| _ = run.outcome());
+
     let (expected, actual) = (passed(&kernel), passed(&stand.client));
-    assert!(!expected.is_empty(), "nothing passed on the kernel");
-    let is_new = |test: &&String| !KNOWN_DIFFERENCES.iter().any(|known| test.ends_with(known));
-    let failures: Vec<_> = expected.difference(&actual).filter(is_new).collect();
-    assert!(
-        failures.is_empty(),
-        "of {}, these pass only on the kernel: {failures:#?}",
-        expected.len()
-    );
-    stand
+    println!("{} pass on the kernel, {} on the stack", expected.len(), actual.len());
+    assert!(expected.len() > 50, "the suite did not run");
+    let failures: Vec<_> = expected.difference(&actual).collect();
+    assert!(failures.is_empty(), "these pass only on the kernel: {failures:#?}");
 }
 
 #[test]
@@ -44,8 +40,8 @@ fn test_socket() {
 }
 
 #[test]
-fn test_selectors_epoll_and_poll() {
-    passes_as_on_the_kernel("test_selectors test_epoll test_poll");
+fn test_epoll_poll_and_selectors() {
+    passes_as_on_the_kernel("test_epoll test_poll test_selectors");
 }
 
 #[test]
