@@ -93,6 +93,26 @@ pub trait Sink {
     fn drain(&mut self, span: Span) -> usize;
 }
 
+/// [`ptr::copy_nonoverlapping`], with its safety conditions.
+///
+/// glibc copies more than about 2 KiB with `rep movsb`, which on AMD's Zen is 20 times slower when
+/// the destination's offset in its page is just past the source's. That is how a chunk lies to
+/// any large `malloc` block, so such copies are made in pieces that glibc moves with vectors.
+#[inline]
+unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
+    const PIECE: usize = 2048;
+    let is_slow =
+        count > PIECE && (1..64).contains(&(into.addr().wrapping_sub(from.addr()) % 4096));
+    let (piece, mut done) = (if is_slow { PIECE } else { count }, 0);
+    while done < count {
+        // SAFETY: this is a part of the range that the caller vouches for.
+        unsafe {
+            ptr::copy_nonoverlapping(from.add(done), into.add(done), piece.min(count - done))
+        };
+        done += piece;
+    }
+}
+
 impl Source for &[u8] {
     fn remaining(&self) -> usize {
         self.len()
@@ -102,7 +122,7 @@ impl Source for &[u8] {
     fn fill(&mut self, span: Span) -> usize {
         let (front, rest) = self.split_at(span.len.min(self.len()));
         // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
-        unsafe { ptr::copy_nonoverlapping(front.as_ptr(), span.start, front.len()) };
+        unsafe { copy(front.as_ptr(), span.start, front.len()) };
         *self = rest;
         front.len()
     }
@@ -118,7 +138,7 @@ impl Sink for &mut [u8] {
         let count = span.len.min(self.len());
         let (front, rest) = std::mem::take(self).split_at_mut(count);
         // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
-        unsafe { ptr::copy_nonoverlapping(span.start, front.as_mut_ptr(), count) };
+        unsafe { copy(span.start, front.as_mut_ptr(), count) };
         *self = rest;
         count
     }
