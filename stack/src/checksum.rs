@@ -9,7 +9,7 @@ use std::ops::Add;
 pub struct Sum(u64);
 
 impl Sum {
-    #[inline]
+    #[inline(always)]
     pub fn of(bytes: &[u8]) -> Self {
         #[cfg(target_arch = "x86_64")]
         if let Some(sum) = avx2::sum::<false>(&mut [], bytes) {
@@ -105,7 +105,7 @@ mod avx2 {
     static KEEP_LAST: [[u8; WIDTH]; 2] = [[0; WIDTH], [0xff; WIDTH]];
 
     /// `None` if the CPU or the length does not suit.
-    #[inline]
+    #[inline(always)]
     pub fn sum<const COPY: bool>(into: &mut [u8], from: &[u8]) -> Option<Sum> {
         let suits = (WIDTH..=LONGEST).contains(&from.len()) && is_x86_feature_detected!("avx2");
         // SAFETY: the CPU has AVX2, as just checked.

@@ -55,7 +55,7 @@ impl Host {
     ) {
         let io = &mut Io { now, net: &mut self.net, wire };
         self.transports.receive_burst(io, sessions, Some(port), burst);
-        burst.clear();
+        io.wire.free(burst);
     }
 
     /// Runs timers and sends, for a bounded time. Returns whether it did anything.
@@ -114,8 +114,14 @@ impl Transports {
         frames: &[impl Frame],
     ) {
         let mut joined = std::mem::take(&mut self.joined);
+        let mut last_parsed: &[u8] = &[];
         for frame in frames {
             let mut bytes = frame.head();
+            if self.tcp.join(last_parsed, bytes, frame.verified()) {
+                continue;
+            }
+            self.tcp.end_run(io, sessions);
+            last_parsed = frame.head();
             if frame.tail().next().is_some() {
                 joined.clear();
                 [bytes].into_iter().chain(frame.tail()).for_each(|it| joined.extend_from_slice(it));

@@ -52,6 +52,11 @@ pub trait Wire {
 
     /// Queues a frame. Without room, the wire drops and counts it.
     fn send(&mut self, port: u16, frame: Self::Frame);
+
+    /// Drops all the frames, which a pool may do faster together.
+    fn free(&mut self, frames: &mut Vec<Self::Frame>) {
+        frames.clear();
+    }
 }
 
 /// The least that a frame's first buffer holds: enough for every header.

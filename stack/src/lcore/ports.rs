@@ -132,6 +132,10 @@ impl Wire for DpdkWire {
         frame.append(wanted, &mut self.allocator)
     }
 
+    fn free(&mut self, frames: &mut Vec<Mbuf>) {
+        Mbuf::free_all(frames);
+    }
+
     #[inline]
     fn room(&mut self, port: u16) -> usize {
         TX_ROOM.saturating_sub(self.ports[usize::from(port)].unsent.len())

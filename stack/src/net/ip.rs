@@ -58,7 +58,7 @@ pub struct Arrival {
 }
 
 impl<'a> Packet<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         match bytes.first()? >> 4 {
             4 => Self::parse_v4(bytes),

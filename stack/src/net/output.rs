@@ -130,7 +130,7 @@ pub fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
 }
 
 /// A new frame of `headers` and `body`, and the sum of `body`, which costs no more than its copy.
-#[inline]
+#[inline(always)]
 pub fn build<W: Wire>(
     wire: &mut W,
     port: u16,

@@ -20,7 +20,7 @@ use crate::net::ip::{Arrival, Packet};
 use crate::net::{Io, Net};
 use crate::ready::Turn;
 use crate::seam::{Event, Sessions};
-use crate::wire::Wire;
+use crate::wire::{Verified, Wire};
 
 const MAX_HALF_OPEN: usize = 16384;
 /// Linux's `min_pmtu`, and IPv6's least MTU.
@@ -28,7 +28,8 @@ const MIN_PATH_MTU_V4: u32 = 552;
 const MIN_PATH_MTU_V6: u32 = 1280;
 
 impl Tcp {
-    /// [`Tcp::end_run`] must follow before anything else is called.
+    /// The segment may begin a run, which [`Tcp::join`] adds to. [`Tcp::end_run`] must follow
+    /// before anything else is called.
     #[inline]
     pub fn receive<W: Wire>(
         &mut self,
@@ -45,27 +46,20 @@ impl Tcp {
             local_port: u16::from_be_bytes([head[2], head[3]]),
             remote_port: u16::from_be_bytes([head[0], head[1]]),
         };
-        let continues = self.stage.is_continued_by(&key, &header, payload);
-        if !continues {
-            self.end_run(io, sessions);
-            self.stage.clear();
-            if payload.len() > MAX_PAYLOAD || header.flags & (SYN | FIN) == SYN | FIN {
-                return Err(Counter::TcpMalformed);
-            }
+        if payload.len() > MAX_PAYLOAD || header.flags & (SYN | FIN) == SYN | FIN {
+            return Err(Counter::TcpMalformed);
         }
+        self.stage.clear();
         let headers = || packet.pseudo_header(packet.payload.len()) + Sum::of(head);
         if !self.stage.append(payload, (!arrival.verified).then(headers)) {
             return Err(Counter::TcpBadChecksum);
-        }
-        if continues {
-            return Ok(());
         }
         match self.tables.flows.get(&key) {
             Some(&Holder::Socket(socket)) => {
                 match self.sockets.get(socket).map(|socket| &socket.state) {
                     Some(State::Open(_, connection)) => {
                         if is_plain(&header, payload) && connection.engine.joins(header.seq) {
-                            self.stage.run = Some(Run { key, socket, header });
+                            self.stage.run = Some(Run { socket, header });
                         } else {
                             self.hand_over(io, sessions, socket, &header);
                         }
@@ -79,6 +73,12 @@ impl Tcp {
             }
             None => self.begin_handshake(io, sessions, &key, &header, None),
         }
+    }
+
+    /// Returns whether `frame` has joined a run that the frame `first` began.
+    #[inline]
+    pub fn join(&mut self, first: &[u8], frame: &[u8], verified: Verified) -> bool {
+        self.stage.join(first, frame, verified).is_some()
     }
 
     /// Hands the joined segments to their connection.

@@ -2,6 +2,7 @@
 
 mod calls;
 mod connection;
+mod copy_buffer;
 mod engine;
 mod handshake;
 mod input;

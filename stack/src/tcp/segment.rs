@@ -69,7 +69,7 @@ impl Header {
     }
 
     /// The header and its length.
-    #[inline]
+    #[inline(always)]
     pub fn parse(segment: &[u8]) -> Option<(Self, usize)> {
         let fixed = TcpPacket::new_unchecked(segment.get(..MIN_HEADER)?);
         let (seq, ack) = (Seq(fixed.seq_number().0 as u32), Seq(fixed.ack_number().0 as u32));

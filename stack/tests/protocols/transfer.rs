@@ -131,6 +131,22 @@ fn a_burst_is_joined_and_acknowledged_once() {
 }
 
 #[test]
+fn no_bent_header_bit_slips_into_a_run() {
+    let (mut peer, bytes) = (Peer::connected(Options::default()), noise(7, 200_000));
+    let frame = |peer: &Peer, at: usize| peer.frame(&ack(at as i32, 0).data(&bytes[at..at + 100]));
+    let mut at = 140_000;
+    peer.net.inject(&(0..at).step_by(100).map(|at| frame(&peer, at)).collect::<Vec<_>>());
+    // Nothing protects the source's Ethernet address.
+    for bit in (0..6 * 8).chain(12 * 8..54 * 8) {
+        let mut bent = frame(&peer, at + 100);
+        bent[bit / 8] ^= 1 << (bit % 8);
+        peer.net.inject(&[frame(&peer, at), bent]);
+        at += 100;
+        assert_eq!(peer.net.b[peer.session].received.len(), at, "bit {bit}");
+    }
+}
+
+#[test]
 fn an_exchange_takes_two_frames() {
     let mut net = Pair::new();
     let ((client, server), before) = (net.connection(SERVER), net.frames_sent);

@@ -14,6 +14,7 @@ use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer};
 use smoltcp::wire::HardwareAddress;
 
 use crate::net::ip::{self, IPV4_HEADER};
+use crate::tcp::copy_buffer::CopyBuffer;
 use crate::tcp::engine::MAX_RUN;
 use crate::tcp::segment::{Header, MIN_HEADER};
 use crate::time::Instant;
@@ -21,8 +22,6 @@ use crate::time::Instant;
 const LOCAL: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 1);
 const REMOTE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 2), 2);
 const HEADERS: usize = IPV4_HEADER + MIN_HEADER;
-/// Where smoltcp writes a packet in the outbox, so that its payload starts a cache line.
-const OUTBOX_SLACK: usize = 64;
 /// Nanoseconds in one of smoltcp's microseconds. Its clock runs five times fast, which brings its
 /// least retransmission timeout from a second down to Linux's 200 ms.
 const NANOS_PER_TICK: u64 = 200;
@@ -66,7 +65,7 @@ type Sizes = (usize, usize);
 
 pub struct Driver {
     interface: Interface,
-    outbox: Box<[u8]>,
+    outbox: CopyBuffer,
     /// Whole sockets are pooled, since smoltcp does not give their rings back.
     spare: Vec<(Sizes, Vec<Solo>)>,
     spare_bytes: usize,
@@ -81,7 +80,7 @@ impl Default for Driver {
         let config = Config::new(HardwareAddress::Ip);
         let mut interface = Interface::new(config, &mut device, smoltcp::time::Instant::ZERO);
         interface.set_any_ip(true);
-        let outbox = vec![0; OUTBOX_SLACK + HEADERS + MAX_RUN].into();
+        let outbox = CopyBuffer::new(HEADERS, MAX_RUN);
         Self { interface, outbox, spare: Vec::new(), spare_bytes: 0 }
     }
 }
@@ -134,7 +133,7 @@ impl Driver {
         let words = [[0x45, 0, high, low], [0; 4], [64, ip::TCP, 0, 0], source, destination];
         packet[..IPV4_HEADER].copy_from_slice(words.as_flattened());
         header.write(&mut packet[IPV4_HEADER..], REMOTE.1, LOCAL.1);
-        let mut device = Hatch::new(Some(packet), &mut self.outbox);
+        let mut device = Hatch::new(Some(packet), self.outbox.bytes());
         self.interface.poll_ingress_single(clock(now), &mut device, &mut solo.set);
         device.emitted()
     }
@@ -142,7 +141,7 @@ impl Driver {
     /// Lets the socket send one segment, of up to [`MAX_RUN`] bytes.
     #[inline]
     pub fn egress(&mut self, solo: &mut Solo, now: Instant) -> Option<Emitted<'_>> {
-        let mut device = Hatch::new(None, &mut self.outbox);
+        let mut device = Hatch::new(None, self.outbox.bytes());
         self.interface.poll_egress(clock(now), &mut device, &mut solo.set);
         device.emitted()
     }
@@ -168,8 +167,7 @@ struct Hatch<'i, 'o> {
 
 impl<'i, 'o> Hatch<'i, 'o> {
     fn new(inbound: Option<&'i [u8]>, outbox: &'o mut [u8]) -> Self {
-        let skip = (outbox.as_ptr().addr() + HEADERS).wrapping_neg() % OUTBOX_SLACK;
-        Self { inbound, outbox: &mut outbox[skip..], written: 0 }
+        Self { inbound, outbox, written: 0 }
     }
 
     #[inline]

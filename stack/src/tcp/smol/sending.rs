@@ -16,7 +16,6 @@ use crate::tcp::engine::{MAX_RUN, Output, Wishes};
 use crate::tcp::segment::{Header, Seq};
 use crate::time::Instant;
 
-const RUNS_PER_TURN: usize = 2;
 /// tcp(7).
 const CORK_LIMIT: Duration = Duration::from_millis(200);
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(60);
@@ -74,6 +73,7 @@ impl Holding {
 }
 
 impl SmolEngine {
+    /// Sends one run at most, so that its frames are still in the cache when they are read.
     pub(super) fn send(
         &mut self,
         driver: &mut Driver,
@@ -86,31 +86,24 @@ impl SmolEngine {
         if matches!(self.holding.cork, Cork::Until(at) if at <= now) {
             self.holding.cork = Cork::Expired;
         }
-        let mut turn = Turn::Again;
-        for run in 0..RUNS_PER_TURN {
-            let must_ack = self.ack_at <= now || self.may_update_window;
-            let wants_room = queued > 0 || self.is_busy() || (wishes.finish && self.may_send());
-            let is_starved = wants_room && !output.has_room();
-            if is_starved && !must_ack {
-                turn = if run == 0 { Turn::Starved } else { Turn::Again };
-                break;
-            }
-            if !is_starved {
-                queued -= self.feed(now, queued, wishes, stream);
-            }
-            // Without a turn smoltcp cannot acknowledge, which is how ACKs are delayed.
-            if !must_ack && !self.is_busy() {
-                (self.retransmit_at, turn) = (Instant::NEVER, Turn::Done);
-                break;
-            }
-            let has_sent = self.run_smoltcp(driver, now, output);
-            if !is_starved && (!has_sent || (queued == 0 && self.retransmit_at > now)) {
-                turn = Turn::Done;
-                break;
-            }
+        let must_ack = self.ack_at <= now || self.may_update_window;
+        let wants_room = queued > 0 || self.is_busy() || (wishes.finish && self.may_send());
+        let is_starved = wants_room && !output.has_room();
+        if !is_starved {
+            queued -= self.feed(now, queued, wishes, stream);
+        }
+        // Without a turn smoltcp cannot acknowledge, which is how ACKs are delayed.
+        let has_sent =
+            (must_ack || (self.is_busy() && !is_starved)) && self.run_smoltcp(driver, now, output);
+        if !self.is_busy() {
+            self.retransmit_at = Instant::NEVER;
         }
         self.probe_window(now, queued, output);
-        turn
+        match has_sent && (queued > 0 || self.retransmit_at <= now) {
+            _ if is_starved => Turn::Starved,
+            true => Turn::Again,
+            false => Turn::Done,
+        }
     }
 
     fn may_send(&self) -> bool {

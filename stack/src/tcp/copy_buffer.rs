@@ -1,0 +1,24 @@
+//! A buffer for runs on their way to or from an engine's ring.
+
+const PAGE: usize = 4096;
+
+/// Its payload starts in the middle of a page. Rings start near the top of one, and on AMD's Zen
+/// a long `memcpy` between nearly equal offsets can be 20 times slower.
+pub struct CopyBuffer {
+    block: Box<[u8]>,
+    start: usize,
+}
+
+impl CopyBuffer {
+    pub fn new(headroom: usize, payload: usize) -> Self {
+        let block: Box<[u8]> = vec![0; PAGE + headroom + payload].into();
+        let start = (PAGE / 2).wrapping_sub(block.as_ptr().addr() + headroom) % PAGE;
+        Self { block, start }
+    }
+
+    /// The headroom, and at least the payload.
+    #[inline]
+    pub fn bytes(&mut self) -> &mut [u8] {
+        &mut self.block[self.start..]
+    }
+}
