@@ -20,9 +20,7 @@ fn busy_pair(stand: &Stand) -> [Process; 2] {
 fn a_killed_program_loses_its_connections_and_all_that_it_held() {
     let stand = Stand::lab();
     let (daemon, pid) = (stand.daemon(), stand.daemon().pid());
-    // Counted while the daemon has no control client.
-    let holdings = || (pid.open_files(), pid.shared_mappings());
-    let before = holdings();
+    let (files, mappings) = (pid.open_files(), pid.shared_mappings());
 
     // The second round finds the port free again.
     for victim in [0, 1] {
@@ -35,7 +33,9 @@ fn a_killed_program_loses_its_connections_and_all_that_it_held() {
         wait_until("nothing is left of them", || {
             daemon.open_sessions().is_empty() && daemon.show("apps").is_empty()
         });
-        wait_until("the daemon has let go of them", || holdings() <= before);
+        wait_until("the daemon has let go of them", || {
+            pid.open_files() <= files && pid.shared_mappings() == mappings
+        });
     }
 }
 

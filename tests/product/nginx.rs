@@ -1,5 +1,7 @@
 //! Debian's nginx under wrk.
 
+use std::io::Write;
+
 use fastsock_tests::{
     CLIENT, KernelLink, Load, Nginx, SERVER, Side, Stand, WrkReport, is_root, wait_until,
 };
@@ -45,7 +47,8 @@ fn unprivileged_workers_send_files() {
         assert!(nginx.workers().iter().all(|worker| worker.uid() != 0));
     } else {
         assert!(std::env::var_os("CI").is_none(), "CI must run as root");
-        eprintln!("SKIPPED IN PART: only root can run workers as another user");
+        // Not `eprintln!`, which the test runner hides.
+        _ = writeln!(std::io::stderr(), "SKIPPED IN PART: only root can change the workers' user");
     }
 }
 
