@@ -138,6 +138,13 @@ impl Bindings {
         }
     }
 
+    /// A socket may change its mind about sharing after it is bound.
+    pub fn set_options(&mut self, held: Option<&mut Claim>, options: &Options) {
+        if let Some(held) = held {
+            self.replace(held, Claim::new(held.local(), held.role, held.owner, options));
+        }
+    }
+
     /// Changes the claim's address, and returns it with the port.
     pub fn move_to(&mut self, held: &mut Claim, address: IpAddr) -> SocketAddr {
         self.replace(held, Claim { address, ..*held });

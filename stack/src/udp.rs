@@ -72,10 +72,7 @@ impl Udp {
     pub fn set_options(&mut self, id: SocketId, options: &Options) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         socket.options = *options;
-        if let Some(claim) = &mut socket.claim {
-            let changed = Claim::new(claim.local(), claim.role, socket.owner, options);
-            self.bindings.replace(claim, changed);
-        }
+        self.bindings.set_options(socket.claim.as_mut(), options);
     }
 
     pub fn bind(

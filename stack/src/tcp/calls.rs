@@ -24,10 +24,7 @@ impl Tcp {
     pub fn set_options(&mut self, id: SocketId, options: &Options) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         socket.options = *options;
-        if let Some(claim) = &mut socket.claim {
-            let changed = Claim::new(claim.local(), claim.role, socket.owner, options);
-            self.tables.bindings.replace(claim, changed);
-        }
+        self.tables.bindings.set_options(socket.claim.as_mut(), options);
         self.tables.ready.push(socket.index);
     }
 

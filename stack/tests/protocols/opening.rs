@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use fastsock_session::Protocol::Tcp;
+use fastsock_session::Protocol::{Tcp, Udp};
 use fastsock_session::{Errno, Options, TcpState};
 use fastsock_stack::seam::{Event, Sockets};
 
@@ -34,6 +34,18 @@ fn binds_conflict_as_in_linux() {
         node.owner = owner;
         let expected = if allowed { None } else { Some(Errno::ADDRINUSE) };
         assert_eq!(node.bind(Tcp, second).err(), expected, "{first} then {second}: {options:?}");
+    }
+}
+
+#[test]
+fn sharing_may_be_allowed_after_the_bind() {
+    for protocol in [Tcp, Udp] {
+        let mut node = Pair::new().b;
+        let first = node.bind(protocol, SERVER).unwrap();
+        node.options.reuse_address = true;
+        assert_eq!(node.bind(protocol, SERVER), Err(Errno::ADDRINUSE));
+        node.set_options(first, node.options);
+        assert!(node.bind(protocol, SERVER).is_ok());
     }
 }
 
