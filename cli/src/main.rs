@@ -7,6 +7,7 @@ mod demo;
 mod run;
 mod show;
 mod table;
+mod units;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

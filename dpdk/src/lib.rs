@@ -11,6 +11,7 @@ mod mbuf;
 mod pool;
 mod port;
 mod queue;
+mod shaper;
 mod signals;
 
 pub use device::Device;
@@ -21,3 +22,4 @@ pub use mbuf::{Mbuf, TxOffload};
 pub use pool::{Allocator, Pool, PoolSize};
 pub use port::{Features, Port, PortDrops, PortSetup, UnstartedPort};
 pub use queue::Queue;
+pub use shaper::{CableDrops, Impairments, Shaper};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use dpdk_sys as sys;
 
+use crate::cable::InFlight;
 use crate::port::Running;
 use crate::{Features, Mbuf};
 
@@ -16,13 +17,14 @@ pub struct Queue {
     pub(crate) index: u16,
     pub(crate) features: Features,
     pub(crate) running: Arc<Running>,
+    pub(crate) in_flight: Option<Box<InFlight>>,
     refused: u64,
 }
 
 impl Queue {
     pub(crate) fn new(running: &Arc<Running>, index: u16, features: Features) -> Self {
         let (port, running) = (running.0, running.clone());
-        Self { port, index, features, running, refused: 0 }
+        Self { port, index, features, running, in_flight: None, refused: 0 }
     }
 
     /// Fills the spare capacity of `burst`, as far as packets are waiting.
@@ -41,6 +43,9 @@ impl Queue {
     /// Sends from the front of `packets`, and leaves there those that the port has no room for.
     /// Returns how many it took. One whose offloads the driver rejects is dropped and counted.
     pub fn send(&mut self, packets: &mut Vec<Mbuf>) -> usize {
+        if self.in_flight.is_some() {
+            return self.send_impaired(packets).0;
+        }
         let (slots, mut count) = (packets.as_mut_ptr().cast(), clamp(packets.len()));
         if self.features.tx_checksum {
             // SAFETY: the slots hold that many mbufs, which stay ours.

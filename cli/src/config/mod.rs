@@ -1,5 +1,6 @@
 //! The daemon's config file. `docs/configuration.md` describes it.
 
+mod cables;
 mod hosts;
 mod reader;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use toml::de::DeTable;
 
 use reader::{Checked, Field, Mistake, Section};
 
-const KEYS: [&str; 7] = ["lcores", "idle", "group", "tcp", "port", "route", "neighbor"];
+const KEYS: [&str; 8] = ["lcores", "idle", "group", "tcp", "port", "route", "neighbor", "cable"];
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -52,11 +53,13 @@ fn read(text: &str) -> Checked<Config> {
         message: format!("this is not TOML: {}", error.message()),
     })?;
     let root = Section::root(document.get_ref(), &KEYS)?;
+    let hosts = hosts::read(&root)?;
     let stack = StackConfig {
         cpu: root.optional("lcores", values::lcore)?,
         idle: root.optional("idle", values::idle)?.unwrap_or_default(),
         tcp: root.optional("tcp", tcp)?.unwrap_or_default(),
-        hosts: hosts::read(&root)?,
+        cables: root.optional("cable", |field| cables::read(field, &hosts))?.unwrap_or_default(),
+        hosts,
     };
     Ok(Config { stack, group: root.optional("group", values::group)? })
 }

@@ -1,6 +1,8 @@
 //! What a stack is made from. The values are already checked.
 
-use fastsock_dpdk::Device;
+use std::collections::BTreeMap;
+
+use fastsock_dpdk::{Device, Impairments};
 use ipnet::IpNet;
 
 use crate::host_config::{Mac, NeighborConfig, RouteConfig, TcpConfig};
@@ -12,6 +14,8 @@ pub struct StackConfig {
     pub idle: IdleMode,
     pub tcp: TcpConfig,
     pub hosts: Vec<HostSpec>,
+    /// By name. Other cables are perfect.
+    pub cables: BTreeMap<String, Impairments>,
 }
 
 /// What an lcore does when it has no work.
@@ -47,6 +51,14 @@ pub enum Link {
 }
 
 impl StackConfig {
+    /// What happens to the frames that `port` sends.
+    pub fn impairments(&self, port: &PortSpec) -> Impairments {
+        match &port.link {
+            Link::Cable(name) => self.cables.get(name).copied().unwrap_or_default(),
+            Link::Device(_) => Impairments::default(),
+        }
+    }
+
     pub fn ports(&self) -> impl Iterator<Item = &PortSpec> {
         self.hosts.iter().flat_map(|host| &host.ports)
     }

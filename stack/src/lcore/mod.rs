@@ -18,7 +18,7 @@ use fastsock_dpdk::Eal;
 use rustix::event::{EventfdFlags, eventfd};
 
 pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
-pub use fastsock_dpdk::{Device, version as dpdk_version};
+pub use fastsock_dpdk::{Device, Impairments, version as dpdk_version};
 pub use report::{CounterReport, InterfaceReport, SessionReport};
 
 use crate::apps::{self, AppView, Door};

@@ -53,7 +53,14 @@ impl DpdkWire {
 
     /// Offers each port its queued frames. Returns whether any took some.
     pub fn flush(&mut self, now: Instant) -> bool {
-        self.ports.iter_mut().fold(false, |sent, port| port.flush(now) | sent)
+        self.ports
+            .iter_mut()
+            .fold(false, |sent, port| port.flush(now) | port.queue.advance() | sent)
+    }
+
+    /// When a frame next reaches the far end of an impaired cable.
+    pub fn next_arrival(&self, now: Instant) -> Option<Instant> {
+        self.ports.iter().filter_map(|port| port.queue.next_arrival()).min().map(|wait| now + wait)
     }
 
     /// Whether a port has refused frames that still wait for it.

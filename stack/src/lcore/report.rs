@@ -124,9 +124,11 @@ fn interface(host: &str, port: &WirePort) -> InterfaceReport {
     }
 }
 
-fn drops(port: &WirePort) -> [(&'static str, u64); 8] {
+fn drops(port: &WirePort) -> [(&'static str, u64); 10] {
     let device = port.device.drops();
     [
+        ("cable_lost", port.queue.cable_drops().lost),
+        ("cable_queue_full", port.queue.cable_drops().queue_full),
         ("rx_missed", device.rx_missed),
         ("rx_no_buffer", device.rx_no_buffer),
         ("rx_device_error", device.rx_errors),

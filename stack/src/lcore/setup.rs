@@ -27,7 +27,9 @@ pub fn open_ports(config: &StackConfig) -> Result<(Eal, Vec<DpdkWire>), Error> {
     let pool = Pool::new(eal, size)?;
     let mut opener = Opener { eal, pool, idle: config.idle, loose_ends: HashMap::new(), count: 0 };
     let wires = config.hosts.iter().map(|host| {
-        let ports = host.ports.iter().map(|port| opener.open(port)).collect::<Result<_, _>>()?;
+        let mut ports: Vec<_> =
+            host.ports.iter().map(|port| opener.open(port)).collect::<Result<_, _>>()?;
+        ports.iter_mut().for_each(|port| port.queue.impair(config.impairments(&port.spec)));
         Ok(DpdkWire::new(pool, ports))
     });
     Ok((eal, wires.collect::<Result<_, _>>()?))
@@ -106,7 +108,13 @@ fn device(port: &PortSpec) -> Option<&Device> {
 }
 
 fn pool_size(config: &StackConfig) -> PoolSize {
-    let share = |port| if device(port).is_some() { MBUFS_PER_DEVICE } else { MBUFS_PER_CABLE_END };
+    let share = |port| {
+        if device(port).is_some() {
+            MBUFS_PER_DEVICE
+        } else {
+            MBUFS_PER_CABLE_END + config.impairments(port).capacity()
+        }
+    };
     let mtu = config.ports().map(|port| port.mtu).max().unwrap_or(0);
     PoolSize { mbufs: config.ports().map(share).sum(), frame: mtu.saturating_add(FRAME_OVERHEAD) }
 }

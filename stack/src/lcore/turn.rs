@@ -85,7 +85,9 @@ impl Lcore {
             idler.next_step(now, true);
         } else {
             if self.apps.prepare_sleep() {
-                let deadline = self.hosts.iter().filter_map(Host::next_deadline).min();
+                let arrivals = self.wires.iter().filter_map(|wire| wire.next_arrival(now));
+                let deadline =
+                    self.hosts.iter().filter_map(Host::next_deadline).chain(arrivals).min();
                 let blocked = self.wires.iter().any(DpdkWire::is_blocked);
                 idler.wait(now, deadline, blocked, self.apps.wake_fd());
             }
