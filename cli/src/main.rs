@@ -4,6 +4,7 @@ mod config;
 mod control;
 mod daemon;
 mod demo;
+mod report;
 mod run;
 mod show;
 mod table;
@@ -67,6 +68,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Turn saved results into an HTML page, Markdown or CSV
+    Report(report::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -84,6 +87,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Down => control::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
         Command::Show { topic, json } => show::show(topic, json)?,
+        Command::Report(arguments) => report::report(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,62 @@
+//! `fastsock report`: saved results as a page, Markdown or CSV.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use fastsock_measure::report::{self, Report};
+use fastsock_measure::result::{self, ResultFile};
+
+use crate::show;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files that gen, ndr or compare wrote
+    #[arg(required = true, value_name = "RESULT")]
+    results: Vec<PathBuf>,
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// [default: by the extension of --output, or else html]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Print the results as one JSON list
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    #[value(alias = "htm")]
+    Html,
+    #[value(alias = "md")]
+    Markdown,
+    Csv,
+}
+
+pub fn report(arguments: &Arguments) -> Result<()> {
+    let output = arguments.output.as_deref();
+    let target = output.and_then(|path| path.canonicalize().ok());
+    let mut files = Vec::new();
+    let mut reports: Vec<Report> = Vec::new();
+    for path in &arguments.results {
+        let file = ResultFile::load(path)?;
+        ensure!(
+            target.is_none() || path.canonicalize().ok() != target,
+            "the report would replace the result {}: give -o another name",
+            path.display()
+        );
+        reports.push(report::describe(file.clone()).with_context(|| path.display().to_string())?);
+        files.push(file);
+    }
+    let text = match arguments.format.or_else(|| output.and_then(format_by_name)) {
+        _ if arguments.json => serde_json::to_string_pretty(&files)? + "\n",
+        Some(Format::Html) | None => report::render(&reports, report::Format::Html),
+        Some(Format::Markdown) => report::render(&reports, report::Format::Markdown),
+        Some(Format::Csv) => report::render(&reports, report::Format::Csv),
+    };
+    output.map_or_else(|| show::print(&text), |path| result::write_whole(path, &text))
+}
+
+fn format_by_name(path: &Path) -> Option<Format> {
+    clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok()
+}

@@ -1,0 +1,5 @@
+//! Measuring: a traffic generator, rate searches, comparisons, and reports of them all.
+
+pub mod machine;
+pub mod report;
+pub mod result;

@@ -1,0 +1,146 @@
+//! Plots, drawn as SVG.
+
+use plotters::prelude::*;
+use plotters::series::DashedLineSeries;
+
+const SIZE: (u32, u32) = (520, 320);
+const FONT: (&str, u32) = ("sans-serif", 16);
+/// Okabe and Ito's, which readers with any kind of colour vision can tell apart.
+const PALETTE: [(u8, u8, u8); 6] =
+    [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233)];
+const GREY: (u8, u8, u8) = (110, 118, 130);
+/// More points than this in a line are not marked.
+const MOST_MARKS: usize = 40;
+
+/// The vertical axis always shows zero.
+#[derive(Clone, Debug)]
+pub struct Plot {
+    pub title: String,
+    pub x_label: String,
+    pub y_label: String,
+    pub x_axis: XAxis,
+    pub series: Vec<Series>,
+}
+
+#[derive(Clone, Debug)]
+pub enum XAxis {
+    Linear,
+    /// A point's x is an index into these.
+    Categories(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Series {
+    pub name: String,
+    pub style: Style,
+    pub points: Vec<(f64, f64)>,
+}
+
+impl Series {
+    pub fn new(name: impl Into<String>, style: Style, points: Vec<(f64, f64)>) -> Self {
+        Self { name: name.into(), style, points }
+    }
+
+    fn finite(&self) -> impl Iterator<Item = (f64, f64)> + Clone {
+        let drawable = |value: f64| value.abs() < 1e30;
+        self.points.iter().copied().filter(move |&(x, y)| drawable(x) && drawable(y))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Line,
+    Points,
+    /// A grey dashed line, for a limit or a target.
+    Reference,
+}
+
+impl Plot {
+    /// The series that have something to show.
+    pub(super) fn coloured(&self) -> impl Iterator<Item = (&Series, (u8, u8, u8))> {
+        let mut palette = PALETTE.into_iter().cycle();
+        let shown = self.series.iter().filter(|series| series.finite().next().is_some());
+        shown.map(move |series| match series.style {
+            Style::Reference => (series, GREY),
+            Style::Line | Style::Points => (series, palette.next().unwrap_or(GREY)),
+        })
+    }
+
+    /// `None` if there is nothing to show.
+    pub(super) fn svg(&self) -> Option<String> {
+        self.coloured().next()?;
+        let mut svg = String::new();
+        self.draw(&mut svg).ok()?;
+        Some(svg)
+    }
+
+    fn draw(&self, svg: &mut String) -> anyhow::Result<()> {
+        let points = || self.series.iter().flat_map(Series::finite);
+        let (left, right) = extent(points().map(|(x, _)| x));
+        let (bottom, top) = extent(points().map(|(_, y)| y).chain([0.0]));
+        let (across, x_ticks) = match &self.x_axis {
+            XAxis::Linear => (left..right, 8),
+            XAxis::Categories(names) => (-0.4..names.len() as f64 - 0.6, names.len() + 1),
+        };
+        let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
+        let mut chart = ChartBuilder::on(&area)
+            .margin(12)
+            .x_label_area_size(42)
+            .y_label_area_size(58)
+            .build_cartesian_2d(across, bottom..top + (top - bottom) * 0.06)?;
+        chart
+            .configure_mesh()
+            .disable_x_mesh()
+            .max_light_lines(0)
+            .bold_line_style(BLACK.mix(0.1))
+            .label_style(FONT)
+            .x_desc(&self.x_label)
+            .y_desc(&self.y_label)
+            .x_labels(x_ticks)
+            .y_labels(7)
+            .x_label_formatter(&|&x| self.x_tick(x))
+            .y_label_formatter(&|&y| tick(y))
+            .draw()?;
+        for (series, (red, green, blue)) in self.coloured() {
+            let colour = RGBColor(red, green, blue);
+            let (points, stroke) = (series.finite().collect::<Vec<_>>(), colour.stroke_width(2));
+            if series.style == Style::Points || points.len() <= MOST_MARKS {
+                let mark = if series.style == Style::Reference { stroke } else { colour.filled() };
+                chart.draw_series(points.iter().map(|&point| Circle::new(point, 3, mark)))?;
+            }
+            match series.style {
+                Style::Line => _ = chart.draw_series(LineSeries::new(points, stroke))?,
+                Style::Reference => {
+                    chart.draw_series(DashedLineSeries::new(points, 6, 5, stroke))?;
+                }
+                Style::Points => {}
+            }
+        }
+        Ok(area.present()?)
+    }
+
+    fn x_tick(&self, x: f64) -> String {
+        match &self.x_axis {
+            XAxis::Linear => tick(x),
+            XAxis::Categories(names) if (x - x.round()).abs() < 1e-6 => {
+                names.get(x.round() as usize).cloned().unwrap_or_default()
+            }
+            XAxis::Categories(_) => String::new(),
+        }
+    }
+}
+
+/// The least and the greatest, never equal.
+fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {
+    let (least, most) = values.fold((f64::MAX, f64::MIN), |(a, b), it| (a.min(it), b.max(it)));
+    let scale = least.abs().max(most.abs());
+    if most - least > (scale * 1e-6).max(1e-12) {
+        (least, most)
+    } else {
+        (least, least + scale.max(1.0))
+    }
+}
+
+fn tick(value: f64) -> String {
+    format!("{value:.9}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}

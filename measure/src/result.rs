@@ -1,0 +1,164 @@
+//! Result files: one JSON object, with the same header whatever was measured.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::machine::Machine;
+
+/// Goes up when a field changes its meaning or goes away, and not when one is added.
+pub const FORMAT_VERSION: u64 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub format_version: u64,
+    /// The command that wrote it, such as "ndr". It says what the other fields are.
+    pub kind: String,
+    pub title: String,
+    /// When the measurement began, as in RFC 3339.
+    pub started: String,
+    /// Quoted for a shell.
+    pub command: String,
+    pub machine: Machine,
+}
+
+impl Header {
+    /// For a measurement that this process is about to make.
+    pub fn new(kind: &str, title: &str) -> Self {
+        let arguments = std::env::args_os().skip(1).map(|word| quoted(&word.to_string_lossy()));
+        let words: Vec<_> = std::iter::once("fastsock".to_owned()).chain(arguments).collect();
+        Self {
+            format_version: FORMAT_VERSION,
+            kind: kind.to_owned(),
+            title: title.to_owned(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            command: words.join(" "),
+            machine: Machine::this(),
+        }
+    }
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.to_owned();
+    }
+    shlex::try_quote(word).expect("arguments hold no NUL").into_owned()
+}
+
+/// The body's fields stand beside the header's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResultFile<Body = Value> {
+    #[serde(flatten)]
+    pub header: Header,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+impl<Body: Serialize> ResultFile<Body> {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a result's keys are strings") + "\n"
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        write_whole(path, &self.to_json())
+    }
+}
+
+impl ResultFile {
+    /// Reads a result of any kind.
+    pub fn load(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.with_context(|| format!("{name} is not UTF-8: save it as that"))?;
+        Self::parse(&text).with_context(|| name.to_string())
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        const REMEDY: &str = "give a file that a fastsock command wrote with `-o` or `--json`";
+        let document: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| anyhow::anyhow!("this is not JSON ({error}): {REMEDY}"))?;
+        let Some(version) = document["format_version"].as_u64() else {
+            bail!("this is no result of fastsock's, as it has no `format_version`: {REMEDY}");
+        };
+        ensure!(
+            version == FORMAT_VERSION,
+            "its format is version {version}, and this fastsock reads version {FORMAT_VERSION}: \
+             use the fastsock that wrote it, or a newer one"
+        );
+        serde_json::from_value(document).context("its header is damaged")
+    }
+
+    /// The body, as the type that `header.kind` names.
+    pub fn decode<Body: DeserializeOwned>(self) -> Result<ResultFile<Body>> {
+        let body = serde_json::from_value(self.body)
+            .with_context(|| format!("this {} result is damaged", self.header.kind))?;
+        Ok(ResultFile { header: self.header, body })
+    }
+}
+
+/// Fails now if `path` could not be written once a long measurement is over.
+pub fn check_writable(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "{} is a folder: name a file in it", path.display());
+    if is_special(path) { Ok(()) } else { draft_for(path).map(drop) }
+}
+
+/// Replaces the file at `path` in one step, so that a failure leaves the old one.
+pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+    let failure = || format!("cannot write {}", path.display());
+    if is_special(path) {
+        return std::fs::write(path, text).with_context(failure);
+    }
+    let mut draft = draft_for(path)?;
+    draft.write_all(text.as_bytes()).with_context(failure)?;
+    draft.persist(path).map(drop).map_err(|refusal| refusal.error).with_context(failure)
+}
+
+/// A link, a pipe or a device, such as `/dev/stdout`, which must not be replaced.
+fn is_special(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|file| !file.is_file())
+}
+
+fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(folder.unwrap_or(Path::new(".")))
+        .map_err(|error| anyhow::anyhow!("cannot write {}: {}", path.display(), error.kind()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Body {
+        rate: f64,
+    }
+
+    #[test]
+    fn a_saved_result_reads_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("result.json");
+        let saved = ResultFile { header: Header::new("test", "A title"), body: Body { rate: 1.5 } };
+        saved.save(&path).unwrap();
+        let loaded = ResultFile::load(&path).unwrap().decode::<Body>().unwrap();
+        assert_eq!((loaded.header.kind.as_str(), loaded.body), ("test", saved.body));
+        assert!(check_writable(&folder.path().join("missing/result.json")).is_err());
+    }
+
+    #[test]
+    fn other_files_are_refused_with_the_reason() {
+        let refusal = |text| ResultFile::parse(text).unwrap_err().to_string();
+        assert!(refusal("rate,loss").contains("not JSON"));
+        assert!(refusal("[1]").contains("no `format_version`"));
+        assert!(refusal(r#"{"format_version": 2}"#).contains("version 2"));
+    }
+}
