@@ -6,6 +6,7 @@ mod cpython;
 mod death;
 mod demo;
 mod descriptors;
+mod fidelity;
 mod iperf3;
 mod links;
 mod nginx;

@@ -1,0 +1,160 @@
+"""Life beside the kernel, on the lab's first host and not in strict mode."""
+
+import contextlib
+import ctypes
+import errno
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import unittest
+
+from socket_cases import PATIENCE, Case, libc
+
+OWN = "198.18.0.1"
+WITHOUT_SHIM = {
+    name: value for name, value in os.environ.items() if name != "LD_PRELOAD"
+}
+
+
+def kernel_reasons():
+    apps = json.loads(subprocess.check_output(["fastsock", "show", "apps", "--json"]))
+    [own] = [app for app in apps if os.getpid() in app["pids"]]
+    return own["kernel_reasons"]
+
+
+def from_the_kernel(statement):
+    command = [
+        sys.executable,
+        "-W",
+        "ignore",
+        "-c",
+        f"from socket import *; {statement}",
+    ]
+    return subprocess.Popen(command, env=WITHOUT_SHIM, stdin=subprocess.PIPE)
+
+
+class Interface(ctypes.Structure):
+    pass
+
+
+Interface._fields_ = [
+    ("next", ctypes.POINTER(Interface)),
+    ("name", ctypes.c_char_p),
+    ("flags", ctypes.c_uint),
+    ("address", ctypes.POINTER(ctypes.c_char * 8)),
+    ("mask", ctypes.POINTER(ctypes.c_char * 8)),
+]
+
+
+class BesideTheKernel(Case):
+    @contextlib.contextmanager
+    def counted_as(self, reason, count=1):
+        socket.socket().close()
+        before = kernel_reasons().get(reason, 0)
+        yield
+        self.assertEqual(kernel_reasons().get(reason, 0), before + count)
+
+    def test_options_flags_copies_and_registrations_follow_a_socket_to_the_kernel(self):
+        with self.counted_as("loopback", 2):
+            listener, client = self.listener(), self.keep(socket.socket())
+            poller, copy = self.keep(select.epoll()), self.keep(client.dup())
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 77)
+            client.setblocking(False)
+            poller.register(client, select.EPOLLIN)
+            self.assertEqual(
+                client.connect_ex(listener.getsockname()), errno.EINPROGRESS
+            )
+        self.keep(listener.accept()[0]).sendall(b"x")
+        self.assertEqual(poller.poll(PATIENCE), [(client.fileno(), select.EPOLLIN)])
+        self.assertEqual(copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE), 77)
+        self.assertEqual(
+            (copy.recv(1), os.get_inheritable(copy.fileno())), (b"x", False)
+        )
+
+    def test_each_reason_is_counted(self):
+        with self.counted_as("no_route"), socket.socket() as lost:
+            self.assert_fails(errno.ENETUNREACH, lost.connect, ("198.19.0.1", 9))
+        with self.counted_as("foreign_address"), socket.socket() as foreign:
+            self.assert_fails(errno.EADDRNOTAVAIL, foreign.bind, ("198.19.0.1", 0))
+        with self.counted_as("unsupported_option"), socket.socket() as unusual:
+            unusual.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
+            self.assertEqual(
+                unusual.getsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE), 1
+            )
+
+    def test_an_option_that_the_stack_lacks_is_refused_once_it_is_too_late_to_move(
+        self,
+    ):
+        bound = self.datagram_socket(host=OWN)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 0)
+        arguments = (socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
+        self.assert_fails(errno.ENOPROTOOPT, bound.setsockopt, *arguments)
+
+    def test_a_wildcard_listener_hears_both_however_it_waits(self):
+        listener = self.keep(socket.create_server(("", 0)))
+        port, poller = listener.getsockname()[1], self.keep(select.epoll())
+        poller.register(listener, select.EPOLLIN)
+        waits = (lambda: None, poller.poll, lambda: select.select([listener], [], []))
+        with self.counted_as("wildcard_listener", len(waits)):
+            for wait in waits:
+                with from_the_kernel(f"create_connection(('127.0.0.1', {port}))"):
+                    wait()
+                    self.assertEqual(
+                        self.keep(listener.accept()[0]).getsockname()[0], "127.0.0.1"
+                    )
+                self.keep(socket.create_connection((OWN, port)))
+                wait()
+                self.assertEqual(self.keep(listener.accept()[0]).getsockname()[0], OWN)
+
+    def test_a_wildcard_listener_keeps_both_halves_over_exec(self):
+        listener = self.keep(socket.create_server(("", 0)))
+        serve = "import socket; s = socket.socket(fileno=0); [s.accept()[0].send(b'!') for _ in 'ab']"
+        with subprocess.Popen(
+            [sys.executable, "-W", "ignore", "-c", serve], stdin=listener
+        ):
+            port = listener.getsockname()[1]
+            listener.close()
+            for host in ("127.0.0.1", OWN):
+                self.assertEqual(
+                    self.keep(socket.create_connection((host, port))).recv(1), b"!"
+                )
+
+    def test_a_wildcard_listener_whose_kernel_port_is_taken_warns_and_hears_the_stack(
+        self,
+    ):
+        port = self.listener().getsockname()[1]
+        serve = (
+            f"from socket import *; s = create_server(('', {port}));"
+            f"create_connection(('{OWN}', {port})); s.accept()"
+        )
+        said = subprocess.run(
+            [sys.executable, "-c", serve], check=True, capture_output=True
+        )
+        self.assertIn(f"port {port} is heard on the stack alone", said.stderr.decode())
+
+    def test_one_datagram_socket_talks_to_both(self):
+        client = self.keep(socket.socket(type=socket.SOCK_DGRAM))
+        for host in (OWN, "127.0.0.1", OWN):
+            server = self.datagram_socket(host=host)
+            client.sendto(b"ping", server.getsockname())
+            server.sendto(b"pong", server.recvfrom(10)[1])
+            self.assertEqual(client.recvfrom(10), (b"pong", server.getsockname()))
+
+    def test_the_interface_list_has_the_kernels_addresses_and_the_stacks(self):
+        first, found = ctypes.POINTER(Interface)(), set()
+        self.assertEqual(libc.getifaddrs(ctypes.byref(first)), 0)
+        entry = first
+        while entry:
+            if entry[0].address and entry[0].address[0].raw[0] == socket.AF_INET:
+                both = (entry[0].address, entry[0].mask)
+                found.add(tuple(socket.inet_ntoa(each[0].raw[4:]) for each in both))
+            entry = entry[0].next
+        libc.freeifaddrs(first)
+        self.assertEqual(found, {("127.0.0.1", "255.0.0.0"), (OWN, "255.255.255.0")})
+
+
+if __name__ == "__main__":
+    unittest.main(defaultTest="BesideTheKernel", verbosity=2)

@@ -1,0 +1,326 @@
+"""Socket behaviour over loopback. Each case must pass on the kernel, and in strict mode."""
+
+import array
+import ctypes
+import errno
+import fcntl
+import os
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import termios
+import threading
+import unittest
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.fdopen.restype = ctypes.c_void_p
+SYS_CLOSE = 3
+IP_PKTINFO = 8
+PATIENCE = 30
+
+
+class Case(unittest.TestCase):
+    def keep(self, thing):
+        self.addCleanup(thing.close)
+        return thing
+
+    def listener(self):
+        return self.keep(socket.create_server(("127.0.0.1", 0)))
+
+    def pair(self):
+        listener = self.listener()
+        near = self.keep(socket.create_connection(listener.getsockname()))
+        return near, self.keep(listener.accept()[0])
+
+    def datagram_socket(self, family=socket.AF_INET, host="127.0.0.1"):
+        bound = self.keep(socket.socket(family, socket.SOCK_DGRAM))
+        bound.bind((host, 0))
+        return bound
+
+    def read_all(self, connection):
+        return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+
+    def await_event(self, connection, events):
+        poller = select.poll()
+        poller.register(connection, events)
+        [(_, ready)] = poller.poll(PATIENCE * 1000)
+        return ready
+
+    def assert_fails(self, number, call, *arguments):
+        with self.assertRaises(OSError) as caught:
+            call(*arguments)
+        self.assertEqual(
+            errno.errorcode[caught.exception.errno], errno.errorcode[number]
+        )
+
+
+class Connections(Case):
+    def test_a_refused_socket_can_try_again(self):
+        target = self.keep(socket.socket())
+        target.bind(("127.0.0.1", 0))
+        client = self.keep(socket.socket())
+        self.assert_fails(errno.ECONNREFUSED, client.connect, target.getsockname())
+        target.listen()
+        client.connect(target.getsockname())
+        self.assertEqual(
+            self.keep(target.accept()[0]).getpeername(), client.getsockname()
+        )
+
+    def test_shutting_a_listener_down_wakes_accept_and_resets_the_queue(self):
+        listener = self.listener()
+        address = listener.getsockname()
+        queued = self.keep(socket.create_connection(address))
+        self.await_event(listener, select.POLLIN)
+        listener.shutdown(socket.SHUT_RDWR)
+        self.assert_fails(errno.EINVAL, listener.accept)
+        self.assert_fails(errno.ECONNRESET, queued.recv, 1)
+        self.assert_fails(errno.ECONNREFUSED, socket.create_connection, address)
+
+    def test_data_before_a_reset_is_read_and_the_error_comes_once(self):
+        near, far = self.pair()
+        far.sendall(b"last words")
+        self.await_event(near, select.POLLIN)
+        far.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        far.close()
+        self.await_event(near, 0)
+        self.assertEqual(near.recv(100), b"last words")
+        self.assert_fails(errno.ECONNRESET, near.recv, 1)
+        self.assertEqual(near.recv(1), b"")
+        self.assert_fails(errno.EPIPE, near.send, b"x")
+
+    def test_the_low_water_mark_holds_readiness_back(self):
+        near, far = self.pair()
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 4)
+        far.sendall(b"abc")
+        while struct.unpack("i", fcntl.ioctl(near, termios.FIONREAD, bytes(4))) != (3,):
+            os.sched_yield()
+        self.assertEqual(select.select([near], [], [], 0)[0], [])
+        far.sendall(b"d")
+        self.assertEqual(self.await_event(near, select.POLLIN), select.POLLIN)
+
+    def test_truncating_discards_stream_bytes(self):
+        near, far = self.pair()
+        far.sendall(b"skip-keep")
+        self.assertEqual(libc.recv(near.fileno(), None, 5, socket.MSG_TRUNC), 5)
+        self.assertEqual(near.recv(10), b"keep")
+
+    def test_closing_by_system_call_number_closes(self):
+        near, far = self.pair()
+        self.assertEqual(libc.syscall(SYS_CLOSE, far.detach()), 0)
+        self.assertEqual(near.recv(1), b"")
+
+    def test_splice_moves_a_long_stream_both_ways(self):
+        (source, inward), (outward, sink) = self.pair(), self.pair()
+        data = os.urandom(3 << 20)
+        out_of_pipe, into_pipe = os.pipe()
+        self.addCleanup(os.closerange, out_of_pipe, into_pipe + 1)
+
+        def relay():
+            while count := os.splice(inward.fileno(), into_pipe, 1 << 20):
+                while count:
+                    count -= os.splice(out_of_pipe, outward.fileno(), count)
+            outward.close()
+
+        threading.Thread(target=relay).start()
+        threading.Thread(target=lambda: (source.sendall(data), source.close())).start()
+        self.assertTrue(self.read_all(sink) == data)
+
+
+class Streams(Case):
+    def test_dprintf_takes_registers_floats_and_stack_arguments(self):
+        near, far = self.pair()
+        numbers = [1, 2, 3, 4, 5, 6]
+        libc.dprintf(
+            far.fileno(), b"%s %.1f" + b" %d" * 6, b"go", ctypes.c_double(2.5), *numbers
+        )
+        far.close()
+        self.assertEqual(self.read_all(near), b"go 2.5 1 2 3 4 5 6")
+
+    def test_a_stream_flushes_and_closes_its_socket(self):
+        near, far = self.pair()
+        stream = ctypes.c_void_p(libc.fdopen(far.detach(), b"w"))
+        libc.fputs(b"buffered", stream)
+        self.assertEqual(libc.fclose(stream), 0)
+        self.assertEqual(self.read_all(near), b"buffered")
+
+    def test_bash_redirects_builtins_and_programs_to_a_connection(self):
+        listener = self.listener()
+        script = "exec 3<>/dev/tcp/127.0.0.1/$0; echo one >&3; seq 2 3 >&3; echo local"
+        port = str(listener.getsockname()[1])
+        self.assertEqual(
+            subprocess.check_output(["bash", "-c", script, port]), b"local\n"
+        )
+        self.assertEqual(self.read_all(self.keep(listener.accept()[0])), b"one\n2\n3\n")
+
+
+class Processes(Case):
+    def test_a_subprocess_with_no_environment_uses_a_socket_as_its_streams(self):
+        near, far = self.pair()
+        child = subprocess.Popen(["/usr/bin/sort"], stdin=far, stdout=far, env={})
+        far.close()
+        near.sendall(b"b\na\n")
+        near.shutdown(socket.SHUT_WR)
+        self.assertEqual(self.read_all(near), b"a\nb\n")
+        self.assertEqual(child.wait(), 0)
+
+    def test_spawn_actions_hand_over_a_close_on_exec_socket(self):
+        near, far = self.pair()
+        actions = [(os.POSIX_SPAWN_DUP2, far.fileno(), 1)]
+        child = os.posix_spawn(
+            "/usr/bin/echo", ["echo", "hello"], {}, file_actions=actions
+        )
+        self.assertEqual(os.waitpid(child, 0), (child, 0))
+        far.sendall(b"again")
+        far.close()
+        self.assertEqual(self.read_all(near), b"hello\nagain")
+
+    def test_a_long_argument_list_reaches_execle(self):
+        near, far = self.pair()
+        if (child := os.fork()) == 0:
+            os.dup2(far.fileno(), 1)
+            words = [b"sh", b"-c", b'echo "$* $LAST"', b"sh", b"1", b"2", b"3", b"4"]
+            libc.execle(
+                b"/bin/sh", *words, None, (ctypes.c_char_p * 2)(b"LAST=5", None)
+            )
+            os._exit(1)
+        far.close()
+        self.assertEqual(self.read_all(near), b"1 2 3 4 5\n")
+        self.assertEqual(os.waitpid(child, 0), (child, 0))
+
+    def test_a_listener_in_flight_to_another_program_stays_open(self):
+        listener = self.listener()
+        ours, theirs = map(self.keep, socket.socketpair())
+        client = self.keep(socket.create_connection(listener.getsockname()))
+        socket.send_fds(ours, [b"."], [listener.fileno()])
+        listener.close()
+        serve = (
+            "import socket; [fd] = socket.recv_fds(socket.socket(fileno=0), 1, 1)[1];"
+            "socket.socket(fileno=fd).accept()[0].sendall(b'served')"
+        )
+        subprocess.run(
+            [sys.executable, "-W", "ignore", "-c", serve], stdin=theirs, check=True
+        )
+        self.assertEqual(self.read_all(client), b"served")
+
+    def test_closing_every_other_descriptor_spares_a_socket(self):
+        near, far = self.pair()
+        if (child := os.fork()) == 0:
+            os.dup2(far.fileno(), 3)
+            libc.closefrom(4)
+            for fd in range(4, 1024):
+                os.dup2(0, fd) if fd > 900 else libc.close(fd)
+            select.select([3], [], [])
+            os._exit(os.write(3, os.read(3, 10)) != 4)
+        far.close()
+        near.sendall(b"echo")
+        self.assertEqual(self.read_all(near), b"echo")
+        self.assertEqual(os.waitpid(child, 0), (child, 0))
+
+    def test_a_writer_killed_in_mid_write_leaves_the_socket_usable(self):
+        near, far = self.pair()
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                while True:
+                    far.send(bytes(1 << 20))
+            near.recv(4 << 20, socket.MSG_WAITALL)
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        threading.Thread(target=lambda: (far.sendall(b"end"), far.close())).start()
+        self.assertEqual(self.read_all(near).lstrip(b"\0"), b"end")
+
+
+class Waiting(Case):
+    def test_a_registration_outlives_its_descriptor_while_a_copy_is_open(self):
+        near, far = self.pair()
+        poller, number = self.keep(select.epoll()), near.fileno()
+        poller.register(number, select.EPOLLIN)
+        copy = self.keep(near.dup())
+        near.close()
+        far.sendall(b"x")
+        self.assertEqual(poller.poll(PATIENCE), [(number, select.EPOLLIN)])
+        copy.close()
+        self.assertEqual(poller.poll(0), [])
+
+    def test_a_small_batch_starves_nobody(self):
+        poller = self.keep(select.epoll())
+        ready = [*self.pair(), *self.pair(), *map(self.keep, socket.socketpair())]
+        for member in ready:
+            poller.register(member, select.EPOLLOUT)
+        seen = {fd for _ in range(2 * len(ready)) for fd, _ in poller.poll(0, 1)}
+        self.assertEqual(seen, {member.fileno() for member in ready})
+
+    def test_a_socket_registered_before_it_connects_is_reported(self):
+        listener, client = self.listener(), self.keep(socket.socket())
+        poller = self.keep(select.epoll())
+        poller.register(client, select.EPOLLIN | select.EPOLLET)
+        client.connect(listener.getsockname())
+        self.keep(listener.accept()[0]).sendall(b"x")
+        self.assertEqual(poller.poll(PATIENCE), [(client.fileno(), select.EPOLLIN)])
+
+    def test_every_signal_is_handled_while_calls_are_made(self):
+        near, far = self.pair()
+        wanted, handled = 300, []
+        self.addCleanup(signal.signal, signal.SIGUSR1, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, lambda *_: (handled.append(1), near.send(b".")))
+        parent = os.getpid()
+        if (child := os.fork()) == 0:
+            for _ in range(wanted):
+                os.kill(parent, signal.SIGUSR1)
+                far.recv(1)
+            os._exit(0)
+        while len(handled) < wanted:
+            select.select([near], [near], [], 0)
+        self.assertEqual(os.waitpid(child, 0), (child, 0))
+
+
+class Datagrams(Case):
+    def test_control_messages_go_out_and_come_in(self):
+        sender, receiver = self.datagram_socket(host=""), self.datagram_socket(host="")
+        for option in (IP_PKTINFO, socket.IP_RECVTOS):
+            receiver.setsockopt(socket.IPPROTO_IP, option, 1)
+        source = struct.pack("i4s4s", 0, socket.inet_aton("127.0.0.9"), bytes(4))
+        control = [
+            (0, IP_PKTINFO, source),
+            (0, socket.IP_TOS, array.array("i", [0x20])),
+        ]
+        sender.sendmsg([b"x"], control, 0, ("127.0.0.7", receiver.getsockname()[1]))
+        _, [(_, _, info), (_, _, tos)], flags, (host, _) = receiver.recvmsg(1, 100)
+        destination = socket.inet_ntoa(info[8:])
+        self.assertEqual(
+            (host, destination, tos, flags), ("127.0.0.9", "127.0.0.7", b"\x20", 0)
+        )
+
+    def test_a_dual_stack_socket_answers_both_families(self):
+        server = self.datagram_socket(socket.AF_INET6, "::")
+        for family, host, seen_as in (
+            (socket.AF_INET, "127.0.0.1", "::ffff:127.0.0.1"),
+            (socket.AF_INET6, "::1", "::1"),
+        ):
+            client = self.datagram_socket(family, host)
+            client.sendto(b"ping", (host, server.getsockname()[1]))
+            _, sender = server.recvfrom(10)
+            self.assertEqual(sender[0], seen_as)
+            server.sendto(b"pong", sender)
+            self.assertEqual(client.recv(10), b"pong")
+
+    def test_datagrams_sent_just_before_close_arrive(self):
+        sender, receiver = self.datagram_socket(), self.datagram_socket()
+        for number in range(50):
+            sender.sendto(bytes([number]), receiver.getsockname())
+        sender.close()
+        self.assertEqual([receiver.recv(1)[0] for _ in range(50)], list(range(50)))
+
+    def test_connecting_elsewhere_does_not_lose_what_was_sent(self):
+        first, second, sender = (self.datagram_socket() for _ in range(3))
+        for receiver in (first, second):
+            sender.connect(receiver.getsockname())
+            sender.send(str(receiver.fileno()).encode())
+        for receiver in (first, second):
+            self.assertEqual(int(receiver.recv(10)), receiver.fileno())
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)
