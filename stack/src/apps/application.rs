@@ -74,7 +74,7 @@ impl Application {
 
     #[inline]
     pub fn poll(&mut self, host: &mut impl Sockets) -> bool {
-        if self.segment.attention.ready.is_empty() && self.starved.is_empty() {
+        if self.segment.attention.ready.is_empty() && self.starved.is_empty() || self.has_ended {
             return false;
         }
         let mut attention = std::mem::take(&mut self.attention);

@@ -49,7 +49,7 @@ impl Application {
                 self.abort_socket(id, host);
                 self.fail(id, Errno::CONNRESET);
             }
-            Change::End => self.has_ended = true,
+            Change::End => self.end(host),
         }
         Ok(0)
     }
@@ -87,6 +87,16 @@ impl Application {
             held[child.index()].insert(index);
         });
         Ok(child)
+    }
+
+    /// Nobody is left, so whatever is still open was asked for by a corrupt slot.
+    fn end(&mut self, host: &mut impl Sockets) {
+        self.has_ended = true;
+        for id in (0..self.sessions.len()).map(SlotId::new) {
+            if self.sessions[id.index()].socket.is_some() {
+                self.close(id, host);
+            }
+        }
     }
 
     /// A process can die between any two stores, so every session is looked at.

@@ -96,7 +96,7 @@ impl Apps {
 
     /// Returns whether the lcore may sleep until `wake_fd` is readable. Call `woke` either way.
     pub fn prepare_sleep(&mut self) -> bool {
-        self.live().all(|application| application.segment.attention.prepare_sleep())
+        self.live().all(|app| app.has_ended || app.segment.attention.prepare_sleep())
             && self.messages.is_empty()
     }
 
