@@ -1,10 +1,9 @@
 //! A program's scattered buffers, as a source or a sink for a session's queues.
 
 use std::ffi::c_void;
-use std::ptr;
 
 use fastsock_session::Errno;
-use fastsock_session::shared::{Sink, Source, Span};
+use fastsock_session::shared::{Sink, Source, Span, copy};
 use libc::iovec;
 
 use crate::entry::slice;
@@ -45,16 +44,16 @@ impl Parts<'_> {
         self.remaining
     }
 
-    /// Calls `copy` with matching places in the program's memory and in the span.
+    /// Calls `transfer` with matching places in the program's memory and in the span.
     #[inline]
-    fn pair_with(&mut self, span: Span, copy: impl Fn(*mut u8, *mut u8, usize)) -> usize {
+    fn pair_with(&mut self, span: Span, transfer: impl Fn(*mut u8, *mut u8, usize)) -> usize {
         let (shared, len) = span.raw();
         let (wanted, mut done) = (len.min(self.remaining), 0);
         while let Some((part, rest)) = self.parts.split_first().filter(|_| done < wanted) {
             let count = (part.iov_len - self.offset).min(wanted - done);
             if count > 0 {
                 let own = part.iov_base.cast::<u8>().wrapping_add(self.offset);
-                copy(own, shared.wrapping_add(done), count);
+                transfer(own, shared.wrapping_add(done), count);
             }
             (done, self.offset) = (done + count, self.offset + count);
             if self.offset == part.iov_len {
@@ -74,9 +73,7 @@ impl Source for Parts<'_> {
     #[inline]
     fn fill(&mut self, span: Span) -> usize {
         // SAFETY: `new`'s caller vouched for the parts, and a span lies in a mapped chunk.
-        self.pair_with(span, |own, shared, len| unsafe {
-            ptr::copy_nonoverlapping(own, shared, len)
-        })
+        self.pair_with(span, |own, shared, len| unsafe { copy(own, shared, len) })
     }
 }
 
@@ -88,9 +85,7 @@ impl Sink for Parts<'_> {
     #[inline]
     fn drain(&mut self, span: Span) -> usize {
         // SAFETY: as for `fill`.
-        self.pair_with(span, |own, shared, len| unsafe {
-            ptr::copy_nonoverlapping(shared, own, len)
-        })
+        self.pair_with(span, |own, shared, len| unsafe { copy(shared, own, len) })
     }
 }
 

@@ -93,13 +93,16 @@ pub trait Sink {
     fn drain(&mut self, span: Span) -> usize;
 }
 
-/// [`ptr::copy_nonoverlapping`], with its safety conditions.
+/// [`ptr::copy_nonoverlapping`] without its slow case.
 ///
 /// glibc copies more than about 2 KiB with `rep movsb`, which on AMD's Zen is 20 times slower when
 /// the destination's offset in its page is just past the source's. That is how a chunk lies to
 /// any large `malloc` block, so such copies are made in pieces that glibc moves with vectors.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
 #[inline]
-unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
+pub unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
     const PIECE: usize = 2048;
     let is_slow =
         count > PIECE && (1..64).contains(&(into.addr().wrapping_sub(from.addr()) % 4096));
