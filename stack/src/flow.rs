@@ -52,6 +52,7 @@ pub enum Purpose {
     Port,
     Group,
     Fragment,
+    Gateway,
 }
 
 impl Secret {

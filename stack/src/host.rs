@@ -7,6 +7,7 @@ use fastsock_session::{Errno, Options, Protocol, TcpInfo};
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::host_config::HostConfig;
+use crate::net::forward::Forwarder;
 use crate::net::icmp::{Complaint, Report};
 use crate::net::ip::{self, Arrival, Packet};
 use crate::net::reassembly::Reassembly;
@@ -23,6 +24,7 @@ use crate::wire::{Frame, Verified, Wire};
 /// See [`crate::wire`] for how a loop drives it.
 pub struct Host {
     net: Net,
+    forwarder: Forwarder,
     transports: Transports,
     /// The loopback frames that are being received.
     looped: Vec<Spooled>,
@@ -41,7 +43,8 @@ impl Host {
     pub fn new(config: &HostConfig) -> Self {
         let ((reassembly, joined), tcp) = (Default::default(), Tcp::new(config.tcp));
         let transports = Transports { tcp, udp: Udp::new(), reassembly, joined };
-        Self { net: Net::new(config), transports, looped: Vec::new() }
+        let net = Net::new(config);
+        Self { forwarder: Forwarder::new(&net.routes), net, transports, looped: Vec::new() }
     }
 
     /// Takes every frame out of `burst`. Replies mostly wait for [`Host::poll`].
@@ -54,6 +57,11 @@ impl Host {
         sessions: &mut impl Sessions,
     ) {
         let io = &mut Io { now, net: &mut self.net, wire };
+        if io.net.ports[usize::from(port)].forwarding {
+            let mut own = Vec::new();
+            self.forwarder.forward(io, port, burst, &mut own);
+            burst.append(&mut own);
+        }
         self.transports.receive_burst(io, sessions, Some(port), burst);
         io.wire.free(burst);
     }

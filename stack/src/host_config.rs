@@ -27,9 +27,11 @@ pub struct PortConfig {
     /// Each brings a route to its subnet. An IPv6 link-local address is added to them.
     pub addresses: Vec<IpNet>,
     pub offloads: Offloads,
+    /// Whether packets that come in for other machines are sent on.
+    pub forwarding: bool,
 }
 
-/// A route whose next hop is on no port's subnet is ignored.
+/// A route whose next hop is on no port's subnet is ignored. Several to one prefix share its flows.
 #[derive(Clone, Copy, Debug)]
 pub struct RouteConfig {
     pub to: IpNet,

@@ -12,6 +12,8 @@ pub mod host_config;
 pub mod lcore;
 mod net;
 mod ready;
+pub mod routing;
+mod runs;
 pub mod seam;
 mod slab;
 pub mod summary;

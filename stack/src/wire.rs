@@ -53,6 +53,11 @@ pub trait Wire {
     /// Queues a frame. Without room, the wire drops and counts it.
     fn send(&mut self, port: u16, frame: Self::Frame);
 
+    /// Takes every frame out of `frames`, as `send` would.
+    fn send_all(&mut self, port: u16, frames: &mut Vec<Self::Frame>) {
+        frames.drain(..).for_each(|frame| self.send(port, frame));
+    }
+
     /// Drops all the frames, which a pool may do faster together.
     fn free(&mut self, frames: &mut Vec<Self::Frame>) {
         frames.clear();

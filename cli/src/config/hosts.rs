@@ -41,7 +41,6 @@ struct Hosts(Vec<HostSpec>);
 impl Hosts {
     fn add_port(&mut self, section: &Section) -> Checked<()> {
         let link = self.link(section)?;
-        section.optional("forwarding", values::forwarding)?;
         let host = section.optional("host", values::name)?.unwrap_or(DEFAULT_HOST.into());
         let index = self.position(&host).unwrap_or_else(|| {
             self.0.push(HostSpec { name: host, ..HostSpec::default() });
@@ -56,6 +55,7 @@ impl Hosts {
             mac: section.optional("mac", values::mac)?,
             mtu: section.optional("mtu", |mtu| values::mtu(mtu, ipv6))?.unwrap_or(DEFAULT_MTU),
             addresses,
+            forwarding: section.optional("forwarding", values::switch)?.unwrap_or(false),
         });
         Ok(())
     }

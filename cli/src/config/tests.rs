@@ -93,7 +93,7 @@ fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
         ("::1/64", "::1", "f:12: `port.addresses` must be a unicast address with its"),
         ("fd00:18::1/64", "198.18.0.1/8", "f:12: `port.addresses` repeats 198.18.0.1"),
         ("9000", "1000", "f:14: `port.mtu` must be a number from 1280 to 9000"),
-        ("mtu = 9000", "forwarding = true", "f:14: `port.forwarding` must be false"),
+        ("mtu = 9000", "forwarding = 1", "f:14: `port.forwarding` must be true or false"),
         ("02-00", "01-00", "f:15: `port.mac` must be a unicast MAC"),
         ("[[route]]", second_port, "f:17: `port.device` is an earlier port's too"),
         ("[[route]]", "[[route]]\nhost = \"b\"", "f:17: `route.host` must be a host that has"),

@@ -34,9 +34,8 @@ pub fn engine(field: &Field) -> Checked<()> {
     field.text("\"smoltcp\"", |text| (text == "smoltcp").then_some(()))
 }
 
-pub fn forwarding(field: &Field) -> Checked<()> {
-    let is_off = field.as_bool() == Some(false);
-    is_off.then_some(()).ok_or_else(|| field.must_be("false: this version is not a router"))
+pub fn switch(field: &Field) -> Checked<bool> {
+    field.as_bool().ok_or_else(|| field.must_be("true or false"))
 }
 
 pub fn group(field: &Field) -> Checked<u32> {

@@ -41,6 +41,7 @@ pub struct PortSpec {
     pub mac: Option<Mac>,
     pub mtu: u16,
     pub addresses: Vec<IpNet>,
+    pub forwarding: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -126,6 +126,7 @@ fn port_config(port: &WirePort) -> PortConfig {
         mac: port.device.mac,
         mtu: port.spec.mtu,
         addresses: port.spec.addresses.clone(),
+        forwarding: port.spec.forwarding,
         offloads: Offloads {
             tcp_checksum: features.tx_checksum,
             udp_checksum: features.tx_checksum,

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use fastsock_session::Errno;
 
+use super::addresses::is_link_local;
 use super::ip::{self, Arrival, Packet};
 use super::output::{IpHeader, Marks};
-use super::routes::{Routes, unspecified};
+use super::routes::{Path, Routes, unspecified};
+use super::transit::Transit;
 use super::{Io, ndp};
 use crate::checksum::Sum;
 use crate::counters::Counter;
@@ -21,9 +23,22 @@ const ERROR_CREDIT: Duration = Duration::from_millis(50);
 /// What we tell the sender of a packet.
 #[derive(Clone, Copy, Debug)]
 pub enum Complaint {
+    Network,
     Host,
     Protocol,
     Port,
+    Prohibited,
+    /// IPv6 only: the source address means nothing where the packet is going.
+    BeyondScope,
+    /// IPv4 only, as is `Parameter`.
+    SourceRoute,
+    Parameter {
+        pointer: u8,
+    },
+    TooBig {
+        mtu: u16,
+    },
+    TimeExceeded,
 }
 
 /// What we are told about a packet of ours.
@@ -81,26 +96,60 @@ impl<W: Wire> Io<'_, W> {
         if arrival.to_group || packet.source.is_unspecified() {
             return;
         }
-        if arrival.port.is_some() {
-            let paid_at = self.net.icmp_paid_at.max(self.now) + ERROR_COST;
-            if paid_at - self.now > ERROR_CREDIT {
-                return self.count(Counter::IcmpRateLimited);
-            }
-            self.net.icmp_paid_at = paid_at;
-        }
-        let (head, quote) = error_message(packet, complaint);
-        match self.net.routes.path(packet.destination, packet.source) {
-            Ok(path) => self.send_datagram(&path, header(path.source, packet.source), head, quote),
-            Err(_) => self.count(Counter::NoRoute),
+        if arrival.port.is_none() || self.may_complain(complaint) {
+            let path = self.net.routes.path(packet.destination, packet.source);
+            self.send_error(path.ok(), packet.source, packet.original, complaint);
         }
     }
 
-    /// Tells our own socket, by way of loopback, that its packet found no neighbour.
-    pub(super) fn report_unreachable(&mut self, bytes: &[u8]) {
-        let is_transport = |packet: &Packet| matches!(packet.protocol, ip::TCP | ip::UDP);
-        let Some(packet) = Packet::parse(bytes).filter(is_transport) else { return };
-        let ((head, quote), own) = (error_message(&packet, Complaint::Host), packet.source);
-        self.send_datagram(&Routes::loopback_path(own), header(own, own), head, quote);
+    /// Sends an error about another machine's packet, which came in by `port`.
+    pub(super) fn complain_in_transit(&mut self, port: u16, bytes: &[u8], complaint: Complaint) {
+        let Some(packet) = Transit::parse(bytes).filter(may_draw_error) else { return };
+        if !self.may_complain(complaint) {
+            return;
+        }
+        let (routes, sender) = (&self.net.routes, packet.source);
+        let path = if is_link_local(sender) {
+            routes.source_for(port, sender).map(|own| routes.link_path(port, own, sender))
+        } else {
+            routes.path(unspecified(sender), sender).ok()
+        };
+        self.send_error(path, sender, bytes, complaint);
+    }
+
+    /// Tells the sender that its packet found no neighbour on `port`. Our own sockets are told by
+    /// way of loopback.
+    pub(super) fn report_unreachable(&mut self, port: u16, bytes: &[u8]) {
+        let Some(Transit { source, protocol, .. }) = Transit::parse(bytes) else { return };
+        if !self.net.routes.is_local(source) {
+            self.complain_in_transit(port, bytes, Complaint::Host);
+        } else if matches!(protocol, ip::TCP | ip::UDP) {
+            self.send_error(Some(Routes::loopback_path(source)), source, bytes, Complaint::Host);
+        }
+    }
+
+    /// Errors about the MTU have their own ration, so that a flood of others cannot stall TCP.
+    fn may_complain(&mut self, complaint: Complaint) -> bool {
+        let account = usize::from(matches!(complaint, Complaint::TooBig { .. }));
+        let paid_at = self.net.icmp_paid_at[account].max(self.now) + ERROR_COST;
+        let is_affordable = paid_at - self.now <= ERROR_CREDIT;
+        if is_affordable {
+            self.net.icmp_paid_at[account] = paid_at;
+        } else {
+            self.count(Counter::IcmpRateLimited);
+        }
+        is_affordable
+    }
+
+    /// Quotes as much of the packet as every path carries.
+    fn send_error(&mut self, path: Option<Path>, to: IpAddr, packet: &[u8], complaint: Complaint) {
+        let Some(path) = path else { return self.count(Counter::IcmpNoRoute) };
+        let (head, longest) = match to {
+            IpAddr::V4(_) => (error_head_v4(complaint), 576 - 28),
+            IpAddr::V6(_) => (error_head_v6(complaint), 1280 - 48),
+        };
+        let quote = &packet[..packet.len().min(longest)];
+        self.send_datagram(&path, header(path.source, to), head, quote);
     }
 
     fn echo(
@@ -129,20 +178,48 @@ fn header(source: IpAddr, destination: IpAddr) -> IpHeader {
     IpHeader { source, destination, protocol, marks: Marks::default() }
 }
 
-/// The error's header, and as much of the packet as every path carries.
-fn error_message<'a>(packet: &Packet<'a>, complaint: Complaint) -> ([u8; 8], &'a [u8]) {
-    let (kind, code, pointer) = match (packet.source.is_ipv4(), complaint) {
-        (true, Complaint::Host) => (3, 1, 0),
-        (true, Complaint::Protocol) => (3, 2, 0),
-        (true, Complaint::Port) => (3, 3, 0),
-        (false, Complaint::Host) => (1, 3, 0),
+/// RFC 1812 §4.3.2.7 and RFC 4443 §2.4 (e): no error about an error, or about a later fragment.
+fn may_draw_error(packet: &Transit) -> bool {
+    const REDIRECT_V6: u8 = 137;
+    match (packet.source, packet.icmp_type()) {
+        (IpAddr::V4(_), Some(kind)) => matches!(kind, 0 | 8..=10 | 13..=18 | 42 | 43),
+        (IpAddr::V4(_), None) => packet.transport.is_some(),
+        (IpAddr::V6(_), kind) => kind.is_none_or(|kind| kind >= 128 && kind != REDIRECT_V6),
+    }
+}
+
+fn error_head_v4(complaint: Complaint) -> [u8; 8] {
+    match complaint {
+        Complaint::Network | Complaint::BeyondScope => error_head(3, 0, 0),
+        Complaint::Host => error_head(3, 1, 0),
+        Complaint::Protocol => error_head(3, 2, 0),
+        Complaint::Port => error_head(3, 3, 0),
+        Complaint::TooBig { mtu } => error_head(3, 4, mtu.into()),
+        Complaint::SourceRoute => error_head(3, 5, 0),
+        Complaint::Prohibited => error_head(3, 13, 0),
+        Complaint::TimeExceeded => error_head(11, 0, 0),
+        Complaint::Parameter { pointer } => error_head(12, 0, u32::from(pointer) << 24),
+    }
+}
+
+fn error_head_v6(complaint: Complaint) -> [u8; 8] {
+    match complaint {
+        Complaint::Network => error_head(1, 0, 0),
+        Complaint::Prohibited | Complaint::SourceRoute => error_head(1, 1, 0),
+        Complaint::BeyondScope => error_head(1, 2, 0),
+        Complaint::Host => error_head(1, 3, 0),
+        Complaint::Port => error_head(1, 4, 0),
+        Complaint::TooBig { mtu } => error_head(2, 0, mtu.into()),
+        Complaint::TimeExceeded => error_head(3, 0, 0),
+        Complaint::Parameter { pointer } => error_head(4, 0, pointer.into()),
         // A parameter problem, which points at the fixed header's Next Header.
-        (false, Complaint::Protocol) => (4, 1, 6),
-        (false, Complaint::Port) => (1, 4, 0),
-    };
-    let longest = if packet.source.is_ipv4() { 576 - 28 } else { 1280 - 48 };
-    let quote = &packet.original[..packet.original.len().min(longest)];
-    ([kind, code, 0, 0, 0, 0, 0, pointer], quote)
+        Complaint::Protocol => error_head(4, 1, 6),
+    }
+}
+
+fn error_head(kind: u8, code: u8, detail: u32) -> [u8; 8] {
+    let [a, b, c, d] = detail.to_be_bytes();
+    [kind, code, 0, 0, a, b, c, d]
 }
 
 fn problem_v4(head: &[u8; 8]) -> Option<Problem> {

@@ -1,6 +1,8 @@
 //! A host's link and network layers, for both IP versions.
 
+pub mod addresses;
 mod arp;
+pub mod forward;
 pub mod icmp;
 pub mod ip;
 mod ndp;
@@ -9,6 +11,7 @@ pub mod output;
 pub mod reassembly;
 pub mod routes;
 pub mod spool;
+pub mod transit;
 
 use crate::counters::{Counter, Counters};
 use crate::flow::Secret;
@@ -31,8 +34,10 @@ pub struct Net {
     pub loopback: Spool,
     pub counters: Counters,
     pub secret: Secret,
-    /// When the ICMP errors sent so far are paid for.
-    icmp_paid_at: Instant,
+    /// Packets of other machines that were passed on.
+    pub forwarded: u64,
+    /// When the ICMP errors sent so far are paid for: most kinds, and those about the MTU.
+    icmp_paid_at: [Instant; 2],
     fragmented: u64,
 }
 
@@ -46,7 +51,8 @@ impl Net {
             loopback: Spool::default(),
             counters: Counters::new(),
             secret: Secret::new(config.seed),
-            icmp_paid_at: Instant::ZERO,
+            forwarded: 0,
+            icmp_paid_at: [Instant::ZERO; 2],
             fragmented: 0,
         }
     }

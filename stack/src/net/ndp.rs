@@ -3,9 +3,9 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::Io;
+use super::addresses::{ALL_NODES, solicited_node};
 use super::ip::{self, Packet};
 use super::output::{IpHeader, Marks};
-use super::routes::{ALL_NODES, solicited_node};
 use crate::counters::Counter;
 use crate::host_config::Mac;
 use crate::wire::Wire;
@@ -14,6 +14,7 @@ pub const SOLICITATION: u8 = 135;
 pub const ADVERTISEMENT: u8 = 136;
 const SOURCE_MAC_OPTION: u8 = 1;
 const TARGET_MAC_OPTION: u8 = 2;
+const ROUTER: u8 = 0x80;
 const SOLICITED: u8 = 0x40;
 const OVERRIDE: u8 = 0x20;
 /// Any router on the way would have lowered it.
@@ -53,6 +54,8 @@ impl<W: Wire> Io<'_, W> {
         body[..16].copy_from_slice(&target.octets());
         (body[16], body[17]) = (mac_option(kind), 1);
         body[18..].copy_from_slice(&self.net.ports[usize::from(port)].mac);
+        let is_router = kind == ADVERTISEMENT && self.net.ports[usize::from(port)].forwarding;
+        let flags = if is_router { flags | ROUTER } else { flags };
         let marks = Marks { hop_limit: ON_LINK, traffic_class: 0 };
         let ip = IpHeader { source: source.into(), destination, protocol: ip::ICMPV6, marks };
         let path = self.net.routes.link_path(port, ip.source, destination);

@@ -19,6 +19,9 @@ const REACHABLE: Duration = Duration::from_secs(30);
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 const ASKS: u8 = 3;
 const MAX_NEIGHBORS: usize = 4096;
+/// With this many questions open, forwarded packets start no more. A scan of a subnet then leaves
+/// room for gateways, sockets, and neighbours that announce themselves.
+const MAX_SOUGHT: usize = MAX_NEIGHBORS / 4;
 /// Bytes that may wait for one neighbour, and for all.
 const MAX_QUEUE: usize = 256 << 10;
 const MAX_QUEUED: usize = 4 << 20;
@@ -37,7 +40,7 @@ struct Neighbor {
 
 #[derive(Clone, Copy)]
 struct Asking {
-    source: IpAddr,
+    source: Option<IpAddr>,
     count: u8,
     again_at: Instant,
 }
@@ -49,6 +52,7 @@ pub struct Neighbors {
     requests: VecDeque<(Instant, Key)>,
     queued: usize,
     sweep_at: Instant,
+    version: u64,
 }
 
 impl Neighbors {
@@ -63,6 +67,16 @@ impl Neighbors {
 
     pub fn deadline(&self) -> Instant {
         self.requests.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
+    }
+
+    /// It changes whenever an Ethernet address that was given out may have become wrong.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Whether a forwarded packet may wait for this neighbour.
+    pub fn may_seek(&self, port: u16, address: IpAddr) -> bool {
+        self.requests.len() < MAX_SOUGHT || self.table.contains_key(&(port, address))
     }
 
     /// Finds or makes an entry. A full table drops its stale ones, once a second at most.
@@ -80,13 +94,22 @@ impl<W: Wire> Io<'_, W> {
     /// The next hop's Ethernet address, if it is known.
     #[inline]
     pub(super) fn resolve(&mut self, port: u16, path: &Path) -> Option<Mac> {
-        let key = (port, path.next_hop);
-        let Some(neighbor) = self.net.neighbors.table.get(&key) else {
-            return self.group_mac(path.next_hop);
-        };
+        let known = self.neighbor_mac(port, path.next_hop, Some(path.source));
+        known.or_else(|| self.group_mac(path.next_hop))
+    }
+
+    /// A stale neighbour is asked again, from `source` if there is one.
+    #[inline]
+    pub(super) fn neighbor_mac(
+        &mut self,
+        port: u16,
+        address: IpAddr,
+        source: Option<IpAddr>,
+    ) -> Option<Mac> {
+        let neighbor = self.net.neighbors.table.get(&(port, address))?;
         let mac = neighbor.mac;
         if self.now >= neighbor.stale_at && neighbor.asking.is_none() {
-            self.ask(key, path.source, 1);
+            self.ask((port, address), source, 1);
         }
         mac
     }
@@ -106,7 +129,7 @@ impl<W: Wire> Io<'_, W> {
             self.net.neighbors.queued += bytes;
         }
         if is_new {
-            self.ask(key, path.source, 1);
+            self.ask(key, Some(path.source), 1);
         }
     }
 
@@ -128,6 +151,7 @@ impl<W: Wire> Io<'_, W> {
             Neighbor { mac: Some(mac), stale_at: self.now + REACHABLE, ..Neighbor::default() };
         let before = std::mem::replace(neighbor, known);
         self.net.neighbors.queued -= before.queued;
+        self.net.neighbors.version += u64::from(before.mac.is_some_and(|old| old != mac));
         for mut frame in before.queue {
             frame.head_mut()[..6].copy_from_slice(&mac);
             self.send_frame(port, frame.head());
@@ -152,13 +176,13 @@ impl<W: Wire> Io<'_, W> {
     }
 
     #[cold]
-    fn ask(&mut self, key @ (port, target): Key, source: IpAddr, count: u8) {
+    fn ask(&mut self, key @ (port, target): Key, source: Option<IpAddr>, count: u8) {
         let (neighbors, again_at) = (&mut self.net.neighbors, self.now + ASK_INTERVAL);
         let Some(neighbor) = neighbors.table.get_mut(&key) else { return };
         neighbor.asking = Some(Asking { source, count, again_at });
         neighbors.requests.push_back((again_at, key));
         // A route's next hop may be of the other family than its packets.
-        let source = Some(source).filter(|source| source.is_ipv4() == target.is_ipv4());
+        let source = source.filter(|source| source.is_ipv4() == target.is_ipv4());
         match (source.or_else(|| self.net.routes.source_for(port, target)), target) {
             (Some(IpAddr::V4(source)), IpAddr::V4(target)) => {
                 self.send_arp_request(port, source, target)
@@ -171,9 +195,10 @@ impl<W: Wire> Io<'_, W> {
     fn give_up(&mut self, key: Key) {
         let Some(neighbor) = self.net.neighbors.table.remove(&key) else { return };
         self.net.neighbors.queued -= neighbor.queued;
+        self.net.neighbors.version += u64::from(neighbor.mac.is_some());
         self.net.counters.add(Counter::NeighborUnreachable, neighbor.queue.len());
         for frame in neighbor.queue {
-            self.report_unreachable(&frame.head()[ETHERNET_HEADER..]);
+            self.report_unreachable(key.0, &frame.head()[ETHERNET_HEADER..]);
         }
     }
 

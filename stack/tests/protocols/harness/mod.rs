@@ -71,7 +71,8 @@ impl Pair {
             let addresses = [format!("198.18.0.{host}/24"), format!("fd00:18::{host}/64")];
             let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
             let (name, offloads) = ("eth0".into(), Default::default());
-            let ports = vec![PortConfig { name, mac: mac(host), mtu: 1500, addresses, offloads }];
+            let (mac, forwarding) = (mac(host), false);
+            let ports = vec![PortConfig { name, mac, mtu: 1500, addresses, offloads, forwarding }];
             let seed = u128::from(seed) << 8 | u128::from(host);
             let mut config = HostConfig { ports, seed, ..HostConfig::default() };
             adjust(&mut config);

@@ -1,0 +1,146 @@
+//! A map of IPv4 addresses that answers in two loads, and is changed by making a new one that
+//! shares most of the old one's memory.
+//!
+//! | Level | Indexed by | A word holds |
+//! |---|---|---|
+//! | Root | The first 16 bits | Where the /16's node starts, and how many of the other bits it ignores |
+//! | Node | Up to 8 more bits | A value, or where a list starts if the /24 is divided |
+//! | List | A search for the last byte | Its length; then each run's last byte and value |
+//!
+//! Nodes and lists are in an arena that is only appended to, so a reader of an older map never
+//! sees a word change.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::Run;
+
+const SLOTS: usize = 1 << 16;
+const SHIFT_BITS: u32 = 5;
+const IS_LIST: u32 = 1 << 31;
+const VALUE_BITS: u32 = 24;
+/// Words to spare for changes, beside a share of those in use.
+const LEAST_SPARE: usize = 1024;
+
+pub struct Ipv4Map {
+    root: Box<[u32; SLOTS]>,
+    arena: Arc<Vec<AtomicU32>>,
+    used: usize,
+}
+
+impl Ipv4Map {
+    /// The first run starts at 0.
+    pub fn new(runs: &[Run<u32>]) -> Self {
+        let mut root: Box<[u32; SLOTS]> = vec![0; SLOTS].try_into().expect("it has that length");
+        let words = encode(&mut root, 0..=u32::MAX, runs, 0);
+        let (used, capacity) = (words.len(), words.len() + words.len() / 8 + LEAST_SPARE);
+        let mut arena = Vec::with_capacity(capacity);
+        prefer_huge_pages(arena.spare_capacity_mut());
+        arena.extend(words.into_iter().map(AtomicU32::new));
+        arena.resize_with(capacity, AtomicU32::default);
+        Self { root, arena: Arc::new(arena), used }
+    }
+
+    /// A map that has `runs` in `span`, which is made of whole /16s. `None` if the arena is full.
+    /// Only the newest map of an arena may be asked.
+    pub fn changed(&self, span: RangeInclusive<u32>, runs: &[Run<u32>]) -> Option<Self> {
+        let mut root = self.root.clone();
+        let words = encode(&mut root, span, runs, self.used);
+        let used = self.used + words.len();
+        for (place, word) in self.arena.get(self.used..used)?.iter().zip(words) {
+            // Handing the new map to another thread orders these stores.
+            place.store(word, Relaxed);
+        }
+        Some(Self { root, arena: self.arena.clone(), used })
+    }
+
+    /// For many lookups: it keeps in registers what each would load.
+    #[inline(always)]
+    pub fn reader(&self) -> impl Fn(u32) -> u32 {
+        let (root, arena) = (&*self.root, self.arena.as_slice());
+        move |address| {
+            let slot = root[(address >> 16) as usize];
+            let index = (slot >> SHIFT_BITS) + (address & 0xffff).wrapping_shr(slot);
+            let word = arena[index as usize].load(Relaxed);
+            if word & IS_LIST == 0 { word } else { search(arena, word, address) }
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, address: u32) -> u32 {
+        self.reader()(address)
+    }
+}
+
+#[inline]
+fn search(arena: &[AtomicU32], word: u32, address: u32) -> u32 {
+    let start = (word & !IS_LIST) as usize;
+    let list = &arena[start + 1..][..arena[start].load(Relaxed) as usize];
+    let position = list.partition_point(|run| run.load(Relaxed) < address << VALUE_BITS);
+    list[position].load(Relaxed) & ((1 << VALUE_BITS) - 1)
+}
+
+/// Fills in the root for `span`, and returns the words to put in the arena at `base`.
+fn encode(
+    root: &mut [u32; SLOTS],
+    span: RangeInclusive<u32>,
+    mut runs: &[Run<u32>],
+    base: usize,
+) -> Vec<u32> {
+    let mut words = Vec::new();
+    let mut last_uniform = None;
+    for slot in span.start() >> 16..=span.end() >> 16 {
+        let inside = take_runs(&mut runs, slot << 16, slot << 16 | 0xffff);
+        let uniform = (inside.len() == 1).then_some(inside[0].value);
+        root[slot as usize] = if uniform.is_some() && uniform == last_uniform {
+            root[slot as usize - 1]
+        } else {
+            encode_node(&mut words, base, slot << 16, inside)
+        };
+        last_uniform = uniform;
+    }
+    words
+}
+
+/// Returns the root's word for the node.
+fn encode_node(words: &mut Vec<u32>, base: usize, first: u32, mut runs: &[Run<u32>]) -> u32 {
+    let alignment = runs[1..].iter().map(|run| run.start.trailing_zeros()).min();
+    let (shift, node) = (alignment.unwrap_or(16).max(8), words.len());
+    words.resize(node + (SLOTS >> shift), 0);
+    for index in 0..SLOTS >> shift {
+        let start = first + ((index as u32) << shift);
+        let inside = take_runs(&mut runs, start, start | ((1 << shift) - 1));
+        if let [only] = inside {
+            words[node + index] = only.value;
+            continue;
+        }
+        words[node + index] = IS_LIST | (base + words.len()) as u32;
+        words.push(inside.len() as u32);
+        let last_bytes = inside[1..].iter().map(|next| next.start - 1).chain([0xff]);
+        words.extend(inside.iter().zip(last_bytes).map(|(run, end)| end << VALUE_BITS | run.value));
+    }
+    ((base + node) as u32) << SHIFT_BITS | shift
+}
+
+/// The runs that touch `first..=last`. Those that end before it are dropped from `runs`.
+fn take_runs<'r>(runs: &mut &'r [Run<u32>], first: u32, last: u32) -> &'r [Run<u32>] {
+    while runs.get(1).is_some_and(|next| next.start <= first) {
+        *runs = &runs[1..];
+    }
+    &runs[..runs.iter().take_while(|run| run.start <= last).count()]
+}
+
+/// On small pages, nearly every lookup in a full table would miss the TLB.
+#[allow(unsafe_code)]
+fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<std::ffi::c_void>();
+    let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
+    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        let advice = rustix::mm::Advice::LinuxHugepage;
+        // SAFETY: the pages lie within `memory`, and this advice leaves their contents alone.
+        _ = unsafe { rustix::mm::madvise(start.wrapping_byte_add(skipped), length, advice) };
+    }
+}

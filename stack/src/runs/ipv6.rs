@@ -1,0 +1,43 @@
+//! A map of IPv6 addresses: a sorted list, so its size follows the number of prefixes however
+//! long and scattered they are.
+
+use std::hint::select_unpredictable;
+
+use super::Run;
+
+pub struct Ipv6Map {
+    starts: Vec<u128>,
+    values: Vec<u32>,
+}
+
+impl Ipv6Map {
+    /// The first run starts at 0.
+    pub fn new(runs: &[Run<u128>]) -> Self {
+        let (starts, values) = runs.iter().map(|run| (run.start, run.value)).unzip();
+        Self { starts, values }
+    }
+
+    #[inline]
+    pub fn get(&self, address: u128) -> u32 {
+        self.values[self.starts.partition_point(|start| *start <= address) - 1]
+    }
+
+    /// Takes each step of the search for all addresses together, so that their cache misses
+    /// overlap.
+    #[inline]
+    pub fn get_all(&self, addresses: &[u128], values: &mut [u32]) {
+        let positions = &mut values[..addresses.len()];
+        positions.fill(0);
+        let mut size = self.starts.len() as u32;
+        while size > 1 {
+            let half = size / 2;
+            for (position, address) in positions.iter_mut().zip(addresses) {
+                let middle = *position + half;
+                let is_after = self.starts[middle as usize] <= *address;
+                *position = select_unpredictable(is_after, middle, *position);
+            }
+            size -= half;
+        }
+        positions.iter_mut().for_each(|position| *position = self.values[*position as usize]);
+    }
+}
