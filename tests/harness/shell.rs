@@ -43,6 +43,13 @@ impl Shell {
         other
     }
 
+    /// The same folder in another namespace, to which `interface` moves.
+    pub fn hand_over(&self, interface: &str) -> Self {
+        let other = Self { namespace: self.namespace.sibling().into(), ..self.clone() };
+        self.run(&format!("ip link set {interface} netns {}", other.namespace.pid()));
+        other
+    }
+
     /// Runs commands through a wrapper such as `taskset -c 1` or `env NAME=VALUE`.
     pub fn with(&self, wrapper: &str) -> Self {
         Self { prefix: format!("{} {wrapper}", self.prefix), ..self.clone() }

@@ -108,7 +108,7 @@ impl Drop for Stand {
 }
 
 impl Host {
-    fn stack(daemon: &Daemon, side: Side) -> Self {
+    pub(crate) fn stack(daemon: &Daemon, side: Side) -> Self {
         let shell =
             daemon.shell().with(&format!("fastsock run --strict --host {} --", side.host()));
         Self { shell, stack: Some((daemon.clone(), side.host())) }
@@ -118,6 +118,10 @@ impl Host {
         let [ipv4, ipv6] = side.addresses();
         shell.run(&format!("ip address add {ipv4} dev eth0"));
         shell.run(&format!("ip address add {ipv6} dev eth0 nodad"));
+        Self::on_kernel(shell)
+    }
+
+    pub(crate) fn on_kernel(shell: Shell) -> Self {
         Self { shell, stack: None }
     }
 

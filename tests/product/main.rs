@@ -7,6 +7,7 @@ mod death;
 mod demo;
 mod descriptors;
 mod fidelity;
+mod forwarding;
 mod iperf3;
 mod links;
 mod nginx;
