@@ -25,6 +25,8 @@ pub enum Topic {
     Errors,
     /// Attached programs, and how many of their sockets went to the kernel
     Apps,
+    /// How busy the stack is
+    Runtime,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +73,11 @@ impl Client {
             }
         }
         Ok(None)
+    }
+
+    /// The daemon of one runtime folder, which is known to be ours.
+    pub fn in_folder(folder: &std::path::Path) -> Option<Self> {
+        UnixStream::connect(folder.join(SOCKET)).ok().map(Self)
     }
 
     pub fn require() -> Result<Self> {

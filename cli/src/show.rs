@@ -26,6 +26,8 @@ const SESSIONS: [&str; 11] = [
 const ERRORS: [&str; 4] = ["count", "name", "host", "port"];
 const APPS: [&str; 7] =
     ["pids", "program", "host", "sessions", "on_stack", "in_kernel", "buffer_bytes"];
+const RUNTIME: [&str; 7] =
+    ["cpu", "elapsed_us", "busy_us", "running_us", "waiting_us", "rx_bursts", "rx_frames"];
 
 pub fn show(topic: Topic, json: bool) -> Result<()> {
     let request = Request::Show(topic);
@@ -63,6 +65,7 @@ fn text(topic: Topic, answer: &Value) -> String {
             let seen: Vec<_> = rows.iter().filter(|row| row["count"] != 0).cloned().collect();
             table::render(&ERRORS, &seen)
         }
+        Topic::Runtime => table::render(&RUNTIME, rows),
         Topic::Apps => table::render(&APPS, rows),
     }
 }

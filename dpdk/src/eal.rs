@@ -62,6 +62,12 @@ impl Eal {
         self.hugepages
     }
 
+    /// The frequency of the time stamp counter.
+    pub fn clock_hz(self) -> u64 {
+        // SAFETY: it reads a value that the EAL set as it started.
+        unsafe { sys::rte_get_tsc_hz() }
+    }
+
     /// Whether a device may address our memory by its pages.
     pub(crate) fn needs_dma_layout(self) -> bool {
         self.hugepages || self.dma

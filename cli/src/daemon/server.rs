@@ -77,12 +77,14 @@ impl Server {
             Topic::Version => crate::show::version(json!({
                 "pid": std::process::id(),
                 "folder": self.folder,
+                "build": if cfg!(debug_assertions) { "debug" } else { "release" },
                 "lcores": [stack.cpu()],
                 "hugepages": stack.uses_hugepages(),
             })),
             Topic::Interface => json!(stack.interfaces()),
             Topic::Session => json!(stack.sessions()),
             Topic::Errors => json!(stack.counters()),
+            Topic::Runtime => json!(stack.runtime()),
             Topic::Apps => json!(stack.apps()),
         }
     }

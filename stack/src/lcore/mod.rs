@@ -2,6 +2,7 @@
 
 mod config;
 mod idle;
+mod load;
 mod ports;
 mod report;
 mod setup;
@@ -19,6 +20,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
 pub use fastsock_dpdk::{Device, Impairments, version as dpdk_version};
+pub use load::RuntimeReport;
 pub use report::{CounterReport, InterfaceReport, SessionReport};
 
 use crate::apps::{self, AppView, Door};
@@ -98,6 +100,13 @@ impl Stack {
 
     pub fn apps(&self) -> Vec<AppView> {
         self.ask(|lcore| lcore.apps.list())
+    }
+
+    /// One for each lcore.
+    pub fn runtime(&self) -> Vec<RuntimeReport> {
+        let (load, clock_hz) =
+            (self.ask(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
+        vec![RuntimeReport { clock_hz, ..load }]
     }
 
     /// Runs `question` on the lcore, between two turns.

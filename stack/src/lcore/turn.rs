@@ -4,6 +4,7 @@ use crossbeam::channel::Receiver;
 use fastsock_dpdk::Mbuf;
 
 use super::idle::{Idler, Step};
+use super::load::Load;
 use super::ports::DpdkWire;
 use crate::Host;
 use crate::apps::Apps;
@@ -22,6 +23,7 @@ pub struct Lcore {
     pub hosts: Vec<Host>,
     pub wires: Vec<DpdkWire>,
     pub apps: Apps,
+    pub load: Load,
     burst: Vec<Mbuf>,
     origin: std::time::Instant,
     running: bool,
@@ -30,7 +32,8 @@ pub struct Lcore {
 impl Lcore {
     pub fn new(names: Vec<String>, hosts: &[HostConfig], wires: Vec<DpdkWire>, apps: Apps) -> Self {
         let (hosts, burst) = (hosts.iter().map(Host::new).collect(), Vec::with_capacity(RX_BURST));
-        Self { names, hosts, wires, apps, burst, origin: std::time::Instant::now(), running: true }
+        let (load, origin) = (Load::default(), std::time::Instant::now());
+        Self { names, hosts, wires, apps, load, burst, origin, running: true }
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>, mut idler: Idler) {
@@ -63,6 +66,7 @@ impl Lcore {
                     wire.ports[port].receive(&mut self.burst);
                     let count = self.burst.len();
                     if count > 0 {
+                        self.load.count_burst(count);
                         host.receive(now, port as u16, &mut self.burst, wire, &mut self.apps);
                         worked = true;
                     }
@@ -75,6 +79,7 @@ impl Lcore {
             worked |= wire.flush(now);
         }
         self.apps.flush();
+        self.load.count_turn(now, worked);
         worked
     }
 
@@ -96,7 +101,7 @@ impl Lcore {
         idler.disarm_ports();
     }
 
-    fn now(&self) -> Instant {
+    pub fn now(&self) -> Instant {
         Instant::ZERO + self.origin.elapsed()
     }
 }
