@@ -44,6 +44,10 @@ pub enum Ask {
     Redeem,
     /// Answered once the stack has acted on every earlier close and death.
     Settle,
+    /// A file of TLS settings. Answered with their profile's number.
+    AddTls,
+    /// A profile's number, in place of a slot.
+    RemoveTls,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -62,7 +66,7 @@ impl Request {
 
     pub fn ask(&self) -> Option<Ask> {
         use Ask::*;
-        [Attach, Fork, Bell, ExportToChild, ExportToPeer, Join, Redeem, Settle]
+        [Attach, Fork, Bell, ExportToChild, ExportToPeer, Join, Redeem, Settle, AddTls, RemoveTls]
             .into_iter()
             .find(|&ask| ask as u32 == self.ask)
     }

@@ -8,6 +8,7 @@ pub mod control;
 pub mod runtime_dir;
 #[cfg(not(loom))]
 pub mod shared;
+pub mod tls;
 mod types;
 pub mod wake;
 

@@ -64,6 +64,11 @@ counters! {
     TcpRetransmitted "tcp_retransmitted",
     TcpInTimeWait "tcp_in_time_wait",
     TcpTimeWaitEvicted "tcp_time_wait_evicted",
+    TlsBadCertificate "tls_bad_certificate",
+    TlsAlertReceived "tls_alert_received",
+    TlsProtocolError "tls_protocol_error",
+    TlsTruncated "tls_truncated",
+    TlsTimeout "tls_timeout",
 }
 
 pub struct Counters([u64; NAMES.len()]);

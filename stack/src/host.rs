@@ -18,6 +18,7 @@ use crate::slab::protocol_of;
 use crate::summary::SocketSummary;
 use crate::tcp::{Intent, Tcp};
 use crate::time::Instant;
+use crate::tls::{Security, Tls};
 use crate::udp::Udp;
 use crate::wire::{Frame, Verified, Wire};
 
@@ -26,6 +27,7 @@ pub struct Host {
     net: Net,
     forwarder: Forwarder,
     transports: Transports,
+    tls: Tls,
     /// The loopback frames that are being received.
     looped: Vec<Spooled>,
 }
@@ -44,7 +46,13 @@ impl Host {
         let ((reassembly, joined), tcp) = (Default::default(), Tcp::new(config.tcp));
         let transports = Transports { tcp, udp: Udp::new(), reassembly, joined };
         let net = Net::new(config);
-        Self { forwarder: Forwarder::new(&net.routes), net, transports, looped: Vec::new() }
+        Self {
+            forwarder: Forwarder::new(&net.routes),
+            net,
+            transports,
+            tls: Tls::new(),
+            looped: Vec::new(),
+        }
     }
 
     /// Takes every frame out of `burst`. Replies mostly wait for [`Host::poll`].
@@ -62,7 +70,7 @@ impl Host {
             self.forwarder.forward(io, port, burst, &mut own);
             burst.append(&mut own);
         }
-        self.transports.receive_burst(io, sessions, Some(port), burst);
+        self.transports.receive_burst(io, &mut self.tls.over(sessions), Some(port), burst);
         io.wire.free(burst);
     }
 
@@ -77,12 +85,13 @@ impl Host {
         let mut worked = !io.net.loopback.frames.is_empty();
         if worked {
             std::mem::swap(&mut self.looped, &mut io.net.loopback.frames);
-            self.transports.receive_burst(io, sessions, None, &self.looped);
+            self.transports.receive_burst(io, &mut self.tls.over(sessions), None, &self.looped);
             io.net.loopback.recycle(&mut self.looped);
         }
         self.transports.reassembly.expire(now, &mut io.net.counters);
         worked |= io.poll_neighbors();
-        worked |= self.transports.tcp.poll(io, sessions);
+        worked |= self.tls.poll(now, &mut self.transports.tcp, sessions, &mut io.net.counters);
+        worked |= self.transports.tcp.poll(io, &mut self.tls.over(sessions));
         worked | self.transports.udp.poll(io, sessions)
     }
 
@@ -93,6 +102,7 @@ impl Host {
             return Some(Instant::ZERO);
         }
         let deadline = tcp.deadline().min(reassembly.deadline()).min(self.net.neighbors.deadline());
+        let deadline = deadline.min(self.tls.deadline());
         (deadline != Instant::NEVER).then_some(deadline)
     }
 
@@ -107,6 +117,7 @@ impl Host {
 
     fn give_up(&mut self, socket: SocketId, intent: Intent) {
         match protocol_of(socket) {
+            Protocol::Tcp if self.tls.intercept(socket, intent) => {}
             Protocol::Tcp => self.transports.tcp.end(socket, intent),
             Protocol::Udp => self.transports.udp.close(socket, intent == Intent::Abort),
         }
@@ -276,6 +287,12 @@ impl Sockets for Host {
         }
     }
 
+    fn secure(&mut self, socket: SocketId, security: Security) {
+        if let Some(tag) = self.transports.tcp.tag(socket) {
+            self.tls.secure(socket, tag, security);
+        }
+    }
+
     fn disconnect(&mut self, socket: SocketId) -> Result<SocketAddr, Errno> {
         match protocol_of(socket) {
             Protocol::Tcp => Err(Errno::OPNOTSUPP),
@@ -285,13 +302,16 @@ impl Sockets for Host {
 
     fn wake(&mut self, socket: SocketId) {
         match protocol_of(socket) {
+            Protocol::Tcp if self.tls.intercept(socket, Intent::Use) => {}
             Protocol::Tcp => self.transports.tcp.wake(socket),
             Protocol::Udp => self.transports.udp.wake(socket),
         }
     }
 
     fn shutdown_write(&mut self, socket: SocketId) {
-        self.transports.tcp.end(socket, Intent::Finish);
+        if !self.tls.intercept(socket, Intent::Finish) {
+            self.transports.tcp.end(socket, Intent::Finish);
+        }
     }
 
     fn close(&mut self, socket: SocketId) {

@@ -20,6 +20,7 @@ pub mod summary;
 mod tcp;
 pub mod time;
 mod timer_wheel;
+pub mod tls;
 mod udp;
 pub mod wire;
 

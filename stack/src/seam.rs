@@ -8,6 +8,8 @@ use std::net::SocketAddr;
 
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo};
 
+use crate::tls::Security;
+
 /// A host's name for a socket, valid from `open` or `accepted` until `close` or `abort`.
 /// Later calls with it do nothing, or fail with `EBADF`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +35,10 @@ pub trait Sockets {
     /// Binds if need be, and returns the local address. TCP goes on to report
     /// [`Event::Connected`] or [`Event::Failed`]; UDP only fixes its peer, and may do so again.
     fn connect(&mut self, socket: SocketId, remote: SocketAddr) -> Result<SocketAddr, Errno>;
+
+    /// Puts TLS on a TCP socket, straight after its `listen` or `connect`. Queues then hold
+    /// plaintext, and [`Event::Connected`] waits for the handshake.
+    fn secure(&mut self, socket: SocketId, security: Security);
 
     /// Makes a UDP socket forget its peer. Returns the local address that remains.
     fn disconnect(&mut self, socket: SocketId) -> Result<SocketAddr, Errno>;

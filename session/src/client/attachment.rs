@@ -223,6 +223,14 @@ impl Attachment {
         let _ = self.ask(&lock(&self.asking), &Request::new(Ask::Settle), &[]);
     }
 
+    pub(super) fn ask_for_number(
+        &self,
+        request: &Request,
+        fds: &[BorrowedFd],
+    ) -> Result<u32, Errno> {
+        Ok(self.ask(&lock(&self.asking), request, fds)?.0)
+    }
+
     pub(super) fn new_bell(&self) -> Result<(u32, OwnedFd), Errno> {
         with_fd(self.ask(&lock(&self.asking), &Request::new(Ask::Bell), &[])?)
     }

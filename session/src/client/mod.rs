@@ -13,6 +13,7 @@ mod sleeper;
 mod socket;
 mod stream;
 pub mod thread;
+mod tls;
 mod wait;
 
 pub use attachment::{AttachError, Attachment, Forking, Heir};
@@ -22,6 +23,7 @@ pub use setup::Queues;
 pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
 pub use socket::{Handle, Socket};
 pub use stream::Flags;
+pub use tls::TlsProfile;
 pub use wait::Wait;
 
 pub(crate) fn timespec(duration: std::time::Duration) -> rustix::fs::Timespec {

@@ -6,7 +6,7 @@ use super::{SharedPool, Slot};
 use crate::wake::{Alarm, Inbox, Mask, ReadySet};
 
 /// Changes whenever the layout or the control messages do.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;

@@ -75,6 +75,8 @@ pub mod kind {
     pub const ANNOUNCED: u32 = 1 << 4;
     pub const READ_SHUT: u32 = 1 << 5;
     pub const WRITE_SHUT: u32 = 1 << 6;
+    /// It is to listen or connect with its `tls_profile`.
+    pub const TLS: u32 = 1 << 7;
 }
 
 /// What the application asks of the stack, one at a time, for an answer.
@@ -158,12 +160,18 @@ pub struct OwnLine {
     pub send_lock: Lock,
     pub receive_lock: Lock,
     pub command_lock: Lock,
+    pub tls_profile: AtomicU32,
 }
 
 impl Slot {
     #[inline]
     pub fn protocol(&self) -> Protocol {
         if self.own.kind.load(Relaxed) & kind::UDP == 0 { Protocol::Tcp } else { Protocol::Udp }
+    }
+
+    pub fn tls_profile(&self) -> Option<u32> {
+        let wants_tls = self.own.kind.load(Relaxed) & (kind::TLS | kind::UDP) == kind::TLS;
+        wants_tls.then(|| self.own.tls_profile.load(Relaxed))
     }
 
     pub fn set_error(&self, error: Errno) {

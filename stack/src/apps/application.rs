@@ -11,6 +11,7 @@ use fastsock_session::shared::{request, status};
 use super::message::Start;
 use super::session::{Name, Phase, Session};
 use crate::seam::{Sockets, Tag};
+use crate::tls::Registry;
 
 pub struct Process {
     pub owner: Owner,
@@ -24,6 +25,7 @@ pub struct Application {
     pub host: usize,
     pub uid: u32,
     pub program: String,
+    pub tls: Arc<Registry>,
     pub processes: Vec<Option<Process>>,
     pub births: u32,
     pub bells: Vec<Option<(Owner, OwnedFd)>>,
@@ -44,7 +46,7 @@ pub struct Application {
 
 impl Application {
     pub fn new(index: usize, start: Start) -> Self {
-        let Start { segment, doorbell, host, uid, program } = start;
+        let Start { segment, doorbell, host, uid, program, tls } = start;
         Self {
             index,
             segment,
@@ -52,6 +54,7 @@ impl Application {
             host,
             uid,
             program,
+            tls,
             processes: Vec::new(),
             births: 0,
             bells: Vec::new(),

@@ -10,6 +10,7 @@ use zerocopy::transmute;
 use super::application::Application;
 use super::session::Phase;
 use crate::seam::{SocketId, Sockets};
+use crate::tls::{Profile, Security};
 
 /// Linux's default `net.core.somaxconn`.
 const MAX_BACKLOG: u32 = 4096;
@@ -77,7 +78,11 @@ impl Application {
     fn listen(&mut self, id: SlotId, backlog: u32, host: &mut impl Sockets) -> Result<(), Errno> {
         let socket = self.socket(id, host);
         if self.sessions[id.index()].status & status::LISTENING == 0 {
+            let security = self.security(id, Profile::to_listen)?;
             host.listen(socket)?;
+            if let Some(security) = security {
+                host.secure(socket, security);
+            }
         }
         let setup = self.sessions[id.index()].setup.get_or_insert_default();
         setup.backlog = backlog.min(MAX_BACKLOG) as usize;
@@ -93,8 +98,12 @@ impl Application {
     ) -> Result<(), Errno> {
         let socket = self.socket(id, host);
         let is_udp = self.sessions[id.index()].is_udp;
-        match host.connect(socket, to) {
-            Ok(local) => {
+        let security = self.security(id, |profile| profile.to_connect(to.ip()));
+        match security.and_then(|security| Ok((host.connect(socket, to)?, security))) {
+            Ok((local, security)) => {
+                if let Some(security) = security {
+                    host.secure(socket, security);
+                }
                 let slot = self.segment.slot(id);
                 slot.local.store(local);
                 // As on Linux, the unspecified address stands for the host itself.
@@ -108,6 +117,16 @@ impl Application {
             Err(error) => self.fail(id, error),
         }
         Ok(())
+    }
+
+    /// `None` for a session that has not asked for TLS.
+    fn security(
+        &self,
+        id: SlotId,
+        begin: impl FnOnce(&Profile) -> Result<Security, Errno>,
+    ) -> Result<Option<Security>, Errno> {
+        let number = self.segment.slot(id).tls_profile();
+        number.map(|number| begin(&self.tls.get(number)?)).transpose()
     }
 
     fn forget_peer(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {

@@ -7,6 +7,8 @@ use fastsock_session::Errno;
 use fastsock_session::shared::{Owner, Segment, SlotId};
 use rustix::event::EventfdFlags;
 
+use crate::tls::Registry;
+
 pub type Answer = Result<u32, Errno>;
 
 pub enum Message {
@@ -23,6 +25,7 @@ pub struct Start {
     pub host: usize,
     pub uid: u32,
     pub program: String,
+    pub tls: Arc<Registry>,
 }
 
 pub enum Change {

@@ -118,6 +118,10 @@ impl Tcp {
         self.tables.ready.push(index);
     }
 
+    pub fn tag(&self, id: SocketId) -> Option<Tag> {
+        self.sockets.find(id)?.tag
+    }
+
     pub fn info(&self, id: SocketId) -> TcpInfo {
         self.sockets.find(id).map_or_else(TcpInfo::default, |socket| socket.summary().info)
     }

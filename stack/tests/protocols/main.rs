@@ -7,5 +7,6 @@ mod hostile;
 mod network;
 mod opening;
 mod timers;
+mod tls;
 mod transfer;
 mod udp;

@@ -22,6 +22,7 @@ use rustix::net::SocketFlags;
 use self::admission::Admission;
 use super::HostView;
 use super::message::{self, Answer, Change, Message};
+use crate::tls::Registry;
 
 const LISTENER: u64 = 0;
 const STOP: u64 = 1;
@@ -76,6 +77,7 @@ struct Tenant {
     uid: u32,
     file: OwnedFd,
     doorbell: OwnedFd,
+    tls: Arc<Registry>,
     /// Keeps the unmapping of a large segment off the lcore, unless sessions outlive the program.
     _segment: Arc<Segment>,
 }

@@ -15,6 +15,7 @@ use rustix::net::sockopt::socket_peercred;
 use super::admission::program_name;
 use super::{Keeper, Role, Tenant, Token};
 use crate::apps::message::{self, Change, Message, Start};
+use crate::tls::Registry;
 
 type Outcome = Result<(u32, Option<OwnedFd>), Errno>;
 
@@ -48,7 +49,12 @@ impl Keeper {
             }
             Role::Process(tenant, owner) => {
                 let slot = SlotId::new(request.slot as usize);
-                reply(&socket, ask.and_then(|ask| self.answer(&tenant, owner, ask, slot, fd)));
+                let outcome = ask.and_then(|ask| match ask {
+                    Ask::AddTls => Ok((tenant.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
+                    Ask::RemoveTls => tenant.tls.remove(request.slot).map(|()| (0, None)),
+                    _ => self.answer(&tenant, owner, ask, slot, fd),
+                });
+                reply(&socket, outcome);
                 // Settling may have found this very process dead.
                 self.leave(tenant);
             }
@@ -64,15 +70,18 @@ impl Keeper {
             (self.admission.find_host(request.host.text())?, socket_peercred(&socket)?);
         let (segment, file) = Segment::create()?;
         let (segment, doorbell, uid) = (Arc::new(segment), message::doorbell()?, peer.uid.as_raw());
+        let tls = Arc::new(Registry::default());
         let index = self.tell(Message::Start(Start {
             segment: segment.clone(),
             doorbell: rustix::io::fcntl_dupfd_cloexec(&doorbell, 0)?,
             host,
             uid,
             program: program_name(&peer),
+            tls: tls.clone(),
         }))? as usize;
         let id = RandomState::new().hash_one(self.last_key);
-        let tenant = Rc::new(Tenant { index, id, host, uid, file, doorbell, _segment: segment });
+        let tenant =
+            Rc::new(Tenant { index, id, host, uid, file, doorbell, tls, _segment: segment });
         let entered = self.enter(&tenant, socket);
         self.leave(tenant);
         entered

@@ -1,0 +1,211 @@
+//! TLS between two hosts: what the sessions at both ends see, and in what order.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use fastsock_session::Errno;
+use fastsock_session::tls::{Fault, Side, TlsSettings};
+use fastsock_stack::seam::Event::{Connected, Failed, PeerFinished, Released, SendFinished};
+use fastsock_stack::seam::Sockets;
+use fastsock_stack::tls::Profile;
+
+use crate::harness::{Pair, SERVER, noise, secs};
+
+/// A key and a self-signed certificate for the server, in one text.
+fn identity() -> Vec<u8> {
+    let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - \
+                 -subj /CN=test -addext subjectAltName=IP:198.18.0.2,DNS:server.test";
+    let output = Command::new("openssl").args(words.split_whitespace()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+static OURS: LazyLock<Vec<u8>> = LazyLock::new(identity);
+static STRANGERS: LazyLock<Vec<u8>> = LazyLock::new(identity);
+
+fn server() -> TlsSettings<'static> {
+    TlsSettings { side: Side::Server, certificate: &OURS, key: &OURS, ..TlsSettings::default() }
+}
+
+fn client() -> TlsSettings<'static> {
+    TlsSettings { authorities: &OURS, ..TlsSettings::default() }
+}
+
+/// Returns both sessions as soon as TCP has connected. `None` leaves that end plain.
+fn dial(net: &mut Pair, ours: Option<TlsSettings>, theirs: Option<TlsSettings>) -> (usize, usize) {
+    let (listener, client) = (net.b.listen(SERVER).unwrap(), net.a.connect(SERVER));
+    if let Some(settings) = theirs {
+        let security = Profile::new(&settings).unwrap().to_listen().unwrap();
+        net.b.host.secure(net.b[listener].id, security);
+    }
+    if let Some(settings) = ours {
+        let security = Profile::new(&settings).unwrap().to_connect([198, 18, 0, 2].into()).unwrap();
+        net.a.host.secure(net.a[client].id, security);
+    }
+    net.run_until(|net| !net.b[listener].accepted.is_empty());
+    net.b.close(listener);
+    (client, net.b.accept(listener))
+}
+
+fn connection() -> (Pair, usize, usize) {
+    let mut net = Pair::new();
+    let (client, server) = dial(&mut net, Some(client()), Some(server()));
+    net.settle();
+    assert_eq!(net.a[client].events, [Connected]);
+    (net, client, server)
+}
+
+#[test]
+fn bytes_cross_both_ways_over_a_bad_cable_to_slow_readers() {
+    for seed in 0..4 {
+        let mut net = Pair::with(seed, |_| {});
+        (net.cable.loss, net.cable.reordering) = (0.01, 0.01);
+        let (client, server) = dial(&mut net, Some(client()), Some(server()));
+        let (up, down) = (noise(seed, 700_001), noise(!seed, 900_001));
+        net.a.set_room(client, 0);
+        net.b.set_room(server, 0);
+        net.a.write(client, &up);
+        net.b.write(server, &down);
+        net.a.shutdown(client);
+        net.b.shutdown(server);
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..20 {
+            net.run_for(secs(3));
+            net.a.set_room(client, random.usize(..50_000));
+            net.b.set_room(server, random.usize(..50_000));
+        }
+        net.a.set_room(client, usize::MAX);
+        net.b.set_room(server, usize::MAX);
+        net.run_until(|net| {
+            [PeerFinished, SendFinished]
+                .iter()
+                .all(|&event| net.a.saw(client, event) && net.b.saw(server, event))
+        });
+        assert!(net.b[server].received == up && net.a[client].received == down, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_idle_connection_has_no_timer_and_outlives_the_handshakes() {
+    let (mut net, client, server) = connection();
+    net.run_for(secs(1000));
+    net.a.write(client, b"still here");
+    net.settle();
+    assert_eq!(net.b[server].received, b"still here");
+}
+
+#[test]
+fn what_is_written_and_closed_before_the_handshake_ends_still_arrives() {
+    let (mut net, bytes) = (Pair::new(), noise(1, 1 << 20));
+    let (client, server) = dial(&mut net, Some(client()), Some(server()));
+    net.b.write(server, &bytes);
+    net.b.close(server);
+    // The client's own `close_notify` must not draw a reset.
+    net.a.shutdown(client);
+    net.run_until(|net| net.a.saw(client, PeerFinished) && net.b.saw(server, Released));
+    assert!(net.a[client].received == bytes);
+    assert_eq!(net.a.failure(client), None);
+}
+
+#[test]
+fn data_for_a_closed_session_draws_a_reset() {
+    let (mut net, client, server) = connection();
+    net.b.close(server);
+    net.settle();
+    net.a.write(client, b"late");
+    net.settle();
+    assert_eq!(net.a[client].events, [Connected, PeerFinished, Failed(Errno::PIPE)]);
+    assert_eq!(net.b[server].events, [Released]);
+}
+
+#[test]
+fn a_reset_comes_after_the_data_before_it() {
+    let (mut net, client, server) = connection();
+    net.b.set_room(server, 0);
+    net.a.write(client, b"last words");
+    net.settle();
+    net.a.abort(client);
+    net.settle();
+    assert_eq!(net.b[server].events, []);
+    net.b.set_room(server, 100);
+    net.settle();
+    assert_eq!(net.b[server].received, b"last words");
+    assert_eq!(net.b[server].events, [Failed(Errno::CONNRESET)]);
+}
+
+#[test]
+fn a_closed_session_does_not_wait_for_ever() {
+    for unsent in [0, 4 << 20] {
+        let (mut net, client, server) = connection();
+        net.a.set_room(client, 0);
+        net.b.write(server, &vec![0; unsent]);
+        net.b.close(server);
+        assert!(net.run_until(|net| net.b.saw(server, Released)) < secs(110));
+    }
+}
+
+#[test]
+fn a_client_checks_the_issuer_and_the_name_unless_told_not_to() {
+    let refused = Failed(Errno::KEYREJECTED);
+    for (settings, outcome) in [
+        (TlsSettings { server_name: b"server.test", ..client() }, Connected),
+        (TlsSettings { server_name: b"other.test", ..client() }, refused),
+        (TlsSettings { authorities: &STRANGERS, ..client() }, refused),
+        (TlsSettings { side: Side::TrustingClient, ..TlsSettings::default() }, Connected),
+    ] {
+        let mut net = Pair::new();
+        let (client, server) = dial(&mut net, Some(settings), Some(server()));
+        net.a.write(client, b"secret");
+        net.settle();
+        assert_eq!(net.a[client].events, [outcome]);
+        assert_eq!(net.b[server].received.is_empty(), outcome == refused);
+        assert_eq!(net.a.counter("tls_bad_certificate"), (outcome == refused).into());
+        assert_eq!(net.b.counter("tls_alert_received"), (outcome == refused).into());
+    }
+}
+
+#[test]
+fn a_peer_that_does_not_speak_tls_gets_an_alert_and_nothing_else() {
+    for garbage in [b"GET / HTTP/1.1\r\n\r\n".to_vec(), noise(2, 1 << 20)] {
+        let mut net = Pair::new();
+        let (client, server) = dial(&mut net, None, Some(server()));
+        net.b.write(server, b"a greeting that is secret");
+        net.a.write(client, &garbage);
+        net.run_until(|net| net.a.saw(client, PeerFinished));
+        assert_eq!(net.b[server].events, [Failed(Errno::PROTO)]);
+        assert_eq!(net.b[server].received, []);
+        assert!(matches!(net.a[client].received[..], [21, 3, _, 0, 2, 2, _]));
+    }
+}
+
+#[test]
+fn a_bare_fin_is_no_end_of_data() {
+    let mut net = Pair::new();
+    let (client, server) = dial(&mut net, None, Some(server()));
+    net.a.shutdown(client);
+    net.settle();
+    assert_eq!(net.b[server].events, [Failed(Errno::CONNRESET)]);
+    assert_eq!(net.b.counter("tls_truncated"), 1);
+}
+
+#[test]
+fn a_handshake_that_gets_no_answer_times_out() {
+    let mut net = Pair::new();
+    let (client, _) = dial(&mut net, Some(client()), None);
+    let waited = net.run_until(|net| !net.a[client].events.is_empty());
+    assert_eq!(net.a[client].events, [Failed(Errno::TIMEDOUT)]);
+    assert!((secs(99)..secs(101)).contains(&waited), "{waited:?}");
+}
+
+#[test]
+fn unusable_settings_say_which_part() {
+    let fault = |settings| Profile::new(&settings).err();
+    assert_eq!(fault(TlsSettings { certificate: b"", ..server() }), Some(Fault::Certificate));
+    assert_eq!(fault(TlsSettings { key: b"text", ..server() }), Some(Fault::Key));
+    assert_eq!(fault(TlsSettings { key: &STRANGERS, ..server() }), Some(Fault::Mismatch));
+    assert_eq!(fault(TlsSettings { authorities: b"", ..client() }), Some(Fault::Authorities));
+    assert_eq!(fault(TlsSettings { server_name: b"a b", ..client() }), Some(Fault::ServerName));
+    let crlf = str::from_utf8(&OURS).unwrap().replace('\n', "\r\n");
+    let as_saved = format!("\u{feff}{crlf}\0").into_bytes().leak();
+    assert_eq!(fault(TlsSettings { certificate: as_saved, key: as_saved, ..server() }), None);
+}
