@@ -102,7 +102,8 @@ pub fn errno_from(number: u32) -> Option<Errno> {
 pub struct Welcome {
     /// Its value is the process's `Owner`.
     pub reply: Reply,
-    pub prefix_count: u32,
+    pub prefix_count: u16,
+    pub lcores: u16,
     pub application: u64,
     pub host: Name,
     pub prefixes: [Prefix; MAX_PREFIXES],

@@ -101,7 +101,12 @@ impl<const WORDS: usize> Mask<WORDS> {
 
     /// Inserts the lowest number that is not a member.
     pub fn claim(&self) -> Option<usize> {
-        self.0.iter().enumerate().find_map(|(index, word)| {
+        self.claim_among(0, 1)
+    }
+
+    /// The same, within the word `first` and every `step`th after it.
+    pub fn claim_among(&self, first: usize, step: usize) -> Option<usize> {
+        self.0.iter().enumerate().skip(first).step_by(step).find_map(|(index, word)| {
             let fill = |bits: u64| bits.checked_add(1).map(|next| bits | next);
             let before = word.fetch_update(SeqCst, Relaxed, fill).ok()?;
             Some(index * 64 + before.trailing_ones() as usize)

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use fastsock_session::shared::{
-    CHUNK_SIZE, Fifo, Owner, PrivatePool, Segment, SharedPool, SlotId, Source, Span,
+    CHUNK_SIZE, CHUNKS, Fifo, Owner, PrivatePool, Segment, SharedPool, SlotId, Source, Span,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -60,7 +60,7 @@ impl Bench {
     fn new(towards_program: bool) -> Self {
         Self {
             segment: Segment::create().unwrap().0,
-            private: towards_program.then(PrivatePool::default),
+            private: towards_program.then(|| PrivatePool::new(1..CHUNKS)),
         }
     }
 
@@ -195,7 +195,8 @@ fn a_stream_between_two_threads_arrives_intact() {
     let (segment, id) = (Segment::create().unwrap().0, SlotId::new(5));
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (fifo, mut pool, mut sent) = (segment.receive_fifo(id), PrivatePool::default(), 0);
+            let (fifo, mut pool, mut sent) =
+                (segment.receive_fifo(id), PrivatePool::new(1..CHUNKS), 0);
             while sent < TOTAL {
                 let len = (sent * 7919 % WINDOW + 1).min(TOTAL - sent);
                 let (source, room) = (&mut &pattern[sent % 251..][..len], WINDOW - fifo.len());

@@ -10,6 +10,7 @@ mod host;
 pub mod host_config;
 #[cfg(feature = "dpdk")]
 pub mod lcore;
+pub mod limits;
 mod net;
 mod ready;
 pub mod routing;

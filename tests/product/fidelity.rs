@@ -34,6 +34,6 @@ fn a_program_that_scribbles_on_shared_memory_harms_only_itself() {
         stand.client.run(&format!("{} {seed}", script(PYTHON, "scribble.py")));
     }
     wait_until("only the server is left", || stand.daemon().show("apps").len() == 1);
-    stand.client.run(&format!("iperf3 -c {SERVER} -n 1M"));
+    stand.client.run(&format!("iperf3 -c {SERVER} -n 16M"));
     stand.assert_carried(MIB);
 }

@@ -19,8 +19,8 @@ use super::sleeper::Bells;
 use super::socket::Handles;
 use super::{Socket, lock};
 use crate::control::{self, Ask, Fds, Name, Prefix, Reply, Request, Welcome};
-use crate::shared::{KernelReason, LAYOUT_VERSION, Owner, Segment, SlotId};
-use crate::{Errno, runtime_dir};
+use crate::shared::{KernelReason, LAYOUT_VERSION, MAX_LCORES, Owner, Segment, SlotId};
+use crate::{Errno, Protocol, runtime_dir};
 
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a program that never sleeps asks whether the daemon is still there.
@@ -64,6 +64,11 @@ impl fmt::Display for AttachError {
                 "this user may not use the daemon: join the group in its config, or start your own"
             ),
             Self::Failed(Errno::AGAIN) => write!(f, "the daemon does not answer: is it stopped?"),
+            Self::Failed(Errno::USERS) => write!(
+                f,
+                "the daemon serves as many programs as it may: end some, or raise \
+                 `limits.control_connections` in its config"
+            ),
             Self::Failed(error) => write!(f, "cannot attach to the daemon: {error}"),
         }
     }
@@ -89,6 +94,8 @@ pub struct Attachment {
     pub(super) handles: Handles,
     pub(super) bells: Bells,
     me: AtomicU32,
+    /// Counts the TCP sockets opened, to deal them to the lcores in turn.
+    dealt: AtomicU32,
     dead: AtomicBool,
     checked_at_ms: AtomicI64,
     doorbell: HiddenFd,
@@ -132,6 +139,8 @@ impl Attachment {
             handles: Handles::new()?,
             bells: Bells::default(),
             me: me.into(),
+            // Programs that open one socket each should not all begin at the same lcore.
+            dealt: (welcome.application as u32).into(),
             dead: false.into(),
             checked_at_ms: 0.into(),
             doorbell: HiddenFd::new(doorbell)?,
@@ -209,10 +218,27 @@ impl Attachment {
         Owner(self.me.load(Acquire))
     }
 
+    #[inline]
+    fn lcores(&self) -> usize {
+        usize::from(self.welcome.lcores).clamp(1, MAX_LCORES)
+    }
+
+    /// UDP stays on the first lcore, where the sockets that share a port can be told apart.
+    pub(super) fn claim_slot(&self, protocol: Protocol) -> Option<SlotId> {
+        let (lcores, opened) = (self.lcores(), &self.segment.opened);
+        let number = if protocol == Protocol::Udp || lcores == 1 {
+            opened.claim_among(0, lcores)
+        } else {
+            let lcore = self.dealt.fetch_add(1, Relaxed) as usize % lcores;
+            opened.claim_among(lcore, lcores).or_else(|| opened.claim())
+        };
+        number.map(SlotId::opened)
+    }
+
     /// Asks the stack to look at a session.
     #[inline]
     pub(super) fn notify(&self, slot: SlotId) {
-        if self.segment.attention.post(slot.index())
+        if self.segment.attention[slot.lcore(self.lcores())].post(slot.index())
             && let Some(doorbell) = self.doorbell.get()
         {
             let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
@@ -301,6 +327,7 @@ impl Forking {
         match self.child.map(|(me, control)| (me, attachment.control.set(control))) {
             Some((me, Ok(()))) => {
                 attachment.me.store(me, Release);
+                attachment.dealt.fetch_add(me, Relaxed);
                 attachment.publish_pid();
             }
             _ => attachment.mark_dead(),

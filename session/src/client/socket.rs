@@ -81,8 +81,7 @@ impl Socket {
         protocol: Protocol,
         ipv6: bool,
     ) -> Result<Self, Errno> {
-        let number = attachment.segment.opened.claim().ok_or(Errno::NFILE)?;
-        let socket = Self::hold(attachment, SlotId::opened(number));
+        let socket = Self::hold(attachment, attachment.claim_slot(protocol).ok_or(Errno::NFILE)?);
         let udp = if protocol == Protocol::Udp { kind::UDP } else { 0 };
         socket.slot().own.kind.store(udp | if ipv6 { kind::IPV6 } else { 0 }, Release);
         Ok(socket)

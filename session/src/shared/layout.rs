@@ -10,6 +10,7 @@ pub const LAYOUT_VERSION: u32 = 2;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;
+pub const MAX_LCORES: usize = 32;
 pub const MAX_PROCESSES: usize = 1024;
 pub const MAX_EVENT_SETS: usize = 512;
 pub const MAX_BELLS: usize = 448;
@@ -44,8 +45,8 @@ pub struct Shared {
     pub kernel_sockets: [AtomicU64; KernelReason::ALL.len()],
     /// Connections accepted and datagrams moved by the kernel's half of a wildcard socket.
     pub kernel_half_uses: AtomicU64,
-    /// Sessions that the stack should look at.
-    pub attention: Inbox,
+    /// For each lcore, the sessions that it should look at.
+    pub attention: [Inbox; MAX_LCORES],
     /// Which of the application's own slots are taken. It sets a bit; the stack clears it.
     pub opened: Mask<{ MAX_SLOTS / 2 / 64 }>,
     pub event_sets_taken: Mask<{ MAX_EVENT_SETS / 64 }>,

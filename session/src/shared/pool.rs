@@ -5,6 +5,7 @@
 //! takes back what they have finished with. Memory so follows the bytes in flight, not the number
 //! of connections.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -13,10 +14,6 @@ use super::{CHUNKS, ChunkSource, Owner, Segment, SlotId};
 /// How many owners to visit before growing.
 const SWEEP: usize = 8;
 
-fn sweep_length(touched: usize) -> usize {
-    if touched + 1 < CHUNKS { SWEEP.min(touched) } else { touched }
-}
-
 /// The application's pool, for what it sends. The daemon never reads it.
 #[repr(C, align(64))]
 pub struct SharedPool {
@@ -24,6 +21,8 @@ pub struct SharedPool {
     free: AtomicU64,
     touched: AtomicU32,
     hand: AtomicU32,
+    /// How many chunks are out of bounds, so that all zeros means no limit.
+    withheld: AtomicU32,
     /// For a free chunk the next one, for one in use its slot.
     notes: [AtomicU32; CHUNKS],
 }
@@ -36,6 +35,14 @@ impl SharedPool {
 
     pub fn chunks_touched(&self) -> usize {
         (self.touched.load(Relaxed) as usize).min(CHUNKS)
+    }
+
+    pub fn limit_to(&self, chunks: usize) {
+        self.withheld.store((CHUNKS - 1).saturating_sub(chunks) as u32, Relaxed);
+    }
+
+    fn limit(&self) -> usize {
+        (CHUNKS - 1).saturating_sub(self.withheld.load(Relaxed) as usize)
     }
 
     fn note(&self, chunk: u32) -> &AtomicU32 {
@@ -55,7 +62,7 @@ impl SharedPool {
     }
 
     fn grow(&self) -> Option<u32> {
-        let next = |touched: u32| Some(touched + 1).filter(|&chunk| (chunk as usize) < CHUNKS);
+        let next = |touched: u32| ((touched as usize) < self.limit()).then(|| touched + 1);
         self.touched.fetch_update(Relaxed, Relaxed, next).ok().and_then(next)
     }
 }
@@ -70,7 +77,8 @@ struct SharedSource<'a> {
 impl SharedSource<'_> {
     fn sweep(&mut self) -> Option<u32> {
         let touched = self.pool.chunks_touched();
-        (0..sweep_length(touched)).find_map(|_| {
+        let length = if touched < self.pool.limit() { SWEEP.min(touched) } else { touched };
+        (0..length).find_map(|_| {
             let chunk = self.pool.hand.fetch_add(1, Relaxed) % touched as u32 + 1;
             let owner = SlotId::new(self.pool.note(chunk).load(Relaxed) as usize);
             let _lock = self.segment.slot(owner).own.send_lock.try_lock(self.me)?;
@@ -95,18 +103,30 @@ impl ChunkSource for SharedSource<'_> {
     }
 }
 
-/// The stack's pool, for what an application receives. It lives in the daemon's own memory.
-#[derive(Default)]
+/// One of the stack's pools, for what an application receives. It lives in the daemon's own memory.
 pub struct PrivatePool {
+    chunks: Range<usize>,
     free: Vec<u32>,
-    /// By chunk number, less one.
+    /// By chunk number, counted from the first.
     owners: Vec<Option<SlotId>>,
     hand: usize,
 }
 
 impl PrivatePool {
+    /// `chunks` lies within `1..CHUNKS`, and no other pool has any of them.
+    pub fn new(chunks: Range<usize>) -> Self {
+        Self { chunks, free: Vec::new(), owners: Vec::new(), hand: 0 }
+    }
+
     pub fn source<'a>(&'a mut self, segment: &'a Segment, slot: SlotId) -> impl ChunkSource {
         PrivateSource { pool: self, segment, slot, swept: false }
+    }
+
+    /// Empties a receive queue that nobody reads any more, and takes its chunks back.
+    pub fn reclaim(&mut self, segment: &Segment, slot: SlotId) {
+        let unread = segment.receive_fifo(slot);
+        unread.consume_to(unread.tail());
+        unread.release_consumed(&mut self.source(segment, slot));
     }
 
     pub fn chunks_touched(&self) -> usize {
@@ -138,23 +158,22 @@ impl PrivateSource<'_> {
     }
 
     fn grow(&mut self) -> Option<u32> {
-        (self.pool.owners.len() + 1 < CHUNKS).then(|| {
-            self.pool.owners.push(None);
-            self.pool.owners.len() as u32
-        })
+        let chunk = self.pool.chunks.clone().nth(self.pool.owners.len())?;
+        self.pool.owners.push(None);
+        Some(chunk as u32)
     }
 }
 
 impl ChunkSource for PrivateSource<'_> {
     fn take(&mut self) -> Option<u32> {
         let chunk = self.pool.free.pop().or_else(|| self.sweep()).or_else(|| self.grow())?;
-        self.pool.owners[chunk as usize - 1] = Some(self.slot);
+        self.pool.owners[chunk as usize - self.pool.chunks.start] = Some(self.slot);
         Some(chunk)
     }
 
     fn give(&mut self, chunk: u32) {
         // The number came from shared memory, so it may be anything.
-        let owner = self.pool.owners.get_mut((chunk as usize).wrapping_sub(1));
+        let owner = self.pool.owners.get_mut((chunk as usize).wrapping_sub(self.pool.chunks.start));
         if owner.and_then(Option::take).is_some() {
             self.pool.free.push(chunk);
         }

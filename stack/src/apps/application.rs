@@ -1,13 +1,16 @@
-//! A process and its forks as the lcore sees them, and the life of their sessions.
+//! A process and its forks as one lcore sees them, and the life of their sessions.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use fastsock_session::Errno;
-use fastsock_session::shared::{AcceptRecord, MAX_SLOTS, Opt, Owner, PrivatePool, Segment, SlotId};
-use fastsock_session::shared::{request, status};
+use fastsock_session::shared::{Opt, Owner, PrivatePool, Segment, SlotId, request, status};
+use fastsock_session::wake::Inbox;
+use parking_lot::Mutex;
 
+use super::accept_queues::AcceptQueues;
+use super::lane::Lane;
 use super::message::Start;
 use super::session::{Name, Phase, Session};
 use crate::seam::{Sockets, Tag};
@@ -19,17 +22,25 @@ pub struct Process {
 }
 
 pub struct Application {
-    index: usize,
+    /// The same on every lcore.
+    pub index: usize,
+    pub lane: Arc<Lane>,
     pub segment: Arc<Segment>,
-    pub doorbell: OwnedFd,
+    pub accept_queues: Arc<Mutex<AcceptQueues>>,
+    pub doorbell: Arc<OwnedFd>,
     pub host: usize,
     pub uid: u32,
+    /// Ports below this are not for it.
+    pub first_port: u16,
     pub program: String,
     pub tls: Arc<Registry>,
     pub processes: Vec<Option<Process>>,
     pub births: u32,
-    pub bells: Vec<Option<(Owner, OwnedFd)>>,
+    pub bells: Vec<Option<(Owner, Arc<OwnedFd>)>>,
     pub has_ended: bool,
+    /// Another lcore is copying holds for a fork, so no session may close.
+    pub is_paused: bool,
+    /// By slot. Those of other lcores stay unused.
     pub sessions: Vec<Session>,
     pub pool: PrivatePool,
     /// Sessions that changed in this pass.
@@ -37,30 +48,35 @@ pub struct Application {
     /// Sessions that wait for the pool, not for their reader.
     pub starved: Vec<SlotId>,
     attention: Vec<SlotId>,
-    free_accepted: Vec<SlotId>,
-    accepted_slots: usize,
+    pub free_accepted: Vec<SlotId>,
+    pub accepted_slots: usize,
     /// Host sockets that have yet to be released.
     pub live_sockets: usize,
     pub total_sockets: u64,
 }
 
 impl Application {
-    pub fn new(index: usize, start: Start) -> Self {
-        let Start { segment, doorbell, host, uid, program, tls } = start;
+    pub fn new(lane: Arc<Lane>, start: Start) -> Self {
+        let Start { index, segment, accept_queues, doorbell, host, uid, first_port, program, tls } =
+            start;
         Self {
             index,
+            pool: PrivatePool::new(lane.receive_chunks()),
+            lane,
             segment,
+            accept_queues,
             doorbell,
             host,
             uid,
+            first_port,
             program,
             tls,
             processes: Vec::new(),
             births: 0,
             bells: Vec::new(),
             has_ended: false,
+            is_paused: false,
             sessions: Vec::new(),
-            pool: PrivatePool::default(),
             dirty: Vec::new(),
             starved: Vec::new(),
             attention: Vec::new(),
@@ -76,12 +92,23 @@ impl Application {
     }
 
     #[inline]
+    pub fn inbox(&self) -> &Inbox {
+        &self.segment.attention[self.lane.index]
+    }
+
+    pub fn is_heeded(&self) -> bool {
+        !self.has_ended && !self.is_paused
+    }
+
+    #[inline]
     pub fn poll(&mut self, host: &mut impl Sockets) -> bool {
-        if self.segment.attention.ready.is_empty() && self.starved.is_empty() || self.has_ended {
+        if self.inbox().ready.is_empty() && self.starved.is_empty() || !self.is_heeded() {
             return false;
         }
         let mut attention = std::mem::take(&mut self.attention);
-        self.segment.attention.ready.drain(|index| attention.push(SlotId::new(index)));
+        self.inbox().ready.drain(|index| {
+            attention.extend(Some(SlotId::new(index)).filter(|&id| self.lane.owns(id)));
+        });
         let worked = !attention.is_empty();
         attention.append(&mut self.starved);
         attention.drain(..).for_each(|id| self.attend(id, false, host));
@@ -142,17 +169,17 @@ impl Application {
     pub fn new_tag(&mut self, id: SlotId) -> Tag {
         self.live_sockets += 1;
         self.total_sockets += 1;
-        let epoch = self.session(id).epoch;
-        Name { application: self.index, id, epoch }.into()
+        self.lane.count_sockets(1);
+        self.tag(id)
     }
 
-    pub fn new_accepted_slot(&mut self) -> Option<SlotId> {
-        self.free_accepted.pop().or_else(|| {
-            (self.accepted_slots < MAX_SLOTS / 2).then(|| {
-                self.accepted_slots += 1;
-                SlotId::accepted(self.accepted_slots - 1)
-            })
-        })
+    pub fn tag(&self, id: SlotId) -> Tag {
+        Name { application: self.index, id, epoch: self.sessions[id.index()].epoch }.into()
+    }
+
+    pub fn forget_socket(&mut self) {
+        self.live_sockets = self.live_sockets.saturating_sub(1);
+        self.lane.count_sockets(-1);
     }
 
     pub fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
@@ -180,38 +207,8 @@ impl Application {
         self.discard_unsent(id);
     }
 
-    /// Forgets the connections that have left the listener's queue, and counts the others.
-    pub fn sync_queue(&mut self, listener: SlotId) -> usize {
-        let waiting = self.segment.receive_fifo(listener).len() / size_of::<AcceptRecord>();
-        loop {
-            let Some(setup) = &mut self.sessions[listener.index()].setup else { return 0 };
-            let length = setup.queue.len();
-            let Some(entry) = setup.queue.pop_front_if(|_| length > waiting) else { return length };
-            if self.is_still_queued(entry) {
-                self.sessions[entry.0.index()].phase = Phase::Open;
-            }
-        }
-    }
-
-    /// The connections that nobody has accepted.
-    pub fn queued_on(&mut self, listener: SlotId) -> Vec<SlotId> {
-        self.sync_queue(listener);
-        let entries = self.sessions[listener.index()].setup.iter().flat_map(|setup| &setup.queue);
-        entries.filter(|&&entry| self.is_still_queued(entry)).map(|&(id, _)| id).collect()
-    }
-
-    fn is_still_queued(&self, (id, generation): (SlotId, u64)) -> bool {
-        let session = &self.sessions[id.index()];
-        session.generation == generation && session.phase == Phase::Queued
-    }
-
     pub fn close(&mut self, id: SlotId, host: &mut impl Sockets) {
-        if self.sessions[id.index()].setup.is_some() {
-            for queued in self.queued_on(id) {
-                self.abort_socket(queued, host);
-                self.free(queued);
-            }
-        }
+        self.remove_queue(id, host);
         let session = &mut self.sessions[id.index()];
         let Some(socket) = session.socket.take() else { return self.free(id) };
         session.phase = Phase::Closing;
@@ -226,12 +223,10 @@ impl Application {
     /// Hands the slot to its next session.
     pub fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
-        let (slot, unread) = (self.segment.slot(id), self.segment.receive_fifo(id));
-        if !unread.is_empty() {
-            unread.consume_to(unread.tail());
-            unread.release_consumed(&mut self.pool.source(&self.segment, id));
+        if !self.segment.receive_fifo(id).is_empty() {
+            self.pool.reclaim(&self.segment, id);
         }
-        let session = &mut self.sessions[id.index()];
+        let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
         slot.reset(session.generation + 1);
         *session = Session {
             epoch: session.epoch.wrapping_add(1),

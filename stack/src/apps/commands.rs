@@ -53,39 +53,46 @@ impl Application {
     }
 
     /// The session's socket, opened if need be, with the options that it has now.
-    fn socket(&mut self, id: SlotId, host: &mut impl Sockets) -> SocketId {
+    fn socket(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<SocketId, Errno> {
         let slot = self.segment.slot(id);
         let (options, protocol) = (slot.options.for_stack(), slot.protocol());
         if let Some(socket) = self.sessions[id.index()].socket {
             host.set_options(socket, &options);
-            return socket;
+            return Ok(socket);
+        }
+        if !self.lane.has_room() {
+            return Err(Errno::NOBUFS);
         }
         let socket = host.open(protocol, self.new_tag(id), self.uid, &options);
         let session = &mut self.sessions[id.index()];
         (session.phase, session.socket) = (Phase::Open, Some(socket));
         session.is_udp = protocol == Protocol::Udp;
-        socket
+        Ok(socket)
     }
 
     fn bind(&mut self, id: SlotId, to: SocketAddr, host: &mut impl Sockets) -> Result<(), Errno> {
-        let socket = self.socket(id, host);
+        if (1..self.first_port).contains(&to.port()) {
+            self.lane.low_port_denied.add(1);
+            return Err(Errno::ACCESS);
+        }
+        let socket = self.socket(id, host)?;
         self.segment.slot(id).local.store(host.bind(socket, to)?);
-        self.sessions[id.index()].setup.get_or_insert_default().address = Some(to);
+        self.sessions[id.index()].asked_address = Some(Box::new(to));
         self.set_status(id, |flags| flags | status::BOUND);
         Ok(())
     }
 
     fn listen(&mut self, id: SlotId, backlog: u32, host: &mut impl Sockets) -> Result<(), Errno> {
-        let socket = self.socket(id, host);
+        let socket = self.socket(id, host)?;
+        self.open_queue(id, backlog.min(MAX_BACKLOG) as usize);
         if self.sessions[id.index()].status & status::LISTENING == 0 {
-            let security = self.security(id, Profile::to_listen)?;
-            host.listen(socket)?;
-            if let Some(security) = security {
+            let listened = self
+                .security(id, Profile::to_listen)
+                .and_then(|security| Ok((host.listen(socket)?, security)));
+            if let ((), Some(security)) = listened.inspect_err(|_| self.remove_queue(id, host))? {
                 host.secure(socket, security);
             }
         }
-        let setup = self.sessions[id.index()].setup.get_or_insert_default();
-        setup.backlog = backlog.min(MAX_BACKLOG) as usize;
         self.set_status(id, |flags| flags | status::LISTENING);
         Ok(())
     }
@@ -96,14 +103,10 @@ impl Application {
         to: SocketAddr,
         host: &mut impl Sockets,
     ) -> Result<(), Errno> {
-        let socket = self.socket(id, host);
-        let is_udp = self.sessions[id.index()].is_udp;
-        let security = self.security(id, |profile| profile.to_connect(to.ip()));
-        match security.and_then(|security| Ok((host.connect(socket, to)?, security))) {
-            Ok((local, security)) => {
-                if let Some(security) = security {
-                    host.secure(socket, security);
-                }
+        self.remove_queue(id, host);
+        let is_udp = self.segment.slot(id).protocol() == Protocol::Udp;
+        match self.dial(id, to, host) {
+            Ok(local) => {
                 let slot = self.segment.slot(id);
                 slot.local.store(local);
                 // As on Linux, the unspecified address stands for the host itself.
@@ -119,6 +122,21 @@ impl Application {
         Ok(())
     }
 
+    fn dial(
+        &mut self,
+        id: SlotId,
+        to: SocketAddr,
+        host: &mut impl Sockets,
+    ) -> Result<SocketAddr, Errno> {
+        let socket = self.socket(id, host)?;
+        let security = self.security(id, |profile| profile.to_connect(to.ip()))?;
+        let local = host.connect(socket, to)?;
+        if let Some(security) = security {
+            host.secure(socket, security);
+        }
+        Ok(local)
+    }
+
     /// `None` for a session that has not asked for TLS.
     fn security(
         &self,
@@ -130,7 +148,7 @@ impl Application {
     }
 
     fn forget_peer(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
-        let socket = self.socket(id, host);
+        let socket = self.socket(id, host)?;
         let local = host.disconnect(socket)?;
         self.segment.slot(id).local.store(local);
         let lost = status::CONNECTED | if local.port() == 0 { status::BOUND } else { 0 };
@@ -138,17 +156,12 @@ impl Application {
         Ok(())
     }
 
-    /// Queued connections keep their slots, since a thread may be accepting one right now. The
-    /// client takes them off the queue.
     fn start_afresh(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
-        for queued in self.queued_on(id) {
-            self.abort_socket(queued, host);
-            self.fail(queued, Errno::CONNRESET);
-        }
+        self.stop_queue(id, host);
         self.abort_socket(id, host);
         self.segment.slot(id).stack.error.store(0, Relaxed);
         self.set_status(id, |flags| (flags & !(status::NEWS - 1)).wrapping_add(status::NEWS));
-        let chosen = self.sessions[id.index()].setup.as_ref().and_then(|setup| setup.address);
+        let chosen = self.sessions[id.index()].asked_address.as_deref().copied();
         if let Some(address) = chosen.filter(|to| to.port() != 0 || !to.ip().is_unspecified()) {
             // If that fails the socket is unbound, which its next use will find out.
             let _ = self.bind(id, address, host);

@@ -24,6 +24,7 @@ impl Application {
     pub fn apply(&mut self, change: Change, host: &mut impl Sockets) -> Answer {
         match change {
             Change::Enter(program) => return self.enrol(program).map(|owner| owner.0),
+            Change::Pause => self.is_paused = true,
             Change::Fork(parent) => return self.fork(parent).map(|child| child.0),
             Change::Bell(owner, socket) => {
                 let number = vacancy(&mut self.bells, MAX_BELLS).ok_or(Errno::NOSPC)?;
@@ -78,14 +79,18 @@ impl Application {
         Ok(owner)
     }
 
-    /// On the lcore, so that no session can close between reading a hold and copying it.
+    /// No session may close between reading a hold and copying it. So the first lcore copies,
+    /// while the others are paused.
     fn fork(&mut self, parent: Owner) -> Result<Owner, Errno> {
+        self.is_paused = false;
         let process = self.processes.get(parent.index()).and_then(Option::as_ref);
         let child = self.enrol(process.ok_or(Errno::SRCH)?.program.clone())?;
-        let held = &self.segment.held;
-        held[parent.index()].for_each(MAX_SLOTS, |index| {
-            held[child.index()].insert(index);
-        });
+        if self.lane.index == 0 {
+            let held = &self.segment.held;
+            held[parent.index()].for_each(MAX_SLOTS, |index| {
+                held[child.index()].insert(index);
+            });
+        }
         Ok(child)
     }
 
@@ -112,21 +117,23 @@ impl Application {
                 self.segment.event_sets_taken.remove(index);
             }
         }
-        let mut was_held = Vec::new();
-        self.segment.held[owner.index()].drain(MAX_SLOTS, |index| was_held.push(index));
-        for id in was_held.into_iter().map(SlotId::new).filter(|id| !id.is_accepted()) {
+        let (held, mut was_held) = (&self.segment.held[owner.index()], Vec::new());
+        held.for_each(MAX_SLOTS, |index| {
+            was_held.extend(Some(SlotId::new(index)).filter(|&id| self.lane.owns(id)));
+        });
+        was_held.iter().for_each(|id| held.remove(id.index()));
+        for id in was_held.into_iter().filter(|id| !id.is_accepted()) {
             let session = self.session(id);
             if session.phase == Phase::Unused {
                 session.phase = Phase::Open;
             }
         }
-        let slots = (0..self.sessions.len()).map(SlotId::new);
-        for id in slots.clone() {
-            self.sync_queue(id);
-        }
-        for id in slots {
-            // An unused slot may have been claimed by a live process that is about to hold it.
-            self.attend(id, self.sessions[id.index()].phase == Phase::Open, host);
+        self.note_accepted();
+        for id in (0..self.sessions.len()).map(SlotId::new) {
+            if self.lane.owns(id) {
+                // An unused slot may have been claimed by a live process that is about to hold it.
+                self.attend(id, self.sessions[id.index()].phase == Phase::Open, host);
+            }
         }
     }
 }

@@ -1,12 +1,16 @@
 //! The stack's side of the session layer.
 //!
-//! The [`Door`] is a thread that talks to programs and notices their deaths. [`Apps`] lives on the
-//! lcore and moves their sessions along. Neither trusts anything that a program can write.
+//! The [`Door`] is a thread that talks to programs and notices their deaths. Each lcore has an
+//! [`Apps`], which moves its share of their sessions along.
+//! Neither trusts anything that a program can write.
 
+mod accept_queues;
 mod application;
 mod commands;
 mod door;
 mod holders;
+mod lane;
+mod listeners;
 mod message;
 mod queues;
 mod session;
@@ -17,6 +21,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use crossbeam::channel::{Receiver, Sender};
 use fastsock_session::Errno;
@@ -24,21 +29,51 @@ use rustix::event::{Timespec, epoll};
 
 use self::application::Application;
 pub use self::door::Door;
+use self::door::Line;
+use self::lane::{Eviction, Lane, Mailbox};
 use self::message::{Answer, Change, Message};
 pub use self::views::{AppView, HostView, PortView, SessionView};
+use crate::limits::Limits;
 use crate::seam::Sockets;
 
-/// Lets programs attach at `socket`: root, the daemon's own user and the members of `group`.
-pub fn serve(socket: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<(Door, Apps)> {
-    let (message_sender, messages) = crossbeam::channel::bounded(1);
-    let (answers, answer_receiver) = crossbeam::channel::bounded(1);
-    let names = hosts.iter().map(|host| host.name.clone()).collect();
-    let doorbells = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    let knock = message::doorbell()?;
-    watch(&doorbells, &knock)?;
-    let door = Door::open(socket, hosts, group, (message_sender, knock, answer_receiver))?;
-    let (applications, counters) = (Vec::new(), Counters::default());
-    Ok((door, Apps { applications, names, messages, answers, doorbells, counters }))
+pub struct Service<'a> {
+    /// Where programs attach: root, the daemon's own user and the members of `group`.
+    pub socket: &'a Path,
+    pub group: Option<u32>,
+    pub hosts: Vec<HostView>,
+    pub lcores: usize,
+    pub limits: Limits,
+}
+
+/// Opens the door, and returns it with what each lcore must poll.
+pub fn serve(service: Service) -> io::Result<(Door, Vec<Apps>)> {
+    let (mut mailboxes, mut inboxes) = (Vec::new(), Vec::new());
+    for _ in 0..service.lcores {
+        let (evictions, inbox) = crossbeam::channel::unbounded();
+        mailboxes.push(Mailbox { evictions, doorbell: Arc::new(message::doorbell()?) });
+        inboxes.push(inbox);
+    }
+    let mailboxes: Arc<[Mailbox]> = mailboxes.into();
+    let (mut lines, mut all) = (Vec::new(), Vec::new());
+    for (index, evictions) in inboxes.into_iter().enumerate() {
+        let (message_sender, messages) = crossbeam::channel::bounded(1);
+        let (answers, answer_receiver) = crossbeam::channel::bounded(1);
+        let doorbell = mailboxes[index].doorbell.clone();
+        let doorbells = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        watch(&doorbells, &doorbell)?;
+        lines.push(Line { messages: message_sender, doorbell, answers: answer_receiver });
+        all.push(Apps {
+            lane: Arc::new(Lane::new(index, mailboxes.clone(), service.limits)),
+            applications: Vec::new(),
+            names: service.hosts.iter().map(|host| host.name.clone()).collect(),
+            messages,
+            answers,
+            evictions,
+            doorbells,
+            counters: Counters::default(),
+        });
+    }
+    Ok((Door::open(service, lines)?, all))
 }
 
 /// Edge-triggered, so that the daemon never has to read a descriptor that a program shares.
@@ -49,18 +84,19 @@ fn watch(doorbells: &OwnedFd, doorbell: &OwnedFd) -> Result<(), Errno> {
 
 #[derive(Default)]
 struct Counters {
-    sessions_exhausted: u64,
     receive_memory_exhausted: u64,
     corrupt_datagram_queue: u64,
     written_without_shim: u64,
 }
 
 pub struct Apps {
+    lane: Arc<Lane>,
     applications: Vec<Option<Box<Application>>>,
     /// Of the hosts.
     names: Vec<String>,
     messages: Receiver<Message>,
     answers: Sender<Answer>,
+    evictions: Receiver<Eviction>,
     doorbells: OwnedFd,
     counters: Counters,
 }
@@ -71,6 +107,10 @@ impl Apps {
         // Taken first, so that all that a program did before it sent this is acted on before it.
         let message = if self.messages.is_empty() { None } else { self.messages.try_recv().ok() };
         let mut worked = message.is_some();
+        if !self.evictions.is_empty() {
+            self.evict(hosts);
+            worked = true;
+        }
         for application in self.applications.iter_mut().flatten() {
             worked |= application.poll(&mut hosts[application.host]);
         }
@@ -96,7 +136,7 @@ impl Apps {
 
     /// Returns whether the lcore may sleep until `wake_fd` is readable. Call `woke` either way.
     pub fn prepare_sleep(&mut self) -> bool {
-        self.live().all(|app| app.has_ended || app.segment.attention.prepare_sleep())
+        self.live().all(|app| !app.is_heeded() || app.inbox().prepare_sleep())
             && self.messages.is_empty()
     }
 
@@ -106,7 +146,7 @@ impl Apps {
 
     pub fn woke(&mut self) {
         for application in self.live() {
-            application.segment.attention.alarm.ring();
+            application.inbox().alarm.ring();
         }
         let events = &mut [MaybeUninit::uninit(); 64];
         let _ = epoll::wait(&self.doorbells, events, Some(&Timespec::default()));
@@ -114,7 +154,8 @@ impl Apps {
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
         vec![
-            ("app_sessions_exhausted", self.counters.sessions_exhausted),
+            ("app_sessions_exhausted", self.lane.sessions_exhausted.get()),
+            ("app_low_port_denied", self.lane.low_port_denied.get()),
             ("app_receive_memory_exhausted", self.counters.receive_memory_exhausted),
             ("app_corrupt_datagram_queue", self.counters.corrupt_datagram_queue),
             ("app_written_without_shim", self.counters.written_without_shim),
@@ -125,19 +166,24 @@ impl Apps {
         self.applications.iter().flatten().map(Box::as_ref)
     }
 
+    fn evict(&mut self, hosts: &mut [impl Sockets]) {
+        for eviction in self.evictions.try_iter() {
+            if let Some(Some(application)) = self.applications.get_mut(eviction.application) {
+                application.evict(eviction, &mut hosts[application.host]);
+            }
+        }
+    }
+
     fn handle(&mut self, message: Message, hosts: &mut [impl Sockets]) -> Answer {
         match message {
             Message::Settle => Ok(0),
             Message::Start(start) => {
-                let vacancy = self.applications.iter().position(Option::is_none);
-                let index = vacancy.unwrap_or(self.applications.len());
-                if index >= session::MAX_APPLICATIONS {
-                    return Err(Errno::USERS);
-                }
+                let index = start.index;
                 watch(&self.doorbells, &start.doorbell)?;
                 self.applications.resize_with(self.applications.len().max(index + 1), || None);
-                self.applications[index] = Some(Box::new(Application::new(index, start)));
-                Ok(index as u32)
+                self.applications[index] =
+                    Some(Box::new(Application::new(self.lane.clone(), start)));
+                Ok(0)
             }
             Message::Change(index, change) => {
                 let place = self.applications.get_mut(index).and_then(Option::as_mut);

@@ -1,14 +1,14 @@
 //! What hosts see of sessions: their queues of bytes, datagrams and connections.
 
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::DatagramInfo;
-use fastsock_session::shared::{AcceptRecord, Cursor, DatagramHeader, Opt, SlotId, Source, status};
+use fastsock_session::shared::{Cursor, DatagramHeader, Opt, SlotId, Source, status};
 use zerocopy::IntoBytes;
 
 use super::application::Application;
-use super::session::{Name, Phase};
+use super::session::Name;
 use super::{Apps, Counters};
 use crate::seam::{Event, Sessions, SocketId, Stream, Tag};
 
@@ -19,6 +19,10 @@ struct Queues<'a> {
 }
 
 impl Apps {
+    fn application(&mut self, tag: Tag) -> Option<&mut Application> {
+        self.applications.get_mut(Name::from(tag).application)?.as_deref_mut()
+    }
+
     /// `None` if the session has given that socket up.
     #[inline]
     fn queues(&mut self, tag: Tag) -> Option<Queues<'_>> {
@@ -106,30 +110,6 @@ impl Queues<'_> {
         written
     }
 
-    fn accept(&mut self, socket: SocketId, local: SocketAddr, remote: SocketAddr) -> Option<Tag> {
-        let Some(id) = self.application.new_accepted_slot() else {
-            self.counters.sessions_exhausted += 1;
-            return None;
-        };
-        let (flags, session) = (status::BOUND | status::CONNECTED, self.application.session(id));
-        (session.phase, session.socket, session.status) = (Phase::Queued, Some(socket), flags);
-        let generation = session.generation;
-        let (segment, listener) = (&self.application.segment, self.id);
-        let slot = segment.slot(id);
-        slot.local.store(local);
-        slot.remote.store(remote);
-        slot.options.inherit(&segment.slot(listener).options);
-        slot.stack.status.store(flags, Release);
-        let record = AcceptRecord { slot: id.index() as u64, generation };
-        if self.write(&mut record.as_bytes(), size_of_val(&record), size_of_val(&record)) == 0 {
-            self.application.free(id);
-            return None;
-        }
-        let setup = self.application.sessions[listener.index()].setup.get_or_insert_default();
-        setup.queue.push_back((id, generation));
-        Some(self.application.new_tag(id))
-    }
-
     fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
         let after_header = self.queued().checked_sub(DatagramHeader::SIZE)?;
         let mut header = DatagramHeader::default();
@@ -181,13 +161,7 @@ impl Sessions for Apps {
     }
 
     fn can_accept(&mut self, listener: Tag) -> bool {
-        self.queues(listener).is_some_and(|Queues { application, id, .. }| {
-            let waiting = application.sync_queue(id);
-            let session = &application.sessions[id.index()];
-            // As on Linux, the queue holds one more than its backlog.
-            session.phase == Phase::Open
-                && session.setup.as_ref().is_some_and(|setup| waiting <= setup.backlog)
-        })
+        self.application(listener).is_some_and(|application| application.can_accept(listener))
     }
 
     fn accepted(
@@ -197,16 +171,14 @@ impl Sessions for Apps {
         local: SocketAddr,
         remote: SocketAddr,
     ) -> Option<Tag> {
-        let mut queues = self.queues(listener)?;
-        let is_open = queues.application.sessions[queues.id.index()].phase == Phase::Open;
-        if is_open { queues.accept(socket, local, remote) } else { None }
+        self.application(listener)?.accept(listener, socket, local, remote)
     }
 
     fn event(&mut self, tag: Tag, event: Event) {
         if event == Event::Released
-            && let Some(Some(application)) = self.applications.get_mut(Name::from(tag).application)
+            && let Some(application) = self.application(tag)
         {
-            application.live_sockets = application.live_sockets.saturating_sub(1);
+            application.forget_socket();
         }
         let Some(Queues { application, id, .. }) = self.queues(tag) else { return };
         let flag = match event {

@@ -1,6 +1,5 @@
 //! The stack's private record of a slot. Whatever it relies on is here, not in shared memory.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use fastsock_session::shared::{Cursor, MAX_SLOTS, SlotId};
@@ -44,17 +43,10 @@ pub struct Session {
     pub is_dirty: bool,
     /// Something changed that every watcher should hear of.
     pub has_news: bool,
-    pub setup: Option<Box<Setup>>,
-}
-
-/// What only a socket that was bound or listens has.
-#[derive(Default)]
-pub struct Setup {
+    /// Its receive queue is an accept queue, and so belongs to all the lcores.
+    pub has_queue: bool,
     /// What `bind` asked for, which outlives a failed connection.
-    pub address: Option<SocketAddr>,
-    pub backlog: usize,
-    /// A copy of the accept queue: slots and their generations.
-    pub queue: VecDeque<(SlotId, u64)>,
+    pub asked_address: Option<Box<SocketAddr>>,
 }
 
 /// The parts of a [`Tag`].

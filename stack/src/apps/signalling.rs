@@ -61,7 +61,7 @@ impl Application {
         session.is_dirty = false;
         // The reader may have made room before it could see that we wanted some.
         if session.full_at.is_some_and(|head| head != self.segment.receive_fifo(id).head()) {
-            self.segment.attention.ready.insert(id.index());
+            self.segment.attention[self.lane.index].ready.insert(id.index());
         }
         let has_space = slot.app.wants_space.load(Relaxed) != 0
             && slot.options.is_writable_with(self.segment.send_fifo(id).len());

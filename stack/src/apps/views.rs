@@ -36,6 +36,8 @@ pub struct SessionView {
 /// A process and its forks.
 #[derive(Serialize)]
 pub struct AppView {
+    #[serde(skip)]
+    index: usize,
     pub pids: Vec<u32>,
     pub program: String,
     pub host: String,
@@ -46,6 +48,23 @@ pub struct AppView {
     pub in_kernel: u64,
     pub kernel_reasons: BTreeMap<&'static str, u64>,
     pub buffer_bytes: usize,
+}
+
+impl AppView {
+    /// Adds up what the lcores say of each application.
+    pub fn combine(parts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut whole: BTreeMap<usize, Self> = BTreeMap::new();
+        for part in parts {
+            if let Some(view) = whole.get_mut(&part.index) {
+                view.sessions += part.sessions;
+                view.on_stack += part.on_stack;
+                view.buffer_bytes += part.buffer_bytes;
+            } else {
+                whole.insert(part.index, part);
+            }
+        }
+        whole.into_values().collect()
+    }
 }
 
 impl Apps {
@@ -83,8 +102,10 @@ impl Application {
             .filter(|&(_, count)| count > 0)
             .collect();
         let processes = || self.processes.iter().flatten();
-        let chunks = self.pool.chunks_touched() + segment.send_pool.chunks_touched();
+        let sending = if self.lane.index == 0 { segment.send_pool.chunks_touched() } else { 0 };
+        let chunks = self.pool.chunks_touched() + sending;
         AppView {
+            index: self.index,
             pids: processes().map(|process| self.pid(process)).collect(),
             program: processes().next().map_or(&self.program, |first| &first.program).clone(),
             host: host.into(),

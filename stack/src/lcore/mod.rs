@@ -23,7 +23,8 @@ pub use fastsock_dpdk::{Device, Impairments, version as dpdk_version};
 pub use load::RuntimeReport;
 pub use report::{CounterReport, InterfaceReport, SessionReport};
 
-use crate::apps::{self, AppView, Door};
+use crate::apps::{self, AppView, Door, Service};
+use crate::limits::Limits;
 use idle::Idler;
 use turn::{Job, Lcore};
 
@@ -53,7 +54,9 @@ impl Stack {
     ) -> Result<Self, StartError> {
         let (eal, wires) = setup::open_ports(config)?;
         let hosts = setup::host_configs(config, &wires)?;
-        let (door, apps) = apps::serve(apps_socket, setup::host_views(config, &hosts), group)?;
+        let (socket, views) = (apps_socket, setup::host_views(config, &hosts));
+        let service = Service { socket, group, hosts: views, lcores: 1, limits: Limits::default() };
+        let (door, apps) = apps::serve(service).map(|(door, mut all)| (door, all.remove(0)))?;
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
         let doorbell = Arc::new(eventfd(0, flags).map_err(io::Error::from)?);
         let idler = Idler::new(config.idle, doorbell.clone(), &wires)?;

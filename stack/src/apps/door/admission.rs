@@ -12,6 +12,7 @@ use fastsock_session::control::{self, MAX_PREFIXES, Name, Prefix, Reply, Welcome
 use fastsock_session::shared::Owner;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
+use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::FromZeros;
 
 use crate::apps::HostView;
@@ -91,4 +92,23 @@ pub fn program_name(peer: &UCred) -> String {
     let name = std::fs::read(format!("/proc/{}/comm", peer.pid.as_raw_nonzero()));
     let name = String::from_utf8_lossy(name.as_deref().unwrap_or(b"?")).into_owned();
     name.trim_end().replace(char::is_control, "?")
+}
+
+/// The lowest port that the peer may bind, by Linux's rule. The daemon's own user may bind any,
+/// since the stack is theirs.
+pub fn first_port(peer: &UCred) -> u16 {
+    if peer.uid.is_root() || peer.uid == rustix::process::geteuid() || may_bind_services(peer) {
+        return 0;
+    }
+    let setting = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
+    setting.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(1024)
+}
+
+/// Anyone has every capability in a user namespace of their own, so only ours counts.
+fn may_bind_services(peer: &UCred) -> bool {
+    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/user")).ok();
+    let theirs = namespace(&peer.pid.as_raw_nonzero().to_string());
+    theirs.is_some_and(|theirs| Some(theirs) == namespace("self"))
+        && capabilities(Some(peer.pid))
+            .is_ok_and(|sets| sets.effective.contains(CapabilitySet::NET_BIND_SERVICE))
 }

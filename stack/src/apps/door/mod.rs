@@ -1,27 +1,35 @@
 //! The thread that holds every control connection and token, and hears them hang up.
 
 mod admission;
+mod lines;
+mod quota;
 mod requests;
 
 use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam::channel::{Receiver, Sender, select};
+use crossbeam::channel::Sender;
 use fastsock_session::Errno;
 use fastsock_session::shared::{Owner, Segment, SlotId};
 use rustix::event::{Timespec, epoll};
 use rustix::net::SocketFlags;
+use rustix::net::sockopt::socket_peercred;
 
 use self::admission::Admission;
-use super::HostView;
+pub(super) use self::lines::Line;
+use self::lines::Lines;
+use self::quota::{Quota, Ticket};
+use super::Service;
 use super::message::{self, Answer, Change, Message};
+use crate::limits::Limits;
 use crate::tls::Registry;
 
 const LISTENER: u64 = 0;
@@ -33,38 +41,48 @@ const BACK_OFF: Duration = Duration::from_millis(10);
 pub struct Door {
     stop: Option<Sender<()>>,
     stop_bell: OwnedFd,
+    refused: Arc<AtomicU64>,
     thread: Option<JoinHandle<()>>,
 }
 
-/// The way to the lcore, the doorbell that wakes it, and the way back.
-type Line = (Sender<Message>, OwnedFd, Receiver<Answer>);
-
 impl Door {
-    pub(super) fn open(
-        socket: &Path,
-        hosts: Vec<HostView>,
-        group: Option<u32>,
-        lcore: Line,
-    ) -> io::Result<Self> {
-        let admission = Admission::listen(socket, hosts, group)?;
+    pub(super) fn open(service: Service, lines: Vec<Line>) -> io::Result<Self> {
+        let (admission, limits) =
+            (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
         let (poller, stop_bell) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, message::doorbell()?);
         for (fd, key) in [(&admission.listener, LISTENER), (&stop_bell, STOP)] {
             epoll::add(&poller, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
         }
         let (stop, stopped) = crossbeam::channel::bounded(0);
-        let thread = std::thread::Builder::new().name("fastsock-door".into()).spawn(move || {
-            Keeper { admission, poller, lcore, stopped, links: HashMap::new(), last_key: STOP }
-                .run()
-        })?;
-        Ok(Self { stop: Some(stop), stop_bell, thread: Some(thread) })
+        let refused = Arc::<AtomicU64>::default();
+        let count = refused.clone();
+        let keep = move || {
+            let mut keeper = Keeper {
+                admission,
+                limits,
+                quota: Quota::new(limits.control_connections, count),
+                poller,
+                lcores: Lines { all: lines, stopped },
+                applications: Vec::new(),
+                links: HashMap::new(),
+                last_key: STOP,
+            };
+            keeper.run();
+        };
+        let thread = std::thread::Builder::new().name("fastsock-door".into()).spawn(keep)?;
+        Ok(Self { stop: Some(stop), stop_bell, refused, thread: Some(thread) })
+    }
+
+    pub fn counters(&self) -> [(&'static str, u64); 1] {
+        [("app_control_connections_exhausted", self.refused.load(Relaxed))]
     }
 }
 
 impl Drop for Door {
     fn drop(&mut self) {
         self.stop = None;
-        let _ = rustix::io::write(&self.stop_bell, &1u64.to_ne_bytes());
+        message::ring(&self.stop_bell);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
@@ -76,8 +94,9 @@ struct Tenant {
     host: usize,
     uid: u32,
     file: OwnedFd,
-    doorbell: OwnedFd,
+    doorbell: Arc<OwnedFd>,
     tls: Arc<Registry>,
+    _tickets: [Ticket; 2],
     /// Keeps the unmapping of a large segment off the lcore, unless sessions outlive the program.
     _segment: Arc<Segment>,
 }
@@ -97,12 +116,22 @@ struct Token {
     admits_anyone: bool,
 }
 
+struct Link {
+    socket: Rc<OwnedFd>,
+    role: Role,
+    /// For the socket, and for the bells and the kernel half that go with it.
+    tickets: Vec<Ticket>,
+}
+
 struct Keeper {
     admission: Admission,
+    limits: Limits,
+    quota: Quota,
     poller: OwnedFd,
-    lcore: Line,
-    stopped: Receiver<()>,
-    links: HashMap<u64, (Rc<OwnedFd>, Role)>,
+    lcores: Lines,
+    /// By index. A place is free once the door and every lcore have let go of its segment.
+    applications: Vec<Weak<Segment>>,
+    links: HashMap<u64, Link>,
     last_key: u64,
 }
 
@@ -132,8 +161,13 @@ impl Keeper {
 
     fn accept(&mut self) {
         let accepted = rustix::net::accept_with(&self.admission.listener, SocketFlags::CLOEXEC);
-        match accepted.and_then(|socket| self.link(Rc::new(socket), Role::Newcomer)) {
-            Ok(_) | Err(Errno::AGAIN) => {}
+        let linked = accepted.and_then(|socket| {
+            let ticket = self.quota.take(socket_peercred(&socket)?.uid.as_raw());
+            let ticket = ticket.inspect_err(|&error| requests::reply(&socket, Err(error)))?;
+            self.link(Rc::new(socket), Role::Newcomer, ticket)
+        });
+        match linked {
+            Ok(_) | Err(Errno::AGAIN | Errno::USERS) => {}
             Err(error) => {
                 tracing::warn!("cannot let a program in: {error}; raise the daemon's `ulimit -n`");
                 std::thread::sleep(BACK_OFF);
@@ -142,7 +176,7 @@ impl Keeper {
     }
 
     /// If the socket cannot be watched, its role ends at once.
-    fn link(&mut self, socket: Rc<OwnedFd>, role: Role) -> Result<u64, Errno> {
+    fn link(&mut self, socket: Rc<OwnedFd>, role: Role, ticket: Ticket) -> Result<u64, Errno> {
         self.last_key += 1;
         let key = self.last_key;
         let watched = epoll::add(
@@ -151,12 +185,12 @@ impl Keeper {
             epoll::EventData::new_u64(key),
             epoll::EventFlags::IN,
         );
-        self.links.insert(key, (socket, role));
+        self.links.insert(key, Link { socket, role, tickets: vec![ticket] });
         watched.map(|()| key).inspect_err(|_| self.part(key))
     }
 
     fn unlink(&mut self, key: u64) -> Option<Role> {
-        let (socket, role) = self.links.remove(&key)?;
+        let Link { socket, role, .. } = self.links.remove(&key)?;
         // A program may have kept a copy of a socket that it sent us.
         let _ = epoll::delete(&self.poller, &socket);
         Some(role)
@@ -175,22 +209,12 @@ impl Keeper {
     fn leave(&self, tenant: Rc<Tenant>) {
         if let Some(tenant) = Rc::into_inner(tenant) {
             let _ = self.change(&tenant, Change::End);
-            // The lcore has let go of the segment by the time that it answers again.
-            let _ = self.tell(Message::Settle);
+            // An lcore has let go of the segment by the time that it answers again.
+            let _ = self.lcores.tell(Message::Settle);
         }
     }
 
     fn change(&self, tenant: &Tenant, change: Change) -> Answer {
-        self.tell(Message::Change(tenant.index, change))
-    }
-
-    fn tell(&self, message: Message) -> Answer {
-        let (messages, doorbell, answers) = &self.lcore;
-        messages.try_send(message).map_err(|_| Errno::NETDOWN)?;
-        let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
-        select! {
-            recv(answers) -> answer => answer.unwrap_or(Err(Errno::NETDOWN)),
-            recv(self.stopped) -> _ => Err(Errno::NETDOWN),
-        }
+        self.lcores.tell(Message::Change(tenant.index, change))
     }
 }

@@ -3,23 +3,27 @@
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use fastsock_session::Errno;
 use fastsock_session::control::{self, Ask, Reply, Request};
-use fastsock_session::shared::{LAYOUT_VERSION, Owner, Segment, SlotId};
+use fastsock_session::shared::{CHUNK_SIZE, LAYOUT_VERSION, Owner, Segment, SlotId};
+use parking_lot::Mutex;
 use rustix::event::Timespec;
 use rustix::net::RecvFlags;
 use rustix::net::sockopt::socket_peercred;
 
-use super::admission::program_name;
+use super::admission::{first_port, program_name};
 use super::{Keeper, Role, Tenant, Token};
+use crate::apps::accept_queues::AcceptQueues;
+use crate::apps::lane::ACCEPT_CHUNKS;
 use crate::apps::message::{self, Change, Message, Start};
+use crate::apps::session::MAX_APPLICATIONS;
 use crate::tls::Registry;
 
 type Outcome = Result<(u32, Option<OwnedFd>), Errno>;
 
-fn reply(socket: &OwnedFd, outcome: Outcome) {
+pub(super) fn reply(socket: &OwnedFd, outcome: Outcome) {
     let fd = outcome.as_ref().ok().and_then(|(_, fd)| fd.as_ref().map(AsFd::as_fd));
     let result = outcome.as_ref().map(|&(value, _)| value).map_err(|&error| error);
     // A program that cannot take its answer is dead, or harms only itself.
@@ -28,7 +32,8 @@ fn reply(socket: &OwnedFd, outcome: Outcome) {
 
 impl Keeper {
     pub(super) fn serve(&mut self, key: u64) {
-        let Some((socket, role)) = self.links.get(&key).cloned() else { return };
+        let Some(link) = self.links.get(&key) else { return };
+        let (socket, role) = (link.socket.clone(), link.role.clone());
         let (request, [fd, ..]) = match control::receive::<Request>(&socket, RecvFlags::DONTWAIT) {
             Ok(received) => received,
             Err(Errno::AGAIN) => return,
@@ -52,7 +57,7 @@ impl Keeper {
                 let outcome = ask.and_then(|ask| match ask {
                     Ask::AddTls => Ok((tenant.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
                     Ask::RemoveTls => tenant.tls.remove(request.slot).map(|()| (0, None)),
-                    _ => self.answer(&tenant, owner, ask, slot, fd),
+                    _ => self.answer(key, &tenant, owner, ask, slot, fd),
                 });
                 reply(&socket, outcome);
                 // Settling may have found this very process dead.
@@ -68,36 +73,65 @@ impl Keeper {
     fn attach(&mut self, socket: Rc<OwnedFd>, request: &Request) -> Result<(), Errno> {
         let (host, peer) =
             (self.admission.find_host(request.host.text())?, socket_peercred(&socket)?);
+        let (index, uid) = (self.vacancy()?, peer.uid.as_raw());
+        let _tickets = [self.quota.take(uid)?, self.quota.take(uid)?];
         let (segment, file) = Segment::create()?;
-        let (segment, doorbell, uid) = (Arc::new(segment), message::doorbell()?, peer.uid.as_raw());
+        segment.send_pool.limit_to(self.limits.application_memory / 2 / CHUNK_SIZE);
+        let (segment, doorbell) = (Arc::new(segment), Arc::new(message::doorbell()?));
+        self.applications[index] = Arc::downgrade(&segment);
         let tls = Arc::new(Registry::default());
-        let index = self.tell(Message::Start(Start {
+        let started = self.lcores.tell(Message::Start(Start {
+            index,
             segment: segment.clone(),
-            doorbell: rustix::io::fcntl_dupfd_cloexec(&doorbell, 0)?,
+            accept_queues: Arc::new(Mutex::new(AcceptQueues::new(ACCEPT_CHUNKS))),
+            doorbell: doorbell.clone(),
             host,
             uid,
+            first_port: first_port(&peer),
             program: program_name(&peer),
             tls: tls.clone(),
-        }))? as usize;
+        }));
         let id = RandomState::new().hash_one(self.last_key);
-        let tenant =
-            Rc::new(Tenant { index, id, host, uid, file, doorbell, tls, _segment: segment });
-        let entered = self.enter(&tenant, socket);
+        let tenant = Rc::new(Tenant {
+            index,
+            id,
+            host,
+            uid,
+            file,
+            doorbell,
+            tls,
+            _tickets,
+            _segment: segment,
+        });
+        let entered = started.and_then(|_| self.enter(&tenant, socket));
         self.leave(tenant);
         entered
     }
 
+    fn vacancy(&mut self) -> Result<usize, Errno> {
+        let free = self.applications.iter().position(|segment| segment.strong_count() == 0);
+        let index = free.unwrap_or(self.applications.len());
+        if index >= MAX_APPLICATIONS {
+            return Err(Errno::USERS);
+        }
+        self.applications.resize_with(self.applications.len().max(index + 1), Weak::new);
+        Ok(index)
+    }
+
     fn enter(&mut self, tenant: &Rc<Tenant>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
-        let program = program_name(&socket_peercred(&socket)?);
+        let (program, ticket) =
+            (program_name(&socket_peercred(&socket)?), self.quota.take(tenant.uid)?);
         let owner = Owner(self.change(tenant, Change::Enter(program))?);
-        let key = self.link(socket.clone(), Role::Process(tenant.clone(), owner))?;
-        let welcome = self.admission.welcome(tenant.host, tenant.id, owner);
+        let key = self.link(socket.clone(), Role::Process(tenant.clone(), owner), ticket)?;
+        let mut welcome = self.admission.welcome(tenant.host, tenant.id, owner);
+        welcome.lcores = self.lcores.all.len() as u16;
         control::send(&socket, &welcome, &[tenant.file.as_fd(), tenant.doorbell.as_fd()])
             .inspect_err(|_| self.part(key))
     }
 
     fn answer(
         &mut self,
+        key: u64,
         tenant: &Rc<Tenant>,
         owner: Owner,
         ask: Ask,
@@ -110,23 +144,32 @@ impl Keeper {
                 .iter()
                 .filter(|(_, has_hung_up)| *has_hung_up)
                 .for_each(|&(key, _)| self.part(key));
-            return Ok((self.tell(Message::Settle)?, None));
+            return Ok((self.lcores.tell(Message::Settle)?, None));
         }
-        let (ours, theirs) = control::pair()?;
+        let (ticket, (ours, theirs)) = (self.quota.take(tenant.uid)?, control::pair()?);
         let value = match ask {
-            Ask::Bell => self.change(tenant, Change::Bell(owner, ours))?,
+            Ask::Bell => {
+                let number = self.change(tenant, Change::Bell(owner, Arc::new(ours)))?;
+                self.links.entry(key).and_modify(|link| link.tickets.push(ticket));
+                number
+            }
             Ask::Fork => {
+                self.change(tenant, Change::Pause)?;
                 let child = self.change(tenant, Change::Fork(owner))?;
-                self.link(Rc::new(ours), Role::Process(tenant.clone(), Owner(child)))?;
+                self.link(Rc::new(ours), Role::Process(tenant.clone(), Owner(child)), ticket)?;
                 child
             }
             Ask::ExportToChild | Ask::ExportToPeer => {
                 // A program without the shim must get an error from it, not a hang.
                 rustix::io::ioctl_fionbio(&theirs, true)?;
                 control::name_token(&theirs, tenant.id, self.last_key)?;
+                let for_half =
+                    kernel_half.as_ref().map(|_| self.quota.take(tenant.uid)).transpose()?;
                 self.change(tenant, Change::Pin(owner, slot))?;
                 let token = Token { slot, kernel_half, admits_anyone: ask == Ask::ExportToChild };
-                self.link(Rc::new(ours), Role::Token(tenant.clone(), Rc::new(token)))?;
+                let key =
+                    self.link(Rc::new(ours), Role::Token(tenant.clone(), Rc::new(token)), ticket)?;
+                self.links.entry(key).and_modify(|link| link.tickets.extend(for_half));
                 0
             }
             _ => return Err(Errno::PROTO),

@@ -1,0 +1,17 @@
+//! How much the stack lets programs and peers take. `docs/limits.md` says what happens past each.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Sockets that are bound, connected or closing, of all programs together.
+    pub sessions: usize,
+    /// Bytes of queues for a process and its forks, half each way.
+    pub application_memory: usize,
+    /// Descriptors that the daemon holds for one user's programs.
+    pub control_connections: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { sessions: 1 << 22, application_memory: 2 << 30, control_connections: 1 << 14 }
+    }
+}
