@@ -1,5 +1,6 @@
 //! The `fastsock` command.
 
+mod compare;
 mod config;
 mod control;
 mod daemon;
@@ -68,6 +69,10 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Tell whether NEW is slower than OLD, by how much, and why
+    Compare(compare::Compare),
+    /// Find the commit that made things slower
+    Bisect(compare::Bisect),
     /// Turn saved results into an HTML page, Markdown or CSV
     Report(report::Arguments),
 }
@@ -84,6 +89,8 @@ fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Up { config, foreground } => return daemon::up(config.as_deref(), foreground),
         Command::Demo => return demo::demo(),
+        Command::Compare(arguments) => return compare::compare(&arguments),
+        Command::Bisect(arguments) => return compare::bisect(&arguments),
         Command::Down => control::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
         Command::Show { topic, json } => show::show(topic, json)?,

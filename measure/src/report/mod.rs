@@ -13,12 +13,16 @@ use anyhow::{Result, bail};
 
 pub use plot::{Plot, Series, Style, XAxis};
 
+use crate::compare;
 use crate::result::{Header, ResultFile};
 
 /// The report of a result of any kind.
 pub fn describe(file: ResultFile) -> Result<Report> {
-    let kind = file.header.kind.as_str();
-    bail!("this fastsock cannot report on a {kind:?} result: use a newer one")
+    match file.header.kind.as_str() {
+        compare::KIND => Ok(compare::comparison_report(&file.decode()?)),
+        compare::BISECT_KIND => Ok(compare::bisection_report(&file.decode()?)),
+        kind => bail!("this fastsock cannot report on a {kind:?} result: use a newer one"),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

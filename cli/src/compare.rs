@@ -1,0 +1,200 @@
+//! `fastsock compare` and `fastsock bisect`: their options, and what they print.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use clap::{ValueEnum, value_parser};
+use fastsock_measure::compare::{self, Driver, FEWEST_ROUNDS, Load, Options, Rounds, Verdict};
+use fastsock_measure::report::{self, Format, Report};
+use fastsock_measure::result::{self, Header, ResultFile};
+use serde_json::Value;
+
+use crate::control::{Client, Request, Topic};
+use crate::{daemon, show, units};
+
+const MOST_ROUNDS: i64 = 1000;
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// A saved result, the output of iperf3 or wrk, a config, a stand file, a build folder or a git
+    /// revision
+    old: String,
+    /// The same, of any kind
+    new: String,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Bisect {
+    /// A fast revision of the git repository that you are in
+    good: String,
+    /// A later, slow one
+    bad: String,
+    /// Forget the steps of an interrupted search
+    #[arg(long)]
+    restart: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// What to measure [default: what a saved side measured, or else bulk]
+    #[arg(long, conflicts_with = "command")]
+    workload: Option<Workload>,
+    /// Measure this command: by its iperf3 or wrk output, a number on its last line, or its run time
+    #[arg(long, value_name = "CMD")]
+    command: Option<String>,
+    /// A server for --command
+    #[arg(long, value_name = "CMD", requires = "command")]
+    server: Option<String>,
+    /// The number that --command prints is a cost
+    #[arg(long, requires = "command")]
+    lower_is_better: bool,
+    /// The length of each run [default: 2]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=3600))]
+    seconds: Option<u32>,
+    /// Run exactly this many rounds
+    #[arg(long, value_name = "N", conflicts_with = "max_rounds")]
+    #[arg(value_parser = value_parser!(u16).range(1..=MOST_ROUNDS))]
+    rounds: Option<u16>,
+    /// Say "cannot tell" after this many rounds
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    #[arg(value_parser = value_parser!(u16).range(FEWEST_ROUNDS as i64..=MOST_ROUNDS))]
+    max_rounds: u16,
+    /// A smaller change counts as none
+    #[arg(long, value_name = "PERCENT", default_value = "3%", value_parser = tolerance)]
+    tolerance: f64,
+    /// The stand file or config that build folders and revisions run on [default: the lab]
+    #[arg(long, value_name = "FILE")]
+    stand: Option<PathBuf>,
+    /// The command that builds a revision [default for fastsock: cargo build-product]
+    #[arg(long, value_name = "CMD")]
+    build: Option<String>,
+    /// Save the result, for `fastsock report` or as a side of a later comparison
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// One TCP stream of iperf3
+    #[value(alias = "iperf3")]
+    Bulk,
+    /// nginx and wrk, over 100 kept connections
+    Requests,
+    /// The same, with a connection for each request
+    Connections,
+    /// sockperf's TCP ping-pong
+    RoundTrip,
+    /// What arrives of iperf3's UDP at full speed
+    Udp,
+    /// The most 64-byte frames that a router passes
+    Forwarding,
+}
+
+pub fn compare(Compare { old, new, common }: &Compare) -> Result<ExitCode> {
+    let driver = common.prepare(&[old, new])?;
+    let header = Header::new(compare::KIND, &format!("From {old} to {new}"));
+    let file = ResultFile { header, body: compare::compare(old, new, &common.options(), &driver)? };
+    common.deliver(&file, compare::comparison_report(&file))?;
+    ensure!(!driver.stop.load(Ordering::Relaxed), "interrupted");
+    Ok(status(file.body.verdict))
+}
+
+pub fn bisect(Bisect { good, bad, restart, common }: &Bisect) -> Result<ExitCode> {
+    let driver = common.prepare(&[])?;
+    let header = Header::new(compare::BISECT_KIND, &format!("Bisecting {good} to {bad}"));
+    let body = compare::bisect(good, bad, *restart, &common.options(), &driver)?;
+    let file = ResultFile { header, body };
+    common.deliver(&file, compare::bisection_report(&file))?;
+    Ok(status(file.body.overall.verdict))
+}
+
+impl Common {
+    fn prepare(&self, sides: &[&str]) -> Result<Driver> {
+        crate::run::shed_shim()?;
+        if let Some(output) = &self.output {
+            result::check_writable(output)?;
+            let inputs = sides.iter().map(Path::new).chain(self.stand.as_deref());
+            let mut inputs = inputs.filter_map(|input| input.canonicalize().ok());
+            let is_input = output.canonicalize().is_ok_and(|output| inputs.any(|it| it == output));
+            ensure!(
+                !is_input,
+                "the result would replace {}: give -o another name",
+                output.display()
+            );
+        }
+        let stop = Arc::new(AtomicBool::new(false));
+        // The first signal takes the stand down in order; a second ends us at once.
+        for signal in daemon::STOP_SIGNALS {
+            signal_hook::flag::register_conditional_default(signal, stop.clone())?;
+            signal_hook::flag::register(signal, stop.clone())?;
+        }
+        let own_build =
+            std::env::current_exe()?.parent().context("a program is in a folder")?.into();
+        Ok(Driver { own_build, ask, tell, stop })
+    }
+
+    fn options(&self) -> Options {
+        let own = self.command.clone().map(|command| Load::Command {
+            command,
+            server: self.server.clone(),
+            lower_is_better: self.lower_is_better,
+        });
+        let named = self.workload.map(|workload| match workload {
+            Workload::Bulk => Load::Bulk,
+            Workload::Requests => Load::Requests,
+            Workload::Connections => Load::Connections,
+            Workload::RoundTrip => Load::RoundTrip,
+            Workload::Udp => Load::Udp,
+            Workload::Forwarding => Load::Forwarding,
+        });
+        let exactly = self.rounds.map(|rounds| Rounds::Exactly(rounds.into()));
+        Options {
+            load: own.or(named),
+            seconds: self.seconds,
+            rounds: exactly.unwrap_or(Rounds::AtMost(self.max_rounds.into())),
+            tolerance: self.tolerance,
+            stand: self.stand.clone(),
+            build: self.build.clone(),
+        }
+    }
+
+    /// Each of the two is tried, whatever becomes of the other.
+    fn deliver(&self, file: &ResultFile<impl serde::Serialize>, report: Report) -> Result<()> {
+        let saved = self.output.as_deref().map_or(Ok(()), |path| file.save(path));
+        show::print(&if self.json {
+            file.to_json()
+        } else {
+            report::render(&[report], Format::Text)
+        })?;
+        saved
+    }
+}
+
+fn status(verdict: Verdict) -> ExitCode {
+    if verdict == Verdict::Slower { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS }
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    units::share(text).ok_or("give a percentage with its sign, such as 3%")
+}
+
+fn ask(folder: &Path, topic: &str) -> Option<Value> {
+    let request = Request::Show(Topic::from_str(topic, true).ok()?);
+    Client::in_folder(folder)?.ask(&request).ok()
+}
+
+/// A terminal that has gone must not stop the clean-up.
+fn tell(progress: &str) {
+    _ = writeln!(std::io::stderr(), "{progress}");
+}

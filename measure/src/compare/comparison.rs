@@ -1,0 +1,147 @@
+//! What a comparison found. The field names are those of `fastsock compare --json`.
+
+use serde::{Deserialize, Serialize};
+
+use super::Workload;
+use super::explain::{self, Explanation};
+use super::rounds::Outcome;
+use super::sample::{Facts, Metric, Run, Sample};
+use super::shape::Shape;
+use super::stats::{self, Estimate, FEWEST_ROUNDS, Method, Verdict};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Comparison {
+    pub verdict: Verdict,
+    pub metric: Metric,
+    #[serde(flatten)]
+    pub change: Change,
+    pub tolerance_percent: f64,
+    pub method: Method,
+    /// `None` if both sides were read from files.
+    pub workload: Option<Workload>,
+    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub explanation: Explanation,
+    pub differences: Vec<Difference>,
+    pub old: Measured,
+    pub new: Measured,
+}
+
+/// Of the figure, from old to new.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub change_percent: f64,
+    /// With 99% confidence.
+    pub interval_percent: Option<[f64; 2]>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Measured {
+    pub name: String,
+    pub value: f64,
+    pub shape: Option<Shape>,
+    pub facts: Facts,
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub name: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+impl Comparison {
+    pub(super) fn new(outcome: Outcome, workload: Option<Workload>, tolerance: f64) -> Self {
+        let warnings = warnings(&outcome);
+        let Outcome { names: [old_name, new_name], samples: [old, new], estimate, .. } = outcome;
+        let verdict = match outcome.was_interrupted {
+            true => Verdict::CannotTell,
+            false => estimate.verdict(tolerance, new.metric.lower_is_better),
+        };
+        Self {
+            verdict,
+            metric: new.metric.clone(),
+            change: Change::of(&estimate),
+            tolerance_percent: 100.0 * tolerance,
+            method: estimate.method,
+            workload,
+            warnings,
+            explanation: explain::explain(&old.runs, &new.runs, verdict),
+            differences: differences(&old.facts, &new.facts),
+            old: Measured::new(old_name, old),
+            new: Measured::new(new_name, new),
+        }
+    }
+}
+
+impl Change {
+    pub(super) fn of(estimate: &Estimate) -> Self {
+        // JSON has no infinity.
+        let percent = |logarithm: f64| (100.0 * logarithm.exp_m1()).min(1e12);
+        let around = |radius| [estimate.centre - radius, estimate.centre + radius].map(percent);
+        Self {
+            change_percent: percent(estimate.centre),
+            interval_percent: estimate.radius.map(around),
+        }
+    }
+}
+
+impl Measured {
+    fn new(name: String, Sample { runs, facts, .. }: Sample) -> Self {
+        Self { name, value: stats::typical(&runs), shape: Shape::of(&runs), facts, runs }
+    }
+}
+
+/// What one side does not tell is no difference, but for a key that a config leaves out.
+fn differences(old: &Facts, new: &Facts) -> Vec<Difference> {
+    let is_key = |name: &str| name.starts_with("config: ");
+    let are_configs = [old, new].iter().all(|facts| facts.keys().any(|name| is_key(name)));
+    let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let difference = |name: &String| {
+        let (old, new) = (old.get(name).cloned(), new.get(name).cloned());
+        let is_known = (old.is_some() && new.is_some()) || (are_configs && is_key(name));
+        (is_known && old != new).then(|| Difference { name: name.clone(), old, new })
+    };
+    names.into_iter().filter_map(difference).collect()
+}
+
+fn warnings(outcome: &Outcome) -> Vec<String> {
+    let [old, new] = &outcome.samples;
+    let mut warnings = Vec::new();
+    let mut warn_if =
+        |applies: bool, warning: &str| warnings.extend(applies.then(|| warning.to_owned()));
+    let method = outcome.estimate.method;
+    warn_if(
+        outcome.was_interrupted,
+        "The comparison was interrupted; these are the rounds so far.",
+    );
+    warn_if(
+        method == Method::SingleRun,
+        "One run a side cannot show run-to-run noise. Repeat each a few times, into the same file.",
+    );
+    warn_if(
+        method == Method::Unpaired,
+        "The sides did not take turns, so a change in the machine between them looks like a change \
+         in the side.",
+    );
+    warn_if(
+        method == Method::Unpaired && old.runs.len().min(new.runs.len()) == 1,
+        "One side has one run, which is taken to be as noisy as the other side's.",
+    );
+    warn_if(
+        method == Method::Paired && new.runs.len() < FEWEST_ROUNDS,
+        &format!("With fewer than {FEWEST_ROUNDS} rounds, false alarms can exceed 1%."),
+    );
+    warn_if(
+        old.metric.name != new.metric.name,
+        &format!("The old side measures {}, and the new one {}.", old.metric.name, new.metric.name),
+    );
+    for (label, sample) in [("old", old), ("new", new)] {
+        let is_debug = sample.facts.get("build: type").is_some_and(|it| it == "debug");
+        let debug = is_debug.then_some("it is a debug build");
+        let own = sample.warnings.iter().map(String::as_str).chain(debug);
+        warnings.extend(own.map(|warning| format!("On the {label} side, {warning}.")));
+    }
+    warnings
+}

@@ -1,0 +1,132 @@
+//! What a stand's daemon counts during a run, in terms that do not depend on the run's length.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::stage::Stage;
+use crate::compare::explain::names;
+use crate::compare::sample::{Counters, Facts};
+
+/// A connection's figures end with it, so they are read while it lives.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
+/// Listing more than this takes the stack long enough to show in the figure.
+const MOST_SESSIONS: usize = 500;
+const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
+
+pub struct Watch<'a> {
+    stage: &'a Stage<'a>,
+    started: Instant,
+    before: Option<Totals>,
+    next_look: Option<Instant>,
+    /// The one that has sent the most.
+    busiest: Value,
+}
+
+impl<'a> Watch<'a> {
+    pub fn start(stage: &'a Stage) -> Self {
+        let (before, started) = (Totals::read(stage), Instant::now());
+        let lists_sessions = before.is_some() && !stage.workload.opens_many_connections();
+        let next_look = lists_sessions.then_some(started + BETWEEN_LOOKS / 2);
+        Self { stage, started, before, next_look, busiest: Value::Null }
+    }
+
+    pub fn look(&mut self) {
+        if self.next_look.is_none_or(|next| Instant::now() < next) {
+            return;
+        }
+        let sessions = rows(self.stage, "session");
+        self.next_look = (sessions.len() <= MOST_SESSIONS).then(|| Instant::now() + BETWEEN_LOOKS);
+        let all = sessions.into_iter().chain([self.busiest.take()]);
+        self.busiest =
+            all.max_by_key(|session| session["bytes_acked"].as_u64()).unwrap_or_default();
+    }
+
+    /// Empty without a daemon.
+    pub fn finish(self) -> Counters {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let Some((before, after)) = self.before.zip(Totals::read(self.stage)) else {
+            return Counters::new();
+        };
+        let mut counters = after.since(&before, seconds);
+        counters.extend(of_connection(&self.busiest));
+        counters.retain(|_, value| value.is_finite());
+        counters
+    }
+}
+
+/// The rows of each of [`TOTALS`].
+struct Totals([Vec<Value>; 3]);
+
+impl Totals {
+    fn read(stage: &Stage) -> Option<Self> {
+        let totals = TOTALS.map(|topic| rows(stage, topic));
+        totals.iter().any(|rows| !rows.is_empty()).then_some(Self(totals))
+    }
+
+    fn since(&self, earlier: &Self, seconds: f64) -> Counters {
+        let (Self([lcores, ports, errors]), Self([lcores_then, ports_then, errors_then])) =
+            (self, earlier);
+        let lcore = |field| sum(lcores, field) - sum(lcores_then, field);
+        let port = |field| sum(ports, field) - sum(ports_then, field);
+        let cycles_per_us = sum(lcores, "clock_hz") / lcores.len() as f64 / 1e6;
+        // A turn in which the lcore lost its CPU is busy, and spends no cycles.
+        let cycles = lcore("busy_us").min(lcore("running_us")) * cycles_per_us;
+        let derived = [
+            (names::BUSY, 100.0 * lcore("busy_us") / lcore("elapsed_us")),
+            (names::WAITING, 100.0 * lcore("waiting_us") / lcore("elapsed_us")),
+            (names::CYCLES_PER_BYTE, cycles / port("rx_bytes").max(port("tx_bytes"))),
+            (names::FRAMES_PER_BURST, lcore("rx_frames") / lcore("rx_bursts")),
+            (names::BYTES_PER_FRAME, port("rx_bytes") / port("rx_packets")),
+        ];
+        let mut counters: Counters = derived.map(|(name, value)| (name.to_owned(), value)).into();
+        for (rows, sign) in [(errors, 1.0), (errors_then, -1.0)] {
+            for (name, count) in
+                rows.iter().filter_map(|row| row["name"].as_str().zip(row["count"].as_f64()))
+            {
+                *counters.entry(format!("{name}{}", names::PER_SECOND)).or_default() +=
+                    sign * count;
+            }
+        }
+        counters.retain(|name, value| {
+            let is_rate = name.ends_with(names::PER_SECOND);
+            *value /= if is_rate { seconds } else { 1.0 };
+            !is_rate || *value > 0.0
+        });
+        counters
+    }
+}
+
+fn of_connection(session: &Value) -> Counters {
+    let mut counters = Counters::new();
+    if session["bytes_acked"].as_u64().is_none_or(|bytes| bytes == 0) {
+        return counters;
+    }
+    for name in [names::RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
+        counters.extend(session[name].as_f64().map(|value| (name.to_owned(), value)));
+    }
+    counters
+}
+
+/// The build that the stand's daemon is.
+pub fn facts(stage: &Stage) -> Facts {
+    let version = stage.ask("version").unwrap_or_default();
+    let facts = [
+        ("build: fastsock", &version["fastsock"]),
+        ("build: DPDK", &version["dpdk"]),
+        ("build: type", &version["daemon"]["build"]),
+        ("machine: hugepages", &version["daemon"]["hugepages"]),
+    ];
+    let known = facts.into_iter().filter(|(_, fact)| !fact.is_null());
+    known
+        .map(|(name, fact)| (name.to_owned(), fact.to_string().trim_matches('"').to_owned()))
+        .collect()
+}
+
+fn rows(stage: &Stage, topic: &str) -> Vec<Value> {
+    stage.ask(topic).and_then(|rows| serde_json::from_value(rows).ok()).unwrap_or_default()
+}
+
+fn sum(rows: &[Value], field: &str) -> f64 {
+    rows.iter().filter_map(|row| row[field].as_f64()).sum()
+}

@@ -1,0 +1,195 @@
+//! What runs on a stand, and how its figure is read.
+
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::Result;
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::job::{Job, quoted};
+use super::stage::Stage;
+use crate::compare::logs;
+use crate::compare::sample::{Metric, Run, Sample};
+
+const HTTP_PORT: u16 = 8080;
+const PAGE_BYTES: usize = 600;
+/// Fits an MTU of 1500 under IPv6 too.
+const DATAGRAM_BYTES: usize = 1400;
+/// How long a client may outlast its run, and how long the user's own may take.
+const GRACE: Duration = Duration::from_secs(60);
+const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
+const TIME_UNITS: [&str; 8] = ["s", "sec", "seconds", "ms", "us", "µs", "usec", "ns"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workload {
+    #[serde(flatten)]
+    pub load: Load,
+    /// The length of a run.
+    pub seconds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", tag = "name")]
+pub enum Load {
+    Bulk,
+    Requests,
+    Connections,
+    RoundTrip,
+    Udp,
+    Forwarding,
+    Command { command: String, server: Option<String>, lower_is_better: bool },
+}
+
+/// The command lines of one run, without the stand's prefixes.
+pub struct Plan {
+    pub server: Option<String>,
+    pub client: String,
+    pub limit: Duration,
+}
+
+impl Load {
+    /// The one that can stand beside a record of this metric.
+    pub(in crate::compare) fn measuring(metric: &Metric) -> Self {
+        match metric.unit.as_str() {
+            "requests/s" => Self::Requests,
+            "pps" => Self::Forwarding,
+            "µs" => Self::RoundTrip,
+            _ if *metric == Metric::throughput(true) => Self::Udp,
+            _ => Self::Bulk,
+        }
+    }
+}
+
+impl Workload {
+    pub fn name(&self) -> String {
+        let described = serde_json::json!(self.load);
+        described["name"].as_str().expect("each load has a tag").to_owned()
+    }
+
+    pub(super) fn opens_many_connections(&self) -> bool {
+        self.load == Load::Connections
+    }
+
+    pub(super) fn brings_its_own_stack(&self) -> bool {
+        self.load == Load::Forwarding
+    }
+
+    pub(super) fn plan(&self, stage: &Stage) -> Result<Plan> {
+        let seconds = self.seconds;
+        let (server, client) = match &self.load {
+            Load::Bulk => self.iperf3(stage, "")?,
+            Load::Udp => {
+                self.iperf3(stage, &format!("--udp --bitrate 0 --length {DATAGRAM_BYTES}"))?
+            }
+            Load::Requests => self.http(stage, "")?,
+            Load::Connections => self.http(stage, "-H 'Connection: close'")?,
+            Load::RoundTrip => {
+                let to = format!("--tcp -i {}", stage.address()?);
+                let client = format!("sockperf ping-pong {to} -m 64 --full-rtt -t {seconds}");
+                (format!("sockperf server {to}"), client)
+            }
+            Load::Forwarding => anyhow::bail!("FORWARDING"),
+            Load::Command { command, server, .. } => {
+                // A shell of its own keeps every part of a pipeline behind the stand's prefix.
+                let wrapped = |line: &String| format!("sh -c {}", quoted(line));
+                let (server, client) = (server.as_ref().map(wrapped), wrapped(command));
+                return Ok(Plan { server, client, limit: LONGEST_COMMAND });
+            }
+        };
+        Ok(Plan {
+            server: Some(server),
+            client,
+            limit: Duration::from_secs(seconds.into()) + GRACE,
+        })
+    }
+
+    fn iperf3(&self, stage: &Stage, options: &str) -> Result<(String, String)> {
+        let (address, seconds) = (stage.address()?, self.seconds);
+        let interval = (f64::from(seconds) / 10.0).clamp(0.1, 1.0);
+        let client = format!("iperf3 -c {address} -t {seconds} -i {interval} --json {options}");
+        Ok((format!("iperf3 -s -B {address} -i 0"), client))
+    }
+
+    fn http(&self, stage: &Stage, options: &str) -> Result<(String, String)> {
+        let (address, page) =
+            (SocketAddr::new(stage.address()?, HTTP_PORT), "x".repeat(PAGE_BYTES));
+        let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+        let scratch: String = scratch.map(|it| format!("{it}_temp_path scratch;")).concat();
+        // One process, as whoever we are, which writes nowhere but here.
+        let config = format!(
+            "daemon off; master_process off; user root; pid nginx.pid; error_log stderr;
+             events {{ worker_connections 4096; }}
+             http {{ access_log off; keepalive_requests 1000000000; {scratch}
+                     server {{ listen {address} backlog=4096; return 200 {page}; }} }}"
+        );
+        std::fs::write(stage.work().join("nginx.conf"), config)?;
+        // Debian has nginx where only root's PATH looks.
+        let nginx = "\"$(command -v nginx || echo /usr/sbin/nginx)\"";
+        let client = format!("wrk -t1 -c100 -d{} {options} http://{address}/", self.seconds);
+        Ok((format!("{nginx} -e stderr -p \"$WORK\" -c nginx.conf"), client))
+    }
+
+    /// A sample of one run, from a client that has succeeded.
+    pub(super) fn read(&self, client: &Job, elapsed: Duration) -> Result<Sample> {
+        let text = client.stdout();
+        let known = logs::read(&text)?.or_else(|| sockperf(&text));
+        let mut sample = match (known, &self.load) {
+            (Some(sample), _) => sample,
+            (None, Load::Command { lower_is_better, .. }) => {
+                own_figure(&text, elapsed, *lower_is_better)
+            }
+            (None, _) => return Err(client.complaint("printed no result")),
+        };
+        // A command may run its tool more than once.
+        if sample.runs.len() > 1 {
+            sample.runs = vec![Run::of(crate::compare::stats::typical(&sample.runs))];
+        }
+        sample.note("test: workload", self.name());
+        Ok(sample)
+    }
+}
+
+fn sockperf(text: &str) -> Option<Sample> {
+    let (_, rest) = text.split_once("sockperf: ---> percentile 50.000 =")?;
+    let median = rest.split_whitespace().next()?.parse().ok()?;
+    let name = if text.contains("avg-rtt") { "median round trip" } else { "median latency" };
+    Some(Sample::new(Metric::time(name, "µs"), Run::of(median)))
+}
+
+/// The last line, if it is a number and perhaps a unit; or else how long the command took.
+fn own_figure(text: &str, elapsed: Duration, lower_is_better: bool) -> Sample {
+    static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
+        logs::pattern(r"^(\d+(?:\.\d+)?(?:[eE][-+]?\d\d?)?)\s*([^\s\d.,:-]\S{0,19})?$")
+    });
+    let last = text.trim_end().lines().last().unwrap_or_default().trim();
+    let figure = FIGURE.captures(last);
+    let Some((figure, value)) = figure.and_then(|it| it[1].parse().ok().map(|value| (it, value)))
+    else {
+        return Sample::new(
+            Metric::time("the command's run time", "s"),
+            Run::of(elapsed.as_secs_f64()),
+        );
+    };
+    let unit = figure.get(2).map_or("", |unit| unit.as_str());
+    let lower_is_better = lower_is_better || TIME_UNITS.contains(&unit);
+    Sample::new(
+        Metric { lower_is_better, ..Metric::rate("the command's figure", unit) },
+        Run::of(value),
+    )
+}
+
+#[test]
+fn a_command_is_judged_by_its_last_line_or_by_its_time() {
+    let read = |text| {
+        let Sample { metric, runs, .. } = own_figure(text, Duration::from_secs(2), false);
+        (runs[0].value, metric.unit, metric.lower_is_better)
+    };
+    assert_eq!(read("warming up\n1250.5 ops/s\n\n"), (1250.5, "ops/s".into(), false));
+    assert_eq!(read("3.5ms\r\n"), (3.5, "ms".into(), true));
+    assert_eq!(read("1e6"), (1e6, String::new(), false));
+    for text in ["", "done", "12 tests passed", "1,250 ops/s", "12:30:01"] {
+        assert_eq!(read(text), (2.0, "s".into(), true), "{text}");
+    }
+}

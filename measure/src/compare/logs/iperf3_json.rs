@@ -1,0 +1,137 @@
+//! What `iperf3 --json` and `--json-stream` print.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use regex_lite::Regex;
+use serde_json::{Value, json};
+
+use super::{NO_SUMMARY, NOTABLE_LOSS, line_at, pattern};
+use crate::compare::sample::{Interval, Metric, Run, Sample};
+
+/// A sample for each run. Text around the documents is passed over.
+pub fn read(text: &str) -> Result<Vec<Sample>> {
+    let (mut samples, mut failure) = (Vec::new(), None);
+    for test in tests(text)? {
+        match sample(&test) {
+            Some(sample) => samples.push(sample),
+            None => failure = Some(test["error"].as_str().unwrap_or("it has no rate").to_owned()),
+        }
+    }
+    match (samples.first_mut(), failure) {
+        (Some(first), Some(failure)) => first.warn(format!("a run is left out: {failure}")),
+        (None, Some(failure)) => bail!("iperf3 measured nothing: {failure}"),
+        (_, None) => {}
+    }
+    Ok(samples)
+}
+
+/// A document for each run, as `--json` has it.
+fn tests(text: &str) -> Result<Vec<Value>> {
+    static OPENING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"\{\s*"(start|intervals|end|title|event|error)"\s*:"#));
+    // Old versions print what C makes of 0 / 0.
+    static NAN: LazyLock<Regex> = LazyLock::new(|| pattern(r#"": *-?nan"#));
+    let text = NAN.replace_all(text, r#"": null"#);
+    // A mail may have broken a line inside a string.
+    let joined = text.replace('\n', " ");
+    let (mut tests, mut offset) = (Vec::new(), 0);
+    while let Some(opening) = OPENING.find_at(&joined, offset) {
+        let mut documents =
+            serde_json::Deserializer::from_str(&joined[opening.start()..]).into_iter();
+        let document: Value =
+            documents.next().context("an opening is there")?.map_err(|error| {
+                let fault =
+                    text.floor_char_boundary(opening.start() + error.column().saturating_sub(1));
+                let problem = if error.is_eof() { "is cut short" } else { "is damaged" };
+                anyhow::anyhow!("its JSON {problem} at {}: give all of it", line_at(&text, fault))
+            })?;
+        offset = opening.start() + documents.byte_offset();
+        add(&mut tests, document);
+    }
+    Ok(tests)
+}
+
+fn add(tests: &mut Vec<Value>, mut document: Value) {
+    let Some(event) = document["event"].as_str().map(str::to_owned) else {
+        if document["intervals"].is_array() || document["end"].is_object() {
+            tests.push(document);
+        }
+        return;
+    };
+    if event == "start" || tests.is_empty() {
+        tests.push(json!({ "intervals": [] }));
+    }
+    let (test, data) = (tests.last_mut().expect("one was just made"), document["data"].take());
+    match test["intervals"].as_array_mut() {
+        Some(intervals) if event == "interval" => intervals.push(data),
+        _ => test[event] = data,
+    }
+}
+
+fn sample(test: &Value) -> Option<Sample> {
+    let (start, end) = (&test["start"], &test["end"]);
+    let is_udp = start["test_start"]["protocol"] == "UDP" || end["sum"]["jitter_ms"].is_number();
+    let rows = test["intervals"].as_array().map_or(&[][..], Vec::as_slice);
+    let mut intervals: Vec<_> = rows.iter().filter_map(interval).collect();
+    let saw_arrivals = rows.iter().any(|row| row["sum"]["jitter_ms"].is_number());
+    let loss = (end["sum"]["lost_percent"].as_f64().unwrap_or(0.0) / 100.0).clamp(0.0, 1.0);
+
+    let is_udp_client = is_udp && start["connecting_to"].is_object() && test["error"].is_null();
+    let summary = both_ways(end, "sum_received")
+        // A side that never heard the other's count prints zero for it.
+        .filter(|rate| *rate > 0.0 || is_udp_client)
+        .or_else(|| both_ways(end, "sum_sent"))
+        // Before 3.10 a UDP summary has only the sender's rate.
+        .or_else(|| Interval::mean(&intervals).filter(|_| saw_arrivals))
+        .or_else(|| both_ways(end, "sum").map(|rate| rate * (1.0 - loss)));
+    let value = summary.or_else(|| Interval::mean(&intervals))?;
+    if !saw_arrivals && loss > NOTABLE_LOSS {
+        intervals.clear();
+    }
+
+    let mut sample = Sample::new(Metric::throughput(is_udp), Run { intervals, ..Run::of(value) });
+    if summary.is_none() {
+        sample.warn(NO_SUMMARY);
+    }
+    describe(test, &mut sample);
+    Some(sample)
+}
+
+fn interval(row: &Value) -> Option<Interval> {
+    let sum = &row["sum"];
+    let (start, end) = (sum["start"].as_f64()?, sum["end"].as_f64()?);
+    let interval = Interval { start, end, value: both_ways(row, "sum")? };
+    (sum["omitted"] != true && end > start).then_some(interval)
+}
+
+/// A total's rate, with that of the other direction under `--bidir`.
+fn both_ways(parent: &Value, total: &str) -> Option<f64> {
+    let rate =
+        |key: &str| parent[key]["bits_per_second"].as_f64().filter(|it| (0.0..1e18).contains(it));
+    Some(rate(total)? + rate(&format!("{total}_bidir_reverse")).unwrap_or(0.0))
+}
+
+fn describe(test: &Value, sample: &mut Sample) {
+    if let Some(failure) = test["error"].as_str() {
+        sample.warn(format!("iperf3 said: {failure}"));
+    }
+    let (start, options) = (&test["start"], &test["start"]["test_start"]);
+    let facts = [
+        ("test: streams", &options["num_streams"]),
+        ("test: block size", &options["blksize"]),
+        ("test: iperf3", &start["version"]),
+        ("machine: uname", &start["system_info"]),
+    ];
+    for (name, fact) in facts.into_iter().filter(|(_, fact)| !fact.is_null()) {
+        sample.note(name, fact.as_str().map_or_else(|| fact.to_string(), str::to_owned));
+    }
+    match options["reverse"].as_u64() {
+        _ if test["end"]["sum_sent_bidir_reverse"].is_object() => {
+            sample.note("test: direction", "both");
+        }
+        Some(0) => sample.note("test: direction", "forward"),
+        Some(_) => sample.note("test: direction", "reverse"),
+        None => {}
+    }
+}

@@ -1,0 +1,123 @@
+//! The sides taking turns, until the runs say enough.
+
+use anyhow::{Context, Result, ensure};
+
+use super::live::Contestant;
+use super::live::job::Interrupted;
+use super::sample::Sample;
+use super::stats::{Estimate, FALSE_ALARMS, Rounds};
+use super::{Driver, Workload};
+
+/// A side, with the runs that it has so far.
+pub struct Entrant {
+    pub name: String,
+    /// `None` for a side that was read from a file.
+    pub contestant: Option<Contestant>,
+    pub sample: Option<Sample>,
+}
+
+/// The context of an error in a run: whose it was, 0 being the old side.
+#[derive(Debug)]
+pub struct Blame {
+    pub side: usize,
+    name: String,
+}
+
+impl std::fmt::Display for Blame {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "cannot measure {}", self.name)
+    }
+}
+
+pub struct Outcome {
+    pub names: [String; 2],
+    pub samples: [Sample; 2],
+    pub estimate: Estimate,
+    pub was_interrupted: bool,
+}
+
+pub struct Contest<'a> {
+    pub workload: &'a Workload,
+    pub rounds: Rounds,
+    pub driver: &'a Driver,
+}
+
+impl Entrant {
+    pub fn live(name: String, contestant: Contestant) -> Self {
+        Self { name, contestant: Some(contestant), sample: None }
+    }
+}
+
+impl Contest<'_> {
+    /// Stops at the first look at which `suffices`, told whether lower is better, says so.
+    pub fn hold(
+        &self,
+        mut sides: [Entrant; 2],
+        suffices: impl Fn(&Estimate, bool) -> bool,
+    ) -> Result<Outcome> {
+        let live_sides = sides.iter().filter(|side| side.contestant.is_some()).count();
+        let (looks, risk) = match live_sides {
+            0 => (Vec::new(), FALSE_ALARMS),
+            _ => (self.rounds.looks(), self.rounds.risk()),
+        };
+        let assess =
+            |[old, new]: [&Sample; 2]| Estimate::of(&old.runs, &new.runs, live_sides == 2, risk);
+        let mut was_interrupted = false;
+        for round in 1..=looks.last().copied().unwrap_or(0) {
+            match self.play(&mut sides, round) {
+                Err(error) if error.is::<Interrupted>() && round > 1 => was_interrupted = true,
+                other => other?,
+            }
+            let samples = comparable(&sides)?;
+            let is_settled = || suffices(&assess(samples), samples[1].metric.lower_is_better);
+            if was_interrupted || (looks.contains(&round) && is_settled()) {
+                break;
+            }
+        }
+        let samples = comparable(&sides)?;
+        let (estimate, samples) = (assess(samples), samples.map(Sample::clone));
+        Ok(Outcome { names: sides.map(|side| side.name), samples, estimate, was_interrupted })
+    }
+
+    /// A round that fails adds no run to either side.
+    fn play(&self, sides: &mut [Entrant; 2], round: usize) -> Result<()> {
+        let mut fresh = [None, None];
+        for side in if fastrand::bool() { [0, 1] } else { [1, 0] } {
+            let Entrant { name, contestant: Some(contestant), .. } = &sides[side] else { continue };
+            let run = contestant.run(self.workload, self.driver);
+            fresh[side] = Some(run.with_context(|| Blame { side, name: name.clone() })?);
+        }
+        let mut figures = Vec::new();
+        for ((side, run), label) in sides.iter_mut().zip(fresh).zip(["old", "new"]) {
+            let Some(run) = run else { continue };
+            figures.push(format!("{label} {}", run.metric.format(run.runs[0].value)));
+            match &mut side.sample {
+                Some(sample) => sample.extend(run).with_context(|| side.name.clone())?,
+                None => side.sample = Some(run),
+            }
+        }
+        (self.driver.tell)(&format!("round {round}: {}", figures.join(", ")));
+        Ok(())
+    }
+}
+
+fn comparable(sides: &[Entrant; 2]) -> Result<[&Sample; 2]> {
+    let [old, new] = sides.each_ref().map(|side| side.sample.as_ref().expect("each side has run"));
+    let (first, second) = (&old.metric, &new.metric);
+    ensure!(
+        (&first.unit, first.lower_is_better) == (&second.unit, second.lower_is_better),
+        "{} measures {} in {:?}, and {} measures {} in {:?}: compare two runs of one test",
+        sides[0].name,
+        first.name,
+        first.unit,
+        sides[1].name,
+        second.name,
+        second.unit
+    );
+    ensure!(
+        old.runs.iter().any(|run| run.value > 0.0),
+        "the figure of {} is zero, and no change from that is a percentage",
+        sides[0].name
+    );
+    Ok([old, new])
+}

@@ -1,0 +1,131 @@
+//! What is known of one side: its runs, whether read from a file or just made.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::report::Cell;
+
+/// What a side is made of, by name: its config, build and machine.
+pub type Facts = BTreeMap<String, String>;
+/// What a fastsock daemon counted during a run, by name.
+pub type Counters = BTreeMap<String, f64>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub unit: String,
+    pub lower_is_better: bool,
+}
+
+impl Metric {
+    pub fn rate(name: &str, unit: &str) -> Self {
+        Self { name: name.to_owned(), unit: unit.to_owned(), lower_is_better: false }
+    }
+
+    pub fn time(name: &str, unit: &str) -> Self {
+        Self { lower_is_better: true, ..Self::rate(name, unit) }
+    }
+
+    pub fn throughput(is_udp: bool) -> Self {
+        Self::rate(if is_udp { "UDP throughput" } else { "TCP throughput" }, "bit/s")
+    }
+
+    /// The divisor and the unit in which figures near `size` read best.
+    pub fn scale(&self, size: f64) -> (f64, String) {
+        let takes_prefix = matches!(self.unit.as_str(), "bit/s" | "pps");
+        let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+        let fitting = prefixes.into_iter().find(|&(factor, _)| takes_prefix && size >= factor);
+        let (factor, prefix) = fitting.unwrap_or((1.0, ""));
+        (factor, format!("{prefix}{}", self.unit))
+    }
+
+    pub fn format(&self, value: f64) -> String {
+        let (divisor, unit) = self.scale(value);
+        format!("{} {unit}", Cell::significant(value / divisor, 3)).trim_end().to_owned()
+    }
+}
+
+/// The rate from `start` to `end`, in seconds of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub start: f64,
+    pub end: f64,
+    pub value: f64,
+}
+
+impl Interval {
+    pub fn seconds(&self) -> f64 {
+        self.end - self.start
+    }
+
+    /// Each counts by its length.
+    pub fn mean(intervals: &[Self]) -> Option<f64> {
+        let seconds: f64 = intervals.iter().map(Self::seconds).sum();
+        let amount: f64 = intervals.iter().map(|it| it.value * it.seconds()).sum();
+        (seconds > 0.0).then(|| amount / seconds)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub value: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub intervals: Vec<Interval>,
+    #[serde(default, skip_serializing_if = "Counters::is_empty")]
+    pub counters: Counters,
+}
+
+impl Run {
+    pub fn of(value: f64) -> Self {
+        Self { value, ..Self::default() }
+    }
+}
+
+/// It has at least one run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    pub metric: Metric,
+    pub runs: Vec<Run>,
+    pub facts: Facts,
+    pub warnings: Vec<String>,
+}
+
+impl Sample {
+    pub fn new(metric: Metric, run: Run) -> Self {
+        Self { metric, runs: vec![run], facts: Facts::new(), warnings: Vec::new() }
+    }
+
+    pub fn note(&mut self, name: &str, fact: impl ToString) {
+        self.facts.insert(name.to_owned(), fact.to_string());
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Adds more runs of the same test.
+    pub fn extend(&mut self, more: Self) -> anyhow::Result<()> {
+        let (first, second) = (&self.metric, &more.metric);
+        anyhow::ensure!(
+            first == second,
+            "one run measures {} in {}, and another {} in {}",
+            first.name,
+            first.unit,
+            second.name,
+            second.unit
+        );
+        self.runs.extend(more.runs);
+        for (name, fact) in more.facts {
+            let known = self.facts.entry(name.clone()).or_insert_with(|| fact.clone());
+            if *known != fact {
+                self.warn(format!("its runs differ in {name}"));
+            }
+        }
+        more.warnings.into_iter().for_each(|warning| self.warn(warning));
+        Ok(())
+    }
+}
