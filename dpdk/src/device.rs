@@ -49,7 +49,7 @@ impl Device {
         self.0.split(',').next().unwrap_or_default()
     }
 
-    pub(crate) fn is_pci(&self) -> bool {
+    pub fn is_pci(&self) -> bool {
         self.name().contains(':')
     }
 

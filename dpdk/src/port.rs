@@ -201,6 +201,19 @@ impl Port {
         unsafe { sys::fs_port_link_up(self.running.0) }
     }
 
+    /// In bit/s. Virtual devices make one up.
+    pub fn speed(&self) -> Option<u64> {
+        // SAFETY: the port is running.
+        let megabits = unsafe { sys::fs_port_speed(self.running.0) };
+        (megabits > 0).then(|| u64::from(megabits) * 1_000_000)
+    }
+
+    /// Receives frames for any address, where the device filters them.
+    pub fn be_promiscuous(&self) {
+        // SAFETY: the port is running.
+        unsafe { sys::rte_eth_promiscuous_enable(self.running.0) };
+    }
+
     pub fn drops(&self) -> PortDrops {
         let mut stats = sys::rte_eth_stats::default();
         // SAFETY: the port is running, and `stats` is ours to fill.

@@ -147,6 +147,14 @@ bool fs_port_link_up(uint16_t port)
     return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
 }
 
+uint32_t fs_port_speed(uint16_t port)
+{
+    struct rte_eth_link link;
+    if (rte_eth_link_get_nowait(port, &link) < 0 || link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN)
+        return 0;
+    return link.link_speed;
+}
+
 uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
     return rte_eth_rx_burst(port, queue, mbufs, count);

@@ -78,6 +78,8 @@ int fs_port_find(const char *device);
 int fs_port_info(uint16_t port, struct fs_port_info *info);
 int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
 bool fs_port_link_up(uint16_t port);
+/* In Mbit/s, or 0 if it is not known. */
+uint32_t fs_port_speed(uint16_t port);
 uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t fs_tx_prepare(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t fs_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);

@@ -22,6 +22,7 @@ pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
 pub use fastsock_dpdk::{Device, Impairments, version as dpdk_version};
 pub use load::RuntimeReport;
 pub use report::{CounterReport, InterfaceReport, SessionReport};
+pub use setup::Opener;
 
 use crate::apps::{self, AppView, Door, Service};
 use crate::limits::Limits;
@@ -52,7 +53,17 @@ impl Stack {
         apps_socket: &Path,
         group: Option<u32>,
     ) -> Result<Self, StartError> {
-        let (eal, wires) = setup::open_ports(config)?;
+        Self::start_with(&mut Opener::new(config, 1)?, config, apps_socket, group)
+    }
+
+    /// For a caller that takes some of the ports itself. `config` has only the stack's.
+    pub fn start_with(
+        opener: &mut Opener,
+        config: &StackConfig,
+        apps_socket: &Path,
+        group: Option<u32>,
+    ) -> Result<Self, StartError> {
+        let (eal, wires) = (opener.eal, setup::open_ports(opener, config)?);
         let hosts = setup::host_configs(config, &wires)?;
         let (socket, views) = (apps_socket, setup::host_views(config, &hosts));
         let service = Service { socket, group, hosts: views, lcores: 1, limits: Limits::default() };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
-use fastsock_dpdk::{Device, Eal, Error, Pool, PoolSize, PortSetup, UnstartedPort};
+use fastsock_dpdk::{Device, Eal, Error, Pool, PoolSize, Port, PortSetup, Queue, UnstartedPort};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::ports::{DpdkWire, WirePort};
@@ -19,20 +19,17 @@ const MBUFS_PER_DEVICE: u32 = 8192;
 /// The Ethernet header, a VLAN tag and the FCS.
 const FRAME_OVERHEAD: u16 = 22;
 
-/// Starts DPDK and every port. There is a wire for each host.
-pub fn open_ports(config: &StackConfig) -> Result<(Eal, Vec<DpdkWire>), Error> {
-    let devices: Vec<Device> = config.ports().filter_map(device).cloned().collect();
-    let size = pool_size(config);
-    let eal = Eal::start(size.bytes(), &devices)?;
-    let pool = Pool::new(eal, size)?;
-    let mut opener = Opener { eal, pool, idle: config.idle, loose_ends: HashMap::new(), count: 0 };
+/// Starts every port. There is a wire for each host.
+pub fn open_ports(opener: &mut Opener, config: &StackConfig) -> Result<Vec<DpdkWire>, Error> {
     let wires = config.hosts.iter().map(|host| {
-        let mut ports: Vec<_> =
-            host.ports.iter().map(|port| opener.open(port)).collect::<Result<_, _>>()?;
-        ports.iter_mut().for_each(|port| port.queue.impair(config.impairments(&port.spec)));
-        Ok(DpdkWire::new(pool, ports))
+        let ports = host.ports.iter().map(|spec| {
+            let (port, mut queues) = opener.open(config, spec, 1)?;
+            Ok(WirePort::new(spec.clone(), port, queues.remove(0)))
+        });
+        let ports = ports.collect::<Result<_, _>>()?;
+        Ok(DpdkWire::new(opener.pool, ports))
     });
-    Ok((eal, wires.collect::<Result<_, _>>()?))
+    wires.collect()
 }
 
 pub fn host_configs(config: &StackConfig, wires: &[DpdkWire]) -> io::Result<Vec<HostConfig>> {
@@ -65,17 +62,31 @@ pub fn host_views(config: &StackConfig, hosts: &[HostConfig]) -> Vec<HostView> {
     views.collect()
 }
 
-struct Opener<'c> {
-    eal: Eal,
-    pool: Pool,
-    idle: IdleMode,
+/// Opens ports for a stack, and for a traffic generator that shares its cables.
+pub struct Opener {
+    pub eal: Eal,
+    pub pool: Pool,
     /// The far ends of cables whose near end is open.
-    loose_ends: HashMap<&'c str, UnstartedPort>,
+    loose_ends: HashMap<String, UnstartedPort>,
     count: u8,
 }
 
-impl<'c> Opener<'c> {
-    fn open(&mut self, spec: &'c PortSpec) -> Result<WirePort, Error> {
+impl Opener {
+    /// Starts DPDK, with buffers for all of `config`'s ports and this many queues on each.
+    pub fn new(config: &StackConfig, queues: u16) -> Result<Self, Error> {
+        let devices: Vec<Device> = config.ports().filter_map(device).cloned().collect();
+        let mut size = pool_size(config);
+        size.mbufs *= u32::from(queues);
+        let eal = Eal::start(size.bytes(), &devices)?;
+        Ok(Self { eal, pool: Pool::new(eal, size)?, loose_ends: HashMap::new(), count: 0 })
+    }
+
+    pub fn open(
+        &mut self,
+        config: &StackConfig,
+        spec: &PortSpec,
+        queues: u16,
+    ) -> Result<(Port, Vec<Queue>), Error> {
         self.count += 1;
         let (unstarted, mac) = match &spec.link {
             Link::Device(device) => (UnstartedPort::open(self.eal, device)?, spec.mac),
@@ -83,19 +94,20 @@ impl<'c> Opener<'c> {
                 (self.cable_end(name)?, spec.mac.or(Some([2, 0, 0, 0, 0, self.count])))
             }
         };
-        let interrupts = self.idle == IdleMode::Sleep;
-        let setup = PortSetup { queues: 1, mtu: spec.mtu, mac, interrupts };
+        let interrupts = config.idle == IdleMode::Sleep;
+        let setup = PortSetup { queues, mtu: spec.mtu, mac, interrupts };
         let (port, mut queues) = unstarted.start(self.pool, setup)?;
         tracing::info!("{} is on {} with {:?}", spec.name, port.driver, port.features);
-        Ok(WirePort::new(spec.clone(), port, queues.remove(0)))
+        queues.iter_mut().for_each(|queue| queue.impair(config.impairments(spec)));
+        Ok((port, queues))
     }
 
-    fn cable_end(&mut self, name: &'c str) -> Result<UnstartedPort, Error> {
+    fn cable_end(&mut self, name: &str) -> Result<UnstartedPort, Error> {
         if let Some(end) = self.loose_ends.remove(name) {
             return Ok(end);
         }
         let [near, far] = UnstartedPort::cable(self.eal)?;
-        self.loose_ends.insert(name, far);
+        self.loose_ends.insert(name.to_owned(), far);
         Ok(near)
     }
 }
