@@ -56,21 +56,21 @@ impl Contest<'_> {
         suffices: impl Fn(&Estimate, bool) -> bool,
     ) -> Result<Outcome> {
         let live_sides = sides.iter().filter(|side| side.contestant.is_some()).count();
-        let (looks, risk) = match live_sides {
+        let (orders, risk) = match live_sides {
             0 => (Vec::new(), FALSE_ALARMS),
-            _ => (self.rounds.looks(), self.rounds.risk()),
+            _ => (self.rounds.orders(&mut fastrand::Rng::new()), self.rounds.risk()),
         };
         let assess =
             |[old, new]: [&Sample; 2]| Estimate::of(&old.runs, &new.runs, live_sides == 2, risk);
         let mut was_interrupted = false;
-        for round in 1..=looks.last().copied().unwrap_or(0) {
-            match self.play(&mut sides, round) {
+        for (round, order) in (1..).zip(orders) {
+            match self.play(&mut sides, round, order) {
                 Err(error) if error.is::<Interrupted>() && round > 1 => was_interrupted = true,
                 other => other?,
             }
             let samples = comparable(&sides)?;
             let is_settled = || suffices(&assess(samples), samples[1].metric.lower_is_better);
-            if was_interrupted || (looks.contains(&round) && is_settled()) {
+            if was_interrupted || (self.rounds.looks().contains(&round) && is_settled()) {
                 break;
             }
         }
@@ -80,9 +80,9 @@ impl Contest<'_> {
     }
 
     /// A round that fails adds no run to either side.
-    fn play(&self, sides: &mut [Entrant; 2], round: usize) -> Result<()> {
+    fn play(&self, sides: &mut [Entrant; 2], round: usize, order: [usize; 2]) -> Result<()> {
         let mut fresh = [None, None];
-        for side in if fastrand::bool() { [0, 1] } else { [1, 0] } {
+        for side in order {
             let Entrant { name, contestant: Some(contestant), .. } = &sides[side] else { continue };
             let run = contestant.run(self.workload, self.driver);
             fresh[side] = Some(run.with_context(|| Blame { side, name: name.clone() })?);

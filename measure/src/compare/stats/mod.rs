@@ -70,6 +70,15 @@ impl Rounds {
         }
     }
 
+    /// Which side runs first and which second in each round, 0 being the old one. Of every two
+    /// rounds each side starts one, by lot: tossed singly, one side would start all of the first
+    /// five in 6% of comparisons, and the luck of going first would pass for speed.
+    pub fn orders(self, random: &mut fastrand::Rng) -> Vec<[usize; 2]> {
+        let (Self::Exactly(rounds) | Self::AtMost(rounds)) = self;
+        let pair = || if random.bool() { [[0, 1], [1, 0]] } else { [[1, 0], [0, 1]] };
+        std::iter::repeat_with(pair).flatten().take(rounds).collect()
+    }
+
     /// The chance of error that one look may take.
     pub fn risk(self) -> f64 {
         FALSE_ALARMS / self.looks().len() as f64

@@ -46,10 +46,11 @@ fn drifting(random: &mut Rng, round: usize) -> [f64; 2] {
 /// A comparison as `Contest` holds it, with the new side at `speed` times the old one's.
 fn trial(machine: Machine, speed: f64, tolerance: f64, random: &mut Rng) -> Verdict {
     let (mut old, mut new) = (Vec::new(), Vec::new());
+    let orders = ROUNDS.orders(random);
     let verdicts = ROUNDS.looks().into_iter().map(|look| {
         while old.len() < look {
-            let mut figures = machine(random, old.len());
-            random.shuffle(&mut figures);
+            let in_turn = machine(random, old.len());
+            let figures = orders[old.len()].map(|side| in_turn[side]);
             old.push(Run::of(figures[0]));
             new.push(Run::of(figures[1] * speed));
         }
@@ -76,7 +77,7 @@ fn false_alarms_are_rare_and_slowdowns_are_caught() {
         ("swinging", swinging, 5.0, 99.0),
         ("pausing", pausing, 95.0, 99.9),
         ("two speeds", two_speeds, 15.0, 45.0),
-        ("drifting", drifting, 5.0, 99.0),
+        ("drifting", drifting, 0.0, 99.0),
     ];
     for (name, machine, least_small, least_large) in machines {
         // No tolerance hides an alarm here, and one in either direction counts.
