@@ -1,7 +1,9 @@
 //! The product as its users meet it. One binary, so that it is linked once.
 
+mod bisect;
 mod bystanders;
 mod commands;
+mod compare;
 mod cpython;
 mod death;
 mod demo;
