@@ -12,7 +12,7 @@ use super::git::{Commit, Workshop};
 use super::live::Contestant;
 use super::live::job::{Interrupted, carry_on};
 use super::live::stand::Stand;
-use super::rounds::{Blame, Entrant, Outcome};
+use super::rounds::{Blame, Outcome};
 use super::stats::{Estimate, Verdict};
 use super::{Builder, Driver, Options, TREES};
 use crate::result::{Header, ResultFile};
@@ -208,8 +208,8 @@ impl Search<'_> {
         suffices: impl Fn(&Estimate, bool) -> bool,
     ) -> Result<Outcome> {
         let entrants =
-            sides.map(|(commit, contestant)| Entrant::live(commit.to_string(), contestant));
-        let contest = self.options.contest(self.builder.workload, self.builder.driver);
+            sides.map(|(commit, contestant)| self.builder.enter(commit.to_string(), contestant));
+        let contest = self.options.contest(self.builder.driver);
         let outcome = contest.hold(entrants, suffices)?;
         if outcome.was_interrupted { Err(Interrupted.into()) } else { Ok(outcome) }
     }

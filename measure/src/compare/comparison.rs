@@ -88,6 +88,12 @@ impl Change {
 }
 
 impl Measured {
+    /// The least and the greatest figure of its runs.
+    pub fn range(&self) -> [f64; 2] {
+        let values = || self.runs.iter().map(|run| run.value);
+        [f64::min, f64::max].map(|choose| values().reduce(choose).unwrap_or(self.value))
+    }
+
     fn new(name: String, Sample { runs, facts, .. }: Sample) -> Self {
         Self { name, value: stats::typical(&runs), shape: Shape::of(&runs), facts, runs }
     }

@@ -118,10 +118,8 @@ impl View<'_> {
 
     fn figures(&self) -> Table {
         let row = |(label, side): (&str, &Measured)| {
-            let values = || side.runs.iter().map(|run| run.value);
-            let [least, most] = [f64::min, f64::max].map(|choose| values().reduce(choose));
-            let figures = [Some(side.value), least, most]
-                .map(|it| it.map_or(Cell::Empty, |it| self.cell(it)));
+            let [least, most] = side.range();
+            let figures = [side.value, least, most].map(|value| self.cell(value));
             let runs = Cell::count(side.runs.len() as u64);
             [&[label.into(), runs][..], &figures, &[side.name.as_str().into()]].concat()
         };

@@ -22,7 +22,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 pub use bisect::{Bisection, KIND as BISECT_KIND, bisect};
-pub use comparison::Comparison;
+pub use comparison::{Comparison, Measured};
 pub use describe::{bisection_report, comparison_report};
 pub use live::workload::{Load, Workload};
 pub use stats::{FEWEST_ROUNDS, Rounds, Verdict};
@@ -32,7 +32,7 @@ use git::{Commit, Workshop};
 use live::Contestant;
 use live::stand::Stand;
 use rounds::{Contest, Entrant};
-use sample::Facts;
+use sample::{Facts, Metric, Run, Sample};
 use side::Side;
 
 pub const KIND: &str = "compare";
@@ -91,9 +91,7 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
     let enter = |side, name: &str, tree| -> Result<Entrant> {
         let name = name.to_owned();
         let contestant = match side {
-            Side::Recorded(sample, _) => {
-                return Ok(Entrant { name, contestant: None, sample: Some(sample) });
-            }
+            Side::Recorded(sample, _) => return Ok(Entrant::recorded(name, sample)),
             Side::Stand(stand) => Contestant { stand, folder: None, facts: machine_facts() },
             Side::Folder(folder) => builder.of_folder(folder)?,
             Side::Revision(commit) => {
@@ -101,17 +99,30 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
                 builder.of_commit(workshop, tree, &commit).with_context(|| name.clone())?
             }
         };
-        Ok(Entrant::live(name, contestant))
+        Ok(builder.enter(name, contestant))
     };
     let [old_side, new_side] = sides;
     let outcome = enter(old_side, old, TREES[0]).and_then(|old| {
         let entrants = [old, enter(new_side, new, TREES[1])?];
-        options.contest(&workload, driver).hold(entrants, options.until_verdict())
+        options.contest(driver).hold(entrants, options.until_verdict())
     });
     if let Some(workshop) = &workshop {
         TREES.iter().for_each(|tree| workshop.remove(tree));
     }
-    Ok(Comparison::new(outcome?, is_live.then_some(workload), options.tolerance))
+    Ok(Comparison::new(outcome?, is_live.then(|| workload.clone()), options.tolerance))
+}
+
+/// For a benchmark that makes its own runs: each call gives one figure, of which more is better.
+pub fn take_turns(
+    rounds: usize,
+    old: impl Fn() -> f64,
+    new: impl Fn() -> f64,
+) -> Result<Comparison> {
+    let sample = |figure| Ok(Sample::new(Metric::rate("the figure", ""), Run::of(figure)));
+    let old = Entrant::live("the old side".into(), || sample(old()));
+    let new = Entrant::live("the new side".into(), || sample(new()));
+    let contest = Contest { rounds: Rounds::Exactly(rounds.max(1)), tell: |_| {} };
+    Ok(Comparison::new(contest.hold([old, new], |_, _| true)?, None, 0.0))
 }
 
 impl Options {
@@ -133,8 +144,8 @@ impl Options {
         }
     }
 
-    fn contest<'a>(&self, workload: &'a Workload, driver: &'a Driver) -> Contest<'a> {
-        Contest { workload, rounds: self.rounds, driver }
+    fn contest(&self, driver: &Driver) -> Contest {
+        Contest { rounds: self.rounds, tell: driver.tell }
     }
 
     fn until_verdict(&self) -> impl Fn(&stats::Estimate, bool) -> bool {
@@ -153,6 +164,10 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
+    fn enter(&self, name: String, contestant: Contestant) -> Entrant<'_> {
+        Entrant::live(name, move || contestant.run(self.workload, self.driver))
+    }
+
     fn of_folder(&self, folder: PathBuf) -> Result<Contestant> {
         let stand = match &self.stand {
             Some(stand) => stand.clone(),

@@ -2,18 +2,16 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::live::Contestant;
 use super::live::job::Interrupted;
 use super::sample::Sample;
 use super::stats::{Estimate, FALSE_ALARMS, Rounds};
-use super::{Driver, Workload};
 
 /// A side, with the runs that it has so far.
-pub struct Entrant {
-    pub name: String,
-    /// `None` for a side that was read from a file.
-    pub contestant: Option<Contestant>,
-    pub sample: Option<Sample>,
+pub struct Entrant<'a> {
+    name: String,
+    /// Makes one more run; `None` for a side that was read from a file.
+    runner: Option<Box<dyn Fn() -> Result<Sample> + 'a>>,
+    sample: Option<Sample>,
 }
 
 /// The context of an error in a run: whose it was, 0 being the old side.
@@ -36,26 +34,29 @@ pub struct Outcome {
     pub was_interrupted: bool,
 }
 
-pub struct Contest<'a> {
-    pub workload: &'a Workload,
+pub struct Contest {
     pub rounds: Rounds,
-    pub driver: &'a Driver,
+    pub tell: fn(&str),
 }
 
-impl Entrant {
-    pub fn live(name: String, contestant: Contestant) -> Self {
-        Self { name, contestant: Some(contestant), sample: None }
+impl<'a> Entrant<'a> {
+    pub fn live(name: String, runner: impl Fn() -> Result<Sample> + 'a) -> Self {
+        Self { name, runner: Some(Box::new(runner)), sample: None }
+    }
+
+    pub fn recorded(name: String, sample: Sample) -> Self {
+        Self { name, runner: None, sample: Some(sample) }
     }
 }
 
-impl Contest<'_> {
+impl Contest {
     /// Stops at the first look at which `suffices`, told whether lower is better, says so.
     pub fn hold(
         &self,
         mut sides: [Entrant; 2],
         suffices: impl Fn(&Estimate, bool) -> bool,
     ) -> Result<Outcome> {
-        let live_sides = sides.iter().filter(|side| side.contestant.is_some()).count();
+        let live_sides = sides.iter().filter(|side| side.runner.is_some()).count();
         let (orders, risk) = match live_sides {
             0 => (Vec::new(), FALSE_ALARMS),
             _ => (self.rounds.orders(&mut fastrand::Rng::new()), self.rounds.risk()),
@@ -83,9 +84,8 @@ impl Contest<'_> {
     fn play(&self, sides: &mut [Entrant; 2], round: usize, order: [usize; 2]) -> Result<()> {
         let mut fresh = [None, None];
         for side in order {
-            let Entrant { name, contestant: Some(contestant), .. } = &sides[side] else { continue };
-            let run = contestant.run(self.workload, self.driver);
-            fresh[side] = Some(run.with_context(|| Blame { side, name: name.clone() })?);
+            let Entrant { name, runner: Some(runner), .. } = &sides[side] else { continue };
+            fresh[side] = Some(runner().with_context(|| Blame { side, name: name.clone() })?);
         }
         let mut figures = Vec::new();
         for ((side, run), label) in sides.iter_mut().zip(fresh).zip(["old", "new"]) {
@@ -96,12 +96,12 @@ impl Contest<'_> {
                 None => side.sample = Some(run),
             }
         }
-        (self.driver.tell)(&format!("round {round}: {}", figures.join(", ")));
+        (self.tell)(&format!("round {round}: {}", figures.join(", ")));
         Ok(())
     }
 }
 
-fn comparable(sides: &[Entrant; 2]) -> Result<[&Sample; 2]> {
+fn comparable<'a>(sides: &'a [Entrant; 2]) -> Result<[&'a Sample; 2]> {
     let [old, new] = sides.each_ref().map(|side| side.sample.as_ref().expect("each side has run"));
     let (first, second) = (&old.metric, &new.metric);
     ensure!(
