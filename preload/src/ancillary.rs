@@ -11,10 +11,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::address::as_v6;
-
-const LOOPBACK_INDEX: u32 = 1;
-/// Ports are numbered from here, clear of the kernel's interfaces.
-const FIRST_PORT_INDEX: u32 = 1 << 16;
+use crate::interfaces;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -65,29 +62,37 @@ pub fn rights(control: &[u8]) -> impl Iterator<Item = (usize, c_int)> {
 }
 
 /// Applies the messages that came with a datagram to send.
-pub fn apply(control: &[u8], info: &mut DatagramInfo) -> Result<(), Errno> {
+pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result<(), Errno> {
     fn exactly<T: FromBytes>(data: &[u8]) -> Result<T, Errno> {
         T::read_from_bytes(data).map_err(|_| Errno::INVAL)
     }
     let octet = |data: &[u8], least: c_int| match exactly(data)? {
-        value if (least..=255).contains(&value) => Ok(value.max(0) as u8),
+        value if (least..=255).contains(&value) => Ok(value as u8),
         _ => Err(Errno::INVAL),
     };
+    let is_default = |data: &[u8]| exactly(data) == Ok(-1 as c_int);
     for message in messages(control) {
         let (level, kind, data) = message?;
         let data = &control[data];
         match (level, kind) {
             (IPPROTO_IP, libc::IP_PKTINFO) => {
-                info.local = Ipv4Addr::from(exactly::<PacketInfo>(data)?.local).into();
+                let PacketInfo { interface, local, .. } = exactly(data)?;
+                interfaces::check_index(socket, interface)?;
+                info.local = Ipv4Addr::from(local).into();
             }
             (IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
-                info.local = Ipv6Addr::from(exactly::<PacketInfo6>(data)?.address).to_canonical();
+                let PacketInfo6 { interface, address } = exactly(data)?;
+                interfaces::check_index(socket, interface)?;
+                info.local = Ipv6Addr::from(address).to_canonical();
             }
-            (IPPROTO_IP, libc::IP_TTL) => info.hop_limit = octet(data, 1)?,
+            (IPPROTO_IPV6, libc::IPV6_HOPLIMIT | libc::IPV6_TCLASS) if is_default(data) => {}
+            (IPPROTO_IP, libc::IP_TTL) | (IPPROTO_IPV6, libc::IPV6_HOPLIMIT) => {
+                info.hop_limit = octet(data, 1)?;
+            }
             (IPPROTO_IP, libc::IP_TOS) if data.len() == 1 => info.traffic_class = data[0],
-            (IPPROTO_IP, libc::IP_TOS) => info.traffic_class = octet(data, 0)?,
-            (IPPROTO_IPV6, libc::IPV6_HOPLIMIT) => info.hop_limit = octet(data, -1)?,
-            (IPPROTO_IPV6, libc::IPV6_TCLASS) => info.traffic_class = octet(data, -1)?,
+            (IPPROTO_IP, libc::IP_TOS) | (IPPROTO_IPV6, libc::IPV6_TCLASS) => {
+                info.traffic_class = octet(data, 0)?;
+            }
             // Linux ignores these on an IP socket, and levels that it does not know.
             (libc::SOL_SOCKET, libc::SCM_RIGHTS | libc::SCM_CREDENTIALS) => {}
             (libc::SOL_SOCKET | IPPROTO_IP | IPPROTO_IPV6 | libc::IPPROTO_UDP, _) => {
@@ -112,7 +117,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn describe(&mut self, socket: &Handle, info: &DatagramInfo) {
-        let interface = info.port.map_or(LOOPBACK_INDEX, |port| FIRST_PORT_INDEX + u32::from(port));
+        let interface = interfaces::index_of(info.port);
         let wants = |option| socket.options().is_on(option);
         let (hops, class) = (c_int::from(info.hop_limit), c_int::from(info.traffic_class));
         if wants(Opt::PacketInfo6) {

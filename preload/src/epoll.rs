@@ -14,11 +14,13 @@ use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rustix::event::EventfdFlags;
 
 use crate::entry::system_call;
+use crate::table;
 
 /// The data of the event that wakes threads which went to sleep before there was a session.
 const KICK: u64 = u64::from_be_bytes(*b"\xfafastsk\xff");
 /// A thread that has not answered a kick by then has left its wait by `longjmp`.
 const KICK_LIFETIME: Duration = Duration::from_secs(1);
+const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
 const READABLE: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
 const WRITABLE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM | libc::EPOLLWRBAND) as u32;
 
@@ -34,8 +36,8 @@ pub struct State {
     /// One for each application.
     sets: Vec<EventSet>,
     nested: Vec<Nested>,
-    /// The data of members that the kernel and we may both report.
-    doubled: Vec<u64>,
+    /// The members that the kernel and we may both report.
+    doubled: Vec<Registration>,
     sessions_go_first: bool,
     sleepers: Sleepers,
 }
@@ -94,6 +96,25 @@ impl State {
 
     fn set_for(&mut self, socket: &Handle) -> Option<&mut EventSet> {
         self.sets.iter_mut().find(|set| set.is_for(socket))
+    }
+
+    /// One shot from either half of a wildcard socket spends the other's too.
+    fn disarm_both_halves(&mut self, fd: c_int, reported: &[epoll_event]) {
+        let is_spent = |member: &&Registration| {
+            member.interest & ONESHOT != 0 && reported.iter().any(|it| { it.u64 } == member.data)
+        };
+        for &member in self.doubled.iter().filter(is_spent) {
+            let Some(socket) = table::peek(member.key) else { continue };
+            for set in self.sets.iter_mut().filter(|set| set.is_for(socket)) {
+                set.disarm(socket, member.key);
+            }
+            let key = socket.kernel_half().get().map_or(-1, |half| half.as_raw_fd());
+            let _ = kernel_control(
+                fd,
+                EPOLL_CTL_MOD,
+                Registration { key, interest: ONESHOT, ..member },
+            );
+        }
     }
 
     fn registrations(&mut self, socket: &Handle) -> Vec<Registration> {
@@ -196,12 +217,13 @@ impl Epoll {
         for member in nested.iter().take(events.len() - count) {
             events[count] = epoll_event { events: member.interest & READABLE, u64: member.data };
             count += 1;
-            if member.interest & libc::EPOLLONESHOT as u32 != 0 {
+            if member.interest & ONESHOT != 0 {
                 state.nested.retain(|other| other.registration.key != member.key);
             }
         }
-        let doubled = state.doubled.iter().chain(nested.iter().map(|member| &member.data));
-        Ok(doubled.fold(count, |count, &data| merge(&mut events[..count], data)))
+        state.disarm_both_halves(fd, &events[..count]);
+        let doubled = state.doubled.iter().chain(&nested);
+        Ok(doubled.fold(count, |count, member| merge(&mut events[..count], member.data)))
     }
 
     /// Whether a session is ready, here or in an instance inside this one.
@@ -282,8 +304,8 @@ impl Epoll {
             operation,
             Registration { key: half.as_raw_fd(), interest, ..member },
         );
-        state.doubled.retain(|&data| data != member.data);
-        state.doubled.extend((operation != EPOLL_CTL_DEL).then_some(member.data));
+        state.doubled.retain(|old| old.key != member.key);
+        state.doubled.extend((operation != EPOLL_CTL_DEL).then_some(member));
     }
 }
 

@@ -19,6 +19,7 @@ mod calls;
 mod entry;
 mod epoll;
 mod handover;
+mod interfaces;
 mod kernel;
 mod option_values;
 mod placeholder;

@@ -112,6 +112,8 @@ functions! {
     _Fork() -> pid_t;
     vfork() -> pid_t;
     daemon(keep_folder: c_int, keep_streams: c_int) -> c_int;
+    forkpty(master: *mut c_int, name: *mut c_char, modes: *const c_void, size: *const c_void) -> pid_t;
+    login_tty(fd: c_int) -> c_int;
     execve(path: Text, arguments: Texts, environment: Texts) -> c_int;
     execvpe(file: Text, arguments: Texts, environment: Texts) -> c_int;
     fexecve(fd: c_int, arguments: Texts, environment: Texts) -> c_int;
@@ -128,5 +130,7 @@ functions! {
     __vdprintf_chk(fd: c_int, level: c_int, format: Text, arguments: *mut VaList) -> c_int;
 
     getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int;
+    if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char;
+    if_nametoindex(name: Text) -> c_uint;
     freeifaddrs(list: *mut libc::ifaddrs) -> ();
 }

@@ -129,8 +129,7 @@ pub struct DatagramInfo {
     pub local: IpAddr,
     /// The port that it arrived on, counted from 0 within the host; `None` for loopback.
     pub port: Option<u16>,
-    /// On sending, 0 leaves it to the socket.
+    /// On sending, 0 leaves it to the stack.
     pub hop_limit: u8,
-    /// On sending, 0 leaves it to the socket.
     pub traffic_class: u8,
 }

@@ -300,13 +300,9 @@ impl Socket {
         if counted_header + length > MAX_LENGTH {
             return Err(Errno::MSGSIZE);
         }
-        let either = |first: u8, second| if first == 0 { second } else { first };
         // ip(7): multicast stays on the link unless the program says otherwise.
-        let usual = if destination.is_multicast() { 1 } else { self.options.hop_limit };
-        let marks = Marks {
-            hop_limit: either(info.hop_limit, usual),
-            traffic_class: either(info.traffic_class, self.options.traffic_class),
-        };
+        let hop_limit = info.hop_limit.max(destination.is_multicast().into());
+        let marks = Marks { hop_limit, traffic_class: info.traffic_class };
         let ip = IpHeader { source: path.source, destination, protocol: ip::UDP, marks };
         let mut head = UdpPacket::new_unchecked([0; HEADER]);
         head.set_src_port(claim.port);

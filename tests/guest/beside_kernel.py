@@ -3,17 +3,20 @@
 import contextlib
 import ctypes
 import errno
+import fcntl
 import json
 import os
 import select
 import socket
+import struct
 import subprocess
 import sys
 import unittest
 
-from socket_cases import PATIENCE, Case, libc
+from socket_cases import IP_PKTINFO, PATIENCE, Case, libc
 
 OWN = "198.18.0.1"
+SIOCGIFNAME = 0x8910
 WITHOUT_SHIM = {
     name: value for name, value in os.environ.items() if name != "LD_PRELOAD"
 }
@@ -56,6 +59,32 @@ class BesideTheKernel(Case):
         before = kernel_reasons().get(reason, 0)
         yield
         self.assertEqual(kernel_reasons().get(reason, 0), before + count)
+
+    def test_the_interface_that_a_datagram_came_in_on_has_a_name(self):
+        receiver = self.datagram_socket(host=OWN)
+        receiver.setsockopt(0, IP_PKTINFO, 1)
+        send = f"socket(type=SOCK_DGRAM).sendto(b'x', {receiver.getsockname()})"
+        python = [sys.executable, "-W", "ignore", "-c", f"from socket import *; {send}"]
+        subprocess.run(["fastsock", "run", "--host", "b", "--", *python], check=True)
+        _, [(_, _, info)], _, _ = receiver.recvmsg(1, 100)
+        [index] = struct.unpack_from("i", info)
+        self.assertEqual(socket.if_indextoname(index), "eth0")
+        self.assertEqual(socket.if_nametoindex("eth0"), index)
+        answer = fcntl.ioctl(receiver, SIOCGIFNAME, struct.pack("16xi20x", index))
+        self.assertEqual(answer[:5], b"eth0\0")
+
+    def test_one_shot_counts_for_both_halves_of_a_wildcard_listener(self):
+        for hosts in ((OWN, "127.0.0.1"), ("127.0.0.1", OWN)):
+            listener, poller = (
+                self.keep(socket.create_server(("", 0))),
+                self.keep(select.epoll()),
+            )
+            poller.register(listener, select.EPOLLIN | select.EPOLLONESHOT)
+            for host, shots in zip(hosts, (1, 0)):
+                self.keep(socket.create_connection((host, listener.getsockname()[1])))
+                self.await_event(listener, select.POLLIN)
+                self.assertEqual(len(poller.poll(0)), shots)
+                self.keep(listener.accept()[0])
 
     def test_options_flags_copies_and_registrations_follow_a_socket_to_the_kernel(self):
         with self.counted_as("loopback", 2):

@@ -18,8 +18,28 @@ import unittest
 libc = ctypes.CDLL(None, use_errno=True)
 libc.fdopen.restype = ctypes.c_void_p
 SYS_CLOSE = 3
+SYS_SCHED_YIELD, SYS_RECVFROM, SYS_SENDMSG, SYS_RECVMSG = 24, 45, 46, 47
 IP_PKTINFO = 8
+IP_RECVTTL = 12
+SO_PEERNAME = 28
 PATIENCE = 30
+
+
+def kill_on(*calls):
+    """Installs a seccomp filter that ends the process if it makes one of these system calls."""
+    load_number, skip_unless, give = 0x20, 0x15, 0x06
+    kill, allow = 0x80000000, 0x7FFF0000
+    steps = [(load_number, 0, 0, 0)]
+    for call in calls:
+        steps += [(skip_unless, 0, 1, call), (give, 0, 0, kill)]
+    steps.append((give, 0, 0, allow))
+    code = ctypes.create_string_buffer(
+        b"".join(struct.pack("HBBI", *it) for it in steps)
+    )
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    no_new_privileges, set_seccomp, by_filter = 38, 22, 2
+    assert libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    assert libc.prctl(set_seccomp, ctypes.c_ulong(by_filter), program) == 0
 
 
 class Case(unittest.TestCase):
@@ -58,6 +78,35 @@ class Case(unittest.TestCase):
 
 
 class Connections(Case):
+    def test_shutdown_ends_an_attempt_to_connect(self):
+        listener = self.keep(socket.create_server(("127.0.0.1", 0), backlog=0))
+        self.keep(socket.create_connection(listener.getsockname()))
+        self.await_event(listener, select.POLLIN)
+        waiting = self.keep(socket.socket())
+        waiting.setblocking(False)
+        waiting.connect_ex(listener.getsockname())
+        waiting.shutdown(socket.SHUT_RDWR)
+        self.assertTrue(self.await_event(waiting, select.POLLOUT) & select.POLLERR)
+        error = waiting.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        self.assertEqual(error, errno.ECONNRESET)
+
+    def test_data_after_a_full_shutdown_draws_a_reset(self):
+        near, far = self.pair()
+        near.shutdown(socket.SHUT_RDWR)
+        self.assertEqual(far.recv(1), b"")
+        far.send(b"x")
+        self.assertTrue(self.await_event(far, 0) & select.POLLERR)
+
+    def test_a_connection_that_ended_both_ways_has_no_peer(self):
+        near, far = self.pair()
+        peer = near.getsockopt(socket.SOL_SOCKET, SO_PEERNAME, 16)
+        self.assertEqual(struct.unpack_from("!H", peer, 2)[0], far.getsockname()[1])
+        near.shutdown(socket.SHUT_WR)
+        self.assertEqual(far.recv(1), b"")
+        far.shutdown(socket.SHUT_WR)
+        self.assertEqual(near.recv(1), b"")
+        self.assert_fails(errno.ENOTCONN, near.getpeername)
+
     def test_a_refused_socket_can_try_again(self):
         target = self.keep(socket.socket())
         target.bind(("127.0.0.1", 0))
@@ -130,6 +179,51 @@ class Connections(Case):
 
 
 class Streams(Case):
+    def heard_from_child(self, action):
+        """What `action(fd, stdout)` sends from a fork, in which `stdout()` is C's variable."""
+        near, far = self.pair()
+        if (child := os.fork()) == 0:
+            action(far.fileno(), lambda: ctypes.c_void_p.in_dll(libc, "stdout"))
+            os._exit(0)
+        far.close()
+        self.assertEqual(os.waitpid(child, 0), (child, 0))
+        return self.read_all(near)
+
+    def test_stdout_keeps_its_buffering_and_its_bytes_when_it_becomes_a_socket(self):
+        def unbuffered(fd, stdout):
+            libc.setvbuf(stdout(), None, 2, 0)
+            os.dup2(fd, 1)
+            libc.printf(b"at once")
+
+        def early(fd, stdout):
+            libc.printf(b"early")
+            os.close(1)
+            fcntl.fcntl(fd, fcntl.F_DUPFD, 1)
+            libc.fflush(stdout())
+
+        self.assertEqual(self.heard_from_child(unbuffered), b"at once")
+        self.assertEqual(self.heard_from_child(early), b"early")
+
+    def test_a_stream_on_a_socket_can_be_reopened_on_a_file(self):
+        near, far = self.pair()
+        stream = ctypes.c_void_p(libc.fdopen(far.detach(), b"w"))
+        libc.fputs(b"last", stream)
+        self.assertNotEqual(libc.freopen(__file__.encode(), b"r", stream), 0)
+        self.assertEqual(self.read_all(near), b"last")
+        self.assertEqual(libc.fgetc(stream), ord('"'))
+        self.assertEqual(libc.fclose(stream), 0)
+
+    def test_a_terminal_takes_the_place_of_a_socket(self):
+        def on_terminal(fd, _):
+            os.dup2(fd, 0)
+            child, _terminal = os.forkpty()
+            if child == 0:
+                os.write(0, b"for the terminal")
+            else:
+                os.waitpid(child, 0)
+
+        self.assertEqual(self.heard_from_child(on_terminal), b"")
+
     def test_dprintf_takes_registers_floats_and_stack_arguments(self):
         near, far = self.pair()
         numbers = [1, 2, 3, 4, 5, 6]
@@ -233,6 +327,20 @@ class Processes(Case):
 
 
 class Waiting(Case):
+    def test_a_program_can_wait_under_a_narrow_seccomp_filter(self):
+        near, far = self.pair()
+        if (child := os.fork()) == 0:
+            kill_on(SYS_SCHED_YIELD, SYS_RECVFROM, SYS_SENDMSG, SYS_RECVMSG)
+            for _ in range(100):
+                select.select([far], [], [])
+                os.write(far.fileno(), os.read(far.fileno(), 1))
+            os._exit(0)
+        far.close()
+        for _ in range(100):
+            near.send(b"x")
+            self.assertEqual(near.recv(1), b"x")
+        self.assertEqual(os.waitpid(child, 0), (child, 0))
+
     def test_a_registration_outlives_its_descriptor_while_a_copy_is_open(self):
         near, far = self.pair()
         poller, number = self.keep(select.epoll()), near.fileno()
@@ -277,6 +385,66 @@ class Waiting(Case):
 
 
 class Datagrams(Case):
+    def marks_heard(self, receiver):
+        _, control, _, _ = receiver.recvmsg(1, 100)
+        return [data[0] for _, _, data in control]
+
+    def marks_receiver(self):
+        receiver = self.datagram_socket()
+        for option in (IP_RECVTTL, socket.IP_RECVTOS):
+            receiver.setsockopt(0, option, 1)
+        return receiver
+
+    def test_each_datagram_goes_under_the_options_and_port_of_its_own_call(self):
+        receiver = self.marks_receiver()
+        sender, ports = self.keep(socket.socket(type=socket.SOCK_DGRAM)), []
+        for ttl in range(1, 41):
+            sender.connect(receiver.getsockname())
+            ports.append(sender.getsockname()[1])
+            sender.setsockopt(0, socket.IP_TTL, ttl)
+            sender.send(b"x")
+            libc.connect(sender.fileno(), bytes(16), 16)
+        for ttl, port in enumerate(ports, 1):
+            self.assertEqual(receiver.recvfrom(1, socket.MSG_PEEK)[1][1], port)
+            self.assertEqual(self.marks_heard(receiver), [ttl, 0])
+
+    def test_marks_are_those_of_the_packets_family_or_of_its_message(self):
+        receiver, sender = (
+            self.marks_receiver(),
+            self.datagram_socket(socket.AF_INET6, "::"),
+        )
+        sender.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_UNICAST_HOPS, 9)
+        sender.setsockopt(0, socket.IP_TTL, 5)
+        sender.setsockopt(0, socket.IP_TOS, 0x20)
+        to = ("::ffff:127.0.0.1", receiver.getsockname()[1])
+        sender.sendto(b"x", to)
+        self.assertEqual(self.marks_heard(receiver), [5, 0x20])
+        sender.sendmsg([b"x"], [(0, socket.IP_TOS, bytes(4))], 0, to)
+        self.assertEqual(self.marks_heard(receiver), [5, 0])
+
+    def test_a_datagram_from_an_impossible_source_is_refused(self):
+        receiver, sender = self.datagram_socket(), self.datagram_socket(host="0.0.0.0")
+        to = receiver.getsockname()
+        for interface, source, error in (
+            (0, "198.19.9.9", errno.ENETUNREACH),
+            (9999, "0.0.0.0", errno.ENODEV),
+        ):
+            info = struct.pack("i4s4s", interface, socket.inet_aton(source), bytes(4))
+            self.assert_fails(
+                error, sender.sendmsg, [b"x"], [(0, IP_PKTINFO, info)], 0, to
+            )
+        other = self.datagram_socket(socket.AF_INET6, "::1")
+        self.assert_fails(
+            errno.ENETUNREACH, other.sendto, b"x", ("::ffff:127.0.0.1", to[1])
+        )
+
+    def test_an_empty_writev_sends_nothing(self):
+        receiver, sender = self.datagram_socket(), self.datagram_socket()
+        sender.connect(receiver.getsockname())
+        os.writev(sender.fileno(), [b""])
+        sender.send(b"x")
+        self.assertEqual(receiver.recv(1), b"x")
+
     def test_control_messages_go_out_and_come_in(self):
         sender, receiver = self.datagram_socket(host=""), self.datagram_socket(host="")
         for option in (IP_PKTINFO, socket.IP_RECVTOS):

@@ -3,7 +3,7 @@
 //! ```text
 //! let stand = Stand::lab();
 //! let _server = stand.server.serve("iperf3 -s", 5201);
-//! stand.client.run(&format!("iperf3 -c {SERVER} -n 1M"));
+//! stand.client.run(&format!("iperf3 -c {SERVER} -n 16M"));
 //! stand.assert_carried(1 << 20);
 //! ```
 //!

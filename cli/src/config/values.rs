@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::reader::{Checked, Field};
 
-const BUFFER_SIZES: RangeInclusive<u32> = 4 << 10..=64 << 20;
+const BUFFER_SIZES: RangeInclusive<u32> = 8 << 10..=64 << 20;
 /// The kernel's limit, since programs see port names in `getifaddrs`.
 const LONGEST_NAME: usize = 15;
 
@@ -49,7 +49,7 @@ pub fn group(field: &Field) -> Checked<u32> {
 pub fn buffer_size(field: &Field) -> Checked<u32> {
     let size = field.as_number().or_else(|| bytes(field.as_str()?.trim()));
     size.filter(|size| BUFFER_SIZES.contains(size))
-        .ok_or_else(|| field.must_be("a number of bytes, or a size from \"4K\" to \"64M\""))
+        .ok_or_else(|| field.must_be("a number of bytes, or a size from \"8K\" to \"64M\""))
 }
 
 /// RFC 791 §3.1 and RFC 8200 §5 set the least.

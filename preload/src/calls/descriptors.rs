@@ -103,6 +103,7 @@ fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<
     let replaced = table.set(copied, entry);
     drop(table);
     finish(replaced);
+    stdio::follow_descriptor(copied);
     Ok(copied)
 }
 
@@ -112,9 +113,7 @@ pub unsafe extern "C-unwind" fn dup(fd: c_int) -> c_int {
     if !table::has(fd) {
         return in_kernel();
     }
-    let copy = call(in_kernel, || duplicate(fd, |fd| system_call(libc::SYS_dup, [fd])));
-    stdio::follow_descriptor(copy);
-    copy
+    call(in_kernel, || duplicate(fd, |fd| system_call(libc::SYS_dup, [fd])))
 }
 
 unsafe fn duplicate_onto(
@@ -126,15 +125,12 @@ unsafe fn duplicate_onto(
     if fd == copy || !table::has(fd) && !table::has(copy) && !hidden::contains(copy) {
         return in_kernel();
     }
-    stdio::flush_for_descriptor(copy);
-    let outcome = call(in_kernel, || {
+    call(in_kernel, || {
         if !is_vfork_child() {
             hidden::evict(copy)?;
         }
         duplicate(fd, |fd| system_call(libc::SYS_dup3, [fd, copy as usize, flags as usize]))
-    });
-    stdio::follow_descriptor(copy);
-    outcome
+    })
 }
 
 #[unsafe(no_mangle)]

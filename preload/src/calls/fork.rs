@@ -1,7 +1,7 @@
 //! `fork` and `vfork`.
 
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -112,10 +112,28 @@ pub unsafe extern "C-unwind" fn vfork() -> pid_t {
     std::arch::naked_asm!("push rax", "call {before}", "pop rcx", "jmp rax", before = sym before_vfork)
 }
 
-/// It points the standard descriptors at `/dev/null` without our knowing.
-#[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
-    let outcome = real::daemon(keep_folder, keep_streams);
+/// For calls in which the C library replaces the standard descriptors without our knowing.
+fn reconciled(outcome: c_int) -> c_int {
     (0..3).for_each(table::reconcile);
     outcome
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
+    reconciled(real::daemon(keep_folder, keep_streams))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn login_tty(fd: c_int) -> c_int {
+    reconciled(real::login_tty(fd))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn forkpty(
+    master: *mut c_int,
+    name: *mut c_char,
+    modes: *const c_void,
+    size: *const c_void,
+) -> pid_t {
+    reconciled(real::forkpty(master, name, modes, size))
 }

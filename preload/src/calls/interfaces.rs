@@ -1,6 +1,6 @@
-//! `getifaddrs`, with the stack's ports after the kernel's interfaces.
+//! Listing and naming interfaces, with the stack's ports after the kernel's.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ptr;
 
@@ -8,8 +8,8 @@ use fastsock_session::control::Prefix;
 use libc::ifaddrs;
 
 use crate::address::Encoded;
-use crate::entry::quietly;
-use crate::{attach, real};
+use crate::real::Text;
+use crate::{interfaces, real};
 
 /// Marks our entries, and reads as statistics that are all zero.
 static MARK: [u64; 32] = [0; 32];
@@ -62,8 +62,7 @@ pub unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
         while !(*link).is_null() {
             link = &raw mut (**link).ifa_next;
         }
-        let prefixes = quietly(|| attach::own(false)).into_iter().flat_map(|own| own.prefixes());
-        for prefix in prefixes.filter(|prefix| prefix.is_own == 1) {
+        for prefix in interfaces::own_addresses() {
             *link = node(prefix);
             link = &raw mut (**link).ifa_next;
         }
@@ -83,4 +82,34 @@ pub unsafe extern "C-unwind" fn freeifaddrs(mut list: *mut ifaddrs) {
         }
     }
     real::freeifaddrs(list);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char {
+    let Some(port) = interfaces::port_at(index) else { return real::if_indextoname(index, name) };
+    name.cast::<[u8; libc::IF_NAMESIZE]>().write(port.port_name);
+    name
+}
+
+/// A name that both have is the kernel's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn if_nametoindex(name: Text) -> c_uint {
+    let is_named =
+        |it: &&Prefix| CStr::from_bytes_until_nul(&it.port_name) == Ok(CStr::from_ptr(name));
+    let port = || interfaces::own_addresses().find(is_named);
+    match real::if_nametoindex(name) {
+        0 => port().map_or(0, |it| interfaces::index_of(Some(it.port))),
+        index => index,
+    }
+}
+
+/// `SIOCGIFNAME`. Returns whether the index was a port's.
+pub unsafe fn name_port(request: *mut libc::ifreq) -> bool {
+    // A program may keep the request in a buffer of bytes, at any alignment.
+    let Some(request) = request.cast::<[u8; libc::IF_NAMESIZE + 4]>().as_mut() else {
+        return false;
+    };
+    let [name @ .., a, b, c, d] = request;
+    let port = interfaces::port_at(u32::from_ne_bytes([*a, *b, *c, *d]));
+    port.inspect(|port| *name = port.port_name).is_some()
 }

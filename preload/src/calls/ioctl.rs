@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use fastsock_session::client::Socket;
 use fastsock_session::{Errno, Protocol};
 
+use super::interfaces::name_port;
 use crate::entry::{IN_KERNEL, borrow_mut, on_socket, system_call};
 use crate::{kernel, real};
 
@@ -17,6 +18,9 @@ const INTERFACE_REQUESTS: std::ops::RangeInclusive<c_ulong> = 0x890b..=0x8bff;
 /// Variadic in C, but on x86-64 its one optional argument arrives like any other.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    if request as u32 as c_ulong == libc::SIOCGIFNAME && name_port(argument.cast()) {
+        return 0;
+    }
     let in_kernel = || real::ioctl(fd, request, argument);
     on_socket(fd, in_kernel, |socket| {
         let number = || borrow_mut(argument.cast::<c_int>());

@@ -48,7 +48,9 @@ fn install(placeholder: Placeholder, socket: Socket, flags: c_int) -> c_int {
     if flags & SOCK_NONBLOCK != 0 {
         socket.set_nonblocking(true);
     }
-    placeholder.stand_for(socket)
+    let fd = placeholder.stand_for(socket);
+    super::stdio::follow_descriptor(fd);
+    fd
 }
 
 #[unsafe(no_mangle)]

@@ -11,6 +11,7 @@ mod lifecycle;
 mod options;
 mod poll;
 mod receive;
+mod sandbox;
 mod send;
 mod signals;
 pub mod stdio;

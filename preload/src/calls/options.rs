@@ -9,6 +9,7 @@ use fastsock_session::{Errno, Protocol};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
 use zerocopy::IntoBytes;
 
+use crate::address::Encoded;
 use crate::entry::{borrow_mut, on_socket, slice, slice_mut};
 use crate::option_values::{Value, decode, encode};
 use crate::tcp_info::LinuxTcpInfo;
@@ -107,6 +108,14 @@ fn get(socket: &Socket, level: c_int, name: c_int, room: &mut [u8]) -> Result<us
     };
     if (level, name) == (IPPROTO_TCP, libc::TCP_INFO) && has_level(socket, level) {
         return give(LinuxTcpInfo::new(&socket.tcp_info()?, socket.queues().unsent).as_bytes());
+    }
+    match (level, name) {
+        (SOL_SOCKET, libc::SO_PEERNAME) => {
+            return give(Encoded::new(socket.remote_address()?, socket.is_ipv6()).bytes());
+        }
+        // It would be that of a kernel socket made for the occasion.
+        (SOL_SOCKET, libc::SO_COOKIE) => return Err(Errno::NOPROTOOPT),
+        _ => {}
     }
     if let Some(option) = known(socket, level, name) {
         return give(encode(option, current(socket, option)?).bytes());

@@ -1,12 +1,11 @@
 //! Every way to send from memory. All become a `msghdr`.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsRawFd;
 use std::ptr;
 
 use fastsock_session::client::{Flags, Socket};
-use fastsock_session::{DatagramInfo, Errno, Protocol};
+use fastsock_session::{Errno, Protocol};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 
 use super::aliases;
@@ -77,9 +76,9 @@ unsafe fn transmit_datagram(
     if flags & libc::MSG_MORE != 0 {
         return Err(Errno::OPNOTSUPP);
     }
-    let local = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
-    let mut info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
-    ancillary::apply(slice(message.msg_control.cast(), message.msg_controllen)?, &mut info)?;
+    let mut info = socket.datagram_to(remote);
+    let control = slice(message.msg_control.cast(), message.msg_controllen)?;
+    ancillary::apply(socket, control, &mut info)?;
     socket.send_datagram(parts, &info, how)
 }
 
@@ -94,9 +93,20 @@ pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usi
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {
     let in_kernel = || real::writev(fd, parts, count);
-    on_socket_cancellable(fd, in_kernel, |socket| {
-        transmit(socket, &plain(parts, count as usize), 0)
-    })
+    on_socket_cancellable(fd, in_kernel, |socket| write_parts(socket, parts, count, 0))
+}
+
+/// Unlike `write` and `sendmsg`, these send no empty datagram.
+unsafe fn write_parts(
+    socket: &Socket,
+    parts: *const iovec,
+    count: c_int,
+    flags: c_int,
+) -> Result<isize, Errno> {
+    if socket.protocol() == Protocol::Udp && Parts::new(parts, count as usize)?.len() == 0 {
+        return Ok(0);
+    }
+    transmit(socket, &plain(parts, count as usize), flags)
 }
 
 /// The message flags for `preadv2` or `pwritev2` on a socket.
@@ -115,7 +125,7 @@ pub unsafe extern "C-unwind" fn pwritev2(
 ) -> isize {
     let in_kernel = || real::pwritev2(fd, parts, count, offset, flags);
     on_socket_cancellable(fd, in_kernel, |socket| {
-        transmit(socket, &plain(parts, count as usize), vector_flags(offset, flags)?)
+        write_parts(socket, parts, count, vector_flags(offset, flags)?)
     })
 }
 

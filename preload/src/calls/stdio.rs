@@ -3,24 +3,40 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use fastsock_session::Errno;
 use libc::FILE;
 
 use super::aliases;
-use super::descriptors::close;
+use super::descriptors::{close, dup2};
 use super::fork::is_vfork_child;
 use super::receive::read;
 use super::send::write;
-use crate::entry::{SavedErrno, fail};
+use crate::entry::SavedErrno;
 use crate::real::{self, Text};
 use crate::table;
 use crate::variadic::{VaList, variadic};
 
-/// Of `_fileno` in `struct _IO_FILE`, which is part of glibc's ABI.
-const DESCRIPTOR_OFFSET: usize = 112;
+/// The parts of `struct _IO_FILE_plus` that we need. Its layout is part of glibc's ABI.
+#[repr(C)]
+struct Stream {
+    flags: c_int,
+    _reading: [usize; 3],
+    write_base: *const c_void,
+    _rest: [usize; 9],
+    descriptor: c_int,
+    _more: [usize; 12],
+    operations: usize,
+}
+
+const UNBUFFERED: c_int = 0x2;
+const LINE_BUFFERED: c_int = 0x200;
+/// No reads, no writes, and appending.
+const ACCESS: c_int = 0x4 | 0x8 | 0x1000;
+
+/// What `fopencookie` gives as a stream's operations, once we have made one.
+static COOKIE_OPERATIONS: AtomicUsize = AtomicUsize::new(0);
 
 #[repr(C)]
 struct Callbacks {
@@ -41,11 +57,22 @@ unsafe extern "C" {
         format: Text,
         list: *mut VaList,
     ) -> c_int;
-    fn __flbf(stream: *mut FILE) -> c_int;
+    fn __fpending(stream: *mut FILE) -> usize;
+    fn fwide(stream: *mut FILE, mode: c_int) -> c_int;
+    fn __fpurge(stream: *mut FILE);
+}
+
+fn inside(stream: *mut FILE) -> *mut Stream {
+    stream.cast()
 }
 
 unsafe fn descriptor(stream: *mut FILE) -> *mut c_int {
-    stream.byte_add(DESCRIPTOR_OFFSET).cast()
+    &raw mut (*inside(stream)).descriptor
+}
+
+/// Other cookie streams have no descriptor.
+unsafe fn is_ours(stream: *mut FILE) -> bool {
+    (*inside(stream)).operations == COOKIE_OPERATIONS.load(Relaxed) && *descriptor(stream) >= 0
 }
 
 unsafe extern "C-unwind" fn read_some(fd: *mut c_void, buffer: *mut c_void, len: usize) -> isize {
@@ -64,8 +91,9 @@ unsafe extern "C-unwind" fn write_all(fd: *mut c_void, buffer: *const c_void, le
     done as isize
 }
 
-unsafe extern "C-unwind" fn refuse_seek(_: *mut c_void, _: *mut i64, _: c_int) -> c_int {
-    fail(Errno::SPIPE)
+unsafe extern "C-unwind" fn seek(fd: *mut c_void, offset: *mut i64, whence: c_int) -> c_int {
+    *offset = libc::lseek(fd as c_int, *offset, whence);
+    if *offset < 0 { -1 } else { 0 }
 }
 
 unsafe extern "C-unwind" fn close_descriptor(fd: *mut c_void) -> c_int {
@@ -73,11 +101,11 @@ unsafe extern "C-unwind" fn close_descriptor(fd: *mut c_void) -> c_int {
 }
 
 unsafe fn open(fd: c_int, mode: Text) -> *mut FILE {
-    let callbacks =
-        Callbacks { read: read_some, write: write_all, seek: refuse_seek, close: close_descriptor };
+    let callbacks = Callbacks { read: read_some, write: write_all, seek, close: close_descriptor };
     let stream = fopencookie(fd as usize as *mut c_void, mode, callbacks);
     if !stream.is_null() {
         *descriptor(stream) = fd;
+        COOKIE_OPERATIONS.store((*inside(stream)).operations, Relaxed);
     }
     stream
 }
@@ -105,36 +133,44 @@ fn variable(fd: c_int) -> Option<(*mut *mut FILE, &'static Standard)> {
     (!is_vfork_child()).then(|| (variable, &STANDARD[fd as usize]))
 }
 
-/// What is buffered would otherwise be left behind in the stream that goes out of use.
-pub fn flush_for_descriptor(fd: c_int) {
-    if let Some((variable, _)) = variable(fd).filter(|_| fd != libc::STDIN_FILENO) {
-        let _errno = SavedErrno::now();
-        // SAFETY: `fclose` below keeps a freed stream out of the variable.
-        unsafe { libc::fflush(*variable) };
+/// Makes `to` carry on where `from` is: with its way of buffering and its unwritten bytes.
+unsafe fn succeed(from: *mut FILE, to: *mut FILE) {
+    let mode = match (*inside(from)).flags {
+        flags if flags & UNBUFFERED != 0 => libc::_IONBF,
+        flags if flags & LINE_BUFFERED != 0 => libc::_IOLBF,
+        _ => libc::_IOFBF,
+    };
+    libc::setvbuf(to, ptr::null_mut(), mode, 0);
+    // Streams of wide characters count them, not bytes.
+    if __fpending(from) > 0 && fwide(from, 0) <= 0 {
+        libc::fwrite((*inside(from)).write_base, 1, __fpending(from), to);
+        __fpurge(from);
     }
 }
 
 /// Points the standard stream for `fd`, if there is one, at whoever can serve that descriptor.
+#[inline]
 pub fn follow_descriptor(fd: c_int) {
     let Some((variable, Standard { original, stand_in })) = variable(fd) else { return };
+    let _errno = SavedErrno::now();
     // SAFETY: the variable is glibc's, which lets programs assign it, and the streams are open.
     unsafe {
-        let is_standing_in = *variable == stand_in.load(Relaxed);
-        if is_standing_in && !table::is_socket(fd) {
-            *variable = original.load(Relaxed);
-        } else if !is_standing_in && table::is_socket(fd) && *descriptor(*variable) == fd {
+        let (before, is_standing_in) = (*variable, *variable == stand_in.load(Relaxed));
+        let after = if is_standing_in && !table::is_socket(fd) {
+            original.load(Relaxed)
+        } else if !is_standing_in && table::is_socket(fd) && *descriptor(before) == fd {
             if stand_in.load(Relaxed).is_null() {
-                let stream = open(fd, if fd == libc::STDIN_FILENO { c"r" } else { c"w" }.as_ptr());
-                if stream.is_null() {
-                    return;
-                }
-                let line_or_full = if __flbf(*variable) == 0 { libc::_IOFBF } else { libc::_IOLBF };
-                let mode = if fd == libc::STDERR_FILENO { libc::_IONBF } else { line_or_full };
-                libc::setvbuf(stream, ptr::null_mut(), mode, 0);
-                stand_in.store(stream, Relaxed);
+                let mode = if fd == libc::STDIN_FILENO { c"r" } else { c"w" };
+                stand_in.store(open(fd, mode.as_ptr()), Relaxed);
             }
-            original.store(*variable, Relaxed);
-            *variable = stand_in.load(Relaxed);
+            original.store(before, Relaxed);
+            stand_in.load(Relaxed)
+        } else {
+            return;
+        };
+        if !after.is_null() {
+            succeed(before, after);
+            *variable = after;
         }
     }
 }
@@ -165,9 +201,29 @@ pub unsafe extern "C-unwind" fn fclose(stream: *mut FILE) -> c_int {
 pub unsafe extern "C-unwind" fn freopen(path: Text, mode: Text, stream: *mut FILE) -> *mut FILE {
     let fd = *descriptor(stream);
     let original = retire(stream).inspect(|_| _ = libc::fflush(stream));
+    if original.is_none() && is_ours(stream) {
+        return reopen(path, mode, stream);
+    }
     let reopened = real::freopen(path, mode, original.unwrap_or(stream));
     table::reconcile(fd);
     reopened
+}
+
+/// glibc cannot reopen a cookie stream, so ours stays one and its descriptor is replaced.
+unsafe fn reopen(path: Text, mode: Text, stream: *mut FILE) -> *mut FILE {
+    libc::fflush(stream);
+    let file = if path.is_null() { ptr::null_mut() } else { libc::fopen(path, mode) };
+    if file.is_null() {
+        let _errno = SavedErrno::now();
+        close(*descriptor(stream));
+        return file;
+    }
+    dup2(*descriptor(file), *descriptor(stream));
+    __fpurge(stream);
+    libc::clearerr(stream);
+    (*inside(stream)).flags = (*inside(stream)).flags & !ACCESS | (*inside(file)).flags & ACCESS;
+    real::fclose(file);
+    stream
 }
 
 aliases!(freopen: freopen64);

@@ -10,8 +10,9 @@ use super::lifecycle::{
     accept, accept4, bind, connect, getpeername, getsockname, listen, shutdown, socket,
 };
 use super::options::{getsockopt, setsockopt};
-use super::poll::{poll, ppoll, select};
+use super::poll::{poll, ppoll, pselect, select};
 use super::receive::{read, readv, recvfrom, recvmmsg, recvmsg};
+use super::sandbox::{prctl, seccomp};
 use super::send::{sendmmsg, sendmsg, sendto, write, writev};
 use super::transfer::{sendfile, splice};
 use crate::entry::{fail, system_call};
@@ -47,6 +48,13 @@ pub unsafe extern "C-unwind" fn syscall(
         libc::SYS_poll => to!(poll(a, b, c)),
         libc::SYS_ppoll => to!(ppoll(a, b, c, d)),
         libc::SYS_select => to!(select(a, b, c, d, e)),
+        // Its last argument points to the mask's address and size.
+        libc::SYS_pselect6 => {
+            let mask = (f as *const usize).as_ref().copied().unwrap_or(0);
+            to!(pselect(a, b, c, d, e, mask))
+        }
+        libc::SYS_seccomp => to!(seccomp(a, b, c)),
+        libc::SYS_prctl => to!(prctl(a, b, c, d, e)),
         libc::SYS_epoll_create => to!(epoll_create(a)),
         libc::SYS_epoll_create1 => to!(epoll_create1(a)),
         libc::SYS_epoll_ctl => to!(epoll_ctl(a, b, c, d)),

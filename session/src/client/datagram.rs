@@ -1,6 +1,7 @@
 //! Sending and receiving on a UDP session. Each datagram is a header and a payload in the queue.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
@@ -9,9 +10,11 @@ use crate::control::Prefix;
 use crate::shared::{
     Cursor, DatagramHeader, Fifo, MAX_DATAGRAM, Opt, SharedPool, Sink, Source, kind,
 };
-use crate::{DatagramInfo, Errno};
+use crate::{DatagramInfo, Errno, Protocol};
 
 const MAX_IPV4_DATAGRAM: usize = 65_507;
+/// How long a change to a socket waits for its datagrams to leave a port that is stuck.
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Datagram {
     pub info: DatagramInfo,
@@ -21,7 +24,14 @@ pub struct Datagram {
 }
 
 impl Handle {
-    /// Fields of `info` that are unspecified or 0 are left to the socket.
+    /// How a datagram goes to `remote` under the options that the socket has now.
+    pub fn datagram_to(&self, remote: SocketAddr) -> DatagramInfo {
+        let (hop_limit, traffic_class) = self.options().marks(remote.is_ipv6());
+        let local = Ipv4Addr::UNSPECIFIED.into();
+        DatagramInfo { remote, local, port: None, hop_limit, traffic_class }
+    }
+
+    /// `info` comes from [`Self::datagram_to`], and may have been changed since.
     pub fn send_datagram(
         &self,
         payload: &mut (impl Source + ?Sized),
@@ -30,6 +40,7 @@ impl Handle {
     ) -> Result<usize, Errno> {
         let len = payload.remaining();
         self.check_datagram(info.remote, len)?;
+        self.check_source(info)?;
         if !self.is_bound() {
             self.ensure_bound()?;
         }
@@ -87,6 +98,39 @@ impl Handle {
         first.map_or(0, |(header, _)| header.payload_len())
     }
 
+    /// For before a change that datagrams already accepted must not see.
+    pub(super) fn flush_datagrams(&self) {
+        let unsent = self.attachment().segment.send_fifo(self.id());
+        if self.protocol() == Protocol::Udp && !unsent.is_empty() {
+            let is_over = || unsent.is_empty() || self.attachment().is_dead();
+            let mut flushed = || is_over().then_some(()).ok_or(Errno::AGAIN);
+            let _ = self.block(Some(FLUSH_LIMIT), false, &mut flushed);
+        }
+    }
+
+    fn check_source(&self, info: &DatagramInfo) -> Result<(), Errno> {
+        let is_named = !info.local.is_unspecified();
+        let source = if is_named { info.local } else { self.local_address()?.ip() };
+        if source.is_unspecified() {
+            return Ok(());
+        }
+        let is_ours = || source.is_loopback() || self.attachment().owns(source);
+        // A reply may name the group that its question was sent to.
+        let is_group = || source.is_multicast() || self.is_broadcast(source);
+        match source {
+            _ if source.is_ipv4() != info.remote.is_ipv4() => Err(Errno::NETUNREACH),
+            _ if !is_named || is_ours() || is_group() => Ok(()),
+            IpAddr::V4(_) => Err(Errno::NETUNREACH),
+            IpAddr::V6(_) => Err(Errno::INVAL),
+        }
+    }
+
+    fn is_broadcast(&self, address: IpAddr) -> bool {
+        let mut prefixes = self.attachment().prefixes();
+        address == Ipv4Addr::BROADCAST
+            || prefixes.any(|prefix| broadcast_address(prefix) == Some(address))
+    }
+
     /// The stack sends later, so what Linux refuses at once is checked here.
     fn check_datagram(&self, to: SocketAddr, len: usize) -> Result<(), Errno> {
         if len > if to.is_ipv4() { MAX_IPV4_DATAGRAM } else { MAX_DATAGRAM } {
@@ -96,12 +140,7 @@ impl Handle {
             return Err(Errno::INVAL);
         }
         self.check_route(to.ip())?;
-        let is_broadcast = to.ip() == Ipv4Addr::BROADCAST
-            || self
-                .attachment()
-                .prefixes()
-                .any(|prefix| broadcast_address(prefix) == Some(to.ip()));
-        if is_broadcast && !self.options().is_on(Opt::Broadcast) {
+        if self.is_broadcast(to.ip()) && !self.options().is_on(Opt::Broadcast) {
             Err(Errno::ACCESS)
         } else {
             Ok(())

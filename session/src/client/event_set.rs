@@ -101,6 +101,13 @@ impl EventSet {
         Ok(())
     }
 
+    /// Counts a one-shot registration as reported.
+    pub fn disarm(&mut self, socket: &Handle, key: i32) {
+        for entry in self.entries(socket).iter_mut().filter(|it| it.registration.key == key) {
+            entry.reported = Some(socket.stamp(0));
+        }
+    }
+
     pub fn registrations(&mut self, socket: &Handle) -> Vec<Registration> {
         self.entries(socket).iter().map(|entry| entry.registration).collect()
     }

@@ -42,6 +42,7 @@ impl Handle {
     pub fn connect(&self, remote: SocketAddr) -> Result<(), Errno> {
         if self.protocol() == Protocol::Udp {
             self.check_route(remote.ip())?;
+            self.flush_datagrams();
             return self.command(Command::Connect, Some(remote), || ());
         }
         if self.is_listening() || self.is(kind::ANNOUNCED) {
@@ -68,6 +69,7 @@ impl Handle {
     /// `connect` with `AF_UNSPEC`.
     pub fn disconnect(&self) -> Result<(), Errno> {
         let was_listening = self.is_listening();
+        self.flush_datagrams();
         self.command(Command::Disconnect, None, || {
             if was_listening {
                 while self.next_connection().is_some() {}
@@ -108,11 +110,18 @@ impl Handle {
         if self.is_listening() {
             return if how == Shutdown::Write { Ok(()) } else { self.disconnect() };
         }
-        let is_connected = self.has_peer() && self.status() & status::FAILED == 0;
+        let is_connected = self.has_peer() && !self.is_over();
         if !is_connected && self.protocol() == Protocol::Tcp {
             return Err(Errno::NOTCONN);
         }
-        let (flags, requests) = match how {
+        if is_connected && self.status() & status::CONNECTED == 0 {
+            self.request(request::STOP_CONNECTING);
+            self.catch_up();
+            if self.status() & status::CONNECTED == 0 {
+                return Ok(());
+            }
+        }
+        let (flags, mut requests) = match how {
             Shutdown::Read => (kind::READ_SHUT, 0),
             Shutdown::Write => (kind::WRITE_SHUT, request::SHUT_WRITE),
             Shutdown::Both => (kind::READ_SHUT | kind::WRITE_SHUT, request::SHUT_WRITE),
@@ -121,6 +130,9 @@ impl Handle {
         let lock = self.lock(&self.slot().own.send_lock);
         self.mark(flags);
         drop(lock);
+        if self.is(kind::READ_SHUT) && self.is(kind::WRITE_SHUT) {
+            requests |= request::REFUSE_DATA;
+        }
         self.request(requests | request::SIGNAL);
         if is_connected { Ok(()) } else { Err(Errno::NOTCONN) }
     }
@@ -134,10 +146,8 @@ impl Handle {
     }
 
     pub fn remote_address(&self) -> Result<SocketAddr, Errno> {
-        match self.status() & (status::CONNECTED | status::FAILED) {
-            status::CONNECTED => Ok(self.slot().remote.load()),
-            _ => Err(Errno::NOTCONN),
-        }
+        let is_connected = self.status() & status::CONNECTED != 0 && !self.is_over();
+        is_connected.then(|| self.slot().remote.load()).ok_or(Errno::NOTCONN)
     }
 
     /// The peer of an accepted connection, even if it has been reset since.
@@ -183,6 +193,18 @@ impl Handle {
         let is_shut_out = to.is_ipv4() && self.is_ipv6() && self.options().is_on(Opt::V6Only);
         let is_reachable = (is_local || self.attachment().routes(to)) && !is_shut_out;
         is_reachable.then_some(()).ok_or(Errno::NETUNREACH)
+    }
+
+    /// Returns once the stack has served the requests made so far.
+    pub(super) fn catch_up(&self) {
+        let _ = self.command(Command::Describe, None, || ());
+    }
+
+    /// Whether the connection has failed, or has ended in both directions.
+    fn is_over(&self) -> bool {
+        const FINISHED: u32 = status::PEER_FINISHED | status::SEND_FINISHED;
+        let status = self.status();
+        status & status::FAILED != 0 || status & FINISHED == FINISHED
     }
 
     fn connect_outcome(&self) -> Result<(), Errno> {

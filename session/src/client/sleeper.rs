@@ -8,8 +8,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustix::net::RecvFlags;
-
 use super::hidden::HiddenFd;
 use super::thread::{self, SignalMask};
 use super::{Attachment, Handle};
@@ -57,6 +55,9 @@ impl Bell {
         let bells = &attachment.bells;
         let bell = Self { attachment, index: bells.lent.claim()? };
         if bell.socket().is_none() {
+            if thread::is_confined() {
+                return None;
+            }
             let (number, socket) = attachment.new_bell().ok()?;
             bells.numbers[bell.index].store(number, Relaxed);
             bells.sockets[bell.index].set(socket).ok()?;
@@ -74,10 +75,9 @@ impl Bell {
     }
 
     fn silence(&self) {
-        let heard = self
-            .socket()
-            .map(|socket| rustix::net::recv(socket, &mut [0; 64], RecvFlags::DONTWAIT));
-        if !matches!(heard, Some(Ok((1.., _)) | Err(Errno::AGAIN))) {
+        // It has just been found readable, and no other thread has it.
+        let heard = self.socket().map(|socket| rustix::io::read(socket, &mut [0; 64]));
+        if !matches!(heard, Some(Ok(1..))) {
             self.attachment.mark_dead();
         }
     }

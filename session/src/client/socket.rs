@@ -211,9 +211,17 @@ impl Handle {
         if option == Opt::V6Only && self.is_bound() {
             return Err(Errno::INVAL);
         }
+        if option.scope() == Scope::Stack {
+            self.flush_datagrams();
+        }
         self.options().set(option, value)?;
         match option.scope() {
             _ if !self.is_bound() => {}
+            Scope::Stack if self.protocol() == Protocol::Udp => {
+                self.request(request::OPTIONS_CHANGED | request::SIGNAL);
+                // The next datagram must find the change made.
+                self.catch_up();
+            }
             Scope::Stack => self.request(request::OPTIONS_CHANGED | request::SIGNAL),
             Scope::Client if option == Opt::ReceiveLowWater => self.request(request::SIGNAL),
             Scope::Client | Scope::Hint => {}

@@ -110,6 +110,18 @@ fn change_mask(how: c_int, mask: SignalMask) -> SignalMask {
     before
 }
 
+static IS_CONFINED: AtomicBool = AtomicBool::new(false);
+
+/// The process has installed a seccomp filter. From now on, waiting makes only the system calls
+/// that any filter allows to a program that waits: `ppoll`, `read`, `write` and `futex`.
+pub fn confine() {
+    IS_CONFINED.store(true, Relaxed);
+}
+
+pub(super) fn is_confined() -> bool {
+    IS_CONFINED.load(Relaxed)
+}
+
 pub fn is_shielded() -> bool {
     STATE.with(|state| state.depth.load(Relaxed) > 0)
 }

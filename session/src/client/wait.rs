@@ -49,6 +49,7 @@ impl Wait {
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();
         self.slept |= !SPINNING_PAYS.get()
+            || super::thread::is_confined()
             || now.duration_since(self.began()) > SPIN
             || ABSTAIN_UNTIL.get().is_some_and(|until| now < until);
         if !self.slept {

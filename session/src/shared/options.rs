@@ -101,7 +101,7 @@ options! {
     MtuDiscovery: IP, IP_MTU_DISCOVER, Hint, 1, Within(0..=5);
     BindWithoutPort: IP, IP_BIND_ADDRESS_NO_PORT, Hint, 0, Flag;
     V6Only: IPV6, IPV6_V6ONLY, Stack, 0, Flag;
-    HopLimit: IPV6, IPV6_UNICAST_HOPS, Stack, 64, Resettable(0..=255);
+    HopLimit: IPV6, IPV6_UNICAST_HOPS, Stack, 64, Resettable(1..=255);
     TrafficClass: IPV6, IPV6_TCLASS, Stack, 0, Resettable(0..=255);
     PacketInfo6: IPV6, IPV6_RECVPKTINFO, Client, 0, Flag;
     ReceiveHopLimit: IPV6, IPV6_RECVHOPLIMIT, Client, 0, Flag;
@@ -209,10 +209,19 @@ impl OptionValues {
         queued <= self.capacity(Opt::SendBuffer) / 3 * 2
     }
 
-    pub fn for_stack(&self) -> Options {
+    /// The hop limit, with 0 for the stack's choice, and the traffic class of one family's packets.
+    pub fn marks(&self, ipv6: bool) -> (u8, u8) {
+        let chosen = |option| self.chosen_value(option).unwrap_or(0) as u8;
+        let (hops, class) =
+            if ipv6 { (Opt::HopLimit, Opt::TrafficClass) } else { (Opt::Ttl, Opt::Tos) };
+        (chosen(hops), chosen(class))
+    }
+
+    /// `ipv6` is the family of the packets, which on a dual-stack socket is the peer's.
+    pub fn for_stack(&self, ipv6: bool) -> Options {
         let number = |option| self.get(option).max(0).unsigned_abs();
         let buffer = |option| self.chosen_value(option).map_or(0, |_| self.capacity(option) as u32);
-        let either = |v6, v4| self.chosen_value(v6).or(self.chosen_value(v4)).unwrap_or(0) as u8;
+        let (hop_limit, traffic_class) = self.marks(ipv6);
         Options {
             reuse_address: self.is_on(Opt::ReuseAddress),
             reuse_port: self.is_on(Opt::ReusePort),
@@ -228,8 +237,8 @@ impl OptionValues {
             max_segment: number(Opt::MaxSegment) as u16,
             send_buffer: buffer(Opt::SendBuffer),
             receive_buffer: buffer(Opt::ReceiveBuffer),
-            hop_limit: either(Opt::HopLimit, Opt::Ttl),
-            traffic_class: either(Opt::TrafficClass, Opt::Tos),
+            hop_limit,
+            traffic_class,
             congestion: if self.is_on(Opt::Reno) { Congestion::Reno } else { Congestion::Cubic },
         }
     }

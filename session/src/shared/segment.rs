@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Acquire;
 
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags};
 
 use super::fifo::CHUNK_STRIDE;
 use super::{CHUNKS, Fifo, Owner, Shared, Slot, SlotId};
@@ -38,11 +38,14 @@ impl Segment {
         if rustix::fs::fstat(&file)?.st_size != SIZE as i64 {
             return Err(Errno::PROTO);
         }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let base = unsafe {
-            let base = rustix::mm::mmap(ptr::null_mut(), SIZE, access, MapFlags::SHARED, file, 0)?;
-            // A core dump would otherwise fill in every hole.
+            // Opened only once it is unlocked, or an earlier `mlockall` would fill in every hole.
+            let closed = ProtFlags::empty();
+            let base = rustix::mm::mmap(ptr::null_mut(), SIZE, closed, MapFlags::SHARED, file, 0)?;
+            let _ = rustix::mm::munlock(base, SIZE);
+            rustix::mm::mprotect(base, SIZE, MprotectFlags::READ | MprotectFlags::WRITE)?;
+            // So would a core dump.
             let _ = rustix::mm::madvise(base, SIZE, Advice::LinuxDontDump);
             base
         };

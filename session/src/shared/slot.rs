@@ -3,13 +3,14 @@
 //! A slot's queues and locks outlive its sessions: the next one carries on at the same positions,
 //! with the same warm chunks. The stack resets the rest before it frees the slot.
 
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::fifo::ProducerWords;
 use super::{AddressCell, Bells, Lock, MAX_EVENT_SETS, MAX_SLOTS, OptionValues};
 use crate::wake::{Alarm, Mask};
-use crate::{Errno, Protocol, TcpInfo};
+use crate::{Errno, Options, Protocol, TcpInfo};
 
 /// Slots are dealt to the lcores in blocks of this many, so that no word of a mask has two owners.
 const BLOCK: usize = 128;
@@ -73,6 +74,10 @@ pub mod request {
     /// Tell whoever watches the session to look again.
     pub const SIGNAL: u32 = 1 << 1;
     pub const OPTIONS_CHANGED: u32 = 1 << 2;
+    /// Give up a connection that is not yet established.
+    pub const STOP_CONNECTING: u32 = 1 << 3;
+    /// Both directions are shut down, so further data draws a reset.
+    pub const REFUSE_DATA: u32 = 1 << 4;
 }
 
 /// What the application's processes know about a socket.
@@ -183,6 +188,14 @@ impl Slot {
     pub fn tls_profile(&self) -> Option<u32> {
         let wants_tls = self.own.kind.load(Relaxed) & (kind::TLS | kind::UDP) == kind::TLS;
         wants_tls.then(|| self.own.tls_profile.load(Relaxed))
+    }
+
+    /// `peer` is the address that it is about to connect to, if any.
+    pub fn options_for_stack(&self, peer: Option<SocketAddr>) -> Options {
+        let is_connected = self.stack.status.load(Relaxed) & status::CONNECTED != 0;
+        let peer = peer.or_else(|| is_connected.then(|| self.remote.load()));
+        let is_ipv6 = || self.own.kind.load(Relaxed) & kind::IPV6 != 0;
+        self.options.for_stack(peer.map_or_else(is_ipv6, |peer| peer.is_ipv6()))
     }
 
     pub fn set_error(&self, error: Errno) {

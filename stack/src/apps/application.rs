@@ -134,8 +134,11 @@ impl Application {
         // Decided first, so that what the last holder asked for before it let go is seen below.
         let was_let_go = self.segment.slot(id).app.released.load(SeqCst) == generation + 1;
         let is_abandoned = (was_let_go || suspect && phase != Phase::Queued) && !self.is_held(id);
-        self.run_command(id, host);
+        let answer = self.run_command(id, host);
         self.serve_requests(id, host);
+        if let Some(answer) = answer {
+            self.publish(id, answer);
+        }
         if is_abandoned {
             self.close(id, host);
         }
@@ -153,12 +156,19 @@ impl Application {
         }
         if let Some(socket) = session.socket {
             if requests & request::OPTIONS_CHANGED != 0 {
-                host.set_options(socket, &slot.options.for_stack());
+                host.set_options(socket, &slot.options_for_stack(None));
             }
             if requests & request::SHUT_WRITE != 0 && !session.is_udp {
                 host.shutdown_write(socket);
             }
             host.wake(socket);
+        }
+        if requests & request::REFUSE_DATA != 0 && !session.is_udp {
+            session.refuses_after.get_or_insert(self.segment.receive_fifo(id).tail().position);
+        }
+        let is_connecting = session.status & (status::CONNECTED | status::LISTENING) == 0;
+        if requests & request::STOP_CONNECTING != 0 && is_connecting || self.has_refused_data(id) {
+            self.reset(id, host);
         }
         if requests & request::SIGNAL != 0 {
             self.announce(id);
@@ -197,9 +207,23 @@ impl Application {
         }
     }
 
+    /// As in Linux, data that comes after `SHUT_RDWR` resets the connection.
+    #[inline]
+    pub fn has_refused_data(&self, id: SlotId) -> bool {
+        let last = self.sessions[id.index()].refuses_after;
+        last.is_some_and(|last| last != self.segment.receive_fifo(id).tail().position)
+    }
+
+    /// Ends the connection for both the peer and the program.
+    pub fn reset(&mut self, id: SlotId, host: &mut impl Sockets) {
+        self.abort_socket(id, host);
+        self.fail(id, Errno::CONNRESET);
+    }
+
     /// Gives up the host's socket at once. The session lives on.
     pub fn abort_socket(&mut self, id: SlotId, host: &mut impl Sockets) {
         let session = &mut self.sessions[id.index()];
+        session.refuses_after = None;
         if let Some(socket) = session.socket.take() {
             session.epoch = session.epoch.wrapping_add(1);
             host.abort(socket);

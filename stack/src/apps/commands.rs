@@ -15,19 +15,22 @@ use crate::tls::{Profile, Security};
 /// Linux's default `net.core.somaxconn`.
 const MAX_BACKLOG: u32 = 4096;
 
+/// A command's number, and how it went.
+pub type Answer = (u32, Result<(), Errno>);
+
 impl Application {
     #[inline]
-    pub fn run_command(&mut self, id: SlotId, host: &mut impl Sockets) {
+    pub fn run_command(&mut self, id: SlotId, host: &mut impl Sockets) -> Option<Answer> {
         let issued = self.segment.slot(id).app.commands_issued.load(Acquire);
-        if issued == self.sessions[id.index()].commands_done {
-            return;
-        }
-        let outcome = self.obey(id, host);
+        (issued != self.sessions[id.index()].commands_done).then(|| (issued, self.obey(id, host)))
+    }
+
+    pub fn publish(&mut self, id: SlotId, (number, outcome): Answer) {
         let errno = outcome.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
         let answer = &self.segment.slot(id).stack;
         answer.command_errno.store(errno, Relaxed);
-        answer.commands_done.store(issued, Release);
-        self.sessions[id.index()].commands_done = issued;
+        answer.commands_done.store(number, Release);
+        self.sessions[id.index()].commands_done = number;
         self.touch(id);
     }
 
@@ -53,9 +56,14 @@ impl Application {
     }
 
     /// The session's socket, opened if need be, with the options that it has now.
-    fn socket(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<SocketId, Errno> {
+    fn socket(
+        &mut self,
+        id: SlotId,
+        peer: Option<SocketAddr>,
+        host: &mut impl Sockets,
+    ) -> Result<SocketId, Errno> {
         let slot = self.segment.slot(id);
-        let (options, protocol) = (slot.options.for_stack(), slot.protocol());
+        let (options, protocol) = (slot.options_for_stack(peer), slot.protocol());
         if let Some(socket) = self.sessions[id.index()].socket {
             host.set_options(socket, &options);
             return Ok(socket);
@@ -75,7 +83,7 @@ impl Application {
             self.lane.low_port_denied.add(1);
             return Err(Errno::ACCESS);
         }
-        let socket = self.socket(id, host)?;
+        let socket = self.socket(id, None, host)?;
         self.segment.slot(id).local.store(host.bind(socket, to)?);
         self.sessions[id.index()].asked_address = Some(Box::new(to));
         self.set_status(id, |flags| flags | status::BOUND);
@@ -83,7 +91,7 @@ impl Application {
     }
 
     fn listen(&mut self, id: SlotId, backlog: u32, host: &mut impl Sockets) -> Result<(), Errno> {
-        let socket = self.socket(id, host)?;
+        let socket = self.socket(id, None, host)?;
         self.open_queue(id, backlog.min(MAX_BACKLOG) as usize);
         if self.sessions[id.index()].status & status::LISTENING == 0 {
             let listened = self
@@ -128,7 +136,7 @@ impl Application {
         to: SocketAddr,
         host: &mut impl Sockets,
     ) -> Result<SocketAddr, Errno> {
-        let socket = self.socket(id, host)?;
+        let socket = self.socket(id, Some(to), host)?;
         let security = self.security(id, |profile| profile.to_connect(to.ip()))?;
         let local = host.connect(socket, to)?;
         if let Some(security) = security {
@@ -148,7 +156,7 @@ impl Application {
     }
 
     fn forget_peer(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
-        let socket = self.socket(id, host)?;
+        let socket = self.socket(id, None, host)?;
         let local = host.disconnect(socket)?;
         self.segment.slot(id).local.store(local);
         let lost = status::CONNECTED | if local.port() == 0 { status::BOUND } else { 0 };

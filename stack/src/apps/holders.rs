@@ -46,10 +46,7 @@ impl Application {
                 self.attend(id, true, host);
             }
             Change::Spoil(id) if self.session(id).is_udp => {}
-            Change::Spoil(id) => {
-                self.abort_socket(id, host);
-                self.fail(id, Errno::CONNRESET);
-            }
+            Change::Spoil(id) => self.reset(id, host),
             Change::End => self.end(host),
         }
         Ok(0)

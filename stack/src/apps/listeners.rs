@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Release;
 
 use fastsock_session::Errno;
-use fastsock_session::shared::{SlotId, status};
+use fastsock_session::shared::{SlotId, request, status};
 use foldhash::HashSet;
 
 use super::accept_queues::Entry;
@@ -41,6 +41,11 @@ impl Application {
         slot.remote.store(remote);
         slot.options.inherit(&self.segment.slot(listener).options);
         slot.stack.status.store(flags, Release);
+        if remote.is_ipv4() && slot.options.marks(false) != slot.options.marks(true) {
+            // The host gave it the marks of a listener that may be of the other family.
+            slot.app.requests.fetch_or(request::OPTIONS_CHANGED, Release);
+            self.inbox().ready.insert(id.index());
+        }
         if !self.accept_queues.lock().push(&self.segment, listener, listener_tag, entry) {
             self.free(id);
             return None;

@@ -40,6 +40,8 @@ pub struct Session {
     pub peeked_to: Cursor,
     /// The receive queue's head when it was found full.
     pub full_at: Option<Cursor>,
+    /// Where the receive queue ended when both directions were shut down.
+    pub refuses_after: Option<u32>,
     pub is_dirty: bool,
     /// Something changed that every watcher should hear of.
     pub has_news: bool,

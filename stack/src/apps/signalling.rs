@@ -34,6 +34,9 @@ impl Application {
         for position in 0..self.dirty.len() {
             let id = self.dirty[position];
             let has_news = self.take_news(id);
+            if self.has_refused_data(id) {
+                self.inbox().ready.insert(id.index());
+            }
             let watchers = &self.segment.slot(id).watchers;
             if has_news {
                 watchers.event_sets.for_each(MAX_EVENT_SETS, |set| {

@@ -1,0 +1,31 @@
+//! Noticing that the program confines itself with seccomp, as sshd's children do.
+
+use std::ffi::c_int;
+
+use fastsock_session::client::thread;
+
+use crate::entry::{fail, system_call};
+
+/// Variadic in C, but on x86-64 its optional arguments arrive like any others.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn prctl(
+    option: c_int,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+) -> c_int {
+    let outcome = system_call(libc::SYS_prctl, [option as usize, a, b, c, d]);
+    if option == libc::PR_SET_SECCOMP && outcome.is_ok() {
+        thread::confine();
+    }
+    outcome.map_or_else(fail, |result| result as c_int)
+}
+
+pub unsafe fn seccomp(operation: usize, flags: usize, filter: usize) -> c_int {
+    let outcome = system_call(libc::SYS_seccomp, [operation, flags, filter]);
+    if operation as u32 == libc::SECCOMP_SET_MODE_FILTER && outcome.is_ok() {
+        thread::confine();
+    }
+    outcome.map_or_else(fail, |result| result as c_int)
+}
