@@ -111,6 +111,8 @@ impl Device {
             "a tap needs /dev/net/tun, CAP_NET_ADMIN and an `iface` name that is free"
         } else if self.is("net_af_packet") || self.is("net_af_xdp") {
             "it needs CAP_NET_RAW and an `iface` that `ip link` lists"
+        } else if self.is("net_pcap") {
+            "check its files; with infinite_rx=1, `buffers` must be more than their frames"
         } else if self.is("net_memif") {
             "start the side with role=server first, and give both the same absolute `socket`"
         } else {

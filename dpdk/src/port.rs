@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use crate::error::check;
 use crate::{Device, Eal, Error, Pool, Queue, log};
 
-const DESCRIPTORS: u16 = 1024;
 const ANY_NUMA_NODE: u32 = u32::MAX;
 const STANDARD_MTU: u16 = 1500;
 /// The Ethernet header and FCS.
@@ -21,15 +20,36 @@ const FRAME_OVERHEAD: u32 = 18;
 const UNBOUNDED_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
 /// It refuses segments that fill the MTU, and it segments in software anyway.
 const FAULTY_TSO_DRIVER: &str = "net_tap";
+/// With receive checksum offload on, its peer may leave checksums unfilled, and we would pass
+/// such packets on.
+const UNFILLED_CHECKSUM_DRIVER: &str = "net_virtio";
+/// Its peer decides how many queues there are, and frames sent to another are lost.
+const PEER_QUEUES_DRIVER: &str = "net_memif";
+
+/// The sizes of each queue's rings. A driver rounds them to what it can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Descriptors {
+    pub rx: u16,
+    pub tx: u16,
+}
+
+impl Default for Descriptors {
+    fn default() -> Self {
+        Self { rx: 1024, tx: 1024 }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct PortSetup {
     /// With more than one, RSS spreads flows over them where the port has it.
     pub queues: u16,
+    pub descriptors: Descriptors,
     pub mtu: u16,
     /// By default, the device's own.
     pub mac: Option<[u8; 6]>,
     pub interrupts: bool,
+    /// Whether what it receives may be sent on.
+    pub forwarding: bool,
 }
 
 /// What a port has turned on.
@@ -84,27 +104,36 @@ impl UnstartedPort {
         Ok(Self { id, device: Some(device.clone()) })
     }
 
+    /// How many pairs of queues it is safe to start with, unless the user knows better.
+    pub fn usable_queues(&self) -> u16 {
+        let info = self.info().ok().filter(|(_, driver)| driver != PEER_QUEUES_DRIVER);
+        info.map_or(1, |(info, _)| info.max_queues.max(1))
+    }
+
     /// Starts the port with every offload that it has, receiving into `pool`.
     pub fn start(self, pool: Pool, setup: PortSetup) -> Result<(Port, Vec<Queue>), Error> {
-        let mut info = sys::fs_port_info::default();
-        // SAFETY: the port exists, and `info` is ours to fill.
-        self.check(unsafe { sys::fs_port_info(self.id, &mut info) })?;
-        // SAFETY: a driver's name is a static C string.
-        let driver = unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned();
+        let (info, driver) = self.info()?;
+        if setup.queues > info.max_queues {
+            return Err(Error::new(
+                format!("this {driver} port cannot have {} queues", setup.queues),
+                format!("set `queues` to {} or less, or give the device more", info.max_queues),
+            ));
+        }
         let mut wanted = sys::fs_port_setup {
             queues: setup.queues,
             mtu: device_mtu(&driver, &info, setup.mtu)?,
-            rx_checksum: info.rx_checksum,
+            rx_checksum: info.rx_checksum
+                && !(setup.forwarding && driver.starts_with(UNFILLED_CHECKSUM_DRIVER)),
             tx_checksum: info.tx_checksum,
             tso: info.tso && info.tx_checksum && driver != FAULTY_TSO_DRIVER,
             rss: info.rss && setup.queues > 1,
             interrupts: setup.interrupts
                 && self.device.as_ref().is_some_and(Device::may_try_interrupts),
         };
-        let mut started = self.bring_up(pool, &wanted);
+        let mut started = self.bring_up(pool, &wanted, setup.descriptors);
         if started.is_err() && wanted.interrupts {
             wanted.interrupts = false;
-            started = self.bring_up(pool, &wanted);
+            started = self.bring_up(pool, &wanted, setup.descriptors);
         }
         started?;
 
@@ -116,8 +145,22 @@ impl UnstartedPort {
         Ok((Port { running, driver, mac, features }, queues))
     }
 
-    fn bring_up(&self, pool: Pool, setup: &sys::fs_port_setup) -> Result<(), Error> {
-        let (id, node, mut rx, mut tx) = (self.id, ANY_NUMA_NODE, DESCRIPTORS, DESCRIPTORS);
+    /// What the device can do, and its driver's name.
+    fn info(&self) -> Result<(sys::fs_port_info, String), Error> {
+        let mut info = sys::fs_port_info::default();
+        // SAFETY: the port exists, and `info` is ours to fill.
+        self.check(unsafe { sys::fs_port_info(self.id, &mut info) })?;
+        // SAFETY: a driver's name is a static C string.
+        Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
+    }
+
+    fn bring_up(
+        &self,
+        pool: Pool,
+        setup: &sys::fs_port_setup,
+        rings: Descriptors,
+    ) -> Result<(), Error> {
+        let (id, node, mut rx, mut tx) = (self.id, ANY_NUMA_NODE, rings.rx, rings.tx);
         log::forget();
         // SAFETY: the port is stopped and has no queues in use, the pool is never freed, and a
         // null queue configuration means the driver's default.

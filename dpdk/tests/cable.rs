@@ -2,10 +2,19 @@
 
 use std::sync::LazyLock;
 
-use fastsock_dpdk::{Allocator, Device, Eal, Mbuf, Pool, PoolSize, PortSetup, UnstartedPort};
+use fastsock_dpdk::{
+    Allocator, Descriptors, Device, Eal, Mbuf, Pool, PoolSize, PortSetup, UnstartedPort,
+};
 
 const SIZE: PoolSize = PoolSize { mbufs: 2048, frame: 1518 };
-const SETUP: PortSetup = PortSetup { queues: 1, mtu: 1500, mac: None, interrupts: true };
+const SETUP: PortSetup = PortSetup {
+    queues: 1,
+    descriptors: Descriptors { rx: 1024, tx: 1024 },
+    forwarding: false,
+    mtu: 1500,
+    mac: None,
+    interrupts: true,
+};
 
 static EAL: LazyLock<Eal> = LazyLock::new(|| Eal::start(4 * SIZE.bytes(), &[]).unwrap());
 

@@ -22,6 +22,8 @@ counters! {
     IpBadSource "ip_bad_source",
     IpNotForUs "ip_not_for_us",
     IpUnknownProtocol "ip_unknown_protocol",
+    AclDenied "acl_denied",
+    AclUnreadable "acl_unreadable",
     NoRoute "no_route",
     RouteBlackhole "route_blackhole",
     RouteUnreachable "route_unreachable",

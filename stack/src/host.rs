@@ -1,9 +1,12 @@
 //! A host: an isolated set of ports, routes and sockets. It does no I/O and reads no clock.
 
+mod router;
+
 use std::net::{IpAddr, SocketAddr};
 
 use fastsock_session::{Errno, Options, Protocol, TcpInfo};
 
+use crate::acl::Filter;
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::host_config::HostConfig;
@@ -25,6 +28,7 @@ use crate::wire::{Frame, Verified, Wire};
 /// See [`crate::wire`] for how a loop drives it.
 pub struct Host {
     net: Net,
+    filter: Option<Filter>,
     forwarder: Forwarder,
     transports: Transports,
     tls: Tls,
@@ -47,6 +51,7 @@ impl Host {
         let transports = Transports { tcp, udp: Udp::new(), reassembly, joined };
         let net = Net::new(config);
         Self {
+            filter: None,
             forwarder: Forwarder::new(&net.routes),
             net,
             transports,
@@ -64,12 +69,21 @@ impl Host {
         wire: &mut W,
         sessions: &mut impl Sessions,
     ) {
+        let mut own = Vec::new();
+        self.admit(now, port, burst, &mut own, wire);
+        self.deliver(now, port, &mut own, wire, sessions);
+    }
+
+    /// The second half of [`Host::receive`]: takes the frames that [`Host::admit`] has kept.
+    pub fn deliver<W: Wire>(
+        &mut self,
+        now: Instant,
+        port: u16,
+        burst: &mut Vec<W::Frame>,
+        wire: &mut W,
+        sessions: &mut impl Sessions,
+    ) {
         let io = &mut Io { now, net: &mut self.net, wire };
-        if io.net.ports[usize::from(port)].forwarding {
-            let mut own = Vec::new();
-            self.forwarder.forward(io, port, burst, &mut own);
-            burst.append(&mut own);
-        }
         self.transports.receive_burst(io, &mut self.tls.over(sessions), Some(port), burst);
         io.wire.free(burst);
     }

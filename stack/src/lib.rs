@@ -1,6 +1,7 @@
 //! fastsock's TCP/IP stack. Protocol logic is handed its time, frames and seed; only the lcore
 //! loop touches DPDK or a clock.
 
+pub mod acl;
 pub mod apps;
 mod bindings;
 mod checksum;
@@ -11,6 +12,7 @@ pub mod host_config;
 #[cfg(feature = "dpdk")]
 pub mod lcore;
 pub mod limits;
+pub mod lines;
 mod net;
 mod ready;
 pub mod routing;

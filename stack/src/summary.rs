@@ -1,9 +1,10 @@
 //! A socket as `show session` lists it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use fastsock_session::{Protocol, TcpInfo, TcpState};
 
+use crate::host_config::Mac;
 use crate::seam::Tag;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,4 +18,24 @@ pub struct SocketSummary {
     pub tag: Option<Tag>,
     /// Zeros for all but TCP connections.
     pub info: TcpInfo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeighborSummary {
+    pub port: u16,
+    pub address: IpAddr,
+    pub mac: Option<Mac>,
+    pub state: NeighborState,
+}
+
+/// From the best known to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NeighborState {
+    Static,
+    Reachable,
+    /// Still used, and asked again when it next is.
+    Stale,
+    /// Asked, with no answer yet.
+    Incomplete,
 }

@@ -1,8 +1,17 @@
 //! The daemon as the router between two Linux hosts.
 
 use fastsock_tests::{Nginx, Router};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 
 use crate::{MIB, random_file};
+
+/// The first two CPUs that this process may use.
+pub fn two_lcores() -> String {
+    let allowed = sched_getaffinity(Pid::this()).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu).unwrap()).collect();
+    format!("lcores = {:?}", cpus.get(..2).expect("these tests need two CPUs"))
+}
 
 fn pings_and_traces(router: &Router) {
     for (far, own) in Router::FAR.into_iter().zip(Router::OWN) {
@@ -51,4 +60,20 @@ fn routes_and_serves(router: &Router) {
 #[test]
 fn one_lcore_routes_and_serves() {
     routes_and_serves(&Router::new("", ""));
+}
+
+/// The kernel spreads flows, ARP and the router's own traffic over both lcores.
+#[test]
+fn two_lcores_with_a_queue_on_each_port_route_and_serve() {
+    let router = Router::new(&two_lcores(), "");
+    assert_eq!(router.daemon.total("interface", "queues"), 4);
+    routes_and_serves(&router);
+}
+
+/// Every packet, and the far host's answer to ARP, must cross to the other lcore.
+#[test]
+fn two_lcores_with_a_port_each_route_and_serve() {
+    let router = Router::new(&two_lcores(), "queues = 1\nrx_descriptors = 512");
+    routes_and_serves(&router);
+    assert!(router.daemon.show("runtime").iter().all(|it| it["rx_frames"].as_u64() > Some(1000)));
 }

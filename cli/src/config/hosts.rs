@@ -3,14 +3,26 @@
 use std::net::IpAddr;
 
 use fastsock_stack::host_config::{NeighborConfig, RouteConfig};
-use fastsock_stack::lcore::{HostSpec, Link, PortSpec};
+use fastsock_stack::lcore::{Descriptors, HostSpec, Link, PortSpec};
+use fastsock_stack::routing::MOST_GATEWAYS;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field, Section};
 use super::values;
 
-const PORT_KEYS: [&str; 8] =
-    ["host", "name", "device", "cable", "addresses", "mtu", "mac", "forwarding"];
+const PORT_KEYS: [&str; 11] = [
+    "host",
+    "name",
+    "device",
+    "cable",
+    "addresses",
+    "mtu",
+    "mac",
+    "forwarding",
+    "queues",
+    "rx_descriptors",
+    "tx_descriptors",
+];
 const DEFAULT_HOST: &str = "default";
 const DEFAULT_MTU: u16 = 1500;
 /// DPDK's `RTE_MAX_ETHPORTS`.
@@ -51,6 +63,8 @@ impl Hosts {
         let ipv6 = addresses.iter().any(|net| net.addr().is_ipv6());
         host.ports.push(PortSpec {
             name: port_name(host, section)?,
+            queues: section.optional("queues", |field| queues(field, &link))?,
+            descriptors: descriptors(section)?,
             link,
             mac: section.optional("mac", values::mac)?,
             mtu: section.optional("mtu", |mtu| values::mtu(mtu, ipv6))?.unwrap_or(DEFAULT_MTU),
@@ -117,6 +131,22 @@ fn port_name(host: &HostSpec, section: &Section) -> Checked<String> {
     if taken(&name) { Err(field.must_be("different for each of a host's ports")) } else { Ok(name) }
 }
 
+fn queues(field: &Field, link: &Link) -> Checked<u16> {
+    match (values::count(field, 1..=64)?, link) {
+        (2.., Link::Cable(_)) => Err(field.must_be("1 on a cable")),
+        (queues, _) => Ok(queues),
+    }
+}
+
+fn descriptors(section: &Section) -> Checked<Descriptors> {
+    let size = |key| section.optional(key, |field| values::count(field, 64..=32768));
+    let Descriptors { rx, tx } = Descriptors::default();
+    Ok(Descriptors {
+        rx: size("rx_descriptors")?.unwrap_or(rx),
+        tx: size("tx_descriptors")?.unwrap_or(tx),
+    })
+}
+
 fn addresses(host: &HostSpec, field: &Field) -> Checked<Vec<IpNet>> {
     const ALLOWED: &str = "a list of addresses, such as [\"198.18.0.1/24\"]";
     let mut nets: Vec<IpNet> = Vec::new();
@@ -133,14 +163,22 @@ fn addresses(host: &HostSpec, field: &Field) -> Checked<Vec<IpNet>> {
 fn add_route(host: &mut HostSpec, section: &Section) -> Checked<()> {
     let to_field = section.require("to", "\"198.19.0.0/16\"")?;
     let via_field = section.require("via", "\"198.18.0.2\"")?;
-    let (to, via) = (values::prefix(&to_field)?, on_link(host, &via_field)?);
-    if to.addr().is_ipv4() != via.is_ipv4() {
-        return Err(via_field.must_be("of the same IP version as `to`"));
-    }
+    let to = values::prefix(&to_field)?;
     if host.routes.iter().any(|route| route.to == to) {
-        return Err(to_field.mistake(format!("repeats {to}: give each prefix one route")));
+        let remedy = "give each prefix one route, with a list for `via` to share its flows";
+        return Err(to_field.mistake(format!("repeats {to}: {remedy}")));
     }
-    host.routes.push(RouteConfig { to, via });
+    let hops = via_field.one_or_more();
+    if !(1..=MOST_GATEWAYS).contains(&hops.len()) {
+        return Err(via_field.must_be(&format!("an address, or a list of 1 to {MOST_GATEWAYS}")));
+    }
+    for hop in hops {
+        let via = on_link(host, &hop)?;
+        if to.addr().is_ipv4() != via.is_ipv4() {
+            return Err(hop.must_be("of the same IP version as `to`"));
+        }
+        host.routes.push(RouteConfig { to, via });
+    }
     Ok(())
 }
 

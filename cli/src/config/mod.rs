@@ -16,7 +16,8 @@ use toml::de::DeTable;
 
 use reader::{Checked, Field, Mistake, Section};
 
-const KEYS: [&str; 8] = ["lcores", "idle", "group", "tcp", "port", "route", "neighbor", "cable"];
+const KEYS: [&str; 9] =
+    ["lcores", "buffers", "idle", "group", "tcp", "port", "route", "neighbor", "cable"];
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -55,7 +56,8 @@ fn read(text: &str) -> Checked<Config> {
     let root = Section::root(document.get_ref(), &KEYS)?;
     let hosts = hosts::read(&root)?;
     let stack = StackConfig {
-        cpu: root.optional("lcores", values::lcore)?,
+        cpus: root.optional("lcores", values::lcores)?.unwrap_or_default(),
+        buffers: root.optional("buffers", |field| values::count(field, 1024..=1 << 24))?,
         idle: root.optional("idle", values::idle)?.unwrap_or_default(),
         tcp: root.optional("tcp", tcp)?.unwrap_or_default(),
         cables: root.optional("cable", |field| cables::read(field, &hosts))?.unwrap_or_default(),

@@ -91,6 +91,11 @@ impl<'d> Field<'d> {
         Ok(items.iter().map(|value| Field { key: self.key.clone(), value }).collect())
     }
 
+    /// A list's items, or else the value itself.
+    pub fn one_or_more(&self) -> Vec<Field<'d>> {
+        self.list("").unwrap_or_else(|_| vec![Field { key: self.key.clone(), value: self.value }])
+    }
+
     pub fn as_str(&self) -> Option<&'d str> {
         self.value.get_ref().as_str()
     }

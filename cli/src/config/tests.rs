@@ -30,7 +30,7 @@ mac = "02:00:00:00:00:02"
 fn every_key_is_read() {
     for text in [FULL.to_owned(), format!("\u{feff}{}", FULL.replace('\n', "\r\n"))] {
         let Config { stack, group } = parse("f", &text).unwrap();
-        assert_eq!((stack.cpu, stack.idle, group), (Some(3), IdleMode::Poll, Some(0)));
+        assert_eq!((&stack.cpus[..], stack.idle, group), (&[3][..], IdleMode::Poll, Some(0)));
         assert_eq!((stack.tcp.send_buffer, stack.tcp.receive_buffer), (1 << 20, 65_536));
         let (host, port) = (&stack.hosts[0], &stack.hosts[0].ports[0]);
         assert_eq!((host.name.as_str(), port.name.as_str(), port.mtu), ("default", "eth0", 9000));
@@ -40,6 +40,19 @@ fn every_key_is_read() {
         assert_eq!(host.routes[0].via.to_string(), "198.18.0.2");
         assert_eq!(host.neighbors[0].mac, [2, 0, 0, 0, 0, 2]);
     }
+}
+
+#[test]
+fn a_routers_keys_are_read() {
+    let port = "forwarding = true\nqueues = 4\nrx_descriptors = 512\ntx_descriptors = 2048";
+    let text = FULL.replace("[3]", "[3, 1]\nbuffers = 5000").replace("mtu = 9000", port);
+    let text = text.replace("\"198.18.0.2\"", "['198.18.0.2', '198.18.0.4']");
+    let stack = parse("f", &text).unwrap().stack;
+    let (host, port) = (&stack.hosts[0], &stack.hosts[0].ports[0]);
+    assert_eq!((&stack.cpus[..], stack.buffers), (&[3, 1][..], Some(5000)));
+    assert_eq!((port.forwarding, port.queues), (true, Some(4)));
+    assert_eq!((port.descriptors.rx, port.descriptors.tx), (512, 2048));
+    assert!(host.routes.iter().map(|it| it.via.to_string()).eq(["198.18.0.2", "198.18.0.4"]));
 }
 
 #[test]
@@ -76,8 +89,8 @@ fn the_manuals_examples_are_accepted() {
 fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
     let second_port = "[[port]]\ndevice = \"03:00.0\"\n[[route]]";
     for (right, wrong, expected) in [
-        ("[3]", "[3, 4]", "f:1: `lcores` must be a list of one CPU number"),
-        ("[3]", "[-1]", "f:1: `lcores` must be a list of one CPU number"),
+        ("[3]", "[3, 3]", "f:1: `lcores` must be a list of 1 to 64 different"),
+        ("[3]", "[-1]", "f:1: `lcores` must be a list of 1 to 64 different"),
         ("\"poll\"", "true", "f:2: `idle` must be \"sleep\" or \"poll\""),
         ("\"poll\"", "poll", "f:2: this is not TOML"),
         ("\"root\"", "\"no such\"", "f:3: `group` must be a gid, or the name"),
@@ -94,6 +107,9 @@ fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
         ("fd00:18::1/64", "198.18.0.1/8", "f:12: `port.addresses` repeats 198.18.0.1"),
         ("9000", "1000", "f:14: `port.mtu` must be a number from 1280 to 9000"),
         ("mtu = 9000", "forwarding = 1", "f:14: `port.forwarding` must be true or false"),
+        ("mtu = 9000", "queues = 0", "f:14: `port.queues` must be a number from 1 to 64"),
+        ("mtu = 9000", "rx_descriptors = 9", "f:14: `port.rx_descriptors` must be a number from"),
+        ("\"198.18.0.2\"", "[]", "f:18: `route.via` must be an address, or a list of 1 to 64"),
         ("02-00", "01-00", "f:15: `port.mac` must be a unicast MAC"),
         ("[[route]]", second_port, "f:17: `port.device` is an earlier port's too"),
         ("[[route]]", "[[route]]\nhost = \"b\"", "f:17: `route.host` must be a host that has"),

@@ -1,5 +1,6 @@
 //! The kinds of value in a config.
 
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
@@ -13,13 +14,23 @@ const BUFFER_SIZES: RangeInclusive<u32> = 8 << 10..=64 << 20;
 /// The kernel's limit, since programs see port names in `getifaddrs`.
 const LONGEST_NAME: usize = 15;
 
-pub fn lcore(field: &Field) -> Checked<usize> {
-    const ALLOWED: &str = "a list of one CPU number, such as [0]";
-    match field.list(ALLOWED)?.as_slice() {
-        [] => Err(field.must_be(ALLOWED)),
-        [cpu] => cpu.as_number().ok_or_else(|| cpu.must_be(ALLOWED)),
-        [_, second, ..] => Err(second.must_be(&format!("{ALLOWED}: the stack runs on one lcore"))),
+pub fn lcores(field: &Field) -> Checked<Vec<usize>> {
+    const ALLOWED: &str = "a list of 1 to 64 different CPU numbers, such as [0, 1]";
+    let mut cpus = Vec::new();
+    for item in field.list(ALLOWED)? {
+        let cpu = item.as_number().filter(|cpu| !cpus.contains(cpu) && cpus.len() < 64);
+        cpus.push(cpu.ok_or_else(|| item.must_be(ALLOWED))?);
     }
+    if cpus.is_empty() { Err(field.must_be(ALLOWED)) } else { Ok(cpus) }
+}
+
+pub fn count<T>(field: &Field, allowed: RangeInclusive<T>) -> Checked<T>
+where
+    T: TryFrom<u64> + PartialOrd + Display,
+{
+    let number = field.as_number().filter(|number| allowed.contains(number));
+    let (least, most) = allowed.into_inner();
+    number.ok_or_else(|| field.must_be(&format!("a number from {least} to {most}")))
 }
 
 pub fn idle(field: &Field) -> Checked<IdleMode> {

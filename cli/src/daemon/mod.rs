@@ -57,7 +57,8 @@ fn announcement(stack: &Stack) -> String {
     let lines = ports.map(|port| {
         format!("  host {}: {} on {}\n", port.host, port.addresses.join(" "), port.device)
     });
-    format!("fastsock is up on CPU {}\n{}", stack.cpu(), lines.collect::<String>())
+    let cpus: Vec<_> = stack.cpus().iter().map(usize::to_string).collect();
+    format!("fastsock is up on CPU {}\n{}", cpus.join(","), lines.collect::<String>())
 }
 
 /// A daemon that lived on without one of its threads would leave programs waiting for ever.

@@ -78,7 +78,7 @@ impl Server {
                 "pid": std::process::id(),
                 "folder": self.folder,
                 "build": if cfg!(debug_assertions) { "debug" } else { "release" },
-                "lcores": [stack.cpu()],
+                "lcores": stack.cpus(),
                 "hugepages": stack.uses_hugepages(),
             })),
             Topic::Interface => json!(stack.interfaces()),

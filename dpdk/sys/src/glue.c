@@ -112,6 +112,7 @@ int fs_port_info(uint16_t port, struct fs_port_info *info)
         .driver = device.driver_name,
         .max_frame = device.max_rx_pktlen,
         .max_mtu = device.max_mtu,
+        .max_queues = RTE_MIN(device.max_rx_queues, device.max_tx_queues),
         .rx_checksum = (device.rx_offload_capa & RX_CHECKSUMS) == RX_CHECKSUMS,
         .tx_checksum = (device.tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS,
         .tso = (device.tx_offload_capa & TSO) == TSO && device.tx_desc_lim.nb_seg_max >= TSO_SEGMENTS,

@@ -40,6 +40,7 @@ struct fs_port_info {
     const char *driver;
     uint32_t max_frame;
     uint16_t max_mtu;
+    uint16_t max_queues;
     bool rx_checksum;
     bool tx_checksum;
     bool tso;

@@ -1,10 +1,12 @@
 //! What programs are told about a host, and what `fastsock show` is told about them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
 use ipnet::IpNet;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Apps;
@@ -15,7 +17,8 @@ use crate::seam::Tag;
 pub struct HostView {
     pub name: String,
     pub ports: Vec<PortView>,
-    pub routes: Vec<IpNet>,
+    /// They change while the daemon runs.
+    pub routes: Arc<Mutex<Vec<IpNet>>>,
 }
 
 pub struct PortView {

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use fastsock_dpdk::{Device, Impairments};
+use fastsock_dpdk::{Descriptors, Device, Impairments};
 use ipnet::IpNet;
 
 use crate::host_config::{Mac, NeighborConfig, RouteConfig, TcpConfig};
 
 #[derive(Clone, Debug, Default)]
 pub struct StackConfig {
-    /// By default, the one that the scheduler has just found for the caller.
-    pub cpu: Option<usize>,
+    /// An lcore runs on each. Without any, one runs where the scheduler has just put the caller.
+    pub cpus: Vec<usize>,
+    /// How many packet buffers there are. By default, as many as the ports need.
+    pub buffers: Option<u32>,
     pub idle: IdleMode,
     pub tcp: TcpConfig,
     pub hosts: Vec<HostSpec>,
@@ -42,6 +44,16 @@ pub struct PortSpec {
     pub mtu: u16,
     pub addresses: Vec<IpNet>,
     pub forwarding: bool,
+    /// By default one, or for a device that forwards, one for each lcore.
+    pub queues: Option<u16>,
+    pub descriptors: Descriptors,
+}
+
+impl PortSpec {
+    /// Whether all lcores share its work. Other ports start from the first, which has the sockets.
+    pub(super) fn is_spread(&self) -> bool {
+        self.forwarding && matches!(self.link, Link::Device(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +64,10 @@ pub enum Link {
 }
 
 impl StackConfig {
+    pub fn lcore_count(&self) -> usize {
+        self.cpus.len().max(1)
+    }
+
     /// What happens to the frames that `port` sends.
     pub fn impairments(&self, port: &PortSpec) -> Impairments {
         match &port.link {

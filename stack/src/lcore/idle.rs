@@ -2,8 +2,7 @@
 
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use fastsock_dpdk::RxInterrupts;
@@ -35,19 +34,19 @@ pub enum Step {
 
 pub struct Idler {
     pace: Pace,
-    doorbell: Arc<OwnedFd>,
     interrupts: RxInterrupts,
     has_interrupts: bool,
 }
 
 impl Idler {
-    pub fn new(mode: IdleMode, doorbell: Arc<OwnedFd>, wires: &[DpdkWire]) -> io::Result<Self> {
+    pub fn new(mode: IdleMode, wires: &[DpdkWire]) -> io::Result<Self> {
         let ports = || wires.iter().flat_map(|wire| &wire.ports);
         let mut interrupts = RxInterrupts::new()?;
-        let has_interrupts = ports().filter(|port| interrupts.watch(&port.queue)).count() > 0;
-        let has_devices = ports().any(|port| !port.is_cable());
+        let queues = ports().flat_map(|port| &port.queues);
+        let has_interrupts = queues.filter(|queue| interrupts.watch(queue)).count() > 0;
+        let has_devices = ports().any(|port| !port.is_cable() && !port.queues.is_empty());
         let pace = Pace { mode, has_devices, ..Pace::default() };
-        Ok(Self { pace, doorbell, interrupts, has_interrupts })
+        Ok(Self { pace, interrupts, has_interrupts })
     }
 
     /// To be called on the lcore's thread.
@@ -71,15 +70,22 @@ impl Idler {
     }
 
     /// `blocked` says that frames wait for room on a port.
-    pub fn wait(&self, now: Instant, deadline: Option<Instant>, blocked: bool, apps: impl AsFd) {
+    pub fn wait(
+        &self,
+        now: Instant,
+        deadline: Option<Instant>,
+        blocked: bool,
+        doorbell: BorrowedFd,
+        apps: Option<BorrowedFd>,
+    ) {
         let timeout = self.pace.timeout(now, deadline, blocked);
         let timeout = timeout.and_then(|span| Timespec::try_from(span).ok());
-        let fds = [self.doorbell.as_fd(), apps.as_fd(), self.interrupts.as_fd()];
+        let fds = [doorbell, apps.unwrap_or(doorbell), self.interrupts.as_fd()];
         let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         // A signal ends the wait early, which is how net_tap announces a packet.
         _ = poll(&mut fds, timeout.as_ref());
         if !fds[0].revents().is_empty() {
-            _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
+            _ = rustix::io::read(doorbell, &mut [0; 8]);
         }
     }
 }

@@ -1,33 +1,35 @@
-//! The running stack: hosts on DPDK ports, driven by a pinned thread.
+//! The running stack: hosts on DPDK ports, driven by pinned threads.
 
 mod config;
+mod crew;
 mod idle;
 mod load;
+mod opener;
 mod ports;
 mod report;
 mod setup;
+mod tables;
+mod thread;
 mod turn;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
-use std::thread::JoinHandle;
 
-use crossbeam::channel::{self, Sender};
 use fastsock_dpdk::Eal;
-use rustix::event::{EventfdFlags, eventfd};
 
 pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
-pub use fastsock_dpdk::{Device, Impairments, version as dpdk_version};
+pub use fastsock_dpdk::{Descriptors, Device, Impairments, version as dpdk_version};
 pub use load::RuntimeReport;
-pub use report::{CounterReport, InterfaceReport, SessionReport};
-pub use setup::Opener;
+pub use opener::Opener;
+pub use report::{CounterReport, InterfaceReport, NeighborReport, SessionReport};
+pub use tables::HostControl;
 
 use crate::apps::{self, AppView, Door, Service};
 use crate::limits::Limits;
 use idle::Idler;
-use turn::{Job, Lcore};
+use tables::Tables;
+use thread::{Answer, LcoreThread};
+use turn::Lcore;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -37,13 +39,13 @@ pub enum StartError {
     System(#[from] io::Error),
 }
 
-/// Dropping it stops the lcore and closes the ports.
+/// Dropping it stops the lcores and closes the ports.
 pub struct Stack {
+    /// Dropped first, since it waits for lcores' answers.
+    _door: Door,
+    lcores: Vec<LcoreThread>,
+    hosts: Vec<Tables>,
     eal: Eal,
-    cpu: usize,
-    jobs: Sender<Job>,
-    doorbell: Arc<OwnedFd>,
-    running: Option<(Door, JoinHandle<()>)>,
 }
 
 impl Stack {
@@ -63,36 +65,34 @@ impl Stack {
         apps_socket: &Path,
         group: Option<u32>,
     ) -> Result<Self, StartError> {
-        let (eal, wires) = (opener.eal, setup::open_ports(opener, config)?);
-        let hosts = setup::host_configs(config, &wires)?;
-        let (socket, views) = (apps_socket, setup::host_views(config, &hosts));
+        let (eal, crew) = (opener.eal, crew::crew(config.lcore_count())?);
+        let wires = setup::open_wires(opener, config, &crew)?;
+        let configs = setup::host_configs(config, &wires[0])?;
+        let hosts = config.hosts.iter().zip(&configs);
+        let hosts: Vec<_> = hosts.map(|(spec, host)| Tables::new(&spec.name, host)).collect();
+        let (socket, views) = (apps_socket, setup::host_views(&hosts, &configs));
         let service = Service { socket, group, hosts: views, lcores: 1, limits: Limits::default() };
-        let (door, apps) = apps::serve(service).map(|(door, mut all)| (door, all.remove(0)))?;
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        let doorbell = Arc::new(eventfd(0, flags).map_err(io::Error::from)?);
-        let idler = Idler::new(config.idle, doorbell.clone(), &wires)?;
-        let names = config.hosts.iter().map(|host| host.name.clone()).collect();
-        let cpu = config.cpu.unwrap_or_else(rustix::thread::sched_getcpu);
+        let (door, apps) = apps::serve(service)?;
 
-        let (jobs, inbox) = channel::unbounded();
-        let (pinned, outcome) = channel::bounded(1);
-        let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
-            match eal.become_lcore(cpu) {
-                Ok(_guard) => {
-                    let lcore = Lcore::new(names, &hosts, wires, apps);
-                    _ = pinned.send(Ok(()));
-                    lcore.run(&inbox, idler);
-                }
-                Err(error) => _ = pinned.send(Err(error)),
-            }
-        })?;
-        outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { eal, cpu, jobs, doorbell, running: Some((door, thread)) })
+        let (mut stack, mut apps) =
+            (Self { _door: door, lcores: Vec::new(), hosts, eal }, apps.into_iter());
+        for (index, wires) in wires.into_iter().enumerate() {
+            let cpu = config.cpus.get(index).copied().unwrap_or_else(rustix::thread::sched_getcpu);
+            let (idler, seat) = (Idler::new(config.idle, &wires)?, (index, crew.clone()));
+            let (configs, apps) = (configs.clone(), apps.next());
+            let make = move || Lcore::new(seat, &configs, wires, apps);
+            stack.lcores.push(LcoreThread::start(eal, cpu, (index, crew.clone()), idler, make)?);
+        }
+        Ok(stack)
     }
 
-    /// The CPU that the lcore is pinned to.
+    /// The CPU that the first lcore is pinned to.
     pub fn cpu(&self) -> usize {
-        self.cpu
+        self.lcores[0].cpu
+    }
+
+    pub fn cpus(&self) -> Vec<usize> {
+        self.lcores.iter().map(|lcore| lcore.cpu).collect()
     }
 
     pub fn uses_hugepages(&self) -> bool {
@@ -100,48 +100,57 @@ impl Stack {
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceReport> {
-        self.ask(|lcore| report::interfaces(lcore))
+        report::add_up(self.report(report::interfaces), InterfaceReport::add)
     }
 
     pub fn sessions(&self) -> Vec<SessionReport> {
-        self.ask(report::sessions)
+        self.report(report::sessions).concat()
     }
 
     /// Every named counter, zeros too.
     pub fn counters(&self) -> Vec<CounterReport> {
-        self.ask(|lcore| report::counters(lcore))
+        report::add_up(self.report(report::counters), |total, part| total.count += part.count)
+    }
+
+    pub fn neighbors(&self) -> Vec<NeighborReport> {
+        report::best_of(self.report(report::neighbors).concat())
     }
 
     pub fn apps(&self) -> Vec<AppView> {
-        self.ask(|lcore| lcore.apps.list())
+        let parts = self.ask_all(|lcore| lcore.apps.as_ref().map(apps::Apps::list));
+        AppView::combine(parts.into_iter().flatten().flatten())
     }
 
     /// One for each lcore.
     pub fn runtime(&self) -> Vec<RuntimeReport> {
-        let (load, clock_hz) =
-            (self.ask(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
-        vec![RuntimeReport { clock_hz, ..load }]
+        let (loads, clock_hz) =
+            (self.ask_all(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
+        loads.into_iter().map(|load| RuntimeReport { clock_hz, ..load }).collect()
     }
 
-    /// Runs `question` on the lcore, between two turns.
-    fn ask<T: Send + 'static>(&self, question: fn(&mut Lcore) -> T) -> T {
-        let (reply, answer) = channel::bounded(1);
-        self.submit(Box::new(move |lcore| _ = reply.send(question(lcore))));
-        answer.recv().expect("the lcore runs until the stack is dropped")
+    fn host_names(&self) -> Vec<String> {
+        self.hosts.iter().map(|host| host.name.clone()).collect()
     }
 
-    fn submit(&self, job: Job) {
-        _ = self.jobs.send(job);
-        _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+    /// Each lcore's rows, which it makes with the hosts' names.
+    fn report<T: Send + 'static>(&self, rows: fn(&mut Lcore, &[String]) -> Vec<T>) -> Vec<Vec<T>> {
+        let names = self.host_names();
+        self.ask_all(move |lcore| rows(lcore, &names))
     }
-}
 
-impl Drop for Stack {
-    fn drop(&mut self) {
-        if let Some((door, thread)) = self.running.take() {
-            drop(door);
-            self.submit(Box::new(Lcore::stop));
-            _ = thread.join();
-        }
+    fn ask_all<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Lcore) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        self.ask_each(|| question.clone())
+    }
+
+    /// Has every lcore run a question between two turns, and waits for them all.
+    fn ask_each<T: Send + 'static, Q: FnOnce(&mut Lcore) -> T + Send + 'static>(
+        &self,
+        question: impl Fn() -> Q,
+    ) -> Vec<T> {
+        let answers: Vec<_> = self.lcores.iter().map(|lcore| lcore.ask(question())).collect();
+        answers.into_iter().map(Answer::wait).collect()
     }
 }

@@ -1,10 +1,12 @@
 //! A host's DPDK ports as its [`Wire`], with a transmit queue before each.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, TxOffload};
 use fastsock_session::Protocol;
 
+use super::crew::{Crew, Label};
 use super::{Link, PortSpec};
 use crate::time::Instant;
 use crate::wire::{Frame, TransmitOffload, Verified, Wire};
@@ -34,12 +36,23 @@ pub struct PortCounters {
     pub tx_queue_full: u64,
     pub tx_stalled: u64,
     pub tx_no_buffer: u64,
+    pub rx_handoff_full: u64,
 }
 
+/// The lcore that sends for one that has no queue on a port.
+pub struct Relay {
+    pub crew: Crew,
+    pub lcore: usize,
+    pub label: Label,
+}
+
+/// One lcore's share of a port.
 pub struct WirePort {
     pub spec: PortSpec,
-    pub device: Port,
-    pub queue: Queue,
+    pub device: Arc<Port>,
+    /// It receives from all, and sends on the first.
+    pub queues: Vec<Queue>,
+    relay: Relay,
     pub counters: PortCounters,
     unsent: Vec<Mbuf>,
     unsent_bytes: u64,
@@ -47,20 +60,21 @@ pub struct WirePort {
 }
 
 impl DpdkWire {
-    pub fn new(pool: Pool, ports: Vec<WirePort>) -> Self {
-        Self { ports, allocator: pool.allocator() }
+    pub fn new(pool: Pool) -> Self {
+        Self { ports: Vec::new(), allocator: pool.allocator() }
     }
 
     /// Offers each port its queued frames. Returns whether any took some.
     pub fn flush(&mut self, now: Instant) -> bool {
-        self.ports
-            .iter_mut()
-            .fold(false, |sent, port| port.flush(now) | port.queue.advance() | sent)
+        self.ports.iter_mut().fold(false, |sent, port| {
+            port.flush(now) | port.queues.first_mut().is_some_and(Queue::advance) | sent
+        })
     }
 
     /// When a frame next reaches the far end of an impaired cable.
     pub fn next_arrival(&self, now: Instant) -> Option<Instant> {
-        self.ports.iter().filter_map(|port| port.queue.next_arrival()).min().map(|wait| now + wait)
+        let arrivals = self.ports.iter().filter_map(|port| port.queues.first()?.next_arrival());
+        arrivals.min().map(|wait| now + wait)
     }
 
     /// Whether a port has refused frames that still wait for it.
@@ -70,9 +84,10 @@ impl DpdkWire {
 }
 
 impl WirePort {
-    pub fn new(spec: PortSpec, device: Port, queue: Queue) -> Self {
+    pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay) -> Self {
+        let queues = Vec::new();
         let (counters, unsent) = (PortCounters::default(), Vec::with_capacity(TX_LIMIT));
-        Self { spec, device, queue, counters, unsent, unsent_bytes: 0, stuck_since: None }
+        Self { spec, device, queues, relay, counters, unsent, unsent_bytes: 0, stuck_since: None }
     }
 
     /// Both ends of a cable are on this lcore, so nothing comes over it while the lcore sleeps.
@@ -81,10 +96,10 @@ impl WirePort {
     }
 
     /// Fills the empty `burst`, as far as frames are waiting.
-    pub fn receive(&mut self, burst: &mut Vec<Mbuf>) {
+    pub fn receive(&mut self, queue: usize, burst: &mut Vec<Mbuf>) {
         loop {
             let before = burst.len();
-            self.queue.receive(burst);
+            self.queues[queue].receive(burst);
             if burst.len() - before < DRIVER_BURST || burst.len() == burst.capacity() {
                 break;
             }
@@ -107,7 +122,8 @@ impl WirePort {
     }
 
     fn transmit(&mut self) -> bool {
-        let taken = self.queue.send(&mut self.unsent);
+        let Some(queue) = self.queues.first_mut() else { return self.pass_to_relay() };
+        let taken = queue.send(&mut self.unsent);
         if taken > 0 {
             let left = total_bytes(&self.unsent);
             self.counters.tx_packets += taken as u64;
@@ -115,6 +131,16 @@ impl WirePort {
             (self.unsent_bytes, self.stuck_since) = (left, None);
         }
         taken > 0
+    }
+
+    /// The lcore that sends them counts them.
+    fn pass_to_relay(&mut self) -> bool {
+        let Relay { crew, lcore, label } = &self.relay;
+        let progressed = crew[*lcore].post(*label, &mut self.unsent) > 0;
+        if progressed {
+            (self.unsent_bytes, self.stuck_since) = (total_bytes(&self.unsent), None);
+        }
+        progressed
     }
 }
 
@@ -158,6 +184,22 @@ impl Wire for DpdkWire {
         port.unsent_bytes += frame.packet_len() as u64;
         port.unsent.push(frame);
         if port.unsent.len() == TX_BATCH && !port.is_cable() {
+            port.transmit();
+        }
+    }
+
+    #[inline]
+    fn send_all(&mut self, port: u16, frames: &mut Vec<Mbuf>) {
+        let port = &mut self.ports[usize::from(port)];
+        if port.unsent.len() + frames.len() > TX_LIMIT {
+            port.transmit();
+            let room = frames.len().min(TX_LIMIT - port.unsent.len());
+            port.counters.tx_queue_full += (frames.len() - room) as u64;
+            frames.truncate(room);
+        }
+        port.unsent_bytes += total_bytes(frames);
+        port.unsent.append(frames);
+        if port.unsent.len() >= TX_BATCH {
             port.transmit();
         }
     }

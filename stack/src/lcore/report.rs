@@ -1,7 +1,8 @@
 //! What the stack tells of itself. The field names are those of `fastsock show --json`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use fastsock_dpdk::Queue;
 use fastsock_session::{Protocol, TcpState};
 use serde::Serialize;
 
@@ -9,7 +10,8 @@ use super::Link;
 use super::ports::WirePort;
 use super::turn::Lcore;
 use crate::apps::SessionView;
-use crate::summary::SocketSummary;
+use crate::host_config::Mac;
+use crate::summary::{NeighborState, SocketSummary};
 
 /// A frame that the port segments counts once.
 #[derive(Clone, Debug, Serialize)]
@@ -24,10 +26,14 @@ pub struct InterfaceReport {
     pub mtu: u16,
     pub addresses: Vec<String>,
     pub offloads: Vec<&'static str>,
+    pub forwarding: bool,
+    pub queues: usize,
     pub rx_packets: u64,
     pub rx_bytes: u64,
     pub tx_packets: u64,
     pub tx_bytes: u64,
+    /// Of the packets that it has received.
+    pub forwarded: u64,
 }
 
 /// What only a program knows is `None` for a socket that has none, as in TIME-WAIT.
@@ -58,22 +64,78 @@ pub struct CounterReport {
     pub count: u64,
 }
 
-pub(super) fn interfaces(lcore: &Lcore) -> Vec<InterfaceReport> {
-    ports(lcore).map(|(host, port)| interface(host, port)).collect()
+#[derive(Clone, Debug, Serialize)]
+pub struct NeighborReport {
+    pub host: String,
+    pub port: String,
+    pub address: IpAddr,
+    pub mac: Option<String>,
+    pub state: NeighborState,
 }
 
-pub(super) fn sessions(lcore: &mut Lcore) -> Vec<SessionReport> {
+impl InterfaceReport {
+    pub(super) fn add(&mut self, other: Self) {
+        self.queues += other.queues;
+        self.rx_packets += other.rx_packets;
+        self.rx_bytes += other.rx_bytes;
+        self.tx_packets += other.tx_packets;
+        self.tx_bytes += other.tx_bytes;
+        self.forwarded += other.forwarded;
+    }
+}
+
+/// Joins the lcores' lists. They have the same rows, but some may end early.
+pub(super) fn add_up<T>(parts: Vec<Vec<T>>, add: impl Fn(&mut T, T)) -> Vec<T> {
+    let total = parts.into_iter().reduce(|mut total, part| {
+        total.iter_mut().zip(part).for_each(|(total, row)| add(total, row));
+        total
+    });
+    total.unwrap_or_default()
+}
+
+/// Each neighbour once, as the lcore that knows it best has it.
+pub(super) fn best_of(mut all: Vec<NeighborReport>) -> Vec<NeighborReport> {
+    let key = |it: &NeighborReport| (it.host.clone(), it.port.clone(), it.address);
+    all.sort_by_cached_key(|it| (key(it), it.state));
+    all.dedup_by_key(|it| key(it));
+    all
+}
+
+pub(super) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceReport> {
     let mut reports = Vec::new();
-    for (name, host) in lcore.names.iter().zip(&lcore.hosts) {
+    for ((name, host), wire) in names.iter().zip(&lcore.hosts).zip(&lcore.wires) {
+        let ports = wire.ports.iter().zip(host.forwarded());
+        reports.extend(ports.map(|(port, forwarded)| interface(name, port, *forwarded)));
+    }
+    reports
+}
+
+pub(super) fn sessions(lcore: &mut Lcore, names: &[String]) -> Vec<SessionReport> {
+    let mut reports = Vec::new();
+    for (name, host) in names.iter().zip(&lcore.hosts) {
         for socket in host.sockets() {
-            let view = socket.tag.and_then(|tag| lcore.apps.describe(tag));
+            let view = socket.tag.and_then(|tag| lcore.apps.as_ref()?.describe(tag));
             reports.push(session(name, &socket, view));
         }
     }
     reports
 }
 
-pub(super) fn counters(lcore: &Lcore) -> Vec<CounterReport> {
+pub(super) fn neighbors(lcore: &mut Lcore, names: &[String]) -> Vec<NeighborReport> {
+    let (mut reports, now) = (Vec::new(), lcore.now());
+    for ((name, host), wire) in names.iter().zip(&lcore.hosts).zip(&lcore.wires) {
+        reports.extend(host.neighbors(now).map(|neighbor| NeighborReport {
+            host: name.clone(),
+            port: wire.ports[usize::from(neighbor.port)].spec.name.clone(),
+            address: neighbor.address,
+            mac: neighbor.mac.map(mac_text),
+            state: neighbor.state,
+        }));
+    }
+    reports
+}
+
+pub(super) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport> {
     let report = |host: Option<&String>, port: Option<&String>, (name, count)| CounterReport {
         host: host.cloned(),
         port: port.cloned(),
@@ -81,22 +143,25 @@ pub(super) fn counters(lcore: &Lcore) -> Vec<CounterReport> {
         count,
     };
     let mut reports = Vec::new();
-    for (host, port) in ports(lcore) {
-        reports.extend(drops(port).map(|drop| report(Some(host), Some(&port.spec.name), drop)));
+    for (name, wire) in names.iter().zip(&lcore.wires) {
+        for port in &wire.ports {
+            let drops = drops(port, lcore.index == 0);
+            reports.extend(drops.map(|drop| report(Some(name), Some(&port.spec.name), drop)));
+        }
     }
-    for (name, host) in lcore.names.iter().zip(&lcore.hosts) {
+    for (name, host) in names.iter().zip(&lcore.hosts) {
         reports.extend(host.counters().map(|counter| report(Some(name), None, counter)));
     }
-    reports.extend(lcore.apps.counters().into_iter().map(|counter| report(None, None, counter)));
+    let of_apps = lcore.apps.iter().flat_map(|apps| apps.counters());
+    reports.extend(of_apps.map(|counter| report(None, None, counter)));
     reports
 }
 
-fn ports(lcore: &Lcore) -> impl Iterator<Item = (&String, &WirePort)> {
-    let hosts = lcore.names.iter().zip(&lcore.wires);
-    hosts.flat_map(|(name, wire)| wire.ports.iter().map(move |port| (name, port)))
+fn mac_text(mac: Mac) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
 }
 
-fn interface(host: &str, port: &WirePort) -> InterfaceReport {
+fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
     let has = port.device.features;
     let offloads = [
         ("rx-checksum", has.rx_checksum),
@@ -113,10 +178,13 @@ fn interface(host: &str, port: &WirePort) -> InterfaceReport {
         },
         driver: port.device.driver.clone(),
         up: port.device.link_up(),
-        mac: port.device.mac.map(|byte| format!("{byte:02x}")).join(":"),
+        mac: mac_text(port.device.mac),
         mtu: port.spec.mtu,
         addresses: port.spec.addresses.iter().map(ToString::to_string).collect(),
         offloads: offloads.into_iter().filter_map(|(name, on)| on.then_some(name)).collect(),
+        forwarding: port.spec.forwarding,
+        queues: port.queues.len(),
+        forwarded,
         rx_packets: port.counters.rx_packets,
         rx_bytes: port.counters.rx_bytes,
         tx_packets: port.counters.tx_packets,
@@ -124,16 +192,19 @@ fn interface(host: &str, port: &WirePort) -> InterfaceReport {
     }
 }
 
-fn drops(port: &WirePort) -> [(&'static str, u64); 10] {
-    let device = port.device.drops();
+/// The device's own counts are for all its queues, so only one lcore tells them.
+fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 11] {
+    let device = if with_device { port.device.drops() } else { Default::default() };
+    let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
-        ("cable_lost", port.queue.cable_drops().lost),
-        ("cable_queue_full", port.queue.cable_drops().queue_full),
+        ("cable_lost", of_queues(|queue| queue.cable_drops().lost)),
+        ("cable_queue_full", of_queues(|queue| queue.cable_drops().queue_full)),
         ("rx_missed", device.rx_missed),
         ("rx_no_buffer", device.rx_no_buffer),
         ("rx_device_error", device.rx_errors),
+        ("rx_handoff_full", port.counters.rx_handoff_full),
         ("tx_device_error", device.tx_errors),
-        ("tx_offload_refused", port.queue.refused()),
+        ("tx_offload_refused", of_queues(Queue::refused)),
         ("tx_no_buffer", port.counters.tx_no_buffer),
         ("tx_queue_full", port.counters.tx_queue_full),
         ("tx_stalled", port.counters.tx_stalled),

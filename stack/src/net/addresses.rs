@@ -42,6 +42,11 @@ impl Addresses {
         self.own.iter().map(|(own, _)| own.addr()).chain(self.broadcasts.iter().copied())
     }
 
+    /// Those that are configured.
+    pub fn subnets(&self) -> impl Iterator<Item = IpNet> {
+        self.own.iter().map(|(own, _)| own.trunc()).filter(|subnet| !is_link_local(subnet.addr()))
+    }
+
     #[inline]
     pub fn is_local(&self, address: IpAddr) -> bool {
         self.port_of(address).is_some() || address.is_loopback()

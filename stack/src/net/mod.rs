@@ -17,6 +17,7 @@ use crate::counters::{Counter, Counters};
 use crate::flow::Secret;
 use crate::host_config::{HostConfig, PortConfig};
 use crate::time::Instant;
+pub use neighbors::Lesson;
 use neighbors::Neighbors;
 use routes::Routes;
 use spool::Spool;
@@ -34,8 +35,8 @@ pub struct Net {
     pub loopback: Spool,
     pub counters: Counters,
     pub secret: Secret,
-    /// Packets of other machines that were passed on.
-    pub forwarded: u64,
+    /// For each port, how many of the packets that came in by it were passed on.
+    pub forwarded: Vec<u64>,
     /// When the ICMP errors sent so far are paid for: most kinds, and those about the MTU.
     icmp_paid_at: [Instant; 2],
     fragmented: u64,
@@ -51,7 +52,7 @@ impl Net {
             loopback: Spool::default(),
             counters: Counters::new(),
             secret: Secret::new(config.seed),
-            forwarded: 0,
+            forwarded: vec![0; config.ports.len()],
             icmp_paid_at: [Instant::ZERO; 2],
             fragmented: 0,
         }

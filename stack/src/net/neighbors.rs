@@ -11,6 +11,7 @@ use super::spool::Spooled;
 use super::{ETHERNET_HEADER, Io};
 use crate::counters::Counter;
 use crate::host_config::{Mac, NeighborConfig};
+use crate::summary::{NeighborState, NeighborSummary};
 use crate::time::Instant;
 use crate::wire::{Frame, Wire};
 
@@ -45,8 +46,20 @@ struct Asking {
     again_at: Instant,
 }
 
+/// What a neighbour has said. Each lcore has its own table, and they pass these to each other.
+#[derive(Clone, Copy, Debug)]
+pub struct Lesson {
+    port: u16,
+    address: IpAddr,
+    mac: Mac,
+    /// Whether it may make an entry, or only bring one up to date.
+    create: bool,
+}
+
 #[derive(Default)]
 pub struct Neighbors {
+    /// Present if other lcores are to be told.
+    pub lessons: Option<Vec<Lesson>>,
     table: HashMap<Key, Neighbor>,
     /// Each request's time of expiry, in order.
     requests: VecDeque<(Instant, Key)>,
@@ -67,6 +80,18 @@ impl Neighbors {
 
     pub fn deadline(&self) -> Instant {
         self.requests.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
+    }
+
+    pub fn summaries(&self, now: Instant) -> impl Iterator<Item = NeighborSummary> {
+        self.table.iter().map(move |(&(port, address), &Neighbor { mac, stale_at, .. })| {
+            let state = match mac {
+                None => NeighborState::Incomplete,
+                Some(_) if stale_at == Instant::NEVER => NeighborState::Static,
+                Some(_) if stale_at > now => NeighborState::Reachable,
+                Some(_) => NeighborState::Stale,
+            };
+            NeighborSummary { port, address, mac, state }
+        })
     }
 
     /// It changes whenever an Ethernet address that was given out may have become wrong.
@@ -135,6 +160,12 @@ impl<W: Wire> Io<'_, W> {
 
     /// Notes a neighbour's address and sends what waited for it. Only `create` makes an entry.
     pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Mac, create: bool) {
+        let lesson = Lesson { port, address, mac, create };
+        self.net.neighbors.lessons.iter_mut().for_each(|lessons| lessons.push(lesson));
+        self.take_lesson(lesson);
+    }
+
+    pub fn take_lesson(&mut self, Lesson { port, address, mac, create }: Lesson) {
         let (key, Neighbors { table, .. }) = ((port, address), &self.net.neighbors);
         let routes = &self.net.routes;
         let is_host = !address.is_unspecified() && !routes.is_group(address) && mac[0] & 1 == 0;

@@ -1,16 +1,22 @@
 //! A host's routes. One thread keeps the [`RouteTable`], and each change makes a new [`Fib`],
 //! which never changes and so is read by every lcore without a lock.
 
+mod commands;
 mod fib;
+mod syntax;
 mod table;
 mod targets;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use commands::{Changed, RouteReport};
 pub use fib::Fib;
 pub(crate) use fib::TargetId;
 pub use table::RouteTable;
+
+/// Of one route.
+pub const MOST_GATEWAYS: usize = 64;
 
 /// Where a route leads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

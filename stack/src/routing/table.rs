@@ -63,6 +63,11 @@ impl RouteTable {
         self.fib.clone()
     }
 
+    /// The prefixes that do not come with the ports' addresses.
+    pub fn added(&self) -> impl Iterator<Item = IpNet> {
+        self.routes.0.keys().copied().filter(|prefix| !self.is_fixed(prefix))
+    }
+
     pub(super) fn is_fixed(&self, prefix: &IpNet) -> bool {
         self.fixed.contains(prefix)
     }
@@ -72,7 +77,7 @@ impl RouteTable {
     }
 
     /// In order of address, IPv4 first.
-    pub(crate) fn after(&self, prefix: Option<IpNet>) -> impl Iterator<Item = (IpNet, &Target)> {
+    pub(super) fn after(&self, prefix: Option<IpNet>) -> impl Iterator<Item = (IpNet, &Target)> {
         let start = prefix.map_or(Bound::Unbounded, Bound::Excluded);
         self.routes.0.range((start, Bound::Unbounded)).map(|(to, id)| (*to, self.targets.get(*id)))
     }

@@ -70,8 +70,9 @@ fn prefixes(host: &HostView) -> Vec<Prefix> {
             ..route(address)
         }));
     }
-    if prefixes.len() + host.routes.len() <= MAX_PREFIXES {
-        prefixes.extend(host.routes.iter().copied().map(route));
+    let routes = host.routes.lock();
+    if prefixes.len() + routes.len() <= MAX_PREFIXES {
+        prefixes.extend(routes.iter().copied().map(route));
     } else {
         prefixes.truncate(MAX_PREFIXES - 2);
         prefixes.extend([route(Ipv4Net::default().into()), route(Ipv6Net::default().into())]);

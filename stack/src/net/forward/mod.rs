@@ -62,18 +62,18 @@ impl Forwarder {
 
         let Some(&first) = exits.first() else { return };
         if first != UNDECIDED && exits.iter().fold(true, |same, exit| same & (*exit == first)) {
-            io.net.forwarded += burst.len() as u64;
+            io.net.forwarded[usize::from(port)] += burst.len() as u64;
             return io.wire.send_all(first, burst);
         }
         for (frame, &exit) in burst.drain(..).zip(exits.iter()) {
             if exit != UNDECIDED {
-                io.net.forwarded += 1;
+                io.net.forwarded[usize::from(port)] += 1;
                 io.wire.send(exit, frame);
                 continue;
             }
             match io.forward_exception(port, &frame) {
                 Ok(Fate::Own) => own.push(frame),
-                Ok(Fate::Copied) => io.net.forwarded += 1,
+                Ok(Fate::Copied) => io.net.forwarded[usize::from(port)] += 1,
                 Err(reason) => io.count(reason),
             }
         }

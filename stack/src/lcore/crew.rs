@@ -1,0 +1,126 @@
+//! What lcores send each other: frames that came to the wrong one, and neighbours' addresses.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+
+use crossbeam::queue::ArrayQueue;
+use fastsock_dpdk::Mbuf;
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::net::Lesson;
+
+const PARCELS: usize = 64;
+const PARCEL_FRAMES: usize = 64;
+/// The buffers that may be in one mailbox.
+pub const MAILBOX_FRAMES: usize = PARCELS * PARCEL_FRAMES;
+const LESSONS: usize = 1024;
+
+/// Every lcore's mailbox.
+pub type Crew = Arc<[Mailbox]>;
+
+pub struct Mailbox {
+    parcels: ArrayQueue<Parcel>,
+    /// Each with its host. They have their own queue, so that overload does not lose neighbours.
+    lessons: ArrayQueue<(usize, Lesson)>,
+    asleep: AtomicBool,
+    doorbell: OwnedFd,
+}
+
+pub struct Parcel {
+    pub label: Label,
+    pub frames: Vec<Mbuf>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub host: usize,
+    pub port: u16,
+    pub errand: Errand,
+}
+
+#[derive(Clone, Copy)]
+pub enum Errand {
+    /// They came in by the port, and are for the host's sockets.
+    Deliver,
+    /// They are to leave by the port, on which the sender has no queue.
+    Transmit,
+}
+
+pub fn crew(lcores: usize) -> io::Result<Crew> {
+    let mailbox = |_| {
+        Ok(Mailbox {
+            parcels: ArrayQueue::new(PARCELS),
+            lessons: ArrayQueue::new(LESSONS),
+            asleep: AtomicBool::new(false),
+            doorbell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        })
+    };
+    (0..lcores).map(mailbox).collect()
+}
+
+impl Mailbox {
+    /// Takes from the front of `frames` as many as fit, and returns how many.
+    pub fn post(&self, label: Label, frames: &mut Vec<Mbuf>) -> usize {
+        let before = frames.len();
+        while !frames.is_empty() && !self.parcels.is_full() {
+            let share = frames.drain(..frames.len().min(PARCEL_FRAMES)).collect();
+            if let Err(refused) = self.parcels.push(Parcel { label, frames: share }) {
+                frames.splice(..0, refused.frames);
+                break;
+            }
+        }
+        self.wake();
+        before - frames.len()
+    }
+
+    /// A lesson that does not fit is lost, and its neighbour is asked again.
+    pub fn teach(&self, host: usize, lesson: Lesson) {
+        _ = self.lessons.push((host, lesson));
+        self.wake();
+    }
+
+    /// At most one mailbox's worth, so that a turn ends.
+    #[inline]
+    pub fn parcels(&self) -> impl Iterator<Item = Parcel> {
+        std::iter::from_fn(|| self.parcels.pop()).take(PARCELS)
+    }
+
+    #[inline]
+    pub fn lessons(&self) -> impl Iterator<Item = (usize, Lesson)> {
+        std::iter::from_fn(|| self.lessons.pop()).take(LESSONS)
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.parcels.is_empty() && self.lessons.is_empty()
+    }
+
+    /// Returns whether the owner may sleep until the doorbell rings. Call `woke` either way.
+    pub fn prepare_sleep(&self) -> bool {
+        self.asleep.store(true, Ordering::Relaxed);
+        // Pairs with the fence in `wake`: we see the mail, or its sender sees the flag.
+        fence(Ordering::SeqCst);
+        self.is_empty()
+    }
+
+    pub fn woke(&self) {
+        self.asleep.store(false, Ordering::Relaxed);
+    }
+
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.doorbell.as_fd()
+    }
+
+    pub fn ring(&self) {
+        _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
+    }
+
+    fn wake(&self) {
+        fence(Ordering::SeqCst);
+        if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
+            self.ring();
+        }
+    }
+}
