@@ -10,8 +10,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::tables::Order;
+
 pub const SOCKET: &str = "control.sock";
 const PATIENCE: Duration = Duration::from_secs(20);
+/// Millions of routes take seconds, and on a busy machine much longer.
+const PATIENCE_WITH_TABLES: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Topic {
@@ -27,11 +31,22 @@ pub enum Topic {
     Apps,
     /// How busy the stack is
     Runtime,
+    /// Every route
+    Route,
+    /// Neighbours' Ethernet addresses
+    Neighbor,
+    /// The rules of the access control list, with their hits
+    Acl,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Show(Topic),
+    /// Answered with a `Result` of its own, whose error names a line.
+    Table {
+        host: Option<String>,
+        order: Order,
+    },
     /// Answered once another daemon can start.
     Down,
 }
@@ -85,10 +100,11 @@ impl Client {
     }
 
     pub fn ask(self, request: &Request) -> Result<Value> {
-        self.0.set_read_timeout(Some(PATIENCE))?;
-        let reply: Reply = send(&self.0, request)
-            .and_then(|()| receive(&self.0))
-            .context("the daemon did not answer")?;
+        let is_table = matches!(request, Request::Table { .. });
+        self.0.set_read_timeout(Some(if is_table { PATIENCE_WITH_TABLES } else { PATIENCE }))?;
+        // A daemon that stops reading a request has said why.
+        _ = send(&self.0, request);
+        let reply: Reply = receive(&self.0).context("the daemon did not answer")?;
         reply.map_err(|refusal| anyhow!(refusal))
     }
 }

@@ -9,6 +9,7 @@ mod report;
 mod run;
 mod show;
 mod table;
+mod tables;
 mod units;
 
 use std::ffi::OsString;
@@ -65,10 +66,17 @@ enum Command {
     /// Look inside the daemon
     Show {
         topic: control::Topic,
+        /// Only what is this host's
+        #[arg(long)]
+        host: Option<String>,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
+    /// Change or look up a host's routes, while traffic flows
+    Route(tables::Arguments<tables::RouteAction>),
+    /// Change a host's access control list, while traffic flows
+    Acl(tables::Arguments<tables::AclAction>),
     /// Tell whether NEW is slower than OLD, by how much, and why
     Compare(compare::Compare),
     /// Find the commit that made things slower
@@ -93,7 +101,9 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Bisect(arguments) => return compare::bisect(&arguments),
         Command::Down => control::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
-        Command::Show { topic, json } => show::show(topic, json)?,
+        Command::Show { topic, host, json } => show::show(topic, host, json)?,
+        Command::Route(arguments) => tables::route(arguments)?,
+        Command::Acl(arguments) => tables::acl(arguments)?,
         Command::Report(arguments) => report::report(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)

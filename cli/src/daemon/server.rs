@@ -7,14 +7,19 @@ use std::time::Duration;
 use anyhow::Result;
 use fastsock_stack::lcore::Stack;
 use rustix::event::{PollFd, PollFlags, poll};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::folder::Folder;
 use crate::control::{self, Reply, Request, Topic};
+use crate::tables;
 
 /// Clients are served in turn, so none may dawdle.
 const PATIENCE: Duration = Duration::from_secs(2);
-const LONGEST_REQUEST: u64 = 4096;
+/// Enough for any question. Only those who may change tables send more.
+const LONGEST_QUESTION: u64 = 1 << 20;
+/// A file of tabs and line breaks doubles in JSON.
+const LONGEST_ORDER: u64 = 2 * tables::LONGEST_FILE + LONGEST_QUESTION;
+const NOT_AN_OWNER: &str = "only root or the daemon's own user may change its routes and ACLs";
 
 pub struct Server {
     listener: UnixListener,
@@ -58,11 +63,17 @@ impl Server {
         client.set_read_timeout(Some(PATIENCE))?;
         client.set_write_timeout(Some(PATIENCE))?;
         let owners = [0, rustix::process::geteuid().as_raw()];
-        let reply: Reply = match control::receive((&client).take(LONGEST_REQUEST)) {
-            Ok(Request::Show(topic)) => Ok(self.describe(stack, topic)),
-            Ok(Request::Down) if owners.contains(&control::peer_uid(&client)?) => {
-                return Ok(Some(client));
+        let is_owner = owners.contains(&control::peer_uid(&client)?);
+        let mut request = (&client).take(if is_owner { LONGEST_ORDER } else { LONGEST_QUESTION });
+        let reply: Reply = match control::receive(&mut request) {
+            Ok(Request::Show(topic)) => self.describe(stack, topic),
+            Ok(Request::Table { host, order }) if is_owner || !order.changes_something() => {
+                let host = stack.host(host.as_deref()).map_err(|refusal| refusal.reason);
+                host.map(|host| json!(order.carry_out(&host)))
             }
+            Ok(Request::Table { .. }) => Err(NOT_AN_OWNER.into()),
+            Err(_) if !is_owner && request.limit() == 0 => Err(NOT_AN_OWNER.into()),
+            Ok(Request::Down) if is_owner => return Ok(Some(client)),
             Ok(Request::Down) => Err("only root or the daemon's own user may stop it".into()),
             Err(_) => Err(format!(
                 "the daemon, version {}, does not know that request",
@@ -72,8 +83,8 @@ impl Server {
         control::send(&client, &reply).map(|()| None)
     }
 
-    fn describe(&self, stack: &Stack, topic: Topic) -> Value {
-        match topic {
+    fn describe(&self, stack: &Stack, topic: Topic) -> Reply {
+        Ok(match topic {
             Topic::Version => crate::show::version(json!({
                 "pid": std::process::id(),
                 "folder": self.folder,
@@ -86,6 +97,8 @@ impl Server {
             Topic::Errors => json!(stack.counters()),
             Topic::Runtime => json!(stack.runtime()),
             Topic::Apps => json!(stack.apps()),
-        }
+            Topic::Neighbor => json!(stack.neighbors()),
+            Topic::Route | Topic::Acl => return Err("that topic is listed in pages".into()),
+        })
     }
 }
