@@ -123,15 +123,8 @@ impl Common {
     fn prepare(&self, sides: &[&str]) -> Result<Driver> {
         crate::run::shed_shim()?;
         if let Some(output) = &self.output {
-            result::check_writable(output)?;
             let inputs = sides.iter().map(Path::new).chain(self.stand.as_deref());
-            let mut inputs = inputs.filter_map(|input| input.canonicalize().ok());
-            let is_input = output.canonicalize().is_ok_and(|output| inputs.any(|it| it == output));
-            ensure!(
-                !is_input,
-                "the result would replace {}: give -o another name",
-                output.display()
-            );
+            result::check_writable(output, inputs)?;
         }
         let stop = Arc::new(AtomicBool::new(false));
         // The first signal takes the stand down in order; a second ends us at once.

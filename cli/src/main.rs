@@ -10,6 +10,7 @@ mod run;
 mod show;
 mod table;
 mod tables;
+mod traffic;
 mod units;
 
 use std::ffi::OsString;
@@ -81,6 +82,10 @@ enum Command {
     Compare(compare::Compare),
     /// Find the commit that made things slower
     Bisect(compare::Bisect),
+    /// Generate traffic, and count what comes back
+    Gen(traffic::Gen),
+    /// Find the highest rate that a device forwards without loss
+    Ndr(traffic::Ndr),
     /// Turn saved results into an HTML page, Markdown or CSV
     Report(report::Arguments),
 }
@@ -99,6 +104,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Demo => return demo::demo(),
         Command::Compare(arguments) => return compare::compare(&arguments),
         Command::Bisect(arguments) => return compare::bisect(&arguments),
+        Command::Gen(arguments) => return traffic::generate(&arguments),
+        Command::Ndr(arguments) => return traffic::search(&arguments),
         Command::Down => control::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
         Command::Show { topic, host, json } => show::show(topic, host, json)?,

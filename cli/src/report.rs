@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fastsock_measure::report::{self, Report};
 use fastsock_measure::result::{self, ResultFile};
 
@@ -35,16 +35,13 @@ enum Format {
 
 pub fn report(arguments: &Arguments) -> Result<()> {
     let output = arguments.output.as_deref();
-    let target = output.and_then(|path| path.canonicalize().ok());
+    if let Some(output) = output {
+        result::check_writable(output, arguments.results.iter().map(PathBuf::as_path))?;
+    }
     let mut files = Vec::new();
     let mut reports: Vec<Report> = Vec::new();
     for path in &arguments.results {
         let file = ResultFile::load(path)?;
-        ensure!(
-            target.is_none() || path.canonicalize().ok() != target,
-            "the report would replace the result {}: give -o another name",
-            path.display()
-        );
         reports.push(report::describe(file.clone()).with_context(|| path.display().to_string())?);
         files.push(file);
     }

@@ -104,8 +104,11 @@ impl ResultFile {
     }
 }
 
-/// Fails now if `path` could not be written once a long measurement is over.
-pub fn check_writable(path: &Path) -> Result<()> {
+/// Fails now if `path` could not be written once a long measurement is over, or is an input.
+pub fn check_writable<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let mut inputs = inputs.into_iter().filter_map(|input| input.canonicalize().ok());
+    let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
+    ensure!(!is_input, "the output would replace {}: give -o another name", path.display());
     ensure!(!path.is_dir(), "{} is a folder: name a file in it", path.display());
     if is_special(path) { Ok(()) } else { draft_for(path).map(drop) }
 }
@@ -151,7 +154,8 @@ mod tests {
         saved.save(&path).unwrap();
         let loaded = ResultFile::load(&path).unwrap().decode::<Body>().unwrap();
         assert_eq!((loaded.header.kind.as_str(), loaded.body), ("test", saved.body));
-        assert!(check_writable(&folder.path().join("missing/result.json")).is_err());
+        assert!(check_writable(&folder.path().join("missing/result.json"), []).is_err());
+        assert!(check_writable(&path, [&*path]).is_err() && check_writable(&path, []).is_ok());
     }
 
     #[test]

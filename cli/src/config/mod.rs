@@ -25,6 +25,8 @@ pub struct Config {
     pub stack: StackConfig,
     /// Its members may attach programs and look inside.
     pub group: Option<u32>,
+    /// As it was written.
+    pub text: String,
 }
 
 pub fn lab() -> Config {
@@ -38,7 +40,7 @@ pub fn load(path: &Path) -> Result<Config> {
     parse(&name, &text.with_context(|| format!("{name} is not UTF-8: save it as that"))?)
 }
 
-fn parse(name: &str, text: &str) -> Result<Config> {
+pub fn parse(name: &str, text: &str) -> Result<Config> {
     read(text).map_err(|Mistake { offset, message }| {
         let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let line = text.lines().nth(index).unwrap_or_default().trim();
@@ -63,7 +65,7 @@ fn read(text: &str) -> Checked<Config> {
         cables: root.optional("cable", |field| cables::read(field, &hosts))?.unwrap_or_default(),
         hosts,
     };
-    Ok(Config { stack, group: root.optional("group", values::group)? })
+    Ok(Config { stack, group: root.optional("group", values::group)?, text: text.to_owned() })
 }
 
 fn tcp(field: &Field) -> Checked<TcpConfig> {

@@ -62,7 +62,7 @@ fn announcement(stack: &Stack) -> String {
 }
 
 /// A daemon that lived on without one of its threads would leave programs waiting for ever.
-fn exit_on_panic() {
+pub fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);

@@ -1,0 +1,143 @@
+//! What `gen` and `ndr` show while they run, a line at a time on standard error.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::Result;
+use fastsock_measure::figures::{bit_rate, frame_rate, loss};
+use fastsock_measure::generator::{Sample, Watcher};
+use fastsock_measure::ndr::{self, Progress, SweepWatcher};
+
+use crate::daemon::STOP_SIGNALS;
+
+/// A longer run keeps every second sample, then every fourth, and so on.
+const MOST_SAMPLES: usize = 1024;
+
+/// The first signal ends the run in order, and a second ends the process.
+pub struct Signals(Arc<AtomicUsize>);
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        let (number, is_caught) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+        for signal in STOP_SIGNALS {
+            signal_hook::flag::register_conditional_default(signal, is_caught.clone())?;
+            signal_hook::flag::register(signal, is_caught.clone())?;
+            signal_hook::flag::register_usize(signal, number.clone(), signal as usize)?;
+        }
+        Ok(Self(number))
+    }
+
+    pub fn is_caught(&self) -> bool {
+        self.0.load(Ordering::Relaxed) != 0
+    }
+
+    /// Dies of the signal, if there was one, so that a script that runs us stops too.
+    pub fn pass_on(&self) -> Result<()> {
+        if self.is_caught() {
+            std::io::stdout().flush()?;
+            signal_hook::low_level::emulate_default_handler(self.0.load(Ordering::Relaxed) as i32)?;
+        }
+        Ok(())
+    }
+}
+
+/// A terminal that has gone must not cost the result.
+fn tell(line: &str) {
+    _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
+}
+
+pub struct LiveView<'a> {
+    signals: &'a Signals,
+    pub samples: Vec<Sample>,
+    seen: usize,
+    keep_every: usize,
+}
+
+impl<'a> LiveView<'a> {
+    pub fn new(signals: &'a Signals) -> Self {
+        Self { signals, samples: Vec::new(), seen: 0, keep_every: 1 }
+    }
+}
+
+fn live_line([time, tx, rx, l1, lost, busy]: [&str; 6]) {
+    tell(&format!("{time:>5}  {tx:>10}  {rx:>10}  {l1:>12}  {lost:>18}  {busy}"));
+}
+
+impl Watcher for LiveView<'_> {
+    fn is_interrupted(&self) -> bool {
+        self.signals.is_caught()
+    }
+
+    fn wants_samples(&self) -> bool {
+        true
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        if self.seen == 0 {
+            live_line(["TIME", "SENT", "RECEIVED", "RECEIVED L1", "LOST SO FAR", "BUSY (TX+RX)"]);
+        }
+        let cores = sample.cores.iter();
+        let mut notes: Vec<_> = cores
+            .map(|it| format!("cpu{} {:.0}+{:.0}%", it.cpu, it.tx_percent, it.rx_percent))
+            .collect();
+        for (count, what) in [(sample.reordered, "reordered"), (sample.duplicates, "duplicates")] {
+            notes.extend((count > 0).then(|| format!("{count} {what}")));
+        }
+        live_line([
+            &format!("{:.0} s", sample.seconds),
+            &frame_rate(sample.tx.pps),
+            &frame_rate(sample.rx.pps),
+            &bit_rate(sample.rx.l1_bps),
+            &loss(sample.lost, sample.loss_percent),
+            &notes.join("  "),
+        ]);
+        if self.seen.is_multiple_of(self.keep_every) {
+            self.samples.push(sample);
+        }
+        self.seen += 1;
+        if self.samples.len() > MOST_SAMPLES {
+            self.samples = self.samples.drain(..).step_by(2).collect();
+            self.keep_every *= 2;
+        }
+    }
+}
+
+pub struct SweepView<'a> {
+    signals: &'a Signals,
+    config: ndr::Config,
+    has_heading: bool,
+}
+
+impl<'a> SweepView<'a> {
+    pub fn new(signals: &'a Signals, config: ndr::Config) -> Self {
+        Self { signals, config, has_heading: false }
+    }
+}
+
+fn sweep_line([size, asked, rx, lost, left, verdict]: [&str; 6]) {
+    tell(&format!("{size:>7}  {asked:>10}  {rx:>10}  {lost:>18}  {left:>9}  {verdict}"));
+}
+
+impl Watcher for SweepView<'_> {
+    fn is_interrupted(&self) -> bool {
+        self.signals.is_caught()
+    }
+}
+
+impl SweepWatcher for SweepView<'_> {
+    fn progress(&mut self, Progress { size, trial, seconds_left }: Progress) {
+        if !std::mem::replace(&mut self.has_heading, true) {
+            sweep_line(["SIZE", "ASKED", "RECEIVED", "LOST", "TIME LEFT", "TRIAL"]);
+        }
+        let seconds = seconds_left.ceil() as u64;
+        sweep_line([
+            size,
+            &trial.load_pps.map_or("max".to_owned(), frame_rate),
+            &frame_rate(trial.total.rx.pps),
+            &loss(trial.total.lost, trial.total.loss_percent),
+            &format!("~{}:{:02}", seconds / 60, seconds % 60),
+            &self.config.verdict(trial),
+        ]);
+    }
+}

@@ -1,0 +1,90 @@
+//! `fastsock gen` and `fastsock ndr`.
+
+mod live;
+mod options;
+mod stand;
+mod values;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastsock_measure::generator::{Length, Plan};
+use fastsock_measure::ndr::{self, NdrResult};
+use fastsock_measure::report::{self, Format, Report};
+use fastsock_measure::result::{Header, ResultFile};
+use fastsock_measure::run::{self, RunResult};
+use fastsock_measure::traffic::Load;
+use serde::Serialize;
+
+use live::{LiveView, Signals, SweepView};
+use options::Common;
+pub use options::{Gen, Ndr};
+use stand::Stand;
+
+const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
+/// As `ndr` allows by default.
+const OVERTIME: f64 = 0.02;
+
+pub fn generate(arguments: &Gen) -> Result<ExitCode> {
+    let Gen { common, rate, duration, count, warm_up } = arguments;
+    let mut profiles = common.profiles()?;
+    ensure!(profiles.len() == 1, "gen sends one size or imix: ndr sweeps over several");
+    let signals = Signals::catch()?;
+    let header = common.header(run::KIND, "Generated traffic");
+    let mut stand = Stand::start(common, &profiles, &signals)?;
+    let at_most =
+        if stand.generator.line_rate().is_some() { Load::ShareOfLine(1.0) } else { Load::Unpaced };
+    let plan = Plan {
+        profile: profiles.remove(0),
+        load: rate.unwrap_or(at_most),
+        length: count.map_or(Length::Time(duration.unwrap_or(DEFAULT_LENGTH)), Length::Frames),
+        warm_up: *warm_up,
+        overtime: OVERTIME,
+    };
+    let mut view = LiveView::new(&signals);
+    let trial = stand.generator.run(&plan, &mut view)?;
+    let (interrupted, size, samples) = (signals.is_caught(), plan.profile.name(), view.samples);
+    let body = RunResult { interrupted, size, trial, setup: stand.finish(), samples };
+    deliver(common, &ResultFile { header, body }, run::describe)?;
+    signals.pass_on()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn search(arguments: &Ndr) -> Result<ExitCode> {
+    let (common, config) = (&arguments.common, arguments.config()?);
+    let profiles = common.profiles()?;
+    let signals = Signals::catch()?;
+    let header = common.header(ndr::KIND, "No-drop rate");
+    let mut stand = Stand::start(common, &profiles, &signals)?;
+    let mut view = SweepView::new(&signals, config);
+    let sizes = ndr::sweep(&mut stand.generator, &profiles, config, &mut view)?;
+    let has_failed = sizes.iter().any(|size| size.pdr.rate.is_none());
+    let (interrupted, results) = (signals.is_caught(), sizes.first().map(|it| it.results.clone()));
+    let body = NdrResult { interrupted, results, config, setup: stand.finish(), sizes };
+    deliver(common, &ResultFile { header, body }, ndr::describe)?;
+    signals.pass_on()?;
+    Ok(if has_failed { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS })
+}
+
+impl Common {
+    fn header(&self, kind: &str, default_title: &str) -> Header {
+        Header::new(kind, self.title.as_deref().unwrap_or(default_title))
+    }
+}
+
+/// Prints the result even if it cannot be saved, and saves it even if it cannot be printed.
+fn deliver<Body: Serialize>(
+    common: &Common,
+    file: &ResultFile<Body>,
+    describe: fn(&ResultFile<Body>) -> Report,
+) -> Result<()> {
+    let saved = common.output.as_deref().map_or(Ok(()), |path| file.save(path));
+    if common.json {
+        return saved.and(crate::show::print(&file.to_json()));
+    }
+    let mut summary = describe(file);
+    summary.sections.truncate(1);
+    summary.sections.iter_mut().for_each(|section| section.heading.clone_from(&summary.title));
+    saved.and(crate::show::print(&report::render(&[summary], Format::Text)))
+}

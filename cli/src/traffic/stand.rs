@@ -1,0 +1,206 @@
+//! From a daemon's config to a generator, and to a forwarder beside it if the config has one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fastsock_measure::generator::{DpdkLcores, Generator, Port};
+use fastsock_measure::result;
+use fastsock_measure::setup::{DeviceFacts, PortFacts, Setup};
+use fastsock_measure::traffic::{ETHERNET_OVERHEAD, Profile};
+use fastsock_session::runtime_dir::APPS_SOCKET;
+use fastsock_stack::lcore::{
+    HostSpec, IdleMode, Link, Opener, PortSpec, Stack, StackConfig, dpdk_version,
+};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
+
+use super::live::Signals;
+use super::options::Common;
+use crate::config::{self, Config};
+
+const BUILT_IN: &str = include_str!("forwarder.toml");
+const STANDARD_MTU: usize = 1500;
+const LARGEST_MTU: usize = 9000;
+
+pub struct Stand {
+    pub generator: Generator<DpdkLcores>,
+    forwarder: Option<Stack>,
+    /// With all but the counts.
+    setup: Setup,
+}
+
+impl Stand {
+    pub fn start(common: &Common, profiles: &[Profile], signals: &Signals) -> Result<Self> {
+        crate::run::shed_shim()?;
+        crate::daemon::exit_on_panic();
+        check_output(common)?;
+        let Config { stack: mut whole, text, .. } = load(common, profiles)?;
+        let delay: Duration = whole.cables.values().map(|cable| cable.delay).sum();
+        let options = common.options(delay)?;
+        whole.idle = IdleMode::Poll;
+        let (routers, ours) = split(&whole.hosts);
+        let specs: Vec<_> =
+            ours.iter().flat_map(|host| host.ports.iter().map(move |port| (host, port))).collect();
+        let (cpus, router_cpu) = choose_cpus(common, &whole, !routers.is_empty(), specs.len())?;
+        let queues = cpus.len().div_ceil(specs.len());
+        ensure!(
+            queues == 1 || specs.iter().all(|(_, spec)| matches!(spec.link, Link::Device(_))),
+            "a cable has one queue: give --lcores no more CPUs than the generator has ports, {}",
+            specs.len()
+        );
+
+        let mut opener = Opener::new(&whole, queues as u16)?;
+        let device = StackConfig { cpu: router_cpu, hosts: routers, ..whole.clone() };
+        let forwarder = router_cpu.map(|_| start_forwarder(&mut opener, &device)).transpose()?;
+        let (mut ports, mut facts, mut opened) = (Vec::new(), Vec::new(), Vec::new());
+        for (host, spec) in specs {
+            let (device, its_queues) = opener.open(&whole, spec, queues as u16)?;
+            if options.keep_macs || options.fields.destination_mac.is_some() {
+                device.be_promiscuous();
+            }
+            let line_rate =
+                common.line_rate.or(whole.impairments(spec).rate.map(|rate| rate as f64));
+            let name = if ours.len() > 1 {
+                format!("{}/{}", host.name, spec.name)
+            } else {
+                spec.name.clone()
+            };
+            ports.push(Port {
+                name: name.clone(),
+                mac: device.mac,
+                queues,
+                line_rate,
+                ..port(host, spec)
+            });
+            facts.push(port_facts(name, spec, &device.driver, queues));
+            opened.push((device, its_queues));
+        }
+        let lcores =
+            DpdkLcores::start((opener.eal, opener.pool), &cpus, router_cpu, &ports, opened)?;
+        let mut generator = Generator::connect(lcores, ports, options, &|| signals.is_caught())?;
+        let nics = ours.iter().flat_map(|host| &host.ports).map(is_nic);
+        generator.await_links(&nics.collect::<Vec<_>>(), &|| signals.is_caught())?;
+
+        let setup = Setup {
+            dpdk: dpdk_version(),
+            hugepages: opener.eal.uses_hugepages(),
+            lcores: cpus,
+            ports: facts,
+            line_rate_bps: generator.line_rate().map(|rate| rate * generator.directions() as f64),
+            frames: common.frames_in_words(),
+            flows: if common.pcap.is_some() { Vec::new() } else { generator.flows() },
+            device: DeviceFacts { description: common.dut.clone(), ..DeviceFacts::default() },
+            config: text,
+        };
+        Ok(Self { generator, forwarder, setup })
+    }
+
+    /// Stops everything, and tells what there was.
+    pub fn finish(mut self) -> Setup {
+        for (port, totals) in self.setup.ports.iter_mut().zip(self.generator.totals()) {
+            (port.tx_packets, port.rx_packets) = (totals.sent, totals.received);
+        }
+        if let Some(stack) = &self.forwarder {
+            self.setup.device = forwarder_facts(stack, self.setup.device.description);
+        }
+        self.setup
+    }
+}
+
+fn check_output(common: &Common) -> Result<()> {
+    let Some(output) = &common.output else { return Ok(()) };
+    result::check_writable(output, common.config.iter().chain(&common.pcap).map(|it| it.as_path()))
+}
+
+/// The built-in forwarder gets jumbo frames only when they are asked for, as they cost memory.
+fn load(common: &Common, profiles: &[Profile]) -> Result<Config> {
+    if let Some(path) = &common.config {
+        return config::load(path);
+    }
+    let largest = profiles.iter().flat_map(|profile| profile.sizes(false)).max().unwrap_or(0);
+    if largest <= STANDARD_MTU + ETHERNET_OVERHEAD {
+        return config::parse("the built-in config", BUILT_IN);
+    }
+    let jumbo = BUILT_IN.replace("addresses =", &format!("mtu = {LARGEST_MTU}\naddresses ="));
+    config::parse("the built-in config", &jumbo)
+}
+
+/// Hosts that forward are the device under test, unless they are all there is.
+fn split(hosts: &[HostSpec]) -> (Vec<HostSpec>, Vec<HostSpec>) {
+    let forwards = |host: &HostSpec| host.ports.iter().any(|port| port.forwarding);
+    let has_others = !hosts.iter().all(forwards);
+    hosts.iter().cloned().partition(|host| has_others && forwards(host))
+}
+
+/// The generator's CPUs, and the forwarder's if there is one.
+fn choose_cpus(
+    common: &Common,
+    config: &StackConfig,
+    has_forwarder: bool,
+    ports: usize,
+) -> Result<(Vec<usize>, Option<usize>)> {
+    let set = sched_getaffinity(None)?;
+    let allowed = || (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu));
+    let chosen = common.lcores.clone().map(|cpus| cpus.0);
+    if let Some(cpu) = chosen.iter().flatten().find(|&&cpu| !set.is_set(cpu)) {
+        anyhow::bail!(
+            "this process may not run on CPU {cpu}: give --lcores CPUs that `taskset -cp $$` lists"
+        );
+    }
+    if !has_forwarder {
+        return Ok((chosen.unwrap_or_else(|| vec![config.cpu.unwrap_or_else(sched_getcpu)]), None));
+    }
+    let is_free = |cpu: &usize| !chosen.iter().flatten().any(|taken| taken == cpu);
+    let forwarder = config.cpu.or(allowed().rfind(is_free)).or(allowed().next_back());
+    let others: Vec<_> = allowed().filter(|&cpu| Some(cpu) != forwarder).take(ports).collect();
+    let default = if others.is_empty() { forwarder.into_iter().collect() } else { others };
+    Ok((chosen.unwrap_or(default), forwarder))
+}
+
+/// No program will attach, so its socket may go at once.
+fn start_forwarder(opener: &mut Opener, config: &StackConfig) -> Result<Stack> {
+    let folder = tempfile::Builder::new().prefix("fastsock-").tempdir();
+    let folder = folder.context("cannot make a temporary folder: set TMPDIR")?;
+    Ok(Stack::start_with(opener, config, &folder.path().join(APPS_SOCKET), None)?)
+}
+
+fn is_nic(spec: &PortSpec) -> bool {
+    matches!(&spec.link, Link::Device(device) if device.is_pci())
+}
+
+fn port(host: &HostSpec, spec: &PortSpec) -> Port {
+    let (routes, neighbors) = (host.routes.clone(), host.neighbors.clone());
+    Port { mtu: spec.mtu, addresses: spec.addresses.clone(), routes, neighbors, ..Port::default() }
+}
+
+fn port_facts(name: String, spec: &PortSpec, driver: &str, queues: usize) -> PortFacts {
+    let device = match &spec.link {
+        Link::Device(device) => device.name().to_owned(),
+        Link::Cable(name) => format!("cable {name}"),
+    };
+    let (driver, mtu) = (driver.to_owned(), spec.mtu);
+    PortFacts { name, device, driver, queues, mtu, tx_packets: 0, rx_packets: 0 }
+}
+
+fn forwarder_facts(stack: &Stack, description: Option<String>) -> DeviceFacts {
+    let ports = stack.interfaces().into_iter().map(|it| PortFacts {
+        name: format!("{}/{}", it.host, it.name),
+        device: it.device,
+        driver: it.driver,
+        queues: 1,
+        mtu: it.mtu,
+        tx_packets: it.tx_packets,
+        rx_packets: it.rx_packets,
+    });
+    let mut drops = BTreeMap::new();
+    for counter in stack.counters().into_iter().filter(|counter| counter.count > 0) {
+        *drops.entry(counter.name.to_owned()).or_default() += counter.count;
+    }
+    let built_in = "fastsock's own forwarder, in the generator's process and of its version.";
+    DeviceFacts {
+        description: description.or(Some(built_in.to_owned())),
+        lcores: vec![stack.cpu()],
+        ports: ports.collect(),
+        drops,
+    }
+}

@@ -1,0 +1,215 @@
+//! Workers on pinned threads, with DPDK's queues for links.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use crossbeam::channel::{self, Receiver, Sender};
+use fastsock_dpdk::{Allocator, Eal, Mbuf, Pool, Queue};
+
+use super::worker::{Lane, Worker};
+use super::{Generator, Lcores, Link, Nanos, Port, nanos};
+
+/// Several times what is sent in a turn, so that receiving always catches up.
+const RX_BURST: usize = 256;
+/// Vector drivers return no more than this in a call.
+const DRIVER_BURST: usize = 32;
+const LINK_PATIENCE: Duration = Duration::from_secs(10);
+const LOOK_AT_LINKS_EVERY: Duration = Duration::from_millis(20);
+const REST_BETWEEN_TRIALS: Duration = Duration::from_micros(500);
+
+/// `None` stops the worker.
+type Job = Option<Box<dyn FnOnce(&mut Worker<DpdkLink>, Nanos) + Send>>;
+
+pub struct DpdkLcores {
+    origin: Instant,
+    threads: Vec<(Sender<Job>, JoinHandle<()>)>,
+    devices: Vec<fastsock_dpdk::Port>,
+}
+
+impl DpdkLcores {
+    /// Deals the queues out to `cpus`, port by port. An lcore that shares its CPU with the one in
+    /// `rival` gives way whenever it is idle.
+    pub fn start(
+        (eal, pool): (Eal, Pool),
+        cpus: &[usize],
+        rival: Option<usize>,
+        ports: &[Port],
+        opened: Vec<(fastsock_dpdk::Port, Vec<Queue>)>,
+    ) -> Result<Self> {
+        let (devices, queues): (_, Vec<_>) = opened.into_iter().unzip();
+        let mut hands: Vec<Vec<_>> = cpus.iter().map(|_| Vec::new()).collect();
+        let lanes = queues.into_iter().enumerate().flat_map(|(port, queues)| {
+            queues.into_iter().enumerate().map(move |(index, queue)| {
+                Lane::new(port, &ports[port], index, DpdkLink::new(pool, queue))
+            })
+        });
+        lanes.enumerate().for_each(|(turn, lane)| hands[turn % cpus.len()].push(lane));
+
+        let mut lcores = Self { origin: Instant::now(), threads: Vec::new(), devices };
+        for (&cpu, lanes) in cpus.iter().zip(hands) {
+            let ((jobs, inbox), (pinned, outcome)) = (channel::unbounded(), channel::bounded(1));
+            let origin = lcores.origin;
+            let body = move || match eal.become_lcore(cpu) {
+                Ok(_guard) => {
+                    _ = pinned.send(Ok(()));
+                    work(Worker::new(cpu, lanes), origin, &inbox, rival == Some(cpu));
+                }
+                Err(error) => _ = pinned.send(Err(error)),
+            };
+            let thread = std::thread::Builder::new().name("generator".into()).spawn(body)?;
+            lcores.threads.push((jobs, thread));
+            outcome.recv()??;
+        }
+        Ok(lcores)
+    }
+}
+
+impl Generator<DpdkLcores> {
+    /// Waits for each port's link, unless the next hops' answers have shown that frames pass.
+    /// `is_nic` says which ports have a real speed, to be taken as their line rate.
+    pub fn await_links(
+        &mut self,
+        is_nic: &[bool],
+        is_interrupted: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let (start, totals) = (Instant::now(), self.totals());
+        for (index, (port, device)) in self.ports.iter_mut().zip(&self.lcores.devices).enumerate() {
+            while totals[index].received == 0 && !device.link_up() {
+                ensure!(!is_interrupted(), "interrupted before any traffic was sent");
+                ensure!(
+                    start.elapsed() < LINK_PATIENCE,
+                    "the link of {} is down: check its cable, or start what is at its other end",
+                    port.name
+                );
+                std::thread::sleep(LOOK_AT_LINKS_EVERY);
+            }
+            let speed = device.speed().filter(|_| is_nic[index]);
+            port.line_rate = port.line_rate.or(speed.map(|speed| speed as f64));
+        }
+        Ok(())
+    }
+}
+
+fn work(mut worker: Worker<DpdkLink>, origin: Instant, jobs: &Receiver<Job>, gives_way: bool) {
+    let clock = || {
+        let elapsed = origin.elapsed();
+        elapsed.as_secs() * 1_000_000_000 + Nanos::from(elapsed.subsec_nanos())
+    };
+    let mut now = clock();
+    loop {
+        let worked = worker.turn(&mut now, &clock);
+        if !jobs.is_empty() {
+            let Ok(Some(job)) = jobs.recv() else { return };
+            job(&mut worker, now);
+        } else if !worked && !worker.in_trial {
+            std::thread::sleep(REST_BETWEEN_TRIALS);
+        } else if !worked && gives_way {
+            std::thread::yield_now();
+        } else {
+            continue;
+        }
+        now = clock();
+    }
+}
+
+impl Lcores for DpdkLcores {
+    type Link = DpdkLink;
+
+    fn each<T: Send + 'static>(
+        &mut self,
+        job: impl Fn(&mut Worker<DpdkLink>, Nanos) -> T + Send + Sync + 'static,
+    ) -> Vec<T> {
+        let job = Arc::new(job);
+        let submit = |(jobs, _): &(Sender<Job>, _)| {
+            let (job, (reply, answer)) = (job.clone(), channel::bounded(1));
+            _ = jobs.send(Some(Box::new(move |worker, now| _ = reply.send(job(worker, now)))));
+            answer
+        };
+        let answers: Vec<_> = self.threads.iter().map(submit).collect();
+        answers.iter().map(|it| it.recv().expect("a worker runs until it is stopped")).collect()
+    }
+
+    fn now(&self) -> Nanos {
+        nanos(self.origin.elapsed())
+    }
+
+    fn pause(&mut self, span: Nanos) {
+        std::thread::sleep(Duration::from_nanos(span));
+    }
+
+    fn missed(&self) -> u64 {
+        self.devices.iter().map(|device| device.drops().rx_missed).sum()
+    }
+}
+
+impl Drop for DpdkLcores {
+    fn drop(&mut self) {
+        for (jobs, thread) in self.threads.drain(..) {
+            _ = jobs.send(None);
+            _ = thread.join();
+        }
+    }
+}
+
+pub struct DpdkLink {
+    queue: Queue,
+    allocator: Allocator,
+    staged: Vec<Mbuf>,
+    fetched: Vec<Mbuf>,
+}
+
+impl DpdkLink {
+    fn new(pool: Pool, queue: Queue) -> Self {
+        let (staged, fetched) = (Vec::new(), Vec::with_capacity(RX_BURST));
+        Self { queue, allocator: pool.allocator(), staged, fetched }
+    }
+}
+
+impl Link for DpdkLink {
+    #[inline(always)]
+    fn stage(&mut self, length: usize) -> Option<&mut [u8]> {
+        // The pool's buffers hold a frame of any port's MTU, and no larger one is asked for.
+        self.staged.push_mut(self.allocator.allocate()?).append(length, &mut self.allocator)
+    }
+
+    #[inline]
+    fn flush(&mut self) -> usize {
+        self.queue.send(&mut self.staged)
+    }
+
+    fn discard(&mut self) {
+        Mbuf::free_all(&mut self.staged);
+    }
+
+    fn send_at_once(&mut self, frame: &[u8]) -> bool {
+        let waiting = std::mem::take(&mut self.staged);
+        let is_staged = self.stage(frame.len()).map(|room| room.copy_from_slice(frame)).is_some();
+        let is_sent = is_staged && self.flush() == 1;
+        self.staged = waiting;
+        is_sent
+    }
+
+    #[inline]
+    fn advance(&mut self) -> bool {
+        self.queue.advance()
+    }
+
+    #[inline]
+    fn fetch(&mut self) -> usize {
+        loop {
+            let before = self.fetched.len();
+            self.queue.receive(&mut self.fetched);
+            if self.fetched.len() - before < DRIVER_BURST || self.fetched.len() >= RX_BURST {
+                return self.fetched.len();
+            }
+        }
+    }
+
+    #[inline]
+    fn drain(&mut self, mut each: impl FnMut(&[u8], usize)) {
+        self.fetched.iter().for_each(|frame| each(frame.head(), frame.packet_len()));
+        Mbuf::free_all(&mut self.fetched);
+    }
+}

@@ -1,0 +1,286 @@
+//! From the workers' tallies to the figures of a trial. The public types are in result files.
+
+use serde::{Deserialize, Serialize};
+
+use super::receiver::Arrivals;
+use super::sender::Sent;
+use super::worker::Tally;
+use super::{Latency, Nanos};
+use crate::traffic::PREAMBLE_AND_GAP;
+
+/// A sender that a port refuses for this share of the time is held back by the port.
+const HELD_BACK_PERCENT: f64 = 20.0;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub pps: f64,
+    /// With the FCS.
+    pub l2_bps: f64,
+    /// With the preamble and the gap too.
+    pub l1_bps: f64,
+}
+
+impl Rate {
+    fn new(frames: u64, bytes: u64, span: Nanos) -> Self {
+        let per_second =
+            |count: u64| if span == 0 { 0.0 } else { count as f64 * 1e9 / span as f64 };
+        let (pps, l2_bps) = (per_second(frames), per_second(bytes) * 8.0);
+        Self { pps, l2_bps, l1_bps: l2_bps + pps * 8.0 * PREAMBLE_AND_GAP as f64 }
+    }
+}
+
+impl std::iter::Sum for Rate {
+    fn sum<I: Iterator<Item = Self>>(rates: I) -> Self {
+        rates.fold(Self::default(), |sum, rate| Self {
+            pps: sum.pps + rate.pps,
+            l2_bps: sum.l2_bps + rate.l2_bps,
+            l1_bps: sum.l1_bps + rate.l1_bps,
+        })
+    }
+}
+
+/// One direction's frames, or all directions'.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub asked: u64,
+    pub sent: u64,
+    /// Asked for, and never taken by the port.
+    pub unsent: u64,
+    /// Still waiting to be sent when the trial's time was up.
+    pub late: u64,
+    /// Each counted once.
+    pub received: u64,
+    pub lost: u64,
+    /// Of those sent.
+    pub loss_percent: f64,
+    pub reordered: u64,
+    pub duplicates: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    /// Sent before the trial, and in none of its other counts.
+    pub warm_up_frames: u64,
+    pub tx: Rate,
+    pub rx: Rate,
+    pub latency: Option<Latency>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Direction {
+    pub from: String,
+    pub to: String,
+    pub traffic: Traffic,
+}
+
+/// The shares of an lcore's time that went on frames, not on polling in vain.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CoreLoad {
+    pub cpu: usize,
+    pub tx_percent: f64,
+    pub rx_percent: f64,
+}
+
+impl CoreLoad {
+    pub fn busy_percent(&self) -> f64 {
+        self.tx_percent + self.rx_percent
+    }
+}
+
+/// Why the generator did not keep its rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shortfall {
+    Cpu,
+    /// The port would take no more.
+    Port,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trial {
+    /// What was asked for, in all directions. `None` is as much as the ports would take.
+    pub load_pps: Option<f64>,
+    /// How long sending took, or was to take if that is longer.
+    pub seconds: f64,
+    pub total: Traffic,
+    pub directions: Vec<Direction>,
+    pub cores: Vec<CoreLoad>,
+    pub generator_limit: Option<Shortfall>,
+    /// For how much of the time a port was refusing frames.
+    pub blocked_percent: f64,
+    /// Frames that the generator's own ports report having had no room for.
+    pub receiver_missed: u64,
+}
+
+impl Trial {
+    /// What would stop the generator from sending more.
+    pub fn bottleneck(&self) -> Shortfall {
+        if self.blocked_percent >= HELD_BACK_PERCENT { Shortfall::Port } else { Shortfall::Cpu }
+    }
+
+    /// Transmit and receive, in percent of one CPU.
+    pub fn cpu_percent(&self) -> (f64, f64) {
+        self.cores.iter().fold((0.0, 0.0), |(tx, rx), it| (tx + it.tx_percent, rx + it.rx_percent))
+    }
+}
+
+/// A look at a running trial: rates and loads since the last look, and counts since its start.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub seconds: f64,
+    pub tx: Rate,
+    pub rx: Rate,
+    /// Frames that later ones have overtaken, or that were sent before the last look.
+    pub lost: u64,
+    pub loss_percent: f64,
+    pub reordered: u64,
+    pub duplicates: u64,
+    pub cores: Vec<CoreLoad>,
+}
+
+/// Where a sender sends from and to.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Assignment {
+    pub flow: usize,
+    pub from: usize,
+    pub to: usize,
+    pub queue: usize,
+}
+
+/// All tallies at about one moment. The lists are by sender.
+#[derive(Clone, Debug)]
+pub(super) struct Counts {
+    /// That of the earliest tally.
+    pub at: Nanos,
+    pub assignments: Vec<Assignment>,
+    sent: Vec<Sent>,
+    arrivals: Vec<Arrivals>,
+    workers: Vec<Tally>,
+}
+
+impl Counts {
+    pub fn gather(assignments: &[Assignment], mut workers: Vec<Tally>) -> Self {
+        let mut sent = vec![Sent::default(); assignments.len()];
+        let mut arrivals = vec![Arrivals::default(); assignments.len()];
+        for lane in workers.iter_mut().flat_map(|worker| worker.lanes.drain(..)) {
+            let is_its = |it: &Assignment| (it.from, it.queue) == (lane.port, lane.queue);
+            if let Some((number, its)) = assignments.iter().position(is_its).zip(lane.sent) {
+                sent[number] = its;
+            }
+            lane.arrivals.iter().for_each(|(number, its)| arrivals[*number].merge(its));
+        }
+        let at = workers.iter().map(|worker| worker.at).min().unwrap_or_default();
+        Self { at, assignments: assignments.to_vec(), sent, arrivals, workers }
+    }
+
+    pub fn is_sending_done(&self) -> bool {
+        self.sent.iter().all(|sent| sent.done)
+    }
+
+    pub fn is_all_back(&self) -> bool {
+        self.sent.iter().zip(&self.arrivals).all(|(sent, back)| back.frames >= sent.frames)
+    }
+
+    /// Of a frame that was still awaited, so that others' traffic cannot prolong the wait.
+    pub fn last_arrival(&self) -> Nanos {
+        let awaited =
+            self.sent.iter().zip(&self.arrivals).filter(|(it, back)| back.frames < it.frames);
+        awaited.map(|(_, back)| back.last).max().unwrap_or_default()
+    }
+
+    pub fn loads_since(&self, earlier: &Self) -> Vec<CoreLoad> {
+        let load = |(now, then): (&Tally, &Tally)| CoreLoad {
+            cpu: now.cpu,
+            tx_percent: percent(now.sending - then.sending, now.at - then.at),
+            rx_percent: percent(now.receiving - then.receiving, now.at - then.at),
+        };
+        self.workers.iter().zip(&earlier.workers).map(load).collect()
+    }
+
+    pub fn sample(&self, first: &Self, previous: &Self) -> Sample {
+        let span = self.at - previous.at;
+        let sum = |count: &dyn Fn(usize) -> u64| (0..self.sent.len()).map(count).sum::<u64>();
+        let sent = |it: usize| (self.sent[it], previous.sent[it]);
+        let back = |it: usize| (&self.arrivals[it], &previous.arrivals[it]);
+        let settled = |it: usize| back(it).0.expected.max(sent(it).1.frames);
+        let lost = sum(&|it| settled(it).saturating_sub(back(it).0.frames));
+        Sample {
+            seconds: (self.at - first.at) as f64 / 1e9,
+            tx: Rate::new(
+                sum(&|it| sent(it).0.frames - sent(it).1.frames),
+                sum(&|it| sent(it).0.bytes - sent(it).1.bytes),
+                span,
+            ),
+            rx: Rate::new(
+                sum(&|it| back(it).0.frames - back(it).1.frames),
+                sum(&|it| back(it).0.bytes - back(it).1.bytes),
+                span,
+            ),
+            lost,
+            loss_percent: percent(lost, sum(&settled)),
+            reordered: sum(&|it| back(it).0.reordered),
+            duplicates: sum(&|it| back(it).0.duplicates),
+            cores: self.loads_since(previous),
+        }
+    }
+
+    /// What the final counts say. `names` has each flow's ports.
+    pub fn trial(&self, names: &[[String; 2]]) -> Trial {
+        let direction = |(flow, [from, to]): (usize, &[String; 2])| Direction {
+            from: from.clone(),
+            to: to.clone(),
+            traffic: self.traffic(|it| it.flow == flow),
+        };
+        let blocked = self.sent.iter().map(|sent| percent(sent.blocked, sent.span));
+        let mut trial = Trial {
+            seconds: self.sent.iter().map(|sent| sent.span).max().unwrap_or(0) as f64 / 1e9,
+            total: self.traffic(|_| true),
+            directions: names.iter().enumerate().map(direction).collect(),
+            blocked_percent: blocked.fold(0.0, f64::max),
+            ..Trial::default()
+        };
+        trial.generator_limit =
+            self.sent.iter().any(|it| it.fell_behind).then(|| trial.bottleneck());
+        trial
+    }
+
+    fn traffic(&self, is_chosen: impl Fn(&Assignment) -> bool) -> Traffic {
+        let numbers = (0..self.sent.len()).filter(|&it| is_chosen(&self.assignments[it]));
+        let senders: Vec<_> = numbers.map(|it| (&self.sent[it], &self.arrivals[it])).collect();
+        let sum =
+            |count: fn(&Sent) -> u64| senders.iter().map(|(sent, _)| count(sent)).sum::<u64>();
+        let mut back = Arrivals::default();
+        senders.iter().for_each(|(_, arrivals)| back.merge(arrivals));
+        let (asked, sent) = (sum(|it| it.asked), sum(|it| it.frames));
+        let lost = senders.iter().map(|(it, back)| it.frames.saturating_sub(back.frames)).sum();
+        // A device that stores frames and hands them over after the end has not kept up.
+        let rx = |(sent, back): &(&Sent, &Arrivals)| {
+            Rate::new(back.frames, back.bytes, sent.span.max(receiving_span(back)))
+        };
+        Traffic {
+            asked,
+            sent,
+            unsent: asked - sent,
+            late: sum(|it| it.late),
+            received: back.frames,
+            lost,
+            loss_percent: percent(lost, sent),
+            reordered: back.reordered,
+            duplicates: back.duplicates,
+            sent_bytes: sum(|it| it.bytes),
+            received_bytes: back.bytes,
+            warm_up_frames: sum(|it| it.warm_up_frames),
+            tx: senders.iter().map(|(it, _)| Rate::new(it.frames, it.bytes, it.span)).sum(),
+            rx: senders.iter().map(rx).sum(),
+            latency: back.latency.summary(),
+        }
+    }
+}
+
+/// From the first frame to the last, and the last one's own gap.
+fn receiving_span(back: &Arrivals) -> Nanos {
+    let span = back.last - back.first;
+    span + span / back.frames.saturating_sub(1).max(1)
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}

@@ -1,0 +1,82 @@
+//! When frames are due.
+
+use std::sync::Arc;
+
+use super::Nanos;
+use crate::traffic::Cycle;
+
+/// After a stall, no more than this many frames go out back to back.
+const LONGEST_TRAIN: u64 = 128;
+/// The rest of what a stall cost is made up at this multiple of the rate, since a burst at full
+/// speed would make the device drop frames at a rate that it can forward.
+const CATCH_UP: f64 = 1.25;
+
+/// Times count from the first frame.
+#[derive(Debug)]
+pub struct Pacer {
+    cycle: Arc<Cycle>,
+    frames_per_ns: f64,
+    /// How far the schedule has been released, in mean gaps.
+    position: f64,
+    /// Where `position` would have been at the last call, without stalls.
+    last_ideal: f64,
+}
+
+impl Pacer {
+    pub fn new(cycle: Arc<Cycle>, frames_per_second: f64) -> Self {
+        Self { cycle, frames_per_ns: frames_per_second / 1e9, position: 0.0, last_ideal: 0.0 }
+    }
+
+    /// How many frames belong to a span of this length.
+    pub fn frames_in(&self, span: Nanos) -> u64 {
+        // Rounding must not add the frame that starts just as the span ends.
+        self.cycle.started_before(span as f64 * self.frames_per_ns * (1.0 - 1e-12))
+    }
+
+    /// The span that this many frames belong to.
+    pub fn span_of(&self, frames: u64) -> Nanos {
+        (self.cycle.start_of(frames) / self.frames_per_ns) as Nanos
+    }
+
+    /// How many frames may follow the `made` that there have been.
+    #[inline]
+    pub fn due(&mut self, elapsed: Nanos, made: u64) -> u64 {
+        let ideal = elapsed as f64 * self.frames_per_ns;
+        self.position = ideal.min(self.position + (ideal - self.last_ideal) * CATCH_UP);
+        self.last_ideal = ideal;
+        let due = self.cycle.started_before(self.position).saturating_sub(made);
+        if due > LONGEST_TRAIN {
+            self.position = self.cycle.start_of(made + LONGEST_TRAIN);
+        }
+        due.min(LONGEST_TRAIN)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLISECOND: Nanos = 1_000_000;
+
+    #[test]
+    fn a_stall_is_made_up_without_a_burst() {
+        let mut pacer = Pacer::new(Cycle::even(&[64]).into(), 1e6);
+        let (mut made, mut per_millisecond) = (0, [0; 100]);
+        let awake = |time: &Nanos| !(10 * MILLISECOND..20 * MILLISECOND).contains(time);
+        for time in (0..100 * MILLISECOND).step_by(5000).filter(awake) {
+            let due = pacer.due(time, made);
+            made += due;
+            per_millisecond[(time / MILLISECOND) as usize] += due;
+        }
+        assert!(per_millisecond.iter().all(|&count| count <= 1250 + LONGEST_TRAIN));
+        assert!(per_millisecond[70..].iter().all(|count| (999..=1001).contains(count)));
+        assert!((99_994..=99_996).contains(&made), "{made}");
+    }
+
+    #[test]
+    fn a_large_frame_is_followed_by_a_long_gap() {
+        let pacer = Pacer::new(Cycle::even(&[80, 880]).into(), 2000.0);
+        assert_eq!([1, 2, 3].map(|frames| (pacer.span_of(frames) + 500) / 1000), [100, 1000, 1100]);
+        assert_eq!(pacer.frames_in(1000 * MILLISECOND), 2000);
+    }
+}

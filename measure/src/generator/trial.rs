@@ -1,0 +1,250 @@
+//! Running a trial: giving each queue its order, watching, and waiting for the last frames.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::outcome::{Assignment, Counts, Sample, Trial};
+use super::sender::{Order, Sender};
+use super::worker::Recognition;
+use super::{Generator, LONGEST_SPAN, Lcores, Length, Nanos, Plan, nanos};
+use crate::traffic::signature::Signature;
+use crate::traffic::{Cycle, ETHERNET_OVERHEAD, Frames, Load, PREAMBLE_AND_GAP, Profile};
+
+const MILLISECOND: Nanos = 1_000_000;
+const SAMPLE_EVERY: Nanos = 1000 * MILLISECOND;
+/// How soon an interruption is noticed.
+const WAKE_EVERY: Nanos = 100 * MILLISECOND;
+/// Each look takes the workers off their ports for a moment.
+const LOOK_EVERY: Nanos = 20 * MILLISECOND;
+/// Time for every worker to be told when to start.
+const NOTICE: Nanos = 2 * MILLISECOND;
+/// In frames per second.
+const SLOWEST: f64 = 0.001;
+
+pub trait Watcher {
+    fn is_interrupted(&self) -> bool;
+
+    /// Whether to call [`Watcher::sample`] each second.
+    fn wants_samples(&self) -> bool {
+        false
+    }
+
+    fn sample(&mut self, _: Sample) {}
+}
+
+impl<C: Lcores> Generator<C> {
+    /// Fails if this profile cannot be sent, and returns its frames' mean size.
+    pub fn check(&self, profile: &Profile) -> Result<f64> {
+        profile.check(self.options.ipv6)?;
+        let sizes = profile.sizes(self.options.ipv6);
+        let largest = sizes.iter().copied().max().unwrap_or_default();
+        for flow in &self.flows {
+            for port in [&self.ports[flow.from], &self.ports[flow.to]] {
+                // A captured frame may have a VLAN tag, which the MTU does not count.
+                let tag = if matches!(profile, Profile::Replay(_)) { 4 } else { 0 };
+                ensure!(
+                    largest <= usize::from(port.mtu) + ETHERNET_OVERHEAD + tag,
+                    "a frame of {largest} bytes is too large for {}: set its `mtu` to {} or more",
+                    port.name,
+                    largest - ETHERNET_OVERHEAD
+                );
+            }
+            Frames::new(profile, &flow.headers, self.options.cached)?;
+        }
+        Ok(Cycle::even(&sizes).mean_size())
+    }
+
+    pub fn run(&mut self, plan: &Plan, watcher: &mut impl Watcher) -> Result<Trial> {
+        self.check(&plan.profile)?;
+        self.tag += 2;
+        let (cycle, pps) = self.schedule(plan)?;
+        let (assignments, orders): (Vec<_>, _) = self.orders(plan, cycle, pps)?.into_iter().unzip();
+        let is_replay = matches!(plan.profile, Profile::Replay(_));
+        self.prepare_receivers(&assignments, is_replay);
+
+        let start = self.lcores.now() + NOTICE;
+        // Unsigned frames that warmed the device up could not be told from the trial's.
+        let begin = start + if is_replay { 0 } else { nanos(plan.warm_up) };
+        self.start_senders(assignments.clone(), orders, start, begin);
+        let due_to_end = match (plan.length, pps) {
+            (Length::Time(span), _) => begin + nanos(span),
+            (Length::Frames(count), Some(pps)) => {
+                begin + ((count as f64 / pps * 1e9) as Nanos).min(LONGEST_SPAN)
+            }
+            (Length::Frames(_), None) => begin,
+        };
+        self.lcores.pause(begin.saturating_sub(self.lcores.now()));
+        let (missed, first) = (self.lcores.missed(), self.count(&assignments));
+        let stopped = self.watch(&first, due_to_end, watcher);
+        let last = self.await_stragglers(&stopped);
+        self.lcores.each(|worker, _| worker.in_trial = false);
+
+        let name = |port: usize| self.ports[port].name.clone();
+        let names: Vec<_> = self.flows.iter().map(|it| [name(it.from), name(it.to)]).collect();
+        Ok(Trial {
+            load_pps: pps.map(|pps| pps * self.flows.len() as f64),
+            cores: stopped.loads_since(&first),
+            receiver_missed: self.lcores.missed().saturating_sub(missed),
+            ..last.trial(&names)
+        })
+    }
+
+    /// The frames' spacing, and how many each direction sends in a second.
+    fn schedule(&self, plan: &Plan) -> Result<(Cycle, Option<f64>)> {
+        let sizes = plan.profile.sizes(self.options.ipv6);
+        let cycle = Cycle::even(&sizes);
+        let on_the_wire = |rate: f64| rate / 8.0 / (cycle.mean_size() + PREAMBLE_AND_GAP as f64);
+        let pps = match (plan.load, &plan.profile) {
+            (Load::Frames(pps), _) => pps,
+            (Load::L1(rate), _) => on_the_wire(rate),
+            (Load::L2(rate), _) => rate / 8.0 / cycle.mean_size(),
+            (Load::ShareOfLine(share), _) => {
+                let unknown =
+                    "a virtual port has no line rate to take a share of: give --line-rate";
+                on_the_wire(share * self.line_rate().context(unknown)?)
+            }
+            (Load::Unpaced, _) => return Ok((cycle, None)),
+            (Load::Captured, Profile::Replay(capture)) => {
+                let gaps = capture.gaps()?;
+                let pps = gaps.len() as f64 / gaps.iter().map(|gap| gap.as_secs_f64()).sum::<f64>();
+                return Ok((Cycle::with_gaps(&sizes, &gaps), Some(pps.max(SLOWEST))));
+            }
+            (Load::Captured, _) => {
+                anyhow::bail!("only a capture has a rate of its own: give --pcap")
+            }
+        };
+        ensure!(pps >= SLOWEST, "that rate is under a frame in 1000 s: give a higher one");
+        Ok((cycle, Some(pps)))
+    }
+
+    /// A sender's number is its place in the list.
+    fn orders(
+        &self,
+        plan: &Plan,
+        cycle: Cycle,
+        pps: Option<f64>,
+    ) -> Result<Vec<(Assignment, Order)>> {
+        let (cycle, mut orders) = (Arc::new(cycle), Vec::new());
+        for (index, flow) in self.flows.iter().enumerate() {
+            let frames = Frames::new(&plan.profile, &flow.headers, self.options.cached)?;
+            // One queue keeps a capture's order.
+            let is_replay = matches!(plan.profile, Profile::Replay(_));
+            let queues = if is_replay { 1 } else { self.ports[flow.from].queues };
+            for queue in 0..queues {
+                let number = u8::try_from(orders.len()).context("over 256 queues cannot send")?;
+                let (queues, queue_number) = (queues as u64, queue as u64);
+                let length = match plan.length {
+                    Length::Frames(count) => {
+                        Length::Frames(count / queues + u64::from(queue_number < count % queues))
+                    }
+                    time => time,
+                };
+                let order = Order {
+                    frames: frames.clone(),
+                    cycle: cycle.clone(),
+                    pps: pps.map(|pps| pps / queues as f64),
+                    length,
+                    overtime: plan.overtime,
+                    probes: self.options.probes,
+                    origin: Signature::origin(self.tag, number),
+                    warm_up_origin: Signature::origin(self.tag + 1, number),
+                };
+                orders
+                    .push((Assignment { flow: index, from: flow.from, to: flow.to, queue }, order));
+            }
+        }
+        Ok(orders)
+    }
+
+    fn prepare_receivers(&mut self, assignments: &[Assignment], is_replay: bool) {
+        let goes_anywhere = self.options.keep_macs || self.options.fields.destination_mac.is_some();
+        let expectation = |(index, port): (usize, &super::Port)| {
+            let senders = (0..=u8::MAX).zip(assignments).filter(|(_, it)| it.to == index);
+            let recognition = match is_replay {
+                true => Recognition::Addressed((!goes_anywhere).then_some(port.mac)),
+                false => Recognition::Signed(self.tag),
+            };
+            (recognition, senders.map(|(number, _)| number).collect::<Vec<_>>())
+        };
+        let expectations: Vec<_> = self.ports.iter().enumerate().map(expectation).collect();
+        self.lcores.each(move |worker, _| {
+            worker.in_trial = true;
+            for lane in &mut worker.lanes {
+                let (recognition, senders) = &expectations[lane.port];
+                lane.expect(*recognition, senders);
+            }
+        });
+    }
+
+    fn start_senders(
+        &mut self,
+        places: Vec<Assignment>,
+        orders: Vec<Order>,
+        start: Nanos,
+        begin: Nanos,
+    ) {
+        self.lcores.each(move |worker, _| {
+            for lane in &mut worker.lanes {
+                let is_ours = |it: &Assignment| (it.from, it.queue) == (lane.port, lane.queue);
+                let order = places.iter().position(is_ours).map(|index| orders[index].clone());
+                lane.sender = order.map(|order| Sender::new(order, start, begin));
+            }
+        });
+    }
+
+    fn count(&mut self, assignments: &[Assignment]) -> Counts {
+        Counts::gather(assignments, self.lcores.each(|worker, now| worker.tally(now)))
+    }
+
+    /// Returns the counts as they are when sending has stopped.
+    fn watch(
+        &mut self,
+        first: &Counts,
+        mut due_to_end: Nanos,
+        watcher: &mut impl Watcher,
+    ) -> Counts {
+        let mut previous = first.clone();
+        let mut next_sample =
+            if watcher.wants_samples() { first.at + SAMPLE_EVERY } else { Nanos::MAX };
+        loop {
+            let now = self.lcores.now();
+            if watcher.is_interrupted() {
+                due_to_end = due_to_end.min(now);
+                self.lcores.each(move |worker, _| {
+                    let senders = worker.lanes.iter_mut().filter_map(|lane| lane.sender.as_mut());
+                    senders.for_each(|sender| sender.end_by(now));
+                });
+            }
+            let next_look = if now > due_to_end { now + LOOK_EVERY } else { due_to_end + NOTICE };
+            let next_look = next_look.min(next_sample);
+            self.lcores.pause(next_look.saturating_sub(now).min(WAKE_EVERY));
+            let now = self.lcores.now();
+            if now < next_look {
+                continue;
+            }
+            let counts = self.count(&first.assignments);
+            if now >= next_sample {
+                watcher.sample(counts.sample(first, &previous));
+                next_sample += (now - next_sample + 1).next_multiple_of(SAMPLE_EVERY);
+                previous = counts.clone();
+            }
+            if counts.is_sending_done() {
+                return counts;
+            }
+        }
+    }
+
+    /// Counts are final only when nothing is under way: any sooner, they would show false loss.
+    fn await_stragglers(&mut self, stopped: &Counts) -> Counts {
+        loop {
+            // Even with every frame back, this pause lets their duplicates come.
+            self.lcores.pause(LOOK_EVERY);
+            let counts = self.count(&stopped.assignments);
+            let quiet_since = counts.last_arrival().max(stopped.at);
+            if counts.is_all_back() || counts.at >= quiet_since + nanos(self.options.wait) {
+                return counts;
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! What one lcore does. It is handed its clock and its links.
+
+use fastsock_stack::host_config::Mac;
+
+use super::neighbors::Neighbors;
+use super::receiver::{Arrivals, Stream};
+use super::sender::{Sender, Sent};
+use super::{Link, Nanos, Port};
+use crate::traffic::signature::Signature;
+
+/// How a port knows a trial's frames.
+#[derive(Clone, Copy, Debug)]
+pub enum Recognition {
+    /// By their signature, which has this tag.
+    Signed(u32),
+    /// A capture's frames bear no mark. All that come to this address count, or all there are.
+    Addressed(Option<Mac>),
+}
+
+/// One queue of one port.
+pub struct Lane<L> {
+    pub(super) port: usize,
+    pub(super) queue: usize,
+    pub(super) link: L,
+    pub(super) neighbors: Neighbors,
+    pub(super) sender: Option<Sender>,
+    recognition: Recognition,
+    /// By the sender's number. Only those that send to this port have one.
+    streams: Vec<Option<Stream>>,
+    totals: Totals,
+}
+
+/// Every frame since the port started, whatever it was.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub sent: u64,
+    pub received: u64,
+}
+
+impl<L: Link> Lane<L> {
+    pub fn new(index: usize, port: &Port, queue: usize, link: L) -> Self {
+        let addresses = port.addresses.iter().map(|net| net.addr()).collect();
+        Self {
+            port: index,
+            queue,
+            link,
+            neighbors: Neighbors::new(port.mac, addresses),
+            sender: None,
+            recognition: Recognition::Signed(0),
+            streams: Vec::new(),
+            totals: Totals::default(),
+        }
+    }
+
+    /// Forgets the last trial.
+    pub(super) fn expect(&mut self, recognition: Recognition, senders: &[u8]) {
+        let count = senders.iter().max().map_or(0, |&last| usize::from(last) + 1);
+        let stream = |number| senders.contains(&(number as u8)).then(Stream::default);
+        self.streams = (0..count).map(stream).collect();
+        (self.recognition, self.sender) = (recognition, None);
+    }
+
+    /// Returns whether it sent anything.
+    #[inline]
+    fn transmit(&mut self, now: Nanos) -> bool {
+        let mut sent = 0;
+        if self.neighbors.outbox.first().is_some_and(|frame| self.link.send_at_once(frame)) {
+            self.neighbors.outbox.remove(0);
+            sent += 1;
+        }
+        if let Some(sender) = self.sender.as_mut().filter(|sender| !sender.is_done()) {
+            sent += sender.poll(now, &mut self.link);
+        }
+        self.totals.sent += sent as u64;
+        self.link.advance() | (sent > 0)
+    }
+
+    #[inline]
+    fn receive(&mut self, clock: &impl Fn() -> Nanos) -> bool {
+        let count = self.link.fetch();
+        if count == 0 {
+            return false;
+        }
+        self.totals.received += count as u64;
+        // Read only now, or a probe from another lcore could seem to arrive before it left.
+        let now = clock();
+        let Self { link, neighbors, streams, .. } = self;
+        match self.recognition {
+            Recognition::Signed(tag) => link.drain(|frame, length| {
+                let Some(signature) = Signature::find(frame) else {
+                    neighbors.handle(frame);
+                    return;
+                };
+                let stream =
+                    signature.sender_in(tag).and_then(|it| streams.get_mut(usize::from(it)));
+                if let Some(Some(stream)) = stream {
+                    stream.handle(now, signature, length);
+                }
+            }),
+            Recognition::Addressed(mac) => link.drain(|frame, length| {
+                if !neighbors.handle(frame)
+                    && mac.is_none_or(|mac| frame.starts_with(&mac))
+                    && let Some(Some(stream)) = streams.last_mut()
+                {
+                    stream.arrivals.count(now, length);
+                }
+            }),
+        }
+        true
+    }
+}
+
+pub struct Worker<L> {
+    cpu: usize,
+    pub(super) lanes: Vec<Lane<L>>,
+    /// Between trials the lcore may rest.
+    pub(super) in_trial: bool,
+    sending: Nanos,
+    receiving: Nanos,
+}
+
+/// A worker's counts at one moment.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    pub at: Nanos,
+    pub cpu: usize,
+    /// The time in calls that moved frames. Polling in vain is neither.
+    pub sending: Nanos,
+    pub receiving: Nanos,
+    pub lanes: Vec<LaneTally>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LaneTally {
+    pub port: usize,
+    pub queue: usize,
+    pub sent: Option<Sent>,
+    /// By the sender's number.
+    pub arrivals: Vec<(usize, Arrivals)>,
+    pub totals: Totals,
+}
+
+impl<L: Link> Worker<L> {
+    pub fn new(cpu: usize, lanes: Vec<Lane<L>>) -> Self {
+        Self { cpu, lanes, in_trial: false, sending: 0, receiving: 0 }
+    }
+
+    /// Gives each lane a burst each way. `now` is kept up to date. Returns whether any had work.
+    #[inline]
+    pub fn turn(&mut self, now: &mut Nanos, clock: &impl Fn() -> Nanos) -> bool {
+        let mut any_work = false;
+        let mut account = |worked: bool, busy: &mut Nanos, now: &mut Nanos| {
+            let before = std::mem::replace(now, clock());
+            *busy += if worked { *now - before } else { 0 };
+            any_work |= worked;
+        };
+        for lane in &mut self.lanes {
+            if lane.transmit(*now) {
+                account(true, &mut self.sending, now);
+            }
+            account(lane.receive(clock), &mut self.receiving, now);
+        }
+        any_work
+    }
+
+    pub(super) fn tally(&self, now: Nanos) -> Tally {
+        let lane = |lane: &Lane<L>| {
+            let streams = lane.streams.iter().enumerate();
+            let arrivals =
+                streams.filter_map(|(number, it)| Some((number, it.as_ref()?.arrivals.clone())));
+            LaneTally {
+                port: lane.port,
+                queue: lane.queue,
+                sent: lane.sender.as_ref().map(Sender::sent),
+                arrivals: arrivals.collect(),
+                totals: lane.totals,
+            }
+        };
+        let Self { cpu, sending, receiving, .. } = *self;
+        Tally { at: now, cpu, sending, receiving, lanes: self.lanes.iter().map(lane).collect() }
+    }
+}

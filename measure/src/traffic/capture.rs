@@ -1,0 +1,121 @@
+//! Reading pcap and pcapng files.
+
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use pcap_file::DataLink;
+use pcap_file::pcap::PcapReader;
+use pcap_file::pcapng::{Block, PcapNgReader};
+
+use super::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
+
+/// It is replayed from memory.
+const LARGEST_FILE: u64 = 1 << 30;
+const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const ETHERNET_HEADER: usize = 14;
+
+/// Whole Ethernet frames, one at least.
+#[derive(Default)]
+pub struct Capture {
+    /// Padded to the smallest size.
+    pub(super) frames: Vec<Vec<u8>>,
+    times: Vec<Duration>,
+}
+
+impl std::fmt::Debug for Capture {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "a capture of {} frames", self.frames.len())
+    }
+}
+
+impl Capture {
+    pub fn load(path: &Path) -> Result<Self> {
+        let (name, mut bytes) = (path.display(), Vec::new());
+        std::fs::File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {name}"))?;
+        ensure!(bytes.len() as u64 <= LARGEST_FILE, "{name} is over 1 GiB: split it with editcap");
+        Self::parse(&bytes).with_context(|| name.to_string())
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        ensure!(!bytes.starts_with(&GZIP_MAGIC), "it is compressed: run gunzip on it");
+        let mut capture = Self::default();
+        if bytes.starts_with(&PCAPNG_MAGIC) {
+            capture.read_pcapng(bytes)?;
+        } else {
+            capture.read_pcap(bytes)?;
+        }
+        ensure!(!capture.frames.is_empty(), "it holds no frame");
+        Ok(capture)
+    }
+
+    fn read_pcap(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut reader = PcapReader::new(bytes).ok().context("this is no pcap or pcapng file")?;
+        let link = reader.header().datalink;
+        while let Some(packet) = reader.next_packet() {
+            let packet = packet.map_err(|error| self.damage(&error))?;
+            self.add(link, packet.timestamp(), packet.data(), packet.orig_len())?;
+        }
+        Ok(())
+    }
+
+    fn read_pcapng(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut reader = PcapNgReader::new(bytes).map_err(|error| self.damage(&error))?;
+        while let Some(block) = reader.next_block() {
+            let (block, state) = block.map_err(|error| self.damage(&error))?;
+            let (interface, time, data, length) = match &block {
+                Block::EnhancedPacket(it) => {
+                    (it.interface_id, it.timestamp, &it.data, it.original_len)
+                }
+                Block::SimplePacket(it) => (0, Duration::ZERO, &it.data, it.original_len),
+                _ => continue,
+            };
+            let described = state.interfaces().get(interface as usize);
+            let link = described.ok_or_else(|| self.damage(&"no such interface"))?.linktype;
+            self.add(link, time, data, length)?;
+        }
+        Ok(())
+    }
+
+    fn damage(&self, error: &dyn std::fmt::Display) -> anyhow::Error {
+        let good = self.frames.len();
+        anyhow!(
+            "it is damaged or cut short after {good} frames ({error}): `tcpdump -r OLD -w NEW` \
+             keeps the good ones"
+        )
+    }
+
+    fn add(&mut self, link: DataLink, time: Duration, data: &[u8], length: u32) -> Result<()> {
+        let (number, length) = (self.frames.len() + 1, length as usize);
+        if link != DataLink::ETHERNET {
+            bail!("its link type is {link:?}: capture on one Ethernet interface, not on `any`");
+        } else if data.len() < length {
+            bail!("frame {number} has {} of its {length} bytes: capture with `-s 0`", data.len());
+        } else if length < ETHERNET_HEADER {
+            bail!("frame {number} has only {length} bytes, less than an Ethernet header");
+        } else if length + FCS > LARGEST_FRAME {
+            bail!(
+                "frame {number} has {length} bytes, too many for a wire: capture with TSO and GRO off"
+            );
+        }
+        let mut frame = data[..length].to_vec();
+        frame.resize(length.max(SMALLEST_FRAME - FCS), 0);
+        self.frames.push(frame);
+        self.times.push(time);
+        Ok(())
+    }
+
+    /// The gap after each frame. The last gets the mean, since the first then follows again.
+    pub(crate) fn gaps(&self) -> Result<Vec<Duration>> {
+        let mut gaps: Vec<_> =
+            self.times.windows(2).map(|it| it[1].saturating_sub(it[0])).collect();
+        let span = gaps.iter().fold(Duration::ZERO, |sum, gap| sum.saturating_add(*gap));
+        ensure!(!span.is_zero(), "the capture's frames all have one time: give --rate a figure");
+        gaps.push(span / gaps.len() as u32);
+        Ok(gaps)
+    }
+}
