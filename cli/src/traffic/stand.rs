@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fastsock_measure::generator::{DpdkLcores, Generator, Port};
 use fastsock_measure::result;
 use fastsock_measure::setup::{DeviceFacts, PortFacts, Setup};
@@ -41,19 +41,23 @@ impl Stand {
         let (routers, ours) = split(&whole.hosts);
         let specs: Vec<_> =
             ours.iter().flat_map(|host| host.ports.iter().map(move |port| (host, port))).collect();
-        let (cpus, router_cpu) = choose_cpus(common, &whole, !routers.is_empty(), specs.len())?;
+        let (cpus, router_cpus) = choose_cpus(common, &whole, !routers.is_empty(), specs.len())?;
         let queues = cpus.len().div_ceil(specs.len());
         ensure!(
             queues == 1 || specs.iter().all(|(_, spec)| matches!(spec.link, Link::Device(_))),
-            "a cable has one queue: give --lcores no more CPUs than the generator has ports, {}",
+            "a cable has one queue: give the generator no more lcores than it has ports, {}",
             specs.len()
         );
 
+        whole.cpus.clone_from(&router_cpus);
         let mut opener = Opener::new(&whole, queues as u16)?;
-        let device = StackConfig { cpu: router_cpu, hosts: routers, ..whole.clone() };
-        let forwarder = router_cpu.map(|_| start_forwarder(&mut opener, &device)).transpose()?;
+        let device = StackConfig { hosts: routers, ..whole.clone() };
+        let forwarder = (!device.hosts.is_empty())
+            .then(|| start_forwarder(&mut opener, &device))
+            .transpose()?;
         let (mut ports, mut facts, mut opened) = (Vec::new(), Vec::new(), Vec::new());
         for (host, spec) in specs {
+            let queues = spec.queues.map_or(queues, usize::from);
             let (device, its_queues) = opener.open(&whole, spec, queues as u16)?;
             if options.keep_macs || options.fields.destination_mac.is_some() {
                 device.be_promiscuous();
@@ -76,7 +80,7 @@ impl Stand {
             opened.push((device, its_queues));
         }
         let lcores =
-            DpdkLcores::start((opener.eal, opener.pool), &cpus, router_cpu, &ports, opened)?;
+            DpdkLcores::start((opener.eal, opener.pool), &cpus, &router_cpus, &ports, opened)?;
         let mut generator = Generator::connect(lcores, ports, options, &|| signals.is_caught())?;
         let nics = ours.iter().flat_map(|host| &host.ports).map(is_nic);
         generator.await_links(&nics.collect::<Vec<_>>(), &|| signals.is_caught())?;
@@ -138,22 +142,24 @@ fn choose_cpus(
     config: &StackConfig,
     has_forwarder: bool,
     ports: usize,
-) -> Result<(Vec<usize>, Option<usize>)> {
+) -> Result<(Vec<usize>, Vec<usize>)> {
     let set = sched_getaffinity(None)?;
     let allowed = || (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu));
     let chosen = common.lcores.clone().map(|cpus| cpus.0);
     if let Some(cpu) = chosen.iter().flatten().find(|&&cpu| !set.is_set(cpu)) {
-        anyhow::bail!(
+        bail!(
             "this process may not run on CPU {cpu}: give --lcores CPUs that `taskset -cp $$` lists"
         );
     }
+    let configured = Some(config.cpus.clone()).filter(|cpus| !cpus.is_empty());
     if !has_forwarder {
-        return Ok((chosen.unwrap_or_else(|| vec![config.cpu.unwrap_or_else(sched_getcpu)]), None));
+        return Ok((chosen.or(configured).unwrap_or_else(|| vec![sched_getcpu()]), Vec::new()));
     }
     let is_free = |cpu: &usize| !chosen.iter().flatten().any(|taken| taken == cpu);
-    let forwarder = config.cpu.or(allowed().rfind(is_free)).or(allowed().next_back());
-    let others: Vec<_> = allowed().filter(|&cpu| Some(cpu) != forwarder).take(ports).collect();
-    let default = if others.is_empty() { forwarder.into_iter().collect() } else { others };
+    let last_free = allowed().rfind(is_free).unwrap_or_else(sched_getcpu);
+    let forwarder = configured.unwrap_or(vec![last_free]);
+    let others: Vec<_> = allowed().filter(|cpu| !forwarder.contains(cpu)).take(ports).collect();
+    let default = if others.is_empty() { vec![forwarder[0]] } else { others };
     Ok((chosen.unwrap_or(default), forwarder))
 }
 
@@ -199,7 +205,7 @@ fn forwarder_facts(stack: &Stack, description: Option<String>) -> DeviceFacts {
     let built_in = "fastsock's own forwarder, in the generator's process and of its version.";
     DeviceFacts {
         description: description.or(Some(built_in.to_owned())),
-        lcores: vec![stack.cpu()],
+        lcores: stack.cpus(),
         ports: ports.collect(),
         drops,
     }

@@ -29,12 +29,12 @@ pub struct DpdkLcores {
 }
 
 impl DpdkLcores {
-    /// Deals the queues out to `cpus`, port by port. An lcore that shares its CPU with the one in
-    /// `rival` gives way whenever it is idle.
+    /// Deals the queues out to `cpus`, port by port. An lcore that shares its CPU with one of
+    /// `rivals` gives way whenever it is idle.
     pub fn start(
         (eal, pool): (Eal, Pool),
         cpus: &[usize],
-        rival: Option<usize>,
+        rivals: &[usize],
         ports: &[Port],
         opened: Vec<(fastsock_dpdk::Port, Vec<Queue>)>,
     ) -> Result<Self> {
@@ -50,11 +50,11 @@ impl DpdkLcores {
         let mut lcores = Self { origin: Instant::now(), threads: Vec::new(), devices };
         for (&cpu, lanes) in cpus.iter().zip(hands) {
             let ((jobs, inbox), (pinned, outcome)) = (channel::unbounded(), channel::bounded(1));
-            let origin = lcores.origin;
+            let (origin, gives_way) = (lcores.origin, rivals.contains(&cpu));
             let body = move || match eal.become_lcore(cpu) {
                 Ok(_guard) => {
                     _ = pinned.send(Ok(()));
-                    work(Worker::new(cpu, lanes), origin, &inbox, rival == Some(cpu));
+                    work(Worker::new(cpu, lanes), origin, &inbox, gives_way);
                 }
                 Err(error) => _ = pinned.send(Err(error)),
             };

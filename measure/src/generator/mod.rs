@@ -24,7 +24,7 @@ use ipnet::IpNet;
 pub use flow::FlowSummary;
 pub use latency::Latency;
 pub use lcores::DpdkLcores;
-pub use outcome::{CoreLoad, Rate, Sample, Shortfall, Traffic, Trial};
+pub use outcome::{CoreLoad, Direction, Rate, Sample, Shortfall, Traffic, Trial};
 pub use trial::Watcher;
 pub use worker::{Totals, Worker};
 

@@ -10,6 +10,8 @@ const LONGEST_TRAIN: u64 = 128;
 /// The rest of what a stall cost is made up at this multiple of the rate, since a burst at full
 /// speed would make the device drop frames at a rate that it can forward.
 const CATCH_UP: f64 = 1.25;
+/// Only a schedule that would otherwise miss its deadline is hurried more, up to this multiple.
+const HURRY: f64 = 10.0;
 
 /// Times count from the first frame.
 #[derive(Debug)]
@@ -38,11 +40,13 @@ impl Pacer {
         (self.cycle.start_of(frames) / self.frames_per_ns) as Nanos
     }
 
-    /// How many frames may follow the `made` that there have been.
+    /// How many frames may follow the `made` that there have been, with `left` to the deadline.
     #[inline]
-    pub fn due(&mut self, elapsed: Nanos, made: u64) -> u64 {
+    pub fn due(&mut self, elapsed: Nanos, left: Nanos, made: u64) -> u64 {
         let ideal = elapsed as f64 * self.frames_per_ns;
-        self.position = ideal.min(self.position + (ideal - self.last_ideal) * CATCH_UP);
+        let lag = (self.last_ideal - self.position) / (left.max(1) as f64 * self.frames_per_ns);
+        let speed = (1.0 + HURRY * lag).clamp(CATCH_UP, HURRY);
+        self.position = ideal.min(self.position + (ideal - self.last_ideal) * speed);
         self.last_ideal = ideal;
         let due = self.cycle.started_before(self.position).saturating_sub(made);
         if due > LONGEST_TRAIN {
@@ -64,13 +68,23 @@ mod tests {
         let (mut made, mut per_millisecond) = (0, [0; 100]);
         let awake = |time: &Nanos| !(10 * MILLISECOND..20 * MILLISECOND).contains(time);
         for time in (0..100 * MILLISECOND).step_by(5000).filter(awake) {
-            let due = pacer.due(time, made);
+            let due = pacer.due(time, 1000 * MILLISECOND, made);
             made += due;
             per_millisecond[(time / MILLISECOND) as usize] += due;
         }
         assert!(per_millisecond.iter().all(|&count| count <= 1250 + LONGEST_TRAIN));
         assert!(per_millisecond[70..].iter().all(|count| (999..=1001).contains(count)));
         assert!((99_994..=99_996).contains(&made), "{made}");
+    }
+
+    #[test]
+    fn a_sender_that_has_its_cpu_half_of_the_time_keeps_its_deadline() {
+        let (mut pacer, mut made) = (Pacer::new(Cycle::even(&[64]).into(), 1e6), 0);
+        let deadline = 1020 * MILLISECOND;
+        for time in (0..deadline).step_by(5000).filter(|time| time / MILLISECOND % 8 < 4) {
+            made += pacer.due(time, deadline - time, made);
+        }
+        assert!(made >= 1_000_000, "{made}");
     }
 
     #[test]

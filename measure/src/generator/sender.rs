@@ -183,7 +183,8 @@ impl Sender {
     #[inline]
     fn make(&mut self, now: Nanos, link: &mut impl Link) {
         let elapsed = if self.warming_up { self.ramp(now) } else { now - self.begin };
-        let due = self.pacer.as_mut().map_or(BURST, |pacer| pacer.due(elapsed, self.made));
+        let left = self.deadline.saturating_sub(now);
+        let due = self.pacer.as_mut().map_or(BURST, |pacer| pacer.due(elapsed, left, self.made));
         if due == 0 || (due < GATHER_AT_MOST && now - self.last_burst < GATHER_FOR) {
             return;
         }

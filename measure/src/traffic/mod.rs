@@ -6,7 +6,7 @@ mod field;
 mod frames;
 pub(crate) mod signature;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::sync::Arc;
 
