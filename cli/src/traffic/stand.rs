@@ -193,7 +193,7 @@ fn forwarder_facts(stack: &Stack, description: Option<String>) -> DeviceFacts {
         name: format!("{}/{}", it.host, it.name),
         device: it.device,
         driver: it.driver,
-        queues: 1,
+        queues: it.queues,
         mtu: it.mtu,
         tx_packets: it.tx_packets,
         rx_packets: it.rx_packets,
