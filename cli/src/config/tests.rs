@@ -29,7 +29,7 @@ mac = "02:00:00:00:00:02"
 #[test]
 fn every_key_is_read() {
     for text in [FULL.to_owned(), format!("\u{feff}{}", FULL.replace('\n', "\r\n"))] {
-        let Config { stack, group } = parse("f", &text).unwrap();
+        let Config { stack, group, .. } = parse("f", &text).unwrap();
         assert_eq!((&stack.cpus[..], stack.idle, group), (&[3][..], IdleMode::Poll, Some(0)));
         assert_eq!((stack.tcp.send_buffer, stack.tcp.receive_buffer), (1 << 20, 65_536));
         let (host, port) = (&stack.hosts[0], &stack.hosts[0].ports[0]);
