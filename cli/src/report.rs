@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use fastsock_measure::overview;
 use fastsock_measure::report::{self, Report};
 use fastsock_measure::result::{self, ResultFile};
 
@@ -45,6 +46,7 @@ pub fn report(arguments: &Arguments) -> Result<()> {
         reports.push(report::describe(file.clone()).with_context(|| path.display().to_string())?);
         files.push(file);
     }
+    reports.splice(..0, overview::describe(&files)?);
     let text = match arguments.format.or_else(|| output.and_then(format_by_name)) {
         _ if arguments.json => serde_json::to_string_pretty(&files)? + "\n",
         Some(Format::Html) | None => report::render(&reports, report::Format::Html),

@@ -5,6 +5,7 @@ pub mod figures;
 pub mod generator;
 pub mod machine;
 pub mod ndr;
+pub mod overview;
 pub mod report;
 pub mod result;
 pub mod run;

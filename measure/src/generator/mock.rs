@@ -182,7 +182,9 @@ impl Path {
             self.wires[1].accept(now, &mut vec![frame], Vec::len);
         }
         while let Some(frame) = self.wires[1].deliver(now) {
-            self.tap.iter_mut().for_each(|tap| tap.push((now, frame.clone())));
+            if let Some(tap) = self.tap.as_mut().filter(|_| frame[12..14] != [0x08, 0x06]) {
+                tap.push((now, frame.clone()));
+            }
             // As RSS would, by IPv4's source port.
             self.arrived[usize::from(frame[35]) % self.device.queues].push(frame);
         }
@@ -258,7 +260,7 @@ impl Mock {
         self.network.borrow_mut().paths[port].is_plugged_in = false;
     }
 
-    /// What has come out of the device from this port's side since the last call.
+    /// What has come out of the device from this port's side since the last call, but for ARP.
     pub fn tap(&mut self, port: usize) -> Vec<(Nanos, Vec<u8>)> {
         self.network.borrow_mut().paths[port].tap.replace(Vec::new()).unwrap_or_default()
     }

@@ -21,7 +21,7 @@ pub fn describe(file: &ResultFile<NdrResult>) -> Report {
 }
 
 impl Limit {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Loss => "loss",
             Self::Latency => "latency",
@@ -59,7 +59,7 @@ impl Config {
 }
 
 impl SizeResult {
-    fn trial_of(&self, goal: &Goal) -> Option<&Trial> {
+    pub(crate) fn trial_of(&self, goal: &Goal) -> Option<&Trial> {
         self.trials.get(goal.trial?)
     }
 

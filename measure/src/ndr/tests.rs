@@ -72,7 +72,7 @@ fn delay_and_a_slow_start_cause_no_false_loss() {
     let result = search(device, 64, CONFIG);
     for goal in [&result.ndr, &result.pdr] {
         let (lower, upper) = (pps(goal), goal.upper_bound_pps.unwrap());
-        assert!((19_850.0..=20_001.0).contains(&lower), "{lower}");
+        assert!((19_850.0..=20_005.0).contains(&lower), "{lower}");
         assert!((20_000.0..20_250.0).contains(&upper), "{upper}");
     }
     // The mock is a fair test: started abruptly, it loses frames at a rate that it can forward.

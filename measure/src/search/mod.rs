@@ -107,18 +107,20 @@ impl Search {
 
     /// An estimate of the short and the full trials still to come.
     pub fn trials_left(&self) -> (usize, usize) {
-        let mut bounds: Vec<_> =
-            self.goals.iter().map(|&it| (self.likely_bounds(it), it)).collect();
-        bounds.dedup_by_key(|(bounds, _)| *bounds);
-        let left = |&((lower, upper), goal): &(_, f64)| {
+        let left = |&goal: &f64| {
+            let (lower, upper) = self.likely_bounds(goal);
             let full_at = |step| self.at(step).filter(|it| it.request.is_full).count();
             let to_confirm = |step| self.passes_needed().saturating_sub(full_at(step)).max(1);
-            match self.untried(lower, upper).len() {
+            let trials = match self.untried(lower, upper).len() {
                 0 => (0, self.uncertain(goal).map(to_confirm).sum()),
                 loads => (loads.ilog2() as usize + 1, 2 * self.passes_needed()),
-            }
+            };
+            (lower, upper, trials)
         };
-        bounds.iter().map(left).fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
+        // Goals with the same bounds share their trials.
+        let mut left: Vec<_> = self.goals.iter().map(left).collect();
+        left.dedup();
+        left.iter().fold((0, 0), |sum, (.., trials)| (sum.0 + trials.0, sum.1 + trials.1))
     }
 
     fn step_below(&self, load: f64) -> Step {

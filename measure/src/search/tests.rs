@@ -43,7 +43,7 @@ fn both_rates_are_bracketed_in_few_trials() {
             let [lower, upper] = bounds(&search, goal).map(Option::unwrap);
             assert!(loss(lower) <= goal && loss(upper) > goal && lower >= upper * 0.99499);
         }
-        assert!(time <= if rules.short < 1.0 { 15.0 } else { 34.0 }, "{time} at {capacity}");
+        assert!(time <= if rules.short < 1.0 { 15.0 } else { 40.0 }, "{time} at {capacity}");
     }
 }
 

@@ -1,0 +1,46 @@
+# Sourced by the scripts beside it. It starts the script again in network and mount namespaces of
+# its own, so that no frame leaves them and nothing is left behind, and goes to the output folder.
+
+set -euo pipefail
+
+if [[ $# -eq 0 || $1 == -* ]]; then
+    sed -n '2,/^$/s/^# \?//p' "$0" >&2
+    exit 2
+fi
+if [[ -z ${IN_OWN_NAMESPACES-} ]]; then
+    [[ $EUID -eq 0 ]] && as_root=() || as_root=(--map-root-user)
+    IN_OWN_NAMESPACES=yes exec unshare "${as_root[@]}" --net --mount "$BASH" "$0" "$@"
+fi
+
+PATH=$PATH:/usr/sbin:/sbin:$(realpath -m "$(dirname "$0")/../../target/release")
+fastsock=$(command -v fastsock) || { echo "There is no fastsock: run \`make build\`." >&2; exit 2; }
+fastsock=$(realpath "$fastsock")
+mkdir -p "$1"
+cd "$1"
+shift
+user_options=("$@")
+results=()
+
+mount -t tmpfs tmpfs /run
+# A new namespace may inherit this, and the kernel would then route the generator's frames again.
+echo 0 > /proc/sys/net/ipv4/ip_forward
+allowed=$(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status)
+cpus=$(for span in ${allowed//,/ }; do seq "${span%-*}" "${span#*-}"; done | xargs)
+read -r first_cpu second_cpu _ <<< "$cpus"
+[[ $second_cpu ]] || { echo "This needs two CPUs." >&2; exit 2; }
+
+# search NAME TITLE OPTION...: runs `fastsock ndr` into NAME.json. Fails if that could not run.
+search() {
+    local name=$1 title=$2 status=0
+    shift 2
+    echo
+    "$fastsock" ndr "$@" --title "$title" -o "$name.json" "${user_options[@]}" || status=$?
+    ((status < 128)) || exit $status
+    ((status < 2)) && results+=("$name.json")
+}
+
+report() {
+    "$fastsock" report "${results[@]}" -o report.html
+    echo
+    echo "The report is $PWD/report.html"
+}
