@@ -51,7 +51,8 @@ fn connect(complain: bool) -> Option<&'static Attachment> {
     if current().is_some() || is_too_soon && attachments.has_warned && !settings.is_strict {
         return current();
     }
-    match Attachment::connect(&settings.host) {
+    settings::report_once();
+    match settings.vcl.attach(&settings.chosen_host) {
         Ok(attachment) => {
             tracing::debug!("attached to host {}", String::from_utf8_lossy(attachment.host()));
             attachments.all.push(attachment);
@@ -84,7 +85,7 @@ pub fn join(
     }
     let attachment = Attachment::join(token)?;
     attachments.all.push(attachment);
-    let host = &settings::get().host;
+    let host = settings::get().host();
     if is_inherited && current().is_none() && (host.is_empty() || host == attachment.host()) {
         make_own(attachment);
     }

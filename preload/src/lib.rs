@@ -27,6 +27,7 @@ mod real;
 mod settings;
 mod table;
 mod tcp_info;
+mod tls;
 mod variadic;
 mod waiting;
 

@@ -4,15 +4,22 @@ use std::ffi::{CStr, CString, OsStr};
 use std::fmt::Display;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use fastsock_session::vcl::{self, VclConfig};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::tls::TransparentTls;
+
 pub struct Settings {
     pub is_strict: bool,
-    /// Empty for the first.
-    pub host: Vec<u8>,
+    /// `FASTSOCK_HOST`, which comes before what VCL's settings say.
+    pub chosen_host: Vec<u8>,
+    pub vcl: VclConfig,
+    pub tls: Option<TransparentTls>,
     /// The path of this library.
     pub library: Vec<u8>,
     /// Ours, as `NAME=value`, for a program that inherits sockets.
@@ -20,24 +27,51 @@ pub struct Settings {
     warns: bool,
 }
 
+impl Settings {
+    /// Empty for the first.
+    pub fn host(&self) -> &[u8] {
+        if self.chosen_host.is_empty() { self.vcl.host().as_bytes() } else { &self.chosen_host }
+    }
+}
+
 pub fn get() -> &'static Settings {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
     SETTINGS.get_or_init(|| {
         let value = |name| std::env::var_os(name).unwrap_or_default().into_vec();
-        let variables = std::env::vars_os()
-            .filter(|(name, _)| name.as_bytes().starts_with(b"FASTSOCK_"))
-            .filter_map(|(name, value)| {
-                CString::new([name, value].join(OsStr::new("=")).into_vec()).ok()
-            });
+        let variables =
+            std::env::vars_os().filter(|(name, _)| is_ours(name.as_bytes())).filter_map(
+                |(name, value)| CString::new([name, value].join(OsStr::new("=")).into_vec()).ok(),
+            );
         fastsock_session::runtime_dir::remember();
+        let vcl = VclConfig::from_environment();
+        let filter = match value("FASTSOCK_LOG") {
+            unset if unset.is_empty() && vcl.is_verbose => b"debug".into(),
+            filter => filter,
+        };
         Settings {
-            is_strict: !matches!(&value("FASTSOCK_STRICT")[..], b"" | b"0"),
-            host: value("FASTSOCK_HOST"),
+            // The kernel's sockets would carry in the clear what is meant to be encrypted.
+            is_strict: vcl.transparent_tls || !matches!(&value("FASTSOCK_STRICT")[..], b"" | b"0"),
+            chosen_host: value("FASTSOCK_HOST"),
+            tls: vcl.transparent_tls.then(|| TransparentTls::new(&vcl)),
+            vcl,
             library: own_path().unwrap_or_default(),
             variables: variables.collect(),
-            warns: start_log(&String::from_utf8_lossy(&value("FASTSOCK_LOG"))),
+            warns: start_log(&String::from_utf8_lossy(&filter)),
         }
     })
+}
+
+fn is_ours(variable: &[u8]) -> bool {
+    variable.starts_with(b"FASTSOCK_") || vcl::is_variable(variable)
+}
+
+/// Tells of flaws in VCL's settings. Not at the start, so that programs with no socket stay silent.
+pub fn report_once() {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.swap(true, Relaxed) {
+        get().vcl.warnings.iter().for_each(warn);
+        get().vcl.remarks.iter().for_each(|remark| tracing::debug!("{remark}"));
+    }
 }
 
 pub fn warn(message: impl Display) {

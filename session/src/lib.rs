@@ -10,6 +10,8 @@ pub mod runtime_dir;
 pub mod shared;
 pub mod tls;
 mod types;
+#[cfg(not(loom))]
+pub mod vcl;
 pub mod wake;
 
 pub use rustix::io::Errno;

@@ -16,7 +16,7 @@ use crate::address::{self, Given};
 use crate::entry::{IN_KERNEL, call, on_socket, on_socket_cancellable, system_call};
 use crate::placeholder::Placeholder;
 use crate::table::note_kernel_descriptor;
-use crate::{attach, kernel, real, waiting};
+use crate::{attach, kernel, real, settings, tls, waiting};
 
 const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
@@ -40,6 +40,7 @@ pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int
         let attachment = attach::own(true).ok_or_else(without)?;
         let placeholder = Placeholder::new(kind & SOCK_CLOEXEC != 0)?;
         let socket = Socket::open(attachment, protocol, domain == libc::AF_INET6)?;
+        settings::get().vcl.size_buffers(&socket);
         Ok(install(placeholder, socket, kind))
     })
 }
@@ -76,6 +77,7 @@ pub unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
         if kernel::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
             kernel::bind_both(socket, socket.wildcard())?;
         }
+        tls::before_listen(socket)?;
         socket.listen(backlog)?;
         kernel::listen_on_half(socket, backlog);
         Ok(0)
@@ -101,6 +103,7 @@ pub unsafe extern "C-unwind" fn connect(
         if !socket.is_listening() {
             kernel::drop_half(socket);
         }
+        tls::before_connect(socket)?;
         socket.connect(remote).map(|()| 0)
     })
 }

@@ -209,6 +209,14 @@ impl Attachment {
         self.is_dead()
     }
 
+    /// Leaves the application as if this process had ended. Nothing else may be using it.
+    pub fn detach(&self) {
+        self.mark_dead();
+        self.bells.close_all();
+        self.doorbell.close();
+        self.control.close();
+    }
+
     pub(super) fn mark_dead(&self) {
         self.dead.store(true, Relaxed);
     }

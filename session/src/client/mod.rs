@@ -4,24 +4,31 @@
 //! of one, and a blocking call returns before its handler runs.
 
 mod attachment;
+mod beacon;
 mod datagram;
 mod event_set;
 pub mod hidden;
+mod lending;
+mod peers;
 mod readiness;
 mod setup;
 mod sleeper;
 mod socket;
+mod state;
 mod stream;
 pub mod thread;
 mod tls;
 mod wait;
 
 pub use attachment::{AttachError, Attachment, Forking, Heir};
+pub use beacon::Beacon;
 pub use datagram::Datagram;
 pub use event_set::{EventSet, Registration};
+pub use peers::{Peer, PeerListener};
 pub use setup::Queues;
 pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
 pub use socket::{Handle, Socket};
+pub use state::Progress;
 pub use stream::Flags;
 pub use tls::TlsProfile;
 pub use wait::Wait;

@@ -254,7 +254,7 @@ impl Handle {
         }
     }
 
-    fn command<T>(
+    pub(super) fn command<T>(
         &self,
         command: Command,
         address: Option<SocketAddr>,

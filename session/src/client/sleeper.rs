@@ -104,6 +104,20 @@ impl Sleeper {
         self.enlist(socket.attachment(), &socket.slot().watchers.bells);
     }
 
+    /// For a sleeper that is kept: its first bell's socket.
+    pub(super) fn bell(&self) -> Option<BorrowedFd<'static>> {
+        self.bells[0].as_ref()?.socket()
+    }
+
+    /// Readies that bell to ring again. Returns whether it can.
+    pub(super) fn rearm(&self) -> bool {
+        self.bells[0].as_ref().is_some_and(|bell| {
+            bell.silence();
+            bell.attachment.segment.bells[bell.number()].0.arm();
+            !bell.attachment.is_dead()
+        })
+    }
+
     /// For something that cannot ring.
     pub(super) fn tick(&mut self) {
         self.lacks_a_bell = true;

@@ -123,7 +123,7 @@ impl Handle {
     }
 
     #[inline]
-    fn check_sendable(&self, report_error: bool) -> Result<(), Errno> {
+    pub(super) fn check_sendable(&self, report_error: bool) -> Result<(), Errno> {
         let status = self.status();
         if status & status::FAILED != 0 || self.attachment().is_dead() {
             return Err(report_error.then(|| self.take_error()).flatten().unwrap_or(Errno::PIPE));
@@ -163,7 +163,7 @@ impl Handle {
     }
 
     /// `Ok` is the end of the stream.
-    fn why_no_data(&self, status: u32) -> Result<(), Errno> {
+    pub(super) fn why_no_data(&self, status: u32) -> Result<(), Errno> {
         match self.is_read_over(status) {
             _ if !self.is(kind::DIALLED) => Err(Errno::NOTCONN),
             false => Err(Errno::AGAIN),

@@ -11,7 +11,7 @@ use crate::tls::TlsSettings;
 
 /// Settings that the daemon has accepted. It is good in one application, forks included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TlsProfile(u32);
+pub struct TlsProfile(pub(crate) u32);
 
 impl Attachment {
     /// [`crate::tls::Fault::from_errno`] tells what was wrong with the settings.

@@ -104,13 +104,22 @@ pub enum Command {
     /// Back to a socket that is at most bound.
     Disconnect,
     Describe,
+    /// Binds to `local` first. In one step, so that no other peer's datagram gets in between.
+    BindAndConnect,
 }
 
 impl Command {
     pub fn from_code(code: u32) -> Option<Self> {
-        [Self::Bind, Self::Listen, Self::Connect, Self::Disconnect, Self::Describe]
-            .into_iter()
-            .find(|&command| command as u32 == code)
+        [
+            Self::Bind,
+            Self::Listen,
+            Self::Connect,
+            Self::Disconnect,
+            Self::Describe,
+            Self::BindAndConnect,
+        ]
+        .into_iter()
+        .find(|&command| command as u32 == code)
     }
 }
 

@@ -42,6 +42,10 @@ impl Application {
             Command::Bind => self.bind(id, address, host),
             Command::Listen => self.listen(id, backlog, host),
             Command::Connect => self.connect(id, address, host),
+            Command::BindAndConnect => {
+                self.bind(id, slot.local.load(), host)?;
+                self.connect(id, address, host)
+            }
             Command::Disconnect if is_udp => self.forget_peer(id, host),
             Command::Disconnect => self.start_afresh(id, host),
             Command::Describe => {

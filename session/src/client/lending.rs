@@ -1,0 +1,86 @@
+//! Other ways to move a stream's bytes: reading them where they lie, and writes that end early or
+//! not at all.
+
+use super::{Flags, Handle};
+use crate::Errno;
+use crate::shared::{Opt, SharedPool, Sink, Source, Span};
+
+/// The most that [`Handle::send_whole`] takes.
+const MAX_WHOLE: usize = 16 << 20;
+
+/// Shows spans to a borrower and copies nothing.
+struct Viewer<F> {
+    remaining: usize,
+    view: F,
+}
+
+impl<F: FnMut(Span) -> bool> Sink for Viewer<F> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    fn drain(&mut self, span: Span) -> usize {
+        if (self.view)(span) { span.raw().1 } else { 0 }
+    }
+}
+
+impl Handle {
+    /// Shows `view` up to `limit` received bytes after the first `skip`, for as long as it returns
+    /// true, and returns how many it took. They stay in place until they are released or read.
+    /// It waits and fails as `receive` does.
+    pub fn lend(
+        &self,
+        skip: usize,
+        limit: usize,
+        flags: Flags,
+        view: impl FnMut(Span) -> bool,
+    ) -> Result<usize, Errno> {
+        let fifo = self.attachment().segment.receive_fifo(self.id());
+        let mut viewer = Viewer { remaining: limit, view };
+        self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
+            let status = self.status();
+            let _lock = self.lock(&self.slot().own.receive_lock);
+            let fresh = fifo.len().saturating_sub(skip);
+            if fresh == 0 || self.is_listening() {
+                return self.why_no_data(status).map(|()| 0);
+            }
+            let start = fifo.skip(fifo.head(), skip);
+            Ok(fifo.read(start, fresh, &mut viewer).since(start))
+        })
+    }
+
+    /// Consumes `count` received bytes, or all if there are fewer.
+    pub fn release(&self, count: usize) {
+        let fifo = self.attachment().segment.receive_fifo(self.id());
+        let _lock = self.lock(&self.slot().own.receive_lock);
+        if !self.is_listening() {
+            self.consume(fifo, fifo.skip(fifo.head(), count.min(fifo.len())));
+        }
+    }
+
+    /// Sends as much as fits, waiting only while nothing does.
+    #[inline]
+    pub fn send_some(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, Errno> {
+        let flags = Flags { dont_wait: true, ..Flags::default() };
+        self.persist(false, Opt::SendTimeout, || self.send(source, flags))
+    }
+
+    /// Sends all of `source` or none. Like a datagram, it may overfill the buffer.
+    pub fn send_whole(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, Errno> {
+        let (attachment, id, size) = (self.attachment(), self.id(), source.remaining());
+        if size > MAX_WHOLE {
+            return Err(Errno::MSGSIZE);
+        }
+        self.persist(false, Opt::SendTimeout, || {
+            let lock = self.lock(&self.slot().own.send_lock);
+            self.check_sendable(true)?;
+            let capacity = self.options().capacity(Opt::SendBuffer);
+            self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
+            let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
+            let written = attachment.segment.send_fifo(id).write(&mut chunks, source, size, size);
+            drop(lock);
+            attachment.notify(id);
+            (written == size).then_some(size).ok_or(Errno::NOBUFS)
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! A program's certificate and key, whom it trusts, and what to tell its user if one is unusable.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{VclConfig, read_file};
+use crate::Errno;
+use crate::client::{Attachment, TlsProfile};
+use crate::tls::{Fault, MAX_PROFILES, MAX_TEXT, Side, TlsSettings};
+
+/// Where distributions keep their list of authorities.
+const SYSTEM_AUTHORITIES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+#[derive(Debug)]
+pub struct TlsError {
+    pub errno: Errno,
+    pub message: String,
+}
+
+/// A text, and what to call it in a message.
+pub struct Pem {
+    origin: String,
+    /// Empty if none was given.
+    text: Result<Vec<u8>, Errno>,
+}
+
+impl Pem {
+    pub fn given(origin: &str, text: &[u8]) -> Self {
+        let text = if text.len() > MAX_TEXT { Err(Errno::FBIG) } else { Ok(text.to_vec()) };
+        Self { origin: origin.into(), text }
+    }
+
+    fn read(variable: &str, path: &Path) -> Self {
+        if path.as_os_str().is_empty() {
+            return Self::given(&format!("{variable} (which is not set)"), b"");
+        }
+        let is_something = |text: Vec<u8>| (!text.is_empty()).then_some(text).ok_or(Errno::NODATA);
+        let text = read_file(path, MAX_TEXT).and_then(is_something);
+        Self { origin: format!("{} ({variable})", path.display()), text }
+    }
+
+    fn text(&self) -> Result<&[u8], TlsError> {
+        self.text.as_deref().map_err(|&errno| TlsError {
+            errno,
+            message: format!("TLS cannot read {}: {errno}", self.origin),
+        })
+    }
+}
+
+/// What a client demands of a server. VCL has no variables for this, since it demands nothing.
+pub struct Trust {
+    /// `None` accepts any certificate.
+    authorities: Option<Pem>,
+    server_name: Vec<u8>,
+}
+
+impl Trust {
+    pub fn from_environment() -> Self {
+        let value = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let read = |name| value(name).map(|path: OsString| Pem::read(name, path.as_ref()));
+        let of_the_system = || {
+            let path = SYSTEM_AUTHORITIES.into_iter().find(|path| Path::new(path).exists());
+            let path = Path::new(path.unwrap_or(SYSTEM_AUTHORITIES[0]));
+            Pem::read("the default FASTSOCK_TLS_CA_FILE", path)
+        };
+        let verifies = value("FASTSOCK_TLS_VERIFY").is_none_or(|value| value != "0");
+        Self {
+            authorities: verifies.then(|| {
+                let chosen = read("FASTSOCK_TLS_CA_FILE").or_else(|| read("SSL_CERT_FILE"));
+                chosen.unwrap_or_else(of_the_system)
+            }),
+            server_name: value("FASTSOCK_TLS_SERVER_NAME").unwrap_or_default().into_vec(),
+        }
+    }
+}
+
+pub struct Credentials {
+    certificate: Pem,
+    key: Pem,
+    server: Remembered,
+    client: Remembered,
+}
+
+impl Credentials {
+    pub fn new(certificate: Pem, key: Pem) -> Self {
+        Self { certificate, key, server: Remembered::default(), client: Remembered::default() }
+    }
+
+    /// Reads the files at once, since a server may give up the right to.
+    pub fn from_files(config: &VclConfig) -> Self {
+        let certificate = Pem::read("LDP_TLS_CERT_FILE", &config.certificate_file);
+        Self::new(certificate, Pem::read("LDP_TLS_KEY_FILE", &config.key_file))
+    }
+
+    /// The profile for listeners, or with a `trust` for clients. The daemon is asked only once.
+    pub fn profile(
+        &self,
+        attachment: &Attachment,
+        trust: Option<&Trust>,
+    ) -> Result<TlsProfile, TlsError> {
+        let remembered = if trust.is_some() { &self.client } else { &self.server };
+        if let Some(profile) = remembered.get(attachment) {
+            return Ok(profile);
+        }
+        let authorities = trust.and_then(|trust| trust.authorities.as_ref());
+        let settings = TlsSettings {
+            side: match (trust, authorities) {
+                (None, _) => Side::Server,
+                (_, None) => Side::TrustingClient,
+                _ => Side::Client,
+            },
+            certificate: self.certificate.text()?,
+            key: self.key.text()?,
+            authorities: authorities.map_or(Ok(&[][..]), Pem::text)?,
+            server_name: trust.map_or(&[], |trust| &trust.server_name),
+        };
+        let added = attachment.add_tls_profile(settings);
+        let profile = added.map_err(|errno| self.explain(errno, authorities))?;
+        remembered.set(attachment, profile);
+        Ok(profile)
+    }
+
+    /// Has the daemon forget them.
+    pub fn withdraw(&self, attachment: &Attachment) {
+        let profiles = [&self.server, &self.client].map(|remembered| remembered.get(attachment));
+        profiles.into_iter().flatten().for_each(|profile| attachment.remove_tls_profile(profile));
+    }
+
+    fn explain(&self, errno: Errno, authorities: Option<&Pem>) -> TlsError {
+        let (certificate, key) = (&self.certificate.origin, &self.key.origin);
+        let message = match Fault::from_errno(errno) {
+            Some(Fault::Certificate) => {
+                format!("TLS needs an X.509 v3 certificate, as PEM, in {certificate}")
+            }
+            Some(Fault::Key) => format!(
+                "TLS needs a private key in {key}: PEM with no passphrase, for RSA of 2048 to 4096 \
+                 bits, P-256, P-384 or Ed25519"
+            ),
+            Some(Fault::Mismatch) => {
+                format!(
+                    "the key in {key} does not belong to the first certificate in {certificate}"
+                )
+            }
+            Some(Fault::Authorities) => format!(
+                "TLS needs the certificates to trust, as PEM, in {}",
+                authorities.map_or("FASTSOCK_TLS_CA_FILE", |pem| &pem.origin)
+            ),
+            Some(Fault::ServerName) => "FASTSOCK_TLS_SERVER_NAME is no DNS name or address".into(),
+            None if errno == Errno::NOSPC => {
+                format!("a program can have {MAX_PROFILES} certificates: delete some")
+            }
+            None => format!("the daemon did not take the TLS settings: {errno}"),
+        };
+        TlsError { errno, message }
+    }
+}
+
+/// A profile and most of its application's id. One word, so that no fork finds it half changed.
+#[derive(Default)]
+struct Remembered(AtomicU64);
+
+impl Remembered {
+    const NUMBER: u64 = 0xffff;
+
+    fn get(&self, attachment: &Attachment) -> Option<TlsProfile> {
+        let word = self.0.load(Relaxed);
+        let is_current = word != 0 && word & !Self::NUMBER == attachment.application() << 16;
+        is_current.then_some(TlsProfile((word & Self::NUMBER) as u32))
+    }
+
+    fn set(&self, attachment: &Attachment, profile: TlsProfile) {
+        self.0.store(attachment.application() << 16 | u64::from(profile.0), Relaxed);
+    }
+}
