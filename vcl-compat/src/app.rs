@@ -1,0 +1,136 @@
+//! What a program's workers share: its settings, its daemon and its certificates.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::io::Write;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use fastsock_session::Errno;
+use fastsock_session::client::{Attachment, TlsProfile, lock};
+use fastsock_session::vcl::{Credentials, Pem, TlsError, Trust, VclConfig};
+
+/// How often to look for a new daemon once the old one is gone.
+pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// The certificate index of a session that has been given none.
+pub(crate) const NO_CERTIFICATE: u32 = 0;
+/// Bounds the memory, and the noise, of warnings that name a peer.
+const MAX_WARNINGS: usize = 64;
+
+pub struct App {
+    pub config: VclConfig,
+    chosen_host: Vec<u8>,
+    /// And when a daemon was last looked for.
+    attachment: Mutex<(&'static Attachment, Instant)>,
+    certificates: Mutex<Certificates>,
+    trust: OnceLock<Trust>,
+    warnings: Mutex<HashSet<String>>,
+}
+
+struct Certificates {
+    by_index: BTreeMap<u32, Credentials>,
+    last_index: u32,
+}
+
+impl App {
+    pub fn attach(config: VclConfig) -> Result<Self, String> {
+        config.warnings.iter().for_each(say);
+        config.remarks.iter().filter(|_| config.is_verbose).for_each(say);
+        let chosen_host = std::env::var_os("FASTSOCK_HOST").unwrap_or_default().into_vec();
+        let attachment = config.attach(&chosen_host)?;
+        let missing = || Pem::given("a pair that is named by VPPCOM_ATTR_SET_CKPAIR", b"");
+        let by_index = [(NO_CERTIFICATE, Credentials::new(missing(), missing()))].into();
+        let app = Self {
+            config,
+            chosen_host,
+            attachment: Mutex::new((attachment, Instant::now())),
+            certificates: Mutex::new(Certificates { by_index, last_index: NO_CERTIFICATE }),
+            trust: OnceLock::new(),
+            warnings: Mutex::default(),
+        };
+        app.remark(format_args!("attached to host {}", String::from_utf8_lossy(attachment.host())));
+        Ok(app)
+    }
+
+    pub fn attachment(&self) -> &'static Attachment {
+        lock(&self.attachment).0
+    }
+
+    /// A living attachment, to a new daemon if need be.
+    pub fn reattach(&self) -> Option<&'static Attachment> {
+        let (attachment, tried_at) = &mut *lock(&self.attachment);
+        if attachment.is_dead() && tried_at.elapsed() >= RETRY_AFTER {
+            *tried_at = Instant::now();
+            *attachment = self.config.attach(&self.chosen_host).ok()?;
+        }
+        Some(*attachment).filter(|attachment| !attachment.is_dead())
+    }
+
+    pub fn add_certificate(&self, certificate: &[u8], key: &[u8]) -> Result<u32, Errno> {
+        let credentials = Credentials::new(
+            Pem::given("the `cert` given to vppcom_add_cert_key_pair", certificate),
+            Pem::given("the `key` given to vppcom_add_cert_key_pair", key),
+        );
+        credentials.profile(self.attachment(), None).map_err(|error| self.refuse(error))?;
+        let certificates = &mut *lock(&self.certificates);
+        certificates.last_index += 1;
+        certificates.by_index.insert(certificates.last_index, credentials);
+        Ok(certificates.last_index)
+    }
+
+    pub fn remove_certificate(&self, index: u32) -> Result<(), Errno> {
+        let mut certificates = lock(&self.certificates);
+        let removed = (index != NO_CERTIFICATE).then(|| certificates.by_index.remove(&index));
+        removed.flatten().ok_or(Errno::INVAL)?.withdraw(self.attachment());
+        Ok(())
+    }
+
+    pub fn has_certificate(&self, index: u32) -> bool {
+        lock(&self.certificates).by_index.contains_key(&index)
+    }
+
+    pub fn server_profile(&self, attachment: &Attachment, index: u32) -> Result<TlsProfile, Errno> {
+        self.profile(attachment, index, None)
+    }
+
+    pub fn client_profile(&self, attachment: &Attachment, index: u32) -> Result<TlsProfile, Errno> {
+        self.profile(attachment, index, Some(self.trust.get_or_init(Trust::from_environment)))
+    }
+
+    fn profile(
+        &self,
+        attachment: &Attachment,
+        index: u32,
+        trust: Option<&Trust>,
+    ) -> Result<TlsProfile, Errno> {
+        let certificates = lock(&self.certificates);
+        let credentials = certificates.by_index.get(&index).ok_or(Errno::INVAL)?;
+        credentials.profile(attachment, trust).map_err(|error| self.refuse(error))
+    }
+
+    fn refuse(&self, error: TlsError) -> Errno {
+        self.warn(error.message);
+        Errno::INVAL
+    }
+
+    /// For a cause that VCL's few error codes cannot tell. Each is said once.
+    pub fn warn(&self, message: String) {
+        let mut said = lock(&self.warnings);
+        if said.len() < MAX_WARNINGS && !said.contains(&message) {
+            say(&message);
+            said.insert(message);
+        }
+    }
+
+    pub fn remark(&self, message: impl Display) {
+        if self.config.is_verbose {
+            say(message);
+        }
+    }
+}
+
+/// One write, so that threads' lines do not mix.
+pub fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("fastsock: {message}\n").as_bytes());
+}

@@ -1,0 +1,153 @@
+//! Reading and writing.
+
+use std::ffi::{c_int, c_void};
+
+use fastsock_session::Errno;
+use fastsock_session::client::Flags;
+use fastsock_session::shared::{Source, Span};
+
+use super::{MAX_COUNT, slice, slice_mut, to_c};
+use crate::abi::{vppcom_data_segment_t, vppcom_endpt_t};
+use crate::endpoint::{self, Destination};
+use crate::worker::with_session;
+
+/// Returns the bytes read, or 0 at the end of the stream. UDP gives one datagram, cut to fit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_read(
+    handle: u32,
+    buffer: *mut c_void,
+    len: usize,
+) -> c_int {
+    to_c(with_session(handle, |session, app| {
+        session.read(app, slice_mut(buffer.cast(), len)?, Flags::default())
+    }))
+}
+
+/// Reads, and names the sender unless `sender` is null. `flags` may hold `MSG_PEEK` and
+/// `MSG_DONTWAIT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_recvfrom(
+    handle: u32,
+    buffer: *mut c_void,
+    len: u32,
+    flags: c_int,
+    sender: *mut vppcom_endpt_t,
+) -> c_int {
+    to_c(with_session(handle, |session, app| {
+        if flags & !(libc::MSG_PEEK | libc::MSG_DONTWAIT) != 0 {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        let (peek, dont_wait) = (flags & libc::MSG_PEEK != 0, flags & libc::MSG_DONTWAIT != 0);
+        let flags = Flags { peek, dont_wait, ..Flags::default() };
+        let count = session.read(app, slice_mut(buffer.cast(), len as usize)?, flags)?;
+        session.remote.inspect(|&remote| endpoint::write(sender, remote));
+        Ok(count)
+    }))
+}
+
+/// Returns the bytes queued. It blocks only while there is no room at all, so the count may be
+/// short. A datagram goes whole.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_write(
+    handle: u32,
+    buffer: *mut c_void,
+    len: usize,
+) -> c_int {
+    to_c(with_session(handle, |session, app| session.write(app, slice(buffer.cast(), len)?)))
+}
+
+/// The same as `vppcom_session_write`, since every write is pushed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_write_msg(
+    handle: u32,
+    buffer: *mut c_void,
+    len: usize,
+) -> c_int {
+    vppcom_session_write(handle, buffer, len)
+}
+
+/// Writes. `to` must be null unless the session is UDP and not connected.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_sendto(
+    handle: u32,
+    buffer: *mut c_void,
+    len: u32,
+    _flags: c_int,
+    to: *mut vppcom_endpt_t,
+) -> c_int {
+    if to.is_null() {
+        return vppcom_session_write(handle, buffer, len as usize);
+    }
+    to_c(with_session(handle, |session, app| {
+        session.write_to(app, slice(buffer.cast(), len as usize)?, &Destination::read(to)?)
+    }))
+}
+
+/// Points `segments` at received bytes that follow those already lent, and returns how many bytes
+/// that is. Segments that are left over get length 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_read_segments(
+    handle: u32,
+    segments: *mut vppcom_data_segment_t,
+    count: u32,
+    max_bytes: u32,
+) -> c_int {
+    to_c(with_session(handle, |session, app| {
+        session.lend(app, slice_mut(segments, count as usize)?, MAX_COUNT.min(max_bytes as usize))
+    }))
+}
+
+/// Gives back the oldest `bytes` that were lent.
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn vppcom_session_free_segments(handle: u32, bytes: u32) {
+    let _ = with_session(handle, |session, _| {
+        session.release(bytes as usize);
+        Ok(())
+    });
+}
+
+/// Writes all of the segments, up to 16 MiB, or none. For UDP they make one datagram.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn vppcom_session_write_segments(
+    handle: u32,
+    segments: *mut vppcom_data_segment_t,
+    count: u32,
+) -> c_int {
+    to_c(with_session(handle, |session, app| {
+        session.write_whole(app, &mut Gathered::new(slice(segments, count as usize)?)?)
+    }))
+}
+
+struct Gathered<'a> {
+    current: &'a [u8],
+    rest: &'a [vppcom_data_segment_t],
+    remaining: usize,
+}
+
+impl<'a> Gathered<'a> {
+    unsafe fn new(segments: &'a [vppcom_data_segment_t]) -> Result<Self, Errno> {
+        if segments.iter().any(|segment| segment.len > 0 && segment.data.is_null()) {
+            return Err(Errno::FAULT);
+        }
+        let remaining = segments.iter().map(|segment| segment.len as usize).sum();
+        Ok(Self { current: &[], rest: segments, remaining })
+    }
+}
+
+impl Source for Gathered<'_> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    fn fill(&mut self, span: Span) -> usize {
+        let mut filled = self.current.fill(span);
+        while let ([], [next, rest @ ..]) = (self.current, self.rest) {
+            // SAFETY: whoever called `new` vouched for the segments.
+            self.current = unsafe { slice(next.data, next.len as usize) }.unwrap_or_default();
+            self.rest = rest;
+            filled += self.current.fill(span.skip(filled));
+        }
+        self.remaining -= filled;
+        filled
+    }
+}

@@ -1,0 +1,19 @@
+//! `libvppcom.so`: the API of VPP's VCL, over the session client.
+//!
+//! What a socket means lives in the client. This crate knows handles, workers, C's types, and
+//! where VCL words a result or an event otherwise than Linux does.
+//!
+//! # Safety
+//! Every `unsafe fn` here has one contract: its pointers are the C caller's, and are as the header
+//! describes. So their bodies do not repeat it in blocks.
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
+
+mod abi;
+mod app;
+mod calls;
+mod endpoint;
+mod epoll;
+mod listening;
+mod session;
+mod transfer;
+mod worker;

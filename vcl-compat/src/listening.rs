@@ -1,0 +1,134 @@
+//! Listening and accepting. The workers of a program may each listen on one endpoint, which other
+//! programs then cannot.
+
+use std::net::SocketAddr;
+use std::sync::Mutex;
+
+use fastsock_session::client::{Attachment, Peer, PeerListener, lock};
+use fastsock_session::shared::Opt;
+use fastsock_session::{Errno, Protocol};
+
+use crate::abi::vppcom_proto_t::VPPCOM_PROTO_TLS;
+use crate::app::App;
+use crate::session::Session;
+
+/// VCL ignores the program's backlog, and the stack cuts this one to its limit.
+const BACKLOG: i32 = i32::MAX;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Claim {
+    protocol: Protocol,
+    address: SocketAddr,
+    worker: u32,
+}
+
+static CLAIMS: Mutex<Vec<Claim>> = Mutex::new(Vec::new());
+
+pub struct Listening {
+    claim: Claim,
+    peers: PeerListener,
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        let mut claims = lock(&CLAIMS);
+        let position = claims.iter().position(|claim| *claim == self.claim);
+        position.map(|position| claims.swap_remove(position));
+    }
+}
+
+impl Session {
+    pub fn listen(&mut self, app: &App, worker: u32) -> Result<(), Errno> {
+        if self.listening.is_some() {
+            return Ok(());
+        }
+        if self.socket.has_peer() {
+            return Err(Errno::INVAL);
+        }
+        let address = self.local.unwrap_or(self.socket.wildcard());
+        let mut claim = Claim { protocol: self.socket.protocol(), address, worker };
+        let mut claims = lock(&CLAIMS);
+        let is_there = |other: &Claim| Claim { worker, ..*other } == claim;
+        let joins = claims.iter().any(is_there) && !claims.contains(&claim);
+        self.secure(app)?;
+        claim.address = self.open_port(address, joins).map_err(|error| {
+            self.error = Some(error);
+            if error == Errno::ADDRINUSE {
+                return error;
+            }
+            app.warn(format!("cannot listen on {address}: {error}"));
+            Errno::CONNREFUSED
+        })?;
+        claims.push(claim);
+        drop(claims);
+        (self.listening, self.error) = (Some(Listening { claim, peers: Default::default() }), None);
+        Ok(())
+    }
+
+    /// Makes a listener whose daemon has died listen on the new one.
+    pub fn restore(&mut self, app: &App, attachment: &'static Attachment) -> Result<(), Errno> {
+        let Some(Listening { claim: Claim { address, .. }, .. }) = self.listening else {
+            return Err(Errno::NOTCONN);
+        };
+        let mut fresh = Self::open(app, attachment, self.protocol)?;
+        fresh.socket.options().inherit(self.socket.options());
+        fresh.socket.set_nonblocking(self.socket.is_nonblocking());
+        fresh.set_local(address)?;
+        fresh.certificate = self.certificate;
+        fresh.secure(app)?;
+        fresh.open_port(address, true)?;
+        (self.socket, self.error) = (fresh.socket, None);
+        self.listening.iter_mut().for_each(|listening| listening.peers = PeerListener::default());
+        Ok(())
+    }
+
+    fn secure(&self, app: &App) -> Result<(), Errno> {
+        if self.protocol == VPPCOM_PROTO_TLS {
+            self.socket.use_tls(app.server_profile(self.socket.attachment(), self.certificate)?)?;
+        }
+        Ok(())
+    }
+
+    /// The first listener on a port offers to share it only once it has it, and so learns of a
+    /// conflict.
+    fn open_port(&self, address: SocketAddr, joins: bool) -> Result<SocketAddr, Errno> {
+        if joins {
+            self.socket.set_option(Opt::ReusePort, 1)?;
+        }
+        if !self.socket.is_bound() {
+            self.socket.bind(address)?;
+        }
+        if !self.is_udp() {
+            self.socket.listen(BACKLOG)?;
+        }
+        self.socket.set_option(Opt::ReusePort, 1)?;
+        self.socket.local_address()
+    }
+
+    pub fn accept(&mut self) -> Result<Session, Errno> {
+        let is_listener = self.is_listener();
+        let listening = self.listening.as_mut().filter(|_| is_listener).ok_or(Errno::BADFD)?;
+        let accepted = match self.socket.protocol() {
+            Protocol::Udp => listening.peers.accept(&self.socket),
+            Protocol::Tcp => self.socket.accept(false, || Ok(())).map(|(socket, ())| Peer {
+                address: socket.accepted_from(),
+                socket,
+                early: Default::default(),
+            }),
+        };
+        match accepted {
+            Ok(Peer { socket, address, early }) => {
+                Ok(Self { remote: Some(address), early, ..Self::around(socket, self.protocol) })
+            }
+            Err(Errno::AGAIN) => Err(Errno::AGAIN),
+            Err(_) => Err(Errno::CONNABORTED),
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        match &self.listening {
+            Some(listening) if self.is_udp() => listening.peers.backlog(&self.socket),
+            _ => self.socket.backlog(),
+        }
+    }
+}

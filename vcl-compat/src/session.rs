@@ -1,0 +1,210 @@
+//! A socket, with what VCL keeps about it, and how it connects.
+
+use std::collections::VecDeque;
+use std::net::{Shutdown, SocketAddr};
+
+use fastsock_session::client::{Attachment, Progress, Socket};
+use fastsock_session::shared::Opt;
+use fastsock_session::{Errno, Protocol};
+
+use crate::abi::vppcom_proto_t::{self, *};
+use crate::app::{App, NO_CERTIFICATE};
+use crate::epoll::Watch;
+use crate::listening::Listening;
+
+pub struct Session {
+    pub socket: Socket,
+    pub protocol: vppcom_proto_t,
+    pub certificate: u32,
+    /// What the program asked for. TCP binds to it only when it listens or connects.
+    pub local: Option<SocketAddr>,
+    /// The peer, or the sender of the last datagram.
+    pub remote: Option<SocketAddr>,
+    pub listening: Option<Listening>,
+    pub accepts_peers: bool,
+    pub lineage: Lineage,
+    pub watch: Option<Watch>,
+    /// The first error. VCL reports it for ever, where a socket does so once.
+    pub error: Option<Errno>,
+    pub is_read_shut: bool,
+    pub is_write_shut: bool,
+    /// Bytes that `read_segments` has shown and `free_segments` has not yet consumed.
+    pub lent: usize,
+    pub lent_datagrams: VecDeque<Vec<u8>>,
+    /// An accepted peer's first datagrams.
+    pub early: VecDeque<Vec<u8>>,
+    pub stored: Stored,
+}
+
+#[derive(Default)]
+pub struct Lineage {
+    /// Tells the session from others that have had its index.
+    pub serial: u64,
+    /// The index and serial of the listener that it came from.
+    pub listener: Option<(u32, u64)>,
+    /// How many of those that it accepted are still open.
+    pub accepted: u32,
+}
+
+/// Attributes that read back as set and, as in VCL, change nothing.
+#[derive(Default)]
+pub struct Stored {
+    pub reuse_address: bool,
+    pub reuse_port: bool,
+    pub v6_only: bool,
+    pub no_delay: bool,
+    pub stream_flags: u32,
+}
+
+impl Session {
+    pub fn open(
+        app: &App,
+        attachment: &'static Attachment,
+        protocol: vppcom_proto_t,
+    ) -> Result<Self, Errno> {
+        let transport = if protocol == VPPCOM_PROTO_UDP { Protocol::Udp } else { Protocol::Tcp };
+        let socket = Socket::open(attachment, transport, false)?;
+        // VPP has no Nagle rule, keeps the families apart, and lets a port be used again at once.
+        socket.set_option(Opt::NoDelay, 1)?;
+        socket.set_option(Opt::V6Only, 1)?;
+        socket.set_option(Opt::ReuseAddress, (transport == Protocol::Tcp).into())?;
+        app.config.size_buffers(&socket);
+        Ok(Self::around(socket, protocol))
+    }
+
+    pub fn around(socket: Socket, protocol: vppcom_proto_t) -> Self {
+        Self {
+            socket,
+            protocol,
+            certificate: NO_CERTIFICATE,
+            local: None,
+            remote: None,
+            listening: None,
+            accepts_peers: false,
+            lineage: Lineage::default(),
+            watch: None,
+            error: None,
+            is_read_shut: false,
+            is_write_shut: false,
+            lent: 0,
+            lent_datagrams: VecDeque::new(),
+            early: VecDeque::new(),
+            stored: Stored::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_udp(&self) -> bool {
+        self.protocol == VPPCOM_PROTO_UDP
+    }
+
+    /// Whether it has connections to accept, and no data.
+    #[inline]
+    pub fn is_listener(&self) -> bool {
+        self.listening.is_some() && (self.accepts_peers || !self.is_udp())
+    }
+
+    /// Until then it has no events, where a socket would report a hang-up.
+    pub fn has_started(&self) -> bool {
+        self.is_udp() || self.listening.is_some() || self.socket.has_peer()
+    }
+
+    pub fn set_local(&mut self, local: SocketAddr) -> Result<(), Errno> {
+        if self.socket.is_bound() {
+            return Err(Errno::INVAL);
+        }
+        self.socket.set_ipv6(local.is_ipv6());
+        self.local = Some(local);
+        Ok(())
+    }
+
+    pub fn local_address(&self) -> SocketAddr {
+        let bound = self.socket.local_address().ok().filter(|_| self.socket.is_bound());
+        let wants_packet_info = self.is_udp() && self.socket.options().is_on(Opt::PacketInfo);
+        let asked = self.local.filter(|local| wants_packet_info && local.port() != 0);
+        asked.or(bound).or(self.local).unwrap_or(self.socket.wildcard())
+    }
+
+    /// Takes the family from the peer, and the address that the program asked for.
+    pub fn prepare_to_reach(&mut self, remote: SocketAddr) -> Result<(), Errno> {
+        if self.socket.is_bound() {
+            return Ok(());
+        }
+        self.socket.set_ipv6(remote.is_ipv6());
+        self.local.map_or(Ok(()), |local| self.socket.bind(local))
+    }
+
+    pub fn connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
+        match self.socket.progress() {
+            _ if self.is_listener() => return Err(Errno::INVAL),
+            Progress::Connected | Progress::Broken => return Ok(()),
+            Progress::Connecting => return Err(Errno::INPROGRESS),
+            Progress::Refused => {
+                self.note_error(app);
+                let _ = self.socket.disconnect();
+                return Err(Errno::CONNREFUSED);
+            }
+            Progress::Unconnected => {}
+        }
+        if self.protocol == VPPCOM_PROTO_TLS {
+            self.socket.use_tls(app.client_profile(self.socket.attachment(), self.certificate)?)?;
+        }
+        (self.remote, self.error) = (Some(remote), None);
+        let error = match self.dial(app, remote) {
+            Ok(()) | Err(Errno::INPROGRESS) if self.socket.is_nonblocking() => {
+                return Err(Errno::INPROGRESS);
+            }
+            Ok(()) => return Ok(()),
+            Err(Errno::INPROGRESS) => self.socket.disconnect().err().unwrap_or(Errno::TIMEDOUT),
+            Err(error) => error,
+        };
+        self.keep_error(app, error);
+        Err(if error == Errno::TIMEDOUT { error } else { Errno::CONNREFUSED })
+    }
+
+    fn dial(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
+        self.prepare_to_reach(remote)?;
+        let limit = app.config.session_timeout.as_millis().clamp(1, i32::MAX as u128);
+        self.socket.set_option(Opt::SendTimeout, limit as i32)?;
+        let outcome = self.socket.connect(remote);
+        self.socket.set_option(Opt::SendTimeout, 0)?;
+        outcome
+    }
+
+    pub fn shutdown(&mut self, how: Shutdown) -> Result<(), Errno> {
+        if self.is_listener() {
+            return Err(Errno::BADFD);
+        }
+        self.is_read_shut |= how != Shutdown::Write;
+        if how != Shutdown::Read {
+            self.is_write_shut = true;
+            // VCL does not mind a session that is not connected.
+            let _ = self.socket.shutdown(Shutdown::Write);
+        }
+        Ok(())
+    }
+
+    /// The first error, if there has been one.
+    pub fn note_error(&mut self, app: &App) -> Option<Errno> {
+        if let Some(error) = self.socket.take_error() {
+            self.keep_error(app, error);
+        }
+        self.error
+    }
+
+    pub fn keep_error(&mut self, app: &App, error: Errno) {
+        if self.error.is_some() {
+            return;
+        }
+        self.error = Some(error);
+        let peer = self.remote.unwrap_or(self.socket.wildcard()).ip();
+        match error {
+            Errno::KEYREJECTED => app.warn(format!(
+                "the TLS certificate of {peer} is refused, and the daemon's log says why: set \
+                 FASTSOCK_TLS_CA_FILE and FASTSOCK_TLS_SERVER_NAME, or FASTSOCK_TLS_VERIFY=0"
+            )),
+            Errno::NETUNREACH => app.warn(format!("the host has no route to {peer}")),
+            _ => app.remark(format_args!("a session with {peer} has failed: {error}")),
+        }
+    }
+}
