@@ -127,7 +127,12 @@ impl Host {
 
     /// From now on its commands run on this CPU alone.
     pub fn pin(&mut self, cpu: usize) {
-        self.shell = self.shell.with(&format!("taskset -c {cpu}"));
+        self.wrap(&format!("taskset -c {cpu}"));
+    }
+
+    /// From now on its commands run through `wrapper`, as in [`Shell::with`].
+    pub fn wrap(&mut self, wrapper: &str) {
+        self.shell = self.shell.with(wrapper);
     }
 
     /// Starts a server, and returns once it has opened `port`.

@@ -15,6 +15,9 @@ mod links;
 mod nginx;
 mod runtimes;
 mod servers;
+mod transparent_tls;
+mod vcl_settings;
+mod vppcom;
 
 /// The programs of `tests/guest`, quoted for a shell.
 const GUEST: &str = concat!("'", env!("CARGO_BIN_EXE_guest"), "'");
