@@ -6,7 +6,6 @@ use std::ffi::{c_char, c_short, c_uchar, c_ulong};
 use zerocopy::TryFromBytes;
 
 pub const INVALID_SESSION_ID: u32 = 0xFFFF_FFFF;
-pub const VPPCOM_EWOULDBLOCK: i32 = -11;
 
 pub const VCL_UDP_OPTS_BASE: u32 = 0x1_0000;
 /// A `uint16_t`: the size of the datagrams into which a buffer is cut.

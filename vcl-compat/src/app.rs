@@ -39,7 +39,7 @@ impl App {
         config.remarks.iter().filter(|_| config.is_verbose).for_each(say);
         let chosen_host = std::env::var_os("FASTSOCK_HOST").unwrap_or_default().into_vec();
         let attachment = config.attach(&chosen_host)?;
-        let missing = || Pem::given("a pair that is named by VPPCOM_ATTR_SET_CKPAIR", b"");
+        let missing = || Pem::given("VPPCOM_ATTR_SET_CKPAIR (which is not set)", b"");
         let by_index = [(NO_CERTIFICATE, Credentials::new(missing(), missing()))].into();
         let app = Self {
             config,
@@ -69,8 +69,8 @@ impl App {
 
     pub fn add_certificate(&self, certificate: &[u8], key: &[u8]) -> Result<u32, Errno> {
         let credentials = Credentials::new(
-            Pem::given("the `cert` given to vppcom_add_cert_key_pair", certificate),
-            Pem::given("the `key` given to vppcom_add_cert_key_pair", key),
+            Pem::given("vppcom_cert_key_pair_t.cert", certificate),
+            Pem::given("vppcom_cert_key_pair_t.key", key),
         );
         credentials.profile(self.attachment(), None).map_err(|error| self.refuse(error))?;
         let certificates = &mut *lock(&self.certificates);

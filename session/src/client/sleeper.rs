@@ -8,6 +8,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags};
+
 use super::hidden::HiddenFd;
 use super::thread::{self, SignalMask};
 use super::{Attachment, Handle};
@@ -112,7 +114,13 @@ impl Sleeper {
     /// Readies that bell to ring again. Returns whether it can.
     pub(super) fn rearm(&self) -> bool {
         self.bells[0].as_ref().is_some_and(|bell| {
-            bell.silence();
+            let has_rung = |socket| {
+                let entry = &mut [PollFd::from_borrowed_fd(socket, PollFlags::IN)];
+                rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
+            };
+            if bell.socket().is_some_and(has_rung) {
+                bell.silence();
+            }
             bell.attachment.segment.bells[bell.number()].0.arm();
             !bell.attachment.is_dead()
         })

@@ -12,6 +12,7 @@
 #include <stdint.h>
 #include <sys/epoll.h>
 
+#define VPPCOM_EWOULDBLOCK VPPCOM_EAGAIN
 #define VPPCOM_CONF_DEFAULT "/etc/vpp/vcl.conf"
 #define VPPCOM_ENV_CONF "VCL_CONFIG"
 #define VPPCOM_ENV_DEBUG "VCL_DEBUG"
@@ -35,8 +36,6 @@
        : (vppcom_endpt_tlv_t *)0)
 
 #define INVALID_SESSION_ID 4294967295
-
-#define VPPCOM_EWOULDBLOCK -11
 
 #define VCL_UDP_OPTS_BASE 65536
 
