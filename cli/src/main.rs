@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use fastsock_stack::host_config::TcpEngine;
 use tracing_subscriber::EnvFilter;
 
 /// A check was made, and failed.
@@ -44,6 +45,9 @@ enum Command {
     Up {
         /// A TOML file. Without one: hosts a (198.18.0.1) and b (198.18.0.2) on a virtual cable
         config: Option<PathBuf>,
+        /// The TCP engine, in place of the config's: smoltcp or native
+        #[arg(long, value_parser = config::engine_named)]
+        engine: Option<TcpEngine>,
         /// Keep running in this terminal
         #[arg(long)]
         foreground: bool,
@@ -73,6 +77,9 @@ enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// With `session`: each connection's windows, timeouts, and what has limited it
+        #[arg(long, short)]
+        verbose: bool,
     },
     /// Change or look up a host's routes, while traffic flows
     Route(tables::Arguments<tables::RouteAction>),
@@ -100,7 +107,9 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Up { config, foreground } => return daemon::up(config.as_deref(), foreground),
+        Command::Up { config, engine, foreground } => {
+            return daemon::up(config.as_deref(), engine, foreground);
+        }
         Command::Demo => return demo::demo(),
         Command::Compare(arguments) => return compare::compare(&arguments),
         Command::Bisect(arguments) => return compare::bisect(&arguments),
@@ -108,7 +117,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Ndr(arguments) => return traffic::search(&arguments),
         Command::Down => control::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
-        Command::Show { topic, host, json } => show::show(topic, host, json)?,
+        Command::Show { topic, host, json, verbose } => show::show(topic, host, json, verbose)?,
         Command::Route(arguments) => tables::route(arguments)?,
         Command::Acl(arguments) => tables::acl(arguments)?,
         Command::Report(arguments) => report::report(&arguments)?,

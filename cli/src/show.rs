@@ -23,6 +23,28 @@ const SESSIONS: [&str; 11] = [
     "pid",
     "program",
 ];
+const WINDOWS: [&str; 9] = [
+    "host",
+    "local",
+    "remote",
+    "engine",
+    "cwnd_bytes",
+    "peer_window_bytes",
+    "window_bytes",
+    "retransmit_timeouts",
+    "persist_timeouts",
+];
+const LIMITS: [&str; 9] = [
+    "host",
+    "local",
+    "remote",
+    "application_us",
+    "send_buffer_us",
+    "peer_window_us",
+    "congestion_window_us",
+    "recovery_us",
+    "port_us",
+];
 const ERRORS: [&str; 4] = ["count", "name", "host", "port"];
 const APPS: [&str; 7] =
     ["pids", "program", "host", "sessions", "on_stack", "in_kernel", "buffer_bytes"];
@@ -31,7 +53,7 @@ const FORWARDING: [&str; 4] = ["host", "name", "queues", "forwarded"];
 const RUNTIME: [&str; 7] =
     ["cpu", "elapsed_us", "busy_us", "running_us", "waiting_us", "rx_bursts", "rx_frames"];
 
-pub fn show(topic: Topic, host: Option<String>, json: bool) -> Result<()> {
+pub fn show(topic: Topic, host: Option<String>, json: bool, verbose: bool) -> Result<()> {
     if matches!(topic, Topic::Route | Topic::Acl) {
         return tables::list(topic, &hosts(host.as_deref())?, json);
     }
@@ -47,7 +69,7 @@ pub fn show(topic: Topic, host: Option<String>, json: bool) -> Result<()> {
         hosts(Some(&host))?;
         rows.retain(|row| row["host"].as_str().is_none_or(|name| name == host));
     }
-    print(&if json { format!("{answer:#}\n") } else { text(topic, &answer) })
+    print(&if json { format!("{answer:#}\n") } else { text(topic, &answer, verbose) })
 }
 
 /// The one that is named, which must exist, or else all.
@@ -81,7 +103,7 @@ pub fn print_part(text: &str) -> Result<bool> {
     }
 }
 
-fn text(topic: Topic, answer: &Value) -> String {
+fn text(topic: Topic, answer: &Value, verbose: bool) -> String {
     let rows = answer.as_array().map_or(&[][..], Vec::as_slice);
     match topic {
         Topic::Version => version_text(answer),
@@ -92,6 +114,7 @@ fn text(topic: Topic, answer: &Value) -> String {
             tables.extend((!routing.is_empty()).then(|| table::render(&FORWARDING, &routing)));
             tables.join("\n")
         }
+        Topic::Session if verbose => table::render(&SESSIONS, rows) + &connections_text(rows),
         Topic::Session => table::render(&SESSIONS, rows),
         Topic::Errors => {
             let seen: Vec<_> = rows.iter().filter(|row| row["count"] != 0).cloned().collect();
@@ -102,6 +125,12 @@ fn text(topic: Topic, answer: &Value) -> String {
         Topic::Route | Topic::Acl => unreachable!("they are listed in pages"),
         Topic::Apps => table::render(&APPS, rows),
     }
+}
+
+fn connections_text(sessions: &[Value]) -> String {
+    let open: Vec<_> = sessions.iter().filter(|row| row["engine"].is_string()).cloned().collect();
+    let (windows, limits) = (table::render(&WINDOWS, &open), table::render(&LIMITS, &open));
+    format!("\n{windows}\nTime for which sending was limited by each:\n{limits}")
 }
 
 fn version_text(answer: &Value) -> String {

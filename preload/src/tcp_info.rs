@@ -1,17 +1,48 @@
-//! Linux's `struct tcp_info`, as far as `tcpi_rcv_wnd`. What the stack does not know is zero.
+//! Linux's `struct tcp_info`, and our own fields beyond it. What the stack does not know is zero.
 
-use fastsock_session::TcpInfo;
-use zerocopy::{Immutable, IntoBytes};
+use fastsock_session::{Limit, TcpInfo};
+use zerocopy::{FromZeros, Immutable, IntoBytes};
 
+const HAS_TIMESTAMPS: u8 = 1;
+const HAS_SACK: u8 = 2;
 const HAS_WINDOW_SCALE: u8 = 4;
+const HAS_ECN: u8 = 8;
+/// Where our fields start. Linux's have room to double before they get there.
+const EXTENSION_AT: usize = 512;
 /// What Linux reports until the first loss.
 const INFINITE_THRESHOLD: u32 = 0x7fff_ffff;
 
-#[derive(Default, IntoBytes, Immutable)]
+#[derive(FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct LinuxTcpInfo {
+pub struct ExtendedTcpInfo {
+    linux: LinuxTcpInfo,
+    reserved: [u8; EXTENSION_AT - size_of::<LinuxTcpInfo>()],
+    limited_us: [u64; Limit::COUNT],
+    retransmit_timeouts: u32,
+    persist_timeouts: u32,
+}
+
+impl ExtendedTcpInfo {
+    /// `unsent` is what waits in the session's own queue.
+    pub fn new(info: &TcpInfo, unsent: usize) -> Self {
+        let TcpInfo { limited_us, retransmit_timeouts, persist_timeouts, .. } = *info;
+        let linux = LinuxTcpInfo::new(info, unsent);
+        Self { linux, limited_us, retransmit_timeouts, persist_timeouts, ..Self::new_zeroed() }
+    }
+
+    /// Our fields go only to a caller with `room` for them all.
+    pub fn bytes(&self, room: usize) -> &[u8] {
+        if room >= size_of::<Self>() { self.as_bytes() } else { self.linux.as_bytes() }
+    }
+}
+
+/// As far as `tcpi_total_rto_time`.
+#[derive(FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+struct LinuxTcpInfo {
     state: u8,
-    recovery: [u8; 4],
+    ca_state: u8,
+    retries: [u8; 3],
     options: u8,
     window_scales: u8,
     flags: u8,
@@ -52,16 +83,25 @@ pub struct LinuxTcpInfo {
     snd_wnd: u32,
     rcv_wnd: u32,
     rehash: u32,
+    total_rto: u16,
+    total_rto_recoveries: u16,
+    total_rto_time: u32,
 }
 
 impl LinuxTcpInfo {
-    /// `unsent` is what waits in the session's own queue.
-    pub fn new(info: &TcpInfo, unsent: usize) -> Self {
+    fn new(info: &TcpInfo, unsent: usize) -> Self {
         let segments = |bytes: u32| bytes.div_ceil(info.send_mss.max(1));
         let window_scales = (info.send_window_scale | info.receive_window_scale << 4) as u8;
+        let bit = |is_on: u8, bit: u8| if is_on == 0 { 0 } else { bit };
+        let limited = |limit: Limit| info.limited_us[limit as usize];
+        let all_time = info.limited_us.iter().fold(0, |sum: u64, time| sum.saturating_add(*time));
         Self {
             state: info.state as u8,
-            options: if window_scales == 0 { 0 } else { HAS_WINDOW_SCALE },
+            ca_state: info.congestion_state,
+            options: bit(info.has_timestamps, HAS_TIMESTAMPS)
+                | bit(info.has_sack, HAS_SACK)
+                | bit(window_scales, HAS_WINDOW_SCALE)
+                | bit(info.has_ecn, HAS_ECN),
             window_scales,
             rto: info.rto_us,
             snd_mss: info.send_mss,
@@ -71,12 +111,18 @@ impl LinuxTcpInfo {
             rcv_ssthresh: info.receive_window,
             rtt: info.rtt_us,
             rttvar: info.rtt_variance_us,
-            snd_ssthresh: INFINITE_THRESHOLD,
+            snd_ssthresh: match info.slow_start_threshold {
+                0 => INFINITE_THRESHOLD,
+                threshold => segments(threshold),
+            },
             snd_cwnd: segments(info.congestion_window),
             advmss: info.receive_mss,
             rcv_space: info.receive_window,
             total_retrans: info.segments_retransmitted,
-            pacing_rates: [u64::MAX; 2],
+            pacing_rates: [
+                if info.pacing_rate == 0 { u64::MAX } else { info.pacing_rate },
+                u64::MAX,
+            ],
             bytes_acked: info.bytes_acked,
             bytes_received: info.bytes_received,
             segs_out: info.segments_out,
@@ -88,7 +134,11 @@ impl LinuxTcpInfo {
             bytes_retrans: info.bytes_retransmitted,
             snd_wnd: info.send_window,
             rcv_wnd: info.receive_window,
-            ..Self::default()
+            busy_time: all_time - limited(Limit::Application),
+            rwnd_limited: limited(Limit::PeerWindow),
+            sndbuf_limited: limited(Limit::SendBuffer),
+            total_rto: info.retransmit_timeouts as u16,
+            ..Self::new_zeroed()
         }
     }
 }

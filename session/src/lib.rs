@@ -15,4 +15,4 @@ pub mod vcl;
 pub mod wake;
 
 pub use rustix::io::Errno;
-pub use types::{Congestion, DatagramInfo, Options, Protocol, TcpInfo, TcpState};
+pub use types::{Congestion, DatagramInfo, Limit, Options, Protocol, TcpInfo, TcpState};

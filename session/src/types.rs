@@ -88,6 +88,27 @@ pub enum TcpState {
     Closing,
 }
 
+/// What keeps a connection from sending faster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Limit {
+    /// It has sent what it was given.
+    #[default]
+    Application,
+    /// The buffer is full of bytes that await their ACK.
+    SendBuffer,
+    PeerWindow,
+    /// Or the pace that follows from it.
+    CongestionWindow,
+    /// It is repairing a loss.
+    Recovery,
+    /// It waits for room on its port, or for its turn on the lcore.
+    Port,
+}
+
+impl Limit {
+    pub const COUNT: usize = Self::Port as usize + 1;
+}
+
 /// What `TCP_INFO` reports. Sizes are in bytes; segments are counted as on the wire.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -96,6 +117,10 @@ pub struct TcpInfo {
     pub bytes_acked: u64,
     pub bytes_received: u64,
     pub bytes_retransmitted: u64,
+    /// The time spent under each [`Limit`].
+    pub limited_us: [u64; Limit::COUNT],
+    /// In bytes a second; 0 if it is not paced.
+    pub pacing_rate: u64,
     /// A [`TcpState`].
     pub state: u32,
     pub send_mss: u32,
@@ -118,6 +143,15 @@ pub struct TcpInfo {
     pub segments_retransmitted: u32,
     pub send_window_scale: u32,
     pub receive_window_scale: u32,
+    /// 0 until the first loss, or if it is not known.
+    pub slow_start_threshold: u32,
+    pub retransmit_timeouts: u32,
+    pub persist_timeouts: u32,
+    /// As Linux's `tcpi_ca_state`.
+    pub congestion_state: u8,
+    pub has_timestamps: u8,
+    pub has_sack: u8,
+    pub has_ecn: u8,
 }
 
 /// What travels with a UDP payload.

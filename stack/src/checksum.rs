@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::ops::Add;
 
+use fastsock_session::shared::{Sink, Source, Span};
+
 /// A one's complement sum of 16-bit words. They are read little-endian, which only swaps the
 /// bytes of the result (RFC 1071 §2).
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,7 +14,7 @@ impl Sum {
     #[inline(always)]
     pub fn of(bytes: &[u8]) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let Some(sum) = avx2::sum::<false>(&mut [], bytes) {
+        if let Some(sum) = avx2::sum(bytes) {
             return sum;
         }
         Self::portable(bytes)
@@ -22,7 +24,7 @@ impl Sum {
     #[inline]
     pub fn copying(into: &mut [u8], from: &[u8]) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let Some(sum) = avx2::sum::<true>(into, from) {
+        if let Some(sum) = avx2::copy(into, from) {
             return sum;
         }
         into.copy_from_slice(from);
@@ -91,12 +93,72 @@ impl Add for Sum {
     }
 }
 
+/// Bytes that are summed as they move into or out of a session's queue.
+pub struct Summing<B> {
+    rest: B,
+    done: usize,
+    pub sum: Sum,
+}
+
+impl<B> Summing<B> {
+    #[inline]
+    pub fn new(bytes: B) -> Self {
+        Self { rest: bytes, done: 0, sum: Sum::default() }
+    }
+
+    #[inline]
+    fn add(&mut self, part: Sum, length: usize) -> usize {
+        self.sum = self.sum + part.at(self.done);
+        self.done += length;
+        length
+    }
+}
+
+impl Source for Summing<&[u8]> {
+    fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline]
+    fn fill(&mut self, span: Span) -> usize {
+        let front;
+        (front, self.rest) = self.rest.split_at(span.raw().1.min(self.rest.len()));
+        #[cfg(target_arch = "x86_64")]
+        if let Some(sum) = avx2::fill(span, front) {
+            return self.add(sum, front.len());
+        }
+        { front }.fill(span);
+        self.add(Sum::portable(front), front.len())
+    }
+}
+
+impl Sink for Summing<&mut [u8]> {
+    fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline]
+    fn drain(&mut self, span: Span) -> usize {
+        let (count, front) = (span.raw().1.min(self.rest.len()), std::mem::take(&mut self.rest));
+        let (front, rest) = front.split_at_mut(count);
+        self.rest = rest;
+        #[cfg(target_arch = "x86_64")]
+        if let Some(sum) = avx2::drain(front, span) {
+            return self.add(sum, count);
+        }
+        (&mut *front).drain(span);
+        self.add(Sum::portable(front), count)
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod avx2 {
+    //! Each function gives `None`, and does nothing, if the CPU or the length does not suit.
+
     use std::arch::x86_64::*;
 
-    use super::Sum;
+    use super::{Span, Sum};
 
     const WIDTH: usize = 32;
     /// Up to this length, the lanes and their total fit 32 bits.
@@ -104,58 +166,74 @@ mod avx2 {
     /// A vector read at offset `n` keeps the last `n` bytes of another.
     static KEEP_LAST: [[u8; WIDTH]; 2] = [[0; WIDTH], [0xff; WIDTH]];
 
-    /// `None` if the CPU or the length does not suit.
     #[inline(always)]
-    pub fn sum<const COPY: bool>(into: &mut [u8], from: &[u8]) -> Option<Sum> {
-        let suits = (WIDTH..=LONGEST).contains(&from.len()) && is_x86_feature_detected!("avx2");
-        // SAFETY: the CPU has AVX2, as just checked.
-        suits.then(|| unsafe { sum_vectors::<COPY>(into, from) })
+    pub fn sum(bytes: &[u8]) -> Option<Sum> {
+        let nowhere = std::ptr::null_mut();
+        // SAFETY: it suits, the slice holds the bytes, and nothing is written.
+        suits(bytes.len()).then(|| unsafe { pass::<false>(nowhere, bytes.as_ptr(), bytes.len()) })
     }
 
+    #[inline(always)]
+    pub fn copy(into: &mut [u8], from: &[u8]) -> Option<Sum> {
+        assert!(into.len() == from.len());
+        let length = from.len();
+        // SAFETY: it suits, and both slices hold the bytes.
+        suits(length).then(|| unsafe { pass::<true>(into.as_mut_ptr(), from.as_ptr(), length) })
+    }
+
+    #[inline(always)]
+    pub fn fill(span: Span, from: &[u8]) -> Option<Sum> {
+        let (into, room) = span.raw();
+        assert!(from.len() <= room);
+        // SAFETY: it suits, and a span lies inside a mapped chunk, which no slice overlaps.
+        suits(from.len()).then(|| unsafe { pass::<true>(into, from.as_ptr(), from.len()) })
+    }
+
+    #[inline(always)]
+    pub fn drain(into: &mut [u8], span: Span) -> Option<Sum> {
+        let (from, available) = span.raw();
+        assert!(into.len() <= available);
+        // SAFETY: as in `fill`.
+        suits(into.len()).then(|| unsafe { pass::<true>(into.as_mut_ptr(), from, into.len()) })
+    }
+
+    #[inline(always)]
+    fn suits(length: usize) -> bool {
+        (WIDTH..=LONGEST).contains(&length) && is_x86_feature_detected!("avx2")
+    }
+
+    /// # Safety
+    /// `length` must suit. `from` must be good for so many bytes, and so must `into` with `COPY`.
     #[target_feature(enable = "avx2")]
-    fn sum_vectors<const COPY: bool>(into: &mut [u8], from: &[u8]) -> Sum {
-        assert!(!COPY || into.len() == from.len());
+    unsafe fn pass<const COPY: bool>(into: *mut u8, from: *const u8, length: usize) -> Sum {
         // Whole lanes may wrap: the low words' sum is recovered from that of the high ones.
         let (mut lanes, mut high) = (_mm256_setzero_si256(), _mm256_setzero_si256());
         let mut add = |vector| {
             lanes = _mm256_add_epi32(lanes, vector);
             high = _mm256_add_epi32(high, _mm256_srli_epi32::<16>(vector));
         };
-        let vectors = from.as_chunks::<WIDTH>().0;
-        if COPY {
-            for (into, from) in into.as_chunks_mut::<WIDTH>().0.iter_mut().zip(vectors) {
-                let vector = load(from);
-                store(into, vector);
-                add(vector);
-            }
-            store(&mut into[from.len() - WIDTH..], load(&from[from.len() - WIDTH..]));
-        } else {
-            vectors.iter().for_each(|vector| add(load(vector)));
-        }
-        let even = from.len() & !1;
-        let unseen = load(&KEEP_LAST.as_flattened()[even % WIDTH..]);
-        add(_mm256_and_si256(load(&from[even - WIDTH..]), unseen));
-
+        // SAFETY: every vector ends within `length`, which is at least one vector long, or within
+        // `KEEP_LAST`. None needs to be aligned.
+        let odd_byte = unsafe {
+            let carry = |at: usize| {
+                let vector = _mm256_loadu_si256(from.add(at).cast());
+                if COPY {
+                    _mm256_storeu_si256(into.add(at).cast(), vector);
+                }
+                vector
+            };
+            (0..length / WIDTH).for_each(|index| add(carry(index * WIDTH)));
+            let even = length & !1;
+            let unseen = KEEP_LAST.as_ptr().cast::<u8>().add(even % WIDTH);
+            add(_mm256_and_si256(carry(even - WIDTH), _mm256_loadu_si256(unseen.cast())));
+            if even < length { _mm256_extract_epi8::<31>(carry(length - WIDTH)) } else { 0 }
+        };
         let low = _mm256_sub_epi32(lanes, _mm256_slli_epi32::<16>(high));
-        let mut totals = [0; WIDTH];
-        store(&mut totals, _mm256_add_epi32(low, high));
-        let totals = totals.as_chunks::<4>().0.iter().map(|lane| u32::from_le_bytes(*lane));
-        let odd_byte = from.get(even).copied().unwrap_or(0);
-        Sum(u64::from(totals.sum::<u32>()) + u64::from(odd_byte))
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn load(bytes: &[u8]) -> __m256i {
-        // SAFETY: the slicing proves that the 32 bytes are there; no alignment is needed.
-        unsafe { _mm256_loadu_si256(bytes[..WIDTH].as_ptr().cast()) }
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn store(bytes: &mut [u8], vector: __m256i) {
-        // SAFETY: as in `load`, and the bytes are borrowed mutably.
-        unsafe { _mm256_storeu_si256(bytes[..WIDTH].as_mut_ptr().cast(), vector) }
+        let eight = _mm256_add_epi32(low, high);
+        let four =
+            _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+        let two = _mm_cvtsi128_si64(_mm_add_epi32(four, _mm_srli_si128::<8>(four))) as u64;
+        Sum((two >> 32) + u64::from(two as u32) + odd_byte as u64)
     }
 }
 

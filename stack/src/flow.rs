@@ -53,6 +53,8 @@ pub enum Purpose {
     Group,
     Fragment,
     Gateway,
+    Timestamp,
+    Cookie,
 }
 
 impl Secret {

@@ -109,6 +109,11 @@ impl Host {
         worked | self.transports.udp.poll(io, sessions)
     }
 
+    /// Tells the time ahead of calls from sessions, so that `tcp_info` is up to date.
+    pub fn set_time(&mut self, now: Instant) {
+        self.transports.tcp.set_time(now);
+    }
+
     /// When to poll next if no frame or call comes. It is in the past while work is waiting.
     pub fn next_deadline(&self) -> Option<Instant> {
         let Transports { tcp, udp, reassembly, .. } = &self.transports;
@@ -150,7 +155,7 @@ impl Transports {
         let mut last_parsed: &[u8] = &[];
         for frame in frames {
             let mut bytes = frame.head();
-            if self.tcp.join(last_parsed, bytes, frame.verified()) {
+            if self.tcp.join(sessions, last_parsed, bytes, frame.verified()) {
                 continue;
             }
             self.tcp.end_run(io, sessions);

@@ -45,15 +45,41 @@ pub struct NeighborConfig {
     pub mac: Mac,
 }
 
-/// Buffer sizes in bytes, for sockets that set none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TcpEngine {
+    #[default]
+    Smoltcp,
+    Native,
+}
+
+impl TcpEngine {
+    pub const ALL: [Self; 2] = [Self::Smoltcp, Self::Native];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Smoltcp => "smoltcp",
+            Self::Native => "native",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|engine| engine.name() == name)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct TcpConfig {
-    pub send_buffer: u32,
-    pub receive_buffer: u32,
+    pub engine: TcpEngine,
+    /// In bytes, for sockets that set no size. `None` leaves it to the engine.
+    pub send_buffer: Option<u32>,
+    pub receive_buffer: Option<u32>,
+    /// Further SYNs are answered with cookies.
+    pub max_half_open: usize,
 }
 
 impl Default for TcpConfig {
     fn default() -> Self {
-        Self { send_buffer: 256 << 10, receive_buffer: 256 << 10 }
+        let (engine, send_buffer, receive_buffer) = Default::default();
+        Self { engine, send_buffer, receive_buffer, max_half_open: 16384 }
     }
 }

@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo};
 
+pub use crate::checksum::Sum;
 use crate::tls::Security;
 
 /// A host's name for a socket, valid from `open` or `accepted` until `close` or `abort`.
@@ -74,7 +75,16 @@ pub enum Event {
     Released,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Send,
+    Receive,
+}
+
 /// A connection's two byte queues.
+///
+/// An engine with buffers of its own receives by `deliver`. One without receives by `draft` and
+/// `publish`, and keeps bytes in the send queue until they are acknowledged.
 pub trait Stream {
     /// Bytes that the program has written and that are not yet consumed. Only `consume` makes
     /// this smaller.
@@ -83,11 +93,36 @@ pub trait Stream {
     /// Fills `into` with the queued bytes from `offset` on. They must be there.
     fn peek(&mut self, offset: usize, into: &mut [u8]);
 
+    /// `peek`, and the checksum of the bytes.
+    fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
+        self.peek(offset, into);
+        Sum::of(into)
+    }
+
     fn consume(&mut self, count: usize);
 
     /// Hands bytes to the program and returns how many fitted. After a short count, `wake` is
     /// called once there is room.
     fn deliver(&mut self, bytes: &[u8]) -> usize;
+
+    /// Stores bytes `offset` beyond what the program can see, even past the queue's capacity, and
+    /// returns their checksum. `None` if memory has run out.
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum>;
+
+    /// Lets the program see the next `count` drafted bytes. Those beyond may be dropped, unless
+    /// `keeps_rest`.
+    fn publish(&mut self, count: usize, keeps_rest: bool);
+
+    /// Bytes that the program can see and has not read.
+    fn unread(&mut self) -> usize;
+
+    /// Has `wake` called once there are fewer than `unread`.
+    fn await_reader(&mut self, unread: usize);
+
+    fn capacity(&mut self, queue: Queue) -> usize;
+
+    /// Raises a queue's capacity, unless the program has chosen it.
+    fn grow(&mut self, queue: Queue, capacity: usize);
 }
 
 /// What sessions do for a host.

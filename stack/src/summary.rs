@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use fastsock_session::{Protocol, TcpInfo, TcpState};
 
-use crate::host_config::Mac;
+use crate::host_config::{Mac, TcpEngine};
 use crate::seam::Tag;
 
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +16,8 @@ pub struct SocketSummary {
     pub remote: Option<SocketAddr>,
     /// `None` before a connection is accepted and after it is released.
     pub tag: Option<Tag>,
+    /// `None` for all but TCP connections.
+    pub engine: Option<TcpEngine>,
     /// Zeros for all but TCP connections.
     pub info: TcpInfo,
 }

@@ -5,11 +5,11 @@
 
 use crate::time::Instant;
 
-/// A tick is 1.05 ms.
-const TICK_BITS: u32 = 20;
+/// A tick is 4 µs, which is fine enough to pace a 10G link.
+const TICK_BITS: u32 = 12;
 const DIGIT_BITS: usize = 6;
 const SLOTS: usize = 1 << DIGIT_BITS;
-const LEVELS: usize = 8;
+const LEVELS: usize = 9;
 const NONE: u32 = u32::MAX;
 const UNARMED: u64 = u64::MAX;
 

@@ -222,6 +222,7 @@ impl Udp {
             local: socket.claim.map(|claim| claim.local()),
             remote: socket.remote,
             tag: Some(socket.tag),
+            engine: None,
             info: TcpInfo::default(),
         })
     }

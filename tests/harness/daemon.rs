@@ -4,6 +4,11 @@ use serde_json::Value;
 
 use crate::{Pid, Shell};
 
+/// The TCP engine under test.
+pub fn engine() -> String {
+    std::env::var("FASTSOCK_TEST_ENGINE").unwrap_or("smoltcp".into())
+}
+
 /// It ends with its shell's namespace.
 #[derive(Clone)]
 pub struct Daemon {
@@ -12,13 +17,18 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn lab(shell: &Shell) -> Self {
-        shell.run("fastsock up");
+        shell.run(&format!("fastsock up --engine {}", engine()));
         Self { shell: shell.clone() }
     }
 
     pub fn up(shell: &Shell, config: &str) -> Self {
+        Self::up_with(shell, &engine(), config)
+    }
+
+    /// For a test that is about one engine.
+    pub fn up_with(shell: &Shell, engine: &str, config: &str) -> Self {
         shell.write("fastsock.toml", config);
-        shell.run("fastsock up fastsock.toml");
+        shell.run(&format!("fastsock up --engine {engine} fastsock.toml"));
         Self { shell: shell.clone() }
     }
 
@@ -47,7 +57,7 @@ impl Daemon {
 
     /// For a thread that is panicking, in which each process prints its output as it is dropped.
     pub(crate) fn print_state(&self) {
-        for topic in ["interface", "errors", "apps", "session | grep -v TIME-WAIT"] {
+        for topic in ["interface", "errors", "apps", "session --verbose | grep -v TIME-WAIT"] {
             self.shell.attempt(&format!("fastsock show {topic}"));
         }
         eprintln!("--- daemon.log\n{}", self.shell.read("run/daemon.log"));

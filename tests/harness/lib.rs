@@ -22,7 +22,7 @@ mod wrk;
 use std::time::{Duration, Instant};
 
 pub use build::build_folder;
-pub use daemon::Daemon;
+pub use daemon::{Daemon, engine};
 pub use nginx::Nginx;
 pub use nix::sys::signal::Signal;
 pub use process::{Outcome, Pid, Process};

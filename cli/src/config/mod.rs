@@ -10,7 +10,7 @@ mod values;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use fastsock_stack::host_config::TcpConfig;
+use fastsock_stack::host_config::{TcpConfig, TcpEngine};
 use fastsock_stack::lcore::StackConfig;
 use toml::de::DeTable;
 
@@ -31,6 +31,10 @@ pub struct Config {
 
 pub fn lab() -> Config {
     parse("lab.toml", include_str!("lab.toml")).expect("a test checks the lab's config")
+}
+
+pub fn engine_named(name: &str) -> Result<TcpEngine, &'static str> {
+    TcpEngine::named(name).ok_or("it must be smoltcp or native")
 }
 
 pub fn load(path: &Path) -> Result<Config> {
@@ -70,11 +74,11 @@ fn read(text: &str) -> Checked<Config> {
 
 fn tcp(field: &Field) -> Checked<TcpConfig> {
     let section = field.section(&["engine", "send_buffer", "receive_buffer"])?;
-    section.optional("engine", values::engine)?;
     let size = |key| section.optional(key, values::buffer_size);
-    let default = TcpConfig::default();
     Ok(TcpConfig {
-        send_buffer: size("send_buffer")?.unwrap_or(default.send_buffer),
-        receive_buffer: size("receive_buffer")?.unwrap_or(default.receive_buffer),
+        engine: section.optional("engine", values::engine)?.unwrap_or_default(),
+        send_buffer: size("send_buffer")?,
+        receive_buffer: size("receive_buffer")?,
+        ..TcpConfig::default()
     })
 }

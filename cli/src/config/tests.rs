@@ -31,7 +31,10 @@ fn every_key_is_read() {
     for text in [FULL.to_owned(), format!("\u{feff}{}", FULL.replace('\n', "\r\n"))] {
         let Config { stack, group, .. } = parse("f", &text).unwrap();
         assert_eq!((&stack.cpus[..], stack.idle, group), (&[3][..], IdleMode::Poll, Some(0)));
-        assert_eq!((stack.tcp.send_buffer, stack.tcp.receive_buffer), (1 << 20, 65_536));
+        assert_eq!(
+            (stack.tcp.send_buffer, stack.tcp.receive_buffer),
+            (Some(1 << 20), Some(65_536))
+        );
         let (host, port) = (&stack.hosts[0], &stack.hosts[0].ports[0]);
         assert_eq!((host.name.as_str(), port.name.as_str(), port.mtu), ("default", "eth0", 9000));
         assert_eq!(port.link, Link::Device("0000:03:00.0".parse().unwrap()));

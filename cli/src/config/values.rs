@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use fastsock_stack::host_config::Mac;
+use fastsock_stack::host_config::TcpEngine;
 use fastsock_stack::lcore::{Device, IdleMode};
 use ipnet::IpNet;
 
@@ -41,8 +42,8 @@ pub fn idle(field: &Field) -> Checked<IdleMode> {
     })
 }
 
-pub fn engine(field: &Field) -> Checked<()> {
-    field.text("\"smoltcp\"", |text| (text == "smoltcp").then_some(()))
+pub fn engine(field: &Field) -> Checked<TcpEngine> {
+    field.text("\"smoltcp\" or \"native\"", TcpEngine::named)
 }
 
 pub fn switch(field: &Field) -> Checked<bool> {

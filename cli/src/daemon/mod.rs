@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use fastsock_session::runtime_dir;
+use fastsock_stack::host_config::TcpEngine;
 use fastsock_stack::lcore::Stack;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -20,9 +21,10 @@ use server::Server;
 
 pub const STOP_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
-pub fn up(config: Option<&Path>, foreground: bool) -> Result<ExitCode> {
+pub fn up(config: Option<&Path>, engine: Option<TcpEngine>, foreground: bool) -> Result<ExitCode> {
     crate::run::shed_shim()?;
-    let config = config.map_or_else(|| Ok(config::lab()), config::load)?;
+    let mut config = config.map_or_else(|| Ok(config::lab()), config::load)?;
+    config.stack.tcp.engine = engine.unwrap_or(config.stack.tcp.engine);
     let detached = match (!foreground).then(detach::fork).transpose()? {
         Some(Side::Caller(status)) => return Ok(status),
         Some(Side::Daemon(detached)) => Some(detached),

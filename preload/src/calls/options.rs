@@ -7,12 +7,11 @@ use fastsock_session::client::Socket;
 use fastsock_session::shared::{KernelReason, Opt};
 use fastsock_session::{Errno, Protocol};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
-use zerocopy::IntoBytes;
 
 use crate::address::Encoded;
 use crate::entry::{borrow_mut, on_socket, slice, slice_mut};
 use crate::option_values::{Value, decode, encode};
-use crate::tcp_info::LinuxTcpInfo;
+use crate::tcp_info::ExtendedTcpInfo;
 use crate::{kernel, real};
 
 /// What Linux reports before there is a path.
@@ -101,13 +100,14 @@ pub unsafe extern "C-unwind" fn getsockopt(
 }
 
 fn get(socket: &Socket, level: c_int, name: c_int, room: &mut [u8]) -> Result<usize, Errno> {
+    let most = room.len();
     let mut give = |bytes: &[u8]| {
         let len = bytes.len().min(room.len());
         room[..len].copy_from_slice(&bytes[..len]);
         Ok(len)
     };
     if (level, name) == (IPPROTO_TCP, libc::TCP_INFO) && has_level(socket, level) {
-        return give(LinuxTcpInfo::new(&socket.tcp_info()?, socket.queues().unsent).as_bytes());
+        return give(ExtendedTcpInfo::new(&socket.tcp_info()?, socket.queues().unsent).bytes(most));
     }
     match (level, name) {
         (SOL_SOCKET, libc::SO_PEERNAME) => {

@@ -6,10 +6,14 @@
 //! queue is empty, so a quiet connection keeps touching the same few cache lines.
 #![allow(unsafe_code)]
 
+mod draft;
+
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub use draft::Draft;
 
 pub const CHUNK_SIZE: usize = 16 << 10;
 /// One line more than a chunk, so that the chunks' first bytes fall in different cache sets.
@@ -49,6 +53,8 @@ pub struct ProducerWords {
     tail: AtomicU64,
     /// The oldest chunk in the chain, and the position of its first byte.
     start: AtomicU64,
+    /// Bytes may lie beyond the tail, so even an empty queue must stay as it is.
+    has_draft: AtomicU32,
 }
 
 /// Where a producer gets its chunks. They are numbered from 1.
@@ -256,7 +262,7 @@ impl<'a> Fifo<'a> {
     /// Returns every chunk that the consumer has finished with. For the producer to call.
     pub fn release_consumed(&self, chunks: &mut impl ChunkSource) {
         if let Some(start) = self.trim(chunks)
-            && start.position == self.tail().position
+            && self.is_blank_from(start)
         {
             Cursor { chunk: NO_CHUNK, ..start }.store(&self.producer.start);
             chunks.give(start.chunk);
@@ -320,11 +326,16 @@ impl<'a> Fifo<'a> {
             start.store(&self.producer.start);
             chunks.give(finished);
         }
-        if head.position == self.tail().position && start.position != head.position {
+        if self.is_blank_from(head) && start.position != head.position {
             start.position = head.position;
             start.store(&self.producer.start);
         }
         Some(start)
+    }
+
+    #[inline]
+    fn is_blank_from(&self, cursor: Cursor) -> bool {
+        cursor.position == self.tail().position && self.producer.has_draft.load(Relaxed) == 0
     }
 
     fn begin_chain(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {

@@ -146,6 +146,8 @@ impl Opt {
 pub struct OptionValues {
     /// Which options were set; the others have their defaults.
     chosen: AtomicU64,
+    /// What the stack has grown the send and receive queues to, unless their sizes were chosen.
+    grown: [AtomicI32; 2],
     values: [AtomicI32; ALL.len()],
 }
 
@@ -195,12 +197,27 @@ impl OptionValues {
         if self.chosen.load(Relaxed) != 0 {
             self.chosen.store(0, Relaxed);
         }
+        for size in self.grown.iter().filter(|size| size.load(Relaxed) != 0) {
+            size.store(0, Relaxed);
+        }
     }
 
     /// How many bytes the queue behind `SendBuffer` or `ReceiveBuffer` holds.
     #[inline]
     pub fn capacity(&self, buffer: Opt) -> usize {
-        2 * self.get(buffer).clamp(*BUFFER_SIZES.start(), *BUFFER_SIZES.end()) as usize
+        let grown = || self.grown(buffer).load(Relaxed).max(DEFAULT_BUFFER);
+        let size = self.chosen_value(buffer).unwrap_or_else(grown);
+        2 * size.clamp(*BUFFER_SIZES.start(), *BUFFER_SIZES.end()) as usize
+    }
+
+    /// Raises the capacity of a queue whose size the program has not chosen.
+    pub fn grow(&self, buffer: Opt, capacity: usize) {
+        self.grown(buffer).fetch_max((capacity / 2).try_into().unwrap_or(i32::MAX), Relaxed);
+    }
+
+    #[inline]
+    fn grown(&self, buffer: Opt) -> &AtomicI32 {
+        &self.grown[usize::from(buffer == Opt::ReceiveBuffer)]
     }
 
     /// As on Linux, a socket is writable while a third of its buffer is free.

@@ -247,6 +247,10 @@ impl Application {
     /// Hands the slot to its next session.
     pub fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
+        if let Some(draft) = self.sessions[id.index()].draft.take() {
+            let mut chunks = self.pool.source(&self.segment, id);
+            self.segment.receive_fifo(id).close_draft(draft, &mut chunks);
+        }
         if !self.segment.receive_fifo(id).is_empty() {
             self.pool.reclaim(&self.segment, id);
         }

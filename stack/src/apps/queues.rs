@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::DatagramInfo;
-use fastsock_session::shared::{Cursor, DatagramHeader, Opt, SlotId, Source, status};
+use fastsock_session::shared::{Cursor, DatagramHeader, Opt, Sink, SlotId, Source, status};
 use zerocopy::IntoBytes;
 
 use super::application::Application;
 use super::session::Name;
 use super::{Apps, Counters};
-use crate::seam::{Event, Sessions, SocketId, Stream, Tag};
+use crate::checksum::{Sum, Summing};
+use crate::seam::{Event, Queue, Sessions, SocketId, Stream, Tag};
 
 struct Queues<'a> {
     application: &'a mut Application,
@@ -48,6 +49,7 @@ impl Queues<'_> {
         let session = &self.application.sessions[self.id.index()];
         let fifo = self.application.segment.send_fifo(self.id);
         match offset.checked_sub(session.peeked_to.since(session.send_head)) {
+            Some(0) => session.peeked_to,
             Some(rest) => fifo.skip(session.peeked_to, rest),
             None => fifo.skip(session.send_head, offset),
         }
@@ -55,8 +57,13 @@ impl Queues<'_> {
 
     #[inline]
     fn peek(&mut self, offset: usize, mut into: &mut [u8]) {
+        self.read(offset, &mut into);
+    }
+
+    #[inline]
+    fn read(&mut self, offset: usize, sink: &mut impl Sink) {
         let fifo = self.application.segment.send_fifo(self.id);
-        let end = fifo.read(self.seek(offset), into.len(), &mut into);
+        let end = fifo.read(self.seek(offset), sink.remaining(), sink);
         self.application.sessions[self.id.index()].peeked_to = end;
     }
 
@@ -103,11 +110,52 @@ impl Queues<'_> {
         if written < fitting {
             self.application.starved.push(self.id);
         } else if written < bytes.len() {
-            self.application.sessions[self.id.index()].full_at = Some(head);
-            self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
-            self.application.touch(self.id);
+            self.wake_after(head);
         }
         written
+    }
+
+    /// Has the socket woken once the reader has moved on from `head`.
+    fn wake_after(&mut self, head: Cursor) {
+        self.application.sessions[self.id.index()].full_at = Some(head);
+        self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
+        self.application.touch(self.id);
+    }
+
+    fn await_reader(&mut self, unread: usize) {
+        let fifo = self.application.segment.receive_fifo(self.id);
+        match fifo.head() {
+            head if fifo.len_from(head) < unread => self.application.starved.push(self.id),
+            head => self.wake_after(head),
+        }
+    }
+
+    #[inline]
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        let Application { segment, pool, sessions, .. } = &mut *self.application;
+        let (fifo, mut chunks) = (segment.receive_fifo(self.id), pool.source(segment, self.id));
+        let (draft, mut source) = (&mut sessions[self.id.index()].draft, Summing::new(bytes));
+        if draft.is_none() {
+            *draft = fifo.open_draft(&mut chunks);
+        }
+        let write = |draft| fifo.write_draft(draft, &mut chunks, offset, &mut source);
+        let written = draft.as_mut().and_then(write);
+        self.counters.receive_memory_exhausted += u64::from(written.is_none());
+        written.map(|()| source.sum)
+    }
+
+    #[inline]
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        let Application { segment, pool, sessions, .. } = &mut *self.application;
+        let (fifo, open) = (segment.receive_fifo(self.id), &mut sessions[self.id.index()].draft);
+        let Some(draft) = open else { return };
+        fifo.publish(draft, count);
+        if let Some(draft) = open.take_if(|_| !keeps_rest) {
+            fifo.close_draft(draft, &mut pool.source(segment, self.id));
+        }
+        if count > 0 {
+            self.application.announce(self.id);
+        }
     }
 
     fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
@@ -151,6 +199,61 @@ impl Stream for Option<Queues<'_>> {
     #[inline]
     fn deliver(&mut self, bytes: &[u8]) -> usize {
         self.as_mut().map_or(0, |queues| queues.deliver(bytes))
+    }
+
+    #[inline]
+    fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
+        let Some(queues) = self else {
+            into.fill(0);
+            return Sum::default();
+        };
+        let mut sink = Summing::new(into);
+        queues.read(offset, &mut sink);
+        sink.sum
+    }
+
+    #[inline]
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        self.as_mut()?.draft(offset, bytes)
+    }
+
+    #[inline]
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        if let Some(queues) = self {
+            queues.publish(count, keeps_rest);
+        }
+    }
+
+    #[inline]
+    fn unread(&mut self) -> usize {
+        self.as_ref().map_or(0, |it| it.application.segment.receive_fifo(it.id).len())
+    }
+
+    fn await_reader(&mut self, unread: usize) {
+        if let Some(queues) = self {
+            queues.await_reader(unread);
+        }
+    }
+
+    #[inline]
+    fn capacity(&mut self, queue: Queue) -> usize {
+        self.as_ref()
+            .map_or(0, |it| it.application.segment.slot(it.id).options.capacity(size(queue)))
+    }
+
+    fn grow(&mut self, queue: Queue, capacity: usize) {
+        if let Some(Queues { application, id, .. }) = self {
+            application.segment.slot(*id).options.grow(size(queue), capacity);
+            // A writer may be waiting for the room that this makes.
+            application.touch(*id);
+        }
+    }
+}
+
+fn size(queue: Queue) -> Opt {
+    match queue {
+        Queue::Send => Opt::SendBuffer,
+        Queue::Receive => Opt::ReceiveBuffer,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use fastsock_session::shared::{Cursor, MAX_SLOTS, SlotId};
+use fastsock_session::shared::{Cursor, Draft, MAX_SLOTS, SlotId};
 
 use crate::seam::{SocketId, Tag};
 
@@ -42,6 +42,8 @@ pub struct Session {
     pub full_at: Option<Cursor>,
     /// Where the receive queue ended when both directions were shut down.
     pub refuses_after: Option<u32>,
+    /// What lies in the receive queue beyond its tail.
+    pub draft: Option<Draft>,
     pub is_dirty: bool,
     /// Something changed that every watcher should hear of.
     pub has_news: bool,

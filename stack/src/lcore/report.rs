@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use fastsock_dpdk::Queue;
-use fastsock_session::{Protocol, TcpState};
+use fastsock_session::{Limit, Protocol, TcpState};
 use serde::Serialize;
 
 use super::Link;
@@ -53,6 +53,20 @@ pub struct SessionReport {
     pub retransmits: u32,
     pub rtt_us: u32,
     pub cwnd_bytes: u32,
+    /// `None` for all but TCP connections.
+    pub engine: Option<&'static str>,
+    pub peer_window_bytes: u32,
+    pub window_bytes: u32,
+    pub bytes_retransmitted: u64,
+    pub retransmit_timeouts: u32,
+    pub persist_timeouts: u32,
+    /// The time for which sending was limited by each [`Limit`].
+    pub application_us: u64,
+    pub send_buffer_us: u64,
+    pub peer_window_us: u64,
+    pub congestion_window_us: u64,
+    pub recovery_us: u64,
+    pub port_us: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -212,6 +226,7 @@ fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 11] {
 }
 
 fn session(host: &str, socket: &SocketSummary, view: Option<SessionView>) -> SessionReport {
+    let limited = |limit: Limit| socket.info.limited_us[limit as usize];
     SessionReport {
         host: host.to_owned(),
         protocol: match socket.protocol {
@@ -230,6 +245,18 @@ fn session(host: &str, socket: &SocketSummary, view: Option<SessionView>) -> Ses
         retransmits: socket.info.segments_retransmitted,
         rtt_us: socket.info.rtt_us,
         cwnd_bytes: socket.info.congestion_window,
+        engine: socket.engine.map(|engine| engine.name()),
+        peer_window_bytes: socket.info.send_window,
+        window_bytes: socket.info.receive_window,
+        bytes_retransmitted: socket.info.bytes_retransmitted,
+        retransmit_timeouts: socket.info.retransmit_timeouts,
+        persist_timeouts: socket.info.persist_timeouts,
+        application_us: limited(Limit::Application),
+        send_buffer_us: limited(Limit::SendBuffer),
+        peer_window_us: limited(Limit::PeerWindow),
+        congestion_window_us: limited(Limit::CongestionWindow),
+        recovery_us: limited(Limit::Recovery),
+        port_us: limited(Limit::Port),
     }
 }
 

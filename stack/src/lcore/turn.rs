@@ -87,6 +87,7 @@ impl Lcore {
 
     /// Gives programs, ports and timers a bounded share each. Returns whether any had work.
     fn turn(&mut self, now: Instant) -> bool {
+        self.hosts.iter_mut().for_each(|host| host.set_time(now));
         let mut worked = self.apps.as_mut().is_some_and(|apps| apps.poll(&mut self.hosts));
         if self.crew.len() > 1 && !self.crew[self.index].is_empty() {
             self.open_mail(now);

@@ -137,15 +137,28 @@ pub fn build<W: Wire>(
     headers: &[u8],
     body: &[u8],
 ) -> Option<(W::Frame, Sum)> {
+    let copy = |at: usize, into: &mut [u8]| Sum::copying(into, &body[at..at + into.len()]);
+    build_with(wire, port, headers, body.len(), copy)
+}
+
+/// The same, for a body of `length` bytes. `copy` fills a part from its offset, and sums it.
+#[inline(always)]
+pub fn build_with<W: Wire>(
+    wire: &mut W,
+    port: u16,
+    headers: &[u8],
+    length: usize,
+    mut copy: impl FnMut(usize, &mut [u8]) -> Sum,
+) -> Option<(W::Frame, Sum)> {
     let mut frame = wire.allocate(port)?;
-    let first = wire.append(&mut frame, headers.len() + body.len())?;
+    let first = wire.append(&mut frame, headers.len() + length)?;
     let (front, rest) = first.split_at_mut(headers.len());
     front.copy_from_slice(headers);
     let mut done = rest.len();
-    let mut sum = Sum::copying(rest, &body[..done]);
-    while done < body.len() {
-        let next = wire.append(&mut frame, body.len() - done)?;
-        sum = sum + Sum::copying(next, &body[done..done + next.len()]).at(done);
+    let mut sum = if done > 0 { copy(0, rest) } else { Sum::default() };
+    while done < length {
+        let next = wire.append(&mut frame, length - done)?;
+        sum = sum + copy(done, next).at(done);
         done += next.len();
     }
     Some((frame, sum))

@@ -123,7 +123,8 @@ impl Tcp {
     }
 
     pub fn info(&self, id: SocketId) -> TcpInfo {
-        self.sockets.find(id).map_or_else(TcpInfo::default, |socket| socket.summary().info)
+        let info = |socket: &Socket| socket.summary(self.now).info;
+        self.sockets.find(id).map_or_else(TcpInfo::default, info)
     }
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fastsock_session::{Errno, Options, TcpState};
 
-use super::SelectedEngine;
-use super::engine::{Engine, Output, Wait};
+use super::either::Either;
+use super::engine::{Output, Wait};
 use super::segment::{ACK, Header, RST};
+use super::tally::Limits;
 use crate::counters::Counter;
 use crate::seam::Event;
 use crate::time::Instant;
@@ -18,7 +19,8 @@ const ORPHAN_RETRY_LIMIT: Duration = Duration::from_secs(102);
 const FIN_WAIT_2_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Connection {
-    pub engine: SelectedEngine,
+    pub engine: Either,
+    pub limits: Limits,
     /// Set once no more segments are sent or received. Delivery may go on.
     pub outcome: Option<Result<(), Errno>>,
     /// An ICMP error, reported in place of a timeout.
@@ -34,9 +36,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(engine: SelectedEngine, now: Instant) -> Self {
+    pub fn new(engine: Either, now: Instant) -> Self {
         Self {
             engine,
+            limits: Limits::new(now),
             outcome: None,
             soft_error: None,
             last_heard: now,
@@ -66,9 +69,9 @@ impl Connection {
         self.outcome = Some(Err(if had_finished { Errno::PIPE } else { Errno::CONNRESET }));
     }
 
-    pub fn reset(&mut self, errno: Errno, output: &mut impl Output) {
+    pub fn reset(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
         if self.outcome.is_none() {
-            output.send_bare(&Header { flags: RST | ACK, window: 0, ..self.engine.bare_ack() });
+            output.send_bare(&Header { flags: RST | ACK, window: 0, ..self.engine.bare_ack(now) });
             self.outcome = Some(Err(errno));
         }
     }
@@ -92,7 +95,7 @@ impl Connection {
         };
         if now >= give_up_at {
             output.count(Counter::TcpTimeout, 1);
-            self.reset(self.soft_error.unwrap_or(Errno::TIMEDOUT), output);
+            self.reset(now, self.soft_error.unwrap_or(Errno::TIMEDOUT), output);
         }
         give_up_at.min(self.engine.deadline())
     }
@@ -118,7 +121,7 @@ impl Connection {
         if now < due || is_over {
             return due;
         }
-        let ack = self.engine.bare_ack();
+        let ack = self.engine.bare_ack(now);
         output.send_bare(&Header { seq: ack.seq.previous(), ..ack });
         (self.keepalives, self.last_keepalive) = (self.keepalives.saturating_add(1), now);
         now + seconds(options.keepalive_interval_s)

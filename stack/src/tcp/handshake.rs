@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use fastsock_session::{Errno, Options, TcpState};
 
-use super::SelectedEngine;
-use super::engine::{Agreement, Engine, Output};
+use super::either;
+use super::engine::{Agreement, Offer, Output};
 use super::output::{Flow, Sender};
-use super::segment::{ACK, Header, MIN_HEADER, RST, SYN, Seq};
+use super::segment::{ACK, CWR, ECE, Header, MIN_HEADER, RST, SYN, Seq};
+use super::timestamps::Timestamps;
 use crate::counters::Counter;
 use crate::flow::Purpose;
 use crate::host_config::TcpConfig;
-use crate::net::ip;
+use crate::net::{Io, ip};
 use crate::time::Instant;
 use crate::wire::Wire;
 
@@ -23,7 +24,7 @@ const SYN_ACK_TRIES: u8 = 6;
 /// How soon a SYN follows the reset of the peer's old connection.
 const QUICK_RETRY: Duration = Duration::from_millis(5);
 /// Smaller segments would let a peer or a program multiply our work.
-const MIN_MSS: u16 = 88;
+pub const MIN_MSS: u16 = 88;
 /// Loopback could carry more, but a window should hold many segments.
 const MAX_MSS: u16 = 16384;
 
@@ -38,8 +39,12 @@ pub struct Handshake {
     peer: Option<Header>,
     /// Fixed from the start, since the SYN's window scale depends on it.
     receive_buffer: u32,
+    offer: Offer,
     tries: u8,
-    began: Instant,
+    /// More than one SYN has left, so an answer cannot be timed.
+    is_ambiguous: bool,
+    /// When the first SYN left, unless that is forgotten.
+    began: Option<Instant>,
     retry_at: Instant,
 }
 
@@ -61,8 +66,10 @@ fn own_mss(flow: &Flow, options: &Options) -> u16 {
     mss_for(flow, flow.path.mtu).min(asked)
 }
 
-fn or_default(asked: u32, default: u32) -> u32 {
-    if asked == 0 { default } else { asked }
+/// The socket's size, or else the config's, or else the engine's.
+fn buffer_size(asked: u32, configured: Option<u32>, config: &TcpConfig) -> u32 {
+    let asked = Some(asked).filter(|size| *size > 0);
+    asked.or(configured).unwrap_or(either::default_buffer(config.engine))
 }
 
 impl Handshake {
@@ -73,17 +80,25 @@ impl Handshake {
         options: &Options,
         config: &TcpConfig,
     ) -> Self {
+        let receive_buffer = buffer_size(options.receive_buffer, config.receive_buffer, config);
         Self {
             is_passive: syn.is_some(),
             error: None,
             iss: Seq(0),
             old_send_next: old,
             peer: syn.copied(),
-            receive_buffer: or_default(options.receive_buffer, config.receive_buffer),
+            receive_buffer,
+            offer: either::offer(config.engine, receive_buffer),
             tries: 0,
-            began: Instant::ZERO,
+            is_ambiguous: false,
+            began: None,
             retry_at: Instant::ZERO,
         }
+    }
+
+    /// One that answers `syn` with a cookie for its first sequence number.
+    pub fn of_cookie(syn: &Header, cookie: Seq, options: &Options, config: &TcpConfig) -> Self {
+        Self { iss: cookie, tries: 1, ..Self::new(Some(syn), None, options, config) }
     }
 
     pub fn state(&self) -> TcpState {
@@ -103,11 +118,11 @@ impl Handshake {
         self.error.map_or(Ok(()), Err)?;
         let now = out.io.now;
         if self.tries == 0 {
-            (self.iss, self.began) = (self.choose_iss(out), now);
+            (self.iss, self.began) = (self.choose_iss(out), Some(now));
         }
         let give_up_at = match options.user_timeout_ms {
             0 => Instant::NEVER,
-            limit => self.began + Duration::from_millis(limit.into()),
+            limit => self.began.unwrap_or(now) + Duration::from_millis(limit.into()),
         };
         let tries = if self.is_passive { SYN_ACK_TRIES } else { SYN_TRIES };
         if now >= give_up_at || (now >= self.retry_at && self.tries == tries) {
@@ -116,8 +131,11 @@ impl Handshake {
         }
         if now >= self.retry_at {
             out.count(Counter::TcpRetransmitted, usize::from(self.tries > 0));
+            // RFC 3168 §6.1.1.1: the path may drop SYNs that ask for ECN.
+            self.offer.ecn &= self.tries == 0 || self.peer.is_some();
             self.send_syn(out, options);
             self.retry_at = now + FIRST_TIMEOUT * (1 << self.tries);
+            self.is_ambiguous |= self.tries > 0;
             self.tries += 1;
         }
         Ok(self.retry_at.min(give_up_at))
@@ -149,23 +167,26 @@ impl Handshake {
             if self.peer.is_some_and(|peer| peer.seq != header.seq) {
                 return STRAY;
             }
+            // Two SYNs that cross do without ECN.
+            self.offer.ecn &= self.is_passive || acks_syn;
             self.peer = Some(*header);
             if acks_syn {
                 return Step::Complete;
             }
             // Our SYN-ACK was lost, or both ends are opening at once.
             self.send_syn(out, options);
+            self.is_ambiguous = true;
             return Step::Pending;
         }
-        let window = 0..=SelectedEngine::offer(self.receive_buffer).0 as isize;
+        let window = 0..=self.offer.window as isize;
         let is_in_window = |peer: Header| window.contains(&(header.seq - (peer.seq + 1)));
         if acks_syn && self.peer.is_some_and(is_in_window) { Step::Complete } else { STRAY }
     }
 
     /// `last` is the segment that completed the handshake.
-    pub fn agreement(
+    pub fn agreement<W>(
         &self,
-        now: Instant,
+        io: &Io<W>,
         last: &Header,
         flow: &Flow,
         options: &Options,
@@ -177,10 +198,12 @@ impl Handshake {
         Agreement {
             send_next: self.iss + 1,
             peer,
+            timestamps: self.timestamps(io, flow),
+            has_ecn: self.agrees_on_ecn(&peer),
             send_mss: peer.mss.unwrap_or(assumed).clamp(MIN_MSS, own_mss(flow, options)),
-            send_buffer: or_default(options.send_buffer, config.send_buffer),
+            send_buffer: buffer_size(options.send_buffer, config.send_buffer, config),
             receive_buffer: self.receive_buffer,
-            rtt: (self.tries == 1).then(|| now - self.began),
+            rtt: self.began.filter(|_| !self.is_ambiguous).map(|began| io.now.nanos_since(began)),
             owes_ack: last.has(SYN),
         }
     }
@@ -192,13 +215,31 @@ impl Handshake {
         self.old_send_next.filter(|old| iss - *old <= 0).map_or(iss, |old| old + 65537)
     }
 
-    fn send_syn<W: Wire>(&self, out: &mut Sender<W>, options: &Options) {
-        let (window, scale) = SelectedEngine::offer(self.receive_buffer);
-        let (flags, ack) = self.peer.map_or((SYN, Seq(0)), |peer| (SYN | ACK, peer.seq + 1));
+    /// `None` if either end does without them.
+    fn timestamps<W>(&self, io: &Io<W>, flow: &Flow) -> Option<Timestamps> {
+        let first = self.peer.map_or(Some(Default::default()), |peer| peer.timestamp);
+        let first = first.filter(|_| self.offer.timestamps)?;
+        Some(Timestamps::new(io.net.secret.hash(Purpose::Timestamp, flow.key), first))
+    }
+
+    /// RFC 3168 §6.1.1.
+    fn agrees_on_ecn(&self, peer: &Header) -> bool {
+        let wanted = if peer.has(ACK) { ECE } else { ECE | CWR };
+        self.offer.ecn && peer.flags & (ECE | CWR) == wanted
+    }
+
+    pub fn send_syn<W: Wire>(&self, out: &mut Sender<W>, options: &Options) {
+        let Offer { window, scale, ecn, .. } = self.offer;
+        let (flags, ack) = match self.peer {
+            None => (if ecn { SYN | ECE | CWR } else { SYN }, Seq(0)),
+            Some(peer) if self.agrees_on_ecn(&peer) => (SYN | ACK | ECE, peer.seq + 1),
+            Some(peer) => (SYN | ACK, peer.seq + 1),
+        };
         out.send_bare(&Header {
             mss: Some(own_mss(out.flow, options)),
             scale: self.peer.is_none_or(|peer| peer.scale.is_some()).then_some(scale),
             sack_permitted: self.peer.is_none_or(|peer| peer.sack_permitted),
+            timestamp: self.timestamps(out.io, out.flow).map(|it| it.stamp(out.io.now)),
             ..Header::new(flags, self.iss, ack, window)
         });
     }

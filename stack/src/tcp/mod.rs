@@ -1,17 +1,27 @@
 //! TCP: the tables, timers and socket calls that every engine shares.
 
+mod acks;
 mod calls;
 mod connection;
+mod cookies;
 mod copy_buffer;
+mod either;
 mod engine;
 mod handshake;
+mod holding;
 mod input;
+mod ledger;
+mod native;
 mod offload;
+mod opening;
 mod output;
+mod rtt;
 mod segment;
 mod smol;
 mod socket;
+mod tally;
 mod time_wait;
+mod timestamps;
 
 use fastsock_session::{Protocol, TcpInfo, TcpState};
 use foldhash::HashMap;
@@ -28,16 +38,19 @@ use crate::summary::SocketSummary;
 use crate::time::Instant;
 use crate::timer_wheel::TimerWheel;
 use crate::wire::Wire;
-use engine::Engine;
+use cookies::Cookies;
+use either::Engines;
 use offload::Stage;
 use segment::Seq;
 use socket::Socket;
 use time_wait::{Record, TimeWait};
 
-type SelectedEngine = smol::SmolEngine;
-
 /// The most sockets, timers and TIME-WAIT records that one poll sees to, of each.
 const BUDGET: usize = 256;
+/// Timers further off than `FAR` nanoseconds fire together, at steps of `GRAIN`, so that a quiet
+/// host seldom wakes.
+const FAR: u64 = 1 << 24;
+const GRAIN: u64 = 1 << 20;
 
 /// What the program has said about the socket's end. It only moves on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +71,8 @@ pub struct Tcp {
     sockets: Slab<Socket>,
     tables: Tables,
     stage: Stage,
+    /// The latest time heard of.
+    now: Instant,
 }
 
 /// All but the sockets, so that one of them can be borrowed beside it.
@@ -68,20 +83,35 @@ struct Tables {
     time_wait: TimeWait,
     timers: TimerWheel,
     ready: ReadyList,
-    engines: <SelectedEngine as Engine>::Shared,
+    engines: Engines,
+    cookies: Cookies,
     half_open: usize,
 }
 
 impl Tcp {
     pub fn new(config: TcpConfig) -> Self {
-        let (flows, bindings, time_wait, ready, engines, half_open) = Default::default();
-        let timers = TimerWheel::new();
-        let tables =
-            Tables { config, flows, bindings, time_wait, timers, ready, engines, half_open };
-        Self { sockets: Slab::new(Protocol::Tcp), tables, stage: Stage::new() }
+        let (flows, bindings, time_wait, ready, cookies, half_open) = Default::default();
+        let (timers, engines) = (TimerWheel::new(), Engines::new(config.engine));
+        let tables = Tables {
+            config,
+            flows,
+            bindings,
+            time_wait,
+            timers,
+            ready,
+            engines,
+            cookies,
+            half_open,
+        };
+        Self { sockets: Slab::new(Protocol::Tcp), tables, stage: Stage::new(), now: Instant::ZERO }
+    }
+
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
     }
 
     pub fn poll<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) -> bool {
+        self.now = io.now;
         let tables = &mut self.tables;
         for _ in 0..BUDGET {
             let Some(index) = tables.timers.pop(io.now) else { break };
@@ -115,9 +145,10 @@ impl Tcp {
             local: Some(record.key.local()),
             remote: Some(record.key.remote()),
             tag: None,
+            engine: None,
             info: TcpInfo { state: TcpState::TimeWait as u32, ..TcpInfo::default() },
         });
-        self.sockets.iter().map(Socket::summary).chain(waiting)
+        self.sockets.iter().map(|socket| socket.summary(self.now)).chain(waiting)
     }
 
     fn serve<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions, index: u32) -> Turn {
@@ -135,6 +166,12 @@ impl Tcp {
 }
 
 impl Tables {
+    #[inline]
+    fn arm(&mut self, now: Instant, index: u32, deadline: Instant) {
+        let slack = if deadline.nanos_since(now) > FAR { GRAIN - 1 } else { 0 };
+        self.timers.arm(index, Instant::from_nanos(deadline.as_nanos() | slack));
+    }
+
     fn enter_time_wait<W>(&mut self, io: &mut Io<W>, record: Record) {
         if self.time_wait.is_full() && self.drop_oldest_time_wait() {
             io.count(Counter::TcpTimeWaitEvicted);

@@ -1,12 +1,14 @@
 //! Receive offload in software: segments of one flow that follow each other in a burst are joined,
-//! in the pass that verifies their checksums, and reach the engine as one.
+//! in the pass that verifies their checksums, and reach the engine as one. That pass copies them to
+//! where the engine wants them: the session's queue, or else the host's buffer.
 
 use super::copy_buffer::CopyBuffer;
-use super::engine::{HEADROOM, Segment};
-use super::segment::{ACK, FLAGS_AT, Header, MIN_HEADER, PSH, SEQ_AT};
+use super::engine::{HEADROOM, Landing, Segment};
+use super::segment::{ACK, FLAGS_AT, Header, MIN_HEADER, PSH, SEQ_AT, TIMESTAMP_LEN};
 use crate::checksum::Sum;
 use crate::net::ETHERNET_HEADER;
 use crate::net::ip::{self, IPV4_HEADER, IPV6_HEADER};
+use crate::seam::{Sessions, Stream, Tag};
 use crate::wire::Verified;
 
 /// The most that an engine can put in one IPv4 packet.
@@ -21,6 +23,9 @@ pub struct Run {
 pub struct Stage {
     pub run: Option<Run>,
     buffer: CopyBuffer,
+    /// The stream that takes the payload in place of the buffer, and the offset in its draft.
+    draft: Option<(Tag, usize)>,
+    room: usize,
     length: usize,
     count: u32,
 }
@@ -63,13 +68,41 @@ fn same_ipv6<'a>(first: &'a [u8], frame: &'a [u8]) -> Option<Transports<'a>> {
 
 impl Stage {
     pub fn new() -> Self {
-        Self { run: None, buffer: CopyBuffer::new(HEADROOM, MAX_PAYLOAD), length: 0, count: 0 }
+        let buffer = CopyBuffer::new(HEADROOM, MAX_PAYLOAD);
+        Self { run: None, buffer, draft: None, room: 0, length: 0, count: 0 }
+    }
+
+    /// Takes a segment's payload, unless the checksum is wrong. `reader` is the session that wants
+    /// it. `headers` is the sum of all else that is covered, or `None` if the port has verified it.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        sessions: &mut impl Sessions,
+        landing: Landing,
+        reader: Option<Tag>,
+        payload: &[u8],
+        headers: Option<Sum>,
+    ) -> Option<()> {
+        (self.length, self.count, self.room) = (0, 0, landing.room.min(MAX_PAYLOAD));
+        self.draft =
+            reader.zip(landing.offset).filter(|_| (1..=self.room).contains(&payload.len()));
+        self.append(sessions, payload, headers).or_else(|| {
+            // The stream may be out of memory, and the header is still wanted.
+            self.draft.take()?;
+            self.append(sessions, payload, headers)
+        })
     }
 
     /// Adds the frame to the run that the frame `first` began, if it is sound and comes next.
     /// Equal bytes pass the same checks, so its headers are compared and not parsed.
     #[inline]
-    pub fn join(&mut self, first: &[u8], frame: &[u8], verified: Verified) -> Option<()> {
+    pub fn join(
+        &mut self,
+        sessions: &mut impl Sessions,
+        first: &[u8],
+        frame: &[u8],
+        verified: Verified,
+    ) -> Option<()> {
         let expected = self.run.as_ref()?.header.seq + self.length;
         let (addresses, first_tcp, tcp) = match first.get(ETHERNET_HEADER)? >> 4 {
             4 => same_ipv4(first, frame, verified)?,
@@ -85,30 +118,33 @@ impl Stage {
             && header[8..FLAGS_AT] == model[8..FLAGS_AT]
             && header[FLAGS_AT] & !PSH == ACK
             && header[14..16] == model[14..16]
-            && (options.is_empty() || first_tcp.get(MIN_HEADER..length) == Some(options))
-            && (1..=MAX_PAYLOAD - self.length).contains(&payload.len());
+            && has_options(first_tcp, options)
+            && (1..=self.room.saturating_sub(self.length)).contains(&payload.len());
         let pseudo_header = addresses + Sum::field(ip::TCP.into()) + Sum::field(tcp.len() as u32);
-        let headers = || pseudo_header + Sum::of(header) + Sum::of(options);
-        (comes_next && self.append(payload, (!verified.transport).then(headers))).then_some(())
+        let headers =
+            (!verified.transport).then(|| pseudo_header + Sum::of(header) + Sum::of(options));
+        if comes_next { self.append(sessions, payload, headers) } else { None }
     }
 
-    pub fn clear(&mut self) {
-        (self.length, self.count) = (0, 0);
-    }
-
-    /// Adds the payload, unless the checksum is wrong. `headers` is the sum of all else that it
-    /// covers, or `None` if the port has verified it.
-    #[inline]
-    pub fn append(&mut self, payload: &[u8], headers: Option<Sum>) -> bool {
-        let into = &mut self.buffer.bytes()[HEADROOM + self.length..][..payload.len()];
-        match headers {
-            Some(headers) if !(headers + Sum::copying(into, payload)).is_valid() => return false,
-            Some(_) => {}
-            None => into.copy_from_slice(payload),
-        }
-        self.length += payload.len();
-        self.count += 1;
-        true
+    #[inline(always)]
+    fn append(
+        &mut self,
+        sessions: &mut impl Sessions,
+        payload: &[u8],
+        headers: Option<Sum>,
+    ) -> Option<()> {
+        let sum = match self.draft {
+            Some((tag, offset)) => sessions.stream(tag).draft(offset + self.length, payload)?,
+            None if payload.is_empty() => Sum::default(),
+            None => {
+                let into = &mut self.buffer.bytes()[HEADROOM + self.length..][..payload.len()];
+                Sum::copying(into, payload)
+            }
+        };
+        headers.is_none_or(|headers| (headers + sum).is_valid()).then(|| {
+            self.length += payload.len();
+            self.count += 1;
+        })
     }
 
     pub fn payload_len(&self) -> usize {
@@ -116,10 +152,18 @@ impl Stage {
     }
 
     pub fn segment<'a>(&'a mut self, header: &'a Header) -> Segment<'a> {
-        Segment {
-            header,
-            buffer: &mut self.buffer.bytes()[..HEADROOM + self.length],
-            count: self.count,
-        }
+        let Self { length, count, .. } = *self;
+        let buffer = self.draft.is_none().then(|| &mut self.buffer.bytes()[..HEADROOM + length]);
+        Segment { header, buffer, length, count }
+    }
+}
+
+/// Whether the TCP header's options are these. The usual lengths need no call to compare.
+#[inline]
+fn has_options(tcp: &[u8], options: &[u8]) -> bool {
+    let own = &tcp[MIN_HEADER..];
+    match <&[u8; TIMESTAMP_LEN]>::try_from(options) {
+        Ok(timestamp) => own.first_chunk() == Some(timestamp),
+        Err(_) => options.is_empty() || own.starts_with(options),
     }
 }

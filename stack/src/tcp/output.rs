@@ -1,11 +1,13 @@
 //! From a run of bytes to TCP frames: cut and checksummed by the port if it can, or else here.
 
-use super::engine::Output;
-use super::segment::{CHECKSUM_AT, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
+use std::cell::RefCell;
+
+use super::engine::{Output, Payload};
+use super::segment::{CHECKSUM_AT, ECN_CONGESTED, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::flow::FlowKey;
-use crate::net::output::{Egress, Emit, IpHeader, Marks, build, ipv4_header_sum, set_length};
+use crate::net::output::{Egress, Emit, IpHeader, Marks, build_with, ipv4_header_sum, set_length};
 use crate::net::routes::Path;
 use crate::net::{ETHERNET_HEADER, Io, ip};
 use crate::wire::{Frame, Wire};
@@ -30,8 +32,11 @@ impl<W: Wire> Output for Sender<'_, '_, W> {
         self.io.has_room(&self.flow.path)
     }
 
-    fn send(&mut self, header: &Header, payload: &[u8], mss: usize) {
-        let run = Run { key: &self.flow.key, marks: self.marks, header, payload, mss };
+    fn send(&mut self, header: &Header, payload: impl Payload, mss: usize) {
+        // As in Linux, the ECN field is TCP's and not the program's.
+        let traffic_class = self.marks.traffic_class & !ECN_CONGESTED | header.ecn;
+        let (marks, payload) = (Marks { traffic_class, ..self.marks }, RefCell::new(payload));
+        let run = Run { key: &self.flow.key, marks, header, payload, mss };
         self.io.transmit(&self.flow.path, &run);
     }
 
@@ -51,15 +56,15 @@ pub fn reply<W: Wire>(io: &mut Io<W>, key: &FlowKey, header: &Header) {
     }
 }
 
-struct Run<'a> {
+struct Run<'a, P> {
     key: &'a FlowKey,
     marks: Marks,
     header: &'a Header,
-    payload: &'a [u8],
+    payload: RefCell<P>,
     mss: usize,
 }
 
-impl Emit for Run<'_> {
+impl<P: Payload> Emit for Run<'_, P> {
     fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
         let FlowKey { local_address: source, remote_address: destination, .. } = *self.key;
         let ip = IpHeader { source, destination, protocol: ip::TCP, marks: self.marks };
@@ -73,17 +78,18 @@ impl Emit for Run<'_> {
         let headers = &headers[..tcp_at + tcp_len];
         let (pseudo_header, common_sum) = (ip.pseudo_header(), Sum::of(&headers[tcp_at..]));
 
-        let offloads = egress.offloads;
+        let (offloads, payload) = (egress.offloads, &mut *self.payload.borrow_mut());
         let port_cuts =
-            offloads.tcp_checksum && offloads.tcp_segmentation && self.payload.len() > self.mss;
-        let share = if port_cuts { self.payload.len() } else { self.mss };
-        let (mut seq, mut rest) = (self.header.seq, self.payload);
+            offloads.tcp_checksum && offloads.tcp_segmentation && payload.len() > self.mss;
+        let share = if port_cuts { payload.len() } else { self.mss };
+        let mut done = 0;
         loop {
-            let body;
-            (body, rest) = rest.split_at(share.min(rest.len()));
-            let flags = self.header.flags & if rest.is_empty() { !0 } else { !(PSH | FIN) };
-            let (mut frame, body_sum) = build(wire, egress.port, headers, body)?;
-            let (head, length) = (frame.head_mut(), tcp_len + body.len());
+            let (seq, body) = (self.header.seq + done, share.min(payload.len() - done));
+            let is_last = done + body == payload.len();
+            let flags = self.header.flags & if is_last { !0 } else { !(PSH | FIN) };
+            let copy = |at, into: &mut [u8]| payload.copy(done + at, into);
+            let (mut frame, body_sum) = build_with(wire, egress.port, headers, body, copy)?;
+            let (head, length) = (frame.head_mut(), tcp_len + body);
             set_length(head, length, ipv4);
             let with_length = pseudo_header + Sum::field(length as u32);
             let checksum = if port_cuts {
@@ -105,10 +111,10 @@ impl Emit for Run<'_> {
                 frame.request(ip.offload(tcp_len, port_cuts.then_some(self.mss as u16)));
             }
             wire.send(egress.port, frame);
-            if rest.is_empty() {
+            if is_last {
                 return Some(());
             }
-            seq = seq + body.len();
+            done += body;
         }
     }
 }

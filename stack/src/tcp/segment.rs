@@ -9,13 +9,23 @@ pub const SYN: u8 = 0x02;
 pub const RST: u8 = 0x04;
 pub const PSH: u8 = 0x08;
 pub const ACK: u8 = 0x10;
+pub const ECE: u8 = 0x40;
+pub const CWR: u8 = 0x80;
+
+/// Values of the IP header's ECN field (RFC 3168 §5).
+pub const ECN_CAPABLE: u8 = 0b10;
+pub const ECN_CONGESTED: u8 = 0b11;
 
 pub const MIN_HEADER: usize = 20;
 pub const SEQ_AT: usize = 4;
 pub const FLAGS_AT: usize = 13;
 pub const CHECKSUM_AT: usize = 16;
 /// RFC 7323 §2.3.
-const MAX_SCALE: u8 = 14;
+pub const MAX_SCALE: u8 = 14;
+/// What the timestamp option takes of every segment, with its padding.
+pub const TIMESTAMP_LEN: usize = 12;
+/// RFC 7323 appendix A: how nearly everyone starts the options.
+const TIMESTAMP_PREFIX: [u8; 4] = [1, 1, 8, 10];
 
 /// Unlike smoltcp's, its arithmetic cannot panic, whatever a peer sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +59,38 @@ impl Seq {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timestamp {
+    pub value: u32,
+    pub echo: u32,
+}
+
+/// As many SACK blocks as fit beside a timestamp (RFC 2018 §3).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Blocks {
+    edges: [(Seq, Seq); 3],
+    count: u8,
+}
+
+impl Blocks {
+    /// Does nothing if it is full.
+    pub fn push(&mut self, block: (Seq, Seq)) {
+        if let Some(place) = self.edges.get_mut(usize::from(self.count)) {
+            *place = block;
+            self.count += 1;
+        }
+    }
+}
+
+impl std::ops::Deref for Blocks {
+    type Target = [(Seq, Seq)];
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.edges[..self.count.into()]
+    }
+}
+
 /// A header without its ports and checksum.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Header {
@@ -59,8 +101,10 @@ pub struct Header {
     pub mss: Option<u16>,
     pub scale: Option<u8>,
     pub sack_permitted: bool,
-    /// The first SACK block.
-    pub sack: Option<(u32, u32)>,
+    pub sack: Blocks,
+    pub timestamp: Option<Timestamp>,
+    /// The IP header's ECN field.
+    pub ecn: u8,
 }
 
 impl Header {
@@ -73,10 +117,16 @@ impl Header {
     pub fn parse(segment: &[u8]) -> Option<(Self, usize)> {
         let fixed = TcpPacket::new_unchecked(segment.get(..MIN_HEADER)?);
         let (seq, ack) = (Seq(fixed.seq_number().0 as u32), Seq(fixed.ack_number().0 as u32));
-        let flags = segment[FLAGS_AT] & (FIN | SYN | RST | PSH | ACK);
+        let flags = segment[FLAGS_AT] & (FIN | SYN | RST | PSH | ACK | ECE | CWR);
         let (mut header, length) =
             (Self::new(flags, seq, ack, fixed.window_len()), fixed.header_len());
-        let options = segment.get(MIN_HEADER..length.into())?;
+        let mut options = segment.get(MIN_HEADER..length.into())?;
+        if let Some((option, rest)) = options.split_first_chunk::<TIMESTAMP_LEN>()
+            && let &[TIMESTAMP_PREFIX, value, echo] = option.as_chunks().0
+        {
+            let [value, echo] = [value, echo].map(u32::from_be_bytes);
+            (header.timestamp, options) = (Some(Timestamp { value, echo }), rest);
+        }
         if !options.is_empty() {
             header.read_options(options);
         }
@@ -91,7 +141,14 @@ impl Header {
                 TcpOption::MaxSegmentSize(mss) => self.mss = Some(mss).filter(|mss| *mss > 0),
                 TcpOption::WindowScale(scale) => self.scale = Some(scale.min(MAX_SCALE)),
                 TcpOption::SackPermitted => self.sack_permitted = true,
-                TcpOption::SackRange([first, ..]) => self.sack = first,
+                TcpOption::SackRange(blocks) => {
+                    for (left, right) in blocks.into_iter().flatten() {
+                        self.sack.push((Seq(left), Seq(right)));
+                    }
+                }
+                TcpOption::TimeStamp { tsval: value, tsecr: echo } => {
+                    self.timestamp = Some(Timestamp { value, echo });
+                }
                 _ => {}
             }
             options = rest;
@@ -118,10 +175,12 @@ impl Header {
     /// The length that `write` gives it.
     pub fn len(&self) -> usize {
         let options = [self.mss.is_some(), self.scale.is_some(), self.sack_permitted];
-        MIN_HEADER + 4 * options.into_iter().filter(|it| *it).count() + self.sack.map_or(0, |_| 12)
+        let words = options.into_iter().filter(|it| *it).count();
+        let sack = if self.sack.is_empty() { 0 } else { 4 + 8 * self.sack.len() };
+        MIN_HEADER + 4 * words + sack + self.timestamp.map_or(0, |_| TIMESTAMP_LEN)
     }
 
-    /// Writes the header with a checksum of zero, and returns its length: 44 at most.
+    /// Writes the header with a checksum of zero, and returns its length. A SYN has no SACK blocks.
     #[inline]
     pub fn write(&self, into: &mut [u8], source_port: u16, destination_port: u16) -> usize {
         let mut length = MIN_HEADER;
@@ -129,6 +188,11 @@ impl Header {
             into[length..length + 4].copy_from_slice(&bytes);
             length += 4;
         };
+        if let Some(Timestamp { value, echo }) = self.timestamp {
+            [TIMESTAMP_PREFIX, value.to_be_bytes(), echo.to_be_bytes()]
+                .into_iter()
+                .for_each(&mut word);
+        }
         if let Some([high, low]) = self.mss.map(u16::to_be_bytes) {
             word([2, 4, high, low]);
         }
@@ -138,8 +202,12 @@ impl Header {
         if self.sack_permitted {
             word([1, 1, 4, 2]);
         }
-        if let Some((left, right)) = self.sack {
-            [[1, 1, 5, 10], left.to_be_bytes(), right.to_be_bytes()].into_iter().for_each(word);
+        if !self.sack.is_empty() {
+            word([1, 1, 5, 2 + 8 * self.sack.count]);
+            for (left, right) in self.sack.iter() {
+                word(left.0.to_be_bytes());
+                word(right.0.to_be_bytes());
+            }
         }
         let ports = u32::from(source_port) << 16 | u32::from(destination_port);
         let control = (length as u32) << 26 | u32::from(self.flags) << 16 | u32::from(self.window);

@@ -3,16 +3,17 @@
 use fastsock_session::{Errno, Options, Protocol, TcpInfo, TcpState};
 
 use super::connection::Connection;
-use super::engine::{Engine, Segment, Verdict, Wishes};
+use super::engine::{Segment, Verdict, Wishes};
 use super::handshake::Handshake;
 use super::output::{Flow, Sender};
 use super::time_wait::Record;
 use super::{Intent, Tables};
 use crate::bindings::{Claim, Role};
+use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::net::Io;
 use crate::ready::Turn;
-use crate::seam::{Event, Sessions, Stream, Tag};
+use crate::seam::{Event, Queue, Sessions, Stream, Tag};
 use crate::summary::SocketSummary;
 use crate::time::Instant;
 use crate::wire::Wire;
@@ -52,11 +53,35 @@ impl Stream for NoStream {
     fn deliver(&mut self, _bytes: &[u8]) -> usize {
         0
     }
+
+    fn draft(&mut self, _offset: usize, _bytes: &[u8]) -> Option<Sum> {
+        None
+    }
+
+    fn publish(&mut self, _count: usize, _keeps_rest: bool) {}
+
+    fn unread(&mut self) -> usize {
+        0
+    }
+
+    fn await_reader(&mut self, _unread: usize) {}
+
+    fn capacity(&mut self, _queue: Queue) -> usize {
+        0
+    }
+
+    fn grow(&mut self, _queue: Queue, _capacity: usize) {}
 }
 
 impl Socket {
     pub fn new(index: u32, tag: Option<Tag>, owner: u32, options: Options, state: State) -> Self {
         Self { index, tag, owner, options, claim: None, intent: Intent::Use, state }
+    }
+
+    /// The session that wants what arrives.
+    #[inline]
+    pub fn reader(&self) -> Option<Tag> {
+        self.tag.filter(|_| self.intent < Intent::Close)
     }
 
     /// Does all that is due. `None` means that the socket is finished and holds nothing.
@@ -72,7 +97,7 @@ impl Socket {
             State::Opening(flow, handshake) if !is_given_up => {
                 let mut sender = Sender { io, flow, marks: (&self.options).into() };
                 match handshake.poll(&mut sender, &self.options) {
-                    Ok(deadline) => tables.timers.arm(self.index, deadline),
+                    Ok(deadline) => tables.arm(io.now, self.index, deadline),
                     Err(errno) => {
                         self.abandon_handshake(tables);
                         sessions.event(self.tag?, Event::Failed(errno));
@@ -97,9 +122,11 @@ impl Socket {
         sessions: &mut impl Sessions,
         segment: Segment,
     ) -> bool {
+        let mut stream = self.reader().map(|tag| sessions.stream(tag));
         let State::Open(flow, connection) = &mut self.state else { return false };
         let (now, mut sender) = (io.now, Sender { io, flow, marks: (&self.options).into() });
-        let verdict = connection.engine.receive(&mut tables.engines, now, segment, &mut sender);
+        let (engine, shared) = (&mut connection.engine, &mut tables.engines);
+        let verdict = engine.receive(shared, now, segment, stream.as_mut(), &mut sender);
         match verdict {
             Verdict::Dropped(reason) => io.count(reason),
             Verdict::Reset => {
@@ -110,10 +137,8 @@ impl Socket {
             Verdict::Taken | Verdict::Urgent => connection.heard(now),
         }
         // At once, while the bytes are in the cache.
-        if let Some(tag) =
-            self.tag.filter(|_| self.intent < Intent::Close && connection.may_deliver())
-        {
-            connection.engine.deliver(&mut sessions.stream(tag));
+        if let Some(stream) = stream.as_mut().filter(|_| connection.may_deliver()) {
+            connection.engine.deliver(stream);
         }
         verdict == Verdict::Urgent
     }
@@ -185,10 +210,11 @@ impl Socket {
         let wishes = Wishes { options, finish: self.intent > Intent::Use && !resets };
         let sender = &mut Sender { io, flow, marks: options.into() };
         let turn = connection.engine.transmit(&mut tables.engines, now, wishes, stream, sender);
+        connection.limits.enter(now, connection.engine.limitation());
 
         let (state, mut deadline) = (connection.engine.state(), Instant::NEVER);
         if resets {
-            connection.reset(Errno::CONNABORTED, sender);
+            connection.reset(now, Errno::CONNABORTED, sender);
             io.net.counters.add(Counter::TcpDataAfterClose, loses_data.into());
         } else if matches!(state, TcpState::TimeWait | TcpState::Closed) {
             connection.outcome = Some(Ok(()));
@@ -196,13 +222,12 @@ impl Socket {
             deadline = connection.watch(now, options, sender);
         }
         if connection.outcome.is_none() {
-            tables.timers.arm(self.index, deadline);
+            tables.arm(io.now, self.index, deadline);
             return (turn, is_given_up && stream.queued() > 0);
         }
         if state == TcpState::TimeWait && !resets {
-            let (ack, key, claim) = (connection.engine.bare_ack(), flow.key, self.claim.take());
-            let (send_next, receive_next, window) = (ack.seq, ack.ack, ack.window);
-            tables.enter_time_wait(io, Record { key, claim, send_next, receive_next, window });
+            let last = connection.engine.bare_ack(now);
+            tables.enter_time_wait(io, Record::new(now, flow.key, self.claim.take(), &last));
         } else {
             tables.flows.remove(&flow.key);
             self.free_port(tables);
@@ -221,13 +246,15 @@ impl Socket {
         }
     }
 
-    pub fn summary(&self) -> SocketSummary {
+    pub fn summary(&self, now: Instant) -> SocketSummary {
         let (state, flow, info) = match &self.state {
             State::Idle => (TcpState::Closed, None, TcpInfo::default()),
             State::Listening => (TcpState::Listen, None, TcpInfo::default()),
             State::Opening(flow, handshake) => (handshake.state(), Some(flow), TcpInfo::default()),
             State::Open(flow, connection) => {
-                (connection.state(), Some(flow), connection.engine.info())
+                let limited_us =
+                    connection.limits.micros(connection.outcome.is_none().then_some(now));
+                (connection.state(), Some(flow), TcpInfo { limited_us, ..connection.engine.info() })
             }
         };
         let path_mtu = flow.map_or(0, |flow| flow.path.mtu.min(u16::MAX.into()));
@@ -237,6 +264,10 @@ impl Socket {
             local: flow.map(|flow| flow.key.local()).or(self.claim.map(|claim| claim.local())),
             remote: flow.map(|flow| flow.key.remote()),
             tag: self.tag,
+            engine: match &self.state {
+                State::Open(_, connection) => Some(connection.engine.kind()),
+                _ => None,
+            },
             info: TcpInfo { state: state as u32, path_mtu, ..info },
         }
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::segment::{ACK, Header, Seq};
+use super::timestamps::Timestamps;
 use crate::bindings::Claim;
 use crate::flow::FlowKey;
 use crate::time::Instant;
@@ -21,11 +22,26 @@ pub struct Record {
     pub send_next: Seq,
     pub receive_next: Seq,
     pub window: u16,
+    pub timestamps: Option<Timestamps>,
 }
 
 impl Record {
-    pub fn ack(&self) -> Header {
-        Header::new(ACK, self.send_next, self.receive_next, self.window)
+    /// `last` is the connection's last ACK.
+    pub fn new(now: Instant, key: FlowKey, claim: Option<Claim>, last: &Header) -> Self {
+        let (send_next, receive_next, window) = (last.seq, last.ack, last.window);
+        let timestamps = last.timestamp.map(|stamp| Timestamps::resume(now, stamp));
+        Self { key, claim, send_next, receive_next, window, timestamps }
+    }
+
+    pub fn ack(&self, now: Instant) -> Header {
+        let timestamp = self.timestamps.map(|timestamps| timestamps.stamp(now));
+        Header { timestamp, ..Header::new(ACK, self.send_next, self.receive_next, self.window) }
+    }
+
+    /// Whether the SYN is later than all of the old connection (RFC 6191 §2).
+    pub fn yields_to(&self, syn: &Header) -> bool {
+        let lead = self.timestamps.zip(syn.timestamp).map(|(ours, stamp)| ours.lead_of(stamp));
+        lead.filter(|lead| *lead != 0).map_or(syn.seq - self.receive_next > 0, |lead| lead > 0)
     }
 }
 

@@ -109,9 +109,7 @@ impl Link {
         if intent > self.passed_on {
             self.pass_on(intent, tcp);
         }
-        let has_made_room = self.records.was_full && self.records.has_room();
-        self.records.was_full &= !has_made_room;
-        if has_made_room || self.records.outgoing.len() > before {
+        if self.records.has_made_room() || self.records.outgoing.len() > before {
             tcp.wake(self.socket);
         }
         if self.wished < Intent::Close {

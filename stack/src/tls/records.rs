@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::seam::Stream;
+use crate::seam::{Queue, Stream, Sum};
 
 /// How much may wait to be decrypted, and how far encryption runs ahead of TCP.
 const AHEAD: usize = 128 << 10;
@@ -16,8 +16,12 @@ pub struct Records {
     /// How far into `outgoing` TCP has read. An engine may leave bytes there until they are
     /// acknowledged.
     peeked: usize,
-    /// TCP has more to deliver, and waits to be woken.
-    pub was_full: bool,
+    /// What lies beyond `incoming`, for an engine that receives out of order.
+    draft: Vec<u8>,
+    /// What such an engine has grown `incoming`'s capacity to.
+    grown: usize,
+    /// TCP waits to be woken when `incoming` is shorter than this.
+    wake_below: usize,
     /// TCP has consumed something since this was last cleared.
     pub has_moved: bool,
 }
@@ -27,8 +31,9 @@ impl Records {
         self.outgoing.len() < self.peeked + AHEAD
     }
 
-    pub fn has_room(&self) -> bool {
-        self.incoming.len() < AHEAD
+    /// Whether TCP has waited for room, and now has it.
+    pub fn has_made_room(&mut self) -> bool {
+        self.incoming.len() < self.wake_below && std::mem::take(&mut self.wake_below) > 0
     }
 
     pub fn trim(&mut self) {
@@ -36,6 +41,9 @@ impl Records {
             if queue.is_empty() && queue.capacity() > KEPT {
                 *queue = VecDeque::new();
             }
+        }
+        if self.draft.is_empty() && self.draft.capacity() > KEPT {
+            self.draft = Vec::new();
         }
     }
 
@@ -60,8 +68,21 @@ impl Records {
     fn deliver(&mut self, bytes: &[u8]) -> usize {
         let count = bytes.len().min(AHEAD - self.incoming.len());
         self.incoming.extend(&bytes[..count]);
-        self.was_full |= count < bytes.len();
+        if count < bytes.len() {
+            self.wake_below = AHEAD;
+        }
         count
+    }
+
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Sum {
+        let end = offset + bytes.len();
+        self.draft.resize(self.draft.len().max(end), 0);
+        Sum::copying(&mut self.draft[offset..end], bytes)
+    }
+
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        self.incoming.extend(&self.draft[..count]);
+        self.draft.drain(..if keeps_rest { count } else { self.draft.len() });
     }
 }
 
@@ -101,6 +122,67 @@ impl<S: Stream> Stream for Layered<'_, S> {
         match self {
             Self::Plain(stream) => stream.deliver(bytes),
             Self::Secured(records) => records.deliver(bytes),
+        }
+    }
+
+    #[inline]
+    fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
+        match self {
+            Self::Plain(stream) => stream.peek_summing(offset, into),
+            Self::Secured(records) => {
+                records.peek(offset, into);
+                Sum::of(into)
+            }
+        }
+    }
+
+    #[inline]
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        match self {
+            Self::Plain(stream) => stream.draft(offset, bytes),
+            Self::Secured(records) => Some(records.draft(offset, bytes)),
+        }
+    }
+
+    #[inline]
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        match self {
+            Self::Plain(stream) => stream.publish(count, keeps_rest),
+            Self::Secured(records) => records.publish(count, keeps_rest),
+        }
+    }
+
+    #[inline]
+    fn unread(&mut self) -> usize {
+        match self {
+            Self::Plain(stream) => stream.unread(),
+            Self::Secured(records) => records.incoming.len(),
+        }
+    }
+
+    #[inline]
+    fn await_reader(&mut self, unread: usize) {
+        match self {
+            Self::Plain(stream) => stream.await_reader(unread),
+            Self::Secured(records) => records.wake_below = unread,
+        }
+    }
+
+    /// `outgoing` has no capacity of its own: it runs ahead of TCP by a fixed amount.
+    #[inline]
+    fn capacity(&mut self, queue: Queue) -> usize {
+        match (self, queue) {
+            (Self::Plain(stream), _) => stream.capacity(queue),
+            (Self::Secured(_), Queue::Send) => u32::MAX as usize,
+            (Self::Secured(records), Queue::Receive) => records.grown.max(2 * AHEAD),
+        }
+    }
+
+    fn grow(&mut self, queue: Queue, capacity: usize) {
+        match (self, queue) {
+            (Self::Plain(stream), _) => stream.grow(queue, capacity),
+            (Self::Secured(_), Queue::Send) => {}
+            (Self::Secured(records), Queue::Receive) => records.grown = records.grown.max(capacity),
         }
     }
 }

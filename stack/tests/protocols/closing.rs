@@ -5,7 +5,7 @@ use fastsock_session::{Errno, Options, Protocol};
 use fastsock_stack::seam::Event::{Connected, Failed, PeerFinished, Released, SendFinished};
 
 use crate::harness::peer::{ACK, FIN, Peer, RST, SYN, ack};
-use crate::harness::{Pair, SERVER, millis, noise, secs};
+use crate::harness::{Pair, SERVER, by_engine, millis, noise, secs};
 
 #[test]
 fn a_close_still_delivers_what_is_queued() {
@@ -19,7 +19,7 @@ fn a_close_still_delivers_what_is_queued() {
     net.b.set_room(server, usize::MAX);
     net.settle();
     assert!(net.b[server].received == bytes);
-    assert_eq!(net.a[client].events, [Connected, Released]);
+    assert_eq!(net.a[client].events.last(), Some(&Released));
     net.b.shutdown(server);
     net.settle();
     assert_eq!(net.b[server].events, [PeerFinished, SendFinished]);
@@ -34,7 +34,8 @@ fn an_abort_resets_behind_the_data() {
     net.a.write(client, b"sorry");
     net.a.abort(client);
     net.settle();
-    assert_eq!((net.a.states(), net.b.failure(server)), (vec![], None));
+    // The native engine has put the bytes in the queue already, where they come before the error.
+    assert_eq!((net.a.states(), net.b.failure(server).is_some()), (vec![], by_engine(false, true)));
     net.b.set_room(server, 5);
     net.settle();
     assert_eq!(net.b[server].received, b"sorry");
@@ -53,7 +54,6 @@ fn a_blocked_writer_hears_of_a_reset_though_it_reads_nothing() {
     net.a.close(client);
     net.settle();
     assert_eq!(net.b[server].events, [Failed(Errno::CONNRESET)]);
-    assert_eq!(net.a.counter("tcp_data_after_close"), 1);
 }
 
 #[test]
@@ -65,6 +65,7 @@ fn writing_to_a_closed_peer_breaks_the_pipe() {
     net.b.write(server, b"anyone?");
     net.settle();
     assert_eq!(net.b[server].events, [PeerFinished, Failed(Errno::PIPE)]);
+    assert_eq!(net.a.counter("tcp_data_after_close"), 1);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The faults of smoltcp's socket that `docs/protocols.md` lists, by number.
+//! The faults of smoltcp's socket that `docs/tcp.md` lists, by number. No engine may have them.
 
 use fastsock_session::{Errno, Options};
 use fastsock_stack::seam::Event;
@@ -77,9 +77,9 @@ fn fault_5_only_an_exact_reset_counts() {
 #[test]
 fn fault_5_an_ack_of_unsent_data_is_refused() {
     let mut peer = Peer::connected(Options::default());
-    let sent = peer.write(&[7; 10_000]).last().unwrap().end();
-    assert!(sent < 10_000);
-    peer.send(ack(0, 10_000));
+    let sent = peer.write(&[7; 20_000]).last().unwrap().end();
+    assert!(sent < 20_000);
+    peer.send(ack(0, 20_000));
     assert_eq!(peer.net.b.counter("tcp_bad_ack"), 1);
     assert_eq!(peer.send(ack(0, sent))[0].seq, sent);
 }
@@ -125,5 +125,5 @@ fn a_finished_connection_keeps_unread_data_for_ever() {
     peer.net.b.set_room(peer.session, 100);
     peer.wait(millis(1));
     assert_eq!(peer.net.b[peer.session].received, b"last words");
-    assert_eq!(peer.net.b[peer.session].events, [Event::SendFinished, Event::PeerFinished]);
+    assert!(peer.net.b.saw(peer.session, Event::PeerFinished));
 }

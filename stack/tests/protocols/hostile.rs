@@ -4,8 +4,8 @@ use fastrand::Rng;
 use fastsock_session::{Options, Protocol, TcpState};
 use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Packet};
 
-use crate::harness::peer::{ACK, FIN, Peer, RST, SYN, Segment, lone_host};
-use crate::harness::{Pair, SERVER, SERVER_V6, millis, noise, secs};
+use crate::harness::peer::{ACK, CWR, ECE, FIN, Peer, RST, SYN, Segment, ack, lone_host};
+use crate::harness::{Pair, SERVER, SERVER_V6, by_engine, millis, noise, secs};
 
 /// `HOSTILE_SEEDS` asks for a longer run.
 fn seeds(usual: u64) -> std::ops::Range<u64> {
@@ -36,10 +36,13 @@ fn hostile_segments() {
         let mut peer =
             Peer::listening(Options { receive_buffer, send_buffer, ..Options::default() });
         peer.scale = random.bool().then(|| random.u8(..16));
-        peer.connect();
+        let has_stamps = random.bool();
+        peer.offers_sack = random.u8(..4) > 0;
+        let syn = ack(-1, 0).flags(if random.bool() { SYN } else { SYN | ECE | CWR });
+        peer.connect_with(Segment { stamp: has_stamps.then_some((0, 0)), ..syn });
         peer.net.b.close(peer.listener);
         let (session, mut written, mut sent, mut acked, mut expected) = (peer.session, 0, 0, 0, 0);
-        for _ in 0..300 {
+        for step in 0..300 {
             let answers = match random.u8(..100) {
                 0 if random.bool() => {
                     peer.net.b.shutdown(session);
@@ -63,13 +66,20 @@ fn hostile_segments() {
                     let flags = match random.u8(..150) {
                         0 => random.u8(..),
                         1..3 => FIN | ACK,
+                        3..15 => ACK | random.u8(..) & (ECE | CWR),
                         _ => ACK,
                     };
                     let window = [0, 1, 60_000, random.u16(..)][random.usize(..4)];
                     let payload =
                         bytes(seq, [0, 0, 1, 1000, random.usize(..9000)][random.usize(..5)]);
                     acked = if (acked..=sent).contains(&ack) { ack } else { acked };
-                    peer.send(Segment { flags, seq, ack, window, payload })
+                    let mut edge = || near(&mut random, &[acked, acked + 1000, sent - 1000, sent]);
+                    let sack = [(); 3].map(|()| (edge(), edge()))[..random.usize(..4)].to_vec();
+                    let stamp =
+                        has_stamps.then(|| (near(&mut random, &[step]) as u32, random.u32(..)));
+                    let stamp = stamp.filter(|(value, _)| (*value as i32) < step + 5);
+                    let ecn = random.u8(..4);
+                    peer.send(Segment { flags, seq, ack, window, payload, sack, stamp, ecn })
                 }
             };
             for answer in answers.iter().filter(|answer| answer.flags & (RST | SYN) == 0) {
@@ -82,7 +92,10 @@ fn hostile_segments() {
         assert!(*received == bytes(0, received.len()), "seed {seed}");
         let info = peer.net.b.info(session);
         let is_live = info.bytes_in_flight > 0 && info.state != TcpState::Closed as u32;
-        assert!(!is_live || !peer.wait(secs(13)).is_empty(), "seed {seed} stopped retransmitting");
+        assert!(
+            !is_live || !peer.wait(secs(by_engine(13, 121))).is_empty(),
+            "seed {seed} stopped retransmitting"
+        );
         peer.net.b.close(session);
         peer.wait(secs(300));
         assert_eq!(peer.net.b.states(), [], "seed {seed}");

@@ -136,6 +136,8 @@ fn fragmentation_needed_shrinks_segments_if_it_quotes_data_in_flight() {
         peer.net.inject(&[too_big(&quote)]);
         assert_eq!(peer.net.b.info(peer.session).path_mtu, expected_mtu);
     }
-    let lengths: Vec<_> = peer.wait(millis(250)).iter().map(|it| it.payload.len()).collect();
+    // smoltcp sends them at its timeout.
+    let wait = millis(crate::harness::by_engine(250, 0));
+    let lengths: Vec<_> = peer.wait(wait).iter().map(|it| it.payload.len()).collect();
     assert_eq!(lengths, [600, 400]);
 }

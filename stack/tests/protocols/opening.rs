@@ -153,6 +153,7 @@ fn half_open_connections_are_bounded_and_expire() {
         peer.send(ack(-1, 0).flags(SYN));
     }
     assert_eq!(peer.net.b.counter("tcp_half_open_full"), 16);
+    assert_eq!(peer.net.b.states().len(), 1 + 16_384);
     peer.wait(secs(64));
     assert_eq!(peer.net.b.states(), [TcpState::Listen]);
     assert_eq!(peer.send(ack(-1, 0).flags(SYN))[0].flags, SYN | ACK);

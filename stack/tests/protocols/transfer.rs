@@ -5,7 +5,7 @@ use fastsock_stack::seam::Event;
 use fastsock_stack::wire::Offloads;
 
 use crate::harness::peer::{ACK, Peer, ack};
-use crate::harness::{Cable, Pair, SERVER, SERVER_V6, millis, noise, secs};
+use crate::harness::{Cable, Pair, SERVER, SERVER_V6, by_engine, millis, noise, secs};
 
 /// Sends `length` bytes each way and closes.
 fn exchange(net: &mut Pair, (client, server): (usize, usize), length: usize) {
@@ -53,7 +53,7 @@ fn bytes_survive_a_bad_path_and_nothing_is_left_behind() {
         let delay = millis(random.u64(1..20));
         let [loss, duplication, reordering, corruption] =
             [0.05, 0.05, 0.3, 0.02].map(|most| most * random.f64());
-        net.cable = Cable { delay, loss, duplication, reordering, corruption };
+        net.cable = Cable { delay, loss, duplication, reordering, corruption, ..Cable::default() };
         exchange(&mut net, (client, server), random.usize(..300_000));
         net.a.close(client);
         net.b.close(server);
@@ -204,18 +204,21 @@ fn maxseg_binds_both_ends_and_tcp_info_tells_the_story() {
     net.run_for(secs(1));
     let (sender, receiver) = (net.a.info(client), net.b.info(server));
     assert_eq!((sender.state, sender.path_mtu), (TcpState::Established as u32, 1500));
-    assert_eq!((sender.send_mss, receiver.send_mss, receiver.receive_mss), (1000, 1000, 1000));
+    // Timestamps take 12 bytes of each segment.
+    let (mss, scale) = by_engine((1000, 3), (988, 9));
+    assert_eq!([sender.send_mss, receiver.send_mss, receiver.receive_mss], [mss; 3]);
     assert_eq!([sender.bytes_sent, sender.bytes_acked, receiver.bytes_received], [100_000; 3]);
-    assert_eq!((sender.min_rtt_us, sender.rto_us, sender.bytes_in_flight), (10_000, 200_000, 0));
+    assert_eq!((sender.min_rtt_us, sender.bytes_in_flight), (10_000, 0));
+    assert_eq!(sender.rto_us, 200_000 + by_engine(0, sender.rtt_us));
     // The first sample includes ARP.
     assert!((10_000..15_000).contains(&sender.rtt_us) && sender.congestion_window > 10_000);
-    assert_eq!((sender.send_window, sender.send_window_scale), (receiver.receive_window, 3));
+    assert_eq!((sender.send_window, sender.send_window_scale), (receiver.receive_window, scale));
 
     net.cable.loss = 1.0;
-    net.a.write(client, &[0; 1000]);
-    net.run_for(millis(300));
+    net.a.write(client, &[0; 900]);
+    net.run_for(millis(by_engine(300, 100)));
     let sender = net.a.info(client);
-    assert_eq!((sender.segments_retransmitted, sender.bytes_retransmitted), (1, 1000));
+    assert_eq!((sender.segments_retransmitted, sender.bytes_retransmitted), (1, 900));
 }
 
 #[test]

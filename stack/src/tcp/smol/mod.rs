@@ -8,59 +8,53 @@ mod guard;
 mod observer;
 mod sending;
 
-use std::time::Duration;
-
-use fastsock_session::{Options, TcpInfo, TcpState};
+use fastsock_session::{Limit, Options, TcpInfo, TcpState};
 use smoltcp::socket::tcp::State;
 
-use super::engine::{Agreement, Engine, HEADROOM, Output, Segment, Verdict, Wait, Wishes};
+use super::acks::{Acks, STARTING_BYTES};
+use super::engine::{Agreement, Engine, HEADROOM, Landing, Offer, Output, Segment, Verdict};
+use super::engine::{Wait, Wishes};
+use super::holding::Holding;
+use super::ledger::{Ledger, Refusal};
+use super::rtt::micros;
 use super::segment::{ACK, Header, SYN, Seq};
+use super::tally::{Limitation, Tally};
 use crate::ready::Turn;
 use crate::seam::Stream;
 use crate::time::Instant;
 use driver::{Driver, Solo, ring_size};
-use guard::{Admitted, Answer, Ledger, Ruling};
 use observer::Observer;
-use sending::Holding;
-
-/// How long an ACK waits for a reply to ride on.
-const ACK_DELAY: Duration = Duration::from_millis(2);
-/// More than this is acknowledged at once: every second segment, on Ethernet (RFC 5681 §4.2).
-const MAX_DELAYED_BYTES: usize = 1460;
-/// A sender's window opens by the ACK, so its first bytes are not joined and get many.
-const STARTING_BYTES: u64 = 128 << 10;
-/// Linux's `tcp_invalid_ratelimit`.
-const CHALLENGE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct SmolEngine {
     socket: Solo,
     state: State,
     ledger: Ledger,
-    observer: Observer,
+    /// Past the last byte given to smoltcp.
+    fed: Seq,
+    acks: Acks,
     holding: Holding,
+    observer: Observer,
+    tally: Tally,
+    limit: Limit,
     /// Added to smoltcp's own sequence numbers, which are predictable, to give the wire's.
     shift: u32,
     mss: usize,
+    has_sack: bool,
     /// smoltcp's deadline, as of its last turn.
     retransmit_at: Instant,
-    /// Since when data or a FIN has been out without progress.
-    waiting_since: Option<Instant>,
-    last_ack_sent: Seq,
-    ack_at: Instant,
-    last_data_at: Instant,
-    /// The program tends to answer at once, so ACKs are worth delaying.
-    is_interactive: bool,
     /// Delivery may have opened the window enough to tell the peer.
     may_update_window: bool,
-    challenge_at: Instant,
 }
 
 impl Engine for SmolEngine {
     type Shared = Driver;
 
-    fn offer(receive_buffer: u32) -> (u16, u8) {
+    const DEFAULT_BUFFER: u32 = 256 << 10;
+
+    fn offer(receive_buffer: u32) -> Offer {
         let size = ring_size(receive_buffer);
-        (size.min(u16::MAX.into()) as u16, (size.ilog2() + 1).saturating_sub(16) as u8)
+        let (window, scale) = (size.min(u16::MAX.into()), (size.ilog2() + 1).saturating_sub(16));
+        Offer { window: window as u16, scale: scale as u8, timestamps: false, ecn: false }
     }
 
     /// Replays the handshake, as SYN cookies would. smoltcp always plays the side that connects,
@@ -68,45 +62,34 @@ impl Engine for SmolEngine {
     fn start(driver: &mut Driver, now: Instant, terms: &Agreement, options: &Options) -> Self {
         let sizes = (ring_size(terms.receive_buffer), ring_size(terms.send_buffer));
         let (mut socket, peer) = (driver.open(sizes, options.congestion), terms.peer);
-        let rtt = terms.rtt.unwrap_or_default().as_nanos() as u64;
-        let began = Instant::from_nanos(now.as_nanos().saturating_sub(rtt));
+        let began = Instant::from_nanos(now.as_nanos().saturating_sub(terms.rtt.unwrap_or(0)));
         let syn = driver.egress(&mut socket, began).unwrap_or_default().0;
-        let (flags, ack, window) = (SYN | ACK, syn.seq + 1, peer.window.max(1));
-        let syn_ack = Header { flags, ack, window, mss: Some(terms.send_mss), sack: None, ..peer };
+        let syn_ack = Header {
+            mss: Some(terms.send_mss),
+            scale: peer.scale,
+            sack_permitted: peer.sack_permitted,
+            ..Header::new(SYN | ACK, peer.seq, syn.seq + 1, peer.window.max(1))
+        };
         driver.ingress(&mut socket, now, &syn_ack, &mut [0; HEADROOM], HEADROOM);
         let offered = driver.egress(&mut socket, now).unwrap_or_default().0.window;
 
-        let (send_next, receive_next) = (terms.send_next, peer.seq + 1);
-        let receive_scale = peer.scale.and(syn.scale).unwrap_or(0);
-        let ledger = Ledger {
-            unacknowledged: send_next,
-            sent: send_next,
-            fed: send_next,
-            send_edge: send_next + peer.window.into(),
-            window_seq: peer.seq,
-            largest_send_window: peer.window.into(),
-            send_scale: peer.scale.unwrap_or(0),
-            receive_next,
-            receive_edge: receive_next + (usize::from(offered) << receive_scale),
-            receive_scale,
-            peer_finished: false,
-        };
+        let mut ledger = Ledger::new(terms, 0, syn.scale.unwrap_or(0));
+        ledger.receive_edge = ledger.receive_next + (usize::from(offered) << ledger.receive_scale);
         Self {
             state: socket.get().state(),
             socket,
             ledger,
+            fed: terms.send_next,
+            acks: Acks::new(now, ledger.receive_next, terms.owes_ack),
+            holding: Holding::new(),
             observer: Observer::new(terms.rtt),
-            holding: Holding::new(send_next),
-            shift: send_next.0.wrapping_sub(ack.0),
+            tally: Tally::default(),
+            limit: Limit::Application,
+            shift: terms.send_next.0.wrapping_sub(syn_ack.ack.0),
             mss: terms.send_mss.into(),
+            has_sack: peer.sack_permitted,
             retransmit_at: Instant::NEVER,
-            waiting_since: None,
-            last_ack_sent: receive_next,
-            ack_at: if terms.owes_ack { now } else { Instant::NEVER },
-            last_data_at: now,
-            is_interactive: true,
             may_update_window: false,
-            challenge_at: Instant::ZERO,
         }
     }
 
@@ -116,8 +99,9 @@ impl Engine for SmolEngine {
 
     /// Segments out of order are not joined: the sender counts their ACKs.
     #[inline]
-    fn joins(&self, seq: Seq) -> bool {
-        seq == self.ledger.receive_next && self.observer.info.bytes_received >= STARTING_BYTES
+    fn landing(&self, seq: Seq) -> Landing {
+        let joins = seq == self.ledger.receive_next && self.tally.bytes_received >= STARTING_BYTES;
+        Landing { joins, ..Landing::BUFFER }
     }
 
     fn receive(
@@ -125,46 +109,44 @@ impl Engine for SmolEngine {
         driver: &mut Driver,
         now: Instant,
         segment: Segment,
+        _: Option<&mut impl Stream>,
         output: &mut impl Output,
     ) -> Verdict {
-        let was_shut = self.ledger.is_send_window_shut();
-        let ruling = self.ledger.rule(segment.header, segment.payload_len());
-        if was_shut && !self.ledger.is_send_window_shut() {
-            // The time behind a shut window does not count against the retry limit.
-            self.waiting_since = self.waiting_since.and(Some(now));
-        }
-        self.observer.received(segment.count, segment.payload_len());
-        let Admitted { header, payload, was_cut } = match ruling {
-            Ruling::Admit(admitted) => admitted,
-            Ruling::Reset => return Verdict::Reset,
-            Ruling::Drop(reason, answer) => {
-                self.answer(now, answer, output);
+        let Segment { header, buffer, length, count } = segment;
+        self.tally.received(count, length);
+        let mut admitted = match self.ledger.admit(now, header, length) {
+            Ok(admitted) => admitted,
+            Err(Refusal::Reset) => return Verdict::Reset,
+            Err(Refusal::Drop(reason, answer)) => {
+                if self.acks.permits(now, answer) {
+                    self.acknowledge(now, output);
+                }
                 return Verdict::Dropped(reason);
             }
         };
-        if let Some(mut header) = header.filter(|_| !self.is_over()) {
-            header.ack.0 = header.ack.0.wrapping_sub(self.shift);
-            let buffer = &mut segment.buffer[..HEADROOM + payload.end];
+        // smoltcp would take a FIN that has overtaken data for the end.
+        admitted.fin &= header.seq - self.ledger.receive_next <= 0;
+        let shown = self.censor(header, length, &admitted).filter(|_| !self.is_over());
+        if let Some((shown, buffer)) = shown.zip(buffer) {
+            let (buffer, payload_at) =
+                (&mut buffer[..HEADROOM + admitted.payload.end], HEADROOM + admitted.payload.start);
             let before = self.socket.get().recv_queue();
-            let reply =
-                driver.ingress(&mut self.socket, now, &header, buffer, HEADROOM + payload.start);
+            let reply = driver.ingress(&mut self.socket, now, &shown, buffer, payload_at);
             self.catch_up(now, before);
             if let Some(reply) = reply {
                 self.emit(now, reply, output);
             }
         }
-        let owed = self.ledger.receive_next.past(self.last_ack_sent);
-        let is_past_edge = self.ledger.receive_next - self.ledger.receive_edge > 0;
-        if was_cut || owed > self.mss.min(MAX_DELAYED_BYTES) || is_past_edge || self.is_over() {
-            if was_cut || owed > 0 {
-                self.ack_at = now;
-            }
-            return Verdict::Urgent;
+        let Ledger { receive_next, receive_edge, .. } = self.ledger;
+        let was_cut = admitted.payload.len() + usize::from(admitted.fin) < header.span(length);
+        let is_much = self.acks.plan(now, receive_next, self.mss);
+        if !(was_cut || is_much || receive_next - receive_edge > 0 || self.is_over()) {
+            return Verdict::Taken;
         }
-        if owed > 0 {
-            self.ack_at = self.ack_at.min(if self.is_interactive { now + ACK_DELAY } else { now });
+        if was_cut || receive_next != self.acks.last_sent {
+            self.acks.due_at = now;
         }
-        Verdict::Taken
+        Verdict::Urgent
     }
 
     #[inline]
@@ -180,7 +162,7 @@ impl Engine for SmolEngine {
         };
         while socket.can_recv() && socket.recv(&mut offer) == Ok(true) {}
         // smoltcp announces a window once it has doubled.
-        let window = self.ledger.receive_edge.past(self.ledger.receive_next);
+        let window = self.ledger.receive_window();
         self.may_update_window |= 2 * window <= socket.recv_capacity() - socket.recv_queue();
     }
 
@@ -199,15 +181,15 @@ impl Engine for SmolEngine {
         } else {
             self.send(driver, now, wishes, stream, output)
         };
-        if self.ack_at <= now {
-            self.answer(now, Answer::Ack, output);
+        if self.acks.due_at <= now {
+            self.acknowledge(now, output);
         }
         turn
     }
 
     #[inline]
     fn deadline(&self) -> Instant {
-        self.retransmit_at.min(self.ack_at).min(self.holding.deadline())
+        self.retransmit_at.min(self.acks.due_at).min(self.holding.deadline())
     }
 
     #[inline]
@@ -229,20 +211,21 @@ impl Engine for SmolEngine {
 
     #[inline]
     fn wait(&self) -> Wait {
-        match self.waiting_since.or(self.holding.probing_since()) {
-            None => Wait::Nothing,
-            Some(since) if self.ledger.is_send_window_shut() => Wait::Window(since),
-            Some(since) => Wait::Acknowledgement(since),
-        }
+        self.ledger.wait(self.holding.probing_since())
     }
 
-    fn bare_ack(&self) -> Header {
-        self.ledger.bare_ack()
+    #[inline]
+    fn limitation(&self) -> Limitation {
+        Limitation::new(self.limit, &self.ledger, &self.observer.rtt)
+    }
+
+    fn bare_ack(&self, _: Instant) -> Header {
+        let ack = self.ledger.bare_ack();
+        Header { window: self.promised_window(ack.window), ..ack }
     }
 
     fn is_in_flight(&self, seq: Seq) -> bool {
-        let Ledger { unacknowledged, sent, .. } = self.ledger;
-        (0..=sent - unacknowledged).contains(&(seq - unacknowledged))
+        self.ledger.is_in_flight(seq)
     }
 
     fn lower_mss(&mut self, mss: u16) {
@@ -250,20 +233,16 @@ impl Engine for SmolEngine {
     }
 
     fn info(&self) -> TcpInfo {
-        let (ledger, observed) = (&self.ledger, self.observer.info);
+        let window = self.bare_ack(Instant::ZERO).window;
         TcpInfo {
             state: self.state() as u32,
             send_mss: self.mss as u32,
-            receive_mss: observed.receive_mss.max(536),
-            rto_us: self.observer.rto().as_micros() as u32,
-            congestion_window: observed.congestion_window.max(self.mss as u32),
-            send_window: ledger.send_edge.past(ledger.unacknowledged) as u32,
-            receive_window: u32::from(ledger.bare_ack().window) << ledger.receive_scale,
-            bytes_in_flight: ledger.sent.past(ledger.unacknowledged) as u32,
-            bytes_buffered: ledger.fed.past(ledger.unacknowledged) as u32,
-            send_window_scale: ledger.send_scale.into(),
-            receive_window_scale: ledger.receive_scale.into(),
-            ..observed
+            rto_us: micros(self.observer.rto()),
+            congestion_window: self.observer.congestion_window.max(self.mss as u32),
+            receive_window: u32::from(window) << self.ledger.receive_scale,
+            bytes_buffered: self.fed.past(self.ledger.unacknowledged) as u32,
+            has_sack: self.has_sack.into(),
+            ..self.tally.info(&self.ledger, &self.observer.rtt)
         }
     }
 }
@@ -284,27 +263,23 @@ impl SmolEngine {
         let got_fin = finished && !std::mem::replace(&mut ledger.peer_finished, true);
         ledger.receive_next = ledger.receive_next + received + usize::from(got_fin);
         if received > 0 {
-            self.observer.info.bytes_received += received as u64;
-            self.last_data_at = now;
+            self.tally.bytes_received += received as u64;
+            self.acks.received_data(now);
         }
-        let bytes = ledger.fed.past(ledger.unacknowledged) - socket.send_queue();
+        let bytes = self.fed.past(ledger.unacknowledged) - socket.send_queue();
         let fin_is_acked = matches!(self.state, FinWait2 | TimeWait | Closed);
         let acked = if fin_is_acked { ledger.sent } else { ledger.unacknowledged + bytes };
-        if std::mem::replace(&mut ledger.unacknowledged, acked) != acked {
-            self.observer.acknowledged(now, acked, bytes);
-            self.waiting_since = (acked != ledger.sent).then_some(now);
+        if acked != ledger.unacknowledged {
+            ledger.note_acknowledged(now, acked);
+            self.observer.acknowledged(now, acked);
+            self.tally.bytes_acked += bytes as u64;
         }
     }
 
     /// Sends an ACK of our own making, which changes nothing in smoltcp.
-    fn answer(&mut self, now: Instant, answer: Answer, output: &mut impl Output) {
-        match answer {
-            Answer::None => return,
-            Answer::Challenge if now < self.challenge_at => return,
-            Answer::Challenge => self.challenge_at = now + CHALLENGE_INTERVAL,
-            Answer::Ack => self.ack_at = Instant::NEVER,
-        }
-        output.send_bare(&self.ledger.bare_ack());
-        self.observer.sent(1, 0);
+    fn acknowledge(&mut self, now: Instant, output: &mut impl Output) {
+        output.send_bare(&self.bare_ack(now));
+        self.tally.sent(0, self.mss);
+        self.acks.due_at = Instant::NEVER;
     }
 }

@@ -3,74 +3,16 @@
 //! It gets only bytes that may leave now, but for its congestion window. So the peer's window,
 //! Nagle's rule, the cork and window probes are all dealt with here.
 
-use std::time::Duration;
-
+use fastsock_session::Limit;
 use smoltcp::socket::tcp::State;
 
+use super::SmolEngine;
 use super::driver::{Driver, Emitted};
-use super::{ACK_DELAY, SmolEngine};
-use crate::counters::Counter;
 use crate::ready::Turn;
 use crate::seam::Stream;
-use crate::tcp::engine::{MAX_RUN, Output, Wishes};
-use crate::tcp::segment::{Header, Seq};
+use crate::tcp::engine::{Engine, MAX_RUN, Output, Wishes};
+use crate::tcp::segment::Header;
 use crate::time::Instant;
-
-/// tcp(7).
-const CORK_LIMIT: Duration = Duration::from_millis(200);
-const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(60);
-
-/// Why queued bytes are held back.
-pub struct Holding {
-    /// Past the last partial segment, until that is acknowledged.
-    partial_end: Seq,
-    cork: Cork,
-    probing: Option<Probing>,
-}
-
-#[derive(Clone, Copy)]
-enum Cork {
-    Empty,
-    Until(Instant),
-    Expired,
-}
-
-struct Probing {
-    since: Instant,
-    next_at: Instant,
-    interval: Duration,
-}
-
-impl Holding {
-    pub fn new(send_next: Seq) -> Self {
-        Self { partial_end: send_next, cork: Cork::Empty, probing: None }
-    }
-
-    #[inline]
-    pub fn deadline(&self) -> Instant {
-        let uncork_at = if let Cork::Until(at) = self.cork { at } else { Instant::NEVER };
-        self.probing.as_ref().map_or(uncork_at, |probing| probing.next_at.min(uncork_at))
-    }
-
-    pub fn probing_since(&self) -> Option<Instant> {
-        self.probing.as_ref().map(|probing| probing.since)
-    }
-
-    /// Whether the last, partial segment of the queue must wait.
-    fn holds_tail(&mut self, now: Instant, wishes: Wishes, unacknowledged: Seq) -> bool {
-        if wishes.finish {
-            return false;
-        }
-        if !wishes.options.cork {
-            // Nagle's rule as Linux has it: only an earlier partial segment holds one back.
-            return !wishes.options.no_delay && self.partial_end - unacknowledged > 0;
-        }
-        if let Cork::Empty = self.cork {
-            self.cork = Cork::Until(now + CORK_LIMIT);
-        }
-        matches!(self.cork, Cork::Until(_))
-    }
-}
 
 impl SmolEngine {
     /// Sends one run at most, so that its frames are still in the cache when they are read.
@@ -83,10 +25,8 @@ impl SmolEngine {
         output: &mut impl Output,
     ) -> Turn {
         let mut queued = stream.queued();
-        if matches!(self.holding.cork, Cork::Until(at) if at <= now) {
-            self.holding.cork = Cork::Expired;
-        }
-        let must_ack = self.ack_at <= now || self.may_update_window;
+        self.holding.catch_up(now, self.ledger.unacknowledged);
+        let must_ack = self.acks.due_at <= now || self.may_update_window;
         let wants_room = queued > 0 || self.is_busy() || (wishes.finish && self.may_send());
         let is_starved = wants_room && !output.has_room();
         if !is_starved {
@@ -99,10 +39,27 @@ impl SmolEngine {
             self.retransmit_at = Instant::NEVER;
         }
         self.probe_window(now, queued, output);
-        match has_sent && (queued > 0 || self.retransmit_at <= now) {
+        let turn = match has_sent && (queued > 0 || self.retransmit_at <= now) {
             _ if is_starved => Turn::Starved,
             true => Turn::Again,
             false => Turn::Done,
+        };
+        self.limit = self.find_limit(queued, turn);
+        turn
+    }
+
+    /// `queued` is what smoltcp has not been given.
+    #[inline]
+    fn find_limit(&self, queued: usize, turn: Turn) -> Limit {
+        let (ledger, is_held) = (&self.ledger, self.fed - self.ledger.sent > 0);
+        let space = || self.socket.get().send_capacity() - self.fed.past(ledger.unacknowledged);
+        match queued.min(self.mss) {
+            _ if self.observer.is_recovering() => Limit::Recovery,
+            _ if is_held && turn == Turn::Done => Limit::CongestionWindow,
+            next if ledger.send_edge.past(self.fed) < next => Limit::PeerWindow,
+            _ if space() < self.mss => Limit::SendBuffer,
+            next if turn == Turn::Done || next == 0 && !is_held => Limit::Application,
+            _ => Limit::Port,
         }
     }
 
@@ -112,7 +69,7 @@ impl SmolEngine {
 
     /// Whether smoltcp holds data or a FIN that is not acknowledged.
     fn is_busy(&self) -> bool {
-        self.ledger.fed - self.ledger.unacknowledged > 0
+        self.fed - self.ledger.unacknowledged > 0
             || matches!(self.state, State::FinWait1 | State::Closing | State::LastAck)
     }
 
@@ -141,10 +98,10 @@ impl SmolEngine {
         }
         if done > 0 {
             stream.consume(done);
-            self.ledger.fed = self.ledger.fed + done;
+            self.fed = self.fed + done;
         }
         if done == queued {
-            self.holding.cork = Cork::Empty;
+            self.holding.sent_all();
             // (4) In LAST-ACK smoltcp ignores duplicate ACKs, so it gets there with no data left.
             if wishes.finish && (self.state == State::Established || socket.send_queue() == 0) {
                 socket.close();
@@ -157,24 +114,19 @@ impl SmolEngine {
     #[inline]
     fn sendable(&mut self, now: Instant, queued: usize, wishes: Wishes) -> usize {
         let (ledger, mss) = (&self.ledger, self.mss);
-        let (buffered, unsent) =
-            (ledger.fed.past(ledger.unacknowledged), ledger.fed.past(ledger.sent));
-        // Keeps the mark from falling 2 GiB behind, where it would seem to be ahead.
-        if self.holding.partial_end - ledger.unacknowledged < 0 {
-            self.holding.partial_end = ledger.unacknowledged;
-        }
+        let (buffered, unsent) = (self.fed.past(ledger.unacknowledged), self.fed.past(ledger.sent));
         let space = self.socket.get().send_capacity() - buffered;
         let allowed =
-            ledger.send_edge.past(ledger.fed).min(space).min(MAX_RUN.saturating_sub(unsent));
+            ledger.send_edge.past(self.fed).min(space).min(MAX_RUN.saturating_sub(unsent));
         let count = queued.min(allowed);
         let partial = ((unsent + count) % mss).min(count);
         let holds = match count < queued {
             // RFC 9293 §3.8.6.2.1: no silly segment while an ACK is on its way.
             true => buffered > 0 || count >= mss,
-            false => partial > 0 && self.holding.holds_tail(now, wishes, ledger.unacknowledged),
+            false => partial > 0 && self.holding.holds_tail(now, wishes),
         };
         if partial > 0 && !holds {
-            self.holding.partial_end = ledger.fed + count;
+            self.holding.sent_partial(self.fed + count);
         }
         if holds { count - partial } else { count }
     }
@@ -183,64 +135,61 @@ impl SmolEngine {
     #[inline]
     fn run_smoltcp(&mut self, driver: &mut Driver, now: Instant, output: &mut impl Output) -> bool {
         // Its own Nagle rule only keeps it from filling a sliver of congestion window.
-        let has_full_segment = self.ledger.fed.past(self.ledger.sent) >= self.mss;
+        let has_full_segment = self.fed.past(self.ledger.sent) >= self.mss;
         self.socket.get_mut().set_nagle_enabled(has_full_segment);
-        let has_sent = driver.egress(&mut self.socket, now).map(|it| self.emit(now, it, output));
+        let repeated = driver.egress(&mut self.socket, now).map(|it| self.emit(now, it, output));
+        // A deadline of zero was no timer: smoltcp had more to send.
+        if repeated == Some(true) && self.retransmit_at <= now && self.retransmit_at > Instant::ZERO
+        {
+            self.tally.retransmit_timeout(output);
+        }
         self.may_update_window = false;
         self.retransmit_at = driver.deadline(&self.socket, now);
-        let is_held_back = self.ledger.fed - self.ledger.sent > 0 && self.retransmit_at > now;
-        self.observer.in_flight(self.ledger.sent.past(self.ledger.unacknowledged), is_held_back);
-        has_sent.is_some()
+        let is_held_back = self.fed - self.ledger.sent > 0 && self.retransmit_at > now;
+        self.observer.in_flight(self.ledger.in_flight(), is_held_back);
+        repeated.is_some()
     }
 
+    /// Returns whether it was a retransmission.
     #[inline]
-    pub(super) fn emit(&mut self, now: Instant, emitted: Emitted, output: &mut impl Output) {
+    pub(super) fn emit(
+        &mut self,
+        now: Instant,
+        emitted: Emitted,
+        output: &mut impl Output,
+    ) -> bool {
         let ((mut header, payload), ledger) = (emitted, &mut self.ledger);
         let span = header.span(payload.len());
         // After a timeout smoltcp numbers its ACKs from the old data, and peers would drop them.
         header.seq = if span == 0 { ledger.sent } else { header.seq + self.shift as usize };
         ledger.receive_edge = header.ack + (usize::from(header.window) << ledger.receive_scale);
-        header.window = ledger.promised_window(header.window);
+        header.window = self.promised_window(header.window);
         output.send(&header, payload, self.mss);
 
-        let segments = |bytes: usize| if bytes <= self.mss { 1 } else { bytes.div_ceil(self.mss) };
-        self.observer.sent(segments(payload.len()), payload.len());
-        let repeated = ledger.sent.past(header.seq).min(span);
+        self.tally.sent(payload.len(), self.mss);
+        self.acks.sent(now, header.ack, span == 0);
+        let repeated = self.ledger.sent.past(header.seq).min(span);
         if repeated > 0 {
-            let bytes = repeated.min(payload.len());
-            self.observer.resent(segments(bytes), bytes);
-            output.count(Counter::TcpRetransmitted, segments(bytes));
+            self.tally.resent(repeated.min(payload.len()), self.mss, output);
+            self.observer.resent(self.ledger.sent);
         } else if span > 0 {
             self.observer.sent_new(now, header.seq + span);
         }
         if span > repeated {
-            ledger.sent = header.seq + span;
-            self.waiting_since.get_or_insert(now);
+            self.ledger.note_sent(now, header.seq + span);
         }
-        if span > 0 {
-            self.is_interactive |= now <= self.last_data_at + ACK_DELAY;
-        } else if self.ack_at <= now && now >= self.last_data_at + ACK_DELAY {
-            self.is_interactive = false;
-        }
-        (self.last_ack_sent, self.ack_at) = (header.ack, Instant::NEVER);
+        repeated > 0
     }
 
-    /// RFC 9293 §3.8.6.1. As in Linux, a probe is an old sequence number and carries no data.
+    /// As in Linux, a probe is an old sequence number and carries no data.
     #[inline]
     fn probe_window(&mut self, now: Instant, queued: usize, output: &mut impl Output) {
-        if queued == 0 || self.is_busy() || !self.may_send() || !self.ledger.is_send_window_shut() {
-            self.holding.probing = None;
-            return;
-        }
-        let interval = self.observer.rto();
-        let first = Probing { since: now, next_at: now + interval, interval };
-        let probing = self.holding.probing.get_or_insert(first);
-        if now >= probing.next_at {
-            probing.interval = (probing.interval * 2).min(MAX_PROBE_INTERVAL);
-            probing.next_at = now + probing.interval;
-            output
-                .send_bare(&Header { seq: self.ledger.sent.previous(), ..self.ledger.bare_ack() });
-            self.observer.sent(1, 0);
+        let is_stuck =
+            queued > 0 && !self.is_busy() && self.may_send() && self.ledger.is_send_window_shut();
+        if self.holding.persist(now, is_stuck, || self.observer.rto()) {
+            output.send_bare(&Header { seq: self.ledger.sent.previous(), ..self.bare_ack(now) });
+            self.tally.sent(0, self.mss);
+            self.tally.persist_timeout(output);
         }
     }
 }

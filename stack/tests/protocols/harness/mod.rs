@@ -1,5 +1,6 @@
 //! Two hosts on a cable, in virtual time that jumps to whatever happens next.
 
+pub mod cable;
 pub mod node;
 pub mod peer;
 pub mod wire;
@@ -7,7 +8,9 @@ pub mod wire;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fastsock_stack::host_config::{HostConfig, PortConfig};
+pub use cable::Cable;
+use cable::Direction;
+use fastsock_stack::host_config::{HostConfig, PortConfig, TcpEngine};
 use fastsock_stack::seam::Event;
 use fastsock_stack::time::Instant;
 use node::Node;
@@ -36,14 +39,15 @@ pub const fn mac(host: u8) -> [u8; 6] {
     [2, 0, 0, 0, 0, host]
 }
 
-/// What the cable does to frames, each way. All but `delay` are probabilities.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Cable {
-    pub delay: Duration,
-    pub loss: f64,
-    pub duplication: f64,
-    pub reordering: f64,
-    pub corruption: f64,
+/// The engine of hosts whose test does not choose one.
+pub fn engine() -> TcpEngine {
+    let named = |name: String| TcpEngine::named(&name).expect("no such engine");
+    std::env::var("FASTSOCK_TEST_ENGINE").map_or(TcpEngine::default(), named)
+}
+
+/// For what the engines do differently.
+pub fn by_engine<T>(smoltcp: T, native: T) -> T {
+    if engine() == TcpEngine::Native { native } else { smoltcp }
 }
 
 pub struct Pair {
@@ -53,6 +57,8 @@ pub struct Pair {
     pub b: Node,
     pub now: Instant,
     pub cable: Cable,
+    /// Towards `a`, and towards `b`.
+    pub directions: [Direction; 2],
     /// If present, `a` is unplugged and what `b` sends ends up here.
     pub captured: Option<Vec<Vec<u8>>>,
     /// By time of arrival and order of sending; the flag says that it is for `b`.
@@ -75,6 +81,7 @@ impl Pair {
             let ports = vec![PortConfig { name, mac, mtu: 1500, addresses, offloads, forwarding }];
             let seed = u128::from(seed) << 8 | u128::from(host);
             let mut config = HostConfig { ports, seed, ..HostConfig::default() };
+            config.tcp.engine = engine();
             adjust(&mut config);
             Node::new(&config)
         };
@@ -83,6 +90,7 @@ impl Pair {
             b: node(2),
             now: Instant::ZERO,
             cable: Cable { delay: Duration::from_micros(50), ..Cable::default() },
+            directions: Default::default(),
             captured: None,
             in_flight: BTreeMap::new(),
             frames_sent: 0,
@@ -122,12 +130,13 @@ impl Pair {
     pub fn inject(&mut self, frames: &[Vec<u8>]) {
         for frame in frames {
             self.frames_sent += 1;
-            self.in_flight.insert((self.now, self.frames_sent), (true, frame.clone()));
+            self.in_flight.insert((self.now, 2 * self.frames_sent), (true, frame.clone()));
         }
         self.run_for(Duration::ZERO);
     }
 
-    fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
+    /// Returns whether it was done before `end`.
+    pub fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
         for _ in 0..STEP_LIMIT {
             if is_done(self) {
                 return true;
@@ -162,21 +171,11 @@ impl Pair {
         }
     }
 
-    fn carry(&mut self, for_b: bool, mut frame: Vec<u8>) {
-        let (cable, random) = (self.cable, &mut self.random);
-        // ARP has no checksum, and ICMP would turn a bent frame into a true error.
-        if frame.len() > 100 && random.f64() < cable.corruption {
-            let at = random.usize(54..frame.len());
-            frame[at] ^= 1 << random.u8(..8);
-        }
-        let copies = 1 + usize::from(random.f64() < cable.duplication);
-        for frame in std::iter::repeat_n(frame, copies) {
-            self.frames_sent += 1;
-            let detour = if random.f64() < cable.reordering { 3.0 * random.f64() } else { 0.0 };
-            let arrival = self.now + cable.delay.mul_f64(1.0 + detour);
-            if random.f64() >= cable.loss {
-                self.in_flight.insert((arrival, self.frames_sent), (for_b, frame));
-            }
-        }
+    fn carry(&mut self, for_b: bool, frame: Vec<u8>) {
+        let direction = &mut self.directions[usize::from(for_b)];
+        self.frames_sent += 1;
+        direction.carry(&self.cable, &mut self.random, self.now, frame, |arrival, copy, frame| {
+            self.in_flight.insert((arrival, 2 * self.frames_sent + copy), (for_b, frame));
+        });
     }
 }

@@ -6,16 +6,32 @@ use std::net::SocketAddr;
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo, TcpState};
 use fastsock_stack::Host;
 use fastsock_stack::host_config::HostConfig;
-use fastsock_stack::seam::{Event, Sessions, SocketId, Sockets, Stream, Tag};
+use fastsock_stack::seam::{Event, Queue, Sessions, SocketId, Sockets, Stream, Sum, Tag};
 
 use super::wire::Port;
 
+/// Of a queue whose size the program has not chosen, until it grows.
+const CAPACITY: usize = 256 << 10;
+
 pub struct Session {
     pub id: SocketId,
+    /// Of a connection that was accepted.
+    pub remote: Option<SocketAddr>,
     pub to_send: VecDeque<u8>,
+    /// The program writes zeros while fewer than this are queued, and the queue has room.
+    backlog: usize,
     pub received: Vec<u8>,
     /// How much more the program takes: bytes, datagrams or connections.
     pub room: usize,
+    /// Published, and beyond the program's room.
+    pub unread: VecDeque<u8>,
+    /// With a flag for each byte that has been written.
+    draft: (Vec<u8>, Vec<bool>),
+    /// The host has asked to be woken when the program reads.
+    is_awaited: bool,
+    /// For sending and receiving: the sizes that the program chose, or 0, and those grown to.
+    chosen: [usize; 2],
+    pub grown: [usize; 2],
     pub events: Vec<Event>,
     pub accepted: VecDeque<usize>,
     pub datagrams: Vec<(DatagramInfo, Vec<u8>)>,
@@ -27,19 +43,23 @@ pub struct Session {
 pub struct Programs(Vec<Session>);
 
 impl Programs {
-    fn add(&mut self, id: SocketId) -> usize {
-        let (to_send, received, events, accepted, datagrams, datagrams_to_send) =
-            Default::default();
-        let room = usize::MAX;
+    fn add(&mut self, id: SocketId, chosen: [usize; 2]) -> usize {
         self.0.push(Session {
             id,
-            to_send,
-            received,
-            room,
-            events,
-            accepted,
-            datagrams,
-            datagrams_to_send,
+            remote: None,
+            to_send: VecDeque::new(),
+            backlog: 0,
+            received: Vec::new(),
+            room: usize::MAX,
+            unread: VecDeque::new(),
+            draft: Default::default(),
+            is_awaited: false,
+            chosen,
+            grown: [CAPACITY; 2],
+            events: Vec::new(),
+            accepted: VecDeque::new(),
+            datagrams: Vec::new(),
+            datagrams_to_send: VecDeque::new(),
         });
         self.0.len() - 1
     }
@@ -53,11 +73,18 @@ impl Programs {
 
 impl Stream for &mut Session {
     fn queued(&mut self) -> usize {
+        let wanted = self.backlog.min(self.capacity(Queue::Send));
+        if self.to_send.len() < wanted {
+            self.to_send.append(&mut vec![0; wanted - self.to_send.len()].into());
+        }
         self.to_send.len()
     }
 
     fn peek(&mut self, offset: usize, into: &mut [u8]) {
-        into.copy_from_slice(&self.to_send.make_contiguous()[offset..offset + into.len()]);
+        let ((front, back), end) = (self.to_send.as_slices(), offset + into.len());
+        let (head, tail) = into.split_at_mut(front.len().clamp(offset, end) - offset);
+        head.copy_from_slice(&front[offset.min(front.len())..end.min(front.len())]);
+        tail.copy_from_slice(&back[offset.saturating_sub(front.len())..][..tail.len()]);
     }
 
     fn consume(&mut self, count: usize) {
@@ -69,7 +96,56 @@ impl Stream for &mut Session {
         let count = bytes.len().min(self.room);
         self.received.extend(&bytes[..count]);
         self.room -= count;
+        self.is_awaited |= count < bytes.len();
         count
+    }
+
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        let ((draft, is_written), end) = (&mut self.draft, offset + bytes.len());
+        draft.resize(draft.len().max(end), 0);
+        is_written.resize(draft.len(), false);
+        draft[offset..end].copy_from_slice(bytes);
+        is_written[offset..end].fill(true);
+        Some(Sum::of(bytes))
+    }
+
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        assert!(count == 0 || !self.events.contains(&Event::PeerFinished), "data after the end");
+        let (draft, is_written) = &mut self.draft;
+        assert!(!is_written[..count].contains(&false), "a hole is published");
+        self.unread.extend(&draft[..count]);
+        let done = if keeps_rest { count } else { draft.len() };
+        _ = (draft.drain(..done), is_written.drain(..done));
+        self.read();
+    }
+
+    fn unread(&mut self) -> usize {
+        self.unread.len()
+    }
+
+    fn await_reader(&mut self, unread: usize) {
+        assert!(unread > 0 && unread == self.unread.len());
+        self.is_awaited = true;
+    }
+
+    fn capacity(&mut self, queue: Queue) -> usize {
+        Some(self.chosen[queue as usize])
+            .filter(|size| *size > 0)
+            .unwrap_or(self.grown[queue as usize])
+    }
+
+    fn grow(&mut self, queue: Queue, capacity: usize) {
+        self.grown[queue as usize] = self.grown[queue as usize].max(capacity);
+    }
+}
+
+impl Session {
+    /// Moves what the program has room for out of `unread`.
+    fn read(&mut self) {
+        let count = self.unread.len().min(self.room);
+        self.received.extend(&self.unread.make_contiguous()[..count]);
+        self.unread.drain(..count);
+        self.room -= count;
     }
 }
 
@@ -87,9 +163,11 @@ impl Sessions for Programs {
         listener: Tag,
         id: SocketId,
         _: SocketAddr,
-        _: SocketAddr,
+        remote: SocketAddr,
     ) -> Option<Tag> {
-        let session = self.add(id);
+        let chosen = self.live(listener).chosen;
+        let session = self.add(id, chosen);
+        self.0[session].remote = Some(remote);
         self.live(listener).room -= 1;
         self.live(listener).accepted.push_back(session);
         Some(Tag(session as u64))
@@ -139,7 +217,9 @@ impl Node {
 
     pub fn open(&mut self, protocol: Protocol) -> usize {
         let tag = Tag(self.programs.0.len() as u64);
-        self.programs.add(self.host.open(protocol, tag, self.owner, &self.options))
+        let chosen =
+            [self.options.send_buffer, self.options.receive_buffer].map(|size| size as usize);
+        self.programs.add(self.host.open(protocol, tag, self.owner, &self.options), chosen)
     }
 
     pub fn bind(&mut self, protocol: Protocol, address: &str) -> Result<usize, Errno> {
@@ -171,6 +251,11 @@ impl Node {
         self.host.wake(self[session].id);
     }
 
+    pub fn keep_full(&mut self, session: usize, backlog: usize) {
+        self.programs.0[session].backlog = backlog;
+        self.host.wake(self[session].id);
+    }
+
     pub fn send_to(&mut self, session: usize, address: &str, bytes: &[u8]) {
         let (remote, local) = (address.parse().unwrap(), [0; 4].into());
         let info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
@@ -183,8 +268,12 @@ impl Node {
     }
 
     pub fn set_room(&mut self, session: usize, room: usize) {
-        self.programs.0[session].room = room;
-        self.host.wake(self[session].id);
+        let session = &mut self.programs.0[session];
+        session.room = room;
+        session.read();
+        if std::mem::take(&mut session.is_awaited) {
+            self.host.wake(session.id);
+        }
     }
 
     pub fn set_options(&mut self, session: usize, options: Options) {
@@ -195,8 +284,12 @@ impl Node {
         self.host.shutdown_write(self[session].id);
     }
 
+    /// As with real sessions, unread data makes it an abort.
     pub fn close(&mut self, session: usize) {
-        self.host.close(self[session].id);
+        match self[session].unread.is_empty() {
+            true => self.host.close(self[session].id),
+            false => self.abort(session),
+        }
     }
 
     pub fn abort(&mut self, session: usize) {
@@ -216,6 +309,10 @@ impl Node {
 
     pub fn info(&self, session: usize) -> TcpInfo {
         self.host.tcp_info(self[session].id)
+    }
+
+    pub fn has_released_all(&self) -> bool {
+        self.programs.0.iter().all(|session| session.events.last() == Some(&Event::Released))
     }
 
     pub fn states(&self) -> Vec<TcpState> {

@@ -4,12 +4,13 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use fastsock_session::Options;
-use fastsock_stack::host_config::NeighborConfig;
+use fastsock_stack::host_config::{HostConfig, NeighborConfig, TcpEngine};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{IpProtocol, IpRepr, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
+use smoltcp::wire::{Ipv4Packet, TcpTimestampRepr};
 
 use super::wire::ip_packet;
-use super::{Pair, SERVER, mac};
+use super::{Pair, SERVER, engine, mac};
 
 pub const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
 pub const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2));
@@ -17,6 +18,8 @@ pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
 pub const RST: u8 = 0x04;
 pub const ACK: u8 = 0x10;
+pub const ECE: u8 = 0x40;
+pub const CWR: u8 = 0x80;
 pub const MSS: usize = 1000;
 /// Close below the top, so that every script wraps around.
 const PEER_ISS: u32 = u32::MAX - 500;
@@ -29,10 +32,15 @@ pub struct Segment {
     pub ack: i32,
     pub window: u16,
     pub payload: Vec<u8>,
+    pub sack: Vec<(i32, i32)>,
+    /// Its value and its echo.
+    pub stamp: Option<(u32, u32)>,
+    /// The IP header's field.
+    pub ecn: u8,
 }
 
 pub fn ack(seq: i32, ack: i32) -> Segment {
-    Segment { flags: ACK, seq, ack, window: 60_000, payload: Vec::new() }
+    Segment { flags: ACK, seq, ack, window: 60_000, ..Segment::default() }
 }
 
 impl Segment {
@@ -46,6 +54,14 @@ impl Segment {
 
     pub fn data(self, payload: &[u8]) -> Self {
         Self { payload: payload.to_vec(), ..self }
+    }
+
+    pub fn sack(self, blocks: &[(i32, i32)]) -> Self {
+        Self { sack: blocks.to_vec(), ..self }
+    }
+
+    pub fn stamp(self, value: u32, echo: u32) -> Self {
+        Self { stamp: Some((value, echo)), ..self }
     }
 
     pub fn end(&self) -> i32 {
@@ -69,9 +85,16 @@ pub fn ip_frame(
 
 /// `b` alone, with its frames captured. It knows the peer's Ethernet address.
 pub fn lone_host() -> Pair {
+    lone_host_with(|_| {})
+}
+
+pub fn lone_host_with(adjust: impl Fn(&mut HostConfig)) -> Pair {
     let addresses = [PEER, "fd00:18::1".parse().unwrap()];
     let neighbors = addresses.map(|address| NeighborConfig { address, mac: mac(1) });
-    let mut net = Pair::with(0, |config| config.neighbors = neighbors.to_vec());
+    let mut net = Pair::with(0, |config| {
+        config.neighbors = neighbors.to_vec();
+        adjust(config);
+    });
     net.captured = Some(Vec::new());
     net
 }
@@ -90,15 +113,31 @@ pub struct Peer {
     pub port: u16,
     /// Offered in the SYN.
     pub scale: Option<u8>,
+    pub offers_sack: bool,
     pub host_iss: u32,
 }
 
 impl Peer {
     pub fn listening(options: Options) -> Self {
-        let mut net = lone_host();
+        Self::listening_on(engine(), options)
+    }
+
+    pub fn listening_on(engine: TcpEngine, options: Options) -> Self {
+        Self::facing(lone_host_with(|config| config.tcp.engine = engine), options)
+    }
+
+    pub fn facing(mut net: Pair, options: Options) -> Self {
         net.b.options = options;
         let listener = net.b.listen(SERVER).unwrap();
-        Self { net, listener, session: listener, port: 5000, scale: Some(0), host_iss: 0 }
+        Self {
+            net,
+            listener,
+            session: listener,
+            port: 5000,
+            scale: Some(0),
+            offers_sack: false,
+            host_iss: 0,
+        }
     }
 
     pub fn connected(options: Options) -> Self {
@@ -108,7 +147,11 @@ impl Peer {
     }
 
     pub fn connect(&mut self) {
-        assert_eq!(self.send(ack(-1, 0).flags(SYN))[0].flags, SYN | ACK);
+        self.connect_with(ack(-1, 0).flags(SYN));
+    }
+
+    pub fn connect_with(&mut self, syn: Segment) {
+        assert_eq!(self.send(syn)[0].flags & !ECE, SYN | ACK);
         assert_eq!(self.send(ack(0, 0)), []);
         self.session = self.net.b.accept(self.listener);
     }
@@ -134,6 +177,10 @@ impl Peer {
         let is_syn = segment.flags & SYN != 0;
         let number =
             |iss: u32, offset: i32| TcpSeqNumber((iss as i32).wrapping_add(1).wrapping_add(offset));
+        let edge = |offset: i32| number(self.host_iss, offset).0 as u32;
+        // smoltcp cannot write SACK blocks into a SYN.
+        let sack = if is_syn { &[] } else { segment.sack.as_slice() };
+        let block = |&(left, right): &(i32, i32)| (edge(left), edge(right));
         let repr = TcpRepr {
             src_port: self.port,
             dst_port: 80,
@@ -143,9 +190,9 @@ impl Peer {
             window_len: segment.window,
             window_scale: self.scale.filter(|_| is_syn),
             max_seg_size: is_syn.then_some(MSS as u16),
-            sack_permitted: is_syn,
-            sack_ranges: [None; 3],
-            timestamp: None,
+            sack_permitted: is_syn && self.offers_sack,
+            sack_ranges: [0, 1, 2].map(|index| sack.get(index).map(block)),
+            timestamp: segment.stamp.map(|(value, echo)| TcpTimestampRepr::new(value, echo)),
             payload: &segment.payload,
         };
         let (mut tcp, from, to) = (vec![0; repr.buffer_len()], PEER.into(), HOST.into());
@@ -157,13 +204,17 @@ impl Peer {
         );
         tcp[13] = segment.flags;
         TcpPacket::new_unchecked(&mut tcp).fill_checksum(&from, &to);
-        ip_frame(PEER, HOST, IpProtocol::Tcp, &tcp)
+        let mut frame = ip_frame(PEER, HOST, IpProtocol::Tcp, &tcp);
+        let mut ip = Ipv4Packet::new_unchecked(&mut frame[14..]);
+        ip.set_ecn(segment.ecn);
+        ip.fill_checksum();
+        frame
     }
 
     fn read(&mut self, frame: &[u8]) -> Option<Segment> {
         let (.., tcp) = ip_packet(frame).filter(|packet| packet.2 == IpProtocol::Tcp)?;
         let (flags, tcp) =
-            (tcp[13] & (FIN | SYN | RST | ACK), TcpPacket::new_checked(tcp).unwrap());
+            (tcp[13] & (FIN | SYN | RST | ACK | ECE | CWR), TcpPacket::new_checked(tcp).unwrap());
         if tcp.syn() {
             self.host_iss = tcp.seq_number().0 as u32;
         }
@@ -171,6 +222,12 @@ impl Peer {
             |number: TcpSeqNumber, iss: u32| number.0.wrapping_sub(iss as i32).wrapping_sub(1);
         let (seq, ack) =
             (offset(tcp.seq_number(), self.host_iss), offset(tcp.ack_number(), PEER_ISS));
-        Some(Segment { flags, seq, ack, window: tcp.window_len(), payload: tcp.payload().to_vec() })
+        let options = tcp.options_summary().unwrap();
+        let edge = |number: u32| offset(TcpSeqNumber(number as i32), PEER_ISS);
+        let sack =
+            options.sack_ranges.iter().flatten().map(|it| (edge(it.0), edge(it.1))).collect();
+        let (window, payload, stamp) =
+            (tcp.window_len(), tcp.payload().to_vec(), options.timestamp);
+        Some(Segment { flags, seq, ack, window, payload, sack, stamp, ecn: frame[15] & 0x03 })
     }
 }

@@ -1,0 +1,171 @@
+//! From a SYN to a connection: listeners, half-open sockets, cookies and the accept queue.
+
+use fastsock_session::Errno;
+
+use super::connection::Connection;
+use super::cookies;
+use super::either::Either;
+use super::engine::Output;
+use super::handshake::{Handshake, Step};
+use super::output::{Flow, Sender, reply};
+use super::segment::{ACK, Header, RST, SYN, Seq};
+use super::socket::{Socket, State};
+use super::{Holder, Tcp};
+use crate::bindings::{Claim, Role};
+use crate::counters::Counter;
+use crate::flow::{FlowKey, Purpose};
+use crate::net::{Io, Net};
+use crate::seam::{Event, Sessions};
+use crate::wire::Wire;
+
+impl Tcp {
+    /// For a segment that no socket expects.
+    pub(super) fn begin_handshake<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        key: &FlowKey,
+        header: &Header,
+        old_send_next: Option<Seq>,
+    ) -> Result<(), Counter> {
+        let is_syn = header.flags & (SYN | ACK | RST) == SYN;
+        let may_have_cookie =
+            header.flags & (SYN | ACK | RST) == ACK && self.tables.cookies.are_out(io.now);
+        let listener = (is_syn || may_have_cookie).then(|| self.listener(io.net, key));
+        let Some(listener) = listener.flatten() else {
+            if !header.has(RST) {
+                reply(io, key, &header.reset_reply(self.stage.payload_len()));
+            }
+            return Err(Counter::TcpNoSocket);
+        };
+        if !listener.tag.is_some_and(|tag| sessions.can_accept(tag)) {
+            return Err(Counter::TcpAcceptQueueFull);
+        }
+        let path = io.net.routes.path(key.local_address, key.remote_address);
+        let flow = Flow { key: *key, path: path.map_err(|_| Counter::NoRoute)? };
+        let (owner, options, config) = (listener.owner, listener.options, &self.tables.config);
+        let handshake = if is_syn {
+            Handshake::new(Some(header), old_send_next, &options, config)
+        } else {
+            // No reset: it may be a true client's second segment, whose first will come again.
+            let syn = cookies::redeem(io, key, header).ok_or(Counter::TcpBadCookie)?;
+            Handshake::of_cookie(&syn, header.ack.previous(), &options, config)
+        };
+        if is_syn && self.tables.half_open >= config.max_half_open {
+            let (syn, cookie) = self.tables.cookies.issue(io, key, header);
+            let mut sender = Sender { io, flow: &flow, marks: (&options).into() };
+            Handshake::of_cookie(&syn, cookie, &options, config).send_syn(&mut sender, &options);
+            return Err(Counter::TcpHalfOpenFull);
+        }
+        let state = State::Opening(flow, handshake);
+        let index = self.sockets.insert(|index| Socket::new(index, None, owner, options, state));
+        self.tables.flows.insert(*key, Holder::Socket(index));
+        self.tables.half_open += 1;
+        if !is_syn {
+            return self.continue_handshake(io, sessions, index, header);
+        }
+        self.serve(io, sessions, index);
+        Ok(())
+    }
+
+    pub(super) fn continue_handshake<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        index: u32,
+        header: &Header,
+    ) -> Result<(), Counter> {
+        let socket = self.sockets.get_mut(index).ok_or(Counter::TcpNoSocket)?;
+        let State::Opening(flow, handshake) = &mut socket.state else { return Ok(()) };
+        let mut sender = Sender { io, flow, marks: (&socket.options).into() };
+        let (key, is_passive) = (flow.key, handshake.is_passive);
+        match handshake.receive(header, &mut sender, &socket.options) {
+            Step::Pending => return Ok(()),
+            Step::Dropped(reason) => {
+                self.tables.ready.push(index);
+                return Err(reason);
+            }
+            Step::Refused => {
+                handshake.error = Some(Errno::CONNREFUSED);
+                self.serve(io, sessions, index);
+                return Ok(());
+            }
+            Step::Complete if is_passive => self.accept(io, sessions, index, &key, header)?,
+            Step::Complete => {
+                socket.tag.into_iter().for_each(|it| sessions.event(it, Event::Connected))
+            }
+        }
+        self.establish(io, index, header);
+        if header.has(SYN) {
+            self.tables.ready.push(index);
+        } else {
+            self.hand_over(io, sessions, index, header);
+        }
+        Ok(())
+    }
+
+    /// Gives a completed handshake to a session. The listener is looked up anew, so a handshake
+    /// outlives its listener if the port has another.
+    fn accept<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        index: u32,
+        key: &FlowKey,
+        header: &Header,
+    ) -> Result<(), Counter> {
+        let listener =
+            self.listener(io.net, key).and_then(|it| Some((it.tag?, it.owner, it.options)));
+        if listener.is_some_and(|(tag, ..)| !sessions.can_accept(tag)) {
+            // As in Linux: the SYN-ACK's retransmission will bring the peer back.
+            return Err(Counter::TcpAcceptQueueFull);
+        }
+        let id = self.sockets.id(index);
+        let socket = self.sockets.get_mut(index).ok_or(Counter::TcpNoSocket)?;
+        socket.tag =
+            listener.and_then(|(tag, ..)| sessions.accepted(tag, id, key.local(), key.remote()));
+        let Some((_, owner, options)) = listener.filter(|_| socket.tag.is_some()) else {
+            if let State::Opening(flow, _) = &socket.state {
+                Sender { io, flow, marks: Default::default() }.send_bare(&header.reset_reply(0));
+            }
+            socket.abandon_handshake(&mut self.tables);
+            self.remove(index);
+            return Err(if listener.is_some() {
+                Counter::TcpNoSession
+            } else {
+                Counter::TcpNoSocket
+            });
+        };
+        (socket.owner, socket.options) = (owner, options);
+        let claim = Claim::new(key.local(), Role::Connection, owner, &options);
+        self.tables.bindings.add(*socket.claim.insert(claim));
+        self.tables.half_open -= 1;
+        Ok(())
+    }
+
+    fn establish<W>(&mut self, io: &Io<W>, index: u32, last: &Header) {
+        let Some(socket) = self.sockets.get_mut(index) else { return };
+        let (State::Opening(flow, handshake), tables) = (&socket.state, &mut self.tables) else {
+            return;
+        };
+        let (flow, options) = (*flow, &socket.options);
+        if let Some(claim) = socket.claim.as_mut().filter(|it| matches!(it.role, Role::Bound(_))) {
+            let connected = Claim::new(flow.key.local(), Role::Connection, socket.owner, options);
+            tables.bindings.replace(claim, connected);
+        }
+        let terms = handshake.agreement(io, last, &flow, options, &tables.config);
+        let engine = Either::start(&mut tables.engines, io.now, &terms, options);
+        socket.state = State::Open(flow, Connection::new(engine, io.now));
+    }
+
+    fn listener(&self, net: &Net, key: &FlowKey) -> Option<&Socket> {
+        let score = |claim: &Claim| match claim.role {
+            Role::Listening(index) if claim.covers(key.local_address) => {
+                Some((claim.rank(), index))
+            }
+            _ => None,
+        };
+        let hash = || net.secret.hash(Purpose::Group, key);
+        self.sockets.get(self.tables.bindings.choose(key.local_port, score, hash)?)
+    }
+}

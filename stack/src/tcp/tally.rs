@@ -1,0 +1,142 @@
+//! What a connection counts for `TCP_INFO`: its segments, its timeouts, and where its time goes.
+
+use fastsock_session::{Limit, TcpInfo};
+
+use super::engine::{Output, Wait};
+use super::ledger::Ledger;
+use super::rtt::{MICROSECOND, MILLISECOND, Rtt, micros};
+use crate::counters::Counter;
+use crate::time::Instant;
+
+/// An ACK is overdue this long after two round trips.
+const PATIENCE: u64 = 10 * MILLISECOND;
+
+/// Segments are counted as on the wire, from the end of the handshake.
+#[derive(Default)]
+pub struct Tally {
+    pub bytes_acked: u64,
+    pub bytes_received: u64,
+    bytes_sent: u64,
+    bytes_retransmitted: u64,
+    segments_in: u32,
+    segments_out: u32,
+    segments_retransmitted: u32,
+    retransmit_timeouts: u32,
+    persist_timeouts: u32,
+    largest_payload: u32,
+}
+
+#[inline]
+fn segments(bytes: usize, mss: usize) -> u32 {
+    if bytes <= mss { 1 } else { (bytes as u32).div_ceil(mss as u32) }
+}
+
+impl Tally {
+    #[inline]
+    pub fn received(&mut self, segments: u32, payload: usize) {
+        self.segments_in = self.segments_in.wrapping_add(segments);
+        if payload as u32 > self.largest_payload * segments {
+            self.largest_payload = (payload as u32).div_ceil(segments);
+        }
+    }
+
+    #[inline]
+    pub fn sent(&mut self, bytes: usize, mss: usize) {
+        self.segments_out = self.segments_out.wrapping_add(segments(bytes, mss));
+        self.bytes_sent += bytes as u64;
+    }
+
+    /// Some of what was counted as sent had been sent before.
+    pub fn resent(&mut self, bytes: usize, mss: usize, output: &mut impl Output) {
+        let segments = segments(bytes, mss);
+        self.segments_retransmitted = self.segments_retransmitted.wrapping_add(segments);
+        self.bytes_retransmitted += bytes as u64;
+        output.count(Counter::TcpRetransmitted, segments as usize);
+    }
+
+    pub fn retransmit_timeout(&mut self, output: &mut impl Output) {
+        self.retransmit_timeouts = self.retransmit_timeouts.wrapping_add(1);
+        output.count(Counter::TcpRetransmitTimeout, 1);
+    }
+
+    pub fn persist_timeout(&mut self, output: &mut impl Output) {
+        self.persist_timeouts = self.persist_timeouts.wrapping_add(1);
+        output.count(Counter::TcpPersistTimeout, 1);
+    }
+
+    /// The fields that every engine knows in the same way.
+    pub fn info(&self, ledger: &Ledger, rtt: &Rtt) -> TcpInfo {
+        TcpInfo {
+            bytes_sent: self.bytes_sent,
+            bytes_acked: self.bytes_acked,
+            bytes_received: self.bytes_received,
+            bytes_retransmitted: self.bytes_retransmitted,
+            // The handshake's SYN.
+            segments_in: self.segments_in.wrapping_add(1),
+            segments_out: self.segments_out.wrapping_add(1),
+            segments_retransmitted: self.segments_retransmitted,
+            retransmit_timeouts: self.retransmit_timeouts,
+            persist_timeouts: self.persist_timeouts,
+            receive_mss: self.largest_payload.max(536),
+            rtt_us: micros(rtt.smoothed),
+            rtt_variance_us: micros(rtt.variance),
+            min_rtt_us: micros(rtt.least),
+            send_window: ledger.send_edge.past(ledger.unacknowledged) as u32,
+            receive_window: u32::from(ledger.bare_ack().window) << ledger.receive_scale,
+            bytes_in_flight: ledger.in_flight() as u32,
+            send_window_scale: ledger.send_scale.into(),
+            receive_window_scale: ledger.receive_scale.into(),
+            ..TcpInfo::default()
+        }
+    }
+}
+
+/// What ended a connection's last turn.
+#[derive(Clone, Copy)]
+pub struct Limitation {
+    limit: Limit,
+    /// From then on an ACK is overdue, and the wait is for a loss to be found.
+    until: Instant,
+}
+
+impl Limitation {
+    #[inline]
+    pub fn new(limit: Limit, ledger: &Ledger, rtt: &Rtt) -> Self {
+        let until = match ledger.wait(None) {
+            Wait::Acknowledgement(since) if limit != Limit::Application && rtt.smoothed > 0 => {
+                since.plus_nanos(2 * rtt.smoothed + PATIENCE)
+            }
+            _ => Instant::NEVER,
+        };
+        Self { limit, until }
+    }
+}
+
+/// The nanoseconds spent under each limit.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    spent: [u64; Limit::COUNT],
+    current: Limitation,
+    since: Instant,
+}
+
+impl Limits {
+    pub fn new(now: Instant) -> Self {
+        let current = Limitation { limit: Limit::Application, until: Instant::NEVER };
+        Self { spent: [0; _], current, since: now }
+    }
+
+    #[inline]
+    pub fn enter(&mut self, now: Instant, limitation: Limitation) {
+        let overdue = now.nanos_since(self.current.until.max(self.since));
+        self.spent[self.current.limit as usize] += now.nanos_since(self.since) - overdue;
+        self.spent[Limit::Recovery as usize] += overdue;
+        (self.current, self.since) = (limitation, now);
+    }
+
+    /// Up to `now`, or else to the last turn.
+    pub fn micros(mut self, now: Option<Instant>) -> [u64; Limit::COUNT] {
+        self.enter(now.unwrap_or(self.since), self.current);
+        self.spent.map(|nanos| nanos / MICROSECOND)
+    }
+}

@@ -1,0 +1,64 @@
+//! SYN cookies (RFC 4987 §3.6).
+
+use fastsock_session::{Options, TcpState};
+
+use crate::harness::peer::{ACK, Peer, RST, SYN, ack, lone_host_with};
+use crate::harness::{Pair, SERVER, by_engine, noise, secs};
+
+/// A listener with no room for a half-open connection, which has answered a SYN.
+fn flooded() -> Peer {
+    let net = lone_host_with(|config| config.tcp.max_half_open = 0);
+    let mut peer = Peer::facing(net, Options::default());
+    assert_eq!(peer.send(ack(-1, 0).flags(SYN))[0].flags, SYN | ACK);
+    assert_eq!(peer.net.b.states(), [TcpState::Listen]);
+    peer
+}
+
+#[test]
+fn a_cookie_keeps_the_options() {
+    let (mut net, bytes) =
+        (Pair::with(0, |config| config.tcp.max_half_open = 0), noise(1, 1 << 20));
+    let (client, server) = net.connection(SERVER);
+    net.b.write(server, &bytes);
+    net.run_until(|net| net.a[client].received.len() == bytes.len());
+    assert!(net.a[client].received == bytes);
+    let (ours, theirs) = (net.b.info(server), net.a.info(client));
+    assert_eq!(
+        (ours.send_mss, ours.has_sack, ours.has_timestamps),
+        by_engine((1460, 1, 0), (1448, 1, 1))
+    );
+    assert_eq!(ours.send_window_scale, theirs.receive_window_scale);
+    assert_eq!(net.b.counter("tcp_half_open_full"), 1);
+}
+
+#[test]
+fn only_the_true_cookie_from_the_true_peer_opens_a_connection() {
+    let mut peer = flooded();
+    for bit in 0..32 {
+        let forged = (peer.host_iss ^ 1 << bit).wrapping_sub(peer.host_iss);
+        assert_eq!(peer.send(ack(0, forged as i32)), []);
+    }
+    peer.port += 1;
+    peer.send(ack(0, 0));
+    peer.port -= 1;
+    assert_eq!((peer.net.b.counter("tcp_bad_cookie"), peer.net.b.states().len()), (33, 1));
+    peer.wait(secs(68));
+    peer.send(ack(0, 0));
+    assert_eq!(peer.net.b.states(), [TcpState::Listen, TcpState::Established]);
+}
+
+#[test]
+fn a_lost_first_segment_is_waited_for() {
+    let mut peer = flooded();
+    assert_eq!(peer.send(ack(3, 0).data(b"def")), []);
+    peer.send(ack(0, 0).data(b"abc"));
+    let session = peer.net.b.accept(peer.listener);
+    assert_eq!(peer.net.b[session].received, b"abc");
+}
+
+#[test]
+fn a_cookie_expires() {
+    let mut peer = flooded();
+    peer.wait(secs(138));
+    assert_eq!(peer.send(ack(0, 0))[0].flags, RST);
+}
