@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use fastsock_measure::compare::Comparison;
 use fastsock_tests::{Nginx, Pid, SERVER, Stand, build_folder, wait_until};
 
-use crate::row;
+use crate::{forwarding, row};
 
 const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/linux.toml");
 const IDLE_CONNECTIONS: usize = 1000;
@@ -19,6 +19,8 @@ pub enum Job {
     RoundTrip,
     IdleDaemon,
     IdleProgram,
+    Forwarding,
+    ForwardingLinks,
 }
 
 impl Job {
@@ -30,7 +32,12 @@ impl Job {
             Self::RoundTrip => "sockperf, median round trip in µs",
             Self::IdleDaemon => "Idle daemon, % of a CPU",
             Self::IdleProgram => "Idle nginx, % of a CPU",
+            Self::Forwarding | Self::ForwardingLinks => "Forwarding",
         }
+    }
+
+    pub fn has_own_table(self) -> bool {
+        matches!(self, Self::Forwarding | Self::ForwardingLinks)
     }
 
     /// Its line of the table.
@@ -45,6 +52,8 @@ impl Job {
             Self::RoundTrip => beside_linux("round-trip", 1.0),
             Self::IdleDaemon => row::alone(title, idle(seconds, |stand, _| stand.daemon().pid())),
             Self::IdleProgram => row::alone(title, idle(seconds, |_, nginx| nginx.workers()[0])),
+            Self::Forwarding => forwarding::from_memory(seconds * rounds),
+            Self::ForwardingLinks => forwarding::over_links(seconds * rounds),
         }
     }
 }

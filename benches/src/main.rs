@@ -1,5 +1,6 @@
 //! `make bench`: the same unmodified programs over fastsock and over Linux, on the same two CPUs.
 
+mod forwarding;
 mod jobs;
 mod row;
 
@@ -23,7 +24,9 @@ struct Arguments {
 fn main() {
     let Arguments { jobs, seconds, rounds } = Arguments::parse();
     let jobs = if jobs.is_empty() { Job::value_variants() } else { &jobs };
-    println!("{}", row::heading("Linux"));
+    if jobs.iter().any(|job| !job.has_own_table()) {
+        println!("{}", row::heading("Linux"));
+    }
     for job in jobs {
         println!("{}", job.measure(seconds, rounds));
     }

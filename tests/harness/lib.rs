@@ -11,6 +11,7 @@
 
 mod build;
 mod daemon;
+mod internet;
 mod namespace;
 mod nginx;
 mod process;
@@ -22,7 +23,9 @@ mod wrk;
 use std::time::{Duration, Instant};
 
 pub use build::build_folder;
+pub use daemon::Daemon;
 pub use daemon::{Daemon, engine};
+pub use internet::{address_in, internet_table};
 pub use nginx::Nginx;
 pub use nix::sys::signal::Signal;
 pub use process::{Outcome, Pid, Process};

@@ -15,6 +15,7 @@ mod links;
 mod nginx;
 mod runtimes;
 mod servers;
+mod tables;
 mod transparent_tls;
 mod vcl_settings;
 mod vppcom;

@@ -11,6 +11,7 @@ mod network;
 mod opening;
 mod receiving;
 mod recovery;
+mod router;
 mod simulation;
 mod timers;
 mod tls;

@@ -18,6 +18,24 @@ impl Chain {
     pub fn new(bytes: &[u8]) -> Self {
         Self { buffers: bytes.chunks(BUFFER).map(<[u8]>::to_vec).collect(), offload: None }
     }
+
+    pub fn split(bytes: &[u8], at: usize) -> Self {
+        Self { buffers: vec![bytes[..at].to_vec(), bytes[at..].to_vec()], offload: None }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        self.buffers.concat()
+    }
+
+    pub fn append(&mut self, wanted: usize) -> Option<&mut [u8]> {
+        if self.buffers.last().is_none_or(|last| last.len() == BUFFER) {
+            self.buffers.push(Vec::new());
+        }
+        let last = self.buffers.last_mut()?;
+        let start = last.len();
+        last.resize(BUFFER.min(start + wanted), 0xee);
+        Some(&mut last[start..])
+    }
 }
 
 impl Frame for Chain {
@@ -59,13 +77,7 @@ impl Wire for Port {
     }
 
     fn append<'f>(&mut self, frame: &'f mut Chain, wanted: usize) -> Option<&'f mut [u8]> {
-        if frame.buffers.last().is_none_or(|last| last.len() == BUFFER) {
-            frame.buffers.push(Vec::new());
-        }
-        let last = frame.buffers.last_mut()?;
-        let start = last.len();
-        last.resize(BUFFER.min(start + wanted), 0xee);
-        Some(&mut last[start..])
+        frame.append(wanted)
     }
 
     fn room(&mut self, _port: u16) -> usize {
@@ -73,7 +85,7 @@ impl Wire for Port {
     }
 
     fn send(&mut self, _port: u16, frame: Chain) {
-        let (bytes, first) = (frame.buffers.concat(), self.sent.len());
+        let (bytes, first) = (frame.bytes(), self.sent.len());
         match frame.offload {
             Some(offload) => self.finish(&bytes, offload),
             None => self.sent.push(bytes),

@@ -1,0 +1,247 @@
+//! A forwarder with one port, which sends every packet back the way it came.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use fastsock_tests::{Daemon, Pid, Process, Shell, Signal, wait_until};
+use ipnet::IpNet;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+use serde_json::Value;
+
+use super::load::{Load, ROUTER_MAC};
+
+/// For its tables to come back into the cache.
+const WARM_UP: Duration = Duration::from_millis(50);
+const SPARE_BUFFERS: usize = 5000;
+const REPLAY: &str = "net_pcap0,rx_pcap=frames.pcap,infinite_rx=1";
+
+#[derive(Clone, Copy)]
+pub enum Link {
+    Memory { lcores: usize },
+    Vhost,
+    Memif,
+}
+
+/// It is stopped except while it is measured.
+pub struct Contestant {
+    forwarder: Forwarder,
+    /// At the link's far end.
+    sender: Option<Process>,
+    shell: Shell,
+}
+
+enum Forwarder {
+    Fastsock { daemon: Daemon, pid: Pid, clock_hz: f64 },
+    Dpdk(Process),
+}
+
+impl Contestant {
+    /// fastsock, testpmd, and l3fwd if `L3FWD` names it.
+    pub fn all(load: &Load, link: Link) -> Vec<Self> {
+        let mut all = vec![Self::fastsock(load, link), Self::testpmd(load, link)];
+        let l3fwd = std::env::var("L3FWD").ok().filter(|path| !path.is_empty());
+        all.extend(l3fwd.map(|program| Self::l3fwd(&program, load, link)));
+        all
+    }
+
+    pub fn fastsock(load: &Load, link: Link) -> Self {
+        Self::start(load, link, |shell, device| {
+            let cpus = &[1, 0][..link.lcores()];
+            let buffers = link.buffers(load).map(|count| format!("buffers = {count}"));
+            let mac = ROUTER_MAC.map(|byte| format!("{byte:02x}")).join(":");
+            let config = format!(
+                "lcores = {cpus:?}
+                 {}
+                 [[port]]
+                 device = {device:?}
+                 mac = {mac:?}
+                 addresses = ['198.18.0.1/24']
+                 forwarding = true
+                 [[neighbor]]
+                 address = '198.18.0.2'
+                 mac = '02:00:00:00:00:02'",
+                buffers.unwrap_or_default()
+            );
+            let daemon = Daemon::up(shell, &config);
+            shell.write("routes", lines(&load.routes, "", ""));
+            shell.run("fastsock route load routes --via 198.18.0.2");
+            if !load.rules.is_empty() {
+                shell.write("rules", lines(&load.rules, "@", " permit"));
+                shell.run("fastsock acl load rules");
+            }
+            let clock_hz = daemon.show("runtime")[0]["clock_hz"].as_f64().unwrap();
+            Forwarder::Fastsock { pid: daemon.pid(), daemon, clock_hz }
+        })
+    }
+
+    fn testpmd(load: &Load, link: Link) -> Self {
+        Self::start(load, link, |shell, device| {
+            let (queues, lcores) = (link.lcores(), ["0@0,1@1", "0@0,1@1,2@0"][link.lcores() - 1]);
+            let options = format!("--port-topology=loop --nb-cores={queues} --rxq={queues}");
+            let options = format!("{options} --txq={queues}");
+            let eal = format!("--lcores={lcores} --vdev={device}");
+            Forwarder::Dpdk(start_testpmd(shell, "forwarder", &eal, &options, load))
+        })
+    }
+
+    fn l3fwd(program: &str, load: &Load, link: Link) -> Self {
+        Self::start(load, link, |shell, device| {
+            let lookup = write_l3fwd_tables(shell, load);
+            let (cpus, queues) = [("1", "(0,0,1)"), ("0,1", "(0,0,1),(0,1,0)")][link.lcores() - 1];
+            // This is what sizes its pool.
+            let ring = link.buffers(load).map_or(1024, |count| count / link.lcores());
+            let options = format!(
+                "-p1 -P --config='{queues}' --parse-ptype --rx-queue-size={ring} \
+                 --lookup={lookup} --rule_ipv4=ipv4 --rule_ipv6=ipv6 >/dev/null"
+            );
+            let eal = format!("-l {cpus} --vdev={device}");
+            Forwarder::Dpdk(start_dpdk(shell, program, "forwarder", &eal, &options))
+        })
+    }
+
+    fn start(load: &Load, link: Link, start: impl FnOnce(&Shell, &str) -> Forwarder) -> Self {
+        let shell = Shell::isolated();
+        shell.write("frames.pcap", load.pcap());
+        let socket = shell.path("link.sock");
+        let (near, far) = link.devices(&socket.display().to_string());
+        let forwarder = start(&shell, &near);
+        let sender = far.map(|device| {
+            wait_until("the forwarder listens", || socket.exists());
+            let eal = format!("--lcores=0@0,1@0 --vdev={REPLAY} --vdev={device}");
+            start_testpmd(&shell, "sender", &eal, "", load)
+        });
+        let mut contestant = Self { forwarder, sender, shell };
+        wait_until("it forwards", || contestant.sent().is_some_and(|sent| sent > 100_000.0));
+        contestant.signal(Signal::SIGSTOP);
+        contestant
+    }
+
+    /// Returns its rate in packets a second.
+    pub fn run_for(&mut self, span: Duration) -> f64 {
+        self.signal(Signal::SIGCONT);
+        let [(began, before), (ended, after)] = [WARM_UP, span].map(|pause| {
+            std::thread::sleep(pause);
+            let (asked, sent) = (Instant::now(), self.sent().expect("the forwarder answers"));
+            (asked + asked.elapsed() / 2, sent)
+        });
+        self.signal(Signal::SIGSTOP);
+        (after - before) / (ended - began).as_secs_f64()
+    }
+
+    /// Of the time stamp counter, as fastsock found it.
+    pub fn clock_hz(&self) -> f64 {
+        let Forwarder::Fastsock { clock_hz, .. } = self.forwarder else { return f64::NAN };
+        clock_hz
+    }
+
+    /// Frames find no route until the table is loaded, and a slow peer leaves no room.
+    pub fn assert_lost_nothing_by_fault(&self) {
+        let Forwarder::Fastsock { daemon, .. } = &self.forwarder else { return };
+        let excused =
+            ["no_route", "icmp_no_route", "icmp_rate_limited", "tx_queue_full", "tx_stalled"];
+        self.signal(Signal::SIGCONT);
+        for row in daemon.show("errors") {
+            assert!(row["count"] == 0 || excused.iter().any(|name| row["name"] == *name), "{row}");
+        }
+        self.signal(Signal::SIGSTOP);
+    }
+
+    /// Asked over its socket, since starting a program would take longer than a slice allows.
+    fn sent(&mut self) -> Option<f64> {
+        match &mut self.forwarder {
+            Forwarder::Fastsock { .. } => {
+                let socket = UnixStream::connect(self.shell.path("run/control.sock")).ok()?;
+                exchange(&socket, "{\"Show\":\"Interface\"}\n")?["Ok"][0]["tx_packets"].as_f64()
+            }
+            Forwarder::Dpdk(process) => {
+                assert!(!process.has_ended(), "{:?}", process.outcome());
+                let path = self.shell.path("dpdk/forwarder/dpdk_telemetry.v2");
+                let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None);
+                let socket = UnixStream::from(socket.ok()?);
+                rustix::net::connect(&socket, &SocketAddrUnix::new(path).ok()?).ok()?;
+                let _greeting = read_json(&socket)?;
+                exchange(&socket, "/ethdev/stats,0")?["/ethdev/stats"]["opackets"].as_f64()
+            }
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        match &self.forwarder {
+            Forwarder::Fastsock { pid, .. } => pid.signal(signal),
+            Forwarder::Dpdk(process) => process.pid().signal(signal),
+        }
+        self.sender.iter().for_each(|sender| sender.pid().signal(signal));
+    }
+}
+
+impl Link {
+    fn lcores(self) -> usize {
+        if let Self::Memory { lcores } = self { lcores } else { 1 }
+    }
+
+    /// What a forwarder needs if it replays the frames itself.
+    fn buffers(self, load: &Load) -> Option<usize> {
+        let Self::Memory { lcores } = self else { return None };
+        Some(lcores * (load.frames.len() + SPARE_BUFFERS))
+    }
+
+    /// The forwarder's, and the sender's if there is one.
+    fn devices(self, socket: &str) -> (String, Option<String>) {
+        let memif = |role| format!("net_memif0,role={role},socket={socket},socket-abstract=no");
+        match self {
+            Self::Memory { lcores } => {
+                (REPLAY.to_owned() + &",rx_pcap=frames.pcap".repeat(lcores - 1), None)
+            }
+            Self::Vhost => (
+                format!("net_vhost0,iface={socket}"),
+                Some(format!("net_virtio_user0,path={socket},queue_size=1024")),
+            ),
+            Self::Memif => (memif("server"), Some(memif("client"))),
+        }
+    }
+}
+
+/// Returns the lookup that suits the load.
+fn write_l3fwd_tables(shell: &Shell, load: &Load) -> &'static str {
+    if !load.rules.is_empty() {
+        shell.write("ipv4", lines(&load.rules, "R", " 0"));
+        let any = "0:0:0:0:0:0:0:0/0";
+        shell.write("ipv6", format!("R{any} {any} 0 : 65535 0 : 65535 0x0/0x0 0\n"));
+        return "acl";
+    }
+    // It wants a route in each file.
+    let (ipv4, ipv6): (Vec<&IpNet>, Vec<_>) =
+        load.routes.iter().partition(|to| to.addr().is_ipv4());
+    shell.write("ipv4", lines(&ipv4, "R", " 0") + "R198.18.0.0/24 0\n");
+    shell.write("ipv6", lines(&ipv6, "R", " 0") + "Rfd00:18::/64 0\n");
+    if load.routes.len() > 1000 { "fib" } else { "lpm" }
+}
+
+fn start_testpmd(shell: &Shell, name: &str, eal: &str, options: &str, load: &Load) -> Process {
+    let buffers = load.frames.len() + 4 * SPARE_BUFFERS;
+    let options = format!(
+        "--total-num-mbufs={buffers} --no-flush-rx --no-mlockall --stats-period=3600 {options}"
+    );
+    start_dpdk(shell, "dpdk-testpmd", name, eal, &options)
+}
+
+fn start_dpdk(shell: &Shell, program: &str, name: &str, eal: &str, options: &str) -> Process {
+    let memory = format!("--no-pci --no-huge -m 2048 --file-prefix={name}");
+    shell.start(&format!("env RUNTIME_DIRECTORY=\"$PWD\" '{program}' {memory} {eal} -- {options}"))
+}
+
+fn lines(items: &[impl std::fmt::Display], before: &str, after: &str) -> String {
+    items.iter().map(|item| format!("{before}{item}{after}\n")).collect()
+}
+
+fn exchange(mut socket: &UnixStream, question: &str) -> Option<Value> {
+    socket.write_all(question.as_bytes()).ok()?;
+    read_json(socket)
+}
+
+fn read_json(mut socket: &UnixStream) -> Option<Value> {
+    let mut message = [0; 1 << 14];
+    let length = socket.read(&mut message).ok()?;
+    serde_json::from_slice(&message[..length]).ok()
+}

@@ -1,0 +1,94 @@
+//! The forwarder beside DPDK's testpmd, which touches no packet, and its l3fwd example.
+//!
+//! All contestants of a row are started once and stopped with SIGSTOP. They then take turns in
+//! short slices, so that the machine's swings fall on all alike.
+
+mod contestant;
+mod load;
+
+use std::time::Duration;
+
+use fastsock_measure::report::Cell;
+
+use contestant::{Contestant, Link};
+use load::Load;
+
+const SLICE: Duration = Duration::from_millis(250);
+const HEADING: &str = "\
+| Job | fastsock, Mpps | Cycles a packet | testpmd | l3fwd | Ratio to l3fwd |
+|---|---|---|---|---|---|";
+
+/// From `net_pcap`, which replays frames from memory and frees what it is sent.
+pub fn from_memory(slices: u64) -> String {
+    let mut lines = vec![format!("\n{HEADING}")];
+    let jobs: [(&str, fn() -> Load); 4] = [
+        ("16 routes", || Load::few_routes(64)),
+        ("Full table, random destinations", || Load::internet(false)),
+        ("1,000 ACL rules", Load::acl),
+        ("Full IPv6 table, 66 bytes", || Load::internet(true)),
+    ];
+    for (title, load) in jobs {
+        let mut contestants = Contestant::all(&load(), Link::Memory { lcores: 1 });
+        lines.push(row(title, &take_turns(&mut contestants, slices), contestants[0].clock_hz()));
+    }
+
+    let load = Load::few_routes(64);
+    let mut contestants = Contestant::all(&load, Link::Memory { lcores: 2 });
+    contestants.push(Contestant::fastsock(&load, Link::Memory { lcores: 1 }));
+    let mut rates = take_turns(&mut contestants, slices);
+    let on_one = rates.pop().expect("it was pushed last");
+    lines.push(row("16 routes, two lcores", &rates, 2.0 * contestants[0].clock_hz()));
+    lines.push(format!("\nTwo lcores forward {} times what one does.", ratio(&rates[0], &on_one)));
+    lines.join("\n")
+}
+
+/// With another testpmd on the other CPU, which sends the frames and takes them back.
+pub fn over_links(slices: u64) -> String {
+    let mut lines = vec![format!("\n{HEADING}")];
+    for (name, link) in [("vhost/virtio", Link::Vhost), ("memif", Link::Memif)] {
+        for size in [64, 128, 256] {
+            let mut contestants = Contestant::all(&Load::few_routes(size), link);
+            let rates = take_turns(&mut contestants, slices.div_ceil(2));
+            lines.push(row(&format!("{name}, {size} bytes"), &rates, contestants[0].clock_hz()));
+        }
+    }
+    lines.join("\n")
+}
+
+/// Each contestant's rate in each slice, in packets a second.
+fn take_turns(contestants: &mut [Contestant], slices: u64) -> Vec<Vec<f64>> {
+    let mut rates = vec![Vec::new(); contestants.len()];
+    for _ in 0..slices {
+        for (contestant, rates) in contestants.iter_mut().zip(&mut rates) {
+            rates.push(contestant.run_for(SLICE));
+        }
+    }
+    contestants.iter().for_each(Contestant::assert_lost_nothing_by_fault);
+    rates
+}
+
+/// `rates` are fastsock's, testpmd's and perhaps l3fwd's.
+fn row(title: &str, rates: &[Vec<f64>], cycles_a_second: f64) -> String {
+    let mpps = |rates: &Vec<f64>| Cell::significant(quartiles(rates)[1] / 1e6, 3).to_string();
+    let (ours, testpmd, l3fwd) = (&rates[0], mpps(&rates[1]), rates.get(2));
+    let cycles = cycles_a_second / quartiles(ours)[1];
+    let [l3fwd, ratio] = l3fwd.map_or_else(
+        || ["set `L3FWD`".to_owned(), String::new()],
+        |theirs| [mpps(theirs), ratio(ours, theirs)],
+    );
+    format!("| {title} | {} | {cycles:.0} | {testpmd} | {l3fwd} | {ratio} |", mpps(ours))
+}
+
+/// The median over pairs of neighbouring slices, and the middle half of them.
+fn ratio(ours: &[f64], theirs: &[f64]) -> String {
+    let ratios: Vec<_> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
+    let [low, median, high] = quartiles(&ratios);
+    format!("{median:.2} ({low:.2} to {high:.2})")
+}
+
+fn quartiles(figures: &[f64]) -> [f64; 3] {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let last = sorted.len() - 1;
+    [sorted[last / 4], sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), sorted[last - last / 4]]
+}
