@@ -23,7 +23,6 @@ mod wrk;
 use std::time::{Duration, Instant};
 
 pub use build::build_folder;
-pub use daemon::Daemon;
 pub use daemon::{Daemon, engine};
 pub use internet::{address_in, internet_table};
 pub use nginx::Nginx;
