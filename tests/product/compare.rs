@@ -98,7 +98,7 @@ fn what_cannot_be_compared_is_refused_with_the_cause() {
     shell.write("bad-config.toml", "[[port]]\nmtu = 1\n");
     for (arguments, cause) in [
         ("old.txt missing", "no file, folder or git revision"),
-        ("old.txt notes.txt", "notes.txt: this is none of"),
+        ("old.txt notes.txt", "notes.txt: it is nothing that can be compared"),
         ("old.txt wrk.txt", "compare two runs of one test"),
         ("old.txt typo.toml", "typo.toml: line 2: unknown field `setupp`"),
         ("old.txt unplaced.toml", "add `address"),

@@ -18,6 +18,13 @@ pub mod names {
     pub const PEER_WINDOW: &str = "peer_window_bytes";
     /// Follows the name of each counter of `fastsock show errors`.
     pub const PER_SECOND: &str = "_per_second";
+    /// What a connection accounts its time to.
+    pub const LIMITS: [&str; 6] =
+        ["application", "send_buffer", "peer_window", "congestion_window", "recovery", "port"];
+
+    pub fn limited_by(limit: &str) -> String {
+        format!("limited_by_{limit}_percent")
+    }
 }
 
 /// A counter that moved by less is not listed.

@@ -92,7 +92,9 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
         let name = name.to_owned();
         let contestant = match side {
             Side::Recorded(sample, _) => return Ok(Entrant::recorded(name, sample)),
-            Side::Stand(stand) => Contestant { stand, folder: None, facts: machine_facts() },
+            Side::Stand(stand) => {
+                Contestant { stand, folder: None, facts: machine_facts(&Machine::this()) }
+            }
             Side::Folder(folder) => builder.of_folder(folder)?,
             Side::Revision(commit) => {
                 let workshop = workshop.as_ref().expect("it was opened for any revision");
@@ -178,7 +180,7 @@ impl Builder<'_> {
                 folder.display()
             ),
         };
-        let mut facts = machine_facts();
+        let mut facts = machine_facts(&Machine::this());
         facts.insert("build: source".into(), folder.display().to_string());
         Ok(Contestant { stand, folder: Some(folder), facts })
     }
@@ -192,8 +194,8 @@ impl Builder<'_> {
     }
 }
 
-fn machine_facts() -> Facts {
+fn machine_facts(machine: &Machine) -> Facts {
     // Which fastsock did the measuring is no fact about a side.
-    let facts = Machine::this().facts().into_iter().filter(|(label, _)| label != "fastsock");
+    let facts = machine.facts().into_iter().filter(|(label, _)| label != "fastsock");
     facts.map(|(label, fact)| (format!("machine: {label}"), fact)).collect()
 }

@@ -39,19 +39,17 @@ impl Side {
     }
 
     fn of_file(path: &Path, text: &str) -> Result<Self> {
-        let start = text.trim_start_matches('\u{feff}').trim_start();
-        ensure!(!start.is_empty(), "it is empty");
-        if start.starts_with('{') && text.contains("\"format_version\"") {
-            let (sample, workload) = saved::read(text)?;
-            return Ok(Self::Recorded(sample, workload));
-        }
+        ensure!(!text.trim_start_matches('\u{feff}').trim().is_empty(), "it is empty");
         let is_named_toml = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml"));
         if is_named_toml || text.parse::<toml::Table>().is_ok() {
             return Stand::parse(path, text).map(Self::Stand);
         }
+        if saved::is_ours(text) {
+            return saved::read(text).map(|(sample, workload)| Self::Recorded(sample, workload));
+        }
         match logs::read(text)? {
             Some(sample) => Ok(Self::Recorded(sample, None)),
-            None => bail!("this is none of {KINDS}"),
+            None => bail!("it is nothing that can be compared: give {KINDS}"),
         }
     }
 }

@@ -82,7 +82,7 @@ fn perform(stage: &Stage, workload: &Workload) -> Result<Sample> {
         };
         match outcome {
             Ok(mut sample) => {
-                sample.runs[0].counters = watch.finish();
+                sample.runs[0].counters.extend(watch.finish());
                 return Ok(sample);
             }
             Err(_) if is_early && client.output().to_lowercase().contains("refused") => {}

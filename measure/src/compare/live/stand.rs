@@ -80,7 +80,7 @@ impl Stand {
             Self::Daemon(None) => _ = facts.insert("stand".into(), "the lab".into()),
             Self::Daemon(Some(config)) => {
                 facts.insert("stand".into(), "a config".into());
-                flatten("config: ", &config.table, &mut facts);
+                facts.extend(config_facts(&config.table));
             }
             Self::Scripted(_, source) => {
                 facts.insert("stand".into(), source.path.display().to_string());
@@ -97,6 +97,12 @@ impl Stand {
             Self::Daemon(None) | Self::Bare => String::new(),
         }
     }
+}
+
+pub fn config_facts(config: &Table) -> Facts {
+    let mut facts = Facts::new();
+    flatten("config: ", config, &mut facts);
+    facts
 }
 
 /// As `tcp.engine`, or `port[2].mtu` for the second `[[port]]`.

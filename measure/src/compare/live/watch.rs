@@ -105,6 +105,9 @@ fn of_connection(session: &Value) -> Counters {
     for name in [names::RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
         counters.extend(session[name].as_f64().map(|value| (name.to_owned(), value)));
     }
+    let spent = |limit| session[format!("{limit}_us")].as_f64().unwrap_or(0.0);
+    let life: f64 = names::LIMITS.map(spent).iter().sum();
+    counters.extend(names::LIMITS.map(|it| (names::limited_by(it), 100.0 * spent(it) / life)));
     counters
 }
 

@@ -1,18 +1,21 @@
 //! What runs on a stand, and how its figure is read.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::job::{Job, quoted};
 use super::stage::Stage;
-use crate::compare::logs;
+use super::stand::Stand;
 use crate::compare::sample::{Metric, Run, Sample};
+use crate::compare::{logs, saved};
 
+const GENERATOR_CONFIG: &str = "generator.toml";
 const HTTP_PORT: u16 = 8080;
 const PAGE_BYTES: usize = 600;
 /// Fits an MTU of 1500 under IPv6 too.
@@ -78,6 +81,7 @@ impl Workload {
 
     pub(super) fn plan(&self, stage: &Stage) -> Result<Plan> {
         let seconds = self.seconds;
+        let limit = Duration::from_secs(seconds.into()) + GRACE;
         let (server, client) = match &self.load {
             Load::Bulk => self.iperf3(stage, "")?,
             Load::Udp => {
@@ -90,7 +94,9 @@ impl Workload {
                 let client = format!("sockperf ping-pong {to} -m 64 --full-rtt -t {seconds}");
                 (format!("sockperf server {to}"), client)
             }
-            Load::Forwarding => anyhow::bail!("FORWARDING"),
+            Load::Forwarding => {
+                return Ok(Plan { server: None, client: self.generator(stage)?, limit });
+            }
             Load::Command { command, server, .. } => {
                 // A shell of its own keeps every part of a pipeline behind the stand's prefix.
                 let wrapped = |line: &String| format!("sh -c {}", quoted(line));
@@ -98,11 +104,7 @@ impl Workload {
                 return Ok(Plan { server, client, limit: LONGEST_COMMAND });
             }
         };
-        Ok(Plan {
-            server: Some(server),
-            client,
-            limit: Duration::from_secs(seconds.into()) + GRACE,
-        })
+        Ok(Plan { server: Some(server), client, limit })
     }
 
     fn iperf3(&self, stage: &Stage, options: &str) -> Result<(String, String)> {
@@ -131,10 +133,37 @@ impl Workload {
         Ok((format!("{nginx} -e stderr -p \"$WORK\" -c nginx.conf"), client))
     }
 
+    /// `fastsock gen` runs a config's router itself. A stand's router needs a config for its ports.
+    fn generator(&self, stage: &Stage) -> Result<String> {
+        let config = match &stage.contestant.stand {
+            Stand::Daemon(config) => config.as_ref().map(|config| config.path.clone()),
+            Stand::Scripted(..) | Stand::Bare => {
+                let path = stage.work().join(GENERATOR_CONFIG);
+                ensure!(
+                    path.exists(),
+                    "for forwarding, the stand's setup must write $WORK/{GENERATOR_CONFIG}"
+                );
+                Some(path)
+            }
+        };
+        let own = || stage.driver.own_build.join("fastsock");
+        let program = stage.contestant.program(stage.driver).unwrap_or_else(|_| own());
+        let word = |path: &Path| quoted(&path.to_string_lossy());
+        let config = config.as_deref().map(word).unwrap_or_default();
+        Ok(format!(
+            "{} gen {config} --duration {}s --warm-up 200ms --wait 100ms --json",
+            word(&program),
+            self.seconds
+        ))
+    }
+
     /// A sample of one run, from a client that has succeeded.
     pub(super) fn read(&self, client: &Job, elapsed: Duration) -> Result<Sample> {
         let text = client.stdout();
-        let known = logs::read(&text)?.or_else(|| sockperf(&text));
+        let known = match saved::is_ours(&text) {
+            true => Some(saved::read(&text)?.0),
+            false => logs::read(&text)?.or_else(|| sockperf(&text)),
+        };
         let mut sample = match (known, &self.load) {
             (Some(sample), _) => sample,
             (None, Load::Command { lower_is_better, .. }) => {
