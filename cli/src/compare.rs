@@ -64,7 +64,7 @@ struct Common {
     #[arg(value_parser = value_parser!(u16).range(1..=MOST_ROUNDS))]
     rounds: Option<u16>,
     /// Say "cannot tell" after this many rounds
-    #[arg(long, value_name = "N", default_value_t = 30)]
+    #[arg(long, value_name = "N", default_value_t = 40)]
     #[arg(value_parser = value_parser!(u16).range(FEWEST_ROUNDS as i64..=MOST_ROUNDS))]
     max_rounds: u16,
     /// A smaller change counts as none

@@ -6,7 +6,7 @@ use super::*;
 
 const TRIALS: usize = 10_000;
 const TOLERANCE: f64 = 0.03;
-const ROUNDS: Rounds = Rounds::AtMost(30);
+const ROUNDS: Rounds = Rounds::AtMost(40);
 
 /// The figures of a round's first and second run, on two equal sides.
 type Machine = fn(&mut Rng, usize) -> [f64; 2];
@@ -109,7 +109,7 @@ fn the_interval_is_students() {
     assert!(
         (estimate.centre - 0.3).abs() < 1e-9 && (estimate.radius.unwrap() - 0.32556).abs() < 1e-4
     );
-    assert_eq!((ROUNDS.looks(), ROUNDS.risk()), (vec![5, 8, 12, 19, 30], 0.0015));
+    assert_eq!((ROUNDS.looks(), ROUNDS.risk()), (vec![5, 8, 14, 24, 40], 0.0015));
     assert_eq!([Rounds::AtMost(6).looks(), Rounds::Exactly(3).looks()], [vec![5, 6], vec![3]]);
 }
 
