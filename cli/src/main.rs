@@ -1,7 +1,6 @@
 //! The `fastsock` command.
 
 mod compare;
-mod config;
 mod control;
 mod daemon;
 mod demo;
@@ -11,7 +10,6 @@ mod show;
 mod table;
 mod tables;
 mod traffic;
-mod units;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -20,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use fastsock_stack::host_config::TcpEngine;
+use fastsock_stack::{config, units};
 use tracing_subscriber::EnvFilter;
 
 /// A check was made, and failed.
@@ -48,6 +47,9 @@ enum Command {
         /// The TCP engine, in place of the config's: smoltcp or native
         #[arg(long, value_parser = config::engine_named)]
         engine: Option<TcpEngine>,
+        /// The CPUs to run an lcore on, in place of the config's, such as 0,1
+        #[arg(long, value_name = "CPUS", value_parser = config::lcores_named)]
+        lcores: Option<config::Lcores>,
         /// Keep running in this terminal
         #[arg(long)]
         foreground: bool,
@@ -107,8 +109,8 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Up { config, engine, foreground } => {
-            return daemon::up(config.as_deref(), engine, foreground);
+        Command::Up { config, engine, lcores, foreground } => {
+            return daemon::up(config.as_deref(), engine, lcores, foreground);
         }
         Command::Demo => return demo::demo(),
         Command::Compare(arguments) => return compare::compare(&arguments),

@@ -16,11 +16,15 @@ const HANDOVER: usize = 64;
 const ANY_NUMA_NODE: i32 = -1;
 
 impl UnstartedPort {
-    /// The two ends of a new cable.
-    pub fn cable(_: Eal) -> Result<[Self; 2], Error> {
+    /// The most pairs of queues that a cable can have: `net_ring`'s limit.
+    pub const CABLE_QUEUES: u16 = 16;
+
+    /// The two ends of a new cable. Each queue receives what the far end's of its number sends.
+    pub fn cable(_: Eal, queues: u16) -> Result<[Self; 2], Error> {
         log::forget();
-        let (there, back) = (ring()?, ring()?);
-        Ok([end(back, there)?, end(there, back)?])
+        let rings = || (0..queues).map(|_| ring()).collect::<Result<Vec<_>, _>>();
+        let (there, back) = (rings()?, rings()?);
+        Ok([end(&back, &there)?, end(&there, &back)?])
     }
 }
 
@@ -91,11 +95,12 @@ fn ring() -> Result<*mut sys::rte_ring, Error> {
     if ring.is_null() { Err(failure()) } else { Ok(ring) }
 }
 
-fn end(rx: *mut sys::rte_ring, tx: *mut sys::rte_ring) -> Result<UnstartedPort, Error> {
-    let name = unique_name("cable");
-    // SAFETY: both rings are live and never freed.
-    let id =
-        unsafe { sys::rte_eth_from_rings(name.as_ptr(), &rx, 1, &tx, 1, ANY_NUMA_NODE as u32) };
+fn end(rx: &[*mut sys::rte_ring], tx: &[*mut sys::rte_ring]) -> Result<UnstartedPort, Error> {
+    let (name, count, node) = (unique_name("cable"), rx.len() as u32, ANY_NUMA_NODE as u32);
+    // SAFETY: both lists have `count` rings, which are live and never freed.
+    let id = unsafe {
+        sys::rte_eth_from_rings(name.as_ptr(), rx.as_ptr(), count, tx.as_ptr(), count, node)
+    };
     u16::try_from(id).map(|id| UnstartedPort { id, device: None }).map_err(|_| failure())
 }
 

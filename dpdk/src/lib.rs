@@ -20,6 +20,6 @@ pub use error::Error;
 pub use interrupts::RxInterrupts;
 pub use mbuf::{Mbuf, TxOffload};
 pub use pool::{Allocator, Pool, PoolSize};
-pub use port::{Descriptors, Features, Port, PortDrops, PortSetup, UnstartedPort};
+pub use port::{Descriptors, Features, Port, PortDrops, PortSetup, RSS, UnstartedPort};
 pub use queue::Queue;
 pub use shaper::{CableDrops, Impairments, Shaper};

@@ -40,6 +40,8 @@ pub struct Pool(NonNull<sys::rte_mempool>);
 
 // SAFETY: the pool is made for many producers and consumers, and each lcore has its own cache.
 unsafe impl Send for Pool {}
+// SAFETY: as above; a shared reference can only be copied.
+unsafe impl Sync for Pool {}
 
 impl Pool {
     pub fn new(eal: Eal, size: PoolSize) -> Result<Self, Error> {

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use crate::error::check;
 use crate::{Device, Eal, Error, Pool, Queue, log};
 
-const ANY_NUMA_NODE: u32 = u32::MAX;
+/// What RSS is set to: the word that the Toeplitz key repeats, and the period of the table.
+pub const RSS: (u16, usize) = (sys::FS_RSS_KEY_WORD as u16, sys::FS_RSS_TABLE as usize);
 const STANDARD_MTU: u16 = 1500;
 /// The Ethernet header and FCS.
 const FRAME_OVERHEAD: u32 = 18;
@@ -136,6 +137,10 @@ impl UnstartedPort {
             started = self.bring_up(pool, &wanted, setup.descriptors);
         }
         started?;
+        // SAFETY: the port has been started.
+        if wanted.rss && unsafe { sys::fs_port_spread(self.id, setup.queues) } < 0 {
+            tracing::info!("{driver} keeps its own RSS table, so lcores may hand frames over");
+        }
 
         let sys::fs_port_setup { rx_checksum, tx_checksum, tso, rss, interrupts, .. } = wanted;
         let features = Features { rx_checksum, tx_checksum, tso, rss, interrupts };
@@ -160,7 +165,9 @@ impl UnstartedPort {
         setup: &sys::fs_port_setup,
         rings: Descriptors,
     ) -> Result<(), Error> {
-        let (id, node, mut rx, mut tx) = (self.id, ANY_NUMA_NODE, rings.rx, rings.tx);
+        let (id, mut rx, mut tx) = (self.id, rings.rx, rings.tx);
+        // SAFETY: the port exists. One that has no node gives -1, which means any.
+        let node = unsafe { sys::rte_eth_dev_socket_id(id) }.cast_unsigned();
         log::forget();
         // SAFETY: the port is stopped and has no queues in use, the pool is never freed, and a
         // null queue configuration means the driver's default.

@@ -10,7 +10,7 @@ const FUNCTIONS: &str = "fs_.*|rte_eal_(init|get_runtime_dir)|rte_strerror|rte_g
     rte_thread_(un)?register|rte_dev_probe|rte_epoll_wait|rte_ring_(create|free)|\
     rte_mempool_in_use_count|rte_eth_from_rings|rte_eth_(rx|tx)_queue_setup|\
     rte_eth_(macaddr|stats)_get|rte_eth_(promiscuous|allmulticast)_enable|\
-    rte_eth_dev_(start|stop|close|mac_addr_add|adjust_nb_rx_tx_desc|rx_intr_.*)";
+    rte_eth_dev_(start|stop|close|socket_id|mac_addr_add|adjust_nb_rx_tx_desc|rx_intr_.*)";
 
 fn main() {
     let dpdk = pkg_config::Config::new()

@@ -31,7 +31,7 @@ fn packet(allocator: &mut Allocator, mut bytes: &[u8]) -> Mbuf {
 fn a_full_cable_leaves_packets_with_the_sender_and_loses_none() {
     let pool = Pool::new(*EAL, SIZE).unwrap();
     let [(_, mut near), (_, mut far)] =
-        UnstartedPort::cable(*EAL).unwrap().map(|end| end.start(pool, SETUP).unwrap());
+        UnstartedPort::cable(*EAL, 1).unwrap().map(|end| end.start(pool, SETUP).unwrap());
     let mut allocator = pool.allocator();
     let mut unsent: Vec<_> =
         (0..1500u16).map(|n| packet(&mut allocator, &n.to_be_bytes())).collect();

@@ -45,6 +45,8 @@ pub struct Options {
     /// TOS or traffic class.
     pub traffic_class: u8,
     pub congestion: Congestion,
+    /// Its sessions exist on one lcore only, so a listener's connections must all be served there.
+    pub stays_on_lcore: bool,
 }
 
 impl Default for Options {
@@ -67,6 +69,7 @@ impl Default for Options {
             hop_limit: 0,
             traffic_class: 0,
             congestion: Congestion::default(),
+            stays_on_lcore: false,
         }
     }
 }

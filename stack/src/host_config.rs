@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use crate::limits::Limits;
 use crate::wire::Offloads;
 
 pub type Mac = [u8; 6];
@@ -14,6 +15,7 @@ pub struct HostConfig {
     pub routes: Vec<RouteConfig>,
     pub neighbors: Vec<NeighborConfig>,
     pub tcp: TcpConfig,
+    pub limits: Limits,
     /// Keys sequence numbers, ports and hash tables, so outside tests it must be secret.
     pub seed: u128,
 }

@@ -5,8 +5,11 @@ pub mod acl;
 pub mod apps;
 mod bindings;
 mod checksum;
+#[cfg(feature = "dpdk")]
+pub mod config;
 mod counters;
 mod flow;
+pub mod handoff;
 mod host;
 pub mod host_config;
 #[cfg(feature = "dpdk")]
@@ -16,6 +19,7 @@ pub mod lines;
 mod net;
 mod ready;
 pub mod routing;
+pub mod rss;
 mod runs;
 pub mod seam;
 mod slab;
@@ -25,6 +29,7 @@ pub mod time;
 mod timer_wheel;
 pub mod tls;
 mod udp;
+pub mod units;
 pub mod wire;
 
-pub use host::Host;
+pub use host::{Host, HostCopy};

@@ -8,10 +8,20 @@ pub struct Limits {
     pub application_memory: usize,
     /// Descriptors that the daemon holds for one user's programs.
     pub control_connections: usize,
+    /// Neighbours that a host knows or asks for.
+    pub neighbors: usize,
+    /// Datagrams that a host is putting together from fragments, on each lcore.
+    pub reassemblies: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { sessions: 1 << 22, application_memory: 2 << 30, control_connections: 1 << 14 }
+        Self {
+            sessions: 1 << 22,
+            application_memory: 2 << 30,
+            control_connections: 1 << 14,
+            neighbors: 4096,
+            reassemblies: 64,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo, TcpState};
 use smoltcp::wire::UdpPacket;
 
-use crate::bindings::{Bindings, Claim, Role};
+use crate::bindings::{Bindings, Claim, Role, Table};
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::flow::{FlowKey, Purpose};
@@ -54,9 +54,8 @@ pub struct Udp {
 }
 
 impl Udp {
-    pub fn new() -> Self {
-        let (bindings, ready) = Default::default();
-        let payload = vec![0; MAX_LENGTH].into();
+    pub fn new(bindings: Bindings) -> Self {
+        let (ready, payload) = (ReadyList::default(), vec![0; MAX_LENGTH].into());
         Self { sockets: Slab::new(Protocol::Udp), bindings, ready, payload }
     }
 
@@ -139,6 +138,14 @@ impl Udp {
         self.ready.push(index);
     }
 
+    /// Drops what closed sockets have yet to send.
+    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
+        let lingers = |it: &&Socket| it.life == Life::Closed && is_meant(it.tag);
+        for index in self.sockets.iter().filter(lingers).map(|it| it.index).collect::<Vec<_>>() {
+            self.sockets.get_mut(index).into_iter().for_each(|it| it.life = Life::Aborted);
+        }
+    }
+
     pub fn has_work(&self) -> bool {
         self.ready.len() > 0
     }
@@ -186,9 +193,10 @@ impl Udp {
         let info = DatagramInfo { remote, local, port: arrival.port, hop_limit, traffic_class };
 
         let to_all = arrival.to_group && io.net.routes.is_group(local);
-        let one = if to_all { None } else { self.receiver(io.net, &flow) };
-        let all = to_all.then(|| self.bindings.on(flow.local_port)).into_iter().flatten();
-        let all = all.filter_map(|claim| self.sockets.get(self.score(claim, &flow)?.1));
+        let table = self.bindings.own();
+        let one = if to_all { None } else { self.receiver(&table, io.net, &flow) };
+        let all = to_all.then(|| table.on(flow.local_port)).into_iter().flatten();
+        let all = all.filter_map(|claim| Some(self.suitor(claim, &flow)?.1));
         let mut was_taken = false;
         for socket in all.chain(one) {
             was_taken = true;
@@ -196,7 +204,8 @@ impl Udp {
                 io.count(Counter::UdpQueueFull);
             }
         }
-        if !was_taken {
+        drop(table);
+        if !was_taken && !self.redirects(io.net, &flow, arrival) {
             io.complain(packet, arrival, Complaint::Port);
             return Err(Counter::UdpNoSocket);
         }
@@ -205,7 +214,9 @@ impl Udp {
 
     /// As in Linux, only a connected socket hears of errors, and only of hard ones.
     pub fn report(&self, net: &Net, sessions: &mut impl Sessions, report: &Report) -> Option<()> {
-        let socket = self.receiver(net, &report.flow).filter(|it| it.remote.is_some())?;
+        let socket = self
+            .receiver(&self.bindings.own(), net, &report.flow)
+            .filter(|it| it.remote.is_some())?;
         let errno = match report.problem {
             Problem::Hard(errno) => errno,
             Problem::TooBig { .. } => Errno::MSGSIZE,
@@ -227,18 +238,33 @@ impl Udp {
         })
     }
 
-    fn receiver(&self, net: &Net, flow: &FlowKey) -> Option<&Socket> {
+    /// Whether a packet that no socket here wants goes on to an lcore that has one for its port.
+    pub fn redirects(&self, net: &mut Net, flow: &FlowKey, arrival: Arrival) -> bool {
+        let is_elsewhere =
+            |claim: &Claim| claim.place().is_some_and(|it| !self.bindings.is_here(it));
+        let score = |claim: &Claim| {
+            (arrival.hops == 0 && is_elsewhere(claim) && claim.covers(flow.local_address))
+                .then(|| claim.rank())
+        };
         let hash = || net.secret.hash(Purpose::Group, flow);
-        self.sockets.get(self.bindings.choose(flow.local_port, |it| self.score(it, flow), hash)?)
+        let place = self.bindings.own().choose(flow.local_port, score, hash);
+        net.redirect = place.map(|place| place.lcore.into());
+        place.is_some()
     }
 
-    /// How well the claim's socket matches the flow, and that socket.
-    fn score(&self, claim: &Claim, flow: &FlowKey) -> Option<(u8, u32)> {
-        let Role::Bound(index) = claim.role else { return None };
-        let remote = self.sockets.get(index)?.remote;
+    fn receiver(&self, table: &Table, net: &Net, flow: &FlowKey) -> Option<&Socket> {
+        let hash = || net.secret.hash(Purpose::Group, flow);
+        let score = |claim: &Claim| Some(self.suitor(claim, flow)?.0);
+        self.sockets.get(table.choose(flow.local_port, score, hash)?.index)
+    }
+
+    /// How well the claim's socket matches the flow, and that socket, if it is this lcore's.
+    fn suitor(&self, claim: &Claim, flow: &FlowKey) -> Option<(u8, &Socket)> {
+        let socket =
+            self.sockets.get(claim.place().filter(|&it| self.bindings.is_here(it))?.index)?;
         let matches =
-            claim.covers(flow.local_address) && remote.is_none_or(|it| it == flow.remote());
-        matches.then(|| (claim.rank() + 4 * u8::from(remote.is_some()), index))
+            claim.covers(flow.local_address) && socket.remote.is_none_or(|it| it == flow.remote());
+        matches.then(|| (claim.rank() + 4 * u8::from(socket.remote.is_some()), socket))
     }
 }
 
@@ -249,7 +275,8 @@ impl Socket {
         net: &Net,
         local: SocketAddr,
     ) -> Result<SocketAddr, Errno> {
-        let wanted = Claim::new(local, Role::Bound(self.index), self.owner, &self.options);
+        let wanted =
+            Claim::new(local, Role::Bound(bindings.place(self.index)), self.owner, &self.options);
         Ok(self.claim.insert(bindings.bind(wanted, net)?).local())
     }
 

@@ -9,6 +9,12 @@ pub fn engine() -> String {
     std::env::var("FASTSOCK_TEST_ENGINE").unwrap_or("smoltcp".into())
 }
 
+/// `fastsock up`, on the lcores in `FASTSOCK_TEST_LCORES` if that is set.
+fn up(engine: &str) -> String {
+    let lcores = std::env::var("FASTSOCK_TEST_LCORES").map(|cpus| format!(" --lcores {cpus}"));
+    format!("fastsock up --engine {engine}{}", lcores.unwrap_or_default())
+}
+
 /// It ends with its shell's namespace.
 #[derive(Clone)]
 pub struct Daemon {
@@ -17,7 +23,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn lab(shell: &Shell) -> Self {
-        shell.run(&format!("fastsock up --engine {}", engine()));
+        shell.run(&up(&engine()));
         Self { shell: shell.clone() }
     }
 
@@ -28,7 +34,7 @@ impl Daemon {
     /// For a test that is about one engine.
     pub fn up_with(shell: &Shell, engine: &str, config: &str) -> Self {
         shell.write("fastsock.toml", config);
-        shell.run(&format!("fastsock up --engine {engine} fastsock.toml"));
+        shell.run(&format!("{} fastsock.toml", up(engine)));
         Self { shell: shell.clone() }
     }
 
@@ -48,6 +54,12 @@ impl Daemon {
     /// The sum of one field over a topic's rows.
     pub fn total(&self, topic: &str, field: &str) -> u64 {
         self.show(topic).iter().map(|row| row[field].as_u64().unwrap()).sum()
+    }
+
+    /// One of `show errors`, over all hosts and ports.
+    pub fn counter(&self, name: &str) -> u64 {
+        let rows = self.show("errors").into_iter().filter(|row| row["name"] == name);
+        rows.map(|row| row["count"].as_u64().unwrap()).sum()
     }
 
     /// Sockets and connections, but for the records that TIME-WAIT leaves.

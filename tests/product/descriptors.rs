@@ -1,6 +1,6 @@
 //! The descriptor table and epoll, under churn and from several threads.
 
-use fastsock_tests::{Daemon, SERVER, Shell, Stand, wait_until};
+use fastsock_tests::{SERVER, Stand, wait_until};
 
 use crate::{GUEST, preload};
 
@@ -15,8 +15,7 @@ fn closed_sockets_and_epoll_sets_leave_no_descriptor() {
 #[test]
 fn a_waiter_wakes_when_another_thread_adds_a_ready_socket() {
     for idle in ["sleep", "poll"] {
-        let config = format!("idle = {idle:?}\n{}", include_str!("../../cli/src/config/lab.toml"));
-        let stand = Stand::on(&Daemon::up(&Shell::isolated(), &config));
+        let stand = crate::lab_with(&format!("idle = {idle:?}"));
         stand.server.run(&format!("{GUEST} wake-epoll {SERVER}:7000 500"));
     }
 }

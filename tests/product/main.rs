@@ -5,13 +5,17 @@ mod bystanders;
 mod commands;
 mod compare;
 mod cpython;
+mod crowd;
 mod death;
 mod demo;
 mod descriptors;
 mod fidelity;
 mod forwarding;
 mod iperf3;
+mod lcores;
+mod limits;
 mod links;
+mod load;
 mod nginx;
 mod runtimes;
 mod servers;
@@ -23,6 +27,7 @@ mod vppcom;
 /// The programs of `tests/guest`, quoted for a shell.
 const GUEST: &str = concat!("'", env!("CARGO_BIN_EXE_guest"), "'");
 
+const PYTHON: &str = "python3 -B";
 const MIB: u64 = 1 << 20;
 
 /// The command for a script in `tests/guest`.
@@ -38,4 +43,13 @@ fn random_file(shell: &fastsock_tests::Shell, name: &str, bytes: u64) {
 /// What a user puts before a command to load the shim by hand.
 fn preload() -> String {
     format!("env LD_PRELOAD={}/libfastsock.so", fastsock_tests::build_folder().display())
+}
+
+/// The lab, with these lines at the top of its config.
+fn lab_with(lines: &str) -> fastsock_tests::Stand {
+    let config = format!("{lines}\n{}", include_str!("../../stack/src/config/lab.toml"));
+    fastsock_tests::Stand::on(&fastsock_tests::Daemon::up(
+        &fastsock_tests::Shell::isolated(),
+        &config,
+    ))
 }

@@ -21,10 +21,16 @@ use server::Server;
 
 pub const STOP_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
-pub fn up(config: Option<&Path>, engine: Option<TcpEngine>, foreground: bool) -> Result<ExitCode> {
+pub fn up(
+    config: Option<&Path>,
+    engine: Option<TcpEngine>,
+    lcores: Option<config::Lcores>,
+    foreground: bool,
+) -> Result<ExitCode> {
     crate::run::shed_shim()?;
     let mut config = config.map_or_else(|| Ok(config::lab()), config::load)?;
     config.stack.tcp.engine = engine.unwrap_or(config.stack.tcp.engine);
+    config.stack.cpus = lcores.unwrap_or(config.stack.cpus);
     let detached = match (!foreground).then(detach::fork).transpose()? {
         Some(Side::Caller(status)) => return Ok(status),
         Some(Side::Daemon(detached)) => Some(detached),

@@ -119,14 +119,14 @@ fn check_output(common: &Common) -> Result<()> {
 /// The built-in forwarder gets jumbo frames only when they are asked for, as they cost memory.
 fn load(common: &Common, profiles: &[Profile]) -> Result<Config> {
     if let Some(path) = &common.config {
-        return config::load(path);
+        return Ok(config::load(path)?);
     }
     let largest = profiles.iter().flat_map(|profile| profile.sizes(false)).max().unwrap_or(0);
     if largest <= STANDARD_MTU + ETHERNET_OVERHEAD {
-        return config::parse("the built-in config", BUILT_IN);
+        return Ok(config::parse("the built-in config", BUILT_IN)?);
     }
     let jumbo = BUILT_IN.replace("addresses =", &format!("mtu = {LARGEST_MTU}\naddresses ="));
-    config::parse("the built-in config", &jumbo)
+    Ok(config::parse("the built-in config", &jumbo)?)
 }
 
 /// Hosts that forward are the device under test, unless they are all there is.

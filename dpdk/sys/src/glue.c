@@ -9,6 +9,7 @@
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 #define TSO (RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS)
 #define TSO_SEGMENTS 33 /* 64 KiB and headers, in 2 KiB mbufs */
+#define LONGEST_RSS_TABLE 2048
 #define RSS_TYPES (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP)
 
 static ssize_t write_log(void *sink, const char *text, size_t length)
@@ -40,14 +41,25 @@ int fs_errno(void) { return rte_errno; }
 
 const char *fs_version(void) { return rte_version(); }
 
-struct rte_mempool *fs_pool_create(const char *name, unsigned count, unsigned cache,
-                                   uint16_t data_room, bool for_dma)
+/* The NUMA node of the first port that has one. */
+static int node_of_ports(void)
+{
+    uint16_t port;
+    RTE_ETH_FOREACH_DEV(port) {
+        if (rte_eth_dev_socket_id(port) >= 0)
+            return rte_eth_dev_socket_id(port);
+    }
+    return SOCKET_ID_ANY;
+}
+
+static struct rte_mempool *create_on(int node, const char *name, unsigned count, unsigned cache,
+                                     uint16_t data_room, bool for_dma)
 {
     /* One mbuf to a 4 KiB page would put all their headers in the same few cache sets. */
     unsigned flags = for_dma ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG;
     struct rte_pktmbuf_pool_private private = {.mbuf_data_room_size = data_room};
     struct rte_mempool *pool = rte_mempool_create_empty(
-        name, count, sizeof(struct rte_mbuf) + data_room, cache, sizeof(private), SOCKET_ID_ANY, flags);
+        name, count, sizeof(struct rte_mbuf) + data_room, cache, sizeof(private), node, flags);
     if (!pool)
         return NULL;
 
@@ -65,6 +77,16 @@ struct rte_mempool *fs_pool_create(const char *name, unsigned count, unsigned ca
         return NULL;
     }
     rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return pool;
+}
+
+struct rte_mempool *fs_pool_create(const char *name, unsigned count, unsigned cache,
+                                   uint16_t data_room, bool for_dma)
+{
+    int node = node_of_ports();
+    struct rte_mempool *pool = create_on(node, name, count, cache, data_room, for_dma);
+    if (!pool && node != SOCKET_ID_ANY)
+        pool = create_on(SOCKET_ID_ANY, name, count, cache, data_room, for_dma);
     return pool;
 }
 
@@ -139,7 +161,30 @@ int fs_port_configure(uint16_t port, const struct fs_port_setup *setup)
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         conf.rx_adv_conf.rss_conf.rss_hf = device.flow_type_rss_offloads & RSS_TYPES;
     }
+    if (setup->rss && device.hash_key_size) {
+        /* The port keeps the pointer. */
+        static uint8_t key[UINT8_MAX];
+        for (size_t at = 0; at < sizeof(key); at++)
+            key[at] = at % 2 ? FS_RSS_KEY_WORD & 0xff : FS_RSS_KEY_WORD >> 8;
+        conf.rx_adv_conf.rss_conf.rss_key = key;
+        conf.rx_adv_conf.rss_conf.rss_key_len = device.hash_key_size;
+    }
     return rte_eth_dev_configure(port, setup->queues, setup->queues, &conf);
+}
+
+int fs_port_spread(uint16_t port, uint16_t queues)
+{
+    struct rte_eth_dev_info device;
+    struct rte_eth_rss_reta_entry64 groups[LONGEST_RSS_TABLE / RTE_ETH_RETA_GROUP_SIZE];
+    int result = rte_eth_dev_info_get(port, &device);
+    if (result < 0 || device.reta_size == 0 || device.reta_size > LONGEST_RSS_TABLE)
+        return -ENOTSUP;
+    for (unsigned entry = 0; entry < LONGEST_RSS_TABLE; entry++) {
+        struct rte_eth_rss_reta_entry64 *group = &groups[entry / RTE_ETH_RETA_GROUP_SIZE];
+        group->mask = UINT64_MAX;
+        group->reta[entry % RTE_ETH_RETA_GROUP_SIZE] = entry % FS_RSS_TABLE % queues;
+    }
+    return rte_eth_dev_rss_reta_update(port, groups, device.reta_size);
 }
 
 bool fs_port_link_up(uint16_t port)

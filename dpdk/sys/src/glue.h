@@ -35,6 +35,8 @@ enum fs_rx_flag {
 };
 
 enum { FS_HEADROOM = RTE_PKTMBUF_HEADROOM };
+/* The Toeplitz key is the word, repeated; entry n of the table names queue n % TABLE % queues. */
+enum { FS_RSS_KEY_WORD = 0x6d5a, FS_RSS_TABLE = 128 };
 
 struct fs_port_info {
     const char *driver;
@@ -64,7 +66,8 @@ int fs_eal_init(int argc, char **argv, fs_log_sink sink);
 int fs_errno(void);
 const char *fs_version(void);
 
-/* `for_dma` keeps each buffer within a page, so that a device can address it. */
+/* On the ports' NUMA node if it has room. `for_dma` keeps each buffer within a page,
+ * so that a device can address it. */
 struct rte_mempool *fs_pool_create(const char *name, unsigned count, unsigned cache,
                                    uint16_t data_room, bool for_dma);
 int fs_mbuf_alloc_bulk(struct rte_mempool *pool, struct rte_mbuf **mbufs, unsigned count);
@@ -78,6 +81,8 @@ void fs_mbuf_offload(struct rte_mbuf *mbuf, bool ipv6, bool tcp, uint8_t l3_len,
 int fs_port_find(const char *device);
 int fs_port_info(uint16_t port, struct fs_port_info *info);
 int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
+/* Fills a started port's RSS redirection table. */
+int fs_port_spread(uint16_t port, uint16_t queues);
 bool fs_port_link_up(uint16_t port);
 /* In Mbit/s, or 0 if it is not known. */
 uint32_t fs_port_speed(uint16_t port);

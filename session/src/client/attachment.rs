@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::sync::{Mutex, MutexGuard};
@@ -108,10 +108,18 @@ pub struct Attachment {
 impl Attachment {
     /// Starts a new application on `host`, or on the first host if that is empty.
     pub fn connect(host: &[u8]) -> Result<&'static Self, AttachError> {
+        Self::attach(find_daemon()?, host)
+    }
+
+    /// The same, with the stack whose runtime folder this is.
+    pub fn connect_in(folder: &Path, host: &[u8]) -> Result<&'static Self, AttachError> {
+        Self::attach(dial(folder).map_err(|_| AttachError::NoDaemon(vec![folder.into()]))?, host)
+    }
+
+    fn attach(control: OwnedFd, host: &[u8]) -> Result<&'static Self, AttachError> {
         let no_such_host = || AttachError::NoSuchHost(String::from_utf8_lossy(host).into());
         let mut request = Request::new(Ask::Attach);
         request.host = Name::new(host).ok_or_else(no_such_host)?;
-        let control = find_daemon()?;
         // A refusal may come, and the connection close, before the request is sent.
         let _ = control::send(&control, &request, &[]);
         match Self::welcome(control) {
@@ -379,7 +387,7 @@ fn find_daemon() -> Result<OwnedFd, AttachError> {
     Err(AttachError::NoDaemon(folders))
 }
 
-fn dial(folder: &std::path::Path) -> Result<OwnedFd, Errno> {
+fn dial(folder: &Path) -> Result<OwnedFd, Errno> {
     let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
     let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_timeout(&control, Timeout::Send, Some(ATTACH_TIMEOUT))?;

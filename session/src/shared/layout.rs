@@ -10,7 +10,7 @@ pub const LAYOUT_VERSION: u32 = 2;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;
-pub const MAX_LCORES: usize = 32;
+pub const MAX_LCORES: usize = 64;
 pub const MAX_PROCESSES: usize = 1024;
 pub const MAX_EVENT_SETS: usize = 512;
 pub const MAX_BELLS: usize = 448;

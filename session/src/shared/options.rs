@@ -257,6 +257,7 @@ impl OptionValues {
             hop_limit,
             traffic_class,
             congestion: if self.is_on(Opt::Reno) { Congestion::Reno } else { Congestion::Cubic },
+            stays_on_lcore: false,
         }
     }
 }

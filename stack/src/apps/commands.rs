@@ -98,12 +98,12 @@ impl Application {
         let socket = self.socket(id, None, host)?;
         self.open_queue(id, backlog.min(MAX_BACKLOG) as usize);
         if self.sessions[id.index()].status & status::LISTENING == 0 {
-            let listened = self
-                .security(id, Profile::to_listen)
-                .and_then(|security| Ok((host.listen(socket)?, security)));
-            if let ((), Some(security)) = listened.inspect_err(|_| self.remove_queue(id, host))? {
-                host.secure(socket, security);
-            }
+            let listened = self.security(id, Profile::to_listen).and_then(|security| {
+                // First, since another lcore may take a connection as soon as it listens.
+                security.into_iter().for_each(|security| host.secure(socket, security));
+                host.listen(socket)
+            });
+            listened.inspect_err(|_| self.remove_queue(id, host))?;
         }
         self.set_status(id, |flags| flags | status::LISTENING);
         Ok(())

@@ -35,14 +35,6 @@ impl Apps {
 }
 
 impl Queues<'_> {
-    #[inline]
-    fn queued(&mut self) -> usize {
-        let session = &mut self.application.sessions[self.id.index()];
-        let seen = self.application.segment.send_fifo(self.id).len_from(session.send_head);
-        session.send_queued = session.send_queued.max(seen);
-        session.send_queued
-    }
-
     /// The place `offset` bytes into the send queue.
     #[inline]
     fn seek(&self, offset: usize) -> Cursor {
@@ -56,28 +48,10 @@ impl Queues<'_> {
     }
 
     #[inline]
-    fn peek(&mut self, offset: usize, mut into: &mut [u8]) {
-        self.read(offset, &mut into);
-    }
-
-    #[inline]
     fn read(&mut self, offset: usize, sink: &mut impl Sink) {
         let fifo = self.application.segment.send_fifo(self.id);
         let end = fifo.read(self.seek(offset), sink.remaining(), sink);
         self.application.sessions[self.id.index()].peeked_to = end;
-    }
-
-    #[inline]
-    fn consume(&mut self, count: usize) {
-        let head = self.seek(count);
-        let session = &mut self.application.sessions[self.id.index()];
-        if session.peeked_to.since(session.send_head) <= count {
-            session.peeked_to = head;
-        }
-        (session.send_head, session.send_queued) =
-            (head, session.send_queued.saturating_sub(count));
-        self.application.segment.send_fifo(self.id).consume_to(head);
-        self.application.touch(self.id);
     }
 
     /// The receive queue's head, and how many more bytes it takes.
@@ -102,6 +76,56 @@ impl Queues<'_> {
         written
     }
 
+    /// Has the socket woken once the reader has moved on from `head`.
+    fn wake_after(&mut self, head: Cursor) {
+        self.application.sessions[self.id.index()].full_at = Some(head);
+        self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
+        self.application.touch(self.id);
+    }
+
+    fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        let after_header = self.queued().checked_sub(DatagramHeader::SIZE)?;
+        let mut header = DatagramHeader::default();
+        self.peek(0, header.as_mut_bytes());
+        let len = header.payload_len();
+        if len > after_header.min(payload.len()) {
+            self.counters.corrupt_datagram_queue += 1;
+            self.application.discard_unsent(self.id);
+            return None;
+        }
+        self.peek(DatagramHeader::SIZE, &mut payload[..len]);
+        self.consume(DatagramHeader::SIZE + len);
+        Some((header.info(), len))
+    }
+}
+
+impl Stream for Queues<'_> {
+    #[inline]
+    fn queued(&mut self) -> usize {
+        let session = &mut self.application.sessions[self.id.index()];
+        let seen = self.application.segment.send_fifo(self.id).len_from(session.send_head);
+        session.send_queued = session.send_queued.max(seen);
+        session.send_queued
+    }
+
+    #[inline]
+    fn peek(&mut self, offset: usize, mut into: &mut [u8]) {
+        self.read(offset, &mut into);
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        let head = self.seek(count);
+        let session = &mut self.application.sessions[self.id.index()];
+        if session.peeked_to.since(session.send_head) <= count {
+            session.peeked_to = head;
+        }
+        (session.send_head, session.send_queued) =
+            (head, session.send_queued.saturating_sub(count));
+        self.application.segment.send_fifo(self.id).consume_to(head);
+        self.application.touch(self.id);
+    }
+
     #[inline]
     fn deliver(&mut self, bytes: &[u8]) -> usize {
         let (head, room) = self.room();
@@ -113,21 +137,6 @@ impl Queues<'_> {
             self.wake_after(head);
         }
         written
-    }
-
-    /// Has the socket woken once the reader has moved on from `head`.
-    fn wake_after(&mut self, head: Cursor) {
-        self.application.sessions[self.id.index()].full_at = Some(head);
-        self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
-        self.application.touch(self.id);
-    }
-
-    fn await_reader(&mut self, unread: usize) {
-        let fifo = self.application.segment.receive_fifo(self.id);
-        match fifo.head() {
-            head if fifo.len_from(head) < unread => self.application.starved.push(self.id),
-            head => self.wake_after(head),
-        }
     }
 
     #[inline]
@@ -158,95 +167,35 @@ impl Queues<'_> {
         }
     }
 
-    fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
-        let after_header = self.queued().checked_sub(DatagramHeader::SIZE)?;
-        let mut header = DatagramHeader::default();
-        self.peek(0, header.as_mut_bytes());
-        let len = header.payload_len();
-        if len > after_header.min(payload.len()) {
-            self.counters.corrupt_datagram_queue += 1;
-            self.application.discard_unsent(self.id);
-            return None;
+    fn await_reader(&mut self, unread: usize) {
+        let fifo = self.application.segment.receive_fifo(self.id);
+        match fifo.head() {
+            head if fifo.len_from(head) < unread => self.application.starved.push(self.id),
+            head => self.wake_after(head),
         }
-        self.peek(DatagramHeader::SIZE, &mut payload[..len]);
-        self.consume(DatagramHeader::SIZE + len);
-        Some((header.info(), len))
-    }
-}
-
-/// A socket that its session has given up has nothing to send, and no room.
-impl Stream for Option<Queues<'_>> {
-    #[inline]
-    fn queued(&mut self) -> usize {
-        self.as_mut().map_or(0, Queues::queued)
-    }
-
-    #[inline]
-    fn peek(&mut self, offset: usize, into: &mut [u8]) {
-        match self {
-            Some(queues) => queues.peek(offset, into),
-            None => into.fill(0),
-        }
-    }
-
-    #[inline]
-    fn consume(&mut self, count: usize) {
-        if let Some(queues) = self {
-            queues.consume(count);
-        }
-    }
-
-    #[inline]
-    fn deliver(&mut self, bytes: &[u8]) -> usize {
-        self.as_mut().map_or(0, |queues| queues.deliver(bytes))
     }
 
     #[inline]
     fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
-        let Some(queues) = self else {
-            into.fill(0);
-            return Sum::default();
-        };
         let mut sink = Summing::new(into);
-        queues.read(offset, &mut sink);
+        self.read(offset, &mut sink);
         sink.sum
     }
 
     #[inline]
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
-        self.as_mut()?.draft(offset, bytes)
-    }
-
-    #[inline]
-    fn publish(&mut self, count: usize, keeps_rest: bool) {
-        if let Some(queues) = self {
-            queues.publish(count, keeps_rest);
-        }
-    }
-
-    #[inline]
     fn unread(&mut self) -> usize {
-        self.as_ref().map_or(0, |it| it.application.segment.receive_fifo(it.id).len())
-    }
-
-    fn await_reader(&mut self, unread: usize) {
-        if let Some(queues) = self {
-            queues.await_reader(unread);
-        }
+        self.application.segment.receive_fifo(self.id).len()
     }
 
     #[inline]
     fn capacity(&mut self, queue: Queue) -> usize {
-        self.as_ref()
-            .map_or(0, |it| it.application.segment.slot(it.id).options.capacity(size(queue)))
+        self.application.segment.slot(self.id).options.capacity(size(queue))
     }
 
     fn grow(&mut self, queue: Queue, capacity: usize) {
-        if let Some(Queues { application, id, .. }) = self {
-            application.segment.slot(*id).options.grow(size(queue), capacity);
-            // A writer may be waiting for the room that this makes.
-            application.touch(*id);
-        }
+        self.application.segment.slot(self.id).options.grow(size(queue), capacity);
+        // A writer may be waiting for the room that this makes.
+        self.application.touch(self.id);
     }
 }
 

@@ -72,6 +72,7 @@ impl AppView {
 
 impl Apps {
     pub fn describe(&self, tag: Tag) -> Option<SessionView> {
+        // A guest's tag names an application past the last.
         let Name { application, id, .. } = tag.into();
         let application = self.applications.get(application)?.as_ref()?;
         let session = application.sessions.get(id.index())?;

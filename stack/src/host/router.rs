@@ -33,11 +33,6 @@ impl Host {
         }
     }
 
-    /// In place of [`Host::poll`], for a copy of the host that has no sockets.
-    pub fn poll_neighbors(&mut self, now: Instant, wire: &mut impl Wire) -> bool {
-        Io { now, net: &mut self.net, wire }.poll_neighbors()
-    }
-
     /// Returns the old one, for a thread that has the time to free it.
     pub fn set_fib(&mut self, fib: Arc<Fib>) -> Arc<Fib> {
         self.forwarder.routes_changed();
@@ -61,11 +56,6 @@ impl Host {
 
     pub fn neighbors(&self, now: Instant) -> impl Iterator<Item = NeighborSummary> {
         self.net.neighbors.summaries(now)
-    }
-
-    /// From now on, what neighbours say is kept for [`Host::lessons`].
-    pub fn keep_lessons(&mut self) {
-        self.net.neighbors.lessons = Some(Vec::new());
     }
 
     /// Hands over what other copies of this host should hear.

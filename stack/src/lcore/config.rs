@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use fastsock_dpdk::{Descriptors, Device, Impairments};
+use fastsock_dpdk::{Descriptors, Device, Impairments, UnstartedPort};
 use ipnet::IpNet;
 
 use crate::host_config::{Mac, NeighborConfig, RouteConfig, TcpConfig};
+use crate::limits::Limits;
 
 #[derive(Clone, Debug, Default)]
 pub struct StackConfig {
@@ -15,6 +16,7 @@ pub struct StackConfig {
     pub buffers: Option<u32>,
     pub idle: IdleMode,
     pub tcp: TcpConfig,
+    pub limits: Limits,
     pub hosts: Vec<HostSpec>,
     /// By name. Other cables are perfect.
     pub cables: BTreeMap<String, Impairments>,
@@ -44,16 +46,9 @@ pub struct PortSpec {
     pub mtu: u16,
     pub addresses: Vec<IpNet>,
     pub forwarding: bool,
-    /// By default one, or for a device that forwards, one for each lcore.
+    /// By default one for each lcore, as far as the port has them.
     pub queues: Option<u16>,
     pub descriptors: Descriptors,
-}
-
-impl PortSpec {
-    /// Whether all lcores share its work. Other ports start from the first, which has the sockets.
-    pub(super) fn is_spread(&self) -> bool {
-        self.forwarding && matches!(self.link, Link::Device(_))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +68,25 @@ impl StackConfig {
         match &port.link {
             Link::Cable(name) => self.cables.get(name).copied().unwrap_or_default(),
             Link::Device(_) => Impairments::default(),
+        }
+    }
+
+    /// How many pairs of queues a port should have.
+    pub(super) fn queues(&self, port: &PortSpec) -> u16 {
+        let lcores = self.lcore_count() as u16;
+        let ends: Vec<_> = self.ports().filter(|other| other.link == port.link).collect();
+        match port.link {
+            Link::Device(_) => port.queues.unwrap_or(lcores),
+            // A rate and a delay need one line. A generator at the far end reads one queue.
+            Link::Cable(_)
+                if ends.len() < 2 || self.impairments(port) != Impairments::default() =>
+            {
+                1
+            }
+            Link::Cable(_) => {
+                let most = lcores.min(UnstartedPort::CABLE_QUEUES);
+                ends.iter().filter_map(|end| end.queues).fold(most, u16::min)
+            }
         }
     }
 

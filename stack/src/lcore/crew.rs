@@ -1,4 +1,5 @@
-//! What lcores send each other: frames that came to the wrong one, and neighbours' addresses.
+//! What lcores send each other: frames that came to the wrong one, frames for a queue that the
+//! sender lacks, and neighbours' addresses.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -9,6 +10,7 @@ use crossbeam::queue::ArrayQueue;
 use fastsock_dpdk::Mbuf;
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::handoff::Handoff;
 use crate::net::Lesson;
 
 const PARCELS: usize = 64;
@@ -22,12 +24,15 @@ pub type Crew = Arc<[Mailbox]>;
 
 pub struct Mailbox {
     parcels: ArrayQueue<Parcel>,
+    /// Each with its host.
+    handoffs: ArrayQueue<(usize, Handoff)>,
     /// Each with its host. They have their own queue, so that overload does not lose neighbours.
     lessons: ArrayQueue<(usize, Lesson)>,
     asleep: AtomicBool,
     doorbell: OwnedFd,
 }
 
+/// Frames that are to leave by a port.
 pub struct Parcel {
     pub label: Label,
     pub frames: Vec<Mbuf>,
@@ -37,21 +42,13 @@ pub struct Parcel {
 pub struct Label {
     pub host: usize,
     pub port: u16,
-    pub errand: Errand,
-}
-
-#[derive(Clone, Copy)]
-pub enum Errand {
-    /// They came in by the port, and are for the host's sockets.
-    Deliver,
-    /// They are to leave by the port, on which the sender has no queue.
-    Transmit,
 }
 
 pub fn crew(lcores: usize) -> io::Result<Crew> {
     let mailbox = |_| {
         Ok(Mailbox {
             parcels: ArrayQueue::new(PARCELS),
+            handoffs: ArrayQueue::new(PARCELS),
             lessons: ArrayQueue::new(LESSONS),
             asleep: AtomicBool::new(false),
             doorbell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
@@ -75,6 +72,18 @@ impl Mailbox {
         before - frames.len()
     }
 
+    /// Takes all of `frames` if there is room, and returns whether there was.
+    pub fn hand(&self, host: usize, frames: &mut Handoff) -> bool {
+        let refused = self.handoffs.push((host, std::mem::take(frames))).err();
+        self.wake();
+        refused.map(|(_, refused)| *frames = refused).is_none()
+    }
+
+    #[inline]
+    pub fn handoffs(&self) -> impl Iterator<Item = (usize, Handoff)> {
+        std::iter::from_fn(|| self.handoffs.pop()).take(PARCELS)
+    }
+
     /// A lesson that does not fit is lost, and its neighbour is asked again.
     pub fn teach(&self, host: usize, lesson: Lesson) {
         _ = self.lessons.push((host, lesson));
@@ -94,7 +103,7 @@ impl Mailbox {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.parcels.is_empty() && self.lessons.is_empty()
+        self.parcels.is_empty() && self.handoffs.is_empty() && self.lessons.is_empty()
     }
 
     /// Returns whether the owner may sleep until the doorbell rings. Call `woke` either way.

@@ -76,11 +76,11 @@ impl Idler {
         deadline: Option<Instant>,
         blocked: bool,
         doorbell: BorrowedFd,
-        apps: Option<BorrowedFd>,
+        apps: BorrowedFd,
     ) {
         let timeout = self.pace.timeout(now, deadline, blocked);
         let timeout = timeout.and_then(|span| Timespec::try_from(span).ok());
-        let fds = [doorbell, apps.unwrap_or(doorbell), self.interrupts.as_fd()];
+        let fds = [doorbell, apps, self.interrupts.as_fd()];
         let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         // A signal ends the wait early, which is how net_tap announces a packet.
         _ = poll(&mut fds, timeout.as_ref());

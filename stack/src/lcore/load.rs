@@ -31,6 +31,8 @@ pub struct RuntimeReport {
     /// Polls of a port that brought frames.
     pub rx_bursts: u64,
     pub rx_frames: u64,
+    /// Packet buffers that are out of the pool now, on any lcore.
+    pub buffers_in_use: u32,
 }
 
 impl Load {
@@ -48,7 +50,7 @@ impl Load {
         self.rx_frames += frames as u64;
     }
 
-    /// All but the clock's frequency. To be called on the lcore's thread.
+    /// All but what the lcores have in common. To be called on the lcore's thread.
     pub fn report(&self, now: Instant) -> RuntimeReport {
         let times = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
         let mut micros = times.split(' ').map(|nanos| nanos.parse().unwrap_or(0) / 1000);
@@ -59,6 +61,7 @@ impl Load {
             running_us: micros.next().unwrap_or(0),
             waiting_us: micros.next().unwrap_or(0),
             clock_hz: 0,
+            buffers_in_use: 0,
             rx_bursts: self.rx_bursts,
             rx_frames: self.rx_frames,
         }

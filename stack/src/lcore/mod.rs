@@ -2,6 +2,7 @@
 
 mod config;
 mod crew;
+mod guest;
 mod idle;
 mod load;
 mod opener;
@@ -15,21 +16,24 @@ mod turn;
 use std::io;
 use std::path::Path;
 
-use fastsock_dpdk::Eal;
+use fastsock_dpdk::{Eal, Pool};
 
 pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
-pub use fastsock_dpdk::{Descriptors, Device, Impairments, version as dpdk_version};
+pub use fastsock_dpdk::{Descriptors, Device, Impairments, Mbuf, version as dpdk_version};
+pub use guest::{GUEST_TAG, Guest};
 pub use load::RuntimeReport;
 pub use opener::Opener;
+pub use ports::DpdkWire;
 pub use report::{CounterReport, InterfaceReport, NeighborReport, SessionReport};
 pub use tables::HostControl;
+pub use turn::Lcore;
 
+use crate::HostCopy;
 use crate::apps::{self, AppView, Door, Service};
-use crate::limits::Limits;
 use idle::Idler;
 use tables::Tables;
 use thread::{Answer, LcoreThread};
-use turn::Lcore;
+use turn::Parts;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -42,9 +46,10 @@ pub enum StartError {
 /// Dropping it stops the lcores and closes the ports.
 pub struct Stack {
     /// Dropped first, since it waits for lcores' answers.
-    _door: Door,
+    door: Door,
     lcores: Vec<LcoreThread>,
     hosts: Vec<Tables>,
+    pool: Pool,
     eal: Eal,
 }
 
@@ -71,17 +76,21 @@ impl Stack {
         let hosts = config.hosts.iter().zip(&configs);
         let hosts: Vec<_> = hosts.map(|(spec, host)| Tables::new(&spec.name, host)).collect();
         let (socket, views) = (apps_socket, setup::host_views(&hosts, &configs));
-        let service = Service { socket, group, hosts: views, lcores: 1, limits: Limits::default() };
+        let service =
+            Service { socket, group, hosts: views, lcores: crew.len(), limits: config.limits };
         let (door, apps) = apps::serve(service)?;
 
-        let (mut stack, mut apps) =
-            (Self { _door: door, lcores: Vec::new(), hosts, eal }, apps.into_iter());
-        for (index, wires) in wires.into_iter().enumerate() {
+        let mut copies: Vec<_> =
+            configs.iter().map(|host| HostCopy::all(host, crew.len())).collect();
+        let mut stack = Self { door, lcores: Vec::new(), hosts, pool: opener.pool, eal };
+        for (index, (wires, apps)) in wires.into_iter().zip(apps).enumerate() {
             let cpu = config.cpus.get(index).copied().unwrap_or_else(rustix::thread::sched_getcpu);
-            let (idler, seat) = (Idler::new(config.idle, &wires)?, (index, crew.clone()));
-            let (configs, apps) = (configs.clone(), apps.next());
-            let make = move || Lcore::new(seat, &configs, wires, apps);
-            stack.lcores.push(LcoreThread::start(eal, cpu, (index, crew.clone()), idler, make)?);
+            let (hosts, idler) = (
+                copies.iter_mut().flat_map(Iterator::next).collect(),
+                Idler::new(config.idle, &wires)?,
+            );
+            let parts = Parts { index, crew: crew.clone(), hosts, wires, apps, idler };
+            stack.lcores.push(LcoreThread::start(eal, cpu, parts)?);
         }
         Ok(stack)
     }
@@ -109,7 +118,16 @@ impl Stack {
 
     /// Every named counter, zeros too.
     pub fn counters(&self) -> Vec<CounterReport> {
-        report::add_up(self.report(report::counters), |total, part| total.count += part.count)
+        let mut all =
+            report::add_up(self.report(report::counters), |it, part| it.count += part.count);
+        let of_door = self.door.counters().into_iter();
+        all.extend(of_door.map(|(name, count)| CounterReport {
+            host: None,
+            port: None,
+            name,
+            count,
+        }));
+        all
     }
 
     pub fn neighbors(&self) -> Vec<NeighborReport> {
@@ -117,15 +135,15 @@ impl Stack {
     }
 
     pub fn apps(&self) -> Vec<AppView> {
-        let parts = self.ask_all(|lcore| lcore.apps.as_ref().map(apps::Apps::list));
-        AppView::combine(parts.into_iter().flatten().flatten())
+        AppView::combine(self.ask_all(|lcore| lcore.apps.list()).into_iter().flatten())
     }
 
     /// One for each lcore.
     pub fn runtime(&self) -> Vec<RuntimeReport> {
         let (loads, clock_hz) =
             (self.ask_all(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
-        loads.into_iter().map(|load| RuntimeReport { clock_hz, ..load }).collect()
+        let buffers_in_use = self.pool.in_use();
+        loads.into_iter().map(|load| RuntimeReport { clock_hz, buffers_in_use, ..load }).collect()
     }
 
     fn host_names(&self) -> Vec<String> {
@@ -138,7 +156,8 @@ impl Stack {
         self.ask_all(move |lcore| rows(lcore, &names))
     }
 
-    fn ask_all<T: Send + 'static>(
+    /// Runs `question` on every lcore at once, between two turns.
+    pub fn ask_all<T: Send + 'static>(
         &self,
         question: impl FnOnce(&mut Lcore) -> T + Clone + Send + 'static,
     ) -> Vec<T> {

@@ -39,7 +39,7 @@ impl Opener {
         spec: &PortSpec,
         queues: u16,
     ) -> Result<(Port, Vec<Queue>), Error> {
-        self.open_with(config, spec, |_| queues)
+        self.open_with(config, spec, 1, |_| queues)
     }
 
     /// With the queues that its spec names, or else as many of those it wants as it can use.
@@ -48,22 +48,26 @@ impl Opener {
         config: &StackConfig,
         spec: &PortSpec,
     ) -> Result<(Port, Vec<Queue>), Error> {
-        let usable = |port: &UnstartedPort| wanted_queues(config, spec).min(port.usable_queues());
-        self.open_with(config, spec, |port| spec.queues.unwrap_or_else(|| usable(port)))
+        self.open_with(config, spec, config.queues(spec), |port| match (&spec.link, spec.queues) {
+            (Link::Device(_), Some(named)) => named,
+            _ => config.queues(spec).min(port.usable_queues()),
+        })
     }
 
     fn open_with(
         &mut self,
         config: &StackConfig,
         spec: &PortSpec,
+        cable_queues: u16,
         queues: impl FnOnce(&UnstartedPort) -> u16,
     ) -> Result<(Port, Vec<Queue>), Error> {
         self.count += 1;
         let (unstarted, mac) = match &spec.link {
             Link::Device(device) => (UnstartedPort::open(self.eal, device)?, spec.mac),
-            Link::Cable(name) => {
-                (self.cable_end(name)?, spec.mac.or(Some([2, 0, 0, 0, 0, self.count])))
-            }
+            Link::Cable(name) => (
+                self.cable_end(name, cable_queues)?,
+                spec.mac.or(Some([2, 0, 0, 0, 0, self.count])),
+            ),
         };
         let setup = PortSetup {
             queues: queues(&unstarted),
@@ -79,18 +83,14 @@ impl Opener {
         Ok((port, queues))
     }
 
-    fn cable_end(&mut self, name: &str) -> Result<UnstartedPort, Error> {
+    fn cable_end(&mut self, name: &str, queues: u16) -> Result<UnstartedPort, Error> {
         if let Some(end) = self.loose_ends.remove(name) {
             return Ok(end);
         }
-        let [near, far] = UnstartedPort::cable(self.eal)?;
+        let [near, far] = UnstartedPort::cable(self.eal, queues)?;
         self.loose_ends.insert(name.to_owned(), far);
         Ok(near)
     }
-}
-
-fn wanted_queues(config: &StackConfig, port: &PortSpec) -> u16 {
-    port.queues.unwrap_or(if port.is_spread() { config.lcore_count() as u16 } else { 1 })
 }
 
 fn device(port: &PortSpec) -> Option<&Device> {
@@ -105,9 +105,10 @@ fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
         let descriptors = u32::from(port.descriptors.rx) + u32::from(port.descriptors.tx);
         let per_queue = match port.link {
             Link::Device(_) => MBUFS_PER_QUEUE + descriptors,
+            Link::Cable(_) if config.queues(port) > 1 => MBUFS_PER_QUEUE,
             Link::Cable(_) => config.impairments(port).capacity(),
         };
-        MBUFS_PER_PORT + per_queue * u32::from(wanted_queues(config, port).max(least_queues))
+        MBUFS_PER_PORT + per_queue * u32::from(config.queues(port).max(least_queues))
     };
     let mailboxes =
         if config.lcore_count() > 1 { config.lcore_count() * MAILBOX_FRAMES } else { 0 };

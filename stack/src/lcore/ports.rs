@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, TxOffload};
+use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, RSS, TxOffload};
 use fastsock_session::Protocol;
 
 use super::crew::{Crew, Label};
 use super::{Link, PortSpec};
+use crate::rss;
 use crate::time::Instant;
 use crate::wire::{Frame, TransmitOffload, Verified, Wire};
 
@@ -21,6 +22,8 @@ const TX_BATCH: usize = 64;
 const TX_PATIENCE: Duration = Duration::from_secs(1);
 /// Vector drivers return no more than this in a call.
 const DRIVER_BURST: usize = 32;
+
+const _: () = assert!(RSS.0 == rss::KEY_WORD && RSS.1 == rss::TABLE);
 
 pub struct DpdkWire {
     pub ports: Vec<WirePort>,
@@ -36,7 +39,6 @@ pub struct PortCounters {
     pub tx_queue_full: u64,
     pub tx_stalled: u64,
     pub tx_no_buffer: u64,
-    pub rx_handoff_full: u64,
 }
 
 /// The lcore that sends for one that has no queue on a port.
@@ -53,6 +55,8 @@ pub struct WirePort {
     /// It receives from all, and sends on the first.
     pub queues: Vec<Queue>,
     relay: Relay,
+    /// On a cable with several queues, the frames whose hash names another lcore's, by lcore.
+    strays: Vec<Vec<Mbuf>>,
     pub counters: PortCounters,
     unsent: Vec<Mbuf>,
     unsent_bytes: u64,
@@ -79,18 +83,37 @@ impl DpdkWire {
 
     /// Whether a port has refused frames that still wait for it.
     pub fn is_blocked(&self) -> bool {
-        self.ports.iter().any(|port| !port.unsent.is_empty())
+        self.ports.iter().any(|port| port.waiting() > 0)
     }
 }
 
 impl WirePort {
     pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay) -> Self {
-        let queues = Vec::new();
-        let (counters, unsent) = (PortCounters::default(), Vec::with_capacity(TX_LIMIT));
-        Self { spec, device, queues, relay, counters, unsent, unsent_bytes: 0, stuck_since: None }
+        Self {
+            spec,
+            device,
+            queues: Vec::new(),
+            relay,
+            strays: Vec::new(),
+            counters: PortCounters::default(),
+            unsent: Vec::with_capacity(TX_LIMIT),
+            unsent_bytes: 0,
+            stuck_since: None,
+        }
     }
 
-    /// Both ends of a cable are on this lcore, so nothing comes over it while the lcore sleeps.
+    /// Makes a cable do a NIC's receive side scaling. The sender does it, by giving each frame to
+    /// the lcore that has both ends of its queue.
+    pub fn hash_over(&mut self, queues: usize) {
+        self.strays.resize_with(queues, Vec::new);
+    }
+
+    #[inline]
+    fn waiting(&self) -> usize {
+        self.unsent.len() + self.strays.iter().map(Vec::len).sum::<usize>()
+    }
+
+    /// Both ends of a cable's queue are on one lcore, so nothing comes over it while that sleeps.
     pub fn is_cable(&self) -> bool {
         matches!(self.spec.link, Link::Cable(_))
     }
@@ -109,7 +132,7 @@ impl WirePort {
     }
 
     fn flush(&mut self, now: Instant) -> bool {
-        if self.unsent.is_empty() {
+        if self.waiting() == 0 {
             return false;
         }
         let progressed = self.transmit();
@@ -122,6 +145,7 @@ impl WirePort {
     }
 
     fn transmit(&mut self) -> bool {
+        let has_passed = !self.strays.is_empty() && self.pass_strays();
         let Some(queue) = self.queues.first_mut() else { return self.pass_to_relay() };
         let taken = queue.send(&mut self.unsent);
         if taken > 0 {
@@ -130,7 +154,22 @@ impl WirePort {
             self.counters.tx_bytes += self.unsent_bytes - left;
             (self.unsent_bytes, self.stuck_since) = (left, None);
         }
-        taken > 0
+        taken > 0 || has_passed
+    }
+
+    /// Returns whether another lcore took any.
+    fn pass_strays(&mut self) -> bool {
+        let (Relay { crew, lcore: own, label }, queues) = (&self.relay, self.strays.len());
+        let queue_of = |frame: &Mbuf| rss::queue_of(frame.head(), queues);
+        for frame in self.unsent.extract_if(.., |frame| queue_of(frame) != *own) {
+            self.unsent_bytes -= frame.packet_len() as u64;
+            match &mut self.strays[queue_of(&frame)] {
+                full if full.len() == TX_LIMIT => self.counters.tx_queue_full += 1,
+                waiting => waiting.push(frame),
+            }
+        }
+        let waiting = crew.iter().zip(&mut self.strays).filter(|(_, frames)| !frames.is_empty());
+        waiting.map(|(mailbox, frames)| mailbox.post(*label, frames)).sum::<usize>() > 0
     }
 
     /// The lcore that sends them counts them.
@@ -171,13 +210,13 @@ impl Wire for DpdkWire {
 
     #[inline]
     fn room(&mut self, port: u16) -> usize {
-        TX_ROOM.saturating_sub(self.ports[usize::from(port)].unsent.len())
+        TX_ROOM.saturating_sub(self.ports[usize::from(port)].waiting())
     }
 
     #[inline]
     fn send(&mut self, port: u16, frame: Mbuf) {
         let port = &mut self.ports[usize::from(port)];
-        if port.unsent.len() == TX_LIMIT && !port.transmit() {
+        if port.unsent.len() == TX_LIMIT && !(port.transmit() && port.unsent.len() < TX_LIMIT) {
             port.counters.tx_queue_full += 1;
             return;
         }

@@ -40,6 +40,8 @@ pub struct InterfaceReport {
 #[derive(Clone, Debug, Serialize)]
 pub struct SessionReport {
     pub host: String,
+    /// Its place in the config's `lcores`.
+    pub lcore: usize,
     pub protocol: &'static str,
     pub state: &'static str,
     pub local: Option<SocketAddr>,
@@ -128,8 +130,8 @@ pub(super) fn sessions(lcore: &mut Lcore, names: &[String]) -> Vec<SessionReport
     let mut reports = Vec::new();
     for (name, host) in names.iter().zip(&lcore.hosts) {
         for socket in host.sockets() {
-            let view = socket.tag.and_then(|tag| lcore.apps.as_ref()?.describe(tag));
-            reports.push(session(name, &socket, view));
+            let view = socket.tag.and_then(|tag| lcore.apps.describe(tag));
+            reports.push(session(name, lcore.index, &socket, view));
         }
     }
     reports
@@ -166,7 +168,7 @@ pub(super) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport
     for (name, host) in names.iter().zip(&lcore.hosts) {
         reports.extend(host.counters().map(|counter| report(Some(name), None, counter)));
     }
-    let of_apps = lcore.apps.iter().flat_map(|apps| apps.counters());
+    let of_apps = lcore.apps.counters().into_iter();
     reports.extend(of_apps.map(|counter| report(None, None, counter)));
     reports
 }
@@ -207,7 +209,7 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
 }
 
 /// The device's own counts are for all its queues, so only one lcore tells them.
-fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 11] {
+fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 10] {
     let device = if with_device { port.device.drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
@@ -216,7 +218,6 @@ fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 11] {
         ("rx_missed", device.rx_missed),
         ("rx_no_buffer", device.rx_no_buffer),
         ("rx_device_error", device.rx_errors),
-        ("rx_handoff_full", port.counters.rx_handoff_full),
         ("tx_device_error", device.tx_errors),
         ("tx_offload_refused", of_queues(Queue::refused)),
         ("tx_no_buffer", port.counters.tx_no_buffer),
@@ -225,10 +226,16 @@ fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 11] {
     ]
 }
 
-fn session(host: &str, socket: &SocketSummary, view: Option<SessionView>) -> SessionReport {
+fn session(
+    host: &str,
+    lcore: usize,
+    socket: &SocketSummary,
+    view: Option<SessionView>,
+) -> SessionReport {
     let limited = |limit: Limit| socket.info.limited_us[limit as usize];
     SessionReport {
         host: host.to_owned(),
+        lcore,
         protocol: match socket.protocol {
             Protocol::Tcp => "tcp",
             Protocol::Udp => "udp",

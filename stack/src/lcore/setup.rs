@@ -6,10 +6,10 @@ use std::sync::Arc;
 use fastsock_dpdk::Error;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::crew::{Crew, Errand, Label};
+use super::crew::{Crew, Label};
 use super::ports::{DpdkWire, Relay, WirePort};
 use super::tables::Tables;
-use super::{Opener, StackConfig};
+use super::{Link, Opener, StackConfig};
 use crate::apps::{HostView, PortView};
 use crate::host_config::{HostConfig, PortConfig};
 use crate::wire::Offloads;
@@ -22,19 +22,27 @@ pub fn open_wires(
 ) -> Result<Vec<Vec<DpdkWire>>, Error> {
     let new_wires = || config.hosts.iter().map(|_| DpdkWire::new(opener.pool)).collect();
     let mut wires: Vec<Vec<DpdkWire>> = crew.iter().map(|_| new_wires()).collect();
-    // The dealing goes on from port to port, so that those with one queue are spread too.
+    // The dealing goes on from port to port, so that routers with few queues are spread too.
     let mut dealt = 0;
     for (host, host_spec) in config.hosts.iter().enumerate() {
         for (port, spec) in (0..).zip(&host_spec.ports) {
             let (device, queues) = opener.open_for_stack(config, spec)?;
             let (device, count) = (Arc::new(device), queues.len());
-            let first = if spec.is_spread() { dealt } else { 0 };
-            dealt += if spec.is_spread() { count } else { 0 };
+            // A port with a queue for every lcore must follow the flows' hash, and a cable's two
+            // ends must pair up.
+            let is_free =
+                count < crew.len() && spec.forwarding && matches!(spec.link, Link::Device(_));
+            let first = if is_free { dealt } else { 0 };
+            dealt += if is_free { count } else { 0 };
             let owner = |queue: usize| (first + queue) % crew.len();
-            let label = Label { host, port, errand: Errand::Transmit };
+            let label = Label { host, port };
             for (lcore, wires) in wires.iter_mut().enumerate() {
                 let relay = Relay { crew: crew.clone(), lcore: owner(lcore % count), label };
-                wires[host].ports.push(WirePort::new(spec.clone(), device.clone(), relay));
+                let mut port = WirePort::new(spec.clone(), device.clone(), relay);
+                if port.is_cable() && count > 1 && lcore < count {
+                    port.hash_over(count);
+                }
+                wires[host].ports.push(port);
             }
             for (index, queue) in queues.into_iter().enumerate() {
                 wires[owner(index)][host].ports[usize::from(port)].queues.push(queue);
@@ -53,6 +61,7 @@ pub fn host_configs(config: &StackConfig, wires: &[DpdkWire]) -> io::Result<Vec<
             routes: host.routes.clone(),
             neighbors: host.neighbors.clone(),
             tcp: config.tcp,
+            limits: config.limits,
             seed: u128::from_ne_bytes(seed),
         })
     });

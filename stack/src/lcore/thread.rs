@@ -8,8 +8,7 @@ use fastsock_dpdk::Eal;
 
 use super::StartError;
 use super::crew::Crew;
-use super::idle::Idler;
-use super::turn::{Job, Lcore};
+use super::turn::{Job, Lcore, Parts};
 
 /// Dropping it stops the lcore.
 pub struct LcoreThread {
@@ -21,22 +20,17 @@ pub struct LcoreThread {
 }
 
 impl LcoreThread {
-    /// `make` runs on the pinned thread, so that the lcore's memory is near its CPU.
-    pub fn start(
-        eal: Eal,
-        cpu: usize,
-        (index, crew): (usize, Crew),
-        idler: Idler,
-        make: impl FnOnce() -> Lcore + Send + 'static,
-    ) -> Result<Self, StartError> {
+    /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
+    pub fn start(eal: Eal, cpu: usize, parts: Parts) -> Result<Self, StartError> {
+        let (index, crew) = (parts.index, parts.crew.clone());
         let (jobs, inbox) = channel::unbounded();
         let (pinned, outcome) = channel::bounded(1);
         let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
             match eal.become_lcore(cpu) {
                 Ok(_guard) => {
-                    let lcore = make();
+                    let lcore = Lcore::new(parts, inbox);
                     _ = pinned.send(Ok(()));
-                    lcore.run(&inbox, idler);
+                    lcore.run();
                 }
                 Err(error) => _ = pinned.send(Err(error)),
             }

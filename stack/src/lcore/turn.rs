@@ -1,24 +1,26 @@
 //! The run-to-completion loop.
 
+use std::time::Duration;
+
 use crossbeam::channel::Receiver;
 use fastsock_dpdk::Mbuf;
 
-use super::crew::{Crew, Errand, Label, Parcel};
+use super::crew::{Crew, Label, Parcel};
+use super::guest::{Everyone, Guest};
 use super::idle::{Idler, Step};
 use super::load::Load;
 use super::ports::DpdkWire;
-use crate::Host;
 use crate::apps::Apps;
-use crate::host_config::HostConfig;
 use crate::net::forward::BATCH;
 use crate::time::Instant;
 use crate::wire::Wire;
+use crate::{Host, HostCopy};
 
 /// A host is given several 64 KiB runs of a flow at once, for GRO to join.
 const OWN_BURST: usize = 256;
 const BATCHES_PER_TURN: usize = 16;
-/// The lcore that has the sockets.
-const FIRST: usize = 0;
+/// Further off than any timer, and near enough for the clock.
+const FOR_EVER: Duration = Duration::from_secs(1 << 32);
 
 pub type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
 
@@ -26,11 +28,12 @@ pub type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
 pub struct Lcore {
     pub hosts: Vec<Host>,
     pub wires: Vec<DpdkWire>,
-    /// The other lcores only forward.
-    pub apps: Option<Apps>,
-    pub load: Load,
+    pub(super) apps: Apps,
+    pub(super) load: Load,
     pub index: usize,
     crew: Crew,
+    jobs: Receiver<Job>,
+    idler: Idler,
     /// Just received.
     batch: Vec<Mbuf>,
     /// Received for a host itself.
@@ -39,24 +42,29 @@ pub struct Lcore {
     running: bool,
 }
 
+/// What an lcore is made from.
+pub(super) struct Parts {
+    pub index: usize,
+    pub crew: Crew,
+    pub hosts: Vec<HostCopy>,
+    pub wires: Vec<DpdkWire>,
+    pub apps: Apps,
+    pub idler: Idler,
+}
+
 impl Lcore {
-    pub fn new(
-        (index, crew): (usize, Crew),
-        hosts: &[HostConfig],
-        wires: Vec<DpdkWire>,
-        apps: Option<Apps>,
-    ) -> Self {
-        let mut hosts: Vec<_> = hosts.iter().map(Host::new).collect();
-        if crew.len() > 1 {
-            hosts.iter_mut().for_each(Host::keep_lessons);
-        }
+    pub(super) fn new(parts: Parts, jobs: Receiver<Job>) -> Self {
+        let Parts { index, crew, hosts, wires, apps, idler } = parts;
+        idler.settle_in();
         Self {
-            hosts,
+            hosts: hosts.into_iter().map(Host::from).collect(),
             wires,
             apps,
             load: Load::default(),
             index,
             crew,
+            jobs,
+            idler,
             batch: Vec::with_capacity(BATCH),
             own: Vec::with_capacity(OWN_BURST + BATCH),
             origin: std::time::Instant::now(),
@@ -64,64 +72,87 @@ impl Lcore {
         }
     }
 
-    pub fn run(mut self, jobs: &Receiver<Job>, mut idler: Idler) {
-        idler.settle_in();
+    pub(super) fn run(mut self) {
         while self.running {
-            let now = self.now();
-            let worked = self.turn(now);
-            if !jobs.is_empty() {
-                jobs.try_iter().for_each(|job| job(&mut self));
-                continue;
-            }
-            match idler.next_step(now, worked) {
-                Step::Turn => {}
-                Step::Yield => std::thread::yield_now(),
-                Step::Sleep => self.sleep(&mut idler),
-            }
+            self.step(&mut (), None);
         }
     }
 
-    pub fn stop(&mut self) {
+    pub(super) fn stop(&mut self) {
         self.running = false;
     }
 
+    /// One turn, and then as much idling as the lack of work calls for, until `deadline` at most.
+    /// Returns whether the guest has news or its deadline has come.
+    #[inline]
+    pub fn step(&mut self, guest: &mut impl Guest, deadline: Option<Instant>) -> bool {
+        let now = self.now();
+        let worked = self.turn(now, guest);
+        let is_due = guest.has_news() || deadline.is_some_and(|deadline| deadline <= now);
+        let next = self.idler.next_step(now, worked);
+        if !self.jobs.is_empty() {
+            self.jobs.clone().try_iter().for_each(|job| job(self));
+        } else if next == Step::Yield && !is_due {
+            std::thread::yield_now();
+        } else if next == Step::Sleep && !is_due {
+            self.sleep(guest, deadline);
+        }
+        is_due
+    }
+
+    /// Ends every lcore's sleep.
+    pub fn wake_all(&self) {
+        self.crew.iter().for_each(|mailbox| mailbox.ring());
+    }
+
+    /// The time for [`Self::step`] that is this far off.
+    pub fn after(&self, span: Duration) -> Instant {
+        if span.is_zero() { Instant::ZERO } else { self.now() + span.min(FOR_EVER) }
+    }
+
     /// Gives programs, ports and timers a bounded share each. Returns whether any had work.
-    fn turn(&mut self, now: Instant) -> bool {
+    fn turn(&mut self, now: Instant, guest: &mut impl Guest) -> bool {
         self.hosts.iter_mut().for_each(|host| host.set_time(now));
-        let mut worked = self.apps.as_mut().is_some_and(|apps| apps.poll(&mut self.hosts));
-        if self.crew.len() > 1 && !self.crew[self.index].is_empty() {
-            self.open_mail(now);
+        let mut worked = self.apps.poll(&mut self.hosts);
+        let has_crew = self.crew.len() > 1;
+        if has_crew && !self.crew[self.index].is_empty() {
+            self.open_mail(now, guest);
             worked = true;
         }
         for index in 0..self.hosts.len() {
             for port in 0..self.wires[index].ports.len() {
                 for queue in 0..self.wires[index].ports[port].queues.len() {
-                    worked |= self.receive(now, index, port as u16, queue);
+                    worked |= self.receive(now, (index, port as u16, queue), guest);
                 }
             }
             let (host, wire) = (&mut self.hosts[index], &mut self.wires[index]);
-            worked |= match &mut self.apps {
-                Some(apps) => host.poll(now, wire, apps),
-                None => host.poll_neighbors(now, wire),
-            };
+            worked |= host.poll(now, wire, &mut Everyone { apps: &mut self.apps, guest });
             worked |= wire.flush(now);
-            self.share_lessons(index);
+            if has_crew {
+                worked |= self.send_mail(index);
+            }
         }
-        self.apps.iter_mut().for_each(Apps::flush);
+        self.apps.flush();
         self.load.count_turn(now, worked);
         worked
     }
 
     /// Forwards each batch while it is in the L1 cache. Returns whether anything came.
     #[inline]
-    fn receive(&mut self, now: Instant, host: usize, port: u16, queue: usize) -> bool {
+    fn receive(
+        &mut self,
+        now: Instant,
+        (host, port, queue): (usize, u16, usize),
+        guest: &mut impl Guest,
+    ) -> bool {
         let mut worked = false;
         for _ in 0..BATCHES_PER_TURN {
-            let wire = &mut self.wires[host];
-            wire.ports[usize::from(port)].receive(queue, &mut self.batch);
+            self.wires[host].ports[usize::from(port)].receive(queue, &mut self.batch);
             let count = self.batch.len();
             if count > 0 {
                 self.load.count_burst(count);
+                guest.screen(host, port, &mut self.batch, &mut self.wires);
+                let wire = &mut self.wires[host];
                 self.hosts[host].admit(now, port, &mut self.batch, &mut self.own, wire);
                 worked = true;
             }
@@ -129,73 +160,67 @@ impl Lcore {
                 break;
             }
             if self.own.len() >= OWN_BURST {
-                self.deliver(now, host, port);
+                self.deliver(now, host, port, guest);
             }
         }
         if !self.own.is_empty() {
-            self.deliver(now, host, port);
+            self.deliver(now, host, port, guest);
         }
         worked
     }
 
-    fn deliver(&mut self, now: Instant, host: usize, port: u16) {
-        let (wire, own) = (&mut self.wires[host], &mut self.own);
-        if let Some(apps) = &mut self.apps {
-            return self.hosts[host].deliver(now, port, own, wire, apps);
-        }
-        self.crew[FIRST].post(Label { host, port, errand: Errand::Deliver }, own);
-        wire.ports[usize::from(port)].counters.rx_handoff_full += own.len() as u64;
-        wire.free(own);
+    fn deliver(&mut self, now: Instant, host: usize, port: u16, guest: &mut impl Guest) {
+        let sessions = &mut Everyone { apps: &mut self.apps, guest };
+        self.hosts[host].deliver(now, port, &mut self.own, &mut self.wires[host], sessions);
     }
 
-    fn open_mail(&mut self, now: Instant) {
-        let mailbox = &self.crew[self.index];
+    fn open_mail(&mut self, now: Instant, guest: &mut impl Guest) {
+        let (mailbox, sessions) =
+            (&self.crew[self.index], &mut Everyone { apps: &mut self.apps, guest });
         for (host, lesson) in mailbox.lessons() {
             self.hosts[host].take_lesson(now, lesson, &mut self.wires[host]);
         }
-        for Parcel { label: Label { host, port, errand }, mut frames } in mailbox.parcels() {
-            let wire = &mut self.wires[host];
-            match (errand, &mut self.apps) {
-                (Errand::Transmit, _) => wire.send_all(port, &mut frames),
-                (Errand::Deliver, Some(apps)) => {
-                    self.hosts[host].deliver(now, port, &mut frames, wire, apps);
-                }
-                (Errand::Deliver, None) => unreachable!("such parcels go to the first lcore"),
-            }
+        for Parcel { label: Label { host, port }, mut frames } in mailbox.parcels() {
+            self.wires[host].send_all(port, &mut frames);
+        }
+        for (host, frames) in mailbox.handoffs() {
+            self.hosts[host].take_handoff(now, &frames, &mut self.wires[host], sessions);
         }
     }
 
-    /// A neighbour's answer reaches one lcore, whichever has asked.
-    #[inline]
-    fn share_lessons(&mut self, host: usize) {
+    /// Returns whether any frames went.
+    fn send_mail(&mut self, host: usize) -> bool {
+        // A neighbour's answer reaches one lcore, whichever has asked.
         for lesson in self.hosts[host].lessons() {
             let others = self.crew.iter().enumerate().filter(|(index, _)| *index != self.index);
             others.for_each(|(_, mailbox)| mailbox.teach(host, lesson));
         }
+        let waiting = self.hosts[host].handoffs();
+        waiting.fold(false, |sent, (lcore, frames)| self.crew[lcore].hand(host, frames) | sent)
     }
 
     /// Arms every source of work, looks again, and only then waits.
-    fn sleep(&mut self, idler: &mut Idler) {
+    fn sleep(&mut self, guest: &mut impl Guest, deadline: Option<Instant>) {
         let now = self.now();
-        if idler.arm_ports() && self.turn(now) {
-            idler.next_step(now, true);
+        if self.idler.arm_ports() && (self.turn(now, guest) || guest.has_news()) {
+            self.idler.next_step(now, true);
         } else {
             let mailbox = &self.crew[self.index];
-            if mailbox.prepare_sleep() && self.apps.as_mut().is_none_or(Apps::prepare_sleep) {
+            if mailbox.prepare_sleep() && self.apps.prepare_sleep() {
                 let arrivals = self.wires.iter().filter_map(|wire| wire.next_arrival(now));
-                let deadline =
-                    self.hosts.iter().filter_map(Host::next_deadline).chain(arrivals).min();
-                let blocked = self.wires.iter().any(DpdkWire::is_blocked);
-                let apps = self.apps.as_ref().map(Apps::wake_fd);
-                idler.wait(now, deadline, blocked, mailbox.doorbell(), apps);
+                let timers = self.hosts.iter().filter_map(Host::next_deadline);
+                let deadline = timers.chain(arrivals).chain(deadline).min();
+                let blocked = self.wires.iter().any(DpdkWire::is_blocked)
+                    || self.hosts.iter_mut().any(|host| host.handoffs().next().is_some());
+                self.idler.wait(now, deadline, blocked, mailbox.doorbell(), self.apps.wake_fd());
             }
             mailbox.woke();
-            self.apps.iter_mut().for_each(Apps::woke);
+            self.apps.woke();
         }
-        idler.disarm_ports();
+        self.idler.disarm_ports();
     }
 
-    pub fn now(&self) -> Instant {
+    pub(super) fn now(&self) -> Instant {
         Instant::ZERO + self.origin.elapsed()
     }
 }

@@ -55,6 +55,8 @@ pub struct Arrival {
     pub verified: bool,
     /// It was sent to an IP or Ethernet group, so it draws no error (RFC 1122 §3.2.2).
     pub to_group: bool,
+    /// How many lcores have passed it on.
+    pub hops: u8,
 }
 
 impl<'a> Packet<'a> {

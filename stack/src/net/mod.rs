@@ -33,6 +33,8 @@ pub struct Net {
     pub neighbors: Neighbors,
     /// Frames that the host has sent to itself.
     pub loopback: Spool,
+    /// The lcore that must have the packet now being received, once that is found.
+    pub redirect: Option<usize>,
     pub counters: Counters,
     pub secret: Secret,
     /// For each port, how many of the packets that came in by it were passed on.
@@ -43,18 +45,20 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn new(config: &HostConfig) -> Self {
+    pub fn new(config: &HostConfig, lcore: usize) -> Self {
         let routes = Routes::new(config);
         Self {
             ports: config.ports.clone(),
-            neighbors: Neighbors::new(&config.neighbors, &routes),
+            neighbors: Neighbors::new(&config.neighbors, &routes, config.limits.neighbors),
             routes,
             loopback: Spool::default(),
+            redirect: None,
             counters: Counters::new(),
             secret: Secret::new(config.seed),
             forwarded: vec![0; config.ports.len()],
             icmp_paid_at: [Instant::ZERO; 2],
-            fragmented: 0,
+            // Far apart, so that lcores give their datagrams different identifications.
+            fragmented: (lcore as u64) << 56,
         }
     }
 }

@@ -19,10 +19,9 @@ use crate::wire::{Frame, Wire};
 const REACHABLE: Duration = Duration::from_secs(30);
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 const ASKS: u8 = 3;
-const MAX_NEIGHBORS: usize = 4096;
 /// With this many questions open, forwarded packets start no more. A scan of a subnet then leaves
 /// room for gateways, sockets, and neighbours that announce themselves.
-const MAX_SOUGHT: usize = MAX_NEIGHBORS / 4;
+const SOUGHT_SHARE: usize = 4;
 /// Bytes that may wait for one neighbour, and for all.
 const MAX_QUEUE: usize = 256 << 10;
 const MAX_QUEUED: usize = 4 << 20;
@@ -63,19 +62,20 @@ pub struct Neighbors {
     table: HashMap<Key, Neighbor>,
     /// Each request's time of expiry, in order.
     requests: VecDeque<(Instant, Key)>,
+    limit: usize,
     queued: usize,
     sweep_at: Instant,
     version: u64,
 }
 
 impl Neighbors {
-    pub fn new(statics: &[NeighborConfig], routes: &Routes) -> Self {
+    pub fn new(statics: &[NeighborConfig], routes: &Routes, limit: usize) -> Self {
         let entry = |config: &NeighborConfig| {
             let (mac, stale_at) = (Some(config.mac), Instant::NEVER);
             let key = (routes.port_towards(config.address)?, config.address);
             Some((key, Neighbor { mac, stale_at, ..Neighbor::default() }))
         };
-        Self { table: statics.iter().filter_map(entry).collect(), ..Self::default() }
+        Self { table: statics.iter().filter_map(entry).collect(), limit, ..Self::default() }
     }
 
     pub fn deadline(&self) -> Instant {
@@ -101,16 +101,16 @@ impl Neighbors {
 
     /// Whether a forwarded packet may wait for this neighbour.
     pub fn may_seek(&self, port: u16, address: IpAddr) -> bool {
-        self.requests.len() < MAX_SOUGHT || self.table.contains_key(&(port, address))
+        self.requests.len() < self.limit / SOUGHT_SHARE || self.table.contains_key(&(port, address))
     }
 
     /// Finds or makes an entry. A full table drops its stale ones, once a second at most.
     fn entry(&mut self, now: Instant, key: Key) -> Option<&mut Neighbor> {
-        if self.table.len() >= MAX_NEIGHBORS && now >= self.sweep_at {
+        if self.table.len() >= self.limit && now >= self.sweep_at {
             self.sweep_at = now + ASK_INTERVAL;
             self.table.retain(|_, it| it.stale_at > now || it.asking.is_some());
         }
-        let fits = self.table.len() < MAX_NEIGHBORS || self.table.contains_key(&key);
+        let fits = self.table.len() < self.limit || self.table.contains_key(&key);
         fits.then(|| self.table.entry(key).or_default())
     }
 }

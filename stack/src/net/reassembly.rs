@@ -10,13 +10,13 @@ use crate::counters::{Counter, Counters};
 use crate::time::Instant;
 
 /// Together they hold 4 MiB at most.
-const MAX_DATAGRAMS: usize = 64;
 const MAX_LENGTH: usize = 65535;
 const MAX_FRAGMENTS: usize = 256;
 const LIFETIME: Duration = Duration::from_secs(30);
 /// How much of the first fragment is kept for an ICMP error to quote.
 const QUOTED: usize = 128;
 
+#[derive(Clone)]
 pub struct Datagram {
     key: (IpAddr, IpAddr, u32, Option<u8>),
     expiry: Instant,
@@ -27,11 +27,17 @@ pub struct Datagram {
     length: Option<usize>,
 }
 
-/// Oldest first.
-#[derive(Default)]
-pub struct Reassembly(VecDeque<Datagram>);
+pub struct Reassembly {
+    /// Oldest first.
+    datagrams: VecDeque<Datagram>,
+    limit: usize,
+}
 
 impl Reassembly {
+    pub fn new(limit: usize) -> Self {
+        Self { datagrams: VecDeque::new(), limit }
+    }
+
     /// Returns the datagram that this fragment completes.
     pub fn add(
         &mut self,
@@ -43,46 +49,51 @@ impl Reassembly {
         // RFC 8200 §4.5: in IPv6 only the first fragment's protocol counts.
         let protocol = packet.source.is_ipv4().then_some(packet.protocol);
         let key = (packet.source, packet.destination, fragment.id, protocol);
-        let at = self.0.iter().rposition(|datagram| datagram.key == key).unwrap_or_else(|| {
-            if self.0.len() == MAX_DATAGRAMS {
-                self.0.pop_front();
-                counters.count(Counter::ReassemblyEvicted);
-            }
-            let (quote, payload, pieces) = Default::default();
-            let (expiry, protocol) = (now + LIFETIME, ip::NO_NEXT_HEADER);
-            self.0.push_back(Datagram {
-                key,
-                expiry,
-                protocol,
-                quote,
-                payload,
-                pieces,
-                length: None,
+        let at =
+            self.datagrams.iter().rposition(|datagram| datagram.key == key).unwrap_or_else(|| {
+                if self.datagrams.len() == self.limit {
+                    self.datagrams.pop_front();
+                    counters.count(Counter::ReassemblyEvicted);
+                }
+                let (quote, payload, pieces) = Default::default();
+                let (expiry, protocol) = (now + LIFETIME, ip::NO_NEXT_HEADER);
+                self.datagrams.push_back(Datagram {
+                    key,
+                    expiry,
+                    protocol,
+                    quote,
+                    payload,
+                    pieces,
+                    length: None,
+                });
+                self.datagrams.len() - 1
             });
-            self.0.len() - 1
-        });
-        match self.0[at].add(packet, fragment) {
-            Ok(complete) => Ok(if complete { self.0.remove(at) } else { None }),
+        match self.datagrams[at].add(packet, fragment) {
+            Ok(complete) => Ok(if complete { self.datagrams.remove(at) } else { None }),
             Err(Counter::FragmentDuplicate) => Err(Counter::FragmentDuplicate),
             Err(counter) => {
-                self.0.remove(at);
+                self.datagrams.remove(at);
                 Err(counter)
             }
         }
     }
 
     pub fn expire(&mut self, now: Instant, counters: &mut Counters) {
-        while self.0.pop_front_if(|datagram| datagram.expiry <= now).is_some() {
+        while self.datagrams.pop_front_if(|datagram| datagram.expiry <= now).is_some() {
             counters.count(Counter::ReassemblyTimeout);
         }
     }
 
     pub fn deadline(&self) -> Instant {
-        self.0.front().map_or(Instant::NEVER, |datagram| datagram.expiry)
+        self.datagrams.front().map_or(Instant::NEVER, |datagram| datagram.expiry)
     }
 }
 
 impl Datagram {
+    pub fn len(&self) -> usize {
+        self.payload.len()
+    }
+
     /// The whole packet, with the header fields of its `last` fragment.
     pub fn packet<'a>(&'a self, last: &Packet<'a>) -> Option<Packet<'a>> {
         let (protocol, payload, original) = (self.protocol, &self.payload[..], &self.quote[..]);

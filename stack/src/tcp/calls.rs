@@ -8,8 +8,8 @@ use super::handshake::Handshake;
 use super::output::Flow;
 use super::socket::{Socket, State};
 use super::{Holder, Intent, Tables, Tcp};
-use crate::bindings::{Bindings, Claim, Role};
-use crate::flow::{FlowKey, Purpose};
+use crate::bindings::{Claim, Listener, Role};
+use crate::flow::FlowKey;
 use crate::net::Net;
 use crate::net::routes::{or_loopback, unspecified};
 use crate::seam::{SocketId, Tag};
@@ -38,7 +38,8 @@ impl Tcp {
         if socket.claim.is_some() || !matches!(socket.state, State::Idle) {
             return Err(Errno::INVAL);
         }
-        let wanted = Claim::new(local, Role::Bound(socket.index), socket.owner, &socket.options);
+        let role = Role::Bound(self.tables.bindings.place(socket.index));
+        let wanted = Claim::new(local, role, socket.owner, &socket.options);
         Ok(socket.claim.insert(self.tables.bindings.bind(wanted, net)?).local())
     }
 
@@ -49,11 +50,10 @@ impl Tcp {
             (State::Idle, Some(claim)) => claim,
             _ => return Err(Errno::INVAL),
         };
-        // Sockets may share a port by SO_REUSEADDR only until one of them listens.
-        if self.tables.bindings.conflicts(claim) {
-            return Err(Errno::ADDRINUSE);
-        }
-        self.tables.bindings.replace(claim, claim.with_role(Role::Listening(socket.index)));
+        let (place, tag) =
+            (self.tables.bindings.place(socket.index), socket.tag.ok_or(Errno::BADF)?);
+        let listener = Listener { place, tag, owner: socket.owner, options: socket.options };
+        self.tables.bindings.listen(claim, listener)?;
         socket.state = State::Listening;
         Ok(())
     }
@@ -84,6 +84,9 @@ impl Tcp {
         let old_send_next = match tables.flows.get(&key) {
             Some(Holder::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
             Some(&Holder::TimeWait(serial)) => tables.end_time_wait(serial),
+            None if socket.claim.is_some() && tables.bindings.is_served_elsewhere(&key) => {
+                return Err(Errno::ADDRNOTAVAIL);
+            }
             None => None,
         };
         if socket.claim.is_none() {
@@ -93,7 +96,7 @@ impl Tcp {
         let handshake = Handshake::new(None, old_send_next, &socket.options, &tables.config);
         (socket.state, socket.intent) =
             (State::Opening(Flow { key, path }, handshake), Intent::Use);
-        tables.flows.insert(key, Holder::Socket(socket.index));
+        tables.add_flow(key, socket.index);
         tables.ready.push(socket.index);
         Ok(key.local())
     }
@@ -118,6 +121,16 @@ impl Tcp {
         self.tables.ready.push(index);
     }
 
+    /// Resets the connections that have been closed and still hold their session's queues.
+    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
+        let lingers = |it: &&Socket| it.intent == Intent::Close && it.tag.is_some_and(&is_meant);
+        let lingering: Vec<_> = self.sockets.iter().filter(lingers).map(|it| it.index).collect();
+        for index in lingering {
+            self.sockets.get_mut(index).into_iter().for_each(|it| it.intent = Intent::Abort);
+            self.tables.ready.push(index);
+        }
+    }
+
     pub fn tag(&self, id: SocketId) -> Option<Tag> {
         self.sockets.find(id)?.tag
     }
@@ -132,14 +145,8 @@ impl Tables {
     /// A port for `key`, which has none yet. Ports go round, so one that is still in TIME-WAIT is
     /// taken again only after all the others.
     fn pick_port(&mut self, net: &Net, key: FlowKey) -> Option<u16> {
-        let suits = |bindings: &Bindings, local_port| {
-            let is_itself =
-                key.local_address == key.remote_address && local_port == key.remote_port;
-            let holder = self.flows.get(&FlowKey { local_port, ..key });
-            !is_itself
-                && !matches!(holder, Some(Holder::Socket(_)))
-                && bindings.on(local_port).all(|claim| claim.role == Role::Outgoing)
-        };
-        self.bindings.pick(net.secret.hash(Purpose::Port, key), suits)
+        self.bindings.pick(net, key, |key| {
+            key.local() != key.remote() && !matches!(self.flows.get(key), Some(Holder::Socket(_)))
+        })
     }
 }

@@ -130,7 +130,9 @@ impl Handshake {
             return Err(Errno::TIMEDOUT);
         }
         if now >= self.retry_at {
-            out.count(Counter::TcpRetransmitted, usize::from(self.tries > 0));
+            for counter in [Counter::TcpRetransmitted, Counter::TcpSynRetransmitted] {
+                out.count(counter, usize::from(self.tries > 0));
+            }
             // RFC 3168 §6.1.1.1: the path may drop SYNs that ask for ECN.
             self.offer.ecn &= self.tries == 0 || self.peer.is_some();
             self.send_syn(out, options);

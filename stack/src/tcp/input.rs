@@ -11,9 +11,9 @@ use super::{Holder, Tcp};
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::flow::FlowKey;
-use crate::net::Io;
 use crate::net::icmp::{Problem, Report};
 use crate::net::ip::{Arrival, Packet};
+use crate::net::{Io, Net};
 use crate::ready::Turn;
 use crate::seam::{Sessions, Tag};
 use crate::wire::{Verified, Wire};
@@ -46,6 +46,9 @@ impl Tcp {
             return Err(Counter::TcpMalformed);
         }
         let holder = self.tables.flows.get(&key).copied();
+        if holder.is_none() && self.redirects(io.net, &key, arrival) {
+            return Ok(());
+        }
         let connection = match holder {
             Some(Holder::Socket(index)) => {
                 self.sockets.get(index).and_then(|it| landing(it, header.seq))
@@ -92,6 +95,12 @@ impl Tcp {
         if let Some(run) = self.stage.run.take() {
             self.hand_over(io, sessions, run.socket, &run.header);
         }
+    }
+
+    /// Whether a packet about a flow that is not here goes on to another lcore.
+    pub fn redirects(&self, net: &mut Net, key: &FlowKey, arrival: Arrival) -> bool {
+        net.redirect = self.tables.bindings.redirect(net, key, arrival.hops);
+        net.redirect.is_some()
     }
 
     /// Acts on an ICMP error. `None` if it is about nothing that we have in flight.

@@ -89,8 +89,8 @@ struct Tables {
 }
 
 impl Tcp {
-    pub fn new(config: TcpConfig) -> Self {
-        let (flows, bindings, time_wait, ready, cookies, half_open) = Default::default();
+    pub fn new(config: TcpConfig, bindings: Bindings) -> Self {
+        let (flows, time_wait, ready, cookies, half_open) = Default::default();
         let (timers, engines) = (TimerWheel::new(), Engines::new(config.engine));
         let tables = Tables {
             config,
@@ -172,6 +172,17 @@ impl Tables {
         self.timers.arm(index, Instant::from_nanos(deadline.as_nanos() | slack));
     }
 
+    fn add_flow(&mut self, key: FlowKey, socket: u32) {
+        self.flows.insert(key, Holder::Socket(socket));
+        self.bindings.announce(&key, true);
+    }
+
+    fn remove_flow(&mut self, key: &FlowKey) {
+        if self.flows.remove(key).is_some() {
+            self.bindings.announce(key, false);
+        }
+    }
+
     fn enter_time_wait<W>(&mut self, io: &mut Io<W>, record: Record) {
         if self.time_wait.is_full() && self.drop_oldest_time_wait() {
             io.count(Counter::TcpTimeWaitEvicted);
@@ -191,7 +202,7 @@ impl Tables {
     }
 
     fn forget(&mut self, record: &Record) {
-        self.flows.remove(&record.key);
+        self.remove_flow(&record.key);
         record.claim.inspect(|claim| self.bindings.remove(claim));
     }
 }

@@ -2,6 +2,7 @@
 
 use fastsock_session::Errno;
 
+use super::Tcp;
 use super::connection::Connection;
 use super::cookies;
 use super::either::Either;
@@ -10,11 +11,10 @@ use super::handshake::{Handshake, Step};
 use super::output::{Flow, Sender, reply};
 use super::segment::{ACK, Header, RST, SYN, Seq};
 use super::socket::{Socket, State};
-use super::{Holder, Tcp};
 use crate::bindings::{Claim, Role};
 use crate::counters::Counter;
-use crate::flow::{FlowKey, Purpose};
-use crate::net::{Io, Net};
+use crate::flow::FlowKey;
+use crate::net::Io;
 use crate::seam::{Event, Sessions};
 use crate::wire::Wire;
 
@@ -31,14 +31,15 @@ impl Tcp {
         let is_syn = header.flags & (SYN | ACK | RST) == SYN;
         let may_have_cookie =
             header.flags & (SYN | ACK | RST) == ACK && self.tables.cookies.are_out(io.now);
-        let listener = (is_syn || may_have_cookie).then(|| self.listener(io.net, key));
+        let listener =
+            (is_syn || may_have_cookie).then(|| self.tables.bindings.listener(io.net, key));
         let Some(listener) = listener.flatten() else {
             if !header.has(RST) {
                 reply(io, key, &header.reset_reply(self.stage.payload_len()));
             }
             return Err(Counter::TcpNoSocket);
         };
-        if !listener.tag.is_some_and(|tag| sessions.can_accept(tag)) {
+        if !sessions.can_accept(listener.tag) {
             return Err(Counter::TcpAcceptQueueFull);
         }
         let path = io.net.routes.path(key.local_address, key.remote_address);
@@ -59,7 +60,7 @@ impl Tcp {
         }
         let state = State::Opening(flow, handshake);
         let index = self.sockets.insert(|index| Socket::new(index, None, owner, options, state));
-        self.tables.flows.insert(*key, Holder::Socket(index));
+        self.tables.add_flow(*key, index);
         self.tables.half_open += 1;
         if !is_syn {
             return self.continue_handshake(io, sessions, index, header);
@@ -115,7 +116,7 @@ impl Tcp {
         header: &Header,
     ) -> Result<(), Counter> {
         let listener =
-            self.listener(io.net, key).and_then(|it| Some((it.tag?, it.owner, it.options)));
+            self.tables.bindings.listener(io.net, key).map(|it| (it.tag, it.owner, it.options));
         if listener.is_some_and(|(tag, ..)| !sessions.can_accept(tag)) {
             // As in Linux: the SYN-ACK's retransmission will bring the peer back.
             return Err(Counter::TcpAcceptQueueFull);
@@ -156,16 +157,5 @@ impl Tcp {
         let terms = handshake.agreement(io, last, &flow, options, &tables.config);
         let engine = Either::start(&mut tables.engines, io.now, &terms, options);
         socket.state = State::Open(flow, Connection::new(engine, io.now));
-    }
-
-    fn listener(&self, net: &Net, key: &FlowKey) -> Option<&Socket> {
-        let score = |claim: &Claim| match claim.role {
-            Role::Listening(index) if claim.covers(key.local_address) => {
-                Some((claim.rank(), index))
-            }
-            _ => None,
-        };
-        let hash = || net.secret.hash(Purpose::Group, key);
-        self.sockets.get(self.tables.bindings.choose(key.local_port, score, hash)?)
     }
 }

@@ -132,7 +132,7 @@ impl Socket {
             Verdict::Reset => {
                 io.count(Counter::TcpResetByPeer);
                 connection.reset_by_peer();
-                tables.flows.remove(&flow.key);
+                tables.remove_flow(&flow.key);
             }
             Verdict::Taken | Verdict::Urgent => connection.heard(now),
         }
@@ -147,7 +147,7 @@ impl Socket {
     pub fn abandon_handshake(&mut self, tables: &mut Tables) {
         let State::Opening(flow, handshake) = &self.state else { return };
         tables.half_open -= usize::from(handshake.is_passive);
-        tables.flows.remove(&flow.key);
+        tables.remove_flow(&flow.key);
         if let Some(claim) = self.claim.take_if(|claim| claim.role == Role::Outgoing) {
             tables.bindings.remove(&claim);
         }
@@ -229,7 +229,7 @@ impl Socket {
             let last = connection.engine.bare_ack(now);
             tables.enter_time_wait(io, Record::new(now, flow.key, self.claim.take(), &last));
         } else {
-            tables.flows.remove(&flow.key);
+            tables.remove_flow(&flow.key);
             self.free_port(tables);
         }
         (Turn::Done, stream.queued() > 0)

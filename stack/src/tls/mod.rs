@@ -5,6 +5,7 @@
 //! two. While no socket is secured, all that others pay is a test for an empty table.
 
 mod link;
+mod listeners;
 mod profile;
 mod records;
 mod registry;
@@ -15,16 +16,16 @@ use std::sync::Arc;
 
 use fastsock_session::{DatagramInfo, Protocol};
 use foldhash::HashMap;
-use rustls::{ServerConfig, ServerConnection};
+use rustls::ServerConnection;
 
 use self::link::Link;
+pub(crate) use self::listeners::Listeners;
 use self::profile::Role;
 pub use self::profile::{Profile, Security};
-use self::records::Layered;
 pub use self::registry::Registry;
 use crate::counters::Counters;
 use crate::ready::ReadyList;
-use crate::seam::{Event, Sessions, SocketId, Stream, Tag};
+use crate::seam::{Event, OneOf, Sessions, SocketId, Stream, Tag};
 use crate::slab::Slab;
 use crate::tcp::{Intent, Tcp};
 use crate::time::Instant;
@@ -33,7 +34,7 @@ use crate::timer_wheel::TimerWheel;
 const TURNS_PER_POLL: usize = 16;
 
 pub(crate) struct Tls {
-    listeners: HashMap<Tag, Arc<ServerConfig>>,
+    listeners: Arc<Listeners>,
     links: Slab<Link>,
     by_tag: HashMap<Tag, u32>,
     by_socket: HashMap<SocketId, u32>,
@@ -43,8 +44,8 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub fn new() -> Self {
-        let (listeners, by_tag, by_socket, ready) = Default::default();
+    pub fn new(listeners: Arc<Listeners>) -> Self {
+        let (by_tag, by_socket, ready) = Default::default();
         let (links, timers) = (Slab::new(Protocol::Tcp), TimerWheel::new());
         let plaintext = vec![0; link::MAX_RECORD].into();
         Self { listeners, links, by_tag, by_socket, ready, timers, plaintext }
@@ -52,7 +53,7 @@ impl Tls {
 
     pub fn secure(&mut self, socket: SocketId, tag: Tag, security: Security) {
         match security.0 {
-            Role::Server(config) => drop(self.listeners.insert(tag, config)),
+            Role::Server(config) => self.listeners.add(tag, config),
             Role::Client(connection) => {
                 // A socket whose attempt to connect has failed may try again.
                 self.forget(tag);
@@ -161,8 +162,8 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
     #[inline]
     fn stream(&mut self, tag: Tag) -> impl Stream {
         match self.tls.visit(tag) {
-            Some(link) => Layered::Secured(&mut link.records),
-            None => Layered::Plain(self.sessions.stream(tag)),
+            Some(link) => OneOf::Second(&mut link.records),
+            None => OneOf::First(self.sessions.stream(tag)),
         }
     }
 
@@ -180,10 +181,10 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
         local: SocketAddr,
         remote: SocketAddr,
     ) -> Option<Tag> {
-        let Some(config) = self.tls.listeners.get(&listener) else {
+        let Some(config) = self.tls.listeners.get(listener) else {
             return self.sessions.accepted(listener, socket, local, remote);
         };
-        let connection = ServerConnection::new(config.clone()).ok()?;
+        let connection = ServerConnection::new(config).ok()?;
         let tag = self.sessions.accepted(listener, socket, local, remote)?;
         self.tls.add(Link::new(socket, tag, connection.into()));
         Some(tag)
@@ -192,7 +193,7 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
     #[inline]
     fn event(&mut self, tag: Tag, event: Event) {
         if event == Event::Released && !self.tls.is_unused() {
-            self.tls.listeners.remove(&tag);
+            self.tls.listeners.remove(tag);
             self.tls.forget(tag);
         } else if let Some(link) = self.tls.visit(tag) {
             return link.hear(event);

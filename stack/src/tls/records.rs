@@ -46,6 +46,12 @@ impl Records {
             self.draft = Vec::new();
         }
     }
+}
+
+impl Stream for &mut Records {
+    fn queued(&mut self) -> usize {
+        self.outgoing.len()
+    }
 
     fn peek(&mut self, offset: usize, into: &mut [u8]) {
         let (front, back) = self.outgoing.as_slices();
@@ -74,115 +80,36 @@ impl Records {
         count
     }
 
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Sum {
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         let end = offset + bytes.len();
         self.draft.resize(self.draft.len().max(end), 0);
-        Sum::copying(&mut self.draft[offset..end], bytes)
+        Some(Sum::copying(&mut self.draft[offset..end], bytes))
     }
 
     fn publish(&mut self, count: usize, keeps_rest: bool) {
         self.incoming.extend(&self.draft[..count]);
         self.draft.drain(..if keeps_rest { count } else { self.draft.len() });
     }
-}
 
-/// The queues of any one socket.
-pub enum Layered<'a, S> {
-    Plain(S),
-    Secured(&'a mut Records),
-}
-
-impl<S: Stream> Stream for Layered<'_, S> {
-    #[inline]
-    fn queued(&mut self) -> usize {
-        match self {
-            Self::Plain(stream) => stream.queued(),
-            Self::Secured(records) => records.outgoing.len(),
-        }
-    }
-
-    #[inline]
-    fn peek(&mut self, offset: usize, into: &mut [u8]) {
-        match self {
-            Self::Plain(stream) => stream.peek(offset, into),
-            Self::Secured(records) => records.peek(offset, into),
-        }
-    }
-
-    #[inline]
-    fn consume(&mut self, count: usize) {
-        match self {
-            Self::Plain(stream) => stream.consume(count),
-            Self::Secured(records) => records.consume(count),
-        }
-    }
-
-    #[inline]
-    fn deliver(&mut self, bytes: &[u8]) -> usize {
-        match self {
-            Self::Plain(stream) => stream.deliver(bytes),
-            Self::Secured(records) => records.deliver(bytes),
-        }
-    }
-
-    #[inline]
-    fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
-        match self {
-            Self::Plain(stream) => stream.peek_summing(offset, into),
-            Self::Secured(records) => {
-                records.peek(offset, into);
-                Sum::of(into)
-            }
-        }
-    }
-
-    #[inline]
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
-        match self {
-            Self::Plain(stream) => stream.draft(offset, bytes),
-            Self::Secured(records) => Some(records.draft(offset, bytes)),
-        }
-    }
-
-    #[inline]
-    fn publish(&mut self, count: usize, keeps_rest: bool) {
-        match self {
-            Self::Plain(stream) => stream.publish(count, keeps_rest),
-            Self::Secured(records) => records.publish(count, keeps_rest),
-        }
-    }
-
-    #[inline]
     fn unread(&mut self) -> usize {
-        match self {
-            Self::Plain(stream) => stream.unread(),
-            Self::Secured(records) => records.incoming.len(),
-        }
+        self.incoming.len()
     }
 
-    #[inline]
     fn await_reader(&mut self, unread: usize) {
-        match self {
-            Self::Plain(stream) => stream.await_reader(unread),
-            Self::Secured(records) => records.wake_below = unread,
-        }
+        self.wake_below = unread;
     }
 
     /// `outgoing` has no capacity of its own: it runs ahead of TCP by a fixed amount.
-    #[inline]
     fn capacity(&mut self, queue: Queue) -> usize {
-        match (self, queue) {
-            (Self::Plain(stream), _) => stream.capacity(queue),
-            (Self::Secured(_), Queue::Send) => u32::MAX as usize,
-            (Self::Secured(records), Queue::Receive) => records.grown.max(2 * AHEAD),
+        match queue {
+            Queue::Send => u32::MAX as usize,
+            Queue::Receive => self.grown.max(2 * AHEAD),
         }
     }
 
     fn grow(&mut self, queue: Queue, capacity: usize) {
-        match (self, queue) {
-            (Self::Plain(stream), _) => stream.grow(queue, capacity),
-            (Self::Secured(_), Queue::Send) => {}
-            (Self::Secured(records), Queue::Receive) => records.grown = records.grown.max(capacity),
+        if queue == Queue::Receive {
+            self.grown = self.grown.max(capacity);
         }
     }
 }

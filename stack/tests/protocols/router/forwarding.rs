@@ -264,8 +264,7 @@ fn a_scan_of_a_subnet_leaves_room_for_gateways() {
 
 #[test]
 fn an_answer_that_reaches_another_lcore_releases_the_packets_that_wait() {
-    let [mut asker, mut other] = [(); 2].map(|()| Router::new("198.19.0.0/16 198.18.1.9"));
-    other.host.keep_lessons();
+    let [mut asker, mut other] = Router::on_two_lcores("198.19.0.0/16 198.18.1.9");
     asker.pass(&[udp(FAR, 46)]);
     other.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
     other.host.lessons().for_each(|it| asker.host.take_lesson(asker.now, it, &mut asker.sent));

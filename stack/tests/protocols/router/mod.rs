@@ -8,11 +8,11 @@ mod routes;
 
 use std::net::IpAddr;
 
-use fastsock_stack::Host;
 use fastsock_stack::host_config::{HostConfig, NeighborConfig, PortConfig};
 use fastsock_stack::routing::RouteTable;
 use fastsock_stack::time::Instant;
 use fastsock_stack::wire::Wire;
+use fastsock_stack::{Host, HostCopy};
 use smoltcp::wire::{IpProtocol, Ipv4Packet};
 
 use crate::harness::mac;
@@ -100,7 +100,18 @@ impl Router {
     }
 
     fn with(config: &HostConfig, routes: &str) -> Self {
-        let (host, table) = (Host::new(config), RouteTable::new(config));
+        Self::around(Host::new(config), config, routes)
+    }
+
+    /// One router, as each of its lcores has it.
+    fn on_two_lcores(routes: &str) -> [Self; 2] {
+        let config = config();
+        let mut copies = HostCopy::all(&config, 2);
+        [(); 2].map(|()| Self::around(copies.next().unwrap().into(), &config, routes))
+    }
+
+    fn around(host: Host, config: &HostConfig, routes: &str) -> Self {
+        let table = RouteTable::new(config);
         let (now, sent, programs) = Default::default();
         let mut router = Self { host, table, now, sent, programs };
         router.add(routes);

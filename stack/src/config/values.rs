@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use fastsock_stack::host_config::Mac;
-use fastsock_stack::host_config::TcpEngine;
-use fastsock_stack::lcore::{Device, IdleMode};
+use crate::host_config::Mac;
+use crate::host_config::TcpEngine;
+use crate::lcore::{Device, IdleMode};
+use fastsock_session::shared::MAX_LCORES;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field};
@@ -19,7 +20,7 @@ pub fn lcores(field: &Field) -> Checked<Vec<usize>> {
     const ALLOWED: &str = "a list of 1 to 64 different CPU numbers, such as [0, 1]";
     let mut cpus = Vec::new();
     for item in field.list(ALLOWED)? {
-        let cpu = item.as_number().filter(|cpu| !cpus.contains(cpu) && cpus.len() < 64);
+        let cpu = item.as_number().filter(|cpu| !cpus.contains(cpu) && cpus.len() < MAX_LCORES);
         cpus.push(cpu.ok_or_else(|| item.must_be(ALLOWED))?);
     }
     if cpus.is_empty() { Err(field.must_be(ALLOWED)) } else { Ok(cpus) }
@@ -56,6 +57,13 @@ pub fn group(field: &Field) -> Checked<u32> {
         Some(gid) if gid != u32::MAX => Ok(gid),
         _ => field.text("a gid, or the name of a group that `getent group` lists", by_name),
     }
+}
+
+pub fn application_memory(field: &Field) -> Checked<usize> {
+    let size = field.as_number().or_else(|| bytes(field.as_str()?.trim()));
+    let size =
+        size.filter(|size: &u32| (2 << 20..=2 << 30).contains(size)).map(|size| size as usize);
+    size.ok_or_else(|| field.must_be("a number of bytes, or a size from \"2M\" to \"2G\""))
 }
 
 pub fn buffer_size(field: &Field) -> Checked<u32> {
@@ -139,6 +147,7 @@ fn bytes(text: &str) -> Option<u32> {
         "" => 1,
         "k" | "kb" | "kib" => 1 << 10,
         "m" | "mb" | "mib" => 1 << 20,
+        "g" | "gb" | "gib" => 1 << 30,
         _ => return None,
     };
     number.parse::<u32>().ok()?.checked_mul(scale)

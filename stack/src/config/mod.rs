@@ -1,23 +1,26 @@
-//! The daemon's config file. `docs/configuration.md` describes it.
+//! The config file of a daemon or an embedded stack. `docs/configuration.md` describes it.
 
 mod cables;
 mod hosts;
+mod limits;
 mod reader;
 #[cfg(test)]
 mod tests;
 mod values;
 
+use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use fastsock_stack::host_config::{TcpConfig, TcpEngine};
-use fastsock_stack::lcore::StackConfig;
+use crate::host_config::{TcpConfig, TcpEngine};
+use crate::lcore::StackConfig;
+use crate::limits::Limits;
+use fastsock_session::shared::MAX_LCORES;
 use toml::de::DeTable;
 
 use reader::{Checked, Field, Mistake, Section};
 
-const KEYS: [&str; 9] =
-    ["lcores", "buffers", "idle", "group", "tcp", "port", "route", "neighbor", "cable"];
+const KEYS: [&str; 10] =
+    ["lcores", "buffers", "idle", "group", "tcp", "limits", "port", "route", "neighbor", "cable"];
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -33,24 +36,41 @@ pub fn lab() -> Config {
     parse("lab.toml", include_str!("lab.toml")).expect("a test checks the lab's config")
 }
 
-pub fn engine_named(name: &str) -> Result<TcpEngine, &'static str> {
+pub fn engine_named(name: &str) -> std::result::Result<TcpEngine, &'static str> {
     TcpEngine::named(name).ok_or("it must be smoltcp or native")
+}
+
+pub type Lcores = Vec<usize>;
+
+/// As the config's list, without its brackets.
+pub fn lcores_named(list: &str) -> std::result::Result<Lcores, String> {
+    let cpus: Option<Lcores> = list.split(',').map(|cpu| cpu.trim().parse().ok()).collect();
+    let is_repeated = |cpus: &Lcores| (1..cpus.len()).any(|at| cpus[..at].contains(&cpus[at]));
+    cpus.filter(|cpus| cpus.len() <= MAX_LCORES && !is_repeated(cpus))
+        .ok_or(format!("it must be 1 to {MAX_LCORES} different CPU numbers, such as 0,1"))
 }
 
 pub fn load(path: &Path) -> Result<Config> {
     let name = path.display().to_string();
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let unreadable =
+        |error: Error| Error::new(error.kind(), format!("cannot read {name}: {error}"));
+    let bytes = std::fs::read(path).map_err(unreadable)?;
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    parse(&name, &text.with_context(|| format!("{name} is not UTF-8: save it as that"))?)
+    parse(&name, &text.ok_or_else(|| invalid(format!("{name} is not UTF-8: save it as that")))?)
 }
 
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidData, message)
+}
+
+/// `name` is for error messages.
 pub fn parse(name: &str, text: &str) -> Result<Config> {
     read(text).map_err(|Mistake { offset, message }| {
         let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let line = text.lines().nth(index).unwrap_or_default().trim();
         let quote: String =
             line.replace(char::is_control, " ").chars().take(LONGEST_QUOTE).collect();
-        anyhow!("{name}:{}: {message}\n    {quote}", index + 1)
+        invalid(format!("{name}:{}: {message}\n    {quote}", index + 1))
     })
 }
 
@@ -61,14 +81,18 @@ fn read(text: &str) -> Checked<Config> {
     })?;
     let root = Section::root(document.get_ref(), &KEYS)?;
     let hosts = hosts::read(&root)?;
-    let stack = StackConfig {
+    let mut stack = StackConfig {
         cpus: root.optional("lcores", values::lcores)?.unwrap_or_default(),
         buffers: root.optional("buffers", |field| values::count(field, 1024..=1 << 24))?,
         idle: root.optional("idle", values::idle)?.unwrap_or_default(),
         tcp: root.optional("tcp", tcp)?.unwrap_or_default(),
         cables: root.optional("cable", |field| cables::read(field, &hosts))?.unwrap_or_default(),
+        limits: Limits::default(),
         hosts,
     };
+    if let Some(limited) = root.optional("limits", limits::read)? {
+        (stack.limits, stack.tcp.max_half_open) = limited;
+    }
     Ok(Config { stack, group: root.optional("group", values::group)?, text: text.to_owned() })
 }
 

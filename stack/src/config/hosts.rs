@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use fastsock_stack::host_config::{NeighborConfig, RouteConfig};
-use fastsock_stack::lcore::{Descriptors, HostSpec, Link, PortSpec};
-use fastsock_stack::routing::MOST_GATEWAYS;
+use crate::host_config::{NeighborConfig, RouteConfig};
+use crate::lcore::{Descriptors, HostSpec, Link, PortSpec};
+use crate::routing::MOST_GATEWAYS;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field, Section};

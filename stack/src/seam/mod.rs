@@ -4,10 +4,13 @@
 //! in the host's next poll. So neither side is ever re-entered. IPv4 addresses are always in
 //! their own form here, never mapped.
 
+mod streams;
+
 use std::net::SocketAddr;
 
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo};
 
+pub use self::streams::OneOf;
 pub use crate::checksum::Sum;
 use crate::tls::Security;
 
@@ -37,7 +40,7 @@ pub trait Sockets {
     /// [`Event::Connected`] or [`Event::Failed`]; UDP only fixes its peer, and may do so again.
     fn connect(&mut self, socket: SocketId, remote: SocketAddr) -> Result<SocketAddr, Errno>;
 
-    /// Puts TLS on a TCP socket, straight after its `listen` or `connect`. Queues then hold
+    /// Puts TLS on a TCP socket, straight before its `listen` or after its `connect`. Queues then hold
     /// plaintext, and [`Event::Connected`] waits for the handshake.
     fn secure(&mut self, socket: SocketId, security: Security);
 

@@ -1,4 +1,4 @@
-use fastsock_stack::lcore::{IdleMode, Link};
+use crate::lcore::{IdleMode, Link};
 use proptest::prelude::*;
 
 use super::*;

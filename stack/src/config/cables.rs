@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fastsock_stack::lcore::{HostSpec, Impairments, Link};
+use crate::lcore::{HostSpec, Impairments, Link};
 
 use super::reader::{Checked, Field};
 use crate::units;

@@ -1,29 +1,30 @@
 //! A host: an isolated set of ports, routes and sockets. It does no I/O and reads no clock.
 
+mod input;
 mod router;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use fastsock_session::{Errno, Options, Protocol, TcpInfo};
 
+use self::input::Transports;
 use crate::acl::Filter;
-use crate::checksum::Sum;
-use crate::counters::Counter;
+use crate::bindings::Bindings;
+use crate::handoff::Handoff;
 use crate::host_config::HostConfig;
 use crate::net::forward::Forwarder;
-use crate::net::icmp::{Complaint, Report};
-use crate::net::ip::{self, Arrival, Packet};
 use crate::net::reassembly::Reassembly;
 use crate::net::spool::Spooled;
-use crate::net::{ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io, Net};
+use crate::net::{Io, Net};
 use crate::seam::{Sessions, SocketId, Sockets, Tag};
 use crate::slab::protocol_of;
 use crate::summary::SocketSummary;
 use crate::tcp::{Intent, Tcp};
 use crate::time::Instant;
-use crate::tls::{Security, Tls};
+use crate::tls::{self, Security, Tls};
 use crate::udp::Udp;
-use crate::wire::{Frame, Verified, Wire};
+use crate::wire::Wire;
 
 /// See [`crate::wire`] for how a loop drives it.
 pub struct Host {
@@ -36,28 +37,49 @@ pub struct Host {
     looped: Vec<Spooled>,
 }
 
-/// What receives packets, apart from what sends them, so that it can send as it goes.
-struct Transports {
-    tcp: Tcp,
-    udp: Udp,
-    reassembly: Reassembly,
-    /// A chained frame is copied here to be read.
-    joined: Vec<u8>,
+/// The makings of one lcore's copy of a host. The copies share their ports and listeners.
+pub struct HostCopy {
+    config: HostConfig,
+    lcore: usize,
+    lcores: usize,
+    bindings: (Bindings, Bindings),
+    secured: Arc<tls::Listeners>,
+}
+
+impl HostCopy {
+    pub fn all(config: &HostConfig, lcores: usize) -> impl Iterator<Item = Self> {
+        let secured = Arc::<tls::Listeners>::default();
+        let bindings = Bindings::for_lcores(lcores).zip(Bindings::for_lcores(lcores));
+        bindings.enumerate().map(move |(lcore, bindings)| Self {
+            config: config.clone(),
+            lcore,
+            lcores,
+            bindings,
+            secured: secured.clone(),
+        })
+    }
+}
+
+impl From<HostCopy> for Host {
+    fn from(HostCopy { config, lcore, lcores, bindings: (tcp, udp), secured }: HostCopy) -> Self {
+        let transports = Transports {
+            tcp: Tcp::new(config.tcp, tcp),
+            udp: Udp::new(udp),
+            reassembly: Reassembly::new(config.limits.reassemblies),
+            handoffs: (0..lcores).map(|_| Handoff::default()).collect(),
+            joined: Vec::new(),
+        };
+        let mut net = Net::new(&config, lcore);
+        net.neighbors.lessons = (lcores > 1).then(Vec::new);
+        let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured));
+        Self { filter: None, forwarder, net, transports, tls, looped: Vec::new() }
+    }
 }
 
 impl Host {
+    /// For a single lcore.
     pub fn new(config: &HostConfig) -> Self {
-        let ((reassembly, joined), tcp) = (Default::default(), Tcp::new(config.tcp));
-        let transports = Transports { tcp, udp: Udp::new(), reassembly, joined };
-        let net = Net::new(config);
-        Self {
-            filter: None,
-            forwarder: Forwarder::new(&net.routes),
-            net,
-            transports,
-            tls: Tls::new(),
-            looped: Vec::new(),
-        }
+        HostCopy::all(config, 1).next().expect("there is a copy for each lcore").into()
     }
 
     /// Takes every frame out of `burst`. Replies mostly wait for [`Host::poll`].
@@ -86,6 +108,22 @@ impl Host {
         let io = &mut Io { now, net: &mut self.net, wire };
         self.transports.receive_burst(io, &mut self.tls.over(sessions), Some(port), burst);
         io.wire.free(burst);
+    }
+
+    /// The frames that wait to go to other lcores' copies, by lcore.
+    pub fn handoffs(&mut self) -> impl Iterator<Item = (usize, &mut Handoff)> {
+        self.transports.handoffs.iter_mut().enumerate().filter(|(_, frames)| !frames.is_empty())
+    }
+
+    pub fn take_handoff(
+        &mut self,
+        now: Instant,
+        frames: &Handoff,
+        wire: &mut impl Wire,
+        sessions: &mut impl Sessions,
+    ) {
+        let io = &mut Io { now, net: &mut self.net, wire };
+        self.transports.receive_handoff(io, &mut self.tls.over(sessions), frames);
     }
 
     /// Runs timers and sends, for a bounded time. Returns whether it did anything.
@@ -134,6 +172,12 @@ impl Host {
         self.transports.tcp.summaries().chain(self.transports.udp.summaries())
     }
 
+    /// Makes closed sockets whose tags `is_meant` accepts let go of their queues now.
+    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
+        self.transports.tcp.abort_closing(&is_meant);
+        self.transports.udp.abort_closing(&is_meant);
+    }
+
     fn give_up(&mut self, socket: SocketId, intent: Intent) {
         match protocol_of(socket) {
             Protocol::Tcp if self.tls.intercept(socket, intent) => {}
@@ -141,133 +185,6 @@ impl Host {
             Protocol::Udp => self.transports.udp.close(socket, intent == Intent::Abort),
         }
     }
-}
-
-impl Transports {
-    fn receive_burst<W: Wire>(
-        &mut self,
-        io: &mut Io<W>,
-        sessions: &mut impl Sessions,
-        port: Option<u16>,
-        frames: &[impl Frame],
-    ) {
-        let mut joined = std::mem::take(&mut self.joined);
-        let mut last_parsed: &[u8] = &[];
-        for frame in frames {
-            let mut bytes = frame.head();
-            if self.tcp.join(sessions, last_parsed, bytes, frame.verified()) {
-                continue;
-            }
-            self.tcp.end_run(io, sessions);
-            last_parsed = frame.head();
-            if frame.tail().next().is_some() {
-                joined.clear();
-                [bytes].into_iter().chain(frame.tail()).for_each(|it| joined.extend_from_slice(it));
-                bytes = &joined;
-            }
-            if let Err(reason) = self.receive_frame(io, sessions, port, bytes, frame.verified()) {
-                io.count(reason);
-            }
-        }
-        self.joined = joined;
-        self.tcp.end_run(io, sessions);
-    }
-
-    #[inline]
-    fn receive_frame<W: Wire>(
-        &mut self,
-        io: &mut Io<W>,
-        sessions: &mut impl Sessions,
-        port: Option<u16>,
-        frame: &[u8],
-        verified: Verified,
-    ) -> Result<(), Counter> {
-        let (ethernet, payload) =
-            frame.split_first_chunk::<ETHERNET_HEADER>().ok_or(Counter::EthernetMalformed)?;
-        let to_group = ethernet[0] & 1 != 0;
-        let is_other = |port| ethernet[..6] != io.net.ports[usize::from(port)].mac;
-        if !to_group && port.is_some_and(is_other) {
-            return Err(Counter::EthernetNotForUs);
-        }
-        let is_ipv4 = match (u16::from_be_bytes([ethernet[12], ethernet[13]]), port) {
-            (ETHERTYPE_IPV4, _) => true,
-            (ETHERTYPE_IPV6, _) => false,
-            (ETHERTYPE_ARP, Some(port)) => return io.receive_arp(port, payload),
-            _ => return Err(Counter::EthernetUnknownType),
-        };
-        let parsed = Packet::parse(payload);
-        let packet = match &parsed {
-            Some(packet) if !packet.truncated && packet.source.is_ipv4() == is_ipv4 => packet,
-            _ => return Err(Counter::IpMalformed),
-        };
-        if is_ipv4 && !verified.ipv4_header && !Sum::of(packet.header()).is_valid() {
-            return Err(Counter::IpBadChecksum);
-        }
-        let to_group = check_addresses(io.net, packet, port)? || to_group;
-        let arrival = Arrival { port, verified: verified.transport, to_group };
-        let Some(fragment) = packet.fragment else {
-            return self.receive_packet(io, sessions, packet, arrival);
-        };
-        match self.reassembly.add(io.now, packet, fragment, &mut io.net.counters)? {
-            Some(datagram) => {
-                let whole = datagram.packet(packet).ok_or(Counter::IpMalformed)?;
-                self.receive_packet(io, sessions, &whole, Arrival { verified: false, ..arrival })
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn receive_packet<W: Wire>(
-        &mut self,
-        io: &mut Io<W>,
-        sessions: &mut impl Sessions,
-        packet: &Packet,
-        arrival: Arrival,
-    ) -> Result<(), Counter> {
-        match (packet.protocol, packet.source.is_ipv4()) {
-            (ip::TCP, _) if arrival.to_group => Err(Counter::TcpMalformed),
-            (ip::TCP, _) => self.tcp.receive(io, sessions, packet, arrival),
-            (ip::UDP, _) => self.udp.receive(io, sessions, packet, arrival),
-            (ip::ICMP, true) | (ip::ICMPV6, false) => match io.receive_icmp(packet, arrival)? {
-                Some(report) => self.report(io.net, sessions, &report).ok_or(Counter::IcmpIgnored),
-                None => Ok(()),
-            },
-            (ip::NO_NEXT_HEADER, false) => Err(Counter::IpUnknownProtocol),
-            _ => {
-                io.complain(packet, arrival, Complaint::Protocol);
-                Err(Counter::IpUnknownProtocol)
-            }
-        }
-    }
-
-    /// `None` if no socket acts on it.
-    fn report(&mut self, net: &Net, sessions: &mut impl Sessions, report: &Report) -> Option<()> {
-        match report.protocol {
-            ip::TCP => self.tcp.report(report),
-            ip::UDP => self.udp.report(net, sessions, report),
-            _ => None,
-        }
-    }
-}
-
-/// Refuses martians (RFC 1122 §3.2.1.3). Returns whether the packet is for a group.
-#[inline]
-fn check_addresses(net: &Net, packet: &Packet, port: Option<u16>) -> Result<bool, Counter> {
-    let (routes, Packet { source, destination, .. }) = (&net.routes, *packet);
-    let is_ours =
-        routes.port_of(destination).is_some() || (port.is_none() && destination.is_loopback());
-    if !is_ours && !routes.is_our_group(destination) {
-        return Err(Counter::IpNotForUs);
-    }
-    let is_mapped = matches!(source, IpAddr::V6(it) if it.to_ipv4_mapped().is_some());
-    // A host that has no address yet speaks only to groups.
-    let is_nobody = source.is_unspecified() && is_ours;
-    if port.is_some()
-        && (routes.is_local(source) || routes.is_group(source) || is_mapped || is_nobody)
-    {
-        return Err(Counter::IpBadSource);
-    }
-    Ok(!is_ours)
 }
 
 impl Sockets for Host {

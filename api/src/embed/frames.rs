@@ -1,0 +1,136 @@
+//! Raw Ethernet frames, for a program on an lcore.
+
+use std::io;
+use std::time::Duration;
+
+use fastsock_stack::lcore::{DpdkWire, Guest, Mbuf};
+use fastsock_stack::seam::Sessions;
+use fastsock_stack::wire::Wire;
+
+use super::sessions::Table;
+use super::{Lcore, host_index};
+
+const ETHERNET_HEADER: usize = 14;
+const VLAN_TAG: usize = 4;
+
+/// One of the stack's ports, from [`Lcore::port`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Port {
+    host: usize,
+    index: u16,
+}
+
+/// What becomes of a frame that a filter has seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The stack takes it as usual: through the ACL, and then to the forwarder or a socket.
+    Pass,
+    /// It is discarded.
+    Drop,
+    /// It leaves by that port as it is now, without a copy.
+    Send(Port),
+}
+
+pub(super) type Filter<'a> = &'a mut dyn FnMut(Port, &mut [u8]) -> Verdict;
+
+/// The program, as the lcore sees it during one poll. It is not generic, since the whole stack is
+/// compiled anew for each type of guest.
+pub(super) struct Visit<'a, 'f> {
+    pub table: &'a mut Table,
+    pub filter: Option<Filter<'f>>,
+}
+
+impl Guest for Visit<'_, '_> {
+    #[inline]
+    fn sessions(&mut self) -> Option<&mut impl Sessions> {
+        Some(self.table)
+    }
+
+    #[inline]
+    fn has_news(&self) -> bool {
+        !self.table.events.is_empty()
+    }
+
+    #[inline]
+    fn screen(&mut self, host: usize, index: u16, frames: &mut Vec<Mbuf>, wires: &mut [DpdkWire]) {
+        let Some(filter) = &mut self.filter else { return };
+        // The verdict on the frame that `extract_if` has just given up.
+        let verdict = std::cell::Cell::new(Verdict::Pass);
+        let taken = frames.extract_if(.., |frame| {
+            verdict.set(filter(Port { host, index }, frame.head_mut()));
+            verdict.get() != Verdict::Pass
+        });
+        for frame in taken {
+            if let Verdict::Send(port) = verdict.get() {
+                wires[port.host].send(port.index, frame);
+            }
+        }
+    }
+}
+
+impl Lcore<'_> {
+    /// A host's port of that name. Ports that the config leaves unnamed are `eth0`, `eth1` and so on.
+    pub fn port(&self, host: &str, name: &str) -> io::Result<Port> {
+        let at = host_index(self.config, host)?;
+        let ports = || self.config.hosts[at].ports.iter().map(|port| port.name.as_str());
+        let index = ports().position(|it| it == name).ok_or_else(|| {
+            let names = ports().collect::<Vec<_>>().join(", ");
+            let message = format!("host {host:?} has no port {name:?}: its ports are {names}");
+            io::Error::new(io::ErrorKind::NotFound, message)
+        })?;
+        Ok(Port { host: at, index: index as u16 })
+    }
+
+    /// [`Self::poll`], showing `filter` each frame that this lcore receives meanwhile, in the
+    /// port's own buffer and before the stack sees it. The filter may change it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use fastsock::{Config, Stack, Verdict};
+    ///
+    /// let heard = Stack::start(&Config::lab())?.run(|lcore| {
+    ///     let (a, b) = (lcore.port("a", "eth0")?, lcore.port("b", "eth0")?);
+    ///     lcore.send_frame(a, &[0xff; 60])?;
+    ///     let mut heard = None;
+    ///     while heard.is_none() {
+    ///         lcore.poll_frames(Some(Duration::ZERO), |port, frame| {
+    ///             heard = Some((port == b, frame.len()));
+    ///             Verdict::Drop
+    ///         });
+    ///     }
+    ///     std::io::Result::Ok(heard)
+    /// });
+    /// assert_eq!(heard[0].as_ref().unwrap(), &Some((true, 60)));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn poll_frames(
+        &mut self,
+        timeout: Option<Duration>,
+        mut filter: impl FnMut(Port, &mut [u8]) -> Verdict,
+    ) -> bool {
+        self.drive(timeout, Some(&mut filter))
+    }
+
+    /// Queues a whole Ethernet frame, without its FCS, for the next poll. It fails with
+    /// [`io::ErrorKind::WouldBlock`] while the port has no room.
+    pub fn send_frame(&mut self, port: Port, bytes: &[u8]) -> io::Result<()> {
+        let mtu = usize::from(self.config.hosts[port.host].ports[usize::from(port.index)].mtu);
+        let longest = ETHERNET_HEADER + VLAN_TAG + mtu;
+        if !(ETHERNET_HEADER..=longest).contains(&bytes.len()) {
+            let message = format!("a frame for this port has {ETHERNET_HEADER} to {longest} bytes");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let (wire, busy) = (&mut self.core.wires[port.host], io::ErrorKind::WouldBlock);
+        let frame = (wire.room(port.index) > 0).then(|| wire.allocate(port.index));
+        let (mut frame, mut rest) = (frame.flatten().ok_or(busy)?, bytes);
+        while !rest.is_empty() {
+            let part = wire.append(&mut frame, rest.len()).ok_or(busy)?;
+            part.copy_from_slice(&rest[..part.len()]);
+            rest = &rest[part.len()..];
+        }
+        wire.send(port.index, frame);
+        Ok(())
+    }
+}

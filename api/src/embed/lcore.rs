@@ -1,0 +1,306 @@
+//! What a program can do on an lcore.
+
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use fastsock_session::{Errno, Options, Protocol};
+use fastsock_stack::lcore::{GUEST_TAG, Lcore as Core, StackConfig};
+use fastsock_stack::seam::{SocketId, Sockets};
+
+use super::frames::{Filter, Visit};
+use super::sessions::{MAX_DATAGRAMS, Session, Table};
+use super::{Event, Socket, host_index};
+
+/// No user has this id, so no attached program can share a port with the lcores' own sockets.
+const OWNER: u32 = u32::MAX;
+/// How long sockets may take to send what is queued, once their program has returned.
+const LINGER: Duration = Duration::from_secs(2);
+const LINGER_STEP: Duration = Duration::from_millis(1);
+const MAX_PAYLOAD: usize = 65_507;
+
+/// One lcore, for the program that [`crate::Stack::run`] runs on it.
+///
+/// No call waits but [`Self::poll`]. Bytes change hands as whole buffers: the stack fills the
+/// `Vec` that [`Self::receive`] returns, and sends from the one given to [`Self::send`].
+/// Connections have `TCP_NODELAY` set.
+///
+/// ```
+/// use fastsock::{Config, Event, Stack};
+///
+/// let mut replies = Stack::start(&Config::lab())?.run(|lcore| {
+///     let server = "198.18.0.2:7".parse().unwrap();
+///     lcore.listen("b", server)?;
+///     let client = lcore.connect("a", server)?;
+///     lcore.send(client, b"hello".to_vec())?;
+///     while lcore.poll(None) {
+///         while let Some(event) = lcore.next_event() {
+///             match event {
+///                 Event::Received(socket) if socket == client => return Ok(lcore.receive(client)),
+///                 Event::Received(socket) => {
+///                     while let Some(buffer) = lcore.receive(socket) {
+///                         lcore.send(socket, buffer)?;
+///                     }
+///                 }
+///                 Event::Failed(_, error) => return Err(error),
+///                 _ => {}
+///             }
+///         }
+///     }
+///     Ok(None)
+/// });
+/// assert_eq!(replies.remove(0)?.unwrap(), b"hello");
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct Lcore<'a> {
+    pub(super) core: &'a mut Core,
+    pub(super) config: &'a StackConfig,
+    stopped: &'a AtomicBool,
+    table: Table,
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+impl<'a> Lcore<'a> {
+    pub(super) fn new(
+        core: &'a mut Core,
+        config: &'a StackConfig,
+        stopped: &'a AtomicBool,
+    ) -> Self {
+        let table = Table::new(config.limits.sessions.div_ceil(config.lcore_count()));
+        Self { core, config, stopped, table }
+    }
+
+    /// Its place in the config's `lcores`.
+    pub fn index(&self) -> usize {
+        self.core.index
+    }
+
+    /// How many lcores the stack has.
+    pub fn count(&self) -> usize {
+        self.config.lcore_count()
+    }
+
+    /// Sends what is queued, and serves the ports until there is an event or `timeout` has passed.
+    /// With nothing to do it sleeps. Returns false once any lcore has called [`Self::stop`].
+    pub fn poll(&mut self, timeout: Option<Duration>) -> bool {
+        self.drive(timeout, None)
+    }
+
+    /// Takes the oldest of the events that polling has found.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.table.next_event()
+    }
+
+    /// Makes [`Self::poll`] return false on every lcore, for the rest of this run.
+    pub fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+        self.core.wake_all();
+    }
+
+    /// Accepts connections on a host. Where every lcore listens on one address, each gets the
+    /// connections that its own queue receives; others are handed to an lcore that does listen.
+    pub fn listen(&mut self, host: &str, address: SocketAddr) -> io::Result<Socket> {
+        self.open(host, Protocol::Tcp, |host, id, session| {
+            session.local = host.bind(id, canonical(address))?;
+            host.listen(id)
+        })
+    }
+
+    /// Starts a connection from a host. [`Event::Connected`] or [`Event::Failed`] follows, and it
+    /// can be sent to meanwhile.
+    pub fn connect(&mut self, host: &str, address: SocketAddr) -> io::Result<Socket> {
+        self.open(host, Protocol::Tcp, |host, id, session| {
+            session.peer = Some(canonical(address));
+            host.connect(id, canonical(address)).map(|local| session.local = local)
+        })
+    }
+
+    /// Opens a UDP socket on a host. Lcores may share an address, as for [`Self::listen`].
+    pub fn bind_udp(&mut self, host: &str, address: SocketAddr) -> io::Result<Socket> {
+        self.open(host, Protocol::Udp, |host, id, session| {
+            session.datagrams = Some(Box::default());
+            host.bind(id, canonical(address)).map(|local| session.local = local)
+        })
+    }
+
+    /// Takes a connection's next bytes, in the buffer that the stack put them in.
+    #[inline]
+    pub fn receive(&mut self, socket: Socket) -> Option<Vec<u8>> {
+        let session = self.table.open(socket)?;
+        let (buffer, incoming) = (session.incoming.pop()?, &mut session.incoming);
+        if incoming.unread < incoming.wake_below {
+            incoming.wake_below = 0;
+            self.core.hosts[session.host].wake(session.id?);
+        }
+        if incoming.unread == 0 && std::mem::take(&mut session.owes_finished) {
+            self.table.events.push_back(Event::Finished(socket));
+        }
+        Some(buffer)
+    }
+
+    /// Queues all of `buffer` on a connection. The queue has no hard limit, so a program that may
+    /// outrun its peer asks [`Self::has_room`] first.
+    #[inline]
+    pub fn send(&mut self, socket: Socket, buffer: Vec<u8>) -> io::Result<()> {
+        self.queue(socket, |session| match session.peer {
+            None => Err(Errno::NOTCONN),
+            Some(_) if session.is_write_over => Err(Errno::PIPE),
+            Some(_) => {
+                session.outgoing.push(buffer);
+                Ok(())
+            }
+        })
+    }
+
+    /// Takes a UDP socket's next datagram, with its sender.
+    #[inline]
+    pub fn receive_from(&mut self, socket: Socket) -> Option<(Vec<u8>, SocketAddr)> {
+        self.table.open(socket)?.datagrams.as_mut()?[0].pop_front()
+    }
+
+    /// Queues one datagram, as [`Self::send`] does bytes. One that has no route is counted and lost.
+    #[inline]
+    pub fn send_to(&mut self, socket: Socket, buffer: Vec<u8>, to: SocketAddr) -> io::Result<()> {
+        self.queue(socket, |session| {
+            let [_, unsent] = session.datagrams.as_deref_mut().ok_or(Errno::OPNOTSUPP)?;
+            let fits = buffer.len() <= MAX_PAYLOAD;
+            fits.then(|| unsent.push_back((buffer, canonical(to)))).ok_or(Errno::MSGSIZE)
+        })
+    }
+
+    /// Whether the socket's queue could use more. If not, [`Event::Room`] will say when.
+    #[inline]
+    pub fn has_room(&mut self, socket: Socket) -> bool {
+        self.table.open(socket).is_some_and(|session| {
+            let is_full = match &session.datagrams {
+                Some(queues) => queues[1].len() >= MAX_DATAGRAMS,
+                None => session.outgoing.queued >= session.outgoing.capacity,
+            };
+            session.wants_room |= is_full;
+            !is_full
+        })
+    }
+
+    /// An empty buffer to send with. It is one that the stack has finished with, if it has any.
+    #[inline]
+    pub fn buffer(&mut self) -> Vec<u8> {
+        self.table.spares.take()
+    }
+
+    /// Hands back a buffer that is not to be sent, which saves allocating the next.
+    #[inline]
+    pub fn recycle(&mut self, buffer: Vec<u8>) {
+        self.table.spares.give(buffer);
+    }
+
+    /// The address that an open socket is bound to.
+    pub fn local_addr(&self, socket: Socket) -> Option<SocketAddr> {
+        self.table.peek(socket).map(|session| session.local)
+    }
+
+    /// The peer of an open connection.
+    pub fn peer_addr(&self, socket: Socket) -> Option<SocketAddr> {
+        self.table.peek(socket)?.peer
+    }
+
+    /// Ends a connection's sending, after what is queued. It can still receive.
+    pub fn shutdown(&mut self, socket: Socket) {
+        if let Some(Session { host, id: Some(id), peer: Some(_), is_write_over, .. }) =
+            self.table.get(socket)
+        {
+            *is_write_over = true;
+            self.core.hosts[*host].shutdown_write(*id);
+        }
+    }
+
+    /// Closes a socket. What is queued is still sent, unless bytes were left unreceived: as in
+    /// Linux, that resets the connection.
+    pub fn close(&mut self, socket: Socket) {
+        let has_unread = self.table.peek(socket).is_some_and(|session| session.incoming.unread > 0);
+        self.give_up(socket, if has_unread { Sockets::abort } else { Sockets::close });
+    }
+
+    /// Closes a socket, dropping what is queued and resetting its peer.
+    pub fn abort(&mut self, socket: Socket) {
+        self.give_up(socket, Sockets::abort);
+    }
+
+    /// Runs the stack until there is an event, the time is up or the lcores are stopped.
+    pub(super) fn drive(&mut self, timeout: Option<Duration>, filter: Option<Filter>) -> bool {
+        let deadline = timeout.map(|timeout| self.core.after(timeout));
+        let visit = &mut Visit { table: &mut self.table, filter };
+        while !self.stopped.load(Relaxed) && !self.core.step(visit, deadline) {}
+        !self.stopped.load(Relaxed)
+    }
+
+    /// Closes what the program has left open, and runs until the hosts have let go of it all.
+    pub(super) fn finish(mut self) {
+        self.table.sockets().into_iter().for_each(|socket| self.close(socket));
+        let begun = Instant::now();
+        while self.table.len() > 0 {
+            if begun.elapsed() > LINGER {
+                self.core
+                    .hosts
+                    .iter_mut()
+                    .for_each(|host| host.abort_closing(|tag| tag.0 & GUEST_TAG != 0));
+            }
+            self.table.events.clear();
+            let visit = &mut Visit { table: &mut self.table, filter: None };
+            self.core.step(visit, Some(self.core.after(LINGER_STEP)));
+        }
+    }
+
+    fn open(
+        &mut self,
+        host: &str,
+        protocol: Protocol,
+        set_up: impl FnOnce(&mut dyn Sockets, SocketId, &mut Session) -> Result<(), Errno>,
+    ) -> io::Result<Socket> {
+        let (host, unbound) = (host_index(self.config, host)?, SocketAddr::from(([0; 4], 0)));
+        let socket = self.table.insert(Session::new(host, unbound)).ok_or(Errno::NOBUFS)?;
+        let (session, host) =
+            (self.table.get(socket).ok_or(Errno::NOBUFS)?, &mut self.core.hosts[host]);
+        let options = Options {
+            reuse_address: true,
+            reuse_port: true,
+            no_delay: true,
+            stays_on_lcore: true,
+            ..Options::default()
+        };
+        let id = *session.id.insert(host.open(protocol, socket.tag(), OWNER, &options));
+        set_up(host, id, session).inspect_err(|_| self.abort(socket))?;
+        Ok(socket)
+    }
+
+    #[inline]
+    fn queue(
+        &mut self,
+        socket: Socket,
+        add: impl FnOnce(&mut Session) -> Result<(), Errno>,
+    ) -> io::Result<()> {
+        let session = self.table.open(socket).ok_or(Errno::BADF)?;
+        add(session)?;
+        self.core.hosts[session.host].wake(session.id.ok_or(Errno::BADF)?);
+        Ok(())
+    }
+
+    fn give_up(&mut self, socket: Socket, how: fn(&mut fastsock_stack::Host, SocketId)) {
+        if let Some(session) = self.table.get(socket)
+            && let Some(id) = session.id.take()
+        {
+            how(&mut self.core.hosts[session.host], id);
+        }
+    }
+}
+
+impl fmt::Debug for Lcore<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Lcore").field("index", &self.index()).finish_non_exhaustive()
+    }
+}

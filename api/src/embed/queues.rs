@@ -1,0 +1,218 @@
+//! A socket's queues as lists of buffers, which pass between the program and the stack whole.
+
+use std::collections::VecDeque;
+
+use fastsock_stack::seam::Sum;
+
+const DEFAULT_CAPACITY: usize = 1 << 20;
+/// Pieces up to this size are added to the buffer before them, so that a peer that sends single
+/// bytes cannot make each cost a buffer.
+const SMALL: usize = 2048;
+const JOINED: usize = 16 << 10;
+const MAX_SPARES: usize = 1024;
+const LARGEST_SPARE: usize = 128 << 10;
+
+/// Empty buffers, the warmest last.
+#[derive(Default)]
+pub struct Spares(Vec<Vec<u8>>);
+
+impl Spares {
+    #[inline]
+    pub fn take(&mut self) -> Vec<u8> {
+        self.0.pop().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn give(&mut self, mut buffer: Vec<u8>) {
+        if self.0.len() < MAX_SPARES && (1..=LARGEST_SPARE).contains(&buffer.capacity()) {
+            buffer.clear();
+            self.0.push(buffer);
+        }
+    }
+}
+
+pub struct Incoming {
+    buffers: VecDeque<Vec<u8>>,
+    /// What has arrived and is not yet for the program to see.
+    draft: Vec<u8>,
+    pub unread: usize,
+    pub capacity: usize,
+    /// The stack waits for `unread` to fall below this.
+    pub wake_below: usize,
+}
+
+pub struct Outgoing {
+    buffers: VecDeque<Vec<u8>>,
+    /// How much of the first buffer is consumed.
+    skip: usize,
+    /// A buffer's place in the list, and where it begins, counted from the first one's start.
+    /// The last peek ended there, and the next usually starts there.
+    cursor: (usize, usize),
+    pub queued: usize,
+    pub capacity: usize,
+}
+
+impl Default for Incoming {
+    fn default() -> Self {
+        let (buffers, draft) = Default::default();
+        Self { buffers, draft, unread: 0, capacity: DEFAULT_CAPACITY, wake_below: 0 }
+    }
+}
+
+impl Default for Outgoing {
+    fn default() -> Self {
+        let buffers = VecDeque::new();
+        Self { buffers, skip: 0, cursor: (0, 0), queued: 0, capacity: DEFAULT_CAPACITY }
+    }
+}
+
+impl Incoming {
+    #[inline]
+    pub fn pop(&mut self) -> Option<Vec<u8>> {
+        self.buffers.pop_front().inspect(|buffer| self.unread -= buffer.len())
+    }
+
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8], spares: &mut Spares) {
+        self.unread += bytes.len();
+        match self.buffers.back_mut() {
+            Some(last) if bytes.len() <= SMALL && last.len() < JOINED => last.extend(bytes),
+            _ => {
+                let mut buffer = spares.take();
+                buffer.extend(bytes);
+                self.buffers.push_back(buffer);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn draft(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
+        if self.draft.capacity() == 0 {
+            self.draft = spares.take();
+        }
+        if offset == self.draft.len() {
+            self.draft.extend(bytes);
+            return Sum::of(&self.draft[offset..]);
+        }
+        let end = offset + bytes.len();
+        self.draft.resize(self.draft.len().max(end), 0);
+        Sum::copying(&mut self.draft[offset..end], bytes)
+    }
+
+    #[inline]
+    pub fn publish(&mut self, count: usize, keeps_rest: bool, spares: &mut Spares) {
+        let mut draft = std::mem::take(&mut self.draft);
+        let has_rest = keeps_rest && count < draft.len();
+        if count > 0 && !has_rest && (count > SMALL || self.buffers.is_empty()) {
+            draft.truncate(count);
+            self.unread += count;
+            return self.buffers.push_back(draft);
+        }
+        if count > 0 {
+            self.append(&draft[..count], spares);
+        }
+        if has_rest {
+            draft.drain(..count);
+            self.draft = draft;
+        } else {
+            spares.give(draft);
+        }
+    }
+}
+
+impl Outgoing {
+    #[inline]
+    pub fn push(&mut self, buffer: Vec<u8>) {
+        if !buffer.is_empty() {
+            self.queued += buffer.len();
+            self.buffers.push_back(buffer);
+        }
+    }
+
+    /// Shows `visit` the parts of `count` queued bytes from `offset` on, each with its own offset.
+    #[inline]
+    pub fn peek(&mut self, offset: usize, count: usize, mut visit: impl FnMut(usize, &[u8])) {
+        let (first, mut done) = (self.skip + offset, 0);
+        let (mut index, mut start) = if first >= self.cursor.1 { self.cursor } else { (0, 0) };
+        while done < count {
+            let buffer = &self.buffers[index];
+            match buffer.get(first + done - start..) {
+                Some(rest @ [_, ..]) => {
+                    let part = &rest[..rest.len().min(count - done)];
+                    visit(done, part);
+                    done += part.len();
+                }
+                _ => (index, start) = (index + 1, start + buffer.len()),
+            }
+        }
+        self.cursor = (index, start);
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize, spares: &mut Spares) {
+        (self.queued, self.skip) = (self.queued - count, self.skip + count);
+        while let Some(done) = self.buffers.pop_front_if(|first| first.len() <= self.skip) {
+            self.skip -= done.len();
+            self.cursor =
+                (self.cursor.0.saturating_sub(1), self.cursor.1.saturating_sub(done.len()));
+            spares.give(done);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes(random: &mut fastrand::Rng) -> Vec<u8> {
+        let longest = [4, 300, 5000][random.usize(..3)];
+        (0..random.usize(..longest)).map(|_| random.u8(..)).collect()
+    }
+
+    #[test]
+    fn outgoing_bytes_read_as_one_stream() {
+        let (mut random, spares) = (fastrand::Rng::with_seed(1), &mut Spares::default());
+        let (mut queue, mut model) = (Outgoing::default(), Vec::new());
+        for _ in 0..5000 {
+            let added = bytes(&mut random);
+            model.extend(&added);
+            queue.push(added);
+            for _ in 0..3 {
+                let offset = random.usize(..=model.len());
+                let (count, mut seen) = (random.usize(..=model.len() - offset), Vec::new());
+                queue.peek(offset, count, |at, part| {
+                    assert_eq!(at, seen.len());
+                    seen.extend_from_slice(part);
+                });
+                assert_eq!(seen, model[offset..offset + count]);
+            }
+            let consumed = random.usize(..=model.len()) / random.usize(1..4);
+            queue.consume(consumed, spares);
+            model.drain(..consumed);
+            assert_eq!(queue.queued, model.len());
+        }
+    }
+
+    #[test]
+    fn incoming_bytes_drafted_out_of_order_come_out_in_order() {
+        let (mut random, spares) = (fastrand::Rng::with_seed(2), &mut Spares::default());
+        let (mut queue, mut sent, mut read) = (Incoming::default(), Vec::new(), Vec::new());
+        for _ in 0..5000 {
+            let (first, second) = (bytes(&mut random), bytes(&mut random));
+            queue.draft(first.len(), &second, spares);
+            queue.draft(0, &first, spares);
+            queue.publish(first.len(), true, spares);
+            // Bytes beyond those published, as of a frame whose checksum was bad.
+            queue.draft(second.len(), &bytes(&mut random), spares);
+            queue.publish(second.len(), false, spares);
+            sent.extend(first.into_iter().chain(second));
+            while let Some(buffer) = random.bool().then(|| queue.pop()).flatten() {
+                assert!(!buffer.is_empty());
+                read.extend(buffer);
+            }
+            assert_eq!(queue.unread, sent.len() - read.len());
+        }
+        read.extend(std::iter::from_fn(|| queue.pop()).flatten());
+        assert_eq!(read, sent);
+    }
+}

@@ -1,0 +1,376 @@
+//! One lcore's own sockets, as the stack sees them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+
+use fastsock_session::DatagramInfo;
+use fastsock_stack::lcore::GUEST_TAG;
+use fastsock_stack::seam::{self, Queue, Sessions, SocketId, Stream, Sum, Tag};
+
+use super::queues::{Incoming, Outgoing, Spares};
+
+/// In each direction.
+pub const MAX_DATAGRAMS: usize = 1024;
+
+/// A listener, a connection or a UDP socket of one lcore. Once it is closed, calls on it fail or
+/// find nothing, even if its index is in use again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Socket {
+    index: u32,
+    generation: u32,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl Socket {
+    /// Small and unique among the lcore's open sockets, for keeping their state in a `Vec`.
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+
+    fn new(index: u32, generation: u32) -> Self {
+        Self { index, generation, stays_on_its_thread: PhantomData }
+    }
+
+    pub(super) fn tag(self) -> Tag {
+        Tag(u64::from(self.generation) << 32 | GUEST_TAG | u64::from(self.index))
+    }
+
+    #[inline]
+    fn of(Tag(bits): Tag) -> Self {
+        Self::new((bits & !GUEST_TAG) as u32, (bits >> 32) as u32)
+    }
+}
+
+/// What has happened to a socket. None is given for one that has been closed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A listener has a new connection.
+    Accepted {
+        /// The socket that [`crate::Lcore::listen`] returned.
+        listener: Socket,
+        /// The new connection.
+        socket: Socket,
+    },
+    /// A connection that was asked for is established.
+    Connected(Socket),
+    /// More bytes or datagrams wait to be received.
+    Received(Socket),
+    /// [`crate::Lcore::has_room`] said no, and would now say yes.
+    Room(Socket),
+    /// The peer will send no more, and all that it sent has been received.
+    Finished(Socket),
+    /// A connection is over, and should be closed.
+    Failed(Socket, io::Error),
+}
+
+impl Event {
+    /// The socket that it is about: for `Accepted`, the new one.
+    pub fn socket(&self) -> Socket {
+        match *self {
+            Self::Accepted { socket, .. }
+            | Self::Connected(socket)
+            | Self::Received(socket)
+            | Self::Room(socket)
+            | Self::Finished(socket)
+            | Self::Failed(socket, _) => socket,
+        }
+    }
+}
+
+pub type Datagrams = VecDeque<(Vec<u8>, SocketAddr)>;
+
+pub struct Session {
+    pub host: usize,
+    /// `None` once the program has closed it.
+    pub id: Option<SocketId>,
+    pub local: SocketAddr,
+    /// Only a connection has one.
+    pub peer: Option<SocketAddr>,
+    pub incoming: Incoming,
+    pub outgoing: Outgoing,
+    /// A UDP socket's, received and to send.
+    pub datagrams: Option<Box<[Datagrams; 2]>>,
+    pub wants_room: bool,
+    pub is_write_over: bool,
+    /// The peer's FIN has come, and the program has yet to be told.
+    pub owes_finished: bool,
+    /// An `Event::Received` is in the list.
+    is_announced: bool,
+}
+
+impl Session {
+    pub fn new(host: usize, local: SocketAddr) -> Self {
+        Self {
+            host,
+            id: None,
+            local,
+            peer: None,
+            incoming: Incoming::default(),
+            outgoing: Outgoing::default(),
+            datagrams: None,
+            wants_room: false,
+            is_write_over: false,
+            owes_finished: false,
+            is_announced: false,
+        }
+    }
+}
+
+pub struct Table {
+    /// Each with the generation of its present or next session.
+    places: Vec<(u32, Option<Session>)>,
+    vacant: Vec<u32>,
+    limit: usize,
+    pub events: VecDeque<Event>,
+    pub spares: Spares,
+}
+
+/// A session's queues, with what they need of the table.
+struct Queues<'a> {
+    socket: Socket,
+    session: &'a mut Session,
+    events: &'a mut VecDeque<Event>,
+    spares: &'a mut Spares,
+}
+
+impl Table {
+    pub fn new(limit: usize) -> Self {
+        let (places, vacant, events, spares) = Default::default();
+        Self { places, vacant, limit, events, spares }
+    }
+
+    pub fn len(&self) -> usize {
+        self.places.len() - self.vacant.len()
+    }
+
+    /// `None` at the limit.
+    pub fn insert(&mut self, session: Session) -> Option<Socket> {
+        if self.len() >= self.limit {
+            return None;
+        }
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.places.push((0, None));
+            self.places.len() as u32 - 1
+        });
+        let (generation, place) = &mut self.places[index as usize];
+        *place = Some(session);
+        Some(Socket::new(index, *generation))
+    }
+
+    /// A session that the program has not closed.
+    #[inline]
+    pub fn open(&mut self, socket: Socket) -> Option<&mut Session> {
+        self.get(socket).filter(|session| session.id.is_some())
+    }
+
+    #[inline]
+    pub fn get(&mut self, socket: Socket) -> Option<&mut Session> {
+        self.queues(socket).map(|queues| queues.session)
+    }
+
+    pub fn peek(&self, socket: Socket) -> Option<&Session> {
+        let (generation, session) = self.places.get(socket.index())?;
+        session.as_ref().filter(|it| *generation == socket.generation && it.id.is_some())
+    }
+
+    pub fn sockets(&self) -> Vec<Socket> {
+        let taken = (0..).zip(&self.places).filter(|(_, (_, session))| session.is_some());
+        taken.map(|(index, (generation, _))| Socket::new(index, *generation)).collect()
+    }
+
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        loop {
+            let event = self.events.pop_front()?;
+            if let Some(session) = self.open(event.socket()) {
+                session.is_announced &= !matches!(event, Event::Received(_));
+                return Some(event);
+            }
+        }
+    }
+
+    #[inline]
+    fn queues(&mut self, socket: Socket) -> Option<Queues<'_>> {
+        let (generation, session) = self.places.get_mut(socket.index())?;
+        let session = session.as_mut().filter(|_| *generation == socket.generation)?;
+        Some(Queues { socket, session, events: &mut self.events, spares: &mut self.spares })
+    }
+}
+
+impl Queues<'_> {
+    #[inline]
+    fn announce(&mut self) {
+        if !std::mem::replace(&mut self.session.is_announced, true) {
+            self.events.push_back(Event::Received(self.socket));
+        }
+    }
+
+    #[inline]
+    fn offer_room(&mut self, is_half_empty: bool) {
+        if is_half_empty && std::mem::take(&mut self.session.wants_room) {
+            self.events.push_back(Event::Room(self.socket));
+        }
+    }
+}
+
+impl Stream for Queues<'_> {
+    #[inline]
+    fn queued(&mut self) -> usize {
+        self.session.outgoing.queued
+    }
+
+    #[inline]
+    fn peek(&mut self, offset: usize, into: &mut [u8]) {
+        let count = into.len();
+        let copy = |at: usize, part: &[u8]| into[at..at + part.len()].copy_from_slice(part);
+        self.session.outgoing.peek(offset, count, copy);
+    }
+
+    #[inline]
+    fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
+        let mut sum = Sum::default();
+        self.session.outgoing.peek(offset, into.len(), |at, part| {
+            sum = sum + Sum::copying(&mut into[at..at + part.len()], part).at(at);
+        });
+        sum
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        let outgoing = &mut self.session.outgoing;
+        outgoing.consume(count, self.spares);
+        let is_half_empty = outgoing.queued <= outgoing.capacity / 2;
+        self.offer_room(is_half_empty);
+    }
+
+    #[inline]
+    fn deliver(&mut self, bytes: &[u8]) -> usize {
+        let incoming = &mut self.session.incoming;
+        let count = bytes.len().min(incoming.capacity.saturating_sub(incoming.unread));
+        if count < bytes.len() {
+            incoming.wake_below = incoming.capacity;
+        }
+        if count > 0 {
+            incoming.append(&bytes[..count], self.spares);
+            self.announce();
+        }
+        count
+    }
+
+    #[inline]
+    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        Some(self.session.incoming.draft(offset, bytes, self.spares))
+    }
+
+    #[inline]
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        self.session.incoming.publish(count, keeps_rest, self.spares);
+        if count > 0 {
+            self.announce();
+        }
+    }
+
+    #[inline]
+    fn unread(&mut self) -> usize {
+        self.session.incoming.unread
+    }
+
+    fn await_reader(&mut self, unread: usize) {
+        self.session.incoming.wake_below = unread;
+    }
+
+    #[inline]
+    fn capacity(&mut self, queue: Queue) -> usize {
+        *self.session.capacity(queue)
+    }
+
+    fn grow(&mut self, queue: Queue, capacity: usize) {
+        let present = self.session.capacity(queue);
+        *present = capacity.max(*present);
+    }
+}
+
+impl Session {
+    #[inline]
+    fn capacity(&mut self, queue: Queue) -> &mut usize {
+        match queue {
+            Queue::Send => &mut self.outgoing.capacity,
+            Queue::Receive => &mut self.incoming.capacity,
+        }
+    }
+}
+
+impl Sessions for Table {
+    #[inline]
+    fn stream(&mut self, tag: Tag) -> impl Stream {
+        self.queues(Socket::of(tag))
+    }
+
+    fn can_accept(&mut self, listener: Tag) -> bool {
+        self.open(Socket::of(listener)).is_some()
+    }
+
+    fn accepted(
+        &mut self,
+        listener: Tag,
+        id: SocketId,
+        local: SocketAddr,
+        peer: SocketAddr,
+    ) -> Option<Tag> {
+        let listener = Socket::of(listener);
+        let session = Session::new(self.open(listener)?.host, local);
+        let socket = self.insert(Session { id: Some(id), peer: Some(peer), ..session })?;
+        self.events.push_back(Event::Accepted { listener, socket });
+        Some(socket.tag())
+    }
+
+    fn event(&mut self, tag: Tag, event: seam::Event) {
+        let socket = Socket::of(tag);
+        let Some(Queues { session, events, .. }) = self.queues(socket) else { return };
+        match event {
+            seam::Event::Connected => events.push_back(Event::Connected(socket)),
+            seam::Event::PeerFinished if session.incoming.unread > 0 => {
+                session.owes_finished = true
+            }
+            seam::Event::PeerFinished => events.push_back(Event::Finished(socket)),
+            seam::Event::SendFinished => {}
+            seam::Event::Failed(error) => {
+                session.is_write_over = true;
+                events.push_back(Event::Failed(socket, error.into()));
+            }
+            seam::Event::Released => {
+                self.places[socket.index()] = (socket.generation.wrapping_add(1), None);
+                self.vacant.push(socket.index);
+            }
+        }
+    }
+
+    #[inline]
+    fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
+        let Some(mut queues) = self.queues(Socket::of(tag)) else { return false };
+        let Some([received, _]) = queues.session.datagrams.as_deref_mut() else { return false };
+        let has_room = received.len() < MAX_DATAGRAMS;
+        if has_room {
+            let mut buffer = queues.spares.take();
+            buffer.extend(payload);
+            received.push_back((buffer, info.remote));
+            queues.announce();
+        }
+        has_room
+    }
+
+    #[inline]
+    fn next_datagram(&mut self, tag: Tag, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        let mut queues = self.queues(Socket::of(tag))?;
+        let [_, unsent] = queues.session.datagrams.as_deref_mut()?;
+        let ((buffer, remote), left) = (unsent.pop_front()?, unsent.len());
+        let (len, local) = (buffer.len(), queues.session.local.ip());
+        payload[..len].copy_from_slice(&buffer);
+        queues.spares.give(buffer);
+        queues.offer_room(left <= MAX_DATAGRAMS / 2);
+        Some((DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 }, len))
+    }
+}

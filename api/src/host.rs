@@ -1,0 +1,70 @@
+//! Where sockets are made.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use fastsock_session::client::{AttachError, Attachment};
+use parking_lot::Mutex;
+
+/// One host of a daemon or of an embedded stack: an isolated set of ports, routes and sockets.
+///
+/// It is cheap to clone. If its daemon restarts, new sockets use the new one.
+#[derive(Clone)]
+pub struct Host(Arc<Place>);
+
+struct Place {
+    /// `None` looks where the shim does.
+    folder: Option<PathBuf>,
+    name: String,
+    attachment: Mutex<Option<&'static Attachment>>,
+}
+
+impl Host {
+    /// The host of that name in the running daemon, which is found by `FASTSOCK_DIR` or else in
+    /// its usual folders. The empty name means the first host.
+    pub fn attach(name: &str) -> io::Result<Self> {
+        // An attachment lasts as long as the process, so each is made once.
+        static KNOWN: Mutex<BTreeMap<String, Host>> = Mutex::new(BTreeMap::new());
+        let known = KNOWN.lock().entry(name.into()).or_insert_with(|| Self::at(None, name)).clone();
+        known.attachment().map(|_| known)
+    }
+
+    /// The host that `FASTSOCK_HOST` names, or else the first.
+    pub(crate) fn usual() -> io::Result<Self> {
+        Self::attach(&std::env::var("FASTSOCK_HOST").unwrap_or_default())
+    }
+
+    pub(crate) fn at(folder: Option<PathBuf>, name: &str) -> Self {
+        Self(Arc::new(Place { folder, name: name.into(), attachment: Mutex::new(None) }))
+    }
+
+    pub(crate) fn attachment(&self) -> io::Result<&'static Attachment> {
+        let (mut current, name) = (self.0.attachment.lock(), self.0.name.as_bytes());
+        if let Some(alive) = current.filter(|it| !it.has_died_lately()) {
+            return Ok(alive);
+        }
+        let attached = match &self.0.folder {
+            Some(folder) => Attachment::connect_in(folder, name),
+            None => Attachment::connect(name),
+        };
+        Ok(*current.insert(attached.map_err(explain)?))
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Host").field(&self.0.name).finish()
+    }
+}
+
+fn explain(error: AttachError) -> io::Error {
+    let kind = match error {
+        AttachError::NoDaemon(_) => io::ErrorKind::NetworkDown,
+        AttachError::NoSuchHost(_) => io::ErrorKind::NotFound,
+        AttachError::Denied | AttachError::Stranger { .. } => io::ErrorKind::PermissionDenied,
+        _ => io::ErrorKind::Other,
+    };
+    io::Error::new(kind, error.to_string())
+}

@@ -1,0 +1,142 @@
+//! What all the socket types share: a session, with std's addresses and errors.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::ops::Deref;
+use std::time::Duration;
+use std::{fmt, io};
+
+use fastsock_session::Protocol;
+use fastsock_session::client::{Handle, Socket};
+use fastsock_session::shared::Opt;
+
+use crate::Host;
+
+#[derive(Clone)]
+pub struct Session(Socket);
+
+/// Tries each address in turn, as std does.
+pub fn first_that_works<T>(
+    addresses: impl ToSocketAddrs,
+    mut attempt: impl FnMut(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut outcome = Err(no_address());
+    for address in addresses.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| attempt(address));
+    }
+    outcome
+}
+
+pub fn no_address() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any address")
+}
+
+impl Session {
+    /// For the family of `address`.
+    pub fn open(host: &Host, protocol: Protocol, address: SocketAddr) -> io::Result<Self> {
+        Ok(Self(Socket::open(host.attachment()?, protocol, address.is_ipv6())?))
+    }
+
+    /// The stack knows IPv4 addresses only in their own form.
+    pub fn inward(&self, address: SocketAddr) -> io::Result<SocketAddr> {
+        if address.is_ipv6() && !self.is_ipv6() {
+            return Err(io::Error::from_raw_os_error(libc::EAFNOSUPPORT));
+        }
+        Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    }
+
+    pub fn outward(&self, address: SocketAddr) -> SocketAddr {
+        match address.ip() {
+            IpAddr::V4(v4) if self.is_ipv6() => (v4.to_ipv6_mapped(), address.port()).into(),
+            _ => address,
+        }
+    }
+
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        Ok(self.outward(self.local_address()?))
+    }
+
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        Ok(self.outward(self.remote_address()?))
+    }
+
+    pub fn set_flag(&self, option: Opt, on: bool) -> io::Result<()> {
+        Ok(self.set_option(option, on.into())?)
+    }
+
+    pub fn set_timeout(&self, option: Opt, timeout: Option<Duration>) -> io::Result<()> {
+        if timeout == Some(Duration::ZERO) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a timeout cannot be zero"));
+        }
+        let milliseconds = timeout.map_or(0, |timeout| timeout.as_nanos().div_ceil(1_000_000));
+        Ok(self.set_option(option, milliseconds.try_into().unwrap_or(i32::MAX))?)
+    }
+}
+
+impl From<Socket> for Session {
+    fn from(socket: Socket) -> Self {
+        Self(socket)
+    }
+}
+
+impl Deref for Session {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (local, peer) = (self.local_addr().ok(), self.peer_addr().ok());
+        f.debug_struct("Session").field("local", &local).field("peer", &peer).finish()
+    }
+}
+
+/// The methods that every blocking socket type has.
+macro_rules! common_methods {
+    () => {
+        /// The address that it is bound to.
+        pub fn local_addr(&self) -> io::Result<SocketAddr> {
+            self.0.local_addr()
+        }
+
+        /// Another handle to the same socket.
+        pub fn try_clone(&self) -> io::Result<Self> {
+            Ok(Self(self.0.clone()))
+        }
+
+        /// Makes calls fail with [`io::ErrorKind::WouldBlock`] where they would wait.
+        pub fn set_nonblocking(&self, nonblocking: bool) -> io::Result<()> {
+            self.0.set_nonblocking(nonblocking);
+            Ok(())
+        }
+
+        /// Takes the pending error, as `SO_ERROR` does.
+        pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+            Ok(self.0.take_error().map(io::Error::from))
+        }
+    };
+}
+
+/// The methods of the blocking socket types that carry data.
+macro_rules! data_methods {
+    () => {
+        /// The address that it is connected to.
+        pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+            self.0.peer_addr()
+        }
+
+        /// Bounds each wait to receive, which then fails with [`io::ErrorKind::WouldBlock`].
+        pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+            self.0.set_timeout(Opt::ReceiveTimeout, timeout)
+        }
+
+        /// Bounds each wait to send, which then fails with [`io::ErrorKind::WouldBlock`].
+        pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+            self.0.set_timeout(Opt::SendTimeout, timeout)
+        }
+    };
+}
+
+pub(crate) use {common_methods, data_methods};

@@ -1,0 +1,158 @@
+//! The thread that watches an attachment's sessions and wakes the tasks that wait for them.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use fastsock_session::client::{
+    Attachment, EventSet, MAX_BELLS_PER_SLEEP, Registration, Sleeper, Wait,
+};
+use parking_lot::Mutex;
+
+use crate::session::Session;
+
+const INTEREST: u32 = (libc::EPOLLIN | libc::EPOLLOUT | libc::EPOLLRDHUP | libc::EPOLLET) as u32;
+const ANY_END: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
+
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+/// The tasks that wait on one session, by [`Direction`].
+type Waiters = Mutex<[Vec<Waker>; 2]>;
+
+struct Reactor {
+    attachment: &'static Attachment,
+    members: Mutex<Members>,
+}
+
+struct Members {
+    set: EventSet,
+    waiters: HashMap<u64, Arc<Waiters>>,
+    last_key: u64,
+}
+
+/// A session's place in its reactor.
+pub struct Watch {
+    reactor: Arc<Reactor>,
+    key: u64,
+    waiters: Arc<Waiters>,
+}
+
+impl Watch {
+    /// Makes the session non-blocking.
+    pub fn new(session: &Session) -> io::Result<Self> {
+        session.set_nonblocking(true);
+        let (reactor, waiters) = (Reactor::of(session.attachment())?, Arc::<Waiters>::default());
+        let mut members = reactor.members.lock();
+        members.last_key += 1;
+        let key = members.last_key;
+        members.set.add(session, Registration { key: 0, interest: INTEREST, data: key })?;
+        members.waiters.insert(key, waiters.clone());
+        drop(members);
+        Ok(Self { reactor, key, waiters })
+    }
+
+    /// Makes an attempt, and has the task woken when one that would block is worth repeating.
+    pub fn poll<T>(
+        &self,
+        direction: Direction,
+        context: &mut Context,
+        mut attempt: impl FnMut() -> io::Result<T>,
+    ) -> Poll<io::Result<T>> {
+        // A session that is always ready must not starve the runtime's other tasks.
+        let budget = ready!(tokio::task::coop::poll_proceed(context));
+        let would_block = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        let mut outcome = attempt();
+        if outcome.as_ref().is_err_and(would_block) {
+            let mut waiters = self.waiters.lock();
+            let wakers = &mut waiters[direction as usize];
+            if !wakers.iter().any(|waker| waker.will_wake(context.waker())) {
+                wakers.push(context.waker().clone());
+            }
+            drop(waiters);
+            // The edge may have passed before the waker was in place.
+            outcome = attempt();
+        }
+        if outcome.as_ref().is_err_and(would_block) {
+            return Poll::Pending;
+        }
+        budget.made_progress();
+        Poll::Ready(outcome)
+    }
+
+    pub async fn until<T>(
+        &self,
+        direction: Direction,
+        mut attempt: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        std::future::poll_fn(|context| self.poll(direction, context, &mut attempt)).await
+    }
+}
+
+impl Drop for Watch {
+    /// The event set forgets a session by itself when it closes.
+    fn drop(&mut self) {
+        self.reactor.members.lock().waiters.remove(&self.key);
+    }
+}
+
+impl Reactor {
+    fn of(attachment: &'static Attachment) -> io::Result<Arc<Self>> {
+        static ALL: Mutex<Vec<Arc<Reactor>>> = Mutex::new(Vec::new());
+        let mut all = ALL.lock();
+        if let Some(known) = all.iter().find(|it| std::ptr::eq(it.attachment, attachment)) {
+            return Ok(known.clone());
+        }
+        let members =
+            Members { set: EventSet::new(attachment), waiters: HashMap::new(), last_key: 0 };
+        let reactor = Arc::new(Self { attachment, members: Mutex::new(members) });
+        let running = reactor.clone();
+        std::thread::Builder::new().name("fastsock-tokio".into()).spawn(move || running.run())?;
+        all.push(reactor.clone());
+        Ok(reactor)
+    }
+
+    fn run(&self) {
+        let (mut woken, mut wait) = (Vec::new(), Wait::new(None));
+        loop {
+            // Read first: the round that follows a death wakes every task.
+            let is_last_round = self.attachment.is_dead();
+            let found = self.collect(&mut woken);
+            woken.drain(..).for_each(Waker::wake);
+            if is_last_round {
+                return;
+            } else if found {
+                wait = Wait::new(None);
+            } else if !wait.spin() {
+                self.sleep();
+            }
+        }
+    }
+
+    fn collect(&self, woken: &mut Vec<Waker>) -> bool {
+        let Members { set, waiters, .. } = &mut *self.members.lock();
+        let count = set.collect(usize::MAX, |events, key| {
+            let Some(waiters) = waiters.get(&key) else { return };
+            for (wakers, wanted) in waiters.lock().iter_mut().zip([libc::EPOLLIN, libc::EPOLLOUT]) {
+                if events & (wanted as u32 | ANY_END) != 0 {
+                    woken.append(wakers);
+                }
+            }
+        });
+        count > 0
+    }
+
+    fn sleep(&self) {
+        let mut sleeper = Sleeper::default();
+        self.members.lock().set.watch(&mut sleeper);
+        let is_ready = || self.attachment.is_dead() || self.members.lock().set.has_events();
+        let bells = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; MAX_BELLS_PER_SLEEP];
+        // A signal only ends the sleep early.
+        let _ = sleeper.sleep(is_ready, bells, Duration::MAX, None);
+    }
+}

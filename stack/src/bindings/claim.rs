@@ -1,0 +1,86 @@
+//! A hold on a local port, and Linux's rules for sharing one (socket(7)).
+
+use std::net::{IpAddr, SocketAddr};
+
+use fastsock_session::Options;
+
+/// A socket, as every lcore can name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub lcore: u16,
+    pub index: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Bound(Place),
+    Listening(Place),
+    /// A connection, or its TIME-WAIT record, on a port that was bound.
+    Connection,
+    /// The same on a port that `connect` picked. Others may pick it too, for other peers.
+    Outgoing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub address: IpAddr,
+    pub port: u16,
+    pub role: Role,
+    owner: u32,
+    v6_only: bool,
+    reuse_address: bool,
+    pub(super) reuse_port: bool,
+    pub stays_on_lcore: bool,
+}
+
+impl Claim {
+    pub fn new(local: SocketAddr, role: Role, owner: u32, options: &Options) -> Self {
+        let Options { v6_only, reuse_address, reuse_port, stays_on_lcore, .. } = *options;
+        let (address, port) = (local.ip(), local.port());
+        Self { address, port, role, owner, v6_only, reuse_address, reuse_port, stays_on_lcore }
+    }
+
+    pub fn with_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
+    pub fn with_options(self, options: &Options) -> Self {
+        Self::new(self.local(), self.role, self.owner, options)
+    }
+
+    /// The socket that holds it by `bind`. Every lcore knows of such claims.
+    pub fn place(&self) -> Option<Place> {
+        match self.role {
+            Role::Bound(place) | Role::Listening(place) => Some(place),
+            Role::Connection | Role::Outgoing => None,
+        }
+    }
+
+    pub fn local(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.port)
+    }
+
+    pub fn covers(&self, address: IpAddr) -> bool {
+        let has_family = match self.address {
+            IpAddr::V4(_) => address.is_ipv4(),
+            IpAddr::V6(_) => address.is_ipv6() || !self.v6_only,
+        };
+        self.address == address || (self.address.is_unspecified() && has_family)
+    }
+
+    /// Of two claims that cover an address, the higher one gets its packets.
+    pub fn rank(&self) -> u8 {
+        u8::from(!self.address.is_unspecified()) * 2 + u8::from(self.address.is_ipv4())
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.covers(other.address) || other.covers(self.address)
+    }
+
+    pub(super) fn conflicts_with(&self, held: &Self) -> bool {
+        let listens = matches!(held.role, Role::Listening(_));
+        let by_address = self.reuse_address && held.reuse_address && !listens;
+        let by_port = self.reuse_port && held.reuse_port && self.owner == held.owner;
+        self.overlaps(held) && !by_address && !by_port
+    }
+}

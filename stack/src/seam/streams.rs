@@ -1,0 +1,52 @@
+//! Streams that stand for other streams.
+
+use super::{Queue, Stream, Sum};
+
+/// For sessions of two kinds.
+pub enum OneOf<A, B> {
+    First(A),
+    Second(B),
+}
+
+/// Defines both implementations from one list of methods, each with what `None` does.
+macro_rules! delegate {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $absent:block)*) => {
+        impl<A: Stream, B: Stream> Stream for OneOf<A, B> {
+            $(#[inline(always)]
+            fn $name(&mut self, $($argument: $type),*) $(-> $result)? {
+                match self {
+                    Self::First(stream) => stream.$name($($argument),*),
+                    Self::Second(stream) => stream.$name($($argument),*),
+                }
+            })*
+        }
+
+        /// A socket that its session has given up has nothing to send, and no room.
+        impl<S: Stream> Stream for Option<S> {
+            $(#[inline(always)]
+            fn $name(&mut self, $($argument: $type),*) $(-> $result)? {
+                match self {
+                    Some(stream) => stream.$name($($argument),*),
+                    None => $absent,
+                }
+            })*
+        }
+    };
+}
+
+delegate! {
+    fn queued() -> usize { 0 }
+    fn peek(offset: usize, into: &mut [u8]) { into.fill(0) }
+    fn peek_summing(offset: usize, into: &mut [u8]) -> Sum {
+        into.fill(0);
+        Sum::default()
+    }
+    fn consume(count: usize) {}
+    fn deliver(bytes: &[u8]) -> usize { 0 }
+    fn draft(offset: usize, bytes: &[u8]) -> Option<Sum> { None }
+    fn publish(count: usize, keeps_rest: bool) {}
+    fn unread() -> usize { 0 }
+    fn await_reader(unread: usize) {}
+    fn capacity(queue: Queue) -> usize { 0 }
+    fn grow(queue: Queue, capacity: usize) {}
+}

@@ -1,0 +1,79 @@
+//! Sockets on two lcores. `make test` also runs the nginx tests so.
+
+use fastsock_tests::{Daemon, SERVER, Shell, Stand};
+
+use crate::{crowd, lab_with};
+
+const TWO: &str = "lcores = [0, 1]";
+
+#[test]
+fn each_lcore_takes_about_half_of_the_connections() {
+    let stand = lab_with(TWO);
+    let _server = crowd::serve(&stand.server, 7000, "10000");
+    let mut client = crowd::start(&stand.client, "hold", 7000, "10000");
+    crowd::pass(&mut client, "dialled");
+    client.await_output("echoed");
+    let sessions = stand.daemon().show("session");
+    for (host, lcore) in [("a", 0), ("a", 1), ("b", 0), ("b", 1)] {
+        let is_there = |it: &&serde_json::Value| it["host"] == host && it["lcore"] == lcore;
+        let share = sessions.iter().filter(is_there).count();
+        assert!((4000..=6000).contains(&share), "lcore {lcore} has {share} of host {host}'s");
+    }
+    assert_eq!(stand.daemon().counter("handed_off"), 0, "the cable's hash is the stack's");
+}
+
+/// A port that the program chooses hashes to any lcore, so half of these are handed over.
+#[test]
+fn one_listener_hears_every_source_port() {
+    let stand = lab_with(TWO);
+    let programs = [(7000, 20_000), (7001, 22_000)].map(|(port, source)| {
+        let server = crowd::serve(&stand.server, port, "1000");
+        [crowd::start(&stand.client, "visit", port, &format!("1000 {source}")), server]
+    });
+    programs.into_iter().flatten().for_each(|program| drop(program.finish()));
+    assert!(stand.daemon().counter("handed_off") > 0);
+    assert_eq!(stand.daemon().counter("tcp_no_socket"), 0);
+}
+
+/// The kernel spreads packets over these devices' queues by a secret hash of its own.
+#[test]
+fn connections_work_on_a_device_whose_hash_is_not_ours() {
+    for (device, count) in
+        [("net_af_packet0,iface=eth0,qpairs=2", 10_000), ("net_tap0,iface=fs0", 1000)]
+    {
+        let shell = Shell::isolated();
+        let peer = shell.neighbor();
+        let port = format!("[[port]]\ndevice = {device:?}\naddresses = ['198.18.0.1/24']");
+        let daemon = Daemon::up(&shell, &format!("{TWO}\n{port}"));
+        let (peer, link) =
+            if device.contains("tap") { (shell.clone(), "fs0") } else { (peer, "eth0") };
+        peer.run(&format!("ip address add {SERVER}/24 dev {link}"));
+        let server = crowd::serve(&peer, 7000, &count.to_string());
+        crowd::start(&shell.with("fastsock run --strict --"), "visit", 7000, &count.to_string())
+            .slow()
+            .finish();
+        server.finish();
+        assert_eq!(daemon.total("interface", "queues"), 2);
+        assert!(daemon.counter("handed_off") > 0 || link == "fs0");
+        assert_eq!(daemon.counter("tcp_syn_retransmitted"), 0);
+    }
+}
+
+#[test]
+fn a_cable_with_one_queue_still_feeds_both_lcores() {
+    let config =
+        include_str!("../../stack/src/config/lab.toml").replace("cable =", "queues = 1\ncable =");
+    let stand = Stand::on(&Daemon::up(&Shell::isolated(), &format!("{TWO}\n{config}")));
+    let _server = stand.server.serve("iperf3 -s", 5201);
+    stand.client.run(&format!("iperf3 -c {SERVER} -P 4 --bidir -n 200M"));
+    stand.assert_carried(100 * crate::MIB);
+    assert!(stand.daemon().counter("handed_off") > 10_000);
+}
+
+#[test]
+fn the_socket_cases_pass() {
+    let stand = lab_with(TWO);
+    stand.daemon().shell().run("ip link set lo down");
+    stand.client.run(&crate::script(crate::PYTHON, "socket_cases.py"));
+    fastsock_tests::wait_until("all is freed", || stand.daemon().show("apps").is_empty());
+}

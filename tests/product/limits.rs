@@ -1,0 +1,101 @@
+//! The configured limits, and what one user's programs cannot do to another's.
+
+use std::io::Write;
+
+use fastsock_tests::{SERVER, Shell, Stand, is_root, wait_until};
+
+use crate::{MIB, PYTHON, crowd, lab_with};
+
+const NOBODY: u32 = 65534;
+
+/// Runs `statements` with `socket` imported, and returns the name of the error that ends them.
+fn error_of(shell: &Shell, statements: &str) -> String {
+    let caught = "except OSError as error: print(errno.errorcode[error.errno])";
+    shell.write(
+        "try.py",
+        format!("import errno, os\nfrom socket import *\ntry: {statements}\n{caught}\n"),
+    );
+    shell.run(&format!("{PYTHON} try.py")).trim().to_owned()
+}
+
+#[track_caller]
+fn assert_still_serves(stand: &Stand, port: u16) {
+    let server = crowd::serve(&stand.server, port, "3");
+    crowd::start(&stand.client, "visit", port, "3").finish();
+    server.finish();
+}
+
+#[test]
+fn sessions_past_the_limit_are_refused_until_some_close() {
+    let stand = lab_with("limits.sessions = 50");
+    let many = "[create_server(('', 8000 + n)) for n in range(51)]";
+    assert_eq!(error_of(&stand.server, many), "ENOBUFS");
+    assert_eq!(stand.daemon().counter("app_sessions_exhausted"), 1);
+    wait_until("they have closed", || stand.daemon().open_sessions().is_empty());
+    assert_still_serves(&stand, 7000);
+}
+
+#[test]
+fn a_program_that_fills_its_memory_holds_up_nobody_else() {
+    let stand = lab_with("limits.application_memory = '4M'");
+    let _deaf = crowd::serve(&stand.server, 7000, "40 100");
+    let flood = format!(
+        "[each.send(bytes(900_000), MSG_DONTWAIT) \
+         for each in [create_connection(('{SERVER}', 7000)) for _ in range(40)]]"
+    );
+    assert_eq!(error_of(&stand.client, &flood), "ENOBUFS");
+    for app in stand.daemon().show("apps") {
+        assert!(app["buffer_bytes"].as_u64().unwrap() <= 4 * MIB, "{app}");
+    }
+    assert_still_serves(&stand, 7001);
+}
+
+#[test]
+fn a_user_with_too_many_programs_is_told_which_limit_to_raise() {
+    // An application holds three, and one more once it has slept.
+    let stand = lab_with("limits.control_connections = 8");
+    let held = [7000, 7001].map(|port| crowd::serve(&stand.server, port, "1 1"));
+    let refused = stand.client.attempt(&format!("{PYTHON} -c 'import socket; socket.socket()'"));
+    assert!(refused.stderr.contains("limits.control_connections"), "{refused:?}");
+    assert!(stand.daemon().counter("app_control_connections_exhausted") > 0);
+    drop(held);
+    wait_until("they have gone", || stand.daemon().show("apps").is_empty());
+    assert_still_serves(&stand, 7002);
+}
+
+#[test]
+fn a_member_of_the_group_can_use_the_stack_and_no_more() {
+    if !is_root() {
+        assert!(std::env::var_os("CI").is_none(), "CI must run as root");
+        _ = writeln!(std::io::stderr(), "SKIPPED: only root can run programs as another user");
+        return;
+    }
+    let stand = lab_with(&format!("group = {NOBODY}"));
+    // That user may have no way to the build folder.
+    let (shell, build) = (stand.daemon().shell(), fastsock_tests::build_folder().display());
+    shell.run(&format!("cp '{build}/fastsock' '{build}/libfastsock.so' ."));
+    let become_nobody = format!("setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups");
+    let on_stack = "./fastsock run --strict --host b --";
+    let (guest, guest_on_stack) =
+        (shell.with(&become_nobody), shell.with(&format!("{become_nobody} {on_stack}")));
+
+    assert_eq!(error_of(&guest_on_stack, "create_server(('', 1024))"), "");
+    assert_eq!(error_of(&guest_on_stack, "create_server(('', 80))"), "EACCES");
+    assert_eq!(stand.daemon().counter("app_low_port_denied"), 1);
+    let capable = "--inh-caps +net_bind_service --ambient-caps +net_bind_service";
+    let capable = shell.with(&format!("{become_nobody} {capable} {on_stack}"));
+    assert_eq!(error_of(&capable, "create_server(('', 80))"), "");
+
+    let _roots = stand.server.serve("socat TCP-LISTEN:7000,reuseport,reuseaddr PIPE", 7000);
+    assert_eq!(
+        error_of(&guest_on_stack, "create_server(('', 7000), reuse_port=True)"),
+        "EADDRINUSE"
+    );
+
+    guest.run("./fastsock show session");
+    for change in ["route add 198.19.0.0/16 via 198.18.0.2", "acl clear", "down"] {
+        let outcome = guest.attempt(&format!("./fastsock {change}"));
+        assert!(outcome.stderr.contains("root"), "{change}: {outcome:?}");
+    }
+    assert!(stand.server.listens_on(7000));
+}
