@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 /// One host of a daemon or of an embedded stack: an isolated set of ports, routes and sockets.
 ///
-/// It is cheap to clone. If its daemon restarts, new sockets use the new one.
+/// It is cheap to clone. If its daemon restarts, new sockets use the new one, and listeners and
+/// UDP sockets move there by themselves.
 #[derive(Clone)]
 pub struct Host(Arc<Place>);
 
@@ -49,7 +50,7 @@ impl Host {
             Some(folder) => Attachment::connect_in(folder, name),
             None => Attachment::connect(name),
         };
-        Ok(*current.insert(attached.map_err(explain)?))
+        Ok(*current.insert(attached.map_err(explain)?.keep_vigil()))
     }
 }
 
@@ -57,6 +58,17 @@ impl fmt::Debug for Host {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Host").field(&self.0.name).finish()
     }
+}
+
+/// The one attachment that this process has in place of a dead one.
+pub(crate) fn successor_of(old: &Attachment) -> Option<&'static Attachment> {
+    static KNOWN: Mutex<Vec<&'static Attachment>> = Mutex::new(Vec::new());
+    let mut known = KNOWN.lock();
+    known.retain(|it| !it.has_died_lately());
+    if !known.iter().any(|it| it.succeeds(old)) {
+        known.push(old.find_successor().ok()?.keep_vigil());
+    }
+    known.iter().copied().find(|it| it.succeeds(old))
 }
 
 fn explain(error: AttachError) -> io::Error {

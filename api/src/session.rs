@@ -2,17 +2,22 @@
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use fastsock_session::Protocol;
-use fastsock_session::client::{Handle, Socket};
+use fastsock_session::client::{DORMANT, Handle, Socket};
 use fastsock_session::shared::Opt;
+use fastsock_session::{Errno, Protocol};
 
-use crate::Host;
+use crate::{Host, host};
 
 #[derive(Clone)]
-pub struct Session(Socket);
+pub struct Session {
+    socket: Socket,
+    /// What has taken its place under a later daemon.
+    revived: Arc<OnceLock<Session>>,
+}
 
 /// Tries each address in turn, as std does.
 pub fn first_that_works<T>(
@@ -33,7 +38,28 @@ pub fn no_address() -> io::Error {
 impl Session {
     /// For the family of `address`.
     pub fn open(host: &Host, protocol: Protocol, address: SocketAddr) -> io::Result<Self> {
-        Ok(Self(Socket::open(host.attachment()?, protocol, address.is_ipv6())?))
+        Ok(Socket::open(host.attachment()?, protocol, address.is_ipv6())?.into())
+    }
+
+    /// For a call on a socket that outlives its daemon.
+    pub fn reviving<T>(&self, mut call: impl FnMut(&Handle) -> Result<T, Errno>) -> io::Result<T> {
+        loop {
+            let latest = self.latest();
+            match call(&latest.socket) {
+                Err(DORMANT) => latest.revive(),
+                outcome => return Ok(outcome?),
+            };
+        }
+    }
+
+    fn latest(&self) -> &Self {
+        self.revived.get().map_or(self, |next| next.latest())
+    }
+
+    fn revive(&self) -> Option<()> {
+        let successor = host::successor_of(self.socket.attachment())?;
+        let socket = self.socket.revive(successor, |_| Err(Errno::OPNOTSUPP)).ok()?;
+        self.revived.set(socket.into()).ok()
     }
 
     /// The stack knows IPv4 addresses only in their own form.
@@ -74,7 +100,7 @@ impl Session {
 
 impl From<Socket> for Session {
     fn from(socket: Socket) -> Self {
-        Self(socket)
+        Self { socket, revived: Arc::default() }
     }
 }
 
@@ -82,7 +108,7 @@ impl Deref for Session {
     type Target = Handle;
 
     fn deref(&self) -> &Handle {
-        &self.0
+        &self.latest().socket
     }
 }
 

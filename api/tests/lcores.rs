@@ -180,7 +180,9 @@ fn misuse_gets_errors_and_closed_sockets_stay_closed() {
 #[test]
 fn a_filter_can_change_a_frame_and_send_it_back() {
     const EXPERIMENTAL: [u8; 2] = [0x88, 0xb5];
-    let returned = STACK.lock().run(|lcore| {
+    let both_filter = Barrier::new(2);
+    let returned = STACK.lock().run(move |lcore| {
+        both_filter.wait();
         let (a, b) = (lcore.port("a", "eth0").unwrap(), lcore.port("b", "eth0").unwrap());
         if lcore.index() == 1 {
             lcore.send_frame(a, &[&[0xff; 12][..], &EXPERIMENTAL, &[7; 46]].concat()).unwrap();

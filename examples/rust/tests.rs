@@ -1,6 +1,6 @@
 //! Runs each example as its header says, with Linux or the daemon at the other end.
 
-use fastsock_tests::{Process, SERVER, Shell, Stand, wait_until};
+use fastsock_tests::{Daemon, Process, SERVER, Shell, Signal, Stand, wait_until};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rust");
 
@@ -50,7 +50,7 @@ fn echoes(shell: &Shell, counter: &str) -> u64 {
 }
 
 #[test]
-fn hyper_serves_through_the_daemon() {
+fn hyper_serves_through_the_daemon_and_its_successor() {
     let stand = Stand::lab();
     let _server = stand.daemon().shell().start(concat!(
         "env FASTSOCK_HOST=b '",
@@ -63,4 +63,9 @@ fn hyper_serves_through_the_daemon() {
     let many = stand.client.run(&format!("curl -sS --parallel '{url}[1-2000]'"));
     assert_eq!(many.lines().filter(|line| line.starts_with("hello, world")).count(), 2000);
     stand.assert_carried(2000 * 100);
+
+    stand.daemon().pid().signal(Signal::SIGKILL);
+    Daemon::lab(stand.daemon().shell());
+    wait_until("it listens again", || stand.server.listens_on(8080));
+    assert_eq!(stand.client.run(&format!("curl -sS {url}")), "hello, world\n");
 }

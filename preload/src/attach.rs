@@ -28,10 +28,31 @@ pub fn attachments() -> MutexGuard<'static, Attachments> {
     lock(&ATTACHMENTS)
 }
 
+impl Attachments {
+    /// The application that takes a dead one's place, also for new sockets.
+    pub fn successor_of(&mut self, old: &Attachment) -> Result<&'static Attachment, AttachError> {
+        if let Some(known) = self.all.iter().find(|known| known.succeeds(old)) {
+            return Ok(known);
+        }
+        let successor = old.find_successor()?.keep_vigil();
+        self.all.push(successor);
+        if last().is_some_and(|own| successor.succeeds(own)) {
+            self.has_warned = false;
+            make_own(successor);
+        }
+        Ok(successor)
+    }
+}
+
+#[inline]
+fn last() -> Option<&'static Attachment> {
+    // SAFETY: only a `&'static` is ever stored.
+    unsafe { OWN.load(Acquire).as_ref() }
+}
+
 #[inline]
 fn current() -> Option<&'static Attachment> {
-    // SAFETY: only a `&'static` is ever stored.
-    unsafe { OWN.load(Acquire).as_ref() }.filter(|own| !own.has_died_lately())
+    last().filter(|own| !own.has_died_lately())
 }
 
 fn make_own(attachment: &'static Attachment) {
@@ -52,10 +73,13 @@ fn connect(complain: bool) -> Option<&'static Attachment> {
         return current();
     }
     settings::report_once();
+    if let Some(successor) = last().and_then(|old| attachments.successor_of(old).ok()) {
+        return Some(successor);
+    }
     match settings.vcl.attach(&settings.chosen_host) {
         Ok(attachment) => {
             tracing::debug!("attached to host {}", String::from_utf8_lossy(attachment.host()));
-            attachments.all.push(attachment);
+            attachments.all.push(attachment.keep_vigil());
             attachments.has_warned = false;
             make_own(attachment);
             Some(attachment)
@@ -84,7 +108,7 @@ pub fn join(
         return Ok(known);
     }
     let attachment = Attachment::join(token)?;
-    attachments.all.push(attachment);
+    attachments.all.push(attachment.keep_vigil());
     let host = settings::get().host();
     if is_inherited && current().is_none() && (host.is_empty() || host == attachment.host()) {
         make_own(attachment);

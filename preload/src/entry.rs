@@ -3,10 +3,10 @@
 use std::ffi::{c_int, c_long};
 
 use fastsock_session::Errno;
-use fastsock_session::client::Socket;
 use fastsock_session::client::thread::{self, SignalMask};
+use fastsock_session::client::{DORMANT, Socket};
 
-use crate::table;
+use crate::{restart, table};
 
 /// Not an error: the descriptor is the kernel's, or has just become so, and the call goes there.
 pub const IN_KERNEL: Errno = Errno::REMCHG;
@@ -63,6 +63,10 @@ pub fn call_under<T: Copy + From<i8>>(
             Err(IN_KERNEL) => kernel(),
             Err(thread::RESTART) if thread::is_shielded() => fail(Errno::INTR),
             Err(thread::RESTART) => continue,
+            Err(DORMANT) => {
+                quietly(restart::revive_listeners);
+                continue;
+            }
             Err(error) => fail(error),
         };
     }

@@ -145,9 +145,8 @@ impl Epoll {
         member: Registration,
     ) -> Result<(), Errno> {
         let mut state = self.lock();
-        if operation == EPOLL_CTL_ADD && state.set_for(socket).is_none() {
-            state.sets.push(EventSet::new(socket.attachment()));
-            self.kick(fd, &mut state);
+        if operation == EPOLL_CTL_ADD {
+            self.prepare_set(fd, socket, &mut state);
         }
         let set = state.set_for(socket).ok_or(Errno::NOENT)?;
         match operation {
@@ -184,6 +183,16 @@ impl Epoll {
             self.note_kernel_member();
             let _ = state.set_for(socket).map(|set| set.remove(socket, member.key));
             let _ = kernel_control(fd, EPOLL_CTL_ADD, member);
+        }
+    }
+
+    /// Watches `new` as it did `old`, whose kernel half it has taken.
+    pub fn carry_over(&self, fd: c_int, old: &Handle, new: &Handle) {
+        let mut state = self.lock();
+        for member in state.registrations(old) {
+            self.prepare_set(fd, new, &mut state);
+            let _ = state.set_for(old).map(|set| set.remove(old, member.key));
+            let _ = state.set_for(new).map(|set| set.add(new, member));
         }
     }
 
@@ -234,6 +243,7 @@ impl Epoll {
 
     pub fn watch(self: &Arc<Self>, sleeper: &mut Sleeper, notes: &mut impl Extend<Asleep>) {
         let mut state = self.lock();
+        state.sets.retain_mut(|set| !set.is_spent());
         state.sets.iter_mut().for_each(|set| set.watch(sleeper));
         let (note, nested) = (self.fall_asleep(&mut state), state.nested.clone());
         drop(state);
@@ -255,6 +265,13 @@ impl Epoll {
                 && member.epoll.upgrade().is_some_and(|inner| inner.has_session_events())
         };
         nested.iter().filter(is_ready).map(|member| member.registration).collect()
+    }
+
+    fn prepare_set(&self, fd: c_int, socket: &Handle, state: &mut State) {
+        if state.set_for(socket).is_none() {
+            state.sets.push(EventSet::new(socket.attachment()));
+            self.kick(fd, state);
+        }
     }
 
     fn fall_asleep(self: &Arc<Self>, state: &mut State) -> Asleep {

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use crate::calls::fork::is_vfork_child;
 use crate::real::{Text, Texts};
 use crate::table::{self, Entry};
-use crate::{ancillary, attach, placeholder, settings};
+use crate::{ancillary, attach, placeholder, restart, settings};
 
 /// Without `/proc`, only this many descriptors are looked at.
 const BLIND_SCAN: c_int = 256;
@@ -28,6 +28,7 @@ pub fn export_in_place(fd: c_int) {
 
 /// Readies every socket that a new program will inherit. Returns whether there is one.
 pub fn export_inheritable() -> bool {
+    restart::check_and_revive();
     let inheritable = table::sockets().filter(|&(fd, _)| placeholder::survives_exec(fd));
     let count = inheritable.map(|(fd, _)| export_in_place(fd)).count();
     // The table does not know where the child of a vfork has moved them.
@@ -36,6 +37,7 @@ pub fn export_inheritable() -> bool {
 
 /// A copy of `control` with tokens in place of sessions, if it has any. Keep them until it is sent.
 pub fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
+    restart::revive_listeners();
     let (mut copy, mut tokens) = (control.to_vec(), Vec::new());
     for (offset, fd) in ancillary::rights(control) {
         let Some(socket) = table::socket(fd) else { continue };

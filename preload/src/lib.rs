@@ -24,6 +24,7 @@ mod kernel;
 mod option_values;
 mod placeholder;
 mod real;
+mod restart;
 mod settings;
 mod table;
 mod tcp_info;

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::entry::system_call;
 use crate::epoll::{Asleep, Epoll};
-use crate::table;
+use crate::{restart, table};
 
 const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
 const READABLE: c_short = POLLIN | POLLRDNORM;
@@ -91,6 +91,7 @@ pub fn poll(
 ) -> Result<usize, Errno> {
     let (mut kernel, origins) = kernel_part(entries);
     loop {
+        restart::revive_listeners();
         let is_ready = scan(entries, style);
         let mask_now = mask.as_ref().filter(|_| !is_ready);
         if !origins.is_empty() || mask_now.is_some() {
@@ -139,6 +140,7 @@ pub fn epoll(
     mask: Option<SignalMask>,
 ) -> Result<usize, Errno> {
     loop {
+        restart::revive_listeners();
         let count = epoll.collect(fd, events)?;
         if count > 0 {
             return Ok(count);

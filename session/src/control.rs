@@ -26,7 +26,7 @@ const TOKEN_PREFIX: &[u8] = b"fastsock/";
 /// What each kind carries, and what its [`Reply`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ask {
-    /// A host's name. Answered by a [`Welcome`] with the segment and the stack's doorbell.
+    /// A host's name. Answered by a [`Welcome`] with the segment, the stack's doorbell and a pass.
     Attach = 1,
     /// Answered with a new process, which holds all that the asker does, and its connection.
     Fork,
@@ -48,6 +48,8 @@ pub enum Ask {
     AddTls,
     /// A profile's number, in place of a slot.
     RemoveTls,
+    /// The pass from an earlier daemon. Answered like `Attach`, with the rights that that one gave.
+    Return,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -66,8 +68,9 @@ impl Request {
 
     pub fn ask(&self) -> Option<Ask> {
         use Ask::*;
-        [Attach, Fork, Bell, ExportToChild, ExportToPeer, Join, Redeem, Settle, AddTls, RemoveTls]
+        [Attach, Fork, Bell, ExportToChild, ExportToPeer, Join, Redeem, Settle]
             .into_iter()
+            .chain([AddTls, RemoveTls, Return])
             .find(|&ask| ask as u32 == self.ask)
     }
 }
@@ -105,6 +108,8 @@ pub struct Welcome {
     pub prefix_count: u16,
     pub lcores: u16,
     pub application: u64,
+    /// The same for an application and for those that succeed it under later daemons.
+    pub lineage: u64,
     pub host: Name,
     pub prefixes: [Prefix; MAX_PREFIXES],
 }

@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 
 /// The socket in the runtime folder on which programs attach.
 pub const APPS_SOCKET: &str = "apps.sock";
+/// Where they return after a restart. Anyone may knock, since they may have dropped their rights.
+pub const RETURN_SOCKET: &str = "return.sock";
 
 const SYSTEM_DIR: &str = "/run/fastsock";
 

@@ -1,7 +1,5 @@
 //! The configured limits, and what one user's programs cannot do to another's.
 
-use std::io::Write;
-
 use fastsock_tests::{SERVER, Shell, Stand, is_root, wait_until};
 
 use crate::{MIB, PYTHON, crowd, lab_with};
@@ -66,9 +64,7 @@ fn a_user_with_too_many_programs_is_told_which_limit_to_raise() {
 #[test]
 fn a_member_of_the_group_can_use_the_stack_and_no_more() {
     if !is_root() {
-        assert!(std::env::var_os("CI").is_none(), "CI must run as root");
-        _ = writeln!(std::io::stderr(), "SKIPPED: only root can run programs as another user");
-        return;
+        return crate::skip("only root can run programs as another user");
     }
     let stand = lab_with(&format!("group = {NOBODY}"));
     // That user may have no way to the build folder.

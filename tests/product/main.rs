@@ -17,6 +17,7 @@ mod limits;
 mod links;
 mod load;
 mod nginx;
+mod restart;
 mod runtimes;
 mod servers;
 mod tables;
@@ -52,4 +53,11 @@ fn lab_with(lines: &str) -> fastsock_tests::Stand {
         &fastsock_tests::Shell::isolated(),
         &config,
     ))
+}
+
+/// Not by `eprintln!`, which the test runner hides.
+fn skip(reason: &str) {
+    use std::io::Write;
+    assert!(std::env::var_os("CI").is_none(), "CI must not skip this: {reason}");
+    _ = writeln!(std::io::stderr(), "SKIPPED: {reason}");
 }

@@ -1,7 +1,5 @@
 //! Debian's nginx under wrk.
 
-use std::io::Write;
-
 use fastsock_tests::{
     CLIENT, KernelLink, Load, Nginx, SERVER, Side, Stand, WrkReport, is_root, wait_until,
 };
@@ -46,9 +44,7 @@ fn unprivileged_workers_send_files() {
     if is_root() {
         assert!(nginx.workers().iter().all(|worker| worker.uid() != 0));
     } else {
-        assert!(std::env::var_os("CI").is_none(), "CI must run as root");
-        // Not `eprintln!`, which the test runner hides.
-        _ = writeln!(std::io::stderr(), "SKIPPED IN PART: only root can change the workers' user");
+        crate::skip("only root can change the workers' user");
     }
 }
 

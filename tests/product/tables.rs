@@ -172,8 +172,7 @@ fn each_host_has_its_own_tables_and_its_sockets_use_them() {
 #[test]
 fn the_daemons_group_may_look_but_not_change() {
     if !is_root() {
-        assert!(std::env::var_os("CI").is_none(), "CI runs as root");
-        return eprintln!("SKIPPED: only root can act as another user");
+        return crate::skip("only root can act as another user");
     }
     let router = Router::new("group = 65534", "");
     let shell = router.daemon.shell();

@@ -25,7 +25,7 @@ fn issued(shell: &Shell) {
     certify(shell, "server", SERVER, &format!("-newkey rsa:2048 {under}"));
 }
 
-fn as_server(certificate: &str, key: &str) -> String {
+pub fn as_server(certificate: &str, key: &str) -> String {
     format!("env LDP_TRANSPARENT_TLS=1 LDP_TLS_CERT_FILE={certificate} LDP_TLS_KEY_FILE={key}")
 }
 

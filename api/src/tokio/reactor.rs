@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use fastsock_session::client::{
-    Attachment, EventSet, MAX_BELLS_PER_SLEEP, Registration, Sleeper, Wait,
+    Attachment, EventSet, Handle, MAX_BELLS_PER_SLEEP, REVIVAL_TICK, Registration, Sleeper, Wait,
 };
 use parking_lot::Mutex;
 
@@ -25,6 +25,8 @@ pub enum Direction {
 /// The tasks that wait on one session, by [`Direction`].
 type Waiters = Mutex<[Vec<Waker>; 2]>;
 
+static REACTORS: Mutex<Vec<Arc<Reactor>>> = Mutex::new(Vec::new());
+
 struct Reactor {
     attachment: &'static Attachment,
     members: Mutex<Members>,
@@ -38,23 +40,23 @@ struct Members {
 
 /// A session's place in its reactor.
 pub struct Watch {
+    membership: Mutex<Membership>,
+    waiters: Arc<Waiters>,
+    session: Session,
+}
+
+struct Membership {
     reactor: Arc<Reactor>,
     key: u64,
-    waiters: Arc<Waiters>,
 }
 
 impl Watch {
     /// Makes the session non-blocking.
     pub fn new(session: &Session) -> io::Result<Self> {
         session.set_nonblocking(true);
-        let (reactor, waiters) = (Reactor::of(session.attachment())?, Arc::<Waiters>::default());
-        let mut members = reactor.members.lock();
-        members.last_key += 1;
-        let key = members.last_key;
-        members.set.add(session, Registration { key: 0, interest: INTEREST, data: key })?;
-        members.waiters.insert(key, waiters.clone());
-        drop(members);
-        Ok(Self { reactor, key, waiters })
+        let waiters = Arc::<Waiters>::default();
+        let membership = Mutex::new(Membership::new(session, &waiters)?);
+        Ok(Self { membership, waiters, session: session.clone() })
     }
 
     /// Makes an attempt, and has the task woken when one that would block is worth repeating.
@@ -75,6 +77,12 @@ impl Watch {
                 wakers.push(context.waker().clone());
             }
             drop(waiters);
+            let mut membership = self.membership.lock();
+            // A listener may have moved to a new daemon.
+            if !std::ptr::eq(membership.reactor.attachment, self.session.attachment()) {
+                *membership = Membership::new(&self.session, &self.waiters)?;
+            }
+            drop(membership);
             // The edge may have passed before the waker was in place.
             outcome = attempt();
         }
@@ -94,7 +102,21 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Membership {
+    fn new(session: &Handle, waiters: &Arc<Waiters>) -> io::Result<Self> {
+        let mut all = REACTORS.lock();
+        let reactor = Reactor::of(session.attachment(), &mut all)?;
+        let mut members = reactor.members.lock();
+        members.last_key += 1;
+        let key = members.last_key;
+        members.set.add(session, Registration { key: 0, interest: INTEREST, data: key })?;
+        members.waiters.insert(key, waiters.clone());
+        drop(members);
+        Ok(Self { reactor, key })
+    }
+}
+
+impl Drop for Membership {
     /// The event set forgets a session by itself when it closes.
     fn drop(&mut self) {
         self.reactor.members.lock().waiters.remove(&self.key);
@@ -102,9 +124,7 @@ impl Drop for Watch {
 }
 
 impl Reactor {
-    fn of(attachment: &'static Attachment) -> io::Result<Arc<Self>> {
-        static ALL: Mutex<Vec<Arc<Reactor>>> = Mutex::new(Vec::new());
-        let mut all = ALL.lock();
+    fn of(attachment: &'static Attachment, all: &mut Vec<Arc<Self>>) -> io::Result<Arc<Self>> {
         if let Some(known) = all.iter().find(|it| std::ptr::eq(it.attachment, attachment)) {
             return Ok(known.clone());
         }
@@ -119,19 +139,32 @@ impl Reactor {
 
     fn run(&self) {
         let (mut woken, mut wait) = (Vec::new(), Wait::new(None));
-        loop {
-            // Read first: the round that follows a death wakes every task.
-            let is_last_round = self.attachment.is_dead();
+        while !self.attachment.is_dead() {
             let found = self.collect(&mut woken);
             woken.drain(..).for_each(Waker::wake);
-            if is_last_round {
-                return;
-            } else if found {
+            if found {
                 wait = Wait::new(None);
             } else if !wait.spin() {
                 self.sleep();
             }
         }
+        while self.wake_everyone() {
+            std::thread::sleep(REVIVAL_TICK);
+        }
+    }
+
+    /// With the daemon gone, connections fail and listeners look for the next one. Returns whether
+    /// any session is left.
+    fn wake_everyone(&self) -> bool {
+        let mut all = REACTORS.lock();
+        let waiters: Vec<_> = self.members.lock().waiters.values().cloned().collect();
+        all.retain(|reactor| !waiters.is_empty() || !std::ptr::eq(&**reactor, self));
+        drop(all);
+        for waiters in &waiters {
+            let wakers = std::mem::take(&mut *waiters.lock());
+            wakers.into_iter().flatten().for_each(Waker::wake);
+        }
+        !waiters.is_empty()
     }
 
     fn collect(&self, woken: &mut Vec<Waker>) -> bool {

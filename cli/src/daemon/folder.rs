@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use fastsock_session::runtime_dir::APPS_SOCKET;
+use fastsock_session::runtime_dir::{APPS_SOCKET, RETURN_SOCKET};
 
 use crate::control;
 
@@ -42,7 +42,7 @@ impl Folder {
         let folder = Self { _lock: lock(&path)?, path, group };
         // A folder that the user made keeps its mode: the sockets' own modes guard them.
         if group.is_some() {
-            folder.set_access(&folder.path, 0o750)?;
+            folder.set_access(&folder.path, 0o751)?;
         }
         folder.remove_sockets();
         Ok(folder)
@@ -78,7 +78,7 @@ impl Folder {
     }
 
     fn remove_sockets(&self) {
-        for name in [APPS_SOCKET, control::SOCKET] {
+        for name in [APPS_SOCKET, RETURN_SOCKET, control::SOCKET] {
             _ = fs::remove_file(self.path(name));
         }
     }
@@ -90,12 +90,13 @@ impl Drop for Folder {
     }
 }
 
-/// Whoever can write in the folder, or redirect it, can pose as the daemon.
+/// Whoever can write in the folder, or redirect it, can pose as the daemon. Anyone may pass
+/// through it, since a server's workers return after a restart as another user.
 fn create(path: &Path) -> Result<()> {
     let name = path.display();
     let made = path.parent().map_or(Ok(()), fs::create_dir_all);
     if let Err(error) =
-        made.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path))
+        made.and_then(|()| DirBuilder::new().recursive(true).mode(0o711).create(path))
     {
         bail!("cannot make the folder {name} ({}): {ELSEWHERE}", error.kind());
     }

@@ -70,6 +70,7 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
             *borrow(event)?
         };
         let member = Registration { key: fd, interest: event.events, data: event.u64 };
+        crate::restart::revive_listeners();
         let Some(socket) = table::socket(fd) else {
             let outer = table::epoll(epoll).ok_or(IN_KERNEL)?;
             outer.note_kernel_member();

@@ -1,6 +1,5 @@
 //! A process's membership of an application: its segment and its control connection.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -10,75 +9,23 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::net::RecvFlags;
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
-use rustix::time::ClockId;
 
+use super::dialling::{ATTACH_TIMEOUT, AttachError, find_daemon};
 use super::hidden::HiddenFd;
+use super::revival::Vigil;
 use super::sleeper::Bells;
 use super::socket::Handles;
 use super::{Socket, lock};
 use crate::control::{self, Ask, Fds, Name, Prefix, Reply, Request, Welcome};
-use crate::shared::{KernelReason, LAYOUT_VERSION, MAX_LCORES, Owner, Segment, SlotId};
-use crate::{Errno, Protocol, runtime_dir};
+use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
+use crate::shared::{KernelReason, LAYOUT_VERSION, Lock, LockGuard, MAX_LCORES};
+use crate::shared::{Owner, Segment, SlotId};
+use crate::{Errno, Protocol};
 
-const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a program that never sleeps asks whether the daemon is still there.
 const LIVENESS_INTERVAL_MS: i64 = 100;
-
-#[derive(Debug)]
-pub enum AttachError {
-    NoDaemon(Vec<PathBuf>),
-    Stranger { folder: PathBuf, uid: u32 },
-    Version(u32),
-    NoSuchHost(String),
-    Denied,
-    Failed(Errno),
-}
-
-impl fmt::Display for AttachError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::NoDaemon(folders) => {
-                let folders: Vec<_> = folders.iter().map(|dir| dir.display().to_string()).collect();
-                let folders = folders.join(" or ");
-                write!(f, "no daemon in {folders}: run `fastsock up`, or set FASTSOCK_DIR")
-            }
-            Self::Stranger { folder, uid } => write!(
-                f,
-                "the daemon in {} belongs to user {uid}: set FASTSOCK_DIR to use it all the same",
-                folder.display()
-            ),
-            Self::Version(theirs) => write!(
-                f,
-                "the daemon has layout {theirs} and this library {LAYOUT_VERSION}: use both from \
-                 one build"
-            ),
-            Self::NoSuchHost(name) => write!(
-                f,
-                "the daemon has no host {name:?}: set FASTSOCK_HOST to one that `fastsock show \
-                 interface` lists"
-            ),
-            Self::Denied => write!(
-                f,
-                "this user may not use the daemon: join the group in its config, or start your own"
-            ),
-            Self::Failed(Errno::AGAIN) => write!(f, "the daemon does not answer: is it stopped?"),
-            Self::Failed(Errno::USERS) => write!(
-                f,
-                "the daemon serves as many programs as it may: end some, or raise \
-                 `limits.control_connections` in its config"
-            ),
-            Self::Failed(error) => write!(f, "cannot attach to the daemon: {error}"),
-        }
-    }
-}
-
-impl From<Errno> for AttachError {
-    fn from(error: Errno) -> Self {
-        if error == Errno::ACCESS { Self::Denied } else { Self::Failed(error) }
-    }
-}
 
 /// Who a session is being handed to.
 #[derive(Clone, Copy)]
@@ -93,6 +40,7 @@ pub struct Attachment {
     pub(super) segment: Segment,
     pub(super) handles: Handles,
     pub(super) bells: Bells,
+    pub(super) vigil: Vigil,
     me: AtomicU32,
     /// Counts the TCP sockets opened, to deal them to the lcores in turn.
     dealt: AtomicU32,
@@ -100,6 +48,10 @@ pub struct Attachment {
     checked_at_ms: AtomicI64,
     doorbell: HiddenFd,
     control: HiddenFd,
+    /// Shows a later daemon what rights this one gave.
+    pass: HiddenFd,
+    /// Unknown to a process that has joined by a token.
+    folder: Option<PathBuf>,
     /// Held from a request to its reply.
     asking: Mutex<()>,
     welcome: Welcome,
@@ -108,21 +60,27 @@ pub struct Attachment {
 impl Attachment {
     /// Starts a new application on `host`, or on the first host if that is empty.
     pub fn connect(host: &[u8]) -> Result<&'static Self, AttachError> {
-        Self::attach(find_daemon()?, host)
+        Self::attach(
+            find_daemon(runtime_dir::candidates(), APPS_SOCKET, runtime_dir::trusts)?,
+            host,
+        )
     }
 
     /// The same, with the stack whose runtime folder this is.
     pub fn connect_in(folder: &Path, host: &[u8]) -> Result<&'static Self, AttachError> {
-        Self::attach(dial(folder).map_err(|_| AttachError::NoDaemon(vec![folder.into()]))?, host)
+        Self::attach(find_daemon(vec![folder.into()], APPS_SOCKET, |_| true)?, host)
     }
 
-    fn attach(control: OwnedFd, host: &[u8]) -> Result<&'static Self, AttachError> {
+    fn attach(
+        (control, folder): (OwnedFd, PathBuf),
+        host: &[u8],
+    ) -> Result<&'static Self, AttachError> {
         let no_such_host = || AttachError::NoSuchHost(String::from_utf8_lossy(host).into());
         let mut request = Request::new(Ask::Attach);
         request.host = Name::new(host).ok_or_else(no_such_host)?;
         // A refusal may come, and the connection close, before the request is sent.
         let _ = control::send(&control, &request, &[]);
-        match Self::welcome(control) {
+        match Self::welcome(control, Some(folder)) {
             Err(AttachError::Failed(Errno::NODEV)) => Err(no_such_host()),
             other => other,
         }
@@ -130,10 +88,25 @@ impl Attachment {
 
     /// Joins the application that `token` belongs to.
     pub fn join(token: BorrowedFd) -> Result<&'static Self, AttachError> {
-        Self::welcome(ask_token(token, Ask::Join)?)
+        Self::welcome(ask_token(token, Ask::Join)?, None)
     }
 
-    fn welcome(control: OwnedFd) -> Result<&'static Self, AttachError> {
+    /// Joins, or starts, the application that succeeds this one under a new daemon.
+    pub fn find_successor(&self) -> Result<&'static Self, AttachError> {
+        let pass = self.pass.get().ok_or(Errno::NETDOWN)?;
+        let issuer = rustix::fs::fstat(pass)?.st_uid;
+        let folders = self.folder.clone().map_or_else(runtime_dir::candidates, |it| vec![it]);
+        let (control, folder) = find_daemon(folders, RETURN_SOCKET, |uid| uid == issuer)?;
+        let _ = control::send(&control, &Request::new(Ask::Return), &[pass]);
+        match Self::welcome(control, Some(folder)) {
+            Err(AttachError::Failed(Errno::NODEV)) => {
+                Err(AttachError::NoSuchHost(String::from_utf8_lossy(self.host()).into()))
+            }
+            other => other,
+        }
+    }
+
+    fn welcome(control: OwnedFd, folder: Option<PathBuf>) -> Result<&'static Self, AttachError> {
         sockopt::set_socket_timeout(&control, Timeout::Recv, Some(ATTACH_TIMEOUT))?;
         let (welcome, fds) = control::receive::<Welcome>(&control, RecvFlags::empty())?;
         sockopt::set_socket_timeout(&control, Timeout::Recv, None)?;
@@ -141,11 +114,12 @@ impl Attachment {
             return Err(AttachError::Version(welcome.reply.version));
         }
         let me = welcome.reply.result()?;
-        let [Some(file), Some(doorbell), _] = fds else { return Err(Errno::MFILE.into()) };
+        let [Some(file), Some(doorbell), Some(pass)] = fds else { return Err(Errno::MFILE.into()) };
         let attachment = Self {
             segment: Segment::map(file)?,
             handles: Handles::new()?,
             bells: Bells::default(),
+            vigil: Vigil::default(),
             me: me.into(),
             // Programs that open one socket each should not all begin at the same lcore.
             dealt: (welcome.application as u32).into(),
@@ -153,6 +127,8 @@ impl Attachment {
             checked_at_ms: 0.into(),
             doorbell: HiddenFd::new(doorbell)?,
             control: HiddenFd::new(control)?,
+            pass: HiddenFd::new(pass)?,
+            folder,
             asking: Mutex::new(()),
             welcome,
         };
@@ -162,6 +138,11 @@ impl Attachment {
 
     pub fn application(&self) -> u64 {
         self.welcome.application
+    }
+
+    /// Whether this is alive, and has taken the place of `other`.
+    pub fn succeeds(&self, other: &Self) -> bool {
+        self.welcome.lineage == other.welcome.lineage && !self.has_died_lately()
     }
 
     pub fn host(&self) -> &[u8] {
@@ -191,13 +172,12 @@ impl Attachment {
 
     #[inline]
     pub fn is_dead(&self) -> bool {
-        self.dead.load(Relaxed)
+        self.dead.load(Acquire)
     }
 
     /// Whether the daemon is gone, as of a moment ago.
     pub fn has_died_lately(&self) -> bool {
-        let now = rustix::time::clock_gettime(ClockId::MonotonicCoarse);
-        let now_ms = now.tv_sec * 1000 + now.tv_nsec / 1_000_000;
+        let now_ms = super::coarse_now_ms();
         if now_ms - self.checked_at_ms.load(Relaxed) < LIVENESS_INTERVAL_MS {
             return self.is_dead();
         }
@@ -223,15 +203,23 @@ impl Attachment {
         self.bells.close_all();
         self.doorbell.close();
         self.control.close();
+        self.pass.close();
     }
 
     pub(super) fn mark_dead(&self) {
-        self.dead.store(true, Relaxed);
+        if !self.is_dead() {
+            self.vigil.begin(|| self.dead.store(true, Release));
+        }
     }
 
     #[inline]
     pub(super) fn me(&self) -> Owner {
         Owner(self.me.load(Acquire))
+    }
+
+    #[inline]
+    pub(super) fn lock<'a>(&self, lock: &'a Lock) -> LockGuard<'a> {
+        lock.lock(self.me(), |holder| self.segment.is_alive(holder) && !self.has_died_lately())
     }
 
     #[inline]
@@ -369,30 +357,4 @@ fn ask_token(token: BorrowedFd, ask: Ask) -> Result<OwnedFd, Errno> {
             sent => return sent.map(|()| ours),
         }
     }
-}
-
-fn find_daemon() -> Result<OwnedFd, AttachError> {
-    let folders = runtime_dir::candidates();
-    for folder in &folders {
-        match dial(folder) {
-            Err(Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR) => continue,
-            Err(error) => return Err(error.into()),
-            Ok(control) => {
-                let uid = sockopt::socket_peercred(&control)?.uid.as_raw();
-                let stranger = || AttachError::Stranger { folder: folder.clone(), uid };
-                return runtime_dir::trusts(uid).then_some(control).ok_or_else(stranger);
-            }
-        }
-    }
-    Err(AttachError::NoDaemon(folders))
-}
-
-fn dial(folder: &Path) -> Result<OwnedFd, Errno> {
-    let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
-    let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
-    sockopt::set_socket_timeout(&control, Timeout::Send, Some(ATTACH_TIMEOUT))?;
-    control::with_address(&folder.join(runtime_dir::APPS_SOCKET), |address| {
-        rustix::io::retry_on_intr(|| rustix::net::connect(&control, address))
-    })?;
-    Ok(control)
 }

@@ -47,6 +47,7 @@ impl Handle {
         let (attachment, id) = (self.attachment(), self.id());
         let (header, size) = (DatagramHeader::new(info, len as u16), DatagramHeader::SIZE + len);
         self.persist(flags.dont_wait, Opt::SendTimeout, || {
+            self.prompt_revival()?;
             self.take_error().map_or(Ok(()), Err)?;
             if self.is(kind::WRITE_SHUT) {
                 return Err(Errno::PIPE);
@@ -72,6 +73,7 @@ impl Handle {
     ) -> Result<Option<Datagram>, Errno> {
         let fifo = self.attachment().segment.receive_fifo(self.id());
         self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
+            self.check_daemon()?;
             self.take_error().map_or(Ok(()), Err)?;
             let _lock = self.lock(&self.slot().own.receive_lock);
             let Some((header, payload)) = first_header(fifo) else {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::readiness::Stamp;
+use super::revival::Health;
 use super::{Attachment, Handle, Sleeper};
 use crate::shared::{Owner, SharedEventSet, SlotId, request};
 use crate::{Errno, wake};
@@ -56,13 +57,13 @@ pub struct EventSet {
     members: Vec<Member>,
     /// Sessions that may have something to report.
     queue: VecDeque<SlotId>,
-    knows_of_death: bool,
+    known_health: Health,
 }
 
 impl EventSet {
     pub fn new(attachment: &'static Attachment) -> Self {
         let (members, queue) = (Vec::new(), VecDeque::new());
-        Self { attachment, shared: None, members, queue, knows_of_death: false }
+        Self { attachment, shared: None, members, queue, known_health: Health::Alive }
     }
 
     pub fn is_for(&self, socket: &Handle) -> bool {
@@ -156,6 +157,12 @@ impl EventSet {
         }
     }
 
+    /// Whether its daemon is gone, and all its sessions too.
+    pub fn is_spent(&mut self) -> bool {
+        self.attachment.is_dead()
+            && (0..self.members.len()).all(|index| self.live_entries(SlotId::new(index)).is_empty())
+    }
+
     /// For a caller that found nothing and will not sleep, and so would never notice otherwise.
     pub fn check_daemon(&self) {
         self.attachment.has_died_lately();
@@ -170,10 +177,10 @@ impl EventSet {
     }
 
     fn gather(&mut self) {
-        let has_just_died = self.attachment.is_dead() && !self.knows_of_death;
-        self.knows_of_death |= has_just_died;
+        let health = self.attachment.health();
+        let is_as_before = std::mem::replace(&mut self.known_health, health) == health;
         match self.shared() {
-            Some(shared) if !has_just_died => {
+            Some(shared) if is_as_before => {
                 shared.ready.drain(|index| self.enqueue(SlotId::new(index)))
             }
             _ => self.enqueue_all(),

@@ -46,6 +46,11 @@ impl HiddenFd {
         Ok(())
     }
 
+    /// Closes the one that was here, and leaves `other` empty.
+    pub fn take_from(&self, other: &Self) {
+        close_cell(self.0.swap(other.0.swap(0, AcqRel), AcqRel));
+    }
+
     #[inline]
     pub fn get(&self) -> Option<BorrowedFd<'_>> {
         let fd = CELLS.get(self.0.load(Acquire).checked_sub(1)?)?.load(Acquire) - 1;

@@ -6,11 +6,13 @@
 mod attachment;
 mod beacon;
 mod datagram;
+mod dialling;
 mod event_set;
 pub mod hidden;
 mod lending;
 mod peers;
 mod readiness;
+mod revival;
 mod setup;
 mod sleeper;
 mod socket;
@@ -20,11 +22,13 @@ pub mod thread;
 mod tls;
 mod wait;
 
-pub use attachment::{AttachError, Attachment, Forking, Heir};
+pub use attachment::{Attachment, Forking, Heir};
 pub use beacon::Beacon;
 pub use datagram::Datagram;
+pub use dialling::AttachError;
 pub use event_set::{EventSet, Registration};
 pub use peers::{Peer, PeerListener};
+pub use revival::{DORMANT, REVIVAL_TICK, daemons_lost};
 pub use setup::Queues;
 pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
 pub use socket::{Handle, Socket};
@@ -41,4 +45,10 @@ pub(crate) fn timespec(duration: std::time::Duration) -> rustix::fs::Timespec {
 /// A panic under one of the process's own locks leaves nothing half done that matters.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Cheap, and good to a few milliseconds.
+fn coarse_now_ms() -> i64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+    now.tv_sec * 1000 + now.tv_nsec / 1_000_000
 }

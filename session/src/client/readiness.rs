@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use super::Handle;
+use super::revival::Health;
 use crate::shared::{kind, status};
 
 pub(super) const IN: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
@@ -14,7 +15,7 @@ const ERR: u32 = libc::EPOLLERR as u32;
 /// Changes whenever there is an edge of the kind that a watcher asked for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
-    state: (u32, u32, bool),
+    state: (u32, u32, Health),
     received: u32,
     space_events: u32,
 }
@@ -39,7 +40,7 @@ impl Handle {
             state: (
                 self.status() & !(status::SEND_FINISHED | status::BOUND),
                 shut,
-                attachment.is_dead(),
+                attachment.health(),
             ),
             received: when(interest & IN != 0, received),
             space_events: when(interest & OUT != 0, slot.stack.space_events.load(Acquire)),
@@ -52,8 +53,12 @@ impl Handle {
         let queued = self.attachment().segment.receive_fifo(self.id()).len();
         let error = when(self.slot().stack.error.load(Acquire) != 0, ERR);
         let is_udp = kind & kind::UDP != 0;
-        if self.attachment().is_dead() {
-            return IN | OUT | READ_HUP | HUP | ERR;
+        match self.attachment().health() {
+            Health::Alive => {}
+            Health::Dead if self.is_dormant() => return when(is_udp, OUT),
+            // With a hang-up, a server would give the socket up.
+            Health::Complaining if self.is_dormant() => return IN | when(is_udp, OUT),
+            _ => return IN | OUT | READ_HUP | HUP | ERR,
         }
         if status & status::LISTENING != 0 {
             return when(queued > 0, IN);

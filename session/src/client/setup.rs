@@ -92,9 +92,7 @@ impl Handle {
             return Err(Errno::OPNOTSUPP);
         }
         self.persist(dont_wait, Opt::ReceiveTimeout, || {
-            if self.attachment().is_dead() {
-                return Err(Errno::NETDOWN);
-            }
+            self.check_daemon()?;
             if !self.is_listening() {
                 return Err(Errno::INVAL);
             }

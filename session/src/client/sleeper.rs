@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::hidden::HiddenFd;
 use super::thread::{self, SignalMask};
-use super::{Attachment, Handle};
+use super::{Attachment, Handle, REVIVAL_TICK};
 use crate::Errno;
 use crate::shared::{self, MAX_BELLS};
 use crate::wake::{self, Mask};
@@ -99,6 +99,7 @@ impl Drop for Bell {
 pub struct Sleeper {
     bells: [Option<Bell>; MAX_BELLS_PER_SLEEP],
     lacks_a_bell: bool,
+    awaits_daemon: bool,
 }
 
 impl Sleeper {
@@ -135,6 +136,7 @@ impl Sleeper {
         let is_usable = |place: &&mut Option<Bell>| {
             place.as_ref().is_none_or(|bell| std::ptr::eq(bell.attachment, attachment))
         };
+        self.awaits_daemon |= attachment.is_dead();
         if attachment.is_dead() || self.lacks_a_bell {
             return;
         }
@@ -168,7 +170,8 @@ impl Sleeper {
             let fd = bell.socket().map_or(-1, |socket| socket.as_raw_fd());
             *entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         }
-        let timeout = if self.lacks_a_bell { timeout.min(TICK) } else { timeout };
+        let ticks = [(self.lacks_a_bell, TICK), (self.awaits_daemon, REVIVAL_TICK)];
+        let timeout = ticks.iter().filter(|it| it.0).fold(timeout, |least, it| least.min(it.1));
         thread::sleep_on_fds(&mut fds[..first + bells().count()], timeout, mask)?;
         let rung = fds[first..].iter().zip(bells()).filter(|(entry, _)| entry.revents != 0);
         rung.for_each(|(_, bell)| bell.silence());

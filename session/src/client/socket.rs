@@ -27,6 +27,8 @@ pub struct Handle {
     sockets: AtomicU32,
     /// How many times the process has let go of this slot.
     life: AtomicU32,
+    /// The tick in which it last asked to be revived.
+    pub(super) prompted_at: AtomicU32,
     kernel_half: HiddenFd,
 }
 
@@ -83,6 +85,7 @@ impl Socket {
     ) -> Result<Self, Errno> {
         let socket = Self::hold(attachment, attachment.claim_slot(protocol).ok_or(Errno::NFILE)?);
         let udp = if protocol == Protocol::Udp { kind::UDP } else { 0 };
+        socket.slot().own.origin.store(0, Relaxed);
         socket.slot().own.kind.store(udp | if ipv6 { kind::IPV6 } else { 0 }, Release);
         Ok(socket)
     }
@@ -286,10 +289,7 @@ impl Handle {
 
     #[inline]
     pub(super) fn lock<'a>(&self, lock: &'a Lock) -> LockGuard<'a> {
-        let attachment = self.attachment();
-        lock.lock(attachment.me(), |holder| {
-            attachment.segment.is_alive(holder) && !attachment.has_died_lately()
-        })
+        self.attachment().lock(lock)
     }
 
     /// Repeats `attempt` until it gives something other than `EAGAIN`, if the call may block.

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{SharedPool, Slot};
+use super::{Lock, SharedPool, Slot};
 use crate::wake::{Alarm, Inbox, Mask, ReadySet};
 
 /// Changes whenever the layout or the control messages do.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;
@@ -45,6 +45,8 @@ pub struct Shared {
     pub kernel_sockets: [AtomicU64; KernelReason::ALL.len()],
     /// Connections accepted and datagrams moved by the kernel's half of a wildcard socket.
     pub kernel_half_uses: AtomicU64,
+    /// Held while a listener from an earlier daemon is looked for or opened again.
+    pub revival_lock: Lock,
     /// For each lcore, the sessions that it should look at.
     pub attention: [Inbox; MAX_LCORES],
     /// Which of the application's own slots are taken. It sets a bit; the stack clears it.

@@ -186,6 +186,8 @@ pub struct OwnLine {
     pub receive_lock: Lock,
     pub command_lock: Lock,
     pub tls_profile: AtomicU32,
+    /// Names the socket under an earlier daemon that this one stands for, or is 0.
+    pub origin: AtomicU64,
 }
 
 impl Slot {

@@ -1,6 +1,7 @@
 //! Who may attach, and what they are told about their host.
 
 use std::fs::Permissions;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
@@ -9,32 +10,39 @@ use std::path::Path;
 
 use fastsock_session::Errno;
 use fastsock_session::control::{self, MAX_PREFIXES, Name, Prefix, Reply, Welcome};
+use fastsock_session::runtime_dir::RETURN_SOCKET;
 use fastsock_session::shared::Owner;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
 use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::FromZeros;
 
+use super::pass::Rights;
 use crate::apps::HostView;
 
 pub struct Admission {
-    pub listener: OwnedFd,
+    /// For new programs, and for those that return with a pass.
+    pub listeners: [OwnedFd; 2],
     hosts: Vec<HostView>,
 }
 
 impl Admission {
     /// The kernel checks who connects against the socket's owner, group and mode.
     pub fn listen(path: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<Self> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let listener =
-            rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-        let _ = std::fs::remove_file(path);
-        control::with_address(path, |address| rustix::net::bind(&listener, address))?;
-        std::os::unix::fs::chown(path, None, group)?;
         let mode = if group.is_some() { 0o660 } else { 0o600 };
-        std::fs::set_permissions(path, Permissions::from_mode(mode))?;
-        rustix::net::listen(&listener, i32::MAX)?;
-        Ok(Self { listener, hosts })
+        let returning = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
+        Ok(Self { listeners: [listen(path, group, mode)?, returning], hosts })
+    }
+
+    /// The rights of a program that attaches to `host`, or to the first if that is empty.
+    pub fn grant(&self, peer: &UCred, host: &Name) -> Result<Rights, Errno> {
+        let name = &self.hosts[self.find_host(host.text())?].name;
+        Ok(Rights {
+            lineage: RandomState::new().hash_one(()),
+            uid: peer.uid.as_raw(),
+            first_port: first_port(peer).into(),
+            host: Name::new(name.as_bytes()).ok_or(Errno::NODEV)?,
+        })
     }
 
     pub fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
@@ -53,6 +61,18 @@ impl Admission {
         }
         welcome
     }
+}
+
+fn listen(path: &Path, group: Option<u32>, mode: u32) -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let listener =
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+    let _ = std::fs::remove_file(path);
+    control::with_address(path, |address| rustix::net::bind(&listener, address))?;
+    std::os::unix::fs::chown(path, None, group)?;
+    std::fs::set_permissions(path, Permissions::from_mode(mode))?;
+    rustix::net::listen(&listener, i32::MAX)?;
+    Ok(listener)
 }
 
 /// A host with more than fit is said to route everything; the stack then has the last word.
@@ -97,7 +117,7 @@ pub fn program_name(peer: &UCred) -> String {
 
 /// The lowest port that the peer may bind, by Linux's rule. The daemon's own user may bind any,
 /// since the stack is theirs.
-pub fn first_port(peer: &UCred) -> u16 {
+fn first_port(peer: &UCred) -> u16 {
     if peer.uid.is_root() || peer.uid == rustix::process::geteuid() || may_bind_services(peer) {
         return 0;
     }

@@ -2,10 +2,11 @@
 
 mod admission;
 mod lines;
+mod pass;
 mod quota;
 mod requests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -26,6 +27,7 @@ use rustix::net::sockopt::socket_peercred;
 use self::admission::Admission;
 pub(super) use self::lines::Line;
 use self::lines::Lines;
+use self::pass::Rights;
 use self::quota::{Quota, Ticket};
 use super::Service;
 use super::message::{self, Answer, Change, Message};
@@ -33,7 +35,10 @@ use crate::limits::Limits;
 use crate::tls::Registry;
 
 const LISTENER: u64 = 0;
-const STOP: u64 = 1;
+const RETURNS: u64 = 1;
+const STOP: u64 = 2;
+/// Any user can be one, so the oldest makes way for the next.
+const MAX_STRANGERS: usize = 64;
 /// How long to leave newcomers waiting when the daemon has no descriptor for them.
 const BACK_OFF: Duration = Duration::from_millis(10);
 
@@ -51,7 +56,8 @@ impl Door {
             (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
         let (poller, stop_bell) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, message::doorbell()?);
-        for (fd, key) in [(&admission.listener, LISTENER), (&stop_bell, STOP)] {
+        let [listener, returns] = &admission.listeners;
+        for (fd, key) in [(listener, LISTENER), (returns, RETURNS), (&stop_bell, STOP)] {
             epoll::add(&poller, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
         }
         let (stop, stopped) = crossbeam::channel::bounded(0);
@@ -66,6 +72,7 @@ impl Door {
                 lcores: Lines { all: lines, stopped },
                 applications: Vec::new(),
                 links: HashMap::new(),
+                strangers: VecDeque::new(),
                 last_key: STOP,
             };
             keeper.run();
@@ -92,7 +99,7 @@ struct Tenant {
     index: usize,
     id: u64,
     host: usize,
-    uid: u32,
+    rights: Rights,
     file: OwnedFd,
     doorbell: Arc<OwnedFd>,
     tls: Arc<Registry>,
@@ -105,6 +112,8 @@ struct Tenant {
 enum Role {
     /// Connected, and yet to attach.
     Newcomer,
+    /// Connected, and yet to show a pass.
+    Stranger,
     Process(Rc<Tenant>, Owner),
     Token(Rc<Tenant>, Rc<Token>),
 }
@@ -132,6 +141,8 @@ struct Keeper {
     /// By index. A place is free once the door and every lcore have let go of its segment.
     applications: Vec<Weak<Segment>>,
     links: HashMap<u64, Link>,
+    /// The keys of the latest, some of which have gone.
+    strangers: VecDeque<u64>,
     last_key: u64,
 }
 
@@ -141,7 +152,8 @@ impl Keeper {
             for (key, has_hung_up) in self.events(None) {
                 match key {
                     STOP => return,
-                    LISTENER => self.accept(),
+                    LISTENER => self.accept(key, Role::Newcomer),
+                    RETURNS => self.accept(key, Role::Stranger),
                     _ if has_hung_up => self.part(key),
                     _ => self.serve(key),
                 }
@@ -151,7 +163,7 @@ impl Keeper {
 
     /// Keys, and whether each has hung up.
     fn events(&self, timeout: Option<&Timespec>) -> Vec<(u64, bool)> {
-        let mut space = vec![MaybeUninit::uninit(); self.links.len() + 2];
+        let mut space = vec![MaybeUninit::uninit(); self.links.len() + 3];
         let Ok((events, _)) = epoll::wait(&self.poller, &mut space[..], timeout) else {
             return Vec::new();
         };
@@ -159,14 +171,19 @@ impl Keeper {
         events.iter().map(|event| (event.data.u64(), is_over(event.flags))).collect()
     }
 
-    fn accept(&mut self) {
-        let accepted = rustix::net::accept_with(&self.admission.listener, SocketFlags::CLOEXEC);
+    fn accept(&mut self, listener: u64, role: Role) {
+        if self.strangers.len() == MAX_STRANGERS && listener == RETURNS {
+            self.strangers.pop_front().map(|oldest| self.unlink(oldest));
+        }
+        let accepted = &self.admission.listeners[listener as usize];
+        let accepted = rustix::net::accept_with(accepted, SocketFlags::CLOEXEC);
         let linked = accepted.and_then(|socket| {
             let ticket = self.quota.take(socket_peercred(&socket)?.uid.as_raw());
             let ticket = ticket.inspect_err(|&error| requests::reply(&socket, Err(error)))?;
-            self.link(Rc::new(socket), Role::Newcomer, ticket)
+            self.link(Rc::new(socket), role, ticket)
         });
         match linked {
+            Ok(key) if listener == RETURNS => self.strangers.push_back(key),
             Ok(_) | Err(Errno::AGAIN | Errno::USERS) => {}
             Err(error) => {
                 tracing::warn!("cannot let a program in: {error}; raise the daemon's `ulimit -n`");
@@ -198,7 +215,7 @@ impl Keeper {
 
     fn part(&mut self, key: u64) {
         let (tenant, change) = match self.unlink(key) {
-            None | Some(Role::Newcomer) => return,
+            None | Some(Role::Newcomer | Role::Stranger) => return,
             Some(Role::Process(tenant, owner)) => (tenant, Change::Death(owner)),
             Some(Role::Token(tenant, token)) => (tenant, Change::Unpin(token.slot)),
         };

@@ -13,7 +13,8 @@ use rustix::event::Timespec;
 use rustix::net::RecvFlags;
 use rustix::net::sockopt::socket_peercred;
 
-use super::admission::{first_port, program_name};
+use super::admission::program_name;
+use super::pass::Rights;
 use super::{Keeper, Role, Tenant, Token};
 use crate::apps::accept_queues::AcceptQueues;
 use crate::apps::lane::ACCEPT_CHUNKS;
@@ -44,12 +45,15 @@ impl Keeper {
         };
         let ask = request.ask().filter(|_| request.version == LAYOUT_VERSION).ok_or(Errno::PROTO);
         match role {
-            Role::Newcomer => {
+            Role::Newcomer | Role::Stranger => {
                 self.unlink(key);
-                let attached = match ask {
-                    Ok(Ask::Attach) => self.attach(socket.clone(), &request),
+                let rights = match (role, ask, fd) {
+                    (Role::Newcomer, Ok(Ask::Attach), _) => socket_peercred(&socket)
+                        .and_then(|peer| self.admission.grant(&peer, &request.host)),
+                    (Role::Stranger, Ok(Ask::Return), Some(pass)) => Rights::from_pass(&pass),
                     _ => Err(Errno::PROTO),
                 };
+                let attached = rights.and_then(|rights| self.attach(socket.clone(), rights));
                 attached.unwrap_or_else(|error| reply(&socket, Err(error)));
             }
             Role::Process(tenant, owner) => {
@@ -70,10 +74,23 @@ impl Keeper {
         }
     }
 
-    fn attach(&mut self, socket: Rc<OwnedFd>, request: &Request) -> Result<(), Errno> {
+    fn attach(&mut self, socket: Rc<OwnedFd>, rights: Rights) -> Result<(), Errno> {
+        let returned_earlier = self.links.values().find_map(|link| match &link.role {
+            Role::Process(tenant, _) | Role::Token(tenant, _) if tenant.rights == rights => {
+                Some(tenant.clone())
+            }
+            _ => None,
+        });
+        let tenant = returned_earlier.map_or_else(|| self.start(&socket, rights), Ok)?;
+        let entered = self.enter(&tenant, socket);
+        self.leave(tenant);
+        entered
+    }
+
+    fn start(&mut self, socket: &OwnedFd, rights: Rights) -> Result<Rc<Tenant>, Errno> {
         let (host, peer) =
-            (self.admission.find_host(request.host.text())?, socket_peercred(&socket)?);
-        let (index, uid) = (self.vacancy()?, peer.uid.as_raw());
+            (self.admission.find_host(rights.host.text())?, socket_peercred(socket)?);
+        let (index, uid) = (self.vacancy()?, rights.uid);
         let _tickets = [self.quota.take(uid)?, self.quota.take(uid)?];
         let (segment, file) = Segment::create()?;
         segment.send_pool.limit_to(self.limits.application_memory / 2 / CHUNK_SIZE);
@@ -87,7 +104,7 @@ impl Keeper {
             doorbell: doorbell.clone(),
             host,
             uid,
-            first_port: first_port(&peer),
+            first_port: rights.first_port as u16,
             program: program_name(&peer),
             tls: tls.clone(),
         }));
@@ -96,16 +113,18 @@ impl Keeper {
             index,
             id,
             host,
-            uid,
+            rights,
             file,
             doorbell,
             tls,
             _tickets,
             _segment: segment,
         });
-        let entered = started.and_then(|_| self.enter(&tenant, socket));
-        self.leave(tenant);
-        entered
+        if let Err(error) = started {
+            self.leave(tenant);
+            return Err(error);
+        }
+        Ok(tenant)
     }
 
     fn vacancy(&mut self) -> Result<usize, Errno> {
@@ -120,13 +139,18 @@ impl Keeper {
 
     fn enter(&mut self, tenant: &Rc<Tenant>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
         let (program, ticket) =
-            (program_name(&socket_peercred(&socket)?), self.quota.take(tenant.uid)?);
+            (program_name(&socket_peercred(&socket)?), self.quota.take(tenant.rights.uid)?);
+        let pass = tenant.rights.to_pass()?;
         let owner = Owner(self.change(tenant, Change::Enter(program))?);
         let key = self.link(socket.clone(), Role::Process(tenant.clone(), owner), ticket)?;
         let mut welcome = self.admission.welcome(tenant.host, tenant.id, owner);
-        welcome.lcores = self.lcores.all.len() as u16;
-        control::send(&socket, &welcome, &[tenant.file.as_fd(), tenant.doorbell.as_fd()])
-            .inspect_err(|_| self.part(key))
+        (welcome.lcores, welcome.lineage) = (self.lcores.all.len() as u16, tenant.rights.lineage);
+        control::send(
+            &socket,
+            &welcome,
+            &[tenant.file.as_fd(), tenant.doorbell.as_fd(), pass.as_fd()],
+        )
+        .inspect_err(|_| self.part(key))
     }
 
     fn answer(
@@ -146,7 +170,7 @@ impl Keeper {
                 .for_each(|&(key, _)| self.part(key));
             return Ok((self.lcores.tell(Message::Settle)?, None));
         }
-        let (ticket, (ours, theirs)) = (self.quota.take(tenant.uid)?, control::pair()?);
+        let (ticket, (ours, theirs)) = (self.quota.take(tenant.rights.uid)?, control::pair()?);
         let value = match ask {
             Ask::Bell => {
                 let number = self.change(tenant, Change::Bell(owner, Arc::new(ours)))?;
@@ -164,7 +188,7 @@ impl Keeper {
                 rustix::io::ioctl_fionbio(&theirs, true)?;
                 control::name_token(&theirs, tenant.id, self.last_key)?;
                 let for_half =
-                    kernel_half.as_ref().map(|_| self.quota.take(tenant.uid)).transpose()?;
+                    kernel_half.as_ref().map(|_| self.quota.take(tenant.rights.uid)).transpose()?;
                 self.change(tenant, Change::Pin(owner, slot))?;
                 let token = Token { slot, kernel_half, admits_anyone: ask == Ask::ExportToChild };
                 let key =
@@ -187,7 +211,7 @@ impl Keeper {
         let answered = ask.and_then(|ask| match ask {
             Ask::Join => {
                 let uid = socket_peercred(&answers)?.uid.as_raw();
-                let is_trusted = token.admits_anyone || uid == tenant.uid || uid == 0;
+                let is_trusted = token.admits_anyone || uid == tenant.rights.uid || uid == 0;
                 if is_trusted { self.enter(tenant, answers.clone()) } else { Err(Errno::ACCESS) }
             }
             Ask::Redeem => {

@@ -1,0 +1,101 @@
+//! Finding a daemon, and what can go wrong.
+
+use std::fmt;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use crate::shared::LAYOUT_VERSION;
+use crate::{Errno, control};
+
+pub(super) const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub enum AttachError {
+    NoDaemon(Vec<PathBuf>),
+    Stranger { folder: PathBuf, uid: u32 },
+    Version(u32),
+    NoSuchHost(String),
+    Denied,
+    Failed(Errno),
+}
+
+impl fmt::Display for AttachError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoDaemon(folders) => {
+                let folders: Vec<_> = folders.iter().map(|dir| dir.display().to_string()).collect();
+                let folders = folders.join(" or ");
+                write!(f, "no daemon in {folders}: run `fastsock up`, or set FASTSOCK_DIR")
+            }
+            Self::Stranger { folder, uid } => write!(
+                f,
+                "the daemon in {} belongs to user {uid}: set FASTSOCK_DIR to use it all the same",
+                folder.display()
+            ),
+            Self::Version(theirs) => write!(
+                f,
+                "the daemon has layout {theirs} and this library {LAYOUT_VERSION}: use both from \
+                 one build"
+            ),
+            Self::NoSuchHost(name) => write!(
+                f,
+                "the daemon has no host {name:?}: set FASTSOCK_HOST to one that `fastsock show \
+                 interface` lists"
+            ),
+            Self::Denied => write!(
+                f,
+                "this user may not use the daemon: join the group in its config, or start your own"
+            ),
+            Self::Failed(Errno::AGAIN) => write!(f, "the daemon does not answer: is it stopped?"),
+            Self::Failed(Errno::USERS) => write!(
+                f,
+                "the daemon serves as many programs as it may: end some, or raise \
+                 `limits.control_connections` in its config"
+            ),
+            Self::Failed(error) => write!(f, "cannot attach to the daemon: {error}"),
+        }
+    }
+}
+
+impl From<Errno> for AttachError {
+    fn from(error: Errno) -> Self {
+        if error == Errno::ACCESS { Self::Denied } else { Self::Failed(error) }
+    }
+}
+
+/// Connects to the socket `name` in the first of `folders` that has a daemon, and returns that too.
+pub(super) fn find_daemon(
+    folders: Vec<PathBuf>,
+    name: &str,
+    trusts: impl Fn(u32) -> bool,
+) -> Result<(OwnedFd, PathBuf), AttachError> {
+    for folder in &folders {
+        match dial(&folder.join(name)) {
+            Err(Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR) => continue,
+            Err(error) => return Err(error.into()),
+            Ok(control) => {
+                let (uid, folder) =
+                    (sockopt::socket_peercred(&control)?.uid.as_raw(), folder.clone());
+                return match trusts(uid) {
+                    true => Ok((control, folder)),
+                    false => Err(AttachError::Stranger { folder, uid }),
+                };
+            }
+        }
+    }
+    Err(AttachError::NoDaemon(folders))
+}
+
+fn dial(path: &Path) -> Result<OwnedFd, Errno> {
+    let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+    let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_timeout(&control, Timeout::Send, Some(ATTACH_TIMEOUT))?;
+    control::with_address(path, |address| {
+        rustix::io::retry_on_intr(|| rustix::net::connect(&control, address))
+    })?;
+    Ok(control)
+}
