@@ -6,7 +6,7 @@ BENCH_PACKAGES := ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linu
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
 	memcached nftables nodejs openssl python3 redis-server socat traceroute
 
-.PHONY: build demo test bench lint
+.PHONY: build demo test bench soak lint
 .NOTPARALLEL:
 
 build:
@@ -27,7 +27,12 @@ endif
 # For example: make bench ARGS="--rounds 1 bulk idle"
 bench: EXTRA_PACKAGES := $(BENCH_PACKAGES)
 bench: build
+	cargo build --release --locked -p fastsock-bench-programs
 	cargo run --locked -p fastsock-benches -- $(ARGS)
+
+# About a quarter of an hour.
+soak:
+	$(MAKE) bench ARGS="crowds flood churn"
 
 lint:
 	@scripts/install-packages $(BUILD_PACKAGES)

@@ -1,17 +1,18 @@
 //! What is measured.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use fastsock_measure::compare::Comparison;
 use fastsock_tests::{Nginx, Pid, SERVER, Stand, build_folder, wait_until};
 
-use crate::{forwarding, row};
+use crate::{churn, embedded, forwarding, row};
 
-const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/linux.toml");
+pub const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/linux.toml");
 const IDLE_CONNECTIONS: usize = 1000;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
 pub enum Job {
     Bulk,
     Requests,
@@ -21,58 +22,65 @@ pub enum Job {
     IdleProgram,
     Forwarding,
     ForwardingLinks,
+    Echo,
+    Scaling,
+    Crowds,
+    Flood,
+    /// Runs only when it is named, for 200 times --seconds
+    Churn,
 }
 
 impl Job {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Bulk => "iperf3, Gbit/s",
-            Self::Requests => "nginx, thousand requests/s",
-            Self::Connections => "nginx, thousand connections/s",
-            Self::RoundTrip => "sockperf, median round trip in µs",
-            Self::IdleDaemon => "Idle daemon, % of a CPU",
-            Self::IdleProgram => "Idle nginx, % of a CPU",
-            Self::Forwarding | Self::ForwardingLinks => "Forwarding",
-        }
-    }
-
     pub fn has_own_table(self) -> bool {
-        matches!(self, Self::Forwarding | Self::ForwardingLinks)
+        self > Self::IdleProgram
     }
 
     /// Its line of the table.
     pub fn measure(self, seconds: u64, rounds: u64) -> String {
-        let title = self.title();
-        let beside_linux =
-            |workload, unit| row::beside_peer(title, &compare(workload, seconds, rounds), unit);
+        let beside_linux = |title, workload, unit| {
+            let sides = [LINUX.as_ref(), build_folder()];
+            let comparison = compare_sides(sides, &["--workload", workload], seconds, rounds);
+            row::beside_peer(title, &comparison, unit)
+        };
+        let idle = |title, choose| row::alone(title, idle(seconds, choose));
         match self {
-            Self::Bulk => beside_linux("bulk", 1e9),
-            Self::Requests => beside_linux("requests", 1e3),
-            Self::Connections => beside_linux("connections", 1e3),
-            Self::RoundTrip => beside_linux("round-trip", 1.0),
-            Self::IdleDaemon => row::alone(title, idle(seconds, |stand, _| stand.daemon().pid())),
-            Self::IdleProgram => row::alone(title, idle(seconds, |_, nginx| nginx.workers()[0])),
+            Self::Bulk => beside_linux("iperf3, Gbit/s", "bulk", 1e9),
+            Self::Requests => beside_linux("nginx, thousand requests/s", "requests", 1e3),
+            Self::Connections => beside_linux("nginx, thousand connections/s", "connections", 1e3),
+            Self::RoundTrip => beside_linux("sockperf, median round trip in µs", "round-trip", 1.0),
+            Self::IdleDaemon => idle("Idle daemon, % of a CPU", |stand, _| stand.daemon().pid()),
+            Self::IdleProgram => idle("Idle nginx, % of a CPU", |_, nginx| nginx.workers()[0]),
             Self::Forwarding => forwarding::from_memory(seconds * rounds),
             Self::ForwardingLinks => forwarding::over_links(seconds * rounds),
+            Self::Echo => embedded::echo(seconds, rounds),
+            Self::Scaling => embedded::scaling(seconds, rounds),
+            Self::Crowds => embedded::crowds(),
+            Self::Flood => embedded::flood(),
+            Self::Churn => churn::run(Duration::from_secs(200 * seconds)),
         }
     }
 }
 
-/// Linux and the lab on its defaults. Each has CPUs 0 and 1, an MTU of 1500, and real checksums.
-fn compare(workload: &str, seconds: u64, rounds: u64) -> Comparison {
+/// Each has CPUs 0 and 1, an MTU of 1500, and real checksums.
+pub fn compare_sides(
+    sides: [&Path; 2],
+    workload: &[&str],
+    seconds: u64,
+    rounds: u64,
+) -> Comparison {
     let mut command = Command::new("taskset");
     command.args(["-c", "0,1"]).arg(build_folder().join("fastsock"));
-    command.args(["compare", LINUX]).arg(build_folder()).args(["--json", "--workload", workload]);
+    command.args(["compare", "--json"]).args(sides).args(workload);
     command.args([format!("--seconds={seconds}"), format!("--rounds={rounds}")]);
     let output = command.output().expect("taskset runs");
     let comparison: Comparison = serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
-    comparison.warnings.iter().for_each(|warning| eprintln!("{workload}: {warning}"));
+    comparison.warnings.iter().for_each(|warning| eprintln!("{}: {warning}", workload[1]));
     comparison
 }
 
 /// One process's share of a CPU, while nginx holds connections on which nothing is sent.
-fn idle(seconds: u64, choose: impl Fn(&Stand, &Nginx) -> Pid) -> f64 {
+fn idle(seconds: u64, choose: fn(&Stand, &Nginx) -> Pid) -> f64 {
     let stand = Stand::lab();
     let server = format!("server {{ listen {SERVER}:80 backlog=4096; }}");
     let nginx = Nginx::start(&stand.server, "nginx", 1, &server);

@@ -1,5 +1,7 @@
 //! `make bench`: the same unmodified programs over fastsock and over Linux, on the same two CPUs.
 
+mod churn;
+mod embedded;
 mod forwarding;
 mod jobs;
 mod row;
@@ -23,7 +25,8 @@ struct Arguments {
 
 fn main() {
     let Arguments { jobs, seconds, rounds } = Arguments::parse();
-    let jobs = if jobs.is_empty() { Job::value_variants() } else { &jobs };
+    let usual = Job::value_variants().iter().copied().filter(|job| *job != Job::Churn);
+    let jobs = if jobs.is_empty() { usual.collect() } else { jobs };
     if jobs.iter().any(|job| !job.has_own_table()) {
         println!("{}", row::heading("Linux"));
     }

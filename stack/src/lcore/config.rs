@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastsock_dpdk::{Descriptors, Device, Impairments, UnstartedPort};
 use ipnet::IpNet;
 
-use crate::host_config::{Mac, NeighborConfig, RouteConfig, TcpConfig};
+use crate::host_config::{HostConfig, Mac, NeighborConfig, PortConfig, RouteConfig, TcpConfig};
 use crate::limits::Limits;
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +61,26 @@ pub enum Link {
 impl StackConfig {
     pub fn lcore_count(&self) -> usize {
         self.cpus.len().max(1)
+    }
+
+    /// All but the seed, and what only open devices can tell.
+    pub fn host_config(&self, host: &HostSpec) -> HostConfig {
+        let port_config = |port: &PortSpec| PortConfig {
+            name: port.name.clone(),
+            mac: port.mac.unwrap_or_default(),
+            mtu: port.mtu,
+            addresses: port.addresses.clone(),
+            forwarding: port.forwarding,
+            offloads: Default::default(),
+        };
+        HostConfig {
+            ports: host.ports.iter().map(port_config).collect(),
+            routes: host.routes.clone(),
+            neighbors: host.neighbors.clone(),
+            tcp: self.tcp,
+            limits: self.limits,
+            seed: 0,
+        }
     }
 
     /// What happens to the frames that `port` sends.

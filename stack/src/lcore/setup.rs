@@ -56,14 +56,14 @@ pub fn host_configs(config: &StackConfig, wires: &[DpdkWire]) -> io::Result<Vec<
     let hosts = config.hosts.iter().zip(wires).map(|(host, wire)| {
         let mut seed = [0; 16];
         getrandom(&mut seed, GetRandomFlags::empty())?;
-        Ok(HostConfig {
-            ports: wire.ports.iter().map(port_config).collect(),
-            routes: host.routes.clone(),
-            neighbors: host.neighbors.clone(),
-            tcp: config.tcp,
-            limits: config.limits,
-            seed: u128::from_ne_bytes(seed),
-        })
+        let mut host = HostConfig { seed: u128::from_ne_bytes(seed), ..config.host_config(host) };
+        for (port, WirePort { device, .. }) in host.ports.iter_mut().zip(&wire.ports) {
+            let (checksum, tcp_segmentation) = (device.features.tx_checksum, device.features.tso);
+            port.mac = device.mac;
+            port.offloads =
+                Offloads { tcp_checksum: checksum, udp_checksum: checksum, tcp_segmentation };
+        }
+        Ok(host)
     });
     hosts.collect()
 }
@@ -81,20 +81,4 @@ pub fn host_views(tables: &[Tables], hosts: &[HostConfig]) -> Vec<HostView> {
         routes: tables.announced.clone(),
     });
     views.collect()
-}
-
-fn port_config(port: &WirePort) -> PortConfig {
-    let features = port.device.features;
-    PortConfig {
-        name: port.spec.name.clone(),
-        mac: port.device.mac,
-        mtu: port.spec.mtu,
-        addresses: port.spec.addresses.clone(),
-        forwarding: port.spec.forwarding,
-        offloads: Offloads {
-            tcp_checksum: features.tx_checksum,
-            udp_checksum: features.tx_checksum,
-            tcp_segmentation: features.tso,
-        },
-    }
 }

@@ -3,6 +3,7 @@
 pub mod cable;
 pub mod node;
 pub mod peer;
+pub mod samples;
 pub mod wire;
 
 use std::collections::BTreeMap;

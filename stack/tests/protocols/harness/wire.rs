@@ -44,7 +44,7 @@ impl Frame for Chain {
     }
 
     fn head_mut(&mut self) -> &mut [u8] {
-        &mut self.buffers[0]
+        self.buffers.first_mut().map_or(&mut [], Vec::as_mut_slice)
     }
 
     fn tail(&self) -> impl Iterator<Item = &[u8]> {

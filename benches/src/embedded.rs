@@ -1,0 +1,110 @@
+//! Programs on the embedded stack. They are in `benches/programs`.
+
+use std::process::Command;
+
+use fastsock_measure::compare::Comparison;
+use fastsock_measure::report::Cell;
+use fastsock_tests::build_folder;
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::jobs::{LINUX, compare_sides};
+use crate::row;
+
+const ENGINES: [&str; 2] = ["smoltcp", "native"];
+const BOTH: &str = "--lcores 0,1";
+
+/// Beside the same echoes on Linux.
+pub fn echo(seconds: u64, rounds: u64) -> String {
+    let tcp = ENGINES.map(|engine| {
+        let side = format!("{BOTH} --engine {engine}");
+        (format!("TCP echo, {engine} engine"), side, String::new())
+    });
+    let udp = [64, 128, 256].map(|size| {
+        (format!("UDP echo, {size}-byte frames"), BOTH.into(), format!("--udp {size}"))
+    });
+    let rows = tcp.into_iter().chain(udp).map(|(title, side, transport)| {
+        let comparison = exchanges(None, &side, &transport, seconds, rounds);
+        row::beside_peer(&format!("{title}, million/s"), &comparison, 1e6)
+    });
+    table(row::heading("Linux"), rows)
+}
+
+/// The TCP echo beside itself: on more lcores, and amid idle connections.
+pub fn scaling(seconds: u64, rounds: u64) -> String {
+    let changes = [("two lcores", BOTH), ("100,000 idle connections", "--lcores 1 --idle 100000")];
+    let rows = changes.into_iter().flat_map(|(change, side)| {
+        ENGINES.map(|engine| {
+            let [plain, changed] = ["--lcores 1", side].map(|it| format!("{it} --engine {engine}"));
+            let comparison = exchanges(Some(&plain), &changed, "", seconds, rounds);
+            row::beside_peer(&format!("{engine}, {change}, million/s"), &comparison, 1e6)
+        })
+    });
+    table(row::heading("One lcore, none idle"), rows)
+}
+
+pub fn crowds() -> String {
+    let sizes = ENGINES.into_iter().zip([&[10_000, 100_000][..], &[10_000, 100_000, 1_000_000]]);
+    let crowds = sizes.flat_map(|(engine, counts)| counts.iter().map(move |&it| (engine, it)));
+    let rows = crowds.map(|(engine, count)| {
+        let figures = run("crowd", count, engine);
+        let (bytes, time) = (&figures["bytes_an_end"], rounded(&figures["microseconds_each"]));
+        format!("| {engine} | {count} | {bytes} | {time} |")
+    });
+    table(
+        "| Engine | Connections | Bytes an end | µs to make each |\n|---|---|---|---|".into(),
+        rows,
+    )
+}
+
+pub fn flood() -> String {
+    let rows = ENGINES.map(|engine| {
+        let figures = run("flood", 500_000, engine);
+        let [tried, succeeded, memory] =
+            ["tried", "succeeded", "resident_mib"].map(|it| &figures[it]);
+        let rate = rounded(&figures["connections_a_second"]);
+        format!("| {engine} | {succeeded} of {tried} | {rate} | {memory} |")
+    });
+    let heading = "| Engine | Real connections that worked | A second | MiB after each fifth |";
+    table(format!("{heading}\n|---|---|---|---|"), rows)
+}
+
+fn table(heading: String, rows: impl IntoIterator<Item = String>) -> String {
+    rows.into_iter().fold(format!("\n{heading}"), |table, row| format!("{table}\n{row}"))
+}
+
+fn rounded(figure: &Value) -> Cell {
+    Cell::significant(figure.as_f64().expect("it is a number"), 3)
+}
+
+fn program() -> String {
+    build_folder().join("bench-program").display().to_string()
+}
+
+fn run(role: &str, count: usize, engine: &str) -> Value {
+    let arguments = [role, &count.to_string(), "--engine", engine];
+    let output = Command::new(program()).args(arguments).output().expect("`make bench` builds it");
+    serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+/// Each side is the program's options for its stack. Without any, the old side is Linux.
+fn exchanges(
+    old: Option<&str>,
+    new: &str,
+    transport: &str,
+    seconds: u64,
+    rounds: u64,
+) -> Comparison {
+    let stand = |side: &str| {
+        let file = NamedTempFile::with_suffix(".toml").expect("there is a temporary folder");
+        // The client's process has the server too.
+        let text = format!("client = \"env SIDE='{side}'\"\nserver = 'true'");
+        std::fs::write(&file, text).map(|()| file).expect("it can be written")
+    };
+    let (old, new, program) = (old.map(stand), stand(new), program());
+    let client = format!("'{program}' exchange $SIDE {transport} --seconds {seconds}");
+    let workload = ["--command", &client, "--server", &format!("'{program}' serve {transport}")];
+    let old = old.as_ref().map_or(LINUX.as_ref(), |file| file.path());
+    compare_sides([old, new.path()], &workload, seconds, rounds)
+}

@@ -1,0 +1,95 @@
+//! A daemon without ports, whose lcore is the calling thread, and its raw control connections.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use fastsock_session::control::{self, Fds, Request, Welcome};
+use fastsock_session::runtime_dir::APPS_SOCKET;
+use fastsock_stack::apps::{self, Apps, Door, HostView, Service};
+use fastsock_stack::host_config::TcpEngine;
+use fastsock_stack::limits::Limits;
+use rustix::net::{AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
+use tempfile::TempDir;
+
+use crate::harness::Pair;
+use crate::harness::peer::lone_host_with;
+
+/// Only a door that has died or hangs reaches this.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Daemon {
+    net: Pair,
+    apps: Apps,
+    _door: Door,
+    folder: TempDir,
+}
+
+impl Daemon {
+    pub fn start(engine: TcpEngine) -> Self {
+        let folder = TempDir::new().unwrap();
+        let limits = Limits { application_memory: 4 << 20, sessions: 24, ..Limits::default() };
+        let hosts = vec![HostView { name: "b".into(), ports: vec![], routes: Default::default() }];
+        let socket = &folder.path().join(APPS_SOCKET);
+        let (_door, mut apps) =
+            apps::serve(Service { socket, group: None, hosts, lcores: 1, limits }).unwrap();
+        let net = lone_host_with(|config| config.tcp.engine = engine);
+        Self { net, apps: apps.remove(0), _door, folder }
+    }
+
+    pub fn dial(&self, name: &str) -> OwnedFd {
+        let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
+        let address = SocketAddrUnix::new(self.folder.path().join(name)).unwrap();
+        rustix::net::connect(&socket, &address).map(|()| socket).unwrap()
+    }
+
+    /// `None` if the daemon hangs up. A short answer is padded.
+    pub fn ask(
+        &mut self,
+        link: &OwnedFd,
+        request: &Request,
+        fds: &[BorrowedFd],
+    ) -> Option<(Welcome, Fds)> {
+        control::send(link, request, fds).ok()?;
+        self.run_until("an answer", |_| match control::receive(link, RecvFlags::DONTWAIT) {
+            Err(rustix::io::Errno::AGAIN) => None,
+            answer => Some(answer.ok()),
+        })
+    }
+
+    pub fn turn(&mut self, after: Duration) {
+        let (now, node) = (self.net.now + after, &mut self.net.b);
+        node.host.set_time(now);
+        self.apps.poll(std::slice::from_mut(&mut node.host));
+        node.host.poll(now, &mut node.port, &mut self.apps);
+        node.port.sent.clear();
+        self.apps.flush();
+        self.net.now = now;
+    }
+
+    pub fn show(&self) {
+        drop(self.apps.list());
+        let tags = self.net.b.host.sockets().filter_map(|socket| socket.tag);
+        tags.for_each(|tag| drop(self.apps.describe(tag)));
+    }
+
+    /// For when every connection has been closed.
+    pub fn assert_all_is_freed(mut self) {
+        self.run_until("all is freed", |daemon| {
+            daemon.turn(Duration::from_secs(20));
+            let is_empty = daemon.apps.list().is_empty() && daemon.net.b.states().is_empty();
+            is_empty.then_some(())
+        });
+    }
+
+    fn run_until<T>(&mut self, what: &str, mut look: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let start = Instant::now();
+        loop {
+            self.turn(Duration::ZERO);
+            if let Some(found) = look(self) {
+                return found;
+            }
+            assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+            std::thread::sleep(Duration::from_micros(1));
+        }
+    }
+}

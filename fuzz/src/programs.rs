@@ -1,0 +1,163 @@
+//! A program that keeps to no protocol: on its control connections, or in its shared memory.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arbitrary::{Result, Unstructured};
+use fastsock_session::control::{self, Ask, Name, Request};
+use fastsock_session::runtime_dir::{APPS_SOCKET, RETURN_SOCKET};
+use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, Segment, Shared, Slot, SlotId};
+use fastsock_stack::host_config::TcpEngine;
+use rustix::fs::MemfdFlags;
+use zerocopy::IntoBytes;
+
+use crate::door::Daemon;
+
+const SLOTS: usize = 6;
+const ADDRESSES: [&str; 6] =
+    ["127.0.0.1:80", "127.0.0.1:80", "0.0.0.0:80", "[::]:0", "198.18.0.1:80", "[::1]:80"];
+
+/// An application's first process, with its segment.
+struct Program {
+    daemon: Daemon,
+    segment: Segment,
+    file: OwnedFd,
+    /// Those that the daemon answers on.
+    links: Vec<OwnedFd>,
+    /// Tokens, bells, passes and whatever else it has been sent.
+    others: Vec<OwnedFd>,
+}
+
+pub fn control(input: &[u8]) {
+    Program::follow(input, Program::speak);
+}
+
+pub fn shared_memory(input: &[u8]) {
+    Program::follow(input, Program::scribble);
+}
+
+fn slot(script: &mut Unstructured) -> Result<SlotId> {
+    script.choose_index(SLOTS).map(SlotId::new)
+}
+
+impl Program {
+    fn follow(input: &[u8], step: fn(&mut Self, &mut Unstructured) -> Result<()>) {
+        let [engine, script @ ..] = input else { return };
+        let mut daemon = Daemon::start(TcpEngine::ALL[usize::from(engine & 1)]);
+        let link = daemon.dial(APPS_SOCKET);
+        let (_, [file, _, pass]) = daemon.ask(&link, &Request::new(Ask::Attach), &[]).unwrap();
+        let (file, links, others) = (file.unwrap(), vec![link], vec![pass.unwrap()]);
+        let segment = Segment::map(&file).unwrap();
+        (0..SLOTS).for_each(|index| _ = segment.held[0].insert(index));
+
+        let mut program = Self { daemon, segment, file, links, others };
+        let script = &mut Unstructured::new(script);
+        while !script.is_empty() && step(&mut program, script).is_ok() {}
+        program.daemon.show();
+        drop((program.links, program.others));
+        program.daemon.assert_all_is_freed();
+    }
+
+    fn speak(&mut self, script: &mut Unstructured) -> Result<()> {
+        match script.choose_index(16)? {
+            _ if self.links.len() + self.others.len() > 200 => self.others.clear(),
+            0 => self.links.push(self.daemon.dial(script.choose(&[APPS_SOCKET, RETURN_SOCKET])?)),
+            1 => drop(self.links.swap_remove(script.choose_index(self.links.len())?)),
+            2 => drop(self.others.swap_remove(script.choose_index(self.others.len())?)),
+            3 => self.command(script)?,
+            4 => {
+                let (settings, length) = (MemfdFlags::CLOEXEC, script.choose_index(200)?);
+                let settings = rustix::fs::memfd_create("settings", settings).unwrap();
+                rustix::io::write(&settings, script.bytes(length)?).unwrap();
+                self.others.push(settings);
+            }
+            5..8 => {
+                // As on a token, which answers on the socket that comes with the request.
+                let (token, (ours, theirs)) =
+                    (script.choose(&self.others)?, control::pair().unwrap());
+                let answers = script.ratio(7, 8)?.then(|| theirs.as_fd());
+                let _ = control::send(token, &request(script)?, answers.as_slice());
+                self.others.push(ours);
+            }
+            _ => {
+                let (link, request) = (script.choose(&self.links)?, request(script)?);
+                let enclosed = script.choose(&self.others).ok().map(AsFd::as_fd);
+                let enclosed = enclosed.filter(|_| script.arbitrary().unwrap_or_default());
+                let Some((_, [first, _, third])) =
+                    self.daemon.ask(link, &request, enclosed.as_slice())
+                else {
+                    return Ok(());
+                };
+                let is_link = request.ask() == Some(Ask::Fork);
+                if is_link { &mut self.links } else { &mut self.others }.extend(first);
+                self.others.extend(third);
+            }
+        }
+        Ok(())
+    }
+
+    fn scribble(&mut self, script: &mut Unstructured) -> Result<()> {
+        let offset_of = |slot: &Slot| (&raw const *slot).addr() - (&raw const *self.segment).addr();
+        let first_slot = offset_of(self.segment.slot(SlotId::new(0)));
+        let (id, word) = (slot(script)?, usize::from(script.arbitrary::<u8>()?) * 4);
+        let offset = match script.choose_index(12)? {
+            0..3 => return self.command(script),
+            3 => {
+                self.daemon.turn(Duration::from_millis((word * word / 100) as u64));
+                return Ok(());
+            }
+            // The chains of the two pools: the lcore's begins at chunk 512.
+            4 => first_slot - 2 * CHUNKS * 4 - 64 + word % 256,
+            5 => first_slot - CHUNKS * 4 - 64 + script.choose(&[0, 512 * 4])? + word % 256,
+            // The headers of datagrams.
+            6 => {
+                size_of::<Shared>().next_multiple_of(4096)
+                    + id.index() * (CHUNK_SIZE + 64)
+                    + word % 64
+            }
+            7 => script.choose_index(first_slot)?,
+            8 => offset_of(self.segment.slot(id)) + word % size_of::<Slot>(),
+            // The cursors and requests.
+            _ => offset_of(self.segment.slot(id)) + word % 128,
+        };
+        let value: u32 = match script.choose_index(4)? {
+            0 => script.arbitrary()?,
+            1 => script.arbitrary::<u16>()?.into(),
+            2 => *script.choose(&[1 << 14, 512, 513, 1 << 16, 1 << 26, 1 << 31, u32::MAX])?,
+            _ => script.int_in_range(0..=7)?,
+        };
+        rustix::io::pwrite(&self.file, value.as_bytes(), offset as u64).unwrap();
+        self.notify(id);
+        Ok(())
+    }
+
+    /// A well-formed one, so that sessions come to be listening and connected.
+    fn command(&mut self, script: &mut Unstructured) -> Result<()> {
+        let id = slot(script)?;
+        let slot = self.segment.slot(id);
+        slot.argument.store(script.choose(&ADDRESSES)?.parse().unwrap());
+        slot.own.kind.store(script.choose_index(4)? as u32 / 3, Relaxed);
+        slot.app.backlog.store(2, Relaxed);
+        slot.app.command.store(script.int_in_range(1..=6)?, Relaxed);
+        slot.app.commands_issued.fetch_add(1, Relaxed);
+        self.notify(id);
+        Ok(())
+    }
+
+    fn notify(&mut self, id: SlotId) {
+        self.segment.attention[0].post(id.index());
+        (0..2).for_each(|_| self.daemon.turn(Duration::ZERO));
+    }
+}
+
+fn request(script: &mut Unstructured) -> Result<Request> {
+    let mut request = Request::new(Ask::Attach);
+    request.as_mut_bytes()[4] = script.int_in_range(0..=12)?;
+    request.slot = slot(script)?.index() as u32;
+    if script.ratio(1, 16)? {
+        let at = script.choose_index(size_of::<Request>() - size_of::<Name>() + 2)?;
+        request.as_mut_bytes()[at] = script.arbitrary()?;
+    }
+    Ok(request)
+}
