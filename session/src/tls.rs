@@ -14,6 +14,8 @@ use crate::Errno;
 pub const MAX_TEXT: usize = 1 << 20;
 /// Different settings that one application may have in use.
 pub const MAX_PROFILES: usize = 1024;
+/// The most text that they may come to.
+pub const MAX_TOTAL: usize = 64 << 20;
 const MAX_FILE: usize = 1 + 4 * (size_of::<u32>() + MAX_TEXT);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

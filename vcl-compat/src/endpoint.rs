@@ -66,7 +66,9 @@ impl Destination {
                 (VCL_IP_PKTINFO, 4..) => {
                     destination.source = Some(data.cast::<[u8; 4]>().read().into());
                 }
-                _ => return Err(Errno::INVAL),
+                (VCL_UDP_SEGMENT | VCL_IP_PKTINFO, _) => return Err(Errno::INVAL),
+                // As in VCL.
+                _ => {}
             }
             offset += HEADER + tlv.data_len as usize;
         }

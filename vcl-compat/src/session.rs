@@ -18,7 +18,7 @@ pub struct Session {
     pub certificate: u32,
     /// What the program asked for. TCP binds to it only when it listens or connects.
     pub local: Option<SocketAddr>,
-    /// The peer, or the sender of the last datagram.
+    /// The peer, or the other end of the last datagram.
     pub remote: Option<SocketAddr>,
     pub listening: Option<Listening>,
     pub accepts_peers: bool,
@@ -167,6 +167,8 @@ impl Session {
         let limit = app.config.session_timeout.as_millis().clamp(1, i32::MAX as u128);
         self.socket.set_option(Opt::SendTimeout, limit as i32)?;
         let outcome = self.socket.connect(remote);
+        // A bound UDP session stops listening once it has a peer.
+        self.listening.take_if(|_| outcome.is_ok());
         self.socket.set_option(Opt::SendTimeout, 0)?;
         outcome
     }

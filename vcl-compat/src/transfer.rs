@@ -145,6 +145,7 @@ impl Session {
             return Err(Errno::INVAL);
         }
         self.prepare_to_reach(to.remote)?;
+        self.remote = Some(to.remote);
         let size = if to.segment_size == 0 { usize::MAX } else { to.segment_size.into() };
         let mut sent = 0;
         for mut datagram in bytes.chunks(size) {
@@ -166,8 +167,9 @@ impl Session {
     #[inline]
     fn check_writable(&self) -> Result<(), Errno> {
         match self.socket.progress() {
-            Progress::Unconnected | Progress::Refused => Err(Errno::NOTCONN),
             _ if self.is_write_shut => Err(Errno::PIPE),
+            Progress::Unconnected if self.is_udp() && self.remote.is_some() => Ok(()),
+            Progress::Unconnected | Progress::Refused => Err(Errno::NOTCONN),
             _ => Ok(()),
         }
     }

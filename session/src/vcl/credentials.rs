@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{VclConfig, read_file};
 use crate::Errno;
 use crate::client::{Attachment, TlsProfile};
-use crate::tls::{Fault, MAX_PROFILES, MAX_TEXT, Side, TlsSettings};
+use crate::tls::{Fault, MAX_PROFILES, MAX_TEXT, MAX_TOTAL, Side, TlsSettings};
 
 /// Where distributions keep their list of authorities.
 const SYSTEM_AUTHORITIES: [&str; 3] =
@@ -151,7 +151,10 @@ impl Credentials {
             ),
             Some(Fault::ServerName) => "FASTSOCK_TLS_SERVER_NAME is no DNS name or address".into(),
             None if errno == Errno::NOSPC => {
-                format!("a program can have {MAX_PROFILES} certificates: delete some")
+                format!(
+                    "a program can have {MAX_PROFILES} certificates, of {} MiB in all: delete some",
+                    MAX_TOTAL >> 20
+                )
             }
             None => format!("the daemon did not take the TLS settings: {errno}"),
         };

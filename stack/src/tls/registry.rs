@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use fastsock_session::Errno;
 use fastsock_session::client::lock;
-use fastsock_session::tls::{self, MAX_PROFILES, TlsSettings};
+use fastsock_session::tls::{self, MAX_PROFILES, MAX_TOTAL, TlsSettings};
 
 use super::Profile;
 
@@ -20,6 +20,7 @@ pub struct Registry {
 /// Every fork may send the same settings, so equal ones are counted.
 struct Entry {
     digest: u64,
+    size: usize,
     uses: u64,
     profile: Profile,
 }
@@ -39,13 +40,14 @@ impl Registry {
         let profile = Profile::new(&settings).map_err(tls::Fault::errno)?;
         let mut entries = lock(&self.entries);
         let number = entries.iter().position(Option::is_none).unwrap_or(entries.len());
-        if number == MAX_PROFILES {
+        let total: usize = entries.iter().flatten().map(|entry| entry.size).sum();
+        if number == MAX_PROFILES || total + bytes.len() > MAX_TOTAL {
             return Err(Errno::NOSPC);
         }
         if number == entries.len() {
             entries.push(None);
         }
-        entries[number] = Some(Entry { digest, uses: 1, profile });
+        entries[number] = Some(Entry { digest, size: bytes.len(), uses: 1, profile });
         Ok(number as u32)
     }
 

@@ -4,10 +4,10 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use fastsock_session::Errno;
-use fastsock_session::tls::{Fault, Side, TlsSettings};
+use fastsock_session::tls::{Fault, MAX_PROFILES, MAX_TEXT, MAX_TOTAL, Side, TlsSettings};
 use fastsock_stack::seam::Event::{Connected, Failed, PeerFinished, Released, SendFinished};
 use fastsock_stack::seam::Sockets;
-use fastsock_stack::tls::Profile;
+use fastsock_stack::tls::{Profile, Registry};
 
 use crate::harness::{Pair, SERVER, noise, secs};
 
@@ -208,4 +208,25 @@ fn unusable_settings_say_which_part() {
     let crlf = str::from_utf8(&OURS).unwrap().replace('\n', "\r\n");
     let as_saved = format!("\u{feff}{crlf}\0").into_bytes().leak();
     assert_eq!(fault(TlsSettings { certificate: as_saved, key: as_saved, ..server() }), None);
+}
+
+#[test]
+fn a_program_has_only_so_many_profiles_and_equal_ones_count_once() {
+    for (padding, most) in [(0, MAX_PROFILES), (MAX_TEXT, MAX_TOTAL / MAX_TEXT - 1)] {
+        let (registry, authorities) = (Registry::default(), &vec![0; padding][..]);
+        let add = |number: usize| {
+            let (side, name) = (Side::TrustingClient, format!("host{number}.test"));
+            let settings =
+                TlsSettings { side, authorities, server_name: name.as_bytes(), ..client() };
+            registry.add(settings.to_file().unwrap())
+        };
+        (0..most).for_each(|number| assert_eq!(add(number), Ok(number as u32)));
+        assert_eq!(add(7), Ok(7));
+        for _ in 0..2 {
+            assert_eq!(add(most), Err(Errno::NOSPC));
+            registry.remove(7).unwrap();
+        }
+        assert_eq!(registry.get(7).err(), Some(Errno::NOKEY));
+        assert_eq!(add(most), Ok(7));
+    }
 }

@@ -20,6 +20,8 @@ CASE(datagrams_keep_their_bounds_and_name_their_sender) {
     IS(strcmp(address_attribute(server, VPPCOM_ATTR_GET_LCL_ADDR), HERE " 7000"), 0);
     hear(server, "next");
     hear(client, "reply");
+    say(server, "to the last sender");
+    hear(client, "to the last sender");
     static char huge[70000];
     IS(vppcom_session_sendto(client, huge, sizeof huge, 0, at(HERE, 7000)), -EMSGSIZE);
 }
