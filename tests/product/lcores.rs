@@ -77,3 +77,27 @@ fn the_socket_cases_pass() {
     stand.client.run(&crate::script(crate::PYTHON, "socket_cases.py"));
     fastsock_tests::wait_until("all is freed", || stand.daemon().show("apps").is_empty());
 }
+
+/// All UDP is sent by the first lcore, and half of these flows leave by the other's queue.
+#[test]
+fn a_burst_of_datagrams_waits_for_the_other_lcore() {
+    let stand = lab_with(TWO);
+    let pid = stand.daemon().pid().0;
+    let burst = format!(
+        "import os, signal
+from socket import *
+flows = [socket(type=SOCK_DGRAM) for _ in range(16)]
+for flow in flows: flow.bind(('', 0))
+os.kill({pid}, signal.SIGSTOP)
+for flow in flows * 5000: flow.sendto(b'.', ('{SERVER}', 7000))
+os.kill({pid}, signal.SIGCONT)"
+    );
+    stand.client.write("burst.py", burst);
+    let _sink = stand.server.serve("socat -u UDP-RECV:7000 /dev/null", 7000);
+    stand.client.run(&format!("{} burst.py", crate::PYTHON));
+    let lost = || ["tx_queue_full", "neighbor_queue_full"].map(|it| stand.daemon().counter(it));
+    fastsock_tests::wait_until("all have left", || {
+        stand.daemon().total("interface", "tx_packets") + lost().iter().sum::<u64>() >= 80_000
+    });
+    assert_eq!(lost()[0], 0);
+}

@@ -182,6 +182,10 @@ impl Lcore {
         }
         for Parcel { label: Label { host, port }, mut frames } in mailbox.parcels() {
             self.wires[host].send_all(port, &mut frames);
+            // The rest wait a turn, which holds their senders back.
+            if self.wires[host].room(port) == 0 {
+                break;
+            }
         }
         for (host, frames) in mailbox.handoffs() {
             self.hosts[host].take_handoff(now, &frames, &mut self.wires[host], sessions);
