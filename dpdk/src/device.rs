@@ -4,13 +4,17 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
-use crate::{Error, log};
+use rustix::thread::CapabilitySet;
 
-/// Kernel drivers that share their device with DPDK.
-const BIFURCATED: [&str; 3] = ["mlx4_core", "mlx5_core", "mana"];
+use crate::pool::{SMALLEST_SLOT, slot_for};
+use crate::rights::{has_capability, may_open};
+use crate::{Error, Pci, log, memory, pci, sysfs};
+
+const ETHERNET_HEADER: u16 = 14;
+const TUN: &str = "/dev/net/tun";
 
 /// A PCI address or a virtual device's name, then the driver's arguments after a comma.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +29,7 @@ impl FromStr for Device {
         let is_virtual = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
             && name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.contains('_');
-        match pci_address(name) {
+        match pci::address(name) {
             Some(address) if !text.contains('\0') => Ok(Self(address + arguments)),
             None if is_virtual && !text.contains('\0') => Ok(Self(text.to_owned())),
             _ => Err(Error::new(
@@ -53,33 +57,76 @@ impl Device {
         self.name().contains(':')
     }
 
+    pub fn pci(&self) -> Option<Pci> {
+        self.is_pci().then(|| Pci(self.name().to_owned()))
+    }
+
+    /// With ring slots that hold a packet of `mtu` bytes. af_packet drops a frame that does not fit,
+    /// and memif, which splits it, corrupts its ring once that is full.
+    pub fn sized_for(&self, mtu: u16) -> Result<Self, Error> {
+        let frame = mtu.saturating_add(ETHERNET_HEADER);
+        let slot = u32::from(slot_for(frame));
+        let given = |key| self.argument(key).and_then(|size| size.parse::<u16>().ok());
+        if self.is("net_memif") && frame > given("bsize").unwrap_or(SMALLEST_SLOT) {
+            return Err(Error::new(
+                format!("the slots of {} are too small for an MTU of {mtu}", self.name()),
+                format!("give both ends that `mtu`, and add `,bsize={slot}` to both devices"),
+            ));
+        }
+        let has_own = ["framesz", "blocksz"].iter().any(|key| self.argument(key).is_some());
+        if self.is("net_af_packet") && slot > SMALLEST_SLOT.into() && !has_own {
+            // A block is whole slots, and whole pages.
+            return Ok(Self(format!("{self},framesz={slot},blocksz={}", 4 * slot)));
+        }
+        Ok(self.clone())
+    }
+
     /// Under uio, asking for interrupts crashes vmxnet3 and is refused by virtio.
     pub(crate) fn may_try_interrupts(&self) -> bool {
-        !self.kernel_driver().is_some_and(|driver| driver.contains("uio"))
+        !self.pci().is_some_and(|card| card.is_on_uio())
+    }
+
+    /// All that can be seen, without trying, to keep it from working with a heap of this size.
+    pub fn obstacles(&self, hugepages: bool, heap: usize) -> Vec<Error> {
+        let Some(card) = self.pci() else { return self.virtual_obstacles() };
+        if let Err(unbound) = card.check_binding() {
+            return vec![unbound];
+        }
+        let mut found = card.obstacles(heap);
+        if card.is_on_uio() && !hugepages {
+            found.push(memory::hugepage_shortage(&format!("on uio, {card} needs"), heap, None));
+        }
+        found
     }
 
     /// The EAL probes PCI devices as it starts, and skips those that it cannot use in silence.
-    pub(crate) fn check_before_start(&self, hugepages: bool, bytes: usize) -> Result<(), Error> {
-        let name = self.name();
-        if !self.is_pci() {
-            return Ok(());
+    pub(crate) fn check_before_start(&self, hugepages: bool, heap: usize) -> Result<(), Error> {
+        let obstacles = if self.is_pci() { self.obstacles(hugepages, heap) } else { Vec::new() };
+        obstacles.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn virtual_obstacles(&self) -> Vec<Error> {
+        let (name, mut found) = (self.name(), Vec::new());
+        let (is_tap, is_xdp) = (self.is("net_tap"), self.is("net_af_xdp"));
+        let borrows_interface = is_xdp || self.is("net_af_packet");
+        for (is_needed, capability, spelling) in [
+            (is_tap || is_xdp, CapabilitySet::NET_ADMIN, "CAP_NET_ADMIN"),
+            (borrows_interface, CapabilitySet::NET_RAW, "CAP_NET_RAW"),
+        ] {
+            if is_needed && !has_capability(capability) {
+                found.push(Error::new(format!("{name} needs {spelling}"), "use `sudo fastsock`"));
+            }
         }
-        if !self.sysfs().exists() {
-            let cause = format!("there is no PCI device {name}");
-            return Err(Error::new(cause, "`lspci -D` lists the addresses"));
+        if is_tap && !may_open(TUN) {
+            let cause = format!("{name} needs {TUN}, which this process cannot open");
+            found.push(Error::new(cause, format!("run `sudo modprobe tun; sudo chmod 666 {TUN}`")));
         }
-        match self.kernel_driver().as_deref() {
-            Some(driver) if driver == "vfio-pci" || BIFURCATED.contains(&driver) => Ok(()),
-            Some(driver) if driver.contains("uio") && hugepages => Ok(()),
-            Some(driver) if driver.contains("uio") => Err(Error::new(
-                format!("{name} is on {driver}, which needs {} MiB of hugepages", bytes >> 20),
-                format!("raise vm.nr_hugepages by {}", bytes.div_ceil(2 << 20)),
-            )),
-            driver => Err(Error::new(
-                format!("{name} is bound to {}", driver.unwrap_or("no driver")),
-                format!("run `dpdk-devbind.py --bind=vfio-pci {name}`"),
-            )),
+        let interface = self.argument("iface").unwrap_or_default();
+        if borrows_interface && !kernel_has(interface) {
+            let cause = format!("the kernel has no interface {interface:?} for {name}");
+            found.push(Error::new(cause, "set `iface` to one that `ip link` lists"));
         }
+        found
     }
 
     /// A server that was killed leaves its socket, and the driver will not bind over it.
@@ -106,7 +153,7 @@ impl Device {
             let cause = format!("DPDK has no driver for {}", self.name());
             return Error::new(cause, "check its spelling, or install the librte-net-* package");
         } else if self.is_pci() {
-            "check that DPDK supports it, that this user may open /dev/vfio/*, and `ulimit -l`"
+            "check that no other program has it, and that its librte-net-* package is installed"
         } else if self.is("net_tap") {
             "a tap needs /dev/net/tun, CAP_NET_ADMIN and an `iface` name that is free"
         } else if self.is("net_af_packet") || self.is("net_af_xdp") {
@@ -128,26 +175,10 @@ impl Device {
     fn argument(&self, key: &str) -> Option<&str> {
         self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
-
-    fn sysfs(&self) -> PathBuf {
-        Path::new("/sys/bus/pci/devices").join(self.name())
-    }
-
-    fn kernel_driver(&self) -> Option<String> {
-        let link = self.sysfs().join("driver").read_link().ok()?;
-        Some(link.file_name()?.to_string_lossy().into_owned())
-    }
 }
 
-/// The form that sysfs uses, from `DOMAIN:BUS:SLOT.FUNCTION` or `BUS:SLOT.FUNCTION`.
-fn pci_address(name: &str) -> Option<String> {
-    let (rest, function) = name.split_once('.')?;
-    let hex = |digits| u32::from_str_radix(digits, 16).ok();
-    let parts: Vec<u32> = rest.split(':').map(hex).collect::<Option<_>>()?;
-    let (domain, bus, slot) = match parts[..] {
-        [bus, slot] => (0, bus, slot),
-        [domain, bus, slot] => (domain, bus, slot),
-        _ => return None,
-    };
-    Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.{:x}", hex(function)?))
+/// `/sys/class/net` may be another network namespace's.
+fn kernel_has(interface: &str) -> bool {
+    let table = sysfs::text("/proc/thread-self/net/dev").unwrap_or_default();
+    table.lines().any(|line| line.split_once(':').is_some_and(|(name, _)| name.trim() == interface))
 }

@@ -7,15 +7,9 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use dpdk_sys as sys;
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::{Device, Error, log, signals};
-
-/// For rings, descriptors and drivers' own tables.
-const BASE_MEMORY: usize = 32 << 20;
+use crate::{Device, Error, log, memory, signals};
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 
@@ -33,17 +27,15 @@ impl Eal {
         if STARTED.swap(true, Ordering::Relaxed) {
             return Err(Error::new("DPDK has already been started", "use one stack per process"));
         }
-        let bytes = pool_bytes + BASE_MEMORY;
-        // DPDK's heap is a memfd, and growing one past this limit would kill the process.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
-            return Err(shortage(bytes, "-f"));
-        }
-        let eal = Self { hugepages: has_hugepages(bytes), dma: devices.iter().any(Device::is_pci) };
+        let bytes = memory::heap_for(pool_bytes);
+        memory::check_file_size_limit(bytes)?;
+        let hugepages = memory::can_take_hugepages(bytes);
+        let eal = Self { hugepages, dma: devices.iter().any(Device::is_pci) };
         for device in devices {
-            device.check_before_start(eal.hugepages, bytes)?;
+            device.check_before_start(hugepages, bytes)?;
         }
-        if !eal.hugepages {
-            check_plain_memory(bytes)?;
+        if !hugepages {
+            memory::check_ordinary(bytes)?;
         }
         if devices.iter().any(|device| device.is("net_tap")) {
             signals::leave_to_lcores();
@@ -103,7 +95,7 @@ impl Eal {
             "--file-prefix=fastsock".to_owned(),
             "--no-telemetry".to_owned(),
         ];
-        let megabytes = format!("-m{}", bytes.div_ceil(1 << 20));
+        let megabytes = format!("-m{}", memory::mebibytes(bytes));
         // virtio_user passes nothing unless the hugepages are in one file.
         let memory = if self.hugepages {
             ["--in-memory", "--single-file-segments"].as_slice()
@@ -150,27 +142,6 @@ fn init(arguments: Vec<String>) -> Result<(), Error> {
     // SAFETY: `argv` holds that many C strings, and `STARTED` makes this the only call.
     let result = unsafe { sys::fs_eal_init(argv.len() as i32, argv.as_mut_ptr(), Some(log::sink)) };
     if result < 0 { Err(Error::unexplained("DPDK cannot start", errno())) } else { Ok(()) }
-}
-
-/// Taking the pages is the only test that heeds permissions, reservations and cgroups.
-fn has_hugepages(bytes: usize) -> bool {
-    memfd_create("probe", MemfdFlags::HUGETLB | MemfdFlags::CLOEXEC)
-        .and_then(|file| fallocate(file, FallocateFlags::empty(), 0, bytes as u64))
-        .is_ok()
-}
-
-fn shortage(bytes: usize, limit: &str) -> Error {
-    let cause = format!("DPDK needs {} MiB of memory and may not have it", bytes >> 20);
-    Error::new(cause, format!("raise `ulimit {limit}`, or configure fewer ports"))
-}
-
-fn check_plain_memory(bytes: usize) -> Result<(), Error> {
-    let (nowhere, flags) = (std::ptr::null_mut(), MapFlags::PRIVATE | MapFlags::NORESERVE);
-    // SAFETY: a fresh mapping, unmapped before anything can refer to it.
-    unsafe {
-        mmap_anonymous(nowhere, bytes, ProtFlags::empty(), flags).and_then(|at| munmap(at, bytes))
-    }
-    .map_err(|_| shortage(bytes, "-v"))
 }
 
 /// The EAL makes this folder even when it is told to keep no files.

@@ -6,12 +6,12 @@ use crate::log;
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}: {remedy}")]
 pub struct Error {
-    cause: String,
-    remedy: String,
+    pub cause: String,
+    pub remedy: String,
 }
 
 impl Error {
-    pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { cause: cause.into(), remedy: remedy.into() }
     }
 

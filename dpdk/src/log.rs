@@ -6,8 +6,17 @@ use std::ffi::c_char;
 
 use parking_lot::Mutex;
 
-const FAILURE_WORDS: [&str; 8] =
-    ["fail", "cannot", "unable", "invalid", "error", "not found", "could not", "couldn't"];
+const FAILURE_WORDS: [&str; 9] = [
+    "fail",
+    "cannot",
+    "unable",
+    "invalid",
+    "error",
+    "not found",
+    "not fit",
+    "could not",
+    "couldn't",
+];
 /// memif says this at every start, since we run without secondary processes.
 const HARMLESS: &str = "mp action callback";
 

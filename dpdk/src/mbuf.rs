@@ -80,10 +80,11 @@ impl Mbuf {
         self.has_flags(sys::FS_RX_IP_CHECKSUM_MASK, sys::FS_RX_IP_CHECKSUM_GOOD)
     }
 
-    /// Whether the port found the TCP or UDP checksum good.
+    /// Whether the port vouches for the TCP or UDP data. It may do so though the checksum was never
+    /// filled in, as virtio does for what comes from its own machine.
     #[inline]
     pub fn transport_checksum_good(&self) -> bool {
-        self.has_flags(sys::FS_RX_L4_CHECKSUM_MASK, sys::FS_RX_L4_CHECKSUM_GOOD)
+        self.has_flags(sys::FS_RX_L4_CHECKSUM_GOOD, sys::FS_RX_L4_CHECKSUM_GOOD)
     }
 
     /// # Panics

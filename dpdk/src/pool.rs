@@ -11,6 +11,8 @@ use dpdk_sys as sys;
 use crate::{Eal, Error, Mbuf, eal, log};
 
 const CACHE: u32 = 256;
+const SLOT_HEADER: u16 = 80;
+pub(crate) const SMALLEST_SLOT: u16 = 2048;
 /// How many mbufs an [`Allocator`] takes at a time.
 const BATCH: usize = 16;
 
@@ -28,10 +30,15 @@ impl PoolSize {
         self.mbufs as usize * (usize::from(self.data_room()) + 512).next_multiple_of(4096)
     }
 
-    /// NICs round their receive buffers down to whole KiB.
     fn data_room(self) -> u16 {
-        self.frame.clamp(2048, 63 << 10).next_multiple_of(1024) + sys::FS_HEADROOM as u16
+        slot_for(self.frame) + sys::FS_HEADROOM as u16
     }
+}
+
+/// The room that a frame is given, in an mbuf or a driver's ring. NICs round it down to whole KiB,
+/// and af_packet keeps a header there too.
+pub(crate) fn slot_for(frame: u16) -> u16 {
+    frame.saturating_add(SLOT_HEADER).clamp(SMALLEST_SLOT, 63 << 10).next_multiple_of(1024)
 }
 
 /// A pool is never freed, since a port or an [`Mbuf`] may refer to it at any time.

@@ -21,9 +21,9 @@ const FRAME_OVERHEAD: u32 = 18;
 const UNBOUNDED_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
 /// It refuses segments that fill the MTU, and it segments in software anyway.
 const FAULTY_TSO_DRIVER: &str = "net_tap";
-/// With receive checksum offload on, its peer may leave checksums unfilled, and we would pass
+/// With receive checksum offload on, their peers may leave checksums unfilled, and we would pass
 /// such packets on.
-const UNFILLED_CHECKSUM_DRIVER: &str = "net_virtio";
+const UNFILLED_CHECKSUM_DRIVERS: [&str; 3] = ["net_virtio", "net_virtio_user", "net_vhost"];
 /// Its peer decides how many queues there are, and frames sent to another are lost.
 const PEER_QUEUES_DRIVER: &str = "net_memif";
 
@@ -124,7 +124,7 @@ impl UnstartedPort {
             queues: setup.queues,
             mtu: device_mtu(&driver, &info, setup.mtu)?,
             rx_checksum: info.rx_checksum
-                && !(setup.forwarding && driver.starts_with(UNFILLED_CHECKSUM_DRIVER)),
+                && !(setup.forwarding && UNFILLED_CHECKSUM_DRIVERS.contains(&driver.as_str())),
             tx_checksum: info.tx_checksum,
             tso: info.tso && info.tx_checksum && driver != FAULTY_TSO_DRIVER,
             rss: info.rss && setup.queues > 1,

@@ -110,6 +110,13 @@ impl StackConfig {
         }
     }
 
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.ports().filter_map(|port| match &port.link {
+            Link::Device(device) => Some(device),
+            Link::Cable(_) => None,
+        })
+    }
+
     pub fn ports(&self) -> impl Iterator<Item = &PortSpec> {
         self.hosts.iter().flat_map(|host| &host.ports)
     }

@@ -5,6 +5,7 @@ mod crew;
 mod guest;
 mod idle;
 mod load;
+mod memory;
 mod opener;
 mod ports;
 mod report;

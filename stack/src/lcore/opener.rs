@@ -26,7 +26,8 @@ pub struct Opener {
 impl Opener {
     /// Starts DPDK, with buffers for all of `config`'s ports and at least this many queues on each.
     pub fn new(config: &StackConfig, queues: u16) -> Result<Self, Error> {
-        let devices: Vec<Device> = config.ports().filter_map(device).cloned().collect();
+        let devices: Vec<Device> = config.devices().cloned().collect();
+        config.check_session_memory()?;
         let size = pool_size(config, queues);
         let eal = Eal::start(size.bytes(), &devices)?;
         Ok(Self { eal, pool: Pool::new(eal, size)?, loose_ends: HashMap::new(), count: 0 })
@@ -63,7 +64,9 @@ impl Opener {
     ) -> Result<(Port, Vec<Queue>), Error> {
         self.count += 1;
         let (unstarted, mac) = match &spec.link {
-            Link::Device(device) => (UnstartedPort::open(self.eal, device)?, spec.mac),
+            Link::Device(device) => {
+                (UnstartedPort::open(self.eal, &device.sized_for(spec.mtu)?)?, spec.mac)
+            }
             Link::Cable(name) => (
                 self.cable_end(name, cable_queues)?,
                 spec.mac.or(Some([2, 0, 0, 0, 0, self.count])),
@@ -93,14 +96,7 @@ impl Opener {
     }
 }
 
-fn device(port: &PortSpec) -> Option<&Device> {
-    match &port.link {
-        Link::Device(device) => Some(device),
-        Link::Cable(_) => None,
-    }
-}
-
-fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
+pub(super) fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
     let share = |port: &PortSpec| {
         let descriptors = u32::from(port.descriptors.rx) + u32::from(port.descriptors.tx);
         let per_queue = match port.link {
