@@ -5,8 +5,10 @@ DEMO_PACKAGES := iperf3
 BENCH_PACKAGES := ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linux wrk
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
 	memcached nftables nodejs openssl python3 redis-server socat traceroute
+TEST_PACKAGES += dpkg-dev man-db systemd
 
 .PHONY: build demo test bench soak lint
+.PHONY: install uninstall deb test-nics
 .NOTPARALLEL:
 
 build:
@@ -38,3 +40,21 @@ lint:
 	@scripts/install-packages $(BUILD_PACKAGES)
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# docs/installing.md describes PREFIX, LIBDIR, SYSCONFDIR and DESTDIR. Under sudo there is often no
+# cargo, and then what `make build` has left is installed.
+install: $(if $(shell command -v cargo),build)
+	@packaging/install
+
+uninstall:
+	@packaging/install --remove
+
+deb: EXTRA_PACKAGES := dpkg-dev
+deb: build
+	@packaging/deb target/debian
+
+# For example: make test-nics ARGS=vmxnet3
+test-nics: EXTRA_PACKAGES := ethtool iperf3 iproute2 iputils-ping python3 util-linux
+test-nics: build
+	tests/nics/fetch target/nics
+	cargo test --workspace --locked --test product -- --ignored --test-threads 1 nics::$(ARGS)

@@ -4,6 +4,8 @@ mod compare;
 mod control;
 mod daemon;
 mod demo;
+mod doctor;
+mod manuals;
 mod report;
 mod run;
 mod show;
@@ -16,7 +18,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use fastsock_stack::host_config::TcpEngine;
 use fastsock_stack::{config, units};
 use tracing_subscriber::EnvFilter;
@@ -70,6 +72,11 @@ enum Command {
     },
     /// Run iperf3 between two hosts on a virtual cable
     Demo,
+    /// Check that this machine can run a config, and say how to mend what it lacks
+    Doctor {
+        /// A TOML file. Without one, check for the lab and list the network cards
+        config: Option<PathBuf>,
+    },
     /// Look inside the daemon
     Show {
         topic: control::Topic,
@@ -97,6 +104,9 @@ enum Command {
     Ndr(traffic::Ndr),
     /// Turn saved results into an HTML page, Markdown or CSV
     Report(report::Arguments),
+    /// For the installer: write man pages and shell completions under a `share` folder
+    #[command(hide = true)]
+    WriteManuals { share: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -113,6 +123,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             return daemon::up(config.as_deref(), engine, lcores, foreground);
         }
         Command::Demo => return demo::demo(),
+        Command::Doctor { config } => return doctor::doctor(config.as_deref()),
         Command::Compare(arguments) => return compare::compare(&arguments),
         Command::Bisect(arguments) => return compare::bisect(&arguments),
         Command::Gen(arguments) => return traffic::generate(&arguments),
@@ -123,6 +134,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Route(arguments) => tables::route(arguments)?,
         Command::Acl(arguments) => tables::acl(arguments)?,
         Command::Report(arguments) => report::report(&arguments)?,
+        Command::WriteManuals { share } => manuals::write(&Arguments::command(), &share)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -13,6 +13,8 @@ use crate::control::{Client, Request, Topic};
 use crate::table;
 
 const LIBRARY: &str = "libfastsock.so";
+/// Where it is, from the folder above an installed binary's.
+const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib/x86_64-linux-gnu", "lib64"];
 
 /// Returns only if the program cannot be run.
 pub fn run(host: Option<&str>, strict: bool, words: &[OsString]) -> Result<()> {
@@ -68,11 +70,14 @@ fn check_host(daemon: Client, host: &str) -> Result<()> {
 }
 
 fn library_folder() -> Result<PathBuf> {
-    let mut folder = env::current_exe()?;
-    folder.pop();
-    let found = folder.join(LIBRARY).exists();
-    ensure!(found, "{LIBRARY} is not in {}: `make build` puts it there", folder.display());
-    Ok(folder)
+    let mut own = env::current_exe()?;
+    own.pop();
+    let installed = LIBRARY_FOLDERS.map(|folder| own.with_file_name(folder));
+    let found = [&own].into_iter().chain(&installed).find(|folder| folder.join(LIBRARY).exists());
+    found.cloned().with_context(|| {
+        let [own, lib] = [&own, &installed[0]].map(|folder| folder.display());
+        format!("{LIBRARY} is not in {own} or {lib}: `make build` or `make install` puts it there")
+    })
 }
 
 fn prepend(command: &mut Command, variable: &str, mut list: OsString) {

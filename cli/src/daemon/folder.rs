@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastsock_session::runtime_dir::{APPS_SOCKET, RETURN_SOCKET};
+use rustix::fs::Access;
 
 use crate::control;
 
@@ -31,13 +32,7 @@ pub struct Folder {
 impl Folder {
     pub fn claim(path: &Path, group: Option<u32>) -> Result<Self> {
         let path = std::path::absolute(path)?;
-        let excess =
-            path.join(control::SOCKET).as_os_str().len().saturating_sub(LONGEST_SOCKET_PATH);
-        ensure!(
-            excess == 0,
-            "{} is {excess} bytes too long to hold a Unix socket: {ELSEWHERE}",
-            path.display()
-        );
+        check_length(&path)?;
         create(&path)?;
         let folder = Self { _lock: lock(&path)?, path, group };
         // A folder that the user made keeps its mode: the sockets' own modes guard them.
@@ -90,8 +85,27 @@ impl Drop for Folder {
     }
 }
 
-/// Whoever can write in the folder, or redirect it, can pose as the daemon. Anyone may pass
-/// through it, since a server's workers return after a restart as another user.
+/// Whether a daemon could have this folder, without making it.
+pub fn check(path: &Path) -> Result<()> {
+    let path = std::path::absolute(path)?;
+    check_length(&path)?;
+    let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+    if nearest == path {
+        check_owner(&path)?;
+    }
+    let may_write = nearest.is_dir() && rustix::fs::access(nearest, Access::WRITE_OK).is_ok();
+    ensure!(may_write, "this user cannot write in {}: {ELSEWHERE}", nearest.display());
+    Ok(())
+}
+
+fn check_length(path: &Path) -> Result<()> {
+    let excess = path.join(control::SOCKET).as_os_str().len().saturating_sub(LONGEST_SOCKET_PATH);
+    let name = path.display();
+    ensure!(excess == 0, "{name} is {excess} bytes too long to hold a Unix socket: {ELSEWHERE}");
+    Ok(())
+}
+
+/// Anyone may pass through it, since a server's workers return after a restart as another user.
 fn create(path: &Path) -> Result<()> {
     let name = path.display();
     let made = path.parent().map_or(Ok(()), fs::create_dir_all);
@@ -100,6 +114,12 @@ fn create(path: &Path) -> Result<()> {
     {
         bail!("cannot make the folder {name} ({}): {ELSEWHERE}", error.kind());
     }
+    check_owner(path)
+}
+
+/// Whoever can write in the folder, or redirect it, can pose as the daemon.
+fn check_owner(path: &Path) -> Result<()> {
+    let name = path.display();
     let (link, folder) = (path.symlink_metadata()?, path.metadata()?);
     let user = rustix::process::geteuid().as_raw();
     let ours = folder.uid() == user && [user, 0].contains(&link.uid());

@@ -1,7 +1,7 @@
 //! `fastsock up`: the daemon's life from start to stop.
 
 mod detach;
-mod folder;
+pub mod folder;
 mod server;
 
 use std::path::Path;
@@ -50,6 +50,7 @@ fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
     if let Some(detached) = detached {
         detached.let_go(&folder.create_log()?)?;
     }
+    _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
 
     let asker = server.run(&stack)?;
     drop(stack);

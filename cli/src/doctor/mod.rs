@@ -1,0 +1,32 @@
+//! `fastsock doctor`: what stands between a config and this machine. It only reads.
+
+mod cpus;
+mod devices;
+mod findings;
+mod memory;
+mod rights;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{config, show};
+use findings::Findings;
+
+pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
+    crate::run::shed_shim()?;
+    let config = file.map_or_else(|| Ok(config::lab()), config::load)?;
+    let mut findings = Findings::default();
+    memory::examine(&config.stack, &mut findings);
+    devices::examine(&config.stack, &mut findings);
+    if file.is_none() {
+        devices::list_cards(&mut findings);
+    }
+    cpus::examine(&config.stack, &mut findings);
+    rights::examine(&config, &mut findings);
+
+    let subject = file.map_or("the lab".into(), |file| file.display().to_string());
+    show::print(&findings.text(&subject))?;
+    Ok(if findings.has_problem() { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS })
+}
