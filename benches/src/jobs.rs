@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use fastsock_measure::compare::Comparison;
-use fastsock_tests::{Nginx, Pid, SERVER, Stand, build_folder, wait_until};
+use fastsock_tests::{Nginx, SERVER, Stand, build_folder, wait_until};
 
 use crate::{churn, embedded, forwarding, row};
 
@@ -18,8 +18,7 @@ pub enum Job {
     Requests,
     Connections,
     RoundTrip,
-    IdleDaemon,
-    IdleProgram,
+    Idle,
     Forwarding,
     ForwardingLinks,
     Echo,
@@ -32,7 +31,7 @@ pub enum Job {
 
 impl Job {
     pub fn has_own_table(self) -> bool {
-        self > Self::IdleProgram
+        self > Self::Idle
     }
 
     /// Its line of the table.
@@ -42,14 +41,12 @@ impl Job {
             let comparison = compare_sides(sides, &["--workload", workload], seconds, rounds);
             row::beside_peer(title, &comparison, unit)
         };
-        let idle = |title, choose| row::alone(title, idle(seconds, choose));
         match self {
             Self::Bulk => beside_linux("iperf3, Gbit/s", "bulk", 1e9),
             Self::Requests => beside_linux("nginx, thousand requests/s", "requests", 1e3),
             Self::Connections => beside_linux("nginx, thousand connections/s", "connections", 1e3),
             Self::RoundTrip => beside_linux("sockperf, median round trip in µs", "round-trip", 1.0),
-            Self::IdleDaemon => idle("Idle daemon, % of a CPU", |stand, _| stand.daemon().pid()),
-            Self::IdleProgram => idle("Idle nginx, % of a CPU", |_, nginx| nginx.workers()[0]),
+            Self::Idle => idle(seconds * rounds),
             Self::Forwarding => forwarding::from_memory(seconds * rounds),
             Self::ForwardingLinks => forwarding::over_links(seconds * rounds),
             Self::Echo => embedded::echo(seconds, rounds),
@@ -79,18 +76,25 @@ pub fn compare_sides(
     comparison
 }
 
-/// One process's share of a CPU, while nginx holds connections on which nothing is sent.
-fn idle(seconds: u64, choose: fn(&Stand, &Nginx) -> Pid) -> f64 {
+/// Shares of a CPU, while nginx holds connections on which nothing is sent.
+fn idle(seconds: u64) -> String {
     let stand = Stand::lab();
-    let server = format!("server {{ listen {SERVER}:80 backlog=4096; }}");
+    let server = format!("server {{ listen {SERVER}:80 backlog=4096; client_header_timeout 1d; }}");
     let nginx = Nginx::start(&stand.server, "nginx", 1, &server);
     let connect = format!("exec {{fd}}<>/dev/tcp/{SERVER}/80");
     let hold = format!("for _ in {{1..{IDLE_CONNECTIONS}}}; do {connect}; done; read -u $fd");
     let _client = stand.client.start(&format!("prlimit --nofile=2000 bash -c '{hold}'"));
     wait_until("all are connected", || stand.daemon().open_sessions().len() > 2 * IDLE_CONNECTIONS);
 
-    let process = choose(&stand, &nginx);
-    let (start, before) = (Instant::now(), process.cpu_time());
+    let (daemon, worker) = (stand.daemon().pid(), nginx.workers()[0]);
+    let work = || Duration::from_micros(stand.daemon().total("runtime", "busy_us"));
+    let spent = || [daemon.cpu_time(), work(), worker.cpu_time()];
+    let (start, before) = (Instant::now(), spent());
     std::thread::sleep(Duration::from_secs(seconds));
-    100.0 * (process.cpu_time() - before).div_duration_f64(start.elapsed())
+    let titles = ["Idle daemon", "Idle daemon's own figure for work", "Idle nginx"];
+    let rows = titles.iter().zip(spent()).zip(before).map(|((title, after), before)| {
+        let share = (after - before).div_duration_f64(start.elapsed());
+        row::alone(&format!("{title}, % of a CPU"), 100.0 * share)
+    });
+    rows.collect::<Vec<_>>().join("\n")
 }
