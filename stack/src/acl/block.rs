@@ -6,14 +6,15 @@
 
 use std::collections::HashMap;
 
+use super::batch::Batch;
 use super::rule::{Area, FIELDS, Tuple};
-use crate::runs::{Ipv4Map, Ipv6Map, Run};
+use crate::runs::{BATCH, Ipv4Map, Ipv6Map, Run};
 
 pub const CAPACITY: usize = 1024;
 type Row = [u64; CAPACITY / 64];
 
 /// The row of each field.
-pub type Rows = [u16; FIELDS];
+type Rows = [u32; FIELDS];
 
 pub struct Block {
     fields: [Field; FIELDS],
@@ -41,28 +42,68 @@ impl Block {
         Self { fields, summaries: rows.list.iter().map(summary).collect(), rows: rows.list }
     }
 
-    #[inline(always)]
-    pub fn rows_of(&self, tuple: &Tuple) -> Rows {
-        let row = |field: usize| self.fields[field].get(tuple[field]);
-        [row(0), row(1), row(2), row(3), row(4)]
+    #[inline]
+    pub fn matches(&self, tuple: &Tuple) -> Matches<'_> {
+        self.begin(std::array::from_fn(|field| self.fields[field].get(tuple[field])))
     }
 
-    /// The indexes of the areas, in rising order.
+    /// Only for a block made with `direct`. Each step is taken for all packets before the next, so
+    /// that their cache misses overlap.
     #[inline(always)]
-    pub fn matches(&self, rows: Rows) -> impl Iterator<Item = usize> {
-        let rows = rows.map(usize::from);
-        let mut words = rows.iter().fold(u16::MAX, |all, row| all & self.summaries[*row]);
-        let (mut word, mut bits) = (0, 0u64);
-        std::iter::from_fn(move || {
-            while bits == 0 {
-                word = (words != 0).then(|| words.trailing_zeros() as usize)?;
-                words &= words - 1;
-                bits = rows.iter().fold(u64::MAX, |all, row| all & self.rows[*row][word]);
+    pub fn match_all(&self, batch: &Batch, mut each: impl FnMut(usize, Matches)) {
+        let mut rows = [[0; BATCH]; FIELDS];
+        for (field, rows) in rows.iter_mut().enumerate() {
+            self.fields[field].get_all(batch, field, rows);
+        }
+        let rows_of = |index: usize| std::array::from_fn(|field| rows[field][index]);
+        let (count, mut begun) = (batch.positions().len(), [(0, 0); BATCH]);
+        for (index, place) in begun[..count].iter_mut().enumerate() {
+            let Matches { words, bits, .. } = self.begin(rows_of(index));
+            *place = (words, bits);
+        }
+        for (index, &(words, bits)) in begun[..count].iter().enumerate() {
+            each(index, Matches { block: self, rows: rows_of(index), words, bits });
+        }
+    }
+
+    #[inline(always)]
+    fn begin(&self, rows: Rows) -> Matches<'_> {
+        let words = rows.iter().fold(u16::MAX, |all, row| all & self.summaries[*row as usize]);
+        Matches { block: self, rows, words, bits: self.lowest_word(rows, words) }
+    }
+
+    /// What the rows share in the lowest of `words`. With none it reads the first, which is zero.
+    #[inline(always)]
+    fn lowest_word(&self, rows: Rows, words: u16) -> u64 {
+        let word = (words.trailing_zeros() % u16::BITS) as usize;
+        rows.iter().fold(u64::MAX, |all, row| all & self.rows[*row as usize][word])
+    }
+}
+
+/// The indexes of the areas that hold a tuple, in rising order.
+pub struct Matches<'b> {
+    block: &'b Block,
+    rows: Rows,
+    /// The words in which all rows have bits, and what is left of the lowest.
+    words: u16,
+    bits: u64,
+}
+
+impl Iterator for Matches<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.bits == 0 {
+            self.words &= self.words.wrapping_sub(1);
+            if self.words == 0 {
+                return None;
             }
-            let bit = bits.trailing_zeros() as usize;
-            bits &= bits - 1;
-            Some(word * 64 + bit)
-        })
+            self.bits = self.block.lowest_word(self.rows, self.words);
+        }
+        let index = self.words.trailing_zeros() * u64::BITS + self.bits.trailing_zeros();
+        self.bits &= self.bits - 1;
+        Some(index as usize)
     }
 }
 
@@ -85,11 +126,22 @@ impl Field {
     }
 
     #[inline(always)]
-    fn get(&self, value: u128) -> u16 {
+    fn get(&self, value: u128) -> u32 {
         match self {
-            Self::Table(table) => table[value as usize],
-            Self::Ipv4(map) => map.get(value as u32) as u16,
-            Self::Sorted(map) => map.get(value) as u16,
+            Self::Table(table) => table[value as usize].into(),
+            Self::Ipv4(map) => map.get(value as u32),
+            Self::Sorted(map) => map.get(value),
+        }
+    }
+
+    fn get_all(&self, batch: &Batch, field: usize, rows: &mut [u32; BATCH]) {
+        match self {
+            Self::Table(table) => {
+                let values = batch.narrow(field).iter();
+                rows.iter_mut().zip(values).for_each(|(row, it)| *row = table[*it as usize].into());
+            }
+            Self::Ipv4(map) => map.get_all(batch.narrow(field), rows),
+            Self::Sorted(map) => map.get_all(batch.wide(field), rows),
         }
     }
 }

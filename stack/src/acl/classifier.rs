@@ -3,7 +3,8 @@
 //! Rules that do not fit one block are grouped with their neighbours in address space, whatever
 //! their order. The top block then holds the groups' outlines, and says which few to look into.
 
-use super::block::{self, Block, Rows};
+use super::batch::Batch;
+use super::block::{self, Block, Matches};
 use super::rule::{Area, FIELDS, Rule, Tuple};
 
 /// With more groups than this, direct tables would miss the cache and cost much memory.
@@ -35,7 +36,7 @@ impl Classifier {
             .collect();
         if areas.len() <= block::CAPACITY {
             let (rules, areas): (_, Vec<_>) = areas.into_iter().unzip();
-            let top = Block::new(&areas, &everything, !areas.is_empty());
+            let top = Block::new(&areas, &everything, true);
             return Self { top, below: Below::Rules(rules) };
         }
 
@@ -51,28 +52,23 @@ impl Classifier {
         Self { top: Block::new(&outlines, &everything, true), below: Below::Groups(groups) }
     }
 
-    /// The first half of a search. Done for a whole batch first, its cache misses overlap.
+    /// Calls `hit` with the index in the batch and the rule of each packet that matches one.
     #[inline(always)]
-    pub fn begin(&self, tuple: &Tuple) -> Rows {
-        self.top.rows_of(tuple)
-    }
-
-    #[inline(always)]
-    pub fn finish(&self, rows: Rows, tuple: impl FnOnce() -> Option<Tuple>) -> Option<u32> {
-        match &self.below {
-            Below::Rules(rules) => self.top.matches(rows).next().map(|index| rules[index]),
-            Below::Groups(groups) => self.search(groups, rows, &tuple()?),
-        }
-    }
-
-    #[inline(never)]
-    fn search(&self, groups: &[Group], rows: Rows, tuple: &Tuple) -> Option<u32> {
-        let firsts = self.top.matches(rows).filter_map(|index| {
-            let Group { block, rules } = &groups[index];
-            block.matches(block.rows_of(tuple)).next().map(|index| rules[index])
+    pub fn classify(&self, batch: &Batch, mut hit: impl FnMut(usize, u32)) {
+        self.top.match_all(batch, |index, mut matches| {
+            let rule = match &self.below {
+                Below::Rules(rules) => matches.next().map(|area| rules[area]),
+                Below::Groups(groups) => search(groups, matches, &batch.tuple(index)),
+            };
+            rule.inspect(|rule| hit(index, *rule));
         });
-        firsts.min()
     }
+}
+
+#[inline(never)]
+fn search(groups: &[Group], outlines: Matches, tuple: &Tuple) -> Option<u32> {
+    let first_in = |group: &Group| group.block.matches(tuple).next().map(|area| group.rules[area]);
+    outlines.filter_map(|outline| first_in(&groups[outline])).min()
 }
 
 /// The field in which an area is narrowest, and where it lies in that.

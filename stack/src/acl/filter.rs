@@ -3,38 +3,31 @@
 use std::sync::Arc;
 
 use super::Acl;
-use super::block::Rows;
-use super::rule::{Action, NO_PORT, Tuple, bits};
+use super::batch::Batch;
+use super::rule::Action;
 use crate::counters::{Counter, Counters};
 use crate::net::addresses::Addresses;
 use crate::net::transit::Transit;
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6};
+use crate::runs::BATCH;
 use crate::wire::Frame;
 
-const BATCH: usize = 64;
+/// A bit for each frame of a batch.
+type Chosen = u64;
 
 /// An ACL with one lcore's counts.
 pub struct Filter {
     acl: Arc<Acl>,
     hits: Vec<u64>,
-    /// Positions in the burst, in rising order.
-    dropped: Vec<usize>,
-}
-
-#[derive(Clone, Copy)]
-enum Probe {
-    Exempt,
-    /// Headers that hide the ports must not get a packet past the rules.
-    Unreadable,
-    Begun {
-        is_ipv6: bool,
-        rows: Rows,
-    },
+    /// For IPv4, and for IPv6.
+    batches: Box<[Batch; 2]>,
+    dropped: Vec<Chosen>,
 }
 
 impl Filter {
     pub fn new(acl: Arc<Acl>) -> Self {
-        Self { hits: vec![0; acl.rule_count()], acl, dropped: Vec::new() }
+        let batches = Box::new([false, true].map(Batch::new));
+        Self { hits: vec![0; acl.rule_count()], acl, batches, dropped: Vec::new() }
     }
 
     /// For each rule, the packets for which it was the first match.
@@ -50,76 +43,60 @@ impl Filter {
         own: &Addresses,
         counters: &mut Counters,
     ) {
-        let Self { acl, hits, dropped } = self;
-        for (batch, frames) in burst.chunks(BATCH).enumerate() {
-            let mut probes = [Probe::Exempt; BATCH];
-            for (probe, frame) in probes.iter_mut().zip(frames) {
-                *probe = acl.probe(frame.head(), own);
-            }
-            for (index, (probe, frame)) in probes.iter().zip(frames).enumerate() {
-                if let Err(reason) = acl.judge(*probe, frame, hits) {
-                    counters.count(reason);
-                    dropped.push(batch * BATCH + index);
-                }
-            }
+        self.dropped.clear();
+        for frames in burst.chunks(BATCH) {
+            let (unreadable, denied) = (self.read(frames, own), self.judge());
+            counters.add(Counter::AclUnreadable, unreadable.count_ones() as usize);
+            counters.add(Counter::AclDenied, denied.count_ones() as usize);
+            self.dropped.push(unreadable | denied);
         }
-        if !dropped.is_empty() {
-            let (mut dropped, mut positions) = (dropped.drain(..).peekable(), 0..);
-            burst.retain(|_| positions.next().and_then(|at| dropped.next_if_eq(&at)).is_none());
+        if self.dropped.iter().any(|chosen| *chosen != 0) {
+            let mut stays = (0..).map(|at| self.dropped[at / BATCH] >> (at % BATCH) & 1 == 0);
+            burst.retain(|_| stays.next() == Some(true));
         }
     }
-}
 
-impl Acl {
+    /// Fills the batches. Returns the packets whose headers are cut short, which must not be a
+    /// way past the rules.
     #[inline(always)]
-    fn probe(&self, frame: &[u8], own: &Addresses) -> Probe {
-        let Some((ethernet, packet)) = frame.split_first_chunk::<ETHERNET_HEADER>() else {
-            return Probe::Exempt;
-        };
-        match u16::from_be_bytes([ethernet[12], ethernet[13]]) {
-            ETHERTYPE_IPV4 => self.begin(Transit::parse_v4(packet), false),
-            ETHERTYPE_IPV6 => match Transit::parse_v6(packet) {
-                Some(parsed) if is_neighbor_discovery(&parsed, own) => Probe::Exempt,
-                parsed => self.begin(parsed, true),
-            },
-            _ => Probe::Exempt,
-        }
-    }
-
-    #[inline(always)]
-    fn begin(&self, packet: Option<Transit>, is_ipv6: bool) -> Probe {
-        match packet.and_then(tuple) {
-            Some(tuple) => {
-                Probe::Begun { is_ipv6, rows: self.classifiers[usize::from(is_ipv6)].begin(&tuple) }
+    fn read(&mut self, frames: &[impl Frame], own: &Addresses) -> Chosen {
+        self.batches.iter_mut().for_each(Batch::clear);
+        let ([ipv4, ipv6], mut unreadable) = (&mut *self.batches, 0);
+        for (position, frame) in frames.iter().enumerate() {
+            let Some((ethernet, ip)) = frame.head().split_first_chunk::<ETHERNET_HEADER>() else {
+                continue;
+            };
+            let read = match u16::from_be_bytes([ethernet[12], ethernet[13]]) {
+                ETHERTYPE_IPV4 => Transit::parse_v4(ip).and_then(|it| ipv4.push(position, &it)),
+                ETHERTYPE_IPV6 => match Transit::parse_v6(ip) {
+                    Some(packet) if is_neighbor_discovery(&packet, own) => continue,
+                    packet => packet.and_then(|packet| ipv6.push(position, &packet)),
+                },
+                _ => continue,
+            };
+            if read.is_none() {
+                unreadable |= 1 << position;
             }
-            None => Probe::Unreadable,
         }
+        unreadable
     }
 
-    #[inline(always)]
-    fn judge(&self, probe: Probe, frame: &impl Frame, hits: &mut [u64]) -> Result<(), Counter> {
-        let (is_ipv6, rows) = match probe {
-            Probe::Exempt => return Ok(()),
-            Probe::Unreadable => return Err(Counter::AclUnreadable),
-            Probe::Begun { is_ipv6, rows } => (is_ipv6, rows),
-        };
-        let again = || {
-            let parse = if is_ipv6 { Transit::parse_v6 } else { Transit::parse_v4 };
-            parse(&frame.head()[ETHERNET_HEADER..]).and_then(tuple)
-        };
-        let Some(rule) = self.classifiers[usize::from(is_ipv6)].finish(rows, again) else {
-            return Ok(());
-        };
-        hits[rule as usize] += 1;
-        if self.actions[rule as usize] == Action::Deny { Err(Counter::AclDenied) } else { Ok(()) }
+    /// Counts the batches' hits, and returns the packets that are denied.
+    #[inline(never)]
+    fn judge(&mut self) -> Chosen {
+        let (hits, actions, mut denied) = (&mut self.hits[..], &self.acl.actions[..], 0);
+        for (classifier, batch) in self.acl.classifiers.iter().zip(&*self.batches) {
+            let positions = batch.positions();
+            if !positions.is_empty() {
+                classifier.classify(batch, |index, rule| {
+                    hits[rule as usize] += 1;
+                    denied |=
+                        Chosen::from(actions[rule as usize] == Action::Deny) << positions[index];
+                });
+            }
+        }
+        denied
     }
-}
-
-#[inline(always)]
-fn tuple(packet: Transit) -> Option<Tuple> {
-    let [from, to] = if packet.has_ports() { packet.ports()?.map(u32::from) } else { [NO_PORT; 2] };
-    let (source, destination) = (bits(packet.source), bits(packet.destination));
-    Some([source, destination, from.into(), to.into(), packet.protocol.into()])
 }
 
 /// IPv6's ARP, which no rule should cut off by accident. What would be forwarded is not that.

@@ -1,6 +1,7 @@
 //! A host's access control list. It never changes once built, so lcores read it without a lock,
 //! and each counts its own hits.
 
+mod batch;
 mod block;
 mod classifier;
 mod filter;

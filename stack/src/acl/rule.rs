@@ -128,8 +128,7 @@ impl Rule {
     }
 }
 
-#[inline(always)]
-pub fn bits(address: IpAddr) -> u128 {
+fn bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),

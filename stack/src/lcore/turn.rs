@@ -11,7 +11,7 @@ use super::idle::{Idler, Step};
 use super::load::Load;
 use super::ports::DpdkWire;
 use crate::apps::Apps;
-use crate::net::forward::BATCH;
+use crate::runs::BATCH;
 use crate::time::Instant;
 use crate::wire::Wire;
 use crate::{Host, HostCopy};

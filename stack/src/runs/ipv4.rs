@@ -14,12 +14,14 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::Run;
+use super::{BATCH, Run};
 
 const SLOTS: usize = 1 << 16;
 const SHIFT_BITS: u32 = 5;
 const IS_LIST: u32 = 1 << 31;
 const VALUE_BITS: u32 = 24;
+/// Most lists have two or three runs. Padded to one length, they are searched without a branch.
+const SHORTEST_LIST: usize = 4;
 /// Words to spare for changes, beside a share of those in use.
 const LEAST_SPARE: usize = 1024;
 
@@ -55,29 +57,59 @@ impl Ipv4Map {
         Some(Self { root, arena: self.arena.clone(), used })
     }
 
-    /// For many lookups: it keeps in registers what each would load.
-    #[inline(always)]
-    pub fn reader(&self) -> impl Fn(u32) -> u32 {
-        let (root, arena) = (&*self.root, self.arena.as_slice());
-        move |address| {
-            let slot = root[(address >> 16) as usize];
-            let index = (slot >> SHIFT_BITS) + (address & 0xffff).wrapping_shr(slot);
-            let word = arena[index as usize].load(Relaxed);
-            if word & IS_LIST == 0 { word } else { search(arena, word, address) }
-        }
-    }
-
     #[inline]
     pub fn get(&self, address: u32) -> u32 {
-        self.reader()(address)
+        let word = self.arena[index(&self.root, address) as usize].load(Relaxed);
+        if word & IS_LIST == 0 { word } else { search(&self.arena, word, address) }
+    }
+
+    /// Takes each level for all addresses together, in loops so short and so free of branches
+    /// that their cache misses overlap. There are at most [`BATCH`] addresses.
+    #[inline]
+    pub fn get_all(&self, addresses: &[u32], values: &mut [u32; BATCH]) {
+        let (arena, values) = (self.arena.as_slice(), &mut values[..addresses.len()]);
+        for (value, address) in values.iter_mut().zip(addresses) {
+            *value = index(&self.root, *address);
+        }
+        let mut flags = 0;
+        for value in values.iter_mut() {
+            *value = arena[*value as usize].load(Relaxed);
+            flags |= *value;
+        }
+        if flags & IS_LIST != 0 {
+            search_all(arena, addresses, values);
+        }
     }
 }
 
-#[inline]
+#[inline(always)]
+fn index(root: &[u32; SLOTS], address: u32) -> u32 {
+    let slot = root[(address >> 16) as usize];
+    // The shift takes the slot's low bits alone.
+    (slot >> SHIFT_BITS) + (address & 0xffff).wrapping_shr(slot)
+}
+
+/// Replaces the words that point to lists.
+fn search_all(arena: &[AtomicU32], addresses: &[u32], words: &mut [u32]) {
+    let (mut listed, mut count) = ([0u8; BATCH], 0);
+    for (position, word) in words.iter().enumerate() {
+        listed[count % BATCH] = position as u8;
+        count += usize::from(word & IS_LIST != 0);
+    }
+    for position in listed[..count].iter().map(|position| usize::from(*position)) {
+        words[position] = search(arena, words[position], addresses[position]);
+    }
+}
+
+#[inline(always)]
 fn search(arena: &[AtomicU32], word: u32, address: u32) -> u32 {
     let start = (word & !IS_LIST) as usize;
     let list = &arena[start + 1..][..arena[start].load(Relaxed) as usize];
-    let position = list.partition_point(|run| run.load(Relaxed) < address << VALUE_BITS);
+    let is_before = |run: &AtomicU32| run.load(Relaxed) < address << VALUE_BITS;
+    let position = match list {
+        [a, b, c, _] => [a, b, c].into_iter().map(|run| usize::from(is_before(run))).sum(),
+        _ => list.partition_point(is_before),
+    };
     list[position].load(Relaxed) & ((1 << VALUE_BITS) - 1)
 }
 
@@ -116,9 +148,11 @@ fn encode_node(words: &mut Vec<u32>, base: usize, first: u32, mut runs: &[Run<u3
             continue;
         }
         words[node + index] = IS_LIST | (base + words.len()) as u32;
-        words.push(inside.len() as u32);
+        let length = inside.len().max(SHORTEST_LIST);
+        words.push(length as u32);
         let last_bytes = inside[1..].iter().map(|next| next.start - 1).chain([0xff]);
         words.extend(inside.iter().zip(last_bytes).map(|(run, end)| end << VALUE_BITS | run.value));
+        words.extend(std::iter::repeat_n(u32::MAX, length - inside.len()));
     }
     ((base + node) as u32) << SHIFT_BITS | shift
 }

@@ -3,7 +3,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::Run;
+use super::{BATCH, Run};
 
 pub struct Ipv6Map {
     starts: Vec<u128>,
@@ -25,7 +25,7 @@ impl Ipv6Map {
     /// Takes each step of the search for all addresses together, so that their cache misses
     /// overlap.
     #[inline]
-    pub fn get_all(&self, addresses: &[u128], values: &mut [u32]) {
+    pub fn get_all(&self, addresses: &[u128], values: &mut [u32; BATCH]) {
         let positions = &mut values[..addresses.len()];
         positions.fill(0);
         let mut size = self.starts.len() as u32;

@@ -7,6 +7,9 @@ mod ipv6;
 pub use ipv4::Ipv4Map;
 pub use ipv6::Ipv6Map;
 
+/// How many packets are looked up together. So many stay in the L1 cache from loop to loop.
+pub const BATCH: usize = 64;
+
 /// It lasts until the next run starts. A value has at most 24 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run<K> {

@@ -14,13 +14,12 @@ mod martians;
 use super::Io;
 use super::addresses::Addresses;
 use crate::counters::Counter;
+use crate::runs::BATCH;
 use crate::wire::{Frame, Wire};
 use adjacency::Adjacencies;
 use exception::Fate;
 use martians::Suspects;
 
-/// So many frames and their lookups stay in the L1 cache from one loop to the next.
-pub const BATCH: usize = 64;
 /// In place of the port that a frame leaves by.
 const UNDECIDED: u16 = u16::MAX;
 
