@@ -18,7 +18,7 @@ pub fn index_of(port: Option<u16>) -> u32 {
 
 /// The addresses of this process's host, each with what is known of its port.
 pub fn own_addresses() -> impl Iterator<Item = &'static Prefix> {
-    quietly(|| attach::own(false)).into_iter().flat_map(addresses)
+    quietly(|| attach::own(false)).into_iter().flat_map(Attachment::prefixes)
 }
 
 pub fn port_at(index: u32) -> Option<&'static Prefix> {
@@ -27,10 +27,6 @@ pub fn port_at(index: u32) -> Option<&'static Prefix> {
 
 /// For the interface that a datagram names. The route chooses the port all the same.
 pub fn check_index(socket: &Handle, index: u32) -> Result<(), Errno> {
-    let is_port = || addresses(socket.attachment()).any(|it| index_of(Some(it.port)) == index);
+    let is_port = || socket.attachment().prefixes().any(|it| index_of(Some(it.port)) == index);
     if index <= LOOPBACK_INDEX || is_port() { Ok(()) } else { Err(Errno::NODEV) }
-}
-
-fn addresses(attachment: &'static Attachment) -> impl Iterator<Item = &'static Prefix> {
-    attachment.prefixes().filter(|prefix| prefix.is_own == 1)
 }

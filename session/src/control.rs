@@ -18,7 +18,7 @@ use crate::Errno;
 use crate::shared::LAYOUT_VERSION;
 
 pub const MAX_NAME: usize = 64;
-/// How many of a host's addresses and routes a program is told about.
+/// How many of a host's addresses a program is told about.
 pub const MAX_PREFIXES: usize = 128;
 const MAX_FDS: usize = 3;
 const TOKEN_PREFIX: &[u8] = b"fastsock/";
@@ -114,16 +114,14 @@ pub struct Welcome {
     pub prefixes: [Prefix; MAX_PREFIXES],
 }
 
-/// One of a host's addresses, or a route.
+/// One of a host's addresses, with its port.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Prefix {
     /// IPv4 is mapped.
     pub address: [u8; 16],
     /// Within the address's own family.
-    pub length: u8,
-    /// 1 for an address; the fields below then describe its port.
-    pub is_own: u8,
+    pub length: u16,
     pub port: u16,
     pub mtu: u16,
     pub mac: [u8; 6],
@@ -133,15 +131,6 @@ pub struct Prefix {
 impl Prefix {
     pub fn address(&self) -> IpAddr {
         Ipv6Addr::from(self.address).to_canonical()
-    }
-
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let agreeing = match (self.address(), address) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        agreeing >= self.length.into()
     }
 }
 

@@ -169,6 +169,31 @@ fn each_host_has_its_own_tables_and_its_sockets_use_them() {
     }
 }
 
+/// The kernel of the test's namespace has no route either, and so refuses too.
+#[test]
+fn a_running_program_follows_the_routes() {
+    const PROGRAM: &str = "
+import socket, subprocess
+def sends(family, to):
+    try:
+        return socket.socket(family, socket.SOCK_DGRAM).sendto(b'x', (to, 9)) == 1
+    except OSError:
+        return False
+for order in ['get 198.19.0.1', 'add 198.19.0.0/17 198.18.0.2', 'add ::/0 fd00:18::2',
+              'del 198.19.0.0/17', 'load many --via 198.18.0.2']:
+    subprocess.run(['fastsock', 'route', *order.split()], check=True, capture_output=True)
+    print(*(int(sends(socket.AF_INET, to)) for to in ['198.19.0.1', '198.19.199.1']),
+          int(sends(socket.AF_INET6, 'fd00:18:9::1')))
+";
+    let stand = Stand::lab();
+    let shell = stand.daemon().shell();
+    shell.write("program.py", PROGRAM);
+    shell.write("many", lines((0..200).map(|third| format!("198.19.{third}.0/24"))));
+    let output = shell.run("fastsock run -- python3 program.py");
+    assert_eq!(output, "0 0 0\n1 0 0\n1 0 1\n0 0 1\n1 1 1\n");
+    wait_until("all reach b", || stand.daemon().counter("ip_not_for_us") == 7);
+}
+
 #[test]
 fn the_daemons_group_may_look_but_not_change() {
     if !is_root() {

@@ -152,7 +152,7 @@ fn fact(socket: &Socket, level: c_int, name: c_int) -> Result<Option<c_int>, Err
         (IPPROTO_IP, libc::IP_MTU) | (IPPROTO_IPV6, libc::IPV6_MTU) if has_level(socket, level) => {
             socket.remote_address()?;
             let local = socket.local_address()?.ip();
-            let mut own = socket.attachment().prefixes().filter(|prefix| prefix.is_own == 1);
+            let mut own = socket.attachment().prefixes();
             own.find(|prefix| prefix.address() == local).map_or(u16::MAX, |port| port.mtu).into()
         }
         _ => return Ok(None),

@@ -149,17 +149,17 @@ impl Attachment {
         self.welcome.host.text()
     }
 
-    /// The host's addresses and routes.
+    /// The host's addresses.
     pub fn prefixes(&self) -> impl Iterator<Item = &Prefix> {
         self.welcome.prefixes.iter().take(self.welcome.prefix_count as usize)
     }
 
     pub fn owns(&self, address: IpAddr) -> bool {
-        self.prefixes().any(|prefix| prefix.is_own == 1 && prefix.address() == address)
+        self.prefixes().any(|prefix| prefix.address() == address)
     }
 
     pub fn routes(&self, address: IpAddr) -> bool {
-        self.prefixes().any(|prefix| prefix.contains(address))
+        self.segment.routes.reach(address)
     }
 
     pub fn count_kernel_socket(&self, reason: KernelReason) {

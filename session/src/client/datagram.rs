@@ -153,7 +153,7 @@ impl Handle {
 fn broadcast_address(prefix: &Prefix) -> Option<IpAddr> {
     match prefix.address() {
         // RFC 3021: a /31 has no broadcast address.
-        IpAddr::V4(own) if prefix.is_own == 1 && prefix.length < 31 => {
+        IpAddr::V4(own) if prefix.length < 31 => {
             Some(Ipv4Addr::from_bits(own.to_bits() | u32::MAX >> prefix.length).into())
         }
         _ => None,

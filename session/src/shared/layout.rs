@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{Lock, SharedPool, Slot};
+use super::{Lock, SharedPool, SharedRoutes, Slot};
 use crate::wake::{Alarm, Inbox, Mask, ReadySet};
 
 /// Changes whenever the layout or the control messages do.
-pub const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 4;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;
@@ -59,6 +59,7 @@ pub struct Shared {
     /// For each process, the sessions that it holds. A session closes when none does.
     pub held: [Mask<{ MAX_SLOTS / 64 }>; MAX_PROCESSES],
     pub event_sets: [SharedEventSet; MAX_EVENT_SETS],
+    pub routes: SharedRoutes,
     pub send_pool: SharedPool,
     pub(super) send_links: [AtomicU32; CHUNKS],
     pub(super) receive_links: [AtomicU32; CHUNKS],

@@ -9,6 +9,7 @@ mod lock;
 mod options;
 mod pool;
 mod records;
+mod routes;
 mod segment;
 mod slot;
 
@@ -18,5 +19,6 @@ pub use lock::{Lock, LockGuard, Owner};
 pub use options::{Opt, OptionValues, Scope};
 pub use pool::{PrivatePool, SharedPool};
 pub use records::{AcceptRecord, AddressCell, DatagramHeader, MAX_DATAGRAM};
+pub use routes::SharedRoutes;
 pub use segment::Segment;
 pub use slot::{Command, Slot, SlotId, kind, request, status};

@@ -6,6 +6,7 @@
 
 mod accept_queues;
 mod application;
+mod bulletin;
 mod commands;
 mod door;
 mod holders;
@@ -28,6 +29,7 @@ use fastsock_session::Errno;
 use rustix::event::{Timespec, epoll};
 
 use self::application::Application;
+pub use self::bulletin::Bulletin;
 pub use self::door::Door;
 use self::door::Line;
 use self::lane::{Eviction, Lane, Mailbox};

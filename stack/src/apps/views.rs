@@ -1,24 +1,21 @@
 //! What programs are told about a host, and what `fastsock show` is told about them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
 use ipnet::IpNet;
-use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::Apps;
 use super::application::{Application, Process};
 use super::session::{Name, Phase};
+use super::{Apps, Bulletin};
 use crate::seam::Tag;
 
 pub struct HostView {
     pub name: String,
     pub ports: Vec<PortView>,
-    /// They change while the daemon runs.
-    pub routes: Arc<Mutex<Vec<IpNet>>>,
+    pub routes: Bulletin,
 }
 
 pub struct PortView {

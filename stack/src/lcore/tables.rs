@@ -10,18 +10,15 @@ use parking_lot::Mutex;
 use super::Stack;
 use super::turn::Lcore;
 use crate::acl::{Acl, Filter, RuleReport};
+use crate::apps::Bulletin;
 use crate::host_config::HostConfig;
 use crate::lines::{Refusal, quote};
 use crate::routing::{Changed, RouteReport, RouteTable};
 
-/// One more than programs can be told of, so that they learn when there are too many.
-const ANNOUNCED: usize = fastsock_session::control::MAX_PREFIXES + 1;
-
 /// The control side of one host.
 pub(super) struct Tables {
     pub name: String,
-    /// What programs are told is routed, as they attach.
-    pub announced: Arc<Mutex<Vec<IpNet>>>,
+    pub announced: Bulletin,
     routes: Mutex<RouteTable>,
     acl: Mutex<Option<Arc<Acl>>>,
 }
@@ -29,7 +26,8 @@ pub(super) struct Tables {
 impl Tables {
     pub fn new(name: &str, config: &HostConfig) -> Self {
         let routes = RouteTable::new(config);
-        let announced = Arc::new(Mutex::new(routes.added().take(ANNOUNCED).collect()));
+        let announced = Bulletin::default();
+        announced.post(routes.prefixes());
         Self { name: name.to_owned(), announced, routes: routes.into(), acl: Mutex::new(None) }
     }
 }
@@ -102,7 +100,7 @@ impl HostControl<'_> {
         let changed = change(&mut table)?;
         let fib = table.fib();
         self.stack.ask_all(move |lcore| lcore.hosts[host].set_fib(fib));
-        *self.tables.announced.lock() = table.added().take(ANNOUNCED).collect();
+        self.tables.announced.post(table.prefixes());
         Ok(changed)
     }
 }

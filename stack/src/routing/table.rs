@@ -63,9 +63,10 @@ impl RouteTable {
         self.fib.clone()
     }
 
-    /// The prefixes that do not come with the ports' addresses.
-    pub fn added(&self) -> impl Iterator<Item = IpNet> {
-        self.routes.0.keys().copied().filter(|prefix| !self.is_fixed(prefix))
+    /// The ports' subnets, and then the routes that were added.
+    pub fn prefixes(&self) -> impl Iterator<Item = IpNet> {
+        let added = self.routes.0.keys().copied().filter(|prefix| !self.is_fixed(prefix));
+        self.addresses.subnets().chain(added)
     }
 
     pub(super) fn is_fixed(&self, prefix: &IpNet) -> bool {

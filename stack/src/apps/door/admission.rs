@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use fastsock_session::Errno;
-use fastsock_session::control::{self, MAX_PREFIXES, Name, Prefix, Reply, Welcome};
+use fastsock_session::control::{self, Name, Prefix, Reply, Welcome};
 use fastsock_session::runtime_dir::RETURN_SOCKET;
-use fastsock_session::shared::Owner;
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use fastsock_session::shared::{Owner, Segment};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
 use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::FromZeros;
@@ -50,6 +50,10 @@ impl Admission {
         self.hosts.iter().position(is_meant).ok_or(Errno::NODEV)
     }
 
+    pub fn keep_told(&self, host: usize, segment: &Arc<Segment>) {
+        self.hosts[host].routes.subscribe(segment);
+    }
+
     pub fn welcome(&self, host: usize, application: u64, owner: Owner) -> Welcome {
         let (host, mut welcome) = (&self.hosts[host], Welcome::new_zeroed());
         welcome.reply = Reply::new(Ok(owner.0));
@@ -75,37 +79,24 @@ fn listen(path: &Path, group: Option<u32>, mode: u32) -> io::Result<OwnedFd> {
     Ok(listener)
 }
 
-/// A host with more than fit is said to route everything; the stack then has the last word.
 fn prefixes(host: &HostView) -> Vec<Prefix> {
     let mut prefixes = Vec::new();
     for (number, port) in host.ports.iter().enumerate() {
         let mut port_name = [0; 16];
         port_name[..15].iter_mut().zip(port.name.bytes()).for_each(|(place, byte)| *place = byte);
-        prefixes.extend(port.addresses.iter().map(|&address| Prefix {
-            is_own: 1,
+        prefixes.extend(port.addresses.iter().map(|subnet| Prefix {
+            address: match subnet.addr() {
+                IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+                IpAddr::V6(v6) => v6.octets(),
+            },
+            length: subnet.prefix_len().into(),
             port: number as u16,
             mtu: port.mtu,
             mac: port.mac,
             port_name,
-            ..route(address)
         }));
     }
-    let routes = host.routes.lock();
-    if prefixes.len() + routes.len() <= MAX_PREFIXES {
-        prefixes.extend(routes.iter().copied().map(route));
-    } else {
-        prefixes.truncate(MAX_PREFIXES - 2);
-        prefixes.extend([route(Ipv4Net::default().into()), route(Ipv6Net::default().into())]);
-    }
     prefixes
-}
-
-fn route(to: IpNet) -> Prefix {
-    let address = match to.addr() {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-        IpAddr::V6(v6) => v6,
-    };
-    Prefix { address: address.octets(), length: to.prefix_len(), ..Prefix::new_zeroed() }
 }
 
 /// For display only. A program names itself, so anything unprintable is replaced.

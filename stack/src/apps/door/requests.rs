@@ -96,6 +96,7 @@ impl Keeper {
         segment.send_pool.limit_to(self.limits.application_memory / 2 / CHUNK_SIZE);
         let (segment, doorbell) = (Arc::new(segment), Arc::new(message::doorbell()?));
         self.applications[index] = Arc::downgrade(&segment);
+        self.admission.keep_told(host, &segment);
         let tls = Arc::new(Registry::default());
         let started = self.lcores.tell(Message::Start(Start {
             index,

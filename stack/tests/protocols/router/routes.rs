@@ -100,7 +100,7 @@ default via fe80::1 dev eth1 proto ra metric 1024 expires 1790sec hoplimit 64 pr
     }
     assert_eq!(table.get(ip("198.19.1.1")).unwrap().weights, [2, 1]);
     assert_eq!(table.withdraw(text), Ok(Changed { routes: 8, skipped: 5 }));
-    assert_eq!(table.added().count(), 0);
+    assert!(table.prefixes().eq(self::table().prefixes()));
 }
 
 #[test]
