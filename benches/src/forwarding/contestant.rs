@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use serde_json::Value;
 
+use super::lines;
 use super::load::{Load, ROUTER_MAC};
 
 /// For its tables to come back into the cache.
@@ -39,15 +40,15 @@ enum Forwarder {
 impl Contestant {
     /// fastsock, testpmd, and l3fwd if `L3FWD` names it.
     pub fn all(load: &Load, link: Link) -> Vec<Self> {
-        let mut all = vec![Self::fastsock(load, link), Self::testpmd(load, link)];
+        let mut all =
+            vec![Self::fastsock(load, link, &[1, 0][..link.lcores()]), Self::testpmd(load, link)];
         let l3fwd = std::env::var("L3FWD").ok().filter(|path| !path.is_empty());
         all.extend(l3fwd.map(|program| Self::l3fwd(&program, load, link)));
         all
     }
 
-    pub fn fastsock(load: &Load, link: Link) -> Self {
+    pub fn fastsock(load: &Load, link: Link, cpus: &[usize]) -> Self {
         Self::start(load, link, |shell, device| {
-            let cpus = &[1, 0][..link.lcores()];
             let buffers = link.buffers(load).map(|count| format!("buffers = {count}"));
             let mac = ROUTER_MAC.map(|byte| format!("{byte:02x}")).join(":");
             let config = format!(
@@ -117,16 +118,22 @@ impl Contestant {
         contestant
     }
 
-    /// Returns its rate in packets a second.
-    pub fn run_for(&mut self, span: Duration) -> f64 {
-        self.signal(Signal::SIGCONT);
-        let [(began, before), (ended, after)] = [WARM_UP, span].map(|pause| {
+    /// Runs them at once, and returns the sum of their rates in packets a second.
+    pub fn run_for(team: &mut [Self], span: Duration) -> f64 {
+        team.iter().for_each(|member| member.signal(Signal::SIGCONT));
+        let [before, after] = [WARM_UP, span].map(|pause| {
             std::thread::sleep(pause);
-            let (asked, sent) = (Instant::now(), self.sent().expect("the forwarder answers"));
-            (asked + asked.elapsed() / 2, sent)
+            let read = |member: &mut Self| {
+                let (asked, sent) = (Instant::now(), member.sent().expect("the forwarder answers"));
+                (asked + asked.elapsed() / 2, sent)
+            };
+            team.iter_mut().map(read).collect::<Vec<_>>()
         });
-        self.signal(Signal::SIGSTOP);
-        (after - before) / (ended - began).as_secs_f64()
+        team.iter().for_each(|member| member.signal(Signal::SIGSTOP));
+        let readings = before.into_iter().zip(after);
+        readings
+            .map(|((began, from), (ended, to))| (to - from) / (ended - began).as_secs_f64())
+            .sum()
     }
 
     /// Of the time stamp counter, as fastsock found it.
@@ -229,10 +236,6 @@ fn start_testpmd(shell: &Shell, name: &str, eal: &str, options: &str, load: &Loa
 fn start_dpdk(shell: &Shell, program: &str, name: &str, eal: &str, options: &str) -> Process {
     let memory = format!("--no-pci --no-huge -m 2048 --file-prefix={name}");
     shell.start(&format!("env RUNTIME_DIRECTORY=\"$PWD\" '{program}' {memory} {eal} -- {options}"))
-}
-
-fn lines(items: &[impl std::fmt::Display], before: &str, after: &str) -> String {
-    items.iter().map(|item| format!("{before}{item}{after}\n")).collect()
 }
 
 fn exchange(mut socket: &UnixStream, question: &str) -> Option<Value> {

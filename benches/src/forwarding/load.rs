@@ -42,10 +42,10 @@ impl Load {
     }
 
     /// Each frame is made to match one of the rules, picked at random.
-    pub fn acl() -> Self {
+    pub fn acl(count: usize) -> Self {
         let random = &mut Rng::with_seed(2);
         let (mut rules, mut flows) = (Vec::new(), Vec::new());
-        for _ in 0..1000 {
+        for _ in 0..count {
             let prefixes = [(); 2].map(|()| random_prefix(random));
             let ports = [random_ports(random, 70), random_ports(random, 20)];
             let protocol = if random.bool() { IpProtocol::Tcp } else { IpProtocol::Udp };

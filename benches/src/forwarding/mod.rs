@@ -5,13 +5,16 @@
 
 mod contestant;
 mod load;
+mod tables;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastsock_measure::report::Cell;
 
 use contestant::{Contestant, Link};
 use load::Load;
+pub use tables::loading;
 
 const SLICE: Duration = Duration::from_millis(250);
 const HEADING: &str = "\
@@ -24,22 +27,34 @@ pub fn from_memory(slices: u64) -> String {
     let jobs: [(&str, fn() -> Load); 4] = [
         ("16 routes", || Load::few_routes(64)),
         ("Full table, random destinations", || Load::internet(false)),
-        ("1,000 ACL rules", Load::acl),
+        ("1,000 ACL rules", || Load::acl(1000)),
         ("Full IPv6 table, 66 bytes", || Load::internet(true)),
     ];
     for (title, load) in jobs {
         let mut contestants = Contestant::all(&load(), Link::Memory { lcores: 1 });
         lines.push(row(title, &take_turns(&mut contestants, slices), contestants[0].clock_hz()));
     }
-
-    let load = Load::few_routes(64);
-    let mut contestants = Contestant::all(&load, Link::Memory { lcores: 2 });
-    contestants.push(Contestant::fastsock(&load, Link::Memory { lcores: 1 }));
-    let mut rates = take_turns(&mut contestants, slices);
-    let on_one = rates.pop().expect("it was pushed last");
-    lines.push(row("16 routes, two lcores", &rates, 2.0 * contestants[0].clock_hz()));
-    lines.push(format!("\nTwo lcores forward {} times what one does.", ratio(&rates[0], &on_one)));
+    lines.push(two_lcores(slices));
     lines.join("\n")
+}
+
+/// A virtual machine's CPUs can differ twofold, and slow each other down. So one lcore's rate is
+/// its mean over both, and two daemons that share nothing show what the machine allows.
+fn two_lcores(slices: u64) -> String {
+    let load = Load::few_routes(64);
+    let alone = |cpu| Contestant::fastsock(&load, Link::Memory { lcores: 1 }, &[cpu]);
+    let mut contestants = vec![alone(0), alone(1)];
+    contestants.extend(Contestant::all(&load, Link::Memory { lcores: 2 }));
+    let mut teams = singly(&contestants);
+    teams.insert(1, 0..2);
+    let rates = take_turns_in(&teams, &mut contestants, slices);
+    let on_one: Vec<_> = rates[0].iter().zip(&rates[2]).map(|(a, b)| a.midpoint(*b)).collect();
+    format!(
+        "{}\n\nTwo lcores forward {} times what one does, and {} times what two daemons do.",
+        row("16 routes, two lcores", &rates[3..], 2.0 * contestants[0].clock_hz()),
+        ratio(&rates[3], &on_one),
+        ratio(&rates[3], &rates[1]),
+    )
 }
 
 /// With another testpmd on the other CPU, which sends the frames and takes them back.
@@ -57,10 +72,22 @@ pub fn over_links(slices: u64) -> String {
 
 /// Each contestant's rate in each slice, in packets a second.
 fn take_turns(contestants: &mut [Contestant], slices: u64) -> Vec<Vec<f64>> {
-    let mut rates = vec![Vec::new(); contestants.len()];
+    take_turns_in(&singly(contestants), contestants, slices)
+}
+
+fn singly(contestants: &[Contestant]) -> Vec<Range<usize>> {
+    (0..contestants.len()).map(|index| index..index + 1).collect()
+}
+
+fn take_turns_in(
+    teams: &[Range<usize>],
+    contestants: &mut [Contestant],
+    slices: u64,
+) -> Vec<Vec<f64>> {
+    let mut rates = vec![Vec::new(); teams.len()];
     for _ in 0..slices {
-        for (contestant, rates) in contestants.iter_mut().zip(&mut rates) {
-            rates.push(contestant.run_for(SLICE));
+        for (team, rates) in teams.iter().zip(&mut rates) {
+            rates.push(Contestant::run_for(&mut contestants[team.clone()], SLICE));
         }
     }
     contestants.iter().for_each(Contestant::assert_lost_nothing_by_fault);
@@ -91,4 +118,8 @@ fn quartiles(figures: &[f64]) -> [f64; 3] {
     sorted.sort_by(f64::total_cmp);
     let last = sorted.len() - 1;
     [sorted[last / 4], sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), sorted[last - last / 4]]
+}
+
+fn lines(items: &[impl std::fmt::Display], before: &str, after: &str) -> String {
+    items.iter().map(|item| format!("{before}{item}{after}\n")).collect()
 }
