@@ -21,10 +21,12 @@ const HEADING: &str = "\
 | Job | fastsock, Mpps | Cycles a packet | testpmd | l3fwd | Ratio to l3fwd |
 |---|---|---|---|---|---|";
 
+type MakeLoad = fn() -> Load;
+
 /// From `net_pcap`, which replays frames from memory and frees what it is sent.
 pub fn from_memory(slices: u64) -> String {
     let mut lines = vec![format!("\n{HEADING}")];
-    let jobs: [(&str, fn() -> Load); 4] = [
+    let jobs: [(&str, MakeLoad); 4] = [
         ("16 routes", || Load::few_routes(64)),
         ("Full table, random destinations", || Load::internet(false)),
         ("1,000 ACL rules", || Load::acl(1000)),
