@@ -18,7 +18,8 @@ const IN_FLIGHT: usize = 100;
 const MESSAGE: usize = 64;
 /// Ethernet with its FCS, IPv4 and UDP.
 const UDP_OVERHEAD: usize = 18 + 20 + 8;
-const WARM_UP: Duration = Duration::from_millis(200);
+/// By then smoltcp has touched all of its rings, and new connections' first timers have fired.
+const WARM_UP: Duration = Duration::from_millis(1500);
 
 #[derive(Parser)]
 enum Role {

@@ -16,7 +16,11 @@ const ALL_ROUTERS: [IpAddr; 2] = [
 pub struct Addresses {
     /// Each with its port.
     own: Vec<(IpNet, u16)>,
-    broadcasts: Vec<IpAddr>,
+    /// The same as sorted numbers, since every packet is looked up and a host may have thousands.
+    ports_v4: Vec<(u32, u16)>,
+    ports_v6: Vec<(u128, u16)>,
+    /// Sorted.
+    broadcasts: Vec<u32>,
     is_router: bool,
 }
 
@@ -27,9 +31,20 @@ impl Addresses {
             let subnets = spec.addresses.iter().copied().chain([link_local(spec.mac)]);
             own.extend(subnets.map(|subnet| (subnet, port)));
         }
-        let broadcasts = own.iter().filter_map(|(subnet, _)| Self::broadcast_of(subnet));
-        let broadcasts = broadcasts.chain([Ipv4Addr::BROADCAST.into()]).collect();
-        Self { own, broadcasts, is_router: ports.iter().any(|port| port.forwarding) }
+        let (mut ports_v4, mut ports_v6, mut broadcasts) = (vec![], vec![], vec![u32::MAX]);
+        for (subnet, port) in &own {
+            match subnet.addr() {
+                IpAddr::V4(address) => ports_v4.push((address.to_bits(), *port)),
+                IpAddr::V6(address) => ports_v6.push((address.to_bits(), *port)),
+            }
+            if let Some(IpAddr::V4(broadcast)) = Self::broadcast_of(subnet) {
+                broadcasts.push(broadcast.to_bits());
+            }
+        }
+        let (ports_v4, ports_v6, broadcasts) =
+            (sorted(ports_v4), sorted(ports_v6), sorted(broadcasts));
+        let is_router = ports.iter().any(|port| port.forwarding);
+        Self { own, ports_v4, ports_v6, broadcasts, is_router }
     }
 
     /// RFC 3021: a /31 has none.
@@ -39,7 +54,8 @@ impl Addresses {
 
     /// The host's own addresses and its broadcast addresses.
     pub fn all(&self) -> impl Iterator<Item = IpAddr> {
-        self.own.iter().map(|(own, _)| own.addr()).chain(self.broadcasts.iter().copied())
+        let broadcasts = self.broadcasts.iter().map(|&bits| Ipv4Addr::from_bits(bits).into());
+        self.own.iter().map(|(own, _)| own.addr()).chain(broadcasts)
     }
 
     /// Those that are configured.
@@ -52,8 +68,9 @@ impl Addresses {
         self.port_of(address).is_some() || address.is_loopback()
     }
 
+    #[inline]
     pub fn is_broadcast(&self, address: IpAddr) -> bool {
-        self.broadcasts.contains(&address)
+        matches!(address, IpAddr::V4(it) if self.broadcasts.binary_search(&it.to_bits()).is_ok())
     }
 
     /// Whether the address names more than one host.
@@ -77,7 +94,10 @@ impl Addresses {
     /// The port that has this address.
     #[inline]
     pub fn port_of(&self, address: IpAddr) -> Option<u16> {
-        self.own.iter().find(|(own, _)| own.addr() == address).map(|(_, port)| *port)
+        match address {
+            IpAddr::V4(address) => first_port(&self.ports_v4, address.to_bits()),
+            IpAddr::V6(address) => first_port(&self.ports_v6, address.to_bits()),
+        }
     }
 
     /// The port on whose subnet the address is.
@@ -97,6 +117,18 @@ impl Addresses {
         let best = suitable.min_by_key(|(own, owner)| (*owner != port, !own.contains(&next_hop)));
         best.map(|(own, _)| own.addr())
     }
+}
+
+fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort_unstable();
+    items.dedup();
+    items
+}
+
+#[inline]
+fn first_port<T: Ord + Copy>(ports: &[(T, u16)], address: T) -> Option<u16> {
+    let &(found, port) = ports.get(ports.partition_point(|(own, _)| *own < address))?;
+    (found == address).then_some(port)
 }
 
 /// RFC 4291 §2.7.1.
