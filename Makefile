@@ -7,7 +7,11 @@ TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tra
 	memcached nftables nodejs openssl python3 redis-server socat traceroute
 TEST_PACKAGES += dpkg-dev man-db systemd
 
-.PHONY: build demo test bench soak lint
+# What `make test` runs again on the native TCP engine. The soaks are left out.
+NATIVE_TESTS := death:: descriptors:: fidelity:: iperf3:: links:: nginx:: runtimes:: servers:: \
+	transparent_tls:: vppcom:: --skip million --skip 5_gib
+
+.PHONY: build demo test bench bench-tcp soak lint
 .PHONY: install uninstall deb test-nics
 .NOTPARALLEL:
 
@@ -22,6 +26,10 @@ demo: build
 test: EXTRA_PACKAGES := $(TEST_PACKAGES)
 test: build
 	cargo test --workspace --locked --no-fail-fast
+ifndef FASTSOCK_TEST_ENGINE
+	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --test protocols -- --skip simulation::
+	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --test product -- $(NATIVE_TESTS)
+endif
 ifneq ($(wildcard session/tests/loom.rs),)
 	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom
 endif
@@ -35,6 +43,10 @@ bench: build
 # About a quarter of an hour.
 soak:
 	$(MAKE) bench ARGS="crowds flood churn"
+
+bench-tcp: EXTRA_PACKAGES := $(BENCH_PACKAGES) nftables python3
+bench-tcp: build
+	cargo run --locked -p fastsock-benches --bin bench-tcp -- $(ARGS)
 
 lint:
 	@scripts/install-packages $(BUILD_PACKAGES)

@@ -38,6 +38,12 @@ impl Daemon {
         Self { shell: shell.clone() }
     }
 
+    /// `arguments` are those of `fastsock up`.
+    pub fn start(shell: &Shell, arguments: &str) -> Self {
+        shell.run(&format!("fastsock up {arguments}"));
+        Self { shell: shell.clone() }
+    }
+
     /// Beside the daemon, on the kernel.
     pub fn shell(&self) -> &Shell {
         &self.shell
@@ -59,7 +65,7 @@ impl Daemon {
     /// One of `show errors`, over all hosts and ports.
     pub fn counter(&self, name: &str) -> u64 {
         let rows = self.show("errors").into_iter().filter(|row| row["name"] == name);
-        rows.map(|row| row["count"].as_u64().unwrap()).sum()
+        rows.map(|row| row["count"].as_u64().unwrap()).reduce(|a, b| a + b).expect(name)
     }
 
     /// Sockets and connections, but for the records that TIME-WAIT leaves.

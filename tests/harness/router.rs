@@ -61,8 +61,7 @@ impl Router {
 
     /// One of `show errors`, over all ports.
     pub fn counter(&self, name: &str) -> u64 {
-        let rows = self.daemon.show("errors").into_iter().filter(|row| row["name"] == name);
-        rows.map(|row| row["count"].as_u64().unwrap()).reduce(|a, b| a + b).expect(name)
+        self.daemon.counter(name)
     }
 }
 

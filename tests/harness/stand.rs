@@ -41,10 +41,31 @@ impl Stand {
 
     /// Hosts `a` and `b` of a daemon.
     pub fn on(daemon: &Daemon) -> Self {
-        Self {
-            client: Host::stack(daemon, Side::Client),
-            server: Host::stack(daemon, Side::Server),
-        }
+        let [client, server] = Self::hosts(daemon);
+        Self { client, server }
+    }
+
+    /// The same, for a caller that keeps them itself.
+    pub fn hosts(daemon: &Daemon) -> [Host; 2] {
+        [Side::Client, Side::Server].map(|side| Host::stack(daemon, side))
+    }
+
+    /// Each side has a daemon with that engine, or else Linux, and nothing joins them yet. Also
+    /// returns where their links end, and the names of those two interfaces.
+    pub fn apart(client: Option<&str>, server: Option<&str>) -> (Self, Shell, String) {
+        let shell = Shell::isolated();
+        let host = |side: Side, engine: Option<&str>| {
+            let Some(engine) = engine else {
+                return (Host::kernel(shell.neighbor(), side), "eth0".to_owned());
+            };
+            let (tap, folder) = (format!("tap-{}", side.host()), shell.path(side.host()));
+            let shell = shell.with(&format!("env FASTSOCK_DIR={}", folder.display()));
+            let config = side.port(&format!("net_tap0,iface={tap}"));
+            (Host::stack(&Daemon::up_with(&shell, engine, &config), side), tap)
+        };
+        let ((client, near), (server, far)) =
+            (host(Side::Client, client), host(Side::Server, server));
+        (Self { client, server }, shell, format!("{near} {far}"))
     }
 
     /// One side is on the stack, and the other on Linux.

@@ -11,6 +11,7 @@ mod demo;
 mod descriptors;
 mod devices;
 mod doctor;
+mod engines;
 mod fidelity;
 mod forwarding;
 mod idling;

@@ -37,6 +37,10 @@ impl SharedPool {
         (self.touched.load(Relaxed) as usize).min(CHUNKS)
     }
 
+    pub fn has_been_half_full(&self) -> bool {
+        self.chunks_touched() > self.limit() / 2
+    }
+
     pub fn limit_to(&self, chunks: usize) {
         self.withheld.store((CHUNKS - 1).saturating_sub(chunks) as u32, Relaxed);
     }
@@ -131,6 +135,10 @@ impl PrivatePool {
 
     pub fn chunks_touched(&self) -> usize {
         self.owners.len()
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.chunks_in_use() > self.chunks.len() / 2
     }
 
     pub fn chunks_in_use(&self) -> usize {

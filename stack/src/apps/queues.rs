@@ -193,9 +193,16 @@ impl Stream for Queues<'_> {
     }
 
     fn grow(&mut self, queue: Queue, capacity: usize) {
-        self.application.segment.slot(self.id).options.grow(size(queue), capacity);
-        // A writer may be waiting for the room that this makes.
-        self.application.touch(self.id);
+        // A few stalled connections must not take the memory that all the others need.
+        let is_scarce = match queue {
+            Queue::Send => self.application.segment.send_pool.has_been_half_full(),
+            Queue::Receive => self.application.pool.is_half_full(),
+        };
+        if !is_scarce {
+            self.application.segment.slot(self.id).options.grow(size(queue), capacity);
+            // A writer may be waiting for the room that this makes.
+            self.application.touch(self.id);
+        }
     }
 }
 

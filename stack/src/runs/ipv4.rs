@@ -121,16 +121,13 @@ fn encode(
     base: usize,
 ) -> Vec<u32> {
     let mut words = Vec::new();
-    let mut last_uniform = None;
-    for slot in span.start() >> 16..=span.end() >> 16 {
+    let (mut slot, limit) = (span.start() >> 16, (span.end() >> 16) + 1);
+    while slot < limit {
         let inside = take_runs(&mut runs, slot << 16, slot << 16 | 0xffff);
-        let uniform = (inside.len() == 1).then_some(inside[0].value);
-        root[slot as usize] = if uniform.is_some() && uniform == last_uniform {
-            root[slot as usize - 1]
-        } else {
-            encode_node(&mut words, base, slot << 16, inside)
-        };
-        last_uniform = uniform;
+        // The /16s that one run covers whole share a node.
+        let end = runs.get(1).map_or(limit, |next| next.start >> 16).clamp(slot + 1, limit);
+        root[slot as usize..end as usize].fill(encode_node(&mut words, base, slot << 16, inside));
+        slot = end;
     }
     words
 }

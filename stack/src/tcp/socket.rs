@@ -38,6 +38,9 @@ pub enum State {
     Open(Flow, Connection),
 }
 
+// An idle connection on the native engine holds nothing else, and there may be a million.
+const _: () = assert!(size_of::<Socket>() <= 1280);
+
 /// Stands in for the queues of a connection that has been released.
 struct NoStream;
 

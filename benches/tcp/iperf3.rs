@@ -1,0 +1,48 @@
+//! A run of iperf3, without its first second.
+
+use fastsock_tests::{Ends, Process};
+use serde_json::Value;
+
+pub struct Running {
+    _server: Process,
+    client: Process,
+}
+
+pub struct Report(Value);
+
+pub fn start(ends: &Ends, seconds: u64, options: &str) -> Running {
+    let server = ends.server.serve("iperf3 --server", 5201);
+    let line = format!("iperf3 -c {} --time {seconds} --omit 1 --json {options}", ends.address);
+    Running { _server: server, client: ends.client.start(&line).slow() }
+}
+
+impl Running {
+    pub fn finish(self) -> Report {
+        Report(serde_json::from_str(&self.client.finish()).expect("iperf3 prints JSON"))
+    }
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().expect("iperf3's report has a number here")
+}
+
+impl Report {
+    /// As the receiver saw it.
+    pub fn mbits(&self) -> f64 {
+        number(&self.0["end"]["sum_received"]["bits_per_second"]) / 1e6
+    }
+
+    /// Of the bytes received, taking every retransmission for a full segment.
+    pub fn resent_percent(&self) -> f64 {
+        let resent = number(&self.0["end"]["sum_sent"]["retransmits"])
+            * number(&self.0["start"]["tcp_mss_default"]);
+        100.0 * resent / number(&self.0["end"]["sum_received"]["bytes"])
+    }
+
+    /// Jain's index: 1 if all streams got the same, and 1/n if one of n got all.
+    pub fn fairness(&self) -> f64 {
+        let streams = self.0["end"]["streams"].as_array().expect("iperf3 lists its streams");
+        let bytes = || streams.iter().map(|stream| number(&stream["receiver"]["bytes"]));
+        bytes().sum::<f64>().powi(2) / bytes().map(|it| it * it).sum::<f64>() / streams.len() as f64
+    }
+}

@@ -1,0 +1,117 @@
+//! `make bench-tcp`: both engines beside Linux's CUBIC on impaired paths, as `docs/tcp.md` has them.
+
+mod iperf3;
+mod tables;
+mod tail;
+
+use clap::{Parser, ValueEnum};
+use fastsock_tests::{Ends, Path, Shell};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Table {
+    /// Random loss and a short queue, with no added delay
+    Near,
+    /// The same at 10 ms
+    Far,
+    /// One flow and 16, at 10 ms
+    Flows,
+    /// Buffer sizes, through a short queue
+    Buffers,
+    /// A native flow and a Linux flow in one queue
+    Sharing,
+    /// The end of a transfer is lost
+    Tail,
+    /// A clean 10G cable
+    LineRate,
+}
+
+#[derive(Parser)]
+#[command(name = "make bench-tcp", about = "Compares the TCP engines with Linux; prints Markdown")]
+struct Arguments {
+    /// By default, all
+    tables: Vec<Table>,
+    /// Make each run this many times as long, for figures that chance moves less
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=10))]
+    stretch: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Contestant {
+    Linux,
+    Native,
+    Smoltcp,
+}
+
+impl Contestant {
+    const ALL: [Self; 3] = [Self::Linux, Self::Native, Self::Smoltcp];
+
+    fn engine(self) -> &'static str {
+        if self == Self::Smoltcp { "smoltcp" } else { "native" }
+    }
+
+    /// A new path of 1 Gbit/s. The daemon has CPU 0, and all programs CPU 1.
+    fn path(self, conditions: Conditions) -> Path {
+        let Conditions { round_trip_ms, loss_percent, queue } = conditions;
+        let delay = round_trip_ms * 500;
+        let cable =
+            format!("rate = '1G'\ndelay = '{delay}us'\nloss = '{loss_percent}%'\nqueue = {queue}");
+        let mut path = Path::new(&Shell::isolated().with("taskset -c 0"), self.engine(), &cable);
+        for ends in [&mut path.stack, &mut path.linux] {
+            ends.client.pin(1);
+            ends.server.pin(1);
+        }
+        path
+    }
+
+    fn ends(self, path: &Path) -> &Ends {
+        if self == Self::Linux { &path.linux } else { &path.stack }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Conditions {
+    round_trip_ms: u64,
+    /// Each way.
+    loss_percent: f64,
+    /// In packets.
+    queue: u32,
+}
+
+impl Conditions {
+    fn lossy(round_trip_ms: u64, loss_percent: f64) -> Self {
+        Self { round_trip_ms, loss_percent, queue: 1000 }
+    }
+
+    fn queued(round_trip_ms: u64, queue: u32) -> Self {
+        Self { round_trip_ms, loss_percent: 0.0, queue }
+    }
+}
+
+impl std::fmt::Display for Conditions {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.loss_percent {
+            0.0 => write!(formatter, "{} ms, queue of {}", self.round_trip_ms, self.queue),
+            loss => write!(formatter, "{} ms, {loss}% loss", self.round_trip_ms),
+        }
+    }
+}
+
+fn heading(columns: &[&str]) {
+    println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+fn main() {
+    let Arguments { tables, stretch } = Arguments::parse();
+    for table in if tables.is_empty() { Table::value_variants() } else { &tables } {
+        match table {
+            Table::Near => tables::goodput(0, [3; 4].map(|seconds| seconds * stretch)),
+            // Losses are few and far between, so it takes long to see enough of them.
+            Table::Far => tables::goodput(10, [30, 20, 10, 8].map(|seconds| seconds * stretch)),
+            Table::Flows => tables::flows(3 * stretch),
+            Table::Buffers => tables::buffers(2 * stretch),
+            Table::Sharing => tables::sharing(12 * stretch),
+            Table::Tail => tail::table(),
+            Table::LineRate => tables::line_rate(30 * stretch),
+        }
+    }
+}
