@@ -7,9 +7,10 @@ TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tra
 	memcached nftables nodejs openssl python3 redis-server socat traceroute
 TEST_PACKAGES += dpkg-dev man-db systemd
 
-# What `make test` runs again on the native TCP engine. The soaks are left out.
-NATIVE_TESTS := death:: descriptors:: fidelity:: iperf3:: links:: nginx:: runtimes:: servers:: \
-	transparent_tls:: vppcom:: --skip million --skip 5_gib
+# What `make test` does not repeat on the native TCP engine: tests that carry no TCP on the stack,
+# tests that choose their own engines, and soaks.
+ONCE := bisect:: bystanders:: commands:: compare:: demo:: forwarding:: tables:: \
+	congestion:: engines:: simulation:: million 5_gib
 
 .PHONY: build demo test bench bench-tcp soak lint
 .PHONY: install uninstall deb test-nics
@@ -27,8 +28,8 @@ test: EXTRA_PACKAGES := $(TEST_PACKAGES)
 test: build
 	cargo test --workspace --locked --no-fail-fast
 ifndef FASTSOCK_TEST_ENGINE
-	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --test protocols -- --skip simulation::
-	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --test product -- $(NATIVE_TESTS)
+	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --no-fail-fast \
+		--test protocols --test lcores --test sockets --test product -- $(addprefix --skip ,$(ONCE))
 endif
 ifneq ($(wildcard session/tests/loom.rs),)
 	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom

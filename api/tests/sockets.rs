@@ -10,7 +10,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const ANY_PORT: &str = "198.18.0.2:0";
 
-static STACK: LazyLock<Stack> = LazyLock::new(|| Stack::start(&Config::lab()).unwrap());
+static STACK: LazyLock<Stack> = LazyLock::new(|| {
+    let config = std::env::var("FASTSOCK_TEST_ENGINE").map_or(Config::lab(), |engine| {
+        let lab = include_str!("../../stack/src/config/lab.toml");
+        format!("tcp.engine = {engine:?}\n{lab}").parse().unwrap()
+    });
+    Stack::start(&config).unwrap()
+});
 
 fn hosts() -> [Host; 2] {
     ["a", "b"].map(|name| STACK.host(name).unwrap())

@@ -74,7 +74,7 @@ pub fn sharing(seconds: u64) {
 }
 
 pub fn line_rate(seconds: u64) {
-    const LAB: &str = include_str!("../../cli/src/config/lab.toml");
+    const LAB: &str = include_str!("../../stack/src/config/lab.toml");
     heading(&["Engine", "Mbit/s", "Of the line rate", "Timeouts", "Retransmissions"]);
     // Of the 1,538 bytes that a full frame takes of the wire. Timestamps cost 12.
     for (contestant, payload) in [(Native, 1448.0), (Smoltcp, 1460.0)] {

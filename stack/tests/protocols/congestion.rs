@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastsock_session::{Congestion, Options};
 use fastsock_stack::host_config::TcpEngine;
 
-use crate::harness::{Cable, Pair, millis, secs};
+use crate::harness::{Cable, Pair, SERVER, millis, secs};
 
 const RATE: u64 = 100_000_000;
 /// Of a full frame's time on the wire, what is payload.
@@ -63,6 +63,33 @@ fn random_loss_leaves_what_the_square_root_law_allows() {
             shares(&mut net, &ends, secs(1), secs(20))[0] * GOODPUT / 8.0 / 1448.0 / 100.0;
         // RFC 3649 §5 gives 1.2 / √p, which is 12.
         assert!((10.0..15.0).contains(&segments_per_round_trip), "{segments_per_round_trip}");
+    }
+}
+
+#[test]
+fn on_either_engine_the_algorithm_may_be_changed_after_the_handshake() {
+    use Congestion::{Cubic, Reno};
+    for engine in TcpEngine::ALL {
+        for (first, second, kept) in [(Cubic, Reno, 0.45..0.55), (Reno, Cubic, 0.65..0.75)] {
+            let mut net = Pair::with(1, |config| config.tcp.engine = engine);
+            (net.cable, net.a.options.congestion) = (bottleneck(millis(10), 1000), first);
+            net.b.options.receive_buffer = 4 << 20;
+            net.a.options.send_buffer = 4 << 20;
+            let (client, _) = net.connection(SERVER);
+            net.a.set_options(client, Options { congestion: second, ..net.a.options });
+            net.a.keep_full(client, usize::MAX);
+            net.run_until(|net| net.a.info(client).congestion_window > 100_000);
+
+            net.directions[1].to_lose = 1;
+            let mut before = 0;
+            while net.a.counter("tcp_retransmitted") == 0 {
+                before = before.max(net.a.info(client).congestion_window);
+                net.run_for(Duration::from_micros(100));
+            }
+            net.run_for(millis(50));
+            let share = f64::from(net.a.info(client).congestion_window) / f64::from(before);
+            assert!(kept.contains(&share), "{engine:?} with {second:?} kept {share}");
+        }
     }
 }
 

@@ -162,6 +162,10 @@ impl World {
             7..14 => node.set_room(session, 0),
             14..20 => node.set_room(session, spread(random, 20_000) as usize),
             20..23 => node.set_room(session, usize::MAX),
+            23 => {
+                node.options.congestion = congestion(random);
+                node.set_options(session, node.options);
+            }
             _ if is_connected && !end.is_shut => {
                 let most = if random.bool() { 3 * self.mss } else { (60 * self.mss).min(30_000) };
                 let count = random.usize(1..most).min(TEXT.len() - end.text.end);
@@ -335,9 +339,13 @@ fn options(random: &mut Rng, mss: usize) -> Options {
         max_segment: mss as u16,
         no_delay: random.bool(),
         cork: chance(random, 10),
-        congestion: if random.bool() { Congestion::Reno } else { Congestion::Cubic },
+        congestion: congestion(random),
         ..Options::default()
     }
+}
+
+fn congestion(random: &mut Rng) -> Congestion {
+    if random.bool() { Congestion::Reno } else { Congestion::Cubic }
 }
 
 fn seeds() -> Range<u64> {

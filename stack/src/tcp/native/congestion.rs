@@ -12,7 +12,7 @@ const NO_THRESHOLD: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
-    pub algorithm: Congestion,
+    algorithm: Congestion,
     size: u32,
     threshold: u32,
     /// Growth of less than a byte, carried over.
@@ -31,6 +31,14 @@ impl Window {
         let (algorithm, fraction, cubic, hystart) = Default::default();
         let size = first_window(mss) as u32;
         Self { algorithm, size, threshold: NO_THRESHOLD, fraction, cubic, hystart }
+    }
+
+    /// The window is kept. CUBIC's curve is not, since Reno would leave it stale.
+    #[inline]
+    pub fn choose(&mut self, algorithm: Congestion) {
+        if self.algorithm != algorithm {
+            (self.algorithm, self.cubic) = (algorithm, Cubic::default());
+        }
     }
 
     #[inline]

@@ -55,7 +55,7 @@ impl NativeEngine {
             self.buffers.tune_sending(self.control.window.size(), stream);
         }
         self.holding.catch_up(now, self.ledger.unacknowledged);
-        self.control.window.algorithm = wishes.options.congestion;
+        self.control.window.choose(wishes.options.congestion);
         if self.control.run_timers(now) {
             match self.ledger.is_send_window_shut() {
                 true => self.tally.persist_timeout(output),

@@ -58,6 +58,20 @@ impl Solo {
     pub fn get_mut(&mut self) -> &mut Socket<'static> {
         self.set.get_mut(self.handle)
     }
+
+    /// The new controller starts from the first window and, having missed the handshake, takes a
+    /// segment for 1,024 bytes.
+    #[cold]
+    pub fn change_congestion(&mut self, congestion: Congestion) {
+        self.get_mut().set_congestion_control(control(congestion));
+    }
+}
+
+fn control(congestion: Congestion) -> CongestionControl {
+    match congestion {
+        Congestion::Cubic => CongestionControl::Cubic,
+        Congestion::Reno => CongestionControl::Reno,
+    }
 }
 
 /// Of the receive ring and the send ring.
@@ -95,10 +109,7 @@ impl Driver {
         let socket = solo.get_mut();
         socket.abort();
         socket.set_ack_delay(None);
-        socket.set_congestion_control(match congestion {
-            Congestion::Cubic => CongestionControl::Cubic,
-            Congestion::Reno => CongestionControl::Reno,
-        });
+        socket.set_congestion_control(control(congestion));
         let connecting = socket.connect(self.interface.context(), REMOTE, LOCAL);
         debug_assert!(connecting.is_ok(), "the socket is closed and the addresses are fixed");
         solo

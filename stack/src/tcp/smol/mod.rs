@@ -8,7 +8,7 @@ mod guard;
 mod observer;
 mod sending;
 
-use fastsock_session::{Limit, Options, TcpInfo, TcpState};
+use fastsock_session::{Congestion, Limit, Options, TcpInfo, TcpState};
 use smoltcp::socket::tcp::State;
 
 use super::acks::{Acks, STARTING_BYTES};
@@ -36,6 +36,7 @@ pub struct SmolEngine {
     observer: Observer,
     tally: Tally,
     limit: Limit,
+    congestion: Congestion,
     /// Added to smoltcp's own sequence numbers, which are predictable, to give the wire's.
     shift: u32,
     mss: usize,
@@ -85,6 +86,7 @@ impl Engine for SmolEngine {
             observer: Observer::new(terms.rtt),
             tally: Tally::default(),
             limit: Limit::Application,
+            congestion: options.congestion,
             shift: terms.send_next.0.wrapping_sub(syn_ack.ack.0),
             mss: terms.send_mss.into(),
             has_sack: peer.sack_permitted,

@@ -24,6 +24,10 @@ impl SmolEngine {
         stream: &mut impl Stream,
         output: &mut impl Output,
     ) -> Turn {
+        if self.congestion != wishes.options.congestion {
+            self.congestion = wishes.options.congestion;
+            self.socket.change_congestion(self.congestion);
+        }
         let mut queued = stream.queued();
         self.holding.catch_up(now, self.ledger.unacknowledged);
         let must_ack = self.acks.due_at <= now || self.may_update_window;

@@ -23,6 +23,8 @@ pub struct Cable {
 #[derive(Default)]
 pub struct Direction {
     pub is_cut: bool,
+    /// So many of the next frames are lost.
+    pub to_lose: u32,
     /// Frames that found the bottleneck's queue full.
     pub overflows: u64,
     free_at: Instant,
@@ -38,6 +40,10 @@ impl Direction {
         mut frame: Vec<u8>,
         mut arrive: impl FnMut(Instant, u64, Vec<u8>),
     ) {
+        if self.to_lose > 0 {
+            self.to_lose -= 1;
+            return;
+        }
         let Some(left_at) = self.queue(cable, now, frame.len()) else { return };
         if random.f64() < cable.marking {
             mark(&mut frame);
