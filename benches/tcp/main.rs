@@ -7,6 +7,9 @@ mod tail;
 use clap::{Parser, ValueEnum};
 use fastsock_tests::{Ends, Path, Shell};
 
+/// Low enough for Linux to fill, although each of its frames crosses two taps.
+const RATE: &str = "400M";
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Table {
     /// Random loss and a short queue, with no added delay
@@ -49,12 +52,13 @@ impl Contestant {
         if self == Self::Smoltcp { "smoltcp" } else { "native" }
     }
 
-    /// A new path of 1 Gbit/s. The daemon has CPU 0, and all programs CPU 1.
+    /// A new path. The daemon has CPU 0, and all programs CPU 1.
     fn path(self, conditions: Conditions) -> Path {
         let Conditions { round_trip_ms, loss_percent, queue } = conditions;
         let delay = round_trip_ms * 500;
-        let cable =
-            format!("rate = '1G'\ndelay = '{delay}us'\nloss = '{loss_percent}%'\nqueue = {queue}");
+        let cable = format!(
+            "rate = '{RATE}'\ndelay = '{delay}us'\nloss = '{loss_percent}%'\nqueue = {queue}"
+        );
         let mut path = Path::new(&Shell::isolated().with("taskset -c 0"), self.engine(), &cable);
         for ends in [&mut path.stack, &mut path.linux] {
             ends.client.pin(1);
@@ -106,10 +110,10 @@ fn main() {
         match table {
             Table::Near => tables::goodput(0, [3; 4].map(|seconds| seconds * stretch)),
             // Losses are few and far between, so it takes long to see enough of them.
-            Table::Far => tables::goodput(10, [30, 20, 10, 8].map(|seconds| seconds * stretch)),
+            Table::Far => tables::goodput(10, [60, 30, 15, 10].map(|seconds| seconds * stretch)),
             Table::Flows => tables::flows(3 * stretch),
             Table::Buffers => tables::buffers(2 * stretch),
-            Table::Sharing => tables::sharing(12 * stretch),
+            Table::Sharing => tables::sharing([10, 20, 20, 60].map(|seconds| seconds * stretch)),
             Table::Tail => tail::table(),
             Table::LineRate => tables::line_rate(30 * stretch),
         }

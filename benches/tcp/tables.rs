@@ -61,9 +61,11 @@ pub fn buffers(seconds: u64) {
     }
 }
 
-pub fn sharing(seconds: u64) {
+/// `seconds` is for each row.
+pub fn sharing(seconds: [u64; 4]) {
     heading(&["Path", "Linux", "native", "native's share"]);
-    for (round_trip_ms, queue) in [(0, SHORT_QUEUE), (0, 1000), (10, SHORT_QUEUE), (10, 1000)] {
+    let paths = [(0, SHORT_QUEUE), (0, 1000), (10, SHORT_QUEUE), (10, 1000)];
+    for ((round_trip_ms, queue), seconds) in paths.into_iter().zip(seconds) {
         let conditions = Conditions::queued(round_trip_ms, queue);
         let path = Native.path(conditions);
         let runs = [&path.linux, &path.stack].map(|ends| iperf3::start(ends, seconds, ""));

@@ -11,7 +11,10 @@ const QUEUES: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Write { offset: usize, len: usize },
+    Write {
+        offset: usize,
+        len: usize,
+    },
     Publish(usize),
     Close,
     Read(usize),
