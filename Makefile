@@ -9,7 +9,7 @@ TEST_PACKAGES += dpkg-dev man-db systemd
 
 # What `make test` does not repeat on the native TCP engine: tests that carry no TCP on the stack,
 # tests that choose their own engines, and soaks.
-ONCE := bisect:: bystanders:: commands:: compare:: demo:: forwarding:: tables:: \
+ONCE := bisect:: bystanders:: commands:: compare:: demo:: doctor:: forwarding:: installed:: tables:: \
 	congestion:: engines:: simulation:: million 5_gib
 
 .PHONY: build demo test bench bench-tcp soak lint
