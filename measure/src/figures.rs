@@ -1,10 +1,13 @@
 //! A trial's figures as people read them, in reports and in the live view.
 
-use crate::generator::{Latency, Rate, Shortfall, Traffic, Trial};
+use crate::generator::{CoreLoad, Latency, Rate, Shortfall, Traffic, Trial};
 use crate::report::Cell;
 
 /// An lcore this busy may have let its own receive queue overflow.
 const SATURATED_PERCENT: f64 = 95.0;
+
+pub(crate) const CROWDED: &str =
+    "other work shared the generator's CPUs, which makes its pace uneven: give it CPUs of its own";
 
 pub const RATE_COLUMNS: [&str; 4] = ["Mpps", "L1 Gbit/s", "L2 Gbit/s", "% of line"];
 pub const LATENCY_COLUMNS: [&str; 7] =
@@ -72,9 +75,8 @@ pub(crate) fn shortfall_cause(shortfall: Shortfall) -> &'static str {
 /// Why a trial's loss may be the generator's own doing.
 pub(crate) fn doubt_about_loss(trial: &Trial) -> Option<String> {
     let Traffic { lost, received, .. } = trial.total;
-    let is_saturated = |it: &&crate::generator::CoreLoad| {
-        it.rx_percent > 0.0 && it.busy_percent() >= SATURATED_PERCENT
-    };
+    let is_saturated =
+        |it: &&CoreLoad| it.rx_percent > 0.0 && it.busy_percent() >= SATURATED_PERCENT;
     if lost == 0 || received == 0 {
         None
     } else if trial.receiver_missed > 0 {

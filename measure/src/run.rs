@@ -81,8 +81,9 @@ fn warnings(result: &RunResult) -> impl Iterator<Item = String> {
         "No frame came back. If the device should return them, check its routes and its MTU.".into()
     });
     let doubt = figures::doubt_about_loss(trial).map(|it| format!("Frames were lost, but {it}."));
+    let crowded = trial.was_crowded().then(|| format!("In this run, {}.", figures::CROWDED));
     let interrupted = result.interrupted.then(|| "The run was interrupted.".to_owned());
-    [behind, dead, doubt, interrupted].into_iter().flatten()
+    [behind, crowded, dead, doubt, interrupted].into_iter().flatten()
 }
 
 fn directions(result: &RunResult) -> Vec<Block> {

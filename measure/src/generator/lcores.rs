@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use crossbeam::channel::{self, Receiver, Sender};
 use fastsock_dpdk::{Allocator, Eal, Mbuf, Pool, Queue};
+use rustix::time::{ClockId, clock_gettime};
 
-use super::worker::{Lane, Worker};
+use super::worker::{Clock, Lane, Worker};
 use super::{Generator, Lcores, Link, Nanos, Port, nanos};
 
 /// Several times what is sent in a turn, so that receiving always catches up.
@@ -92,16 +93,29 @@ impl Generator<DpdkLcores> {
     }
 }
 
-fn work(mut worker: Worker<DpdkLink>, origin: Instant, jobs: &Receiver<Job>, gives_way: bool) {
-    let clock = || {
-        let elapsed = origin.elapsed();
+struct SystemClock(Instant);
+
+impl Clock for SystemClock {
+    #[inline]
+    fn now(&self) -> Nanos {
+        let elapsed = self.0.elapsed();
         elapsed.as_secs() * 1_000_000_000 + Nanos::from(elapsed.subsec_nanos())
-    };
-    let mut now = clock();
+    }
+
+    fn away(&self) -> Nanos {
+        let running = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        self.now().saturating_sub(nanos(running))
+    }
+}
+
+fn work(mut worker: Worker<DpdkLink>, origin: Instant, jobs: &Receiver<Job>, gives_way: bool) {
+    let clock = SystemClock(origin);
+    let mut now = clock.now();
     loop {
         let worked = worker.turn(&mut now, &clock);
         if !jobs.is_empty() {
             let Ok(Some(job)) = jobs.recv() else { return };
+            worker.settle(&clock);
             job(&mut worker, now);
         } else if !worked && !worker.in_trial {
             std::thread::sleep(REST_BETWEEN_TRIALS);
@@ -110,7 +124,7 @@ fn work(mut worker: Worker<DpdkLink>, origin: Instant, jobs: &Receiver<Job>, giv
         } else {
             continue;
         }
-        now = clock();
+        now = clock.now();
     }
 }
 

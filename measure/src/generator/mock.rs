@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastsock_dpdk::{Impairments, Shaper};
 
-use super::worker::{Lane, Worker};
+use super::worker::{Clock, Lane, Worker};
 use super::{Generator, Lcores, Link, Nanos, Options, Port, Probes, Sample, Watcher};
 use crate::ndr::{Progress, SweepWatcher};
 use crate::traffic::Fields;
@@ -266,6 +266,16 @@ impl Mock {
     }
 }
 
+impl Clock for Nanos {
+    fn now(&self) -> Nanos {
+        *self
+    }
+
+    fn away(&self) -> Nanos {
+        0
+    }
+}
+
 impl Lcores for Mock {
     type Link = MockLink;
 
@@ -282,7 +292,7 @@ impl Lcores for Mock {
         for _ in 0..span.div_ceil(self.turn) {
             let now = self.now() + self.turn;
             self.network.borrow_mut().now = now;
-            self.workers.iter_mut().for_each(|worker| _ = worker.turn(&mut now.clone(), &|| now));
+            self.workers.iter_mut().for_each(|worker| _ = worker.turn(&mut now.clone(), &now));
         }
     }
 

@@ -10,6 +10,7 @@ use crate::traffic::PREAMBLE_AND_GAP;
 
 /// A sender that a port refuses for this share of the time is held back by the port.
 const HELD_BACK_PERCENT: f64 = 20.0;
+const CROWDED_PERCENT: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
@@ -77,6 +78,8 @@ pub struct CoreLoad {
     pub cpu: usize,
     pub tx_percent: f64,
     pub rx_percent: f64,
+    /// The share in which something else had its CPU.
+    pub away_percent: f64,
 }
 
 impl CoreLoad {
@@ -114,6 +117,11 @@ impl Trial {
     /// What would stop the generator from sending more.
     pub fn bottleneck(&self) -> Shortfall {
         if self.blocked_percent >= HELD_BACK_PERCENT { Shortfall::Port } else { Shortfall::Cpu }
+    }
+
+    /// Whether something else took enough of an lcore's CPU to spoil the pacing.
+    pub fn was_crowded(&self) -> bool {
+        self.cores.iter().any(|core| core.away_percent >= CROWDED_PERCENT)
     }
 
     /// Transmit and receive, in percent of one CPU.
@@ -189,8 +197,9 @@ impl Counts {
     pub fn loads_since(&self, earlier: &Self) -> Vec<CoreLoad> {
         let load = |(now, then): (&Tally, &Tally)| CoreLoad {
             cpu: now.cpu,
-            tx_percent: percent(now.sending - then.sending, now.at - then.at),
-            rx_percent: percent(now.receiving - then.receiving, now.at - then.at),
+            tx_percent: percent(now.time.sending - then.time.sending, now.at - then.at),
+            rx_percent: percent(now.time.receiving - then.time.receiving, now.at - then.at),
+            away_percent: percent(now.time.away - then.time.away, now.at - then.at),
         };
         self.workers.iter().zip(&earlier.workers).map(load).collect()
     }

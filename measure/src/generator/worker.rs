@@ -8,6 +8,9 @@ use super::sender::{Sender, Sent};
 use super::{Link, Nanos, Port};
 use crate::traffic::signature::Signature;
 
+/// A step that takes this long may have lost the CPU on the way.
+const SUSPECT_STEP: Nanos = 100_000;
+
 /// How a port knows a trial's frames.
 #[derive(Clone, Copy, Debug)]
 pub enum Recognition {
@@ -76,14 +79,14 @@ impl<L: Link> Lane<L> {
     }
 
     #[inline]
-    fn receive(&mut self, clock: &impl Fn() -> Nanos) -> bool {
+    fn receive(&mut self, clock: &impl Clock) -> bool {
         let count = self.link.fetch();
         if count == 0 {
             return false;
         }
         self.totals.received += count as u64;
         // Read only now, or a probe from another lcore could seem to arrive before it left.
-        let now = clock();
+        let now = clock.now();
         let Self { link, neighbors, streams, .. } = self;
         match self.recognition {
             Recognition::Signed(tag) => link.drain(|frame, length| {
@@ -110,13 +113,46 @@ impl<L: Link> Lane<L> {
     }
 }
 
+pub trait Clock {
+    fn now(&self) -> Nanos;
+
+    /// For how long in all this thread has been off its CPU. It costs a system call.
+    fn away(&self) -> Nanos;
+}
+
 pub struct Worker<L> {
     cpu: usize,
     pub(super) lanes: Vec<Lane<L>>,
     /// Between trials the lcore may rest.
     pub(super) in_trial: bool,
-    sending: Nanos,
-    receiving: Nanos,
+    time: Time,
+}
+
+/// Where an lcore's time has gone. The rest went on polling in vain.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Time {
+    /// In calls that moved frames.
+    pub sending: Nanos,
+    pub receiving: Nanos,
+    pub away: Nanos,
+}
+
+impl Time {
+    /// Brings `now` up to date, and returns how much of the time since was spent on the CPU.
+    #[inline]
+    fn step(&mut self, now: &mut Nanos, clock: &impl Clock) -> Nanos {
+        let before = std::mem::replace(now, clock.now());
+        let span = *now - before;
+        if span < SUSPECT_STEP { span } else { span.saturating_sub(self.note_absence(clock)) }
+    }
+
+    /// Returns how long the thread has been away since the last call.
+    #[cold]
+    fn note_absence(&mut self, clock: &impl Clock) -> Nanos {
+        let absence = clock.away().saturating_sub(self.away);
+        self.away += absence;
+        absence
+    }
 }
 
 /// A worker's counts at one moment.
@@ -124,9 +160,7 @@ pub struct Worker<L> {
 pub struct Tally {
     pub at: Nanos,
     pub cpu: usize,
-    /// The time in calls that moved frames. Polling in vain is neither.
-    pub sending: Nanos,
-    pub receiving: Nanos,
+    pub time: Time,
     pub lanes: Vec<LaneTally>,
 }
 
@@ -142,25 +176,29 @@ pub struct LaneTally {
 
 impl<L: Link> Worker<L> {
     pub fn new(cpu: usize, lanes: Vec<Lane<L>>) -> Self {
-        Self { cpu, lanes, in_trial: false, sending: 0, receiving: 0 }
+        Self { cpu, lanes, in_trial: false, time: Time::default() }
     }
 
     /// Gives each lane a burst each way. `now` is kept up to date. Returns whether any had work.
     #[inline]
-    pub fn turn(&mut self, now: &mut Nanos, clock: &impl Fn() -> Nanos) -> bool {
-        let mut any_work = false;
-        let mut account = |worked: bool, busy: &mut Nanos, now: &mut Nanos| {
-            let before = std::mem::replace(now, clock());
-            *busy += if worked { *now - before } else { 0 };
-            any_work |= worked;
-        };
+    pub fn turn(&mut self, now: &mut Nanos, clock: &impl Clock) -> bool {
+        let mut worked = false;
         for lane in &mut self.lanes {
             if lane.transmit(*now) {
-                account(true, &mut self.sending, now);
+                self.time.sending += self.time.step(now, clock);
+                worked = true;
             }
-            account(lane.receive(clock), &mut self.receiving, now);
+            let has_received = lane.receive(clock);
+            let span = self.time.step(now, clock);
+            self.time.receiving += if has_received { span } else { 0 };
+            worked |= has_received;
         }
-        any_work
+        worked
+    }
+
+    /// To be called before a job, which may take a tally.
+    pub(super) fn settle(&mut self, clock: &impl Clock) {
+        self.time.note_absence(clock);
     }
 
     pub(super) fn tally(&self, now: Nanos) -> Tally {
@@ -176,7 +214,12 @@ impl<L: Link> Worker<L> {
                 totals: lane.totals,
             }
         };
-        let Self { cpu, sending, receiving, .. } = *self;
-        Tally { at: now, cpu, sending, receiving, lanes: self.lanes.iter().map(lane).collect() }
+
+        Tally {
+            at: now,
+            cpu: self.cpu,
+            time: self.time,
+            lanes: self.lanes.iter().map(lane).collect(),
+        }
     }
 }

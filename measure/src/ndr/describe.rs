@@ -1,16 +1,16 @@
 //! The report of a search.
 
-use super::{Config, Goal, Limit, NdrResult, SizeResult};
+use super::{Config, Goal, Limit, NdrResult, SizeResult, plots};
 use crate::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, millions};
-use crate::generator::{Latency, Rate, Shortfall, Trial};
-use crate::report::{Audience, Block, Cell, Plot, Report, Section, Series, Style, Table, XAxis};
+use crate::generator::{Shortfall, Trial};
+use crate::report::{Audience, Block, Cell, Report, Section, Table};
 use crate::result::ResultFile;
 
 pub fn describe(file: &ResultFile<NdrResult>) -> Report {
     let result = &file.body;
     let mut sections = vec![
         Section::new("Summary", summary(result)),
-        Section::new("Plots", plots(result)),
+        Section::new("Plots", plots::all(result)),
         Section::new("Rates, loss, latency and CPU", details(result)),
         Section::new("Method", method(&result.config)),
         Section::provenance(&file.header),
@@ -141,6 +141,9 @@ fn remarks_on(size: &SizeResult, config: &Config) -> Vec<String> {
         remarks
             .push("the generator was fully busy receiving, and may have lost frames itself".into());
     }
+    if 2 * size.trials.iter().filter(|trial| trial.was_crowded()).count() > size.trials.len() {
+        remarks.push(figures::CROWDED.into());
+    }
     if size.trials.iter().any(|trial| trial.total.duplicates > 0) {
         remarks.push("frames came back more than once. Each counts once".into());
     }
@@ -180,60 +183,15 @@ fn method(config: &Config) -> Vec<Block> {
     let latency =
         config.max_latency.map(|most| format!(" A probe that takes over {most} µs fails it too."));
     let text = format!(
-        "MLRsearch, to within {pdr_error}%. A load passes if half of {trials} trials of \
+        "MLRsearch, to within {pdr_error}%. A load passes if {} of {trials} trials of \
          {iteration_duration} s do. A trial fails if the generator needs over {q_full_resolution}% \
          more time to send its frames.{} Rates are those received. Sizes and L2 rates count the \
          FCS, and L1 rates the preamble and gap too. Latency is one way, timed in software. CPU is \
          the generator's time on frames, in percent of one core.",
+        trials.div_ceil(2),
         latency.unwrap_or_default()
     );
     vec![Block::Paragraph(text)]
-}
-
-fn plots(result: &NdrResult) -> Vec<Block> {
-    let series = |name: &str, style, value: &dyn Fn(&SizeResult) -> Option<f64>| {
-        let points = result.sizes.iter().enumerate();
-        Series::new(
-            name,
-            style,
-            points.filter_map(|(x, it)| Some((x as f64, value(it)?))).collect(),
-        )
-    };
-    let plot = |title: &str, y_label: &str, series| {
-        let x_axis = XAxis::Categories(result.sizes.iter().map(|it| it.size.clone()).collect());
-        let x_label = "Frame size in bytes".to_owned();
-        Block::Plot(Plot { title: title.into(), x_label, y_label: y_label.into(), x_axis, series })
-    };
-    // The NDR is drawn last, so that it shows where they are all the same.
-    let rates = |line: &dyn Fn(&SizeResult) -> Option<f64>, value: fn(Rate) -> f64| {
-        vec![
-            series("Line rate", Style::Reference, line),
-            series("MRR", Style::Line, &|it| Some(value(it.mrr))),
-            series("PDR", Style::Line, &|it| it.pdr.rate.map(value)),
-            series("NDR", Style::Line, &|it| it.ndr.rate.map(value)),
-        ]
-    };
-    let latency = |name, value: fn(&Latency) -> f64| {
-        series(name, Style::Line, &|it| it.trial_of(&it.ndr)?.total.latency.as_ref().map(value))
-    };
-    let cpu = |name, side: fn((f64, f64)) -> f64| {
-        series(name, Style::Line, &|it| Some(side(it.trial_of(&it.ndr)?.cpu_percent())))
-    };
-    let line_rate = result.setup.line_rate_bps;
-    vec![
-        plot("Frame rate", "Mpps", rates(&|it| Some(it.line_rate_pps? / 1e6), |it| it.pps / 1e6)),
-        plot("Bit rate", "L1 Gbit/s", rates(&|_| Some(line_rate? / 1e9), |it| it.l1_bps / 1e9)),
-        plot(
-            "Latency at the NDR",
-            "µs",
-            vec![latency("Median", |it| it.p50_us), latency("99%", |it| it.p99_us)],
-        ),
-        plot(
-            "The generator's CPU at the NDR",
-            "% of a core",
-            vec![cpu("Sending", |it| it.0), cpu("Receiving", |it| it.1)],
-        ),
-    ]
 }
 
 fn trials(size: &SizeResult, config: &Config) -> Section {
@@ -247,5 +205,8 @@ fn trials(size: &SizeResult, config: &Config) -> Section {
     let rates = ["Seconds", "Asked Mpps", "Sent Mpps", "Received Mpps"];
     let counts = ["Unsent", "Reordered", "Duplicates", "Lost", "Loss %", "Verdict"];
     let table = Table::new(&[&rates[..], &counts].concat(), size.trials.iter().map(row).collect());
-    Section::detail(format!("Trials at {}", size.size), vec![Block::Table(table)])
+    Section::detail(
+        format!("Trials at {}", size.size),
+        vec![Block::Table(table), plots::of_search(size)],
+    )
 }

@@ -1,6 +1,7 @@
 //! `fastsock ndr`: a search for each frame size, and its result.
 
 mod describe;
+mod plots;
 #[cfg(test)]
 mod tests;
 mod trex;
