@@ -1,0 +1,44 @@
+//! The traffic generator beside testpmd's `txonly`: 64-byte frames from CPU 1 into `net_null`.
+
+use fastsock_measure::compare::{Comparison, take_turns};
+use fastsock_tests::{Shell, number_after};
+use serde_json::Value;
+
+const DEVICE: &str = "net_null0,no-rx=1";
+
+/// With `varying`, both step the source address through 256 values.
+pub fn beside_testpmd(varying: bool, seconds: u64, rounds: u64) -> Comparison {
+    let shell = Shell::isolated();
+    let (theirs, ours) =
+        (|| testpmd(&shell, varying, seconds), || fastsock(&shell, varying, seconds));
+    take_turns(rounds as usize, theirs, ours).expect("neither side can fail")
+}
+
+fn fastsock(shell: &Shell, varying: bool, seconds: u64) -> f64 {
+    shell.write(
+        "null.toml",
+        format!("[[port]]\ndevice = '{DEVICE}'\naddresses = ['198.18.0.1/24']"),
+    );
+    let field = if varying { "--src-ip 198.19.0.0/24" } else { "" };
+    let result = shell.run(&format!(
+        "fastsock gen null.toml --lcores 1 --duration {seconds} --json \
+         --dst-ip 198.18.0.2 --dst-mac 02:00:00:00:00:02 {field}"
+    ));
+    let result: Value = serde_json::from_str(&result).unwrap();
+    result["trial"]["total"]["tx"]["pps"].as_f64().expect("gen has a rate")
+}
+
+/// Its lengths leave out the FCS, and its first figure is from before it has sent anything.
+fn testpmd(shell: &Shell, varying: bool, seconds: u64) -> f64 {
+    let field = if varying { "--txonly-multi-flow" } else { "" };
+    let mut testpmd = shell.start(&format!(
+        "stdbuf -oL dpdk-testpmd -l 0,1 --no-huge -m 256 --no-shconf --no-pci --no-telemetry \
+         --vdev {DEVICE} -- --forward-mode txonly --txpkts 60 --total-num-mbufs 8192 \
+         --stats-period {seconds} {field}"
+    ));
+    testpmd.await_output("Tx-pps:");
+    std::thread::sleep(std::time::Duration::from_millis(seconds * 1000 + 300));
+    testpmd.pid().signal(fastsock_tests::Signal::SIGINT);
+    let output = testpmd.finish();
+    number_after("Tx-pps:", &output[output.rfind("Tx-pps:").expect("it was awaited")..])
+}

@@ -1,0 +1,238 @@
+//! `gen`, `ndr` and `report`. The machine may be busy, so these check counts, and never that a rate
+//! was reached.
+
+use std::os::unix::process::ExitStatusExt;
+
+use fastsock_tests::{Shell, Signal, is_root, number_after};
+use serde_json::Value;
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/measure");
+/// The shortest search there is.
+const BRIEF: &str = "--iter-time 250ms --trials 1 --max-iterations 1";
+const TO_THE_KERNEL: &str = r#"
+    [[port]]
+    device = "net_tap0,iface=tap0"
+    addresses = ["198.18.0.2/24", "fd00:18::2/64"]
+
+    [[port]]
+    device = "net_tap1,iface=tap1"
+    addresses = ["198.18.1.2/24", "fd00:18:1::2/64"]
+
+    [[route]]
+    to = "0.0.0.0/0"
+    via = "198.18.0.1"
+
+    [[route]]
+    to = "::/0"
+    via = "fd00:18::1"
+"#;
+
+fn json(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
+}
+
+fn generate(shell: &Shell, options: &str) -> Value {
+    json(&shell.run(&format!("fastsock gen --json {options}")))
+}
+
+fn counts<const N: usize>(result: &Value, keys: [&str; N]) -> [u64; N] {
+    keys.map(|key| result["trial"]["total"][key].as_u64().expect(key))
+}
+
+/// A Linux router behind two taps, which `kernel.toml` names.
+fn kernel() -> Shell {
+    let shell = Shell::isolated();
+    shell.write("kernel.toml", TO_THE_KERNEL);
+    shell.run("sysctl net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
+    shell
+        .run("sysctl net.ipv6.conf.default.accept_dad=0 net.ipv6.conf.default.keep_addr_on_down=1");
+    for link in [0, 1] {
+        shell.run(&format!("ip tuntap add tap{link} mode tap multi_queue"));
+        shell.run(&format!("ip address add 198.18.{link}.1/24 dev tap{link}"));
+        shell.run(&format!("ip address add fd00:18:{link}::1/64 dev tap{link} nodad"));
+    }
+    shell
+}
+
+fn kernel_counter(shell: &Shell, name: &str) -> u64 {
+    number_after(name, &shell.run(&format!("nstat --ignore --noupdate --zeros {name}"))) as u64
+}
+
+#[test]
+fn the_built_in_forwarder_carries_every_kind_of_frame() {
+    let shell = Shell::isolated();
+    let kinds = [
+        ("--size imix --bi-dir --streams 100", 2 * 600, 2 * 50 * 4342),
+        ("--size 9000 --cached --dst-ip 198.19.0.0/24", 600, 600 * 9000),
+        ("--dst-ip fd00:18:9::/48,random --probes all", 600, 600 * 78),
+    ];
+    for (options, frames, bytes) in kinds {
+        let result = generate(&shell, &format!("--count 600 --rate 10kpps {options}"));
+        let found =
+            counts(&result, ["sent", "received", "received_bytes", "reordered", "duplicates"]);
+        assert_eq!(found, [frames, frames, bytes, 0, 0], "{options}");
+        let setup = &result["setup"];
+        assert_eq!(setup["ports"][0]["tx_packets"], setup["device"]["ports"][0]["rx_packets"]);
+    }
+}
+
+#[test]
+fn the_kernel_receives_exactly_what_was_sent_with_good_checksums() {
+    let shell = kernel();
+    for (kernel, prefix) in [("198.18.0.1", "Udp"), ("fd00:18::1", "Udp6")] {
+        let fields = format!("--dst-ip {kernel} --src-port 1-65535,random --size imix --wait 10ms");
+        let result = generate(&shell, &format!("kernel.toml --count 20k --rate max {fields}"));
+        // The kernel's complaints quote the frames, and must not count as them.
+        assert_eq!(counts(&result, ["sent", "received"]), [20_000, 0]);
+        let counted =
+            ["NoPorts", "InCsumErrors"].map(|it| kernel_counter(&shell, &format!("{prefix}{it}")));
+        assert_eq!(counted, [20_000, 0]);
+    }
+}
+
+#[test]
+fn one_frame_that_the_kernel_drops_shows_live_and_in_the_result() {
+    let shell = kernel();
+    let rule = "udp sport 1077 drop";
+    shell.write(
+        "rules",
+        format!("table inet t {{ chain c {{ type filter hook forward priority 0; {rule}; }}; }}"),
+    );
+    shell.run("nft -f rules");
+    let options = "--count 3000 --streams 3000 --rate 2kpps --json";
+    for version in ["", "--ipv6"] {
+        let outcome = shell.attempt(&format!("fastsock gen kernel.toml {options} {version}"));
+        assert_eq!(counts(&json(&outcome.stdout), ["sent", "received", "lost"]), [3000, 2999, 1]);
+        assert!(outcome.stderr.contains(" 1 (0."), "{}", outcome.stderr);
+    }
+    assert_eq!(kernel_counter(&shell, "IpForwDatagrams"), 3000);
+}
+
+#[test]
+fn what_was_captured_can_be_replayed_through_a_router() {
+    let shell = kernel();
+    shell.run("ip link set tap0 up");
+    let mut capture = shell.start("tcpdump -Z root -i tap0 -c 24 -w sent.pcap udp 2>&1");
+    capture.await_output("listening");
+    generate(&shell, "kernel.toml --count 24 --rate 1kpps --size imix");
+    capture.finish();
+    let result = generate(&shell, "kernel.toml --pcap sent.pcap --count 48 --rate captured");
+    assert_eq!(counts(&result, ["sent", "received", "received_bytes"]), [48, 48, 4 * 4342]);
+}
+
+#[test]
+fn a_cables_rate_delay_and_loss_are_those_of_its_config() {
+    let shell = Shell::isolated();
+    let port = |number| format!("[[port]]\ncable = 'c'\naddresses = ['198.18.0.{number}/24']\n");
+    let cable = "[cable.c]\nrate = '10M'\ndelay = '20ms'\nloss = '5%'";
+    shell.write("cable.toml", format!("{}{}{cable}", port(1), port(2)));
+    let result = generate(&shell, "cable.toml --count 8000 --rate max --probes all");
+    let (trial, [lost]) = (&result["trial"], counts(&result, ["lost"]));
+    assert!((280..520).contains(&lost), "{lost}");
+    assert!(trial["total"]["rx"]["l1_bps"].as_f64().unwrap() < 1.1e7, "{trial}");
+    assert!(trial["total"]["latency"]["min_us"].as_f64().unwrap() >= 20_000.0, "{trial}");
+}
+
+#[test]
+fn ctrl_c_keeps_the_trials_and_they_make_a_report_in_each_format() {
+    let shell = Shell::isolated();
+    let options = "--size rfc2544 --iter-time 0.2 --title '=<b>|' -o result.json";
+    let mut search = shell.start(&format!("fastsock ndr {options} 2>&1"));
+    search.await_output("TIME LEFT");
+    search.pid().signal(Signal::SIGINT);
+    let outcome = search.outcome();
+    assert_eq!(outcome.status.signal(), Some(Signal::SIGINT as i32));
+    assert!(outcome.stdout.contains("was interrupted"), "{}", outcome.stdout);
+
+    let result = json(&shell.read("result.json"));
+    assert_eq!((&result["format_version"], &result["interrupted"]), (&1.into(), &true.into()));
+    assert_eq!(result["command"], format!("fastsock ndr {options}"));
+    assert!(result["sizes"][0]["trials"][0]["total"]["received"].as_u64() > Some(0));
+    let keys = "ndr_points rate_p max_rate_bps rate_tx_bps rate_rx_bps tx_pps rx_pps total_tx_L1 \
+        total_rx_L1 drop_rate_percentage queue_full_percentage cpu_util bw_per_core \
+        total_iterations latency";
+    assert!(keys.split(' ').all(|key| !result["results"][key].is_null()), "{}", result["results"]);
+
+    shell.run("fastsock gen --count 10 -o gen.json");
+    let formats =
+        [("html", "<h1>=&lt;b&gt;|</h1>"), ("md", "# =\\<b\\>\\|"), ("csv", "'=<b>|,64,MRR,")];
+    for (format, title) in formats {
+        shell.run(&format!("fastsock report result.json gen.json -o report.{format}"));
+        let report = shell.read(&format!("report.{format}"));
+        assert!(report.contains(title) && report.contains("Generated traffic"), "{report}");
+    }
+}
+
+#[test]
+fn mistakes_are_refused_with_their_remedy_and_nothing_is_lost() {
+    let shell = kernel();
+    let cases = [
+        ("gen --size 63", "64 to 9018"),
+        ("gen --size 64,128", "ndr sweeps"),
+        ("gen --ipv6 --size 64", "give 78 to"),
+        ("gen --rate 1000", "with its unit"),
+        ("gen --ipv6 --dst-ip 198.19.0.1", "one version"),
+        ("gen --lcores 1000", "may not run on CPU 1000"),
+        ("gen --pcap kernel.toml", "no pcap"),
+        ("gen kernel.toml --rate 50%", "--line-rate"),
+        ("gen kernel.toml --bi-dir", "add a [[route]]"),
+        ("gen kernel.toml -o kernel.toml", "would replace"),
+        ("ndr kernel.toml --size 64,9000", "set its `mtu` to 8982"),
+        ("ndr -o missing/result.json", "cannot write"),
+        ("report kernel.toml", "not JSON"),
+    ];
+    for (arguments, remedy) in cases {
+        let outcome = shell.attempt(&format!("fastsock {arguments}"));
+        assert_eq!(outcome.status.code(), Some(2), "{arguments}");
+        assert!(outcome.stderr.contains(remedy), "{arguments}: {}", outcome.stderr);
+    }
+    assert_eq!(shell.read("kernel.toml"), TO_THE_KERNEL);
+}
+
+#[test]
+fn a_search_through_a_dead_device_fails_and_says_why() {
+    let shell = kernel();
+    shell.run("sysctl net.ipv4.ip_forward=0");
+    let outcome = shell.attempt(&format!("fastsock ndr kernel.toml {BRIEF}"));
+    assert_eq!(outcome.status.code(), Some(1));
+    assert!(outcome.stdout.contains("no frame came back"), "{}", outcome.stdout);
+}
+
+/// Frames came through in each direction at full load.
+#[track_caller]
+fn assert_measured(result: &str) {
+    let result = json(result);
+    let directions = result["sizes"][0]["trials"][0]["directions"].as_array().unwrap();
+    assert!(directions.iter().all(|it| it["traffic"]["received"].as_u64() > Some(0)), "{result}");
+}
+
+#[test]
+fn the_examples_measure_something() {
+    let shell = Shell::isolated();
+    let both_ways = "--size 1518 --bi-dir --src-ip 198.19.0.0/17 --dst-ip 198.19.128.0/17";
+    for (config, options) in [("static-routes", both_ways), ("gigabit", "")] {
+        let search = format!("fastsock ndr '{EXAMPLES}/{config}.toml' {options} {BRIEF} --json");
+        assert_measured(&shell.attempt(&search).stdout);
+    }
+
+    let script = |settings: &str, name: &str| {
+        shell.start(&format!("env {settings} '{EXAMPLES}/{name}' . {BRIEF}")).slow().finish()
+    };
+    let output = script("MODES=cached", "drivers");
+    let mut drivers = vec!["ring", "memif", "vhost", "af_packet", "pcap", "tap"];
+    if is_root() {
+        drivers.push("af_xdp");
+    } else {
+        eprintln!("SKIPPED: af_xdp, which needs root\n{output}");
+    }
+    drivers.iter().for_each(|it| assert_measured(&shell.read(&format!("{it}-cached.json"))));
+
+    shell.write("table", "; A comment\n198.18.128.0/17\t64496\nfd00:18::/32\t64496\n");
+    shell.run("gzip table");
+    script("SIZES=64 TABLE=table.gz", "linux-router");
+    for name in ["one-stream", "many-streams", "jumbo", "full-table"] {
+        assert_measured(&shell.read(&format!("{name}.json")));
+    }
+    assert!(number_after("veth pairs, with", &shell.read("full-table.json")) > 65_536.0);
+    assert!(shell.read("report.html").contains("The searches side by side"));
+}
