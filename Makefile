@@ -2,9 +2,9 @@
 
 BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev pkgconf
 DEMO_PACKAGES := iperf3
-BENCH_PACKAGES := ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linux wrk
+BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linux wrk
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
-	memcached nftables nodejs openssl python3 redis-server socat traceroute
+	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
 TEST_PACKAGES += dpkg-dev man-db systemd
 
 # What `make test` does not repeat on the native TCP engine: tests that carry no TCP on the stack,

@@ -1,13 +1,23 @@
 //! The traffic generator beside testpmd's `txonly`: 64-byte frames from CPU 1 into `net_null`.
 
 use fastsock_measure::compare::{Comparison, take_turns};
-use fastsock_tests::{Shell, number_after};
+use fastsock_tests::{Shell, Signal, number_after, wait_until};
 use serde_json::Value;
+
+use crate::row;
 
 const DEVICE: &str = "net_null0,no-rx=1";
 
+pub fn table(seconds: u64, rounds: u64) -> String {
+    let jobs = [("A fixed frame, Mpps", false), ("A varying source address, Mpps", true)];
+    let rows = jobs.map(|(title, varying)| {
+        row::beside_peer(title, &beside_testpmd(varying, seconds, rounds), 1e6)
+    });
+    format!("\n{}\n{}", row::heading("testpmd"), rows.join("\n"))
+}
+
 /// With `varying`, both step the source address through 256 values.
-pub fn beside_testpmd(varying: bool, seconds: u64, rounds: u64) -> Comparison {
+fn beside_testpmd(varying: bool, seconds: u64, rounds: u64) -> Comparison {
     let shell = Shell::isolated();
     let (theirs, ours) =
         (|| testpmd(&shell, varying, seconds), || fastsock(&shell, varying, seconds));
@@ -31,14 +41,19 @@ fn fastsock(shell: &Shell, varying: bool, seconds: u64) -> f64 {
 /// Its lengths leave out the FCS, and its first figure is from before it has sent anything.
 fn testpmd(shell: &Shell, varying: bool, seconds: u64) -> f64 {
     let field = if varying { "--txonly-multi-flow" } else { "" };
+    shell.write("testpmd.log", "");
     let mut testpmd = shell.start(&format!(
         "stdbuf -oL dpdk-testpmd -l 0,1 --no-huge -m 256 --no-shconf --no-pci --no-telemetry \
          --vdev {DEVICE} -- --forward-mode txonly --txpkts 60 --total-num-mbufs 8192 \
-         --stats-period {seconds} {field}"
+         --stats-period {seconds} {field} > testpmd.log"
     ));
-    testpmd.await_output("Tx-pps:");
-    std::thread::sleep(std::time::Duration::from_millis(seconds * 1000 + 300));
-    testpmd.pid().signal(fastsock_tests::Signal::SIGINT);
-    let output = testpmd.finish();
-    number_after("Tx-pps:", &output[output.rfind("Tx-pps:").expect("it was awaited")..])
+    let second_figure = || {
+        let log = shell.read("testpmd.log");
+        let line = log.lines().filter(|line| line.contains("Tx-bps:")).nth(1)?;
+        Some(number_after("Tx-pps:", line))
+    };
+    wait_until("testpmd has a rate", || second_figure().is_some());
+    testpmd.pid().signal(Signal::SIGINT);
+    testpmd.outcome();
+    second_figure().expect("it was awaited")
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use fastsock_measure::compare::Comparison;
 use fastsock_tests::{Nginx, SERVER, Stand, build_folder, wait_until};
 
-use crate::{churn, embedded, forwarding, row};
+use crate::{churn, embedded, forwarding, generator, row};
 
 pub const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/linux.toml");
 const IDLE_CONNECTIONS: usize = 1000;
@@ -22,6 +22,7 @@ pub enum Job {
     Forwarding,
     ForwardingLinks,
     ForwardingTables,
+    Generator,
     Echo,
     Scaling,
     Crowds,
@@ -51,6 +52,7 @@ impl Job {
             Self::Forwarding => forwarding::from_memory(seconds * rounds),
             Self::ForwardingLinks => forwarding::over_links(seconds * rounds),
             Self::ForwardingTables => forwarding::loading(),
+            Self::Generator => generator::table(seconds.div_ceil(3), rounds),
             Self::Echo => embedded::echo(seconds, rounds),
             Self::Scaling => embedded::scaling(seconds, rounds),
             Self::Crowds => embedded::crowds(),

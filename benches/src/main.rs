@@ -3,6 +3,7 @@
 mod churn;
 mod embedded;
 mod forwarding;
+mod generator;
 mod jobs;
 mod row;
 

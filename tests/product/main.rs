@@ -21,6 +21,7 @@ mod lcores;
 mod limits;
 mod links;
 mod load;
+mod measuring;
 mod nginx;
 mod nics;
 mod restart;

@@ -45,7 +45,7 @@ impl Stand {
         let queues = cpus.len().div_ceil(specs.len());
         ensure!(
             queues == 1 || specs.iter().all(|(_, spec)| matches!(spec.link, Link::Device(_))),
-            "a cable has one queue: give the generator no more lcores than it has ports, {}",
+            "the generator has one queue on a cable: give it no more lcores than its {} ports",
             specs.len()
         );
 
