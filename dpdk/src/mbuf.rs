@@ -74,6 +74,18 @@ impl Mbuf {
         Some(unsafe { &mut (&mut *last.bytes())[old.into()..] })
     }
 
+    /// For an empty packet. It reads back nothing that it writes, and so is faster than `append`.
+    #[inline(always)]
+    pub(crate) fn fill_new(&mut self, write: &mut impl FnMut(&mut [u8]) -> usize) {
+        let first = self.first();
+        let room = usize::from(first.get(BUF_LEN) - first.get(DATA_OFF));
+        // SAFETY: as in `head_mut`; the slice ends where the buffer does.
+        let buffer = unsafe { std::slice::from_raw_parts_mut(first.bytes().cast(), room) };
+        let length = write(buffer).min(room) as u16;
+        first.set(DATA_LEN, length);
+        first.set(PKT_LEN, length.into());
+    }
+
     /// Whether the port found the IPv4 header's checksum good.
     #[inline]
     pub fn ip_checksum_good(&self) -> bool {

@@ -70,6 +70,32 @@ impl Pool {
         Allocator { pool: self, ready: Vec::with_capacity(BATCH) }
     }
 
+    /// Adds `count` packets to `packets`, or none if the pool has too few, and returns how many.
+    /// `write` is given each whole buffer, holding stale data, and returns the packet's length.
+    #[inline(always)]
+    pub fn make(
+        self,
+        packets: &mut Vec<Mbuf>,
+        count: usize,
+        mut write: impl FnMut(&mut [u8]) -> usize,
+    ) -> usize {
+        let (Ok(wanted @ 1..), before) = (u32::try_from(count), packets.len()) else { return 0 };
+        packets.reserve(count);
+        let slots = packets.spare_capacity_mut().as_mut_ptr().cast();
+        // SAFETY: there is room for `count`, and on success DPDK fills every slot with an mbuf
+        // that is ours alone.
+        unsafe {
+            if sys::fs_mbuf_alloc_bulk(self.as_ptr(), slots, wanted) != 0 {
+                return 0;
+            }
+            packets.set_len(before + count);
+        }
+        for packet in &mut packets[before..] {
+            packet.fill_new(&mut write);
+        }
+        count
+    }
+
     /// Counts those in receive rings and allocators too.
     pub fn in_use(self) -> u32 {
         // SAFETY: the pool is never freed.

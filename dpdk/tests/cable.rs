@@ -28,6 +28,21 @@ fn packet(allocator: &mut Allocator, mut bytes: &[u8]) -> Mbuf {
 }
 
 #[test]
+fn packets_are_made_all_or_none_and_never_outgrow_their_buffers() {
+    let (pool, mut packets) = (Pool::new(*EAL, SIZE).unwrap(), Vec::new());
+    let mut lengths = [60, 1514, usize::MAX].into_iter();
+    let made = pool.make(&mut packets, 3, |buffer| {
+        buffer.fill(7);
+        lengths.next().unwrap()
+    });
+    assert_eq!((made, pool.make(&mut packets, 5000, |_| unreachable!())), (3, 0));
+    assert_eq!(packets.iter().map(Mbuf::packet_len).collect::<Vec<_>>(), [60, 1514, 2048]);
+    assert!(packets.iter().all(|it| it.head() == vec![7; it.packet_len()]));
+    drop(packets);
+    assert_eq!(pool.in_use(), 0);
+}
+
+#[test]
 fn a_full_cable_leaves_packets_with_the_sender_and_loses_none() {
     let pool = Pool::new(*EAL, SIZE).unwrap();
     let [(_, mut near), (_, mut far)] =

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crossbeam::channel::{self, Receiver, Sender};
-use fastsock_dpdk::{Allocator, Eal, Mbuf, Pool, Queue};
+use fastsock_dpdk::{Eal, Mbuf, Pool, Queue};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::worker::{Clock, Lane, Worker};
@@ -169,7 +169,7 @@ impl Drop for DpdkLcores {
 
 pub struct DpdkLink {
     queue: Queue,
-    allocator: Allocator,
+    pool: Pool,
     staged: Vec<Mbuf>,
     fetched: Vec<Mbuf>,
 }
@@ -177,15 +177,15 @@ pub struct DpdkLink {
 impl DpdkLink {
     fn new(pool: Pool, queue: Queue) -> Self {
         let (staged, fetched) = (Vec::new(), Vec::with_capacity(RX_BURST));
-        Self { queue, allocator: pool.allocator(), staged, fetched }
+        Self { queue, pool, staged, fetched }
     }
 }
 
 impl Link for DpdkLink {
     #[inline(always)]
-    fn stage(&mut self, length: usize) -> Option<&mut [u8]> {
+    fn stage(&mut self, count: usize, write: impl FnMut(&mut [u8]) -> usize) -> usize {
         // The pool's buffers hold a frame of any port's MTU, and no larger one is asked for.
-        self.staged.push_mut(self.allocator.allocate()?).append(length, &mut self.allocator)
+        self.pool.make(&mut self.staged, count, write)
     }
 
     #[inline]
@@ -198,11 +198,12 @@ impl Link for DpdkLink {
     }
 
     fn send_at_once(&mut self, frame: &[u8]) -> bool {
-        let waiting = std::mem::take(&mut self.staged);
-        let is_staged = self.stage(frame.len()).map(|room| room.copy_from_slice(frame)).is_some();
-        let is_sent = is_staged && self.flush() == 1;
-        self.staged = waiting;
-        is_sent
+        let mut packets = Vec::new();
+        self.pool.make(&mut packets, 1, |buffer| {
+            buffer[..frame.len()].copy_from_slice(frame);
+            frame.len()
+        });
+        self.queue.send(&mut packets) == 1
     }
 
     #[inline]

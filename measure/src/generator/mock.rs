@@ -211,9 +211,8 @@ pub struct MockLink {
 }
 
 impl Link for MockLink {
-    fn stage(&mut self, length: usize) -> Option<&mut [u8]> {
-        // A buffer holds stale bytes.
-        Some(self.staged.push_mut(vec![0xee; length]))
+    fn stage(&mut self, count: usize, write: impl FnMut(&mut [u8]) -> usize) -> usize {
+        self.staged.stage(count, write)
     }
 
     fn flush(&mut self) -> usize {

@@ -43,8 +43,9 @@ fn nanos(span: Duration) -> Nanos {
 
 /// A port's queue.
 pub trait Link {
-    /// Adds a frame to those that wait to be sent, for the caller to fill.
-    fn stage(&mut self, length: usize) -> Option<&mut [u8]>;
+    /// Adds frames to those that wait to be sent, and returns how many it had buffers for.
+    /// `write` is given each buffer, which holds any frame, and returns the frame's length.
+    fn stage(&mut self, count: usize, write: impl FnMut(&mut [u8]) -> usize) -> usize;
 
     /// Offers the port the staged frames, and returns how many it took.
     fn flush(&mut self) -> usize;

@@ -13,7 +13,8 @@ pub fn all(result: &NdrResult) -> Vec<Block> {
 
 /// Each trial's rates against its load.
 pub fn of_search(size: &SizeResult) -> Block {
-    let line = size.line_rate_pps.map(|pps| vec![(0.0, pps / 1e6), (pps / 1e6, pps / 1e6)]);
+    let widest = plotted(size).iter().map(load_mpps).fold(0.0, f64::max);
+    let line = size.line_rate_pps.map(|pps| vec![(0.0, pps / 1e6), (widest, pps / 1e6)]);
     let series = vec![
         Series::new("Line rate", Style::Reference, line.unwrap_or_default()),
         by_load(size, "Sent", |it| Some(it.total.tx.pps / 1e6)),
@@ -34,8 +35,23 @@ fn latency_by_load(size: &SizeResult) -> Block {
 }
 
 fn by_load(size: &SizeResult, name: &str, value: fn(&Trial) -> Option<f64>) -> Series {
-    let point = |it: &Trial| Some((it.load_pps.unwrap_or(it.total.tx.pps) / 1e6, value(it)?));
-    Series::new(name, Style::Points, size.trials.iter().filter_map(point).collect())
+    let point = |it: &Trial| Some((load_mpps(it), value(it)?));
+    Series::new(name, Style::Points, plotted(size).iter().filter_map(point).collect())
+}
+
+/// Without the trial at full load, if that would squeeze the others into a corner.
+fn plotted(size: &SizeResult) -> &[Trial] {
+    match &size.trials[..] {
+        [first, rest @ ..] if !rest.is_empty() => {
+            let is_far_off = rest.iter().all(|it| 2.0 * load_mpps(it) < load_mpps(first));
+            if is_far_off { rest } else { &size.trials }
+        }
+        all => all,
+    }
+}
+
+fn load_mpps(trial: &Trial) -> f64 {
+    trial.load_pps.unwrap_or(trial.total.tx.pps) / 1e6
 }
 
 fn against_load(title: &str, y_label: &str, series: Vec<Series>) -> Block {

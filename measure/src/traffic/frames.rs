@@ -101,29 +101,50 @@ impl Frames {
     }
 
     /// Stages up to `count` frames on `link`, and returns how many it had buffers for.
-    #[inline]
-    pub fn stage(&mut self, count: usize, mut signer: Signer, link: &mut impl Link) -> usize {
+    pub fn stage(&mut self, count: usize, signer: Signer, link: &mut impl Link) -> usize {
         let Self { source, variation, next } = self;
-        for staged in 0..count {
-            let cycle_length = match source {
-                Source::Made { templates, ipv6 } => {
-                    let template = &templates[*next];
-                    let Some(frame) = link.stage(template.length.into()) else { return staged };
-                    template.write(frame, *ipv6, variation, signer.sign());
-                    templates.len()
-                }
-                Source::Replay(capture, macs) => {
-                    let captured = &capture.frames[*next];
-                    let Some(frame) = link.stage(captured.len()) else { return staged };
-                    frame.copy_from_slice(captured);
-                    macs.inspect(|macs| frame[..MACS].copy_from_slice(macs));
-                    capture.frames.len()
-                }
-            };
-            *next = if *next + 1 == cycle_length { 0 } else { *next + 1 };
+        match source {
+            Source::Made { templates, ipv6: false } => {
+                stage_made::<false>((templates, next), variation, signer, count, link)
+            }
+            Source::Made { templates, ipv6: true } => {
+                stage_made::<true>((templates, next), variation, signer, count, link)
+            }
+            Source::Replay(capture, macs) => link.stage(count, |buffer| {
+                let captured = take_next(&capture.frames, next);
+                buffer[..captured.len()].copy_from_slice(captured);
+                macs.inspect(|macs| buffer[..MACS].copy_from_slice(macs));
+                captured.len()
+            }),
         }
-        count
     }
+}
+
+/// A function of its own for each IP version, so that offsets are constants and the loop's state
+/// stays in registers.
+#[inline(never)]
+fn stage_made<const IPV6: bool>(
+    (templates, next): (&[Template], &mut usize),
+    variation: &mut Variation,
+    mut signer: Signer,
+    count: usize,
+    link: &mut impl Link,
+) -> usize {
+    let mut index = *next;
+    let staged = link.stage(count, |buffer| {
+        let template = take_next(templates, &mut index);
+        template.write(&mut buffer[..template.length.into()], IPV6, variation, signer.sign());
+        template.length.into()
+    });
+    *next = index;
+    staged
+}
+
+#[inline(always)]
+fn take_next<'a, T>(cycle: &'a [T], index: &mut usize) -> &'a T {
+    let item = &cycle[*index];
+    *index = if *index + 1 == cycle.len() { 0 } else { *index + 1 };
+    item
 }
 
 /// A frame's headers, with zeros in the fields that are still to be written.

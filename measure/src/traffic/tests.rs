@@ -25,8 +25,15 @@ fn words(words: &[u32]) -> Vec<u8> {
 }
 
 impl Link for Vec<Vec<u8>> {
-    fn stage(&mut self, length: usize) -> Option<&mut [u8]> {
-        Some(self.push_mut(vec![0xee; length]))
+    fn stage(&mut self, count: usize, mut write: impl FnMut(&mut [u8]) -> usize) -> usize {
+        const STALE: u8 = 0xee;
+        let mut buffer = [STALE; LARGEST_FRAME];
+        for _ in 0..count {
+            let length = write(&mut buffer);
+            self.push(buffer[..length].to_vec());
+            buffer[..length].fill(STALE);
+        }
+        count
     }
 
     fn flush(&mut self) -> usize {
