@@ -25,6 +25,15 @@ const TO_THE_KERNEL: &str = r#"
     [[route]]
     to = "::/0"
     via = "fd00:18::1"
+
+    # With a next hop, the receiving port makes sure that the router reaches it before frames come.
+    [[route]]
+    to = "198.18.0.0/24"
+    via = "198.18.1.1"
+
+    [[route]]
+    to = "fd00:18::/64"
+    via = "fd00:18:1::1"
 "#;
 
 fn json(text: &str) -> Value {
@@ -175,7 +184,7 @@ fn mistakes_are_refused_with_their_remedy_and_nothing_is_lost() {
         ("gen --lcores 1000", "may not run on CPU 1000"),
         ("gen --pcap kernel.toml", "no pcap"),
         ("gen kernel.toml --rate 50%", "--line-rate"),
-        ("gen kernel.toml --bi-dir", "add a [[route]]"),
+        ("gen kernel.toml --bi-dir --src-ip 198.19.0.1", "add a [[route]]"),
         ("gen kernel.toml -o kernel.toml", "would replace"),
         ("ndr kernel.toml --size 64,9000", "set its `mtu` to 8982"),
         ("ndr -o missing/result.json", "cannot write"),

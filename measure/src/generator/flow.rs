@@ -17,8 +17,9 @@ const ASK_EVERY: Nanos = 100 * MILLISECOND;
 const LOOK_EVERY: Nanos = 5 * MILLISECOND;
 /// A NIC's link can take several seconds to come up.
 const PATIENCE: Nanos = 10_000 * MILLISECOND;
-/// How long to wait for a hop that is asked only so that it learns of a receiving port.
-const COURTESY: Nanos = 500 * MILLISECOND;
+/// How long to wait for a hop that is asked only so that it learns of a receiving port. Linux
+/// may take a second to start sending on a link that has just come up.
+const COURTESY: Nanos = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flow {
