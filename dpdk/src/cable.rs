@@ -51,6 +51,11 @@ impl Queue {
         });
     }
 
+    /// In bit/s, if it sends on a cable that has one.
+    pub fn cable_rate(&self) -> Option<u64> {
+        self.in_flight.as_ref()?.shaper.rate()
+    }
+
     /// Hands the far end the frames that are due. Returns whether there were any.
     #[inline]
     pub fn advance(&mut self) -> bool {

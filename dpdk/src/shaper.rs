@@ -81,6 +81,10 @@ impl<F> Shaper<F> {
         }
     }
 
+    pub fn rate(&self) -> Option<u64> {
+        self.impairments.rate
+    }
+
     /// Takes frames from the front of `offered`, and returns how many. `length` leaves out the FCS.
     pub fn accept(&mut self, now: u64, offered: &mut Vec<F>, length: fn(&F) -> usize) -> usize {
         let Impairments { rate, delay, loss, queue } = self.impairments;

@@ -24,6 +24,8 @@ pub struct InterfaceReport {
     pub up: bool,
     pub mac: String,
     pub mtu: u16,
+    /// A NIC's speed or a cable's rate.
+    pub line_rate_bps: Option<u64>,
     pub addresses: Vec<String>,
     pub offloads: Vec<&'static str>,
     pub forwarding: bool,
@@ -54,6 +56,7 @@ pub struct SessionReport {
     pub bytes_acked: u64,
     pub retransmits: u32,
     pub rtt_us: u32,
+    pub min_rtt_us: u32,
     pub cwnd_bytes: u32,
     /// `None` for all but TCP connections.
     pub engine: Option<&'static str>,
@@ -196,6 +199,10 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
         up: port.device.link_up(),
         mac: mac_text(port.device.mac),
         mtu: port.spec.mtu,
+        line_rate_bps: match &port.spec.link {
+            Link::Device(device) => port.device.speed().filter(|_| device.is_pci()),
+            Link::Cable(_) => port.queues.first().and_then(Queue::cable_rate),
+        },
         addresses: port.spec.addresses.iter().map(ToString::to_string).collect(),
         offloads: offloads.into_iter().filter_map(|(name, on)| on.then_some(name)).collect(),
         forwarding: port.spec.forwarding,
@@ -251,6 +258,7 @@ fn session(
         bytes_acked: socket.info.bytes_acked,
         retransmits: socket.info.segments_retransmitted,
         rtt_us: socket.info.rtt_us,
+        min_rtt_us: socket.info.min_rtt_us,
         cwnd_bytes: socket.info.congestion_window,
         engine: socket.engine.map(|engine| engine.name()),
         peer_window_bytes: socket.info.send_window,
