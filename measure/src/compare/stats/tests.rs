@@ -1,5 +1,7 @@
 //! The rates that `docs/comparing.md` gives. `--nocapture` prints them.
 
+use std::sync::LazyLock;
+
 use fastrand::Rng;
 
 use super::*;
@@ -43,6 +45,23 @@ fn drifting(random: &mut Rng, round: usize) -> [f64; 2] {
     [first, second * 1.1]
 }
 
+/// Rounds of iperf3, in Mbit/s, with one build on both sides: on a 10G cable of a quiet machine.
+fn recorded_quiet(random: &mut Rng, _round: usize) -> [f64; 2] {
+    static ROUNDS: LazyLock<Vec<[f64; 2]>> = LazyLock::new(|| rounds(include_str!("quiet.txt")));
+    *random.choice(&*ROUNDS).unwrap()
+}
+
+/// The same on the lab, while compilers compete for both CPUs.
+fn recorded_busy(random: &mut Rng, _round: usize) -> [f64; 2] {
+    static ROUNDS: LazyLock<Vec<[f64; 2]>> = LazyLock::new(|| rounds(include_str!("busy.txt")));
+    *random.choice(&*ROUNDS).unwrap()
+}
+
+fn rounds(record: &str) -> Vec<[f64; 2]> {
+    let pairs = record.lines().map(|line| line.split_once(' ').unwrap());
+    pairs.map(|pair| <[_; 2]>::from(pair).map(|it| it.parse().unwrap())).collect()
+}
+
 /// A comparison as `Contest` holds it, with the new side at `speed` times the old one's.
 fn trial(machine: Machine, speed: f64, tolerance: f64, random: &mut Rng) -> Verdict {
     let (mut old, mut new) = (Vec::new(), Vec::new());
@@ -72,12 +91,14 @@ fn percent(machine: Machine, speed: f64, tolerance: f64, counts: &[Verdict]) -> 
 #[test]
 fn false_alarms_are_rare_and_slowdowns_are_caught() {
     // With the least that it must catch of slowdowns by 5% and by 20%.
-    let machines: [(&str, Machine, f64, f64); 5] = [
+    let machines: [(&str, Machine, f64, f64); 7] = [
         ("steady", steady, 95.0, 99.9),
         ("swinging", swinging, 5.0, 99.0),
         ("pausing", pausing, 95.0, 99.9),
         ("two speeds", two_speeds, 15.0, 45.0),
         ("drifting", drifting, 0.0, 99.0),
+        ("recorded, quiet", recorded_quiet, 95.0, 99.9),
+        ("recorded, busy", recorded_busy, 15.0, 99.0),
     ];
     for (name, machine, least_small, least_large) in machines {
         // No tolerance hides an alarm here, and one in either direction counts.
