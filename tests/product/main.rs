@@ -12,6 +12,7 @@ mod descriptors;
 mod devices;
 mod doctor;
 mod engines;
+mod explain;
 mod fidelity;
 mod forwarding;
 mod idling;

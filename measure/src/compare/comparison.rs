@@ -67,7 +67,7 @@ impl Comparison {
             method: estimate.method,
             workload,
             warnings,
-            explanation: explain::explain(&old.runs, &new.runs, verdict),
+            explanation: explain::explain(&old.runs, &new.runs, verdict, estimate.centre),
             differences: differences(&old.facts, &new.facts),
             old: Measured::new(old_name, old),
             new: Measured::new(new_name, new),

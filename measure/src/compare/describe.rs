@@ -175,8 +175,10 @@ impl View<'_> {
 
     fn explanation(&self) -> Vec<Block> {
         let explanation = &self.comparison.explanation;
-        let sentence =
-            explanation.cause.iter().map(|cause| Block::Paragraph(cause.sentence.clone()));
+        let differs = matches!(self.comparison.verdict, Verdict::Slower | Verdict::Faster);
+        let unclear = (differs && !explanation.counters.is_empty())
+            .then(|| "The counters point to no one cause.".to_owned());
+        let sentence = explanation.cause.as_ref().map(|it| it.sentence.clone()).or(unclear);
         let rows: Vec<_> = (explanation.counters.iter().take(MOST_COUNTERS_LISTED))
             .map(|it| {
                 vec![
@@ -188,7 +190,7 @@ impl View<'_> {
             .collect();
         let table =
             (!rows.is_empty()).then(|| Table::new(&["Counter that moved", "Old", "New"], rows));
-        sentence.chain(table.map(Block::Table)).collect()
+        sentence.map(Block::Paragraph).into_iter().chain(table.map(Block::Table)).collect()
     }
 
     fn differences(&self) -> Vec<Block> {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::comparison::Comparison;
-use super::explain::names::PER_SECOND;
+use super::explain::names::rate_of;
 use super::sample::{Interval, Metric, Run, Sample};
 use super::{KIND, Workload, live, machine_facts};
 use crate::result::ResultFile;
@@ -48,7 +48,7 @@ fn generated(result: &Value) -> Option<Sample> {
     }
     let seconds = trial["seconds"].as_f64().filter(|seconds| *seconds > 0.0)?;
     for (name, count) in result["setup"]["device"]["drops"].as_object()? {
-        run.counters.insert(format!("{name}{PER_SECOND}"), count.as_f64()? / seconds);
+        run.counters.insert(rate_of(name), count.as_f64()? / seconds);
     }
     let mut sample = Sample::new(Metric::rate("the receive rate", "pps"), run);
     sample.note("test: frame size", result["size"].as_str()?);

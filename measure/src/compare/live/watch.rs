@@ -3,15 +3,19 @@
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use statrs::statistics::Statistics;
 
 use super::stage::Stage;
 use crate::compare::explain::names;
 use crate::compare::sample::{Counters, Facts};
+use crate::compare::stats::quantile;
 
 /// A connection's figures end with it, so they are read while it lives.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 /// Listing more than this takes the stack long enough to show in the figure.
 const MOST_SESSIONS: usize = 500;
+/// The FCS, the preamble and the gap between frames.
+const WIRE_OVERHEAD: f64 = 24.0;
 const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
 
 pub struct Watch<'a> {
@@ -19,8 +23,10 @@ pub struct Watch<'a> {
     started: Instant,
     before: Option<Totals>,
     next_look: Option<Instant>,
-    /// The one that has sent the most.
-    busiest: Value,
+    /// At each look, the connection that had sent the most.
+    busiest: Vec<Value>,
+    /// At each look, the longest receive queue.
+    unread: Vec<f64>,
 }
 
 impl<'a> Watch<'a> {
@@ -28,7 +34,7 @@ impl<'a> Watch<'a> {
         let (before, started) = (Totals::read(stage), Instant::now());
         let lists_sessions = before.is_some() && !stage.workload.opens_many_connections();
         let next_look = lists_sessions.then_some(started + BETWEEN_LOOKS / 2);
-        Self { stage, started, before, next_look, busiest: Value::Null }
+        Self { stage, started, before, next_look, busiest: Vec::new(), unread: Vec::new() }
     }
 
     pub fn look(&mut self) {
@@ -37,9 +43,8 @@ impl<'a> Watch<'a> {
         }
         let sessions = rows(self.stage, "session");
         self.next_look = (sessions.len() <= MOST_SESSIONS).then(|| Instant::now() + BETWEEN_LOOKS);
-        let all = sessions.into_iter().chain([self.busiest.take()]);
-        self.busiest =
-            all.max_by_key(|session| session["bytes_acked"].as_u64()).unwrap_or_default();
+        self.unread.extend(numbers(&sessions, "rx_queued").reduce(f64::max));
+        self.busiest.extend(sessions.into_iter().filter(|it| sent(it) > 0).max_by_key(sent));
     }
 
     /// Empty without a daemon.
@@ -49,7 +54,8 @@ impl<'a> Watch<'a> {
             return Counters::new();
         };
         let mut counters = after.since(&before, seconds);
-        counters.extend(of_connection(&self.busiest));
+        counters.extend(of_connection(self.busiest));
+        counters.insert(names::UNREAD.to_owned(), self.unread.mean());
         counters.retain(|_, value| value.is_finite());
         counters
     }
@@ -72,9 +78,18 @@ impl Totals {
         let cycles_per_us = sum(lcores, "clock_hz") / lcores.len() as f64 / 1e6;
         // A turn in which the lcore lost its CPU is busy, and spends no cycles.
         let cycles = lcore("busy_us").min(lcore("running_us")) * cycles_per_us;
+        // A connection is as slow as its own lcore and link, however idle the others are.
+        let share_of_time = |field| {
+            greatest(lcores, lcores_then, |_, gain| 100.0 * gain(field) / gain("elapsed_us"))
+        };
+        let link_use = greatest(ports, ports_then, |port, gain| {
+            let bits = 8.0 * (gain("rx_bytes") + WIRE_OVERHEAD * gain("rx_packets"));
+            100.0 * bits / seconds / port["line_rate_bps"].as_f64().unwrap_or(f64::NAN)
+        });
         let derived = [
-            (names::BUSY, 100.0 * lcore("busy_us") / lcore("elapsed_us")),
-            (names::WAITING, 100.0 * lcore("waiting_us") / lcore("elapsed_us")),
+            (names::BUSY, share_of_time("busy_us")),
+            (names::WAITING, share_of_time("waiting_us")),
+            (names::LINK_USE, link_use),
             (names::CYCLES_PER_BYTE, cycles / port("rx_bytes").max(port("tx_bytes"))),
             (names::FRAMES_PER_BURST, lcore("rx_frames") / lcore("rx_bursts")),
             (names::BYTES_PER_FRAME, port("rx_bytes") / port("rx_packets")),
@@ -84,8 +99,7 @@ impl Totals {
             for (name, count) in
                 rows.iter().filter_map(|row| row["name"].as_str().zip(row["count"].as_f64()))
             {
-                *counters.entry(format!("{name}{}", names::PER_SECOND)).or_default() +=
-                    sign * count;
+                *counters.entry(names::rate_of(name)).or_default() += sign * count;
             }
         }
         counters.retain(|name, value| {
@@ -97,13 +111,29 @@ impl Totals {
     }
 }
 
-fn of_connection(session: &Value) -> Counters {
+/// Over the rows, of a figure made from a row and from what its fields have gained.
+fn greatest(
+    now: &[Value],
+    then: &[Value],
+    figure: impl Fn(&Value, &dyn Fn(&str) -> f64) -> f64,
+) -> f64 {
+    let number = |row: &Value, field: &str| row[field].as_f64().unwrap_or(f64::NAN);
+    let rows = now.iter().zip(then);
+    let figures = rows.map(|(now, then)| figure(now, &|it| number(now, it) - number(then, it)));
+    figures.fold(f64::NAN, f64::max)
+}
+
+fn sent(session: &Value) -> u64 {
+    session["bytes_acked"].as_u64().unwrap_or(0)
+}
+
+fn of_connection(mut looks: Vec<Value>) -> Counters {
     let mut counters = Counters::new();
-    if session["bytes_acked"].as_u64().is_none_or(|bytes| bytes == 0) {
-        return counters;
-    }
-    for name in [names::RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
-        counters.extend(session[name].as_f64().map(|value| (name.to_owned(), value)));
+    let Some(session) = looks.iter().max_by_key(|it| sent(it)).cloned() else { return counters };
+    // Before and after the transfer, iperf3's control connection is the busiest.
+    looks.retain(|it| sent(it) >= sent(&session) / 1000);
+    for name in [names::RTT, names::LEAST_RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
+        counters.insert(name.to_owned(), quantile(numbers(&looks, name).collect(), 0.5));
     }
     let spent = |limit| session[format!("{limit}_us")].as_f64().unwrap_or(0.0);
     let life: f64 = names::LIMITS.map(spent).iter().sum();
@@ -130,6 +160,10 @@ fn rows(stage: &Stage, topic: &str) -> Vec<Value> {
     stage.ask(topic).and_then(|rows| serde_json::from_value(rows).ok()).unwrap_or_default()
 }
 
+fn numbers(rows: &[Value], field: &str) -> impl Iterator<Item = f64> {
+    rows.iter().filter_map(move |row| row[field].as_f64())
+}
+
 fn sum(rows: &[Value], field: &str) -> f64 {
-    rows.iter().filter_map(|row| row[field].as_f64()).sum()
+    numbers(rows, field).sum()
 }
