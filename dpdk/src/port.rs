@@ -24,8 +24,9 @@ const FAULTY_TSO_DRIVER: &str = "net_tap";
 /// With receive checksum offload on, their peers may leave checksums unfilled, and we would pass
 /// such packets on.
 const UNFILLED_CHECKSUM_DRIVERS: [&str; 3] = ["net_virtio", "net_virtio_user", "net_vhost"];
-/// Its peer decides how many queues there are, and frames sent to another are lost.
-const PEER_QUEUES_DRIVER: &str = "net_memif";
+/// These report queues that may not be there, and frames sent to one are lost. memif's peer
+/// decides, and only some of em's cards have a second.
+const OVERSTATED_QUEUES_DRIVERS: [&str; 2] = ["net_memif", "net_e1000_em"];
 
 /// The sizes of each queue's rings. A driver rounds them to what it can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +108,10 @@ impl UnstartedPort {
 
     /// How many pairs of queues it is safe to start with, unless the user knows better.
     pub fn usable_queues(&self) -> u16 {
-        let info = self.info().ok().filter(|(_, driver)| driver != PEER_QUEUES_DRIVER);
+        let info = self
+            .info()
+            .ok()
+            .filter(|(_, driver)| !OVERSTATED_QUEUES_DRIVERS.contains(&driver.as_str()));
         info.map_or(1, |(info, _)| info.max_queues.max(1))
     }
 

@@ -12,6 +12,9 @@
 #define LONGEST_RSS_TABLE 2048
 #define RSS_TYPES (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP)
 
+/* Ports that segment without IPv4 checksum offload. vmxnet3 refuses a packet that asks for it. */
+static bool sums_ip_unasked[RTE_MAX_ETHPORTS];
+
 static ssize_t write_log(void *sink, const char *text, size_t length)
 {
     ((fs_log_sink)sink)(text, length);
@@ -157,6 +160,7 @@ int fs_port_configure(uint16_t port, const struct fs_port_setup *setup)
         conf.txmode.offloads |= TX_CHECKSUMS;
     if (setup->tso)
         conf.txmode.offloads |= TSO | (device.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
+    sums_ip_unasked[port] = setup->tso && !(conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
     if (setup->rss) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         conf.rx_adv_conf.rss_conf.rss_hf = device.flow_type_rss_offloads & RSS_TYPES;
@@ -208,6 +212,8 @@ uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uin
 
 uint16_t fs_tx_prepare(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
+    for (uint16_t at = 0; sums_ip_unasked[port] && at < count; at++)
+        mbufs[at]->ol_flags &= ~RTE_MBUF_F_TX_IP_CKSUM;
     return rte_eth_tx_prepare(port, queue, mbufs, count);
 }
 

@@ -126,9 +126,11 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let topics = "for it in interface errors runtime; do fastsock show $it; done";
+            let topics =
+                "for it in interface errors runtime 'session -v'; do fastsock show $it; done";
             _ = writeln!(&self.console, "{topics}; tail /run/fastsock/daemon.log; dmesg | tail");
             eprintln!("{}", self.answer().unwrap_or_default().1);
+            eprintln!("{}", self.near.attempt("sh -c 'ss -tni; nstat -as'").stdout);
         }
     }
 }

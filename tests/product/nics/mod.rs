@@ -75,7 +75,8 @@ fn exercise(model: &Model) {
     }
     answers_on_both_ports(machine);
     serves(machine);
-    if model.offloads.contains(&"rss") {
+    // QEMU's vmxnet3 accepts RSS, and then uses its first queue alone.
+    if model.offloads.contains(&"rss") && model.name != "vmxnet3" {
         spreads_flows_as_the_stack_expects(machine);
     }
     drops_a_bad_checksum(machine);
@@ -155,7 +156,7 @@ fn serves(machine: &Machine) {
     for (address, port) in [(OWN[0].to_owned(), 7000), (format!("[{}]", OWN[1]), 7001)] {
         serve(machine, &format!("guest seeded-server {address}:{port} {BYTES}"), port);
         let client = format!("{GUEST} seeded-client {address}:{port} {BYTES}");
-        machine.near.start(&client).slow().finish();
+        machine.near.run(&client);
     }
     assert!(machine.show("interface")[0]["tx_bytes"].as_u64() > Some(3 * BYTES));
     for name in ["tx_offload_refused", "tcp_bad_checksum", "ip_bad_checksum"] {
