@@ -14,7 +14,7 @@ use fastsock_measure::result::{self, Header, ResultFile};
 use serde_json::Value;
 
 use crate::control::{Client, Request, Topic};
-use crate::{daemon, show, units};
+use crate::{daemon, output, units};
 
 const MOST_ROUNDS: i64 = 1000;
 
@@ -165,7 +165,7 @@ impl Common {
     /// Each of the two is tried, whatever becomes of the other.
     fn deliver(&self, file: &ResultFile<impl serde::Serialize>, report: Report) -> Result<()> {
         let saved = self.output.as_deref().map_or(Ok(()), |path| file.save(path));
-        show::print(&if self.json {
+        output::print(&if self.json {
             file.to_json()
         } else {
             report::render(&[report], Format::Text)

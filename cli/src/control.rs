@@ -1,54 +1,102 @@
-//! The control socket's protocol, and its client. A connection carries one line of JSON each way.
+//! The control socket's protocol, and its client. A connection carries one line of JSON each way,
+//! after which a capture's goes on.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use fastsock_session::runtime_dir;
+use fastsock_stack::host_config::Mac;
+use fastsock_stack::lines::Refusal;
+use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use crate::tables::Order;
+use serde_json::{Value, json};
 
 pub const SOCKET: &str = "control.sock";
+/// Of routes or rules.
+pub const LONGEST_FILE: u64 = 512 << 20;
+/// Long listings come in pages, so that neither side holds millions of rows.
+pub const PAGE: usize = 10_000;
+/// Listing a million each second would hold the lcores up.
+pub const WATCHED_SESSIONS: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Millions of routes take seconds, and on a busy machine much longer.
 const PATIENCE_WITH_TABLES: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Topic {
-    /// Versions, and where the daemon runs
     Version,
-    /// Ports, with their addresses and traffic
     Interface,
-    /// Sockets and connections
     Session,
-    /// Drops and other faults, by cause
     Errors,
-    /// Attached programs, and how many of their sockets went to the kernel
     Apps,
-    /// How busy the stack is
     Runtime,
-    /// Every route
-    Route,
-    /// Neighbours' Ethernet addresses
     Neighbor,
-    /// The rules of the access control list, with their hits
-    Acl,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Show(Topic),
+    /// Up to [`WATCHED_SESSIONS`] of each host on each lcore.
+    WatchSessions,
+    Clear(Topic),
     /// Answered with a `Result` of its own, whose error names a line.
-    Table {
+    Host {
         host: Option<String>,
         order: Order,
     },
+    /// Answered with the ports' names.
+    Capture(CaptureOrder),
     /// Answered once another daemon can start.
     Down,
+}
+
+/// What is asked about one host.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    AddRoutes { text: String, via: String },
+    WithdrawRoutes { text: String },
+    GetRoutes(Vec<IpAddr>),
+    ListRoutes { after: Option<String> },
+    LoadAcl { text: String },
+    ClearAcl,
+    ListAcl { skip: usize },
+    SetUp { port: String, is_up: bool },
+    AddAddress { port: String, address: IpNet },
+    RemoveAddress { port: String, address: Option<IpNet> },
+    SetNeighbor { port: String, address: IpAddr, mac: Option<Mac> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CaptureOrder {
+    pub host: Option<String>,
+    pub port: Option<String>,
+    pub filter: String,
+    pub count: Option<u64>,
+    pub snaplen: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CaptureTotals {
+    pub frames: u64,
+    pub missed: u64,
+}
+
+impl Request {
+    /// Whether it changes nothing and shows no one's data, so that the daemon's group may ask.
+    pub fn only_looks(&self) -> bool {
+        use Order::{GetRoutes, ListAcl, ListRoutes};
+        match self {
+            Self::Show(_) | Self::WatchSessions => true,
+            Self::Host { order, .. } => {
+                matches!(order, GetRoutes(_) | ListRoutes { .. } | ListAcl { .. })
+            }
+            Self::Clear(_) | Self::Capture(_) | Self::Down => false,
+        }
+    }
 }
 
 pub type Reply = Result<Value, String>;
@@ -59,9 +107,9 @@ pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all(&line)?)
 }
 
-pub fn receive<T: DeserializeOwned>(stream: impl Read) -> Result<T> {
+pub fn receive<T: DeserializeOwned>(mut stream: impl BufRead) -> Result<T> {
     let mut line = String::new();
-    BufReader::new(stream).read_line(&mut line)?;
+    stream.read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
 
@@ -100,13 +148,36 @@ impl Client {
     }
 
     pub fn ask(self, request: &Request) -> Result<Value> {
-        let is_table = matches!(request, Request::Table { .. });
+        Ok(self.open(request)?.0)
+    }
+
+    pub fn rows(self, request: &Request) -> Result<Vec<Value>> {
+        Ok(serde_json::from_value(self.ask(request)?)?)
+    }
+
+    /// The answer, and all that follows it.
+    pub fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
+        let is_table = matches!(request, Request::Host { .. });
         self.0.set_read_timeout(Some(if is_table { PATIENCE_WITH_TABLES } else { PATIENCE }))?;
         // A daemon that stops reading a request has said why.
         _ = send(&self.0, request);
-        let reply: Reply = receive(&self.0).context("the daemon did not answer")?;
-        reply.map_err(|refusal| anyhow!(refusal))
+        let mut stream = BufReader::new(self.0);
+        let reply: Reply = receive(&mut stream).context("the daemon did not answer")?;
+        stream.get_ref().set_read_timeout(None)?;
+        Ok((reply.map_err(|refusal| anyhow!(refusal))?, stream))
     }
+}
+
+/// `host` is by default the first.
+pub fn order<T: DeserializeOwned>(host: Option<&str>, order: Order) -> Result<Result<T, Refusal>> {
+    let request = Request::Host { host: host.map(str::to_owned), order };
+    Ok(serde_json::from_value(Client::require()?.ask(&request)?)?)
+}
+
+/// This program's versions, with what `daemon` says of a running one.
+pub fn version(daemon: Value) -> Value {
+    let dpdk = fastsock_stack::lcore::dpdk_version().replace("DPDK ", "");
+    json!({ "fastsock": env!("CARGO_PKG_VERSION"), "dpdk": dpdk, "daemon": daemon })
 }
 
 /// Having no daemon to stop is no failure, so that scripts can clean up blindly.

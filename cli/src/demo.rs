@@ -13,7 +13,7 @@ use fastsock_session::runtime_dir::APPS_SOCKET;
 use fastsock_stack::lcore::Stack;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
-use crate::{config, daemon, run, show, table};
+use crate::{config, daemon, output, run, show, table};
 
 const SERVER: [&str; 2] = ["-s", "-1"];
 const CLIENT: [&str; 5] = ["-c", "198.18.0.2", "-t", "5", "--forceflush"];
@@ -40,7 +40,7 @@ fn run_in_lab(signal: &AtomicUsize) -> Result<bool> {
     let stack = Stack::start(&config::lab().stack, &folder.path().join(APPS_SOCKET), None)?;
     leave_cpu(stack.cpu());
     let demo = Demo { stack: &stack, folder: folder.path(), signal, start: Instant::now() };
-    show::print(&format!(
+    output::print(&format!(
         "Hosts a (198.18.0.1) and b (198.18.0.2) share a DPDK cable and CPU {}.\n\n",
         stack.cpu()
     ))?;
@@ -48,7 +48,7 @@ fn run_in_lab(signal: &AtomicUsize) -> Result<bool> {
     let _server = demo.start_server()?;
     let succeeded = demo.run_client()?;
     let ports: Vec<_> = stack.interfaces().iter().map(|port| serde_json::json!(port)).collect();
-    show::print(&format!("\nWhat crossed the cable:\n{}", table::render(&show::TRAFFIC, &ports)))?;
+    output::print(&format!("\nWhat crossed the cable:\n{}", table::render(&show::text::TRAFFIC, &ports)))?;
     Ok(succeeded)
 }
 
@@ -83,9 +83,9 @@ impl Demo<'_> {
             match lines.recv_timeout(TICK) {
                 Ok(line) if line.contains("bits/sec") => {
                     let packets: u64 = self.stack.interfaces().iter().map(|p| p.rx_packets).sum();
-                    show::print(&format!("{:80} cable: {packets} packets\n", line.trim_end()))?;
+                    output::print(&format!("{:80} cable: {packets} packets\n", line.trim_end()))?;
                 }
-                Ok(line) => show::print(&(line + "\n"))?,
+                Ok(line) => output::print(&(line + "\n"))?,
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(client.0.wait()?.success()),
             }
@@ -96,7 +96,7 @@ impl Demo<'_> {
         let mut command = run::on_stack("iperf3", Some(host), true)?;
         command.args(arguments).env("FASTSOCK_DIR", self.folder).stdin(Stdio::null());
         let words = arguments.join(" ");
-        show::print(&format!("$ fastsock run --host {host} --strict -- iperf3 {words}\n"))?;
+        output::print(&format!("$ fastsock run --host {host} --strict -- iperf3 {words}\n"))?;
         Ok(command)
     }
 

@@ -1,16 +1,20 @@
 //! The `fastsock` command.
 
+mod capture;
 mod compare;
 mod control;
 mod daemon;
 mod demo;
 mod doctor;
 mod manuals;
+mod output;
 mod report;
 mod run;
+mod set;
 mod show;
 mod table;
 mod tables;
+mod top;
 mod traffic;
 
 use std::ffi::OsString;
@@ -78,18 +82,16 @@ enum Command {
         config: Option<PathBuf>,
     },
     /// Look inside the daemon
-    Show {
-        topic: control::Topic,
-        /// Only what is this host's
-        #[arg(long)]
-        host: Option<String>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        /// With `session`: each connection's windows, timeouts, and what has limited it
-        #[arg(long, short)]
-        verbose: bool,
-    },
+    #[command(alias = "sh", alias = "sho")]
+    Show(show::Show),
+    /// Watch rates, drops, the busiest connections and each lcore's load
+    Top(top::Top),
+    /// Save a host's frames as pcapng
+    Capture(capture::Capture),
+    /// Start the counters that `show` prints again from zero
+    Clear(show::Clear),
+    /// Change a port's addresses, state or neighbours, while traffic flows
+    Set(set::Set),
     /// Change or look up a host's routes, while traffic flows
     Route(tables::Arguments<tables::RouteAction>),
     /// Change a host's access control list, while traffic flows
@@ -130,7 +132,11 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Ndr(arguments) => return traffic::search(&arguments),
         Command::Down => control::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
-        Command::Show { topic, host, json, verbose } => show::show(topic, host, json, verbose)?,
+        Command::Show(arguments) => show::show(&arguments)?,
+        Command::Top(arguments) => top::top(&arguments)?,
+        Command::Capture(arguments) => capture::capture(arguments)?,
+        Command::Clear(arguments) => show::clear(arguments)?,
+        Command::Set(arguments) => set::set(arguments)?,
         Command::Route(arguments) => tables::route(arguments)?,
         Command::Acl(arguments) => tables::acl(arguments)?,
         Command::Report(arguments) => report::report(&arguments)?,

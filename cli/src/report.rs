@@ -7,7 +7,7 @@ use fastsock_measure::overview;
 use fastsock_measure::report::{self, Report};
 use fastsock_measure::result::{self, ResultFile};
 
-use crate::show;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,7 +53,7 @@ pub fn report(arguments: &Arguments) -> Result<()> {
         Some(Format::Markdown) => report::render(&reports, report::Format::Markdown),
         Some(Format::Csv) => report::render(&reports, report::Format::Csv),
     };
-    output.map_or_else(|| show::print(&text), |path| result::write_whole(path, &text))
+    output.map_or_else(|| output::print(&text), |path| result::write_whole(path, &text))
 }
 
 fn format_by_name(path: &Path) -> Option<Format> {

@@ -109,6 +109,25 @@ impl Mbuf {
         unsafe { sys::fs_mbuf_offload(self.0.as_ptr(), ipv6, tcp, l3, l4, mss) }
     }
 
+    /// Whether a checksum has been left to the port.
+    pub fn awaits_checksum(&self) -> bool {
+        self.first().get(OL_FLAGS) & sys::FS_TX_L4_CHECKSUM_MASK != 0
+    }
+
+    /// Adds an 802.1Q tag. Returns whether there was room before the frame.
+    pub fn tag(&mut self, vlan: u16) -> bool {
+        // SAFETY: we own the mbuf, and DPDK checks its length and headroom.
+        unsafe { sys::fs_mbuf_tag(self.0.as_ptr(), vlan) == 0 }
+    }
+
+    /// Takes off the 802.1Q tag if it is that VLAN's, and returns whether it was.
+    pub fn untag(&mut self, vlan: u16) -> bool {
+        let is_ours = matches!(self.head().get(12..18), Some(&[0x81, 0, high, low, _, _])
+            if u16::from_be_bytes([high, low]) & 0xfff == vlan);
+        // SAFETY: we own the mbuf, and its first buffer holds the whole tagged header.
+        is_ours && unsafe { sys::fs_mbuf_untag(self.0.as_ptr()) == 0 }
+    }
+
     /// Frees all of `mbufs`, more cheaply than dropping each.
     pub fn free_all(mbufs: &mut Vec<Self>) {
         // SAFETY: `Mbuf` is a transparent pointer, and the vector forgets those freed.

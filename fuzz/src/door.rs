@@ -28,7 +28,7 @@ impl Daemon {
     pub fn start(engine: TcpEngine) -> Self {
         let folder = TempDir::new().unwrap();
         let limits = Limits { application_memory: 4 << 20, sessions: 24, ..Limits::default() };
-        let hosts = vec![HostView { name: "b".into(), ports: vec![], routes: Default::default() }];
+        let hosts = vec![HostView { name: "b".into(), bulletin: Default::default() }];
         let socket = &folder.path().join(APPS_SOCKET);
         let (_door, mut apps) =
             apps::serve(Service { socket, group: None, hosts, lcores: 1, limits }).unwrap();

@@ -34,6 +34,7 @@ counters! {
     ForwardSourceRoute "forward_source_route",
     NoBuffer "no_buffer",
     LoopbackFull "loopback_full",
+    PassedToKernel "passed_to_kernel",
     HandedOff "handed_off",
     HandoffFull "handoff_full",
     FragmentMalformed "fragment_malformed",
@@ -79,6 +80,23 @@ counters! {
     TlsProtocolError "tls_protocol_error",
     TlsTruncated "tls_truncated",
     TlsTimeout "tls_timeout",
+}
+
+impl Counter {
+    /// Whether the packet was sound, and only not for anything on this host.
+    pub fn is_unclaimed(self) -> bool {
+        use Counter::*;
+        matches!(
+            self,
+            EthernetUnknownType
+                | IpNotForUs
+                | IpUnknownProtocol
+                | IcmpIgnored
+                | UdpNoSocket
+                | TcpNoSocket
+                | PassedToKernel
+        )
+    }
 }
 
 pub struct Counters([u64; NAMES.len()]);

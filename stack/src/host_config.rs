@@ -9,6 +9,10 @@ use crate::wire::Offloads;
 
 pub type Mac = [u8; 6];
 
+pub fn mac_text(mac: Mac) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct HostConfig {
     pub ports: Vec<PortConfig>,
@@ -31,6 +35,13 @@ pub struct PortConfig {
     pub offloads: Offloads,
     /// Whether packets that come in for other machines are sent on.
     pub forwarding: bool,
+    /// The wire's port, past the host's own, that takes the frames which the host does not claim.
+    pub kernel_tap: Option<u16>,
+}
+
+impl PortConfig {
+    /// RFC 8200 §5.
+    pub const LEAST_IPV6_MTU: u16 = 1280;
 }
 
 /// A route whose next hop is on no port's subnet is ignored. Several to one prefix share its flows.

@@ -1,8 +1,12 @@
 //! `fastsock up`: the daemon's life from start to stop.
 
+mod capture;
 mod detach;
 pub mod folder;
+mod metrics;
+mod orders;
 mod server;
+mod topics;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -44,15 +48,16 @@ fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
     exit_on_panic();
     raise_fd_limit();
     let folder = Folder::claim(&runtime_dir::own(), config.group)?;
-    let server = Server::bind(&folder)?;
+    let server = Server::bind(&folder, config.metrics)?;
     let stack = Stack::start(&config.stack, &folder.path(runtime_dir::APPS_SOCKET), config.group)?;
-    crate::show::print(&announcement(&stack))?;
+    crate::output::print(&announcement(&stack))?;
     if let Some(detached) = detached {
         detached.let_go(&folder.create_log()?)?;
     }
     _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
 
-    let asker = server.run(&stack)?;
+    let asker = server.run(&stack);
+    drop(server);
     drop(stack);
     drop(folder);
     if let Some(asker) = asker {

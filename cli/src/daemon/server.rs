@@ -1,104 +1,140 @@
-//! The daemon's end of the control socket.
+//! The daemon's end of the control socket, and the threads that serve beside it.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
+use std::net::{Shutdown, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Weak};
+use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastsock_stack::lcore::Stack;
 use rustix::event::{PollFd, PollFlags, poll};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::folder::Folder;
-use crate::control::{self, Reply, Request, Topic};
-use crate::tables;
+use super::topics::Topics;
+use super::{capture, metrics};
+use crate::control::{self, LONGEST_FILE, Reply, Request, WATCHED_SESSIONS};
 
 /// Clients are served in turn, so none may dawdle.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Enough for any question. Only those who may change tables send more.
 const LONGEST_QUESTION: u64 = 1 << 20;
 /// A file of tabs and line breaks doubles in JSON.
-const LONGEST_ORDER: u64 = 2 * tables::LONGEST_FILE + LONGEST_QUESTION;
-const NOT_AN_OWNER: &str = "only root or the daemon's own user may change its routes and ACLs";
+const LONGEST_ORDER: u64 = 2 * LONGEST_FILE + LONGEST_QUESTION;
+const MOST_CAPTURES: usize = 8;
+const NOT_AN_OWNER: &str = "only root or the daemon's own user may do that: others may only look";
 
 pub struct Server {
     listener: UnixListener,
-    /// Readable once a signal has told us to stop.
-    signals: UnixStream,
+    metrics: Option<TcpListener>,
+    /// Readable once it is time to stop, which a signal or shutting `stopper` brings about.
+    stopping: UnixStream,
+    stopper: UnixStream,
     folder: String,
 }
 
+/// What lasts from one client to the next.
+struct Desk<'scope, 'env> {
+    stack: &'env Stack,
+    topics: Topics<'env>,
+    threads: &'scope Scope<'scope, 'env>,
+    captures: Vec<Weak<UnixStream>>,
+}
+
 impl Server {
-    pub fn bind(folder: &Folder) -> Result<Self> {
-        let (signals, writer) = UnixStream::pair()?;
+    pub fn bind(folder: &Folder, metrics: Option<SocketAddr>) -> Result<Self> {
+        let (stopping, stopper) = UnixStream::pair()?;
         for signal in super::STOP_SIGNALS {
-            signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+            signal_hook::low_level::pipe::register(signal, stopper.try_clone()?)?;
         }
-        let listener = folder.listen(control::SOCKET)?;
-        Ok(Self { listener, signals, folder: folder.root().display().to_string() })
+        let metrics = metrics.map(metrics::listen).transpose()?;
+        let (listener, folder) = (folder.listen(control::SOCKET)?, folder.root().display());
+        Ok(Self { listener, metrics, stopping, stopper, folder: folder.to_string() })
     }
 
     /// Answers until it is told to stop. Returns the client that told it, if it was not a signal.
-    pub fn run(self, stack: &Stack) -> Result<Option<UnixStream>> {
-        loop {
-            let mut fds = [
-                PollFd::new(&self.signals, PollFlags::IN),
-                PollFd::new(&self.listener, PollFlags::IN),
-            ];
-            rustix::io::retry_on_intr(|| poll(&mut fds, None))?;
-            if !fds[0].revents().is_empty() {
-                return Ok(None);
+    pub fn run(&self, stack: &Stack) -> Option<UnixStream> {
+        std::thread::scope(|threads| {
+            if let Some(listener) = &self.metrics {
+                let answer = move || metrics::answer_next(listener, stack).map(|()| None::<()>);
+                threads.spawn(move || self.serve(listener, answer));
             }
-            match self.answer_next(stack) {
-                Ok(None) => {}
-                Ok(stopper) => return Ok(stopper),
-                Err(error) => tracing::debug!("a control client was not served: {error:#}"),
+            let topics = Topics::new(stack, &self.folder);
+            let mut desk = Desk { stack, topics, threads, captures: Vec::new() };
+            let asker = self.serve(&self.listener, || desk.answer(self.listener.accept()?.0));
+            _ = self.stopper.shutdown(Shutdown::Write);
+            for capture in desk.captures.iter().filter_map(Weak::upgrade) {
+                _ = capture.shutdown(Shutdown::Both);
+            }
+            asker
+        })
+    }
+
+    /// Answers each client of `listener`, until an answer has a value or it is time to stop.
+    fn serve<T>(
+        &self,
+        listener: &impl AsFd,
+        mut answer: impl FnMut() -> Result<Option<T>>,
+    ) -> Option<T> {
+        loop {
+            let mut fds = [self.stopping.as_fd(), listener.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            _ = poll(&mut fds, None);
+            match fds.map(|fd| !fd.revents().is_empty()) {
+                [true, _] => return None,
+                [false, false] => {}
+                [false, true] => match answer() {
+                    Ok(None) => {}
+                    Ok(last) => return last,
+                    Err(error) => tracing::debug!("a client was not served: {error:#}"),
+                },
             }
         }
     }
+}
 
+impl Desk<'_, '_> {
     /// Returns the client, unanswered, if it stops the daemon.
-    fn answer_next(&self, stack: &Stack) -> Result<Option<UnixStream>> {
-        let (client, _) = self.listener.accept()?;
+    fn answer(&mut self, client: UnixStream) -> Result<Option<UnixStream>> {
         client.set_read_timeout(Some(PATIENCE))?;
         client.set_write_timeout(Some(PATIENCE))?;
-        let owners = [0, rustix::process::geteuid().as_raw()];
+        let (stack, owners) = (self.stack, [0, rustix::process::geteuid().as_raw()]);
         let is_owner = owners.contains(&control::peer_uid(&client)?);
         let mut request = (&client).take(if is_owner { LONGEST_ORDER } else { LONGEST_QUESTION });
-        let reply: Reply = match control::receive(&mut request) {
-            Ok(Request::Show(topic)) => self.describe(stack, topic),
-            Ok(Request::Table { host, order }) if is_owner || !order.changes_something() => {
+        self.captures.retain(|capture| capture.strong_count() > 0);
+        let received = control::receive::<Request>(BufReader::new(&mut request));
+        let reply: Reply = match received {
+            Ok(request) if !is_owner && !request.only_looks() => Err(NOT_AN_OWNER.into()),
+            Err(_) if !is_owner && request.limit() == 0 => Err(NOT_AN_OWNER.into()),
+            Ok(Request::Show(topic)) => Ok(self.topics.show(topic)),
+            Ok(Request::WatchSessions) => Ok(json!(stack.first_sessions(WATCHED_SESSIONS))),
+            Ok(Request::Clear(topic)) => {
+                self.topics.clear(topic);
+                Ok(Value::Null)
+            }
+            Ok(Request::Host { host, order }) => {
                 let host = stack.host(host.as_deref()).map_err(|refusal| refusal.reason);
                 host.map(|host| json!(order.carry_out(&host)))
             }
-            Ok(Request::Table { .. }) => Err(NOT_AN_OWNER.into()),
-            Err(_) if !is_owner && request.limit() == 0 => Err(NOT_AN_OWNER.into()),
-            Ok(Request::Down) if is_owner => return Ok(Some(client)),
-            Ok(Request::Down) => Err("only root or the daemon's own user may stop it".into()),
+            Ok(Request::Capture(_)) if self.captures.len() == MOST_CAPTURES => {
+                Err(format!("{MOST_CAPTURES} captures are running, which is the most: end one"))
+            }
+            Ok(Request::Capture(order)) => {
+                let client = Arc::new(client);
+                self.captures.push(Arc::downgrade(&client));
+                let serve = move || _ = capture::serve(stack, &client, &order);
+                std::thread::Builder::new().spawn_scoped(self.threads, serve)?;
+                return Ok(None);
+            }
+            Ok(Request::Down) => return Ok(Some(client)),
             Err(_) => Err(format!(
                 "the daemon, version {}, does not know that request",
                 env!("CARGO_PKG_VERSION")
             )),
         };
         control::send(&client, &reply).map(|()| None)
-    }
-
-    fn describe(&self, stack: &Stack, topic: Topic) -> Reply {
-        Ok(match topic {
-            Topic::Version => crate::show::version(json!({
-                "pid": std::process::id(),
-                "folder": self.folder,
-                "build": if cfg!(debug_assertions) { "debug" } else { "release" },
-                "lcores": stack.cpus(),
-                "hugepages": stack.uses_hugepages(),
-            })),
-            Topic::Interface => json!(stack.interfaces()),
-            Topic::Session => json!(stack.sessions()),
-            Topic::Errors => json!(stack.counters()),
-            Topic::Runtime => json!(stack.runtime()),
-            Topic::Apps => json!(stack.apps()),
-            Topic::Neighbor => json!(stack.neighbors()),
-            Topic::Route | Topic::Acl => return Err("that topic is listed in pages".into()),
-        })
     }
 }

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{config, show};
+use crate::{config, output};
 use findings::Findings;
 
 pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
@@ -27,6 +27,6 @@ pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
     rights::examine(&config, &mut findings);
 
     let subject = file.map_or("the lab".into(), |file| file.display().to_string());
-    show::print(&findings.text(&subject))?;
+    output::print(&findings.text(&subject))?;
     Ok(if findings.has_problem() { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS })
 }

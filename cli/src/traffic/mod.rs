@@ -81,10 +81,10 @@ fn deliver<Body: Serialize>(
 ) -> Result<()> {
     let saved = common.output.as_deref().map_or(Ok(()), |path| file.save(path));
     if common.json {
-        return saved.and(crate::show::print(&file.to_json()));
+        return saved.and(crate::output::print(&file.to_json()));
     }
     let mut summary = describe(file);
     summary.sections.truncate(1);
     summary.sections.iter_mut().for_each(|section| section.heading.clone_from(&summary.title));
-    saved.and(crate::show::print(&report::render(&[summary], Format::Text)))
+    saved.and(crate::output::print(&report::render(&[summary], Format::Text)))
 }

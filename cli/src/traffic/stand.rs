@@ -41,6 +41,10 @@ impl Stand {
         let (routers, ours) = split(&whole.hosts);
         let specs: Vec<_> =
             ours.iter().flat_map(|host| host.ports.iter().map(move |port| (host, port))).collect();
+        ensure!(
+            specs.iter().all(|(_, spec)| spec.vlan.is_none() && spec.tap.is_none()),
+            "the generator's ports take no `vlan` or `tap`: leave those out, or replay a tagged pcap"
+        );
         let (cpus, router_cpus) = choose_cpus(common, &whole, !routers.is_empty(), specs.len())?;
         let queues = cpus.len().div_ceil(specs.len());
         ensure!(

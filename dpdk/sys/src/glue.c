@@ -115,6 +115,14 @@ void fs_mbuf_offload(struct rte_mbuf *mbuf, bool ipv6, bool tcp, uint8_t l3_len,
     mbuf->tso_segsz = mss;
 }
 
+int fs_mbuf_tag(struct rte_mbuf *mbuf, uint16_t vlan)
+{
+    mbuf->vlan_tci = vlan;
+    return rte_vlan_insert(&mbuf);
+}
+
+int fs_mbuf_untag(struct rte_mbuf *mbuf) { return rte_vlan_strip(mbuf); }
+
 int fs_port_find(const char *device)
 {
     struct rte_dev_iterator matches;

@@ -33,6 +33,9 @@ enum fs_rx_flag {
     FS_RX_L4_CHECKSUM_GOOD = RTE_MBUF_F_RX_L4_CKSUM_GOOD,
 };
 
+/* Not an enum: it is past 32 bits. */
+static const uint64_t FS_TX_L4_CHECKSUM_MASK = RTE_MBUF_F_TX_L4_MASK;
+
 enum { FS_HEADROOM = RTE_PKTMBUF_HEADROOM };
 /* The Toeplitz key is the word, repeated; entry n of the table names queue n % TABLE % queues. */
 enum { FS_RSS_KEY_WORD = 0x6d5a, FS_RSS_TABLE = 128 };
@@ -75,6 +78,10 @@ void fs_mbuf_free_bulk(struct rte_mbuf **mbufs, unsigned count);
 /* Asks for the TCP or UDP checksum, and for segmentation if `mss` is not 0. */
 void fs_mbuf_offload(struct rte_mbuf *mbuf, bool ipv6, bool tcp, uint8_t l3_len, uint8_t l4_len,
                      uint16_t mss);
+
+/* Each returns 0, or else leaves the frame as it was. */
+int fs_mbuf_tag(struct rte_mbuf *mbuf, uint16_t vlan);
+int fs_mbuf_untag(struct rte_mbuf *mbuf);
 
 /* The first port of a probed device, or a negative errno. */
 int fs_port_find(const char *device);

@@ -149,13 +149,13 @@ impl Attachment {
         self.welcome.host.text()
     }
 
-    /// The host's addresses.
+    /// The host's addresses, as they were when the process attached.
     pub fn prefixes(&self) -> impl Iterator<Item = &Prefix> {
         self.welcome.prefixes.iter().take(self.welcome.prefix_count as usize)
     }
 
     pub fn owns(&self, address: IpAddr) -> bool {
-        self.prefixes().any(|prefix| prefix.address() == address)
+        self.segment.addresses.reach(address)
     }
 
     pub fn routes(&self, address: IpAddr) -> bool {

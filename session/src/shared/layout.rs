@@ -6,7 +6,7 @@ use super::{Lock, SharedPool, SharedRoutes, Slot};
 use crate::wake::{Alarm, Inbox, Mask, ReadySet};
 
 /// Changes whenever the layout or the control messages do.
-pub const LAYOUT_VERSION: u32 = 4;
+pub const LAYOUT_VERSION: u32 = 5;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;
@@ -60,6 +60,8 @@ pub struct Shared {
     pub held: [Mask<{ MAX_SLOTS / 64 }>; MAX_PROCESSES],
     pub event_sets: [SharedEventSet; MAX_EVENT_SETS],
     pub routes: SharedRoutes,
+    /// The host's own, each as a route to itself.
+    pub addresses: SharedRoutes,
     pub send_pool: SharedPool,
     pub(super) send_links: [AtomicU32; CHUNKS],
     pub(super) receive_links: [AtomicU32; CHUNKS],

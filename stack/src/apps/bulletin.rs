@@ -1,4 +1,5 @@
-//! Keeps a host's programs told of its routes, by which they choose between stack and kernel.
+//! Keeps a host's programs told of its routes and addresses, by which they choose between stack
+//! and kernel.
 
 use std::sync::{Arc, Weak};
 
@@ -6,12 +7,15 @@ use fastsock_session::shared::{Segment, SharedRoutes};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use parking_lot::Mutex;
 
+use crate::host_config::PortConfig;
+
 #[derive(Clone, Default)]
 pub struct Bulletin(Arc<Mutex<Board>>);
 
 #[derive(Default)]
 struct Board {
     prefixes: Vec<IpNet>,
+    ports: Vec<PortConfig>,
     readers: Vec<Weak<Segment>>,
 }
 
@@ -23,7 +27,17 @@ impl Bulletin {
         if board.prefixes.len() > SharedRoutes::CAPACITY {
             board.prefixes = vec![Ipv4Net::default().into(), Ipv6Net::default().into()];
         }
-        board.readers.iter().filter_map(Weak::upgrade).for_each(|reader| board.tell(&reader));
+        board.tell_all();
+    }
+
+    pub fn post_ports(&self, ports: &[PortConfig]) {
+        let mut board = self.0.lock();
+        board.ports = ports.to_vec();
+        board.tell_all();
+    }
+
+    pub(super) fn ports(&self) -> Vec<PortConfig> {
+        self.0.lock().ports.clone()
     }
 
     pub(super) fn subscribe(&self, reader: &Arc<Segment>) {
@@ -35,7 +49,13 @@ impl Bulletin {
 }
 
 impl Board {
+    fn tell_all(&self) {
+        self.readers.iter().filter_map(Weak::upgrade).for_each(|reader| self.tell(&reader));
+    }
+
     fn tell(&self, reader: &Segment) {
+        let own = self.ports.iter().flat_map(|port| &port.addresses);
+        reader.addresses.publish(own.map(|net| (net.addr(), net.max_prefix_len())));
         reader.routes.publish(self.prefixes.iter().map(|to| (to.addr(), to.prefix_len())));
     }
 }

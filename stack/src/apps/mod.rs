@@ -34,7 +34,7 @@ pub use self::door::Door;
 use self::door::Line;
 use self::lane::{Eviction, Lane, Mailbox};
 use self::message::{Answer, Change, Message};
-pub use self::views::{AppView, HostView, PortView, SessionView};
+pub use self::views::{AppView, HostView, SessionView};
 use crate::limits::Limits;
 use crate::seam::Sockets;
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
-use ipnet::IpNet;
 use serde::Serialize;
 
 use super::application::{Application, Process};
@@ -14,15 +13,7 @@ use crate::seam::Tag;
 
 pub struct HostView {
     pub name: String,
-    pub ports: Vec<PortView>,
-    pub routes: Bulletin,
-}
-
-pub struct PortView {
-    pub name: String,
-    pub mac: [u8; 6],
-    pub mtu: u16,
-    pub addresses: Vec<IpNet>,
+    pub bulletin: Bulletin,
 }
 
 pub struct SessionView {

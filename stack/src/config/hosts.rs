@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::reader::{Checked, Field, Section};
 use super::values;
 
-const PORT_KEYS: [&str; 11] = [
+const PORT_KEYS: [&str; 13] = [
     "host",
     "name",
     "device",
@@ -18,6 +18,8 @@ const PORT_KEYS: [&str; 11] = [
     "addresses",
     "mtu",
     "mac",
+    "vlan",
+    "tap",
     "forwarding",
     "queues",
     "rx_descriptors",
@@ -53,6 +55,7 @@ struct Hosts(Vec<HostSpec>);
 impl Hosts {
     fn add_port(&mut self, section: &Section) -> Checked<()> {
         let link = self.link(section)?;
+        let tap = section.optional("tap", |field| self.tap(field))?;
         let host = section.optional("host", values::name)?.unwrap_or(DEFAULT_HOST.into());
         let index = self.position(&host).unwrap_or_else(|| {
             self.0.push(HostSpec { name: host, ..HostSpec::default() });
@@ -61,13 +64,19 @@ impl Hosts {
         let host = &mut self.0[index];
         let addresses = addresses(host, &section.require("addresses", "[\"198.18.0.1/24\"]")?)?;
         let ipv6 = addresses.iter().any(|net| net.addr().is_ipv6());
+        let mtu = section.optional("mtu", |mtu| values::mtu(mtu, ipv6))?.unwrap_or(DEFAULT_MTU);
+        if let Some(field) = section.get("tap").filter(|_| mtu > DEFAULT_MTU) {
+            return Err(field.mistake("carries an `mtu` of 1500 at most: lower that, or do without"));
+        }
         host.ports.push(PortSpec {
+            tap,
+            vlan: section.optional("vlan", |field| values::count(field, 1..=4094))?,
             name: port_name(host, section)?,
             queues: section.optional("queues", |field| queues(field, &link))?,
             descriptors: descriptors(section)?,
             link,
             mac: section.optional("mac", values::mac)?,
-            mtu: section.optional("mtu", |mtu| values::mtu(mtu, ipv6))?.unwrap_or(DEFAULT_MTU),
+            mtu,
             addresses,
             forwarding: section.optional("forwarding", values::switch)?.unwrap_or(false),
         });
@@ -89,10 +98,35 @@ impl Hosts {
                 field.mistake("is an earlier port's too: number each, as net_tap0, net_tap1")
             );
         }
-        if self.links().count() == MOST_PORTS {
-            return Err(field.mistake(format!("is one too many: DPDK allows {MOST_PORTS} ports")));
+        if self.links().count() + self.taps().count() + usize::from(section.get("tap").is_some()) >= MOST_PORTS {
+            let limit = format!("DPDK allows {MOST_PORTS} ports, taps among them");
+            return Err(field.mistake(format!("is one too many: {limit}")));
         }
         Ok(link)
+    }
+
+    fn tap(&self, field: &Field) -> Checked<Box<PortSpec>> {
+        let name = values::name(field)?;
+        if self.taps().any(|tap| tap.name == name) {
+            return Err(field.must_be("different for each port"));
+        }
+        let device = format!("net_tap_beside{},iface={name}", self.taps().count()).parse();
+        Ok(Box::new(PortSpec {
+            name,
+            link: Link::Device(device.map_err(|_| field.must_be("an interface's name"))?),
+            mac: None,
+            mtu: DEFAULT_MTU,
+            addresses: Vec::new(),
+            forwarding: false,
+            queues: Some(1),
+            descriptors: Descriptors::default(),
+            vlan: None,
+            tap: None,
+        }))
+    }
+
+    fn taps(&self) -> impl Iterator<Item = &PortSpec> {
+        self.0.iter().flat_map(HostSpec::taps).map(|(_, tap)| tap)
     }
 
     fn check_cable(&self, field: &Field) -> Checked<()> {

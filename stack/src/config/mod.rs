@@ -9,6 +9,7 @@ mod tests;
 mod values;
 
 use std::io::{Error, ErrorKind, Result};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use crate::host_config::{TcpConfig, TcpEngine};
@@ -18,9 +19,10 @@ use fastsock_session::shared::MAX_LCORES;
 use toml::de::DeTable;
 
 use reader::{Checked, Field, Mistake, Section};
+pub use values::{address_named, mac_named, port_address_named};
 
-const KEYS: [&str; 10] =
-    ["lcores", "buffers", "idle", "group", "tcp", "limits", "port", "route", "neighbor", "cable"];
+const KEYS: [&str; 11] =
+    ["lcores", "buffers", "idle", "group", "metrics", "tcp", "limits", "port", "route", "neighbor", "cable"];
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -28,6 +30,8 @@ pub struct Config {
     pub stack: StackConfig,
     /// Its members may attach programs and look inside.
     pub group: Option<u32>,
+    /// Where the daemon serves Prometheus.
+    pub metrics: Option<SocketAddr>,
     /// As it was written.
     pub text: String,
 }
@@ -93,7 +97,8 @@ fn read(text: &str) -> Checked<Config> {
     if let Some(limited) = root.optional("limits", limits::read)? {
         (stack.limits, stack.tcp.max_half_open) = limited;
     }
-    Ok(Config { stack, group: root.optional("group", values::group)?, text: text.to_owned() })
+    let group = root.optional("group", values::group)?;
+    Ok(Config { stack, group, metrics: root.optional("metrics", values::listener)?, text: text.to_owned() })
 }
 
 fn tcp(field: &Field) -> Checked<TcpConfig> {

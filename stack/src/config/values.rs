@@ -1,11 +1,10 @@
 //! The kinds of value in a config.
 
 use std::fmt::Display;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use crate::host_config::Mac;
-use crate::host_config::TcpEngine;
+use crate::host_config::{Mac, PortConfig, TcpEngine};
 use crate::lcore::{Device, IdleMode};
 use fastsock_session::shared::MAX_LCORES;
 use ipnet::IpNet;
@@ -72,9 +71,9 @@ pub fn buffer_size(field: &Field) -> Checked<u32> {
         .ok_or_else(|| field.must_be("a number of bytes, or a size from \"8K\" to \"64M\""))
 }
 
-/// RFC 791 §3.1 and RFC 8200 §5 set the least.
+/// RFC 791 §3.1 sets the least for IPv4.
 pub fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
-    let (least, reason) = if ipv6 { (1280, " on a port with IPv6") } else { (576, "") };
+    let (least, reason) = if ipv6 { (PortConfig::LEAST_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
     let mtu = field.as_number().filter(|mtu| (least..=9000).contains(mtu));
     mtu.ok_or_else(|| field.must_be(&format!("a number from {least} to 9000{reason}")))
 }
@@ -93,31 +92,57 @@ pub fn device(field: &Field) -> Checked<Device> {
 }
 
 pub fn mac(field: &Field) -> Checked<Mac> {
+    by_name(field, mac_named)
+}
+
+pub fn address(field: &Field) -> Checked<IpAddr> {
+    by_name(field, address_named)
+}
+
+pub fn port_address(field: &Field) -> Checked<IpNet> {
+    by_name(field, port_address_named)
+}
+
+fn by_name<T>(field: &Field, named: fn(&str) -> Named<T>) -> Checked<T> {
+    named(field.as_str().unwrap_or_default().trim()).map_err(|allowed| field.must_be(allowed))
+}
+
+/// The error is what it must be instead.
+type Named<T> = Result<T, &'static str>;
+
+pub fn mac_named(text: &str) -> Named<Mac> {
     let octet = |hex: &str| {
         let two_digits = hex.len() == 2 && hex.chars().all(|c| c.is_ascii_hexdigit());
         u8::from_str_radix(hex, 16).ok().filter(|_| two_digits)
     };
-    field.text("a unicast MAC address such as \"02:00:00:00:00:01\"", |text| {
-        let octets: Vec<u8> = text.split([':', '-']).map(octet).collect::<Option<_>>()?;
-        Mac::try_from(octets).ok().filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
-    })
+    let octets: Option<Vec<u8>> = text.split([':', '-']).map(octet).collect();
+    let mac = octets.and_then(|octets| Mac::try_from(octets).ok());
+    mac.filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
+        .ok_or("a unicast MAC address such as \"02:00:00:00:00:01\"")
 }
 
-pub fn address(field: &Field) -> Checked<IpAddr> {
-    field.text("a unicast address such as \"198.18.0.2\"", |text| {
-        text.parse().ok().filter(is_unicast)
-    })
+pub fn address_named(text: &str) -> Named<IpAddr> {
+    text.parse().ok().filter(is_unicast).ok_or("a unicast address such as \"198.18.0.2\"")
 }
 
-pub fn port_address(field: &Field) -> Checked<IpNet> {
+pub fn port_address_named(text: &str) -> Named<IpNet> {
     let allowed = "a unicast address with its prefix length, such as \"198.18.0.1/24\"";
-    let net = field.text(allowed, |text| network(text).filter(|net| is_unicast(&net.addr())))?;
+    let net = network(text).filter(|net| is_unicast(&net.addr())).ok_or(allowed)?;
     // RFC 3021: a /31 has no network or broadcast address.
     let has_edges = matches!(net, IpNet::V4(net) if net.prefix_len() < 31);
     if has_edges && [net.network(), net.broadcast()].contains(&net.addr()) {
-        return Err(field.must_be("a host's address, not the first or last of its subnet"));
+        return Err("a host's address, not the first or last of its subnet");
     }
     Ok(net)
+}
+
+/// A bare port number is on loopback.
+pub fn listener(field: &Field) -> Checked<SocketAddr> {
+    let on_loopback = field.as_number().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    let address = on_loopback.or_else(|| field.as_str()?.trim().parse().ok());
+    address.filter(|address: &SocketAddr| address.port() != 0).ok_or_else(|| {
+        field.must_be("a port on loopback, such as 9464, or an address such as \"[::]:9464\"")
+    })
 }
 
 pub fn prefix(field: &Field) -> Checked<IpNet> {

@@ -80,7 +80,8 @@ impl Transports {
     ) {
         self.tcp.end_run(io, sessions);
         if let Err(reason) = self.receive_frame(io, sessions, frame) {
-            io.count(reason);
+            let is_passed = pass_to_kernel(io, frame.origin.port, reason, [frame.bytes]);
+            io.count(if is_passed { Counter::PassedToKernel } else { reason });
         }
         if io.net.redirect.is_some() {
             self.pass_on(io.net, frame, frame.whole.cloned());
@@ -130,11 +131,17 @@ impl Transports {
         };
         let completed = match whole {
             Some(_) => None,
-            None => self.reassembly.add(io.now, packet, fragment, &mut io.net.counters)?,
+            None => {
+                let kept = io.net.kernel_tap(port).map(|_| bytes);
+                self.reassembly.add(io.now, packet, fragment, kept, &mut io.net.counters)?
+            }
         };
         let Some(datagram) = whole.or(completed.as_ref()) else { return Ok(()) };
         let packet = datagram.packet(packet).ok_or(Counter::IpMalformed)?;
-        self.receive_packet(io, sessions, &packet, Arrival { verified: false, ..arrival })?;
+        let arrival = Arrival { verified: false, ..arrival };
+        self.receive_packet(io, sessions, &packet, arrival).inspect_err(|reason| {
+            pass_to_kernel(io, port, *reason, datagram.earlier_frames.iter().map(Vec::as_slice));
+        })?;
         if completed.is_some() {
             self.pass_on(io.net, frame, completed);
         }
@@ -186,6 +193,19 @@ impl Transports {
         };
         is_wanted.then_some(())
     }
+}
+
+/// Returns whether the frames, which were refused for `reason`, have gone to a tap.
+#[cold]
+fn pass_to_kernel<'f, W: Wire>(
+    io: &mut Io<W>,
+    port: Option<u16>,
+    reason: Counter,
+    frames: impl IntoIterator<Item = &'f [u8]>,
+) -> bool {
+    let Some(tap) = io.net.kernel_tap(port).filter(|_| reason.is_unclaimed()) else { return false };
+    frames.into_iter().for_each(|frame| io.send_frame(tap, frame));
+    true
 }
 
 /// Refuses martians (RFC 1122 §3.2.1.3). Returns whether the packet is for a group.

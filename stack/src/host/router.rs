@@ -1,9 +1,15 @@
-//! The part of a host that needs no sockets: its ACL, its forwarding and its neighbours.
+//! The part of a host that needs no sockets: its ACL, its forwarding, its addresses and its
+//! neighbours.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+
+use ipnet::IpNet;
 
 use super::Host;
 use crate::acl::Filter;
+use crate::host_config::Mac;
+use crate::net::forward::Forwarder;
 use crate::net::{Io, Lesson};
 use crate::routing::Fib;
 use crate::summary::NeighborSummary;
@@ -37,6 +43,39 @@ impl Host {
     pub fn set_fib(&mut self, fib: Arc<Fib>) -> Arc<Fib> {
         self.forwarder.routes_changed();
         std::mem::replace(&mut self.net.routes.fib, fib)
+    }
+
+    /// `fib` has the routes that the new addresses bring. Returns the old one, likewise.
+    pub fn set_addresses(&mut self, port: u16, addresses: Vec<IpNet>, fib: Arc<Fib>) -> Arc<Fib> {
+        self.net.ports[usize::from(port)].addresses = addresses;
+        self.net.routes.readdress(&self.net.ports);
+        self.forwarder = Forwarder::new(&self.net.routes);
+        self.set_fib(fib)
+    }
+
+    /// Has neighbours forget another machine that had the address (RFC 5227 §2.3, RFC 4861 §7.2.6).
+    pub fn announce(&mut self, now: Instant, port: u16, own: IpAddr, wire: &mut impl Wire) {
+        let mut io = Io { now, net: &mut self.net, wire };
+        match own {
+            IpAddr::V4(own) => io.send_arp_request(port, own, own),
+            IpAddr::V6(own) => io.advertise(port, own),
+        }
+    }
+
+    /// Makes the neighbour on that port static. Returns whether the table had room.
+    pub fn pin_neighbor(
+        &mut self,
+        now: Instant,
+        neighbor: (u16, IpAddr),
+        mac: Mac,
+        wire: &mut impl Wire,
+    ) -> bool {
+        Io { now, net: &mut self.net, wire }.note_neighbor(neighbor, mac, Instant::NEVER)
+    }
+
+    /// Returns whether it was known.
+    pub fn forget_neighbor(&mut self, neighbor: (u16, IpAddr)) -> bool {
+        self.net.neighbors.forget(neighbor)
     }
 
     /// Returns the old one, likewise.

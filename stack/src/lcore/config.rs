@@ -49,6 +49,16 @@ pub struct PortSpec {
     /// By default one for each lcore, as far as the port has them.
     pub queues: Option<u16>,
     pub descriptors: Descriptors,
+    pub vlan: Option<u16>,
+    /// The kernel's interface for what the host does not claim. It bears that interface's name.
+    pub tap: Option<Box<PortSpec>>,
+}
+
+impl HostSpec {
+    /// Each with the port that it is beside. On a wire they follow the host's own ports.
+    pub fn taps(&self) -> impl Iterator<Item = (u16, &PortSpec)> {
+        (0..).zip(&self.ports).filter_map(|(beside, port)| Some((beside, port.tap.as_deref()?)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +75,9 @@ impl StackConfig {
 
     /// All but the seed, and what only open devices can tell.
     pub fn host_config(&self, host: &HostSpec) -> HostConfig {
+        let mut taps = host.ports.len() as u16..;
         let port_config = |port: &PortSpec| PortConfig {
+            kernel_tap: port.tap.as_ref().and_then(|_| taps.next()),
             name: port.name.clone(),
             mac: port.mac.unwrap_or_default(),
             mtu: port.mtu,
@@ -117,7 +129,8 @@ impl StackConfig {
         })
     }
 
+    /// Taps too.
     pub fn ports(&self) -> impl Iterator<Item = &PortSpec> {
-        self.hosts.iter().flat_map(|host| &host.ports)
+        self.hosts.iter().flat_map(|host| host.ports.iter().chain(host.taps().map(|(_, tap)| tap)))
     }
 }

@@ -1,14 +1,18 @@
 //! The running stack: hosts on DPDK ports, driven by pinned threads.
 
+mod capture;
 mod config;
 mod crew;
+mod edge;
 mod guest;
 mod idle;
+mod kernel_tap;
 mod load;
 mod memory;
 mod opener;
 mod ports;
 mod report;
+mod settings;
 mod setup;
 mod tables;
 mod thread;
@@ -19,6 +23,7 @@ use std::path::Path;
 
 use fastsock_dpdk::{Eal, Pool};
 
+pub use capture::{Capture, Captured, FrameFilter};
 pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
 pub use fastsock_dpdk::{Descriptors, Device, Impairments, Mbuf, version as dpdk_version};
 pub use guest::{GUEST_TAG, Guest};
@@ -76,7 +81,7 @@ impl Stack {
         let configs = setup::host_configs(config, &wires[0])?;
         let hosts = config.hosts.iter().zip(&configs);
         let hosts: Vec<_> = hosts.map(|(spec, host)| Tables::new(&spec.name, host)).collect();
-        let (socket, views) = (apps_socket, setup::host_views(&hosts, &configs));
+        let (socket, views) = (apps_socket, hosts.iter().map(Tables::view).collect());
         let service =
             Service { socket, group, hosts: views, lcores: crew.len(), limits: config.limits };
         let (door, apps) = apps::serve(service)?;
@@ -114,7 +119,13 @@ impl Stack {
     }
 
     pub fn sessions(&self) -> Vec<SessionReport> {
-        self.report(report::sessions).concat()
+        self.first_sessions(usize::MAX)
+    }
+
+    /// Up to `most` of each host on each lcore, which is all the longer that it holds them up.
+    pub fn first_sessions(&self, most: usize) -> Vec<SessionReport> {
+        let names = self.host_names();
+        self.ask_all(move |lcore| report::sessions(lcore, &names, most)).concat()
     }
 
     /// Every named counter, zeros too.
@@ -168,7 +179,7 @@ impl Stack {
     /// Has every lcore run a question between two turns, and waits for them all.
     fn ask_each<T: Send + 'static, Q: FnOnce(&mut Lcore) -> T + Send + 'static>(
         &self,
-        question: impl Fn() -> Q,
+        mut question: impl FnMut() -> Q,
     ) -> Vec<T> {
         let answers: Vec<_> = self.lcores.iter().map(|lcore| lcore.ask(question())).collect();
         answers.into_iter().map(Answer::wait).collect()

@@ -12,7 +12,8 @@ const MBUFS_PER_PORT: u32 = 4096;
 /// Beside its descriptors: for what an lcore holds on the way to it, which may be chains.
 const MBUFS_PER_QUEUE: u32 = 2048;
 /// The Ethernet header, a VLAN tag and the FCS.
-const FRAME_OVERHEAD: u16 = 22;
+const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
+const VLAN_TAG: u16 = 4;
 
 /// Opens ports for a stack, and for a traffic generator that shares its cables.
 pub struct Opener {
@@ -65,7 +66,8 @@ impl Opener {
         self.count += 1;
         let (unstarted, mac) = match &spec.link {
             Link::Device(device) => {
-                (UnstartedPort::open(self.eal, &device.sized_for(spec.mtu)?)?, spec.mac)
+                let mtu = spec.mtu + spec.vlan.map_or(0, |_| VLAN_TAG);
+                (UnstartedPort::open(self.eal, &device.sized_for(mtu)?)?, spec.mac)
             }
             Link::Cable(name) => (
                 self.cable_end(name, cable_queues)?,
@@ -78,7 +80,7 @@ impl Opener {
             mtu: spec.mtu,
             mac,
             interrupts: config.idle == IdleMode::Sleep,
-            forwarding: spec.forwarding,
+            forwarding: spec.forwarding || spec.tap.is_some(),
         };
         let (port, mut queues) = unstarted.start(self.pool, setup)?;
         tracing::info!("{} is on {} with {:?}", spec.name, port.driver, port.features);

@@ -7,6 +7,7 @@ use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, RSS, TxOffload};
 use fastsock_session::Protocol;
 
 use super::crew::{Crew, Label};
+use super::edge::Edge;
 use super::{Link, PortSpec};
 use crate::rss;
 use crate::time::Instant;
@@ -54,11 +55,16 @@ pub struct WirePort {
     pub device: Arc<Port>,
     /// It receives from all, and sends on the first.
     pub queues: Vec<Queue>,
+    /// For a tap, the port that the kernel's frames leave by.
+    pub beside: Option<u16>,
+    pub(super) edge: Edge,
     relay: Relay,
     /// On a cable with several queues, the frames whose hash names another lcore's, by lcore.
     strays: Vec<Vec<Mbuf>>,
     pub counters: PortCounters,
     unsent: Vec<Mbuf>,
+    /// How many of those, from the front, the edge has let out.
+    past_edge: usize,
     unsent_bytes: u64,
     stuck_since: Option<Instant>,
 }
@@ -90,6 +96,8 @@ impl DpdkWire {
 impl WirePort {
     pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay) -> Self {
         Self {
+            edge: Edge::new(spec.vlan),
+            beside: None,
             spec,
             device,
             queues: Vec::new(),
@@ -97,6 +105,7 @@ impl WirePort {
             strays: Vec::new(),
             counters: PortCounters::default(),
             unsent: Vec::with_capacity(TX_LIMIT),
+            past_edge: 0,
             unsent_bytes: 0,
             stuck_since: None,
         }
@@ -118,8 +127,9 @@ impl WirePort {
         matches!(self.spec.link, Link::Cable(_))
     }
 
-    /// Fills the empty `burst`, as far as frames are waiting.
-    pub fn receive(&mut self, queue: usize, burst: &mut Vec<Mbuf>) {
+    /// Fills the empty `burst`, as far as frames are waiting. Returns how many came, of which the
+    /// edge may have dropped some.
+    pub fn receive(&mut self, queue: usize, burst: &mut Vec<Mbuf>) -> usize {
         loop {
             let before = burst.len();
             self.queues[queue].receive(burst);
@@ -127,8 +137,13 @@ impl WirePort {
                 break;
             }
         }
-        self.counters.rx_packets += burst.len() as u64;
+        let count = burst.len();
+        self.counters.rx_packets += count as u64;
         self.counters.rx_bytes += total_bytes(burst);
+        if count > 0 && !self.edge.is_plain() {
+            self.edge.let_in(burst);
+        }
+        count
     }
 
     fn flush(&mut self, now: Instant) -> bool {
@@ -139,7 +154,7 @@ impl WirePort {
         if !progressed && now - *self.stuck_since.get_or_insert(now) > TX_PATIENCE {
             self.counters.tx_stalled += self.unsent.len() as u64;
             Mbuf::free_all(&mut self.unsent);
-            (self.unsent_bytes, self.stuck_since) = (0, None);
+            (self.past_edge, self.unsent_bytes, self.stuck_since) = (0, 0, None);
         }
         progressed
     }
@@ -147,7 +162,16 @@ impl WirePort {
     fn transmit(&mut self) -> bool {
         let has_passed = !self.strays.is_empty() && self.pass_strays();
         let Some(queue) = self.queues.first_mut() else { return self.pass_to_relay() };
+        if !self.edge.is_plain() {
+            self.edge.let_out(&mut self.unsent, self.past_edge);
+            (self.past_edge, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
+            if self.unsent.is_empty() {
+                self.stuck_since = None;
+                return true;
+            }
+        }
         let taken = queue.send(&mut self.unsent);
+        self.past_edge = self.past_edge.saturating_sub(taken);
         if taken > 0 {
             let left = total_bytes(&self.unsent);
             self.counters.tx_packets += taken as u64;
@@ -161,7 +185,7 @@ impl WirePort {
     fn pass_strays(&mut self) -> bool {
         let (Relay { crew, lcore: own, label }, queues) = (&self.relay, self.strays.len());
         let queue_of = |frame: &Mbuf| rss::queue_of(frame.head(), queues);
-        for frame in self.unsent.extract_if(.., |frame| queue_of(frame) != *own) {
+        for frame in self.unsent.extract_if(self.past_edge.., |frame| queue_of(frame) != *own) {
             self.unsent_bytes -= frame.packet_len() as u64;
             match &mut self.strays[queue_of(&frame)] {
                 full if full.len() == TX_LIMIT => self.counters.tx_queue_full += 1,

@@ -10,7 +10,7 @@ use super::Link;
 use super::ports::WirePort;
 use super::turn::Lcore;
 use crate::apps::SessionView;
-use crate::host_config::Mac;
+use crate::host_config::mac_text;
 use crate::summary::{NeighborState, SocketSummary};
 
 /// A frame that the port segments counts once.
@@ -21,13 +21,17 @@ pub struct InterfaceReport {
     /// A PCI address, a virtual device's name, or `cable NAME`.
     pub device: String,
     pub driver: String,
+    /// Whether it is switched on and has a carrier.
     pub up: bool,
+    pub enabled: bool,
     pub mac: String,
     pub mtu: u16,
     /// A NIC's speed or a cable's rate.
     pub line_rate_bps: Option<u64>,
     pub addresses: Vec<String>,
     pub offloads: Vec<&'static str>,
+    pub vlan: Option<u16>,
+    pub tap: Option<String>,
     pub forwarding: bool,
     pub queues: usize,
     pub rx_packets: u64,
@@ -129,10 +133,10 @@ pub(super) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceRe
     reports
 }
 
-pub(super) fn sessions(lcore: &mut Lcore, names: &[String]) -> Vec<SessionReport> {
+pub(super) fn sessions(lcore: &mut Lcore, names: &[String], most: usize) -> Vec<SessionReport> {
     let mut reports = Vec::new();
     for (name, host) in names.iter().zip(&lcore.hosts) {
-        for socket in host.sockets() {
+        for socket in host.sockets().take(most) {
             let view = socket.tag.and_then(|tag| lcore.apps.describe(tag));
             reports.push(session(name, lcore.index, &socket, view));
         }
@@ -176,10 +180,6 @@ pub(super) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport
     reports
 }
 
-fn mac_text(mac: Mac) -> String {
-    mac.map(|byte| format!("{byte:02x}")).join(":")
-}
-
 fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
     let has = port.device.features;
     let offloads = [
@@ -196,7 +196,10 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
             Link::Cable(name) => format!("cable {name}"),
         },
         driver: port.device.driver.clone(),
-        up: port.device.link_up(),
+        up: !port.edge.is_down && port.device.link_up(),
+        enabled: !port.edge.is_down,
+        vlan: port.spec.vlan,
+        tap: port.spec.tap.as_ref().map(|tap| tap.name.clone()),
         mac: mac_text(port.device.mac),
         mtu: port.spec.mtu,
         line_rate_bps: match &port.spec.link {
@@ -216,18 +219,21 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
 }
 
 /// The device's own counts are for all its queues, so only one lcore tells them.
-fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 10] {
+fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 13] {
     let device = if with_device { port.device.drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
         ("cable_lost", of_queues(|queue| queue.cable_drops().lost)),
         ("cable_queue_full", of_queues(|queue| queue.cable_drops().queue_full)),
+        ("port_down", port.edge.drops.port_down),
+        ("rx_other_vlan", port.edge.drops.rx_other_vlan),
         ("rx_missed", device.rx_missed),
         ("rx_no_buffer", device.rx_no_buffer),
         ("rx_device_error", device.rx_errors),
         ("tx_device_error", device.tx_errors),
         ("tx_offload_refused", of_queues(Queue::refused)),
         ("tx_no_buffer", port.counters.tx_no_buffer),
+        ("tx_no_room_for_tag", port.edge.drops.tx_no_room_for_tag),
         ("tx_queue_full", port.counters.tx_queue_full),
         ("tx_stalled", port.counters.tx_stalled),
     ]

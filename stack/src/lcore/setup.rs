@@ -1,17 +1,16 @@
-//! From a config to started ports, and to what hosts and programs are told of them.
+//! From a config to started ports, and to what hosts are told of them.
 
 use std::io;
 use std::sync::Arc;
 
-use fastsock_dpdk::Error;
+use fastsock_dpdk::{Error, Port, Queue};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::crew::{Crew, Label};
+use super::kernel_tap::KernelTap;
 use super::ports::{DpdkWire, Relay, WirePort};
-use super::tables::Tables;
-use super::{Link, Opener, StackConfig};
-use crate::apps::{HostView, PortView};
-use crate::host_config::{HostConfig, PortConfig};
+use super::{Link, Opener, PortSpec, StackConfig};
+use crate::host_config::{HostConfig, mac_text};
 use crate::wire::Offloads;
 
 /// Starts every port, and deals its queues out to the lcores. Each lcore gets a wire for each host.
@@ -25,8 +24,13 @@ pub fn open_wires(
     // The dealing goes on from port to port, so that routers with few queues are spread too.
     let mut dealt = 0;
     for (host, host_spec) in config.hosts.iter().enumerate() {
-        for (port, spec) in (0..).zip(&host_spec.ports) {
-            let (device, queues) = opener.open_for_stack(config, spec)?;
+        let own = host_spec.ports.iter().map(|spec| (spec, None));
+        let taps = host_spec.taps().map(|(beside, spec)| (spec, Some(beside)));
+        for (port, (spec, beside)) in (0..).zip(own.chain(taps)) {
+            let (device, queues) = match beside {
+                Some(beside) => open_tap(opener, config, spec, &wires[0][host].ports[usize::from(beside)])?,
+                None => opener.open_for_stack(config, spec)?,
+            };
             let (device, count) = (Arc::new(device), queues.len());
             // A port with a queue for every lcore must follow the flows' hash, and a cable's two
             // ends must pair up.
@@ -39,6 +43,7 @@ pub fn open_wires(
             for (lcore, wires) in wires.iter_mut().enumerate() {
                 let relay = Relay { crew: crew.clone(), lcore: owner(lcore % count), label };
                 let mut port = WirePort::new(spec.clone(), device.clone(), relay);
+                port.beside = beside;
                 if port.is_cable() && count > 1 && lcore < count {
                     port.hash_over(count);
                 }
@@ -50,6 +55,28 @@ pub fn open_wires(
         }
     }
     Ok(wires)
+}
+
+/// The kernel's interface gets the MAC, MTU and addresses of the port that it is beside.
+fn open_tap(
+    opener: &mut Opener,
+    config: &StackConfig,
+    tap: &PortSpec,
+    beside: &WirePort,
+) -> Result<(Port, Vec<Queue>), Error> {
+    let mut spec = tap.clone();
+    if let Link::Device(device) = &mut spec.link {
+        *device = format!("{device},mac={}", mac_text(beside.device.mac)).parse()?;
+    }
+    let opened = opener.open_for_stack(config, &spec)?;
+    let set_up = KernelTap::named(&tap.name).and_then(|kernel| {
+        kernel.set_mtu(beside.spec.mtu)?;
+        beside.spec.addresses.iter().try_for_each(|address| kernel.add_address(*address))
+    });
+    set_up.map(|()| opened).map_err(|error| {
+        let cause = format!("the kernel refuses the addresses of the tap {} ({error})", tap.name);
+        Error::new(cause, "enable its IPv6 with sysctl, or leave the port's IPv6 addresses out")
+    })
 }
 
 pub fn host_configs(config: &StackConfig, wires: &[DpdkWire]) -> io::Result<Vec<HostConfig>> {
@@ -66,19 +93,4 @@ pub fn host_configs(config: &StackConfig, wires: &[DpdkWire]) -> io::Result<Vec<
         Ok(host)
     });
     hosts.collect()
-}
-
-pub fn host_views(tables: &[Tables], hosts: &[HostConfig]) -> Vec<HostView> {
-    let port_view = |port: &PortConfig| PortView {
-        name: port.name.clone(),
-        mac: port.mac,
-        mtu: port.mtu,
-        addresses: port.addresses.clone(),
-    };
-    let views = tables.iter().zip(hosts).map(|(tables, host)| HostView {
-        name: tables.name.clone(),
-        ports: host.ports.iter().map(port_view).collect(),
-        routes: tables.announced.clone(),
-    });
-    views.collect()
 }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use super::Stack;
 use super::turn::Lcore;
 use crate::acl::{Acl, Filter, RuleReport};
-use crate::apps::Bulletin;
-use crate::host_config::HostConfig;
+use crate::apps::{Bulletin, HostView};
+use crate::host_config::{HostConfig, PortConfig};
 use crate::lines::{Refusal, quote};
 use crate::routing::{Changed, RouteReport, RouteTable};
 
@@ -19,7 +19,9 @@ use crate::routing::{Changed, RouteReport, RouteTable};
 pub(super) struct Tables {
     pub name: String,
     pub announced: Bulletin,
-    routes: Mutex<RouteTable>,
+    /// Locked before `routes`.
+    pub ports: Mutex<Vec<PortConfig>>,
+    pub routes: Mutex<RouteTable>,
     acl: Mutex<Option<Arc<Acl>>>,
 }
 
@@ -28,15 +30,21 @@ impl Tables {
         let routes = RouteTable::new(config);
         let announced = Bulletin::default();
         announced.post(routes.prefixes());
-        Self { name: name.to_owned(), announced, routes: routes.into(), acl: Mutex::new(None) }
+        announced.post_ports(&config.ports);
+        let (ports, routes, acl) = (config.ports.clone().into(), routes.into(), None.into());
+        Self { name: name.to_owned(), announced, ports, routes, acl }
+    }
+
+    pub fn view(&self) -> HostView {
+        HostView { name: self.name.clone(), bulletin: self.announced.clone() }
     }
 }
 
 /// One host of a running stack.
 pub struct HostControl<'s> {
-    stack: &'s Stack,
-    tables: &'s Tables,
-    host: usize,
+    pub(super) stack: &'s Stack,
+    pub(super) tables: &'s Tables,
+    pub(super) host: usize,
 }
 
 impl Stack {

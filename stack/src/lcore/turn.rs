@@ -147,13 +147,17 @@ impl Lcore {
     ) -> bool {
         let mut worked = false;
         for _ in 0..BATCHES_PER_TURN {
-            self.wires[host].ports[usize::from(port)].receive(queue, &mut self.batch);
-            let count = self.batch.len();
+            let source = &mut self.wires[host].ports[usize::from(port)];
+            let count = source.receive(queue, &mut self.batch);
             if count > 0 {
                 self.load.count_burst(count);
-                guest.screen(host, port, &mut self.batch, &mut self.wires);
-                let wire = &mut self.wires[host];
-                self.hosts[host].admit(now, port, &mut self.batch, &mut self.own, wire);
+                if let Some(exit) = source.beside {
+                    self.wires[host].send_all(exit, &mut self.batch);
+                } else {
+                    guest.screen(host, port, &mut self.batch, &mut self.wires);
+                    let wire = &mut self.wires[host];
+                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.own, wire);
+                }
                 worked = true;
             }
             if count < BATCH {

@@ -30,10 +30,10 @@ impl<W: Wire> Io<'_, W> {
             self.send_arp(port, ArpOperation::Reply, target, sender, Some(mac));
         }
         self.learn(port, sender.into(), mac, asks_us);
-        Ok(())
+        if asks_us { Ok(()) } else { self.net.share(port) }
     }
 
-    pub(super) fn send_arp_request(&mut self, port: u16, source: Ipv4Addr, target: Ipv4Addr) {
+    pub fn send_arp_request(&mut self, port: u16, source: Ipv4Addr, target: Ipv4Addr) {
         self.send_arp(port, ArpOperation::Request, source, target, None);
     }
 

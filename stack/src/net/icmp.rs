@@ -93,7 +93,8 @@ impl<W: Wire> Io<'_, W> {
 
     /// Sends an error about a received packet, if the rules and the rate allow.
     pub fn complain(&mut self, packet: &Packet, arrival: Arrival, complaint: Complaint) {
-        if arrival.to_group || packet.source.is_unspecified() {
+        let is_for_kernel = self.net.kernel_tap(arrival.port).is_some();
+        if arrival.to_group || packet.source.is_unspecified() || is_for_kernel {
             return;
         }
         if arrival.port.is_none() || self.may_complain(complaint) {

@@ -12,6 +12,8 @@ pub mod reassembly;
 pub mod routes;
 pub mod spool;
 pub mod transit;
+#[cfg(feature = "dpdk")]
+pub mod unfinished;
 
 use crate::counters::{Counter, Counters};
 use crate::flow::Secret;
@@ -60,6 +62,18 @@ impl Net {
             // Far apart, so that lcores give their datagrams different identifications.
             fragmented: (lcore as u64) << 56,
         }
+    }
+
+    /// The tap beside the port that a packet came in by. The kernel then answers for what no
+    /// socket here wants, so the host must not.
+    #[inline]
+    pub fn kernel_tap(&self, port: Option<u16>) -> Option<u16> {
+        self.ports[usize::from(port?)].kernel_tap
+    }
+
+    /// The verdict on a packet that the host has read, and that a kernel beside it needs too.
+    fn share(&self, port: u16) -> Result<(), Counter> {
+        self.kernel_tap(Some(port)).map_or(Ok(()), |_| Err(Counter::PassedToKernel))
     }
 }
 

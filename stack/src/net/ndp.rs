@@ -25,16 +25,22 @@ impl<W: Wire> Io<'_, W> {
         let (kind, target, mac) = parse(packet).ok_or(Counter::IcmpMalformed)?;
         if kind == ADVERTISEMENT {
             mac.inspect(|mac| self.learn(port, target.into(), *mac, false));
+            return self.net.share(port);
         } else if self.net.routes.port_of(target.into()) != Some(port) {
             return Err(Counter::IcmpIgnored);
         } else if packet.source.is_unspecified() {
             // §7.2.4: someone checks whether our address is free.
-            self.send_ndp(port, target, ALL_NODES.into(), ADVERTISEMENT, OVERRIDE, target);
+            self.advertise(port, target);
         } else {
             mac.inspect(|mac| self.learn(port, packet.source, *mac, true));
             self.send_ndp(port, target, packet.source, ADVERTISEMENT, SOLICITED | OVERRIDE, target);
         }
         Ok(())
+    }
+
+    /// Tells the whole link that the address is ours.
+    pub fn advertise(&mut self, port: u16, own: Ipv6Addr) {
+        self.send_ndp(port, own, ALL_NODES.into(), ADVERTISEMENT, OVERRIDE, own);
     }
 
     pub(super) fn solicit(&mut self, port: u16, source: Ipv6Addr, target: Ipv6Addr) {

@@ -104,6 +104,18 @@ impl Neighbors {
         self.requests.len() < self.limit / SOUGHT_SHARE || self.table.contains_key(&(port, address))
     }
 
+    /// Drops what waits for it too. Returns whether there was such a neighbour.
+    pub fn forget(&mut self, key: Key) -> bool {
+        self.remove(key).is_some()
+    }
+
+    fn remove(&mut self, key: Key) -> Option<Neighbor> {
+        let neighbor = self.table.remove(&key)?;
+        self.queued -= neighbor.queued;
+        self.version += u64::from(neighbor.mac.is_some());
+        Some(neighbor)
+    }
+
     /// Finds or makes an entry. A full table drops its stale ones, once a second at most.
     fn entry(&mut self, now: Instant, key: Key) -> Option<&mut Neighbor> {
         if self.table.len() >= self.limit && now >= self.sweep_at {
@@ -172,14 +184,16 @@ impl<W: Wire> Io<'_, W> {
         if !is_host || routes.is_local(address) || !(create || table.contains_key(&key)) {
             return;
         }
-        let Some(neighbor) = self.net.neighbors.entry(self.now, key) else {
-            return self.count(Counter::NeighborTableFull);
-        };
-        if neighbor.stale_at == Instant::NEVER {
-            return;
+        let is_static = table.get(&key).is_some_and(|it| it.stale_at == Instant::NEVER);
+        if !is_static && !self.note_neighbor(key, mac, self.now + REACHABLE) {
+            self.count(Counter::NeighborTableFull);
         }
-        let known =
-            Neighbor { mac: Some(mac), stale_at: self.now + REACHABLE, ..Neighbor::default() };
+    }
+
+    /// Sends what waited for it. Returns whether the table had room.
+    pub fn note_neighbor(&mut self, key @ (port, _): Key, mac: Mac, stale_at: Instant) -> bool {
+        let Some(neighbor) = self.net.neighbors.entry(self.now, key) else { return false };
+        let known = Neighbor { mac: Some(mac), stale_at, ..Neighbor::default() };
         let before = std::mem::replace(neighbor, known);
         self.net.neighbors.queued -= before.queued;
         self.net.neighbors.version += u64::from(before.mac.is_some_and(|old| old != mac));
@@ -187,6 +201,7 @@ impl<W: Wire> Io<'_, W> {
             frame.head_mut()[..6].copy_from_slice(&mac);
             self.send_frame(port, frame.head());
         }
+        true
     }
 
     /// Asks again, or gives up on, the neighbours that have not answered.
@@ -224,9 +239,7 @@ impl<W: Wire> Io<'_, W> {
     }
 
     fn give_up(&mut self, key: Key) {
-        let Some(neighbor) = self.net.neighbors.table.remove(&key) else { return };
-        self.net.neighbors.queued -= neighbor.queued;
-        self.net.neighbors.version += u64::from(neighbor.mac.is_some());
+        let Some(neighbor) = self.net.neighbors.remove(key) else { return };
         self.net.counters.add(Counter::NeighborUnreachable, neighbor.queue.len());
         for frame in neighbor.queue {
             self.report_unreachable(key.0, &frame.head()[ETHERNET_HEADER..]);

@@ -15,6 +15,8 @@ const MAX_FRAGMENTS: usize = 256;
 const LIFETIME: Duration = Duration::from_secs(30);
 /// How much of the first fragment is kept for an ICMP error to quote.
 const QUOTED: usize = 128;
+/// Enough for the frames of the longest datagram, unless they are mostly headers.
+const MAX_KEPT: usize = 2 * MAX_LENGTH;
 
 #[derive(Clone)]
 pub struct Datagram {
@@ -25,6 +27,8 @@ pub struct Datagram {
     payload: Vec<u8>,
     pieces: Vec<Range<usize>>,
     length: Option<usize>,
+    /// The frames that were to be kept, but for the one that completed it.
+    pub earlier_frames: Vec<Vec<u8>>,
 }
 
 pub struct Reassembly {
@@ -38,12 +42,13 @@ impl Reassembly {
         Self { datagrams: VecDeque::new(), limit }
     }
 
-    /// Returns the datagram that this fragment completes.
+    /// Returns the datagram that this fragment completes. Until then it keeps `frame` too.
     pub fn add(
         &mut self,
         now: Instant,
         packet: &Packet,
         fragment: Fragment,
+        frame: Option<&[u8]>,
         counters: &mut Counters,
     ) -> Result<Option<Datagram>, Counter> {
         // RFC 8200 §4.5: in IPv6 only the first fragment's protocol counts.
@@ -65,11 +70,18 @@ impl Reassembly {
                     payload,
                     pieces,
                     length: None,
+                    earlier_frames: Vec::new(),
                 });
                 self.datagrams.len() - 1
             });
         match self.datagrams[at].add(packet, fragment) {
-            Ok(complete) => Ok(if complete { self.datagrams.remove(at) } else { None }),
+            Ok(true) => Ok(self.datagrams.remove(at)),
+            Ok(false) => {
+                let datagram = &mut self.datagrams[at];
+                let kept = frame.filter(|_| datagram.kept() < MAX_KEPT);
+                datagram.earlier_frames.extend(kept.map(<[u8]>::to_vec));
+                Ok(None)
+            }
             Err(Counter::FragmentDuplicate) => Err(Counter::FragmentDuplicate),
             Err(counter) => {
                 self.datagrams.remove(at);
@@ -91,7 +103,11 @@ impl Reassembly {
 
 impl Datagram {
     pub fn len(&self) -> usize {
-        self.payload.len()
+        self.payload.len() + self.kept()
+    }
+
+    fn kept(&self) -> usize {
+        self.earlier_frames.iter().map(Vec::len).sum()
     }
 
     /// The whole packet, with the header fields of its `last` fragment.

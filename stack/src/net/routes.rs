@@ -10,7 +10,7 @@ use foldhash::quality::FixedState;
 
 use super::addresses::{Addresses, is_link_local};
 use crate::flow::{Purpose, Secret};
-use crate::host_config::HostConfig;
+use crate::host_config::{HostConfig, PortConfig};
 use crate::routing::{Fib, Gateway, RouteTable, Target};
 
 /// IPv6's largest packet, so that no datagram is fragmented on loopback.
@@ -44,6 +44,10 @@ impl Routes {
             addresses: Addresses::new(&config.ports),
             mtus: config.ports.iter().map(|port| port.mtu).collect(),
         }
+    }
+
+    pub fn readdress(&mut self, ports: &[PortConfig]) {
+        self.addresses = Addresses::new(ports);
     }
 
     /// An unspecified `source` is chosen here.

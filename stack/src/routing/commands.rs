@@ -112,7 +112,7 @@ impl RouteTable {
                 continue;
             }
             if self.is_fixed(&prefix) {
-                let reason = format!("{prefix} comes with a port's address: change the config");
+                let reason = format!("{prefix} comes with a port's address: change that");
                 return Err(refusal(reason));
             }
             let target = match line.way.is_empty() {

@@ -9,8 +9,8 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::targets::Targets;
 use super::{Fib, Gateway, Target, TargetId};
-use crate::host_config::HostConfig;
-use crate::net::addresses::Addresses;
+use crate::host_config::{HostConfig, PortConfig};
+use crate::net::addresses::{Addresses, is_link_local};
 use crate::runs::{Ipv4Map, Ipv6Map, Run, flatten};
 
 const MOST_IPV4: usize = 4_000_000;
@@ -32,7 +32,7 @@ pub struct RouteTable {
 impl RouteTable {
     pub fn new(config: &HostConfig) -> Self {
         let addresses = Addresses::new(&config.ports);
-        let own = own_routes(config);
+        let own = own_routes(&config.ports);
         let fixed: HashSet<_> = own.keys().copied().collect();
         let mut gateways: BTreeMap<IpNet, Vec<Gateway>> = BTreeMap::new();
         for route in &config.routes {
@@ -69,6 +69,32 @@ impl RouteTable {
         self.addresses.subnets().chain(added)
     }
 
+    /// Follows a change of the ports' addresses. A refusal changes nothing.
+    pub fn readdress(&mut self, ports: &[PortConfig]) -> Result<(), String> {
+        let (addresses, own) = (Addresses::new(ports), own_routes(ports));
+        let is_stranded = |Gateway { address, port, .. }: &Gateway| {
+            let subnets = &ports[usize::from(*port)].addresses;
+            let is_on_link = is_link_local(*address) || subnets.iter().any(|it| it.contains(address));
+            !is_on_link || addresses.is_local(*address)
+        };
+        for (prefix, target) in self.after(None).filter(|(prefix, _)| !self.is_fixed(prefix)) {
+            let remedy = || format!("first run `fastsock route del {prefix}`");
+            if own.contains_key(&prefix) {
+                return Err(format!("there is a route to {prefix} already: {}", remedy()));
+            }
+            if let Target::Via(gateways) = target
+                && let Some(Gateway { address, .. }) = gateways.iter().find(|it| is_stranded(it))
+            {
+                return Err(format!("{address} would be lost as a next hop: {}", remedy()));
+            }
+        }
+        let gone = self.fixed.iter().filter(|prefix| !own.contains_key(prefix));
+        let gone = gone.map(|prefix| (*prefix, Target::Nowhere));
+        self.change(&gone.chain(own.clone()).collect::<Vec<_>>())?;
+        (self.addresses, self.fixed) = (addresses, own.into_keys().collect());
+        Ok(())
+    }
+
     pub(super) fn is_fixed(&self, prefix: &IpNet) -> bool {
         self.fixed.contains(prefix)
     }
@@ -84,7 +110,7 @@ impl RouteTable {
     }
 
     /// Gives each prefix its target, where [`Target::Nowhere`] withdraws it. No prefix is named
-    /// twice or is fixed. A refusal changes nothing.
+    /// twice. A refusal changes nothing.
     pub(super) fn change(&mut self, changes: &[(IpNet, Target)]) -> Result<(), String> {
         self.check_room(changes)?;
         for (prefix, target) in changes {
@@ -195,9 +221,9 @@ fn as_ipv4(prefix: &IpNet) -> Option<Ipv4Net> {
 }
 
 /// Of two ports on one subnet, the first has its route.
-fn own_routes(config: &HostConfig) -> BTreeMap<IpNet, Target> {
+fn own_routes(ports: &[PortConfig]) -> BTreeMap<IpNet, Target> {
     let mut routes = BTreeMap::new();
-    for (port, spec) in (0..).zip(&config.ports) {
+    for (port, spec) in (0..).zip(ports) {
         for subnet in &spec.addresses {
             routes.entry(subnet.trunc()).or_insert(Target::Link(port));
             if let Some(broadcast) = Addresses::broadcast_of(subnet) {

@@ -70,9 +70,9 @@ impl Tcp {
             }
             Some(Holder::Socket(socket)) => self.hand_over(io, sessions, socket, &header),
             Some(Holder::TimeWait(serial)) => {
-                return self.answer_in_time_wait(io, sessions, serial, &header);
+                return self.answer_in_time_wait(io, sessions, serial, &header, arrival);
             }
-            None => return self.begin_handshake(io, sessions, &key, &header, None),
+            None => return self.begin_handshake(io, sessions, &key, &header, arrival, None),
         }
         Ok(())
     }
@@ -154,11 +154,12 @@ impl Tcp {
         sessions: &mut impl Sessions,
         serial: u32,
         header: &Header,
+        arrival: Arrival,
     ) -> Result<(), Counter> {
         let record = *self.tables.time_wait.get(serial).ok_or(Counter::TcpInTimeWait)?;
         if header.flags & (SYN | ACK | RST) == SYN && record.yields_to(header) {
             let old_send_next = self.tables.end_time_wait(serial);
-            return self.begin_handshake(io, sessions, &record.key, header, old_send_next);
+            return self.begin_handshake(io, sessions, &record.key, header, arrival, old_send_next);
         }
         if header.has(RST) && header.seq == record.receive_next {
             self.tables.end_time_wait(serial);

@@ -15,6 +15,7 @@ use crate::bindings::{Claim, Role};
 use crate::counters::Counter;
 use crate::flow::FlowKey;
 use crate::net::Io;
+use crate::net::ip::Arrival;
 use crate::seam::{Event, Sessions};
 use crate::wire::Wire;
 
@@ -26,6 +27,7 @@ impl Tcp {
         sessions: &mut impl Sessions,
         key: &FlowKey,
         header: &Header,
+        arrival: Arrival,
         old_send_next: Option<Seq>,
     ) -> Result<(), Counter> {
         let is_syn = header.flags & (SYN | ACK | RST) == SYN;
@@ -34,7 +36,7 @@ impl Tcp {
         let listener =
             (is_syn || may_have_cookie).then(|| self.tables.bindings.listener(io.net, key));
         let Some(listener) = listener.flatten() else {
-            if !header.has(RST) {
+            if !header.has(RST) && io.net.kernel_tap(arrival.port).is_none() {
                 reply(io, key, &header.reset_reply(self.stage.payload_len()));
             }
             return Err(Counter::TcpNoSocket);

@@ -51,7 +51,7 @@ impl Admission {
     }
 
     pub fn keep_told(&self, host: usize, segment: &Arc<Segment>) {
-        self.hosts[host].routes.subscribe(segment);
+        self.hosts[host].bulletin.subscribe(segment);
     }
 
     pub fn welcome(&self, host: usize, application: u64, owner: Owner) -> Welcome {
@@ -81,7 +81,7 @@ fn listen(path: &Path, group: Option<u32>, mode: u32) -> io::Result<OwnedFd> {
 
 fn prefixes(host: &HostView) -> Vec<Prefix> {
     let mut prefixes = Vec::new();
-    for (number, port) in host.ports.iter().enumerate() {
+    for (number, port) in host.bulletin.ports().iter().enumerate() {
         let mut port_name = [0; 16];
         port_name[..15].iter_mut().zip(port.name.bytes()).for_each(|(place, byte)| *place = byte);
         prefixes.extend(port.addresses.iter().map(|subnet| Prefix {

@@ -1,20 +1,13 @@
-//! The daemon's side of `fastsock route` and `fastsock acl`.
+//! The daemon's side of `fastsock route`, `acl` and `set`.
 
 use fastsock_stack::acl::Acl;
 use fastsock_stack::lcore::HostControl;
 use fastsock_stack::lines::Refusal;
 use serde_json::{Value, json};
 
-use super::Order;
-
-/// Long listings come in pages, so that neither side holds millions of rows.
-pub const PAGE: usize = 10_000;
+use crate::control::{Order, PAGE};
 
 impl Order {
-    pub fn changes_something(&self) -> bool {
-        !matches!(self, Self::GetRoutes(_) | Self::ListRoutes { .. } | Self::ListAcl { .. })
-    }
-
     pub fn carry_out(self, host: &HostControl) -> Result<Value, Refusal> {
         Ok(match self {
             Self::AddRoutes { text, via } => json!(host.add_routes(&text, &via)?),
@@ -36,6 +29,12 @@ impl Order {
                 Value::Null
             }
             Self::ListAcl { skip } => json!(host.acl(skip, PAGE)),
+            Self::SetUp { port, is_up } => json!(host.set_up(&port, is_up)?),
+            Self::AddAddress { port, address } => json!(host.add_address(&port, address)?),
+            Self::RemoveAddress { port, address } => json!(host.remove_address(&port, address)?),
+            Self::SetNeighbor { port, address, mac } => {
+                json!(host.set_neighbor(&port, address, mac)?)
+            }
         })
     }
 }

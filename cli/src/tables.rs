@@ -1,8 +1,5 @@
 //! `fastsock route` and `fastsock acl`. The daemon reads the text, since only it knows the ports.
 
-mod listing;
-pub mod serve;
-
 use std::io::{BufRead, BufReader, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -12,13 +9,10 @@ use clap::{Args, Subcommand};
 use fastsock_stack::lines::Refusal;
 use fastsock_stack::routing::{Changed, RouteReport};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::control::{Client, Request};
-use crate::show;
-pub use listing::list;
+use crate::control::{self, LONGEST_FILE, Order};
+use crate::output;
 
-pub const LONGEST_FILE: u64 = 512 << 20;
 /// How many addresses one request looks up.
 const LOOKUPS: usize = 10_000;
 const STDIN: &str = "-";
@@ -76,18 +70,6 @@ pub enum AclAction {
     Clear,
 }
 
-/// What is asked about one host.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    AddRoutes { text: String, via: String },
-    WithdrawRoutes { text: String },
-    GetRoutes(Vec<IpAddr>),
-    ListRoutes { after: Option<String> },
-    LoadAcl { text: String },
-    ClearAcl,
-    ListAcl { skip: usize },
-}
-
 pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
     let host = host.as_deref();
     let (order, file, verb) = match &action {
@@ -114,14 +96,14 @@ pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
     if skipped > 0 {
         summary += &format!(", and skipped {skipped} for a machine's own ports or other tables");
     }
-    show::print(&(summary + "\n"))
+    output::print(&(summary + "\n"))
 }
 
 pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
     match action {
         AclAction::Load { file } => {
             let rules = ask(host.as_deref(), Order::LoadAcl { text: read(&file)? }, Some(&file))?;
-            show::print(&format!("loaded {}\n", counted(rules, "rule")))
+            output::print(&format!("loaded {}\n", counted(rules, "rule")))
         }
         AclAction::Clear => ask(host.as_deref(), Order::ClearAcl, None),
     }
@@ -160,7 +142,7 @@ fn print_routes(host: Option<&str>, addresses: &[IpAddr]) -> Result<bool> {
         Some(route) => format!("{address} {} {}\n", route.prefix, route.via.join(",")),
         None => format!("{address} none\n"),
     });
-    show::print_part(&lines.collect::<String>())
+    output::print_part(&lines.collect::<String>())
 }
 
 fn address(word: &str) -> Result<IpAddr> {
@@ -169,9 +151,7 @@ fn address(word: &str) -> Result<IpAddr> {
 
 /// A refusal names its line of `file`.
 fn ask<T: DeserializeOwned>(host: Option<&str>, order: Order, file: Option<&Path>) -> Result<T> {
-    let request = Request::Table { host: host.map(str::to_owned), order };
-    let answer: Result<T, Refusal> = serde_json::from_value(Client::require()?.ask(&request)?)?;
-    answer.or_else(|Refusal { line, reason }| match (file.map(name), line) {
+    control::order(host, order)?.or_else(|Refusal { line, reason }| match (file.map(name), line) {
         (Some(name), Some(line)) => bail!("{name}: line {line}: {reason}. Nothing was changed"),
         (Some(name), None) => bail!("{name}: {reason}. Nothing was changed"),
         (None, _) => bail!(reason),

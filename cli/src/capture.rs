@@ -1,0 +1,85 @@
+//! `fastsock capture`.
+
+use std::fs::File;
+use std::io::{IsTerminal, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use crate::control::{self, CaptureOrder, CaptureTotals, Client, Request};
+use crate::daemon::STOP_SIGNALS;
+use crate::output;
+
+const GONE: &str = "the daemon has stopped; the frames so far are saved";
+
+#[derive(Args)]
+pub struct Capture {
+    /// Which frames, in tcpdump's words, such as `tcp port 80` [default: all]
+    filter: Vec<String>,
+    /// The pcapng file to write [default: standard output]
+    #[arg(long, short = 'w', short_alias = 'o', value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Whose ports [default: the first host's]
+    #[arg(long)]
+    host: Option<String>,
+    /// Only this port
+    #[arg(long, short = 'i')]
+    port: Option<String>,
+    /// Stop after this many frames [default: at Ctrl-C]
+    #[arg(long, short, value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Keep only this many bytes of each frame; 0 keeps all
+    #[arg(long, short, value_name = "BYTES", default_value_t = 0)]
+    snaplen: u32,
+}
+
+pub fn capture(Capture { filter, output, host, port, count, snaplen }: Capture) -> Result<()> {
+    let path = output.filter(|path| path.as_os_str() != "-");
+    ensure!(
+        path.is_some() || !std::io::stdout().is_terminal(),
+        "a capture is not text: add `-w FILE`, or pipe it into `tcpdump -nr -`"
+    );
+    let order = CaptureOrder { host, port, filter: filter.join(" "), count, snaplen };
+    let (ports, mut stream) = Client::require()?.open(&Request::Capture(order))?;
+    // Made only now, so that a refusal leaves an older file as it was.
+    let mut file: Box<dyn Write> = match &path {
+        Some(path) => {
+            let made = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+            Box::new(made.with_context(|| format!("cannot write {}", path.display()))?)
+        }
+        None => Box::new(std::io::stdout()),
+    };
+    stop_at_a_signal(stream.get_ref().try_clone()?)?;
+    eprintln!("capturing on {}", crate::table::cell(&ports));
+
+    let mut part = Vec::new();
+    loop {
+        let mut length = [0; 4];
+        stream.read_exact(&mut length).context(GONE)?;
+        part.resize(u32::from_le_bytes(length) as usize, 0);
+        stream.read_exact(&mut part).context(GONE)?;
+        if part.is_empty() {
+            break;
+        }
+        if !output::write_part(&mut file, &part).context("cannot write the capture")? {
+            return Ok(());
+        }
+    }
+    let CaptureTotals { frames, missed } = control::receive(&mut stream).context(GONE)?;
+    eprintln!("{frames} frames captured, and {missed} missed because they came too fast");
+    Ok(())
+}
+
+/// The first signal asks the daemon for the rest, and a second ends the process.
+fn stop_at_a_signal(daemon: std::os::unix::net::UnixStream) -> Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new(STOP_SIGNALS)?;
+    std::thread::spawn(move || {
+        signals.forever().next();
+        _ = daemon.shutdown(Shutdown::Write);
+        signals.forever().next().map(signal_hook::low_level::emulate_default_handler)
+    });
+    Ok(())
+}

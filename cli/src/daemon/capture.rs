@@ -1,0 +1,107 @@
+//! The daemon's side of `fastsock capture`: pcapng, in parts that each follow their length. An
+//! empty part ends them, and the totals follow. The client asks for the end by shutting its side.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use fastsock_stack::lcore::{Capture, Captured, FrameFilter, Stack};
+use pcap_file::DataLink;
+use pcap_file::pcapng::PcapNgWriter;
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::json;
+
+use crate::control::{self, CaptureOrder, CaptureTotals, Reply};
+
+/// tcpdump's.
+const WHOLE_FRAME: u32 = 262_144;
+const PART: usize = 256 << 10;
+/// Lcores never wake this thread, which would cost them a system call.
+const NAP: Duration = Duration::from_millis(5);
+const INBOUND: u32 = 1;
+const OUTBOUND: u32 = 2;
+
+pub fn serve(stack: &Stack, client: &UnixStream, order: &CaptureOrder) -> Result<()> {
+    let snaplen = if order.snaplen == 0 { WHOLE_FRAME } else { order.snaplen.min(WHOLE_FRAME) };
+    let started = stack.host(order.host.as_deref()).and_then(|host| {
+        host.capture(order.port.as_deref(), snaplen as usize, || compile(&order.filter))
+    });
+    let capture = match started {
+        Ok(capture) => capture,
+        Err(refusal) => return control::send(client, &Reply::Err(refusal.reason)),
+    };
+    control::send(client, &Reply::Ok(json!(capture.ports)))?;
+    // A slow reader holds up this thread alone.
+    client.set_write_timeout(None)?;
+
+    let (mut file, mut frames, mut is_ending) = (begin_file(&capture, snaplen)?, 0, false);
+    loop {
+        let frame = (order.count != Some(frames)).then(|| capture.take()).flatten();
+        let is_drained = frame.is_none();
+        if let Some(frame) = frame {
+            file.write_pcapng_block(block(frame))?;
+            frames += 1;
+        }
+        if file.get_ref().len() < PART && !is_drained {
+            continue;
+        }
+        if !file.get_ref().is_empty() {
+            send_part(client, &std::mem::take(file.get_mut()))?;
+        }
+        if is_drained && (is_ending || order.count == Some(frames)) {
+            break;
+        }
+        if !is_ending && is_asked_to_end(client, if is_drained { NAP } else { Duration::ZERO })? {
+            is_ending = true;
+            capture.stop();
+        }
+    }
+    send_part(client, &[])?;
+    control::send(client, &CaptureTotals { frames, missed: capture.missed() })
+}
+
+fn compile(expression: &str) -> Result<FrameFilter, String> {
+    let program = pcap::Capture::dead(pcap::Linktype::ETHERNET)
+        .and_then(|link| link.compile(expression, true))
+        .map_err(|error| format!("the filter is wrong ({error}): `man pcap-filter` has its words"))?;
+    Ok(Box::new(move |frame| program.filter(frame)))
+}
+
+fn begin_file(capture: &Capture, snaplen: u32) -> Result<PcapNgWriter<Vec<u8>>> {
+    let mut file = PcapNgWriter::new(Vec::new())?;
+    for port in &capture.ports {
+        let options = vec![
+            InterfaceDescriptionOption::IfName(port.into()),
+            InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
+        ];
+        let linktype = DataLink::ETHERNET;
+        file.write_pcapng_block(InterfaceDescriptionBlock { linktype, snaplen, options })?;
+    }
+    Ok(file)
+}
+
+fn block(frame: Captured) -> EnhancedPacketBlock<'static> {
+    let direction = if frame.is_outbound { OUTBOUND } else { INBOUND };
+    EnhancedPacketBlock {
+        interface_id: frame.port as u32,
+        timestamp: frame.time.duration_since(UNIX_EPOCH).unwrap_or_default(),
+        original_len: frame.length as u32,
+        data: frame.bytes.into(),
+        options: vec![EnhancedPacketOption::Flags(direction)],
+    }
+}
+
+fn send_part(mut client: &UnixStream, part: &[u8]) -> Result<()> {
+    client.write_all(&(part.len() as u32).to_le_bytes())?;
+    Ok(client.write_all(part)?)
+}
+
+fn is_asked_to_end(client: &UnixStream, wait: Duration) -> Result<bool> {
+    let (entry, wait) = (&mut [PollFd::new(client, PollFlags::IN)], Timespec::try_from(wait)?);
+    Ok(rustix::io::retry_on_intr(|| poll(entry, Some(&wait)))? > 0)
+}

@@ -1,0 +1,126 @@
+//! Prometheus metrics over HTTP, one client at a time.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fastsock_stack::apps::AppView;
+use fastsock_stack::lcore::{CounterReport, InterfaceReport, RuntimeReport, Stack};
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
+
+/// For a whole request, and again for the answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_REQUEST: usize = 8 << 10;
+const MICROS: f64 = 1e6;
+
+/// Its name, which ends in `_total` for a counter; its help; and its value in a row.
+type Metric<Row> = (&'static str, &'static str, fn(&Row) -> f64);
+
+const OF_PORTS: &[Metric<InterfaceReport>] = &[
+    ("port_up", "Whether the port is switched on and has a carrier", |it| it.up.into()),
+    ("port_receive_packets_total", "Frames received", |it| it.rx_packets as f64),
+    ("port_receive_bytes_total", "Bytes of frames received", |it| it.rx_bytes as f64),
+    ("port_transmit_packets_total", "Frames sent", |it| it.tx_packets as f64),
+    ("port_transmit_bytes_total", "Bytes of frames sent", |it| it.tx_bytes as f64),
+    ("port_forwarded_packets_total", "Packets received and sent on", |it| it.forwarded as f64),
+];
+const OF_ERRORS: &[Metric<CounterReport>] =
+    &[("errors_total", "Drops and other events, by cause", |it| it.count as f64)];
+const OF_LCORES: &[Metric<RuntimeReport>] = &[
+    ("lcore_busy_seconds_total", "Time in turns that had work", |it| it.busy_us as f64 / MICROS),
+    ("lcore_running_seconds_total", "Time on the CPU", |it| it.running_us as f64 / MICROS),
+    ("lcore_waiting_seconds_total", "Time kept from the CPU", |it| it.waiting_us as f64 / MICROS),
+    ("lcore_receive_bursts_total", "Polls that brought frames", |it| it.rx_bursts as f64),
+];
+const OF_POOL: &[Metric<RuntimeReport>] =
+    &[("packet_buffers_in_use", "Buffers out of the pool", |it| it.buffers_in_use.into())];
+const OF_PROGRAMS: &[Metric<AppView>] = &[
+    ("program_sessions", "Open sockets on the stack", |it| it.sessions as f64),
+    ("program_buffer_bytes", "Memory of their queues", |it| it.buffer_bytes as f64),
+];
+
+pub fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).with_context(|| {
+        format!("set `metrics` to a free port of this machine, since {address} cannot be used")
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+pub fn answer_next(listener: &TcpListener, stack: &Stack) -> Result<()> {
+    let (mut client, _) = listener.accept()?;
+    let request = read_request(&mut client)?;
+    let mut words = request.split([' ', '?']);
+    let (status, body) = match (words.next(), words.next()) {
+        (Some("GET"), Some("/metrics")) => ("200 OK", render(stack)?),
+        _ => ("404 Not Found", "The metrics are at GET /metrics\n".to_owned()),
+    };
+    let answer = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {TEXT_FORMAT}\r\nContent-Length: {}\r\n\
+         Connection: close\r\n\r\n{body}",
+        body.len()
+    );
+    let (mut rest, deadline) = (answer.as_bytes(), Instant::now() + PATIENCE);
+    while !rest.is_empty() {
+        client.set_write_timeout(Some(left_until(deadline)))?;
+        rest = &rest[client.write(rest)?..];
+    }
+    Ok(())
+}
+
+fn read_request(client: &mut TcpStream) -> Result<String> {
+    let (mut request, mut length) = ([0; LONGEST_REQUEST], 0);
+    let deadline = Instant::now() + PATIENCE;
+    while !request[..length].windows(3).any(|end| end == b"\n\r\n" || end[1..] == *b"\n\n") {
+        client.set_read_timeout(Some(left_until(deadline)))?;
+        let count = client.read(&mut request[length..])?;
+        ensure!(count > 0, "the request is cut short, or too long");
+        length += count;
+    }
+    Ok(String::from_utf8_lossy(&request[..length]).into_owned())
+}
+
+/// Zero once it has passed, which a socket refuses as a timeout.
+fn left_until(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}
+
+fn render(stack: &Stack) -> Result<String> {
+    let (page, lcores) = (Registry::new(), stack.runtime());
+    add(&page, OF_PORTS, &stack.interfaces(), ["host", "port"], |it| {
+        [it.host.clone(), it.name.clone()]
+    })?;
+    add(&page, OF_ERRORS, &stack.counters(), ["host", "port", "cause"], |it| {
+        [it.host.clone().unwrap_or_default(), it.port.clone().unwrap_or_default(), it.name.into()]
+    })?;
+    add(&page, OF_LCORES, &lcores, ["cpu"], |it| [it.cpu.to_string()])?;
+    add(&page, OF_POOL, &lcores[..1], [], |_| [])?;
+    add(&page, OF_PROGRAMS, &stack.apps(), ["host", "program"], |it| {
+        [it.host.clone(), it.program.clone()]
+    })?;
+    Ok(TextEncoder::new().encode_to_string(&page.gather())?)
+}
+
+/// Rows with the same labels are added up.
+fn add<Row, const LABELS: usize>(
+    page: &Registry,
+    metrics: &[Metric<Row>],
+    rows: &[Row],
+    names: [&str; LABELS],
+    labels: impl Fn(&Row) -> [String; LABELS],
+) -> Result<()> {
+    for (name, help, value) in metrics {
+        let options = Opts::new(*name, *help).namespace("fastsock");
+        if name.ends_with("_total") {
+            let counters = CounterVec::new(options, &names)?;
+            rows.iter().for_each(|row| counters.with_label_values(&labels(row)).inc_by(value(row)));
+            page.register(Box::new(counters))?;
+        } else {
+            let gauges = GaugeVec::new(options, &names)?;
+            rows.iter().for_each(|row| gauges.with_label_values(&labels(row)).add(value(row)));
+            page.register(Box::new(gauges))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! Standard output. A reader that leaves early, as `head` does, is no failure.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+
+pub fn print(text: &str) -> Result<()> {
+    print_part(text).map(drop)
+}
+
+/// Returns whether the reader is still there.
+pub fn print_part(text: &str) -> Result<bool> {
+    write_part(&mut std::io::stdout(), text.as_bytes())
+}
+
+/// The same, for any file or pipe.
+pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
+    match to.write_all(bytes).and_then(|()| to.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        written => Ok(written.is_ok()),
+    }
+}

@@ -1,0 +1,248 @@
+//! `fastsock show` and `clear`. Their words may be shortened, and VPP's are understood.
+
+mod listing;
+pub mod text;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::control::{self, Client, Request, Topic};
+use crate::{output, table};
+
+#[derive(Args)]
+#[command(infer_subcommands = true)]
+pub struct Show {
+    #[command(subcommand)]
+    subject: Subject,
+    /// Only what is this host's
+    #[arg(long, global = true)]
+    host: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Say more, as the word `verbose` does
+    #[arg(long, short, global = true)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Subject {
+    /// Versions, and where the daemon runs
+    Version(Detail),
+    /// Ports, with their addresses and traffic
+    #[command(alias = "interfaces")]
+    Interface {
+        /// `address` for the addresses alone, and the names of ports
+        words: Vec<String>,
+    },
+    /// Ports' drivers, links, queues and offloads
+    HardwareInterfaces {
+        /// The names of ports
+        words: Vec<String>,
+    },
+    /// Sockets and connections. Verbose: their windows, timeouts, and what has limited them
+    #[command(alias = "sessions")]
+    Session(Detail),
+    /// Drops and other faults, by cause. Verbose: those that are zero too
+    Errors(Detail),
+    /// Attached programs, and how many of their sockets went to the kernel
+    Apps,
+    /// How busy each lcore is
+    Runtime(Detail),
+    /// Every route
+    #[command(alias = "routes")]
+    Route,
+    /// Neighbours' Ethernet addresses
+    #[command(alias = "neighbors")]
+    Neighbor,
+    /// The rules of the access control list, with their hits
+    Acl,
+    /// IPv4's routes or neighbours
+    #[command(subcommand, alias = "ip4")]
+    Ip(OfFamily),
+    /// IPv6's routes or neighbours
+    #[command(subcommand)]
+    Ip6(OfFamily),
+}
+
+#[derive(Args)]
+struct Detail {
+    /// `verbose`
+    #[arg(value_name = "verbose")]
+    words: Vec<String>,
+}
+
+#[derive(Subcommand)]
+enum OfFamily {
+    /// Routes
+    Fib {
+        /// Only the route that this address or prefix takes
+        #[arg(value_parser = destination)]
+        destination: Option<IpNet>,
+    },
+    /// Neighbours
+    Neighbors {
+        /// Only those on these ports
+        ports: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Clear {
+    /// Whose counters start again from zero, on all hosts. Metrics keep counting
+    #[arg(value_parser = Counted::named)]
+    what: Counted,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Counted {
+    Interfaces,
+    Errors,
+    Runtime,
+}
+
+impl Counted {
+    fn named(word: &str) -> Result<Self, &'static str> {
+        let is_meant = |it: &&Self| {
+            it.to_possible_value().is_some_and(|name| is_short_for(word, name.get_name()))
+        };
+        let found = Self::value_variants().iter().find(is_meant);
+        found.copied().ok_or("it must be interfaces, errors or runtime")
+    }
+}
+
+pub fn clear(Clear { what }: Clear) -> Result<()> {
+    let topic = match what {
+        Counted::Interfaces => Topic::Interface,
+        Counted::Errors => Topic::Errors,
+        Counted::Runtime => Topic::Runtime,
+    };
+    Client::require()?.ask(&Request::Clear(topic)).map(drop)
+}
+
+pub fn show(show: &Show) -> Result<()> {
+    let rows = |topic| show.rows(topic);
+    match &show.subject {
+        Subject::Version(detail) => {
+            let is_verbose = show.is_verbose(detail)?;
+            let answer = match Client::find() {
+                Ok(Some(daemon)) => daemon.ask(&Request::Show(Topic::Version))?,
+                _ => control::version(Value::Null),
+            };
+            let text = text::version(&answer, is_verbose);
+            output::print(&if show.json { format!("{answer:#}\n") } else { text })
+        }
+        Subject::Interface { words } => {
+            let (ports, found) = ports_named(rows(Topic::Interface)?, words, &["addresses"])?;
+            show.print(ports, if found { text::addresses } else { text::interfaces })
+        }
+        Subject::HardwareInterfaces { words } => {
+            let details = ["brief", "verbose", "detail"];
+            show.print(ports_named(rows(Topic::Interface)?, words, &details)?.0, text::hardware)
+        }
+        Subject::Session(detail) => {
+            let is_verbose = show.is_verbose(detail)?;
+            show.print(rows(Topic::Session)?, |rows| text::sessions(rows, is_verbose))
+        }
+        Subject::Errors(detail) => {
+            let is_verbose = show.is_verbose(detail)?;
+            show.print(rows(Topic::Errors)?, |rows| text::errors(rows, is_verbose))
+        }
+        Subject::Runtime(detail) => {
+            show.is_verbose(detail)?;
+            show.print(rows(Topic::Runtime)?, text::runtime)
+        }
+        Subject::Apps => show.print(rows(Topic::Apps)?, text::apps),
+        Subject::Neighbor => show.print(rows(Topic::Neighbor)?, text::neighbors),
+        Subject::Route => listing::routes(&show.hosts()?, show.json, |_| true),
+        Subject::Acl => listing::rules(&show.hosts()?, show.json),
+        Subject::Ip(what) => show.of_family(what, false),
+        Subject::Ip6(what) => show.of_family(what, true),
+    }
+}
+
+impl Show {
+    fn of_family(&self, what: &OfFamily, ipv6: bool) -> Result<()> {
+        let is_of_family = |text: &Value| table::cell(text).contains(':') == ipv6;
+        match what {
+            OfFamily::Fib { destination: Some(to) } => {
+                self.print(listing::routes_to(&self.hosts()?, to.addr())?, listing::route_table)
+            }
+            OfFamily::Fib { destination: None } => {
+                listing::routes(&self.hosts()?, self.json, |row| is_of_family(&row["prefix"]))
+            }
+            OfFamily::Neighbors { ports } => {
+                let (ports, _) = ports_named(self.rows(Topic::Interface)?, ports, &[])?;
+                let mut rows = self.rows(Topic::Neighbor)?;
+                rows.retain(|row| {
+                    is_of_family(&row["address"]) && ports.iter().any(|it| it["name"] == row["port"])
+                });
+                self.print(rows, text::neighbors)
+            }
+        }
+    }
+
+    fn rows(&self, topic: Topic) -> Result<Vec<Value>> {
+        let mut rows = Client::require()?.rows(&Request::Show(topic))?;
+        if let Some(host) = &self.host {
+            self.hosts()?;
+            rows.retain(|row| row["host"].as_str().is_none_or(|name| name == host));
+        }
+        Ok(rows)
+    }
+
+    fn print(&self, rows: Vec<Value>, text: impl Fn(&[Value]) -> String) -> Result<()> {
+        output::print(&if self.json { format!("{:#}\n", Value::from(rows)) } else { text(&rows) })
+    }
+
+    /// The one that is named, which must exist, or else all.
+    fn hosts(&self) -> Result<Vec<String>> {
+        let ports = Client::require()?.rows(&Request::Show(Topic::Interface))?;
+        let mut all: Vec<_> = ports.iter().map(|port| table::cell(&port["host"])).collect();
+        all.dedup();
+        let Some(name) = &self.host else { return Ok(all) };
+        ensure!(all.contains(name), "there is no host {name:?}: the hosts are {}", all.join(", "));
+        Ok(vec![name.clone()])
+    }
+
+    /// VPP has levels, as in `verbose 2`.
+    fn is_verbose(&self, Detail { words }: &Detail) -> Result<bool> {
+        let is_understood = match &words[..] {
+            [] => true,
+            [word] => is_short_for(word, "verbose"),
+            [word, level] => is_short_for(word, "verbose") && level.parse::<u8>().is_ok(),
+            _ => false,
+        };
+        ensure!(is_understood, "only `verbose` can follow that topic, not {:?}", words.join(" "));
+        Ok(self.verbose || !words.is_empty())
+    }
+}
+
+/// The ports that `words` name, or all if they name none; and whether one was among `keywords`.
+fn ports_named(
+    mut ports: Vec<Value>,
+    words: &[String],
+    keywords: &[&str],
+) -> Result<(Vec<Value>, bool)> {
+    let is_port = |word: &&String| ports.iter().any(|port| port["name"] == **word);
+    let (names, others): (Vec<_>, Vec<_>) = words.iter().partition(is_port);
+    for word in &others {
+        ensure!(
+            keywords.iter().any(|keyword| is_short_for(word, keyword)),
+            "there is no port {word:?}: `fastsock show interface` lists them"
+        );
+    }
+    ports.retain(|port| names.is_empty() || names.iter().any(|name| port["name"] == **name));
+    Ok((ports, !others.is_empty()))
+}
+
+fn is_short_for(word: &str, whole: &str) -> bool {
+    !word.is_empty() && whole.starts_with(word)
+}
+
+fn destination(word: &str) -> Result<IpNet, &'static str> {
+    let address = || word.parse::<std::net::IpAddr>().map(IpNet::from);
+    word.parse().or_else(|_| address()).map_err(|_| "give an address such as 198.19.0.1")
+}
