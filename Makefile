@@ -1,16 +1,18 @@
 # Each target first installs the Debian packages that it lacks.
 
-BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev pkgconf
+BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev libpcap-dev pkgconf
 DEMO_PACKAGES := iperf3
 BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linux wrk
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
 	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
-TEST_PACKAGES += dpkg-dev man-db systemd
+TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark
 
 # What `make test` does not repeat on the native TCP engine: tests that carry no TCP on the stack,
 # tests that choose their own engines, and soaks.
 ONCE := bisect:: bystanders:: commands:: compare:: demo:: doctor:: forwarding:: installed:: tables:: \
-	congestion:: engines:: simulation:: million 5_gib
+	capture:: settings:: watching:: congestion:: engines:: simulation:: million 5_gib
+
+TWO_CPUS := 0,1
 
 .PHONY: build demo test bench bench-tcp soak lint
 .PHONY: install uninstall deb test-nics
@@ -31,9 +33,10 @@ ifndef FASTSOCK_TEST_ENGINE
 	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --no-fail-fast \
 		--test protocols --test lcores --test sockets --test product -- $(addprefix --skip ,$(ONCE))
 endif
-ifneq ($(wildcard session/tests/loom.rs),)
-	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom
+ifndef FASTSOCK_TEST_LCORES
+	FASTSOCK_TEST_LCORES=$(TWO_CPUS) cargo test --workspace --locked --test product -- nginx:: --skip million
 endif
+	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom
 
 # For example: make bench ARGS="--rounds 1 bulk idle"
 bench: EXTRA_PACKAGES := $(BENCH_PACKAGES)

@@ -47,10 +47,11 @@ impl Host {
             return Ok(alive);
         }
         let attached = match &self.0.folder {
+            // An embedded stack has no successor to wait for.
             Some(folder) => Attachment::connect_in(folder, name),
-            None => Attachment::connect(name),
+            None => Attachment::connect(name).map(Attachment::keep_vigil),
         };
-        Ok(*current.insert(attached.map_err(explain)?.keep_vigil()))
+        Ok(*current.insert(attached.map_err(explain)?))
     }
 }
 

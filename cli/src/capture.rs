@@ -47,7 +47,8 @@ pub fn capture(Capture { filter, output, host, port, count, snaplen }: Capture) 
     // Made only now, so that a refusal leaves an older file as it was.
     let mut file: Box<dyn Write> = match &path {
         Some(path) => {
-            let made = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+            let made =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
             Box::new(made.with_context(|| format!("cannot write {}", path.display()))?)
         }
         None => Box::new(std::io::stdout()),

@@ -48,7 +48,10 @@ fn run_in_lab(signal: &AtomicUsize) -> Result<bool> {
     let _server = demo.start_server()?;
     let succeeded = demo.run_client()?;
     let ports: Vec<_> = stack.interfaces().iter().map(|port| serde_json::json!(port)).collect();
-    output::print(&format!("\nWhat crossed the cable:\n{}", table::render(&show::text::TRAFFIC, &ports)))?;
+    output::print(&format!(
+        "\nWhat crossed the cable:\n{}",
+        table::render(&show::text::TRAFFIC, &ports)
+    ))?;
     Ok(succeeded)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastsock_measure::overview;
 use fastsock_measure::report::{self, Report};
 use fastsock_measure::result::{self, ResultFile};
@@ -38,6 +38,12 @@ pub fn report(arguments: &Arguments) -> Result<()> {
     let output = arguments.output.as_deref();
     if let Some(output) = output {
         result::check_writable(output, arguments.results.iter().map(PathBuf::as_path))?;
+        let is_result = output.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
+        ensure!(
+            !is_result || arguments.json || arguments.format.is_some(),
+            "{} is named like a result, which a page would replace: end it in .html, .md or .csv",
+            output.display()
+        );
     }
     let mut files = Vec::new();
     let mut reports: Vec<Report> = Vec::new();

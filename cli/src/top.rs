@@ -91,7 +91,8 @@ fn screen(old: &Look, new: &Look) -> String {
         table::render(&SESSIONS, &busiest(old, new, seconds)),
     ];
     if new.sessions.len() >= WATCHED_SESSIONS {
-        tables.push(format!("Only {WATCHED_SESSIONS} sockets of each host and lcore are watched.\n"));
+        tables
+            .push(format!("Only {WATCHED_SESSIONS} sockets of each host and lcore are watched.\n"));
     }
     tables.join("\n")
 }
@@ -138,7 +139,8 @@ fn rounded(number: f64) -> Value {
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
-    let interval = units::duration(text, Some("s")).filter(|interval| *interval >= SHORTEST_INTERVAL);
+    let interval =
+        units::duration(text, Some("s")).filter(|interval| *interval >= SHORTEST_INTERVAL);
     interval.ok_or("give a time of 100ms or more, such as 2s")
 }
 

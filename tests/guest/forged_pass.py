@@ -9,7 +9,7 @@ import struct
 RETURN = 11
 
 forged = os.memfd_create("pass", os.MFD_ALLOW_SEALING)
-os.write(forged, b"fastsock pass 1\n" + struct.pack("QII64s", 1, 0, 0, b"a"))
+os.write(forged, b"fastsock pass 1\n" + struct.pack("QQII64s", 1, 0, 0, 0, b"a"))
 seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 fcntl.fcntl(forged, fcntl.F_ADD_SEALS, seals)
 

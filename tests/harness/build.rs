@@ -16,7 +16,10 @@ pub fn build_folder() -> &'static Path {
         cargo.args(["build-product", "--quiet", "--target-dir", "target"]);
         // What cargo tells a test of its own package would make build scripts run again.
         for (name, _) in std::env::vars_os() {
-            if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_")) {
+            let is_about_us = |name: &str| {
+                ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.starts_with(it))
+            };
+            if name.to_str().is_some_and(is_about_us) {
                 cargo.env_remove(name);
             }
         }

@@ -141,6 +141,13 @@ impl Pid {
         Duration::from_nanos(self.entries("task").map(of_thread).sum())
     }
 
+    /// How often its threads have gone to sleep.
+    pub fn sleeps(self) -> u64 {
+        let status = |tid| self.read(&format!("task/{tid}/status"));
+        let of_thread = |tid| number_after("\nvoluntary_ctxt_switches:", &status(tid)) as u64;
+        self.entries("task").map(of_thread).sum()
+    }
+
     fn read(self, file: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{file}", self.0)).unwrap_or_default()
     }

@@ -42,10 +42,25 @@ fn a_program_that_fills_its_memory_holds_up_nobody_else() {
          for each in [create_connection(('{SERVER}', 7000)) for _ in range(40)]]"
     );
     assert_eq!(error_of(&stand.client, &flood), "ENOBUFS");
+    assert!(stand.daemon().counter("app_send_memory_exhausted") > 0);
     for app in stand.daemon().show("apps") {
         assert!(app["buffer_bytes"].as_u64().unwrap() <= 4 * MIB, "{app}");
     }
     assert_still_serves(&stand, 7001);
+}
+
+#[test]
+fn a_reader_that_has_run_out_of_memory_lets_the_lcore_sleep() {
+    let stand = lab_with("limits.application_memory = '2M'");
+    let _deaf = crowd::serve(&stand.server, 7000, "4 100");
+    let flood = format!("socat -u /dev/zero TCP:{SERVER}:7000");
+    let _senders = [(); 4].map(|()| stand.client.start(&flood));
+    let tries = || stand.daemon().counter("app_receive_memory_exhausted");
+    wait_until("the memory is full", || tries() > 0);
+    let slept = || stand.daemon().pid().sleeps();
+    let before = slept();
+    // Asking the daemon nothing meanwhile. An lcore that spins on the full memory never sleeps.
+    wait_until("the lcore sleeps between tries", || slept() > before + 20);
 }
 
 #[test]
@@ -89,7 +104,14 @@ fn a_member_of_the_group_can_use_the_stack_and_no_more() {
     );
 
     guest.run("./fastsock show session");
-    for change in ["route add 198.19.0.0/16 via 198.18.0.2", "acl clear", "down"] {
+    for change in [
+        "route add 198.19.0.0/16 via 198.18.0.2",
+        "acl clear",
+        "capture",
+        "clear errors",
+        "set int state eth0 down",
+        "down",
+    ] {
         let outcome = guest.attempt(&format!("./fastsock {change}"));
         assert!(outcome.stderr.contains("root"), "{change}: {outcome:?}");
     }

@@ -2,6 +2,7 @@
 
 mod bisect;
 mod bystanders;
+mod capture;
 mod commands;
 mod compare;
 mod cpython;
@@ -28,10 +29,12 @@ mod nics;
 mod restart;
 mod runtimes;
 mod servers;
+mod settings;
 mod tables;
 mod transparent_tls;
 mod vcl_settings;
 mod vppcom;
+mod watching;
 
 /// The programs of `tests/guest`, quoted for a shell.
 const GUEST: &str = concat!("'", env!("CARGO_BIN_EXE_guest"), "'");

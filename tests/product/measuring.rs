@@ -72,6 +72,7 @@ fn the_built_in_forwarder_carries_every_kind_of_frame() {
     let shell = Shell::isolated();
     let kinds = [
         ("--size imix --bi-dir --streams 100", 2 * 600, 2 * 50 * 4342),
+        ("--bi-dir --src-ip 198.19.0.3-198.19.0.200", 2 * 600, 2 * 600 * 64),
         ("--size 9000 --cached --dst-ip 198.19.0.0/24", 600, 600 * 9000),
         ("--dst-ip fd00:18:9::/48,random --probes all", 600, 600 * 78),
     ];

@@ -87,3 +87,39 @@ fn a_pass_that_another_user_has_made_is_refused() {
     };
     assert_eq!([0, 65534].map(errno_for), ["OK\n", "EACCES\n"]);
 }
+
+#[test]
+fn a_program_that_only_sends_finds_out() {
+    let stand = Stand::lab();
+    let _server = stand.server.serve("socat -u TCP-LISTEN:7000 /dev/null", 7000);
+    let send_slowly = |protocol: &str| {
+        let beats = "while printf x >&3 || [ $1 = udp ]; do echo sent; sleep 0.1; done";
+        let script = format!("exec 3>/dev/$1/{SERVER}/7000; {beats}");
+        let mut sender = stand.client.start(&format!("bash -c '{script}' - {protocol}"));
+        sender.await_output("sent");
+        sender
+    };
+    let [mut over_tcp, _over_udp] = ["tcp", "udp"].map(send_slowly);
+    restart(&stand, &[]);
+    assert!(over_tcp.outcome().stderr.contains("Connection reset"));
+    wait_until("datagrams flow again", || stand.daemon().counter("udp_no_socket") > 0);
+}
+
+#[test]
+fn a_group_that_has_lost_its_access_does_not_return() {
+    if !is_root() {
+        return crate::skip("only root can run programs as another user");
+    }
+    let stand = crate::lab_with("group = 65534");
+    let (shell, build) = (stand.daemon().shell(), fastsock_tests::build_folder().display());
+    shell.run(&format!("cp '{build}/fastsock' '{build}/libfastsock.so' ."));
+    let nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups ./fastsock run --host b --";
+    let mut server = shell.start(&format!("{nobody} socat TCP-LISTEN:7000,fork PIPE 2>&1"));
+    for config in ["fastsock.toml", ""] {
+        wait_until("it listens", || stand.server.listens_on(7000));
+        shell.run("fastsock down");
+        Daemon::start(shell, config);
+    }
+    server.await_output("fastsock: ");
+    assert!(!stand.server.listens_on(7000));
+}

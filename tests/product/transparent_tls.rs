@@ -2,7 +2,7 @@
 
 use fastsock_tests::{KernelLink, Load, Nginx, SERVER, Shell, Side, Stand};
 
-use crate::{MIB, preload, random_file};
+use crate::{MIB, PYTHON, preload, random_file};
 
 const CURVE: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
 
@@ -131,4 +131,27 @@ fn nothing_is_heard_in_the_clear_on_the_kernel() {
     let _server = not_strict.start("iperf3 -s");
     fastsock_tests::wait_until("it listens on the stack", || stand.client.listens_on(5201));
     assert_eq!(kernel.run("ss -Hlnt"), "");
+}
+
+#[test]
+fn an_inherited_listener_never_speaks_in_the_clear() {
+    let stand = Stand::lab();
+    let shell = stand.daemon().shell();
+    self_signed(shell, "server", SERVER);
+    let listen = "import os, socket, sys
+os.dup2(socket.create_server(('', 7000)).detach(), 9); os.execvp(sys.argv[1], sys.argv[1:])";
+    let serve = "import socket
+listener = socket.socket(fileno=9); print('ready', flush=True); listener.accept()[0].send(b'clear')";
+    shell.write("listen.py", listen);
+    shell.write("serve.py", serve);
+    let secured = format!("{} {}", preload(), as_server("server.crt", "server.key"));
+    let line = format!("{PYTHON} listen.py {secured} {PYTHON} serve.py");
+    for (host, client, address) in
+        [(&*stand.server, &*stand.client, SERVER), (shell, shell, "127.0.0.1")]
+    {
+        let mut server = host.start(&line);
+        server.await_output("ready");
+        assert_eq!(client.attempt(&format!("socat -u TCP:{address}:7000 -")).stdout, "");
+        assert!(server.outcome().stderr.contains("an inherited listener has no TLS"));
+    }
 }

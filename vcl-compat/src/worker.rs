@@ -101,6 +101,14 @@ pub fn with_session<T>(
     })
 }
 
+/// The same, for a call that waits for a peer.
+pub fn with_waiting_session<T>(
+    handle: u32,
+    call: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    with(|worker| worker.outlast_daemon(handle, call))
+}
+
 pub struct Worker {
     pub index: u32,
     pub app: Arc<App>,
@@ -262,6 +270,30 @@ impl Worker {
         }
         self.mind_beacon();
         count
+    }
+
+    /// With `use-mq-eventfd`, a listener's call that has failed with its daemon is made again on
+    /// the next one.
+    #[inline]
+    pub fn outlast_daemon<T>(
+        &mut self,
+        handle: u32,
+        mut call: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        loop {
+            let (session, app) = self.session_and_app(handle)?;
+            let outcome = call(session, app);
+            if outcome.is_ok() || !app.config.use_mq_eventfd || session.listening.is_none() {
+                return outcome;
+            }
+            let may_wait = !session.socket.is_nonblocking();
+            if !self.attachment.is_dead() {
+                return outcome;
+            }
+            if !self.recover() {
+                may_wait.then(|| std::thread::sleep(RETRY_AFTER)).ok_or(Errno::AGAIN)?;
+            }
+        }
     }
 
     /// With `use-mq-eventfd`, moves the listeners to a new daemon. Returns whether there is one.

@@ -83,7 +83,8 @@ impl Lcore<'_> {
     }
 
     /// [`Self::poll`], showing `filter` each frame that this lcore receives meanwhile, in the
-    /// port's own buffer and before the stack sees it. The filter may change it.
+    /// port's own buffer and before the stack sees it. The filter may change it. Of a frame that the
+    /// port has put in several buffers, it sees the first.
     ///
     /// ```
     /// use std::time::Duration;

@@ -104,7 +104,8 @@ impl Stack {
         outcomes.into_iter().map(|it| it.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
 
-    /// The counters of `fastsock show errors`, zeros too, added up over hosts and ports.
+    /// The counters of `fastsock show errors`, zeros too, added up over hosts and ports. A later
+    /// release may have more.
     pub fn counters(&self) -> BTreeMap<String, u64> {
         let mut totals = BTreeMap::new();
         for counter in self.running.counters() {

@@ -68,7 +68,9 @@ pub fn serve(stack: &Stack, client: &UnixStream, order: &CaptureOrder) -> Result
 fn compile(expression: &str) -> Result<FrameFilter, String> {
     let program = pcap::Capture::dead(pcap::Linktype::ETHERNET)
         .and_then(|link| link.compile(expression, true))
-        .map_err(|error| format!("the filter is wrong ({error}): `man pcap-filter` has its words"))?;
+        .map_err(|error| {
+            format!("the filter is wrong ({error}): `man pcap-filter` has its words")
+        })?;
     Ok(Box::new(move |frame| program.filter(frame)))
 }
 

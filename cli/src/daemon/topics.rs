@@ -28,7 +28,8 @@ impl<'s> Topics<'s> {
         let Some(baseline) = self.baselines.get(&topic) else { return answer };
         for (index, row) in answer.as_array_mut().into_iter().flatten().enumerate() {
             for field in counts(topic) {
-                let [now, then] = [&*row, &baseline[index]].map(|it| it[field].as_u64().unwrap_or(0));
+                let [now, then] =
+                    [&*row, &baseline[index]].map(|it| it[field].as_u64().unwrap_or(0));
                 row[field] = now.saturating_sub(then).into();
             }
         }

@@ -22,7 +22,8 @@ const RULES: [&str; 9] = [
 ];
 
 pub fn routes(hosts: &[String], json: bool, keep: impl Fn(&Value) -> bool) -> Result<()> {
-    let after = |last: &Value| Order::ListRoutes { after: last["prefix"].as_str().map(String::from) };
+    let after =
+        |last: &Value| Order::ListRoutes { after: last["prefix"].as_str().map(String::from) };
     list(Printer::new(&ROUTES, json), hosts, after, keep)
 }
 

@@ -177,7 +177,8 @@ impl Show {
                 let (ports, _) = ports_named(self.rows(Topic::Interface)?, ports, &[])?;
                 let mut rows = self.rows(Topic::Neighbor)?;
                 rows.retain(|row| {
-                    is_of_family(&row["address"]) && ports.iter().any(|it| it["name"] == row["port"])
+                    is_of_family(&row["address"])
+                        && ports.iter().any(|it| it["name"] == row["port"])
                 });
                 self.print(rows, text::neighbors)
             }

@@ -49,10 +49,18 @@ const NEIGHBORS: [&str; 5] = ["host", "port", "address", "mac", "state"];
 const FORWARDING: [&str; 4] = ["host", "name", "queues", "forwarded"];
 const ADDRESSES: [&str; 4] = ["host", "name", "up", "address"];
 const HARDWARE: [&str; 12] = [
-    "host", "name", "device", "driver", "up", "speed", "queues", "mtu", "mac", "vlan", "tap", "offloads",
+    "host", "name", "device", "driver", "up", "speed", "queues", "mtu", "mac", "vlan", "tap",
+    "offloads",
 ];
 const RUNTIME: [&str; 8] = [
-    "cpu", "load_%", "elapsed_us", "busy_us", "running_us", "waiting_us", "rx_bursts", "rx_frames",
+    "cpu",
+    "load_%",
+    "elapsed_us",
+    "busy_us",
+    "running_us",
+    "waiting_us",
+    "rx_bursts",
+    "rx_frames",
 ];
 
 pub fn interfaces(ports: &[Value]) -> String {

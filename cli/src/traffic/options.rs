@@ -13,8 +13,10 @@ use super::values::{self, Size};
 
 const FIRST_STREAM_PORT: u16 = 1024;
 const MOST_STREAMS: i64 = (u16::MAX - FIRST_STREAM_PORT) as i64 + 1;
-const NOT_WITH_A_CAPTURE: [&str; 9] =
-    ["size", "streams", "src_ip", "dst_ip", "src_port", "dst_port", "cached", "probes", "ipv6"];
+const NOT_WITH_A_CAPTURE: [&str; 10] = [
+    "size", "streams", "src_ip", "dst_ip", "src_port", "dst_port", "cached", "probes", "ipv6",
+    "bi_dir",
+];
 const RANGES: &str =
     "A RANGE is MIN[-MAX][,start=VALUE][,step=N][,random]. A prefix is a range too.";
 
@@ -110,7 +112,7 @@ pub struct Common {
     ipv6: bool,
     /// Send both ways. The way back has sources and destinations swapped
     #[arg(long, help_heading = "Frames")]
-    bi_dir: bool,
+    pub bi_dir: bool,
     /// Make this many flows, by stepping the source port
     #[arg(long, value_name = "N", conflicts_with = "src_port", help_heading = "Frames")]
     #[arg(value_parser = value_parser!(u16).range(1..=MOST_STREAMS))]
@@ -123,7 +125,7 @@ pub struct Common {
     dst_mac: Option<Range>,
     /// [default: the port's]
     #[arg(long, value_name = "RANGE", value_parser = Range::parse_ip, help_heading = "Frames")]
-    src_ip: Option<Range>,
+    pub src_ip: Option<Range>,
     /// [default: the other port's]
     #[arg(long, value_name = "RANGE", value_parser = Range::parse_ip, help_heading = "Frames")]
     dst_ip: Option<Range>,

@@ -121,16 +121,23 @@ fn check_output(common: &Common) -> Result<()> {
 }
 
 /// The built-in forwarder gets jumbo frames only when they are asked for, as they cost memory.
+/// It routes all to the second port, but for the sources of traffic that goes both ways.
 fn load(common: &Common, profiles: &[Profile]) -> Result<Config> {
     if let Some(path) = &common.config {
         return Ok(config::load(path)?);
     }
     let largest = profiles.iter().flat_map(|profile| profile.sizes(false)).max().unwrap_or(0);
-    if largest <= STANDARD_MTU + ETHERNET_OVERHEAD {
-        return Ok(config::parse("the built-in config", BUILT_IN)?);
+    let mut text = BUILT_IN.to_owned();
+    if largest > STANDARD_MTU + ETHERNET_OVERHEAD {
+        text = text.replace("addresses =", &format!("mtu = {LARGEST_MTU}\naddresses ="));
     }
-    let jumbo = BUILT_IN.replace("addresses =", &format!("mtu = {LARGEST_MTU}\naddresses ="));
-    Ok(config::parse("the built-in config", &jumbo)?)
+    let sources = common.src_ip.filter(|_| common.bi_dir).map(|range| range.prefixes());
+    for to in sources.into_iter().flatten().filter(|prefix| prefix.prefix_len() > 0) {
+        let via = if to.addr().is_ipv4() { "198.18.0.2" } else { "fd00:18::2" };
+        let way_back = format!("{{ host = \"router\", to = \"{to}\", via = \"{via}\" }},");
+        text = text.replace("route = [", &format!("route = [\n    {way_back}"));
+    }
+    Ok(config::parse("the built-in config", &text)?)
 }
 
 /// Hosts that forward are the device under test, unless they are all there is.

@@ -124,7 +124,7 @@ fn warnings(outcome: &Outcome) -> Vec<String> {
     );
     warn_if(
         method == Method::SingleRun,
-        "One run a side cannot show run-to-run noise. Repeat each a few times, into the same file.",
+        "One run a side cannot show run-to-run noise. Repeat each five times, into the same file.",
     );
     warn_if(
         method == Method::Unpaired,

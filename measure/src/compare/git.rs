@@ -107,6 +107,9 @@ impl Workshop {
                 &["worktree", "add", "--force", "--force", "--detach", &path, &commit.id],
             )?;
         }
+        if tree.join(".gitmodules").is_file() {
+            git(&tree, &["submodule", "--quiet", "update", "--init", "--recursive", "--force"])?;
+        }
         Ok(tree)
     }
 

@@ -61,7 +61,7 @@ impl<C: Lcores> Generator<C> {
         let (cycle, pps) = self.schedule(plan)?;
         let (assignments, orders): (Vec<_>, _) = self.orders(plan, cycle, pps)?.into_iter().unzip();
         let is_replay = matches!(plan.profile, Profile::Replay(_));
-        self.prepare_receivers(&assignments, is_replay);
+        self.prepare_receivers(&assignments, &plan.profile);
 
         let start = self.lcores.now() + NOTICE;
         // Unsigned frames that warmed the device up could not be told from the trial's.
@@ -157,13 +157,20 @@ impl<C: Lcores> Generator<C> {
         Ok(orders)
     }
 
-    fn prepare_receivers(&mut self, assignments: &[Assignment], is_replay: bool) {
+    fn prepare_receivers(&mut self, assignments: &[Assignment], profile: &Profile) {
+        let by_products = match profile {
+            Profile::Replay(capture) => Some(capture.has_by_products()),
+            _ => None,
+        };
         let goes_anywhere = self.options.keep_macs || self.options.fields.destination_mac.is_some();
         let expectation = |(index, port): (usize, &super::Port)| {
             let senders = (0..=u8::MAX).zip(assignments).filter(|(_, it)| it.to == index);
-            let recognition = match is_replay {
-                true => Recognition::Addressed((!goes_anywhere).then_some(port.mac)),
-                false => Recognition::Signed(self.tag),
+            let recognition = match by_products {
+                Some(has_by_products) => {
+                    let mac = (!goes_anywhere).then_some(port.mac);
+                    Recognition::Addressed { mac, has_by_products }
+                }
+                None => Recognition::Signed(self.tag),
             };
             (recognition, senders.map(|(number, _)| number).collect::<Vec<_>>())
         };

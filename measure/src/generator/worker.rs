@@ -6,6 +6,7 @@ use super::neighbors::Neighbors;
 use super::receiver::{Arrivals, Stream};
 use super::sender::{Sender, Sent};
 use super::{Link, Nanos, Port};
+use crate::traffic::is_by_product;
 use crate::traffic::signature::Signature;
 
 /// A step that takes this long may have lost the CPU on the way.
@@ -16,8 +17,9 @@ const SUSPECT_STEP: Nanos = 100_000;
 pub enum Recognition {
     /// By their signature, which has this tag.
     Signed(u32),
-    /// A capture's frames bear no mark. All that come to this address count, or all there are.
-    Addressed(Option<Mac>),
+    /// A capture's frames bear no mark. All that come to this address count, or all there are;
+    /// but a router's by-products only if the capture has the like.
+    Addressed { mac: Option<Mac>, has_by_products: bool },
 }
 
 /// One queue of one port.
@@ -100,9 +102,10 @@ impl<L: Link> Lane<L> {
                     stream.handle(now, signature, length);
                 }
             }),
-            Recognition::Addressed(mac) => link.drain(|frame, length| {
+            Recognition::Addressed { mac, has_by_products } => link.drain(|frame, length| {
                 if !neighbors.handle(frame)
                     && mac.is_none_or(|mac| frame.starts_with(&mac))
+                    && (has_by_products || !is_by_product(frame))
                     && let Some(Some(stream)) = streams.last_mut()
                 {
                     stream.arrivals.count(now, length);

@@ -24,6 +24,7 @@ impl Limit {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Loss => "loss",
+            Self::Backlog => "a growing queue",
             Self::Latency => "latency",
             Self::LineRate => "line rate",
             Self::GeneratorCpu => "generator's CPU",
@@ -41,7 +42,7 @@ impl Limit {
             Self::GeneratorReceiver => {
                 Some("its own ports dropped frames that it did not read in time")
             }
-            Self::Loss | Self::Latency | Self::LineRate | Self::Unknown => None,
+            Self::Loss | Self::Backlog | Self::Latency | Self::LineRate | Self::Unknown => None,
         }
     }
 }

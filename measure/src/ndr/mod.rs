@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use describe::describe;
 pub use trex::TrexResults;
 
-use crate::generator::{Generator, Lcores, Length, Plan, Rate, Shortfall, Trial, Watcher};
+use crate::generator::{Generator, Lcores, Length, Plan, Rate, Shortfall, Traffic, Trial, Watcher};
 use crate::search::{Observation, Request, Rules, Search};
 use crate::setup::Setup;
 use crate::traffic::{Load, PREAMBLE_AND_GAP, Profile};
@@ -27,6 +27,8 @@ const SHORT_TRIAL_SECONDS: f64 = 1.0;
 const LOWEST_LOAD: f64 = 1000.0;
 /// About what the warm-up and the wait for the last frames add to a trial.
 const OVERHEAD_SECONDS: f64 = 0.55;
+/// How much slower than they left frames may come back, beside those that are lost.
+const BACKLOG_PERCENT: f64 = 1.0;
 /// For the time left, until one size shows better.
 const USUAL_TRIALS: f64 = 12.0;
 
@@ -88,6 +90,8 @@ pub struct Goal {
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     Loss,
+    /// The device stored frames faster than it passed them on.
+    Backlog,
     Latency,
     LineRate,
     GeneratorCpu,
@@ -115,10 +119,18 @@ impl Config {
             Some(if is_ours { Limit::GeneratorReceiver } else { Limit::Loss })
         } else if let Some(shortfall) = trial.generator_limit {
             Some(shortfall.into())
+        } else if self.has_backlog(&trial.total) {
+            Some(Limit::Backlog)
         } else {
             let is_slow = self.max_latency.is_some_and(|most| latency.is_none_or(|it| it > most));
             is_slow.then_some(Limit::Latency)
         }
+    }
+
+    /// A longer trial would have lost what this one left in a queue.
+    fn has_backlog(&self, Traffic { tx, rx, loss_percent, .. }: &Traffic) -> bool {
+        let least = tx.pps * (1.0 - (loss_percent + BACKLOG_PERCENT) / 100.0);
+        *loss_percent <= self.pdr && rx.pps < least
     }
 
     fn seconds(&self, is_full: bool) -> f64 {

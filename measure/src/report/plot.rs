@@ -86,7 +86,7 @@ impl Plot {
         let mut chart = ChartBuilder::on(&area)
             .margin(12)
             .x_label_area_size(42)
-            .y_label_area_size(58)
+            .y_label_area_size(76)
             .build_cartesian_2d(across, bottom..top + (top - bottom) * 0.06)?;
         chart
             .configure_mesh()

@@ -16,6 +16,8 @@ const LARGEST_FILE: u64 = 1 << 30;
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ETHERNET_HEADER: usize = 14;
+const ICMP: u8 = 1;
+const ICMPV6: u8 = 58;
 
 /// Whole Ethernet frames, one at least.
 #[derive(Default)]
@@ -31,7 +33,26 @@ impl std::fmt::Debug for Capture {
     }
 }
 
+/// An ICMP error or a later fragment, which a router makes in place of a packet or beside it.
+pub(crate) fn is_by_product(frame: &[u8]) -> bool {
+    match *frame.get(ETHERNET_HEADER - 2..).unwrap_or_default() {
+        [0x08, 0x00, ref packet @ ..] if packet.len() >= 20 => {
+            let kind = packet.get(usize::from(packet[0] & 0xf) * 4);
+            [packet[6] & 0x1f, packet[7]] != [0, 0]
+                || packet[9] == ICMP && matches!(kind, Some(3 | 5 | 11 | 12))
+        }
+        [0x86, 0xdd, ref packet @ ..] if packet.len() > 40 => {
+            packet[6] == ICMPV6 && packet[40] < 128
+        }
+        _ => false,
+    }
+}
+
 impl Capture {
+    pub(crate) fn has_by_products(&self) -> bool {
+        self.frames.iter().any(|frame| is_by_product(frame))
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         let (name, mut bytes) = (path.display(), Vec::new());
         std::fs::File::open(path)

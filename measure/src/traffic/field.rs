@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result, bail, ensure};
 use fastsock_stack::host_config::Mac;
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
 
 /// A field that is `None` gets its value from the ports.
 #[derive(Clone, Copy, Debug, Default)]
@@ -114,6 +114,17 @@ impl Range {
     pub fn ports(first: u16, last: u16) -> Self {
         let steps = last.saturating_sub(first).into();
         Self { max: u128::from(first) + steps, steps, ..Self::fixed((first.into(), 2)) }
+    }
+
+    /// The fewest that cover a range of addresses.
+    pub fn prefixes(&self) -> Vec<IpNet> {
+        let (min, max) = (self.min, self.max);
+        match self.is_ipv6() {
+            true => Ipv6Subnets::new(min.into(), max.into(), 0).map(IpNet::V6).collect(),
+            false => Ipv4Subnets::new((min as u32).into(), (max as u32).into(), 0)
+                .map(IpNet::V4)
+                .collect(),
+        }
     }
 
     pub fn is_ipv6(&self) -> bool {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 pub use capture::Capture;
+pub(crate) use capture::is_by_product;
 pub(crate) use cycle::Cycle;
 pub use field::{Fields, Range};
 pub(crate) use frames::{Frames, Headers, Signer};

@@ -208,3 +208,21 @@ fn captures_are_read_or_refused_with_the_cause() {
         assert!(Capture::parse(&file).iter().all(|it| it.frames.iter().all(|it| it.len() >= 60)));
     }
 }
+
+#[test]
+fn icmp_errors_and_later_fragments_are_by_products() {
+    let ipv4 = |fragment: u16, protocol, kind| {
+        let mut frame = [0; 60];
+        (frame[12], frame[14], frame[23], frame[34]) = (8, 0x45, protocol, kind);
+        frame[20..22].copy_from_slice(&fragment.to_be_bytes());
+        is_by_product(&frame)
+    };
+    assert!(ipv4(0, 1, 11) && ipv4(0, 1, 3) && ipv4(0x2001, 17, 0) && ipv4(0x0100, 6, 0));
+    assert!(!ipv4(0, 1, 8) && !ipv4(0x4000, 17, 3) && !ipv4(0x2000, 17, 11));
+    let ipv6 = |kind| {
+        let mut frame = [0; 62];
+        (frame[12], frame[13], frame[20], frame[54]) = (0x86, 0xdd, 58, kind);
+        is_by_product(&frame)
+    };
+    assert!(ipv6(3) && !ipv6(128) && !is_by_product(&[8; 13]));
+}

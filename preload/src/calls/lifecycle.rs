@@ -114,7 +114,7 @@ pub unsafe extern "C-unwind" fn accept(
     peer: *mut sockaddr,
     len: *mut socklen_t,
 ) -> c_int {
-    let in_kernel = || note_kernel_descriptor(real::accept(fd, peer, len));
+    let in_kernel = || accepted_in_kernel(real::accept(fd, peer, len));
     on_socket_cancellable(fd, in_kernel, |listener| {
         Acceptance { peer, len, flags: 0 }.on(fd, listener)
     })
@@ -127,10 +127,26 @@ pub unsafe extern "C-unwind" fn accept4(
     len: *mut socklen_t,
     flags: c_int,
 ) -> c_int {
-    let in_kernel = || note_kernel_descriptor(real::accept4(fd, peer, len, flags));
+    let in_kernel = || accepted_in_kernel(real::accept4(fd, peer, len, flags));
     on_socket_cancellable(fd, in_kernel, |listener| {
         Acceptance { peer, len, flags }.on(fd, listener)
     })
+}
+
+unsafe fn accepted_in_kernel(fd: c_int) -> c_int {
+    let is_tcp = || {
+        // SAFETY: `accept` has just opened it.
+        let protocol = rustix::net::sockopt::socket_protocol(unsafe { BorrowedFd::borrow_raw(fd) });
+        protocol == Ok(Some(rustix::net::ipproto::TCP))
+    };
+    match (fd >= 0).then(|| tls::after_accept(is_tcp)) {
+        Some(Err(error)) => {
+            let _ = system_call(libc::SYS_close, [fd as usize]);
+            *libc::__errno_location() = error.raw_os_error();
+            -1
+        }
+        _ => note_kernel_descriptor(fd),
+    }
 }
 
 struct Acceptance {
@@ -155,6 +171,7 @@ impl Acceptance {
     unsafe fn on_stack(&self, listener: &Socket, dont_wait: bool) -> Result<c_int, Errno> {
         let reserve = || Placeholder::new(self.flags & SOCK_CLOEXEC != 0);
         let (socket, placeholder) = listener.accept(dont_wait, reserve)?;
+        tls::after_accept(|| !listener.speaks_tls())?;
         if !self.peer.is_null() {
             address::give(&socket, socket.accepted_from(), self.peer, self.len)?;
         }

@@ -166,6 +166,12 @@ impl Attachment {
         self.segment.kernel_sockets[reason as usize].fetch_add(1, Relaxed);
     }
 
+    #[cold]
+    pub(super) fn out_of_send_memory(&self) -> Errno {
+        self.segment.sends_refused.fetch_add(1, Relaxed);
+        Errno::NOBUFS
+    }
+
     pub fn count_kernel_half_use(&self) {
         self.segment.kernel_half_uses.fetch_add(1, Relaxed);
     }

@@ -47,6 +47,7 @@ impl Handle {
         let (attachment, id) = (self.attachment(), self.id());
         let (header, size) = (DatagramHeader::new(info, len as u16), DatagramHeader::SIZE + len);
         self.persist(flags.dont_wait, Opt::SendTimeout, || {
+            attachment.has_died_lately();
             self.prompt_revival()?;
             self.take_error().map_or(Ok(()), Err)?;
             if self.is(kind::WRITE_SHUT) {
@@ -61,7 +62,7 @@ impl Handle {
             let written = attachment.segment.send_fifo(id).write(&mut chunks, record, size, size);
             drop(lock);
             attachment.notify(id);
-            (written == size).then_some(len).ok_or(Errno::NOBUFS)
+            (written == size).then_some(len).ok_or_else(|| attachment.out_of_send_memory())
         })
     }
 

@@ -53,8 +53,8 @@ impl fmt::Display for AttachError {
             Self::Failed(Errno::AGAIN) => write!(f, "the daemon does not answer: is it stopped?"),
             Self::Failed(Errno::USERS) => write!(
                 f,
-                "the daemon serves as many programs as it may: end some, or raise \
-                 `limits.control_connections` in its config"
+                "the daemon serves as many programs as it may: end some or, if there are under \
+                 4,096, raise `limits.control_connections` in its config"
             ),
             Self::Failed(error) => write!(f, "cannot attach to the daemon: {error}"),
         }

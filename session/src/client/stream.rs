@@ -117,7 +117,7 @@ impl Handle {
         if count > 0 {
             attachment.notify(id);
         } else if source.remaining() > 0 {
-            return Err(Errno::NOBUFS);
+            return Err(attachment.out_of_send_memory());
         }
         Ok((count, source.remaining() == 0))
     }
@@ -125,7 +125,8 @@ impl Handle {
     #[inline]
     pub(super) fn check_sendable(&self, report_error: bool) -> Result<(), Errno> {
         let status = self.status();
-        if status & status::FAILED != 0 || self.attachment().is_dead() {
+        // A program that only sends has no other way to find out.
+        if status & status::FAILED != 0 || self.attachment().has_died_lately() {
             return Err(report_error.then(|| self.take_error()).flatten().unwrap_or(Errno::PIPE));
         }
         match self.slot().own.kind.load(Acquire) & (kind::DIALLED | kind::WRITE_SHUT) {

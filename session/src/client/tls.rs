@@ -29,6 +29,10 @@ impl Attachment {
 }
 
 impl Handle {
+    pub fn speaks_tls(&self) -> bool {
+        self.is(kind::TLS)
+    }
+
     /// For a TCP socket that is about to listen or connect.
     pub fn use_tls(&self, profile: TlsProfile) -> Result<(), Errno> {
         self.slot().own.tls_profile.store(profile.0, Relaxed);

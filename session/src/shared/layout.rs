@@ -45,6 +45,8 @@ pub struct Shared {
     pub kernel_sockets: [AtomicU64; KernelReason::ALL.len()],
     /// Connections accepted and datagrams moved by the kernel's half of a wildcard socket.
     pub kernel_half_uses: AtomicU64,
+    /// For lack of queue memory.
+    pub sends_refused: AtomicU64,
     /// Held while a listener from an earlier daemon is looked for or opened again.
     pub revival_lock: Lock,
     /// For each lcore, the sessions that it should look at.

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::time::{Duration, Instant};
 
 use fastsock_session::Errno;
 use fastsock_session::shared::{Opt, Owner, PrivatePool, Segment, SlotId, request, status};
@@ -15,6 +16,9 @@ use super::message::Start;
 use super::session::{Name, Phase, Session};
 use crate::seam::{Sockets, Tag};
 use crate::tls::Registry;
+
+/// Nothing tells when the pool has room again, so sessions that lack memory try this often.
+pub const STARVED_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Process {
     pub owner: Owner,
@@ -47,6 +51,7 @@ pub struct Application {
     pub dirty: Vec<SlotId>,
     /// Sessions that wait for the pool, not for their reader.
     pub starved: Vec<SlotId>,
+    starved_tried_at: Instant,
     attention: Vec<SlotId>,
     pub free_accepted: Vec<SlotId>,
     pub accepted_slots: usize,
@@ -79,6 +84,7 @@ impl Application {
             sessions: Vec::new(),
             dirty: Vec::new(),
             starved: Vec::new(),
+            starved_tried_at: Instant::now(),
             attention: Vec::new(),
             free_accepted: Vec::new(),
             accepted_slots: 0,
@@ -96,13 +102,20 @@ impl Application {
         &self.segment.attention[self.lane.index]
     }
 
+    /// The program counts them, so the figure is bounded here. Only the first lcore tells of it.
+    pub fn sends_refused(&self) -> u64 {
+        let count = self.segment.sends_refused.load(Relaxed).min(u32::MAX.into());
+        if self.lane.index == 0 { count } else { 0 }
+    }
+
     pub fn is_heeded(&self) -> bool {
         !self.has_ended && !self.is_paused
     }
 
     #[inline]
     pub fn poll(&mut self, host: &mut impl Sockets) -> bool {
-        if self.inbox().ready.is_empty() && self.starved.is_empty() || !self.is_heeded() {
+        let retries = !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE;
+        if self.inbox().ready.is_empty() && !retries || !self.is_heeded() {
             return false;
         }
         let mut attention = std::mem::take(&mut self.attention);
@@ -110,7 +123,10 @@ impl Application {
             attention.extend(Some(SlotId::new(index)).filter(|&id| self.lane.owns(id)));
         });
         let worked = !attention.is_empty();
-        attention.append(&mut self.starved);
+        if retries {
+            attention.append(&mut self.starved);
+            self.starved_tried_at = Instant::now();
+        }
         attention.drain(..).for_each(|id| self.attend(id, false, host));
         self.attention = attention;
         worked

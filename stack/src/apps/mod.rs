@@ -23,12 +23,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Sender};
 use fastsock_session::Errno;
 use rustix::event::{Timespec, epoll};
 
-use self::application::Application;
+use self::application::{Application, STARVED_PAUSE};
 pub use self::bulletin::Bulletin;
 pub use self::door::Door;
 use self::door::Line;
@@ -87,6 +88,8 @@ fn watch(doorbells: &OwnedFd, doorbell: &OwnedFd) -> Result<(), Errno> {
 #[derive(Default)]
 struct Counters {
     receive_memory_exhausted: u64,
+    /// Of the applications that have ended.
+    sends_refused: u64,
     corrupt_datagram_queue: u64,
     written_without_shim: u64,
 }
@@ -129,6 +132,7 @@ impl Apps {
             let Some(application) = place else { continue };
             application.flush();
             if application.is_over() {
+                self.counters.sends_refused += application.sends_refused();
                 let _ = epoll::delete(&self.doorbells, &application.doorbell);
                 *place = None;
             }
@@ -140,6 +144,11 @@ impl Apps {
     pub fn prepare_sleep(&mut self) -> bool {
         self.live().all(|app| !app.is_heeded() || app.inbox().prepare_sleep())
             && self.messages.is_empty()
+    }
+
+    /// How long the lcore may sleep, if sessions wait for memory.
+    pub fn longest_sleep(&self) -> Option<Duration> {
+        self.live().any(|app| !app.starved.is_empty()).then_some(STARVED_PAUSE)
     }
 
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
@@ -155,7 +164,9 @@ impl Apps {
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        let sends_refused: u64 = self.live().map(Application::sends_refused).sum();
         vec![
+            ("app_send_memory_exhausted", self.counters.sends_refused + sends_refused),
             ("app_sessions_exhausted", self.lane.sessions_exhausted.get()),
             ("app_low_port_denied", self.lane.low_port_denied.get()),
             ("app_receive_memory_exhausted", self.counters.receive_memory_exhausted),

@@ -133,7 +133,8 @@ impl Stream for Queues<'_> {
         let written = if fitting > 0 { self.write(&mut &*bytes, fitting, 1) } else { 0 };
         if written < fitting {
             self.application.starved.push(self.id);
-        } else if written < bytes.len() {
+        }
+        if written < bytes.len() {
             self.wake_after(head);
         }
         written
@@ -170,7 +171,9 @@ impl Stream for Queues<'_> {
     fn await_reader(&mut self, unread: usize) {
         let fifo = self.application.segment.receive_fifo(self.id);
         match fifo.head() {
-            head if fifo.len_from(head) < unread => self.application.starved.push(self.id),
+            head if fifo.len_from(head) < unread => {
+                self.application.inbox().ready.insert(self.id.index());
+            }
             head => self.wake_after(head),
         }
     }

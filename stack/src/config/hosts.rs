@@ -66,7 +66,9 @@ impl Hosts {
         let ipv6 = addresses.iter().any(|net| net.addr().is_ipv6());
         let mtu = section.optional("mtu", |mtu| values::mtu(mtu, ipv6))?.unwrap_or(DEFAULT_MTU);
         if let Some(field) = section.get("tap").filter(|_| mtu > DEFAULT_MTU) {
-            return Err(field.mistake("carries an `mtu` of 1500 at most: lower that, or do without"));
+            return Err(
+                field.mistake("carries an `mtu` of 1500 at most: lower that, or do without")
+            );
         }
         host.ports.push(PortSpec {
             tap,
@@ -98,7 +100,9 @@ impl Hosts {
                 field.mistake("is an earlier port's too: number each, as net_tap0, net_tap1")
             );
         }
-        if self.links().count() + self.taps().count() + usize::from(section.get("tap").is_some()) >= MOST_PORTS {
+        if self.links().count() + self.taps().count() + usize::from(section.get("tap").is_some())
+            >= MOST_PORTS
+        {
             let limit = format!("DPDK allows {MOST_PORTS} ports, taps among them");
             return Err(field.mistake(format!("is one too many: {limit}")));
         }

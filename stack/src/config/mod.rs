@@ -21,8 +21,10 @@ use toml::de::DeTable;
 use reader::{Checked, Field, Mistake, Section};
 pub use values::{address_named, mac_named, port_address_named};
 
-const KEYS: [&str; 11] =
-    ["lcores", "buffers", "idle", "group", "metrics", "tcp", "limits", "port", "route", "neighbor", "cable"];
+const KEYS: [&str; 11] = [
+    "lcores", "buffers", "idle", "group", "metrics", "tcp", "limits", "port", "route", "neighbor",
+    "cable",
+];
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -98,7 +100,12 @@ fn read(text: &str) -> Checked<Config> {
         (stack.limits, stack.tcp.max_half_open) = limited;
     }
     let group = root.optional("group", values::group)?;
-    Ok(Config { stack, group, metrics: root.optional("metrics", values::listener)?, text: text.to_owned() })
+    Ok(Config {
+        stack,
+        group,
+        metrics: root.optional("metrics", values::listener)?,
+        text: text.to_owned(),
+    })
 }
 
 fn tcp(field: &Field) -> Checked<TcpConfig> {

@@ -73,7 +73,8 @@ pub fn buffer_size(field: &Field) -> Checked<u32> {
 
 /// RFC 791 §3.1 sets the least for IPv4.
 pub fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
-    let (least, reason) = if ipv6 { (PortConfig::LEAST_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
+    let (least, reason) =
+        if ipv6 { (PortConfig::LEAST_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
     let mtu = field.as_number().filter(|mtu| (least..=9000).contains(mtu));
     mtu.ok_or_else(|| field.must_be(&format!("a number from {least} to 9000{reason}")))
 }

@@ -125,8 +125,10 @@ impl HostControl<'_> {
             added.iter().try_for_each(|net| tap.add_address(*net))
         });
         followed.map_err(|error| {
-            format!("the stack has changed, but the kernel's {name} has not ({error}): use `ip address`")
-                .into()
+            format!(
+                "the stack has changed, but the kernel's {name} has not ({error}): use `ip address`"
+            )
+            .into()
         })
     }
 }

@@ -28,7 +28,9 @@ pub fn open_wires(
         let taps = host_spec.taps().map(|(beside, spec)| (spec, Some(beside)));
         for (port, (spec, beside)) in (0..).zip(own.chain(taps)) {
             let (device, queues) = match beside {
-                Some(beside) => open_tap(opener, config, spec, &wires[0][host].ports[usize::from(beside)])?,
+                Some(beside) => {
+                    open_tap(opener, config, spec, &wires[0][host].ports[usize::from(beside)])?
+                }
                 None => opener.open_for_stack(config, spec)?,
             };
             let (device, count) = (Arc::new(device), queues.len());

@@ -217,7 +217,8 @@ impl Lcore {
             if mailbox.prepare_sleep() && self.apps.prepare_sleep() {
                 let arrivals = self.wires.iter().filter_map(|wire| wire.next_arrival(now));
                 let timers = self.hosts.iter().filter_map(Host::next_deadline);
-                let deadline = timers.chain(arrivals).chain(deadline).min();
+                let retry = self.apps.longest_sleep().map(|span| now + span);
+                let deadline = timers.chain(arrivals).chain(retry).chain(deadline).min();
                 let blocked = self.wires.iter().any(DpdkWire::is_blocked)
                     || self.hosts.iter_mut().any(|host| host.handoffs().next().is_some());
                 self.idler.wait(now, deadline, blocked, mailbox.doorbell(), self.apps.wake_fd());

@@ -1,8 +1,8 @@
 //! Doing for a copy of a frame what its port does for the original.
 
+use super::ETHERNET_HEADER;
 use super::ip::{self, IPV4_HEADER};
 use super::transit::Transit;
-use super::ETHERNET_HEADER;
 use crate::checksum::Sum;
 
 const ETHERTYPE_VLAN: u16 = 0x8100;

@@ -8,9 +8,31 @@ use super::Target;
 use crate::lines::{self, expected};
 
 /// `ip route` attributes with one value that says nothing about where packets go.
-const IGNORED_PAIRS: [&str; 19] = [
-    "scope", "src", "pref", "expires", "nhid", "realm", "realms", "error", "mtu", "advmss", "rtt",
-    "rttvar", "rto_min", "hoplimit", "window", "initcwnd", "initrwnd", "congctl", "quickack",
+const IGNORED_PAIRS: [&str; 24] = [
+    "scope",
+    "src",
+    "pref",
+    "expires",
+    "nhid",
+    "realm",
+    "realms",
+    "error",
+    "mtu",
+    "advmss",
+    "rtt",
+    "rttvar",
+    "rto_min",
+    "hoplimit",
+    "window",
+    "initcwnd",
+    "initrwnd",
+    "congctl",
+    "quickack",
+    "features",
+    "ssthresh",
+    "cwnd",
+    "reordering",
+    "fastopen_no_cookie",
 ];
 const IGNORED_FLAGS: [&str; 10] = [
     "onlink",

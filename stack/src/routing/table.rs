@@ -74,7 +74,8 @@ impl RouteTable {
         let (addresses, own) = (Addresses::new(ports), own_routes(ports));
         let is_stranded = |Gateway { address, port, .. }: &Gateway| {
             let subnets = &ports[usize::from(*port)].addresses;
-            let is_on_link = is_link_local(*address) || subnets.iter().any(|it| it.contains(address));
+            let is_on_link =
+                is_link_local(*address) || subnets.iter().any(|it| it.contains(address));
             !is_on_link || addresses.is_local(*address)
         };
         for (prefix, target) in self.after(None).filter(|(prefix, _)| !self.is_fixed(prefix)) {

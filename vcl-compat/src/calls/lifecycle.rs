@@ -69,8 +69,8 @@ pub unsafe extern "C-unwind" fn vppcom_session_accept(
     flags: u32,
 ) -> c_int {
     to_c(worker::with(|worker| {
+        let mut session = worker.outlast_daemon(handle, |listener, _| listener.accept())?;
         let (listener, _) = worker.session_and_app(handle)?;
-        let mut session = listener.accept()?;
         session.socket.set_nonblocking(flags & libc::O_NONBLOCK as u32 != 0);
         session.remote.inspect(|&remote| endpoint::write(peer, remote));
         session.lineage.listener = Some((handle & INDEX_MASK, listener.lineage.serial));

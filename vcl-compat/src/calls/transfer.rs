@@ -9,7 +9,7 @@ use fastsock_session::shared::{Source, Span};
 use super::{MAX_COUNT, slice, slice_mut, to_c};
 use crate::abi::{vppcom_data_segment_t, vppcom_endpt_t};
 use crate::endpoint::{self, Destination};
-use crate::worker::with_session;
+use crate::worker::{with_session, with_waiting_session};
 
 /// Returns the bytes read, or 0 at the end of the stream. UDP gives one datagram, cut to fit.
 #[unsafe(no_mangle)]
@@ -18,7 +18,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_read(
     buffer: *mut c_void,
     len: usize,
 ) -> c_int {
-    to_c(with_session(handle, |session, app| {
+    to_c(with_waiting_session(handle, |session, app| {
         session.read(app, slice_mut(buffer.cast(), len)?, Flags::default())
     }))
 }
@@ -33,7 +33,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_recvfrom(
     flags: c_int,
     sender: *mut vppcom_endpt_t,
 ) -> c_int {
-    to_c(with_session(handle, |session, app| {
+    to_c(with_waiting_session(handle, |session, app| {
         if flags & !(libc::MSG_PEEK | libc::MSG_DONTWAIT) != 0 {
             return Err(Errno::AFNOSUPPORT);
         }

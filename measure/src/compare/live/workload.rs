@@ -23,7 +23,14 @@ const DATAGRAM_BYTES: usize = 1400;
 /// How long a client may outlast its run, and how long the user's own may take.
 const GRACE: Duration = Duration::from_secs(60);
 const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
-const TIME_UNITS: [&str; 8] = ["s", "sec", "seconds", "ms", "us", "µs", "usec", "ns"];
+/// Each with its milliseconds.
+const TIME_UNITS: [(&[&str], f64); 5] = [
+    (&["min", "mins", "minutes"], 6e4),
+    (&["s", "sec", "secs", "second", "seconds"], 1e3),
+    (&["ms", "msec", "msecs", "milliseconds"], 1.0),
+    (&["us", "\u{b5}s", "\u{3bc}s", "usec", "usecs", "microseconds"], 1e-3),
+    (&["ns", "nsec", "nsecs", "nanoseconds"], 1e-6),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workload {
@@ -110,8 +117,11 @@ impl Workload {
     fn iperf3(&self, stage: &Stage, options: &str) -> Result<(String, String)> {
         let (address, seconds) = (stage.address()?, self.seconds);
         let interval = (f64::from(seconds) / 10.0).clamp(0.1, 1.0);
-        let client = format!("iperf3 -c {address} -t {seconds} -i {interval} --json {options}");
-        Ok((format!("iperf3 -s -B {address} -i 0"), client))
+        // A sender's intervals tell what it has queued, and only the receiver's what has arrived.
+        let common = format!("-i {interval} --json");
+        let client =
+            format!("iperf3 -c {address} -t {seconds} {common} --get-server-output {options}");
+        Ok((format!("iperf3 -s -B {address} {common}"), client))
     }
 
     fn http(&self, stage: &Stage, options: &str) -> Result<(String, String)> {
@@ -196,15 +206,22 @@ fn own_figure(text: &str, elapsed: Duration, lower_is_better: bool) -> Sample {
     let figure = FIGURE.captures(last);
     let Some((figure, value)) = figure.and_then(|it| it[1].parse().ok().map(|value| (it, value)))
     else {
-        return Sample::new(
-            Metric::time("the command's run time", "s"),
-            Run::of(elapsed.as_secs_f64()),
-        );
+        let metric = Metric::time("the command's run time", "s");
+        let mut sample = Sample::new(metric, Run::of(elapsed.as_secs_f64()));
+        if lower_is_better || last.contains(|c: char| c.is_ascii_digit()) {
+            sample.warn("the command was timed, since its last line is not like `1250 ops/s`");
+        }
+        return sample;
     };
     let unit = figure.get(2).map_or("", |unit| unit.as_str());
-    let lower_is_better = lower_is_better || TIME_UNITS.contains(&unit);
+    let (amount, per) = unit.split_at(unit.find('/').unwrap_or(unit.len()));
+    // A tool may change its unit of time as it gets slower.
+    let time = TIME_UNITS.iter().find(|(names, _)| names.contains(&&*amount.to_lowercase()));
+    let (unit, value) =
+        time.map_or((unit.to_owned(), value), |(_, ms)| (format!("ms{per}"), value * ms));
+    let lower_is_better = lower_is_better || time.is_some();
     Sample::new(
-        Metric { lower_is_better, ..Metric::rate("the command's figure", unit) },
+        Metric { lower_is_better, ..Metric::rate("the command's figure", &unit) },
         Run::of(value),
     )
 }
@@ -217,6 +234,9 @@ fn a_command_is_judged_by_its_last_line_or_by_its_time() {
     };
     assert_eq!(read("warming up\n1250.5 ops/s\n\n"), (1250.5, "ops/s".into(), false));
     assert_eq!(read("3.5ms\r\n"), (3.5, "ms".into(), true));
+    assert_eq!(read("1.5 secs"), (1500.0, "ms".into(), true));
+    assert_eq!(read("2e6 ns/op"), (2.0, "ms/op".into(), true));
+    assert_eq!(own_figure("2,500 ops/s", Duration::ZERO, false).warnings.len(), 1);
     assert_eq!(read("1e6"), (1e6, String::new(), false));
     for text in ["", "done", "12 tests passed", "1,250 ops/s", "12:30:01"] {
         assert_eq!(read(text), (2.0, "s".into(), true), "{text}");

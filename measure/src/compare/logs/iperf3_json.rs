@@ -69,19 +69,29 @@ fn add(tests: &mut Vec<Value>, mut document: Value) {
     }
 }
 
+/// Ends the names of the other direction's totals under `--bidir`.
+const REVERSE: &str = "_bidir_reverse";
+
 fn sample(test: &Value) -> Option<Sample> {
     let (start, end) = (&test["start"], &test["end"]);
     let is_udp = start["test_start"]["protocol"] == "UDP" || end["sum"]["jitter_ms"].is_number();
-    let rows = test["intervals"].as_array().map_or(&[][..], Vec::as_slice);
+    let of_server = test["server_output_json"]["intervals"].as_array();
+    let of_receiver = of_server.filter(|_| start["test_start"]["reverse"] == 0);
+    let rows = of_receiver.or(test["intervals"].as_array()).map_or(&[][..], Vec::as_slice);
     let mut intervals: Vec<_> = rows.iter().filter_map(interval).collect();
     let saw_arrivals = rows.iter().any(|row| row["sum"]["jitter_ms"].is_number());
     let loss = (end["sum"]["lost_percent"].as_f64().unwrap_or(0.0) / 100.0).clamp(0.0, 1.0);
 
     let is_udp_client = is_udp && start["connecting_to"].is_object() && test["error"].is_null();
-    let summary = both_ways(end, "sum_received")
-        // A side that never heard the other's count prints zero for it.
-        .filter(|rate| *rate > 0.0 || is_udp_client)
-        .or_else(|| both_ways(end, "sum_sent"))
+    // A side that never heard the other's count prints zero for it.
+    let arrived = |way: &str| {
+        let received = rate(end, &format!("sum_received{way}"));
+        received
+            .filter(|rate| *rate > 0.0 || is_udp_client)
+            .or(rate(end, &format!("sum_sent{way}")))
+    };
+    let summary = arrived("")
+        .map(|forward| forward + arrived(REVERSE).unwrap_or(0.0))
         // Before 3.10 a UDP summary has only the sender's rate.
         .or_else(|| Interval::mean(&intervals).filter(|_| saw_arrivals))
         .or_else(|| both_ways(end, "sum").map(|rate| rate * (1.0 - loss)));
@@ -107,9 +117,11 @@ fn interval(row: &Value) -> Option<Interval> {
 
 /// A total's rate, with that of the other direction under `--bidir`.
 fn both_ways(parent: &Value, total: &str) -> Option<f64> {
-    let rate =
-        |key: &str| parent[key]["bits_per_second"].as_f64().filter(|it| (0.0..1e18).contains(it));
-    Some(rate(total)? + rate(&format!("{total}_bidir_reverse")).unwrap_or(0.0))
+    Some(rate(parent, total)? + rate(parent, &format!("{total}{REVERSE}")).unwrap_or(0.0))
+}
+
+fn rate(parent: &Value, total: &str) -> Option<f64> {
+    parent[total]["bits_per_second"].as_f64().filter(|it| (0.0..1e18).contains(it))
 }
 
 fn describe(test: &Value, sample: &mut Sample) {

@@ -26,6 +26,10 @@ pub fn read(text: &str) -> Result<Option<Sample>> {
     for run in runs {
         sample.extend(run).context("it mixes tests: give each kind a file of its own")?;
     }
+    let values = || sample.runs.iter().map(|run| run.value);
+    if values().any(|one| values().any(|other| other < one * ALIKE)) {
+        sample.warn("its runs differ by over a quarter: check that it holds only this side's");
+    }
     Ok(Some(sample))
 }
 
@@ -64,3 +68,4 @@ fn line_at(text: &str, offset: usize) -> String {
 const NO_SUMMARY: &str = "a run has no summary, so its figure is the mean of its intervals";
 /// Past this share of loss, the intervals of a UDP sender say little of what arrived.
 const NOTABLE_LOSS: f64 = 0.01;
+const ALIKE: f64 = 0.75;

@@ -148,6 +148,12 @@ fn streams_and_directions_add_up() {
         r#""end": {"sum_received_bidir_reverse": {"bits_per_second": 1e8},"#,
     );
     assert_eq!(megabits(&json)[0][0], 800);
+    let of_server = json.replace(
+        r#""sum_received_bidir_reverse": {"bits_per_second": 1e8}"#,
+        r#""sum_received_bidir_reverse": {"bits_per_second": 0},
+           "sum_sent_bidir_reverse": {"bits_per_second": 1e8}"#,
+    );
+    assert_eq!(megabits(&of_server)[0][0], 800);
 }
 
 #[test]

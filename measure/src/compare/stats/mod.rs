@@ -94,6 +94,8 @@ pub struct Estimate {
     pub radius: Option<f64>,
     /// With no round set aside.
     untrimmed: f64,
+    /// Between the sides' nearest runs, if they did not take turns and do not overlap.
+    gap: f64,
 }
 
 impl Estimate {
@@ -101,6 +103,9 @@ impl Estimate {
     pub fn of(old: &[Run], new: &[Run], took_turns: bool, risk: f64) -> Self {
         let (old_logs, new_logs) = (logs(old), logs(new));
         let untrimmed = new_logs.iter().mean() - old_logs.iter().mean();
+        let above =
+            |high: &[f64], low: &[f64]| (Statistics::min(high) - Statistics::max(low)).max(0.0);
+        let gap = above(&new_logs, &old_logs) - above(&old_logs, &new_logs);
         let (method, centre, radius) = match (old, new) {
             ([old], [new]) => (Method::SingleRun, untrimmed, within_runs(old, new, risk)),
             _ if took_turns => {
@@ -113,7 +118,13 @@ impl Estimate {
                 (Method::Unpaired, change.value, Some(change.radius(risk)))
             }
         };
-        Self { method, centre, radius, untrimmed }
+        Self {
+            method,
+            centre,
+            radius,
+            untrimmed,
+            gap: if method == Method::Unpaired { gap } else { 0.0 },
+        }
     }
 
     /// A change under `tolerance`, which is a share such as 0.03, does not count.
@@ -128,7 +139,9 @@ impl Estimate {
         };
         // Runs that collapse now and then on one side are set aside, and yet a difference.
         let is_level = [low, high, self.untrimmed.exp_m1()].iter().all(|it| it.abs() <= tolerance);
-        if change.abs() > tolerance && (low > margin || high < -margin) {
+        // Two or three runs give a wide interval, and must not say less than one would.
+        let is_far_apart = self.gap.exp_m1().abs() > BARE_FIGURE_MARGIN;
+        if change.abs() > tolerance && (low > margin || high < -margin || is_far_apart) {
             if (change < 0.0) == lower_is_better { Verdict::Faster } else { Verdict::Slower }
         } else if is_level && self.radius.is_some() {
             Verdict::Same

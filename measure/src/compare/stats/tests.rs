@@ -176,3 +176,14 @@ fn a_longer_time_is_slower() {
         [Verdict::Slower, Verdict::Faster]
     );
 }
+
+#[test]
+fn a_second_run_does_not_lose_the_verdict_of_one() {
+    let verdict = |old: &[f64], new: &[f64]| {
+        let [old, new] = [old, new].map(|it| it.iter().copied().map(Run::of).collect::<Vec<_>>());
+        Estimate::of(&old, &new, false, FALSE_ALARMS).verdict(TOLERANCE, false)
+    };
+    assert_eq!(verdict(&[9.41], &[4.78, 4.9]), Verdict::Slower);
+    assert_eq!(verdict(&[4.78, 4.9, 3.9], &[9.41, 9.4]), Verdict::Faster);
+    assert_eq!(verdict(&[9.41, 5.0], &[4.78, 4.9]), Verdict::CannotTell);
+}

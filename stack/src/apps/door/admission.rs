@@ -24,6 +24,8 @@ pub struct Admission {
     /// For new programs, and for those that return with a pass.
     pub listeners: [OwnedFd; 2],
     hosts: Vec<HostView>,
+    /// As in [`Rights`].
+    group: u64,
 }
 
 impl Admission {
@@ -31,7 +33,11 @@ impl Admission {
     pub fn listen(path: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<Self> {
         let mode = if group.is_some() { 0o660 } else { 0o600 };
         let returning = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
-        Ok(Self { listeners: [listen(path, group, mode)?, returning], hosts })
+        Ok(Self {
+            listeners: [listen(path, group, mode)?, returning],
+            hosts,
+            group: group.map_or(0, |gid| u64::from(gid) + 1),
+        })
     }
 
     /// The rights of a program that attaches to `host`, or to the first if that is empty.
@@ -39,10 +45,17 @@ impl Admission {
         let name = &self.hosts[self.find_host(host.text())?].name;
         Ok(Rights {
             lineage: RandomState::new().hash_one(()),
+            group: if is_owner(peer) { 0 } else { self.group },
             uid: peer.uid.as_raw(),
             first_port: first_port(peer).into(),
             host: Name::new(name.as_bytes()).ok_or(Errno::NODEV)?,
         })
+    }
+
+    /// The rights of a program that an earlier daemon let in, unless its group has lost them.
+    pub fn honour(&self, pass: &OwnedFd) -> Result<Rights, Errno> {
+        let rights = Rights::from_pass(pass)?;
+        [0, self.group].contains(&rights.group).then_some(rights).ok_or(Errno::ACCESS)
     }
 
     pub fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
@@ -109,11 +122,15 @@ pub fn program_name(peer: &UCred) -> String {
 /// The lowest port that the peer may bind, by Linux's rule. The daemon's own user may bind any,
 /// since the stack is theirs.
 fn first_port(peer: &UCred) -> u16 {
-    if peer.uid.is_root() || peer.uid == rustix::process::geteuid() || may_bind_services(peer) {
+    if is_owner(peer) || may_bind_services(peer) {
         return 0;
     }
     let setting = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
     setting.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(1024)
+}
+
+fn is_owner(peer: &UCred) -> bool {
+    peer.uid.is_root() || peer.uid == rustix::process::geteuid()
 }
 
 /// Anyone has every capability in a user namespace of their own, so only ours counts.

@@ -18,6 +18,8 @@ const SEALS: SealFlags = SealFlags::WRITE.union(SealFlags::SHRINK).union(SealFla
 #[repr(C)]
 pub struct Rights {
     pub lineage: u64,
+    /// One more than the gid that let it in, or 0 if it needed none.
+    pub group: u64,
     pub uid: u32,
     /// Ports below this are not for it.
     pub first_port: u32,

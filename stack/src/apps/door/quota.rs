@@ -26,9 +26,13 @@ impl Quota {
     pub fn take(&mut self, uid: u32) -> Result<Ticket, Errno> {
         let stub = self.by_user.entry(uid).or_default();
         if Rc::strong_count(stub) > self.limit {
-            self.refused.fetch_add(1, Relaxed);
-            return Err(Errno::USERS);
+            return Err(self.refuse());
         }
         Ok(stub.clone())
+    }
+
+    pub fn refuse(&self) -> Errno {
+        self.refused.fetch_add(1, Relaxed);
+        Errno::USERS
     }
 }

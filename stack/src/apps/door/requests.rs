@@ -50,7 +50,7 @@ impl Keeper {
                 let rights = match (role, ask, fd) {
                     (Role::Newcomer, Ok(Ask::Attach), _) => socket_peercred(&socket)
                         .and_then(|peer| self.admission.grant(&peer, &request.host)),
-                    (Role::Stranger, Ok(Ask::Return), Some(pass)) => Rights::from_pass(&pass),
+                    (Role::Stranger, Ok(Ask::Return), Some(pass)) => self.admission.honour(&pass),
                     _ => Err(Errno::PROTO),
                 };
                 let attached = rights.and_then(|rights| self.attach(socket.clone(), rights));
@@ -132,7 +132,7 @@ impl Keeper {
         let free = self.applications.iter().position(|segment| segment.strong_count() == 0);
         let index = free.unwrap_or(self.applications.len());
         if index >= MAX_APPLICATIONS {
-            return Err(Errno::USERS);
+            return Err(self.quota.refuse());
         }
         self.applications.resize_with(self.applications.len().max(index + 1), Weak::new);
         Ok(index)

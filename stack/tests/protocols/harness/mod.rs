@@ -79,7 +79,15 @@ impl Pair {
             let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
             let (name, offloads) = ("eth0".into(), Default::default());
             let (mac, forwarding) = (mac(host), false);
-            let ports = vec![PortConfig { name, mac, mtu: 1500, addresses, offloads, forwarding, kernel_tap: None }];
+            let ports = vec![PortConfig {
+                name,
+                mac,
+                mtu: 1500,
+                addresses,
+                offloads,
+                forwarding,
+                kernel_tap: None,
+            }];
             let seed = u128::from(seed) << 8 | u128::from(host);
             let mut config = HostConfig { ports, seed, ..HostConfig::default() };
             config.tcp.engine = engine();

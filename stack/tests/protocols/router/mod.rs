@@ -78,7 +78,7 @@ fn config() -> HostConfig {
     for (port, mtu) in (0..).zip(MTUS) {
         let addresses = [format!("198.18.{port}.1/24"), format!("fd00:18:{port}::1/64")];
         config.ports.push(PortConfig {
- kernel_tap: None,
+            kernel_tap: None,
             name: format!("eth{port}"),
             mac: own_mac(port),
             mtu,
