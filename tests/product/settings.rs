@@ -140,9 +140,10 @@ fn the_kernel_and_the_stack_share_an_address_through_a_tap() {
         for side in [&shell, &on_stack] {
             assert_eq!(fetch(side, &format!("{address}:7")), "peer");
         }
-        // The answer comes in fragments, which the stack joins before it finds them unwanted.
-        ping(&shell, &format!("-s 5000 {}", address.trim_matches(['[', ']'])));
     }
+    ping(&shell, CLIENT);
+    // The answer comes in fragments, which the stack joins before it finds them unwanted.
+    ping(&shell, "-s 5000 fd00:18::1");
     let answers = peer.run(&format!("ping -c 3 -i 0.01 -w 50 {SERVER}"));
     assert!(!answers.contains("DUP"), "{answers}");
     assert!(daemon.counter("passed_to_kernel") > 0 && daemon.counter("tcp_no_socket") == 0);

@@ -287,6 +287,10 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
             causes.iter().max_by_key(|&cause| causes.iter().filter(|it| *it == cause).count());
         let first = &records[0].1;
         let limit = match (commonest, bounds.lower) {
+            // The queue that grew is then the port's own.
+            (Some(Limit::Backlog), _) if failure(0) == Some(Limit::GeneratorPort) => {
+                Limit::GeneratorPort
+            }
             (Some(cause), _) => *cause,
             (None, Some(0)) if first.load_pps.is_some() => Limit::LineRate,
             (None, Some(0)) => first.bottleneck().into(),

@@ -55,7 +55,8 @@ fn a_gigabit_cable_is_found_within_one_percent_however_much_it_stores() {
             ..Device::default()
         };
         let behind = Device { wires: [wire(1_250_000_000), wire(1_000_000_000)], ..alone };
-        for (device, limit) in [(alone, Limit::LineRate), (behind, Limit::Backlog)] {
+        let overload = if size == 64 { Limit::Loss } else { Limit::Backlog };
+        for (device, limit) in [(alone, Limit::LineRate), (behind, overload)] {
             let result = search(device, size, QUICK);
             for found in [pps(&result.ndr), pps(&result.pdr), result.mrr.pps] {
                 assert!((0.99..1.001).contains(&(found / capacity)), "{found} at {size}");

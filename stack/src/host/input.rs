@@ -203,9 +203,12 @@ fn pass_to_kernel<'f, W: Wire>(
     reason: Counter,
     frames: impl IntoIterator<Item = &'f [u8]>,
 ) -> bool {
-    let Some(tap) = io.net.kernel_tap(port).filter(|_| reason.is_unclaimed()) else { return false };
-    frames.into_iter().for_each(|frame| io.send_frame(tap, frame));
-    true
+    let tap = io.net.kernel_tap(port).filter(|_| reason.is_unclaimed());
+    let Some((tap, port)) = tap.zip(port) else { return false };
+    // A tap never takes a longer one, and all behind it would wait.
+    let longest = ETHERNET_HEADER + usize::from(io.net.ports[usize::from(port)].mtu);
+    let fitting = frames.into_iter().filter(|frame| frame.len() <= longest);
+    fitting.map(|frame| io.send_frame(tap, frame)).count() > 0
 }
 
 /// Refuses martians (RFC 1122 §3.2.1.3). Returns whether the packet is for a group.
