@@ -11,9 +11,20 @@ pub struct Running {
 pub struct Report(Value);
 
 pub fn start(ends: &Ends, seconds: u64, options: &str) -> Running {
-    let server = ends.server.serve("iperf3 --server", 5201);
-    let line = format!("iperf3 -c {} --time {seconds} --omit 1 --json {options}", ends.address);
-    Running { _server: server, client: ends.client.start(&line).slow() }
+    let [only] = start_together([ends], seconds, options);
+    only
+}
+
+/// No client starts until every server listens, since a flow with a head start keeps it for long.
+pub fn start_together<const N: usize>(
+    all: [&Ends; N],
+    seconds: u64,
+    options: &str,
+) -> [Running; N] {
+    all.map(|ends| (ends, ends.server.serve("iperf3 --server", 5201))).map(|(ends, server)| {
+        let line = format!("iperf3 -c {} --time {seconds} --omit 1 --json {options}", ends.address);
+        Running { _server: server, client: ends.client.start(&line).slow() }
+    })
 }
 
 impl Running {

@@ -113,7 +113,7 @@ fn main() {
             Table::Far => tables::goodput(10, [60, 30, 15, 10].map(|seconds| seconds * stretch)),
             Table::Flows => tables::flows(3 * stretch),
             Table::Buffers => tables::buffers(2 * stretch),
-            Table::Sharing => tables::sharing([10, 20, 20, 60].map(|seconds| seconds * stretch)),
+            Table::Sharing => tables::sharing([10, 60, 20, 60].map(|seconds| seconds * stretch)),
             Table::Tail => tail::table(),
             Table::LineRate => tables::line_rate(30 * stretch),
         }

@@ -68,7 +68,7 @@ pub fn sharing(seconds: [u64; 4]) {
     for ((round_trip_ms, queue), seconds) in paths.into_iter().zip(seconds) {
         let conditions = Conditions::queued(round_trip_ms, queue);
         let path = Native.path(conditions);
-        let runs = [&path.linux, &path.stack].map(|ends| iperf3::start(ends, seconds, ""));
+        let runs = iperf3::start_together([&path.linux, &path.stack], seconds, "");
         let [linux, native] = runs.map(|run| run.finish().mbits());
         let share = 100.0 * native / (linux + native);
         println!("| {conditions} | {linux:.0} | {native:.0} | {share:.0}% |");
