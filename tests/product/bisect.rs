@@ -10,7 +10,9 @@ const HOW: &str = "--build 'sh build.sh' --command ./program";
 fn repository(first_slow: usize, broken: usize) -> Shell {
     let shell = Shell::isolated();
     shell.run("git init -q repo");
-    let repo = shell.with("env -C repo");
+    // git chooses between equal halves by the commits' hashes, so those must not change.
+    let dates = "GIT_AUTHOR_DATE=2020-01-01T00:00:00Z GIT_COMMITTER_DATE=2020-01-01T00:00:00Z";
+    let repo = shell.with(&format!("env -C repo {dates}"));
     shell.write("repo/.gitignore", "/program\n");
     for number in 1..=16 {
         let speed = if number < first_slow { 990 } else { 792 };

@@ -7,9 +7,14 @@ use fastsock_tests::{Process, Shell, Stand, wait_until};
 /// A vsock reaches beyond the network namespace, and where the kernel has no UDP-Lite those tests
 /// break off the whole run. Neither kind of socket is ever on the stack.
 const LEFT_OUT: &str = "--ignore '*VSOCK*' --ignore '*UDPLITE*'";
+/// It needs a write on loopback to have arrived when the call returns, which `docs/sockets.md`
+/// lists as a difference. It passes whenever the stack is quicker than Python.
+const NEEDS_INSTANT_LOOPBACK: &str = "--ignore test_control_and_wait";
 
 fn start(shell: &Shell, suites: &str) -> Process {
-    let options = format!("{LEFT_OUT} --verbose --timeout 500 --junit-xml report.xml");
+    let options = format!(
+        "{LEFT_OUT} {NEEDS_INSTANT_LOOPBACK} --verbose --timeout 500 --junit-xml report.xml"
+    );
     shell.start(&format!("python3 -B -m test {options} {suites}")).slow()
 }
 

@@ -159,7 +159,7 @@ CASE(a_listener_that_only_accepts_moves_too) {
     start_again((vppcom_cfg_t){.use_mq_eventfd = 1});
     int listener = listener_on(VPPCOM_PROTO_TCP, HERE, 7000);
     IS(system("fastsock down && fastsock up"), 0);
-    IS(system("fastsock run -- socat -u SYSTEM:'printf again' TCP:" HERE ":7000,forever &"), 0);
+    IS(system("printf again | fastsock run -- socat -u - TCP:" HERE ":7000,forever &"), 0);
     hear(OK(vppcom_session_accept(listener, NULL, 0)), "again");
 }
 
