@@ -175,7 +175,10 @@ impl Control {
         let rtt = Some(self.rtt.smoothed.min(self.rtt.latest)).filter(|rtt| *rtt > 0)?;
         let gain = if self.window.is_starting() { STARTING_GAIN } else { STEADY_GAIN };
         let rate = gain * self.window.size().max(self.mss) as f32 / rtt as f32;
-        Some(Pace { rate, least_burst: first_window(self.mss), longest_burst: self.longest_run() })
+        // A steady flow that sent ten segments at once would take most of a shared queue's drops.
+        let is_steady = !self.window.is_starting() && self.flight() > 0;
+        let least_burst = if is_steady { 2 * self.mss } else { first_window(self.mss) };
+        Some(Pace { rate, least_burst, longest_burst: self.longest_run() })
     }
 
     #[inline]
@@ -247,5 +250,23 @@ impl Control {
             has_sack: self.has_sack.into(),
             ..info
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tcp::rtt::MILLISECOND;
+
+    #[test]
+    fn a_slow_and_steady_flow_sends_two_segments_at_a_time() {
+        let (mss, start) = (1000, Instant::ZERO);
+        let mut control = Control::new(start, mss, true, Some(100 * MILLISECOND));
+        control.window.set_size(100 * mss);
+        let window = control.window.back_off(mss);
+        control.window.set_size(window);
+        assert_eq!(control.allowance(start, window), Some(10 * mss));
+        control.sent_new(start, 10 * mss);
+        assert_eq!(control.allowance(start.plus_nanos(50 * MILLISECOND), window), Some(2 * mss));
     }
 }
