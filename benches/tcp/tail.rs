@@ -5,12 +5,13 @@ use fastsock_tests::number_after;
 use crate::{Conditions, Contestant, heading};
 
 const SCRIPT: &str = concat!("python3 '", env!("CARGO_MANIFEST_DIR"), "/tcp/tail.py'");
-const TRIALS: usize = 5;
+/// Each time is either short or long, by whether the last ACK was delayed, so a median would jump.
+const TRIALS: usize = 30;
 
 pub fn table() {
     heading(&["Round trip, ms", "Lost", "Linux", "native", "smoltcp", "native / Linux"]);
     for round_trip_ms in [0, 10] {
-        let [linux, native, smoltcp] = Contestant::ALL.map(|it| medians(it, round_trip_ms));
+        let [linux, native, smoltcp] = Contestant::ALL.map(|it| means(it, round_trip_ms));
         for (row, lost) in ["The last segment", "The last 3", "All 10"].into_iter().enumerate() {
             let (linux, native, smoltcp) = (linux[row], native[row], smoltcp[row]);
             let ratio = native / linux;
@@ -22,7 +23,7 @@ pub fn table() {
 }
 
 /// In milliseconds, with 1, 3 and 10 segments lost.
-fn medians(contestant: Contestant, round_trip_ms: u64) -> [f64; 3] {
+fn means(contestant: Contestant, round_trip_ms: u64) -> [f64; 3] {
     let path = contestant.path(Conditions::lossy(round_trip_ms, 0.0));
     let (sender, receiver) = (&contestant.ends(&path).client, &path.linux.server);
     let _server = receiver.serve(&format!("{SCRIPT} receive"), 7000);
@@ -33,14 +34,13 @@ fn medians(contestant: Contestant, round_trip_ms: u64) -> [f64; 3] {
         );
         let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
         receiver.write("rules", format!("flush ruleset\ntable ip tail {{\n{chain}\n}}"));
-        let mut times = [(); TRIALS].map(|()| {
+        let times = [(); TRIALS].map(|()| {
             receiver.run("nft -f rules");
             number_after(
                 "took",
                 &sender.run(&format!("{SCRIPT} send {} {lost}", path.linux.address)),
             )
         });
-        times.sort_by(f64::total_cmp);
-        times[TRIALS / 2]
+        times.iter().sum::<f64>() / TRIALS as f64
     })
 }
