@@ -41,8 +41,9 @@ fn window(peer: &Peer) -> u32 {
 fn only_the_holes_are_sent_again_and_in_one_round_trip() {
     let mut peer = sending(syn(), true, 10_000);
     let answer = peer.send(ack(0, 1000).sack(&[(7000, 10_000), (4000, 6000), (2000, 3000)]));
-    assert_eq!(starts(answer), [1000, 3000, 6000]);
-    peer.wait(millis(10));
+    assert_eq!(starts(answer), [1000, 3000]);
+    assert_eq!(starts(peer.wait(millis(5))), [6000], "the pace lets two go at a time");
+    assert_eq!(peer.wait(millis(5)), []);
     assert_eq!(peer.send(ack(0, 10_000)), []);
     assert_eq!(window(&peer), 7000, "RFC 9438 §4.6, once for all three");
 }
@@ -61,8 +62,8 @@ fn a_segment_that_is_a_little_late_is_not_sent_again() {
 #[test]
 fn a_lost_retransmission_is_found_without_a_timeout() {
     let mut peer = sending(syn(), true, 12_000);
-    assert_eq!(starts(peer.send(ack(0, 0).sack(&[(1000, 10_000)]))), [0, 10_000, 11_000]);
-    peer.wait(millis(10));
+    assert_eq!(starts(peer.send(ack(0, 0).sack(&[(1000, 10_000)]))), [0, 10_000]);
+    assert_eq!(starts(peer.wait(millis(10))), [11_000]);
     assert_eq!(starts(peer.send(ack(0, 0).sack(&[(1000, 12_000)]))), [0]);
 }
 
