@@ -3,7 +3,7 @@ SIGUSR1 where a test has to look or act in between.
 
   serve ADDRESS PORT COUNT [BACKLOG]   Echo, and end once COUNT connections have. With BACKLOG,
                                        accept nothing until signalled.
-  hold ADDRESS PORT COUNT              Connect at once; wait; send and check an echo; wait; close.
+  hold ADDRESS PORT COUNT              Connect; wait; send and check an echo; wait; close.
   visit ADDRESS PORT COUNT [SOURCE]    Connect, check an echo and close, one at a time, from ports
                                        that count up from SOURCE if it is given.
 """
@@ -15,6 +15,8 @@ import socket
 import sys
 
 MESSAGE = bytes(range(256)) * 4
+# Under the backlog: a connection that overflows it with a SYN cookie is unknown until it speaks.
+DIALLED_AT_ONCE = 2000
 
 
 def reach(stage, then_wait=False):
@@ -52,10 +54,13 @@ def check_echo(connection):
 
 def hold(address, count):
     connections = [socket.socket() for _ in range(count)]
-    for connection in connections:
+    for number, connection in enumerate(connections, start=1):
         connection.setblocking(False)
         connection.connect_ex(address)
         connection.setblocking(True)
+        if number % DIALLED_AT_ONCE == 0:
+            connection.sendall(MESSAGE)
+            check_echo(connection)
     reach("dialled", then_wait=True)
     for connection in connections:
         connection.sendall(MESSAGE)
