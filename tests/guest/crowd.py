@@ -6,6 +6,8 @@ SIGUSR1 where a test has to look or act in between.
   hold ADDRESS PORT COUNT              Connect; wait; send and check an echo; wait; close.
   visit ADDRESS PORT COUNT [SOURCE]    Connect, check an echo and close, one at a time, from ports
                                        that count up from SOURCE if it is given.
+  places ADDRESS PORT COUNT            Tell each connection its place in the accept queue.
+  queue ADDRESS PORT COUNT             Connect one after another, and check those places.
 """
 
 import resource
@@ -80,11 +82,30 @@ def visit(address, count, source=None):
             check_echo(connection)
 
 
+def tell_places(address, count):
+    listener = socket.create_server(address, backlog=count)
+    reach("listening")
+    for place in range(count):
+        with listener.accept()[0] as connection:
+            connection.sendall(place.to_bytes(4))
+
+
+def queue(address, count):
+    connections = [socket.create_connection(address) for _ in range(count)]
+    places = [int.from_bytes(connection.recv(4)) for connection in connections]
+    assert places == list(range(count)), places
+
+
 if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     role, host, port, *numbers = sys.argv[1:]
-    {"serve": serve, "hold": hold, "visit": visit}[role](
-        (host, int(port)), *map(int, numbers)
-    )
+    roles = {
+        "serve": serve,
+        "hold": hold,
+        "visit": visit,
+        "places": tell_places,
+        "queue": queue,
+    }
+    roles[role]((host, int(port)), *map(int, numbers))

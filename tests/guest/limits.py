@@ -32,6 +32,8 @@ while True:
     if read("persist_timeouts"):
         break
     time.sleep(0.01)
-print("plain_length", len(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 500)))
+print(
+    "plain_length", len(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 500))
+)
 print(*(f"{name} {read(name)}" for name in FIELDS), "done", flush=True)
 time.sleep(60)

@@ -22,6 +22,15 @@ fn each_lcore_takes_about_half_of_the_connections() {
     assert_eq!(stand.daemon().counter("handed_off"), 0, "the cable's hash is the stack's");
 }
 
+#[test]
+fn connections_made_one_after_another_are_accepted_in_that_order() {
+    let stand = lab_with(TWO);
+    let mut server = crowd::start(&stand.server, "places", 7000, "2000");
+    server.await_output("listening");
+    crowd::start(&stand.client, "queue", 7000, "2000").finish();
+    stand.assert_carried(4 * 2000);
+}
+
 /// A port that the program chooses hashes to any lcore, so half of these are handed over.
 #[test]
 fn one_listener_hears_every_source_port() {

@@ -8,6 +8,7 @@ mod accept_queues;
 mod application;
 mod bulletin;
 mod commands;
+mod connected;
 mod door;
 mod holders;
 mod lane;
@@ -31,13 +32,14 @@ use rustix::event::{Timespec, epoll};
 
 use self::application::{Application, STARVED_PAUSE};
 pub use self::bulletin::Bulletin;
+use self::connected::Connected;
 pub use self::door::Door;
 use self::door::Line;
 use self::lane::{Eviction, Lane, Mailbox};
 use self::message::{Answer, Change, Message};
 pub use self::views::{AppView, HostView, SessionView};
 use crate::limits::Limits;
-use crate::seam::Sockets;
+use crate::seam::{Event, Sockets};
 
 pub struct Service<'a> {
     /// Where programs attach: root, the daemon's own user and the members of `group`.
@@ -73,6 +75,7 @@ pub fn serve(service: Service) -> io::Result<(Door, Vec<Apps>)> {
             answers,
             evictions,
             doorbells,
+            connected: Connected::default(),
             counters: Counters::default(),
         });
     }
@@ -103,6 +106,7 @@ pub struct Apps {
     answers: Sender<Answer>,
     evictions: Receiver<Eviction>,
     doorbells: OwnedFd,
+    connected: Connected,
     counters: Counters,
 }
 
@@ -128,6 +132,9 @@ impl Apps {
 
     /// Tells programs what has changed, once for the whole pass.
     pub fn flush(&mut self) {
+        while let Some(tag) = self.connected.next_due() {
+            self.tell(tag, Event::Connected);
+        }
         for place in &mut self.applications {
             let Some(application) = place else { continue };
             application.flush();
@@ -144,6 +151,7 @@ impl Apps {
     pub fn prepare_sleep(&mut self) -> bool {
         self.live().all(|app| !app.is_heeded() || app.inbox().prepare_sleep())
             && self.messages.is_empty()
+            && self.connected.is_empty()
     }
 
     /// How long the lcore may sleep, if sessions wait for memory.

@@ -20,6 +20,23 @@ struct Queues<'a> {
 }
 
 impl Apps {
+    pub(super) fn tell(&mut self, tag: Tag, event: Event) {
+        if event == Event::Released
+            && let Some(application) = self.application(tag)
+        {
+            application.forget_socket();
+        }
+        let Some(Queues { application, id, .. }) = self.queues(tag) else { return };
+        let flag = match event {
+            Event::Released => return application.free(id),
+            Event::Failed(error) => return application.fail(id, error),
+            Event::Connected => status::CONNECTED,
+            Event::PeerFinished => status::PEER_FINISHED,
+            Event::SendFinished => status::SEND_FINISHED,
+        };
+        application.set_status(id, |flags| flags | flag);
+    }
+
     fn application(&mut self, tag: Tag) -> Option<&mut Application> {
         self.applications.get_mut(Name::from(tag).application)?.as_deref_mut()
     }
@@ -237,20 +254,13 @@ impl Sessions for Apps {
     }
 
     fn event(&mut self, tag: Tag, event: Event) {
-        if event == Event::Released
-            && let Some(application) = self.application(tag)
-        {
-            application.forget_socket();
+        if event == Event::Connected && self.lane.count() > 1 {
+            return self.connected.hold(tag);
         }
-        let Some(Queues { application, id, .. }) = self.queues(tag) else { return };
-        let flag = match event {
-            Event::Released => return application.free(id),
-            Event::Failed(error) => return application.fail(id, error),
-            Event::Connected => status::CONNECTED,
-            Event::PeerFinished => status::PEER_FINISHED,
-            Event::SendFinished => status::SEND_FINISHED,
-        };
-        application.set_status(id, |flags| flags | flag);
+        if self.connected.take(tag) {
+            self.tell(tag, Event::Connected);
+        }
+        self.tell(tag, event);
     }
 
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
