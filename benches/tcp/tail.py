@@ -8,7 +8,7 @@ PORT = 7000
 SEGMENTS = 10
 
 
-def receive():
+def receive() -> None:
     listener = socket.create_server(("", PORT))
     while True:
         with listener.accept()[0] as connection, connection.makefile("rb") as reader:
@@ -17,14 +17,14 @@ def receive():
                 connection.sendall(b".")
 
 
-def exchange(connection, message):
+def exchange(connection: socket.socket, message: bytes) -> float:
     start = time.perf_counter()
     connection.sendall(len(message).to_bytes(4) + message[4:])
     connection.recv(1)
     return time.perf_counter() - start
 
 
-def send(host, marked):
+def send(host: str, marked: int) -> None:
     with socket.create_connection((host, PORT)) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         mss = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG)
