@@ -4,18 +4,16 @@ use std::process::Command;
 
 use fastsock_measure::compare::Comparison;
 use fastsock_measure::report::Cell;
-use fastsock_tests::build_folder;
 use serde_json::Value;
-use tempfile::NamedTempFile;
 
-use crate::jobs::{LINUX, compare_sides};
-use crate::row;
+use crate::row::{self, table};
+use crate::sides::{ENGINES, LINUX, Turns, program, written};
 
-const ENGINES: [&str; 2] = ["smoltcp", "native"];
+const PROGRAM: &str = "bench-program";
 const BOTH: &str = "--lcores 0,1";
 
 /// Beside the same echoes on Linux.
-pub fn echo(seconds: u64, rounds: u64) -> String {
+pub fn echo(turns: Turns) -> String {
     let tcp = ENGINES.map(|engine| {
         let side = format!("{BOTH} --engine {engine}");
         (format!("TCP echo, {engine} engine"), side, String::new())
@@ -24,19 +22,19 @@ pub fn echo(seconds: u64, rounds: u64) -> String {
         (format!("UDP echo, {size}-byte frames"), BOTH.into(), format!("--udp {size}"))
     });
     let rows = tcp.into_iter().chain(udp).map(|(title, side, transport)| {
-        let comparison = exchanges(None, &side, &transport, seconds, rounds);
+        let comparison = exchanges(None, &side, &transport, turns);
         row::beside_peer(&format!("{title}, million/s"), &comparison, 1e6)
     });
     table(row::heading("Linux"), rows)
 }
 
 /// The TCP echo beside itself: on more lcores, and amid idle connections.
-pub fn scaling(seconds: u64, rounds: u64) -> String {
+pub fn scaling(turns: Turns) -> String {
     let changes = [("two lcores", BOTH), ("100,000 idle connections", "--lcores 1 --idle 100000")];
     let rows = changes.into_iter().flat_map(|(change, side)| {
         ENGINES.map(|engine| {
             let [plain, changed] = ["--lcores 1", side].map(|it| format!("{it} --engine {engine}"));
-            let comparison = exchanges(Some(&plain), &changed, "", seconds, rounds);
+            let comparison = exchanges(Some(&plain), &changed, "", turns);
             row::beside_peer(&format!("{engine}, {change}, million/s"), &comparison, 1e6)
         })
     });
@@ -69,42 +67,25 @@ pub fn flood() -> String {
     table(format!("{heading}\n|---|---|---|---|"), rows)
 }
 
-fn table(heading: String, rows: impl IntoIterator<Item = String>) -> String {
-    rows.into_iter().fold(format!("\n{heading}"), |table, row| format!("{table}\n{row}"))
-}
-
 fn rounded(figure: &Value) -> Cell {
     Cell::significant(figure.as_f64().expect("it is a number"), 3)
 }
 
-fn program() -> String {
-    build_folder().join("bench-program").display().to_string()
-}
-
 fn run(role: &str, count: usize, engine: &str) -> Value {
     let arguments = [role, &count.to_string(), "--engine", engine];
-    let output = Command::new(program()).args(arguments).output().expect("`make bench` builds it");
+    let output =
+        Command::new(program(PROGRAM)).args(arguments).output().expect("`make bench` builds it");
     serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
 /// Each side is the program's options for its stack. Without any, the old side is Linux.
-fn exchanges(
-    old: Option<&str>,
-    new: &str,
-    transport: &str,
-    seconds: u64,
-    rounds: u64,
-) -> Comparison {
-    let stand = |side: &str| {
-        let file = NamedTempFile::with_suffix(".toml").expect("there is a temporary folder");
-        // The client's process has the server too.
-        let text = format!("client = \"env SIDE='{side}'\"\nserver = 'true'");
-        std::fs::write(&file, text).map(|()| file).expect("it can be written")
-    };
-    let (old, new, program) = (old.map(stand), stand(new), program());
-    let client = format!("'{program}' exchange $SIDE {transport} --seconds {seconds}");
+fn exchanges(old: Option<&str>, new: &str, transport: &str, turns: Turns) -> Comparison {
+    // The client's process has the server too.
+    let stand = |side: &str| written(&format!("client = \"env SIDE='{side}'\"\nserver = 'true'"));
+    let (old, new, program) = (old.map(stand), stand(new), program(PROGRAM));
+    let client = format!("'{program}' exchange $SIDE {transport} --seconds {}", turns.seconds);
     let workload = ["--command", &client, "--server", &format!("'{program}' serve {transport}")];
     let old = old.as_ref().map_or(LINUX.as_ref(), |file| file.path());
-    compare_sides([old, new.path()], &workload, seconds, rounds)
+    turns.compare([old, new.path()], &workload, &[])
 }

@@ -1,15 +1,21 @@
 //! `make bench`: the same unmodified programs over fastsock and over Linux, on the same two CPUs.
 
 mod churn;
+mod costs;
 mod embedded;
 mod forwarding;
 mod generator;
 mod jobs;
+mod plot;
 mod row;
+mod shim;
+mod sides;
+mod vpp;
 
 use clap::{Parser, ValueEnum};
 
 use jobs::Job;
+use sides::Turns;
 
 #[derive(Parser)]
 #[command(name = "make bench", about = "Compares fastsock with Linux; prints a Markdown table")]
@@ -26,12 +32,12 @@ struct Arguments {
 
 fn main() {
     let Arguments { jobs, seconds, rounds } = Arguments::parse();
-    let usual = Job::value_variants().iter().copied().filter(|job| *job != Job::Churn);
+    let usual = Job::value_variants().iter().copied().filter(|job| job.is_usual());
     let jobs = if jobs.is_empty() { usual.collect() } else { jobs };
     if jobs.iter().any(|job| !job.has_own_table()) {
         println!("{}", row::heading("Linux"));
     }
     for job in jobs {
-        println!("{}", job.measure(seconds, rounds));
+        println!("{}", job.measure(Turns { seconds, rounds }));
     }
 }

@@ -7,6 +7,10 @@ pub fn heading(peer: &str) -> String {
     format!("| Job | fastsock | {peer} | Ratio (99% interval) |\n|---|---|---|---|")
 }
 
+pub fn table(heading: String, rows: impl IntoIterator<Item = String>) -> String {
+    rows.into_iter().fold(format!("\n{heading}"), |table, row| format!("{table}\n{row}"))
+}
+
 /// The old side is the peer, and the new one fastsock. Figures are shown in units of `unit`.
 pub fn beside_peer(title: &str, comparison: &Comparison, unit: f64) -> String {
     let ratio = |percent: f64| format!("{:.2}", 1.0 + percent / 100.0);

@@ -1,0 +1,53 @@
+//! What the preload costs a program that makes no use of it.
+
+use std::process::Command;
+use std::time::Instant;
+
+use fastsock_tests::build_folder;
+
+use crate::row;
+use crate::sides::program;
+
+const STARTS: usize = 501;
+
+pub fn table() -> String {
+    let (mut plain, mut preloaded) = (Vec::new(), Vec::new());
+    for _ in 0..STARTS {
+        plain.push(microseconds_to_run(false));
+        preloaded.push(microseconds_to_run(true));
+    }
+    let [plain_calls, preloaded_calls] = [false, true].map(call_costs);
+    let rows = [
+        ("Starting and ending `true`, µs", median(preloaded), median(plain)),
+        ("`read`, ns beyond the system call", preloaded_calls[0], plain_calls[0]),
+        ("`write`, ns beyond the system call", preloaded_calls[1], plain_calls[1]),
+    ];
+    let rows = rows.map(|(title, with, without)| {
+        format!("| {title} | {with:.1} | {without:.1} | {:.1} |", with - without)
+    });
+    row::table("| Cost | Preloaded | Not | Difference |\n|---|---|---|---|".into(), rows)
+}
+
+fn command(program: &str, is_preloaded: bool) -> Command {
+    let mut command = Command::new(program);
+    // Cargo's library path would lengthen the loader's search.
+    command.env_clear();
+    command.envs(is_preloaded.then(|| ("LD_PRELOAD", build_folder().join("libfastsock.so"))));
+    command
+}
+
+fn microseconds_to_run(is_preloaded: bool) -> f64 {
+    let (mut command, start) = (command("/bin/true", is_preloaded), Instant::now());
+    assert!(command.status().expect("true runs").success());
+    start.elapsed().as_secs_f64() * 1e6
+}
+
+fn call_costs(is_preloaded: bool) -> [f64; 2] {
+    let output = command(&program("bench-sockets"), is_preloaded).arg("kernel-calls").output();
+    serde_json::from_slice(&output.expect("`make bench` builds it").stdout).expect("it prints two")
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}

@@ -1,0 +1,61 @@
+//! Having `fastsock compare` run two sides in turns.
+
+use std::path::Path;
+use std::process::Command;
+
+use fastsock_measure::compare::Comparison;
+use fastsock_tests::build_folder;
+use tempfile::NamedTempFile;
+
+pub const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/linux.toml");
+pub const ENGINES: [&str; 2] = ["smoltcp", "native"];
+
+#[derive(Clone, Copy)]
+pub struct Turns {
+    /// The length of each.
+    pub seconds: u64,
+    pub rounds: u64,
+}
+
+impl Turns {
+    /// Each side has CPUs 0 and 1. `settings` are `NAME=VALUE`, for their stands.
+    pub fn compare(self, sides: [&Path; 2], workload: &[&str], settings: &[&str]) -> Comparison {
+        let mut command = Command::new("env");
+        command.args(settings).args(["taskset", "-c", "0,1"]).arg(build_folder().join("fastsock"));
+        command.args(["compare", "--json"]).args(sides).args(workload);
+        command.args([format!("--seconds={}", self.seconds), format!("--rounds={}", self.rounds)]);
+        let output = command.output().expect("env runs");
+        let comparison: Comparison = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+        comparison.warnings.iter().for_each(|warning| eprintln!("{}: {warning}", workload[1]));
+        comparison
+    }
+
+    /// For a job that takes no turns.
+    pub fn total_seconds(self) -> u64 {
+        self.seconds * self.rounds
+    }
+}
+
+/// A config: a client's host and a server's, each with one of `links`, both on CPU 0.
+pub fn two_hosts(links: [&str; 2]) -> String {
+    let port = |host, link, last| {
+        format!("[[port]]\nhost = '{host}'\n{link}\naddresses = ['198.18.0.{last}/24']\n")
+    };
+    format!("lcores = [0]\n{}{}", port("a", links[0], 1), port("b", links[1], 2))
+}
+
+pub fn lab() -> String {
+    two_hosts(["cable = 'lab'"; 2])
+}
+
+/// A config or a stand file.
+pub fn written(text: &str) -> NamedTempFile {
+    let file = NamedTempFile::with_suffix(".toml").expect("there is a temporary folder");
+    std::fs::write(&file, text).map(|()| file).expect("it can be written")
+}
+
+/// One of `benches/programs`.
+pub fn program(name: &str) -> String {
+    build_folder().join(name).display().to_string()
+}
