@@ -8,7 +8,7 @@ use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 use libc::{AF_INET, AF_INET6, AF_UNSPEC, sockaddr, socklen_t};
 
-use crate::entry::{borrow_mut, slice, slice_mut};
+use crate::pointers::{borrow_mut, slice, slice_mut};
 
 const V4_LEN: usize = size_of::<libc::sockaddr_in>();
 const V6_LEN: usize = size_of::<libc::sockaddr_in6>();

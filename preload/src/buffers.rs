@@ -6,7 +6,7 @@ use fastsock_session::Errno;
 use fastsock_session::shared::{Sink, Source, Span, copy};
 use libc::iovec;
 
-use crate::entry::slice;
+use crate::pointers::slice;
 
 /// The most that Linux moves in one call.
 pub const MAX_TRANSFER: usize = 0x7fff_f000;
@@ -84,7 +84,7 @@ impl Sink for Parts<'_> {
 
     #[inline]
     fn drain(&mut self, span: Span) -> usize {
-        // SAFETY: as for `fill`.
+        // SAFETY: `new`'s caller vouched that the parts can be written, and a span lies in a chunk.
         self.pair_with(span, |own, shared, len| unsafe { copy(shared, own, len) })
     }
 }

@@ -13,8 +13,8 @@ use fastsock_session::client::{self, EventSet, Handle, Registration, Sleeper};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rustix::event::EventfdFlags;
 
-use crate::entry::system_call;
-use crate::table;
+use crate::lookup;
+use crate::raw::system_call;
 
 /// The data of the event that wakes threads which went to sleep before there was a session.
 const KICK: u64 = u64::from_be_bytes(*b"\xfafastsk\xff");
@@ -104,7 +104,7 @@ impl State {
             member.interest & ONESHOT != 0 && reported.iter().any(|it| { it.u64 } == member.data)
         };
         for &member in self.doubled.iter().filter(is_spent) {
-            let Some(socket) = table::peek(member.key) else { continue };
+            let Some(socket) = lookup::peek(member.key) else { continue };
             for set in self.sets.iter_mut().filter(|set| set.is_for(socket)) {
                 set.disarm(socket, member.key);
             }

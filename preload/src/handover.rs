@@ -1,17 +1,16 @@
 //! Handing sessions to other programs, and taking them up, by way of tokens.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::ptr;
 
 use fastsock_session::client::Heir;
 use fastsock_session::{Errno, control};
 use rustix::fs::{Mode, OFlags};
 
-use crate::calls::fork::is_vfork_child;
-use crate::real::{Text, Texts};
+use crate::raw::borrow_fd;
 use crate::table::{self, Entry};
-use crate::{ancillary, attach, placeholder, restart, settings};
+use crate::vfork::is_vfork_child;
+use crate::{ancillary, attach, backing, placeholder, restart, settings};
 
 /// Without `/proc`, only this many descriptors are looked at.
 const BLIND_SCAN: c_int = 256;
@@ -19,7 +18,7 @@ const BLIND_SCAN: c_int = 256;
 /// Makes `fd` a token if it is still a plain placeholder, which no other program could recognise.
 pub fn export_in_place(fd: c_int) {
     let _no_reuse_meanwhile = table::lock();
-    let Some(socket) = table::socket(fd).filter(|_| placeholder::is_plain(fd)) else { return };
+    let Some(socket) = table::socket(fd).filter(|_| backing::is_plain(fd)) else { return };
     let token = socket.attachment().export(&socket, Heir::Child);
     if let Err(error) = token.and_then(|token| placeholder::replace(fd, token.as_fd())) {
         settings::warn(format_args!("socket {fd} cannot be handed to another program: {error}"));
@@ -69,11 +68,11 @@ fn tokens() -> impl Iterator<Item = c_int> {
             .collect(),
         Err(_) => (0..BLIND_SCAN).collect(),
     };
-    open.into_iter().filter(|&fd| placeholder::is_token(fd))
+    open.into_iter().filter(|&fd| backing::is_token(fd))
 }
 
 fn adopt(fd: c_int, is_inherited: bool) {
-    let token = placeholder::borrow(fd);
+    let token = borrow_fd(fd);
     let Some(application) = control::token_application(token) else { return };
     let adopted = attach::join(application, token, is_inherited).and_then(|attachment| {
         let (socket, template) = (attachment.redeem(token)?, placeholder::template()?);
@@ -84,46 +83,5 @@ fn adopt(fd: c_int, is_inherited: bool) {
     });
     if let Err(error) = adopted {
         settings::warn(format_args!("socket {fd} from another program is unusable: {error}"));
-    }
-}
-
-/// An environment under which a program can take up the sockets that it inherits.
-pub struct Environment {
-    pointers: Vec<Text>,
-    _preload: CString,
-}
-
-impl Environment {
-    /// `None` if `given` is fine as it is.
-    pub unsafe fn completing(given: Texts) -> Option<Self> {
-        const PRELOAD: &[u8] = b"LD_PRELOAD=";
-        let settings = settings::get();
-        let entries =
-            (0..).map_while(|index| given.as_ref().and_then(|_| (*given.add(index)).as_ref()));
-        let mut entries: Vec<&CStr> = entries.map(|entry| CStr::from_ptr(entry)).collect();
-        let others = entries.iter().find_map(|entry| entry.to_bytes().strip_prefix(PRELOAD));
-        let file_name =
-            |path: &'_ [u8]| path.rsplit(|&byte| byte == b'/').next().map(<[u8]>::to_vec);
-        let mut loaded = others.unwrap_or_default().split(|byte| b": ".contains(byte));
-        if loaded.any(|path| file_name(path) == file_name(&settings.library)) {
-            return None;
-        }
-        let rest = others.map(|others| [b":", others].concat()).unwrap_or_default();
-        let preload = CString::new([PRELOAD, &settings.library, &rest].concat()).ok()?;
-        entries.retain(|entry| !entry.to_bytes().starts_with(PRELOAD));
-        let name =
-            |entry: &CStr| entry.to_bytes().split(|&byte| byte == b'=').next().map(<[u8]>::to_vec);
-        for variable in &settings.variables {
-            if entries.iter().all(|entry| name(entry) != name(variable)) {
-                entries.push(variable);
-            }
-        }
-        let pointers =
-            entries.iter().map(|entry| entry.as_ptr()).chain([preload.as_ptr(), ptr::null()]);
-        Some(Self { pointers: pointers.collect(), _preload: preload })
-    }
-
-    pub fn as_ptr(&self) -> Texts {
-        self.pointers.as_ptr()
     }
 }

@@ -5,7 +5,7 @@ use fastsock_session::client::{Attachment, Handle};
 use fastsock_session::control::Prefix;
 
 use crate::attach;
-use crate::entry::quietly;
+use crate::errno::quietly;
 
 const LOOPBACK_INDEX: u32 = 1;
 /// Ports are numbered from here, clear of the kernel's interfaces.

@@ -14,15 +14,24 @@ compile_error!("libfastsock.so needs x86-64 Linux with glibc");
 mod address;
 mod ancillary;
 mod attach;
+mod backing;
 mod buffers;
 mod calls;
 mod entry;
+mod environment;
 mod epoll;
+mod errno;
+mod half;
 mod handover;
 mod interfaces;
 mod kernel;
+mod log;
+mod lookup;
+mod messages;
 mod option_values;
 mod placeholder;
+mod pointers;
+mod raw;
 mod real;
 mod restart;
 mod settings;
@@ -30,11 +39,12 @@ mod table;
 mod tcp_info;
 mod tls;
 mod variadic;
+mod vfork;
 mod waiting;
 
 #[ctor::ctor(unsafe)]
 fn start() {
-    let _errno = entry::SavedErrno::now();
+    let _errno = errno::SavedErrno::now();
     real::resolve_all();
     // This allocates, so the allocator's fork handlers are in place before ours.
     settings::get();

@@ -1,36 +1,24 @@
-//! The kernel descriptor that holds a session's number. It is a copy of one unconnected Unix
-//! socket: a copy costs a fraction of a new socket, and a stray raw write to it fails.
+//! Taking a descriptor number for a session, and changing what the kernel has behind it.
 
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 
+use fastsock_session::Errno;
 use fastsock_session::client::Socket;
-use fastsock_session::client::hidden::HiddenFd;
-use fastsock_session::{Errno, control};
 use rustix::io::FdFlags;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use crate::entry::system_call;
+use crate::backing;
+use crate::raw::{borrow_fd, system_call};
 use crate::table::{self, Entry};
-
-static TEMPLATE: HiddenFd = HiddenFd::empty();
-
-pub fn borrow(fd: c_int) -> BorrowedFd<'static> {
-    // SAFETY: a number that is not open only makes the calls on it fail. -1 may not be borrowed.
-    unsafe { BorrowedFd::borrow_raw(if fd == -1 { c_int::MAX } else { fd }) }
-}
 
 /// Not to be called first with the table locked.
 #[inline]
 pub fn template() -> Result<BorrowedFd<'static>, Errno> {
-    if TEMPLATE.get().is_none() {
+    if backing::template().is_none() {
         let _one_at_a_time = table::lock();
-        if TEMPLATE.get().is_none() {
-            let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
-            TEMPLATE.set(rustix::net::socket_with(unix, stream, SocketFlags::CLOEXEC, None)?)?;
-        }
+        backing::ensure_template()?;
     }
-    TEMPLATE.get().ok_or(Errno::MFILE)
+    backing::template().ok_or(Errno::MFILE)
 }
 
 /// A number that is taken, but stands for nothing yet.
@@ -67,22 +55,8 @@ impl Drop for Placeholder {
     }
 }
 
-/// Whether `fd` is a copy of the template.
-pub fn is_plain(fd: c_int) -> bool {
-    let identity = |fd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
-    TEMPLATE.get().and_then(identity).is_some_and(|ours| identity(borrow(fd)) == Some(ours))
-}
-
-pub fn is_token(fd: c_int) -> bool {
-    control::token_application(borrow(fd)).is_some()
-}
-
-pub fn is_ours(fd: c_int) -> bool {
-    is_plain(fd) || is_token(fd)
-}
-
 pub fn survives_exec(fd: c_int) -> bool {
-    rustix::io::fcntl_getfd(borrow(fd)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+    rustix::io::fcntl_getfd(borrow_fd(fd)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
 }
 
 /// Makes `fd` a copy of `with`, and leaves its close-on-exec flag as it is.

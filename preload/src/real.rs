@@ -17,7 +17,7 @@ pub type Actions = libc::posix_spawn_file_actions_t;
 pub type Attributes = libc::posix_spawnattr_t;
 
 extern "C" fn missing() -> isize {
-    crate::entry::set_errno(libc::ENOSYS);
+    crate::errno::set_errno(libc::ENOSYS);
     -1
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use fastsock_session::Errno;
 use fastsock_session::client::{AttachError, Socket, daemons_lost};
 
-use crate::calls::fork::is_vfork_child;
 use crate::table::{self, Entry};
+use crate::vfork::is_vfork_child;
 use crate::{attach, settings, tls};
 
 /// The count of lost daemons as of which no socket is dormant.

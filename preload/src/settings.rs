@@ -7,12 +7,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fastsock_session::vcl::{self, VclConfig};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use fastsock_session::vcl::{self, Credentials, Trust, VclConfig};
 
-use crate::tls::TransparentTls;
+use crate::log;
 
 pub struct Settings {
     pub is_strict: bool,
@@ -25,6 +22,11 @@ pub struct Settings {
     /// Ours, as `NAME=value`, for a program that inherits sockets.
     pub variables: Vec<CString>,
     warns: bool,
+}
+
+pub struct TransparentTls {
+    pub credentials: Credentials,
+    pub trust: Trust,
 }
 
 impl Settings {
@@ -52,11 +54,14 @@ pub fn get() -> &'static Settings {
             // The kernel's sockets would carry in the clear what is meant to be encrypted.
             is_strict: vcl.transparent_tls || !matches!(&value("FASTSOCK_STRICT")[..], b"" | b"0"),
             chosen_host: value("FASTSOCK_HOST"),
-            tls: vcl.transparent_tls.then(|| TransparentTls::new(&vcl)),
+            tls: vcl.transparent_tls.then(|| TransparentTls {
+                credentials: Credentials::from_files(&vcl),
+                trust: Trust::from_environment(),
+            }),
             vcl,
             library: own_path().unwrap_or_default(),
             variables: variables.collect(),
-            warns: start_log(&String::from_utf8_lossy(&filter)),
+            warns: log::start(&String::from_utf8_lossy(&filter)),
         }
     })
 }
@@ -76,48 +81,7 @@ pub fn report_once() {
 
 pub fn warn(message: impl Display) {
     if get().warns {
-        say(message);
-    }
-}
-
-/// One write, and no lock that a fork could leave taken.
-fn say(message: impl Display) {
-    let _ = StandardError::put(format!("fastsock: {message}\n").as_bytes());
-}
-
-struct StandardError;
-
-impl StandardError {
-    fn put(bytes: &[u8]) -> std::io::Result<usize> {
-        Ok(rustix::io::write(crate::placeholder::borrow(libc::STDERR_FILENO), bytes)?)
-    }
-}
-
-impl std::io::Write for StandardError {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        Self::put(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-/// Returns whether warnings are wanted.
-fn start_log(filter: &str) -> bool {
-    match filter.parse::<Targets>() {
-        _ if filter.is_empty() => true,
-        Ok(targets) => {
-            let warns = targets.would_enable("fastsock", &Level::WARN);
-            let lines = tracing_subscriber::fmt::layer().with_writer(|| StandardError);
-            let subscriber = tracing_subscriber::registry().with(lines).with(targets);
-            let _ = tracing::subscriber::set_global_default(subscriber);
-            warns
-        }
-        Err(error) => {
-            say(format_args!("FASTSOCK_LOG is ignored: {error}; try `debug` or `fastsock=debug`"));
-            true
-        }
+        log::say(message);
     }
 }
 

@@ -12,8 +12,8 @@ use fastsock_session::shared::Opt;
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, epoll_event, pollfd};
 use smallvec::SmallVec;
 
-use crate::entry::system_call;
 use crate::epoll::{Asleep, Epoll};
+use crate::raw::system_call;
 use crate::{restart, table};
 
 const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };

@@ -7,11 +7,13 @@ use fastsock_session::Errno;
 use fastsock_session::client::{Heir, hidden, thread};
 use smallvec::SmallVec;
 
-use super::fork::is_vfork_child;
 use super::{aliases, stdio};
-use crate::entry::{IN_KERNEL, call, fail, on_socket, system_call};
+use crate::entry::{IN_KERNEL, call, on_socket};
+use crate::errno::fail;
+use crate::raw::system_call;
 use crate::table::{self, Entry, note_kernel_descriptor};
-use crate::{placeholder, real};
+use crate::vfork::is_vfork_child;
+use crate::{backing, real};
 
 /// Lets go of what a descriptor stood for. The kernel's side is closed first, since a token there
 /// would keep the session open.
@@ -94,7 +96,7 @@ pub unsafe extern "C-unwind" fn closefrom(first: c_int) {
 fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<c_int, Errno> {
     if is_vfork_child() {
         // The table is the parent's, so the copy must speak for itself.
-        let socket = table::socket(fd).filter(|_| placeholder::is_plain(fd)).ok_or(IN_KERNEL)?;
+        let socket = table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(IN_KERNEL)?;
         let token = hidden::HiddenFd::new(socket.attachment().export(&socket, Heir::Child)?)?;
         return Ok(copy(token.get().ok_or(Errno::BADF)?.as_raw_fd() as usize)? as c_int);
     }

@@ -8,11 +8,13 @@ use fastsock_session::Errno;
 use fastsock_session::client::{Registration, Wait};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t, timespec};
 
-use super::fork::is_vfork_child;
 use super::poll::{duration, milliseconds, signal_mask};
-use crate::entry::{IN_KERNEL, borrow, call, call_under, cancellation_point, quietly, slice_mut};
+use crate::entry::{IN_KERNEL, call, call_under, cancellation_point};
 use crate::epoll::{Asleep, Epoll, kernel_control, without_kicks};
+use crate::errno::quietly;
+use crate::pointers::{borrow, slice_mut};
 use crate::table::{self, Entry};
+use crate::vfork::is_vfork_child;
 use crate::{real, waiting};
 
 /// epoll_ctl(2): all that may go with `EPOLLEXCLUSIVE`.

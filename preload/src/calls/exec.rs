@@ -7,11 +7,11 @@ use std::mem::ManuallyDrop;
 use libc::{FILE, pid_t};
 use smallvec::SmallVec;
 
-use crate::entry::quietly;
-use crate::handover::{self, Environment};
+use crate::environment::Environment;
+use crate::errno::quietly;
 use crate::real::{self, Actions, Attributes, Text, Texts};
-use crate::table;
 use crate::variadic::{VaList, variadic};
+use crate::{handover, table};
 
 unsafe extern "C" {
     static environ: Texts;

@@ -3,19 +3,16 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
 use fastsock_session::client::{Forking, thread};
 use libc::pid_t;
-use rustix::process::Pid;
 
 use crate::attach::{self, Attachments};
-use crate::entry::SavedErrno;
 use crate::epoll::{Epoll, State};
-use crate::real;
+use crate::errno::SavedErrno;
 use crate::table::{self, Table};
+use crate::{real, vfork};
 
 /// Every lock of ours, in the order that they are let go, so that the child finds all at rest.
 struct Stillness {
@@ -28,12 +25,7 @@ struct Stillness {
 
 thread_local! {
     static STILLNESS: Cell<Option<ManuallyDrop<Stillness>>> = const { Cell::new(None) };
-    /// The process that this thread was in when it last called `vfork`.
-    static VFORKED_FROM: Cell<Option<Pid>> = const { Cell::new(None) };
 }
-
-/// Spares most programs a look at thread-local storage in every call.
-static HAS_VFORKED: AtomicBool = AtomicBool::new(false);
 
 pub fn register_handlers() {
     // SAFETY: the handlers live as long as the process.
@@ -59,7 +51,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    VFORKED_FROM.set(None);
+    vfork::forget_parent();
     if let Some(mut stillness) = STILLNESS.take().map(ManuallyDrop::into_inner) {
         stillness.states.iter_mut().for_each(|state| state.forget_other_threads());
         for fork in stillness.forks.drain(..) {
@@ -86,22 +78,8 @@ pub unsafe extern "C-unwind" fn _Fork() -> pid_t {
     with_handlers(|| real::_Fork())
 }
 
-/// Whether this runs in its parent's memory, where it must leave the table alone.
-#[inline]
-pub fn is_vfork_child() -> bool {
-    HAS_VFORKED.load(Relaxed)
-        && VFORKED_FROM.get().is_some_and(|parent| {
-            let is_child = rustix::process::getpid() != parent;
-            VFORKED_FROM.set(is_child.then_some(parent));
-            is_child
-        })
-}
-
 extern "C" fn before_vfork() -> usize {
-    if !is_vfork_child() {
-        HAS_VFORKED.store(true, Relaxed);
-        VFORKED_FROM.set(Some(rustix::process::getpid()));
-    }
+    vfork::note_parent();
     real::address::vfork()
 }
 

@@ -7,7 +7,9 @@ use fastsock_session::client::Socket;
 use fastsock_session::{Errno, Protocol};
 
 use super::interfaces::name_port;
-use crate::entry::{IN_KERNEL, borrow_mut, on_socket, system_call};
+use crate::entry::{IN_KERNEL, on_socket};
+use crate::pointers::borrow_mut;
+use crate::raw::system_call;
 use crate::{kernel, real};
 
 const AT_MARK: c_ulong = 0x8905;

@@ -3,20 +3,20 @@
 use std::ffi::c_int;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::client::Socket;
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 
-use super::fork::is_vfork_child;
 use crate::address::{self, Given};
-use crate::entry::{IN_KERNEL, call, on_socket, on_socket_cancellable, system_call};
+use crate::entry::{IN_KERNEL, call, on_socket, on_socket_cancellable};
+use crate::errno::fail;
 use crate::placeholder::Placeholder;
+use crate::raw::system_call;
 use crate::table::note_kernel_descriptor;
-use crate::{attach, kernel, real, settings, tls, waiting};
+use crate::vfork::is_vfork_child;
+use crate::{attach, half, kernel, real, settings, tls, waiting};
 
 const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
@@ -31,7 +31,7 @@ pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int
         (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => Protocol::Udp,
         // Programs that prefer multipath fall back to TCP, and so to the stack.
         (libc::SOCK_STREAM, libc::IPPROTO_MPTCP) if !kernel::is_allowed() => {
-            return crate::entry::fail(Errno::PROTONOSUPPORT);
+            return fail(Errno::PROTONOSUPPORT);
         }
         _ => return in_kernel(),
     };
@@ -62,7 +62,7 @@ pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: s
         match kernel::claims_address(socket, local.ip()) {
             Some(reason) => Err(kernel::move_there(socket, reason)),
             None if local.ip().is_unspecified() && kernel::is_allowed() => {
-                kernel::bind_both(socket, local)
+                half::bind_both(socket, local)
             }
             None => socket.bind(local),
         }
@@ -75,11 +75,11 @@ pub unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
     let in_kernel = || real::listen(fd, backlog);
     on_socket(fd, in_kernel, |socket| {
         if kernel::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
-            kernel::bind_both(socket, socket.wildcard())?;
+            half::bind_both(socket, socket.wildcard())?;
         }
         tls::before_listen(socket)?;
         socket.listen(backlog)?;
-        kernel::listen_on_half(socket, backlog);
+        half::listen_on_half(socket, backlog);
         Ok(0)
     })
 }
@@ -101,7 +101,7 @@ pub unsafe extern "C-unwind" fn connect(
             return Err(kernel::move_there(socket, reason));
         }
         if !socket.is_listening() {
-            kernel::drop_half(socket);
+            half::drop_half(socket);
         }
         tls::before_connect(socket)?;
         socket.connect(remote).map(|()| 0)
@@ -142,8 +142,7 @@ unsafe fn accepted_in_kernel(fd: c_int) -> c_int {
     match (fd >= 0).then(|| tls::after_accept(is_tcp)) {
         Some(Err(error)) => {
             let _ = system_call(libc::SYS_close, [fd as usize]);
-            *libc::__errno_location() = error.raw_os_error();
-            -1
+            fail(error)
         }
         _ => note_kernel_descriptor(fd),
     }
@@ -164,7 +163,7 @@ impl Acceptance {
             return self.on_stack(listener, false);
         };
         waiting::persist(fd, libc::POLLIN, !listener.is_nonblocking(), Opt::ReceiveTimeout, || {
-            from_either(|| self.on_stack(listener, true), || self.in_kernel(listener, half))
+            half::from_either(|| self.on_stack(listener, true), || self.in_kernel(listener, half))
         })
     }
 
@@ -185,21 +184,6 @@ impl Acceptance {
         listener.attachment().count_kernel_half_use();
         Ok(note_kernel_descriptor(fd as c_int))
     }
-}
-
-/// Takes from the stack or else from the kernel's half. Now and then the kernel goes first, so
-/// that a busy stack cannot starve it.
-pub fn from_either<T>(
-    mut stack: impl FnMut() -> Result<T, Errno>,
-    mut kernel: impl FnMut() -> Result<T, Errno>,
-) -> Result<T, Errno> {
-    static TURN: AtomicU8 = AtomicU8::new(0);
-    let (first, second): (&mut dyn FnMut() -> _, &mut dyn FnMut() -> _) =
-        match TURN.fetch_add(1, Relaxed) % 16 {
-            0 => (&mut kernel, &mut stack),
-            _ => (&mut stack, &mut kernel),
-        };
-    first().or_else(|error| if error == Errno::AGAIN { second() } else { Err(error) })
 }
 
 #[unsafe(no_mangle)]

@@ -9,8 +9,9 @@ use fastsock_session::{Errno, Protocol};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
 
 use crate::address::Encoded;
-use crate::entry::{borrow_mut, on_socket, slice, slice_mut};
+use crate::entry::on_socket;
 use crate::option_values::{Value, decode, encode};
+use crate::pointers::{borrow_mut, slice, slice_mut};
 use crate::tcp_info::ExtendedTcpInfo;
 use crate::{kernel, real};
 

@@ -9,7 +9,8 @@ use fastsock_session::client::thread::SignalMask;
 use fastsock_session::wake::ones;
 use libc::{fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
-use crate::entry::{call, call_under, cancellation_point, slice, slice_mut};
+use crate::entry::{call, call_under, cancellation_point};
+use crate::pointers::{slice, slice_mut};
 use crate::waiting::{self, Entries, Style};
 use crate::{real, table};
 
@@ -140,7 +141,7 @@ impl Sets {
 
 /// A program that really has larger sets counts up to its highest descriptor.
 fn is_open_beyond_standard(count: usize) -> bool {
-    rustix::io::fcntl_getfd(crate::placeholder::borrow(count as c_int - 1)).is_ok()
+    rustix::io::fcntl_getfd(crate::raw::borrow_fd(count as c_int - 1)).is_ok()
 }
 
 #[unsafe(no_mangle)]

@@ -11,11 +11,14 @@ use fastsock_session::{Errno, Protocol};
 use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
 
 use super::aliases;
-use super::lifecycle::from_either;
 use super::poll::duration;
-use super::send::{batch, control_of, each_message, plain, vector_flags};
 use crate::buffers::{Discard, MAX_TRANSFER, Parts, single};
-use crate::entry::{borrow_mut, on_socket_cancellable, quietly, slice, slice_mut, system_call};
+use crate::entry::on_socket_cancellable;
+use crate::errno::quietly;
+use crate::half::from_either;
+use crate::messages::{batch, control_of, each_message, plain, vector_flags};
+use crate::pointers::{borrow_mut, slice, slice_mut};
+use crate::raw::system_call;
 use crate::{address, ancillary, handover, real, waiting};
 
 fn behaviour(flags: c_int) -> Flags {

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 
 use fastsock_session::client::thread;
 
-use crate::entry::{fail, system_call};
+use crate::errno::fail;
+use crate::raw::system_call;
 
 /// Variadic in C, but on x86-64 its optional arguments arrive like any others.
 #[unsafe(no_mangle)]

@@ -11,20 +11,12 @@ use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 use super::aliases;
 use crate::address::Given;
 use crate::buffers::{Parts, single};
-use crate::entry::{borrow, on_socket_cancellable, slice, slice_mut, system_call};
-use crate::{ancillary, entry, handover, kernel, real, table};
-
-pub fn plain(parts: *const iovec, count: usize) -> msghdr {
-    msghdr {
-        msg_name: ptr::null_mut(),
-        msg_namelen: 0,
-        msg_iov: parts.cast_mut(),
-        msg_iovlen: count,
-        msg_control: ptr::null_mut(),
-        msg_controllen: 0,
-        msg_flags: 0,
-    }
-}
+use crate::entry::on_socket_cancellable;
+use crate::errno::{errno, fail, quietly};
+use crate::messages::{batch, control_of, each_message, plain, vector_flags};
+use crate::pointers::{borrow, slice};
+use crate::raw::system_call;
+use crate::{ancillary, half, handover, kernel, real, table};
 
 /// Sends the signal that goes with `EPIPE`.
 pub fn raise_if_broken<T>(outcome: Result<T, Errno>, flags: c_int) -> Result<T, Errno> {
@@ -62,7 +54,7 @@ unsafe fn transmit_datagram(
         Given::new(message.msg_name.cast(), message.msg_namelen)?.to_reach(socket)?
     };
     if !message.msg_name.is_null() && kernel::claims_destination(socket, remote.ip()).is_some() {
-        let half = kernel::half_to_send_from(socket)?;
+        let half = half::half_to_send_from(socket)?;
         socket.attachment().count_kernel_half_use();
         let arguments =
             [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
@@ -107,12 +99,6 @@ unsafe fn write_parts(
         return Ok(0);
     }
     transmit(socket, &plain(parts, count as usize), flags)
-}
-
-/// The message flags for `preadv2` or `pwritev2` on a socket.
-pub fn vector_flags(offset: off_t, flags: c_int) -> Result<c_int, Errno> {
-    let dont_wait = if flags & libc::RWF_NOWAIT == 0 { 0 } else { libc::MSG_DONTWAIT };
-    if offset == -1 { Ok(dont_wait) } else { Err(Errno::SPIPE) }
 }
 
 #[unsafe(no_mangle)]
@@ -172,12 +158,6 @@ unsafe fn transmit_message(
     transmit(socket, &msghdr { msg_name, ..*message }, flags)
 }
 
-pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
-    let control =
-        message.as_ref().map(|message| slice(message.msg_control.cast(), message.msg_controllen));
-    control.and_then(Result::ok).unwrap_or_default()
-}
-
 unsafe fn carries_sessions(message: *const msghdr) -> bool {
     table::end() > 0 && ancillary::rights(control_of(message)).any(|(_, fd)| table::is_socket(fd))
 }
@@ -186,13 +166,13 @@ unsafe fn carries_sessions(message: *const msghdr) -> bool {
 unsafe fn pass_sessions(fd: c_int, message: &msghdr, flags: c_int) -> isize {
     let mut exported = None;
     let export = || handover::export_rights(control_of(message)).map(|all| exported = Some(all));
-    if let Err(error) = entry::quietly(export) {
-        return entry::fail(error);
+    if let Err(error) = quietly(export) {
+        return fail(error);
     }
     let msg_control =
         exported.as_mut().map_or(ptr::null_mut(), |(control, _)| control.as_mut_ptr().cast());
     let sent = real::sendmsg(fd, &msghdr { msg_control, ..*message }, flags);
-    entry::quietly(|| drop(exported));
+    quietly(|| drop(exported));
     sent
 }
 
@@ -205,25 +185,6 @@ pub unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags
     on_socket_cancellable(fd, in_kernel, |socket| transmit_message(socket, borrow(message)?, flags))
 }
 
-/// Handles messages in turn. As in Linux, an error is lost unless it is the first message's.
-pub fn each_message(
-    messages: &mut [mmsghdr],
-    mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, Errno>,
-) -> Result<c_int, Errno> {
-    for (done, message) in messages.iter_mut().enumerate() {
-        match handle(done, &mut message.msg_hdr) {
-            Ok(len) => message.msg_len = len as c_uint,
-            Err(error) if done == 0 => return Err(error),
-            Err(_) => return Ok(done as c_int),
-        }
-    }
-    Ok(messages.len() as c_int)
-}
-
-pub unsafe fn batch<'a>(messages: *mut mmsghdr, count: c_uint) -> Result<&'a mut [mmsghdr], Errno> {
-    slice_mut(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize)
-}
-
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn sendmmsg(
     fd: c_int,
@@ -234,10 +195,10 @@ pub unsafe extern "C-unwind" fn sendmmsg(
     let in_kernel = || match batch(messages, count) {
         Ok(all) if all.iter().any(|message| carries_sessions(&message.msg_hdr)) => {
             let sent = each_message(all, |_, message| match sendmsg(fd, message, flags) {
-                ..0 => Err(Errno::from_raw_os_error(entry::errno())),
+                ..0 => Err(Errno::from_raw_os_error(errno())),
                 len => Ok(len),
             });
-            sent.unwrap_or_else(entry::fail)
+            sent.unwrap_or_else(fail)
         }
         _ => real::sendmmsg(fd, messages, count, flags),
     };

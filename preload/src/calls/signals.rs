@@ -9,9 +9,9 @@ use fastsock_session::client::thread;
 use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::aliases;
-use super::fork::is_vfork_child;
-use crate::entry::SavedErrno;
+use crate::errno::SavedErrno;
 use crate::real;
+use crate::vfork::is_vfork_child;
 
 /// Set beside a handler's address if the program asked for `SA_SIGINFO`.
 const WANTS_INFO: usize = 1 << 63;

@@ -10,13 +10,13 @@ use libc::FILE;
 
 use super::aliases;
 use super::descriptors::{close, dup2};
-use super::fork::is_vfork_child;
 use super::receive::read;
 use super::send::write;
-use crate::entry::SavedErrno;
+use crate::errno::SavedErrno;
 use crate::real::{self, Text};
 use crate::table;
 use crate::variadic::{VaList, variadic};
+use crate::vfork::is_vfork_child;
 
 /// The parts of `struct _IO_FILE_plus` that we need. Its layout is part of glibc's ABI.
 #[repr(C)]

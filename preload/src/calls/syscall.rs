@@ -15,7 +15,8 @@ use super::receive::{read, readv, recvfrom, recvmmsg, recvmsg};
 use super::sandbox::{prctl, seccomp};
 use super::send::{sendmmsg, sendmsg, sendto, write, writev};
 use super::transfer::{sendfile, splice};
-use crate::entry::{fail, system_call};
+use crate::errno::fail;
+use crate::raw::system_call;
 use crate::table;
 
 /// Variadic in C. On x86-64 the seventh argument is read from the caller's stack, which is

@@ -13,8 +13,8 @@ use rustix::fs::{FileType, OFlags};
 use super::aliases;
 use super::send::raise_if_broken;
 use crate::buffers::MAX_TRANSFER;
-use crate::entry::{on_socket, on_socket_cancellable, system_call};
-use crate::placeholder::borrow;
+use crate::entry::{on_socket, on_socket_cancellable};
+use crate::raw::{borrow_fd, system_call};
 use crate::{real, table, waiting};
 
 /// A kernel descriptor at one end of a transfer. A short count or an error ends the transfer.
@@ -82,7 +82,7 @@ impl Sink for File {
 }
 
 fn file_type(fd: c_int) -> Result<FileType, Errno> {
-    rustix::fs::fstat(borrow(fd)).map(|status| FileType::from_raw_mode(status.st_mode))
+    rustix::fs::fstat(borrow_fd(fd)).map(|status| FileType::from_raw_mode(status.st_mode))
 }
 
 #[unsafe(no_mangle)]
@@ -131,13 +131,13 @@ impl Pipe {
         if !pipe_offset.is_null() {
             return Err(Errno::SPIPE);
         }
-        let blocks = !rustix::fs::fcntl_getfl(borrow(fd))?.contains(OFlags::NONBLOCK);
+        let blocks = !rustix::fs::fcntl_getfl(borrow_fd(fd))?.contains(OFlags::NONBLOCK);
         Ok(Self { fd, may_wait: blocks && flags & libc::SPLICE_F_NONBLOCK == 0 })
     }
 
     /// Waits until the pipe is ready, and returns how many bytes are in it.
     fn await_ready(&self, events: PollFlags) -> Result<usize, Errno> {
-        let pipe = borrow(self.fd);
+        let pipe = borrow_fd(self.fd);
         waiting::persist(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
             match rustix::event::poll(&mut [PollFd::new(&pipe, events)], Some(&Timespec::default()))
             {

@@ -1,0 +1,45 @@
+//! The program's `errno`: set when a call fails, and otherwise left as it was.
+
+use std::ffi::c_int;
+
+use fastsock_session::Errno;
+use fastsock_session::client::thread;
+
+#[inline]
+pub fn errno() -> c_int {
+    // SAFETY: the C library gives each thread a valid place.
+    unsafe { *libc::__errno_location() }
+}
+
+#[inline]
+pub fn set_errno(value: c_int) {
+    // SAFETY: the place is valid, and this thread's alone.
+    unsafe { *libc::__errno_location() = value };
+}
+
+pub struct SavedErrno(c_int);
+
+impl SavedErrno {
+    pub fn now() -> Self {
+        Self(errno())
+    }
+}
+
+impl Drop for SavedErrno {
+    fn drop(&mut self) {
+        set_errno(self.0);
+    }
+}
+
+pub fn fail<T: From<i8>>(error: Errno) -> T {
+    set_errno(error.raw_os_error());
+    T::from(-1)
+}
+
+/// For work on the side of a call, which cannot fail it.
+pub fn quietly<T: Copy>(work: impl FnOnce() -> T) -> T {
+    let before = errno();
+    let result = thread::shielded(work);
+    set_errno(before);
+    result
+}

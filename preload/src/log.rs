@@ -1,0 +1,50 @@
+//! The shim's lines on standard error.
+
+use std::fmt::Display;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::raw::borrow_fd;
+
+/// One write, and no lock that a fork could leave taken.
+pub fn say(message: impl Display) {
+    let _ = StandardError::put(format!("fastsock: {message}\n").as_bytes());
+}
+
+struct StandardError;
+
+impl StandardError {
+    fn put(bytes: &[u8]) -> std::io::Result<usize> {
+        Ok(rustix::io::write(borrow_fd(libc::STDERR_FILENO), bytes)?)
+    }
+}
+
+impl std::io::Write for StandardError {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        Self::put(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Returns whether warnings are wanted.
+pub fn start(filter: &str) -> bool {
+    match filter.parse::<Targets>() {
+        _ if filter.is_empty() => true,
+        Ok(targets) => {
+            let warns = targets.would_enable("fastsock", &Level::WARN);
+            let lines = tracing_subscriber::fmt::layer().with_writer(|| StandardError);
+            let subscriber = tracing_subscriber::registry().with(lines).with(targets);
+            let _ = tracing::subscriber::set_global_default(subscriber);
+            warns
+        }
+        Err(error) => {
+            say(format_args!("FASTSOCK_LOG is ignored: {error}; try `debug` or `fastsock=debug`"));
+            true
+        }
+    }
+}
