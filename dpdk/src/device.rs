@@ -9,11 +9,9 @@ use std::str::FromStr;
 
 use rustix::thread::CapabilitySet;
 
-use crate::pool::{SMALLEST_SLOT, slot_for};
 use crate::rights::{has_capability, may_open};
 use crate::{Error, Pci, log, memory, pci, sysfs};
 
-const ETHERNET_HEADER: u16 = 14;
 const TUN: &str = "/dev/net/tun";
 
 /// A PCI address or a virtual device's name, then the driver's arguments after a comma.
@@ -59,26 +57,6 @@ impl Device {
 
     pub fn pci(&self) -> Option<Pci> {
         self.is_pci().then(|| Pci(self.name().to_owned()))
-    }
-
-    /// With ring slots that hold a packet of `mtu` bytes. af_packet drops a frame that does not fit,
-    /// and memif, which splits it, corrupts its ring once that is full.
-    pub fn sized_for(&self, mtu: u16) -> Result<Self, Error> {
-        let frame = mtu.saturating_add(ETHERNET_HEADER);
-        let slot = u32::from(slot_for(frame));
-        let given = |key| self.argument(key).and_then(|size| size.parse::<u16>().ok());
-        if self.is("net_memif") && frame > given("bsize").unwrap_or(SMALLEST_SLOT) {
-            return Err(Error::new(
-                format!("the slots of {} are too small for an MTU of {mtu}", self.name()),
-                format!("give both ends that `mtu`, and add `,bsize={slot}` to both devices"),
-            ));
-        }
-        let has_own = ["framesz", "blocksz"].iter().any(|key| self.argument(key).is_some());
-        if self.is("net_af_packet") && slot > SMALLEST_SLOT.into() && !has_own {
-            // A block is whole slots, and whole pages.
-            return Ok(Self(format!("{self},framesz={slot},blocksz={}", 4 * slot)));
-        }
-        Ok(self.clone())
     }
 
     /// Under uio, asking for interrupts crashes vmxnet3 and is refused by virtio.
@@ -172,7 +150,7 @@ impl Device {
         self.0.starts_with(driver)
     }
 
-    fn argument(&self, key: &str) -> Option<&str> {
+    pub(crate) fn argument(&self, key: &str) -> Option<&str> {
         self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
 }

@@ -11,7 +11,7 @@ use dpdk_sys as sys;
 use rustix::event::epoll;
 
 use crate::Queue;
-use crate::port::Running;
+use crate::running::Running;
 
 /// An fd that becomes readable when a watched queue receives. Some drivers never raise the
 /// interrupt that they accepted, so every wait on it needs a timeout.

@@ -26,7 +26,7 @@ static FIRST_COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
 /// # Safety
 /// `text` points to `length` bytes.
 pub(crate) unsafe extern "C" fn sink(text: *const c_char, length: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the only caller is the glue's log stream, which passes bytes that stdio is flushing.
     let bytes = unsafe { std::slice::from_raw_parts(text.cast(), length) };
     for line in String::from_utf8_lossy(bytes).lines().map(str::trim) {
         tracing::debug!(target: "dpdk", "{line}");

@@ -1,4 +1,4 @@
-//! Ethernet ports: finding, configuring, starting and closing them.
+//! Ethernet ports: finding, configuring and starting them.
 
 #![allow(unsafe_code)]
 
@@ -10,6 +10,7 @@ use dpdk_sys as sys;
 use parking_lot::Mutex;
 
 use crate::error::check;
+use crate::running::{Features, Running};
 use crate::{Device, Eal, Error, Pool, Queue, log};
 
 /// What RSS is set to: the word that the Toeplitz key repeats, and the period of the table.
@@ -54,17 +55,6 @@ pub struct PortSetup {
     pub forwarding: bool,
 }
 
-/// What a port has turned on.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Features {
-    pub rx_checksum: bool,
-    pub tx_checksum: bool,
-    pub tso: bool,
-    pub rss: bool,
-    /// Some drivers accept interrupts and never raise one.
-    pub interrupts: bool,
-}
-
 /// Packets that the device or its driver lost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PortDrops {
@@ -95,7 +85,7 @@ impl UnstartedPort {
                 return Err(device.explain(-result));
             }
         }
-        // SAFETY: as above.
+        // SAFETY: the EAL is running, and the name is a C string.
         let found = unsafe { sys::fs_port_find(c_string(device.name()).as_ptr()) };
         let id = u16::try_from(found).map_err(|_| device.explain(-found))?;
         let mut opened = OPENED.lock();
@@ -277,20 +267,6 @@ impl Port {
             rx_no_buffer: stats.rx_nombuf,
             rx_errors: stats.ierrors,
             tx_errors: stats.oerrors,
-        }
-    }
-}
-
-/// The id of a port that is running.
-#[derive(Debug)]
-pub(crate) struct Running(pub(crate) u16);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // SAFETY: every queue holds a reference to this, so none is left to use the port.
-        unsafe {
-            sys::rte_eth_dev_stop(self.0);
-            sys::rte_eth_dev_close(self.0);
         }
     }
 }

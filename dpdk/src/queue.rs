@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
+mod impaired;
+
 use std::sync::Arc;
 
 use dpdk_sys as sys;
 
-use crate::cable::InFlight;
-use crate::port::Running;
+use self::impaired::InFlight;
+use crate::running::Running;
 use crate::{Features, Mbuf};
 
 /// One of a port's pairs of receive and transmit queues.
