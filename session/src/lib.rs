@@ -8,6 +8,8 @@ pub mod control;
 pub mod runtime_dir;
 #[cfg(not(loom))]
 pub mod shared;
+#[cfg(not(loom))]
+mod time;
 pub mod tls;
 mod types;
 #[cfg(not(loom))]

@@ -14,9 +14,9 @@ use rustix::net::sockopt::{self, Timeout};
 
 use super::dialling::{ATTACH_TIMEOUT, AttachError, find_daemon};
 use super::hidden::HiddenFd;
-use super::revival::Vigil;
 use super::sleeper::Bells;
 use super::socket::Handles;
+use super::vigil::Vigil;
 use super::{Socket, lock};
 use crate::control::{self, Ask, Fds, Name, Prefix, Reply, Request, Welcome};
 use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};

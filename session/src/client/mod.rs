@@ -20,6 +20,7 @@ mod state;
 mod stream;
 pub mod thread;
 mod tls;
+mod vigil;
 mod wait;
 
 pub use attachment::{Attachment, Forking, Heir};
@@ -28,27 +29,19 @@ pub use datagram::Datagram;
 pub use dialling::AttachError;
 pub use event_set::{EventSet, Registration};
 pub use peers::{Peer, PeerListener};
-pub use revival::{DORMANT, REVIVAL_TICK, daemons_lost};
+pub use revival::{DORMANT, REVIVAL_TICK};
 pub use setup::Queues;
 pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
 pub use socket::{Handle, Socket};
 pub use state::Progress;
 pub use stream::Flags;
 pub use tls::TlsProfile;
+pub use vigil::daemons_lost;
 pub use wait::Wait;
 
-pub(crate) fn timespec(duration: std::time::Duration) -> rustix::fs::Timespec {
-    let tv_sec = duration.as_secs().try_into().unwrap_or(i64::MAX);
-    rustix::fs::Timespec { tv_sec, tv_nsec: duration.subsec_nanos().into() }
-}
+use crate::time::{coarse_now_ms, timespec};
 
 /// A panic under one of the process's own locks leaves nothing half done that matters.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// Cheap, and good to a few milliseconds.
-fn coarse_now_ms() -> i64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
-    now.tv_sec * 1000 + now.tv_nsec / 1_000_000
 }

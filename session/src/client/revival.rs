@@ -2,8 +2,7 @@
 //! the next one. Its connections are simply reset.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use super::{Attachment, Handle, Socket, coarse_now_ms};
@@ -14,33 +13,9 @@ use crate::{Errno, Protocol};
 pub const DORMANT: Errno = Errno::STALE;
 /// How often to look for a new daemon.
 pub const REVIVAL_TICK: Duration = Duration::from_millis(100);
-/// How long dormant sockets are silent, before they say that the network is down.
-const GRACE_MS: i64 = 10_000;
-/// They say it no more often, or a server that logs the error and tries again would fill its disk.
+/// Dormant sockets say no more often that the network is down, or a server that logs the error and
+/// tries again would fill its disk.
 const BETWEEN_COMPLAINTS_MS: i64 = 1000;
-
-static DAEMONS_LOST: AtomicU32 = AtomicU32::new(0);
-
-/// Grows with each attachment that this process finds dead.
-#[inline]
-pub fn daemons_lost() -> u32 {
-    DAEMONS_LOST.load(Acquire)
-}
-
-/// An attachment's wait for a new daemon.
-#[derive(Default)]
-pub(super) struct Vigil {
-    is_kept: AtomicBool,
-    complains_at_ms: AtomicI64,
-}
-
-impl Vigil {
-    pub fn begin(&self, mark_dead: impl FnOnce()) {
-        self.complains_at_ms.store(coarse_now_ms() + GRACE_MS, Relaxed);
-        mark_dead();
-        DAEMONS_LOST.fetch_add(1, Release);
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Health {

@@ -58,7 +58,7 @@ impl Lock {
                 ..64 => std::hint::spin_loop(),
                 64..128 => rustix::thread::sched_yield(),
                 // Not the C library's sleep, which is a cancellation point.
-                _ => drop(rustix::thread::nanosleep(&crate::client::timespec(PAUSE))),
+                _ => drop(rustix::thread::nanosleep(&crate::time::timespec(PAUSE))),
             }
         }
     }

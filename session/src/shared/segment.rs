@@ -21,7 +21,7 @@ pub struct Segment(NonNull<u8>);
 
 // SAFETY: the mapping is reached only through atomics and raw copies.
 unsafe impl Send for Segment {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives only those, which other processes use at the same time anyway.
 unsafe impl Sync for Segment {}
 
 impl Segment {
@@ -69,7 +69,7 @@ impl Segment {
     #[inline]
     pub fn receive_fifo(&self, id: SlotId) -> Fifo<'_> {
         let (slot, data) = (self.slot(id), self.0.as_ptr().wrapping_add(RECEIVE_DATA));
-        // SAFETY: as for `send_fifo`.
+        // SAFETY: `SIZE` ends with `CHUNKS` strides from `RECEIVE_DATA`, mapped while `self` lives.
         unsafe { Fifo::new(&slot.stack.receive, &slot.app.receive_head, &self.receive_links, data) }
     }
 
