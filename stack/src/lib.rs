@@ -2,6 +2,7 @@
 //! loop touches DPDK or a clock.
 
 pub mod acl;
+mod addresses;
 pub mod apps;
 mod bindings;
 mod checksum;

@@ -1,4 +1,4 @@
-//! A socket as `show session` lists it.
+//! Sockets and neighbours as `fastsock show` lists them.
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -42,8 +42,8 @@ pub trait Wire {
 
     /// Lengthens `frame` by between 1 and `wanted` bytes, and returns them for the caller to
     /// fill. It gives all that the last buffer has room for, and chains another when that is
-    /// full. The first buffer holds at least [`MIN_HEAD`] bytes. `wanted` is not 0. `None` means
-    /// that buffers have run out.
+    /// full. The first buffer holds at least 256 bytes, enough for every header. `wanted` is not 0.
+    /// `None` means that buffers have run out.
     fn append<'f>(&mut self, frame: &'f mut Self::Frame, wanted: usize) -> Option<&'f mut [u8]>;
 
     /// How many more frames `send` can take for this port without dropping one. TCP waits while
@@ -63,9 +63,6 @@ pub trait Wire {
         frames.clear();
     }
 }
-
-/// The least that a frame's first buffer holds: enough for every header.
-pub const MIN_HEAD: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verified {

@@ -9,8 +9,8 @@ use zerocopy::transmute;
 
 use super::application::Application;
 use super::session::Phase;
-use crate::seam::{SocketId, Sockets};
-use crate::tls::{Profile, Security};
+use crate::seam::{Security, SocketId, Sockets};
+use crate::tls::Profile;
 
 /// Linux's default `net.core.somaxconn`.
 const MAX_BACKLOG: u32 = 4096;

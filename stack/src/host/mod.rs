@@ -17,12 +17,12 @@ use crate::net::forward::Forwarder;
 use crate::net::reassembly::Reassembly;
 use crate::net::spool::Spooled;
 use crate::net::{Io, Net};
-use crate::seam::{Sessions, SocketId, Sockets, Tag};
+use crate::seam::{Security, Sessions, SocketId, Sockets, Tag};
 use crate::slab::protocol_of;
 use crate::summary::SocketSummary;
 use crate::tcp::{Intent, Tcp};
 use crate::time::Instant;
-use crate::tls::{self, Security, Tls};
+use crate::tls::{self, Tls};
 use crate::udp::Udp;
 use crate::wire::Wire;
 

@@ -2,7 +2,7 @@
 
 use fastsock_dpdk::Mbuf;
 
-use super::capture::Sniffer;
+use super::sniffer::Sniffer;
 
 #[derive(Default)]
 pub struct Edge {

@@ -4,6 +4,7 @@ mod capture;
 mod config;
 mod crew;
 mod edge;
+mod error;
 mod guest;
 mod idle;
 mod kernel_tap;
@@ -14,23 +15,25 @@ mod ports;
 mod report;
 mod settings;
 mod setup;
+mod sniffer;
 mod tables;
 mod thread;
 mod turn;
 
-use std::io;
 use std::path::Path;
 
 use fastsock_dpdk::{Eal, Pool};
 
-pub use capture::{Capture, Captured, FrameFilter};
+pub use capture::Capture;
 pub use config::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
+pub use error::StartError;
 pub use fastsock_dpdk::{Descriptors, Device, Impairments, Mbuf, version as dpdk_version};
 pub use guest::{GUEST_TAG, Guest};
 pub use load::RuntimeReport;
 pub use opener::Opener;
 pub use ports::DpdkWire;
 pub use report::{CounterReport, InterfaceReport, NeighborReport, SessionReport};
+pub use sniffer::{Captured, FrameFilter};
 pub use tables::HostControl;
 pub use turn::Lcore;
 
@@ -40,14 +43,6 @@ use idle::Idler;
 use tables::Tables;
 use thread::{Answer, LcoreThread};
 use turn::Parts;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Dpdk(#[from] fastsock_dpdk::Error),
-    #[error("cannot start the stack: {0}")]
-    System(#[from] io::Error),
-}
 
 /// Dropping it stops the lcores and closes the ports.
 pub struct Stack {

@@ -6,9 +6,9 @@ use ipnet::IpNet;
 
 use super::HostControl;
 use super::kernel_tap::KernelTap;
+use crate::addresses::is_link_local;
 use crate::host_config::{Mac, PortConfig};
 use crate::lines::{Refusal, quote};
-use crate::net::addresses::is_link_local;
 
 impl HostControl<'_> {
     /// A port that is down drops all frames, both ways.

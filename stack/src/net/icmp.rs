@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use fastsock_session::Errno;
 
-use super::addresses::is_link_local;
 use super::ip::{self, Arrival, Packet};
 use super::output::{IpHeader, Marks};
 use super::routes::{Path, Routes, unspecified};
 use super::transit::Transit;
 use super::{Io, ndp};
+use crate::addresses::is_link_local;
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::flow::FlowKey;

@@ -1,6 +1,5 @@
 //! A host's link and network layers, for both IP versions.
 
-pub mod addresses;
 mod arp;
 pub mod forward;
 pub mod icmp;

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::Io;
-use super::addresses::{ALL_NODES, solicited_node};
 use super::ip::{self, Packet};
 use super::output::{IpHeader, Marks};
+use crate::addresses::{ALL_NODES, solicited_node};
 use crate::counters::Counter;
 use crate::host_config::Mac;
 use crate::wire::Wire;

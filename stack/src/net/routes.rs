@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fastsock_session::Errno;
 use foldhash::quality::FixedState;
 
-use super::addresses::{Addresses, is_link_local};
+use crate::addresses::{Addresses, is_link_local};
 use crate::flow::{Purpose, Secret};
 use crate::host_config::{HostConfig, PortConfig};
 use crate::routing::{Fib, Gateway, RouteTable, Target};

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::syntax::{Hop, Line, Way, words};
 use super::{Gateway, MOST_GATEWAYS, RouteTable, Target};
+use crate::addresses::is_link_local;
 use crate::lines::{self, Refusal, quote};
-use crate::net::addresses::is_link_local;
 
 /// What a change has done.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::targets::Targets;
 use super::{Fib, Gateway, Target, TargetId};
+use crate::addresses::{Addresses, is_link_local};
 use crate::host_config::{HostConfig, PortConfig};
-use crate::net::addresses::{Addresses, is_link_local};
 use crate::runs::{Ipv4Map, Ipv6Map, Run, flatten};
 
 const MOST_IPV4: usize = 4_000_000;

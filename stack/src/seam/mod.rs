@@ -4,15 +4,17 @@
 //! in the host's next poll. So neither side is ever re-entered. IPv4 addresses are always in
 //! their own form here, never mapped.
 
+mod security;
 mod streams;
 
 use std::net::SocketAddr;
 
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo};
 
+pub(crate) use self::security::Role;
+pub use self::security::Security;
 pub use self::streams::OneOf;
 pub use crate::checksum::Sum;
-use crate::tls::Security;
 
 /// A host's name for a socket, valid from `open` or `accepted` until `close` or `abort`.
 /// Later calls with it do nothing, or fail with `EBADF`.

@@ -6,8 +6,8 @@ use fastsock_session::{Errno, Options, TcpState};
 
 use super::either::Either;
 use super::engine::{Output, Wait};
+use super::limitation::Limits;
 use super::segment::{ACK, Header, RST};
-use super::tally::Limits;
 use crate::counters::Counter;
 use crate::seam::Event;
 use crate::time::Instant;

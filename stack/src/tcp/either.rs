@@ -2,11 +2,12 @@
 
 use fastsock_session::{Options, TcpInfo, TcpState};
 
-use super::engine::{Agreement, Engine, Landing, Offer, Output, Segment, Verdict, Wait, Wishes};
+use super::engine::{
+    Agreement, Engine, Landing, Limitation, Offer, Output, Segment, Verdict, Wait, Wishes,
+};
 use super::native::NativeEngine;
 use super::segment::{Header, Seq};
 use super::smol::SmolEngine;
-use super::tally::Limitation;
 use crate::host_config::TcpEngine;
 use crate::ready::Turn;
 use crate::seam::Stream;

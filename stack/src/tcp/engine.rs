@@ -3,10 +3,9 @@
 //! An engine sees one connection, from the end of its handshake to the last ACK: segments and
 //! time in, segments and a deadline out, and the session's two queues. It knows no address.
 
-use fastsock_session::{Options, TcpInfo, TcpState};
+use fastsock_session::{Limit, Options, TcpInfo, TcpState};
 
 use super::segment::{Header, Seq};
-use super::tally::Limitation;
 use super::timestamps::Timestamps;
 use crate::checksum::Sum;
 use crate::counters::Counter;
@@ -88,6 +87,14 @@ pub enum Wait {
     Nothing,
     Acknowledgement(Instant),
     Window(Instant),
+}
+
+/// What ended a connection's last turn.
+#[derive(Clone, Copy)]
+pub struct Limitation {
+    pub limit: Limit,
+    /// From then on an ACK is overdue, and the wait is for a loss to be found.
+    pub until: Instant,
 }
 
 /// Bytes to send, wherever they lie.

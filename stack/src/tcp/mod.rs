@@ -11,6 +11,7 @@ mod handshake;
 mod holding;
 mod input;
 mod ledger;
+mod limitation;
 mod native;
 mod offload;
 mod opening;

@@ -7,6 +7,7 @@
 mod link;
 mod listeners;
 mod profile;
+mod provider;
 mod records;
 mod registry;
 mod verifier;
@@ -20,12 +21,11 @@ use rustls::ServerConnection;
 
 use self::link::Link;
 pub(crate) use self::listeners::Listeners;
-use self::profile::Role;
-pub use self::profile::{Profile, Security};
+pub use self::profile::Profile;
 pub use self::registry::Registry;
 use crate::counters::Counters;
 use crate::ready::ReadyList;
-use crate::seam::{Event, OneOf, Sessions, SocketId, Stream, Tag};
+use crate::seam::{Event, OneOf, Role, Security, Sessions, SocketId, Stream, Tag};
 use crate::slab::Slab;
 use crate::tcp::{Intent, Tcp};
 use crate::time::Instant;

@@ -1,22 +1,18 @@
 //! A program's certificates and keys, made ready for use.
 
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use fastsock_session::Errno;
 use fastsock_session::tls::{Fault, Side, TlsSettings};
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, ServerConfig};
 
+use super::provider::PROVIDER;
 use super::verifier::Verifier;
-
-// Deprecated for having no post-quantum key exchange. The provider that has is a far longer build.
-#[allow(deprecated)]
-pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| ring::default_provider().into());
+use crate::seam::{Role, Security};
 
 /// Cheap to clone, and good on any lcore.
 #[derive(Clone)]
@@ -27,14 +23,6 @@ enum Config {
     Server(Arc<ServerConfig>),
     /// Without a name, the server's certificate must be for its address.
     Client(Arc<ClientConfig>, Option<ServerName<'static>>),
-}
-
-/// What makes one socket a TLS socket.
-pub struct Security(pub(super) Role);
-
-pub(super) enum Role {
-    Server(Arc<ServerConfig>),
-    Client(Box<ClientConnection>),
 }
 
 impl Profile {

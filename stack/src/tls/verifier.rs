@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use super::profile::PROVIDER;
+use super::provider::PROVIDER;
 
 #[derive(Debug, Default)]
 pub struct Verifier {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::net::addresses::Addresses;
+use crate::addresses::Addresses;
 
 const HASH_BITS: u32 = 12;
 

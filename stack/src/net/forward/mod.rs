@@ -12,7 +12,7 @@ mod ipv6;
 mod martians;
 
 use super::Io;
-use super::addresses::Addresses;
+use crate::addresses::Addresses;
 use crate::counters::Counter;
 use crate::runs::BATCH;
 use crate::wire::{Frame, Wire};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastsock_session::TcpState;
 
-use super::recovery::Feedback;
+use super::feedback::Feedback;
 use super::{Fin, NativeEngine};
 use crate::counters::Counter;
 use crate::seam::Stream;

@@ -5,6 +5,7 @@ mod congestion;
 mod control;
 mod cubic;
 mod ecn;
+mod feedback;
 mod hystart;
 mod input;
 mod output;
@@ -22,11 +23,13 @@ mod window;
 use fastsock_session::{Limit, Options, TcpInfo, TcpState};
 
 use super::acks::Acks;
-use super::engine::{Agreement, Engine, Landing, Offer, Output, Segment, Verdict, Wait, Wishes};
+use super::engine::{
+    Agreement, Engine, Landing, Limitation, Offer, Output, Segment, Verdict, Wait, Wishes,
+};
 use super::holding::Holding;
 use super::ledger::Ledger;
 use super::segment::{Header, MAX_SCALE, Seq, TIMESTAMP_LEN};
-use super::tally::{Limitation, Tally};
+use super::tally::Tally;
 use super::timestamps::Timestamps;
 use crate::ready::Turn;
 use crate::seam::Stream;

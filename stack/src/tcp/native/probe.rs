@@ -4,7 +4,7 @@
 //! Beyond the RFC, it also runs during recovery and a lost probe gets a second. Else one lost
 //! retransmission at the end of a flight would cost 200 ms.
 
-use super::recovery::Feedback;
+use super::feedback::Feedback;
 use crate::tcp::rtt::{MILLISECOND, Rtt, SECOND};
 use crate::time::Instant;
 

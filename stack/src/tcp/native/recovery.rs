@@ -1,9 +1,8 @@
 //! How the sender answers ACKs and timers: into recovery and out again (RFC 8985 §6, RFC 5681 §3,
 //! and RFC 6582 §3 for a peer without SACK).
 
-use std::ops::Range;
-
 use super::control::{Control, Phase};
+use super::feedback::Feedback;
 use super::prr::{Progress, Prr};
 use super::scoreboard::{Delivery, Fate};
 use super::undo::Undo;
@@ -11,21 +10,6 @@ use crate::time::Instant;
 
 /// So many segments that overtake one show that it is lost, on a path that keeps order.
 const DUPLICATE_THRESHOLD: usize = 3;
-
-/// What an ACK says, in places in the stream.
-#[derive(Default)]
-pub struct Feedback {
-    pub acked: u64,
-    /// Those that it lacks are empty.
-    pub blocks: [Range<u64>; 3],
-    pub received_twice: Option<Range<u64>>,
-    /// The latest time at which the segment whose timestamp it echoes can have left.
-    pub echoed: Option<Instant>,
-    /// It is bare, and neither its ACK nor its window is new.
-    pub is_duplicate: bool,
-    /// It echoes a router's mark.
-    pub is_congested: bool,
-}
 
 impl Control {
     #[inline]

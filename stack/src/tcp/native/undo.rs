@@ -1,7 +1,7 @@
 //! Finding out that a recovery was needless, by timestamps (RFC 3522) or duplicates (RFC 3708).
 
 use super::congestion::Window;
-use super::recovery::Feedback;
+use super::feedback::Feedback;
 use crate::time::Instant;
 
 pub struct Undo {

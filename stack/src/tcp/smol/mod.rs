@@ -12,13 +12,15 @@ use fastsock_session::{Congestion, Limit, Options, TcpInfo, TcpState};
 use smoltcp::socket::tcp::State;
 
 use super::acks::{Acks, STARTING_BYTES};
-use super::engine::{Agreement, Engine, HEADROOM, Landing, Offer, Output, Segment, Verdict};
+use super::engine::{
+    Agreement, Engine, HEADROOM, Landing, Limitation, Offer, Output, Segment, Verdict,
+};
 use super::engine::{Wait, Wishes};
 use super::holding::Holding;
 use super::ledger::{Ledger, Refusal};
 use super::rtt::micros;
 use super::segment::{ACK, Header, SYN, Seq};
-use super::tally::{Limitation, Tally};
+use super::tally::Tally;
 use crate::ready::Turn;
 use crate::seam::Stream;
 use crate::time::Instant;

@@ -1,0 +1,52 @@
+//! Where routes lead.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+/// Of one route.
+pub const MOST_GATEWAYS: usize = 64;
+
+/// Where a route leads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
+    /// There is no route.
+    #[default]
+    Nowhere,
+    /// One of the host's own addresses.
+    Local,
+    /// The broadcast address of a subnet of this port.
+    Broadcast(u16),
+    /// The destination is a neighbour on this port.
+    Link(u16),
+    /// At least one; flows are spread over several.
+    Via(Arc<[Gateway]>),
+    Blackhole,
+    Unreachable,
+    Prohibit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Gateway {
+    pub address: IpAddr,
+    pub port: u16,
+    pub weight: u16,
+}
+
+impl Gateway {
+    /// RFC 2992's hash-threshold method, which moves few flows when the gateways change.
+    #[inline]
+    pub fn choose(gateways: &[Self], flow_hash: impl FnOnce() -> u32) -> Self {
+        if let [only] = gateways {
+            return *only;
+        }
+        let total: u64 = gateways.iter().map(|gateway| u64::from(gateway.weight)).sum();
+        let point = (u64::from(flow_hash()) * total) >> 32;
+        // Counting, unlike searching, has no branch to mispredict.
+        let (mut reached, mut passed) = (0, 0);
+        for gateway in gateways {
+            reached += u64::from(gateway.weight);
+            passed += usize::from(reached <= point);
+        }
+        gateways[passed]
+    }
+}
