@@ -4,14 +4,14 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use dpdk_sys as sys;
+use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::{Device, Error, log, memory, signals};
 
-static STARTED: AtomicBool = AtomicBool::new(false);
+static STARTED: Mutex<bool> = Mutex::new(false);
 
 /// Proof that DPDK is running.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,8 @@ impl Eal {
     /// Starts DPDK with room for `pool_bytes` of pools, on hugepages if enough are free. It
     /// shares no file with other processes, so any number can run and SIGKILL leaves nothing.
     pub fn start(pool_bytes: usize, devices: &[Device]) -> Result<Self, Error> {
-        if STARTED.swap(true, Ordering::Relaxed) {
+        let mut started = STARTED.lock();
+        if *started {
             return Err(Error::new("DPDK has already been started", "use one stack per process"));
         }
         let bytes = memory::heap_for(pool_bytes);
@@ -44,6 +45,8 @@ impl Eal {
         // The EAL pins the thread that starts it, but lcores are threads of our own.
         let allowed = sched_getaffinity(None).map_err(affinity_error)?;
         let first_cpu = (0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0);
+        // DPDK gets one try, even if that fails. After the refusals above it has not had it.
+        *started = true;
         let result = init(eal.arguments(bytes, first_cpu, devices));
         sched_setaffinity(None, &allowed).map_err(affinity_error)?;
         remove_runtime_folder();
