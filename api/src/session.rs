@@ -10,7 +10,7 @@ use fastsock_session::client::{DORMANT, Handle, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
-use crate::{Host, host};
+use crate::host::{self, Host};
 
 #[derive(Clone)]
 pub struct Session {

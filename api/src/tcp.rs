@@ -8,7 +8,7 @@ use fastsock_session::client::Flags;
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
-use crate::Host;
+use crate::host::Host;
 use crate::session::{Session, common_methods, data_methods, first_that_works};
 
 /// As much as the stack allows.

@@ -10,9 +10,9 @@ use fastsock_session::{Errno, Options, Protocol};
 use fastsock_stack::lcore::{GUEST_TAG, Lcore as Core, StackConfig};
 use fastsock_stack::seam::{SocketId, Sockets};
 
-use super::frames::{Filter, Visit};
-use super::sessions::{MAX_DATAGRAMS, Session, Table};
-use super::{Event, Socket, host_index};
+use super::hosts::host_index;
+use super::sessions::{Event, MAX_DATAGRAMS, Session, Socket, Table};
+use super::visit::{Filter, Visit};
 
 /// No user has this id, so no attached program can share a port with the lcores' own sockets.
 const OWNER: u32 = u32::MAX;

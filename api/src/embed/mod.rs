@@ -1,9 +1,11 @@
 //! A stack in the program's own process.
 
 mod frames;
+mod hosts;
 mod lcore;
 mod queues;
 mod sessions;
+mod visit;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -18,10 +20,12 @@ use fastsock_stack::config;
 use fastsock_stack::lcore::StackConfig;
 use tempfile::TempDir;
 
-pub use self::frames::{Port, Verdict};
 pub use self::lcore::Lcore;
 pub use self::sessions::{Event, Socket};
-use crate::Host;
+pub use self::visit::{Port, Verdict};
+
+use crate::host::Host;
+use hosts::no_such_host;
 
 /// Ports, addresses, routes and lcores, in the format of the daemon's config file.
 ///
@@ -119,15 +123,4 @@ impl fmt::Debug for Stack {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Stack").field("cpus", &self.running.cpus()).finish_non_exhaustive()
     }
-}
-
-fn no_such_host(config: &StackConfig, name: &str) -> io::Error {
-    let names: Vec<_> = config.hosts.iter().map(|host| host.name.as_str()).collect();
-    let message = format!("there is no host {name:?}: the hosts are {}", names.join(", "));
-    io::Error::new(io::ErrorKind::NotFound, message)
-}
-
-fn host_index(config: &StackConfig, name: &str) -> io::Result<usize> {
-    let found = config.hosts.iter().position(|host| host.name == name);
-    found.ok_or_else(|| no_such_host(config, name))
 }

@@ -29,7 +29,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{ToSocketAddrs, lookup_host};
 
 use self::reactor::{Direction, Watch};
-use crate::Host;
+use crate::host::Host;
 use crate::session::{Session, no_address};
 
 /// Defines the async twin of a blocking socket type.

@@ -1,0 +1,63 @@
+//! How a program takes part in an lcore's poll: its sockets, and its filter of frames.
+
+use fastsock_stack::lcore::{DpdkWire, Guest, Mbuf};
+use fastsock_stack::seam::Sessions;
+use fastsock_stack::wire::Wire;
+
+use super::sessions::Table;
+
+/// One of the stack's ports, from [`crate::Lcore::port`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Port {
+    pub(super) host: usize,
+    pub(super) index: u16,
+}
+
+/// What becomes of a frame that a filter has seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The stack takes it as usual: through the ACL, and then to the forwarder or a socket.
+    Pass,
+    /// It is discarded.
+    Drop,
+    /// It leaves by that port as it is now, without a copy.
+    Send(Port),
+}
+
+pub(super) type Filter<'a> = &'a mut dyn FnMut(Port, &mut [u8]) -> Verdict;
+
+/// The program, as the lcore sees it during one poll. It is not generic, since the whole stack is
+/// compiled anew for each type of guest.
+pub(super) struct Visit<'a, 'f> {
+    pub table: &'a mut Table,
+    pub filter: Option<Filter<'f>>,
+}
+
+impl Guest for Visit<'_, '_> {
+    #[inline]
+    fn sessions(&mut self) -> Option<&mut impl Sessions> {
+        Some(self.table)
+    }
+
+    #[inline]
+    fn has_news(&self) -> bool {
+        !self.table.events.is_empty()
+    }
+
+    #[inline]
+    fn screen(&mut self, host: usize, index: u16, frames: &mut Vec<Mbuf>, wires: &mut [DpdkWire]) {
+        let Some(filter) = &mut self.filter else { return };
+        // The verdict on the frame that `extract_if` has just given up.
+        let verdict = std::cell::Cell::new(Verdict::Pass);
+        let taken = frames.extract_if(.., |frame| {
+            verdict.set(filter(Port { host, index }, frame.head_mut()));
+            verdict.get() != Verdict::Pass
+        });
+        for frame in taken {
+            if let Verdict::Send(port) = verdict.get() {
+                wires[port.host].send(port.index, frame);
+            }
+        }
+    }
+}
