@@ -8,37 +8,13 @@ use fastsock_session::client::{Attachment, EventSet, Progress, Registration, Sle
 use libc::epoll_event;
 
 use crate::session::Session;
+use crate::watch::{EDGE, ONESHOT};
 
 pub(crate) const IN: u32 = libc::EPOLLIN as u32;
 pub(crate) const OUT: u32 = libc::EPOLLOUT as u32;
 pub(crate) const READ_HUP: u32 = libc::EPOLLRDHUP as u32;
 pub(crate) const HUP: u32 = libc::EPOLLHUP as u32;
 pub(crate) const ERR: u32 = libc::EPOLLERR as u32;
-const EDGE: u32 = libc::EPOLLET as u32;
-const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
-
-/// A session's place in a set.
-#[derive(Clone, Copy)]
-pub struct Watch {
-    pub set: u32,
-    interest: u32,
-    data: u64,
-    /// An edge has been reported for the last of the data, or for the early datagrams.
-    has_told_data: bool,
-    is_silent: bool,
-}
-
-impl Watch {
-    pub fn new(set: u32, event: epoll_event) -> Self {
-        let (interest, data) = (event.events, event.u64);
-        Self { set, interest, data, has_told_data: false, is_silent: false }
-    }
-
-    /// Whether the program hears of a state only once.
-    pub fn is_edge_triggered(&self) -> bool {
-        self.interest & (EDGE | ONESHOT) == EDGE
-    }
-}
 
 /// A worker's sessions, by index.
 pub type Sessions = Vec<Option<Session>>;

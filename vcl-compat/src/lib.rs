@@ -11,9 +11,11 @@
 mod abi;
 mod app;
 mod calls;
+mod claims;
 mod endpoint;
 mod epoll;
 mod listening;
 mod session;
 mod transfer;
+mod watch;
 mod worker;

@@ -2,7 +2,6 @@
 //! programs then cannot.
 
 use std::net::SocketAddr;
-use std::sync::Mutex;
 
 use fastsock_session::client::{Attachment, Peer, PeerListener, lock};
 use fastsock_session::shared::Opt;
@@ -10,32 +9,11 @@ use fastsock_session::{Errno, Protocol};
 
 use crate::abi::vppcom_proto_t::VPPCOM_PROTO_TLS;
 use crate::app::App;
+use crate::claims::{CLAIMS, Claim, Listening};
 use crate::session::Session;
 
 /// VCL ignores the program's backlog, and the stack cuts this one to its limit.
 const BACKLOG: i32 = i32::MAX;
-
-#[derive(Clone, Copy, PartialEq)]
-struct Claim {
-    protocol: Protocol,
-    address: SocketAddr,
-    worker: u32,
-}
-
-static CLAIMS: Mutex<Vec<Claim>> = Mutex::new(Vec::new());
-
-pub struct Listening {
-    claim: Claim,
-    peers: PeerListener,
-}
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        let mut claims = lock(&CLAIMS);
-        let position = claims.iter().position(|claim| *claim == self.claim);
-        position.map(|position| claims.swap_remove(position));
-    }
-}
 
 impl Session {
     pub fn listen(&mut self, app: &App, worker: u32) -> Result<(), Errno> {

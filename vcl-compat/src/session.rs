@@ -9,8 +9,8 @@ use fastsock_session::{Errno, Protocol};
 
 use crate::abi::vppcom_proto_t::{self, *};
 use crate::app::{App, NO_CERTIFICATE};
-use crate::epoll::Watch;
-use crate::listening::Listening;
+use crate::claims::Listening;
+use crate::watch::Watch;
 
 pub struct Session {
     pub socket: Socket,

@@ -10,7 +10,8 @@ use libc::epoll_event;
 
 use super::{slice_mut, to_c};
 use crate::abi::{vcl_poll_t, vcl_si_set};
-use crate::epoll::{ERR, HUP, IN, OUT, READ_HUP, Watch};
+use crate::epoll::{ERR, HUP, IN, OUT, READ_HUP};
+use crate::watch::Watch;
 use crate::worker::{self, Worker};
 
 const MILLISECOND: f64 = 1e-3;

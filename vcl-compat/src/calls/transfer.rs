@@ -142,7 +142,7 @@ impl Source for Gathered<'_> {
     fn fill(&mut self, span: Span) -> usize {
         let mut filled = self.current.fill(span);
         while let ([], [next, rest @ ..]) = (self.current, self.rest) {
-            // SAFETY: whoever called `new` vouched for the segments.
+            // SAFETY: the caller of `new` promised that each segment is `len` readable bytes.
             self.current = unsafe { slice(next.data, next.len as usize) }.unwrap_or_default();
             self.rest = rest;
             filled += self.current.fill(span.skip(filled));

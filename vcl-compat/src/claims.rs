@@ -1,0 +1,29 @@
+//! The endpoints that this program's workers listen on.
+
+use std::net::SocketAddr;
+use std::sync::Mutex;
+
+use fastsock_session::Protocol;
+use fastsock_session::client::{PeerListener, lock};
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Claim {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    pub worker: u32,
+}
+
+pub static CLAIMS: Mutex<Vec<Claim>> = Mutex::new(Vec::new());
+
+pub struct Listening {
+    pub claim: Claim,
+    pub peers: PeerListener,
+}
+
+impl Drop for Listening {
+    fn drop(&mut self) {
+        let mut claims = lock(&CLAIMS);
+        let position = claims.iter().position(|claim| *claim == self.claim);
+        position.map(|position| claims.swap_remove(position));
+    }
+}
