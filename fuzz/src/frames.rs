@@ -121,5 +121,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let raw = |(frame, setup): (Vec<u8>, u8)| {
         [&[setup, RAW_FRAME][..], &(frame.len() as u16).to_le_bytes(), &frame].concat()
     };
-    samples().into_iter().zip(0..).map(raw).chain(crate::scripts()).collect()
+    samples().into_iter().zip(0..).map(raw).chain(crate::programs::scripts()).collect()
 }

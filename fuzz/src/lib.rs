@@ -21,16 +21,11 @@ pub struct Target {
 pub const TARGETS: [Target; 6] = [
     Target { name: "acl", run: acl, seeds: texts::acl_seeds },
     Target { name: "config", run: config, seeds: texts::config_seeds },
-    Target { name: "control", run: control, seeds: scripts },
+    Target { name: "control", run: control, seeds: programs::scripts },
     Target { name: "frames", run: frames, seeds: frames::seeds },
     Target { name: "routes", run: routes, seeds: texts::route_seeds },
-    Target { name: "shared_memory", run: shared_memory, seeds: scripts },
+    Target { name: "shared_memory", run: shared_memory, seeds: programs::scripts },
 ];
-
-/// For targets that read their input as a list of choices.
-fn scripts() -> Vec<Vec<u8>> {
-    (0..16).map(|seed| harness::noise(seed, 2000)).collect()
-}
 
 #[test]
 fn every_target_survives_its_seeds_with_some_bytes_changed() {

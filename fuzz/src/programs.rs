@@ -161,3 +161,8 @@ fn request(script: &mut Unstructured) -> Result<Request> {
     }
     Ok(request)
 }
+
+/// For targets that read their input as a list of choices.
+pub fn scripts() -> Vec<Vec<u8>> {
+    (0..16).map(|seed| crate::harness::noise(seed, 2000)).collect()
+}

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{Pid, Shell};
+use crate::process::Pid;
+use crate::shell::Shell;
 
 /// The TCP engine under test.
 pub fn engine() -> String {

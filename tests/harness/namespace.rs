@@ -4,8 +4,6 @@ use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use crate::is_root;
-
 /// Holds the namespace until its stdin closes, which also happens if the test is killed. Then it
 /// kills all that runs inside, programs that put themselves in the background too.
 const KEEPER: &str = r#"
@@ -66,4 +64,9 @@ impl Drop for Namespace {
         // This closes its stdin first.
         _ = self.keeper.wait();
     }
+}
+
+/// Other users are root only inside their namespaces, and have no second uid there.
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
 }

@@ -1,6 +1,12 @@
 //! Debian's nginx as it is usually run: in the background, with workers that are not root.
 
-use crate::{Host, Pid, Shell, Signal, is_root, wait_until};
+use nix::sys::signal::Signal;
+
+use crate::namespace::is_root;
+use crate::process::Pid;
+use crate::shell::Shell;
+use crate::stand::Host;
+use crate::waiting::wait_until;
 
 /// It ends with its host's namespace.
 pub struct Nginx {

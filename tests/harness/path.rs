@@ -6,7 +6,9 @@
 //! Linux 198.18.11.2 --'                       '-- 198.18.21.2 Linux
 //! ```
 
-use crate::{Daemon, Host, Shell, Stand};
+use crate::daemon::Daemon;
+use crate::shell::Shell;
+use crate::stand::{Host, Stand};
 
 pub struct Path {
     pub stack: Ends,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use tempfile::NamedTempFile;
 
-use crate::{PATIENCE, number_after, wait_until, wait_within};
+use crate::waiting::{PATIENCE, wait_until, wait_within};
 
 /// How much of a program's output a failed test shows.
 const LINES_SHOWN: usize = 40;
@@ -156,4 +156,12 @@ impl Pid {
         let entries = fs::read_dir(format!("/proc/{}/{folder}", self.0)).unwrap();
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap())
     }
+}
+
+/// The number that follows the first `label` in `text`.
+#[track_caller]
+pub fn number_after(label: &str, text: &str) -> f64 {
+    let (_, rest) = text.split_once(label).unwrap_or_else(|| panic!("no {label:?} in:\n{text}"));
+    let digits = rest.trim_start().split(|c: char| !c.is_ascii_digit() && c != '.').next();
+    digits.and_then(|digits| digits.parse().ok()).unwrap_or_else(|| panic!("{label}{rest}"))
 }

@@ -5,7 +5,9 @@
 //!      fd00:18:1::2        fd00:18:1::1        fd00:18:2::1        fd00:18:2::2
 //! ```
 
-use crate::{Daemon, Host, Shell, Side};
+use crate::daemon::Daemon;
+use crate::shell::Shell;
+use crate::stand::{Host, Side};
 
 pub struct Router {
     pub near: Host,

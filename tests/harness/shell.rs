@@ -8,8 +8,9 @@ use std::rc::Rc;
 
 use tempfile::TempDir;
 
+use crate::build::build_folder;
 use crate::namespace::Namespace;
-use crate::{Outcome, Process, build_folder};
+use crate::process::{Outcome, Process};
 
 /// Debian's own programs, whatever else the user has installed.
 const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";

@@ -2,7 +2,10 @@
 
 use std::ops::Deref;
 
-use crate::{Daemon, Process, Shell, wait_until};
+use crate::daemon::Daemon;
+use crate::process::Process;
+use crate::shell::Shell;
+use crate::waiting::wait_until;
 
 pub const CLIENT: &str = "198.18.0.1";
 pub const SERVER: &str = "198.18.0.2";

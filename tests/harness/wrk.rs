@@ -1,6 +1,10 @@
 //! HTTP load from wrk.
 
-use crate::{Process, Signal, Stand, number_after, wait_until};
+use nix::sys::signal::Signal;
+
+use crate::process::{Process, number_after};
+use crate::stand::Stand;
+use crate::waiting::wait_until;
 
 /// Enough for a thousand small replies.
 const WARM_UP_BYTES: u64 = 2 << 20;
