@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::control::{self, CaptureOrder, CaptureTotals, Client, Request};
-use crate::daemon::STOP_SIGNALS;
 use crate::output;
+use crate::signals::STOP_SIGNALS;
 
 const GONE: &str = "the daemon has stopped; the frames so far are saved";
 

@@ -1,20 +1,23 @@
 //! `fastsock compare` and `fastsock bisect`: their options, and what they print.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
 use fastsock_measure::compare::{self, Driver, FEWEST_ROUNDS, Load, Options, Rounds, Verdict};
+use fastsock_measure::files;
 use fastsock_measure::report::{self, Format, Report};
-use fastsock_measure::result::{self, Header, ResultFile};
+use fastsock_measure::result::{Header, ResultFile};
+use fastsock_stack::units;
 use serde_json::Value;
 
 use crate::control::{Client, Request, Topic};
-use crate::{daemon, output, units};
+use crate::exit::FAILED;
+use crate::output::{self, tell};
+use crate::shim;
+use crate::signals::Signals;
 
 const MOST_ROUNDS: i64 = 1000;
 
@@ -121,17 +124,12 @@ pub fn bisect(Bisect { good, bad, restart, common }: &Bisect) -> Result<ExitCode
 
 impl Common {
     fn prepare(&self, sides: &[&str]) -> Result<Driver> {
-        crate::run::shed_shim()?;
+        shim::shed_shim()?;
         if let Some(output) = &self.output {
             let inputs = sides.iter().map(Path::new).chain(self.stand.as_deref());
-            result::check_writable(output, inputs)?;
+            files::check_writable(output, inputs)?;
         }
-        let stop = Arc::new(AtomicBool::new(false));
-        // The first signal takes the stand down in order; a second ends us at once.
-        for signal in daemon::STOP_SIGNALS {
-            signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-            signal_hook::flag::register(signal, stop.clone())?;
-        }
+        let stop = Signals::catch()?.into_flag();
         let own_build =
             std::env::current_exe()?.parent().context("a program is in a folder")?.into();
         Ok(Driver { own_build, ask, tell, stop })
@@ -175,7 +173,7 @@ impl Common {
 }
 
 fn status(verdict: Verdict) -> ExitCode {
-    if verdict == Verdict::Slower { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS }
+    if verdict == Verdict::Slower { ExitCode::from(FAILED) } else { ExitCode::SUCCESS }
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {
@@ -185,9 +183,4 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 fn ask(folder: &Path, topic: &str) -> Option<Value> {
     let request = Request::Show(Topic::from_str(topic, true).ok()?);
     Client::in_folder(folder)?.ask(&request).ok()
-}
-
-/// A terminal that has gone must not stop the clean-up.
-fn tell(progress: &str) {
-    _ = writeln!(std::io::stderr(), "{progress}");
 }

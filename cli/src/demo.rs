@@ -10,10 +10,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastsock_session::runtime_dir::APPS_SOCKET;
+use fastsock_stack::config;
 use fastsock_stack::lcore::Stack;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
-use crate::{config, daemon, output, run, show, table};
+use crate::exit::FAILED;
+use crate::signals::STOP_SIGNALS;
+use crate::{output, shim, show, table};
 
 const SERVER: [&str; 2] = ["-s", "-1"];
 const CLIENT: [&str; 5] = ["-c", "198.18.0.2", "-t", "5", "--forceflush"];
@@ -21,9 +24,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(10);
 
 pub fn demo() -> Result<ExitCode> {
-    run::shed_shim()?;
+    shim::shed_shim()?;
     let signal = Arc::new(AtomicUsize::new(0));
-    for number in daemon::STOP_SIGNALS {
+    for number in STOP_SIGNALS {
         signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
     }
     let outcome = run_in_lab(&signal);
@@ -31,7 +34,7 @@ pub fn demo() -> Result<ExitCode> {
     if let number @ 1.. = signal.load(Ordering::Relaxed) {
         signal_hook::low_level::emulate_default_handler(number as i32)?;
     }
-    Ok(if outcome? { ExitCode::SUCCESS } else { ExitCode::from(crate::FAILED) })
+    Ok(if outcome? { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
 }
 
 /// Returns whether iperf3 succeeded.
@@ -96,7 +99,7 @@ impl Demo<'_> {
     }
 
     fn iperf3(&self, host: &str, arguments: &[&str]) -> Result<Command> {
-        let mut command = run::on_stack("iperf3", Some(host), true)?;
+        let mut command = shim::on_stack("iperf3", Some(host), true)?;
         command.args(arguments).env("FASTSOCK_DIR", self.folder).stdin(Stdio::null());
         let words = arguments.join(" ");
         output::print(&format!("$ fastsock run --host {host} --strict -- iperf3 {words}\n"))?;

@@ -6,12 +6,15 @@ mod control;
 mod daemon;
 mod demo;
 mod doctor;
+mod exit;
 mod manuals;
 mod output;
 mod report;
 mod run;
 mod set;
+mod shim;
 mod show;
+mod signals;
 mod table;
 mod tables;
 mod top;
@@ -23,13 +26,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use fastsock_stack::config;
 use fastsock_stack::host_config::TcpEngine;
-use fastsock_stack::{config, units};
 use tracing_subscriber::EnvFilter;
 
-/// A check was made, and failed.
-const FAILED: u8 = 1;
-const COULD_NOT_RUN: u8 = 2;
+use exit::COULD_NOT_RUN;
 
 /// A userspace TCP/IP stack on DPDK, for unmodified programs.
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! Standard output. A reader that leaves early, as `head` does, is no failure.
+//! Standard output and error. A reader that leaves early, as `head` does, is no failure.
 
 use std::io::{ErrorKind, Write};
 
@@ -19,4 +19,9 @@ pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         written => Ok(written.is_ok()),
     }
+}
+
+/// A terminal that has gone must not cost the result or stop the clean-up.
+pub fn tell(line: &str) {
+    _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
 }

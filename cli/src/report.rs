@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use fastsock_measure::overview;
 use fastsock_measure::report::{self, Report};
-use fastsock_measure::result::{self, ResultFile};
+use fastsock_measure::result::ResultFile;
+use fastsock_measure::{files, kinds, overview};
 
 use crate::output;
 
@@ -37,7 +37,7 @@ enum Format {
 pub fn report(arguments: &Arguments) -> Result<()> {
     let output = arguments.output.as_deref();
     if let Some(output) = output {
-        result::check_writable(output, arguments.results.iter().map(PathBuf::as_path))?;
+        files::check_writable(output, arguments.results.iter().map(PathBuf::as_path))?;
         let is_result = output.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
         ensure!(
             !is_result || arguments.json || arguments.format.is_some(),
@@ -49,7 +49,7 @@ pub fn report(arguments: &Arguments) -> Result<()> {
     let mut reports: Vec<Report> = Vec::new();
     for path in &arguments.results {
         let file = ResultFile::load(path)?;
-        reports.push(report::describe(file.clone()).with_context(|| path.display().to_string())?);
+        reports.push(kinds::describe(file.clone()).with_context(|| path.display().to_string())?);
         files.push(file);
     }
     reports.splice(..0, overview::describe(&files)?);
@@ -59,7 +59,7 @@ pub fn report(arguments: &Arguments) -> Result<()> {
         Some(Format::Markdown) => report::render(&reports, report::Format::Markdown),
         Some(Format::Csv) => report::render(&reports, report::Format::Csv),
     };
-    output.map_or_else(|| output::print(&text), |path| result::write_whole(path, &text))
+    output.map_or_else(|| output::print(&text), |path| files::write_whole(path, &text))
 }
 
 fn format_by_name(path: &Path) -> Option<Format> {

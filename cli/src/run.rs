@@ -1,20 +1,14 @@
-//! `fastsock run`, and putting any command on the stack.
+//! `fastsock run`: a program on the stack.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::control::{Client, Request, Topic};
+use crate::shim::on_stack;
 use crate::table;
-
-const LIBRARY: &str = "libfastsock.so";
-/// Where it is, from the folder above an installed binary's.
-const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib/x86_64-linux-gnu", "lib64"];
 
 /// Returns only if the program cannot be run.
 pub fn run(host: Option<&str>, strict: bool, words: &[OsString]) -> Result<()> {
@@ -30,35 +24,6 @@ pub fn run(host: Option<&str>, strict: bool, words: &[OsString]) -> Result<()> {
     Err(command.args(&words[1..]).exec()).with_context(|| format!("cannot run {:?}", words[0]))
 }
 
-pub fn on_stack(program: impl AsRef<OsStr>, host: Option<&str>, strict: bool) -> Result<Command> {
-    let folder = library_folder()?;
-    let holds = |byte| folder.as_os_str().as_bytes().contains(&byte);
-    ensure!(!holds(b':'), "the loader cannot use a path with a colon: move {}", folder.display());
-    let mut command = Command::new(program);
-    // LD_PRELOAD is split at spaces too; LD_LIBRARY_PATH is not.
-    if holds(b' ') {
-        prepend(&mut command, "LD_LIBRARY_PATH", folder.into());
-        prepend(&mut command, "LD_PRELOAD", LIBRARY.into());
-    } else {
-        prepend(&mut command, "LD_PRELOAD", folder.join(LIBRARY).into());
-    }
-    command.envs(host.map(|host| ("FASTSOCK_HOST", host)));
-    command.envs(strict.then_some(("FASTSOCK_STRICT", "1")));
-    Ok(command)
-}
-
-/// Starts this process afresh if the shim is in it: DPDK's own sockets belong to the kernel.
-pub fn shed_shim() -> Result<()> {
-    let preloads = env::var("LD_PRELOAD").unwrap_or_default();
-    let (ours, others): (Vec<_>, Vec<_>) =
-        preloads.split([' ', ':']).partition(|library| library.ends_with(LIBRARY));
-    if ours.is_empty() {
-        return Ok(());
-    }
-    let mut again = Command::new(env::current_exe()?);
-    Err(again.args(env::args_os().skip(1)).env("LD_PRELOAD", others.join(":")).exec().into())
-}
-
 fn check_host(daemon: Client, host: &str) -> Result<()> {
     let ports = daemon.ask(&Request::Show(Topic::Interface))?;
     let ports = ports.as_array().into_iter().flatten();
@@ -67,22 +32,4 @@ fn check_host(daemon: Client, host: &str) -> Result<()> {
     let known = hosts.iter().any(|name| name == host);
     ensure!(known, "the daemon has no host {host:?}: it has {}", hosts.join(", "));
     Ok(())
-}
-
-fn library_folder() -> Result<PathBuf> {
-    let mut own = env::current_exe()?;
-    own.pop();
-    let installed = LIBRARY_FOLDERS.map(|folder| own.with_file_name(folder));
-    let found = [&own].into_iter().chain(&installed).find(|folder| folder.join(LIBRARY).exists());
-    found.cloned().with_context(|| {
-        let [own, lib] = [&own, &installed[0]].map(|folder| folder.display());
-        format!("{LIBRARY} is not in {own} or {lib}: `make build` or `make install` puts it there")
-    })
-}
-
-fn prepend(command: &mut Command, variable: &str, mut list: OsString) {
-    if let Some(rest) = env::var_os(variable).filter(|rest| !rest.is_empty()) {
-        list.extend([":".into(), rest]);
-    }
-    command.env(variable, list);
 }

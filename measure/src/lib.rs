@@ -2,13 +2,18 @@
 
 pub mod compare;
 pub mod figures;
+pub mod files;
 pub mod generator;
+pub mod kinds;
+mod link;
 pub mod machine;
 pub mod ndr;
 pub mod overview;
+mod quoting;
 pub mod report;
 pub mod result;
 pub mod run;
 mod search;
 pub mod setup;
+mod time;
 pub mod traffic;

@@ -1,7 +1,5 @@
 //! Result files: one JSON object, with the same header whatever was measured.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -10,7 +8,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::files::write_whole;
 use crate::machine::Machine;
+use crate::quoting::quoted;
 
 /// Goes up when a field changes its meaning or goes away, and not when one is added.
 pub const FORMAT_VERSION: u64 = 1;
@@ -42,14 +42,6 @@ impl Header {
             machine: Machine::this(),
         }
     }
-}
-
-fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.to_owned();
-    }
-    shlex::try_quote(word).expect("arguments hold no NUL").into_owned()
 }
 
 /// The body's fields stand beside the header's.
@@ -104,39 +96,6 @@ impl ResultFile {
     }
 }
 
-/// Fails now if `path` could not be written once a long measurement is over, or is an input.
-pub fn check_writable<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let mut inputs = inputs.into_iter().filter_map(|input| input.canonicalize().ok());
-    let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
-    ensure!(!is_input, "the output would replace {}: give -o another name", path.display());
-    ensure!(!path.is_dir(), "{} is a folder: name a file in it", path.display());
-    if is_special(path) { Ok(()) } else { draft_for(path).map(drop) }
-}
-
-/// Replaces the file at `path` in one step, so that a failure leaves the old one.
-pub fn write_whole(path: &Path, text: &str) -> Result<()> {
-    let failure = || format!("cannot write {}", path.display());
-    if is_special(path) {
-        return std::fs::write(path, text).with_context(failure);
-    }
-    let mut draft = draft_for(path)?;
-    draft.write_all(text.as_bytes()).with_context(failure)?;
-    draft.persist(path).map(drop).map_err(|refusal| refusal.error).with_context(failure)
-}
-
-/// A link, a pipe or a device, such as `/dev/stdout`, which must not be replaced.
-fn is_special(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|file| !file.is_file())
-}
-
-fn draft_for(path: &Path) -> Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    tempfile::Builder::new()
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(folder.unwrap_or(Path::new(".")))
-        .map_err(|error| anyhow::anyhow!("cannot write {}: {}", path.display(), error.kind()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -154,8 +113,6 @@ mod tests {
         saved.save(&path).unwrap();
         let loaded = ResultFile::load(&path).unwrap().decode::<Body>().unwrap();
         assert_eq!((loaded.header.kind.as_str(), loaded.body), ("test", saved.body));
-        assert!(check_writable(&folder.path().join("missing/result.json"), []).is_err());
-        assert!(check_writable(&path, [&*path]).is_err() && check_writable(&path, []).is_ok());
     }
 
     #[test]

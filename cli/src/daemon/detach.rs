@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, WaitOptions, setsid, waitpid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use crate::exit::COULD_NOT_RUN;
+
 pub enum Side {
     /// The daemon is ready, or has said why not.
     Caller(ExitCode),
@@ -39,7 +41,7 @@ pub fn fork() -> Result<Side> {
     if let Some(signal) = status.and_then(|(_, status)| status.terminating_signal()) {
         bail!("signal {signal} ended the daemon as it started: FASTSOCK_LOG=debug shows where");
     }
-    Ok(Side::Caller(ExitCode::from(crate::COULD_NOT_RUN)))
+    Ok(Side::Caller(ExitCode::from(COULD_NOT_RUN)))
 }
 
 impl Detached {

@@ -13,17 +13,17 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use fastsock_session::runtime_dir;
+use fastsock_stack::config::{self, Config};
 use fastsock_stack::host_config::TcpEngine;
 use fastsock_stack::lcore::Stack;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::config::{self, Config};
 use crate::control::{self, Reply};
+use crate::exit::exit_on_panic;
+use crate::shim;
 use detach::{Detached, Side};
 use folder::Folder;
 use server::Server;
-
-pub const STOP_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
 pub fn up(
     config: Option<&Path>,
@@ -31,7 +31,7 @@ pub fn up(
     lcores: Option<config::Lcores>,
     foreground: bool,
 ) -> Result<ExitCode> {
-    crate::run::shed_shim()?;
+    shim::shed_shim()?;
     let mut config = config.map_or_else(|| Ok(config::lab()), config::load)?;
     config.stack.tcp.engine = engine.unwrap_or(config.stack.tcp.engine);
     config.stack.cpus = lcores.unwrap_or(config.stack.cpus);
@@ -73,15 +73,6 @@ fn announcement(stack: &Stack) -> String {
     });
     let cpus: Vec<_> = stack.cpus().iter().map(usize::to_string).collect();
     format!("fastsock is up on CPU {}\n{}", cpus.join(","), lines.collect::<String>())
-}
-
-/// A daemon that lived on without one of its threads would leave programs waiting for ever.
-pub fn exit_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        signal_hook::low_level::exit(crate::COULD_NOT_RUN.into());
-    }));
 }
 
 /// Each attached process costs the daemon a few fds.

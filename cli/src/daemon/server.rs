@@ -17,6 +17,7 @@ use super::folder::Folder;
 use super::topics::Topics;
 use super::{capture, metrics};
 use crate::control::{self, LONGEST_FILE, Reply, Request, WATCHED_SESSIONS};
+use crate::signals::STOP_SIGNALS;
 
 /// Clients are served in turn, so none may dawdle.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -47,7 +48,7 @@ struct Desk<'scope, 'env> {
 impl Server {
     pub fn bind(folder: &Folder, metrics: Option<SocketAddr>) -> Result<Self> {
         let (stopping, stopper) = UnixStream::pair()?;
-        for signal in super::STOP_SIGNALS {
+        for signal in STOP_SIGNALS {
             signal_hook::low_level::pipe::register(signal, stopper.try_clone()?)?;
         }
         let metrics = metrics.map(metrics::listen).transpose()?;

@@ -4,7 +4,7 @@ use fastsock_dpdk::{Device, Error, sysfs};
 use fastsock_stack::lcore::StackConfig;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::Findings;
+use super::findings::Findings;
 
 const CPUS: &str = "/sys/devices/system/cpu";
 

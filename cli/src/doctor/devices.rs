@@ -3,7 +3,8 @@
 use fastsock_dpdk::Pci;
 use fastsock_stack::lcore::StackConfig;
 
-use super::{Findings, memory};
+use super::findings::Findings;
+use super::memory;
 
 pub fn examine(config: &StackConfig, findings: &mut Findings) {
     for device in config.devices() {

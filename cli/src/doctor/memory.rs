@@ -4,7 +4,7 @@ use fastsock_dpdk::memory::{self, free_hugepages, hugepage_shortage, mebibytes};
 use fastsock_dpdk::{Device, Pci};
 use fastsock_stack::lcore::StackConfig;
 
-use super::Findings;
+use super::findings::Findings;
 
 pub fn has_hugepages(config: &StackConfig) -> bool {
     free_hugepages(None) >= config.heap_bytes()

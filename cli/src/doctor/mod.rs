@@ -10,12 +10,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use fastsock_stack::config;
 
-use crate::{config, output};
+use crate::exit::FAILED;
+use crate::{output, shim};
 use findings::Findings;
 
 pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
-    crate::run::shed_shim()?;
+    shim::shed_shim()?;
     let config = file.map_or_else(|| Ok(config::lab()), config::load)?;
     let mut findings = Findings::default();
     memory::examine(&config.stack, &mut findings);
@@ -28,5 +30,5 @@ pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
 
     let subject = file.map_or("the lab".into(), |file| file.display().to_string());
     output::print(&findings.text(&subject))?;
-    Ok(if findings.has_problem() { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS })
+    Ok(if findings.has_problem() { ExitCode::from(FAILED) } else { ExitCode::SUCCESS })
 }

@@ -2,10 +2,10 @@
 
 use fastsock_dpdk::Error;
 use fastsock_session::runtime_dir;
+use fastsock_stack::config::Config;
 use rustix::process::{Resource, getegid, geteuid, getgroups, getrlimit};
 
-use super::Findings;
-use crate::config::Config;
+use super::findings::Findings;
 use crate::control::Client;
 use crate::daemon::folder;
 

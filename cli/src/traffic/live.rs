@@ -1,51 +1,14 @@
 //! What `gen` and `ndr` show while they run, a line at a time on standard error.
 
-use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-
-use anyhow::Result;
 use fastsock_measure::figures::{bit_rate, frame_rate, loss};
 use fastsock_measure::generator::{Sample, Watcher};
 use fastsock_measure::ndr::{self, Progress, SweepWatcher};
 
-use crate::daemon::STOP_SIGNALS;
+use crate::output::tell;
+use crate::signals::Signals;
 
 /// A longer run keeps every second sample, then every fourth, and so on.
 const MOST_SAMPLES: usize = 1024;
-
-/// The first signal ends the run in order, and a second ends the process.
-pub struct Signals(Arc<AtomicUsize>);
-
-impl Signals {
-    pub fn catch() -> Result<Self> {
-        let (number, is_caught) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-        for signal in STOP_SIGNALS {
-            signal_hook::flag::register_conditional_default(signal, is_caught.clone())?;
-            signal_hook::flag::register(signal, is_caught.clone())?;
-            signal_hook::flag::register_usize(signal, number.clone(), signal as usize)?;
-        }
-        Ok(Self(number))
-    }
-
-    pub fn is_caught(&self) -> bool {
-        self.0.load(Ordering::Relaxed) != 0
-    }
-
-    /// Dies of the signal, if there was one, so that a script that runs us stops too.
-    pub fn pass_on(&self) -> Result<()> {
-        if self.is_caught() {
-            std::io::stdout().flush()?;
-            signal_hook::low_level::emulate_default_handler(self.0.load(Ordering::Relaxed) as i32)?;
-        }
-        Ok(())
-    }
-}
-
-/// A terminal that has gone must not cost the result.
-fn tell(line: &str) {
-    _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
-}
 
 pub struct LiveView<'a> {
     signals: &'a Signals,

@@ -17,9 +17,12 @@ use fastsock_measure::run::{self, RunResult};
 use fastsock_measure::traffic::Load;
 use serde::Serialize;
 
-use live::{LiveView, Signals, SweepView};
-use options::Common;
 pub use options::{Gen, Ndr};
+
+use crate::exit::FAILED;
+use crate::signals::Signals;
+use live::{LiveView, SweepView};
+use options::Common;
 use stand::Stand;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
@@ -64,7 +67,7 @@ pub fn search(arguments: &Ndr) -> Result<ExitCode> {
     let body = NdrResult { interrupted, results, config, setup: stand.finish(), sizes };
     deliver(common, &ResultFile { header, body }, ndr::describe)?;
     signals.pass_on()?;
-    Ok(if has_failed { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS })
+    Ok(if has_failed { ExitCode::from(FAILED) } else { ExitCode::SUCCESS })
 }
 
 impl Common {

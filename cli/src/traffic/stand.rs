@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use fastsock_measure::files;
 use fastsock_measure::generator::{DpdkLcores, Generator, Port};
-use fastsock_measure::result;
 use fastsock_measure::setup::{DeviceFacts, PortFacts, Setup};
 use fastsock_measure::traffic::{ETHERNET_OVERHEAD, Profile};
 use fastsock_session::runtime_dir::APPS_SOCKET;
+use fastsock_stack::config::{self, Config};
 use fastsock_stack::lcore::{
     HostSpec, IdleMode, Link, Opener, PortSpec, Stack, StackConfig, dpdk_version,
 };
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
-use super::live::Signals;
 use super::options::Common;
-use crate::config::{self, Config};
+use crate::exit::exit_on_panic;
+use crate::shim;
+use crate::signals::Signals;
 
 const BUILT_IN: &str = include_str!("forwarder.toml");
 const STANDARD_MTU: usize = 1500;
@@ -31,8 +33,8 @@ pub struct Stand {
 
 impl Stand {
     pub fn start(common: &Common, profiles: &[Profile], signals: &Signals) -> Result<Self> {
-        crate::run::shed_shim()?;
-        crate::daemon::exit_on_panic();
+        shim::shed_shim()?;
+        exit_on_panic();
         check_output(common)?;
         let Config { stack: mut whole, text, .. } = load(common, profiles)?;
         let delay: Duration = whole.cables.values().map(|cable| cable.delay).sum();
@@ -117,7 +119,7 @@ impl Stand {
 
 fn check_output(common: &Common) -> Result<()> {
     let Some(output) = &common.output else { return Ok(()) };
-    result::check_writable(output, common.config.iter().chain(&common.pcap).map(|it| it.as_path()))
+    files::check_writable(output, common.config.iter().chain(&common.pcap).map(|it| it.as_path()))
 }
 
 /// The built-in forwarder gets jumbo frames only when they are asked for, as they cost memory.

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use fastsock_measure::generator::Probes;
 use fastsock_measure::traffic::{LARGEST_FRAME, Load, SMALLEST_FRAME};
+use fastsock_stack::units;
 use rustix::thread::CpuSet;
-
-use crate::units;
 
 type Read<T> = Result<T, String>;
 

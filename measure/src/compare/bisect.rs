@@ -7,14 +7,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::builder::{Builder, TREES};
 use super::comparison::{Change, Comparison};
+use super::driver::Driver;
 use super::git::{Commit, Workshop};
+use super::job::{Interrupted, carry_on};
 use super::live::Contestant;
-use super::live::job::{Interrupted, carry_on};
-use super::live::stand::Stand;
+use super::options::Options;
 use super::rounds::{Blame, Outcome};
+use super::stand::Stand;
 use super::stats::{Estimate, Verdict};
-use super::{Builder, Driver, Options, TREES};
 use crate::result::{Header, ResultFile};
 
 pub const KIND: &str = "bisect";

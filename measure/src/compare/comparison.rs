@@ -2,12 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Workload;
 use super::explain::{self, Explanation};
+use super::facts::Facts;
 use super::rounds::Outcome;
-use super::sample::{Facts, Metric, Run, Sample};
+use super::sample::{Metric, Run, Sample};
 use super::shape::Shape;
 use super::stats::{self, Estimate, FEWEST_ROUNDS, Method, Verdict};
+use super::workload::Workload;
+
+pub const KIND: &str = "compare";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {

@@ -4,7 +4,7 @@ use super::bisect::Bisection;
 use super::comparison::{Comparison, Measured};
 use super::sample::{Metric, Run};
 use super::shape::{Moment, Shape};
-use super::stats::{Method, Verdict};
+use super::stats::{Method, Verdict, whole};
 use crate::report::{Audience, Block, Cell, Plot, Report, Section, Series, Style, Table, XAxis};
 use crate::result::ResultFile;
 
@@ -220,7 +220,7 @@ impl View<'_> {
     fn over_time(&self) -> Option<Plot> {
         self.plot("Over time", "Seconds of measuring", Style::Line, |runs| {
             let (mut points, mut elapsed) = (Vec::new(), 0.0);
-            for intervals in runs.iter().map(|run| super::shape::whole(&run.intervals)) {
+            for intervals in runs.iter().map(|run| whole(&run.intervals)) {
                 points.extend(intervals.iter().map(|it| (elapsed + it.start, it.value)));
                 elapsed += intervals.last().map_or(0.0, |last| last.end);
             }

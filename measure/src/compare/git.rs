@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Driver;
-use super::live::job::{Job, shell};
+use super::driver::Driver;
+use super::job::{Job, shell};
 
 const FASTSOCK_BUILD: &str = "cargo build-product";
 const LONGEST_BUILD: Duration = Duration::from_secs(6 * 3600);

@@ -43,11 +43,6 @@ pub fn shell(script: &str) -> Command {
     command
 }
 
-/// `text` as one word of a script.
-pub fn quoted(text: &str) -> String {
-    shlex::try_quote(text).map_or_else(|_nul| "''".to_owned(), |word| word.into_owned())
-}
-
 /// A command with all that it starts. Dropping it ends them.
 pub struct Job {
     /// Such as "the server".

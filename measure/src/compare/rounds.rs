@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::live::job::Interrupted;
+use super::job::Interrupted;
 use super::sample::Sample;
 use super::stats::{Estimate, FALSE_ALARMS, Rounds};
 

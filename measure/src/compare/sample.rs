@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::facts::Facts;
 use crate::report::Cell;
 
-/// What a side is made of, by name: its config, build and machine.
-pub type Facts = BTreeMap<String, String>;
 /// What a fastsock daemon counted during a run, by name.
 pub type Counters = BTreeMap<String, f64>;
 

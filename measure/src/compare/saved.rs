@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, KIND};
 use super::explain::names::rate_of;
+use super::facts::{config_facts, machine_facts};
 use super::sample::{Interval, Metric, Run, Sample};
-use super::{KIND, Workload, live, machine_facts};
+use super::workload::Workload;
 use crate::result::ResultFile;
 
 pub fn is_ours(text: &str) -> bool {
@@ -73,7 +74,7 @@ fn searched(result: &Value) -> Option<Sample> {
 fn described(sample: Option<Sample>, file: &ResultFile) -> Result<Sample> {
     let mut sample = sample.context("it holds no rate: measure again")?;
     let config = file.body["setup"]["config"].as_str().and_then(|text| text.parse().ok());
-    sample.facts.extend(config.iter().flat_map(live::stand::config_facts));
+    sample.facts.extend(config.iter().flat_map(config_facts));
     sample.facts.extend(machine_facts(&file.header.machine));
     sample.note("build: fastsock", &file.header.machine.fastsock);
     sample.note("build: type", &file.header.machine.build);

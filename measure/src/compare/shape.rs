@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::sample::{Interval, Run};
-use super::stats::quantile;
+use super::stats::{quantile, whole};
 
 /// An interval under this share of its run's plateau is a dip.
 const DIP: f64 = 0.85;
@@ -54,12 +54,6 @@ impl Shape {
         let lost_to_dips_percent = 100.0 * lost_seconds / seconds;
         Some(Self { plateau: quantile(plateaus, 0.5), dips, lost_to_dips_percent, worst })
     }
-}
-
-/// Without the sliver that often ends a run, whose rate means nothing.
-pub fn whole(intervals: &[Interval]) -> Vec<Interval> {
-    let usual = quantile(intervals.iter().map(Interval::seconds).collect(), 0.5);
-    intervals.iter().filter(|it| it.seconds() > usual / 2.0).copied().collect()
 }
 
 /// Found from above, so that it holds even when most intervals are dips.

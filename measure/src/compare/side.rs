@@ -1,16 +1,16 @@
 //! What the user means by OLD and NEW.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::git::Commit;
-use super::live::stand::Stand;
 use super::sample::Sample;
-use super::{Workload, logs, saved};
+use super::stand::Stand;
+use super::workload::Workload;
+use super::{logs, saved};
+use crate::files::read_text;
 
-const LARGEST_FILE: u64 = 64 << 20;
 const KINDS: &str = "a result of fastsock's, the output of iperf3 or wrk, a config, a stand file, a \
                      build folder or a git revision";
 
@@ -52,15 +52,4 @@ impl Side {
             None => bail!("it is nothing that can be compared: give {KINDS}"),
         }
     }
-}
-
-/// A stray byte in a mail's signature does no harm.
-pub fn read_text(path: &Path) -> Result<String> {
-    let (name, mut bytes) = (path.display(), Vec::new());
-    let read =
-        std::fs::File::open(path).and_then(|it| it.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    let size = read.with_context(|| format!("cannot read {name}"))? as u64;
-    ensure!(size <= LARGEST_FILE, "{name} is over {} MiB: give fewer runs", LARGEST_FILE >> 20);
-    ensure!(!bytes.contains(&0), "{name} is not UTF-8 text: save it as that");
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use toml::{Table, Value};
+use toml::Table;
 
-use crate::compare::sample::Facts;
+use super::facts::{Facts, config_facts};
+use crate::files::read_text;
 
 const SCRIPT_KEYS: [&str; 5] = ["setup", "teardown", "client", "server", "address"];
 
@@ -70,7 +71,7 @@ impl Stand {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let text = crate::compare::side::read_text(path)?;
+        let text = read_text(path)?;
         Self::parse(path, &text).with_context(|| path.display().to_string())
     }
 
@@ -95,28 +96,6 @@ impl Stand {
         match self {
             Self::Daemon(Some(source)) | Self::Scripted(_, source) => source.table.to_string(),
             Self::Daemon(None) | Self::Bare => String::new(),
-        }
-    }
-}
-
-pub fn config_facts(config: &Table) -> Facts {
-    let mut facts = Facts::new();
-    flatten("config: ", config, &mut facts);
-    facts
-}
-
-/// As `tcp.engine`, or `port[2].mtu` for the second `[[port]]`.
-fn flatten(prefix: &str, table: &Table, facts: &mut Facts) {
-    for (key, value) in table {
-        match value {
-            Value::Table(inner) => flatten(&format!("{prefix}{key}."), inner, facts),
-            Value::Array(items) if items.iter().any(Value::is_table) => {
-                for (index, inner) in items.iter().filter_map(Value::as_table).enumerate() {
-                    flatten(&format!("{prefix}{key}[{}].", index + 1), inner, facts);
-                }
-            }
-            Value::String(text) => _ = facts.insert(format!("{prefix}{key}"), text.clone()),
-            other => _ = facts.insert(format!("{prefix}{key}"), other.to_string()),
         }
     }
 }

@@ -6,13 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use fastsock_stack::host_config::Mac;
 use serde::{Deserialize, Serialize};
 
-use super::{Lcores, Nanos, Options, Port};
+use super::plan::{Options, Port};
+use super::worker::Lcores;
+use crate::time::{MILLISECOND, Nanos};
 use crate::traffic::{Fields, Headers, Range};
 
 const SOURCE_PORT: u16 = 1024;
 /// The discard service.
 const DESTINATION_PORT: u16 = 9;
-const MILLISECOND: Nanos = 1_000_000;
 const ASK_EVERY: Nanos = 100 * MILLISECOND;
 const LOOK_EVERY: Nanos = 5 * MILLISECOND;
 /// A NIC's link can take several seconds to come up.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use super::Nanos;
+use crate::time::Nanos;
 
 /// A stamp wraps before this.
 const LONGEST: Nanos = 1 << 34;

@@ -9,8 +9,11 @@ use crossbeam::channel::{self, Receiver, Sender};
 use fastsock_dpdk::{Eal, Mbuf, Pool, Queue};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::worker::{Clock, Lane, Worker};
-use super::{Generator, Lcores, Link, Nanos, Port, nanos};
+use super::Generator;
+use super::plan::Port;
+use super::worker::{Clock, Lane, Lcores, Worker};
+use crate::link::Link;
+use crate::time::{Nanos, nanos};
 
 /// Several times what is sent in a turn, so that receiving always catches up.
 const RX_BURST: usize = 256;

@@ -7,13 +7,16 @@ use std::time::Duration;
 
 use fastsock_dpdk::{Impairments, Shaper};
 
-use super::worker::{Clock, Lane, Worker};
-use super::{Generator, Lcores, Link, Nanos, Options, Port, Probes, Sample, Watcher};
-use crate::ndr::{Progress, SweepWatcher};
+use super::Generator;
+use super::outcome::Sample;
+use super::plan::{Options, Port, Probes};
+use super::trial::Watcher;
+use super::worker::{Clock, Lane, Lcores, Worker};
+use crate::link::Link;
+use crate::time::{MILLISECOND, Nanos};
 use crate::traffic::Fields;
 use crate::traffic::signature::Signature;
 
-pub const MILLISECOND: Nanos = 1_000_000;
 pub const SECOND: Nanos = 1000 * MILLISECOND;
 /// A device that has had nothing for this long has gone cold.
 const COOLS_IN: Nanos = 10 * MILLISECOND;
@@ -319,12 +322,5 @@ impl Watcher for Onlooker {
 
     fn sample(&mut self, sample: Sample) {
         self.samples.push(sample);
-    }
-}
-
-impl SweepWatcher for Onlooker {
-    fn progress(&mut self, progress: Progress) {
-        self.samples.clear();
-        self.estimates.push(progress.seconds_left);
     }
 }

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::latency::Latency;
 use super::receiver::Arrivals;
 use super::sender::Sent;
 use super::worker::Tally;
-use super::{Latency, Nanos};
+use crate::time::Nanos;
 use crate::traffic::PREAMBLE_AND_GAP;
 
 /// A sender that a port refuses for this share of the time is held back by the port.

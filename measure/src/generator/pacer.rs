@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Nanos;
+use crate::time::Nanos;
 use crate::traffic::Cycle;
 
 /// After a stall, no more than this many frames go out back to back.
@@ -59,8 +59,7 @@ impl Pacer {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const MILLISECOND: Nanos = 1_000_000;
+    use crate::time::MILLISECOND;
 
     #[test]
     fn a_stall_is_made_up_without_a_burst() {

@@ -1,7 +1,7 @@
 //! Accounting for the frames that come back.
 
-use super::Nanos;
 use super::latency::Samples;
+use crate::time::Nanos;
 use crate::traffic::FCS;
 use crate::traffic::signature::Signature;
 

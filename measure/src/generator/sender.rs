@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::pacer::Pacer;
-use super::{Length, Link, Nanos, Probes, nanos};
+use super::plan::{Length, Probes};
+use crate::link::Link;
+use crate::time::{Nanos, nanos};
 use crate::traffic::signature::Signature;
 use crate::traffic::{Cycle, Frames, Signer};
 

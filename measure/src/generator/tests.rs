@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use fastsock_stack::host_config::{NeighborConfig, RouteConfig};
 
-use super::mock::{self, Device, Fate, MILLISECOND, Mock, Onlooker, SECOND, wire};
+use super::mock::{self, Device, Fate, Mock, Onlooker, SECOND, wire};
 use super::*;
 use crate::figures;
-use crate::traffic::{Capture, Range, tests::pcap};
+use crate::time::MILLISECOND;
+use crate::traffic::tests::pcap;
+use crate::traffic::{Capture, Fields, Load, Profile, Range};
 
 fn plan(load: Load, seconds: f64) -> Plan {
     let length = Length::Time(Duration::from_secs_f64(seconds));

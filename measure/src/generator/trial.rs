@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Generator;
 use super::outcome::{Assignment, Counts, Sample, Trial};
+use super::plan::{Length, Plan, Port};
 use super::sender::{Order, Sender};
-use super::worker::Recognition;
-use super::{Generator, LONGEST_SPAN, Lcores, Length, Nanos, Plan, nanos};
+use super::worker::{Lcores, Recognition};
+use crate::time::{LONGEST_SPAN, MILLISECOND, Nanos, nanos};
 use crate::traffic::signature::Signature;
 use crate::traffic::{Cycle, ETHERNET_OVERHEAD, Frames, Load, PREAMBLE_AND_GAP, Profile};
 
-const MILLISECOND: Nanos = 1_000_000;
 const SAMPLE_EVERY: Nanos = 1000 * MILLISECOND;
 /// How soon an interruption is noticed.
 const WAKE_EVERY: Nanos = 100 * MILLISECOND;
@@ -163,7 +164,7 @@ impl<C: Lcores> Generator<C> {
             _ => None,
         };
         let goes_anywhere = self.options.keep_macs || self.options.fields.destination_mac.is_some();
-        let expectation = |(index, port): (usize, &super::Port)| {
+        let expectation = |(index, port): (usize, &Port)| {
             let senders = (0..=u8::MAX).zip(assignments).filter(|(_, it)| it.to == index);
             let recognition = match by_products {
                 Some(has_by_products) => {

@@ -3,9 +3,11 @@
 use fastsock_stack::host_config::Mac;
 
 use super::neighbors::Neighbors;
+use super::plan::Port;
 use super::receiver::{Arrivals, Stream};
 use super::sender::{Sender, Sent};
-use super::{Link, Nanos, Port};
+use crate::link::Link;
+use crate::time::Nanos;
 use crate::traffic::is_by_product;
 use crate::traffic::signature::Signature;
 
@@ -225,4 +227,22 @@ impl<L: Link> Worker<L> {
             lanes: self.lanes.iter().map(lane).collect(),
         }
     }
+}
+
+/// Workers that keep turning.
+pub trait Lcores {
+    type Link: Link;
+
+    /// Runs `job` on each worker, between two turns.
+    fn each<T: Send + 'static>(
+        &mut self,
+        job: impl Fn(&mut Worker<Self::Link>, Nanos) -> T + Send + Sync + 'static,
+    ) -> Vec<T>;
+
+    fn now(&self) -> Nanos;
+
+    fn pause(&mut self, span: Nanos);
+
+    /// How many frames the ports have dropped because the workers did not read them in time.
+    fn missed(&self) -> u64;
 }

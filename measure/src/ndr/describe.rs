@@ -1,6 +1,7 @@
 //! The report of a search.
 
-use super::{Config, Goal, Limit, NdrResult, SizeResult, plots};
+use super::outcome::{Config, Goal, Limit, NdrResult, SizeResult};
+use super::plots;
 use crate::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, millions};
 use crate::generator::{Shortfall, Trial};
 use crate::report::{Audience, Block, Cell, Report, Section, Table};

@@ -1,6 +1,6 @@
 //! The plots of a search.
 
-use super::{NdrResult, SizeResult};
+use super::outcome::{NdrResult, SizeResult};
 use crate::generator::{Latency, Rate, Trial};
 use crate::report::{Block, Plot, Series, Style, XAxis};
 

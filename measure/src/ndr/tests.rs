@@ -1,10 +1,15 @@
 //! Whole searches against mock devices, frame by frame in virtual time.
 
+use std::time::Duration;
+
 use super::*;
-use crate::generator::Options;
-use crate::generator::mock::{self, Device, Fate, MILLISECOND, Onlooker, SECOND, wire};
+use crate::generator::mock::{self, Device, Fate, Onlooker, SECOND, wire};
+use crate::generator::{Length, Options, Plan};
 use crate::report::{self, Format};
 use crate::result::{Header, ResultFile};
+use crate::setup::Setup;
+use crate::time::MILLISECOND;
+use crate::traffic::{Load, Profile};
 
 /// The command's defaults.
 const CONFIG: Config = Config {
@@ -43,7 +48,14 @@ fn rendered(size: SizeResult, config: Config, format: Format) -> String {
     let (results, setup) = (Some(size.results.clone()), Setup::default());
     let body = NdrResult { interrupted: false, results, config, setup, sizes: vec![size] };
     let saved = ResultFile { header: Header::new(KIND, "A title"), body }.to_json();
-    report::render(&[report::describe(ResultFile::parse(&saved).unwrap()).unwrap()], format)
+    report::render(&[crate::kinds::describe(ResultFile::parse(&saved).unwrap()).unwrap()], format)
+}
+
+impl SweepWatcher for Onlooker {
+    fn progress(&mut self, progress: Progress) {
+        self.samples.clear();
+        self.estimates.push(progress.seconds_left);
+    }
 }
 
 #[test]

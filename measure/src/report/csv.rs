@@ -1,6 +1,7 @@
 //! The data tables of several reports as one CSV table, with every column that any of them has.
 
-use super::{Audience, Block, Cell, Report, Table, one_line};
+use super::document::{Audience, Block, Cell, Report, Table};
+use super::text::one_line;
 
 pub fn render(reports: &[Report]) -> String {
     let mut columns: Vec<&str> = Vec::new();

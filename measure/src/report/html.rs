@@ -1,7 +1,7 @@
 //! Reports as one HTML page, with its style and plots inside it and no script.
 
+use super::document::{Audience, Block, Report, Section, Table};
 use super::plot::{self, Plot, Style};
-use super::{Audience, Block, Report, Section, Table};
 
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";

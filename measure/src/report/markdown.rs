@@ -1,6 +1,7 @@
 //! Reports as GitHub-flavoured Markdown.
 
-use super::{Audience, Block, Report, Table, one_line, printable_lines};
+use super::document::{Audience, Block, Report, Table};
+use super::text::{one_line, printable_lines};
 
 pub fn render(reports: &[Report]) -> String {
     let mut parts = Vec::new();

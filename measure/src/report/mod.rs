@@ -2,6 +2,7 @@
 //! format renders those. All strings are plain text, which the formats escape.
 
 mod csv;
+mod document;
 mod html;
 mod markdown;
 mod plot;
@@ -9,23 +10,8 @@ mod plot;
 mod tests;
 mod text;
 
-use anyhow::{Result, bail};
-
+pub use document::{Audience, Block, Cell, Report, Section, Table};
 pub use plot::{Plot, Series, Style, XAxis};
-
-use crate::result::{Header, ResultFile};
-use crate::{compare, ndr, run};
-
-/// The report of a result of any kind.
-pub fn describe(file: ResultFile) -> Result<Report> {
-    match file.header.kind.as_str() {
-        run::KIND => Ok(run::describe(&file.decode()?)),
-        ndr::KIND => Ok(ndr::describe(&file.decode()?)),
-        compare::KIND => Ok(compare::comparison_report(&file.decode()?)),
-        compare::BISECT_KIND => Ok(compare::bisection_report(&file.decode()?)),
-        kind => bail!("this fastsock cannot report on a {kind:?} result: use a newer one"),
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -46,138 +32,4 @@ pub fn render(reports: &[Report], format: Format) -> String {
         Format::Csv => csv::render(reports),
         Format::Text => text::render(reports),
     }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Report {
-    pub title: String,
-    pub sections: Vec<Section>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Section {
-    pub heading: String,
-    pub blocks: Vec<Block>,
-    /// For look-up: a page folds it away.
-    pub is_detail: bool,
-}
-
-impl Section {
-    pub fn new(heading: impl Into<String>, blocks: Vec<Block>) -> Self {
-        Self { heading: heading.into(), blocks, is_detail: false }
-    }
-
-    pub fn detail(heading: impl Into<String>, blocks: Vec<Block>) -> Self {
-        Self { is_detail: true, ..Self::new(heading, blocks) }
-    }
-
-    /// When, on what and by which command a result was measured.
-    pub fn provenance(header: &Header) -> Self {
-        let mut facts = vec![("Started".to_owned(), header.started.clone())];
-        facts.extend(header.machine.facts());
-        Self::new(
-            "Command and machine",
-            vec![Block::Code(header.command.clone()), Block::Facts(facts)],
-        )
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Block {
-    Paragraph(String),
-    /// What a reader must know before quoting the figures.
-    Warning(String),
-    /// Labels and their values.
-    Facts(Vec<(String, String)>),
-    /// A command or a file, as it is.
-    Code(String),
-    Table(Table),
-    Plot(Plot),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Table {
-    /// With their units.
-    pub columns: Vec<String>,
-    pub rows: Vec<Vec<Cell>>,
-    pub audience: Audience,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Audience {
-    /// Every format but CSV.
-    #[default]
-    Readers,
-    /// CSV alone, where the rows of all such tables become one table.
-    Programs,
-    Both,
-}
-
-impl Table {
-    pub fn new(columns: &[&str], rows: Vec<Vec<Cell>>) -> Self {
-        let columns = columns.iter().map(|&name| name.to_owned()).collect();
-        Self { columns, rows, audience: Audience::Readers }
-    }
-
-    pub fn meant_for(self, audience: Audience) -> Self {
-        Self { audience, ..self }
-    }
-
-    /// Numbers are aligned to the right.
-    fn is_numeric(&self, column: usize) -> bool {
-        self.rows.iter().any(|row| matches!(row.get(column), Some(Cell::Number(..))))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Cell {
-    Empty,
-    Text(String),
-    /// With the decimals that readers see. CSV has them all.
-    Number(f64, usize),
-}
-
-impl Cell {
-    pub fn count(count: u64) -> Self {
-        Self::Number(count as f64, 0)
-    }
-
-    /// With at least this many significant digits, so that a small value never reads as zero.
-    pub fn significant(value: f64, digits: usize) -> Self {
-        let whole_digits = if value.is_normal() { value.abs().log10().floor() + 1.0 } else { 99.0 };
-        Self::Number(value, (digits as f64 - whole_digits).clamp(0.0, 15.0) as usize)
-    }
-}
-
-impl From<&str> for Cell {
-    fn from(text: &str) -> Self {
-        Self::Text(text.to_owned())
-    }
-}
-
-impl From<String> for Cell {
-    fn from(text: String) -> Self {
-        Self::Text(text)
-    }
-}
-
-impl std::fmt::Display for Cell {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Text(text) => formatter.pad(text),
-            Self::Number(value, decimals) if value.is_finite() => {
-                formatter.pad(&format!("{value:.decimals$}"))
-            }
-            Self::Empty | Self::Number(..) => formatter.pad("-"),
-        }
-    }
-}
-
-/// Text from a file must not get to drive a terminal.
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
-fn printable_lines(text: &str) -> impl Iterator<Item = String> {
-    text.lines().map(one_line)
 }

@@ -1,6 +1,6 @@
 //! Reports for a terminal.
 
-use super::{Audience, Block, Report, Section, Table, one_line, printable_lines};
+use super::document::{Audience, Block, Report, Section, Table};
 
 pub fn render(reports: &[Report]) -> String {
     let sections = reports.iter().flat_map(|report| &report.sections);
@@ -37,4 +37,13 @@ fn table(table: &Table) -> Vec<String> {
     };
     let join = |line: &Vec<String>| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
     lines.iter().map(|line| join(line).trim_end().to_owned()).collect()
+}
+
+/// Text from a file must not get to drive a terminal.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn printable_lines(text: &str) -> impl Iterator<Item = String> {
+    text.lines().map(one_line)
 }

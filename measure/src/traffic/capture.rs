@@ -9,7 +9,7 @@ use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::{Block, PcapNgReader};
 
-use super::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
+use super::sizes::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
 
 /// It is replayed from memory.
 const LARGEST_FILE: u64 = 1 << 30;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::PREAMBLE_AND_GAP;
+use super::sizes::PREAMBLE_AND_GAP;
 
 #[derive(Debug)]
 pub struct Cycle {

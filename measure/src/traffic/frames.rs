@@ -10,9 +10,12 @@ use smoltcp::wire::{
     EthernetFrame, EthernetProtocol, IpAddress, IpProtocol, IpRepr, Ipv4Packet, UdpPacket,
 };
 
+use super::capture::Capture;
+use super::field::Range;
+use super::profile::Profile;
 use super::signature::{self, Signature};
-use super::{Capture, FCS, Profile, Range, SMALLEST_FRAME};
-use crate::generator::Link;
+use super::sizes::{FCS, SMALLEST_FRAME};
+use crate::link::Link;
 
 const MACS: usize = 12;
 const ETHERNET: usize = 14;

@@ -1,6 +1,6 @@
 //! The twelve bytes that begin a test frame's UDP payload.
 
-use crate::generator::Nanos;
+use crate::time::Nanos;
 
 pub const LENGTH: usize = 12;
 /// A stamp counts in units of this many nanoseconds, so it wraps after 17 s.

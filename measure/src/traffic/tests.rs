@@ -7,7 +7,7 @@ use smoltcp::wire::{Ipv4Packet, Ipv4Repr, Ipv6Packet, UdpPacket};
 
 use super::signature::Signature;
 use super::*;
-use crate::generator::Link;
+use crate::link::Link;
 
 /// Frame `n` is at `n`² × 10 ms.
 pub fn pcap(link_type: u32, frames: &[Vec<u8>]) -> Vec<u8> {

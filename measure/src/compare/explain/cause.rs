@@ -3,10 +3,11 @@
 //! One fault moves many counters: a starved lcore makes ACKs late, and the queue before a full link
 //! fills the peer's window. So the suspects are tried in turn, each before those that it can mimic.
 
+use serde::{Deserialize, Serialize};
 use statrs::statistics::Statistics;
 
+use super::moved::{Moved, values};
 use super::names::*;
-use super::{Cause, Moved, values};
 use crate::compare::sample::Run;
 use crate::report::Cell;
 
@@ -38,6 +39,12 @@ const DROPS: [(&str, &str); 16] = [
     ("tcp_accept_queue_full", "the server's backlog overflows"),
     ("udp_queue_full", "the receiving program does not keep up with its datagrams"),
 ];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub kind: String,
+    pub sentence: String,
+}
 
 pub struct Evidence<'a> {
     /// Of the slower side.

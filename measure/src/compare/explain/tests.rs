@@ -2,6 +2,7 @@
 //! otherwise, a side is one TCP stream on smoltcp, over a 10G cable.
 
 use super::*;
+use crate::compare::stats;
 
 fn side(name: &str) -> Vec<Run> {
     let mut rows = include_str!("recorded.csv").lines().map(|line| line.split(','));

@@ -1,35 +1,26 @@
 //! Measuring a side: set its stand up, run the workload once, and take the stand down.
 
-pub mod job;
+mod contestant;
+mod plan;
+mod reading;
 mod stage;
-pub mod stand;
 mod watch;
-pub mod workload;
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::Driver;
-use super::sample::{Facts, Sample};
-use job::{Job, carry_on};
+pub use contestant::{Contestant, fastsock_in};
+
+use super::driver::Driver;
+use super::job::{Job, carry_on};
+use super::sample::Sample;
+use super::workload::Workload;
 use stage::Stage;
-use stand::Stand;
 use watch::Watch;
-use workload::Workload;
 
 const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
 const BETWEEN_KNOCKS: Duration = Duration::from_millis(20);
-
-/// A side that can be run.
-#[derive(Clone, Debug)]
-pub struct Contestant {
-    pub stand: Stand,
-    /// The build folder or work tree, absolute. Without one, the build is this program's.
-    pub folder: Option<PathBuf>,
-    pub facts: Facts,
-}
 
 impl Contestant {
     /// A sample of one run. Each has a fresh stand, since luck at start-up is noise too.
@@ -43,21 +34,6 @@ impl Contestant {
         sample.facts.extend(watch::facts(&stage));
         Ok(sample)
     }
-
-    fn build<'a>(&'a self, driver: &'a Driver) -> &'a Path {
-        self.folder.as_deref().unwrap_or(&driver.own_build)
-    }
-
-    fn program(&self, driver: &Driver) -> Result<PathBuf> {
-        let folder = self.build(driver);
-        fastsock_in(folder).with_context(|| format!("there is no fastsock in {}", folder.display()))
-    }
-}
-
-/// The program, in a build folder or in a checkout that has been built.
-pub fn fastsock_in(folder: &Path) -> Option<PathBuf> {
-    let places = ["fastsock", "target/release/fastsock", "target/debug/fastsock"];
-    places.map(|place| folder.join(place)).into_iter().find(|program| program.is_file())
 }
 
 fn perform(stage: &Stage, workload: &Workload) -> Result<Sample> {

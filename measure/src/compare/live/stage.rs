@@ -13,10 +13,12 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::Contestant;
-use super::job::{Job, carry_on, quoted, shell};
-use super::stand::{Scripts, Source, Stand};
-use crate::compare::{Driver, Workload};
+use super::contestant::Contestant;
+use crate::compare::driver::Driver;
+use crate::compare::job::{Job, carry_on, shell};
+use crate::compare::stand::{Scripts, Source, Stand};
+use crate::compare::workload::Workload;
+use crate::quoting::quoted;
 
 const TIME_TO_SET_UP: Duration = Duration::from_secs(300);
 const TIME_TO_TEAR_DOWN: Duration = Duration::from_secs(60);

@@ -7,15 +7,16 @@ use statrs::statistics::Statistics;
 
 use super::stage::Stage;
 use crate::compare::explain::names;
-use crate::compare::sample::{Counters, Facts};
+use crate::compare::facts::Facts;
+use crate::compare::sample::Counters;
 use crate::compare::stats::quantile;
+use crate::traffic::{FCS, PREAMBLE_AND_GAP};
 
 /// A connection's figures end with it, so they are read while it lives.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 /// Listing more than this takes the stack long enough to show in the figure.
 const MOST_SESSIONS: usize = 500;
-/// The FCS, the preamble and the gap between frames.
-const WIRE_OVERHEAD: f64 = 24.0;
+const WIRE_OVERHEAD: f64 = (FCS + PREAMBLE_AND_GAP) as f64;
 const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
 
 pub struct Watch<'a> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::{NO_SUMMARY, NOTABLE_LOSS, line_at, pattern};
+use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, line_at, pattern};
 use crate::compare::sample::{Interval, Metric, Run, Sample};
 
 /// A sample for each run. Text around the documents is passed over.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, bail};
 use regex_lite::{Captures, Regex};
 
-use super::{NO_SUMMARY, NOTABLE_LOSS, line_at, number, pattern};
+use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, line_at, number, pattern};
 use crate::compare::sample::{Interval, Metric, Run, Sample};
 
 /// The start of a row, or a line that bears on the rows after it.

@@ -2,6 +2,7 @@
 
 mod iperf3_json;
 mod iperf3_text;
+mod scanning;
 #[cfg(test)]
 mod tests;
 mod wrk;
@@ -12,6 +13,11 @@ use anyhow::{Context, Result};
 use regex_lite::Regex;
 
 use super::sample::Sample;
+
+pub use scanning::pattern;
+
+/// A run under this share of another may be from a different test.
+const ALIKE: f64 = 0.75;
 
 /// `None` if the text is neither iperf3's nor wrk's.
 pub fn read(text: &str) -> Result<Option<Sample>> {
@@ -48,24 +54,3 @@ fn unquoted(text: &str) -> String {
     };
     text.lines().map(tidy).collect()
 }
-
-pub fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the tests use each pattern")
-}
-
-/// These tools group no digits, so a comma can only be a decimal one.
-fn number(text: &str) -> Option<f64> {
-    text.replace(',', ".").parse().ok().filter(|number: &f64| (0.0..1e18).contains(number))
-}
-
-/// For a message about what is at `offset`.
-fn line_at(text: &str, offset: usize) -> String {
-    let index = text[..offset].matches('\n').count();
-    let line: String = text.lines().nth(index).unwrap_or_default().chars().take(100).collect();
-    format!("line {} ({:?})", index + 1, line.trim_end())
-}
-
-const NO_SUMMARY: &str = "a run has no summary, so its figure is the mean of its intervals";
-/// Past this share of loss, the intervals of a UDP sender say little of what arrived.
-const NOTABLE_LOSS: f64 = 0.01;
-const ALIKE: f64 = 0.75;

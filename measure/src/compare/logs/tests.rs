@@ -1,3 +1,4 @@
+use super::scanning::NO_SUMMARY;
 use super::*;
 
 const TCP: &str = "\

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
-use super::{line_at, number, pattern};
+use super::scanning::{line_at, number, pattern};
 use crate::compare::sample::{Metric, Run, Sample};
 
 /// A sample for each run.

@@ -13,7 +13,6 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
 use super::sample::{Interval, Run};
-use super::shape;
 
 /// The chance that two equal sides are called different. The promise is 1%, and a quarter of that
 /// is held back, since no machine's noise is quite as the interval assumes.
@@ -195,7 +194,7 @@ fn between_groups(old: Vec<f64>, new: Vec<f64>) -> Mean {
 /// The radius that the noise within two single runs gives.
 fn within_runs(old: &Run, new: &Run, risk: f64) -> Option<f64> {
     let relative_mean = |run: &Run| {
-        let intervals = shape::whole(&run.intervals);
+        let intervals = whole(&run.intervals);
         let mean = Interval::mean(&intervals).filter(|mean| *mean > 0.0 && intervals.len() > 2)?;
         let batches = intervals.chunks(intervals.len().div_ceil(BATCHES));
         Some(Mean::new(batches.filter_map(Interval::mean).map(|it| it / mean).collect(), 0))
@@ -244,4 +243,10 @@ impl Mean {
             Err(_) => 0.0,
         }
     }
+}
+
+/// Without the sliver that often ends a run, whose rate means nothing.
+pub fn whole(intervals: &[Interval]) -> Vec<Interval> {
+    let usual = quantile(intervals.iter().map(Interval::seconds).collect(), 0.5);
+    intervals.iter().filter(|it| it.seconds() > usual / 2.0).copied().collect()
 }

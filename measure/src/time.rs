@@ -1,0 +1,14 @@
+//! The generator's time.
+
+use std::time::Duration;
+
+/// Nanoseconds on a clock that all lcores share.
+pub type Nanos = u64;
+
+pub const MILLISECOND: Nanos = 1_000_000;
+/// Far enough to be never, and near enough to add to.
+pub const LONGEST_SPAN: Nanos = 1 << 60;
+
+pub fn nanos(span: Duration) -> Nanos {
+    span.as_nanos().min(LONGEST_SPAN.into()) as Nanos
+}
