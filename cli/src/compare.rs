@@ -8,16 +8,16 @@ use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
 use fastsock_measure::compare::{self, Driver, FEWEST_ROUNDS, Load, Options, Rounds, Verdict};
 use fastsock_measure::files;
-use fastsock_measure::report::{self, Format, Report};
+use fastsock_measure::report::Report;
 use fastsock_measure::result::{Header, ResultFile};
 use fastsock_stack::units;
 use serde_json::Value;
 
 use crate::control::{Client, Request, Topic};
 use crate::exit::FAILED;
-use crate::output::{self, tell};
-use crate::shim;
+use crate::output::tell;
 use crate::signals::Signals;
+use crate::{delivery, shim};
 
 const MOST_ROUNDS: i64 = 1000;
 
@@ -160,15 +160,8 @@ impl Common {
         }
     }
 
-    /// Each of the two is tried, whatever becomes of the other.
     fn deliver(&self, file: &ResultFile<impl serde::Serialize>, report: Report) -> Result<()> {
-        let saved = self.output.as_deref().map_or(Ok(()), |path| file.save(path));
-        output::print(&if self.json {
-            file.to_json()
-        } else {
-            report::render(&[report], Format::Text)
-        })?;
-        saved
+        delivery::deliver(file, report, self.output.as_deref(), self.json)
     }
 }
 

@@ -4,6 +4,7 @@ mod capture;
 mod compare;
 mod control;
 mod daemon;
+mod delivery;
 mod demo;
 mod doctor;
 mod exit;

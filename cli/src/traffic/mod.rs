@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fastsock_measure::generator::{Length, Plan};
 use fastsock_measure::ndr::{self, NdrResult};
-use fastsock_measure::report::{self, Format, Report};
+use fastsock_measure::report::Report;
 use fastsock_measure::result::{Header, ResultFile};
 use fastsock_measure::run::{self, RunResult};
 use fastsock_measure::traffic::Load;
@@ -19,6 +19,7 @@ use serde::Serialize;
 
 pub use options::{Gen, Ndr};
 
+use crate::delivery;
 use crate::exit::FAILED;
 use crate::signals::Signals;
 use live::{LiveView, SweepView};
@@ -76,18 +77,14 @@ impl Common {
     }
 }
 
-/// Prints the result even if it cannot be saved, and saves it even if it cannot be printed.
+/// The terminal gets only the report's first section.
 fn deliver<Body: Serialize>(
     common: &Common,
     file: &ResultFile<Body>,
     describe: fn(&ResultFile<Body>) -> Report,
 ) -> Result<()> {
-    let saved = common.output.as_deref().map_or(Ok(()), |path| file.save(path));
-    if common.json {
-        return saved.and(crate::output::print(&file.to_json()));
-    }
     let mut summary = describe(file);
     summary.sections.truncate(1);
     summary.sections.iter_mut().for_each(|section| section.heading.clone_from(&summary.title));
-    saved.and(crate::output::print(&report::render(&[summary], Format::Text)))
+    delivery::deliver(file, summary, common.output.as_deref(), common.json)
 }

@@ -1,0 +1,22 @@
+//! Handing over a measurement's result.
+
+use std::path::Path;
+
+use anyhow::Result;
+use fastsock_measure::report::{self, Format, Report};
+use fastsock_measure::result::ResultFile;
+use serde::Serialize;
+
+use crate::output;
+
+/// Prints the result even if it cannot be saved, and saves it even if it cannot be printed.
+pub fn deliver(
+    file: &ResultFile<impl Serialize>,
+    summary: Report,
+    path: Option<&Path>,
+    as_json: bool,
+) -> Result<()> {
+    let saved = path.map_or(Ok(()), |path| file.save(path));
+    let text = if as_json { file.to_json() } else { report::render(&[summary], Format::Text) };
+    saved.and(output::print(&text))
+}
