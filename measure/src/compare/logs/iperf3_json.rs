@@ -76,7 +76,7 @@ fn sample(test: &Value) -> Option<Sample> {
     let (start, end) = (&test["start"], &test["end"]);
     let is_udp = start["test_start"]["protocol"] == "UDP" || end["sum"]["jitter_ms"].is_number();
     let of_server = test["server_output_json"]["intervals"].as_array();
-    let of_receiver = of_server.filter(|_| start["test_start"]["reverse"] == 0);
+    let of_receiver = of_server.filter(|_| is_reverse(test) == Some(false));
     let rows = of_receiver.or(test["intervals"].as_array()).map_or(&[][..], Vec::as_slice);
     let mut intervals: Vec<_> = rows.iter().filter_map(interval).collect();
     let saw_arrivals = rows.iter().any(|row| row["sum"]["jitter_ms"].is_number());
@@ -108,6 +108,10 @@ fn sample(test: &Value) -> Option<Sample> {
     Some(sample)
 }
 
+fn is_reverse(test: &Value) -> Option<bool> {
+    test["start"]["test_start"]["reverse"].as_f64().map(|flag| flag != 0.0)
+}
+
 fn interval(row: &Value) -> Option<Interval> {
     let sum = &row["sum"];
     let (start, end) = (sum["start"].as_f64()?, sum["end"].as_f64()?);
@@ -135,15 +139,19 @@ fn describe(test: &Value, sample: &mut Sample) {
         ("test: iperf3", &start["version"]),
         ("machine: uname", &start["system_info"]),
     ];
-    for (name, fact) in facts.into_iter().filter(|(_, fact)| !fact.is_null()) {
-        sample.note(name, fact.as_str().map_or_else(|| fact.to_string(), str::to_owned));
+    for (name, fact) in facts {
+        match (fact.as_f64(), fact.as_str()) {
+            (Some(number), _) => sample.note(name, number),
+            (_, Some(text)) => sample.note(name, text),
+            _ => {}
+        }
     }
-    match options["reverse"].as_u64() {
+    match is_reverse(test) {
         _ if test["end"]["sum_sent_bidir_reverse"].is_object() => {
             sample.note("test: direction", "both");
         }
-        Some(0) => sample.note("test: direction", "forward"),
-        Some(_) => sample.note("test: direction", "reverse"),
+        Some(false) => sample.note("test: direction", "forward"),
+        Some(true) => sample.note("test: direction", "reverse"),
         None => {}
     }
 }

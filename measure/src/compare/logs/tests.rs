@@ -122,6 +122,13 @@ fn options_that_decorate_the_rows_change_nothing() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let pointed = JSON.replace(r#"2, "reverse": 1"#, r#"2.0, "reverse": 1.0"#);
+    assert_ne!(pointed, JSON);
+    assert_eq!(sample(&pointed), sample(JSON));
+}
+
+#[test]
 fn bits_go_by_1000_and_bytes_by_1024() {
     let row = |rate| megabits(&format!("[  5] 0.00-10.00 sec 1.10 GBytes {rate} receiver"))[0][0];
     assert_eq!(["941000 Kbits/sec", "114868 KBytes/sec", "112.2 MBytes/sec"].map(row), [941; 3]);
