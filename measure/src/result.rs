@@ -14,6 +14,7 @@ use crate::quoting::quoted;
 
 /// Goes up when a field changes its meaning or goes away, and not when one is added.
 pub const FORMAT_VERSION: u64 = 1;
+const REMEDY: &str = "give a file that gen, ndr, compare or bisect wrote with `-o` or `--json`";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
@@ -74,9 +75,25 @@ impl ResultFile {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        const REMEDY: &str = "give a file that a fastsock command wrote with `-o` or `--json`";
-        let document: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let mut results = Self::parse_all(text)?;
+        ensure!(
+            results.len() == 1,
+            "it holds {} results: give each a file of its own",
+            results.len()
+        );
+        Ok(results.remove(0))
+    }
+
+    /// One result or more, as a command leaves them whose `--json` is appended to a file.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
+        let documents = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let documents: Vec<Value> = (documents.into_iter().collect::<Result<_, _>>())
             .map_err(|error| anyhow::anyhow!("this is not JSON ({error}): {REMEDY}"))?;
+        ensure!(!documents.is_empty(), "it is empty: {REMEDY}");
+        documents.into_iter().map(Self::of_document).collect()
+    }
+
+    fn of_document(document: Value) -> Result<Self> {
         let Some(version) = document["format_version"].as_u64() else {
             bail!("this is no result of fastsock's, as it has no `format_version`: {REMEDY}");
         };
@@ -119,6 +136,10 @@ mod tests {
     fn other_files_are_refused_with_the_reason() {
         let refusal = |text| ResultFile::parse(text).unwrap_err().to_string();
         assert!(refusal("rate,loss").contains("not JSON"));
+        assert!(refusal(" \n").contains("it is empty"));
+        let result = ResultFile { header: Header::new("test", ""), body: Body { rate: 1.5 } };
+        let twice = result.to_json().repeat(2);
+        assert!(refusal(&twice).contains("it holds 2 results"));
         assert!(refusal("[1]").contains("no `format_version`"));
         assert!(refusal(r#"{"format_version": 2}"#).contains("version 2"));
     }

@@ -9,22 +9,31 @@ use super::facts::{config_facts, machine_facts};
 use super::sample::{Interval, Metric, Run, Sample};
 use super::workload::Workload;
 use crate::result::ResultFile;
+use crate::{ndr, run};
 
 pub fn is_ours(text: &str) -> bool {
     text.contains("\"format_version\"")
 }
 
-/// With the workload that would repeat it, if that is known.
+/// The runs of every result in `text`, with the workload that would repeat them, if that is known.
 pub fn read(text: &str) -> Result<(Sample, Option<Workload>)> {
-    let file = ResultFile::parse(text)?;
+    let mut results = ResultFile::parse_all(text)?.into_iter().map(read_one);
+    let (mut sample, workload) = results.next().expect("a text with no result is refused")?;
+    for result in results {
+        sample.extend(result?.0).context("it mixes tests: give each kind a file of its own")?;
+    }
+    Ok((sample, workload))
+}
+
+fn read_one(file: ResultFile) -> Result<(Sample, Option<Workload>)> {
     let (mut sample, workload) = match file.header.kind.as_str() {
         // It stands for its new side, so that today's result is tomorrow's baseline.
         KIND => {
             let Comparison { metric, new, workload, .. } = file.decode()?.body;
             (Sample { metric, runs: new.runs, facts: new.facts, warnings: Vec::new() }, workload)
         }
-        "gen" => (described(generated(&file.body), &file)?, None),
-        "ndr" => (described(searched(&file.body), &file)?, None),
+        run::KIND => (described(generated(&file.body), &file)?, None),
+        ndr::KIND => (described(searched(&file.body), &file)?, None),
         kind => {
             bail!("a {kind:?} result has no figure to compare: give one of compare, gen or ndr")
         }
@@ -82,4 +91,21 @@ fn described(sample: Option<Sample>, file: &ResultFile) -> Result<Sample> {
         sample.warn("the measurement was interrupted");
     }
     Ok(sample)
+}
+
+#[test]
+fn results_appended_to_one_file_are_its_runs() {
+    use serde_json::json;
+
+    let result =
+        |kind, body| ResultFile { header: crate::result::Header::new(kind, ""), body }.to_json();
+    let search =
+        |pps| result("ndr", json!({"sizes": [{"size": "64", "pdr": {"rate": {"pps": pps}}}]}));
+    let (sample, _) = read(&[1e6, 2e6, 3e6].map(search).concat()).unwrap();
+    assert_eq!(sample.runs, [1e6, 2e6, 3e6].map(Run::of));
+
+    let trial = json!({"seconds": 1, "total": {"rx": {"pps": 1e6}}});
+    let setup = json!({"device": {"drops": {}}});
+    let run = result("gen", json!({"size": "64", "trial": trial, "samples": [], "setup": setup}));
+    assert!(read(&(search(1e6) + &run)).unwrap_err().to_string().contains("it mixes tests"));
 }
