@@ -1,3 +1,4 @@
+use super::scanning::NO_SUMMARY;
 use super::*;
 
 const TCP: &str = "\
@@ -118,6 +119,13 @@ fn options_that_decorate_the_rows_change_nothing() {
     for spelling in spellings {
         assert_eq!(sample(&spelling), sample(TCP), "{spelling}");
     }
+}
+
+#[test]
+fn a_whole_number_may_have_a_point() {
+    let pointed = JSON.replace(r#"2, "reverse": 1"#, r#"2.0, "reverse": 1.0"#);
+    assert_ne!(pointed, JSON);
+    assert_eq!(sample(&pointed), sample(JSON));
 }
 
 #[test]
