@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::Target;
-use crate::lines::{self, expected};
+use crate::lines::{self, expected, quote};
 
 /// `ip route` attributes with one value that says nothing about where packets go.
 const IGNORED_PAIRS: [&str; 24] = [
@@ -48,6 +48,8 @@ const IGNORED_FLAGS: [&str; 10] = [
 ];
 /// Kinds of route that describe the machine which printed them.
 const FOREIGN_KINDS: [&str; 4] = ["local", "broadcast", "multicast", "anycast"];
+/// The main table by name, by Linux's number and by VPP's.
+const MAIN_TABLE: [&str; 3] = ["main", "254", "0"];
 const HOP: &str = "a next hop such as 198.18.0.2";
 
 #[derive(Debug, Default)]
@@ -123,11 +125,12 @@ impl<'t> Way<'t> {
     ) -> Result<(), String> {
         let mut words = words.peekable();
         while let Some(word) = words.next() {
+            let lacks_value = || expected(&format!("a value for `{word}`"), None);
             match word {
                 "nexthop" => self.hops.push(Hop::default()),
                 "dev" => {
                     let name = words.next().ok_or_else(|| expected("a port's name", None))?;
-                    self.last_hop().device = Some(name);
+                    self.set_device(name)?;
                 }
                 "weight" => {
                     let word = words.next();
@@ -141,8 +144,10 @@ impl<'t> Way<'t> {
                     let metric = word.and_then(|it| it.parse().ok());
                     self.metric = metric.ok_or_else(|| expected("a metric", word))?;
                 }
-                "proto" => self.is_foreign |= words.next() == Some("kernel"),
-                "table" => self.is_foreign |= words.next() != Some("main"),
+                "proto" => self.is_foreign |= words.next().ok_or_else(lacks_value)? == "kernel",
+                "table" => {
+                    self.is_foreign |= !MAIN_TABLE.contains(&words.next().ok_or_else(lacks_value)?)
+                }
                 _ if word.eq_ignore_ascii_case("via") => {
                     let family = words.next_if(|word| ["inet", "inet6"].contains(word));
                     self.is_over_ipv6 |= family == Some("inet6");
@@ -151,7 +156,7 @@ impl<'t> Way<'t> {
                 _ if IGNORED_PAIRS.contains(&word) => {
                     self.has_preference |= word == "pref";
                     words.next_if_eq(&"lock");
-                    words.next();
+                    words.next().ok_or_else(lacks_value)?;
                 }
                 _ if IGNORED_FLAGS.contains(&word) => {}
                 _ => self.add_hop(Some(word), ports)?,
@@ -171,11 +176,21 @@ impl<'t> Way<'t> {
             let hop = self.last_hop();
             (hop.gateway, hop.device) = (Some(gateway), device.or(hop.device));
         } else if ports.iter().any(|name| name == word) {
-            self.last_hop().device = Some(word);
+            self.set_device(word)?;
         } else {
             self.kind = Some(kind(word).ok_or_else(|| expected(HOP, Some(word)))?);
         }
         Ok(())
+    }
+
+    fn set_device(&mut self, name: &'t str) -> Result<(), String> {
+        match self.last_hop().device.replace(name) {
+            Some(other) if other != name => {
+                let (first, second) = (quote(other), quote(name));
+                Err(format!("a next hop has one port, not {first} and {second}: keep one"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn last_hop(&mut self) -> &mut Hop<'t> {
@@ -188,9 +203,49 @@ impl<'t> Way<'t> {
 
 fn kind(word: &str) -> Option<Target> {
     match word {
-        "blackhole" => Some(Target::Blackhole),
+        "blackhole" | "drop" => Some(Target::Blackhole),
         "unreachable" => Some(Target::Unreachable),
         "prohibit" => Some(Target::Prohibit),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn way(text: &str) -> Result<Way<'_>, String> {
+        Line::parse(text, &["eth0".into(), "eth1".into()]).map(|line| line.way)
+    }
+
+    #[test]
+    fn vpps_routes_are_read() {
+        assert_eq!(way("198.19.0.0/16 via drop").unwrap().kind, Some(Target::Blackhole));
+        let text = "198.19.0.0/16 table 0 via 198.18.0.2 eth0 weight 3 via 198.18.1.2 eth1";
+        let Way { hops, is_foreign, .. } = way(text).unwrap();
+        let hops: Vec<_> = hops.iter().map(|hop| (hop.device, hop.weight)).collect();
+        assert_eq!(hops, [(Some("eth0"), Some(3)), (Some("eth1"), None)]);
+        assert!(!is_foreign);
+    }
+
+    #[test]
+    fn only_tables_other_than_the_main_one_are_foreign() {
+        for (table, is_foreign) in [("main", false), ("254", false), ("7", true), ("local", true)] {
+            let text = format!("default via 198.18.0.2 table {table}");
+            assert_eq!(way(&text).unwrap().is_foreign, is_foreign, "{table}");
+        }
+    }
+
+    #[test]
+    fn a_line_that_is_cut_short_or_names_two_ports_is_refused() {
+        for (text, reason) in [
+            ("default via 198.18.0.2 table", "expected a value for `table` at the end"),
+            ("default via 198.18.0.2 proto", "expected a value for `proto` at the end"),
+            ("default via 198.18.0.2 mtu lock", "expected a value for `mtu` at the end"),
+            ("default eth0 eth1", "a next hop has one port, not `eth0` and `eth1`: keep one"),
+            ("default fe80::1%eth0 dev a", "a next hop has one port, not `eth0` and `a`: keep one"),
+        ] {
+            assert_eq!(way(text).unwrap_err(), reason);
+        }
     }
 }
