@@ -4,6 +4,15 @@ use std::time::Duration;
 
 use super::{MAX_WORKERS, VclConfig};
 
+const KEYS: &[&str] = &[
+    "app-socket-api",
+    "max-workers",
+    "namespace-id",
+    "rx-fifo-size",
+    "session-timeout",
+    "tx-fifo-size",
+    "use-mq-eventfd",
+];
 /// Keys that VCL knows and that change nothing here.
 const IDLE_FLAGS: &[&str] = &[
     "app-proxy-transport-tcp",
@@ -73,10 +82,15 @@ impl VclConfig {
                 (Place::Inside, key) => {
                     let taken = self.apply_key(key, rest, origin).unwrap_or_else(|complaint| {
                         self.warnings.push(format!("{origin}: {key:?} is ignored: {complaint}"));
-                        rest.len()
+                        before_next_key(rest)
                     });
                     words = &rest[taken..];
                     Place::Inside
+                }
+                (Place::Before | Place::After, key) if KEYS.contains(&key) => {
+                    let complaint = "it belongs inside `vcl { }`";
+                    self.warnings.push(format!("{origin}: {key:?} is ignored: {complaint}"));
+                    place
                 }
                 (_, "vcl") => Place::AfterName,
                 (Place::AfterName, "{") => Place::Inside,
@@ -98,7 +112,7 @@ impl VclConfig {
         match key {
             _ if IDLE_FLAGS.contains(&key) || IDLE_KEYS.contains(&key) => {
                 self.remarks.push(format!("{origin}: {key} has no meaning here"));
-                return Ok(if is_whole { taken.min(rest.len()) } else { rest.len() });
+                return Ok(before_next_key(rest));
             }
             "use-mq-eventfd" if is_whole => self.use_mq_eventfd = true,
             "use-mq-eventfd" => return Err(needs("no value")),
@@ -121,16 +135,12 @@ impl VclConfig {
 }
 
 fn is_key(word: &str) -> bool {
-    let with_meaning = [
-        "app-socket-api",
-        "max-workers",
-        "namespace-id",
-        "rx-fifo-size",
-        "session-timeout",
-        "tx-fifo-size",
-        "use-mq-eventfd",
-    ];
-    [&with_meaning, IDLE_FLAGS, IDLE_KEYS].iter().any(|keys| keys.contains(&word))
+    [KEYS, IDLE_FLAGS, IDLE_KEYS].iter().any(|keys| keys.contains(&word))
+}
+
+/// How many words come before it: one line may hold several keys.
+fn before_next_key(words: &[&str]) -> usize {
+    words.iter().take_while(|word| !is_key(word)).count()
 }
 
 fn size(text: &str) -> Option<u32> {

@@ -40,7 +40,7 @@ fn a_file_reads_the_same_however_it_was_typed_or_saved() {
         USUAL.replace('\n', "\t# why { not }\n"),
         USUAL.replace("vcl {", "vcl\n{").replace("4194304", "4M").replace(" b\n", " \"b\"\n"),
         body.replace('\n', " ").replace("vcl {", "vcl{"),
-        format!("unix {{ nodaemon }}\n{USUAL}max-workers 9"),
+        format!("unix {{ nodaemon }}\n{USUAL}session {{ enable }}"),
     ] {
         let config = parse(&text);
         assert_eq!(config.remarks.len(), 2, "{text}");
@@ -67,6 +67,25 @@ fn what_is_skipped_is_named_with_its_line() {
         assert_eq!(config, VclConfig::default());
     }
     assert!(parse("namespace-id b").warnings[0].contains("inside `vcl { }`"));
+}
+
+#[test]
+fn a_key_outside_the_braces_is_named() {
+    let config = parse("namespace-id a\nvcl {\n}\nmax-workers 9");
+    let expected = ["vcl.conf:1: \"namespace-id\"", "vcl.conf:4: \"max-workers\""];
+    assert_eq!(
+        config.warnings,
+        expected.map(|it| format!("{it} is ignored: it belongs inside `vcl {{ }}`"))
+    );
+    assert_eq!(VclConfig { warnings: Vec::new(), ..config }, VclConfig::default());
+}
+
+#[test]
+fn a_key_that_is_skipped_spares_the_rest_of_its_line() {
+    for skipped in ["heapsize 64 M", "heapsize", "huge_page on", "rx-fifo-sise 1", "max-workers 0"]
+    {
+        assert_eq!(parse(&format!("vcl {{ {skipped} namespace-id b }}")).namespace_id, "b");
+    }
 }
 
 #[test]
