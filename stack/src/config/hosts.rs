@@ -8,7 +8,7 @@ use crate::routing::MOST_GATEWAYS;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field, Section};
-use super::values;
+use super::{devices, values};
 
 const PORT_KEYS: [&str; 13] = [
     "host",
@@ -55,7 +55,7 @@ struct Hosts(Vec<HostSpec>);
 impl Hosts {
     fn add_port(&mut self, section: &Section) -> Checked<()> {
         let link = self.link(section)?;
-        let tap = section.optional("tap", |field| self.tap(field))?;
+        let tap = section.optional("tap", |field| self.tap(field, &link))?;
         let host = section.optional("host", values::name)?.unwrap_or(DEFAULT_HOST.into());
         let index = self.position(&host).unwrap_or_else(|| {
             self.0.push(HostSpec { name: host, ..HostSpec::default() });
@@ -87,7 +87,7 @@ impl Hosts {
 
     fn link(&self, section: &Section) -> Checked<Link> {
         let (link, field) = match (section.get("device"), section.get("cable")) {
-            (Some(field), None) => (Link::Device(values::device(&field)?), field),
+            (Some(field), None) => (Link::Device(devices::read(&field)?), field),
             (None, Some(field)) => (Link::Cable(values::name(&field)?), field),
             (Some(_), Some(cable)) => {
                 return Err(cable.mistake("cannot go with `device`: keep one"));
@@ -100,20 +100,19 @@ impl Hosts {
                 field.mistake("is an earlier port's too: number each, as net_tap0, net_tap1")
             );
         }
-        if self.links().count() + self.taps().count() + usize::from(section.get("tap").is_some())
-            >= MOST_PORTS
-        {
+        if let Some(name) = tap_interface(&link) {
+            check_interface_is_new(&field, &name, self.all_links())?;
+        }
+        if self.all_links().count() + usize::from(section.get("tap").is_some()) >= MOST_PORTS {
             let limit = format!("DPDK allows {MOST_PORTS} ports, taps among them");
             return Err(field.mistake(format!("is one too many: {limit}")));
         }
         Ok(link)
     }
 
-    fn tap(&self, field: &Field) -> Checked<Box<PortSpec>> {
+    fn tap(&self, field: &Field, beside: &Link) -> Checked<Box<PortSpec>> {
         let name = values::name(field)?;
-        if self.taps().any(|tap| tap.name == name) {
-            return Err(field.must_be("different for each port"));
-        }
+        check_interface_is_new(field, &name, self.all_links().chain([beside]))?;
         let device = format!("net_tap_beside{},iface={name}", self.taps().count()).parse();
         Ok(Box::new(PortSpec {
             name,
@@ -158,6 +157,30 @@ impl Hosts {
     fn links(&self) -> impl Iterator<Item = &Link> {
         self.0.iter().flat_map(|host| &host.ports).map(|port| &port.link)
     }
+
+    /// Those of taps too.
+    fn all_links(&self) -> impl Iterator<Item = &Link> {
+        self.links().chain(self.taps().map(|tap| &tap.link))
+    }
+}
+
+fn tap_interface(link: &Link) -> Option<String> {
+    match link {
+        Link::Device(device) => devices::tap_interface(device),
+        Link::Cable(_) => None,
+    }
+}
+
+/// The kernel would take two taps of one name for queues of one interface.
+fn check_interface_is_new<'l>(
+    field: &Field,
+    name: &str,
+    links: impl Iterator<Item = &'l Link>,
+) -> Checked<()> {
+    if links.filter_map(tap_interface).any(|other| other == name) {
+        return Err(field.mistake(format!("repeats {name:?}: give each tap a name of its own")));
+    }
+    Ok(())
 }
 
 fn port_name(host: &HostSpec, section: &Section) -> Checked<String> {
@@ -236,7 +259,8 @@ fn on_link(host: &HostSpec, field: &Field) -> Checked<IpAddr> {
     let address = values::address(field)?;
     let link_local = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
     let reachable = link_local || subnets(host).any(|net| net.contains(&address));
-    if reachable && subnets(host).all(|net| net.addr() != address) {
+    let is_broadcast = |net: &IpNet| values::has_edges(net) && net.broadcast() == address;
+    if reachable && !subnets(host).any(|net| net.addr() == address || is_broadcast(net)) {
         return Ok(address);
     }
     let nets: Vec<_> = subnets(host).map(|net| net.trunc().to_string()).collect();

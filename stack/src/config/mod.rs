@@ -1,6 +1,7 @@
 //! The config file of a daemon or an embedded stack. `docs/configuration.md` describes it.
 
 mod cables;
+mod devices;
 mod hosts;
 mod limits;
 mod reader;
@@ -21,10 +22,9 @@ use toml::de::DeTable;
 use reader::{Checked, Field, Mistake, Section};
 pub use values::{address_named, mac_named, port_address_named};
 
-const KEYS: [&str; 11] = [
-    "lcores", "buffers", "idle", "group", "metrics", "tcp", "limits", "port", "route", "neighbor",
-    "cable",
-];
+/// The keys that go before the first table.
+const TOP_KEYS: [&str; 5] = ["lcores", "buffers", "idle", "group", "metrics"];
+const TABLES: [&str; 6] = ["tcp", "limits", "port", "route", "neighbor", "cable"];
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -85,7 +85,7 @@ fn read(text: &str) -> Checked<Config> {
         offset: error.span().map_or(0, |span| span.start),
         message: format!("this is not TOML: {}", error.message()),
     })?;
-    let root = Section::root(document.get_ref(), &KEYS)?;
+    let root = Section::root(document.get_ref(), &TOP_KEYS, &TABLES)?;
     let hosts = hosts::read(&root)?;
     let mut stack = StackConfig {
         cpus: root.optional("lcores", values::lcores)?.unwrap_or_default(),

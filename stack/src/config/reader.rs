@@ -11,27 +11,34 @@ pub struct Mistake {
 
 pub type Checked<T> = Result<T, Mistake>;
 
+/// The document's own keys. One that is added at the end of a file lands in its last table.
+type TopKeys = &'static [&'static str];
+
 /// A table whose keys are all known.
 pub struct Section<'d> {
     /// Such as `port.`, or empty at the top.
     prefix: String,
     offset: usize,
     table: &'d DeTable<'d>,
+    top_keys: TopKeys,
 }
 
 /// A value, under its full key.
 pub struct Field<'d> {
     key: String,
     value: &'d Spanned<DeValue<'d>>,
+    top_keys: TopKeys,
 }
 
 impl<'d> Section<'d> {
-    pub fn root(table: &'d DeTable<'d>, keys: &[&str]) -> Checked<Self> {
-        Self { prefix: String::new(), offset: 0, table }.allowing(keys)
+    pub fn root(table: &'d DeTable<'d>, top_keys: TopKeys, tables: &[&str]) -> Checked<Self> {
+        Self { prefix: String::new(), offset: 0, table, top_keys }
+            .allowing(&[top_keys, tables].concat())
     }
 
     pub fn get(&self, key: &str) -> Option<Field<'d>> {
-        self.table.get(key).map(|value| Field { key: format!("{}{key}", self.prefix), value })
+        let value = self.table.get(key)?;
+        Some(Field { key: format!("{}{key}", self.prefix), value, top_keys: self.top_keys })
     }
 
     pub fn optional<T>(
@@ -64,7 +71,10 @@ impl<'d> Section<'d> {
         let unknown = self.table.keys().filter(|key| !keys.contains(&key.get_ref().as_ref()));
         let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(self) };
         let (name, allowed) = (key.get_ref().escape_debug(), keys.join(", "));
-        let message = format!("`{}{name}` is not a key: the keys here are {allowed}", self.prefix);
+        let message = match self.top_keys.contains(&key.get_ref().as_ref()) {
+            true => format!("`{name}` is inside a table: move it to the top of the file"),
+            false => format!("`{}{name}` is not a key: the keys here are {allowed}", self.prefix),
+        };
         Err(Mistake { offset: key.span().start, message })
     }
 }
@@ -82,18 +92,22 @@ impl<'d> Field<'d> {
 
     pub fn section(&self, keys: &[&str]) -> Checked<Section<'d>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.must_be("one table"))?;
-        Section { prefix: format!("{}.", self.key), offset: self.value.span().start, table }
-            .allowing(keys)
+        let (prefix, offset) = (format!("{}.", self.key), self.value.span().start);
+        Section { prefix, offset, table, top_keys: self.top_keys }.allowing(keys)
     }
 
     pub fn list(&self, allowed: &str) -> Checked<Vec<Field<'d>>> {
         let items = self.value.get_ref().as_array().ok_or_else(|| self.must_be(allowed))?;
-        Ok(items.iter().map(|value| Field { key: self.key.clone(), value }).collect())
+        Ok(items.iter().map(|value| self.holding(value)).collect())
     }
 
     /// A list's items, or else the value itself.
     pub fn one_or_more(&self) -> Vec<Field<'d>> {
-        self.list("").unwrap_or_else(|_| vec![Field { key: self.key.clone(), value: self.value }])
+        self.list("").unwrap_or_else(|_| vec![self.holding(self.value)])
+    }
+
+    fn holding(&self, value: &'d Spanned<DeValue<'d>>) -> Field<'d> {
+        Field { key: self.key.clone(), value, top_keys: self.top_keys }
     }
 
     pub fn as_str(&self) -> Option<&'d str> {

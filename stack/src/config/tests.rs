@@ -59,6 +59,26 @@ fn a_routers_keys_are_read() {
 }
 
 #[test]
+fn spaces_among_a_devices_arguments_do_not_count() {
+    let text = FULL.replace("3:00.0", "net_pcap0 , rx_pcap = /a b.pcap, infinite_rx=1");
+    let expected = "net_pcap0,rx_pcap=/a b.pcap,infinite_rx=1".parse().unwrap();
+    assert_eq!(parse("f", &text).unwrap().stack.hosts[0].ports[0].link, Link::Device(expected));
+}
+
+#[test]
+fn two_ports_cannot_make_one_kernel_interface() {
+    let two = |first: &str, second: &str| {
+        let port = |n, keys| format!("[[port]]\naddresses = ['198.18.{n}.1/24']\n{keys}\n");
+        parse("f", &(port(0, first) + &port(1, second))).map(drop).map_err(|it| it.to_string())
+    };
+    let (own, beside) = ("device = 'net_tap0,iface=a'", "device = '3:00.0'\ntap = 'a'");
+    for (first, second) in [(own, "device = 'net_tap1,iface=a'"), (own, beside), (beside, own)] {
+        assert!(two(first, second).unwrap_err().contains("repeats \"a\""), "{second}");
+        assert_eq!(two(first, &second.replace("a'", "b'")), Ok(()));
+    }
+}
+
+#[test]
 fn the_lab_is_two_hosts_on_one_cable() {
     let stack = lab().stack;
     assert!(stack.hosts.iter().map(|host| &host.name).eq(["a", "b"]));
@@ -80,7 +100,12 @@ fn a_cables_impairments_are_read_and_checked() {
 
 #[test]
 fn the_manuals_examples_are_accepted() {
-    let manual = include_str!("../../../docs/configuration.md");
+    let manual = concat!(
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/forwarding.md"),
+        include_str!("../../../docs/from-vpp.md"),
+        include_str!("../../../docs/nics.md"),
+    );
     let examples: Vec<_> = manual.split("```toml").skip(1).collect();
     assert!(!examples.is_empty());
     for example in examples {
@@ -119,6 +144,11 @@ fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
         ("19.0.0/16", "19.0.1/16", "f:17: `route.to` must be a prefix with no host bits"),
         ("198.18.0.2", "198.19.0.2", "f:18: `route.via` must be another machine on a subnet"),
         ("198.18.0.2", "fd00:18::2", "f:18: `route.via` must be of the same IP version"),
+        ("198.18.0.2", "198.18.0.255", "f:18: `route.via` must be another machine on a subnet"),
+        ("mtu = 9000", "metrics = 9464", "f:14: `metrics` is inside a table: move it to the top"),
+        ("3:00.0", "net_tap0,ifname=a", "f:9: `port.device` has the argument `ifname`: those of"),
+        ("3:00.0", "net_memif0,role=server,path=/a", "f:9: `port.device` has the argument `path`"),
+        ("3:00.0\"", "net_tap0,iface=a\"\ntap = 'a'", "f:10: `port.tap` repeats \"a\""),
         ("198.18.0.3", "198.18.0.1", "f:20: `neighbor.address` must be another machine"),
     ] {
         let error = parse("f", &FULL.replacen(right, wrong, 1)).unwrap_err().to_string();

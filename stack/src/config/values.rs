@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use crate::host_config::{Mac, PortConfig, TcpEngine};
-use crate::lcore::{Device, IdleMode};
+use crate::lcore::IdleMode;
 use fastsock_session::shared::MAX_LCORES;
 use ipnet::IpNet;
 
@@ -86,12 +86,6 @@ pub fn name(field: &Field) -> Checked<String> {
     })
 }
 
-pub fn device(field: &Field) -> Checked<Device> {
-    let allowed = "a PCI address such as \"0000:03:00.0\", or a DPDK virtual device such as \
-                   \"net_tap0,iface=fs0\" or \"net_af_packet0,iface=eth0\"";
-    field.text(allowed, |text| text.parse().ok())
-}
-
 pub fn mac(field: &Field) -> Checked<Mac> {
     by_name(field, mac_named)
 }
@@ -129,12 +123,15 @@ pub fn address_named(text: &str) -> Named<IpAddr> {
 pub fn port_address_named(text: &str) -> Named<IpNet> {
     let allowed = "a unicast address with its prefix length, such as \"198.18.0.1/24\"";
     let net = network(text).filter(|net| is_unicast(&net.addr())).ok_or(allowed)?;
-    // RFC 3021: a /31 has no network or broadcast address.
-    let has_edges = matches!(net, IpNet::V4(net) if net.prefix_len() < 31);
-    if has_edges && [net.network(), net.broadcast()].contains(&net.addr()) {
+    if has_edges(&net) && [net.network(), net.broadcast()].contains(&net.addr()) {
         return Err("a host's address, not the first or last of its subnet");
     }
     Ok(net)
+}
+
+/// Whether it has a network and a broadcast address. RFC 3021: a /31 has neither.
+pub fn has_edges(net: &IpNet) -> bool {
+    matches!(net, IpNet::V4(net) if net.prefix_len() < 31)
 }
 
 /// A bare port number is on loopback.
