@@ -156,11 +156,15 @@ impl Sink for Summing<&mut [u8]> {
 mod avx2 {
     //! Each function gives `None`, and does nothing, if the CPU or the length does not suit.
 
+    use std::arch::asm;
     use std::arch::x86_64::*;
 
     use super::{Span, Sum};
 
     const WIDTH: usize = 32;
+    const CACHE_LINE: usize = 64;
+    /// A longer payload is most likely a full segment, with another behind it.
+    const BULK: usize = 1000;
     /// Up to this length, the lanes and their total fit 32 bits.
     const LONGEST: usize = 1 << 17;
     /// A vector read at offset `n` keeps the last `n` bytes of another.
@@ -185,6 +189,9 @@ mod avx2 {
     pub fn fill(span: Span, from: &[u8]) -> Option<Sum> {
         let (into, room) = span.raw();
         assert!(from.len() <= room);
+        if from.len() > BULK {
+            claim_lines(span.skip(from.len()), from.len());
+        }
         // SAFETY: it suits, and a span lies inside a mapped chunk, which no slice overlaps.
         suits(from.len()).then(|| unsafe { pass::<true>(into, from.as_ptr(), from.len()) })
     }
@@ -193,8 +200,20 @@ mod avx2 {
     pub fn drain(into: &mut [u8], span: Span) -> Option<Sum> {
         let (from, available) = span.raw();
         assert!(into.len() <= available);
-        // SAFETY: as in `fill`.
+        // SAFETY: it suits, and the span has the bytes in a mapped chunk that no slice overlaps.
         suits(into.len()).then(|| unsafe { pass::<true>(into.as_mut_ptr(), from, into.len()) })
+    }
+
+    /// The reader's CPU last had these lines, and the next segment's stores would wait for each.
+    #[inline(always)]
+    fn claim_lines(span: Span, count: usize) {
+        let (start, room) = span.raw();
+        for line in (start.addr()..start.addr() + count.min(room)).step_by(CACHE_LINE) {
+            // SAFETY: a prefetch changes nothing, and a CPU that lacks this one skips it.
+            unsafe {
+                asm!("prefetchw [{}]", in(reg) line, options(nomem, nostack, preserves_flags))
+            };
+        }
     }
 
     #[inline(always)]
@@ -222,10 +241,15 @@ mod avx2 {
                 }
                 vector
             };
-            (0..length / WIDTH).for_each(|index| add(carry(index * WIDTH)));
+            let keep_last = |count| _mm256_loadu_si256(KEEP_LAST.as_ptr().byte_add(count).cast());
+            // A store across two cache lines costs double, so those in the loop are aligned.
+            let head = if COPY { (into.addr().wrapping_neg() % WIDTH) & !1 } else { 0 };
+            if head > 0 {
+                add(_mm256_andnot_si256(keep_last(WIDTH - head), carry(0)));
+            }
             let even = length & !1;
-            let unseen = KEEP_LAST.as_ptr().cast::<u8>().add(even % WIDTH);
-            add(_mm256_and_si256(carry(even - WIDTH), _mm256_loadu_si256(unseen.cast())));
+            (0..(even - head) / WIDTH).for_each(|index| add(carry(head + index * WIDTH)));
+            add(_mm256_and_si256(keep_last((even - head) % WIDTH), carry(even - WIDTH)));
             if even < length { _mm256_extract_epi8::<31>(carry(length - WIDTH)) } else { 0 }
         };
         let low = _mm256_sub_epi32(lanes, _mm256_slli_epi32::<16>(high));
@@ -256,11 +280,15 @@ mod tests {
         for length in (0..300).chain([1460, 9001, 65535, 1 << 17, 200_001]) {
             let noise = std::iter::repeat_with(|| random.u8(..)).take(length).collect();
             for bytes in [noise, vec![0xff; length]] {
-                let (expected, mut copy) = (by_the_book(&bytes), vec![0; length]);
+                let expected = by_the_book(&bytes);
                 assert_eq!(Sum::of(&bytes).checksum(), expected, "{length}");
                 assert_eq!(Sum::portable(&bytes).checksum(), expected, "{length}");
-                assert_eq!(Sum::copying(&mut copy, &bytes).checksum(), expected, "{length}");
-                assert_eq!(copy, bytes);
+                for shift in 0..32 {
+                    let mut room = vec![0; shift + length + 1];
+                    let (copy, after) = room[shift..].split_at_mut(length);
+                    assert_eq!(Sum::copying(copy, &bytes).checksum(), expected, "{length}");
+                    assert_eq!((&*copy, &*after), (&*bytes, &[0][..]));
+                }
                 let (front, back) = bytes.split_at(random.usize(..=length));
                 assert_eq!((Sum::of(front) + Sum::of(back).at(front.len())).checksum(), expected);
             }

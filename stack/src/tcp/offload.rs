@@ -121,8 +121,12 @@ impl Stage {
             && has_options(first_tcp, options)
             && (1..=self.room.saturating_sub(self.length)).contains(&payload.len());
         let pseudo_header = addresses + Sum::field(ip::TCP.into()) + Sum::field(tcp.len() as u32);
+        let options_sum = match <&[u8; TIMESTAMP_LEN]>::try_from(options) {
+            Ok(timestamp) => Sum::of(timestamp),
+            Err(_) => Sum::of(options),
+        };
         let headers =
-            (!verified.transport).then(|| pseudo_header + Sum::of(header) + Sum::of(options));
+            (!verified.transport).then_some(pseudo_header + Sum::of(header) + options_sum);
         if comes_next { self.append(sessions, payload, headers) } else { None }
     }
 
@@ -159,7 +163,7 @@ impl Stage {
 }
 
 /// Whether the TCP header's options are these. The usual lengths need no call to compare.
-#[inline]
+#[inline(always)]
 fn has_options(tcp: &[u8], options: &[u8]) -> bool {
     let own = &tcp[MIN_HEADER..];
     match <&[u8; TIMESTAMP_LEN]>::try_from(options) {

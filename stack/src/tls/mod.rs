@@ -137,11 +137,13 @@ impl Tls {
     }
 
     /// The tag's link, if it has one. TCP has come to change something, so the link gets a turn.
-    #[inline]
+    #[inline(always)]
     fn visit(&mut self, tag: Tag) -> Option<&mut Link> {
-        if self.by_tag.is_empty() {
-            return None;
-        }
+        if self.by_tag.is_empty() { None } else { self.find_and_queue(tag) }
+    }
+
+    #[inline(never)]
+    fn find_and_queue(&mut self, tag: Tag) -> Option<&mut Link> {
         let index = *self.by_tag.get(&tag)?;
         self.ready.push(index);
         self.links.get_mut(index)
@@ -159,7 +161,7 @@ pub(crate) struct Secured<'a, S> {
 }
 
 impl<S: Sessions> Sessions for Secured<'_, S> {
-    #[inline]
+    #[inline(always)]
     fn stream(&mut self, tag: Tag) -> impl Stream {
         match self.tls.visit(tag) {
             Some(link) => OneOf::Second(&mut link.records),
