@@ -6,8 +6,6 @@ use std::ptr::NonNull;
 
 use dpdk_sys as sys;
 
-use crate::Allocator;
-
 /// A packet, in one buffer or a chain of them. Dropping it frees it.
 #[derive(Debug)]
 #[repr(transparent)]
@@ -37,14 +35,14 @@ impl Mbuf {
 
     #[inline]
     pub fn head_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `head`; we never clone an mbuf, so nothing else refers to the bytes.
+        // SAFETY: the chain is ours and borrowed, and no mbuf is cloned, so nothing else refers to the bytes.
         unsafe { &mut *self.first().bytes() }
     }
 
     /// The bytes of each buffer after the first.
     #[inline]
     pub fn tail(&self) -> impl Iterator<Item = &[u8]> {
-        // SAFETY: as in `head`.
+        // SAFETY: we own the chain, and it is borrowed as long as the slices are.
         self.first().chain().skip(1).map(|segment| unsafe { &*segment.bytes() })
     }
 
@@ -55,14 +53,18 @@ impl Mbuf {
     }
 
     /// Lengthens the packet by up to `wanted` bytes and returns them, holding stale data. When
-    /// the last buffer is full it chains another, or returns `None` if there is none.
+    /// the last buffer is full it chains `another`, which must be empty, or returns `None`.
     #[inline]
-    pub fn append(&mut self, wanted: usize, allocator: &mut Allocator) -> Option<&mut [u8]> {
+    pub fn append(
+        &mut self,
+        wanted: usize,
+        another: impl FnOnce() -> Option<Self>,
+    ) -> Option<&mut [u8]> {
         let first = self.first();
         let mut last = first.chain().last().unwrap_or(first);
         if last.tailroom() == 0 {
             let count = first.get(NB_SEGS).checked_add(1)?;
-            let added = std::mem::ManuallyDrop::new(allocator.allocate()?).first();
+            let added = std::mem::ManuallyDrop::new(another()?).first();
             last.set(NEXT, Some(added));
             first.set(NB_SEGS, count);
             last = added;
@@ -70,7 +72,7 @@ impl Mbuf {
         let (old, extra) = (last.get(DATA_LEN), wanted.min(last.tailroom().into()) as u16);
         last.set(DATA_LEN, old + extra);
         first.set(PKT_LEN, first.get(PKT_LEN) + u32::from(extra));
-        // SAFETY: as in `head_mut`; the segment grew only into its own tailroom.
+        // SAFETY: only `self` refers to the bytes, and the segment grew only into its own tailroom.
         Some(unsafe { &mut (&mut *last.bytes())[old.into()..] })
     }
 
@@ -79,7 +81,7 @@ impl Mbuf {
     pub(crate) fn fill_new(&mut self, write: &mut impl FnMut(&mut [u8]) -> usize) {
         let first = self.first();
         let room = usize::from(first.get(BUF_LEN) - first.get(DATA_OFF));
-        // SAFETY: as in `head_mut`; the slice ends where the buffer does.
+        // SAFETY: only `self` refers to the bytes, and the slice ends where the buffer does.
         let buffer = unsafe { std::slice::from_raw_parts_mut(first.bytes().cast(), room) };
         let length = write(buffer).min(room) as u16;
         first.set(DATA_LEN, length);
@@ -186,7 +188,7 @@ impl Segment {
 
     #[inline]
     fn set<T>(self, field: Field<T>, value: T) {
-        // SAFETY: as in `get`; only methods that take `&mut Mbuf` call this.
+        // SAFETY: the field is one of a live mbuf, which the caller has as `&mut Mbuf`.
         unsafe { self.0.byte_add(field.0 as usize).cast().write(value) }
     }
 

@@ -47,7 +47,7 @@ pub struct Pool(NonNull<sys::rte_mempool>);
 
 // SAFETY: the pool is made for many producers and consumers, and each lcore has its own cache.
 unsafe impl Send for Pool {}
-// SAFETY: as above; a shared reference can only be copied.
+// SAFETY: a shared reference allows only a copy, which is `Send`.
 unsafe impl Sync for Pool {}
 
 impl Pool {

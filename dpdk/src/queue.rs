@@ -59,7 +59,8 @@ impl Queue {
             }
             count = good;
         }
-        // SAFETY: as in `receive`. The port now owns the first `taken`, which we forget.
+        // SAFETY: the queue has one user, and the slots hold `count` mbufs. The port now owns the
+        // first `taken`, which we forget.
         let taken = usize::from(unsafe { sys::fs_tx_burst(self.port, self.index, slots, count) });
         packets.drain(..taken).for_each(std::mem::forget);
         taken

@@ -12,9 +12,9 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::net::RecvFlags;
 use rustix::net::sockopt::{self, Timeout};
 
+use super::bells::Bells;
 use super::dialling::{ATTACH_TIMEOUT, AttachError, find_daemon};
 use super::hidden::HiddenFd;
-use super::sleeper::Bells;
 use super::socket::Handles;
 use super::vigil::Vigil;
 use super::{Socket, lock};

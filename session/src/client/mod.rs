@@ -5,6 +5,7 @@
 
 mod attachment;
 mod beacon;
+mod bells;
 mod datagram;
 mod dialling;
 mod event_set;

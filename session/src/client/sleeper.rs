@@ -4,48 +4,21 @@
 //! in `ppoll` with the bell's socket beside the program's descriptors.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::hidden::HiddenFd;
 use super::thread::{self, SignalMask};
 use super::{Attachment, Handle, REVIVAL_TICK};
 use crate::Errno;
 use crate::shared::{self, MAX_BELLS};
-use crate::wake::{self, Mask};
+use crate::wake;
 
 /// One for each application whose sockets a single call waits on.
 pub const MAX_BELLS_PER_SLEEP: usize = 4;
 /// How often to look when no bell can be had.
 const TICK: Duration = Duration::from_millis(1);
-
-/// The bells of one process, made when first needed and lent to one thread at a time.
-pub(super) struct Bells {
-    lent: Mask<{ MAX_BELLS / 64 }>,
-    numbers: [AtomicU32; MAX_BELLS],
-    sockets: [HiddenFd; MAX_BELLS],
-}
-
-impl Default for Bells {
-    fn default() -> Self {
-        Self {
-            lent: Mask::default(),
-            numbers: [const { AtomicU32::new(0) }; MAX_BELLS],
-            sockets: std::array::from_fn(|_| HiddenFd::default()),
-        }
-    }
-}
-
-impl Bells {
-    /// For the child of a fork: these are its parent's.
-    pub fn close_all(&self) {
-        self.sockets.iter().for_each(HiddenFd::close);
-        self.lent.drain(MAX_BELLS, |_| ());
-    }
-}
 
 struct Bell {
     attachment: &'static Attachment,

@@ -225,7 +225,7 @@ impl Wire for DpdkWire {
 
     #[inline]
     fn append<'f>(&mut self, frame: &'f mut Mbuf, wanted: usize) -> Option<&'f mut [u8]> {
-        frame.append(wanted, &mut self.allocator)
+        frame.append(wanted, || self.allocator.allocate())
     }
 
     fn free(&mut self, frames: &mut Vec<Mbuf>) {
