@@ -19,7 +19,7 @@ const ROWS: usize = 10;
 
 const LCORES: [&str; 5] = ["cpu", "load_%", "polling_%", "crowded_%", "frames/burst"];
 const PORTS: [&str; 7] = ["host", "name", "up", "rx", "rx_packets", "tx", "tx_packets"];
-const ERRORS: [&str; 5] = ["name", "host", "port", "per_second", "count"];
+const ERRORS: [&str; 5] = ["error", "host", "port", "per_second", "count"];
 const SESSIONS: [&str; 8] = ["host", "local", "remote", "rx", "tx", "rtt_us", "pid", "program"];
 
 #[derive(Args)]
@@ -81,6 +81,7 @@ fn screen(old: &Look, new: &Look) -> String {
     });
     let errors = old.errors.iter().zip(&new.errors).map(|(old, new)| {
         let (mut row, rate) = (new.clone(), growth(old, new, "count") / seconds);
+        row["error"] = new["name"].clone();
         row["per_second"] = rounded(rate);
         (rate, row)
     });

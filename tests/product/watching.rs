@@ -28,6 +28,8 @@ fn a_vpp_users_commands_work() {
         ("sh run", "LOAD_%", "HOST"),
         ("show ip fib", "198.18.0.0/24", "fd00:18::/64"),
         ("show ip fib 198.18.0.77", "198.18.0.0/24", "/32"),
+        ("show ip fib table 0 198.18.0.77/32", "198.18.0.0/24", "/32"),
+        ("sh ip fib sum --host a", "a         24      1\n", "64"),
         ("show ip6 fib", "fd00:18::/64", "198.18.0.0/24"),
         ("show ip neighbors", SERVER, "PREFIX"),
         ("show ip6 neighbors", "MAC", SERVER),
@@ -36,6 +38,7 @@ fn a_vpp_users_commands_work() {
         assert!(text.contains(has) && !text.contains(lacks), "{command}:\n{text}");
     }
     assert_refused(shell, "fastsock sh int eth7", &["no port \"eth7\""]);
+    assert_refused(shell, "fastsock sh ip fib table 7", &["no table 7", "--host"]);
     assert_refused(shell, "fastsock sh err loudly", &["verbose", "loudly"]);
     assert!(shell.attempt("fastsock sh r").stderr.contains("runtime"));
 }

@@ -1,9 +1,11 @@
 //! Routes and ACL rules, a page at a time.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use ipnet::IpNet;
+use serde_json::{Value, json};
 
 use crate::control::{self, Order, PAGE};
 use crate::{output, table};
@@ -22,9 +24,32 @@ const RULES: [&str; 9] = [
 ];
 
 pub fn routes(hosts: &[String], json: bool, keep: impl Fn(&Value) -> bool) -> Result<()> {
-    let after =
-        |last: &Value| Order::ListRoutes { after: last["prefix"].as_str().map(String::from) };
-    list(Printer::new(&ROUTES, json), hosts, after, keep)
+    list(Printer::new(&ROUTES, json), hosts, routes_after, keep)
+}
+
+/// How many routes each host has of each length.
+pub fn route_counts(hosts: &[String], keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for host in hosts {
+        for page in pages(host, routes_after) {
+            let page = page?;
+            let prefixes =
+                page.iter().filter(|row| keep(row)).map(|row| table::cell(&row["prefix"]));
+            for prefix in prefixes.filter_map(|prefix| prefix.parse::<IpNet>().ok()) {
+                *counts.entry((host, prefix.prefix_len())).or_default() += 1;
+            }
+        }
+    }
+    let row = |((host, length), count)| json!({"host": host, "length": length, "count": count});
+    Ok(counts.into_iter().map(row).collect())
+}
+
+pub fn count_table(rows: &[Value]) -> String {
+    table::render(&["host", "length", "count"], rows)
+}
+
+fn routes_after(last: &Value) -> Order {
+    Order::ListRoutes { after: last["prefix"].as_str().map(String::from) }
 }
 
 pub fn rules(hosts: &[String], json: bool) -> Result<()> {
@@ -42,26 +67,29 @@ pub fn route_table(rows: &[Value]) -> String {
     table::render(&ROUTES, rows)
 }
 
-/// `after` asks for the page that follows a row.
 fn list(
     mut printer: Printer,
     hosts: &[String],
     after: impl Fn(&Value) -> Order,
     keep: impl Fn(&Value) -> bool,
 ) -> Result<()> {
-    for host in hosts {
-        let mut order = after(&Value::Null);
-        loop {
-            let page = page(host, order)?;
-            printer.rows.extend(page.iter().filter(|row| keep(row)).cloned());
-            let Some(last) = page.get(PAGE - 1) else { break };
-            if !printer.rows.is_empty() && !output::print_part(&printer.take())? {
-                return Ok(());
-            }
-            order = after(last);
+    for page in hosts.iter().flat_map(|host| pages(host, &after)) {
+        let page = page?;
+        let is_full = page.len() >= PAGE;
+        printer.rows.extend(page.into_iter().filter(&keep));
+        if is_full && !printer.rows.is_empty() && !output::print_part(&printer.take())? {
+            return Ok(());
         }
     }
     output::print(&printer.finish())
+}
+
+/// `after` asks for the page that follows a row.
+fn pages(host: &str, after: impl Fn(&Value) -> Order) -> impl Iterator<Item = Result<Vec<Value>>> {
+    let mut next = Some(after(&Value::Null));
+    std::iter::from_fn(move || {
+        Some(page(host, next.take()?).inspect(|rows| next = rows.get(PAGE - 1).map(&after)))
+    })
 }
 
 fn page(host: &str, order: Order) -> Result<Vec<Value>> {

@@ -3,7 +3,9 @@
 mod listing;
 pub mod text;
 
-use anyhow::{Result, ensure};
+use std::net::IpAddr;
+
+use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use ipnet::IpNet;
 use serde_json::Value;
@@ -78,9 +80,8 @@ struct Detail {
 enum OfFamily {
     /// Routes
     Fib {
-        /// Only the route that this address or prefix takes
-        #[arg(value_parser = destination)]
-        destination: Option<IpNet>,
+        /// An address or prefix, for the route that it takes; or `summary`, for counts by length
+        words: Vec<String>,
     },
     /// Neighbours
     Neighbors {
@@ -167,11 +168,18 @@ impl Show {
     fn of_family(&self, what: &OfFamily, ipv6: bool) -> Result<()> {
         let is_of_family = |text: &Value| table::cell(text).contains(':') == ipv6;
         match what {
-            OfFamily::Fib { destination: Some(to) } => {
-                self.print(listing::routes_to(&self.hosts()?, to.addr())?, listing::route_table)
-            }
-            OfFamily::Fib { destination: None } => {
-                listing::routes(&self.hosts()?, self.json, |row| is_of_family(&row["prefix"]))
+            OfFamily::Fib { words } => {
+                let (hosts, keep) = (self.hosts()?, |row: &Value| is_of_family(&row["prefix"]));
+                match without_table(words)? {
+                    [] => listing::routes(&hosts, self.json, keep),
+                    [word] if is_short_for(word, "summary") => {
+                        self.print(listing::route_counts(&hosts, keep)?, listing::count_table)
+                    }
+                    words => {
+                        let rows = listing::routes_to(&hosts, destination(&words.join(" "))?)?;
+                        self.print(rows, listing::route_table)
+                    }
+                }
             }
             OfFamily::Neighbors { ports } => {
                 let (ports, _) = ports_named(self.rows(Topic::Interface)?, ports, &[])?;
@@ -243,7 +251,18 @@ fn is_short_for(word: &str, whole: &str) -> bool {
     !word.is_empty() && whole.starts_with(word)
 }
 
-fn destination(word: &str) -> Result<IpNet, &'static str> {
-    let address = || word.parse::<std::net::IpAddr>().map(IpNet::from);
-    word.parse().or_else(|_| address()).map_err(|_| "give an address such as 198.19.0.1")
+/// VPP's `table 0` is the only table that a host has.
+fn without_table(words: &[String]) -> Result<&[String]> {
+    match words {
+        [word, number, rest @ ..] if is_short_for(word, "table") => {
+            ensure!(number == "0", "there is no table {number}: each host has one, so use --host");
+            Ok(rest)
+        }
+        _ => Ok(words),
+    }
+}
+
+fn destination(text: &str) -> Result<IpAddr> {
+    let address = text.parse().or_else(|_| text.parse().map(|prefix: IpNet| prefix.addr()));
+    address.map_err(|_| anyhow!("{text:?} is neither `summary` nor an address such as 198.19.0.1"))
 }
