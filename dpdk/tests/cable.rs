@@ -21,7 +21,7 @@ static EAL: LazyLock<Eal> = LazyLock::new(|| Eal::start(4 * SIZE.bytes(), &[]).u
 fn packet(allocator: &mut Allocator, mut bytes: &[u8]) -> Mbuf {
     let mut mbuf = allocator.allocate().unwrap();
     while !bytes.is_empty() {
-        let room = mbuf.append(bytes.len(), allocator).unwrap();
+        let room = mbuf.append(bytes.len(), || allocator.allocate()).unwrap();
         room.copy_from_slice(bytes.split_off(..room.len()).unwrap());
     }
     mbuf
