@@ -9,6 +9,8 @@ use crate::row;
 use crate::sides::program;
 
 const STARTS: usize = 501;
+/// Where a process happens to be mapped moves its figures by tens of nanoseconds.
+const CALLERS: usize = 41;
 
 pub fn table() -> String {
     let (mut plain, mut preloaded) = (Vec::new(), Vec::new());
@@ -16,11 +18,12 @@ pub fn table() -> String {
         plain.push(microseconds_to_run(false));
         preloaded.push(microseconds_to_run(true));
     }
-    let [plain_calls, preloaded_calls] = [false, true].map(call_costs);
+    let runs: Vec<_> = (0..CALLERS).map(|_| [false, true].map(call_costs)).collect();
+    let cost = |side: usize, call: usize| median(runs.iter().map(|run| run[side][call]).collect());
     let rows = [
         ("Starting and ending `true`, µs", median(preloaded), median(plain)),
-        ("`read`, ns beyond the system call", preloaded_calls[0], plain_calls[0]),
-        ("`write`, ns beyond the system call", preloaded_calls[1], plain_calls[1]),
+        ("`read`, ns beyond the system call", cost(1, 0), cost(0, 0)),
+        ("`write`, ns beyond the system call", cost(1, 1), cost(0, 1)),
     ];
     let rows = rows.map(|(title, with, without)| {
         format!("| {title} | {with:.1} | {without:.1} | {:.1} |", with - without)

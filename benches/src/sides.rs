@@ -27,7 +27,10 @@ impl Turns {
         let output = command.output().expect("env runs");
         let comparison: Comparison = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
-        comparison.warnings.iter().for_each(|warning| eprintln!("{}: {warning}", workload[1]));
+        comparison
+            .warnings
+            .iter()
+            .for_each(|warning| eprintln!("{}: {warning}", comparison.metric.name));
         comparison
     }
 

@@ -50,29 +50,38 @@ pub fn call<T: Copy + From<i8>>(
     call_under(None, kernel, body)
 }
 
-#[inline]
+/// A kernel descriptor's call ends in a jump. Where the kernel clears the return predictor, each
+/// frame that is left to return through costs a misprediction.
+#[inline(always)]
 pub fn on_socket<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
-    mut body: impl FnMut(&Socket) -> Result<T, Errno>,
+    body: impl FnMut(&Socket) -> Result<T, Errno>,
 ) -> T {
-    if !table::is_socket(fd) {
-        return kernel();
-    }
-    call(kernel, || body(&table::socket(fd).ok_or(IN_KERNEL)?))
+    if table::is_socket(fd) { call_on_socket(fd, kernel, body) } else { kernel() }
 }
 
 /// [`on_socket`] for a call that is a cancellation point even when it need not wait.
-#[inline]
+#[inline(always)]
 pub fn on_socket_cancellable<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
     body: impl FnMut(&Socket) -> Result<T, Errno>,
 ) -> T {
-    if table::is_socket(fd) {
-        cancellation_point();
+    if !table::is_socket(fd) {
+        return kernel();
     }
-    on_socket(fd, kernel, body)
+    cancellation_point();
+    call_on_socket(fd, kernel, body)
+}
+
+#[inline(never)]
+fn call_on_socket<T: Copy + From<i8>>(
+    fd: c_int,
+    kernel: impl FnOnce() -> T,
+    mut body: impl FnMut(&Socket) -> Result<T, Errno>,
+) -> T {
+    call(kernel, || body(&table::socket(fd).ok_or(IN_KERNEL)?))
 }
 
 #[inline]

@@ -132,16 +132,16 @@ unsafe fn read_parts(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
-    let in_kernel = || real::read(fd, buffer, len);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::read(fd, buffer, len);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         read_parts(fd, socket, plain(&single(buffer, len), 1), 0)
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
-    let in_kernel = || real::readv(fd, parts, count);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::readv(fd, parts, count);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         read_parts(fd, socket, plain(parts, count as usize), 0)
     })
 }
@@ -155,7 +155,7 @@ pub unsafe extern "C-unwind" fn preadv2(
     flags: c_int,
 ) -> isize {
     let in_kernel = || real::preadv2(fd, parts, count, offset, flags);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         read_parts(fd, socket, plain(parts, count as usize), vector_flags(offset, flags)?)
     })
 }
@@ -169,8 +169,8 @@ pub unsafe extern "C-unwind" fn recv(
     len: usize,
     flags: c_int,
 ) -> isize {
-    let in_kernel = || real::recv(fd, buffer, len, flags);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::recv(fd, buffer, len, flags);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         take(fd, socket, &mut plain(&single(buffer, len), 1), flags)
     })
 }
@@ -184,8 +184,8 @@ pub unsafe extern "C-unwind" fn recvfrom(
     from: *mut sockaddr,
     from_len: *mut socklen_t,
 ) -> isize {
-    let in_kernel = || real::recvfrom(fd, buffer, len, flags, from, from_len);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::recvfrom(fd, buffer, len, flags, from, from_len);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         let (part, mut unwanted) = (single(buffer, len), 0);
         let from_len = if from.is_null() { &mut unwanted } else { borrow_mut(from_len)? };
         let mut message =
@@ -209,7 +209,9 @@ pub unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: 
         }
         len
     };
-    on_socket_cancellable(fd, in_kernel, |socket| take(fd, socket, borrow_mut(message)?, flags))
+    on_socket_cancellable(fd, in_kernel, move |socket| {
+        take(fd, socket, borrow_mut(message)?, flags)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -226,7 +228,7 @@ pub unsafe extern "C-unwind" fn recvmmsg(
             .for_each(|index| adopt_rights(&(*messages.add(index)).msg_hdr));
         received
     };
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         let limit = duration(timeout)?.map(|limit| (Instant::now(), limit));
         let later = if flags & libc::MSG_WAITFORONE == 0 { 0 } else { MSG_DONTWAIT };
         let flags = flags & !libc::MSG_WAITFORONE;

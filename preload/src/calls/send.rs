@@ -76,16 +76,16 @@ unsafe fn transmit_datagram(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
-    let in_kernel = || real::write(fd, buffer, len);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::write(fd, buffer, len);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         transmit(socket, &plain(&single(buffer, len), 1), 0)
     })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {
-    let in_kernel = || real::writev(fd, parts, count);
-    on_socket_cancellable(fd, in_kernel, |socket| write_parts(socket, parts, count, 0))
+    let in_kernel = move || real::writev(fd, parts, count);
+    on_socket_cancellable(fd, in_kernel, move |socket| write_parts(socket, parts, count, 0))
 }
 
 /// Unlike `write` and `sendmsg`, these send no empty datagram.
@@ -110,7 +110,7 @@ pub unsafe extern "C-unwind" fn pwritev2(
     flags: c_int,
 ) -> isize {
     let in_kernel = || real::pwritev2(fd, parts, count, offset, flags);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         write_parts(socket, parts, count, vector_flags(offset, flags)?)
     })
 }
@@ -124,8 +124,8 @@ pub unsafe extern "C-unwind" fn send(
     len: usize,
     flags: c_int,
 ) -> isize {
-    let in_kernel = || real::send(fd, buffer, len, flags);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::send(fd, buffer, len, flags);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         transmit(socket, &plain(&single(buffer, len), 1), flags)
     })
 }
@@ -139,8 +139,8 @@ pub unsafe extern "C-unwind" fn sendto(
     to: *const sockaddr,
     to_len: socklen_t,
 ) -> isize {
-    let in_kernel = || real::sendto(fd, buffer, len, flags, to, to_len);
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    let in_kernel = move || real::sendto(fd, buffer, len, flags, to, to_len);
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         let (part, msg_name) = (single(buffer, len), to.cast_mut().cast());
         transmit(socket, &msghdr { msg_name, msg_namelen: to_len, ..plain(&part, 1) }, flags)
     })
@@ -182,7 +182,9 @@ pub unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags
         true => pass_sessions(fd, &*message, flags),
         false => real::sendmsg(fd, message, flags),
     };
-    on_socket_cancellable(fd, in_kernel, |socket| transmit_message(socket, borrow(message)?, flags))
+    on_socket_cancellable(fd, in_kernel, move |socket| {
+        transmit_message(socket, borrow(message)?, flags)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -202,7 +204,7 @@ pub unsafe extern "C-unwind" fn sendmmsg(
         }
         _ => real::sendmmsg(fd, messages, count, flags),
     };
-    on_socket_cancellable(fd, in_kernel, |socket| {
+    on_socket_cancellable(fd, in_kernel, move |socket| {
         each_message(batch(messages, count)?, |_, message| transmit_message(socket, message, flags))
     })
 }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::Instant;
 
-const SLICES: usize = 1001;
+const SLICES: usize = 201;
 const CALLS_A_SLICE: u32 = 200;
 
 /// For `read`, and for `write`.
