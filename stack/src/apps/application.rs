@@ -1,5 +1,6 @@
 //! A process and its forks as one lcore sees them, and the life of their sessions.
 
+use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -19,6 +20,9 @@ use crate::tls::Registry;
 
 /// Nothing tells when the pool has room again, so sessions that lack memory try this often.
 pub const STARVED_PAUSE: Duration = Duration::from_millis(10);
+/// Programs hear nothing until a turn ends. After a long one they and the lcore would work in turns,
+/// on one big batch, where short ones keep both busy.
+const SESSIONS_PER_TURN: usize = 16;
 
 pub struct Process {
     pub owner: Owner,
@@ -52,7 +56,8 @@ pub struct Application {
     /// Sessions that wait for the pool, not for their reader.
     pub starved: Vec<SlotId>,
     starved_tried_at: Instant,
-    attention: Vec<SlotId>,
+    /// Sessions that have asked, and wait for a later turn.
+    backlog: VecDeque<SlotId>,
     pub free_accepted: Vec<SlotId>,
     pub accepted_slots: usize,
     /// Host sockets that have yet to be released.
@@ -85,7 +90,7 @@ impl Application {
             dirty: Vec::new(),
             starved: Vec::new(),
             starved_tried_at: Instant::now(),
-            attention: Vec::new(),
+            backlog: VecDeque::new(),
             free_accepted: Vec::new(),
             accepted_slots: 0,
             live_sockets: 0,
@@ -112,24 +117,40 @@ impl Application {
         !self.has_ended && !self.is_paused
     }
 
+    /// Attends to a turn's share of the sessions that have asked, or with `catches_up` to all.
     #[inline]
-    pub fn poll(&mut self, host: &mut impl Sockets) -> bool {
-        let retries = !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE;
-        if self.inbox().ready.is_empty() && !retries || !self.is_heeded() {
+    pub fn poll(&mut self, catches_up: bool, host: &mut impl Sockets) -> bool {
+        if !self.is_heeded() {
             return false;
         }
-        let mut attention = std::mem::take(&mut self.attention);
-        self.inbox().ready.drain(|index| {
-            attention.extend(Some(SlotId::new(index)).filter(|&id| self.lane.owns(id)));
+        let mut worked = self.has_backlog();
+        if catches_up || !worked {
+            worked |= self.take_requests();
+        }
+        for _ in 0..if catches_up { usize::MAX } else { SESSIONS_PER_TURN } {
+            let Some(id) = self.backlog.pop_front() else { break };
+            self.attend(id, false, host);
+        }
+        worked
+    }
+
+    /// Returns whether the program has asked for anything.
+    #[inline]
+    fn take_requests(&mut self) -> bool {
+        let Self { segment, lane, backlog, .. } = self;
+        segment.attention[lane.index].ready.drain(|index| {
+            backlog.extend(Some(SlotId::new(index)).filter(|&id| lane.owns(id)));
         });
-        let worked = !attention.is_empty();
-        if retries {
-            attention.append(&mut self.starved);
+        let has_asked = !backlog.is_empty();
+        if !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE {
+            self.backlog.extend(self.starved.drain(..));
             self.starved_tried_at = Instant::now();
         }
-        attention.drain(..).for_each(|id| self.attend(id, false, host));
-        self.attention = attention;
-        worked
+        has_asked
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
     }
 
     #[inline]

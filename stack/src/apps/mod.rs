@@ -121,7 +121,7 @@ impl Apps {
             worked = true;
         }
         for application in self.applications.iter_mut().flatten() {
-            worked |= application.poll(&mut hosts[application.host]);
+            worked |= application.poll(message.is_some(), &mut hosts[application.host]);
         }
         if let Some(message) = message {
             let answer = self.handle(message, hosts);
@@ -149,7 +149,7 @@ impl Apps {
 
     /// Returns whether the lcore may sleep until `wake_fd` is readable. Call `woke` either way.
     pub fn prepare_sleep(&mut self) -> bool {
-        self.live().all(|app| !app.is_heeded() || app.inbox().prepare_sleep())
+        self.live().all(|app| !app.is_heeded() || !app.has_backlog() && app.inbox().prepare_sleep())
             && self.messages.is_empty()
             && self.connected.is_empty()
     }
