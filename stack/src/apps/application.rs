@@ -20,8 +20,8 @@ use crate::tls::Registry;
 
 /// Nothing tells when the pool has room again, so sessions that lack memory try this often.
 pub const STARVED_PAUSE: Duration = Duration::from_millis(10);
-/// Programs hear nothing until a turn ends. After a long one they and the lcore would work in turns,
-/// on one big batch, where short ones keep both busy.
+/// Programs hear nothing until a turn ends. With long turns they and the lcore would wait for each
+/// other's big batch, where short ones keep both busy.
 const SESSIONS_PER_TURN: usize = 16;
 
 pub struct Process {
@@ -127,8 +127,12 @@ impl Application {
         if catches_up || !worked {
             worked |= self.take_requests();
         }
-        for _ in 0..if catches_up { usize::MAX } else { SESSIONS_PER_TURN } {
-            let Some(id) = self.backlog.pop_front() else { break };
+        let mut share = if catches_up { usize::MAX } else { SESSIONS_PER_TURN };
+        while share > 0
+            && let Some(id) = self.backlog.pop_front()
+        {
+            // No packet may reach a socket that was closed before its successor took the port.
+            share = if self.is_taking_a_port(id) { usize::MAX } else { share - 1 };
             self.attend(id, false, host);
         }
         worked
@@ -143,6 +147,9 @@ impl Application {
         });
         let has_asked = !backlog.is_empty();
         if !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE {
+            // Each copy of a session would add another.
+            self.starved.sort_unstable_by_key(|id| id.index());
+            self.starved.dedup();
             self.backlog.extend(self.starved.drain(..));
             self.starved_tried_at = Instant::now();
         }
@@ -165,7 +172,7 @@ impl Application {
     /// without a word.
     pub fn attend(&mut self, id: SlotId, suspect: bool, host: &mut impl Sockets) {
         let Session { phase, generation, .. } = *self.session(id);
-        if phase == Phase::Closing || phase == Phase::Unused && id.is_accepted() {
+        if phase.is_gone(id) {
             return;
         }
         // Decided first, so that what the last holder asked for before it let go is seen below.

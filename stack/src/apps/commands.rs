@@ -25,6 +25,18 @@ impl Application {
         (issued != self.sessions[id.index()].commands_done).then(|| (issued, self.obey(id, host)))
     }
 
+    #[inline]
+    pub fn is_taking_a_port(&mut self, id: SlotId) -> bool {
+        use Command::{Bind, BindAndConnect, Listen};
+        let done = self.session(id).commands_done;
+        let asked = &self.segment.slot(id).app;
+        asked.commands_issued.load(Acquire) != done
+            && matches!(
+                Command::from_code(asked.command.load(Relaxed)),
+                Some(Bind | BindAndConnect | Listen)
+            )
+    }
+
     pub fn publish(&mut self, id: SlotId, (number, outcome): Answer) {
         let errno = outcome.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
         let answer = &self.segment.slot(id).stack;

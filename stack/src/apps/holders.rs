@@ -33,8 +33,7 @@ impl Application {
             }
             Change::Death(owner) => self.bury(owner, host),
             Change::Pin(owner, id) => {
-                let phase = self.session(id).phase;
-                let is_gone = phase == Phase::Closing || phase == Phase::Unused && id.is_accepted();
+                let is_gone = self.session(id).phase.is_gone(id);
                 if is_gone || !self.segment.held[owner.index()].contains(id.index()) {
                     return Err(Errno::BADF);
                 }

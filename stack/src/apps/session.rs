@@ -20,6 +20,14 @@ pub enum Phase {
     Closing,
 }
 
+impl Phase {
+    /// Whether the slot has no session that a program could mean.
+    #[inline]
+    pub fn is_gone(self, id: SlotId) -> bool {
+        self == Self::Closing || self == Self::Unused && id.is_accepted()
+    }
+}
+
 #[derive(Default)]
 pub struct Session {
     pub phase: Phase,
