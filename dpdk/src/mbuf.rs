@@ -35,7 +35,7 @@ impl Mbuf {
 
     #[inline]
     pub fn head_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the chain is ours and borrowed, and no mbuf is cloned, so nothing else refers to the bytes.
+        // SAFETY: the chain is ours and borrowed, and no mbuf is cloned, so this is the only view.
         unsafe { &mut *self.first().bytes() }
     }
 
@@ -53,7 +53,7 @@ impl Mbuf {
     }
 
     /// Lengthens the packet by up to `wanted` bytes and returns them, holding stale data. When
-    /// the last buffer is full it chains `another`, which must be empty, or returns `None`.
+    /// the last buffer is full it chains `another`, or returns `None` if that gives no empty one.
     #[inline]
     pub fn append(
         &mut self,
@@ -64,7 +64,7 @@ impl Mbuf {
         let mut last = first.chain().last().unwrap_or(first);
         if last.tailroom() == 0 {
             let count = first.get(NB_SEGS).checked_add(1)?;
-            let added = std::mem::ManuallyDrop::new(another()?).first();
+            let added = std::mem::ManuallyDrop::new(another().filter(Self::is_blank)?).first();
             last.set(NEXT, Some(added));
             first.set(NB_SEGS, count);
             last = added;
@@ -137,6 +137,10 @@ impl Mbuf {
             sys::fs_mbuf_free_bulk(mbufs.as_mut_ptr().cast(), mbufs.len() as u32);
             mbufs.set_len(0);
         }
+    }
+
+    fn is_blank(&self) -> bool {
+        self.packet_len() == 0 && self.tail().next().is_none()
     }
 
     #[inline]

@@ -6,8 +6,8 @@ use std::process::Command;
 /// The rest, drivers included, is loaded by the EAL at run time.
 const LIBRARIES: [&str; 6] = ["net_ring", "ethdev", "mbuf", "mempool", "ring", "eal"];
 
-const FUNCTIONS: &str = "fs_.*|rte_eal_(init|get_runtime_dir)|rte_strerror|rte_get_tsc_hz|\
-    rte_thread_(un)?register|rte_dev_probe|rte_epoll_wait|rte_ring_(create|free)|\
+const FUNCTIONS: &str = "fs_.*|rte_eal_get_runtime_dir|rte_get_tsc_hz|\
+    rte_thread_(un)?register|rte_dev_probe|rte_epoll_wait|rte_ring_create|\
     rte_mempool_in_use_count|rte_eth_from_rings|rte_eth_(rx|tx)_queue_setup|\
     rte_eth_(macaddr|stats)_get|rte_eth_(promiscuous|allmulticast)_enable|\
     rte_eth_dev_(start|stop|close|socket_id|mac_addr_add|adjust_nb_rx_tx_desc|rx_intr_.*)";

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Acl;
 use super::batch::Batch;
+use super::list::Acl;
 use super::rule::Action;
 use crate::addresses::Addresses;
 use crate::counters::{Counter, Counters};
 use crate::net::transit::Transit;
-use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6};
+use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, ndp};
 use crate::runs::BATCH;
 use crate::wire::Frame;
 
@@ -102,6 +102,6 @@ impl Filter {
 /// IPv6's ARP, which no rule should cut off by accident. What would be forwarded is not that.
 #[inline(always)]
 fn is_neighbor_discovery(packet: &Transit, own: &Addresses) -> bool {
-    matches!(packet.icmp_type(), Some(135 | 136))
+    matches!(packet.icmp_type(), Some(ndp::SOLICITATION | ndp::ADVERTISEMENT))
         && (packet.destination.is_multicast() || own.is_local(packet.destination))
 }

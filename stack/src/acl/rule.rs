@@ -15,7 +15,7 @@ pub const PROTOCOLS: [(&str, u8); 7] = [
     ("gre", 47),
     ("esp", 50),
     ("icmpv6", ip::ICMPV6),
-    ("sctp", 132),
+    ("sctp", ip::SCTP),
 ];
 
 /// The port of a packet that has none, which only a rule for any port matches.

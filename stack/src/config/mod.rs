@@ -51,8 +51,7 @@ pub type Lcores = Vec<usize>;
 /// As the config's list, without its brackets.
 pub fn lcores_named(list: &str) -> std::result::Result<Lcores, String> {
     let cpus: Option<Lcores> = list.split(',').map(|cpu| cpu.trim().parse().ok()).collect();
-    let is_repeated = |cpus: &Lcores| (1..cpus.len()).any(|at| cpus[..at].contains(&cpus[at]));
-    cpus.filter(|cpus| cpus.len() <= MAX_LCORES && !is_repeated(cpus))
+    cpus.filter(|cpus| (0..cpus.len()).all(|at| values::may_join(&cpus[..at], &cpus[at])))
         .ok_or(format!("it must be 1 to {MAX_LCORES} different CPU numbers, such as 0,1"))
 }
 

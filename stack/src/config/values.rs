@@ -16,13 +16,17 @@ const BUFFER_SIZES: RangeInclusive<u32> = 8 << 10..=64 << 20;
 const LONGEST_NAME: usize = 15;
 
 pub fn lcores(field: &Field) -> Checked<Vec<usize>> {
-    const ALLOWED: &str = "a list of 1 to 64 different CPU numbers, such as [0, 1]";
+    let allowed = &format!("a list of 1 to {MAX_LCORES} different CPU numbers, such as [0, 1]");
     let mut cpus = Vec::new();
-    for item in field.list(ALLOWED)? {
-        let cpu = item.as_number().filter(|cpu| !cpus.contains(cpu) && cpus.len() < MAX_LCORES);
-        cpus.push(cpu.ok_or_else(|| item.must_be(ALLOWED))?);
+    for item in field.list(allowed)? {
+        let cpu = item.as_number().filter(|cpu| may_join(&cpus, cpu));
+        cpus.push(cpu.ok_or_else(|| item.must_be(allowed))?);
     }
-    if cpus.is_empty() { Err(field.must_be(ALLOWED)) } else { Ok(cpus) }
+    if cpus.is_empty() { Err(field.must_be(allowed)) } else { Ok(cpus) }
+}
+
+pub fn may_join(lcores: &[usize], cpu: &usize) -> bool {
+    !lcores.contains(cpu) && lcores.len() < MAX_LCORES
 }
 
 pub fn count<T>(field: &Field, allowed: RangeInclusive<T>) -> Checked<T>

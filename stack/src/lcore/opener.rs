@@ -6,6 +6,7 @@ use fastsock_dpdk::{Device, Eal, Error, Pool, PoolSize, Port, PortSetup, Queue, 
 
 use super::crew::MAILBOX_FRAMES;
 use super::{IdleMode, Link, PortSpec, StackConfig};
+use crate::net::VLAN_TAG;
 
 /// Enough for a full ring and transmit queue, and for frames that await a neighbour.
 const MBUFS_PER_PORT: u32 = 4096;
@@ -13,7 +14,6 @@ const MBUFS_PER_PORT: u32 = 4096;
 const MBUFS_PER_QUEUE: u32 = 2048;
 /// The Ethernet header, a VLAN tag and the FCS.
 const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
-const VLAN_TAG: u16 = 4;
 
 /// Opens ports for a stack, and for a traffic generator that shares its cables.
 pub struct Opener {

@@ -12,6 +12,7 @@ pub const UDP: u8 = 17;
 pub const FRAGMENT: u8 = 44;
 pub const ICMPV6: u8 = 58;
 pub const NO_NEXT_HEADER: u8 = 59;
+pub const SCTP: u8 = 132;
 pub const HOP_BY_HOP: u8 = 0;
 pub const ROUTING: u8 = 43;
 pub const DESTINATION_OPTIONS: u8 = 60;

@@ -4,7 +4,7 @@ mod arp;
 pub mod forward;
 pub mod icmp;
 pub mod ip;
-mod ndp;
+pub mod ndp;
 mod neighbors;
 pub mod output;
 pub mod reassembly;
@@ -24,6 +24,7 @@ use routes::Routes;
 use spool::Spool;
 
 pub const ETHERNET_HEADER: usize = 14;
+pub const VLAN_TAG: u16 = 4;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_ARP: u16 = 0x0806;
 pub const ETHERTYPE_IPV6: u16 = 0x86dd;

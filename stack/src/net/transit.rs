@@ -7,7 +7,6 @@ use super::ip::{self, IPV4_HEADER, IPV6_HEADER};
 
 const AUTHENTICATION: u8 = 51;
 const DCCP: u8 = 33;
-const SCTP: u8 = 132;
 const UDP_LITE: u8 = 136;
 
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +99,8 @@ pub fn protocol_has_ports(protocol: u8) -> bool {
     const HAS_PORTS: [bool; 256] = {
         let (mut table, mut protocol) = ([false; 256], 0);
         while protocol < 256 {
-            table[protocol] = matches!(protocol as u8, ip::TCP | ip::UDP | DCCP | SCTP | UDP_LITE);
+            table[protocol] =
+                matches!(protocol as u8, ip::TCP | ip::UDP | DCCP | ip::SCTP | UDP_LITE);
             protocol += 1;
         }
         table

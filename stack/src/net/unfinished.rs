@@ -1,17 +1,17 @@
 //! Doing for a copy of a frame what its port does for the original.
 
-use super::ETHERNET_HEADER;
 use super::ip::{self, IPV4_HEADER};
 use super::transit::Transit;
+use super::{ETHERNET_HEADER, VLAN_TAG};
 use crate::checksum::Sum;
 
 const ETHERTYPE_VLAN: u16 = 0x8100;
-const VLAN_TAG: usize = 4;
 
 /// For a whole TCP or UDP frame of our own making. A frame that the port cuts up stays whole.
 pub fn finish_checksums(frame: &mut [u8]) -> Option<()> {
     let is_tagged = frame.get(12..ETHERNET_HEADER)? == ETHERTYPE_VLAN.to_be_bytes();
-    let packet = frame.get_mut(ETHERNET_HEADER + if is_tagged { VLAN_TAG } else { 0 }..)?;
+    let packet =
+        frame.get_mut(ETHERNET_HEADER + usize::from(if is_tagged { VLAN_TAG } else { 0 })..)?;
     let Transit { source, destination, protocol, transport, .. } = Transit::parse(packet)?;
     let length = transport?.len();
     let (header, transport) = packet.split_at_mut(ip::header_len(source));
