@@ -24,7 +24,8 @@ fn jobs() -> [Job; 6] {
     let own = |server, client| vec!["--command".into(), client, "--server".into(), server];
     let on_epoll = |traffic| {
         let program = program("bench-sockets");
-        let client = format!("'{program}' connect {traffic} $SERVER $DURATION");
+        let client =
+            format!("timeout $((DURATION + 30)) '{program}' connect {traffic} $SERVER $DURATION");
         own(format!("exec '{program}' serve {traffic} $SERVER"), client)
     };
     let tail = own(format!("exec '{TAIL_LATENCY}' serve"), format!("exec '{TAIL_LATENCY}' load"));

@@ -2,10 +2,13 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
+use std::time::Duration;
 
 use mio::{Events, Interest, Poll, Token};
 
 const PORT: u16 = 7000;
+/// On VPP a stream once stopped for good, with both ends waiting for an edge.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Connection {
     stream: mio::net::TcpStream,
@@ -57,7 +60,7 @@ impl Connection {
             match attempt(&self.stream) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.poller.poll(&mut self.events, None)?;
+                    self.poller.poll(&mut self.events, Some(PATIENCE))?;
                 }
                 outcome => return outcome,
             }
