@@ -481,6 +481,20 @@ class Datagrams(Case):
         sender.close()
         self.assertEqual([receiver.recv(1)[0] for _ in range(50)], list(range(50)))
 
+    def test_a_port_passes_to_its_successor_amid_many_closes(self):
+        # The stack serves a few sockets in a turn, so a bind could overtake a close.
+        for _ in range(20):
+            successor = self.keep(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+            sender = self.datagram_socket()
+            crowd = [self.datagram_socket() for _ in range(200)]
+            address = crowd[-1].getsockname()
+            for member in crowd:
+                member.close()
+            successor.bind(address)
+            sender.sendto(b"for the successor", address)
+            successor.settimeout(PATIENCE)
+            self.assertEqual(successor.recv(20), b"for the successor")
+
     def test_connecting_elsewhere_does_not_lose_what_was_sent(self):
         first, second, sender = (self.datagram_socket() for _ in range(3))
         for receiver in (first, second):

@@ -9,7 +9,7 @@ use super::ip::{self, Fragment, Packet};
 use crate::counters::{Counter, Counters};
 use crate::time::Instant;
 
-/// Together they hold 4 MiB at most.
+/// Of one datagram.
 const MAX_LENGTH: usize = 65535;
 const MAX_FRAGMENTS: usize = 256;
 const LIFETIME: Duration = Duration::from_secs(30);
