@@ -72,7 +72,7 @@ impl Stream for &mut Records {
     }
 
     fn deliver(&mut self, bytes: &[u8]) -> usize {
-        let count = bytes.len().min(AHEAD - self.incoming.len());
+        let count = bytes.len().min(AHEAD.saturating_sub(self.incoming.len()));
         self.incoming.extend(&bytes[..count]);
         if count < bytes.len() {
             self.wake_below = AHEAD;

@@ -30,7 +30,7 @@ fn a_close_still_delivers_what_is_queued() {
 fn an_abort_resets_behind_the_data() {
     let mut net = Pair::new();
     let (client, server) = net.connection(SERVER);
-    net.b.set_room(server, 0);
+    net.b.stop_reading(server);
     net.a.write(client, b"sorry");
     net.a.abort(client);
     net.settle();

@@ -12,6 +12,7 @@ mod opening;
 mod receiving;
 mod recovery;
 mod router;
+mod shortcut;
 mod simulation;
 mod timers;
 mod tls;

@@ -30,7 +30,8 @@ impl SmolEngine {
         let shown = ledger.send_edge.past(ack).max(buffered).max(1);
         let shown = shown.div_ceil(1 << ledger.send_scale).min(u16::MAX.into()) as u16;
         let seq = if payload.is_empty() { ledger.receive_next } else { header.seq + payload.start };
-        let mut header = Header::new(if fin { ACK | FIN } else { ACK }, seq, ack, shown);
+        let flags = if fin { ACK | FIN } else { ACK };
+        let mut header = Header::new(flags, self.shortcut.inward(seq), ack, shown);
         header.ack.0 = ack.0.wrapping_sub(self.shift);
         (has_news || fin || !payload.is_empty()).then_some(header)
     }

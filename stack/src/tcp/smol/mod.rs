@@ -1,12 +1,14 @@
 //! The engine on smoltcp's unmodified `tcp::Socket`.
 //!
 //! smoltcp buffers, reassembles, retransmits, controls congestion and closes. We choose what it is
-//! shown ([`guard`]), how much it is given to send ([`sending`]) and when it may acknowledge.
+//! shown ([`guard`], [`shortcut`]), how much it is given to send ([`sending`]) and when it may
+//! acknowledge.
 
 mod driver;
 mod guard;
 mod observer;
 mod sending;
+mod shortcut;
 
 use fastsock_session::{Congestion, Limit, Options, TcpInfo, TcpState};
 use smoltcp::socket::tcp::State;
@@ -17,7 +19,7 @@ use super::engine::{
 };
 use super::engine::{Wait, Wishes};
 use super::holding::Holding;
-use super::ledger::{Ledger, Refusal};
+use super::ledger::{Admitted, Ledger, Refusal};
 use super::rtt::micros;
 use super::segment::{ACK, Header, SYN, Seq};
 use super::tally::Tally;
@@ -26,6 +28,7 @@ use crate::seam::Stream;
 use crate::time::Instant;
 use driver::{Driver, Solo, ring_size};
 use observer::Observer;
+use shortcut::Shortcut;
 
 pub struct SmolEngine {
     socket: Solo,
@@ -36,6 +39,7 @@ pub struct SmolEngine {
     acks: Acks,
     holding: Holding,
     observer: Observer,
+    shortcut: Shortcut,
     tally: Tally,
     limit: Limit,
     congestion: Congestion,
@@ -86,6 +90,7 @@ impl Engine for SmolEngine {
             acks: Acks::new(now, ledger.receive_next, terms.owes_ack),
             holding: Holding::new(),
             observer: Observer::new(terms.rtt),
+            shortcut: Shortcut::default(),
             tally: Tally::default(),
             limit: Limit::Application,
             congestion: options.congestion,
@@ -105,7 +110,10 @@ impl Engine for SmolEngine {
     #[inline]
     fn landing(&self, seq: Seq) -> Landing {
         let joins = seq == self.ledger.receive_next && self.tally.bytes_received >= STARTING_BYTES;
-        Landing { joins, ..Landing::BUFFER }
+        match self.room_to_land(seq) {
+            Some(room) => Landing { offset: Some(0), room, joins },
+            None => Landing { joins, ..Landing::BUFFER },
+        }
     }
 
     fn receive(
@@ -113,11 +121,11 @@ impl Engine for SmolEngine {
         driver: &mut Driver,
         now: Instant,
         segment: Segment,
-        _: Option<&mut impl Stream>,
+        stream: Option<&mut impl Stream>,
         output: &mut impl Output,
     ) -> Verdict {
-        let Segment { header, buffer, length, count } = segment;
-        self.tally.received(count, length);
+        let (header, length) = (segment.header, segment.length);
+        self.tally.received(segment.count, length);
         let mut admitted = match self.ledger.admit(now, header, length) {
             Ok(admitted) => admitted,
             Err(Refusal::Reset) => return Verdict::Reset,
@@ -130,19 +138,13 @@ impl Engine for SmolEngine {
         };
         // smoltcp would take a FIN that has overtaken data for the end.
         admitted.fin &= header.seq - self.ledger.receive_next <= 0;
-        let shown = self.censor(header, length, &admitted).filter(|_| !self.is_over());
-        if let Some((shown, buffer)) = shown.zip(buffer) {
-            let (buffer, payload_at) =
-                (&mut buffer[..HEADROOM + admitted.payload.end], HEADROOM + admitted.payload.start);
-            let before = self.socket.get().recv_queue();
-            let reply = driver.ingress(&mut self.socket, now, &shown, buffer, payload_at);
-            self.catch_up(now, before);
-            if let Some(reply) = reply {
-                self.emit(now, reply, output);
-            }
+        let new = admitted.payload.clone();
+        let was_cut = new.len() + usize::from(admitted.fin) < header.span(length);
+        if !new.is_empty() && stream.is_some_and(|it| self.take_shortcut(now, &segment, new, it)) {
+            admitted.payload = 0..0;
         }
+        self.show(driver, now, segment, &admitted, output);
         let Ledger { receive_next, receive_edge, .. } = self.ledger;
-        let was_cut = admitted.payload.len() + usize::from(admitted.fin) < header.span(length);
         let is_much = self.acks.plan(now, receive_next, self.mss);
         if !(was_cut || is_much || receive_next - receive_edge > 0 || self.is_over()) {
             return Verdict::Taken;
@@ -159,6 +161,9 @@ impl Engine for SmolEngine {
     }
 
     fn deliver(&mut self, stream: &mut impl Stream) {
+        // A segment that was refused may have left a draft.
+        stream.publish(0, false);
+        self.shortcut.forget_room();
         let socket = self.socket.get_mut();
         let mut offer = |bytes: &mut [u8]| {
             let taken = stream.deliver(bytes).min(bytes.len());
@@ -256,6 +261,32 @@ impl SmolEngine {
         matches!(self.state, State::TimeWait | State::Closed)
     }
 
+    /// Shows smoltcp what there is for it in a segment, and sends its answer.
+    #[inline]
+    fn show(
+        &mut self,
+        driver: &mut Driver,
+        now: Instant,
+        Segment { header, buffer, length, .. }: Segment,
+        admitted: &Admitted,
+        output: &mut impl Output,
+    ) {
+        let Some(shown) = self.censor(header, length, admitted).filter(|_| !self.is_over()) else {
+            return;
+        };
+        let (payload, mut headers_alone) = (&admitted.payload, [0; HEADROOM]);
+        let buffer = &mut buffer.unwrap_or(&mut headers_alone)[..HEADROOM + payload.end];
+        let before = self.socket.get().recv_queue();
+        let reply = driver.ingress(&mut self.socket, now, &shown, buffer, HEADROOM + payload.start);
+        self.catch_up(now, before);
+        if !payload.is_empty() {
+            self.shortcut.note_shown(header.seq + payload.end, self.ledger.receive_next);
+        }
+        if let Some(reply) = reply {
+            self.emit(now, reply, output);
+        }
+    }
+
     /// Brings the ledger up to what smoltcp made of a segment.
     #[inline]
     fn catch_up(&mut self, now: Instant, undelivered_before: usize) {
@@ -284,6 +315,9 @@ impl SmolEngine {
     fn acknowledge(&mut self, now: Instant, output: &mut impl Output) {
         output.send_bare(&self.bare_ack(now));
         self.tally.sent(0, self.mss);
-        self.acks.due_at = Instant::NEVER;
+        match self.is_ring_idle() {
+            true => self.acks.sent(now, self.ledger.receive_next, true),
+            false => self.acks.due_at = Instant::NEVER,
+        }
     }
 }

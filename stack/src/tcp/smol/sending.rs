@@ -30,7 +30,7 @@ impl SmolEngine {
         }
         let mut queued = stream.queued();
         self.holding.catch_up(now, self.ledger.unacknowledged);
-        let must_ack = self.acks.due_at <= now || self.may_update_window;
+        let must_ack = self.acks.due_at <= now && !self.is_ring_idle() || self.may_update_window;
         let wants_room = queued > 0 || self.is_busy() || (wishes.finish && self.may_send());
         let is_starved = wants_room && !output.has_room();
         if !is_starved {
@@ -166,6 +166,7 @@ impl SmolEngine {
         let span = header.span(payload.len());
         // After a timeout smoltcp numbers its ACKs from the old data, and peers would drop them.
         header.seq = if span == 0 { ledger.sent } else { header.seq + self.shift as usize };
+        self.shortcut.renumber(&mut header);
         ledger.receive_edge = header.ack + (usize::from(header.window) << ledger.receive_scale);
         header.window = self.promised_window(header.window);
         output.send(&header, payload, self.mss);

@@ -8,6 +8,7 @@ use fastsock_stack::Host;
 use fastsock_stack::host_config::HostConfig;
 use fastsock_stack::seam::{Event, Queue, Sessions, SocketId, Sockets, Stream, Sum, Tag};
 
+use super::by_engine;
 use super::wire::Port;
 
 /// Of a queue whose size the program has not chosen, until it grows.
@@ -32,6 +33,8 @@ pub struct Session {
     /// For sending and receiving: the sizes that the program chose, or 0, and those grown to.
     chosen: [usize; 2],
     pub grown: [usize; 2],
+    /// The receive queue takes no more than the program reads.
+    lacks_queue: bool,
     pub events: Vec<Event>,
     pub accepted: VecDeque<usize>,
     pub datagrams: Vec<(DatagramInfo, Vec<u8>)>,
@@ -56,6 +59,7 @@ impl Programs {
             is_awaited: false,
             chosen,
             grown: [CAPACITY; 2],
+            lacks_queue: false,
             events: Vec::new(),
             accepted: VecDeque::new(),
             datagrams: Vec::new(),
@@ -93,6 +97,7 @@ impl Stream for &mut Session {
 
     fn deliver(&mut self, bytes: &[u8]) -> usize {
         assert!(!self.events.contains(&Event::PeerFinished), "data after the end");
+        assert!(self.draft.0.is_empty(), "a draft is open");
         let count = bytes.len().min(self.room);
         self.received.extend(&bytes[..count]);
         self.room -= count;
@@ -129,6 +134,9 @@ impl Stream for &mut Session {
     }
 
     fn capacity(&mut self, queue: Queue) -> usize {
+        if self.lacks_queue && queue == Queue::Receive {
+            return 0;
+        }
         Some(self.chosen[queue as usize])
             .filter(|size| *size > 0)
             .unwrap_or(self.grown[queue as usize])
@@ -274,6 +282,12 @@ impl Node {
         if std::mem::take(&mut session.is_awaited) {
             self.host.wake(session.id);
         }
+    }
+
+    /// What comes then waits in the engine's own window: smoltcp's ring, or the native one's queue.
+    pub fn stop_reading(&mut self, session: usize) {
+        self.programs.0[session].lacks_queue = by_engine(true, false);
+        self.set_room(session, 0);
     }
 
     pub fn set_options(&mut self, session: usize, options: Options) {
