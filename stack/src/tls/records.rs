@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::seam::{Queue, Stream, Sum};
 
-/// How much may wait to be decrypted, and how far encryption runs ahead of TCP.
+/// How much an engine may deliver before it is decrypted, and how far encryption runs ahead of TCP.
 const AHEAD: usize = 128 << 10;
 /// An empty queue keeps no more memory than this.
 const KEPT: usize = 2048;
@@ -16,9 +16,9 @@ pub struct Records {
     /// How far into `outgoing` TCP has read. An engine may leave bytes there until they are
     /// acknowledged.
     peeked: usize,
-    /// What lies beyond `incoming`, for an engine that receives out of order.
+    /// What an engine has written beyond `incoming`, and not yet published.
     draft: Vec<u8>,
-    /// What such an engine has grown `incoming`'s capacity to.
+    /// What an engine has grown `incoming`'s capacity to.
     grown: usize,
     /// TCP waits to be woken when `incoming` is shorter than this.
     wake_below: usize,

@@ -49,6 +49,18 @@ fn the_ring_takes_over_when_the_queue_is_full() {
 }
 
 #[test]
+fn the_window_closes_when_the_program_has_no_memory() {
+    let (mut peer, bytes) = (smoltcp_peer(8192), noise(3, 6000));
+    peer.send(ack(0, 0).data(&bytes[..2000]));
+    peer.net.b.exhaust_memory(peer.session);
+    let mut send = |at: usize| peer.send(ack(at as i32, 0).data(&bytes[at..at + 2000])).remove(0);
+    assert_eq!([2000, 4000].map(|at| send(at).window), [6192, 4192]);
+    peer.net.b.set_room(peer.session, usize::MAX);
+    peer.wait(millis(1));
+    assert!(peer.net.b[peer.session].received == bytes);
+}
+
+#[test]
 fn a_refused_segment_leaves_nothing_in_the_queue() {
     let mut peer = smoltcp_peer(0);
     peer.send(ack(0, 0).data(b"abc"));

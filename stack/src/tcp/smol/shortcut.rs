@@ -74,6 +74,7 @@ impl SmolEngine {
     }
 
     /// Gives the session the `new` part of the payload, and returns true; or else does nothing.
+    /// It must take all that `room_to_land` let in, since that is in no buffer for smoltcp.
     #[inline]
     pub(super) fn take_shortcut(
         &mut self,

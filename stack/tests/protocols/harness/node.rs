@@ -35,6 +35,8 @@ pub struct Session {
     pub grown: [usize; 2],
     /// The receive queue takes no more than the program reads.
     lacks_queue: bool,
+    /// Nothing can be drafted.
+    lacks_memory: bool,
     pub events: Vec<Event>,
     pub accepted: VecDeque<usize>,
     pub datagrams: Vec<(DatagramInfo, Vec<u8>)>,
@@ -60,6 +62,7 @@ impl Programs {
             chosen,
             grown: [CAPACITY; 2],
             lacks_queue: false,
+            lacks_memory: false,
             events: Vec::new(),
             accepted: VecDeque::new(),
             datagrams: Vec::new(),
@@ -106,6 +109,9 @@ impl Stream for &mut Session {
     }
 
     fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        if self.lacks_memory {
+            return None;
+        }
         let ((draft, is_written), end) = (&mut self.draft, offset + bytes.len());
         draft.resize(draft.len().max(end), 0);
         is_written.resize(draft.len(), false);
@@ -287,6 +293,11 @@ impl Node {
     /// What comes then waits in the engine's own window: smoltcp's ring, or the native one's queue.
     pub fn stop_reading(&mut self, session: usize) {
         self.programs.0[session].lacks_queue = by_engine(true, false);
+        self.set_room(session, 0);
+    }
+
+    pub fn exhaust_memory(&mut self, session: usize) {
+        self.programs.0[session].lacks_memory = true;
         self.set_room(session, 0);
     }
 
