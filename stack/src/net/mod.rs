@@ -24,6 +24,7 @@ use routes::Routes;
 use spool::Spool;
 
 pub const ETHERNET_HEADER: usize = 14;
+#[cfg(feature = "dpdk")]
 pub const VLAN_TAG: u16 = 4;
 pub const ETHERTYPE_IPV4: u16 = 0x0800;
 pub const ETHERTYPE_ARP: u16 = 0x0806;
