@@ -14,8 +14,9 @@ use crate::traffic::{FCS, PREAMBLE_AND_GAP};
 
 /// A connection's figures end with it, so they are read while it lives.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
-/// Listing more than this takes the stack long enough to show in the figure.
-const MOST_SESSIONS: usize = 500;
+/// A look holds up the side that is watched. It must take well under 1% of a run, or it becomes the
+/// run's 99th percentile.
+const REST_FOR_EACH_SESSION: Duration = Duration::from_millis(10);
 const WIRE_OVERHEAD: f64 = (FCS + PREAMBLE_AND_GAP) as f64;
 const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
 
@@ -43,7 +44,7 @@ impl<'a> Watch<'a> {
             return;
         }
         let sessions = rows(self.stage, "session");
-        self.next_look = (sessions.len() <= MOST_SESSIONS).then(|| Instant::now() + BETWEEN_LOOKS);
+        self.next_look = Some(Instant::now() + rest_after_listing(sessions.len()));
         self.unread.extend(numbers(&sessions, "rx_queued").reduce(f64::max));
         self.busiest.extend(sessions.into_iter().filter(|it| sent(it) > 0).max_by_key(sent));
     }
@@ -60,6 +61,10 @@ impl<'a> Watch<'a> {
         counters.retain(|_, value| value.is_finite());
         counters
     }
+}
+
+fn rest_after_listing(sessions: usize) -> Duration {
+    BETWEEN_LOOKS.max(REST_FOR_EACH_SESSION * sessions as u32)
 }
 
 /// The rows of each of [`TOTALS`].
@@ -167,4 +172,15 @@ fn numbers(rows: &[Value], field: &str) -> impl Iterator<Item = f64> {
 
 fn sum(rows: &[Value], field: &str) -> f64 {
     numbers(rows, field).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_more_than_a_hundred_sessions_are_listed_in_a_second() {
+        let rests = [0, 5, 201, 1_000_000].map(|it| rest_after_listing(it).as_millis());
+        assert_eq!(rests, [200, 200, 2010, 10_000_000]);
+    }
 }
