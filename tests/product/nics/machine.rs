@@ -128,7 +128,7 @@ impl Drop for Machine {
         if std::thread::panicking() {
             let topics =
                 "for it in interface errors runtime 'session -v'; do fastsock show $it; done";
-            _ = writeln!(&self.console, "{topics}; tail /run/fastsock/daemon.log; dmesg | tail");
+            _ = writeln!(&self.console, "{topics}; tail *.log /run/fastsock/*.log; dmesg | tail");
             eprintln!("{}", self.answer().unwrap_or_default().1);
             eprintln!("{}", self.near.attempt("sh -c 'ss -tni; nstat -as'").stdout);
         }
@@ -162,10 +162,14 @@ fn host_on(shell: &Shell, link: u8, model: &str) -> Shell {
     host
 }
 
-/// Only virtio hands its offloads on to the tap. QEMU does the others' itself.
+/// QEMU does Intel's offloads itself. vmxnet3 hands its own on to the tap, as virtio does: before
+/// 8.0, QEMU's TSO makes IP fragments, which it cannot do for IPv6.
 fn card_on(link: u8, model: &str) -> String {
-    let (tap, card) =
-        if model == VIRTIO { ("queues=2", VIRTIO_OPTIONS) } else { ("vnet_hdr=off", "") };
+    let (tap, card) = match model {
+        VIRTIO => ("queues=2", VIRTIO_OPTIONS),
+        "vmxnet3" => ("vnet_hdr=on", ""),
+        _ => ("vnet_hdr=off", ""),
+    };
     format!(
         "-netdev tap,id=link{link},ifname=tap{link},script=no,downscript=no,{tap} \
          -device {model},id=card{link},netdev=link{link},addr={},romfile={card}",

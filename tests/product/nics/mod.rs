@@ -135,7 +135,7 @@ fn answers_on_both_ports(machine: &Machine) {
 }
 
 fn serve(machine: &Machine, line: &str, port: u16) {
-    machine.run(&format!("{ON_STACK} {line} >server.log 2>&1 &"));
+    machine.run(&format!("{ON_STACK} {line} >{port}.log 2>&1 &"));
     wait_until("it listens", || {
         machine.run("fastsock show session").contains(&format!(":{port} "))
     });
