@@ -7,7 +7,7 @@ use fastsock_session::client::thread::{self, SignalMask};
 use fastsock_session::client::{DORMANT, Socket};
 
 use crate::errno::{errno, fail, quietly, set_errno};
-use crate::{restart, table};
+use crate::{restart, table, tls};
 
 /// Not an error: the descriptor is the kernel's, or has just become so, and the call goes there.
 pub const IN_KERNEL: Errno = Errno::REMCHG;
@@ -36,6 +36,10 @@ pub fn call_under<T: Copy + From<i8>>(
             Err(DORMANT) => {
                 quietly(restart::revive_listeners);
                 continue;
+            }
+            Err(Errno::KEYREJECTED) => {
+                quietly(tls::explain_refused_certificate);
+                fail(Errno::KEYREJECTED)
             }
             Err(error) => fail(error),
         };

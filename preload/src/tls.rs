@@ -38,6 +38,15 @@ pub fn before_connect(socket: &Handle) -> Result<(), Errno> {
     settings::get().tls.as_ref().map_or(Ok(()), |tls| secure(tls, socket, Some(&tls.trust)))
 }
 
+/// The program's own words for this errno, "Key was rejected by service", name no remedy.
+#[cold]
+pub fn explain_refused_certificate() {
+    warn_once(
+        "a server's certificate was refused, for a reason that the daemon logs: to trust it, set \
+         FASTSOCK_TLS_CA_FILE, and FASTSOCK_TLS_SERVER_NAME if it is not for the server's address",
+    );
+}
+
 /// Refuses a connection that an inherited listener has taken in the clear.
 #[inline]
 pub fn after_accept(is_plain_tcp: impl FnOnce() -> bool) -> Result<(), Errno> {

@@ -67,6 +67,7 @@ fn curl_and_openssl_fetch_from_a_plain_nginx() {
 
 #[test]
 fn a_plain_client_refuses_a_bad_certificate() {
+    const REMEDY: &str = "to trust it, set FASTSOCK_TLS_CA_FILE";
     let stand = Stand::mixed(KernelLink::Tap, Side::Client);
     issued(&stand.server);
     self_signed(&stand.server, "elsewhere", "198.18.0.9");
@@ -95,8 +96,14 @@ fn a_plain_client_refuses_a_bad_certificate() {
         let curl = format!("env LDP_TRANSPARENT_TLS=1 {variables} curl -v http://{SERVER}:{port}");
         let outcome = stand.client.attempt(&curl);
         assert_eq!(outcome.stdout, answer, "{curl}: {}", outcome.stderr);
-        assert_eq!(outcome.stderr.contains("Key was rejected"), answer.is_empty(), "{outcome:?}");
+        for words in ["Key was rejected", REMEDY] {
+            assert_eq!(outcome.stderr.contains(words), answer.is_empty(), "{outcome:?}");
+        }
     }
+    // curl asks with `SO_ERROR`, and this learns from `connect` itself.
+    let blocking = format!("env LDP_TRANSPARENT_TLS=1 socat -u TCP:{SERVER}:441 -");
+    let outcome = stand.client.attempt(&blocking);
+    assert!(!outcome.status.success() && outcome.stderr.contains(REMEDY), "{outcome:?}");
     let log = stand.client.read("run/daemon.log");
     for reason in ["UnknownIssuer", "not valid for name", "xpired"] {
         assert!(log.contains(reason), "{log}");

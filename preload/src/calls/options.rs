@@ -13,7 +13,7 @@ use crate::entry::on_socket;
 use crate::option_values::{Value, decode, encode};
 use crate::pointers::{borrow_mut, slice, slice_mut};
 use crate::tcp_info::ExtendedTcpInfo;
-use crate::{kernel, real};
+use crate::{kernel, real, tls};
 
 /// What Linux reports before there is a path.
 const DEFAULT_MSS: i32 = 536;
@@ -141,10 +141,18 @@ fn current(socket: &Socket, option: Opt) -> Result<i32, Errno> {
     })
 }
 
+fn take_error(socket: &Socket) -> c_int {
+    let error = socket.take_error();
+    if error == Some(Errno::KEYREJECTED) {
+        tls::explain_refused_certificate();
+    }
+    error.map_or(0, Errno::raw_os_error)
+}
+
 fn fact(socket: &Socket, level: c_int, name: c_int) -> Result<Option<c_int>, Errno> {
     let by_protocol = |tcp, udp| if socket.protocol() == Protocol::Tcp { tcp } else { udp };
     Ok(Some(match (level, name) {
-        (SOL_SOCKET, libc::SO_ERROR) => socket.take_error().map_or(0, |error| error.raw_os_error()),
+        (SOL_SOCKET, libc::SO_ERROR) => take_error(socket),
         (SOL_SOCKET, libc::SO_TYPE) => by_protocol(libc::SOCK_STREAM, libc::SOCK_DGRAM),
         (SOL_SOCKET, libc::SO_PROTOCOL) => by_protocol(IPPROTO_TCP, libc::IPPROTO_UDP),
         (SOL_SOCKET, libc::SO_DOMAIN) if socket.is_ipv6() => libc::AF_INET6,
