@@ -96,6 +96,9 @@ enum Command {
     Set(set::Set),
     /// Change or look up a host's routes, while traffic flows
     Route(tables::Arguments<tables::RouteAction>),
+    /// VPP's `ip route`, which is `route`
+    #[command(subcommand, hide = true)]
+    Ip(Ip),
     /// Change a host's access control list, while traffic flows
     Acl(tables::Arguments<tables::AclAction>),
     /// Tell whether NEW is slower than OLD, by how much, and why
@@ -111,6 +114,12 @@ enum Command {
     /// For the installer: write man pages and shell completions under a `share` folder
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
+}
+
+#[derive(Subcommand)]
+enum Ip {
+    /// The same as `fastsock route`
+    Route(tables::Arguments<tables::RouteAction>),
 }
 
 fn main() -> ExitCode {
@@ -139,7 +148,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Capture(arguments) => capture::capture(arguments)?,
         Command::Clear(arguments) => show::clear(arguments)?,
         Command::Set(arguments) => set::set(arguments)?,
-        Command::Route(arguments) => tables::route(arguments)?,
+        Command::Route(arguments) | Command::Ip(Ip::Route(arguments)) => tables::route(arguments)?,
         Command::Acl(arguments) => tables::acl(arguments)?,
         Command::Report(arguments) => report::report(&arguments)?,
         Command::WriteManuals { share } => manuals::write(&Arguments::command(), &share)?,

@@ -38,7 +38,7 @@ create_server(('198.19.0.1', 7001)).accept()[0].send(b'late')";
     ping(linux, "fd00:18:9::1");
     assert!(shell.run("fastsock sh int addr").contains("fd00:18:9::1/64"));
 
-    shell.run("fastsock route add 198.19.7.0/24 via 198.19.0.2");
+    shell.run("fastsock ip route add 198.19.7.0/24 via 198.19.0.2 eth0");
     let delete = "fastsock set interface ip address del eth0 198.19.0.1/24";
     assert_refused(shell, delete, &["198.19.0.2", "route del 198.19.7.0/24"]);
     shell.run("fastsock route del 198.19.7.0/24");
