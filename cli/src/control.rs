@@ -1,7 +1,7 @@
 //! The control socket's protocol, and its client. A connection carries one line of JSON each way,
 //! after which a capture's goes on.
 
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -101,10 +101,15 @@ impl Request {
 
 pub type Reply = Result<Value, String>;
 
-pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    Ok(stream.write_all(&line)?)
+pub fn send(stream: &UnixStream, message: &impl Serialize) -> Result<()> {
+    let mut line = BufWriter::with_capacity(1 << 16, stream);
+    let sent = serde_json::to_writer(&mut line, message)
+        .map_err(Into::into)
+        .and_then(|()| line.write_all(b"\n"))
+        .and_then(|()| line.flush());
+    // Dropping it would wait once more for a peer that has stopped reading.
+    _ = line.into_parts();
+    Ok(sent?)
 }
 
 pub fn receive<T: DeserializeOwned>(mut stream: impl BufRead) -> Result<T> {

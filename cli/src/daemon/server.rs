@@ -9,14 +9,14 @@ use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::Result;
-use fastsock_stack::lcore::Stack;
+use fastsock_stack::lcore::{SessionReport, Stack};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
 use super::folder::Folder;
 use super::topics::Topics;
 use super::{capture, metrics};
-use crate::control::{self, LONGEST_FILE, Reply, Request, WATCHED_SESSIONS};
+use crate::control::{self, LONGEST_FILE, Reply, Request, Topic, WATCHED_SESSIONS};
 use crate::signals::STOP_SIGNALS;
 
 /// Clients are served in turn, so none may dawdle.
@@ -110,8 +110,11 @@ impl Desk<'_, '_> {
         let reply: Reply = match received {
             Ok(request) if !is_owner && !request.only_looks() => Err(NOT_AN_OWNER.into()),
             Err(_) if !is_owner && request.limit() == 0 => Err(NOT_AN_OWNER.into()),
+            Ok(Request::Show(Topic::Session)) => return list(&client, stack.sessions()),
+            Ok(Request::WatchSessions) => {
+                return list(&client, stack.first_sessions(WATCHED_SESSIONS));
+            }
             Ok(Request::Show(topic)) => Ok(self.topics.show(topic)),
-            Ok(Request::WatchSessions) => Ok(json!(stack.first_sessions(WATCHED_SESSIONS))),
             Ok(Request::Clear(topic)) => {
                 self.topics.clear(topic);
                 Ok(Value::Null)
@@ -138,4 +141,9 @@ impl Desk<'_, '_> {
         };
         control::send(&client, &reply).map(|()| None)
     }
+}
+
+/// Sends rows as they are: as a [`Reply`]'s values they would take over ten times the memory.
+fn list(client: &UnixStream, rows: Vec<SessionReport>) -> Result<Option<UnixStream>> {
+    control::send(client, &Ok::<_, String>(rows)).map(|()| None)
 }

@@ -47,7 +47,8 @@ impl<'s> Topics<'s> {
                 "hugepages": stack.uses_hugepages(),
             })),
             Topic::Interface => json!(stack.interfaces()),
-            Topic::Session => json!(stack.sessions()),
+            // The server lists these itself, and they have no counts to clear.
+            Topic::Session => Value::Null,
             Topic::Errors => json!(stack.counters()),
             Topic::Runtime => json!(stack.runtime()),
             Topic::Apps => json!(stack.apps()),

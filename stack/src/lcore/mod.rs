@@ -120,7 +120,11 @@ impl Stack {
     /// Up to `most` of each host on each lcore, which is all the longer that it holds them up.
     pub fn first_sessions(&self, most: usize) -> Vec<SessionReport> {
         let names = self.host_names();
-        self.ask_all(move |lcore| report::sessions(lcore, &names, most)).concat()
+        let mut parts =
+            self.ask_all(move |lcore| report::sessions(lcore, &names, most)).into_iter();
+        let mut all = parts.next().unwrap_or_default();
+        parts.for_each(|part| all.extend(part));
+        all
     }
 
     /// Every named counter, zeros too.

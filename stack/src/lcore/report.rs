@@ -134,7 +134,11 @@ pub(super) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceRe
 }
 
 pub(super) fn sessions(lcore: &mut Lcore, names: &[String], most: usize) -> Vec<SessionReport> {
-    let mut reports = Vec::new();
+    /// glibc maps a block of this size by itself, and gives it back once it is freed. A smaller
+    /// one would stay resident in the lcore's heap. Only the pages that are written cost memory.
+    const OWN_MAPPING: usize = 32 << 20;
+    let mut reports =
+        Vec::with_capacity(most.min(OWN_MAPPING.div_ceil(size_of::<SessionReport>())));
     for (name, host) in names.iter().zip(&lcore.hosts) {
         for socket in host.sockets().take(most) {
             let view = socket.tag.and_then(|tag| lcore.apps.describe(tag));
