@@ -82,6 +82,10 @@ impl Pci {
         if let Some(interface) = self.interfaces().first() {
             remedy += &format!(", which takes {interface} away from the kernel");
         }
+        // Said now, since the other port of a card may be the one that the user is logged in by.
+        for (mate, driver) in self.mates_in_use() {
+            remedy += &format!("; {mate} is in its IOMMU group, and must leave {driver} too");
+        }
         Error::new(cause, remedy)
     }
 
@@ -90,8 +94,8 @@ impl Pci {
         match self.iommu_group() {
             _ if self.is_on_uio() => self.uio_obstacles(),
             Some(group) if self.driver().as_deref() == Some("vfio-pci") => {
-                let (mates, file) = (self.mates_in_use(), group_file_closed(&group));
-                mates.into_iter().chain(file).chain(too_little_locked(heap)).collect()
+                let mates = self.mates_in_use().map(|(mate, its)| self.blocked_by(&mate, &its));
+                mates.chain(group_file_closed(&group)).chain(too_little_locked(heap)).collect()
             }
             _ => Vec::new(),
         }
@@ -111,19 +115,23 @@ impl Pci {
         blocked.into_iter().chain(unprivileged).collect()
     }
 
-    fn mates_in_use(&self) -> Vec<Error> {
-        let mates = sysfs::names(self.path("iommu_group/devices")).into_iter().map(Self);
-        let in_use = mates.filter_map(|mate| {
+    /// The others in its IOMMU group that would keep vfio from it, with their drivers.
+    fn mates_in_use(&self) -> impl Iterator<Item = (Self, String)> {
+        let group = sysfs::names(self.path("iommu_group/devices")).into_iter().map(Self);
+        group.filter(move |it| it != self).filter_map(|mate| {
             let driver = mate.driver().filter(|it| !HARMLESS_TO_VFIO.contains(&it.as_str()))?;
-            Some(Error::new(
-                format!("{self} shares its IOMMU group with {mate}, which is bound to {driver}"),
-                format!(
-                    "move the card to another slot or, if the kernel can spare that device, run \
-                     `sudo driverctl set-override {mate} vfio-pci`"
-                ),
-            ))
-        });
-        in_use.collect()
+            Some((mate, driver))
+        })
+    }
+
+    fn blocked_by(&self, mate: &Self, driver: &str) -> Error {
+        Error::new(
+            format!("{self} shares its IOMMU group with {mate}, which is bound to {driver}"),
+            format!(
+                "move the card to another slot or, if the kernel can spare that device, run \
+                 `sudo driverctl set-override {mate} vfio-pci`"
+            ),
+        )
     }
 
     fn is_network_card(&self) -> bool {

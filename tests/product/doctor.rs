@@ -71,6 +71,7 @@ fn each_fault_of_a_card_has_its_command() {
         ("bind nvme; echo 0x010802 > $card/class", "PROBLEM", ["no network card", "lists"]),
         ("bind mlx5_core", "ok", [CARD, "mlx5_core"]),
         (mate, "PROBLEM", ["IOMMU group with 0000:03:00.1", "set-override 0000:03:00.1"]),
+        (&format!("bind ixgbe; {mate}"), "PROBLEM", [to_vfio, "03:00.1 is in its IOMMU group"]),
         ("rm dev/vfio/7", "PROBLEM", ["no /dev/vfio/7", "container"]),
         ("bind igb_uio; echo DMA-FQ > $group/type", "PROBLEM", ["would block", to_vfio]),
         (
