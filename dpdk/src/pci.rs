@@ -71,22 +71,35 @@ impl Pci {
     fn unbound(&self, driver: &str) -> Error {
         let mut cause = format!("{self} is bound to {driver}");
         let mut remedy = if self.iommu_group().is_some() {
-            format!("run `sudo driverctl set-override {self} vfio-pci`")
+            self.advice_to_bind("vfio-pci")
         } else {
             cause += ", and is behind no IOMMU";
             format!(
                 "turn that on in the firmware and boot with intel_iommu=on, or do without its \
-                 protection and run `sudo driverctl set-override {self} uio_pci_generic`"
+                 protection and {}",
+                self.advice_to_bind("uio_pci_generic")
             )
         };
-        if let Some(interface) = self.interfaces().first() {
-            remedy += &format!(", which takes {interface} away from the kernel");
-        }
         // Said now, since the other port of a card may be the one that the user is logged in by.
         for (mate, driver) in self.mates_in_use() {
-            remedy += &format!("; {mate} is in its IOMMU group, and must leave {driver} too");
+            let way_out = mate.advice_to_make_room();
+            remedy += &format!("; {mate}, on {driver}, is in its IOMMU group, so also {way_out}");
         }
         Error::new(cause, remedy)
+    }
+
+    fn advice_to_bind(&self, driver: &str) -> String {
+        let run = format!("run `sudo driverctl set-override {self} {driver}`");
+        match self.interfaces().first() {
+            Some(interface) => format!("{run}, which takes {interface} away from the kernel"),
+            None => run,
+        }
+    }
+
+    /// For a device that keeps vfio from a card in its IOMMU group. It may be a disk.
+    fn advice_to_make_room(&self) -> String {
+        let bind = self.advice_to_bind("vfio-pci");
+        format!("move the card to another slot or, if the kernel can spare that device, {bind}")
     }
 
     /// What would keep this process from a device that is bound, with a heap of this size.
@@ -106,7 +119,7 @@ impl Pci {
         let blocked = domain.starts_with("DMA").then(|| {
             Error::new(
                 format!("{self} is on uio, and the IOMMU would block what it sends and receives"),
-                format!("run `sudo driverctl set-override {self} vfio-pci`"),
+                self.advice_to_bind("vfio-pci"),
             )
         });
         let unprivileged = (!has_capability(CapabilitySet::SYS_ADMIN)).then(|| {
@@ -127,10 +140,7 @@ impl Pci {
     fn blocked_by(&self, mate: &Self, driver: &str) -> Error {
         Error::new(
             format!("{self} shares its IOMMU group with {mate}, which is bound to {driver}"),
-            format!(
-                "move the card to another slot or, if the kernel can spare that device, run \
-                 `sudo driverctl set-override {mate} vfio-pci`"
-            ),
+            mate.advice_to_make_room(),
         )
     }
 

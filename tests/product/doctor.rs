@@ -62,7 +62,9 @@ fn each_fault_of_a_card_has_its_command() {
     let to_vfio = "`sudo driverctl set-override 0000:03:00.0 vfio-pci`";
     let no_pages = "echo 3 > $pages/free_hugepages;";
     let more_pages = "`echo 541 | sudo tee /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages`";
-    let mate = "mkdir $group/devices/0000:03:00.1 ${card%0}1; bind ixgbe ${card%0}1";
+    let mate = "mkdir -p $group/devices/0000:03:00.1 ${card%0}1/net/eth4; bind ixgbe ${card%0}1";
+    let mate_to_vfio = "can spare that device, run `sudo driverctl set-override 0000:03:00.1 \
+                        vfio-pci`, which takes eth4 away";
     for (change, level, words) in [
         ("", "ok", ["vfio-pci", "in IOMMU group 7, on NUMA node 0"]),
         ("rm -r $card", "PROBLEM", ["no PCI device", "lspci"]),
@@ -70,8 +72,8 @@ fn each_fault_of_a_card_has_its_command() {
         ("bind ixgbe; rm $card/iommu_group", "PROBLEM", ["intel_iommu=on", "uio_pci_generic"]),
         ("bind nvme; echo 0x010802 > $card/class", "PROBLEM", ["no network card", "lists"]),
         ("bind mlx5_core", "ok", [CARD, "mlx5_core"]),
-        (mate, "PROBLEM", ["IOMMU group with 0000:03:00.1", "set-override 0000:03:00.1"]),
-        (&format!("bind ixgbe; {mate}"), "PROBLEM", [to_vfio, "03:00.1 is in its IOMMU group"]),
+        (mate, "PROBLEM", ["IOMMU group with 0000:03:00.1", mate_to_vfio]),
+        (&format!("bind ixgbe; {mate}"), "PROBLEM", [to_vfio, mate_to_vfio]),
         ("rm dev/vfio/7", "PROBLEM", ["no /dev/vfio/7", "container"]),
         ("bind igb_uio; echo DMA-FQ > $group/type", "PROBLEM", ["would block", to_vfio]),
         (
