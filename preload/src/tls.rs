@@ -1,7 +1,7 @@
 //! `LDP_TRANSPARENT_TLS`: the stack speaks TLS on each of the program's TCP connections.
 
 use std::fmt::Display;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::client::Handle;
@@ -10,9 +10,20 @@ use fastsock_session::{Errno, Protocol};
 
 use crate::settings::{self, TransparentTls};
 
-fn warn_once(message: impl Display) {
-    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-    if !HAS_WARNED.swap(true, Relaxed) {
+/// Each is given once.
+enum Warning {
+    CannotListen,
+    CannotConnect,
+    /// The program's key is not its certificate's, or a server's certificate is refused. The two
+    /// have one errno, and the first, which stops every handshake, must not be told as the second.
+    KeyRejected,
+    Inherited,
+}
+
+fn warn_once(warning: Warning, message: impl Display) {
+    static GIVEN: AtomicU8 = AtomicU8::new(0);
+    let bit = 1 << warning as u8;
+    if GIVEN.fetch_or(bit, Relaxed) & bit == 0 {
         settings::warn(message);
     }
 }
@@ -22,7 +33,12 @@ fn secure(tls: &TransparentTls, socket: &Handle, trust: Option<&Trust>) -> Resul
         return Ok(());
     }
     let profile = tls.credentials.profile(socket.attachment(), trust).map_err(|error| {
-        warn_once(error.message);
+        let warning = match (error.errno, trust) {
+            (Errno::KEYREJECTED, _) => Warning::KeyRejected,
+            (_, None) => Warning::CannotListen,
+            (_, Some(_)) => Warning::CannotConnect,
+        };
+        warn_once(warning, error.message);
         error.errno
     })?;
     socket.use_tls(profile)
@@ -42,8 +58,8 @@ pub fn before_connect(socket: &Handle) -> Result<(), Errno> {
 #[cold]
 pub fn explain_refused_certificate() {
     warn_once(
-        "a server's certificate was refused, for a reason that the daemon logs: to trust it, set \
-         FASTSOCK_TLS_CA_FILE, and FASTSOCK_TLS_SERVER_NAME if it is not for the server's address",
+        Warning::KeyRejected,
+        format_args!("a server's TLS certificate is refused, and {}", Trust::REMEDY),
     );
 }
 
@@ -54,6 +70,7 @@ pub fn after_accept(is_plain_tcp: impl FnOnce() -> bool) -> Result<(), Errno> {
         return Ok(());
     }
     warn_once(
+        Warning::Inherited,
         "an inherited listener has no TLS, so its connections are refused: let the program open \
          its own, or unset LDP_TRANSPARENT_TLS",
     );

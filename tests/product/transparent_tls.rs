@@ -5,6 +5,7 @@ use fastsock_tests::{KernelLink, Load, Nginx, SERVER, Shell, Side, Stand};
 use crate::{MIB, PYTHON, preload, random_file};
 
 const CURVE: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
+const REMEDY: &str = "to trust it, set FASTSOCK_TLS_CA_FILE";
 
 /// Makes `NAME.key` and `NAME.crt`, which is for `address` and for `server.test`.
 fn certify(shell: &Shell, name: &str, address: &str, options: &str) {
@@ -67,7 +68,6 @@ fn curl_and_openssl_fetch_from_a_plain_nginx() {
 
 #[test]
 fn a_plain_client_refuses_a_bad_certificate() {
-    const REMEDY: &str = "to trust it, set FASTSOCK_TLS_CA_FILE";
     let stand = Stand::mixed(KernelLink::Tap, Side::Client);
     issued(&stand.server);
     self_signed(&stand.server, "elsewhere", "198.18.0.9");
@@ -104,6 +104,18 @@ fn a_plain_client_refuses_a_bad_certificate() {
     let blocking = format!("env LDP_TRANSPARENT_TLS=1 socat -u TCP:{SERVER}:441 -");
     let outcome = stand.client.attempt(&blocking);
     assert!(!outcome.status.success() && outcome.stderr.contains(REMEDY), "{outcome:?}");
+    let both = format!(
+        "import socket
+for _ in range(2):
+    socket.socket().connect_ex(('{SERVER}', 441))
+    try: socket.create_server(('', 7000))
+    except OSError: pass"
+    );
+    stand.client.write("both.py", &both);
+    let outcome = stand.client.attempt(&format!("env LDP_TRANSPARENT_TLS=1 {PYTHON} both.py"));
+    for warning in [REMEDY, "(which is not set)"] {
+        assert_eq!(outcome.stderr.matches(warning).count(), 1, "{outcome:?}");
+    }
     let log = stand.client.read("run/daemon.log");
     for reason in ["UnknownIssuer", "not valid for name", "xpired"] {
         assert!(log.contains(reason), "{log}");
@@ -126,6 +138,7 @@ fn a_server_with_no_usable_key_says_which_file_and_does_not_listen() {
     ] {
         let outcome = shell.with(&as_server(certificate, key)).attempt("iperf3 -s");
         assert!(!outcome.status.success() && outcome.stderr.contains(message), "{outcome:?}");
+        assert!(!outcome.stderr.contains(REMEDY), "{outcome:?}");
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::{Shutdown, SocketAddr};
 
 use fastsock_session::client::{Attachment, Progress, Socket};
 use fastsock_session::shared::Opt;
+use fastsock_session::vcl::Trust;
 use fastsock_session::{Errno, Protocol};
 
 use crate::abi::vppcom_proto_t::{self, *};
@@ -201,10 +202,9 @@ impl Session {
         self.error = Some(error);
         let peer = self.remote.unwrap_or(self.socket.wildcard()).ip();
         match error {
-            Errno::KEYREJECTED => app.warn(format!(
-                "the TLS certificate of {peer} is refused, and the daemon's log says why: set \
-                 FASTSOCK_TLS_CA_FILE and FASTSOCK_TLS_SERVER_NAME, or FASTSOCK_TLS_VERIFY=0"
-            )),
+            Errno::KEYREJECTED => {
+                app.warn(format!("the TLS certificate of {peer} is refused, and {}", Trust::REMEDY))
+            }
             Errno::NETUNREACH => app.warn(format!("the host has no route to {peer}")),
             _ => app.remark(format_args!("a session with {peer} has failed: {error}")),
         }

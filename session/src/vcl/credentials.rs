@@ -59,6 +59,11 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// What to tell the user when it refuses a server's certificate.
+    pub const REMEDY: &str = "the daemon's log says why: to trust it, set FASTSOCK_TLS_CA_FILE, \
+        and FASTSOCK_TLS_SERVER_NAME if it is not for the server's address; FASTSOCK_TLS_VERIFY=0 \
+        accepts any certificate";
+
     pub fn from_environment() -> Self {
         let value = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let read = |name| value(name).map(|path: OsString| Pem::read(name, path.as_ref()));
