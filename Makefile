@@ -7,10 +7,10 @@ TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tra
 	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
 TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark
 
-# What `make test` does not repeat on the native TCP engine: tests that carry no TCP on the stack,
+# What `make test` does not repeat with a TCP engine pinned: tests that carry no TCP on the stack,
 # tests that choose their own engines, and soaks.
 ONCE := bisect:: bystanders:: commands:: compare:: demo:: doctor:: forwarding:: installed:: tables:: \
-	capture:: settings:: watching:: congestion:: engines:: simulation:: million 5_gib
+	capture:: settings:: watching:: moving:: memory:: engines:: simulation:: million 5_gib
 
 TWO_CPUS := 0,1
 
@@ -32,6 +32,8 @@ test: build
 ifndef FASTSOCK_TEST_ENGINE
 	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --no-fail-fast \
 		--test protocols --test lcores --test sockets --test product -- $(addprefix --skip ,$(ONCE))
+	FASTSOCK_TEST_ENGINE=smoltcp cargo test --workspace --locked --no-fail-fast \
+		--test protocols --test lcores --test sockets -- $(addprefix --skip ,$(ONCE) congestion::)
 endif
 ifndef FASTSOCK_TEST_LCORES
 	FASTSOCK_TEST_LCORES=$(TWO_CPUS) cargo test --workspace --locked --test product -- nginx:: --skip million

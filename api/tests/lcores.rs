@@ -26,7 +26,7 @@ static STACK: LazyLock<Mutex<Stack>> = LazyLock::new(|| {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let cpus: Vec<_> = (0..1024).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
     assert_eq!(cpus.len(), 2, "these tests need two CPUs");
-    let engine = std::env::var("FASTSOCK_TEST_ENGINE").unwrap_or("smoltcp".into());
+    let engine = std::env::var("FASTSOCK_TEST_ENGINE").unwrap_or("auto".into());
     let config = format!("lcores = {cpus:?}\ntcp.engine = {engine:?}\n{LAB}");
     Mutex::new(Stack::start(&config.parse().unwrap()).unwrap())
 });

@@ -42,8 +42,7 @@ pub fn scaling(turns: Turns) -> String {
 }
 
 pub fn crowds() -> String {
-    let sizes = ENGINES.into_iter().zip([&[10_000, 100_000][..], &[10_000, 100_000, 1_000_000]]);
-    let crowds = sizes.flat_map(|(engine, counts)| counts.iter().map(move |&it| (engine, it)));
+    let crowds = ENGINES.into_iter().flat_map(|it| [100_000, 1_000_000].map(|count| (it, count)));
     let rows = crowds.map(|(engine, count)| {
         let figures = run("crowd", count, engine);
         let (bytes, time) = (&figures["bytes_an_end"], rounded(&figures["microseconds_each"]));

@@ -50,7 +50,6 @@ fn call_costs(is_preloaded: bool) -> [f64; 2] {
     serde_json::from_slice(&output.expect("`make bench` builds it").stdout).expect("it prints two")
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+fn median(values: Vec<f64>) -> f64 {
+    fastsock_measure::compare::quantile(values, 0.5)
 }

@@ -8,7 +8,7 @@ use fastsock_tests::build_folder;
 use tempfile::NamedTempFile;
 
 pub const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/linux.toml");
-pub const ENGINES: [&str; 2] = ["smoltcp", "native"];
+pub const ENGINES: [&str; 2] = ["auto", "native"];
 
 #[derive(Clone, Copy)]
 pub struct Turns {

@@ -50,6 +50,11 @@ impl Report {
         100.0 * resent / number(&self.0["end"]["sum_received"]["bytes"])
     }
 
+    /// The mean over the run, as the sender measured it.
+    pub fn round_trip_ms(&self) -> f64 {
+        number(&self.0["end"]["streams"][0]["sender"]["mean_rtt"]) / 1e3
+    }
+
     /// Jain's index: 1 if all streams got the same, and 1/n if one of n got all.
     pub fn fairness(&self) -> f64 {
         let streams = self.0["end"]["streams"].as_array().expect("iperf3 lists its streams");

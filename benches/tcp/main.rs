@@ -1,10 +1,11 @@
-//! `make bench-tcp`: both engines beside Linux's CUBIC on impaired paths, as `docs/tcp.md` has them.
+//! `make bench-tcp`: the default and each engine beside Linux on impaired paths, as `docs/tcp.md` has them.
 
 mod iperf3;
 mod tables;
 mod tail;
 
 use clap::{Parser, ValueEnum};
+use fastsock_measure::compare::quantile;
 use fastsock_tests::{Ends, Path, Shell};
 
 /// Low enough for Linux to fill, although each of its frames crosses two taps.
@@ -16,11 +17,13 @@ enum Table {
     Near,
     /// The same at 10 ms
     Far,
+    /// BBR beside CUBIC, under loss and behind a deep queue
+    Bbr,
     /// One flow and 16, at 10 ms
     Flows,
     /// Buffer sizes, through a short queue
     Buffers,
-    /// A native flow and a Linux flow in one queue
+    /// One of our flows and one of Linux's in one queue
     Sharing,
     /// The end of a transfer is lost
     Tail,
@@ -36,20 +39,55 @@ struct Arguments {
     /// Make each run this many times as long, for figures that chance moves less
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=10))]
     stretch: u64,
+    /// Each figure is the median of this many runs, which the contestants take in turn
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=99))]
+    runs: u64,
+}
+
+/// How long and how often to measure.
+#[derive(Clone, Copy)]
+struct Effort {
+    stretch: u64,
+    runs: u64,
+}
+
+impl Effort {
+    /// For each entrant, the median of each figure that a run gives. The order turns from round to
+    /// round, so that a change in the machine's speed favours none.
+    fn medians<T: Copy, const N: usize, const F: usize>(
+        self,
+        entrants: [T; N],
+        run: impl Fn(T) -> [f64; F],
+    ) -> [[f64; F]; N] {
+        let mut runs = entrants.map(|_| Vec::new());
+        for round in 0..self.runs as usize {
+            for index in (0..N).map(|turn| (round + turn) % N) {
+                runs[index].push(run(entrants[index]));
+            }
+        }
+        runs.map(|runs| {
+            std::array::from_fn(|at| quantile(runs.iter().map(|it| it[at]).collect(), 0.5))
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Contestant {
     Linux,
+    Auto,
     Native,
     Smoltcp,
 }
 
 impl Contestant {
-    const ALL: [Self; 3] = [Self::Linux, Self::Native, Self::Smoltcp];
+    const ALL: [Self; 4] = [Self::Linux, Self::Auto, Self::Native, Self::Smoltcp];
 
     fn engine(self) -> &'static str {
-        if self == Self::Smoltcp { "smoltcp" } else { "native" }
+        match self {
+            Self::Linux | Self::Auto => "auto",
+            Self::Native => "native",
+            Self::Smoltcp => "smoltcp",
+        }
     }
 
     /// A new path. The daemon has CPU 0, and all programs CPU 1.
@@ -105,17 +143,19 @@ fn heading(columns: &[&str]) {
 }
 
 fn main() {
-    let Arguments { tables, stretch } = Arguments::parse();
+    let Arguments { tables, stretch, runs } = Arguments::parse();
+    let effort = Effort { stretch, runs };
     for table in if tables.is_empty() { Table::value_variants() } else { &tables } {
         match table {
-            Table::Near => tables::goodput(0, [3; 4].map(|seconds| seconds * stretch)),
+            Table::Near => tables::goodput(effort, 0, [2; 4]),
             // Losses are few and far between, so it takes long to see enough of them.
-            Table::Far => tables::goodput(10, [60, 30, 15, 10].map(|seconds| seconds * stretch)),
-            Table::Flows => tables::flows(3 * stretch),
-            Table::Buffers => tables::buffers(2 * stretch),
-            Table::Sharing => tables::sharing([10, 60, 20, 60].map(|seconds| seconds * stretch)),
+            Table::Far => tables::goodput(effort, 10, [30, 15, 6, 3]),
+            Table::Bbr => tables::bbr(effort),
+            Table::Flows => tables::flows(effort),
+            Table::Buffers => tables::buffers(effort),
+            Table::Sharing => tables::sharing(effort),
             Table::Tail => tail::table(),
-            Table::LineRate => tables::line_rate(30 * stretch),
+            Table::LineRate => tables::line_rate(effort),
         }
     }
 }

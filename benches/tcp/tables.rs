@@ -2,13 +2,15 @@
 
 use fastsock_tests::{Daemon, Ends, SERVER, Shell, Stand};
 
-use crate::Contestant::{self, Linux, Native, Smoltcp};
+use crate::Contestant::{self, Auto, Linux, Native, Smoltcp};
 use crate::iperf3::{self, Report};
-use crate::{Conditions, heading};
+use crate::{Conditions, Effort, heading};
 
 const SHORT_QUEUE: u32 = 64;
-/// The smoltcp engine is so far behind that its figures need no more.
-const SMOLTCP_SECONDS: u64 = 4;
+/// 120 ms of the cable.
+const DEEP_QUEUE: u32 = 4000;
+/// No ratio is taken of the pinned smoltcp engine, so its figures need no more.
+const SMOLTCP_SECONDS: u64 = 3;
 
 fn run(contestant: Contestant, conditions: Conditions, seconds: u64, options: &str) -> Report {
     let path = contestant.path(conditions);
@@ -16,82 +18,119 @@ fn run(contestant: Contestant, conditions: Conditions, seconds: u64, options: &s
 }
 
 /// `seconds` is for each row.
-pub fn goodput(round_trip_ms: u64, seconds: [u64; 4]) {
-    heading(&["Path", "Linux", "native", "smoltcp", "native / Linux"]);
+pub fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
+    heading(&[
+        "Path",
+        "Linux",
+        "default",
+        "native",
+        "smoltcp",
+        "default / Linux",
+        "default / native",
+    ]);
     let lossy = [0.01, 0.1, 1.0].map(|loss| Conditions::lossy(round_trip_ms, loss));
     let paths = lossy.into_iter().chain([Conditions::queued(round_trip_ms, SHORT_QUEUE)]);
     for (conditions, seconds) in paths.zip(seconds) {
-        let [linux, native] = [Linux, Native].map(|it| run(it, conditions, seconds, "").mbits());
-        let smoltcp = run(Smoltcp, conditions, seconds.min(SMOLTCP_SECONDS), "").mbits();
+        let [[linux], [auto], [native], [smoltcp]] =
+            effort.medians(Contestant::ALL, |contestant| {
+                let most = if contestant == Smoltcp { SMOLTCP_SECONDS } else { u64::MAX };
+                [run(contestant, conditions, most.min(seconds * effort.stretch), "").mbits()]
+            });
+        let (to_linux, to_native) = (auto / linux, auto / native);
         println!(
-            "| {conditions} | {linux:.1} | {native:.1} | {smoltcp:.1} | {:.2} |",
-            native / linux
+            "| {conditions} | {linux:.1} | {auto:.1} | {native:.1} | {smoltcp:.1} | {to_linux:.2} | {to_native:.2} |"
         );
     }
 }
 
-pub fn flows(seconds: u64) {
-    heading(&["Path", "Flows", "Linux", "native", "smoltcp"]);
+pub fn bbr(effort: Effort) {
+    heading(&["Path", "CUBIC", "BBR", "BBR / CUBIC", "CUBIC's round trip, ms", "BBR's"]);
+    for conditions in [Conditions::lossy(20, 1.0), Conditions::queued(20, DEEP_QUEUE)] {
+        let [[cubic, cubic_ms], [bbr, bbr_ms]] = effort.medians(["cubic", "bbr"], |algorithm| {
+            let report = run(Auto, conditions, 8 * effort.stretch, &format!("-C {algorithm}"));
+            [report.mbits(), report.round_trip_ms()]
+        });
+        let ratio = bbr / cubic;
+        println!(
+            "| {conditions} | {cubic:.1} | {bbr:.1} | {ratio:.1} | {cubic_ms:.0} | {bbr_ms:.0} |"
+        );
+    }
+}
+
+pub fn flows(effort: Effort) {
+    heading(&[
+        "Path, 16 flows",
+        "Linux",
+        "default",
+        "native",
+        "default / Linux",
+        "default / native",
+    ]);
     let lossy = [0.1, 1.0, 5.0].map(|loss| Conditions::lossy(10, loss));
     for conditions in lossy.into_iter().chain([Conditions::queued(10, SHORT_QUEUE)]) {
-        for flows in [1, 16] {
-            let cells = Contestant::ALL.map(|contestant| {
-                let report = run(contestant, conditions, seconds, &format!("--parallel {flows}"));
-                let fairness =
-                    if flows > 1 { format!("; {:.2}", report.fairness()) } else { "".into() };
-                format!("{:.1}; {:.2}%{fairness}", report.mbits(), report.resent_percent())
-            });
-            println!("| {conditions} | {flows} | {} |", cells.join(" | "));
-        }
-    }
-}
-
-pub fn buffers(seconds: u64) {
-    heading(&["Buffers, KiB", "native, 0 ms", "native, 10 ms", "smoltcp, 0 ms", "smoltcp, 10 ms"]);
-    for kib in [64, 256, 1024, 4096, 16384] {
-        let cells = [(Native, 0), (Native, 10), (Smoltcp, 0), (Smoltcp, 10)].map(|(engine, ms)| {
-            // The size that a program asks for counts double.
-            let options = format!("--window {}K", kib / 2);
-            format!(
-                "{:.0}",
-                run(engine, Conditions::queued(ms, SHORT_QUEUE), seconds, &options).mbits()
-            )
+        let figures = effort.medians([Linux, Auto, Native], |contestant| {
+            let report = run(contestant, conditions, 2 * effort.stretch, "--parallel 16");
+            [report.mbits(), report.resent_percent(), report.fairness()]
         });
-        println!("| {kib} | {} |", cells.join(" | "));
+        let cells =
+            figures.map(|[rate, resent, fair]| format!("{rate:.1}; {resent:.2}%; {fair:.2}"));
+        let [to_linux, _, to_native] = figures.map(|[rate, ..]| figures[1][0] / rate);
+        println!("| {conditions} | {} | {to_linux:.2} | {to_native:.2} |", cells.join(" | "));
     }
 }
 
-/// `seconds` is for each row.
-pub fn sharing(seconds: [u64; 4]) {
-    heading(&["Path", "Linux", "native", "native's share"]);
-    let paths = [(0, SHORT_QUEUE), (0, 1000), (10, SHORT_QUEUE), (10, 1000)];
-    for ((round_trip_ms, queue), seconds) in paths.into_iter().zip(seconds) {
+pub fn buffers(effort: Effort) {
+    heading(&["Buffers, KiB", "0 ms", "10 ms"]);
+    for kib in [64, 256, 1024, 16384] {
+        // The size that a program asks for counts double.
+        let options = format!("--window {}K", kib / 2);
+        let [[near], [far]] = effort.medians([0, 10], |ms| {
+            [run(Auto, Conditions::queued(ms, SHORT_QUEUE), effort.stretch, &options).mbits()]
+        });
+        println!("| {kib} | {near:.0} | {far:.0} |");
+    }
+}
+
+pub fn sharing(effort: Effort) {
+    heading(&["Path", "Linux", "default", "default's share"]);
+    for (round_trip_ms, queue, seconds) in
+        [(0, SHORT_QUEUE, 4), (0, 1000, 15), (10, SHORT_QUEUE, 6), (10, 1000, 15)]
+    {
         let conditions = Conditions::queued(round_trip_ms, queue);
-        let path = Native.path(conditions);
-        let runs = iperf3::start_together([&path.linux, &path.stack], seconds, "");
-        let [linux, native] = runs.map(|run| run.finish().mbits());
-        let share = 100.0 * native / (linux + native);
-        println!("| {conditions} | {linux:.0} | {native:.0} | {share:.0}% |");
+        let [[linux, ours]] = effort.medians([Auto], |contestant| {
+            let path = contestant.path(conditions);
+            let runs =
+                iperf3::start_together([&path.linux, &path.stack], seconds * effort.stretch, "");
+            runs.map(|run| run.finish().mbits())
+        });
+        println!(
+            "| {conditions} | {linux:.0} | {ours:.0} | {:.0}% |",
+            100.0 * ours / (linux + ours)
+        );
     }
 }
 
-pub fn line_rate(seconds: u64) {
+pub fn line_rate(effort: Effort) {
     const LAB: &str = include_str!("../../stack/src/config/lab.toml");
+    /// Of the 1,538 bytes that a full frame takes of the wire, 1,448 are payload.
+    const FULL_MBITS: f64 = 10_000.0 * 1448.0 / 1538.0;
     heading(&["Engine", "Mbit/s", "Of the line rate", "Timeouts", "Retransmissions"]);
-    // Of the 1,538 bytes that a full frame takes of the wire. Timestamps cost 12.
-    for (contestant, payload) in [(Native, 1448.0), (Smoltcp, 1460.0)] {
-        let (shell, engine) = (Shell::isolated().with("taskset -c 0"), contestant.engine());
+    let engines = [Auto, Native, Smoltcp].map(Contestant::engine);
+    let figures = effort.medians(engines, |engine| {
+        let shell = Shell::isolated().with("taskset -c 0");
         let daemon = Daemon::up_with(&shell, engine, &format!("{LAB}[cable.lab]\nrate = '10G'"));
         let [client, server] = Stand::hosts(&daemon).map(|mut host| {
             host.pin(1);
             host
         });
-        let mbits =
-            iperf3::start(&Ends { client, server, address: SERVER }, seconds, "").finish().mbits();
-        let percent = 100.0 * mbits / (10_000.0 * payload / 1538.0);
+        let ends = Ends { client, server, address: SERVER };
+        let mbits = iperf3::start(&ends, 3 * effort.stretch, "").finish().mbits();
         let timeouts =
             daemon.counter("tcp_retransmit_timeout") + daemon.counter("tcp_persist_timeout");
-        let resent = daemon.counter("tcp_retransmitted");
+        [mbits, timeouts as f64, daemon.counter("tcp_retransmitted") as f64]
+    });
+    for (engine, [mbits, timeouts, resent]) in engines.into_iter().zip(figures) {
+        let percent = 100.0 * mbits / FULL_MBITS;
         println!("| {engine} | {mbits:.0} | {percent:.1}% | {timeouts} | {resent} |");
     }
 }

@@ -9,15 +9,12 @@ const SCRIPT: &str = concat!("python3 '", env!("CARGO_MANIFEST_DIR"), "/tcp/tail
 const TRIALS: usize = 30;
 
 pub fn table() {
-    heading(&["Round trip, ms", "Lost", "Linux", "native", "smoltcp", "native / Linux"]);
+    heading(&["Round trip, ms", "Lost", "Linux", "default", "native", "smoltcp"]);
     for round_trip_ms in [0, 10] {
-        let [linux, native, smoltcp] = Contestant::ALL.map(|it| means(it, round_trip_ms));
+        let times = Contestant::ALL.map(|it| means(it, round_trip_ms));
         for (row, lost) in ["The last segment", "The last 3", "All 10"].into_iter().enumerate() {
-            let (linux, native, smoltcp) = (linux[row], native[row], smoltcp[row]);
-            let ratio = native / linux;
-            println!(
-                "| {round_trip_ms} | {lost} | {linux:.1} | {native:.1} | {smoltcp:.1} | {ratio:.2} |"
-            );
+            let cells = times.map(|times| format!("{:.1}", times[row]));
+            println!("| {round_trip_ms} | {lost} | {} |", cells.join(" | "));
         }
     }
 }

@@ -29,6 +29,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use fastsock_stack::config;
 use fastsock_stack::host_config::TcpEngine;
+use fastsock_stack::memory::ReserveAllocator;
 use tracing_subscriber::EnvFilter;
 
 use exit::COULD_NOT_RUN;
@@ -52,7 +53,7 @@ enum Command {
     Up {
         /// A TOML file. Without one: hosts a (198.18.0.1) and b (198.18.0.2) on a virtual cable
         config: Option<PathBuf>,
-        /// The TCP engine, in place of the config's: smoltcp or native
+        /// The TCP engine, in place of the config's: auto, smoltcp or native
         #[arg(long, value_parser = config::engine_named)]
         engine: Option<TcpEngine>,
         /// The CPUs to run an lcore on, in place of the config's, such as 0,1
@@ -121,6 +122,9 @@ enum Ip {
     /// The same as `fastsock route`
     Route(tables::Arguments<tables::RouteAction>),
 }
+
+#[global_allocator]
+static ALLOCATOR: ReserveAllocator = ReserveAllocator;
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;

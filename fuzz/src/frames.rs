@@ -16,7 +16,8 @@ pub fn frames(input: &[u8]) {
     let [setup, script @ ..] = input else { return };
     let is_set = |bit: u8| setup >> bit & 1 == 1;
     let net = lone_host_with(|config| {
-        config.tcp.engine = TcpEngine::ALL[usize::from(is_set(0))];
+        config.tcp.engine =
+            TcpEngine::ALL[(usize::from(is_set(0)) + 2 * usize::from(is_set(7))) % 3];
         config.ports[0].forwarding = is_set(1);
         config.tcp.max_half_open = 2;
     });

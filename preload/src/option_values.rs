@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use fastsock_session::Errno;
 use fastsock_session::shared::Opt;
+use fastsock_session::{Congestion, Errno};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// `TCP_CA_NAME_MAX`, and the size of a `timeval`.
@@ -32,7 +32,7 @@ pub fn encode(option: Opt, value: i32) -> Value {
         Opt::ReceiveTimeout | Opt::SendTimeout => {
             Value::of(&[value / 1000, value % 1000 * 1000].map(i64::from))
         }
-        Opt::Reno => Value { len: LONGEST, ..Value::of(if value == 0 { "cubic" } else { "reno" }) },
+        Opt::Congestion => Value { len: LONGEST, ..Value::of(Congestion::numbered(value).name()) },
         _ => Value::of(&value),
     }
 }
@@ -56,12 +56,12 @@ pub fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
                 Ok(milliseconds.try_into().unwrap_or(i32::MAX))
             }
         },
-        Opt::Reno => match bytes.split(|&byte| byte == 0).next() {
-            _ if bytes.is_empty() => Err(Errno::INVAL),
-            Some(b"cubic") => Ok(0),
-            Some(b"reno") => Ok(1),
-            _ => Err(Errno::NOENT),
-        },
+        Opt::Congestion if bytes.is_empty() => Err(Errno::INVAL),
+        Opt::Congestion => {
+            let name = bytes.split(|&byte| byte == 0).next();
+            let known = Congestion::ALL.into_iter().find(|it| Some(it.name().as_bytes()) == name);
+            known.map(|algorithm| algorithm as i32).ok_or(Errno::NOENT)
+        }
         // ip(7): these also take a single byte.
         _ if option.level_and_name().0 == libc::IPPROTO_IP && bytes.len() < size_of::<c_int>() => {
             Ok(bytes.first().map_or(0, |&byte| byte.into()))

@@ -127,8 +127,7 @@ impl LinuxTcpInfo {
             bytes_received: info.bytes_received,
             segs_out: info.segments_out,
             segs_in: info.segments_in,
-            notsent_bytes: (unsent as u32 + info.bytes_buffered)
-                .saturating_sub(info.bytes_in_flight),
+            notsent_bytes: (unsent as u32).saturating_sub(info.bytes_in_flight),
             min_rtt: info.min_rtt_us,
             bytes_sent: info.bytes_sent,
             bytes_retrans: info.bytes_retransmitted,

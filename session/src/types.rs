@@ -15,6 +15,26 @@ pub enum Congestion {
     #[default]
     Cubic,
     Reno,
+    Bbr,
+}
+
+impl Congestion {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 3] = [Self::Cubic, Self::Reno, Self::Bbr];
+
+    /// As `TCP_CONGESTION` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cubic => "cubic",
+            Self::Reno => "reno",
+            Self::Bbr => "bbr",
+        }
+    }
+
+    /// The default, for a number that is none of them.
+    pub fn numbered(number: i32) -> Self {
+        Self::ALL.get(number as usize).copied().unwrap_or_default()
+    }
 }
 
 /// The socket options that the stack acts on. A program chose them, so any value may appear.
@@ -139,13 +159,11 @@ pub struct TcpInfo {
     /// Our window.
     pub receive_window: u32,
     pub bytes_in_flight: u32,
-    /// Taken from the session's FIFO and not yet acknowledged.
-    pub bytes_buffered: u32,
     pub segments_in: u32,
     pub segments_out: u32,
     pub segments_retransmitted: u32,
-    pub send_window_scale: u32,
-    pub receive_window_scale: u32,
+    pub send_window_scale: u16,
+    pub receive_window_scale: u16,
     /// 0 until the first loss, or if it is not known.
     pub slow_start_threshold: u32,
     pub retransmit_timeouts: u32,

@@ -1,4 +1,4 @@
-//! A host's counters: one for each reason to drop a packet or give up a connection.
+//! A host's counters: one for each reason to drop a packet, or to give up or move a connection.
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
@@ -58,6 +58,7 @@ counters! {
     TcpHalfOpenFull "tcp_half_open_full",
     TcpBadCookie "tcp_bad_cookie",
     TcpNoSession "tcp_no_session",
+    TcpNoMemory "tcp_no_memory",
     TcpBadHandshake "tcp_bad_handshake",
     TcpHandshakeTimeout "tcp_handshake_timeout",
     TcpOutOfWindow "tcp_out_of_window",
@@ -75,6 +76,13 @@ counters! {
     TcpPersistTimeout "tcp_persist_timeout",
     TcpInTimeWait "tcp_in_time_wait",
     TcpTimeWaitEvicted "tcp_time_wait_evicted",
+    TcpMovedForLoss "tcp_moved_for_loss",
+    TcpMovedForReordering "tcp_moved_for_reordering",
+    TcpMovedForEcn "tcp_moved_for_ecn",
+    TcpMovedForRings "tcp_moved_for_rings",
+    TcpMovedForIdle "tcp_moved_for_idle",
+    TcpMovedForBbr "tcp_moved_for_bbr",
+    TcpMovedForMemory "tcp_moved_for_memory",
     TlsBadCertificate "tls_bad_certificate",
     TlsAlertReceived "tls_alert_received",
     TlsProtocolError "tls_protocol_error",

@@ -60,16 +60,19 @@ pub struct NeighborConfig {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TcpEngine {
+    /// smoltcp, until a connection needs the native engine.
     #[default]
+    Auto,
     Smoltcp,
     Native,
 }
 
 impl TcpEngine {
-    pub const ALL: [Self; 2] = [Self::Smoltcp, Self::Native];
+    pub const ALL: [Self; 3] = [Self::Auto, Self::Smoltcp, Self::Native];
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::Auto => "auto",
             Self::Smoltcp => "smoltcp",
             Self::Native => "native",
         }
@@ -77,6 +80,11 @@ impl TcpEngine {
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|engine| engine.name() == name)
+    }
+
+    /// The most that a queue grows to, unless the config or the program says otherwise.
+    pub(crate) fn default_buffer(self) -> u32 {
+        if self == Self::Smoltcp { TcpConfig::SMOLTCP_BUFFER } else { 16 << 20 }
     }
 }
 
@@ -88,6 +96,11 @@ pub struct TcpConfig {
     pub receive_buffer: Option<u32>,
     /// Further SYNs are answered with cookies.
     pub max_half_open: usize,
+}
+
+impl TcpConfig {
+    /// The size of smoltcp's rings, unless a pinned connection is given another.
+    pub const SMOLTCP_BUFFER: u32 = 256 << 10;
 }
 
 impl Default for TcpConfig {

@@ -17,6 +17,7 @@ pub mod host_config;
 pub mod lcore;
 pub mod limits;
 pub mod lines;
+pub mod memory;
 mod net;
 mod ready;
 pub mod routing;

@@ -6,6 +6,9 @@ pub struct Limits {
     pub sessions: usize,
     /// Bytes of queues for a process and its forks, half each way.
     pub application_memory: usize,
+    /// Bytes that each host holds for its connections beside their queues: smoltcp's sockets,
+    /// TLS's state and buffers, long lists of segments, and sockets that outlive their sessions.
+    pub connection_memory: usize,
     /// Descriptors that the daemon holds for one user's programs.
     pub control_connections: usize,
     /// Neighbours that a host knows or asks for.
@@ -19,6 +22,7 @@ impl Default for Limits {
         Self {
             sessions: 1 << 22,
             application_memory: 2 << 30,
+            connection_memory: 4 << 30,
             control_connections: 1 << 14,
             neighbors: 4096,
             reassemblies: 64,

@@ -63,6 +63,13 @@ impl TimerWheel {
         }
     }
 
+    /// Frees the room of the timers beyond the last that is armed.
+    pub fn shrink(&mut self) {
+        let last = self.timers.iter().rposition(|timer| timer.tick != UNARMED);
+        self.timers.truncate(last.map_or(0, |index| index + 1));
+        self.timers.shrink_to_fit();
+    }
+
     /// Takes out a timer that is due.
     pub fn pop(&mut self, now: Instant) -> Option<u32> {
         let now = now.as_nanos() >> TICK_BITS;
@@ -127,6 +134,7 @@ mod tests {
             match random.u8(..8) {
                 0 => {
                     wheel.cancel(index as u32);
+                    wheel.shrink();
                     model[index] = UNARMED;
                 }
                 1..6 => {

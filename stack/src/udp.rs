@@ -234,6 +234,7 @@ impl Udp {
             remote: socket.remote,
             tag: Some(socket.tag),
             engine: None,
+            moved_for: None,
             info: TcpInfo::default(),
         })
     }

@@ -7,7 +7,7 @@ use crate::shell::Shell;
 
 /// The TCP engine under test.
 pub fn engine() -> String {
-    std::env::var("FASTSOCK_TEST_ENGINE").unwrap_or("smoltcp".into())
+    std::env::var("FASTSOCK_TEST_ENGINE").unwrap_or("auto".into())
 }
 
 /// `fastsock up`, on the lcores in `FASTSOCK_TEST_LCORES` if that is set.

@@ -1,8 +1,11 @@
-//! Both TCP engines: choosing one, meeting each other and Linux on a bad link, and their accounts.
+//! The TCP engines: which carries what, meeting each other and Linux on a bad link, and their accounts.
 
-use fastsock_tests::{Daemon, Path, SERVER, Shell, Signal, Stand, number_after};
+use fastsock_tests::{
+    Daemon, Load, Nginx, Path, SERVER, Shell, Signal, Stand, number_after, wait_until,
+};
+use serde_json::Value;
 
-use crate::{GUEST, MIB, script};
+use crate::{GUEST, MIB, preload, script};
 
 /// Exchanges `bytes` each way while segments are lost, repeated and reordered. `None` is Linux.
 fn survives_a_bad_link(client: Option<&str>, server: Option<&str>, bytes: u64) {
@@ -17,6 +20,12 @@ fn survives_a_bad_link(client: Option<&str>, server: Option<&str>, bytes: u64) {
     mangler.pid().signal(Signal::SIGTERM);
     let report = mangler.finish();
     assert!(["lost", "repeated", "reordered"].iter().all(|it| number_after(it, &report) >= 5.0));
+}
+
+#[test]
+fn the_default_and_linux_survive_a_bad_link() {
+    survives_a_bad_link(Some("auto"), None, 8 * MIB);
+    survives_a_bad_link(None, Some("auto"), 8 * MIB);
 }
 
 #[test]
@@ -39,8 +48,8 @@ fn native_and_smoltcp_survive_a_bad_link() {
 
 /// Megabytes are then out of order at once, in queues that have grown.
 #[test]
-fn native_and_linux_survive_a_long_path_with_a_short_queue() {
-    let path = Path::new(&Shell::isolated(), "native", "rate = '1G'\ndelay = '10ms'\nqueue = 64");
+fn the_default_and_linux_survive_a_long_path_with_a_short_queue() {
+    let path = Path::new(&Shell::isolated(), "auto", "rate = '1G'\ndelay = '10ms'\nqueue = 64");
     let arguments = format!("{}:7000 {}", path.linux.address, 32 * MIB);
     let server = path.linux.server.serve(&format!("{GUEST} seeded-server {arguments}"), 7000);
     path.stack.client.start(&format!("{GUEST} seeded-client {arguments}")).slow().finish();
@@ -75,7 +84,7 @@ fn the_flag_overrides_the_configs_engine() {
 
 #[test]
 fn tcp_info_and_show_session_tell_of_a_peer_that_does_not_read() {
-    for (engine, options) in [("smoltcp", 0b0110), ("native", 0b1111)] {
+    for engine in ["smoltcp", "native"] {
         let stand = Stand::on(&Daemon::start(&Shell::isolated(), &format!("--engine {engine}")));
         let _server = stand.server.serve("socat -u EXEC:'sleep 60' TCP-LISTEN:7000", 7000);
         let mut client =
@@ -95,9 +104,65 @@ fn tcp_info_and_show_session_tell_of_a_peer_that_does_not_read() {
         let field = |name| number_after(name, &info) as u64;
         assert_eq!(
             [field("options"), field("plain_length"), field("retransmit_timeouts")],
-            [options, 248, 0]
+            [0b1111, 248, 0]
         );
         assert_eq!(field("rwnd_limited"), field("peer_window_us"));
         assert!((200_000..=field("busy_time")).contains(&field("rwnd_limited")), "{info}");
     }
+}
+
+fn on_default_settings() -> Stand {
+    Stand::on(&Daemon::start(&Shell::isolated(), ""))
+}
+
+/// The ends of connections that have carried that much.
+fn busy_sessions(stand: &Stand, bytes: u64) -> Vec<Value> {
+    let is_busy = |it: &Value| {
+        ["bytes_acked", "bytes_received"].iter().any(|field| it[field].as_u64() >= Some(bytes))
+    };
+    stand.daemon().show("session").into_iter().filter(is_busy).collect()
+}
+
+#[track_caller]
+fn assert_on_smoltcp(stand: &Stand, ends: usize, bytes: u64) {
+    wait_until("the connections are busy", || busy_sessions(stand, bytes).len() == ends);
+    for session in busy_sessions(stand, bytes) {
+        assert!(session["engine"] == "smoltcp" && session["moved_for"].is_null(), "{session}");
+    }
+}
+
+#[test]
+fn on_the_clean_lab_smoltcp_carries_iperf3_whose_control_connection_idles_and_moves() {
+    let stand = on_default_settings();
+    let _server = stand.server.serve("iperf3 --server", 5201);
+    let _client =
+        stand.daemon().shell().with(&preload()).start(&format!("iperf3 -c {SERVER} -t 120"));
+    wait_until("it has idled", || stand.daemon().counter("tcp_moved_for_idle") == 2);
+    assert_on_smoltcp(&stand, 2, 100 * MIB);
+    let sessions = stand.daemon().show("session");
+    let has_moved = |it: &&Value| it["engine"] == "native" && it["moved_for"] == "idle";
+    assert_eq!(sessions.iter().filter(has_moved).count(), 2);
+    let text = stand.daemon().shell().run("fastsock show session");
+    assert!(["MOVED_FOR", "smoltcp", "idle"].iter().all(|it| text.contains(it)), "{text}");
+}
+
+#[test]
+fn on_the_clean_lab_smoltcp_carries_nginxs_busy_connections() {
+    let stand = on_default_settings();
+    let page = format!(
+        "keepalive_requests 1000000000; server {{ listen 80; return 200 {}; }}",
+        "x".repeat(600)
+    );
+    let _nginx = Nginx::start(&stand.server, "nginx", 1, &page);
+    let load = Load::start(&stand, &format!("http://{SERVER}/"));
+    assert_on_smoltcp(&stand, 100, 50_000);
+    load.stop().assert_flawless();
+}
+
+#[test]
+fn iperf3_gets_bbr_by_name() {
+    let stand = on_default_settings();
+    let report = crate::iperf3::measure(&stand, &stand.client, &format!("-c {SERVER} -C bbr"));
+    assert_eq!(report["end"]["sender_tcp_congestion"], "bbr");
+    assert_eq!(stand.daemon().counter("tcp_moved_for_bbr"), 2);
 }

@@ -1,6 +1,6 @@
 //! The configured limits, and what one user's programs cannot do to another's.
 
-use fastsock_tests::{SERVER, Shell, Stand, is_root, wait_until};
+use fastsock_tests::{CLIENT, SERVER, Shell, Stand, is_root, number_after, wait_until};
 
 use crate::{MIB, PYTHON, crowd, lab_with};
 
@@ -116,4 +116,56 @@ fn a_member_of_the_group_can_use_the_stack_and_no_more() {
         assert!(outcome.stderr.contains("root"), "{change}: {outcome:?}");
     }
     assert!(stand.server.listens_on(7000));
+}
+
+/// The kernel refuses the daemon any more private memory, as it would under strict overcommit.
+#[test]
+fn a_daemon_whose_allocations_fail_keeps_its_connections_and_recovers() {
+    let stand = Stand::lab();
+    let (daemon, pid) = (stand.daemon(), stand.daemon().pid().0);
+    let server = crowd::serve(&stand.server, 7000, "10");
+    let mut early = crowd::start(&stand.client, "hold", 7000, "10");
+    early.await_output("dialled");
+    let data =
+        daemon.shell().run(&format!("awk '/VmData/ {{ print $2 * 1024 }}' /proc/{pid}/status"));
+    daemon
+        .shell()
+        .run(&format!("prlimit --pid {pid} --data={:.0}:", data.trim().parse::<f64>().unwrap()));
+
+    let many = format!(
+        "own = create_server(('', 7001), backlog=4096); \
+         all = [(create_connection(('{CLIENT}', 7001), 0.5), own.accept()) for _ in range(450)]"
+    );
+    stand.client.write("many.py", format!("from socket import *\n{many}"));
+    assert!(!stand.client.attempt(&format!("{PYTHON} many.py")).status.success());
+    assert!(daemon.counter("tcp_no_memory") > 0);
+    crowd::pass(&mut early, "dialled");
+    crowd::pass(&mut early, "echoed");
+    _ = (early.finish(), server.finish());
+
+    daemon.shell().run(&format!("prlimit --pid {pid} --data=unlimited:"));
+    let refused = format!("create_connection(('{SERVER}', 9))");
+    wait_until("it connects again", || error_of(&stand.client, &refused) == "ECONNREFUSED");
+    assert_still_serves(&stand, 7002);
+}
+
+#[test]
+fn the_daemon_returns_the_memory_of_a_crowd_that_has_gone() {
+    let stand = Stand::lab();
+    let (pid, server) = (stand.daemon().pid(), crowd::serve(&stand.server, 7000, "8000"));
+    let private = || {
+        number_after(
+            "RssAnon:",
+            &stand.daemon().shell().run(&format!("cat /proc/{}/status", pid.0)),
+        )
+    };
+    let before = private();
+    let mut client = crowd::start(&stand.client, "hold", 7000, "8000");
+    crowd::pass(&mut client, "dialled");
+    client.await_output("echoed");
+    let taken = private() - before;
+    crowd::pass(&mut client, "echoed");
+    _ = (client.finish(), server.finish());
+    assert!(taken > 16_000.0, "{taken} KiB");
+    wait_until("the memory is back", || private() - before < taken / 2.0);
 }

@@ -112,7 +112,7 @@ fn a_bystander_is_unharmed_by_programs_that_scribble_stop_and_die() {
         daemon.open_sessions().iter().all(|it| it["pid"].is_null())
     });
     assert!(daemon.show("runtime")[0]["buffers_in_use"].as_u64().unwrap() < 100);
-    // What is left is pools that the next programs will use: smoltcp's buffers, most of all.
+    wait_until("the memory is back", || daemon.show("runtime")[0]["connection_memory"] == 0);
     assert!(pid.resident_bytes() < 256 * MIB, "{} bytes", pid.resident_bytes());
 }
 

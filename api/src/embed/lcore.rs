@@ -16,9 +16,7 @@ use super::visit::{Filter, Visit};
 
 /// No user has this id, so no attached program can share a port with the lcores' own sockets.
 const OWNER: u32 = u32::MAX;
-/// How long sockets may take to send what is queued, once their program has returned.
-const LINGER: Duration = Duration::from_secs(2);
-const LINGER_STEP: Duration = Duration::from_millis(1);
+const DRAIN_STEP: Duration = Duration::from_millis(1);
 const MAX_PAYLOAD: usize = 65_507;
 
 /// One lcore, for the program that [`crate::Stack::run`] runs on it.
@@ -244,7 +242,7 @@ impl<'a> Lcore<'a> {
         self.table.sockets().into_iter().for_each(|socket| self.close(socket));
         let begun = Instant::now();
         while self.table.len() > 0 {
-            if begun.elapsed() > LINGER {
+            if begun.elapsed() > self.config.drain {
                 self.core
                     .hosts
                     .iter_mut()
@@ -252,7 +250,7 @@ impl<'a> Lcore<'a> {
             }
             self.table.events.clear();
             let visit = &mut Visit { table: &mut self.table, filter: None };
-            self.core.step(visit, Some(self.core.after(LINGER_STEP)));
+            self.core.step(visit, Some(self.core.after(DRAIN_STEP)));
         }
     }
 

@@ -261,7 +261,7 @@ impl Stream for Queues<'_> {
     }
 
     #[inline]
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+    fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         Some(self.session.incoming.draft(offset, bytes, self.spares))
     }
 

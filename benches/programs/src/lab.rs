@@ -17,7 +17,7 @@ const PORT: u16 = 7000;
 pub struct Lab {
     #[arg(long, value_delimiter = ',')]
     lcores: Vec<usize>,
-    #[arg(long, default_value = "smoltcp")]
+    #[arg(long, default_value = "auto")]
     engine: String,
 }
 

@@ -13,14 +13,14 @@ fn run(role: &str, count: &str, engine: &str) -> Value {
 
 #[test]
 fn real_connections_get_through_a_flood_of_forged_syns() {
-    for figures in ["smoltcp", "native"].map(|engine| run("flood", "4000", engine)) {
+    for figures in ["auto", "smoltcp", "native"].map(|engine| run("flood", "4000", engine)) {
         assert!(figures["succeeded"].as_u64().unwrap() >= 3960, "{figures}");
         assert!(figures["counters"]["tcp_half_open_full"].as_u64().unwrap() > 20_000, "{figures}");
     }
 }
 
 #[test]
-fn an_idle_native_connection_holds_no_buffer() {
-    let figures = run("crowd", "70000", "native");
+fn an_idle_connection_holds_no_buffer() {
+    let figures = run("crowd", "70000", "auto");
     assert!(figures["bytes_an_end"].as_u64().unwrap() <= 2048, "{figures}");
 }

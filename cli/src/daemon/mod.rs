@@ -16,6 +16,7 @@ use fastsock_session::runtime_dir;
 use fastsock_stack::config::{self, Config};
 use fastsock_stack::host_config::TcpEngine;
 use fastsock_stack::lcore::Stack;
+use fastsock_stack::memory::ReserveAllocator;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::control::{self, Reply};
@@ -47,6 +48,7 @@ pub fn up(
 fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
     exit_on_panic();
     raise_fd_limit();
+    ReserveAllocator::set_aside();
     let folder = Folder::claim(&runtime_dir::own(), config.group)?;
     let server = Server::bind(&folder, config.metrics)?;
     let stack = Stack::start(&config.stack, &folder.path(runtime_dir::APPS_SOCKET), config.group)?;

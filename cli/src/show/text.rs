@@ -7,7 +7,7 @@ use crate::table;
 
 pub const TRAFFIC: [&str; 6] = ["host", "name", "rx_packets", "rx_bytes", "tx_packets", "tx_bytes"];
 const PORTS: [&str; 8] = ["host", "name", "device", "up", "mtu", "mac", "addresses", "offloads"];
-const SESSIONS: [&str; 11] = [
+const SESSIONS: [&str; 13] = [
     "host",
     "protocol",
     "state",
@@ -17,14 +17,15 @@ const SESSIONS: [&str; 11] = [
     "tx_queued",
     "rtt_us",
     "retransmits",
+    "engine",
+    "moved_for",
     "pid",
     "program",
 ];
-const WINDOWS: [&str; 9] = [
+const WINDOWS: [&str; 8] = [
     "host",
     "local",
     "remote",
-    "engine",
     "cwnd_bytes",
     "peer_window_bytes",
     "window_bytes",
@@ -52,7 +53,7 @@ const HARDWARE: [&str; 12] = [
     "host", "name", "device", "driver", "up", "speed", "queues", "mtu", "mac", "vlan", "tap",
     "offloads",
 ];
-const RUNTIME: [&str; 8] = [
+const RUNTIME: [&str; 9] = [
     "cpu",
     "load_%",
     "elapsed_us",
@@ -61,6 +62,7 @@ const RUNTIME: [&str; 8] = [
     "waiting_us",
     "rx_bursts",
     "rx_frames",
+    "connection_memory",
 ];
 
 pub fn interfaces(ports: &[Value]) -> String {

@@ -28,7 +28,7 @@ pub use comparison::{Comparison, KIND, Measured};
 pub use describe::{bisection_report, comparison_report};
 pub use driver::Driver;
 pub use options::Options;
-pub use stats::{FEWEST_ROUNDS, Rounds, Verdict};
+pub use stats::{FEWEST_ROUNDS, Rounds, Verdict, quantile};
 pub use workload::{Load, Workload};
 
 use crate::machine::Machine;

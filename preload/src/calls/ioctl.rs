@@ -57,10 +57,8 @@ fn readable(socket: &Socket) -> c_int {
 
 /// The bytes that the peer has yet to acknowledge, and those of them that are not even sent.
 fn unacknowledged(socket: &Socket) -> Result<(c_int, c_int), Errno> {
-    // Looked at first: bytes move from here into the stack, so none is missed.
-    let queued = socket.queues().unsent as u32;
     let info =
         if socket.protocol() == Protocol::Tcp { socket.tcp_info()? } else { Default::default() };
-    let all = queued.max(socket.queues().unsent as u32 + info.bytes_buffered);
+    let all = socket.queues().unsent as u32;
     Ok((all as c_int, all.saturating_sub(info.bytes_in_flight) as c_int))
 }

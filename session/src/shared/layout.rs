@@ -6,7 +6,7 @@ use super::{Lock, SharedPool, SharedRoutes, Slot};
 use crate::wake::{Alarm, Inbox, Mask, ReadySet};
 
 /// Changes whenever the layout or the control messages do.
-pub const LAYOUT_VERSION: u32 = 5;
+pub const LAYOUT_VERSION: u32 = 6;
 
 /// Half are for the sockets that an application opens, half for those that it accepts.
 pub const MAX_SLOTS: usize = 1 << 18;

@@ -85,7 +85,7 @@ options! {
     KeepaliveInterval: TCP, TCP_KEEPINTVL, Stack, 75, Within(1..=32767);
     KeepaliveCount: TCP, TCP_KEEPCNT, Stack, 9, Within(1..=127);
     UserTimeout: TCP, TCP_USER_TIMEOUT, Stack, 0, Within(NATURAL);
-    Reno: TCP, TCP_CONGESTION, Stack, 0, Flag;
+    Congestion: TCP, TCP_CONGESTION, Stack, 0, Within(0..=Congestion::ALL.len() as i32 - 1);
     QuickAck: TCP, TCP_QUICKACK, Hint, 1, Flag;
     DeferAccept: TCP, TCP_DEFER_ACCEPT, Hint, 0, Clamped(NATURAL);
     FastOpen: TCP, TCP_FASTOPEN, Hint, 0, Within(NATURAL);
@@ -256,7 +256,7 @@ impl OptionValues {
             receive_buffer: buffer(Opt::ReceiveBuffer),
             hop_limit,
             traffic_class,
-            congestion: if self.is_on(Opt::Reno) { Congestion::Reno } else { Congestion::Cubic },
+            congestion: Congestion::numbered(self.get(Opt::Congestion)),
             stays_on_lcore: false,
         }
     }

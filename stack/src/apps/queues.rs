@@ -158,7 +158,7 @@ impl Stream for Queues<'_> {
     }
 
     #[inline]
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+    fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         let Application { segment, pool, sessions, .. } = &mut *self.application;
         let (fifo, mut chunks) = (segment.receive_fifo(self.id), pool.source(segment, self.id));
         let (draft, mut source) = (&mut sessions[self.id.index()].draft, Summing::new(bytes));

@@ -5,9 +5,10 @@ use super::values;
 use crate::host_config::TcpConfig;
 use crate::limits::Limits;
 
-const KEYS: [&str; 6] = [
+const KEYS: [&str; 7] = [
     "sessions",
     "application_memory",
+    "connection_memory",
     "control_connections",
     "half_open",
     "neighbors",
@@ -29,5 +30,7 @@ pub fn read(field: &Field) -> Checked<(Limits, usize)> {
     }
     let memory = section.optional("application_memory", values::application_memory)?;
     limits.application_memory = memory.unwrap_or(limits.application_memory);
+    let memory = section.optional("connection_memory", values::connection_memory)?;
+    limits.connection_memory = memory.unwrap_or(limits.connection_memory);
     Ok((limits, half_open))
 }

@@ -23,7 +23,7 @@ use reader::{Checked, Field, Mistake, Section};
 pub use values::{address_named, mac_named, port_address_named};
 
 /// The keys that go before the first table.
-const TOP_KEYS: [&str; 5] = ["lcores", "buffers", "idle", "group", "metrics"];
+const TOP_KEYS: [&str; 6] = ["lcores", "buffers", "idle", "drain", "group", "metrics"];
 const TABLES: [&str; 6] = ["tcp", "limits", "port", "route", "neighbor", "cable"];
 const LONGEST_QUOTE: usize = 200;
 
@@ -43,7 +43,7 @@ pub fn lab() -> Config {
 }
 
 pub fn engine_named(name: &str) -> std::result::Result<TcpEngine, &'static str> {
-    TcpEngine::named(name).ok_or("it must be smoltcp or native")
+    TcpEngine::named(name).ok_or("it must be auto, smoltcp or native")
 }
 
 pub type Lcores = Vec<usize>;
@@ -90,6 +90,7 @@ fn read(text: &str) -> Checked<Config> {
         cpus: root.optional("lcores", values::lcores)?.unwrap_or_default(),
         buffers: root.optional("buffers", |field| values::count(field, 1024..=1 << 24))?,
         idle: root.optional("idle", values::idle)?.unwrap_or_default(),
+        drain: root.optional("drain", values::drain)?.unwrap_or(StackConfig::DRAIN),
         tcp: root.optional("tcp", tcp)?.unwrap_or_default(),
         cables: root.optional("cable", |field| cables::read(field, &hosts))?.unwrap_or_default(),
         limits: Limits::default(),

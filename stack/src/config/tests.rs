@@ -122,7 +122,7 @@ fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
         ("\"poll\"", "true", "f:2: `idle` must be \"sleep\" or \"poll\""),
         ("\"poll\"", "poll", "f:2: this is not TOML"),
         ("\"root\"", "\"no such\"", "f:3: `group` must be a gid, or the name"),
-        ("smoltcp", "bsd", "f:5: `tcp.engine` must be \"smoltcp\""),
+        ("smoltcp", "bsd", "f:5: `tcp.engine` must be \"auto\""),
         ("1M", "4096M", "f:6: `tcp.send_buffer` must be a number of bytes, or a size from"),
         ("[[port]]", "[port]", "f:8: `port` must be tables that each start with [[port]]"),
         ("device = \"3:00.0\"", "", "f:8: `port.device` is missing"),

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use crate::host_config::{Mac, PortConfig, TcpEngine};
 use crate::lcore::IdleMode;
+use crate::units;
 use fastsock_session::shared::MAX_LCORES;
 use ipnet::IpNet;
 
@@ -47,7 +49,7 @@ pub fn idle(field: &Field) -> Checked<IdleMode> {
 }
 
 pub fn engine(field: &Field) -> Checked<TcpEngine> {
-    field.text("\"smoltcp\" or \"native\"", TcpEngine::named)
+    field.text("\"auto\", \"smoltcp\" or \"native\"", TcpEngine::named)
 }
 
 pub fn switch(field: &Field) -> Checked<bool> {
@@ -63,16 +65,31 @@ pub fn group(field: &Field) -> Checked<u32> {
 }
 
 pub fn application_memory(field: &Field) -> Checked<usize> {
-    let size = field.as_number().or_else(|| bytes(field.as_str()?.trim()));
-    let size =
-        size.filter(|size: &u32| (2 << 20..=2 << 30).contains(size)).map(|size| size as usize);
-    size.ok_or_else(|| field.must_be("a number of bytes, or a size from \"2M\" to \"2G\""))
+    size(field, 2 << 20..=2 << 30, "\"2M\" to \"2G\"")
+}
+
+pub fn connection_memory(field: &Field) -> Checked<usize> {
+    size(field, 1 << 20..=1 << 40, "\"1M\" to \"1024G\"")
 }
 
 pub fn buffer_size(field: &Field) -> Checked<u32> {
-    let size = field.as_number().or_else(|| bytes(field.as_str()?.trim()));
-    size.filter(|size| BUFFER_SIZES.contains(size))
-        .ok_or_else(|| field.must_be("a number of bytes, or a size from \"8K\" to \"64M\""))
+    size(field, BUFFER_SIZES, "\"8K\" to \"64M\"")
+}
+
+fn size<T>(field: &Field, allowed: RangeInclusive<T>, in_words: &str) -> Checked<T>
+where
+    T: TryFrom<u64> + PartialOrd,
+{
+    let size = field.as_number().or_else(|| bytes(field.as_str()?.trim())?.try_into().ok());
+    size.filter(|size| allowed.contains(size))
+        .ok_or_else(|| field.must_be(&format!("a number of bytes, or a size from {in_words}")))
+}
+
+pub fn drain(field: &Field) -> Checked<Duration> {
+    let seconds = field.as_number().map(Duration::from_secs);
+    let time = seconds.or_else(|| units::duration(field.as_str()?, Some("s")));
+    time.filter(|time| time.as_secs() <= 3600)
+        .ok_or_else(|| field.must_be("a number of seconds up to 3600, or a time such as \"500ms\""))
 }
 
 /// RFC 791 §3.1 sets the least for IPv4.
@@ -167,7 +184,7 @@ fn is_unicast(address: &IpAddr) -> bool {
 }
 
 /// "256K", "4 MiB" and so on, in powers of two.
-fn bytes(text: &str) -> Option<u32> {
+fn bytes(text: &str) -> Option<u64> {
     let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);
     let scale = match unit.trim().to_ascii_lowercase().as_str() {
@@ -177,5 +194,5 @@ fn bytes(text: &str) -> Option<u32> {
         "g" | "gb" | "gib" => 1 << 30,
         _ => return None,
     };
-    number.parse::<u32>().ok()?.checked_mul(scale)
+    number.parse::<u64>().ok()?.checked_mul(scale)
 }

@@ -51,7 +51,7 @@ impl Transports {
             self.receive_alone(io, sessions, &Handed { bytes, verified, origin, whole: None });
         }
         self.joined = joined;
-        self.tcp.end_run(io, sessions);
+        self.tcp.end_batch(io, sessions);
     }
 
     pub fn receive_handoff<W: Wire>(
@@ -67,7 +67,7 @@ impl Transports {
                 self.receive_alone(io, sessions, &frame);
             }
         }
-        self.tcp.end_run(io, sessions);
+        self.tcp.end_batch(io, sessions);
     }
 
     /// For a frame that has joined no run.
@@ -78,7 +78,7 @@ impl Transports {
         sessions: &mut impl Sessions,
         frame: &Handed,
     ) {
-        self.tcp.end_run(io, sessions);
+        self.tcp.end_batch(io, sessions);
         if let Err(reason) = self.receive_frame(io, sessions, frame) {
             let is_passed = pass_to_kernel(io, frame.origin.port, reason, [frame.bytes]);
             io.count(if is_passed { Counter::PassedToKernel } else { reason });

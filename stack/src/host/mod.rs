@@ -13,14 +13,15 @@ use crate::acl::Filter;
 use crate::bindings::Bindings;
 use crate::handoff::Handoff;
 use crate::host_config::HostConfig;
+use crate::memory::Budget;
 use crate::net::forward::Forwarder;
 use crate::net::reassembly::Reassembly;
 use crate::net::spool::Spooled;
 use crate::net::{Io, Net};
-use crate::seam::{Security, Sessions, SocketId, Sockets, Tag};
+use crate::seam::{Security, Sessions, SocketId, Sockets, Stream, Tag};
 use crate::slab::protocol_of;
-use crate::summary::SocketSummary;
-use crate::tcp::{Intent, Tcp};
+use crate::summary::{SocketSummary, Unfinished};
+use crate::tcp::{Intent, Phase, Tcp};
 use crate::time::Instant;
 use crate::tls::{self, Tls};
 use crate::udp::Udp;
@@ -33,6 +34,7 @@ pub struct Host {
     forwarder: Forwarder,
     transports: Transports,
     tls: Tls,
+    budget: Budget,
     /// The loopback frames that are being received.
     looped: Vec<Spooled>,
 }
@@ -44,11 +46,13 @@ pub struct HostCopy {
     lcores: usize,
     bindings: (Bindings, Bindings),
     secured: Arc<tls::Listeners>,
+    budget: Budget,
 }
 
 impl HostCopy {
     pub fn all(config: &HostConfig, lcores: usize) -> impl Iterator<Item = Self> {
         let secured = Arc::<tls::Listeners>::default();
+        let budget = Budget::new(config.limits.connection_memory);
         let bindings = Bindings::for_lcores(lcores).zip(Bindings::for_lcores(lcores));
         bindings.enumerate().map(move |(lcore, bindings)| Self {
             config: config.clone(),
@@ -56,14 +60,16 @@ impl HostCopy {
             lcores,
             bindings,
             secured: secured.clone(),
+            budget: budget.clone(),
         })
     }
 }
 
 impl From<HostCopy> for Host {
-    fn from(HostCopy { config, lcore, lcores, bindings: (tcp, udp), secured }: HostCopy) -> Self {
+    fn from(copy: HostCopy) -> Self {
+        let HostCopy { config, lcore, lcores, bindings: (tcp, udp), secured, budget } = copy;
         let transports = Transports {
-            tcp: Tcp::new(config.tcp, tcp),
+            tcp: Tcp::new(config.tcp, tcp, budget.clone()),
             udp: Udp::new(udp),
             reassembly: Reassembly::new(config.limits.reassemblies),
             handoffs: (0..lcores).map(|_| Handoff::default()).collect(),
@@ -71,8 +77,8 @@ impl From<HostCopy> for Host {
         };
         let mut net = Net::new(&config, lcore);
         net.neighbors.lessons = (lcores > 1).then(Vec::new);
-        let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured));
-        Self { filter: None, forwarder, net, transports, tls, looped: Vec::new() }
+        let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured, budget.clone()));
+        Self { filter: None, forwarder, net, transports, tls, budget, looped: Vec::new() }
     }
 }
 
@@ -178,6 +184,30 @@ impl Host {
         self.transports.udp.abort_closing(&is_meant);
     }
 
+    /// The bytes that count against `limits.connection_memory`, on all lcores together.
+    pub fn connection_memory(&self) -> usize {
+        self.budget.used()
+    }
+
+    /// The first step of stopping: no connection is made or accepted from now on.
+    pub fn begin_drain(&mut self) {
+        self.transports.tcp.enter_phase(Phase::Draining);
+    }
+
+    pub fn unfinished(&self, sessions: &mut impl Sessions) -> Unfinished {
+        let mut all = self
+            .transports
+            .tcp
+            .unfinished(|tag| sessions.stream(tag).queued() + self.tls.unacknowledged(tag));
+        all.sending += u64::from(self.transports.udp.has_work());
+        all
+    }
+
+    /// The last step of stopping: the next polls reset every connection.
+    pub fn reset_all(&mut self) {
+        self.transports.tcp.enter_phase(Phase::Resetting);
+    }
+
     fn give_up(&mut self, socket: SocketId, intent: Intent) {
         match protocol_of(socket) {
             Protocol::Tcp if self.tls.intercept(socket, intent) => {}
@@ -218,7 +248,7 @@ impl Sockets for Host {
 
     fn connect(&mut self, socket: SocketId, remote: SocketAddr) -> Result<SocketAddr, Errno> {
         match protocol_of(socket) {
-            Protocol::Tcp => self.transports.tcp.connect(&self.net, socket, remote),
+            Protocol::Tcp => self.transports.tcp.connect(&mut self.net, socket, remote),
             Protocol::Udp => self.transports.udp.connect(&self.net, socket, remote),
         }
     }

@@ -42,6 +42,7 @@ impl Host {
     /// Returns the old one, for a thread that has the time to free it.
     pub fn set_fib(&mut self, fib: Arc<Fib>) -> Arc<Fib> {
         self.forwarder.routes_changed();
+        self.net.routes.generation = self.net.routes.generation.wrapping_add(1);
         std::mem::replace(&mut self.net.routes.fib, fib)
     }
 

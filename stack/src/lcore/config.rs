@@ -1,6 +1,7 @@
 //! What a stack is made from. The values are already checked.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fastsock_dpdk::{Descriptors, Device, Impairments, UnstartedPort};
 use ipnet::IpNet;
@@ -15,6 +16,8 @@ pub struct StackConfig {
     /// How many packet buffers there are. By default, as many as the ports need.
     pub buffers: Option<u32>,
     pub idle: IdleMode,
+    /// How long stopping waits for peers to acknowledge what programs have written.
+    pub drain: Duration,
     pub tcp: TcpConfig,
     pub limits: Limits,
     pub hosts: Vec<HostSpec>,
@@ -69,6 +72,8 @@ pub enum Link {
 }
 
 impl StackConfig {
+    pub const DRAIN: Duration = Duration::from_secs(5);
+
     pub fn lcore_count(&self) -> usize {
         self.cpus.len().max(1)
     }

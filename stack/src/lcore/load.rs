@@ -33,6 +33,8 @@ pub struct RuntimeReport {
     pub rx_frames: u64,
     /// Packet buffers that are out of the pool now, on any lcore.
     pub buffers_in_use: u32,
+    /// Bytes that count against `limits.connection_memory` now, on any lcore.
+    pub connection_memory: usize,
 }
 
 impl Load {
@@ -62,6 +64,7 @@ impl Load {
             waiting_us: micros.next().unwrap_or(0),
             clock_hz: 0,
             buffers_in_use: 0,
+            connection_memory: 0,
             rx_bursts: self.rx_bursts,
             rx_frames: self.rx_frames,
         }

@@ -3,6 +3,7 @@
 mod capture;
 mod config;
 mod crew;
+mod drain;
 mod edge;
 mod error;
 mod guest;
@@ -21,6 +22,7 @@ mod thread;
 mod turn;
 
 use std::path::Path;
+use std::time::Duration;
 
 use fastsock_dpdk::{Eal, Pool};
 
@@ -37,14 +39,14 @@ pub use sniffer::{Captured, FrameFilter};
 pub use tables::HostControl;
 pub use turn::Lcore;
 
-use crate::HostCopy;
 use crate::apps::{self, AppView, Door, Service};
+use crate::{Host, HostCopy};
 use idle::Idler;
 use tables::Tables;
 use thread::{Answer, LcoreThread};
 use turn::Parts;
 
-/// Dropping it stops the lcores and closes the ports.
+/// Dropping it drains the connections, stops the lcores and closes the ports.
 pub struct Stack {
     /// Dropped first, since it waits for lcores' answers.
     door: Door,
@@ -52,6 +54,8 @@ pub struct Stack {
     hosts: Vec<Tables>,
     pool: Pool,
     eal: Eal,
+    /// `None` once it has drained.
+    drain_limit: Option<Duration>,
 }
 
 impl Stack {
@@ -83,7 +87,8 @@ impl Stack {
 
         let mut copies: Vec<_> =
             configs.iter().map(|host| HostCopy::all(host, crew.len())).collect();
-        let mut stack = Self { door, lcores: Vec::new(), hosts, pool: opener.pool, eal };
+        let mut stack =
+            Self { door, lcores: Vec::new(), hosts, pool: opener.pool, eal, drain_limit: None };
         for (index, (wires, apps)) in wires.into_iter().zip(apps).enumerate() {
             let cpu = config.cpus.get(index).copied().unwrap_or_else(rustix::thread::sched_getcpu);
             let (hosts, idler) = (
@@ -93,6 +98,7 @@ impl Stack {
             let parts = Parts { index, crew: crew.clone(), hosts, wires, apps, idler };
             stack.lcores.push(LcoreThread::start(eal, cpu, parts)?);
         }
+        stack.drain_limit = Some(config.drain);
         Ok(stack)
     }
 
@@ -154,7 +160,12 @@ impl Stack {
         let (loads, clock_hz) =
             (self.ask_all(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
         let buffers_in_use = self.pool.in_use();
-        loads.into_iter().map(|load| RuntimeReport { clock_hz, buffers_in_use, ..load }).collect()
+        let held = |lcore: &mut Lcore| lcore.hosts.iter().map(Host::connection_memory).sum();
+        let connection_memory = self.lcores[0].ask(held).wait();
+        loads
+            .into_iter()
+            .map(|load| RuntimeReport { clock_hz, buffers_in_use, connection_memory, ..load })
+            .collect()
     }
 
     fn host_names(&self) -> Vec<String> {

@@ -11,7 +11,7 @@ use super::ports::WirePort;
 use super::turn::Lcore;
 use crate::apps::SessionView;
 use crate::host_config::mac_text;
-use crate::summary::{NeighborState, SocketSummary};
+use crate::summary::{MoveReason, NeighborState, SocketSummary};
 
 /// A frame that the port segments counts once.
 #[derive(Clone, Debug, Serialize)]
@@ -64,6 +64,8 @@ pub struct SessionReport {
     pub cwnd_bytes: u32,
     /// `None` for all but TCP connections.
     pub engine: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_for: Option<MoveReason>,
     pub peer_window_bytes: u32,
     pub window_bytes: u32,
     pub bytes_retransmitted: u64,
@@ -271,6 +273,7 @@ fn session(
         min_rtt_us: socket.info.min_rtt_us,
         cwnd_bytes: socket.info.congestion_window,
         engine: socket.engine.map(|engine| engine.name()),
+        moved_for: socket.moved_for,
         peer_window_bytes: socket.info.send_window,
         window_bytes: socket.info.receive_window,
         bytes_retransmitted: socket.info.bytes_retransmitted,

@@ -111,7 +111,7 @@ impl Lcore {
     }
 
     /// Gives programs, ports and timers a bounded share each. Returns whether any had work.
-    fn turn(&mut self, now: Instant, guest: &mut impl Guest) -> bool {
+    pub(super) fn turn(&mut self, now: Instant, guest: &mut impl Guest) -> bool {
         self.hosts.iter_mut().for_each(|host| host.set_time(now));
         let mut worked = self.apps.poll(&mut self.hosts);
         let has_crew = self.crew.len() > 1;

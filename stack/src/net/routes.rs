@@ -28,6 +28,8 @@ pub struct Path {
 
 pub struct Routes {
     pub fib: Arc<Fib>,
+    /// Changes with `fib`, so that whoever keeps a [`Path`] knows to look it up again.
+    pub generation: u32,
     /// Spreads flows over gateways. Each router has its own, or those in a row would all split
     /// their traffic alike and leave paths unused.
     pub flow_hasher: FixedState,
@@ -40,6 +42,7 @@ impl Routes {
         let seed = Secret::new(config.seed).hash(Purpose::Gateway, ());
         Self {
             fib: RouteTable::new(config).fib(),
+            generation: 0,
             flow_hasher: FixedState::with_seed(seed.into()),
             addresses: Addresses::new(&config.ports),
             mtus: config.ports.iter().map(|port| port.mtu).collect(),

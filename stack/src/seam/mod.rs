@@ -88,8 +88,8 @@ pub enum Queue {
 
 /// A connection's two byte queues.
 ///
-/// An engine with buffers of its own receives by `deliver`. One without receives by `draft` and
-/// `publish`, and keeps bytes in the send queue until they are acknowledged.
+/// TCP receives by `write_ahead` and `publish`, and keeps bytes in the send queue until they are
+/// acknowledged. TLS has buffers of its own, and receives by `deliver`.
 pub trait Stream {
     /// Bytes that the program has written and that are not yet consumed. Only `consume` makes
     /// this smaller.
@@ -112,10 +112,10 @@ pub trait Stream {
 
     /// Stores bytes `offset` beyond what the program can see, even past the queue's capacity, and
     /// returns their checksum. `None` if memory has run out.
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum>;
+    fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum>;
 
-    /// Lets the program see the next `count` drafted bytes. Those beyond may be dropped, unless
-    /// `keeps_rest`.
+    /// Lets the program see the next `count` bytes written ahead. Those beyond may be dropped,
+    /// unless `keeps_rest`.
     fn publish(&mut self, count: usize, keeps_rest: bool);
 
     /// Bytes that the program can see and has not read.

@@ -43,7 +43,7 @@ delegate! {
     }
     fn consume(count: usize) {}
     fn deliver(bytes: &[u8]) -> usize { 0 }
-    fn draft(offset: usize, bytes: &[u8]) -> Option<Sum> { None }
+    fn write_ahead(offset: usize, bytes: &[u8]) -> Option<Sum> { None }
     fn publish(count: usize, keeps_rest: bool) {}
     fn unread() -> usize { 0 }
     fn await_reader(unread: usize) {}

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 
 use fastsock_session::{Errno, Options, TcpInfo};
 
-use super::handshake::Handshake;
+use super::open::Handshake;
 use super::output::Flow;
 use super::socket::{Socket, State};
-use super::{Holder, Intent, Tables, Tcp};
+use super::{Holder, Intent, Phase, Tables, Tcp};
 use crate::bindings::{Claim, Listener, Role};
+use crate::counters::Counter;
 use crate::flow::FlowKey;
 use crate::net::Net;
 use crate::net::routes::{or_loopback, unspecified};
@@ -60,7 +61,7 @@ impl Tcp {
 
     pub fn connect(
         &mut self,
-        net: &Net,
+        net: &mut Net,
         id: SocketId,
         to: SocketAddr,
     ) -> Result<SocketAddr, Errno> {
@@ -69,6 +70,13 @@ impl Tcp {
             State::Idle => {}
             State::Opening(..) => return Err(Errno::ALREADY),
             State::Listening | State::Open(..) => return Err(Errno::ISCONN),
+        }
+        if tables.phase != Phase::Serving {
+            return Err(Errno::NETDOWN);
+        }
+        if !tables.can_admit() {
+            net.counters.count(Counter::TcpNoMemory);
+            return Err(Errno::NOBUFS);
         }
         let remote = SocketAddr::new(or_loopback(to.ip()), to.port());
         if net.routes.is_group(remote.ip()) {
@@ -81,7 +89,7 @@ impl Tcp {
             Some(claim) => claim.port,
             None => tables.pick_port(net, key).ok_or(Errno::ADDRNOTAVAIL)?,
         };
-        let old_send_next = match tables.flows.get(&key) {
+        let old_snd_nxt = match tables.flows.get(&key) {
             Some(Holder::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
             Some(&Holder::TimeWait(serial)) => tables.end_time_wait(serial),
             None if socket.claim.is_some() && tables.bindings.is_served_elsewhere(&key) => {
@@ -93,9 +101,9 @@ impl Tcp {
             let claim = Claim::new(key.local(), Role::Outgoing, socket.owner, &socket.options);
             tables.bindings.add(*socket.claim.insert(claim));
         }
-        let handshake = Handshake::new(None, old_send_next, &socket.options, &tables.config);
+        let handshake = Handshake::new(None, old_snd_nxt, &socket.options, &tables.config);
         (socket.state, socket.intent) =
-            (State::Opening(Flow { key, path }, handshake), Intent::Use);
+            (State::Opening(Flow::new(key, path, &net.routes), handshake), Intent::Use);
         tables.add_flow(key, socket.index);
         tables.ready.push(socket.index);
         Ok(key.local())

@@ -1,4 +1,4 @@
-//! A buffer for runs on their way to or from an engine's ring.
+//! A buffer for payloads on their way to or from one of smoltcp's rings.
 
 const PAGE: usize = 4096;
 

@@ -1,9 +1,9 @@
 //! Finding whom a received segment is for: a connection, a handshake, a TIME-WAIT record, a
 //! listener, or nobody.
 
-use super::engine::Landing;
-use super::handshake::mss_for;
-use super::offload::{MAX_PAYLOAD, Run, is_plain};
+use super::gro::{GroBatch, MAX_PAYLOAD, is_plain};
+use super::io::Placement;
+use super::open::mss_for;
 use super::output::reply;
 use super::segment::{ACK, ECN_CONGESTED, FIN, Header, RST, SYN, Seq};
 use super::socket::{Socket, State};
@@ -23,7 +23,7 @@ const MIN_PATH_MTU_V4: u32 = 552;
 const MIN_PATH_MTU_V6: u32 = 1280;
 
 impl Tcp {
-    /// The segment may begin a run, which [`Tcp::join`] adds to. [`Tcp::end_run`] must follow
+    /// The segment may begin a batch, which [`Tcp::join`] adds to. [`Tcp::end_batch`] must follow
     /// before anything else is called.
     #[inline]
     pub fn receive<W: Wire>(
@@ -51,22 +51,22 @@ impl Tcp {
         }
         let connection = match holder {
             Some(Holder::Socket(index)) => {
-                self.sockets.get(index).and_then(|it| landing(it, header.seq))
+                self.sockets.get(index).and_then(|it| placement(it, header.seq))
             }
             _ => None,
         };
-        let (landing, reader) = connection.unwrap_or((Landing::BUFFER, None));
+        let (placement, reader) = connection.unwrap_or((Placement::BUFFER, None));
         let headers = || packet.pseudo_header(packet.payload.len()) + Sum::of(head);
         let headers = (!arrival.verified).then(headers);
-        self.stage
-            .begin(sessions, landing, reader, payload, headers)
+        self.gro
+            .begin(sessions, placement, reader, payload, headers)
             .ok_or(Counter::TcpBadChecksum)?;
         match holder {
             Some(Holder::Socket(socket)) if connection.is_none() => {
                 return self.continue_handshake(io, sessions, socket, &header);
             }
-            Some(Holder::Socket(socket)) if landing.joins && is_plain(&header, payload) => {
-                self.stage.run = Some(Run { socket, header });
+            Some(Holder::Socket(socket)) if placement.joins && is_plain(&header, payload) => {
+                self.gro.batch = Some(GroBatch { socket, header });
             }
             Some(Holder::Socket(socket)) => self.hand_over(io, sessions, socket, &header),
             Some(Holder::TimeWait(serial)) => {
@@ -77,7 +77,7 @@ impl Tcp {
         Ok(())
     }
 
-    /// Returns whether `frame` has joined a run that the frame `first` began.
+    /// Returns whether `frame` has joined a batch that the frame `first` began.
     #[inline]
     pub fn join(
         &mut self,
@@ -86,14 +86,14 @@ impl Tcp {
         frame: &[u8],
         verified: Verified,
     ) -> bool {
-        self.stage.run.is_some() && self.stage.join(sessions, first, frame, verified).is_some()
+        self.gro.batch.is_some() && self.gro.join(sessions, first, frame, verified).is_some()
     }
 
     /// Hands the joined segments to their connection.
     #[inline]
-    pub fn end_run<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) {
-        if let Some(run) = self.stage.run.take() {
-            self.hand_over(io, sessions, run.socket, &run.header);
+    pub fn end_batch<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) {
+        if let Some(batch) = self.gro.batch.take() {
+            self.hand_over(io, sessions, batch.socket, &batch.header);
         }
     }
 
@@ -114,17 +114,17 @@ impl Tcp {
                 handshake.error = Some(errno);
                 self.tables.ready.push(index);
             }
-            (State::Open(flow, connection), problem) if connection.engine.is_in_flight(seq) => {
+            (State::Open(flow, connection), problem) if connection.tcb.seq.is_in_flight(seq) => {
                 match problem {
                     // RFC 5927 §5.2: no error ends a connection that has worked.
                     Problem::Soft(errno) | Problem::Hard(errno) => {
-                        connection.soft_error = Some(errno)
+                        connection.timeouts.soft_error = Some(errno)
                     }
                     Problem::TooBig { mtu } => {
                         let is_ipv4 = flow.key.local_address.is_ipv4();
                         let least = if is_ipv4 { MIN_PATH_MTU_V4 } else { MIN_PATH_MTU_V6 };
                         flow.path.mtu = flow.path.mtu.min(mtu.max(least));
-                        connection.engine.lower_mss(mss_for(flow, flow.path.mtu));
+                        connection.tcb.lower_mss(mss_for(flow, flow.path.mtu));
                         self.tables.ready.push(index);
                     }
                 }
@@ -142,7 +142,7 @@ impl Tcp {
         header: &Header,
     ) {
         let Some(socket) = self.sockets.get_mut(index) else { return };
-        let is_urgent = socket.receive(&mut self.tables, io, sessions, self.stage.segment(header));
+        let is_urgent = socket.receive(&mut self.tables, io, sessions, self.gro.segment(header));
         if !is_urgent || self.serve(io, sessions, index) != Turn::Done {
             self.tables.ready.push(index);
         }
@@ -158,15 +158,15 @@ impl Tcp {
     ) -> Result<(), Counter> {
         let record = *self.tables.time_wait.get(serial).ok_or(Counter::TcpInTimeWait)?;
         if header.flags & (SYN | ACK | RST) == SYN && record.yields_to(header) {
-            let old_send_next = self.tables.end_time_wait(serial);
-            return self.begin_handshake(io, sessions, &record.key, header, arrival, old_send_next);
+            let old_snd_nxt = self.tables.end_time_wait(serial);
+            return self.begin_handshake(io, sessions, &record.key, header, arrival, old_snd_nxt);
         }
-        if header.has(RST) && header.seq == record.receive_next {
+        if header.has(RST) && header.seq == record.rcv_nxt {
             self.tables.end_time_wait(serial);
             return Ok(());
         }
         // A bare ACK gets no answer, or two ends in TIME-WAIT could keep each other busy.
-        if !header.has(RST) && header.span(self.stage.payload_len()) > 0 {
+        if !header.has(RST) && header.span(self.gro.payload_len()) > 0 {
             reply(io, &record.key, &record.ack(io.now));
         }
         Err(Counter::TcpInTimeWait)
@@ -175,7 +175,7 @@ impl Tcp {
 
 /// Where a connection wants a payload, and the session that it is for.
 #[inline]
-fn landing(socket: &Socket, seq: Seq) -> Option<(Landing, Option<Tag>)> {
+fn placement(socket: &Socket, seq: Seq) -> Option<(Placement, Option<Tag>)> {
     let State::Open(_, connection) = &socket.state else { return None };
-    Some((connection.engine.landing(seq), socket.reader()))
+    Some((connection.placement(seq), socket.reader()))
 }

@@ -1,28 +1,20 @@
-//! TCP: the tables, timers and socket calls that every engine shares.
+//! TCP. This file has a host's tables and timers. A connection is made in [`open`], keeps its state
+//! in a [`tcb`], is carried by an [`engine`], and ends in [`close`].
 
-mod acks;
 mod calls;
+mod close;
 mod connection;
-mod cookies;
 mod copy_buffer;
-mod either;
 mod engine;
-mod handshake;
-mod holding;
+mod gro;
 mod input;
-mod ledger;
-mod limitation;
-mod native;
-mod offload;
-mod opening;
+mod io;
+mod open;
 mod output;
-mod rtt;
+mod reclaim;
 mod segment;
-mod smol;
 mod socket;
-mod tally;
-mod time_wait;
-mod timestamps;
+mod tcb;
 
 use fastsock_session::{Protocol, TcpInfo, TcpState};
 use foldhash::HashMap;
@@ -31,6 +23,7 @@ use crate::bindings::Bindings;
 use crate::counters::Counter;
 use crate::flow::FlowKey;
 use crate::host_config::TcpConfig;
+use crate::memory::{Budget, Need};
 use crate::net::Io;
 use crate::ready::{ReadyList, Turn};
 use crate::seam::Sessions;
@@ -39,19 +32,21 @@ use crate::summary::SocketSummary;
 use crate::time::Instant;
 use crate::timer_wheel::TimerWheel;
 use crate::wire::Wire;
-use cookies::Cookies;
-use either::Engines;
-use offload::Stage;
+pub use close::Phase;
+use close::{Record, TimeWait};
+use engine::Engines;
+use gro::Gro;
+use open::Cookies;
+use reclaim::Reclaim;
 use segment::Seq;
 use socket::Socket;
-use time_wait::{Record, TimeWait};
 
 /// The most sockets, timers and TIME-WAIT records that one poll sees to, of each.
-const BUDGET: usize = 256;
-/// Timers further off than `FAR` nanoseconds fire together, at steps of `GRAIN`, so that a quiet
+const BATCH: usize = 256;
+/// Timers further off than `FAR` nanoseconds fire together, at steps of `TIMER_GRAIN`, so that a quiet
 /// host seldom wakes.
 const FAR: u64 = 1 << 24;
-const GRAIN: u64 = 1 << 20;
+const TIMER_GRAIN: u64 = 1 << 20;
 
 /// What the program has said about the socket's end. It only moves on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +66,8 @@ enum Holder {
 pub struct Tcp {
     sockets: Slab<Socket>,
     tables: Tables,
-    stage: Stage,
+    gro: Gro,
+    reclaim: Reclaim,
     /// The latest time heard of.
     now: Instant,
 }
@@ -87,12 +83,14 @@ struct Tables {
     engines: Engines,
     cookies: Cookies,
     half_open: usize,
+    budget: Budget,
+    phase: Phase,
 }
 
 impl Tcp {
-    pub fn new(config: TcpConfig, bindings: Bindings) -> Self {
+    pub fn new(config: TcpConfig, bindings: Bindings, budget: Budget) -> Self {
         let (flows, time_wait, ready, cookies, half_open) = Default::default();
-        let (timers, engines) = (TimerWheel::new(), Engines::new(config.engine));
+        let (timers, engines) = (TimerWheel::new(), Engines::new(config.engine, budget.clone()));
         let tables = Tables {
             config,
             flows,
@@ -103,8 +101,11 @@ impl Tcp {
             engines,
             cookies,
             half_open,
+            budget,
+            phase: Phase::Serving,
         };
-        Self { sockets: Slab::new(Protocol::Tcp), tables, stage: Stage::new(), now: Instant::ZERO }
+        let (sockets, gro, reclaim) = (Slab::new(Protocol::Tcp), Gro::new(), Reclaim::new());
+        Self { sockets, tables, gro, reclaim, now: Instant::ZERO }
     }
 
     pub fn set_time(&mut self, now: Instant) {
@@ -114,29 +115,36 @@ impl Tcp {
     pub fn poll<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) -> bool {
         self.now = io.now;
         let tables = &mut self.tables;
-        for _ in 0..BUDGET {
+        for _ in 0..BATCH {
             let Some(index) = tables.timers.pop(io.now) else { break };
             tables.ready.push(index);
         }
-        for _ in 0..BUDGET {
+        for _ in 0..BATCH {
             if tables.time_wait.deadline() > io.now {
                 break;
             }
             tables.drop_oldest_time_wait();
+            self.reclaim.schedule(io.now, self.sockets.len());
         }
         let mut worked = false;
-        for _ in 0..tables.ready.len().min(BUDGET) {
+        for _ in 0..tables.ready.len().min(BATCH) {
             let Some(index) = self.tables.ready.pop() else { break };
             let turn = self.serve(io, sessions, index);
             worked |= self.tables.ready.end_turn(index, turn);
         }
         self.tables.ready.end_round();
+        if self.reclaim.due_at <= io.now {
+            self.reclaim();
+        }
         worked
     }
 
     pub fn deadline(&self) -> Instant {
         let Tables { ready, timers, time_wait, .. } = &self.tables;
-        if ready.len() > 0 { Instant::ZERO } else { timers.deadline().min(time_wait.deadline()) }
+        match ready.len() {
+            0 => timers.deadline().min(time_wait.deadline()).min(self.reclaim.due_at),
+            _ => Instant::ZERO,
+        }
     }
 
     pub fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
@@ -147,12 +155,14 @@ impl Tcp {
             remote: Some(record.key.remote()),
             tag: None,
             engine: None,
+            moved_for: None,
             info: TcpInfo { state: TcpState::TimeWait as u32, ..TcpInfo::default() },
         });
         self.sockets.iter().map(|socket| socket.summary(self.now)).chain(waiting)
     }
 
     fn serve<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions, index: u32) -> Turn {
+        self.reclaim.schedule(io.now, self.sockets.len());
         let Some(socket) = self.sockets.get_mut(index) else { return Turn::Done };
         socket.serve(&mut self.tables, io, sessions).unwrap_or_else(|| {
             self.remove(index);
@@ -169,8 +179,13 @@ impl Tcp {
 impl Tables {
     #[inline]
     fn arm(&mut self, now: Instant, index: u32, deadline: Instant) {
-        let slack = if deadline.nanos_since(now) > FAR { GRAIN - 1 } else { 0 };
+        let slack = if deadline.nanos_since(now) > FAR { TIMER_GRAIN - 1 } else { 0 };
         self.timers.arm(index, Instant::from_nanos(deadline.as_nanos() | slack));
+    }
+
+    /// Whether there is memory for one more connection.
+    fn can_admit(&mut self) -> bool {
+        self.budget.has_room(0, Need::Admission) && self.flows.try_reserve(1).is_ok()
     }
 
     fn add_flow(&mut self, key: FlowKey, socket: u32) {
@@ -195,7 +210,7 @@ impl Tables {
     fn end_time_wait(&mut self, serial: u32) -> Option<Seq> {
         let record = self.time_wait.take(serial)?;
         self.forget(&record);
-        Some(record.send_next)
+        Some(record.snd_nxt)
     }
 
     fn drop_oldest_time_wait(&mut self) -> bool {

@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 
-use super::engine::{Output, Payload};
+use super::io::{Output, Payload};
 use super::segment::{CHECKSUM_AT, ECN_CONGESTED, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
 use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::flow::FlowKey;
 use crate::net::output::{Egress, Emit, IpHeader, Marks, build_with, ipv4_header_sum, set_length};
-use crate::net::routes::Path;
+use crate::net::routes::{Path, Routes};
 use crate::net::{ETHERNET_HEADER, Io, ip};
 use crate::wire::{Frame, Wire};
 
@@ -18,21 +18,56 @@ const IPV4_CHECKSUM_AT: usize = ETHERNET_HEADER + 10;
 pub struct Flow {
     pub key: FlowKey,
     pub path: Path,
+    /// That of the routes when the path was looked up.
+    generation: u32,
+    /// If not, `path` is the last that there was, and nothing is sent.
+    is_routed: bool,
+}
+
+impl Flow {
+    pub fn new(key: FlowKey, path: Path, routes: &Routes) -> Self {
+        Self { key, path, generation: routes.generation, is_routed: true }
+    }
+
+    /// Looks the path up again if the routes have changed. Returns whether they have.
+    #[inline]
+    pub fn follow_routes(&mut self, routes: &Routes) -> bool {
+        let has_changed = self.generation != routes.generation;
+        if has_changed {
+            self.look_up(routes);
+        }
+        has_changed
+    }
+
+    #[cold]
+    fn look_up(&mut self, routes: &Routes) {
+        let path = routes.path(self.key.local_address, self.key.remote_address);
+        (self.generation, self.is_routed) = (routes.generation, path.is_ok());
+        // An MTU that was learnt holds for as long as the next hop does.
+        if let Ok(path) = path
+            && (path.port, path.next_hop) != (self.path.port, self.path.next_hop)
+        {
+            self.path = path;
+        }
+    }
 }
 
 /// Sends the segments of one flow.
-pub struct Sender<'a, 'io, W> {
+pub struct FlowOutput<'a, 'io, W> {
     pub io: &'a mut Io<'io, W>,
     pub flow: &'a Flow,
     pub marks: Marks,
 }
 
-impl<W: Wire> Output for Sender<'_, '_, W> {
+impl<W: Wire> Output for FlowOutput<'_, '_, W> {
     fn has_room(&mut self) -> bool {
         self.io.has_room(&self.flow.path)
     }
 
     fn send(&mut self, header: &Header, payload: impl Payload, mss: usize) {
+        if !self.flow.is_routed {
+            return self.io.count(Counter::NoRoute);
+        }
         // As in Linux, the ECN field is TCP's and not the program's.
         let traffic_class = self.marks.traffic_class & !ECN_CONGESTED | header.ecn;
         let (marks, payload) = (Marks { traffic_class, ..self.marks }, RefCell::new(payload));
@@ -49,8 +84,8 @@ impl<W: Wire> Output for Sender<'_, '_, W> {
 pub fn reply<W: Wire>(io: &mut Io<W>, key: &FlowKey, header: &Header) {
     match io.net.routes.path(key.local_address, key.remote_address) {
         Ok(path) => {
-            Sender { io, flow: &Flow { key: *key, path }, marks: Marks::default() }
-                .send_bare(header);
+            let flow = &Flow::new(*key, path, &io.net.routes);
+            FlowOutput { io, flow, marks: Marks::default() }.send_bare(header);
         }
         Err(_) => io.count(Counter::NoRoute),
     }

@@ -1,22 +1,28 @@
 //! One TCP socket in any state, and its turn in the ready list.
 
+use std::time::Duration;
+
 use fastsock_session::{Errno, Options, Protocol, TcpInfo, TcpState};
 
+use super::close::{Phase, Record};
 use super::connection::Connection;
-use super::engine::{Segment, Verdict, Wishes};
-use super::handshake::Handshake;
-use super::output::{Flow, Sender};
-use super::time_wait::Record;
+use super::io::{Output, Segment, Verdict};
+use super::open::{Handshake, mss_for};
+use super::output::{Flow, FlowOutput};
+use super::tcb::SendOptions;
 use super::{Intent, Tables};
 use crate::bindings::{Claim, Role};
-use crate::checksum::Sum;
 use crate::counters::Counter;
 use crate::net::Io;
+use crate::net::routes::Routes;
 use crate::ready::Turn;
-use crate::seam::{Event, Queue, Sessions, Stream, Tag};
+use crate::seam::{Event, Sessions, Stream, Tag};
 use crate::summary::SocketSummary;
 use crate::time::Instant;
 use crate::wire::Wire;
+
+/// How long a reset waits for a busy port to take the data that goes ahead of it.
+const ABORT_LIMIT: Duration = Duration::from_millis(200);
 
 pub struct Socket {
     pub index: u32,
@@ -38,43 +44,8 @@ pub enum State {
     Open(Flow, Connection),
 }
 
-// An idle connection on the native engine holds nothing else, and there may be a million.
+// An idle connection holds nothing else, and there may be a million.
 const _: () = assert!(size_of::<Socket>() <= 1280);
-
-/// Stands in for the queues of a connection that has been released.
-struct NoStream;
-
-impl Stream for NoStream {
-    fn queued(&mut self) -> usize {
-        0
-    }
-
-    fn peek(&mut self, _offset: usize, _into: &mut [u8]) {}
-
-    fn consume(&mut self, _count: usize) {}
-
-    fn deliver(&mut self, _bytes: &[u8]) -> usize {
-        0
-    }
-
-    fn draft(&mut self, _offset: usize, _bytes: &[u8]) -> Option<Sum> {
-        None
-    }
-
-    fn publish(&mut self, _count: usize, _keeps_rest: bool) {}
-
-    fn unread(&mut self) -> usize {
-        0
-    }
-
-    fn await_reader(&mut self, _unread: usize) {}
-
-    fn capacity(&mut self, _queue: Queue) -> usize {
-        0
-    }
-
-    fn grow(&mut self, _queue: Queue, _capacity: usize) {}
-}
 
 impl Socket {
     pub fn new(index: u32, tag: Option<Tag>, owner: u32, options: Options, state: State) -> Self {
@@ -98,7 +69,11 @@ impl Socket {
         match &mut self.state {
             State::Open(..) => return self.serve_connection(tables, io, sessions),
             State::Opening(flow, handshake) if !is_given_up => {
-                let mut sender = Sender { io, flow, marks: (&self.options).into() };
+                flow.follow_routes(&io.net.routes);
+                if tables.phase == Phase::Resetting {
+                    handshake.error = Some(Errno::NETDOWN);
+                }
+                let mut sender = FlowOutput { io, flow, marks: (&self.options).into() };
                 match handshake.poll(&mut sender, &self.options) {
                     Ok(deadline) => tables.arm(io.now, self.index, deadline),
                     Err(errno) => {
@@ -125,23 +100,20 @@ impl Socket {
         sessions: &mut impl Sessions,
         segment: Segment,
     ) -> bool {
-        let mut stream = self.reader().map(|tag| sessions.stream(tag));
+        let stream = self.reader().map(|tag| sessions.stream(tag));
         let State::Open(flow, connection) = &mut self.state else { return false };
-        let (now, mut sender) = (io.now, Sender { io, flow, marks: (&self.options).into() });
-        let (engine, shared) = (&mut connection.engine, &mut tables.engines);
-        let verdict = engine.receive(shared, now, segment, stream.as_mut(), &mut sender);
+        follow_routes(flow, connection, &io.net.routes);
+        let (now, output) = (io.now, &mut FlowOutput { io, flow, marks: (&self.options).into() });
+        let verdict = connection.receive(&mut tables.engines, now, segment, stream, output);
         match verdict {
             Verdict::Dropped(reason) => io.count(reason),
             Verdict::Reset => {
                 io.count(Counter::TcpResetByPeer);
                 connection.reset_by_peer();
+                connection.retire(&mut tables.engines, now);
                 tables.remove_flow(&flow.key);
             }
-            Verdict::Taken | Verdict::Urgent => connection.heard(now),
-        }
-        // At once, while the bytes are in the cache.
-        if let Some(stream) = stream.as_mut().filter(|_| connection.may_deliver()) {
-            connection.engine.deliver(stream);
+            Verdict::Taken | Verdict::Urgent => {}
         }
         verdict == Verdict::Urgent
     }
@@ -169,13 +141,11 @@ impl Socket {
         io: &mut Io<W>,
         sessions: &mut impl Sessions,
     ) -> Option<Turn> {
-        let (turn, has_queued) = match self.tag {
-            Some(tag) => self.exchange(tables, io, &mut sessions.stream(tag)),
-            None => self.exchange(tables, io, &mut NoStream),
-        };
+        let (turn, has_queued) =
+            self.take_turn(tables, io, &mut self.tag.map(|it| sessions.stream(it)));
         let State::Open(_, connection) = &mut self.state else { return Some(turn) };
         if let Some(tag) = self.tag {
-            connection.tell(has_queued, |event| sessions.event(tag, event));
+            connection.tell(|event| sessions.event(tag, event));
         }
         if self.intent >= Intent::Close && connection.outcome.is_some() {
             self.release(tables, sessions);
@@ -183,12 +153,19 @@ impl Socket {
         }
         if let Some(tag) = self.tag.take_if(|_| self.intent >= Intent::Close && !has_queued) {
             sessions.event(tag, Event::Released);
+            if !connection.charge_socket(&tables.budget, size_of::<Self>()) {
+                io.count(Counter::TcpNoMemory);
+                self.intent = Intent::Abort;
+                return Some(Turn::Again);
+            }
         }
         Some(turn)
     }
 
-    /// Moves bytes both ways. Also returns whether the program has more queued, where that matters.
-    fn exchange<W: Wire>(
+    /// Sends, and ends the connection if it is over. Also returns whether a program that has closed
+    /// it still has bytes queued.
+    #[inline]
+    fn take_turn<W: Wire>(
         &mut self,
         tables: &mut Tables,
         io: &mut Io<W>,
@@ -196,54 +173,55 @@ impl Socket {
     ) -> (Turn, bool) {
         let State::Open(flow, connection) = &mut self.state else { return (Turn::Done, false) };
         let (now, options, is_given_up) = (io.now, &self.options, self.intent >= Intent::Close);
-        if is_given_up {
-            connection.orphan(now);
-        } else if connection.may_deliver() {
-            connection.engine.deliver(stream);
-        }
         if connection.outcome.is_some() {
-            let has_queued = stream.queued() > 0;
             self.free_port(tables);
-            return (Turn::Done, has_queued);
+            return (Turn::Done, false);
         }
+        if is_given_up {
+            connection.timeouts.orphan(now);
+        }
+        follow_routes(flow, connection, &io.net.routes);
         // RFC 2525 §2.17: the peer must learn that its data was not read.
-        let loses_data = self.intent == Intent::Close && connection.engine.has_undelivered();
-        let resets = loses_data || self.intent == Intent::Abort;
-        // Linux sends within `write`, so what the window allows goes out even ahead of a reset.
-        let wishes = Wishes { options, finish: self.intent > Intent::Use && !resets };
-        let sender = &mut Sender { io, flow, marks: options.into() };
-        let turn = connection.engine.transmit(&mut tables.engines, now, wishes, stream, sender);
-        connection.limits.enter(now, connection.engine.limitation());
+        let is_aborting = connection.has_refused_data || self.intent == Intent::Abort;
+        let wanted =
+            SendOptions { options, finish: self.intent > Intent::Use && !is_aborting, is_aborting };
+        let output = &mut FlowOutput { io, flow, marks: options.into() };
+        // Linux sends within `write`, so what the windows allow goes out even ahead of a reset.
+        let turn = connection.transmit(&mut tables.engines, now, wanted, stream, output);
 
-        let (state, mut deadline) = (connection.engine.state(), Instant::NEVER);
-        if resets {
-            connection.reset(now, Errno::CONNABORTED, sender);
-            io.net.counters.add(Counter::TcpDataAfterClose, loses_data.into());
-        } else if matches!(state, TcpState::TimeWait | TcpState::Closed) {
+        let (state, mut deadline) = (connection.state(), Instant::NEVER);
+        if matches!(state, TcpState::TimeWait | TcpState::Closed) {
             connection.outcome = Some(Ok(()));
-        } else {
-            deadline = connection.watch(now, options, sender);
+        } else if tables.phase == Phase::Resetting {
+            if !output.has_room() {
+                return (Turn::Starved, true);
+            }
+            connection.give_up(now, Errno::CONNRESET, output);
+        } else if !is_aborting {
+            deadline = connection.watch(now, options, output);
+        } else if turn == Turn::Done || now >= connection.timeouts.orphaned_at + ABORT_LIMIT {
+            connection.reset(now, Errno::CONNABORTED, output);
+            output.count(Counter::TcpDataAfterClose, connection.has_refused_data.into());
         }
         if connection.outcome.is_none() {
-            tables.arm(io.now, self.index, deadline);
+            connection.charge_lists(&tables.budget);
+            tables.arm(now, self.index, deadline);
             return (turn, is_given_up && stream.queued() > 0);
         }
-        if state == TcpState::TimeWait && !resets {
-            let last = connection.engine.bare_ack(now);
+        connection.retire(&mut tables.engines, now);
+        if state == TcpState::TimeWait {
+            let last = connection.tcb.bare_ack(now);
             tables.enter_time_wait(io, Record::new(now, flow.key, self.claim.take(), &last));
         } else {
             tables.remove_flow(&flow.key);
             self.free_port(tables);
         }
-        (Turn::Done, stream.queued() > 0)
+        (Turn::Done, false)
     }
 
     fn release(&mut self, tables: &mut Tables, sessions: &mut impl Sessions) {
         self.abandon_handshake(tables);
         self.free_port(tables);
-        if let State::Open(_, connection) = std::mem::replace(&mut self.state, State::Idle) {
-            connection.engine.retire(&mut tables.engines);
-        }
         if let Some(tag) = self.tag.take() {
             sessions.event(tag, Event::Released);
         }
@@ -254,12 +232,9 @@ impl Socket {
             State::Idle => (TcpState::Closed, None, TcpInfo::default()),
             State::Listening => (TcpState::Listen, None, TcpInfo::default()),
             State::Opening(flow, handshake) => (handshake.state(), Some(flow), TcpInfo::default()),
-            State::Open(flow, connection) => {
-                let limited_us =
-                    connection.limits.micros(connection.outcome.is_none().then_some(now));
-                (connection.state(), Some(flow), TcpInfo { limited_us, ..connection.engine.info() })
-            }
+            State::Open(flow, connection) => (connection.state(), Some(flow), connection.info(now)),
         };
+        let engine = if let State::Open(_, it) = &self.state { Some(&it.engine) } else { None };
         let path_mtu = flow.map_or(0, |flow| flow.path.mtu.min(u16::MAX.into()));
         SocketSummary {
             protocol: Protocol::Tcp,
@@ -267,11 +242,16 @@ impl Socket {
             local: flow.map(|flow| flow.key.local()).or(self.claim.map(|claim| claim.local())),
             remote: flow.map(|flow| flow.key.remote()),
             tag: self.tag,
-            engine: match &self.state {
-                State::Open(_, connection) => Some(connection.engine.kind()),
-                _ => None,
-            },
+            engine: engine.map(|engine| engine.kind),
+            moved_for: engine.and_then(|engine| engine.moved_for),
             info: TcpInfo { state: state as u32, path_mtu, ..info },
         }
+    }
+}
+
+#[inline]
+fn follow_routes(flow: &mut Flow, connection: &mut Connection, routes: &Routes) {
+    if flow.follow_routes(routes) {
+        connection.tcb.lower_mss(mss_for(flow, flow.path.mtu));
     }
 }

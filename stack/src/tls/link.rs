@@ -9,14 +9,19 @@ use rustls::Connection;
 
 use super::records::Records;
 use crate::counters::{Counter, Counters};
+use crate::memory::Budget;
 use crate::seam::{Event, Sessions, SocketId, Stream, Tag};
 use crate::tcp::{Intent, Tcp};
 use crate::time::Instant;
 
 /// RFC 8446 §5.1.
 pub const MAX_RECORD: usize = 1 << 14;
-/// How long a handshake may take, and how long a closed connection may go without progress.
+/// How long a handshake may take, and how long a closed connection waits for the peer's close.
 const PATIENCE: Duration = Duration::from_secs(100);
+/// The most that a record adds to its plaintext, in the cipher suites on offer.
+const RECORD_OVERHEAD: usize = 32;
+/// How soon encryption is tried again when there was no memory for a single record.
+const MEMORY_RETRY: Duration = Duration::from_millis(20);
 
 pub struct Link {
     pub socket: SocketId,
@@ -45,13 +50,13 @@ struct Milestones {
 }
 
 impl Link {
-    pub fn new(socket: SocketId, tag: Tag, tls: Connection) -> Self {
+    pub fn new(socket: SocketId, tag: Tag, tls: Connection, budget: &Budget) -> Self {
         let connected = matches!(tls, Connection::Server(_));
         let so_far = Milestones { connected, ..Milestones::default() };
         Self {
             socket,
             tag,
-            records: Records::default(),
+            records: Records::new(budget),
             tls,
             wished: Intent::Use,
             passed_on: Intent::Use,
@@ -101,7 +106,7 @@ impl Link {
         let is_writing = self.encrypt(&mut stream, plaintext);
         drop(stream);
 
-        let is_late = now >= self.watch(now);
+        let is_late = now >= self.watch(now, is_writing);
         if is_late && self.is_handshaking() {
             self.fail(Errno::TIMEDOUT, Counter::TlsTimeout, counters);
         }
@@ -116,7 +121,12 @@ impl Link {
             self.tell(is_delivered || is_writing, sessions);
         }
         self.records.trim();
-        self.watch(now)
+        let is_starved = is_writing && self.can_encrypt() && self.records.outgoing.is_empty();
+        self.watch(now, is_writing).min(if is_starved {
+            now + MEMORY_RETRY
+        } else {
+            Instant::NEVER
+        })
     }
 
     /// Returns whether the program has been given all that has come so far.
@@ -176,9 +186,11 @@ impl Link {
     /// Returns whether the program has more queued.
     fn encrypt(&mut self, stream: &mut impl Stream, plaintext: &mut [u8]) -> bool {
         self.flush();
-        let is_open = !self.is_handshaking() && self.passed_on == Intent::Use;
         let mut queued = stream.queued();
-        while queued > 0 && is_open && self.error().is_none() && self.records.wants_more() {
+        while queued > 0
+            && self.can_encrypt()
+            && self.records.reserve_outgoing(queued.min(MAX_RECORD) + RECORD_OVERHEAD)
+        {
             let record = &mut plaintext[..queued.min(MAX_RECORD)];
             stream.peek(0, record);
             let Ok(taken @ 1..) = self.tls.writer().write(record) else { break };
@@ -187,6 +199,10 @@ impl Link {
             self.flush();
         }
         queued > 0
+    }
+
+    fn can_encrypt(&self) -> bool {
+        !self.is_handshaking() && self.passed_on == Intent::Use && self.error().is_none()
     }
 
     fn flush(&mut self) {
@@ -204,14 +220,16 @@ impl Link {
         }
     }
 
-    /// Keeps the time limit up to date, and returns it.
-    fn watch(&mut self, now: Instant) -> Instant {
+    /// Keeps the time limit up to date, and returns it. While there is data to send TCP's limits
+    /// apply, since a peer may keep its window shut for as long as it answers.
+    fn watch(&mut self, now: Instant, is_writing: bool) -> Instant {
         let is_closed = self.wished >= Intent::Close;
-        let has_moved = std::mem::take(&mut self.records.has_moved);
-        let is_waiting = is_closed || self.is_handshaking() && self.heard.connected;
+        let is_waiting = match self.is_handshaking() {
+            true => is_closed || self.heard.connected,
+            false => is_closed && !is_writing && self.records.outgoing.is_empty(),
+        };
         self.give_up_at = match is_waiting && self.error().is_none() {
             false => Instant::NEVER,
-            true if is_closed && has_moved => now + PATIENCE,
             true => self.give_up_at.min(now + PATIENCE),
         };
         self.give_up_at
@@ -227,7 +245,6 @@ impl Link {
             // RFC 2525 §2.17: the peer must learn that its data was not read.
             Intent::Close if !is_delivered => Intent::Abort,
             Intent::Close if has_failed => Intent::Close,
-            Intent::Close if is_writing && is_late => Intent::Abort,
             Intent::Close if is_writing => Intent::Use,
             Intent::Close if self.peer_has_closed || is_late || !is_sent => Intent::Close,
             // After the alert that says why.

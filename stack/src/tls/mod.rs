@@ -24,6 +24,7 @@ pub(crate) use self::listeners::Listeners;
 pub use self::profile::Profile;
 pub use self::registry::Registry;
 use crate::counters::Counters;
+use crate::memory::{Budget, Need};
 use crate::ready::ReadyList;
 use crate::seam::{Event, OneOf, Role, Security, Sessions, SocketId, Stream, Tag};
 use crate::slab::Slab;
@@ -41,14 +42,15 @@ pub(crate) struct Tls {
     ready: ReadyList,
     timers: TimerWheel,
     plaintext: Box<[u8]>,
+    budget: Budget,
 }
 
 impl Tls {
-    pub fn new(listeners: Arc<Listeners>) -> Self {
+    pub fn new(listeners: Arc<Listeners>, budget: Budget) -> Self {
         let (by_tag, by_socket, ready) = Default::default();
         let (links, timers) = (Slab::new(Protocol::Tcp), TimerWheel::new());
         let plaintext = vec![0; link::MAX_RECORD].into();
-        Self { listeners, links, by_tag, by_socket, ready, timers, plaintext }
+        Self { listeners, links, by_tag, by_socket, ready, timers, plaintext, budget }
     }
 
     pub fn secure(&mut self, socket: SocketId, tag: Tag, security: Security) {
@@ -57,7 +59,7 @@ impl Tls {
             Role::Client(connection) => {
                 // A socket whose attempt to connect has failed may try again.
                 self.forget(tag);
-                self.add(Link::new(socket, tag, (*connection).into()));
+                self.add(Link::new(socket, tag, (*connection).into(), &self.budget));
             }
         }
     }
@@ -108,7 +110,16 @@ impl Tls {
                 break;
             }
         }
+        if turns > 0 {
+            tcp.schedule_reclaim();
+        }
         turns > 0
+    }
+
+    /// The bytes of records that the tag's peer has yet to acknowledge.
+    pub fn unacknowledged(&self, tag: Tag) -> usize {
+        let link = self.by_tag.get(&tag).and_then(|index| self.links.get(*index));
+        link.map_or(0, |link| link.records.outgoing.len())
     }
 
     pub fn deadline(&self) -> Instant {
@@ -186,9 +197,10 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
         let Some(config) = self.tls.listeners.get(listener) else {
             return self.sessions.accepted(listener, socket, local, remote);
         };
+        self.tls.budget.has_room(records::BASE_BYTES, Need::Admission).then_some(())?;
         let connection = ServerConnection::new(config).ok()?;
         let tag = self.sessions.accepted(listener, socket, local, remote)?;
-        self.tls.add(Link::new(socket, tag, connection.into()));
+        self.tls.add(Link::new(socket, tag, connection.into(), &self.tls.budget));
         Some(tag)
     }
 

@@ -2,33 +2,58 @@
 
 use std::collections::VecDeque;
 
+use crate::memory::{Budget, Charge, Need};
 use crate::seam::{Queue, Stream, Sum};
 
-/// How much an engine may deliver before it is decrypted, and how far encryption runs ahead of TCP.
+/// How far encryption runs ahead of TCP, and half of the first window.
 const AHEAD: usize = 128 << 10;
+/// All that a queue holds while memory is scarce: a record, and a segment to spare.
+const FRUGAL: usize = 32 << 10;
 /// An empty queue keeps no more memory than this.
 const KEPT: usize = 2048;
+/// What rustls holds for a connection: its keys and state, and a record.
+pub const BASE_BYTES: usize = 24 << 10;
 
-#[derive(Default)]
 pub struct Records {
     pub incoming: VecDeque<u8>,
     pub outgoing: VecDeque<u8>,
-    /// How far into `outgoing` TCP has read. An engine may leave bytes there until they are
-    /// acknowledged.
+    /// How far into `outgoing` TCP has read. It leaves bytes there until they are acknowledged.
     peeked: usize,
-    /// What an engine has written beyond `incoming`, and not yet published.
-    draft: Vec<u8>,
-    /// What an engine has grown `incoming`'s capacity to.
+    /// What TCP has written beyond `incoming`, and not yet published.
+    ahead: Vec<u8>,
+    /// What TCP has grown `incoming`'s capacity to.
     grown: usize,
     /// TCP waits to be woken when `incoming` is shorter than this.
     wake_below: usize,
-    /// TCP has consumed something since this was last cleared.
-    pub has_moved: bool,
+    charge: Charge,
 }
 
 impl Records {
-    pub fn wants_more(&self) -> bool {
-        self.outgoing.len() < self.peeked + AHEAD
+    pub fn new(budget: &Budget) -> Self {
+        let (incoming, outgoing, peeked, ahead, grown, wake_below) = Default::default();
+        let charge = budget.charge(BASE_BYTES);
+        Self { incoming, outgoing, peeked, ahead, grown, wake_below, charge }
+    }
+
+    /// Whether encryption should go on, and there is memory for `bytes` more.
+    pub fn reserve_outgoing(&mut self, bytes: usize) -> bool {
+        let (length, capacity) = (self.outgoing.len(), self.outgoing.capacity());
+        let has_room = length < self.peeked + AHEAD
+            && (length + bytes <= capacity || self.may_grow(length + bytes))
+            && self.outgoing.try_reserve(bytes).is_ok();
+        self.update_charge();
+        has_room
+    }
+
+    /// Whether a queue may grow to hold `length`, for which it may take twice that.
+    fn may_grow(&self, length: usize) -> bool {
+        let need = if length <= FRUGAL { Need::Progress } else { Need::Speed };
+        self.charge.budget().has_room(2 * length, need)
+    }
+
+    fn update_charge(&mut self) {
+        let queues = self.incoming.capacity() + self.outgoing.capacity() + self.ahead.capacity();
+        self.charge.set(BASE_BYTES + queues);
     }
 
     /// Whether TCP has waited for room, and now has it.
@@ -37,14 +62,16 @@ impl Records {
     }
 
     pub fn trim(&mut self) {
-        for queue in [&mut self.incoming, &mut self.outgoing] {
-            if queue.is_empty() && queue.capacity() > KEPT {
-                *queue = VecDeque::new();
-            }
+        if self.outgoing.is_empty() && self.outgoing.capacity() > KEPT {
+            self.outgoing = VecDeque::new();
         }
-        if self.draft.is_empty() && self.draft.capacity() > KEPT {
-            self.draft = Vec::new();
+        if self.incoming.is_empty() && self.ahead.is_empty() && self.incoming.capacity() > KEPT {
+            self.incoming = VecDeque::new();
         }
+        if self.ahead.is_empty() && self.ahead.capacity() > KEPT {
+            self.ahead = Vec::new();
+        }
+        self.update_charge();
     }
 }
 
@@ -68,27 +95,32 @@ impl Stream for &mut Records {
     fn consume(&mut self, count: usize) {
         self.outgoing.drain(..count);
         self.peeked = self.peeked.saturating_sub(count);
-        self.has_moved |= count > 0;
     }
 
     fn deliver(&mut self, bytes: &[u8]) -> usize {
-        let count = bytes.len().min(AHEAD.saturating_sub(self.incoming.len()));
-        self.incoming.extend(&bytes[..count]);
-        if count < bytes.len() {
-            self.wake_below = AHEAD;
-        }
+        let count = self.write_ahead(0, bytes).map_or(0, |_| bytes.len());
+        self.publish(count, false);
         count
     }
 
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+    /// Takes the memory for `publish` too, which cannot fail.
+    fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         let end = offset + bytes.len();
-        self.draft.resize(self.draft.len().max(end), 0);
-        Some(Sum::copying(&mut self.draft[offset..end], bytes))
+        let length = self.incoming.len() + end;
+        if end > self.ahead.capacity() || length > self.incoming.capacity() {
+            let has_room = self.may_grow(length)
+                && self.ahead.try_reserve(end.saturating_sub(self.ahead.len())).is_ok()
+                && self.incoming.try_reserve(end).is_ok();
+            self.update_charge();
+            has_room.then_some(())?;
+        }
+        self.ahead.resize(self.ahead.len().max(end), 0);
+        Some(Sum::copying(&mut self.ahead[offset..end], bytes))
     }
 
     fn publish(&mut self, count: usize, keeps_rest: bool) {
-        self.incoming.extend(&self.draft[..count]);
-        self.draft.drain(..if keeps_rest { count } else { self.draft.len() });
+        self.incoming.extend(&self.ahead[..count]);
+        self.ahead.drain(..if keeps_rest { count } else { self.ahead.len() });
     }
 
     fn unread(&mut self) -> usize {
@@ -103,6 +135,7 @@ impl Stream for &mut Records {
     fn capacity(&mut self, queue: Queue) -> usize {
         match queue {
             Queue::Send => u32::MAX as usize,
+            Queue::Receive if !self.may_grow(2 * AHEAD) => FRUGAL,
             Queue::Receive => self.grown.max(2 * AHEAD),
         }
     }

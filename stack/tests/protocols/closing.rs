@@ -5,7 +5,7 @@ use fastsock_session::{Errno, Options, Protocol};
 use fastsock_stack::seam::Event::{Connected, Failed, PeerFinished, Released, SendFinished};
 
 use crate::harness::peer::{ACK, FIN, Peer, RST, SYN, ack};
-use crate::harness::{Pair, SERVER, by_engine, millis, noise, secs};
+use crate::harness::{Pair, SERVER, millis, noise, secs};
 
 #[test]
 fn a_close_still_delivers_what_is_queued() {
@@ -30,12 +30,11 @@ fn a_close_still_delivers_what_is_queued() {
 fn an_abort_resets_behind_the_data() {
     let mut net = Pair::new();
     let (client, server) = net.connection(SERVER);
-    net.b.stop_reading(server);
+    net.b.set_room(server, 0);
     net.a.write(client, b"sorry");
     net.a.abort(client);
     net.settle();
-    // The native engine has put the bytes in the queue already, where they come before the error.
-    assert_eq!((net.a.states(), net.b.failure(server).is_some()), (vec![], by_engine(false, true)));
+    assert_eq!((net.a.states(), net.b.failure(server).is_some()), (vec![], true));
     net.b.set_room(server, 5);
     net.settle();
     assert_eq!(net.b[server].received, b"sorry");

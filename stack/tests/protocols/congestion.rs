@@ -1,11 +1,11 @@
-//! What the native engine makes of a path, in virtual time: goodput, growth and sharing.
+//! What a connection makes of a path, in virtual time: goodput, growth and sharing.
 
 use std::time::Duration;
 
 use fastsock_session::{Congestion, Options};
 use fastsock_stack::host_config::TcpEngine;
 
-use crate::harness::{Cable, Pair, SERVER, millis, secs};
+use crate::harness::{Cable, Pair, SERVER, millis, sack_engine, secs};
 
 const RATE: u64 = 100_000_000;
 /// Of a full frame's time on the wire, what is payload.
@@ -13,7 +13,7 @@ const GOODPUT: f64 = RATE as f64 * 1448.0 / 1538.0;
 
 /// Flows from `a` to `b` that never run dry, and the sessions at each end.
 fn flows(cable: Cable, options: &[Options]) -> (Pair, Vec<(usize, usize)>) {
-    let mut net = Pair::with(1, |config| config.tcp.engine = TcpEngine::Native);
+    let mut net = Pair::with(1, |config| config.tcp.engine = sack_engine());
     net.cable = Cable { loss: 0.0, ..cable };
     let connect = |(port, options): (u16, &Options)| {
         (net.a.options, net.b.options) = (*options, *options);
@@ -67,7 +67,7 @@ fn random_loss_leaves_what_the_square_root_law_allows() {
 }
 
 #[test]
-fn on_either_engine_the_algorithm_may_be_changed_after_the_handshake() {
+fn on_every_engine_the_algorithm_may_be_changed_after_the_handshake() {
     use Congestion::{Cubic, Reno};
     for engine in TcpEngine::ALL {
         for (first, second, kept) in [(Cubic, Reno, 0.45..0.55), (Reno, Cubic, 0.65..0.75)] {
@@ -137,4 +137,43 @@ fn pacing_keeps_a_whole_window_from_overrunning_a_short_queue() {
     // The queue holds 93,000.
     let (took, overflows) = send(150_000);
     assert!(took < millis(100) && overflows == 0, "{took:?}, {overflows}");
+}
+
+fn bbr() -> Options {
+    Options { congestion: Congestion::Bbr, ..Options::default() }
+}
+
+#[test]
+fn bbr_keeps_its_rate_under_random_loss() {
+    let [cubic, bbr] = [Options::default(), bbr()].map(|options| {
+        let (mut net, ends) =
+            flows(Cable { loss: 0.01, ..bottleneck(millis(20), 256) }, &[options]);
+        shares(&mut net, &ends, secs(1), secs(6))[0]
+    });
+    assert!(bbr > 0.5 && bbr > 5.0 * cubic, "{bbr} against {cubic}");
+}
+
+#[test]
+fn bbr_fills_the_path_and_not_a_deep_queue() {
+    let [cubic, bbr] = [Options::default(), bbr()].map(|options| {
+        let (mut net, ends) = flows(bottleneck(millis(20), 4000), &[options]);
+        net.run_for(secs(3));
+        let (mut share, mut rtt_ms) = (0.0, 0);
+        for _ in 0..100 {
+            share += shares(&mut net, &ends, millis(0), millis(70))[0] / 100.0;
+            rtt_ms += net.a.info(ends[0].0).rtt_us / 100;
+        }
+        assert!(share > 0.93, "{share}");
+        rtt_ms / 1000
+    });
+    assert!(bbr < 30 && cubic > 60, "{bbr} ms against {cubic}");
+}
+
+#[test]
+fn bbr_flows_share_a_bottleneck_and_take_up_what_one_leaves() {
+    let (mut net, ends) = flows(bottleneck(millis(10), 128), &[bbr(); 3]);
+    let together = shares(&mut net, &ends, secs(3), secs(8));
+    assert!(together.iter().all(|share| (0.15..0.55).contains(share)), "{together:?}");
+    ends[1..].iter().for_each(|(client, _)| net.a.abort(*client));
+    assert!(shares(&mut net, &ends, secs(3), secs(1))[0] > 0.9);
 }

@@ -3,7 +3,7 @@
 use fastsock_session::{Options, TcpState};
 
 use crate::harness::peer::{ACK, Peer, RST, SYN, ack, lone_host_with};
-use crate::harness::{Pair, SERVER, by_engine, noise, secs};
+use crate::harness::{Pair, SERVER, noise, secs};
 
 /// A listener with no room for a half-open connection, which has answered a SYN.
 fn flooded() -> Peer {
@@ -23,10 +23,7 @@ fn a_cookie_keeps_the_options() {
     net.run_until(|net| net.a[client].received.len() == bytes.len());
     assert!(net.a[client].received == bytes);
     let (ours, theirs) = (net.b.info(server), net.a.info(client));
-    assert_eq!(
-        (ours.send_mss, ours.has_sack, ours.has_timestamps),
-        by_engine((1460, 1, 0), (1448, 1, 1))
-    );
+    assert_eq!((ours.send_mss, ours.has_sack, ours.has_timestamps), (1448, 1, 1));
     assert_eq!(ours.send_window_scale, theirs.receive_window_scale);
     assert_eq!(net.b.counter("tcp_half_open_full"), 1);
 }

@@ -9,7 +9,7 @@ use crate::harness::{millis, noise, secs};
 /// A connection whose program reads nothing.
 fn not_reading(receive_buffer: u32) -> Peer {
     let mut peer = Peer::connected(Options { receive_buffer, ..Options::default() });
-    peer.net.b.stop_reading(peer.session);
+    peer.net.b.set_room(peer.session, 0);
     peer
 }
 

@@ -5,7 +5,7 @@ use fastsock_session::{Options, Protocol, TcpState};
 
 use crate::harness::peer::{ACK, CWR, ECE, FIN, Peer, RST, SYN, Segment, ack, lone_host};
 use crate::harness::samples::{repair, samples};
-use crate::harness::{SERVER, SERVER_V6, by_engine, millis, noise, secs};
+use crate::harness::{SERVER, SERVER_V6, if_pinned, millis, noise, secs};
 
 /// `HOSTILE_SEEDS` asks for a longer run.
 fn seeds(usual: u64) -> std::ops::Range<u64> {
@@ -93,7 +93,7 @@ fn hostile_segments() {
         let info = peer.net.b.info(session);
         let is_live = info.bytes_in_flight > 0 && info.state != TcpState::Closed as u32;
         assert!(
-            !is_live || !peer.wait(secs(by_engine(13, 121))).is_empty(),
+            !is_live || !peer.wait(secs(if_pinned(13, 121))).is_empty(),
             "seed {seed} stopped retransmitting"
         );
         peer.net.b.close(session);

@@ -1,14 +1,17 @@
 //! Neighbours, routes and ICMP.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use fastsock_session::{Errno, Options, Protocol};
-use fastsock_stack::host_config::RouteConfig;
+use fastsock_stack::host_config::{NeighborConfig, RouteConfig};
+use fastsock_stack::routing::RouteTable;
 use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, IpProtocol};
 
-use crate::harness::peer::{HOST, PEER, Peer, ip_frame, lone_host};
+use crate::harness::peer::{HOST, PEER, Peer, SYN, ip_frame, lone_host, lone_host_with};
 use crate::harness::wire::ip_packet;
-use crate::harness::{Pair, SERVER, SERVER_V6, millis, noise, secs};
+use crate::harness::{Pair, SERVER, SERVER_V6, mac, millis, noise, secs};
 
 /// An ICMP message of either version, with its checksum filled in.
 fn icmp_frame(source: IpAddr, destination: IpAddr, head: [u8; 8], body: &[u8]) -> Vec<u8> {
@@ -136,8 +139,30 @@ fn fragmentation_needed_shrinks_segments_if_it_quotes_data_in_flight() {
         peer.net.inject(&[too_big(&quote)]);
         assert_eq!(peer.net.b.info(peer.session).path_mtu, expected_mtu);
     }
-    // smoltcp sends them at its timeout.
-    let wait = millis(crate::harness::by_engine(250, 0));
-    let lengths: Vec<_> = peer.wait(wait).iter().map(|it| it.payload.len()).collect();
+    let lengths: Vec<_> = peer.wait(millis(0)).iter().map(|it| it.payload.len()).collect();
     assert_eq!(lengths, [600, 400]);
+}
+
+#[test]
+fn connections_and_handshakes_follow_a_change_of_route() {
+    let gateway = NeighborConfig { address: [198, 18, 0, 9].into(), mac: mac(9) };
+    let table = RefCell::new(None);
+    let net = lone_host_with(|config| {
+        config.neighbors.push(gateway);
+        table.replace(Some(RouteTable::new(config)));
+    });
+    let (mut peer, mut table) = (Peer::facing(net, Options::default()), table.take().unwrap());
+    peer.connect();
+    peer.net.b.connect("198.18.0.1:81");
+    peer.write(b"unanswered");
+    let mut next_hops_by = |route: &str| {
+        table.add(route, "").unwrap();
+        peer.net.b.host.set_fib(table.fib());
+        peer.net.run_for(secs(8));
+        let frames = peer.net.take_captured();
+        frames.iter().map(|frame| (frame[5], frame[47] & SYN != 0)).collect::<BTreeSet<_>>()
+    };
+    assert_eq!(next_hops_by("198.18.0.1/32 via 198.18.0.9"), [(9, false), (9, true)].into());
+    assert_eq!(next_hops_by("blackhole 198.18.0.1/32"), [].into());
+    assert!(peer.net.b.counter("no_route") > 0 && peer.net.b.failure(peer.session).is_none());
 }

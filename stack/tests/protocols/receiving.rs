@@ -1,14 +1,14 @@
-//! What the native engine tells a scripted peer of the segments that it receives.
+//! What a host tells a scripted peer of the segments that it receives.
 
 use fastsock_session::Options;
 use fastsock_stack::seam::Event;
 
 use crate::harness::peer::{ACK, CWR, ECE, FIN, Peer, SYN, Segment, ack};
 use crate::harness::{millis, noise, secs};
-use crate::recovery::{native_peer, syn};
+use crate::recovery::{distant_peer, syn};
 
 fn plain_peer() -> Peer {
-    native_peer(syn(), true, Options::default())
+    distant_peer(syn(), true, Options::default())
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn holes_are_bounded_and_the_stream_still_completes() {
 
 #[test]
 fn an_old_timestamp_is_refused_until_the_clock_may_have_wrapped() {
-    let mut peer = native_peer(syn().stamp(u32::MAX, 0), true, Options::default());
+    let mut peer = distant_peer(syn().stamp(u32::MAX, 0), true, Options::default());
     peer.send(ack(0, 0).data(b"abc").stamp(5, 0));
     let answer = peer.send(ack(3, 0).data(b"old").stamp(4, 0)).remove(0);
     assert_eq!((answer.ack, answer.stamp.unwrap().1), (3, 5), "RFC 7323 §5.3");
@@ -75,7 +75,7 @@ fn an_old_timestamp_is_refused_until_the_clock_may_have_wrapped() {
 
 #[test]
 fn the_timestamp_echoed_is_that_of_the_first_segment_unacknowledged() {
-    let mut peer = native_peer(syn().stamp(1, 0), true, Options::default());
+    let mut peer = distant_peer(syn().stamp(1, 0), true, Options::default());
     let mut echo = |segment: Segment| peer.send(segment).pop().map(|it| it.stamp.unwrap().1);
     assert_eq!(echo(ack(0, 0).data(&[0; 900]).stamp(2, 0)), None);
     assert_eq!(echo(ack(900, 0).data(&[0; 900]).stamp(3, 0)), Some(2), "RFC 7323 §4.3");
@@ -85,7 +85,7 @@ fn the_timestamp_echoed_is_that_of_the_first_segment_unacknowledged() {
 
 #[test]
 fn a_newer_timestamp_reuses_time_wait_whatever_the_sequence_number() {
-    let mut peer = native_peer(syn().stamp(10, 0), true, Options::default());
+    let mut peer = distant_peer(syn().stamp(10, 0), true, Options::default());
     peer.net.b.close(peer.session);
     peer.wait(millis(0));
     peer.send(ack(0, 1).flags(FIN | ACK).stamp(20, 0));
@@ -95,7 +95,7 @@ fn a_newer_timestamp_reuses_time_wait_whatever_the_sequence_number() {
 
 #[test]
 fn a_mark_is_echoed_until_the_sender_has_slowed_down() {
-    let mut peer = native_peer(syn().flags(SYN | ECE | CWR), true, Options::default());
+    let mut peer = distant_peer(syn().flags(SYN | ECE | CWR), true, Options::default());
     let mut answer = |at: i32, flags: u8, ecn: u8| {
         peer.send(Segment { ecn, ..ack(at * 1400, 0).flags(flags).data(&[0; 1400]) })[0].flags
     };
@@ -110,7 +110,8 @@ fn a_mark_is_echoed_until_the_sender_has_slowed_down() {
 
 #[test]
 fn the_window_is_the_queues_room_and_reopens_only_by_a_useful_amount() {
-    let mut peer = native_peer(syn(), true, Options { receive_buffer: 8000, ..Options::default() });
+    let mut peer =
+        distant_peer(syn(), true, Options { receive_buffer: 8000, ..Options::default() });
     peer.net.b.set_room(peer.session, 0);
     assert_eq!(peer.send(ack(0, 0).data(&[0; 8000]))[0].window, 0);
     let mut read = |count| {

@@ -1,14 +1,13 @@
-//! How the native engine finds and repairs losses, against a scripted peer 10 ms away.
+//! How losses are found and repaired, against a scripted peer 10 ms away.
 
 use fastsock_session::Options;
-use fastsock_stack::host_config::TcpEngine;
 
 use crate::harness::peer::{ACK, CWR, ECE, FIN, Peer, SYN, Segment, ack};
-use crate::harness::{millis, secs};
+use crate::harness::{millis, sack_engine, secs};
 
 /// `syn` has the options to offer, but for SACK.
-pub fn native_peer(syn: Segment, offers_sack: bool, options: Options) -> Peer {
-    let mut peer = Peer::listening_on(TcpEngine::Native, options);
+pub fn distant_peer(syn: Segment, offers_sack: bool, options: Options) -> Peer {
+    let mut peer = Peer::listening_on(sack_engine(), options);
     peer.offers_sack = offers_sack;
     peer.send(syn);
     peer.wait(millis(10));
@@ -23,7 +22,7 @@ pub fn syn() -> Segment {
 
 /// A host that sent its first window, of ten segments of 1,000 bytes, a round trip ago.
 fn sending(syn: Segment, offers_sack: bool, bytes: usize) -> Peer {
-    let mut peer = native_peer(syn, offers_sack, Options::default());
+    let mut peer = distant_peer(syn, offers_sack, Options::default());
     assert_eq!(peer.write(&vec![7; bytes]).len(), 10, "RFC 6928");
     assert_eq!(peer.wait(millis(10)), []);
     peer
@@ -89,7 +88,7 @@ fn a_lost_tail_is_probed_after_two_round_trips() {
 
 #[test]
 fn a_lost_fin_is_probed_once_a_delayed_ack_is_ruled_out() {
-    let mut peer = native_peer(syn(), true, Options::default());
+    let mut peer = distant_peer(syn(), true, Options::default());
     peer.net.b.shutdown(peer.session);
     assert_eq!(peer.wait(millis(69)).len(), 1);
     assert_eq!(peer.wait(millis(3))[0].flags, FIN | ACK);
@@ -145,7 +144,7 @@ fn a_needless_recovery_is_undone_by_a_duplicate_report() {
 #[test]
 fn a_needless_timeout_is_undone_by_the_timestamp() {
     for is_needless in [true, false] {
-        let mut peer = native_peer(syn().stamp(1, 0), false, Options::default());
+        let mut peer = distant_peer(syn().stamp(1, 0), false, Options::default());
         let original = peer.write(&[7; 9880])[0].stamp.unwrap().0;
         let copy = peer.wait(millis(250))[0].stamp.unwrap().0;
         let answer = peer.send(ack(0, 988).stamp(2, if is_needless { original } else { copy }));

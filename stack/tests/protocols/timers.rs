@@ -90,3 +90,19 @@ fn fin_wait_2_ends_only_once_the_program_has_closed() {
     peer.wait(secs(2));
     assert_eq!(peer.net.b.states(), [TcpState::Listen]);
 }
+
+#[test]
+fn a_closed_connection_waits_for_as_long_as_its_reader_answers() {
+    for length in [20_000, 1 << 20] {
+        let mut net = Pair::new();
+        let (client, server) = net.connection(SERVER);
+        net.a.set_room(client, 0);
+        net.b.write(server, &vec![7; length]);
+        net.b.close(server);
+        net.run_for(secs(5000));
+        net.a.set_room(client, usize::MAX);
+        net.run_for(secs(1));
+        assert_eq!(net.a[client].received.len(), length);
+        assert_eq!(net.a[client].events, [Event::Connected, Event::PeerFinished]);
+    }
+}

@@ -33,6 +33,7 @@ fn client() -> TlsSettings<'static> {
 
 /// Returns both sessions as soon as TCP has connected. `None` leaves that end plain.
 fn dial(net: &mut Pair, ours: Option<TlsSettings>, theirs: Option<TlsSettings>) -> (usize, usize) {
+    net.b.options.reuse_address = true;
     let (listener, client) = (net.b.listen(SERVER).unwrap(), net.a.connect(SERVER));
     if let Some(settings) = theirs {
         let security = Profile::new(&settings).unwrap().to_listen().unwrap();
@@ -134,13 +135,15 @@ fn a_reset_comes_after_the_data_before_it() {
 }
 
 #[test]
-fn a_closed_session_does_not_wait_for_ever() {
-    for unsent in [0, 4 << 20] {
+fn a_closed_session_does_not_wait_for_ever_for_a_peer_that_has_gone() {
+    for (unsent, limit) in [(0, 110), (4 << 20, 930)] {
         let (mut net, client, server) = connection();
         net.a.set_room(client, 0);
         net.b.write(server, &vec![0; unsent]);
         net.b.close(server);
-        assert!(net.run_until(|net| net.b.saw(server, Released)) < secs(110));
+        net.run_for(secs(1));
+        net.cable.loss = 1.0;
+        assert!(net.run_until(|net| net.b.saw(server, Released)) < secs(limit));
     }
 }
 
@@ -229,4 +232,48 @@ fn a_program_has_only_so_many_profiles_and_equal_ones_count_once() {
         assert_eq!(registry.get(7).err(), Some(Errno::NOKEY));
         assert_eq!(add(most), Ok(7));
     }
+}
+
+#[test]
+fn a_closed_connection_waits_for_a_reader_that_pauses() {
+    for length in [20_000, 400_000, 4 << 20] {
+        let ((mut net, client, server), bytes) = (connection(), noise(1, length));
+        net.a.set_room(client, 0);
+        net.b.write(server, &bytes);
+        net.b.close(server);
+        net.run_for(secs(3000));
+        net.a.set_room(client, usize::MAX);
+        net.run_for(secs(1));
+        assert!(net.a[client].received == bytes && net.a.saw(client, PeerFinished), "{length}");
+    }
+}
+
+#[test]
+fn slow_readers_keep_to_the_memory_limit_and_all_finish() {
+    const LIMIT: usize = 4 << 20;
+    let mut net = Pair::with(0, |config| config.limits.connection_memory = LIMIT);
+    let bytes = noise(1, 1 << 20);
+    let ends = [(); 20].map(|()| {
+        let ends = dial(&mut net, Some(client()), Some(server()));
+        net.settle();
+        ends
+    });
+    for (client, server) in ends {
+        net.a.set_room(client, 0);
+        net.b.write(server, &bytes);
+    }
+    let held = |net: &Pair| net.a.host.connection_memory().max(net.b.host.connection_memory());
+    assert!(!net.run(net.now + secs(10), |net| held(net) > LIMIT) && held(&net) > LIMIT / 4);
+    ends.iter().for_each(|(client, _)| net.a.set_room(*client, usize::MAX));
+    net.run_until(|net| {
+        assert!(held(net) <= LIMIT);
+        ends.iter().all(|(client, _)| net.a[*client].received.len() == bytes.len())
+    });
+    for (client, server) in ends {
+        assert!(net.a[client].received == bytes);
+        net.a.close(client);
+        net.b.close(server);
+    }
+    net.run_for(secs(3));
+    assert_eq!(held(&net), 0);
 }

@@ -5,7 +5,7 @@ use fastsock_stack::seam::Event;
 use fastsock_stack::wire::Offloads;
 
 use crate::harness::peer::{ACK, Peer, ack};
-use crate::harness::{Cable, Pair, SERVER, SERVER_V6, by_engine, millis, noise, secs};
+use crate::harness::{Cable, Pair, SERVER, SERVER_V6, if_pinned, millis, noise, secs};
 
 /// Sends `length` bytes each way and closes.
 fn exchange(net: &mut Pair, (client, server): (usize, usize), length: usize) {
@@ -205,18 +205,18 @@ fn maxseg_binds_both_ends_and_tcp_info_tells_the_story() {
     let (sender, receiver) = (net.a.info(client), net.b.info(server));
     assert_eq!((sender.state, sender.path_mtu), (TcpState::Established as u32, 1500));
     // Timestamps take 12 bytes of each segment.
-    let (mss, scale) = by_engine((1000, 3), (988, 9));
+    let (mss, scale) = (988, if_pinned(3, 9));
     assert_eq!([sender.send_mss, receiver.send_mss, receiver.receive_mss], [mss; 3]);
     assert_eq!([sender.bytes_sent, sender.bytes_acked, receiver.bytes_received], [100_000; 3]);
     assert_eq!((sender.min_rtt_us, sender.bytes_in_flight), (10_000, 0));
-    assert_eq!(sender.rto_us, 200_000 + by_engine(0, sender.rtt_us));
+    assert_eq!(sender.rto_us, 200_000 + sender.rtt_us);
     // The first sample includes ARP.
     assert!((10_000..15_000).contains(&sender.rtt_us) && sender.congestion_window > 10_000);
     assert_eq!((sender.send_window, sender.send_window_scale), (receiver.receive_window, scale));
 
     net.cable.loss = 1.0;
     net.a.write(client, &[0; 900]);
-    net.run_for(millis(by_engine(300, 100)));
+    net.run_for(millis(if_pinned(300, 100)));
     let sender = net.a.info(client);
     assert_eq!((sender.segments_retransmitted, sender.bytes_retransmitted), (1, 900));
 }

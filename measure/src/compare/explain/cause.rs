@@ -21,7 +21,7 @@ const FULL_LINK: f64 = 80.0;
 const LEAST_DELAY: f64 = 20.0;
 
 /// The counters that show where packets are lost.
-const DROPS: [(&str, &str); 16] = [
+const DROPS: [(&str, &str); 17] = [
     ("cable_lost", "the cable loses frames"),
     ("cable_queue_full", "the cable's queue overflows"),
     ("rx_missed", "a port's receive ring overflows"),
@@ -37,6 +37,7 @@ const DROPS: [(&str, &str); 16] = [
     ("tcp_bad_checksum", "segments arrive damaged"),
     ("tcp_too_many_holes", "the receiver cannot keep all that comes out of order"),
     ("tcp_accept_queue_full", "the server's backlog overflows"),
+    ("tcp_no_memory", "connections are refused for want of memory"),
     ("udp_queue_full", "the receiving program does not keep up with its datagrams"),
 ];
 
@@ -75,10 +76,25 @@ pub fn find(evidence: &Evidence) -> Option<(Cause, Vec<String>)> {
         other_loss,
         slow_programs,
     ];
-    let Finding { kind, summary, clauses } = suspects.iter().find_map(|test| test(evidence))?;
+    let Finding { kind, summary, mut clauses } = suspects.iter().find_map(|test| test(evidence))?;
+    clauses.extend(change_of_engine(evidence));
     let (witnesses, clauses): (Vec<_>, Vec<_>) = clauses.into_iter().unzip();
     let sentence = format!("The {} side {summary}: {}.", evidence.label, clauses.join("; "));
     Some((Cause { kind: kind.to_owned(), sentence }, witnesses))
+}
+
+/// Leaving smoltcp is an answer to trouble and not its cause, so it only adds to a finding.
+fn change_of_engine(it: &Evidence) -> Option<(String, String)> {
+    let busiest = MOVES.iter().map(|(reason, words)| {
+        let text =
+            format!("its busiest connection has left smoltcp after {words}, for {{}}% of the run");
+        (moved_for(reason), text)
+    });
+    let many = MOVES.iter().map(|(reason, words)| {
+        let text = format!("{{}} connections a second leave smoltcp after {words}");
+        (rate_of(&format!("tcp_moved_for_{reason}")), text)
+    });
+    busiest.chain(many).find(|(name, _)| it.rose(name)).map(|(name, text)| it.clause(&name, &text))
 }
 
 fn shared_cpu(it: &Evidence) -> Option<Finding> {

@@ -10,6 +10,8 @@ pub const RTT: &str = "rtt_us";
 pub const LEAST_RTT: &str = "min_rtt_us";
 pub const CONGESTION_WINDOW: &str = "cwnd_bytes";
 pub const PEER_WINDOW: &str = "peer_window_bytes";
+/// For how much of the run the busiest connection was on the native engine.
+pub const ON_NATIVE: &str = "on_native_engine_percent";
 pub const UNREAD: &str = "unread_bytes";
 /// Follows the name of each counter of `fastsock show errors`.
 pub const PER_SECOND: &str = "_per_second";
@@ -17,6 +19,22 @@ pub const PERCENT: &str = "_percent";
 /// What a connection accounts its time to.
 pub const LIMITS: [&str; 6] =
     ["application", "send_buffer", "peer_window", "congestion_window", "recovery", "port"];
+
+/// Why a connection leaves smoltcp, as `moved_for` has it and in words.
+pub const MOVES: [(&str, &str); 7] = [
+    ("loss", "a loss"),
+    ("reordering", "data out of order"),
+    ("ecn", "a congestion mark"),
+    ("rings", "outgrowing its ring"),
+    ("idle", "idling"),
+    ("bbr", "asking for BBR"),
+    ("memory", "finding no socket free"),
+];
+
+/// For how much of the run the busiest connection had left smoltcp for that reason.
+pub fn moved_for(reason: &str) -> String {
+    format!("moved_for_{reason}{PERCENT}")
+}
 
 pub fn limited_by(limit: &str) -> String {
     format!("limited_by_{limit}{PERCENT}")

@@ -94,3 +94,14 @@ fn drops_explain_a_workload_without_connections() {
         "The new side loses packets: a port's receive ring overflows, 4000000 a second (against 0)."
     );
 }
+
+#[test]
+fn a_change_of_engine_is_told_beside_its_cause() {
+    let [good, lossy] = [("good", 0.0), ("native: loss", 100.0)].map(|(name, share)| {
+        let mut runs = side(name);
+        runs.iter_mut().for_each(|run| _ = run.counters.insert(names::moved_for("loss"), share));
+        runs
+    });
+    let Cause { kind, sentence } = explained(&good, &lossy).cause.unwrap();
+    assert!(kind == "loss" && sentence.contains("left smoltcp after a loss"), "{sentence}");
+}

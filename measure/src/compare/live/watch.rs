@@ -141,6 +141,11 @@ fn of_connection(mut looks: Vec<Value>) -> Counters {
     for name in [names::RTT, names::LEAST_RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
         counters.insert(name.to_owned(), quantile(numbers(&looks, name).collect(), 0.5));
     }
+    let share = |field, value: &str| {
+        100.0 * looks.iter().filter(|it| it[field] == value).count() as f64 / looks.len() as f64
+    };
+    counters.insert(names::ON_NATIVE.into(), share("engine", "native"));
+    counters.extend(names::MOVES.map(|(it, _)| (names::moved_for(it), share("moved_for", it))));
     let spent = |limit| session[format!("{limit}_us")].as_f64().unwrap_or(0.0);
     let life: f64 = names::LIMITS.map(spent).iter().sum();
     counters.extend(names::LIMITS.map(|it| (names::limited_by(it), 100.0 * spent(it) / life)));

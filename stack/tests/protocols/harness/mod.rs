@@ -46,9 +46,14 @@ pub fn engine() -> TcpEngine {
     std::env::var("FASTSOCK_TEST_ENGINE").map_or(TcpEngine::default(), named)
 }
 
-/// For what the engines do differently.
-pub fn by_engine<T>(smoltcp: T, native: T) -> T {
-    if engine() == TcpEngine::Native { native } else { smoltcp }
+/// For what a connection that is pinned to smoltcp does differently.
+pub fn if_pinned<T>(pinned: T, otherwise: T) -> T {
+    if engine() == TcpEngine::Smoltcp { pinned } else { otherwise }
+}
+
+/// The same, but never one that pins a connection to smoltcp, which reads no SACK blocks.
+pub fn sack_engine() -> TcpEngine {
+    if_pinned(TcpEngine::Native, engine())
 }
 
 pub struct Pair {
@@ -62,6 +67,8 @@ pub struct Pair {
     pub directions: [Direction; 2],
     /// If present, `a` is unplugged and what `b` sends ends up here.
     pub captured: Option<Vec<Vec<u8>>>,
+    /// If present, every frame sent is added. The flag says that it was for `b`.
+    pub history: Option<Vec<(bool, Vec<u8>)>>,
     /// By time of arrival and order of sending; the flag says that it is for `b`.
     in_flight: BTreeMap<(Instant, u64), (bool, Vec<u8>)>,
     pub frames_sent: u64,
@@ -101,10 +108,16 @@ impl Pair {
             cable: Cable { delay: Duration::from_micros(50), ..Cable::default() },
             directions: Default::default(),
             captured: None,
+            history: None,
             in_flight: BTreeMap::new(),
             frames_sent: 0,
             random: fastrand::Rng::with_seed(seed),
         }
+    }
+
+    /// `a` is side 0.
+    pub fn node(&mut self, side: usize) -> &mut Node {
+        if side == 0 { &mut self.a } else { &mut self.b }
     }
 
     /// Connects `a` to `b` by way of a listener that is then closed. Returns both sessions.
@@ -137,11 +150,14 @@ impl Pair {
 
     /// Hands `b` a burst.
     pub fn inject(&mut self, frames: &[Vec<u8>]) {
-        for frame in frames {
-            self.frames_sent += 1;
-            self.in_flight.insert((self.now, 2 * self.frames_sent), (true, frame.clone()));
-        }
+        frames.iter().for_each(|frame| self.arrive(true, frame.clone()));
         self.run_for(Duration::ZERO);
+    }
+
+    /// Has the frame arrive at the next step.
+    pub fn arrive(&mut self, for_b: bool, frame: Vec<u8>) {
+        self.frames_sent += 1;
+        self.in_flight.insert((self.now, 2 * self.frames_sent), (for_b, frame));
     }
 
     /// Returns whether it was done before `end`.
@@ -181,6 +197,7 @@ impl Pair {
     }
 
     fn carry(&mut self, for_b: bool, frame: Vec<u8>) {
+        self.history.iter_mut().for_each(|history| history.push((for_b, frame.clone())));
         let direction = &mut self.directions[usize::from(for_b)];
         self.frames_sent += 1;
         direction.carry(&self.cable, &mut self.random, self.now, frame, |arrival, copy, frame| {

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo, TcpState};
 use fastsock_stack::Host;
-use fastsock_stack::host_config::HostConfig;
+use fastsock_stack::host_config::{HostConfig, TcpEngine};
 use fastsock_stack::seam::{Event, Queue, Sessions, SocketId, Sockets, Stream, Sum, Tag};
+use fastsock_stack::summary::{MoveReason, SocketSummary};
 
-use super::by_engine;
 use super::wire::Port;
 
 /// Of a queue whose size the program has not chosen, until it grows.
@@ -27,15 +27,13 @@ pub struct Session {
     /// Published, and beyond the program's room.
     pub unread: VecDeque<u8>,
     /// With a flag for each byte that has been written.
-    draft: (Vec<u8>, Vec<bool>),
+    ahead: (Vec<u8>, Vec<bool>),
     /// The host has asked to be woken when the program reads.
     is_awaited: bool,
     /// For sending and receiving: the sizes that the program chose, or 0, and those grown to.
     chosen: [usize; 2],
     pub grown: [usize; 2],
-    /// The receive queue takes no more than the program reads.
-    lacks_queue: bool,
-    /// Nothing can be drafted.
+    /// Nothing can be written ahead.
     lacks_memory: bool,
     pub events: Vec<Event>,
     pub accepted: VecDeque<usize>,
@@ -57,11 +55,10 @@ impl Programs {
             received: Vec::new(),
             room: usize::MAX,
             unread: VecDeque::new(),
-            draft: Default::default(),
+            ahead: Default::default(),
             is_awaited: false,
             chosen,
             grown: [CAPACITY; 2],
-            lacks_queue: false,
             lacks_memory: false,
             events: Vec::new(),
             accepted: VecDeque::new(),
@@ -100,7 +97,7 @@ impl Stream for &mut Session {
 
     fn deliver(&mut self, bytes: &[u8]) -> usize {
         assert!(!self.events.contains(&Event::PeerFinished), "data after the end");
-        assert!(self.draft.0.is_empty(), "a draft is open");
+        assert!(self.ahead.0.is_empty(), "bytes are written ahead");
         let count = bytes.len().min(self.room);
         self.received.extend(&bytes[..count]);
         self.room -= count;
@@ -108,25 +105,25 @@ impl Stream for &mut Session {
         count
     }
 
-    fn draft(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+    fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         if self.lacks_memory {
             return None;
         }
-        let ((draft, is_written), end) = (&mut self.draft, offset + bytes.len());
-        draft.resize(draft.len().max(end), 0);
-        is_written.resize(draft.len(), false);
-        draft[offset..end].copy_from_slice(bytes);
+        let ((ahead, is_written), end) = (&mut self.ahead, offset + bytes.len());
+        ahead.resize(ahead.len().max(end), 0);
+        is_written.resize(ahead.len(), false);
+        ahead[offset..end].copy_from_slice(bytes);
         is_written[offset..end].fill(true);
         Some(Sum::of(bytes))
     }
 
     fn publish(&mut self, count: usize, keeps_rest: bool) {
         assert!(count == 0 || !self.events.contains(&Event::PeerFinished), "data after the end");
-        let (draft, is_written) = &mut self.draft;
+        let (ahead, is_written) = &mut self.ahead;
         assert!(!is_written[..count].contains(&false), "a hole is published");
-        self.unread.extend(&draft[..count]);
-        let done = if keeps_rest { count } else { draft.len() };
-        _ = (draft.drain(..done), is_written.drain(..done));
+        self.unread.extend(&ahead[..count]);
+        let done = if keeps_rest { count } else { ahead.len() };
+        _ = (ahead.drain(..done), is_written.drain(..done));
         self.read();
     }
 
@@ -140,9 +137,6 @@ impl Stream for &mut Session {
     }
 
     fn capacity(&mut self, queue: Queue) -> usize {
-        if self.lacks_queue && queue == Queue::Receive {
-            return 0;
-        }
         Some(self.chosen[queue as usize])
             .filter(|size| *size > 0)
             .unwrap_or(self.grown[queue as usize])
@@ -290,15 +284,8 @@ impl Node {
         }
     }
 
-    /// What comes then waits in the engine's own window: smoltcp's ring, or the native one's queue.
-    pub fn stop_reading(&mut self, session: usize) {
-        self.programs.0[session].lacks_queue = by_engine(true, false);
-        self.set_room(session, 0);
-    }
-
-    pub fn exhaust_memory(&mut self, session: usize) {
-        self.programs.0[session].lacks_memory = true;
-        self.set_room(session, 0);
+    pub fn set_lacking_memory(&mut self, session: usize, lacks_memory: bool) {
+        self.programs.0[session].lacks_memory = lacks_memory;
     }
 
     pub fn set_options(&mut self, session: usize, options: Options) {
@@ -342,6 +329,16 @@ impl Node {
 
     pub fn states(&self) -> Vec<TcpState> {
         self.host.sockets().map(|socket| socket.state).collect()
+    }
+
+    pub fn socket(&self, session: usize) -> SocketSummary {
+        self.host.sockets().find(|socket| socket.tag == Some(Tag(session as u64))).unwrap()
+    }
+
+    /// Of the session's connection, with the reason if it has moved.
+    pub fn engine(&self, session: usize) -> (TcpEngine, Option<MoveReason>) {
+        let socket = self.socket(session);
+        (socket.engine.expect("it is not connected"), socket.moved_for)
     }
 
     pub fn counter(&self, name: &str) -> u64 {

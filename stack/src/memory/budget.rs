@@ -1,0 +1,119 @@
+//! The count of what is held, against `limits.connection_memory`.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::is_short;
+
+/// What memory is wanted for. The less urgent the need, the sooner it is refused.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// A connection could do without, at some cost in speed. Up to half of the limit.
+    Speed,
+    /// For a new connection. Up to seven eighths.
+    Admission,
+    /// A connection would stall or end without it. Up to the limit.
+    Progress,
+}
+
+/// One host's, on all its lcores.
+#[derive(Clone)]
+pub struct Budget(Arc<Account>);
+
+struct Account {
+    limit: usize,
+    used: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+/// Bytes that count as used until it is dropped.
+pub struct Charge {
+    budget: Budget,
+    bytes: usize,
+}
+
+impl Budget {
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Account { limit, used: 0.into(), peak: 0.into() }))
+    }
+
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    /// Lcores that ask at once may all be told yes, so the limit can be passed by one request each.
+    #[inline]
+    pub fn has_room(&self, bytes: usize, need: Need) -> bool {
+        let eighths = match need {
+            Need::Speed => 4,
+            Need::Admission => 7,
+            Need::Progress => 8,
+        };
+        self.used() + bytes <= self.0.limit / 8 * eighths && (eighths == 8 || !is_short())
+    }
+
+    /// For memory that is already taken.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        let mut charge = Charge { budget: self.clone(), bytes: 0 };
+        charge.set(bytes);
+        charge
+    }
+
+    pub fn try_charge(&self, bytes: usize, need: Need) -> Option<Charge> {
+        self.has_room(bytes, need).then(|| self.charge(bytes))
+    }
+
+    /// Whether the use is that many bytes below its peak. If so, the peak is forgotten.
+    pub fn has_fallen_by(&self, bytes: usize) -> bool {
+        let used = self.used();
+        let restart = |peak| (peak >= used + bytes).then_some(used);
+        self.0.peak.fetch_update(Relaxed, Relaxed, restart).is_ok()
+    }
+}
+
+impl Charge {
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        let (account, old) = (&self.budget.0, std::mem::replace(&mut self.bytes, bytes));
+        if bytes > old {
+            let before = account.used.fetch_add(bytes - old, Relaxed);
+            account.peak.fetch_max(before + bytes - old, Relaxed);
+        } else if bytes < old {
+            account.used.fetch_sub(old - bytes, Relaxed);
+        }
+    }
+
+    /// Returns whether there was room.
+    pub fn try_add(&mut self, bytes: usize, need: Need) -> bool {
+        self.budget.has_room(bytes, need).then(|| self.set(self.bytes + bytes)).is_some()
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_need_has_its_share_and_dropping_returns_it() {
+        let budget = Budget::new(800);
+        let mut charge = budget.try_charge(400, Need::Speed).unwrap();
+        assert!(!charge.try_add(1, Need::Speed) && charge.try_add(300, Need::Admission));
+        assert!(!charge.try_add(1, Need::Admission) && charge.try_add(100, Need::Progress));
+        assert!(budget.try_charge(1, Need::Progress).is_none() && !budget.has_fallen_by(1));
+        drop(charge);
+        assert_eq!(budget.used(), 0);
+        assert!(budget.has_fallen_by(800) && !budget.has_fallen_by(1));
+    }
+}

@@ -1,0 +1,85 @@
+//! One smoltcp socket with its rings.
+#![allow(unsafe_code)]
+
+use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
+use smoltcp::socket::tcp::{Socket, SocketBuffer};
+
+use crate::host_config::TcpConfig;
+use crate::memory::{Budget, Charge, Mapping, Need};
+
+const MIN_RING: u32 = 8 << 10;
+const MAX_RING: u32 = 64 << 20;
+/// What a socket takes beside its rings: smoltcp's state, and the kernel's for the mapping.
+const OVERHEAD: usize = 6 << 10;
+/// Bytes that are mapped for each byte of page table.
+const PAGE_TABLE_RATIO: usize = 512;
+
+/// Their sizes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Rings {
+    pub send: usize,
+    pub receive: usize,
+}
+
+impl Rings {
+    /// A movable socket is shown no data. It needs only a window that a FIN can lie in.
+    pub const MOVABLE: Self = Self { send: TcpConfig::SMOLTCP_BUFFER as usize, receive: 16 };
+
+    /// Powers of two, since few sizes make for more reuse.
+    pub fn holding(send: u32, receive: u32) -> Self {
+        let size = |bytes: u32| bytes.clamp(MIN_RING, MAX_RING).next_power_of_two() as usize;
+        Self { send: size(send), receive: size(receive) }
+    }
+}
+
+/// smoltcp scans a whole socket set for each segment, so every socket has a set of its own.
+///
+/// The rings are a mapping, whose pages take memory only once they are written and go back to the
+/// system with it. The send ring never is, and the receive ring only for data out of order.
+pub struct SingleSocket {
+    /// Borrows from `_memory`, so it must be declared, and dropped, first.
+    pub set: SocketSet<'static>,
+    handle: SocketHandle,
+    pub rings: Rings,
+    /// The receive ring may have been written, and is charged in full.
+    pub is_ring_used: bool,
+    charge: Charge,
+    _memory: Mapping,
+}
+
+impl SingleSocket {
+    /// `None` if the budget or the system has no room for it.
+    pub fn new(rings: Rings, budget: &Budget, need: Need) -> Option<Self> {
+        let length = rings.send + rings.receive;
+        let charge = budget.try_charge(OVERHEAD + length / PAGE_TABLE_RATIO, need)?;
+        let memory = Mapping::new(length)?;
+        // SAFETY: this is the only reference to the mapping. Only `set` holds it, which this module's
+        // callers never move a socket out of, and which is dropped before the mapping.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(memory.start(), length) };
+        let (send, receive) = bytes.split_at_mut(rings.send);
+        let mut socket = Socket::new(SocketBuffer::new(receive), SocketBuffer::new(send));
+        // The control block decides when to send and when to acknowledge.
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(None);
+        let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
+        let handle = set.add(socket);
+        Some(Self { set, handle, rings, is_ring_used: false, charge, _memory: memory })
+    }
+
+    #[inline]
+    pub fn get(&self) -> &Socket<'static> {
+        self.set.get(self.handle)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self) -> &mut Socket<'static> {
+        self.set.get_mut(self.handle)
+    }
+
+    /// Returns whether the receive ring may be written.
+    pub fn charge_receive_ring(&mut self) -> bool {
+        self.is_ring_used =
+            self.is_ring_used || self.charge.try_add(self.rings.receive, Need::Speed);
+        self.is_ring_used
+    }
+}

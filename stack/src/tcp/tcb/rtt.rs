@@ -1,0 +1,68 @@
+//! The round-trip time and the timeouts that follow from it (RFC 6298 §2), in nanoseconds.
+
+pub const MICROSECOND: u64 = 1000;
+pub const MILLISECOND: u64 = 1000 * MICROSECOND;
+pub const SECOND: u64 = 1000 * MILLISECOND;
+/// Linux's bounds on the retransmission timeout.
+pub const MIN_RTO: u64 = 200 * MILLISECOND;
+pub const MAX_RTO: u64 = 120 * SECOND;
+/// RFC 6298 §2.1.
+const INITIAL_RTO: u64 = SECOND;
+/// What a tail loss probe allows for the jitter of the peer's scheduling, as in Linux.
+const PROBE_MARGIN: u64 = 2 * MILLISECOND;
+/// RFC 8985's WCDelAckT. Linux, FreeBSD and Windows delay an ACK for 40 ms.
+const DELAYED_ACK: u64 = 50 * MILLISECOND;
+
+/// All zero until the first sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rtt {
+    pub srtt: u64,
+    pub rttvar: u64,
+    pub min_rtt: u64,
+    pub latest: u64,
+}
+
+impl Rtt {
+    pub fn new(first: Option<u64>) -> Self {
+        let mut rtt = Self::default();
+        first.inspect(|sample| rtt.sample(*sample));
+        rtt
+    }
+
+    #[inline]
+    pub fn sample(&mut self, sample: u64) {
+        self.latest = sample.max(MICROSECOND);
+        if self.srtt == 0 {
+            (self.srtt, self.rttvar, self.min_rtt) = (self.latest, sample / 2, self.latest);
+            return;
+        }
+        self.rttvar = (3 * self.rttvar + self.srtt.abs_diff(self.latest)) / 4;
+        self.srtt = (7 * self.srtt + self.latest) / 8;
+        self.min_rtt = self.min_rtt.min(self.latest);
+    }
+
+    /// The retransmission timeout, before any back-off. As in Linux the floor is on the margin,
+    /// which so never vanishes on a long, steady path.
+    #[inline]
+    pub fn rto(&self) -> u64 {
+        match self.srtt {
+            0 => INITIAL_RTO,
+            srtt => (srtt + (4 * self.rttvar).max(MIN_RTO)).min(MAX_RTO),
+        }
+    }
+
+    /// The probe timeout (RFC 8985 §7.2). `may_be_delayed` says that the peer need not acknowledge
+    /// the flight at once.
+    #[inline]
+    pub fn pto(&self, may_be_delayed: bool) -> u64 {
+        match self.srtt {
+            0 => INITIAL_RTO,
+            srtt => 2 * srtt + if may_be_delayed { DELAYED_ACK } else { PROBE_MARGIN },
+        }
+    }
+}
+
+/// For `TCP_INFO`.
+pub fn micros(nanos: u64) -> u32 {
+    (nanos / MICROSECOND).try_into().unwrap_or(u32::MAX)
+}
