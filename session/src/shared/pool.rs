@@ -41,6 +41,11 @@ impl SharedPool {
         self.chunks_touched() > self.limit() / 2
     }
 
+    /// Whether over half is in use now. It says no while any chunk that was used lies free.
+    pub fn is_surely_half_full(&self) -> bool {
+        self.has_been_half_full() && self.free.load(Relaxed) as u32 == 0
+    }
+
     pub fn limit_to(&self, chunks: usize) {
         self.withheld.store((CHUNKS - 1).saturating_sub(chunks) as u32, Relaxed);
     }

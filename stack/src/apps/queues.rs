@@ -224,6 +224,10 @@ impl Stream for Queues<'_> {
             self.application.touch(self.id);
         }
     }
+
+    fn is_send_memory_scarce(&mut self) -> bool {
+        self.application.segment.send_pool.is_surely_half_full()
+    }
 }
 
 fn size(queue: Queue) -> Opt {

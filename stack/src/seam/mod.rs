@@ -128,6 +128,11 @@ pub trait Stream {
 
     /// Raises a queue's capacity, unless the program has chosen it.
     fn grow(&mut self, queue: Queue, capacity: usize);
+
+    /// Whether the program's other sockets may soon need the memory that the send queue holds.
+    fn is_send_memory_scarce(&mut self) -> bool {
+        false
+    }
 }
 
 /// What sessions do for a host.

@@ -49,4 +49,5 @@ delegate! {
     fn await_reader(unread: usize) {}
     fn capacity(queue: Queue) -> usize { 0 }
     fn grow(queue: Queue, capacity: usize) {}
+    fn is_send_memory_scarce() -> bool { false }
 }

@@ -197,6 +197,11 @@ impl Socket {
                 return (Turn::Starved, true);
             }
             connection.give_up(now, Errno::CONNRESET, output);
+        } else if connection.timeouts.is_stuck_orphan(now, &connection.tcb)
+            && stream.is_send_memory_scarce()
+        {
+            output.count(Counter::TcpNoMemory, 1);
+            connection.give_up(now, Errno::NOBUFS, output);
         } else if !is_aborting {
             deadline = connection.watch(now, options, output);
         } else if turn == Turn::Done || now >= connection.timeouts.orphaned_at + ABORT_LIMIT {

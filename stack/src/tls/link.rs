@@ -39,6 +39,7 @@ pub struct Link {
     /// TLS itself has failed, and takes no more records.
     failure: Option<Errno>,
     give_up_at: Instant,
+    moved_at: Instant,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -65,6 +66,7 @@ impl Link {
             peer_has_closed: false,
             failure: None,
             give_up_at: Instant::NEVER,
+            moved_at: Instant::ZERO,
         }
     }
 
@@ -104,6 +106,12 @@ impl Link {
         let is_delivered = self.decrypt(&mut stream, counters);
         let before = self.records.outgoing.len();
         let is_writing = self.encrypt(&mut stream, plaintext);
+        if self.is_stuck_orphan(now, before)
+            && (stream.is_send_memory_scarce() || self.records.is_memory_scarce())
+        {
+            counters.count(Counter::TcpNoMemory);
+            self.wish(Intent::Abort);
+        }
         drop(stream);
 
         let is_late = now >= self.watch(now, is_writing);
@@ -127,6 +135,16 @@ impl Link {
         } else {
             Instant::NEVER
         })
+    }
+
+    /// Whether the program has closed, and the peer has taken nothing for long. TCP has the same
+    /// rule for a plain connection. `unsent` is how much it had not taken at the start of this turn.
+    fn is_stuck_orphan(&mut self, now: Instant, unsent: usize) -> bool {
+        if self.wished < Intent::Close || unsent == 0 || std::mem::take(&mut self.records.has_moved)
+        {
+            self.moved_at = now;
+        }
+        now >= self.moved_at + PATIENCE
     }
 
     /// Returns whether the program has been given all that has come so far.

@@ -25,14 +25,16 @@ pub struct Records {
     grown: usize,
     /// TCP waits to be woken when `incoming` is shorter than this.
     wake_below: usize,
+    /// TCP has consumed something since this was last cleared.
+    pub has_moved: bool,
     charge: Charge,
 }
 
 impl Records {
     pub fn new(budget: &Budget) -> Self {
-        let (incoming, outgoing, peeked, ahead, grown, wake_below) = Default::default();
+        let (incoming, outgoing, peeked, ahead, grown, wake_below, has_moved) = Default::default();
         let charge = budget.charge(BASE_BYTES);
-        Self { incoming, outgoing, peeked, ahead, grown, wake_below, charge }
+        Self { incoming, outgoing, peeked, ahead, grown, wake_below, has_moved, charge }
     }
 
     /// Whether encryption should go on, and there is memory for `bytes` more.
@@ -49,6 +51,10 @@ impl Records {
     fn may_grow(&self, length: usize) -> bool {
         let need = if length <= FRUGAL { Need::Progress } else { Need::Speed };
         self.charge.budget().has_room(2 * length, need)
+    }
+
+    pub fn is_memory_scarce(&self) -> bool {
+        !self.charge.budget().has_room(0, Need::Admission)
     }
 
     fn update_charge(&mut self) {
@@ -95,6 +101,7 @@ impl Stream for &mut Records {
     fn consume(&mut self, count: usize) {
         self.outgoing.drain(..count);
         self.peeked = self.peeked.saturating_sub(count);
+        self.has_moved |= count > 0;
     }
 
     fn deliver(&mut self, bytes: &[u8]) -> usize {

@@ -106,3 +106,15 @@ fn a_closed_connection_waits_for_as_long_as_its_reader_answers() {
         assert_eq!(net.a[client].events, [Event::Connected, Event::PeerFinished]);
     }
 }
+
+#[test]
+fn a_closed_connection_that_is_never_read_gives_way_when_memory_is_scarce() {
+    let mut net = Pair::new();
+    let (client, server) = net.connection(SERVER);
+    net.a.set_room(client, 0);
+    net.b.write(server, &[7; 1 << 20]);
+    net.b.set_lacking_memory(server, true);
+    net.b.close(server);
+    let waited = net.run_until(|net| net.a.failure(client) == Some(Errno::CONNRESET));
+    assert!((102..170).contains(&waited.as_secs()) && net.b.counter("tcp_no_memory") == 1);
+}

@@ -47,6 +47,14 @@ impl Timeouts {
         self.orphaned_at != Instant::NEVER
     }
 
+    /// Whether it was closed long ago, and its peer still takes nothing. Like Linux, a host then
+    /// ends it if it is short of memory, or readers that never read could hold it all.
+    #[inline]
+    pub fn is_stuck_orphan(&self, now: Instant, tcb: &Tcb) -> bool {
+        let is_long_ago = |since: Instant| now >= since.max(self.orphaned_at) + ORPHAN_RETRY_LIMIT;
+        self.is_orphan() && matches!(tcb.wait(), Wait::Window(since) if is_long_ago(since))
+    }
+
     /// Sends a keepalive if one is due. Returns when to call again, which is past if it is time
     /// to give up.
     #[inline]

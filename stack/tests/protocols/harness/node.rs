@@ -33,7 +33,7 @@ pub struct Session {
     /// For sending and receiving: the sizes that the program chose, or 0, and those grown to.
     chosen: [usize; 2],
     pub grown: [usize; 2],
-    /// Nothing can be written ahead.
+    /// Nothing can be written ahead, and memory for sending is scarce.
     lacks_memory: bool,
     pub events: Vec<Event>,
     pub accepted: VecDeque<usize>,
@@ -144,6 +144,10 @@ impl Stream for &mut Session {
 
     fn grow(&mut self, queue: Queue, capacity: usize) {
         self.grown[queue as usize] = self.grown[queue as usize].max(capacity);
+    }
+
+    fn is_send_memory_scarce(&mut self) -> bool {
+        self.lacks_memory
     }
 }
 
