@@ -44,7 +44,7 @@ fn slot(script: &mut Unstructured) -> Result<SlotId> {
 impl Program {
     fn follow(input: &[u8], step: fn(&mut Self, &mut Unstructured) -> Result<()>) {
         let [engine, script @ ..] = input else { return };
-        let mut daemon = Daemon::start(TcpEngine::ALL[usize::from(engine) % TcpEngine::ALL.len()]);
+        let mut daemon = Daemon::start(TcpEngine::ALL[usize::from(*engine) % TcpEngine::ALL.len()]);
         let link = daemon.dial(APPS_SOCKET);
         let (_, [file, _, pass]) = daemon.ask(&link, &Request::new(Ask::Attach), &[]).unwrap();
         let (file, links, others) = (file.unwrap(), vec![link], vec![pass.unwrap()]);
