@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use fastsock_session::client::{DORMANT, Handle, Socket};
+use fastsock_session::client::{CallError, Handle, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
@@ -42,11 +42,11 @@ impl Session {
     }
 
     /// For a call on a socket that outlives its daemon.
-    pub fn reviving<T>(&self, mut call: impl FnMut(&Handle) -> Result<T, Errno>) -> io::Result<T> {
+    pub fn reviving<T>(&self, mut call: impl FnMut(&Handle) -> Result<T, CallError>) -> io::Result<T> {
         loop {
             let latest = self.latest();
             match call(&latest.socket) {
-                Err(DORMANT) => latest.revive(),
+                Err(CallError::Dormant) => latest.revive(),
                 outcome => return Ok(outcome?),
             };
         }

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use fastsock_session::client::Flags;
+use fastsock_session::client::{CallError, Flags};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
@@ -100,7 +100,7 @@ impl TcpStream {
     fn dial(host: &Host, address: SocketAddr, timeout: Option<Duration>) -> io::Result<Self> {
         let session = Session::open(host, Protocol::Tcp, address)?;
         session.set_timeout(Opt::SendTimeout, timeout)?;
-        match session.connect(session.inward(address)?) {
+        match session.connect(session.inward(address)?).map_err(CallError::errno) {
             Err(Errno::INPROGRESS) => Err(Errno::TIMEDOUT),
             outcome => outcome,
         }?;

@@ -4,13 +4,34 @@ use std::ffi::c_int;
 
 use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
-use fastsock_session::client::{DORMANT, Socket};
+use fastsock_session::client::{CallError, Socket};
 
 use crate::errno::{errno, fail, quietly, set_errno};
 use crate::{restart, table, tls};
 
-/// Not an error: the descriptor is the kernel's, or has just become so, and the call goes there.
-pub const IN_KERNEL: Errno = Errno::REMCHG;
+/// How the body of a call ends without a result.
+#[derive(Clone, Copy)]
+pub enum EarlyExit {
+    /// The program gets this as it is. It may be a file's, and so any errno at all.
+    Errno(Errno),
+    Session(CallError),
+    /// The descriptor is the kernel's, or has just become so, and the call goes there.
+    InKernel,
+}
+
+impl From<Errno> for EarlyExit {
+    #[inline]
+    fn from(errno: Errno) -> Self {
+        Self::Errno(errno)
+    }
+}
+
+impl From<CallError> for EarlyExit {
+    #[inline]
+    fn from(error: CallError) -> Self {
+        Self::Session(error)
+    }
+}
 
 unsafe extern "C-unwind" {
     safe fn pthread_testcancel();
@@ -22,7 +43,7 @@ unsafe extern "C-unwind" {
 pub fn call_under<T: Copy + From<i8>>(
     mask: Option<SignalMask>,
     kernel: impl FnOnce() -> T,
-    mut body: impl FnMut() -> Result<T, Errno>,
+    mut body: impl FnMut() -> Result<T, EarlyExit>,
 ) -> T {
     let before = errno();
     loop {
@@ -30,18 +51,18 @@ pub fn call_under<T: Copy + From<i8>>(
         set_errno(before);
         return match outcome {
             Ok(value) => value,
-            Err(IN_KERNEL) => kernel(),
-            Err(thread::RESTART) if thread::is_shielded() => fail(Errno::INTR),
-            Err(thread::RESTART) => continue,
-            Err(DORMANT) => {
+            Err(EarlyExit::InKernel) => kernel(),
+            Err(EarlyExit::Session(CallError::Restart)) if !thread::is_shielded() => continue,
+            Err(EarlyExit::Session(CallError::Dormant)) => {
                 quietly(restart::revive_listeners);
                 continue;
             }
-            Err(Errno::KEYREJECTED) => {
+            Err(EarlyExit::Session(CallError::Errno(Errno::KEYREJECTED))) => {
                 quietly(tls::explain_refused_certificate);
                 fail(Errno::KEYREJECTED)
             }
-            Err(error) => fail(error),
+            Err(EarlyExit::Session(error)) => fail(error.errno()),
+            Err(EarlyExit::Errno(errno)) => fail(errno),
         };
     }
 }
@@ -49,7 +70,7 @@ pub fn call_under<T: Copy + From<i8>>(
 #[inline]
 pub fn call<T: Copy + From<i8>>(
     kernel: impl FnOnce() -> T,
-    body: impl FnMut() -> Result<T, Errno>,
+    body: impl FnMut() -> Result<T, EarlyExit>,
 ) -> T {
     call_under(None, kernel, body)
 }
@@ -60,7 +81,7 @@ pub fn call<T: Copy + From<i8>>(
 pub fn on_socket<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
-    body: impl FnMut(&Socket) -> Result<T, Errno>,
+    body: impl FnMut(&Socket) -> Result<T, EarlyExit>,
 ) -> T {
     if table::is_socket(fd) { call_on_socket(fd, kernel, body) } else { kernel() }
 }
@@ -70,7 +91,7 @@ pub fn on_socket<T: Copy + From<i8>>(
 pub fn on_socket_cancellable<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
-    body: impl FnMut(&Socket) -> Result<T, Errno>,
+    body: impl FnMut(&Socket) -> Result<T, EarlyExit>,
 ) -> T {
     if !table::is_socket(fd) {
         return kernel();
@@ -83,9 +104,9 @@ pub fn on_socket_cancellable<T: Copy + From<i8>>(
 fn call_on_socket<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
-    mut body: impl FnMut(&Socket) -> Result<T, Errno>,
+    mut body: impl FnMut(&Socket) -> Result<T, EarlyExit>,
 ) -> T {
-    call(kernel, || body(&table::socket(fd).ok_or(IN_KERNEL)?))
+    call(kernel, || body(&table::socket(fd).ok_or(EarlyExit::InKernel)?))
 }
 
 #[inline]

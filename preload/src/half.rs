@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::Errno;
-use fastsock_session::client::Handle;
+use fastsock_session::client::{CallError, Handle};
 
 use crate::address::Encoded;
 use crate::kernel::twin;
@@ -66,16 +66,16 @@ pub fn drop_half(socket: &Handle) {
 /// Takes from the stack or else from the kernel's half. Now and then the kernel goes first, so
 /// that a busy stack cannot starve it.
 pub fn from_either<T>(
-    mut stack: impl FnMut() -> Result<T, Errno>,
-    mut kernel: impl FnMut() -> Result<T, Errno>,
-) -> Result<T, Errno> {
+    mut stack: impl FnMut() -> Result<T, CallError>,
+    mut kernel: impl FnMut() -> Result<T, CallError>,
+) -> Result<T, CallError> {
     static TURN: AtomicU8 = AtomicU8::new(0);
     let (first, second): (&mut dyn FnMut() -> _, &mut dyn FnMut() -> _) =
         match TURN.fetch_add(1, Relaxed) % 16 {
             0 => (&mut kernel, &mut stack),
             _ => (&mut stack, &mut kernel),
         };
-    first().or_else(|error| if error == Errno::AGAIN { second() } else { Err(error) })
+    first().or_else(|error| if error == CallError::AGAIN { second() } else { Err(error) })
 }
 
 fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {

@@ -10,7 +10,7 @@ use fastsock_session::shared::{KernelReason, Opt};
 use fastsock_session::{Errno, Protocol};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use crate::entry::IN_KERNEL;
+use crate::entry::EarlyExit;
 use crate::raw::system_call;
 use crate::{option_values, placeholder, settings, table};
 
@@ -87,9 +87,9 @@ pub fn get_option(
     unsafe { system_call(libc::SYS_getsockopt, arguments) }.map(|_| len as usize)
 }
 
-/// Puts a kernel socket behind each of the session's descriptors. Returns the error to end the
-/// call with, which is [`IN_KERNEL`] if all went well.
-pub fn move_there(socket: &Socket, reason: KernelReason) -> Errno {
+/// Puts a kernel socket behind each of the session's descriptors. Returns how to end the call,
+/// which is [`EarlyExit::InKernel`] if all went well.
+pub fn move_there(socket: &Socket, reason: KernelReason) -> EarlyExit {
     let moved = || {
         let twin = match socket.kernel_half().get() {
             Some(half) => rustix::io::fcntl_dupfd_cloexec(half, 0)?,
@@ -104,7 +104,7 @@ pub fn move_there(socket: &Socket, reason: KernelReason) -> Errno {
         table.epolls().iter().for_each(|(fd, epoll)| epoll.hand_to_kernel(*fd, socket));
         tracing::debug!("a socket goes to the kernel: {}", reason.name());
         socket.attachment().count_kernel_socket(reason);
-        Ok(IN_KERNEL)
+        Ok(EarlyExit::InKernel)
     };
-    moved().unwrap_or_else(|error| error)
+    moved().unwrap_or_else(EarlyExit::Errno)
 }

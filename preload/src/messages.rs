@@ -34,10 +34,10 @@ pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
 }
 
 /// Handles messages in turn. As in Linux, an error is lost unless it is the first message's.
-pub fn each_message(
+pub fn each_message<E>(
     messages: &mut [mmsghdr],
-    mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, Errno>,
-) -> Result<c_int, Errno> {
+    mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, E>,
+) -> Result<c_int, E> {
     for (done, message) in messages.iter_mut().enumerate() {
         match handle(done, &mut message.msg_hdr) {
             Ok(len) => message.msg_len = len as c_uint,

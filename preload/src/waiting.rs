@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
-use fastsock_session::client::{MAX_BELLS_PER_SLEEP, Sleeper, Wait};
+use fastsock_session::client::{CallError, MAX_BELLS_PER_SLEEP, Sleeper, Wait};
 use fastsock_session::shared::Opt;
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, epoll_event, pollfd};
 use smallvec::SmallVec;
@@ -171,19 +171,19 @@ pub fn persist<T>(
     events: c_short,
     may_wait: bool,
     timeout: Opt,
-    mut attempt: impl FnMut() -> Result<T, Errno>,
-) -> Result<T, Errno> {
+    mut attempt: impl FnMut() -> Result<T, CallError>,
+) -> Result<T, CallError> {
     let timeout: Option<Duration> = table::peek(fd).and_then(|socket| socket.timeout(timeout));
     let mut wait = Wait::new(timeout);
     loop {
         match attempt() {
-            Err(Errno::AGAIN) if may_wait => {}
+            Err(CallError::AGAIN) if may_wait => {}
             done => return done,
         }
         let entry = &mut [pollfd { fd, events, revents: 0 }];
         match poll(entry, &mut wait, None, Style::Poll) {
-            Ok(0) => return Err(Errno::AGAIN),
-            Ok(_) if entry[0].revents & POLLNVAL != 0 => return Err(Errno::BADF),
+            Ok(0) => return Err(CallError::AGAIN),
+            Ok(_) if entry[0].revents & POLLNVAL != 0 => return Err(Errno::BADF.into()),
             Err(Errno::INTR) if timeout.is_none() => thread::check_signals()?,
             polled => drop(polled?),
         }

@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 
-use fastsock_session::client::{Attachment, Peer, PeerListener, lock};
+use fastsock_session::client::{Attachment, CallError, Peer, PeerListener, lock};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
@@ -50,7 +50,6 @@ impl Session {
         };
         let mut fresh = Self::open(app, attachment, self.protocol)?;
         fresh.socket.options().inherit(self.socket.options());
-        fresh.socket.set_nonblocking(self.socket.is_nonblocking());
         fresh.set_local(address)?;
         fresh.certificate = self.certificate;
         fresh.secure(app)?;
@@ -98,7 +97,7 @@ impl Session {
             Ok(Peer { socket, address, early }) => {
                 Ok(Self { remote: Some(address), early, ..Self::around(socket, self.protocol) })
             }
-            Err(Errno::AGAIN) => Err(Errno::AGAIN),
+            Err(CallError::AGAIN) => Err(Errno::AGAIN),
             Err(_) => Err(Errno::CONNABORTED),
         }
     }

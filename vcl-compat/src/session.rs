@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::{Shutdown, SocketAddr};
 
-use fastsock_session::client::{Attachment, Progress, Socket};
+use fastsock_session::client::{Attachment, CallError, Progress, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::vcl::Trust;
 use fastsock_session::{Errno, Protocol};
@@ -14,7 +14,9 @@ use crate::claims::Listening;
 use crate::watch::Watch;
 
 pub struct Session {
+    /// It never blocks: [`crate::waiting`] does that, without the worker.
     pub socket: Socket,
+    pub is_blocking: bool,
     pub protocol: vppcom_proto_t,
     pub certificate: u32,
     /// What the program asked for. TCP binds to it only when it listens or connects.
@@ -74,8 +76,10 @@ impl Session {
     }
 
     pub fn around(socket: Socket, protocol: vppcom_proto_t) -> Self {
+        socket.set_nonblocking(true);
         Self {
             socket,
+            is_blocking: true,
             protocol,
             certificate: NO_CERTIFICATE,
             local: None,
@@ -135,6 +139,7 @@ impl Session {
         self.local.map_or(Ok(()), |local| self.socket.bind(local))
     }
 
+    /// Gives `EAGAIN` if the caller is to wait for [`Self::finish_connect`].
     pub fn connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
         match self.socket.progress() {
             _ if self.is_listener() => return Err(Errno::INVAL),
@@ -151,27 +156,40 @@ impl Session {
             self.socket.use_tls(app.client_profile(self.socket.attachment(), self.certificate)?)?;
         }
         (self.remote, self.error) = (Some(remote), None);
-        let error = match self.dial(app, remote) {
-            Ok(()) | Err(Errno::INPROGRESS) if self.socket.is_nonblocking() => {
-                return Err(Errno::INPROGRESS);
-            }
-            Ok(()) => return Ok(()),
-            Err(Errno::INPROGRESS) => self.socket.disconnect().err().unwrap_or(Errno::TIMEDOUT),
-            Err(error) => error,
-        };
-        self.keep_error(app, error);
-        Err(if error == Errno::TIMEDOUT { error } else { Errno::CONNREFUSED })
+        match self.dial(remote) {
+            Ok(()) | Err(Errno::INPROGRESS) if !self.is_blocking => Err(Errno::INPROGRESS),
+            Ok(()) => Ok(()),
+            Err(Errno::INPROGRESS) => Err(Errno::AGAIN),
+            Err(error) => Err(self.fail_connect(app, error)),
+        }
     }
 
-    fn dial(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
+    /// Gives `EAGAIN` until the outcome is known.
+    pub fn finish_connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
+        match self.dial(remote) {
+            Ok(()) => Ok(()),
+            Err(Errno::ALREADY | Errno::INPROGRESS) => Err(Errno::AGAIN),
+            Err(error) => Err(self.fail_connect(app, error)),
+        }
+    }
+
+    /// For a connect whose time is up. Returns VCL's result.
+    pub fn abandon_connect(&mut self, app: &App) -> Errno {
+        let error = self.socket.disconnect().err().unwrap_or(Errno::TIMEDOUT);
+        self.fail_connect(app, error)
+    }
+
+    fn fail_connect(&mut self, app: &App, error: Errno) -> Errno {
+        self.keep_error(app, error);
+        if error == Errno::TIMEDOUT { error } else { Errno::CONNREFUSED }
+    }
+
+    fn dial(&mut self, remote: SocketAddr) -> Result<(), Errno> {
         self.prepare_to_reach(remote)?;
-        let limit = app.config.session_timeout.as_millis().clamp(1, i32::MAX as u128);
-        self.socket.set_option(Opt::SendTimeout, limit as i32)?;
-        let outcome = self.socket.connect(remote);
+        self.socket.connect(remote).map_err(CallError::errno)?;
         // A bound UDP session stops listening once it has a peer.
-        self.listening.take_if(|_| outcome.is_ok());
-        self.socket.set_option(Opt::SendTimeout, 0)?;
-        outcome
+        self.listening = None;
+        Ok(())
     }
 
     pub fn shutdown(&mut self, how: Shutdown) -> Result<(), Errno> {

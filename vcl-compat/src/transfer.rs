@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use fastsock_session::client::{Flags, Progress};
+use fastsock_session::client::{CallError, Flags, Progress};
 use fastsock_session::shared::{Opt, Source, Span};
 use fastsock_session::{DatagramInfo, Errno};
 
@@ -14,12 +14,11 @@ use crate::session::Session;
 impl Session {
     #[inline]
     pub fn read(&mut self, app: &App, mut room: &mut [u8], flags: Flags) -> Result<usize, Errno> {
-        let flags = Flags { dont_wait: flags.dont_wait || self.is_read_shut, ..flags };
         let outcome = match self.is_udp() {
             _ if self.is_listener() => return Err(Errno::NOTCONN),
             true => self.read_datagram(room, flags),
             false if room.is_empty() => return Ok(0),
-            false => self.socket.receive(&mut room, flags),
+            false => self.socket.receive(&mut room, flags).map_err(CallError::errno),
         };
         let count = self.after_reading(app, outcome)?;
         if !flags.peek && !self.is_udp() {
@@ -38,7 +37,7 @@ impl Session {
         if !self.socket.is_bound() {
             return Err(Errno::NOTCONN);
         }
-        let Some(datagram) = self.socket.receive_datagram(&mut room, flags)? else { return Ok(0) };
+        let Some(datagram) = self.socket.receive_datagram(&mut room, flags).map_err(CallError::errno)? else { return Ok(0) };
         self.remote = Some(datagram.info.remote);
         if self.socket.options().is_on(Opt::PacketInfo) {
             let port = self.socket.local_address()?.port();
@@ -68,9 +67,8 @@ impl Session {
                     let segment = vppcom_data_segment_t { data, len: len as u32 };
                     unused.next().map(|place| *place = segment).is_some()
                 };
-                let flags = Flags { dont_wait: self.is_read_shut, ..Flags::default() };
-                let outcome = self.socket.lend(self.lent, limit, flags, point);
-                self.after_reading(app, outcome)?
+                let outcome = self.socket.lend(self.lent, limit, Flags::default(), point);
+                self.after_reading(app, outcome.map_err(CallError::errno))?
             }
         };
         self.lent += count;
@@ -124,7 +122,7 @@ impl Session {
         let outcome = match self.remote {
             _ if bytes.is_empty() => Ok(0),
             Some(remote) if self.is_udp() => self.send_to(&mut bytes, &Destination::plain(remote)),
-            _ => self.socket.send_some(&mut bytes),
+            _ => self.socket.send(&mut bytes, Flags::default()).map_err(CallError::errno),
         };
         outcome.map_err(|error| self.translate(app, error))
     }
@@ -135,33 +133,34 @@ impl Session {
         let outcome = match self.remote {
             _ if parts.remaining() == 0 => Ok(0),
             Some(remote) if self.is_udp() => self.send_to(parts, &Destination::plain(remote)),
-            _ => self.socket.send_whole(parts),
+            _ => self.socket.send_whole(parts).map_err(CallError::errno),
         };
         outcome.map_err(|error| self.translate(app, error))
     }
 
-    pub fn write_to(&mut self, app: &App, bytes: &[u8], to: &Destination) -> Result<usize, Errno> {
+    /// `sent` counts the bytes that have gone, over all the attempts of one call.
+    pub fn write_to(&mut self, app: &App, bytes: &[u8], to: &Destination, sent: &mut usize) -> Result<usize, Errno> {
         if !self.is_udp() || self.socket.has_peer() {
             return Err(Errno::INVAL);
         }
         self.prepare_to_reach(to.remote)?;
         self.remote = Some(to.remote);
         let size = if to.segment_size == 0 { usize::MAX } else { to.segment_size.into() };
-        let mut sent = 0;
-        for mut datagram in bytes.chunks(size) {
+        for mut datagram in bytes[*sent..].chunks(size) {
             match self.send_to(&mut datagram, to) {
-                Ok(count) => sent += count,
-                Err(_) if sent > 0 => break,
+                Ok(count) => *sent += count,
+                Err(Errno::AGAIN) if self.is_blocking => return Err(Errno::AGAIN),
+                Err(_) if *sent > 0 => break,
                 Err(error) => return Err(self.translate(app, error)),
             }
         }
-        Ok(sent)
+        Ok(*sent)
     }
 
     fn send_to(&self, payload: &mut impl Source, to: &Destination) -> Result<usize, Errno> {
         let (remote, local) = (to.remote, to.source.unwrap_or(self.socket.wildcard().ip()));
         let info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
-        self.socket.send_datagram(payload, &info, Flags::default())
+        self.socket.send_datagram(payload, &info, Flags::default()).map_err(CallError::errno)
     }
 
     #[inline]

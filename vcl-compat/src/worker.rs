@@ -1,7 +1,7 @@
 //! Workers: each has its own sessions and epoll sets, and is used by one thread at a time.
 //!
-//! As in VCL, no lock enforces that. Programs `longjmp` out of waits and close sessions from signal
-//! handlers, and a lock would be left taken.
+//! As in VCL, no lock enforces that. Programs `longjmp` out of calls, and a lock would be left
+//! taken. [`crate::reentry`] keeps a thread's own signal handlers out.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -10,14 +10,15 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Attachment, Beacon, MAX_BELLS_PER_SLEEP, Sleeper, Wait, lock};
+use fastsock_session::client::{Attachment, Beacon, lock, thread};
+use fastsock_session::shared::Opt;
 use fastsock_session::vcl::{MAX_WORKERS, VclConfig};
 
-use crate::app::{App, RETRY_AFTER, say};
+use crate::app::{App, say};
 use crate::epoll::{EpollSet, Sessions};
+use crate::reentry::{Exclusive, exclusively};
 use crate::session::Session;
 
 pub(crate) const INDEX_BITS: u32 = 24;
@@ -33,36 +34,63 @@ thread_local! {
     pub static CURRENT: Cell<c_int> = const { Cell::new(NO_WORKER) };
 }
 
+/// A call that ends something.
+#[derive(Clone, Copy)]
+pub enum Closing {
+    /// Or an epoll set.
+    Session(u32),
+    SessionWithReset(u32),
+    Worker,
+    App,
+}
+
+impl Closing {
+    pub fn run(self, exclusive: &mut Exclusive) -> Result<(), Errno> {
+        // This may be a handler, in a thread that is about to sleep on what ends here.
+        thread::skip_next_sleep();
+        match self {
+            Self::Session(handle) => current(exclusive)?.close(handle)?,
+            Self::SessionWithReset(handle) => current(exclusive)?.terminate(handle)?,
+            Self::Worker => {
+                let _app = lock(&APP);
+                WORKERS.get(CURRENT.replace(NO_WORKER) as usize).map(retire);
+            }
+            Self::App => {
+                let mut place = lock(&APP);
+                WORKERS.iter().for_each(retire);
+                CURRENT.set(NO_WORKER);
+                place.take().inspect(|app| app.attachment().detach());
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Makes the calling thread worker 0.
 pub fn create_app(config: impl FnOnce() -> VclConfig) -> Result<(), Errno> {
-    let mut place = lock(&APP);
-    if place.is_some() {
-        return Err(Errno::EXIST);
-    }
-    // VCL's result for that is -1.
-    let app = App::attach(config()).map_err(say).map_err(|()| Errno::PERM)?;
-    enrol(place.insert(Arc::new(app)))
+    exclusively(|_| {
+        let mut place = lock(&APP);
+        if place.is_some() {
+            return Err(Errno::EXIST);
+        }
+        // VCL's result for that is -1.
+        let app = App::attach(config()).map_err(say).map_err(|()| Errno::PERM)?;
+        enrol(place.insert(Arc::new(app)))
+    })
 }
 
-pub fn destroy_app() {
-    let mut place = lock(&APP);
-    WORKERS.iter().for_each(retire);
-    CURRENT.set(NO_WORKER);
-    place.take().inspect(|app| app.attachment().detach());
-}
-
-pub fn app() -> Result<Arc<App>, Errno> {
-    lock(&APP).clone().ok_or(Errno::INVAL)
+pub fn with_app<T>(call: impl FnOnce(&App) -> Result<T, Errno>) -> Result<T, Errno> {
+    exclusively(|_| {
+        let app = lock(&APP).clone().ok_or(Errno::INVAL)?;
+        call(&app)
+    })
 }
 
 pub fn register() -> Result<(), Errno> {
-    let app = lock(&APP);
-    enrol(app.as_ref().filter(|_| with(|_| Ok(())).is_err()).ok_or(Errno::EXIST)?)
-}
-
-pub fn unregister() {
-    let _app = lock(&APP);
-    WORKERS.get(CURRENT.replace(NO_WORKER) as usize).map(retire);
+    exclusively(|exclusive| {
+        let app = lock(&APP);
+        enrol(app.as_ref().filter(|_| current(exclusive).is_err()).ok_or(Errno::EXIST)?)
+    })
 }
 
 fn enrol(app: &Arc<App>) -> Result<(), Errno> {
@@ -82,12 +110,18 @@ fn retire(place: &AtomicPtr<Worker>) {
     drop((!worker.is_null()).then(|| unsafe { Box::from_raw(worker) }));
 }
 
-/// Runs `call` on this thread's worker.
+#[inline]
+fn current<'a>(_: &'a mut Exclusive) -> Result<&'a mut Worker, Errno> {
+    let place = WORKERS.get(CURRENT.get() as usize).ok_or(Errno::BADFD)?;
+    // SAFETY: VCL's rules give a worker to one thread at a time, and in that thread the borrow of
+    // the one `Exclusive` rules out a second reference.
+    unsafe { place.load(Acquire).as_mut() }.ok_or(Errno::BADFD)
+}
+
+/// Runs `call`, which must not wait for a peer, on this thread's worker.
 #[inline]
 pub fn with<T>(call: impl FnOnce(&mut Worker) -> Result<T, Errno>) -> Result<T, Errno> {
-    let place = WORKERS.get(CURRENT.get() as usize).ok_or(Errno::BADFD)?;
-    // SAFETY: VCL's rules give a worker to one thread at a time, and no call here nests.
-    call(unsafe { place.load(Acquire).as_mut() }.ok_or(Errno::BADFD)?)
+    exclusively(|exclusive| call(current(exclusive)?))
 }
 
 #[inline]
@@ -101,14 +135,6 @@ pub fn with_session<T>(
     })
 }
 
-/// The same, for a call that waits for a peer.
-pub fn with_waiting_session<T>(
-    handle: u32,
-    call: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
-) -> Result<T, Errno> {
-    with(|worker| worker.outlast_daemon(handle, call))
-}
-
 pub struct Worker {
     pub index: u32,
     pub app: Arc<App>,
@@ -118,7 +144,7 @@ pub struct Worker {
     pub sets: BTreeMap<u32, EpollSet>,
     free: Vec<u32>,
     serials: u64,
-    beacon: Option<Beacon>,
+    pub beacon: Option<Beacon>,
 }
 
 impl Worker {
@@ -176,7 +202,16 @@ impl Worker {
         self.free.pop().ok_or(Errno::NOMEM)
     }
 
-    pub fn close(&mut self, handle: u32) -> Result<(), Errno> {
+    fn terminate(&mut self, handle: u32) -> Result<(), Errno> {
+        let (session, _) = self.session_and_app(handle)?;
+        if session.is_listener() {
+            return Err(Errno::BADFD);
+        }
+        session.socket.set_option(Opt::Linger, 0)?;
+        self.close(handle)
+    }
+
+    fn close(&mut self, handle: u32) -> Result<(), Errno> {
         let index = self.index_of(handle)?;
         if let Some(session) = self.sessions.get_mut(index as usize).and_then(Option::take) {
             if let Some(set) = session.watch.and_then(|watch| self.sets.get_mut(&watch.set)) {
@@ -227,7 +262,7 @@ impl Worker {
         self.beacon.as_ref().ok_or(Errno::NOMEM)
     }
 
-    fn mind_beacon(&mut self) {
+    pub fn mind_beacon(&mut self) {
         if let Some(beacon) = &mut self.beacon
             && self.sets.values_mut().any(|set| set.has_events(&mut self.sessions))
         {
@@ -235,45 +270,8 @@ impl Worker {
         }
     }
 
-    /// Repeats `look` until it counts something or the time is up. Signals do not end the wait.
-    #[inline]
-    pub fn wait(
-        &mut self,
-        timeout: Option<Duration>,
-        mut look: impl FnMut(&mut Self) -> usize,
-        mut watch: impl FnMut(&mut Self, &mut Sleeper),
-    ) -> usize {
-        let mut wait = Wait::new(timeout);
-        self.beacon.iter_mut().for_each(Beacon::lower);
-        let mut count = look(self);
-        while count == 0 {
-            let has_died = self.attachment.has_died_lately() && !self.recover();
-            if wait.remaining().is_zero() {
-                break;
-            }
-            if !wait.spin() {
-                let mut sleeper = Sleeper::default();
-                watch(self, &mut sleeper);
-                let limit =
-                    wait.remaining().min(if has_died { RETRY_AFTER } else { Duration::MAX });
-                let fds =
-                    &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; MAX_BELLS_PER_SLEEP];
-                let is_ready = || {
-                    count = look(self);
-                    count > 0
-                };
-                let _interrupted = sleeper.sleep(is_ready, fds, limit, None);
-            }
-            if count == 0 {
-                count = look(self);
-            }
-        }
-        self.mind_beacon();
-        count
-    }
-
     /// With `use-mq-eventfd`, a listener's call that has failed with its daemon is made again on
-    /// the next one.
+    /// the next one, and gives `EAGAIN` until that has come.
     #[inline]
     pub fn outlast_daemon<T>(
         &mut self,
@@ -286,12 +284,11 @@ impl Worker {
             if outcome.is_ok() || !app.config.use_mq_eventfd || session.listening.is_none() {
                 return outcome;
             }
-            let may_wait = !session.socket.is_nonblocking();
             if !self.attachment.is_dead() {
                 return outcome;
             }
             if !self.recover() {
-                may_wait.then(|| std::thread::sleep(RETRY_AFTER)).ok_or(Errno::AGAIN)?;
+                return Err(Errno::AGAIN);
             }
         }
     }

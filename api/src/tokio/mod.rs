@@ -24,6 +24,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
+use fastsock_session::client::CallError;
 use fastsock_session::{Errno, Protocol};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{ToSocketAddrs, lookup_host};
@@ -127,7 +128,7 @@ impl TcpStream {
     async fn dial(host: &Host, address: SocketAddr) -> io::Result<Self> {
         let stream = Self::new(crate::TcpStream(Session::open(host, Protocol::Tcp, address)?))?;
         let (session, address) = (&stream.socket.0, stream.socket.0.inward(address)?);
-        let connected = || match session.connect(address) {
+        let connected = || match session.connect(address).map_err(CallError::errno) {
             Err(Errno::INPROGRESS | Errno::ALREADY) => Err(io::ErrorKind::WouldBlock.into()),
             outcome => Ok(outcome?),
         };

@@ -8,7 +8,7 @@ use fastsock_session::client::{Heir, hidden, thread};
 use smallvec::SmallVec;
 
 use super::{aliases, stdio};
-use crate::entry::{IN_KERNEL, call, on_socket};
+use crate::entry::{EarlyExit, call, on_socket};
 use crate::errno::fail;
 use crate::raw::system_call;
 use crate::table::{self, Entry, note_kernel_descriptor};
@@ -40,7 +40,7 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
             let (entry, closed) = (table.set(fd, None), raw_close());
             drop(table);
             finish(entry);
-            closed
+            Ok(closed?)
         },
     )
 }
@@ -78,7 +78,7 @@ pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: 
                 }
                 from = kept + 1;
             }
-            if from <= last { raw(from, last) } else { Ok(0) }
+            Ok(if from <= last { raw(from, last)? } else { 0 })
         },
     )
 }
@@ -93,10 +93,10 @@ pub unsafe extern "C-unwind" fn closefrom(first: c_int) {
 }
 
 /// Runs `copy`, a system call that copies the descriptor that it is given, and mirrors it.
-fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<c_int, Errno> {
+fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<c_int, EarlyExit> {
     if is_vfork_child() {
         // The table is the parent's, so the copy must speak for itself.
-        let socket = table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(IN_KERNEL)?;
+        let socket = table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(EarlyExit::InKernel)?;
         let token = hidden::HiddenFd::new(socket.attachment().export(&socket, Heir::Child)?)?;
         return Ok(copy(token.get().ok_or(Errno::BADF)?.as_raw_fd() as usize)? as c_int);
     }
@@ -157,7 +157,7 @@ pub unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize
             Ok(libc::O_RDWR | if socket.is_nonblocking() { libc::O_NONBLOCK } else { 0 })
         }),
         libc::F_SETFL => on_socket(fd, in_kernel, |socket| match argument as c_int {
-            flags if flags & (libc::O_ASYNC | libc::O_DIRECT) != 0 => Err(Errno::INVAL),
+            flags if flags & (libc::O_ASYNC | libc::O_DIRECT) != 0 => Err(Errno::INVAL.into()),
             flags => {
                 socket.set_nonblocking(flags & libc::O_NONBLOCK != 0);
                 Ok(0)

@@ -9,7 +9,7 @@ use fastsock_session::client::{Registration, Wait};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t, timespec};
 
 use super::poll::{duration, milliseconds, signal_mask};
-use crate::entry::{IN_KERNEL, call, call_under, cancellation_point};
+use crate::entry::{EarlyExit, call, call_under, cancellation_point};
 use crate::epoll::{Asleep, Epoll, kernel_control, without_kicks};
 use crate::errno::quietly;
 use crate::pointers::{borrow, slice_mut};
@@ -74,9 +74,9 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
         let member = Registration { key: fd, interest: event.events, data: event.u64 };
         crate::restart::revive_listeners();
         let Some(socket) = table::socket(fd) else {
-            let outer = table::epoll(epoll).ok_or(IN_KERNEL)?;
+            let outer = table::epoll(epoll).ok_or(EarlyExit::InKernel)?;
             outer.note_kernel_member();
-            let inner = table::epoll(fd).ok_or(IN_KERNEL)?;
+            let inner = table::epoll(fd).ok_or(EarlyExit::InKernel)?;
             kernel_control(epoll, operation, member)?;
             outer.control_nested(epoll, operation, &inner, member);
             return Ok(0);
@@ -86,9 +86,10 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
         if ![EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLL_CTL_DEL].contains(&operation)
             || events & libc::EPOLLEXCLUSIVE != 0 && events & !WITH_EXCLUSIVE != 0
         {
-            return Err(Errno::INVAL);
+            return Err(Errno::INVAL.into());
         }
-        instance.control(epoll, operation, &socket, member).map(|()| 0)
+        instance.control(epoll, operation, &socket, member)?;
+        Ok(0)
     })
 }
 
@@ -126,11 +127,10 @@ unsafe fn wait(
                 let epoll = table::epoll(fd).ok_or(Errno::BADF)?;
                 note.0 = if is_kicked { None } else { epoll.leave_to_kernel() };
                 if note.0.is_some() {
-                    return Err(IN_KERNEL);
+                    return Err(EarlyExit::InKernel);
                 }
                 let events = slice_mut(events, capacity as usize)?;
-                waiting::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)
-                    .map(|count| count as c_int)
+                Ok(waiting::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)? as c_int)
             },
         );
         if note.0.is_none() {

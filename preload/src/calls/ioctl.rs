@@ -7,7 +7,7 @@ use fastsock_session::client::Socket;
 use fastsock_session::{Errno, Protocol};
 
 use super::interfaces::name_port;
-use crate::entry::{IN_KERNEL, on_socket};
+use crate::entry::{EarlyExit, on_socket};
 use crate::pointers::borrow_mut;
 use crate::raw::system_call;
 use crate::{kernel, real};
@@ -28,9 +28,9 @@ pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mu
         let number = || borrow_mut(argument.cast::<c_int>());
         match request as u32 as c_ulong {
             libc::FIONBIO => socket.set_nonblocking(*number()? != 0),
-            libc::FIOASYNC if *number()? != 0 => return Err(Errno::INVAL),
+            libc::FIOASYNC if *number()? != 0 => return Err(Errno::INVAL.into()),
             libc::FIONREAD | libc::TIOCOUTQ | UNSENT if socket.is_listening() => {
-                return Err(Errno::INVAL);
+                return Err(Errno::INVAL.into());
             }
             libc::FIONREAD => *number()? = readable(socket),
             libc::TIOCOUTQ => *number()? = unacknowledged(socket)?.0,
@@ -39,9 +39,9 @@ pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mu
             other if INTERFACE_REQUESTS.contains(&other) => {
                 let twin = kernel::blank_twin(socket)?;
                 let arguments = [twin.as_raw_fd() as usize, other as usize, argument as usize];
-                return system_call(libc::SYS_ioctl, arguments).map(|result| result as c_int);
+                return Ok(system_call(libc::SYS_ioctl, arguments)? as c_int);
             }
-            _ => return Err(IN_KERNEL),
+            _ => return Err(EarlyExit::InKernel),
         }
         Ok(0)
     })

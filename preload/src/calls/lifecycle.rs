@@ -4,13 +4,13 @@ use std::ffi::c_int;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use fastsock_session::client::Socket;
+use fastsock_session::client::{CallError, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 
 use crate::address::{self, Given};
-use crate::entry::{IN_KERNEL, call, on_socket, on_socket_cancellable};
+use crate::entry::{EarlyExit, call, on_socket, on_socket_cancellable};
 use crate::errno::fail;
 use crate::placeholder::Placeholder;
 use crate::raw::system_call;
@@ -36,7 +36,7 @@ pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int
         _ => return in_kernel(),
     };
     call(in_kernel, || {
-        let without = || if kernel::is_allowed() { IN_KERNEL } else { Errno::NETDOWN };
+        let without = || if kernel::is_allowed() { EarlyExit::InKernel } else { Errno::NETDOWN.into() };
         let attachment = attach::own(true).ok_or_else(without)?;
         let placeholder = Placeholder::new(kind & SOCK_CLOEXEC != 0)?;
         let socket = Socket::open(attachment, protocol, domain == libc::AF_INET6)?;
@@ -60,13 +60,13 @@ pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: s
     on_socket(fd, in_kernel, |socket| {
         let local = Given::new(address, len)?.to_bind(socket)?;
         match kernel::claims_address(socket, local.ip()) {
-            Some(reason) => Err(kernel::move_there(socket, reason)),
+            Some(reason) => return Err(kernel::move_there(socket, reason)),
             None if local.ip().is_unspecified() && kernel::is_allowed() => {
-                half::bind_both(socket, local)
+                half::bind_both(socket, local)?
             }
-            None => socket.bind(local),
+            None => socket.bind(local)?,
         }
-        .map(|()| 0)
+        Ok(0)
     })
 }
 
@@ -94,7 +94,8 @@ pub unsafe extern "C-unwind" fn connect(
     on_socket_cancellable(fd, in_kernel, |socket| {
         let given = Given::new(address, len)?;
         if given.is_unspecified_family() {
-            return socket.disconnect().map(|()| 0);
+            socket.disconnect()?;
+            return Ok(0);
         }
         let remote = given.to_reach(socket)?;
         if let Some(reason) = kernel::claims_destination(socket, remote.ip()) {
@@ -104,7 +105,8 @@ pub unsafe extern "C-unwind" fn connect(
             half::drop_half(socket);
         }
         tls::before_connect(socket)?;
-        socket.connect(remote).map(|()| 0)
+        socket.connect(remote)?;
+        Ok(0)
     })
 }
 
@@ -116,7 +118,7 @@ pub unsafe extern "C-unwind" fn accept(
 ) -> c_int {
     let in_kernel = || accepted_in_kernel(real::accept(fd, peer, len));
     on_socket_cancellable(fd, in_kernel, |listener| {
-        Acceptance { peer, len, flags: 0 }.on(fd, listener)
+        Ok(Acceptance { peer, len, flags: 0 }.on(fd, listener)?)
     })
 }
 
@@ -129,7 +131,7 @@ pub unsafe extern "C-unwind" fn accept4(
 ) -> c_int {
     let in_kernel = || accepted_in_kernel(real::accept4(fd, peer, len, flags));
     on_socket_cancellable(fd, in_kernel, |listener| {
-        Acceptance { peer, len, flags }.on(fd, listener)
+        Ok(Acceptance { peer, len, flags }.on(fd, listener)?)
     })
 }
 
@@ -155,9 +157,9 @@ struct Acceptance {
 }
 
 impl Acceptance {
-    unsafe fn on(&self, fd: c_int, listener: &Socket) -> Result<c_int, Errno> {
+    unsafe fn on(&self, fd: c_int, listener: &Socket) -> Result<c_int, CallError> {
         if self.flags & !FLAGS != 0 {
-            return Err(Errno::INVAL);
+            return Err(Errno::INVAL.into());
         }
         let Some(half) = listener.kernel_half().get() else {
             return self.on_stack(listener, false);
@@ -167,7 +169,7 @@ impl Acceptance {
         })
     }
 
-    unsafe fn on_stack(&self, listener: &Socket, dont_wait: bool) -> Result<c_int, Errno> {
+    unsafe fn on_stack(&self, listener: &Socket, dont_wait: bool) -> Result<c_int, CallError> {
         let reserve = || Placeholder::new(self.flags & SOCK_CLOEXEC != 0);
         let (socket, placeholder) = listener.accept(dont_wait, reserve)?;
         tls::after_accept(|| !listener.speaks_tls())?;
@@ -177,7 +179,7 @@ impl Acceptance {
         Ok(install(placeholder, socket, self.flags))
     }
 
-    unsafe fn in_kernel(&self, listener: &Socket, half: BorrowedFd) -> Result<c_int, Errno> {
+    unsafe fn in_kernel(&self, listener: &Socket, half: BorrowedFd) -> Result<c_int, CallError> {
         let (half, flags) = (half.as_raw_fd() as usize, self.flags as usize);
         let fd =
             system_call(libc::SYS_accept4, [half, self.peer as usize, self.len as usize, flags])?;
@@ -194,10 +196,11 @@ pub unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
             libc::SHUT_RD => (Shutdown::Read, rustix::net::Shutdown::Read),
             libc::SHUT_WR => (Shutdown::Write, rustix::net::Shutdown::Write),
             libc::SHUT_RDWR => (Shutdown::Both, rustix::net::Shutdown::Both),
-            _ => return Err(Errno::INVAL),
+            _ => return Err(Errno::INVAL.into()),
         };
         let _ = socket.kernel_half().get().map(|half| rustix::net::shutdown(half, theirs));
-        socket.shutdown(ours).map(|()| 0)
+        socket.shutdown(ours)?;
+        Ok(0)
     })
 }
 
@@ -209,7 +212,8 @@ pub unsafe extern "C-unwind" fn getsockname(
 ) -> c_int {
     let in_kernel = || real::getsockname(fd, to, len);
     on_socket(fd, in_kernel, |socket| {
-        address::give(socket, socket.local_address()?, to, len).map(|()| 0)
+        address::give(socket, socket.local_address()?, to, len)?;
+        Ok(0)
     })
 }
 
@@ -221,6 +225,7 @@ pub unsafe extern "C-unwind" fn getpeername(
 ) -> c_int {
     let in_kernel = || real::getpeername(fd, to, len);
     on_socket(fd, in_kernel, |socket| {
-        address::give(socket, socket.remote_address()?, to, len).map(|()| 0)
+        address::give(socket, socket.remote_address()?, to, len)?;
+        Ok(0)
     })
 }

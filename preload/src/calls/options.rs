@@ -9,7 +9,7 @@ use fastsock_session::{Errno, Protocol};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
 
 use crate::address::Encoded;
-use crate::entry::on_socket;
+use crate::entry::{EarlyExit, on_socket};
 use crate::option_values::{Value, decode, encode};
 use crate::pointers::{borrow_mut, slice, slice_mut};
 use crate::tcp_info::ExtendedTcpInfo;
@@ -59,7 +59,7 @@ pub unsafe extern "C-unwind" fn setsockopt(
 }
 
 /// The kernel is the judge of whether the option exists, and gives the right error if not.
-fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Result<(), Errno> {
+fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Result<(), EarlyExit> {
     let is_multicast = match level {
         IPPROTO_IP => (libc::IP_MULTICAST_IF..=libc::IP_MULTICAST_ALL).contains(&name),
         IPPROTO_IPV6 => {
@@ -69,7 +69,7 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
         _ => false,
     };
     if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast) {
-        return kernel::set_option(half, level, name, value);
+        return Ok(kernel::set_option(half, level, name, value)?);
     }
     let (twin, mut usual) = (kernel::blank_twin(socket)?, [0; 64]);
     let usual_len = kernel::get_option(twin.as_fd(), level, name, &mut usual);
@@ -80,7 +80,7 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
         Err(kernel::move_there(socket, KernelReason::UnsupportedOption))
     } else {
         tracing::debug!("option {name} at level {level} is refused");
-        Err(Errno::NOPROTOOPT)
+        Err(Errno::NOPROTOOPT.into())
     }
 }
 

@@ -49,8 +49,7 @@ unsafe fn poll_entries(
     cancellation_point();
     call_under(mask, in_kernel, || {
         let entries = slice_mut(entries, count as usize)?;
-        waiting::poll(entries, &mut Wait::new(timeout?), mask, Style::Poll)
-            .map(|ready| ready as c_int)
+        Ok(waiting::poll(entries, &mut Wait::new(timeout?), mask, Style::Poll)? as c_int)
     })
 }
 
@@ -173,7 +172,7 @@ pub unsafe extern "C-unwind" fn select(
             *timeout =
                 timeval { tv_sec: left.as_secs() as _, tv_usec: left.subsec_micros().into() };
         }
-        ready
+        Ok(ready?)
     })
 }
 
@@ -192,5 +191,5 @@ pub unsafe extern "C-unwind" fn pselect(
         return in_kernel();
     }
     cancellation_point();
-    call_under(mask, in_kernel, || sets.wait(&mut Wait::new(duration(timeout)?), mask))
+    call_under(mask, in_kernel, || Ok(sets.wait(&mut Wait::new(duration(timeout)?), mask)?))
 }

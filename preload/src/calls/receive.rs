@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::ptr;
 use std::time::Instant;
 
-use fastsock_session::client::{Flags, Socket};
+use fastsock_session::client::{CallError, Flags, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
@@ -13,7 +13,7 @@ use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, soc
 use super::aliases;
 use super::poll::duration;
 use crate::buffers::{Discard, MAX_TRANSFER, Parts, single};
-use crate::entry::on_socket_cancellable;
+use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::errno::quietly;
 use crate::half::from_either;
 use crate::messages::{batch, control_of, each_message, plain, vector_flags};
@@ -35,9 +35,9 @@ unsafe fn take(
     socket: &Socket,
     message: &mut msghdr,
     flags: c_int,
-) -> Result<isize, Errno> {
+) -> Result<isize, EarlyExit> {
     if flags & libc::MSG_ERRQUEUE != 0 {
-        return Err(Errno::AGAIN);
+        return Err(Errno::AGAIN.into());
     }
     let taken = match (socket.protocol(), socket.kernel_half().get()) {
         (Protocol::Tcp, _) => take_bytes(socket, message, flags),
@@ -48,23 +48,24 @@ unsafe fn take(
             let in_kernel = || {
                 system_call(libc::SYS_recvmsg, [half, message as usize, flags as usize])
                     .inspect(|_| socket.attachment().count_kernel_half_use())
+.map_err(CallError::from)
             };
             let on_stack = || take_datagram(socket, &mut *message, flags | MSG_DONTWAIT);
             waiting::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || match from_either(
                 on_stack, in_kernel,
             ) {
-                Err(Errno::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
+                Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
                 taken => taken,
             })
         }
     };
-    taken.map(|count| count as isize)
+    Ok(taken? as isize)
 }
 
 const READ_SHUT: u32 = libc::EPOLLRDHUP as u32;
 
 #[inline]
-unsafe fn take_bytes(socket: &Socket, message: &mut msghdr, flags: c_int) -> Result<usize, Errno> {
+unsafe fn take_bytes(socket: &Socket, message: &mut msghdr, flags: c_int) -> Result<usize, CallError> {
     let count = match flags & (libc::MSG_OOB | MSG_TRUNC) {
         0 => {
             socket.receive(&mut Parts::new(message.msg_iov, message.msg_iovlen)?, behaviour(flags))
@@ -76,7 +77,7 @@ unsafe fn take_bytes(socket: &Socket, message: &mut msghdr, flags: c_int) -> Res
             socket.receive(&mut Discard(total), behaviour(flags))
         }
         // What Linux says when no urgent data is waiting, as none ever is here.
-        _ => Err(Errno::INVAL),
+        _ => Err(Errno::INVAL.into()),
     }?;
     say_nothing_more(message);
     Ok(count)
@@ -93,7 +94,7 @@ unsafe fn take_datagram(
     socket: &Socket,
     message: &mut msghdr,
     flags: c_int,
-) -> Result<usize, Errno> {
+) -> Result<usize, CallError> {
     let parts = &mut Parts::new(message.msg_iov, message.msg_iovlen)?;
     let Some(datagram) = socket.receive_datagram(parts, behaviour(flags))? else {
         say_nothing_more(message);
@@ -123,7 +124,7 @@ unsafe fn read_parts(
     socket: &Socket,
     mut message: msghdr,
     flags: c_int,
-) -> Result<isize, Errno> {
+) -> Result<isize, EarlyExit> {
     match Parts::new(message.msg_iov, message.msg_iovlen)?.len() {
         0 => Ok(0),
         _ => take(fd, socket, &mut message, flags),
@@ -235,9 +236,9 @@ pub unsafe extern "C-unwind" fn recvmmsg(
         let received = each_message(batch(messages, count)?, |done, message| match limit {
             _ if done == 0 => take(fd, socket, message, flags),
             // recvmmsg(2): the timeout is looked at only between datagrams.
-            Some((began, limit)) if began.elapsed() >= limit => Err(Errno::AGAIN),
+            Some((began, limit)) if began.elapsed() >= limit => Err(Errno::AGAIN.into()),
             // Left pending for the next call.
-            _ if socket.readiness(0) & libc::EPOLLERR as u32 != 0 => Err(Errno::AGAIN),
+            _ if socket.readiness(0) & libc::EPOLLERR as u32 != 0 => Err(Errno::AGAIN.into()),
             _ => take(fd, socket, message, flags | later),
         })?;
         if let Some((began, limit)) = limit {

@@ -4,14 +4,14 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-use fastsock_session::client::{Flags, Socket};
+use fastsock_session::client::{CallError, Flags, Socket};
 use fastsock_session::{Errno, Protocol};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 
 use super::aliases;
 use crate::address::Given;
 use crate::buffers::{Parts, single};
-use crate::entry::on_socket_cancellable;
+use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::errno::{errno, fail, quietly};
 use crate::messages::{batch, control_of, each_message, plain, vector_flags};
 use crate::pointers::{borrow, slice};
@@ -19,8 +19,8 @@ use crate::raw::system_call;
 use crate::{ancillary, half, handover, kernel, real, table};
 
 /// Sends the signal that goes with `EPIPE`.
-pub fn raise_if_broken<T>(outcome: Result<T, Errno>, flags: c_int) -> Result<T, Errno> {
-    if matches!(outcome, Err(Errno::PIPE)) && flags & libc::MSG_NOSIGNAL == 0 {
+pub fn raise_if_broken<T>(outcome: Result<T, CallError>, flags: c_int) -> Result<T, CallError> {
+    if matches!(outcome, Err(CallError::Errno(Errno::PIPE))) && flags & libc::MSG_NOSIGNAL == 0 {
         // SAFETY: any handler is put off until the call has let go of everything.
         unsafe { libc::raise(libc::SIGPIPE) };
     }
@@ -28,9 +28,9 @@ pub fn raise_if_broken<T>(outcome: Result<T, Errno>, flags: c_int) -> Result<T, 
 }
 
 #[inline]
-unsafe fn transmit(socket: &Socket, message: &msghdr, flags: c_int) -> Result<isize, Errno> {
+unsafe fn transmit(socket: &Socket, message: &msghdr, flags: c_int) -> Result<isize, EarlyExit> {
     if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
-        return Err(Errno::OPNOTSUPP);
+        return Err(Errno::OPNOTSUPP.into());
     }
     let parts = &mut Parts::new(message.msg_iov, message.msg_iovlen)?;
     let how = Flags { dont_wait: flags & libc::MSG_DONTWAIT != 0, ..Flags::default() };
@@ -38,7 +38,7 @@ unsafe fn transmit(socket: &Socket, message: &msghdr, flags: c_int) -> Result<is
         Protocol::Tcp => raise_if_broken(socket.send(parts, how), flags),
         Protocol::Udp => transmit_datagram(socket, message, flags, parts, how),
     };
-    sent.map(|count| count as isize)
+    Ok(sent? as isize)
 }
 
 unsafe fn transmit_datagram(
@@ -47,7 +47,7 @@ unsafe fn transmit_datagram(
     flags: c_int,
     parts: &mut Parts,
     how: Flags,
-) -> Result<usize, Errno> {
+) -> Result<usize, CallError> {
     let remote = if message.msg_name.is_null() {
         socket.remote_address().map_err(|_| Errno::DESTADDRREQ)?
     } else {
@@ -61,12 +61,12 @@ unsafe fn transmit_datagram(
         let may_wait = !how.dont_wait && !socket.is_nonblocking();
         let timeout = fastsock_session::shared::Opt::SendTimeout;
         return crate::waiting::persist(half.as_raw_fd(), libc::POLLOUT, may_wait, timeout, || {
-            system_call(libc::SYS_sendmsg, arguments)
+            Ok(system_call(libc::SYS_sendmsg, arguments)?)
         });
     }
     // It would join datagrams.
     if flags & libc::MSG_MORE != 0 {
-        return Err(Errno::OPNOTSUPP);
+        return Err(Errno::OPNOTSUPP.into());
     }
     let mut info = socket.datagram_to(remote);
     let control = slice(message.msg_control.cast(), message.msg_controllen)?;
@@ -94,7 +94,7 @@ unsafe fn write_parts(
     parts: *const iovec,
     count: c_int,
     flags: c_int,
-) -> Result<isize, Errno> {
+) -> Result<isize, EarlyExit> {
     if socket.protocol() == Protocol::Udp && Parts::new(parts, count as usize)?.len() == 0 {
         return Ok(0);
     }
@@ -150,9 +150,9 @@ unsafe fn transmit_message(
     socket: &Socket,
     message: &msghdr,
     flags: c_int,
-) -> Result<isize, Errno> {
+) -> Result<isize, EarlyExit> {
     if message.msg_iovlen > libc::UIO_MAXIOV as usize {
-        return Err(Errno::MSGSIZE);
+        return Err(Errno::MSGSIZE.into());
     }
     let msg_name = if message.msg_namelen == 0 { ptr::null_mut() } else { message.msg_name };
     transmit(socket, &msghdr { msg_name, ..*message }, flags)

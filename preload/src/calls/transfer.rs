@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 use std::ptr;
 
-use fastsock_session::client::{Flags, Socket};
+use fastsock_session::client::{CallError, Flags, Socket};
 use fastsock_session::shared::{Opt, Sink, Source, Span};
 use fastsock_session::{Errno, Protocol};
 use libc::off_t;
@@ -13,7 +13,7 @@ use rustix::fs::{FileType, OFlags};
 use super::aliases;
 use super::send::raise_if_broken;
 use crate::buffers::MAX_TRANSFER;
-use crate::entry::{on_socket, on_socket_cancellable};
+use crate::entry::{EarlyExit, on_socket, on_socket_cancellable};
 use crate::raw::{borrow_fd, system_call};
 use crate::{real, table, waiting};
 
@@ -48,14 +48,14 @@ impl File {
         count
     }
 
-    fn outcome(&self, moved: Result<usize, Errno>) -> Result<isize, Errno> {
+    fn outcome(&self, moved: Result<usize, CallError>) -> Result<isize, EarlyExit> {
         match (moved?, self.error) {
-            (0, Some(error)) => Err(error),
+            (0, Some(error)) => Err(EarlyExit::Errno(error)),
             (count, _) => Ok(count as isize),
         }
     }
 
-    fn send_on(mut self, socket: &Socket) -> Result<isize, Errno> {
+    fn send_on(mut self, socket: &Socket) -> Result<isize, EarlyExit> {
         let sent = raise_if_broken(socket.send(&mut self, Flags::default()), 0);
         self.outcome(sent)
     }
@@ -101,7 +101,7 @@ pub unsafe extern "C-unwind" fn sendfile(
         let may_block =
             offset.is_null() && matches!(file_type(from)?, FileType::Fifo | FileType::Socket);
         if may_block || socket.protocol() == Protocol::Udp {
-            return Err(Errno::INVAL);
+            return Err(Errno::INVAL.into());
         }
         File::new(from, offset, len).send_on(socket)
     })
@@ -136,23 +136,25 @@ impl Pipe {
     }
 
     /// Waits until the pipe is ready, and returns how many bytes are in it.
-    fn await_ready(&self, events: PollFlags) -> Result<usize, Errno> {
+    fn await_ready(&self, events: PollFlags) -> Result<usize, CallError> {
         let pipe = borrow_fd(self.fd);
         waiting::persist(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
             match rustix::event::poll(&mut [PollFd::new(&pipe, events)], Some(&Timespec::default()))
             {
                 Ok(1) => Ok(rustix::io::ioctl_fionread(pipe)? as usize),
-                _ => Err(Errno::AGAIN),
+                _ => Err(CallError::AGAIN),
             }
         })
     }
 
     /// How much can be written without blocking. A pipe is made of pages, so one that is not
     /// empty may have room for only one more, and a first span that ends in mid-page wastes the rest.
-    unsafe fn await_room(&self) -> Result<usize, Errno> {
+    unsafe fn await_room(&self) -> Result<usize, CallError> {
         match self.await_ready(PollFlags::OUT)? {
-            0 => system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize])
-                .map(|size| size.saturating_sub(libc::PIPE_BUF).max(libc::PIPE_BUF)),
+            0 => {
+                let size = system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize])?;
+                Ok(size.saturating_sub(libc::PIPE_BUF).max(libc::PIPE_BUF))
+            }
             _ => Ok(libc::PIPE_BUF),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
-use super::{Flags, Handle};
+use super::{CallError, Flags, Handle};
 use crate::control::Prefix;
 use crate::shared::{
     Cursor, DatagramHeader, Fifo, MAX_DATAGRAM, Opt, SharedPool, Sink, Source, kind,
@@ -37,7 +37,7 @@ impl Handle {
         payload: &mut (impl Source + ?Sized),
         info: &DatagramInfo,
         flags: Flags,
-    ) -> Result<usize, Errno> {
+    ) -> Result<usize, CallError> {
         let len = payload.remaining();
         self.check_datagram(info.remote, len)?;
         self.check_source(info)?;
@@ -51,7 +51,7 @@ impl Handle {
             self.prompt_revival()?;
             self.take_error().map_or(Ok(()), Err)?;
             if self.is(kind::WRITE_SHUT) {
-                return Err(Errno::PIPE);
+                return Err(Errno::PIPE.into());
             }
             let lock = self.lock(&self.slot().own.send_lock);
             // As on Linux, the last datagram may overfill the buffer.
@@ -62,7 +62,7 @@ impl Handle {
             let written = attachment.segment.send_fifo(id).write(&mut chunks, record, size, size);
             drop(lock);
             attachment.notify(id);
-            (written == size).then_some(len).ok_or_else(|| attachment.out_of_send_memory())
+            (written == size).then_some(len).ok_or_else(|| attachment.out_of_send_memory().into())
         })
     }
 
@@ -71,7 +71,7 @@ impl Handle {
         &self,
         sink: &mut (impl Sink + ?Sized),
         flags: Flags,
-    ) -> Result<Option<Datagram>, Errno> {
+    ) -> Result<Option<Datagram>, CallError> {
         let fifo = self.attachment().segment.receive_fifo(self.id());
         self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
             self.check_daemon()?;
@@ -82,7 +82,7 @@ impl Handle {
                 return if may_wait && self.is(kind::READ_SHUT) {
                     Ok(None)
                 } else {
-                    Err(Errno::AGAIN)
+                    Err(CallError::AGAIN)
                 };
             };
             let len = header.payload_len();
@@ -106,7 +106,7 @@ impl Handle {
         let unsent = self.attachment().segment.send_fifo(self.id());
         if self.protocol() == Protocol::Udp && !unsent.is_empty() {
             let is_over = || unsent.is_empty() || self.attachment().is_dead();
-            let mut flushed = || is_over().then_some(()).ok_or(Errno::AGAIN);
+            let mut flushed = || is_over().then_some(()).ok_or(CallError::AGAIN);
             let _ = self.block(Some(FLUSH_LIMIT), false, &mut flushed);
         }
     }

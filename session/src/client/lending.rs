@@ -1,7 +1,7 @@
-//! Other ways to move a stream's bytes: reading them where they lie, and writes that end early or
+//! Other ways to move a stream's bytes: reading them where they lie, and writes that go whole or
 //! not at all.
 
-use super::{Flags, Handle};
+use super::{CallError, Flags, Handle};
 use crate::Errno;
 use crate::shared::{Opt, SharedPool, Sink, Source, Span};
 
@@ -34,7 +34,7 @@ impl Handle {
         limit: usize,
         flags: Flags,
         view: impl FnMut(Span) -> bool,
-    ) -> Result<usize, Errno> {
+    ) -> Result<usize, CallError> {
         let fifo = self.attachment().segment.receive_fifo(self.id());
         let mut viewer = Viewer { remaining: limit, view };
         self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
@@ -42,7 +42,7 @@ impl Handle {
             let _lock = self.lock(&self.slot().own.receive_lock);
             let fresh = fifo.len().saturating_sub(skip);
             if fresh == 0 || self.is_listening() {
-                return self.why_no_data(status).map(|()| 0);
+                return Ok(self.why_no_data(status).map(|()| 0)?);
             }
             let start = fifo.skip(fifo.head(), skip);
             Ok(fifo.read(start, fresh, &mut viewer).since(start))
@@ -58,18 +58,11 @@ impl Handle {
         }
     }
 
-    /// Sends as much as fits, waiting only while nothing does.
-    #[inline]
-    pub fn send_some(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, Errno> {
-        let flags = Flags { dont_wait: true, ..Flags::default() };
-        self.persist(false, Opt::SendTimeout, || self.send(source, flags))
-    }
-
     /// Sends all of `source` or none. Like a datagram, it may overfill the buffer.
-    pub fn send_whole(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, Errno> {
+    pub fn send_whole(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, CallError> {
         let (attachment, id, size) = (self.attachment(), self.id(), source.remaining());
         if size > MAX_WHOLE {
-            return Err(Errno::MSGSIZE);
+            return Err(Errno::MSGSIZE.into());
         }
         self.persist(false, Opt::SendTimeout, || {
             let lock = self.lock(&self.slot().own.send_lock);
@@ -80,7 +73,7 @@ impl Handle {
             let written = attachment.segment.send_fifo(id).write(&mut chunks, source, size, size);
             drop(lock);
             attachment.notify(id);
-            (written == size).then_some(size).ok_or(Errno::NOBUFS)
+            (written == size).then_some(size).ok_or(Errno::NOBUFS.into())
         })
     }
 }

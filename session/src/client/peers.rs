@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use zerocopy::IntoBytes;
 
-use super::{Handle, Socket};
+use super::{CallError, Handle, Socket};
 use crate::shared::{Command, Cursor, DatagramHeader, Fifo, Opt};
 use crate::{DatagramInfo, Errno, Protocol};
 
@@ -35,11 +35,11 @@ struct Queued {
 }
 
 impl PeerListener {
-    pub fn accept(&mut self, listener: &Handle) -> Result<Peer, Errno> {
+    pub fn accept(&mut self, listener: &Handle) -> Result<Peer, CallError> {
         let fifo = listener.attachment().segment.receive_fifo(listener.id());
         let first = listener.persist(false, Opt::ReceiveTimeout, || {
             listener.take_error().map_or(Ok(()), Err)?;
-            queued(fifo).next().map(|first| first.info).ok_or(Errno::AGAIN)
+            queued(fifo).next().map(|first| first.info).ok_or(CallError::AGAIN)
         })?;
         // From here on the host gives the peer's datagrams to the new socket.
         let socket = connect_back(listener, &first);

@@ -5,12 +5,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use super::{Attachment, Handle, Socket, coarse_now_ms};
+use super::{Attachment, CallError, Handle, Socket, coarse_now_ms};
 use crate::shared::{MAX_SLOTS, SlotId, kind, status};
 use crate::{Errno, Protocol};
 
-/// Not an error: the caller should try [`Handle::revive`], and then make its call again.
-pub const DORMANT: Errno = Errno::STALE;
 /// How often to look for a new daemon.
 pub const REVIVAL_TICK: Duration = Duration::from_millis(100);
 /// Dormant sockets say no more often that the network is down, or a server that logs the error and
@@ -26,7 +24,7 @@ pub(super) enum Health {
 }
 
 impl Attachment {
-    /// For a client that acts on [`DORMANT`]. Otherwise all sockets fail with their daemon.
+    /// For a client that acts on [`CallError::Dormant`]. Otherwise all sockets fail with their daemon.
     pub fn keep_vigil(&'static self) -> &'static Self {
         self.vigil.is_kept.store(true, Relaxed);
         self
@@ -102,28 +100,28 @@ impl Handle {
         if self.is_listening() {
             socket.listen(old.app.backlog.load(Relaxed) as i32)?;
         } else if self.has_peer() {
-            socket.connect(old.remote.load())?;
+            socket.connect(old.remote.load()).map_err(CallError::errno)?;
         }
         socket.slot().own.origin.store(origin, Relaxed);
         Ok(socket)
     }
 
-    /// Gives [`DORMANT`] once a tick, if it is so.
+    /// Gives [`CallError::Dormant`] once a tick, if it is so.
     #[inline]
-    pub(super) fn prompt_revival(&self) -> Result<(), Errno> {
+    pub(super) fn prompt_revival(&self) -> Result<(), CallError> {
         if !self.is_dormant() {
             return Ok(());
         }
         let tick = (coarse_now_ms() / REVIVAL_TICK.as_millis() as i64) as u32;
-        if self.prompted_at.swap(tick, Relaxed) == tick { Ok(()) } else { Err(DORMANT) }
+        if self.prompted_at.swap(tick, Relaxed) == tick { Ok(()) } else { Err(CallError::Dormant) }
     }
 
     /// What a call that waits for a peer gets once the daemon is gone.
     #[inline]
-    pub(super) fn check_daemon(&self) -> Result<(), Errno> {
+    pub(super) fn check_daemon(&self) -> Result<(), CallError> {
         match self.attachment().health() {
             Health::Alive => Ok(()),
-            health => self.prompt_revival().and_then(|()| Err(self.lament(health))),
+            health => self.prompt_revival().and_then(|()| Err(self.lament(health).into())),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use zerocopy::{IntoBytes, transmute};
 
-use super::{Handle, Socket};
+use super::{CallError, Handle, Socket};
 use crate::control::errno_from;
 use crate::shared::{AcceptRecord, Command, Opt, SlotId, kind, request, status};
 use crate::{Errno, Protocol, TcpInfo, TcpState};
@@ -39,14 +39,14 @@ impl Handle {
     }
 
     /// Returns `EINPROGRESS` without a round trip if the socket does not block.
-    pub fn connect(&self, remote: SocketAddr) -> Result<(), Errno> {
+    pub fn connect(&self, remote: SocketAddr) -> Result<(), CallError> {
         if self.protocol() == Protocol::Udp {
             self.check_route(remote.ip())?;
             self.flush_datagrams();
-            return self.command(Command::Connect, Some(remote), || ());
+            return Ok(self.command(Command::Connect, Some(remote), || ())?);
         }
         if self.is_listening() || self.is(kind::ANNOUNCED) {
-            return Err(Errno::ISCONN);
+            return Err(Errno::ISCONN.into());
         }
         let is_first_call = !self.is(kind::DIALLED);
         if is_first_call {
@@ -55,12 +55,12 @@ impl Handle {
             self.issue(Command::Connect, Some(remote))?;
             self.mark(kind::DIALLED);
             if self.is_nonblocking() {
-                return Err(Errno::INPROGRESS);
+                return Err(Errno::INPROGRESS.into());
             }
         }
-        match self.persist(false, Opt::SendTimeout, || self.connect_outcome()) {
-            Err(Errno::AGAIN) => {
-                Err(if is_first_call { Errno::INPROGRESS } else { Errno::ALREADY })
+        match self.persist(false, Opt::SendTimeout, || Ok(self.connect_outcome()?)) {
+            Err(CallError::AGAIN) => {
+                Err(if is_first_call { Errno::INPROGRESS } else { Errno::ALREADY }.into())
             }
             done => done,
         }
@@ -87,17 +87,17 @@ impl Handle {
         &self,
         dont_wait: bool,
         mut reserve: impl FnMut() -> Result<T, Errno>,
-    ) -> Result<(Socket, T), Errno> {
+    ) -> Result<(Socket, T), CallError> {
         if self.protocol() == Protocol::Udp {
-            return Err(Errno::OPNOTSUPP);
+            return Err(Errno::OPNOTSUPP.into());
         }
         self.persist(dont_wait, Opt::ReceiveTimeout, || {
             self.check_daemon()?;
             if !self.is_listening() {
-                return Err(Errno::INVAL);
+                return Err(Errno::INVAL.into());
             }
             if self.attachment().segment.receive_fifo(self.id()).is_empty() {
-                return Err(Errno::AGAIN);
+                return Err(CallError::AGAIN);
             }
             let reserved = reserve()?;
             Ok((self.next_connection().ok_or(Errno::AGAIN)?, reserved))
@@ -279,11 +279,11 @@ impl Handle {
     fn await_answer(&self) -> Result<(), Errno> {
         let slot = self.slot();
         let mut answered = || match slot.stack.commands_done.load(Acquire) {
-            _ if self.attachment().is_dead() => Err(Errno::NETDOWN),
+            _ if self.attachment().is_dead() => Err(Errno::NETDOWN.into()),
             done if done == slot.app.commands_issued.load(Acquire) => Ok(()),
-            _ => Err(Errno::AGAIN),
+            _ => Err(CallError::AGAIN),
         };
-        answered().or_else(|_| self.block(None, false, &mut answered))
+        answered().or_else(|_| self.block(None, false, &mut answered)).map_err(CallError::errno)
     }
 }
 
@@ -299,7 +299,7 @@ impl Socket {
         {
             let mut acknowledged = || {
                 let is_over = self.status() & (status::SEND_FINISHED | status::FAILED) != 0;
-                (is_over || self.attachment().is_dead()).then_some(()).ok_or(Errno::AGAIN)
+                (is_over || self.attachment().is_dead()).then_some(()).ok_or(CallError::AGAIN)
             };
             let timeout = Duration::from_secs(seconds.unsigned_abs().into());
             let _ = self.block(Some(timeout), true, &mut acknowledged);

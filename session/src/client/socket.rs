@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::hidden::HiddenFd;
-use super::{Attachment, Wait, thread};
+use super::{Attachment, CallError, Wait, thread};
 use crate::control::errno_from;
 use crate::shared::{Lock, LockGuard, MAX_SLOTS, Opt, OptionValues, Scope, Slot, SlotId};
 use crate::shared::{kind, request, status};
@@ -298,33 +298,35 @@ impl Handle {
         &self,
         dont_wait: bool,
         timeout: Opt,
-        mut attempt: impl FnMut() -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
+        mut attempt: impl FnMut() -> Result<T, CallError>,
+    ) -> Result<T, CallError> {
         match attempt() {
-            Err(Errno::AGAIN) if !dont_wait && !self.is_nonblocking() => {
+            Err(CallError::AGAIN) if !dont_wait && !self.is_nonblocking() => {
                 self.block(self.timeout(timeout), true, &mut attempt)
             }
-            Err(Errno::AGAIN) if self.attachment().has_died_lately() => attempt(),
+            Err(CallError::AGAIN) if self.attachment().has_died_lately() => attempt(),
             done => done,
         }
     }
 
-    pub(super) fn block<T>(
+    /// Repeats `attempt` while it gives `EAGAIN` and there is time, sleeping until the session
+    /// changes. The session may close meanwhile.
+    pub fn block<T>(
         &self,
         timeout: Option<Duration>,
         interruptible: bool,
-        attempt: &mut dyn FnMut() -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
+        attempt: &mut dyn FnMut() -> Result<T, CallError>,
+    ) -> Result<T, CallError> {
         let (mut wait, alarm) = (Wait::new(timeout), &self.slot().watchers.futex);
         loop {
             let armed = (!wait.spin()).then(|| alarm.arm());
             match attempt() {
-                Err(Errno::AGAIN) if !wait.remaining().is_zero() => {}
+                Err(CallError::AGAIN) if !wait.remaining().is_zero() => {}
                 done => return done,
             }
             if interruptible {
                 // signal(7): a call with a timeout is never restarted.
-                thread::check_signals().map_err(|error| timeout.map_or(error, |_| Errno::INTR))?;
+                thread::check_signals().map_err(|error| timeout.map_or(error, |_| Errno::INTR.into()))?;
             }
             if let Some(armed) = armed.filter(|_| !self.attachment().has_died_lately()) {
                 let tick = wait.remaining().min(LIVENESS_TICK);

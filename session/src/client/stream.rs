@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::Handle;
+use super::{CallError, Handle};
 use crate::shared::{Cursor, Fifo, Opt, SharedPool, Sink, Source, kind, status};
 use crate::{Errno, wake};
 
@@ -19,7 +19,7 @@ const PIECE: usize = 64 << 10;
 
 impl Handle {
     /// Sends all of `source`, unless the call may not block, is interrupted or the source stalls.
-    pub fn send(&self, source: &mut (impl Source + ?Sized), flags: Flags) -> Result<usize, Errno> {
+    pub fn send(&self, source: &mut (impl Source + ?Sized), flags: Flags) -> Result<usize, CallError> {
         let mut sent = 0;
         let outcome = self.persist(flags.dont_wait, Opt::SendTimeout, || {
             loop {
@@ -34,7 +34,7 @@ impl Handle {
         if sent > 0 { Ok(sent) } else { outcome.map(|()| 0) }
     }
 
-    pub fn receive(&self, sink: &mut (impl Sink + ?Sized), flags: Flags) -> Result<usize, Errno> {
+    pub fn receive(&self, sink: &mut (impl Sink + ?Sized), flags: Flags) -> Result<usize, CallError> {
         let low_water = if flags.wait_all { usize::MAX } else { self.low_water() };
         let target = low_water.min(sink.remaining());
         let may_wait = !flags.dont_wait && !self.is_nonblocking();
@@ -56,7 +56,7 @@ impl Handle {
             if received > 0 && self.is_read_over(status) {
                 return Ok(());
             }
-            self.why_no_data(status)
+            Ok(self.why_no_data(status)?)
         });
         if received > 0 { Ok(received) } else { outcome.map(|()| 0) }
     }

@@ -11,10 +11,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, compiler_fence};
 use std::time::Duration;
 
+use super::CallError;
 use crate::Errno;
-
-/// What a blocking call returns when it was interrupted and may be made again.
-pub const RESTART: Errno = Errno::RESTART;
 
 /// The kernel's signal set: bit `n - 1` is signal `n`.
 pub type SignalMask = u64;
@@ -27,6 +25,8 @@ struct State {
     kept_blocked: AtomicU64,
     /// Some handler among those put off lacks `SA_RESTART`.
     interrupts: AtomicBool,
+    /// The next sleep is to end at once.
+    skips_sleep: AtomicBool,
     /// The `timespec` of the sleep that is about to begin. Putting a signal off zeroes it, which
     /// closes the gap between the last look and the system call.
     timeout: [AtomicI64; 2],
@@ -39,6 +39,7 @@ thread_local! {
             put_off: AtomicU64::new(0),
             kept_blocked: AtomicU64::new(0),
             interrupts: AtomicBool::new(false),
+            skips_sleep: AtomicBool::new(false),
             timeout: [AtomicI64::new(0), AtomicI64::new(0)],
         }
     };
@@ -144,12 +145,21 @@ pub fn put_off(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, restarts: 
     });
 }
 
-/// `EINTR` or [`RESTART`] if a handler is waiting to run.
-pub fn check_signals() -> Result<(), Errno> {
+/// For a handler that is not put off, and has changed what its thread waits for. The thread may
+/// have had its last look already, and be about to sleep.
+pub fn skip_next_sleep() {
+    STATE.with(|state| {
+        state.skips_sleep.store(true, Relaxed);
+        state.timeout.iter().for_each(|field| field.store(0, Relaxed));
+    });
+}
+
+/// `EINTR` or [`CallError::Restart`] if a handler is waiting to run.
+pub fn check_signals() -> Result<(), CallError> {
     STATE.with(|state| match state.put_off.load(Relaxed) {
         0 => Ok(()),
-        _ if state.interrupts.load(Relaxed) => Err(Errno::INTR),
-        _ => Err(RESTART),
+        _ if state.interrupts.load(Relaxed) => Err(Errno::INTR.into()),
+        _ => Err(CallError::Restart),
     })
 }
 
@@ -183,10 +193,11 @@ fn with_timeout(timeout: Duration, sleep: impl FnOnce(usize) -> isize) -> isize 
         state.timeout[0].store(timeout.tv_sec, Relaxed);
         state.timeout[1].store(timeout.tv_nsec, Relaxed);
         compiler_fence(SeqCst);
-        match check_signals() {
-            Ok(()) => sleep(state.timeout.as_ptr() as usize),
-            Err(_) => -(libc::EINTR as isize),
+        if check_signals().is_err() || state.skips_sleep.load(Relaxed) {
+            state.skips_sleep.store(false, Relaxed);
+            return -(libc::EINTR as isize);
         }
+        sleep(state.timeout.as_ptr() as usize)
     })
 }
 

@@ -9,7 +9,8 @@ use fastsock_session::vcl::{MAX_WORKERS, VclConfig};
 
 use super::{slice, to_c};
 use crate::abi::{vppcom_cert_key_pair_t, vppcom_cfg_t};
-use crate::worker;
+use crate::reentry;
+use crate::worker::{self, Closing};
 
 /// Reads vcl.conf and the environment, attaches to the daemon, and makes this thread worker 0.
 /// Returns -1 if there is no daemon to attach to.
@@ -48,7 +49,7 @@ unsafe fn settings(given: &vppcom_cfg_t) -> VclConfig {
 /// Closes every worker's sessions and detaches. No other thread may be inside a call.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_app_destroy() {
-    worker::destroy_app();
+    let _ = reentry::close(Closing::App);
 }
 
 /// Makes this thread a new worker. Every failure is `VPPCOM_EEXIST`.
@@ -60,7 +61,7 @@ pub extern "C-unwind" fn vppcom_worker_register() -> c_int {
 /// Ends this thread's worker, and closes its sessions.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_worker_unregister() {
-    worker::unregister();
+    let _ = reentry::close(Closing::Worker);
 }
 
 /// This thread's worker, or -1.
@@ -109,12 +110,13 @@ pub unsafe extern "C-unwind" fn vppcom_add_cert_key_pair(
 ) -> c_int {
     to_c(pair.as_ref().ok_or(Errno::FAULT).and_then(|pair| {
         let certificate = slice(pair.cert.cast(), pair.cert_len as usize)?;
-        worker::app()?.add_certificate(certificate, slice(pair.key.cast(), pair.key_len as usize)?)
+        let key = slice(pair.key.cast(), pair.key_len as usize)?;
+        worker::with_app(|app| app.add_certificate(certificate, key))
     }))
 }
 
 /// Sessions that already listen or connect with the pair keep it.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_del_cert_key_pair(index: u32) -> c_int {
-    to_c(worker::app().and_then(|app| app.remove_certificate(index)))
+    to_c(worker::with_app(|app| app.remove_certificate(index)))
 }

@@ -72,7 +72,7 @@ fn number(
 ) -> Option<Result<i32, Errno>> {
     let (socket, options) = (session.socket.handle(), session.socket.options());
     Some(Ok(match operation {
-        VPPCOM_ATTR_GET_FLAGS if socket.is_nonblocking() => libc::O_RDWR | libc::O_NONBLOCK,
+        VPPCOM_ATTR_GET_FLAGS if !session.is_blocking => libc::O_RDWR | libc::O_NONBLOCK,
         VPPCOM_ATTR_GET_FLAGS => libc::O_RDWR,
         VPPCOM_ATTR_GET_PROTOCOL => session.protocol as i32,
         VPPCOM_ATTR_GET_LISTEN => session.is_listener().into(),
@@ -115,7 +115,7 @@ unsafe fn apply(
     let flag = || value.take::<i32>().map(|number| number != 0);
     match operation {
         VPPCOM_ATTR_SET_FLAGS => {
-            socket.set_nonblocking(value.take::<i32>()? & libc::O_NONBLOCK != 0)
+            session.is_blocking = value.take::<i32>()? & libc::O_NONBLOCK == 0
         }
         VPPCOM_ATTR_GET_LCL_ADDR => value.put_address(session.local_address())?,
         VPPCOM_ATTR_GET_PEER_ADDR => {

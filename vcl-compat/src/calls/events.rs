@@ -8,11 +8,12 @@ use fastsock_session::client::Sleeper;
 use fastsock_session::wake::ones;
 use libc::epoll_event;
 
-use super::{slice_mut, to_c};
+use super::{slice, slice_mut, to_c};
 use crate::abi::{vcl_poll_t, vcl_si_set};
 use crate::epoll::{ERR, HUP, IN, OUT, READ_HUP};
+use crate::waiting;
 use crate::watch::Watch;
-use crate::worker::{self, Worker};
+use crate::worker::{self, INDEX_MASK, Worker};
 
 const MILLISECOND: f64 = 1e-3;
 const WORD_BITS: usize = vcl_si_set::BITS as usize;
@@ -80,19 +81,17 @@ pub unsafe extern "C-unwind" fn vppcom_epoll_wait(
     milliseconds: f64,
 ) -> c_int {
     let timeout = limit(if milliseconds == -2.0 { 0.0 } else { milliseconds * MILLISECOND });
-    to_c(worker::with(|worker| {
+    let look = |worker: &mut Worker| {
         let index = set_index(worker, set)?;
         let len = usize::try_from(max_events).ok().filter(|&len| len > 0).ok_or(Errno::INVAL)?;
         let (room, is_recovering) = (slice_mut(events, len)?, worker.app.config.use_mq_eventfd);
-        let look = |worker: &mut Worker| {
-            let set = worker.sets.get_mut(&index);
-            set.map_or(0, |set| set.collect(&mut worker.sessions, room, is_recovering))
-        };
-        let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
-            worker.sets.entry(index).and_modify(|set| set.watch(sleeper));
-        };
-        Ok(worker.wait(timeout, look, watch))
-    }))
+        let set = worker.sets.get_mut(&index).ok_or(Errno::BADFD)?;
+        Ok(set.collect(&mut worker.sessions, room, is_recovering))
+    };
+    let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
+        worker.sets.entry(set & INDEX_MASK).and_modify(|set| set.watch(sleeper));
+    };
+    to_c(waiting::for_events(timeout, look, watch))
 }
 
 /// As `select`, over session indices. `except_map` reports peers that have closed or reset.
@@ -105,7 +104,7 @@ pub unsafe extern "C-unwind" fn vppcom_select(
     except_map: *mut vcl_si_set,
     timeout: f64,
 ) -> c_int {
-    to_c(worker::with(|worker| {
+    let prepare = |worker: &mut Worker| {
         let bits = usize::try_from(bits).map_err(|_| Errno::INVAL)?;
         let words = bits.div_ceil(WORD_BITS);
         let mut maps = [read_map, write_map, except_map].map(|map| slice_mut(map, words).ok());
@@ -117,24 +116,34 @@ pub unsafe extern "C-unwind" fn vppcom_select(
                 words.flat_map(|(at, &word)| ones(word).map(move |bit| at * WORD_BITS + bit));
             asked.extend(indices.filter(|&index| index < bits).map(|it| (number, it, events)));
         }
-        if asked.iter().any(|&(_, index, _)| worker.session_at(index as u32).is_none()) {
-            return Err(Errno::BADFD);
-        }
+        check_open(worker, &asked)?;
         maps.iter_mut().flatten().for_each(|map| map.fill(0));
+        let unit = if worker.app.config.use_mq_eventfd { MILLISECOND } else { 1.0 };
+        Ok((maps, asked, limit(timeout * unit)))
+    };
+    to_c(worker::with(prepare).and_then(|(mut maps, asked, timeout)| {
         let look = |worker: &mut Worker| {
             let is_ready =
                 |&&(_, index, events): &&_| readiness(worker, index as u32, events) & events != 0;
             let mark = |&(number, index, _): &(usize, usize, _)| {
                 maps[number].as_mut().map(|map| map[index / WORD_BITS] |= 1 << (index % WORD_BITS))
             };
-            asked.iter().filter(is_ready).filter_map(mark).count()
+            match asked.iter().filter(is_ready).filter_map(mark).count() {
+                // A handler may have closed one meanwhile.
+                0 => check_open(worker, &asked).map(|()| 0),
+                count => Ok(count),
+            }
         };
         let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
             watch_all(worker, sleeper, asked.iter().map(|&(_, index, _)| index as u32));
         };
-        let unit = if worker.app.config.use_mq_eventfd { MILLISECOND } else { 1.0 };
-        Ok(worker.wait(limit(timeout * unit), look, watch))
+        waiting::for_events(timeout, look, watch)
     }))
+}
+
+fn check_open(worker: &Worker, asked: &[(usize, usize, u32)]) -> Result<(), Errno> {
+    let are_open = asked.iter().all(|&(_, index, _)| worker.session_at(index as u32).is_some());
+    are_open.then_some(()).ok_or(Errno::BADFD)
 }
 
 /// As `poll`, but an entry that is both readable and writable counts twice. `seconds` is -1 to
@@ -145,17 +154,15 @@ pub unsafe extern "C-unwind" fn vppcom_poll(
     count: u32,
     seconds: f64,
 ) -> c_int {
-    to_c(worker::with(|worker| {
-        let entries = std::cell::RefCell::new(slice_mut(entries, count as usize)?);
-        let look = |worker: &mut Worker| {
-            entries.borrow_mut().iter_mut().map(|entry| poll_one(worker, entry)).sum()
-        };
-        let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
-            let entries = entries.borrow();
-            watch_all(worker, sleeper, entries.iter().flat_map(|entry| worker.index_of(entry.sh)));
-        };
-        Ok(worker.wait(limit(seconds), look, watch))
-    }))
+    let look = |worker: &mut Worker| {
+        let entries = slice_mut(entries, count as usize)?;
+        Ok(entries.iter_mut().map(|entry| poll_one(worker, entry)).sum())
+    };
+    let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
+        let entries = slice(entries, count as usize).unwrap_or_default();
+        watch_all(worker, sleeper, entries.iter().flat_map(|entry| worker.index_of(entry.sh)));
+    };
+    to_c(waiting::for_events(limit(seconds), look, watch))
 }
 
 /// Sets `revents`, and returns what the entry counts for.

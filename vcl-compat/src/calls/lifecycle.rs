@@ -1,20 +1,20 @@
 //! Making, connecting, accepting and ending sessions.
 
 use std::ffi::c_int;
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
+use std::time::Duration;
 
 use fastsock_session::Errno;
 use fastsock_session::client::Progress;
-use fastsock_session::shared::Opt;
 use zerocopy::try_transmute;
 
 use super::names::protocol_name;
 use super::to_c;
 use crate::abi::vppcom_proto_t::*;
 use crate::abi::{vcl_session_handle_t, vppcom_endpt_t};
-use crate::endpoint;
 use crate::session::Session;
-use crate::worker::{self, INDEX_BITS, INDEX_MASK, Worker, with_session};
+use crate::worker::{self, Closing, INDEX_BITS, INDEX_MASK, Worker, with_session};
+use crate::{endpoint, reentry, waiting};
 
 /// Returns a handle, or `VPPCOM_ENOTSUP` for a protocol other than TCP, UDP and TLS.
 #[unsafe(no_mangle)]
@@ -30,8 +30,8 @@ pub extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocking: u8)
         if worker.attachment.has_died_lately() && !worker.recover() {
             return Err(Errno::NETDOWN);
         }
-        let session = Session::open(&worker.app, worker.attachment, protocol)?;
-        session.socket.set_nonblocking(is_nonblocking != 0);
+        let mut session = Session::open(&worker.app, worker.attachment, protocol)?;
+        session.is_blocking = is_nonblocking == 0;
         worker.add_session(session)
     }))
 }
@@ -68,10 +68,10 @@ pub unsafe extern "C-unwind" fn vppcom_session_accept(
     peer: *mut vppcom_endpt_t,
     flags: u32,
 ) -> c_int {
-    to_c(worker::with(|worker| {
+    to_c(waiting::retry_blocking(handle, |worker| {
         let mut session = worker.outlast_daemon(handle, |listener, _| listener.accept())?;
         let (listener, _) = worker.session_and_app(handle)?;
-        session.socket.set_nonblocking(flags & libc::O_NONBLOCK as u32 != 0);
+        session.is_blocking = flags & libc::O_NONBLOCK as u32 == 0;
         session.remote.inspect(|&remote| endpoint::write(peer, remote));
         session.lineage.listener = Some((handle & INDEX_MASK, listener.lineage.serial));
         let accepted = worker.add_session(session)?;
@@ -92,15 +92,37 @@ pub unsafe extern "C-unwind" fn vppcom_session_connect(
     handle: u32,
     server: *mut vppcom_endpt_t,
 ) -> c_int {
-    to_c(worker::with(|worker| {
+    let mut pending = None;
+    let outcome = worker::with(|worker| {
         let (session, app) = worker.session_and_app(handle)?;
-        let before = session.socket.progress();
-        let outcome = session.connect(app, endpoint::read(server)?);
-        if matches!(before, Progress::Unconnected | Progress::Refused) {
+        let (before, remote) = (session.socket.progress(), endpoint::read(server)?);
+        let outcome = session.connect(app, remote);
+        if outcome == Err(Errno::AGAIN) {
+            pending = Some((remote, app.config.session_timeout));
+        } else if matches!(before, Progress::Unconnected | Progress::Refused) {
             worker.rearm(handle & INDEX_MASK)?;
         }
         outcome
-    }))
+    });
+    to_c(pending.map_or(outcome, |(remote, timeout)| await_connect(handle, remote, timeout)))
+}
+
+fn await_connect(handle: u32, remote: SocketAddr, timeout: Duration) -> Result<(), Errno> {
+    let outcome = waiting::block(handle, Some(timeout), &mut |worker| {
+        let (session, app) = worker.session_and_app(handle)?;
+        session.finish_connect(app, remote)
+    });
+    if outcome == Err(Errno::BADFD) {
+        return outcome;
+    }
+    worker::with(|worker| {
+        let (session, app) = worker.session_and_app(handle)?;
+        let outcome = match outcome {
+            Err(Errno::AGAIN) => Err(session.abandon_connect(app)),
+            known => known,
+        };
+        worker.rearm(handle & INDEX_MASK).and(outcome)
+    })
 }
 
 /// Streams are QUIC's, so this gives `VPPCOM_ENOTSUP`.
@@ -140,20 +162,13 @@ pub extern "C-unwind" fn vppcom_session_shutdown(handle: u32, how: c_int) -> c_i
 /// Closes a session or an epoll set. What has been written is still sent.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_close(handle: u32) -> c_int {
-    to_c(worker::with(|worker| worker.close(handle)))
+    to_c(reentry::close(Closing::Session(handle)))
 }
 
 /// Closes a session and resets its peer.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_terminate(handle: u32) -> c_int {
-    to_c(worker::with(|worker| {
-        let (session, _) = worker.session_and_app(handle)?;
-        if session.is_listener() {
-            return Err(Errno::BADFD);
-        }
-        session.socket.set_option(Opt::Linger, 0)?;
-        worker.close(handle)
-    }))
+    to_c(reentry::close(Closing::SessionWithReset(handle)))
 }
 
 /// The session's bit in the maps of `vppcom_select`.

@@ -9,7 +9,8 @@ use fastsock_session::shared::{Source, Span};
 use super::{MAX_COUNT, slice, slice_mut, to_c};
 use crate::abi::{vppcom_data_segment_t, vppcom_endpt_t};
 use crate::endpoint::{self, Destination};
-use crate::worker::{with_session, with_waiting_session};
+use crate::waiting::{retry_blocking, with_blocking_session};
+use crate::worker::{self, Worker, with_session};
 
 /// Returns the bytes read, or 0 at the end of the stream. UDP gives one datagram, cut to fit.
 #[unsafe(no_mangle)]
@@ -18,8 +19,10 @@ pub unsafe extern "C-unwind" fn vppcom_session_read(
     buffer: *mut c_void,
     len: usize,
 ) -> c_int {
-    to_c(with_waiting_session(handle, |session, app| {
-        session.read(app, slice_mut(buffer.cast(), len)?, Flags::default())
+    to_c(retry_blocking(handle, |worker| {
+        worker.outlast_daemon(handle, |session, app| {
+            session.read(app, slice_mut(buffer.cast(), len)?, Flags::default())
+        })
     }))
 }
 
@@ -33,16 +36,19 @@ pub unsafe extern "C-unwind" fn vppcom_session_recvfrom(
     flags: c_int,
     sender: *mut vppcom_endpt_t,
 ) -> c_int {
-    to_c(with_waiting_session(handle, |session, app| {
-        if flags & !(libc::MSG_PEEK | libc::MSG_DONTWAIT) != 0 {
-            return Err(Errno::AFNOSUPPORT);
-        }
-        let (peek, dont_wait) = (flags & libc::MSG_PEEK != 0, flags & libc::MSG_DONTWAIT != 0);
-        let flags = Flags { peek, dont_wait, ..Flags::default() };
-        let count = session.read(app, slice_mut(buffer.cast(), len as usize)?, flags)?;
-        session.remote.inspect(|&remote| endpoint::write(sender, remote));
-        Ok(count)
-    }))
+    let attempt = |worker: &mut Worker| {
+        worker.outlast_daemon(handle, |session, app| {
+            if flags & !(libc::MSG_PEEK | libc::MSG_DONTWAIT) != 0 {
+                return Err(Errno::AFNOSUPPORT);
+            }
+            let flags = Flags { peek: flags & libc::MSG_PEEK != 0, ..Flags::default() };
+            let count = session.read(app, slice_mut(buffer.cast(), len as usize)?, flags)?;
+            session.remote.inspect(|&remote| endpoint::write(sender, remote));
+            Ok(count)
+        })
+    };
+    let may_wait = flags & libc::MSG_DONTWAIT == 0;
+    to_c(if may_wait { retry_blocking(handle, attempt) } else { worker::with(attempt) })
 }
 
 /// Returns the bytes queued. It blocks only while there is no room at all, so the count may be
@@ -53,7 +59,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_write(
     buffer: *mut c_void,
     len: usize,
 ) -> c_int {
-    to_c(with_session(handle, |session, app| session.write(app, slice(buffer.cast(), len)?)))
+    to_c(with_blocking_session(handle, |session, app| session.write(app, slice(buffer.cast(), len)?)))
 }
 
 /// The same as `vppcom_session_write`, since every write is pushed.
@@ -78,8 +84,9 @@ pub unsafe extern "C-unwind" fn vppcom_session_sendto(
     if to.is_null() {
         return vppcom_session_write(handle, buffer, len as usize);
     }
-    to_c(with_session(handle, |session, app| {
-        session.write_to(app, slice(buffer.cast(), len as usize)?, &Destination::read(to)?)
+    let mut sent = 0;
+    to_c(with_blocking_session(handle, |session, app| {
+        session.write_to(app, slice(buffer.cast(), len as usize)?, &Destination::read(to)?, &mut sent)
     }))
 }
 
@@ -92,7 +99,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_read_segments(
     count: u32,
     max_bytes: u32,
 ) -> c_int {
-    to_c(with_session(handle, |session, app| {
+    to_c(with_blocking_session(handle, |session, app| {
         session.lend(app, slice_mut(segments, count as usize)?, MAX_COUNT.min(max_bytes as usize))
     }))
 }
@@ -113,7 +120,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_write_segments(
     segments: *mut vppcom_data_segment_t,
     count: u32,
 ) -> c_int {
-    to_c(with_session(handle, |session, app| {
+    to_c(with_blocking_session(handle, |session, app| {
         session.write_whole(app, &mut Gathered::new(slice(segments, count as usize)?)?)
     }))
 }

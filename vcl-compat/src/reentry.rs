@@ -1,0 +1,115 @@
+//! Calls from signal handlers.
+//!
+//! This library does not see the program's handlers, so one can run at any instruction. A thread
+//! is marked while it works on its worker, and never sleeps for a peer with the mark set. A handler
+//! that finds the mark must not touch the worker: its call is refused, or, if it closes something,
+//! is carried out when the interrupted work ends.
+
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicUsize, compiler_fence};
+
+use fastsock_session::Errno;
+
+use crate::worker::Closing;
+
+const MAX_DEFERRED: usize = 256;
+/// The kernel puts at least this much between a handler's stack and the code that it interrupts:
+/// the red zone, a `ucontext`, a `siginfo` and the FPU's state.
+const MIN_SIGNAL_FRAME: usize = 1024;
+
+/// Atomics only because handlers share them with their thread.
+struct State {
+    /// The stack address of the work under way, or 0.
+    busy_at: AtomicUsize,
+    deferred_count: AtomicUsize,
+    deferred: [Cell<Closing>; MAX_DEFERRED],
+}
+
+thread_local! {
+    static STATE: State = const {
+        State {
+            busy_at: AtomicUsize::new(0),
+            deferred_count: AtomicUsize::new(0),
+            deferred: [const { Cell::new(Closing::Session(0)) }; MAX_DEFERRED],
+        }
+    };
+}
+
+/// Proof that nothing else in this thread is using a worker or one of the library's locks.
+pub struct Exclusive<'a>(&'a State);
+
+impl Drop for Exclusive<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.mark(0);
+    }
+}
+
+/// Runs `work`, unless this is a handler that has interrupted other work: that gives `EDEADLK`.
+#[inline]
+pub fn exclusively<T>(work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>) -> Result<T, Errno> {
+    STATE.with(|state| {
+        let outcome = work(&mut state.enter().ok_or(Errno::DEADLK)?);
+        if state.deferred_count.load(Relaxed) != 0 {
+            state.run_deferred();
+        }
+        outcome
+    })
+}
+
+/// Carries `closing` out now, or else as soon as the interrupted work ends.
+pub fn close(closing: Closing) -> Result<(), Errno> {
+    match exclusively(|exclusive| Ok(closing.run(exclusive))) {
+        Ok(outcome) => outcome,
+        Err(refusal) => STATE.with(|state| {
+            let one_more = |count| (count < MAX_DEFERRED).then_some(count + 1);
+            let index = state.deferred_count.fetch_update(SeqCst, SeqCst, one_more);
+            index.map(|index| state.deferred[index].set(closing)).map_err(|_| refusal)
+        }),
+    }
+}
+
+impl State {
+    #[inline]
+    fn enter(&self) -> Option<Exclusive<'_>> {
+        let (local, busy_at) = (0u8, self.busy_at.load(Relaxed));
+        let here = ptr::from_ref(&local).addr();
+        if busy_at != 0 && is_in_handler_over(busy_at, here) {
+            return None;
+        }
+        self.mark(here);
+        Some(Exclusive(self))
+    }
+
+    #[inline]
+    fn mark(&self, address: usize) {
+        compiler_fence(SeqCst);
+        self.busy_at.store(address, Relaxed);
+        compiler_fence(SeqCst);
+    }
+
+    #[cold]
+    fn run_deferred(&self) {
+        while self.deferred_count.load(Relaxed) != 0
+            && let Some(mut exclusive) = self.enter()
+        {
+            let mut done = 0;
+            // Further handlers may add to the list meanwhile.
+            while self.deferred_count.compare_exchange(done, 0, SeqCst, SeqCst).is_err() {
+                let _has_no_caller_to_tell = self.deferred[done].get().run(&mut exclusive);
+                done += 1;
+            }
+        }
+    }
+}
+
+/// Otherwise a handler has left that work by `longjmp`, and it will never go on.
+#[cold]
+fn is_in_handler_over(busy_at: usize, here: usize) -> bool {
+    let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: this changes nothing, and writes only to `stack`.
+    unsafe { libc::sigaltstack(ptr::null(), &raw mut stack) };
+    here + MIN_SIGNAL_FRAME < busy_at || stack.ss_flags & libc::SS_ONSTACK != 0
+}

@@ -1,0 +1,124 @@
+//! Calls that wait. They borrow the worker for each look and sleep without it, so a signal handler
+//! may close what they wait for, or jump out of them.
+
+use std::ptr;
+use std::time::Duration;
+
+use fastsock_session::Errno;
+use fastsock_session::client::{Beacon, CallError, MAX_BELLS_PER_SLEEP, Sleeper, Wait};
+
+use crate::app::{App, RETRY_AFTER};
+use crate::session::Session;
+use crate::worker::{self, Worker};
+
+/// Repeats `attempt` while it gives `EAGAIN`, if the session is one that blocks.
+#[inline]
+pub fn retry_blocking<T>(
+    handle: u32,
+    mut attempt: impl FnMut(&mut Worker) -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    let outcome = worker::with(|worker| match attempt(worker) {
+        Err(Errno::AGAIN) if worker.session_and_app(handle)?.0.is_blocking => Ok(None),
+        done => done.map(Some),
+    });
+    outcome?.map_or_else(|| block(handle, None, &mut attempt), Ok)
+}
+
+/// The same, for an attempt that needs only the session.
+#[inline]
+pub fn with_blocking_session<T>(
+    handle: u32,
+    mut attempt: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    retry_blocking(handle, |worker| {
+        let (session, app) = worker.session_and_app(handle)?;
+        attempt(session, app)
+    })
+}
+
+/// Repeats `attempt` while it gives `EAGAIN` and there is time. Gives `EBADFD` once the session is
+/// closed, even if another has taken its handle.
+pub fn block<T>(
+    handle: u32,
+    timeout: Option<Duration>,
+    attempt: &mut dyn FnMut(&mut Worker) -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    let identify = |worker: &mut Worker| {
+        let (session, _) = worker.session_and_app(handle)?;
+        Ok((session.lineage.serial, session.socket.handle()))
+    };
+    let (serial, mut socket) = worker::with(identify)?;
+    loop {
+        let (watched, mut awaits_daemon) = (socket, false);
+        // `None` says that there is no more news to be had from `watched`.
+        let mut look = |worker: &mut Worker| {
+            if identify(worker)?.0 != serial {
+                return Err(Errno::BADFD);
+            }
+            match attempt(worker) {
+                Err(Errno::AGAIN) => socket = identify(worker)?.1,
+                done => return done.map(Some),
+            }
+            awaits_daemon = socket.attachment().is_dead();
+            if ptr::eq(socket, watched) && !awaits_daemon { Err(Errno::AGAIN) } else { Ok(None) }
+        };
+        let outcome = watched.block(timeout, true, &mut || Ok(worker::with(&mut look)?));
+        match outcome.map_err(CallError::errno)? {
+            Some(done) => return Ok(done),
+            None if awaits_daemon => std::thread::sleep(RETRY_AFTER),
+            None => {}
+        }
+    }
+}
+
+/// Repeats `look` until it counts something, fails, or the time is up. Signals do not end the wait.
+#[inline]
+pub fn for_events(
+    timeout: Option<Duration>,
+    mut look: impl FnMut(&mut Worker) -> Result<usize, Errno>,
+    mut watch: impl FnMut(&mut Worker, &mut Sleeper),
+) -> Result<usize, Errno> {
+    let (mut wait, mut is_first, mut has_died) = (Wait::new(timeout), true, false);
+    loop {
+        let outcome = worker::with(|worker| {
+            if std::mem::take(&mut is_first) {
+                worker.beacon.iter_mut().for_each(Beacon::lower);
+            }
+            let count = look(worker);
+            has_died = count == Ok(0) && worker.attachment.has_died_lately() && !worker.recover();
+            if count == Ok(0) && !wait.remaining().is_zero() {
+                return Ok(None);
+            }
+            worker.mind_beacon();
+            count.map(Some)
+        })?;
+        if let Some(count) = outcome {
+            return Ok(count);
+        }
+        if wait.spin() {
+            continue;
+        }
+        let mut sleeper = Sleeper::default();
+        worker::with(|worker| {
+            watch(worker, &mut sleeper);
+            Ok(())
+        })?;
+        let limit = wait.remaining().min(if has_died { RETRY_AFTER } else { Duration::MAX });
+        let fds = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; MAX_BELLS_PER_SLEEP];
+        let mut count = Ok(0);
+        let is_ready = || {
+            count = worker::with(|worker| {
+                let count = look(worker);
+                if count != Ok(0) {
+                    worker.mind_beacon();
+                }
+                count
+            });
+            count != Ok(0)
+        };
+        let _interrupted = sleeper.sleep(is_ready, fds, limit, None);
+        if count != Ok(0) {
+            return count;
+        }
+    }
+}
