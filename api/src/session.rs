@@ -42,7 +42,10 @@ impl Session {
     }
 
     /// For a call on a socket that outlives its daemon.
-    pub fn reviving<T>(&self, mut call: impl FnMut(&Handle) -> Result<T, CallError>) -> io::Result<T> {
+    pub fn reviving<T>(
+        &self,
+        mut call: impl FnMut(&Handle) -> Result<T, CallError>,
+    ) -> io::Result<T> {
         loop {
             let latest = self.latest();
             match call(&latest.socket) {

@@ -37,7 +37,11 @@ impl Session {
         if !self.socket.is_bound() {
             return Err(Errno::NOTCONN);
         }
-        let Some(datagram) = self.socket.receive_datagram(&mut room, flags).map_err(CallError::errno)? else { return Ok(0) };
+        let Some(datagram) =
+            self.socket.receive_datagram(&mut room, flags).map_err(CallError::errno)?
+        else {
+            return Ok(0);
+        };
         self.remote = Some(datagram.info.remote);
         if self.socket.options().is_on(Opt::PacketInfo) {
             let port = self.socket.local_address()?.port();
@@ -139,7 +143,13 @@ impl Session {
     }
 
     /// `sent` counts the bytes that have gone, over all the attempts of one call.
-    pub fn write_to(&mut self, app: &App, bytes: &[u8], to: &Destination, sent: &mut usize) -> Result<usize, Errno> {
+    pub fn write_to(
+        &mut self,
+        app: &App,
+        bytes: &[u8],
+        to: &Destination,
+        sent: &mut usize,
+    ) -> Result<usize, Errno> {
         if !self.is_udp() || self.socket.has_peer() {
             return Err(Errno::INVAL);
         }

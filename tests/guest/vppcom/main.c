@@ -6,7 +6,7 @@
 static struct {
     const char *name;
     void (*run)(void);
-} cases[64];
+} cases[128];
 static int case_count;
 
 void enrol(const char *name, void (*run)(void)) {

@@ -114,9 +114,7 @@ unsafe fn apply(
     let set = |option| socket.set_option(option, value.take()?);
     let flag = || value.take::<i32>().map(|number| number != 0);
     match operation {
-        VPPCOM_ATTR_SET_FLAGS => {
-            session.is_blocking = value.take::<i32>()? & libc::O_NONBLOCK == 0
-        }
+        VPPCOM_ATTR_SET_FLAGS => session.is_blocking = value.take::<i32>()? & libc::O_NONBLOCK == 0,
         VPPCOM_ATTR_GET_LCL_ADDR => value.put_address(session.local_address())?,
         VPPCOM_ATTR_GET_PEER_ADDR => {
             value.put_address(session.remote.unwrap_or(socket.wildcard()))?

@@ -59,7 +59,9 @@ pub unsafe extern "C-unwind" fn vppcom_session_write(
     buffer: *mut c_void,
     len: usize,
 ) -> c_int {
-    to_c(with_blocking_session(handle, |session, app| session.write(app, slice(buffer.cast(), len)?)))
+    to_c(with_blocking_session(handle, |session, app| {
+        session.write(app, slice(buffer.cast(), len)?)
+    }))
 }
 
 /// The same as `vppcom_session_write`, since every write is pushed.
@@ -86,7 +88,12 @@ pub unsafe extern "C-unwind" fn vppcom_session_sendto(
     }
     let mut sent = 0;
     to_c(with_blocking_session(handle, |session, app| {
-        session.write_to(app, slice(buffer.cast(), len as usize)?, &Destination::read(to)?, &mut sent)
+        session.write_to(
+            app,
+            slice(buffer.cast(), len as usize)?,
+            &Destination::read(to)?,
+            &mut sent,
+        )
     }))
 }
 
