@@ -215,3 +215,28 @@ fn a_stream_between_two_threads_arrives_intact() {
         assert_eq!(mismatches, 0);
     });
 }
+
+#[test]
+fn writers_that_race_harm_only_their_own_direction() {
+    let (segment, id) = (&Segment::create().unwrap().0, SlotId::new(5));
+    let (bystander, mut pool) = (vec![9; 3 * CHUNK_SIZE], PrivatePool::new(1..CHUNKS));
+    let source = &mut &bystander[..];
+    segment.receive_fifo(id).write(&mut pool.source(segment, id), source, usize::MAX, 1);
+    std::thread::scope(|scope| {
+        for writer in 1..=2 {
+            scope.spawn(move || {
+                let (fifo, bytes) = (segment.send_fifo(id), [writer; 2 * CHUNK_SIZE]);
+                // Each pool hands out the same chunks, so the writers meet in the same bytes.
+                let mut pool = PrivatePool::new(1..8);
+                for round in 0..2000 {
+                    let len = round * 7919 % bytes.len();
+                    fifo.write(&mut pool.source(segment, id), &mut &bytes[..len], len, 1);
+                    let queued = fifo.len().min(bytes.len());
+                    assert!(look(fifo, 0, queued).iter().all(|&byte| byte <= 2));
+                    fifo.consume_to(fifo.tail());
+                }
+            });
+        }
+    });
+    assert!(look(segment.receive_fifo(id), 0, bystander.len()) == bystander);
+}

@@ -4,12 +4,15 @@
 //! side that dies leaves a whole state behind. Only the producer takes and returns chunks: it
 //! trims those that the consumer has passed, and rewinds to the start of a chunk whenever the
 //! queue is empty, so a quiet connection keeps touching the same few cache lines.
+//!
+//! Nothing enforces that there is one of each: the other process could not be held to it. So every
+//! chunk number is checked, and safe code can move bytes only by [`copy`], which may race. A second
+//! writer garbles the stream, but causes no undefined behaviour.
 #![allow(unsafe_code)]
 
 mod draft;
 
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -99,14 +102,14 @@ pub trait Sink {
     fn drain(&mut self, span: Span) -> usize;
 }
 
-/// [`ptr::copy_nonoverlapping`] without its slow case.
+/// `memcpy` for bytes that others may be writing, and without its slow case.
 ///
 /// glibc copies more than about 2 KiB with `rep movsb`, which on AMD's Zen is 20 times slower when
 /// the destination's offset in its page is just past the source's. That is how a chunk lies to
 /// any large `malloc` block, so such copies are made in pieces that glibc moves with vectors.
 ///
 /// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
+/// As for [`std::ptr::copy_nonoverlapping`], except that other calls may race with this one.
 #[inline]
 pub unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
     const PIECE: usize = 2048;
@@ -115,10 +118,23 @@ pub unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
     let (piece, mut done) = (if is_slow { PIECE } else { count }, 0);
     while done < count {
         // SAFETY: this is a part of the range that the caller vouches for.
-        unsafe {
-            ptr::copy_nonoverlapping(from.add(done), into.add(done), piece.min(count - done))
-        };
+        unsafe { copy_bytewise_atomic(from.add(done), into.add(done), piece.min(count - done)) };
         done += piece;
+    }
+}
+
+/// A race with Rust's own copy is undefined. Behind `asm!` the compiler can assume nothing of
+/// `memcpy`, and what the processor does is a relaxed atomic load and store of each byte.
+#[inline(always)]
+unsafe fn copy_bytewise_atomic(from: *const u8, into: *mut u8, count: usize) {
+    // SAFETY: this is the C calling convention, and the caller vouches for the ranges.
+    unsafe {
+        std::arch::asm!(
+            "call qword ptr [rip + {memcpy}@GOTPCREL]",
+            memcpy = sym libc::memcpy,
+            in("rdi") into, in("rsi") from, in("rdx") count,
+            clobber_abi("C"),
+        );
     }
 }
 
