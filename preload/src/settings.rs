@@ -13,6 +13,7 @@ use crate::log;
 
 pub struct Settings {
     pub is_strict: bool,
+    pub allows_io_uring: bool,
     /// `FASTSOCK_HOST`, which comes before what VCL's settings say.
     pub chosen_host: Vec<u8>,
     pub vcl: VclConfig,
@@ -40,6 +41,7 @@ pub fn get() -> &'static Settings {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
     SETTINGS.get_or_init(|| {
         let value = |name| std::env::var_os(name).unwrap_or_default().into_vec();
+        let is_on = |name| !matches!(&value(name)[..], b"" | b"0");
         let variables =
             std::env::vars_os().filter(|(name, _)| is_ours(name.as_bytes())).filter_map(
                 |(name, value)| CString::new([name, value].join(OsStr::new("=")).into_vec()).ok(),
@@ -52,7 +54,8 @@ pub fn get() -> &'static Settings {
         };
         Settings {
             // The kernel's sockets would carry in the clear what is meant to be encrypted.
-            is_strict: vcl.transparent_tls || !matches!(&value("FASTSOCK_STRICT")[..], b"" | b"0"),
+            is_strict: vcl.transparent_tls || is_on("FASTSOCK_STRICT"),
+            allows_io_uring: is_on("FASTSOCK_IO_URING"),
             chosen_host: value("FASTSOCK_HOST"),
             tls: vcl.transparent_tls.then(|| TransparentTls {
                 credentials: Credentials::from_files(&vcl),

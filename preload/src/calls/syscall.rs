@@ -2,6 +2,8 @@
 
 use std::ffi::{c_int, c_long};
 
+use fastsock_session::Errno;
+
 use super::descriptors::{close, close_range, dup, dup2, dup3, fcntl};
 use super::epoll::{epoll_create, epoll_create1, epoll_ctl, epoll_pwait, epoll_pwait2, epoll_wait};
 use super::exec::{execve, execveat};
@@ -15,9 +17,9 @@ use super::receive::{read, readv, recvfrom, recvmmsg, recvmsg};
 use super::sandbox::{prctl, seccomp};
 use super::send::{sendmmsg, sendmsg, sendto, write, writev};
 use super::transfer::{sendfile, splice};
-use crate::errno::fail;
+use crate::errno::{fail, quietly};
 use crate::raw::system_call;
-use crate::table;
+use crate::{settings, table};
 
 /// Variadic in C. On x86-64 the seventh argument is read from the caller's stack, which is
 /// harmless when there is none.
@@ -53,6 +55,11 @@ pub unsafe extern "C-unwind" fn syscall(
         libc::SYS_pselect6 => {
             let mask = (f as *const usize).as_ref().copied().unwrap_or(0);
             to!(pselect(a, b, c, d, e, mask))
+        }
+        // A ring takes calls past the shim, as libuv's does `epoll_ctl`. Programs have a way without.
+        libc::SYS_io_uring_setup if !settings::get().allows_io_uring => {
+            quietly(|| tracing::debug!("io_uring is refused; FASTSOCK_IO_URING=1 allows it"));
+            fail(Errno::NOSYS)
         }
         libc::SYS_seccomp => to!(seccomp(a, b, c)),
         libc::SYS_prctl => to!(prctl(a, b, c, d, e)),
