@@ -2,9 +2,9 @@
 //! unconnected Unix socket. A copy costs a fraction of a new socket, and a stray raw write fails.
 
 use std::ffi::c_int;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use fastsock_session::client::hidden::HiddenFd;
+use fastsock_session::client::hidden::{HiddenFd, Lease};
 use fastsock_session::{Errno, control};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
@@ -13,13 +13,13 @@ use crate::raw::borrow_fd;
 static TEMPLATE: HiddenFd = HiddenFd::empty();
 
 #[inline]
-pub fn template() -> Option<BorrowedFd<'static>> {
+pub fn template() -> Option<Lease> {
     TEMPLATE.get()
 }
 
 /// For one thread at a time.
 pub fn ensure_template() -> Result<(), Errno> {
-    if TEMPLATE.get().is_none() {
+    if !TEMPLATE.is_set() {
         let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
         TEMPLATE.set(rustix::net::socket_with(unix, stream, SocketFlags::CLOEXEC, None)?)?;
     }
@@ -28,8 +28,12 @@ pub fn ensure_template() -> Result<(), Errno> {
 
 /// Whether `fd` is a copy of the template.
 pub fn is_plain(fd: c_int) -> bool {
-    let identity = |fd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
-    TEMPLATE.get().and_then(identity).is_some_and(|ours| identity(borrow_fd(fd)) == Some(ours))
+    let identity =
+        |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
+    TEMPLATE
+        .get()
+        .and_then(|ours| identity(ours.as_fd()))
+        .is_some_and(|ours| identity(borrow_fd(fd)) == Some(ours))
 }
 
 pub fn is_token(fd: c_int) -> bool {

@@ -108,7 +108,7 @@ impl State {
             for set in self.sets.iter_mut().filter(|set| set.is_for(socket)) {
                 set.disarm(socket, member.key);
             }
-            let key = socket.kernel_half().get().map_or(-1, |half| half.as_raw_fd());
+            let key = socket.kernel_half().number();
             let _ = kernel_control(
                 fd,
                 EPOLL_CTL_MOD,
@@ -287,7 +287,7 @@ impl Epoll {
         if sleepers.outdated > 0 && sleepers.kick.is_none() {
             let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
             let Ok(kick) = rustix::event::eventfd(1, flags).and_then(HiddenFd::new) else { return };
-            let key = kick.get().map_or(-1, |kick| kick.as_raw_fd());
+            let key = kick.number();
             let _ = kernel_control(
                 fd,
                 EPOLL_CTL_ADD,

@@ -2,11 +2,12 @@
 
 use std::ffi::c_int;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::Errno;
+use fastsock_session::client::hidden::Lease;
 use fastsock_session::client::{CallError, Handle};
 
 use crate::address::Encoded;
@@ -45,11 +46,11 @@ pub fn listen_on_half(socket: &Handle, backlog: c_int) {
 }
 
 /// The half from which a UDP socket sends to the kernel's destinations, made if need be.
-pub fn half_to_send_from(socket: &Handle) -> Result<BorrowedFd<'_>, Errno> {
+pub fn half_to_send_from(socket: &Handle) -> Result<Lease, Errno> {
     if !socket.is_bound() {
         bind_both(socket, socket.wildcard())?;
     }
-    if socket.kernel_half().get().is_none() {
+    if !socket.kernel_half().is_set() {
         let same_port = bound_twin(socket, socket.local_address()?);
         add_half(socket, same_port.or_else(|_| bound_twin(socket, socket.wildcard()))?.0)?;
     }
@@ -57,7 +58,7 @@ pub fn half_to_send_from(socket: &Handle) -> Result<BorrowedFd<'_>, Errno> {
 }
 
 pub fn drop_half(socket: &Handle) {
-    if socket.kernel_half().get().is_some() {
+    if socket.kernel_half().is_set() {
         table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.remove_half(*fd, socket));
         socket.kernel_half().close();
     }

@@ -77,7 +77,7 @@ fn adopt(fd: c_int, is_inherited: bool) {
     let adopted = attach::join(application, token, is_inherited).and_then(|attachment| {
         let (socket, template) = (attachment.redeem(token)?, placeholder::template()?);
         let mut table = table::lock();
-        placeholder::replace(fd, template)?;
+        placeholder::replace(fd, template.as_fd())?;
         table.set(fd, Some(Entry::Socket(socket)));
         Ok(())
     });

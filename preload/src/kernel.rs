@@ -1,7 +1,7 @@
 //! Which sockets belong to the kernel, and how they get there.
 
 use std::ffi::c_int;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
@@ -12,7 +12,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::entry::EarlyExit;
 use crate::raw::system_call;
-use crate::{option_values, placeholder, settings, table};
+use crate::{kernel_address, option_values, placeholder, settings, table};
 
 pub fn is_allowed() -> bool {
     !settings::get().is_strict
@@ -28,19 +28,26 @@ pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
 
 /// Why traffic to `remote` goes through the kernel, if it does.
 #[inline]
-pub fn claims_destination(socket: &Handle, remote: IpAddr) -> Option<KernelReason> {
+pub fn claims_destination(
+    socket: &Handle,
+    remote: SocketAddr,
+) -> Result<Option<KernelReason>, Errno> {
     if !is_allowed() {
-        return None;
+        return Ok(None);
     }
-    let reason = match remote {
-        _ if remote.is_loopback() || remote.is_unspecified() => KernelReason::Loopback,
-        _ if remote.is_multicast() || !socket.attachment().routes(remote) => KernelReason::NoRoute,
-        _ => return None,
+    let reason = match remote.ip() {
+        ip if ip.is_loopback() || ip.is_unspecified() => KernelReason::Loopback,
+        ip if ip.is_multicast() || !socket.attachment().routes(ip) => KernelReason::NoRoute,
+        // Even one of the kernel's, such as the far end of a tap, is reached directly.
+        ip if socket.attachment().is_on_link(ip) => return Ok(None),
+        _ => KernelReason::KernelAddress,
     };
     let is_committed = socket.is_listening()
         || socket.protocol() == Protocol::Tcp && socket.has_peer()
         || !socket.has_peer() && socket.local_address().is_ok_and(|at| !at.ip().is_unspecified());
-    (!is_committed).then_some(reason)
+    let is_claimed = !is_committed
+        && (reason != KernelReason::KernelAddress || kernel_address::applies(socket, remote)?);
+    Ok(is_claimed.then_some(reason))
 }
 
 /// A kernel socket of the same kind, which does not block.

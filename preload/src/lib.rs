@@ -25,6 +25,7 @@ mod half;
 mod handover;
 mod interfaces;
 mod kernel;
+mod kernel_address;
 mod log;
 mod lookup;
 mod messages;

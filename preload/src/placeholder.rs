@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 
 use fastsock_session::Errno;
 use fastsock_session::client::Socket;
+use fastsock_session::client::hidden::Lease;
 use rustix::io::FdFlags;
 
 use crate::backing;
@@ -13,11 +14,12 @@ use crate::table::{self, Entry};
 
 /// Not to be called first with the table locked.
 #[inline]
-pub fn template() -> Result<BorrowedFd<'static>, Errno> {
-    if backing::template().is_none() {
-        let _one_at_a_time = table::lock();
-        backing::ensure_template()?;
+pub fn template() -> Result<Lease, Errno> {
+    if let Some(template) = backing::template() {
+        return Ok(template);
     }
+    let _one_at_a_time = table::lock();
+    backing::ensure_template()?;
     backing::template().ok_or(Errno::MFILE)
 }
 
@@ -28,7 +30,8 @@ impl Placeholder {
     #[inline]
     pub fn new(close_on_exec: bool) -> Result<Self, Errno> {
         let command = if close_on_exec { libc::F_DUPFD_CLOEXEC } else { libc::F_DUPFD };
-        let arguments = [template()?.as_raw_fd() as usize, command as usize, 0];
+        let template = template()?;
+        let arguments = [template.as_raw_fd() as usize, command as usize, 0];
         // SAFETY: no pointer is involved.
         let placeholder = Self(unsafe { system_call(libc::SYS_fcntl, arguments) }? as c_int);
         ((placeholder.0 as usize) < table::CAPACITY).then_some(placeholder).ok_or(Errno::MFILE)

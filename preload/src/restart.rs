@@ -57,7 +57,7 @@ fn revive_all() {
 
 fn replace(old: &Socket, new: &Socket) {
     let mut table = table::lock();
-    if new.kernel_half().get().is_none() {
+    if !new.kernel_half().is_set() {
         new.kernel_half().take_from(old.kernel_half());
     }
     for (fd, _) in table::sockets().filter(|(_, handle)| ptr::eq(*handle, old.handle())) {

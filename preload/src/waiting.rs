@@ -1,7 +1,6 @@
 //! Waiting on sessions and the kernel's descriptors together.
 
 use std::ffi::{c_int, c_short};
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,15 +69,13 @@ fn scan(entries: &mut [pollfd], style: Style) -> bool {
 
 /// The entries that the kernel must be asked about, and where each came from.
 fn kernel_part(entries: &[pollfd]) -> (Entries, SmallVec<[u32; 64]>) {
-    let for_kernel =
-        |entry: &pollfd| match table::peek(entry.fd) {
-            Some(socket) => {
-                socket.kernel_half().get().filter(|_| entry.events & READABLE != 0).map(|half| {
-                    pollfd { fd: half.as_raw_fd(), events: entry.events & READABLE, revents: 0 }
-                })
-            }
-            None => (entry.fd >= 0).then_some(*entry),
-        };
+    let for_kernel = |entry: &pollfd| match table::peek(entry.fd) {
+        Some(socket) => {
+            let (fd, events) = (socket.kernel_half().number(), entry.events & READABLE);
+            (fd >= 0 && events != 0).then_some(pollfd { fd, events, revents: 0 })
+        }
+        None => (entry.fd >= 0).then_some(*entry),
+    };
     entries.iter().zip(0..).filter_map(|(entry, index)| Some((for_kernel(entry)?, index))).unzip()
 }
 
@@ -128,6 +125,12 @@ pub fn poll(
             }
             kernel.resize(origins.len() + MAX_BELLS_PER_SLEEP, UNUSED);
             sleeper.sleep(|| scan(entries, style), &mut kernel, wait.remaining(), mask)?;
+            // A kernel half may have been closed or moved meanwhile.
+            for (asked, &origin) in kernel.iter_mut().zip(&origins).filter(|it| it.0.fd >= 0) {
+                if let Some(socket) = table::peek(entries[origin as usize].fd) {
+                    asked.fd = socket.kernel_half().number();
+                }
+            }
         }
     }
 }

@@ -11,12 +11,14 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 import unittest
 
 from socket_cases import IP_PKTINFO, PATIENCE, Case, libc
 
 OWN = "198.18.0.1"
 SIOCGIFNAME = 0x8910
+SYS_PPOLL = 271
 WITHOUT_SHIM = {
     name: value for name, value in os.environ.items() if name != "LD_PRELOAD"
 }
@@ -39,6 +41,12 @@ def from_the_kernel(statement):
     return subprocess.Popen(command, env=WITHOUT_SHIM, stdin=subprocess.PIPE)
 
 
+def is_in_ppoll(thread):
+    path = f"/proc/self/task/{thread.native_id}/syscall"
+    with contextlib.suppress(OSError), open(path) as call:
+        return call.read().startswith(f"{SYS_PPOLL} ")
+
+
 class Interface(ctypes.Structure):
     pass
 
@@ -52,7 +60,7 @@ Interface._fields_ = [
 ]
 
 
-class BesideTheKernel(Case):
+class CountingCase(Case):
     @contextlib.contextmanager
     def counted_as(self, reason, count=1):
         socket.socket().close()
@@ -60,6 +68,8 @@ class BesideTheKernel(Case):
         yield
         self.assertEqual(kernel_reasons().get(reason, 0), before + count)
 
+
+class BesideTheKernel(CountingCase):
     def test_the_interface_that_a_datagram_came_in_on_has_a_name(self):
         receiver = self.datagram_socket(host=OWN)
         receiver.setsockopt(0, IP_PKTINFO, 1)
@@ -171,6 +181,31 @@ class BesideTheKernel(Case):
             client.sendto(b"ping", server.getsockname())
             server.sendto(b"pong", server.recvfrom(10)[1])
             self.assertEqual(client.recvfrom(10), (b"pong", server.getsockname()))
+
+    def test_a_waiting_reader_whose_kernel_half_closes_takes_no_other_sockets_data(
+        self,
+    ):
+        first, outcome = self.datagram_socket(host=""), []
+        patience = struct.pack("ll", 0, 500_000)
+        first.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, patience)
+
+        def read():
+            try:
+                outcome.append(first.recv(10))
+            except OSError as error:
+                outcome.append(error.errno)
+
+        reader = threading.Thread(target=read)
+        reader.start()
+        while reader.is_alive() and not is_in_ppoll(reader):
+            os.sched_yield()
+        first.connect((OWN, 9))
+        # Its half takes the number that the first one's had.
+        second = self.datagram_socket(host="")
+        self.datagram_socket().sendto(b"x", ("127.0.0.1", second.getsockname()[1]))
+        reader.join()
+        self.assertEqual(outcome, [errno.EAGAIN])
+        self.assertEqual(second.recv(10), b"x")
 
     def test_the_interface_list_has_the_kernels_addresses_and_the_stacks(self):
         first, found = ctypes.POINTER(Interface)(), set()

@@ -1,7 +1,6 @@
 //! Closing, copying and flagging descriptors.
 
 use std::ffi::{c_int, c_uint};
-use std::os::fd::AsRawFd;
 
 use fastsock_session::Errno;
 use fastsock_session::client::{Heir, hidden, thread};
@@ -96,9 +95,10 @@ pub unsafe extern "C-unwind" fn closefrom(first: c_int) {
 fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<c_int, EarlyExit> {
     if is_vfork_child() {
         // The table is the parent's, so the copy must speak for itself.
-        let socket = table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(EarlyExit::InKernel)?;
+        let socket =
+            table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(EarlyExit::InKernel)?;
         let token = hidden::HiddenFd::new(socket.attachment().export(&socket, Heir::Child)?)?;
-        return Ok(copy(token.get().ok_or(Errno::BADF)?.as_raw_fd() as usize)? as c_int);
+        return Ok(copy(token.number() as usize)? as c_int);
     }
     let mut table = table::lock();
     let (entry, copied) = (table.get(fd), copy(fd as usize)? as c_int);

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, MutexGuard};
 
-use fastsock_session::client::{Forking, thread};
+use fastsock_session::client::{Forking, hidden, thread};
 use libc::pid_t;
 
 use crate::attach::{self, Attachments};
@@ -52,6 +52,8 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     vfork::forget_parent();
+    // SAFETY: a child has one thread, and no call that holds a lease forks or runs a handler.
+    unsafe { hidden::forget_other_threads() };
     if let Some(mut stillness) = STILLNESS.take().map(ManuallyDrop::into_inner) {
         stillness.states.iter_mut().for_each(|state| state.forget_other_threads());
         for fork in stillness.forks.drain(..) {

@@ -36,7 +36,8 @@ pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int
         _ => return in_kernel(),
     };
     call(in_kernel, || {
-        let without = || if kernel::is_allowed() { EarlyExit::InKernel } else { Errno::NETDOWN.into() };
+        let without =
+            || if kernel::is_allowed() { EarlyExit::InKernel } else { Errno::NETDOWN.into() };
         let attachment = attach::own(true).ok_or_else(without)?;
         let placeholder = Placeholder::new(kind & SOCK_CLOEXEC != 0)?;
         let socket = Socket::open(attachment, protocol, domain == libc::AF_INET6)?;
@@ -98,7 +99,7 @@ pub unsafe extern "C-unwind" fn connect(
             return Ok(0);
         }
         let remote = given.to_reach(socket)?;
-        if let Some(reason) = kernel::claims_destination(socket, remote.ip()) {
+        if let Some(reason) = kernel::claims_destination(socket, remote)? {
             return Err(kernel::move_there(socket, reason));
         }
         if !socket.is_listening() {
@@ -161,11 +162,11 @@ impl Acceptance {
         if self.flags & !FLAGS != 0 {
             return Err(Errno::INVAL.into());
         }
-        let Some(half) = listener.kernel_half().get() else {
+        if !listener.kernel_half().is_set() {
             return self.on_stack(listener, false);
-        };
+        }
         waiting::persist(fd, libc::POLLIN, !listener.is_nonblocking(), Opt::ReceiveTimeout, || {
-            half::from_either(|| self.on_stack(listener, true), || self.in_kernel(listener, half))
+            half::from_either(|| self.on_stack(listener, true), || self.in_kernel(listener))
         })
     }
 
@@ -179,7 +180,8 @@ impl Acceptance {
         Ok(install(placeholder, socket, self.flags))
     }
 
-    unsafe fn in_kernel(&self, listener: &Socket, half: BorrowedFd) -> Result<c_int, CallError> {
+    unsafe fn in_kernel(&self, listener: &Socket) -> Result<c_int, CallError> {
+        let half = listener.kernel_half().get().ok_or(Errno::AGAIN)?;
         let (half, flags) = (half.as_raw_fd() as usize, self.flags as usize);
         let fd =
             system_call(libc::SYS_accept4, [half, self.peer as usize, self.len as usize, flags])?;

@@ -53,7 +53,10 @@ pub unsafe extern "C-unwind" fn setsockopt(
             return set_unknown(socket, level, name, value).map(|()| 0);
         };
         socket.set_option(option, decode(option, value)?)?;
-        socket.kernel_half().get().inspect(|&half| kernel::copy_option(socket, option, half));
+        socket
+            .kernel_half()
+            .get()
+            .inspect(|half| kernel::copy_option(socket, option, half.as_fd()));
         Ok(0)
     })
 }
@@ -69,7 +72,7 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
         _ => false,
     };
     if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast) {
-        return Ok(kernel::set_option(half, level, name, value)?);
+        return Ok(kernel::set_option(half.as_fd(), level, name, value)?);
     }
     let (twin, mut usual) = (kernel::blank_twin(socket)?, [0; 64]);
     let usual_len = kernel::get_option(twin.as_fd(), level, name, &mut usual);
@@ -126,7 +129,7 @@ fn get(socket: &Socket, level: c_int, name: c_int, room: &mut [u8]) -> Result<us
     }
     // Any other can only have been set on the kernel's half, or else has its default.
     match socket.kernel_half().get() {
-        Some(half) => kernel::get_option(half, level, name, room),
+        Some(half) => kernel::get_option(half.as_fd(), level, name, room),
         None => kernel::get_option(kernel::blank_twin(socket)?.as_fd(), level, name, room),
     }
 }

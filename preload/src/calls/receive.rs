@@ -2,7 +2,6 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::AsRawFd;
-use std::ptr;
 use std::time::Instant;
 
 use fastsock_session::client::{CallError, Flags, Socket};
@@ -12,6 +11,7 @@ use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, soc
 
 use super::aliases;
 use super::poll::duration;
+use crate::address::Given;
 use crate::buffers::{Discard, MAX_TRANSFER, Parts, single};
 use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::errno::quietly;
@@ -19,7 +19,7 @@ use crate::half::from_either;
 use crate::messages::{batch, control_of, each_message, plain, vector_flags};
 use crate::pointers::{borrow_mut, slice, slice_mut};
 use crate::raw::system_call;
-use crate::{address, ancillary, handover, real, waiting};
+use crate::{address, ancillary, handover, kernel_address, real, waiting};
 
 fn behaviour(flags: c_int) -> Flags {
     Flags {
@@ -39,33 +39,56 @@ unsafe fn take(
     if flags & libc::MSG_ERRQUEUE != 0 {
         return Err(Errno::AGAIN.into());
     }
-    let taken = match (socket.protocol(), socket.kernel_half().get()) {
+    let taken = match (socket.protocol(), socket.kernel_half().is_set()) {
         (Protocol::Tcp, _) => take_bytes(socket, message, flags),
-        (Protocol::Udp, None) => take_datagram(socket, message, flags),
-        (Protocol::Udp, Some(half)) => {
-            let may_wait = flags & MSG_DONTWAIT == 0 && !socket.is_nonblocking();
-            let (message, half) = (ptr::from_mut(message), half.as_raw_fd() as usize);
-            let in_kernel = || {
-                system_call(libc::SYS_recvmsg, [half, message as usize, flags as usize])
-                    .inspect(|_| socket.attachment().count_kernel_half_use())
-.map_err(CallError::from)
-            };
-            let on_stack = || take_datagram(socket, &mut *message, flags | MSG_DONTWAIT);
-            waiting::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || match from_either(
-                on_stack, in_kernel,
-            ) {
-                Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
-                taken => taken,
-            })
-        }
+        (Protocol::Udp, false) => take_datagram(socket, message, flags),
+        (Protocol::Udp, true) => take_from_either(fd, socket, message, flags),
     };
     Ok(taken? as isize)
 }
 
 const READ_SHUT: u32 = libc::EPOLLRDHUP as u32;
 
+/// For a UDP socket that is on the stack and in the kernel.
+unsafe fn take_from_either(
+    fd: c_int,
+    socket: &Socket,
+    message: *mut msghdr,
+    flags: c_int,
+) -> Result<usize, CallError> {
+    let may_wait = flags & MSG_DONTWAIT == 0 && !socket.is_nonblocking();
+    let room = (*message).msg_namelen;
+    let note_sender = |is_on_stack| {
+        let name = Given::new((*message).msg_name.cast(), room.min((*message).msg_namelen));
+        if let Ok(sender) = name.and_then(|name| name.to_reach(socket)) {
+            kernel_address::note_sender(socket, sender, is_on_stack);
+        }
+    };
+    let in_kernel = || {
+        let half = socket.kernel_half().get().ok_or(Errno::AGAIN)?;
+        let arguments = [half.as_raw_fd() as usize, message as usize, flags as usize];
+        let len = system_call(libc::SYS_recvmsg, arguments)?;
+        socket.attachment().count_kernel_half_use();
+        note_sender(false);
+        Ok(len)
+    };
+    let on_stack = || {
+        take_datagram(socket, &mut *message, flags | MSG_DONTWAIT).inspect(|_| note_sender(true))
+    };
+    waiting::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
+        match from_either(on_stack, in_kernel) {
+            Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
+            taken => taken,
+        }
+    })
+}
+
 #[inline]
-unsafe fn take_bytes(socket: &Socket, message: &mut msghdr, flags: c_int) -> Result<usize, CallError> {
+unsafe fn take_bytes(
+    socket: &Socket,
+    message: &mut msghdr,
+    flags: c_int,
+) -> Result<usize, CallError> {
     let count = match flags & (libc::MSG_OOB | MSG_TRUNC) {
         0 => {
             socket.receive(&mut Parts::new(message.msg_iov, message.msg_iovlen)?, behaviour(flags))

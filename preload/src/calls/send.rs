@@ -53,7 +53,7 @@ unsafe fn transmit_datagram(
     } else {
         Given::new(message.msg_name.cast(), message.msg_namelen)?.to_reach(socket)?
     };
-    if !message.msg_name.is_null() && kernel::claims_destination(socket, remote.ip()).is_some() {
+    if !message.msg_name.is_null() && kernel::claims_destination(socket, remote)?.is_some() {
         let half = half::half_to_send_from(socket)?;
         socket.attachment().count_kernel_half_use();
         let arguments =

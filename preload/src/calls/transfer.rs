@@ -152,7 +152,8 @@ impl Pipe {
     unsafe fn await_room(&self) -> Result<usize, CallError> {
         match self.await_ready(PollFlags::OUT)? {
             0 => {
-                let size = system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize])?;
+                let size =
+                    system_call(libc::SYS_fcntl, [self.fd as usize, libc::F_GETPIPE_SZ as usize])?;
                 Ok(size.saturating_sub(libc::PIPE_BUF).max(libc::PIPE_BUF))
             }
             _ => Ok(libc::PIPE_BUF),

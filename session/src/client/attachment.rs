@@ -94,10 +94,10 @@ impl Attachment {
     /// Joins, or starts, the application that succeeds this one under a new daemon.
     pub fn find_successor(&self) -> Result<&'static Self, AttachError> {
         let pass = self.pass.get().ok_or(Errno::NETDOWN)?;
-        let issuer = rustix::fs::fstat(pass)?.st_uid;
+        let issuer = rustix::fs::fstat(&pass)?.st_uid;
         let folders = self.folder.clone().map_or_else(runtime_dir::candidates, |it| vec![it]);
         let (control, folder) = find_daemon(folders, RETURN_SOCKET, |uid| uid == issuer)?;
-        let _ = control::send(&control, &Request::new(Ask::Return), &[pass]);
+        let _ = control::send(&control, &Request::new(Ask::Return), &[pass.as_fd()]);
         match Self::welcome(control, Some(folder)) {
             Err(AttachError::Failed(Errno::NODEV)) => {
                 Err(AttachError::NoSuchHost(String::from_utf8_lossy(self.host()).into()))
@@ -158,6 +158,11 @@ impl Attachment {
         self.segment.addresses.reach(address)
     }
 
+    /// Whether `address` is in one of the host's subnets, and so is reached without a gateway.
+    pub fn is_on_link(&self, address: IpAddr) -> bool {
+        self.segment.subnets.reach(address)
+    }
+
     pub fn routes(&self, address: IpAddr) -> bool {
         self.segment.routes.reach(address)
     }
@@ -194,7 +199,7 @@ impl Attachment {
     /// Whether the daemon is gone, as of now.
     pub fn has_died(&self) -> bool {
         let hung_up = self.control.get().is_none_or(|control| {
-            let entry = &mut [PollFd::from_borrowed_fd(control, PollFlags::empty())];
+            let entry = &mut [PollFd::new(&control, PollFlags::empty())];
             rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
         });
         if hung_up {
@@ -279,7 +284,12 @@ impl Attachment {
         });
         request.slot = socket.id().index() as u32;
         let half = socket.kernel_half().get();
-        Ok(with_fd(self.ask(&lock(&self.asking), &request, half.as_slice())?)?.1)
+        Ok(with_fd(self.ask(
+            &lock(&self.asking),
+            &request,
+            half.as_ref().map(AsFd::as_fd).as_slice(),
+        )?)?
+        .1)
     }
 
     /// Takes up the session behind one of this application's tokens.
@@ -287,7 +297,7 @@ impl Attachment {
         let answers = ask_token(token, Ask::Redeem)?;
         let (reply, [half, ..]) = control::receive::<Reply>(answers, RecvFlags::empty())?;
         let socket = Socket::hold(self, SlotId::new(reply.result()? as usize));
-        if let Some(half) = half.filter(|_| socket.kernel_half().get().is_none()) {
+        if let Some(half) = half.filter(|_| !socket.kernel_half().is_set()) {
             socket.kernel_half().set(half)?;
         }
         Ok(socket)
@@ -307,8 +317,8 @@ impl Attachment {
         fds: &[BorrowedFd],
     ) -> Result<(u32, Fds), Errno> {
         let control = self.control.get().filter(|_| !self.is_dead()).ok_or(Errno::NETDOWN)?;
-        let answer = control::send(control, request, fds)
-            .and_then(|()| control::receive::<Reply>(control, RecvFlags::empty()));
+        let answer = control::send(&control, request, fds)
+            .and_then(|()| control::receive::<Reply>(&control, RecvFlags::empty()));
         let (reply, fds) =
             answer.map_err(|error| if self.has_died() { Errno::NETDOWN } else { error })?;
         Ok((reply.result()?, fds))

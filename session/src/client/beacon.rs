@@ -53,7 +53,7 @@ impl Beacon {
         wake::barrier();
         if !self.hears_bell {
             self.hears_bell =
-                self.sleeper.bell().is_some_and(|bell| hear(&self.epoll, bell).is_ok());
+                self.sleeper.bell().is_some_and(|bell| hear(&self.epoll, bell.as_fd()).is_ok());
         }
         if !self.hears_bell {
             self.set_timer(WITHOUT_A_BELL);

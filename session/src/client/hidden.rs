@@ -1,10 +1,13 @@
 //! The client's own descriptors. They sit high, out of the way of the program's numbering, are
 //! known so that its `close` loops can be made to miss them, and move if it wants their number.
+//!
+//! Any thread may close or move one while others use it, so a user takes a [`Lease`], which keeps
+//! the number from being given to anything else.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicI32, AtomicUsize};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
 
 use rustix::process::Resource;
 
@@ -17,6 +20,10 @@ const HEADROOM: u64 = 64;
 
 /// Each holds a descriptor plus one, or 0.
 static CELLS: [AtomicI32; CAPACITY] = [const { AtomicI32::new(0) }; CAPACITY];
+/// For each cell, [`OWNED`] and a count of leases. Whoever makes it 0 closes the descriptor.
+static USERS: [AtomicU32; CAPACITY] = [const { AtomicU32::new(0) }; CAPACITY];
+/// A [`HiddenFd`] names the cell.
+const OWNED: u32 = 1 << 31;
 static CELLS_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// A place for one hidden descriptor. All zeros is empty.
@@ -41,28 +48,45 @@ impl HiddenFd {
         };
         let index = CELLS.iter().position(claim).ok_or(Errno::MFILE)?;
         let _owned_by_the_cell = fd.into_raw_fd();
+        USERS[index].store(OWNED, Release);
         CELLS_USED.fetch_max(index + 1, AcqRel);
-        close_cell(self.0.swap(index + 1, AcqRel));
+        disown(self.0.swap(index + 1, AcqRel));
         Ok(())
     }
 
     /// Closes the one that was here, and leaves `other` empty.
     pub fn take_from(&self, other: &Self) {
-        close_cell(self.0.swap(other.0.swap(0, AcqRel), AcqRel));
+        disown(self.0.swap(other.0.swap(0, AcqRel), AcqRel));
     }
 
     #[inline]
-    pub fn get(&self) -> Option<BorrowedFd<'_>> {
-        let fd = CELLS.get(self.0.load(Acquire).checked_sub(1)?)?.load(Acquire) - 1;
-        // SAFETY: the cell owns the descriptor. If another thread closes it meanwhile, calls on it
-        // fail as they would for the program's own.
-        (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
+    pub fn is_set(&self) -> bool {
+        self.0.load(Acquire) != 0
     }
 
+    #[inline]
+    pub fn get(&self) -> Option<Lease> {
+        loop {
+            let number = self.0.load(Acquire);
+            let lease = Lease::take(number.checked_sub(1)?);
+            // The cell may have gone to another descriptor meanwhile.
+            if lease.is_some() && self.0.load(Acquire) == number {
+                return lease;
+            }
+        }
+    }
+
+    /// The number that it has now, or -1, for a sleep in `poll` that must not keep it open.
+    #[inline]
+    pub fn number(&self) -> RawFd {
+        self.0.load(Acquire).checked_sub(1).map_or(-1, |index| CELLS[index].load(Acquire) - 1)
+    }
+
+    /// The descriptor stays open until the last [`Lease`] ends.
     #[inline]
     pub fn close(&self) {
-        if self.0.load(Acquire) != 0 {
-            close_cell(self.0.swap(0, AcqRel));
+        if self.is_set() {
+            disown(self.0.swap(0, AcqRel));
         }
     }
 }
@@ -73,14 +97,75 @@ impl Drop for HiddenFd {
     }
 }
 
-fn close_cell(number: usize) {
-    if let Some(cell) = number.checked_sub(1).map(|index| &CELLS[index]) {
-        // SAFETY: the cell owned the descriptor, and no longer names it.
-        unsafe { rustix::io::close(cell.swap(0, AcqRel) - 1) };
+/// Keeps a hidden descriptor open. Not to be held while waiting for a peer: [`evict`] waits for it.
+pub struct Lease(usize);
+
+impl Lease {
+    #[inline]
+    fn take(index: usize) -> Option<Self> {
+        let one_more = |users| (users & OWNED != 0).then_some(users + 1);
+        USERS[index].fetch_update(SeqCst, SeqCst, one_more).ok().map(|_| Self(index))
     }
 }
 
-fn lift(fd: impl std::os::fd::AsFd) -> Result<OwnedFd, Errno> {
+impl AsFd for Lease {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: neither `disown` nor `evict` closes a descriptor of this cell while it is leased.
+        unsafe { BorrowedFd::borrow_raw(CELLS[self.0].load(SeqCst) - 1) }
+    }
+}
+
+impl AsRawFd for Lease {
+    #[inline]
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        if USERS[self.0].fetch_sub(1, AcqRel) == 1 {
+            close_cell(self.0);
+        }
+    }
+}
+
+/// `number` is the cell's index plus one, or 0 for none.
+fn disown(number: usize) {
+    if let Some(index) = number.checked_sub(1)
+        && USERS[index].fetch_and(!OWNED, AcqRel) == OWNED
+    {
+        close_cell(index);
+    }
+}
+
+/// For a cell that has a descriptor and no users.
+fn close_cell(index: usize) {
+    // SAFETY: the cell owned the descriptor, and no longer names it.
+    unsafe { rustix::io::close(CELLS[index].swap(0, AcqRel) - 1) };
+}
+
+/// Ends the leases of the threads that a fork has left behind.
+///
+/// # Safety
+/// This must be the process's only thread, and hold no [`Lease`].
+pub unsafe fn forget_other_threads() {
+    for (index, _) in cells().iter().enumerate().filter(|(_, cell)| cell.load(Acquire) != 0) {
+        match USERS[index].load(Acquire) {
+            OWNED => {}
+            users => {
+                USERS[index].store(users & OWNED, Release);
+                if users & OWNED == 0 {
+                    close_cell(index);
+                }
+            }
+        }
+    }
+}
+
+fn lift(fd: impl AsFd) -> Result<OwnedFd, Errno> {
     let limit =
         rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(CEILING).min(CEILING);
     let floors = [limit.saturating_sub(HEADROOM).max(limit / 2), limit / 2, 3];
@@ -104,13 +189,25 @@ pub fn contains(fd: RawFd) -> bool {
     all().any(|hidden| hidden == fd)
 }
 
-/// Frees the number `fd` for the program, if it is one of ours.
+/// Frees the number `fd` for the program, if it is one of ours. The caller must hold no [`Lease`].
 pub fn evict(fd: RawFd) -> Result<(), Errno> {
-    if let Some(cell) = cells().iter().find(|cell| fd >= 0 && cell.load(Acquire) - 1 == fd) {
-        // SAFETY: the cell owns `fd` until it is given the copy instead.
-        unsafe {
-            cell.store(lift(BorrowedFd::borrow_raw(fd))?.into_raw_fd() + 1, Release);
-            rustix::io::close(fd);
+    let has_it = |cell: &AtomicI32| fd >= 0 && cell.load(Acquire) - 1 == fd;
+    while let Some(index) = cells().iter().position(has_it) {
+        let Some(lease) = Lease::take(index) else {
+            // Its last user is about to close it.
+            rustix::thread::sched_yield();
+            continue;
+        };
+        let copy = lift(&lease)?;
+        if CELLS[index].compare_exchange(fd + 1, copy.as_raw_fd() + 1, SeqCst, SeqCst).is_ok() {
+            let _owned_by_the_cell = copy.into_raw_fd();
+            // Another thread may be moving the copy, and each would wait for the other's lease.
+            drop(lease);
+            while USERS[index].load(SeqCst) & !OWNED != 0 {
+                rustix::thread::sched_yield();
+            }
+            // SAFETY: the cell no longer names `fd`, and every lease that could have seen it is over.
+            unsafe { rustix::io::close(fd) };
         }
     }
     Ok(())

@@ -3,12 +3,12 @@
 //! The thread borrows a bell, leaves its number on all that it waits for, looks again, and sleeps
 //! in `ppoll` with the bell's socket beside the program's descriptors.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
+use super::hidden::{HiddenFd, Lease};
 use super::thread::{self, SignalMask};
 use super::{Attachment, Handle, REVIVAL_TICK};
 use crate::Errno;
@@ -29,7 +29,7 @@ impl Bell {
     fn borrow_armed(attachment: &'static Attachment) -> Option<Self> {
         let bells = &attachment.bells;
         let bell = Self { attachment, index: bells.lent.claim()? };
-        if bell.socket().is_none() {
+        if !bell.socket().is_set() {
             if thread::is_confined() {
                 return None;
             }
@@ -45,13 +45,13 @@ impl Bell {
         self.attachment.bells.numbers[self.index].load(Relaxed) as usize % MAX_BELLS
     }
 
-    fn socket(&self) -> Option<BorrowedFd<'static>> {
-        self.attachment.bells.sockets[self.index].get()
+    fn socket(&self) -> &'static HiddenFd {
+        &self.attachment.bells.sockets[self.index]
     }
 
     fn silence(&self) {
         // It has just been found readable, and no other thread has it.
-        let heard = self.socket().map(|socket| rustix::io::read(socket, &mut [0; 64]));
+        let heard = self.socket().get().map(|socket| rustix::io::read(socket, &mut [0; 64]));
         if !matches!(heard, Some(Ok(1..))) {
             self.attachment.mark_dead();
         }
@@ -60,7 +60,7 @@ impl Bell {
 
 impl Drop for Bell {
     fn drop(&mut self) {
-        if self.socket().is_some() {
+        if self.socket().is_set() {
             // Spares the daemon a system call for a thread that is awake.
             self.attachment.segment.bells[self.number()].0.ring();
         }
@@ -81,18 +81,18 @@ impl Sleeper {
     }
 
     /// For a sleeper that is kept: its first bell's socket.
-    pub(super) fn bell(&self) -> Option<BorrowedFd<'static>> {
-        self.bells[0].as_ref()?.socket()
+    pub(super) fn bell(&self) -> Option<Lease> {
+        self.bells[0].as_ref()?.socket().get()
     }
 
     /// Readies that bell to ring again. Returns whether it can.
     pub(super) fn rearm(&self) -> bool {
         self.bells[0].as_ref().is_some_and(|bell| {
-            let has_rung = |socket| {
-                let entry = &mut [PollFd::from_borrowed_fd(socket, PollFlags::IN)];
+            let has_rung = |socket: Lease| {
+                let entry = &mut [PollFd::new(&socket, PollFlags::IN)];
                 rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
             };
-            if bell.socket().is_some_and(has_rung) {
+            if bell.socket().get().is_some_and(has_rung) {
                 bell.silence();
             }
             bell.attachment.segment.bells[bell.number()].0.arm();
@@ -140,7 +140,7 @@ impl Sleeper {
         let first = fds.len() - MAX_BELLS_PER_SLEEP;
         let bells = || self.bells.iter().flatten();
         for (entry, bell) in fds[first..].iter_mut().zip(bells()) {
-            let fd = bell.socket().map_or(-1, |socket| socket.as_raw_fd());
+            let fd = bell.socket().number();
             *entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         }
         let ticks = [(self.lacks_a_bell, TICK), (self.awaits_daemon, REVIVAL_TICK)];

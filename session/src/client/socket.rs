@@ -326,7 +326,8 @@ impl Handle {
             }
             if interruptible {
                 // signal(7): a call with a timeout is never restarted.
-                thread::check_signals().map_err(|error| timeout.map_or(error, |_| Errno::INTR.into()))?;
+                thread::check_signals()
+                    .map_err(|error| timeout.map_or(error, |_| Errno::INTR.into()))?;
             }
             if let Some(armed) = armed.filter(|_| !self.attachment().has_died_lately()) {
                 let tick = wait.remaining().min(LIVENESS_TICK);

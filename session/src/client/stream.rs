@@ -19,7 +19,11 @@ const PIECE: usize = 64 << 10;
 
 impl Handle {
     /// Sends all of `source`, unless the call may not block, is interrupted or the source stalls.
-    pub fn send(&self, source: &mut (impl Source + ?Sized), flags: Flags) -> Result<usize, CallError> {
+    pub fn send(
+        &self,
+        source: &mut (impl Source + ?Sized),
+        flags: Flags,
+    ) -> Result<usize, CallError> {
         let mut sent = 0;
         let outcome = self.persist(flags.dont_wait, Opt::SendTimeout, || {
             loop {
@@ -34,7 +38,11 @@ impl Handle {
         if sent > 0 { Ok(sent) } else { outcome.map(|()| 0) }
     }
 
-    pub fn receive(&self, sink: &mut (impl Sink + ?Sized), flags: Flags) -> Result<usize, CallError> {
+    pub fn receive(
+        &self,
+        sink: &mut (impl Sink + ?Sized),
+        flags: Flags,
+    ) -> Result<usize, CallError> {
         let low_water = if flags.wait_all { usize::MAX } else { self.low_water() };
         let target = low_water.min(sink.remaining());
         let may_wait = !flags.dont_wait && !self.is_nonblocking();

@@ -119,7 +119,7 @@ pub fn confine() {
     IS_CONFINED.store(true, Relaxed);
 }
 
-pub(super) fn is_confined() -> bool {
+pub fn is_confined() -> bool {
     IS_CONFINED.load(Relaxed)
 }
 

@@ -24,11 +24,17 @@ pub enum KernelReason {
     NoRoute,
     ForeignAddress,
     UnsupportedOption,
+    KernelAddress,
 }
 
 impl KernelReason {
-    pub const ALL: [Self; 4] =
-        [Self::Loopback, Self::NoRoute, Self::ForeignAddress, Self::UnsupportedOption];
+    pub const ALL: [Self; 5] = [
+        Self::Loopback,
+        Self::NoRoute,
+        Self::ForeignAddress,
+        Self::UnsupportedOption,
+        Self::KernelAddress,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -36,6 +42,7 @@ impl KernelReason {
             Self::NoRoute => "no_route",
             Self::ForeignAddress => "foreign_address",
             Self::UnsupportedOption => "unsupported_option",
+            Self::KernelAddress => "kernel_address",
         }
     }
 }
@@ -64,6 +71,8 @@ pub struct Shared {
     pub routes: SharedRoutes,
     /// The host's own, each as a route to itself.
     pub addresses: SharedRoutes,
+    /// The same, each with its prefix length.
+    pub subnets: SharedRoutes,
     pub send_pool: SharedPool,
     pub(super) send_links: [AtomicU32; CHUNKS],
     pub(super) receive_links: [AtomicU32; CHUNKS],

@@ -55,6 +55,7 @@ impl Board {
 
     fn tell(&self, reader: &Segment) {
         let own = self.ports.iter().flat_map(|port| &port.addresses);
+        reader.subnets.publish(own.clone().map(|net| (net.addr(), net.prefix_len())));
         reader.addresses.publish(own.map(|net| (net.addr(), net.max_prefix_len())));
         reader.routes.publish(self.prefixes.iter().map(|to| (to.addr(), to.prefix_len())));
     }
