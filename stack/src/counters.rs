@@ -40,6 +40,7 @@ counters! {
     FragmentMalformed "fragment_malformed",
     FragmentDuplicate "fragment_duplicate",
     ReassemblyEvicted "reassembly_evicted",
+    ReassemblyIdReused "reassembly_id_reused",
     ReassemblyTimeout "reassembly_timeout",
     IcmpMalformed "icmp_malformed",
     IcmpBadChecksum "icmp_bad_checksum",

@@ -25,7 +25,7 @@ impl Default for Limits {
             connection_memory: 4 << 30,
             control_connections: 1 << 14,
             neighbors: 4096,
-            reassemblies: 64,
+            reassemblies: 4096,
         }
     }
 }

@@ -24,7 +24,7 @@ pub fn read(field: &Field) -> Checked<(Limits, usize)> {
         ("control_connections", 8..=1 << 20, &mut limits.control_connections),
         ("half_open", 0..=1 << 24, &mut half_open),
         ("neighbors", 4..=1 << 20, &mut limits.neighbors),
-        ("reassemblies", 1..=4096, &mut limits.reassemblies),
+        ("reassemblies", 1..=1 << 16, &mut limits.reassemblies),
     ] {
         *place = section.optional(key, |it| values::count(it, allowed.clone()))?.unwrap_or(*place);
     }

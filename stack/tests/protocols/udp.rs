@@ -4,7 +4,7 @@ use fastsock_session::Protocol::Udp;
 use fastsock_session::{DatagramInfo, Errno};
 use fastsock_stack::seam::{Event, Sockets};
 
-use crate::harness::peer::{HOST, PEER, ip_frame, lone_host};
+use crate::harness::peer::{HOST, PEER, ip_frame, lone_host_with};
 use crate::harness::{Pair, SERVER, SERVER_V6, noise, secs};
 
 #[test]
@@ -110,7 +110,7 @@ fn reassembly_is_bounded_and_refuses_overlaps() {
         ip.fill_checksum();
         frame
     };
-    let mut net = lone_host();
+    let mut net = lone_host_with(|config| config.limits.reassemblies = 64);
     net.inject(&[
         fragment(0, 0, true),
         fragment(0, 0, true),
