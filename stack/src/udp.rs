@@ -34,8 +34,8 @@ struct Socket {
     /// What the program asked for in `bind`. The rest is given back when it disconnects.
     asked: Option<SocketAddr>,
     remote: Option<SocketAddr>,
-    /// The way that the last datagram went. The next is not taken until that has room.
-    last_path: Option<Path>,
+    /// Where the last datagram went, and by which way. The next is not taken until that has room.
+    last_path: Option<(IpAddr, Path)>,
     life: Life,
 }
 
@@ -288,6 +288,15 @@ impl Socket {
         routes.path(source, destination)
     }
 
+    /// A full port holds the socket up only while the route still leads there.
+    #[inline]
+    fn must_wait<W: Wire>(&self, io: &mut Io<W>) -> bool {
+        self.last_path.is_some_and(|(destination, path)| {
+            !io.has_room(&path)
+                && io.net.routes.path(path.source, destination).is_ok_and(|it| !io.has_room(&it))
+        })
+    }
+
     fn send_queued<W: Wire>(
         &mut self,
         io: &mut Io<W>,
@@ -295,7 +304,7 @@ impl Socket {
         buffer: &mut [u8],
     ) -> Turn {
         for sent in 0..DATAGRAMS_PER_TURN {
-            if self.last_path.is_some_and(|path| !io.has_room(&path)) {
+            if self.must_wait(io) {
                 return if sent == 0 { Turn::Starved } else { Turn::Again };
             }
             let Some((info, length)) = sessions.next_datagram(self.tag, buffer) else {
@@ -342,7 +351,7 @@ impl Socket {
             io.send_datagram(&Routes::loopback_path(path.source), ip, head, payload);
         }
         io.send_datagram(&path, ip, head, payload);
-        self.last_path = Some(path);
+        self.last_path = Some((destination, path));
         Ok(())
     }
 }

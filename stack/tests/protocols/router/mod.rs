@@ -5,6 +5,7 @@
 mod acl;
 mod forwarding;
 mod routes;
+mod sockets;
 
 use std::net::IpAddr;
 
