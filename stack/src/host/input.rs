@@ -173,7 +173,7 @@ impl Transports {
         }
     }
 
-    /// `None` if no socket acts on it, and no other lcore's may.
+    /// `None` if nothing here acts on it, and no other lcore's socket may.
     fn report(
         &mut self,
         net: &mut Net,
@@ -191,7 +191,7 @@ impl Transports {
             }
             _ => false,
         };
-        is_wanted.then_some(())
+        (is_wanted || report.is_handled).then_some(())
     }
 }
 

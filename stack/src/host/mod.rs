@@ -76,7 +76,7 @@ impl From<HostCopy> for Host {
             joined: Vec::new(),
         };
         let mut net = Net::new(&config, lcore);
-        net.neighbors.lessons = (lcores > 1).then(Vec::new);
+        net.lessons = (lcores > 1).then(Vec::new);
         let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured, budget.clone()));
         Self { filter: None, forwarder, net, transports, tls, budget, looped: Vec::new() }
     }

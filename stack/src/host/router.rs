@@ -101,7 +101,7 @@ impl Host {
     /// Hands over what other copies of this host should hear.
     #[inline]
     pub fn lessons(&mut self) -> impl Iterator<Item = Lesson> {
-        self.net.neighbors.lessons.iter_mut().flat_map(|lessons| lessons.drain(..))
+        self.net.lessons.iter_mut().flat_map(|lessons| lessons.drain(..))
     }
 
     pub fn take_lesson(&mut self, now: Instant, lesson: Lesson, wire: &mut impl Wire) {

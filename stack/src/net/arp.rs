@@ -29,7 +29,7 @@ impl<W: Wire> Io<'_, W> {
         if asks_us {
             self.send_arp(port, ArpOperation::Reply, target, sender, Some(mac));
         }
-        self.learn(port, sender.into(), mac, asks_us);
+        self.learn(port, sender.into(), Some(mac), asks_us);
         if asks_us { Ok(()) } else { self.net.share(port) }
     }
 
@@ -37,7 +37,8 @@ impl<W: Wire> Io<'_, W> {
         self.send_arp(port, ArpOperation::Request, source, target, None);
     }
 
-    fn send_arp(
+    /// Without `target_mac` it is broadcast.
+    pub(super) fn send_arp(
         &mut self,
         port: u16,
         operation: ArpOperation,

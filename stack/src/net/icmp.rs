@@ -49,6 +49,8 @@ pub struct Report {
     /// For TCP, the segment's sequence number.
     pub sequence: u32,
     pub problem: Problem,
+    /// The host itself has acted on it, whether or not a socket does.
+    pub is_handled: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,11 +86,27 @@ impl<W: Wire> Io<'_, W> {
             }
             _ => {
                 let problem = if is_v6 { problem_v6(head) } else { problem_v4(head) };
-                let report = report(problem.ok_or(Counter::IcmpIgnored)?, body);
-                return report.map(Some).ok_or(Counter::IcmpMalformed);
+                return self.receive_error(problem.ok_or(Counter::IcmpIgnored)?, body, arrival);
             }
         }
         Ok(None)
+    }
+
+    fn receive_error(
+        &mut self,
+        problem: Problem,
+        quote: &[u8],
+        arrival: Arrival,
+    ) -> Result<Option<Report>, Counter> {
+        let ours = Packet::parse(quote).ok_or(Counter::IcmpMalformed)?;
+        let is_noted = matches!(problem, Problem::TooBig { mtu } if self.note_path_mtu(&ours, mtu));
+        // A kernel beside the host has the same addresses, so the packet may have been its own.
+        let is_handled = is_noted && self.net.kernel_tap(arrival.port).is_none();
+        // Only the first fragment names a socket.
+        if ours.fragment.is_some_and(|it| it.offset > 0) {
+            return if is_handled { Ok(None) } else { Err(Counter::IcmpIgnored) };
+        }
+        report(problem, &ours, is_handled).map(Some).ok_or(Counter::IcmpMalformed)
     }
 
     /// Sends an error about a received packet, if the rules and the rate allow.
@@ -249,11 +267,10 @@ fn problem_v6(&[kind, code, _, _, a, b, c, d]: &[u8; 8]) -> Option<Problem> {
     })
 }
 
-fn report(problem: Problem, quote: &[u8]) -> Option<Report> {
-    let ours = Packet::parse(quote).filter(|it| it.fragment.is_none_or(|it| it.offset == 0))?;
+fn report(problem: Problem, ours: &Packet, is_handled: bool) -> Option<Report> {
     let &[a, b, c, d, e, f, g, h] = ours.payload.first_chunk()?;
     let local = (ours.source, u16::from_be_bytes([a, b])).into();
     let remote = (ours.destination, u16::from_be_bytes([c, d])).into();
     let (flow, sequence) = (FlowKey::new(local, remote), u32::from_be_bytes([e, f, g, h]));
-    Some(Report { protocol: ours.protocol, flow, sequence, problem })
+    Some(Report { protocol: ours.protocol, flow, sequence, problem, is_handled })
 }

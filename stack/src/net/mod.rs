@@ -4,9 +4,11 @@ mod arp;
 pub mod forward;
 pub mod icmp;
 pub mod ip;
+mod lesson;
 pub mod ndp;
 mod neighbors;
 pub mod output;
+mod path_mtu;
 pub mod reassembly;
 pub mod routes;
 pub mod spool;
@@ -18,8 +20,9 @@ use crate::counters::{Counter, Counters};
 use crate::flow::Secret;
 use crate::host_config::{HostConfig, PortConfig};
 use crate::time::Instant;
-pub use neighbors::Lesson;
+pub use lesson::Lesson;
 use neighbors::Neighbors;
+use path_mtu::PathMtus;
 use routes::Routes;
 use spool::Spool;
 
@@ -34,6 +37,9 @@ pub struct Net {
     pub ports: Vec<PortConfig>,
     pub routes: Routes,
     pub neighbors: Neighbors,
+    path_mtus: PathMtus,
+    /// Present if other lcores are to be told.
+    pub lessons: Option<Vec<Lesson>>,
     /// Frames that the host has sent to itself.
     pub loopback: Spool,
     /// The lcore that must have the packet now being received, once that is found.
@@ -44,7 +50,7 @@ pub struct Net {
     pub forwarded: Vec<u64>,
     /// When the ICMP errors sent so far are paid for: most kinds, and those about the MTU.
     icmp_paid_at: [Instant; 2],
-    fragmented: u64,
+    fragmented: u32,
 }
 
 impl Net {
@@ -54,14 +60,16 @@ impl Net {
             ports: config.ports.clone(),
             neighbors: Neighbors::new(&config.neighbors, &routes, config.limits.neighbors),
             routes,
+            path_mtus: PathMtus::default(),
+            lessons: None,
             loopback: Spool::default(),
             redirect: None,
             counters: Counters::new(),
             secret: Secret::new(config.seed),
             forwarded: vec![0; config.ports.len()],
             icmp_paid_at: [Instant::ZERO; 2],
-            // Far apart, so that lcores give their datagrams different identifications.
-            fragmented: (lcore as u64) << 56,
+            // Far apart even in IPv4's 16 bits, so that lcores give their datagrams different ids.
+            fragmented: (lcore as u16).reverse_bits().into(),
         }
     }
 

@@ -24,7 +24,10 @@ impl<W: Wire> Io<'_, W> {
     pub(super) fn receive_ndp(&mut self, port: u16, packet: &Packet) -> Result<(), Counter> {
         let (kind, target, mac) = parse(packet).ok_or(Counter::IcmpMalformed)?;
         if kind == ADVERTISEMENT {
-            mac.inspect(|mac| self.learn(port, target.into(), *mac, false));
+            // §7.2.4: the answer to a unicast solicitation may leave the address out.
+            if mac.is_some() || packet.payload[4] & SOLICITED != 0 {
+                self.learn(port, target.into(), mac, false);
+            }
             return self.net.share(port);
         } else if self.net.routes.port_of(target.into()) != Some(port) {
             return Err(Counter::IcmpIgnored);
@@ -32,7 +35,7 @@ impl<W: Wire> Io<'_, W> {
             // §7.2.4: someone checks whether our address is free.
             self.advertise(port, target);
         } else {
-            mac.inspect(|mac| self.learn(port, packet.source, *mac, true));
+            mac.inspect(|mac| self.learn(port, packet.source, Some(*mac), true));
             self.send_ndp(port, target, packet.source, ADVERTISEMENT, SOLICITED | OVERRIDE, target);
         }
         Ok(())
@@ -43,8 +46,9 @@ impl<W: Wire> Io<'_, W> {
         self.send_ndp(port, own, ALL_NODES.into(), ADVERTISEMENT, OVERRIDE, own);
     }
 
-    pub(super) fn solicit(&mut self, port: u16, source: Ipv6Addr, target: Ipv6Addr) {
-        self.send_ndp(port, source, solicited_node(target).into(), SOLICITATION, 0, target);
+    pub(super) fn solicit(&mut self, port: u16, source: Ipv6Addr, target: Ipv6Addr, unicast: bool) {
+        let destination = if unicast { target } else { solicited_node(target) };
+        self.send_ndp(port, source, destination.into(), SOLICITATION, 0, target);
     }
 
     fn send_ndp(

@@ -5,17 +5,21 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use smoltcp::wire::ArpOperation;
 
 use super::routes::{Path, Routes};
 use super::spool::Spooled;
-use super::{ETHERNET_HEADER, Io};
+use super::{ETHERNET_HEADER, Io, Lesson};
 use crate::counters::Counter;
 use crate::host_config::{Mac, NeighborConfig};
 use crate::summary::{NeighborState, NeighborSummary};
 use crate::time::Instant;
 use crate::wire::{Frame, Wire};
 
-/// After this long, a neighbour that is in use is asked again.
+/// This long after its last answer, a neighbour that is in use is asked again. That bounds how long
+/// an unannounced change of its address goes unnoticed.
+const PROBE_AFTER: Duration = Duration::from_secs(4);
+/// This long after its last answer, a neighbour that does not answer is forgotten.
 const REACHABLE: Duration = Duration::from_secs(30);
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 const ASKS: u8 = 3;
@@ -31,7 +35,8 @@ type Key = (u16, IpAddr);
 #[derive(Default)]
 struct Neighbor {
     mac: Option<Mac>,
-    /// `NEVER` for a static one.
+    /// Both are `NEVER` for a static one.
+    probe_at: Instant,
     stale_at: Instant,
     asking: Option<Asking>,
     queue: Vec<Spooled>,
@@ -45,23 +50,20 @@ struct Asking {
     again_at: Instant,
 }
 
-/// What a neighbour has said. Each lcore has its own table, and they pass these to each other.
-#[derive(Clone, Copy, Debug)]
-pub struct Lesson {
-    port: u16,
-    address: IpAddr,
-    mac: Mac,
-    /// Whether it may make an entry, or only bring one up to date.
-    create: bool,
+struct Request {
+    expiry: Instant,
+    key: Key,
+    /// Whether the neighbour's address was known.
+    is_probe: bool,
 }
 
 #[derive(Default)]
 pub struct Neighbors {
-    /// Present if other lcores are to be told.
-    pub lessons: Option<Vec<Lesson>>,
     table: HashMap<Key, Neighbor>,
-    /// Each request's time of expiry, in order.
-    requests: VecDeque<(Instant, Key)>,
+    /// In order of expiry.
+    requests: VecDeque<Request>,
+    /// How many of those are not probes.
+    sought: usize,
     limit: usize,
     queued: usize,
     sweep_at: Instant,
@@ -73,13 +75,20 @@ impl Neighbors {
         let entry = |config: &NeighborConfig| {
             let (mac, stale_at) = (Some(config.mac), Instant::NEVER);
             let key = (routes.port_towards(config.address)?, config.address);
-            Some((key, Neighbor { mac, stale_at, ..Neighbor::default() }))
+            Some((key, Neighbor { mac, probe_at: stale_at, stale_at, ..Neighbor::default() }))
         };
         Self { table: statics.iter().filter_map(entry).collect(), limit, ..Self::default() }
     }
 
     pub fn deadline(&self) -> Instant {
-        self.requests.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
+        self.requests.front().map_or(Instant::NEVER, |request| request.expiry)
+    }
+
+    #[inline]
+    fn pop_expired(&mut self, now: Instant) -> Option<Request> {
+        let request = self.requests.pop_front_if(|it| it.expiry <= now)?;
+        self.sought -= usize::from(!request.is_probe);
+        Some(request)
     }
 
     pub fn summaries(&self, now: Instant) -> impl Iterator<Item = NeighborSummary> {
@@ -101,7 +110,7 @@ impl Neighbors {
 
     /// Whether a forwarded packet may wait for this neighbour.
     pub fn may_seek(&self, port: u16, address: IpAddr) -> bool {
-        self.requests.len() < self.limit / SOUGHT_SHARE || self.table.contains_key(&(port, address))
+        self.sought < self.limit / SOUGHT_SHARE || self.table.contains_key(&(port, address))
     }
 
     /// Drops what waits for it too. Returns whether there was such a neighbour.
@@ -135,7 +144,7 @@ impl<W: Wire> Io<'_, W> {
         known.or_else(|| self.group_mac(path.next_hop))
     }
 
-    /// A stale neighbour is asked again, from `source` if there is one.
+    /// A neighbour that has not answered lately is asked again, from `source` if there is one.
     #[inline]
     pub(super) fn neighbor_mac(
         &mut self,
@@ -145,10 +154,23 @@ impl<W: Wire> Io<'_, W> {
     ) -> Option<Mac> {
         let neighbor = self.net.neighbors.table.get(&(port, address))?;
         let mac = neighbor.mac;
-        if self.now >= neighbor.stale_at && neighbor.asking.is_none() {
+        if self.now >= neighbor.probe_at && neighbor.asking.is_none() {
             self.ask((port, address), source, 1);
         }
         mac
+    }
+
+    /// Checks the next hop's address now, for a sender whose packets go unanswered. One that backs
+    /// off would otherwise learn of a new address only after its next attempt had been lost too.
+    #[cold]
+    #[cfg_attr(not(test), expect(dead_code, reason = "for TCP's retransmission timeout"))]
+    pub fn probe_next_hop(&mut self, path: &Path) {
+        let Some(key) = path.port.map(|port| (port, path.next_hop)) else { return };
+        // However many connections time out, a neighbour that answers is asked once an interval.
+        let is_due = |it: &Neighbor| it.probe_at + ASK_INTERVAL <= self.now + PROBE_AFTER;
+        if self.net.neighbors.table.get(&key).is_some_and(|it| it.asking.is_none() && is_due(it)) {
+            self.ask(key, Some(path.source), 1);
+        }
     }
 
     pub(super) fn queue_for_neighbor(&mut self, port: u16, path: &Path, frames: Vec<Spooled>) {
@@ -170,21 +192,22 @@ impl<W: Wire> Io<'_, W> {
         }
     }
 
-    /// Notes a neighbour's address and sends what waited for it. Only `create` makes an entry.
-    pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Mac, create: bool) {
-        let lesson = Lesson { port, address, mac, create };
-        self.net.neighbors.lessons.iter_mut().for_each(|lessons| lessons.push(lesson));
-        self.take_lesson(lesson);
+    /// Notes a neighbour's address, or with `None` confirms the known one, and sends what waited
+    /// for it. Only `create` makes an entry.
+    pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Option<Mac>, create: bool) {
+        self.net.publish(Lesson::Neighbor { port, address, mac, create });
+        self.update_neighbor((port, address), mac, create);
     }
 
-    pub fn take_lesson(&mut self, Lesson { port, address, mac, create }: Lesson) {
-        let (key, Neighbors { table, .. }) = ((port, address), &self.net.neighbors);
-        let routes = &self.net.routes;
+    pub(super) fn update_neighbor(&mut self, key: Key, mac: Option<Mac>, create: bool) {
+        let (known, routes, address) =
+            (self.net.neighbors.table.get(&key), &self.net.routes, key.1);
+        let Some(mac) = mac.or_else(|| known?.mac) else { return };
         let is_host = !address.is_unspecified() && !routes.is_group(address) && mac[0] & 1 == 0;
-        if !is_host || routes.is_local(address) || !(create || table.contains_key(&key)) {
+        if !is_host || routes.is_local(address) || !(create || known.is_some()) {
             return;
         }
-        let is_static = table.get(&key).is_some_and(|it| it.stale_at == Instant::NEVER);
+        let is_static = known.is_some_and(|it| it.stale_at == Instant::NEVER);
         if !is_static && !self.note_neighbor(key, mac, self.now + REACHABLE) {
             self.count(Counter::NeighborTableFull);
         }
@@ -193,7 +216,8 @@ impl<W: Wire> Io<'_, W> {
     /// Sends what waited for it. Returns whether the table had room.
     pub fn note_neighbor(&mut self, key @ (port, _): Key, mac: Mac, stale_at: Instant) -> bool {
         let Some(neighbor) = self.net.neighbors.entry(self.now, key) else { return false };
-        let known = Neighbor { mac: Some(mac), stale_at, ..Neighbor::default() };
+        let probe_at = if stale_at == Instant::NEVER { stale_at } else { self.now + PROBE_AFTER };
+        let known = Neighbor { mac: Some(mac), probe_at, stale_at, ..Neighbor::default() };
         let before = std::mem::replace(neighbor, known);
         self.net.neighbors.queued -= before.queued;
         self.net.neighbors.version += u64::from(before.mac.is_some_and(|old| old != mac));
@@ -207,7 +231,7 @@ impl<W: Wire> Io<'_, W> {
     /// Asks again, or gives up on, the neighbours that have not answered.
     pub fn poll_neighbors(&mut self) -> bool {
         let (now, mut worked) = (self.now, false);
-        while let Some((expiry, key)) = self.net.neighbors.requests.pop_front_if(|it| it.0 <= now) {
+        while let Some(Request { expiry, key, .. }) = self.net.neighbors.pop_expired(now) {
             let asking = self.net.neighbors.table.get(&key).and_then(|it| it.asking);
             match asking.filter(|asking| asking.again_at == expiry) {
                 Some(Asking { source, count, .. }) if count < ASKS => {
@@ -221,24 +245,36 @@ impl<W: Wire> Io<'_, W> {
         worked
     }
 
+    /// A known neighbour's first request is unicast, which spares the rest of the link. The others
+    /// go to all, and so find a new address.
     #[cold]
     fn ask(&mut self, key @ (port, target): Key, source: Option<IpAddr>, count: u8) {
         let (neighbors, again_at) = (&mut self.net.neighbors, self.now + ASK_INTERVAL);
         let Some(neighbor) = neighbors.table.get_mut(&key) else { return };
         neighbor.asking = Some(Asking { source, count, again_at });
-        neighbors.requests.push_back((again_at, key));
+        let (is_probe, unicast) = (neighbor.mac.is_some(), neighbor.mac.filter(|_| count == 1));
+        neighbors.requests.push_back(Request { expiry: again_at, key, is_probe });
+        neighbors.sought += usize::from(!is_probe);
         // A route's next hop may be of the other family than its packets.
         let source = source.filter(|source| source.is_ipv4() == target.is_ipv4());
         match (source.or_else(|| self.net.routes.source_for(port, target)), target) {
             (Some(IpAddr::V4(source)), IpAddr::V4(target)) => {
-                self.send_arp_request(port, source, target)
+                self.send_arp(port, ArpOperation::Request, source, target, unicast)
             }
-            (Some(IpAddr::V6(source)), IpAddr::V6(target)) => self.solicit(port, source, target),
+            (Some(IpAddr::V6(source)), IpAddr::V6(target)) => {
+                self.solicit(port, source, target, unicast.is_some())
+            }
             _ => {}
         }
     }
 
     fn give_up(&mut self, key: Key) {
+        // Overload loses answers, so a neighbour is kept for as long as its last one is good.
+        let known = self.net.neighbors.table.get_mut(&key);
+        if let Some(neighbor) = known.filter(|it| it.stale_at > self.now) {
+            neighbor.asking = None;
+            return;
+        }
         let Some(neighbor) = self.net.neighbors.remove(key) else { return };
         self.net.counters.add(Counter::NeighborUnreachable, neighbor.queue.len());
         for frame in neighbor.queue {
@@ -259,5 +295,37 @@ impl<W: Wire> Io<'_, W> {
             }
             _ => self.net.routes.is_broadcast(address).then_some([0xff; 6]),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host_config::{HostConfig, PortConfig};
+    use crate::net::Net;
+    use crate::net::spool::Spool;
+
+    #[test]
+    fn many_senders_hints_draw_one_probe_and_only_after_a_second() {
+        let (own, peer) = ([198, 18, 0, 1].into(), [198, 18, 0, 2].into());
+        let port = PortConfig {
+            name: "eth0".into(),
+            mac: [2; 6],
+            mtu: 1500,
+            addresses: vec!["198.18.0.1/24".parse().unwrap()],
+            offloads: Default::default(),
+            forwarding: false,
+            kernel_tap: None,
+        };
+        let net = &mut Net::new(&HostConfig { ports: vec![port], ..HostConfig::default() }, 0);
+        let path = net.routes.link_path(0, own, peer);
+        let mut io = Io { now: Instant::ZERO, net, wire: &mut Spool::default() };
+        io.learn(0, peer, Some([4; 6]), true);
+        for (millis, probes) in [(999, 0), (1000, 1), (1001, 1)] {
+            io.now = Instant::ZERO + Duration::from_millis(millis);
+            io.probe_next_hop(&path);
+            assert_eq!(io.wire.frames.len(), probes);
+        }
+        assert_eq!(io.wire.frames[0].head()[..6], [4; 6]);
     }
 }

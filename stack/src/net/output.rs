@@ -260,12 +260,16 @@ impl<W: Wire> Io<'_, W> {
     pub fn send_datagram(&mut self, path: &Path, ip: IpHeader, head: [u8; 8], body: &[u8]) {
         /// RFC 791: every path carries this much. A longer packet lets routers fragment it.
         const SAFE_IPV4_BODY: usize = 576 - IPV4_HEADER - 8;
-        let mut datagram = Datagram { ip, head, body, mtu: path.mtu as usize, fragment_id: None };
-        if datagram.is_too_big() || (ip.source.is_ipv4() && body.len() > SAFE_IPV4_BODY) {
+        let reported = self.net.path_mtus.get(self.now, ip.destination);
+        let mtu = reported.filter(|_| path.port.is_some()).map_or(path.mtu, |it| it.min(path.mtu));
+        let mut datagram = Datagram { ip, head, body, mtu: mtu as usize, fragment_id: None };
+        // A router's real MTU may be below the least that a report is believed for.
+        let may_be_cut = body.len() > SAFE_IPV4_BODY || reported.is_some();
+        if datagram.is_too_big() || (ip.source.is_ipv4() && may_be_cut) {
             // A counter does not repeat soon; the secret start hides it from other peers.
-            self.net.fragmented += 1;
+            self.net.fragmented = self.net.fragmented.wrapping_add(1);
             let start = self.net.secret.hash(Purpose::Fragment, ip.destination);
-            datagram.fragment_id = Some(start.wrapping_add(self.net.fragmented as u32));
+            datagram.fragment_id = Some(start.wrapping_add(self.net.fragmented));
         }
         self.transmit(path, &datagram);
     }

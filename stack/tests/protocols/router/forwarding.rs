@@ -240,16 +240,30 @@ fn packets_wait_for_a_gateway_follow_its_address_and_stop_when_it_falls_silent()
 
     // One packet a second: by the type of frame or of ICMP message, what leaves in each.
     let mut seconds = BTreeMap::<_, Vec<_>>::new();
-    for second in 1..=37 {
+    for second in 1..=35 {
         router.now = router.now + secs(1);
         for (port, frame) in router.pass(&frame) {
             let kind = if frame[13] == 6 { "ARP" } else { ["unreachable", "data"][port as usize] };
             seconds.entry(kind).or_default().push(second);
         }
     }
-    assert_eq!(seconds["data"], Vec::from_iter(1..=33));
-    assert_eq!(seconds["ARP"], [30, 31, 32, 34, 35, 36]);
-    assert_eq!(seconds["unreachable"], [37; 4]);
+    assert_eq!(seconds["data"], Vec::from_iter(1..=31));
+    assert_eq!(seconds["ARP"], Vec::from_iter((4..=34).filter(|second| second % 4 != 3)));
+    assert_eq!(seconds["unreachable"], [35; 4]);
+}
+
+#[test]
+fn a_gateways_unannounced_change_of_address_is_followed_within_seven_seconds() {
+    let (mut router, frame) = (Router::new("198.19.0.0/16 198.18.1.9"), [udp(FAR, 46)]);
+    router.pass(&frame);
+    router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
+    for _ in 0..70 {
+        router.now = router.now + millis(100);
+        if router.pass(&frame).iter().any(|(_, sent)| sent[..6] == [0xff; 6]) {
+            router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 10))]);
+        }
+    }
+    assert_eq!(router.pass(&frame), [forwarded(&frame[0], 1, 10)]);
 }
 
 #[test]
