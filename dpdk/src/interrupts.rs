@@ -11,6 +11,7 @@ use dpdk_sys as sys;
 use rustix::event::epoll;
 
 use crate::Queue;
+use crate::disconnect::Caller;
 use crate::running::Running;
 
 /// An fd that becomes readable when a watched queue receives. Some drivers never raise the
@@ -20,11 +21,14 @@ pub struct RxInterrupts {
     /// Dropped before `epoll`: closing a port takes its queues out of it.
     queues: Vec<(Arc<Running>, u16)>,
     epoll: OwnedFd,
+    /// vhost keeps the switch for its interrupts in its peer's memory.
+    caller: Caller,
 }
 
 impl RxInterrupts {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { queues: Vec::new(), epoll: epoll::create(epoll::CreateFlags::CLOEXEC)? })
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        Ok(Self { queues: Vec::new(), epoll, caller: Caller::new() })
     }
 
     /// Returns false if the queue has no interrupt.
@@ -50,14 +54,14 @@ impl RxInterrupts {
         unsafe { sys::rte_epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), 32, 0) };
         for (port, queue) in &self.queues {
             // SAFETY: the port is running. net_tap refuses this, and wakes all the same.
-            unsafe { sys::rte_eth_dev_rx_intr_enable(port.0, *queue) };
+            self.caller.call(|| unsafe { sys::rte_eth_dev_rx_intr_enable(port.id, *queue) });
         }
     }
 
     pub fn disarm(&mut self) {
         for (port, queue) in &self.queues {
             // SAFETY: the port is running.
-            unsafe { sys::rte_eth_dev_rx_intr_disable(port.0, *queue) };
+            self.caller.call(|| unsafe { sys::rte_eth_dev_rx_intr_disable(port.id, *queue) });
         }
     }
 }

@@ -3,9 +3,12 @@
 
 mod cable;
 mod device;
+mod disconnect;
 mod eal;
 mod error;
+mod interrupt_thread;
 mod interrupts;
+mod link;
 mod log;
 mod mbuf;
 pub mod memory;

@@ -10,8 +10,10 @@ use dpdk_sys as sys;
 use parking_lot::Mutex;
 
 use crate::error::check;
+use crate::interrupt_thread::Periodic;
+use crate::link::{self, Link};
 use crate::running::{Features, Running};
-use crate::{Device, Eal, Error, Pool, Queue, log};
+use crate::{Device, Eal, Error, Pool, Queue, disconnect, log};
 
 /// What RSS is set to: the word that the Toeplitz key repeats, and the period of the table.
 pub const RSS: (u16, usize) = (sys::FS_RSS_KEY_WORD as u16, sys::FS_RSS_TABLE as usize);
@@ -125,6 +127,8 @@ impl UnstartedPort {
             interrupts: setup.interrupts
                 && self.device.as_ref().is_some_and(Device::may_try_interrupts),
         };
+        disconnect::hook(self.id, &driver);
+        let disconnects = disconnect::count();
         let mut started = self.bring_up(pool, &wanted, setup.descriptors);
         if started.is_err() && wanted.interrupts {
             wanted.interrupts = false;
@@ -139,9 +143,12 @@ impl UnstartedPort {
         let sys::fs_port_setup { rx_checksum, tx_checksum, tso, rss, interrupts, .. } = wanted;
         let features = Features { rx_checksum, tx_checksum, tso, rss, interrupts };
         let mac = self.receive_for(setup.mac);
-        let running = Arc::new(Running(self.id));
+        let running = Arc::new(Running { id: self.id, is_memif: driver == "net_memif" });
         let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
-        Ok((Port { running, driver, mac, features }, queues))
+        let link = Link::new(self.id, &driver, info.kernel_index);
+        let virtual_device = self.device.filter(|device| !device.is_pci());
+        let monitor = virtual_device.map(|device| link::monitor(link, device, disconnects));
+        Ok((Port { _monitor: monitor, running, link, driver, mac, features }, queues))
     }
 
     /// What the device can do, and its driver's name.
@@ -233,7 +240,10 @@ fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, E
 /// A started port. It closes when it and its queues are all gone.
 #[derive(Debug)]
 pub struct Port {
+    /// Dropped before `running`, since it uses the port.
+    _monitor: Option<Periodic>,
     running: Arc<Running>,
+    link: Link,
     pub driver: String,
     pub mac: [u8; 6],
     pub features: Features,
@@ -241,27 +251,26 @@ pub struct Port {
 
 impl Port {
     pub fn link_up(&self) -> bool {
-        // SAFETY: the port is running.
-        unsafe { sys::fs_port_link_up(self.running.0) }
+        self.link.is_up()
     }
 
     /// In bit/s. Virtual devices make one up.
     pub fn speed(&self) -> Option<u64> {
         // SAFETY: the port is running.
-        let megabits = unsafe { sys::fs_port_speed(self.running.0) };
+        let megabits = unsafe { sys::fs_port_speed(self.running.id) };
         (megabits > 0).then(|| u64::from(megabits) * 1_000_000)
     }
 
     /// Receives frames for any address, where the device filters them.
     pub fn be_promiscuous(&self) {
         // SAFETY: the port is running.
-        unsafe { sys::rte_eth_promiscuous_enable(self.running.0) };
+        unsafe { sys::rte_eth_promiscuous_enable(self.running.id) };
     }
 
     pub fn drops(&self) -> PortDrops {
         let mut stats = sys::rte_eth_stats::default();
         // SAFETY: the port is running, and `stats` is ours to fill.
-        unsafe { sys::rte_eth_stats_get(self.running.0, &mut stats) };
+        unsafe { sys::rte_eth_stats_get(self.running.id, &mut stats) };
         PortDrops {
             rx_missed: stats.imissed,
             rx_no_buffer: stats.rx_nombuf,

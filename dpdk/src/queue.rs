@@ -9,6 +9,7 @@ use std::sync::Arc;
 use dpdk_sys as sys;
 
 use self::impaired::InFlight;
+use crate::disconnect::MemifGuard;
 use crate::running::Running;
 use crate::{Features, Mbuf};
 
@@ -20,13 +21,15 @@ pub struct Queue {
     pub(crate) features: Features,
     pub(crate) running: Arc<Running>,
     pub(crate) in_flight: Option<Box<InFlight>>,
+    memif: Option<MemifGuard>,
     refused: u64,
 }
 
 impl Queue {
     pub(crate) fn new(running: &Arc<Running>, index: u16, features: Features) -> Self {
-        let (port, running) = (running.0, running.clone());
-        Self { port, index, features, running, in_flight: None, refused: 0 }
+        let (port, running) = (running.id, running.clone());
+        let memif = running.is_memif.then(|| MemifGuard::new(port));
+        Self { port, index, features, running, in_flight: None, memif, refused: 0 }
     }
 
     /// Fills the spare capacity of `burst`, as far as packets are waiting.
@@ -37,7 +40,7 @@ impl Queue {
         // SAFETY: `&mut self` makes this the queue's only user. `Mbuf` is a transparent pointer,
         // and DPDK fills `count` slots with mbufs that are ours alone.
         unsafe {
-            let count = sys::fs_rx_burst(self.port, self.index, slots, room);
+            let count = self.burst(|port, index| sys::fs_rx_burst(port, index, slots, room));
             burst.set_len(burst.len() + usize::from(count));
         }
     }
@@ -61,9 +64,19 @@ impl Queue {
         }
         // SAFETY: the queue has one user, and the slots hold `count` mbufs. The port now owns the
         // first `taken`, which we forget.
-        let taken = usize::from(unsafe { sys::fs_tx_burst(self.port, self.index, slots, count) });
+        let send = |port, index| unsafe { sys::fs_tx_burst(port, index, slots, count) };
+        let taken = usize::from(self.burst(send));
         packets.drain(..taken).for_each(std::mem::forget);
         taken
+    }
+
+    #[inline(always)]
+    fn burst(&mut self, call: impl FnOnce(u16, u16) -> u16) -> u16 {
+        let call = || call(self.port, self.index);
+        match &mut self.memif {
+            None => call(),
+            Some(guard) => guard.burst(call),
+        }
     }
 
     /// How many packets the driver has rejected.

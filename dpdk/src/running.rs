@@ -4,6 +4,8 @@
 
 use dpdk_sys as sys;
 
+use crate::interrupt_thread;
+
 /// What a port has turned on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Features {
@@ -15,16 +17,22 @@ pub struct Features {
     pub interrupts: bool,
 }
 
-/// The id of a port that is running.
+/// A port that is running.
 #[derive(Debug)]
-pub(crate) struct Running(pub(crate) u16);
+pub(crate) struct Running {
+    pub(crate) id: u16,
+    pub(crate) is_memif: bool,
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
+        let id = self.id;
         // SAFETY: every queue holds a reference to this, so none is left to use the port.
-        unsafe {
-            sys::rte_eth_dev_stop(self.0);
-            sys::rte_eth_dev_close(self.0);
-        }
+        let close = move || unsafe {
+            sys::rte_eth_dev_stop(id);
+            sys::rte_eth_dev_close(id);
+        };
+        // memif frees the same things when its peer leaves, which may be at this very moment.
+        if self.is_memif { interrupt_thread::run(close) } else { close() }
     }
 }

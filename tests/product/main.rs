@@ -21,6 +21,7 @@ mod installed;
 mod iperf3;
 mod lcores;
 mod limits;
+mod link_loss;
 mod links;
 mod load;
 mod measuring;

@@ -1,7 +1,11 @@
 #define _GNU_SOURCE
 #include "glue.h"
 
+#include <net/if.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <rte_log.h>
 
@@ -143,6 +147,7 @@ int fs_port_info(uint16_t port, struct fs_port_info *info)
         return result;
     *info = (struct fs_port_info){
         .driver = device.driver_name,
+        .kernel_index = device.if_index,
         .max_frame = device.max_rx_pktlen,
         .max_mtu = device.max_mtu,
         .max_queues = RTE_MIN(device.max_rx_queues, device.max_tx_queues),
@@ -203,6 +208,19 @@ bool fs_port_link_up(uint16_t port)
 {
     struct rte_eth_link link;
     return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
+int fs_kernel_link(uint32_t index)
+{
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    /* By index: the interface may be renamed, and a new one of its name is not ours. */
+    struct ifreq request = {.ifr_ifindex = index};
+    bool failed = ioctl(fd, SIOCGIFNAME, &request) < 0 || ioctl(fd, SIOCGIFFLAGS, &request) < 0;
+    int result = failed ? -errno : (request.ifr_flags & IFF_RUNNING) != 0;
+    close(fd);
+    return result;
 }
 
 uint32_t fs_port_speed(uint16_t port)

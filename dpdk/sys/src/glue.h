@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include <rte_alarm.h>
 #include <rte_cycles.h>
 #include <rte_dev.h>
 #include <rte_eal.h>
@@ -42,6 +43,7 @@ enum { FS_RSS_KEY_WORD = 0x6d5a, FS_RSS_TABLE = 128 };
 
 struct fs_port_info {
     const char *driver;
+    uint32_t kernel_index; /* Of the kernel's interface behind it, or 0. */
     uint32_t max_frame;
     uint16_t max_mtu;
     uint16_t max_queues;
@@ -90,8 +92,18 @@ int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
 /* Fills a started port's RSS redirection table. */
 int fs_port_spread(uint16_t port, uint16_t queues);
 bool fs_port_link_up(uint16_t port);
+/* 1 if the kernel's interface is up and has a carrier, 0 if not, or a negative errno. */
+int fs_kernel_link(uint32_t index);
 /* In Mbit/s, or 0 if it is not known. */
 uint32_t fs_port_speed(uint16_t port);
 uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t fs_tx_prepare(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t fs_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
+
+/* Has `hook` called after a memif or vhost port has lost its peer, and before the driver unmaps the
+ * peer's memory. It may be called at other times too. */
+void fs_on_disconnect(void (*hook)(void));
+/* Whether memif's driver can reach the hook. It cannot if we were loaded by dlopen. */
+bool fs_memif_is_hooked(void);
+/* A vhost port reaches the hook only after this. */
+int fs_hook_vhost(uint16_t port);

@@ -1,0 +1,109 @@
+//! The state of a port's link, and watching that of a virtual device.
+
+#![allow(unsafe_code)]
+
+use std::time::Duration;
+
+use dpdk_sys as sys;
+
+use crate::interrupt_thread::Periodic;
+use crate::{Device, disconnect};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// These report a link that is up, whatever becomes of the kernel's interface.
+const LINKLESS_DRIVERS: [&str; 2] = ["net_af_packet", "net_af_xdp"];
+
+/// It must not outlive its port.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link {
+    port: u16,
+    /// Present if the kernel must be asked in place of the driver.
+    kernel_index: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Up,
+    Down,
+    Deleted,
+}
+
+impl Link {
+    pub(crate) fn new(port: u16, driver: &str, kernel_index: u32) -> Self {
+        Self { port, kernel_index: LINKLESS_DRIVERS.contains(&driver).then_some(kernel_index) }
+    }
+
+    pub(crate) fn is_up(self) -> bool {
+        self.state() == State::Up
+    }
+
+    fn state(self) -> State {
+        // SAFETY: the port is open, and any index may be asked about.
+        let answer = unsafe {
+            match self.kernel_index {
+                Some(index) => sys::fs_kernel_link(index),
+                None => sys::fs_port_link_up(self.port).into(),
+            }
+        };
+        match answer {
+            1 => State::Up,
+            error if error == -libc::ENODEV => State::Deleted,
+            _ => State::Down,
+        }
+    }
+}
+
+/// Logs each loss and return of the link. It also reconnects a memif client, which its driver
+/// does not. `disconnects` is what [`disconnect::count`] was before the port started.
+pub(crate) fn monitor(link: Link, device: Device, disconnects: u64) -> Periodic {
+    // With zero copy, the driver would lose a ring of buffers at each reconnection.
+    let reconnects = device.is("net_memif")
+        && device.argument("role") != Some("server")
+        && device.argument("zero-copy") != Some("yes");
+    let mut client =
+        reconnects.then_some(MemifClient { port: link.port, connected_at: Some(disconnects) });
+    // A link that has yet to come up for the first time is no news.
+    let mut last = link.is_up().then_some(State::Up);
+    Periodic::start(LOOK_EVERY, move || {
+        let (state, name) = (link.state(), device.name());
+        match state {
+            _ if last == Some(state) => {}
+            State::Deleted => tracing::warn!(
+                "the kernel's interface under {name} is gone: once it is back, restart fastsock"
+            ),
+            _ if last.is_none() => {}
+            State::Down => tracing::warn!("the link of {name} is down"),
+            State::Up => tracing::warn!("the link of {name} is up again"),
+        }
+        if last.is_some() || state != State::Down {
+            last = Some(state);
+        }
+        if let Some(client) = client.as_mut().filter(|_| state == State::Down) {
+            client.reconnect();
+        }
+        true
+    })
+}
+
+struct MemifClient {
+    port: u16,
+    /// What [`disconnect::count`] was when the server's socket was last reached.
+    connected_at: Option<u64>,
+}
+
+impl MemifClient {
+    /// For the interrupt thread, while the link is down.
+    fn reconnect(&mut self) {
+        // A handshake is under way, and a slow server must be left to finish it.
+        if self.connected_at == Some(disconnect::count()) {
+            return;
+        }
+        // SAFETY: the port is open. Its queues' guards keep them out of the driver until the link
+        // is up, which only this thread can bring about.
+        let result = unsafe {
+            sys::rte_eth_dev_stop(self.port);
+            sys::rte_eth_dev_start(self.port)
+        };
+        self.connected_at = (result == 0).then(disconnect::count);
+    }
+}
