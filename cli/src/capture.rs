@@ -1,25 +1,25 @@
 //! `fastsock capture`.
 
-use std::fs::File;
 use std::io::{IsTerminal, Read, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use fastsock_measure::files;
 
 use crate::control::{self, CaptureOrder, CaptureTotals, Client, Request};
-use crate::output;
 use crate::signals::STOP_SIGNALS;
+use crate::{delivery, output};
 
 const GONE: &str = "the daemon has stopped; the frames so far are saved";
+const OWNER_ONLY: u32 = 0o600;
 
 #[derive(Args)]
 pub struct Capture {
     /// Which frames, in tcpdump's words, such as `tcp port 80` [default: all]
     filter: Vec<String>,
-    /// The pcapng file to write [default: standard output]
+    /// The pcapng file to write. An earlier one is kept as FILE.~N~ [default: standard output]
     #[arg(long, short = 'w', short_alias = 'o', value_name = "FILE")]
     output: Option<PathBuf>,
     /// Whose ports [default: the first host's]
@@ -47,9 +47,9 @@ pub fn capture(Capture { filter, output, host, port, count, snaplen }: Capture) 
     // Made only now, so that a refusal leaves an older file as it was.
     let mut file: Box<dyn Write> = match &path {
         Some(path) => {
-            let made =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-            Box::new(made.with_context(|| format!("cannot write {}", path.display()))?)
+            let (file, backup) = files::create(path, OWNER_ONLY, &[])?;
+            delivery::tell_of_backup(backup);
+            Box::new(file)
         }
         None => Box::new(std::io::stdout()),
     };

@@ -73,13 +73,17 @@ struct Common {
     /// A smaller change counts as none
     #[arg(long, value_name = "PERCENT", default_value = "3%", value_parser = tolerance)]
     tolerance: f64,
+    /// Compare sides that ran different tests, such as one stream and four
+    #[arg(long)]
+    allow_unlike: bool,
     /// The stand file or config that build folders and revisions run on [default: the lab]
     #[arg(long, value_name = "FILE")]
     stand: Option<PathBuf>,
     /// The command that builds a revision [default for fastsock: cargo build-product]
     #[arg(long, value_name = "CMD")]
     build: Option<String>,
-    /// Save the result, for `fastsock report` or as a side of a later comparison
+    /// Save the result, for `fastsock report` or as a side of a later comparison. An earlier
+    /// file is kept as FILE.~N~
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Print the result as JSON
@@ -155,6 +159,7 @@ impl Common {
             seconds: self.seconds,
             rounds: exactly.unwrap_or(Rounds::AtMost(self.max_rounds.into())),
             tolerance: self.tolerance,
+            allow_unlike: self.allow_unlike,
             stand: self.stand.clone(),
             build: self.build.clone(),
         }

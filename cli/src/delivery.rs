@@ -1,6 +1,6 @@
 //! Handing over a measurement's result.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fastsock_measure::report::{self, Format, Report};
@@ -16,7 +16,13 @@ pub fn deliver(
     path: Option<&Path>,
     as_json: bool,
 ) -> Result<()> {
-    let saved = path.map_or(Ok(()), |path| file.save(path));
+    let saved = path.map_or(Ok(()), |path| file.save(path).map(tell_of_backup));
     let text = if as_json { file.to_json() } else { report::render(&[summary], Format::Text) };
     saved.and(output::print(&text))
+}
+
+pub fn tell_of_backup(backup: Option<PathBuf>) {
+    if let Some(backup) = backup {
+        output::tell(&format!("the earlier file is kept as {}", backup.display()));
+    }
 }

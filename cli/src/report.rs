@@ -7,14 +7,14 @@ use fastsock_measure::report::{self, Report};
 use fastsock_measure::result::ResultFile;
 use fastsock_measure::{files, kinds, overview};
 
-use crate::output;
+use crate::{delivery, output};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Files that gen, ndr or compare wrote
     #[arg(required = true, value_name = "RESULT")]
     results: Vec<PathBuf>,
-    /// Write to this file, not to standard output
+    /// Write to this file, not to standard output. An earlier one is kept as FILE.~N~
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// [default: by the extension of --output, or else html]
@@ -59,7 +59,10 @@ pub fn report(arguments: &Arguments) -> Result<()> {
         Some(Format::Markdown) => report::render(&reports, report::Format::Markdown),
         Some(Format::Csv) => report::render(&reports, report::Format::Csv),
     };
-    output.map_or_else(|| output::print(&text), |path| files::write_whole(path, &text))
+    match output {
+        Some(path) => files::write_whole(path, &text).map(delivery::tell_of_backup),
+        None => output::print(&text),
+    }
 }
 
 fn format_by_name(path: &Path) -> Option<Format> {

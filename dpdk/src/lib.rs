@@ -9,6 +9,7 @@ mod error;
 mod interrupt_thread;
 mod interrupts;
 mod link;
+mod kernel_drops;
 mod log;
 mod mbuf;
 pub mod memory;

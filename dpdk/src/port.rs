@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use crate::error::check;
 use crate::interrupt_thread::Periodic;
 use crate::link::{self, Link};
+use crate::kernel_drops::KernelDrops;
 use crate::running::{Features, Running};
 use crate::{Device, Eal, Error, Pool, Queue, disconnect, log};
 
@@ -146,9 +147,10 @@ impl UnstartedPort {
         let running = Arc::new(Running { id: self.id, is_memif: driver == "net_memif" });
         let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
         let link = Link::new(self.id, &driver, info.kernel_index);
+        let kernel_drops = self.device.as_ref().map(KernelDrops::of).unwrap_or_default();
         let virtual_device = self.device.filter(|device| !device.is_pci());
         let monitor = virtual_device.map(|device| link::monitor(link, device, disconnects));
-        Ok((Port { _monitor: monitor, running, link, driver, mac, features }, queues))
+        Ok((Port { _monitor: monitor, running, link, kernel_drops, driver, mac, features }, queues))
     }
 
     /// What the device can do, and its driver's name.
@@ -244,6 +246,7 @@ pub struct Port {
     _monitor: Option<Periodic>,
     running: Arc<Running>,
     link: Link,
+    kernel_drops: KernelDrops,
     pub driver: String,
     pub mac: [u8; 6],
     pub features: Features,
@@ -272,7 +275,7 @@ impl Port {
         // SAFETY: the port is running, and `stats` is ours to fill.
         unsafe { sys::rte_eth_stats_get(self.running.id, &mut stats) };
         PortDrops {
-            rx_missed: stats.imissed,
+            rx_missed: stats.imissed + self.kernel_drops.count(),
             rx_no_buffer: stats.rx_nombuf,
             rx_errors: stats.ierrors,
             tx_errors: stats.oerrors,

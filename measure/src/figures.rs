@@ -9,6 +9,9 @@ const SATURATED_PERCENT: f64 = 95.0;
 pub(crate) const CROWDED: &str =
     "other work shared the generator's CPUs, which makes its pace uneven: give it CPUs of its own";
 
+pub(crate) const UNRECOGNIZED: &str = "frames came that are not the capture's, and did not count. \
+    If the device tunnels or encrypts what it passes, give --count-all";
+
 pub const RATE_COLUMNS: [&str; 4] = ["Mpps", "L1 Gbit/s", "L2 Gbit/s", "% of line"];
 pub const LATENCY_COLUMNS: [&str; 7] =
     ["Min µs", "Median µs", "90% µs", "99% µs", "99.9% µs", "Max µs", "Jitter µs"];
@@ -72,6 +75,11 @@ pub(crate) fn shortfall_cause(shortfall: Shortfall) -> &'static str {
     }
 }
 
+/// Whether the frames that a replay lost may have come in another form.
+pub(crate) fn has_unrecognized_frames(trial: &Trial) -> bool {
+    trial.total.lost > 0 && 2 * trial.total.unrecognized >= trial.total.lost
+}
+
 /// Why a trial's loss may be the generator's own doing.
 pub(crate) fn doubt_about_loss(trial: &Trial) -> Option<String> {
     let Traffic { lost, received, .. } = trial.total;
@@ -80,7 +88,11 @@ pub(crate) fn doubt_about_loss(trial: &Trial) -> Option<String> {
     if lost == 0 || received == 0 {
         None
     } else if trial.receiver_missed > 0 {
-        Some(format!("the generator's own ports had no room for {} frames", trial.receiver_missed))
+        Some(format!(
+            "the generator's own ports had no room for {} frames: give it CPUs of its own, or \
+             longer receive rings",
+            trial.receiver_missed
+        ))
     } else {
         let core = trial.cores.iter().find(is_saturated)?;
         let (cpu, busy) = (core.cpu, core.busy_percent());

@@ -34,12 +34,14 @@ fn table(searches: &[ResultFile<NdrResult>]) -> Block {
             let [_, median, ..] =
                 figures::latency_cells(trial.and_then(|it| it.total.latency.as_ref()));
             let rates = rates.map(|rate| millions(rate.map(|it| it.pps)));
-            let rest: [Cell; 2] = [median, size.ndr.limit.name().into()];
+            let [passed, _] = size.tallies(&search.body.config);
+            let rest: [Cell; 3] = [median, passed, size.ndr.limit.name().into()];
             rows.push([&names[..], &rates, &figures::cpu_cells(trial), &rest].concat());
         }
     }
     let rates = ["Result", "Size", "NDR Mpps", "PDR Mpps", "MRR Mpps"];
-    let columns = [&rates[..], &CPU_COLUMNS, &["Median µs", "NDR limited by"]].concat();
+    let columns =
+        [&rates[..], &CPU_COLUMNS, &["Median µs", "NDR trials passed", "NDR limited by"]].concat();
     Block::Table(Table::new(&columns, rows))
 }
 

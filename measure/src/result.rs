@@ -1,6 +1,6 @@
 //! Result files: one JSON object, with the same header whatever was measured.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -59,7 +59,8 @@ impl<Body: Serialize> ResultFile<Body> {
         serde_json::to_string_pretty(self).expect("a result's keys are strings") + "\n"
     }
 
-    pub fn save(&self, path: &Path) -> Result<()> {
+    /// Returns where the file that had this name is now kept.
+    pub fn save(&self, path: &Path) -> Result<Option<PathBuf>> {
         write_whole(path, &self.to_json())
     }
 }

@@ -46,11 +46,13 @@ fn summary(result: &RunResult) -> Vec<Block> {
         ),
         ("Sent", moved(total.sent, total.tx)),
         ("Received", moved(total.received, total.rx)),
-        ("Lost", figures::loss(total.lost, total.loss_percent)),
+        ("Lost", lost(trial)),
     ];
     // A capture's frames have no sequence numbers.
     if !result.setup.flows.is_empty() {
         facts.push(("Reordered", total.reordered.to_string()));
+    }
+    if !result.setup.flows.is_empty() || total.duplicates > 0 {
         facts.push(("Duplicates", total.duplicates.to_string()));
     }
     facts.extend(total.latency.as_ref().map(|it| {
@@ -65,6 +67,15 @@ fn summary(result: &RunResult) -> Vec<Block> {
     [Block::Facts(facts)].into_iter().chain(warnings(result).map(Block::Warning)).collect()
 }
 
+fn lost(trial: &Trial) -> String {
+    let all = figures::loss(trial.total.lost, trial.total.loss_percent);
+    let by_device = trial.lost_by_device();
+    match trial.total.lost - by_device {
+        0 => all,
+        own => format!("{all}: {own} by the generator's own ports, and {by_device} by the device"),
+    }
+}
+
 fn warnings(result: &RunResult) -> impl Iterator<Item = String> {
     let (trial, total) = (&result.trial, &result.trial.total);
     let behind = trial.generator_limit.map(|shortfall| {
@@ -77,13 +88,15 @@ fn warnings(result: &RunResult) -> impl Iterator<Item = String> {
         };
         format!("The generator was the limit: {cause}. It reached {rate}{unsent}.")
     });
-    let dead = (total.sent > 0 && total.received == 0).then(|| {
+    let unrecognized = figures::has_unrecognized_frames(trial)
+        .then(|| format!("In this run, {} {}.", total.unrecognized, figures::UNRECOGNIZED));
+    let dead = (trial.lost_by_device() > 0 && total.received == 0).then(|| {
         "No frame came back. If the device should return them, check its routes and its MTU.".into()
     });
     let doubt = figures::doubt_about_loss(trial).map(|it| format!("Frames were lost, but {it}."));
     let crowded = trial.was_crowded().then(|| format!("In this run, {}.", figures::CROWDED));
     let interrupted = result.interrupted.then(|| "The run was interrupted.".to_owned());
-    [behind, crowded, dead, doubt, interrupted].into_iter().flatten()
+    [behind, crowded, dead, unrecognized, doubt, interrupted].into_iter().flatten()
 }
 
 fn directions(result: &RunResult) -> Vec<Block> {

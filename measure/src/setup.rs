@@ -20,6 +20,9 @@ pub struct Setup {
     pub frames: String,
     /// Empty for a capture, whose frames have their own fields.
     pub flows: Vec<FlowSummary>,
+    /// In words: the size of the capture that was replayed.
+    #[serde(default)]
+    pub capture: Option<String>,
     pub device: DeviceFacts,
     /// The config file's text.
     pub config: String,

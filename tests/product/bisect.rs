@@ -72,6 +72,18 @@ fn bisect_names_the_slow_commit_past_a_broken_one() {
 }
 
 #[test]
+fn bisect_finds_where_requests_began_to_fail_at_the_same_speed() {
+    let repo = repository(3, 0);
+    let report = "1000 requests in 1s Non-2xx or 3xx responses: $(( $(./program) < 900 )) \
+                  Requests/sec: 1000.00";
+    let how = format!("--build 'sh build.sh' --command 'echo {report}' --rounds 2");
+    let outcome = repo.attempt(&format!("fastsock bisect c1 c6 {how} --json"));
+    let result: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
+    assert_eq!(result["overall"]["basis"], "loss");
+    assert_eq!(result["culprit"]["subject"], "Step 3");
+}
+
+#[test]
 fn a_broken_neighbour_leaves_two_suspects() {
     let result = bisected(&repository(6, 5), "c1 c16", 1);
     let mut suspects = subjects(result["suspects"].as_array().unwrap());

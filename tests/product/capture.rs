@@ -104,3 +104,14 @@ fn a_refusal_names_its_cause_and_leaves_the_file_alone() {
     assert_refused(shell, "fastsock capture -w absent/file", &["cannot write absent/file"]);
     assert_eq!(shell.read("old"), "precious");
 }
+
+#[test]
+fn an_earlier_capture_is_kept_and_a_new_one_is_private() {
+    let stand = Stand::lab();
+    let shell = stand.daemon().shell();
+    shell.write("old", "precious");
+    stop(start(shell, "-w old"));
+    assert_eq!(shell.read("old.~1~"), "precious");
+    assert_eq!(shell.run("stat -c %a old").trim(), "600");
+    shell.run("tcpdump -r - < old");
+}

@@ -84,6 +84,11 @@ fn the_real_iperf3_reads_alike_in_text_and_json() {
             assert!((0.55..1.5).contains(&share), "{options}: {result:#}");
         }
         assert_eq!(result["differences"], serde_json::json!([]), "{options}");
+        let detail = if *options == "-u" { "jitter_us" } else { "retransmits" };
+        for side in ["old", "new"].map(|side| &result[side]) {
+            assert!(side["details"][detail].is_number(), "{options}: {result:#}");
+            assert_eq!(side["loss_percent"].is_number(), *options == "-u", "{result:#}");
+        }
     }
 }
 
@@ -91,6 +96,7 @@ fn the_real_iperf3_reads_alike_in_text_and_json() {
 fn what_cannot_be_compared_is_refused_with_the_cause() {
     let shell = shell_with_logs();
     shell.write("wrk.txt", "Requests/sec: 1000.00\n");
+    shell.write("two.txt", log(&[8.0]) + &log(&[8.0]).replace("[  5]", "[  7]"));
     shell.write("notes.txt", "It is slow.\n");
     shell.write("typo.toml", "client = ''\nsetupp = ''\n");
     shell.write("unplaced.toml", "client = ''\n");
@@ -100,6 +106,7 @@ fn what_cannot_be_compared_is_refused_with_the_cause() {
         ("old.txt missing", "no file, folder or git revision"),
         ("old.txt notes.txt", "notes.txt: it is nothing that can be compared"),
         ("old.txt wrk.txt", "compare two runs of one test"),
+        ("old.txt two.txt", "different tests (streams"),
         ("old.txt typo.toml", "typo.toml: line 2: unknown field `setupp`"),
         ("old.txt unplaced.toml", "add `address"),
         ("old.txt one-host.toml", "needs two hosts"),
@@ -112,6 +119,7 @@ fn what_cannot_be_compared_is_refused_with_the_cause() {
         let message = refusal(&shell, arguments);
         assert!(message.contains(cause), "{arguments}: {message}");
     }
+    assert_eq!(compared(&shell, "old.txt two.txt --allow-unlike")["verdict"], "faster");
 }
 
 /// Each stand notes its turns in `turns`, and leaves a process running whose id is in `pids`.

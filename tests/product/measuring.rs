@@ -131,6 +131,65 @@ fn what_was_captured_can_be_replayed_through_a_router() {
 }
 
 #[test]
+fn a_replay_counts_what_a_nat_passes_and_not_what_comes_in_its_place() {
+    let shell = kernel();
+    shell.run("ip link set tap0 up");
+    let mut capture = shell.start("tcpdump -Z root -i tap0 -c 10 -w sent.pcap udp 2>&1");
+    capture.await_output("listening");
+    generate(&shell, "kernel.toml --count 10 --rate 1kpps --streams 10");
+    capture.finish();
+    let replay = |chain: &str, options: &str| {
+        shell.write(
+            "rules",
+            format!("flush ruleset\ntable ip t {{ chain c {{ type {chain}; }}; }}"),
+        );
+        shell.run("nft -f rules");
+        let result =
+            generate(&shell, &format!("kernel.toml --pcap sent.pcap -n 50 -r 1kpps {options}"));
+        counts(&result, ["received", "lost", "unrecognized"])
+    };
+    assert_eq!(replay("nat hook postrouting priority 100; masquerade random", ""), [50, 0, 0]);
+    let other_payload = "filter hook forward priority 0; @th,64,32 set 7";
+    assert_eq!(replay(other_payload, ""), [0, 50, 50]);
+    assert_eq!(replay(other_payload, "--count-all"), [50, 0, 0]);
+}
+
+/// One lcore sends a whole burst before it reads a ring that holds only a few frames.
+#[test]
+fn the_generators_own_drops_are_not_the_devices() {
+    let shell = kernel();
+    shell.run("ip link set tap1 txqueuelen 4");
+    shell.run("ip link add near up type veth peer far");
+    shell.run("ip link set far up");
+    let port = |number, link| {
+        format!(
+            "[[port]]\ndevice = 'net_af_packet{number},iface={link}'\naddresses = ['198.18.2.{number}/24']\n"
+        )
+    };
+    shell.write("veth.toml", port(1, "near") + &port(2, "far,framecnt=8"));
+    for config in ["veth.toml", "kernel.toml"] {
+        let text = shell.run(&format!("fastsock gen {config} --count 2000 --rate max --wait 50ms"));
+        assert!(text.contains("by the generator's own ports, and 0 by the device"), "{text}");
+    }
+    let search = json(&shell.attempt(&format!("fastsock ndr veth.toml {BRIEF} --json")).stdout);
+    let first = &search["sizes"][0]["trials"][0];
+    assert!(first["receiver_missed"].as_u64() > Some(0), "{first}");
+    assert_ne!(search["sizes"][0]["ndr"]["limit"], "loss");
+}
+
+#[test]
+fn an_output_that_is_named_again_is_kept() {
+    let shell = Shell::isolated();
+    for (command, file) in [("gen --count 1", "r.json"), ("report r.json", "r.md")] {
+        shell.write(file, "finished");
+        let said = shell.attempt(&format!("fastsock {command} -o {file}")).stderr;
+        assert!(said.contains(&format!("kept as {file}.~1~")), "{said}");
+        assert_eq!(shell.read(&format!("{file}.~1~")), "finished");
+        assert!(shell.read(file).contains("Generated traffic"));
+    }
+}
+
+#[test]
 fn a_cables_rate_delay_and_loss_are_those_of_its_config() {
     let shell = Shell::isolated();
     let port = |number| format!("[[port]]\ncable = 'c'\naddresses = ['198.18.0.{number}/24']\n");

@@ -58,9 +58,12 @@ pub struct Ndr {
     #[arg(short = 't', long, value_name = "TIME", default_value = "1s")]
     #[arg(value_parser = values::length)]
     iter_time: Duration,
-    /// A load passes if half of this many full trials do
+    /// Full trials at a bound. The PDR needs half of them to pass, and the NDR none to lose a frame
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=1000))]
     trials: u32,
+    /// Decide the NDR by a vote too, so that a rare loss does not lower it
+    #[arg(long)]
+    ndr_vote: bool,
     /// The most loads to try for each size, after the highest
     #[arg(short = 'x', long, value_name = "N", default_value_t = 50)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
@@ -88,6 +91,7 @@ impl Ndr {
             max_latency: max_latency.map(|limit| limit.as_nanos() as f64 / 1e3),
             bi_dir: self.common.bi_dir,
             trials: self.trials,
+            ndr_vote: self.ndr_vote,
         })
     }
 }
@@ -107,6 +111,10 @@ pub struct Common {
     /// Leave the capture's MAC addresses as they are
     #[arg(long, requires = "pcap", conflicts_with_all = ["src_mac", "dst_mac"], help_heading = "Frames")]
     keep_macs: bool,
+    /// Count frames that are not the capture's too, for a device that tunnels or encrypts. Other
+    /// traffic then hides loss
+    #[arg(long, requires = "pcap", help_heading = "Frames")]
+    count_all: bool,
     /// Send IPv6, as an IPv6 range also does
     #[arg(short = '6', long, help_heading = "Frames")]
     ipv6: bool,
@@ -160,7 +168,7 @@ pub struct Common {
     /// Describe the device under test, for the report
     #[arg(long, value_name = "TEXT", help_heading = "Result")]
     pub dut: Option<String>,
-    /// Save the result as JSON, for `fastsock report`
+    /// Save the result as JSON, for `fastsock report`. An earlier file is kept as FILE.~N~
     #[arg(short, long, value_name = "FILE", help_heading = "Result")]
     pub output: Option<PathBuf>,
     /// Print the result as JSON
@@ -207,8 +215,9 @@ impl Common {
             source_port: self.src_port.or(self.streams.map(streams)),
             destination_port: self.dst_port,
         };
-        let Self { cached, keep_macs, bi_dir: both_ways, probes, .. } = *self;
-        Ok(Options { ipv6, fields, cached, keep_macs, both_ways, probes, wait: self.wait + delay })
+        let Self { cached, keep_macs, count_all, bi_dir: both_ways, probes, .. } = *self;
+        let wait = self.wait + delay;
+        Ok(Options { ipv6, fields, cached, keep_macs, count_all, both_ways, probes, wait })
     }
 
     /// How frames are made, for the report.
@@ -216,6 +225,9 @@ impl Common {
         let making =
             if self.cached { "headers built beforehand" } else { "each built as it is sent" };
         match (&self.pcap, self.probes) {
+            (Some(path), _) if self.count_all => {
+                format!("replayed from {}; any frame that came was counted", path.display())
+            }
             (Some(path), _) => format!("replayed from {}", path.display()),
             (None, Probes::All) => format!("UDP, {making}; all are latency probes"),
             (None, Probes::PerSecond(rate)) => {

@@ -23,6 +23,8 @@ use crate::signals::Signals;
 const BUILT_IN: &str = include_str!("forwarder.toml");
 const STANDARD_MTU: usize = 1500;
 const LARGEST_MTU: usize = 9000;
+/// The driver's own 512 frames last for 2 ms at its top rate, less than a scheduler's time slice.
+const AF_PACKET_FRAMES: usize = 4096;
 
 pub struct Stand {
     pub generator: Generator<DpdkLcores>,
@@ -64,7 +66,8 @@ impl Stand {
         let (mut ports, mut facts, mut opened) = (Vec::new(), Vec::new(), Vec::new());
         for (host, spec) in specs {
             let queues = spec.queues.map_or(queues, usize::from);
-            let (device, its_queues) = opener.open(&whole, spec, queues as u16)?;
+            let (device, its_queues) =
+                opener.open(&whole, &with_deep_ring(spec)?, queues as u16)?;
             if options.keep_macs || options.fields.destination_mac.is_some() {
                 device.be_promiscuous();
             }
@@ -99,6 +102,10 @@ impl Stand {
             line_rate_bps: generator.line_rate().map(|rate| rate * generator.directions() as f64),
             frames: common.frames_in_words(),
             flows: if common.pcap.is_some() { Vec::new() } else { generator.flows() },
+            capture: match profiles {
+                [Profile::Replay(capture)] => Some(capture.summary()),
+                _ => None,
+            },
             device: DeviceFacts { description: common.dut.clone(), ..DeviceFacts::default() },
             config: text,
         };
@@ -181,6 +188,18 @@ fn start_forwarder(opener: &mut Opener, config: &StackConfig) -> Result<Stack> {
     let folder = tempfile::Builder::new().prefix("fastsock-").tempdir();
     let folder = folder.context("cannot make a temporary folder: set TMPDIR")?;
     Ok(Stack::start_with(opener, config, &folder.path().join(APPS_SOCKET), None)?)
+}
+
+/// So that a pause of the generator costs no frame.
+fn with_deep_ring(spec: &PortSpec) -> Result<PortSpec> {
+    let mut spec = spec.clone();
+    if let Link::Device(device) = &mut spec.link
+        && device.name().starts_with("net_af_packet")
+        && !device.to_string().contains(",framecnt=")
+    {
+        *device = format!("{device},framecnt={AF_PACKET_FRAMES}").parse()?;
+    }
+    Ok(spec)
 }
 
 fn is_nic(spec: &PortSpec) -> bool {

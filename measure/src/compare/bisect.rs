@@ -12,11 +12,13 @@ use super::comparison::{Change, Comparison};
 use super::driver::Driver;
 use super::git::{Commit, Workshop};
 use super::job::{Interrupted, carry_on};
+use super::judgement::{Basis, Judgement};
 use super::live::Contestant;
 use super::options::Options;
 use super::rounds::{Blame, Outcome};
 use super::stand::Stand;
-use super::stats::{Estimate, Verdict};
+use super::stats::{Estimate, LossTrend, Verdict};
+use crate::files;
 use crate::result::{Header, ResultFile};
 
 pub const KIND: &str = "bisect";
@@ -121,7 +123,8 @@ impl Search<'_> {
             return Ok(search);
         }
         loop {
-            ResultFile { header: Header::new(KIND, ""), body: &search }.save(&self.journal)?;
+            let so_far = ResultFile { header: Header::new(KIND, ""), body: &search };
+            files::replace(&self.journal, &so_far.to_json())?;
             let suspects = search.remaining()?;
             let Some(next) = suspects.iter().find(|id| search.is_untried(id)) else {
                 search.suspects = suspects.iter().filter_map(|id| Commit::find(id)).collect();
@@ -147,7 +150,6 @@ impl Search<'_> {
     }
 
     fn step(&self, search: &Bisection, reference: &Contestant, commit: Commit) -> Result<Step> {
-        let slowdown = (search.overall.change.change_percent / 100.0).max(-1.0 + 1e-12).ln_1p();
         let skipped = |commit, reason: String| Step {
             commit,
             mark: Mark::Skipped,
@@ -159,16 +161,16 @@ impl Search<'_> {
             Err(error) => return self.excuse(error).map(|reason| skipped(commit, reason)),
         };
         let sides = [(&search.good, reference.clone()), (&commit, contestant)];
-        let estimate = match self
-            .hold(sides, |estimate, _| place(estimate, slowdown) != Mark::Skipped)
-        {
-            Ok(outcome) => outcome.estimate,
+        let overall = &search.overall;
+        let judgement = match self.hold(sides, |it| mark(it, overall) != Mark::Skipped) {
+            Ok(outcome) => outcome.judgement,
             Err(error) if error.downcast_ref::<Blame>().is_some_and(|blame| blame.side == 0) => {
                 return Err(error);
             }
             Err(error) => return self.excuse(error).map(|reason| skipped(commit, reason)),
         };
-        let mark = place(&estimate, slowdown);
+        let (mark, estimate) =
+            (mark(&judgement, overall), judgement.at_size(&overall.size).estimate);
         let reason = (mark == Mark::Skipped).then(|| "cannot tell".to_owned());
         Ok(Step { commit, mark, change: Some(Change::of(&estimate)), reason })
     }
@@ -200,14 +202,14 @@ impl Search<'_> {
     }
 
     fn compare(&self, sides: [(&Commit, Contestant); 2]) -> Result<Comparison> {
-        let outcome = self.hold(sides, self.options.until_verdict())?;
+        let outcome = self.hold(sides, Judgement::is_settled)?;
         Ok(Comparison::new(outcome, Some(self.builder.workload.clone()), self.options.tolerance))
     }
 
     fn hold(
         &self,
         sides: [(&Commit, Contestant); 2],
-        suffices: impl Fn(&Estimate, bool) -> bool,
+        suffices: impl Fn(&Judgement) -> bool,
     ) -> Result<Outcome> {
         let entrants =
             sides.map(|(commit, contestant)| self.builder.enter(commit.to_string(), contestant));
@@ -218,6 +220,21 @@ impl Search<'_> {
 
     fn tell(&self, progress: &str) {
         (self.builder.driver.tell)(progress);
+    }
+}
+
+/// A commit is judged by what made the bad end slower, at the frame size where that showed.
+fn mark(judgement: &Judgement, overall: &Comparison) -> Mark {
+    let finding = judgement.at_size(&overall.size);
+    match (overall.basis, finding.loss) {
+        (Basis::Figure, _) => {
+            let slowdown = (overall.change.change_percent / 100.0).max(-1.0 + 1e-12).ln_1p();
+            place(&finding.estimate, slowdown)
+        }
+        (Basis::EmptyRun, _) if finding.has_empty_run => Mark::Bad,
+        (Basis::Loss, LossTrend::Risen) => Mark::Bad,
+        (Basis::Loss, LossTrend::Unclear) => Mark::Skipped,
+        (Basis::EmptyRun, _) | (Basis::Loss, LossTrend::Level) => Mark::Good,
     }
 }
 

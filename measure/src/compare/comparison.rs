@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::details::Details;
 use super::explain::{self, Explanation};
 use super::facts::Facts;
+use super::judgement::{Basis, Finding};
+use super::likeness;
 use super::rounds::Outcome;
 use super::sample::{Metric, Run, Sample};
 use super::shape::Shape;
@@ -15,7 +18,14 @@ pub const KIND: &str = "compare";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {
     pub verdict: Verdict,
+    #[serde(default)]
+    pub basis: Basis,
     pub metric: Metric,
+    /// If there were several frame sizes: the one that decided, of which the other fields tell.
+    #[serde(default)]
+    pub size: Option<String>,
+    #[serde(default)]
+    pub sizes: Vec<SizeVerdict>,
     #[serde(flatten)]
     pub change: Change,
     pub tolerance_percent: f64,
@@ -30,6 +40,17 @@ pub struct Comparison {
     pub new: Measured,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SizeVerdict {
+    pub size: String,
+    pub verdict: Verdict,
+    pub basis: Basis,
+    pub old: f64,
+    pub new: f64,
+    #[serde(flatten)]
+    pub change: Change,
+}
+
 /// Of the figure, from old to new.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Change {
@@ -42,6 +63,12 @@ pub struct Change {
 pub struct Measured {
     pub name: String,
     pub value: f64,
+    /// The mean of its runs'.
+    #[serde(default)]
+    pub loss_percent: Option<f64>,
+    /// The medians of its runs'.
+    #[serde(default)]
+    pub details: Details,
     pub shape: Option<Shape>,
     pub facts: Facts,
     pub runs: Vec<Run>,
@@ -57,20 +84,42 @@ pub struct Difference {
 impl Comparison {
     pub(super) fn new(outcome: Outcome, workload: Option<Workload>, tolerance: f64) -> Self {
         let warnings = warnings(&outcome);
-        let Outcome { names: [old_name, new_name], samples: [old, new], estimate, .. } = outcome;
-        let verdict = match outcome.was_interrupted {
-            true => Verdict::CannotTell,
-            false => estimate.verdict(tolerance, new.metric.lower_is_better),
+        let Outcome { names: [old_name, new_name], samples, judgement, was_interrupted } = outcome;
+        let verdict_of = |finding: &Finding| match was_interrupted {
+            true => (Verdict::CannotTell, Basis::Figure),
+            false => (finding.verdict, finding.basis),
         };
+        let of_size = |finding: &Finding| {
+            let (size, (verdict, basis)) = (finding.size.clone()?, verdict_of(finding));
+            let [old, new] =
+                samples.each_ref().map(|it| stats::typical(&Run::at_size(&it.runs, &size)));
+            Some(SizeVerdict {
+                size,
+                verdict,
+                basis,
+                old,
+                new,
+                change: Change::of(&finding.estimate),
+            })
+        };
+        let sizes = judgement.findings.iter().filter_map(of_size).collect();
+        let (verdict, basis) = verdict_of(judgement.decisive());
+        let Finding { size, estimate, .. } = judgement.decisive().clone();
+        let [old, new] = samples.map(|sample| with_size_in_front(sample, size.as_deref()));
+        // Counters explain a change of speed, and there may have been none.
+        let to_explain = if basis == Basis::Figure { verdict } else { Verdict::CannotTell };
         Self {
             verdict,
+            basis,
+            size,
+            sizes,
             metric: new.metric.clone(),
             change: Change::of(&estimate),
             tolerance_percent: 100.0 * tolerance,
             method: estimate.method,
             workload,
             warnings,
-            explanation: explain::explain(&old.runs, &new.runs, verdict, estimate.centre),
+            explanation: explain::explain(&old.runs, &new.runs, to_explain, estimate.centre),
             differences: differences(&old.facts, &new.facts),
             old: Measured::new(old_name, old),
             new: Measured::new(new_name, new),
@@ -98,8 +147,19 @@ impl Measured {
     }
 
     fn new(name: String, Sample { runs, facts, .. }: Sample) -> Self {
-        Self { name, value: stats::typical(&runs), shape: Shape::of(&runs), facts, runs }
+        let Run { value, loss_percent, details, .. } = Run::summary(&runs);
+        Self { name, value, loss_percent, details, shape: Shape::of(&runs), facts, runs }
     }
+}
+
+/// Its runs tell of this size, and keep the others for a later comparison.
+fn with_size_in_front(mut sample: Sample, size: Option<&str>) -> Sample {
+    for run in &mut sample.runs {
+        if let Some(at_size) = size.and_then(|size| run.sizes.get(size)).cloned() {
+            *run = Run { sizes: std::mem::take(&mut run.sizes), ..at_size };
+        }
+    }
+    sample
 }
 
 /// What one side does not tell is no difference, but for a key that a config leaves out.
@@ -120,7 +180,7 @@ fn warnings(outcome: &Outcome) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut warn_if =
         |applies: bool, warning: &str| warnings.extend(applies.then(|| warning.to_owned()));
-    let method = outcome.estimate.method;
+    let method = outcome.judgement.decisive().estimate.method;
     warn_if(
         outcome.was_interrupted,
         "The comparison was interrupted; these are the rounds so far.",
@@ -142,9 +202,10 @@ fn warnings(outcome: &Outcome) -> Vec<String> {
         method == Method::Paired && new.runs.len() < FEWEST_ROUNDS,
         &format!("With fewer than {FEWEST_ROUNDS} rounds, false alarms can exceed 1%."),
     );
+    let contrasts = likeness::contrasts([old, new]);
     warn_if(
-        old.metric.name != new.metric.name,
-        &format!("The old side measures {}, and the new one {}.", old.metric.name, new.metric.name),
+        !contrasts.is_empty(),
+        &format!("The sides ran different tests: {}.", contrasts.join("; ")),
     );
     for (label, sample) in [("old", old), ("new", new)] {
         let is_debug = sample.facts.get("build: type").is_some_and(|it| it == "debug");

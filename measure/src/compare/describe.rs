@@ -1,10 +1,14 @@
 //! Comparisons and bisections as reports.
 
 use super::bisect::Bisection;
-use super::comparison::{Comparison, Measured};
+use super::comparison::{Comparison, Measured, SizeVerdict};
+use super::details::LABELS;
+use super::judgement::Basis;
 use super::sample::{Metric, Run};
+use super::saved::PARTIAL_DROP_RATE;
 use super::shape::{Moment, Shape};
 use super::stats::{Method, Verdict, whole};
+use crate::figures::loss_cell;
 use crate::report::{Audience, Block, Cell, Plot, Report, Section, Series, Style, Table, XAxis};
 use crate::result::ResultFile;
 
@@ -58,6 +62,7 @@ fn sections(comparison: &Comparison) -> Vec<Section> {
     let (divisor, unit) = comparison.metric.scale(comparison.old.value.max(comparison.new.value));
     let view = View { comparison, divisor, unit };
     let mut verdict = vec![Block::Paragraph(view.verdict()), Block::Table(view.figures())];
+    verdict.extend([view.by_size(), view.details()].into_iter().flatten().map(Block::Table));
     verdict.extend(comparison.warnings.iter().cloned().map(Block::Warning));
     verdict.extend([view.over_time(), view.by_run()].into_iter().flatten().map(Block::Plot));
     let sections = [
@@ -98,6 +103,12 @@ impl View<'_> {
     fn verdict(&self) -> String {
         let Comparison { metric: Metric { name, .. }, old, new, change, tolerance_percent, .. } =
             self.comparison;
+        let at = self
+            .comparison
+            .size
+            .as_ref()
+            .map(|size| format!(" at size {size}"))
+            .unwrap_or_default();
         let word = match self.comparison.verdict {
             Verdict::Slower => "Slower".to_owned(),
             Verdict::Faster => "Faster".to_owned(),
@@ -113,7 +124,71 @@ impl View<'_> {
         };
         let (from, to, percent) =
             (self.cell(old.value), self.amount(new.value), change.change_percent);
-        format!("{word}: {name} went from {from} to {to}, {percent:+.1}% ({interval}).")
+        let by =
+            if old.value > 0.0 { format!(", {percent:+.1}% ({interval})") } else { String::new() };
+        let figure = format!("{name} went from {from} to {to}{by}");
+        let [from, to] = [old, new].map(|side| loss_cell(side.loss_percent.unwrap_or(0.0)));
+        match self.comparison.basis {
+            Basis::Figure => format!("{word}{at}: {figure}."),
+            Basis::Loss => {
+                format!(
+                    "{word}{at}: {} went from {from}% to {to}%, and {figure}.",
+                    self.loss_name().to_lowercase()
+                )
+            }
+            Basis::EmptyRun => {
+                let (empty, all) =
+                    (new.runs.iter().filter(|run| run.value == 0.0).count(), new.runs.len());
+                format!("{word}{at}: nothing came through in {empty} of {all} runs, and {figure}.")
+            }
+        }
+    }
+
+    fn loss_name(&self) -> &'static str {
+        match &self.comparison.metric {
+            metric if *metric == Metric::requests() => "Failed requests",
+            metric if metric.name == PARTIAL_DROP_RATE => "Loss at lower loads",
+            _ => "Loss",
+        }
+    }
+
+    fn by_size(&self) -> Option<Table> {
+        let row = |it: &SizeVerdict| {
+            let verdict = match (it.verdict, it.basis) {
+                (Verdict::Slower, Basis::Loss) => "slower: new loss",
+                (Verdict::Slower, _) => "slower",
+                (Verdict::Faster, _) => "faster",
+                (Verdict::Same, _) => "the same",
+                (Verdict::CannotTell, _) => "cannot tell",
+            };
+            let change =
+                if it.old > 0.0 { Cell::Number(it.change.change_percent, 1) } else { Cell::Empty };
+            vec![
+                it.size.as_str().into(),
+                self.cell(it.old),
+                self.cell(it.new),
+                change,
+                verdict.into(),
+            ]
+        };
+        let [old, new] = ["Old", "New"].map(|label| format!("{label} {}", self.unit));
+        let rows: Vec<_> = self.comparison.sizes.iter().map(row).collect();
+        (!rows.is_empty()).then(|| Table::new(&["Size", &old, &new, "Change %", "Verdict"], rows))
+    }
+
+    fn details(&self) -> Option<Table> {
+        let sides = self.sides().map(|(_, side)| side);
+        let loss = (format!("{}, %", self.loss_name()), sides.map(|side| side.loss_percent));
+        let others = LABELS.map(|(name, label, unit)| {
+            (label.to_owned(), sides.map(|side| Some(side.details.get(name)? / unit)))
+        });
+        let row = |(label, figures): (String, [Option<f64>; 2])| {
+            let [old, new] =
+                figures.map(|it| it.map_or(Cell::Empty, |it| Cell::significant(it, 3)));
+            (figures != [None, None]).then(|| vec![label.into(), old, new])
+        };
+        let rows: Vec<_> = std::iter::once(loss).chain(others).filter_map(row).collect();
+        (!rows.is_empty()).then(|| Table::new(&["Also measured", "Old", "New"], rows))
     }
 
     fn figures(&self) -> Table {
@@ -210,10 +285,12 @@ impl View<'_> {
         for (label, side) in self.sides() {
             rows.extend((1..).zip(&side.runs).map(|(number, run)| {
                 let (name, unit) = (side.name.as_str().into(), self.unit.as_str().into());
-                vec![label.into(), name, Cell::count(number), self.cell(run.value), unit]
+                let loss = run.loss_percent.map_or(Cell::Empty, loss_cell);
+                vec![label.into(), name, Cell::count(number), self.cell(run.value), unit, loss]
             }));
         }
-        Table::new(&["Side", "From", "Run", "Figure", "Unit"], rows).meant_for(Audience::Both)
+        let columns = ["Side", "From", "Run", "Figure", "Unit", "Loss %"];
+        Table::new(&columns, rows).meant_for(Audience::Both)
     }
 
     /// A side's runs stand end to end.

@@ -4,11 +4,14 @@ mod bisect;
 mod builder;
 mod comparison;
 mod describe;
+mod details;
 mod driver;
 mod explain;
 mod facts;
 mod git;
 mod job;
+mod judgement;
+mod likeness;
 mod live;
 mod logs;
 mod options;
@@ -19,6 +22,8 @@ mod shape;
 mod side;
 mod stand;
 mod stats;
+#[cfg(test)]
+pub(crate) mod tests;
 mod workload;
 
 use anyhow::{Context, Result, ensure};
@@ -35,6 +40,7 @@ use crate::machine::Machine;
 use builder::{Builder, TREES};
 use facts::machine_facts;
 use git::Workshop;
+use judgement::Judgement;
 use live::Contestant;
 use rounds::{Contest, Entrant};
 use sample::{Metric, Run, Sample};
@@ -81,7 +87,7 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
     let [old_side, new_side] = sides;
     let outcome = enter(old_side, old, TREES[0]).and_then(|old| {
         let entrants = [old, enter(new_side, new, TREES[1])?];
-        options.contest(driver).hold(entrants, options.until_verdict())
+        options.contest(driver).hold(entrants, Judgement::is_settled)
     });
     if let Some(workshop) = &workshop {
         TREES.iter().for_each(|tree| workshop.remove(tree));
@@ -98,6 +104,7 @@ pub fn take_turns(
     let sample = |figure| Ok(Sample::new(Metric::rate("the figure", ""), Run::of(figure)));
     let old = Entrant::live("the old side".into(), || sample(old()));
     let new = Entrant::live("the new side".into(), || sample(new()));
-    let contest = Contest { rounds: Rounds::Exactly(rounds.max(1)), tell: |_| {} };
-    Ok(Comparison::new(contest.hold([old, new], |_, _| true)?, None, 0.0))
+    let rounds = Rounds::Exactly(rounds.max(1));
+    let contest = Contest { rounds, tolerance: 0.0, allow_unlike: false, tell: |_| {} };
+    Ok(Comparison::new(contest.hold([old, new], |_| true)?, None, 0.0))
 }

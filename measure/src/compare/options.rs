@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::driver::Driver;
 use super::rounds::Contest;
 use super::side::Side;
-use super::stats::{Estimate, Rounds, Verdict};
+use super::stats::Rounds;
 use super::workload::{Load, Workload};
 
 const DEFAULT_SECONDS: u32 = 2;
@@ -18,6 +18,8 @@ pub struct Options {
     pub rounds: Rounds,
     /// The share by which the sides may differ and be called the same.
     pub tolerance: f64,
+    /// Compares sides that ran different tests.
+    pub allow_unlike: bool,
     /// For build folders and revisions.
     pub stand: Option<PathBuf>,
     /// For revisions.
@@ -44,12 +46,7 @@ impl Options {
     }
 
     pub(super) fn contest(&self, driver: &Driver) -> Contest {
-        Contest { rounds: self.rounds, tell: driver.tell }
-    }
-
-    pub(super) fn until_verdict(&self) -> impl Fn(&Estimate, bool) -> bool {
-        |estimate, lower_is_better| {
-            estimate.verdict(self.tolerance, lower_is_better) != Verdict::CannotTell
-        }
+        let Self { rounds, tolerance, allow_unlike, .. } = *self;
+        Contest { rounds, tolerance, allow_unlike, tell: driver.tell }
     }
 }

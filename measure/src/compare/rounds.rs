@@ -1,10 +1,12 @@
 //! The sides taking turns, until the runs say enough.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::job::Interrupted;
+use super::judgement::{Judgement, Standard};
+use super::likeness;
 use super::sample::Sample;
-use super::stats::{Estimate, FALSE_ALARMS, Rounds};
+use super::stats::{FALSE_ALARMS, Rounds};
 
 /// A side, with the runs that it has so far.
 pub struct Entrant<'a> {
@@ -30,12 +32,14 @@ impl std::fmt::Display for Blame {
 pub struct Outcome {
     pub names: [String; 2],
     pub samples: [Sample; 2],
-    pub estimate: Estimate,
+    pub judgement: Judgement,
     pub was_interrupted: bool,
 }
 
 pub struct Contest {
     pub rounds: Rounds,
+    pub tolerance: f64,
+    pub allow_unlike: bool,
     pub tell: fn(&str),
 }
 
@@ -50,34 +54,33 @@ impl<'a> Entrant<'a> {
 }
 
 impl Contest {
-    /// Stops at the first look at which `suffices`, told whether lower is better, says so.
+    /// Stops at the first look at which `suffices` says so.
     pub fn hold(
         &self,
         mut sides: [Entrant; 2],
-        suffices: impl Fn(&Estimate, bool) -> bool,
+        suffices: impl Fn(&Judgement) -> bool,
     ) -> Result<Outcome> {
         let live_sides = sides.iter().filter(|side| side.runner.is_some()).count();
         let (orders, risk) = match live_sides {
             0 => (Vec::new(), FALSE_ALARMS),
             _ => (self.rounds.orders(&mut fastrand::Rng::new()), self.rounds.risk()),
         };
-        let assess =
-            |[old, new]: [&Sample; 2]| Estimate::of(&old.runs, &new.runs, live_sides == 2, risk);
+        let standard = Standard { took_turns: live_sides == 2, risk, tolerance: self.tolerance };
         let mut was_interrupted = false;
         for (round, order) in (1..).zip(orders) {
             match self.play(&mut sides, round, order) {
                 Err(error) if error.is::<Interrupted>() && round > 1 => was_interrupted = true,
                 other => other?,
             }
-            let samples = comparable(&sides)?;
-            let is_settled = || suffices(&assess(samples), samples[1].metric.lower_is_better);
+            let samples = self.comparable(&sides)?;
+            let is_settled = || suffices(&Judgement::of(samples, standard));
             if was_interrupted || (self.rounds.looks().contains(&round) && is_settled()) {
                 break;
             }
         }
-        let samples = comparable(&sides)?;
-        let (estimate, samples) = (assess(samples), samples.map(Sample::clone));
-        Ok(Outcome { names: sides.map(|side| side.name), samples, estimate, was_interrupted })
+        let samples = self.comparable(&sides)?;
+        let (judgement, samples) = (Judgement::of(samples, standard), samples.map(Sample::clone));
+        Ok(Outcome { names: sides.map(|side| side.name), samples, judgement, was_interrupted })
     }
 
     /// A round that fails adds no run to either side.
@@ -99,25 +102,10 @@ impl Contest {
         (self.tell)(&format!("round {round}: {}", figures.join(", ")));
         Ok(())
     }
-}
 
-fn comparable<'a>(sides: &'a [Entrant; 2]) -> Result<[&'a Sample; 2]> {
-    let [old, new] = sides.each_ref().map(|side| side.sample.as_ref().expect("each side has run"));
-    let (first, second) = (&old.metric, &new.metric);
-    ensure!(
-        (&first.unit, first.lower_is_better) == (&second.unit, second.lower_is_better),
-        "{} measures {} in {:?}, and {} measures {} in {:?}: compare two runs of one test",
-        sides[0].name,
-        first.name,
-        first.unit,
-        sides[1].name,
-        second.name,
-        second.unit
-    );
-    ensure!(
-        old.runs.iter().any(|run| run.value > 0.0),
-        "the figure of {} is zero, and no change from that is a percentage",
-        sides[0].name
-    );
-    Ok([old, new])
+    fn comparable<'a>(&self, sides: &'a [Entrant; 2]) -> Result<[&'a Sample; 2]> {
+        let samples = sides.each_ref().map(|side| side.sample.as_ref().expect("each side has run"));
+        likeness::check(sides.each_ref().map(|side| &*side.name), samples, self.allow_unlike)?;
+        Ok(samples)
+    }
 }

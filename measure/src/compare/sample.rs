@@ -1,10 +1,12 @@
 //! What is known of one side: its runs, whether read from a file or just made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::details::{self, Details};
 use super::facts::Facts;
+use super::{likeness, stats};
 use crate::report::Cell;
 
 /// What a fastsock daemon counted during a run, by name.
@@ -18,12 +20,19 @@ pub struct Metric {
 }
 
 impl Metric {
+    /// The name of what the user's own command prints, which may be anything.
+    pub const OWN: &str = "the command's figure";
+
     pub fn rate(name: &str, unit: &str) -> Self {
         Self { name: name.to_owned(), unit: unit.to_owned(), lower_is_better: false }
     }
 
     pub fn time(name: &str, unit: &str) -> Self {
         Self { lower_is_better: true, ..Self::rate(name, unit) }
+    }
+
+    pub fn requests() -> Self {
+        Self::rate("HTTP requests", "requests/s")
     }
 
     pub fn throughput(is_udp: bool) -> Self {
@@ -73,11 +82,47 @@ pub struct Run {
     pub intervals: Vec<Interval>,
     #[serde(default, skip_serializing_if = "Counters::is_empty")]
     pub counters: Counters,
+    /// Of its frames or datagrams, or of its requests those that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss_percent: Option<f64>,
+    #[serde(default, skip_serializing_if = "Details::is_empty")]
+    pub details: Details,
+    /// By frame size, if it had several. The other fields then tell of one of them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sizes: BTreeMap<String, Run>,
 }
 
 impl Run {
     pub fn of(value: f64) -> Self {
         Self { value, ..Self::default() }
+    }
+
+    /// One run that stands for all of these.
+    pub fn summary(runs: &[Self]) -> Self {
+        let losses: Vec<_> = runs.iter().filter_map(|run| run.loss_percent).collect();
+        let of_size = |size: String| (size.clone(), Self::summary(&Self::at_size(runs, &size)));
+        Self {
+            loss_percent: (!losses.is_empty())
+                .then(|| losses.iter().sum::<f64>() / losses.len() as f64),
+            details: details::medians(runs.iter().map(|run| &run.details)),
+            sizes: Self::common_sizes(runs).into_iter().map(of_size).collect(),
+            ..Self::of(stats::typical(runs))
+        }
+    }
+
+    /// The frame sizes that each of the runs has, the smallest first.
+    pub fn common_sizes<'a>(runs: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
+        let mut runs = runs.into_iter();
+        let mut sizes =
+            Vec::from_iter(runs.next().into_iter().flat_map(|it| it.sizes.keys().cloned()));
+        runs.for_each(|run| sizes.retain(|size| run.sizes.contains_key(size)));
+        sizes.sort_by_key(|size| size.parse().unwrap_or(usize::MAX));
+        sizes
+    }
+
+    /// `size` is one of their [`Run::common_sizes`].
+    pub fn at_size(runs: &[Self], size: &str) -> Vec<Self> {
+        runs.iter().map(|run| run.sizes[size].clone()).collect()
     }
 }
 
@@ -87,12 +132,15 @@ pub struct Sample {
     pub metric: Metric,
     pub runs: Vec<Run>,
     pub facts: Facts,
+    /// The facts in which its runs differ.
+    pub mixed: BTreeSet<String>,
     pub warnings: Vec<String>,
 }
 
 impl Sample {
     pub fn new(metric: Metric, run: Run) -> Self {
-        Self { metric, runs: vec![run], facts: Facts::new(), warnings: Vec::new() }
+        let (facts, mixed, warnings) = Default::default();
+        Self { metric, runs: vec![run], facts, mixed, warnings }
     }
 
     pub fn note(&mut self, name: &str, fact: impl ToString) {
@@ -120,10 +168,12 @@ impl Sample {
         self.runs.extend(more.runs);
         for (name, fact) in more.facts {
             let known = self.facts.entry(name.clone()).or_insert_with(|| fact.clone());
-            if *known != fact {
+            if !likeness::agree(&name, known, &fact) {
                 self.warn(format!("its runs differ in {name}"));
+                self.mixed.insert(name);
             }
         }
+        self.mixed.extend(more.mixed);
         more.warnings.into_iter().for_each(|warning| self.warn(warning));
         Ok(())
     }

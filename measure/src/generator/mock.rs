@@ -31,6 +31,8 @@ pub enum Fate {
     Overtake,
 }
 
+pub type Rewrite = fn(Vec<u8>) -> Vec<Vec<u8>>;
+
 /// The same in each direction. By default it is perfect.
 #[derive(Clone, Copy)]
 pub struct Device {
@@ -46,6 +48,8 @@ pub struct Device {
     pub seed: u64,
     /// By a test frame's sequence number.
     pub fate: fn(u32) -> Fate,
+    /// What it sends on for a frame that is not ARP.
+    pub rewrite: Option<Rewrite>,
     /// The generator's lcore makes a turn this often.
     pub turn: Nanos,
     pub queues: usize,
@@ -62,6 +66,7 @@ impl Default for Device {
             pauses: None,
             seed: 0,
             fate: |_| Fate::Pass,
+            rewrite: None,
             turn: 100_000,
             queues: 1,
         }
@@ -78,6 +83,7 @@ pub fn options() -> Options {
         fields: Fields::default(),
         cached: false,
         keep_macs: false,
+        count_all: false,
         both_ways: false,
         probes: Probes::PerSecond(1000),
         wait: Duration::from_millis(200),
@@ -171,6 +177,10 @@ impl Path {
             self.next_pause = now + (-self.random.f64().ln() * every as f64) as Nanos;
         }
         while let Some(frame) = self.wires[0].deliver(now) {
+            if let Some(rewrite) = self.device.rewrite.filter(|_| !is_arp(&frame)) {
+                rewrite(frame).into_iter().for_each(|frame| self.enqueue(now, frame));
+                continue;
+            }
             let fate =
                 Signature::find(&frame).map_or(Fate::Pass, |it| (self.device.fate)(it.sequence));
             let copies = match fate {
@@ -185,7 +195,7 @@ impl Path {
             self.wires[1].accept(now, &mut vec![frame], Vec::len);
         }
         while let Some(frame) = self.wires[1].deliver(now) {
-            if let Some(tap) = self.tap.as_mut().filter(|_| frame[12..14] != [0x08, 0x06]) {
+            if let Some(tap) = self.tap.as_mut().filter(|_| !is_arp(&frame)) {
                 tap.push((now, frame.clone()));
             }
             // As RSS would, by IPv4's source port.
@@ -203,6 +213,10 @@ impl Path {
             self.queued.push_back((self.free_at as Nanos, frame));
         }
     }
+}
+
+fn is_arp(frame: &[u8]) -> bool {
+    frame[12..14] == [0x08, 0x06]
 }
 
 pub struct MockLink {

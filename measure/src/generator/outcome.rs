@@ -57,6 +57,9 @@ pub struct Traffic {
     pub loss_percent: f64,
     pub reordered: u64,
     pub duplicates: u64,
+    /// Frames that came during a replay and are not the capture's. They are in no other count.
+    #[serde(default)]
+    pub unrecognized: u64,
     pub sent_bytes: u64,
     pub received_bytes: u64,
     /// Sent before the trial, and in none of its other counts.
@@ -112,12 +115,25 @@ pub struct Trial {
     pub blocked_percent: f64,
     /// Frames that the generator's own ports report having had no room for.
     pub receiver_missed: u64,
+    /// The warm-up's frames that the device lost. `None` where a search excuses them.
+    #[serde(default)]
+    pub warm_up_lost: Option<u64>,
 }
 
 impl Trial {
     /// What would stop the generator from sending more.
     pub fn bottleneck(&self) -> Shortfall {
         if self.blocked_percent >= HELD_BACK_PERCENT { Shortfall::Port } else { Shortfall::Cpu }
+    }
+
+    /// Whether it lost a frame, in a warm-up that counts too.
+    pub fn has_loss(&self) -> bool {
+        self.total.lost > 0 || self.warm_up_lost > Some(0)
+    }
+
+    /// The lost frames that the generator's own ports do not account for.
+    pub fn lost_by_device(&self) -> u64 {
+        self.total.lost.saturating_sub(self.receiver_missed)
     }
 
     /// Whether something else took enough of an lcore's CPU to spoil the pacing.
@@ -186,6 +202,11 @@ impl Counts {
 
     pub fn is_all_back(&self) -> bool {
         self.sent.iter().zip(&self.arrivals).all(|(sent, back)| back.frames >= sent.frames)
+    }
+
+    pub fn warm_up_lost(&self) -> u64 {
+        let senders = self.sent.iter().zip(&self.arrivals);
+        senders.map(|(sent, back)| sent.warm_up_frames.saturating_sub(back.warm_up_frames)).sum()
     }
 
     /// Of a frame that was still awaited, so that others' traffic cannot prolong the wait.
@@ -275,6 +296,7 @@ impl Counts {
             loss_percent: percent(lost, sent),
             reordered: back.reordered,
             duplicates: back.duplicates,
+            unrecognized: back.unrecognized,
             sent_bytes: sum(|it| it.bytes),
             received_bytes: back.bytes,
             warm_up_frames: sum(|it| it.warm_up_frames),

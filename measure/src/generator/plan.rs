@@ -29,6 +29,8 @@ pub struct Options {
     pub cached: bool,
     /// Replays a capture with its own MAC addresses.
     pub keep_macs: bool,
+    /// In a replay, counts frames that are not the capture's too.
+    pub count_all: bool,
     pub both_ways: bool,
     pub probes: Probes,
     /// Missing frames are lost once none has come for this long.

@@ -15,6 +15,10 @@ pub struct Arrivals {
     pub frames: u64,
     pub bytes: u64,
     pub duplicates: u64,
+    /// In a replay, frames that are not the capture's.
+    pub unrecognized: u64,
+    /// Those of the warm-up, which are in no other count.
+    pub warm_up_frames: u64,
     /// Frames that came after a later one (RFC 4737 §3).
     pub reordered: u64,
     /// One more than the highest sequence number.
@@ -36,6 +40,8 @@ impl Arrivals {
         self.frames += other.frames;
         self.bytes += other.bytes;
         self.duplicates += other.duplicates;
+        self.unrecognized += other.unrecognized;
+        self.warm_up_frames += other.warm_up_frames;
         self.reordered += other.reordered;
         self.latency.merge(&other.latency);
     }

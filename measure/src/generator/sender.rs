@@ -6,6 +6,7 @@ use super::pacer::Pacer;
 use super::plan::{Length, Probes};
 use crate::link::Link;
 use crate::time::{Nanos, nanos};
+use crate::traffic::replay::Replay;
 use crate::traffic::signature::Signature;
 use crate::traffic::{Cycle, Frames, Signer};
 
@@ -31,6 +32,8 @@ pub struct Order {
     /// For the signatures of the counted frames, and of those that warm the device up.
     pub origin: u32,
     pub warm_up_origin: u32,
+    /// Tells the receivers which of a capture's frames to expect.
+    pub replay: Option<Arc<Replay>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -194,6 +197,9 @@ impl Sender {
         let signer = self.signer(now);
         let staged = self.order.frames.stage(due.min(BURST).min(wanted) as usize, signer, link);
         self.made += staged as u64;
+        if let Some(replay) = &self.order.replay {
+            replay.set_sent(self.made);
+        }
         self.last_burst = now;
         if self.refused_at.is_none() {
             self.last_progress = now;

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use fastsock_stack::host_config::{NeighborConfig, RouteConfig};
 
-use super::mock::{self, Device, Fate, Mock, Onlooker, SECOND, wire};
+use super::mock::{self, Device, Fate, Mock, Onlooker, Rewrite, SECOND, wire};
 use super::*;
 use crate::figures;
 use crate::time::MILLISECOND;
+use crate::traffic::replay::tests::{UDP, packet};
 use crate::traffic::tests::pcap;
 use crate::traffic::{Capture, Fields, Load, Profile, Range};
 
@@ -161,6 +162,28 @@ fn a_capture_can_keep_its_gaps_and_its_addresses() {
     let gaps = seen.windows(2).map(|pair| (pair[1].0 - pair[0].0 + MILLISECOND / 2) / MILLISECOND);
     assert_eq!(gaps.collect::<Vec<_>>(), [10, 30, 20]);
     assert!(seen.iter().all(|(_, frame)| *frame == frames[0]) && trial.total.received == 4);
+}
+
+#[test]
+fn only_a_captures_own_frames_count_and_each_once() {
+    const SOURCE: usize = 29;
+    let capture = Capture::parse(&pcap(1, &[packet(UDP, 2), packet(UDP, 3)])).unwrap();
+    let profile = Profile::Replay(capture.into());
+    let plan = Plan { profile, length: Length::Frames(200), ..plan(Load::Frames(1e4), 0.0) };
+    let counts = |rewrite: Rewrite, count_all| {
+        let device = Device { rewrite: Some(rewrite), ..Device::default() };
+        let options = Options { count_all, ..mock::options() };
+        let total = run(&mut mock::generator(device, options), &plan).total;
+        [total.lost, total.duplicates, total.unrecognized]
+    };
+    let replaced: Rewrite = |frame| vec![[&frame[..12], &packet(50, 9)[12..]].concat()];
+    let unevenly: Rewrite = |frame| vec![frame.clone(); if frame[SOURCE] == 2 { 2 } else { 0 }];
+    let translated: Rewrite =
+        |frame| vec![[&frame[..SOURCE], &[99], &frame[SOURCE + 1..]].concat()];
+    assert_eq!(counts(replaced, false), [200, 0, 200]);
+    assert_eq!(counts(unevenly, false), [100, 100, 0]);
+    assert_eq!(counts(translated, false), [0, 0, 0]);
+    assert_eq!(counts(replaced, true), [0, 0, 0]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use super::plan::{Length, Plan, Port};
 use super::sender::{Order, Sender};
 use super::worker::{Lcores, Recognition};
 use crate::time::{LONGEST_SPAN, MILLISECOND, Nanos, nanos};
+use crate::traffic::replay::Replay;
 use crate::traffic::signature::Signature;
 use crate::traffic::{Cycle, ETHERNET_OVERHEAD, Frames, Load, PREAMBLE_AND_GAP, Profile};
 
@@ -60,10 +61,12 @@ impl<C: Lcores> Generator<C> {
         self.check(&plan.profile)?;
         self.tag += 2;
         let (cycle, pps) = self.schedule(plan)?;
-        let (assignments, orders): (Vec<_>, _) = self.orders(plan, cycle, pps)?.into_iter().unzip();
+        let (assignments, orders): (Vec<_>, Vec<_>) =
+            self.orders(plan, cycle, pps)?.into_iter().unzip();
         let is_replay = matches!(plan.profile, Profile::Replay(_));
-        self.prepare_receivers(&assignments, &plan.profile);
+        self.prepare_receivers(&assignments, &orders, &plan.profile);
 
+        let missed_at_rest = self.lcores.missed();
         let start = self.lcores.now() + NOTICE;
         // Unsigned frames that warmed the device up could not be told from the trial's.
         let begin = start + if is_replay { 0 } else { nanos(plan.warm_up) };
@@ -76,7 +79,9 @@ impl<C: Lcores> Generator<C> {
             (Length::Frames(_), None) => begin,
         };
         self.lcores.pause(begin.saturating_sub(self.lcores.now()));
-        let (missed, first) = (self.lcores.missed(), self.count(&assignments));
+        // This thread may wake late, so it reads the drops again only to leave out a warm-up's.
+        let missed = if begin == start { missed_at_rest } else { self.lcores.missed() };
+        let first = self.count(&assignments);
         let stopped = self.watch(&first, due_to_end, watcher);
         let last = self.await_stragglers(&stopped);
         self.lcores.each(|worker, _| worker.in_trial = false);
@@ -87,6 +92,9 @@ impl<C: Lcores> Generator<C> {
             load_pps: pps.map(|pps| pps * self.flows.len() as f64),
             cores: stopped.loads_since(&first),
             receiver_missed: self.lcores.missed().saturating_sub(missed),
+            warm_up_lost: Some(
+                last.warm_up_lost().saturating_sub(missed.saturating_sub(missed_at_rest)),
+            ),
             ..last.trial(&names)
         })
     }
@@ -132,6 +140,12 @@ impl<C: Lcores> Generator<C> {
             // One queue keeps a capture's order.
             let is_replay = matches!(plan.profile, Profile::Replay(_));
             let queues = if is_replay { 1 } else { self.ports[flow.from].queues };
+            let replay = match &plan.profile {
+                Profile::Replay(capture) if !self.options.count_all => {
+                    Some(Arc::new(Replay::new(capture.clone())))
+                }
+                _ => None,
+            };
             for queue in 0..queues {
                 let number = u8::try_from(orders.len()).context("over 256 queues cannot send")?;
                 let (queues, queue_number) = (queues as u64, queue as u64);
@@ -150,6 +164,7 @@ impl<C: Lcores> Generator<C> {
                     probes: self.options.probes,
                     origin: Signature::origin(self.tag, number),
                     warm_up_origin: Signature::origin(self.tag + 1, number),
+                    replay: replay.clone(),
                 };
                 orders
                     .push((Assignment { flow: index, from: flow.from, to: flow.to, queue }, order));
@@ -158,7 +173,12 @@ impl<C: Lcores> Generator<C> {
         Ok(orders)
     }
 
-    fn prepare_receivers(&mut self, assignments: &[Assignment], profile: &Profile) {
+    fn prepare_receivers(
+        &mut self,
+        assignments: &[Assignment],
+        orders: &[Order],
+        profile: &Profile,
+    ) {
         let by_products = match profile {
             Profile::Replay(capture) => Some(capture.has_by_products()),
             _ => None,
@@ -166,21 +186,22 @@ impl<C: Lcores> Generator<C> {
         let goes_anywhere = self.options.keep_macs || self.options.fields.destination_mac.is_some();
         let expectation = |(index, port): (usize, &Port)| {
             let senders = (0..=u8::MAX).zip(assignments).filter(|(_, it)| it.to == index);
-            let recognition = match by_products {
-                Some(has_by_products) => {
-                    let mac = (!goes_anywhere).then_some(port.mac);
-                    Recognition::Addressed { mac, has_by_products }
-                }
-                None => Recognition::Signed(self.tag),
+            let senders: Vec<_> = senders.map(|(number, _)| number).collect();
+            let replay = senders.first().and_then(|&it| orders[usize::from(it)].replay.clone());
+            let mac = (!goes_anywhere).then_some(port.mac);
+            let recognition = match (replay, by_products) {
+                (Some(replay), _) => Recognition::Replayed { mac, replay },
+                (None, Some(has_by_products)) => Recognition::Addressed { mac, has_by_products },
+                (None, None) => Recognition::Signed(self.tag),
             };
-            (recognition, senders.map(|(number, _)| number).collect::<Vec<_>>())
+            (recognition, senders)
         };
         let expectations: Vec<_> = self.ports.iter().enumerate().map(expectation).collect();
         self.lcores.each(move |worker, _| {
             worker.in_trial = true;
             for lane in &mut worker.lanes {
                 let (recognition, senders) = &expectations[lane.port];
-                lane.expect(*recognition, senders);
+                lane.expect(recognition.clone(), senders);
             }
         });
     }

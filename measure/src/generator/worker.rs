@@ -1,5 +1,7 @@
 //! What one lcore does. It is handed its clock and its links.
 
+use std::sync::Arc;
+
 use fastsock_stack::host_config::Mac;
 
 use super::neighbors::Neighbors;
@@ -9,18 +11,21 @@ use super::sender::{Sender, Sent};
 use crate::link::Link;
 use crate::time::Nanos;
 use crate::traffic::is_by_product;
+use crate::traffic::replay::{Match, Replay};
 use crate::traffic::signature::Signature;
 
 /// A step that takes this long may have lost the CPU on the way.
 const SUSPECT_STEP: Nanos = 100_000;
 
 /// How a port knows a trial's frames.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Recognition {
-    /// By their signature, which has this tag.
+    /// By their signature, which has this tag. The warm-up's has the next.
     Signed(u32),
-    /// A capture's frames bear no mark. All that come to this address count, or all there are;
-    /// but a router's by-products only if the capture has the like.
+    /// By their likeness to a capture's frames, if they come to this address.
+    Replayed { mac: Option<Mac>, replay: Arc<Replay> },
+    /// All that come to this address count, or all there are; but a router's by-products only if
+    /// the capture has the like.
     Addressed { mac: Option<Mac>, has_by_products: bool },
 }
 
@@ -91,19 +96,37 @@ impl<L: Link> Lane<L> {
         self.totals.received += count as u64;
         // Read only now, or a probe from another lcore could seem to arrive before it left.
         let now = clock.now();
-        let Self { link, neighbors, streams, .. } = self;
-        match self.recognition {
+        let Self { link, neighbors, streams, recognition, .. } = self;
+        match *recognition {
             Recognition::Signed(tag) => link.drain(|frame, length| {
                 let Some(signature) = Signature::find(frame) else {
                     neighbors.handle(frame);
                     return;
                 };
-                let stream =
-                    signature.sender_in(tag).and_then(|it| streams.get_mut(usize::from(it)));
-                if let Some(Some(stream)) = stream {
+                let sender_in = |tag| signature.sender_in(tag).map(usize::from);
+                if let Some(Some(stream)) = sender_in(tag).and_then(|it| streams.get_mut(it)) {
                     stream.handle(now, signature, length);
+                } else if let Some(Some(stream)) =
+                    sender_in(tag + 1).and_then(|it| streams.get_mut(it))
+                {
+                    stream.arrivals.warm_up_frames += 1;
                 }
             }),
+            Recognition::Replayed { mac, ref replay } => {
+                let position = replay.position();
+                link.drain(|frame, length| {
+                    if !neighbors.handle(frame)
+                        && mac.is_none_or(|mac| frame.starts_with(&mac))
+                        && let Some(Some(Stream { arrivals, .. })) = streams.last_mut()
+                    {
+                        match replay.count(frame, position) {
+                            Match::New => arrivals.count(now, length),
+                            Match::Duplicate => arrivals.duplicates += 1,
+                            Match::Unknown => arrivals.unrecognized += 1,
+                        }
+                    }
+                });
+            }
             Recognition::Addressed { mac, has_by_products } => link.drain(|frame, length| {
                 if !neighbors.handle(frame)
                     && mac.is_none_or(|mac| frame.starts_with(&mac))

@@ -1,6 +1,8 @@
 //! The report of a search.
 
-use super::outcome::{Config, Goal, Limit, NdrResult, SizeResult};
+use std::cmp::Ordering::Equal;
+
+use super::outcome::{Config, Goal, Limit, NdrResult, SizeResult, order};
 use super::plots;
 use crate::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, millions};
 use crate::generator::{Shortfall, Trial};
@@ -54,6 +56,7 @@ impl Config {
         match (self.failure(trial, 0.0), self.failure(trial, self.pdr)) {
             _ if trial.load_pps.is_none() => "maximum".to_owned(),
             (None, _) => "passes".to_owned(),
+            (_, None) if trial.total.lost == 0 => "passes PDR: loss in warm-up".to_owned(),
             (_, None) => "passes PDR".to_owned(),
             (_, Some(limit)) => format!("fails: {}", limit.name()),
         }
@@ -74,6 +77,16 @@ impl SizeResult {
         ]
     }
 
+    /// For the NDR and the PDR: how many trials at that rate passed, of how many.
+    pub(crate) fn tallies(&self, config: &Config) -> [Cell; 2] {
+        [(&self.ndr, 0.0), (&self.pdr, config.pdr)].map(|(goal, loss_percent)| {
+            match config.tally(&self.trials, goal.lower_bound_pps, loss_percent) {
+                [_, 0] => Cell::Empty,
+                [passed, run] => format!("{passed} of {run}").into(),
+            }
+        })
+    }
+
     fn is_dead(&self) -> bool {
         self.trials.iter().all(|trial| trial.total.received == 0)
     }
@@ -87,13 +100,38 @@ fn summary(result: &NdrResult) -> Vec<Block> {
             (ndr, pdr) if ndr == pdr => ndr.to_owned(),
             (ndr, pdr) => format!("{ndr}; PDR: {pdr}"),
         };
-        vec![size.size.as_str().into(), pps, l1, share, pdr, mrr, limit.into()]
+        let [ndr_trials, pdr_trials] = size.tallies(&result.config);
+        vec![
+            size.size.as_str().into(),
+            pps,
+            l1,
+            share,
+            ndr_trials,
+            pdr,
+            pdr_trials,
+            mrr,
+            limit.into(),
+        ]
     };
-    let columns =
-        ["Size", "NDR Mpps", "L1 Gbit/s", "% of line", "PDR Mpps", "MRR Mpps", "Limited by"];
+    let columns = [
+        "Size",
+        "NDR Mpps",
+        "L1 Gbit/s",
+        "% of line",
+        "NDR trials",
+        "PDR Mpps",
+        "PDR trials",
+        "MRR Mpps",
+        "Limited by",
+    ];
     let ways = if result.config.bi_dir { "Both ways, added up" } else { "One way" };
+    let ndr = match result.config.ndr_vote {
+        true => "no loss in half of its trials or more",
+        false => "no loss in any trial at or under it",
+    };
     let key = format!(
-        "{ways}. NDR: no loss. PDR: up to {}% lost. MRR: received under full load.",
+        "{ways}. NDR: {ndr}. PDR: up to {}% lost in half of its trials or more. Trials: how \
+         many at that rate passed. MRR: received under full load.",
         result.config.pdr
     );
     let table = Table::new(&columns, result.sizes.iter().map(row).collect());
@@ -120,10 +158,24 @@ fn warnings(result: &NdrResult) -> Vec<String> {
 }
 
 fn remarks_on(size: &SizeResult, config: &Config) -> Vec<String> {
+    let unrecognized =
+        size.trials.iter().all(figures::has_unrecognized_frames).then_some(figures::UNRECOGNIZED);
     if size.is_dead() {
-        return vec!["no frame came back: check the link, and the device's routes and MTU".into()];
+        let dead = "no frame came back: check the link, and the device's routes and MTU";
+        return [dead].into_iter().chain(unrecognized).map(str::to_owned).collect();
     }
-    let mut remarks = Vec::new();
+    let mut remarks = Vec::from_iter(unrecognized.map(str::to_owned));
+    let is_outvoted = |it: &Trial| {
+        it.total.lost > 0 && order(it, size.ndr.lower_bound_pps).is_some_and(|it| it.is_le())
+    };
+    if size.trials.iter().any(is_outvoted) {
+        remarks.push("a trial at or under the NDR lost frames, and was outvoted".into());
+    }
+    let over_ndr =
+        size.trials.iter().filter(|it| order(it, size.ndr.upper_bound_pps) == Some(Equal));
+    if over_ndr.clone().any(Trial::has_loss) && over_ndr.clone().all(|it| it.total.lost == 0) {
+        remarks.push("the load over the NDR lost frames only while a trial rose to it".into());
+    }
     for (name, goal) in [("NDR", &size.ndr), ("PDR", &size.pdr)] {
         let fault = goal.limit.generators_fault();
         remarks.extend(
@@ -184,9 +236,13 @@ fn method(config: &Config) -> Vec<Block> {
     let Config { pdr_error, q_full_resolution, iteration_duration, trials, .. } = config;
     let latency =
         config.max_latency.map(|most| format!(" A probe that takes over {most} µs fails it too."));
+    let ndr = match config.ndr_vote {
+        true => String::new(),
+        false => format!(" The NDR gets all {trials}, and one lost frame at or under it fails it."),
+    };
     let text = format!(
         "MLRsearch, to within {pdr_error}%. A load passes if {} of {trials} trials of \
-         {iteration_duration} s do. A trial fails if the generator needs over {q_full_resolution}% \
+         {iteration_duration} s do.{ndr} A trial fails if the generator needs over {q_full_resolution}% \
          more time to send its frames.{} Rates are those received. Sizes and L2 rates count the \
          FCS, and L1 rates the preamble and gap too. Latency is one way, timed in software. CPU is \
          the generator's time on frames, in percent of one core.",

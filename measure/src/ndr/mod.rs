@@ -5,7 +5,7 @@ mod outcome;
 mod plots;
 mod sweep;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod trex;
 
 pub use describe::describe;

@@ -1,5 +1,7 @@
 //! A search's rules and what it found, as a result file has them.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::trex::TrexResults;
@@ -24,6 +26,13 @@ pub struct Config {
     pub max_latency: Option<f64>,
     pub bi_dir: bool,
     pub trials: u32,
+    /// Whether trials with no loss can outvote those with some. They did in files without this key.
+    #[serde(default = "voted")]
+    pub ndr_vote: bool,
+}
+
+fn voted() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +71,11 @@ pub struct Goal {
     pub limit: Limit,
     /// False if the search was cut short.
     pub settled: bool,
+    /// At the lower bound. Files that lack these still have the trials to count.
+    #[serde(default)]
+    pub trials_run: usize,
+    #[serde(default)]
+    pub trials_passed: usize,
 }
 
 /// What keeps a rate from being higher.
@@ -89,6 +103,18 @@ impl From<Shortfall> for Limit {
     }
 }
 
+/// The load that a trial counts at. A trial with no set rate counts only if it lost frames, since
+/// the NDR must then lie under the rate that it reached.
+pub(super) fn counted_load(trial: &Trial) -> Option<f64> {
+    trial.load_pps.or((trial.total.lost > 0).then_some(trial.total.tx.pps))
+}
+
+/// Of a trial's load and another, which a file may have rounded differently.
+pub(super) fn order(trial: &Trial, other_pps: Option<f64>) -> Option<Ordering> {
+    let ratio = counted_load(trial)? / other_pps?;
+    if (ratio - 1.0).abs() < 1e-9 { Some(Ordering::Equal) } else { ratio.partial_cmp(&1.0) }
+}
+
 impl Config {
     /// Why a trial fails a goal that allows this much loss, if it does.
     pub fn failure(&self, trial: &Trial, loss_percent: f64) -> Option<Limit> {
@@ -96,6 +122,8 @@ impl Config {
         if trial.total.loss_percent > loss_percent {
             let is_ours = 2 * trial.receiver_missed >= trial.total.lost;
             Some(if is_ours { Limit::GeneratorReceiver } else { Limit::Loss })
+        } else if loss_percent == 0.0 && trial.has_loss() {
+            Some(Limit::Loss)
         } else if let Some(shortfall) = trial.generator_limit {
             Some(shortfall.into())
         } else if self.has_backlog(&trial.total) {
@@ -104,6 +132,19 @@ impl Config {
             let is_slow = self.max_latency.is_some_and(|most| latency.is_none_or(|it| it > most));
             is_slow.then_some(Limit::Latency)
         }
+    }
+
+    /// Of the trials at this load, how many passed, and how many there were.
+    pub(super) fn tally<'a>(
+        &self,
+        trials: impl IntoIterator<Item = &'a Trial>,
+        load_pps: Option<f64>,
+        loss_percent: f64,
+    ) -> [usize; 2] {
+        let at_load = |it: &&Trial| order(it, load_pps) == Some(Ordering::Equal);
+        trials.into_iter().filter(at_load).fold([0, 0], |[passed, run], trial| {
+            [passed + usize::from(self.failure(trial, loss_percent).is_none()), run + 1]
+        })
     }
 
     /// A longer trial would have lost what this one left in a queue.

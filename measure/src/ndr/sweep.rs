@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::outcome::{Config, Goal, Limit, SizeResult};
+use super::outcome::{Config, Goal, Limit, SizeResult, counted_load};
 use super::trex::TrexResults;
 use crate::generator::{Generator, Lcores, Length, Plan, Trial, Watcher};
 use crate::search::{Observation, Request, Rules, Search};
@@ -44,7 +44,7 @@ pub fn sweep(
             _ => (generator.lcores.now() - start) as f64 / 1e9 / done as f64,
         };
         let seconds_after = seconds_per_size * (profiles.len() - done - 1) as f64;
-        let mut job = Job { generator, watcher, profile, config, seconds_after };
+        let mut job = Job { generator, watcher, profile, config, seconds_after, was_clean: false };
         let Some(result) = job.search(mean_size)? else { break };
         results.push(result);
     }
@@ -59,9 +59,11 @@ struct Job<'a, C, W> {
     config: Config,
     /// What the later sizes will take.
     seconds_after: f64,
+    /// Whether the last trial lost nothing.
+    was_clean: bool,
 }
 
-/// A trial, and the request that it answers. One with no set rate answers none.
+/// A trial, and the request that it answers. One with no set rate and no loss answers none.
 type Record = (Option<Request>, Trial);
 
 impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
@@ -77,12 +79,14 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
             lowest: (LOWEST_LOAD * directions).min(highest / 10.0),
             width: self.config.pdr_error / 100.0,
             trials: self.config.trials,
+            ndr_vote: self.config.ndr_vote,
             short: self.config.seconds(false) / self.config.seconds(true),
             most_loads: self.config.max_iterations,
         };
         let mut search = Search::new(rules, &[0.0, self.config.pdr / 100.0], mrr.pps);
         let mut records = Vec::new();
-        let mut latest = Some((line_rate_pps.map(|_| Request { step: 0, is_full: true }), first));
+        let request = counted_load(&first).map(|_| Request { step: 0, is_full: true });
+        let mut latest = Some((request, first));
         while let Some(record) = latest.take() {
             self.take_in(&mut search, &record);
             records.push(record);
@@ -123,15 +127,19 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
             warm_up: WARM_UP,
             overtime: self.config.q_full_resolution / 100.0,
         };
-        let trial = self.generator.run(&plan, self.watcher)?;
+        let mut trial = self.generator.run(&plan, self.watcher)?;
+        // A rare loss may fall in a warm-up as well as anywhere. It is excused only while the
+        // device may be learning the traffic, or recovering from an overload.
+        trial.warm_up_lost = trial.warm_up_lost.filter(|_| self.was_clean && !self.config.ndr_vote);
+        self.was_clean = trial.total.lost == 0;
         Ok((!self.watcher.is_interrupted()).then_some(trial))
     }
 
     fn take_in(&mut self, search: &mut Search, (request, trial): &Record) {
         if let Some(request) = *request {
             let is_void = self.config.failure(trial, 100.0).is_some();
-            let loss = if is_void { 1.0 } else { trial.total.loss_percent / 100.0 };
-            search.observe(Observation { request, loss });
+            let loss = trial.total.loss_percent / 100.0;
+            search.observe(Observation { request, loss, has_loss: trial.has_loss(), is_void });
         }
         let (short, full) = search.trials_left();
         let time = |count: usize, is_full| {
@@ -172,13 +180,18 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
             (None, Some(0)) => first.bottleneck().into(),
             (None, _) => failure(0).unwrap_or(Limit::Unknown),
         };
+        let lower_bound_pps = bounds.lower.map(|step| search.load(step));
+        let trials = records.iter().map(|(_, trial)| trial);
+        let [trials_passed, trials_run] = self.config.tally(trials, lower_bound_pps, loss_percent);
         Goal {
             rate: trial.map(|index| records[index].1.total.rx),
             trial,
-            lower_bound_pps: bounds.lower.map(|step| search.load(step)),
+            lower_bound_pps,
             upper_bound_pps: bounds.upper.map(|step| search.load(step)),
             limit,
             settled: bounds.is_settled,
+            trials_run,
+            trials_passed,
         }
     }
 }

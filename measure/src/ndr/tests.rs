@@ -1,5 +1,7 @@
 //! Whole searches against mock devices, frame by frame in virtual time.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::*;
@@ -21,8 +23,9 @@ const CONFIG: Config = Config {
     max_latency: None,
     bi_dir: false,
     trials: 5,
+    ndr_vote: false,
 };
-const QUICK: Config = Config { trials: 1, iteration_duration: 0.2, ..CONFIG };
+pub const QUICK: Config = Config { trials: 1, iteration_duration: 0.2, ..CONFIG };
 
 fn search(device: Device, size: usize, config: Config) -> SizeResult {
     let mut generator =
@@ -122,7 +125,7 @@ fn with_no_line_rate_the_generators_own_is_the_ceiling() {
 
 /// An alarm is a fall of half of the planted 5%.
 #[test]
-fn rare_pauses_raise_no_false_alarm_and_hide_no_slowdown() {
+fn with_a_vote_rare_pauses_raise_no_false_alarm_and_hide_no_slowdown() {
     let ndr = |capacity_pps, seed, trials| {
         let pauses = Some((15 * SECOND, 200 * MILLISECOND));
         let device = Device {
@@ -133,7 +136,7 @@ fn rare_pauses_raise_no_false_alarm_and_hide_no_slowdown() {
             turn: MILLISECOND,
             ..forwarder(2000.0)
         };
-        pps(&search(device, 64, Config { trials, ..CONFIG }).ndr)
+        pps(&search(device, 64, Config { trials, ndr_vote: true, ..CONFIG }).ndr)
     };
     let count = |trials| {
         let (mut false_alarms, mut misses) = (0, 0);
@@ -147,6 +150,58 @@ fn rare_pauses_raise_no_false_alarm_and_hide_no_slowdown() {
     };
     assert_eq!(count(CONFIG.trials), (0, 0));
     assert_ne!(count(1), (0, 0), "the pauses must be enough to mislead single trials");
+}
+
+#[test]
+fn a_rare_loss_lowers_the_ndr_and_not_the_pdr() {
+    // Each pause overflows the queue at any load over 80 frames a second.
+    let pauses = Some((6 * SECOND, 200 * MILLISECOND));
+    let wires = [wire(2000 * 672), Default::default()];
+    let device =
+        Device { wires, pauses, seed: 1, queue: 16, turn: MILLISECOND, ..forwarder(4000.0) };
+    let voting = Config { ndr_vote: true, ..CONFIG };
+    let lossy_under_ndr = |result: &SizeResult| {
+        let under = result.trials.iter().filter(|it| it.load_pps <= result.ndr.lower_bound_pps);
+        under.filter(|it| it.total.lost > 0).count()
+    };
+    let [strict, voted] = [CONFIG, voting].map(|config| search(device, 64, config));
+    assert!(pps(&strict.ndr) < 1995.0 && pps(&strict.pdr) > 1995.0 && pps(&voted.ndr) > 1995.0);
+    assert_eq!(
+        (lossy_under_ndr(&strict), strict.ndr.trials_passed, strict.ndr.trials_run),
+        (0, 5, 5)
+    );
+    assert!(lossy_under_ndr(&voted) > 0 && voted.ndr.trials_passed < voted.ndr.trials_run);
+
+    let text = rendered(strict, CONFIG, Format::Text);
+    assert!(text.contains("5 of 5") && text.contains("NDR: no loss in any trial"), "{text}");
+    assert!(!text.contains("outvoted"), "{text}");
+    let text = rendered(voted, voting, Format::Text);
+    assert!(text.contains("NDR: no loss in half") && text.contains("was outvoted"), "{text}");
+}
+
+#[test]
+fn loss_in_a_warm_up_fails_the_ndr_unless_it_is_the_first() {
+    // A trial's first frame is its warm-up's, and has the same number as its first counted one.
+    static TRIALS_TO_DROP_IN: AtomicU32 = AtomicU32::new(0);
+    static FIRST_FRAMES: AtomicU32 = AtomicU32::new(0);
+    let fate = |sequence| {
+        let seen = if sequence == 0 { FIRST_FRAMES.fetch_add(1, Relaxed) } else { 1 };
+        let is_chosen = seen % 2 == 0 && seen / 2 < TRIALS_TO_DROP_IN.load(Relaxed);
+        if is_chosen { Fate::Drop } else { Fate::Pass }
+    };
+    let wires = [wire(2000 * 672), Default::default()];
+    let device = Device { wires, fate, turn: MILLISECOND, ..Device::default() };
+    let dropping_in = |trials, config| {
+        TRIALS_TO_DROP_IN.store(trials, Relaxed);
+        FIRST_FRAMES.store(0, Relaxed);
+        search(device, 64, config)
+    };
+    assert_eq!(dropping_in(1, CONFIG).ndr.limit, Limit::LineRate);
+    assert_eq!(dropping_in(2, Config { ndr_vote: true, ..CONFIG }).ndr.limit, Limit::LineRate);
+    let result = dropping_in(2, CONFIG);
+    assert_eq!((result.ndr.limit, result.pdr.limit), (Limit::Loss, Limit::LineRate));
+    assert_eq!(CONFIG.verdict(&result.trials[1]), "passes PDR: loss in warm-up");
+    assert!(rendered(result, CONFIG, Format::Text).contains("only while a trial rose to it"));
 }
 
 #[test]

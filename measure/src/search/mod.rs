@@ -4,6 +4,9 @@
 //! Every trial counts for every goal. Single short trials narrow the bounds, starting from the
 //! rate that the device forwarded under full load. Only the two loads that then bound a goal get
 //! full trials, until each is classified. If one changes sides, the narrowing resumes.
+//!
+//! A goal that allows some loss is decided by a vote of the trials. For a goal that allows none,
+//! one lost frame fails its load and all above it.
 
 #[cfg(test)]
 mod tests;
@@ -20,6 +23,8 @@ pub struct Rules {
     /// A load is a lower bound if half of this many full trials pass: MLRsearch's duration sum,
     /// with an exceed ratio of 0.5.
     pub trials: u32,
+    /// Whether that vote can outweigh a trial's loss even for a goal that allows none.
+    pub ndr_vote: bool,
     /// A short trial's length, as a share of a full one's.
     pub short: f64,
     /// How many loads below the highest may be tried.
@@ -35,8 +40,12 @@ pub struct Request {
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
     pub request: Request,
-    /// The share of the frames that was lost. A trial that fails for another reason has 1.
+    /// The share of the frames that was lost.
     pub loss: f64,
+    /// Whether any frame was lost, though it be one that `loss` leaves out.
+    pub has_loss: bool,
+    /// Whether it fails every goal for another reason than loss.
+    pub is_void: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +60,7 @@ pub struct Bounds {
 #[derive(Debug)]
 pub struct Search {
     rules: Rules,
-    /// Each goal's greatest loss.
+    /// Each goal's greatest loss, in rising order.
     goals: Vec<f64>,
     guess: Step,
     observations: Vec<Observation>,
@@ -84,7 +93,8 @@ impl Search {
         let narrowing = self.goals.iter().find_map(|&goal| self.narrowing(goal));
         let is_full = self.rules.short >= 1.0;
         narrowing.map(|step| Request { step, is_full }).or_else(|| {
-            let step = self.goals.iter().find_map(|&goal| self.uncertain(goal).next())?;
+            // The strictest goal comes last, since it may use up the loads that are left.
+            let step = self.goals.iter().rev().find_map(|&goal| self.uncertain(goal).next())?;
             Some(Request { step, is_full: true })
         })
     }
@@ -105,15 +115,26 @@ impl Search {
         self.rules.trials.div_ceil(2) as usize
     }
 
+    /// How many full trials a lower bound must have had.
+    fn trials_needed(&self, goal: f64) -> usize {
+        if self.is_strict(goal) { self.rules.trials as usize } else { self.passes_needed() }
+    }
+
+    fn is_strict(&self, goal: f64) -> bool {
+        goal == 0.0 && !self.rules.ndr_vote
+    }
+
     /// An estimate of the short and the full trials still to come.
     pub fn trials_left(&self) -> (usize, usize) {
         let left = |&goal: &f64| {
             let (lower, upper) = self.likely_bounds(goal);
             let full_at = |step| self.at(step).filter(|it| it.request.is_full).count();
-            let to_confirm = |step| self.passes_needed().saturating_sub(full_at(step)).max(1);
+            let to_confirm = |step| self.trials_needed(goal).saturating_sub(full_at(step)).max(1);
             let trials = match self.untried(lower, upper).len() {
                 0 => (0, self.uncertain(goal).map(to_confirm).sum()),
-                loads => (loads.ilog2() as usize + 1, 2 * self.passes_needed()),
+                loads => {
+                    (loads.ilog2() as usize + 1, self.passes_needed() + self.trials_needed(goal))
+                }
             };
             (lower, upper, trials)
         };
@@ -146,16 +167,20 @@ impl Search {
     /// MLRsearch's load classification, with time in full trials. A short trial can count against
     /// a load, but never for it.
     fn verdict(&self, step: Step, goal: f64) -> Verdict {
+        if self.is_strict(goal) && self.at(step).any(|it| it.has_loss) {
+            return Verdict { passes: false, is_certain: true };
+        }
         let count = |is_full: bool, passed: bool| {
-            let is_such =
-                |it: &&Observation| (it.request.is_full, it.loss <= goal) == (is_full, passed);
+            let passes = |it: &Observation| !it.is_void && it.loss <= goal;
+            let is_such = |it: &&Observation| (it.request.is_full, passes(it)) == (is_full, passed);
             self.at(step).filter(is_such).count() as f64
         };
         let good = count(true, true);
         let short_excess = (count(false, false) - count(false, true)).max(0.0) * self.rules.short;
         let bad = count(true, false) + short_excess;
         let half = (good + bad).max(self.rules.trials.into()) / 2.0;
-        Verdict { passes: good >= bad, is_certain: good >= half || bad > half }
+        let has_had_enough = good + count(true, false) >= self.trials_needed(goal) as f64;
+        Verdict { passes: good >= bad, is_certain: (good >= half && has_had_enough) || bad > half }
     }
 
     fn likely_bounds(&self, goal: f64) -> (Option<Step>, Option<Step>) {

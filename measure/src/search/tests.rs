@@ -2,19 +2,30 @@
 
 use super::*;
 
-const RULES: Rules =
-    Rules { highest: 14.88e6, lowest: 1000.0, width: 0.005, trials: 5, short: 1.0, most_loads: 50 };
+const RULES: Rules = Rules {
+    highest: 14.88e6,
+    lowest: 1000.0,
+    width: 0.005,
+    trials: 5,
+    ndr_vote: false,
+    short: 1.0,
+    most_loads: 50,
+};
 const GOALS: [f64; 2] = [0.0, 0.005];
+
+fn observation(request: Request, loss: f64) -> Observation {
+    Observation { request, loss, has_loss: loss > 0.0, is_void: false }
+}
 
 /// `loss` is given a load. Returns the search, and its trials' time in full trials.
 fn search(rules: Rules, mut loss: impl FnMut(f64) -> f64) -> (Search, f64) {
     let first = loss(rules.highest);
     let mut search = Search::new(rules, &GOALS, rules.highest * (1.0 - first));
-    search.observe(Observation { request: Request { step: 0, is_full: true }, loss: first });
+    search.observe(observation(Request { step: 0, is_full: true }, first));
     let mut time = 1.0;
     while let Some(request) = search.next() {
         assert!(search.trials_left() != (0, 0) && time < 1000.0);
-        search.observe(Observation { request, loss: loss(search.load(request.step)) });
+        search.observe(observation(request, loss(search.load(request.step))));
         time += if request.is_full { 1.0 } else { rules.short };
     }
     (search, time)
@@ -68,7 +79,7 @@ fn the_bounds_overlap_those_of_the_reference() {
 #[test]
 fn a_perfect_device_has_no_upper_bound_and_a_leaky_one_no_lower() {
     let (perfect, time) = search(RULES, |_| 0.0);
-    assert_eq!((bounds(&perfect, 0.0), time), ([Some(RULES.highest), None], 3.0));
+    assert_eq!((bounds(&perfect, 0.0), time), ([Some(RULES.highest), None], 5.0));
     let (leaky, _) = search(RULES, |_| 0.001);
     let [lower, upper] = bounds(&leaky, 0.0);
     assert!(lower.is_none() && upper.unwrap() <= RULES.lowest);
@@ -79,11 +90,35 @@ fn a_perfect_device_has_no_upper_bound_and_a_leaky_one_no_lower() {
 fn a_search_ends_whatever_the_device_does_and_says_if_it_was_cut_short() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let rules =
-            Rules { trials: random.u32(1..8), short: [1.0, 0.3][random.usize(..2)], ..RULES };
+        let rules = Rules {
+            trials: random.u32(1..8),
+            ndr_vote: random.bool(),
+            short: [1.0, 0.3][random.usize(..2)],
+            ..RULES
+        };
         let (search, _) = search(rules, |_| [0.0, 0.0, 0.001, 0.9][random.usize(..4)]);
         assert!(search.loads_tried() <= RULES.most_loads);
     }
     let (search, _) = search(Rules { most_loads: 3, ..RULES }, soft(1e6, 5e6));
     assert_eq!((search.loads_tried(), search.bounds(0.0).is_settled), (3, false));
+}
+
+#[test]
+fn no_trial_at_or_under_the_ndr_has_lost_a_frame_unless_there_is_a_vote() {
+    let outvoted = |ndr_vote| {
+        let is_outvoted = |&seed: &u64| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (short, most_loads) = ([1.0, 0.3][random.usize(..2)], random.usize(1..50));
+            let (rules, steady) = (Rules { ndr_vote, short, most_loads, ..RULES }, soft(5e6, 5e6));
+            let (search, _) =
+                search(rules, |load| steady(load) + if random.u8(..8) == 0 { 1e-7 } else { 0.0 });
+            let Some(ndr) = search.bounds(0.0).lower else { return false };
+            let full_trials = search.at(ndr).filter(|it| it.request.is_full).count();
+            assert!(ndr_vote || full_trials >= 5, "seed {seed}");
+            search.observations.iter().any(|it| it.request.step >= ndr && it.loss > 0.0)
+        };
+        (0..200).filter(is_outvoted).count()
+    };
+    assert_eq!(outvoted(false), 0);
+    assert!(outvoted(true) > 20);
 }

@@ -9,6 +9,7 @@ use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::{Block, PcapNgReader};
 
+use super::replay::Index;
 use super::sizes::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
 
 /// It is replayed from memory.
@@ -25,6 +26,7 @@ pub struct Capture {
     /// Padded to the smallest size.
     pub(super) frames: Vec<Vec<u8>>,
     times: Vec<Duration>,
+    pub(super) index: Index,
 }
 
 impl std::fmt::Debug for Capture {
@@ -53,6 +55,12 @@ impl Capture {
         self.frames.iter().any(|frame| is_by_product(frame))
     }
 
+    /// Enough to tell it from another capture, whatever their files are called.
+    pub fn summary(&self) -> String {
+        let bytes: usize = self.frames.iter().map(|frame| frame.len() + FCS).sum();
+        format!("{} frames with {bytes} bytes", self.frames.len())
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         let (name, mut bytes) = (path.display(), Vec::new());
         std::fs::File::open(path)
@@ -71,6 +79,7 @@ impl Capture {
             capture.read_pcap(bytes)?;
         }
         ensure!(!capture.frames.is_empty(), "it holds no frame");
+        capture.index = Index::new(&capture.frames);
         Ok(capture)
     }
 

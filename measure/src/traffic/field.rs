@@ -143,9 +143,14 @@ impl Range {
         self.steps > 0
     }
 
+    /// How many values it takes.
+    pub(crate) fn count(&self) -> u128 {
+        self.steps.saturating_add(1)
+    }
+
     /// After how many frames it repeats, if it ever does.
     pub(super) fn period(&self) -> Option<u128> {
-        (!self.random).then(|| self.steps.saturating_add(1))
+        (!self.random).then(|| self.count())
     }
 
     /// The value that follows `value`.

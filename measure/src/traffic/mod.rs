@@ -3,8 +3,10 @@
 mod capture;
 mod cycle;
 mod field;
+mod fingerprint;
 mod frames;
 mod profile;
+pub(crate) mod replay;
 pub(crate) mod signature;
 mod sizes;
 #[cfg(test)]

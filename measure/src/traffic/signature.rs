@@ -6,10 +6,10 @@ pub const LENGTH: usize = 12;
 /// A stamp counts in units of this many nanoseconds, so it wraps after 17 s.
 const STAMP_UNIT: Nanos = 4;
 
-const IPV4: [u8; 2] = [0x08, 0x00];
-const IPV6: [u8; 2] = [0x86, 0xdd];
+pub(super) const IPV4: [u8; 2] = [0x08, 0x00];
+pub(super) const IPV6: [u8; 2] = [0x86, 0xdd];
 const VLAN: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xa8]];
-const UDP: u8 = 17;
+pub(super) const UDP: u8 = 17;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
@@ -58,10 +58,7 @@ impl Signature {
     /// What stands in a signature's place, in any UDP frame. A device may have added VLAN tags.
     #[inline]
     pub fn find(frame: &[u8]) -> Option<Self> {
-        let (mut kind, mut packet) = frame.get(12..)?.split_first_chunk::<2>()?;
-        while VLAN.contains(kind) {
-            (kind, packet) = packet.get(2..)?.split_first_chunk()?;
-        }
+        let (kind, packet) = untagged(frame)?;
         let header: &[u8; 20] = packet.first_chunk()?;
         let header_length = match *kind {
             IPV4 if header[9] == UDP => usize::from(header[0] & 0xf) * 4,
@@ -72,4 +69,14 @@ impl Signature {
         let word = |index: usize| u32::from_be_bytes(bytes.as_chunks().0[index]);
         Some(Self { origin: word(0), sequence: word(1), stamp: word(2) })
     }
+}
+
+/// The EtherType behind any VLAN tags, and what follows it.
+#[inline]
+pub(super) fn untagged(frame: &[u8]) -> Option<(&[u8; 2], &[u8])> {
+    let (mut kind, mut packet) = frame.get(12..)?.split_first_chunk::<2>()?;
+    while VLAN.contains(kind) {
+        (kind, packet) = packet.get(2..)?.split_first_chunk()?;
+    }
+    Some((kind, packet))
 }

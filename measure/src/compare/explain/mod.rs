@@ -1,6 +1,7 @@
 //! Why a side is slower, by the counters of its daemon.
 
 mod cause;
+mod logged;
 mod moved;
 pub mod names;
 #[cfg(test)]
@@ -22,10 +23,15 @@ pub struct Explanation {
     pub counters: Vec<Moved>,
 }
 
-/// It is empty unless both sides have counters. `change` is the logarithm of new over old.
+/// It rests on the counters if both sides have some. `change` is the logarithm of new over old.
 pub fn explain(old: &[Run], new: &[Run], verdict: Verdict, change: f64) -> Explanation {
     if [old, new].iter().any(|runs| runs.iter().all(|run| run.counters.is_empty())) {
-        return Explanation::default();
+        let cause = match verdict {
+            Verdict::Slower => logged::find("new", new, old),
+            Verdict::Faster => logged::find("old", old, new),
+            Verdict::Same | Verdict::CannotTell => None,
+        };
+        return Explanation { cause, counters: Vec::new() };
     }
     let names: BTreeSet<_> = old.iter().chain(new).flat_map(|run| run.counters.keys()).collect();
     let mut counters: Vec<_> = names.into_iter().filter_map(|it| Moved::of(it, old, new)).collect();

@@ -81,7 +81,8 @@ impl Workload {
         std::fs::write(stage.work().join("nginx.conf"), config)?;
         // Debian has nginx where only root's PATH looks.
         let nginx = "\"$(command -v nginx || echo /usr/sbin/nginx)\"";
-        let client = format!("wrk -t1 -c100 -d{} {options} http://{address}/", self.seconds);
+        let client =
+            format!("wrk -t1 -c100 -d{} --latency {options} http://{address}/", self.seconds);
         Ok((format!("{nginx} -e stderr -p \"$WORK\" -c nginx.conf"), client))
     }
 

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 use crate::compare::job::Job;
 use crate::compare::sample::{Metric, Run, Sample};
 use crate::compare::workload::{Load, Workload};
-use crate::compare::{logs, saved};
+use crate::compare::{likeness, logs, saved};
 
 /// Each with its milliseconds.
 const TIME_UNITS: [(&[&str], f64); 5] = [
@@ -37,9 +37,11 @@ impl Workload {
         };
         // A command may run its tool more than once.
         if sample.runs.len() > 1 {
-            sample.runs = vec![Run::of(crate::compare::stats::typical(&sample.runs))];
+            sample.runs = vec![Run::summary(&sample.runs)];
         }
-        sample.note("test: workload", self.name());
+        // The link belongs to the stand, and so is part of what is compared.
+        sample.facts.remove(likeness::LINE_RATE);
+        sample.note(likeness::WORKLOAD, self.name());
         Ok(sample)
     }
 }
@@ -74,10 +76,7 @@ fn own_figure(text: &str, elapsed: Duration, lower_is_better: bool) -> Sample {
     let (unit, value) =
         time.map_or((unit.to_owned(), value), |(_, ms)| (format!("ms{per}"), value * ms));
     let lower_is_better = lower_is_better || time.is_some();
-    Sample::new(
-        Metric { lower_is_better, ..Metric::rate("the command's figure", &unit) },
-        Run::of(value),
-    )
+    Sample::new(Metric { lower_is_better, ..Metric::rate(Metric::OWN, &unit) }, Run::of(value))
 }
 
 #[test]

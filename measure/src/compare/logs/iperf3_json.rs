@@ -7,12 +7,20 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, line_at, pattern};
+use crate::compare::details::{self, Details, JITTER};
+use crate::compare::likeness::{BIT_RATE, BLOCK_SIZE, DIRECTION, TOOL_VERSION};
 use crate::compare::sample::{Interval, Metric, Run, Sample};
+use crate::figures::bit_rate;
 
 /// A sample for each run. Text around the documents is passed over.
 pub fn read(text: &str) -> Result<Vec<Sample>> {
     let (mut samples, mut failure) = (Vec::new(), None);
-    for test in tests(text)? {
+    let mut tests = tests(text)?;
+    // A server's output beside a client's tells of the same runs.
+    if tests.iter().any(|test| test["start"]["connecting_to"].is_object()) {
+        tests.retain(|test| !test["start"]["accepted_connection"].is_object());
+    }
+    for test in tests {
         match sample(&test) {
             Some(sample) => samples.push(sample),
             None => failure = Some(test["error"].as_str().unwrap_or("it has no rate").to_owned()),
@@ -100,12 +108,37 @@ fn sample(test: &Value) -> Option<Sample> {
         intervals.clear();
     }
 
-    let mut sample = Sample::new(Metric::throughput(is_udp), Run { intervals, ..Run::of(value) });
+    let loss_percent = lost_percent(end).filter(|_| is_udp);
+    let run = Run { intervals, loss_percent, details: details(test), ..Run::of(value) };
+    let mut sample = Sample::new(Metric::throughput(is_udp), run);
     if summary.is_none() {
         sample.warn(NO_SUMMARY);
     }
     describe(test, &mut sample);
     Some(sample)
+}
+
+/// Over both directions under `--bidir`.
+fn lost_percent(end: &Value) -> Option<f64> {
+    let of_way = |way: &str| {
+        let of_total = |total: &str| end[format!("{total}{way}")]["lost_percent"].as_f64();
+        Some(of_total("sum_received").or(of_total("sum"))?.clamp(0.0, 100.0))
+    };
+    let forward = of_way("")?;
+    Some(of_way(REVERSE).map_or(forward, |reverse| forward.midpoint(reverse)))
+}
+
+fn details(test: &Value) -> Details {
+    let end = &test["end"];
+    let retransmits = |way: &str| end[format!("sum_sent{way}")]["retransmits"].as_f64();
+    let rows = test["intervals"].as_array().into_iter().flatten();
+    let streams = rows.filter_map(|row| row["streams"].as_array()).flatten();
+    let windows =
+        streams.filter(|it| it["omitted"] != true).filter_map(|it| it["snd_cwnd"].as_f64());
+    let retransmits = ["", REVERSE].into_iter().filter_map(retransmits).reduce(|a, b| a + b);
+    let mut details = details::of_tcp(retransmits, windows.collect());
+    details.extend(details::known([(JITTER, end["sum"]["jitter_ms"].as_f64().map(|it| it * 1e3))]));
+    details
 }
 
 fn is_reverse(test: &Value) -> Option<bool> {
@@ -135,8 +168,8 @@ fn describe(test: &Value, sample: &mut Sample) {
     let (start, options) = (&test["start"], &test["start"]["test_start"]);
     let facts = [
         ("test: streams", &options["num_streams"]),
-        ("test: block size", &options["blksize"]),
-        ("test: iperf3", &start["version"]),
+        (BLOCK_SIZE, &options["blksize"]),
+        (TOOL_VERSION, &start["version"]),
         ("machine: uname", &start["system_info"]),
     ];
     for (name, fact) in facts {
@@ -146,12 +179,17 @@ fn describe(test: &Value, sample: &mut Sample) {
             _ => {}
         }
     }
+    match options["target_bitrate"].as_f64().zip(options["num_streams"].as_f64()) {
+        Some((0.0, _)) => sample.note(BIT_RATE, "unlimited"),
+        Some((rate, streams)) => sample.note(BIT_RATE, bit_rate(rate * streams)),
+        None => {}
+    }
     match is_reverse(test) {
         _ if test["end"]["sum_sent_bidir_reverse"].is_object() => {
-            sample.note("test: direction", "both");
+            sample.note(DIRECTION, "both");
         }
-        Some(false) => sample.note("test: direction", "forward"),
-        Some(true) => sample.note("test: direction", "reverse"),
+        Some(false) => sample.note(DIRECTION, "forward"),
+        Some(true) => sample.note(DIRECTION, "reverse"),
         None => {}
     }
 }

@@ -1,45 +1,44 @@
-//! iperf3's text, from a client or a server. A row is read word by word, since mail rewraps lines.
+//! iperf3's text, from a client or a server, and that of iperf 2's client: from rows to runs.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
-use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, line_at, number, pattern};
+use super::iperf3_row::{Mark, Row, read_row};
+use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, pattern};
+use crate::compare::details::{self, Details, JITTER};
+use crate::compare::likeness::{BIT_RATE, DIRECTION};
 use crate::compare::sample::{Interval, Metric, Run, Sample};
+use crate::figures::bit_rate;
+
+/// How far a paced sender's intervals stray from its rate.
+const PACING_ERROR: f64 = 0.02;
 
 /// The start of a row, or a line that bears on the rows after it.
 static LANDMARK: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x) \[\s*(?<stream>\d+|SUM)\s*\] (?:\[(?<role>[TR]X)-[CS]\])? \s+ (?<row>\d)
         | Connecting\s+to\s+host | Accepted\s+connection | Server\s+output: | iperf\s+Done
+        | Client\s+connecting | (?<report>Server\s+Report:)
         | Reverse\s+mode | Datagrams | iperf3:\s(?<failure>(?:error|interrupt)\s-\s.*)",
-    )
-});
-static ROW: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?x) ^(?<start>[\d.,]+) \s*-\s* (?<end>[\d.,]+) \s+ sec \s+
-        (?: (?<amount>[\d.,]+) \s* (?<amount_prefix>[KMGT]?)Bytes \s+
-            (?<rate>[\d.,]+) \s* (?<rate_prefix>[KMGT]?)(?<rate_unit>bits|Bytes)/sec
-            (?: \s+ [\d.,]+ \s+ ms \s+ (?<lost>-?\d+)/\s*(?<sent>\d+) \s+ \([^)]*\)
-              | \s+ \d+ (?: \s+ [\d.,]+ \s+ [KMGT]?Bytes )? )?
-            (?: \s+ (?<mark>sender|receiver|\(omitted\)) )?
-          | \d+ \s+ datagrams )",
     )
 });
 
 /// A sample for each run.
 pub fn read(text: &str) -> Result<Vec<Sample>> {
     let mut tests = vec![Test::default()];
-    let mut in_server_copy = false;
+    let (mut in_server_copy, mut in_server_report) = (false, false);
     for landmark in LANDMARK.captures_iter(text) {
         let test = tests.last_mut().expect("there is always one");
         match landmark[0].split_whitespace().next().unwrap_or_default() {
+            // iperf 2's UDP client ends with what its server received.
+            _ if landmark.name("report").is_some() => in_server_report = true,
             // `--get-server-output` repeats the run as the server saw it.
             "Server" => in_server_copy = true,
             "iperf" => in_server_copy = false,
-            "Connecting" => {
+            "Connecting" | "Client" => {
                 in_server_copy = false;
                 tests.push(Test { is_reverse: Some(false), ..Test::default() });
             }
@@ -49,11 +48,19 @@ pub fn read(text: &str) -> Result<Vec<Sample>> {
             "Datagrams" => test.is_udp = true,
             "iperf3:" => test.failure = Some(landmark["failure"].trim().to_owned()),
             _ => {
-                let Some(row) = read_row(text, &landmark)? else { continue };
+                let offset = landmark.name("row").expect("no other landmark is left").start();
+                let Some(mut row) = read_row(text, offset)? else { continue };
+                if std::mem::take(&mut in_server_report) {
+                    row.mark = Mark::Receiver;
+                }
                 let role = landmark.name("role").map_or("", |role| role.as_str());
                 let key = (role.to_owned(), landmark["stream"].to_owned());
                 if test.streams.get(&key).is_some_and(|stream| stream.is_over_before(&row)) {
-                    let next = Test { is_udp: test.is_udp, ..Test::default() };
+                    let next = Test {
+                        is_udp: test.is_udp,
+                        is_servers: test.is_servers,
+                        ..Test::default()
+                    };
                     tests.push(next);
                 }
                 tests.last_mut().expect("there is always one").add(key, row);
@@ -65,8 +72,18 @@ pub fn read(text: &str) -> Result<Vec<Sample>> {
 
 fn finish(tests: Vec<Test>, text: &str) -> Result<Vec<Sample>> {
     let began = tests.len() > 1;
-    let (made, empty): (Vec<_>, Vec<_>) = tests.into_iter().partition(Test::has_rows);
+    let (mut made, empty): (Vec<_>, Vec<_>) = tests.into_iter().partition(Test::has_rows);
+    // A server's output beside a client's tells of the same runs.
+    if made.iter().any(|test| !test.is_servers) {
+        made.retain(|test| !test.is_servers);
+    }
+    // One run's rate may be round by chance.
+    let paced_rate = made.first().and_then(Test::paced_rate);
+    let paced_rate = paced_rate.filter(|_| made.iter().all(|test| test.paced_rate() == paced_rate));
     let mut samples = made.into_iter().map(Test::into_sample).collect::<Result<Vec<_>>>()?;
+    if let Some((first, rate)) = samples.first_mut().zip(paced_rate) {
+        first.note(BIT_RATE, bit_rate(rate));
+    }
     match (samples.first_mut(), empty.into_iter().find_map(|test| test.failure)) {
         (Some(first), Some(failure)) => first.warn(format!("a run is left out: {failure}")),
         (None, Some(failure)) => bail!("iperf3 measured nothing, and said: {failure}"),
@@ -78,64 +95,6 @@ fn finish(tests: Vec<Test>, text: &str) -> Result<Vec<Sample>> {
     Ok(samples)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Mark {
-    None,
-    Sender,
-    Receiver,
-}
-
-#[derive(Clone, Copy)]
-struct Row {
-    interval: Interval,
-    /// The share of UDP datagrams.
-    loss: Option<f64>,
-    mark: Mark,
-}
-
-/// `None` for a row that does not count.
-fn read_row(text: &str, landmark: &Captures) -> Result<Option<Row>> {
-    let offset = landmark.name("row").expect("no other landmark is left").start();
-    let damaged =
-        || format!("{} is not a whole iperf3 row: mend or remove it", line_at(text, offset));
-    let Some(row) = ROW.captures(&text[offset..]) else {
-        // Mail has footnotes, too.
-        let first_word = text[offset..].split_whitespace().next().unwrap_or_default();
-        let is_time = first_word.contains(['.', ',']) && first_word.contains('-');
-        return if is_time { bail!(damaged()) } else { Ok(None) };
-    };
-    let mark = match row.name("mark").map(|mark| mark.as_str()) {
-        _ if row.name("rate").is_none() => return Ok(None),
-        Some("sender") => Mark::Sender,
-        Some("receiver") => Mark::Receiver,
-        Some(_omitted) => return Ok(None),
-        None => Mark::None,
-    };
-    let interval = interval(&row).with_context(damaged)?;
-    let count = |name| row.name(name).map(|count| number(count.as_str()).unwrap_or(0.0));
-    let loss = count("lost").zip(count("sent")).map(|(lost, sent)| (lost / sent.max(1.0)).min(1.0));
-    // After `-O`, iperf3 3.12 prints a row that ends where it starts.
-    Ok((interval.seconds() > 0.0).then_some(Row { interval, loss, mark }))
-}
-
-fn interval(row: &Captures) -> Option<Interval> {
-    let (start, end) = (number(&row["start"])?, number(&row["end"])?);
-    let scaled = |name: &str, prefix: &str, base: f64| {
-        let power = ["", "K", "M", "G", "T"].iter().position(|it| *it == prefix)?;
-        Some(number(&row[name])? * base.powi(power as i32))
-    };
-    // Bytes go by 1024, and bits by 1000.
-    let rate = match &row["rate_unit"] {
-        "bits" => scaled("rate", &row["rate_prefix"], 1000.0)?,
-        _ => 8.0 * scaled("rate", &row["rate_prefix"], 1024.0)?,
-    };
-    let from_amount = 8.0 * scaled("amount", &row["amount_prefix"], 1024.0)? / (end - start);
-    // `-f G` on a slow link leaves the rate hardly a digit.
-    let coarseness = |name: &str| 1.0 / row[name].replace(['.', ','], "").parse().unwrap_or(0.0);
-    let is_coarse = coarseness("rate") > 2.0 * (coarseness("amount") + 0.01 / (end - start));
-    Some(Interval { start, end, value: if is_coarse { from_amount } else { rate } })
-}
-
 #[derive(Default)]
 struct Stream {
     rows: Vec<Row>,
@@ -143,26 +102,56 @@ struct Stream {
 }
 
 impl Stream {
-    /// Before iperf3 3.2 a UDP summary had no mark, and is known by spanning the whole run.
+    /// A summary with no mark is known by spanning the whole run. iperf 2 prints none, nor did
+    /// iperf3 for UDP before 3.2, and a mail may have cut it off.
     fn is_summed_up_by(&self, row: &Row) -> bool {
-        let spans =
-            |last: &Row| row.interval.start == 0.0 && row.interval.end > last.interval.start;
-        let is_old_summary = row.loss.is_some() && self.rows.last().is_some_and(spans);
-        row.mark != Mark::None || (is_old_summary && self.summaries.is_empty())
+        let spans = |last: &Row| {
+            let Interval { start, end, value } = last.interval;
+            // After a single row, this may as well be the single row of the next run.
+            let follows_on = start > 0.0
+                || self.summaries.is_empty()
+                    && (row.loss.is_some()
+                        || row.interval.value == value
+                        || last.count.is_some() && row.count.is_none());
+            row.interval.start == 0.0 && row.interval.end > start.midpoint(end) && follows_on
+        };
+        row.mark != Mark::None || (self.summaries.len() < 2 && self.rows.last().is_some_and(spans))
     }
 
     /// Whether `row` must belong to another run, whose heading was not pasted.
     fn is_over_before(&self, row: &Row) -> bool {
         if self.is_summed_up_by(row) {
-            return self.summaries.iter().any(|summary| summary.mark == row.mark);
+            return row.mark != Mark::None && self.marked(row.mark).is_some();
         }
-        let goes_back = |last: &Row| row.interval.start < last.interval.start;
+        let goes_back = |last: &Row| row.interval.start <= last.interval.start;
         !self.summaries.is_empty() || self.rows.last().is_some_and(goes_back)
+    }
+
+    /// Of two summaries with no mark, the receiver's is the later.
+    fn marked(&self, mark: Mark) -> Option<&Row> {
+        self.summaries.iter().rfind(|summary| summary.mark == mark)
+    }
+
+    /// The summary that has a UDP receiver's loss and jitter.
+    fn receivers_summary(&self) -> Option<&Row> {
+        self.marked(Mark::Receiver).or(self.marked(Mark::None))
+    }
+
+    /// The share of datagrams that was lost, if the receiver tells.
+    fn loss(&self) -> Option<f64> {
+        let losses = || self.rows.iter().filter_map(|row| row.loss).collect();
+        self.receivers_summary().and_then(|row| row.loss).or_else(|| mean(losses()))
+    }
+
+    /// Without a summary, the sum over its rows.
+    fn retransmits(&self) -> Option<f64> {
+        let in_rows = || self.rows.iter().filter_map(|row| row.count).reduce(|a, b| a + b);
+        self.summaries.iter().find_map(|summary| summary.count).or_else(in_rows)
     }
 
     /// The rate that arrived, and the share of datagrams that did not.
     fn outcome(&self, is_udp_client: bool) -> Option<(f64, f64)> {
-        let marked = |mark| self.summaries.iter().find(|summary| summary.mark == mark);
+        let marked = |mark| self.marked(mark);
         // A side that never heard the other's count prints zero for it.
         let received =
             marked(Mark::Receiver).filter(|row| row.interval.value > 0.0 || is_udp_client);
@@ -175,6 +164,10 @@ impl Stream {
         let mean = Interval::mean(&arrived.collect::<Vec<_>>());
         Some((mean.unwrap_or(old.interval.value * (1.0 - loss)), loss))
     }
+}
+
+fn mean(values: Vec<f64>) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 
 #[derive(Default)]
@@ -234,13 +227,39 @@ impl Test {
             intervals.clear();
         }
 
-        let run = Run { intervals, ..Run::of(value) };
+        let losses = self.parts(|stream| stream.loss().is_some());
+        let loss = mean(losses.iter().filter_map(|stream| stream.loss()).collect());
+        let (loss_percent, details) = (loss.map(|share| 100.0 * share), self.details());
+        let run = Run { intervals, loss_percent, details, ..Run::of(value) };
         let mut sample = Sample::new(Metric::throughput(self.is_udp), run);
         if outcomes.is_empty() {
             sample.warn(NO_SUMMARY);
         }
         self.describe(&mut sample);
         Ok(sample)
+    }
+
+    fn details(&self) -> Details {
+        if self.is_udp {
+            let jitters = self.streams.values().filter_map(|it| it.receivers_summary()?.jitter_us);
+            return details::known([(JITTER, mean(jitters.collect()))]);
+        }
+        let senders = self.parts(|stream| stream.retransmits().is_some());
+        let retransmits = senders.iter().filter_map(|it| it.retransmits()).reduce(|a, b| a + b);
+        let rows = self.streams.values().flat_map(|stream| &stream.rows);
+        details::of_tcp(retransmits, rows.filter_map(|row| row.cwnd_bytes).collect())
+    }
+
+    /// The text does not give `--bitrate`. A UDP sender that keeps to a round rate was given that.
+    fn paced_rate(&self) -> Option<f64> {
+        let [stream] = self.parts(|stream| stream.marked(Mark::Sender).is_some())[..] else {
+            return None;
+        };
+        let rate = stream.marked(Mark::Sender)?.interval.value.round();
+        let is_round = rate.to_string().trim_end_matches('0').len() <= 2;
+        let mut own_rows = stream.rows.iter().filter(|row| row.loss.is_none());
+        let is_steady = own_rows.all(|row| (row.interval.value / rate - 1.0).abs() <= PACING_ERROR);
+        (self.is_udp && rate > 0.0 && is_round && is_steady).then_some(rate)
     }
 
     fn describe(&self, sample: &mut Sample) {
@@ -253,9 +272,9 @@ impl Test {
             sample.note("test: streams", count);
         }
         match self.is_reverse {
-            _ if is_both_ways => sample.note("test: direction", "both"),
-            Some(true) => sample.note("test: direction", "reverse"),
-            Some(false) => sample.note("test: direction", "forward"),
+            _ if is_both_ways => sample.note(DIRECTION, "both"),
+            Some(true) => sample.note(DIRECTION, "reverse"),
+            Some(false) => sample.note(DIRECTION, "forward"),
             None => {}
         }
     }

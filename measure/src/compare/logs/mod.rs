@@ -1,6 +1,7 @@
 //! The output of other people's tools, as they print it and as it arrives in a mail.
 
 mod iperf3_json;
+mod iperf3_row;
 mod iperf3_text;
 mod scanning;
 #[cfg(test)]
@@ -33,7 +34,7 @@ pub fn read(text: &str) -> Result<Option<Sample>> {
         sample.extend(run).context("it mixes tests: give each kind a file of its own")?;
     }
     let values = || sample.runs.iter().map(|run| run.value);
-    if values().any(|one| values().any(|other| other < one * ALIKE)) {
+    if values().fold(f64::INFINITY, f64::min) < ALIKE * values().fold(0.0, f64::max) {
         sample.warn("its runs differ by over a quarter: check that it holds only this side's");
     }
     Ok(Some(sample))
@@ -44,13 +45,16 @@ fn unquoted(text: &str) -> String {
     static SOFT_BREAK: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)(^|[^=])=\n"));
     static SPACE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"=20|=09|=C2=A0|=A0|&nbsp;|&gt;|\x1b\[[0-9;]*[A-Za-z]"));
+    static QUOTE_MARKS: LazyLock<Regex> = LazyLock::new(|| pattern(r" >[> ]*"));
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let text = SOFT_BREAK.replace_all(&text, "$1");
     // A stray byte is most often a no-break space, and stars are bold type.
     let is_space = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{fffd}' | '*');
     let tidy = |line: &str| {
         let line = SPACE.replace_all(line, " ").replace(is_space, " ");
-        line.trim_start_matches(['>', '|', ' ']).replace(['–', '−'], "-") + "\n"
+        // A mail program that joins quoted lines leaves their marks inside the new line.
+        let line = QUOTE_MARKS.replace_all(line.trim_start_matches(['>', '|', ' ']), " ");
+        line.replace(['–', '−'], "-") + "\n"
     };
     text.lines().map(tidy).collect()
 }

@@ -178,6 +178,7 @@ fn lost_datagrams_do_not_count() {
         // The intervals show only what was offered.
         assert_eq!(megabits(&text), [[750]], "{text}");
         assert_eq!(sample(&text).metric.name, "UDP throughput");
+        assert_eq!(sample(&text).runs[0].loss_percent, Some(25.0), "{text}");
     }
     let arrived = "[  4] 0.00-1.00 sec 89.4 MBytes 750 Mbits/sec 0.017 ms 21250/85000 (25%)\n";
     assert_eq!(megabits(&format!("{arrived}{old}")), [[750, 750]]);
@@ -211,8 +212,77 @@ fn a_run_that_was_cut_short_says_so() {
         + "iperf3: interrupt - the client has terminated";
     assert_eq!(megabits(&stopped)[0][0], 784);
     assert!(sample(&stopped).warnings[0].contains("the client has terminated"));
-    let failing = WRK.replace("Requests/", "  Socket errors: connect 0, read 7\nRequests/");
-    assert!(sample(&failing).warnings[0].contains("Socket errors"));
+}
+
+#[test]
+fn only_good_responses_count() {
+    let outcome = |errors: &str| {
+        let run = sample(&WRK.replace("Requests/", &format!("{errors}\nRequests/"))).runs.remove(0);
+        (run.value, run.loss_percent.unwrap())
+    };
+    assert_eq!(outcome(""), (241500.25, 0.0));
+    assert_eq!(outcome("Non-2xx or 3xx responses: 241500"), (120750.125, 50.0));
+    assert_eq!(outcome("Non-2xx or\n> 3xx responses: 483000"), (0.0, 100.0));
+    let sockets = "Socket errors: connect 1000, read 150000, write 0, timeout 10000";
+    assert_eq!(outcome(sockets), (241500.25, 25.0));
+}
+
+#[test]
+fn the_figures_beside_the_rate_are_read() {
+    let details = |text: &str| {
+        let all = sample(text).runs.remove(0).details;
+        Vec::from_iter(all.iter().map(|(name, value)| format!("{name} {value:.0}"))).join(", ")
+    };
+    assert_eq!(details(TCP), "cwnd_bytes 1174405, retransmits 12");
+    assert_eq!(details(TCP.split_once("- - -").unwrap().0), details(TCP));
+    assert_eq!(details(&TCP.replace("1.12 MB", "0.00 B").replace("256 KB", "0.00 B")), "");
+    let json = JSON.replace("706e6", r#"706e6, "retransmits": 7"#).replace(
+        r#"{"sum": {"start": 1"#,
+        r#"{"streams": [{"snd_cwnd": 9000}], "sum": {"start": 1"#,
+    );
+    assert_eq!(details(&json), "cwnd_bytes 9000, retransmits 7");
+    let udp = "[  4] 0.00-1.00 sec 89.4 MBytes 750 Mbits/sec 0.017 ms 0/85000 (0%) receiver";
+    assert_eq!(details(udp), "jitter_us 17");
+    let spread = WRK.replace("  483000", "Latency Distribution\n50% 300.00us\n99% 1.50s\n483000");
+    assert_eq!(
+        details(&spread),
+        "latency_max_us 2100, latency_mean_us 312, latency_p50_us 300, latency_p99_us 1500000"
+    );
+}
+
+#[test]
+fn a_summary_is_never_a_second_run() {
+    let servers = "Accepted connection from 198.18.0.1, port 1\n\
+        [  5]   0.00-3.01   sec   279 MBytes   778 Mbits/sec  receiver\n";
+    let unmarked = TCP.replace("sender", "").replace("receiver", "");
+    let joined = TCP
+        .replace(" sender", " > sender")
+        .replace(" receiver", " >> receiver")
+        .replace('\n', " > > ");
+    for text in [
+        unmarked,
+        joined,
+        TCP.replace("receiver", "rec").replace("sender", "sen"),
+        TCP.to_owned() + servers,
+    ] {
+        assert_eq!(sample(&text).runs, sample(TCP).runs, "{text}");
+        assert_eq!(sample(&text.repeat(2)).runs.len(), 2, "{text}");
+    }
+    let bare = "[5] 0.00-3.00 sec 280 MBytes 784 Mbits/sec 12\n[5] 0.00-3.01 sec 279 MBytes 778 Mbits/sec\n";
+    assert_eq!(sample(bare).runs.len(), 1);
+}
+
+#[test]
+fn iperf_2_is_read_with_and_without_intervals() {
+    let row = |times: &str, rate| format!("[  3] {times} sec 99.9 MBytes {rate} Mbits/sec\n");
+    let run = [row("0.0- 1.0", 900), row("1.0- 2.0", 700), row("0.0- 2.0", 800)].concat();
+    assert_eq!(megabits(&run.repeat(2)), [[800, 900, 700]; 2]);
+    let totals = [900, 910, 920].map(|rate| row("0.0-10.0", rate)).concat();
+    assert_eq!(megabits(&totals), [[900, 900], [910, 910], [920, 920]]);
+    let report =
+        "[  3] Server Report:\n[  3] 0.0- 2.0 sec 143 MBytes 600 Mbits/sec 0.01 ms 25/ 100 (25%)";
+    let udp = sample(&(run + report)).runs;
+    assert_eq!((udp.len(), udp[0].value, udp[0].loss_percent), (1, 6e8, Some(25.0)));
 }
 
 #[test]
@@ -226,6 +296,12 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (JSON.replace("470e6", "470e6 ..."), "damaged at line 6"),
         (WRK.replace("241500.25", "241,500.25"), "line 7"),
         (WRK[..150].into(), "`Requests/sec` line is missing"),
+        (WRK.to_owned() + &WRK[..150], "`Requests/sec` line is missing"),
+        (
+            "Non-2xx or 3xx responses: 7\nRequests/sec: 5.00".into(),
+            "that of the requests is missing",
+        ),
+        (WRK.replace("Requests/", "Socket errors: connect 0, re\nRequests/"), "wrk counted errors"),
         ("I get 9.41 Gbits/sec".into(), "rows"),
     ];
     for (text, cause) in cases {

@@ -5,12 +5,15 @@
 //! McLaughlin's for a trimmed mean, which a rare pause does not widen. Each of the few looks at
 //! the rounds so far may spend an equal part of the false alarms (Bonferroni).
 
+mod loss;
 #[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
+
+pub use loss::LossTrend;
 
 use super::sample::{Interval, Run};
 
@@ -154,6 +157,7 @@ impl Estimate {
 pub fn typical(runs: &[Run]) -> f64 {
     match runs {
         [only] => only.value,
+        _ if runs.iter().all(|run| run.value == 0.0) => 0.0,
         _ => Mean::trimmed(logs(runs)).value.exp(),
     }
 }
