@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use fastsock_session::runtime_dir;
+use fastsock_stack::acl::Scope;
 use fastsock_stack::host_config::Mac;
 use fastsock_stack::lines::Refusal;
 use ipnet::IpNet;
@@ -16,8 +17,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub const SOCKET: &str = "control.sock";
-/// Of routes or rules.
-pub const LONGEST_FILE: u64 = 512 << 20;
 /// Long listings come in pages, so that neither side holds millions of rows.
 pub const PAGE: usize = 10_000;
 /// Listing a million each second would hold the lcores up.
@@ -50,8 +49,16 @@ pub enum Request {
     },
     /// Answered with the ports' names.
     Capture(CaptureOrder),
-    /// Answered once another daemon can start.
+    /// Answered with [`Stopped`], once another daemon can start.
     Down,
+}
+
+/// What `fastsock down` tells the user.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stopped {
+    /// For each host, a line that counts the changes which the next daemon will not have.
+    pub forgotten: Vec<String>,
 }
 
 /// What is asked about one host.
@@ -61,9 +68,9 @@ pub enum Order {
     WithdrawRoutes { text: String },
     GetRoutes(Vec<IpAddr>),
     ListRoutes { after: Option<String> },
-    LoadAcl { text: String },
-    ClearAcl,
-    ListAcl { skip: usize },
+    SetAcl { scope: Scope, text: Option<String> },
+    ListAcls,
+    ListRules { scope: Scope, skip: usize },
     SetUp { port: String, is_up: bool },
     AddAddress { port: String, address: IpNet },
     RemoveAddress { port: String, address: Option<IpNet> },
@@ -88,11 +95,11 @@ pub struct CaptureTotals {
 impl Request {
     /// Whether it changes nothing and shows no one's data, so that the daemon's group may ask.
     pub fn only_looks(&self) -> bool {
-        use Order::{GetRoutes, ListAcl, ListRoutes};
+        use Order::{GetRoutes, ListAcls, ListRoutes, ListRules};
         match self {
             Self::Show(_) | Self::WatchSessions => true,
             Self::Host { order, .. } => {
-                matches!(order, GetRoutes(_) | ListRoutes { .. } | ListAcl { .. })
+                matches!(order, GetRoutes(_) | ListRoutes { .. } | ListAcls | ListRules { .. })
             }
             Self::Clear(_) | Self::Capture(_) | Self::Down => false,
         }
@@ -185,20 +192,11 @@ pub fn version(daemon: Value) -> Value {
     json!({ "fastsock": env!("CARGO_PKG_VERSION"), "dpdk": dpdk, "daemon": daemon })
 }
 
-/// Having no daemon to stop is no failure, so that scripts can clean up blindly.
-pub fn down() -> Result<()> {
-    match Client::find()? {
-        Some(daemon) => _ = daemon.ask(&Request::Down)?,
-        None => eprintln!("fastsock: {}", no_daemon()),
-    }
-    Ok(())
-}
-
 pub fn peer_uid(stream: &UnixStream) -> Result<u32> {
     Ok(rustix::net::sockopt::socket_peercred(stream)?.uid.as_raw())
 }
 
-fn no_daemon() -> String {
+pub fn no_daemon() -> String {
     let folders = runtime_dir::candidates();
     let names: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
     format!("no daemon is running in {}", names.join(" or "))

@@ -63,7 +63,7 @@ enum Command {
         #[arg(long)]
         foreground: bool,
     },
-    /// Stop the daemon
+    /// Stop the daemon, and forget what `route`, `acl` and `set` have changed
     Down,
     /// Run a program with its sockets on the stack
     Run {
@@ -100,7 +100,7 @@ enum Command {
     /// VPP's `ip route`, which is `route`
     #[command(subcommand, hide = true)]
     Ip(Ip),
-    /// Change a host's access control list, while traffic flows
+    /// Change a host's access control lists, while traffic flows
     Acl(tables::Arguments<tables::AclAction>),
     /// Tell whether NEW is slower than OLD, by how much, and why
     Compare(compare::Compare),
@@ -145,7 +145,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Bisect(arguments) => return compare::bisect(&arguments),
         Command::Gen(arguments) => return traffic::generate(&arguments),
         Command::Ndr(arguments) => return traffic::search(&arguments),
-        Command::Down => control::down()?,
+        Command::Down => daemon::down()?,
         Command::Run { host, strict, command } => run::run(host.as_deref(), strict, &command)?,
         Command::Show(arguments) => show::show(&arguments)?,
         Command::Top(arguments) => top::top(&arguments)?,

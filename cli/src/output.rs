@@ -25,3 +25,8 @@ pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
 pub fn tell(line: &str) {
     _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
 }
+
+/// Such as `1 route` or `3 routes`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
-use fastsock_stack::lines::Refusal;
+use fastsock_stack::acl::{Direction, Loaded, Scope};
+use fastsock_stack::lines::{self, LONGEST_FILE, Refusal};
 use fastsock_stack::routing::{Changed, RouteReport};
 use serde::de::DeserializeOwned;
 
-use crate::control::{self, LONGEST_FILE, Order};
-use crate::output;
+use crate::control::{self, Order};
+use crate::output::{self, counted};
 
 /// How many addresses one request looks up.
 const LOOKUPS: usize = 10_000;
@@ -60,14 +61,35 @@ pub enum RouteAction {
 
 #[derive(Subcommand)]
 pub enum AclAction {
-    /// Replace the ACL at once, or not at all if a line is bad
+    /// Replace an ACL at once, or not at all if a line is bad
     Load {
         /// Lines such as `deny tcp from 198.19.0.0/16 to any port 22`, or ClassBench's; `-` is
         /// standard input
         file: PathBuf,
+        #[command(flatten)]
+        which: WhichAcl,
     },
-    /// Remove the ACL
-    Clear,
+    /// Remove an ACL
+    Clear {
+        #[command(flatten)]
+        which: WhichAcl,
+    },
+}
+
+#[derive(Args)]
+pub struct WhichAcl {
+    /// The ACL of this port alone, rather than the one for all the host's ports
+    #[arg(long)]
+    pub port: Option<String>,
+    /// The ACL for what comes `in`, as by default, or for what goes `out`
+    #[arg(long, value_parser = |name: &str| Direction::named(name).ok_or("it must be in or out"))]
+    pub direction: Option<Direction>,
+}
+
+impl WhichAcl {
+    pub fn scope(&self) -> Scope {
+        Scope { port: self.port.clone(), direction: self.direction.unwrap_or_default() }
+    }
 }
 
 pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
@@ -86,27 +108,59 @@ pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
         }
         RouteAction::Del { route } => (Order::WithdrawRoutes { text: route.join(" ") }, None, ""),
     };
-    let Changed { routes, skipped } = ask(host, order, file)?;
+    let Changed { routes, skipped, dead } = ask(host, order, file)?;
     if file.is_none() {
-        let reason =
-            "that route belongs to a machine's own ports or tables, so nothing was changed";
-        return if skipped == 0 { Ok(()) } else { Err(anyhow!(reason)) };
+        let reason = "that route belongs to a machine's own ports or tables";
+        ensure!(skipped == 0, "{reason}, so nothing was changed");
+        ensure!(routes > 0, "that route has only `dead` next hops, so nothing was changed");
+        return Ok(());
     }
     let mut summary = format!("{verb} {}", counted(routes, "route"));
     if skipped > 0 {
         summary += &format!(", and skipped {skipped} for a machine's own ports or other tables");
     }
+    if dead > 0 {
+        summary += &format!(", and left out {}", counted(dead, "dead next hop"));
+    }
     output::print(&(summary + "\n"))
 }
 
 pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
+    let host = host.as_deref();
     match action {
-        AclAction::Load { file } => {
-            let rules = ask(host.as_deref(), Order::LoadAcl { text: read(&file)? }, Some(&file))?;
-            output::print(&format!("loaded {}\n", counted(rules, "rule")))
+        AclAction::Load { file, which } => {
+            let (scope, text) = (which.scope(), Some(read(&file)?));
+            let loaded: Loaded = ask(host, Order::SetAcl { scope, text }, Some(&file))?;
+            remarks(loaded).for_each(|remark| output::tell(&format!("fastsock: {remark}")));
+            output::print(&format!("loaded {}\n", counted(loaded.rules, "rule")))
         }
-        AclAction::Clear => ask(host.as_deref(), Order::ClearAcl, None),
+        AclAction::Clear { which } => {
+            ask::<()>(host, Order::SetAcl { scope: which.scope(), text: None }, None)?;
+            for scope in ask::<Vec<Scope>>(host, Order::ListAcls, None)? {
+                output::tell(&format!("fastsock: the host keeps its ACL for {scope}"));
+            }
+            Ok(())
+        }
     }
+}
+
+/// Where the list may not do what its writer expects.
+fn remarks(loaded: Loaded) -> impl Iterator<Item = String> {
+    let Loaded { has_implicit_deny, has_idle_permits, unknown_masks, .. } = loaded;
+    let implicit =
+        "the list only permits, so all else is denied: end it with `permit` to pass that";
+    let idle = "a packet that matches no rule passes, so a `permit` after the last `deny` changes \
+                nothing: end the list with `deny` to drop the rest";
+    let masks = format!(
+        "the flags of {} are not TCP's in the high byte, and are ignored: more is denied than they say",
+        counted(unknown_masks, "`deny` rule")
+    );
+    let all = [
+        (has_implicit_deny, implicit.to_owned()),
+        (has_idle_permits, idle.to_owned()),
+        (unknown_masks > 0, masks),
+    ];
+    all.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
 }
 
 fn get(host: Option<&str>, words: &[String]) -> Result<()> {
@@ -151,30 +205,20 @@ fn address(word: &str) -> Result<IpAddr> {
 
 /// A refusal names its line of `file`.
 fn ask<T: DeserializeOwned>(host: Option<&str>, order: Order, file: Option<&Path>) -> Result<T> {
-    control::order(host, order)?.or_else(|Refusal { line, reason }| match (file.map(name), line) {
-        (Some(name), Some(line)) => bail!("{name}: line {line}: {reason}. Nothing was changed"),
-        (Some(name), None) => bail!("{name}: {reason}. Nothing was changed"),
-        (None, _) => bail!(reason),
+    control::order(host, order)?.or_else(|refusal: Refusal| match file {
+        Some(file) => bail!("{}. Nothing was changed", refusal.in_file(&name(file))),
+        None => bail!(refusal.reason),
     })
 }
 
 fn read(file: &Path) -> Result<String> {
-    let (name, mut bytes) = (name(file), Vec::new());
-    let path = if file == STDIN { None } else { Some(std::fs::File::open(file)) };
-    let source: Box<dyn Read> = match path {
-        Some(opened) => Box::new(opened.with_context(|| format!("cannot read {name}"))?),
-        None => Box::new(std::io::stdin()),
-    };
-    source.take(LONGEST_FILE + 1).read_to_end(&mut bytes).context(format!("cannot read {name}"))?;
-    ensure!(bytes.len() as u64 <= LONGEST_FILE, "{name} is over 512 MiB: load it in parts");
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.with_context(|| format!("{name} is not UTF-8 text: unpack it, or save it as that"))
+    const REMEDY: &str = "load it in parts";
+    Ok(match file == STDIN {
+        true => lines::read_text(std::io::stdin(), &name(file), LONGEST_FILE, REMEDY)?,
+        false => lines::read_file(file, LONGEST_FILE, REMEDY)?,
+    })
 }
 
 fn name(file: &Path) -> String {
     if file == STDIN { "standard input".to_owned() } else { file.display().to_string() }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

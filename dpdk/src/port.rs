@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use crate::error::check;
 use crate::interrupt_thread::Periodic;
-use crate::link::{self, Link};
 use crate::kernel_drops::KernelDrops;
+use crate::link::{self, Link};
 use crate::running::{Features, Running};
 use crate::{Device, Eal, Error, Pool, Queue, disconnect, log};
 

@@ -44,8 +44,10 @@ pub fn acl(input: &[u8]) {
     static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(samples);
     let Ok(acl) = Acl::parse(&String::from_utf8_lossy(input)) else { return };
     (0..acl.rule_count()).for_each(|index| drop(acl.report(index, 0)));
+    let printed = acl.to_string();
+    assert_eq!(Acl::parse(&printed).map(|it| it.to_string()), Ok(printed));
     let mut net = lone_host();
-    net.b.host.set_filter(Some(Filter::new(acl.into())));
+    net.b.host.set_filter(None, Some(Filter::new(acl.into())));
     net.inject(&SAMPLES);
 }
 
@@ -73,7 +75,8 @@ pub fn route_seeds() -> Vec<Vec<u8>> {
 
 pub fn acl_seeds() -> Vec<Vec<u8>> {
     let ours = "permit tcp from 198.18.0.0/24 port 1024-65535 to port 80\n\
-        deny 17 to fd00:18::/64 port 53 # a remark\npermit icmp\ndeny\n";
+        deny 17 to fd00:18::/64 port 53 # a remark\npermit icmp\n\
+        permit tcp established\ndeny tcp flags 0x02/0x12\npermit ethertype 0x8847\ndeny\n";
     let classbench =
         "@198.18.0.0/24\t198.18.0.2/32\t0 : 65535\t80 : 80\t0x06/0xFF\t0x0000/0x0000\n";
     vec![ours.into(), classbench.into()]

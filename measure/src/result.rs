@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use fastsock_stack::lines::{LONGEST_FILE, read_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -68,11 +69,8 @@ impl<Body: Serialize> ResultFile<Body> {
 impl ResultFile {
     /// Reads a result of any kind.
     pub fn load(path: &Path) -> Result<Self> {
-        let name = path.display();
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
-        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        let text = text.with_context(|| format!("{name} is not UTF-8: save it as that"))?;
-        Self::parse(&text).with_context(|| name.to_string())
+        let text = read_file(path, LONGEST_FILE, "give a result of a shorter run")?;
+        Self::parse(&text).with_context(|| path.display().to_string())
     }
 
     pub fn parse(text: &str) -> Result<Self> {

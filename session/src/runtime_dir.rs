@@ -8,7 +8,8 @@ pub const APPS_SOCKET: &str = "apps.sock";
 /// Where they return after a restart. Anyone may knock, since they may have dropped their rights.
 pub const RETURN_SOCKET: &str = "return.sock";
 
-const SYSTEM_DIR: &str = "/run/fastsock";
+/// Root's, and so the service's.
+pub const SYSTEM_DIR: &str = "/run/fastsock";
 
 /// The folder that a daemon started by this user serves.
 pub fn own() -> PathBuf {

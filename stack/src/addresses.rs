@@ -1,5 +1,6 @@
 //! The host's own addresses, and the groups that it is in.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
@@ -21,6 +22,8 @@ pub struct Addresses {
     ports_v6: Vec<(u128, u16)>,
     /// Sorted.
     broadcasts: Vec<u32>,
+    /// The first port on each subnet, by its prefix length and then its first address.
+    links: BTreeMap<u8, BTreeMap<IpAddr, u16>>,
     is_router: bool,
 }
 
@@ -32,7 +35,9 @@ impl Addresses {
             own.extend(subnets.map(|subnet| (subnet, port)));
         }
         let (mut ports_v4, mut ports_v6, mut broadcasts) = (vec![], vec![], vec![u32::MAX]);
+        let mut links = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (subnet, port) in &own {
+            links.entry(subnet.prefix_len()).or_default().entry(subnet.network()).or_insert(*port);
             match subnet.addr() {
                 IpAddr::V4(address) => ports_v4.push((address.to_bits(), *port)),
                 IpAddr::V6(address) => ports_v6.push((address.to_bits(), *port)),
@@ -44,7 +49,7 @@ impl Addresses {
         let (ports_v4, ports_v6, broadcasts) =
             (sorted(ports_v4), sorted(ports_v6), sorted(broadcasts));
         let is_router = ports.iter().any(|port| port.forwarding);
-        Self { own, ports_v4, ports_v6, broadcasts, is_router }
+        Self { own, ports_v4, ports_v6, broadcasts, links, is_router }
     }
 
     /// RFC 3021: a /31 has none.
@@ -102,8 +107,9 @@ impl Addresses {
 
     /// The port on whose subnet the address is.
     pub fn port_towards(&self, address: IpAddr) -> Option<u16> {
-        let around = self.own.iter().filter(|(subnet, _)| subnet.contains(&address));
-        around.min_by_key(|(subnet, _)| !subnet.prefix_len()).map(|(_, port)| *port)
+        self.links.iter().rev().find_map(|(length, ports)| {
+            ports.get(&IpNet::new(address, *length).ok()?.network()).copied()
+        })
     }
 
     /// An address of ours that suits `destination`, the port's own if it has one.

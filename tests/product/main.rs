@@ -29,6 +29,7 @@ mod nginx;
 mod nics;
 mod restart;
 mod runtimes;
+mod saved_tables;
 mod servers;
 mod settings;
 mod tables;

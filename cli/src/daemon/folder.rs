@@ -151,7 +151,7 @@ fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn private_file() -> fs::OpenOptions {
+pub(super) fn private_file() -> fs::OpenOptions {
     let mut options = File::options();
     options.write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
     options

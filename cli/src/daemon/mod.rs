@@ -3,9 +3,12 @@
 mod capture;
 mod detach;
 pub mod folder;
+mod journal;
 mod metrics;
 mod orders;
+mod restore;
 mod server;
+mod setting;
 mod topics;
 
 use std::path::Path;
@@ -15,15 +18,16 @@ use anyhow::Result;
 use fastsock_session::runtime_dir;
 use fastsock_stack::config::{self, Config};
 use fastsock_stack::host_config::TcpEngine;
-use fastsock_stack::lcore::Stack;
+use fastsock_stack::lcore::{Opener, Stack};
 use fastsock_stack::memory::ReserveAllocator;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::control::{self, Reply};
+use crate::control::{self, Client, Request, Stopped};
 use crate::exit::exit_on_panic;
-use crate::shim;
+use crate::{output, shim};
 use detach::{Detached, Side};
 use folder::Folder;
+use journal::Journal;
 use server::Server;
 
 pub fn up(
@@ -51,21 +55,62 @@ fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
     ReserveAllocator::set_aside();
     let folder = Folder::claim(&runtime_dir::own(), config.group)?;
     let server = Server::bind(&folder, config.metrics)?;
-    let stack = Stack::start(&config.stack, &folder.path(runtime_dir::APPS_SOCKET), config.group)?;
-    crate::output::print(&announcement(&stack))?;
+    let (stack, journal) = start(config, &folder)?;
     if let Some(detached) = detached {
         detached.let_go(&folder.create_log()?)?;
     }
     _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
 
-    let asker = server.run(&stack);
+    let asker = server.run(&stack, journal);
+    let forgotten = asker.as_ref().map(|_| Journal::forget(folder.root())).transpose();
     drop(server);
     drop(stack);
     drop(folder);
     if let Some(asker) = asker {
-        _ = control::send(&asker, &Reply::Ok(serde_json::Value::Null));
+        let stopped = forgotten.map(|lines| Stopped { forgotten: lines.unwrap_or_default() });
+        _ = control::send(&asker, &stopped.map_err(|error| format!("{error:#}")));
     }
     Ok(())
+}
+
+/// With the last daemon's changes, which are in force before the first frame is read.
+fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
+    let (mut journal, changes) = Journal::open(folder.root())?;
+    let (opener, socket) =
+        (&mut Opener::new(&config.stack, 1)?, folder.path(runtime_dir::APPS_SOCKET));
+    let stack = Stack::start_held(opener, &config.stack, &socket, config.group)?;
+    let restored = restore::restore(&stack, &config.stack, &mut journal, changes)?;
+    stack.release();
+    output::print(&(announcement(&stack) + &restored))?;
+    Ok((stack, journal))
+}
+
+/// Having no daemon to stop is no failure, so that scripts can clean up blindly.
+pub fn down() -> Result<()> {
+    let stopped = match Client::find()? {
+        Some(daemon) => {
+            serde_json::from_value::<Option<_>>(daemon.ask(&Request::Down)?)?.unwrap_or_default()
+        }
+        None => {
+            output::tell(&format!("fastsock: {}", control::no_daemon()));
+            Stopped { forgotten: forget_without_daemon()? }
+        }
+    };
+    let lines = stopped.forgotten.iter();
+    output::print(
+        &lines
+            .map(|line| format!("forgot the changes made while running: {line}\n"))
+            .collect::<String>(),
+    )
+}
+
+/// The changes that a daemon has left, when something else stopped it.
+fn forget_without_daemon() -> Result<Vec<String>> {
+    let folder = runtime_dir::own();
+    if !Journal::path_for(&folder).exists() {
+        return Ok(Vec::new());
+    }
+    Journal::forget(Folder::claim(&folder, None)?.root())
 }
 
 fn announcement(stack: &Stack) -> String {

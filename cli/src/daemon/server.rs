@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastsock_stack::lcore::{SessionReport, Stack};
+use fastsock_stack::lines::LONGEST_FILE;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
 use super::folder::Folder;
+use super::journal::Journal;
 use super::topics::Topics;
 use super::{capture, metrics};
-use crate::control::{self, LONGEST_FILE, Reply, Request, Topic, WATCHED_SESSIONS};
+use crate::control::{self, Order, Reply, Request, Topic, WATCHED_SESSIONS};
 use crate::signals::STOP_SIGNALS;
 
 /// Clients are served in turn, so none may dawdle.
@@ -41,6 +43,7 @@ pub struct Server {
 struct Desk<'scope, 'env> {
     stack: &'env Stack,
     topics: Topics<'env>,
+    journal: Journal,
     threads: &'scope Scope<'scope, 'env>,
     captures: Vec<Weak<UnixStream>>,
 }
@@ -57,14 +60,14 @@ impl Server {
     }
 
     /// Answers until it is told to stop. Returns the client that told it, if it was not a signal.
-    pub fn run(&self, stack: &Stack) -> Option<UnixStream> {
+    pub fn run(&self, stack: &Stack, journal: Journal) -> Option<UnixStream> {
         std::thread::scope(|threads| {
             if let Some(listener) = &self.metrics {
                 let answer = move || metrics::answer_next(listener, stack).map(|()| None::<()>);
                 threads.spawn(move || self.serve(listener, answer));
             }
             let topics = Topics::new(stack, &self.folder);
-            let mut desk = Desk { stack, topics, threads, captures: Vec::new() };
+            let mut desk = Desk { stack, topics, journal, threads, captures: Vec::new() };
             let asker = self.serve(&self.listener, || desk.answer(self.listener.accept()?.0));
             _ = self.stopper.shutdown(Shutdown::Write);
             for capture in desk.captures.iter().filter_map(Weak::upgrade) {
@@ -119,10 +122,7 @@ impl Desk<'_, '_> {
                 self.topics.clear(topic);
                 Ok(Value::Null)
             }
-            Ok(Request::Host { host, order }) => {
-                let host = stack.host(host.as_deref()).map_err(|refusal| refusal.reason);
-                host.map(|host| json!(order.carry_out(&host)))
-            }
+            Ok(Request::Host { host, order }) => self.carry_out(host.as_deref(), order),
             Ok(Request::Capture(_)) if self.captures.len() == MOST_CAPTURES => {
                 Err(format!("{MOST_CAPTURES} captures are running, which is the most: end one"))
             }
@@ -140,6 +140,15 @@ impl Desk<'_, '_> {
             )),
         };
         control::send(&client, &reply).map(|()| None)
+    }
+
+    fn carry_out(&mut self, host: Option<&str>, order: Order) -> Reply {
+        let host = self.stack.host(host).map_err(|refusal| refusal.reason)?;
+        let (outcome, changes) = order.carry_out(&host);
+        self.journal.append(changes).map_err(|error| {
+            format!("the change is in force, but a restart would lose it: {error:#}")
+        })?;
+        Ok(json!(outcome))
     }
 }
 

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
+use fastsock_stack::acl::Scope;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::control::{self, Order, PAGE};
+use crate::tables::WhichAcl;
 use crate::{output, table};
 
 const ROUTES: [&str; 5] = ["host", "prefix", "via", "ports", "weights"];
-const RULES: [&str; 9] = [
+const RULES: [&str; 12] = [
     "host",
     "rule",
     "action",
@@ -21,10 +23,36 @@ const RULES: [&str; 9] = [
     "destination",
     "destination_ports",
     "hits",
+    "flags",
+    "port",
+    "direction",
 ];
 
 pub fn routes(hosts: &[String], json: bool, keep: impl Fn(&Value) -> bool) -> Result<()> {
-    list(Printer::new(&ROUTES, json), hosts, routes_after, keep)
+    list(Printer::new(&ROUTES, json), hosts.iter().flat_map(|host| pages(host, routes_after)), keep)
+}
+
+/// Those of the first host, which is the one that `route load` takes by default.
+pub fn loadable_routes(hosts: &[String]) -> Result<()> {
+    print_lines(pages(first_host(hosts), routes_after))
+}
+
+fn first_host(hosts: &[String]) -> &str {
+    if hosts.len() > 1 {
+        output::tell(&format!("fastsock: this is host {} alone: --host names another", hosts[0]));
+    }
+    &hosts[0]
+}
+
+fn print_lines(pages: impl Iterator<Item = Result<Vec<Value>>>) -> Result<()> {
+    for page in pages {
+        let page = page?;
+        let lines = page.iter().filter_map(|row| row["line"].as_str());
+        if !output::print_part(&lines.flat_map(|line| [line, "\n"]).collect::<String>())? {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// How many routes each host has of each length.
@@ -52,9 +80,49 @@ fn routes_after(last: &Value) -> Order {
     Order::ListRoutes { after: last["prefix"].as_str().map(String::from) }
 }
 
-pub fn rules(hosts: &[String], json: bool) -> Result<()> {
-    let after = |last: &Value| Order::ListAcl { skip: last["rule"].as_u64().unwrap_or(0) as usize };
-    list(Printer::new(&RULES, json), hosts, after, |_| true)
+/// Those of all the ACLs that `which` does not rule out.
+pub fn rules(hosts: &[String], which: &WhichAcl, json: bool) -> Result<()> {
+    let is_meant = |scope: &Scope| {
+        (which.port.is_none() || which.port == scope.port)
+            && which.direction.is_none_or(|direction| direction == scope.direction)
+    };
+    let mut acls = Vec::new();
+    for host in hosts {
+        acls.extend(scopes(host)?.into_iter().filter(is_meant).map(|scope| (host, scope)));
+    }
+    let pages = acls.iter().flat_map(|(host, scope)| rule_pages(host, scope));
+    list(Printer::new(&RULES, json), pages, |_| true)
+}
+
+/// Those of the first host, which is the one that `acl load` takes by default.
+pub fn loadable_rules(hosts: &[String], scope: &Scope) -> Result<()> {
+    let host = first_host(hosts);
+    let scopes = scopes(host)?;
+    if !scopes.contains(scope) {
+        bail!("host {host} has no ACL for {scope}: `fastsock show acl` lists those that it has");
+    }
+    for other in scopes.iter().filter(|other| *other != scope) {
+        output::tell(&format!("fastsock: the host also has an ACL for {other}"));
+    }
+    print_lines(rule_pages(host, scope))
+}
+
+fn scopes(host: &str) -> Result<Vec<Scope>> {
+    control::order(Some(host), Order::ListAcls)?.or_else(|refusal| bail!(refusal.reason))
+}
+
+fn rule_pages(host: &str, scope: &Scope) -> impl Iterator<Item = Result<Vec<Value>>> {
+    let after = |last: &Value| Order::ListRules {
+        scope: scope.clone(),
+        skip: last["rule"].as_u64().unwrap_or(0) as usize,
+    };
+    pages(host, after).map(|page| {
+        let mut rows = page?;
+        for row in &mut rows {
+            (row["port"], row["direction"]) = (json!(scope.port), json!(scope.direction));
+        }
+        Ok(rows)
+    })
 }
 
 /// A row for each host that has a route.
@@ -69,11 +137,10 @@ pub fn route_table(rows: &[Value]) -> String {
 
 fn list(
     mut printer: Printer,
-    hosts: &[String],
-    after: impl Fn(&Value) -> Order,
+    pages: impl Iterator<Item = Result<Vec<Value>>>,
     keep: impl Fn(&Value) -> bool,
 ) -> Result<()> {
-    for page in hosts.iter().flat_map(|host| pages(host, &after)) {
+    for page in pages {
         let page = page?;
         let is_full = page.len() >= PAGE;
         printer.rows.extend(page.into_iter().filter(&keep));

@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::control::{self, Client, Request, Topic};
+use crate::tables::WhichAcl;
 use crate::{output, table};
 
 #[derive(Args)]
@@ -55,12 +56,22 @@ enum Subject {
     Runtime(Detail),
     /// Every route
     #[command(alias = "routes")]
-    Route,
+    Route {
+        /// Print one host's routes as `route load` reads them, without those of its own subnets
+        #[arg(long, conflicts_with = "json")]
+        loadable: bool,
+    },
     /// Neighbours' Ethernet addresses
     #[command(alias = "neighbors")]
     Neighbor,
-    /// The rules of the access control list, with their hits
-    Acl,
+    /// The rules of the access control lists, with their hits
+    Acl {
+        #[command(flatten)]
+        which: WhichAcl,
+        /// Print one list as `acl load` reads it
+        #[arg(long, conflicts_with = "json")]
+        loadable: bool,
+    },
     /// IPv4's routes or neighbours
     #[command(subcommand, alias = "ip4")]
     Ip(OfFamily),
@@ -157,8 +168,15 @@ pub fn show(show: &Show) -> Result<()> {
         }
         Subject::Apps => show.print(rows(Topic::Apps)?, text::apps),
         Subject::Neighbor => show.print(rows(Topic::Neighbor)?, text::neighbors),
-        Subject::Route => listing::routes(&show.hosts()?, show.json, |_| true),
-        Subject::Acl => listing::rules(&show.hosts()?, show.json),
+        Subject::Route { loadable: true } => listing::loadable_routes(&show.hosts()?),
+        Subject::Route { .. } => listing::routes(&show.hosts()?, show.json, |_| true),
+        Subject::Acl { which, loadable: true } => {
+            listing::loadable_rules(&show.hosts()?, &which.scope())
+        }
+        Subject::Acl { which, .. } => {
+            ports_named(rows(Topic::Interface)?, which.port.as_slice(), &[])?;
+            listing::rules(&show.hosts()?, which, show.json)
+        }
         Subject::Ip(what) => show.of_family(what, false),
         Subject::Ip6(what) => show.of_family(what, true),
     }

@@ -49,6 +49,10 @@ impl Stand {
             specs.iter().all(|(_, spec)| spec.vlan.is_none() && spec.tap.is_none()),
             "the generator's ports take no `vlan` or `tap`: leave those out, or replay a tagged pcap"
         );
+        ensure!(
+            ours.iter().all(|host| host.acls.is_empty() && host.more_routes.is_empty()),
+            "the generator's ports take no [[acl]], route file or route that drops: leave those out"
+        );
         let (cpus, router_cpus) = choose_cpus(common, &whole, !routers.is_empty(), specs.len())?;
         let queues = cpus.len().div_ceil(specs.len());
         ensure!(

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::batch::Batch;
-use super::rule::{Area, FIELDS, Tuple};
+use super::rule::{ADDRESS_FIELDS, Area, FIELDS, Tuple, UNKNOWN_PROTOCOL};
 use crate::runs::{BATCH, Ipv4Map, Ipv6Map, Run};
 
 pub const CAPACITY: usize = 1024;
@@ -34,8 +34,14 @@ impl Block {
     pub fn new(areas: &[Area], everything: &Area, direct: bool) -> Self {
         let mut rows = RowSet::default();
         let fields = std::array::from_fn(|field| {
-            let most = everything.most[field];
-            Field::new(&sweep(areas, field, most, &mut rows), most, direct)
+            let mut most = everything.most[field];
+            let mut runs = sweep(areas, field, most, &mut rows);
+            if field >= ADDRESS_FIELDS {
+                let value = rows.number(unknown_row(areas, field, most));
+                most += 1;
+                runs.push(Run { start: most, value });
+            }
+            Field::new(&runs, most, direct)
         });
         let summary =
             |row: &Row| row.iter().rfold(0, |bits, word| bits << 1 | u16::from(*word != 0));
@@ -111,7 +117,7 @@ impl Field {
     fn new(runs: &[Run<u128>], most: u128, direct: bool) -> Self {
         const IPV4: u128 = u32::MAX as u128;
         match most {
-            ..IPV4 if direct || most <= u8::MAX.into() => {
+            ..IPV4 if direct || most <= UNKNOWN_PROTOCOL.into() => {
                 let ends = runs[1..].iter().map(|next| next.start).chain([most + 1]);
                 let mut table = Vec::with_capacity(most as usize + 1);
                 runs.iter().zip(ends).for_each(|(run, end)| table.resize(end as _, run.value as _));
@@ -162,6 +168,16 @@ fn sweep(areas: &[Area], field: usize, most: u128, rows: &mut RowSet) -> Vec<Run
         Run { start: edges[0].0, value: rows.number(row) }
     });
     runs.collect()
+}
+
+/// The areas that hold a later fragment, which does not show this field.
+fn unknown_row(areas: &[Area], field: usize, most: u128) -> Row {
+    let mut row = Row::default();
+    for (index, area) in areas.iter().enumerate() {
+        let is_any = (area.least[field], area.most[field]) == (0, most);
+        row[index / 64] |= u64::from(is_any || area.holds_unknown) << (index % 64);
+    }
+    row
 }
 
 /// Keeps equal rows once.

@@ -53,21 +53,49 @@ impl Classifier {
     }
 
     /// Calls `hit` with the index in the batch and the rule of each packet that matches one.
+    /// `confirm` is asked the same first, for conditions outside the 5-tuple.
     #[inline(always)]
-    pub fn classify(&self, batch: &Batch, mut hit: impl FnMut(usize, u32)) {
-        self.top.match_all(batch, |index, mut matches| {
-            let rule = match &self.below {
-                Below::Rules(rules) => matches.next().map(|area| rules[area]),
-                Below::Groups(groups) => search(groups, matches, &batch.tuple(index)),
-            };
-            rule.inspect(|rule| hit(index, *rule));
+    pub fn classify(
+        &self,
+        batch: &Batch,
+        confirm: impl Fn(usize, u32) -> bool,
+        mut hit: impl FnMut(usize, u32),
+    ) {
+        self.top.match_all(batch, |index, matches| {
+            let confirm = |rule: &u32| confirm(index, *rule);
+            self.descend(matches, || batch.tuple(index), confirm).inspect(|rule| hit(index, *rule));
         });
+    }
+
+    /// For a tuple that is not TCP's, so that no rule has more to confirm.
+    pub fn first_match(&self, tuple: &Tuple) -> Option<u32> {
+        self.descend(self.top.matches(tuple), || *tuple, |_| true)
+    }
+
+    /// From the top block's areas that hold a tuple to its first rule.
+    #[inline(always)]
+    fn descend(
+        &self,
+        matches: Matches,
+        tuple: impl FnOnce() -> Tuple,
+        confirm: impl Fn(&u32) -> bool,
+    ) -> Option<u32> {
+        match &self.below {
+            Below::Rules(rules) => matches.map(|area| rules[area]).find(confirm),
+            Below::Groups(groups) => search(groups, matches, &tuple(), confirm),
+        }
     }
 }
 
 #[inline(never)]
-fn search(groups: &[Group], outlines: Matches, tuple: &Tuple) -> Option<u32> {
-    let first_in = |group: &Group| group.block.matches(tuple).next().map(|area| group.rules[area]);
+fn search(
+    groups: &[Group],
+    outlines: Matches,
+    tuple: &Tuple,
+    confirm: impl Fn(&u32) -> bool,
+) -> Option<u32> {
+    let first_in =
+        |group: &Group| group.block.matches(tuple).map(|area| group.rules[area]).find(&confirm);
     outlines.filter_map(|outline| first_in(&groups[outline])).min()
 }
 

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! permit|deny [PROTOCOL] [from [PREFIX] [port PORTS]] [to [PREFIX] [port PORTS]]
+//!     [established | flags VALUE/MASK]
+//! permit|deny ethertype NUMBER|llc
 //! @PREFIX PREFIX FIRST : LAST FIRST : LAST PROTOCOL/MASK [FLAGS/MASK] [permit|deny]
 //! ```
 
@@ -9,18 +11,24 @@ use std::iter::Peekable;
 use std::ops::RangeInclusive;
 use std::str::SplitWhitespace;
 
-use super::rule::{Action, End, PROTOCOLS, Rule};
+use super::ethernet::{self, LEAST_ETHERTYPE, LLC};
+use super::rule::{Action, End, Flags, PROTOCOLS, Rule};
 use crate::lines::{self, expected};
-use crate::net::transit::protocol_has_ports;
+use crate::net::ip;
 
+const LONGEST_RULE: usize = 4096;
 const PORTS: &str = "a port from 0 to 65535, or a rising range such as 1024-65535";
 
 type Words<'t> = Peekable<SplitWhitespace<'t>>;
 
-pub fn rule(line: &str) -> Result<Rule, String> {
+/// Counts in `unknown_masks` a ClassBench rule that denies whatever its flags say.
+pub fn rule(line: &str, unknown_masks: &mut usize) -> Result<Rule, String> {
+    if line.len() > LONGEST_RULE {
+        return Err(format!("a rule may have {LONGEST_RULE} bytes: put each on a line of its own"));
+    }
     let line = line.to_ascii_lowercase();
     let rule = match line.strip_prefix('@') {
-        Some(rest) => classbench(&mut rest.split_whitespace().peekable())?,
+        Some(rest) => classbench(&mut rest.split_whitespace().peekable(), unknown_masks)?,
         None => plain(&mut line.split_whitespace().peekable())?,
     };
     match (rule.source.prefix, rule.destination.prefix) {
@@ -34,17 +42,54 @@ pub fn rule(line: &str) -> Result<Rule, String> {
 fn plain(words: &mut Words) -> Result<Rule, String> {
     let word = words.next();
     let action = word.and_then(action).ok_or_else(|| expected("`permit` or `deny`", word))?;
+    if words.next_if_eq(&"ethertype").is_some() {
+        return Ok(Rule { action, ethertype: Some(ethertype(words)?), ..Rule::deny_all() });
+    }
     let protocol = words.next_if(|word| !["from", "to"].contains(word));
     let protocol = protocol.filter(|word| *word != "any").map(named_protocol).transpose()?;
     let (source, destination) = (plain_end(words, "from")?, plain_end(words, "to")?);
+    let flags = plain_flags(words)?;
     if let Some(word) = words.next() {
-        return Err(expected("`from`, then `to`, then the end of the line", Some(word)));
+        let rest = "`from`, then `to`, then `established` or `flags`, then the end of the line";
+        return Err(expected(rest, Some(word)));
     }
-    let has_ports = source.ports.is_some() || destination.ports.is_some();
-    if has_ports && protocol.is_some_and(|protocol| !protocol_has_ports(protocol)) {
+    let rule = Rule { action, protocol, source, destination, flags, ethertype: None };
+    if rule.has_impossible_ports() {
         return Err("that protocol has no ports: leave them out".into());
     }
-    Ok(Rule { action, protocol, source, destination })
+    if flags.is_some() && protocol != Some(ip::TCP) {
+        return Err("only TCP has flags: put `tcp` after the action".into());
+    }
+    Ok(rule)
+}
+
+fn plain_flags(words: &mut Words) -> Result<Option<Flags>, String> {
+    if words.next_if_eq(&"flags").is_none() {
+        return Ok(words.next_if_eq(&"established").map(|_| Flags::Established));
+    }
+    let word = words.next();
+    match word.and_then(masked) {
+        Some((value, mask @ 0..=0xff)) if value & !mask == 0 => {
+            Ok(masked_flags(value as u8, mask as u8))
+        }
+        _ => Err(expected("TCP's flags within their mask, such as 0x02/0x12 for SYN", word)),
+    }
+}
+
+fn ethertype(words: &mut Words) -> Result<u16, String> {
+    let word = words.next();
+    // Other tools read an EtherType without `0x` as hexadecimal too, so none is guessed at.
+    let ethertype = match (word, word.filter(|it| it.starts_with("0x")).and_then(number)) {
+        (Some("llc"), _) => LLC,
+        (_, Some(ethertype)) if ethernet::is_read_through(ethertype) => {
+            return Err(
+                "IP packets, tagged or not, take the other rules: write one of those".into()
+            );
+        }
+        (_, Some(ethertype @ LEAST_ETHERTYPE..)) => ethertype,
+        _ => return Err(expected("an EtherType from 0x0600 to 0xffff, or `llc`", word)),
+    };
+    words.next().map_or(Ok(ethertype), |word| Err(expected("the end of the line", Some(word))))
 }
 
 fn plain_end(words: &mut Words, keyword: &str) -> Result<End, String> {
@@ -64,7 +109,7 @@ fn plain_end(words: &mut Words, keyword: &str) -> Result<End, String> {
 }
 
 /// ClassBench's rules have no action. As in DPDK's l3fwd, they deny.
-fn classbench(words: &mut Words) -> Result<Rule, String> {
+fn classbench(words: &mut Words, unknown_masks: &mut usize) -> Result<Rule, String> {
     let mut prefix = || {
         // Its generator leaves host bits set.
         let word = words.next();
@@ -79,12 +124,29 @@ fn classbench(words: &mut Words) -> Result<Rule, String> {
         Some((protocol @ 0..=0xff, 0xff)) => Some(protocol as u8),
         _ => return Err(expected("a protocol such as 0x06/0xFF, or 0x00/0x00 for any", word)),
     };
-    words.next_if(|flags| masked(flags).is_some());
+    let flags = words.next_if(|flags| masked(flags).is_some()).and_then(masked);
     let action = words.next_if(|word| action(word).is_some()).and_then(action);
-    match words.next() {
-        None => Ok(Rule { action: action.unwrap_or(Action::Deny), protocol, source, destination }),
-        word => Err(expected("`permit`, `deny` or the end of the line", word)),
+    let action = action.unwrap_or(Action::Deny);
+    if let Some(word) = words.next() {
+        return Err(expected("`permit`, `deny` or the end of the line", Some(word)));
     }
+    // The format leaves the flags' meaning open. Its seed files have TCP's in the high byte.
+    let (value, mask) = flags.unwrap_or_default();
+    let flags = match mask.to_be_bytes() {
+        [0, 0] => None,
+        [mask, 0] if protocol == Some(ip::TCP) => masked_flags(value.to_be_bytes()[0], mask),
+        _ if action == Action::Deny => {
+            *unknown_masks += 1;
+            None
+        }
+        _ => {
+            let known = "only TCP's flags in the high byte are known, as in 0x1000/0x1000 for ACK";
+            return Err(format!(
+                "the mask {mask:#06x} cannot be tested: {known}. Write that, or none"
+            ));
+        }
+    };
+    Ok(Rule { action, protocol, source, destination, flags, ethertype: None })
 }
 
 /// `FIRST : LAST`, with or without the spaces.
@@ -109,11 +171,19 @@ fn ports(first: &str, last: &str) -> Option<Option<RangeInclusive<u16>>> {
 }
 
 fn masked(word: &str) -> Option<(u16, u16)> {
-    let number = |text: &str| match text.strip_prefix("0x") {
-        Some(hex) => u16::from_str_radix(hex, 16).ok(),
-        None => text.parse().ok(),
-    };
     word.split_once('/').and_then(|(value, mask)| number(value).zip(number(mask)))
+}
+
+fn number(word: &str) -> Option<u16> {
+    match word.strip_prefix("0x") {
+        Some(hex) => u16::from_str_radix(hex, 16).ok(),
+        None => word.parse().ok(),
+    }
+}
+
+/// `None` if the mask tests nothing.
+fn masked_flags(value: u8, mask: u8) -> Option<Flags> {
+    (mask != 0).then_some(Flags::Masked { value: value & mask, mask })
 }
 
 fn action(word: &str) -> Option<Action> {

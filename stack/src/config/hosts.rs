@@ -1,10 +1,8 @@
-//! The `[[port]]`, `[[route]]` and `[[neighbor]]` tables, checked against each other.
+//! The `[[port]]` tables, checked against each other.
 
-use std::net::IpAddr;
+use std::collections::HashSet;
 
-use crate::host_config::{NeighborConfig, RouteConfig};
 use crate::lcore::{Descriptors, HostSpec, Link, PortSpec};
-use crate::routing::MOST_GATEWAYS;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field, Section};
@@ -25,7 +23,7 @@ const PORT_KEYS: [&str; 13] = [
     "rx_descriptors",
     "tx_descriptors",
 ];
-const DEFAULT_HOST: &str = "default";
+pub const DEFAULT_HOST: &str = "default";
 const DEFAULT_MTU: u16 = 1500;
 /// DPDK's `RTE_MAX_ETHPORTS`.
 const MOST_PORTS: usize = 32;
@@ -41,12 +39,6 @@ pub fn read(root: &Section) -> Checked<Vec<HostSpec>> {
         .iter()
         .filter_map(|port| port.get("cable"))
         .try_for_each(|end| hosts.check_cable(&end))?;
-    for route in root.each("route", &["host", "to", "via"])? {
-        add_route(hosts.named_by(&route)?, &route)?;
-    }
-    for neighbor in root.each("neighbor", &["host", "address", "mac"])? {
-        add_neighbor(hosts.named_by(&neighbor)?, &neighbor)?;
-    }
     Ok(hosts.0)
 }
 
@@ -140,16 +132,6 @@ impl Hosts {
         }
     }
 
-    /// By default the host of ports that name none, or else the first.
-    fn named_by(&mut self, section: &Section) -> Checked<&mut HostSpec> {
-        let names: Vec<_> = self.0.iter().map(|host| format!("{:?}", host.name)).collect();
-        let allowed = format!("a host that has a port: {}", names.join(", "));
-        let named =
-            section.optional("host", |host| host.text(&allowed, |name| self.position(name)))?;
-        let index = named.or(self.position(DEFAULT_HOST)).unwrap_or(0);
-        Ok(&mut self.0[index])
-    }
-
     fn position(&self, name: &str) -> Option<usize> {
         self.0.iter().position(|host| host.name == name)
     }
@@ -210,64 +192,15 @@ fn descriptors(section: &Section) -> Checked<Descriptors> {
 
 fn addresses(host: &HostSpec, field: &Field) -> Checked<Vec<IpNet>> {
     const ALLOWED: &str = "a list of addresses, such as [\"198.18.0.1/24\"]";
-    let mut nets: Vec<IpNet> = Vec::new();
+    let mut taken: HashSet<_> =
+        host.ports.iter().flat_map(|port| &port.addresses).map(IpNet::addr).collect();
+    let mut nets = Vec::new();
     for item in field.list(ALLOWED)? {
         let net = values::port_address(&item)?;
-        if subnets(host).chain(&nets).any(|other| other.addr() == net.addr()) {
+        if !taken.insert(net.addr()) {
             return Err(item.mistake(format!("repeats {}: give it to a host once", net.addr())));
         }
         nets.push(net);
     }
     if nets.is_empty() { Err(field.must_be(ALLOWED)) } else { Ok(nets) }
-}
-
-fn add_route(host: &mut HostSpec, section: &Section) -> Checked<()> {
-    let to_field = section.require("to", "\"198.19.0.0/16\"")?;
-    let via_field = section.require("via", "\"198.18.0.2\"")?;
-    let to = values::prefix(&to_field)?;
-    if host.routes.iter().any(|route| route.to == to) {
-        let remedy = "give each prefix one route, with a list for `via` to share its flows";
-        return Err(to_field.mistake(format!("repeats {to}: {remedy}")));
-    }
-    let hops = via_field.one_or_more();
-    if !(1..=MOST_GATEWAYS).contains(&hops.len()) {
-        return Err(via_field.must_be(&format!("an address, or a list of 1 to {MOST_GATEWAYS}")));
-    }
-    for hop in hops {
-        let via = on_link(host, &hop)?;
-        if to.addr().is_ipv4() != via.is_ipv4() {
-            return Err(hop.must_be("of the same IP version as `to`"));
-        }
-        host.routes.push(RouteConfig { to, via });
-    }
-    Ok(())
-}
-
-fn add_neighbor(host: &mut HostSpec, section: &Section) -> Checked<()> {
-    let field = section.require("address", "\"198.18.0.2\"")?;
-    let address = on_link(host, &field)?;
-    let mac = values::mac(&section.require("mac", "\"02:00:00:00:00:02\"")?)?;
-    if host.neighbors.iter().any(|neighbor| neighbor.address == address) {
-        return Err(field.mistake(format!("repeats {address}: give each neighbour once")));
-    }
-    host.neighbors.push(NeighborConfig { address, mac });
-    Ok(())
-}
-
-/// Another machine's address, that `host` reaches without a router.
-fn on_link(host: &HostSpec, field: &Field) -> Checked<IpAddr> {
-    let address = values::address(field)?;
-    let link_local = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-    let reachable = link_local || subnets(host).any(|net| net.contains(&address));
-    let is_broadcast = |net: &IpNet| values::has_edges(net) && net.broadcast() == address;
-    if reachable && !subnets(host).any(|net| net.addr() == address || is_broadcast(net)) {
-        return Ok(address);
-    }
-    let nets: Vec<_> = subnets(host).map(|net| net.trunc().to_string()).collect();
-    let (name, nets) = (&host.name, nets.join(", "));
-    Err(field.must_be(&format!("another machine on a subnet of host {name:?}: {nets}")))
-}
-
-fn subnets(host: &HostSpec) -> impl Iterator<Item = &IpNet> {
-    host.ports.iter().flat_map(|port| &port.addresses)
 }

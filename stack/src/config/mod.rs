@@ -5,6 +5,7 @@ mod devices;
 mod hosts;
 mod limits;
 mod reader;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -16,6 +17,7 @@ use std::path::Path;
 use crate::host_config::{TcpConfig, TcpEngine};
 use crate::lcore::StackConfig;
 use crate::limits::Limits;
+use crate::lines;
 use fastsock_session::shared::MAX_LCORES;
 use toml::de::DeTable;
 
@@ -24,7 +26,9 @@ pub use values::{address_named, mac_named, port_address_named};
 
 /// The keys that go before the first table.
 const TOP_KEYS: [&str; 6] = ["lcores", "buffers", "idle", "drain", "group", "metrics"];
-const TABLES: [&str; 6] = ["tcp", "limits", "port", "route", "neighbor", "cable"];
+const TABLES: [&str; 7] = ["tcp", "limits", "port", "route", "neighbor", "acl", "cable"];
+/// In bytes. It holds about half a million routes.
+const LONGEST_CONFIG: u64 = 32 << 20;
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
@@ -56,21 +60,22 @@ pub fn lcores_named(list: &str) -> std::result::Result<Lcores, String> {
 }
 
 pub fn load(path: &Path) -> Result<Config> {
-    let name = path.display().to_string();
-    let unreadable =
-        |error: Error| Error::new(error.kind(), format!("cannot read {name}: {error}"));
-    let bytes = std::fs::read(path).map_err(unreadable)?;
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    parse(&name, &text.ok_or_else(|| invalid(format!("{name} is not UTF-8: save it as that")))?)
+    let remedy = "move its routes to a file that a [[route]] names as `file`";
+    let text = lines::read_file(path, LONGEST_CONFIG, remedy)?;
+    parse_in(path.parent().unwrap_or(Path::new("")), &path.display().to_string(), &text)
 }
 
 fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidData, message)
 }
 
-/// `name` is for error messages.
+/// `name` is for error messages. The files that it names are relative to the working folder.
 pub fn parse(name: &str, text: &str) -> Result<Config> {
-    read(text).map_err(|Mistake { offset, message }| {
+    parse_in(Path::new(""), name, text)
+}
+
+fn parse_in(folder: &Path, name: &str, text: &str) -> Result<Config> {
+    read(folder, text).map_err(|Mistake { offset, message }| {
         let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let line = text.lines().nth(index).unwrap_or_default().trim();
         let quote: String =
@@ -79,13 +84,14 @@ pub fn parse(name: &str, text: &str) -> Result<Config> {
     })
 }
 
-fn read(text: &str) -> Checked<Config> {
+fn read(folder: &Path, text: &str) -> Checked<Config> {
     let document = DeTable::parse(text).map_err(|error| Mistake {
         offset: error.span().map_or(0, |span| span.start),
         message: format!("this is not TOML: {}", error.message()),
     })?;
     let root = Section::root(document.get_ref(), &TOP_KEYS, &TABLES)?;
-    let hosts = hosts::read(&root)?;
+    let mut hosts = hosts::read(&root)?;
+    tables::read(&root, folder, &mut hosts)?;
     let mut stack = StackConfig {
         cpus: root.optional("lcores", values::lcores)?.unwrap_or_default(),
         buffers: root.optional("buffers", |field| values::count(field, 1024..=1 << 24))?,

@@ -1,4 +1,5 @@
 use crate::lcore::{IdleMode, Link};
+use crate::routing::RouteTable;
 use proptest::prelude::*;
 
 use super::*;
@@ -108,9 +109,88 @@ fn the_manuals_examples_are_accepted() {
     );
     let examples: Vec<_> = manual.split("```toml").skip(1).collect();
     assert!(!examples.is_empty());
+    let files =
+        [("router.acl", "deny"), ("outside.acl", "deny"), ("router.routes", ""), ("blocked", "")];
     for example in examples {
-        parse("the manual", example.split("```").next().unwrap()).unwrap();
+        beside(&files, example.split("```").next().unwrap()).unwrap();
     }
+}
+
+/// Loads a config from a folder that has these files too. An error leaves the folder out.
+fn beside(files: &[(&str, &str)], text: &str) -> std::result::Result<Config, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files.iter().chain([&("f", text)]) {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let prefix = format!("{}/", folder.path().display());
+    load(&folder.path().join("f")).map_err(|error| error.to_string().replace(&prefix, ""))
+}
+
+#[test]
+fn routes_and_acls_are_read_from_files_beside_the_config() {
+    let files = [
+        ("first", "198.19.0.0/16 drop\n198.19.1.0/24\n198.19.2.0/24\n198.19.3.0/24 198.18.0.3"),
+        ("second", "\u{feff}198.19.2.0/24\r\n"),
+        ("rules", "deny udp"),
+    ];
+    let tables = "[[route]]\nto = '198.19.3.0/24'\nvia = 'drop'\n\
+                  [[route]]\nfile = 'first'\nvia = ['198.18.0.4', 'fd00:18::4']\n\
+                  [[route]]\nfile = 'second'\nvia = 'prohibit'\n\
+                  [[acl]]\nfile = 'rules'\n[[acl]]\nfile = 'rules'\nport = 'eth0'\ndirection = 'out'";
+    let stack = beside(&files, &format!("{FULL}{tables}")).unwrap().stack;
+    let host = &stack.hosts[0];
+    let mut table = RouteTable::new(&stack.host_config(host));
+    host.more_routes.add_to(&mut table).unwrap();
+    let hops =
+        [0, 1, 2, 3].map(|third| table.get([198, 19, third, 1].into()).unwrap().via.concat());
+    assert_eq!(hops, ["198.18.0.2", "198.18.0.4", "prohibit", "blackhole"]);
+    let acls: Vec<_> = host.acls.iter().map(|(scope, acl)| format!("{scope}: {acl}")).collect();
+    assert_eq!(
+        acls,
+        ["direction in on all ports: deny udp\n", "direction out on eth0: deny udp\n"]
+    );
+}
+
+#[test]
+fn a_mistake_in_a_file_gets_the_lines_of_both() {
+    let files = [("bad", "deny\nallow"), ("bare", "\n198.19.1.0/24"), ("rules", "deny")];
+    for (tables, expected) in [
+        ("acl]]\nfile = 'bad'", "f:23: `acl.file` was not loaded: bad: line 2: expected `permit`"),
+        ("acl]]\nfile = 'absent'", "f:23: `acl.file` was not loaded: cannot read absent"),
+        ("acl]]\nport = 'eth0'", "f:22: `acl.file` is missing"),
+        ("acl]]\nfile = 'rules'\nport = 'eth1'", "f:24: `acl.port` must be a port of host"),
+        ("acl]]\nfile = 'rules'\ndirection = 'both'", "f:24: `acl.direction` must be \"in\" or"),
+        ("acl]]\nfile = 'rules'\n[[acl]]\nfile = 'rules'", "f:25: `acl.file` is a second ACL"),
+        ("route]]\nfile = 'bare'", "bare: line 2: 198.19.1.0/24 has no next hop"),
+        ("route]]\nfile = 'bare'\nto = '::/0'", "f:23: `route.file` cannot go with `to`"),
+        ("route]]\nto = '198.18.0.0/24'\nvia = 'drop'", "f:23: `route.to` cannot be dropped"),
+        ("route]]\nto = '198.19.0.0/16'\nvia = 'drop'", "f:23: `route.to` repeats"),
+    ] {
+        let error = beside(&files, &format!("{FULL}[[{tables}")).unwrap_err();
+        assert!(error.contains(expected), "{error}\nis not\n{expected}");
+    }
+}
+
+/// Each route has a neighbour and a subnet of its own. Checking each against all the others would
+/// take billions of steps.
+#[test]
+fn a_long_config_is_read_up_to_the_limit_on_next_hops() {
+    let config = |count: u32| {
+        let each = |line: fn(String) -> String| -> String {
+            (0..count).map(|n| line(format!("fd00:18:{:x}:{:x}", n >> 16, n & 0xffff))).collect()
+        };
+        let addresses = each(|net| format!("'{net}::1/112',"));
+        let routes = each(|net| format!("{{to='{net}::/64',via='{net}::2'}},"));
+        let neighbors = each(|net| format!("{{address='{net}::2',mac='02:00:00:00:00:02'}},"));
+        let port = format!("[[port]]\ndevice='net_null0'\naddresses=[{addresses}]");
+        parse("f", &format!("route=[{routes}]\nneighbor=[{neighbors}]\n{port}"))
+    };
+    let host = &config(60_000).unwrap().stack.hosts[0];
+    assert_eq!(
+        [host.routes.len(), host.neighbors.len(), host.ports[0].addresses.len()],
+        [60_000; 3]
+    );
+    assert!(config(65_536).unwrap_err().to_string().contains("different next hops, and 65535 fit"));
 }
 
 #[test]

@@ -151,7 +151,7 @@ pub fn port_address_named(text: &str) -> Named<IpNet> {
 }
 
 /// Whether it has a network and a broadcast address. RFC 3021: a /31 has neither.
-pub fn has_edges(net: &IpNet) -> bool {
+fn has_edges(net: &IpNet) -> bool {
     matches!(net, IpNet::V4(net) if net.prefix_len() < 31)
 }
 

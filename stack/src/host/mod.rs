@@ -9,7 +9,7 @@ use std::sync::Arc;
 use fastsock_session::{Errno, Options, Protocol, TcpInfo};
 
 use self::input::Transports;
-use crate::acl::Filter;
+use crate::acl::Filters;
 use crate::bindings::Bindings;
 use crate::handoff::Handoff;
 use crate::host_config::HostConfig;
@@ -30,7 +30,8 @@ use crate::wire::Wire;
 /// See [`crate::wire`] for how a loop drives it.
 pub struct Host {
     net: Net,
-    filter: Option<Filter>,
+    /// For the frames that come in.
+    filters: Filters,
     forwarder: Forwarder,
     transports: Transports,
     tls: Tls,
@@ -78,7 +79,15 @@ impl From<HostCopy> for Host {
         let mut net = Net::new(&config, lcore);
         net.lessons = (lcores > 1).then(Vec::new);
         let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured, budget.clone()));
-        Self { filter: None, forwarder, net, transports, tls, budget, looped: Vec::new() }
+        Self {
+            filters: Filters::default(),
+            forwarder,
+            net,
+            transports,
+            tls,
+            budget,
+            looped: Vec::new(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The part of a host that needs no sockets: its ACL, its forwarding, its addresses and its
+//! The part of a host that needs no sockets: its ACLs, its forwarding, its addresses and its
 //! neighbours.
 
 use std::net::IpAddr;
@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use super::Host;
 use crate::acl::Filter;
+use crate::counters::Counter;
 use crate::host_config::Mac;
 use crate::net::forward::Forwarder;
 use crate::net::{Io, Lesson};
@@ -29,8 +30,10 @@ impl Host {
         wire: &mut W,
     ) {
         let net = &mut self.net;
-        if let Some(filter) = &mut self.filter {
-            filter.apply(burst, &net.routes, &mut net.counters);
+        for filter in self.filters.of_port(port) {
+            let drops = filter.apply(burst, 0, |to| net.routes.is_local(to));
+            net.counters.add(Counter::AclDenied, drops.denied);
+            net.counters.add(Counter::AclUnreadable, drops.unreadable);
         }
         if net.ports[usize::from(port)].forwarding {
             self.forwarder.forward(&mut Io { now, net, wire }, port, burst, own);
@@ -79,14 +82,14 @@ impl Host {
         self.net.neighbors.forget(neighbor)
     }
 
-    /// Returns the old one, likewise.
-    pub fn set_filter(&mut self, filter: Option<Filter>) -> Option<Filter> {
-        std::mem::replace(&mut self.filter, filter)
+    /// For the frames that come in by `port`, or by any. Returns the old one, likewise.
+    pub fn set_filter(&mut self, port: Option<u16>, filter: Option<Filter>) -> Option<Filter> {
+        self.filters.set(port, filter)
     }
 
-    /// For each rule of the ACL.
-    pub fn hits(&self) -> &[u64] {
-        self.filter.as_ref().map_or(&[], Filter::hits)
+    /// For each rule of that filter.
+    pub fn hits(&self, port: Option<u16>) -> &[u64] {
+        self.filters.hits(port)
     }
 
     /// For each port, how many of the packets that came in by it were passed on.

@@ -1,13 +1,16 @@
 //! What a stack is made from. The values are already checked.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastsock_dpdk::{Descriptors, Device, Impairments, UnstartedPort};
 use ipnet::IpNet;
 
+use crate::acl::{Acl, Scope};
 use crate::host_config::{HostConfig, Mac, NeighborConfig, PortConfig, RouteConfig, TcpConfig};
 use crate::limits::Limits;
+use crate::routing::RouteSet;
 
 #[derive(Clone, Debug, Default)]
 pub struct StackConfig {
@@ -38,7 +41,10 @@ pub struct HostSpec {
     pub name: String,
     pub ports: Vec<PortSpec>,
     pub routes: Vec<RouteConfig>,
+    /// Those from files, and those that drop.
+    pub more_routes: RouteSet,
     pub neighbors: Vec<NeighborConfig>,
+    pub acls: BTreeMap<Scope, Arc<Acl>>,
 }
 
 #[derive(Clone, Debug)]

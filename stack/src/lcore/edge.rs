@@ -1,13 +1,17 @@
-//! What lies between a port's queues and its host: a VLAN tag, being switched off, and captures.
+//! What lies between a port's queues and its host: a VLAN tag, being switched off, the ACLs for
+//! what leaves, and captures.
 
 use fastsock_dpdk::Mbuf;
 
 use super::sniffer::Sniffer;
+use crate::acl::Filters;
 
 #[derive(Default)]
 pub struct Edge {
     vlan: Option<u16>,
     pub is_down: bool,
+    /// Here they meet all that leaves: the host's own frames, forwarded ones and the kernel's.
+    pub filters: Filters,
     pub sniffers: Vec<Sniffer>,
     pub drops: EdgeDrops,
 }
@@ -16,6 +20,8 @@ pub struct Edge {
 pub struct EdgeDrops {
     pub port_down: u64,
     pub rx_other_vlan: u64,
+    pub tx_acl_denied: u64,
+    pub tx_acl_unreadable: u64,
     pub tx_no_room_for_tag: u64,
 }
 
@@ -27,7 +33,7 @@ impl Edge {
     /// If so, frames need not be shown to it.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.vlan.is_none() && !self.is_down && self.sniffers.is_empty()
+        self.vlan.is_none() && !self.is_down && self.sniffers.is_empty() && self.filters.is_empty()
     }
 
     /// Leaves the frames that the host should have, without their tags.
@@ -47,6 +53,11 @@ impl Edge {
     pub fn let_out(&mut self, frames: &mut Vec<Mbuf>, first: usize) {
         if self.is_down {
             return self.drop_all(frames);
+        }
+        for filter in self.filters.all() {
+            let drops = filter.apply(frames, first, |_| true);
+            self.drops.tx_acl_denied += drops.denied as u64;
+            self.drops.tx_acl_unreadable += drops.unreadable as u64;
         }
         if let Some(vlan) = self.vlan {
             let refused = frames.extract_if(first.., |frame| !frame.tag(vlan));

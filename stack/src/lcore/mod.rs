@@ -75,6 +75,17 @@ impl Stack {
         apps_socket: &Path,
         group: Option<u32>,
     ) -> Result<Self, StartError> {
+        Self::start_held(opener, config, apps_socket, group).inspect(Self::release)
+    }
+
+    /// The stack has the config's tables, and they can be changed, but it serves no frame or
+    /// program until [`Self::release`].
+    pub fn start_held(
+        opener: &mut Opener,
+        config: &StackConfig,
+        apps_socket: &Path,
+        group: Option<u32>,
+    ) -> Result<Self, StartError> {
         let (eal, crew) = (opener.eal, crew::crew(config.lcore_count())?);
         let wires = setup::open_wires(opener, config, &crew)?;
         let configs = setup::host_configs(config, &wires[0])?;
@@ -98,8 +109,16 @@ impl Stack {
             let parts = Parts { index, crew: crew.clone(), hosts, wires, apps, idler };
             stack.lcores.push(LcoreThread::start(eal, cpu, parts)?);
         }
+        for spec in &config.hosts {
+            let installed = stack.host(Some(&spec.name)).and_then(|host| host.install(spec));
+            installed.map_err(|refusal| std::io::Error::other(refusal.reason))?;
+        }
         stack.drain_limit = Some(config.drain);
         Ok(stack)
+    }
+
+    pub fn release(&self) {
+        self.ask_all(Lcore::release);
     }
 
     /// The CPU that the first lcore is pinned to.

@@ -225,7 +225,7 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
 }
 
 /// The device's own counts are for all its queues, so only one lcore tells them.
-fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 13] {
+fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 15] {
     let device = if with_device { port.device.drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
@@ -239,6 +239,8 @@ fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 13] {
         ("tx_device_error", device.tx_errors),
         ("tx_offload_refused", of_queues(Queue::refused)),
         ("tx_no_buffer", port.counters.tx_no_buffer),
+        ("tx_acl_denied", port.edge.drops.tx_acl_denied),
+        ("tx_acl_unreadable", port.edge.drops.tx_acl_unreadable),
         ("tx_no_room_for_tag", port.edge.drops.tx_no_room_for_tag),
         ("tx_queue_full", port.counters.tx_queue_full),
         ("tx_stalled", port.counters.tx_stalled),

@@ -1,5 +1,6 @@
 //! Changing a running host's addresses, neighbours and links.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -18,15 +19,33 @@ impl HostControl<'_> {
         Ok(())
     }
 
+    /// Whether it has not been set down. Its link may be down all the same.
+    pub fn is_set_up(&self, port: &str) -> Result<bool, Refusal> {
+        let (host, port) = (self.host, usize::from(self.port_named(port)?));
+        Ok(!self.stack.ask_all(move |lcore| lcore.wires[host].ports[port].edge.is_down)[0])
+    }
+
+    pub fn addresses(&self, port: &str) -> Result<Vec<IpNet>, Refusal> {
+        let port = usize::from(self.port_named(port)?);
+        Ok(self.tables.ports.lock()[port].addresses.clone())
+    }
+
+    /// Replaces all of a port's addresses in one step.
+    pub fn set_addresses(&self, port: &str, addresses: Vec<IpNet>) -> Result<(), Refusal> {
+        self.change_addresses(port, |ports, port| {
+            addresses.iter().try_for_each(|address| check_mtu(&ports[port], address))?;
+            ports[port].addresses = addresses;
+            Ok(())
+        })
+    }
+
     pub fn add_address(&self, port: &str, address: IpNet) -> Result<(), Refusal> {
         self.change_addresses(port, |ports, port| {
             let mut all = ports.iter().flat_map(|port| &port.addresses);
             if let Some(own) = all.find(|own| own.addr() == address.addr()) {
                 return Err(format!("the host has {own} already: delete that first"));
             }
-            if address.addr().is_ipv6() && ports[port].mtu < PortConfig::LEAST_IPV6_MTU {
-                return Err("IPv6 needs an `mtu` of 1280 or more: change the config".into());
-            }
+            check_mtu(&ports[port], &address)?;
             ports[port].addresses.push(address);
             Ok(())
         })
@@ -44,6 +63,11 @@ impl HostControl<'_> {
             addresses.retain(|own| address.is_some_and(|address| address != *own));
             Ok(())
         })
+    }
+
+    pub fn static_neighbor(&self, port: &str, address: IpAddr) -> Result<Option<Mac>, Refusal> {
+        let port = self.port_named(port)?;
+        Ok(self.tables.static_neighbors.lock().get(&(port, address)).copied())
     }
 
     /// Makes a neighbour static, or with `None` forgets it.
@@ -73,7 +97,14 @@ impl HostControl<'_> {
             None if !done.contains(&true) => {
                 format!("{port} has no neighbour {address}: `fastsock show neighbor` lists them")
             }
-            _ => return Ok(()),
+            Some(mac) => {
+                self.tables.static_neighbors.lock().insert((index, address), mac);
+                return Ok(());
+            }
+            None => {
+                self.tables.static_neighbors.lock().remove(&(index, address));
+                return Ok(());
+            }
         };
         Err(reason.into())
     }
@@ -104,8 +135,8 @@ impl HostControl<'_> {
         let old = std::mem::replace(&mut *ports, changed).swap_remove(index).addresses;
 
         let (fib, new) = (routes.fib(), ports[index].addresses.clone());
-        let added: Vec<_> = new.iter().copied().filter(|net| !old.contains(net)).collect();
-        let (announced, addresses) = (added.clone(), new.clone());
+        let (added, removed) = (without(&new, &old), without(&old, &new));
+        let (announced, addresses) = (added.clone(), new);
         let taps = self.stack.ask_all(move |lcore| {
             let (now, wire) = (lcore.now(), &mut lcore.wires[host]);
             wire.ports[index].spec.addresses.clone_from(&addresses);
@@ -120,8 +151,7 @@ impl HostControl<'_> {
 
         let Some((Some(name), _)) = taps.first() else { return Ok(()) };
         let followed = KernelTap::named(name).and_then(|tap| {
-            let mut removed = old.iter().filter(|net| !new.contains(net));
-            removed.try_for_each(|net| tap.remove_address(*net))?;
+            removed.iter().try_for_each(|net| tap.remove_address(*net))?;
             added.iter().try_for_each(|net| tap.add_address(*net))
         });
         followed.map_err(|error| {
@@ -131,4 +161,16 @@ impl HostControl<'_> {
             .into()
         })
     }
+}
+
+fn check_mtu(port: &PortConfig, address: &IpNet) -> Result<(), String> {
+    if address.addr().is_ipv6() && port.mtu < PortConfig::LEAST_IPV6_MTU {
+        return Err("IPv6 needs an `mtu` of 1280 or more: change the config".into());
+    }
+    Ok(())
+}
+
+fn without(addresses: &[IpNet], others: &[IpNet]) -> Vec<IpNet> {
+    let others: HashSet<_> = others.iter().collect();
+    addresses.iter().copied().filter(|address| !others.contains(address)).collect()
 }

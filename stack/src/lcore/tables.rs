@@ -1,19 +1,22 @@
-//! Changing a running host's routes and ACL. The caller's thread builds the new table and frees
+//! Changing a running host's routes and ACLs. The caller's thread builds the new table and frees
 //! the old one; an lcore only exchanges a pointer between two turns.
 
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
-use super::Stack;
 use super::turn::Lcore;
-use crate::acl::{Acl, Filter, RuleReport};
+use super::{HostSpec, Stack};
+use crate::acl::{Acl, Direction, Filter, RuleReport, Scope};
+use crate::addresses::Addresses;
 use crate::apps::{Bulletin, HostView};
-use crate::host_config::{HostConfig, PortConfig};
+use crate::host_config::{HostConfig, Mac, NeighborConfig, PortConfig};
 use crate::lines::{Refusal, quote};
-use crate::routing::{Changed, RouteReport, RouteTable};
+use crate::routing::{Changed, Observer, RouteReport, RouteTable};
 
 /// The control side of one host.
 pub(super) struct Tables {
@@ -22,7 +25,9 @@ pub(super) struct Tables {
     /// Locked before `routes`.
     pub ports: Mutex<Vec<PortConfig>>,
     pub routes: Mutex<RouteTable>,
-    acl: Mutex<Option<Arc<Acl>>>,
+    /// By port and address.
+    pub static_neighbors: Mutex<HashMap<(u16, IpAddr), Mac>>,
+    acls: Mutex<BTreeMap<Scope, Arc<Acl>>>,
 }
 
 impl Tables {
@@ -31,8 +36,17 @@ impl Tables {
         let announced = Bulletin::default();
         announced.post(routes.prefixes());
         announced.post_ports(&config.ports);
-        let (ports, routes, acl) = (config.ports.clone().into(), routes.into(), None.into());
-        Self { name: name.to_owned(), announced, ports, routes, acl }
+        let addresses = Addresses::new(&config.ports);
+        let on_port =
+            |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
+        Self {
+            name: name.to_owned(),
+            announced,
+            ports: config.ports.clone().into(),
+            routes: routes.into(),
+            static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
+            acls: Mutex::default(),
+        }
     }
 
     pub fn view(&self) -> HostView {
@@ -60,14 +74,45 @@ impl Stack {
 }
 
 impl HostControl<'_> {
+    pub fn name(&self) -> &str {
+        &self.tables.name
+    }
+
+    /// Puts in force what a host is not made with.
+    pub(super) fn install(&self, spec: &HostSpec) -> Result<(), Refusal> {
+        if !spec.more_routes.is_empty() {
+            self.change_routes(|table| Ok(spec.more_routes.add_to(table)?))?;
+        }
+        spec.acls.iter().try_for_each(|(scope, acl)| self.set_acl(scope, Some(acl.clone())))
+    }
+
     /// Adds or replaces every route in `text`, or none. `via` is the way for lines that name none.
-    pub fn add_routes(&self, text: &str, via: &str) -> Result<Changed, Refusal> {
-        self.change_routes(|table| table.add(text, via))
+    pub fn add_routes(
+        &self,
+        text: &str,
+        via: &str,
+        observer: Option<Observer>,
+    ) -> Result<Changed, Refusal> {
+        self.change_routes(|table| table.add_observed(text, via, observer))
+    }
+
+    /// Whether [`Self::add_routes`] would read `text`.
+    pub fn check_routes(&self, text: &str) -> Result<(), Refusal> {
+        self.tables.routes.lock().check(text)
     }
 
     /// Withdraws every route in `text`, or none.
-    pub fn withdraw_routes(&self, text: &str) -> Result<Changed, Refusal> {
-        self.change_routes(|table| table.withdraw(text))
+    pub fn withdraw_routes(
+        &self,
+        text: &str,
+        observer: Option<Observer>,
+    ) -> Result<Changed, Refusal> {
+        self.change_routes(|table| table.withdraw_observed(text, observer))
+    }
+
+    /// See [`RouteTable::way_to`].
+    pub fn way_to(&self, prefix: IpNet) -> String {
+        self.tables.routes.lock().way_to(prefix)
     }
 
     pub fn route_to(&self, address: IpAddr) -> Option<RouteReport> {
@@ -80,30 +125,73 @@ impl HostControl<'_> {
     }
 
     /// Hit counts start again from zero.
-    pub fn set_acl(&self, acl: Option<Acl>) {
-        let (mut current, host) = (self.tables.acl.lock(), self.host);
-        *current = acl.map(Arc::new);
+    pub fn set_acl(&self, scope: &Scope, acl: Option<Arc<Acl>>) -> Result<(), Refusal> {
+        let (port, ports) = self.ports_of(scope)?;
+        let (mut acls, host, direction) = (self.tables.acls.lock(), self.host, scope.direction);
         self.stack.ask_each(|| {
-            let filter = current.clone().map(Filter::new);
-            move |lcore: &mut Lcore| lcore.hosts[host].set_filter(filter)
+            let new = || acl.clone().map(Filter::new);
+            let filters: Vec<_> = match direction {
+                Direction::In => vec![(0, new())],
+                Direction::Out => ports.clone().map(|index| (index, new())).collect(),
+            };
+            move |lcore: &mut Lcore| {
+                let old = filters.into_iter().map(|(index, filter)| match direction {
+                    Direction::In => lcore.hosts[host].set_filter(port, filter),
+                    Direction::Out => lcore.wires[host].ports[index].edge.filters.set(port, filter),
+                });
+                old.collect::<Vec<_>>()
+            }
         });
+        match acl {
+            Some(acl) => acls.insert(scope.clone(), acl),
+            None => acls.remove(scope),
+        };
+        Ok(())
+    }
+
+    /// Those that have an ACL.
+    pub fn acl_scopes(&self) -> Vec<Scope> {
+        self.tables.acls.lock().keys().cloned().collect()
+    }
+
+    pub fn acl(&self, scope: &Scope) -> Option<Arc<Acl>> {
+        self.tables.acls.lock().get(scope).cloned()
     }
 
     /// Up to `count` rules, after the first `skip`.
-    pub fn acl(&self, skip: usize, count: usize) -> Vec<RuleReport> {
-        let (current, host) = (self.tables.acl.lock(), self.host);
-        let Some(acl) = &*current else { return Vec::new() };
+    pub fn rules(
+        &self,
+        scope: &Scope,
+        skip: usize,
+        count: usize,
+    ) -> Result<Vec<RuleReport>, Refusal> {
+        let (port, ports) = self.ports_of(scope)?;
+        let (acls, host, direction) = (self.tables.acls.lock(), self.host, scope.direction);
+        let Some(acl) = acls.get(scope) else { return Ok(Vec::new()) };
         let end = skip.saturating_add(count).min(acl.rule_count());
         let start = skip.min(end);
-        let hits = self.stack.ask_all(move |lcore| lcore.hosts[host].hits()[start..end].to_vec());
-        let total = |index: usize| hits.iter().map(|hits| hits[index - start]).sum();
-        (start..end).map(|index| acl.report(index, total(index))).collect()
+        let hits = self.stack.ask_all(move |lcore| match direction {
+            Direction::In => vec![lcore.hosts[host].hits(port)[start..end].to_vec()],
+            Direction::Out => {
+                let ports = lcore.wires[host].ports[ports].iter();
+                ports.map(|it| it.edge.filters.hits(port)[start..end].to_vec()).collect()
+            }
+        });
+        let total = |index: usize| hits.iter().flatten().map(|hits| hits[index - start]).sum();
+        Ok((start..end).map(|index| acl.report(index, total(index))).collect())
     }
 
-    fn change_routes(
+    /// The port that a scope names, and all that it covers.
+    fn ports_of(&self, scope: &Scope) -> Result<(Option<u16>, Range<usize>), String> {
+        let port = scope.port.as_deref().map(|name| self.port_named(name)).transpose()?;
+        let all = 0..self.tables.ports.lock().len();
+        Ok((port, port.map(usize::from).map_or(all, |port| port..port + 1)))
+    }
+
+    fn change_routes<T>(
         &self,
-        change: impl FnOnce(&mut RouteTable) -> Result<Changed, Refusal>,
-    ) -> Result<Changed, Refusal> {
+        change: impl FnOnce(&mut RouteTable) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let (mut table, host) = (self.tables.routes.lock(), self.host);
         let changed = change(&mut table)?;
         let fib = table.fib();

@@ -40,6 +40,8 @@ pub struct Lcore {
     own: Vec<Mbuf>,
     origin: std::time::Instant,
     running: bool,
+    /// Until its tables are complete it runs only jobs, and leaves frames and programs waiting.
+    is_held: bool,
 }
 
 /// What an lcore is made from.
@@ -69,13 +71,22 @@ impl Lcore {
             own: Vec::with_capacity(OWN_BURST + BATCH),
             origin: std::time::Instant::now(),
             running: true,
+            is_held: true,
         }
     }
 
     pub(super) fn run(mut self) {
+        while self.is_held && self.running {
+            let Ok(job) = self.jobs.recv() else { return };
+            job(&mut self);
+        }
         while self.running {
             self.step(&mut (), None);
         }
+    }
+
+    pub(super) fn release(&mut self) {
+        self.is_held = false;
     }
 
     pub(super) fn stop(&mut self) {

@@ -8,6 +8,9 @@ use super::ip::{self, IPV4_HEADER, IPV6_HEADER};
 const AUTHENTICATION: u8 = 51;
 const DCCP: u8 = 33;
 const UDP_LITE: u8 = 136;
+/// The IPv6 extension headers that a [`Transit`] steps over.
+pub const EXTENSIONS: [u8; 5] =
+    [ip::HOP_BY_HOP, ip::ROUTING, ip::FRAGMENT, AUTHENTICATION, ip::DESTINATION_OPTIONS];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Transit<'a> {
@@ -50,6 +53,12 @@ impl<'a> Transit<'a> {
 
     #[inline]
     pub fn parse_v6(packet: &'a [u8]) -> Option<Self> {
+        Self::walk_v6(packet, |_| ())
+    }
+
+    /// Tells `visit` the number of each extension header that it steps over.
+    #[inline]
+    pub fn walk_v6(packet: &'a [u8], mut visit: impl FnMut(u8)) -> Option<Self> {
         let (header, rest) = packet.split_first_chunk::<IPV6_HEADER>()?;
         let address = |at: usize| header[at..].first_chunk::<16>().map(|it| Ipv6Addr::from(*it));
         let length = usize::from(u16::from_be_bytes([header[4], header[5]]));
@@ -67,6 +76,7 @@ impl<'a> Transit<'a> {
             let (extension, rest) = bytes.split_at_checked(length)?;
             let is_later = protocol == ip::FRAGMENT && [extension[2], extension[3] & !7] != [0, 0];
             is_fragment |= protocol == ip::FRAGMENT;
+            visit(protocol);
             (protocol, transport) = (extension[0], (!is_later).then_some(rest));
         }
         let (source, destination) = (address(8)?.into(), address(24)?.into());

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::Target;
+use super::{MOST_GATEWAYS, Target};
 use crate::lines::{self, expected, quote};
 
 /// `ip route` attributes with one value that says nothing about where packets go.
@@ -34,10 +34,10 @@ const IGNORED_PAIRS: [&str; 24] = [
     "reordering",
     "fastopen_no_cookie",
 ];
-const IGNORED_FLAGS: [&str; 10] = [
+/// Linux still sends by a `linkdown` hop, unless it is `dead` too.
+const IGNORED_FLAGS: [&str; 9] = [
     "onlink",
     "linkdown",
-    "dead",
     "pervasive",
     "notify",
     "offload",
@@ -68,6 +68,8 @@ pub struct Way<'t> {
     pub metric: u32,
     /// It belongs to the machine that printed it: to its own addresses, or to another table.
     pub is_foreign: bool,
+    /// `dead` came before any hop, and so is said of them all.
+    is_dead: bool,
     /// `ip route` prints a preference only for IPv6.
     has_preference: bool,
     /// And it names the family of a gateway only where it is not the route's.
@@ -79,6 +81,7 @@ pub struct Hop<'t> {
     pub gateway: Option<IpAddr>,
     pub device: Option<&'t str>,
     pub weight: Option<u16>,
+    is_dead: bool,
 }
 
 pub fn words(line: &str) -> impl Iterator<Item = &str> {
@@ -128,6 +131,10 @@ impl<'t> Way<'t> {
             let lacks_value = || expected(&format!("a value for `{word}`"), None);
             match word {
                 "nexthop" => self.hops.push(Hop::default()),
+                "dead" => match self.hops.last_mut() {
+                    Some(hop) => hop.is_dead = true,
+                    None => self.is_dead = true,
+                },
                 "dev" => {
                     let name = words.next().ok_or_else(|| expected("a port's name", None))?;
                     self.set_device(name)?;
@@ -161,8 +168,18 @@ impl<'t> Way<'t> {
                 _ if IGNORED_FLAGS.contains(&word) => {}
                 _ => self.add_hop(Some(word), ports)?,
             }
+            if self.hops.len() > MOST_GATEWAYS {
+                return Err(format!("a route may have {MOST_GATEWAYS} next hops: name fewer"));
+            }
         }
         Ok(())
+    }
+
+    /// Takes out the hops that Linux does not send by. Returns how many, or 1 for a dead route
+    /// that names none.
+    pub fn remove_dead_hops(&mut self) -> usize {
+        let dead = self.hops.extract_if(.., |hop| hop.is_dead || self.is_dead).count();
+        dead.max(self.is_dead.into())
     }
 
     /// An address with an optional `%port`, a port's name, or a kind that drops.
@@ -201,7 +218,7 @@ impl<'t> Way<'t> {
     }
 }
 
-fn kind(word: &str) -> Option<Target> {
+pub(super) fn kind(word: &str) -> Option<Target> {
     match word {
         "blackhole" | "drop" => Some(Target::Blackhole),
         "unreachable" => Some(Target::Unreachable),

@@ -10,11 +10,12 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use super::targets::Targets;
 use super::{Fib, Gateway, Target, TargetId};
 use crate::addresses::{Addresses, is_link_local};
-use crate::host_config::{HostConfig, PortConfig};
+use crate::host_config::{HostConfig, PortConfig, RouteConfig};
 use crate::runs::{Ipv4Map, Ipv6Map, Run, flatten};
 
 const MOST_IPV4: usize = 4_000_000;
 const MOST_IPV6: usize = 1_000_000;
+pub(super) const MOST_ROUTES: usize = MOST_IPV4 + MOST_IPV6;
 /// A change of more IPv4 routes than this builds their map afresh.
 const MOST_PATCHES: usize = 64;
 
@@ -34,15 +35,8 @@ impl RouteTable {
         let addresses = Addresses::new(&config.ports);
         let own = own_routes(&config.ports);
         let fixed: HashSet<_> = own.keys().copied().collect();
-        let mut gateways: BTreeMap<IpNet, Vec<Gateway>> = BTreeMap::new();
-        for route in &config.routes {
-            if let Some(port) = addresses.port_towards(route.via) {
-                let gateway = Gateway { address: route.via, port, weight: 1 };
-                gateways.entry(route.to.trunc()).or_default().push(gateway);
-            }
-        }
-        let configured = gateways.into_iter().filter(|(to, _)| !fixed.contains(to));
-        let configured = configured.map(|(to, gateways)| (to, Target::via(gateways)));
+        let configured =
+            by_prefix(&config.routes, &addresses).filter(|(to, _)| !fixed.contains(to));
 
         let mut targets = Targets::new();
         let all = configured.chain(own).map(|(to, target)| (to, targets.acquire(&target)));
@@ -131,7 +125,7 @@ impl RouteTable {
         Ok(())
     }
 
-    fn check_room(&self, changes: &[(IpNet, Target)]) -> Result<(), String> {
+    pub(super) fn check_room(&self, changes: &[(IpNet, Target)]) -> Result<(), String> {
         let mut counts = [self.ipv4_count, self.routes.0.len() - self.ipv4_count];
         let mut new_targets = HashSet::new();
         for (prefix, target) in changes.iter().filter(|(_, target)| *target != Target::Nowhere) {
@@ -219,6 +213,21 @@ fn as_ipv4(prefix: &IpNet) -> Option<Ipv4Net> {
         IpNet::V4(prefix) => Some(*prefix),
         IpNet::V6(_) => None,
     }
+}
+
+/// Each prefix with all its gateways.
+pub(super) fn by_prefix(
+    routes: &[RouteConfig],
+    addresses: &Addresses,
+) -> impl Iterator<Item = (IpNet, Target)> + use<> {
+    let mut gateways: BTreeMap<IpNet, Vec<Gateway>> = BTreeMap::new();
+    for route in routes {
+        if let Some(port) = addresses.port_towards(route.via) {
+            let gateway = Gateway { address: route.via, port, weight: 1 };
+            gateways.entry(route.to.trunc()).or_default().push(gateway);
+        }
+    }
+    gateways.into_iter().map(|(to, gateways)| (to, Target::via(gateways)))
 }
 
 /// Of two ports on one subnet, the first has its route.

@@ -34,6 +34,7 @@ const DROPS: [(&str, &str); 17] = [
     ("neighbor_queue_full", "a neighbour does not answer"),
     ("no_route", "packets have no route"),
     ("acl_denied", "an ACL drops packets"),
+    ("tx_acl_denied", "an ACL drops packets"),
     ("tcp_bad_checksum", "segments arrive damaged"),
     ("tcp_too_many_holes", "the receiver cannot keep all that comes out of order"),
     ("tcp_accept_queue_full", "the server's backlog overflows"),

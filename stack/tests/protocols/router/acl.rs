@@ -1,6 +1,6 @@
 //! ACLs: their verdicts against a linear scan, and their text.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use fastrand::Rng;
@@ -11,10 +11,22 @@ use smoltcp::wire::IpProtocol;
 use super::{Router, ip, patched, udp};
 use crate::harness::peer::ip_frame;
 
-fn router(rules: &str) -> Router {
+pub fn filter(rules: &str) -> Filter {
+    Filter::new(Acl::parse(rules).unwrap().into())
+}
+
+pub fn router(rules: &str) -> Router {
     let mut router = Router::new("default via 198.18.1.2\ndefault via fd00:18:1::2");
-    router.host.set_filter(Some(Filter::new(Acl::parse(rules).unwrap().into())));
+    router.host.set_filter(None, Some(filter(rules)));
     router
+}
+
+pub fn tcp(from: &str, to: &str, flags: u8) -> Vec<u8> {
+    let [from, to] = [from, to].map(|end| end.parse::<SocketAddr>().unwrap());
+    let mut header = [from, to].map(|end| end.port().to_be_bytes()).concat();
+    header.resize(20, 0);
+    header[13] = flags;
+    ip_frame(from.ip(), to.ip(), IpProtocol::Tcp, &header)
 }
 
 struct Packet {
@@ -22,6 +34,8 @@ struct Packet {
     /// ICMP has none, though its first bytes look like them.
     ports: [u16; 2],
     protocol: u8,
+    /// A fragment other than the first, which shows no ports.
+    is_later: bool,
 }
 
 /// `None` is anything.
@@ -41,12 +55,15 @@ impl Packet {
             (false, bits) => Ipv4Addr::from(0x20 << 24 | (bits >> 99) as u32).into(),
         });
         let mut port = || random.choice([0, 80, u16::MAX, random.clone().u16(..)]).unwrap();
-        Self { addresses, ports: [port(), port()], protocol: random.choice([1, 6, 17]).unwrap() }
+        let ports = [port(), port()];
+        let is_later = !is_ipv6 && random.u8(..8) == 0;
+        Self { addresses, ports, protocol: random.choice([1, 6, 17]).unwrap(), is_later }
     }
 
     fn frame(&self) -> Vec<u8> {
         let ([source, destination], ports) = (self.addresses, self.ports.map(u16::to_be_bytes));
-        ip_frame(source, destination, IpProtocol::from(self.protocol), &ports.concat())
+        let frame = ip_frame(source, destination, IpProtocol::from(self.protocol), &ports.concat());
+        if self.is_later { patched(frame, 6, &[0, 9]) } else { frame }
     }
 }
 
@@ -69,7 +86,9 @@ impl Rule {
 
     fn matches(&self, packet: &Packet) -> bool {
         let end = |end: usize| {
-            let has_port = |ports: &RangeInclusive<u16>| ports.contains(&packet.ports[end]);
+            let has_port = |ports: &RangeInclusive<u16>| {
+                if packet.is_later { self.permits } else { ports.contains(&packet.ports[end]) }
+            };
             self.prefixes[end].is_none_or(|prefix| prefix.contains(&packet.addresses[end]))
                 && self.ports[end].as_ref().is_none_or(|it| packet.protocol != 1 && has_port(it))
         };
@@ -100,7 +119,9 @@ fn verdicts_and_hits_agree_with_a_linear_scan() {
         // Later rules are wider, as in real lists, or the first few would take every packet.
         let narrowness = |index: usize| if index < size * 9 / 10 { 200 } else { 3 };
         let rules = seeds.iter().enumerate().map(|(n, it)| Rule::around(it, random, narrowness(n)));
-        let rules: Vec<_> = rules.collect();
+        let mut rules: Vec<_> = rules.collect();
+        // A list that only permits would get one rule more.
+        rules[0].permits = false;
         let mut packets = random.choose_multiple(seeds, 500);
         packets.extend((0..500).map(|_| Packet::random(random, spread)));
 
@@ -112,10 +133,14 @@ fn verdicts_and_hits_agree_with_a_linear_scan() {
                 passed.push(packet.frame().split_off(26));
             }
         }
-        let mut router = router(&rules.iter().map(Rule::text).collect::<String>());
+        let mut text: String = rules.iter().map(Rule::text).collect();
+        if seed % 2 == 0 {
+            text = Acl::parse(&text).unwrap().to_string();
+        }
+        let mut router = router(&text);
         let sent = router.pass(&packets.iter().map(Packet::frame).collect::<Vec<_>>());
         assert!(sent.iter().map(|(_, frame)| &frame[26..]).eq(&passed), "seed {seed}");
-        assert!(router.host.hits() == hits, "seed {seed}");
+        assert!(router.host.hits(None) == hits, "seed {seed}");
         assert!(hits.iter().filter(|hits| **hits > 0).count() >= size.min(400) / 4);
     }
 }
@@ -146,12 +171,89 @@ fn no_header_hides_a_port() {
 }
 
 #[test]
-fn the_hosts_own_packets_are_filtered_but_for_neighbour_discovery() {
-    let solicitation = |to| ip_frame(ip("fd00:18::2"), ip(to), IpProtocol::Icmpv6, &[135; 24]);
-    let mut router = router("deny");
-    router.pass(&[udp("198.18.0.1", 46), udp("fd00:18::1", 48), solicitation("fd00:18:9::1")]);
-    router.pass(&[solicitation("fd00:18::1"), solicitation("ff02::1:ff00:1")]);
-    assert_eq!(router.drops(), [("acl_denied", 3), ("icmp_bad_checksum", 2)]);
+fn flags_are_tested_in_either_form() {
+    let [syn, syn_ack, ack, reset] = [0x02, 0x12, 0x10, 0x04];
+    let classbench = "@198.18.0.0/24 198.19.0.0/16 0 : 65535 0 : 65535 0x06/0xFF";
+    // Enough rules for several blocks.
+    let padding = "deny udp to port 1\n".repeat(1100);
+    for (rules, passing) in [
+        (format!("{classbench} 0x1000/0x1000 permit\ndeny tcp"), &[syn_ack, ack][..]),
+        (format!("{padding}{classbench} 0x1000/0x1000 permit\ndeny tcp"), &[syn_ack, ack]),
+        (format!("{classbench} 0x0200/0x1200"), &[syn_ack, ack, reset]),
+        (format!("{classbench} 0x0000/0x0200"), &[syn, syn_ack]),
+        (format!("{classbench} 0x0000/0xffff"), &[]),
+        ("permit tcp to port 80 established\ndeny".into(), &[syn_ack, ack, reset]),
+        ("deny tcp flags 0x10/0x12".into(), &[syn, syn_ack, reset]),
+    ] {
+        let segments =
+            [syn, syn_ack, ack, reset].map(|it| tcp("198.18.0.2:9", "198.19.0.1:80", it));
+        let sent = router(&rules).pass(&segments);
+        assert!(sent.iter().map(|(_, frame)| &frame[47]).eq(passing), "{:?}", rules.lines().last());
+    }
+}
+
+#[test]
+fn a_list_that_only_permits_denies_the_rest() {
+    let frames = ["198.19.0.1", "198.19.0.2", "fd00:18:9::1"].map(|to| udp(to, 60));
+    for (rules, passing, has_implicit_deny, has_idle_permits) in [
+        ("permit to 198.19.0.1", 1, true, false),
+        ("permit to 198.19.0.1\npermit", 3, false, false),
+        ("deny to 198.19.0.1", 2, false, false),
+        ("deny to 198.19.0.1\npermit to 198.19.0.2", 2, false, true),
+    ] {
+        assert_eq!(router(rules).pass(&frames).len(), passing, "{rules}");
+        let loaded = Acl::parse(rules).unwrap().loaded;
+        assert_eq!(
+            (loaded.has_implicit_deny, loaded.has_idle_permits),
+            (has_implicit_deny, has_idle_permits)
+        );
+    }
+}
+
+#[test]
+fn a_packet_must_pass_the_hosts_acl_and_its_own_ports() {
+    let mut router = router("deny to 198.19.0.1");
+    router.host.set_filter(Some(0), Some(filter("permit to 198.19.0.1\ndeny to 198.19.0.2")));
+    router.host.set_filter(Some(2), Some(filter("deny")));
+    let frames = [1, 2, 3].map(|host| udp(&format!("198.19.0.{host}"), 60));
+    assert_eq!(router.pass(&frames).len(), 1);
+    assert_eq!(
+        [None, Some(0), Some(2)].map(|port| router.host.hits(port)),
+        [&[1][..], &[0, 1], &[0]]
+    );
+    router.host.set_filter(None, None);
+    assert_eq!(router.pass(&frames).len(), 2);
+}
+
+#[test]
+fn the_manuals_example_passes_the_replies_to_what_it_permits() {
+    let (_, section) =
+        include_str!("../../../../docs/forwarding.md").split_once("## ACLs").unwrap();
+    let rules = section.split("```text").nth(1).unwrap().split("```").next().unwrap();
+    let (mut router, client) = (router(rules), "198.18.1.2:40000");
+    let mut passes = |frame| router.pass(&[frame]).len() == 1;
+    for server in ["198.19.0.1:443", "198.19.0.2:80"] {
+        assert!(passes(tcp(client, server, 0x02)) && passes(tcp(server, client, 0x12)));
+        assert!(!passes(tcp(server, client, 0x02)));
+    }
+    let datagram = |from, to| patched(tcp(from, to, 0), 9, &[17]);
+    assert!(
+        passes(datagram(client, "198.19.0.53:53")) && passes(datagram("198.19.0.53:53", client))
+    );
+    assert!(!passes(tcp(client, "198.19.0.1:22", 0x02)));
+}
+
+#[test]
+fn a_printed_list_is_the_same_list() {
+    let lines = "permit tcp from 198.18.0.0/24 port 1024-65535 to port 80 established\n\
+                 deny tcp to fd00:18::/64 flags 0x02/0x12\ndeny from port 53\npermit 253\n\
+                 permit ethertype 0x8847\ndeny ethertype llc\n\
+                 @198.18.0.0/24 0.0.0.0/0 0:65535 8:8 0x01/0xff deny\ndeny\n";
+    assert_eq!(Acl::parse(lines).unwrap().to_string(), lines);
+    let classbench =
+        Acl::parse("@198.18.0.9/24 0.0.0.0/0 0 : 65535 80 : 80 0x06/0xFF 0x1000/0x1000 permit");
+    let plain = "permit tcp from 198.18.0.0/24 to 0.0.0.0/0 port 80 flags 0x10/0x10\ndeny\n";
+    assert_eq!(classbench.unwrap().to_string(), plain);
 }
 
 #[test]
@@ -163,7 +265,15 @@ fn a_bad_line_is_named() {
         ("deny 256".into(), "expected `from`, `to` or a protocol"),
         ("deny from".into(), "expected a prefix such as 198.19.0.0/16 at the end"),
         ("deny from 198.19.0.1/16".into(), "198.19.0.1/16 has host bits set"),
-        ("deny to any from any".into(), "expected `from`, then `to`, then the end of the line"),
+        ("deny to any from any".into(), "expected `from`, then `to`, then `established`"),
+        ("permit udp established".into(), "only TCP has flags"),
+        ("deny tcp flags 0x12/0x02".into(), "expected TCP's flags within their mask"),
+        ("permit ethertype 8847".into(), "expected an EtherType"),
+        ("permit ethertype 0x8100".into(), "IP packets, tagged or not, take the other rules"),
+        ("permit ethertype 0x8847 to any".into(), "expected the end of the line"),
+        (format!("{classbench} 0:9 0:9 6/0xff 0x10/0x10 permit"), "the mask 0x0010 cannot be"),
+        (format!("{classbench} 0:9 0:9 17/0xff 0/0x1000 permit"), "the mask 0x1000 cannot be"),
+        ("deny ".repeat(1000), "a rule may have 4096 bytes"),
         ("deny to port 65536".into(), "expected a port from 0 to 65535"),
         ("deny to port 90-80".into(), "expected a port from 0 to 65535"),
         ("deny icmp to port 8".into(), "that protocol has no ports"),
@@ -176,5 +286,5 @@ fn a_bad_line_is_named() {
         assert!(refusal.line == Some(3) && refusal.reason.starts_with(reason), "{refusal:?}");
     }
     assert_eq!(Acl::parse("# nothing").err().unwrap().line, None);
-    assert_eq!(Acl::parse(&"deny\n".repeat(250_001)).err().unwrap().line, Some(250_001));
+    assert_eq!(Acl::parse(&"deny tcp\n".repeat(250_001)).err().unwrap().line, Some(250_001));
 }

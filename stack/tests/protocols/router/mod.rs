@@ -3,6 +3,7 @@
 //! Port `n` has 198.18.n.1/24 and fd00:18:n::1/64, and a static neighbour at `.2`, `.3` and `::2`.
 
 mod acl;
+mod acl_bypass;
 mod forwarding;
 mod routes;
 mod sockets;
@@ -22,6 +23,8 @@ use crate::harness::peer::ip_frame;
 use crate::harness::wire::Chain;
 
 const MTUS: [u16; 3] = [9000, 1500, 1280];
+/// The wire's port for a kernel tap, which gets frames as they came.
+const TAP: u16 = 3;
 
 struct Router {
     host: Host,
@@ -52,6 +55,9 @@ impl Wire for Sent {
 
     fn send(&mut self, port: u16, frame: Chain) {
         let frame = frame.bytes();
+        if port == TAP {
+            return self.0.push((port, frame));
+        }
         assert!(frame.len() <= 14 + usize::from(MTUS[usize::from(port)]));
         assert_eq!(frame[6..12], own_mac(port));
         if frame[12..14] == [8, 0] {

@@ -82,7 +82,7 @@ unreachable fd00:18:7::/48 dev lo metric 1024 pref medium
 fe80::/64 dev enp3s0 proto kernel metric 256 pref medium
 default via fe80::1 dev eth1 proto ra metric 1024 expires 1790sec hoplimit 64 pref medium";
     let mut table = table();
-    assert_eq!(table.add(text, ""), Ok(Changed { routes: 8, skipped: 5 }));
+    assert_eq!(table.add(text, ""), Ok(Changed { routes: 8, skipped: 5, dead: 0 }));
     for (address, expected, ports) in [
         ("172.17.0.9", "0.0.0.0/0 198.18.1.2", "eth1"),
         ("198.19.1.1", "198.19.1.0/24 198.18.1.2,198.18.2.2", "eth1 eth2"),
@@ -99,8 +99,38 @@ default via fe80::1 dev eth1 proto ra metric 1024 expires 1790sec hoplimit 64 pr
         assert_eq!(table.get(ip(address)).unwrap().ports.join(" "), ports);
     }
     assert_eq!(table.get(ip("198.19.1.1")).unwrap().weights, [2, 1]);
-    assert_eq!(table.withdraw(text), Ok(Changed { routes: 8, skipped: 5 }));
+    assert_eq!(table.withdraw(text), Ok(Changed { routes: 8, skipped: 5, dead: 0 }));
     assert!(table.prefixes().eq(self::table().prefixes()));
+}
+
+#[test]
+fn a_dead_next_hop_gets_no_packets() {
+    let text = "198.19.1.0/24 proto static
+\tnexthop via 198.18.2.2 dev a weight 1 dead linkdown
+\tnexthop via 198.18.1.2 dev b weight 1 linkdown
+\tnexthop via 198.19.0.1 dev gone weight 1 dead
+198.19.2.0/24 via 198.18.2.2 dev a metric 100 dead linkdown
+198.19.2.0/24 via 198.18.1.3 dev b metric 200
+198.19.3.0/24 dead linkdown \\\tnexthop via 198.18.2.2 dev a \\\tnexthop via 198.18.2.3 dev a
+198.19.4.0/24 dev eth2 scope link dead";
+    let mut table = table();
+    assert_eq!(table.add(text, "198.18.0.2"), Ok(Changed { routes: 2, skipped: 0, dead: 6 }));
+    let answers = [1, 2, 3, 4].map(|third| answer(&table, ip(&format!("198.19.{third}.1"))));
+    assert_eq!(answers, ["198.19.1.0/24 198.18.1.2", "198.19.2.0/24 198.18.1.3", "none", "none"]);
+    assert_eq!(table.withdraw(text).unwrap().routes, 2);
+}
+
+#[test]
+fn printed_routes_are_the_same_routes() {
+    let text = "default fe80::1%eth2\n0.0.0.0/0 fe80::1%eth1\n198.19.1.0/24 198.18.1.2 weight 7
+198.19.2.0/24 198.18.2.2 weight 3 198.18.1.2 fd00:18::2\n198.19.3.0/24 dev eth2
+198.19.4.0/24 via drop\nunreachable 198.19.5.5\nprohibit fd00:18:9::/48";
+    let (mut first, mut second) = (table(), table());
+    first.add(text, "").unwrap();
+    let routes = first.list(None, usize::MAX);
+    let lines: Vec<_> = routes.iter().filter_map(|route| route.line.as_deref()).collect();
+    assert_eq!(second.add(&lines.join("\n"), ""), Ok(Changed { routes: 8, skipped: 0, dead: 0 }));
+    assert_eq!(second.list(None, usize::MAX), routes);
 }
 
 #[test]
@@ -142,6 +172,7 @@ fn a_bad_line_is_named_and_changes_nothing() {
         ("198.19.1.0/24 198.18.1.2 weight 0", "expected a weight from 1 to 256"),
         ("198.19.1.0/24 tos 0x10 via 198.18.1.2", "expected a next hop"),
         ("blackhole 198.19.1.0/24 198.18.1.2", "a route that drops has no next hop"),
+        (&format!("198.19.1.0/24{}", " 198.18.1.2".repeat(65)), "a route may have 64 next hops"),
         ("198.18.2.0/24 198.18.1.2", "198.18.2.0/24 comes with a port's address"),
     ] {
         let refusal = table.add(&format!("198.19.0.0/16 198.18.2.2\n\n{line}"), "").unwrap_err();

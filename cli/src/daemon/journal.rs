@@ -1,0 +1,294 @@
+//! The file that holds what commands have changed, for the next daemon.
+//!
+//! A line is one change, as fields between tabs: `HOST KIND KEY BEFORE AFTER`. An empty line ends
+//! the changes of a command, so those of one that was cut off by a kill count for nothing.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Write as _};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fastsock_session::runtime_dir::SYSTEM_DIR;
+
+use super::folder::private_file;
+use crate::output::counted;
+
+const FILE: &str = "changes.tsv";
+/// The `StateDirectory` of `fastsock.service`.
+const STATE_DIR: &str = "/var/lib/fastsock";
+/// A file shorter than this is not worth compacting.
+const SLACK: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Acl,
+    Route,
+    Addresses,
+    Neighbor,
+    State,
+}
+
+/// Each with its word in the file, and what one change of it is called.
+const KINDS: [(Kind, &str, &str); 5] = [
+    (Kind::Acl, "acl", "ACL"),
+    (Kind::Route, "route", "route"),
+    (Kind::Addresses, "addresses", "address list"),
+    (Kind::Neighbor, "neighbor", "neighbour"),
+    (Kind::State, "state", "port state"),
+];
+
+/// One setting's value before and after. An empty value is none, and no field has a tab or a
+/// line break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Change<'t> {
+    pub host: &'t str,
+    pub kind: Kind,
+    pub key: &'t str,
+    pub before: &'t str,
+    pub after: &'t str,
+}
+
+/// Changes that are kept together or not at all.
+#[derive(Default)]
+pub struct Batch(String);
+
+pub struct Journal {
+    path: PathBuf,
+    /// Of its whole batches.
+    length: u64,
+    /// It is compacted when it has grown to twice this, so that the work is in proportion.
+    needed: u64,
+}
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        KINDS[self as usize].2
+    }
+}
+
+impl<'t> Change<'t> {
+    fn parse(line: &'t str) -> Option<Self> {
+        let mut fields = line.split('\t');
+        let [host, kind, key, before, after] = std::array::from_fn(|_| fields.next());
+        let kind = KINDS.iter().find(|(_, word, _)| Some(*word) == kind)?.0;
+        let change = Self { host: host?, kind, key: key?, before: before?, after: after? };
+        fields.next().is_none().then_some(change)
+    }
+
+    fn setting(&self) -> (&'t str, Kind, &'t str) {
+        (self.host, self.kind, self.key)
+    }
+}
+
+impl Display for Change<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { host, kind, key, before, after } = *self;
+        write!(formatter, "{host}\t{}\t{key}\t{before}\t{after}", KINDS[kind as usize].1)
+    }
+}
+
+impl Batch {
+    pub fn push(&mut self, change: Change) {
+        if change.before != change.after {
+            _ = writeln!(self.0, "{change}");
+        }
+    }
+}
+
+impl<'t> FromIterator<Change<'t>> for Batch {
+    fn from_iter<I: IntoIterator<Item = Change<'t>>>(changes: I) -> Self {
+        let mut batch = Self::default();
+        changes.into_iter().for_each(|change| batch.push(change));
+        batch
+    }
+}
+
+impl Journal {
+    /// The file of the daemon with that runtime folder. A reboot empties the service's, so its file
+    /// is in its state folder, unless one is left from before the service made that.
+    pub fn path_for(folder: &Path) -> PathBuf {
+        let (own, state) = (folder.join(FILE), Path::new(STATE_DIR));
+        let is_service = folder == Path::new(SYSTEM_DIR) && state.is_dir();
+        if is_service && !own.exists() { state.join(FILE) } else { own }
+    }
+
+    fn of(folder: &Path) -> Self {
+        Self { path: Self::path_for(folder), length: 0, needed: 0 }
+    }
+
+    /// The caller has the folder's lock. Returns the text for [`Self::net_changes`] too.
+    pub fn open(folder: &Path) -> Result<(Self, String)> {
+        let mut journal = Self::of(folder);
+        let text = journal.read()?;
+        (journal.length, journal.needed) = (text.len() as u64, text.len() as u64);
+        Ok((journal, text))
+    }
+
+    /// For each setting that differs now, its first value and its last. Sorted by host and kind.
+    pub fn net_changes<'t>(&self, text: &'t str) -> Result<Vec<Change<'t>>> {
+        let lines = text.lines().filter(|line| !line.is_empty());
+        let mut changes =
+            lines.map(Change::parse).collect::<Option<Vec<_>>>().with_context(|| self.damaged())?;
+        changes.sort_by_key(Change::setting);
+        changes.dedup_by(|later, first| {
+            let is_same = later.setting() == first.setting();
+            first.after = if is_same { later.after } else { first.after };
+            is_same
+        });
+        changes.retain(|change| change.before != change.after);
+        Ok(changes)
+    }
+
+    pub fn append(&mut self, Batch(mut text): Batch) -> Result<()> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        text.push('\n');
+        let write = || -> io::Result<()> {
+            let file = private_file().open(&self.path)?;
+            file.set_len(self.length)?;
+            file.write_all_at(text.as_bytes(), self.length)?;
+            file.sync_data()
+        };
+        write().with_context(|| self.unwritable())?;
+        self.length += text.len() as u64;
+        self.needed = self.needed.max(text.len() as u64);
+        if self.length > 2 * self.needed + SLACK
+            && let Err(error) = self.compact()
+        {
+            tracing::warn!("{error:#}");
+            self.needed = self.length;
+        }
+        Ok(())
+    }
+
+    /// At once, so that a kill leaves the old changes or the new.
+    pub fn replace(&mut self, Batch(mut text): Batch) -> Result<()> {
+        if text.is_empty() {
+            return self.remove();
+        }
+        text.push('\n');
+        let draft = self.path.with_extension("new");
+        let write = || -> io::Result<()> {
+            let file = private_file().truncate(true).open(&draft)?;
+            file.write_all_at(text.as_bytes(), 0)?;
+            file.sync_data()?;
+            fs::rename(&draft, &self.path)
+        };
+        write().inspect_err(|_| _ = fs::remove_file(&draft)).with_context(|| self.unwritable())?;
+        (self.length, self.needed) = (text.len() as u64, text.len() as u64);
+        Ok(())
+    }
+
+    /// Removes a folder's file, even a damaged one. Returns a [`summary`] of what it held.
+    pub fn forget(folder: &Path) -> Result<Vec<String>> {
+        let mut journal = Self::of(folder);
+        let held = journal.read().and_then(|text| Ok(summary(&journal.net_changes(&text)?)));
+        journal.remove()?;
+        Ok(held.unwrap_or_else(|_| {
+            vec![format!("all in {}, which was damaged", journal.path.display())]
+        }))
+    }
+
+    fn compact(&mut self) -> Result<()> {
+        let text = self.read()?;
+        self.replace(self.net_changes(&text)?.into_iter().collect())
+    }
+
+    /// Its whole batches.
+    fn read(&self) -> Result<String> {
+        let mut text = match fs::read_to_string(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read.with_context(|| self.damaged())?,
+        };
+        text.truncate(text.rfind("\n\n").map_or(0, |end| end + 2));
+        Ok(text)
+    }
+
+    fn remove(&mut self) -> Result<()> {
+        match fs::remove_file(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.with_context(|| format!("cannot remove {}", self.path.display()))?,
+        }
+        (self.length, self.needed) = (0, 0);
+        Ok(())
+    }
+
+    fn damaged(&self) -> String {
+        let name = self.path.display();
+        format!("cannot read the last daemon's changes in {name}; `fastsock down` forgets them")
+    }
+
+    fn unwritable(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
+
+/// A line for each host, such as `host a: 1 ACL, 3 routes`.
+pub fn summary(changes: &[Change]) -> Vec<String> {
+    let mut hosts = BTreeMap::<_, BTreeMap<_, usize>>::new();
+    for change in changes {
+        *hosts.entry(change.host).or_default().entry(change.kind).or_default() += 1;
+    }
+    let line = |(host, kinds): (&str, BTreeMap<Kind, usize>)| {
+        let counts: Vec<_> =
+            kinds.iter().map(|(kind, count)| counted(*count, kind.noun())).collect();
+        format!("host {host}: {}", counts.join(", "))
+    };
+    hosts.into_iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route<'t>(key: &'t str, before: &'t str, after: &'t str) -> Change<'t> {
+        Change { host: "a", kind: Kind::Route, key, before, after }
+    }
+
+    fn reopened(folder: &Path) -> Vec<String> {
+        let (journal, text) = Journal::open(folder).unwrap();
+        let changes = journal.net_changes(&text).unwrap();
+        changes.iter().map(|it| format!("{} {}>{}", it.key, it.before, it.after)).collect()
+    }
+
+    #[test]
+    fn a_command_that_is_cut_off_at_any_byte_counts_for_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, path) = (folder.path(), folder.path().join(FILE));
+        let mut journal = Journal::open(folder).unwrap().0;
+        journal.append(Batch::from_iter([route("x", "", "1")])).unwrap();
+        let first = fs::read(&path).unwrap().len();
+        journal.append(Batch::from_iter([route("x", "1", "2"), route("y", "3", "")])).unwrap();
+        assert_eq!(reopened(folder), ["x >2", "y 3>"]);
+
+        let whole = fs::read(&path).unwrap();
+        for end in first..whole.len() {
+            fs::write(&path, &whole[..end]).unwrap();
+            Journal::open(folder)
+                .unwrap()
+                .0
+                .append(Batch::from_iter([route("z", "", "4")]))
+                .unwrap();
+            assert_eq!(reopened(folder), ["x >1", "z >4"], "{end}");
+        }
+    }
+
+    #[test]
+    fn the_file_grows_with_the_settings_and_not_with_the_commands() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = Journal::open(folder.path()).unwrap().0;
+        journal.append(Batch::from_iter([route("kept", "0", "1")])).unwrap();
+        let long = "x".repeat(200_000);
+        for (before, after) in [("", &*long), (&*long, "")].repeat(12) {
+            journal.append(Batch::from_iter([route("flapping", before, after)])).unwrap();
+            assert!(fs::metadata(&journal.path).unwrap().len() < 2 * SLACK);
+        }
+        assert_eq!(reopened(folder.path()), ["kept 0>1"]);
+        assert_eq!(Journal::forget(folder.path()).unwrap(), ["host a: 1 route"]);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}

@@ -1,0 +1,105 @@
+//! What a command can change, and its key and value as the journal has them.
+
+use std::net::IpAddr;
+
+use fastsock_stack::acl::{Acl, Direction, Scope};
+use fastsock_stack::config;
+use fastsock_stack::host_config::mac_text;
+use fastsock_stack::lcore::HostControl;
+use fastsock_stack::lines::Refusal;
+use ipnet::IpNet;
+
+use super::journal::Kind;
+
+/// Between an ACL's rules, none of which has one.
+const RULE_SEPARATOR: &str = ";";
+
+pub enum Setting {
+    Acl(Scope),
+    Route(IpNet),
+    /// All those of a port.
+    Addresses(String),
+    Neighbor(String, IpAddr),
+    State(String),
+}
+
+impl Setting {
+    pub fn key(&self) -> (Kind, String) {
+        match self {
+            Self::Acl(Scope { port: None, direction }) => (Kind::Acl, direction.name().to_owned()),
+            Self::Acl(Scope { port: Some(port), direction }) => {
+                (Kind::Acl, format!("{} {port}", direction.name()))
+            }
+            Self::Route(prefix) => (Kind::Route, prefix.to_string()),
+            Self::Addresses(port) => (Kind::Addresses, port.clone()),
+            Self::Neighbor(port, address) => (Kind::Neighbor, format!("{port} {address}")),
+            Self::State(port) => (Kind::State, port.clone()),
+        }
+    }
+
+    pub fn with_key(kind: Kind, key: &str) -> Result<Self, Refusal> {
+        let (first, second) = key.split_once(' ').map_or((key, None), |(a, b)| (a, Some(b)));
+        let setting = match kind {
+            Kind::Acl => Direction::named(first)
+                .map(|direction| Self::Acl(Scope { port: second.map(str::to_owned), direction })),
+            Kind::Route => key.parse().ok().map(Self::Route),
+            Kind::Addresses => Some(Self::Addresses(key.to_owned())),
+            Kind::Neighbor => second
+                .and_then(|address| address.parse().ok())
+                .map(|address| Self::Neighbor(first.to_owned(), address)),
+            Kind::State => Some(Self::State(key.to_owned())),
+        };
+        setting.ok_or_else(damaged)
+    }
+
+    /// Empty if the host has no such thing.
+    pub fn value(&self, host: &HostControl) -> Result<String, Refusal> {
+        Ok(match self {
+            Self::Acl(scope) => {
+                let lines = host.acl(scope).map(|acl| acl.to_string());
+                lines.unwrap_or_default().replace('\n', RULE_SEPARATOR)
+            }
+            Self::Route(prefix) => host.way_to(*prefix),
+            Self::Addresses(port) => {
+                host.addresses(port)?.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" ")
+            }
+            Self::Neighbor(port, address) => {
+                host.static_neighbor(port, *address)?.map(mac_text).unwrap_or_default()
+            }
+            Self::State(port) => if host.is_set_up(port)? { "up" } else { "down" }.to_owned(),
+        })
+    }
+
+    /// A call for a route makes a new table, so many routes are better given as one text.
+    pub fn set(&self, host: &HostControl, value: &str) -> Result<(), Refusal> {
+        match self {
+            Self::Acl(scope) => host.set_acl(scope, acl_of(value)?.map(Into::into)),
+            Self::Route(prefix) if value.is_empty() => {
+                host.withdraw_routes(&prefix.to_string(), None).map(drop)
+            }
+            Self::Route(prefix) => {
+                host.add_routes(&format!("{prefix} {value}"), "", None).map(drop)
+            }
+            Self::Addresses(port) => {
+                let addresses = value.split_whitespace().map(config::port_address_named);
+                host.set_addresses(
+                    port,
+                    addresses.collect::<Result<_, _>>().map_err(|_| damaged())?,
+                )
+            }
+            Self::Neighbor(port, address) => {
+                let mac = (!value.is_empty()).then(|| config::mac_named(value));
+                host.set_neighbor(port, *address, mac.transpose().map_err(|_| damaged())?)
+            }
+            Self::State(port) => host.set_up(port, value == "up"),
+        }
+    }
+}
+
+fn acl_of(value: &str) -> Result<Option<Acl>, Refusal> {
+    (!value.is_empty()).then(|| Acl::parse(&value.replace(RULE_SEPARATOR, "\n"))).transpose()
+}
+
+fn damaged() -> Refusal {
+    "its line in the file is damaged".to_owned().into()
+}

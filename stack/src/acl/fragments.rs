@@ -1,0 +1,50 @@
+//! Denying the later fragments of a datagram whose first fragment was denied.
+//!
+//! Only the first fragment has ports. A later one that comes early or is forgotten may pass, but
+//! nothing can be reassembled from it. A permitted datagram needs no entry, so no flood harms it.
+
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+
+use foldhash::fast::RandomState;
+
+use crate::net::ip::{Fragment, Packet};
+
+const SLOTS: usize = 256;
+
+/// RFC 791 §3.2 and RFC 8200 §4.5: the addresses, the identification and, in IPv4, the protocol.
+type Key = (IpAddr, IpAddr, u32, Option<u8>);
+
+pub struct DeniedDatagrams {
+    /// Each with the rule that denied it. A newer datagram takes the slot of an older one.
+    slots: Box<[Option<(Key, u32)>; SLOTS]>,
+    hasher: RandomState,
+}
+
+impl DeniedDatagrams {
+    pub fn new() -> Self {
+        Self { slots: Box::new([None; _]), hasher: RandomState::default() }
+    }
+
+    /// `denied_by` is the rule that denies this fragment by itself. Returns the rule that denied
+    /// its datagram's first fragment, if this is a later one.
+    pub fn track(
+        &mut self,
+        packet: &Packet,
+        fragment: Fragment,
+        denied_by: Option<u32>,
+    ) -> Option<u32> {
+        let protocol = packet.source.is_ipv4().then_some(packet.protocol);
+        let key = (packet.source, packet.destination, fragment.id, protocol);
+        let slot = &mut self.slots[self.hasher.hash_one(key) as usize % SLOTS];
+        let known = slot.filter(|(known, _)| *known == key).map(|(_, rule)| rule);
+        let is_first = fragment.offset == 0;
+        match denied_by {
+            Some(rule) if is_first => *slot = Some((key, rule)),
+            // The identification is free for another datagram.
+            _ if known.is_some() && (is_first || !fragment.more) => *slot = None,
+            _ => {}
+        }
+        known.filter(|_| !is_first)
+    }
+}
