@@ -1,5 +1,5 @@
 //! The control socket's protocol, and its client. A connection carries one line of JSON each way,
-//! after which a capture's goes on.
+//! after which a capture's or a stop's goes on.
 
 use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::net::IpAddr;
@@ -11,6 +11,7 @@ use fastsock_session::runtime_dir;
 use fastsock_stack::acl::Scope;
 use fastsock_stack::host_config::Mac;
 use fastsock_stack::lines::Refusal;
+use fastsock_stack::summary::Unfinished;
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -49,14 +50,14 @@ pub enum Request {
     },
     /// Answered with the ports' names.
     Capture(CaptureOrder),
-    /// Answered with [`Stopped`], once another daemon can start.
+    /// Answered at once. [`Stopped`] follows once another daemon can start.
     Down,
 }
 
 /// What `fastsock down` tells the user.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Stopped {
+    pub reset: Unfinished,
     /// For each host, a line that counts the changes which the next daemon will not have.
     pub forgotten: Vec<String>,
 }

@@ -63,7 +63,7 @@ enum Command {
         #[arg(long)]
         foreground: bool,
     },
-    /// Stop the daemon, and forget what `route`, `acl` and `set` have changed
+    /// Stop the daemon once peers have what programs wrote, and forget what `route`, `acl` and `set` have changed
     Down,
     /// Run a program with its sockets on the stack
     Run {

@@ -32,6 +32,7 @@ mod runtimes;
 mod saved_tables;
 mod servers;
 mod settings;
+mod stopping;
 mod tables;
 mod transparent_tls;
 mod vcl_settings;

@@ -15,6 +15,8 @@ use crate::control;
 
 /// Holds the daemon's pid. It is never removed, or two daemons could lock a file each.
 const LOCK: &str = "daemon.lock";
+/// The lock file's last line while its daemon drains. The next daemon waits for that to end.
+const STOPPING: &str = "stopping\n";
 const LOG: &str = "daemon.log";
 /// `sun_path`, less its NUL.
 const LONGEST_SOCKET_PATH: usize = 107;
@@ -26,7 +28,7 @@ const ELSEWHERE: &str = "set FASTSOCK_DIR to another folder";
 pub struct Folder {
     path: PathBuf,
     group: Option<u32>,
-    _lock: File,
+    lock: File,
 }
 
 impl Folder {
@@ -34,13 +36,17 @@ impl Folder {
         let path = std::path::absolute(path)?;
         check_length(&path)?;
         create(&path)?;
-        let folder = Self { _lock: lock(&path)?, path, group };
+        let folder = Self { lock: lock(&path)?, path, group };
         // A folder that the user made keeps its mode: the sockets' own modes guard them.
         if group.is_some() {
             folder.set_access(&folder.path, 0o751)?;
         }
         folder.remove_sockets();
         Ok(folder)
+    }
+
+    pub fn mark_stopping(&self) {
+        _ = (&self.lock).write_all(STOPPING.as_bytes());
     }
 
     pub fn root(&self) -> &Path {
@@ -133,7 +139,8 @@ fn lock(folder: &Path) -> Result<File> {
     let cannot = || format!("cannot lock {}", path.display());
     let mut file = private_file().open(&path).with_context(cannot)?;
     let start = Instant::now();
-    while file.try_lock().is_err() && start.elapsed() < DYING_TIME {
+    let is_stopping = || fs::read_to_string(&path).is_ok_and(|text| text.ends_with(STOPPING));
+    while file.try_lock().is_err() && (start.elapsed() < DYING_TIME || is_stopping()) {
         std::thread::sleep(Duration::from_millis(10));
     }
     match file.try_lock() {

@@ -13,14 +13,17 @@ mod topics;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use fastsock_session::runtime_dir;
 use fastsock_stack::config::{self, Config};
 use fastsock_stack::host_config::TcpEngine;
 use fastsock_stack::lcore::{Opener, Stack};
 use fastsock_stack::memory::ReserveAllocator;
+use fastsock_stack::summary::Unfinished;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 
 use crate::control::{self, Client, Request, Stopped};
 use crate::exit::exit_on_panic;
@@ -55,22 +58,34 @@ fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
     ReserveAllocator::set_aside();
     let folder = Folder::claim(&runtime_dir::own(), config.group)?;
     let server = Server::bind(&folder, config.metrics)?;
-    let (stack, journal) = start(config, &folder)?;
+    let (mut stack, journal) = start(config, &folder)?;
     if let Some(detached) = detached {
         detached.let_go(&folder.create_log()?)?;
     }
-    _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
+    _ = sd_notify::notify(false, &[NotifyState::Ready]);
 
     let asker = server.run(&stack, journal);
-    let forgotten = asker.as_ref().map(|_| Journal::forget(folder.root())).transpose();
+    folder.mark_stopping();
+    let forgotten = asker.as_ref().map(|_| Journal::forget(folder.root()));
     drop(server);
+    let reset = drain(&mut stack, config.stack.drain);
+    if asker.is_none() && reset.connections > 0 {
+        tracing::warn!("{reset}");
+    }
     drop(stack);
     drop(folder);
-    if let Some(asker) = asker {
-        let stopped = forgotten.map(|lines| Stopped { forgotten: lines.unwrap_or_default() });
+    if let Some((asker, forgotten)) = asker.zip(forgotten) {
+        let stopped = forgotten.map(|forgotten| Stopped { reset, forgotten });
         _ = control::send(&asker, &stopped.map_err(|error| format!("{error:#}")));
     }
     Ok(())
+}
+
+/// systemd kills a service that takes over 90 s to stop, unless it asks for longer.
+fn drain(stack: &mut Stack, limit: Duration) -> Unfinished {
+    let micros = (limit + Duration::from_secs(30)).as_micros().try_into().unwrap_or(u32::MAX);
+    _ = sd_notify::notify(false, &[NotifyState::Stopping, NotifyState::ExtendTimeoutUsec(micros)]);
+    stack.drain()
 }
 
 /// With the last daemon's changes, which are in force before the first frame is read.
@@ -88,20 +103,24 @@ fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
 /// Having no daemon to stop is no failure, so that scripts can clean up blindly.
 pub fn down() -> Result<()> {
     let stopped = match Client::find()? {
-        Some(daemon) => {
-            serde_json::from_value::<Option<_>>(daemon.ask(&Request::Down)?)?.unwrap_or_default()
-        }
+        Some(daemon) => stop(daemon)?,
         None => {
             output::tell(&format!("fastsock: {}", control::no_daemon()));
-            Stopped { forgotten: forget_without_daemon()? }
+            Stopped { forgotten: forget_without_daemon()?, ..Stopped::default() }
         }
     };
-    let lines = stopped.forgotten.iter();
-    output::print(
-        &lines
-            .map(|line| format!("forgot the changes made while running: {line}\n"))
-            .collect::<String>(),
-    )
+    let reset = (stopped.reset.connections > 0).then(|| format!("{}\n", stopped.reset));
+    let forgotten = stopped.forgotten.iter();
+    let forgotten =
+        forgotten.map(|line| format!("forgot the changes made while running: {line}\n"));
+    output::print(&reset.into_iter().chain(forgotten).collect::<String>())
+}
+
+/// Waits for as long as the daemon drains. One that ends without a report has stopped all the same.
+fn stop(daemon: Client) -> Result<Stopped> {
+    let (_, rest) = daemon.open(&Request::Down)?;
+    let mut reports = serde_json::Deserializer::from_reader(rest).into_iter::<Result<_, String>>();
+    reports.next().transpose()?.unwrap_or_else(|| Ok(Stopped::default())).map_err(Error::msg)
 }
 
 /// The changes that a daemon has left, when something else stopped it.

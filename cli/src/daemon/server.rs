@@ -101,7 +101,7 @@ impl Server {
 }
 
 impl Desk<'_, '_> {
-    /// Returns the client, unanswered, if it stops the daemon.
+    /// Returns the client if it stops the daemon.
     fn answer(&mut self, client: UnixStream) -> Result<Option<UnixStream>> {
         client.set_read_timeout(Some(PATIENCE))?;
         client.set_write_timeout(Some(PATIENCE))?;
@@ -133,7 +133,10 @@ impl Desk<'_, '_> {
                 std::thread::Builder::new().spawn_scoped(self.threads, serve)?;
                 return Ok(None);
             }
-            Ok(Request::Down) => return Ok(Some(client)),
+            Ok(Request::Down) => {
+                _ = control::send(&client, &Reply::Ok(Value::Null));
+                return Ok(Some(client));
+            }
             Err(_) => Err(format!(
                 "the daemon, version {}, does not know that request",
                 env!("CARGO_PKG_VERSION")

@@ -21,7 +21,7 @@ const FULL_LINK: f64 = 80.0;
 const LEAST_DELAY: f64 = 20.0;
 
 /// The counters that show where packets are lost.
-const DROPS: [(&str, &str); 17] = [
+const DROPS: [(&str, &str); 18] = [
     ("cable_lost", "the cable loses frames"),
     ("cable_queue_full", "the cable's queue overflows"),
     ("rx_missed", "a port's receive ring overflows"),
