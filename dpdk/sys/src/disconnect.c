@@ -4,6 +4,9 @@
  * program defines two of the EAL's functions, the dynamic linker gives those to the driver, and they
  * pass each call on. */
 #define _GNU_SOURCE
+/* rte_intr_fd_get is experimental in DPDK 22.11, and internal later. */
+#define ALLOW_EXPERIMENTAL_API
+#define ALLOW_INTERNAL_API
 #include "glue.h"
 
 #include <dlfcn.h>
