@@ -96,14 +96,18 @@ pub struct CaptureTotals {
 impl Request {
     /// Whether it changes nothing and shows no one's data, so that the daemon's group may ask.
     pub fn only_looks(&self) -> bool {
-        use Order::{GetRoutes, ListAcls, ListRoutes, ListRules};
         match self {
             Self::Show(_) | Self::WatchSessions => true,
-            Self::Host { order, .. } => {
-                matches!(order, GetRoutes(_) | ListRoutes { .. } | ListAcls | ListRules { .. })
-            }
+            Self::Host { order, .. } => order.only_looks(),
             Self::Clear(_) | Self::Capture(_) | Self::Down => false,
         }
+    }
+}
+
+impl Order {
+    pub fn only_looks(&self) -> bool {
+        use Order::{GetRoutes, ListAcls, ListRoutes, ListRules};
+        matches!(self, GetRoutes(_) | ListRoutes { .. } | ListAcls | ListRules { .. })
     }
 }
 

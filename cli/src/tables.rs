@@ -145,7 +145,7 @@ pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
 }
 
 /// Where the list may not do what its writer expects.
-fn remarks(loaded: Loaded) -> impl Iterator<Item = String> {
+pub fn remarks(loaded: Loaded) -> impl Iterator<Item = String> {
     let Loaded { has_implicit_deny, has_idle_permits, unknown_masks, .. } = loaded;
     let implicit =
         "the list only permits, so all else is denied: end it with `permit` to pass that";

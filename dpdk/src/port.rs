@@ -83,7 +83,7 @@ impl UnstartedPort {
             device.remove_stale_socket();
             log::forget();
             // SAFETY: the EAL is running, and the argument is a C string.
-            let result = unsafe { sys::rte_dev_probe(c_string(&device.to_string()).as_ptr()) };
+            let result = unsafe { sys::fs_dev_probe(c_string(&device.to_string()).as_ptr()) };
             if result < 0 {
                 return Err(device.explain(-result));
             }

@@ -7,7 +7,7 @@ use std::process::Command;
 const LIBRARIES: [&str; 6] = ["net_ring", "ethdev", "mbuf", "mempool", "ring", "eal"];
 
 const FUNCTIONS: &str = "fs_.*|rte_eal_get_runtime_dir|rte_eal_alarm_(set|cancel)|rte_get_tsc_hz|\
-    rte_thread_(un)?register|rte_dev_probe|rte_epoll_wait|rte_ring_create|\
+    rte_thread_(un)?register|rte_epoll_wait|rte_ring_create|\
     rte_mempool_in_use_count|rte_eth_from_rings|rte_eth_(rx|tx)_queue_setup|\
     rte_eth_(macaddr|stats)_get|rte_eth_(promiscuous|allmulticast)_enable|\
     rte_eth_dev_(start|stop|close|socket_id|mac_addr_add|adjust_nb_rx_tx_desc|rx_intr_.*)";
@@ -27,7 +27,10 @@ fn main() {
     for flag in &flags {
         build.flag(flag);
     }
-    build.files(["src/glue.c", "src/disconnect.c"]).opt_level(3).compile("dpdk_glue");
+    build
+        .files(["src/glue.c", "src/disconnect.c", "src/fanout.c"])
+        .opt_level(3)
+        .compile("dpdk_glue");
 
     for path in &dpdk.link_paths {
         println!("cargo::rustc-link-search=native={}", path.display());
@@ -35,9 +38,7 @@ fn main() {
     for library in LIBRARIES {
         println!("cargo::rustc-link-lib=rte_{library}");
     }
-    println!("cargo::rerun-if-changed=src/disconnect.c");
-    println!("cargo::rerun-if-changed=src/glue.c");
-    println!("cargo::rerun-if-changed=src/glue.h");
+    println!("cargo::rerun-if-changed=src");
 
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     bindgen::Builder::default()

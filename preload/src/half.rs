@@ -6,9 +6,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fastsock_session::Errno;
-use fastsock_session::client::hidden::Lease;
 use fastsock_session::client::{CallError, Handle};
+use fastsock_session::{Errno, Protocol};
 
 use crate::address::Encoded;
 use crate::kernel::twin;
@@ -45,8 +44,8 @@ pub fn listen_on_half(socket: &Handle, backlog: c_int) {
     }
 }
 
-/// The half from which a UDP socket sends to the kernel's destinations, made if need be.
-pub fn half_to_send_from(socket: &Handle) -> Result<Lease, Errno> {
+/// Gives a UDP socket the half from which it sends to the kernel's destinations, if it has none.
+pub fn ensure_half(socket: &Handle) -> Result<(), Errno> {
     if !socket.is_bound() {
         bind_both(socket, socket.wildcard())?;
     }
@@ -54,7 +53,7 @@ pub fn half_to_send_from(socket: &Handle) -> Result<Lease, Errno> {
         let same_port = bound_twin(socket, socket.local_address()?);
         add_half(socket, same_port.or_else(|_| bound_twin(socket, socket.wildcard()))?.0)?;
     }
-    socket.kernel_half().get().ok_or(Errno::NETUNREACH)
+    Ok(())
 }
 
 pub fn drop_half(socket: &Handle) {
@@ -82,6 +81,9 @@ pub fn from_either<T>(
 fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {
     socket.kernel_half().set(half)?;
     table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.add_half(*fd, socket));
+    if socket.protocol() == Protocol::Udp {
+        socket.wake_waiters();
+    }
     Ok(())
 }
 

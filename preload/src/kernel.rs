@@ -28,26 +28,23 @@ pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
 
 /// Why traffic to `remote` goes through the kernel, if it does.
 #[inline]
-pub fn claims_destination(
-    socket: &Handle,
-    remote: SocketAddr,
-) -> Result<Option<KernelReason>, Errno> {
+pub fn claims_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
     if !is_allowed() {
-        return Ok(None);
+        return None;
     }
     let reason = match remote.ip() {
         ip if ip.is_loopback() || ip.is_unspecified() => KernelReason::Loopback,
         ip if ip.is_multicast() || !socket.attachment().routes(ip) => KernelReason::NoRoute,
         // Even one of the kernel's, such as the far end of a tap, is reached directly.
-        ip if socket.attachment().is_on_link(ip) => return Ok(None),
+        ip if socket.attachment().is_on_link(ip) => return None,
         _ => KernelReason::KernelAddress,
     };
     let is_committed = socket.is_listening()
         || socket.protocol() == Protocol::Tcp && socket.has_peer()
         || !socket.has_peer() && socket.local_address().is_ok_and(|at| !at.ip().is_unspecified());
     let is_claimed = !is_committed
-        && (reason != KernelReason::KernelAddress || kernel_address::applies(socket, remote)?);
-    Ok(is_claimed.then_some(reason))
+        && (reason != KernelReason::KernelAddress || kernel_address::applies(socket, remote));
+    is_claimed.then_some(reason)
 }
 
 /// A kernel socket of the same kind, which does not block.

@@ -26,11 +26,11 @@ static ANSWERS: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
 static HEARD_ON_STACK: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
 
 /// Whether traffic from `socket` to `remote` belongs in the kernel, because the address is its own.
-pub fn applies(socket: &Handle, remote: SocketAddr) -> Result<bool, Errno> {
+pub fn applies(socket: &Handle, remote: SocketAddr) -> bool {
     let (place, hash) = find(&HEARD_ON_STACK, (ptr::from_ref(socket), remote));
     // A reply must come from the address that the question went to.
     let is_reply = socket.kernel_half().is_set() && place.load(Relaxed) == hash;
-    if is_reply { Ok(false) } else { is_local(remote.ip()) }
+    !is_reply && is_local(remote.ip())
 }
 
 /// For a datagram on a socket that is on both sides.
@@ -47,7 +47,7 @@ fn find(table: &[AtomicU64; PLACES], key: impl Hash) -> (&AtomicU64, u64) {
 }
 
 /// Asks once a millisecond at most, so that a stream of datagrams or connections pays little.
-fn is_local(address: IpAddr) -> Result<bool, Errno> {
+fn is_local(address: IpAddr) -> bool {
     let now = rustix::time::clock_gettime(ClockId::Monotonic);
     let time = ((now.tv_sec * 1000 + now.tv_nsec / 1_000_000) as u64) << 1 & TIME;
     let (place, hash) = find(&ANSWERS, address);
@@ -55,19 +55,16 @@ fn is_local(address: IpAddr) -> Result<bool, Errno> {
     let was_local = last.map(|answer| answer & 1 == 1);
     // A seccomp filter may end the process for making a socket.
     if last.is_some_and(|answer| answer & TIME == time) || thread::is_confined() {
-        return Ok(was_local == Some(true));
+        return was_local == Some(true);
     }
     let asked = match address {
         IpAddr::V4(address) => has_ipv4(address),
         IpAddr::V6(address) => has_ipv6(address),
     };
-    let is_local = match asked {
-        // The program could not reach it in the kernel either.
-        Err(Errno::AFNOSUPPORT | Errno::ACCESS | Errno::PERM) => false,
-        asked => asked.or_else(|error| was_local.ok_or(error))?,
-    };
+    // A program that cannot make a socket, as at its limit of descriptors, still has the stack.
+    let is_local = asked.unwrap_or(was_local == Some(true));
     place.store(hash & TAG | time | u64::from(is_local), Relaxed);
-    Ok(is_local)
+    is_local
 }
 
 /// Linux takes for `IP_MULTICAST_IF` only what it routes locally. `bind` would take any address

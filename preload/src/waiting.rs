@@ -86,7 +86,7 @@ pub fn poll(
     mask: Option<SignalMask>,
     style: Style,
 ) -> Result<usize, Errno> {
-    let (mut kernel, origins) = kernel_part(entries);
+    let (mut kernel, mut origins) = kernel_part(entries);
     loop {
         restart::revive_listeners();
         let is_ready = scan(entries, style);
@@ -124,13 +124,10 @@ pub fn poll(
                 table::epoll(entry.fd).inspect(|epoll| epoll.watch(&mut sleeper, &mut notes));
             }
             kernel.resize(origins.len() + MAX_BELLS_PER_SLEEP, UNUSED);
-            sleeper.sleep(|| scan(entries, style), &mut kernel, wait.remaining(), mask)?;
-            // A kernel half may have been closed or moved meanwhile.
-            for (asked, &origin) in kernel.iter_mut().zip(&origins).filter(|it| it.0.fd >= 0) {
-                if let Some(socket) = table::peek(entries[origin as usize].fd) {
-                    asked.fd = socket.kernel_half().number();
-                }
-            }
+            // Another thread may add, move or close a socket's kernel half at any time.
+            let is_ready = || scan(entries, style) || kernel_part(entries).1 != origins;
+            sleeper.sleep(is_ready, &mut kernel, wait.remaining(), mask)?;
+            (kernel, origins) = kernel_part(entries);
         }
     }
 }

@@ -1,11 +1,14 @@
 """The kernel's own addresses, on a host whose default routes lead to host b."""
 
+import resource
+import select
 import socket
 import subprocess
 import sys
+import threading
 import unittest
 
-from beside_kernel import OWN, CountingCase
+from beside_kernel import OWN, SYS_PPOLL, CountingCase
 from socket_cases import PATIENCE
 
 OWN6 = "fd00:18::1"
@@ -21,6 +24,13 @@ def family_of(host):
 def change_address(verb, address):
     flags = ["nodad"] if ":" in address and verb == "add" else []
     subprocess.run(["ip", "address", verb, address, "dev", "lo", *flags], check=True)
+
+
+def is_asleep_in_the_shim(thread):
+    """Python's own waits use private futexes, whose operation is not 0."""
+    with open(f"/proc/self/task/{thread.native_id}/syscall") as file:
+        call = file.read().split()
+    return call[0] == str(SYS_PPOLL) or (call[0] == "202" and call[2] == "0x0")
 
 
 class KernelAddresses(CountingCase):
@@ -84,6 +94,27 @@ class KernelAddresses(CountingCase):
                 server.stdout.readline()
                 client = self.keep(socket.create_connection((host, 7), PATIENCE))
                 self.assertEqual(client.recv(1), b"!")
+
+    def test_the_stack_is_reached_with_no_descriptor_to_spare(self):
+        client = self.keep(socket.socket(type=socket.SOCK_DGRAM))
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        client.connect(("198.19.9.9", 9))
+        self.assertEqual(client.getsockname()[0], OWN)
+
+    def test_a_reader_that_already_waits_hears_the_kernels_reply(self):
+        server = self.datagram_socket(host="127.0.0.1")
+        for wait in (lambda it: it.recv(9), lambda it: select.select([it], [], [])[0]):
+            client = self.keep(socket.socket(type=socket.SOCK_DGRAM))
+            reader = threading.Thread(target=wait, args=[client], daemon=True)
+            reader.start()
+            while not is_asleep_in_the_shim(reader):
+                pass
+            client.sendto(b"?", server.getsockname())
+            server.sendto(b"!", server.recvfrom(9)[1])
+            reader.join(PATIENCE)
+            self.assertFalse(reader.is_alive())
 
     def test_a_neighbour_stays_on_the_stack_as_the_far_end_of_a_tap_must(self):
         self.give_kernel(f"{GATEWAY}/32")

@@ -7,7 +7,8 @@ use crate::{GUEST, MIB, iperf3, script};
 /// More than TCP's sequence space.
 const LONG_STREAM: u64 = 5 << 30;
 
-fn answers_ping(link: KernelLink, largest: u64) {
+fn answers_ping(link: KernelLink) {
+    let largest = 4000;
     let stand = Stand::mixed(link, Side::Server);
     for address in [SERVER, SERVER6] {
         for size in [56, largest] {
@@ -37,13 +38,12 @@ fn carries_intact(stand: &Stand, bytes: u64) {
 
 #[test]
 fn tap_answers_ping() {
-    answers_ping(KernelLink::Tap, 4000);
+    answers_ping(KernelLink::Tap);
 }
 
 #[test]
 fn af_packet_answers_ping() {
-    // The driver has the kernel join IPv4 fragments, and then cuts the packet short.
-    answers_ping(KernelLink::AfPacket, 1400);
+    answers_ping(KernelLink::AfPacket);
 }
 
 #[test]

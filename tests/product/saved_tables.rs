@@ -172,6 +172,27 @@ fn an_edited_config_is_newer_than_the_changes() {
 }
 
 #[test]
+fn a_config_that_was_saved_between_two_changes_is_older_than_the_second() {
+    let shell = Shell::isolated();
+    for last in ["deny tcp\n", "deny udp\n"] {
+        shell.write("rules", "deny udp\n");
+        let daemon = Daemon::up(&shell, &format!("{PORT}[[acl]]\nfile = 'rules'"));
+        shell.write("rules", "permit icmp\n");
+        shell.write("last", last);
+        shell.run("fastsock acl load rules");
+        shell.run("fastsock acl load last");
+        stop(&daemon, Signal::SIGKILL);
+        let start = shell.attempt("fastsock up fastsock.toml");
+        assert!(
+            start.stdout.contains("1 ACL") && start.stderr.contains("only permits"),
+            "{start:?}"
+        );
+        assert_eq!(shell.run("fastsock show acl --loadable"), last);
+        shell.run("fastsock down");
+    }
+}
+
+#[test]
 fn what_show_prints_can_be_a_configs_files() {
     let shell = Shell::isolated();
     Daemon::up(&shell, PORT);

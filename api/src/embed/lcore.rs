@@ -241,8 +241,15 @@ impl<'a> Lcore<'a> {
     pub(super) fn finish(mut self) {
         self.table.sockets().into_iter().for_each(|socket| self.close(socket));
         let begun = Instant::now();
+        let mut has_warned = false;
         while self.table.len() > 0 {
             if begun.elapsed() > self.config.drain {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(
+                        "reset {} sockets that were still closing; a longer `drain` would wait for them",
+                        self.table.len()
+                    );
+                }
                 self.core
                     .hosts
                     .iter_mut()

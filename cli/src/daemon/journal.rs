@@ -2,16 +2,19 @@
 //!
 //! A line is one change, as fields between tabs: `HOST KIND KEY BEFORE AFTER`. An empty line ends
 //! the changes of a command, so those of one that was cut off by a kill count for nothing.
+//! Compaction drops the values between a setting's first and last, and leaves `held HASH` for each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Write as _};
 use std::fs;
+use std::hash::{Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fastsock_session::runtime_dir::SYSTEM_DIR;
+use siphasher::sip::SipHasher13;
 
 use super::folder::private_file;
 use crate::output::counted;
@@ -21,6 +24,9 @@ const FILE: &str = "changes.tsv";
 const STATE_DIR: &str = "/var/lib/fastsock";
 /// A file shorter than this is not worth compacting.
 const SLACK: u64 = 1 << 20;
+const HELD: &str = "held\t";
+/// Compaction keeps the hashes of this many earlier values, the latest.
+const MOST_HELD: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -55,8 +61,18 @@ pub struct Change<'t> {
 #[derive(Default)]
 pub struct Batch(String);
 
+/// What a journal comes to.
+pub struct History<'t> {
+    /// For each setting, its first value and its last, which may be equal. Sorted by host and kind.
+    pub changes: Vec<Change<'t>>,
+    /// Hashes of the values that settings had in between, the latest last.
+    held: Vec<u64>,
+}
+
 pub struct Journal {
     path: PathBuf,
+    /// Changes that are in force, and could not be written. They go ahead of the next.
+    unwritten: String,
     /// Of its whole batches.
     length: u64,
     /// It is compacted when it has grown to twice this, so that the work is in proportion.
@@ -81,6 +97,24 @@ impl<'t> Change<'t> {
     fn setting(&self) -> (&'t str, Kind, &'t str) {
         (self.host, self.kind, self.key)
     }
+
+    /// Stands for this change's setting with that value, in any build.
+    pub fn hash_with(&self, value: &str) -> u64 {
+        let mut hasher = SipHasher13::new();
+        (self.host, KINDS[self.kind as usize].1, self.key, value).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    pub fn is_undone(&self) -> bool {
+        self.before == self.after
+    }
+}
+
+impl History<'_> {
+    /// As [`Change::hash_with`] gives them.
+    pub fn earlier_values(&self) -> HashSet<u64> {
+        self.held.iter().copied().collect()
+    }
 }
 
 impl Display for Change<'_> {
@@ -92,7 +126,7 @@ impl Display for Change<'_> {
 
 impl Batch {
     pub fn push(&mut self, change: Change) {
-        if change.before != change.after {
+        if !change.is_undone() {
             _ = writeln!(self.0, "{change}");
         }
     }
@@ -116,10 +150,10 @@ impl Journal {
     }
 
     fn of(folder: &Path) -> Self {
-        Self { path: Self::path_for(folder), length: 0, needed: 0 }
+        Self { path: Self::path_for(folder), unwritten: String::new(), length: 0, needed: 0 }
     }
 
-    /// The caller has the folder's lock. Returns the text for [`Self::net_changes`] too.
+    /// The caller has the folder's lock. Returns the text for [`Self::history`] too.
     pub fn open(folder: &Path) -> Result<(Self, String)> {
         let mut journal = Self::of(folder);
         let text = journal.read()?;
@@ -127,22 +161,28 @@ impl Journal {
         Ok((journal, text))
     }
 
-    /// For each setting that differs now, its first value and its last. Sorted by host and kind.
-    pub fn net_changes<'t>(&self, text: &'t str) -> Result<Vec<Change<'t>>> {
-        let lines = text.lines().filter(|line| !line.is_empty());
-        let mut changes =
-            lines.map(Change::parse).collect::<Option<Vec<_>>>().with_context(|| self.damaged())?;
+    pub fn history<'t>(&self, text: &'t str) -> Result<History<'t>> {
+        let (mut changes, mut held) = (Vec::new(), Vec::new());
+        for line in text.lines().filter(|line| !line.is_empty()) {
+            match line.strip_prefix(HELD) {
+                Some(hash) => held.push(hash.parse().with_context(|| self.damaged())?),
+                None => changes.push(Change::parse(line).with_context(|| self.damaged())?),
+            }
+        }
         changes.sort_by_key(Change::setting);
         changes.dedup_by(|later, first| {
             let is_same = later.setting() == first.setting();
-            first.after = if is_same { later.after } else { first.after };
+            if is_same {
+                held.push(first.hash_with(first.after));
+                first.after = later.after;
+            }
             is_same
         });
-        changes.retain(|change| change.before != change.after);
-        Ok(changes)
+        Ok(History { changes, held })
     }
 
-    pub fn append(&mut self, Batch(mut text): Batch) -> Result<()> {
+    pub fn append(&mut self, Batch(text): Batch) -> Result<()> {
+        let mut text = std::mem::take(&mut self.unwritten) + &text;
         if text.is_empty() {
             return Ok(());
         }
@@ -153,7 +193,11 @@ impl Journal {
             file.write_all_at(text.as_bytes(), self.length)?;
             file.sync_data()
         };
-        write().with_context(|| self.unwritable())?;
+        if let Err(error) = write() {
+            text.pop();
+            self.unwritten = text;
+            return Err(error).with_context(|| self.unwritable());
+        }
         self.length += text.len() as u64;
         self.needed = self.needed.max(text.len() as u64);
         if self.length > 2 * self.needed + SLACK
@@ -186,7 +230,7 @@ impl Journal {
     /// Removes a folder's file, even a damaged one. Returns a [`summary`] of what it held.
     pub fn forget(folder: &Path) -> Result<Vec<String>> {
         let mut journal = Self::of(folder);
-        let held = journal.read().and_then(|text| Ok(summary(&journal.net_changes(&text)?)));
+        let held = journal.read().and_then(|text| Ok(summary(&journal.history(&text)?.changes)));
         journal.remove()?;
         Ok(held.unwrap_or_else(|_| {
             vec![format!("all in {}, which was damaged", journal.path.display())]
@@ -195,7 +239,15 @@ impl Journal {
 
     fn compact(&mut self) -> Result<()> {
         let text = self.read()?;
-        self.replace(self.net_changes(&text)?.into_iter().collect())
+        let (History { changes, held }, mut batch) = (self.history(&text)?, Batch::default());
+        // Routes come and go without end, but a host has few ACLs.
+        for change in changes.iter().filter(|it| !it.is_undone() || it.kind == Kind::Acl) {
+            _ = writeln!(batch.0, "{change}");
+        }
+        for hash in &held[held.len().saturating_sub(MOST_HELD)..] {
+            _ = writeln!(batch.0, "{HELD}{hash}");
+        }
+        self.replace(batch)
     }
 
     /// Its whole batches.
@@ -230,7 +282,7 @@ impl Journal {
 /// A line for each host, such as `host a: 1 ACL, 3 routes`.
 pub fn summary(changes: &[Change]) -> Vec<String> {
     let mut hosts = BTreeMap::<_, BTreeMap<_, usize>>::new();
-    for change in changes {
+    for change in changes.iter().filter(|change| !change.is_undone()) {
         *hosts.entry(change.host).or_default().entry(change.kind).or_default() += 1;
     }
     let line = |(host, kinds): (&str, BTreeMap<Kind, usize>)| {
@@ -251,7 +303,7 @@ mod tests {
 
     fn reopened(folder: &Path) -> Vec<String> {
         let (journal, text) = Journal::open(folder).unwrap();
-        let changes = journal.net_changes(&text).unwrap();
+        let changes = journal.history(&text).unwrap().changes;
         changes.iter().map(|it| format!("{} {}>{}", it.key, it.before, it.after)).collect()
     }
 
@@ -278,6 +330,18 @@ mod tests {
     }
 
     #[test]
+    fn a_change_that_could_not_be_written_goes_with_the_next_command() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = Journal::open(folder.path()).unwrap().0;
+        fs::create_dir(&journal.path).unwrap();
+        assert!(journal.append(Batch::from_iter([route("x", "", "1")])).is_err());
+        assert!(journal.append(Batch::default()).is_err(), "a retry changes nothing more");
+        fs::remove_dir(&journal.path).unwrap();
+        journal.append(Batch::default()).unwrap();
+        assert_eq!(reopened(folder.path()), ["x >1"]);
+    }
+
+    #[test]
     fn the_file_grows_with_the_settings_and_not_with_the_commands() {
         let folder = tempfile::tempdir().unwrap();
         let mut journal = Journal::open(folder.path()).unwrap().0;
@@ -287,7 +351,10 @@ mod tests {
             journal.append(Batch::from_iter([route("flapping", before, after)])).unwrap();
             assert!(fs::metadata(&journal.path).unwrap().len() < 2 * SLACK);
         }
+        journal.compact().unwrap();
         assert_eq!(reopened(folder.path()), ["kept 0>1"]);
+        let earlier = journal.history(&journal.read().unwrap()).unwrap().earlier_values();
+        assert!(earlier.contains(&route("flapping", "", "").hash_with(&long)));
         assert_eq!(Journal::forget(folder.path()).unwrap(), ["host a: 1 route"]);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }

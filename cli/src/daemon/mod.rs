@@ -27,7 +27,7 @@ use sd_notify::NotifyState;
 
 use crate::control::{self, Client, Request, Stopped};
 use crate::exit::exit_on_panic;
-use crate::{output, shim};
+use crate::{output, shim, tables};
 use detach::{Detached, Side};
 use folder::Folder;
 use journal::Journal;
@@ -43,6 +43,13 @@ pub fn up(
     let mut config = config.map_or_else(|| Ok(config::lab()), config::load)?;
     config.stack.tcp.engine = engine.unwrap_or(config.stack.tcp.engine);
     config.stack.cpus = lcores.unwrap_or(config.stack.cpus);
+    for host in &config.stack.hosts {
+        for (scope, acl) in &host.acls {
+            for remark in tables::remarks(acl.loaded) {
+                output::tell(&format!("fastsock: host {}, ACL for {scope}: {remark}", host.name));
+            }
+        }
+    }
     let detached = match (!foreground).then(detach::fork).transpose()? {
         Some(Side::Caller(status)) => return Ok(status),
         Some(Side::Daemon(detached)) => Some(detached),

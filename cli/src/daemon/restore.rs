@@ -1,7 +1,9 @@
 //! Making the last daemon's changes again, before this one serves a frame.
 //!
-//! The config may have been edited meanwhile. Where it now gives a setting another value than it
-//! had before the change, the config is the newer word and counts.
+//! The config may have been edited meanwhile. Where it now gives a setting a value that it never had
+//! in the last daemon, the config is newer and counts. One that it had was saved before the change.
+
+use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use fastsock_stack::lcore::{HostControl, Link, Stack, StackConfig};
@@ -16,6 +18,7 @@ const MOST_TOLD: usize = 10;
 
 #[derive(Default)]
 struct Restoration<'t> {
+    earlier_values: HashSet<u64>,
     restored: Vec<Change<'t>>,
     /// The config has since been given another value.
     outdated: Vec<Change<'t>>,
@@ -32,8 +35,10 @@ pub fn restore(
     journal: &mut Journal,
     text: String,
 ) -> Result<String> {
-    let (changes, mut restoration) = (journal.net_changes(&text)?, Restoration::default());
-    for changes in changes.chunk_by(|one, other| one.host == other.host) {
+    let history = journal.history(&text)?;
+    let earlier_values = history.earlier_values();
+    let mut restoration = Restoration { earlier_values, ..Restoration::default() };
+    for changes in history.changes.chunk_by(|one, other| one.host == other.host) {
         match stack.host(Some(changes[0].host)) {
             Ok(host) => restoration.restore_host(&host, changes),
             Err(refusal) => changes.iter().for_each(|it| restoration.refuse(it, &refusal)),
@@ -115,6 +120,12 @@ impl<'t> Restoration<'t> {
         match configured {
             Err(refusal) => self.refuse(change, &refusal),
             Ok(value) if value == change.after => {}
+            Ok(configured) if self.earlier_values.contains(&change.hash_with(&configured)) => {
+                // It differs from the config, even if it is back at its first value.
+                let before = if change.after.is_empty() { "saved" } else { "" };
+                return Some(Due { change: Change { before, ..*change }, configured });
+            }
+            Ok(_) if change.is_undone() => {}
             Ok(value) if value != change.before && !value.is_empty() => self.outdated.push(*change),
             Ok(configured) => return Some(Due { change: *change, configured }),
         }
@@ -132,8 +143,10 @@ impl<'t> Restoration<'t> {
     }
 
     fn refuse(&mut self, change: &Change<'t>, refusal: &Refusal) {
-        self.refused.push((*change, refusal.reason.clone()));
-        self.kept.push(*change);
+        if !change.is_undone() {
+            self.refused.push((*change, refusal.reason.clone()));
+            self.kept.push(*change);
+        }
     }
 
     /// To run without an ACL that was in force would let through what it stopped.

@@ -147,10 +147,13 @@ impl Desk<'_, '_> {
 
     fn carry_out(&mut self, host: Option<&str>, order: Order) -> Reply {
         let host = self.stack.host(host).map_err(|refusal| refusal.reason)?;
+        let only_looks = order.only_looks();
         let (outcome, changes) = order.carry_out(&host);
-        self.journal.append(changes).map_err(|error| {
-            format!("the change is in force, but a restart would lose it: {error:#}")
-        })?;
+        if !only_looks {
+            self.journal.append(changes).map_err(|error| {
+                format!("the change is in force, but a restart would lose it: {error:#}")
+            })?;
+        }
         Ok(json!(outcome))
     }
 }

@@ -87,6 +87,8 @@ int fs_mbuf_untag(struct rte_mbuf *mbuf);
 
 /* The first port of a probed device, or a negative errno. */
 int fs_port_find(const char *device);
+/* As rte_dev_probe. */
+int fs_dev_probe(const char *device);
 int fs_port_info(uint16_t port, struct fs_port_info *info);
 int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
 /* Fills a started port's RSS redirection table. */

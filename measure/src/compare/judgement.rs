@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::sample::{Metric, Run, Sample};
+use super::saved::PARTIAL_DROP_RATE;
 use super::stats::{Estimate, LossTrend, Verdict};
 
 /// What a verdict rests on.
@@ -87,9 +88,10 @@ impl Finding {
     fn of([old, new]: [&[Run]; 2], metric: &Metric, standard: Standard) -> Self {
         let estimate = Estimate::of(old, new, standard.took_turns, standard.risk);
         // A sender at full speed overloads its receiver by more when it gets faster, so lost frames
-        // do not count if more arrive. Nothing excuses a failed request.
-        let is_excused =
-            estimate.centre.exp_m1() > standard.tolerance && *metric != Metric::requests();
+        // do not count if more arrive. Nothing excuses a failed request, or loss under the PDR.
+        let is_excused = estimate.centre.exp_m1() > standard.tolerance
+            && *metric != Metric::requests()
+            && metric.name != PARTIAL_DROP_RATE;
         let loss =
             if is_excused { LossTrend::Level } else { LossTrend::of(old, new, standard.risk) };
         let has_empty = |runs: &[Run]| runs.iter().any(|run| run.value == 0.0);

@@ -116,6 +116,7 @@ fn searched(result: &NdrResult) -> Result<Sample> {
     // A search that ran to its end and found no rate has found a device that passes nothing.
     let is_unfinished = result.interrupted && sizes.iter().any(|size| size.pdr.rate.is_none());
     ensure!(!is_unfinished, "the search was interrupted before it had a rate: measure again");
+    let at_one_size = |size| at_one_size(size, config.ndr_vote);
     let mut run = at_one_size(&sizes[0]);
     let by_size: BTreeMap<_, _> =
         sizes.iter().map(|it| (it.size.clone(), at_one_size(it))).collect();
@@ -132,6 +133,9 @@ fn searched(result: &NdrResult) -> Result<Sample> {
         "test: latency allowed",
         config.max_latency.map_or("any".into(), |it| format!("{it} µs")),
     );
+    if config.ndr_vote {
+        sample.warn("its NDR was put to a vote, which hides loss, so only the PDR is judged");
+    }
     note_traffic(&mut sample, setup, first_trial);
     note_line_rate(&mut sample, setup);
     if sizes
@@ -145,12 +149,13 @@ fn searched(result: &NdrResult) -> Result<Sample> {
 
 /// Its loss is that of the trials well under the PDR, which a search reaches only if higher loads
 /// keep losing frames. With no NDR, it is that of all trials up to the PDR.
-fn at_one_size(size: &SizeResult) -> Run {
+fn at_one_size(size: &SizeResult, has_voted: bool) -> Run {
     let share = if size.ndr.rate.is_some() { WELL_UNDER } else { 1.0 + 1e-9 };
     let ceiling = size.pdr.lower_bound_pps.map_or(f64::INFINITY, |pps| share * pps);
     let under = size.trials.iter().filter(|trial| trial.load_pps.is_some_and(|pps| pps <= ceiling));
     Run {
-        loss_percent: Some(device_loss(&under.collect::<Vec<_>>())),
+        // A search that votes tries too few low loads to be set beside one that does not.
+        loss_percent: (!has_voted).then(|| device_loss(&under.collect::<Vec<_>>())),
         details: size.trial_of(&size.pdr).map(latency).unwrap_or_default(),
         ..Run::of(size.pdr.rate.map_or(0.0, |rate| rate.pps))
     }

@@ -129,6 +129,17 @@ fn failed_requests_are_no_speed() {
 }
 
 #[test]
+fn a_run_that_never_reached_its_server_is_slower() {
+    let iperf3 = "[5] 0.00-1.00 sec 9.99 MBytes 100 Mbits/sec receiver\n".to_owned();
+    for (good, failed) in [
+        (wrk(1000, 0), "unable to connect to 198.18.0.2:http Connection refused\n"),
+        (iperf3, "iperf3: error - unable to connect to server: Connection refused\n"),
+    ] {
+        assert_eq!(verdict(&good.repeat(5), &(good.repeat(4) + failed)).0, Verdict::Slower);
+    }
+}
+
+#[test]
 fn new_loss_is_slower_unless_more_arrives() {
     let clean = udp(100, 0).repeat(5);
     let findings = ["Slower: loss went from 0% to 2.00%, and UDP", "Jitter, µs 50.0 50.0"];
@@ -172,6 +183,12 @@ fn a_search_that_keeps_its_pdr_and_loses_its_ndr_is_slower() {
     let comparison = compared(&searched(device(), &[64], QUICK), &searched(leaky, &[64], QUICK));
     assert!(comparison.change.change_percent.abs() < 1.0);
     assert_says(comparison, &["Slower: loss at lower loads went from 0% to"]);
+
+    let voted = searched(device(), &[64], ndr::Config { ndr_vote: true, ..QUICK });
+    let leaky = Device { fate: |it| if it == 2000 { Fate::Drop } else { Fate::Pass }, ..device() };
+    let comparison = compared(&voted, &searched(leaky, &[64], QUICK));
+    assert_ne!(comparison.basis, Basis::Loss);
+    assert_says(comparison, &["only the PDR is judged"]);
 }
 
 #[test]

@@ -156,8 +156,8 @@ impl Lcores for DpdkLcores {
         std::thread::sleep(Duration::from_nanos(span));
     }
 
-    fn missed(&self) -> u64 {
-        self.devices.iter().map(|device| device.drops().rx_missed).sum()
+    fn missed(&self, port: usize) -> u64 {
+        self.devices[port].drops().rx_missed
     }
 }
 

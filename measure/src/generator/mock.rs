@@ -312,7 +312,7 @@ impl Lcores for Mock {
         }
     }
 
-    fn missed(&self) -> u64 {
+    fn missed(&self, _: usize) -> u64 {
         0
     }
 }

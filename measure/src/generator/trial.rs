@@ -66,7 +66,7 @@ impl<C: Lcores> Generator<C> {
         let is_replay = matches!(plan.profile, Profile::Replay(_));
         self.prepare_receivers(&assignments, &orders, &plan.profile);
 
-        let missed_at_rest = self.lcores.missed();
+        let missed_at_rest = self.missed_by_receivers();
         let start = self.lcores.now() + NOTICE;
         // Unsigned frames that warmed the device up could not be told from the trial's.
         let begin = start + if is_replay { 0 } else { nanos(plan.warm_up) };
@@ -80,7 +80,7 @@ impl<C: Lcores> Generator<C> {
         };
         self.lcores.pause(begin.saturating_sub(self.lcores.now()));
         // This thread may wake late, so it reads the drops again only to leave out a warm-up's.
-        let missed = if begin == start { missed_at_rest } else { self.lcores.missed() };
+        let missed = if begin == start { missed_at_rest } else { self.missed_by_receivers() };
         let first = self.count(&assignments);
         let stopped = self.watch(&first, due_to_end, watcher);
         let last = self.await_stragglers(&stopped);
@@ -91,12 +91,18 @@ impl<C: Lcores> Generator<C> {
         Ok(Trial {
             load_pps: pps.map(|pps| pps * self.flows.len() as f64),
             cores: stopped.loads_since(&first),
-            receiver_missed: self.lcores.missed().saturating_sub(missed),
+            receiver_missed: self.missed_by_receivers().saturating_sub(missed),
             warm_up_lost: Some(
                 last.warm_up_lost().saturating_sub(missed.saturating_sub(missed_at_rest)),
             ),
             ..last.trial(&names)
         })
+    }
+
+    /// What a port that only sends has dropped was not the trial's.
+    fn missed_by_receivers(&self) -> u64 {
+        let receives = |port: &usize| self.flows.iter().any(|flow| flow.to == *port);
+        (0..self.ports.len()).filter(receives).map(|port| self.lcores.missed(port)).sum()
     }
 
     /// The frames' spacing, and how many each direction sends in a second.

@@ -266,6 +266,6 @@ pub trait Lcores {
 
     fn pause(&mut self, span: Nanos);
 
-    /// How many frames the ports have dropped because the workers did not read them in time.
-    fn missed(&self) -> u64;
+    /// How many frames a port has dropped because the workers did not read them in time.
+    fn missed(&self, port: usize) -> u64;
 }

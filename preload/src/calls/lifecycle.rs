@@ -99,7 +99,7 @@ pub unsafe extern "C-unwind" fn connect(
             return Ok(0);
         }
         let remote = given.to_reach(socket)?;
-        if let Some(reason) = kernel::claims_destination(socket, remote)? {
+        if let Some(reason) = kernel::claims_destination(socket, remote) {
             return Err(kernel::move_there(socket, reason));
         }
         if !socket.is_listening() {

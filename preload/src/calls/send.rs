@@ -53,14 +53,16 @@ unsafe fn transmit_datagram(
     } else {
         Given::new(message.msg_name.cast(), message.msg_namelen)?.to_reach(socket)?
     };
-    if !message.msg_name.is_null() && kernel::claims_destination(socket, remote)?.is_some() {
-        let half = half::half_to_send_from(socket)?;
+    if !message.msg_name.is_null() && kernel::claims_destination(socket, remote).is_some() {
+        half::ensure_half(socket)?;
         socket.attachment().count_kernel_half_use();
-        let arguments =
-            [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
         let may_wait = !how.dont_wait && !socket.is_nonblocking();
-        let timeout = fastsock_session::shared::Opt::SendTimeout;
-        return crate::waiting::persist(half.as_raw_fd(), libc::POLLOUT, may_wait, timeout, || {
+        let (half, timeout) = (socket.kernel_half(), fastsock_session::shared::Opt::SendTimeout);
+        return crate::waiting::persist(half.number(), libc::POLLOUT, may_wait, timeout, || {
+            // A lease must not be held while waiting.
+            let half = half.get().ok_or(Errno::NETUNREACH)?;
+            let arguments =
+                [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
             Ok(system_call(libc::SYS_sendmsg, arguments)?)
         });
     }

@@ -81,6 +81,9 @@ impl Handle {
                 let may_wait = !flags.dont_wait && !self.is_nonblocking();
                 return if may_wait && self.is(kind::READ_SHUT) {
                     Ok(None)
+                } else if may_wait && self.kernel_half().is_set() {
+                    // Another thread has just added it, and the caller must wait on both.
+                    Err(CallError::Restart)
                 } else {
                     Err(CallError::AGAIN)
                 };

@@ -6,7 +6,8 @@ use crate::Errno;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallError {
     Errno(Errno),
-    /// A signal with `SA_RESTART` ended the wait: let its handler run, and call again.
+    /// A signal with `SA_RESTART` ended the wait, or the socket has gained a kernel half: let any
+    /// handler run, and call again.
     Restart,
     /// The socket has outlived its daemon: try [`revive`](super::Handle::revive), and call again.
     Dormant,

@@ -292,6 +292,11 @@ impl Handle {
         self.attachment().lock(lock)
     }
 
+    /// Makes every thread that waits on it look again.
+    pub fn wake_waiters(&self) {
+        self.request(request::SIGNAL);
+    }
+
     /// Repeats `attempt` until it gives something other than `EAGAIN`, if the call may block.
     #[inline]
     pub(super) fn persist<T>(

@@ -46,6 +46,8 @@ pub struct Application {
     pub births: u32,
     pub bells: Vec<Option<(Owner, Arc<OwnedFd>)>>,
     pub has_ended: bool,
+    /// Its part of [`Lane::lingering_bytes`].
+    pub lingering_bytes: i64,
     /// Another lcore is copying holds for a fork, so no session may close.
     pub is_paused: bool,
     /// By slot. Those of other lcores stay unused.
@@ -85,6 +87,7 @@ impl Application {
             births: 0,
             bells: Vec::new(),
             has_ended: false,
+            lingering_bytes: 0,
             is_paused: false,
             sessions: Vec::new(),
             dirty: Vec::new(),

@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use fastsock_session::Errno;
-use fastsock_session::shared::{MAX_BELLS, MAX_PROCESSES, MAX_SLOTS, Owner, SlotId};
+use fastsock_session::shared::{CHUNK_SIZE, MAX_BELLS, MAX_PROCESSES, MAX_SLOTS, Owner, SlotId};
 
 use super::application::{Application, Process};
+use super::lane::LEAST_LINGERING;
 use super::message::{Answer, Change};
 use super::session::Phase;
 use crate::seam::Sockets;
@@ -92,7 +93,11 @@ impl Application {
 
     /// Nobody is left, so whatever is still open was asked for by a corrupt slot.
     fn end(&mut self, host: &mut impl Sockets) {
-        self.has_ended = true;
+        if !std::mem::replace(&mut self.has_ended, true) {
+            let chunks = self.pool.chunks_touched() + self.segment.send_pool.chunks_touched();
+            self.lingering_bytes = LEAST_LINGERING.max(chunks * CHUNK_SIZE) as i64;
+            self.lane.lingering_bytes.add(self.lingering_bytes);
+        }
         for id in (0..self.sessions.len()).map(SlotId::new) {
             if self.sessions[id.index()].socket.is_some() {
                 self.close(id, host);

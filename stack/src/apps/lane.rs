@@ -25,6 +25,9 @@ pub struct Eviction {
     pub keeps_slot: bool,
 }
 
+/// With the default limits, ended programs so take a quarter of the applications' places at most.
+pub const LEAST_LINGERING: usize = 1 << 20;
+
 /// The way to an lcore from the others.
 pub struct Mailbox {
     pub evictions: Sender<Eviction>,
@@ -38,6 +41,9 @@ pub struct Lane {
     mailboxes: Arc<[Mailbox]>,
     limits: Limits,
     sockets: Tally,
+    /// The memory that ended programs keep for closed connections, each rounded up to
+    /// [`LEAST_LINGERING`].
+    pub lingering_bytes: Tally,
     pub sessions_exhausted: Tally,
     pub low_port_denied: Tally,
 }
@@ -58,8 +64,16 @@ impl Tally {
 
 impl Lane {
     pub fn new(index: usize, mailboxes: Arc<[Mailbox]>, limits: Limits) -> Self {
-        let (sockets, sessions_exhausted, low_port_denied) = Default::default();
-        Self { index, mailboxes, limits, sockets, sessions_exhausted, low_port_denied }
+        let (sockets, lingering_bytes, sessions_exhausted, low_port_denied) = Default::default();
+        Self {
+            index,
+            mailboxes,
+            limits,
+            sockets,
+            lingering_bytes,
+            sessions_exhausted,
+            low_port_denied,
+        }
     }
 
     #[inline]
@@ -85,6 +99,11 @@ impl Lane {
         let has_room = (self.sockets.get() as usize) < self.limits.sessions.div_ceil(self.count());
         self.sessions_exhausted.add((!has_room).into());
         has_room
+    }
+
+    /// Whether ended programs together keep more than one running program may send with.
+    pub fn are_too_many_lingering(&self) -> bool {
+        self.lingering_bytes.get() > self.limits.application_memory as u64 / 2
     }
 
     pub fn count_sockets(&self, change: i64) {

@@ -139,6 +139,7 @@ impl Apps {
             let Some(application) = place else { continue };
             application.flush();
             if application.is_over() {
+                self.lane.lingering_bytes.add(-application.lingering_bytes);
                 self.counters.sends_refused += application.sends_refused();
                 let _ = epoll::delete(&self.doorbells, &application.doorbell);
                 *place = None;

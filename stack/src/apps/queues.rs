@@ -226,7 +226,8 @@ impl Stream for Queues<'_> {
     }
 
     fn is_send_memory_scarce(&mut self) -> bool {
-        self.application.segment.send_pool.is_surely_half_full()
+        let Application { segment, has_ended, lane, .. } = &*self.application;
+        segment.send_pool.is_surely_half_full() || *has_ended && lane.are_too_many_lingering()
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Lcore {
     origin: std::time::Instant,
     running: bool,
     /// Until its tables are complete it runs only jobs, and leaves frames and programs waiting.
-    is_held: bool,
+    pub(super) is_held: bool,
 }
 
 /// What an lcore is made from.

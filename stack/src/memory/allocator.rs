@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Mapping;
 
 /// glibc grows a thread's heap by 64 MiB, and maps twice that to align it.
-const RESERVE_BYTES: usize = 160 << 20;
+pub const RESERVE_BYTES: usize = 160 << 20;
 
 /// Never written, so it takes no memory. The standard lock does not allocate.
 static RESERVE: Mutex<Option<Mapping>> = Mutex::new(None);

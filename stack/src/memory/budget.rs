@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::is_short;
+use super::allocator::{RESERVE_BYTES, is_short};
 
 /// What memory is wanted for. The less urgent the need, the sooner it is refused.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +25,8 @@ struct Account {
     limit: usize,
     used: AtomicUsize,
     peak: AtomicUsize,
+    /// How far `used` may rise while allocations come out of the reserve. Zero at other times.
+    ceiling: AtomicUsize,
 }
 
 /// Bytes that count as used until it is dropped.
@@ -35,7 +37,7 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account { limit, used: 0.into(), peak: 0.into() }))
+        Self(Arc::new(Account { limit, used: 0.into(), peak: 0.into(), ceiling: 0.into() }))
     }
 
     #[inline]
@@ -51,7 +53,26 @@ impl Budget {
             Need::Admission => 7,
             Need::Progress => 8,
         };
-        self.used() + bytes <= self.0.limit / 8 * eighths && (eighths == 8 || !is_short())
+        let wanted = self.used() + bytes;
+        wanted <= self.0.limit / 8 * eighths && wanted < self.ceiling(is_short(), need)
+    }
+
+    /// After a failed allocation only progress is allowed, and only with a quarter of the reserve:
+    /// a second failure would end the process.
+    #[inline]
+    fn ceiling(&self, is_short: bool, need: Need) -> usize {
+        let ceiling = &self.0.ceiling;
+        match (is_short, ceiling.load(Relaxed)) {
+            (false, 0) => {}
+            (false, _) => ceiling.store(0, Relaxed),
+            (true, 0) => ceiling.store(self.used() + RESERVE_BYTES / 4, Relaxed),
+            (true, _) => {}
+        }
+        match need {
+            _ if !is_short => usize::MAX,
+            Need::Progress => ceiling.load(Relaxed),
+            Need::Speed | Need::Admission => 0,
+        }
     }
 
     /// For memory that is already taken.
@@ -115,5 +136,16 @@ mod tests {
         drop(charge);
         assert_eq!(budget.used(), 0);
         assert!(budget.has_fallen_by(800) && !budget.has_fallen_by(1));
+    }
+
+    #[test]
+    fn each_shortage_allows_progress_a_part_of_the_reserve() {
+        let budget = Budget::new(usize::MAX);
+        let mut charge = budget.charge(1000);
+        assert_eq!(budget.ceiling(true, Need::Admission), 0);
+        charge.set(5000);
+        assert_eq!(budget.ceiling(true, Need::Progress), 1000 + RESERVE_BYTES / 4);
+        assert_eq!(budget.ceiling(false, Need::Speed), usize::MAX);
+        assert_eq!(budget.ceiling(true, Need::Progress), 5000 + RESERVE_BYTES / 4);
     }
 }

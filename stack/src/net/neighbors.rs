@@ -163,7 +163,6 @@ impl<W: Wire> Io<'_, W> {
     /// Checks the next hop's address now, for a sender whose packets go unanswered. One that backs
     /// off would otherwise learn of a new address only after its next attempt had been lost too.
     #[cold]
-    #[cfg_attr(not(test), expect(dead_code, reason = "for TCP's retransmission timeout"))]
     pub fn probe_next_hop(&mut self, path: &Path) {
         let Some(key) = path.port.map(|port| (port, path.next_hop)) else { return };
         // However many connections time out, a neighbour that answers is asked once an interval.

@@ -48,6 +48,8 @@ struct Entry {
 /// What a file says.
 pub(super) struct Listing {
     entries: Vec<Entry>,
+    /// Routes of the table for which a line has only dead next hops.
+    withdrawals: Vec<Entry>,
     skipped: usize,
     dead: usize,
 }
@@ -171,8 +173,9 @@ impl RouteTable {
             let reason = format!("{prefix} has no next hop: put one after it, or give --via");
             return Err(Refusal::at(*line)(reason));
         }
-        // Of the lines for one prefix, the last with the lowest metric counts.
-        entries.sort_unstable_by_key(|entry| (entry.prefix, entry.metric, !entry.line));
+        entries.append(&mut listing.withdrawals);
+        // Of the live lines for one prefix, the last with the lowest metric counts.
+        entries.sort_unstable_by_key(|it| (it.prefix, it.has_no_target(), it.metric, !it.line));
         entries.dedup_by_key(|entry| entry.prefix);
         Ok(listing)
     }
@@ -184,7 +187,7 @@ impl RouteTable {
         fallback.remove_dead_hops();
         let fallbacks = self.targets_by_version(&fallback).map_err(in_option)?;
 
-        let (mut entries, mut skipped, mut dead) = (Vec::new(), 0, 0);
+        let (mut entries, mut withdrawals, mut skipped, mut dead) = (Vec::new(), Vec::new(), 0, 0);
         let mut lines = lines::numbered(text).peekable();
         while let Some((number, text)) = lines.next() {
             let refusal = Refusal::at(number);
@@ -205,6 +208,14 @@ impl RouteTable {
             dead += dead_hops;
             // As in Linux, a route with a higher metric or a shorter prefix takes over.
             if dead_hops > 0 && line.way.hops.is_empty() {
+                if self.target_of(&prefix).is_some() && !self.is_fixed(&prefix) {
+                    withdrawals.push(Entry {
+                        line: number,
+                        prefix,
+                        target: Target::Nowhere,
+                        metric: 0,
+                    });
+                }
                 continue;
             }
             self.check_is_free(prefix).map_err(&refusal)?;
@@ -214,7 +225,7 @@ impl RouteTable {
             };
             entries.push(Entry { line: number, prefix, target, metric: line.way.metric });
         }
-        Ok(Listing { entries, skipped, dead })
+        Ok(Listing { entries, withdrawals, skipped, dead })
     }
 
     pub(super) fn check_is_free(&self, prefix: IpNet) -> Result<(), String> {

@@ -76,4 +76,7 @@ pub trait Output {
     }
 
     fn count(&mut self, counter: Counter, amount: usize);
+
+    /// For a timeout, whose cause may be that the next hop has a new Ethernet address.
+    fn probe_next_hop(&mut self);
 }

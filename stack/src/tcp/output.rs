@@ -78,6 +78,10 @@ impl<W: Wire> Output for FlowOutput<'_, '_, W> {
     fn count(&mut self, counter: Counter, amount: usize) {
         self.io.net.counters.add(counter, amount);
     }
+
+    fn probe_next_hop(&mut self) {
+        self.io.probe_next_hop(&self.flow.path);
+    }
 }
 
 /// Answers a segment that belongs to no socket.

@@ -70,10 +70,10 @@ impl Socket {
             State::Open(..) => return self.serve_connection(tables, io, sessions),
             State::Opening(flow, handshake) if !is_given_up => {
                 flow.follow_routes(&io.net.routes);
-                if tables.phase == Phase::Resetting {
-                    handshake.error = Some(Errno::NETDOWN);
-                }
                 let mut sender = FlowOutput { io, flow, marks: (&self.options).into() };
+                if tables.phase == Phase::Resetting {
+                    handshake.reset(Errno::NETDOWN, &mut sender);
+                }
                 match handshake.poll(&mut sender, &self.options) {
                     Ok(deadline) => tables.arm(io.now, self.index, deadline),
                     Err(errno) => {

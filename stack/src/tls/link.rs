@@ -107,7 +107,7 @@ impl Link {
         let before = self.records.outgoing.len();
         let is_writing = self.encrypt(&mut stream, plaintext);
         if self.is_stuck_orphan(now, before)
-            && (stream.is_send_memory_scarce() || self.records.is_memory_scarce())
+            && (stream.is_send_memory_scarce() || (&mut self.records).is_send_memory_scarce())
         {
             counters.count(Counter::TcpNoMemory);
             self.wish(Intent::Abort);

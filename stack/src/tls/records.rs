@@ -7,8 +7,8 @@ use crate::seam::{Queue, Stream, Sum};
 
 /// How far encryption runs ahead of TCP, and half of the first window.
 const AHEAD: usize = 128 << 10;
-/// All that a queue holds while memory is scarce: a record, and a segment to spare.
-const FRUGAL: usize = 32 << 10;
+/// All that a queue holds while memory is scarce: two full records with their headers.
+const FRUGAL: usize = 33 << 10;
 /// An empty queue keeps no more memory than this.
 const KEPT: usize = 2048;
 /// What rustls holds for a connection: its keys and state, and a record.
@@ -51,10 +51,6 @@ impl Records {
     fn may_grow(&self, length: usize) -> bool {
         let need = if length <= FRUGAL { Need::Progress } else { Need::Speed };
         self.charge.budget().has_room(2 * length, need)
-    }
-
-    pub fn is_memory_scarce(&self) -> bool {
-        !self.charge.budget().has_room(0, Need::Admission)
     }
 
     fn update_charge(&mut self) {
@@ -151,5 +147,9 @@ impl Stream for &mut Records {
         if queue == Queue::Receive {
             self.grown = self.grown.max(capacity);
         }
+    }
+
+    fn is_send_memory_scarce(&mut self) -> bool {
+        !self.charge.budget().has_room(0, Need::Admission)
     }
 }

@@ -70,6 +70,18 @@ fn a_lost_tail_is_probed_for_as_soon_as_on_the_native_engine() {
 }
 
 #[test]
+fn a_lost_tail_goes_again_although_every_turn_is_late() {
+    let (mut net, client, server) = connected(Auto, near());
+    net.directions[1].to_lose = 3;
+    net.a.write(client, &[7; 4000]);
+    for _ in 0..30 {
+        net.now = net.now + millis(10);
+        net.step();
+    }
+    assert_eq!(net.b[server].received.len(), 4000);
+}
+
+#[test]
 fn a_mark_moves_both_ends() {
     let (mut net, client, server) = connected(Auto, Cable { marking: 1.0, ..near() });
     transfer(&mut net, client, server, 100_000);

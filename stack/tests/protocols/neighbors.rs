@@ -30,6 +30,19 @@ fn an_unannounced_change_of_address_is_followed_within_six_seconds() {
     }
 }
 
+/// The new owner of the address knows no such connection, so its reset shows that it was reached.
+#[test]
+fn tcp_follows_it_as_soon_although_it_backs_off() {
+    for address in [SERVER, SERVER_V6] {
+        let mut net = Pair::new();
+        let (client, _) = net.connection(address);
+        net.b = Pair::with(0, |config| config.ports[0].mac = mac(9)).b;
+        net.a.write(client, b"x");
+        let waited = net.run_until(|net| net.a.failure(client).is_some());
+        assert!(waited < secs(6), "{address} after {waited:?}");
+    }
+}
+
 /// That is how Linux answers.
 #[test]
 fn a_probe_is_unicast_and_an_advertisement_without_an_address_answers_it() {

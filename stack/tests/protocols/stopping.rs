@@ -1,10 +1,10 @@
 //! A host that is told to stop.
 
-use fastsock_session::{Errno, Protocol};
-use fastsock_stack::seam::Event::{Failed, PeerFinished};
+use fastsock_session::{Errno, Protocol, TcpState};
+use fastsock_stack::seam::Event::{Connected, Failed, PeerFinished};
 use fastsock_stack::summary::Unfinished;
 
-use crate::harness::{Pair, SERVER, noise, secs};
+use crate::harness::{Pair, SERVER, millis, noise, secs};
 
 #[test]
 fn what_was_written_is_delivered_and_then_every_peer_is_told() {
@@ -37,4 +37,18 @@ fn what_was_written_is_delivered_and_then_every_peer_is_told() {
     for client in [idle, stuck] {
         assert_eq!(net.a[client].events.last(), Some(&Failed(Errno::CONNRESET)));
     }
+}
+
+#[test]
+fn a_client_whose_last_ack_was_lost_is_told_too() {
+    let mut net = Pair::new();
+    net.connection("198.18.0.2:81");
+    net.b.listen(SERVER).unwrap();
+    let client = net.a.connect(SERVER);
+    net.run_until(|net| net.b.states().contains(&TcpState::SynReceived));
+    net.directions[1].to_lose = 1;
+    net.run_until(|net| net.a.saw(client, Connected));
+    net.b.host.reset_all();
+    net.run_for(millis(100));
+    assert_eq!(net.a.failure(client), Some(Errno::CONNRESET));
 }

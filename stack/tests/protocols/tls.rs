@@ -9,7 +9,7 @@ use fastsock_stack::seam::Event::{Connected, Failed, PeerFinished, Released, Sen
 use fastsock_stack::seam::Sockets;
 use fastsock_stack::tls::{Profile, Registry};
 
-use crate::harness::{Pair, SERVER, noise, secs};
+use crate::harness::{Pair, SERVER, mac, noise, secs};
 
 /// A key and a self-signed certificate for the server, in one text.
 fn identity() -> Vec<u8> {
@@ -246,6 +246,36 @@ fn a_closed_connection_waits_for_a_reader_that_pauses() {
         net.run_for(secs(1));
         assert!(net.a[client].received == bytes && net.a.saw(client, PeerFinished), "{length}");
     }
+}
+
+#[test]
+fn closed_connections_that_are_never_read_give_way_to_new_ones() {
+    const LIMIT: usize = 1 << 20;
+    let mut net = Pair::with(0, |config| {
+        config.limits.connection_memory =
+            if config.ports[0].mac == mac(2) { LIMIT } else { 1 << 30 };
+    });
+    let is_scarce = |net: &Pair| net.b.host.connection_memory() > LIMIT / 8 * 7;
+    let ends = [(); 20].map(|()| {
+        let ends = dial(&mut net, Some(client()), Some(server()));
+        net.settle();
+        ends
+    });
+    for (client, server) in ends {
+        net.a.set_room(client, 0);
+        net.a.shutdown(client);
+        // Until the client's window is shut, and the rest waits as records.
+        while net.b.info(server).send_window > 0 {
+            net.b.write(server, &[7; 16_000]);
+            net.run_for(secs(1));
+        }
+    }
+    ends.iter().for_each(|(_, server)| net.b.write(*server, &[7; 16_000]));
+    ends.iter().for_each(|(_, server)| net.b.close(*server));
+    net.run_for(secs(1));
+    assert!(is_scarce(&net), "{}", net.b.host.connection_memory());
+    net.run_for(secs(200));
+    assert!(!is_scarce(&net) && net.b.counter("tcp_no_memory") > 0);
 }
 
 #[test]

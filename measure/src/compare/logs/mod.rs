@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use regex_lite::Regex;
 
-use super::sample::Sample;
+use super::sample::{Run, Sample};
 
 pub use scanning::pattern;
 
@@ -36,6 +36,13 @@ pub fn read(text: &str) -> Result<Option<Sample>> {
     let values = || sample.runs.iter().map(|run| run.value);
     if values().fold(f64::INFINITY, f64::min) < ALIKE * values().fold(0.0, f64::max) {
         sample.warn("its runs differ by over a quarter: check that it holds only this side's");
+    }
+    // Such a run prints nothing else, so neither reader has seen it.
+    static NO_CONNECTION: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"unable to connect to|the server is busy running a test"));
+    for _ in NO_CONNECTION.find_iter(&text) {
+        sample.runs.push(Run::of(0.0));
+        sample.warn("a run could not reach its server, and counts as zero");
     }
     Ok(Some(sample))
 }

@@ -133,6 +133,9 @@ impl Handshake {
             for counter in [Counter::TcpRetransmitted, Counter::TcpSynRetransmitted] {
                 out.count(counter, usize::from(self.tries > 0));
             }
+            if self.tries > 0 {
+                out.probe_next_hop();
+            }
             // RFC 3168 §6.1.1.1: the path may drop SYNs that ask for ECN.
             self.offers_ecn &= self.tries == 0 || self.peer.is_some();
             self.send_syn(out, options);
@@ -141,6 +144,14 @@ impl Handshake {
             self.tries += 1;
         }
         Ok(self.retry_at.min(give_up_at))
+    }
+
+    /// A peer that has had our SYN-ACK takes itself to be connected, and must be told.
+    pub fn reset(&mut self, errno: Errno, out: &mut impl Output) {
+        if let Some(peer) = self.peer.filter(|_| self.tries > 0) {
+            out.send_bare(&Header::new(RST | ACK, self.iss + 1, peer.seq + 1, 0));
+        }
+        self.error = Some(errno);
     }
 
     pub fn receive<W: Wire>(

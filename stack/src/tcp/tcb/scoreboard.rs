@@ -164,7 +164,7 @@ impl Scoreboard {
     pub fn sack(&mut self, block: &Range<u64>, delivery: &mut Delivery) {
         let Some((first, last)) = self.records.front().zip(self.records.back()) else { return };
         let most = FREE_RECORDS + (last.end - first.start) as usize / MIN_BYTES_PER_RECORD;
-        if self.records.len() < most.min(MAX_RECORDS) {
+        if self.records.len() < most && !self.is_full() {
             self.split(block.start);
             self.split(block.end);
         }

@@ -53,6 +53,7 @@ impl Stats {
     pub fn retransmit_timeout(&mut self, output: &mut impl Output) {
         self.retransmit_timeouts = self.retransmit_timeouts.wrapping_add(1);
         output.count(Counter::TcpRetransmitTimeout, 1);
+        output.probe_next_hop();
     }
 
     pub fn persist_timeout(&mut self, output: &mut impl Output) {

@@ -177,7 +177,8 @@ impl Pair {
         panic!("livelock at {:?}", self.now);
     }
 
-    fn step(&mut self) {
+    /// One turn of both hosts, at `now`.
+    pub fn step(&mut self) {
         let (now, mut bursts) = (self.now, [Vec::new(), Vec::new()]);
         while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= now) {
             let (for_b, frame) = entry.remove();

@@ -115,6 +115,9 @@ fn a_dead_next_hop_gets_no_packets() {
 198.19.4.0/24 dev eth2 scope link dead";
     let mut table = table();
     assert_eq!(table.add(text, "198.18.0.2"), Ok(Changed { routes: 2, skipped: 0, dead: 6 }));
+    // A route that has died since an earlier load goes too.
+    table.add("198.19.3.0/24 via 198.18.2.2", "").unwrap();
+    table.add(text, "").unwrap();
     let answers = [1, 2, 3, 4].map(|third| answer(&table, ip(&format!("198.19.{third}.1"))));
     assert_eq!(answers, ["198.19.1.0/24 198.18.1.2", "198.19.2.0/24 198.18.1.3", "none", "none"]);
     assert_eq!(table.withdraw(text).unwrap().routes, 2);

@@ -10,17 +10,20 @@ use crate::time::Instant;
 
 /// After this long without data either way, smoltcp's socket is freed.
 const IDLE_LIMIT: u64 = SECOND;
+/// An lcore that is always late, as under a program that polls it slowly, must still find losses.
+const MOST_GRACES: u8 = 3;
 
 pub struct Movable {
     /// When it last sent something, or heard that something had arrived.
     pub active_at: Instant,
     /// The probe's deadline has passed, and the ACK has until this to come after all.
     grace_until: Option<Instant>,
+    graces: u8,
 }
 
 impl Movable {
     pub fn new(now: Instant) -> Self {
-        Self { active_at: now, grace_until: None }
+        Self { active_at: now, grace_until: None, graces: 0 }
     }
 
     #[inline]
@@ -55,9 +58,10 @@ impl Movable {
     #[cold]
     fn is_silence_a_loss(&mut self, now: Instant, deadline: Instant, tcb: &Tcb) -> bool {
         let stall = now.nanos_since(deadline).saturating_sub(2 * TIMER_GRAIN);
-        if self.grace_until.is_some() && stall == 0 {
+        if self.graces > 0 && stall == 0 || self.graces == MOST_GRACES {
             return true;
         }
+        self.graces += 1;
         self.grace_until = Some(now.plus_nanos(stall.min(pto(tcb)) + 1));
         false
     }

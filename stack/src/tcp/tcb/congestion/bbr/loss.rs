@@ -36,6 +36,8 @@ impl Losses {
 pub struct Saved {
     /// The state that the loss has ended.
     state: Option<State>,
+    /// How much had been delivered by then.
+    delivered: u64,
     bw_shortterm: f64,
     inflight_shortterm: f64,
     inflight_longterm: f64,
@@ -54,8 +56,13 @@ impl Bbr {
             return;
         }
         self.losses.round_delivered = self.sampler.delivered;
+        // Leaving ProbeUp starts a new round, but the same ACK's other losses are the same event.
+        if self.saved.state.is_some() && self.saved.delivered == self.sampler.delivered {
+            return;
+        }
         self.saved = Saved {
             state: None,
+            delivered: self.sampler.delivered,
             bw_shortterm: self.model.bw_shortterm,
             inflight_shortterm: self.model.inflight_shortterm,
             inflight_longterm: self.model.inflight_longterm,
