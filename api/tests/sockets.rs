@@ -12,7 +12,7 @@ const ANY_PORT: &str = "198.18.0.2:0";
 
 static STACK: LazyLock<Stack> = LazyLock::new(|| {
     let config = std::env::var("FASTSOCK_TEST_ENGINE").map_or(Config::lab(), |engine| {
-        let lab = include_str!("../../stack/src/config/lab.toml");
+        let lab = include_str!("../../stack/runtime/src/config/lab.toml");
         format!("tcp.engine = {engine:?}\n{lab}").parse().unwrap()
     });
     Stack::start(&config).unwrap()

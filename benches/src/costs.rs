@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fastsock_measure::report::Cell;
+use fastsock_report::Cell;
 use fastsock_tests::{Daemon, Nginx, SERVER, Shell, Stand, wait_until};
 
 use crate::row;

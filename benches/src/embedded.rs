@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use fastsock_measure::compare::Comparison;
-use fastsock_measure::report::Cell;
+use fastsock_compare::Comparison;
+use fastsock_report::Cell;
 use serde_json::Value;
 
 use crate::row::{self, table};

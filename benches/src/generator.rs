@@ -1,6 +1,6 @@
 //! The traffic generator beside testpmd's `txonly`: 64-byte frames from CPU 1 into `net_null`.
 
-use fastsock_measure::compare::{Comparison, take_turns};
+use fastsock_compare::{Comparison, take_turns};
 use fastsock_tests::{Shell, Signal, number_after, wait_until};
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! A line of the table, from what `fastsock compare` found.
 
-use fastsock_measure::compare::{Comparison, Measured};
-use fastsock_measure::report::Cell;
+use fastsock_compare::{Comparison, Measured};
+use fastsock_report::Cell;
 
 pub fn heading(peer: &str) -> String {
     format!("| Job | fastsock | {peer} | Ratio (99% interval) |\n|---|---|---|---|")

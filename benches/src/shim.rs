@@ -51,5 +51,5 @@ fn call_costs(is_preloaded: bool) -> [f64; 2] {
 }
 
 fn median(values: Vec<f64>) -> f64 {
-    fastsock_measure::compare::quantile(values, 0.5)
+    fastsock_compare::quantile(values, 0.5)
 }

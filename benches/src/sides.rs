@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use fastsock_measure::compare::Comparison;
+use fastsock_compare::Comparison;
 use fastsock_tests::build_folder;
 use tempfile::NamedTempFile;
 

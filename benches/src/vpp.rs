@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fastsock_measure::compare::Comparison;
+use fastsock_compare::Comparison;
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::sides::{ENGINES, LINUX, Turns, lab, program, two_hosts, written};

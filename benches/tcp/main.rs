@@ -5,7 +5,7 @@ mod tables;
 mod tail;
 
 use clap::{Parser, ValueEnum};
-use fastsock_measure::compare::quantile;
+use fastsock_compare::quantile;
 use fastsock_tests::{Ends, Path, Shell};
 
 /// Low enough for Linux to fill, although each of its frames crosses two taps.

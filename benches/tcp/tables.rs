@@ -111,7 +111,7 @@ pub fn sharing(effort: Effort) {
 }
 
 pub fn line_rate(effort: Effort) {
-    const LAB: &str = include_str!("../../stack/src/config/lab.toml");
+    const LAB: &str = include_str!("../../stack/runtime/src/config/lab.toml");
     /// Of the 1,538 bytes that a full frame takes of the wire, 1,448 are payload.
     const FULL_MBITS: f64 = 10_000.0 * 1448.0 / 1538.0;
     heading(&["Engine", "Mbit/s", "Of the line rate", "Timeouts", "Retransmissions"]);

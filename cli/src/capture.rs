@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use fastsock_measure::files;
+use fastsock_report::files;
 
 use crate::control::{self, CaptureOrder, CaptureTotals, Client, Request};
 use crate::signals::STOP_SIGNALS;

@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
-use fastsock_measure::compare::{self, Driver, FEWEST_ROUNDS, Load, Options, Rounds, Verdict};
-use fastsock_measure::files;
-use fastsock_measure::report::Report;
-use fastsock_measure::result::{Header, ResultFile};
-use fastsock_stack::units;
+use fastsock_compare::{Driver, FEWEST_ROUNDS, Load, Options, Rounds, Verdict};
+use fastsock_input::units;
+use fastsock_report::result::{Header, ResultFile};
+use fastsock_report::{Report, files};
 use serde_json::Value;
 
 use crate::control::{Client, Request, Topic};
@@ -110,19 +109,22 @@ enum Workload {
 
 pub fn compare(Compare { old, new, common }: &Compare) -> Result<ExitCode> {
     let driver = common.prepare(&[old, new])?;
-    let header = Header::new(compare::KIND, &format!("From {old} to {new}"));
-    let file = ResultFile { header, body: compare::compare(old, new, &common.options(), &driver)? };
-    common.deliver(&file, compare::comparison_report(&file))?;
+    let header = Header::new(fastsock_compare::KIND, &format!("From {old} to {new}"));
+    let file = ResultFile {
+        header,
+        body: fastsock_compare::compare(old, new, &common.options(), &driver)?,
+    };
+    common.deliver(&file, fastsock_compare::comparison_report(&file))?;
     ensure!(!driver.stop.load(Ordering::Relaxed), "interrupted");
     Ok(status(file.body.verdict))
 }
 
 pub fn bisect(Bisect { good, bad, restart, common }: &Bisect) -> Result<ExitCode> {
     let driver = common.prepare(&[])?;
-    let header = Header::new(compare::BISECT_KIND, &format!("Bisecting {good} to {bad}"));
-    let body = compare::bisect(good, bad, *restart, &common.options(), &driver)?;
+    let header = Header::new(fastsock_compare::BISECT_KIND, &format!("Bisecting {good} to {bad}"));
+    let body = fastsock_compare::bisect(good, bad, *restart, &common.options(), &driver)?;
     let file = ResultFile { header, body };
-    common.deliver(&file, compare::bisection_report(&file))?;
+    common.deliver(&file, fastsock_compare::bisection_report(&file))?;
     Ok(status(file.body.overall.verdict))
 }
 

@@ -7,11 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use fastsock_protocols::acl::Scope;
+use fastsock_protocols::host_config::Mac;
+use fastsock_protocols::summary::Unfinished;
+use fastsock_protocols::util::lines::Refusal;
 use fastsock_session::runtime_dir;
-use fastsock_stack::acl::Scope;
-use fastsock_stack::host_config::Mac;
-use fastsock_stack::lines::Refusal;
-use fastsock_stack::summary::Unfinished;
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -193,7 +193,7 @@ pub fn order<T: DeserializeOwned>(host: Option<&str>, order: Order) -> Result<Re
 
 /// This program's versions, with what `daemon` says of a running one.
 pub fn version(daemon: Value) -> Value {
-    let dpdk = fastsock_stack::lcore::dpdk_version().replace("DPDK ", "");
+    let dpdk = fastsock_runtime::control::dpdk_version().replace("DPDK ", "");
     json!({ "fastsock": env!("CARGO_PKG_VERSION"), "dpdk": dpdk, "daemon": daemon })
 }
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use fastsock_measure::report::{self, Format, Report};
-use fastsock_measure::result::ResultFile;
+use fastsock_report::result::ResultFile;
+use fastsock_report::{Format, Report};
 use serde::Serialize;
 
 use crate::output;
@@ -17,7 +17,8 @@ pub fn deliver(
     as_json: bool,
 ) -> Result<()> {
     let saved = path.map_or(Ok(()), |path| file.save(path).map(tell_of_backup));
-    let text = if as_json { file.to_json() } else { report::render(&[summary], Format::Text) };
+    let text =
+        if as_json { file.to_json() } else { fastsock_report::render(&[summary], Format::Text) };
     saved.and(output::print(&text))
 }
 

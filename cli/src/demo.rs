@@ -9,9 +9,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use fastsock_runtime::config;
+use fastsock_runtime::control::Stack;
 use fastsock_session::runtime_dir::APPS_SOCKET;
-use fastsock_stack::config;
-use fastsock_stack::lcore::Stack;
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
 use crate::exit::FAILED;

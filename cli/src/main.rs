@@ -27,9 +27,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use fastsock_stack::config;
-use fastsock_stack::host_config::TcpEngine;
-use fastsock_stack::memory::ReserveAllocator;
+use fastsock_protocols::host_config::TcpEngine;
+use fastsock_protocols::memory::ReserveAllocator;
+use fastsock_runtime::config;
 use tracing_subscriber::EnvFilter;
 
 use exit::COULD_NOT_RUN;

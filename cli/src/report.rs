@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use fastsock_measure::report::{self, Report};
-use fastsock_measure::result::ResultFile;
-use fastsock_measure::{files, kinds, overview};
+use fastsock_compare::kinds;
+use fastsock_generator::overview;
+use fastsock_report::result::ResultFile;
+use fastsock_report::{Report, files};
 
 use crate::{delivery, output};
 
@@ -55,9 +56,13 @@ pub fn report(arguments: &Arguments) -> Result<()> {
     reports.splice(..0, overview::describe(&files)?);
     let text = match arguments.format.or_else(|| output.and_then(format_by_name)) {
         _ if arguments.json => serde_json::to_string_pretty(&files)? + "\n",
-        Some(Format::Html) | None => report::render(&reports, report::Format::Html),
-        Some(Format::Markdown) => report::render(&reports, report::Format::Markdown),
-        Some(Format::Csv) => report::render(&reports, report::Format::Csv),
+        Some(Format::Html) | None => {
+            fastsock_report::render(&reports, fastsock_report::Format::Html)
+        }
+        Some(Format::Markdown) => {
+            fastsock_report::render(&reports, fastsock_report::Format::Markdown)
+        }
+        Some(Format::Csv) => fastsock_report::render(&reports, fastsock_report::Format::Csv),
     };
     match output {
         Some(path) => files::write_whole(path, &text).map(delivery::tell_of_backup),

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, Subcommand, ValueEnum};
-use fastsock_stack::config;
+use fastsock_runtime::config;
 
 use crate::control::{Order, order};
 

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, Subcommand};
-use fastsock_stack::acl::{Direction, Loaded, Scope};
-use fastsock_stack::lines::{self, LONGEST_FILE, Refusal};
-use fastsock_stack::routing::{Changed, RouteReport};
+use fastsock_input::text_file::{LONGEST_FILE, read_file, read_text};
+use fastsock_protocols::acl::{Direction, Loaded, Scope};
+use fastsock_protocols::route::{Changed, RouteReport};
+use fastsock_protocols::util::lines::Refusal;
 use serde::de::DeserializeOwned;
 
 use crate::control::{self, Order};
@@ -214,8 +215,8 @@ fn ask<T: DeserializeOwned>(host: Option<&str>, order: Order, file: Option<&Path
 fn read(file: &Path) -> Result<String> {
     const REMEDY: &str = "load it in parts";
     Ok(match file == STDIN {
-        true => lines::read_text(std::io::stdin(), &name(file), LONGEST_FILE, REMEDY)?,
-        false => lines::read_file(file, LONGEST_FILE, REMEDY)?,
+        true => read_text(std::io::stdin(), &name(file), LONGEST_FILE, REMEDY)?,
+        false => read_file(file, LONGEST_FILE, REMEDY)?,
     })
 }
 

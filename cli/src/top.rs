@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use fastsock_measure::figures::{bit_rate, frame_rate};
-use fastsock_stack::units;
+use fastsock_generator::figures::{bit_rate, frame_rate};
+use fastsock_input::units;
 use serde_json::{Value, json};
 
 use crate::control::{Client, Request, Topic, WATCHED_SESSIONS};

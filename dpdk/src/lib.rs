@@ -6,6 +6,7 @@ mod device;
 mod disconnect;
 mod eal;
 mod error;
+mod frame;
 mod interrupt_thread;
 mod interrupts;
 mod kernel_drops;

@@ -3,11 +3,11 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use fastsock_protocols::host_config::TcpEngine;
+use fastsock_protocols::limits::Limits;
 use fastsock_session::control::{self, Fds, Request, Welcome};
 use fastsock_session::runtime_dir::APPS_SOCKET;
-use fastsock_stack::apps::{self, Apps, Door, HostView, Service};
-use fastsock_stack::host_config::TcpEngine;
-use fastsock_stack::limits::Limits;
+use fastsock_session_server::{self, Apps, Door, HostView, Service};
 use rustix::net::{AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 use tempfile::TempDir;
 
@@ -30,8 +30,14 @@ impl Daemon {
         let limits = Limits { application_memory: 4 << 20, sessions: 24, ..Limits::default() };
         let hosts = vec![HostView { name: "b".into(), bulletin: Default::default() }];
         let socket = &folder.path().join(APPS_SOCKET);
-        let (_door, mut apps) =
-            apps::serve(Service { socket, group: None, hosts, lcores: 1, limits }).unwrap();
+        let (_door, mut apps) = fastsock_session_server::serve(Service {
+            socket,
+            group: None,
+            hosts,
+            lcores: 1,
+            limits,
+        })
+        .unwrap();
         let net = lone_host_with(|config| config.tcp.engine = engine);
         Self { net, apps: apps.remove(0), _door, folder }
     }

@@ -2,8 +2,8 @@
 //! chooses what happens next: a raw frame, a segment for the connection, or an act of the program.
 
 use arbitrary::{Result, Unstructured};
+use fastsock_protocols::host_config::TcpEngine;
 use fastsock_session::{Options, Protocol};
-use fastsock_stack::host_config::TcpEngine;
 use smoltcp::wire::{IpProtocol, Ipv4Packet, Ipv6Packet, TcpPacket};
 
 use crate::harness::peer::{ACK, CWR, ECE, Peer, SYN, Segment, ack, lone_host_with};

@@ -3,7 +3,7 @@
 mod door;
 mod frames;
 #[allow(dead_code, clippy::new_without_default)]
-#[path = "../../stack/tests/protocols/harness/mod.rs"]
+#[path = "../../stack/protocols/tests/protocols/harness/mod.rs"]
 mod harness;
 mod programs;
 mod texts;

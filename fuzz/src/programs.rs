@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arbitrary::{Result, Unstructured};
+use fastsock_protocols::host_config::TcpEngine;
 use fastsock_session::control::{self, Ask, Name, Request};
 use fastsock_session::runtime_dir::{APPS_SOCKET, RETURN_SOCKET};
 use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, Segment, Shared, Slot, SlotId};
-use fastsock_stack::host_config::TcpEngine;
 use rustix::fs::MemfdFlags;
 use zerocopy::IntoBytes;
 

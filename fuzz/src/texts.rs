@@ -2,17 +2,18 @@
 
 use std::sync::LazyLock;
 
-use fastsock_stack::Host;
-use fastsock_stack::acl::{Acl, Filter};
-use fastsock_stack::routing::RouteTable;
+use fastsock_protocols::Host;
+use fastsock_protocols::acl::{Acl, Filter};
+use fastsock_protocols::route::RouteTable;
 
 use crate::harness::peer::lone_host;
 use crate::harness::samples::samples;
 
-const LAB: &str = include_str!("../../stack/src/config/lab.toml");
+const LAB: &str = include_str!("../../stack/runtime/src/config/lab.toml");
 
 pub fn config(input: &[u8]) {
-    let Ok(config) = fastsock_stack::config::parse("fuzz", &String::from_utf8_lossy(input)) else {
+    let Ok(config) = fastsock_runtime::config::parse("fuzz", &String::from_utf8_lossy(input))
+    else {
         return;
     };
     for host in &config.stack.hosts {
@@ -22,8 +23,8 @@ pub fn config(input: &[u8]) {
 
 /// A NUL parts the routes to add from those to withdraw.
 pub fn routes(input: &[u8]) {
-    static LAB_HOST: LazyLock<fastsock_stack::host_config::HostConfig> = LazyLock::new(|| {
-        let stack = fastsock_stack::config::lab().stack;
+    static LAB_HOST: LazyLock<fastsock_protocols::host_config::HostConfig> = LazyLock::new(|| {
+        let stack = fastsock_runtime::config::lab().stack;
         stack.host_config(&stack.hosts[0])
     });
     let (text, mut table) = (String::from_utf8_lossy(input), RouteTable::new(&LAB_HOST));

@@ -6,8 +6,9 @@ use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
 use fastsock_session::client::{CallError, Socket};
 
-use crate::errno::{errno, fail, quietly, set_errno};
-use crate::{restart, table, tls};
+use crate::abi::errno::{errno, fail, quietly, set_errno};
+use crate::fd::table;
+use crate::{restart, tls};
 
 /// How the body of a call ends without a result.
 #[derive(Clone, Copy)]

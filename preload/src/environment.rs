@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::ptr;
 
-use crate::real::{Text, Texts};
+use crate::abi::real::{Text, Texts};
 use crate::settings;
 
 /// An environment under which a program can take up the sockets that it inherits.

@@ -11,45 +11,27 @@
 #[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
 compile_error!("libfastsock.so needs x86-64 Linux with glibc");
 
-mod address;
-mod ancillary;
+mod abi;
 mod attach;
-mod backing;
-mod buffers;
 mod calls;
 mod entry;
 mod environment;
-mod epoll;
-mod errno;
-mod half;
-mod handover;
-mod interfaces;
+mod fd;
 mod kernel;
-mod kernel_address;
 mod log;
-mod lookup;
-mod messages;
-mod option_values;
-mod placeholder;
-mod pointers;
-mod raw;
-mod real;
 mod restart;
 mod settings;
-mod table;
-mod tcp_info;
 mod tls;
-mod variadic;
 mod vfork;
-mod waiting;
+mod wait;
 
 #[ctor::ctor(unsafe)]
 fn start() {
-    let _errno = errno::SavedErrno::now();
-    real::resolve_all();
+    let _errno = abi::errno::SavedErrno::now();
+    abi::real::resolve_all();
     // This allocates, so the allocator's fork handlers are in place before ours.
     settings::get();
     calls::fork::register_handlers();
-    fastsock_session::client::thread::shielded(handover::adopt_inherited);
+    fastsock_session::client::thread::shielded(fd::handover::adopt_inherited);
     (0..3).for_each(calls::stdio::follow_descriptor);
 }

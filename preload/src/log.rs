@@ -6,7 +6,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::raw::borrow_fd;
+use crate::abi::raw_syscall::borrow_fd;
 
 /// One write, and no lock that a fork could leave taken.
 pub fn say(message: impl Display) {

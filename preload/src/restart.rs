@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use fastsock_session::Errno;
 use fastsock_session::client::{AttachError, Socket, daemons_lost};
 
-use crate::table::{self, Entry};
+use crate::fd::table::{self, Entry};
 use crate::vfork::is_vfork_child;
 use crate::{attach, settings, tls};
 

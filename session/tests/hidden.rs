@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
-use fastsock_session::client::hidden::{self, HiddenFd};
+use fastsock_session::client::hidden_fd::{self, HiddenFd};
 
 /// One test, since the table of hidden descriptors is the process's.
 #[test]
@@ -20,7 +20,7 @@ fn a_lease_keeps_its_descriptor_through_a_move_and_a_close() {
         // The second move begins while the first is waiting for the lease.
         let old_numbers = [(); 2].map(|()| {
             let number = lease.as_raw_fd();
-            scope.spawn(move || hidden::evict(number).unwrap());
+            scope.spawn(move || hidden_fd::evict(number).unwrap());
             while place.number() == number {
                 std::thread::yield_now();
             }
@@ -40,5 +40,5 @@ fn a_lease_keeps_its_descriptor_through_a_move_and_a_close() {
     assert_eq!(far.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     drop(lease);
     assert_eq!(far.read(&mut [0]).unwrap(), 0);
-    assert_eq!(hidden::all().count(), 0);
+    assert_eq!(hidden_fd::all().count(), 0);
 }

@@ -11,7 +11,7 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
 #[test]
 fn the_counters_name_a_planted_fault() {
     let shell = Shell::isolated();
-    let lab = include_str!("../../stack/src/config/lab.toml");
+    let lab = include_str!("../../stack/runtime/src/config/lab.toml");
     let config = |rate: &str, more: &str| {
         format!("{lab}\n[cable.lab]\nrate = '{rate}'\ndelay = '2ms'\n{more}\n")
     };

@@ -70,8 +70,8 @@ fn connections_work_on_a_device_whose_hash_is_not_ours() {
 
 #[test]
 fn a_cable_with_one_queue_still_feeds_both_lcores() {
-    let config =
-        include_str!("../../stack/src/config/lab.toml").replace("cable =", "queues = 1\ncable =");
+    let config = include_str!("../../stack/runtime/src/config/lab.toml")
+        .replace("cable =", "queues = 1\ncable =");
     let stand = Stand::on(&Daemon::up(&Shell::isolated(), &format!("{TWO}\n{config}")));
     let _server = stand.server.serve("iperf3 -s", 5201);
     stand.client.run(&format!("iperf3 -c {SERVER} -P 4 --bidir -n 200M"));

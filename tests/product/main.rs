@@ -62,7 +62,7 @@ fn preload() -> String {
 
 /// The lab, with these lines at the top of its config.
 fn lab_with(lines: &str) -> fastsock_tests::Stand {
-    let config = format!("{lines}\n{}", include_str!("../../stack/src/config/lab.toml"));
+    let config = format!("{lines}\n{}", include_str!("../../stack/runtime/src/config/lab.toml"));
     fastsock_tests::Stand::on(&fastsock_tests::Daemon::up(
         &fastsock_tests::Shell::isolated(),
         &config,

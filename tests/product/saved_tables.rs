@@ -6,7 +6,7 @@ use crate::commands::assert_refused;
 use crate::forwarding::two_lcores;
 use crate::skip;
 
-const LAB: &str = include_str!("../../stack/src/config/lab.toml");
+const LAB: &str = include_str!("../../stack/runtime/src/config/lab.toml");
 const PORT: &str = "[[port]]\ndevice = 'net_null0'\naddresses = ['198.18.0.1/24']\n";
 
 fn stop(daemon: &Daemon, signal: Signal) {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use fastsock_stack::wire::Wire;
+use fastsock_protocols::boundary::device::Wire;
 
 use super::hosts::host_index;
 use super::lcore::Lcore;

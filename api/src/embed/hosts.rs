@@ -2,7 +2,7 @@
 
 use std::io;
 
-use fastsock_stack::lcore::StackConfig;
+use fastsock_runtime::config::StackConfig;
 
 pub fn no_such_host(config: &StackConfig, name: &str) -> io::Error {
     let names: Vec<_> = config.hosts.iter().map(|host| host.name.as_str()).collect();

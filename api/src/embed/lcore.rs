@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use fastsock_protocols::boundary::sessions::{SocketId, Sockets};
+use fastsock_runtime::config::StackConfig;
+use fastsock_runtime::dataplane::{GUEST_TAG, Lcore as Core};
 use fastsock_session::{Errno, Options, Protocol};
-use fastsock_stack::lcore::{GUEST_TAG, Lcore as Core, StackConfig};
-use fastsock_stack::seam::{SocketId, Sockets};
 
 use super::hosts::host_index;
 use super::sessions::{Event, MAX_DATAGRAMS, Session, Socket, Table};
@@ -295,7 +296,7 @@ impl<'a> Lcore<'a> {
         Ok(())
     }
 
-    fn give_up(&mut self, socket: Socket, how: fn(&mut fastsock_stack::Host, SocketId)) {
+    fn give_up(&mut self, socket: Socket, how: fn(&mut fastsock_protocols::Host, SocketId)) {
         if let Some(session) = self.table.get(socket)
             && let Some(id) = session.id.take()
         {

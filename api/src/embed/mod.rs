@@ -15,15 +15,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::{fmt, io};
 
+use fastsock_runtime::config::{self, StackConfig};
 use fastsock_session::runtime_dir::APPS_SOCKET;
-use fastsock_stack::config;
-use fastsock_stack::lcore::StackConfig;
 use tempfile::TempDir;
 
 pub use self::lcore::Lcore;
 pub use self::sessions::{Event, Socket};
 pub use self::visit::{Port, Verdict};
-
 use crate::host::Host;
 use hosts::no_such_host;
 
@@ -61,7 +59,7 @@ impl FromStr for Config {
 ///
 /// DPDK can be started only once in a process, and so can a stack.
 pub struct Stack {
-    running: fastsock_stack::lcore::Stack,
+    running: fastsock_runtime::control::Stack,
     config: Arc<StackConfig>,
     hosts: BTreeMap<String, Host>,
     /// Holds the socket by which this process's threads attach.
@@ -72,8 +70,11 @@ impl Stack {
     /// Opens the ports and starts the lcores. An error names its cause and the remedy.
     pub fn start(config: &Config) -> io::Result<Self> {
         let (config, folder) = (Arc::new(config.0.clone()), TempDir::with_prefix("fastsock-")?);
-        let running =
-            fastsock_stack::lcore::Stack::start(&config, &folder.path().join(APPS_SOCKET), None);
+        let running = fastsock_runtime::control::Stack::start(
+            &config,
+            &folder.path().join(APPS_SOCKET),
+            None,
+        );
         let host = |name: &String| (name.clone(), Host::at(Some(folder.path().into()), name));
         let hosts = config.hosts.iter().map(|it| host(&it.name)).collect();
         Ok(Self { running: running.map_err(io::Error::other)?, config, hosts, _folder: folder })

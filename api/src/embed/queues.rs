@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use fastsock_stack::seam::Sum;
+use fastsock_protocols::boundary::sessions::Sum;
 
 const DEFAULT_CAPACITY: usize = 1 << 20;
 /// Pieces up to this size are added to the buffer before them, so that a peer that sends single

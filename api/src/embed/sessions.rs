@@ -5,9 +5,9 @@ use std::io;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
 
+use fastsock_protocols::boundary::sessions::{self, Queue, Sessions, SocketId, Stream, Sum, Tag};
+use fastsock_runtime::dataplane::GUEST_TAG;
 use fastsock_session::DatagramInfo;
-use fastsock_stack::lcore::GUEST_TAG;
-use fastsock_stack::seam::{self, Queue, Sessions, SocketId, Stream, Sum, Tag};
 
 use super::queues::{Incoming, Outgoing, Spares};
 
@@ -327,21 +327,21 @@ impl Sessions for Table {
         Some(socket.tag())
     }
 
-    fn event(&mut self, tag: Tag, event: seam::Event) {
+    fn event(&mut self, tag: Tag, event: sessions::Event) {
         let socket = Socket::of(tag);
         let Some(Queues { session, events, .. }) = self.queues(socket) else { return };
         match event {
-            seam::Event::Connected => events.push_back(Event::Connected(socket)),
-            seam::Event::PeerFinished if session.incoming.unread > 0 => {
+            sessions::Event::Connected => events.push_back(Event::Connected(socket)),
+            sessions::Event::PeerFinished if session.incoming.unread > 0 => {
                 session.owes_finished = true
             }
-            seam::Event::PeerFinished => events.push_back(Event::Finished(socket)),
-            seam::Event::SendFinished => {}
-            seam::Event::Failed(error) => {
+            sessions::Event::PeerFinished => events.push_back(Event::Finished(socket)),
+            sessions::Event::SendFinished => {}
+            sessions::Event::Failed(error) => {
                 session.is_write_over = true;
                 events.push_back(Event::Failed(socket, error.into()));
             }
-            seam::Event::Released => {
+            sessions::Event::Released => {
                 self.places[socket.index()] = (socket.generation.wrapping_add(1), None);
                 self.vacant.push(socket.index);
             }

@@ -1,8 +1,8 @@
 //! How a program takes part in an lcore's poll: its sockets, and its filter of frames.
 
-use fastsock_stack::lcore::{DpdkWire, Guest, Mbuf};
-use fastsock_stack::seam::Sessions;
-use fastsock_stack::wire::Wire;
+use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::sessions::Sessions;
+use fastsock_runtime::dataplane::{DpdkWire, Guest, Mbuf};
 
 use super::sessions::Table;
 

@@ -10,7 +10,7 @@ mod tables;
 use std::ops::Range;
 use std::time::Duration;
 
-use fastsock_measure::report::Cell;
+use fastsock_report::Cell;
 
 use contestant::{Contestant, Link};
 use load::Load;

@@ -6,7 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use fastsock_stack::lcore::{Capture, Captured, FrameFilter, Stack};
+use fastsock_runtime::control::{Capture, Stack};
+use fastsock_runtime::dataplane::{Captured, FrameFilter};
 use pcap_file::DataLink;
 use pcap_file::pcapng::PcapNgWriter;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};

@@ -5,8 +5,9 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fastsock_stack::apps::AppView;
-use fastsock_stack::lcore::{CounterReport, InterfaceReport, RuntimeReport, Stack};
+use fastsock_runtime::control::{CounterReport, InterfaceReport, Stack};
+use fastsock_runtime::dataplane::RuntimeReport;
+use fastsock_session_server::AppView;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
 /// For a whole request, and again for the answer.

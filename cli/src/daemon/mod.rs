@@ -16,12 +16,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
+use fastsock_protocols::host_config::TcpEngine;
+use fastsock_protocols::memory::ReserveAllocator;
+use fastsock_protocols::summary::Unfinished;
+use fastsock_runtime::config::{self, Config};
+use fastsock_runtime::control::{Opener, Stack};
 use fastsock_session::runtime_dir;
-use fastsock_stack::config::{self, Config};
-use fastsock_stack::host_config::TcpEngine;
-use fastsock_stack::lcore::{Opener, Stack};
-use fastsock_stack::memory::ReserveAllocator;
-use fastsock_stack::summary::Unfinished;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 

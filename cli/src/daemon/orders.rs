@@ -1,9 +1,9 @@
 //! The daemon's side of `fastsock route`, `acl` and `set`.
 
-use fastsock_stack::acl::Acl;
-use fastsock_stack::lcore::HostControl;
-use fastsock_stack::lines::Refusal;
-use fastsock_stack::routing::Observer;
+use fastsock_protocols::acl::Acl;
+use fastsock_protocols::route::Observer;
+use fastsock_protocols::util::lines::Refusal;
+use fastsock_runtime::control::HostControl;
 use serde_json::{Value, json};
 
 use super::journal::{Batch, Change, Kind};

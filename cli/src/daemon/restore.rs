@@ -6,8 +6,9 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use fastsock_stack::lcore::{HostControl, Link, Stack, StackConfig};
-use fastsock_stack::lines::Refusal;
+use fastsock_protocols::util::lines::Refusal;
+use fastsock_runtime::config::{Link, StackConfig};
+use fastsock_runtime::control::{HostControl, Stack};
 
 use super::journal::{self, Batch, Change, Journal, Kind};
 use super::setting::Setting;

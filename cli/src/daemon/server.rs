@@ -9,8 +9,8 @@ use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::Result;
-use fastsock_stack::lcore::{SessionReport, Stack};
-use fastsock_stack::lines::LONGEST_FILE;
+use fastsock_input::text_file::LONGEST_FILE;
+use fastsock_runtime::control::{SessionReport, Stack};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use fastsock_stack::acl::{Acl, Direction, Scope};
-use fastsock_stack::config;
-use fastsock_stack::host_config::mac_text;
-use fastsock_stack::lcore::HostControl;
-use fastsock_stack::lines::Refusal;
+use fastsock_protocols::acl::{Acl, Direction, Scope};
+use fastsock_protocols::host_config::mac_text;
+use fastsock_protocols::util::lines::Refusal;
+use fastsock_runtime::config;
+use fastsock_runtime::control::HostControl;
 use ipnet::IpNet;
 
 use super::journal::Kind;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use fastsock_stack::lcore::Stack;
+use fastsock_runtime::control::Stack;
 use serde_json::{Value, json};
 
 use crate::control::{self, Topic};

@@ -1,7 +1,7 @@
 //! Whether each lcore has a CPU, to itself, and near its cards.
 
 use fastsock_dpdk::{Device, Error, sysfs};
-use fastsock_stack::lcore::StackConfig;
+use fastsock_runtime::config::StackConfig;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::findings::Findings;

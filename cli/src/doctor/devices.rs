@@ -1,7 +1,7 @@
 //! Drivers, the IOMMU, and the right to use each device.
 
 use fastsock_dpdk::Pci;
-use fastsock_stack::lcore::StackConfig;
+use fastsock_runtime::config::StackConfig;
 
 use super::findings::Findings;
 use super::memory;

@@ -2,7 +2,7 @@
 
 use fastsock_dpdk::memory::{self, free_hugepages, hugepage_shortage, mebibytes};
 use fastsock_dpdk::{Device, Pci};
-use fastsock_stack::lcore::StackConfig;
+use fastsock_runtime::config::StackConfig;
 
 use super::findings::Findings;
 

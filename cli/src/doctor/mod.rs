@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use fastsock_stack::config;
+use fastsock_runtime::config;
 
 use crate::exit::FAILED;
 use crate::{output, shim};

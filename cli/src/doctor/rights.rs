@@ -1,8 +1,8 @@
 //! The runtime folder, the group, and the limit on descriptors.
 
 use fastsock_dpdk::Error;
+use fastsock_runtime::config::Config;
 use fastsock_session::runtime_dir;
-use fastsock_stack::config::Config;
 use rustix::process::{Resource, getegid, geteuid, getgroups, getrlimit};
 
 use super::findings::Findings;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Result, bail};
-use fastsock_stack::acl::Scope;
+use fastsock_protocols::acl::Scope;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 

@@ -9,21 +9,20 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use fastsock_measure::generator::{Length, Plan};
-use fastsock_measure::ndr::{self, NdrResult};
-use fastsock_measure::report::Report;
-use fastsock_measure::result::{Header, ResultFile};
-use fastsock_measure::run::{self, RunResult};
-use fastsock_measure::traffic::Load;
+use fastsock_generator::ndr::{self, NdrResult};
+use fastsock_generator::run::{self, RunResult};
+use fastsock_generator::traffic::Load;
+use fastsock_generator::trials::{Length, Plan};
+use fastsock_report::Report;
+use fastsock_report::result::{Header, ResultFile};
 use serde::Serialize;
-
-pub use options::{Gen, Ndr};
 
 use crate::delivery;
 use crate::exit::FAILED;
 use crate::signals::Signals;
 use live::{LiveView, SweepView};
 use options::Common;
+pub use options::{Gen, Ndr};
 use stand::Stand;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::value_parser;
-use fastsock_measure::generator::{Options, Probes};
-use fastsock_measure::ndr;
-use fastsock_measure::traffic::{Capture, Fields, Load, Profile, Range};
+use fastsock_generator::ndr;
+use fastsock_generator::traffic::{Capture, Fields, Load, Profile, Range};
+use fastsock_generator::trials::{Options, Probes};
 
 use super::values::{self, Size};
 

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use fastsock_measure::files;
-use fastsock_measure::generator::{DpdkLcores, Generator, Port};
-use fastsock_measure::setup::{DeviceFacts, PortFacts, Setup};
-use fastsock_measure::traffic::{ETHERNET_OVERHEAD, Profile};
+use fastsock_generator::setup::{DeviceFacts, PortFacts, Setup};
+use fastsock_generator::traffic::{ETHERNET_OVERHEAD, Profile};
+use fastsock_generator::trials::{DpdkLcores, Generator, Port};
+use fastsock_report::files;
+use fastsock_runtime::config::{self, Config, HostSpec, IdleMode, Link, PortSpec, StackConfig};
+use fastsock_runtime::control::{Opener, Stack, dpdk_version};
 use fastsock_session::runtime_dir::APPS_SOCKET;
-use fastsock_stack::config::{self, Config};
-use fastsock_stack::lcore::{
-    HostSpec, IdleMode, Link, Opener, PortSpec, Stack, StackConfig, dpdk_version,
-};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
 use super::options::Common;

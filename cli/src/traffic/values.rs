@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use fastsock_measure::generator::Probes;
-use fastsock_measure::traffic::{LARGEST_FRAME, Load, SMALLEST_FRAME};
-use fastsock_stack::units;
+use fastsock_generator::traffic::{LARGEST_FRAME, Load, SMALLEST_FRAME};
+use fastsock_generator::trials::Probes;
+use fastsock_input::units;
 use rustix::thread::CpuSet;
 
 type Read<T> = Result<T, String>;

@@ -3,16 +3,17 @@
 use std::ffi::{c_int, c_uint};
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Heir, hidden, thread};
+use fastsock_session::client::{Heir, hidden_fd, thread};
 use smallvec::SmallVec;
 
 use super::{aliases, stdio};
+use crate::abi::errno::fail;
+use crate::abi::raw_syscall::system_call;
+use crate::abi::real;
 use crate::entry::{EarlyExit, call, on_socket};
-use crate::errno::fail;
-use crate::raw::system_call;
-use crate::table::{self, Entry, note_kernel_descriptor};
+use crate::fd::backing;
+use crate::fd::table::{self, Entry, note_kernel_descriptor};
 use crate::vfork::is_vfork_child;
-use crate::{backing, real};
 
 /// Lets go of what a descriptor stood for. The kernel's side is closed first, since a token there
 /// would keep the session open.
@@ -30,7 +31,7 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
         return raw_close().unwrap_or_else(fail);
     }
     if !table::has(fd) || is_vfork_child() {
-        return if hidden::contains(fd) { fail(Errno::BADF) } else { real::close(fd) };
+        return if hidden_fd::contains(fd) { fail(Errno::BADF) } else { real::close(fd) };
     }
     call(
         || real::close(fd),
@@ -68,7 +69,7 @@ pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: 
                 drop(table);
                 finish(entry);
             }
-            let mut ours: SmallVec<[c_int; 64]> = hidden::all().filter(within).collect();
+            let mut ours: SmallVec<[c_int; 64]> = hidden_fd::all().filter(within).collect();
             ours.sort_unstable();
             let mut from = first;
             for kept in ours.into_iter().map(|fd| fd as c_uint) {
@@ -97,7 +98,7 @@ fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<
         // The table is the parent's, so the copy must speak for itself.
         let socket =
             table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(EarlyExit::InKernel)?;
-        let token = hidden::HiddenFd::new(socket.attachment().export(&socket, Heir::Child)?)?;
+        let token = hidden_fd::HiddenFd::new(socket.attachment().export(&socket, Heir::Child)?)?;
         return Ok(copy(token.number() as usize)? as c_int);
     }
     let mut table = table::lock();
@@ -124,12 +125,12 @@ unsafe fn duplicate_onto(
     flags: c_int,
     in_kernel: impl Fn() -> c_int,
 ) -> c_int {
-    if fd == copy || !table::has(fd) && !table::has(copy) && !hidden::contains(copy) {
+    if fd == copy || !table::has(fd) && !table::has(copy) && !hidden_fd::contains(copy) {
         return in_kernel();
     }
     call(in_kernel, || {
         if !is_vfork_child() {
-            hidden::evict(copy)?;
+            hidden_fd::evict(copy)?;
         }
         duplicate(fd, |fd| system_call(libc::SYS_dup3, [fd, copy as usize, flags as usize]))
     })

@@ -9,13 +9,14 @@ use fastsock_session::client::{Registration, Wait};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t, timespec};
 
 use super::poll::{duration, milliseconds, signal_mask};
+use crate::abi::errno::quietly;
+use crate::abi::pointers::{borrow, slice_mut};
+use crate::abi::real;
 use crate::entry::{EarlyExit, call, call_under, cancellation_point};
-use crate::epoll::{Asleep, Epoll, kernel_control, without_kicks};
-use crate::errno::quietly;
-use crate::pointers::{borrow, slice_mut};
-use crate::table::{self, Entry};
+use crate::fd::table::{self, Entry};
 use crate::vfork::is_vfork_child;
-use crate::{real, waiting};
+use crate::wait::epoll::{Asleep, Epoll, kernel_control, without_kicks};
+use crate::wait::poll;
 
 /// epoll_ctl(2): all that may go with `EPOLLEXCLUSIVE`.
 const WITH_EXCLUSIVE: c_int = libc::EPOLLIN
@@ -130,7 +131,7 @@ unsafe fn wait(
                     return Err(EarlyExit::InKernel);
                 }
                 let events = slice_mut(events, capacity as usize)?;
-                Ok(waiting::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)? as c_int)
+                Ok(poll::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)? as c_int)
             },
         );
         if note.0.is_none() {

@@ -7,11 +7,11 @@ use std::mem::ManuallyDrop;
 use libc::{FILE, pid_t};
 use smallvec::SmallVec;
 
+use crate::abi::errno::quietly;
+use crate::abi::real::{self, Actions, Attributes, Text, Texts};
+use crate::abi::variadic::{VaList, variadic};
 use crate::environment::Environment;
-use crate::errno::quietly;
-use crate::real::{self, Actions, Attributes, Text, Texts};
-use crate::variadic::{VaList, variadic};
-use crate::{handover, table};
+use crate::fd::{handover, table};
 
 unsafe extern "C" {
     static environ: Texts;

@@ -5,14 +5,15 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, MutexGuard};
 
-use fastsock_session::client::{Forking, hidden, thread};
+use fastsock_session::client::{Forking, hidden_fd, thread};
 use libc::pid_t;
 
+use crate::abi::errno::SavedErrno;
+use crate::abi::real;
 use crate::attach::{self, Attachments};
-use crate::epoll::{Epoll, State};
-use crate::errno::SavedErrno;
-use crate::table::{self, Table};
-use crate::{real, vfork};
+use crate::fd::table::{self, Table};
+use crate::vfork;
+use crate::wait::epoll::{Epoll, State};
 
 /// Every lock of ours, in the order that they are let go, so that the child finds all at rest.
 struct Stillness {
@@ -53,7 +54,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     vfork::forget_parent();
     // SAFETY: a child has one thread, and no call that holds a lease forks or runs a handler.
-    unsafe { hidden::forget_other_threads() };
+    unsafe { hidden_fd::forget_other_threads() };
     if let Some(mut stillness) = STILLNESS.take().map(ManuallyDrop::into_inner) {
         stillness.states.iter_mut().for_each(|state| state.forget_other_threads());
         for fork in stillness.forks.drain(..) {

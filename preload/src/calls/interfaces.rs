@@ -7,9 +7,9 @@ use std::ptr;
 use fastsock_session::control::Prefix;
 use libc::ifaddrs;
 
-use crate::address::Encoded;
-use crate::real::Text;
-use crate::{interfaces, real};
+use crate::abi::address::Encoded;
+use crate::abi::real::{self, Text};
+use crate::kernel::interfaces;
 
 /// Marks our entries, and reads as statistics that are all zero.
 static MARK: [u64; 32] = [0; 32];

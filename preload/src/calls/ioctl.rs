@@ -7,10 +7,11 @@ use fastsock_session::client::Socket;
 use fastsock_session::{Errno, Protocol};
 
 use super::interfaces::name_port;
+use crate::abi::pointers::borrow_mut;
+use crate::abi::raw_syscall::system_call;
+use crate::abi::real;
 use crate::entry::{EarlyExit, on_socket};
-use crate::pointers::borrow_mut;
-use crate::raw::system_call;
-use crate::{kernel, real};
+use crate::kernel::fallback;
 
 const AT_MARK: c_ulong = 0x8905;
 const UNSENT: c_ulong = 0x894b;
@@ -37,7 +38,7 @@ pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mu
             UNSENT => *number()? = unacknowledged(socket)?.1,
             AT_MARK => *number()? = 0,
             other if INTERFACE_REQUESTS.contains(&other) => {
-                let twin = kernel::blank_twin(socket)?;
+                let twin = fallback::blank_twin(socket)?;
                 let arguments = [twin.as_raw_fd() as usize, other as usize, argument as usize];
                 return Ok(system_call(libc::SYS_ioctl, arguments)? as c_int);
             }

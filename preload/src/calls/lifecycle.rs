@@ -9,14 +9,17 @@ use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 
-use crate::address::{self, Given};
+use crate::abi::address::{self, Given};
+use crate::abi::errno::fail;
+use crate::abi::raw_syscall::system_call;
+use crate::abi::real;
 use crate::entry::{EarlyExit, call, on_socket, on_socket_cancellable};
-use crate::errno::fail;
-use crate::placeholder::Placeholder;
-use crate::raw::system_call;
-use crate::table::note_kernel_descriptor;
+use crate::fd::placeholder::Placeholder;
+use crate::fd::table::note_kernel_descriptor;
+use crate::kernel::{fallback, half};
 use crate::vfork::is_vfork_child;
-use crate::{attach, half, kernel, real, settings, tls, waiting};
+use crate::wait::poll;
+use crate::{attach, settings, tls};
 
 const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
@@ -30,14 +33,14 @@ pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int
         (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => Protocol::Tcp,
         (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => Protocol::Udp,
         // Programs that prefer multipath fall back to TCP, and so to the stack.
-        (libc::SOCK_STREAM, libc::IPPROTO_MPTCP) if !kernel::is_allowed() => {
+        (libc::SOCK_STREAM, libc::IPPROTO_MPTCP) if !fallback::is_allowed() => {
             return fail(Errno::PROTONOSUPPORT);
         }
         _ => return in_kernel(),
     };
     call(in_kernel, || {
         let without =
-            || if kernel::is_allowed() { EarlyExit::InKernel } else { Errno::NETDOWN.into() };
+            || if fallback::is_allowed() { EarlyExit::InKernel } else { Errno::NETDOWN.into() };
         let attachment = attach::own(true).ok_or_else(without)?;
         let placeholder = Placeholder::new(kind & SOCK_CLOEXEC != 0)?;
         let socket = Socket::open(attachment, protocol, domain == libc::AF_INET6)?;
@@ -60,9 +63,9 @@ pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: s
     let in_kernel = || real::bind(fd, address, len);
     on_socket(fd, in_kernel, |socket| {
         let local = Given::new(address, len)?.to_bind(socket)?;
-        match kernel::claims_address(socket, local.ip()) {
-            Some(reason) => return Err(kernel::move_there(socket, reason)),
-            None if local.ip().is_unspecified() && kernel::is_allowed() => {
+        match fallback::claims_address(socket, local.ip()) {
+            Some(reason) => return Err(fallback::move_there(socket, reason)),
+            None if local.ip().is_unspecified() && fallback::is_allowed() => {
                 half::bind_both(socket, local)?
             }
             None => socket.bind(local)?,
@@ -75,7 +78,7 @@ pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: s
 pub unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
     let in_kernel = || real::listen(fd, backlog);
     on_socket(fd, in_kernel, |socket| {
-        if kernel::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
+        if fallback::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
             half::bind_both(socket, socket.wildcard())?;
         }
         tls::before_listen(socket)?;
@@ -99,8 +102,8 @@ pub unsafe extern "C-unwind" fn connect(
             return Ok(0);
         }
         let remote = given.to_reach(socket)?;
-        if let Some(reason) = kernel::claims_destination(socket, remote) {
-            return Err(kernel::move_there(socket, reason));
+        if let Some(reason) = fallback::claims_destination(socket, remote) {
+            return Err(fallback::move_there(socket, reason));
         }
         if !socket.is_listening() {
             half::drop_half(socket);
@@ -165,7 +168,7 @@ impl Acceptance {
         if !listener.kernel_half().is_set() {
             return self.on_stack(listener, false);
         }
-        waiting::persist(fd, libc::POLLIN, !listener.is_nonblocking(), Opt::ReceiveTimeout, || {
+        poll::persist(fd, libc::POLLIN, !listener.is_nonblocking(), Opt::ReceiveTimeout, || {
             half::from_either(|| self.on_stack(listener, true), || self.in_kernel(listener))
         })
     }

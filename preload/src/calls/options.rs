@@ -8,12 +8,14 @@ use fastsock_session::shared::{KernelReason, Opt};
 use fastsock_session::{Errno, Protocol};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
 
-use crate::address::Encoded;
+use crate::abi::address::Encoded;
+use crate::abi::option_values::{Value, decode, encode};
+use crate::abi::pointers::{borrow_mut, slice, slice_mut};
+use crate::abi::real;
+use crate::abi::tcp_info::ExtendedTcpInfo;
 use crate::entry::{EarlyExit, on_socket};
-use crate::option_values::{Value, decode, encode};
-use crate::pointers::{borrow_mut, slice, slice_mut};
-use crate::tcp_info::ExtendedTcpInfo;
-use crate::{kernel, real, tls};
+use crate::kernel::fallback;
+use crate::tls;
 
 /// What Linux reports before there is a path.
 const DEFAULT_MSS: i32 = 536;
@@ -56,7 +58,7 @@ pub unsafe extern "C-unwind" fn setsockopt(
         socket
             .kernel_half()
             .get()
-            .inspect(|half| kernel::copy_option(socket, option, half.as_fd()));
+            .inspect(|half| fallback::copy_option(socket, option, half.as_fd()));
         Ok(0)
     })
 }
@@ -72,15 +74,15 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
         _ => false,
     };
     if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast) {
-        return Ok(kernel::set_option(half.as_fd(), level, name, value)?);
+        return Ok(fallback::set_option(half.as_fd(), level, name, value)?);
     }
-    let (twin, mut usual) = (kernel::blank_twin(socket)?, [0; 64]);
-    let usual_len = kernel::get_option(twin.as_fd(), level, name, &mut usual);
-    kernel::set_option(twin.as_fd(), level, name, value)?;
+    let (twin, mut usual) = (fallback::blank_twin(socket)?, [0; 64]);
+    let usual_len = fallback::get_option(twin.as_fd(), level, name, &mut usual);
+    fallback::set_option(twin.as_fd(), level, name, value)?;
     if usual_len.is_ok_and(|len| usual.get(..len) == Some(value)) {
         Ok(())
-    } else if kernel::is_allowed() && !socket.is_bound() {
-        Err(kernel::move_there(socket, KernelReason::UnsupportedOption))
+    } else if fallback::is_allowed() && !socket.is_bound() {
+        Err(fallback::move_there(socket, KernelReason::UnsupportedOption))
     } else {
         tracing::debug!("option {name} at level {level} is refused");
         Err(Errno::NOPROTOOPT.into())
@@ -129,8 +131,8 @@ fn get(socket: &Socket, level: c_int, name: c_int, room: &mut [u8]) -> Result<us
     }
     // Any other can only have been set on the kernel's half, or else has its default.
     match socket.kernel_half().get() {
-        Some(half) => kernel::get_option(half.as_fd(), level, name, room),
-        None => kernel::get_option(kernel::blank_twin(socket)?.as_fd(), level, name, room),
+        Some(half) => fallback::get_option(half.as_fd(), level, name, room),
+        None => fallback::get_option(fallback::blank_twin(socket)?.as_fd(), level, name, room),
     }
 }
 

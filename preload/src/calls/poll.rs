@@ -9,10 +9,11 @@ use fastsock_session::client::thread::SignalMask;
 use fastsock_session::wake::ones;
 use libc::{fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
+use crate::abi::pointers::{slice, slice_mut};
+use crate::abi::real;
 use crate::entry::{call, call_under, cancellation_point};
-use crate::pointers::{slice, slice_mut};
-use crate::waiting::{self, Entries, Style};
-use crate::{real, table};
+use crate::fd::table;
+use crate::wait::poll::{self, Entries, Style};
 
 pub unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Errno> {
     let convert = |timeout: &timespec| match (u64::try_from(timeout.tv_sec), timeout.tv_nsec) {
@@ -49,7 +50,7 @@ unsafe fn poll_entries(
     cancellation_point();
     call_under(mask, in_kernel, || {
         let entries = slice_mut(entries, count as usize)?;
-        Ok(waiting::poll(entries, &mut Wait::new(timeout?), mask, Style::Poll)? as c_int)
+        Ok(poll::poll(entries, &mut Wait::new(timeout?), mask, Style::Poll)? as c_int)
     })
 }
 
@@ -117,7 +118,7 @@ impl Sets {
     unsafe fn wait(self, wait: &mut Wait, mask: Option<SignalMask>) -> Result<c_int, Errno> {
         let len = self.len();
         let mut entries: Entries = self.entries(len).collect();
-        waiting::poll(&mut entries, wait, mask, Style::Select)?;
+        poll::poll(&mut entries, wait, mask, Style::Select)?;
         if entries.iter().any(|entry| entry.revents & libc::POLLNVAL != 0) {
             return Err(Errno::BADF);
         }
@@ -140,7 +141,7 @@ impl Sets {
 
 /// A program that really has larger sets counts up to its highest descriptor.
 fn is_open_beyond_standard(count: usize) -> bool {
-    rustix::io::fcntl_getfd(crate::raw::borrow_fd(count as c_int - 1)).is_ok()
+    rustix::io::fcntl_getfd(crate::abi::raw_syscall::borrow_fd(count as c_int - 1)).is_ok()
 }
 
 #[unsafe(no_mangle)]

@@ -11,15 +11,18 @@ use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, soc
 
 use super::aliases;
 use super::poll::duration;
-use crate::address::Given;
-use crate::buffers::{Discard, MAX_TRANSFER, Parts, single};
+use crate::abi::address::{self, Given};
+use crate::abi::errno::quietly;
+use crate::abi::iovec::{Discard, MAX_TRANSFER, Parts, single};
+use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
+use crate::abi::pointers::{borrow_mut, slice, slice_mut};
+use crate::abi::raw_syscall::system_call;
+use crate::abi::{ancillary, real};
 use crate::entry::{EarlyExit, on_socket_cancellable};
-use crate::errno::quietly;
-use crate::half::from_either;
-use crate::messages::{batch, control_of, each_message, plain, vector_flags};
-use crate::pointers::{borrow_mut, slice, slice_mut};
-use crate::raw::system_call;
-use crate::{address, ancillary, handover, kernel_address, real, waiting};
+use crate::fd::handover;
+use crate::kernel::half::from_either;
+use crate::kernel::own_address;
+use crate::wait::poll;
 
 fn behaviour(flags: c_int) -> Flags {
     Flags {
@@ -61,7 +64,7 @@ unsafe fn take_from_either(
     let note_sender = |is_on_stack| {
         let name = Given::new((*message).msg_name.cast(), room.min((*message).msg_namelen));
         if let Ok(sender) = name.and_then(|name| name.to_reach(socket)) {
-            kernel_address::note_sender(socket, sender, is_on_stack);
+            own_address::note_sender(socket, sender, is_on_stack);
         }
     };
     let in_kernel = || {
@@ -75,7 +78,7 @@ unsafe fn take_from_either(
     let on_stack = || {
         take_datagram(socket, &mut *message, flags | MSG_DONTWAIT).inspect(|_| note_sender(true))
     };
-    waiting::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
+    poll::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
         match from_either(on_stack, in_kernel) {
             Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
             taken => taken,

@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use fastsock_session::client::thread;
 
-use crate::errno::fail;
-use crate::raw::system_call;
+use crate::abi::errno::fail;
+use crate::abi::raw_syscall::system_call;
 
 /// Variadic in C, but on x86-64 its optional arguments arrive like any others.
 #[unsafe(no_mangle)]

@@ -9,14 +9,16 @@ use fastsock_session::{Errno, Protocol};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 
 use super::aliases;
-use crate::address::Given;
-use crate::buffers::{Parts, single};
+use crate::abi::address::Given;
+use crate::abi::errno::{errno, fail, quietly};
+use crate::abi::iovec::{Parts, single};
+use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
+use crate::abi::pointers::{borrow, slice};
+use crate::abi::raw_syscall::system_call;
+use crate::abi::{ancillary, real};
 use crate::entry::{EarlyExit, on_socket_cancellable};
-use crate::errno::{errno, fail, quietly};
-use crate::messages::{batch, control_of, each_message, plain, vector_flags};
-use crate::pointers::{borrow, slice};
-use crate::raw::system_call;
-use crate::{ancillary, half, handover, kernel, real, table};
+use crate::fd::{handover, table};
+use crate::kernel::{fallback, half};
 
 /// Sends the signal that goes with `EPIPE`.
 pub fn raise_if_broken<T>(outcome: Result<T, CallError>, flags: c_int) -> Result<T, CallError> {
@@ -53,12 +55,12 @@ unsafe fn transmit_datagram(
     } else {
         Given::new(message.msg_name.cast(), message.msg_namelen)?.to_reach(socket)?
     };
-    if !message.msg_name.is_null() && kernel::claims_destination(socket, remote).is_some() {
+    if !message.msg_name.is_null() && fallback::claims_destination(socket, remote).is_some() {
         half::ensure_half(socket)?;
         socket.attachment().count_kernel_half_use();
         let may_wait = !how.dont_wait && !socket.is_nonblocking();
         let (half, timeout) = (socket.kernel_half(), fastsock_session::shared::Opt::SendTimeout);
-        return crate::waiting::persist(half.number(), libc::POLLOUT, may_wait, timeout, || {
+        return crate::wait::poll::persist(half.number(), libc::POLLOUT, may_wait, timeout, || {
             // A lease must not be held while waiting.
             let half = half.get().ok_or(Errno::NETUNREACH)?;
             let arguments =

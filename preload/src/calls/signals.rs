@@ -9,8 +9,8 @@ use fastsock_session::client::thread;
 use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::aliases;
-use crate::errno::SavedErrno;
-use crate::real;
+use crate::abi::errno::SavedErrno;
+use crate::abi::real;
 use crate::vfork::is_vfork_child;
 
 /// Set beside a handler's address if the program asked for `SA_SIGINFO`.

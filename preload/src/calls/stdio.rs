@@ -12,10 +12,10 @@ use super::aliases;
 use super::descriptors::{close, dup2};
 use super::receive::read;
 use super::send::write;
-use crate::errno::SavedErrno;
-use crate::real::{self, Text};
-use crate::table;
-use crate::variadic::{VaList, variadic};
+use crate::abi::errno::SavedErrno;
+use crate::abi::real::{self, Text};
+use crate::abi::variadic::{VaList, variadic};
+use crate::fd::table;
 use crate::vfork::is_vfork_child;
 
 /// The parts of `struct _IO_FILE_plus` that we need. Its layout is part of glibc's ABI.

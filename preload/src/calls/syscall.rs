@@ -17,9 +17,10 @@ use super::receive::{read, readv, recvfrom, recvmmsg, recvmsg};
 use super::sandbox::{prctl, seccomp};
 use super::send::{sendmmsg, sendmsg, sendto, write, writev};
 use super::transfer::{sendfile, splice};
-use crate::errno::{fail, quietly};
-use crate::raw::system_call;
-use crate::{settings, table};
+use crate::abi::errno::{fail, quietly};
+use crate::abi::raw_syscall::system_call;
+use crate::fd::table;
+use crate::settings;
 
 /// Variadic in C. On x86-64 the seventh argument is read from the caller's stack, which is
 /// harmless when there is none.

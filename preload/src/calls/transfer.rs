@@ -12,10 +12,12 @@ use rustix::fs::{FileType, OFlags};
 
 use super::aliases;
 use super::send::raise_if_broken;
-use crate::buffers::MAX_TRANSFER;
+use crate::abi::iovec::MAX_TRANSFER;
+use crate::abi::raw_syscall::{borrow_fd, system_call};
+use crate::abi::real;
 use crate::entry::{EarlyExit, on_socket, on_socket_cancellable};
-use crate::raw::{borrow_fd, system_call};
-use crate::{real, table, waiting};
+use crate::fd::table;
+use crate::wait::poll;
 
 /// A kernel descriptor at one end of a transfer. A short count or an error ends the transfer.
 struct File {
@@ -138,7 +140,7 @@ impl Pipe {
     /// Waits until the pipe is ready, and returns how many bytes are in it.
     fn await_ready(&self, events: PollFlags) -> Result<usize, CallError> {
         let pipe = borrow_fd(self.fd);
-        waiting::persist(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
+        poll::persist(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
             match rustix::event::poll(&mut [PollFd::new(&pipe, events)], Some(&Timespec::default()))
             {
                 Ok(1) => Ok(rustix::io::ioctl_fionread(pipe)? as usize),

@@ -12,16 +12,17 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::net::RecvFlags;
 use rustix::net::sockopt::{self, Timeout};
 
-use super::bells::Bells;
-use super::dialling::{ATTACH_TIMEOUT, AttachError, find_daemon};
-use super::hidden::HiddenFd;
+use super::discovery::{ATTACH_TIMEOUT, AttachError, find_daemon};
+use super::hidden_fd::HiddenFd;
+use super::reconnect::Vigil;
 use super::socket::Handles;
-use super::vigil::Vigil;
+use super::wake_sockets::Bells;
 use super::{Socket, lock};
 use crate::control::{self, Ask, Fds, Name, Prefix, Reply, Request, Welcome};
 use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
-use crate::shared::{KernelReason, LAYOUT_VERSION, Lock, LockGuard, MAX_LCORES};
-use crate::shared::{Owner, Segment, SlotId};
+use crate::shared::{
+    KernelReason, LAYOUT_VERSION, Lock, LockGuard, MAX_LCORES, Owner, Segment, SlotId,
+};
 use crate::{Errno, Protocol};
 
 /// How often a program that never sleeps asks whether the daemon is still there.

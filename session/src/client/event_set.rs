@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::readiness::Stamp;
-use super::revival::Health;
+use super::reopen::Health;
 use super::{Attachment, Handle, Sleeper};
 use crate::shared::{Owner, SharedEventSet, SlotId, request};
 use crate::{Errno, wake};

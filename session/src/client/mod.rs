@@ -4,17 +4,15 @@
 //! of one, and a blocking call returns before its handler runs.
 
 mod attachment;
-mod beacon;
-mod bells;
 mod datagram;
-mod dialling;
+mod discovery;
 mod error;
 mod event_set;
-pub mod hidden;
-mod lending;
-mod peers;
+pub mod hidden_fd;
+mod pollable_fd;
 mod readiness;
-mod revival;
+mod reconnect;
+mod reopen;
 mod setup;
 mod sleeper;
 mod socket;
@@ -22,27 +20,29 @@ mod state;
 mod stream;
 pub mod thread;
 mod tls;
-mod vigil;
+mod udp_accept;
 mod wait;
+mod wake_sockets;
+mod zero_copy;
 
+pub use discovery::AttachError;
+pub use pollable_fd::Beacon;
+pub use reconnect::daemons_lost;
+pub use reopen::REVIVAL_TICK;
+pub use udp_accept::{Peer, PeerListener};
+
+use crate::time::{coarse_now_ms, timespec};
 pub use attachment::{Attachment, Forking, Heir};
-pub use beacon::Beacon;
 pub use datagram::Datagram;
-pub use dialling::AttachError;
 pub use error::CallError;
 pub use event_set::{EventSet, Registration};
-pub use peers::{Peer, PeerListener};
-pub use revival::REVIVAL_TICK;
 pub use setup::Queues;
 pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
 pub use socket::{Handle, Socket};
 pub use state::Progress;
 pub use stream::Flags;
 pub use tls::TlsProfile;
-pub use vigil::daemons_lost;
 pub use wait::Wait;
-
-use crate::time::{coarse_now_ms, timespec};
 
 /// A panic under one of the process's own locks leaves nothing half done that matters.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

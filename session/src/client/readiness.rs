@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use super::Handle;
-use super::revival::Health;
+use super::reopen::Health;
 use crate::shared::{kind, status};
 
 pub(super) const IN: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;

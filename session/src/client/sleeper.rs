@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::hidden::{HiddenFd, Lease};
+use super::hidden_fd::{HiddenFd, Lease};
 use super::thread::{self, SignalMask};
 use super::{Attachment, Handle, REVIVAL_TICK};
-use crate::Errno;
 use crate::shared::{self, MAX_BELLS};
-use crate::wake;
+use crate::{Errno, wake};
 
 /// One for each application whose sockets a single call waits on.
 pub const MAX_BELLS_PER_SLEEP: usize = 4;

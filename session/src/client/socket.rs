@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use rustix::mm::{MapFlags, ProtFlags};
 
-use super::hidden::HiddenFd;
+use super::hidden_fd::HiddenFd;
 use super::{Attachment, CallError, Wait, thread};
 use crate::control::errno_from;
-use crate::shared::{Lock, LockGuard, MAX_SLOTS, Opt, OptionValues, Scope, Slot, SlotId};
-use crate::shared::{kind, request, status};
+use crate::shared::{
+    Lock, LockGuard, MAX_SLOTS, Opt, OptionValues, Scope, Slot, SlotId, kind, request, status,
+};
 use crate::{Errno, Protocol};
 
 /// How often a thread asleep on a futex asks whether the daemon is still there.

@@ -10,13 +10,13 @@
 //! writer garbles the stream, but causes no undefined behaviour.
 #![allow(unsafe_code)]
 
-mod draft;
+mod write_ahead;
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use draft::Draft;
+pub use write_ahead::Draft;
 
 pub const CHUNK_SIZE: usize = 16 << 10;
 /// One line more than a chunk, so that the chunks' first bytes fall in different cache sets.

@@ -1,0 +1,50 @@
+//! Figures that a tool prints beside its rate. They are shown, and decide no verdict.
+
+use std::collections::BTreeMap;
+
+use crate::stats::quantile;
+
+/// By the names below.
+pub type Details = BTreeMap<String, f64>;
+
+pub const RETRANSMITS: &str = "retransmits";
+pub const CWND: &str = "cwnd_bytes";
+pub const JITTER: &str = "jitter_us";
+pub const MEAN_LATENCY: &str = "latency_mean_us";
+pub const MEDIAN_LATENCY: &str = "latency_p50_us";
+pub const P99_LATENCY: &str = "latency_p99_us";
+pub const MAX_LATENCY: &str = "latency_max_us";
+
+/// Each name with its label in a report, and the size of the label's unit.
+pub const LABELS: [(&str, &str, f64); 7] = [
+    (MEAN_LATENCY, "Mean latency, µs", 1.0),
+    (MEDIAN_LATENCY, "Median latency, µs", 1.0),
+    (P99_LATENCY, "99% latency, µs", 1.0),
+    (MAX_LATENCY, "Max latency, µs", 1.0),
+    (JITTER, "Jitter, µs", 1.0),
+    (RETRANSMITS, "Retr, segments in a run", 1.0),
+    (CWND, "Cwnd, KiB", 1024.0),
+];
+
+/// Leaves out what the tool did not print.
+pub fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> Details {
+    let sound = |(name, figure): (&str, Option<f64>)| {
+        Some((name.to_owned(), figure.filter(|it| it.is_finite())?))
+    };
+    figures.into_iter().filter_map(sound).collect()
+}
+
+/// iperf3's Retr, and the median of its Cwnd. It prints zeros for both if a stack has no `TCP_INFO`.
+pub fn of_tcp(retransmits: Option<f64>, windows: Vec<f64>) -> Details {
+    let has_no_info = !windows.is_empty() && windows.iter().all(|&bytes| bytes == 0.0);
+    let figures = [(RETRANSMITS, retransmits), (CWND, Some(quantile(windows, 0.5)))];
+    if has_no_info { Details::new() } else { known(figures) }
+}
+
+/// The median of each figure, over the runs that have it.
+pub fn medians<'a>(runs: impl Iterator<Item = &'a Details> + Clone) -> Details {
+    known(LABELS.map(|(name, ..)| {
+        let values = runs.clone().filter_map(|details| details.get(name).copied());
+        (name, Some(quantile(values.collect(), 0.5)))
+    }))
+}

@@ -1,0 +1,37 @@
+//! What a side is made of, so that two sides can be told apart.
+
+use std::collections::BTreeMap;
+
+use fastsock_report::machine::Machine;
+use toml::{Table, Value};
+
+/// What a side is made of, by name: its config, build and machine.
+pub type Facts = BTreeMap<String, String>;
+
+pub fn machine_facts(machine: &Machine) -> Facts {
+    // Which fastsock did the measuring is no fact about a side.
+    let facts = machine.facts().into_iter().filter(|(label, _)| label != "fastsock");
+    facts.map(|(label, fact)| (format!("machine: {label}"), fact)).collect()
+}
+
+pub fn config_facts(config: &Table) -> Facts {
+    let mut facts = Facts::new();
+    flatten("config: ", config, &mut facts);
+    facts
+}
+
+/// As `tcp.engine`, or `port[2].mtu` for the second `[[port]]`.
+fn flatten(prefix: &str, table: &Table, facts: &mut Facts) {
+    for (key, value) in table {
+        match value {
+            Value::Table(inner) => flatten(&format!("{prefix}{key}."), inner, facts),
+            Value::Array(items) if items.iter().any(Value::is_table) => {
+                for (index, inner) in items.iter().filter_map(Value::as_table).enumerate() {
+                    flatten(&format!("{prefix}{key}[{}].", index + 1), inner, facts);
+                }
+            }
+            Value::String(text) => _ = facts.insert(format!("{prefix}{key}"), text.clone()),
+            other => _ = facts.insert(format!("{prefix}{key}"), other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `fastsock compare` and `fastsock bisect`. `docs/comparing.md` describes them.
+
+mod bisect;
+mod builder;
+mod comparison;
+mod describe;
+mod details;
+mod driver;
+mod explain;
+mod facts;
+mod git;
+mod job;
+mod judgement;
+pub mod kinds;
+mod likeness;
+mod live;
+mod logs;
+mod options;
+mod rounds;
+mod sample;
+mod saved;
+mod shape;
+mod side;
+mod stand;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use anyhow::{Context, Result, ensure};
+use fastsock_report::machine::Machine;
+
+pub use bisect::{Bisection, KIND as BISECT_KIND, bisect};
+use builder::{Builder, TREES};
+pub use comparison::{Comparison, KIND, Measured};
+pub use describe::{bisection_report, comparison_report};
+pub use driver::Driver;
+use facts::machine_facts;
+use git::Workshop;
+use judgement::Judgement;
+use live::Contestant;
+pub use options::Options;
+use rounds::{Contest, Entrant};
+use sample::{Metric, Run, Sample};
+use side::Side;
+use stand::Stand;
+pub use stats::{FEWEST_ROUNDS, Rounds, Verdict, quantile};
+pub use workload::{Load, Workload};
+
+/// If it is interrupted after a whole round, the result has the rounds so far and no verdict.
+pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Result<Comparison> {
+    let sides = [Side::identify(old)?, Side::identify(new)?];
+    let is_live = sides.iter().any(|side| !matches!(side, Side::Recorded(..)));
+    let workload = options.workload(&sides);
+    let has_build = sides.iter().any(|side| matches!(side, Side::Folder(_) | Side::Revision(_)));
+    ensure!(
+        has_build || options.stand.is_none(),
+        "--stand is for build folders and revisions, and neither side is one"
+    );
+    let stand = options.stand.as_deref().map(Stand::load).transpose()?;
+    let revision = sides.iter().find_map(|side| match side {
+        Side::Revision(commit) => Some(commit),
+        _ => None,
+    });
+    ensure!(
+        revision.is_some() || options.build.is_none(),
+        "--build is for revisions, and neither side is one"
+    );
+    let workshop = revision.map(|it| Workshop::open(options.build.as_deref(), it)).transpose()?;
+
+    let builder = Builder { stand, workload: &workload, driver };
+    let enter = |side, name: &str, tree| -> Result<Entrant> {
+        let name = name.to_owned();
+        let contestant = match side {
+            Side::Recorded(sample, _) => return Ok(Entrant::recorded(name, sample)),
+            Side::Stand(stand) => {
+                Contestant { stand, folder: None, facts: machine_facts(&Machine::this()) }
+            }
+            Side::Folder(folder) => builder.of_folder(folder)?,
+            Side::Revision(commit) => {
+                let workshop = workshop.as_ref().expect("it was opened for any revision");
+                builder.of_commit(workshop, tree, &commit).with_context(|| name.clone())?
+            }
+        };
+        Ok(builder.enter(name, contestant))
+    };
+    let [old_side, new_side] = sides;
+    let outcome = enter(old_side, old, TREES[0]).and_then(|old| {
+        let entrants = [old, enter(new_side, new, TREES[1])?];
+        options.contest(driver).hold(entrants, Judgement::is_settled)
+    });
+    if let Some(workshop) = &workshop {
+        TREES.iter().for_each(|tree| workshop.remove(tree));
+    }
+    Ok(Comparison::new(outcome?, is_live.then(|| workload.clone()), options.tolerance))
+}
+
+/// For a benchmark that makes its own runs: each call gives one figure, of which more is better.
+pub fn take_turns(
+    rounds: usize,
+    old: impl Fn() -> f64,
+    new: impl Fn() -> f64,
+) -> Result<Comparison> {
+    let sample = |figure| Ok(Sample::new(Metric::rate("the figure", ""), Run::of(figure)));
+    let old = Entrant::live("the old side".into(), || sample(old()));
+    let new = Entrant::live("the new side".into(), || sample(new()));
+    let rounds = Rounds::Exactly(rounds.max(1));
+    let contest = Contest { rounds, tolerance: 0.0, allow_unlike: false, tell: |_| {} };
+    Ok(Comparison::new(contest.hold([old, new], |_| true)?, None, 0.0))
+}

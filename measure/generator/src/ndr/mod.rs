@@ -1,0 +1,16 @@
+//! `fastsock ndr`: a search for each frame size, and its result.
+
+mod describe;
+#[cfg(any(test, feature = "mock"))]
+pub mod mock;
+mod outcome;
+mod plots;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod trex;
+
+pub use describe::describe;
+pub use outcome::{Config, Goal, KIND, Limit, NdrResult, SizeResult};
+pub use sweep::{Progress, SweepWatcher, sweep};
+pub use trex::TrexResults;

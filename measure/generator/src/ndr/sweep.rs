@@ -1,0 +1,197 @@
+//! Running the trials that the search asks for, one frame size after another.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::outcome::{Config, Goal, Limit, SizeResult, counted_load};
+use super::trex::TrexResults;
+use crate::search::{Observation, Request, Rules, Search};
+use crate::traffic::{Load, PREAMBLE_AND_GAP, Profile};
+use crate::trials::{Generator, Lcores, Length, Plan, Trial, Watcher};
+
+const WARM_UP: Duration = Duration::from_millis(300);
+/// Frames per second in each direction, unless the line is slow.
+const LOWEST_LOAD: f64 = 1000.0;
+/// About what the warm-up and the wait for the last frames add to a trial.
+const OVERHEAD_SECONDS: f64 = 0.55;
+/// For the time left, until one size shows better.
+const USUAL_TRIALS: f64 = 12.0;
+
+/// A trial that has just ended.
+pub struct Progress<'a> {
+    pub size: &'a str,
+    pub trial: &'a Trial,
+    pub seconds_left: f64,
+}
+
+pub trait SweepWatcher: Watcher {
+    fn progress(&mut self, progress: Progress);
+}
+
+/// Searches each profile in turn. An interruption keeps the trials that have ended.
+pub fn sweep(
+    generator: &mut Generator<impl Lcores>,
+    profiles: &[Profile],
+    config: Config,
+    watcher: &mut impl SweepWatcher,
+) -> Result<Vec<SizeResult>> {
+    let means = profiles.iter().map(|it| generator.check(it)).collect::<Result<Vec<_>>>()?;
+    let (start, mut results) = (generator.lcores.now(), Vec::new());
+    for (done, (profile, mean_size)) in profiles.iter().zip(means).enumerate() {
+        let seconds_per_size = match done {
+            0 => USUAL_TRIALS * (config.seconds(true) + OVERHEAD_SECONDS),
+            _ => (generator.lcores.now() - start) as f64 / 1e9 / done as f64,
+        };
+        let seconds_after = seconds_per_size * (profiles.len() - done - 1) as f64;
+        let mut job = Job { generator, watcher, profile, config, seconds_after, was_clean: false };
+        let Some(result) = job.search(mean_size)? else { break };
+        results.push(result);
+    }
+    Ok(results)
+}
+
+/// The search for one size.
+struct Job<'a, C, W> {
+    generator: &'a mut Generator<C>,
+    watcher: &'a mut W,
+    profile: &'a Profile,
+    config: Config,
+    /// What the later sizes will take.
+    seconds_after: f64,
+    /// Whether the last trial lost nothing.
+    was_clean: bool,
+}
+
+/// A trial, and the request that it answers. One with no set rate and no loss answers none.
+type Record = (Option<Request>, Trial);
+
+impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
+    fn search(&mut self, mean_size: f64) -> Result<Option<SizeResult>> {
+        let directions = self.generator.directions() as f64;
+        let bits = 8.0 * (mean_size + PREAMBLE_AND_GAP as f64);
+        let line_rate_pps = self.generator.line_rate().map(|rate| directions * rate / bits);
+        let Some(first) = self.run(line_rate_pps, true)? else { return Ok(None) };
+        let (mrr, is_dead) = (first.total.rx, first.total.received == 0);
+        let highest = line_rate_pps.unwrap_or(first.total.tx.pps).max(directions);
+        let rules = Rules {
+            highest,
+            lowest: (LOWEST_LOAD * directions).min(highest / 10.0),
+            width: self.config.pdr_error / 100.0,
+            trials: self.config.trials,
+            ndr_vote: self.config.ndr_vote,
+            short: self.config.seconds(false) / self.config.seconds(true),
+            most_loads: self.config.max_iterations,
+        };
+        let mut search = Search::new(rules, &[0.0, self.config.pdr / 100.0], mrr.pps);
+        let mut records = Vec::new();
+        let request = counted_load(&first).map(|_| Request { step: 0, is_full: true });
+        let mut latest = Some((request, first));
+        while let Some(record) = latest.take() {
+            self.take_in(&mut search, &record);
+            records.push(record);
+            // Lower loads would take long to show what this one has: that there is no path.
+            if let Some(request) = search.next().filter(|_| !is_dead) {
+                let trial = self.run(Some(search.load(request.step)), request.is_full)?;
+                latest = trial.map(|trial| (Some(request), trial));
+            }
+        }
+
+        let [ndr, pdr] = [0.0, self.config.pdr].map(|loss| self.goal(&search, &records, loss));
+        let trials: Vec<_> = records.into_iter().map(|(_, trial)| trial).collect();
+        let results =
+            TrexResults::new(&trials[0], pdr.trial.map(|it| &trials[it]), search.loads_tried());
+        let (size, mean_frame_bytes) = (self.profile.name(), mean_size);
+        Ok(Some(SizeResult {
+            size,
+            mean_frame_bytes,
+            line_rate_pps,
+            ndr,
+            pdr,
+            mrr,
+            results,
+            trials,
+        }))
+    }
+
+    /// `None` if it was interrupted.
+    fn run(&mut self, pps: Option<f64>, is_full: bool) -> Result<Option<Trial>> {
+        if self.watcher.is_interrupted() {
+            return Ok(None);
+        }
+        let directions = self.generator.directions() as f64;
+        let plan = Plan {
+            profile: self.profile.clone(),
+            load: pps.map_or(Load::Unpaced, |pps| Load::Frames(pps / directions)),
+            length: Length::Time(Duration::from_secs_f64(self.config.seconds(is_full))),
+            warm_up: WARM_UP,
+            overtime: self.config.q_full_resolution / 100.0,
+        };
+        let mut trial = self.generator.run(&plan, self.watcher)?;
+        // A rare loss may fall in a warm-up as well as anywhere. It is excused only while the
+        // device may be learning the traffic, or recovering from an overload.
+        trial.warm_up_lost = trial.warm_up_lost.filter(|_| self.was_clean && !self.config.ndr_vote);
+        self.was_clean = trial.total.lost == 0;
+        Ok((!self.watcher.is_interrupted()).then_some(trial))
+    }
+
+    fn take_in(&mut self, search: &mut Search, (request, trial): &Record) {
+        if let Some(request) = *request {
+            let is_void = self.config.failure(trial, 100.0).is_some();
+            let loss = trial.total.loss_percent / 100.0;
+            search.observe(Observation { request, loss, has_loss: trial.has_loss(), is_void });
+        }
+        let (short, full) = search.trials_left();
+        let time = |count: usize, is_full| {
+            count as f64 * (self.config.seconds(is_full) + OVERHEAD_SECONDS)
+        };
+        let seconds_left = time(short, false) + time(full, true) + self.seconds_after;
+        self.watcher.progress(Progress { size: &self.profile.name(), trial, seconds_left });
+    }
+
+    fn goal(&self, search: &Search, records: &[Record], loss_percent: f64) -> Goal {
+        let bounds = search.bounds(loss_percent / 100.0);
+        let failure = |index: usize| self.config.failure(&records[index].1, loss_percent);
+        let at = |step: Option<u32>| {
+            let is_at =
+                move |it: &usize| step.is_some() && records[*it].0.map(|it| it.step) == step;
+            (0..records.len()).filter(is_at)
+        };
+        // MLRsearch's conditional throughput: the worst of the trials that the bound needs.
+        let mut passed: Vec<_> = at(bounds.lower).filter(|&it| failure(it).is_none()).collect();
+        let is_full = |index: &usize| records[*index].0.is_some_and(|request| request.is_full);
+        if passed.iter().any(is_full) {
+            passed.retain(is_full);
+        }
+        passed.sort_by(|&a, &b| records[b].1.total.rx.pps.total_cmp(&records[a].1.total.rx.pps));
+        let trial = passed.iter().take(search.passes_needed()).next_back().copied();
+
+        let causes: Vec<_> = at(bounds.upper).filter_map(failure).collect();
+        let commonest =
+            causes.iter().max_by_key(|&cause| causes.iter().filter(|it| *it == cause).count());
+        let first = &records[0].1;
+        let limit = match (commonest, bounds.lower) {
+            // The queue that grew is then the port's own.
+            (Some(Limit::Backlog), _) if failure(0) == Some(Limit::GeneratorPort) => {
+                Limit::GeneratorPort
+            }
+            (Some(cause), _) => *cause,
+            (None, Some(0)) if first.load_pps.is_some() => Limit::LineRate,
+            (None, Some(0)) => first.bottleneck().into(),
+            (None, _) => failure(0).unwrap_or(Limit::Unknown),
+        };
+        let lower_bound_pps = bounds.lower.map(|step| search.load(step));
+        let trials = records.iter().map(|(_, trial)| trial);
+        let [trials_passed, trials_run] = self.config.tally(trials, lower_bound_pps, loss_percent);
+        Goal {
+            rate: trial.map(|index| records[index].1.total.rx),
+            trial,
+            lower_bound_pps,
+            upper_bound_pps: bounds.upper.map(|step| search.load(step)),
+            limit,
+            settled: bounds.is_settled,
+            trials_run,
+            trials_passed,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! A size's result under the names, and with the meanings, of TRex's `ndr` tool. As there, it
+//! tells of the best trial that lost no more than `--pdr`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::trials::{Traffic, Trial};
+
+/// Bit rates are L2 unless they say L1. All are zero if no load passed, but for the drop rate.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TrexResults {
+    /// What all ports sent.
+    pub ndr_points: Vec<f64>,
+    /// `rate_tx_bps` in percent of `max_rate_bps`.
+    pub rate_p: f64,
+    /// What the slowest port sent when it was asked for all it could.
+    pub max_rate_bps: f64,
+    /// Of the slowest port.
+    pub rate_tx_bps: f64,
+    pub rate_rx_bps: f64,
+    /// Of all ports.
+    pub tx_bps: f64,
+    pub rx_bps: f64,
+    pub tx_pps: f64,
+    pub rx_pps: f64,
+    #[serde(rename = "total_tx_L1")]
+    pub total_tx_l1: f64,
+    #[serde(rename = "total_rx_L1")]
+    pub total_rx_l1: f64,
+    pub drop_rate_percentage: f64,
+    pub queue_full_percentage: f64,
+    /// The mean of the lcores' busy shares, in percent.
+    pub cpu_util: f64,
+    /// Gbit/s, sent and received, for each fully busy core.
+    pub bw_per_core: f64,
+    /// The loads tried after the highest.
+    pub total_iterations: usize,
+    /// By direction.
+    pub latency: BTreeMap<usize, TrexLatency>,
+}
+
+/// In microseconds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrexLatency {
+    pub average: f64,
+    pub jitter: f64,
+    pub total_min: f64,
+    pub total_max: f64,
+    pub histogram: BTreeMap<u64, u64>,
+}
+
+impl TrexResults {
+    pub(super) fn new(highest: &Trial, best: Option<&Trial>, total_iterations: usize) -> Self {
+        let max_rate_bps = slowest(highest, |it| it.tx.l2_bps);
+        let Some(best) = best else {
+            let (ndr_points, drop_rate_percentage) = (vec![0.0], highest.total.loss_percent);
+            return Self {
+                ndr_points,
+                max_rate_bps,
+                drop_rate_percentage,
+                total_iterations,
+                ..Self::default()
+            };
+        };
+        let (Traffic { tx, rx, .. }, rate_tx_bps) = (&best.total, slowest(best, |it| it.tx.l2_bps));
+        let busy_percent: f64 = best.cores.iter().map(|core| core.busy_percent()).sum();
+        let latencies = best.directions.iter().enumerate().filter_map(|(index, direction)| {
+            let it = direction.traffic.latency.as_ref()?;
+            let (average, jitter, histogram) = (it.mean_us, it.jitter_us, it.histogram.clone());
+            Some((
+                index,
+                TrexLatency {
+                    average,
+                    jitter,
+                    total_min: it.min_us,
+                    total_max: it.max_us,
+                    histogram,
+                },
+            ))
+        });
+        Self {
+            ndr_points: vec![tx.l2_bps],
+            rate_p: ratio(100.0 * rate_tx_bps, max_rate_bps),
+            max_rate_bps,
+            rate_tx_bps,
+            rate_rx_bps: slowest(best, |it| it.rx.l2_bps),
+            tx_bps: tx.l2_bps,
+            rx_bps: rx.l2_bps,
+            tx_pps: tx.pps,
+            rx_pps: rx.pps,
+            total_tx_l1: tx.l1_bps,
+            total_rx_l1: rx.l1_bps,
+            drop_rate_percentage: best.total.loss_percent,
+            queue_full_percentage: ratio(100.0 * best.total.late as f64, best.total.sent as f64),
+            cpu_util: ratio(busy_percent, best.cores.len() as f64),
+            bw_per_core: ratio(2.0 * tx.l2_bps / 1e9, busy_percent / 100.0),
+            total_iterations,
+            latency: latencies.collect(),
+        }
+    }
+}
+
+fn slowest(trial: &Trial, rate: fn(&Traffic) -> f64) -> f64 {
+    trial
+        .directions
+        .iter()
+        .map(|direction| rate(&direction.traffic))
+        .reduce(f64::min)
+        .unwrap_or(0.0)
+}
+
+/// JSON has no infinity.
+fn ratio(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}

@@ -1,0 +1,77 @@
+//! The traffic generator. Only `lcores` touches DPDK or a clock; the rest is handed its time and
+//! its links, and is tested in virtual time.
+
+mod flow;
+mod latency;
+mod lcores;
+#[cfg(any(test, feature = "mock"))]
+pub mod mock;
+mod neighbors;
+mod outcome;
+mod pacer;
+mod plan;
+mod receiver;
+mod sender;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod worker;
+
+pub use flow::FlowSummary;
+pub use latency::Latency;
+pub use lcores::DpdkLcores;
+pub use outcome::{CoreLoad, Direction, Rate, Sample, Shortfall, Traffic, Trial};
+pub use plan::{Length, Options, Plan, Port, Probes};
+pub use trial::Watcher;
+pub use worker::{Lcores, Totals, Worker};
+
+use flow::Flow;
+
+/// Ports are paired: the first sends to the second, the third to the fourth, and one alone to
+/// itself.
+pub struct Generator<C> {
+    pub lcores: C,
+    pub ports: Vec<Port>,
+    pub options: Options,
+    flows: Vec<Flow>,
+    /// Tells one trial's frames from another's, and from another generator's.
+    tag: u32,
+}
+
+impl<C: Lcores> Generator<C> {
+    /// Returns once every flow's next hop has answered.
+    pub fn connect(
+        mut lcores: C,
+        ports: Vec<Port>,
+        options: Options,
+        is_interrupted: &dyn Fn() -> bool,
+    ) -> anyhow::Result<Self> {
+        let flows = flow::establish(&mut lcores, &ports, &options, is_interrupted)?;
+        Ok(Self { lcores, ports, options, flows, tag: fastrand::u32(1 << 22..1 << 23) })
+    }
+
+    pub fn flows(&self) -> Vec<FlowSummary> {
+        self.flows.iter().map(|flow| flow.summary(&self.ports)).collect()
+    }
+
+    /// How many ports send.
+    pub fn directions(&self) -> usize {
+        self.flows.len()
+    }
+
+    /// That of the slowest port that sends, in bit/s.
+    pub fn line_rate(&self) -> Option<f64> {
+        let rates = self.flows.iter().map(|flow| self.ports[flow.from].line_rate);
+        rates.collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)
+    }
+
+    /// For each port.
+    pub fn totals(&mut self) -> Vec<Totals> {
+        let mut totals = vec![Totals::default(); self.ports.len()];
+        for lane in self.lcores.each(|it, now| it.tally(now)).iter().flat_map(|it| &it.lanes) {
+            totals[lane.port].sent += lane.totals.sent;
+            totals[lane.port].received += lane.totals.received;
+        }
+        totals
+    }
+}

@@ -1,0 +1,271 @@
+//! What one lcore does. It is handed its clock and its links.
+
+use std::sync::Arc;
+
+use fastsock_protocols::host_config::Mac;
+
+use super::neighbors::Neighbors;
+use super::plan::Port;
+use super::receiver::{Arrivals, Stream};
+use super::sender::{Sender, Sent};
+use crate::link::Link;
+use crate::time::Nanos;
+use crate::traffic::is_by_product;
+use crate::traffic::replay::{Match, Replay};
+use crate::traffic::signature::Signature;
+
+/// A step that takes this long may have lost the CPU on the way.
+const SUSPECT_STEP: Nanos = 100_000;
+
+/// How a port knows a trial's frames.
+#[derive(Clone, Debug)]
+pub enum Recognition {
+    /// By their signature, which has this tag. The warm-up's has the next.
+    Signed(u32),
+    /// By their likeness to a capture's frames, if they come to this address.
+    Replayed { mac: Option<Mac>, replay: Arc<Replay> },
+    /// All that come to this address count, or all there are; but a router's by-products only if
+    /// the capture has the like.
+    Addressed { mac: Option<Mac>, has_by_products: bool },
+}
+
+/// One queue of one port.
+pub struct Lane<L> {
+    pub(super) port: usize,
+    pub(super) queue: usize,
+    pub(super) link: L,
+    pub(super) neighbors: Neighbors,
+    pub(super) sender: Option<Sender>,
+    recognition: Recognition,
+    /// By the sender's number. Only those that send to this port have one.
+    streams: Vec<Option<Stream>>,
+    totals: Totals,
+}
+
+/// Every frame since the port started, whatever it was.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub sent: u64,
+    pub received: u64,
+}
+
+impl<L: Link> Lane<L> {
+    pub fn new(index: usize, port: &Port, queue: usize, link: L) -> Self {
+        let addresses = port.addresses.iter().map(|net| net.addr()).collect();
+        Self {
+            port: index,
+            queue,
+            link,
+            neighbors: Neighbors::new(port.mac, addresses),
+            sender: None,
+            recognition: Recognition::Signed(0),
+            streams: Vec::new(),
+            totals: Totals::default(),
+        }
+    }
+
+    /// Forgets the last trial.
+    pub(super) fn expect(&mut self, recognition: Recognition, senders: &[u8]) {
+        let count = senders.iter().max().map_or(0, |&last| usize::from(last) + 1);
+        let stream = |number| senders.contains(&(number as u8)).then(Stream::default);
+        self.streams = (0..count).map(stream).collect();
+        (self.recognition, self.sender) = (recognition, None);
+    }
+
+    /// Returns whether it sent anything.
+    #[inline]
+    fn transmit(&mut self, now: Nanos) -> bool {
+        let mut sent = 0;
+        if self.neighbors.outbox.first().is_some_and(|frame| self.link.send_at_once(frame)) {
+            self.neighbors.outbox.remove(0);
+            sent += 1;
+        }
+        if let Some(sender) = self.sender.as_mut().filter(|sender| !sender.is_done()) {
+            sent += sender.poll(now, &mut self.link);
+        }
+        self.totals.sent += sent as u64;
+        self.link.advance() | (sent > 0)
+    }
+
+    #[inline]
+    fn receive(&mut self, clock: &impl Clock) -> bool {
+        let count = self.link.fetch();
+        if count == 0 {
+            return false;
+        }
+        self.totals.received += count as u64;
+        // Read only now, or a probe from another lcore could seem to arrive before it left.
+        let now = clock.now();
+        let Self { link, neighbors, streams, recognition, .. } = self;
+        match *recognition {
+            Recognition::Signed(tag) => link.drain(|frame, length| {
+                let Some(signature) = Signature::find(frame) else {
+                    neighbors.handle(frame);
+                    return;
+                };
+                let sender_in = |tag| signature.sender_in(tag).map(usize::from);
+                if let Some(Some(stream)) = sender_in(tag).and_then(|it| streams.get_mut(it)) {
+                    stream.handle(now, signature, length);
+                } else if let Some(Some(stream)) =
+                    sender_in(tag + 1).and_then(|it| streams.get_mut(it))
+                {
+                    stream.arrivals.warm_up_frames += 1;
+                }
+            }),
+            Recognition::Replayed { mac, ref replay } => {
+                let position = replay.position();
+                link.drain(|frame, length| {
+                    if !neighbors.handle(frame)
+                        && mac.is_none_or(|mac| frame.starts_with(&mac))
+                        && let Some(Some(Stream { arrivals, .. })) = streams.last_mut()
+                    {
+                        match replay.count(frame, position) {
+                            Match::New => arrivals.count(now, length),
+                            Match::Duplicate => arrivals.duplicates += 1,
+                            Match::Unknown => arrivals.unrecognized += 1,
+                        }
+                    }
+                });
+            }
+            Recognition::Addressed { mac, has_by_products } => link.drain(|frame, length| {
+                if !neighbors.handle(frame)
+                    && mac.is_none_or(|mac| frame.starts_with(&mac))
+                    && (has_by_products || !is_by_product(frame))
+                    && let Some(Some(stream)) = streams.last_mut()
+                {
+                    stream.arrivals.count(now, length);
+                }
+            }),
+        }
+        true
+    }
+}
+
+pub trait Clock {
+    fn now(&self) -> Nanos;
+
+    /// For how long in all this thread has been off its CPU. It costs a system call.
+    fn away(&self) -> Nanos;
+}
+
+pub struct Worker<L> {
+    cpu: usize,
+    pub(super) lanes: Vec<Lane<L>>,
+    /// Between trials the lcore may rest.
+    pub(super) in_trial: bool,
+    time: Time,
+}
+
+/// Where an lcore's time has gone. The rest went on polling in vain.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Time {
+    /// In calls that moved frames.
+    pub sending: Nanos,
+    pub receiving: Nanos,
+    pub away: Nanos,
+}
+
+impl Time {
+    /// Brings `now` up to date, and returns how much of the time since was spent on the CPU.
+    #[inline]
+    fn step(&mut self, now: &mut Nanos, clock: &impl Clock) -> Nanos {
+        let before = std::mem::replace(now, clock.now());
+        let span = *now - before;
+        if span < SUSPECT_STEP { span } else { span.saturating_sub(self.note_absence(clock)) }
+    }
+
+    /// Returns how long the thread has been away since the last call.
+    #[cold]
+    fn note_absence(&mut self, clock: &impl Clock) -> Nanos {
+        let absence = clock.away().saturating_sub(self.away);
+        self.away += absence;
+        absence
+    }
+}
+
+/// A worker's counts at one moment.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    pub at: Nanos,
+    pub cpu: usize,
+    pub time: Time,
+    pub lanes: Vec<LaneTally>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LaneTally {
+    pub port: usize,
+    pub queue: usize,
+    pub sent: Option<Sent>,
+    /// By the sender's number.
+    pub arrivals: Vec<(usize, Arrivals)>,
+    pub totals: Totals,
+}
+
+impl<L: Link> Worker<L> {
+    pub fn new(cpu: usize, lanes: Vec<Lane<L>>) -> Self {
+        Self { cpu, lanes, in_trial: false, time: Time::default() }
+    }
+
+    /// Gives each lane a burst each way. `now` is kept up to date. Returns whether any had work.
+    #[inline]
+    pub fn turn(&mut self, now: &mut Nanos, clock: &impl Clock) -> bool {
+        let mut worked = false;
+        for lane in &mut self.lanes {
+            if lane.transmit(*now) {
+                self.time.sending += self.time.step(now, clock);
+                worked = true;
+            }
+            let has_received = lane.receive(clock);
+            let span = self.time.step(now, clock);
+            self.time.receiving += if has_received { span } else { 0 };
+            worked |= has_received;
+        }
+        worked
+    }
+
+    /// To be called before a job, which may take a tally.
+    pub(super) fn settle(&mut self, clock: &impl Clock) {
+        self.time.note_absence(clock);
+    }
+
+    pub(super) fn tally(&self, now: Nanos) -> Tally {
+        let lane = |lane: &Lane<L>| {
+            let streams = lane.streams.iter().enumerate();
+            let arrivals =
+                streams.filter_map(|(number, it)| Some((number, it.as_ref()?.arrivals.clone())));
+            LaneTally {
+                port: lane.port,
+                queue: lane.queue,
+                sent: lane.sender.as_ref().map(Sender::sent),
+                arrivals: arrivals.collect(),
+                totals: lane.totals,
+            }
+        };
+
+        Tally {
+            at: now,
+            cpu: self.cpu,
+            time: self.time,
+            lanes: self.lanes.iter().map(lane).collect(),
+        }
+    }
+}
+
+/// Workers that keep turning.
+pub trait Lcores {
+    type Link: Link;
+
+    /// Runs `job` on each worker, between two turns.
+    fn each<T: Send + 'static>(
+        &mut self,
+        job: impl Fn(&mut Worker<Self::Link>, Nanos) -> T + Send + Sync + 'static,
+    ) -> Vec<T>;
+
+    fn now(&self) -> Nanos;
+
+    fn pause(&mut self, span: Nanos);
+
+    /// How many frames a port has dropped because the workers did not read them in time.
+    fn missed(&self, port: usize) -> u64;
+}

@@ -1,0 +1,129 @@
+//! What a report holds, whatever its format.
+
+use crate::plot::Plot;
+use crate::result::Header;
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub title: String,
+    pub sections: Vec<Section>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Section {
+    pub heading: String,
+    pub blocks: Vec<Block>,
+    /// For look-up: a page folds it away.
+    pub is_detail: bool,
+}
+
+impl Section {
+    pub fn new(heading: impl Into<String>, blocks: Vec<Block>) -> Self {
+        Self { heading: heading.into(), blocks, is_detail: false }
+    }
+
+    pub fn detail(heading: impl Into<String>, blocks: Vec<Block>) -> Self {
+        Self { is_detail: true, ..Self::new(heading, blocks) }
+    }
+
+    /// When, on what and by which command a result was measured.
+    pub fn provenance(header: &Header) -> Self {
+        let mut facts = vec![("Started".to_owned(), header.started.clone())];
+        facts.extend(header.machine.facts());
+        Self::new(
+            "Command and machine",
+            vec![Block::Code(header.command.clone()), Block::Facts(facts)],
+        )
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Block {
+    Paragraph(String),
+    /// What a reader must know before quoting the figures.
+    Warning(String),
+    /// Labels and their values.
+    Facts(Vec<(String, String)>),
+    /// A command or a file, as it is.
+    Code(String),
+    Table(Table),
+    Plot(Plot),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    /// With their units.
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Cell>>,
+    pub audience: Audience,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Audience {
+    /// Every format but CSV.
+    #[default]
+    Readers,
+    /// CSV alone, where the rows of all such tables become one table.
+    Programs,
+    Both,
+}
+
+impl Table {
+    pub fn new(columns: &[&str], rows: Vec<Vec<Cell>>) -> Self {
+        let columns = columns.iter().map(|&name| name.to_owned()).collect();
+        Self { columns, rows, audience: Audience::Readers }
+    }
+
+    pub fn meant_for(self, audience: Audience) -> Self {
+        Self { audience, ..self }
+    }
+
+    /// Numbers are aligned to the right.
+    pub(super) fn is_numeric(&self, column: usize) -> bool {
+        self.rows.iter().any(|row| matches!(row.get(column), Some(Cell::Number(..))))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Empty,
+    Text(String),
+    /// With the decimals that readers see. CSV has them all.
+    Number(f64, usize),
+}
+
+impl Cell {
+    pub fn count(count: u64) -> Self {
+        Self::Number(count as f64, 0)
+    }
+
+    /// With at least this many significant digits, so that a small value never reads as zero.
+    pub fn significant(value: f64, digits: usize) -> Self {
+        let whole_digits = if value.is_normal() { value.abs().log10().floor() + 1.0 } else { 99.0 };
+        Self::Number(value, (digits as f64 - whole_digits).clamp(0.0, 15.0) as usize)
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl std::fmt::Display for Cell {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Text(text) => formatter.pad(text),
+            Self::Number(value, decimals) if value.is_finite() => {
+                formatter.pad(&format!("{value:.decimals$}"))
+            }
+            Self::Empty | Self::Number(..) => formatter.pad("-"),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Reports as GitHub-flavoured Markdown.
+
+use crate::document::{Audience, Block, Report, Table};
+use crate::text::{one_line, printable_lines};
+
+pub fn render(reports: &[Report]) -> String {
+    let mut parts = Vec::new();
+    for report in reports {
+        parts.push(format!("# {}\n", escape(&report.title)));
+        for section in &report.sections {
+            let blocks: Vec<_> = section.blocks.iter().filter_map(block).collect();
+            if !blocks.is_empty() {
+                parts.push(format!("## {}\n", escape(&section.heading)));
+                parts.extend(blocks);
+            }
+        }
+    }
+    parts.join("\n")
+}
+
+fn block(block: &Block) -> Option<String> {
+    let fact =
+        |(label, value): &(String, String)| format!("- **{}:** {}\n", escape(label), escape(value));
+    match block {
+        Block::Paragraph(text) => Some(escape(text) + "\n"),
+        Block::Warning(text) => Some(format!("> **Warning:** {}\n", escape(text))),
+        Block::Facts(facts) => Some(facts.iter().map(fact).collect()),
+        Block::Code(text) => Some(fenced(text)),
+        Block::Table(it) if it.audience != Audience::Programs => Some(table(it)),
+        Block::Table(_) | Block::Plot(_) => None,
+    }
+}
+
+/// The fence is longer than any that the text holds.
+fn fenced(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    let lines: String = printable_lines(text).map(|line| line + "\n").collect();
+    format!("{fence}\n{lines}{fence}\n")
+}
+
+fn table(table: &Table) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let rule = |column| if table.is_numeric(column) { "--:" } else { "---" }.to_owned();
+    let mut text = line(table.columns.iter().map(|name| escape(name)).collect());
+    text += &line((0..table.columns.len()).map(rule).collect());
+    for row in &table.rows {
+        text += &line(row.iter().map(|cell| escape(&cell.to_string())).collect());
+    }
+    text
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in one_line(text).chars() {
+        if "\\`*_[]<>|#&~$".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}

@@ -1,0 +1,49 @@
+//! Reports for a terminal.
+
+use crate::document::{Audience, Block, Report, Section, Table};
+
+pub fn render(reports: &[Report]) -> String {
+    let sections = reports.iter().flat_map(|report| &report.sections);
+    sections.filter(|it| !it.is_detail).filter_map(section).collect::<Vec<_>>().join("\n")
+}
+
+fn section(section: &Section) -> Option<String> {
+    let blocks: Vec<_> = section.blocks.iter().filter_map(block).collect();
+    (!blocks.is_empty()).then(|| format!("{}\n{}", one_line(&section.heading), blocks.join("\n")))
+}
+
+fn block(block: &Block) -> Option<String> {
+    let lines = match block {
+        Block::Paragraph(text) => vec![one_line(text)],
+        Block::Warning(text) => vec![format!("Warning: {}", one_line(text))],
+        Block::Facts(facts) => {
+            facts.iter().map(|(label, value)| one_line(&format!("{label}: {value}"))).collect()
+        }
+        Block::Code(text) => printable_lines(text).collect(),
+        Block::Table(it) if it.audience != Audience::Programs => table(it),
+        Block::Table(_) | Block::Plot(_) => return None,
+    };
+    Some(lines.iter().map(|line| format!("  {line}\n")).collect())
+}
+
+fn table(table: &Table) -> Vec<String> {
+    let mut lines: Vec<Vec<String>> = vec![table.columns.iter().map(|it| one_line(it)).collect()];
+    let rows = table.rows.iter();
+    lines.extend(rows.map(|row| row.iter().map(|cell| one_line(&cell.to_string())).collect()));
+    let pad = |(column, text): (usize, &String)| {
+        let cells = lines.iter().filter_map(|line| line.get(column));
+        let width = cells.map(|cell| cell.chars().count()).max().unwrap_or(0);
+        if table.is_numeric(column) { format!("{text:>width$}") } else { format!("{text:width$}") }
+    };
+    let join = |line: &Vec<String>| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
+    lines.iter().map(|line| join(line).trim_end().to_owned()).collect()
+}
+
+/// Text from a file must not get to drive a terminal.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn printable_lines(text: &str) -> impl Iterator<Item = String> {
+    text.lines().map(one_line)
+}

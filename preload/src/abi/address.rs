@@ -1,0 +1,124 @@
+//! C's socket addresses. Inside, an IPv4 address is never mapped, whatever the socket's family.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use fastsock_session::client::Handle;
+use fastsock_session::shared::Opt;
+use fastsock_session::{Errno, Protocol};
+use libc::{AF_INET, AF_INET6, AF_UNSPEC, sockaddr, socklen_t};
+
+use crate::abi::pointers::{borrow_mut, slice, slice_mut};
+
+const V4_LEN: usize = size_of::<libc::sockaddr_in>();
+const V6_LEN: usize = size_of::<libc::sockaddr_in6>();
+/// RFC 2133's address had no scope.
+const SHORT_V6_LEN: usize = 24;
+
+/// An address as the program gave it.
+pub struct Given<'a>(&'a [u8]);
+
+impl Given<'_> {
+    pub unsafe fn new(address: *const sockaddr, len: socklen_t) -> Result<Self, Errno> {
+        if !(2..=size_of::<libc::sockaddr_storage>()).contains(&(len as usize)) {
+            return Err(Errno::INVAL);
+        }
+        slice(address.cast(), len as usize).map(Self)
+    }
+
+    pub fn is_unspecified_family(&self) -> bool {
+        self.family() == AF_UNSPEC
+    }
+
+    pub fn to_bind(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+        let address = match (socket.is_ipv6(), self.family()) {
+            // Old programs leave the family of a wildcard at zero, and Linux lets them.
+            (false, AF_UNSPEC) if self.as_v4()?.ip().is_unspecified() => self.as_v4()?,
+            _ => self.in_own_family(socket)?,
+        };
+        let is_shut_out = address.is_ipv4() && socket.options().is_on(Opt::V6Only);
+        if is_shut_out { Err(Errno::INVAL) } else { Ok(address) }
+    }
+
+    pub fn to_reach(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+        match (socket.protocol(), self.family()) {
+            (Protocol::Udp, AF_INET) => self.as_v4(),
+            (Protocol::Udp, AF_UNSPEC) if !socket.is_ipv6() => self.as_v4(),
+            _ => self.in_own_family(socket),
+        }
+    }
+
+    fn in_own_family(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+        let (address, family) =
+            if socket.is_ipv6() { (self.as_v6()?, AF_INET6) } else { (self.as_v4()?, AF_INET) };
+        (self.family() == family).then_some(address).ok_or(Errno::AFNOSUPPORT)
+    }
+
+    fn family(&self) -> c_int {
+        u16::from_ne_bytes([self.0[0], self.0[1]]).into()
+    }
+
+    fn as_v4(&self) -> Result<SocketAddr, Errno> {
+        let &[_, _, high, low, a, b, c, d, ..] =
+            self.0.first_chunk::<V4_LEN>().ok_or(Errno::INVAL)?;
+        Ok((Ipv4Addr::new(a, b, c, d), u16::from_be_bytes([high, low])).into())
+    }
+
+    fn as_v6(&self) -> Result<SocketAddr, Errno> {
+        let &[_, _, high, low, _, _, _, _, octets @ ..] =
+            self.0.first_chunk::<SHORT_V6_LEN>().ok_or(Errno::INVAL)?;
+        Ok((Ipv6Addr::from(octets).to_canonical(), u16::from_be_bytes([high, low])).into())
+    }
+}
+
+pub fn as_v6(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    }
+}
+
+/// A `sockaddr_in` or `sockaddr_in6`.
+#[repr(C, align(4))]
+pub struct Encoded {
+    bytes: [u8; V6_LEN],
+    len: usize,
+}
+
+impl Encoded {
+    pub fn new(address: SocketAddr, ipv6: bool) -> Self {
+        let mut bytes = [0; V6_LEN];
+        bytes[2..4].copy_from_slice(&address.port().to_be_bytes());
+        let (family, len) = match address.ip() {
+            IpAddr::V4(v4) if !ipv6 => {
+                bytes[4..8].copy_from_slice(&v4.octets());
+                (AF_INET, V4_LEN)
+            }
+            other => {
+                bytes[8..24].copy_from_slice(&as_v6(other).octets());
+                (AF_INET6, V6_LEN)
+            }
+        };
+        bytes[..2].copy_from_slice(&(family as u16).to_ne_bytes());
+        Self { bytes, len }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+/// Gives as much of the address as there is room for, and its whole length.
+pub unsafe fn give(
+    socket: &Handle,
+    address: SocketAddr,
+    to: *mut sockaddr,
+    len: *mut socklen_t,
+) -> Result<(), Errno> {
+    let (encoded, len) = (Encoded::new(address, socket.is_ipv6()), borrow_mut(len)?);
+    let room = usize::try_from(*len as c_int).map_err(|_| Errno::INVAL)?;
+    let room = slice_mut(to.cast::<u8>(), room.min(encoded.len))?;
+    room.copy_from_slice(&encoded.bytes[..room.len()]);
+    *len = encoded.len as socklen_t;
+    Ok(())
+}

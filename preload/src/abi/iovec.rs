@@ -1,0 +1,105 @@
+//! A program's scattered buffers, as a source or a sink for a session's queues.
+
+use std::ffi::c_void;
+
+use fastsock_session::Errno;
+use fastsock_session::shared::{Sink, Source, Span, copy};
+use libc::iovec;
+
+use crate::abi::pointers::slice;
+
+/// The most that Linux moves in one call.
+pub const MAX_TRANSFER: usize = 0x7fff_f000;
+
+pub fn single(start: *const c_void, len: usize) -> iovec {
+    iovec { iov_base: start.cast_mut(), iov_len: len }
+}
+
+pub struct Parts<'a> {
+    parts: &'a [iovec],
+    /// Within the first part.
+    offset: usize,
+    remaining: usize,
+}
+
+impl Parts<'_> {
+    /// Each part must be readable, and also writable if this is to be a sink.
+    #[inline]
+    pub unsafe fn new(parts: *const iovec, count: usize) -> Result<Self, Errno> {
+        if count > libc::UIO_MAXIOV as usize {
+            return Err(Errno::INVAL);
+        }
+        let (parts, mut total) = (slice(parts, count)?, 0usize);
+        for part in parts {
+            if part.iov_base.is_null() && part.iov_len > 0 {
+                return Err(Errno::FAULT);
+            }
+            isize::try_from(part.iov_len).map_err(|_| Errno::INVAL)?;
+            total = total.saturating_add(part.iov_len);
+        }
+        Ok(Self { parts, offset: 0, remaining: total.min(MAX_TRANSFER) })
+    }
+
+    pub fn len(&self) -> usize {
+        self.remaining
+    }
+
+    /// Calls `transfer` with matching places in the program's memory and in the span.
+    #[inline]
+    fn pair_with(&mut self, span: Span, transfer: impl Fn(*mut u8, *mut u8, usize)) -> usize {
+        let (shared, len) = span.raw();
+        let (wanted, mut done) = (len.min(self.remaining), 0);
+        while let Some((part, rest)) = self.parts.split_first().filter(|_| done < wanted) {
+            let count = (part.iov_len - self.offset).min(wanted - done);
+            if count > 0 {
+                let own = part.iov_base.cast::<u8>().wrapping_add(self.offset);
+                transfer(own, shared.wrapping_add(done), count);
+            }
+            (done, self.offset) = (done + count, self.offset + count);
+            if self.offset == part.iov_len {
+                (self.parts, self.offset) = (rest, 0);
+            }
+        }
+        self.remaining -= done;
+        done
+    }
+}
+
+impl Source for Parts<'_> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    #[inline]
+    fn fill(&mut self, span: Span) -> usize {
+        // SAFETY: `new`'s caller vouched for the parts, and a span lies in a mapped chunk.
+        self.pair_with(span, |own, shared, len| unsafe { copy(own, shared, len) })
+    }
+}
+
+impl Sink for Parts<'_> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    #[inline]
+    fn drain(&mut self, span: Span) -> usize {
+        // SAFETY: `new`'s caller vouched that the parts can be written, and a span lies in a chunk.
+        self.pair_with(span, |own, shared, len| unsafe { copy(shared, own, len) })
+    }
+}
+
+/// Takes this many bytes and keeps none, for `MSG_TRUNC` on a stream.
+pub struct Discard(pub usize);
+
+impl Sink for Discard {
+    fn remaining(&self) -> usize {
+        self.0
+    }
+
+    fn drain(&mut self, span: Span) -> usize {
+        let count = span.raw().1.min(self.0);
+        self.0 -= count;
+        count
+    }
+}

@@ -1,0 +1,53 @@
+//! The `msghdr` that every call to send or receive is turned into, singly and in batches.
+
+use std::ffi::{c_int, c_uint};
+use std::ptr;
+
+use fastsock_session::Errno;
+use libc::{iovec, mmsghdr, msghdr, off_t};
+
+use crate::abi::pointers::{slice, slice_mut};
+
+#[inline]
+pub fn plain(parts: *const iovec, count: usize) -> msghdr {
+    msghdr {
+        msg_name: ptr::null_mut(),
+        msg_namelen: 0,
+        msg_iov: parts.cast_mut(),
+        msg_iovlen: count,
+        msg_control: ptr::null_mut(),
+        msg_controllen: 0,
+        msg_flags: 0,
+    }
+}
+
+/// The message flags for `preadv2` or `pwritev2` on a socket.
+pub fn vector_flags(offset: off_t, flags: c_int) -> Result<c_int, Errno> {
+    let dont_wait = if flags & libc::RWF_NOWAIT == 0 { 0 } else { libc::MSG_DONTWAIT };
+    if offset == -1 { Ok(dont_wait) } else { Err(Errno::SPIPE) }
+}
+
+pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
+    let control =
+        message.as_ref().map(|message| slice(message.msg_control.cast(), message.msg_controllen));
+    control.and_then(Result::ok).unwrap_or_default()
+}
+
+/// Handles messages in turn. As in Linux, an error is lost unless it is the first message's.
+pub fn each_message<E>(
+    messages: &mut [mmsghdr],
+    mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, E>,
+) -> Result<c_int, E> {
+    for (done, message) in messages.iter_mut().enumerate() {
+        match handle(done, &mut message.msg_hdr) {
+            Ok(len) => message.msg_len = len as c_uint,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => return Ok(done as c_int),
+        }
+    }
+    Ok(messages.len() as c_int)
+}
+
+pub unsafe fn batch<'a>(messages: *mut mmsghdr, count: c_uint) -> Result<&'a mut [mmsghdr], Errno> {
+    slice_mut(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize)
+}

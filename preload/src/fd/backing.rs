@@ -1,0 +1,45 @@
+//! What the kernel has behind a session's number: a token, or a copy of the template, which is one
+//! unconnected Unix socket. A copy costs a fraction of a new socket, and a stray raw write fails.
+
+use std::ffi::c_int;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use fastsock_session::client::hidden_fd::{HiddenFd, Lease};
+use fastsock_session::{Errno, control};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use crate::abi::raw_syscall::borrow_fd;
+
+static TEMPLATE: HiddenFd = HiddenFd::empty();
+
+#[inline]
+pub fn template() -> Option<Lease> {
+    TEMPLATE.get()
+}
+
+/// For one thread at a time.
+pub fn ensure_template() -> Result<(), Errno> {
+    if !TEMPLATE.is_set() {
+        let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
+        TEMPLATE.set(rustix::net::socket_with(unix, stream, SocketFlags::CLOEXEC, None)?)?;
+    }
+    Ok(())
+}
+
+/// Whether `fd` is a copy of the template.
+pub fn is_plain(fd: c_int) -> bool {
+    let identity =
+        |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
+    TEMPLATE
+        .get()
+        .and_then(|ours| identity(ours.as_fd()))
+        .is_some_and(|ours| identity(borrow_fd(fd)) == Some(ours))
+}
+
+pub fn is_token(fd: c_int) -> bool {
+    control::token_application(borrow_fd(fd)).is_some()
+}
+
+pub fn is_ours(fd: c_int) -> bool {
+    is_plain(fd) || is_token(fd)
+}

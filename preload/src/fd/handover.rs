@@ -1,0 +1,89 @@
+//! Handing sessions to other programs, and taking them up, by way of tokens.
+
+use std::ffi::c_int;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use fastsock_session::client::Heir;
+use fastsock_session::{Errno, control};
+use rustix::fs::{Mode, OFlags};
+
+use crate::abi::ancillary;
+use crate::abi::raw_syscall::borrow_fd;
+use crate::fd::table::{self, Entry};
+use crate::fd::{backing, placeholder};
+use crate::vfork::is_vfork_child;
+use crate::{attach, restart, settings};
+
+/// Without `/proc`, only this many descriptors are looked at.
+const BLIND_SCAN: c_int = 256;
+
+/// Makes `fd` a token if it is still a plain placeholder, which no other program could recognise.
+pub fn export_in_place(fd: c_int) {
+    let _no_reuse_meanwhile = table::lock();
+    let Some(socket) = table::socket(fd).filter(|_| backing::is_plain(fd)) else { return };
+    let token = socket.attachment().export(&socket, Heir::Child);
+    if let Err(error) = token.and_then(|token| placeholder::replace(fd, token.as_fd())) {
+        settings::warn(format_args!("socket {fd} cannot be handed to another program: {error}"));
+    }
+}
+
+/// Readies every socket that a new program will inherit. Returns whether there is one.
+pub fn export_inheritable() -> bool {
+    restart::check_and_revive();
+    let inheritable = table::sockets().filter(|&(fd, _)| placeholder::survives_exec(fd));
+    let count = inheritable.map(|(fd, _)| export_in_place(fd)).count();
+    // The table does not know where the child of a vfork has moved them.
+    count > 0 || is_vfork_child() && table::sockets().next().is_some() && tokens().next().is_some()
+}
+
+/// A copy of `control` with tokens in place of sessions, if it has any. Keep them until it is sent.
+pub fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
+    restart::revive_listeners();
+    let (mut copy, mut tokens) = (control.to_vec(), Vec::new());
+    for (offset, fd) in ancillary::rights(control) {
+        let Some(socket) = table::socket(fd) else { continue };
+        let token = socket.attachment().export(&socket, Heir::Peer)?;
+        copy[offset..][..size_of::<c_int>()].copy_from_slice(&token.as_raw_fd().to_ne_bytes());
+        tokens.push(token);
+    }
+    Ok((copy, tokens))
+}
+
+pub fn adopt_rights(control: &[u8]) {
+    for (_, fd) in ancillary::rights(control) {
+        adopt(table::note_kernel_descriptor(fd), false);
+    }
+}
+
+pub fn adopt_inherited() {
+    tokens().for_each(|fd| adopt(fd, true));
+}
+
+fn tokens() -> impl Iterator<Item = c_int> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let listing =
+        rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()).and_then(rustix::fs::Dir::new);
+    let open: Vec<c_int> = match listing {
+        Ok(listing) => listing
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+            .collect(),
+        Err(_) => (0..BLIND_SCAN).collect(),
+    };
+    open.into_iter().filter(|&fd| backing::is_token(fd))
+}
+
+fn adopt(fd: c_int, is_inherited: bool) {
+    let token = borrow_fd(fd);
+    let Some(application) = control::token_application(token) else { return };
+    let adopted = attach::join(application, token, is_inherited).and_then(|attachment| {
+        let (socket, template) = (attachment.redeem(token)?, placeholder::template()?);
+        let mut table = table::lock();
+        placeholder::replace(fd, template.as_fd())?;
+        table.set(fd, Some(Entry::Socket(socket)));
+        Ok(())
+    });
+    if let Err(error) = adopted {
+        settings::warn(format_args!("socket {fd} from another program is unusable: {error}"));
+    }
+}

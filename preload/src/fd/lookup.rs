@@ -1,0 +1,89 @@
+//! The part of the descriptor table that is read without a lock.
+
+use std::ffi::c_int;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use fastsock_session::client::{Handle, Socket};
+
+use crate::fd::backing;
+use crate::vfork::is_vfork_child;
+
+/// Linux's default `fs.nr_open`. Pages of the table cost nothing until they are touched.
+pub const CAPACITY: usize = 1 << 20;
+const EPOLL: *mut Handle = ptr::dangling_mut();
+
+static ENTRIES: [AtomicPtr<Handle>; CAPACITY] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY];
+/// One more than the highest descriptor that ever had an entry.
+static END: AtomicUsize = AtomicUsize::new(0);
+
+#[inline]
+fn raw(fd: c_int) -> *mut Handle {
+    ENTRIES.get(fd as usize).map_or(ptr::null_mut(), |entry| entry.load(Acquire))
+}
+
+#[inline]
+pub fn has(fd: c_int) -> bool {
+    !raw(fd).is_null()
+}
+
+#[inline]
+pub fn is_socket(fd: c_int) -> bool {
+    peek(fd).is_some()
+}
+
+#[inline]
+pub fn is_epoll(fd: c_int) -> bool {
+    raw(fd) == EPOLL
+}
+
+pub fn end() -> c_int {
+    END.load(Acquire) as c_int
+}
+
+/// For looking only: the session may close at any moment.
+#[inline]
+pub fn peek(fd: c_int) -> Option<&'static Handle> {
+    // SAFETY: all other entries are handles, which are never freed.
+    Some(raw(fd)).filter(|&entry| entry != EPOLL).and_then(|entry| unsafe { entry.as_ref() })
+}
+
+#[inline]
+pub fn socket(fd: c_int) -> Option<Socket> {
+    loop {
+        let handle = peek(fd)?;
+        if let Some(socket) = Socket::upgrade(handle).filter(|_| ptr::eq(raw(fd), handle)) {
+            // The child of a vfork has descriptors of its own, but its parent's table.
+            return (!is_vfork_child() || backing::is_ours(fd)).then_some(socket);
+        }
+    }
+}
+
+pub fn sockets() -> impl Iterator<Item = (c_int, &'static Handle)> {
+    (0..end()).filter_map(|fd| Some((fd, peek(fd)?)))
+}
+
+pub enum Meaning {
+    Nothing,
+    Socket(Socket),
+    Epoll,
+}
+
+/// Only for the holder of the table's lock. Returns the socket that was there.
+#[inline]
+pub fn exchange(fd: c_int, meaning: Meaning) -> Option<Socket> {
+    let place = ENTRIES.get(fd as usize)?;
+    let new = match meaning {
+        Meaning::Nothing => ptr::null_mut(),
+        Meaning::Socket(socket) => socket.into_raw().as_ptr(),
+        Meaning::Epoll => EPOLL,
+    };
+    if !new.is_null() && END.load(Relaxed) <= fd as usize {
+        END.store(fd as usize + 1, Release);
+    }
+    let old = NonNull::new(place.swap(new, AcqRel)).filter(|old| old.as_ptr() != EPOLL)?;
+    // SAFETY: an entry that is not an epoll came from `into_raw`, and has just left the table.
+    Some(unsafe { Socket::from_raw(old) })
+}

@@ -1,0 +1,89 @@
+//! Which descriptors stand for sessions or epoll instances.
+//!
+//! Looking takes no lock. Changes take one, so that a fork sees the table, the kernel's
+//! descriptors and the process's holds agree.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use fastsock_session::client::{self, Socket};
+
+use crate::abi::errno::quietly;
+use crate::fd::backing;
+use crate::fd::lookup::{self, Meaning};
+pub use crate::fd::lookup::{CAPACITY, end, has, is_epoll, is_socket, peek, socket, sockets};
+use crate::vfork::is_vfork_child;
+use crate::wait::epoll::Epoll;
+
+static TABLE: Mutex<Table> = Mutex::new(Table { epolls: BTreeMap::new() });
+
+#[derive(Clone)]
+pub enum Entry {
+    Socket(Socket),
+    Epoll(Arc<Epoll>),
+}
+
+pub fn epoll(fd: c_int) -> Option<Arc<Epoll>> {
+    if is_epoll(fd) { lock().epolls.get(&fd).cloned() } else { None }
+}
+
+pub fn lock() -> MutexGuard<'static, Table> {
+    client::lock(&TABLE)
+}
+
+pub struct Table {
+    epolls: BTreeMap<c_int, Arc<Epoll>>,
+}
+
+impl Table {
+    pub fn get(&self, fd: c_int) -> Option<Entry> {
+        socket(fd).map(Entry::Socket).or_else(|| self.epolls.get(&fd).cloned().map(Entry::Epoll))
+    }
+
+    /// Returns what was there, which is best dropped after the lock.
+    pub fn set(&mut self, fd: c_int, entry: Option<Entry>) -> Option<Entry> {
+        if fd as usize >= CAPACITY {
+            return None;
+        }
+        let old_epoll = if is_epoll(fd) { self.epolls.remove(&fd) } else { None };
+        let new = match entry {
+            None => Meaning::Nothing,
+            Some(Entry::Socket(socket)) => Meaning::Socket(socket),
+            Some(Entry::Epoll(epoll)) => {
+                self.epolls.insert(fd, epoll);
+                Meaning::Epoll
+            }
+        };
+        lookup::exchange(fd, new).map(Entry::Socket).or(old_epoll.map(Entry::Epoll))
+    }
+
+    /// Each instance once, with one of its descriptors.
+    pub fn epolls(&self) -> Vec<(c_int, Arc<Epoll>)> {
+        let mut all: Vec<_> = self.epolls.iter().map(|(&fd, epoll)| (fd, epoll.clone())).collect();
+        all.sort_by_key(|(_, epoll)| Arc::as_ptr(epoll));
+        all.dedup_by_key(|(_, epoll)| Arc::as_ptr(epoll));
+        all
+    }
+}
+
+/// For a number that the kernel has just handed out: any entry is left from a close that the
+/// shim could not see.
+pub fn note_kernel_descriptor(fd: c_int) -> c_int {
+    if has(fd) && !is_vfork_child() {
+        quietly(|| drop(lock().set(fd, None)));
+    }
+    fd
+}
+
+/// For after a call in which the C library may have closed or replaced a socket by itself.
+pub fn reconcile(fd: c_int) {
+    if is_socket(fd) && !is_vfork_child() {
+        quietly(|| {
+            let mut table = lock();
+            if is_socket(fd) && !backing::is_ours(fd) {
+                table.set(fd, None);
+            }
+        });
+    }
+}

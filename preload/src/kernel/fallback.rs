@@ -1,0 +1,117 @@
+//! Which sockets belong to the kernel, and how they get there.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr;
+
+use fastsock_session::client::{Handle, Socket};
+use fastsock_session::shared::{KernelReason, Opt};
+use fastsock_session::{Errno, Protocol};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use crate::abi::option_values;
+use crate::abi::raw_syscall::system_call;
+use crate::entry::EarlyExit;
+use crate::fd::{placeholder, table};
+use crate::kernel::own_address;
+use crate::settings;
+
+pub fn is_allowed() -> bool {
+    !settings::get().is_strict
+}
+
+/// Why a socket bound to `local` belongs to the kernel, if it does.
+pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
+    let is_ours = !is_allowed() || local.is_unspecified() || socket.attachment().owns(local);
+    let reason =
+        if local.is_loopback() { KernelReason::Loopback } else { KernelReason::ForeignAddress };
+    (!is_ours && !socket.is_bound()).then_some(reason)
+}
+
+/// Why traffic to `remote` goes through the kernel, if it does.
+#[inline]
+pub fn claims_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
+    if !is_allowed() {
+        return None;
+    }
+    let reason = match remote.ip() {
+        ip if ip.is_loopback() || ip.is_unspecified() => KernelReason::Loopback,
+        ip if ip.is_multicast() || !socket.attachment().routes(ip) => KernelReason::NoRoute,
+        // Even one of the kernel's, such as the far end of a tap, is reached directly.
+        ip if socket.attachment().is_on_link(ip) => return None,
+        _ => KernelReason::KernelAddress,
+    };
+    let is_committed = socket.is_listening()
+        || socket.protocol() == Protocol::Tcp && socket.has_peer()
+        || !socket.has_peer() && socket.local_address().is_ok_and(|at| !at.ip().is_unspecified());
+    let is_claimed = !is_committed
+        && (reason != KernelReason::KernelAddress || own_address::applies(socket, remote));
+    is_claimed.then_some(reason)
+}
+
+/// A kernel socket of the same kind, which does not block.
+pub fn blank_twin(socket: &Handle) -> Result<OwnedFd, Errno> {
+    let family = if socket.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let kind =
+        if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
+    rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}
+
+/// A blank twin, with the options that the program has set.
+pub fn twin(socket: &Handle) -> Result<OwnedFd, Errno> {
+    let twin = blank_twin(socket)?;
+    socket.options().chosen().for_each(|option| copy_option(socket, option, twin.as_fd()));
+    Ok(twin)
+}
+
+pub fn copy_option(socket: &Handle, option: Opt, to: BorrowedFd) {
+    let (level, name) = option.level_and_name();
+    let value = option_values::encode(option, socket.options().get(option));
+    // The stack took it, so a refusal can only be of a hint.
+    let _ = set_option(to, level, name, value.bytes());
+}
+
+pub fn set_option(fd: BorrowedFd, level: c_int, name: c_int, value: &[u8]) -> Result<(), Errno> {
+    let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
+    // SAFETY: the kernel reads only `value`, or what the program's own bytes point to.
+    unsafe {
+        system_call(libc::SYS_setsockopt, [fd, level, name, value.as_ptr() as usize, value.len()])
+    }
+    .map(drop)
+}
+
+pub fn get_option(
+    fd: BorrowedFd,
+    level: c_int,
+    name: c_int,
+    room: &mut [u8],
+) -> Result<usize, Errno> {
+    let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
+    let mut len = room.len() as libc::socklen_t;
+    let arguments = [fd, level, name, room.as_mut_ptr() as usize, &raw mut len as usize];
+    // SAFETY: the kernel writes at most `len` bytes to `room`.
+    unsafe { system_call(libc::SYS_getsockopt, arguments) }.map(|_| len as usize)
+}
+
+/// Puts a kernel socket behind each of the session's descriptors. Returns how to end the call,
+/// which is [`EarlyExit::InKernel`] if all went well.
+pub fn move_there(socket: &Socket, reason: KernelReason) -> EarlyExit {
+    let moved = || {
+        let twin = match socket.kernel_half().get() {
+            Some(half) => rustix::io::fcntl_dupfd_cloexec(half, 0)?,
+            None => twin(socket)?,
+        };
+        rustix::io::ioctl_fionbio(&twin, socket.is_nonblocking())?;
+        let mut table = table::lock();
+        for (fd, _) in table::sockets().filter(|(_, handle)| ptr::eq(*handle, socket.handle())) {
+            placeholder::replace(fd, twin.as_fd())?;
+            table.set(fd, None);
+        }
+        table.epolls().iter().for_each(|(fd, epoll)| epoll.hand_to_kernel(*fd, socket));
+        tracing::debug!("a socket goes to the kernel: {}", reason.name());
+        socket.attachment().count_kernel_socket(reason);
+        Ok(EarlyExit::InKernel)
+    };
+    moved().unwrap_or_else(EarlyExit::Errno)
+}

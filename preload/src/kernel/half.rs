@@ -1,0 +1,107 @@
+//! The kernel's half of a wildcard socket: a twin at the same port, for what the stack never sees.
+
+use std::ffi::c_int;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastsock_session::client::{CallError, Handle};
+use fastsock_session::{Errno, Protocol};
+
+use crate::abi::address::Encoded;
+use crate::abi::raw_syscall::system_call;
+use crate::fd::table;
+use crate::kernel::fallback::twin;
+use crate::settings;
+
+/// How many ports to try before giving up on one that is free on both sides.
+const PORT_ATTEMPTS: usize = 16;
+
+/// Binds to a wildcard on the stack and, where it can, in the kernel too.
+pub fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
+    if wildcard.port() == 0 {
+        for _ in 0..PORT_ATTEMPTS {
+            let Ok((half, port)) = bound_twin(socket, wildcard) else { break };
+            match socket.bind(SocketAddr::new(wildcard.ip(), port)) {
+                Err(Errno::ADDRINUSE) => {}
+                bound => return bound.and_then(|()| add_half(socket, half)),
+            }
+        }
+        return socket.bind(wildcard);
+    }
+    socket.bind(wildcard)?;
+    if let Err(error) = bound_twin(socket, wildcard).and_then(|(half, _)| add_half(socket, half)) {
+        warn_alone(wildcard.port(), error);
+    }
+    Ok(())
+}
+
+pub fn listen_on_half(socket: &Handle, backlog: c_int) {
+    let Some(half) = socket.kernel_half().get() else { return };
+    if let Err(error) = rustix::net::listen(half, backlog) {
+        drop_half(socket);
+        warn_alone(socket.local_address().map_or(0, |local| local.port()), error);
+    }
+}
+
+/// Gives a UDP socket the half from which it sends to the kernel's destinations, if it has none.
+pub fn ensure_half(socket: &Handle) -> Result<(), Errno> {
+    if !socket.is_bound() {
+        bind_both(socket, socket.wildcard())?;
+    }
+    if !socket.kernel_half().is_set() {
+        let same_port = bound_twin(socket, socket.local_address()?);
+        add_half(socket, same_port.or_else(|_| bound_twin(socket, socket.wildcard()))?.0)?;
+    }
+    Ok(())
+}
+
+pub fn drop_half(socket: &Handle) {
+    if socket.kernel_half().is_set() {
+        table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.remove_half(*fd, socket));
+        socket.kernel_half().close();
+    }
+}
+
+/// Takes from the stack or else from the kernel's half. Now and then the kernel goes first, so
+/// that a busy stack cannot starve it.
+pub fn from_either<T>(
+    mut stack: impl FnMut() -> Result<T, CallError>,
+    mut kernel: impl FnMut() -> Result<T, CallError>,
+) -> Result<T, CallError> {
+    static TURN: AtomicU8 = AtomicU8::new(0);
+    let (first, second): (&mut dyn FnMut() -> _, &mut dyn FnMut() -> _) =
+        match TURN.fetch_add(1, Relaxed) % 16 {
+            0 => (&mut kernel, &mut stack),
+            _ => (&mut stack, &mut kernel),
+        };
+    first().or_else(|error| if error == CallError::AGAIN { second() } else { Err(error) })
+}
+
+fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {
+    socket.kernel_half().set(half)?;
+    table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.add_half(*fd, socket));
+    if socket.protocol() == Protocol::Udp {
+        socket.wake_waiters();
+    }
+    Ok(())
+}
+
+fn bound_twin(socket: &Handle, local: SocketAddr) -> Result<(OwnedFd, u16), Errno> {
+    let (twin, address) = (twin(socket)?, Encoded::new(local, socket.is_ipv6()));
+    let bytes = address.bytes();
+    // SAFETY: the kernel reads only `bytes`.
+    unsafe {
+        system_call(
+            libc::SYS_bind,
+            [twin.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()],
+        )
+    }?;
+    let port = SocketAddr::try_from(rustix::net::getsockname(&twin)?)?.port();
+    Ok((twin, port))
+}
+
+fn warn_alone(port: u16, error: Errno) {
+    settings::warn(format_args!("port {port} is heard on the stack alone; in the kernel: {error}"));
+}

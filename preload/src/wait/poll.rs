@@ -1,0 +1,192 @@
+//! Waiting on sessions and the kernel's descriptors together.
+
+use std::ffi::{c_int, c_short};
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastsock_session::Errno;
+use fastsock_session::client::thread::{self, SignalMask};
+use fastsock_session::client::{CallError, MAX_BELLS_PER_SLEEP, Sleeper, Wait};
+use fastsock_session::shared::Opt;
+use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, epoll_event, pollfd};
+use smallvec::SmallVec;
+
+use crate::abi::raw_syscall::system_call;
+use crate::fd::table;
+use crate::restart;
+use crate::wait::epoll::{Asleep, Epoll};
+
+const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
+const READABLE: c_short = POLLIN | POLLRDNORM;
+
+/// Up to this many entries, a wait allocates nothing and so is safe in a signal handler.
+pub type Entries = SmallVec<[pollfd; 64]>;
+type Notes = SmallVec<[Asleep; 2]>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    Poll,
+    /// Errors and hang-ups count only as readiness that was asked about.
+    Select,
+}
+
+impl Style {
+    fn relevant(self, events: c_short) -> c_short {
+        let only_if =
+            |asked: c_short, then| if self == Self::Poll || events & asked != 0 { then } else { 0 };
+        events | POLLNVAL | only_if(POLLIN, POLLHUP) | only_if(POLLIN | POLLOUT, POLLERR)
+    }
+}
+
+/// signal(7): these waits are never restarted.
+fn check_signals() -> Result<(), Errno> {
+    thread::check_signals().map_err(|_| Errno::INTR)
+}
+
+/// Looks at the kernel's descriptors without waiting, and lets in a signal that `mask` allows.
+fn glance(entries: &mut [pollfd], mask: Option<&SignalMask>) -> Result<usize, Errno> {
+    let (mut zero, mask) = ([0i64; 2], mask.map_or(0, |mask| std::ptr::from_ref(mask) as usize));
+    let arguments = [entries.as_mut_ptr() as usize, entries.len(), &raw mut zero as usize, mask, 8];
+    // SAFETY: the entries, the timeout and the mask outlive the call.
+    unsafe { system_call(libc::SYS_ppoll, arguments) }
+}
+
+/// Sets `revents` from sessions alone, and returns whether any is ready.
+fn scan(entries: &mut [pollfd], style: Style) -> bool {
+    let mut any = 0;
+    for entry in entries {
+        let ready = match table::peek(entry.fd) {
+            Some(socket) => socket.readiness(entry.events as u16 as u32) as c_short,
+            None if table::epoll(entry.fd).is_some_and(|epoll| epoll.has_session_events()) => {
+                READABLE
+            }
+            None => 0,
+        };
+        entry.revents = ready & style.relevant(entry.events);
+        any |= entry.revents;
+    }
+    any != 0
+}
+
+/// The entries that the kernel must be asked about, and where each came from.
+fn kernel_part(entries: &[pollfd]) -> (Entries, SmallVec<[u32; 64]>) {
+    let for_kernel = |entry: &pollfd| match table::peek(entry.fd) {
+        Some(socket) => {
+            let (fd, events) = (socket.kernel_half().number(), entry.events & READABLE);
+            (fd >= 0 && events != 0).then_some(pollfd { fd, events, revents: 0 })
+        }
+        None => (entry.fd >= 0).then_some(*entry),
+    };
+    entries.iter().zip(0..).filter_map(|(entry, index)| Some((for_kernel(entry)?, index))).unzip()
+}
+
+/// Returns how many entries are ready.
+pub fn poll(
+    entries: &mut [pollfd],
+    wait: &mut Wait,
+    mask: Option<SignalMask>,
+    style: Style,
+) -> Result<usize, Errno> {
+    let (mut kernel, mut origins) = kernel_part(entries);
+    loop {
+        restart::revive_listeners();
+        let is_ready = scan(entries, style);
+        let mask_now = mask.as_ref().filter(|_| !is_ready);
+        if !origins.is_empty() || mask_now.is_some() {
+            match glance(&mut kernel[..origins.len()], mask_now) {
+                Err(Errno::INTR) if mask_now.is_none() => {}
+                glanced => drop(glanced?),
+            }
+        }
+        for (asked, &origin) in kernel.iter_mut().zip(&origins) {
+            let entry = &mut entries[origin as usize];
+            entry.revents |= asked.revents & style.relevant(entry.events);
+            if asked.revents != 0 && entry.revents == 0 {
+                // A hang-up that `select` ignores would end every sleep at once.
+                *asked = UNUSED;
+            }
+        }
+        let ready = entries.iter().filter(|entry| entry.revents != 0).count();
+        if ready > 0 {
+            return Ok(ready);
+        }
+        check_signals()?;
+        if wait.remaining().is_zero() {
+            let mut sockets = entries.iter().filter_map(|entry| table::peek(entry.fd));
+            if sockets.any(|socket| socket.attachment().has_died_lately()) && scan(entries, style) {
+                continue;
+            }
+            return Ok(0);
+        }
+        if !wait.spin() {
+            let (mut sleeper, mut notes) = (Sleeper::default(), Notes::new());
+            for entry in &*entries {
+                table::peek(entry.fd).inspect(|socket| sleeper.watch(socket));
+                table::epoll(entry.fd).inspect(|epoll| epoll.watch(&mut sleeper, &mut notes));
+            }
+            kernel.resize(origins.len() + MAX_BELLS_PER_SLEEP, UNUSED);
+            // Another thread may add, move or close a socket's kernel half at any time.
+            let is_ready = || scan(entries, style) || kernel_part(entries).1 != origins;
+            sleeper.sleep(is_ready, &mut kernel, wait.remaining(), mask)?;
+            (kernel, origins) = kernel_part(entries);
+        }
+    }
+}
+
+pub fn epoll(
+    epoll: &Arc<Epoll>,
+    fd: c_int,
+    events: &mut [epoll_event],
+    wait: &mut Wait,
+    mask: Option<SignalMask>,
+) -> Result<usize, Errno> {
+    loop {
+        restart::revive_listeners();
+        let count = epoll.collect(fd, events)?;
+        if count > 0 {
+            return Ok(count);
+        }
+        if wait.remaining().is_zero() {
+            epoll.check_daemon();
+            return Ok(0);
+        }
+        check_signals()?;
+        if !wait.spin() {
+            let (mut sleeper, mut notes) = (Sleeper::default(), Notes::new());
+            epoll.watch(&mut sleeper, &mut notes);
+            let mut kernel = [UNUSED; 1 + MAX_BELLS_PER_SLEEP];
+            kernel[0] = pollfd { fd, events: POLLIN, revents: 0 };
+            sleeper.sleep(|| epoll.has_session_events(), &mut kernel, wait.remaining(), mask)?;
+            if kernel[0].revents != 0 {
+                // Another process may have added to the instance, or closed it.
+                epoll.note_kernel_member();
+            }
+        }
+    }
+}
+
+/// Repeats `attempt` while it gives `EAGAIN`, waiting for `events` on `fd` as a blocking read or
+/// write would. `timeout` is the socket option that bounds it.
+pub fn persist<T>(
+    fd: c_int,
+    events: c_short,
+    may_wait: bool,
+    timeout: Opt,
+    mut attempt: impl FnMut() -> Result<T, CallError>,
+) -> Result<T, CallError> {
+    let timeout: Option<Duration> = table::peek(fd).and_then(|socket| socket.timeout(timeout));
+    let mut wait = Wait::new(timeout);
+    loop {
+        match attempt() {
+            Err(CallError::AGAIN) if may_wait => {}
+            done => return done,
+        }
+        let entry = &mut [pollfd { fd, events, revents: 0 }];
+        match poll(entry, &mut wait, None, Style::Poll) {
+            Ok(0) => return Err(CallError::AGAIN),
+            Ok(_) if entry[0].revents & POLLNVAL != 0 => return Err(Errno::BADF.into()),
+            Err(Errno::INTR) if timeout.is_none() => thread::check_signals()?,
+            polled => drop(polled?),
+        }
+    }
+}

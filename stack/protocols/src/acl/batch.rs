@@ -1,0 +1,95 @@
+//! The 5-tuples of a batch of packets of one IP version, field by field.
+
+use std::net::IpAddr;
+
+use super::rule::{FIELDS, NO_PORT, Tuple, UNKNOWN_PORT, UNKNOWN_PROTOCOL};
+use crate::net::ip;
+use crate::net::transit::{EXTENSIONS, Transit, protocol_has_ports};
+use crate::util::range_map::BATCH;
+
+const TCP_FLAGS_AT: usize = 13;
+
+pub struct Batch {
+    /// Every field but IPv6 addresses.
+    narrow: [[u32; BATCH]; FIELDS],
+    wide: [[u128; BATCH]; 2],
+    /// TCP's, if `reads_flags`.
+    flags: [Option<u8>; BATCH],
+    /// Where each packet is among the frames.
+    positions: [u8; BATCH],
+    count: usize,
+    is_ipv6: bool,
+    reads_flags: bool,
+}
+
+impl Batch {
+    pub fn new(is_ipv6: bool, reads_flags: bool) -> Self {
+        let (narrow, wide) = ([[0; _]; _], [[0; _]; _]);
+        Self { narrow, wide, flags: [None; _], positions: [0; _], count: 0, is_ipv6, reads_flags }
+    }
+
+    pub fn clear(&mut self) {
+        self.count = 0;
+    }
+
+    /// `None` if the ports or flags that the rules need are cut off.
+    #[inline(always)]
+    pub fn push(&mut self, position: usize, packet: &Transit) -> Option<()> {
+        let (ports, protocol) = match packet.transport {
+            Some(_) if packet.has_ports() => {
+                (packet.ports()?.map(u32::from), packet.protocol.into())
+            }
+            Some(_) => ([NO_PORT; 2], packet.protocol.into()),
+            None => of_later_fragment(packet.protocol, self.is_ipv6),
+        };
+        let index = self.count % BATCH;
+        if self.reads_flags {
+            self.flags[index] = match packet.transport {
+                Some(tcp) if packet.protocol == ip::TCP => Some(*tcp.get(TCP_FLAGS_AT)?),
+                _ => None,
+            };
+        }
+        for (field, address) in [packet.source, packet.destination].into_iter().enumerate() {
+            match address {
+                IpAddr::V4(address) => self.narrow[field][index] = address.to_bits(),
+                IpAddr::V6(address) => self.wide[field][index] = address.to_bits(),
+            }
+            self.narrow[2 + field][index] = ports[field];
+        }
+        self.narrow[4][index] = protocol;
+        (self.positions[index], self.count) = (position as u8, index + 1);
+        Some(())
+    }
+
+    pub fn positions(&self) -> &[u8] {
+        &self.positions[..self.count]
+    }
+
+    pub fn narrow(&self, field: usize) -> &[u32] {
+        &self.narrow[field][..self.count]
+    }
+
+    pub fn wide(&self, field: usize) -> &[u128] {
+        &self.wide[field][..self.count]
+    }
+
+    pub fn flags(&self, index: usize) -> Option<u8> {
+        self.flags[index]
+    }
+
+    pub fn tuple(&self, index: usize) -> Tuple {
+        std::array::from_fn(|field| match self.wide.get(field).filter(|_| self.is_ipv6) {
+            Some(addresses) => addresses[index],
+            None => self.narrow[field][index].into(),
+        })
+    }
+}
+
+/// The ports and the protocol. In IPv6 it names only the header after the fragment header.
+#[cold]
+fn of_later_fragment(protocol: u8, is_ipv6: bool) -> ([u32; 2], u32) {
+    if is_ipv6 && EXTENSIONS.contains(&protocol) {
+        return ([UNKNOWN_PORT; 2], UNKNOWN_PROTOCOL);
+    }
+    ([if protocol_has_ports(protocol) { UNKNOWN_PORT } else { NO_PORT }; 2], protocol.into())
+}

@@ -1,0 +1,125 @@
+//! The rules in their order, and what finds the first that matches.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::classifier::Classifier;
+use super::print::RuleReport;
+use super::rule::{Action, NO_PORT, Rule, bits};
+use super::syntax;
+use crate::net::transit::{EXTENSIONS, Transit};
+use crate::util::lines::{self, Refusal};
+
+const MOST_RULES: usize = 250_000;
+
+pub struct Acl {
+    pub(super) rules: Vec<Rule>,
+    /// The rules' actions alone, which stay in the cache.
+    pub(super) actions: Vec<Action>,
+    /// For IPv4, and for IPv6.
+    pub(super) classifiers: [Classifier; 2],
+    /// The first rule for each EtherType that one names.
+    pub(super) by_ethertype: BTreeMap<u16, u32>,
+    /// Whether any rule tests TCP's flags.
+    pub(super) reads_flags: bool,
+    /// Whether any rule's protocol is an IPv6 extension header.
+    pub(super) names_extensions: bool,
+    pub loaded: Loaded,
+}
+
+/// What the user should know of how a file was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loaded {
+    /// As written.
+    pub rules: usize,
+    /// It had only `permit` rules, so a `deny` was put after them.
+    pub has_implicit_deny: bool,
+    /// It ends with `permit` rules that change nothing, since what matches no rule passes too.
+    pub has_idle_permits: bool,
+    /// How many ClassBench rules deny whatever the flags, since their masks have no known meaning.
+    pub unknown_masks: usize,
+}
+
+impl Acl {
+    /// Each line is a rule in our format or in ClassBench's.
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let (mut rules, mut unknown_masks) = (Vec::new(), 0);
+        for (number, line) in lines::numbered(text) {
+            let refusal = Refusal::at(number);
+            let rule = syntax::rule(line, &mut unknown_masks).map_err(&refusal)?;
+            // The implicit `deny` comes on top, so a full list that is printed has one rule more.
+            if rules.len() >= MOST_RULES + usize::from(rule == Rule::deny_all()) {
+                return Err(refusal(format!("an ACL may have {MOST_RULES} rules: load fewer")));
+            }
+            rules.push(rule);
+        }
+        if rules.is_empty() {
+            let reason = "there is no rule in it: `fastsock acl clear` removes an ACL";
+            return Err(reason.to_owned().into());
+        }
+        let loaded = Loaded::of(&rules, unknown_masks);
+        rules.extend(loaded.has_implicit_deny.then(Rule::deny_all));
+        let mut by_ethertype = BTreeMap::new();
+        for (index, rule) in (0..).zip(&rules) {
+            if let Some(ethertype) = rule.ethertype {
+                by_ethertype.entry(ethertype).or_insert(index);
+            }
+        }
+        Ok(Self {
+            actions: rules.iter().map(|rule| rule.action).collect(),
+            classifiers: [false, true].map(|is_ipv6| Classifier::new(&rules, is_ipv6)),
+            by_ethertype,
+            reads_flags: rules.iter().any(|rule| rule.flags.is_some()),
+            names_extensions: (rules.iter().filter_map(|rule| rule.protocol))
+                .any(|protocol| EXTENSIONS.contains(&protocol)),
+            rules,
+            loaded,
+        })
+    }
+
+    /// The first rule that matches an IPv6 packet with one of its extension headers for a protocol.
+    pub(super) fn first_by_extension(&self, ipv6: &[u8]) -> Option<u32> {
+        let mut seen = [false; 256];
+        let packet = Transit::walk_v6(ipv6, |number| seen[usize::from(number)] = true)?;
+        let ([from, to], port) = ([packet.source, packet.destination].map(bits), NO_PORT.into());
+        let first =
+            |number: u8| self.classifiers[1].first_match(&[from, to, port, port, number.into()]);
+        EXTENSIONS.into_iter().filter(|number| seen[usize::from(*number)]).filter_map(first).min()
+    }
+
+    /// With the implicit `deny`.
+    pub fn rule_count(&self) -> usize {
+        self.rules.len()
+    }
+
+    /// `index` counts from 0.
+    pub fn report(&self, index: usize, hits: u64) -> RuleReport {
+        self.rules[index].report(index + 1, hits)
+    }
+}
+
+impl Loaded {
+    fn of(rules: &[Rule], unknown_masks: usize) -> Self {
+        let is_permit = |rule: &Rule| rule.action == Action::Permit;
+        let is_open = !rules.iter().any(Rule::matches_all_ip);
+        let has_implicit_deny = is_open && rules.iter().all(is_permit);
+        let last_for_ip = rules.iter().rfind(|rule| rule.ethertype.is_none());
+        let has_idle_permits = is_open && !has_implicit_deny && last_for_ip.is_some_and(is_permit);
+        Self { rules: rules.len(), has_implicit_deny, has_idle_permits, unknown_masks }
+    }
+}
+
+/// The lines that [`Acl::parse`] reads.
+impl fmt::Display for Acl {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.rules.iter().try_for_each(|rule| writeln!(formatter, "{rule}"))
+    }
+}
+
+impl fmt::Debug for Acl {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Acl").field("rules", &self.rules.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+//! Which frames an ACL applies to.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Filter;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    #[default]
+    In,
+    Out,
+}
+
+impl Direction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::In => "in",
+            Self::Out => "out",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::In, Self::Out].into_iter().find(|direction| direction.name() == name)
+    }
+}
+
+/// A host has at most one ACL for each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Scope {
+    /// `None` is all of the host's ports.
+    pub port: Option<String>,
+    pub direction: Direction,
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let port = self.port.as_deref().unwrap_or("all ports");
+        write!(formatter, "direction {} on {port}", self.direction.name())
+    }
+}
+
+/// The filters of one direction, each with its port. A frame must pass the one for all ports, which
+/// is first, and then its own port's.
+#[derive(Default)]
+pub struct Filters(Vec<(Option<u16>, Filter)>);
+
+impl Filters {
+    /// Returns the old one.
+    pub fn set(&mut self, port: Option<u16>, filter: Option<Filter>) -> Option<Filter> {
+        let found = self.0.binary_search_by_key(&port, |(port, _)| *port);
+        let old = found.ok().map(|index| self.0.remove(index).1);
+        if let Some(filter) = filter {
+            self.0.insert(found.unwrap_or_else(|index| index), (port, filter));
+        }
+        old
+    }
+
+    /// For each rule. Empty if there is no such filter.
+    pub fn hits(&self, port: Option<u16>) -> &[u64] {
+        self.0.iter().find(|(own, _)| *own == port).map_or(&[], |(_, filter)| filter.hits())
+    }
+
+    #[inline]
+    pub fn of_port(&mut self, port: u16) -> impl Iterator<Item = &mut Filter> {
+        let applying = self.0.iter_mut().filter(move |(own, _)| own.is_none_or(|own| own == port));
+        applying.map(|(_, filter)| filter)
+    }
+}
+
+impl Filters {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Filter> {
+        self.0.iter_mut().map(|(_, filter)| filter)
+    }
+}

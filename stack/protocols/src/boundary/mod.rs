@@ -1,0 +1,4 @@
+//! The two traits between a host and the world: ports below it, and sessions above it.
+
+pub mod device;
+pub mod sessions;

@@ -1,0 +1,189 @@
+//! Sockets by index, with generations so that a stale [`SocketId`] finds nothing.
+//!
+//! Slots come in pages, so that the table grows without moving and shrinks as pages fall empty.
+
+use fastsock_session::Protocol;
+
+use crate::boundary::sessions::SocketId;
+
+const UDP_BIT: u64 = 1 << 63;
+const GENERATION_BITS: u32 = u32::MAX >> 1;
+const PAGE_SLOTS: usize = u64::BITS as usize;
+
+pub fn protocol_of(id: SocketId) -> Protocol {
+    if id.0 & UDP_BIT == 0 { Protocol::Tcp } else { Protocol::Udp }
+}
+
+struct Slot<T> {
+    generation: u32,
+    value: Option<T>,
+}
+
+struct Page<T> {
+    /// Empty while none is in use.
+    slots: Box<[Slot<T>]>,
+    /// A bit for each slot.
+    in_use: u64,
+    /// The generation that a slot is given next.
+    generation: u32,
+}
+
+pub struct Slab<T> {
+    pages: Vec<Page<T>>,
+    /// The pages with a free slot. The last is filled first, while it is still in the cache.
+    with_room: Vec<u32>,
+    /// The slots of the last page to fall empty, since a table may hover at a page's edge.
+    spare: Box<[Slot<T>]>,
+    len: usize,
+    protocol_bit: u64,
+}
+
+fn place(index: u32) -> (usize, usize) {
+    (index as usize / PAGE_SLOTS, index as usize % PAGE_SLOTS)
+}
+
+impl<T> Page<T> {
+    #[inline]
+    fn next_generation(&mut self) -> u32 {
+        self.generation = (self.generation + 1) & GENERATION_BITS;
+        self.generation
+    }
+}
+
+impl<T> Slab<T> {
+    pub fn new(protocol: Protocol) -> Self {
+        let protocol_bit = if protocol == Protocol::Udp { UDP_BIT } else { 0 };
+        let (pages, with_room, spare, len) = Default::default();
+        Self { pages, with_room, spare, len, protocol_bit }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
+        let number = self.page_with_room();
+        let page = &mut self.pages[number];
+        let (at, generation) = (page.in_use.trailing_ones() as usize, page.next_generation());
+        let (index, slot) = ((number * PAGE_SLOTS + at) as u32, &mut page.slots[at]);
+        slot.generation = generation;
+        slot.value = Some(make(index));
+        page.in_use |= 1 << at;
+        if page.in_use == u64::MAX {
+            self.with_room.pop();
+        }
+        self.len += 1;
+        index
+    }
+
+    #[inline]
+    fn page_with_room(&mut self) -> usize {
+        let number = self.with_room.last().map_or(self.pages.len(), |number| *number as usize);
+        if number == self.pages.len() {
+            self.with_room.push(number as u32);
+            self.pages.push(Page { slots: Box::default(), in_use: 0, generation: 0 });
+        }
+        let slots = &mut self.pages[number].slots;
+        if slots.is_empty() {
+            *slots = match std::mem::take(&mut self.spare) {
+                spare if !spare.is_empty() => spare,
+                _ => (0..PAGE_SLOTS).map(|_| Slot { generation: 0, value: None }).collect(),
+            };
+        }
+        number
+    }
+
+    /// The slot must be in use.
+    pub fn remove(&mut self, index: u32) {
+        let (number, at) = place(index);
+        let page = &mut self.pages[number];
+        if page.in_use == u64::MAX {
+            self.with_room.push(number as u32);
+        }
+        page.slots[at].value = None;
+        page.in_use &= !(1 << at);
+        if page.in_use == 0 {
+            self.spare = std::mem::take(&mut page.slots);
+        }
+        self.len -= 1;
+    }
+
+    #[inline]
+    pub fn id(&self, index: u32) -> SocketId {
+        let generation = self.slot(index).map_or(0, |slot| slot.generation);
+        SocketId(self.protocol_bit | u64::from(generation) << 32 | u64::from(index))
+    }
+
+    /// The socket lives on, but its id no longer finds it.
+    pub fn revoke_id(&mut self, index: u32) {
+        let (number, at) = place(index);
+        let page = &mut self.pages[number];
+        page.slots[at].generation = page.next_generation();
+    }
+
+    #[inline]
+    pub fn find(&self, id: SocketId) -> Option<&T> {
+        self.get(id.0 as u32).filter(|_| self.id(id.0 as u32) == id)
+    }
+
+    #[inline]
+    pub fn find_mut(&mut self, id: SocketId) -> Option<&mut T> {
+        self.find(id)?;
+        self.get_mut(id.0 as u32)
+    }
+
+    #[inline]
+    fn slot(&self, index: u32) -> Option<&Slot<T>> {
+        let (number, at) = place(index);
+        self.pages.get(number)?.slots.get(at)
+    }
+
+    #[inline]
+    pub fn get(&self, index: u32) -> Option<&T> {
+        self.slot(index)?.value.as_ref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        let (number, at) = place(index);
+        self.pages.get_mut(number)?.slots.get_mut(at)?.value.as_mut()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.pages.iter().flat_map(|page| &page.slots).filter_map(|slot| slot.value.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stale_ids_find_nothing_and_empty_pages_are_freed() {
+        let (mut random, mut slab) = (fastrand::Rng::with_seed(3), Slab::new(Protocol::Udp));
+        let (mut live, mut stale) = (Vec::new(), Vec::new());
+        for round in 0..100 {
+            let wanted = if round % 10 == 9 { 0 } else { random.usize(..400) };
+            while live.len() > wanted {
+                let (id, _): (SocketId, u64) = live.swap_remove(random.usize(..live.len()));
+                if random.bool() {
+                    slab.revoke_id(id.0 as u32);
+                    assert!(slab.find(id).is_none() && slab.get(id.0 as u32).is_some());
+                }
+                slab.remove(id.0 as u32);
+                stale.push(id);
+            }
+            while live.len() < wanted {
+                let value = random.u64(..);
+                let index = slab.insert(|_| value);
+                live.push((slab.id(index), value));
+            }
+            assert!(live.iter().all(|(id, value)| slab.find(*id) == Some(value)));
+            assert!(stale.iter().all(|id| slab.find(*id).is_none()));
+            assert_eq!((slab.len(), slab.iter().count()), (wanted, wanted));
+            assert!(slab.pages.iter().all(|page| page.slots.is_empty() == (page.in_use == 0)));
+            assert!(slab.pages.len() <= 400_usize.div_ceil(PAGE_SLOTS));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! From a route to the Ethernet header that its packets get.
+
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::boundary::device::Wire;
+use crate::net::routes::Routes;
+use crate::net::transit::Transit;
+use crate::net::{ETHERNET_HEADER, Io};
+use crate::route::{Gateway, Target, TargetId};
+use crate::util::time::Instant;
+
+/// Looking a neighbour up again is what has it asked again once it is stale.
+const LIFETIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(16))]
+pub struct Adjacency {
+    /// The destination's and the source's.
+    pub macs: [u8; 12],
+    pub port: u16,
+    /// 0 while the adjacency is unknown, so that one comparison tests both.
+    pub longest_frame: u16,
+}
+
+/// Remembers those of the targets that have a single gateway.
+#[derive(Default)]
+pub struct Adjacencies {
+    by_target: Vec<Adjacency>,
+    known: Vec<TargetId>,
+    neighbors_version: u64,
+    expiry: Instant,
+}
+
+impl Adjacencies {
+    pub fn forget(&mut self) {
+        self.expiry = Instant::ZERO;
+    }
+
+    #[inline]
+    pub fn refresh<W>(&mut self, io: &Io<W>) {
+        let version = io.net.neighbors.version();
+        if io.now >= self.expiry || version != self.neighbors_version {
+            for target in self.known.drain(..) {
+                self.by_target[usize::from(target)] = Adjacency::default();
+            }
+            self.by_target.resize(io.net.routes.fib.targets.len(), Adjacency::default());
+            (self.neighbors_version, self.expiry) = (version, io.now + LIFETIME);
+        }
+    }
+
+    /// Addresses a good frame to its next hop, and returns the port. `None` if it needs more.
+    #[inline(always)]
+    pub fn address<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        target: TargetId,
+        frame: &mut [u8],
+    ) -> Option<u16> {
+        match self.by_target.get(usize::from(target)) {
+            Some(known) if known.takes(frame) => Some(known.write(frame)),
+            _ => self.address_afresh(io, target, frame),
+        }
+    }
+
+    #[inline(never)]
+    fn address_afresh<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        id: TargetId,
+        frame: &mut [u8],
+    ) -> Option<u16> {
+        let target = &io.net.routes.fib.targets[usize::from(id)];
+        let is_single = matches!(target, Target::Via(gateways) if gateways.len() == 1);
+        let (port, next_hop) = next_hop(&io.net.routes, target, &frame[ETHERNET_HEADER..])?;
+        let destination = io.neighbor_mac(port, next_hop, None)?;
+        let own = &io.net.ports[usize::from(port)];
+        let longest_frame = own.mtu.saturating_add(ETHERNET_HEADER as u16);
+        let mut adjacency = Adjacency { macs: [0; 12], port, longest_frame };
+        adjacency.macs[..6].copy_from_slice(&destination);
+        adjacency.macs[6..].copy_from_slice(&own.mac);
+        let place = &mut self.by_target[usize::from(id)];
+        if is_single && place.longest_frame == 0 {
+            *place = adjacency;
+            self.known.push(id);
+        }
+        adjacency.takes(frame).then(|| adjacency.write(frame))
+    }
+}
+
+impl Adjacency {
+    #[inline(always)]
+    fn takes(&self, frame: &[u8]) -> bool {
+        frame.len() <= usize::from(self.longest_frame)
+    }
+
+    #[inline(always)]
+    fn write(&self, frame: &mut [u8]) -> u16 {
+        frame[..12].copy_from_slice(&self.macs);
+        self.port
+    }
+}
+
+/// The port and the neighbour for a packet whose fixed header is whole.
+#[inline(always)]
+pub fn next_hop(routes: &Routes, target: &Target, packet: &[u8]) -> Option<(u16, IpAddr)> {
+    match target {
+        Target::Link(port) if packet[0] >> 4 == 4 => {
+            Some((*port, IpAddr::from(*packet[16..].first_chunk::<4>()?)))
+        }
+        Target::Link(port) => Some((*port, IpAddr::from(*packet[24..].first_chunk::<16>()?))),
+        Target::Via(gateways) => {
+            let gateway = Gateway::choose(gateways, || flow_hash(routes, packet));
+            Some((gateway.port, gateway.address))
+        }
+        _ => None,
+    }
+}
+
+/// Fragments are hashed by their addresses alone, since only the first has the rest.
+#[inline]
+fn flow_hash(routes: &Routes, packet: &[u8]) -> u32 {
+    let bits = |address| match address {
+        IpAddr::V4(address) => u128::from(address.to_bits()),
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    Transit::parse(packet).map_or(0, |packet| {
+        let [from, to] = packet.ports().unwrap_or_default().map(u64::from);
+        let rest = from << 24 | to << 8 | u64::from(packet.protocol);
+        let rest = if packet.is_fragment { 0 } else { rest };
+        routes.flow_hasher.hash_one((bits(packet.source), bits(packet.destination), rest)) as u32
+    })
+}

@@ -1,0 +1,66 @@
+//! Addresses that no router passes on: the exact rule, and a quick test that errs towards it.
+
+use std::net::IpAddr;
+
+use crate::route::addresses::Addresses;
+
+const HASH_BITS: u32 = 12;
+
+/// RFC 1812 §5.3.7, RFC 3927 §7 and RFC 4291 §2.5. As in Linux, 240.0.0.0/4 is forwarded.
+pub fn is_martian(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(it) => {
+            matches!(it.octets(), [0 | 127 | 224..240, ..] | [169, 254, ..] | [255, 255, 255, 255])
+        }
+        IpAddr::V6(it) => {
+            let is_special = it.is_unspecified() || it.is_loopback() || it.is_multicast();
+            is_special || it.is_unicast_link_local() || it.to_ipv4_mapped().is_some()
+        }
+    }
+}
+
+/// True for every martian and for the host's own addresses as sources, and for few others.
+pub struct Suspects {
+    by_first_byte: [bool; 256],
+    by_hash: [bool; 1 << HASH_BITS],
+}
+
+impl Suspects {
+    pub fn new(addresses: &Addresses) -> Self {
+        let by_first_byte =
+            std::array::from_fn(|byte| matches!(byte, 0 | 127 | 169 | 224..240 | 255));
+        let mut by_hash = [false; _];
+        for address in addresses.all() {
+            match address {
+                IpAddr::V4(address) => by_hash[hash(address.octets())] = true,
+                IpAddr::V6(address) => by_hash[hash_ipv6(&address.octets())] = true,
+            }
+        }
+        Self { by_first_byte, by_hash }
+    }
+
+    #[inline(always)]
+    pub fn has_ipv4(&self, source: [u8; 4], destination_first_byte: u8) -> bool {
+        self.by_first_byte[usize::from(source[0])]
+            | self.by_first_byte[usize::from(destination_first_byte)]
+            | self.by_hash[hash(source)]
+    }
+
+    #[inline(always)]
+    pub fn has_ipv6(&self, source: &[u8; 16], destination: &[u8; 16]) -> bool {
+        let is_odd = |it: &[u8; 16]| !(1..0xfe80).contains(&u16::from_be_bytes([it[0], it[1]]));
+        is_odd(source) | is_odd(destination) | self.by_hash[hash_ipv6(source)]
+    }
+}
+
+#[inline(always)]
+fn hash(address: [u8; 4]) -> usize {
+    (u32::from_le_bytes(address).wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS)) as usize
+}
+
+#[inline(always)]
+fn hash_ipv6(address: &[u8; 16]) -> usize {
+    let bits = u128::from_le_bytes(*address);
+    let half = (bits as u64).rotate_left(17) ^ (bits >> 64) as u64;
+    hash((half as u32 ^ (half >> 32) as u32).to_le_bytes())
+}

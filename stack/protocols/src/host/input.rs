@@ -1,0 +1,232 @@
+//! From a frame that is for the host to the protocol that takes it, on this lcore or another.
+
+use std::net::IpAddr;
+
+use crate::boundary::device::{Frame, Wire};
+use crate::boundary::sessions::Sessions;
+use crate::counters::Counter;
+use crate::demux::handoff::{Handed, Handoff, Origin};
+use crate::net::icmp::{Complaint, Report};
+use crate::net::ip::{self, Arrival, Packet};
+use crate::net::reassembly::{Datagram, Reassembly};
+use crate::net::{ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io, Net};
+use crate::tcp::Tcp;
+use crate::udp::Udp;
+use crate::util::checksum::Sum;
+
+/// What receives packets, apart from what sends them, so that it can send as it goes.
+pub struct Transports {
+    pub tcp: Tcp,
+    pub udp: Udp,
+    pub reassembly: Reassembly,
+    /// By lcore.
+    pub handoffs: Vec<Handoff>,
+    /// A chained frame is copied here to be read.
+    pub joined: Vec<u8>,
+}
+
+impl Transports {
+    /// `port` is `None` for loopback.
+    pub fn receive_burst<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        port: Option<u16>,
+        frames: &[impl Frame],
+    ) {
+        let mut joined = std::mem::take(&mut self.joined);
+        let mut last_parsed: &[u8] = &[];
+        for frame in frames {
+            let (mut bytes, verified) = (frame.head(), frame.verified());
+            if self.tcp.join(sessions, last_parsed, bytes, verified) {
+                continue;
+            }
+            last_parsed = frame.head();
+            if frame.tail().next().is_some() {
+                joined.clear();
+                [bytes].into_iter().chain(frame.tail()).for_each(|it| joined.extend_from_slice(it));
+                bytes = &joined;
+            }
+            let origin = Origin { port, hops: 0 };
+            self.receive_alone(io, sessions, &Handed { bytes, verified, origin, whole: None });
+        }
+        self.joined = joined;
+        self.tcp.end_batch(io, sessions);
+    }
+
+    pub fn receive_handoff<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        frames: &Handoff,
+    ) {
+        let mut last_parsed: &[u8] = &[];
+        for frame in frames.frames() {
+            if !self.tcp.join(sessions, last_parsed, frame.bytes, frame.verified) {
+                last_parsed = frame.bytes;
+                self.receive_alone(io, sessions, &frame);
+            }
+        }
+        self.tcp.end_batch(io, sessions);
+    }
+
+    /// For a frame that has joined no run.
+    #[inline(always)]
+    fn receive_alone<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        frame: &Handed,
+    ) {
+        self.tcp.end_batch(io, sessions);
+        if let Err(reason) = self.receive_frame(io, sessions, frame) {
+            let is_passed = pass_to_kernel(io, frame.origin.port, reason, [frame.bytes]);
+            io.count(if is_passed { Counter::PassedToKernel } else { reason });
+        }
+        if io.net.redirect.is_some() {
+            self.pass_on(io.net, frame, frame.whole.cloned());
+        }
+    }
+
+    fn pass_on(&mut self, net: &mut Net, frame: &Handed, whole: Option<Datagram>) {
+        if let Some(lcore) = net.redirect.take() {
+            let fitted = self.handoffs[lcore].push(frame, whole);
+            net.counters.count(if fitted { Counter::HandedOff } else { Counter::HandoffFull });
+        }
+    }
+
+    #[inline(always)]
+    fn receive_frame<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        frame: &Handed,
+    ) -> Result<(), Counter> {
+        let Handed { bytes, verified, origin: Origin { port, hops }, whole } = *frame;
+        let (ethernet, payload) =
+            bytes.split_first_chunk::<ETHERNET_HEADER>().ok_or(Counter::EthernetMalformed)?;
+        let to_group = ethernet[0] & 1 != 0;
+        let is_other = |port| ethernet[..6] != io.net.ports[usize::from(port)].mac;
+        if !to_group && port.is_some_and(is_other) {
+            return Err(Counter::EthernetNotForUs);
+        }
+        let is_ipv4 = match (u16::from_be_bytes([ethernet[12], ethernet[13]]), port) {
+            (ETHERTYPE_IPV4, _) => true,
+            (ETHERTYPE_IPV6, _) => false,
+            (ETHERTYPE_ARP, Some(port)) => return io.receive_arp(port, payload),
+            _ => return Err(Counter::EthernetUnknownType),
+        };
+        let parsed = Packet::parse(payload);
+        let packet = match &parsed {
+            Some(packet) if !packet.truncated && packet.source.is_ipv4() == is_ipv4 => packet,
+            _ => return Err(Counter::IpMalformed),
+        };
+        if is_ipv4 && !verified.ipv4_header && !Sum::of(packet.header()).is_valid() {
+            return Err(Counter::IpBadChecksum);
+        }
+        let to_group = check_addresses(io.net, packet, port)? || to_group;
+        let arrival = Arrival { port, verified: verified.transport, to_group, hops };
+        let Some(fragment) = packet.fragment else {
+            return self.receive_packet(io, sessions, packet, arrival);
+        };
+        let completed = match whole {
+            Some(_) => None,
+            None => {
+                let kept = io.net.kernel_tap(port).map(|_| bytes);
+                self.reassembly.add(io.now, packet, fragment, kept, &mut io.net.counters)?
+            }
+        };
+        let Some(datagram) = whole.or(completed.as_ref()) else { return Ok(()) };
+        let packet = datagram.packet(packet).ok_or(Counter::IpMalformed)?;
+        let arrival = Arrival { verified: false, ..arrival };
+        self.receive_packet(io, sessions, &packet, arrival).inspect_err(|reason| {
+            pass_to_kernel(io, port, *reason, datagram.earlier_frames.iter().map(Vec::as_slice));
+        })?;
+        if completed.is_some() {
+            self.pass_on(io.net, frame, completed);
+        }
+        Ok(())
+    }
+
+    fn receive_packet<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        packet: &Packet,
+        arrival: Arrival,
+    ) -> Result<(), Counter> {
+        match (packet.protocol, packet.source.is_ipv4()) {
+            (ip::TCP, _) if arrival.to_group => Err(Counter::TcpMalformed),
+            (ip::TCP, _) => self.tcp.receive(io, sessions, packet, arrival),
+            (ip::UDP, _) => self.udp.receive(io, sessions, packet, arrival),
+            (ip::ICMP, true) | (ip::ICMPV6, false) => match io.receive_icmp(packet, arrival)? {
+                Some(report) => {
+                    self.report(io.net, sessions, &report, arrival).ok_or(Counter::IcmpIgnored)
+                }
+                None => Ok(()),
+            },
+            (ip::NO_NEXT_HEADER, false) => Err(Counter::IpUnknownProtocol),
+            _ => {
+                io.complain(packet, arrival, Complaint::Protocol);
+                Err(Counter::IpUnknownProtocol)
+            }
+        }
+    }
+
+    /// `None` if nothing here acts on it, and no other lcore's socket may.
+    fn report(
+        &mut self,
+        net: &mut Net,
+        sessions: &mut impl Sessions,
+        report: &Report,
+        arrival: Arrival,
+    ) -> Option<()> {
+        let is_wanted = match report.protocol {
+            ip::TCP => {
+                self.tcp.report(report).is_some() || self.tcp.redirects(net, &report.flow, arrival)
+            }
+            ip::UDP => {
+                self.udp.report(net, sessions, report).is_some()
+                    || self.udp.redirects(net, &report.flow, arrival)
+            }
+            _ => false,
+        };
+        (is_wanted || report.is_handled).then_some(())
+    }
+}
+
+/// Returns whether the frames, which were refused for `reason`, have gone to a tap.
+#[cold]
+fn pass_to_kernel<'f, W: Wire>(
+    io: &mut Io<W>,
+    port: Option<u16>,
+    reason: Counter,
+    frames: impl IntoIterator<Item = &'f [u8]>,
+) -> bool {
+    let tap = io.net.kernel_tap(port).filter(|_| reason.is_unclaimed());
+    let Some((tap, port)) = tap.zip(port) else { return false };
+    // A tap never takes a longer one, and all behind it would wait.
+    let longest = ETHERNET_HEADER + usize::from(io.net.ports[usize::from(port)].mtu);
+    let fitting = frames.into_iter().filter(|frame| frame.len() <= longest);
+    fitting.map(|frame| io.send_frame(tap, frame)).count() > 0
+}
+
+/// Refuses martians (RFC 1122 §3.2.1.3). Returns whether the packet is for a group.
+#[inline]
+fn check_addresses(net: &Net, packet: &Packet, port: Option<u16>) -> Result<bool, Counter> {
+    let (routes, Packet { source, destination, .. }) = (&net.routes, *packet);
+    let is_ours =
+        routes.port_of(destination).is_some() || (port.is_none() && destination.is_loopback());
+    if !is_ours && !routes.is_our_group(destination) {
+        return Err(Counter::IpNotForUs);
+    }
+    let is_mapped = matches!(source, IpAddr::V6(it) if it.to_ipv4_mapped().is_some());
+    // A host that has no address yet speaks only to groups.
+    let is_nobody = source.is_unspecified() && is_ours;
+    if port.is_some()
+        && (routes.is_local(source) || routes.is_group(source) || is_mapped || is_nobody)
+    {
+        return Err(Counter::IpBadSource);
+    }
+    Ok(!is_ours)
+}

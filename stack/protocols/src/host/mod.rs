@@ -1,0 +1,303 @@
+//! A host: an isolated set of ports, routes and sockets. It does no I/O and reads no clock.
+
+mod input;
+mod router;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use fastsock_session::{Errno, Options, Protocol, TcpInfo};
+
+use self::input::Transports;
+use crate::acl::Filters;
+use crate::boundary::device::Wire;
+use crate::boundary::sessions::{Security, Sessions, SocketId, Sockets, Stream, Tag};
+use crate::demux::bindings::Bindings;
+use crate::demux::handoff::Handoff;
+use crate::demux::slab::protocol_of;
+use crate::forward::Forwarder;
+use crate::host_config::HostConfig;
+use crate::memory::Budget;
+use crate::net::memory_device::Spooled;
+use crate::net::reassembly::Reassembly;
+use crate::net::{Io, Net};
+use crate::summary::{SocketSummary, Unfinished};
+use crate::tcp::{Intent, Phase, Tcp};
+use crate::tls::{self, Tls};
+use crate::udp::Udp;
+use crate::util::time::Instant;
+
+/// See [`crate::boundary::device`] for how a loop drives it.
+pub struct Host {
+    net: Net,
+    /// For the frames that come in.
+    filters: Filters,
+    forwarder: Forwarder,
+    transports: Transports,
+    tls: Tls,
+    budget: Budget,
+    /// The loopback frames that are being received.
+    looped: Vec<Spooled>,
+}
+
+/// The makings of one lcore's copy of a host. The copies share their ports and listeners.
+pub struct HostCopy {
+    config: HostConfig,
+    lcore: usize,
+    lcores: usize,
+    bindings: (Bindings, Bindings),
+    secured: Arc<tls::Listeners>,
+    budget: Budget,
+}
+
+impl HostCopy {
+    pub fn all(config: &HostConfig, lcores: usize) -> impl Iterator<Item = Self> {
+        let secured = Arc::<tls::Listeners>::default();
+        let budget = Budget::new(config.limits.connection_memory);
+        let bindings = Bindings::for_lcores(lcores).zip(Bindings::for_lcores(lcores));
+        bindings.enumerate().map(move |(lcore, bindings)| Self {
+            config: config.clone(),
+            lcore,
+            lcores,
+            bindings,
+            secured: secured.clone(),
+            budget: budget.clone(),
+        })
+    }
+}
+
+impl From<HostCopy> for Host {
+    fn from(copy: HostCopy) -> Self {
+        let HostCopy { config, lcore, lcores, bindings: (tcp, udp), secured, budget } = copy;
+        let transports = Transports {
+            tcp: Tcp::new(config.tcp, tcp, budget.clone()),
+            udp: Udp::new(udp),
+            reassembly: Reassembly::new(config.limits.reassemblies),
+            handoffs: (0..lcores).map(|_| Handoff::default()).collect(),
+            joined: Vec::new(),
+        };
+        let mut net = Net::new(&config, lcore);
+        net.lessons = (lcores > 1).then(Vec::new);
+        let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured, budget.clone()));
+        Self {
+            filters: Filters::default(),
+            forwarder,
+            net,
+            transports,
+            tls,
+            budget,
+            looped: Vec::new(),
+        }
+    }
+}
+
+impl Host {
+    /// For a single lcore.
+    pub fn new(config: &HostConfig) -> Self {
+        HostCopy::all(config, 1).next().expect("there is a copy for each lcore").into()
+    }
+
+    /// Takes every frame out of `burst`. Replies mostly wait for [`Host::poll`].
+    pub fn receive<W: Wire>(
+        &mut self,
+        now: Instant,
+        port: u16,
+        burst: &mut Vec<W::Frame>,
+        wire: &mut W,
+        sessions: &mut impl Sessions,
+    ) {
+        let mut own = Vec::new();
+        self.admit(now, port, burst, &mut own, wire);
+        self.deliver(now, port, &mut own, wire, sessions);
+    }
+
+    /// The second half of [`Host::receive`]: takes the frames that [`Host::admit`] has kept.
+    pub fn deliver<W: Wire>(
+        &mut self,
+        now: Instant,
+        port: u16,
+        burst: &mut Vec<W::Frame>,
+        wire: &mut W,
+        sessions: &mut impl Sessions,
+    ) {
+        let io = &mut Io { now, net: &mut self.net, wire };
+        self.transports.receive_burst(io, &mut self.tls.over(sessions), Some(port), burst);
+        io.wire.free(burst);
+    }
+
+    /// The frames that wait to go to other lcores' copies, by lcore.
+    pub fn handoffs(&mut self) -> impl Iterator<Item = (usize, &mut Handoff)> {
+        self.transports.handoffs.iter_mut().enumerate().filter(|(_, frames)| !frames.is_empty())
+    }
+
+    pub fn take_handoff(
+        &mut self,
+        now: Instant,
+        frames: &Handoff,
+        wire: &mut impl Wire,
+        sessions: &mut impl Sessions,
+    ) {
+        let io = &mut Io { now, net: &mut self.net, wire };
+        self.transports.receive_handoff(io, &mut self.tls.over(sessions), frames);
+    }
+
+    /// Runs timers and sends, for a bounded time. Returns whether it did anything.
+    pub fn poll<W: Wire>(
+        &mut self,
+        now: Instant,
+        wire: &mut W,
+        sessions: &mut impl Sessions,
+    ) -> bool {
+        let io = &mut Io { now, net: &mut self.net, wire };
+        let mut worked = !io.net.loopback.frames.is_empty();
+        if worked {
+            std::mem::swap(&mut self.looped, &mut io.net.loopback.frames);
+            self.transports.receive_burst(io, &mut self.tls.over(sessions), None, &self.looped);
+            io.net.loopback.recycle(&mut self.looped);
+        }
+        self.transports.reassembly.expire(now, &mut io.net.counters);
+        worked |= io.poll_neighbors();
+        worked |= self.tls.poll(now, &mut self.transports.tcp, sessions, &mut io.net.counters);
+        worked |= self.transports.tcp.poll(io, &mut self.tls.over(sessions));
+        worked | self.transports.udp.poll(io, sessions)
+    }
+
+    /// Tells the time ahead of calls from sessions, so that `tcp_info` is up to date.
+    pub fn set_time(&mut self, now: Instant) {
+        self.transports.tcp.set_time(now);
+    }
+
+    /// When to poll next if no frame or call comes. It is in the past while work is waiting.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let Transports { tcp, udp, reassembly, .. } = &self.transports;
+        if udp.has_work() || !self.net.loopback.frames.is_empty() {
+            return Some(Instant::ZERO);
+        }
+        let deadline = tcp.deadline().min(reassembly.deadline()).min(self.net.neighbors.deadline());
+        let deadline = deadline.min(self.tls.deadline());
+        (deadline != Instant::NEVER).then_some(deadline)
+    }
+
+    /// Every counter, zeros too.
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.net.counters.iter()
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = SocketSummary> {
+        self.transports.tcp.summaries().chain(self.transports.udp.summaries())
+    }
+
+    /// Makes closed sockets whose tags `is_meant` accepts let go of their queues now.
+    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
+        self.transports.tcp.abort_closing(&is_meant);
+        self.transports.udp.abort_closing(&is_meant);
+    }
+
+    /// The bytes that count against `limits.connection_memory`, on all lcores together.
+    pub fn connection_memory(&self) -> usize {
+        self.budget.used()
+    }
+
+    /// The first step of stopping: no connection is made or accepted from now on.
+    pub fn begin_drain(&mut self) {
+        self.transports.tcp.enter_phase(Phase::Draining);
+    }
+
+    pub fn unfinished(&self, sessions: &mut impl Sessions) -> Unfinished {
+        let mut all = self
+            .transports
+            .tcp
+            .unfinished(|tag| sessions.stream(tag).queued() + self.tls.unacknowledged(tag));
+        all.sending += u64::from(self.transports.udp.has_work());
+        all
+    }
+
+    /// The last step of stopping: the next polls reset every connection.
+    pub fn reset_all(&mut self) {
+        self.transports.tcp.enter_phase(Phase::Resetting);
+    }
+
+    fn give_up(&mut self, socket: SocketId, intent: Intent) {
+        match protocol_of(socket) {
+            Protocol::Tcp if self.tls.intercept(socket, intent) => {}
+            Protocol::Tcp => self.transports.tcp.end(socket, intent),
+            Protocol::Udp => self.transports.udp.close(socket, intent == Intent::Abort),
+        }
+    }
+}
+
+impl Sockets for Host {
+    fn open(&mut self, protocol: Protocol, tag: Tag, owner: u32, options: &Options) -> SocketId {
+        match protocol {
+            Protocol::Tcp => self.transports.tcp.open(tag, owner, options),
+            Protocol::Udp => self.transports.udp.open(tag, owner, options),
+        }
+    }
+
+    fn set_options(&mut self, socket: SocketId, options: &Options) {
+        match protocol_of(socket) {
+            Protocol::Tcp => self.transports.tcp.set_options(socket, options),
+            Protocol::Udp => self.transports.udp.set_options(socket, options),
+        }
+    }
+
+    fn bind(&mut self, socket: SocketId, local: SocketAddr) -> Result<SocketAddr, Errno> {
+        match protocol_of(socket) {
+            Protocol::Tcp => self.transports.tcp.bind(&self.net, socket, local),
+            Protocol::Udp => self.transports.udp.bind(&self.net, socket, local),
+        }
+    }
+
+    fn listen(&mut self, socket: SocketId) -> Result<(), Errno> {
+        match protocol_of(socket) {
+            Protocol::Tcp => self.transports.tcp.listen(socket),
+            Protocol::Udp => Err(Errno::OPNOTSUPP),
+        }
+    }
+
+    fn connect(&mut self, socket: SocketId, remote: SocketAddr) -> Result<SocketAddr, Errno> {
+        match protocol_of(socket) {
+            Protocol::Tcp => self.transports.tcp.connect(&mut self.net, socket, remote),
+            Protocol::Udp => self.transports.udp.connect(&self.net, socket, remote),
+        }
+    }
+
+    fn secure(&mut self, socket: SocketId, security: Security) {
+        if let Some(tag) = self.transports.tcp.tag(socket) {
+            self.tls.secure(socket, tag, security);
+        }
+    }
+
+    fn disconnect(&mut self, socket: SocketId) -> Result<SocketAddr, Errno> {
+        match protocol_of(socket) {
+            Protocol::Tcp => Err(Errno::OPNOTSUPP),
+            Protocol::Udp => self.transports.udp.disconnect(socket),
+        }
+    }
+
+    fn wake(&mut self, socket: SocketId) {
+        match protocol_of(socket) {
+            Protocol::Tcp if self.tls.intercept(socket, Intent::Use) => {}
+            Protocol::Tcp => self.transports.tcp.wake(socket),
+            Protocol::Udp => self.transports.udp.wake(socket),
+        }
+    }
+
+    fn shutdown_write(&mut self, socket: SocketId) {
+        if !self.tls.intercept(socket, Intent::Finish) {
+            self.transports.tcp.end(socket, Intent::Finish);
+        }
+    }
+
+    fn close(&mut self, socket: SocketId) {
+        self.give_up(socket, Intent::Close);
+    }
+
+    fn abort(&mut self, socket: SocketId) {
+        self.give_up(socket, Intent::Abort);
+    }
+
+    fn tcp_info(&self, socket: SocketId) -> TcpInfo {
+        self.transports.tcp.info(socket)
+    }
+}

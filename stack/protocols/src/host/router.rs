@@ -1,0 +1,113 @@
+//! The part of a host that needs no sockets: its ACLs, its forwarding, its addresses and its
+//! neighbours.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::Host;
+use crate::acl::Filter;
+use crate::boundary::device::Wire;
+use crate::counters::Counter;
+use crate::forward::Forwarder;
+use crate::host_config::Mac;
+use crate::net::{Io, Lesson};
+use crate::route::Fib;
+use crate::summary::NeighborSummary;
+use crate::util::time::Instant;
+
+impl Host {
+    /// The first half of [`Host::receive`]. Takes every frame out of `burst`: drops it, forwards
+    /// it, or adds it to `own` for [`Host::deliver`].
+    #[inline]
+    pub fn admit<W: Wire>(
+        &mut self,
+        now: Instant,
+        port: u16,
+        burst: &mut Vec<W::Frame>,
+        own: &mut Vec<W::Frame>,
+        wire: &mut W,
+    ) {
+        let net = &mut self.net;
+        for filter in self.filters.of_port(port) {
+            let drops = filter.apply(burst, 0, |to| net.routes.is_local(to));
+            net.counters.add(Counter::AclDenied, drops.denied);
+            net.counters.add(Counter::AclUnreadable, drops.unreadable);
+        }
+        if net.ports[usize::from(port)].forwarding {
+            self.forwarder.forward(&mut Io { now, net, wire }, port, burst, own);
+        } else {
+            own.append(burst);
+        }
+    }
+
+    /// Returns the old one, for a thread that has the time to free it.
+    pub fn set_fib(&mut self, fib: Arc<Fib>) -> Arc<Fib> {
+        self.forwarder.routes_changed();
+        self.net.routes.generation = self.net.routes.generation.wrapping_add(1);
+        std::mem::replace(&mut self.net.routes.fib, fib)
+    }
+
+    /// `fib` has the routes that the new addresses bring. Returns the old one, likewise.
+    pub fn set_addresses(&mut self, port: u16, addresses: Vec<IpNet>, fib: Arc<Fib>) -> Arc<Fib> {
+        self.net.ports[usize::from(port)].addresses = addresses;
+        self.net.routes.readdress(&self.net.ports);
+        self.forwarder = Forwarder::new(&self.net.routes);
+        self.set_fib(fib)
+    }
+
+    /// Has neighbours forget another machine that had the address (RFC 5227 §2.3, RFC 4861 §7.2.6).
+    pub fn announce(&mut self, now: Instant, port: u16, own: IpAddr, wire: &mut impl Wire) {
+        let mut io = Io { now, net: &mut self.net, wire };
+        match own {
+            IpAddr::V4(own) => io.send_arp_request(port, own, own),
+            IpAddr::V6(own) => io.advertise(port, own),
+        }
+    }
+
+    /// Makes the neighbour on that port static. Returns whether the table had room.
+    pub fn pin_neighbor(
+        &mut self,
+        now: Instant,
+        neighbor: (u16, IpAddr),
+        mac: Mac,
+        wire: &mut impl Wire,
+    ) -> bool {
+        Io { now, net: &mut self.net, wire }.note_neighbor(neighbor, mac, Instant::NEVER)
+    }
+
+    /// Returns whether it was known.
+    pub fn forget_neighbor(&mut self, neighbor: (u16, IpAddr)) -> bool {
+        self.net.neighbors.forget(neighbor)
+    }
+
+    /// For the frames that come in by `port`, or by any. Returns the old one, likewise.
+    pub fn set_filter(&mut self, port: Option<u16>, filter: Option<Filter>) -> Option<Filter> {
+        self.filters.set(port, filter)
+    }
+
+    /// For each rule of that filter.
+    pub fn hits(&self, port: Option<u16>) -> &[u64] {
+        self.filters.hits(port)
+    }
+
+    /// For each port, how many of the packets that came in by it were passed on.
+    pub fn forwarded(&self) -> &[u64] {
+        &self.net.forwarded
+    }
+
+    pub fn neighbors(&self, now: Instant) -> impl Iterator<Item = NeighborSummary> {
+        self.net.neighbors.summaries(now)
+    }
+
+    /// Hands over what other copies of this host should hear.
+    #[inline]
+    pub fn lessons(&mut self) -> impl Iterator<Item = Lesson> {
+        self.net.lessons.iter_mut().flat_map(|lessons| lessons.drain(..))
+    }
+
+    pub fn take_lesson(&mut self, now: Instant, lesson: Lesson, wire: &mut impl Wire) {
+        Io { now, net: &mut self.net, wire }.take_lesson(lesson);
+    }
+}

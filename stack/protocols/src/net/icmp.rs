@@ -1,0 +1,276 @@
+//! ICMP (RFC 792) and ICMPv6 (RFC 4443): echo, and errors in both directions.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use fastsock_session::Errno;
+
+use super::ip::{self, Arrival, Packet};
+use super::output::{IpHeader, Marks};
+use super::routes::{Path, Routes, unspecified};
+use super::transit::Transit;
+use super::{Io, ndp};
+use crate::boundary::device::Wire;
+use crate::counters::Counter;
+use crate::net::flow::FlowKey;
+use crate::route::addresses::is_link_local;
+use crate::util::checksum::Sum;
+
+/// Linux's default: 1,000 errors a second, in bursts of 50.
+const ERROR_COST: Duration = Duration::from_millis(1);
+const ERROR_CREDIT: Duration = Duration::from_millis(50);
+
+/// What we tell the sender of a packet.
+#[derive(Clone, Copy, Debug)]
+pub enum Complaint {
+    Network,
+    Host,
+    Protocol,
+    Port,
+    Prohibited,
+    /// IPv6 only: the source address means nothing where the packet is going.
+    BeyondScope,
+    /// IPv4 only, as is `Parameter`.
+    SourceRoute,
+    Parameter {
+        pointer: u8,
+    },
+    TooBig {
+        mtu: u16,
+    },
+    TimeExceeded,
+}
+
+/// What we are told about a packet of ours.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    pub protocol: u8,
+    pub flow: FlowKey,
+    /// For TCP, the segment's sequence number.
+    pub sequence: u32,
+    pub problem: Problem,
+    /// The host itself has acted on it, whether or not a socket does.
+    pub is_handled: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Problem {
+    /// It may pass (RFC 1122 §4.2.3.9).
+    Soft(Errno),
+    Hard(Errno),
+    TooBig {
+        mtu: u32,
+    },
+}
+
+impl<W: Wire> Io<'_, W> {
+    /// Answers the message, or returns what a transport should hear.
+    pub fn receive_icmp(
+        &mut self,
+        packet: &Packet,
+        arrival: Arrival,
+    ) -> Result<Option<Report>, Counter> {
+        let (head, body) = packet.payload.split_first_chunk::<8>().ok_or(Counter::IcmpMalformed)?;
+        let is_v6 = packet.protocol == ip::ICMPV6;
+        let pseudo =
+            if is_v6 { packet.pseudo_header(packet.payload.len()) } else { Sum::default() };
+        if !(pseudo + Sum::of(packet.payload)).is_valid() {
+            return Err(Counter::IcmpBadChecksum);
+        }
+        match (is_v6, head[0], arrival.port) {
+            // As in Linux, an IPv4 echo to a group is ignored.
+            (false, 8, _) if !arrival.to_group => self.echo(packet, arrival, 0, *head, body)?,
+            (true, 128, _) => self.echo(packet, arrival, 129, *head, body)?,
+            (true, ndp::SOLICITATION | ndp::ADVERTISEMENT, Some(port)) => {
+                self.receive_ndp(port, packet)?;
+            }
+            _ => {
+                let problem = if is_v6 { problem_v6(head) } else { problem_v4(head) };
+                return self.receive_error(problem.ok_or(Counter::IcmpIgnored)?, body, arrival);
+            }
+        }
+        Ok(None)
+    }
+
+    fn receive_error(
+        &mut self,
+        problem: Problem,
+        quote: &[u8],
+        arrival: Arrival,
+    ) -> Result<Option<Report>, Counter> {
+        let ours = Packet::parse(quote).ok_or(Counter::IcmpMalformed)?;
+        let is_noted = matches!(problem, Problem::TooBig { mtu } if self.note_path_mtu(&ours, mtu));
+        // A kernel beside the host has the same addresses, so the packet may have been its own.
+        let is_handled = is_noted && self.net.kernel_tap(arrival.port).is_none();
+        // Only the first fragment names a socket.
+        if ours.fragment.is_some_and(|it| it.offset > 0) {
+            return if is_handled { Ok(None) } else { Err(Counter::IcmpIgnored) };
+        }
+        report(problem, &ours, is_handled).map(Some).ok_or(Counter::IcmpMalformed)
+    }
+
+    /// Sends an error about a received packet, if the rules and the rate allow.
+    pub fn complain(&mut self, packet: &Packet, arrival: Arrival, complaint: Complaint) {
+        let is_for_kernel = self.net.kernel_tap(arrival.port).is_some();
+        if arrival.to_group || packet.source.is_unspecified() || is_for_kernel {
+            return;
+        }
+        if arrival.port.is_none() || self.may_complain(complaint) {
+            let path = self.net.routes.path(packet.destination, packet.source);
+            self.send_error(path.ok(), packet.source, packet.original, complaint);
+        }
+    }
+
+    /// Sends an error about another machine's packet, which came in by `port`.
+    pub fn complain_in_transit(&mut self, port: u16, bytes: &[u8], complaint: Complaint) {
+        let Some(packet) = Transit::parse(bytes).filter(may_draw_error) else { return };
+        if !self.may_complain(complaint) {
+            return;
+        }
+        let (routes, sender) = (&self.net.routes, packet.source);
+        let path = if is_link_local(sender) {
+            routes.source_for(port, sender).map(|own| routes.link_path(port, own, sender))
+        } else {
+            routes.path(unspecified(sender), sender).ok()
+        };
+        self.send_error(path, sender, bytes, complaint);
+    }
+
+    /// Tells the sender that its packet found no neighbour on `port`. Our own sockets are told by
+    /// way of loopback.
+    pub(super) fn report_unreachable(&mut self, port: u16, bytes: &[u8]) {
+        let Some(Transit { source, protocol, .. }) = Transit::parse(bytes) else { return };
+        if !self.net.routes.is_local(source) {
+            self.complain_in_transit(port, bytes, Complaint::Host);
+        } else if matches!(protocol, ip::TCP | ip::UDP) {
+            self.send_error(Some(Routes::loopback_path(source)), source, bytes, Complaint::Host);
+        }
+    }
+
+    /// Errors about the MTU have their own ration, so that a flood of others cannot stall TCP.
+    fn may_complain(&mut self, complaint: Complaint) -> bool {
+        let account = usize::from(matches!(complaint, Complaint::TooBig { .. }));
+        let paid_at = self.net.icmp_paid_at[account].max(self.now) + ERROR_COST;
+        let is_affordable = paid_at - self.now <= ERROR_CREDIT;
+        if is_affordable {
+            self.net.icmp_paid_at[account] = paid_at;
+        } else {
+            self.count(Counter::IcmpRateLimited);
+        }
+        is_affordable
+    }
+
+    /// Quotes as much of the packet as every path carries.
+    fn send_error(&mut self, path: Option<Path>, to: IpAddr, packet: &[u8], complaint: Complaint) {
+        let Some(path) = path else { return self.count(Counter::IcmpNoRoute) };
+        let (head, longest) = match to {
+            IpAddr::V4(_) => (error_head_v4(complaint), 576 - 28),
+            IpAddr::V6(_) => (error_head_v6(complaint), 1280 - 48),
+        };
+        let quote = &packet[..packet.len().min(longest)];
+        self.send_datagram(&path, header(path.source, to), head, quote);
+    }
+
+    fn echo(
+        &mut self,
+        request: &Packet,
+        arrival: Arrival,
+        kind: u8,
+        mut head: [u8; 8],
+        body: &[u8],
+    ) -> Result<(), Counter> {
+        let routes = &self.net.routes;
+        let source = match arrival.port.filter(|_| request.destination.is_multicast()) {
+            Some(port) => routes.source_for(port, request.source),
+            None => Some(request.destination),
+        };
+        let source = source.unwrap_or(unspecified(request.source));
+        let path = routes.path(source, request.source).map_err(|_| Counter::NoRoute)?;
+        head[..4].copy_from_slice(&[kind, 0, 0, 0]);
+        self.send_datagram(&path, header(path.source, request.source), head, body);
+        Ok(())
+    }
+}
+
+fn header(source: IpAddr, destination: IpAddr) -> IpHeader {
+    let protocol = if source.is_ipv4() { ip::ICMP } else { ip::ICMPV6 };
+    IpHeader { source, destination, protocol, marks: Marks::default() }
+}
+
+/// RFC 1812 §4.3.2.7 and RFC 4443 §2.4 (e): no error about an error, or about a later fragment.
+fn may_draw_error(packet: &Transit) -> bool {
+    const REDIRECT_V6: u8 = 137;
+    match (packet.source, packet.icmp_type()) {
+        (IpAddr::V4(_), Some(kind)) => matches!(kind, 0 | 8..=10 | 13..=18 | 42 | 43),
+        (IpAddr::V4(_), None) => packet.transport.is_some(),
+        (IpAddr::V6(_), kind) => kind.is_none_or(|kind| kind >= 128 && kind != REDIRECT_V6),
+    }
+}
+
+fn error_head_v4(complaint: Complaint) -> [u8; 8] {
+    match complaint {
+        Complaint::Network | Complaint::BeyondScope => error_head(3, 0, 0),
+        Complaint::Host => error_head(3, 1, 0),
+        Complaint::Protocol => error_head(3, 2, 0),
+        Complaint::Port => error_head(3, 3, 0),
+        Complaint::TooBig { mtu } => error_head(3, 4, mtu.into()),
+        Complaint::SourceRoute => error_head(3, 5, 0),
+        Complaint::Prohibited => error_head(3, 13, 0),
+        Complaint::TimeExceeded => error_head(11, 0, 0),
+        Complaint::Parameter { pointer } => error_head(12, 0, u32::from(pointer) << 24),
+    }
+}
+
+fn error_head_v6(complaint: Complaint) -> [u8; 8] {
+    match complaint {
+        Complaint::Network => error_head(1, 0, 0),
+        Complaint::Prohibited | Complaint::SourceRoute => error_head(1, 1, 0),
+        Complaint::BeyondScope => error_head(1, 2, 0),
+        Complaint::Host => error_head(1, 3, 0),
+        Complaint::Port => error_head(1, 4, 0),
+        Complaint::TooBig { mtu } => error_head(2, 0, mtu.into()),
+        Complaint::TimeExceeded => error_head(3, 0, 0),
+        Complaint::Parameter { pointer } => error_head(4, 0, pointer.into()),
+        // A parameter problem, which points at the fixed header's Next Header.
+        Complaint::Protocol => error_head(4, 1, 6),
+    }
+}
+
+fn error_head(kind: u8, code: u8, detail: u32) -> [u8; 8] {
+    let [a, b, c, d] = detail.to_be_bytes();
+    [kind, code, 0, 0, a, b, c, d]
+}
+
+fn problem_v4(head: &[u8; 8]) -> Option<Problem> {
+    Some(match (head[0], head[1]) {
+        (3, 0 | 11) => Problem::Soft(Errno::NETUNREACH),
+        (3, 1 | 5 | 12) | (11, 0) => Problem::Soft(Errno::HOSTUNREACH),
+        (3, 2) => Problem::Hard(Errno::NOPROTOOPT),
+        (3, 3) => Problem::Hard(Errno::CONNREFUSED),
+        (3, 4) => Problem::TooBig { mtu: u16::from_be_bytes([head[6], head[7]]).into() },
+        (3, 6 | 9) => Problem::Hard(Errno::NETUNREACH),
+        (3, 7..=15) => Problem::Hard(Errno::HOSTUNREACH),
+        (12, _) => Problem::Hard(Errno::PROTO),
+        _ => return None,
+    })
+}
+
+fn problem_v6(&[kind, code, _, _, a, b, c, d]: &[u8; 8]) -> Option<Problem> {
+    Some(match (kind, code) {
+        (1, 0) => Problem::Soft(Errno::NETUNREACH),
+        (1, 2 | 3) | (3, _) => Problem::Soft(Errno::HOSTUNREACH),
+        (1, 4) => Problem::Hard(Errno::CONNREFUSED),
+        (1, 1 | 5 | 6) => Problem::Hard(Errno::ACCESS),
+        (1 | 4, _) => Problem::Hard(Errno::PROTO),
+        (2, _) => Problem::TooBig { mtu: u32::from_be_bytes([a, b, c, d]) },
+        _ => return None,
+    })
+}
+
+fn report(problem: Problem, ours: &Packet, is_handled: bool) -> Option<Report> {
+    let &[a, b, c, d, e, f, g, h] = ours.payload.first_chunk()?;
+    let local = (ours.source, u16::from_be_bytes([a, b])).into();
+    let remote = (ours.destination, u16::from_be_bytes([c, d])).into();
+    let (flow, sequence) = (FlowKey::new(local, remote), u32::from_be_bytes([e, f, g, h]));
+    Some(Report { protocol: ours.protocol, flow, sequence, problem, is_handled })
+}

@@ -1,0 +1,157 @@
+//! Reading IPv4 and IPv6 headers.
+
+use std::net::IpAddr;
+
+use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
+
+use crate::util::checksum::Sum;
+
+pub const ICMP: u8 = 1;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const FRAGMENT: u8 = 44;
+pub const ICMPV6: u8 = 58;
+pub const NO_NEXT_HEADER: u8 = 59;
+pub const SCTP: u8 = 132;
+pub const HOP_BY_HOP: u8 = 0;
+pub const ROUTING: u8 = 43;
+pub const DESTINATION_OPTIONS: u8 = 60;
+
+pub const IPV4_HEADER: usize = 20;
+pub const IPV6_HEADER: usize = 40;
+
+/// The length of the header that we send with this address.
+pub fn header_len(address: IpAddr) -> usize {
+    if address.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Packet<'a> {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: u8,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+    pub fragment: Option<Fragment>,
+    pub payload: &'a [u8],
+    /// The packet from its first byte, for an ICMP error to quote.
+    pub original: &'a [u8],
+    /// Whether bytes are missing at the end, as they may be in such a quote.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment {
+    pub id: u32,
+    pub offset: usize,
+    pub more: bool,
+}
+
+/// How a packet came in.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// `None` is loopback.
+    pub port: Option<u16>,
+    /// The port has found the TCP or UDP checksum good.
+    pub verified: bool,
+    /// It was sent to an IP or Ethernet group, so it draws no error (RFC 1122 §3.2.2).
+    pub to_group: bool,
+    /// How many lcores have passed it on.
+    pub hops: u8,
+}
+
+impl<'a> Packet<'a> {
+    #[inline(always)]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        match bytes.first()? >> 4 {
+            4 => Self::parse_v4(bytes),
+            6 => Self::parse_v6(bytes),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn header(&self) -> &'a [u8] {
+        &self.original[..self.original.len() - self.payload.len()]
+    }
+
+    /// The sum of the pseudo-header, for a transport packet of this length.
+    #[inline]
+    pub fn pseudo_header(&self, length: usize) -> Sum {
+        Sum::pseudo_header(self.source, self.destination, self.protocol) + Sum::field(length as u32)
+    }
+
+    #[inline]
+    fn parse_v4(bytes: &'a [u8]) -> Option<Self> {
+        let header = Ipv4Packet::new_unchecked(bytes.get(..IPV4_HEADER)?);
+        let (start, end) = (usize::from(header.header_len()), usize::from(header.total_len()));
+        let original = &bytes[..end.min(bytes.len())];
+        let (offset, more) = (header.frag_offset().into(), header.more_frags());
+        let fragment = Fragment { id: header.ident().into(), offset, more };
+        Some(Self {
+            source: header.src_addr().into(),
+            destination: header.dst_addr().into(),
+            protocol: bytes[9],
+            hop_limit: header.hop_limit(),
+            traffic_class: bytes[1],
+            fragment: (more || offset > 0).then_some(fragment),
+            payload: original.get(start..).filter(|_| start >= IPV4_HEADER)?,
+            original,
+            truncated: original.len() < end,
+        })
+    }
+
+    fn parse_v6(bytes: &'a [u8]) -> Option<Self> {
+        let header = Ipv6Packet::new_unchecked(bytes.get(..IPV6_HEADER)?);
+        let original = &bytes[..header.total_len().min(bytes.len())];
+        let packet = Self {
+            source: header.src_addr().into(),
+            destination: header.dst_addr().into(),
+            protocol: bytes[6],
+            hop_limit: header.hop_limit(),
+            traffic_class: header.traffic_class(),
+            fragment: None,
+            payload: &original[IPV6_HEADER..],
+            original,
+            truncated: original.len() < header.total_len(),
+        };
+        packet.skip_extensions()
+    }
+
+    /// Steps over IPv6 extension headers, up to the transport or a fragment's data (RFC 8200 §4).
+    pub fn skip_extensions(mut self) -> Option<Self> {
+        while self.source.is_ipv6()
+            && self.fragment.is_none()
+            && matches!(self.protocol, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS)
+        {
+            let &[next, units, high, low, a, b, c, d] = self.payload.first_chunk()?;
+            let length = if self.protocol == FRAGMENT { 8 } else { 8 + usize::from(units) * 8 };
+            let (extension, rest) = self.payload.split_at_checked(length)?;
+            match self.protocol {
+                FRAGMENT => {
+                    let (id, field) = (u32::from_be_bytes([a, b, c, d]), [high, low & !7]);
+                    let (offset, more) = (u16::from_be_bytes(field).into(), low & 1 != 0);
+                    self.fragment = (more || offset > 0).then_some(Fragment { id, offset, more });
+                }
+                // With segments left it is for another node, and we route nothing by source.
+                ROUTING if low != 0 => return None,
+                ROUTING => {}
+                _ => skip_options(&extension[2..])?,
+            }
+            (self.protocol, self.payload) = (next, rest);
+        }
+        Some(self)
+    }
+}
+
+/// `None` if an option is cut short or may not be ignored (RFC 8200 §4.2).
+fn skip_options(mut options: &[u8]) -> Option<()> {
+    loop {
+        options = match options {
+            [] => return Some(()),
+            [0, rest @ ..] => rest,
+            [1..0x40, length, rest @ ..] => rest.get(usize::from(*length)..)?,
+            _ => return None,
+        };
+    }
+}

@@ -1,0 +1,94 @@
+//! IPv6 neighbour solicitations and advertisements (RFC 4861 §7).
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::Io;
+use super::ip::{self, Packet};
+use super::output::{IpHeader, Marks};
+use crate::boundary::device::Wire;
+use crate::counters::Counter;
+use crate::host_config::Mac;
+use crate::route::addresses::{ALL_NODES, solicited_node};
+
+pub const SOLICITATION: u8 = 135;
+pub const ADVERTISEMENT: u8 = 136;
+const SOURCE_MAC_OPTION: u8 = 1;
+const TARGET_MAC_OPTION: u8 = 2;
+const ROUTER: u8 = 0x80;
+const SOLICITED: u8 = 0x40;
+const OVERRIDE: u8 = 0x20;
+/// Any router on the way would have lowered it.
+const ON_LINK: u8 = 255;
+
+impl<W: Wire> Io<'_, W> {
+    pub(super) fn receive_ndp(&mut self, port: u16, packet: &Packet) -> Result<(), Counter> {
+        let (kind, target, mac) = parse(packet).ok_or(Counter::IcmpMalformed)?;
+        if kind == ADVERTISEMENT {
+            // §7.2.4: the answer to a unicast solicitation may leave the address out.
+            if mac.is_some() || packet.payload[4] & SOLICITED != 0 {
+                self.learn(port, target.into(), mac, false);
+            }
+            return self.net.share(port);
+        } else if self.net.routes.port_of(target.into()) != Some(port) {
+            return Err(Counter::IcmpIgnored);
+        } else if packet.source.is_unspecified() {
+            // §7.2.4: someone checks whether our address is free.
+            self.advertise(port, target);
+        } else {
+            mac.inspect(|mac| self.learn(port, packet.source, Some(*mac), true));
+            self.send_ndp(port, target, packet.source, ADVERTISEMENT, SOLICITED | OVERRIDE, target);
+        }
+        Ok(())
+    }
+
+    /// Tells the whole link that the address is ours.
+    pub fn advertise(&mut self, port: u16, own: Ipv6Addr) {
+        self.send_ndp(port, own, ALL_NODES.into(), ADVERTISEMENT, OVERRIDE, own);
+    }
+
+    pub(super) fn solicit(&mut self, port: u16, source: Ipv6Addr, target: Ipv6Addr, unicast: bool) {
+        let destination = if unicast { target } else { solicited_node(target) };
+        self.send_ndp(port, source, destination.into(), SOLICITATION, 0, target);
+    }
+
+    fn send_ndp(
+        &mut self,
+        port: u16,
+        source: Ipv6Addr,
+        destination: IpAddr,
+        kind: u8,
+        flags: u8,
+        target: Ipv6Addr,
+    ) {
+        let mut body = [0; 24];
+        body[..16].copy_from_slice(&target.octets());
+        (body[16], body[17]) = (mac_option(kind), 1);
+        body[18..].copy_from_slice(&self.net.ports[usize::from(port)].mac);
+        let is_router = kind == ADVERTISEMENT && self.net.ports[usize::from(port)].forwarding;
+        let flags = if is_router { flags | ROUTER } else { flags };
+        let marks = Marks { hop_limit: ON_LINK, traffic_class: 0 };
+        let ip = IpHeader { source: source.into(), destination, protocol: ip::ICMPV6, marks };
+        let path = self.net.routes.link_path(port, ip.source, destination);
+        self.send_datagram(&path, ip, [kind, 0, 0, 0, flags, 0, 0, 0], &body);
+    }
+}
+
+fn mac_option(kind: u8) -> u8 {
+    if kind == SOLICITATION { SOURCE_MAC_OPTION } else { TARGET_MAC_OPTION }
+}
+
+/// The message's type, its target and the sender's Ethernet address, if it is valid (§7.1).
+fn parse(packet: &Packet) -> Option<(u8, Ipv6Addr, Option<Mac>)> {
+    let (&[kind, code, ..], rest) = packet.payload.split_first_chunk::<8>()?;
+    let (target, mut options) = rest.split_first_chunk::<16>()?;
+    let mut mac = None;
+    while let [option, units, ..] = *options {
+        let (whole, rest) = options.split_at_checked(usize::from(units) * 8)?;
+        let value = whole.get(2..)?;
+        if option == mac_option(kind) {
+            mac = Some(value.try_into().ok()?);
+        }
+        options = rest;
+    }
+    (code == 0 && packet.hop_limit == ON_LINK).then_some((kind, (*target).into(), mac))
+}

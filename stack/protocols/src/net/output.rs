@@ -1,0 +1,320 @@
+//! Making frames, and getting them to the port, to loopback or into a neighbour's queue.
+
+use std::net::IpAddr;
+
+use fastsock_session::{Options, Protocol};
+
+use super::ip::{self, IPV4_HEADER, IPV6_HEADER};
+use super::memory_device::Spool;
+use super::routes::Path;
+use super::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io};
+use crate::boundary::device::{Frame, Offloads, TransmitOffload, Wire};
+use crate::counters::Counter;
+use crate::host_config::Mac;
+use crate::net::flow::Purpose;
+use crate::util::checksum::Sum;
+
+/// Senders that can wait do so unless a port has room for 64 KiB in frames of 1,500 bytes.
+const ROOM_WANTED: usize = 48;
+const DEFAULT_HOP_LIMIT: u8 = 64;
+const FRAGMENT_HEADER: usize = 8;
+
+/// Space for all the headers of a frame.
+pub type Headers = [u8; 128];
+
+/// The fields of an IP header that a socket chooses. Zero leaves each to the stack.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Marks {
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+}
+
+impl From<&Options> for Marks {
+    fn from(options: &Options) -> Self {
+        Self { hop_limit: options.hop_limit, traffic_class: options.traffic_class }
+    }
+}
+
+/// Where frames go, once the next hop is known.
+pub struct Egress {
+    pub port: u16,
+    pub source: Mac,
+    pub destination: Mac,
+    pub offloads: Offloads,
+}
+
+/// A packet that can write itself to any wire, in as many frames as it takes.
+pub trait Emit {
+    /// `None` if buffers ran out.
+    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct IpHeader {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: u8,
+    pub marks: Marks,
+}
+
+impl IpHeader {
+    /// Writes the Ethernet and IP headers over zeros and returns where they end. The length is
+    /// left for [`set_length`].
+    #[inline]
+    pub fn write(&self, headers: &mut Headers, egress: &Egress) -> usize {
+        let Marks { hop_limit, traffic_class } = self.marks;
+        let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
+        let (ethernet, ip) = headers.split_at_mut(ETHERNET_HEADER);
+        if let (IpAddr::V4(source), IpAddr::V4(destination)) = (self.source, self.destination) {
+            write_ethernet(ethernet, egress, ETHERTYPE_IPV4);
+            // RFC 6864: with Don't Fragment set, the identification may stay 0.
+            (ip[0], ip[1], ip[6], ip[8], ip[9]) =
+                (0x45, traffic_class, 0x40, hop_limit, self.protocol);
+            ip[12..16].copy_from_slice(&source.octets());
+            ip[16..20].copy_from_slice(&destination.octets());
+            return ETHERNET_HEADER + IPV4_HEADER;
+        }
+        write_ethernet(ethernet, egress, ETHERTYPE_IPV6);
+        (ip[0], ip[1]) = (0x60 | traffic_class >> 4, traffic_class << 4);
+        (ip[6], ip[7]) = (self.protocol, hop_limit);
+        for (at, address) in [(8, self.source), (24, self.destination)] {
+            if let IpAddr::V6(address) = address {
+                ip[at..at + 16].copy_from_slice(&address.octets());
+            }
+        }
+        ETHERNET_HEADER + IPV6_HEADER
+    }
+
+    /// Less the length.
+    #[inline]
+    pub fn pseudo_header(&self) -> Sum {
+        Sum::pseudo_header(self.source, self.destination, self.protocol)
+    }
+
+    pub fn offload(&self, transport_header: usize, segment_size: Option<u16>) -> TransmitOffload {
+        TransmitOffload {
+            protocol: if self.protocol == ip::TCP { Protocol::Tcp } else { Protocol::Udp },
+            ipv6: self.source.is_ipv6(),
+            ip_header_len: ip::header_len(self.source) as u8,
+            transport_header_len: transport_header as u8,
+            segment_size,
+        }
+    }
+}
+
+#[inline]
+pub fn write_ethernet(header: &mut [u8], egress: &Egress, ethertype: u16) {
+    header[..6].copy_from_slice(&egress.destination);
+    header[6..12].copy_from_slice(&egress.source);
+    header[12..ETHERNET_HEADER].copy_from_slice(&ethertype.to_be_bytes());
+}
+
+/// The sum of the IPv4 header in `headers`, while it has no length or checksum.
+#[inline]
+pub fn ipv4_header_sum(headers: &Headers) -> Sum {
+    Sum::of(&headers[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER])
+}
+
+/// Completes a frame's IP header. `ipv4` is its [`ipv4_header_sum`], or `None` for IPv6.
+#[inline]
+pub fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
+    let ip = &mut frame[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER];
+    match ipv4 {
+        Some(sum) => {
+            let total = (IPV4_HEADER + payload) as u16;
+            ip[2..4].copy_from_slice(&total.to_be_bytes());
+            ip[10..12].copy_from_slice(&(sum + Sum::field(total.into())).checksum());
+        }
+        None => ip[4..6].copy_from_slice(&(payload as u16).to_be_bytes()),
+    }
+}
+
+/// A new frame of `headers` and `body`, and the sum of `body`, which costs no more than its copy.
+#[inline(always)]
+pub fn build<W: Wire>(
+    wire: &mut W,
+    port: u16,
+    headers: &[u8],
+    body: &[u8],
+) -> Option<(W::Frame, Sum)> {
+    let copy = |at: usize, into: &mut [u8]| Sum::copying(into, &body[at..at + into.len()]);
+    build_with(wire, port, headers, body.len(), copy)
+}
+
+/// The same, for a body of `length` bytes. `copy` fills a part from its offset, and sums it.
+#[inline(always)]
+pub fn build_with<W: Wire>(
+    wire: &mut W,
+    port: u16,
+    headers: &[u8],
+    length: usize,
+    mut copy: impl FnMut(usize, &mut [u8]) -> Sum,
+) -> Option<(W::Frame, Sum)> {
+    let mut frame = wire.allocate(port)?;
+    let first = wire.append(&mut frame, headers.len() + length)?;
+    let (front, rest) = first.split_at_mut(headers.len());
+    front.copy_from_slice(headers);
+    let mut done = rest.len();
+    let mut sum = if done > 0 { copy(0, rest) } else { Sum::default() };
+    while done < length {
+        let next = wire.append(&mut frame, length - done)?;
+        sum = sum + copy(done, next).at(done);
+        done += next.len();
+    }
+    Some((frame, sum))
+}
+
+/// A UDP or ICMP packet, cut into fragments if need be.
+struct Datagram<'a> {
+    ip: IpHeader,
+    /// The transport header, with zeros for its checksum.
+    head: [u8; 8],
+    body: &'a [u8],
+    mtu: usize,
+    /// Present if we or a router may have to cut it.
+    fragment_id: Option<u32>,
+}
+
+impl Datagram<'_> {
+    fn is_too_big(&self) -> bool {
+        ip::header_len(self.ip.source) + self.head.len() + self.body.len() > self.mtu
+    }
+
+    fn checksummed_head(&self, offloaded: bool) -> [u8; 8] {
+        let length = self.head.len() + self.body.len();
+        let pseudo_header = self.ip.pseudo_header() + Sum::field(length as u32);
+        let contents = || Sum::of(&self.head) + Sum::of(self.body);
+        let (at, checksum) = match self.ip.protocol {
+            ip::UDP if offloaded => (6, pseudo_header.unfinished()),
+            ip::UDP => match (pseudo_header + contents()).checksum() {
+                // RFC 768: zero would mean that there is none.
+                [0, 0] => (6, [0xff; 2]),
+                checksum => (6, checksum),
+            },
+            ip::ICMP => (2, contents().checksum()),
+            _ => (2, (pseudo_header + contents()).checksum()),
+        };
+        let mut head = self.head;
+        head[at..at + 2].copy_from_slice(&checksum);
+        head
+    }
+
+    /// Marks `headers` as a fragment's, and returns where they now end.
+    fn write_fragment(&self, headers: &mut Headers, id: u32, offset: usize, more: bool) -> usize {
+        let ip = &mut headers[ETHERNET_HEADER..];
+        if self.ip.source.is_ipv4() {
+            ip[4..6].copy_from_slice(&(id as u16).to_be_bytes());
+            ip[6..8].copy_from_slice(&((offset / 8) as u16 | u16::from(more) << 13).to_be_bytes());
+            return ETHERNET_HEADER + IPV4_HEADER;
+        }
+        (ip[6], ip[40]) = (ip::FRAGMENT, self.ip.protocol);
+        ip[42..44].copy_from_slice(&(offset as u16 | u16::from(more)).to_be_bytes());
+        ip[44..48].copy_from_slice(&id.to_be_bytes());
+        ETHERNET_HEADER + IPV6_HEADER + FRAGMENT_HEADER
+    }
+}
+
+impl Emit for Datagram<'_> {
+    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+        let (is_ipv4, ip_header) = (self.ip.source.is_ipv4(), ip::header_len(self.ip.source));
+        let overhead = ip_header + if is_ipv4 { 0 } else { FRAGMENT_HEADER };
+        let cut = self.is_too_big();
+        let share = if cut { (self.mtu.saturating_sub(overhead) & !7).max(8) } else { usize::MAX };
+        let offloaded = egress.offloads.udp_checksum && self.ip.protocol == ip::UDP && !cut;
+        let head = self.checksummed_head(offloaded);
+        let length = head.len() + self.body.len();
+        for offset in (0..length).step_by(share) {
+            let (mut headers, end) = ([0; _], offset.saturating_add(share).min(length));
+            let mut at = self.ip.write(&mut headers, egress);
+            if let Some(id) = self.fragment_id {
+                at = self.write_fragment(&mut headers, id, offset, end < length);
+            }
+            let ipv4 = is_ipv4.then(|| ipv4_header_sum(&headers));
+            set_length(&mut headers, at - ETHERNET_HEADER - ip_header + end - offset, ipv4);
+            if offset == 0 {
+                headers[at..at + head.len()].copy_from_slice(&head);
+                at += head.len();
+            }
+            let body = &self.body[offset.saturating_sub(head.len())..end - head.len()];
+            let (mut frame, _) = build(wire, egress.port, &headers[..at], body)?;
+            if offloaded {
+                frame.request(self.ip.offload(head.len(), None));
+            }
+            wire.send(egress.port, frame);
+        }
+        Some(())
+    }
+}
+
+impl<W: Wire> Io<'_, W> {
+    #[inline]
+    pub fn has_room(&mut self, path: &Path) -> bool {
+        let room = match path.port {
+            Some(port) => self.wire.room(port),
+            None => self.net.loopback.room(0),
+        };
+        room >= ROOM_WANTED
+    }
+
+    /// `head` is the UDP or ICMP header, with zeros for its checksum.
+    pub fn send_datagram(&mut self, path: &Path, ip: IpHeader, head: [u8; 8], body: &[u8]) {
+        /// RFC 791: every path carries this much. A longer packet lets routers fragment it.
+        const SAFE_IPV4_BODY: usize = 576 - IPV4_HEADER - 8;
+        let reported = self.net.path_mtus.get(self.now, ip.destination);
+        let mtu = reported.filter(|_| path.port.is_some()).map_or(path.mtu, |it| it.min(path.mtu));
+        let mut datagram = Datagram { ip, head, body, mtu: mtu as usize, fragment_id: None };
+        // A router's real MTU may be below the least that a report is believed for.
+        let may_be_cut = body.len() > SAFE_IPV4_BODY || reported.is_some();
+        if datagram.is_too_big() || (ip.source.is_ipv4() && may_be_cut) {
+            // A counter does not repeat soon; the secret start hides it from other peers.
+            self.net.fragmented = self.net.fragmented.wrapping_add(1);
+            let start = self.net.secret.hash(Purpose::Fragment, ip.destination);
+            datagram.fragment_id = Some(start.wrapping_add(self.net.fragmented));
+        }
+        self.transmit(path, &datagram);
+    }
+
+    #[inline]
+    pub fn transmit(&mut self, path: &Path, packet: &impl Emit) {
+        let Some(port) = path.port else { return self.loop_back(packet) };
+        let Some(destination) = self.resolve(port, path) else {
+            return self.hold(port, path, packet);
+        };
+        let egress = self.egress(port, destination);
+        if packet.emit(self.wire, &egress).is_none() {
+            self.count(Counter::NoBuffer);
+        }
+    }
+
+    /// Sends a frame that needs no more work.
+    pub fn send_frame(&mut self, port: u16, bytes: &[u8]) {
+        let (ethernet, body) = bytes.split_at(ETHERNET_HEADER);
+        match build(self.wire, port, ethernet, body) {
+            Some((frame, _)) => self.wire.send(port, frame),
+            None => self.count(Counter::NoBuffer),
+        }
+    }
+
+    #[inline]
+    pub fn egress(&self, port: u16, destination: Mac) -> Egress {
+        let config = &self.net.ports[usize::from(port)];
+        Egress { port, source: config.mac, destination, offloads: config.offloads }
+    }
+
+    #[inline(never)]
+    fn loop_back(&mut self, packet: &impl Emit) {
+        let offloads = Offloads { tcp_checksum: true, udp_checksum: true, ..Offloads::default() };
+        let egress = Egress { port: 0, source: [0; 6], destination: [0; 6], offloads };
+        packet.emit(&mut self.net.loopback, &egress);
+        let overflows = std::mem::take(&mut self.net.loopback.overflows);
+        self.net.counters.add(Counter::LoopbackFull, overflows);
+    }
+
+    #[cold]
+    fn hold(&mut self, port: u16, path: &Path, packet: &impl Emit) {
+        let egress = Egress { offloads: Offloads::default(), ..self.egress(port, [0; 6]) };
+        let mut spool = Spool::default();
+        packet.emit(&mut spool, &egress);
+        self.queue_for_neighbor(port, path, spool.frames);
+    }
+}

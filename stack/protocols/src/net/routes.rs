@@ -1,0 +1,129 @@
+//! The way from the host to every address.
+
+use std::hash::BuildHasher;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use fastsock_session::Errno;
+use foldhash::quality::FixedState;
+
+use crate::host_config::{HostConfig, PortConfig};
+use crate::net::flow::{Purpose, Secret};
+use crate::route::addresses::{Addresses, is_link_local};
+use crate::route::{Fib, Gateway, RouteTable, Target};
+
+/// IPv6's largest packet, so that no datagram is fragmented on loopback.
+const LOOPBACK_MTU: u32 = 65535 + 40;
+
+/// How packets reach one destination.
+#[derive(Clone, Copy, Debug)]
+pub struct Path {
+    /// `None` is loopback.
+    pub port: Option<u16>,
+    pub source: IpAddr,
+    pub next_hop: IpAddr,
+    pub mtu: u32,
+}
+
+pub struct Routes {
+    pub fib: Arc<Fib>,
+    /// Changes with `fib`, so that whoever keeps a [`Path`] knows to look it up again.
+    pub generation: u32,
+    /// Spreads flows over gateways. Each router has its own, or those in a row would all split
+    /// their traffic alike and leave paths unused.
+    pub flow_hasher: FixedState,
+    addresses: Addresses,
+    mtus: Vec<u16>,
+}
+
+impl Routes {
+    pub fn new(config: &HostConfig) -> Self {
+        let seed = Secret::new(config.seed).hash(Purpose::Gateway, ());
+        Self {
+            fib: RouteTable::new(config).fib(),
+            generation: 0,
+            flow_hasher: FixedState::with_seed(seed.into()),
+            addresses: Addresses::new(&config.ports),
+            mtus: config.ports.iter().map(|port| port.mtu).collect(),
+        }
+    }
+
+    pub fn readdress(&mut self, ports: &[PortConfig]) {
+        self.addresses = Addresses::new(ports);
+    }
+
+    /// An unspecified `source` is chosen here.
+    pub fn path(&self, source: IpAddr, destination: IpAddr) -> Result<Path, Errno> {
+        let source = Some(source).filter(|it| !it.is_unspecified() && !self.is_group(*it));
+        if source.is_some_and(|source| source.is_ipv4() != destination.is_ipv4()) {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        if self.is_local(destination) {
+            let own = if destination.is_loopback() { loopback(destination) } else { destination };
+            return Ok(Self::loopback_path(source.unwrap_or(own)));
+        }
+        if source.is_some_and(|source| source.is_loopback()) {
+            return Err(Errno::INVAL);
+        }
+        // These exist on every link, so the source address says which link is meant.
+        let on_any_link = is_link_local(destination)
+            || destination.is_multicast()
+            || destination == Ipv4Addr::BROADCAST;
+        let route = self.next_hop(destination);
+        let (port, next_hop) = if on_any_link {
+            let routed = self.port_towards(destination).or(route.ok().map(|(port, _)| port));
+            (source.and_then(|it| self.port_of(it)).or(routed).unwrap_or(0), destination)
+        } else {
+            route?
+        };
+        let source = source.or_else(|| self.source_via(port, next_hop, destination));
+        Ok(self.link_path(port, source.ok_or(Errno::NETUNREACH)?, next_hop))
+    }
+
+    pub fn link_path(&self, port: u16, source: IpAddr, next_hop: IpAddr) -> Path {
+        Path { port: Some(port), source, next_hop, mtu: self.mtus[usize::from(port)].into() }
+    }
+
+    pub fn loopback_path(source: IpAddr) -> Path {
+        Path { port: None, source, next_hop: source, mtu: LOOPBACK_MTU }
+    }
+
+    /// The errors are those of Linux's routes of the same names.
+    fn next_hop(&self, destination: IpAddr) -> Result<(u16, IpAddr), Errno> {
+        match self.fib.target(destination) {
+            Target::Link(port) | Target::Broadcast(port) => Ok((*port, destination)),
+            Target::Via(gateways) => {
+                let hash = || self.flow_hasher.hash_one(destination) as u32;
+                let Gateway { port, address, .. } = Gateway::choose(gateways, hash);
+                Ok((port, address))
+            }
+            Target::Nowhere | Target::Local => Err(Errno::NETUNREACH),
+            Target::Blackhole => Err(Errno::INVAL),
+            Target::Unreachable => Err(Errno::HOSTUNREACH),
+            Target::Prohibit => Err(Errno::ACCESS),
+        }
+    }
+}
+
+impl Deref for Routes {
+    type Target = Addresses;
+
+    fn deref(&self) -> &Addresses {
+        &self.addresses
+    }
+}
+
+/// As in Linux, sending to the unspecified address reaches this host.
+pub fn or_loopback(address: IpAddr) -> IpAddr {
+    if address.is_unspecified() { loopback(address) } else { address }
+}
+
+/// The unspecified address of the same family.
+pub fn unspecified(like: IpAddr) -> IpAddr {
+    if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+}
+
+fn loopback(like: IpAddr) -> IpAddr {
+    if like.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
+}

@@ -1,0 +1,317 @@
+//! Changing and asking a route table in the user's words.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::syntax::{Hop, Line, Way, words};
+use super::table::MOST_ROUTES;
+use super::{Gateway, RouteTable, Target};
+use crate::route::addresses::is_link_local;
+use crate::util::lines::{self, Refusal, quote};
+
+/// More than the routes that fit, since a file may list a prefix at several metrics.
+const MOST_LINES: usize = 2 * MOST_ROUTES;
+
+/// What a change has done.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changed {
+    pub routes: usize,
+    /// Lines of `ip route` output about the other machine's own links and tables.
+    pub skipped: usize,
+    /// Next hops that it marks as `dead`.
+    pub dead: usize,
+}
+
+/// The field names are those of `fastsock show route --json`.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RouteReport {
+    pub prefix: String,
+    /// Gateways, or else one of: a port's name, `local`, `broadcast`, or a kind that drops.
+    pub via: Vec<String>,
+    /// One for each gateway.
+    pub weights: Vec<u16>,
+    pub ports: Vec<String>,
+    /// As `fastsock route load` reads it. `None` if it comes with a port's address.
+    pub line: Option<String>,
+}
+
+struct Entry {
+    line: usize,
+    prefix: IpNet,
+    /// `Nowhere` if the line names none.
+    target: Target,
+    metric: u32,
+}
+
+/// What a file says.
+pub(super) struct Listing {
+    entries: Vec<Entry>,
+    /// Routes of the table for which a line has only dead next hops.
+    withdrawals: Vec<Entry>,
+    skipped: usize,
+    dead: usize,
+}
+
+/// Is told each prefix that a command is about to change, with its way before and after, as
+/// [`RouteTable::way_to`] has them. The command may still be refused.
+pub type Observer<'o> = &'o mut dyn FnMut(IpNet, &str, &str);
+
+impl RouteTable {
+    /// Adds or replaces every route in `text`, or none. `via` is the way for lines that name none.
+    pub fn add(&mut self, text: &str, via: &str) -> Result<Changed, Refusal> {
+        self.add_observed(text, via, None)
+    }
+
+    pub fn add_observed(
+        &mut self,
+        text: &str,
+        via: &str,
+        observer: Option<Observer>,
+    ) -> Result<Changed, Refusal> {
+        self.commit(self.read_additions(text, via)?, observer)
+    }
+
+    /// Whether [`Self::add`] would read `text`.
+    pub fn check(&self, text: &str) -> Result<(), Refusal> {
+        self.read_additions(text, "").map(drop)
+    }
+
+    /// Withdraws every route in `text`, or none. A line that names a way must name the right one.
+    pub fn withdraw(&mut self, text: &str) -> Result<Changed, Refusal> {
+        self.withdraw_observed(text, None)
+    }
+
+    pub fn withdraw_observed(
+        &mut self,
+        text: &str,
+        observer: Option<Observer>,
+    ) -> Result<Changed, Refusal> {
+        let mut listing = self.read(text, "")?;
+        let entries = &mut listing.entries;
+        entries.sort_by_cached_key(|entry| (entry.prefix, !self.holds(entry)));
+        entries.dedup_by_key(|entry| entry.prefix);
+        if let Some(wrong) = entries.iter().filter(|it| !self.holds(it)).min_by_key(|it| it.line) {
+            let prefix = wrong.prefix;
+            return Err(Refusal::at(wrong.line)(match self.target_of(&prefix) {
+                Some(target) => {
+                    let via = self.report(prefix, target).via.join(",");
+                    format!("the route to {prefix} is via {via}: name that, or only the prefix")
+                }
+                None => format!("there is no route to {prefix}: `fastsock show route` lists them"),
+            }));
+        }
+        entries.iter_mut().for_each(|entry| entry.target = Target::Nowhere);
+        self.commit(listing, observer)
+    }
+
+    /// The route that a packet to `address` takes, by the lookup that forwards it.
+    pub fn get(&self, address: IpAddr) -> Option<RouteReport> {
+        let fib = self.fib();
+        Some(self.report(fib.prefix(address)?, fib.target(address)))
+    }
+
+    /// Up to `count` routes that sort after `prefix`.
+    pub fn list(&self, prefix: Option<IpNet>, count: usize) -> Vec<RouteReport> {
+        self.after(prefix).take(count).map(|(to, target)| self.report(to, target)).collect()
+    }
+
+    /// What follows exactly that prefix on a line of a file. Empty if it has no route that a
+    /// command could change.
+    pub fn way_to(&self, prefix: IpNet) -> String {
+        let target = self.target_of(&prefix).filter(|_| !self.is_fixed(&prefix));
+        target.map(|target| self.way(target)).unwrap_or_default()
+    }
+
+    fn way(&self, target: &Target) -> String {
+        let name = |port: u16| &self.port_names[usize::from(port)];
+        match target {
+            Target::Via(gateways) => match gateways[..] {
+                [Gateway { address, port, weight: 1 }] => {
+                    format!("via {address} dev {}", name(port))
+                }
+                _ => {
+                    let hops = gateways.iter().map(|Gateway { address, port, weight }| {
+                        format!("nexthop via {address} dev {} weight {weight}", name(*port))
+                    });
+                    hops.collect::<Vec<_>>().join(" ")
+                }
+            },
+            Target::Link(port) => format!("dev {}", name(*port)),
+            Target::Blackhole => "via blackhole".to_owned(),
+            Target::Unreachable => "via unreachable".to_owned(),
+            Target::Prohibit => "via prohibit".to_owned(),
+            Target::Nowhere | Target::Local | Target::Broadcast(_) => String::new(),
+        }
+    }
+
+    fn holds(&self, entry: &Entry) -> bool {
+        self.target_of(&entry.prefix).is_some_and(|it| entry.has_no_target() || *it == entry.target)
+    }
+
+    fn commit(&mut self, listing: Listing, observer: Option<Observer>) -> Result<Changed, Refusal> {
+        let Listing { skipped, dead, .. } = listing;
+        let changes: Vec<_> = listing.routes().collect();
+        if changes.len() + skipped + dead == 0 {
+            let reason = "there is no route in it: give lines like `PREFIX via HOP`";
+            return Err(reason.to_owned().into());
+        }
+        if let Some(observer) = observer {
+            for (prefix, target) in &changes {
+                observer(*prefix, &self.way_to(*prefix), &self.way(target));
+            }
+        }
+        self.change(&changes)?;
+        Ok(Changed { routes: changes.len(), skipped, dead })
+    }
+
+    pub(super) fn read_additions(&self, text: &str, via: &str) -> Result<Listing, Refusal> {
+        let mut listing = self.read(text, via)?;
+        let entries = &mut listing.entries;
+        if let Some(Entry { line, prefix, .. }) = entries.iter().find(|it| it.has_no_target()) {
+            let reason = format!("{prefix} has no next hop: put one after it, or give --via");
+            return Err(Refusal::at(*line)(reason));
+        }
+        entries.append(&mut listing.withdrawals);
+        // Of the live lines for one prefix, the last with the lowest metric counts.
+        entries.sort_unstable_by_key(|it| (it.prefix, it.has_no_target(), it.metric, !it.line));
+        entries.dedup_by_key(|entry| entry.prefix);
+        Ok(listing)
+    }
+
+    fn read(&self, text: &str, via: &str) -> Result<Listing, Refusal> {
+        let mut fallback = Way::default();
+        let in_option = |reason| format!("--via: {reason}");
+        fallback.read(words(via), &self.port_names).map_err(in_option)?;
+        fallback.remove_dead_hops();
+        let fallbacks = self.targets_by_version(&fallback).map_err(in_option)?;
+
+        let (mut entries, mut withdrawals, mut skipped, mut dead) = (Vec::new(), Vec::new(), 0, 0);
+        let mut lines = lines::numbered(text).peekable();
+        while let Some((number, text)) = lines.next() {
+            let refusal = Refusal::at(number);
+            if entries.len() == MOST_LINES {
+                return Err(refusal(format!("a file may list {MOST_LINES} routes: load fewer")));
+            }
+            let mut line = Line::parse(text, &self.port_names).map_err(&refusal)?;
+            while let Some((number, more)) = lines.next_if(|it| it.1.starts_with("nexthop")) {
+                line.way.read(words(more), &self.port_names).map_err(Refusal::at(number))?;
+            }
+            let prefix = line.prefix(&fallback);
+            let is_link = matches!(line.way.hops[..], [Hop { gateway: None, .. }]);
+            if line.way.is_foreign || (is_link && self.is_fixed(&prefix)) {
+                skipped += 1;
+                continue;
+            }
+            let dead_hops = line.way.remove_dead_hops();
+            dead += dead_hops;
+            // As in Linux, a route with a higher metric or a shorter prefix takes over.
+            if dead_hops > 0 && line.way.hops.is_empty() {
+                if self.target_of(&prefix).is_some() && !self.is_fixed(&prefix) {
+                    withdrawals.push(Entry {
+                        line: number,
+                        prefix,
+                        target: Target::Nowhere,
+                        metric: 0,
+                    });
+                }
+                continue;
+            }
+            self.check_is_free(prefix).map_err(&refusal)?;
+            let target = match line.way.is_empty() {
+                true => fallbacks[usize::from(prefix.addr().is_ipv6())].clone(),
+                false => self.resolve(&line.way).map_err(&refusal)?,
+            };
+            entries.push(Entry { line: number, prefix, target, metric: line.way.metric });
+        }
+        Ok(Listing { entries, withdrawals, skipped, dead })
+    }
+
+    pub(super) fn check_is_free(&self, prefix: IpNet) -> Result<(), String> {
+        match self.is_fixed(&prefix) {
+            true => Err(format!("{prefix} comes with a port's address: change that")),
+            false => Ok(()),
+        }
+    }
+
+    /// For IPv4 and for IPv6 prefixes. Each takes the gateways of its own version, if there are any.
+    fn targets_by_version(&self, way: &Way) -> Result<[Target; 2], String> {
+        let target = if way.is_empty() { Target::Nowhere } else { self.resolve(way)? };
+        Ok([false, true].map(|is_ipv6| {
+            let Target::Via(all) = &target else { return target.clone() };
+            let alike: Vec<_> =
+                all.iter().copied().filter(|it| it.address.is_ipv6() == is_ipv6).collect();
+            if alike.is_empty() { target.clone() } else { Target::via(alike) }
+        }))
+    }
+
+    fn resolve(&self, way: &Way) -> Result<Target, String> {
+        match (&way.kind, &way.hops[..]) {
+            (Some(kind), hops) if hops.iter().all(|hop| hop.gateway.is_none()) => Ok(kind.clone()),
+            (Some(_), _) => Err("a route that drops has no next hop: keep one of the two".into()),
+            (None, [Hop { gateway: None, device: Some(name), .. }]) => {
+                self.port_named(name).map(Target::Link)
+            }
+            (None, hops) => {
+                hops.iter().map(|hop| self.gateway(hop)).collect::<Result<_, _>>().map(Target::via)
+            }
+        }
+    }
+
+    /// Only a link-local gateway needs its port named. Other names may be another machine's.
+    fn gateway(&self, hop: &Hop) -> Result<Gateway, String> {
+        let address = hop.gateway.ok_or("a next hop has no address: add `via ADDRESS`")?;
+        let is_other = !self.addresses.is_local(address) && !self.addresses.is_group(address);
+        let port = self.addresses.port_towards(address).filter(|_| is_other).ok_or_else(|| {
+            let subnets = self.addresses.subnets().map(|subnet| subnet.to_string());
+            let subnets = subnets.collect::<Vec<_>>().join(", ");
+            format!("the next hop {address} must be another machine on one of {subnets}")
+        })?;
+        let port = match hop.device {
+            _ if !is_link_local(address) || self.port_names.len() == 1 => port,
+            Some(name) => self.port_named(name)?,
+            None => return Err(format!("{address} is on every link: add `dev` and a port's name")),
+        };
+        Ok(Gateway { address, port, weight: hop.weight.unwrap_or(1) })
+    }
+
+    fn port_named(&self, name: &str) -> Result<u16, String> {
+        let port = self.port_names.iter().position(|own| own == name).map(|port| port as u16);
+        port.ok_or_else(|| {
+            format!("the host has no port {}, only {}", quote(name), self.port_names.join(", "))
+        })
+    }
+
+    fn report(&self, prefix: IpNet, target: &Target) -> RouteReport {
+        let name = |port: u16| self.port_names[usize::from(port)].clone();
+        let word = |word: &str| vec![word.to_owned()];
+        let mut weights = Vec::new();
+        let (via, ports) = match target {
+            Target::Via(gateways) => {
+                weights.extend(gateways.iter().map(|gateway| gateway.weight));
+                gateways.iter().map(|it| (it.address.to_string(), name(it.port))).unzip()
+            }
+            Target::Link(port) => (vec![name(*port)], vec![name(*port)]),
+            Target::Broadcast(port) => (word("broadcast"), vec![name(*port)]),
+            Target::Local => (word("local"), Vec::new()),
+            Target::Blackhole => (word("blackhole"), Vec::new()),
+            Target::Unreachable | Target::Nowhere => (word("unreachable"), Vec::new()),
+            Target::Prohibit => (word("prohibit"), Vec::new()),
+        };
+        let line = (!self.is_fixed(&prefix)).then(|| format!("{prefix} {}", self.way(target)));
+        RouteReport { prefix: prefix.to_string(), via, weights, ports, line }
+    }
+}
+
+impl Listing {
+    pub(super) fn routes(self) -> impl Iterator<Item = (IpNet, Target)> {
+        self.entries.into_iter().map(|entry| (entry.prefix, entry.target))
+    }
+}
+
+impl Entry {
+    fn has_no_target(&self) -> bool {
+        self.target == Target::Nowhere
+    }
+}

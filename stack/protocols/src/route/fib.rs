@@ -1,0 +1,44 @@
+//! The routes as lcores read them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::Target;
+use crate::util::range_map::{Ipv4Map, Ipv6Map};
+
+/// 0 is [`Target::Nowhere`].
+pub(crate) type TargetId = u16;
+
+/// The maps' values are a [`TargetId`], with the prefix's length above it.
+pub struct Fib {
+    pub(crate) ipv4: Arc<Ipv4Map>,
+    pub(crate) ipv6: Arc<Ipv6Map>,
+    pub(crate) targets: Vec<Target>,
+}
+
+impl Fib {
+    pub(super) fn value(prefix: &IpNet, target: TargetId) -> u32 {
+        u32::from(prefix.prefix_len()) << TargetId::BITS | u32::from(target)
+    }
+
+    #[inline]
+    pub(crate) fn target(&self, address: IpAddr) -> &Target {
+        &self.targets[usize::from(self.get(address) as TargetId)]
+    }
+
+    /// The longest prefix that has a route and holds the address.
+    pub(crate) fn prefix(&self, address: IpAddr) -> Option<IpNet> {
+        let value = Some(self.get(address)).filter(|value| *value != 0)?;
+        Some(IpNet::new(address, (value >> TargetId::BITS) as u8).ok()?.trunc())
+    }
+
+    #[inline]
+    fn get(&self, address: IpAddr) -> u32 {
+        match address {
+            IpAddr::V4(address) => self.ipv4.get(address.to_bits()),
+            IpAddr::V6(address) => self.ipv6.get(address.to_bits()),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Sockets and neighbours as `fastsock show` lists them.
+
+use std::net::{IpAddr, SocketAddr};
+
+use fastsock_session::{Protocol, TcpInfo, TcpState};
+
+use crate::boundary::sessions::Tag;
+use crate::counters::Counter;
+use crate::host_config::{Mac, TcpEngine};
+
+#[derive(Clone, Copy, Debug)]
+pub struct SocketSummary {
+    pub protocol: Protocol,
+    /// As in Linux, a UDP socket is `Established` if connected and `Closed` if not.
+    pub state: TcpState,
+    pub local: Option<SocketAddr>,
+    pub remote: Option<SocketAddr>,
+    /// `None` before a connection is accepted and after it is released.
+    pub tag: Option<Tag>,
+    /// `None` for all but TCP connections.
+    pub engine: Option<TcpEngine>,
+    pub moved_for: Option<MoveReason>,
+    /// Zeros for all but TCP connections.
+    pub info: TcpInfo,
+}
+
+/// Why a connection has left smoltcp for the native engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MoveReason {
+    /// Something that it sent was lost or is overdue, or the peer has sent something twice.
+    Loss,
+    /// Data came out of order: the path has lost or reordered what the peer sent.
+    Reordering,
+    /// A router has marked a packet.
+    Ecn,
+    /// Its flight has outgrown smoltcp's send ring.
+    Rings,
+    Idle,
+    Bbr,
+    /// No smoltcp socket could be had for it.
+    Memory,
+}
+
+impl MoveReason {
+    pub(crate) fn counter(self) -> Counter {
+        match self {
+            Self::Loss => Counter::TcpMovedForLoss,
+            Self::Reordering => Counter::TcpMovedForReordering,
+            Self::Ecn => Counter::TcpMovedForEcn,
+            Self::Rings => Counter::TcpMovedForRings,
+            Self::Idle => Counter::TcpMovedForIdle,
+            Self::Bbr => Counter::TcpMovedForBbr,
+            Self::Memory => Counter::TcpMovedForMemory,
+        }
+    }
+}
+
+/// The TCP connections that stopping a host would reset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Unfinished {
+    pub connections: u64,
+    /// Those of them whose peer has yet to acknowledge data or a close.
+    pub sending: u64,
+    /// Written by programs, and not acknowledged.
+    pub bytes: u64,
+}
+
+impl std::fmt::Display for Unfinished {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { connections, bytes, .. } = self;
+        write!(out, "reset {connections} connection{}", if *connections == 1 { "" } else { "s" })?;
+        match bytes {
+            0 => write!(out, "; peers had acknowledged all that was written"),
+            _ => write!(
+                out,
+                " with {bytes} bytes unacknowledged; a longer `drain` in the config would wait for them"
+            ),
+        }
+    }
+}
+
+impl std::iter::Sum for Unfinished {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |all, part| Self {
+            connections: all.connections + part.connections,
+            sending: all.sending + part.sending,
+            bytes: all.bytes + part.bytes,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeighborSummary {
+    pub port: u16,
+    pub address: IpAddr,
+    pub mac: Option<Mac>,
+    pub state: NeighborState,
+}
+
+/// From the best known to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NeighborState {
+    Static,
+    Reachable,
+    /// Still used, and asked again when it next is.
+    Stale,
+    /// Asked, with no answer yet.
+    Incomplete,
+}

@@ -1,0 +1,160 @@
+//! What sessions ask of TCP. Each call only records; the work follows in the next poll.
+
+use std::net::SocketAddr;
+
+use fastsock_session::{Errno, Options, TcpInfo};
+
+use super::open::Handshake;
+use super::output::Flow;
+use super::socket::{Socket, State};
+use super::{Holder, Intent, Phase, Tables, Tcp};
+use crate::boundary::sessions::{SocketId, Tag};
+use crate::counters::Counter;
+use crate::demux::bindings::{Claim, Listener, Role};
+use crate::net::Net;
+use crate::net::flow::FlowKey;
+use crate::net::routes::{or_loopback, unspecified};
+
+impl Tcp {
+    pub fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
+        let index =
+            self.sockets.insert(|at| Socket::new(at, Some(tag), owner, *options, State::Idle));
+        self.sockets.id(index)
+    }
+
+    pub fn set_options(&mut self, id: SocketId, options: &Options) {
+        let Some(socket) = self.sockets.find_mut(id) else { return };
+        socket.options = *options;
+        self.tables.bindings.set_options(socket.claim.as_mut(), options);
+        self.tables.ready.push(socket.index);
+    }
+
+    pub fn bind(
+        &mut self,
+        net: &Net,
+        id: SocketId,
+        local: SocketAddr,
+    ) -> Result<SocketAddr, Errno> {
+        let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
+        if socket.claim.is_some() || !matches!(socket.state, State::Idle) {
+            return Err(Errno::INVAL);
+        }
+        let role = Role::Bound(self.tables.bindings.place(socket.index));
+        let wanted = Claim::new(local, role, socket.owner, &socket.options);
+        Ok(socket.claim.insert(self.tables.bindings.bind(wanted, net)?).local())
+    }
+
+    pub fn listen(&mut self, id: SocketId) -> Result<(), Errno> {
+        let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
+        let claim = match (&socket.state, &mut socket.claim) {
+            (State::Listening, _) => return Ok(()),
+            (State::Idle, Some(claim)) => claim,
+            _ => return Err(Errno::INVAL),
+        };
+        let (place, tag) =
+            (self.tables.bindings.place(socket.index), socket.tag.ok_or(Errno::BADF)?);
+        let listener = Listener { place, tag, owner: socket.owner, options: socket.options };
+        self.tables.bindings.listen(claim, listener)?;
+        socket.state = State::Listening;
+        Ok(())
+    }
+
+    pub fn connect(
+        &mut self,
+        net: &mut Net,
+        id: SocketId,
+        to: SocketAddr,
+    ) -> Result<SocketAddr, Errno> {
+        let (socket, tables) = (self.sockets.find_mut(id).ok_or(Errno::BADF)?, &mut self.tables);
+        match socket.state {
+            State::Idle => {}
+            State::Opening(..) => return Err(Errno::ALREADY),
+            State::Listening | State::Open(..) => return Err(Errno::ISCONN),
+        }
+        if tables.phase != Phase::Serving {
+            return Err(Errno::NETDOWN);
+        }
+        if !tables.can_admit() {
+            net.counters.count(Counter::TcpNoMemory);
+            return Err(Errno::NOBUFS);
+        }
+        let remote = SocketAddr::new(or_loopback(to.ip()), to.port());
+        if net.routes.is_group(remote.ip()) {
+            return Err(Errno::NETUNREACH);
+        }
+        let bound = socket.claim.map_or(unspecified(remote.ip()), |claim| claim.address);
+        let path = net.routes.path(bound, remote.ip())?;
+        let mut key = FlowKey::new(SocketAddr::new(path.source, 0), remote);
+        key.local_port = match socket.claim {
+            Some(claim) => claim.port,
+            None => tables.pick_port(net, key).ok_or(Errno::ADDRNOTAVAIL)?,
+        };
+        let old_snd_nxt = match tables.flows.get(&key) {
+            Some(Holder::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
+            Some(&Holder::TimeWait(serial)) => tables.end_time_wait(serial),
+            None if socket.claim.is_some() && tables.bindings.is_served_elsewhere(&key) => {
+                return Err(Errno::ADDRNOTAVAIL);
+            }
+            None => None,
+        };
+        if socket.claim.is_none() {
+            let claim = Claim::new(key.local(), Role::Outgoing, socket.owner, &socket.options);
+            tables.bindings.add(*socket.claim.insert(claim));
+        }
+        let handshake = Handshake::new(None, old_snd_nxt, &socket.options, &tables.config);
+        (socket.state, socket.intent) =
+            (State::Opening(Flow::new(key, path, &net.routes), handshake), Intent::Use);
+        tables.add_flow(key, socket.index);
+        tables.ready.push(socket.index);
+        Ok(key.local())
+    }
+
+    pub fn wake(&mut self, id: SocketId) {
+        if let Some(socket) = self.sockets.find(id) {
+            self.tables.ready.push(socket.index);
+        }
+    }
+
+    pub fn end(&mut self, id: SocketId, intent: Intent) {
+        let Some(socket) = self.sockets.find_mut(id) else { return };
+        let index = socket.index;
+        socket.intent = intent;
+        if intent >= Intent::Close {
+            if !matches!(socket.state, State::Open(..)) {
+                socket.abandon_handshake(&mut self.tables);
+                socket.free_port(&mut self.tables);
+            }
+            self.sockets.revoke_id(index);
+        }
+        self.tables.ready.push(index);
+    }
+
+    /// Resets the connections that have been closed and still hold their session's queues.
+    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
+        let lingers = |it: &&Socket| it.intent == Intent::Close && it.tag.is_some_and(&is_meant);
+        let lingering: Vec<_> = self.sockets.iter().filter(lingers).map(|it| it.index).collect();
+        for index in lingering {
+            self.sockets.get_mut(index).into_iter().for_each(|it| it.intent = Intent::Abort);
+            self.tables.ready.push(index);
+        }
+    }
+
+    pub fn tag(&self, id: SocketId) -> Option<Tag> {
+        self.sockets.find(id)?.tag
+    }
+
+    pub fn info(&self, id: SocketId) -> TcpInfo {
+        let info = |socket: &Socket| socket.summary(self.now).info;
+        self.sockets.find(id).map_or_else(TcpInfo::default, info)
+    }
+}
+
+impl Tables {
+    /// A port for `key`, which has none yet. Ports go round, so one that is still in TIME-WAIT is
+    /// taken again only after all the others.
+    fn pick_port(&mut self, net: &Net, key: FlowKey) -> Option<u16> {
+        self.bindings.pick(net, key, |key| {
+            key.local() != key.remote() && !matches!(self.flows.get(key), Some(Holder::Socket(_)))
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! What is kept of a connection in TIME-WAIT. All records live equally long, so they form a queue.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::demux::bindings::Claim;
+use crate::net::flow::FlowKey;
+use crate::tcp::segment::{ACK, Header, Seq};
+use crate::tcp::tcb::timestamps::Timestamps;
+use crate::util::time::Instant;
+
+/// Linux's.
+const LIFETIME: Duration = Duration::from_secs(60);
+/// Records expire together at steps of this many nanoseconds, so that an idle host sleeps.
+const GRAIN: u64 = 1 << 28;
+const MAX_RECORDS: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub key: FlowKey,
+    pub claim: Option<Claim>,
+    pub snd_nxt: Seq,
+    pub rcv_nxt: Seq,
+    pub window: u16,
+    pub timestamps: Option<Timestamps>,
+}
+
+impl Record {
+    /// `last` is the connection's last ACK.
+    pub fn new(now: Instant, key: FlowKey, claim: Option<Claim>, last: &Header) -> Self {
+        let (snd_nxt, rcv_nxt, window) = (last.seq, last.ack, last.window);
+        let timestamps = last.timestamp.map(|stamp| Timestamps::resume(now, stamp));
+        Self { key, claim, snd_nxt, rcv_nxt, window, timestamps }
+    }
+
+    pub fn ack(&self, now: Instant) -> Header {
+        let timestamp = self.timestamps.map(|timestamps| timestamps.stamp(now));
+        Header { timestamp, ..Header::new(ACK, self.snd_nxt, self.rcv_nxt, self.window) }
+    }
+
+    /// Whether the SYN is later than all of the old connection (RFC 6191 §2).
+    pub fn yields_to(&self, syn: &Header) -> bool {
+        let lead = self.timestamps.zip(syn.timestamp).map(|(ours, stamp)| ours.lead_of(stamp));
+        lead.filter(|lead| *lead != 0).map_or(syn.seq - self.rcv_nxt > 0, |lead| lead > 0)
+    }
+}
+
+#[derive(Default)]
+pub struct TimeWait {
+    /// A record that ends early leaves a gap.
+    queue: VecDeque<(Instant, Option<Record>)>,
+    /// The serial number of the oldest.
+    first: u32,
+}
+
+impl TimeWait {
+    /// Returns the record's serial number.
+    pub fn push(&mut self, now: Instant, record: Record) -> u32 {
+        let expiry = Instant::from_nanos((now + LIFETIME).as_nanos().next_multiple_of(GRAIN));
+        self.queue.push_back((expiry, Some(record)));
+        self.first.wrapping_add(self.queue.len() as u32 - 1)
+    }
+
+    pub fn get(&self, serial: u32) -> Option<&Record> {
+        self.queue.get(serial.wrapping_sub(self.first) as usize)?.1.as_ref()
+    }
+
+    pub fn take(&mut self, serial: u32) -> Option<Record> {
+        self.queue.get_mut(serial.wrapping_sub(self.first) as usize)?.1.take()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.queue.len() == MAX_RECORDS
+    }
+
+    /// Drops the oldest place in the queue, and returns its record unless it was a gap.
+    pub fn pop(&mut self) -> Option<Record> {
+        let (_, record) = self.queue.pop_front()?;
+        self.first = self.first.wrapping_add(1);
+        record
+    }
+
+    pub fn shrink(&mut self) {
+        self.queue.shrink_to_fit();
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.queue.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Record> {
+        self.queue.iter().filter_map(|(_, record)| record.as_ref())
+    }
+}

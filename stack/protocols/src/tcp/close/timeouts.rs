@@ -1,0 +1,112 @@
+//! When a connection gives up: retry limits, `TCP_USER_TIMEOUT`, keepalive and FIN-WAIT-2.
+
+use std::time::Duration;
+
+use fastsock_session::{Errno, Options};
+
+use crate::tcp::io::Output;
+use crate::tcp::segment::Header;
+use crate::tcp::tcb::{Tcb, Wait};
+use crate::util::time::Instant;
+
+/// What Linux's default `tcp_retries2` and `tcp_orphan_retries` come to.
+const RETRY_LIMIT: Duration = Duration::from_secs(924);
+const ORPHAN_RETRY_LIMIT: Duration = Duration::from_secs(102);
+/// Two window probes at the longest interval have gone unanswered.
+const ORPHAN_PROBE_LIMIT: Duration = Duration::from_secs(250);
+/// Linux's `tcp_fin_timeout`.
+const FIN_WAIT_2_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Timeouts {
+    /// An ICMP error, reported in place of a timeout.
+    pub soft_error: Option<Errno>,
+    /// When the program was first seen to have closed it.
+    pub orphaned_at: Instant,
+    last_heard: Instant,
+    keepalives: u32,
+    last_keepalive: Instant,
+}
+
+impl Timeouts {
+    pub fn new(now: Instant) -> Self {
+        let (soft_error, orphaned_at) = (None, Instant::NEVER);
+        Self { soft_error, orphaned_at, last_heard: now, keepalives: 0, last_keepalive: now }
+    }
+
+    #[inline]
+    pub fn heard(&mut self, now: Instant) {
+        (self.last_heard, self.keepalives, self.soft_error) = (now, 0, None);
+    }
+
+    pub fn orphan(&mut self, now: Instant) {
+        self.orphaned_at = self.orphaned_at.min(now);
+    }
+
+    #[inline]
+    pub fn is_orphan(&self) -> bool {
+        self.orphaned_at != Instant::NEVER
+    }
+
+    /// Whether it was closed long ago, and its peer still takes nothing. Like Linux, a host then
+    /// ends it if it is short of memory, or readers that never read could hold it all.
+    #[inline]
+    pub fn is_stuck_orphan(&self, now: Instant, tcb: &Tcb) -> bool {
+        let is_long_ago = |since: Instant| now >= since.max(self.orphaned_at) + ORPHAN_RETRY_LIMIT;
+        self.is_orphan() && matches!(tcb.wait(), Wait::Window(since) if is_long_ago(since))
+    }
+
+    /// Sends a keepalive if one is due. Returns when to call again, which is past if it is time
+    /// to give up.
+    #[inline]
+    pub fn deadline(
+        &mut self,
+        now: Instant,
+        tcb: &Tcb,
+        options: &Options,
+        output: &mut impl Output,
+    ) -> Instant {
+        let user_limit = Some(Duration::from_millis(options.user_timeout_ms.into()));
+        let user_limit = user_limit.filter(|limit| !limit.is_zero());
+        match (tcb.wait(), user_limit) {
+            (Wait::Window(since) | Wait::Acknowledgement(since), Some(limit)) => since + limit,
+            // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.
+            (Wait::Window(since), None) if self.is_orphan() => {
+                since.max(self.last_heard) + ORPHAN_PROBE_LIMIT
+            }
+            (Wait::Window(since), None) => since.max(self.last_heard) + RETRY_LIMIT,
+            (Wait::Acknowledgement(since), None) if self.is_orphan() => since + ORPHAN_RETRY_LIMIT,
+            (Wait::Acknowledgement(since), None) => since + RETRY_LIMIT,
+            _ if self.is_orphan() => self.last_heard.max(self.orphaned_at) + FIN_WAIT_2_LIMIT,
+            _ if options.keepalive => self.keep_alive(now, tcb, options, user_limit, output),
+            _ => Instant::NEVER,
+        }
+    }
+
+    /// RFC 9293 §3.8.4. Returns the time of the next probe, which is past if none is left.
+    fn keep_alive(
+        &mut self,
+        now: Instant,
+        tcb: &Tcb,
+        options: &Options,
+        user_limit: Option<Duration>,
+        output: &mut impl Output,
+    ) -> Instant {
+        let seconds = |count: u32| Duration::from_secs(count.max(1).into());
+        let due = match self.keepalives {
+            0 => self.last_heard + seconds(options.keepalive_idle_s),
+            _ => self.last_keepalive + seconds(options.keepalive_interval_s),
+        };
+        // tcp(7): a user timeout overrides the count.
+        let is_over = match user_limit {
+            Some(limit) => self.keepalives > 0 && now - self.last_heard >= limit,
+            None => self.keepalives >= options.keepalive_count.max(1),
+        };
+        if now < due || is_over {
+            return due;
+        }
+        let ack = tcb.bare_ack(now);
+        output.send_bare(&Header { seq: ack.seq.previous(), ..ack });
+        (self.keepalives, self.last_keepalive) = (self.keepalives.saturating_add(1), now);
+        now + seconds(options.keepalive_interval_s)
+    }
+}

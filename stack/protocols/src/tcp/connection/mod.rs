@@ -1,0 +1,167 @@
+//! An established connection: its control block, its engine, and what its session is told.
+
+mod receive;
+mod transmit;
+
+use fastsock_session::{Errno, Options, TcpInfo, TcpState};
+
+use super::close::Timeouts;
+use super::engine::{AnyEngine, Context, Engine, Engines};
+use super::io::Output;
+use super::segment::{ACK, Header, RST};
+use super::tcb::limitation::Limits;
+use super::tcb::rtt::micros;
+use super::tcb::{Negotiated, Tcb};
+use crate::boundary::sessions::Event;
+use crate::counters::Counter;
+use crate::memory::{Budget, Charge, Need};
+use crate::util::time::Instant;
+
+/// Lists of up to so many bytes count as a part of the socket, which `sessions` limits.
+const UNCHARGED_BYTES: usize = 4096;
+
+pub struct Connection {
+    pub tcb: Tcb,
+    pub engine: AnyEngine,
+    pub timeouts: Timeouts,
+    /// Set once no more segments are sent or received.
+    pub outcome: Option<Result<(), Errno>>,
+    /// Data came after the program had closed.
+    pub has_refused_data: bool,
+    limits: Limits,
+    /// For lists that have grown long, and for the socket once it has no session.
+    charge: Option<Charge>,
+    socket_bytes: u16,
+    told_peer_finished: bool,
+    told_send_finished: bool,
+    told_failure: bool,
+}
+
+impl Connection {
+    #[inline]
+    pub fn new(
+        engines: &mut Engines,
+        now: Instant,
+        terms: &Negotiated,
+        options: &Options,
+        output: &mut impl Output,
+    ) -> Self {
+        let mut tcb = Tcb::new(now, terms, options);
+        Self {
+            engine: AnyEngine::start(engines, now, &mut tcb, (terms, options), output),
+            tcb,
+            timeouts: Timeouts::new(now),
+            outcome: None,
+            has_refused_data: false,
+            limits: Limits::new(now),
+            charge: None,
+            socket_bytes: 0,
+            told_peer_finished: false,
+            told_send_finished: false,
+            told_failure: false,
+        }
+    }
+
+    #[inline]
+    pub fn state(&self) -> TcpState {
+        if self.outcome.is_some() {
+            return TcpState::Closed;
+        }
+        let state = self.engine.state(&self.tcb);
+        debug_assert_eq!(state, self.tcb.state(), "a move would change the state");
+        state
+    }
+
+    pub fn reset_by_peer(&mut self) {
+        let had_finished = self.state() == TcpState::CloseWait;
+        self.outcome = Some(Err(if had_finished { Errno::PIPE } else { Errno::CONNRESET }));
+    }
+
+    pub fn reset(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
+        if self.outcome.is_none() {
+            output.send_bare(&Header { flags: RST | ACK, window: 0, ..self.tcb.bare_ack(now) });
+            self.outcome = Some(Err(errno));
+        }
+    }
+
+    /// Sends keepalives and enforces the time limits. Returns when to be served again.
+    #[inline]
+    pub fn watch(&mut self, now: Instant, options: &Options, output: &mut impl Output) -> Instant {
+        let give_up_at = self.timeouts.deadline(now, &self.tcb, options, output);
+        if now >= give_up_at {
+            output.count(Counter::TcpTimeout, 1);
+            self.give_up(now, self.timeouts.soft_error.unwrap_or(Errno::TIMEDOUT), output);
+        }
+        give_up_at.min(self.tcb.deadline()).min(self.engine.deadline(&self.tcb))
+    }
+
+    /// Ends the connection. A peer that has had all of a closed one gets no reset, which could
+    /// cost it what its program has yet to read.
+    pub fn give_up(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
+        if self.timeouts.is_orphan() && self.state() == TcpState::FinWait2 {
+            self.outcome = Some(Ok(()));
+        }
+        self.reset(now, errno, output);
+    }
+
+    /// Frees all that only a live connection needs.
+    pub fn retire(&mut self, engines: &mut Engines, now: Instant) {
+        self.engine.retire(&mut Context { now, tcb: &mut self.tcb, driver: &mut engines.driver });
+        self.tcb.sender.retire(&mut engines.spares);
+        self.charge = None;
+    }
+
+    /// Charges the lists of what is in flight and out of order, whose length a peer can choose.
+    #[inline]
+    pub fn charge_lists(&mut self, budget: &Budget) {
+        let lists = self.tcb.sender.heap_bytes() + self.engine.heap_bytes();
+        if lists > UNCHARGED_BYTES || self.socket_bytes > 0 {
+            let bytes = lists + usize::from(self.socket_bytes);
+            self.charge.get_or_insert_with(|| budget.charge(0)).set(bytes);
+            self.tcb.sender.scoreboard.is_frugal = !budget.has_room(lists, Need::Admission);
+        } else if self.charge.take().is_some() {
+            self.tcb.sender.scoreboard.is_frugal = false;
+        }
+    }
+
+    /// Charges a socket that `sessions` no longer counts. Returns whether there was room.
+    pub fn charge_socket(&mut self, budget: &Budget, bytes: usize) -> bool {
+        self.socket_bytes = bytes as u16;
+        self.charge_lists(budget);
+        budget.has_room(0, Need::Progress)
+    }
+
+    /// Tells what is new.
+    #[inline]
+    pub fn tell(&mut self, mut tell: impl FnMut(Event)) {
+        use TcpState::{Closed, FinWait2, TimeWait};
+        let state = self.tcb.state();
+        if state == TcpState::Established && self.outcome.is_none() || self.told_failure {
+            return;
+        }
+        let mut once = |told: &mut bool, event| {
+            if !std::mem::replace(told, true) {
+                tell(event);
+            }
+        };
+        if self.tcb.seq.fin_received {
+            once(&mut self.told_peer_finished, Event::PeerFinished);
+        }
+        if matches!(state, FinWait2 | TimeWait | Closed) {
+            once(&mut self.told_send_finished, Event::SendFinished);
+        }
+        if let Some(Err(errno)) = self.outcome {
+            once(&mut self.told_failure, Event::Failed(errno));
+        }
+    }
+
+    /// All but the path's MTU.
+    pub fn info(&self, now: Instant) -> TcpInfo {
+        TcpInfo {
+            state: self.state() as u32,
+            rto_us: micros(self.engine.rto(&self.tcb)),
+            limited_us: self.limits.micros(self.outcome.is_none().then_some(now)),
+            ..self.tcb.info()
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The engine that carries a connection now, and the move from smoltcp to the native one.
+
+use fastsock_session::{Congestion, Options, TcpState};
+
+use super::native::NativeEngine;
+use super::smoltcp::{Driver, SmoltcpEngine};
+use super::{Arrival, Context, Data, Engine};
+use crate::boundary::sessions::Stream;
+use crate::host_config::TcpEngine;
+use crate::memory::Budget;
+use crate::summary::MoveReason;
+use crate::tcp::io::{Output, Placement};
+use crate::tcp::segment::{Blocks, Seq};
+use crate::tcp::tcb::{Feedback, Negotiated, Piece, Spares, Tcb};
+use crate::util::time::Instant;
+
+/// What a host's connections share.
+pub struct Engines {
+    chosen: TcpEngine,
+    pub driver: Driver,
+    pub spares: Spares,
+}
+
+impl Engines {
+    pub fn new(chosen: TcpEngine, budget: Budget) -> Self {
+        Self { chosen, driver: Driver::new(budget), spares: Spares::default() }
+    }
+
+    /// Frees some of what no connection is using. Returns when there will be more to free.
+    pub fn reclaim(&mut self, now: Instant) -> Instant {
+        self.spares.clear();
+        self.driver.pool.reclaim(now)
+    }
+}
+
+enum Inner {
+    Smoltcp(SmoltcpEngine),
+    Native(NativeEngine),
+}
+
+pub struct AnyEngine {
+    inner: Inner,
+    /// The engine that carries the connection, or carried it to its end.
+    pub kind: TcpEngine,
+    pub moved_for: Option<MoveReason>,
+}
+
+impl AnyEngine {
+    #[inline]
+    pub fn start(
+        engines: &mut Engines,
+        now: Instant,
+        tcb: &mut Tcb,
+        (terms, options): (&Negotiated, &Options),
+        output: &mut impl Output,
+    ) -> Self {
+        let cx = &mut Context { now, tcb, driver: &mut engines.driver };
+        let started = match engines.chosen {
+            TcpEngine::Native => Err(None),
+            TcpEngine::Auto if options.congestion == Congestion::Bbr => Err(Some(MoveReason::Bbr)),
+            TcpEngine::Auto => SmoltcpEngine::movable(cx).ok_or(Some(MoveReason::Memory)),
+            TcpEngine::Smoltcp => SmoltcpEngine::pinned(cx, terms).ok_or(Some(MoveReason::Memory)),
+        };
+        let (inner, kind, moved_for) = match started {
+            Ok(engine) => (Inner::Smoltcp(engine), TcpEngine::Smoltcp, None),
+            Err(reason) => (Inner::Native(NativeEngine::new()), TcpEngine::Native, reason),
+        };
+        moved_for.inspect(|reason| output.count(reason.counter(), 1));
+        Self { inner, kind, moved_for }
+    }
+
+    /// Moves the connection to the native engine, if it is on smoltcp and not pinned there.
+    #[cold]
+    pub fn move_for(&mut self, reason: MoveReason, cx: &mut Context, output: &mut impl Output) {
+        let Inner::Smoltcp(engine) = &self.inner else { return };
+        let Some(active_at) = engine.movable_since() else { return };
+        self.replace(NativeEngine::resume(cx.tcb, active_at), cx);
+        (self.kind, self.moved_for) = (TcpEngine::Native, Some(reason));
+        output.count(reason.counter(), 1);
+    }
+
+    /// For the start of a turn: the moves that time or an option brings.
+    #[inline]
+    pub fn move_if_due(&mut self, cx: &mut Context, options: &Options, output: &mut impl Output) {
+        if let Inner::Smoltcp(engine) = &mut self.inner
+            && let Some(reason) = engine.due_move(cx, options)
+        {
+            self.move_for(reason, cx, output);
+        }
+    }
+
+    /// For before a piece is sent: the moves that it would take.
+    #[inline]
+    pub fn move_to_send(&mut self, piece: Piece, cx: &mut Context, output: &mut impl Output) {
+        if let Inner::Smoltcp(engine) = &self.inner
+            && let Some(reason) = engine.move_to_send(cx.tcb, piece)
+        {
+            self.move_for(reason, cx, output);
+        }
+    }
+
+    /// Gives up smoltcp's socket once the connection is over, however long the program keeps it.
+    pub fn retire(&mut self, cx: &mut Context) {
+        self.replace(NativeEngine::new(), cx);
+    }
+
+    fn replace(&mut self, native: NativeEngine, cx: &mut Context) {
+        if let Inner::Smoltcp(engine) = std::mem::replace(&mut self.inner, Inner::Native(native)) {
+            engine.retire(cx);
+        }
+    }
+
+    /// The memory of the lists that are not charged already.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        if let Inner::Native(engine) = &self.inner { engine.heap_bytes() } else { 0 }
+    }
+}
+
+/// Implements each method by that of the engine within.
+macro_rules! delegate {
+    ($(fn $name:ident([$($receiver:tt)+] $this:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)?;)*) => {
+        $(#[inline(always)]
+        fn $name($($receiver)+ $this $(, $argument: $type)*) $(-> $result)? {
+            match $($receiver)+ $this.inner {
+                Inner::Smoltcp(engine) => engine.$name($($argument),*),
+                Inner::Native(engine) => engine.$name($($argument),*),
+            }
+        })*
+    };
+}
+
+impl Engine for AnyEngine {
+    delegate! {
+        fn state([&] self, tcb: &Tcb) -> TcpState;
+        fn deadline([&] self, tcb: &Tcb) -> Instant;
+        fn rto([&] self, tcb: &Tcb) -> u64;
+        fn run_timers([&mut] self, cx: &mut Context) -> bool;
+        fn may_finish([&] self, tcb: &Tcb, queued: usize) -> bool;
+        fn on_send([&mut] self, cx: &mut Context, piece: Piece) -> Piece;
+        fn on_ack([&mut] self, cx: &mut Context, feedback: &Feedback);
+        fn on_window_reopened([&mut] self, cx: &mut Context);
+        fn on_fin([&mut] self, cx: &mut Context);
+        fn has_holes([&] self) -> bool;
+        fn placement([&] self, tcb: &Tcb, seq: Seq) -> Placement;
+        fn reassemble([&mut] self, cx: &mut Context, data: Data, stream: &mut impl Stream) -> Option<Arrival>;
+        fn note_duplicate([&mut] self, range: (Seq, Seq));
+        fn has_sack_blocks([&] self) -> bool;
+        fn take_sack_blocks([&mut] self) -> Blocks;
+    }
+}

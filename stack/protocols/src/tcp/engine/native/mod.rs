@@ -1,0 +1,124 @@
+//! fastsock's own engine: SACK, RACK-TLP and reassembly in place. It holds no buffers.
+
+mod reassembly;
+mod recovery;
+
+use fastsock_session::TcpState;
+
+use self::reassembly::Reassembly;
+use self::recovery::Recovery;
+use super::{Arrival, Context, Data, Engine};
+use crate::boundary::sessions::Stream;
+use crate::tcp::io::Placement;
+use crate::tcp::segment::{Blocks, Seq};
+use crate::tcp::tcb::{Feedback, Piece, Tcb};
+use crate::util::time::Instant;
+
+pub struct NativeEngine {
+    recovery: Recovery,
+    reassembly: Reassembly,
+}
+
+impl NativeEngine {
+    pub fn new() -> Self {
+        Self { recovery: Recovery::new(), reassembly: Reassembly::default() }
+    }
+
+    /// Takes over a connection that has met no loss, with its timers as they would have been.
+    /// `active_at` is when it last sent something, or heard that something had arrived.
+    pub fn resume(tcb: &Tcb, active_at: Instant) -> Self {
+        let mut engine = Self::new();
+        if tcb.seq.in_flight() > 0 {
+            engine.recovery.resume(&tcb.sender, tcb.seq.waiting_since, active_at);
+        }
+        engine
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.reassembly.heap_bytes()
+    }
+}
+
+impl Engine for NativeEngine {
+    #[inline]
+    fn state(&self, tcb: &Tcb) -> TcpState {
+        tcb.state()
+    }
+
+    #[inline]
+    fn deadline(&self, _: &Tcb) -> Instant {
+        self.recovery.deadline()
+    }
+
+    fn rto(&self, tcb: &Tcb) -> u64 {
+        self.recovery.rto(&tcb.sender)
+    }
+
+    #[inline]
+    fn run_timers(&mut self, cx: &mut Context) -> bool {
+        self.recovery.deadline() <= cx.now && self.recovery.fire_timers(cx.now, &mut cx.tcb.sender)
+    }
+
+    #[inline]
+    fn may_finish(&self, _: &Tcb, _: usize) -> bool {
+        true
+    }
+
+    #[inline]
+    fn on_send(&mut self, cx: &mut Context, piece: Piece) -> Piece {
+        self.recovery.on_send(cx.now, &cx.tcb.sender, piece);
+        piece
+    }
+
+    #[inline]
+    fn on_ack(&mut self, cx: &mut Context, feedback: &Feedback) {
+        self.recovery.on_ack(cx.now, &mut cx.tcb.sender, feedback);
+    }
+
+    fn on_window_reopened(&mut self, cx: &mut Context) {
+        self.recovery.on_window_reopened(cx.now, &cx.tcb.sender);
+    }
+
+    #[inline]
+    fn on_fin(&mut self, _: &mut Context) {}
+
+    #[inline]
+    fn has_holes(&self) -> bool {
+        self.reassembly.has_holes()
+    }
+
+    /// A payload goes to the queue if it covers nothing that is held there. Segments out of order
+    /// are joined only once the sender has had enough ACKs to see the loss.
+    #[inline]
+    fn placement(&self, tcb: &Tcb, seq: Seq) -> Placement {
+        let Placement { offset, room, joins } = tcb.placement(seq);
+        let may_join = offset == Some(0) || tcb.has_sack && self.reassembly.has_alerted_peer();
+        Placement { offset, room: room.min(self.reassembly.gap_at(seq)), joins: joins && may_join }
+    }
+
+    fn reassemble(
+        &mut self,
+        cx: &mut Context,
+        data: Data,
+        stream: &mut impl Stream,
+    ) -> Option<Arrival> {
+        let rcv_nxt = cx.tcb.seq.rcv_nxt;
+        data.place(rcv_nxt, stream)?;
+        self.reassembly.is_frugal = cx.tcb.sender.scoreboard.is_frugal;
+        Some(self.reassembly.add(rcv_nxt, data.seq, data.range.len(), data.fin))
+    }
+
+    fn note_duplicate(&mut self, range: (Seq, Seq)) {
+        self.reassembly.note_duplicate(range);
+    }
+
+    #[inline]
+    fn has_sack_blocks(&self) -> bool {
+        self.reassembly.has_blocks()
+    }
+
+    fn take_sack_blocks(&mut self) -> Blocks {
+        self.reassembly.take_blocks()
+    }
+}

@@ -1,0 +1,144 @@
+//! Finding losses: by RACK-TLP (RFC 8985), by NewReno for a peer without SACK (RFC 6582), and by
+//! the retransmission timer (RFC 6298).
+
+mod rack;
+mod rto;
+mod tlp;
+
+use self::rack::Rack;
+use self::rto::RetransmissionTimer;
+use self::tlp::TailLossProbe;
+use crate::tcp::tcb::{Ack, Feedback, Piece, Sender};
+use crate::util::time::Instant;
+
+pub struct Recovery {
+    rack: Rack,
+    tlp: TailLossProbe,
+    rto: RetransmissionTimer,
+}
+
+impl Recovery {
+    pub fn new() -> Self {
+        Self { rack: Rack::new(), tlp: TailLossProbe::new(), rto: RetransmissionTimer::new() }
+    }
+
+    /// Starts the timers for a flight that is already out.
+    pub fn resume(&mut self, sender: &Sender, progress_at: Instant, active_at: Instant) {
+        self.rto.restart(progress_at, &sender.rtt);
+        self.arm_probe(active_at, sender, sender.flight());
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        self.rto.deadline.min(self.tlp.deadline).min(self.rack.deadline)
+    }
+
+    pub fn rto(&self, sender: &Sender) -> u64 {
+        self.rto.span(&sender.rtt)
+    }
+
+    /// For before the sender has counted the piece.
+    #[inline]
+    pub fn on_send(&mut self, now: Instant, sender: &Sender, piece: Piece) {
+        let end = piece.offset + piece.span();
+        if sender.is_probing && !sender.is_recovering() && piece.offset < sender.flight() {
+            self.tlp.retransmitted(sender.acked + end as u64);
+        }
+        if piece.offset == 0 {
+            self.rto.restart(now, &sender.rtt);
+        }
+        self.arm_probe(now, sender, sender.flight().max(end));
+    }
+
+    #[inline]
+    pub fn on_ack(&mut self, now: Instant, sender: &mut Sender, feedback: &Feedback) {
+        if !sender.is_open() {
+            self.tlp.forget();
+        }
+        let ack = sender.take_ack(now, feedback);
+        if ack.rtt.is_some() {
+            self.rto.backoff = 0;
+        }
+        self.rack.update(now, &ack.delivery, &sender.rtt);
+        if self.tlp.has_repaired(feedback) {
+            sender.on_repaired_loss();
+        }
+        let is_newly_lost = !ack.is_routine && self.detect_loss(now, sender, feedback, &ack);
+        sender.respond(now, feedback, &ack, is_newly_lost);
+
+        if ack.delivery.bytes > 0 {
+            self.tlp.heard();
+        }
+        if sender.flight() == 0 {
+            [self.rto.deadline, self.tlp.deadline, self.rack.deadline] = [Instant::NEVER; 3];
+        } else if ack.advance > 0 || ack.delivery.bytes > 0 {
+            if ack.advance > 0 {
+                self.rto.restart(now, &sender.rtt);
+            }
+            self.arm_probe(now, sender, sender.flight());
+        }
+    }
+
+    /// Returns whether anything is newly lost.
+    fn detect_loss(
+        &mut self,
+        now: Instant,
+        sender: &mut Sender,
+        feedback: &Feedback,
+        ack: &Ack,
+    ) -> bool {
+        if feedback.dsack.is_some() {
+            self.rack.saw_duplicate(sender.acked, sender.sent);
+        }
+        self.rack.has_seen_reordering |= ack.has_shown_reordering;
+        if ack.has_ended_episode {
+            self.rack.recovery_ended();
+        }
+        if sender.reads_sack {
+            return self.rack.detect(now, sender);
+        }
+        let is_lost =
+            sender.is_partial(ack) || feedback.is_duplicate && sender.has_third_duplicate();
+        if is_lost {
+            sender.mark_first_lost(now);
+        }
+        is_lost
+    }
+
+    #[inline]
+    fn arm_probe(&mut self, now: Instant, sender: &Sender, flight: usize) {
+        if sender.reads_sack && self.rto.backoff == 0 {
+            let may_be_delayed = flight <= sender.mss && !sender.is_recovering();
+            self.tlp.arm(now, sender.rtt.pto(may_be_delayed), self.rto.deadline);
+        }
+    }
+
+    /// Returns whether it was the retransmission timer.
+    #[cold]
+    pub fn fire_timers(&mut self, now: Instant, sender: &mut Sender) -> bool {
+        if self.rack.deadline <= now && self.rack.detect(now, sender) {
+            sender.on_loss();
+            self.arm_probe(now, sender, sender.flight());
+        }
+        if self.tlp.deadline <= now {
+            self.tlp.fired();
+            self.rto.restart(now, &sender.rtt);
+            sender.is_probing = true;
+        }
+        let has_timed_out = self.rto.deadline <= now;
+        if has_timed_out {
+            sender.on_timeout(now);
+            self.rto.fired(now, &sender.rtt);
+            [self.tlp.deadline, self.rack.deadline] = [Instant::NEVER; 2];
+        }
+        has_timed_out
+    }
+
+    /// What was in flight while the peer's window was shut need not wait out a long back-off.
+    pub fn on_window_reopened(&mut self, now: Instant, sender: &Sender) {
+        self.rto.backoff = 0;
+        self.rto.restart(now, &sender.rtt);
+        self.tlp.heard();
+        self.arm_probe(now, sender, sender.flight());
+    }
+}

@@ -1,0 +1,92 @@
+//! Getting segments into and out of smoltcp's sockets.
+//!
+//! All sockets share one interface. Addresses and checksums are dealt with outside, so to smoltcp
+//! every connection is the same IPv4 one.
+
+use std::net::Ipv4Addr;
+
+use smoltcp::iface::{Config, Interface};
+use smoltcp::wire::HardwareAddress;
+
+use super::device::{HEADERS, OneShotDevice};
+use super::pool::Pool;
+use super::socket::SingleSocket;
+use crate::memory::Budget;
+use crate::net::ip::{self, IPV4_HEADER};
+use crate::tcp::copy_buffer::CopyBuffer;
+use crate::tcp::io::MAX_RUN;
+use crate::tcp::segment::{Header, Seq};
+use crate::util::time::Instant;
+
+const LOCAL: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 1);
+const REMOTE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 2), 2);
+/// Nanoseconds in one of smoltcp's microseconds. Its clock runs five times fast, which brings its
+/// least retransmission timeout from a second down to Linux's 200 ms.
+const NANOS_PER_TICK: u64 = 200;
+
+pub struct Driver {
+    pub pool: Pool,
+    interface: Interface,
+    outbox: CopyBuffer,
+}
+
+impl Driver {
+    pub fn new(budget: Budget) -> Self {
+        let mut device = OneShotDevice::new(None, &mut []);
+        let config = Config::new(HardwareAddress::Ip);
+        let mut interface = Interface::new(config, &mut device, smoltcp::time::Instant::ZERO);
+        interface.set_any_ip(true);
+        Self { pool: Pool::new(budget), interface, outbox: CopyBuffer::new(HEADERS, MAX_RUN) }
+    }
+
+    /// Has a new or a used socket send its SYN, and returns that SYN's number.
+    #[inline]
+    pub fn connect(&mut self, single: &mut SingleSocket, now: Instant) -> Seq {
+        let socket = single.get_mut();
+        socket.abort();
+        let connecting = socket.connect(self.interface.context(), REMOTE, LOCAL);
+        debug_assert!(connecting.is_ok(), "the socket is closed and the addresses are fixed");
+        self.egress(single, now).unwrap_or_default().0.seq
+    }
+
+    /// Gives the socket a segment, and returns its immediate answer. The headers are written over
+    /// what precedes `payload_at` in `buffer`.
+    #[inline]
+    pub fn ingress(
+        &mut self,
+        single: &mut SingleSocket,
+        now: Instant,
+        header: &Header,
+        buffer: &mut [u8],
+        payload_at: usize,
+    ) -> Option<Header> {
+        let packet = &mut buffer[payload_at - IPV4_HEADER - header.len()..];
+        let [high, low] = (packet.len() as u16).to_be_bytes();
+        let (source, destination) = (REMOTE.0.octets(), LOCAL.0.octets());
+        let words = [[0x45, 0, high, low], [0; 4], [64, ip::TCP, 0, 0], source, destination];
+        packet[..IPV4_HEADER].copy_from_slice(words.as_flattened());
+        header.write(&mut packet[IPV4_HEADER..], REMOTE.1, LOCAL.1);
+        let mut device = OneShotDevice::new(Some(packet), self.outbox.bytes());
+        self.interface.poll_ingress_single(clock(now), &mut device, &mut single.set);
+        device.emitted().map(|(header, _)| header)
+    }
+
+    /// Lets the socket send one segment, of up to [`MAX_RUN`] bytes. Returns its header and length.
+    #[inline]
+    pub fn egress(&mut self, single: &mut SingleSocket, now: Instant) -> Option<(Header, usize)> {
+        let mut device = OneShotDevice::new(None, self.outbox.bytes());
+        self.interface.poll_egress(clock(now), &mut device, &mut single.set);
+        device.emitted()
+    }
+
+    /// When the socket next wants `egress`.
+    #[inline]
+    pub fn deadline(&mut self, single: &SingleSocket, now: Instant) -> Instant {
+        let ticks = self.interface.poll_at(clock(now), &single.set).map(|at| at.total_micros());
+        ticks.map_or(Instant::NEVER, |ticks| Instant::from_nanos(ticks as u64 * NANOS_PER_TICK))
+    }
+}
+
+fn clock(now: Instant) -> smoltcp::time::Instant {
+    smoltcp::time::Instant::from_micros((now.as_nanos() / NANOS_PER_TICK) as i64)
+}

@@ -1,0 +1,73 @@
+//! When time moves a connection off smoltcp: at a tail loss probe's deadline, or once it is idle.
+
+use fastsock_session::{Congestion, Options};
+
+use crate::summary::MoveReason;
+use crate::tcp::TIMER_GRAIN;
+use crate::tcp::tcb::Tcb;
+use crate::tcp::tcb::rtt::SECOND;
+use crate::util::time::Instant;
+
+/// After this long without data either way, smoltcp's socket is freed.
+const IDLE_LIMIT: u64 = SECOND;
+/// An lcore that is always late, as under a program that polls it slowly, must still find losses.
+const MOST_GRACES: u8 = 3;
+
+pub struct Movable {
+    /// When it last sent something, or heard that something had arrived.
+    pub active_at: Instant,
+    /// The probe's deadline has passed, and the ACK has until this to come after all.
+    grace_until: Option<Instant>,
+    graces: u8,
+}
+
+impl Movable {
+    pub fn new(now: Instant) -> Self {
+        Self { active_at: now, grace_until: None, graces: 0 }
+    }
+
+    #[inline]
+    pub fn note_activity(&mut self, now: Instant) {
+        *self = Self::new(now);
+    }
+
+    #[inline]
+    pub fn deadline(&self, tcb: &Tcb) -> Instant {
+        if tcb.seq.in_flight() == 0 {
+            return self.active_at.max(tcb.acks.last_data_at).plus_nanos(IDLE_LIMIT);
+        }
+        self.grace_until.unwrap_or_else(|| {
+            let timeout_at = tcb.seq.waiting_since.plus_nanos(tcb.sender.rtt.rto());
+            self.active_at.plus_nanos(pto(tcb)).min(timeout_at)
+        })
+    }
+
+    #[inline]
+    pub fn due_move(&mut self, now: Instant, tcb: &Tcb, options: &Options) -> Option<MoveReason> {
+        let deadline = self.deadline(tcb);
+        match options.congestion {
+            Congestion::Bbr => Some(MoveReason::Bbr),
+            _ if now < deadline => None,
+            _ if tcb.seq.in_flight() == 0 => Some(MoveReason::Idle),
+            _ => self.is_silence_a_loss(now, deadline, tcb).then_some(MoveReason::Loss),
+        }
+    }
+
+    /// An lcore that has lost its CPU finds timers overdue whose segments the peer has not yet
+    /// seen, if that is on the same machine. So an ACK gets one more turn, and the time that was lost.
+    #[cold]
+    fn is_silence_a_loss(&mut self, now: Instant, deadline: Instant, tcb: &Tcb) -> bool {
+        let stall = now.nanos_since(deadline).saturating_sub(2 * TIMER_GRAIN);
+        if self.graces > 0 && stall == 0 || self.graces == MOST_GRACES {
+            return true;
+        }
+        self.graces += 1;
+        self.grace_until = Some(now.plus_nanos(stall.min(pto(tcb)) + 1));
+        false
+    }
+}
+
+#[inline]
+fn pto(tcb: &Tcb) -> u64 {
+    tcb.sender.rtt.pto(tcb.seq.in_flight() <= tcb.sender.mss)
+}

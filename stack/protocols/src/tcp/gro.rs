@@ -1,0 +1,175 @@
+//! Receive offload in software: segments of one flow that follow each other in a burst are joined,
+//! in the pass that verifies their checksums, and reach the engine as one. That pass copies them to
+//! where the engine wants them: the session's queue, or else the host's buffer.
+
+use super::copy_buffer::CopyBuffer;
+use super::io::{HEADROOM, Placement, Segment};
+use super::segment::{ACK, FLAGS_AT, Header, MIN_HEADER, PSH, SEQ_AT, TIMESTAMP_LEN};
+use crate::boundary::device::Verified;
+use crate::boundary::sessions::{Sessions, Stream, Tag};
+use crate::net::ETHERNET_HEADER;
+use crate::net::ip::{self, IPV4_HEADER, IPV6_HEADER};
+use crate::util::checksum::Sum;
+
+/// The most that an engine can put in one IPv4 packet.
+pub const MAX_PAYLOAD: usize = 65535 - 40;
+
+/// Segments that are joined so far.
+pub struct GroBatch {
+    pub socket: u32,
+    pub header: Header,
+}
+
+pub struct Gro {
+    pub batch: Option<GroBatch>,
+    buffer: CopyBuffer,
+    /// The stream that takes the payload in place of the buffer, and the offset beyond its end.
+    ahead: Option<(Tag, usize)>,
+    room: usize,
+    length: usize,
+    count: u32,
+}
+
+/// Whether the segment carries data and nothing else.
+pub fn is_plain(header: &Header, payload: &[u8]) -> bool {
+    header.flags & !PSH == ACK && !payload.is_empty()
+}
+
+/// The sum of the addresses, and what follows the IP header in each frame.
+type Transports<'a> = (Sum, &'a [u8], &'a [u8]);
+
+/// Whether both frames are whole TCP packets whose headers differ only in length, identification
+/// and checksum.
+#[inline]
+fn same_ipv4<'a>(first: &'a [u8], frame: &'a [u8], verified: Verified) -> Option<Transports<'a>> {
+    const END: usize = ETHERNET_HEADER + IPV4_HEADER;
+    let ((model, first_tcp), head) =
+        (first.split_first_chunk::<END>()?, frame.first_chunk::<END>()?);
+    let ip = &head[ETHERNET_HEADER..];
+    let is_same =
+        head[..16] == model[..16] && head[20..24] == model[20..24] && head[26..] == model[26..];
+    let is_plain = (ip[0], ip[6] & 0x3f, ip[7], ip[9]) == (0x45, 0, 0, ip::TCP);
+    let tcp = frame.get(END..ETHERNET_HEADER + usize::from(u16::from_be_bytes([ip[2], ip[3]])))?;
+    let is_sound = is_same && is_plain && (verified.ipv4_header || Sum::of(ip).is_valid());
+    is_sound.then(|| (Sum::of(&ip[12..]), first_tcp, tcp))
+}
+
+/// The same for IPv6, where only the length may differ.
+#[inline]
+fn same_ipv6<'a>(first: &'a [u8], frame: &'a [u8]) -> Option<Transports<'a>> {
+    const END: usize = ETHERNET_HEADER + IPV6_HEADER;
+    let ((model, first_tcp), head) =
+        (first.split_first_chunk::<END>()?, frame.first_chunk::<END>()?);
+    let ip = &head[ETHERNET_HEADER..];
+    let is_sound = head[..18] == model[..18] && head[20..] == model[20..] && ip[6] == ip::TCP;
+    let tcp = frame.get(END..END + usize::from(u16::from_be_bytes([ip[4], ip[5]])))?;
+    is_sound.then(|| (Sum::of(&ip[8..]), first_tcp, tcp))
+}
+
+impl Gro {
+    pub fn new() -> Self {
+        let buffer = CopyBuffer::new(HEADROOM, MAX_PAYLOAD);
+        Self { batch: None, buffer, ahead: None, room: 0, length: 0, count: 0 }
+    }
+
+    /// Takes a segment's payload, unless the checksum is wrong. `reader` is the session that wants
+    /// it. `headers` is the sum of all else that is covered, or `None` if the port has verified it.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        sessions: &mut impl Sessions,
+        placement: Placement,
+        reader: Option<Tag>,
+        payload: &[u8],
+        headers: Option<Sum>,
+    ) -> Option<()> {
+        (self.length, self.count, self.room) = (0, 0, placement.room.min(MAX_PAYLOAD));
+        self.ahead =
+            reader.zip(placement.offset).filter(|_| (1..=self.room).contains(&payload.len()));
+        self.append(sessions, payload, headers).or_else(|| {
+            // The stream may be out of memory, and the header is still wanted.
+            self.ahead.take()?;
+            self.append(sessions, payload, headers)
+        })
+    }
+
+    /// Adds the frame to the batch that the frame `first` began, if it is sound and comes next.
+    /// Equal bytes pass the same checks, so its headers are compared and not parsed.
+    #[inline]
+    pub fn join(
+        &mut self,
+        sessions: &mut impl Sessions,
+        first: &[u8],
+        frame: &[u8],
+        verified: Verified,
+    ) -> Option<()> {
+        let expected = self.batch.as_ref()?.header.seq + self.length;
+        let (addresses, first_tcp, tcp) = match first.get(ETHERNET_HEADER)? >> 4 {
+            4 => same_ipv4(first, frame, verified)?,
+            _ => same_ipv6(first, frame)?,
+        };
+        let (model, header) =
+            (first_tcp.first_chunk::<MIN_HEADER>()?, tcp.first_chunk::<MIN_HEADER>()?);
+        let length = usize::from(header[12] >> 4) * 4;
+        let (options, payload) = (tcp.get(MIN_HEADER..length)?, &tcp[length..]);
+        // All but the sequence number, PSH and the checksum.
+        let comes_next = header[..SEQ_AT] == model[..SEQ_AT]
+            && header[SEQ_AT..8] == expected.0.to_be_bytes()
+            && header[8..FLAGS_AT] == model[8..FLAGS_AT]
+            && header[FLAGS_AT] & !PSH == ACK
+            && header[14..16] == model[14..16]
+            && has_options(first_tcp, options)
+            && (1..=self.room.saturating_sub(self.length)).contains(&payload.len());
+        let pseudo_header = addresses + Sum::field(ip::TCP.into()) + Sum::field(tcp.len() as u32);
+        let options_sum = match <&[u8; TIMESTAMP_LEN]>::try_from(options) {
+            Ok(timestamp) => Sum::of(timestamp),
+            Err(_) => Sum::of(options),
+        };
+        let headers =
+            (!verified.transport).then_some(pseudo_header + Sum::of(header) + options_sum);
+        if comes_next { self.append(sessions, payload, headers) } else { None }
+    }
+
+    #[inline(always)]
+    fn append(
+        &mut self,
+        sessions: &mut impl Sessions,
+        payload: &[u8],
+        headers: Option<Sum>,
+    ) -> Option<()> {
+        let sum = match self.ahead {
+            Some((tag, offset)) => {
+                sessions.stream(tag).write_ahead(offset + self.length, payload)?
+            }
+            None if payload.is_empty() => Sum::default(),
+            None => {
+                let into = &mut self.buffer.bytes()[HEADROOM + self.length..][..payload.len()];
+                Sum::copying(into, payload)
+            }
+        };
+        headers.is_none_or(|headers| (headers + sum).is_valid()).then(|| {
+            self.length += payload.len();
+            self.count += 1;
+        })
+    }
+
+    pub fn payload_len(&self) -> usize {
+        self.length
+    }
+
+    pub fn segment<'a>(&'a mut self, header: &'a Header) -> Segment<'a> {
+        let Self { length, count, .. } = *self;
+        let buffer = self.ahead.is_none().then(|| &mut self.buffer.bytes()[..HEADROOM + length]);
+        Segment { header, buffer, length, count }
+    }
+}
+
+/// Whether the TCP header's options are these. The usual lengths need no call to compare.
+#[inline(always)]
+fn has_options(tcp: &[u8], options: &[u8]) -> bool {
+    let own = &tcp[MIN_HEADER..];
+    match <&[u8; TIMESTAMP_LEN]>::try_from(options) {
+        Ok(timestamp) => own.first_chunk() == Some(timestamp),
+        Err(_) => options.is_empty() || own.starts_with(options),
+    }
+}

@@ -1,0 +1,169 @@
+//! From a SYN to a connection: listeners, half-open sockets, cookies and the accept queue.
+
+use fastsock_session::Errno;
+
+use super::cookies;
+use super::handshake::{Handshake, Step};
+use crate::boundary::device::Wire;
+use crate::boundary::sessions::{Event, Sessions};
+use crate::counters::Counter;
+use crate::demux::bindings::{Claim, Role};
+use crate::net::Io;
+use crate::net::flow::FlowKey;
+use crate::net::ip::Arrival;
+use crate::tcp::connection::Connection;
+use crate::tcp::io::Output;
+use crate::tcp::output::{Flow, FlowOutput, reply};
+use crate::tcp::segment::{ACK, Header, RST, SYN, Seq};
+use crate::tcp::socket::{Socket, State};
+use crate::tcp::{Phase, Tcp};
+
+impl Tcp {
+    /// For a segment that no socket expects.
+    pub(in crate::tcp) fn begin_handshake<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        key: &FlowKey,
+        header: &Header,
+        arrival: Arrival,
+        old_snd_nxt: Option<Seq>,
+    ) -> Result<(), Counter> {
+        let is_syn = header.flags & (SYN | ACK | RST) == SYN;
+        let may_have_cookie =
+            header.flags & (SYN | ACK | RST) == ACK && self.tables.cookies.are_out(io.now);
+        let is_wanted = (is_syn || may_have_cookie) && self.tables.phase == Phase::Serving;
+        let listener = is_wanted.then(|| self.tables.bindings.listener(io.net, key));
+        let Some(listener) = listener.flatten() else {
+            if !header.has(RST) && io.net.kernel_tap(arrival.port).is_none() {
+                reply(io, key, &header.reset_reply(self.gro.payload_len()));
+            }
+            return Err(Counter::TcpNoSocket);
+        };
+        if !sessions.can_accept(listener.tag) {
+            return Err(Counter::TcpAcceptQueueFull);
+        }
+        // Unanswered, as for a full backlog: the peer will try again.
+        if !self.tables.can_admit() {
+            self.schedule_reclaim();
+            return Err(Counter::TcpNoMemory);
+        }
+        let path = io.net.routes.path(key.local_address, key.remote_address);
+        let flow = Flow::new(*key, path.map_err(|_| Counter::NoRoute)?, &io.net.routes);
+        let (owner, options, config) = (listener.owner, listener.options, &self.tables.config);
+        let handshake = if is_syn {
+            Handshake::new(Some(header), old_snd_nxt, &options, config)
+        } else {
+            // No reset: it may be a true client's second segment, whose first will come again.
+            let syn = cookies::redeem(io, key, header).ok_or(Counter::TcpBadCookie)?;
+            Handshake::of_cookie(&syn, header.ack.previous(), &options, config)
+        };
+        if is_syn && self.tables.half_open >= config.max_half_open {
+            let (syn, cookie) = self.tables.cookies.issue(io, key, header);
+            let mut sender = FlowOutput { io, flow: &flow, marks: (&options).into() };
+            Handshake::of_cookie(&syn, cookie, &options, config).send_syn(&mut sender, &options);
+            return Err(Counter::TcpHalfOpenFull);
+        }
+        let state = State::Opening(flow, handshake);
+        let index = self.sockets.insert(|index| Socket::new(index, None, owner, options, state));
+        self.tables.add_flow(*key, index);
+        self.tables.half_open += 1;
+        if !is_syn {
+            return self.continue_handshake(io, sessions, index, header);
+        }
+        self.serve(io, sessions, index);
+        Ok(())
+    }
+
+    pub(in crate::tcp) fn continue_handshake<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        index: u32,
+        header: &Header,
+    ) -> Result<(), Counter> {
+        let socket = self.sockets.get_mut(index).ok_or(Counter::TcpNoSocket)?;
+        let State::Opening(flow, handshake) = &mut socket.state else { return Ok(()) };
+        let mut sender = FlowOutput { io, flow, marks: (&socket.options).into() };
+        let (key, is_passive) = (flow.key, handshake.is_passive);
+        match handshake.receive(header, &mut sender, &socket.options) {
+            Step::Pending => return Ok(()),
+            Step::Dropped(reason) => {
+                self.tables.ready.push(index);
+                return Err(reason);
+            }
+            Step::Refused => {
+                handshake.error = Some(Errno::CONNREFUSED);
+                self.serve(io, sessions, index);
+                return Ok(());
+            }
+            Step::Complete if is_passive => self.accept(io, sessions, index, &key, header)?,
+            Step::Complete => {
+                socket.tag.into_iter().for_each(|it| sessions.event(it, Event::Connected))
+            }
+        }
+        self.establish(io, index, header);
+        if header.has(SYN) {
+            self.tables.ready.push(index);
+        } else {
+            self.hand_over(io, sessions, index, header);
+        }
+        Ok(())
+    }
+
+    /// Gives a completed handshake to a session. The listener is looked up anew, so a handshake
+    /// outlives its listener if the port has another.
+    fn accept<W: Wire>(
+        &mut self,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        index: u32,
+        key: &FlowKey,
+        header: &Header,
+    ) -> Result<(), Counter> {
+        let listener =
+            self.tables.bindings.listener(io.net, key).map(|it| (it.tag, it.owner, it.options));
+        if listener.is_some_and(|(tag, ..)| !sessions.can_accept(tag)) {
+            // As in Linux: the SYN-ACK's retransmission will bring the peer back.
+            return Err(Counter::TcpAcceptQueueFull);
+        }
+        let id = self.sockets.id(index);
+        let socket = self.sockets.get_mut(index).ok_or(Counter::TcpNoSocket)?;
+        socket.tag =
+            listener.and_then(|(tag, ..)| sessions.accepted(tag, id, key.local(), key.remote()));
+        let Some((_, owner, options)) = listener.filter(|_| socket.tag.is_some()) else {
+            if let State::Opening(flow, _) = &socket.state {
+                FlowOutput { io, flow, marks: Default::default() }
+                    .send_bare(&header.reset_reply(0));
+            }
+            socket.abandon_handshake(&mut self.tables);
+            self.remove(index);
+            return Err(if listener.is_some() {
+                Counter::TcpNoSession
+            } else {
+                Counter::TcpNoSocket
+            });
+        };
+        (socket.owner, socket.options) = (owner, options);
+        let claim = Claim::new(key.local(), Role::Connection, owner, &options);
+        self.tables.bindings.add(*socket.claim.insert(claim));
+        self.tables.half_open -= 1;
+        Ok(())
+    }
+
+    fn establish<W: Wire>(&mut self, io: &mut Io<W>, index: u32, last: &Header) {
+        let Some(socket) = self.sockets.get_mut(index) else { return };
+        let (State::Opening(flow, handshake), tables) = (&socket.state, &mut self.tables) else {
+            return;
+        };
+        let (flow, options) = (*flow, &socket.options);
+        if let Some(claim) = socket.claim.as_mut().filter(|it| matches!(it.role, Role::Bound(_))) {
+            let connected = Claim::new(flow.key.local(), Role::Connection, socket.owner, options);
+            tables.bindings.replace(claim, connected);
+        }
+        let terms = handshake.negotiated(io, last, &flow, options, &tables.config);
+        let (now, output) = (io.now, &mut FlowOutput { io, flow: &flow, marks: options.into() });
+        let connection = Connection::new(&mut tables.engines, now, &terms, options, output);
+        socket.state = State::Open(flow, connection);
+    }
+}

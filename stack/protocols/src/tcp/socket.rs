@@ -1,0 +1,262 @@
+//! One TCP socket in any state, and its turn in the ready list.
+
+use std::time::Duration;
+
+use fastsock_session::{Errno, Options, Protocol, TcpInfo, TcpState};
+
+use super::close::{Phase, Record};
+use super::connection::Connection;
+use super::io::{Output, Segment, Verdict};
+use super::open::{Handshake, mss_for};
+use super::output::{Flow, FlowOutput};
+use super::tcb::SendOptions;
+use super::{Intent, Tables};
+use crate::boundary::device::Wire;
+use crate::boundary::sessions::{Event, Sessions, Stream, Tag};
+use crate::counters::Counter;
+use crate::demux::bindings::{Claim, Role};
+use crate::net::Io;
+use crate::net::routes::Routes;
+use crate::summary::SocketSummary;
+use crate::util::ready_list::Turn;
+use crate::util::time::Instant;
+
+/// How long a reset waits for a busy port to take the data that goes ahead of it.
+const ABORT_LIMIT: Duration = Duration::from_millis(200);
+
+pub struct Socket {
+    pub index: u32,
+    /// `None` before a connection is accepted and after it is released.
+    pub tag: Option<Tag>,
+    pub owner: u32,
+    pub options: Options,
+    pub claim: Option<Claim>,
+    pub intent: Intent,
+    pub state: State,
+}
+
+// Most sockets are open, and a box would cost each of their segments a cache miss.
+#[allow(clippy::large_enum_variant)]
+pub enum State {
+    Idle,
+    Listening,
+    Opening(Flow, Handshake),
+    Open(Flow, Connection),
+}
+
+// An idle connection holds nothing else, and there may be a million.
+const _: () = assert!(size_of::<Socket>() <= 1280);
+
+impl Socket {
+    pub fn new(index: u32, tag: Option<Tag>, owner: u32, options: Options, state: State) -> Self {
+        Self { index, tag, owner, options, claim: None, intent: Intent::Use, state }
+    }
+
+    /// The session that wants what arrives.
+    #[inline]
+    pub fn reader(&self) -> Option<Tag> {
+        self.tag.filter(|_| self.intent < Intent::Close)
+    }
+
+    /// Does all that is due. `None` means that the socket is finished and holds nothing.
+    pub fn serve<W: Wire>(
+        &mut self,
+        tables: &mut Tables,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+    ) -> Option<Turn> {
+        let is_given_up = self.intent >= Intent::Close;
+        match &mut self.state {
+            State::Open(..) => return self.serve_connection(tables, io, sessions),
+            State::Opening(flow, handshake) if !is_given_up => {
+                flow.follow_routes(&io.net.routes);
+                let mut sender = FlowOutput { io, flow, marks: (&self.options).into() };
+                if tables.phase == Phase::Resetting {
+                    handshake.reset(Errno::NETDOWN, &mut sender);
+                }
+                match handshake.poll(&mut sender, &self.options) {
+                    Ok(deadline) => tables.arm(io.now, self.index, deadline),
+                    Err(errno) => {
+                        self.abandon_handshake(tables);
+                        sessions.event(self.tag?, Event::Failed(errno));
+                    }
+                }
+            }
+            _ if is_given_up => {
+                self.release(tables, sessions);
+                return None;
+            }
+            _ => {}
+        }
+        Some(Turn::Done)
+    }
+
+    /// Returns whether the socket should be served before the next segment.
+    #[inline]
+    pub fn receive<W: Wire>(
+        &mut self,
+        tables: &mut Tables,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+        segment: Segment,
+    ) -> bool {
+        let stream = self.reader().map(|tag| sessions.stream(tag));
+        let State::Open(flow, connection) = &mut self.state else { return false };
+        follow_routes(flow, connection, &io.net.routes);
+        let (now, output) = (io.now, &mut FlowOutput { io, flow, marks: (&self.options).into() });
+        let verdict = connection.receive(&mut tables.engines, now, segment, stream, output);
+        match verdict {
+            Verdict::Dropped(reason) => io.count(reason),
+            Verdict::Reset => {
+                io.count(Counter::TcpResetByPeer);
+                connection.reset_by_peer();
+                connection.retire(&mut tables.engines, now);
+                tables.remove_flow(&flow.key);
+            }
+            Verdict::Taken | Verdict::Urgent => {}
+        }
+        verdict == Verdict::Urgent
+    }
+
+    /// Goes back to `Idle`, as Linux does, so that the program may connect again.
+    pub fn abandon_handshake(&mut self, tables: &mut Tables) {
+        let State::Opening(flow, handshake) = &self.state else { return };
+        tables.half_open -= usize::from(handshake.is_passive);
+        tables.remove_flow(&flow.key);
+        if let Some(claim) = self.claim.take_if(|claim| claim.role == Role::Outgoing) {
+            tables.bindings.remove(&claim);
+        }
+        self.state = State::Idle;
+    }
+
+    pub fn free_port(&mut self, tables: &mut Tables) {
+        if let Some(claim) = self.claim.take() {
+            tables.bindings.remove(&claim);
+        }
+    }
+
+    fn serve_connection<W: Wire>(
+        &mut self,
+        tables: &mut Tables,
+        io: &mut Io<W>,
+        sessions: &mut impl Sessions,
+    ) -> Option<Turn> {
+        let (turn, has_queued) =
+            self.take_turn(tables, io, &mut self.tag.map(|it| sessions.stream(it)));
+        let State::Open(_, connection) = &mut self.state else { return Some(turn) };
+        if let Some(tag) = self.tag {
+            connection.tell(|event| sessions.event(tag, event));
+        }
+        if self.intent >= Intent::Close && connection.outcome.is_some() {
+            self.release(tables, sessions);
+            return None;
+        }
+        if let Some(tag) = self.tag.take_if(|_| self.intent >= Intent::Close && !has_queued) {
+            sessions.event(tag, Event::Released);
+            if !connection.charge_socket(&tables.budget, size_of::<Self>()) {
+                io.count(Counter::TcpNoMemory);
+                self.intent = Intent::Abort;
+                return Some(Turn::Again);
+            }
+        }
+        Some(turn)
+    }
+
+    /// Sends, and ends the connection if it is over. Also returns whether a program that has closed
+    /// it still has bytes queued.
+    #[inline]
+    fn take_turn<W: Wire>(
+        &mut self,
+        tables: &mut Tables,
+        io: &mut Io<W>,
+        stream: &mut impl Stream,
+    ) -> (Turn, bool) {
+        let State::Open(flow, connection) = &mut self.state else { return (Turn::Done, false) };
+        let (now, options, is_given_up) = (io.now, &self.options, self.intent >= Intent::Close);
+        if connection.outcome.is_some() {
+            self.free_port(tables);
+            return (Turn::Done, false);
+        }
+        if is_given_up {
+            connection.timeouts.orphan(now);
+        }
+        follow_routes(flow, connection, &io.net.routes);
+        // RFC 2525 §2.17: the peer must learn that its data was not read.
+        let is_aborting = connection.has_refused_data || self.intent == Intent::Abort;
+        let wanted =
+            SendOptions { options, finish: self.intent > Intent::Use && !is_aborting, is_aborting };
+        let output = &mut FlowOutput { io, flow, marks: options.into() };
+        // Linux sends within `write`, so what the windows allow goes out even ahead of a reset.
+        let turn = connection.transmit(&mut tables.engines, now, wanted, stream, output);
+
+        let (state, mut deadline) = (connection.state(), Instant::NEVER);
+        if matches!(state, TcpState::TimeWait | TcpState::Closed) {
+            connection.outcome = Some(Ok(()));
+        } else if tables.phase == Phase::Resetting {
+            if !output.has_room() {
+                return (Turn::Starved, true);
+            }
+            connection.give_up(now, Errno::CONNRESET, output);
+        } else if connection.timeouts.is_stuck_orphan(now, &connection.tcb)
+            && stream.is_send_memory_scarce()
+        {
+            output.count(Counter::TcpNoMemory, 1);
+            connection.give_up(now, Errno::NOBUFS, output);
+        } else if !is_aborting {
+            deadline = connection.watch(now, options, output);
+        } else if turn == Turn::Done || now >= connection.timeouts.orphaned_at + ABORT_LIMIT {
+            connection.reset(now, Errno::CONNABORTED, output);
+            output.count(Counter::TcpDataAfterClose, connection.has_refused_data.into());
+        }
+        if connection.outcome.is_none() {
+            connection.charge_lists(&tables.budget);
+            tables.arm(now, self.index, deadline);
+            return (turn, is_given_up && stream.queued() > 0);
+        }
+        connection.retire(&mut tables.engines, now);
+        if state == TcpState::TimeWait {
+            let last = connection.tcb.bare_ack(now);
+            tables.enter_time_wait(io, Record::new(now, flow.key, self.claim.take(), &last));
+        } else {
+            tables.remove_flow(&flow.key);
+            self.free_port(tables);
+        }
+        (Turn::Done, false)
+    }
+
+    fn release(&mut self, tables: &mut Tables, sessions: &mut impl Sessions) {
+        self.abandon_handshake(tables);
+        self.free_port(tables);
+        if let Some(tag) = self.tag.take() {
+            sessions.event(tag, Event::Released);
+        }
+    }
+
+    pub fn summary(&self, now: Instant) -> SocketSummary {
+        let (state, flow, info) = match &self.state {
+            State::Idle => (TcpState::Closed, None, TcpInfo::default()),
+            State::Listening => (TcpState::Listen, None, TcpInfo::default()),
+            State::Opening(flow, handshake) => (handshake.state(), Some(flow), TcpInfo::default()),
+            State::Open(flow, connection) => (connection.state(), Some(flow), connection.info(now)),
+        };
+        let engine = if let State::Open(_, it) = &self.state { Some(&it.engine) } else { None };
+        let path_mtu = flow.map_or(0, |flow| flow.path.mtu.min(u16::MAX.into()));
+        SocketSummary {
+            protocol: Protocol::Tcp,
+            state,
+            local: flow.map(|flow| flow.key.local()).or(self.claim.map(|claim| claim.local())),
+            remote: flow.map(|flow| flow.key.remote()),
+            tag: self.tag,
+            engine: engine.map(|engine| engine.kind),
+            moved_for: engine.and_then(|engine| engine.moved_for),
+            info: TcpInfo { state: state as u32, path_mtu, ..info },
+        }
+    }
+}
+
+#[inline]
+fn follow_routes(flow: &mut Flow, connection: &mut Connection, routes: &Routes) {
+    if flow.follow_routes(routes) {
+        connection.tcb.lower_mss(mss_for(flow, flow.path.mtu));
+    }
+}

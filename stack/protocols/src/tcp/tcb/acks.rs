@@ -1,0 +1,79 @@
+//! When to acknowledge (RFC 9293 §3.8.6.3, RFC 5681 §4.2, RFC 5961 §7).
+
+use super::rtt::MILLISECOND;
+use super::sequence::Answer;
+use crate::tcp::segment::Seq;
+use crate::util::time::Instant;
+
+/// How long an ACK waits for a reply to ride on.
+const DELAY: u64 = 2 * MILLISECOND;
+/// More than this is acknowledged at once: every second segment, on Ethernet.
+const MAX_DELAYED_BYTES: usize = 1460;
+/// Linux's `tcp_invalid_ratelimit`.
+const CHALLENGE_INTERVAL: u64 = 500 * MILLISECOND;
+/// Some senders open their window by the ACK, so their first bytes are not joined and get many.
+pub const STARTING_BYTES: u64 = 128 << 10;
+
+pub struct Acks {
+    /// Last.ACK.sent.
+    pub last_sent: Seq,
+    pub due_at: Instant,
+    pub last_data_at: Instant,
+    /// The program tends to answer at once, so ACKs are worth delaying.
+    is_interactive: bool,
+    challenge_at: Instant,
+}
+
+impl Acks {
+    pub fn new(now: Instant, rcv_nxt: Seq, is_owed: bool) -> Self {
+        Self {
+            last_sent: rcv_nxt,
+            due_at: if is_owed { now } else { Instant::NEVER },
+            last_data_at: now,
+            is_interactive: true,
+            challenge_at: Instant::ZERO,
+        }
+    }
+
+    #[inline]
+    pub fn received_data(&mut self, now: Instant) {
+        self.last_data_at = now;
+    }
+
+    /// Plans the ACK of all before `rcv_nxt`. Returns whether that is too much to wait.
+    #[inline]
+    pub fn plan(&mut self, now: Instant, rcv_nxt: Seq, mss: usize) -> bool {
+        let owed = rcv_nxt.past(self.last_sent);
+        let is_urgent = owed > mss.min(MAX_DELAYED_BYTES);
+        if owed > 0 {
+            let delay = if self.is_interactive && !is_urgent { DELAY } else { 0 };
+            self.due_at = self.due_at.min(now.plus_nanos(delay));
+        }
+        is_urgent
+    }
+
+    /// `is_bare` says that the segment had nothing but the ACK.
+    #[inline]
+    pub fn sent(&mut self, now: Instant, ack: Seq, is_bare: bool) {
+        let waited = now.nanos_since(self.last_data_at);
+        if !is_bare {
+            self.is_interactive |= waited <= DELAY;
+        } else if self.due_at <= now && waited >= DELAY {
+            self.is_interactive = false;
+        }
+        (self.last_sent, self.due_at) = (ack, Instant::NEVER);
+    }
+
+    /// Whether a refused segment gets its answer.
+    pub fn permits(&mut self, now: Instant, answer: Answer) -> bool {
+        match answer {
+            Answer::None => false,
+            Answer::Challenge if now < self.challenge_at => false,
+            Answer::Challenge => {
+                self.challenge_at = now.plus_nanos(CHALLENGE_INTERVAL);
+                true
+            }
+            Answer::Ack => true,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Why queued bytes wait although the congestion window is open: Nagle's rule, the cork, and a
+//! peer's window that is too small.
+
+use fastsock_session::Options;
+
+use super::rtt::{MILLISECOND, SECOND};
+use crate::tcp::segment::Seq;
+use crate::util::time::Instant;
+
+/// tcp(7).
+const CORK_LIMIT: u64 = 200 * MILLISECOND;
+const MAX_PROBE_INTERVAL: u64 = 60 * SECOND;
+
+/// What the program wants of the sending side.
+#[derive(Clone, Copy)]
+pub struct SendOptions<'a> {
+    pub options: &'a Options,
+    /// Send a FIN after what is queued.
+    pub finish: bool,
+    /// A reset follows, so what the pace would hold back would never be sent.
+    pub is_aborting: bool,
+}
+
+pub struct NaglePersist {
+    /// Past the last partial segment, until that is acknowledged.
+    partial_end: Option<Seq>,
+    cork: Cork,
+    probing: Option<Probing>,
+}
+
+#[derive(Clone, Copy)]
+enum Cork {
+    Empty,
+    Until(Instant),
+    Expired,
+}
+
+struct Probing {
+    since: Instant,
+    next_at: Instant,
+    interval: u64,
+}
+
+impl NaglePersist {
+    pub fn new() -> Self {
+        Self { partial_end: None, cork: Cork::Empty, probing: None }
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        let uncork_at = if let Cork::Until(at) = self.cork { at } else { Instant::NEVER };
+        self.probing.as_ref().map_or(uncork_at, |probing| probing.next_at.min(uncork_at))
+    }
+
+    pub fn probing_since(&self) -> Option<Instant> {
+        self.probing.as_ref().map(|probing| probing.since)
+    }
+
+    /// To be called at the start of each turn.
+    #[inline]
+    pub fn catch_up(&mut self, now: Instant, snd_una: Seq) {
+        self.partial_end.take_if(|end| *end - snd_una <= 0);
+        if matches!(self.cork, Cork::Until(at) if at <= now) {
+            self.cork = Cork::Expired;
+        }
+    }
+
+    /// Whether the last, partial segment of the queue must wait (RFC 9293 §3.7.4).
+    #[inline]
+    pub fn holds_tail(&mut self, now: Instant, wanted: SendOptions) -> bool {
+        if wanted.finish {
+            return false;
+        }
+        if !wanted.options.cork {
+            // Nagle's rule as Linux has it: only an earlier partial segment holds one back.
+            return !wanted.options.no_delay && self.partial_end.is_some();
+        }
+        if let Cork::Empty = self.cork {
+            self.cork = Cork::Until(now.plus_nanos(CORK_LIMIT));
+        }
+        matches!(self.cork, Cork::Until(_))
+    }
+
+    #[inline]
+    pub fn sent_partial(&mut self, end: Seq) {
+        self.partial_end = Some(end);
+    }
+
+    #[inline]
+    pub fn sent_all(&mut self) {
+        self.cork = Cork::Empty;
+    }
+
+    /// The persist timer (RFC 9293 §3.8.6.1). It runs while a shut window is all that is waited
+    /// for. Returns whether a probe is due.
+    #[inline]
+    pub fn persist(&mut self, now: Instant, is_stuck: bool, rto: impl Fn() -> u64) -> bool {
+        if !is_stuck {
+            self.probing = None;
+            return false;
+        }
+        let first = || Probing { since: now, next_at: now.plus_nanos(rto()), interval: rto() };
+        let probing = self.probing.get_or_insert_with(first);
+        let is_due = now >= probing.next_at;
+        if is_due {
+            probing.interval = (probing.interval * 2).min(MAX_PROBE_INTERVAL);
+            probing.next_at = now.plus_nanos(probing.interval);
+        }
+        is_due
+    }
+}

@@ -1,0 +1,183 @@
+//! What may be sent next, and the segments that carry it (RFC 9293 §3.8.6, RFC 6675 §5).
+
+use fastsock_session::Limit;
+
+use super::{Fin, SendOptions, Tcb};
+use crate::boundary::sessions::Stream;
+use crate::tcp::io::{Output, Payload};
+use crate::tcp::segment::{CWR, ECN_CAPABLE, FIN, Header, PSH};
+use crate::util::checksum::Sum;
+use crate::util::time::Instant;
+
+/// Sequence numbers to send together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// From SND.UNA, which is the head of the send queue.
+    pub offset: usize,
+    pub bytes: usize,
+    pub fin: bool,
+}
+
+impl Piece {
+    #[inline]
+    pub fn span(&self) -> usize {
+        self.bytes + usize::from(self.fin)
+    }
+}
+
+struct Queued<'a, S> {
+    stream: &'a mut S,
+    piece: Piece,
+}
+
+impl<S: Stream> Payload for Queued<'_, S> {
+    #[inline]
+    fn len(&self) -> usize {
+        self.piece.bytes
+    }
+
+    #[inline]
+    fn copy(&mut self, offset: usize, into: &mut [u8]) -> Sum {
+        self.stream.peek_summing(self.piece.offset + offset, into)
+    }
+}
+
+impl Tcb {
+    /// Drops what is acknowledged from the send queue, and sizes both queues.
+    #[inline]
+    pub fn begin_turn(&mut self, now: Instant, wanted: SendOptions, stream: &mut impl Stream) {
+        if self.unconsumed > 0 {
+            let acknowledged = std::mem::take(&mut self.unconsumed) as usize;
+            let count = acknowledged.min(stream.queued());
+            stream.consume(count);
+            self.buffers.tune_sending(self.sender.cwnd(), stream);
+        }
+        self.nagle_persist.catch_up(now, self.seq.snd_una);
+        // The first sequence number is secret, which makes any later one a good seed.
+        self.sender.begin_turn(now, wanted.options.congestion, self.seq.snd_nxt.0);
+        let (received, min_rtt) = (self.stats.bytes_received, self.sender.rtt.min_rtt);
+        self.buffers.tune_receiving(now, received, min_rtt, stream);
+    }
+
+    /// What could go now, but for congestion: what is lost, and then what is new.
+    #[inline]
+    pub fn next_piece(
+        &mut self,
+        now: Instant,
+        wanted: SendOptions,
+        queued: usize,
+    ) -> Result<Piece, Limit> {
+        let (flight, mss) = (self.seq.in_flight(), self.sender.mss);
+        let window = self.seq.snd_wnd_end.past(self.seq.snd_una);
+        let has_fin = self.fin != Fin::Unsent;
+        if let Some(lost) = self.sender.next_lost() {
+            let (offset, fin) = (lost.start, has_fin && lost.end == flight);
+            let bytes = lost.len() - usize::from(fin);
+            return match window.checked_sub(offset).filter(|room| *room > 0 || bytes == 0) {
+                // The program has dropped its queue, and a reset is about to follow.
+                _ if offset + bytes > queued => Err(Limit::Application),
+                Some(room) if bytes > room.max(mss) => {
+                    Ok(Piece { offset, bytes: room.max(mss), fin: false })
+                }
+                None if !self.sender.is_probing => Err(Limit::PeerWindow),
+                _ => Ok(Piece { offset, bytes, fin }),
+            };
+        }
+        let unsent = queued.saturating_sub(flight);
+        if has_fin || unsent == 0 && !wanted.finish {
+            return Err(Limit::Application);
+        }
+        let ceiling = self.buffers.send_ceiling as usize;
+        let room = window.min(ceiling).saturating_sub(flight);
+        let whole_segments = |bytes: usize| if bytes < mss { 0 } else { bytes - bytes % mss };
+        let (bytes, limit) = if unsent > room {
+            // RFC 9293 §3.8.6.2.1: no silly segment while an ACK is on its way.
+            let bytes = if flight == 0 && room < mss { room } else { whole_segments(room) };
+            (bytes, if window <= ceiling { Limit::PeerWindow } else { Limit::SendBuffer })
+        } else if whole_segments(unsent) < unsent && self.nagle_persist.holds_tail(now, wanted) {
+            (whole_segments(unsent), Limit::Application)
+        } else {
+            return Ok(Piece { offset: flight, bytes: unsent, fin: wanted.finish });
+        };
+        if bytes > 0 { Ok(Piece { offset: flight, bytes, fin: false }) } else { Err(limit) }
+    }
+
+    /// Whether the next new segment must tell the peer that we have slowed down.
+    #[inline]
+    pub fn owes_cwr(&self) -> bool {
+        self.ecn.is_some() && self.sender.owes_cwr
+    }
+
+    #[inline]
+    pub fn send_piece(
+        &mut self,
+        now: Instant,
+        piece: Piece,
+        queued: usize,
+        stream: &mut impl Stream,
+        output: &mut impl Output,
+    ) {
+        let (mss, span) = (self.sender.mss, piece.span());
+        let (is_new, is_last) =
+            (piece.offset == self.seq.in_flight(), piece.offset + piece.bytes >= queued);
+        self.buffers.open(&mut self.seq, mss, stream);
+        let mut header = self.bare_ack(now);
+        header.seq = self.seq.snd_una + piece.offset;
+        header.flags |=
+            if piece.fin { FIN } else { 0 } | if is_last && piece.bytes > 0 { PSH } else { 0 };
+        if let Some(ecn) = &self.ecn {
+            header.flags |= ecn.flags();
+            // RFC 3168 §6.1.5: only new data may be marked in place of being dropped.
+            if is_new && piece.bytes > 0 {
+                header.ecn = if self.sender.heeds_marks() { ECN_CAPABLE } else { 0 };
+                header.flags |= if std::mem::take(&mut self.sender.owes_cwr) { CWR } else { 0 };
+            }
+        }
+        output.send(&header, Queued { stream, piece }, mss);
+        self.stats.sent(piece.bytes, mss);
+        self.acks.sent(now, header.ack, false);
+        if !is_new {
+            self.stats.resent(piece.bytes, mss, output);
+            return self.sender.resent(now, piece.offset, span);
+        }
+        self.sender.sent_new(now, span);
+        self.seq.note_sent(now, header.seq + span);
+        if is_last {
+            self.nagle_persist.sent_all();
+        }
+        if piece.bytes < mss || is_last && !piece.bytes.is_multiple_of(mss) {
+            self.nagle_persist.sent_partial(self.seq.snd_nxt);
+        }
+        if piece.fin {
+            self.fin = if self.seq.fin_received { Fin::AfterPeers } else { Fin::BeforePeers };
+        }
+    }
+
+    #[inline]
+    pub fn send_ack(&mut self, now: Instant, mut header: Header, output: &mut impl Output) {
+        header.flags |= self.ecn.as_ref().map_or(0, |ecn| ecn.flags());
+        output.send_bare(&header);
+        self.stats.sent(0, self.sender.mss);
+        self.acks.sent(now, header.ack, true);
+    }
+
+    /// Runs the persist timer. `limit` is what ended the turn's sending.
+    #[inline]
+    pub fn probe_window(&mut self, now: Instant, limit: Limit, output: &mut impl Output) {
+        let is_stuck = limit == Limit::PeerWindow && self.seq.in_flight() == 0;
+        if self.nagle_persist.persist(now, is_stuck, || self.sender.rtt.rto()) {
+            // As in Linux, a probe is an old sequence number and carries no data.
+            output.send_bare(&Header { seq: self.seq.snd_nxt.previous(), ..self.bare_ack(now) });
+            self.stats.sent(0, self.sender.mss);
+            self.stats.persist_timeout(output);
+        }
+    }
+
+    /// Counts an expiry of the retransmission timer, which behind a shut window is only a probe.
+    pub fn count_timeout(&mut self, output: &mut impl Output) {
+        match self.seq.is_send_window_shut() {
+            true => self.stats.persist_timeout(output),
+            false => self.stats.retransmit_timeout(output),
+        }
+    }
+}

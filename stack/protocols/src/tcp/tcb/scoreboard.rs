@@ -1,0 +1,319 @@
+//! What has become of everything in flight (RFC 6675 §3), with the times that RACK needs.
+//!
+//! Places in the stream are 64-bit offsets, which never wrap. A record covers all that was sent
+//! together, and is split only when its parts come to differ in state.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::util::time::Instant;
+
+/// A program chooses how small its writes are, and a peer how small its SACK blocks.
+const MAX_RECORDS: usize = 16384;
+const MIN_BYTES_PER_RECORD: usize = 256;
+const FREE_RECORDS: usize = 64;
+const MAX_SPARE_LISTS: usize = 1024;
+const MAX_SPARE_RECORDS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SegmentState {
+    InFlight,
+    Sacked,
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub start: u64,
+    pub end: u64,
+    /// Of the last copy. No two bursts have the same.
+    pub sent_at: Instant,
+    pub state: SegmentState,
+    pub was_resent: bool,
+}
+
+impl Record {
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
+    /// Records compare by this as they left (RFC 8985 §6.2).
+    pub fn order(&self) -> (Instant, u64) {
+        (self.sent_at, self.end)
+    }
+}
+
+/// What one ACK has newly shown to have arrived.
+#[derive(Default)]
+pub struct Delivery {
+    pub bytes: usize,
+    pub highest_end: u64,
+    /// The first end of those that were sent only once.
+    pub lowest_original_end: Option<u64>,
+    pub last_original: Option<Record>,
+    pub last_resent: Option<Record>,
+}
+
+impl Delivery {
+    #[inline]
+    pub fn last_sent(&self) -> Option<Record> {
+        [self.last_original, self.last_resent].into_iter().flatten().max_by_key(|it| it.sent_at)
+    }
+
+    #[inline]
+    fn add(&mut self, record: Record) {
+        self.bytes += record.len();
+        self.highest_end = self.highest_end.max(record.end);
+        let last = if record.was_resent { &mut self.last_resent } else { &mut self.last_original };
+        if last.is_none_or(|last| last.order() < record.order()) {
+            *last = Some(record);
+        }
+        if !record.was_resent && self.lowest_original_end.is_none_or(|end| record.end < end) {
+            self.lowest_original_end = Some(record.end);
+        }
+    }
+}
+
+/// Lists that no connection is using. One with nothing in flight so holds no memory.
+#[derive(Default)]
+pub struct Spares(Vec<VecDeque<Record>>);
+
+impl Spares {
+    pub fn clear(&mut self) {
+        self.0 = Vec::new();
+    }
+}
+
+#[derive(Default)]
+pub struct Scoreboard {
+    /// In order, without gaps.
+    records: VecDeque<Record>,
+    /// Retransmissions, in the order that they left. Originals left in the order of `records`.
+    resent: VecDeque<(Range<u64>, Instant)>,
+    /// No original before this is in flight.
+    in_flight_from: u64,
+    /// Nothing before this is lost.
+    lost_from: u64,
+    pub sacked: usize,
+    pub lost: usize,
+    /// The host is short of memory, so the list must stay short.
+    pub is_frugal: bool,
+}
+
+impl Scoreboard {
+    #[inline]
+    pub fn borrow(&mut self, spares: &mut Spares) {
+        if self.records.capacity() == 0 {
+            self.records = spares.0.pop().unwrap_or_default();
+        }
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, spares: &mut Spares) {
+        if self.records.capacity() > 0 {
+            let mut records = std::mem::take(self).records;
+            if records.capacity() <= MAX_SPARE_RECORDS && spares.0.len() < MAX_SPARE_LISTS {
+                records.clear();
+                spares.0.push(records);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.records.len() >= if self.is_frugal { FREE_RECORDS } else { MAX_RECORDS }
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.records.capacity() * size_of::<Record>()
+            + self.resent.capacity() * size_of::<(Range<u64>, Instant)>()
+    }
+
+    #[inline]
+    pub fn push(&mut self, Range { start, end }: Range<u64>, sent_at: Instant) {
+        self.records.push_back(Record {
+            start,
+            end,
+            sent_at,
+            state: SegmentState::InFlight,
+            was_resent: false,
+        });
+    }
+
+    #[inline]
+    pub fn acknowledge(&mut self, up_to: u64, delivery: &mut Delivery) {
+        while let Some(first) = self.records.front_mut().filter(|first| first.start < up_to) {
+            let part = Record { end: first.end.min(up_to), ..*first };
+            first.start = part.end;
+            if first.start == first.end {
+                self.records.pop_front();
+            }
+            match part.state {
+                SegmentState::Sacked => self.sacked -= part.len(),
+                SegmentState::Lost => self.lost -= part.len(),
+                SegmentState::InFlight => {}
+            }
+            if part.state != SegmentState::Sacked {
+                delivery.add(part);
+            }
+        }
+        while self.resent.pop_front_if(|(range, _)| range.end <= up_to).is_some() {}
+    }
+
+    pub fn sack(&mut self, block: &Range<u64>, delivery: &mut Delivery) {
+        let Some((first, last)) = self.records.front().zip(self.records.back()) else { return };
+        let most = FREE_RECORDS + (last.end - first.start) as usize / MIN_BYTES_PER_RECORD;
+        if self.records.len() < most && !self.is_full() {
+            self.split(block.start);
+            self.split(block.end);
+        }
+        let from = self.records.partition_point(|record| record.start < block.start);
+        let mut to = from;
+        while let Some(record) = self.records.get_mut(to).filter(|it| it.end <= block.end) {
+            if record.state != SegmentState::Sacked {
+                delivery.add(*record);
+                self.lost -= if record.state == SegmentState::Lost { record.len() } else { 0 };
+                self.sacked += record.len();
+                record.state = SegmentState::Sacked;
+            }
+            to += 1;
+        }
+        if from < to {
+            let is_sacked =
+                |at: usize| self.records.get(at).is_some_and(|it| it.state == SegmentState::Sacked);
+            self.merge(
+                from - usize::from(is_sacked(from.wrapping_sub(1)))
+                    ..to + usize::from(is_sacked(to)),
+            );
+        }
+    }
+
+    /// The first stretch that awaits retransmission, cut short some way after `enough` bytes.
+    #[inline]
+    pub fn next_lost(&mut self, enough: usize) -> Option<Range<u64>> {
+        if self.lost == 0 {
+            return None;
+        }
+        let is_lost = |record: &&Record| record.state == SegmentState::Lost;
+        let mut rest = self.records.range(self.index_of(self.lost_from)..);
+        let first = rest.find(is_lost)?;
+        let adjoining = rest.take_while(|it| is_lost(it) && it.start < first.start + enough as u64);
+        self.lost_from = first.start;
+        Some(first.start..adjoining.last().unwrap_or(first).end)
+    }
+
+    /// All of `range` is lost.
+    pub fn resend(&mut self, range: Range<u64>, sent_at: Instant) {
+        self.split(range.end);
+        let from = self.index_of(range.start);
+        self.merge(from..self.index_of(range.end));
+        let record = &mut self.records[from];
+        *record = Record { sent_at, state: SegmentState::InFlight, was_resent: true, ..*record };
+        self.lost -= record.len();
+        self.resent.push_back((range, sent_at));
+    }
+
+    /// Goes through the records in flight, in the order that they left, as far as `is_lost` says so of
+    /// them. Returns whether it did of any.
+    pub fn mark_lost_while(&mut self, mut is_lost: impl FnMut(&Record) -> bool) -> bool {
+        let (before, end) = (self.lost, self.records.back().map_or(0, |last| last.end));
+        let survivor = self.sweep(self.in_flight_from..end, |it| !it.was_resent, &mut is_lost);
+        self.in_flight_from = survivor.unwrap_or(end);
+        while let Some((range, sent_at)) = self.resent.front().cloned()
+            && self.sweep(range, |it| it.sent_at == sent_at, &mut is_lost).is_none()
+        {
+            self.resent.pop_front();
+        }
+        self.lost > before
+    }
+
+    /// Marks what is in flight of `range`, and shows each such record to `visit`.
+    pub fn mark_lost(&mut self, range: Range<u64>, mut visit: impl FnMut(&Record)) {
+        self.split(range.start);
+        self.split(range.end);
+        self.sweep(range, |_| true, &mut |record| {
+            visit(record);
+            true
+        });
+    }
+
+    /// The last `bytes` of the last record in flight.
+    pub fn tail(&self, bytes: usize) -> Option<Range<u64>> {
+        let last = self.records.iter().rfind(|record| record.state == SegmentState::InFlight)?;
+        Some(last.end - bytes.min(last.len()) as u64..last.end)
+    }
+
+    /// RFC 2018 §8: a peer that stops short of what it has SACKed has dropped that.
+    pub fn forget_false_sacks(&mut self) {
+        if self.records.front().is_some_and(|first| first.state == SegmentState::Sacked) {
+            for record in
+                self.records.iter_mut().filter(|record| record.state == SegmentState::Sacked)
+            {
+                (record.state, record.was_resent) = (SegmentState::Lost, true);
+            }
+            self.lost += std::mem::take(&mut self.sacked);
+            self.lost_from = 0;
+        }
+    }
+
+    /// Takes back the verdict on all that has been sent only once.
+    pub fn unmark_lost(&mut self) {
+        for record in
+            self.records.iter_mut().filter(|it| it.state == SegmentState::Lost && !it.was_resent)
+        {
+            record.state = SegmentState::InFlight;
+            self.lost -= record.len();
+        }
+        self.in_flight_from = 0;
+    }
+
+    /// Marks the records in flight within `range` that it `concerns`, until one is not lost.
+    /// Returns where that one starts.
+    fn sweep(
+        &mut self,
+        range: Range<u64>,
+        concerns: impl Fn(&Record) -> bool,
+        is_lost: &mut impl FnMut(&Record) -> bool,
+    ) -> Option<u64> {
+        let records = self.records.range_mut(self.index_of(range.start)..);
+        for record in records.take_while(|record| record.start < range.end) {
+            if record.state == SegmentState::InFlight && concerns(record) {
+                if !is_lost(record) {
+                    return Some(record.start);
+                }
+                record.state = SegmentState::Lost;
+                self.lost += record.len();
+                self.lost_from = self.lost_from.min(record.start);
+            }
+        }
+        None
+    }
+
+    /// Of the first record that ends after `offset`.
+    fn index_of(&self, offset: u64) -> usize {
+        self.records.partition_point(|record| record.end <= offset)
+    }
+
+    fn split(&mut self, at: u64) {
+        let index = self.index_of(at);
+        let is_across =
+            |record: &&mut Record| record.start < at && record.state != SegmentState::Sacked;
+        if let Some(record) = self.records.get_mut(index).filter(is_across) {
+            let front = Record { end: at, ..*record };
+            record.start = at;
+            self.records.insert(index, front);
+        }
+    }
+
+    fn merge(&mut self, indices: Range<usize>) {
+        if indices.len() > 1 {
+            self.records[indices.start].end = self.records[indices.end - 1].end;
+            self.records.drain(indices.start + 1..indices.end);
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "scoreboard_tests.rs"]
+mod tests;

@@ -1,0 +1,259 @@
+//! How the sender answers ACKs, losses and marks: into recovery and out again (RFC 5681 §3,
+//! RFC 6582 §3, RFC 3168 §6.1.2).
+//!
+//! For each ACK an engine calls [`Sender::take_ack`], marks what it finds lost, and then calls
+//! [`Sender::respond`].
+
+use std::ops::Range;
+
+use super::{CongestionState, Sender};
+use crate::tcp::tcb::congestion::{Acknowledged, Bbr, Progress, Prr, Undo};
+use crate::tcp::tcb::feedback::Feedback;
+use crate::tcp::tcb::scoreboard::{Delivery, Record, SegmentState};
+use crate::util::time::Instant;
+
+/// What one ACK has changed.
+#[derive(Default)]
+pub struct Ack {
+    pub delivery: Delivery,
+    /// How far the cumulative ACK has moved.
+    pub advance: usize,
+    pub rtt: Option<u64>,
+    /// Neither it nor the flight has anything to do with loss or congestion.
+    pub is_routine: bool,
+    /// It has ended a recovery, or a slowing down for a mark.
+    pub has_ended_episode: bool,
+    /// It has proved that a fast retransmission was needless.
+    pub has_shown_reordering: bool,
+    /// The bytes that have newly left the network, which without SACK is an estimate.
+    delivered: usize,
+    was_cwnd_limited: bool,
+}
+
+impl Sender {
+    /// RFC 5681 §3.2: so many segments that overtake one show that it is lost.
+    pub const DUPLICATE_THRESHOLD: usize = 3;
+
+    #[inline]
+    pub fn take_ack(&mut self, now: Instant, feedback: &Feedback) -> Ack {
+        let mut ack = Ack {
+            advance: (feedback.acked - self.acked) as usize,
+            was_cwnd_limited: self.acked < self.limited_until,
+            ..Ack::default()
+        };
+        self.acked = feedback.acked;
+        self.scoreboard.acknowledge(self.acked, &mut ack.delivery);
+        for block in feedback.blocks.iter().filter(|block| !block.is_empty()) {
+            self.scoreboard.sack(block, &mut ack.delivery);
+        }
+        (ack.delivered, ack.rtt) = (ack.delivery.bytes, self.measure(now, &ack.delivery, feedback));
+        ack.is_routine = self.is_open()
+            && self.undo.is_none()
+            && self.scoreboard.sacked + self.duplicate_acks as usize == 0
+            && ack.delivery.last_resent.is_none()
+            && feedback.dsack.is_none()
+            && !(feedback.is_duplicate || feedback.is_congested);
+        if !ack.is_routine {
+            self.review_episode(feedback, &mut ack);
+        }
+        ack
+    }
+
+    /// Karn's rule, but for a retransmission whose timestamp is echoed (RFC 6298 §3).
+    #[inline]
+    fn measure(&mut self, now: Instant, delivery: &Delivery, feedback: &Feedback) -> Option<u64> {
+        let last = delivery.last_sent().filter(|last| last.state == SegmentState::InFlight)?;
+        let sample = now.nanos_since(last.sent_at);
+        let is_echoed = feedback.echoed.is_some_and(|echoed| echoed >= last.sent_at);
+        (!last.was_resent || is_echoed && sample >= self.rtt.min_rtt).then(|| {
+            self.rtt.sample(sample);
+            self.window.sampled(sample, self.acked, self.sent);
+            self.rtt.latest
+        })
+    }
+
+    /// Undoes a needless recovery, ends a finished one, and counts duplicate ACKs.
+    fn review_episode(&mut self, feedback: &Feedback, ack: &mut Ack) {
+        if let Some(undo) = self.undo.take_if(|undo| undo.is_proved_by(feedback)) {
+            // RFC 4015 §3.
+            ack.has_shown_reordering = self.state != CongestionState::Loss;
+            (self.window, self.state, self.duplicate_acks) =
+                (undo.window, CongestionState::Open, 0);
+            self.scoreboard.unmark_lost();
+            self.tell_bbr(|bbr, _| bbr.on_spurious_loss());
+        }
+        ack.has_ended_episode = !self.is_open() && self.acked >= self.recover;
+        if ack.has_ended_episode {
+            let target = self.window.ssthresh().filter(|_| self.state != CongestionState::Loss);
+            if let (false, Some(target)) = (self.tell_bbr(|bbr, _| bbr.restore_cwnd()), target) {
+                self.window.set_size(target);
+            }
+            (self.state, self.duplicate_acks) = (CongestionState::Open, 0);
+        }
+        // By now any duplicates would have been reported.
+        let reported_by = self.recover + self.cwnd() as u64;
+        self.undo.take_if(|_| self.acked > reported_by);
+        if !self.reads_sack {
+            ack.delivered = self.count_duplicates(feedback, ack.advance);
+        }
+    }
+
+    /// Returns how much has newly left the network.
+    fn count_duplicates(&mut self, feedback: &Feedback, advance: usize) -> usize {
+        let (counted, mss) = (self.duplicate_acks as usize, self.mss);
+        let (count, delivered) = match self.state {
+            CongestionState::Loss => (0, advance),
+            // A partial ACK stops at the next hole. All but one of its segments were counted.
+            CongestionState::Recovery if advance > 0 => {
+                let known = counted.min((advance - 1) / mss);
+                (counted - known, advance - known * mss)
+            }
+            _ if advance > 0 => (0, advance),
+            _ if feedback.is_duplicate && self.flight() > 0 => {
+                let most = self.flight().div_ceil(mss).max(Self::DUPLICATE_THRESHOLD);
+                let count = (counted + 1).min(most);
+                (count, (count - counted.min(count)) * mss)
+            }
+            _ => (counted, 0),
+        };
+        self.duplicate_acks = count as u32;
+        delivered
+    }
+
+    /// RFC 6582 §3.2: an ACK that ends no recovery stops at the next lost segment.
+    pub fn is_partial(&self, ack: &Ack) -> bool {
+        self.state == CongestionState::Recovery && ack.advance > 0
+    }
+
+    /// RFC 6582 §4: retransmissions after a timeout draw duplicates too, and those do not count.
+    pub fn has_third_duplicate(&self) -> bool {
+        let is_fresh =
+            self.acked > self.recover || self.recover == 0 || self.state == CongestionState::Cwr;
+        is_fresh && self.duplicate_acks as usize == Self::DUPLICATE_THRESHOLD
+    }
+
+    pub fn mark_first_lost(&mut self, now: Instant) {
+        self.mark_lost(now, self.acked..self.sent.min(self.acked + self.mss as u64));
+    }
+
+    fn mark_lost(&mut self, now: Instant, range: Range<u64>) {
+        let (flight, bbr) = (self.flight_now(), &mut self.bbr);
+        self.scoreboard.mark_lost(range, |record| {
+            bbr.iter_mut().for_each(|bbr| bbr.on_lost(now, record, flight));
+        });
+    }
+
+    /// Goes through what is in flight in the order that it left, as far as `is_lost` says so.
+    /// Returns whether it did of anything.
+    pub fn mark_lost_while(
+        &mut self,
+        now: Instant,
+        mut is_lost: impl FnMut(&Record) -> bool,
+    ) -> bool {
+        let (flight, bbr) = (self.flight_now(), &mut self.bbr);
+        self.scoreboard.mark_lost_while(|record| {
+            let is_lost = is_lost(record);
+            bbr.iter_mut().filter(|_| is_lost).for_each(|bbr| bbr.on_lost(now, record, flight));
+            is_lost
+        })
+    }
+
+    /// Sets the window after an ACK. `is_newly_lost` says that the engine has marked something.
+    #[inline]
+    pub fn respond(&mut self, now: Instant, feedback: &Feedback, ack: &Ack, is_newly_lost: bool) {
+        let may_grow = ack.is_routine || self.on_congestion(feedback, ack, is_newly_lost);
+        let is_bbr = self.tell_bbr(|bbr, flight| {
+            let acknowledged = Acknowledged {
+                bytes: ack.delivered,
+                last_sent_at: ack.delivery.last_sent().map(|record| record.sent_at),
+                rtt: ack.rtt,
+                was_cwnd_limited: ack.was_cwnd_limited,
+            };
+            bbr.on_ack(now, &acknowledged, flight);
+        });
+        if may_grow && ack.was_cwnd_limited && !is_bbr {
+            self.window.grow(now, ack.delivery.bytes, self.mss, &self.rtt);
+        }
+        self.is_probing &= self.flight() > 0;
+    }
+
+    /// For an ACK that is not routine. Returns whether the window may grow.
+    fn on_congestion(&mut self, feedback: &Feedback, ack: &Ack, is_newly_lost: bool) -> bool {
+        if is_newly_lost || ack.has_ended_episode && self.scoreboard.lost > 0 {
+            self.begin_recovery();
+        }
+        if feedback.is_congested {
+            self.undo = None;
+            // RFC 3168 §6.1.2: once for each window of data.
+            if self.is_open() && self.acked > self.recover {
+                self.begin_episode(CongestionState::Cwr);
+            }
+        }
+        self.reduce(ack.delivered, ack.advance > 0 && !is_newly_lost);
+        self.state == CongestionState::Loss || self.is_open() && !ack.has_ended_episode
+    }
+
+    /// For a loss that the engine has marked at another time than an ACK's.
+    pub fn on_loss(&mut self) {
+        self.begin_recovery();
+        self.reduce(0, false);
+    }
+
+    /// RFC 8985 §7.4: a tail loss probe has proved to have repaired a loss.
+    pub fn on_repaired_loss(&mut self) {
+        self.back_off();
+        if let (None, Some(target)) = (&self.bbr, self.window.ssthresh()) {
+            self.window.set_size(target);
+        }
+    }
+
+    /// RFC 5681 §3.1: all is taken for lost, and the window starts again from one segment.
+    pub fn on_timeout(&mut self, now: Instant) {
+        if self.is_open() {
+            self.begin_episode(CongestionState::Loss);
+        }
+        (self.state, self.recover, self.duplicate_acks) = (CongestionState::Loss, self.sent, 0);
+        self.scoreboard.forget_false_sacks();
+        self.mark_lost(now, self.acked..self.sent);
+        if !self.tell_bbr(Bbr::on_timeout) {
+            self.window.restart(self.mss);
+        }
+        self.is_probing = true;
+    }
+
+    fn begin_recovery(&mut self) {
+        match self.state {
+            CongestionState::Open => self.begin_episode(CongestionState::Recovery),
+            // It has slowed down for this window already.
+            CongestionState::Cwr => {
+                (self.state, self.recover) = (CongestionState::Recovery, self.sent);
+            }
+            CongestionState::Recovery | CongestionState::Loss => {}
+        }
+    }
+
+    fn begin_episode(&mut self, state: CongestionState) {
+        let may_undo = state != CongestionState::Cwr;
+        let undo = may_undo.then(|| Undo::new(self.window, self.acked).into());
+        self.prr = Prr::new(self.flight());
+        self.back_off();
+        (self.state, self.undo) = (state, undo);
+    }
+
+    fn back_off(&mut self) {
+        (self.recover, self.owes_cwr, self.undo) = (self.sent, true, None);
+        if !self.tell_bbr(Bbr::note_congestion) {
+            self.window.back_off(self.mss);
+        }
+    }
+
+    fn reduce(&mut self, delivered: usize, is_safe: bool) {
+        if let (CongestionState::Cwr | CongestionState::Recovery, None, Some(target)) =
+            (self.state, &self.bbr, self.window.ssthresh())
+        {
+            let progress = Progress { delivered, pipe: self.pipe(), is_safe };
+            let size = self.prr.window(progress, target, self.mss);
+            self.window.set_size(size);
+        }
+    }
+}

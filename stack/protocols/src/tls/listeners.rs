@@ -1,0 +1,45 @@
+//! A host's secured listeners, which any lcore may accept for.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use rustls::ServerConfig;
+
+use crate::boundary::sessions::Tag;
+
+#[derive(Default)]
+pub struct Listeners {
+    configs: RwLock<HashMap<Tag, Arc<ServerConfig>>>,
+    /// Spares hosts without TLS the lock.
+    has_any: AtomicBool,
+}
+
+impl Listeners {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        !self.has_any.load(Acquire)
+    }
+
+    #[inline]
+    pub fn get(&self, listener: Tag) -> Option<Arc<ServerConfig>> {
+        if self.is_empty() { None } else { self.configs.read().get(&listener).cloned() }
+    }
+
+    pub fn add(&self, listener: Tag, config: Arc<ServerConfig>) {
+        let mut configs = self.configs.write();
+        configs.insert(listener, config);
+        self.has_any.store(true, Release);
+    }
+
+    /// For any socket that has ended.
+    pub fn remove(&self, tag: Tag) {
+        if self.get(tag).is_some() {
+            let mut configs = self.configs.write();
+            configs.remove(&tag);
+            self.has_any.store(!configs.is_empty(), Release);
+        }
+    }
+}

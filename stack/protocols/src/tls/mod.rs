@@ -1,0 +1,227 @@
+//! TLS, as a layer between a host's TCP and its sessions.
+//!
+//! For a secured socket, TCP is shown queues of records in place of the session's queues, and the
+//! session's calls stop here. Each socket then gets a turn in which rustls moves bytes between the
+//! two. While no socket is secured, all that others pay is a test for an empty table.
+
+mod connection;
+mod listeners;
+mod profile;
+mod provider;
+mod records;
+mod registry;
+mod verifier;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use fastsock_session::{DatagramInfo, Protocol};
+use foldhash::HashMap;
+use rustls::ServerConnection;
+
+use self::connection::Link;
+pub(crate) use self::listeners::Listeners;
+pub use self::profile::Profile;
+pub use self::registry::Registry;
+use crate::boundary::sessions::{Event, OneOf, Role, Security, Sessions, SocketId, Stream, Tag};
+use crate::counters::Counters;
+use crate::demux::slab::Slab;
+use crate::memory::{Budget, Need};
+use crate::tcp::{Intent, Tcp};
+use crate::util::ready_list::ReadyList;
+use crate::util::time::Instant;
+use crate::util::timer_wheel::TimerWheel;
+
+const TURNS_PER_POLL: usize = 16;
+
+pub(crate) struct Tls {
+    listeners: Arc<Listeners>,
+    links: Slab<Link>,
+    by_tag: HashMap<Tag, u32>,
+    by_socket: HashMap<SocketId, u32>,
+    ready: ReadyList,
+    timers: TimerWheel,
+    plaintext: Box<[u8]>,
+    budget: Budget,
+}
+
+impl Tls {
+    pub fn new(listeners: Arc<Listeners>, budget: Budget) -> Self {
+        let (by_tag, by_socket, ready) = Default::default();
+        let (links, timers) = (Slab::new(Protocol::Tcp), TimerWheel::new());
+        let plaintext = vec![0; connection::MAX_RECORD].into();
+        Self { listeners, links, by_tag, by_socket, ready, timers, plaintext, budget }
+    }
+
+    pub fn secure(&mut self, socket: SocketId, tag: Tag, security: Security) {
+        match security.0 {
+            Role::Server(config) => self.listeners.add(tag, config),
+            Role::Client(connection) => {
+                // A socket whose attempt to connect has failed may try again.
+                self.forget(tag);
+                self.add(Link::new(socket, tag, (*connection).into(), &self.budget));
+            }
+        }
+    }
+
+    /// What the host's protocols are to use in place of `sessions`.
+    #[inline]
+    pub fn over<'a, S: Sessions>(&'a mut self, sessions: &'a mut S) -> Secured<'a, S> {
+        Secured { tls: self, sessions }
+    }
+
+    /// Takes a call that is meant for TCP, if the socket is secured. `Intent::Use` only wakes it.
+    #[inline]
+    pub fn intercept(&mut self, socket: SocketId, intent: Intent) -> bool {
+        if self.by_socket.is_empty() {
+            return false;
+        }
+        let Some(&index) = self.by_socket.get(&socket) else { return false };
+        if let Some(link) = self.links.get_mut(index) {
+            link.wish(intent);
+        }
+        self.ready.push(index);
+        true
+    }
+
+    #[inline]
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        tcp: &mut Tcp,
+        sessions: &mut impl Sessions,
+        counters: &mut Counters,
+    ) -> bool {
+        if self.by_tag.is_empty() {
+            return false;
+        }
+        for _ in 0..TURNS_PER_POLL {
+            let Some(index) = self.timers.pop(now) else { break };
+            self.ready.push(index);
+        }
+        let turns = self.ready.len().min(TURNS_PER_POLL);
+        for _ in 0..turns {
+            let Some(index) = self.ready.pop() else { break };
+            let Some(link) = self.links.get_mut(index) else { continue };
+            let was_handshaking = link.is_handshaking();
+            self.timers.arm(index, link.serve(now, tcp, sessions, counters, &mut self.plaintext));
+            // A signature can take a millisecond, and the ports must not wait for many.
+            if was_handshaking {
+                break;
+            }
+        }
+        if turns > 0 {
+            tcp.schedule_reclaim();
+        }
+        turns > 0
+    }
+
+    /// The bytes of records that the tag's peer has yet to acknowledge.
+    pub fn unacknowledged(&self, tag: Tag) -> usize {
+        let link = self.by_tag.get(&tag).and_then(|index| self.links.get(*index));
+        link.map_or(0, |link| link.records.outgoing.len())
+    }
+
+    pub fn deadline(&self) -> Instant {
+        match self.ready.len() {
+            _ if self.by_tag.is_empty() => Instant::NEVER,
+            0 => self.timers.deadline(),
+            _ => Instant::ZERO,
+        }
+    }
+
+    fn add(&mut self, link: Link) {
+        let (socket, tag) = (link.socket, link.tag);
+        let index = self.links.insert(|_| link);
+        self.by_tag.insert(tag, index);
+        self.by_socket.insert(socket, index);
+        self.ready.push(index);
+    }
+
+    fn forget(&mut self, tag: Tag) {
+        let Some(index) = self.by_tag.remove(&tag) else { return };
+        if let Some(link) = self.links.get(index) {
+            self.by_socket.remove(&link.socket);
+        }
+        self.timers.cancel(index);
+        self.links.remove(index);
+    }
+
+    /// The tag's link, if it has one. TCP has come to change something, so the link gets a turn.
+    #[inline(always)]
+    fn visit(&mut self, tag: Tag) -> Option<&mut Link> {
+        if self.by_tag.is_empty() { None } else { self.find_and_queue(tag) }
+    }
+
+    #[inline(never)]
+    fn find_and_queue(&mut self, tag: Tag) -> Option<&mut Link> {
+        let index = *self.by_tag.get(&tag)?;
+        self.ready.push(index);
+        self.links.get_mut(index)
+    }
+
+    #[inline]
+    fn is_unused(&self) -> bool {
+        self.by_tag.is_empty() && self.listeners.is_empty()
+    }
+}
+
+pub(crate) struct Secured<'a, S> {
+    tls: &'a mut Tls,
+    sessions: &'a mut S,
+}
+
+impl<S: Sessions> Sessions for Secured<'_, S> {
+    #[inline(always)]
+    fn stream(&mut self, tag: Tag) -> impl Stream {
+        match self.tls.visit(tag) {
+            Some(link) => OneOf::Second(&mut link.records),
+            None => OneOf::First(self.sessions.stream(tag)),
+        }
+    }
+
+    #[inline]
+    fn can_accept(&mut self, listener: Tag) -> bool {
+        self.sessions.can_accept(listener)
+    }
+
+    /// The session does not wait for the handshake, so backlogs and programs' own timeouts
+    /// bound those that never finish it.
+    fn accepted(
+        &mut self,
+        listener: Tag,
+        socket: SocketId,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> Option<Tag> {
+        let Some(config) = self.tls.listeners.get(listener) else {
+            return self.sessions.accepted(listener, socket, local, remote);
+        };
+        self.tls.budget.has_room(records::BASE_BYTES, Need::Admission).then_some(())?;
+        let connection = ServerConnection::new(config).ok()?;
+        let tag = self.sessions.accepted(listener, socket, local, remote)?;
+        self.tls.add(Link::new(socket, tag, connection.into(), &self.tls.budget));
+        Some(tag)
+    }
+
+    #[inline]
+    fn event(&mut self, tag: Tag, event: Event) {
+        if event == Event::Released && !self.tls.is_unused() {
+            self.tls.listeners.remove(tag);
+            self.tls.forget(tag);
+        } else if let Some(link) = self.tls.visit(tag) {
+            return link.hear(event);
+        }
+        self.sessions.event(tag, event);
+    }
+
+    #[inline]
+    fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
+        self.sessions.deliver_datagram(tag, info, payload)
+    }
+
+    #[inline]
+    fn next_datagram(&mut self, tag: Tag, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        self.sessions.next_datagram(tag, payload)
+    }
+}

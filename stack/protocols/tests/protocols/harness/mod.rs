@@ -1,0 +1,209 @@
+//! Two hosts on a cable, in virtual time that jumps to whatever happens next.
+
+pub mod cable;
+pub mod node;
+pub mod peer;
+pub mod samples;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastsock_protocols::boundary::sessions::Event;
+use fastsock_protocols::host_config::{HostConfig, PortConfig, TcpEngine};
+use fastsock_protocols::util::time::Instant;
+
+pub use cable::Cable;
+use cable::Direction;
+use node::Node;
+use wire::Chain;
+
+pub const SERVER: &str = "198.18.0.2:80";
+pub const SERVER_V6: &str = "[fd00:18::2]:80";
+/// More steps than this in one call are a livelock.
+const STEP_LIMIT: usize = 1_000_000;
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+pub const fn mac(host: u8) -> [u8; 6] {
+    [2, 0, 0, 0, 0, host]
+}
+
+/// The engine of hosts whose test does not choose one.
+pub fn engine() -> TcpEngine {
+    let named = |name: String| TcpEngine::named(&name).expect("no such engine");
+    std::env::var("FASTSOCK_TEST_ENGINE").map_or(TcpEngine::default(), named)
+}
+
+/// For what a connection that is pinned to smoltcp does differently.
+pub fn if_pinned<T>(pinned: T, otherwise: T) -> T {
+    if engine() == TcpEngine::Smoltcp { pinned } else { otherwise }
+}
+
+/// The same, but never one that pins a connection to smoltcp, which reads no SACK blocks.
+pub fn sack_engine() -> TcpEngine {
+    if_pinned(TcpEngine::Native, engine())
+}
+
+pub struct Pair {
+    /// 198.18.0.1 and fd00:18::1.
+    pub a: Node,
+    /// 198.18.0.2 and fd00:18::2.
+    pub b: Node,
+    pub now: Instant,
+    pub cable: Cable,
+    /// Towards `a`, and towards `b`.
+    pub directions: [Direction; 2],
+    /// If present, `a` is unplugged and what `b` sends ends up here.
+    pub captured: Option<Vec<Vec<u8>>>,
+    /// If present, every frame sent is added. The flag says that it was for `b`.
+    pub history: Option<Vec<(bool, Vec<u8>)>>,
+    /// By time of arrival and order of sending; the flag says that it is for `b`.
+    in_flight: BTreeMap<(Instant, u64), (bool, Vec<u8>)>,
+    pub frames_sent: u64,
+    random: fastrand::Rng,
+}
+
+impl Pair {
+    pub fn new() -> Self {
+        Self::with(0, |_| {})
+    }
+
+    pub fn with(seed: u64, adjust: impl Fn(&mut HostConfig)) -> Self {
+        let node = |host: u8| {
+            let addresses = [format!("198.18.0.{host}/24"), format!("fd00:18::{host}/64")];
+            let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+            let (name, offloads) = ("eth0".into(), Default::default());
+            let (mac, forwarding) = (mac(host), false);
+            let ports = vec![PortConfig {
+                name,
+                mac,
+                mtu: 1500,
+                addresses,
+                offloads,
+                forwarding,
+                kernel_tap: None,
+            }];
+            let seed = u128::from(seed) << 8 | u128::from(host);
+            let mut config = HostConfig { ports, seed, ..HostConfig::default() };
+            config.tcp.engine = engine();
+            adjust(&mut config);
+            Node::new(&config)
+        };
+        Self {
+            a: node(1),
+            b: node(2),
+            now: Instant::ZERO,
+            cable: Cable { delay: Duration::from_micros(50), ..Cable::default() },
+            directions: Default::default(),
+            captured: None,
+            history: None,
+            in_flight: BTreeMap::new(),
+            frames_sent: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// `a` is side 0.
+    pub fn node(&mut self, side: usize) -> &mut Node {
+        if side == 0 { &mut self.a } else { &mut self.b }
+    }
+
+    /// Connects `a` to `b` by way of a listener that is then closed. Returns both sessions.
+    pub fn connection(&mut self, address: &str) -> (usize, usize) {
+        let (listener, client) = (self.b.listen(address).unwrap(), self.a.connect(address));
+        self.run_until(|net| !net.b[listener].accepted.is_empty());
+        assert_eq!(self.a[client].events, [Event::Connected]);
+        self.b.close(listener);
+        (client, self.b.accept(listener))
+    }
+
+    /// Returns how long it took. Panics if all goes quiet first.
+    #[track_caller]
+    pub fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Duration {
+        let start = self.now;
+        assert!(self.run(start + secs(100_000), is_done), "stalled");
+        self.now - start
+    }
+
+    pub fn run_for(&mut self, span: Duration) {
+        let end = self.now + span;
+        self.run(end, |_| false);
+        self.now = end;
+    }
+
+    /// Long enough for frames and delayed ACKs, too short for any retransmission.
+    pub fn settle(&mut self) {
+        self.run_for(millis(20));
+    }
+
+    /// Hands `b` a burst.
+    pub fn inject(&mut self, frames: &[Vec<u8>]) {
+        frames.iter().for_each(|frame| self.arrive(true, frame.clone()));
+        self.run_for(Duration::ZERO);
+    }
+
+    /// Has the frame arrive at the next step.
+    pub fn arrive(&mut self, for_b: bool, frame: Vec<u8>) {
+        self.frames_sent += 1;
+        self.in_flight.insert((self.now, 2 * self.frames_sent), (for_b, frame));
+    }
+
+    /// Returns whether it was done before `end`.
+    pub fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
+        for _ in 0..STEP_LIMIT {
+            if is_done(self) {
+                return true;
+            }
+            let arrival = self.in_flight.first_key_value().map(|((at, _), _)| *at);
+            let next = [arrival, self.a.host.next_deadline(), self.b.host.next_deadline()];
+            match next.into_iter().flatten().min() {
+                Some(next) if next <= end => self.now = self.now.max(next),
+                _ => return false,
+            }
+            self.step();
+        }
+        panic!("livelock at {:?}", self.now);
+    }
+
+    /// One turn of both hosts, at `now`.
+    pub fn step(&mut self) {
+        let (now, mut bursts) = (self.now, [Vec::new(), Vec::new()]);
+        while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= now) {
+            let (for_b, frame) = entry.remove();
+            bursts[usize::from(for_b)].push(Chain::new(&frame));
+        }
+        for (is_b, mut burst) in [false, true].into_iter().zip(bursts) {
+            let Node { host, port, programs, .. } = if is_b { &mut self.b } else { &mut self.a };
+            host.receive(now, 0, &mut burst, port, programs);
+            host.poll(now, port, programs);
+            for frame in std::mem::take(&mut port.sent) {
+                match &mut self.captured {
+                    Some(captured) => captured.push(frame),
+                    None => self.carry(!is_b, frame),
+                }
+            }
+        }
+    }
+
+    fn carry(&mut self, for_b: bool, frame: Vec<u8>) {
+        self.history.iter_mut().for_each(|history| history.push((for_b, frame.clone())));
+        let direction = &mut self.directions[usize::from(for_b)];
+        self.frames_sent += 1;
+        direction.carry(&self.cable, &mut self.random, self.now, frame, |arrival, copy, frame| {
+            self.in_flight.insert((arrival, 2 * self.frames_sent + copy), (for_b, frame));
+        });
+    }
+}

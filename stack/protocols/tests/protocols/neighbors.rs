@@ -1,0 +1,69 @@
+//! Following a neighbour whose Ethernet address changes.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use fastsock_protocols::summary::NeighborState;
+use fastsock_session::Protocol::Udp;
+
+use crate::harness::{Pair, SERVER, SERVER_V6, mac, millis, secs};
+use crate::network::icmp_frame;
+
+#[test]
+fn an_unannounced_change_of_address_is_followed_within_six_seconds() {
+    for address in [SERVER, SERVER_V6] {
+        for tenths_before in [1, 20, 41, 333] {
+            let mut net = Pair::new();
+            let sender = net.a.bind(Udp, "[::]:0").unwrap();
+            let send_for = |net: &mut Pair, tenths| {
+                for _ in 0..tenths {
+                    net.a.send_to(sender, address, b"x");
+                    net.run_for(millis(100));
+                }
+            };
+            net.b.bind(Udp, address).unwrap();
+            send_for(&mut net, tenths_before);
+            net.b = Pair::with(0, |config| config.ports[0].mac = mac(9)).b;
+            let receiver = net.b.bind(Udp, address).unwrap();
+            send_for(&mut net, 60);
+            assert!(!net.b[receiver].datagrams.is_empty(), "{address} after {tenths_before}");
+        }
+    }
+}
+
+/// The new owner of the address knows no such connection, so its reset shows that it was reached.
+#[test]
+fn tcp_follows_it_as_soon_although_it_backs_off() {
+    for address in [SERVER, SERVER_V6] {
+        let mut net = Pair::new();
+        let (client, _) = net.connection(address);
+        net.b = Pair::with(0, |config| config.ports[0].mac = mac(9)).b;
+        net.a.write(client, b"x");
+        let waited = net.run_until(|net| net.a.failure(client).is_some());
+        assert!(waited < secs(6), "{address} after {waited:?}");
+    }
+}
+
+/// That is how Linux answers.
+#[test]
+fn a_probe_is_unicast_and_an_advertisement_without_an_address_answers_it() {
+    let mut net = Pair::new();
+    let (peer, socket) = ("fd00:18::1".parse::<Ipv6Addr>().unwrap(), "[fd00:18::1]:7");
+    let sender = net.b.bind(Udp, "[::]:0").unwrap();
+    net.a.bind(Udp, socket).unwrap();
+    net.b.send_to(sender, socket, b"x");
+    net.run_for(secs(31));
+    net.captured = Some(Vec::new());
+    net.b.send_to(sender, socket, b"x");
+    net.settle();
+    let probe = net.take_captured().remove(0);
+    assert_eq!((&probe[..6], &probe[38..54], probe[54]), (&mac(1)[..], &peer.octets()[..], 135));
+
+    let (own, solicited) = ("fd00:18::2".parse().unwrap(), [136, 0, 0, 0, 0x40, 0, 0, 0]);
+    let mut answer = icmp_frame(peer.into(), own, solicited, &peer.octets());
+    answer[14 + 7] = 255;
+    net.inject(&[answer]);
+    net.run_for(secs(10));
+    assert_eq!(net.take_captured().len(), 0);
+    let entry = net.b.host.neighbors(net.now).find(|it| it.address == IpAddr::V6(peer));
+    assert_eq!(entry.unwrap().state, NeighborState::Reachable);
+}

@@ -1,0 +1,51 @@
+//! A port's `device`, and the mistakes in its arguments that DPDK would pass over.
+
+use super::reader::{Checked, Field};
+use crate::config::Device;
+
+/// Given one argument that it does not know, each of these drivers drops them all in silence.
+const LENIENT_DRIVERS: [(&str, &str); 2] = [
+    ("net_tap", "iface, mac, remote, persist"),
+    (
+        "net_memif",
+        "id, role, socket, socket-abstract, bsize, rsize, mac, secret, zero-copy, owner-uid, \
+         owner-gid",
+    ),
+];
+
+pub fn read(field: &Field) -> Checked<Device> {
+    let allowed = "a PCI address such as \"0000:03:00.0\", or a DPDK virtual device such as \
+                   \"net_tap0,iface=fs0\" or \"net_af_packet0,iface=eth0\"";
+    let device: Device = field.text(allowed, |text| without_spaces(text).parse().ok())?;
+    let lenient = LENIENT_DRIVERS.iter().find(|(driver, _)| device.name().starts_with(driver));
+    let Some((driver, known)) = lenient else { return Ok(device) };
+    match arguments(&device).iter().find(|(key, _)| !known.split(", ").any(|it| it == key)) {
+        Some((key, _)) => {
+            let key = key.escape_debug();
+            Err(field.mistake(format!("has the argument `{key}`: those of {driver} are {known}")))
+        }
+        None => Ok(device),
+    }
+}
+
+/// The kernel interface that a tap is told to make.
+pub fn tap_interface(device: &Device) -> Option<String> {
+    let named = arguments(device).into_iter().find(|(key, _)| key == "iface");
+    named.filter(|_| device.name().starts_with("net_tap")).map(|(_, name)| name)
+}
+
+/// DPDK takes a space beside a comma or `=` for part of the word.
+fn without_spaces(text: &str) -> String {
+    let tidy = |part: &str| match part.split_once('=') {
+        Some((key, value)) => format!("{}={}", key.trim(), value.trim()),
+        None => part.trim().to_owned(),
+    };
+    text.split(',').map(tidy).collect::<Vec<_>>().join(",")
+}
+
+fn arguments(device: &Device) -> Vec<(String, String)> {
+    let text = device.to_string();
+    let parts = text.split(',').skip(1).filter(|part| !part.is_empty());
+    let pairs = parts.map(|part| part.split_once('=').unwrap_or((part, "")));
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,128 @@
+//! The config file of a daemon or an embedded stack. `docs/configuration.md` describes it.
+
+mod cables;
+mod devices;
+mod hosts;
+mod limits;
+mod reader;
+mod spec;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::io::{Error, ErrorKind, Result};
+use std::net::SocketAddr;
+use std::path::Path;
+
+pub use fastsock_dpdk::{Descriptors, Device, Impairments};
+use fastsock_input::text_file::read_file;
+use fastsock_protocols::host_config::{TcpConfig, TcpEngine};
+use fastsock_protocols::limits::Limits;
+use fastsock_session::shared::MAX_LCORES;
+use toml::de::DeTable;
+
+pub use self::spec::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
+use reader::{Checked, Field, Mistake, Section};
+pub use values::{address_named, mac_named, port_address_named};
+
+/// The keys that go before the first table.
+const TOP_KEYS: [&str; 6] = ["lcores", "buffers", "idle", "drain", "group", "metrics"];
+const TABLES: [&str; 7] = ["tcp", "limits", "port", "route", "neighbor", "acl", "cable"];
+/// In bytes. It holds about half a million routes.
+const LONGEST_CONFIG: u64 = 32 << 20;
+const LONGEST_QUOTE: usize = 200;
+
+#[derive(Debug)]
+pub struct Config {
+    pub stack: StackConfig,
+    /// Its members may attach programs and look inside.
+    pub group: Option<u32>,
+    /// Where the daemon serves Prometheus.
+    pub metrics: Option<SocketAddr>,
+    /// As it was written.
+    pub text: String,
+}
+
+pub fn lab() -> Config {
+    parse("lab.toml", include_str!("lab.toml")).expect("a test checks the lab's config")
+}
+
+pub fn engine_named(name: &str) -> std::result::Result<TcpEngine, &'static str> {
+    TcpEngine::named(name).ok_or("it must be auto, smoltcp or native")
+}
+
+pub type Lcores = Vec<usize>;
+
+/// As the config's list, without its brackets.
+pub fn lcores_named(list: &str) -> std::result::Result<Lcores, String> {
+    let cpus: Option<Lcores> = list.split(',').map(|cpu| cpu.trim().parse().ok()).collect();
+    cpus.filter(|cpus| (0..cpus.len()).all(|at| values::may_join(&cpus[..at], &cpus[at])))
+        .ok_or(format!("it must be 1 to {MAX_LCORES} different CPU numbers, such as 0,1"))
+}
+
+pub fn load(path: &Path) -> Result<Config> {
+    let remedy = "move its routes to a file that a [[route]] names as `file`";
+    let text = read_file(path, LONGEST_CONFIG, remedy)?;
+    parse_in(path.parent().unwrap_or(Path::new("")), &path.display().to_string(), &text)
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::InvalidData, message)
+}
+
+/// `name` is for error messages. The files that it names are relative to the working folder.
+pub fn parse(name: &str, text: &str) -> Result<Config> {
+    parse_in(Path::new(""), name, text)
+}
+
+fn parse_in(folder: &Path, name: &str, text: &str) -> Result<Config> {
+    read(folder, text).map_err(|Mistake { offset, message }| {
+        let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let line = text.lines().nth(index).unwrap_or_default().trim();
+        let quote: String =
+            line.replace(char::is_control, " ").chars().take(LONGEST_QUOTE).collect();
+        invalid(format!("{name}:{}: {message}\n    {quote}", index + 1))
+    })
+}
+
+fn read(folder: &Path, text: &str) -> Checked<Config> {
+    let document = DeTable::parse(text).map_err(|error| Mistake {
+        offset: error.span().map_or(0, |span| span.start),
+        message: format!("this is not TOML: {}", error.message()),
+    })?;
+    let root = Section::root(document.get_ref(), &TOP_KEYS, &TABLES)?;
+    let mut hosts = hosts::read(&root)?;
+    tables::read(&root, folder, &mut hosts)?;
+    let mut stack = StackConfig {
+        cpus: root.optional("lcores", values::lcores)?.unwrap_or_default(),
+        buffers: root.optional("buffers", |field| values::count(field, 1024..=1 << 24))?,
+        idle: root.optional("idle", values::idle)?.unwrap_or_default(),
+        drain: root.optional("drain", values::drain)?.unwrap_or(StackConfig::DRAIN),
+        tcp: root.optional("tcp", tcp)?.unwrap_or_default(),
+        cables: root.optional("cable", |field| cables::read(field, &hosts))?.unwrap_or_default(),
+        limits: Limits::default(),
+        hosts,
+    };
+    if let Some(limited) = root.optional("limits", limits::read)? {
+        (stack.limits, stack.tcp.max_half_open) = limited;
+    }
+    let group = root.optional("group", values::group)?;
+    Ok(Config {
+        stack,
+        group,
+        metrics: root.optional("metrics", values::listener)?,
+        text: text.to_owned(),
+    })
+}
+
+fn tcp(field: &Field) -> Checked<TcpConfig> {
+    let section = field.section(&["engine", "send_buffer", "receive_buffer"])?;
+    let size = |key| section.optional(key, values::buffer_size);
+    Ok(TcpConfig {
+        engine: section.optional("engine", values::engine)?.unwrap_or_default(),
+        send_buffer: size("send_buffer")?,
+        receive_buffer: size("receive_buffer")?,
+        ..TcpConfig::default()
+    })
+}

@@ -1,0 +1,148 @@
+//! What a stack is made from. The values are already checked.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastsock_dpdk::{Descriptors, Device, Impairments, UnstartedPort};
+use fastsock_protocols::acl::{Acl, Scope};
+use fastsock_protocols::host_config::{
+    HostConfig, Mac, NeighborConfig, PortConfig, RouteConfig, TcpConfig,
+};
+use fastsock_protocols::limits::Limits;
+use fastsock_protocols::route::RouteSet;
+use ipnet::IpNet;
+
+#[derive(Clone, Debug, Default)]
+pub struct StackConfig {
+    /// An lcore runs on each. Without any, one runs where the scheduler has just put the caller.
+    pub cpus: Vec<usize>,
+    /// How many packet buffers there are. By default, as many as the ports need.
+    pub buffers: Option<u32>,
+    pub idle: IdleMode,
+    /// How long stopping waits for peers to acknowledge what programs have written.
+    pub drain: Duration,
+    pub tcp: TcpConfig,
+    pub limits: Limits,
+    pub hosts: Vec<HostSpec>,
+    /// By name. Other cables are perfect.
+    pub cables: BTreeMap<String, Impairments>,
+}
+
+/// What an lcore does when it has no work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IdleMode {
+    #[default]
+    Sleep,
+    Poll,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HostSpec {
+    pub name: String,
+    pub ports: Vec<PortSpec>,
+    pub routes: Vec<RouteConfig>,
+    /// Those from files, and those that drop.
+    pub more_routes: RouteSet,
+    pub neighbors: Vec<NeighborConfig>,
+    pub acls: BTreeMap<Scope, Arc<Acl>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PortSpec {
+    pub name: String,
+    pub link: Link,
+    pub mac: Option<Mac>,
+    pub mtu: u16,
+    pub addresses: Vec<IpNet>,
+    pub forwarding: bool,
+    /// By default one for each lcore, as far as the port has them.
+    pub queues: Option<u16>,
+    pub descriptors: Descriptors,
+    pub vlan: Option<u16>,
+    /// The kernel's interface for what the host does not claim. It bears that interface's name.
+    pub tap: Option<Box<PortSpec>>,
+}
+
+impl HostSpec {
+    /// Each with the port that it is beside. On a wire they follow the host's own ports.
+    pub fn taps(&self) -> impl Iterator<Item = (u16, &PortSpec)> {
+        (0..).zip(&self.ports).filter_map(|(beside, port)| Some((beside, port.tap.as_deref()?)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Link {
+    Device(Device),
+    /// Exactly two ports name each cable.
+    Cable(String),
+}
+
+impl StackConfig {
+    pub const DRAIN: Duration = Duration::from_secs(5);
+
+    pub fn lcore_count(&self) -> usize {
+        self.cpus.len().max(1)
+    }
+
+    /// All but the seed, and what only open devices can tell.
+    pub fn host_config(&self, host: &HostSpec) -> HostConfig {
+        let mut taps = host.ports.len() as u16..;
+        let port_config = |port: &PortSpec| PortConfig {
+            kernel_tap: port.tap.as_ref().and_then(|_| taps.next()),
+            name: port.name.clone(),
+            mac: port.mac.unwrap_or_default(),
+            mtu: port.mtu,
+            addresses: port.addresses.clone(),
+            forwarding: port.forwarding,
+            offloads: Default::default(),
+        };
+        HostConfig {
+            ports: host.ports.iter().map(port_config).collect(),
+            routes: host.routes.clone(),
+            neighbors: host.neighbors.clone(),
+            tcp: self.tcp,
+            limits: self.limits,
+            seed: 0,
+        }
+    }
+
+    /// What happens to the frames that `port` sends.
+    pub fn impairments(&self, port: &PortSpec) -> Impairments {
+        match &port.link {
+            Link::Cable(name) => self.cables.get(name).copied().unwrap_or_default(),
+            Link::Device(_) => Impairments::default(),
+        }
+    }
+
+    /// How many pairs of queues a port should have.
+    pub(crate) fn queues(&self, port: &PortSpec) -> u16 {
+        let lcores = self.lcore_count() as u16;
+        let ends: Vec<_> = self.ports().filter(|other| other.link == port.link).collect();
+        match port.link {
+            Link::Device(_) => port.queues.unwrap_or(lcores),
+            // A rate and a delay need one line. A generator at the far end reads one queue.
+            Link::Cable(_)
+                if ends.len() < 2 || self.impairments(port) != Impairments::default() =>
+            {
+                1
+            }
+            Link::Cable(_) => {
+                let most = lcores.min(UnstartedPort::CABLE_QUEUES);
+                ends.iter().filter_map(|end| end.queues).fold(most, u16::min)
+            }
+        }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.ports().filter_map(|port| match &port.link {
+            Link::Device(device) => Some(device),
+            Link::Cable(_) => None,
+        })
+    }
+
+    /// Taps too.
+    pub fn ports(&self) -> impl Iterator<Item = &PortSpec> {
+        self.hosts.iter().flat_map(|host| host.ports.iter().chain(host.taps().map(|(_, tap)| tap)))
+    }
+}

@@ -1,0 +1,190 @@
+//! The `[[route]]`, `[[neighbor]]` and `[[acl]]` tables, and the files that they name.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::path::Path;
+
+use fastsock_input::text_file::{LONGEST_FILE, read_file};
+use fastsock_protocols::acl::{Acl, Direction, Scope};
+use fastsock_protocols::host_config::{NeighborConfig, RouteConfig};
+use fastsock_protocols::route::addresses::Addresses;
+use fastsock_protocols::route::{MOST_GATEWAYS, RouteSetBuilder};
+use fastsock_protocols::util::lines::Refusal;
+use ipnet::IpNet;
+
+use super::hosts::DEFAULT_HOST;
+use super::reader::{Checked, Field, Section};
+use super::values;
+use crate::config::{HostSpec, StackConfig};
+
+/// Files are relative to `folder`.
+pub fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()> {
+    let mut hosts: Vec<_> = hosts.iter_mut().map(|spec| HostTables::new(spec, folder)).collect();
+    for route in root.each("route", &["host", "to", "via", "file"])? {
+        named_by(&mut hosts, &route)?.add_route(&route)?;
+    }
+    for neighbor in root.each("neighbor", &["host", "address", "mac"])? {
+        named_by(&mut hosts, &neighbor)?.add_neighbor(&neighbor)?;
+    }
+    for acl in root.each("acl", &["host", "file", "port", "direction"])? {
+        named_by(&mut hosts, &acl)?.add_acl(&acl)?;
+    }
+    let Some(routes) = root.get("route") else { return Ok(()) };
+    for HostTables { spec, more_routes, .. } in hosts {
+        let refuse =
+            |reason| routes.mistake(format!("has too many for host {:?}: {reason}", spec.name));
+        spec.more_routes = more_routes.finish(&spec.routes).map_err(refuse)?;
+    }
+    Ok(())
+}
+
+/// By default the host of ports that name none, or else the first.
+fn named_by<'t, 'c>(
+    hosts: &'t mut [HostTables<'c>],
+    section: &Section,
+) -> Checked<&'t mut HostTables<'c>> {
+    let position = |name: &str| hosts.iter().position(|host| host.spec.name == name);
+    let index = match section.get("host") {
+        None => position(DEFAULT_HOST).unwrap_or(0),
+        Some(field) => field.as_str().map(str::trim).and_then(position).ok_or_else(|| {
+            let names: Vec<_> = hosts.iter().map(|host| format!("{:?}", host.spec.name)).collect();
+            field.must_be(&format!("a host that has a port: {}", names.join(", ")))
+        })?,
+    };
+    Ok(&mut hosts[index])
+}
+
+/// A host whose ports are known, with what checks each new entry without a search of the others.
+struct HostTables<'c> {
+    spec: &'c mut HostSpec,
+    folder: &'c Path,
+    addresses: Addresses,
+    more_routes: RouteSetBuilder,
+    prefixes: HashSet<IpNet>,
+    neighbors: HashSet<IpAddr>,
+}
+
+impl<'c> HostTables<'c> {
+    fn new(spec: &'c mut HostSpec, folder: &'c Path) -> Self {
+        let host = StackConfig::default().host_config(spec);
+        let (addresses, more_routes) = (Addresses::new(&host.ports), RouteSetBuilder::new(&host));
+        let (prefixes, neighbors) = Default::default();
+        Self { spec, folder, addresses, more_routes, prefixes, neighbors }
+    }
+
+    fn add_route(&mut self, section: &Section) -> Checked<()> {
+        let to_field = match (section.get("to"), section.get("file")) {
+            (Some(to), None) => to,
+            (None, Some(file)) => return self.add_route_file(&file, section.get("via")),
+            (Some(_), Some(file)) => return Err(file.mistake("cannot go with `to`: keep one")),
+            (None, None) => {
+                return Err(
+                    section.lacks("to", "add a line like to = \"198.19.0.0/16\", or a `file`")
+                );
+            }
+        };
+        let via_field = section.require("via", "\"198.18.0.2\"")?;
+        let to = values::prefix(&to_field)?;
+        if !self.prefixes.insert(to) {
+            let remedy = "give each prefix one route, with a list for `via` to share its flows";
+            return Err(to_field.mistake(format!("repeats {to}: {remedy}")));
+        }
+        if let Some(way) = dropping(&via_field) {
+            let added = self.more_routes.add_dropping(to, way);
+            return added
+                .map_err(|reason| to_field.mistake(format!("cannot be dropped: {reason}")));
+        }
+        for hop in hops(&via_field)? {
+            let via = self.on_link(&hop)?;
+            if to.addr().is_ipv4() != via.is_ipv4() {
+                return Err(hop.must_be("of the same IP version as `to`"));
+            }
+            self.spec.routes.push(RouteConfig { to, via });
+        }
+        Ok(())
+    }
+
+    /// `via` is the way for the file's bare prefixes.
+    fn add_route_file(&mut self, file: &Field, via: Option<Field>) -> Checked<()> {
+        let way = match via.as_ref().map(|via| (via, dropping(via))) {
+            None => String::new(),
+            Some((_, Some(way))) => way.to_owned(),
+            Some((via, None)) => {
+                let gateway = |hop: &Field| Ok(format!("{} ", self.on_link(hop)?));
+                hops(via)?.iter().map(gateway).collect::<Checked<_>>()?
+            }
+        };
+        load(self.folder, file, |text| {
+            let added = self.more_routes.add_file(text, &way);
+            // What the command calls an option is a key here.
+            added.map_err(|it| Refusal { reason: it.reason.replace("--via", "`route.via`"), ..it })
+        })
+    }
+
+    fn add_neighbor(&mut self, section: &Section) -> Checked<()> {
+        let field = section.require("address", "\"198.18.0.2\"")?;
+        let address = self.on_link(&field)?;
+        let mac = values::mac(&section.require("mac", "\"02:00:00:00:00:02\"")?)?;
+        if !self.neighbors.insert(address) {
+            return Err(field.mistake(format!("repeats {address}: give each neighbour once")));
+        }
+        self.spec.neighbors.push(NeighborConfig { address, mac });
+        Ok(())
+    }
+
+    fn add_acl(&mut self, section: &Section) -> Checked<()> {
+        let file = section.require("file", "\"rules.acl\"")?;
+        let names: Vec<_> = self.spec.ports.iter().map(|port| port.name.as_str()).collect();
+        let allowed = format!("a port of host {:?}: {}", self.spec.name, names.join(", "));
+        let port = |field: &Field| {
+            field.text(&allowed, |name| names.contains(&name).then(|| name.to_owned()))
+        };
+        let direction = |field: &Field| field.text("\"in\" or \"out\"", Direction::named);
+        let scope = Scope {
+            port: section.optional("port", port)?,
+            direction: section.optional("direction", direction)?.unwrap_or_default(),
+        };
+        if self.spec.acls.contains_key(&scope) {
+            return Err(file.mistake(format!("is a second ACL for {scope}: join the two files")));
+        }
+        self.spec.acls.insert(scope, load(self.folder, &file, Acl::parse)?.into());
+        Ok(())
+    }
+
+    /// Another machine's address, that the host reaches without a router.
+    fn on_link(&self, field: &Field) -> Checked<IpAddr> {
+        let (address, own) = (values::address(field)?, &self.addresses);
+        let link_local = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+        let reachable = link_local || own.port_towards(address).is_some();
+        if reachable && !own.is_local(address) && !own.is_broadcast(address) {
+            return Ok(address);
+        }
+        let nets: Vec<_> = own.subnets().map(|net| net.to_string()).collect();
+        let (name, nets) = (&self.spec.name, nets.join(", "));
+        Err(field.must_be(&format!("another machine on a subnet of host {name:?}: {nets}")))
+    }
+}
+
+/// The word of a `via` that drops.
+fn dropping<'d>(via: &Field<'d>) -> Option<&'d str> {
+    via.as_str().map(str::trim).filter(|way| RouteSetBuilder::drops(way))
+}
+
+fn hops<'d>(via: &Field<'d>) -> Checked<Vec<Field<'d>>> {
+    Some(via.one_or_more()).filter(|hops| (1..=MOST_GATEWAYS).contains(&hops.len())).ok_or_else(
+        || via.must_be(&format!("an address, or a list of 1 to {MOST_GATEWAYS}, or \"drop\"")),
+    )
+}
+
+/// Reads the file that `field` names.
+fn load<T>(
+    folder: &Path,
+    field: &Field,
+    parse: impl FnOnce(&str) -> Result<T, Refusal>,
+) -> Checked<T> {
+    let path = field.text("a path", |name| (!name.is_empty()).then(|| folder.join(name)))?;
+    let refuse = |reason| field.mistake(format!("was not loaded: {reason}"));
+    let text = read_file(&path, LONGEST_FILE, "split it, or shorten it");
+    let parsed = parse(&text.map_err(|error| refuse(error.to_string()))?);
+    parsed.map_err(|refusal| refuse(refusal.in_file(&path.display().to_string())))
+}

@@ -1,0 +1,72 @@
+//! Stopping without losing what programs have written, or leaving a peer waiting.
+
+use std::time::{Duration, Instant};
+
+use fastsock_protocols::Host;
+use fastsock_protocols::summary::Unfinished;
+
+use super::Stack;
+use crate::dataplane::Lcore;
+
+/// How long resets may wait for room on their ports.
+const RESET_LIMIT: Duration = Duration::from_secs(2);
+/// A peer that lacks a segment answers a reset with a challenge ACK (RFC 5961 §3.2), which draws
+/// the reset that it takes. That needs a round trip.
+const CHALLENGE_TIME: Duration = Duration::from_millis(300);
+const LEAST_PAUSE: Duration = Duration::from_millis(2);
+
+impl Stack {
+    /// Takes no more connections, waits for at most the config's `drain` until peers have
+    /// acknowledged all that was written, and resets every connection. Returns what it reset.
+    pub fn drain(&mut self) -> Unfinished {
+        let Some(limit) = self.drain_limit.take() else { return Unfinished::default() };
+        self.ask_all(|lcore| lcore.hosts.iter_mut().for_each(Host::begin_drain));
+        self.wait_until(limit, |left| left.sending == 0);
+        let left: Unfinished = self.ask_all(Lcore::reset_all).into_iter().sum();
+        self.wait_until(RESET_LIMIT, |left| left.connections == 0);
+        if left.sending > 0 {
+            std::thread::sleep(CHALLENGE_TIME);
+        }
+        left
+    }
+
+    fn wait_until(&self, limit: Duration, is_done: impl Fn(&Unfinished) -> bool) {
+        let began = Instant::now();
+        loop {
+            let asked = Instant::now();
+            let left = self.ask_all(Lcore::unfinished).into_iter().sum();
+            if is_done(&left) || began.elapsed() >= limit {
+                return;
+            }
+            // Each look walks every socket, and must leave the lcores time to send.
+            std::thread::sleep(LEAST_PAUSE.max(4 * asked.elapsed()));
+        }
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        let left = self.drain();
+        if left.bytes > 0 {
+            tracing::warn!("{left}");
+        }
+    }
+}
+
+impl Lcore {
+    /// After a turn, so that what programs have already asked for counts.
+    fn unfinished(&mut self) -> Unfinished {
+        // A stack that never started may lack an ACL, and must take no frame.
+        if !self.is_held {
+            self.turn(self.now(), &mut ());
+        }
+        self.hosts.iter().map(|host| host.unfinished(&mut self.apps)).sum()
+    }
+
+    /// Returns what it resets.
+    fn reset_all(&mut self) -> Unfinished {
+        let left = self.unfinished();
+        self.hosts.iter_mut().for_each(Host::reset_all);
+        left
+    }
+}

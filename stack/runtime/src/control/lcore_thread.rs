@@ -1,0 +1,71 @@
+//! An lcore's thread, as the thread that controls it sees it.
+
+use std::io;
+use std::thread::JoinHandle;
+
+use crossbeam::channel::{self, Receiver, Sender};
+use fastsock_dpdk::Eal;
+
+use super::StartError;
+use crate::dataplane::lcore::{Job, Lcore, Parts};
+use crate::dataplane::mailboxes::Crew;
+
+/// Dropping it stops the lcore.
+pub struct LcoreThread {
+    pub cpu: usize,
+    index: usize,
+    crew: Crew,
+    jobs: Sender<Job>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl LcoreThread {
+    /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
+    pub fn start(eal: Eal, cpu: usize, parts: Parts) -> Result<Self, StartError> {
+        let (index, crew) = (parts.index, parts.crew.clone());
+        let (jobs, inbox) = channel::unbounded();
+        let (pinned, outcome) = channel::bounded(1);
+        let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
+            match eal.become_lcore(cpu) {
+                Ok(_guard) => {
+                    let lcore = Lcore::new(parts, inbox);
+                    _ = pinned.send(Ok(()));
+                    lcore.run();
+                }
+                Err(error) => _ = pinned.send(Err(error)),
+            }
+        })?;
+        outcome.recv().map_err(io::Error::other)??;
+        Ok(Self { cpu, index, crew, jobs, thread: Some(thread) })
+    }
+
+    /// Has the lcore run `question` between two turns.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Lcore) -> T + Send + 'static,
+    ) -> Answer<T> {
+        let (reply, answer) = channel::bounded(1);
+        self.submit(Box::new(move |lcore| _ = reply.send(question(lcore))));
+        Answer(answer)
+    }
+
+    fn submit(&self, job: Job) {
+        _ = self.jobs.send(job);
+        self.crew[self.index].ring();
+    }
+}
+
+impl Drop for LcoreThread {
+    fn drop(&mut self) {
+        self.submit(Box::new(Lcore::stop));
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+pub struct Answer<T>(Receiver<T>);
+
+impl<T> Answer<T> {
+    pub fn wait(self) -> T {
+        self.0.recv().expect("the lcore runs until the stack is dropped")
+    }
+}

@@ -1,0 +1,308 @@
+//! What the stack tells of itself. The field names are those of `fastsock show --json`.
+
+use std::net::{IpAddr, SocketAddr};
+
+use fastsock_dpdk::Queue;
+use fastsock_protocols::host_config::mac_text;
+use fastsock_protocols::summary::{MoveReason, NeighborState, SocketSummary};
+use fastsock_session::{Limit, Protocol, TcpState};
+use fastsock_session_server::SessionView;
+use serde::Serialize;
+
+use crate::config::Link;
+use crate::dataplane::device::WirePort;
+use crate::dataplane::lcore::Lcore;
+
+/// A frame that the port segments counts once.
+#[derive(Clone, Debug, Serialize)]
+pub struct InterfaceReport {
+    pub host: String,
+    pub name: String,
+    /// A PCI address, a virtual device's name, or `cable NAME`.
+    pub device: String,
+    pub driver: String,
+    /// Whether it is switched on and has a carrier.
+    pub up: bool,
+    pub enabled: bool,
+    pub mac: String,
+    pub mtu: u16,
+    /// A NIC's speed or a cable's rate.
+    pub line_rate_bps: Option<u64>,
+    pub addresses: Vec<String>,
+    pub offloads: Vec<&'static str>,
+    pub vlan: Option<u16>,
+    pub tap: Option<String>,
+    pub forwarding: bool,
+    pub queues: usize,
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    /// Of the packets that it has received.
+    pub forwarded: u64,
+}
+
+/// What only a program knows is `None` for a socket that has none, as in TIME-WAIT.
+#[derive(Clone, Debug, Serialize)]
+pub struct SessionReport {
+    pub host: String,
+    /// Its place in the config's `lcores`.
+    pub lcore: usize,
+    pub protocol: &'static str,
+    pub state: &'static str,
+    pub local: Option<SocketAddr>,
+    pub remote: Option<SocketAddr>,
+    pub pid: Option<u32>,
+    pub program: Option<String>,
+    pub rx_queued: Option<u64>,
+    pub tx_queued: Option<u64>,
+    pub bytes_received: u64,
+    pub bytes_acked: u64,
+    pub retransmits: u32,
+    pub rtt_us: u32,
+    pub min_rtt_us: u32,
+    pub cwnd_bytes: u32,
+    /// `None` for all but TCP connections.
+    pub engine: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_for: Option<MoveReason>,
+    pub peer_window_bytes: u32,
+    pub window_bytes: u32,
+    pub bytes_retransmitted: u64,
+    pub retransmit_timeouts: u32,
+    pub persist_timeouts: u32,
+    /// The time for which sending was limited by each [`Limit`].
+    pub application_us: u64,
+    pub send_buffer_us: u64,
+    pub peer_window_us: u64,
+    pub congestion_window_us: u64,
+    pub recovery_us: u64,
+    pub port_us: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CounterReport {
+    /// `None` for the counters of the session layer, which serves all hosts.
+    pub host: Option<String>,
+    pub port: Option<String>,
+    pub name: &'static str,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NeighborReport {
+    pub host: String,
+    pub port: String,
+    pub address: IpAddr,
+    pub mac: Option<String>,
+    pub state: NeighborState,
+}
+
+impl InterfaceReport {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.queues += other.queues;
+        self.rx_packets += other.rx_packets;
+        self.rx_bytes += other.rx_bytes;
+        self.tx_packets += other.tx_packets;
+        self.tx_bytes += other.tx_bytes;
+        self.forwarded += other.forwarded;
+    }
+}
+
+/// Joins the lcores' lists. They have the same rows, but some may end early.
+pub(crate) fn add_up<T>(parts: Vec<Vec<T>>, add: impl Fn(&mut T, T)) -> Vec<T> {
+    let total = parts.into_iter().reduce(|mut total, part| {
+        total.iter_mut().zip(part).for_each(|(total, row)| add(total, row));
+        total
+    });
+    total.unwrap_or_default()
+}
+
+/// Each neighbour once, as the lcore that knows it best has it.
+pub(crate) fn best_of(mut all: Vec<NeighborReport>) -> Vec<NeighborReport> {
+    let key = |it: &NeighborReport| (it.host.clone(), it.port.clone(), it.address);
+    all.sort_by_cached_key(|it| (key(it), it.state));
+    all.dedup_by_key(|it| key(it));
+    all
+}
+
+pub(crate) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceReport> {
+    let mut reports = Vec::new();
+    for ((name, host), wire) in names.iter().zip(&lcore.hosts).zip(&lcore.wires) {
+        let ports = wire.ports.iter().zip(host.forwarded());
+        reports.extend(ports.map(|(port, forwarded)| interface(name, port, *forwarded)));
+    }
+    reports
+}
+
+pub(crate) fn sessions(lcore: &mut Lcore, names: &[String], most: usize) -> Vec<SessionReport> {
+    /// glibc maps a block of this size by itself, and gives it back once it is freed. A smaller
+    /// one would stay resident in the lcore's heap. Only the pages that are written cost memory.
+    const OWN_MAPPING: usize = 32 << 20;
+    let mut reports =
+        Vec::with_capacity(most.min(OWN_MAPPING.div_ceil(size_of::<SessionReport>())));
+    for (name, host) in names.iter().zip(&lcore.hosts) {
+        for socket in host.sockets().take(most) {
+            let view = socket.tag.and_then(|tag| lcore.apps.describe(tag));
+            reports.push(session(name, lcore.index, &socket, view));
+        }
+    }
+    reports
+}
+
+pub(crate) fn neighbors(lcore: &mut Lcore, names: &[String]) -> Vec<NeighborReport> {
+    let (mut reports, now) = (Vec::new(), lcore.now());
+    for ((name, host), wire) in names.iter().zip(&lcore.hosts).zip(&lcore.wires) {
+        reports.extend(host.neighbors(now).map(|neighbor| NeighborReport {
+            host: name.clone(),
+            port: wire.ports[usize::from(neighbor.port)].spec.name.clone(),
+            address: neighbor.address,
+            mac: neighbor.mac.map(mac_text),
+            state: neighbor.state,
+        }));
+    }
+    reports
+}
+
+pub(crate) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport> {
+    let report = |host: Option<&String>, port: Option<&String>, (name, count)| CounterReport {
+        host: host.cloned(),
+        port: port.cloned(),
+        name,
+        count,
+    };
+    let mut reports = Vec::new();
+    for (name, wire) in names.iter().zip(&lcore.wires) {
+        for port in &wire.ports {
+            let drops = drops(port, lcore.index == 0);
+            reports.extend(drops.map(|drop| report(Some(name), Some(&port.spec.name), drop)));
+        }
+    }
+    for (name, host) in names.iter().zip(&lcore.hosts) {
+        reports.extend(host.counters().map(|counter| report(Some(name), None, counter)));
+    }
+    let of_apps = lcore.apps.counters().into_iter();
+    reports.extend(of_apps.map(|counter| report(None, None, counter)));
+    reports
+}
+
+fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
+    let has = port.device.features;
+    let offloads = [
+        ("rx-checksum", has.rx_checksum),
+        ("tx-checksum", has.tx_checksum),
+        ("tso", has.tso),
+        ("rss", has.rss),
+    ];
+    InterfaceReport {
+        host: host.to_owned(),
+        name: port.spec.name.clone(),
+        device: match &port.spec.link {
+            Link::Device(device) => device.name().to_owned(),
+            Link::Cable(name) => format!("cable {name}"),
+        },
+        driver: port.device.driver.clone(),
+        up: !port.edge.is_down && port.device.link_up(),
+        enabled: !port.edge.is_down,
+        vlan: port.spec.vlan,
+        tap: port.spec.tap.as_ref().map(|tap| tap.name.clone()),
+        mac: mac_text(port.device.mac),
+        mtu: port.spec.mtu,
+        line_rate_bps: match &port.spec.link {
+            Link::Device(device) => port.device.speed().filter(|_| device.is_pci()),
+            Link::Cable(_) => port.queues.first().and_then(Queue::cable_rate),
+        },
+        addresses: port.spec.addresses.iter().map(ToString::to_string).collect(),
+        offloads: offloads.into_iter().filter_map(|(name, on)| on.then_some(name)).collect(),
+        forwarding: port.spec.forwarding,
+        queues: port.queues.len(),
+        forwarded,
+        rx_packets: port.counters.rx_packets,
+        rx_bytes: port.counters.rx_bytes,
+        tx_packets: port.counters.tx_packets,
+        tx_bytes: port.counters.tx_bytes,
+    }
+}
+
+/// The device's own counts are for all its queues, so only one lcore tells them.
+fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 15] {
+    let device = if with_device { port.device.drops() } else { Default::default() };
+    let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
+    [
+        ("cable_lost", of_queues(|queue| queue.cable_drops().lost)),
+        ("cable_queue_full", of_queues(|queue| queue.cable_drops().queue_full)),
+        ("port_down", port.edge.drops.port_down),
+        ("rx_other_vlan", port.edge.drops.rx_other_vlan),
+        ("rx_missed", device.rx_missed),
+        ("rx_no_buffer", device.rx_no_buffer),
+        ("rx_device_error", device.rx_errors),
+        ("tx_device_error", device.tx_errors),
+        ("tx_offload_refused", of_queues(Queue::refused)),
+        ("tx_no_buffer", port.counters.tx_no_buffer),
+        ("tx_acl_denied", port.edge.drops.tx_acl_denied),
+        ("tx_acl_unreadable", port.edge.drops.tx_acl_unreadable),
+        ("tx_no_room_for_tag", port.edge.drops.tx_no_room_for_tag),
+        ("tx_queue_full", port.counters.tx_queue_full),
+        ("tx_stalled", port.counters.tx_stalled),
+    ]
+}
+
+fn session(
+    host: &str,
+    lcore: usize,
+    socket: &SocketSummary,
+    view: Option<SessionView>,
+) -> SessionReport {
+    let limited = |limit: Limit| socket.info.limited_us[limit as usize];
+    SessionReport {
+        host: host.to_owned(),
+        lcore,
+        protocol: match socket.protocol {
+            Protocol::Tcp => "tcp",
+            Protocol::Udp => "udp",
+        },
+        state: state_name(socket.state),
+        local: socket.local,
+        remote: socket.remote,
+        pid: view.as_ref().map(|view| view.pid),
+        rx_queued: view.as_ref().map(|view| view.rx_queued as u64),
+        tx_queued: view.as_ref().map(|view| view.tx_queued as u64),
+        program: view.map(|view| view.program),
+        bytes_received: socket.info.bytes_received,
+        bytes_acked: socket.info.bytes_acked,
+        retransmits: socket.info.segments_retransmitted,
+        rtt_us: socket.info.rtt_us,
+        min_rtt_us: socket.info.min_rtt_us,
+        cwnd_bytes: socket.info.congestion_window,
+        engine: socket.engine.map(|engine| engine.name()),
+        moved_for: socket.moved_for,
+        peer_window_bytes: socket.info.send_window,
+        window_bytes: socket.info.receive_window,
+        bytes_retransmitted: socket.info.bytes_retransmitted,
+        retransmit_timeouts: socket.info.retransmit_timeouts,
+        persist_timeouts: socket.info.persist_timeouts,
+        application_us: limited(Limit::Application),
+        send_buffer_us: limited(Limit::SendBuffer),
+        peer_window_us: limited(Limit::PeerWindow),
+        congestion_window_us: limited(Limit::CongestionWindow),
+        recovery_us: limited(Limit::Recovery),
+        port_us: limited(Limit::Port),
+    }
+}
+
+/// As RFC 9293 §3.3.2 spells them.
+fn state_name(state: TcpState) -> &'static str {
+    match state {
+        TcpState::Established => "ESTABLISHED",
+        TcpState::SynSent => "SYN-SENT",
+        TcpState::SynReceived => "SYN-RECEIVED",
+        TcpState::FinWait1 => "FIN-WAIT-1",
+        TcpState::FinWait2 => "FIN-WAIT-2",
+        TcpState::TimeWait => "TIME-WAIT",
+        TcpState::Closed => "CLOSED",
+        TcpState::CloseWait => "CLOSE-WAIT",
+        TcpState::LastAck => "LAST-ACK",
+        TcpState::Listen => "LISTEN",
+        TcpState::Closing => "CLOSING",
+    }
+}

@@ -1,0 +1,203 @@
+//! Changing a running host's routes and ACLs. The caller's thread builds the new table and frees
+//! the old one; an lcore only exchanges a pointer between two turns.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fastsock_protocols::acl::{Acl, Direction, Filter, RuleReport, Scope};
+use fastsock_protocols::host_config::{HostConfig, Mac, NeighborConfig, PortConfig};
+use fastsock_protocols::route::addresses::Addresses;
+use fastsock_protocols::route::{Changed, Observer, RouteReport, RouteTable};
+use fastsock_protocols::util::lines::{Refusal, quote};
+use fastsock_session_server::{Bulletin, HostView};
+use ipnet::IpNet;
+use parking_lot::Mutex;
+
+use super::Stack;
+use crate::config::HostSpec;
+use crate::dataplane::lcore::Lcore;
+
+/// The control side of one host.
+pub(crate) struct Tables {
+    pub name: String,
+    pub announced: Bulletin,
+    /// Locked before `routes`.
+    pub ports: Mutex<Vec<PortConfig>>,
+    pub routes: Mutex<RouteTable>,
+    /// By port and address.
+    pub static_neighbors: Mutex<HashMap<(u16, IpAddr), Mac>>,
+    acls: Mutex<BTreeMap<Scope, Arc<Acl>>>,
+}
+
+impl Tables {
+    pub fn new(name: &str, config: &HostConfig) -> Self {
+        let routes = RouteTable::new(config);
+        let announced = Bulletin::default();
+        announced.post(routes.prefixes());
+        announced.post_ports(&config.ports);
+        let addresses = Addresses::new(&config.ports);
+        let on_port =
+            |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
+        Self {
+            name: name.to_owned(),
+            announced,
+            ports: config.ports.clone().into(),
+            routes: routes.into(),
+            static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
+            acls: Mutex::default(),
+        }
+    }
+
+    pub fn view(&self) -> HostView {
+        HostView { name: self.name.clone(), bulletin: self.announced.clone() }
+    }
+}
+
+/// One host of a running stack.
+pub struct HostControl<'s> {
+    pub(crate) stack: &'s Stack,
+    pub(crate) tables: &'s Tables,
+    pub(crate) host: usize,
+}
+
+impl Stack {
+    /// By default the first.
+    pub fn host(&self, name: Option<&str>) -> Result<HostControl<'_>, Refusal> {
+        let found = self.hosts.iter().position(|host| name.is_none_or(|name| host.name == name));
+        let host = found.ok_or_else(|| {
+            let (name, names) = (quote(name.unwrap_or_default()), self.host_names().join(", "));
+            format!("there is no host {name}: the hosts are {names}")
+        })?;
+        Ok(HostControl { stack: self, tables: &self.hosts[host], host })
+    }
+}
+
+impl HostControl<'_> {
+    pub fn name(&self) -> &str {
+        &self.tables.name
+    }
+
+    /// Puts in force what a host is not made with.
+    pub(crate) fn install(&self, spec: &HostSpec) -> Result<(), Refusal> {
+        if !spec.more_routes.is_empty() {
+            self.change_routes(|table| Ok(spec.more_routes.add_to(table)?))?;
+        }
+        spec.acls.iter().try_for_each(|(scope, acl)| self.set_acl(scope, Some(acl.clone())))
+    }
+
+    /// Adds or replaces every route in `text`, or none. `via` is the way for lines that name none.
+    pub fn add_routes(
+        &self,
+        text: &str,
+        via: &str,
+        observer: Option<Observer>,
+    ) -> Result<Changed, Refusal> {
+        self.change_routes(|table| table.add_observed(text, via, observer))
+    }
+
+    /// Whether [`Self::add_routes`] would read `text`.
+    pub fn check_routes(&self, text: &str) -> Result<(), Refusal> {
+        self.tables.routes.lock().check(text)
+    }
+
+    /// Withdraws every route in `text`, or none.
+    pub fn withdraw_routes(
+        &self,
+        text: &str,
+        observer: Option<Observer>,
+    ) -> Result<Changed, Refusal> {
+        self.change_routes(|table| table.withdraw_observed(text, observer))
+    }
+
+    /// See [`RouteTable::way_to`].
+    pub fn way_to(&self, prefix: IpNet) -> String {
+        self.tables.routes.lock().way_to(prefix)
+    }
+
+    pub fn route_to(&self, address: IpAddr) -> Option<RouteReport> {
+        self.tables.routes.lock().get(address)
+    }
+
+    /// Up to `count` routes that sort after `prefix`.
+    pub fn routes(&self, prefix: Option<IpNet>, count: usize) -> Vec<RouteReport> {
+        self.tables.routes.lock().list(prefix, count)
+    }
+
+    /// Hit counts start again from zero.
+    pub fn set_acl(&self, scope: &Scope, acl: Option<Arc<Acl>>) -> Result<(), Refusal> {
+        let (port, ports) = self.ports_of(scope)?;
+        let (mut acls, host, direction) = (self.tables.acls.lock(), self.host, scope.direction);
+        self.stack.ask_each(|| {
+            let new = || acl.clone().map(Filter::new);
+            let filters: Vec<_> = match direction {
+                Direction::In => vec![(0, new())],
+                Direction::Out => ports.clone().map(|index| (index, new())).collect(),
+            };
+            move |lcore: &mut Lcore| {
+                let old = filters.into_iter().map(|(index, filter)| match direction {
+                    Direction::In => lcore.hosts[host].set_filter(port, filter),
+                    Direction::Out => lcore.wires[host].ports[index].edge.filters.set(port, filter),
+                });
+                old.collect::<Vec<_>>()
+            }
+        });
+        match acl {
+            Some(acl) => acls.insert(scope.clone(), acl),
+            None => acls.remove(scope),
+        };
+        Ok(())
+    }
+
+    /// Those that have an ACL.
+    pub fn acl_scopes(&self) -> Vec<Scope> {
+        self.tables.acls.lock().keys().cloned().collect()
+    }
+
+    pub fn acl(&self, scope: &Scope) -> Option<Arc<Acl>> {
+        self.tables.acls.lock().get(scope).cloned()
+    }
+
+    /// Up to `count` rules, after the first `skip`.
+    pub fn rules(
+        &self,
+        scope: &Scope,
+        skip: usize,
+        count: usize,
+    ) -> Result<Vec<RuleReport>, Refusal> {
+        let (port, ports) = self.ports_of(scope)?;
+        let (acls, host, direction) = (self.tables.acls.lock(), self.host, scope.direction);
+        let Some(acl) = acls.get(scope) else { return Ok(Vec::new()) };
+        let end = skip.saturating_add(count).min(acl.rule_count());
+        let start = skip.min(end);
+        let hits = self.stack.ask_all(move |lcore| match direction {
+            Direction::In => vec![lcore.hosts[host].hits(port)[start..end].to_vec()],
+            Direction::Out => {
+                let ports = lcore.wires[host].ports[ports].iter();
+                ports.map(|it| it.edge.filters.hits(port)[start..end].to_vec()).collect()
+            }
+        });
+        let total = |index: usize| hits.iter().flatten().map(|hits| hits[index - start]).sum();
+        Ok((start..end).map(|index| acl.report(index, total(index))).collect())
+    }
+
+    /// The port that a scope names, and all that it covers.
+    fn ports_of(&self, scope: &Scope) -> Result<(Option<u16>, Range<usize>), String> {
+        let port = scope.port.as_deref().map(|name| self.port_named(name)).transpose()?;
+        let all = 0..self.tables.ports.lock().len();
+        Ok((port, port.map(usize::from).map_or(all, |port| port..port + 1)))
+    }
+
+    fn change_routes<T>(
+        &self,
+        change: impl FnOnce(&mut RouteTable) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let (mut table, host) = (self.tables.routes.lock(), self.host);
+        let changed = change(&mut table)?;
+        let fib = table.fib();
+        self.stack.ask_all(move |lcore| lcore.hosts[host].set_fib(fib));
+        self.tables.announced.post(table.prefixes());
+        Ok(changed)
+    }
+}

@@ -1,0 +1,92 @@
+//! A program that runs on an lcore, beside the attached programs' sessions.
+
+use std::net::SocketAddr;
+
+use fastsock_dpdk::Mbuf;
+use fastsock_protocols::boundary::sessions::{Event, OneOf, Sessions, SocketId, Stream, Tag};
+use fastsock_session::DatagramInfo;
+use fastsock_session_server::Apps;
+
+use super::device::DpdkWire;
+
+/// Set in the tags of a guest's sockets, and in no attached program's.
+pub const GUEST_TAG: u64 = 1 << 31;
+
+pub trait Guest {
+    /// `None` if it has no sockets.
+    fn sessions(&mut self) -> Option<&mut impl Sessions>;
+
+    /// Whether it has something to act on, so that the lcore must not idle.
+    fn has_news(&self) -> bool;
+
+    /// Sees each batch that a port has received, before the host does, and may take frames out.
+    #[inline]
+    fn screen(&mut self, _host: usize, _port: u16, _frames: &mut Vec<Mbuf>, _: &mut [DpdkWire]) {}
+}
+
+/// The daemon's lcores have none, and pay nothing for the possibility.
+impl Guest for () {
+    #[inline(always)]
+    fn sessions(&mut self) -> Option<&mut impl Sessions> {
+        None::<&mut Apps>
+    }
+
+    #[inline(always)]
+    fn has_news(&self) -> bool {
+        false
+    }
+}
+
+/// All of an lcore's sessions.
+pub(crate) struct Everyone<'a, G> {
+    pub apps: &'a mut Apps,
+    pub guest: &'a mut G,
+}
+
+/// Makes the same call on whichever sessions the tag is of.
+macro_rules! on_owner {
+    ($self:ident.$method:ident($tag:ident $(, $argument:ident)*)) => {
+        match $self.guest.sessions().filter(|_| $tag.0 & GUEST_TAG != 0) {
+            Some(guest) => guest.$method($tag $(, $argument)*),
+            None => $self.apps.$method($tag $(, $argument)*),
+        }
+    };
+}
+
+impl<G: Guest> Sessions for Everyone<'_, G> {
+    #[inline(always)]
+    fn stream(&mut self, tag: Tag) -> impl Stream {
+        match self.guest.sessions().filter(|_| tag.0 & GUEST_TAG != 0) {
+            Some(guest) => OneOf::Second(guest.stream(tag)),
+            None => OneOf::First(self.apps.stream(tag)),
+        }
+    }
+
+    fn can_accept(&mut self, tag: Tag) -> bool {
+        on_owner!(self.can_accept(tag))
+    }
+
+    fn accepted(
+        &mut self,
+        tag: Tag,
+        id: SocketId,
+        local: SocketAddr,
+        peer: SocketAddr,
+    ) -> Option<Tag> {
+        on_owner!(self.accepted(tag, id, local, peer))
+    }
+
+    fn event(&mut self, tag: Tag, event: Event) {
+        on_owner!(self.event(tag, event));
+    }
+
+    #[inline]
+    fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
+        on_owner!(self.deliver_datagram(tag, info, payload))
+    }
+
+    #[inline]
+    fn next_datagram(&mut self, tag: Tag, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        on_owner!(self.next_datagram(tag, payload))
+    }
+}

@@ -1,0 +1,83 @@
+//! How hard an lcore works. It spins while it waits, so its CPU time would not tell.
+
+use std::time::Duration;
+
+use fastsock_protocols::util::time::Instant;
+use serde::Serialize;
+
+#[derive(Debug, Default)]
+pub struct Load {
+    busy: Duration,
+    /// When the last turn began, if it had work.
+    busy_since: Option<Instant>,
+    rx_bursts: u64,
+    rx_frames: u64,
+}
+
+/// Totals since the start. The field names are those of `fastsock show runtime --json`.
+#[derive(Clone, Debug, Serialize)]
+pub struct RuntimeReport {
+    pub cpu: usize,
+    pub elapsed_us: u64,
+    /// In turns that had work.
+    pub busy_us: u64,
+    /// On its CPU, with work or without.
+    pub running_us: u64,
+    /// Ready to run, while something else had the CPU.
+    pub waiting_us: u64,
+    /// Of the CPU's time stamp counter.
+    pub clock_hz: u64,
+    /// Polls of a port that brought frames.
+    pub rx_bursts: u64,
+    pub rx_frames: u64,
+    /// Packet buffers that are out of the pool now, on any lcore.
+    pub buffers_in_use: u32,
+    /// Bytes that count against `limits.connection_memory` now, on any lcore.
+    pub connection_memory: usize,
+}
+
+impl Load {
+    /// One turn ends where the next begins, which saves reading the clock twice.
+    #[inline]
+    pub fn count_turn(&mut self, began: Instant, worked: bool) {
+        if let Some(since) = std::mem::replace(&mut self.busy_since, worked.then_some(began)) {
+            self.busy += began - since;
+        }
+    }
+
+    #[inline]
+    pub fn count_burst(&mut self, frames: usize) {
+        self.rx_bursts += 1;
+        self.rx_frames += frames as u64;
+    }
+
+    /// All but what the lcores have in common. To be called on the lcore's thread.
+    pub fn report(&self, now: Instant) -> RuntimeReport {
+        let times = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+        let mut micros = times.split(' ').map(|nanos| nanos.parse().unwrap_or(0) / 1000);
+        RuntimeReport {
+            cpu: rustix::thread::sched_getcpu(),
+            elapsed_us: (now - Instant::ZERO).as_micros() as u64,
+            busy_us: self.busy.as_micros() as u64,
+            running_us: micros.next().unwrap_or(0),
+            waiting_us: micros.next().unwrap_or(0),
+            clock_hz: 0,
+            buffers_in_use: 0,
+            connection_memory: 0,
+            rx_bursts: self.rx_bursts,
+            rx_frames: self.rx_frames,
+        }
+    }
+}
+
+#[test]
+fn only_turns_with_work_are_busy() {
+    let (mut load, at) = (Load::default(), |micros| Instant::ZERO + Duration::from_micros(micros));
+    for (began, worked) in
+        [(0, false), (10, true), (15, true), (22, false), (90, true), (91, false)]
+    {
+        load.count_turn(at(began), worked);
+    }
+    let report = load.report(at(100));
+    assert_eq!((report.busy_us, report.elapsed_us), (13, 100));
+}

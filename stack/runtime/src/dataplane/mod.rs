@@ -1,0 +1,18 @@
+//! What runs on an lcore: the run-to-completion loop, and all that lies between it and the ports.
+
+pub(crate) mod device;
+mod embedded;
+pub(crate) mod idle;
+pub(crate) mod lcore;
+mod load;
+pub(crate) mod mailboxes;
+mod port_hooks;
+pub(crate) mod sniffer;
+
+pub use fastsock_dpdk::Mbuf;
+
+pub use device::DpdkWire;
+pub use embedded::{GUEST_TAG, Guest};
+pub use lcore::Lcore;
+pub use load::RuntimeReport;
+pub use sniffer::{Captured, FrameFilter};

@@ -1,0 +1,95 @@
+//! Copying a host's frames for a reader on another thread. An lcore never waits for that reader:
+//! what does not fit is counted and left out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::SystemTime;
+
+use crossbeam::queue::ArrayQueue;
+use fastsock_dpdk::Mbuf;
+use fastsock_protocols::net::sw_checksum::finish_checksums;
+
+const MOST_FRAMES: usize = 1 << 16;
+const MOST_BYTES: usize = 32 << 20;
+
+/// Says whether a frame, as it is on the wire, is wanted.
+pub type FrameFilter = Box<dyn Fn(&[u8]) -> bool + Send>;
+
+pub struct Captured {
+    pub time: SystemTime,
+    /// Its place in [`Capture::ports`](super::Capture::ports).
+    pub port: usize,
+    pub is_outbound: bool,
+    /// Of the whole frame, of which `bytes` may be only the start.
+    pub length: usize,
+    pub bytes: Vec<u8>,
+    awaits_checksum: bool,
+}
+
+/// What the lcores have copied and the reader has not taken yet.
+pub struct Tray {
+    frames: ArrayQueue<Captured>,
+    bytes: AtomicUsize,
+    missed: AtomicU64,
+    longest: usize,
+}
+
+impl Tray {
+    /// It keeps up to `longest` bytes of each frame.
+    pub fn new(longest: usize) -> Self {
+        Self { frames: ArrayQueue::new(MOST_FRAMES), bytes: 0.into(), missed: 0.into(), longest }
+    }
+
+    pub fn take(&self) -> Option<Captured> {
+        let mut frame = self.frames.pop()?;
+        self.bytes.fetch_sub(frame.bytes.len(), Relaxed);
+        if frame.awaits_checksum && frame.bytes.len() == frame.length {
+            finish_checksums(&mut frame.bytes);
+        }
+        Some(frame)
+    }
+
+    pub fn missed(&self) -> u64 {
+        self.missed.load(Relaxed)
+    }
+}
+
+/// One capture's ear on one lcore's share of a port.
+pub struct Sniffer {
+    pub(crate) tray: Arc<Tray>,
+    pub(crate) port: usize,
+    pub(crate) filter: FrameFilter,
+}
+
+impl Sniffer {
+    pub(crate) fn see(&self, frames: &[Mbuf], is_outbound: bool) {
+        let (tray, time) = (&*self.tray, SystemTime::now());
+        for frame in frames {
+            let whole = joined(frame);
+            if !(self.filter)(&whole) {
+                continue;
+            }
+            if tray.frames.is_full() || tray.bytes.load(Relaxed) >= MOST_BYTES {
+                tray.missed.fetch_add(1, Relaxed);
+                continue;
+            }
+            let (length, bytes) = (whole.len(), whole[..whole.len().min(tray.longest)].to_vec());
+            let awaits_checksum = is_outbound && frame.awaits_checksum();
+            tray.bytes.fetch_add(bytes.len(), Relaxed);
+            let copy =
+                Captured { time, port: self.port, is_outbound, length, bytes, awaits_checksum };
+            if let Err(refused) = tray.frames.push(copy) {
+                tray.bytes.fetch_sub(refused.bytes.len(), Relaxed);
+                tray.missed.fetch_add(1, Relaxed);
+            }
+        }
+    }
+}
+
+fn joined(frame: &Mbuf) -> Cow<'_, [u8]> {
+    let mut whole = Cow::from(frame.head());
+    frame.tail().for_each(|part| whole.to_mut().extend_from_slice(part));
+    whole
+}

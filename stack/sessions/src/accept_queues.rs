@@ -1,0 +1,91 @@
+//! An application's listeners' queues. A connection is served by the lcore that its packets come
+//! to, so every lcore adds to these, under a lock that no program can reach.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use fastsock_protocols::boundary::sessions::Tag;
+use fastsock_session::shared::{AcceptRecord, PrivatePool, Segment, SlotId};
+use foldhash::HashMap;
+use zerocopy::IntoBytes;
+
+/// A slot and its generation.
+pub type Entry = (SlotId, u64);
+
+pub struct AcceptQueues {
+    pool: PrivatePool,
+    by_listener: HashMap<SlotId, Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// `None` once it has stopped listening.
+    socket: Option<Tag>,
+    backlog: usize,
+    /// A copy of what the program has yet to take.
+    entries: VecDeque<Entry>,
+}
+
+impl Queue {
+    fn forget_accepted(&mut self, segment: &Segment, listener: SlotId) {
+        let waiting = segment.receive_fifo(listener).len() / size_of::<AcceptRecord>();
+        self.entries.drain(..self.entries.len().saturating_sub(waiting));
+    }
+}
+
+impl AcceptQueues {
+    pub fn new(chunks: Range<usize>) -> Self {
+        Self { pool: PrivatePool::new(chunks), by_listener: HashMap::default() }
+    }
+
+    /// The listener's receive queue must hold no chunk of another pool.
+    pub fn open(&mut self, listener: SlotId, socket: Tag, backlog: usize) {
+        let queue = self.by_listener.entry(listener).or_default();
+        (queue.socket, queue.backlog) = (Some(socket), backlog);
+    }
+
+    pub fn has_room(&mut self, segment: &Segment, listener: SlotId, socket: Tag) -> bool {
+        self.by_listener.get_mut(&listener).is_some_and(|queue| {
+            queue.forget_accepted(segment, listener);
+            // As on Linux, the queue holds one more than its backlog.
+            queue.socket == Some(socket) && queue.entries.len() <= queue.backlog
+        })
+    }
+
+    /// Returns whether the connection was queued.
+    pub fn push(&mut self, segment: &Segment, listener: SlotId, socket: Tag, entry: Entry) -> bool {
+        let queue = self.by_listener.get_mut(&listener).filter(|it| it.socket == Some(socket));
+        let Some(queue) = queue else { return false };
+        let record = AcceptRecord { slot: entry.0.index() as u64, generation: entry.1 };
+        let (chunks, size) = (&mut self.pool.source(segment, listener), size_of_val(&record));
+        let written =
+            segment.receive_fifo(listener).write(chunks, &mut record.as_bytes(), size, size);
+        queue.entries.extend((written == size).then_some(entry));
+        written == size
+    }
+
+    /// Takes no more connections, and returns those that nobody has accepted.
+    pub fn stop(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
+        self.by_listener.get_mut(&listener).map_or_else(Vec::new, |queue| {
+            queue.socket = None;
+            queue.forget_accepted(segment, listener);
+            queue.entries.iter().copied().collect()
+        })
+    }
+
+    /// The same, and leaves the receive queue empty and without a chunk.
+    pub fn remove(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
+        let unaccepted = self.stop(segment, listener);
+        self.by_listener.remove(&listener);
+        self.pool.reclaim(segment, listener);
+        unaccepted
+    }
+
+    /// The connections in all the queues.
+    pub fn unaccepted(&mut self, segment: &Segment) -> impl Iterator<Item = Entry> {
+        self.by_listener.iter_mut().flat_map(move |(&listener, queue)| {
+            queue.forget_accepted(segment, listener);
+            queue.entries.iter().copied()
+        })
+    }
+}

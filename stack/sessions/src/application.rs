@@ -1,0 +1,331 @@
+//! A process and its forks as one lcore sees them, and the life of their sessions.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::time::{Duration, Instant};
+
+use fastsock_protocols::boundary::sessions::{Sockets, Tag};
+use fastsock_protocols::tls::Registry;
+use fastsock_session::Errno;
+use fastsock_session::shared::{Opt, Owner, PrivatePool, Segment, SlotId, request, status};
+use fastsock_session::wake::Inbox;
+use parking_lot::Mutex;
+
+use crate::accept_queues::AcceptQueues;
+use crate::lcore_shard::Lane;
+use crate::message::Start;
+use crate::session::{Name, Phase, Session};
+
+/// Nothing tells when the pool has room again, so sessions that lack memory try this often.
+pub const STARVED_PAUSE: Duration = Duration::from_millis(10);
+/// Programs hear nothing until a turn ends. With long turns they and the lcore would wait for each
+/// other's big batch, where short ones keep both busy.
+const SESSIONS_PER_TURN: usize = 16;
+
+pub struct Process {
+    pub owner: Owner,
+    pub program: String,
+}
+
+pub struct Application {
+    /// The same on every lcore.
+    pub index: usize,
+    pub lane: Arc<Lane>,
+    pub segment: Arc<Segment>,
+    pub accept_queues: Arc<Mutex<AcceptQueues>>,
+    pub doorbell: Arc<OwnedFd>,
+    pub host: usize,
+    pub uid: u32,
+    /// Ports below this are not for it.
+    pub first_port: u16,
+    pub program: String,
+    pub tls: Arc<Registry>,
+    pub processes: Vec<Option<Process>>,
+    pub births: u32,
+    pub bells: Vec<Option<(Owner, Arc<OwnedFd>)>>,
+    pub has_ended: bool,
+    /// Its part of [`Lane::lingering_bytes`].
+    pub lingering_bytes: i64,
+    /// Another lcore is copying holds for a fork, so no session may close.
+    pub is_paused: bool,
+    /// By slot. Those of other lcores stay unused.
+    pub sessions: Vec<Session>,
+    pub pool: PrivatePool,
+    /// Sessions that changed in this pass.
+    pub dirty: Vec<SlotId>,
+    /// Sessions that wait for the pool, not for their reader.
+    pub starved: Vec<SlotId>,
+    starved_tried_at: Instant,
+    /// Sessions that have asked, and wait for a later turn.
+    backlog: VecDeque<SlotId>,
+    pub free_accepted: Vec<SlotId>,
+    pub accepted_slots: usize,
+    /// Host sockets that have yet to be released.
+    pub live_sockets: usize,
+    pub total_sockets: u64,
+}
+
+impl Application {
+    pub fn new(lane: Arc<Lane>, start: Start) -> Self {
+        let Start { index, segment, accept_queues, doorbell, host, uid, first_port, program, tls } =
+            start;
+        Self {
+            index,
+            pool: PrivatePool::new(lane.receive_chunks()),
+            lane,
+            segment,
+            accept_queues,
+            doorbell,
+            host,
+            uid,
+            first_port,
+            program,
+            tls,
+            processes: Vec::new(),
+            births: 0,
+            bells: Vec::new(),
+            has_ended: false,
+            lingering_bytes: 0,
+            is_paused: false,
+            sessions: Vec::new(),
+            dirty: Vec::new(),
+            starved: Vec::new(),
+            starved_tried_at: Instant::now(),
+            backlog: VecDeque::new(),
+            free_accepted: Vec::new(),
+            accepted_slots: 0,
+            live_sockets: 0,
+            total_sockets: 0,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.has_ended && self.live_sockets == 0
+    }
+
+    #[inline]
+    pub fn inbox(&self) -> &Inbox {
+        &self.segment.attention[self.lane.index]
+    }
+
+    /// The program counts them, so the figure is bounded here. Only the first lcore tells of it.
+    pub fn sends_refused(&self) -> u64 {
+        let count = self.segment.sends_refused.load(Relaxed).min(u32::MAX.into());
+        if self.lane.index == 0 { count } else { 0 }
+    }
+
+    pub fn is_heeded(&self) -> bool {
+        !self.has_ended && !self.is_paused
+    }
+
+    /// Attends to a turn's share of the sessions that have asked, or with `catches_up` to all.
+    #[inline]
+    pub fn poll(&mut self, catches_up: bool, host: &mut impl Sockets) -> bool {
+        if !self.is_heeded() {
+            return false;
+        }
+        let mut worked = self.has_backlog();
+        if catches_up || !worked {
+            worked |= self.take_requests();
+        }
+        let mut share = if catches_up { usize::MAX } else { SESSIONS_PER_TURN };
+        while share > 0
+            && let Some(id) = self.backlog.pop_front()
+        {
+            // No packet may reach a socket that was closed before its successor took the port.
+            share = if self.is_taking_a_port(id) { usize::MAX } else { share - 1 };
+            self.attend(id, false, host);
+        }
+        worked
+    }
+
+    /// Returns whether the program has asked for anything.
+    #[inline]
+    fn take_requests(&mut self) -> bool {
+        let Self { segment, lane, backlog, .. } = self;
+        segment.attention[lane.index].ready.drain(|index| {
+            backlog.extend(Some(SlotId::new(index)).filter(|&id| lane.owns(id)));
+        });
+        let has_asked = !backlog.is_empty();
+        if !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE {
+            // Each copy of a session would add another.
+            self.starved.sort_unstable_by_key(|id| id.index());
+            self.starved.dedup();
+            self.backlog.extend(self.starved.drain(..));
+            self.starved_tried_at = Instant::now();
+        }
+        has_asked
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    #[inline]
+    pub fn session(&mut self, id: SlotId) -> &mut Session {
+        if self.sessions.len() <= id.index() {
+            self.sessions.resize_with(id.index() + 1, Session::default);
+        }
+        &mut self.sessions[id.index()]
+    }
+
+    /// Does all that the slot asks for. `suspect` says that it may have lost its last holder
+    /// without a word.
+    pub fn attend(&mut self, id: SlotId, suspect: bool, host: &mut impl Sockets) {
+        let Session { phase, generation, .. } = *self.session(id);
+        if phase.is_gone(id) {
+            return;
+        }
+        // Decided first, so that what the last holder asked for before it let go is seen below.
+        let was_let_go = self.segment.slot(id).app.released.load(SeqCst) == generation + 1;
+        let is_abandoned = (was_let_go || suspect && phase != Phase::Queued) && !self.is_held(id);
+        let answer = self.run_command(id, host);
+        self.serve_requests(id, host);
+        if let Some(answer) = answer {
+            self.publish(id, answer);
+        }
+        if is_abandoned {
+            self.close(id, host);
+        }
+    }
+
+    #[inline]
+    fn serve_requests(&mut self, id: SlotId, host: &mut impl Sockets) {
+        let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
+        let requests = match slot.app.requests.load(Acquire) {
+            0 => 0,
+            _ => slot.app.requests.swap(0, AcqRel),
+        };
+        if session.full_at.take().is_some() {
+            slot.stack.wants_room.store(0, Relaxed);
+        }
+        if let Some(socket) = session.socket {
+            if requests & request::OPTIONS_CHANGED != 0 {
+                host.set_options(socket, &slot.options_for_stack(None));
+            }
+            if requests & request::SHUT_WRITE != 0 && !session.is_udp {
+                host.shutdown_write(socket);
+            }
+            host.wake(socket);
+        }
+        if requests & request::REFUSE_DATA != 0 && !session.is_udp {
+            session.refuses_after.get_or_insert(self.segment.receive_fifo(id).tail().position);
+        }
+        let is_connecting = session.status & (status::CONNECTED | status::LISTENING) == 0;
+        if requests & request::STOP_CONNECTING != 0 && is_connecting || self.has_refused_data(id) {
+            self.reset(id, host);
+        }
+        if requests & request::SIGNAL != 0 {
+            self.announce(id);
+        }
+    }
+
+    /// The tag for a host socket that the session is about to get.
+    pub fn new_tag(&mut self, id: SlotId) -> Tag {
+        self.live_sockets += 1;
+        self.total_sockets += 1;
+        self.lane.count_sockets(1);
+        self.tag(id)
+    }
+
+    pub fn tag(&self, id: SlotId) -> Tag {
+        Name { application: self.index, id, epoch: self.sessions[id.index()].epoch }.into()
+    }
+
+    pub fn forget_socket(&mut self) {
+        self.live_sockets = self.live_sockets.saturating_sub(1);
+        self.lane.count_sockets(-1);
+    }
+
+    pub fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
+        let session = &mut self.sessions[id.index()];
+        session.status = change(session.status);
+        self.segment.slot(id).stack.status.store(session.status, Release);
+        self.announce(id);
+    }
+
+    pub fn fail(&mut self, id: SlotId, error: Errno) {
+        self.segment.slot(id).set_error(error);
+        match self.sessions[id.index()].is_udp {
+            true => self.set_status(id, |flags| flags.wrapping_add(status::NEWS)),
+            false => self.set_status(id, |flags| flags | status::FAILED),
+        }
+    }
+
+    /// As in Linux, data that comes after `SHUT_RDWR` resets the connection.
+    #[inline]
+    pub fn has_refused_data(&self, id: SlotId) -> bool {
+        let last = self.sessions[id.index()].refuses_after;
+        last.is_some_and(|last| last != self.segment.receive_fifo(id).tail().position)
+    }
+
+    /// Ends the connection for both the peer and the program.
+    pub fn reset(&mut self, id: SlotId, host: &mut impl Sockets) {
+        self.abort_socket(id, host);
+        self.fail(id, Errno::CONNRESET);
+    }
+
+    /// Gives up the host's socket at once. The session lives on.
+    pub fn abort_socket(&mut self, id: SlotId, host: &mut impl Sockets) {
+        let session = &mut self.sessions[id.index()];
+        session.refuses_after = None;
+        if let Some(socket) = session.socket.take() {
+            session.epoch = session.epoch.wrapping_add(1);
+            host.abort(socket);
+        }
+        self.discard_unsent(id);
+    }
+
+    pub fn close(&mut self, id: SlotId, host: &mut impl Sockets) {
+        self.remove_queue(id, host);
+        let session = &mut self.sessions[id.index()];
+        let Some(socket) = session.socket.take() else { return self.free(id) };
+        session.phase = Phase::Closing;
+        // RFC 2525 §2.17: closing with data unread resets the peer.
+        let must_reset = !session.is_udp
+            && session.status & status::LISTENING == 0
+            && (!self.segment.receive_fifo(id).is_empty()
+                || self.segment.slot(id).options.get(Opt::Linger) == 0);
+        if must_reset { host.abort(socket) } else { host.close(socket) }
+    }
+
+    /// Hands the slot to its next session.
+    pub fn free(&mut self, id: SlotId) {
+        self.discard_unsent(id);
+        if let Some(draft) = self.sessions[id.index()].draft.take() {
+            let mut chunks = self.pool.source(&self.segment, id);
+            self.segment.receive_fifo(id).close_draft(draft, &mut chunks);
+        }
+        if !self.segment.receive_fifo(id).is_empty() {
+            self.pool.reclaim(&self.segment, id);
+        }
+        let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
+        slot.reset(session.generation + 1);
+        *session = Session {
+            epoch: session.epoch.wrapping_add(1),
+            generation: session.generation + 1,
+            commands_done: slot.stack.commands_done.load(Relaxed),
+            holder: session.holder,
+            send_head: session.send_head,
+            peeked_to: session.send_head,
+            is_dirty: session.is_dirty,
+            ..Session::default()
+        };
+        if id.is_accepted() {
+            self.free_accepted.push(id);
+        } else {
+            self.segment.opened.remove(id.number());
+        }
+    }
+
+    pub fn discard_unsent(&mut self, id: SlotId) {
+        let (session, unsent) = (&mut self.sessions[id.index()], self.segment.send_fifo(id));
+        let tail = unsent.tail();
+        if tail.position != session.send_head.position {
+            unsent.consume_to(tail);
+        }
+        (session.send_head, session.peeked_to, session.send_queued) = (tail, tail, 0);
+    }
+}

@@ -1,0 +1,143 @@
+//! Who may attach, and what they are told about their host.
+
+use std::fs::Permissions;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use fastsock_session::Errno;
+use fastsock_session::control::{self, Name, Prefix, Reply, Welcome};
+use fastsock_session::runtime_dir::RETURN_SOCKET;
+use fastsock_session::shared::{Owner, Segment};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
+use rustix::thread::{CapabilitySet, capabilities};
+use zerocopy::FromZeros;
+
+use super::credential::Rights;
+use crate::HostView;
+
+pub struct Admission {
+    /// For new programs, and for those that return with a pass.
+    pub listeners: [OwnedFd; 2],
+    hosts: Vec<HostView>,
+    /// As in [`Rights`].
+    group: u64,
+}
+
+impl Admission {
+    /// The kernel checks who connects against the socket's owner, group and mode.
+    pub fn listen(path: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<Self> {
+        let mode = if group.is_some() { 0o660 } else { 0o600 };
+        let returning = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
+        Ok(Self {
+            listeners: [listen(path, group, mode)?, returning],
+            hosts,
+            group: group.map_or(0, |gid| u64::from(gid) + 1),
+        })
+    }
+
+    /// The rights of a program that attaches to `host`, or to the first if that is empty.
+    pub fn grant(&self, peer: &UCred, host: &Name) -> Result<Rights, Errno> {
+        let name = &self.hosts[self.find_host(host.text())?].name;
+        Ok(Rights {
+            lineage: RandomState::new().hash_one(()),
+            group: if is_owner(peer) { 0 } else { self.group },
+            uid: peer.uid.as_raw(),
+            first_port: first_port(peer).into(),
+            host: Name::new(name.as_bytes()).ok_or(Errno::NODEV)?,
+        })
+    }
+
+    /// The rights of a program that an earlier daemon let in, unless its group has lost them.
+    pub fn honour(&self, pass: &OwnedFd) -> Result<Rights, Errno> {
+        let rights = Rights::from_pass(pass)?;
+        [0, self.group].contains(&rights.group).then_some(rights).ok_or(Errno::ACCESS)
+    }
+
+    pub fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
+        let is_meant = |host: &HostView| name.is_empty() || host.name.as_bytes() == name;
+        self.hosts.iter().position(is_meant).ok_or(Errno::NODEV)
+    }
+
+    pub fn keep_told(&self, host: usize, segment: &Arc<Segment>) {
+        self.hosts[host].bulletin.subscribe(segment);
+    }
+
+    pub fn welcome(&self, host: usize, application: u64, owner: Owner) -> Welcome {
+        let (host, mut welcome) = (&self.hosts[host], Welcome::new_zeroed());
+        welcome.reply = Reply::new(Ok(owner.0));
+        welcome.application = application;
+        welcome.host = Name::new(host.name.as_bytes()).unwrap_or(welcome.host);
+        for (place, prefix) in welcome.prefixes.iter_mut().zip(prefixes(host)) {
+            *place = prefix;
+            welcome.prefix_count += 1;
+        }
+        welcome
+    }
+}
+
+fn listen(path: &Path, group: Option<u32>, mode: u32) -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let listener =
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+    let _ = std::fs::remove_file(path);
+    control::with_address(path, |address| rustix::net::bind(&listener, address))?;
+    std::os::unix::fs::chown(path, None, group)?;
+    std::fs::set_permissions(path, Permissions::from_mode(mode))?;
+    rustix::net::listen(&listener, i32::MAX)?;
+    Ok(listener)
+}
+
+fn prefixes(host: &HostView) -> Vec<Prefix> {
+    let mut prefixes = Vec::new();
+    for (number, port) in host.bulletin.ports().iter().enumerate() {
+        let mut port_name = [0; 16];
+        port_name[..15].iter_mut().zip(port.name.bytes()).for_each(|(place, byte)| *place = byte);
+        prefixes.extend(port.addresses.iter().map(|subnet| Prefix {
+            address: match subnet.addr() {
+                IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+                IpAddr::V6(v6) => v6.octets(),
+            },
+            length: subnet.prefix_len().into(),
+            port: number as u16,
+            mtu: port.mtu,
+            mac: port.mac,
+            port_name,
+        }));
+    }
+    prefixes
+}
+
+/// For display only. A program names itself, so anything unprintable is replaced.
+pub fn program_name(peer: &UCred) -> String {
+    let name = std::fs::read(format!("/proc/{}/comm", peer.pid.as_raw_nonzero()));
+    let name = String::from_utf8_lossy(name.as_deref().unwrap_or(b"?")).into_owned();
+    name.trim_end().replace(char::is_control, "?")
+}
+
+/// The lowest port that the peer may bind, by Linux's rule. The daemon's own user may bind any,
+/// since the stack is theirs.
+fn first_port(peer: &UCred) -> u16 {
+    if is_owner(peer) || may_bind_services(peer) {
+        return 0;
+    }
+    let setting = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
+    setting.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(1024)
+}
+
+fn is_owner(peer: &UCred) -> bool {
+    peer.uid.is_root() || peer.uid == rustix::process::geteuid()
+}
+
+/// Anyone has every capability in a user namespace of their own, so only ours counts.
+fn may_bind_services(peer: &UCred) -> bool {
+    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/user")).ok();
+    let theirs = namespace(&peer.pid.as_raw_nonzero().to_string());
+    theirs.is_some_and(|theirs| Some(theirs) == namespace("self"))
+        && capabilities(Some(peer.pid))
+            .is_ok_and(|sets| sets.effective.contains(CapabilitySet::NET_BIND_SERVICE))
+}

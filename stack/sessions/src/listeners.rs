@@ -1,0 +1,116 @@
+//! Sessions that listen, and the connections that wait in their queues.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Release;
+
+use fastsock_protocols::boundary::sessions::{SocketId, Sockets, Tag};
+use fastsock_session::Errno;
+use fastsock_session::shared::{SlotId, request, status};
+use foldhash::HashSet;
+
+use crate::accept_queues::Entry;
+use crate::application::Application;
+use crate::lcore_shard::Eviction;
+use crate::session::{Name, Phase};
+
+impl Application {
+    /// Comes before the host listens, since any lcore may take a connection from then on.
+    pub fn open_queue(&mut self, id: SlotId, backlog: usize) {
+        if !std::mem::replace(&mut self.sessions[id.index()].has_queue, true) {
+            self.pool.reclaim(&self.segment, id);
+        }
+        self.accept_queues.lock().open(id, self.tag(id), backlog);
+    }
+
+    pub fn can_accept(&self, listener: Tag) -> bool {
+        self.accept_queues.lock().has_room(&self.segment, Name::from(listener).id, listener)
+    }
+
+    pub fn accept(
+        &mut self,
+        listener_tag: Tag,
+        socket: SocketId,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> Option<Tag> {
+        let (id, listener) = (self.new_accepted_slot()?, Name::from(listener_tag).id);
+        let (flags, session) = (status::BOUND | status::CONNECTED, self.session(id));
+        (session.phase, session.socket, session.status) = (Phase::Queued, Some(socket), flags);
+        let (entry, slot) = ((id, session.generation), self.segment.slot(id));
+        slot.local.store(local);
+        slot.remote.store(remote);
+        slot.options.inherit(&self.segment.slot(listener).options);
+        slot.stack.status.store(flags, Release);
+        if remote.is_ipv4() && slot.options.marks(false) != slot.options.marks(true) {
+            // The host gave it the marks of a listener that may be of the other family.
+            slot.app.requests.fetch_or(request::OPTIONS_CHANGED, Release);
+            self.inbox().ready.insert(id.index());
+        }
+        if !self.accept_queues.lock().push(&self.segment, listener, listener_tag, entry) {
+            self.free(id);
+            return None;
+        }
+        // The listener may be another lcore's, and so have no record here yet.
+        self.session(listener);
+        self.announce(listener);
+        Some(self.new_tag(id))
+    }
+
+    /// Resets the queued connections. The client takes them off the queue.
+    pub fn stop_queue(&mut self, listener: SlotId, host: &mut impl Sockets) {
+        let unaccepted = self.accept_queues.lock().stop(&self.segment, listener);
+        self.evict_all(unaccepted, true, host);
+    }
+
+    /// For a session whose queue nobody can be reading.
+    #[inline]
+    pub fn remove_queue(&mut self, id: SlotId, host: &mut impl Sockets) {
+        if std::mem::take(&mut self.sessions[id.index()].has_queue) {
+            let unaccepted = self.accept_queues.lock().remove(&self.segment, id);
+            self.evict_all(unaccepted, false, host);
+        }
+    }
+
+    pub fn evict(&mut self, eviction: Eviction, host: &mut impl Sockets) {
+        let (id, generation) = eviction.entry;
+        let session = self.session(id);
+        if session.generation == generation && session.phase == Phase::Queued {
+            self.abort_socket(id, host);
+            if eviction.keeps_slot { self.fail(id, Errno::CONNRESET) } else { self.free(id) }
+        }
+    }
+
+    /// Notes which connections have left their queues.
+    pub fn note_accepted(&mut self) {
+        let waiting: HashSet<Entry> = self.accept_queues.lock().unaccepted(&self.segment).collect();
+        for (index, session) in self.sessions.iter_mut().enumerate() {
+            let entry = (SlotId::new(index), session.generation);
+            if session.phase == Phase::Queued && !waiting.contains(&entry) {
+                session.phase = Phase::Open;
+            }
+        }
+    }
+
+    fn evict_all(&mut self, entries: Vec<Entry>, keeps_slot: bool, host: &mut impl Sockets) {
+        for entry in entries {
+            let eviction = Eviction { application: self.index, entry, keeps_slot };
+            if self.lane.owns(entry.0) {
+                self.evict(eviction, host)
+            } else {
+                self.lane.send(eviction)
+            }
+        }
+    }
+
+    fn new_accepted_slot(&mut self) -> Option<SlotId> {
+        if !self.lane.has_room() {
+            return None;
+        }
+        self.free_accepted.pop().or_else(|| {
+            let fresh = SlotId::accepted(self.accepted_slots, self.lane.index, self.lane.count());
+            self.accepted_slots += usize::from(fresh.is_some());
+            self.lane.sessions_exhausted.add(fresh.is_none().into());
+            fresh
+        })
+    }
+}

@@ -1,0 +1,283 @@
+//! What hosts see of sessions: their queues of bytes, datagrams and connections.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastsock_protocols::boundary::sessions::{Event, Queue, Sessions, SocketId, Stream, Tag};
+use fastsock_protocols::util::checksum::{Sum, Summing};
+use fastsock_session::DatagramInfo;
+use fastsock_session::shared::{Cursor, DatagramHeader, Opt, Sink, SlotId, Source, status};
+use zerocopy::IntoBytes;
+
+use crate::application::Application;
+use crate::session::Name;
+use crate::{Apps, Counters};
+
+struct Queues<'a> {
+    application: &'a mut Application,
+    counters: &'a mut Counters,
+    id: SlotId,
+}
+
+impl Apps {
+    pub(super) fn tell(&mut self, tag: Tag, event: Event) {
+        if event == Event::Released
+            && let Some(application) = self.application(tag)
+        {
+            application.forget_socket();
+        }
+        let Some(Queues { application, id, .. }) = self.queues(tag) else { return };
+        let flag = match event {
+            Event::Released => return application.free(id),
+            Event::Failed(error) => return application.fail(id, error),
+            Event::Connected => status::CONNECTED,
+            Event::PeerFinished => status::PEER_FINISHED,
+            Event::SendFinished => status::SEND_FINISHED,
+        };
+        application.set_status(id, |flags| flags | flag);
+    }
+
+    fn application(&mut self, tag: Tag) -> Option<&mut Application> {
+        self.applications.get_mut(Name::from(tag).application)?.as_deref_mut()
+    }
+
+    /// `None` if the session has given that socket up.
+    #[inline]
+    fn queues(&mut self, tag: Tag) -> Option<Queues<'_>> {
+        let Name { application, id, epoch } = tag.into();
+        let application = self.applications.get_mut(application)?.as_deref_mut()?;
+        let is_current = application.sessions.get(id.index())?.epoch == epoch;
+        is_current.then_some(Queues { application, counters: &mut self.counters, id })
+    }
+}
+
+impl Queues<'_> {
+    /// The place `offset` bytes into the send queue.
+    #[inline]
+    fn seek(&self, offset: usize) -> Cursor {
+        let session = &self.application.sessions[self.id.index()];
+        let fifo = self.application.segment.send_fifo(self.id);
+        match offset.checked_sub(session.peeked_to.since(session.send_head)) {
+            Some(0) => session.peeked_to,
+            Some(rest) => fifo.skip(session.peeked_to, rest),
+            None => fifo.skip(session.send_head, offset),
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, offset: usize, sink: &mut impl Sink) {
+        let fifo = self.application.segment.send_fifo(self.id);
+        let end = fifo.read(self.seek(offset), sink.remaining(), sink);
+        self.application.sessions[self.id.index()].peeked_to = end;
+    }
+
+    /// The receive queue's head, and how many more bytes it takes.
+    #[inline]
+    fn room(&self) -> (Cursor, usize) {
+        let segment = &self.application.segment;
+        let (fifo, options) = (segment.receive_fifo(self.id), &segment.slot(self.id).options);
+        let head = fifo.head();
+        (head, options.capacity(Opt::ReceiveBuffer).saturating_sub(fifo.len_from(head)))
+    }
+
+    /// Writes `count` bytes, or fewer but not under `at_least` if the pool runs out.
+    #[inline]
+    fn write(&mut self, source: &mut impl Source, count: usize, at_least: usize) -> usize {
+        let Application { segment, pool, .. } = &mut *self.application;
+        let fifo = segment.receive_fifo(self.id);
+        let written = fifo.write(&mut pool.source(segment, self.id), source, count, at_least);
+        self.counters.receive_memory_exhausted += u64::from(written < count);
+        if written > 0 {
+            self.application.announce(self.id);
+        }
+        written
+    }
+
+    /// Has the socket woken once the reader has moved on from `head`.
+    fn wake_after(&mut self, head: Cursor) {
+        self.application.sessions[self.id.index()].full_at = Some(head);
+        self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
+        self.application.touch(self.id);
+    }
+
+    fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        let after_header = self.queued().checked_sub(DatagramHeader::SIZE)?;
+        let mut header = DatagramHeader::default();
+        self.peek(0, header.as_mut_bytes());
+        let len = header.payload_len();
+        if len > after_header.min(payload.len()) {
+            self.counters.corrupt_datagram_queue += 1;
+            self.application.discard_unsent(self.id);
+            return None;
+        }
+        self.peek(DatagramHeader::SIZE, &mut payload[..len]);
+        self.consume(DatagramHeader::SIZE + len);
+        Some((header.info(), len))
+    }
+}
+
+impl Stream for Queues<'_> {
+    #[inline]
+    fn queued(&mut self) -> usize {
+        let session = &mut self.application.sessions[self.id.index()];
+        let seen = self.application.segment.send_fifo(self.id).len_from(session.send_head);
+        session.send_queued = session.send_queued.max(seen);
+        session.send_queued
+    }
+
+    #[inline]
+    fn peek(&mut self, offset: usize, mut into: &mut [u8]) {
+        self.read(offset, &mut into);
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        let head = self.seek(count);
+        let session = &mut self.application.sessions[self.id.index()];
+        if session.peeked_to.since(session.send_head) <= count {
+            session.peeked_to = head;
+        }
+        (session.send_head, session.send_queued) =
+            (head, session.send_queued.saturating_sub(count));
+        self.application.segment.send_fifo(self.id).consume_to(head);
+        self.application.touch(self.id);
+    }
+
+    #[inline]
+    fn deliver(&mut self, bytes: &[u8]) -> usize {
+        let (head, room) = self.room();
+        let fitting = bytes.len().min(room);
+        let written = if fitting > 0 { self.write(&mut &*bytes, fitting, 1) } else { 0 };
+        if written < fitting {
+            self.application.starved.push(self.id);
+        }
+        if written < bytes.len() {
+            self.wake_after(head);
+        }
+        written
+    }
+
+    #[inline]
+    fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
+        let Application { segment, pool, sessions, .. } = &mut *self.application;
+        let (fifo, mut chunks) = (segment.receive_fifo(self.id), pool.source(segment, self.id));
+        let (draft, mut source) = (&mut sessions[self.id.index()].draft, Summing::new(bytes));
+        if draft.is_none() {
+            *draft = fifo.open_draft(&mut chunks);
+        }
+        let write = |draft| fifo.write_draft(draft, &mut chunks, offset, &mut source);
+        let written = draft.as_mut().and_then(write);
+        self.counters.receive_memory_exhausted += u64::from(written.is_none());
+        written.map(|()| source.sum)
+    }
+
+    #[inline]
+    fn publish(&mut self, count: usize, keeps_rest: bool) {
+        let Application { segment, pool, sessions, .. } = &mut *self.application;
+        let (fifo, open) = (segment.receive_fifo(self.id), &mut sessions[self.id.index()].draft);
+        let Some(draft) = open else { return };
+        fifo.publish(draft, count);
+        if let Some(draft) = open.take_if(|_| !keeps_rest) {
+            fifo.close_draft(draft, &mut pool.source(segment, self.id));
+        }
+        if count > 0 {
+            self.application.announce(self.id);
+        }
+    }
+
+    fn await_reader(&mut self, unread: usize) {
+        let fifo = self.application.segment.receive_fifo(self.id);
+        match fifo.head() {
+            head if fifo.len_from(head) < unread => {
+                self.application.inbox().ready.insert(self.id.index());
+            }
+            head => self.wake_after(head),
+        }
+    }
+
+    #[inline]
+    fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
+        let mut sink = Summing::new(into);
+        self.read(offset, &mut sink);
+        sink.sum
+    }
+
+    #[inline]
+    fn unread(&mut self) -> usize {
+        self.application.segment.receive_fifo(self.id).len()
+    }
+
+    #[inline]
+    fn capacity(&mut self, queue: Queue) -> usize {
+        self.application.segment.slot(self.id).options.capacity(size(queue))
+    }
+
+    fn grow(&mut self, queue: Queue, capacity: usize) {
+        // A few stalled connections must not take the memory that all the others need.
+        let is_scarce = match queue {
+            Queue::Send => self.application.segment.send_pool.has_been_half_full(),
+            Queue::Receive => self.application.pool.is_half_full(),
+        };
+        if !is_scarce {
+            self.application.segment.slot(self.id).options.grow(size(queue), capacity);
+            // A writer may be waiting for the room that this makes.
+            self.application.touch(self.id);
+        }
+    }
+
+    fn is_send_memory_scarce(&mut self) -> bool {
+        let Application { segment, has_ended, lane, .. } = &*self.application;
+        segment.send_pool.is_surely_half_full() || *has_ended && lane.are_too_many_lingering()
+    }
+}
+
+fn size(queue: Queue) -> Opt {
+    match queue {
+        Queue::Send => Opt::SendBuffer,
+        Queue::Receive => Opt::ReceiveBuffer,
+    }
+}
+
+impl Sessions for Apps {
+    #[inline]
+    fn stream(&mut self, tag: Tag) -> impl Stream {
+        self.queues(tag)
+    }
+
+    fn can_accept(&mut self, listener: Tag) -> bool {
+        self.application(listener).is_some_and(|application| application.can_accept(listener))
+    }
+
+    fn accepted(
+        &mut self,
+        listener: Tag,
+        socket: SocketId,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> Option<Tag> {
+        self.application(listener)?.accept(listener, socket, local, remote)
+    }
+
+    fn event(&mut self, tag: Tag, event: Event) {
+        if event == Event::Connected && self.lane.count() > 1 {
+            return self.connected.hold(tag);
+        }
+        if self.connected.take(tag) {
+            self.tell(tag, Event::Connected);
+        }
+        self.tell(tag, event);
+    }
+
+    fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
+        // As on Linux, the last datagram may overfill the buffer.
+        self.queues(tag).filter(|queues| queues.room().1 > 0).is_some_and(|mut queues| {
+            let header = DatagramHeader::new(info, payload.len() as u16);
+            let size = DatagramHeader::SIZE + payload.len();
+            queues.write(&mut (header.as_bytes(), &mut &*payload), size, size) == size
+        })
+    }
+
+    fn next_datagram(&mut self, tag: Tag, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
+        self.queues(tag)?.next_datagram(payload)
+    }
+}

@@ -1,0 +1,111 @@
+//! What programs are told about a host, and what `fastsock show` is told about them.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastsock_protocols::boundary::sessions::Tag;
+use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
+use serde::Serialize;
+
+use crate::application::{Application, Process};
+use crate::session::{Name, Phase};
+use crate::{Apps, Bulletin};
+
+pub struct HostView {
+    pub name: String,
+    pub bulletin: Bulletin,
+}
+
+pub struct SessionView {
+    /// One of the processes that hold it, or 0.
+    pub pid: u32,
+    pub program: String,
+    pub rx_queued: usize,
+    pub tx_queued: usize,
+}
+
+/// A process and its forks.
+#[derive(Serialize)]
+pub struct AppView {
+    #[serde(skip)]
+    index: usize,
+    pub pids: Vec<u32>,
+    pub program: String,
+    pub host: String,
+    /// Open now.
+    pub sessions: usize,
+    /// Since it attached, as are the kernel's below.
+    pub on_stack: u64,
+    pub in_kernel: u64,
+    pub kernel_reasons: BTreeMap<&'static str, u64>,
+    pub buffer_bytes: usize,
+}
+
+impl AppView {
+    /// Adds up what the lcores say of each application.
+    pub fn combine(parts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut whole: BTreeMap<usize, Self> = BTreeMap::new();
+        for part in parts {
+            if let Some(view) = whole.get_mut(&part.index) {
+                view.sessions += part.sessions;
+                view.on_stack += part.on_stack;
+                view.buffer_bytes += part.buffer_bytes;
+            } else {
+                whole.insert(part.index, part);
+            }
+        }
+        whole.into_values().collect()
+    }
+}
+
+impl Apps {
+    pub fn describe(&self, tag: Tag) -> Option<SessionView> {
+        // A guest's tag names an application past the last.
+        let Name { application, id, .. } = tag.into();
+        let application = self.applications.get(application)?.as_ref()?;
+        let session = application.sessions.get(id.index())?;
+        let (holder, segment) = (application.holder(id), &application.segment);
+        let is_listening = session.status & status::LISTENING != 0;
+        Some(SessionView {
+            pid: holder.map_or(0, |process| application.pid(process)),
+            program: holder.map_or(&application.program, |process| &process.program).clone(),
+            rx_queued: if is_listening { 0 } else { segment.receive_fifo(id).len() },
+            tx_queued: segment.send_fifo(id).len(),
+        })
+    }
+
+    pub fn list(&self) -> Vec<AppView> {
+        self.live().map(|application| application.view(&self.names[application.host])).collect()
+    }
+}
+
+impl Application {
+    fn pid(&self, process: &Process) -> u32 {
+        self.segment.processes[process.owner.index()].pid.load(Relaxed)
+    }
+
+    fn view(&self, host: &str) -> AppView {
+        let segment = &self.segment;
+        let reasons = KernelReason::ALL.iter().map(|reason| reason.name());
+        let counts = reasons.zip(&segment.kernel_sockets);
+        let kernel_reasons: BTreeMap<_, _> = counts
+            .chain([("wildcard_listener", &segment.kernel_half_uses)])
+            .map(|(reason, count)| (reason, count.load(Relaxed)))
+            .filter(|&(_, count)| count > 0)
+            .collect();
+        let processes = || self.processes.iter().flatten();
+        let sending = if self.lane.index == 0 { segment.send_pool.chunks_touched() } else { 0 };
+        let chunks = self.pool.chunks_touched() + sending;
+        AppView {
+            index: self.index,
+            pids: processes().map(|process| self.pid(process)).collect(),
+            program: processes().next().map_or(&self.program, |first| &first.program).clone(),
+            host: host.into(),
+            sessions: self.sessions.iter().filter(|session| session.phase != Phase::Unused).count(),
+            on_stack: self.total_sockets,
+            in_kernel: kernel_reasons.values().fold(0, |sum, &n| u64::saturating_add(sum, n)),
+            kernel_reasons,
+            buffer_bytes: chunks * CHUNK_SIZE,
+        }
+    }
+}

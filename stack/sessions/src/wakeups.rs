@@ -1,0 +1,86 @@
+//! Telling a program's threads that sessions have changed, and waking only those that sleep.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use fastsock_session::shared::{MAX_BELLS, MAX_EVENT_SETS, SlotId};
+use fastsock_session::wake::{barrier, ones};
+use rustix::net::SendFlags;
+use rustix::thread::futex;
+
+use crate::application::Application;
+
+impl Application {
+    /// For a change that matters only to a thread that waits for just that.
+    #[inline]
+    pub fn touch(&mut self, id: SlotId) {
+        if !std::mem::replace(&mut self.sessions[id.index()].is_dirty, true) {
+            self.dirty.push(id);
+        }
+    }
+
+    #[inline]
+    pub fn announce(&mut self, id: SlotId) {
+        self.sessions[id.index()].has_news = true;
+        self.touch(id);
+    }
+
+    #[inline]
+    pub fn flush(&mut self) {
+        if self.dirty.is_empty() {
+            return;
+        }
+        barrier();
+        let mut event_sets = [0u64; MAX_EVENT_SETS / 64];
+        for position in 0..self.dirty.len() {
+            let id = self.dirty[position];
+            let has_news = self.take_news(id);
+            if self.has_refused_data(id) {
+                self.inbox().ready.insert(id.index());
+            }
+            let watchers = &self.segment.slot(id).watchers;
+            if has_news {
+                watchers.event_sets.for_each(MAX_EVENT_SETS, |set| {
+                    self.segment.event_sets[set].ready.insert(id.index());
+                    event_sets[set / 64] |= 1 << (set % 64);
+                });
+                watchers.bells.drain(self.bells.len(), |bell| self.ring(bell));
+            }
+            if watchers.futex.ring() {
+                let _ = futex::wake(watchers.futex.word(), futex::Flags::empty(), i32::MAX as u32);
+            }
+        }
+        self.dirty.clear();
+        barrier();
+        for (index, word) in event_sets.into_iter().enumerate() {
+            for set in ones(word).map(|bit| &self.segment.event_sets[index * 64 + bit]) {
+                set.sleepers.drain(self.bells.len(), |bell| self.ring(bell));
+            }
+        }
+    }
+
+    #[inline]
+    fn take_news(&mut self, id: SlotId) -> bool {
+        let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
+        session.is_dirty = false;
+        // The reader may have made room before it could see that we wanted some.
+        if session.full_at.is_some_and(|head| head != self.segment.receive_fifo(id).head()) {
+            self.segment.attention[self.lane.index].ready.insert(id.index());
+        }
+        let has_space = slot.app.wants_space.load(Relaxed) != 0
+            && slot.options.is_writable_with(self.segment.send_fifo(id).len());
+        if has_space {
+            slot.app.wants_space.store(0, Relaxed);
+            slot.stack.space_events.fetch_add(1, Release);
+            barrier();
+        }
+        std::mem::take(&mut session.has_news) || has_space
+    }
+
+    fn ring(&self, bell: usize) {
+        if let Some(Some((_, socket))) = self.bells.get(bell)
+            && self.segment.bells[bell % MAX_BELLS].0.ring()
+        {
+            let _ = rustix::net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+}
