@@ -49,7 +49,7 @@ impl Host {
         let attached = match &self.0.folder {
             // An embedded stack has no successor to wait for.
             Some(folder) => Attachment::connect_in(folder, name),
-            None => Attachment::connect(name).map(Attachment::keep_vigil),
+            None => Attachment::connect(name).map(Attachment::poll_reconnect),
         };
         Ok(*current.insert(attached.map_err(explain)?))
     }
@@ -67,7 +67,7 @@ pub(crate) fn successor_of(old: &Attachment) -> Option<&'static Attachment> {
     let mut known = KNOWN.lock();
     known.retain(|it| !it.has_died_lately());
     if !known.iter().any(|it| it.succeeds(old)) {
-        known.push(old.find_successor().ok()?.keep_vigil());
+        known.push(old.find_successor().ok()?.poll_reconnect());
     }
     known.iter().copied().find(|it| it.succeeds(old))
 }

@@ -42,14 +42,14 @@ impl Session {
     }
 
     /// For a call on a socket that outlives its daemon.
-    pub fn reviving<T>(
+    pub fn reopening<T>(
         &self,
         mut call: impl FnMut(&Handle) -> Result<T, CallError>,
     ) -> io::Result<T> {
         loop {
             let latest = self.latest();
             match call(&latest.socket) {
-                Err(CallError::Dormant) => latest.revive(),
+                Err(CallError::Dormant) => latest.reopen(),
                 outcome => return Ok(outcome?),
             };
         }
@@ -59,9 +59,9 @@ impl Session {
         self.revived.get().map_or(self, |next| next.latest())
     }
 
-    fn revive(&self) -> Option<()> {
+    fn reopen(&self) -> Option<()> {
         let successor = host::successor_of(self.socket.attachment())?;
-        let socket = self.socket.revive(successor, |_| Err(Errno::OPNOTSUPP)).ok()?;
+        let socket = self.socket.reopen(successor, |_| Err(Errno::OPNOTSUPP)).ok()?;
         self.revived.set(socket.into()).ok()
     }
 

@@ -41,7 +41,7 @@ impl TcpListener {
 
     /// Waits for a connection, and returns it with its peer's address.
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let session = Session::from(self.0.reviving(|it| it.accept(false, || Ok(())))?.0);
+        let session = Session::from(self.0.reopening(|it| it.accept(false, || Ok(())))?.0);
         let peer = session.outward(session.accepted_from());
         Ok((TcpStream(session), peer))
     }

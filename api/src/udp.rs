@@ -70,11 +70,11 @@ impl UdpSocket {
     data_methods!();
 
     fn transmit(&self, mut payload: &[u8], to: SocketAddr) -> io::Result<usize> {
-        self.0.reviving(|it| it.send_datagram(&mut payload, &it.datagram_to(to), Flags::default()))
+        self.0.reopening(|it| it.send_datagram(&mut payload, &it.datagram_to(to), Flags::default()))
     }
 
     fn receive(&self, mut buffer: &mut [u8], flags: Flags) -> io::Result<(usize, SocketAddr)> {
-        let datagram = self.0.reviving(|it| it.receive_datagram(&mut buffer, flags))?;
+        let datagram = self.0.reopening(|it| it.receive_datagram(&mut buffer, flags))?;
         let datagram = datagram.ok_or(Errno::SHUTDOWN)?;
         Ok((datagram.copied, self.0.outward(datagram.info.remote)))
     }

@@ -16,9 +16,9 @@ const TUN: &str = "/dev/net/tun";
 
 /// A PCI address or a virtual device's name, then the driver's arguments after a comma.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Device(String);
+pub struct DeviceSpec(String);
 
-impl FromStr for Device {
+impl FromStr for DeviceSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -39,13 +39,13 @@ impl FromStr for Device {
     }
 }
 
-impl fmt::Display for Device {
+impl fmt::Display for DeviceSpec {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.0)
     }
 }
 
-impl Device {
+impl DeviceSpec {
     /// Without its arguments.
     pub fn name(&self) -> &str {
         self.0.split(',').next().unwrap_or_default()

@@ -9,7 +9,7 @@ use dpdk_sys as sys;
 use parking_lot::Mutex;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::{Device, Error, log, memory, signals};
+use crate::{DeviceSpec, Error, log, memory, signals};
 
 static STARTED: Mutex<bool> = Mutex::new(false);
 
@@ -23,7 +23,7 @@ pub struct Eal {
 impl Eal {
     /// Starts DPDK with room for `pool_bytes` of pools, on hugepages if enough are free. It
     /// shares no file with other processes, so any number can run and SIGKILL leaves nothing.
-    pub fn start(pool_bytes: usize, devices: &[Device]) -> Result<Self, Error> {
+    pub fn start(pool_bytes: usize, devices: &[DeviceSpec]) -> Result<Self, Error> {
         let mut started = STARTED.lock();
         if *started {
             return Err(Error::new("DPDK has already been started", "use one stack per process"));
@@ -31,7 +31,7 @@ impl Eal {
         let bytes = memory::heap_for(pool_bytes);
         memory::check_file_size_limit(bytes)?;
         let hugepages = memory::can_take_hugepages(bytes);
-        let eal = Self { hugepages, dma: devices.iter().any(Device::is_pci) };
+        let eal = Self { hugepages, dma: devices.iter().any(DeviceSpec::is_pci) };
         for device in devices {
             device.check_before_start(hugepages, bytes)?;
         }
@@ -91,7 +91,7 @@ impl Eal {
         Ok(LcoreGuard(PhantomData))
     }
 
-    fn arguments(self, bytes: usize, cpu: usize, devices: &[Device]) -> Vec<String> {
+    fn arguments(self, bytes: usize, cpu: usize, devices: &[DeviceSpec]) -> Vec<String> {
         let mut arguments = vec![
             "fastsock".to_owned(),
             format!("--lcores=0@{cpu}"),

@@ -6,7 +6,7 @@
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::{Device, sysfs};
+use crate::{DeviceSpec, sysfs};
 
 /// The place of the transmit drops among an interface's figures in `/proc/net/dev`.
 const TX_DROP_COLUMN: usize = 11;
@@ -23,7 +23,7 @@ pub(crate) enum KernelDrops {
 
 impl KernelDrops {
     /// For a device that has just started.
-    pub(crate) fn of(device: &Device) -> Self {
+    pub(crate) fn of(device: &DeviceSpec) -> Self {
         match device.argument("iface") {
             Some(name) if device.is("net_af_packet") => {
                 let sockets = packet_sockets(name);

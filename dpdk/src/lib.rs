@@ -25,7 +25,7 @@ mod signals;
 mod slots;
 pub mod sysfs;
 
-pub use device::Device;
+pub use device::DeviceSpec;
 pub use eal::{Eal, LcoreGuard, version};
 pub use error::Error;
 pub use interrupts::RxInterrupts;

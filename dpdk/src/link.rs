@@ -7,7 +7,7 @@ use std::time::Duration;
 use dpdk_sys as sys;
 
 use crate::interrupt_thread::Periodic;
-use crate::{Device, disconnect};
+use crate::{DeviceSpec, disconnect};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// These report a link that is up, whatever becomes of the kernel's interface.
@@ -55,7 +55,7 @@ impl Link {
 
 /// Logs each loss and return of the link. It also reconnects a memif client, which its driver
 /// does not. `disconnects` is what [`disconnect::count`] was before the port started.
-pub(crate) fn monitor(link: Link, device: Device, disconnects: u64) -> Periodic {
+pub(crate) fn monitor(link: Link, device: DeviceSpec, disconnects: u64) -> Periodic {
     // With zero copy, the driver would lose a ring of buffers at each reconnection.
     let reconnects = device.is("net_memif")
         && device.argument("role") != Some("server")

@@ -14,7 +14,7 @@ use crate::interrupt_thread::Periodic;
 use crate::kernel_drops::KernelDrops;
 use crate::link::{self, Link};
 use crate::running::{Features, Running};
-use crate::{Device, Eal, Error, Pool, Queue, disconnect, log};
+use crate::{DeviceSpec, Eal, Error, Pool, Queue, disconnect, log};
 
 /// What RSS is set to: the word that the Toeplitz key repeats, and the period of the table.
 pub const RSS: (u16, usize) = (sys::FS_RSS_KEY_WORD as u16, sys::FS_RSS_TABLE as usize);
@@ -71,12 +71,12 @@ pub struct PortDrops {
 pub struct UnstartedPort {
     pub(crate) id: u16,
     /// `None` for a cable's end.
-    pub(crate) device: Option<Device>,
+    pub(crate) device: Option<DeviceSpec>,
 }
 
 impl UnstartedPort {
     /// A PCI device must have been named to [`Eal::start`]. No device may be opened twice.
-    pub fn open(_: Eal, device: &Device) -> Result<Self, Error> {
+    pub fn open(_: Eal, device: &DeviceSpec) -> Result<Self, Error> {
         static OPENED: Mutex<Vec<u16>> = Mutex::new(Vec::new());
         let c_string = |text: &str| CString::new(text).expect("devices hold no NUL");
         if !device.is_pci() {
@@ -126,7 +126,7 @@ impl UnstartedPort {
             tso: info.tso && info.tx_checksum && driver != FAULTY_TSO_DRIVER,
             rss: info.rss && setup.queues > 1,
             interrupts: setup.interrupts
-                && self.device.as_ref().is_some_and(Device::may_try_interrupts),
+                && self.device.as_ref().is_some_and(DeviceSpec::may_try_interrupts),
         };
         disconnect::hook(self.id, &driver);
         let disconnects = disconnect::count();

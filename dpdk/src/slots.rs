@@ -1,11 +1,11 @@
 //! Fitting the slots of a virtual device's rings to an MTU.
 
 use crate::pool::{SMALLEST_SLOT, slot_for};
-use crate::{Device, Error};
+use crate::{DeviceSpec, Error};
 
 const ETHERNET_HEADER: u16 = 14;
 
-impl Device {
+impl DeviceSpec {
     /// With ring slots that hold a packet of `mtu` bytes. af_packet drops a frame that does not fit,
     /// and memif, which splits it, corrupts its ring once that is full.
     pub fn sized_for(&self, mtu: u16) -> Result<Self, Error> {

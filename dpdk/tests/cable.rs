@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use fastsock_dpdk::{
-    Allocator, Descriptors, Device, Eal, Mbuf, Pool, PoolSize, PortSetup, UnstartedPort,
+    Allocator, Descriptors, DeviceSpec, Eal, Mbuf, Pool, PoolSize, PortSetup, UnstartedPort,
 };
 
 const SIZE: PoolSize = PoolSize { mbufs: 2048, frame: 1518 };
@@ -89,7 +89,7 @@ fn an_empty_pool_says_so_and_refills() {
 
 #[test]
 fn device_names_are_checked_and_pci_addresses_completed() {
-    let parsed = |text: &str| text.parse::<Device>().ok().map(|device| device.to_string());
+    let parsed = |text: &str| text.parse::<DeviceSpec>().ok().map(|device| device.to_string());
     assert_eq!(parsed("3:0A.1,x=1").as_deref(), Some("0000:03:0a.1,x=1"));
     assert_eq!(parsed("net_tap0,iface=t").as_deref(), Some("net_tap0,iface=t"));
     for wrong in ["", "eth0", "03:00", "../x_y", "net_tap0,\0"] {

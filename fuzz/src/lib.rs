@@ -1,6 +1,6 @@
 //! Each target takes any bytes, and panics if the stack does, spins, or leaks.
 
-mod door;
+mod control_thread;
 mod frames;
 #[allow(dead_code, clippy::new_without_default)]
 #[path = "../../stack/protocols/tests/protocols/harness/mod.rs"]

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use arbitrary::{Result, Unstructured};
 use fastsock_protocols::host_config::TcpEngine;
-use fastsock_session::control::{self, Ask, Name, Request};
+use fastsock_session::control::{self, Name, Request, RequestKind};
 use fastsock_session::runtime_dir::{APPS_SOCKET, RETURN_SOCKET};
 use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, Segment, Shared, Slot, SlotId};
 use rustix::fs::MemfdFlags;
 use zerocopy::IntoBytes;
 
-use crate::door::Daemon;
+use crate::control_thread::Daemon;
 
 const SLOTS: usize = 6;
 const ADDRESSES: [&str; 6] =
@@ -46,7 +46,8 @@ impl Program {
         let [engine, script @ ..] = input else { return };
         let mut daemon = Daemon::start(TcpEngine::ALL[usize::from(*engine) % TcpEngine::ALL.len()]);
         let link = daemon.dial(APPS_SOCKET);
-        let (_, [file, _, pass]) = daemon.ask(&link, &Request::new(Ask::Attach), &[]).unwrap();
+        let (_, [file, _, pass]) =
+            daemon.ask(&link, &Request::new(RequestKind::Attach), &[]).unwrap();
         let (file, links, others) = (file.unwrap(), vec![link], vec![pass.unwrap()]);
         let segment = Segment::map(&file).unwrap();
         (0..SLOTS).for_each(|index| _ = segment.held[0].insert(index));
@@ -89,7 +90,7 @@ impl Program {
                 else {
                     return Ok(());
                 };
-                let is_link = request.ask() == Some(Ask::Fork);
+                let is_link = request.ask() == Some(RequestKind::Fork);
                 if is_link { &mut self.links } else { &mut self.others }.extend(first);
                 self.others.extend(third);
             }
@@ -146,13 +147,13 @@ impl Program {
     }
 
     fn notify(&mut self, id: SlotId) {
-        self.segment.attention[0].post(id.index());
+        self.segment.inboxes[0].post(id.index());
         (0..2).for_each(|_| self.daemon.turn(Duration::ZERO));
     }
 }
 
 fn request(script: &mut Unstructured) -> Result<Request> {
-    let mut request = Request::new(Ask::Attach);
+    let mut request = Request::new(RequestKind::Attach);
     request.as_mut_bytes()[4] = script.int_in_range(0..=12)?;
     request.slot = slot(script)?.index() as u32;
     if script.ratio(1, 16)? {

@@ -34,7 +34,7 @@ impl Attachments {
         if let Some(known) = self.all.iter().find(|known| known.succeeds(old)) {
             return Ok(known);
         }
-        let successor = old.find_successor()?.keep_vigil();
+        let successor = old.find_successor()?.poll_reconnect();
         self.all.push(successor);
         if last().is_some_and(|own| successor.succeeds(own)) {
             self.has_warned = false;
@@ -79,7 +79,7 @@ fn connect(complain: bool) -> Option<&'static Attachment> {
     match settings.vcl.attach(&settings.chosen_host) {
         Ok(attachment) => {
             tracing::debug!("attached to host {}", String::from_utf8_lossy(attachment.host()));
-            attachments.all.push(attachment.keep_vigil());
+            attachments.all.push(attachment.poll_reconnect());
             attachments.has_warned = false;
             make_own(attachment);
             Some(attachment)
@@ -108,7 +108,7 @@ pub fn join(
         return Ok(known);
     }
     let attachment = Attachment::join(token)?;
-    attachments.all.push(attachment.keep_vigil());
+    attachments.all.push(attachment.poll_reconnect());
     let host = settings::get().host();
     if is_inherited && current().is_none() && (host.is_empty() || host == attachment.host()) {
         make_own(attachment);

@@ -48,14 +48,16 @@ pub fn call_under<T: Copy + From<i8>>(
 ) -> T {
     let before = errno();
     loop {
-        let outcome = thread::shielded_under(mask, &mut body);
+        let outcome = thread::with_signals_deferred_under(mask, &mut body);
         set_errno(before);
         return match outcome {
             Ok(value) => value,
             Err(EarlyExit::InKernel) => kernel(),
-            Err(EarlyExit::Session(CallError::Restart)) if !thread::is_shielded() => continue,
+            Err(EarlyExit::Session(CallError::Restart)) if !thread::are_signals_deferred() => {
+                continue;
+            }
             Err(EarlyExit::Session(CallError::Dormant)) => {
-                quietly(restart::revive_listeners);
+                quietly(restart::reopen_listeners);
                 continue;
             }
             Err(EarlyExit::Session(CallError::Errno(Errno::KEYREJECTED))) => {
@@ -112,7 +114,7 @@ fn call_on_socket<T: Copy + From<i8>>(
 
 #[inline]
 pub fn cancellation_point() {
-    if !thread::is_shielded() {
+    if !thread::are_signals_deferred() {
         pthread_testcancel();
     }
 }

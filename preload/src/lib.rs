@@ -32,6 +32,6 @@ fn start() {
     // This allocates, so the allocator's fork handlers are in place before ours.
     settings::get();
     calls::fork::register_handlers();
-    fastsock_session::client::thread::shielded(fd::handover::adopt_inherited);
+    fastsock_session::client::thread::with_signals_deferred(fd::handover::adopt_inherited);
     (0..3).for_each(calls::stdio::follow_descriptor);
 }

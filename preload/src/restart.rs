@@ -17,7 +17,7 @@ static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
 /// Not to be called with a lock held.
 #[inline]
-pub fn revive_listeners() {
+pub fn reopen_listeners() {
     if MADE_GOOD.load(Relaxed) != daemons_lost() && !is_vfork_child() {
         revive_all();
     }
@@ -27,7 +27,7 @@ pub fn revive_listeners() {
 pub fn check_and_revive() {
     if !is_vfork_child() {
         attach::attachments().all.iter().for_each(|attachment| _ = attachment.has_died());
-        revive_listeners();
+        reopen_listeners();
     }
 }
 
@@ -40,7 +40,7 @@ fn revive_all() {
             // The second is the old one, not quite gone.
             Err(AttachError::NoDaemon(_) | AttachError::Failed(Errno::CONNRESET)) => return,
             Err(error) => Err(error.to_string()),
-            Ok(successor) => old.revive(successor, tls::before_listen).map_err(|it| it.to_string()),
+            Ok(successor) => old.reopen(successor, tls::before_listen).map_err(|it| it.to_string()),
         };
         is_complete &= outcome.is_ok();
         match outcome {

@@ -25,13 +25,13 @@ const TOKEN_PREFIX: &[u8] = b"fastsock/";
 
 /// What each kind carries, and what its [`Reply`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ask {
-    /// A host's name. Answered by a [`Welcome`] with the segment, the stack's doorbell and a pass.
+pub enum RequestKind {
+    /// A host's name. Answered by a [`AttachReply`] with the segment, the stack's doorbell and a pass.
     Attach = 1,
     /// Answered with a new process, which holds all that the asker does, and its connection.
     Fork,
     /// Answered with a bell's number and socket.
-    Bell,
+    WakeSocket,
     /// A slot, and perhaps its kernel half. Answered with a token: a socket that keeps the session
     /// open for as long as any copy of it exists.
     ExportToChild,
@@ -62,13 +62,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn new(ask: Ask) -> Self {
+    pub fn new(ask: RequestKind) -> Self {
         Self { version: LAYOUT_VERSION, ask: ask as u32, ..Self::new_zeroed() }
     }
 
-    pub fn ask(&self) -> Option<Ask> {
-        use Ask::*;
-        [Attach, Fork, Bell, ExportToChild, ExportToPeer, Join, Redeem, Settle]
+    pub fn ask(&self) -> Option<RequestKind> {
+        use RequestKind::*;
+        [Attach, Fork, WakeSocket, ExportToChild, ExportToPeer, Join, Redeem, Settle]
             .into_iter()
             .chain([AddTls, RemoveTls, Return])
             .find(|&ask| ask as u32 == self.ask)
@@ -102,7 +102,7 @@ pub fn errno_from(number: u32) -> Option<Errno> {
 /// A refusal has only the `reply`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Welcome {
+pub struct AttachReply {
     /// Its value is the process's `Owner`.
     pub reply: Reply,
     pub prefix_count: u16,

@@ -29,9 +29,9 @@ pub fn ones(mut word: u64) -> impl Iterator<Item = usize> {
 /// Says that someone sleeps. It counts rings above its lowest bit, so it can serve as a futex.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Alarm(AtomicU32);
+pub struct SleepFlag(AtomicU32);
 
-impl Alarm {
+impl SleepFlag {
     /// Returns the value that the word keeps until the alarm is rung.
     pub fn arm(&self) -> u32 {
         let armed = self.0.fetch_or(1, AcqRel) | 1;
@@ -174,7 +174,7 @@ impl<const FAN: usize> ReadySet<FAN> {
 #[derive(Default)]
 #[repr(C)]
 pub struct Inbox<const FAN: usize = 64> {
-    pub alarm: Alarm,
+    pub sleep_flag: SleepFlag,
     pub ready: ReadySet<FAN>,
 }
 
@@ -184,12 +184,12 @@ impl<const FAN: usize> Inbox<FAN> {
     pub fn post(&self, number: usize) -> bool {
         self.ready.insert(number);
         barrier();
-        self.alarm.ring()
+        self.sleep_flag.ring()
     }
 
     /// Returns whether the consumer may sleep until it is signalled.
     pub fn prepare_sleep(&self) -> bool {
-        self.alarm.arm();
+        self.sleep_flag.arm();
         self.ready.is_empty()
     }
 }

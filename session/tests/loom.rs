@@ -4,7 +4,7 @@
 //! that saw no work beside a waker that sent no signal.
 #![cfg(loom)]
 
-use fastsock_session::wake::{Alarm, Inbox, Mask, ReadySet, barrier};
+use fastsock_session::wake::{Inbox, Mask, ReadySet, SleepFlag, barrier};
 use loom::sync::Arc;
 use loom::thread;
 
@@ -51,7 +51,7 @@ fn a_post_that_races_a_drain_is_drained_or_wakes_the_next_sleep() {
 struct Watched {
     ready: ReadySet<2>,
     sleepers: Mask<1>,
-    bell: Alarm,
+    wake_socket: SleepFlag,
 }
 
 /// The order of steps is that of `Sleeper` and of the stack's flush.
@@ -65,11 +65,11 @@ fn a_thread_in_epoll_sees_an_event_or_its_bell_is_rung() {
                 watched.ready.insert(3);
                 barrier();
                 let mut rung = false;
-                watched.sleepers.drain(1, |_| rung |= watched.bell.ring());
+                watched.sleepers.drain(1, |_| rung |= watched.wake_socket.ring());
                 rung
             }
         });
-        watched.bell.arm();
+        watched.wake_socket.arm();
         watched.sleepers.insert(0);
         barrier();
         let sleeps = watched.ready.is_empty();

@@ -5,7 +5,7 @@ use std::ptr;
 use std::time::Duration;
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Beacon, CallError, MAX_BELLS_PER_SLEEP, Sleeper, Wait};
+use fastsock_session::client::{CallError, PollableFd, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
 
 use crate::app::{App, RETRY_AFTER};
 use crate::session::Session;
@@ -82,7 +82,7 @@ pub fn for_events(
     loop {
         let outcome = worker::with(|worker| {
             if std::mem::take(&mut is_first) {
-                worker.beacon.iter_mut().for_each(Beacon::lower);
+                worker.pollable_fd.iter_mut().for_each(PollableFd::lower);
             }
             let count = look(worker);
             has_died = count == Ok(0) && worker.attachment.has_died_lately() && !worker.recover();
@@ -104,7 +104,7 @@ pub fn for_events(
             Ok(())
         })?;
         let limit = wait.remaining().min(if has_died { RETRY_AFTER } else { Duration::MAX });
-        let fds = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; MAX_BELLS_PER_SLEEP];
+        let fds = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; WAKE_SOCKETS_PER_SLEEP];
         let mut count = Ok(0);
         let is_ready = || {
             count = worker::with(|worker| {

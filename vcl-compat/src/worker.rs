@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex};
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Attachment, Beacon, lock, thread};
+use fastsock_session::client::{Attachment, PollableFd, lock, thread};
 use fastsock_session::shared::Opt;
 use fastsock_session::vcl::{MAX_WORKERS, VclConfig};
 
@@ -144,14 +144,14 @@ pub struct Worker {
     pub sets: BTreeMap<u32, EpollSet>,
     free: Vec<u32>,
     serials: u64,
-    pub beacon: Option<Beacon>,
+    pub pollable_fd: Option<PollableFd>,
 }
 
 impl Worker {
     fn new(app: &Arc<App>, index: u32) -> Self {
-        let (sessions, sets, free, serials, beacon) = Default::default();
+        let (sessions, sets, free, serials, pollable_fd) = Default::default();
         let (app, attachment) = (app.clone(), app.attachment());
-        Self { index, app, attachment, sessions, sets, free, serials, beacon }
+        Self { index, app, attachment, sessions, sets, free, serials, pollable_fd }
     }
 
     pub fn handle(&self, index: u32) -> u32 {
@@ -178,8 +178,8 @@ impl Worker {
 
     /// Returns its handle.
     pub fn add_session(&mut self, mut session: Session) -> Result<u32, Errno> {
-        if let Some(beacon) = &mut self.beacon {
-            beacon.include(&session.socket)?;
+        if let Some(pollable_fd) = &mut self.pollable_fd {
+            pollable_fd.include(&session.socket)?;
         }
         self.serials += 1;
         session.lineage.serial = self.serials;
@@ -248,25 +248,25 @@ impl Worker {
         Ok(())
     }
 
-    pub fn beacon(&mut self) -> Result<&Beacon, Errno> {
-        if self.beacon.is_none() {
-            let mut beacon = Beacon::new(self.attachment)?;
+    pub fn pollable_fd(&mut self) -> Result<&PollableFd, Errno> {
+        if self.pollable_fd.is_none() {
+            let mut pollable_fd = PollableFd::new(self.attachment)?;
             self.sessions
                 .iter()
                 .flatten()
-                .try_for_each(|session| beacon.include(&session.socket))?;
-            beacon.lower();
-            self.beacon = Some(beacon);
+                .try_for_each(|session| pollable_fd.include(&session.socket))?;
+            pollable_fd.lower();
+            self.pollable_fd = Some(pollable_fd);
             self.mind_beacon();
         }
-        self.beacon.as_ref().ok_or(Errno::NOMEM)
+        self.pollable_fd.as_ref().ok_or(Errno::NOMEM)
     }
 
     pub fn mind_beacon(&mut self) {
-        if let Some(beacon) = &mut self.beacon
+        if let Some(pollable_fd) = &mut self.pollable_fd
             && self.sets.values_mut().any(|set| set.has_events(&mut self.sessions))
         {
-            beacon.raise();
+            pollable_fd.raise();
         }
     }
 
@@ -306,7 +306,9 @@ impl Worker {
             let Some(session) = session else { continue };
             if session.listening.is_some() {
                 match session.restore(&app, attachment) {
-                    Ok(()) => self.beacon.iter_mut().for_each(|it| _ = it.include(&session.socket)),
+                    Ok(()) => {
+                        self.pollable_fd.iter_mut().for_each(|it| _ = it.include(&session.socket))
+                    }
                     Err(error) => app.warn(format!("a listener is lost with its daemon: {error}")),
                 }
             }
@@ -314,7 +316,7 @@ impl Worker {
                 set.carry_over(index, session);
             }
         }
-        self.beacon.iter_mut().for_each(Beacon::lower);
+        self.pollable_fd.iter_mut().for_each(PollableFd::lower);
         true
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::device::Device;
 
 use super::hosts::host_index;
 use super::lcore::Lcore;
@@ -66,15 +66,15 @@ impl Lcore<'_> {
             let message = format!("a frame for this port has {ETHERNET_HEADER} to {longest} bytes");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let (wire, busy) = (&mut self.core.wires[port.host], io::ErrorKind::WouldBlock);
-        let frame = (wire.room(port.index) > 0).then(|| wire.allocate(port.index));
+        let (device, busy) = (&mut self.core.devices[port.host], io::ErrorKind::WouldBlock);
+        let frame = (device.room(port.index) > 0).then(|| device.allocate(port.index));
         let (mut frame, mut rest) = (frame.flatten().ok_or(busy)?, bytes);
         while !rest.is_empty() {
-            let part = wire.append(&mut frame, rest.len()).ok_or(busy)?;
+            let part = device.append(&mut frame, rest.len()).ok_or(busy)?;
             part.copy_from_slice(&rest[..part.len()]);
             rest = &rest[part.len()..];
         }
-        wire.send(port.index, frame);
+        device.send(port.index, frame);
         Ok(())
     }
 }

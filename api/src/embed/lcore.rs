@@ -8,12 +8,12 @@ use std::{fmt, io};
 
 use fastsock_protocols::boundary::sessions::{SocketId, Sockets};
 use fastsock_runtime::config::StackConfig;
-use fastsock_runtime::dataplane::{GUEST_TAG, Lcore as Core};
+use fastsock_runtime::dataplane::{EMBEDDED_TAG, Lcore as Core};
 use fastsock_session::{Errno, Options, Protocol};
 
 use super::hosts::host_index;
 use super::sessions::{Event, MAX_DATAGRAMS, Session, Socket, Table};
-use super::visit::{Filter, Visit};
+use super::visit::{EmbeddedPoll, Filter};
 
 /// No user has this id, so no attached program can share a port with the lcores' own sockets.
 const OWNER: u32 = u32::MAX;
@@ -233,7 +233,7 @@ impl<'a> Lcore<'a> {
     /// Runs the stack until there is an event, the time is up or the lcores are stopped.
     pub(super) fn drive(&mut self, timeout: Option<Duration>, filter: Option<Filter>) -> bool {
         let deadline = timeout.map(|timeout| self.core.after(timeout));
-        let visit = &mut Visit { table: &mut self.table, filter };
+        let visit = &mut EmbeddedPoll { table: &mut self.table, filter };
         while !self.stopped.load(Relaxed) && !self.core.step(visit, deadline) {}
         !self.stopped.load(Relaxed)
     }
@@ -254,10 +254,10 @@ impl<'a> Lcore<'a> {
                 self.core
                     .hosts
                     .iter_mut()
-                    .for_each(|host| host.abort_closing(|tag| tag.0 & GUEST_TAG != 0));
+                    .for_each(|host| host.abort_closing(|tag| tag.0 & EMBEDDED_TAG != 0));
             }
             self.table.events.clear();
-            let visit = &mut Visit { table: &mut self.table, filter: None };
+            let visit = &mut EmbeddedPoll { table: &mut self.table, filter: None };
             self.core.step(visit, Some(self.core.after(DRAIN_STEP)));
         }
     }

@@ -34,7 +34,7 @@ impl Spares {
 pub struct Incoming {
     buffers: VecDeque<Vec<u8>>,
     /// What has arrived and is not yet for the program to see.
-    draft: Vec<u8>,
+    ahead: Vec<u8>,
     pub unread: usize,
     pub capacity: usize,
     /// The stack waits for `unread` to fall below this.
@@ -54,8 +54,8 @@ pub struct Outgoing {
 
 impl Default for Incoming {
     fn default() -> Self {
-        let (buffers, draft) = Default::default();
-        Self { buffers, draft, unread: 0, capacity: DEFAULT_CAPACITY, wake_below: 0 }
+        let (buffers, ahead) = Default::default();
+        Self { buffers, ahead, unread: 0, capacity: DEFAULT_CAPACITY, wake_below: 0 }
     }
 }
 
@@ -86,36 +86,36 @@ impl Incoming {
     }
 
     #[inline]
-    pub fn draft(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
-        if self.draft.capacity() == 0 {
-            self.draft = spares.take();
+    pub fn ahead(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
+        if self.ahead.capacity() == 0 {
+            self.ahead = spares.take();
         }
-        if offset == self.draft.len() {
-            self.draft.extend(bytes);
-            return Sum::of(&self.draft[offset..]);
+        if offset == self.ahead.len() {
+            self.ahead.extend(bytes);
+            return Sum::of(&self.ahead[offset..]);
         }
         let end = offset + bytes.len();
-        self.draft.resize(self.draft.len().max(end), 0);
-        Sum::copying(&mut self.draft[offset..end], bytes)
+        self.ahead.resize(self.ahead.len().max(end), 0);
+        Sum::copying(&mut self.ahead[offset..end], bytes)
     }
 
     #[inline]
     pub fn publish(&mut self, count: usize, keeps_rest: bool, spares: &mut Spares) {
-        let mut draft = std::mem::take(&mut self.draft);
-        let has_rest = keeps_rest && count < draft.len();
+        let mut ahead = std::mem::take(&mut self.ahead);
+        let has_rest = keeps_rest && count < ahead.len();
         if count > 0 && !has_rest && (count > SMALL || self.buffers.is_empty()) {
-            draft.truncate(count);
+            ahead.truncate(count);
             self.unread += count;
-            return self.buffers.push_back(draft);
+            return self.buffers.push_back(ahead);
         }
         if count > 0 {
-            self.append(&draft[..count], spares);
+            self.append(&ahead[..count], spares);
         }
         if has_rest {
-            draft.drain(..count);
-            self.draft = draft;
+            ahead.drain(..count);
+            self.ahead = ahead;
         } else {
-            spares.give(draft);
+            spares.give(ahead);
         }
     }
 }
@@ -199,11 +199,11 @@ mod tests {
         let (mut queue, mut sent, mut read) = (Incoming::default(), Vec::new(), Vec::new());
         for _ in 0..5000 {
             let (first, second) = (bytes(&mut random), bytes(&mut random));
-            queue.draft(first.len(), &second, spares);
-            queue.draft(0, &first, spares);
+            queue.ahead(first.len(), &second, spares);
+            queue.ahead(0, &first, spares);
             queue.publish(first.len(), true, spares);
             // Bytes beyond those published, as of a frame whose checksum was bad.
-            queue.draft(second.len(), &bytes(&mut random), spares);
+            queue.ahead(second.len(), &bytes(&mut random), spares);
             queue.publish(second.len(), false, spares);
             sent.extend(first.into_iter().chain(second));
             while let Some(buffer) = random.bool().then(|| queue.pop()).flatten() {

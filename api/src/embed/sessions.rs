@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 
 use fastsock_protocols::boundary::sessions::{self, Queue, Sessions, SocketId, Stream, Sum, Tag};
-use fastsock_runtime::dataplane::GUEST_TAG;
+use fastsock_runtime::dataplane::EMBEDDED_TAG;
 use fastsock_session::DatagramInfo;
 
 use super::queues::{Incoming, Outgoing, Spares};
@@ -34,12 +34,12 @@ impl Socket {
     }
 
     pub(super) fn tag(self) -> Tag {
-        Tag(u64::from(self.generation) << 32 | GUEST_TAG | u64::from(self.index))
+        Tag(u64::from(self.generation) << 32 | EMBEDDED_TAG | u64::from(self.index))
     }
 
     #[inline]
     fn of(Tag(bits): Tag) -> Self {
-        Self::new((bits & !GUEST_TAG) as u32, (bits >> 32) as u32)
+        Self::new((bits & !EMBEDDED_TAG) as u32, (bits >> 32) as u32)
     }
 }
 
@@ -262,7 +262,7 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
-        Some(self.session.incoming.draft(offset, bytes, self.spares))
+        Some(self.session.incoming.ahead(offset, bytes, self.spares))
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 //! How a program takes part in an lcore's poll: its sockets, and its filter of frames.
 
-use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::boundary::sessions::Sessions;
-use fastsock_runtime::dataplane::{DpdkWire, Guest, Mbuf};
+use fastsock_runtime::dataplane::{DpdkDevice, EmbeddedApp, Mbuf};
 
 use super::sessions::Table;
 
@@ -29,12 +29,12 @@ pub(super) type Filter<'a> = &'a mut dyn FnMut(Port, &mut [u8]) -> Verdict;
 
 /// The program, as the lcore sees it during one poll. It is not generic, since the whole stack is
 /// compiled anew for each type of guest.
-pub(super) struct Visit<'a, 'f> {
+pub(super) struct EmbeddedPoll<'a, 'f> {
     pub table: &'a mut Table,
     pub filter: Option<Filter<'f>>,
 }
 
-impl Guest for Visit<'_, '_> {
+impl EmbeddedApp for EmbeddedPoll<'_, '_> {
     #[inline]
     fn sessions(&mut self) -> Option<&mut impl Sessions> {
         Some(self.table)
@@ -46,7 +46,13 @@ impl Guest for Visit<'_, '_> {
     }
 
     #[inline]
-    fn screen(&mut self, host: usize, index: u16, frames: &mut Vec<Mbuf>, wires: &mut [DpdkWire]) {
+    fn screen(
+        &mut self,
+        host: usize,
+        index: u16,
+        frames: &mut Vec<Mbuf>,
+        devices: &mut [DpdkDevice],
+    ) {
         let Some(filter) = &mut self.filter else { return };
         // The verdict on the frame that `extract_if` has just given up.
         let verdict = std::cell::Cell::new(Verdict::Pass);
@@ -56,7 +62,7 @@ impl Guest for Visit<'_, '_> {
         });
         for frame in taken {
             if let Verdict::Send(port) = verdict.get() {
-                wires[port.host].send(port.index, frame);
+                devices[port.host].send(port.index, frame);
             }
         }
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use fastsock_session::client::{
-    Attachment, EventSet, Handle, MAX_BELLS_PER_SLEEP, REVIVAL_TICK, Registration, Sleeper, Wait,
+    Attachment, EventSet, Handle, REOPEN_TICK, Registration, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait,
 };
 use parking_lot::Mutex;
 
@@ -149,7 +149,7 @@ impl Reactor {
             }
         }
         while self.wake_everyone() {
-            std::thread::sleep(REVIVAL_TICK);
+            std::thread::sleep(REOPEN_TICK);
         }
     }
 
@@ -184,8 +184,9 @@ impl Reactor {
         let mut sleeper = Sleeper::default();
         self.members.lock().set.watch(&mut sleeper);
         let is_ready = || self.attachment.is_dead() || self.members.lock().set.has_events();
-        let bells = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; MAX_BELLS_PER_SLEEP];
+        let wake_sockets =
+            &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; WAKE_SOCKETS_PER_SLEEP];
         // A signal only ends the sleep early.
-        let _ = sleeper.sleep(is_ready, bells, Duration::MAX, None);
+        let _ = sleeper.sleep(is_ready, wake_sockets, Duration::MAX, None);
     }
 }

@@ -20,7 +20,7 @@ use fastsock_protocols::host_config::TcpEngine;
 use fastsock_protocols::memory::ReserveAllocator;
 use fastsock_protocols::summary::Unfinished;
 use fastsock_runtime::config::{self, Config};
-use fastsock_runtime::control::{Opener, Stack};
+use fastsock_runtime::control::{PortOpener, Stack};
 use fastsock_session::runtime_dir;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -99,7 +99,7 @@ fn drain(stack: &mut Stack, limit: Duration) -> Unfinished {
 fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
     let (mut journal, changes) = Journal::open(folder.root())?;
     let (opener, socket) =
-        (&mut Opener::new(&config.stack, 1)?, folder.path(runtime_dir::APPS_SOCKET));
+        (&mut PortOpener::new(&config.stack, 1)?, folder.path(runtime_dir::APPS_SOCKET));
     let stack = Stack::start_held(opener, &config.stack, &socket, config.group)?;
     let restored = restore::restore(&stack, &config.stack, &mut journal, changes)?;
     stack.release();

@@ -1,6 +1,6 @@
 //! Whether each lcore has a CPU, to itself, and near its cards.
 
-use fastsock_dpdk::{Device, Error, sysfs};
+use fastsock_dpdk::{DeviceSpec, Error, sysfs};
 use fastsock_runtime::config::StackConfig;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -35,7 +35,7 @@ pub fn examine(config: &StackConfig, findings: &mut Findings) {
 }
 
 fn examine_nodes(config: &StackConfig, usable: &[usize], findings: &mut Findings) {
-    for card in config.devices().filter_map(Device::pci) {
+    for card in config.devices().filter_map(DeviceSpec::pci) {
         let Some(node) = card.node() else { continue };
         let is_near = |cpu: &usize| sysfs::link(format!("{CPUS}/cpu{cpu}/node{node}")).is_some();
         let near: Vec<_> = usable.iter().copied().filter(is_near).collect();

@@ -1,7 +1,7 @@
 //! Ordinary memory and hugepages.
 
 use fastsock_dpdk::memory::{self, free_hugepages, hugepage_shortage, mebibytes};
-use fastsock_dpdk::{Device, Pci};
+use fastsock_dpdk::{DeviceSpec, Pci};
 use fastsock_runtime::config::StackConfig;
 
 use super::findings::Findings;
@@ -18,7 +18,7 @@ pub fn examine(config: &StackConfig, findings: &mut Findings) {
     let enough = format!("packet buffers need {needed} MiB, and {available} MiB are available");
     findings.verdict("memory", checks.into_iter().filter_map(Result::err), enough);
 
-    let cards: Vec<_> = config.devices().filter_map(Device::pci).collect();
+    let cards: Vec<_> = config.devices().filter_map(DeviceSpec::pci).collect();
     let free = free_hugepages(None) >> 20;
     if has_hugepages(config) {
         findings.ok("hugepages", format!("{free} MiB are free"));

@@ -9,7 +9,7 @@ use fastsock_generator::traffic::{ETHERNET_OVERHEAD, Profile};
 use fastsock_generator::trials::{DpdkLcores, Generator, Port};
 use fastsock_report::files;
 use fastsock_runtime::config::{self, Config, HostSpec, IdleMode, Link, PortSpec, StackConfig};
-use fastsock_runtime::control::{Opener, Stack, dpdk_version};
+use fastsock_runtime::control::{PortOpener, Stack, dpdk_version};
 use fastsock_session::runtime_dir::APPS_SOCKET;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
@@ -60,7 +60,7 @@ impl Stand {
         );
 
         whole.cpus.clone_from(&router_cpus);
-        let mut opener = Opener::new(&whole, queues as u16)?;
+        let mut opener = PortOpener::new(&whole, queues as u16)?;
         let device = StackConfig { hosts: routers, ..whole.clone() };
         let forwarder = (!device.hosts.is_empty())
             .then(|| start_forwarder(&mut opener, &device))
@@ -186,7 +186,7 @@ fn choose_cpus(
 }
 
 /// No program will attach, so its socket may go at once.
-fn start_forwarder(opener: &mut Opener, config: &StackConfig) -> Result<Stack> {
+fn start_forwarder(opener: &mut PortOpener, config: &StackConfig) -> Result<Stack> {
     let folder = tempfile::Builder::new().prefix("fastsock-").tempdir();
     let folder = folder.context("cannot make a temporary folder: set TMPDIR")?;
     Ok(Stack::start_with(opener, config, &folder.path().join(APPS_SOCKET), None)?)

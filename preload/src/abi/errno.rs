@@ -39,7 +39,7 @@ pub fn fail<T: From<i8>>(error: Errno) -> T {
 /// For work on the side of a call, which cannot fail it.
 pub fn quietly<T: Copy>(work: impl FnOnce() -> T) -> T {
     let before = errno();
-    let result = thread::shielded(work);
+    let result = thread::with_signals_deferred(work);
     set_errno(before);
     result
 }

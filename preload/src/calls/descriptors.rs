@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Heir, hidden_fd, thread};
+use fastsock_session::client::{ChildAttachment, hidden_fd, thread};
 use smallvec::SmallVec;
 
 use super::{aliases, stdio};
@@ -26,7 +26,7 @@ fn finish(entry: Option<Entry>) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     let raw_close = || system_call(libc::SYS_close, [fd as usize]).map(|_| 0);
-    if thread::is_shielded() {
+    if thread::are_signals_deferred() {
         // One of our own, dropped in the middle of a call that must not be cancelled here.
         return raw_close().unwrap_or_else(fail);
     }
@@ -98,7 +98,8 @@ fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<
         // The table is the parent's, so the copy must speak for itself.
         let socket =
             table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(EarlyExit::InKernel)?;
-        let token = hidden_fd::HiddenFd::new(socket.attachment().export(&socket, Heir::Child)?)?;
+        let token =
+            hidden_fd::HiddenFd::new(socket.attachment().export(&socket, ChildAttachment::Child)?)?;
         return Ok(copy(token.number() as usize)? as c_int);
     }
     let mut table = table::lock();

@@ -73,7 +73,7 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
             *borrow(event)?
         };
         let member = Registration { key: fd, interest: event.events, data: event.u64 };
-        crate::restart::revive_listeners();
+        crate::restart::reopen_listeners();
         let Some(socket) = table::socket(fd) else {
             let outer = table::epoll(epoll).ok_or(EarlyExit::InKernel)?;
             outer.note_kernel_member();

@@ -34,7 +34,7 @@ pub fn register_handlers() {
 }
 
 extern "C" fn before() {
-    thread::raise_shield();
+    thread::begin_deferral();
     let (attachments, table) = (attach::attachments(), table::lock());
     let epolls = table.epolls();
     // SAFETY: `Stillness` drops the guards before the references that keep these alive.
@@ -48,7 +48,7 @@ extern "C" fn before() {
 extern "C" fn in_parent() {
     let _errno = SavedErrno::now();
     drop(STILLNESS.take().map(ManuallyDrop::into_inner));
-    thread::lower_shield();
+    thread::end_deferral();
 }
 
 extern "C" fn in_child() {
@@ -61,7 +61,7 @@ extern "C" fn in_child() {
             fork.become_child(table::sockets().map(|(_, handle)| handle));
         }
     }
-    thread::lower_shield();
+    thread::end_deferral();
 }
 
 /// For a way to fork that runs no handlers.

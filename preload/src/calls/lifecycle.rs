@@ -168,9 +168,13 @@ impl Acceptance {
         if !listener.kernel_half().is_set() {
             return self.on_stack(listener, false);
         }
-        poll::persist(fd, libc::POLLIN, !listener.is_nonblocking(), Opt::ReceiveTimeout, || {
-            half::from_either(|| self.on_stack(listener, true), || self.in_kernel(listener))
-        })
+        poll::retry_blocking(
+            fd,
+            libc::POLLIN,
+            !listener.is_nonblocking(),
+            Opt::ReceiveTimeout,
+            || half::from_either(|| self.on_stack(listener, true), || self.in_kernel(listener)),
+        )
     }
 
     unsafe fn on_stack(&self, listener: &Socket, dont_wait: bool) -> Result<c_int, CallError> {

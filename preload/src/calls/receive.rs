@@ -78,7 +78,7 @@ unsafe fn take_from_either(
     let on_stack = || {
         take_datagram(socket, &mut *message, flags | MSG_DONTWAIT).inspect(|_| note_sender(true))
     };
-    poll::persist(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
+    poll::retry_blocking(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
         match from_either(on_stack, in_kernel) {
             Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
             taken => taken,

@@ -60,13 +60,19 @@ unsafe fn transmit_datagram(
         socket.attachment().count_kernel_half_use();
         let may_wait = !how.dont_wait && !socket.is_nonblocking();
         let (half, timeout) = (socket.kernel_half(), fastsock_session::shared::Opt::SendTimeout);
-        return crate::wait::poll::persist(half.number(), libc::POLLOUT, may_wait, timeout, || {
-            // A lease must not be held while waiting.
-            let half = half.get().ok_or(Errno::NETUNREACH)?;
-            let arguments =
-                [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
-            Ok(system_call(libc::SYS_sendmsg, arguments)?)
-        });
+        return crate::wait::poll::retry_blocking(
+            half.number(),
+            libc::POLLOUT,
+            may_wait,
+            timeout,
+            || {
+                // A lease must not be held while waiting.
+                let half = half.get().ok_or(Errno::NETUNREACH)?;
+                let arguments =
+                    [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
+                Ok(system_call(libc::SYS_sendmsg, arguments)?)
+            },
+        );
     }
     // It would join datagrams.
     if flags & libc::MSG_MORE != 0 {

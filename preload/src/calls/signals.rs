@@ -35,7 +35,7 @@ fn wrapper() -> sighandler_t {
 }
 
 unsafe extern "C-unwind" fn dispatch(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    if !thread::is_shielded() {
+    if !thread::are_signals_deferred() {
         let handler = HANDLERS[signal as usize].load(Acquire) & !WANTS_INFO;
         // A handler that takes only the number never looks at the other two registers.
         return std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
@@ -48,7 +48,11 @@ unsafe extern "C-unwind" fn dispatch(signal: c_int, info: *mut siginfo_t, contex
         real::sigaction(signal, &raw const action, ptr::null_mut());
     }
     let resumed_mask = &raw mut (*context.cast::<libc::ucontext_t>()).uc_sigmask;
-    thread::put_off(&*info, &mut *resumed_mask.cast(), action.sa_flags & libc::SA_RESTART != 0);
+    thread::defer_signal(
+        &*info,
+        &mut *resumed_mask.cast(),
+        action.sa_flags & libc::SA_RESTART != 0,
+    );
 }
 
 fn place(signal: c_int) -> Option<&'static AtomicUsize> {

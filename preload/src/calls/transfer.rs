@@ -140,7 +140,7 @@ impl Pipe {
     /// Waits until the pipe is ready, and returns how many bytes are in it.
     fn await_ready(&self, events: PollFlags) -> Result<usize, CallError> {
         let pipe = borrow_fd(self.fd);
-        poll::persist(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
+        poll::retry_blocking(self.fd, events.bits() as _, self.may_wait, Opt::SendTimeout, || {
             match rustix::event::poll(&mut [PollFd::new(&pipe, events)], Some(&Timespec::default()))
             {
                 Ok(1) => Ok(rustix::io::ioctl_fionread(pipe)? as usize),

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use fastsock_session::client::Heir;
+use fastsock_session::client::ChildAttachment;
 use fastsock_session::{Errno, control};
 use rustix::fs::{Mode, OFlags};
 
@@ -21,7 +21,7 @@ const BLIND_SCAN: c_int = 256;
 pub fn export_in_place(fd: c_int) {
     let _no_reuse_meanwhile = table::lock();
     let Some(socket) = table::socket(fd).filter(|_| backing::is_plain(fd)) else { return };
-    let token = socket.attachment().export(&socket, Heir::Child);
+    let token = socket.attachment().export(&socket, ChildAttachment::Child);
     if let Err(error) = token.and_then(|token| placeholder::replace(fd, token.as_fd())) {
         settings::warn(format_args!("socket {fd} cannot be handed to another program: {error}"));
     }
@@ -38,11 +38,11 @@ pub fn export_inheritable() -> bool {
 
 /// A copy of `control` with tokens in place of sessions, if it has any. Keep them until it is sent.
 pub fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
-    restart::revive_listeners();
+    restart::reopen_listeners();
     let (mut copy, mut tokens) = (control.to_vec(), Vec::new());
     for (offset, fd) in ancillary::rights(control) {
         let Some(socket) = table::socket(fd) else { continue };
-        let token = socket.attachment().export(&socket, Heir::Peer)?;
+        let token = socket.attachment().export(&socket, ChildAttachment::Peer)?;
         copy[offset..][..size_of::<c_int>()].copy_from_slice(&token.as_raw_fd().to_ne_bytes());
         tokens.push(token);
     }

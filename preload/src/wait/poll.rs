@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
-use fastsock_session::client::{CallError, MAX_BELLS_PER_SLEEP, Sleeper, Wait};
+use fastsock_session::client::{CallError, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
 use fastsock_session::shared::Opt;
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, epoll_event, pollfd};
 use smallvec::SmallVec;
@@ -89,7 +89,7 @@ pub fn poll(
 ) -> Result<usize, Errno> {
     let (mut kernel, mut origins) = kernel_part(entries);
     loop {
-        restart::revive_listeners();
+        restart::reopen_listeners();
         let is_ready = scan(entries, style);
         let mask_now = mask.as_ref().filter(|_| !is_ready);
         if !origins.is_empty() || mask_now.is_some() {
@@ -124,7 +124,7 @@ pub fn poll(
                 table::peek(entry.fd).inspect(|socket| sleeper.watch(socket));
                 table::epoll(entry.fd).inspect(|epoll| epoll.watch(&mut sleeper, &mut notes));
             }
-            kernel.resize(origins.len() + MAX_BELLS_PER_SLEEP, UNUSED);
+            kernel.resize(origins.len() + WAKE_SOCKETS_PER_SLEEP, UNUSED);
             // Another thread may add, move or close a socket's kernel half at any time.
             let is_ready = || scan(entries, style) || kernel_part(entries).1 != origins;
             sleeper.sleep(is_ready, &mut kernel, wait.remaining(), mask)?;
@@ -141,7 +141,7 @@ pub fn epoll(
     mask: Option<SignalMask>,
 ) -> Result<usize, Errno> {
     loop {
-        restart::revive_listeners();
+        restart::reopen_listeners();
         let count = epoll.collect(fd, events)?;
         if count > 0 {
             return Ok(count);
@@ -154,7 +154,7 @@ pub fn epoll(
         if !wait.spin() {
             let (mut sleeper, mut notes) = (Sleeper::default(), Notes::new());
             epoll.watch(&mut sleeper, &mut notes);
-            let mut kernel = [UNUSED; 1 + MAX_BELLS_PER_SLEEP];
+            let mut kernel = [UNUSED; 1 + WAKE_SOCKETS_PER_SLEEP];
             kernel[0] = pollfd { fd, events: POLLIN, revents: 0 };
             sleeper.sleep(|| epoll.has_session_events(), &mut kernel, wait.remaining(), mask)?;
             if kernel[0].revents != 0 {
@@ -167,7 +167,7 @@ pub fn epoll(
 
 /// Repeats `attempt` while it gives `EAGAIN`, waiting for `events` on `fd` as a blocking read or
 /// write would. `timeout` is the socket option that bounds it.
-pub fn persist<T>(
+pub fn retry_blocking<T>(
     fd: c_int,
     events: c_short,
     may_wait: bool,

@@ -14,11 +14,11 @@ use rustix::net::sockopt::{self, Timeout};
 
 use super::discovery::{ATTACH_TIMEOUT, AttachError, find_daemon};
 use super::hidden_fd::HiddenFd;
-use super::reconnect::Vigil;
+use super::reconnect::Reconnect;
 use super::socket::Handles;
-use super::wake_sockets::Bells;
+use super::wake_sockets::WakeSockets;
 use super::{Socket, lock};
-use crate::control::{self, Ask, Fds, Name, Prefix, Reply, Request, Welcome};
+use crate::control::{self, AttachReply, Fds, Name, Prefix, Reply, Request, RequestKind};
 use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
 use crate::shared::{
     KernelReason, LAYOUT_VERSION, Lock, LockGuard, MAX_LCORES, Owner, Segment, SlotId,
@@ -30,7 +30,7 @@ const LIVENESS_INTERVAL_MS: i64 = 100;
 
 /// Who a session is being handed to.
 #[derive(Clone, Copy)]
-pub enum Heir {
+pub enum ChildAttachment {
     Child,
     /// Whoever is at the other end of a Unix socket.
     Peer,
@@ -40,8 +40,8 @@ pub enum Heir {
 pub struct Attachment {
     pub(super) segment: Segment,
     pub(super) handles: Handles,
-    pub(super) bells: Bells,
-    pub(super) vigil: Vigil,
+    pub(super) wake_sockets: WakeSockets,
+    pub(super) reconnect: Reconnect,
     me: AtomicU32,
     /// Counts the TCP sockets opened, to deal them to the lcores in turn.
     dealt: AtomicU32,
@@ -55,7 +55,7 @@ pub struct Attachment {
     folder: Option<PathBuf>,
     /// Held from a request to its reply.
     asking: Mutex<()>,
-    welcome: Welcome,
+    attach_reply: AttachReply,
 }
 
 impl Attachment {
@@ -77,11 +77,11 @@ impl Attachment {
         host: &[u8],
     ) -> Result<&'static Self, AttachError> {
         let no_such_host = || AttachError::NoSuchHost(String::from_utf8_lossy(host).into());
-        let mut request = Request::new(Ask::Attach);
+        let mut request = Request::new(RequestKind::Attach);
         request.host = Name::new(host).ok_or_else(no_such_host)?;
         // A refusal may come, and the connection close, before the request is sent.
         let _ = control::send(&control, &request, &[]);
-        match Self::welcome(control, Some(folder)) {
+        match Self::attach_reply(control, Some(folder)) {
             Err(AttachError::Failed(Errno::NODEV)) => Err(no_such_host()),
             other => other,
         }
@@ -89,7 +89,7 @@ impl Attachment {
 
     /// Joins the application that `token` belongs to.
     pub fn join(token: BorrowedFd) -> Result<&'static Self, AttachError> {
-        Self::welcome(ask_token(token, Ask::Join)?, None)
+        Self::attach_reply(ask_token(token, RequestKind::Join)?, None)
     }
 
     /// Joins, or starts, the application that succeeds this one under a new daemon.
@@ -98,8 +98,8 @@ impl Attachment {
         let issuer = rustix::fs::fstat(&pass)?.st_uid;
         let folders = self.folder.clone().map_or_else(runtime_dir::candidates, |it| vec![it]);
         let (control, folder) = find_daemon(folders, RETURN_SOCKET, |uid| uid == issuer)?;
-        let _ = control::send(&control, &Request::new(Ask::Return), &[pass.as_fd()]);
-        match Self::welcome(control, Some(folder)) {
+        let _ = control::send(&control, &Request::new(RequestKind::Return), &[pass.as_fd()]);
+        match Self::attach_reply(control, Some(folder)) {
             Err(AttachError::Failed(Errno::NODEV)) => {
                 Err(AttachError::NoSuchHost(String::from_utf8_lossy(self.host()).into()))
             }
@@ -107,23 +107,26 @@ impl Attachment {
         }
     }
 
-    fn welcome(control: OwnedFd, folder: Option<PathBuf>) -> Result<&'static Self, AttachError> {
+    fn attach_reply(
+        control: OwnedFd,
+        folder: Option<PathBuf>,
+    ) -> Result<&'static Self, AttachError> {
         sockopt::set_socket_timeout(&control, Timeout::Recv, Some(ATTACH_TIMEOUT))?;
-        let (welcome, fds) = control::receive::<Welcome>(&control, RecvFlags::empty())?;
+        let (attach_reply, fds) = control::receive::<AttachReply>(&control, RecvFlags::empty())?;
         sockopt::set_socket_timeout(&control, Timeout::Recv, None)?;
-        if welcome.reply.version != LAYOUT_VERSION {
-            return Err(AttachError::Version(welcome.reply.version));
+        if attach_reply.reply.version != LAYOUT_VERSION {
+            return Err(AttachError::Version(attach_reply.reply.version));
         }
-        let me = welcome.reply.result()?;
+        let me = attach_reply.reply.result()?;
         let [Some(file), Some(doorbell), Some(pass)] = fds else { return Err(Errno::MFILE.into()) };
         let attachment = Self {
             segment: Segment::map(file)?,
             handles: Handles::new()?,
-            bells: Bells::default(),
-            vigil: Vigil::default(),
+            wake_sockets: WakeSockets::default(),
+            reconnect: Reconnect::default(),
             me: me.into(),
             // Programs that open one socket each should not all begin at the same lcore.
-            dealt: (welcome.application as u32).into(),
+            dealt: (attach_reply.application as u32).into(),
             dead: false.into(),
             checked_at_ms: 0.into(),
             doorbell: HiddenFd::new(doorbell)?,
@@ -131,28 +134,28 @@ impl Attachment {
             pass: HiddenFd::new(pass)?,
             folder,
             asking: Mutex::new(()),
-            welcome,
+            attach_reply,
         };
         attachment.publish_pid();
         Ok(Box::leak(Box::new(attachment)))
     }
 
     pub fn application(&self) -> u64 {
-        self.welcome.application
+        self.attach_reply.application
     }
 
     /// Whether this is alive, and has taken the place of `other`.
     pub fn succeeds(&self, other: &Self) -> bool {
-        self.welcome.lineage == other.welcome.lineage && !self.has_died_lately()
+        self.attach_reply.lineage == other.attach_reply.lineage && !self.has_died_lately()
     }
 
     pub fn host(&self) -> &[u8] {
-        self.welcome.host.text()
+        self.attach_reply.host.text()
     }
 
     /// The host's addresses, as they were when the process attached.
     pub fn prefixes(&self) -> impl Iterator<Item = &Prefix> {
-        self.welcome.prefixes.iter().take(self.welcome.prefix_count as usize)
+        self.attach_reply.prefixes.iter().take(self.attach_reply.prefix_count as usize)
     }
 
     pub fn owns(&self, address: IpAddr) -> bool {
@@ -212,7 +215,7 @@ impl Attachment {
     /// Leaves the application as if this process had ended. Nothing else may be using it.
     pub fn detach(&self) {
         self.mark_dead();
-        self.bells.close_all();
+        self.wake_sockets.close_all();
         self.doorbell.close();
         self.control.close();
         self.pass.close();
@@ -220,7 +223,7 @@ impl Attachment {
 
     pub(super) fn mark_dead(&self) {
         if !self.is_dead() {
-            self.vigil.begin(|| self.dead.store(true, Release));
+            self.reconnect.begin(|| self.dead.store(true, Release));
         }
     }
 
@@ -236,7 +239,7 @@ impl Attachment {
 
     #[inline]
     fn lcores(&self) -> usize {
-        usize::from(self.welcome.lcores).clamp(1, MAX_LCORES)
+        usize::from(self.attach_reply.lcores).clamp(1, MAX_LCORES)
     }
 
     /// UDP stays on the first lcore, where the sockets that share a port can be told apart.
@@ -254,7 +257,7 @@ impl Attachment {
     /// Asks the stack to look at a session.
     #[inline]
     pub(super) fn notify(&self, slot: SlotId) {
-        if self.segment.attention[slot.lcore(self.lcores())].post(slot.index())
+        if self.segment.inboxes[slot.lcore(self.lcores())].post(slot.index())
             && let Some(doorbell) = self.doorbell.get()
         {
             let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
@@ -262,7 +265,7 @@ impl Attachment {
     }
 
     pub(super) fn settle(&self) {
-        let _ = self.ask(&lock(&self.asking), &Request::new(Ask::Settle), &[]);
+        let _ = self.ask(&lock(&self.asking), &Request::new(RequestKind::Settle), &[]);
     }
 
     pub(super) fn ask_for_number(
@@ -274,14 +277,18 @@ impl Attachment {
     }
 
     pub(super) fn new_bell(&self) -> Result<(u32, OwnedFd), Errno> {
-        with_fd(self.ask(&lock(&self.asking), &Request::new(Ask::Bell), &[])?)
+        with_fd(self.ask(&lock(&self.asking), &Request::new(RequestKind::WakeSocket), &[])?)
     }
 
     /// A token that keeps `socket` open, and by which another program can take it up.
-    pub fn export(&self, socket: &Socket, heir: Heir) -> Result<OwnedFd, Errno> {
-        let mut request = Request::new(match heir {
-            Heir::Child => Ask::ExportToChild,
-            Heir::Peer => Ask::ExportToPeer,
+    pub fn export(
+        &self,
+        socket: &Socket,
+        child_attachment: ChildAttachment,
+    ) -> Result<OwnedFd, Errno> {
+        let mut request = Request::new(match child_attachment {
+            ChildAttachment::Child => RequestKind::ExportToChild,
+            ChildAttachment::Peer => RequestKind::ExportToPeer,
         });
         request.slot = socket.id().index() as u32;
         let half = socket.kernel_half().get();
@@ -295,7 +302,7 @@ impl Attachment {
 
     /// Takes up the session behind one of this application's tokens.
     pub fn redeem(&'static self, token: BorrowedFd) -> Result<Socket, Errno> {
-        let answers = ask_token(token, Ask::Redeem)?;
+        let answers = ask_token(token, RequestKind::Redeem)?;
         let (reply, [half, ..]) = control::receive::<Reply>(answers, RecvFlags::empty())?;
         let socket = Socket::hold(self, SlotId::new(reply.result()? as usize));
         if let Some(half) = half.filter(|_| !socket.kernel_half().is_set()) {
@@ -307,7 +314,7 @@ impl Attachment {
     /// Enrols the child that is about to be forked, while the parent still has the right to.
     pub fn prepare_fork(&'static self) -> Forking {
         let asking = lock(&self.asking);
-        let child = self.ask(&asking, &Request::new(Ask::Fork), &[]).and_then(with_fd).ok();
+        let child = self.ask(&asking, &Request::new(RequestKind::Fork), &[]).and_then(with_fd).ok();
         Forking { attachment: self, child, _asking: asking }
     }
 
@@ -343,7 +350,7 @@ impl Forking {
     /// so the count starts again from `kept`, which names each remaining [`Socket`] once.
     pub fn become_child(self, kept: impl Iterator<Item = &'static super::Handle>) {
         let attachment = self.attachment;
-        attachment.bells.close_all();
+        attachment.wake_sockets.close_all();
         attachment.control.close();
         match self.child.map(|(me, control)| (me, attachment.control.set(control))) {
             Some((me, Ok(()))) => {
@@ -364,7 +371,7 @@ fn with_fd((value, [fd, ..]): (u32, Fds)) -> Result<(u32, OwnedFd), Errno> {
 }
 
 /// A token has many holders, so the answer comes on a socket of the asker's own.
-fn ask_token(token: BorrowedFd, ask: Ask) -> Result<OwnedFd, Errno> {
+fn ask_token(token: BorrowedFd, ask: RequestKind) -> Result<OwnedFd, Errno> {
     let (ours, theirs) = control::pair()?;
     loop {
         match control::send(token, &Request::new(ask), &[theirs.as_fd()]) {

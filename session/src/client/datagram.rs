@@ -46,7 +46,7 @@ impl Handle {
         }
         let (attachment, id) = (self.attachment(), self.id());
         let (header, size) = (DatagramHeader::new(info, len as u16), DatagramHeader::SIZE + len);
-        self.persist(flags.dont_wait, Opt::SendTimeout, || {
+        self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
             attachment.has_died_lately();
             self.prompt_revival()?;
             self.take_error().map_or(Ok(()), Err)?;
@@ -73,7 +73,7 @@ impl Handle {
         flags: Flags,
     ) -> Result<Option<Datagram>, CallError> {
         let fifo = self.attachment().segment.receive_fifo(self.id());
-        self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
+        self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
             self.check_daemon()?;
             self.take_error().map_or(Ok(()), Err)?;
             let _lock = self.lock(&self.slot().own.receive_lock);

@@ -9,7 +9,7 @@ pub enum CallError {
     /// A signal with `SA_RESTART` ended the wait, or the socket has gained a kernel half: let any
     /// handler run, and call again.
     Restart,
-    /// The socket has outlived its daemon: try [`revive`](super::Handle::revive), and call again.
+    /// The socket has outlived its daemon: try [`reopen`](super::Handle::revive), and call again.
     Dormant,
 }
 

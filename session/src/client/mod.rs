@@ -1,6 +1,6 @@
 //! The program's side: sessions with the meaning of sockets.
 //!
-//! Every call here is made inside [`thread::shielded`], so no signal handler runs in the middle
+//! Every call here is made inside [`thread::with_signals_deferred`], so no signal handler runs in the middle
 //! of one, and a blocking call returns before its handler runs.
 
 mod attachment;
@@ -26,18 +26,18 @@ mod wake_sockets;
 mod zero_copy;
 
 pub use discovery::AttachError;
-pub use pollable_fd::Beacon;
+pub use pollable_fd::PollableFd;
 pub use reconnect::daemons_lost;
-pub use reopen::REVIVAL_TICK;
+pub use reopen::REOPEN_TICK;
 pub use udp_accept::{Peer, PeerListener};
 
 use crate::time::{coarse_now_ms, timespec};
-pub use attachment::{Attachment, Forking, Heir};
+pub use attachment::{Attachment, ChildAttachment, Forking};
 pub use datagram::Datagram;
 pub use error::CallError;
 pub use event_set::{EventSet, Registration};
 pub use setup::Queues;
-pub use sleeper::{MAX_BELLS_PER_SLEEP, Sleeper};
+pub use sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
 pub use socket::{Handle, Socket};
 pub use state::Progress;
 pub use stream::Flags;

@@ -10,7 +10,7 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use super::{Attachment, EventSet, Handle, Registration, Sleeper, timespec};
 use crate::{Errno, wake};
 
-pub struct Beacon {
+pub struct PollableFd {
     epoll: OwnedFd,
     /// Makes it readable without the daemon.
     timer: OwnedFd,
@@ -21,7 +21,7 @@ pub struct Beacon {
     hears_bell: bool,
 }
 
-impl Beacon {
+impl PollableFd {
     pub fn new(attachment: &'static Attachment) -> Result<Self, Errno> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
@@ -46,14 +46,18 @@ impl Beacon {
         const WITHOUT_A_BELL: Duration = Duration::from_millis(100);
         if !self.sleeper.rearm() {
             // The bell of a dead daemon would be readable for ever.
-            self.sleeper.bell().inspect(|bell| _ = epoll::delete(&self.epoll, bell));
+            self.sleeper
+                .wake_socket()
+                .inspect(|wake_socket| _ = epoll::delete(&self.epoll, wake_socket));
             (self.sleeper, self.hears_bell) = (Sleeper::default(), false);
         }
         self.sessions.watch(&mut self.sleeper);
         wake::barrier();
         if !self.hears_bell {
-            self.hears_bell =
-                self.sleeper.bell().is_some_and(|bell| hear(&self.epoll, bell.as_fd()).is_ok());
+            self.hears_bell = self
+                .sleeper
+                .wake_socket()
+                .is_some_and(|wake_socket| hear(&self.epoll, wake_socket.as_fd()).is_ok());
         }
         if !self.hears_bell {
             self.set_timer(WITHOUT_A_BELL);

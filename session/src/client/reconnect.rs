@@ -18,12 +18,12 @@ pub fn daemons_lost() -> u32 {
 
 /// An attachment's wait for a new daemon.
 #[derive(Default)]
-pub(super) struct Vigil {
+pub(super) struct Reconnect {
     pub is_kept: AtomicBool,
     pub complains_at_ms: AtomicI64,
 }
 
-impl Vigil {
+impl Reconnect {
     pub fn begin(&self, mark_dead: impl FnOnce()) {
         self.complains_at_ms.store(coarse_now_ms() + GRACE_MS, Relaxed);
         mark_dead();

@@ -10,7 +10,7 @@ use crate::shared::{MAX_SLOTS, SlotId, kind, status};
 use crate::{Errno, Protocol};
 
 /// How often to look for a new daemon.
-pub const REVIVAL_TICK: Duration = Duration::from_millis(100);
+pub const REOPEN_TICK: Duration = Duration::from_millis(100);
 /// Dormant sockets say no more often that the network is down, or a server that logs the error and
 /// tries again would fill its disk.
 const BETWEEN_COMPLAINTS_MS: i64 = 1000;
@@ -25,8 +25,8 @@ pub(super) enum Health {
 
 impl Attachment {
     /// For a client that acts on [`CallError::Dormant`]. Otherwise all sockets fail with their daemon.
-    pub fn keep_vigil(&'static self) -> &'static Self {
-        self.vigil.is_kept.store(true, Relaxed);
+    pub fn poll_reconnect(&'static self) -> &'static Self {
+        self.reconnect.is_kept.store(true, Relaxed);
         self
     }
 
@@ -34,7 +34,7 @@ impl Attachment {
     pub(super) fn health(&self) -> Health {
         match self.is_dead() {
             false => Health::Alive,
-            true if coarse_now_ms() < self.vigil.complains_at_ms.load(Relaxed) => Health::Dead,
+            true if coarse_now_ms() < self.reconnect.complains_at_ms.load(Relaxed) => Health::Dead,
             true => Health::Complaining,
         }
     }
@@ -73,13 +73,13 @@ impl Handle {
         let attachment = self.attachment();
         let is_bound_udp = || self.protocol() == Protocol::Udp && self.is_bound();
         attachment.is_dead()
-            && attachment.vigil.is_kept.load(Relaxed)
+            && attachment.reconnect.is_kept.load(Relaxed)
             && (self.is_listening() || is_bound_udp())
     }
 
     /// A socket like this dormant one, under `successor`. Processes that shared this share that.
     /// `secure` is called if it spoke TLS.
-    pub fn revive(
+    pub fn reopen(
         &self,
         successor: &'static Attachment,
         secure: impl FnOnce(&Handle) -> Result<(), Errno>,
@@ -112,7 +112,7 @@ impl Handle {
         if !self.is_dormant() {
             return Ok(());
         }
-        let tick = (coarse_now_ms() / REVIVAL_TICK.as_millis() as i64) as u32;
+        let tick = (coarse_now_ms() / REOPEN_TICK.as_millis() as i64) as u32;
         if self.prompted_at.swap(tick, Relaxed) == tick { Ok(()) } else { Err(CallError::Dormant) }
     }
 
@@ -121,17 +121,19 @@ impl Handle {
     pub(super) fn check_daemon(&self) -> Result<(), CallError> {
         match self.attachment().health() {
             Health::Alive => Ok(()),
-            health => self.prompt_revival().and_then(|()| Err(self.lament(health).into())),
+            health => {
+                self.prompt_revival().and_then(|()| Err(self.daemon_down_error(health).into()))
+            }
         }
     }
 
     #[cold]
-    fn lament(&self, health: Health) -> Errno {
+    fn daemon_down_error(&self, health: Health) -> Errno {
         match health {
             _ if !self.is_dormant() => Errno::NETDOWN,
             Health::Complaining => {
                 let next = coarse_now_ms() + BETWEEN_COMPLAINTS_MS;
-                self.attachment().vigil.complains_at_ms.store(next, Relaxed);
+                self.attachment().reconnect.complains_at_ms.store(next, Relaxed);
                 Errno::NETDOWN
             }
             _ => Errno::AGAIN,

@@ -58,7 +58,7 @@ impl Handle {
                 return Err(Errno::INPROGRESS.into());
             }
         }
-        match self.persist(false, Opt::SendTimeout, || Ok(self.connect_outcome()?)) {
+        match self.retry_blocking(false, Opt::SendTimeout, || Ok(self.connect_outcome()?)) {
             Err(CallError::AGAIN) => {
                 Err(if is_first_call { Errno::INPROGRESS } else { Errno::ALREADY }.into())
             }
@@ -91,7 +91,7 @@ impl Handle {
         if self.protocol() == Protocol::Udp {
             return Err(Errno::OPNOTSUPP.into());
         }
-        self.persist(dont_wait, Opt::ReceiveTimeout, || {
+        self.retry_blocking(dont_wait, Opt::ReceiveTimeout, || {
             self.check_daemon()?;
             if !self.is_listening() {
                 return Err(Errno::INVAL.into());

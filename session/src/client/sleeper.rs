@@ -10,42 +10,42 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::hidden_fd::{HiddenFd, Lease};
 use super::thread::{self, SignalMask};
-use super::{Attachment, Handle, REVIVAL_TICK};
-use crate::shared::{self, MAX_BELLS};
+use super::{Attachment, Handle, REOPEN_TICK};
+use crate::shared::{self, MAX_WAKE_SOCKETS};
 use crate::{Errno, wake};
 
 /// One for each application whose sockets a single call waits on.
-pub const MAX_BELLS_PER_SLEEP: usize = 4;
+pub const WAKE_SOCKETS_PER_SLEEP: usize = 4;
 /// How often to look when no bell can be had.
 const TICK: Duration = Duration::from_millis(1);
 
-struct Bell {
+struct WakeSocket {
     attachment: &'static Attachment,
     index: usize,
 }
 
-impl Bell {
+impl WakeSocket {
     fn borrow_armed(attachment: &'static Attachment) -> Option<Self> {
-        let bells = &attachment.bells;
-        let bell = Self { attachment, index: bells.lent.claim()? };
-        if !bell.socket().is_set() {
+        let wake_sockets = &attachment.wake_sockets;
+        let wake_socket = Self { attachment, index: wake_sockets.lent.claim()? };
+        if !wake_socket.socket().is_set() {
             if thread::is_confined() {
                 return None;
             }
             let (number, socket) = attachment.new_bell().ok()?;
-            bells.numbers[bell.index].store(number, Relaxed);
-            bells.sockets[bell.index].set(socket).ok()?;
+            wake_sockets.numbers[wake_socket.index].store(number, Relaxed);
+            wake_sockets.sockets[wake_socket.index].set(socket).ok()?;
         }
-        attachment.segment.bells[bell.number()].0.arm();
-        Some(bell)
+        attachment.segment.wake_sockets[wake_socket.number()].0.arm();
+        Some(wake_socket)
     }
 
     fn number(&self) -> usize {
-        self.attachment.bells.numbers[self.index].load(Relaxed) as usize % MAX_BELLS
+        self.attachment.wake_sockets.numbers[self.index].load(Relaxed) as usize % MAX_WAKE_SOCKETS
     }
 
     fn socket(&self) -> &'static HiddenFd {
-        &self.attachment.bells.sockets[self.index]
+        &self.attachment.wake_sockets.sockets[self.index]
     }
 
     fn silence(&self) {
@@ -57,73 +57,79 @@ impl Bell {
     }
 }
 
-impl Drop for Bell {
+impl Drop for WakeSocket {
     fn drop(&mut self) {
         if self.socket().is_set() {
             // Spares the daemon a system call for a thread that is awake.
-            self.attachment.segment.bells[self.number()].0.ring();
+            self.attachment.segment.wake_sockets[self.number()].0.ring();
         }
-        self.attachment.bells.lent.remove(self.index);
+        self.attachment.wake_sockets.lent.remove(self.index);
     }
 }
 
 #[derive(Default)]
 pub struct Sleeper {
-    bells: [Option<Bell>; MAX_BELLS_PER_SLEEP],
-    lacks_a_bell: bool,
+    wake_sockets: [Option<WakeSocket>; WAKE_SOCKETS_PER_SLEEP],
+    lacks_wake_socket: bool,
     awaits_daemon: bool,
 }
 
 impl Sleeper {
     pub fn watch(&mut self, socket: &Handle) {
-        self.enlist(socket.attachment(), &socket.slot().watchers.bells);
+        self.enlist(socket.attachment(), &socket.slot().watchers.wake_sockets);
     }
 
     /// For a sleeper that is kept: its first bell's socket.
-    pub(super) fn bell(&self) -> Option<Lease> {
-        self.bells[0].as_ref()?.socket().get()
+    pub(super) fn wake_socket(&self) -> Option<Lease> {
+        self.wake_sockets[0].as_ref()?.socket().get()
     }
 
     /// Readies that bell to ring again. Returns whether it can.
     pub(super) fn rearm(&self) -> bool {
-        self.bells[0].as_ref().is_some_and(|bell| {
+        self.wake_sockets[0].as_ref().is_some_and(|wake_socket| {
             let has_rung = |socket: Lease| {
                 let entry = &mut [PollFd::new(&socket, PollFlags::IN)];
                 rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
             };
-            if bell.socket().get().is_some_and(has_rung) {
-                bell.silence();
+            if wake_socket.socket().get().is_some_and(has_rung) {
+                wake_socket.silence();
             }
-            bell.attachment.segment.bells[bell.number()].0.arm();
-            !bell.attachment.is_dead()
+            wake_socket.attachment.segment.wake_sockets[wake_socket.number()].0.arm();
+            !wake_socket.attachment.is_dead()
         })
     }
 
     /// For something that cannot ring.
     pub(super) fn tick(&mut self) {
-        self.lacks_a_bell = true;
+        self.lacks_wake_socket = true;
     }
 
-    pub(super) fn enlist(&mut self, attachment: &'static Attachment, sleepers: &shared::Bells) {
-        let is_usable = |place: &&mut Option<Bell>| {
-            place.as_ref().is_none_or(|bell| std::ptr::eq(bell.attachment, attachment))
+    pub(super) fn enlist(
+        &mut self,
+        attachment: &'static Attachment,
+        sleepers: &shared::WakeSockets,
+    ) {
+        let is_usable = |place: &&mut Option<WakeSocket>| {
+            place
+                .as_ref()
+                .is_none_or(|wake_socket| std::ptr::eq(wake_socket.attachment, attachment))
         };
         self.awaits_daemon |= attachment.is_dead();
-        if attachment.is_dead() || self.lacks_a_bell {
+        if attachment.is_dead() || self.lacks_wake_socket {
             return;
         }
-        let bell = self.bells.iter_mut().find(is_usable).and_then(|place| {
-            *place = place.take().or_else(|| Bell::borrow_armed(attachment));
+        let wake_socket = self.wake_sockets.iter_mut().find(is_usable).and_then(|place| {
+            *place = place.take().or_else(|| WakeSocket::borrow_armed(attachment));
             place.as_ref()
         });
-        match bell.map(Bell::number) {
+        match wake_socket.map(WakeSocket::number) {
             Some(number) if sleepers.contains(number) => {}
             Some(number) => drop(sleepers.insert(number)),
-            None => self.lacks_a_bell = true,
+            None => self.lacks_wake_socket = true,
         }
     }
 
-    /// Sleeps unless `is_ready` finds that there is no need. The last [`MAX_BELLS_PER_SLEEP`]
+    /// Sleeps unless `is_ready` finds that there is no need. The last [`WAKE_SOCKETS_PER_SLEEP`]
     /// entries of `fds` are for the sleeper's own use.
     pub fn sleep(
         self,
@@ -136,17 +142,17 @@ impl Sleeper {
         if is_ready() {
             return Ok(());
         }
-        let first = fds.len() - MAX_BELLS_PER_SLEEP;
-        let bells = || self.bells.iter().flatten();
-        for (entry, bell) in fds[first..].iter_mut().zip(bells()) {
-            let fd = bell.socket().number();
+        let first = fds.len() - WAKE_SOCKETS_PER_SLEEP;
+        let wake_sockets = || self.wake_sockets.iter().flatten();
+        for (entry, wake_socket) in fds[first..].iter_mut().zip(wake_sockets()) {
+            let fd = wake_socket.socket().number();
             *entry = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         }
-        let ticks = [(self.lacks_a_bell, TICK), (self.awaits_daemon, REVIVAL_TICK)];
+        let ticks = [(self.lacks_wake_socket, TICK), (self.awaits_daemon, REOPEN_TICK)];
         let timeout = ticks.iter().filter(|it| it.0).fold(timeout, |least, it| least.min(it.1));
-        thread::sleep_on_fds(&mut fds[..first + bells().count()], timeout, mask)?;
-        let rung = fds[first..].iter().zip(bells()).filter(|(entry, _)| entry.revents != 0);
-        rung.for_each(|(_, bell)| bell.silence());
+        thread::sleep_on_fds(&mut fds[..first + wake_sockets().count()], timeout, mask)?;
+        let rung = fds[first..].iter().zip(wake_sockets()).filter(|(entry, _)| entry.revents != 0);
+        rung.for_each(|(_, wake_socket)| wake_socket.silence());
         Ok(())
     }
 }

@@ -300,7 +300,7 @@ impl Handle {
 
     /// Repeats `attempt` until it gives something other than `EAGAIN`, if the call may block.
     #[inline]
-    pub(super) fn persist<T>(
+    pub(super) fn retry_blocking<T>(
         &self,
         dont_wait: bool,
         timeout: Opt,
@@ -323,9 +323,9 @@ impl Handle {
         interruptible: bool,
         attempt: &mut dyn FnMut() -> Result<T, CallError>,
     ) -> Result<T, CallError> {
-        let (mut wait, alarm) = (Wait::new(timeout), &self.slot().watchers.futex);
+        let (mut wait, sleep_flag) = (Wait::new(timeout), &self.slot().watchers.futex);
         loop {
-            let armed = (!wait.spin()).then(|| alarm.arm());
+            let armed = (!wait.spin()).then(|| sleep_flag.arm());
             match attempt() {
                 Err(CallError::AGAIN) if !wait.remaining().is_zero() => {}
                 done => return done,
@@ -338,11 +338,12 @@ impl Handle {
             if let Some(armed) = armed.filter(|_| !self.attachment().has_died_lately()) {
                 let tick = wait.remaining().min(LIVENESS_TICK);
                 if interruptible {
-                    thread::sleep_on_futex(alarm.word(), armed, tick);
+                    thread::sleep_on_futex(sleep_flag.word(), armed, tick);
                 } else {
                     let (shared, tick) =
                         (rustix::thread::futex::Flags::empty(), super::timespec(tick));
-                    let _ = rustix::thread::futex::wait(alarm.word(), shared, armed, Some(&tick));
+                    let _ =
+                        rustix::thread::futex::wait(sleep_flag.word(), shared, armed, Some(&tick));
                 }
             }
         }

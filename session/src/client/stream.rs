@@ -25,7 +25,7 @@ impl Handle {
         flags: Flags,
     ) -> Result<usize, CallError> {
         let mut sent = 0;
-        let outcome = self.persist(flags.dont_wait, Opt::SendTimeout, || {
+        let outcome = self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
             loop {
                 // An error waits for the next call if this one has something to report.
                 let (count, is_last) = self.send_piece(source, sent == 0)?;
@@ -48,7 +48,7 @@ impl Handle {
         let may_wait = !flags.dont_wait && !self.is_nonblocking();
         let fifo = self.attachment().segment.receive_fifo(self.id());
         let mut received = 0;
-        let outcome = self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
+        let outcome = self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
             // Read before the queue: the stack delivers all data before it says that no more comes.
             let status = self.status();
             let queued = fifo.len();

@@ -20,7 +20,7 @@ pub type SignalMask = u64;
 /// Atomics only because handlers share them with their thread.
 struct State {
     depth: AtomicU32,
-    put_off: AtomicU64,
+    defer_signal: AtomicU64,
     /// Those of them that the program has blocked, and let in only for the length of a `ppoll`.
     kept_blocked: AtomicU64,
     /// Some handler among those put off lacks `SA_RESTART`.
@@ -36,7 +36,7 @@ thread_local! {
     static STATE: State = const {
         State {
             depth: AtomicU32::new(0),
-            put_off: AtomicU64::new(0),
+            defer_signal: AtomicU64::new(0),
             kept_blocked: AtomicU64::new(0),
             interrupts: AtomicBool::new(false),
             skips_sleep: AtomicBool::new(false),
@@ -45,9 +45,9 @@ thread_local! {
     };
 }
 
-struct Shield<'a>(&'a State, u32);
+struct SignalDeferral<'a>(&'a State, u32);
 
-impl Drop for Shield<'_> {
+impl Drop for SignalDeferral<'_> {
     #[inline]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
@@ -59,47 +59,50 @@ impl Drop for Shield<'_> {
 /// Runs `call` with handlers put off, and then the handlers. They may never return, so the caller
 /// must own nothing that needs dropping.
 #[inline]
-pub fn shielded<T: Copy>(call: impl FnOnce() -> T) -> T {
-    shielded_under(None, call)
+pub fn with_signals_deferred<T: Copy>(call: impl FnOnce() -> T) -> T {
+    with_signals_deferred_under(None, call)
 }
 
 /// The same for a call that waits under `mask`, as `ppoll` does.
 #[inline]
-pub fn shielded_under<T: Copy>(mask: Option<SignalMask>, call: impl FnOnce() -> T) -> T {
+pub fn with_signals_deferred_under<T: Copy>(
+    mask: Option<SignalMask>,
+    call: impl FnOnce() -> T,
+) -> T {
     STATE.with(|state| {
         let outer = state.depth.load(Relaxed);
         state.depth.store(outer + 1, Relaxed);
         compiler_fence(SeqCst);
-        let shield = Shield(state, outer);
+        let shield = SignalDeferral(state, outer);
         let result = call();
         drop(shield);
-        if state.put_off.load(Relaxed) != 0 && outer == 0 {
+        if state.defer_signal.load(Relaxed) != 0 && outer == 0 {
             let_in(state, mask);
         }
         result
     })
 }
 
-/// For a shield that spans calls, as around `fork`. Pair with [`lower_shield`].
-pub fn raise_shield() {
+/// For a shield that spans calls, as around `fork`. Pair with [`end_deferral`].
+pub fn begin_deferral() {
     STATE.with(|state| state.depth.fetch_add(1, SeqCst));
 }
 
-pub fn lower_shield() {
+pub fn end_deferral() {
     STATE.with(|state| state.depth.fetch_sub(1, SeqCst));
-    shielded(|| ());
+    with_signals_deferred(|| ());
 }
 
 #[cold]
 fn let_in(state: &State, mask: Option<SignalMask>) {
     state.interrupts.store(false, Relaxed);
-    let put_off = state.put_off.swap(0, Relaxed) & !state.kept_blocked.swap(0, Relaxed);
+    let defer_signal = state.defer_signal.swap(0, Relaxed) & !state.kept_blocked.swap(0, Relaxed);
     match mask {
         Some(mask) => {
             let usual = change_mask(libc::SIG_SETMASK, mask);
-            change_mask(libc::SIG_SETMASK, usual & !put_off)
+            change_mask(libc::SIG_SETMASK, usual & !defer_signal)
         }
-        None => change_mask(libc::SIG_UNBLOCK, put_off),
+        None => change_mask(libc::SIG_UNBLOCK, defer_signal),
     };
 }
 
@@ -123,12 +126,12 @@ pub fn is_confined() -> bool {
     IS_CONFINED.load(Relaxed)
 }
 
-pub fn is_shielded() -> bool {
+pub fn are_signals_deferred() -> bool {
     STATE.with(|state| state.depth.load(Relaxed) > 0)
 }
 
 /// For a handler that found its thread shielded. `resumed_mask` is the mask in its context.
-pub fn put_off(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, restarts: bool) {
+pub fn defer_signal(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, restarts: bool) {
     let bit = 1 << (info.si_signo - 1);
     change_mask(libc::SIG_BLOCK, bit);
     STATE.with(|state| state.kept_blocked.fetch_or(*resumed_mask & bit, Relaxed));
@@ -139,7 +142,7 @@ pub fn put_off(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, restarts: 
     // SAFETY: `info` is the kernel's own record, and a thread may send itself any.
     unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
     STATE.with(|state| {
-        state.put_off.fetch_or(bit, Relaxed);
+        state.defer_signal.fetch_or(bit, Relaxed);
         state.interrupts.fetch_or(!restarts, Relaxed);
         state.timeout.iter().for_each(|field| field.store(0, Relaxed));
     });
@@ -156,7 +159,7 @@ pub fn skip_next_sleep() {
 
 /// `EINTR` or [`CallError::Restart`] if a handler is waiting to run.
 pub fn check_signals() -> Result<(), CallError> {
-    STATE.with(|state| match state.put_off.load(Relaxed) {
+    STATE.with(|state| match state.defer_signal.load(Relaxed) {
         0 => Ok(()),
         _ if state.interrupts.load(Relaxed) => Err(Errno::INTR.into()),
         _ => Err(CallError::Restart),

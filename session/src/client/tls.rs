@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Attachment, Handle};
 use crate::Errno;
-use crate::control::{Ask, Request};
+use crate::control::{Request, RequestKind};
 use crate::shared::{Opt, kind};
 use crate::tls::TlsSettings;
 
@@ -17,12 +17,12 @@ impl Attachment {
     /// [`crate::tls::Fault::from_errno`] tells what was wrong with the settings.
     pub fn add_tls_profile(&self, settings: TlsSettings) -> Result<TlsProfile, Errno> {
         let file = settings.to_file()?;
-        self.ask_for_number(&Request::new(Ask::AddTls), &[file.as_fd()]).map(TlsProfile)
+        self.ask_for_number(&Request::new(RequestKind::AddTls), &[file.as_fd()]).map(TlsProfile)
     }
 
     /// Sockets that already listen or connect with it are not affected.
     pub fn remove_tls_profile(&self, profile: TlsProfile) {
-        let mut request = Request::new(Ask::RemoveTls);
+        let mut request = Request::new(RequestKind::RemoveTls);
         request.slot = profile.0;
         let _ = self.ask_for_number(&request, &[]);
     }

@@ -37,7 +37,7 @@ struct Queued {
 impl PeerListener {
     pub fn accept(&mut self, listener: &Handle) -> Result<Peer, CallError> {
         let fifo = listener.attachment().segment.receive_fifo(listener.id());
-        let first = listener.persist(false, Opt::ReceiveTimeout, || {
+        let first = listener.retry_blocking(false, Opt::ReceiveTimeout, || {
             listener.take_error().map_or(Ok(()), Err)?;
             queued(fifo).next().map(|first| first.info).ok_or(CallError::AGAIN)
         })?;

@@ -37,7 +37,7 @@ impl Handle {
     ) -> Result<usize, CallError> {
         let fifo = self.attachment().segment.receive_fifo(self.id());
         let mut viewer = Viewer { remaining: limit, view };
-        self.persist(flags.dont_wait, Opt::ReceiveTimeout, || {
+        self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
             let status = self.status();
             let _lock = self.lock(&self.slot().own.receive_lock);
             let fresh = fifo.len().saturating_sub(skip);
@@ -64,7 +64,7 @@ impl Handle {
         if size > MAX_WHOLE {
             return Err(Errno::MSGSIZE.into());
         }
-        self.persist(false, Opt::SendTimeout, || {
+        self.retry_blocking(false, Opt::SendTimeout, || {
             let lock = self.lock(&self.slot().own.send_lock);
             self.check_sendable(true)?;
             let capacity = self.options().capacity(Opt::SendBuffer);

@@ -16,7 +16,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use write_ahead::Draft;
+pub use write_ahead::WriteAhead;
 
 pub const CHUNK_SIZE: usize = 16 << 10;
 /// One line more than a chunk, so that the chunks' first bytes fall in different cache sets.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::{Lock, SharedPool, SharedRoutes, Slot};
-use crate::wake::{Alarm, Inbox, Mask, ReadySet};
+use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};
 
 /// Changes whenever the layout or the control messages do.
 pub const LAYOUT_VERSION: u32 = 6;
@@ -13,7 +13,7 @@ pub const MAX_SLOTS: usize = 1 << 18;
 pub const MAX_LCORES: usize = 64;
 pub const MAX_PROCESSES: usize = 1024;
 pub const MAX_EVENT_SETS: usize = 512;
-pub const MAX_BELLS: usize = 448;
+pub const MAX_WAKE_SOCKETS: usize = 448;
 /// In each direction.
 pub const CHUNKS: usize = 1 << 16;
 
@@ -57,13 +57,13 @@ pub struct Shared {
     /// Held while a listener from an earlier daemon is looked for or opened again.
     pub revival_lock: Lock,
     /// For each lcore, the sessions that it should look at.
-    pub attention: [Inbox; MAX_LCORES],
+    pub inboxes: [Inbox; MAX_LCORES],
     /// Which of the application's own slots are taken. It sets a bit; the stack clears it.
     pub opened: Mask<{ MAX_SLOTS / 2 / 64 }>,
     pub event_sets_taken: Mask<{ MAX_EVENT_SETS / 64 }>,
     /// Who took each event set, so that it can be freed when that process dies.
     pub event_set_owners: [AtomicU32; MAX_EVENT_SETS],
-    pub bells: [Bell; MAX_BELLS],
+    pub wake_sockets: [WakeSocket; MAX_WAKE_SOCKETS],
     pub processes: [Process; MAX_PROCESSES],
     /// For each process, the sessions that it holds. A session closes when none does.
     pub held: [Mask<{ MAX_SLOTS / 64 }>; MAX_PROCESSES],
@@ -89,13 +89,13 @@ pub struct Process {
 
 /// Stands for a socket pair on which the daemon wakes a thread that also waits for the kernel.
 #[repr(C, align(64))]
-pub struct Bell(pub Alarm);
+pub struct WakeSocket(pub SleepFlag);
 
-pub type Bells = Mask<{ MAX_BELLS / 64 }>;
+pub type WakeSockets = Mask<{ MAX_WAKE_SOCKETS / 64 }>;
 
 /// The shared half of an epoll instance.
 #[repr(C)]
 pub struct SharedEventSet {
-    pub sleepers: Bells,
+    pub sleepers: WakeSockets,
     pub ready: ReadySet,
 }

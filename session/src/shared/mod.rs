@@ -13,7 +13,7 @@ mod routes;
 mod segment;
 mod slot;
 
-pub use fifo::{CHUNK_SIZE, ChunkSource, Cursor, Draft, Fifo, Sink, Source, Span, copy};
+pub use fifo::{CHUNK_SIZE, ChunkSource, Cursor, Fifo, Sink, Source, Span, WriteAhead, copy};
 pub use layout::*;
 pub use lock::{Lock, LockGuard, Owner};
 pub use options::{Opt, OptionValues, Scope};

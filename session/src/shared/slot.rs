@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::fifo::ProducerWords;
-use super::{AddressCell, Bells, Lock, MAX_EVENT_SETS, MAX_SLOTS, OptionValues};
-use crate::wake::{Alarm, Mask};
+use super::{AddressCell, Lock, MAX_EVENT_SETS, MAX_SLOTS, OptionValues, WakeSockets};
+use crate::wake::{Mask, SleepFlag};
 use crate::{Errno, Options, Protocol, TcpInfo};
 
 /// Slots are dealt to the lcores in blocks of this many, so that no word of a mask has two owners.
@@ -173,9 +173,9 @@ pub struct AppLine {
 #[repr(C, align(64))]
 pub struct Watchers {
     pub event_sets: Mask<{ MAX_EVENT_SETS / 64 }>,
-    pub bells: Bells,
+    pub wake_sockets: WakeSockets,
     /// For threads that wait on this session alone.
-    pub futex: Alarm,
+    pub futex: SleepFlag,
 }
 
 /// The stack reads this only when a session starts.

@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo, TcpState};
 use smoltcp::wire::UdpPacket;
 
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions, SocketId, Tag};
 use crate::counters::Counter;
 use crate::demux::bindings::{Bindings, Claim, Role, Table};
 use crate::demux::slab::Slab;
 use crate::net::flow::{FlowKey, Purpose};
-use crate::net::icmp::{Complaint, Problem, Report};
+use crate::net::icmp::{IcmpError, Problem, Report};
 use crate::net::ip::{self, Arrival, Packet};
 use crate::net::output::{IpHeader, Marks};
 use crate::net::routes::{Path, Routes, or_loopback, unspecified};
@@ -150,7 +150,7 @@ impl Udp {
         self.ready.len() > 0
     }
 
-    pub fn poll<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) -> bool {
+    pub fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
         let mut worked = false;
         for _ in 0..self.ready.len().min(SOCKETS_PER_POLL) {
             let Some(index) = self.ready.pop() else { break };
@@ -169,9 +169,9 @@ impl Udp {
         worked
     }
 
-    pub fn receive<W: Wire>(
+    pub fn receive<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         packet: &Packet,
         arrival: Arrival,
@@ -206,7 +206,7 @@ impl Udp {
         }
         drop(table);
         if !was_taken && !self.redirects(io.net, &flow, arrival) {
-            io.complain(packet, arrival, Complaint::Port);
+            io.send_icmp_error(packet, arrival, IcmpError::Port);
             return Err(Counter::UdpNoSocket);
         }
         Ok(())
@@ -290,16 +290,16 @@ impl Socket {
 
     /// A full port holds the socket up only while the route still leads there.
     #[inline]
-    fn must_wait<W: Wire>(&self, io: &mut Io<W>) -> bool {
+    fn must_wait<D: Device>(&self, io: &mut Io<D>) -> bool {
         self.last_path.is_some_and(|(destination, path)| {
             !io.has_room(&path)
                 && io.net.routes.path(path.source, destination).is_ok_and(|it| !io.has_room(&it))
         })
     }
 
-    fn send_queued<W: Wire>(
+    fn send_queued<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         buffer: &mut [u8],
     ) -> Turn {
@@ -319,9 +319,9 @@ impl Socket {
         Turn::Again
     }
 
-    fn send<W: Wire>(
+    fn send<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         info: &DatagramInfo,
         payload: &[u8],
     ) -> Result<(), Errno> {

@@ -14,7 +14,7 @@ use fastsock_session::wake::Inbox;
 use parking_lot::Mutex;
 
 use crate::accept_queues::AcceptQueues;
-use crate::lcore_shard::Lane;
+use crate::lcore_shard::LcoreShard;
 use crate::message::Start;
 use crate::session::{Name, Phase, Session};
 
@@ -32,7 +32,7 @@ pub struct Process {
 pub struct Application {
     /// The same on every lcore.
     pub index: usize,
-    pub lane: Arc<Lane>,
+    pub shard: Arc<LcoreShard>,
     pub segment: Arc<Segment>,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
     pub doorbell: Arc<OwnedFd>,
@@ -44,9 +44,9 @@ pub struct Application {
     pub tls: Arc<Registry>,
     pub processes: Vec<Option<Process>>,
     pub births: u32,
-    pub bells: Vec<Option<(Owner, Arc<OwnedFd>)>>,
+    pub wake_sockets: Vec<Option<(Owner, Arc<OwnedFd>)>>,
     pub has_ended: bool,
-    /// Its part of [`Lane::lingering_bytes`].
+    /// Its part of [`LcoreShard::lingering_bytes`].
     pub lingering_bytes: i64,
     /// Another lcore is copying holds for a fork, so no session may close.
     pub is_paused: bool,
@@ -68,13 +68,13 @@ pub struct Application {
 }
 
 impl Application {
-    pub fn new(lane: Arc<Lane>, start: Start) -> Self {
+    pub fn new(shard: Arc<LcoreShard>, start: Start) -> Self {
         let Start { index, segment, accept_queues, doorbell, host, uid, first_port, program, tls } =
             start;
         Self {
             index,
-            pool: PrivatePool::new(lane.receive_chunks()),
-            lane,
+            pool: PrivatePool::new(shard.receive_chunks()),
+            shard,
             segment,
             accept_queues,
             doorbell,
@@ -85,7 +85,7 @@ impl Application {
             tls,
             processes: Vec::new(),
             births: 0,
-            bells: Vec::new(),
+            wake_sockets: Vec::new(),
             has_ended: false,
             lingering_bytes: 0,
             is_paused: false,
@@ -107,13 +107,13 @@ impl Application {
 
     #[inline]
     pub fn inbox(&self) -> &Inbox {
-        &self.segment.attention[self.lane.index]
+        &self.segment.inboxes[self.shard.index]
     }
 
     /// The program counts them, so the figure is bounded here. Only the first lcore tells of it.
     pub fn sends_refused(&self) -> u64 {
         let count = self.segment.sends_refused.load(Relaxed).min(u32::MAX.into());
-        if self.lane.index == 0 { count } else { 0 }
+        if self.shard.index == 0 { count } else { 0 }
     }
 
     pub fn is_heeded(&self) -> bool {
@@ -144,9 +144,9 @@ impl Application {
     /// Returns whether the program has asked for anything.
     #[inline]
     fn take_requests(&mut self) -> bool {
-        let Self { segment, lane, backlog, .. } = self;
-        segment.attention[lane.index].ready.drain(|index| {
-            backlog.extend(Some(SlotId::new(index)).filter(|&id| lane.owns(id)));
+        let Self { segment, shard, backlog, .. } = self;
+        segment.inboxes[shard.index].ready.drain(|index| {
+            backlog.extend(Some(SlotId::new(index)).filter(|&id| shard.owns(id)));
         });
         let has_asked = !backlog.is_empty();
         if !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE {
@@ -226,7 +226,7 @@ impl Application {
     pub fn new_tag(&mut self, id: SlotId) -> Tag {
         self.live_sockets += 1;
         self.total_sockets += 1;
-        self.lane.count_sockets(1);
+        self.shard.count_sockets(1);
         self.tag(id)
     }
 
@@ -236,7 +236,7 @@ impl Application {
 
     pub fn forget_socket(&mut self) {
         self.live_sockets = self.live_sockets.saturating_sub(1);
-        self.lane.count_sockets(-1);
+        self.shard.count_sockets(-1);
     }
 
     pub fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
@@ -294,9 +294,9 @@ impl Application {
     /// Hands the slot to its next session.
     pub fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
-        if let Some(draft) = self.sessions[id.index()].draft.take() {
+        if let Some(ahead) = self.sessions[id.index()].ahead.take() {
             let mut chunks = self.pool.source(&self.segment, id);
-            self.segment.receive_fifo(id).close_draft(draft, &mut chunks);
+            self.segment.receive_fifo(id).end_write_ahead(ahead, &mut chunks);
         }
         if !self.segment.receive_fifo(id).is_empty() {
             self.pool.reclaim(&self.segment, id);

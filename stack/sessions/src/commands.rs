@@ -84,7 +84,7 @@ impl Application {
             host.set_options(socket, &options);
             return Ok(socket);
         }
-        if !self.lane.has_room() {
+        if !self.shard.has_room() {
             return Err(Errno::NOBUFS);
         }
         let socket = host.open(protocol, self.new_tag(id), self.uid, &options);
@@ -96,7 +96,7 @@ impl Application {
 
     fn bind(&mut self, id: SlotId, to: SocketAddr, host: &mut impl Sockets) -> Result<(), Errno> {
         if (1..self.first_port).contains(&to.port()) {
-            self.lane.low_port_denied.add(1);
+            self.shard.low_port_denied.add(1);
             return Err(Errno::ACCESS);
         }
         let socket = self.socket(id, None, host)?;

@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use fastsock_protocols::boundary::sessions::Sockets;
 use fastsock_session::Errno;
-use fastsock_session::shared::{CHUNK_SIZE, MAX_BELLS, MAX_PROCESSES, MAX_SLOTS, Owner, SlotId};
+use fastsock_session::shared::{
+    CHUNK_SIZE, MAX_PROCESSES, MAX_SLOTS, MAX_WAKE_SOCKETS, Owner, SlotId,
+};
 
 use crate::application::{Application, Process};
 use crate::lcore_shard::LEAST_LINGERING;
@@ -27,12 +29,13 @@ impl Application {
             Change::Enter(program) => return self.enrol(program).map(|owner| owner.0),
             Change::Pause => self.is_paused = true,
             Change::Fork(parent) => return self.fork(parent).map(|child| child.0),
-            Change::Bell(owner, socket) => {
-                let number = vacancy(&mut self.bells, MAX_BELLS).ok_or(Errno::NOSPC)?;
-                self.bells[number] = Some((owner, socket));
+            Change::WakeSocket(owner, socket) => {
+                let number =
+                    vacancy(&mut self.wake_sockets, MAX_WAKE_SOCKETS).ok_or(Errno::NOSPC)?;
+                self.wake_sockets[number] = Some((owner, socket));
                 return Ok(number as u32);
             }
-            Change::Death(owner) => self.bury(owner, host),
+            Change::Death(owner) => self.reap(owner, host),
             Change::Pin(owner, id) => {
                 let is_gone = self.session(id).phase.is_gone(id);
                 if is_gone || !self.segment.held[owner.index()].contains(id.index()) {
@@ -82,7 +85,7 @@ impl Application {
         self.is_paused = false;
         let process = self.processes.get(parent.index()).and_then(Option::as_ref);
         let child = self.enrol(process.ok_or(Errno::SRCH)?.program.clone())?;
-        if self.lane.index == 0 {
+        if self.shard.index == 0 {
             let held = &self.segment.held;
             held[parent.index()].for_each(MAX_SLOTS, |index| {
                 held[child.index()].insert(index);
@@ -96,7 +99,7 @@ impl Application {
         if !std::mem::replace(&mut self.has_ended, true) {
             let chunks = self.pool.chunks_touched() + self.segment.send_pool.chunks_touched();
             self.lingering_bytes = LEAST_LINGERING.max(chunks * CHUNK_SIZE) as i64;
-            self.lane.lingering_bytes.add(self.lingering_bytes);
+            self.shard.lingering_bytes.add(self.lingering_bytes);
         }
         for id in (0..self.sessions.len()).map(SlotId::new) {
             if self.sessions[id.index()].socket.is_some() {
@@ -106,11 +109,11 @@ impl Application {
     }
 
     /// A process can die between any two stores, so every session is looked at.
-    fn bury(&mut self, owner: Owner, host: &mut impl Sockets) {
+    fn reap(&mut self, owner: Owner, host: &mut impl Sockets) {
         self.processes[owner.index()] = None;
         self.segment.processes[owner.index()].life.store(0, Release);
-        for bell in &mut self.bells {
-            bell.take_if(|(holder, _)| *holder == owner);
+        for wake_socket in &mut self.wake_sockets {
+            wake_socket.take_if(|(holder, _)| *holder == owner);
         }
         for (index, holder) in self.segment.event_set_owners.iter().enumerate() {
             if holder.load(Acquire) == owner.0 {
@@ -120,7 +123,7 @@ impl Application {
         }
         let (held, mut was_held) = (&self.segment.held[owner.index()], Vec::new());
         held.for_each(MAX_SLOTS, |index| {
-            was_held.extend(Some(SlotId::new(index)).filter(|&id| self.lane.owns(id)));
+            was_held.extend(Some(SlotId::new(index)).filter(|&id| self.shard.owns(id)));
         });
         was_held.iter().for_each(|id| held.remove(id.index()));
         for id in was_held.into_iter().filter(|id| !id.is_accepted()) {
@@ -131,7 +134,7 @@ impl Application {
         }
         self.note_accepted();
         for id in (0..self.sessions.len()).map(SlotId::new) {
-            if self.lane.owns(id) {
+            if self.shard.owns(id) {
                 // An unused slot may have been claimed by a live process that is about to hold it.
                 self.attend(id, self.sessions[id.index()].phase == Phase::Open, host);
             }

@@ -36,7 +36,7 @@ pub struct Mailbox {
 
 /// Aligned so that no two lcores' counts share a cache line.
 #[repr(align(128))]
-pub struct Lane {
+pub struct LcoreShard {
     pub index: usize,
     mailboxes: Arc<[Mailbox]>,
     limits: Limits,
@@ -62,7 +62,7 @@ impl Tally {
     }
 }
 
-impl Lane {
+impl LcoreShard {
     pub fn new(index: usize, mailboxes: Arc<[Mailbox]>, limits: Limits) -> Self {
         let (sockets, lingering_bytes, sessions_exhausted, low_port_denied) = Default::default();
         Self {

@@ -1,6 +1,6 @@
 //! The stack's side of the session layer.
 //!
-//! The [`Door`] is a thread that talks to programs and notices their deaths. Each lcore has an
+//! The [`ControlThread`] is a thread that talks to programs and notices their deaths. Each lcore has an
 //! [`Apps`], which moves its share of their sessions along.
 //! Neither trusts anything that a program can write.
 
@@ -33,12 +33,12 @@ use fastsock_session::Errno;
 use rustix::event::{Timespec, epoll};
 
 use self::application::{Application, STARVED_PAUSE};
-pub use self::control_server::Door;
+pub use self::control_server::ControlThread;
 use self::control_server::Line;
 use self::deferred_connects::Connected;
-use self::lcore_shard::{Eviction, Lane, Mailbox};
+use self::lcore_shard::{Eviction, LcoreShard, Mailbox};
 use self::message::{Answer, Change, Message};
-pub use self::route_publisher::Bulletin;
+pub use self::route_publisher::RoutePublisher;
 pub use self::views::{AppView, HostView, SessionView};
 
 pub struct Service<'a> {
@@ -51,7 +51,7 @@ pub struct Service<'a> {
 }
 
 /// Opens the door, and returns it with what each lcore must poll.
-pub fn serve(service: Service) -> io::Result<(Door, Vec<Apps>)> {
+pub fn serve(service: Service) -> io::Result<(ControlThread, Vec<Apps>)> {
     let (mut mailboxes, mut inboxes) = (Vec::new(), Vec::new());
     for _ in 0..service.lcores {
         let (evictions, inbox) = crossbeam::channel::unbounded();
@@ -68,7 +68,7 @@ pub fn serve(service: Service) -> io::Result<(Door, Vec<Apps>)> {
         watch(&doorbells, &doorbell)?;
         lines.push(Line { messages: message_sender, doorbell, answers: answer_receiver });
         all.push(Apps {
-            lane: Arc::new(Lane::new(index, mailboxes.clone(), service.limits)),
+            shard: Arc::new(LcoreShard::new(index, mailboxes.clone(), service.limits)),
             applications: Vec::new(),
             names: service.hosts.iter().map(|host| host.name.clone()).collect(),
             messages,
@@ -79,7 +79,7 @@ pub fn serve(service: Service) -> io::Result<(Door, Vec<Apps>)> {
             counters: Counters::default(),
         });
     }
-    Ok((Door::open(service, lines)?, all))
+    Ok((ControlThread::open(service, lines)?, all))
 }
 
 /// Edge-triggered, so that the daemon never has to read a descriptor that a program shares.
@@ -98,7 +98,7 @@ struct Counters {
 }
 
 pub struct Apps {
-    lane: Arc<Lane>,
+    shard: Arc<LcoreShard>,
     applications: Vec<Option<Box<Application>>>,
     /// Of the hosts.
     names: Vec<String>,
@@ -139,7 +139,7 @@ impl Apps {
             let Some(application) = place else { continue };
             application.flush();
             if application.is_over() {
-                self.lane.lingering_bytes.add(-application.lingering_bytes);
+                self.shard.lingering_bytes.add(-application.lingering_bytes);
                 self.counters.sends_refused += application.sends_refused();
                 let _ = epoll::delete(&self.doorbells, &application.doorbell);
                 *place = None;
@@ -166,7 +166,7 @@ impl Apps {
 
     pub fn woke(&mut self) {
         for application in self.live() {
-            application.inbox().alarm.ring();
+            application.inbox().sleep_flag.ring();
         }
         let events = &mut [MaybeUninit::uninit(); 64];
         let _ = epoll::wait(&self.doorbells, events, Some(&Timespec::default()));
@@ -176,8 +176,8 @@ impl Apps {
         let sends_refused: u64 = self.live().map(Application::sends_refused).sum();
         vec![
             ("app_send_memory_exhausted", self.counters.sends_refused + sends_refused),
-            ("app_sessions_exhausted", self.lane.sessions_exhausted.get()),
-            ("app_low_port_denied", self.lane.low_port_denied.get()),
+            ("app_sessions_exhausted", self.shard.sessions_exhausted.get()),
+            ("app_low_port_denied", self.shard.low_port_denied.get()),
             ("app_receive_memory_exhausted", self.counters.receive_memory_exhausted),
             ("app_corrupt_datagram_queue", self.counters.corrupt_datagram_queue),
             ("app_written_without_shim", self.counters.written_without_shim),
@@ -204,7 +204,7 @@ impl Apps {
                 watch(&self.doorbells, &start.doorbell)?;
                 self.applications.resize_with(self.applications.len().max(index + 1), || None);
                 self.applications[index] =
-                    Some(Box::new(Application::new(self.lane.clone(), start)));
+                    Some(Box::new(Application::new(self.shard.clone(), start)));
                 Ok(0)
             }
             Message::Change(index, change) => {

@@ -94,22 +94,22 @@ impl Application {
     fn evict_all(&mut self, entries: Vec<Entry>, keeps_slot: bool, host: &mut impl Sockets) {
         for entry in entries {
             let eviction = Eviction { application: self.index, entry, keeps_slot };
-            if self.lane.owns(entry.0) {
+            if self.shard.owns(entry.0) {
                 self.evict(eviction, host)
             } else {
-                self.lane.send(eviction)
+                self.shard.send(eviction)
             }
         }
     }
 
     fn new_accepted_slot(&mut self) -> Option<SlotId> {
-        if !self.lane.has_room() {
+        if !self.shard.has_room() {
             return None;
         }
         self.free_accepted.pop().or_else(|| {
-            let fresh = SlotId::accepted(self.accepted_slots, self.lane.index, self.lane.count());
+            let fresh = SlotId::accepted(self.accepted_slots, self.shard.index, self.shard.count());
             self.accepted_slots += usize::from(fresh.is_some());
-            self.lane.sessions_exhausted.add(fresh.is_none().into());
+            self.shard.sessions_exhausted.add(fresh.is_none().into());
             fresh
         })
     }

@@ -47,7 +47,7 @@ pub enum Change {
     Fork(Owner),
     Death(Owner),
     /// The daemon's end of a new bell. Answered with its number.
-    Bell(Owner, Arc<OwnedFd>),
+    WakeSocket(Owner, Arc<OwnedFd>),
     /// A process wants a token for a session that it holds.
     Pin(Owner, SlotId),
     /// The last copy of a token is gone.

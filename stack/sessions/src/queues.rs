@@ -161,12 +161,12 @@ impl Stream for Queues<'_> {
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         let Application { segment, pool, sessions, .. } = &mut *self.application;
         let (fifo, mut chunks) = (segment.receive_fifo(self.id), pool.source(segment, self.id));
-        let (draft, mut source) = (&mut sessions[self.id.index()].draft, Summing::new(bytes));
-        if draft.is_none() {
-            *draft = fifo.open_draft(&mut chunks);
+        let (ahead, mut source) = (&mut sessions[self.id.index()].ahead, Summing::new(bytes));
+        if ahead.is_none() {
+            *ahead = fifo.begin_write_ahead(&mut chunks);
         }
-        let write = |draft| fifo.write_draft(draft, &mut chunks, offset, &mut source);
-        let written = draft.as_mut().and_then(write);
+        let write = |ahead| fifo.write_ahead(ahead, &mut chunks, offset, &mut source);
+        let written = ahead.as_mut().and_then(write);
         self.counters.receive_memory_exhausted += u64::from(written.is_none());
         written.map(|()| source.sum)
     }
@@ -174,11 +174,11 @@ impl Stream for Queues<'_> {
     #[inline]
     fn publish(&mut self, count: usize, keeps_rest: bool) {
         let Application { segment, pool, sessions, .. } = &mut *self.application;
-        let (fifo, open) = (segment.receive_fifo(self.id), &mut sessions[self.id.index()].draft);
-        let Some(draft) = open else { return };
-        fifo.publish(draft, count);
-        if let Some(draft) = open.take_if(|_| !keeps_rest) {
-            fifo.close_draft(draft, &mut pool.source(segment, self.id));
+        let (fifo, open) = (segment.receive_fifo(self.id), &mut sessions[self.id.index()].ahead);
+        let Some(ahead) = open else { return };
+        fifo.publish(ahead, count);
+        if let Some(ahead) = open.take_if(|_| !keeps_rest) {
+            fifo.end_write_ahead(ahead, &mut pool.source(segment, self.id));
         }
         if count > 0 {
             self.application.announce(self.id);
@@ -226,8 +226,8 @@ impl Stream for Queues<'_> {
     }
 
     fn is_send_memory_scarce(&mut self) -> bool {
-        let Application { segment, has_ended, lane, .. } = &*self.application;
-        segment.send_pool.is_surely_half_full() || *has_ended && lane.are_too_many_lingering()
+        let Application { segment, has_ended, shard, .. } = &*self.application;
+        segment.send_pool.is_surely_half_full() || *has_ended && shard.are_too_many_lingering()
     }
 }
 
@@ -259,7 +259,7 @@ impl Sessions for Apps {
     }
 
     fn event(&mut self, tag: Tag, event: Event) {
-        if event == Event::Connected && self.lane.count() > 1 {
+        if event == Event::Connected && self.shard.count() > 1 {
             return self.connected.hold(tag);
         }
         if self.connected.take(tag) {

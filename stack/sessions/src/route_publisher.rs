@@ -9,7 +9,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
-pub struct Bulletin(Arc<Mutex<Board>>);
+pub struct RoutePublisher(Arc<Mutex<Board>>);
 
 #[derive(Default)]
 struct Board {
@@ -18,7 +18,7 @@ struct Board {
     readers: Vec<Weak<Segment>>,
 }
 
-impl Bulletin {
+impl RoutePublisher {
     /// A host with more than fit is said to route everything; the stack then has the last word.
     pub fn post(&self, prefixes: impl Iterator<Item = IpNet>) {
         let mut board = self.0.lock();

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use fastsock_protocols::boundary::sessions::{SocketId, Tag};
-use fastsock_session::shared::{Cursor, Draft, MAX_SLOTS, SlotId};
+use fastsock_session::shared::{Cursor, MAX_SLOTS, SlotId, WriteAhead};
 
 pub const MAX_APPLICATIONS: usize = 4096;
 
@@ -50,7 +50,7 @@ pub struct Session {
     /// Where the receive queue ended when both directions were shut down.
     pub refuses_after: Option<u32>,
     /// What lies in the receive queue beyond its tail.
-    pub draft: Option<Draft>,
+    pub ahead: Option<WriteAhead>,
     pub is_dirty: bool,
     /// Something changed that every watcher should hear of.
     pub has_news: bool,

@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use crate::application::{Application, Process};
 use crate::session::{Name, Phase};
-use crate::{Apps, Bulletin};
+use crate::{Apps, RoutePublisher};
 
 pub struct HostView {
     pub name: String,
-    pub bulletin: Bulletin,
+    pub route_publisher: RoutePublisher,
 }
 
 pub struct SessionView {
@@ -94,7 +94,7 @@ impl Application {
             .filter(|&(_, count)| count > 0)
             .collect();
         let processes = || self.processes.iter().flatten();
-        let sending = if self.lane.index == 0 { segment.send_pool.chunks_touched() } else { 0 };
+        let sending = if self.shard.index == 0 { segment.send_pool.chunks_touched() } else { 0 };
         let chunks = self.pool.chunks_touched() + sending;
         AppView {
             index: self.index,

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use fastsock_session::shared::{MAX_BELLS, MAX_EVENT_SETS, SlotId};
+use fastsock_session::shared::{MAX_EVENT_SETS, MAX_WAKE_SOCKETS, SlotId};
 use fastsock_session::wake::{barrier, ones};
 use rustix::net::SendFlags;
 use rustix::thread::futex;
@@ -43,7 +43,9 @@ impl Application {
                     self.segment.event_sets[set].ready.insert(id.index());
                     event_sets[set / 64] |= 1 << (set % 64);
                 });
-                watchers.bells.drain(self.bells.len(), |bell| self.ring(bell));
+                watchers
+                    .wake_sockets
+                    .drain(self.wake_sockets.len(), |wake_socket| self.ring(wake_socket));
             }
             if watchers.futex.ring() {
                 let _ = futex::wake(watchers.futex.word(), futex::Flags::empty(), i32::MAX as u32);
@@ -53,7 +55,7 @@ impl Application {
         barrier();
         for (index, word) in event_sets.into_iter().enumerate() {
             for set in ones(word).map(|bit| &self.segment.event_sets[index * 64 + bit]) {
-                set.sleepers.drain(self.bells.len(), |bell| self.ring(bell));
+                set.sleepers.drain(self.wake_sockets.len(), |wake_socket| self.ring(wake_socket));
             }
         }
     }
@@ -64,7 +66,7 @@ impl Application {
         session.is_dirty = false;
         // The reader may have made room before it could see that we wanted some.
         if session.full_at.is_some_and(|head| head != self.segment.receive_fifo(id).head()) {
-            self.segment.attention[self.lane.index].ready.insert(id.index());
+            self.segment.inboxes[self.shard.index].ready.insert(id.index());
         }
         let has_space = slot.app.wants_space.load(Relaxed) != 0
             && slot.options.is_writable_with(self.segment.send_fifo(id).len());
@@ -76,9 +78,9 @@ impl Application {
         std::mem::take(&mut session.has_news) || has_space
     }
 
-    fn ring(&self, bell: usize) {
-        if let Some(Some((_, socket))) = self.bells.get(bell)
-            && self.segment.bells[bell % MAX_BELLS].0.ring()
+    fn ring(&self, wake_socket: usize) {
+        if let Some(Some((_, socket))) = self.wake_sockets.get(wake_socket)
+            && self.segment.wake_sockets[wake_socket % MAX_WAKE_SOCKETS].0.ring()
         {
             let _ = rustix::net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         }

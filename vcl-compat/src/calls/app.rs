@@ -81,7 +81,7 @@ pub extern "C-unwind" fn vppcom_worker_index_set(index: c_int) {
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_worker_mqs_epfd() -> c_int {
     let fd = worker::with(|worker| match worker.app.config.use_mq_eventfd {
-        true => Ok(worker.beacon()?.fd().as_raw_fd()),
+        true => Ok(worker.pollable_fd()?.fd().as_raw_fd()),
         false => Err(Errno::OPNOTSUPP),
     });
     fd.unwrap_or(-1)

@@ -10,7 +10,7 @@ use super::{CHUNK_SIZE, ChunkSource, Cursor, Fifo, Source};
 /// The producer's private record of what it holds beyond the tail. While one is open, the queue
 /// must not be written in any other way.
 #[derive(Clone, Copy, Debug)]
-pub struct Draft {
+pub struct WriteAhead {
     tail: Cursor,
     /// Where the last write ended, which is where the next one usually starts.
     written_to: Cursor,
@@ -21,46 +21,46 @@ pub struct Draft {
 impl Fifo<'_> {
     /// `None` if there is no chunk to be had.
     #[inline]
-    pub fn open_draft(&self, chunks: &mut impl ChunkSource) -> Option<Draft> {
+    pub fn begin_write_ahead(&self, chunks: &mut impl ChunkSource) -> Option<WriteAhead> {
         let start = self.trim(chunks).or_else(|| self.begin_chain(chunks))?;
         let tail = Some(self.tail()).filter(|tail| tail.position != start.position);
         let free = tail.map_or(CHUNK_SIZE, |tail| start.since(tail) % CHUNK_SIZE);
         let tail = tail.unwrap_or(start);
         self.producer.has_draft.store(1, Relaxed);
         let limit = Cursor { position: tail.position.wrapping_add(free as u32), ..tail };
-        Some(Draft { tail, written_to: tail, limit })
+        Some(WriteAhead { tail, written_to: tail, limit })
     }
 
     /// Writes all of `source` at `offset` beyond the tail, or nothing if the chunks run out.
     #[inline]
-    pub fn write_draft(
+    pub fn write_ahead(
         &self,
-        draft: &mut Draft,
+        ahead: &mut WriteAhead,
         chunks: &mut impl ChunkSource,
         offset: usize,
         source: &mut impl Source,
     ) -> Option<()> {
         let count = source.remaining();
-        while draft.limit.since(draft.tail) < offset + count {
+        while ahead.limit.since(ahead.tail) < offset + count {
             self.trim(chunks);
             let chunk = chunks.take()?;
-            self.link(draft.limit.chunk).store(chunk, Relaxed);
-            let position = draft.limit.position.wrapping_add(CHUNK_SIZE as u32);
-            draft.limit = Cursor { position, chunk };
+            self.link(ahead.limit.chunk).store(chunk, Relaxed);
+            let position = ahead.limit.position.wrapping_add(CHUNK_SIZE as u32);
+            ahead.limit = Cursor { position, chunk };
         }
-        draft.written_to = self.walk(self.seek(draft, offset), count, |span| source.fill(span));
+        ahead.written_to = self.walk(self.seek(ahead, offset), count, |span| source.fill(span));
         Some(())
     }
 
     /// Moves the tail over `count` bytes, which must all have been written.
     #[inline]
-    pub fn publish(&self, draft: &mut Draft, count: usize) {
-        let count = count.min(draft.limit.since(draft.tail));
-        let tail = self.seek(draft, count);
-        if draft.written_to.since(draft.tail) < count {
-            draft.written_to = tail;
+    pub fn publish(&self, ahead: &mut WriteAhead, count: usize) {
+        let count = count.min(ahead.limit.since(ahead.tail));
+        let tail = self.seek(ahead, count);
+        if ahead.written_to.since(ahead.tail) < count {
+            ahead.written_to = tail;
         }
-        draft.tail = tail;
+        ahead.tail = tail;
         if count > 0 {
             tail.store(&self.producer.tail);
         }
@@ -68,22 +68,22 @@ impl Fifo<'_> {
 
     /// Drops what is not published.
     #[inline]
-    pub fn close_draft(&self, draft: Draft, chunks: &mut impl ChunkSource) {
+    pub fn end_write_ahead(&self, ahead: WriteAhead, chunks: &mut impl ChunkSource) {
         // An empty chain keeps its first chunk, although all of that lies beyond the tail.
-        let is_empty = Cursor::load(&self.producer.start).position == draft.tail.position;
-        let spare = (draft.limit.since(draft.tail) / CHUNK_SIZE).saturating_sub(is_empty.into());
+        let is_empty = Cursor::load(&self.producer.start).position == ahead.tail.position;
+        let spare = (ahead.limit.since(ahead.tail) / CHUNK_SIZE).saturating_sub(is_empty.into());
         if spare > 0 {
-            self.give_after(chunks, draft.tail.chunk, spare);
+            self.give_after(chunks, ahead.tail.chunk, spare);
         }
         self.producer.has_draft.store(0, Relaxed);
     }
 
     #[inline]
-    fn seek(&self, draft: &Draft, offset: usize) -> Cursor {
-        match offset.checked_sub(draft.written_to.since(draft.tail)) {
-            Some(0) => draft.written_to,
-            Some(rest) => self.skip(draft.written_to, rest),
-            None => self.skip(draft.tail, offset),
+    fn seek(&self, ahead: &WriteAhead, offset: usize) -> Cursor {
+        match offset.checked_sub(ahead.written_to.since(ahead.tail)) {
+            Some(0) => ahead.written_to,
+            Some(rest) => self.skip(ahead.written_to, rest),
+            None => self.skip(ahead.tail, offset),
         }
     }
 }

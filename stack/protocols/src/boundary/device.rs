@@ -34,7 +34,7 @@ pub trait Frame {
 }
 
 /// A host's ports, as it sees them when sending.
-pub trait Wire {
+pub trait Device {
     type Frame: Frame;
 
     /// An empty frame, or `None` when buffers have run out.

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::net::routes::Routes;
 use crate::net::transit::Transit;
 use crate::net::{ETHERNET_HEADER, Io};
@@ -39,7 +39,7 @@ impl Adjacencies {
     }
 
     #[inline]
-    pub fn refresh<W>(&mut self, io: &Io<W>) {
+    pub fn refresh<D>(&mut self, io: &Io<D>) {
         let version = io.net.neighbors.version();
         if io.now >= self.expiry || version != self.neighbors_version {
             for target in self.known.drain(..) {
@@ -52,9 +52,9 @@ impl Adjacencies {
 
     /// Addresses a good frame to its next hop, and returns the port. `None` if it needs more.
     #[inline(always)]
-    pub fn address<W: Wire>(
+    pub fn address<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         target: TargetId,
         frame: &mut [u8],
     ) -> Option<u16> {
@@ -65,9 +65,9 @@ impl Adjacencies {
     }
 
     #[inline(never)]
-    fn address_afresh<W: Wire>(
+    fn address_afresh<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         id: TargetId,
         frame: &mut [u8],
     ) -> Option<u16> {

@@ -1,6 +1,6 @@
 //! Copying a packet onwards, in fragments if it is IPv4 and too long (RFC 791 §3.2).
 
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::net::ip::{IPV4_HEADER, IPV6_HEADER};
 use crate::net::output::{Egress, Emit, Headers, build, write_ethernet};
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6};
@@ -29,18 +29,18 @@ impl Onward<'_> {
         u16::from_be_bytes([self.packet[6], self.packet[7]])
     }
 
-    fn emit_ipv6<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+    fn emit_ipv6<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         let mut headers = [0; ETHERNET_HEADER + IPV6_HEADER];
         let (header, payload) = self.packet.split_at(IPV6_HEADER);
         write_ethernet(&mut headers, egress, ETHERTYPE_IPV6);
         headers[ETHERNET_HEADER..].copy_from_slice(header);
         headers[ETHERNET_HEADER + 7] -= 1;
-        let (frame, _) = build(wire, egress.port, &headers, payload)?;
-        wire.send(egress.port, frame);
+        let (frame, _) = build(device, egress.port, &headers, payload)?;
+        device.send(egress.port, frame);
         Some(())
     }
 
-    fn emit_ipv4<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+    fn emit_ipv4<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         let (header, payload) = self.packet.split_at(usize::from(self.packet[0] & 0xf) * 4);
         let (mut header, mut done) = (header.to_vec(), 0);
         header[8] -= 1;
@@ -52,7 +52,7 @@ impl Onward<'_> {
             let total = (header.len() + share) as u16;
             header[2..4].copy_from_slice(&total.to_be_bytes());
             header[6..8].copy_from_slice(&field.to_be_bytes());
-            send_ipv4(wire, egress, &mut header, &payload[done..done + share])?;
+            send_ipv4(device, egress, &mut header, &payload[done..done + share])?;
             done += share;
             if done == payload.len() {
                 return Some(());
@@ -67,23 +67,28 @@ impl Onward<'_> {
 }
 
 impl Emit for Onward<'_> {
-    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+    fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         match self.packet[0] >> 4 {
-            4 => self.emit_ipv4(wire, egress),
-            _ => self.emit_ipv6(wire, egress),
+            4 => self.emit_ipv4(device, egress),
+            _ => self.emit_ipv6(device, egress),
         }
     }
 }
 
-fn send_ipv4<W: Wire>(wire: &mut W, egress: &Egress, header: &mut [u8], data: &[u8]) -> Option<()> {
+fn send_ipv4<D: Device>(
+    device: &mut D,
+    egress: &Egress,
+    header: &mut [u8],
+    data: &[u8],
+) -> Option<()> {
     header[10..12].fill(0);
     let checksum = Sum::of(header).checksum();
     header[10..12].copy_from_slice(&checksum);
     let (mut headers, end): (Headers, _) = ([0; _], ETHERNET_HEADER + header.len());
     write_ethernet(&mut headers, egress, ETHERTYPE_IPV4);
     headers[ETHERNET_HEADER..end].copy_from_slice(header);
-    let (frame, _) = build(wire, egress.port, &headers[..end], data)?;
-    wire.send(egress.port, frame);
+    let (frame, _) = build(device, egress.port, &headers[..end], data)?;
+    device.send(egress.port, frame);
     Some(())
 }
 

@@ -2,7 +2,7 @@
 
 use super::martians::Suspects;
 use super::{BATCH, Pass, UNDECIDED, whole};
-use crate::boundary::device::{Frame, Wire};
+use crate::boundary::device::{Device, Frame};
 use crate::host_config::Mac;
 use crate::net::ETHERNET_HEADER;
 use crate::net::ip::IPV4_HEADER;
@@ -17,10 +17,10 @@ const CHECKSUM: usize = 24;
 const SOURCE: usize = 26;
 const DESTINATION: usize = 30;
 
-impl<W: Wire> Pass<'_, '_, W> {
+impl<D: Device> Pass<'_, '_, D> {
     /// Sets every exit. Returns whether all are decided.
     #[inline(never)]
-    pub(super) fn forward_ipv4(&mut self, frames: &mut [W::Frame], exits: &mut [u16]) -> bool {
+    pub(super) fn forward_ipv4(&mut self, frames: &mut [D::Frame], exits: &mut [u16]) -> bool {
         let mut targets = [0; BATCH];
         self.look_up_ipv4(frames, &mut targets);
         let (own_mac, suspects, mut all_decided) = (mac_bits(self.own_mac()), self.suspects, true);
@@ -42,7 +42,7 @@ impl<W: Wire> Pass<'_, '_, W> {
     /// The first loop is so short that the CPU has many frames' cache misses under way at once,
     /// which prefetches them for the checks. What is found for other frames is never used.
     #[inline(always)]
-    fn look_up_ipv4(&self, frames: &[W::Frame], targets: &mut [u32; BATCH]) {
+    fn look_up_ipv4(&self, frames: &[D::Frame], targets: &mut [u32; BATCH]) {
         let mut destinations = [0; BATCH];
         for (frame, destination) in frames.iter().zip(&mut destinations) {
             if let Some(headers) = frame.head().first_chunk() {

@@ -1,7 +1,7 @@
 //! The loops for IPv6 packets. Extension headers are not a router's business (RFC 8200 §4).
 
 use super::{BATCH, Pass, UNDECIDED, whole};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::net::ip::IPV6_HEADER;
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV6};
 use crate::route::TargetId;
@@ -10,10 +10,10 @@ const HEADERS: usize = ETHERNET_HEADER + IPV6_HEADER;
 /// From the start of the frame.
 const HOP_LIMIT: usize = 21;
 
-impl<W: Wire> Pass<'_, '_, W> {
+impl<D: Device> Pass<'_, '_, D> {
     /// Decides some of the exits that are not yet.
     #[inline(never)]
-    pub(super) fn forward_ipv6(&mut self, frames: &mut [W::Frame], exits: &mut [u16]) {
+    pub(super) fn forward_ipv6(&mut self, frames: &mut [D::Frame], exits: &mut [u16]) {
         let (mut destinations, mut indexes, mut count) = ([0; BATCH], [0u8; BATCH], 0);
         let own_mac = self.own_mac();
         for (index, frame) in frames.iter_mut().enumerate() {

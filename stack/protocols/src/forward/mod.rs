@@ -13,7 +13,7 @@ mod slow_path;
 
 use slow_path::Fate;
 
-use crate::boundary::device::{Frame, Wire};
+use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
 use crate::net::Io;
 use crate::route::addresses::Addresses;
@@ -43,12 +43,12 @@ impl Forwarder {
 
     /// Takes every frame out of `burst`, and adds to `own` those that are for this host.
     #[inline]
-    pub fn forward<W: Wire>(
+    pub fn forward<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         port: u16,
-        burst: &mut Vec<W::Frame>,
-        own: &mut Vec<W::Frame>,
+        burst: &mut Vec<D::Frame>,
+        own: &mut Vec<D::Frame>,
     ) {
         self.adjacencies.refresh(io);
         let Self { adjacencies, suspects, exits } = self;
@@ -63,12 +63,12 @@ impl Forwarder {
         let Some(&first) = exits.first() else { return };
         if first != UNDECIDED && exits.iter().fold(true, |same, exit| same & (*exit == first)) {
             io.net.forwarded[usize::from(port)] += burst.len() as u64;
-            return io.wire.send_all(first, burst);
+            return io.device.send_all(first, burst);
         }
         for (frame, &exit) in burst.drain(..).zip(exits.iter()) {
             if exit != UNDECIDED {
                 io.net.forwarded[usize::from(port)] += 1;
-                io.wire.send(exit, frame);
+                io.device.send(exit, frame);
                 continue;
             }
             match io.forward_exception(port, &frame) {
@@ -81,15 +81,15 @@ impl Forwarder {
 }
 
 /// What the loops over one batch share.
-struct Pass<'p, 'io, W> {
-    io: &'p mut Io<'io, W>,
+struct Pass<'p, 'io, D> {
+    io: &'p mut Io<'io, D>,
     adjacencies: &'p mut Adjacencies,
     suspects: &'p Suspects,
     /// Where the batch came in.
     port: u16,
 }
 
-impl<W> Pass<'_, '_, W> {
+impl<D> Pass<'_, '_, D> {
     fn own_mac(&self) -> [u8; 6] {
         self.io.net.ports[usize::from(self.port)].mac
     }

@@ -6,9 +6,9 @@ use super::Verdict;
 use super::adjacency::next_hop;
 use super::fragments::{Onward, options};
 use super::martians::is_martian;
-use crate::boundary::device::{Frame, Wire};
+use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
-use crate::net::icmp::Complaint;
+use crate::net::icmp::IcmpError;
 use crate::net::ip::{IPV4_HEADER, IPV6_HEADER};
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io};
 use crate::route::Target;
@@ -35,9 +35,9 @@ struct Checked<'a> {
     hop_limit: u8,
 }
 
-impl<W: Wire> Io<'_, W> {
+impl<D: Device> Io<'_, D> {
     #[inline(never)]
-    pub(super) fn forward_exception(&mut self, port: u16, frame: &W::Frame) -> Verdict<Fate> {
+    pub(super) fn forward_exception(&mut self, port: u16, frame: &D::Frame) -> Verdict<Fate> {
         let Some((ethernet, packet)) = frame.head().split_first_chunk::<ETHERNET_HEADER>() else {
             return Ok(Fate::Own);
         };
@@ -61,39 +61,39 @@ impl<W: Wire> Io<'_, W> {
         if routes.port_of(packet.destination).is_some() || routes.is_group(packet.destination) {
             return Ok(Fate::Own);
         }
-        self.pass_on(&packet).map(|()| Fate::Copied).map_err(|(reason, complaint)| {
-            complaint.inspect(|it| self.complain_in_transit(port, packet.bytes, *it));
+        self.pass_on(&packet).map(|()| Fate::Copied).map_err(|(reason, icmp_error)| {
+            icmp_error.inspect(|it| self.send_icmp_error_in_transit(port, packet.bytes, *it));
             reason
         })
     }
 
-    fn pass_on(&mut self, packet: &Checked) -> Result<(), (Counter, Option<Complaint>)> {
+    fn pass_on(&mut self, packet: &Checked) -> Result<(), (Counter, Option<IcmpError>)> {
         let (routes, &Checked { bytes, source, destination, .. }) = (&self.net.routes, packet);
         if is_martian(destination) {
             return Err((Counter::ForwardBadDestination, None));
         }
         if is_martian(source) || routes.is_local(source) || routes.is_group(source) {
             let is_answerable = is_link_local(source) && !source.is_multicast();
-            return Err((Counter::IpBadSource, is_answerable.then_some(Complaint::BeyondScope)));
+            return Err((Counter::IpBadSource, is_answerable.then_some(IcmpError::BeyondScope)));
         }
         let target = routes.fib.target(destination);
         let (port, neighbor) = next_hop(routes, target, bytes).ok_or(match target {
             Target::Blackhole => (Counter::RouteBlackhole, None),
-            Target::Unreachable => (Counter::RouteUnreachable, Some(Complaint::Host)),
-            Target::Prohibit => (Counter::RouteProhibited, Some(Complaint::Prohibited)),
-            _ => (Counter::NoRoute, Some(Complaint::Network)),
+            Target::Unreachable => (Counter::RouteUnreachable, Some(IcmpError::Host)),
+            Target::Prohibit => (Counter::RouteProhibited, Some(IcmpError::Prohibited)),
+            _ => (Counter::NoRoute, Some(IcmpError::Network)),
         })?;
         if packet.hop_limit <= 1 {
-            return Err((Counter::ForwardTtlExceeded, Some(Complaint::TimeExceeded)));
+            return Err((Counter::ForwardTtlExceeded, Some(IcmpError::TimeExceeded)));
         }
         if source.is_ipv4() {
-            check_options(bytes).map_err(|(reason, complaint)| (reason, Some(complaint)))?;
+            check_options(bytes).map_err(|(reason, icmp_error)| (reason, Some(icmp_error)))?;
         }
         let mtu = self.net.ports[usize::from(port)].mtu;
         let onward = Onward { packet: bytes, mtu: mtu.into() };
         if bytes.len() > onward.mtu {
             if source.is_ipv6() || bytes[6] & DONT_FRAGMENT != 0 {
-                return Err((Counter::ForwardTooBig, Some(Complaint::TooBig { mtu })));
+                return Err((Counter::ForwardTooBig, Some(IcmpError::TooBig { mtu })));
             }
             if !onward.has_room_for_offsets() {
                 return Err((Counter::FragmentMalformed, None));
@@ -134,12 +134,12 @@ fn check_ipv6(bytes: &[u8]) -> Option<Checked<'_>> {
 }
 
 /// RFC 7126 §4.3 and §4.4 advise dropping source routes. Other options pass unchanged.
-fn check_options(packet: &[u8]) -> Result<(), (Counter, Complaint)> {
+fn check_options(packet: &[u8]) -> Result<(), (Counter, IcmpError)> {
     options(packet).try_for_each(|option| match option {
         Ok([LOOSE_SOURCE_ROUTE | STRICT_SOURCE_ROUTE, ..]) => {
-            Err((Counter::ForwardSourceRoute, Complaint::SourceRoute))
+            Err((Counter::ForwardSourceRoute, IcmpError::SourceRoute))
         }
         Ok(_) => Ok(()),
-        Err(pointer) => Err((Counter::IpMalformed, Complaint::Parameter { pointer })),
+        Err(pointer) => Err((Counter::IpMalformed, IcmpError::Parameter { pointer })),
     })
 }

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use crate::boundary::device::{Frame, Wire};
+use crate::boundary::device::{Device, Frame};
 use crate::boundary::sessions::Sessions;
 use crate::counters::Counter;
 use crate::demux::handoff::{Handed, Handoff, Origin};
-use crate::net::icmp::{Complaint, Report};
+use crate::net::icmp::{IcmpError, Report};
 use crate::net::ip::{self, Arrival, Packet};
 use crate::net::reassembly::{Datagram, Reassembly};
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io, Net};
@@ -27,9 +27,9 @@ pub struct Transports {
 
 impl Transports {
     /// `port` is `None` for loopback.
-    pub fn receive_burst<W: Wire>(
+    pub fn receive_burst<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         port: Option<u16>,
         frames: &[impl Frame],
@@ -54,9 +54,9 @@ impl Transports {
         self.tcp.end_batch(io, sessions);
     }
 
-    pub fn receive_handoff<W: Wire>(
+    pub fn receive_handoff<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         frames: &Handoff,
     ) {
@@ -72,9 +72,9 @@ impl Transports {
 
     /// For a frame that has joined no run.
     #[inline(always)]
-    fn receive_alone<W: Wire>(
+    fn receive_alone<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         frame: &Handed,
     ) {
@@ -96,9 +96,9 @@ impl Transports {
     }
 
     #[inline(always)]
-    fn receive_frame<W: Wire>(
+    fn receive_frame<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         frame: &Handed,
     ) -> Result<(), Counter> {
@@ -148,9 +148,9 @@ impl Transports {
         Ok(())
     }
 
-    fn receive_packet<W: Wire>(
+    fn receive_packet<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         packet: &Packet,
         arrival: Arrival,
@@ -167,7 +167,7 @@ impl Transports {
             },
             (ip::NO_NEXT_HEADER, false) => Err(Counter::IpUnknownProtocol),
             _ => {
-                io.complain(packet, arrival, Complaint::Protocol);
+                io.send_icmp_error(packet, arrival, IcmpError::Protocol);
                 Err(Counter::IpUnknownProtocol)
             }
         }
@@ -197,8 +197,8 @@ impl Transports {
 
 /// Returns whether the frames, which were refused for `reason`, have gone to a tap.
 #[cold]
-fn pass_to_kernel<'f, W: Wire>(
-    io: &mut Io<W>,
+fn pass_to_kernel<'f, D: Device>(
+    io: &mut Io<D>,
     port: Option<u16>,
     reason: Counter,
     frames: impl IntoIterator<Item = &'f [u8]>,

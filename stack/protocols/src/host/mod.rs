@@ -10,7 +10,7 @@ use fastsock_session::{Errno, Options, Protocol, TcpInfo};
 
 use self::input::Transports;
 use crate::acl::Filters;
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::boundary::sessions::{Security, Sessions, SocketId, Sockets, Stream, Tag};
 use crate::demux::bindings::Bindings;
 use crate::demux::handoff::Handoff;
@@ -18,7 +18,7 @@ use crate::demux::slab::protocol_of;
 use crate::forward::Forwarder;
 use crate::host_config::HostConfig;
 use crate::memory::Budget;
-use crate::net::memory_device::Spooled;
+use crate::net::memory_device::QueuedFrame;
 use crate::net::reassembly::Reassembly;
 use crate::net::{Io, Net};
 use crate::summary::{SocketSummary, Unfinished};
@@ -37,7 +37,7 @@ pub struct Host {
     tls: Tls,
     budget: Budget,
     /// The loopback frames that are being received.
-    looped: Vec<Spooled>,
+    looped: Vec<QueuedFrame>,
 }
 
 /// The makings of one lcore's copy of a host. The copies share their ports and listeners.
@@ -77,7 +77,7 @@ impl From<HostCopy> for Host {
             joined: Vec::new(),
         };
         let mut net = Net::new(&config, lcore);
-        net.lessons = (lcores > 1).then(Vec::new);
+        net.cache_updates = (lcores > 1).then(Vec::new);
         let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured, budget.clone()));
         Self {
             filters: Filters::default(),
@@ -98,31 +98,31 @@ impl Host {
     }
 
     /// Takes every frame out of `burst`. Replies mostly wait for [`Host::poll`].
-    pub fn receive<W: Wire>(
+    pub fn receive<D: Device>(
         &mut self,
         now: Instant,
         port: u16,
-        burst: &mut Vec<W::Frame>,
-        wire: &mut W,
+        burst: &mut Vec<D::Frame>,
+        device: &mut D,
         sessions: &mut impl Sessions,
     ) {
         let mut own = Vec::new();
-        self.admit(now, port, burst, &mut own, wire);
-        self.deliver(now, port, &mut own, wire, sessions);
+        self.admit(now, port, burst, &mut own, device);
+        self.deliver(now, port, &mut own, device, sessions);
     }
 
     /// The second half of [`Host::receive`]: takes the frames that [`Host::admit`] has kept.
-    pub fn deliver<W: Wire>(
+    pub fn deliver<D: Device>(
         &mut self,
         now: Instant,
         port: u16,
-        burst: &mut Vec<W::Frame>,
-        wire: &mut W,
+        burst: &mut Vec<D::Frame>,
+        device: &mut D,
         sessions: &mut impl Sessions,
     ) {
-        let io = &mut Io { now, net: &mut self.net, wire };
+        let io = &mut Io { now, net: &mut self.net, device };
         self.transports.receive_burst(io, &mut self.tls.over(sessions), Some(port), burst);
-        io.wire.free(burst);
+        io.device.free(burst);
     }
 
     /// The frames that wait to go to other lcores' copies, by lcore.
@@ -134,21 +134,21 @@ impl Host {
         &mut self,
         now: Instant,
         frames: &Handoff,
-        wire: &mut impl Wire,
+        device: &mut impl Device,
         sessions: &mut impl Sessions,
     ) {
-        let io = &mut Io { now, net: &mut self.net, wire };
+        let io = &mut Io { now, net: &mut self.net, device };
         self.transports.receive_handoff(io, &mut self.tls.over(sessions), frames);
     }
 
     /// Runs timers and sends, for a bounded time. Returns whether it did anything.
-    pub fn poll<W: Wire>(
+    pub fn poll<D: Device>(
         &mut self,
         now: Instant,
-        wire: &mut W,
+        device: &mut D,
         sessions: &mut impl Sessions,
     ) -> bool {
-        let io = &mut Io { now, net: &mut self.net, wire };
+        let io = &mut Io { now, net: &mut self.net, device };
         let mut worked = !io.net.loopback.frames.is_empty();
         if worked {
             std::mem::swap(&mut self.looped, &mut io.net.loopback.frames);

@@ -8,11 +8,11 @@ use ipnet::IpNet;
 
 use super::Host;
 use crate::acl::Filter;
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::forward::Forwarder;
 use crate::host_config::Mac;
-use crate::net::{Io, Lesson};
+use crate::net::{CacheUpdate, Io};
 use crate::route::Fib;
 use crate::summary::NeighborSummary;
 use crate::util::time::Instant;
@@ -21,13 +21,13 @@ impl Host {
     /// The first half of [`Host::receive`]. Takes every frame out of `burst`: drops it, forwards
     /// it, or adds it to `own` for [`Host::deliver`].
     #[inline]
-    pub fn admit<W: Wire>(
+    pub fn admit<D: Device>(
         &mut self,
         now: Instant,
         port: u16,
-        burst: &mut Vec<W::Frame>,
-        own: &mut Vec<W::Frame>,
-        wire: &mut W,
+        burst: &mut Vec<D::Frame>,
+        own: &mut Vec<D::Frame>,
+        device: &mut D,
     ) {
         let net = &mut self.net;
         for filter in self.filters.of_port(port) {
@@ -36,7 +36,7 @@ impl Host {
             net.counters.add(Counter::AclUnreadable, drops.unreadable);
         }
         if net.ports[usize::from(port)].forwarding {
-            self.forwarder.forward(&mut Io { now, net, wire }, port, burst, own);
+            self.forwarder.forward(&mut Io { now, net, device }, port, burst, own);
         } else {
             own.append(burst);
         }
@@ -58,8 +58,8 @@ impl Host {
     }
 
     /// Has neighbours forget another machine that had the address (RFC 5227 §2.3, RFC 4861 §7.2.6).
-    pub fn announce(&mut self, now: Instant, port: u16, own: IpAddr, wire: &mut impl Wire) {
-        let mut io = Io { now, net: &mut self.net, wire };
+    pub fn announce(&mut self, now: Instant, port: u16, own: IpAddr, device: &mut impl Device) {
+        let mut io = Io { now, net: &mut self.net, device };
         match own {
             IpAddr::V4(own) => io.send_arp_request(port, own, own),
             IpAddr::V6(own) => io.advertise(port, own),
@@ -72,9 +72,9 @@ impl Host {
         now: Instant,
         neighbor: (u16, IpAddr),
         mac: Mac,
-        wire: &mut impl Wire,
+        device: &mut impl Device,
     ) -> bool {
-        Io { now, net: &mut self.net, wire }.note_neighbor(neighbor, mac, Instant::NEVER)
+        Io { now, net: &mut self.net, device }.note_neighbor(neighbor, mac, Instant::NEVER)
     }
 
     /// Returns whether it was known.
@@ -103,11 +103,16 @@ impl Host {
 
     /// Hands over what other copies of this host should hear.
     #[inline]
-    pub fn lessons(&mut self) -> impl Iterator<Item = Lesson> {
-        self.net.lessons.iter_mut().flat_map(|lessons| lessons.drain(..))
+    pub fn cache_updates(&mut self) -> impl Iterator<Item = CacheUpdate> {
+        self.net.cache_updates.iter_mut().flat_map(|cache_updates| cache_updates.drain(..))
     }
 
-    pub fn take_lesson(&mut self, now: Instant, lesson: Lesson, wire: &mut impl Wire) {
-        Io { now, net: &mut self.net, wire }.take_lesson(lesson);
+    pub fn take_cache_update(
+        &mut self,
+        now: Instant,
+        update: CacheUpdate,
+        device: &mut impl Device,
+    ) {
+        Io { now, net: &mut self.net, device }.take_cache_update(update);
     }
 }

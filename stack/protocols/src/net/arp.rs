@@ -6,13 +6,13 @@ use smoltcp::wire::{ArpOperation, ArpPacket, ArpRepr, EthernetAddress};
 
 use super::output::write_ethernet;
 use super::{ETHERNET_HEADER, ETHERTYPE_ARP, Io};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::Mac;
 
 const ARP_PACKET: usize = 28;
 
-impl<W: Wire> Io<'_, W> {
+impl<D: Device> Io<'_, D> {
     pub fn receive_arp(&mut self, port: u16, bytes: &[u8]) -> Result<(), Counter> {
         let Ok(ArpRepr::EthernetIpv4 {
             operation,

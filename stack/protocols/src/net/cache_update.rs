@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use super::{Io, Net};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::host_config::Mac;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Lesson {
+pub enum CacheUpdate {
     Neighbor {
         port: u16,
         address: IpAddr,
@@ -23,18 +23,18 @@ pub enum Lesson {
 }
 
 impl Net {
-    pub(super) fn publish(&mut self, lesson: Lesson) {
-        self.lessons.iter_mut().for_each(|lessons| lessons.push(lesson));
+    pub(super) fn publish(&mut self, update: CacheUpdate) {
+        self.cache_updates.iter_mut().for_each(|cache_updates| cache_updates.push(update));
     }
 }
 
-impl<W: Wire> Io<'_, W> {
-    pub fn take_lesson(&mut self, lesson: Lesson) {
-        match lesson {
-            Lesson::Neighbor { port, address, mac, create } => {
+impl<D: Device> Io<'_, D> {
+    pub fn take_cache_update(&mut self, update: CacheUpdate) {
+        match update {
+            CacheUpdate::Neighbor { port, address, mac, create } => {
                 self.update_neighbor((port, address), mac, create)
             }
-            Lesson::PathMtu { destination, mtu } => {
+            CacheUpdate::PathMtu { destination, mtu } => {
                 self.net.path_mtus.lower(self.now, destination, mtu);
             }
         }

@@ -10,7 +10,7 @@ use super::output::{IpHeader, Marks};
 use super::routes::{Path, Routes, unspecified};
 use super::transit::Transit;
 use super::{Io, ndp};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::net::flow::FlowKey;
 use crate::route::addresses::is_link_local;
@@ -22,7 +22,7 @@ const ERROR_CREDIT: Duration = Duration::from_millis(50);
 
 /// What we tell the sender of a packet.
 #[derive(Clone, Copy, Debug)]
-pub enum Complaint {
+pub enum IcmpError {
     Network,
     Host,
     Protocol,
@@ -63,7 +63,7 @@ pub enum Problem {
     },
 }
 
-impl<W: Wire> Io<'_, W> {
+impl<D: Device> Io<'_, D> {
     /// Answers the message, or returns what a transport should hear.
     pub fn receive_icmp(
         &mut self,
@@ -110,21 +110,21 @@ impl<W: Wire> Io<'_, W> {
     }
 
     /// Sends an error about a received packet, if the rules and the rate allow.
-    pub fn complain(&mut self, packet: &Packet, arrival: Arrival, complaint: Complaint) {
+    pub fn send_icmp_error(&mut self, packet: &Packet, arrival: Arrival, icmp_error: IcmpError) {
         let is_for_kernel = self.net.kernel_tap(arrival.port).is_some();
         if arrival.to_group || packet.source.is_unspecified() || is_for_kernel {
             return;
         }
-        if arrival.port.is_none() || self.may_complain(complaint) {
+        if arrival.port.is_none() || self.may_complain(icmp_error) {
             let path = self.net.routes.path(packet.destination, packet.source);
-            self.send_error(path.ok(), packet.source, packet.original, complaint);
+            self.send_error(path.ok(), packet.source, packet.original, icmp_error);
         }
     }
 
     /// Sends an error about another machine's packet, which came in by `port`.
-    pub fn complain_in_transit(&mut self, port: u16, bytes: &[u8], complaint: Complaint) {
+    pub fn send_icmp_error_in_transit(&mut self, port: u16, bytes: &[u8], icmp_error: IcmpError) {
         let Some(packet) = Transit::parse(bytes).filter(may_draw_error) else { return };
-        if !self.may_complain(complaint) {
+        if !self.may_complain(icmp_error) {
             return;
         }
         let (routes, sender) = (&self.net.routes, packet.source);
@@ -133,7 +133,7 @@ impl<W: Wire> Io<'_, W> {
         } else {
             routes.path(unspecified(sender), sender).ok()
         };
-        self.send_error(path, sender, bytes, complaint);
+        self.send_error(path, sender, bytes, icmp_error);
     }
 
     /// Tells the sender that its packet found no neighbour on `port`. Our own sockets are told by
@@ -141,15 +141,15 @@ impl<W: Wire> Io<'_, W> {
     pub(super) fn report_unreachable(&mut self, port: u16, bytes: &[u8]) {
         let Some(Transit { source, protocol, .. }) = Transit::parse(bytes) else { return };
         if !self.net.routes.is_local(source) {
-            self.complain_in_transit(port, bytes, Complaint::Host);
+            self.send_icmp_error_in_transit(port, bytes, IcmpError::Host);
         } else if matches!(protocol, ip::TCP | ip::UDP) {
-            self.send_error(Some(Routes::loopback_path(source)), source, bytes, Complaint::Host);
+            self.send_error(Some(Routes::loopback_path(source)), source, bytes, IcmpError::Host);
         }
     }
 
     /// Errors about the MTU have their own ration, so that a flood of others cannot stall TCP.
-    fn may_complain(&mut self, complaint: Complaint) -> bool {
-        let account = usize::from(matches!(complaint, Complaint::TooBig { .. }));
+    fn may_complain(&mut self, icmp_error: IcmpError) -> bool {
+        let account = usize::from(matches!(icmp_error, IcmpError::TooBig { .. }));
         let paid_at = self.net.icmp_paid_at[account].max(self.now) + ERROR_COST;
         let is_affordable = paid_at - self.now <= ERROR_CREDIT;
         if is_affordable {
@@ -161,11 +161,11 @@ impl<W: Wire> Io<'_, W> {
     }
 
     /// Quotes as much of the packet as every path carries.
-    fn send_error(&mut self, path: Option<Path>, to: IpAddr, packet: &[u8], complaint: Complaint) {
+    fn send_error(&mut self, path: Option<Path>, to: IpAddr, packet: &[u8], icmp_error: IcmpError) {
         let Some(path) = path else { return self.count(Counter::IcmpNoRoute) };
         let (head, longest) = match to {
-            IpAddr::V4(_) => (error_head_v4(complaint), 576 - 28),
-            IpAddr::V6(_) => (error_head_v6(complaint), 1280 - 48),
+            IpAddr::V4(_) => (error_head_v4(icmp_error), 576 - 28),
+            IpAddr::V6(_) => (error_head_v6(icmp_error), 1280 - 48),
         };
         let quote = &packet[..packet.len().min(longest)];
         self.send_datagram(&path, header(path.source, to), head, quote);
@@ -207,32 +207,32 @@ fn may_draw_error(packet: &Transit) -> bool {
     }
 }
 
-fn error_head_v4(complaint: Complaint) -> [u8; 8] {
-    match complaint {
-        Complaint::Network | Complaint::BeyondScope => error_head(3, 0, 0),
-        Complaint::Host => error_head(3, 1, 0),
-        Complaint::Protocol => error_head(3, 2, 0),
-        Complaint::Port => error_head(3, 3, 0),
-        Complaint::TooBig { mtu } => error_head(3, 4, mtu.into()),
-        Complaint::SourceRoute => error_head(3, 5, 0),
-        Complaint::Prohibited => error_head(3, 13, 0),
-        Complaint::TimeExceeded => error_head(11, 0, 0),
-        Complaint::Parameter { pointer } => error_head(12, 0, u32::from(pointer) << 24),
+fn error_head_v4(icmp_error: IcmpError) -> [u8; 8] {
+    match icmp_error {
+        IcmpError::Network | IcmpError::BeyondScope => error_head(3, 0, 0),
+        IcmpError::Host => error_head(3, 1, 0),
+        IcmpError::Protocol => error_head(3, 2, 0),
+        IcmpError::Port => error_head(3, 3, 0),
+        IcmpError::TooBig { mtu } => error_head(3, 4, mtu.into()),
+        IcmpError::SourceRoute => error_head(3, 5, 0),
+        IcmpError::Prohibited => error_head(3, 13, 0),
+        IcmpError::TimeExceeded => error_head(11, 0, 0),
+        IcmpError::Parameter { pointer } => error_head(12, 0, u32::from(pointer) << 24),
     }
 }
 
-fn error_head_v6(complaint: Complaint) -> [u8; 8] {
-    match complaint {
-        Complaint::Network => error_head(1, 0, 0),
-        Complaint::Prohibited | Complaint::SourceRoute => error_head(1, 1, 0),
-        Complaint::BeyondScope => error_head(1, 2, 0),
-        Complaint::Host => error_head(1, 3, 0),
-        Complaint::Port => error_head(1, 4, 0),
-        Complaint::TooBig { mtu } => error_head(2, 0, mtu.into()),
-        Complaint::TimeExceeded => error_head(3, 0, 0),
-        Complaint::Parameter { pointer } => error_head(4, 0, pointer.into()),
+fn error_head_v6(icmp_error: IcmpError) -> [u8; 8] {
+    match icmp_error {
+        IcmpError::Network => error_head(1, 0, 0),
+        IcmpError::Prohibited | IcmpError::SourceRoute => error_head(1, 1, 0),
+        IcmpError::BeyondScope => error_head(1, 2, 0),
+        IcmpError::Host => error_head(1, 3, 0),
+        IcmpError::Port => error_head(1, 4, 0),
+        IcmpError::TooBig { mtu } => error_head(2, 0, mtu.into()),
+        IcmpError::TimeExceeded => error_head(3, 0, 0),
+        IcmpError::Parameter { pointer } => error_head(4, 0, pointer.into()),
         // A parameter problem, which points at the fixed header's Next Header.
-        Complaint::Protocol => error_head(4, 1, 6),
+        IcmpError::Protocol => error_head(4, 1, 6),
     }
 }
 

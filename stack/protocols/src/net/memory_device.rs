@@ -1,40 +1,40 @@
 //! A wire that keeps its frames in memory: loopback, and frames that wait for a neighbour.
 
-use crate::boundary::device::{Frame, TransmitOffload, Verified, Wire};
+use crate::boundary::device::{Device, Frame, TransmitOffload, Verified};
 
 /// How many frames senders that can wait may queue, and how many the others may.
 const ROOM: usize = 128;
 const LIMIT: usize = 1024;
 
 #[derive(Default)]
-pub struct Spool {
-    pub frames: Vec<Spooled>,
+pub struct MemoryDevice {
+    pub frames: Vec<QueuedFrame>,
     pub overflows: usize,
-    spare: Vec<Spooled>,
+    spare: Vec<QueuedFrame>,
 }
 
 /// The buffer keeps its greatest length, so that reusing it clears nothing.
 #[derive(Default)]
-pub struct Spooled {
+pub struct QueuedFrame {
     buffer: Vec<u8>,
     length: usize,
 }
 
-impl Spool {
-    pub fn recycle(&mut self, frames: &mut Vec<Spooled>) {
+impl MemoryDevice {
+    pub fn recycle(&mut self, frames: &mut Vec<QueuedFrame>) {
         self.spare.append(frames);
         self.spare.truncate(ROOM);
     }
 }
 
-impl Wire for Spool {
-    type Frame = Spooled;
+impl Device for MemoryDevice {
+    type Frame = QueuedFrame;
 
-    fn allocate(&mut self, _port: u16) -> Option<Spooled> {
-        Some(Spooled { length: 0, ..self.spare.pop().unwrap_or_default() })
+    fn allocate(&mut self, _port: u16) -> Option<QueuedFrame> {
+        Some(QueuedFrame { length: 0, ..self.spare.pop().unwrap_or_default() })
     }
 
-    fn append<'f>(&mut self, frame: &'f mut Spooled, wanted: usize) -> Option<&'f mut [u8]> {
+    fn append<'f>(&mut self, frame: &'f mut QueuedFrame, wanted: usize) -> Option<&'f mut [u8]> {
         let start = frame.length;
         frame.length += wanted;
         frame.buffer.resize(frame.length.max(frame.buffer.len()), 0);
@@ -45,7 +45,7 @@ impl Wire for Spool {
         ROOM.saturating_sub(self.frames.len())
     }
 
-    fn send(&mut self, _port: u16, frame: Spooled) {
+    fn send(&mut self, _port: u16, frame: QueuedFrame) {
         if self.frames.len() < LIMIT {
             self.frames.push(frame);
         } else {
@@ -54,7 +54,7 @@ impl Wire for Spool {
     }
 }
 
-impl Frame for Spooled {
+impl Frame for QueuedFrame {
     fn head(&self) -> &[u8] {
         &self.buffer[..self.length]
     }

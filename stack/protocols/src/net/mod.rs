@@ -15,8 +15,8 @@ pub(crate) mod routes;
 pub mod sw_checksum;
 pub(crate) mod transit;
 
-pub use cache_update::Lesson;
-use memory_device::Spool;
+pub use cache_update::CacheUpdate;
+use memory_device::MemoryDevice;
 
 use crate::counters::{Counter, Counters};
 use crate::host_config::{HostConfig, PortConfig};
@@ -38,9 +38,9 @@ pub(crate) struct Net {
     pub neighbors: Neighbors,
     path_mtus: PathMtus,
     /// Present if other lcores are to be told.
-    pub lessons: Option<Vec<Lesson>>,
+    pub cache_updates: Option<Vec<CacheUpdate>>,
     /// Frames that the host has sent to itself.
-    pub loopback: Spool,
+    pub loopback: MemoryDevice,
     /// The lcore that must have the packet now being received, once that is found.
     pub redirect: Option<usize>,
     pub counters: Counters,
@@ -60,8 +60,8 @@ impl Net {
             neighbors: Neighbors::new(&config.neighbors, &routes, config.limits.neighbors),
             routes,
             path_mtus: PathMtus::default(),
-            lessons: None,
-            loopback: Spool::default(),
+            cache_updates: None,
+            loopback: MemoryDevice::default(),
             redirect: None,
             counters: Counters::new(),
             secret: Secret::new(config.seed),
@@ -86,13 +86,13 @@ impl Net {
 }
 
 /// All that sending takes, for the length of one call into the host.
-pub(crate) struct Io<'a, W> {
+pub(crate) struct Io<'a, D> {
     pub now: Instant,
     pub net: &'a mut Net,
-    pub wire: &'a mut W,
+    pub device: &'a mut D,
 }
 
-impl<W> Io<'_, W> {
+impl<D> Io<'_, D> {
     pub fn count(&mut self, counter: Counter) {
         self.net.counters.count(counter);
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::Io;
 use super::ip::{self, Packet};
 use super::output::{IpHeader, Marks};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::Mac;
 use crate::route::addresses::{ALL_NODES, solicited_node};
@@ -20,7 +20,7 @@ const OVERRIDE: u8 = 0x20;
 /// Any router on the way would have lowered it.
 const ON_LINK: u8 = 255;
 
-impl<W: Wire> Io<'_, W> {
+impl<D: Device> Io<'_, D> {
     pub(super) fn receive_ndp(&mut self, port: u16, packet: &Packet) -> Result<(), Counter> {
         let (kind, target, mac) = parse(packet).ok_or(Counter::IcmpMalformed)?;
         if kind == ADVERTISEMENT {

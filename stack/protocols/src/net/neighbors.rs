@@ -7,10 +7,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smoltcp::wire::ArpOperation;
 
-use super::memory_device::Spooled;
+use super::memory_device::QueuedFrame;
 use super::routes::{Path, Routes};
-use super::{ETHERNET_HEADER, Io, Lesson};
-use crate::boundary::device::{Frame, Wire};
+use super::{CacheUpdate, ETHERNET_HEADER, Io};
+use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
 use crate::host_config::{Mac, NeighborConfig};
 use crate::summary::{NeighborState, NeighborSummary};
@@ -39,7 +39,7 @@ struct Neighbor {
     probe_at: Instant,
     stale_at: Instant,
     asking: Option<Asking>,
-    queue: Vec<Spooled>,
+    queue: Vec<QueuedFrame>,
     queued: usize,
 }
 
@@ -136,7 +136,7 @@ impl Neighbors {
     }
 }
 
-impl<W: Wire> Io<'_, W> {
+impl<D: Device> Io<'_, D> {
     /// The next hop's Ethernet address, if it is known.
     #[inline]
     pub(super) fn resolve(&mut self, port: u16, path: &Path) -> Option<Mac> {
@@ -172,7 +172,7 @@ impl<W: Wire> Io<'_, W> {
         }
     }
 
-    pub(super) fn queue_for_neighbor(&mut self, port: u16, path: &Path, frames: Vec<Spooled>) {
+    pub(super) fn queue_for_neighbor(&mut self, port: u16, path: &Path, frames: Vec<QueuedFrame>) {
         let (key, total) = ((port, path.next_hop), self.net.neighbors.queued);
         let bytes: usize = frames.iter().map(|frame| frame.head().len()).sum();
         let Some(neighbor) = self.net.neighbors.entry(self.now, key) else {
@@ -194,7 +194,7 @@ impl<W: Wire> Io<'_, W> {
     /// Notes a neighbour's address, or with `None` confirms the known one, and sends what waited
     /// for it. Only `create` makes an entry.
     pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Option<Mac>, create: bool) {
-        self.net.publish(Lesson::Neighbor { port, address, mac, create });
+        self.net.publish(CacheUpdate::Neighbor { port, address, mac, create });
         self.update_neighbor((port, address), mac, create);
     }
 
@@ -302,7 +302,7 @@ mod tests {
     use super::*;
     use crate::host_config::{HostConfig, PortConfig};
     use crate::net::Net;
-    use crate::net::memory_device::Spool;
+    use crate::net::memory_device::MemoryDevice;
 
     #[test]
     fn many_senders_hints_draw_one_probe_and_only_after_a_second() {
@@ -318,13 +318,13 @@ mod tests {
         };
         let net = &mut Net::new(&HostConfig { ports: vec![port], ..HostConfig::default() }, 0);
         let path = net.routes.link_path(0, own, peer);
-        let mut io = Io { now: Instant::ZERO, net, wire: &mut Spool::default() };
+        let mut io = Io { now: Instant::ZERO, net, device: &mut MemoryDevice::default() };
         io.learn(0, peer, Some([4; 6]), true);
         for (millis, probes) in [(999, 0), (1000, 1), (1001, 1)] {
             io.now = Instant::ZERO + Duration::from_millis(millis);
             io.probe_next_hop(&path);
-            assert_eq!(io.wire.frames.len(), probes);
+            assert_eq!(io.device.frames.len(), probes);
         }
-        assert_eq!(io.wire.frames[0].head()[..6], [4; 6]);
+        assert_eq!(io.device.frames[0].head()[..6], [4; 6]);
     }
 }

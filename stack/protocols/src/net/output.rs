@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use fastsock_session::{Options, Protocol};
 
 use super::ip::{self, IPV4_HEADER, IPV6_HEADER};
-use super::memory_device::Spool;
+use super::memory_device::MemoryDevice;
 use super::routes::Path;
 use super::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io};
-use crate::boundary::device::{Frame, Offloads, TransmitOffload, Wire};
+use crate::boundary::device::{Device, Frame, Offloads, TransmitOffload};
 use crate::counters::Counter;
 use crate::host_config::Mac;
 use crate::net::flow::Purpose;
@@ -46,7 +46,7 @@ pub struct Egress {
 /// A packet that can write itself to any wire, in as many frames as it takes.
 pub trait Emit {
     /// `None` if buffers ran out.
-    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()>;
+    fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -131,33 +131,33 @@ pub fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
 
 /// A new frame of `headers` and `body`, and the sum of `body`, which costs no more than its copy.
 #[inline(always)]
-pub fn build<W: Wire>(
-    wire: &mut W,
+pub fn build<D: Device>(
+    device: &mut D,
     port: u16,
     headers: &[u8],
     body: &[u8],
-) -> Option<(W::Frame, Sum)> {
+) -> Option<(D::Frame, Sum)> {
     let copy = |at: usize, into: &mut [u8]| Sum::copying(into, &body[at..at + into.len()]);
-    build_with(wire, port, headers, body.len(), copy)
+    build_with(device, port, headers, body.len(), copy)
 }
 
 /// The same, for a body of `length` bytes. `copy` fills a part from its offset, and sums it.
 #[inline(always)]
-pub fn build_with<W: Wire>(
-    wire: &mut W,
+pub fn build_with<D: Device>(
+    device: &mut D,
     port: u16,
     headers: &[u8],
     length: usize,
     mut copy: impl FnMut(usize, &mut [u8]) -> Sum,
-) -> Option<(W::Frame, Sum)> {
-    let mut frame = wire.allocate(port)?;
-    let first = wire.append(&mut frame, headers.len() + length)?;
+) -> Option<(D::Frame, Sum)> {
+    let mut frame = device.allocate(port)?;
+    let first = device.append(&mut frame, headers.len() + length)?;
     let (front, rest) = first.split_at_mut(headers.len());
     front.copy_from_slice(headers);
     let mut done = rest.len();
     let mut sum = if done > 0 { copy(0, rest) } else { Sum::default() };
     while done < length {
-        let next = wire.append(&mut frame, length - done)?;
+        let next = device.append(&mut frame, length - done)?;
         sum = sum + copy(done, next).at(done);
         done += next.len();
     }
@@ -215,7 +215,7 @@ impl Datagram<'_> {
 }
 
 impl Emit for Datagram<'_> {
-    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+    fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         let (is_ipv4, ip_header) = (self.ip.source.is_ipv4(), ip::header_len(self.ip.source));
         let overhead = ip_header + if is_ipv4 { 0 } else { FRAGMENT_HEADER };
         let cut = self.is_too_big();
@@ -236,21 +236,21 @@ impl Emit for Datagram<'_> {
                 at += head.len();
             }
             let body = &self.body[offset.saturating_sub(head.len())..end - head.len()];
-            let (mut frame, _) = build(wire, egress.port, &headers[..at], body)?;
+            let (mut frame, _) = build(device, egress.port, &headers[..at], body)?;
             if offloaded {
                 frame.request(self.ip.offload(head.len(), None));
             }
-            wire.send(egress.port, frame);
+            device.send(egress.port, frame);
         }
         Some(())
     }
 }
 
-impl<W: Wire> Io<'_, W> {
+impl<D: Device> Io<'_, D> {
     #[inline]
     pub fn has_room(&mut self, path: &Path) -> bool {
         let room = match path.port {
-            Some(port) => self.wire.room(port),
+            Some(port) => self.device.room(port),
             None => self.net.loopback.room(0),
         };
         room >= ROOM_WANTED
@@ -281,7 +281,7 @@ impl<W: Wire> Io<'_, W> {
             return self.hold(port, path, packet);
         };
         let egress = self.egress(port, destination);
-        if packet.emit(self.wire, &egress).is_none() {
+        if packet.emit(self.device, &egress).is_none() {
             self.count(Counter::NoBuffer);
         }
     }
@@ -289,8 +289,8 @@ impl<W: Wire> Io<'_, W> {
     /// Sends a frame that needs no more work.
     pub fn send_frame(&mut self, port: u16, bytes: &[u8]) {
         let (ethernet, body) = bytes.split_at(ETHERNET_HEADER);
-        match build(self.wire, port, ethernet, body) {
-            Some((frame, _)) => self.wire.send(port, frame),
+        match build(self.device, port, ethernet, body) {
+            Some((frame, _)) => self.device.send(port, frame),
             None => self.count(Counter::NoBuffer),
         }
     }
@@ -313,8 +313,8 @@ impl<W: Wire> Io<'_, W> {
     #[cold]
     fn hold(&mut self, port: u16, path: &Path, packet: &impl Emit) {
         let egress = Egress { offloads: Offloads::default(), ..self.egress(port, [0; 6]) };
-        let mut spool = Spool::default();
-        packet.emit(&mut spool, &egress);
-        self.queue_for_neighbor(port, path, spool.frames);
+        let mut memory_device = MemoryDevice::default();
+        packet.emit(&mut memory_device, &egress);
+        self.queue_for_neighbor(port, path, memory_device.frames);
     }
 }

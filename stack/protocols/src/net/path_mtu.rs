@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::ip::{self, Packet};
-use super::{Io, Lesson};
+use super::{CacheUpdate, Io};
 use crate::util::time::Instant;
 
 /// RFC 8201 §4: after this long the port's MTU is tried again.
@@ -58,7 +58,7 @@ impl PathMtus {
     }
 }
 
-impl<W> Io<'_, W> {
+impl<D> Io<'_, D> {
     /// Returns whether `quoted`, which was too big for `mtu`, is a datagram of this host's. Its
     /// socket need not be open still: a program that sends once and exits gains on its next run.
     pub(super) fn note_path_mtu(&mut self, quoted: &Packet, mtu: u32) -> bool {
@@ -67,7 +67,7 @@ impl<W> Io<'_, W> {
             matches!(protocol, ip::UDP | ip::ICMP | ip::ICMPV6) && self.net.routes.is_local(source);
         let mtu = mtu.max(if source.is_ipv4() { LEAST_IPV4 } else { LEAST_IPV6 });
         if is_ours && self.net.path_mtus.lower(self.now, destination, mtu) {
-            self.net.publish(Lesson::PathMtu { destination, mtu });
+            self.net.publish(CacheUpdate::PathMtu { destination, mtu });
         }
         is_ours
     }

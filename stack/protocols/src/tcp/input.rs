@@ -8,7 +8,7 @@ use super::output::reply;
 use super::segment::{ACK, ECN_CONGESTED, FIN, Header, RST, SYN, Seq};
 use super::socket::{Socket, State};
 use super::{Holder, Tcp};
-use crate::boundary::device::{Verified, Wire};
+use crate::boundary::device::{Device, Verified};
 use crate::boundary::sessions::{Sessions, Tag};
 use crate::counters::Counter;
 use crate::net::flow::FlowKey;
@@ -26,9 +26,9 @@ impl Tcp {
     /// The segment may begin a batch, which [`Tcp::join`] adds to. [`Tcp::end_batch`] must follow
     /// before anything else is called.
     #[inline]
-    pub fn receive<W: Wire>(
+    pub fn receive<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         packet: &Packet,
         arrival: Arrival,
@@ -91,7 +91,7 @@ impl Tcp {
 
     /// Hands the joined segments to their connection.
     #[inline]
-    pub fn end_batch<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) {
+    pub fn end_batch<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) {
         if let Some(batch) = self.gro.batch.take() {
             self.hand_over(io, sessions, batch.socket, &batch.header);
         }
@@ -134,9 +134,9 @@ impl Tcp {
         Some(())
     }
 
-    pub(super) fn hand_over<W: Wire>(
+    pub(super) fn hand_over<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         index: u32,
         header: &Header,
@@ -148,9 +148,9 @@ impl Tcp {
         }
     }
 
-    fn answer_in_time_wait<W: Wire>(
+    fn answer_in_time_wait<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         serial: u32,
         header: &Header,

@@ -19,7 +19,7 @@ mod tcb;
 use fastsock_session::{Protocol, TcpInfo, TcpState};
 use foldhash::HashMap;
 
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::boundary::sessions::Sessions;
 use crate::counters::Counter;
 use crate::demux::bindings::Bindings;
@@ -112,7 +112,7 @@ impl Tcp {
         self.now = now;
     }
 
-    pub fn poll<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions) -> bool {
+    pub fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
         self.now = io.now;
         let tables = &mut self.tables;
         for _ in 0..BATCH {
@@ -161,7 +161,12 @@ impl Tcp {
         self.sockets.iter().map(|socket| socket.summary(self.now)).chain(waiting)
     }
 
-    fn serve<W: Wire>(&mut self, io: &mut Io<W>, sessions: &mut impl Sessions, index: u32) -> Turn {
+    fn serve<D: Device>(
+        &mut self,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+        index: u32,
+    ) -> Turn {
         self.reclaim.schedule(io.now, self.sockets.len());
         let Some(socket) = self.sockets.get_mut(index) else { return Turn::Done };
         socket.serve(&mut self.tables, io, sessions).unwrap_or_else(|| {
@@ -199,7 +204,7 @@ impl Tables {
         }
     }
 
-    fn enter_time_wait<W>(&mut self, io: &mut Io<W>, record: Record) {
+    fn enter_time_wait<D>(&mut self, io: &mut Io<D>, record: Record) {
         if self.time_wait.is_full() && self.drop_oldest_time_wait() {
             io.count(Counter::TcpTimeWaitEvicted);
         }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::io::{Output, Payload};
 use super::segment::{CHECKSUM_AT, ECN_CONGESTED, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
-use crate::boundary::device::{Frame, Wire};
+use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
 use crate::net::flow::FlowKey;
 use crate::net::output::{Egress, Emit, IpHeader, Marks, build_with, ipv4_header_sum, set_length};
@@ -53,13 +53,13 @@ impl Flow {
 }
 
 /// Sends the segments of one flow.
-pub struct FlowOutput<'a, 'io, W> {
-    pub io: &'a mut Io<'io, W>,
+pub struct FlowOutput<'a, 'io, D> {
+    pub io: &'a mut Io<'io, D>,
     pub flow: &'a Flow,
     pub marks: Marks,
 }
 
-impl<W: Wire> Output for FlowOutput<'_, '_, W> {
+impl<D: Device> Output for FlowOutput<'_, '_, D> {
     fn has_room(&mut self) -> bool {
         self.io.has_room(&self.flow.path)
     }
@@ -85,7 +85,7 @@ impl<W: Wire> Output for FlowOutput<'_, '_, W> {
 }
 
 /// Answers a segment that belongs to no socket.
-pub fn reply<W: Wire>(io: &mut Io<W>, key: &FlowKey, header: &Header) {
+pub fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
     match io.net.routes.path(key.local_address, key.remote_address) {
         Ok(path) => {
             let flow = &Flow::new(*key, path, &io.net.routes);
@@ -104,7 +104,7 @@ struct Run<'a, P> {
 }
 
 impl<P: Payload> Emit for Run<'_, P> {
-    fn emit<W: Wire>(&self, wire: &mut W, egress: &Egress) -> Option<()> {
+    fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         let FlowKey { local_address: source, remote_address: destination, .. } = *self.key;
         let ip = IpHeader { source, destination, protocol: ip::TCP, marks: self.marks };
         // The headers are written and summed once, without the fields that differ by frame.
@@ -127,7 +127,7 @@ impl<P: Payload> Emit for Run<'_, P> {
             let is_last = done + body == payload.len();
             let flags = self.header.flags & if is_last { !0 } else { !(PSH | FIN) };
             let copy = |at, into: &mut [u8]| payload.copy(done + at, into);
-            let (mut frame, body_sum) = build_with(wire, egress.port, headers, body, copy)?;
+            let (mut frame, body_sum) = build_with(device, egress.port, headers, body, copy)?;
             let (head, length) = (frame.head_mut(), tcp_len + body);
             set_length(head, length, ipv4);
             let with_length = pseudo_header + Sum::field(length as u32);
@@ -149,7 +149,7 @@ impl<P: Payload> Emit for Run<'_, P> {
             if offloads.tcp_checksum {
                 frame.request(ip.offload(tcp_len, port_cuts.then_some(self.mss as u16)));
             }
-            wire.send(egress.port, frame);
+            device.send(egress.port, frame);
             if is_last {
                 return Some(());
             }

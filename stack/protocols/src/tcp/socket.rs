@@ -11,7 +11,7 @@ use super::open::{Handshake, mss_for};
 use super::output::{Flow, FlowOutput};
 use super::tcb::SendOptions;
 use super::{Intent, Tables};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions, Stream, Tag};
 use crate::counters::Counter;
 use crate::demux::bindings::{Claim, Role};
@@ -59,10 +59,10 @@ impl Socket {
     }
 
     /// Does all that is due. `None` means that the socket is finished and holds nothing.
-    pub fn serve<W: Wire>(
+    pub fn serve<D: Device>(
         &mut self,
         tables: &mut Tables,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
     ) -> Option<Turn> {
         let is_given_up = self.intent >= Intent::Close;
@@ -93,10 +93,10 @@ impl Socket {
 
     /// Returns whether the socket should be served before the next segment.
     #[inline]
-    pub fn receive<W: Wire>(
+    pub fn receive<D: Device>(
         &mut self,
         tables: &mut Tables,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         segment: Segment,
     ) -> bool {
@@ -135,10 +135,10 @@ impl Socket {
         }
     }
 
-    fn serve_connection<W: Wire>(
+    fn serve_connection<D: Device>(
         &mut self,
         tables: &mut Tables,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
     ) -> Option<Turn> {
         let (turn, has_queued) =
@@ -165,10 +165,10 @@ impl Socket {
     /// Sends, and ends the connection if it is over. Also returns whether a program that has closed
     /// it still has bytes queued.
     #[inline]
-    fn take_turn<W: Wire>(
+    fn take_turn<D: Device>(
         &mut self,
         tables: &mut Tables,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         stream: &mut impl Stream,
     ) -> (Turn, bool) {
         let State::Open(flow, connection) = &mut self.state else { return (Turn::Done, false) };

@@ -194,6 +194,10 @@ fn lcores_share_path_mtus_and_use_different_ids() {
 
     let frame = send_once(&mut one, "[fd00:18::1]:9", 1452).remove(0);
     other.inject(&[too_big(&frame, 1280)]);
-    other.b.host.lessons().for_each(|it| one.b.host.take_lesson(one.now, it, &mut one.b.port));
+    other
+        .b
+        .host
+        .cache_updates()
+        .for_each(|it| one.b.host.take_cache_update(one.now, it, &mut one.b.port));
     assert_eq!(longest_packet(&send_once(&mut one, "[fd00:18::1]:9", 1452)), 1280);
 }

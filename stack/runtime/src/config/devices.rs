@@ -1,7 +1,7 @@
 //! A port's `device`, and the mistakes in its arguments that DPDK would pass over.
 
 use super::reader::{Checked, Field};
-use crate::config::Device;
+use crate::config::DeviceSpec;
 
 /// Given one argument that it does not know, each of these drivers drops them all in silence.
 const LENIENT_DRIVERS: [(&str, &str); 2] = [
@@ -13,10 +13,10 @@ const LENIENT_DRIVERS: [(&str, &str); 2] = [
     ),
 ];
 
-pub fn read(field: &Field) -> Checked<Device> {
+pub fn read(field: &Field) -> Checked<DeviceSpec> {
     let allowed = "a PCI address such as \"0000:03:00.0\", or a DPDK virtual device such as \
                    \"net_tap0,iface=fs0\" or \"net_af_packet0,iface=eth0\"";
-    let device: Device = field.text(allowed, |text| without_spaces(text).parse().ok())?;
+    let device: DeviceSpec = field.text(allowed, |text| without_spaces(text).parse().ok())?;
     let lenient = LENIENT_DRIVERS.iter().find(|(driver, _)| device.name().starts_with(driver));
     let Some((driver, known)) = lenient else { return Ok(device) };
     match arguments(&device).iter().find(|(key, _)| !known.split(", ").any(|it| it == key)) {
@@ -29,7 +29,7 @@ pub fn read(field: &Field) -> Checked<Device> {
 }
 
 /// The kernel interface that a tap is told to make.
-pub fn tap_interface(device: &Device) -> Option<String> {
+pub fn tap_interface(device: &DeviceSpec) -> Option<String> {
     let named = arguments(device).into_iter().find(|(key, _)| key == "iface");
     named.filter(|_| device.name().starts_with("net_tap")).map(|(_, name)| name)
 }
@@ -43,7 +43,7 @@ fn without_spaces(text: &str) -> String {
     text.split(',').map(tidy).collect::<Vec<_>>().join(",")
 }
 
-fn arguments(device: &Device) -> Vec<(String, String)> {
+fn arguments(device: &DeviceSpec) -> Vec<(String, String)> {
     let text = device.to_string();
     let parts = text.split(',').skip(1).filter(|part| !part.is_empty());
     let pairs = parts.map(|part| part.split_once('=').unwrap_or((part, "")));

@@ -15,7 +15,7 @@ use std::io::{Error, ErrorKind, Result};
 use std::net::SocketAddr;
 use std::path::Path;
 
-pub use fastsock_dpdk::{Descriptors, Device, Impairments};
+pub use fastsock_dpdk::{Descriptors, DeviceSpec, Impairments};
 use fastsock_input::text_file::read_file;
 use fastsock_protocols::host_config::{TcpConfig, TcpEngine};
 use fastsock_protocols::limits::Limits;

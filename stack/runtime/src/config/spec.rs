@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fastsock_dpdk::{Descriptors, Device, Impairments, UnstartedPort};
+use fastsock_dpdk::{Descriptors, DeviceSpec, Impairments, UnstartedPort};
 use fastsock_protocols::acl::{Acl, Scope};
 use fastsock_protocols::host_config::{
     HostConfig, Mac, NeighborConfig, PortConfig, RouteConfig, TcpConfig,
@@ -73,7 +73,7 @@ impl HostSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Link {
-    Device(Device),
+    Device(DeviceSpec),
     /// Exactly two ports name each cable.
     Cable(String),
 }
@@ -134,7 +134,7 @@ impl StackConfig {
         }
     }
 
-    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+    pub fn devices(&self) -> impl Iterator<Item = &DeviceSpec> {
         self.ports().filter_map(|port| match &port.link {
             Link::Device(device) => Some(device),
             Link::Cable(_) => None,

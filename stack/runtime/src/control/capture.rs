@@ -39,7 +39,7 @@ impl<'s> HostControl<'s> {
             let sniffers = all.pop().unwrap_or_default();
             move |lcore: &mut Lcore| {
                 for (on, sniffer) in sniffers {
-                    lcore.wires[host].ports[on].edge.sniffers.push(sniffer);
+                    lcore.devices[host].ports[on].hooks.sniffers.push(sniffer);
                 }
             }
         });
@@ -63,8 +63,8 @@ impl Capture<'_> {
     pub fn stop(&self) {
         let (host, tray) = (self.host, self.tray.clone());
         self.stack.ask_all(move |lcore| {
-            for port in &mut lcore.wires[host].ports {
-                port.edge.sniffers.retain(|sniffer| !Arc::ptr_eq(&sniffer.tray, &tray));
+            for port in &mut lcore.devices[host].ports {
+                port.hooks.sniffers.retain(|sniffer| !Arc::ptr_eq(&sniffer.tray, &tray));
             }
         });
     }

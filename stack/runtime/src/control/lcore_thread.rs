@@ -8,13 +8,13 @@ use fastsock_dpdk::Eal;
 
 use super::StartError;
 use crate::dataplane::lcore::{Job, Lcore, Parts};
-use crate::dataplane::mailboxes::Crew;
+use crate::dataplane::mailboxes::Mailboxes;
 
 /// Dropping it stops the lcore.
 pub struct LcoreThread {
     pub cpu: usize,
     index: usize,
-    crew: Crew,
+    mailboxes: Mailboxes,
     jobs: Sender<Job>,
     thread: Option<JoinHandle<()>>,
 }
@@ -22,7 +22,7 @@ pub struct LcoreThread {
 impl LcoreThread {
     /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
     pub fn start(eal: Eal, cpu: usize, parts: Parts) -> Result<Self, StartError> {
-        let (index, crew) = (parts.index, parts.crew.clone());
+        let (index, mailboxes) = (parts.index, parts.mailboxes.clone());
         let (jobs, inbox) = channel::unbounded();
         let (pinned, outcome) = channel::bounded(1);
         let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
@@ -36,7 +36,7 @@ impl LcoreThread {
             }
         })?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { cpu, index, crew, jobs, thread: Some(thread) })
+        Ok(Self { cpu, index, mailboxes, jobs, thread: Some(thread) })
     }
 
     /// Has the lcore run `question` between two turns.
@@ -51,7 +51,7 @@ impl LcoreThread {
 
     fn submit(&self, job: Job) {
         _ = self.jobs.send(job);
-        self.crew[self.index].ring();
+        self.mailboxes[self.index].ring();
     }
 }
 

@@ -18,9 +18,9 @@ use std::time::Duration;
 pub use fastsock_dpdk::version as dpdk_version;
 use fastsock_dpdk::{Eal, Pool};
 use fastsock_protocols::{Host, HostCopy};
-use fastsock_session_server::{self, AppView, Door, Service};
+use fastsock_session_server::{self, AppView, ControlThread, Service};
 use lcore_thread::{Answer, LcoreThread};
-pub use port_opener::Opener;
+pub use port_opener::PortOpener;
 
 use crate::config::StackConfig;
 use crate::dataplane::idle::Idler;
@@ -35,7 +35,7 @@ use tables::Tables;
 /// Dropping it drains the connections, stops the lcores and closes the ports.
 pub struct Stack {
     /// Dropped first, since it waits for lcores' answers.
-    door: Door,
+    control_thread: ControlThread,
     lcores: Vec<LcoreThread>,
     hosts: Vec<Tables>,
     pool: Pool,
@@ -51,12 +51,12 @@ impl Stack {
         apps_socket: &Path,
         group: Option<u32>,
     ) -> Result<Self, StartError> {
-        Self::start_with(&mut Opener::new(config, 1)?, config, apps_socket, group)
+        Self::start_with(&mut PortOpener::new(config, 1)?, config, apps_socket, group)
     }
 
     /// For a caller that takes some of the ports itself. `config` has only the stack's.
     pub fn start_with(
-        opener: &mut Opener,
+        opener: &mut PortOpener,
         config: &StackConfig,
         apps_socket: &Path,
         group: Option<u32>,
@@ -67,32 +67,38 @@ impl Stack {
     /// The stack has the config's tables, and they can be changed, but it serves no frame or
     /// program until [`Self::release`].
     pub fn start_held(
-        opener: &mut Opener,
+        opener: &mut PortOpener,
         config: &StackConfig,
         apps_socket: &Path,
         group: Option<u32>,
     ) -> Result<Self, StartError> {
-        let (eal, crew) = (opener.eal, mailboxes::crew(config.lcore_count())?);
-        let wires = setup::open_wires(opener, config, &crew)?;
-        let configs = setup::host_configs(config, &wires[0])?;
+        let (eal, mailboxes) = (opener.eal, mailboxes::mailboxes(config.lcore_count())?);
+        let devices = setup::open_wires(opener, config, &mailboxes)?;
+        let configs = setup::host_configs(config, &devices[0])?;
         let hosts = config.hosts.iter().zip(&configs);
         let hosts: Vec<_> = hosts.map(|(spec, host)| Tables::new(&spec.name, host)).collect();
         let (socket, views) = (apps_socket, hosts.iter().map(Tables::view).collect());
         let service =
-            Service { socket, group, hosts: views, lcores: crew.len(), limits: config.limits };
-        let (door, apps) = fastsock_session_server::serve(service)?;
+            Service { socket, group, hosts: views, lcores: mailboxes.len(), limits: config.limits };
+        let (control_thread, apps) = fastsock_session_server::serve(service)?;
 
         let mut copies: Vec<_> =
-            configs.iter().map(|host| HostCopy::all(host, crew.len())).collect();
-        let mut stack =
-            Self { door, lcores: Vec::new(), hosts, pool: opener.pool, eal, drain_limit: None };
-        for (index, (wires, apps)) in wires.into_iter().zip(apps).enumerate() {
+            configs.iter().map(|host| HostCopy::all(host, mailboxes.len())).collect();
+        let mut stack = Self {
+            control_thread,
+            lcores: Vec::new(),
+            hosts,
+            pool: opener.pool,
+            eal,
+            drain_limit: None,
+        };
+        for (index, (devices, apps)) in devices.into_iter().zip(apps).enumerate() {
             let cpu = config.cpus.get(index).copied().unwrap_or_else(rustix::thread::sched_getcpu);
             let (hosts, idler) = (
                 copies.iter_mut().flat_map(Iterator::next).collect(),
-                Idler::new(config.idle, &wires)?,
+                Idler::new(config.idle, &devices)?,
             );
-            let parts = Parts { index, crew: crew.clone(), hosts, wires, apps, idler };
+            let parts = Parts { index, mailboxes: mailboxes.clone(), hosts, devices, apps, idler };
             stack.lcores.push(LcoreThread::start(eal, cpu, parts)?);
         }
         for spec in &config.hosts {
@@ -142,7 +148,7 @@ impl Stack {
     pub fn counters(&self) -> Vec<CounterReport> {
         let mut all =
             report::add_up(self.report(report::counters), |it, part| it.count += part.count);
-        let of_door = self.door.counters().into_iter();
+        let of_door = self.control_thread.counters().into_iter();
         all.extend(of_door.map(|(name, count)| CounterReport {
             host: None,
             port: None,

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use fastsock_dpdk::{Device, Eal, Error, Pool, PoolSize, Port, PortSetup, Queue, UnstartedPort};
+use fastsock_dpdk::{
+    DeviceSpec, Eal, Error, Pool, PoolSize, Port, PortSetup, Queue, UnstartedPort,
+};
 use fastsock_protocols::net::VLAN_TAG;
 
 use crate::config::{IdleMode, Link, PortSpec, StackConfig};
@@ -16,7 +18,7 @@ const MBUFS_PER_QUEUE: u32 = 2048;
 const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
 
 /// Opens ports for a stack, and for a traffic generator that shares its cables.
-pub struct Opener {
+pub struct PortOpener {
     pub eal: Eal,
     pub pool: Pool,
     /// The far ends of cables whose near end is open.
@@ -24,10 +26,10 @@ pub struct Opener {
     count: u8,
 }
 
-impl Opener {
+impl PortOpener {
     /// Starts DPDK, with buffers for all of `config`'s ports and at least this many queues on each.
     pub fn new(config: &StackConfig, queues: u16) -> Result<Self, Error> {
-        let devices: Vec<Device> = config.devices().cloned().collect();
+        let devices: Vec<DeviceSpec> = config.devices().cloned().collect();
         config.check_session_memory()?;
         let size = pool_size(config, queues);
         let eal = Eal::start(size.bytes(), &devices)?;

@@ -10,7 +10,7 @@ use fastsock_session_server::SessionView;
 use serde::Serialize;
 
 use crate::config::Link;
-use crate::dataplane::device::WirePort;
+use crate::dataplane::device::DevicePort;
 use crate::dataplane::lcore::Lcore;
 
 /// A frame that the port segments counts once.
@@ -128,8 +128,8 @@ pub(crate) fn best_of(mut all: Vec<NeighborReport>) -> Vec<NeighborReport> {
 
 pub(crate) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceReport> {
     let mut reports = Vec::new();
-    for ((name, host), wire) in names.iter().zip(&lcore.hosts).zip(&lcore.wires) {
-        let ports = wire.ports.iter().zip(host.forwarded());
+    for ((name, host), device) in names.iter().zip(&lcore.hosts).zip(&lcore.devices) {
+        let ports = device.ports.iter().zip(host.forwarded());
         reports.extend(ports.map(|(port, forwarded)| interface(name, port, *forwarded)));
     }
     reports
@@ -152,10 +152,10 @@ pub(crate) fn sessions(lcore: &mut Lcore, names: &[String], most: usize) -> Vec<
 
 pub(crate) fn neighbors(lcore: &mut Lcore, names: &[String]) -> Vec<NeighborReport> {
     let (mut reports, now) = (Vec::new(), lcore.now());
-    for ((name, host), wire) in names.iter().zip(&lcore.hosts).zip(&lcore.wires) {
+    for ((name, host), device) in names.iter().zip(&lcore.hosts).zip(&lcore.devices) {
         reports.extend(host.neighbors(now).map(|neighbor| NeighborReport {
             host: name.clone(),
-            port: wire.ports[usize::from(neighbor.port)].spec.name.clone(),
+            port: device.ports[usize::from(neighbor.port)].spec.name.clone(),
             address: neighbor.address,
             mac: neighbor.mac.map(mac_text),
             state: neighbor.state,
@@ -172,8 +172,8 @@ pub(crate) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport
         count,
     };
     let mut reports = Vec::new();
-    for (name, wire) in names.iter().zip(&lcore.wires) {
-        for port in &wire.ports {
+    for (name, device) in names.iter().zip(&lcore.devices) {
+        for port in &device.ports {
             let drops = drops(port, lcore.index == 0);
             reports.extend(drops.map(|drop| report(Some(name), Some(&port.spec.name), drop)));
         }
@@ -186,7 +186,7 @@ pub(crate) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport
     reports
 }
 
-fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
+fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
     let has = port.device.features;
     let offloads = [
         ("rx-checksum", has.rx_checksum),
@@ -202,8 +202,8 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
             Link::Cable(name) => format!("cable {name}"),
         },
         driver: port.device.driver.clone(),
-        up: !port.edge.is_down && port.device.link_up(),
-        enabled: !port.edge.is_down,
+        up: !port.hooks.is_down && port.device.link_up(),
+        enabled: !port.hooks.is_down,
         vlan: port.spec.vlan,
         tap: port.spec.tap.as_ref().map(|tap| tap.name.clone()),
         mac: mac_text(port.device.mac),
@@ -225,23 +225,23 @@ fn interface(host: &str, port: &WirePort, forwarded: u64) -> InterfaceReport {
 }
 
 /// The device's own counts are for all its queues, so only one lcore tells them.
-fn drops(port: &WirePort, with_device: bool) -> [(&'static str, u64); 15] {
+fn drops(port: &DevicePort, with_device: bool) -> [(&'static str, u64); 15] {
     let device = if with_device { port.device.drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
         ("cable_lost", of_queues(|queue| queue.cable_drops().lost)),
         ("cable_queue_full", of_queues(|queue| queue.cable_drops().queue_full)),
-        ("port_down", port.edge.drops.port_down),
-        ("rx_other_vlan", port.edge.drops.rx_other_vlan),
+        ("port_down", port.hooks.drops.port_down),
+        ("rx_other_vlan", port.hooks.drops.rx_other_vlan),
         ("rx_missed", device.rx_missed),
         ("rx_no_buffer", device.rx_no_buffer),
         ("rx_device_error", device.rx_errors),
         ("tx_device_error", device.tx_errors),
         ("tx_offload_refused", of_queues(Queue::refused)),
         ("tx_no_buffer", port.counters.tx_no_buffer),
-        ("tx_acl_denied", port.edge.drops.tx_acl_denied),
-        ("tx_acl_unreadable", port.edge.drops.tx_acl_unreadable),
-        ("tx_no_room_for_tag", port.edge.drops.tx_no_room_for_tag),
+        ("tx_acl_denied", port.hooks.drops.tx_acl_denied),
+        ("tx_acl_unreadable", port.hooks.drops.tx_acl_unreadable),
+        ("tx_no_room_for_tag", port.hooks.drops.tx_no_room_for_tag),
         ("tx_queue_full", port.counters.tx_queue_full),
         ("tx_stalled", port.counters.tx_stalled),
     ]

@@ -15,14 +15,14 @@ impl HostControl<'_> {
     /// A port that is down drops all frames, both ways.
     pub fn set_up(&self, port: &str, is_up: bool) -> Result<(), Refusal> {
         let (host, port) = (self.host, usize::from(self.port_named(port)?));
-        self.stack.ask_all(move |lcore| lcore.wires[host].ports[port].edge.is_down = !is_up);
+        self.stack.ask_all(move |lcore| lcore.devices[host].ports[port].hooks.is_down = !is_up);
         Ok(())
     }
 
     /// Whether it has not been set down. Its link may be down all the same.
     pub fn is_set_up(&self, port: &str) -> Result<bool, Refusal> {
         let (host, port) = (self.host, usize::from(self.port_named(port)?));
-        Ok(!self.stack.ask_all(move |lcore| lcore.wires[host].ports[port].edge.is_down)[0])
+        Ok(!self.stack.ask_all(move |lcore| lcore.devices[host].ports[port].hooks.is_down)[0])
     }
 
     pub fn addresses(&self, port: &str) -> Result<Vec<IpNet>, Refusal> {
@@ -84,9 +84,9 @@ impl HostControl<'_> {
             return Err(format!("{address} must be another machine on a subnet of {port}").into());
         }
         let done = self.stack.ask_all(move |lcore| {
-            let (now, wire) = (lcore.now(), &mut lcore.wires[host]);
+            let (now, device) = (lcore.now(), &mut lcore.devices[host]);
             match mac {
-                Some(mac) => lcore.hosts[host].pin_neighbor(now, (index, address), mac, wire),
+                Some(mac) => lcore.hosts[host].pin_neighbor(now, (index, address), mac, device),
                 None => lcore.hosts[host].forget_neighbor((index, address)),
             }
         });
@@ -138,13 +138,13 @@ impl HostControl<'_> {
         let (added, removed) = (without(&new, &old), without(&old, &new));
         let (announced, addresses) = (added.clone(), new);
         let taps = self.stack.ask_all(move |lcore| {
-            let (now, wire) = (lcore.now(), &mut lcore.wires[host]);
-            wire.ports[index].spec.addresses.clone_from(&addresses);
+            let (now, device) = (lcore.now(), &mut lcore.devices[host]);
+            device.ports[index].spec.addresses.clone_from(&addresses);
             let old_fib = lcore.hosts[host].set_addresses(port, addresses, fib);
             for net in announced.iter().filter(|_| lcore.index == 0) {
-                lcore.hosts[host].announce(now, port, net.addr(), wire);
+                lcore.hosts[host].announce(now, port, net.addr(), device);
             }
-            (wire.ports[index].spec.tap.as_ref().map(|tap| tap.name.clone()), old_fib)
+            (device.ports[index].spec.tap.as_ref().map(|tap| tap.name.clone()), old_fib)
         });
         self.tables.announced.post_ports(&ports);
         self.tables.announced.post(routes.prefixes());

@@ -8,20 +8,20 @@ use fastsock_protocols::boundary::device::Offloads;
 use fastsock_protocols::host_config::{HostConfig, mac_text};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::Opener;
+use super::PortOpener;
 use super::kernel_tap::KernelTap;
 use crate::config::{Link, PortSpec, StackConfig};
-use crate::dataplane::device::{DpdkWire, Relay, WirePort};
-use crate::dataplane::mailboxes::{Crew, Label};
+use crate::dataplane::device::{DevicePort, DpdkDevice, Relay};
+use crate::dataplane::mailboxes::{Label, Mailboxes};
 
 /// Starts every port, and deals its queues out to the lcores. Each lcore gets a wire for each host.
 pub fn open_wires(
-    opener: &mut Opener,
+    opener: &mut PortOpener,
     config: &StackConfig,
-    crew: &Crew,
-) -> Result<Vec<Vec<DpdkWire>>, Error> {
-    let new_wires = || config.hosts.iter().map(|_| DpdkWire::new(opener.pool)).collect();
-    let mut wires: Vec<Vec<DpdkWire>> = crew.iter().map(|_| new_wires()).collect();
+    mailboxes: &Mailboxes,
+) -> Result<Vec<Vec<DpdkDevice>>, Error> {
+    let new_wires = || config.hosts.iter().map(|_| DpdkDevice::new(opener.pool)).collect();
+    let mut devices: Vec<Vec<DpdkDevice>> = mailboxes.iter().map(|_| new_wires()).collect();
     // The dealing goes on from port to port, so that routers with few queues are spread too.
     let mut dealt = 0;
     for (host, host_spec) in config.hosts.iter().enumerate() {
@@ -30,7 +30,7 @@ pub fn open_wires(
         for (port, (spec, beside)) in (0..).zip(own.chain(taps)) {
             let (device, queues) = match beside {
                 Some(beside) => {
-                    open_tap(opener, config, spec, &wires[0][host].ports[usize::from(beside)])?
+                    open_tap(opener, config, spec, &devices[0][host].ports[usize::from(beside)])?
                 }
                 None => opener.open_for_stack(config, spec)?,
             };
@@ -38,34 +38,35 @@ pub fn open_wires(
             // A port with a queue for every lcore must follow the flows' hash, and a cable's two
             // ends must pair up.
             let is_free =
-                count < crew.len() && spec.forwarding && matches!(spec.link, Link::Device(_));
+                count < mailboxes.len() && spec.forwarding && matches!(spec.link, Link::Device(_));
             let first = if is_free { dealt } else { 0 };
             dealt += if is_free { count } else { 0 };
-            let owner = |queue: usize| (first + queue) % crew.len();
+            let owner = |queue: usize| (first + queue) % mailboxes.len();
             let label = Label { host, port };
-            for (lcore, wires) in wires.iter_mut().enumerate() {
-                let relay = Relay { crew: crew.clone(), lcore: owner(lcore % count), label };
-                let mut port = WirePort::new(spec.clone(), device.clone(), relay);
+            for (lcore, devices) in devices.iter_mut().enumerate() {
+                let relay =
+                    Relay { mailboxes: mailboxes.clone(), lcore: owner(lcore % count), label };
+                let mut port = DevicePort::new(spec.clone(), device.clone(), relay);
                 port.beside = beside;
                 if port.is_cable() && count > 1 && lcore < count {
                     port.hash_over(count);
                 }
-                wires[host].ports.push(port);
+                devices[host].ports.push(port);
             }
             for (index, queue) in queues.into_iter().enumerate() {
-                wires[owner(index)][host].ports[usize::from(port)].queues.push(queue);
+                devices[owner(index)][host].ports[usize::from(port)].queues.push(queue);
             }
         }
     }
-    Ok(wires)
+    Ok(devices)
 }
 
 /// The kernel's interface gets the MAC, MTU and addresses of the port that it is beside.
 fn open_tap(
-    opener: &mut Opener,
+    opener: &mut PortOpener,
     config: &StackConfig,
     tap: &PortSpec,
-    beside: &WirePort,
+    beside: &DevicePort,
 ) -> Result<(Port, Vec<Queue>), Error> {
     let mut spec = tap.clone();
     if let Link::Device(device) = &mut spec.link {
@@ -82,12 +83,12 @@ fn open_tap(
     })
 }
 
-pub fn host_configs(config: &StackConfig, wires: &[DpdkWire]) -> io::Result<Vec<HostConfig>> {
-    let hosts = config.hosts.iter().zip(wires).map(|(host, wire)| {
+pub fn host_configs(config: &StackConfig, devices: &[DpdkDevice]) -> io::Result<Vec<HostConfig>> {
+    let hosts = config.hosts.iter().zip(devices).map(|(host, device)| {
         let mut seed = [0; 16];
         getrandom(&mut seed, GetRandomFlags::empty())?;
         let mut host = HostConfig { seed: u128::from_ne_bytes(seed), ..config.host_config(host) };
-        for (port, WirePort { device, .. }) in host.ports.iter_mut().zip(&wire.ports) {
+        for (port, DevicePort { device, .. }) in host.ports.iter_mut().zip(&device.ports) {
             let (checksum, tcp_segmentation) = (device.features.tx_checksum, device.features.tso);
             port.mac = device.mac;
             port.offloads =

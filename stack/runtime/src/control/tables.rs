@@ -11,7 +11,7 @@ use fastsock_protocols::host_config::{HostConfig, Mac, NeighborConfig, PortConfi
 use fastsock_protocols::route::addresses::Addresses;
 use fastsock_protocols::route::{Changed, Observer, RouteReport, RouteTable};
 use fastsock_protocols::util::lines::{Refusal, quote};
-use fastsock_session_server::{Bulletin, HostView};
+use fastsock_session_server::{HostView, RoutePublisher};
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
@@ -22,7 +22,7 @@ use crate::dataplane::lcore::Lcore;
 /// The control side of one host.
 pub(crate) struct Tables {
     pub name: String,
-    pub announced: Bulletin,
+    pub announced: RoutePublisher,
     /// Locked before `routes`.
     pub ports: Mutex<Vec<PortConfig>>,
     pub routes: Mutex<RouteTable>,
@@ -34,7 +34,7 @@ pub(crate) struct Tables {
 impl Tables {
     pub fn new(name: &str, config: &HostConfig) -> Self {
         let routes = RouteTable::new(config);
-        let announced = Bulletin::default();
+        let announced = RoutePublisher::default();
         announced.post(routes.prefixes());
         announced.post_ports(&config.ports);
         let addresses = Addresses::new(&config.ports);
@@ -51,7 +51,7 @@ impl Tables {
     }
 
     pub fn view(&self) -> HostView {
-        HostView { name: self.name.clone(), bulletin: self.announced.clone() }
+        HostView { name: self.name.clone(), route_publisher: self.announced.clone() }
     }
 }
 
@@ -138,7 +138,9 @@ impl HostControl<'_> {
             move |lcore: &mut Lcore| {
                 let old = filters.into_iter().map(|(index, filter)| match direction {
                     Direction::In => lcore.hosts[host].set_filter(port, filter),
-                    Direction::Out => lcore.wires[host].ports[index].edge.filters.set(port, filter),
+                    Direction::Out => {
+                        lcore.devices[host].ports[index].hooks.filters.set(port, filter)
+                    }
                 });
                 old.collect::<Vec<_>>()
             }
@@ -174,8 +176,8 @@ impl HostControl<'_> {
         let hits = self.stack.ask_all(move |lcore| match direction {
             Direction::In => vec![lcore.hosts[host].hits(port)[start..end].to_vec()],
             Direction::Out => {
-                let ports = lcore.wires[host].ports[ports].iter();
-                ports.map(|it| it.edge.filters.hits(port)[start..end].to_vec()).collect()
+                let ports = lcore.devices[host].ports[ports].iter();
+                ports.map(|it| it.hooks.filters.hits(port)[start..end].to_vec()).collect()
             }
         });
         let total = |index: usize| hits.iter().flatten().map(|hits| hits[index - start]).sum();

@@ -1,15 +1,15 @@
-//! A host's DPDK ports as its [`Wire`], with a transmit queue before each.
+//! A host's DPDK ports as its [`Device`], with a transmit queue before each.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, RSS};
-use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::demux::rss;
 use fastsock_protocols::util::time::Instant;
 
-use super::mailboxes::{Crew, Label};
-use super::port_hooks::Edge;
+use super::mailboxes::{Label, Mailboxes};
+use super::port_hooks::PortHooks;
 use crate::config::{Link, PortSpec};
 
 /// How many frames TCP may queue in a turn. So few stay in the L2 cache until they are received.
@@ -25,8 +25,8 @@ const DRIVER_BURST: usize = 32;
 
 const _: () = assert!(RSS.0 == rss::KEY_WORD && RSS.1 == rss::TABLE);
 
-pub struct DpdkWire {
-    pub ports: Vec<WirePort>,
+pub struct DpdkDevice {
+    pub ports: Vec<DevicePort>,
     allocator: Allocator,
 }
 
@@ -43,20 +43,20 @@ pub struct PortCounters {
 
 /// The lcore that sends for one that has no queue on a port.
 pub struct Relay {
-    pub crew: Crew,
+    pub mailboxes: Mailboxes,
     pub lcore: usize,
     pub label: Label,
 }
 
 /// One lcore's share of a port.
-pub struct WirePort {
+pub struct DevicePort {
     pub spec: PortSpec,
     pub device: Arc<Port>,
     /// It receives from all, and sends on the first.
     pub queues: Vec<Queue>,
     /// For a tap, the port that the kernel's frames leave by.
     pub beside: Option<u16>,
-    pub(crate) edge: Edge,
+    pub(crate) hooks: PortHooks,
     relay: Relay,
     /// On a cable with several queues, the frames whose hash names another lcore's, by lcore.
     strays: Vec<Vec<Mbuf>>,
@@ -68,7 +68,7 @@ pub struct WirePort {
     stuck_since: Option<Instant>,
 }
 
-impl DpdkWire {
+impl DpdkDevice {
     pub fn new(pool: Pool) -> Self {
         Self { ports: Vec::new(), allocator: pool.allocator() }
     }
@@ -92,10 +92,10 @@ impl DpdkWire {
     }
 }
 
-impl WirePort {
+impl DevicePort {
     pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay) -> Self {
         Self {
-            edge: Edge::new(spec.vlan),
+            hooks: PortHooks::new(spec.vlan),
             beside: None,
             spec,
             device,
@@ -139,8 +139,8 @@ impl WirePort {
         let count = burst.len();
         self.counters.rx_packets += count as u64;
         self.counters.rx_bytes += total_bytes(burst);
-        if count > 0 && !self.edge.is_plain() {
-            self.edge.let_in(burst);
+        if count > 0 && !self.hooks.is_plain() {
+            self.hooks.let_in(burst);
         }
         count
     }
@@ -161,8 +161,8 @@ impl WirePort {
     fn transmit(&mut self) -> bool {
         let has_passed = !self.strays.is_empty() && self.pass_strays();
         let Some(queue) = self.queues.first_mut() else { return self.pass_to_relay() };
-        if !self.edge.is_plain() {
-            self.edge.let_out(&mut self.unsent, self.past_edge);
+        if !self.hooks.is_plain() {
+            self.hooks.let_out(&mut self.unsent, self.past_edge);
             (self.past_edge, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
             if self.unsent.is_empty() {
                 self.stuck_since = None;
@@ -182,7 +182,7 @@ impl WirePort {
 
     /// Returns whether another lcore took any.
     fn pass_strays(&mut self) -> bool {
-        let (Relay { crew, lcore: own, label }, queues) = (&self.relay, self.strays.len());
+        let (Relay { mailboxes, lcore: own, label }, queues) = (&self.relay, self.strays.len());
         let queue_of = |frame: &Mbuf| rss::queue_of(frame.head(), queues);
         for frame in self.unsent.extract_if(self.past_edge.., |frame| queue_of(frame) != *own) {
             self.unsent_bytes -= frame.packet_len() as u64;
@@ -191,14 +191,15 @@ impl WirePort {
                 waiting => waiting.push(frame),
             }
         }
-        let waiting = crew.iter().zip(&mut self.strays).filter(|(_, frames)| !frames.is_empty());
+        let waiting =
+            mailboxes.iter().zip(&mut self.strays).filter(|(_, frames)| !frames.is_empty());
         waiting.map(|(mailbox, frames)| mailbox.post(*label, frames)).sum::<usize>() > 0
     }
 
     /// The lcore that sends them counts them.
     fn pass_to_relay(&mut self) -> bool {
-        let Relay { crew, lcore, label } = &self.relay;
-        let progressed = crew[*lcore].post(*label, &mut self.unsent) > 0;
+        let Relay { mailboxes, lcore, label } = &self.relay;
+        let progressed = mailboxes[*lcore].post(*label, &mut self.unsent) > 0;
         if progressed {
             (self.unsent_bytes, self.stuck_since) = (total_bytes(&self.unsent), None);
         }
@@ -210,7 +211,7 @@ fn total_bytes(frames: &[Mbuf]) -> u64 {
     frames.iter().map(|frame| frame.packet_len() as u64).sum()
 }
 
-impl Wire for DpdkWire {
+impl Device for DpdkDevice {
     type Frame = Mbuf;
 
     #[inline]

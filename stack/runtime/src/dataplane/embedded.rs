@@ -7,12 +7,12 @@ use fastsock_protocols::boundary::sessions::{Event, OneOf, Sessions, SocketId, S
 use fastsock_session::DatagramInfo;
 use fastsock_session_server::Apps;
 
-use super::device::DpdkWire;
+use super::device::DpdkDevice;
 
 /// Set in the tags of a guest's sockets, and in no attached program's.
-pub const GUEST_TAG: u64 = 1 << 31;
+pub const EMBEDDED_TAG: u64 = 1 << 31;
 
-pub trait Guest {
+pub trait EmbeddedApp {
     /// `None` if it has no sockets.
     fn sessions(&mut self) -> Option<&mut impl Sessions>;
 
@@ -21,11 +21,11 @@ pub trait Guest {
 
     /// Sees each batch that a port has received, before the host does, and may take frames out.
     #[inline]
-    fn screen(&mut self, _host: usize, _port: u16, _frames: &mut Vec<Mbuf>, _: &mut [DpdkWire]) {}
+    fn screen(&mut self, _host: usize, _port: u16, _frames: &mut Vec<Mbuf>, _: &mut [DpdkDevice]) {}
 }
 
 /// The daemon's lcores have none, and pay nothing for the possibility.
-impl Guest for () {
+impl EmbeddedApp for () {
     #[inline(always)]
     fn sessions(&mut self) -> Option<&mut impl Sessions> {
         None::<&mut Apps>
@@ -38,26 +38,26 @@ impl Guest for () {
 }
 
 /// All of an lcore's sessions.
-pub(crate) struct Everyone<'a, G> {
+pub(crate) struct SessionMux<'a, G> {
     pub apps: &'a mut Apps,
-    pub guest: &'a mut G,
+    pub embedded: &'a mut G,
 }
 
 /// Makes the same call on whichever sessions the tag is of.
 macro_rules! on_owner {
     ($self:ident.$method:ident($tag:ident $(, $argument:ident)*)) => {
-        match $self.guest.sessions().filter(|_| $tag.0 & GUEST_TAG != 0) {
-            Some(guest) => guest.$method($tag $(, $argument)*),
+        match $self.embedded.sessions().filter(|_| $tag.0 & EMBEDDED_TAG != 0) {
+            Some(embedded) => embedded.$method($tag $(, $argument)*),
             None => $self.apps.$method($tag $(, $argument)*),
         }
     };
 }
 
-impl<G: Guest> Sessions for Everyone<'_, G> {
+impl<G: EmbeddedApp> Sessions for SessionMux<'_, G> {
     #[inline(always)]
     fn stream(&mut self, tag: Tag) -> impl Stream {
-        match self.guest.sessions().filter(|_| tag.0 & GUEST_TAG != 0) {
-            Some(guest) => OneOf::Second(guest.stream(tag)),
+        match self.embedded.sessions().filter(|_| tag.0 & EMBEDDED_TAG != 0) {
+            Some(embedded) => OneOf::Second(embedded.stream(tag)),
             None => OneOf::First(self.apps.stream(tag)),
         }
     }

@@ -9,7 +9,7 @@ use fastsock_dpdk::RxInterrupts;
 use fastsock_protocols::util::time::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::device::DpdkWire;
+use super::device::DpdkDevice;
 use crate::config::IdleMode;
 
 /// A reply from another CPU often comes sooner than a system call would return.
@@ -39,8 +39,8 @@ pub struct Idler {
 }
 
 impl Idler {
-    pub fn new(mode: IdleMode, wires: &[DpdkWire]) -> io::Result<Self> {
-        let ports = || wires.iter().flat_map(|wire| &wire.ports);
+    pub fn new(mode: IdleMode, devices: &[DpdkDevice]) -> io::Result<Self> {
+        let ports = || devices.iter().flat_map(|device| &device.ports);
         let mut interrupts = RxInterrupts::new()?;
         let queues = ports().flat_map(|port| &port.queues);
         let has_interrupts = queues.filter(|queue| interrupts.watch(queue)).count() > 0;

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 use fastsock_dpdk::Mbuf;
-use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::util::range_map::BATCH;
 use fastsock_protocols::util::time::Instant;
 use fastsock_protocols::{Host, HostCopy};
 use fastsock_session_server::Apps;
 
-use super::device::DpdkWire;
-use super::embedded::{Everyone, Guest};
+use super::device::DpdkDevice;
+use super::embedded::{EmbeddedApp, SessionMux};
 use super::idle::{Idler, Step};
 use super::load::Load;
-use super::mailboxes::{Crew, Label, Parcel};
+use super::mailboxes::{Label, Mailboxes, TxBatch};
 
 /// A host is given several 64 KiB runs of a flow at once, for GRO to join.
 const OWN_BURST: usize = 256;
@@ -24,14 +24,14 @@ const FOR_EVER: Duration = Duration::from_secs(1 << 32);
 
 pub type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
 
-/// Every lcore has its own copy of each host. `hosts` and `wires` are in one order.
+/// Every lcore has its own copy of each host. `hosts` and `devices` are in one order.
 pub struct Lcore {
     pub hosts: Vec<Host>,
-    pub wires: Vec<DpdkWire>,
+    pub devices: Vec<DpdkDevice>,
     pub(crate) apps: Apps,
     pub(crate) load: Load,
     pub index: usize,
-    crew: Crew,
+    mailboxes: Mailboxes,
     jobs: Receiver<Job>,
     idler: Idler,
     /// Just received.
@@ -47,24 +47,24 @@ pub struct Lcore {
 /// What an lcore is made from.
 pub(crate) struct Parts {
     pub index: usize,
-    pub crew: Crew,
+    pub mailboxes: Mailboxes,
     pub hosts: Vec<HostCopy>,
-    pub wires: Vec<DpdkWire>,
+    pub devices: Vec<DpdkDevice>,
     pub apps: Apps,
     pub idler: Idler,
 }
 
 impl Lcore {
     pub(crate) fn new(parts: Parts, jobs: Receiver<Job>) -> Self {
-        let Parts { index, crew, hosts, wires, apps, idler } = parts;
+        let Parts { index, mailboxes, hosts, devices, apps, idler } = parts;
         idler.settle_in();
         Self {
             hosts: hosts.into_iter().map(Host::from).collect(),
-            wires,
+            devices,
             apps,
             load: Load::default(),
             index,
-            crew,
+            mailboxes,
             jobs,
             idler,
             batch: Vec::with_capacity(BATCH),
@@ -96,24 +96,24 @@ impl Lcore {
     /// One turn, and then as much idling as the lack of work calls for, until `deadline` at most.
     /// Returns whether the guest has news or its deadline has come.
     #[inline]
-    pub fn step(&mut self, guest: &mut impl Guest, deadline: Option<Instant>) -> bool {
+    pub fn step(&mut self, embedded: &mut impl EmbeddedApp, deadline: Option<Instant>) -> bool {
         let now = self.now();
-        let worked = self.turn(now, guest);
-        let is_due = guest.has_news() || deadline.is_some_and(|deadline| deadline <= now);
+        let worked = self.turn(now, embedded);
+        let is_due = embedded.has_news() || deadline.is_some_and(|deadline| deadline <= now);
         let next = self.idler.next_step(now, worked);
         if !self.jobs.is_empty() {
             self.jobs.clone().try_iter().for_each(|job| job(self));
         } else if next == Step::Yield && !is_due {
             std::thread::yield_now();
         } else if next == Step::Sleep && !is_due {
-            self.sleep(guest, deadline);
+            self.sleep(embedded, deadline);
         }
         is_due
     }
 
     /// Ends every lcore's sleep.
     pub fn wake_all(&self) {
-        self.crew.iter().for_each(|mailbox| mailbox.ring());
+        self.mailboxes.iter().for_each(|mailbox| mailbox.ring());
     }
 
     /// The time for [`Self::step`] that is this far off.
@@ -122,23 +122,23 @@ impl Lcore {
     }
 
     /// Gives programs, ports and timers a bounded share each. Returns whether any had work.
-    pub(crate) fn turn(&mut self, now: Instant, guest: &mut impl Guest) -> bool {
+    pub(crate) fn turn(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) -> bool {
         self.hosts.iter_mut().for_each(|host| host.set_time(now));
         let mut worked = self.apps.poll(&mut self.hosts);
-        let has_crew = self.crew.len() > 1;
-        if has_crew && !self.crew[self.index].is_empty() {
-            self.open_mail(now, guest);
+        let has_crew = self.mailboxes.len() > 1;
+        if has_crew && !self.mailboxes[self.index].is_empty() {
+            self.open_mail(now, embedded);
             worked = true;
         }
         for index in 0..self.hosts.len() {
-            for port in 0..self.wires[index].ports.len() {
-                for queue in 0..self.wires[index].ports[port].queues.len() {
-                    worked |= self.receive(now, (index, port as u16, queue), guest);
+            for port in 0..self.devices[index].ports.len() {
+                for queue in 0..self.devices[index].ports[port].queues.len() {
+                    worked |= self.receive(now, (index, port as u16, queue), embedded);
                 }
             }
-            let (host, wire) = (&mut self.hosts[index], &mut self.wires[index]);
-            worked |= host.poll(now, wire, &mut Everyone { apps: &mut self.apps, guest });
-            worked |= wire.flush(now);
+            let (host, device) = (&mut self.hosts[index], &mut self.devices[index]);
+            worked |= host.poll(now, device, &mut SessionMux { apps: &mut self.apps, embedded });
+            worked |= device.flush(now);
             if has_crew {
                 worked |= self.send_mail(index);
             }
@@ -154,20 +154,20 @@ impl Lcore {
         &mut self,
         now: Instant,
         (host, port, queue): (usize, u16, usize),
-        guest: &mut impl Guest,
+        embedded: &mut impl EmbeddedApp,
     ) -> bool {
         let mut worked = false;
         for _ in 0..BATCHES_PER_TURN {
-            let source = &mut self.wires[host].ports[usize::from(port)];
+            let source = &mut self.devices[host].ports[usize::from(port)];
             let count = source.receive(queue, &mut self.batch);
             if count > 0 {
                 self.load.count_burst(count);
                 if let Some(exit) = source.beside {
-                    self.wires[host].send_all(exit, &mut self.batch);
+                    self.devices[host].send_all(exit, &mut self.batch);
                 } else {
-                    guest.screen(host, port, &mut self.batch, &mut self.wires);
-                    let wire = &mut self.wires[host];
-                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.own, wire);
+                    embedded.screen(host, port, &mut self.batch, &mut self.devices);
+                    let device = &mut self.devices[host];
+                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.own, device);
                 }
                 worked = true;
             }
@@ -175,62 +175,63 @@ impl Lcore {
                 break;
             }
             if self.own.len() >= OWN_BURST {
-                self.deliver(now, host, port, guest);
+                self.deliver(now, host, port, embedded);
             }
         }
         if !self.own.is_empty() {
-            self.deliver(now, host, port, guest);
+            self.deliver(now, host, port, embedded);
         }
         worked
     }
 
-    fn deliver(&mut self, now: Instant, host: usize, port: u16, guest: &mut impl Guest) {
-        let sessions = &mut Everyone { apps: &mut self.apps, guest };
-        self.hosts[host].deliver(now, port, &mut self.own, &mut self.wires[host], sessions);
+    fn deliver(&mut self, now: Instant, host: usize, port: u16, embedded: &mut impl EmbeddedApp) {
+        let sessions = &mut SessionMux { apps: &mut self.apps, embedded };
+        self.hosts[host].deliver(now, port, &mut self.own, &mut self.devices[host], sessions);
     }
 
-    fn open_mail(&mut self, now: Instant, guest: &mut impl Guest) {
+    fn open_mail(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) {
         let (mailbox, sessions) =
-            (&self.crew[self.index], &mut Everyone { apps: &mut self.apps, guest });
-        for (host, lesson) in mailbox.lessons() {
-            self.hosts[host].take_lesson(now, lesson, &mut self.wires[host]);
+            (&self.mailboxes[self.index], &mut SessionMux { apps: &mut self.apps, embedded });
+        for (host, update) in mailbox.cache_updates() {
+            self.hosts[host].take_cache_update(now, update, &mut self.devices[host]);
         }
-        for Parcel { label: Label { host, port }, mut frames } in mailbox.parcels() {
-            self.wires[host].send_all(port, &mut frames);
+        for TxBatch { label: Label { host, port }, mut frames } in mailbox.tx_batches() {
+            self.devices[host].send_all(port, &mut frames);
             // The rest wait a turn, which holds their senders back.
-            if self.wires[host].room(port) == 0 {
+            if self.devices[host].room(port) == 0 {
                 break;
             }
         }
         for (host, frames) in mailbox.handoffs() {
-            self.hosts[host].take_handoff(now, &frames, &mut self.wires[host], sessions);
+            self.hosts[host].take_handoff(now, &frames, &mut self.devices[host], sessions);
         }
     }
 
     /// Returns whether any frames went.
     fn send_mail(&mut self, host: usize) -> bool {
         // A neighbour's answer reaches one lcore, whichever has asked.
-        for lesson in self.hosts[host].lessons() {
-            let others = self.crew.iter().enumerate().filter(|(index, _)| *index != self.index);
-            others.for_each(|(_, mailbox)| mailbox.teach(host, lesson));
+        for update in self.hosts[host].cache_updates() {
+            let others =
+                self.mailboxes.iter().enumerate().filter(|(index, _)| *index != self.index);
+            others.for_each(|(_, mailbox)| mailbox.teach(host, update));
         }
         let waiting = self.hosts[host].handoffs();
-        waiting.fold(false, |sent, (lcore, frames)| self.crew[lcore].hand(host, frames) | sent)
+        waiting.fold(false, |sent, (lcore, frames)| self.mailboxes[lcore].hand(host, frames) | sent)
     }
 
     /// Arms every source of work, looks again, and only then waits.
-    fn sleep(&mut self, guest: &mut impl Guest, deadline: Option<Instant>) {
+    fn sleep(&mut self, embedded: &mut impl EmbeddedApp, deadline: Option<Instant>) {
         let now = self.now();
-        if self.idler.arm_ports() && (self.turn(now, guest) || guest.has_news()) {
+        if self.idler.arm_ports() && (self.turn(now, embedded) || embedded.has_news()) {
             self.idler.next_step(now, true);
         } else {
-            let mailbox = &self.crew[self.index];
+            let mailbox = &self.mailboxes[self.index];
             if mailbox.prepare_sleep() && self.apps.prepare_sleep() {
-                let arrivals = self.wires.iter().filter_map(|wire| wire.next_arrival(now));
+                let arrivals = self.devices.iter().filter_map(|device| device.next_arrival(now));
                 let timers = self.hosts.iter().filter_map(Host::next_deadline);
                 let retry = self.apps.longest_sleep().map(|span| now + span);
                 let deadline = timers.chain(arrivals).chain(retry).chain(deadline).min();
-                let blocked = self.wires.iter().any(DpdkWire::is_blocked)
+                let blocked = self.devices.iter().any(DpdkDevice::is_blocked)
                     || self.hosts.iter_mut().any(|host| host.handoffs().next().is_some());
                 self.idler.wait(now, deadline, blocked, mailbox.doorbell(), self.apps.wake_fd());
             }

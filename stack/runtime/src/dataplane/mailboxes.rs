@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering, fence};
 use crossbeam::queue::ArrayQueue;
 use fastsock_dpdk::Mbuf;
 use fastsock_protocols::demux::handoff::Handoff;
-use fastsock_protocols::net::Lesson;
+use fastsock_protocols::net::CacheUpdate;
 use rustix::event::{EventfdFlags, eventfd};
 
 const PARCELS: usize = 64;
@@ -19,20 +19,20 @@ pub const MAILBOX_FRAMES: usize = PARCELS * PARCEL_FRAMES;
 const LESSONS: usize = 1024;
 
 /// Every lcore's mailbox.
-pub type Crew = Arc<[Mailbox]>;
+pub type Mailboxes = Arc<[Mailbox]>;
 
 pub struct Mailbox {
-    parcels: ArrayQueue<Parcel>,
+    tx_batches: ArrayQueue<TxBatch>,
     /// Each with its host.
     handoffs: ArrayQueue<(usize, Handoff)>,
     /// Each with its host. They have their own queue, so that overload does not lose neighbours.
-    lessons: ArrayQueue<(usize, Lesson)>,
+    cache_updates: ArrayQueue<(usize, CacheUpdate)>,
     asleep: AtomicBool,
     doorbell: OwnedFd,
 }
 
 /// Frames that are to leave by a port.
-pub struct Parcel {
+pub struct TxBatch {
     pub label: Label,
     pub frames: Vec<Mbuf>,
 }
@@ -43,12 +43,12 @@ pub struct Label {
     pub port: u16,
 }
 
-pub fn crew(lcores: usize) -> io::Result<Crew> {
+pub fn mailboxes(lcores: usize) -> io::Result<Mailboxes> {
     let mailbox = |_| {
         Ok(Mailbox {
-            parcels: ArrayQueue::new(PARCELS),
+            tx_batches: ArrayQueue::new(PARCELS),
             handoffs: ArrayQueue::new(PARCELS),
-            lessons: ArrayQueue::new(LESSONS),
+            cache_updates: ArrayQueue::new(LESSONS),
             asleep: AtomicBool::new(false),
             doorbell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         })
@@ -60,9 +60,9 @@ impl Mailbox {
     /// Takes from the front of `frames` as many as fit, and returns how many.
     pub fn post(&self, label: Label, frames: &mut Vec<Mbuf>) -> usize {
         let before = frames.len();
-        while !frames.is_empty() && !self.parcels.is_full() {
+        while !frames.is_empty() && !self.tx_batches.is_full() {
             let share = frames.drain(..frames.len().min(PARCEL_FRAMES)).collect();
-            if let Err(refused) = self.parcels.push(Parcel { label, frames: share }) {
+            if let Err(refused) = self.tx_batches.push(TxBatch { label, frames: share }) {
                 frames.splice(..0, refused.frames);
                 break;
             }
@@ -84,25 +84,25 @@ impl Mailbox {
     }
 
     /// A lesson that does not fit is lost, and its neighbour is asked again.
-    pub fn teach(&self, host: usize, lesson: Lesson) {
-        _ = self.lessons.push((host, lesson));
+    pub fn teach(&self, host: usize, update: CacheUpdate) {
+        _ = self.cache_updates.push((host, update));
         self.wake();
     }
 
     /// At most one mailbox's worth, so that a turn ends.
     #[inline]
-    pub fn parcels(&self) -> impl Iterator<Item = Parcel> {
-        std::iter::from_fn(|| self.parcels.pop()).take(PARCELS)
+    pub fn tx_batches(&self) -> impl Iterator<Item = TxBatch> {
+        std::iter::from_fn(|| self.tx_batches.pop()).take(PARCELS)
     }
 
     #[inline]
-    pub fn lessons(&self) -> impl Iterator<Item = (usize, Lesson)> {
-        std::iter::from_fn(|| self.lessons.pop()).take(LESSONS)
+    pub fn cache_updates(&self) -> impl Iterator<Item = (usize, CacheUpdate)> {
+        std::iter::from_fn(|| self.cache_updates.pop()).take(LESSONS)
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.parcels.is_empty() && self.handoffs.is_empty() && self.lessons.is_empty()
+        self.tx_batches.is_empty() && self.handoffs.is_empty() && self.cache_updates.is_empty()
     }
 
     /// Returns whether the owner may sleep until the doorbell rings. Call `woke` either way.

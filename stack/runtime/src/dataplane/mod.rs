@@ -11,8 +11,8 @@ pub(crate) mod sniffer;
 
 pub use fastsock_dpdk::Mbuf;
 
-pub use device::DpdkWire;
-pub use embedded::{GUEST_TAG, Guest};
+pub use device::DpdkDevice;
+pub use embedded::{EMBEDDED_TAG, EmbeddedApp};
 pub use lcore::Lcore;
 pub use load::RuntimeReport;
 pub use sniffer::{Captured, FrameFilter};

@@ -7,17 +7,17 @@ use fastsock_protocols::acl::Filters;
 use super::sniffer::Sniffer;
 
 #[derive(Default)]
-pub struct Edge {
+pub struct PortHooks {
     vlan: Option<u16>,
     pub is_down: bool,
     /// Here they meet all that leaves: the host's own frames, forwarded ones and the kernel's.
     pub filters: Filters,
     pub sniffers: Vec<Sniffer>,
-    pub drops: EdgeDrops,
+    pub drops: HookDrops,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct EdgeDrops {
+pub struct HookDrops {
     pub port_down: u64,
     pub rx_other_vlan: u64,
     pub tx_acl_denied: u64,
@@ -25,7 +25,7 @@ pub struct EdgeDrops {
     pub tx_no_room_for_tag: u64,
 }
 
-impl Edge {
+impl PortHooks {
     pub fn new(vlan: Option<u16>) -> Self {
         Self { vlan, ..Self::default() }
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastsock_session::Errno;
-use fastsock_session::control::{self, Name, Prefix, Reply, Welcome};
+use fastsock_session::control::{self, AttachReply, Name, Prefix, Reply};
 use fastsock_session::runtime_dir::RETURN_SOCKET;
 use fastsock_session::shared::{Owner, Segment};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
@@ -64,19 +64,19 @@ impl Admission {
     }
 
     pub fn keep_told(&self, host: usize, segment: &Arc<Segment>) {
-        self.hosts[host].bulletin.subscribe(segment);
+        self.hosts[host].route_publisher.subscribe(segment);
     }
 
-    pub fn welcome(&self, host: usize, application: u64, owner: Owner) -> Welcome {
-        let (host, mut welcome) = (&self.hosts[host], Welcome::new_zeroed());
-        welcome.reply = Reply::new(Ok(owner.0));
-        welcome.application = application;
-        welcome.host = Name::new(host.name.as_bytes()).unwrap_or(welcome.host);
-        for (place, prefix) in welcome.prefixes.iter_mut().zip(prefixes(host)) {
+    pub fn attach_reply(&self, host: usize, application: u64, owner: Owner) -> AttachReply {
+        let (host, mut attach_reply) = (&self.hosts[host], AttachReply::new_zeroed());
+        attach_reply.reply = Reply::new(Ok(owner.0));
+        attach_reply.application = application;
+        attach_reply.host = Name::new(host.name.as_bytes()).unwrap_or(attach_reply.host);
+        for (place, prefix) in attach_reply.prefixes.iter_mut().zip(prefixes(host)) {
             *place = prefix;
-            welcome.prefix_count += 1;
+            attach_reply.prefix_count += 1;
         }
-        welcome
+        attach_reply
     }
 }
 
@@ -94,7 +94,7 @@ fn listen(path: &Path, group: Option<u32>, mode: u32) -> io::Result<OwnedFd> {
 
 fn prefixes(host: &HostView) -> Vec<Prefix> {
     let mut prefixes = Vec::new();
-    for (number, port) in host.bulletin.ports().iter().enumerate() {
+    for (number, port) in host.route_publisher.ports().iter().enumerate() {
         let mut port_name = [0; 16];
         port_name[..15].iter_mut().zip(port.name.bytes()).for_each(|(place, byte)| *place = byte);
         prefixes.extend(port.addresses.iter().map(|subnet| Prefix {

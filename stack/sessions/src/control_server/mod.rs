@@ -38,33 +38,33 @@ const LISTENER: u64 = 0;
 const RETURNS: u64 = 1;
 const STOP: u64 = 2;
 /// Any user can be one, so the oldest makes way for the next.
-const MAX_STRANGERS: usize = 64;
+const MAX_REATTACHING: usize = 64;
 /// How long to leave newcomers waiting when the daemon has no descriptor for them.
 const BACK_OFF: Duration = Duration::from_millis(10);
 
 /// Dropping it stops the thread, and so tells every program that the daemon is gone.
-pub struct Door {
+pub struct ControlThread {
     stop: Option<Sender<()>>,
-    stop_bell: OwnedFd,
+    stop_doorbell: OwnedFd,
     refused: Arc<AtomicU64>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Door {
+impl ControlThread {
     pub(super) fn open(service: Service, lines: Vec<Line>) -> io::Result<Self> {
         let (admission, limits) =
             (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
-        let (poller, stop_bell) =
+        let (poller, stop_doorbell) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, message::doorbell()?);
         let [listener, returns] = &admission.listeners;
-        for (fd, key) in [(listener, LISTENER), (returns, RETURNS), (&stop_bell, STOP)] {
+        for (fd, key) in [(listener, LISTENER), (returns, RETURNS), (&stop_doorbell, STOP)] {
             epoll::add(&poller, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
         }
         let (stop, stopped) = crossbeam::channel::bounded(0);
         let refused = Arc::<AtomicU64>::default();
         let count = refused.clone();
         let keep = move || {
-            let mut keeper = Keeper {
+            let mut keeper = ControlServer {
                 admission,
                 limits,
                 quota: Quota::new(limits.control_connections, count),
@@ -72,13 +72,13 @@ impl Door {
                 lcores: Lines { all: lines, stopped },
                 applications: Vec::new(),
                 links: HashMap::new(),
-                strangers: VecDeque::new(),
+                reattaching: VecDeque::new(),
                 last_key: STOP,
             };
             keeper.run();
         };
         let thread = std::thread::Builder::new().name("fastsock-door".into()).spawn(keep)?;
-        Ok(Self { stop: Some(stop), stop_bell, refused, thread: Some(thread) })
+        Ok(Self { stop: Some(stop), stop_doorbell, refused, thread: Some(thread) })
     }
 
     pub fn counters(&self) -> [(&'static str, u64); 1] {
@@ -86,16 +86,16 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for ControlThread {
     fn drop(&mut self) {
         self.stop = None;
-        message::ring(&self.stop_bell);
+        message::ring(&self.stop_doorbell);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
 /// What the door knows of an application. Each of its processes and tokens has a reference.
-struct Tenant {
+struct App {
     index: usize,
     id: u64,
     host: usize,
@@ -113,9 +113,9 @@ enum Role {
     /// Connected, and yet to attach.
     Newcomer,
     /// Connected, and yet to show a pass.
-    Stranger,
-    Process(Rc<Tenant>, Owner),
-    Token(Rc<Tenant>, Rc<Token>),
+    Reattaching,
+    Process(Rc<App>, Owner),
+    Token(Rc<App>, Rc<Token>),
 }
 
 struct Token {
@@ -132,7 +132,7 @@ struct Link {
     tickets: Vec<Ticket>,
 }
 
-struct Keeper {
+struct ControlServer {
     admission: Admission,
     limits: Limits,
     quota: Quota,
@@ -142,18 +142,18 @@ struct Keeper {
     applications: Vec<Weak<Segment>>,
     links: HashMap<u64, Link>,
     /// The keys of the latest, some of which have gone.
-    strangers: VecDeque<u64>,
+    reattaching: VecDeque<u64>,
     last_key: u64,
 }
 
-impl Keeper {
+impl ControlServer {
     fn run(&mut self) {
         loop {
             for (key, has_hung_up) in self.events(None) {
                 match key {
                     STOP => return,
                     LISTENER => self.accept(key, Role::Newcomer),
-                    RETURNS => self.accept(key, Role::Stranger),
+                    RETURNS => self.accept(key, Role::Reattaching),
                     _ if has_hung_up => self.part(key),
                     _ => self.serve(key),
                 }
@@ -172,8 +172,8 @@ impl Keeper {
     }
 
     fn accept(&mut self, listener: u64, role: Role) {
-        if self.strangers.len() == MAX_STRANGERS && listener == RETURNS {
-            self.strangers.pop_front().map(|oldest| self.unlink(oldest));
+        if self.reattaching.len() == MAX_REATTACHING && listener == RETURNS {
+            self.reattaching.pop_front().map(|oldest| self.unlink(oldest));
         }
         let accepted = &self.admission.listeners[listener as usize];
         let accepted = rustix::net::accept_with(accepted, SocketFlags::CLOEXEC);
@@ -183,7 +183,7 @@ impl Keeper {
             self.link(Rc::new(socket), role, ticket)
         });
         match linked {
-            Ok(key) if listener == RETURNS => self.strangers.push_back(key),
+            Ok(key) if listener == RETURNS => self.reattaching.push_back(key),
             Ok(_) | Err(Errno::AGAIN | Errno::USERS) => {}
             Err(error) => {
                 tracing::warn!("cannot let a program in: {error}; raise the daemon's `ulimit -n`");
@@ -214,24 +214,24 @@ impl Keeper {
     }
 
     fn part(&mut self, key: u64) {
-        let (tenant, change) = match self.unlink(key) {
-            None | Some(Role::Newcomer | Role::Stranger) => return,
-            Some(Role::Process(tenant, owner)) => (tenant, Change::Death(owner)),
-            Some(Role::Token(tenant, token)) => (tenant, Change::Unpin(token.slot)),
+        let (app, change) = match self.unlink(key) {
+            None | Some(Role::Newcomer | Role::Reattaching) => return,
+            Some(Role::Process(app, owner)) => (app, Change::Death(owner)),
+            Some(Role::Token(app, token)) => (app, Change::Unpin(token.slot)),
         };
-        let _ = self.change(&tenant, change);
-        self.leave(tenant);
+        let _ = self.change(&app, change);
+        self.leave(app);
     }
 
-    fn leave(&self, tenant: Rc<Tenant>) {
-        if let Some(tenant) = Rc::into_inner(tenant) {
-            let _ = self.change(&tenant, Change::End);
+    fn leave(&self, app: Rc<App>) {
+        if let Some(app) = Rc::into_inner(app) {
+            let _ = self.change(&app, Change::End);
             // An lcore has let go of the segment by the time that it answers again.
             let _ = self.lcores.tell(Message::Settle);
         }
     }
 
-    fn change(&self, tenant: &Tenant, change: Change) -> Answer {
-        self.lcores.tell(Message::Change(tenant.index, change))
+    fn change(&self, app: &App, change: Change) -> Answer {
+        self.lcores.tell(Message::Change(app.index, change))
     }
 }

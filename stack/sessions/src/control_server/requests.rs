@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use fastsock_protocols::tls::Registry;
 use fastsock_session::Errno;
-use fastsock_session::control::{self, Ask, Reply, Request};
+use fastsock_session::control::{self, Reply, Request, RequestKind};
 use fastsock_session::shared::{CHUNK_SIZE, LAYOUT_VERSION, Owner, Segment, SlotId};
 use parking_lot::Mutex;
 use rustix::event::Timespec;
@@ -16,7 +16,7 @@ use rustix::net::sockopt::socket_peercred;
 
 use super::admission::program_name;
 use super::credential::Rights;
-use super::{Keeper, Role, Tenant, Token};
+use super::{App, ControlServer, Role, Token};
 use crate::accept_queues::AcceptQueues;
 use crate::lcore_shard::ACCEPT_CHUNKS;
 use crate::message::{self, Change, Message, Start};
@@ -31,7 +31,7 @@ pub(super) fn reply(socket: &OwnedFd, outcome: Outcome) {
     let _ = control::send(socket, &Reply::new(result), fd.as_slice());
 }
 
-impl Keeper {
+impl ControlServer {
     pub(super) fn serve(&mut self, key: u64) {
         let Some(link) = self.links.get(&key) else { return };
         let (socket, role) = (link.socket.clone(), link.role.clone());
@@ -45,49 +45,51 @@ impl Keeper {
         };
         let ask = request.ask().filter(|_| request.version == LAYOUT_VERSION).ok_or(Errno::PROTO);
         match role {
-            Role::Newcomer | Role::Stranger => {
+            Role::Newcomer | Role::Reattaching => {
                 self.unlink(key);
                 let rights = match (role, ask, fd) {
-                    (Role::Newcomer, Ok(Ask::Attach), _) => socket_peercred(&socket)
+                    (Role::Newcomer, Ok(RequestKind::Attach), _) => socket_peercred(&socket)
                         .and_then(|peer| self.admission.grant(&peer, &request.host)),
-                    (Role::Stranger, Ok(Ask::Return), Some(pass)) => self.admission.honour(&pass),
+                    (Role::Reattaching, Ok(RequestKind::Return), Some(pass)) => {
+                        self.admission.honour(&pass)
+                    }
                     _ => Err(Errno::PROTO),
                 };
                 let attached = rights.and_then(|rights| self.attach(socket.clone(), rights));
                 attached.unwrap_or_else(|error| reply(&socket, Err(error)));
             }
-            Role::Process(tenant, owner) => {
+            Role::Process(app, owner) => {
                 let slot = SlotId::new(request.slot as usize);
                 let outcome = ask.and_then(|ask| match ask {
-                    Ask::AddTls => Ok((tenant.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
-                    Ask::RemoveTls => tenant.tls.remove(request.slot).map(|()| (0, None)),
-                    _ => self.answer(key, &tenant, owner, ask, slot, fd),
+                    RequestKind::AddTls => Ok((app.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
+                    RequestKind::RemoveTls => app.tls.remove(request.slot).map(|()| (0, None)),
+                    _ => self.answer(key, &app, owner, ask, slot, fd),
                 });
                 reply(&socket, outcome);
                 // Settling may have found this very process dead.
-                self.leave(tenant);
+                self.leave(app);
             }
-            Role::Token(tenant, token) => match fd {
-                Some(answers) => self.answer_holder(&tenant, &token, ask, Rc::new(answers)),
-                None => self.spoil(&tenant, &token),
+            Role::Token(app, token) => match fd {
+                Some(answers) => self.answer_holder(&app, &token, ask, Rc::new(answers)),
+                None => self.spoil(&app, &token),
             },
         }
     }
 
     fn attach(&mut self, socket: Rc<OwnedFd>, rights: Rights) -> Result<(), Errno> {
         let returned_earlier = self.links.values().find_map(|link| match &link.role {
-            Role::Process(tenant, _) | Role::Token(tenant, _) if tenant.rights == rights => {
-                Some(tenant.clone())
+            Role::Process(app, _) | Role::Token(app, _) if app.rights == rights => {
+                Some(app.clone())
             }
             _ => None,
         });
-        let tenant = returned_earlier.map_or_else(|| self.start(&socket, rights), Ok)?;
-        let entered = self.enter(&tenant, socket);
-        self.leave(tenant);
+        let app = returned_earlier.map_or_else(|| self.start(&socket, rights), Ok)?;
+        let entered = self.enter(&app, socket);
+        self.leave(app);
         entered
     }
 
-    fn start(&mut self, socket: &OwnedFd, rights: Rights) -> Result<Rc<Tenant>, Errno> {
+    fn start(&mut self, socket: &OwnedFd, rights: Rights) -> Result<Rc<App>, Errno> {
         let (host, peer) =
             (self.admission.find_host(rights.host.text())?, socket_peercred(socket)?);
         let (index, uid) = (self.vacancy()?, rights.uid);
@@ -110,7 +112,7 @@ impl Keeper {
             tls: tls.clone(),
         }));
         let id = RandomState::new().hash_one(self.last_key);
-        let tenant = Rc::new(Tenant {
+        let app = Rc::new(App {
             index,
             id,
             host,
@@ -122,10 +124,10 @@ impl Keeper {
             _segment: segment,
         });
         if let Err(error) = started {
-            self.leave(tenant);
+            self.leave(app);
             return Err(error);
         }
-        Ok(tenant)
+        Ok(app)
     }
 
     fn vacancy(&mut self) -> Result<usize, Errno> {
@@ -138,18 +140,19 @@ impl Keeper {
         Ok(index)
     }
 
-    fn enter(&mut self, tenant: &Rc<Tenant>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
+    fn enter(&mut self, app: &Rc<App>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
         let (program, ticket) =
-            (program_name(&socket_peercred(&socket)?), self.quota.take(tenant.rights.uid)?);
-        let pass = tenant.rights.to_pass()?;
-        let owner = Owner(self.change(tenant, Change::Enter(program))?);
-        let key = self.link(socket.clone(), Role::Process(tenant.clone(), owner), ticket)?;
-        let mut welcome = self.admission.welcome(tenant.host, tenant.id, owner);
-        (welcome.lcores, welcome.lineage) = (self.lcores.all.len() as u16, tenant.rights.lineage);
+            (program_name(&socket_peercred(&socket)?), self.quota.take(app.rights.uid)?);
+        let pass = app.rights.to_pass()?;
+        let owner = Owner(self.change(app, Change::Enter(program))?);
+        let key = self.link(socket.clone(), Role::Process(app.clone(), owner), ticket)?;
+        let mut attach_reply = self.admission.attach_reply(app.host, app.id, owner);
+        (attach_reply.lcores, attach_reply.lineage) =
+            (self.lcores.all.len() as u16, app.rights.lineage);
         control::send(
             &socket,
-            &welcome,
-            &[tenant.file.as_fd(), tenant.doorbell.as_fd(), pass.as_fd()],
+            &attach_reply,
+            &[app.file.as_fd(), app.doorbell.as_fd(), pass.as_fd()],
         )
         .inspect_err(|_| self.part(key))
     }
@@ -157,13 +160,13 @@ impl Keeper {
     fn answer(
         &mut self,
         key: u64,
-        tenant: &Rc<Tenant>,
+        app: &Rc<App>,
         owner: Owner,
-        ask: Ask,
+        ask: RequestKind,
         slot: SlotId,
         kernel_half: Option<OwnedFd>,
     ) -> Outcome {
-        if ask == Ask::Settle {
+        if ask == RequestKind::Settle {
             let events = self.events(Some(&Timespec::default()));
             events
                 .iter()
@@ -171,29 +174,30 @@ impl Keeper {
                 .for_each(|&(key, _)| self.part(key));
             return Ok((self.lcores.tell(Message::Settle)?, None));
         }
-        let (ticket, (ours, theirs)) = (self.quota.take(tenant.rights.uid)?, control::pair()?);
+        let (ticket, (ours, theirs)) = (self.quota.take(app.rights.uid)?, control::pair()?);
         let value = match ask {
-            Ask::Bell => {
-                let number = self.change(tenant, Change::Bell(owner, Arc::new(ours)))?;
+            RequestKind::WakeSocket => {
+                let number = self.change(app, Change::WakeSocket(owner, Arc::new(ours)))?;
                 self.links.entry(key).and_modify(|link| link.tickets.push(ticket));
                 number
             }
-            Ask::Fork => {
-                self.change(tenant, Change::Pause)?;
-                let child = self.change(tenant, Change::Fork(owner))?;
-                self.link(Rc::new(ours), Role::Process(tenant.clone(), Owner(child)), ticket)?;
+            RequestKind::Fork => {
+                self.change(app, Change::Pause)?;
+                let child = self.change(app, Change::Fork(owner))?;
+                self.link(Rc::new(ours), Role::Process(app.clone(), Owner(child)), ticket)?;
                 child
             }
-            Ask::ExportToChild | Ask::ExportToPeer => {
+            RequestKind::ExportToChild | RequestKind::ExportToPeer => {
                 // A program without the shim must get an error from it, not a hang.
                 rustix::io::ioctl_fionbio(&theirs, true)?;
-                control::name_token(&theirs, tenant.id, self.last_key)?;
+                control::name_token(&theirs, app.id, self.last_key)?;
                 let for_half =
-                    kernel_half.as_ref().map(|_| self.quota.take(tenant.rights.uid)).transpose()?;
-                self.change(tenant, Change::Pin(owner, slot))?;
-                let token = Token { slot, kernel_half, admits_anyone: ask == Ask::ExportToChild };
+                    kernel_half.as_ref().map(|_| self.quota.take(app.rights.uid)).transpose()?;
+                self.change(app, Change::Pin(owner, slot))?;
+                let token =
+                    Token { slot, kernel_half, admits_anyone: ask == RequestKind::ExportToChild };
                 let key =
-                    self.link(Rc::new(ours), Role::Token(tenant.clone(), Rc::new(token)), ticket)?;
+                    self.link(Rc::new(ours), Role::Token(app.clone(), Rc::new(token)), ticket)?;
                 self.links.entry(key).and_modify(|link| link.tickets.extend(for_half));
                 0
             }
@@ -204,18 +208,18 @@ impl Keeper {
 
     fn answer_holder(
         &mut self,
-        tenant: &Rc<Tenant>,
+        app: &Rc<App>,
         token: &Token,
-        ask: Result<Ask, Errno>,
+        ask: Result<RequestKind, Errno>,
         answers: Rc<OwnedFd>,
     ) {
         let answered = ask.and_then(|ask| match ask {
-            Ask::Join => {
+            RequestKind::Join => {
                 let uid = socket_peercred(&answers)?.uid.as_raw();
-                let is_trusted = token.admits_anyone || uid == tenant.rights.uid || uid == 0;
-                if is_trusted { self.enter(tenant, answers.clone()) } else { Err(Errno::ACCESS) }
+                let is_trusted = token.admits_anyone || uid == app.rights.uid || uid == 0;
+                if is_trusted { self.enter(app, answers.clone()) } else { Err(Errno::ACCESS) }
             }
-            Ask::Redeem => {
+            RequestKind::Redeem => {
                 let half = token.kernel_half.as_ref().map(AsFd::as_fd);
                 control::send(&answers, &Reply::new(Ok(token.slot.index() as u32)), half.as_slice())
             }
@@ -224,11 +228,11 @@ impl Keeper {
         answered.unwrap_or_else(|error| reply(&answers, Err(error)));
     }
 
-    fn spoil(&self, tenant: &Tenant, token: &Token) {
+    fn spoil(&self, app: &App, token: &Token) {
         tracing::warn!(
             "a program without libfastsock.so wrote to an inherited socket, which is now reset: \
              a static binary or one that makes its own system calls cannot use the stack"
         );
-        let _ = self.change(tenant, Change::Spoil(token.slot));
+        let _ = self.change(app, Change::Spoil(token.slot));
     }
 }

@@ -34,7 +34,7 @@ impl Cookies {
     }
 
     /// Returns the SYN as it will be remembered, and its cookie.
-    pub fn issue<W>(&mut self, io: &Io<W>, key: &FlowKey, syn: &Header) -> (Header, Seq) {
+    pub fn issue<D>(&mut self, io: &Io<D>, key: &FlowKey, syn: &Header) -> (Header, Seq) {
         self.last_period = Some(period(io.now));
         let mss = syn.mss.unwrap_or(SIZES[1]);
         let size = SIZES.iter().rposition(|size| *size <= mss).unwrap_or(0) as u32;
@@ -45,14 +45,14 @@ impl Cookies {
 }
 
 /// The SYN that `ack` completes, if it brings back a cookie.
-pub fn redeem<W>(io: &Io<W>, key: &FlowKey, ack: &Header) -> Option<Header> {
+pub fn redeem<D>(io: &Io<D>, key: &FlowKey, ack: &Header) -> Option<Header> {
     let (cookie, seq, now) = (ack.ack.previous(), ack.seq.previous(), period(io.now));
     let options = cookie.0 & OPTION_BITS;
     let is_signed = |period| sign(io, key, seq, options, period) == cookie;
     (is_signed(now) || is_signed(now.wrapping_sub(1))).then(|| rebuild(seq, options, ack))
 }
 
-fn sign<W>(io: &Io<W>, key: &FlowKey, seq: Seq, options: u32, period: u64) -> Seq {
+fn sign<D>(io: &Io<D>, key: &FlowKey, seq: Seq, options: u32, period: u64) -> Seq {
     let signature = io.net.secret.hash(Purpose::Cookie, (key, seq.0, options, period));
     Seq(signature & !OPTION_BITS | options)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastsock_session::{Errno, Options, TcpState};
 
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::TcpConfig;
 use crate::net::flow::Purpose;
@@ -110,9 +110,9 @@ impl Handshake {
     }
 
     /// Sends the SYN if it is due, and returns when to call again.
-    pub fn poll<W: Wire>(
+    pub fn poll<D: Device>(
         &mut self,
-        out: &mut FlowOutput<W>,
+        out: &mut FlowOutput<D>,
         options: &Options,
     ) -> Result<Instant, Errno> {
         self.error.map_or(Ok(()), Err)?;
@@ -154,10 +154,10 @@ impl Handshake {
         self.error = Some(errno);
     }
 
-    pub fn receive<W: Wire>(
+    pub fn receive<D: Device>(
         &mut self,
         header: &Header,
-        out: &mut FlowOutput<W>,
+        out: &mut FlowOutput<D>,
         options: &Options,
     ) -> Step {
         const STRAY: Step = Step::Dropped(Counter::TcpBadHandshake);
@@ -197,9 +197,9 @@ impl Handshake {
     }
 
     /// `last` is the segment that completed the handshake.
-    pub fn negotiated<W>(
+    pub fn negotiated<D>(
         &self,
-        io: &Io<W>,
+        io: &Io<D>,
         last: &Header,
         flow: &Flow,
         options: &Options,
@@ -222,14 +222,14 @@ impl Handshake {
     }
 
     /// RFC 6528, with Linux's clock of 64 ns, and past the old connection (RFC 1122 §4.2.2.13).
-    fn choose_iss<W>(&self, out: &FlowOutput<W>) -> Seq {
+    fn choose_iss<D>(&self, out: &FlowOutput<D>) -> Seq {
         let secret = Seq(out.io.net.secret.hash(Purpose::Sequence, out.flow.key));
         let iss = secret + (out.io.now.as_nanos() >> 6) as usize;
         self.old_snd_nxt.filter(|old| iss - *old <= 0).map_or(iss, |old| old + 65537)
     }
 
     /// `None` if the peer does without them.
-    fn timestamps<W>(&self, io: &Io<W>, flow: &Flow) -> Option<Timestamps> {
+    fn timestamps<D>(&self, io: &Io<D>, flow: &Flow) -> Option<Timestamps> {
         let first = self.peer.map_or(Some(Default::default()), |peer| peer.timestamp);
         Some(Timestamps::new(io.net.secret.hash(Purpose::Timestamp, flow.key), first?))
     }
@@ -240,7 +240,7 @@ impl Handshake {
         self.offers_ecn && peer.flags & (ECE | CWR) == wanted
     }
 
-    pub fn send_syn<W: Wire>(&self, out: &mut FlowOutput<W>, options: &Options) {
+    pub fn send_syn<D: Device>(&self, out: &mut FlowOutput<D>, options: &Options) {
         let WindowOffer { window, scale } = WindowOffer::new(self.receive_buffer);
         let (flags, ack) = match self.peer {
             None => (if self.offers_ecn { SYN | ECE | CWR } else { SYN }, Seq(0)),

@@ -4,7 +4,7 @@ use fastsock_session::Errno;
 
 use super::cookies;
 use super::handshake::{Handshake, Step};
-use crate::boundary::device::Wire;
+use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions};
 use crate::counters::Counter;
 use crate::demux::bindings::{Claim, Role};
@@ -20,9 +20,9 @@ use crate::tcp::{Phase, Tcp};
 
 impl Tcp {
     /// For a segment that no socket expects.
-    pub(in crate::tcp) fn begin_handshake<W: Wire>(
+    pub(in crate::tcp) fn begin_handshake<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         key: &FlowKey,
         header: &Header,
@@ -75,9 +75,9 @@ impl Tcp {
         Ok(())
     }
 
-    pub(in crate::tcp) fn continue_handshake<W: Wire>(
+    pub(in crate::tcp) fn continue_handshake<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         index: u32,
         header: &Header,
@@ -113,9 +113,9 @@ impl Tcp {
 
     /// Gives a completed handshake to a session. The listener is looked up anew, so a handshake
     /// outlives its listener if the port has another.
-    fn accept<W: Wire>(
+    fn accept<D: Device>(
         &mut self,
-        io: &mut Io<W>,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         index: u32,
         key: &FlowKey,
@@ -151,7 +151,7 @@ impl Tcp {
         Ok(())
     }
 
-    fn establish<W: Wire>(&mut self, io: &mut Io<W>, index: u32, last: &Header) {
+    fn establish<D: Device>(&mut self, io: &mut Io<D>, index: u32, last: &Header) {
         let Some(socket) = self.sockets.get_mut(index) else { return };
         let (State::Opening(flow, handshake), tables) = (&socket.state, &mut self.tables) else {
             return;

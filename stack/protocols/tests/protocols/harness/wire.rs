@@ -1,6 +1,6 @@
 //! A port in memory. It does what a NIC's offloads do, and checks every frame that leaves.
 
-use fastsock_protocols::boundary::device::{Frame, TransmitOffload, Verified, Wire};
+use fastsock_protocols::boundary::device::{Device, Frame, TransmitOffload, Verified};
 use fastsock_session::Protocol;
 use smoltcp::wire::{IpAddress, IpProtocol, Ipv4Packet, Ipv6Packet, TcpPacket, UdpPacket};
 
@@ -69,7 +69,7 @@ pub struct Port {
     pub cut: usize,
 }
 
-impl Wire for Port {
+impl Device for Port {
     type Frame = Chain;
 
     fn allocate(&mut self, _port: u16) -> Option<Chain> {

@@ -281,7 +281,10 @@ fn an_answer_that_reaches_another_lcore_releases_the_packets_that_wait() {
     let [mut asker, mut other] = Router::on_two_lcores("198.19.0.0/16 198.18.1.9");
     asker.pass(&[udp(FAR, 46)]);
     other.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
-    other.host.lessons().for_each(|it| asker.host.take_lesson(asker.now, it, &mut asker.sent));
+    other
+        .host
+        .cache_updates()
+        .for_each(|it| asker.host.take_cache_update(asker.now, it, &mut asker.sent));
     assert_eq!(asker.sent.0, [forwarded(&udp(FAR, 46), 1, 9)]);
     let learnt = asker.host.neighbors(asker.now).find(|it| it.address == ip("198.18.1.9"));
     assert_eq!(learnt.unwrap().state, NeighborState::Reachable);

@@ -10,7 +10,7 @@ mod sockets;
 
 use std::net::IpAddr;
 
-use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::host_config::{HostConfig, NeighborConfig, PortConfig};
 use fastsock_protocols::route::RouteTable;
 use fastsock_protocols::util::time::Instant;
@@ -38,7 +38,7 @@ struct Router {
 #[derive(Default)]
 struct Sent(Vec<(u16, Vec<u8>)>);
 
-impl Wire for Sent {
+impl Device for Sent {
     type Frame = Chain;
 
     fn allocate(&mut self, _port: u16) -> Option<Chain> {

@@ -1,6 +1,6 @@
 //! The host's own datagrams when a route changes.
 
-use fastsock_protocols::boundary::device::Wire;
+use fastsock_protocols::boundary::device::Device;
 use fastsock_session::Protocol::Udp;
 
 use super::{Router, config, neighbor_mac};
@@ -11,7 +11,7 @@ use crate::harness::wire::Chain;
 #[derive(Default)]
 struct Jamming(Vec<(u16, Vec<u8>)>);
 
-impl Wire for Jamming {
+impl Device for Jamming {
     type Frame = Chain;
 
     fn allocate(&mut self, _port: u16) -> Option<Chain> {

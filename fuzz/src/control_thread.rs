@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use fastsock_protocols::host_config::TcpEngine;
 use fastsock_protocols::limits::Limits;
-use fastsock_session::control::{self, Fds, Request, Welcome};
+use fastsock_session::control::{self, AttachReply, Fds, Request};
 use fastsock_session::runtime_dir::APPS_SOCKET;
-use fastsock_session_server::{self, Apps, Door, HostView, Service};
+use fastsock_session_server::{self, Apps, ControlThread, HostView, Service};
 use rustix::net::{AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 use tempfile::TempDir;
 
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Daemon {
     net: Pair,
     apps: Apps,
-    _door: Door,
+    _door: ControlThread,
     folder: TempDir,
 }
 
@@ -28,7 +28,7 @@ impl Daemon {
     pub fn start(engine: TcpEngine) -> Self {
         let folder = TempDir::new().unwrap();
         let limits = Limits { application_memory: 4 << 20, sessions: 24, ..Limits::default() };
-        let hosts = vec![HostView { name: "b".into(), bulletin: Default::default() }];
+        let hosts = vec![HostView { name: "b".into(), route_publisher: Default::default() }];
         let socket = &folder.path().join(APPS_SOCKET);
         let (_door, mut apps) = fastsock_session_server::serve(Service {
             socket,
@@ -54,7 +54,7 @@ impl Daemon {
         link: &OwnedFd,
         request: &Request,
         fds: &[BorrowedFd],
-    ) -> Option<(Welcome, Fds)> {
+    ) -> Option<(AttachReply, Fds)> {
         control::send(link, request, fds).ok()?;
         self.run_until("an answer", |_| match control::receive(link, RecvFlags::DONTWAIT) {
             Err(rustix::io::Errno::AGAIN) => None,

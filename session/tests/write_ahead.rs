@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, Draft, PrivatePool, Segment, SlotId};
+use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, PrivatePool, Segment, SlotId, WriteAhead};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -39,7 +39,7 @@ fn step() -> impl Strategy<Value = Step> {
 
 #[derive(Default)]
 struct Model {
-    draft: Option<Draft>,
+    ahead: Option<WriteAhead>,
     published: VecDeque<u8>,
     beyond: Vec<Option<u8>>,
 }
@@ -67,9 +67,9 @@ proptest! {
             match step {
                 Step::Write { offset, len } => {
                     let bytes: Vec<u8> = (0..len).map(|at| ((at + serial * 31) % 251) as u8).collect();
-                    model.draft = model.draft.or_else(|| fifo.open_draft(source));
-                    let write = |draft| fifo.write_draft(draft, source, offset, &mut &bytes[..]);
-                    if model.draft.as_mut().and_then(write).is_some() {
+                    model.ahead = model.ahead.or_else(|| fifo.begin_write_ahead(source));
+                    let write = |ahead| fifo.write_ahead(ahead, source, offset, &mut &bytes[..]);
+                    if model.ahead.as_mut().and_then(write).is_some() {
                         model.beyond.resize(model.beyond.len().max(offset + len), None);
                         model.beyond.splice(offset..offset + len, bytes.into_iter().map(Some));
                     } else {
@@ -79,11 +79,11 @@ proptest! {
                 Step::Publish(most) => {
                     let count = model.beyond.iter().take(most).take_while(|it| it.is_some()).count();
                     model.published.extend(model.beyond.drain(..count).flatten());
-                    model.draft.iter_mut().for_each(|draft| fifo.publish(draft, count));
+                    model.ahead.iter_mut().for_each(|ahead| fifo.publish(ahead, count));
                 }
                 Step::Close => {
                     model.beyond.clear();
-                    model.draft.take().into_iter().for_each(|draft| fifo.close_draft(draft, source));
+                    model.ahead.take().into_iter().for_each(|ahead| fifo.end_write_ahead(ahead, source));
                 }
                 Step::Read(most) => {
                     let mut bytes = vec![0; most.min(model.published.len())];
