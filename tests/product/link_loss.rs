@@ -23,7 +23,7 @@ fn await_link(daemon: &Daemon, is_up: bool) {
 fn keep_sending(daemon: &Daemon, peer: &str) -> Process {
     let shell = daemon.shell();
     shell.run(&format!("fastsock set ip neighbor eth0 {peer} 02:00:00:00:00:09"));
-    let send = format!("socat -u -b 60000 /dev/zero,readbytes=100G UDP-SENDTO:{peer}:9");
+    let send = format!("socat -u -b 60000 /dev/zero,readbytes=100000000000 UDP-SENDTO:{peer}:9");
     shell.start(&format!("fastsock run --strict -- {send}"))
 }
 
