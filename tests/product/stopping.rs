@@ -9,6 +9,7 @@ struct Download {
     daemon: Daemon,
     _server: Process,
     client: Process,
+    _linux: Shell,
 }
 
 impl Download {
@@ -23,7 +24,7 @@ impl Download {
         wait_until("it listens", || !daemon.show("session").is_empty());
         let client = linux.start(&format!("{program} fetch {SERVER}"));
         server.await_output("written");
-        Self { daemon, _server: server, client }
+        Self { daemon, _server: server, client, _linux: linux }
     }
 
     fn await_drain(&self) {

@@ -11,6 +11,7 @@ mod server;
 mod setting;
 mod topics;
 
+use std::io::Read;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -109,9 +110,11 @@ fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
 
 /// Having no daemon to stop is no failure, so that scripts can clean up blindly.
 pub fn down() -> Result<()> {
-    let stopped = match Client::find()? {
-        Some(daemon) => stop(daemon)?,
-        None => {
+    let stopped = match Client::find()?.map(|daemon| daemon.open(&Request::Down)) {
+        Some(Ok((_, rest))) => await_stop(rest)?,
+        // A daemon that was just killed takes a connection, and never answers.
+        Some(Err(error)) if Client::find()?.is_some() => return Err(error),
+        Some(Err(_)) | None => {
             output::tell(&format!("fastsock: {}", control::no_daemon()));
             Stopped { forgotten: forget_without_daemon()?, ..Stopped::default() }
         }
@@ -124,8 +127,7 @@ pub fn down() -> Result<()> {
 }
 
 /// Waits for as long as the daemon drains. One that ends without a report has stopped all the same.
-fn stop(daemon: Client) -> Result<Stopped> {
-    let (_, rest) = daemon.open(&Request::Down)?;
+fn await_stop(rest: impl Read) -> Result<Stopped> {
     let mut reports = serde_json::Deserializer::from_reader(rest).into_iter::<Result<_, String>>();
     reports.next().transpose()?.unwrap_or_else(|| Ok(Stopped::default())).map_err(Error::msg)
 }
