@@ -32,15 +32,15 @@ impl Download {
         wait_until("the daemon drains", || lock().contains("stopping"));
     }
 
-    fn read(self) -> String {
+    fn read(&mut self) -> String {
         self.client.pid().signal(Signal::SIGUSR1);
-        self.client.finish()
+        self.client.outcome().stdout
     }
 }
 
 #[test]
 fn down_delivers_what_was_written_and_resets_the_idle() {
-    let download = Download::begin("10min");
+    let mut download = Download::begin("10min");
     let down = download.daemon.shell().start("fastsock down");
     download.await_drain();
     assert_eq!(download.read(), "download: 500000 bytes, idle: reset\n");
@@ -49,7 +49,7 @@ fn down_delivers_what_was_written_and_resets_the_idle() {
 
 #[test]
 fn sigterm_does_the_same_while_the_next_daemon_waits() {
-    let download = Download::begin("10min");
+    let mut download = Download::begin("10min");
     download.daemon.pid().signal(Signal::SIGTERM);
     download.await_drain();
     let next = download.daemon.shell().start("fastsock up");
@@ -59,7 +59,7 @@ fn sigterm_does_the_same_while_the_next_daemon_waits() {
 
 #[test]
 fn down_counts_what_the_drain_left_unsent() {
-    let download = Download::begin("50ms");
+    let mut download = Download::begin("50ms");
     let report = download.daemon.shell().run("fastsock down");
     assert!(report.starts_with("reset 2 connections with"), "{report}");
     assert!((400_000.0..500_000.0).contains(&number_after("with", &report)), "{report}");
@@ -68,7 +68,7 @@ fn down_counts_what_the_drain_left_unsent() {
 
 #[test]
 fn the_log_counts_what_sigterm_left_unsent() {
-    let download = Download::begin("0s");
+    let mut download = Download::begin("0s");
     let pid = download.daemon.pid();
     pid.signal(Signal::SIGTERM);
     wait_until("the daemon has ended", || !pid.is_alive());
