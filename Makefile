@@ -7,12 +7,15 @@ TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tra
 	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
 TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark
 
-# What `make test` does not repeat with a TCP engine pinned: tests that carry no TCP on the stack,
-# tests that choose their own engines, and soaks.
-ONCE := bisect:: bystanders:: commands:: compare:: demo:: doctor:: forwarding:: installed:: tables:: \
-	capture:: settings:: watching:: moving:: memory:: engines:: simulation:: million 5_gib
+# `make test` runs everything on the default TCP engine, and repeats with each engine pinned the
+# tests of the protocols and the Rust crate, and these of the whole product.
+PINNED_PRODUCT_TESTS := iperf3::reverse iperf3::tcp_info nginx::reverse_proxy links::tap_and_af_packet
+# Protocol tests that choose their own engines, or carry no TCP.
+UNPINNED := moving:: memory:: simulation:: router::
+SOAKS := a_million_short_connections 5_gib
 
 TWO_CPUS := 0,1
+CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 
 .PHONY: build demo test bench bench-tcp soak lint
 .PHONY: install uninstall deb test-nics
@@ -28,15 +31,17 @@ demo: build
 
 test: EXTRA_PACKAGES := $(TEST_PACKAGES)
 test: build
-	cargo test --workspace --locked --no-fail-fast
+	$(CARGO_TEST)
 ifndef FASTSOCK_TEST_ENGINE
-	FASTSOCK_TEST_ENGINE=native cargo test --workspace --locked --no-fail-fast \
-		--test protocols --test lcores --test sockets --test product -- $(addprefix --skip ,$(ONCE))
-	FASTSOCK_TEST_ENGINE=smoltcp cargo test --workspace --locked --no-fail-fast \
-		--test protocols --test lcores --test sockets -- $(addprefix --skip ,$(ONCE) congestion::)
+	FASTSOCK_TEST_ENGINE=native $(CARGO_TEST) --test protocols --test sockets --test lcores -- \
+		$(addprefix --skip ,$(UNPINNED))
+	FASTSOCK_TEST_ENGINE=smoltcp $(CARGO_TEST) --test protocols --test sockets --test lcores -- \
+		$(addprefix --skip ,$(UNPINNED) congestion::)
+	FASTSOCK_TEST_ENGINE=native $(CARGO_TEST) --test product -- $(PINNED_PRODUCT_TESTS)
+	FASTSOCK_TEST_ENGINE=smoltcp $(CARGO_TEST) --test product -- $(PINNED_PRODUCT_TESTS)
 endif
 ifndef FASTSOCK_TEST_LCORES
-	FASTSOCK_TEST_LCORES=$(TWO_CPUS) cargo test --workspace --locked --test product -- nginx:: --skip million
+	FASTSOCK_TEST_LCORES=$(TWO_CPUS) $(CARGO_TEST) --test product -- nginx::
 endif
 	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom
 
@@ -46,8 +51,10 @@ bench: build
 	cargo build --release --locked -p fastsock-bench-programs
 	cargo run --locked -p fastsock-benches -- $(ARGS)
 
-# About a quarter of an hour.
-soak:
+# About twenty minutes.
+soak: EXTRA_PACKAGES := $(TEST_PACKAGES)
+soak: build
+	$(CARGO_TEST) --test product -- --ignored $(SOAKS)
 	$(MAKE) bench ARGS="crowds flood churn"
 
 bench-tcp: EXTRA_PACKAGES := $(BENCH_PACKAGES) nftables python3
@@ -55,7 +62,8 @@ bench-tcp: build
 	cargo run --locked -p fastsock-benches --bin bench-tcp -- $(ARGS)
 
 lint:
-	@scripts/install-packages $(BUILD_PACKAGES)
+	@scripts/install-packages $(BUILD_PACKAGES) python3-venv
+	scripts/lint-python
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 

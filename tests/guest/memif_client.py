@@ -19,7 +19,10 @@ SIZE = 2 * RING + SLOTS * SLOT
 def session(path, is_orderly):
     region, interrupt = os.memfd_create("rings"), os.eventfd(0, os.EFD_NONBLOCK)
     os.ftruncate(region, SIZE)
-    with mmap.mmap(region, SIZE) as memory, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
+    with (
+        mmap.mmap(region, SIZE) as memory,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control,
+    ):
 
         def tell(kind, body=b"", fds=()):
             socket.send_fds(control, [(struct.pack("<H", kind) + body).ljust(128, b"\0")], fds)
@@ -29,13 +32,19 @@ def session(path, is_orderly):
         for ring in (0, RING):
             struct.pack_into("<IH", memory, ring, COOKIE, NO_INTERRUPTS)
         for slot in range(SLOTS):
-            struct.pack_into("<HHII", memory, DESCRIPTORS + 16 * slot, 0, 0, SLOT, 2 * RING + slot * SLOT)
+            struct.pack_into(
+                "<HHII", memory, DESCRIPTORS + 16 * slot, 0, 0, SLOT, 2 * RING + slot * SLOT
+            )
         control.connect(path)
         control.recv(128)
         tell(INIT, struct.pack("<H", VERSION))
         tell(ADD_REGION, struct.pack("<HQ", 0, SIZE), [region])
         for to_server in (0, 1):
-            tell(ADD_RING, struct.pack("<HHHIB", to_server, 0, 0, to_server * RING, LOG2_SLOTS), [interrupt])
+            tell(
+                ADD_RING,
+                struct.pack("<HHHIB", to_server, 0, 0, to_server * RING, LOG2_SLOTS),
+                [interrupt],
+            )
         tell(CONNECT)
         # Once frames flow, offer more slots and leave while the server is filling them.
         struct.pack_into("<H", memory, HEAD, 1)

@@ -7,13 +7,13 @@ use crate::compare::compared;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples");
 
-/// The cable is slow and long, so that a busy machine changes little.
+/// The cable is slow and long, so each fault costs nine tenths of the rate, whatever the machine does.
 #[test]
 fn the_counters_name_a_planted_fault() {
     let shell = Shell::isolated();
     let lab = include_str!("../../stack/runtime/src/config/lab.toml");
     let config = |rate: &str, more: &str| {
-        format!("{lab}\n[cable.lab]\nrate = '{rate}'\ndelay = '2ms'\n{more}\n")
+        format!("{lab}\n[cable.lab]\nrate = '{rate}'\ndelay = '5ms'\n{more}\n")
     };
     shell.write("good.toml", config("200M", ""));
     for (fault, kind, key, counter) in [

@@ -14,14 +14,17 @@ fn the_load_figure_tells_polling_from_work() {
     let mut client = crowd::start(&stand.client, "hold", 7000, "1000");
     client.await_output("dialled");
     wait_until("all are connected", || stand.daemon().open_sessions().len() > 2000);
+    wait_until("no timer is left", || total("connection_memory") == 0);
 
-    let busy_share = || {
-        let (running, busy) = (total("running_us"), total("busy_us"));
-        wait_until("it has run a while", || total("running_us") > running + WATCHED_US);
-        (total("busy_us") - busy) as f64 / WATCHED_US as f64
-    };
-    wait_until("polling counts as no work", || busy_share() < 0.05);
-    let _sink = stand.server.serve("iperf3 -s", 5201);
-    let _source = stand.client.start(&format!("iperf3 -c {SERVER} -t 60"));
-    wait_until("a transfer counts as work", || busy_share() > 0.05);
+    let (busy, running) = (total("busy_us"), total("running_us"));
+    wait_until("it has polled a while", || total("running_us") > running + WATCHED_US);
+    let idle = total("busy_us") - busy;
+    assert!(idle < WATCHED_US / 20, "{idle} µs of polling counted as work");
+
+    // No CPU copies 200 MB, twice, in less.
+    const LEAST_US: u64 = 2000;
+    let busy = total("busy_us");
+    crate::iperf3::measure(&stand, &stand.client, &format!("-c {SERVER}"));
+    let work = total("busy_us") - busy;
+    assert!(work > LEAST_US && work <= total("elapsed_us"), "a transfer took {work} µs");
 }

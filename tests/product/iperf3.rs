@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use crate::{MIB, preload};
 
-/// Runs a test for a second, checks that both ends and the stack agree on it, and returns the
-/// client's report.
+/// Runs a test, checks that both ends and the stack agree on it, and returns the client's report.
+/// It sends a fixed amount, more than the queues hold, so that a slow machine changes no count.
 pub fn measure(stand: &Stand, client: &Shell, options: &str) -> Value {
     let server = stand.server.serve("iperf3 --server --one-off --json", 5201);
-    let report = client.run(&format!("iperf3 --json --time 1 {options}"));
+    let amount = if options.contains("-u") { "--blockcount 50" } else { "--bytes 200M" };
+    let report = client.run(&format!("iperf3 --json {amount} {options}"));
     let [ours, theirs] = [report, server.finish()].map(|text| {
         let report: Value = serde_json::from_str(&text).expect(&text);
         assert!(report["error"].is_null(), "{}", report["error"]);
@@ -34,9 +35,12 @@ fn on_the_lab(options: &str) -> Value {
 
 #[test]
 fn tcp_info_is_filled_in() {
-    let report = on_the_lab("");
+    let stand = Stand::lab();
+    let report = measure(&stand, &stand.client, &format!("-c {SERVER}"));
     let sender = &report["end"]["streams"][0]["sender"];
-    assert_eq!(sender["retransmits"], 0);
+    // Nothing is lost, but a machine that pauses can draw a tail loss probe.
+    let resent = stand.daemon().counter("tcp_retransmitted");
+    assert!(sender["retransmits"].as_u64().unwrap() <= resent, "{sender}");
     assert!(sender["max_snd_cwnd"].as_u64().unwrap() > 10 * 1448, "{sender}");
     assert!((1..1_000_000).contains(&sender["mean_rtt"].as_u64().unwrap()), "{sender}");
     assert_eq!(report["intervals"][0]["streams"][0]["pmtu"], 1500);
@@ -62,13 +66,19 @@ fn both_ways_at_once() {
 
 #[test]
 fn sendfile() {
-    on_the_lab("-Z");
+    let report = on_the_lab("-Z");
+    // iperf3 stops at the first error of `sendfile`, so every byte has gone through that call.
+    assert!(report["end"]["sum_sent"]["bytes"].as_u64().unwrap() >= 200 * MIB);
 }
 
 #[test]
 fn a_chosen_window() {
     let report = on_the_lab("-w 128K");
-    assert!(report["start"]["sndbuf_actual"].as_u64().unwrap() >= MIB / 8);
+    // As on Linux, a size that is asked for counts double.
+    assert_eq!(
+        ["sndbuf_actual", "rcvbuf_actual"].map(|it| report["start"][it].as_u64()),
+        [Some(MIB / 4); 2]
+    );
 }
 
 #[test]
@@ -77,14 +87,15 @@ fn a_chosen_segment_size_reaches_the_wire() {
     measure(&stand, &stand.client, &format!("-c {SERVER} -M 536"));
     let port = &stand.daemon().show("interface")[0];
     let frame = port["tx_bytes"].as_u64().unwrap() / port["tx_packets"].as_u64().unwrap();
-    assert!(frame <= 536 + 54, "frames of {frame} bytes");
+    assert!((500..=536 + 54).contains(&frame), "frames of {frame} bytes");
 }
 
 #[test]
 fn udp() {
     for direction in ["", "-R"] {
         let report = on_the_lab(&format!("-u -b 1M {direction}"));
-        assert_eq!(report["end"]["sum_received"]["lost_packets"], 0);
+        let received = &report["end"]["sum_received"];
+        assert!(received["packets"] != 0 && received["lost_packets"] == 0, "{received}");
     }
 }
 

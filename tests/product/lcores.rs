@@ -63,8 +63,13 @@ fn connections_work_on_a_device_whose_hash_is_not_ours() {
             .finish();
         server.finish();
         assert_eq!(daemon.total("interface", "queues"), 2);
-        assert!(daemon.counter("handed_off") > 0 || link == "fs0");
-        assert_eq!(daemon.counter("tcp_syn_retransmitted"), 0);
+        assert!(daemon.show("runtime").iter().all(|lcore| lcore["rx_frames"] != 0), "{device}");
+        // A tap learns from our frames which queue a flow has, and so may need no handoff.
+        if link != "fs0" {
+            assert!(daemon.counter("handed_off") > 0);
+        }
+        // Either would cost a handshake its SYN-ACK.
+        assert_eq!(["tcp_no_socket", "handoff_full"].map(|it| daemon.counter(it)), [0, 0]);
     }
 }
 
@@ -92,6 +97,9 @@ fn the_socket_cases_pass() {
 fn a_burst_of_datagrams_waits_for_the_other_lcore() {
     let stand = lab_with(TWO);
     let pid = stand.daemon().pid().0;
+    // Otherwise most of the burst would be dropped while the neighbour is asked for.
+    let mac = stand.daemon().show("interface")[1]["mac"].as_str().unwrap().to_owned();
+    stand.daemon().shell().run(&format!("fastsock set ip neighbor eth0 {SERVER} {mac}"));
     let burst = format!(
         "import os, signal
 from socket import *
@@ -108,5 +116,5 @@ os.kill({pid}, signal.SIGCONT)"
     fastsock_tests::wait_until("all have left", || {
         stand.daemon().total("interface", "tx_packets") + lost().iter().sum::<u64>() >= 80_000
     });
-    assert_eq!(lost()[0], 0);
+    assert_eq!(lost(), [0, 0]);
 }

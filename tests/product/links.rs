@@ -57,11 +57,19 @@ fn af_packet_runs_iperf3() {
 }
 
 #[test]
+fn tap_and_af_packet_carry_a_stream_intact() {
+    carries_intact(&Stand::mixed(KernelLink::Tap, Side::Server), 64 * MIB);
+    carries_intact(&Stand::mixed(KernelLink::AfPacket, Side::Client), 64 * MIB);
+}
+
+#[test]
+#[ignore = "make soak runs it"]
 fn tap_carries_5_gib_each_way() {
     carries_intact(&Stand::mixed(KernelLink::Tap, Side::Server), LONG_STREAM);
 }
 
 #[test]
+#[ignore = "make soak runs it"]
 fn af_packet_carries_5_gib_each_way() {
     carries_intact(&Stand::mixed(KernelLink::AfPacket, Side::Client), LONG_STREAM);
 }

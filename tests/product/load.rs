@@ -93,13 +93,16 @@ fn a_bystander_is_unharmed_by_programs_that_scribble_stop_and_die() {
     let echo = stand.server.serve(&format!("{GUEST} tokio-server {SERVER}:7"), 7);
     let [receiver, stopped] = [7000, 7001].map(|port| {
         let exchange = |role| format!("{GUEST} seeded-{role} {SERVER}:{port} {}", 400 * MIB);
-        [stand.server.serve(&exchange("server"), port), stand.client.start(&exchange("client"))]
+        // Each server is held until the others are at work, however fast the machine is.
+        let server = stand.server.serve(&exchange("server"), port);
+        server.pid().signal(Signal::SIGSTOP);
+        [server, stand.client.start(&exchange("client"))]
     });
-    wait_until("bytes move", || established(&stand) == 4);
-    // The bystander is held until the others are at work, however fast the machine is.
-    [&receiver[1], &stopped[1]].iter().for_each(|client| client.pid().signal(Signal::SIGSTOP));
+    let is_backed_up = |it: &&serde_json::Value| it["rx_queued"].as_u64() > Some(0);
+    wait_until("bytes move", || daemon.open_sessions().iter().filter(is_backed_up).count() == 2);
+    stopped[1].pid().signal(Signal::SIGSTOP);
     let victims = stand.client.start(&format!("{} {SERVER} 7 1000", script(PYTHON, "victims.py")));
-    receiver[1].pid().signal(Signal::SIGCONT);
+    [&receiver[0], &stopped[0]].iter().for_each(|server| server.pid().signal(Signal::SIGCONT));
     for seed in 0..3 {
         stand.client.run(&format!("{} {seed}", script(PYTHON, "scribble.py")));
     }
@@ -123,12 +126,13 @@ fn an_absent_neighbour_holds_up_none_of_two_hundred_others() {
     let config = format!("{}['198.18.0.1/24']\n{}{live:?}", port("a"), port("b"));
     let stand = Stand::on(&Daemon::up(&Shell::isolated(), &config));
     let _server = stand.server.serve("socat TCP-LISTEN:7000,backlog=500,fork PIPE", 7000);
+    let announced = stand.daemon().total("interface", "tx_packets");
     let mut absent = stand.client.start("socat - TCP:198.18.0.250:7000");
-    let is_sought = |it: &serde_json::Value| it["address"] == "198.18.0.250";
-    wait_until("it is asked for", || stand.daemon().show("neighbor").iter().any(is_sought));
+    wait_until("it is asked for", || stand.daemon().total("interface", "tx_packets") > announced);
     let each = "[socket.create_connection((f'198.18.0.{n}', 7000)) for n in range(2, 202)]";
     stand.client.run(&format!("{PYTHON} -c \"import socket; {each}\""));
     assert!(absent.outcome().stderr.contains("No route to host"));
-    // Only the absent one has been retried, once a second while it was asked for.
-    assert!(stand.daemon().counter("tcp_syn_retransmitted") <= 3);
+    // The protocol tests show in virtual time that none of the others had to wait.
+    let drops = ["neighbor_queue_full", "neighbor_table_full"].map(|it| stand.daemon().counter(it));
+    assert_eq!(drops, [0, 0]);
 }

@@ -292,7 +292,7 @@ fn the_examples_measure_something() {
     if is_root() {
         drivers.push("af_xdp");
     } else {
-        eprintln!("SKIPPED: af_xdp, which needs root\n{output}");
+        crate::skip(&format!("af_xdp, which needs root\n{output}"));
     }
     drivers.iter().for_each(|it| assert_measured(&shell.read(&format!("{it}-cached.json"))));
 

@@ -120,6 +120,7 @@ fn a_binary_upgrade_under_load_loses_nothing() {
 
 /// Each request is two connections: one to nginx as a server, and one from it as a proxy.
 #[test]
+#[ignore = "make soak runs it"]
 fn a_million_short_connections_leave_nothing_behind() {
     let stand = Stand::lab();
     let [proxy, backend] = proxy(&stand);

@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use fastsock_protocols::boundary::sessions::Event;
 use fastsock_protocols::summary::NeighborState;
 use fastsock_session::Protocol::Udp;
+use ipnet::IpNet;
 
 use crate::harness::{Pair, SERVER, SERVER_V6, mac, millis, secs};
 use crate::network::icmp_frame;
@@ -66,4 +68,22 @@ fn a_probe_is_unicast_and_an_advertisement_without_an_address_answers_it() {
     assert_eq!(net.take_captured().len(), 0);
     let entry = net.b.host.neighbors(net.now).find(|it| it.address == IpAddr::V6(peer));
     assert_eq!(entry.unwrap().state, NeighborState::Reachable);
+}
+
+#[test]
+fn an_absent_neighbour_delays_none_of_two_hundred_others() {
+    let mut net = Pair::with(0, |config| {
+        if config.ports[0].mac == mac(2) {
+            let more = (3..202).map(|host| format!("198.18.0.{host}/24").parse::<IpNet>().unwrap());
+            config.ports[0].addresses.extend(more);
+        }
+    });
+    net.b.listen("0.0.0.0:80").unwrap();
+    let absent = net.a.connect("198.18.0.250:80");
+    net.run_for(millis(100));
+    for host in 2..202 {
+        let client = net.a.connect(&format!("198.18.0.{host}:80"));
+        assert!(net.run_until(|net| net.a.saw(client, Event::Connected)) < millis(10), "{host}");
+    }
+    net.run_until(|net| net.a.failure(absent).is_some());
 }
