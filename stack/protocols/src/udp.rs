@@ -1,4 +1,4 @@
-//! UDP sockets (RFC 768), as Linux's udp(7) has them.
+//! UDP sockets (RFC 768), with the behaviour of Linux's udp(7).
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -31,16 +31,17 @@ struct Socket {
     owner: u32,
     options: Options,
     claim: Option<Claim>,
-    /// What the program asked for in `bind`. The rest is given back when it disconnects.
-    asked: Option<SocketAddr>,
+    /// The address that the program gave to `bind`. A disconnect gives up any address or port that
+    /// was chosen for it since.
+    requested: Option<SocketAddr>,
     remote: Option<SocketAddr>,
-    /// Where the last datagram went, and by which way. The next is not taken until that has room.
+    /// The last datagram's destination and path. The next datagram waits until that port has room.
     last_path: Option<(IpAddr, Path)>,
-    life: Life,
+    state: State,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum State {
     Open,
     Closed,
     Aborted,
@@ -60,10 +61,19 @@ impl Udp {
     }
 
     pub fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
-        let ((claim, asked, remote, last_path), options) = (Default::default(), *options);
-        let life = Life::Open;
-        let socket =
-            |index| Socket { index, tag, owner, options, claim, asked, remote, last_path, life };
+        let ((claim, requested, remote, last_path), options) = (Default::default(), *options);
+        let state = State::Open;
+        let socket = |index| Socket {
+            index,
+            tag,
+            owner,
+            options,
+            claim,
+            requested,
+            remote,
+            last_path,
+            state,
+        };
         let index = self.sockets.insert(socket);
         self.sockets.id(index)
     }
@@ -85,7 +95,7 @@ impl Udp {
             return Err(Errno::INVAL);
         }
         let bound = socket.claim(&mut self.bindings, net, local)?;
-        socket.asked = Some(local);
+        socket.requested = Some(local);
         Ok(bound)
     }
 
@@ -97,7 +107,7 @@ impl Udp {
     ) -> Result<SocketAddr, Errno> {
         let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
         let remote = SocketAddr::new(or_loopback(to.ip()), to.port());
-        let bound = socket.asked.map_or(unspecified(remote.ip()), |asked| asked.ip());
+        let bound = socket.requested.map_or(unspecified(remote.ip()), |requested| requested.ip());
         let source = socket.path(&net.routes, bound, remote.ip())?.source;
         let address = if bound.is_unspecified() { source } else { bound };
         let local = match &mut socket.claim {
@@ -112,14 +122,14 @@ impl Udp {
         let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
         socket.remote = None;
         let held = socket.claim.map_or(Ipv4Addr::UNSPECIFIED.into(), |claim| claim.address);
-        let asked = socket.asked.unwrap_or(SocketAddr::new(unspecified(held), 0));
+        let requested = socket.requested.unwrap_or(SocketAddr::new(unspecified(held), 0));
         if let Some(claim) = &mut socket.claim {
-            self.bindings.move_to(claim, asked.ip());
+            self.bindings.move_to(claim, requested.ip());
         }
-        if let Some(claim) = socket.claim.take_if(|_| asked.port() == 0) {
+        if let Some(claim) = socket.claim.take_if(|_| requested.port() == 0) {
             self.bindings.remove(&claim);
         }
-        Ok(asked)
+        Ok(requested)
     }
 
     pub fn wake(&mut self, id: SocketId) {
@@ -130,8 +140,8 @@ impl Udp {
 
     pub fn close(&mut self, id: SocketId, abort: bool) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
-        socket.life = if abort { Life::Aborted } else { Life::Closed };
-        // The port is free at once. The socket remembers it for what it has yet to send.
+        socket.state = if abort { State::Aborted } else { State::Closed };
+        // The port is free at once. The socket keeps the number for the datagrams still queued.
         socket.claim.inspect(|claim| self.bindings.remove(claim));
         let index = socket.index;
         self.sockets.revoke_id(index);
@@ -139,10 +149,10 @@ impl Udp {
     }
 
     /// Drops what closed sockets have yet to send.
-    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
-        let lingers = |it: &&Socket| it.life == Life::Closed && is_meant(it.tag);
+    pub fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
+        let lingers = |it: &&Socket| it.state == State::Closed && is_selected(it.tag);
         for index in self.sockets.iter().filter(lingers).map(|it| it.index).collect::<Vec<_>>() {
-            self.sockets.get_mut(index).into_iter().for_each(|it| it.life = Life::Aborted);
+            self.sockets.get_mut(index).into_iter().for_each(|it| it.state = State::Aborted);
         }
     }
 
@@ -155,11 +165,11 @@ impl Udp {
         for _ in 0..self.ready.len().min(SOCKETS_PER_POLL) {
             let Some(index) = self.ready.pop() else { break };
             let Some(socket) = self.sockets.get_mut(index) else { continue };
-            let turn = match socket.life {
-                Life::Aborted => Turn::Done,
+            let turn = match socket.state {
+                State::Aborted => Turn::Done,
                 _ => socket.send_queued(io, sessions, &mut self.payload),
             };
-            if turn == Turn::Done && socket.life != Life::Open {
+            if turn == Turn::Done && socket.state != State::Open {
                 sessions.event(socket.tag, Event::Released);
                 self.sockets.remove(index);
             }
@@ -196,7 +206,7 @@ impl Udp {
         let table = self.bindings.own();
         let one = if to_all { None } else { self.receiver(&table, io.net, &flow) };
         let all = to_all.then(|| table.on(flow.local_port)).into_iter().flatten();
-        let all = all.filter_map(|claim| Some(self.suitor(claim, &flow)?.1));
+        let all = all.filter_map(|claim| Some(self.match_socket(claim, &flow)?.1));
         let mut was_taken = false;
         for socket in all.chain(one) {
             was_taken = true;
@@ -212,7 +222,7 @@ impl Udp {
         Ok(())
     }
 
-    /// As in Linux, only a connected socket hears of errors, and only of hard ones.
+    /// Acts on an ICMP error. As in Linux, only a connected socket is told, and not of soft errors.
     pub fn report(&self, net: &Net, sessions: &mut impl Sessions, report: &Report) -> Option<()> {
         let socket = self
             .receiver(&self.bindings.own(), net, &report.flow)
@@ -239,7 +249,8 @@ impl Udp {
         })
     }
 
-    /// Whether a packet that no socket here wants goes on to an lcore that has one for its port.
+    /// For a packet that no socket on this lcore wants: marks it for handoff if another lcore has a
+    /// socket on its port, and returns whether it did.
     pub fn redirects(&self, net: &mut Net, flow: &FlowKey, arrival: Arrival) -> bool {
         let is_elsewhere =
             |claim: &Claim| claim.place().is_some_and(|it| !self.bindings.is_here(it));
@@ -255,12 +266,13 @@ impl Udp {
 
     fn receiver(&self, table: &Table, net: &Net, flow: &FlowKey) -> Option<&Socket> {
         let hash = || net.secret.hash(Purpose::Group, flow);
-        let score = |claim: &Claim| Some(self.suitor(claim, flow)?.0);
+        let score = |claim: &Claim| Some(self.match_socket(claim, flow)?.0);
         self.sockets.get(table.choose(flow.local_port, score, hash)?.index)
     }
 
-    /// How well the claim's socket matches the flow, and that socket, if it is this lcore's.
-    fn suitor(&self, claim: &Claim, flow: &FlowKey) -> Option<(u8, &Socket)> {
+    /// How specifically the claim's socket matches the flow, and that socket. `None` if it does not
+    /// match or is on another lcore.
+    fn match_socket(&self, claim: &Claim, flow: &FlowKey) -> Option<(u8, &Socket)> {
         let socket =
             self.sockets.get(claim.place().filter(|&it| self.bindings.is_here(it))?.index)?;
         let matches =
@@ -288,7 +300,7 @@ impl Socket {
         routes.path(source, destination)
     }
 
-    /// A full port holds the socket up only while the route still leads there.
+    /// Whether the last datagram's port is full, and the route still leads to a full port.
     #[inline]
     fn must_wait<D: Device>(&self, io: &mut Io<D>) -> bool {
         self.last_path.is_some_and(|(destination, path)| {
@@ -327,7 +339,7 @@ impl Socket {
     ) -> Result<(), Errno> {
         let (claim, routes) = (self.claim.ok_or(Errno::INVAL)?, &io.net.routes);
         let destination = or_loopback(info.remote.ip());
-        // The program names the source, so it must be checked.
+        // The program may choose the source address, so it must be checked.
         let source = match info.local {
             local if local.is_unspecified() => claim.address,
             local if routes.is_local(local) || routes.is_group(local) => local,

@@ -1,8 +1,8 @@
-//! Surviving a failed allocation, and returning freed memory to the system.
+//! An allocator that survives a failed allocation, and the return of freed memory to the system.
 //!
-//! Rust ends a process whose allocation fails, and rustls and the collections allocate freely. So
-//! the daemon keeps address space in reserve. A failure releases it and tries again, and hosts
-//! refuse new connections until the reserve is back.
+//! Rust aborts the process when an allocation fails, and rustls and the collections allocate
+//! freely. So the daemon keeps address space in reserve. On a failure the allocator releases the
+//! reserve and tries again, and hosts refuse new connections until the reserve is restored.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Mapping;
 
-/// glibc grows a thread's heap by 64 MiB, and maps twice that to align it.
+/// The size of the reserve. glibc grows a thread's heap by 64 MiB, and maps twice that to align it.
 pub const RESERVE_BYTES: usize = 160 << 20;
 
-/// Never written, so it takes no memory. The standard lock does not allocate.
+/// The reserve is never written, so it takes no memory. `std`'s mutex does not allocate.
 static RESERVE: Mutex<Option<Mapping>> = Mutex::new(None);
 static IS_SHORT: AtomicBool = AtomicBool::new(false);
 
@@ -40,7 +40,7 @@ fn with_reserve(allocate: impl Fn() -> *mut u8) -> *mut u8 {
 
 #[cold]
 fn retry(allocate: &dyn Fn() -> *mut u8) -> *mut u8 {
-    // Held until after the try, or another thread could take the reserve back before it.
+    // Hold the lock during the retry, or another thread could restore the reserve before it.
     let mut reserve = RESERVE.lock();
     if reserve.as_mut().is_ok_and(|reserve| reserve.take().is_some()) {
         IS_SHORT.store(true, Relaxed);
@@ -58,19 +58,19 @@ unsafe impl GlobalAlloc for ReserveAllocator {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the caller's promises are those that `System` needs.
         with_reserve(|| unsafe { System.alloc_zeroed(layout) })
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: as above.
+        // SAFETY: the caller's promises are those that `System` needs, and `System` made `block`.
         with_reserve(|| unsafe { System.realloc(block, layout, size) })
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: the caller's promises are those that `System` needs, and `System` made `block`.
         unsafe { System.dealloc(block, layout) }
     }
 }
@@ -87,8 +87,8 @@ pub fn restore_reserve() {
     }
 }
 
-/// glibc keeps freed pages that lie below a block in use, unless it is asked for them.
+/// Returns free heap pages to the system. glibc otherwise keeps those below a block in use.
 pub fn trim_heap() {
-    // SAFETY: it touches only free memory, under the allocator's own locks.
+    // SAFETY: `malloc_trim` touches only free memory, under the allocator's own locks.
     unsafe { libc::malloc_trim(0) };
 }

@@ -1,4 +1,4 @@
-//! The count of what is held, against `limits.connection_memory`.
+//! Counts the memory that connections hold, against `limits.connection_memory`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -9,15 +9,15 @@ use super::allocator::{RESERVE_BYTES, is_short};
 /// What memory is wanted for. The less urgent the need, the sooner it is refused.
 #[derive(Clone, Copy, Debug)]
 pub enum Need {
-    /// A connection could do without, at some cost in speed. Up to half of the limit.
+    /// A connection could do without it, at some cost in speed. Granted up to half of the limit.
     Speed,
-    /// For a new connection. Up to seven eighths.
+    /// A new connection needs it. Granted up to seven eighths of the limit.
     Admission,
-    /// A connection would stall or end without it. Up to the limit.
+    /// A connection would stall or end without it. Granted up to the limit.
     Progress,
 }
 
-/// One host's, on all its lcores.
+/// One host's memory budget, shared by all its lcores.
 #[derive(Clone)]
 pub struct Budget(Arc<Account>);
 
@@ -29,7 +29,7 @@ struct Account {
     ceiling: AtomicUsize,
 }
 
-/// Bytes that count as used until it is dropped.
+/// A number of bytes that count against the budget until the `Charge` is dropped.
 pub struct Charge {
     budget: Budget,
     bytes: usize,
@@ -45,7 +45,8 @@ impl Budget {
         self.0.used.load(Relaxed)
     }
 
-    /// Lcores that ask at once may all be told yes, so the limit can be passed by one request each.
+    /// Whether `bytes` more may be taken. Lcores that ask at the same moment may all be told yes,
+    /// so each can exceed the limit by one request.
     #[inline]
     pub fn has_room(&self, bytes: usize, need: Need) -> bool {
         let eighths = match need {
@@ -57,8 +58,8 @@ impl Budget {
         wanted <= self.0.limit / 8 * eighths && wanted < self.ceiling(is_short(), need)
     }
 
-    /// After a failed allocation only progress is allowed, and only with a quarter of the reserve:
-    /// a second failure would end the process.
+    /// The bound on `used` after a failed allocation. Only `Need::Progress` is then granted, and
+    /// only from a quarter of the reserve, since a second failure would end the process.
     #[inline]
     fn ceiling(&self, is_short: bool, need: Need) -> usize {
         let ceiling = &self.0.ceiling;
@@ -75,7 +76,7 @@ impl Budget {
         }
     }
 
-    /// For memory that is already taken.
+    /// Charges memory that is already allocated, even beyond the limit.
     pub fn charge(&self, bytes: usize) -> Charge {
         let mut charge = Charge { budget: self.clone(), bytes: 0 };
         charge.set(bytes);
@@ -86,7 +87,7 @@ impl Budget {
         self.has_room(bytes, need).then(|| self.charge(bytes))
     }
 
-    /// Whether the use is that many bytes below its peak. If so, the peak is forgotten.
+    /// Whether the usage is at least `bytes` below its peak. If so, the peak is reset.
     pub fn has_fallen_by(&self, bytes: usize) -> bool {
         let used = self.used();
         let restart = |peak| (peak >= used + bytes).then_some(used);
@@ -110,7 +111,7 @@ impl Charge {
         }
     }
 
-    /// Returns whether there was room.
+    /// Adds `bytes` to the charge if there is room, and returns whether there was.
     pub fn try_add(&mut self, bytes: usize, need: Need) -> bool {
         self.budget.has_room(bytes, need).then(|| self.set(self.bytes + bytes)).is_some()
     }

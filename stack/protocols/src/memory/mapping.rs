@@ -10,7 +10,7 @@ pub struct Mapping {
     length: usize,
 }
 
-// SAFETY: it owns its bytes, as a `Box<[u8]>` does.
+// SAFETY: a mapping owns its bytes, as a `Box<[u8]>` does.
 unsafe impl Send for Mapping {}
 
 impl Mapping {

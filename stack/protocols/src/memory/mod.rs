@@ -1,4 +1,4 @@
-//! The memory that a host holds for its connections: its limit, and its way back to the system.
+//! The memory that a host holds for its connections: the limit on it, and its return to the system.
 
 mod allocator;
 mod budget;

@@ -2,8 +2,8 @@
 
 const PAGE: usize = 4096;
 
-/// Its payload starts in the middle of a page. Rings start near the top of one, and on AMD's Zen
-/// a long `memcpy` between nearly equal offsets can be 20 times slower.
+/// The payload starts in the middle of a page. smoltcp's rings start near the beginning of one, and
+/// on AMD's Zen a long `memcpy` between nearly equal page offsets can be 20 times slower.
 pub struct CopyBuffer {
     block: Box<[u8]>,
     start: usize,
@@ -16,7 +16,7 @@ impl CopyBuffer {
         Self { block, start }
     }
 
-    /// The headroom, and at least the payload.
+    /// The headroom, followed by room for at least the payload.
     #[inline]
     pub fn bytes(&mut self) -> &mut [u8] {
         &mut self.block[self.start..]

@@ -1,6 +1,8 @@
-//! Receive offload in software: segments of one flow that follow each other in a burst are joined,
-//! in the pass that verifies their checksums, and reach the engine as one. That pass copies them to
-//! where the engine wants them: the session's queue, or else the host's buffer.
+//! GRO (generic receive offload): consecutive segments of one flow in a received burst are joined,
+//! and reach the engine as one segment.
+//!
+//! Each payload is read once. The loop that verifies its checksum also copies it to where the
+//! engine wants it: the session's receive queue, or else the host's buffer.
 
 use super::copy_buffer::CopyBuffer;
 use super::io::{HEADROOM, Placement, Segment};
@@ -11,10 +13,10 @@ use crate::net::ETHERNET_HEADER;
 use crate::net::ip::{self, IPV4_HEADER, IPV6_HEADER};
 use crate::util::checksum::Sum;
 
-/// The most that an engine can put in one IPv4 packet.
+/// The largest TCP payload that fits in one IPv4 packet, and so the most that GRO joins.
 pub const MAX_PAYLOAD: usize = 65535 - 40;
 
-/// Segments that are joined so far.
+/// The socket and the first header of the segments that GRO is joining.
 pub struct GroBatch {
     pub socket: u32,
     pub header: Header,
@@ -23,7 +25,8 @@ pub struct GroBatch {
 pub struct Gro {
     pub batch: Option<GroBatch>,
     buffer: CopyBuffer,
-    /// The stream that takes the payload in place of the buffer, and the offset beyond its end.
+    /// Set if the payload goes to a session's receive queue and not to `buffer`: that session's
+    /// tag, and the payload's offset beyond the end of the queue.
     ahead: Option<(Tag, usize)>,
     room: usize,
     length: usize,
@@ -35,11 +38,11 @@ pub fn is_plain(header: &Header, payload: &[u8]) -> bool {
     header.flags & !PSH == ACK && !payload.is_empty()
 }
 
-/// The sum of the addresses, and what follows the IP header in each frame.
+/// The checksum of the IP addresses, then the TCP segment of the first frame and of the new one.
 type Transports<'a> = (Sum, &'a [u8], &'a [u8]);
 
-/// Whether both frames are whole TCP packets whose headers differ only in length, identification
-/// and checksum.
+/// Returns `None` unless both frames are unfragmented IPv4 TCP packets whose Ethernet and IP
+/// headers differ only in length, identification and checksum.
 #[inline]
 fn same_ipv4<'a>(first: &'a [u8], frame: &'a [u8], verified: Verified) -> Option<Transports<'a>> {
     const END: usize = ETHERNET_HEADER + IPV4_HEADER;
@@ -50,20 +53,20 @@ fn same_ipv4<'a>(first: &'a [u8], frame: &'a [u8], verified: Verified) -> Option
         head[..16] == model[..16] && head[20..24] == model[20..24] && head[26..] == model[26..];
     let is_plain = (ip[0], ip[6] & 0x3f, ip[7], ip[9]) == (0x45, 0, 0, ip::TCP);
     let tcp = frame.get(END..ETHERNET_HEADER + usize::from(u16::from_be_bytes([ip[2], ip[3]])))?;
-    let is_sound = is_same && is_plain && (verified.ipv4_header || Sum::of(ip).is_valid());
-    is_sound.then(|| (Sum::of(&ip[12..]), first_tcp, tcp))
+    let is_valid = is_same && is_plain && (verified.ipv4_header || Sum::of(ip).is_valid());
+    is_valid.then(|| (Sum::of(&ip[12..]), first_tcp, tcp))
 }
 
-/// The same for IPv6, where only the length may differ.
+/// Like `same_ipv4`, for IPv6, where only the length may differ.
 #[inline]
 fn same_ipv6<'a>(first: &'a [u8], frame: &'a [u8]) -> Option<Transports<'a>> {
     const END: usize = ETHERNET_HEADER + IPV6_HEADER;
     let ((model, first_tcp), head) =
         (first.split_first_chunk::<END>()?, frame.first_chunk::<END>()?);
     let ip = &head[ETHERNET_HEADER..];
-    let is_sound = head[..18] == model[..18] && head[20..] == model[20..] && ip[6] == ip::TCP;
+    let is_valid = head[..18] == model[..18] && head[20..] == model[20..] && ip[6] == ip::TCP;
     let tcp = frame.get(END..END + usize::from(u16::from_be_bytes([ip[4], ip[5]])))?;
-    is_sound.then(|| (Sum::of(&ip[8..]), first_tcp, tcp))
+    is_valid.then(|| (Sum::of(&ip[8..]), first_tcp, tcp))
 }
 
 impl Gro {
@@ -72,8 +75,10 @@ impl Gro {
         Self { batch: None, buffer, ahead: None, room: 0, length: 0, count: 0 }
     }
 
-    /// Takes a segment's payload, unless the checksum is wrong. `reader` is the session that wants
-    /// it. `headers` is the sum of all else that is covered, or `None` if the port has verified it.
+    /// Copies the first payload of a batch. Returns `None` if the checksum is wrong.
+    ///
+    /// `reader` is the session that the payload is for. `headers` is the sum of the pseudo-header
+    /// and the TCP header, or `None` if the port has already verified the checksum.
     #[inline]
     pub fn begin(
         &mut self,
@@ -87,14 +92,16 @@ impl Gro {
         self.ahead =
             reader.zip(placement.offset).filter(|_| (1..=self.room).contains(&payload.len()));
         self.append(sessions, payload, headers).or_else(|| {
-            // The stream may be out of memory, and the header is still wanted.
+            // The receive queue may be out of memory. Retry with our own buffer, because the header
+            // must still be processed.
             self.ahead.take()?;
             self.append(sessions, payload, headers)
         })
     }
 
-    /// Adds the frame to the batch that the frame `first` began, if it is sound and comes next.
-    /// Equal bytes pass the same checks, so its headers are compared and not parsed.
+    /// Adds `frame` to the batch that the frame `first` began, if it is valid and next in sequence.
+    /// Its headers are compared with the first frame's and not parsed, since equal bytes would pass
+    /// the same checks.
     #[inline]
     pub fn join(
         &mut self,
@@ -112,7 +119,7 @@ impl Gro {
             (first_tcp.first_chunk::<MIN_HEADER>()?, tcp.first_chunk::<MIN_HEADER>()?);
         let length = usize::from(header[12] >> 4) * 4;
         let (options, payload) = (tcp.get(MIN_HEADER..length)?, &tcp[length..]);
-        // All but the sequence number, PSH and the checksum.
+        // The TCP headers may differ only in the sequence number, PSH and the checksum.
         let comes_next = header[..SEQ_AT] == model[..SEQ_AT]
             && header[SEQ_AT..8] == expected.0.to_be_bytes()
             && header[8..FLAGS_AT] == model[8..FLAGS_AT]
@@ -164,7 +171,7 @@ impl Gro {
     }
 }
 
-/// Whether the TCP header's options are these. The usual lengths need no call to compare.
+/// Whether the TCP header in `tcp` has these options. The usual lengths avoid a call to `memcmp`.
 #[inline(always)]
 fn has_options(tcp: &[u8], options: &[u8]) -> bool {
     let own = &tcp[MIN_HEADER..];

@@ -1,13 +1,13 @@
-//! Finding whom a received segment is for: a connection, a handshake, a TIME-WAIT record, a
-//! listener, or nobody.
+//! Demultiplexing: a received segment goes to a connection, a handshake, a TIME-WAIT record or a
+//! listener. ICMP errors about TCP are handled here too.
 
 use super::gro::{GroBatch, MAX_PAYLOAD, is_plain};
 use super::io::Placement;
 use super::open::mss_for;
 use super::output::reply;
-use super::segment::{ACK, ECN_CONGESTED, FIN, Header, RST, SYN, Seq};
+use super::segment::{ACK, ECN_CE, FIN, Header, RST, SYN, Seq};
 use super::socket::{Socket, State};
-use super::{Holder, Tcp};
+use super::{FlowEntry, Tcp};
 use crate::boundary::device::{Device, Verified};
 use crate::boundary::sessions::{Sessions, Tag};
 use crate::counters::Counter;
@@ -18,13 +18,13 @@ use crate::net::{Io, Net};
 use crate::util::checksum::Sum;
 use crate::util::ready_list::Turn;
 
-/// Linux's `min_pmtu`, and IPv6's least MTU.
+/// Floors for the path MTU: Linux's `min_pmtu`, and IPv6's minimum MTU.
 const MIN_PATH_MTU_V4: u32 = 552;
 const MIN_PATH_MTU_V6: u32 = 1280;
 
 impl Tcp {
-    /// The segment may begin a batch, which [`Tcp::join`] adds to. [`Tcp::end_batch`] must follow
-    /// before anything else is called.
+    /// Handles a received segment. It may begin a GRO batch, which [`Tcp::join`] adds to, so
+    /// [`Tcp::end_batch`] must be called before any other method.
     #[inline]
     pub fn receive<D: Device>(
         &mut self,
@@ -34,7 +34,7 @@ impl Tcp {
         arrival: Arrival,
     ) -> Result<(), Counter> {
         let (mut header, length) = Header::parse(packet.payload).ok_or(Counter::TcpMalformed)?;
-        header.ecn = packet.traffic_class & ECN_CONGESTED;
+        header.ecn = packet.traffic_class & ECN_CE;
         let (head, payload) = packet.payload.split_at(length);
         let key = FlowKey {
             local_address: packet.destination,
@@ -45,12 +45,12 @@ impl Tcp {
         if payload.len() > MAX_PAYLOAD || header.flags & (SYN | FIN) == SYN | FIN {
             return Err(Counter::TcpMalformed);
         }
-        let holder = self.tables.flows.get(&key).copied();
-        if holder.is_none() && self.redirects(io.net, &key, arrival) {
+        let entry = self.tables.flows.get(&key).copied();
+        if entry.is_none() && self.redirects(io.net, &key, arrival) {
             return Ok(());
         }
-        let connection = match holder {
-            Some(Holder::Socket(index)) => {
+        let connection = match entry {
+            Some(FlowEntry::Socket(index)) => {
                 self.sockets.get(index).and_then(|it| placement(it, header.seq))
             }
             _ => None,
@@ -61,15 +61,15 @@ impl Tcp {
         self.gro
             .begin(sessions, placement, reader, payload, headers)
             .ok_or(Counter::TcpBadChecksum)?;
-        match holder {
-            Some(Holder::Socket(socket)) if connection.is_none() => {
+        match entry {
+            Some(FlowEntry::Socket(socket)) if connection.is_none() => {
                 return self.continue_handshake(io, sessions, socket, &header);
             }
-            Some(Holder::Socket(socket)) if placement.joins && is_plain(&header, payload) => {
+            Some(FlowEntry::Socket(socket)) if placement.joins && is_plain(&header, payload) => {
                 self.gro.batch = Some(GroBatch { socket, header });
             }
-            Some(Holder::Socket(socket)) => self.hand_over(io, sessions, socket, &header),
-            Some(Holder::TimeWait(serial)) => {
+            Some(FlowEntry::Socket(socket)) => self.deliver_segment(io, sessions, socket, &header),
+            Some(FlowEntry::TimeWait(serial)) => {
                 return self.answer_in_time_wait(io, sessions, serial, &header, arrival);
             }
             None => return self.begin_handshake(io, sessions, &key, &header, arrival, None),
@@ -77,7 +77,7 @@ impl Tcp {
         Ok(())
     }
 
-    /// Returns whether `frame` has joined a batch that the frame `first` began.
+    /// Tries to add `frame` to the GRO batch that the frame `first` began. Returns whether it did.
     #[inline]
     pub fn join(
         &mut self,
@@ -89,23 +89,24 @@ impl Tcp {
         self.gro.batch.is_some() && self.gro.join(sessions, first, frame, verified).is_some()
     }
 
-    /// Hands the joined segments to their connection.
+    /// Hands the GRO batch, if there is one, to its connection.
     #[inline]
     pub fn end_batch<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) {
         if let Some(batch) = self.gro.batch.take() {
-            self.hand_over(io, sessions, batch.socket, &batch.header);
+            self.deliver_segment(io, sessions, batch.socket, &batch.header);
         }
     }
 
-    /// Whether a packet about a flow that is not here goes on to another lcore.
+    /// For a packet of a flow that this lcore does not have: marks it for handoff if another lcore
+    /// should get it, and returns whether it did.
     pub fn redirects(&self, net: &mut Net, key: &FlowKey, arrival: Arrival) -> bool {
         net.redirect = self.tables.bindings.redirect(net, key, arrival.hops);
         net.redirect.is_some()
     }
 
-    /// Acts on an ICMP error. `None` if it is about nothing that we have in flight.
+    /// Acts on an ICMP error. Returns `None` if the error quotes nothing that we have in flight.
     pub fn report(&mut self, report: &Report) -> Option<()> {
-        let &Holder::Socket(index) = self.tables.flows.get(&report.flow)? else { return None };
+        let &FlowEntry::Socket(index) = self.tables.flows.get(&report.flow)? else { return None };
         let seq = Seq(report.sequence);
         match (&mut self.sockets.get_mut(index)?.state, report.problem) {
             (State::Opening(_, handshake), Problem::Soft(errno) | Problem::Hard(errno))
@@ -116,14 +117,14 @@ impl Tcp {
             }
             (State::Open(flow, connection), problem) if connection.tcb.seq.is_in_flight(seq) => {
                 match problem {
-                    // RFC 5927 §5.2: no error ends a connection that has worked.
+                    // RFC 5927 §5.2: an ICMP error never ends an established connection.
                     Problem::Soft(errno) | Problem::Hard(errno) => {
                         connection.timeouts.soft_error = Some(errno)
                     }
                     Problem::TooBig { mtu } => {
                         let is_ipv4 = flow.key.local_address.is_ipv4();
-                        let least = if is_ipv4 { MIN_PATH_MTU_V4 } else { MIN_PATH_MTU_V6 };
-                        flow.path.mtu = flow.path.mtu.min(mtu.max(least));
+                        let floor = if is_ipv4 { MIN_PATH_MTU_V4 } else { MIN_PATH_MTU_V6 };
+                        flow.path.mtu = flow.path.mtu.min(mtu.max(floor));
                         connection.tcb.lower_mss(mss_for(flow, flow.path.mtu));
                         self.tables.ready.push(index);
                     }
@@ -134,7 +135,7 @@ impl Tcp {
         Some(())
     }
 
-    pub(super) fn hand_over<D: Device>(
+    pub(super) fn deliver_segment<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
@@ -166,14 +167,14 @@ impl Tcp {
             return Ok(());
         }
         // A bare ACK gets no answer, or two ends in TIME-WAIT could keep each other busy.
-        if !header.has(RST) && header.span(self.gro.payload_len()) > 0 {
+        if !header.has(RST) && header.seg_len(self.gro.payload_len()) > 0 {
             reply(io, &record.key, &record.ack(io.now));
         }
         Err(Counter::TcpInTimeWait)
     }
 }
 
-/// Where a connection wants a payload, and the session that it is for.
+/// Where an open connection wants the payload at `seq`, and the session that will read it.
 #[inline]
 fn placement(socket: &Socket, seq: Seq) -> Option<(Placement, Option<Tag>)> {
     let State::Open(_, connection) = &socket.state else { return None };

@@ -1,23 +1,23 @@
-//! What passes between a connection and its host: checked segments in, runs of bytes out.
-//! A connection knows no address.
+//! What passes between a connection and its host: verified segments in, bursts of bytes out. A
+//! connection never sees an IP address.
 
 use super::segment::Header;
 use crate::counters::Counter;
 use crate::util::checksum::Sum;
 
-/// The most payload that is sent at once. With its headers it fits an IP packet.
-pub const MAX_RUN: usize = 44 * 1460;
+/// The most payload that is sent in one burst. With its headers it fits in one IP packet, for TSO.
+pub const MAX_BURST: usize = 44 * 1460;
 /// Free bytes before a received payload, where headers for smoltcp may be written.
 pub const HEADROOM: usize = 64;
 
 /// Where a payload may be put before the connection sees its segment.
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
-    /// How far beyond the end of the receive queue, or `None` for the host's buffer.
+    /// The offset beyond the end of the receive queue, or `None` for the host's buffer.
     pub offset: Option<usize>,
     /// How many bytes may go there.
     pub room: usize,
-    /// Whether GRO may join the segments that follow to it.
+    /// Whether GRO may join later segments to this one.
     pub joins: bool,
 }
 
@@ -25,31 +25,32 @@ impl Placement {
     pub const BUFFER: Self = Self { offset: None, room: usize::MAX, joins: false };
 }
 
-/// One received segment, or several that GRO has joined. Its checksum is good.
+/// One received segment, or several that GRO has joined. The checksum has been verified.
 pub struct Segment<'a> {
     pub header: &'a Header,
-    /// [`HEADROOM`] bytes and then the payload, unless that is already in the receive queue.
+    /// [`HEADROOM`] bytes and then the payload. `None` if the payload is in the receive queue.
     pub buffer: Option<&'a mut [u8]>,
-    /// Of the payload.
+    /// The length of the payload.
     pub length: usize,
-    /// How many segments it was on the wire.
+    /// The number of segments on the wire that this one stands for.
     pub count: u32,
 }
 
+/// What a connection has done with a received segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Taken,
-    /// Taken, and the answer should not wait for the end of the burst.
+    /// The segment was taken, and the ACK should not wait for the end of the received burst.
     Urgent,
     Reset,
     Dropped(Counter),
 }
 
-/// Bytes to send, wherever they lie.
+/// Bytes to send, from a slice or a send queue.
 pub trait Payload {
     fn len(&self) -> usize;
 
-    /// Fills `into` with the bytes from `offset` on, and sums them.
+    /// Fills `into` with the bytes from `offset` on, and returns their checksum.
     fn copy(&mut self, offset: usize, into: &mut [u8]) -> Sum;
 }
 
@@ -64,11 +65,12 @@ impl Payload for &[u8] {
     }
 }
 
+/// Where a connection sends its segments and counts its events.
 pub trait Output {
-    /// Whether the port can take a full run now. Segments without payload need not ask.
+    /// Whether the port can take a full burst now. Segments without payload are sent regardless.
     fn has_room(&mut self) -> bool;
 
-    /// Sends up to [`MAX_RUN`] bytes, in segments of `mss`.
+    /// Sends up to [`MAX_BURST`] bytes, in segments of `mss`.
     fn send(&mut self, header: &Header, payload: impl Payload, mss: usize);
 
     fn send_bare(&mut self, header: &Header) {
@@ -77,6 +79,7 @@ pub trait Output {
 
     fn count(&mut self, counter: Counter, amount: usize);
 
-    /// For a timeout, whose cause may be that the next hop has a new Ethernet address.
+    /// Checks the next hop's Ethernet address again, since a change of it may have caused a
+    /// timeout.
     fn probe_next_hop(&mut self);
 }

@@ -1,7 +1,19 @@
-//! TCP. This file has a host's tables and timers. A connection is made in [`open`], keeps its state
-//! in a [`tcb`], is carried by an [`engine`], and ends in [`close`].
+//! TCP. This file holds a host's socket table, flow table and timers.
+//!
+//! A received segment enters at [`input`], may be coalesced by [`gro`], and reaches its
+//! [`connection`]. Segments to send leave through [`output`]. Where to look for the rest:
+//!
+//! - The handshake, SYN cookies and the check of the accept queue (listen backlog): [`open`].
+//! - `snd_una`, `snd_nxt`, `rcv_nxt` and the other sequence variables: `tcb/sequence.rs`.
+//! - The congestion window (`cwnd`, `ssthresh`), CUBIC, Reno, BBR and pacing: `tcb/congestion/`.
+//! - The round-trip time (`srtt`, `rttvar`) and the `rto` that follows from it: `tcb/rtt.rs`.
+//! - The retransmission timer, RACK and the tail loss probe: `engine/native/recovery/`.
+//! - Fast recovery and the SACK scoreboard: `tcb/sender/` and `tcb/scoreboard.rs`.
+//! - Delayed ACKs, Nagle's algorithm, zero-window probes and the receive window: [`tcb`].
+//! - Generic receive offload (GRO): [`gro`]. Segmentation offload (TSO, GSO): [`output`].
+//! - Keepalive, the retry limits and TIME-WAIT: [`close`].
+//! - The choice between smoltcp and the native engine: [`engine`].
 
-mod calls;
 mod close;
 mod connection;
 mod copy_buffer;
@@ -14,6 +26,7 @@ mod output;
 mod reclaim;
 mod segment;
 mod socket;
+mod socket_calls;
 mod tcb;
 
 use fastsock_session::{Protocol, TcpInfo, TcpState};
@@ -33,7 +46,7 @@ use crate::util::ready_list::{ReadyList, Turn};
 use crate::util::time::Instant;
 use crate::util::timer_wheel::TimerWheel;
 pub use close::Phase;
-use close::{Record, TimeWait};
+use close::{TimeWait, TimeWaitRecord};
 use engine::Engines;
 use gro::Gro;
 use open::Cookies;
@@ -41,14 +54,15 @@ use reclaim::Reclaim;
 use segment::Seq;
 use socket::Socket;
 
-/// The most sockets, timers and TIME-WAIT records that one poll sees to, of each.
+/// One poll handles at most this many timers, this many TIME-WAIT records and this many sockets.
 const BATCH: usize = 256;
-/// Timers further off than `FAR` nanoseconds fire together, at steps of `TIMER_GRAIN`, so that a quiet
-/// host seldom wakes.
-const FAR: u64 = 1 << 24;
+/// Timers more than `FAR_TIMER` nanoseconds away are rounded up to steps of `TIMER_GRAIN`. They
+/// then fire together, so a quiet host seldom wakes.
+const FAR_TIMER: u64 = 1 << 24;
 const TIMER_GRAIN: u64 = 1 << 20;
 
-/// What the program has said about the socket's end. It only moves on.
+/// How far the program has gone in ending the socket: still in use, `shutdown` for writing,
+/// `close`, or abort. It only ever moves to a later variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Intent {
     Use,
@@ -57,8 +71,10 @@ pub enum Intent {
     Abort,
 }
 
+/// What the flow table holds for a pair of addresses and ports: a socket's index, or the serial
+/// number of a TIME-WAIT record.
 #[derive(Clone, Copy, Debug)]
-enum Holder {
+enum FlowEntry {
     Socket(u32),
     TimeWait(u32),
 }
@@ -68,20 +84,21 @@ pub struct Tcp {
     tables: Tables,
     gro: Gro,
     reclaim: Reclaim,
-    /// The latest time heard of.
+    /// The time of the last call to `poll` or `set_time`.
     now: Instant,
 }
 
-/// All but the sockets, so that one of them can be borrowed beside it.
+/// All of TCP's state except the sockets, so that it can be borrowed together with one socket.
 struct Tables {
     config: TcpConfig,
-    flows: HashMap<FlowKey, Holder>,
+    flows: HashMap<FlowKey, FlowEntry>,
     bindings: Bindings,
     time_wait: TimeWait,
     timers: TimerWheel,
     ready: ReadyList,
     engines: Engines,
     cookies: Cookies,
+    /// The number of passive opens in SYN-RECEIVED: the length of the SYN queue.
     half_open: usize,
     budget: Budget,
     phase: Phase,
@@ -184,7 +201,7 @@ impl Tcp {
 impl Tables {
     #[inline]
     fn arm(&mut self, now: Instant, index: u32, deadline: Instant) {
-        let slack = if deadline.nanos_since(now) > FAR { TIMER_GRAIN - 1 } else { 0 };
+        let slack = if deadline.nanos_since(now) > FAR_TIMER { TIMER_GRAIN - 1 } else { 0 };
         self.timers.arm(index, Instant::from_nanos(deadline.as_nanos() | slack));
     }
 
@@ -194,7 +211,7 @@ impl Tables {
     }
 
     fn add_flow(&mut self, key: FlowKey, socket: u32) {
-        self.flows.insert(key, Holder::Socket(socket));
+        self.flows.insert(key, FlowEntry::Socket(socket));
         self.bindings.announce(&key, true);
     }
 
@@ -204,25 +221,25 @@ impl Tables {
         }
     }
 
-    fn enter_time_wait<D>(&mut self, io: &mut Io<D>, record: Record) {
+    fn enter_time_wait<D>(&mut self, io: &mut Io<D>, record: TimeWaitRecord) {
         if self.time_wait.is_full() && self.drop_oldest_time_wait() {
             io.count(Counter::TcpTimeWaitEvicted);
         }
-        self.flows.insert(record.key, Holder::TimeWait(self.time_wait.push(io.now, record)));
+        self.flows.insert(record.key, FlowEntry::TimeWait(self.time_wait.push(io.now, record)));
     }
 
-    /// Ends a record early, and returns where its connection stopped sending.
+    /// Ends a TIME-WAIT early, and returns the old connection's `snd_nxt`.
     fn end_time_wait(&mut self, serial: u32) -> Option<Seq> {
         let record = self.time_wait.take(serial)?;
-        self.forget(&record);
+        self.release_time_wait(&record);
         Some(record.snd_nxt)
     }
 
     fn drop_oldest_time_wait(&mut self) -> bool {
-        self.time_wait.pop().inspect(|record| self.forget(record)).is_some()
+        self.time_wait.pop().inspect(|record| self.release_time_wait(record)).is_some()
     }
 
-    fn forget(&mut self, record: &Record) {
+    fn release_time_wait(&mut self, record: &TimeWaitRecord) {
         self.remove_flow(&record.key);
         record.claim.inspect(|claim| self.bindings.remove(claim));
     }

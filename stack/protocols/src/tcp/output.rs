@@ -1,9 +1,10 @@
-//! From a run of bytes to TCP frames: cut and checksummed by the port if it can, or else here.
+//! Turns a burst of bytes into TCP frames. The port segments them (TSO) and computes their
+//! checksums if it can. Otherwise both are done here, in software (GSO).
 
 use std::cell::RefCell;
 
 use super::io::{Output, Payload};
-use super::segment::{CHECKSUM_AT, ECN_CONGESTED, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
+use super::segment::{CHECKSUM_AT, ECN_CE, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
 use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
 use crate::net::flow::FlowKey;
@@ -18,9 +19,9 @@ const IPV4_CHECKSUM_AT: usize = ETHERNET_HEADER + 10;
 pub struct Flow {
     pub key: FlowKey,
     pub path: Path,
-    /// That of the routes when the path was looked up.
+    /// The generation of the routing table in which `path` was looked up.
     generation: u32,
-    /// If not, `path` is the last that there was, and nothing is sent.
+    /// False while the peer has no route. `path` then keeps its last value, and nothing is sent.
     is_routed: bool,
 }
 
@@ -43,7 +44,7 @@ impl Flow {
     fn look_up(&mut self, routes: &Routes) {
         let path = routes.path(self.key.local_address, self.key.remote_address);
         (self.generation, self.is_routed) = (routes.generation, path.is_ok());
-        // An MTU that was learnt holds for as long as the next hop does.
+        // Keep the old path, with any MTU that it has learnt, while the next hop is the same.
         if let Ok(path) = path
             && (path.port, path.next_hop) != (self.path.port, self.path.next_hop)
         {
@@ -68,11 +69,11 @@ impl<D: Device> Output for FlowOutput<'_, '_, D> {
         if !self.flow.is_routed {
             return self.io.count(Counter::NoRoute);
         }
-        // As in Linux, the ECN field is TCP's and not the program's.
-        let traffic_class = self.marks.traffic_class & !ECN_CONGESTED | header.ecn;
+        // As in Linux, TCP sets the ECN field, whatever the program has put in the traffic class.
+        let traffic_class = self.marks.traffic_class & !ECN_CE | header.ecn;
         let (marks, payload) = (Marks { traffic_class, ..self.marks }, RefCell::new(payload));
-        let run = Run { key: &self.flow.key, marks, header, payload, mss };
-        self.io.transmit(&self.flow.path, &run);
+        let burst = TxBurst { key: &self.flow.key, marks, header, payload, mss };
+        self.io.transmit(&self.flow.path, &burst);
     }
 
     fn count(&mut self, counter: Counter, amount: usize) {
@@ -95,7 +96,7 @@ pub fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
     }
 }
 
-struct Run<'a, P> {
+struct TxBurst<'a, P> {
     key: &'a FlowKey,
     marks: Marks,
     header: &'a Header,
@@ -103,7 +104,7 @@ struct Run<'a, P> {
     mss: usize,
 }
 
-impl<P: Payload> Emit for Run<'_, P> {
+impl<P: Payload> Emit for TxBurst<'_, P> {
     fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         let FlowKey { local_address: source, remote_address: destination, .. } = *self.key;
         let ip = IpHeader { source, destination, protocol: ip::TCP, marks: self.marks };
@@ -118,12 +119,12 @@ impl<P: Payload> Emit for Run<'_, P> {
         let (pseudo_header, common_sum) = (ip.pseudo_header(), Sum::of(&headers[tcp_at..]));
 
         let (offloads, payload) = (egress.offloads, &mut *self.payload.borrow_mut());
-        let port_cuts =
+        let uses_tso =
             offloads.tcp_checksum && offloads.tcp_segmentation && payload.len() > self.mss;
-        let share = if port_cuts { payload.len() } else { self.mss };
+        let frame_payload = if uses_tso { payload.len() } else { self.mss };
         let mut done = 0;
         loop {
-            let (seq, body) = (self.header.seq + done, share.min(payload.len() - done));
+            let (seq, body) = (self.header.seq + done, frame_payload.min(payload.len() - done));
             let is_last = done + body == payload.len();
             let flags = self.header.flags & if is_last { !0 } else { !(PSH | FIN) };
             let copy = |at, into: &mut [u8]| payload.copy(done + at, into);
@@ -131,7 +132,7 @@ impl<P: Payload> Emit for Run<'_, P> {
             let (head, length) = (frame.head_mut(), tcp_len + body);
             set_length(head, length, ipv4);
             let with_length = pseudo_header + Sum::field(length as u32);
-            let checksum = if port_cuts {
+            let checksum = if uses_tso {
                 if ipv4.is_some() {
                     head[IPV4_CHECKSUM_AT..IPV4_CHECKSUM_AT + 2].fill(0);
                 }
@@ -147,7 +148,7 @@ impl<P: Payload> Emit for Run<'_, P> {
             tcp[FLAGS_AT] = flags;
             tcp[CHECKSUM_AT..].copy_from_slice(&checksum);
             if offloads.tcp_checksum {
-                frame.request(ip.offload(tcp_len, port_cuts.then_some(self.mss as u16)));
+                frame.request(ip.offload(tcp_len, uses_tso.then_some(self.mss as u16)));
             }
             device.send(egress.port, frame);
             if is_last {

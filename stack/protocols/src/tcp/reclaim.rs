@@ -1,4 +1,4 @@
-//! Returning memory to the system, a moment after connections have finished with it.
+//! Returns memory to the system shortly after connections have finished with it.
 
 use std::time::Duration;
 
@@ -6,17 +6,17 @@ use super::Tcp;
 use crate::memory::{is_short, restore_reserve, trim_heap};
 use crate::util::time::Instant;
 
-/// Long enough for the next connections of a busy host to find it still there.
+/// How long freed memory is kept, so that a busy host's next connections can reuse it.
 const DELAY: Duration = Duration::from_secs(1);
-/// Trimming the heap holds the lcore up, so it waits until so much has been freed.
+/// Trimming the heap stalls the lcore, so it waits until this many bytes or sockets are freed.
 const TRIM_BYTES: usize = 4 << 20;
 const TRIM_SOCKETS: usize = 1024;
-/// A table shrinks once it has room for this many times what it holds.
+/// A table is shrunk once its capacity is this many times its length.
 const SLACK: usize = 8;
 
 pub struct Reclaim {
     pub due_at: Instant,
-    /// The most sockets there have been since the heap was last trimmed.
+    /// The highest number of sockets since the heap was last trimmed.
     peak_sockets: usize,
 }
 
@@ -25,7 +25,7 @@ impl Reclaim {
         Self { due_at: Instant::NEVER, peak_sockets: 0 }
     }
 
-    /// Something may have been freed.
+    /// Schedules a reclaim, because something may have been freed.
     #[inline]
     pub fn schedule(&mut self, now: Instant, sockets: usize) {
         self.peak_sockets = self.peak_sockets.max(sockets);
@@ -36,7 +36,7 @@ impl Reclaim {
 }
 
 impl Tcp {
-    /// For another layer that has freed what it had charged.
+    /// Schedules a reclaim for a caller, such as TLS, that has freed memory charged to the budget.
     pub fn schedule_reclaim(&mut self) {
         self.reclaim.schedule(self.now, self.sockets.len());
     }
@@ -63,7 +63,7 @@ impl Tcp {
             trim_heap();
         }
         restore_reserve();
-        // Later spares wait for a whole step, so that an lcore that is idle seldom wakes.
+        // The remaining spares wait for a whole `DELAY`, so that an idle lcore seldom wakes.
         if reclaim.due_at != Instant::NEVER || is_short() {
             reclaim.due_at = self.now + DELAY;
         }

@@ -12,22 +12,26 @@ pub const ACK: u8 = 0x10;
 pub const ECE: u8 = 0x40;
 pub const CWR: u8 = 0x80;
 
-/// Values of the IP header's ECN field (RFC 3168 §5).
-pub const ECN_CAPABLE: u8 = 0b10;
-pub const ECN_CONGESTED: u8 = 0b11;
+/// ECT(0) and CE (congestion experienced) in the IP header's ECN field (RFC 3168 §5).
+pub const ECN_ECT0: u8 = 0b10;
+pub const ECN_CE: u8 = 0b11;
 
 pub const MIN_HEADER: usize = 20;
 pub const SEQ_AT: usize = 4;
 pub const FLAGS_AT: usize = 13;
 pub const CHECKSUM_AT: usize = 16;
-/// RFC 7323 §2.3.
+/// The MSS of an IPv4 or IPv6 peer that announces none (RFC 9293 §3.7.1).
+pub const DEFAULT_MSS_V4: u16 = 536;
+pub const DEFAULT_MSS_V6: u16 = 1220;
+/// The largest window scale (RFC 7323 §2.3).
 pub const MAX_SCALE: u8 = 14;
-/// What the timestamp option takes of every segment, with its padding.
+/// The bytes that the timestamp option takes in every segment, with its padding.
 pub const TIMESTAMP_LEN: usize = 12;
-/// RFC 7323 appendix A: how nearly everyone starts the options.
+/// NOP, NOP, and the timestamp's kind and length: the layout that nearly every sender uses
+/// (RFC 7323 appendix A).
 const TIMESTAMP_PREFIX: [u8; 4] = [1, 1, 8, 10];
 
-/// Unlike smoltcp's, its arithmetic cannot panic, whatever a peer sends.
+/// A sequence number. Unlike smoltcp's, its arithmetic cannot panic, whatever a peer sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Seq(pub u32);
 
@@ -61,19 +65,19 @@ impl Seq {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timestamp {
-    pub value: u32,
-    pub echo: u32,
+    pub tsval: u32,
+    pub tsecr: u32,
 }
 
-/// As many SACK blocks as fit beside a timestamp (RFC 2018 §3).
+/// Up to three SACK blocks, which is as many as fit beside a timestamp (RFC 2018 §3).
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Blocks {
+pub struct SackBlocks {
     edges: [(Seq, Seq); 3],
     count: u8,
 }
 
-impl Blocks {
-    /// Does nothing if it is full.
+impl SackBlocks {
+    /// Adds a block, unless there are three already.
     pub fn push(&mut self, block: (Seq, Seq)) {
         if let Some(place) = self.edges.get_mut(usize::from(self.count)) {
             *place = block;
@@ -82,7 +86,7 @@ impl Blocks {
     }
 }
 
-impl std::ops::Deref for Blocks {
+impl std::ops::Deref for SackBlocks {
     type Target = [(Seq, Seq)];
 
     #[inline]
@@ -91,7 +95,7 @@ impl std::ops::Deref for Blocks {
     }
 }
 
-/// A header without its ports and checksum.
+/// A TCP header, without its ports and checksum.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Header {
     pub seq: Seq,
@@ -101,7 +105,7 @@ pub struct Header {
     pub mss: Option<u16>,
     pub scale: Option<u8>,
     pub sack_permitted: bool,
-    pub sack: Blocks,
+    pub sack: SackBlocks,
     pub timestamp: Option<Timestamp>,
     /// The IP header's ECN field.
     pub ecn: u8,
@@ -112,7 +116,7 @@ impl Header {
         Self { seq, ack, flags, window, ..Self::default() }
     }
 
-    /// The header and its length.
+    /// Returns the header and its length in bytes, or `None` if it is malformed.
     #[inline(always)]
     pub fn parse(segment: &[u8]) -> Option<(Self, usize)> {
         let fixed = TcpPacket::new_unchecked(segment.get(..MIN_HEADER)?);
@@ -122,10 +126,10 @@ impl Header {
             (Self::new(flags, seq, ack, fixed.window_len()), fixed.header_len());
         let mut options = segment.get(MIN_HEADER..length.into())?;
         if let Some((option, rest)) = options.split_first_chunk::<TIMESTAMP_LEN>()
-            && let &[TIMESTAMP_PREFIX, value, echo] = option.as_chunks().0
+            && let &[TIMESTAMP_PREFIX, tsval, tsecr] = option.as_chunks().0
         {
-            let [value, echo] = [value, echo].map(u32::from_be_bytes);
-            (header.timestamp, options) = (Some(Timestamp { value, echo }), rest);
+            let [tsval, tsecr] = [tsval, tsecr].map(u32::from_be_bytes);
+            (header.timestamp, options) = (Some(Timestamp { tsval, tsecr }), rest);
         }
         if !options.is_empty() {
             header.read_options(options);
@@ -133,7 +137,7 @@ impl Header {
         Some((header, length.into()))
     }
 
-    /// As in Linux, a broken option ends the list and spoils nothing else.
+    /// As in Linux, a malformed option ends the list, and the segment is still accepted.
     fn read_options(&mut self, mut options: &[u8]) {
         while let Ok((rest, option)) = TcpOption::parse(options) {
             match option {
@@ -146,8 +150,8 @@ impl Header {
                         self.sack.push((Seq(left), Seq(right)));
                     }
                 }
-                TcpOption::TimeStamp { tsval: value, tsecr: echo } => {
-                    self.timestamp = Some(Timestamp { value, echo });
+                TcpOption::TimeStamp { tsval, tsecr } => {
+                    self.timestamp = Some(Timestamp { tsval, tsecr });
                 }
                 _ => {}
             }
@@ -159,8 +163,8 @@ impl Header {
         self.flags & flags != 0
     }
 
-    /// How many sequence numbers a segment takes with this header and payload.
-    pub fn span(&self, payload: usize) -> usize {
+    /// SEG.LEN: the sequence numbers that the segment takes, counting its SYN and FIN.
+    pub fn seg_len(&self, payload: usize) -> usize {
         payload + usize::from(self.has(SYN)) + usize::from(self.has(FIN))
     }
 
@@ -168,11 +172,11 @@ impl Header {
     pub fn reset_reply(&self, payload: usize) -> Self {
         match self.has(ACK) {
             true => Self::new(RST, self.ack, Seq(0), 0),
-            false => Self::new(RST | ACK, Seq(0), self.seq + self.span(payload), 0),
+            false => Self::new(RST | ACK, Seq(0), self.seq + self.seg_len(payload), 0),
         }
     }
 
-    /// The length that `write` gives it.
+    /// The number of bytes that `write` produces.
     pub fn len(&self) -> usize {
         let options = [self.mss.is_some(), self.scale.is_some(), self.sack_permitted];
         let words = options.into_iter().filter(|it| *it).count();
@@ -188,8 +192,8 @@ impl Header {
             into[length..length + 4].copy_from_slice(&bytes);
             length += 4;
         };
-        if let Some(Timestamp { value, echo }) = self.timestamp {
-            [TIMESTAMP_PREFIX, value.to_be_bytes(), echo.to_be_bytes()]
+        if let Some(Timestamp { tsval, tsecr }) = self.timestamp {
+            [TIMESTAMP_PREFIX, tsval.to_be_bytes(), tsecr.to_be_bytes()]
                 .into_iter()
                 .for_each(&mut word);
         }

@@ -1,10 +1,10 @@
-//! One TCP socket in any state, and its turn in the ready list.
+//! A TCP socket in any state, and the work that it does when the ready list gives it a turn.
 
 use std::time::Duration;
 
 use fastsock_session::{Errno, Options, Protocol, TcpInfo, TcpState};
 
-use super::close::{Phase, Record};
+use super::close::{Phase, TimeWaitRecord};
 use super::connection::Connection;
 use super::io::{Output, Segment, Verdict};
 use super::open::{Handshake, mss_for};
@@ -21,7 +21,7 @@ use crate::summary::SocketSummary;
 use crate::util::ready_list::Turn;
 use crate::util::time::Instant;
 
-/// How long a reset waits for a busy port to take the data that goes ahead of it.
+/// How long an abort waits for a busy port to take queued data before it sends the reset.
 const ABORT_LIMIT: Duration = Duration::from_millis(200);
 
 pub struct Socket {
@@ -44,7 +44,7 @@ pub enum State {
     Open(Flow, Connection),
 }
 
-// An idle connection holds nothing else, and there may be a million.
+// An idle connection holds no other memory, and there may be a million of them.
 const _: () = assert!(size_of::<Socket>() <= 1280);
 
 impl Socket {
@@ -52,23 +52,23 @@ impl Socket {
         Self { index, tag, owner, options, claim: None, intent: Intent::Use, state }
     }
 
-    /// The session that wants what arrives.
+    /// The session that receives this socket's data. `None` once the program has closed it.
     #[inline]
     pub fn reader(&self) -> Option<Tag> {
         self.tag.filter(|_| self.intent < Intent::Close)
     }
 
-    /// Does all that is due. `None` means that the socket is finished and holds nothing.
+    /// Does all the work that is due. Returns `None` if the socket is finished and can be removed.
     pub fn serve<D: Device>(
         &mut self,
         tables: &mut Tables,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
     ) -> Option<Turn> {
-        let is_given_up = self.intent >= Intent::Close;
+        let is_closed = self.intent >= Intent::Close;
         match &mut self.state {
             State::Open(..) => return self.serve_connection(tables, io, sessions),
-            State::Opening(flow, handshake) if !is_given_up => {
+            State::Opening(flow, handshake) if !is_closed => {
                 flow.follow_routes(&io.net.routes);
                 let mut sender = FlowOutput { io, flow, marks: (&self.options).into() };
                 if tables.phase == Phase::Resetting {
@@ -82,7 +82,7 @@ impl Socket {
                     }
                 }
             }
-            _ if is_given_up => {
+            _ if is_closed => {
                 self.release(tables, sessions);
                 return None;
             }
@@ -91,7 +91,7 @@ impl Socket {
         Some(Turn::Done)
     }
 
-    /// Returns whether the socket should be served before the next segment.
+    /// Processes a segment. Returns whether the socket should be served before the next one.
     #[inline]
     pub fn receive<D: Device>(
         &mut self,
@@ -118,7 +118,7 @@ impl Socket {
         verdict == Verdict::Urgent
     }
 
-    /// Goes back to `Idle`, as Linux does, so that the program may connect again.
+    /// Returns the socket to `Idle`, as Linux does, so that the program may connect again.
     pub fn abandon_handshake(&mut self, tables: &mut Tables) {
         let State::Opening(flow, handshake) = &self.state else { return };
         tables.half_open -= usize::from(handshake.is_passive);
@@ -145,7 +145,7 @@ impl Socket {
             self.take_turn(tables, io, &mut self.tag.map(|it| sessions.stream(it)));
         let State::Open(_, connection) = &mut self.state else { return Some(turn) };
         if let Some(tag) = self.tag {
-            connection.tell(|event| sessions.event(tag, event));
+            connection.report_events(|event| sessions.event(tag, event));
         }
         if self.intent >= Intent::Close && connection.outcome.is_some() {
             self.release(tables, sessions);
@@ -162,8 +162,8 @@ impl Socket {
         Some(turn)
     }
 
-    /// Sends, and ends the connection if it is over. Also returns whether a program that has closed
-    /// it still has bytes queued.
+    /// Transmits, and ends the connection if it is over. The flag in the result says whether a
+    /// program that has closed the socket still has bytes queued.
     #[inline]
     fn take_turn<D: Device>(
         &mut self,
@@ -172,22 +172,22 @@ impl Socket {
         stream: &mut impl Stream,
     ) -> (Turn, bool) {
         let State::Open(flow, connection) = &mut self.state else { return (Turn::Done, false) };
-        let (now, options, is_given_up) = (io.now, &self.options, self.intent >= Intent::Close);
+        let (now, options, is_closed) = (io.now, &self.options, self.intent >= Intent::Close);
         if connection.outcome.is_some() {
             self.free_port(tables);
             return (Turn::Done, false);
         }
-        if is_given_up {
+        if is_closed {
             connection.timeouts.orphan(now);
         }
         follow_routes(flow, connection, &io.net.routes);
         // RFC 2525 §2.17: the peer must learn that its data was not read.
-        let is_aborting = connection.has_refused_data || self.intent == Intent::Abort;
-        let wanted =
+        let is_aborting = connection.has_data_after_close || self.intent == Intent::Abort;
+        let send_options =
             SendOptions { options, finish: self.intent > Intent::Use && !is_aborting, is_aborting };
         let output = &mut FlowOutput { io, flow, marks: options.into() };
-        // Linux sends within `write`, so what the windows allow goes out even ahead of a reset.
-        let turn = connection.transmit(&mut tables.engines, now, wanted, stream, output);
+        // Linux sends during `write`, so data that the windows allow goes out even before a reset.
+        let turn = connection.transmit(&mut tables.engines, now, send_options, stream, output);
 
         let (state, mut deadline) = (connection.state(), Instant::NEVER);
         if matches!(state, TcpState::TimeWait | TcpState::Closed) {
@@ -203,20 +203,21 @@ impl Socket {
             output.count(Counter::TcpNoMemory, 1);
             connection.give_up(now, Errno::NOBUFS, output);
         } else if !is_aborting {
-            deadline = connection.watch(now, options, output);
+            deadline = connection.check_timeouts(now, options, output);
         } else if turn == Turn::Done || now >= connection.timeouts.orphaned_at + ABORT_LIMIT {
             connection.reset(now, Errno::CONNABORTED, output);
-            output.count(Counter::TcpDataAfterClose, connection.has_refused_data.into());
+            output.count(Counter::TcpDataAfterClose, connection.has_data_after_close.into());
         }
         if connection.outcome.is_none() {
             connection.charge_lists(&tables.budget);
             tables.arm(now, self.index, deadline);
-            return (turn, is_given_up && stream.queued() > 0);
+            return (turn, is_closed && stream.queued() > 0);
         }
         connection.retire(&mut tables.engines, now);
         if state == TcpState::TimeWait {
             let last = connection.tcb.bare_ack(now);
-            tables.enter_time_wait(io, Record::new(now, flow.key, self.claim.take(), &last));
+            tables
+                .enter_time_wait(io, TimeWaitRecord::new(now, flow.key, self.claim.take(), &last));
         } else {
             tables.remove_flow(&flow.key);
             self.free_port(tables);

@@ -1,4 +1,4 @@
-//! A host's secured listeners, which any lcore may accept for.
+//! A host's TLS listeners. They are shared, because any lcore may accept a listener's connections.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,7 +13,7 @@ use crate::boundary::sessions::Tag;
 #[derive(Default)]
 pub struct Listeners {
     configs: RwLock<HashMap<Tag, Arc<ServerConfig>>>,
-    /// Spares hosts without TLS the lock.
+    /// Lets a host without TLS listeners skip the lock.
     has_any: AtomicBool,
 }
 
@@ -34,7 +34,7 @@ impl Listeners {
         self.has_any.store(true, Release);
     }
 
-    /// For any socket that has ended.
+    /// Removes the listener. `tag` may be that of any socket that has been released.
     pub fn remove(&self, tag: Tag) {
         if self.get(tag).is_some() {
             let mut configs = self.configs.write();

@@ -1,8 +1,9 @@
 //! TLS, as a layer between a host's TCP and its sessions.
 //!
-//! For a secured socket, TCP is shown queues of records in place of the session's queues, and the
-//! session's calls stop here. Each socket then gets a turn in which rustls moves bytes between the
-//! two. While no socket is secured, all that others pay is a test for an empty table.
+//! For a secured socket, TCP works on queues of TLS records in place of the session's queues, and
+//! the session's calls are intercepted here. Each socket then gets a turn in which rustls moves
+//! bytes between the two sets of queues. While no socket is secured, the only cost to plain sockets
+//! is a test for an empty table.
 
 mod connection;
 mod listeners;
@@ -19,7 +20,7 @@ use fastsock_session::{DatagramInfo, Protocol};
 use foldhash::HashMap;
 use rustls::ServerConnection;
 
-use self::connection::Link;
+use self::connection::TlsConnection;
 pub(crate) use self::listeners::Listeners;
 pub use self::profile::Profile;
 pub use self::registry::Registry;
@@ -36,7 +37,7 @@ const TURNS_PER_POLL: usize = 16;
 
 pub(crate) struct Tls {
     listeners: Arc<Listeners>,
-    links: Slab<Link>,
+    connections: Slab<TlsConnection>,
     by_tag: HashMap<Tag, u32>,
     by_socket: HashMap<SocketId, u32>,
     ready: ReadyList,
@@ -48,9 +49,9 @@ pub(crate) struct Tls {
 impl Tls {
     pub fn new(listeners: Arc<Listeners>, budget: Budget) -> Self {
         let (by_tag, by_socket, ready) = Default::default();
-        let (links, timers) = (Slab::new(Protocol::Tcp), TimerWheel::new());
+        let (connections, timers) = (Slab::new(Protocol::Tcp), TimerWheel::new());
         let plaintext = vec![0; connection::MAX_RECORD].into();
-        Self { listeners, links, by_tag, by_socket, ready, timers, plaintext, budget }
+        Self { listeners, connections, by_tag, by_socket, ready, timers, plaintext, budget }
     }
 
     pub fn secure(&mut self, socket: SocketId, tag: Tag, security: Security) {
@@ -59,26 +60,27 @@ impl Tls {
             Role::Client(connection) => {
                 // A socket whose attempt to connect has failed may try again.
                 self.forget(tag);
-                self.add(Link::new(socket, tag, (*connection).into(), &self.budget));
+                self.add(TlsConnection::new(socket, tag, (*connection).into(), &self.budget));
             }
         }
     }
 
-    /// What the host's protocols are to use in place of `sessions`.
+    /// Wraps `sessions`, so that TCP sees the record queues of secured sockets.
     #[inline]
     pub fn over<'a, S: Sessions>(&'a mut self, sessions: &'a mut S) -> Secured<'a, S> {
         Secured { tls: self, sessions }
     }
 
-    /// Takes a call that is meant for TCP, if the socket is secured. `Intent::Use` only wakes it.
+    /// Takes over a call meant for TCP if the socket is secured, and returns whether it is.
+    /// `Intent::Use` only wakes the connection.
     #[inline]
     pub fn intercept(&mut self, socket: SocketId, intent: Intent) -> bool {
         if self.by_socket.is_empty() {
             return false;
         }
         let Some(&index) = self.by_socket.get(&socket) else { return false };
-        if let Some(link) = self.links.get_mut(index) {
-            link.wish(intent);
+        if let Some(connection) = self.connections.get_mut(index) {
+            connection.request(intent);
         }
         self.ready.push(index);
         true
@@ -102,10 +104,12 @@ impl Tls {
         let turns = self.ready.len().min(TURNS_PER_POLL);
         for _ in 0..turns {
             let Some(index) = self.ready.pop() else { break };
-            let Some(link) = self.links.get_mut(index) else { continue };
-            let was_handshaking = link.is_handshaking();
-            self.timers.arm(index, link.serve(now, tcp, sessions, counters, &mut self.plaintext));
-            // A signature can take a millisecond, and the ports must not wait for many.
+            let Some(connection) = self.connections.get_mut(index) else { continue };
+            let was_handshaking = connection.is_handshaking();
+            self.timers
+                .arm(index, connection.serve(now, tcp, sessions, counters, &mut self.plaintext));
+            // One handshake per poll: a signature can take a millisecond, and the ports are
+            // waiting.
             if was_handshaking {
                 break;
             }
@@ -116,10 +120,10 @@ impl Tls {
         turns > 0
     }
 
-    /// The bytes of records that the tag's peer has yet to acknowledge.
+    /// The bytes of TLS records that this session's peer has not yet acknowledged.
     pub fn unacknowledged(&self, tag: Tag) -> usize {
-        let link = self.by_tag.get(&tag).and_then(|index| self.links.get(*index));
-        link.map_or(0, |link| link.records.outgoing.len())
+        let connection = self.by_tag.get(&tag).and_then(|index| self.connections.get(*index));
+        connection.map_or(0, |connection| connection.records.outgoing.len())
     }
 
     pub fn deadline(&self) -> Instant {
@@ -130,9 +134,9 @@ impl Tls {
         }
     }
 
-    fn add(&mut self, link: Link) {
-        let (socket, tag) = (link.socket, link.tag);
-        let index = self.links.insert(|_| link);
+    fn add(&mut self, connection: TlsConnection) {
+        let (socket, tag) = (connection.socket, connection.tag);
+        let index = self.connections.insert(|_| connection);
         self.by_tag.insert(tag, index);
         self.by_socket.insert(socket, index);
         self.ready.push(index);
@@ -140,24 +144,25 @@ impl Tls {
 
     fn forget(&mut self, tag: Tag) {
         let Some(index) = self.by_tag.remove(&tag) else { return };
-        if let Some(link) = self.links.get(index) {
-            self.by_socket.remove(&link.socket);
+        if let Some(connection) = self.connections.get(index) {
+            self.by_socket.remove(&connection.socket);
         }
         self.timers.cancel(index);
-        self.links.remove(index);
+        self.connections.remove(index);
     }
 
-    /// The tag's link, if it has one. TCP has come to change something, so the link gets a turn.
+    /// The session's TLS connection, if it has one. TCP is about to change its queues or state, so
+    /// the connection is also given a turn.
     #[inline(always)]
-    fn visit(&mut self, tag: Tag) -> Option<&mut Link> {
-        if self.by_tag.is_empty() { None } else { self.find_and_queue(tag) }
+    fn find_and_wake(&mut self, tag: Tag) -> Option<&mut TlsConnection> {
+        if self.by_tag.is_empty() { None } else { self.find_and_wake_slow(tag) }
     }
 
     #[inline(never)]
-    fn find_and_queue(&mut self, tag: Tag) -> Option<&mut Link> {
+    fn find_and_wake_slow(&mut self, tag: Tag) -> Option<&mut TlsConnection> {
         let index = *self.by_tag.get(&tag)?;
         self.ready.push(index);
-        self.links.get_mut(index)
+        self.connections.get_mut(index)
     }
 
     #[inline]
@@ -174,8 +179,8 @@ pub(crate) struct Secured<'a, S> {
 impl<S: Sessions> Sessions for Secured<'_, S> {
     #[inline(always)]
     fn stream(&mut self, tag: Tag) -> impl Stream {
-        match self.tls.visit(tag) {
-            Some(link) => OneOf::Second(&mut link.records),
+        match self.tls.find_and_wake(tag) {
+            Some(connection) => OneOf::Second(&mut connection.records),
             None => OneOf::First(self.sessions.stream(tag)),
         }
     }
@@ -185,8 +190,8 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
         self.sessions.can_accept(listener)
     }
 
-    /// The session does not wait for the handshake, so backlogs and programs' own timeouts
-    /// bound those that never finish it.
+    /// The session is accepted before the TLS handshake. So the backlog and the program's own
+    /// timeouts bound the clients that never finish it.
     fn accepted(
         &mut self,
         listener: Tag,
@@ -200,7 +205,7 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
         self.tls.budget.has_room(records::BASE_BYTES, Need::Admission).then_some(())?;
         let connection = ServerConnection::new(config).ok()?;
         let tag = self.sessions.accepted(listener, socket, local, remote)?;
-        self.tls.add(Link::new(socket, tag, connection.into(), &self.tls.budget));
+        self.tls.add(TlsConnection::new(socket, tag, connection.into(), &self.tls.budget));
         Some(tag)
     }
 
@@ -209,8 +214,8 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
         if event == Event::Released && !self.tls.is_unused() {
             self.tls.listeners.remove(tag);
             self.tls.forget(tag);
-        } else if let Some(link) = self.tls.visit(tag) {
-            return link.hear(event);
+        } else if let Some(connection) = self.tls.find_and_wake(tag) {
+            return connection.on_tcp_event(event);
         }
         self.sessions.event(tag, event);
     }

@@ -14,7 +14,7 @@ use super::provider::PROVIDER;
 use super::verifier::Verifier;
 use crate::boundary::sessions::{Role, Security};
 
-/// Cheap to clone, and good on any lcore.
+/// A server's or client's TLS configuration. It is cheap to clone, and any lcore may use it.
 #[derive(Clone)]
 pub struct Profile(Config);
 
@@ -26,7 +26,7 @@ enum Config {
 }
 
 impl Profile {
-    /// This takes milliseconds, so it is not for an lcore.
+    /// Parses the certificates and keys. This takes milliseconds, so an lcore must not call it.
     pub fn new(settings: &TlsSettings) -> Result<Self, Fault> {
         match settings.side {
             Side::Server => server(settings),
@@ -90,13 +90,13 @@ fn identity(settings: &TlsSettings) -> Result<Arc<SingleCertAndKey>, Fault> {
     }
 }
 
-/// `None` unless there is at least one.
+/// Parses PEM certificates. `None` if any is malformed or there are none.
 fn certificates(text: &[u8]) -> Option<Vec<CertificateDer<'static>>> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem(text)).collect();
     all.ok().filter(|all| !all.is_empty())
 }
 
-/// Without the byte-order mark that editors put first, and the NUL that C programs count in.
+/// Strips the byte-order mark that editors put first, and the final NUL that C programs include.
 fn pem(text: &[u8]) -> &[u8] {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     text.strip_suffix(b"\0").unwrap_or(text)

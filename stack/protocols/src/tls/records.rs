@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 use crate::boundary::sessions::{Queue, Stream, Sum};
 use crate::memory::{Budget, Charge, Need};
 
-/// How far encryption runs ahead of TCP, and half of the first window.
-const AHEAD: usize = 128 << 10;
-/// All that a queue holds while memory is scarce: two full records with their headers.
-const FRUGAL: usize = 33 << 10;
+/// How many bytes encryption runs ahead of TCP. The initial receive window is twice this.
+const ENCRYPT_AHEAD: usize = 128 << 10;
+/// The capacity of a queue while memory is scarce: two full records with their headers.
+const CAPACITY_IF_SCARCE: usize = 33 << 10;
 /// An empty queue keeps no more memory than this.
-const KEPT: usize = 2048;
-/// What rustls holds for a connection: its keys and state, and a record.
+const MAX_IDLE_CAPACITY: usize = 2048;
+/// The memory that rustls holds for a connection: its keys and state, and one record.
 pub const BASE_BYTES: usize = 24 << 10;
 
 pub struct Records {
@@ -21,35 +21,36 @@ pub struct Records {
     peeked: usize,
     /// What TCP has written beyond `incoming`, and not yet published.
     ahead: Vec<u8>,
-    /// What TCP has grown `incoming`'s capacity to.
+    /// The capacity that TCP's autotuning has asked for `incoming`.
     grown: usize,
     /// TCP waits to be woken when `incoming` is shorter than this.
     wake_below: usize,
-    /// TCP has consumed something since this was last cleared.
-    pub has_moved: bool,
+    /// TCP has consumed acknowledged bytes since this flag was last cleared.
+    pub has_progressed: bool,
     charge: Charge,
 }
 
 impl Records {
     pub fn new(budget: &Budget) -> Self {
-        let (incoming, outgoing, peeked, ahead, grown, wake_below, has_moved) = Default::default();
+        let (incoming, outgoing, peeked, ahead, grown, wake_below, has_progressed) =
+            Default::default();
         let charge = budget.charge(BASE_BYTES);
-        Self { incoming, outgoing, peeked, ahead, grown, wake_below, has_moved, charge }
+        Self { incoming, outgoing, peeked, ahead, grown, wake_below, has_progressed, charge }
     }
 
     /// Whether encryption should go on, and there is memory for `bytes` more.
     pub fn reserve_outgoing(&mut self, bytes: usize) -> bool {
         let (length, capacity) = (self.outgoing.len(), self.outgoing.capacity());
-        let has_room = length < self.peeked + AHEAD
+        let has_room = length < self.peeked + ENCRYPT_AHEAD
             && (length + bytes <= capacity || self.may_grow(length + bytes))
             && self.outgoing.try_reserve(bytes).is_ok();
         self.update_charge();
         has_room
     }
 
-    /// Whether a queue may grow to hold `length`, for which it may take twice that.
+    /// Whether the budget lets a queue grow to `length` bytes. It may allocate twice that.
     fn may_grow(&self, length: usize) -> bool {
-        let need = if length <= FRUGAL { Need::Progress } else { Need::Speed };
+        let need = if length <= CAPACITY_IF_SCARCE { Need::Progress } else { Need::Speed };
         self.charge.budget().has_room(2 * length, need)
     }
 
@@ -64,13 +65,16 @@ impl Records {
     }
 
     pub fn trim(&mut self) {
-        if self.outgoing.is_empty() && self.outgoing.capacity() > KEPT {
+        if self.outgoing.is_empty() && self.outgoing.capacity() > MAX_IDLE_CAPACITY {
             self.outgoing = VecDeque::new();
         }
-        if self.incoming.is_empty() && self.ahead.is_empty() && self.incoming.capacity() > KEPT {
+        if self.incoming.is_empty()
+            && self.ahead.is_empty()
+            && self.incoming.capacity() > MAX_IDLE_CAPACITY
+        {
             self.incoming = VecDeque::new();
         }
-        if self.ahead.is_empty() && self.ahead.capacity() > KEPT {
+        if self.ahead.is_empty() && self.ahead.capacity() > MAX_IDLE_CAPACITY {
             self.ahead = Vec::new();
         }
         self.update_charge();
@@ -97,7 +101,7 @@ impl Stream for &mut Records {
     fn consume(&mut self, count: usize) {
         self.outgoing.drain(..count);
         self.peeked = self.peeked.saturating_sub(count);
-        self.has_moved |= count > 0;
+        self.has_progressed |= count > 0;
     }
 
     fn deliver(&mut self, bytes: &[u8]) -> usize {
@@ -106,7 +110,7 @@ impl Stream for &mut Records {
         count
     }
 
-    /// Takes the memory for `publish` too, which cannot fail.
+    /// Also reserves the memory that `publish` will need, because `publish` cannot fail.
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
         let end = offset + bytes.len();
         let length = self.incoming.len() + end;
@@ -138,8 +142,8 @@ impl Stream for &mut Records {
     fn capacity(&mut self, queue: Queue) -> usize {
         match queue {
             Queue::Send => u32::MAX as usize,
-            Queue::Receive if !self.may_grow(2 * AHEAD) => FRUGAL,
-            Queue::Receive => self.grown.max(2 * AHEAD),
+            Queue::Receive if !self.may_grow(2 * ENCRYPT_AHEAD) => CAPACITY_IF_SCARCE,
+            Queue::Receive => self.grown.max(2 * ENCRYPT_AHEAD),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The profiles of one application, by number. The door fills it and lcores read it.
+//! One application's TLS profiles, by number. The control thread adds them and lcores read them.
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::OwnedFd;
@@ -12,12 +12,12 @@ use super::Profile;
 
 #[derive(Default)]
 pub struct Registry {
-    /// Never held while a profile is being made.
+    /// The lock is never held while a profile is being built, which is slow.
     entries: Mutex<Vec<Option<Entry>>>,
     hasher: RandomState,
 }
 
-/// Every fork may send the same settings, so equal ones are counted.
+/// Every fork may send the same settings, so equal ones share an entry that counts its uses.
 struct Entry {
     digest: u64,
     size: usize,
@@ -51,7 +51,7 @@ impl Registry {
         Ok(number as u32)
     }
 
-    /// Listeners and connections that use the profile keep it.
+    /// Drops one use of a profile. Listeners and connections that have it keep their own copy.
     pub fn remove(&self, number: u32) -> Result<(), Errno> {
         let mut entries = lock(&self.entries);
         let place = entries.get_mut(number as usize).ok_or(Errno::NOKEY)?;

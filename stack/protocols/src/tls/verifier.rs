@@ -1,4 +1,4 @@
-//! How a client judges a server's certificate.
+//! How a client verifies a server's certificate.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -46,8 +46,9 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
         let verdict = match chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
-            // `openssl req -x509` marks its certificates as authorities, which webpki refuses for
-            // a server, once it has checked their dates. The user has named this very one.
+            // `openssl req -x509` marks its certificates as authorities. webpki checks the dates of
+            // such a certificate and then refuses it for a server. Accept it, because the user has
+            // listed this exact certificate as trusted.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if self.trusted.contains(certificate) =>
             {
@@ -57,7 +58,8 @@ impl ServerCertVerifier for Verifier {
             }
             verdict => verdict,
         };
-        // The program gets only an errno. Once, since a peer decides how often this happens.
+        // Log the reason, since the program gets only an errno. Log it only once, since a peer
+        // decides how often this happens.
         if let Err(error) = &verdict
             && !self.has_warned.swap(true, Relaxed)
         {

@@ -1,5 +1,5 @@
 //! How a host stops: it takes no new connections, sends what programs have written, and then resets
-//! the rest, so that no peer waits for ever.
+//! the remaining connections, so that no peer waits for ever.
 
 use fastsock_session::TcpState;
 
@@ -23,7 +23,8 @@ impl Tcp {
         }
     }
 
-    /// `queued` gives the bytes that a session has written and its peer has not acknowledged.
+    /// Counts what a stop would cut short. `queued` gives the bytes that a session has written and
+    /// its peer has not acknowledged.
     pub fn unfinished(&self, mut queued: impl FnMut(Tag) -> usize) -> Unfinished {
         let mut all = Unfinished::default();
         for socket in self.sockets.iter() {

@@ -1,4 +1,5 @@
-//! What is kept of a connection in TIME-WAIT. All records live equally long, so they form a queue.
+//! TIME-WAIT: a small record replaces the socket. All records live equally long, so they form a
+//! queue.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,14 +10,14 @@ use crate::tcp::segment::{ACK, Header, Seq};
 use crate::tcp::tcb::timestamps::Timestamps;
 use crate::util::time::Instant;
 
-/// Linux's.
+/// The length of TIME-WAIT (2 MSL), as in Linux.
 const LIFETIME: Duration = Duration::from_secs(60);
 /// Records expire together at steps of this many nanoseconds, so that an idle host sleeps.
 const GRAIN: u64 = 1 << 28;
 const MAX_RECORDS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Record {
+pub struct TimeWaitRecord {
     pub key: FlowKey,
     pub claim: Option<Claim>,
     pub snd_nxt: Seq,
@@ -25,7 +26,7 @@ pub struct Record {
     pub timestamps: Option<Timestamps>,
 }
 
-impl Record {
+impl TimeWaitRecord {
     /// `last` is the connection's last ACK.
     pub fn new(now: Instant, key: FlowKey, claim: Option<Claim>, last: &Header) -> Self {
         let (snd_nxt, rcv_nxt, window) = (last.seq, last.ack, last.window);
@@ -38,7 +39,7 @@ impl Record {
         Header { timestamp, ..Header::new(ACK, self.snd_nxt, self.rcv_nxt, self.window) }
     }
 
-    /// Whether the SYN is later than all of the old connection (RFC 6191 §2).
+    /// Whether `syn` may reopen the flow, being newer than all of the old connection (RFC 6191 §2).
     pub fn yields_to(&self, syn: &Header) -> bool {
         let lead = self.timestamps.zip(syn.timestamp).map(|(ours, stamp)| ours.lead_of(stamp));
         lead.filter(|lead| *lead != 0).map_or(syn.seq - self.rcv_nxt > 0, |lead| lead > 0)
@@ -47,25 +48,25 @@ impl Record {
 
 #[derive(Default)]
 pub struct TimeWait {
-    /// A record that ends early leaves a gap.
-    queue: VecDeque<(Instant, Option<Record>)>,
-    /// The serial number of the oldest.
+    /// Each record with its expiry time, oldest first. A record that ends early leaves a `None`.
+    queue: VecDeque<(Instant, Option<TimeWaitRecord>)>,
+    /// The serial number of the oldest entry.
     first: u32,
 }
 
 impl TimeWait {
     /// Returns the record's serial number.
-    pub fn push(&mut self, now: Instant, record: Record) -> u32 {
+    pub fn push(&mut self, now: Instant, record: TimeWaitRecord) -> u32 {
         let expiry = Instant::from_nanos((now + LIFETIME).as_nanos().next_multiple_of(GRAIN));
         self.queue.push_back((expiry, Some(record)));
         self.first.wrapping_add(self.queue.len() as u32 - 1)
     }
 
-    pub fn get(&self, serial: u32) -> Option<&Record> {
+    pub fn get(&self, serial: u32) -> Option<&TimeWaitRecord> {
         self.queue.get(serial.wrapping_sub(self.first) as usize)?.1.as_ref()
     }
 
-    pub fn take(&mut self, serial: u32) -> Option<Record> {
+    pub fn take(&mut self, serial: u32) -> Option<TimeWaitRecord> {
         self.queue.get_mut(serial.wrapping_sub(self.first) as usize)?.1.take()
     }
 
@@ -73,8 +74,8 @@ impl TimeWait {
         self.queue.len() == MAX_RECORDS
     }
 
-    /// Drops the oldest place in the queue, and returns its record unless it was a gap.
-    pub fn pop(&mut self) -> Option<Record> {
+    /// Removes the oldest entry, and returns its record unless that had ended early.
+    pub fn pop(&mut self) -> Option<TimeWaitRecord> {
         let (_, record) = self.queue.pop_front()?;
         self.first = self.first.wrapping_add(1);
         record
@@ -88,7 +89,7 @@ impl TimeWait {
         self.queue.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Record> {
+    pub fn iter(&self) -> impl Iterator<Item = &TimeWaitRecord> {
         self.queue.iter().filter_map(|(_, record)| record.as_ref())
     }
 }

@@ -5,24 +5,24 @@ use std::time::Duration;
 use fastsock_session::{Errno, Options};
 
 use crate::tcp::io::Output;
-use crate::tcp::segment::Header;
 use crate::tcp::tcb::{Tcb, Wait};
 use crate::util::time::Instant;
 
-/// What Linux's default `tcp_retries2` and `tcp_orphan_retries` come to.
+/// The times that Linux's default `tcp_retries2` and `tcp_orphan_retries` add up to. An orphan is a
+/// connection that its program has closed.
 const RETRY_LIMIT: Duration = Duration::from_secs(924);
 const ORPHAN_RETRY_LIMIT: Duration = Duration::from_secs(102);
-/// Two window probes at the longest interval have gone unanswered.
+/// Long enough for two zero-window probes at the longest interval to go unanswered.
 const ORPHAN_PROBE_LIMIT: Duration = Duration::from_secs(250);
 /// Linux's `tcp_fin_timeout`.
 const FIN_WAIT_2_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Timeouts {
-    /// An ICMP error, reported in place of a timeout.
+    /// The last ICMP error. If the connection times out, this is reported in place of `ETIMEDOUT`.
     pub soft_error: Option<Errno>,
-    /// When the program was first seen to have closed it.
+    /// When TCP first saw that the program had closed the socket, or `NEVER`.
     pub orphaned_at: Instant,
-    last_heard: Instant,
+    last_received_at: Instant,
     keepalives: u32,
     last_keepalive: Instant,
 }
@@ -30,12 +30,12 @@ pub struct Timeouts {
 impl Timeouts {
     pub fn new(now: Instant) -> Self {
         let (soft_error, orphaned_at) = (None, Instant::NEVER);
-        Self { soft_error, orphaned_at, last_heard: now, keepalives: 0, last_keepalive: now }
+        Self { soft_error, orphaned_at, last_received_at: now, keepalives: 0, last_keepalive: now }
     }
 
     #[inline]
-    pub fn heard(&mut self, now: Instant) {
-        (self.last_heard, self.keepalives, self.soft_error) = (now, 0, None);
+    pub fn on_segment(&mut self, now: Instant) {
+        (self.last_received_at, self.keepalives, self.soft_error) = (now, 0, None);
     }
 
     pub fn orphan(&mut self, now: Instant) {
@@ -47,16 +47,16 @@ impl Timeouts {
         self.orphaned_at != Instant::NEVER
     }
 
-    /// Whether it was closed long ago, and its peer still takes nothing. Like Linux, a host then
-    /// ends it if it is short of memory, or readers that never read could hold it all.
+    /// Whether the program closed long ago and the peer's window is still zero. Like Linux, a host
+    /// that is short of memory ends such a connection, or peers that never read could hold it all.
     #[inline]
     pub fn is_stuck_orphan(&self, now: Instant, tcb: &Tcb) -> bool {
         let is_long_ago = |since: Instant| now >= since.max(self.orphaned_at) + ORPHAN_RETRY_LIMIT;
         self.is_orphan() && matches!(tcb.wait(), Wait::Window(since) if is_long_ago(since))
     }
 
-    /// Sends a keepalive if one is due. Returns when to call again, which is past if it is time
-    /// to give up.
+    /// Sends a keepalive if one is due. Returns when to call again. A time that has passed means
+    /// that the connection has timed out.
     #[inline]
     pub fn deadline(
         &mut self,
@@ -69,20 +69,21 @@ impl Timeouts {
         let user_limit = user_limit.filter(|limit| !limit.is_zero());
         match (tcb.wait(), user_limit) {
             (Wait::Window(since) | Wait::Acknowledgement(since), Some(limit)) => since + limit,
-            // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.
+            // RFC 9293 §3.8.6.1: a peer that answers probes may keep a zero window for ever.
             (Wait::Window(since), None) if self.is_orphan() => {
-                since.max(self.last_heard) + ORPHAN_PROBE_LIMIT
+                since.max(self.last_received_at) + ORPHAN_PROBE_LIMIT
             }
-            (Wait::Window(since), None) => since.max(self.last_heard) + RETRY_LIMIT,
+            (Wait::Window(since), None) => since.max(self.last_received_at) + RETRY_LIMIT,
             (Wait::Acknowledgement(since), None) if self.is_orphan() => since + ORPHAN_RETRY_LIMIT,
             (Wait::Acknowledgement(since), None) => since + RETRY_LIMIT,
-            _ if self.is_orphan() => self.last_heard.max(self.orphaned_at) + FIN_WAIT_2_LIMIT,
+            _ if self.is_orphan() => self.last_received_at.max(self.orphaned_at) + FIN_WAIT_2_LIMIT,
             _ if options.keepalive => self.keep_alive(now, tcb, options, user_limit, output),
             _ => Instant::NEVER,
         }
     }
 
-    /// RFC 9293 §3.8.4. Returns the time of the next probe, which is past if none is left.
+    /// Sends a keepalive probe if one is due (RFC 9293 §3.8.4). Returns the time of the next probe,
+    /// which is in the past if the last one has gone unanswered.
     fn keep_alive(
         &mut self,
         now: Instant,
@@ -93,19 +94,18 @@ impl Timeouts {
     ) -> Instant {
         let seconds = |count: u32| Duration::from_secs(count.max(1).into());
         let due = match self.keepalives {
-            0 => self.last_heard + seconds(options.keepalive_idle_s),
+            0 => self.last_received_at + seconds(options.keepalive_idle_s),
             _ => self.last_keepalive + seconds(options.keepalive_interval_s),
         };
-        // tcp(7): a user timeout overrides the count.
+        // tcp(7): `TCP_USER_TIMEOUT` overrides `TCP_KEEPCNT`.
         let is_over = match user_limit {
-            Some(limit) => self.keepalives > 0 && now - self.last_heard >= limit,
+            Some(limit) => self.keepalives > 0 && now - self.last_received_at >= limit,
             None => self.keepalives >= options.keepalive_count.max(1),
         };
         if now < due || is_over {
             return due;
         }
-        let ack = tcb.bare_ack(now);
-        output.send_bare(&Header { seq: ack.seq.previous(), ..ack });
+        output.send_bare(&tcb.probe(now));
         (self.keepalives, self.last_keepalive) = (self.keepalives.saturating_add(1), now);
         now + seconds(options.keepalive_interval_s)
     }

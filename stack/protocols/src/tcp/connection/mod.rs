@@ -1,4 +1,4 @@
-//! An established connection: its control block, its engine, and what its session is told.
+//! An established connection: its control block, its engine, and the events for its session.
 
 mod receive;
 mod transmit;
@@ -9,32 +9,33 @@ use super::close::Timeouts;
 use super::engine::{AnyEngine, Context, Engine, Engines};
 use super::io::Output;
 use super::segment::{ACK, Header, RST};
-use super::tcb::limitation::Limits;
 use super::tcb::rtt::micros;
+use super::tcb::time_accounting::LimitTimes;
 use super::tcb::{Negotiated, Tcb};
 use crate::boundary::sessions::Event;
 use crate::counters::Counter;
 use crate::memory::{Budget, Charge, Need};
 use crate::util::time::Instant;
 
-/// Lists of up to so many bytes count as a part of the socket, which `sessions` limits.
+/// Scoreboard and reassembly lists of up to this many bytes are not charged to the memory budget.
+/// They count as part of the socket, and the `sessions` limit bounds those.
 const UNCHARGED_BYTES: usize = 4096;
 
 pub struct Connection {
     pub tcb: Tcb,
     pub engine: AnyEngine,
     pub timeouts: Timeouts,
-    /// Set once no more segments are sent or received.
+    /// How the connection ended. Once this is set, no more segments are sent or received.
     pub outcome: Option<Result<(), Errno>>,
-    /// Data came after the program had closed.
-    pub has_refused_data: bool,
-    limits: Limits,
-    /// For lists that have grown long, and for the socket once it has no session.
+    /// Data arrived after the program had closed the socket, so the peer must be reset.
+    pub has_data_after_close: bool,
+    limit_times: LimitTimes,
+    /// The memory charged for long lists, and for the socket itself once it has no session.
     charge: Option<Charge>,
     socket_bytes: u16,
-    told_peer_finished: bool,
-    told_send_finished: bool,
-    told_failure: bool,
+    reported_peer_finished: bool,
+    reported_send_finished: bool,
+    reported_failure: bool,
 }
 
 impl Connection {
@@ -42,23 +43,23 @@ impl Connection {
     pub fn new(
         engines: &mut Engines,
         now: Instant,
-        terms: &Negotiated,
+        negotiated: &Negotiated,
         options: &Options,
         output: &mut impl Output,
     ) -> Self {
-        let mut tcb = Tcb::new(now, terms, options);
+        let mut tcb = Tcb::new(now, negotiated, options);
         Self {
-            engine: AnyEngine::start(engines, now, &mut tcb, (terms, options), output),
+            engine: AnyEngine::start(engines, now, &mut tcb, (negotiated, options), output),
             tcb,
             timeouts: Timeouts::new(now),
             outcome: None,
-            has_refused_data: false,
-            limits: Limits::new(now),
+            has_data_after_close: false,
+            limit_times: LimitTimes::new(now),
             charge: None,
             socket_bytes: 0,
-            told_peer_finished: false,
-            told_send_finished: false,
-            told_failure: false,
+            reported_peer_finished: false,
+            reported_send_finished: false,
+            reported_failure: false,
         }
     }
 
@@ -86,7 +87,12 @@ impl Connection {
 
     /// Sends keepalives and enforces the time limits. Returns when to be served again.
     #[inline]
-    pub fn watch(&mut self, now: Instant, options: &Options, output: &mut impl Output) -> Instant {
+    pub fn check_timeouts(
+        &mut self,
+        now: Instant,
+        options: &Options,
+        output: &mut impl Output,
+    ) -> Instant {
         let give_up_at = self.timeouts.deadline(now, &self.tcb, options, output);
         if now >= give_up_at {
             output.count(Counter::TcpTimeout, 1);
@@ -95,8 +101,9 @@ impl Connection {
         give_up_at.min(self.tcb.deadline()).min(self.engine.deadline(&self.tcb))
     }
 
-    /// Ends the connection. A peer that has had all of a closed one gets no reset, which could
-    /// cost it what its program has yet to read.
+    /// Ends the connection with a reset. There is none if the program has closed and the peer has
+    /// acknowledged everything, since a reset could make the peer discard data that is still
+    /// unread.
     pub fn give_up(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
         if self.timeouts.is_orphan() && self.state() == TcpState::FinWait2 {
             self.outcome = Some(Ok(()));
@@ -111,56 +118,56 @@ impl Connection {
         self.charge = None;
     }
 
-    /// Charges the lists of what is in flight and out of order, whose length a peer can choose.
+    /// Charges the scoreboard and reassembly lists to the budget, since a peer can make them long.
     #[inline]
     pub fn charge_lists(&mut self, budget: &Budget) {
         let lists = self.tcb.sender.heap_bytes() + self.engine.heap_bytes();
         if lists > UNCHARGED_BYTES || self.socket_bytes > 0 {
             let bytes = lists + usize::from(self.socket_bytes);
             self.charge.get_or_insert_with(|| budget.charge(0)).set(bytes);
-            self.tcb.sender.scoreboard.is_frugal = !budget.has_room(lists, Need::Admission);
+            self.tcb.sender.scoreboard.is_memory_scarce = !budget.has_room(lists, Need::Admission);
         } else if self.charge.take().is_some() {
-            self.tcb.sender.scoreboard.is_frugal = false;
+            self.tcb.sender.scoreboard.is_memory_scarce = false;
         }
     }
 
-    /// Charges a socket that `sessions` no longer counts. Returns whether there was room.
+    /// Charges a socket that the `sessions` limit no longer counts. Returns whether there was room.
     pub fn charge_socket(&mut self, budget: &Budget, bytes: usize) -> bool {
         self.socket_bytes = bytes as u16;
         self.charge_lists(budget);
         budget.has_room(0, Need::Progress)
     }
 
-    /// Tells what is new.
+    /// Calls `report` for each event that the session has not yet been given.
     #[inline]
-    pub fn tell(&mut self, mut tell: impl FnMut(Event)) {
+    pub fn report_events(&mut self, mut report: impl FnMut(Event)) {
         use TcpState::{Closed, FinWait2, TimeWait};
         let state = self.tcb.state();
-        if state == TcpState::Established && self.outcome.is_none() || self.told_failure {
+        if state == TcpState::Established && self.outcome.is_none() || self.reported_failure {
             return;
         }
-        let mut once = |told: &mut bool, event| {
-            if !std::mem::replace(told, true) {
-                tell(event);
+        let mut once = |was_reported: &mut bool, event| {
+            if !std::mem::replace(was_reported, true) {
+                report(event);
             }
         };
         if self.tcb.seq.fin_received {
-            once(&mut self.told_peer_finished, Event::PeerFinished);
+            once(&mut self.reported_peer_finished, Event::PeerFinished);
         }
         if matches!(state, FinWait2 | TimeWait | Closed) {
-            once(&mut self.told_send_finished, Event::SendFinished);
+            once(&mut self.reported_send_finished, Event::SendFinished);
         }
         if let Some(Err(errno)) = self.outcome {
-            once(&mut self.told_failure, Event::Failed(errno));
+            once(&mut self.reported_failure, Event::Failed(errno));
         }
     }
 
-    /// All but the path's MTU.
+    /// The connection's `TCP_INFO`, except for the path MTU.
     pub fn info(&self, now: Instant) -> TcpInfo {
         TcpInfo {
             state: self.state() as u32,
             rto_us: micros(self.engine.rto(&self.tcb)),
-            limited_us: self.limits.micros(self.outcome.is_none().then_some(now)),
+            limited_us: self.limit_times.micros(self.outcome.is_none().then_some(now)),
             ..self.tcb.info()
         }
     }

@@ -1,5 +1,5 @@
-//! A segment arrives (RFC 9293 §3.10.7.4). Any sign of loss or congestion moves the connection
-//! before its engine hears of it.
+//! A segment arrives (RFC 9293 §3.10.7.4). At any sign of loss or congestion, the connection moves
+//! to the native engine before an engine sees the segment.
 
 use fastsock_session::TcpState;
 
@@ -8,9 +8,9 @@ use super::transmit::send_ack;
 use crate::boundary::sessions::Stream;
 use crate::counters::Counter;
 use crate::summary::MoveReason;
-use crate::tcp::engine::{AnyEngine, Arrival, Context, Data, Engine, Engines};
+use crate::tcp::engine::{AnyEngine, Context, Engine, Engines, NewData, Reassembled};
 use crate::tcp::io::{Output, Placement, Segment, Verdict};
-use crate::tcp::segment::{ECN_CONGESTED, Header, Seq};
+use crate::tcp::segment::{ECN_CE, Header, Seq};
 use crate::tcp::tcb::{Admitted, Refusal};
 use crate::util::time::Instant;
 
@@ -20,7 +20,7 @@ impl Connection {
         self.engine.placement(&self.tcb, seq)
     }
 
-    /// There is no `stream` once the program has closed.
+    /// Processes a segment. `stream` is `None` once the program has closed the socket.
     #[inline]
     pub fn receive(
         &mut self,
@@ -44,14 +44,14 @@ impl Connection {
                 return Verdict::Dropped(reason);
             }
         };
-        self.timeouts.heard(now);
+        self.timeouts.on_segment(now);
         if cx.tcb.seq.in_flight() > 0 || !header.sack.is_empty() {
             take_ack(engine, cx, header, length, &admitted, output);
         }
-        let verdict = match header.span(length) {
+        let verdict = match header.seg_len(length) {
             0 => Verdict::Taken,
             _ if stream.is_none() && !admitted.payload.is_empty() => {
-                self.has_refused_data = true;
+                self.has_data_after_close = true;
                 Verdict::Urgent
             }
             _ => take_data(engine, cx, segment, &admitted, &mut { stream }, output),
@@ -79,7 +79,7 @@ fn take_ack(
         engine.on_window_reopened(cx);
     }
     let Some(feedback) = cx.tcb.feedback(cx.now, header, length, admitted) else { return };
-    if feedback.is_congested {
+    if feedback.has_ece {
         engine.move_for(MoveReason::Ecn, cx, output);
     } else if feedback.is_duplicate || !header.sack.is_empty() {
         engine.move_for(MoveReason::Loss, cx, output);
@@ -100,11 +100,11 @@ fn take_data(
     output: &mut impl Output,
 ) -> Verdict {
     let (now, range, fin) = (cx.now, admitted.payload.clone(), admitted.fin);
-    let is_marked = cx.tcb.note_marks(header);
-    if is_marked && header.ecn == ECN_CONGESTED {
+    let is_marked = cx.tcb.note_ecn_marks(header);
+    if is_marked && header.ecn == ECN_CE {
         engine.move_for(MoveReason::Ecn, cx, output);
     }
-    let is_whole = range.len() + usize::from(fin) == header.span(length);
+    let is_whole = range.len() + usize::from(fin) == header.seg_len(length);
     if !is_whole {
         note_duplicate(engine, cx, header, length, output);
     }
@@ -112,42 +112,44 @@ fn take_data(
         cx.tcb.acks.due_at = now;
         return Verdict::Urgent;
     }
-    let data = Data { seq: header.seq + range.start, buffer, range, fin };
-    let (is_early, had_holes) = (data.seq != cx.tcb.seq.rcv_nxt, engine.has_holes());
-    let arrival = if is_early || had_holes {
+    let data = NewData { seq: header.seq + range.start, buffer, range, fin };
+    let (is_out_of_order, had_holes) = (data.seq != cx.tcb.seq.rcv_nxt, engine.has_holes());
+    let reassembled = if is_out_of_order || had_holes {
         engine.move_for(MoveReason::Reordering, cx, output);
         engine.reassemble(cx, data, stream)
     } else {
-        let arrival = Arrival { bytes: data.range.len(), is_end: fin, is_refused: false };
-        data.place(data.seq, stream).map(|()| arrival)
+        let reassembled = Reassembled { bytes: data.range.len(), has_fin: fin, is_refused: false };
+        data.place(data.seq, stream).map(|()| reassembled)
     };
-    let Some(arrival) = arrival else {
-        // A shut window makes the peer's retries probes, of which it never tires.
+    let Some(reassembled) = reassembled else {
+        // The receive queue has no memory. Advertise a zero window, so that the peer treats its
+        // retransmissions as window probes and does not time out.
         send_ack(engine, cx, Header { window: 0, ..cx.tcb.bare_ack(now) }, output);
         return Verdict::Taken;
     };
-    stream.publish(arrival.bytes, engine.has_holes());
-    cx.tcb.advance_rcv_nxt(now, arrival.bytes, arrival.is_end);
-    if arrival.is_end {
+    stream.publish(reassembled.bytes, engine.has_holes());
+    cx.tcb.advance_rcv_nxt(now, reassembled.bytes, reassembled.has_fin);
+    if reassembled.has_fin {
         engine.on_fin(cx);
     }
-    if arrival.is_refused {
+    if reassembled.is_refused {
         output.count(Counter::TcpTooManyHoles, 1);
     }
 
-    // RFC 5681 §4.2 and RFC 3168 §6.1.3 want these acknowledged at once.
-    if is_early {
+    // RFC 5681 §4.2 and RFC 3168 §6.1.3: acknowledge at once a segment that is out of order, fills
+    // a hole, was trimmed or has a new ECN mark.
+    if is_out_of_order {
         send_duplicate_ack(engine, cx, output);
     } else if had_holes || is_marked || !is_whole {
         cx.tcb.acks.due_at = now;
         return Verdict::Urgent;
-    } else if cx.tcb.acks.plan(now, cx.tcb.seq.rcv_nxt, cx.tcb.sender.mss) {
+    } else if cx.tcb.acks.schedule(now, cx.tcb.seq.rcv_nxt, cx.tcb.sender.mss) {
         return Verdict::Urgent;
     }
     Verdict::Taken
 }
 
-/// Has the next ACK say what part of the segment we had already.
+/// Makes the next ACK report, in a D-SACK block, the part of the segment that had arrived before.
 fn note_duplicate(
     engine: &mut AnyEngine,
     cx: &mut Context,
@@ -161,7 +163,7 @@ fn note_duplicate(
     }
 }
 
-/// Its window is that of the last ACK, or a peer without SACK would not count it.
+/// The window is the same as in the last ACK, or a peer without SACK would not count a duplicate.
 fn send_duplicate_ack(engine: &mut AnyEngine, cx: &mut Context, output: &mut impl Output) {
     send_ack(engine, cx, cx.tcb.bare_ack(cx.now), output);
 }

@@ -1,4 +1,4 @@
-//! A connection's turn to send: what is lost, then what is new, then an ACK if none has gone.
+//! A connection's turn to send: retransmissions, then new data, then an ACK if one is still due.
 
 use fastsock_session::Limit;
 
@@ -7,42 +7,43 @@ use crate::boundary::sessions::{Queue, Stream};
 use crate::tcp::engine::{AnyEngine, Context, Engine, Engines};
 use crate::tcp::io::Output;
 use crate::tcp::segment::Header;
-use crate::tcp::tcb::limitation::Limitation;
-use crate::tcp::tcb::{Piece, SendOptions, Spares};
+use crate::tcp::tcb::time_accounting::CurrentLimit;
+use crate::tcp::tcb::{SendOptions, SendRange, SpareLists};
 use crate::util::ready_list::Turn;
 use crate::util::time::Instant;
 
 impl Connection {
-    /// Sends a bounded amount, and does what is due by `now`.
+    /// Runs the timers that are due by `now`, and sends at most one burst.
     #[inline]
     pub fn transmit(
         &mut self,
         engines: &mut Engines,
         now: Instant,
-        mut wanted: SendOptions,
+        mut send_options: SendOptions,
         stream: &mut impl Stream,
         output: &mut impl Output,
     ) -> Turn {
         let (engine, spares) = (&mut self.engine, &mut engines.spares);
         let cx = &mut Context { now, tcb: &mut self.tcb, driver: &mut engines.driver };
-        cx.tcb.begin_turn(now, wanted, stream);
-        engine.move_if_due(cx, wanted.options, output);
+        cx.tcb.begin_turn(now, send_options, stream);
+        engine.move_if_due(cx, send_options.options, output);
         if engine.run_timers(cx) {
             cx.tcb.count_timeout(output);
         }
-        // Data segments have no room for SACK blocks.
+        // Data segments have no room for SACK blocks, so those go first in a bare ACK.
         if cx.tcb.acks.due_at <= now && engine.has_sack_blocks() {
             acknowledge(engine, cx, stream, output);
         }
         let queued = stream.queued();
-        wanted.finish = wanted.finish && engine.may_finish(cx.tcb, queued);
-        let (limit, turn) = send_burst(engine, cx, spares, wanted, queued, stream, output);
+        send_options.finish = send_options.finish && engine.may_finish(cx.tcb, queued);
+        let (limit, turn) = send_burst(engine, cx, spares, send_options, queued, stream, output);
         if matches!(limit, Limit::Application | Limit::SendBuffer) {
             cx.tcb.sender.note_application_limit();
         }
         cx.tcb.probe_window(now, limit, output);
         let mss = cx.tcb.sender.mss;
-        if cx.tcb.acks.due_at <= now || cx.tcb.buffers.wants_update(&cx.tcb.seq, mss, stream) {
+        if cx.tcb.acks.due_at <= now || cx.tcb.buffers.wants_window_update(&cx.tcb.seq, mss, stream)
+        {
             acknowledge(engine, cx, stream, output);
         }
 
@@ -52,33 +53,35 @@ impl Connection {
             tcb.sender.scoreboard.give_back(spares);
         }
         let limit = if tcb.sender.is_recovering() { Limit::Recovery } else { limit };
-        self.limits.enter(now, Limitation::new(limit, &tcb.seq, &tcb.sender.rtt));
+        self.limit_times.enter(now, CurrentLimit::new(limit, &tcb.seq, &tcb.sender.rtt));
         turn
     }
 }
 
-/// Sends one run at most, so that its frames are still in the cache when they are read.
+/// Sends at most one burst, so that its frames are still in the cache when they are read. Returns
+/// what stopped the sending, and how the turn ended.
 #[inline]
 fn send_burst(
     engine: &mut AnyEngine,
     cx: &mut Context,
-    spares: &mut Spares,
-    wanted: SendOptions,
+    spares: &mut SpareLists,
+    send_options: SendOptions,
     queued: usize,
     stream: &mut impl Stream,
     output: &mut impl Output,
 ) -> (Limit, Turn) {
-    let (now, mss, mut budget) = (cx.now, cx.tcb.sender.mss, cx.tcb.sender.longest_run());
+    let (now, mss, mut budget) = (cx.now, cx.tcb.sender.mss, cx.tcb.sender.max_burst());
     loop {
-        let mut piece = match cx.tcb.next_piece(now, wanted, queued) {
-            Ok(piece) => piece,
+        let mut range = match cx.tcb.next_range(now, send_options, queued) {
+            Ok(range) => range,
             Err(_) if cx.tcb.sender.probe_with_tail() => continue,
             Err(Limit::Application) if is_full(queued, stream) => {
                 return (Limit::SendBuffer, Turn::Done);
             }
             Err(limit) => return (limit, Turn::Done),
         };
-        let Some(allowed) = cx.tcb.sender.allowance(now, piece.bytes, !wanted.is_aborting) else {
+        let Some(allowed) = cx.tcb.sender.allowance(now, range.bytes, !send_options.is_aborting)
+        else {
             return (Limit::CongestionWindow, Turn::Done);
         };
         if budget < mss {
@@ -87,16 +90,16 @@ fn send_burst(
         if !output.has_room() {
             return (Limit::Port, Turn::Starved);
         }
-        // CWR goes on one segment only, and not every port sees to that when it cuts a run.
+        // CWR belongs on one segment only, and not every port's TSO clears it on the others.
         let allowed = allowed.min(if cx.tcb.owes_cwr() { mss } else { budget });
-        if piece.bytes > allowed {
-            piece = Piece { bytes: allowed - allowed % mss, fin: false, ..piece };
+        if range.bytes > allowed {
+            range = SendRange { bytes: allowed - allowed % mss, fin: false, ..range };
         }
-        engine.move_to_send(piece, cx, output);
-        let piece = engine.on_send(cx, piece);
+        engine.move_to_send(range, cx, output);
+        let range = engine.on_send(cx, range);
         cx.tcb.sender.scoreboard.borrow(spares);
-        cx.tcb.send_piece(now, piece, queued, stream, output);
-        budget -= piece.bytes.max(mss);
+        cx.tcb.send_range(now, range, queued, stream, output);
+        budget -= range.bytes.max(mss);
     }
 }
 
@@ -107,7 +110,7 @@ fn acknowledge(
     stream: &mut impl Stream,
     output: &mut impl Output,
 ) {
-    cx.tcb.buffers.open(&mut cx.tcb.seq, cx.tcb.sender.mss, stream);
+    cx.tcb.buffers.open_window(&mut cx.tcb.seq, cx.tcb.sender.mss, stream);
     send_ack(engine, cx, cx.tcb.bare_ack(cx.now), output);
 }
 
@@ -124,7 +127,7 @@ pub(super) fn send_ack(
     cx.tcb.send_ack(cx.now, header, output);
 }
 
-/// Whether a writer would be kept waiting, which it is until a third of the queue is free.
+/// Whether a writer would block, which it does until a third of the send queue is free.
 #[inline]
 fn is_full(queued: usize, stream: &mut impl Stream) -> bool {
     queued > 0 && queued > stream.capacity(Queue::Send) / 3 * 2

@@ -4,26 +4,26 @@ use fastsock_session::{Congestion, Options, TcpState};
 
 use super::native::NativeEngine;
 use super::smoltcp::{Driver, SmoltcpEngine};
-use super::{Arrival, Context, Data, Engine};
+use super::{Context, Engine, NewData, Reassembled};
 use crate::boundary::sessions::Stream;
 use crate::host_config::TcpEngine;
 use crate::memory::Budget;
 use crate::summary::MoveReason;
 use crate::tcp::io::{Output, Placement};
-use crate::tcp::segment::{Blocks, Seq};
-use crate::tcp::tcb::{Feedback, Negotiated, Piece, Spares, Tcb};
+use crate::tcp::segment::{SackBlocks, Seq};
+use crate::tcp::tcb::{Feedback, Negotiated, SendRange, SpareLists, Tcb};
 use crate::util::time::Instant;
 
-/// What a host's connections share.
+/// The engine setting and the pools that all of a host's connections share.
 pub struct Engines {
     chosen: TcpEngine,
     pub driver: Driver,
-    pub spares: Spares,
+    pub spares: SpareLists,
 }
 
 impl Engines {
     pub fn new(chosen: TcpEngine, budget: Budget) -> Self {
-        Self { chosen, driver: Driver::new(budget), spares: Spares::default() }
+        Self { chosen, driver: Driver::new(budget), spares: SpareLists::default() }
     }
 
     /// Frees some of what no connection is using. Returns when there will be more to free.
@@ -51,7 +51,7 @@ impl AnyEngine {
         engines: &mut Engines,
         now: Instant,
         tcb: &mut Tcb,
-        (terms, options): (&Negotiated, &Options),
+        (negotiated, options): (&Negotiated, &Options),
         output: &mut impl Output,
     ) -> Self {
         let cx = &mut Context { now, tcb, driver: &mut engines.driver };
@@ -59,7 +59,9 @@ impl AnyEngine {
             TcpEngine::Native => Err(None),
             TcpEngine::Auto if options.congestion == Congestion::Bbr => Err(Some(MoveReason::Bbr)),
             TcpEngine::Auto => SmoltcpEngine::movable(cx).ok_or(Some(MoveReason::Memory)),
-            TcpEngine::Smoltcp => SmoltcpEngine::pinned(cx, terms).ok_or(Some(MoveReason::Memory)),
+            TcpEngine::Smoltcp => {
+                SmoltcpEngine::pinned(cx, negotiated).ok_or(Some(MoveReason::Memory))
+            }
         };
         let (inner, kind, moved_for) = match started {
             Ok(engine) => (Inner::Smoltcp(engine), TcpEngine::Smoltcp, None),
@@ -79,7 +81,7 @@ impl AnyEngine {
         output.count(reason.counter(), 1);
     }
 
-    /// For the start of a turn: the moves that time or an option brings.
+    /// Called at the start of a turn. Moves the connection if a deadline or an option calls for it.
     #[inline]
     pub fn move_if_due(&mut self, cx: &mut Context, options: &Options, output: &mut impl Output) {
         if let Inner::Smoltcp(engine) = &mut self.inner
@@ -89,17 +91,17 @@ impl AnyEngine {
         }
     }
 
-    /// For before a piece is sent: the moves that it would take.
+    /// Called before `range` is sent. Moves the connection if smoltcp should not send it.
     #[inline]
-    pub fn move_to_send(&mut self, piece: Piece, cx: &mut Context, output: &mut impl Output) {
+    pub fn move_to_send(&mut self, range: SendRange, cx: &mut Context, output: &mut impl Output) {
         if let Inner::Smoltcp(engine) = &self.inner
-            && let Some(reason) = engine.move_to_send(cx.tcb, piece)
+            && let Some(reason) = engine.move_to_send(cx.tcb, range)
         {
             self.move_for(reason, cx, output);
         }
     }
 
-    /// Gives up smoltcp's socket once the connection is over, however long the program keeps it.
+    /// Frees smoltcp's socket when the connection ends, even if the program keeps its own open.
     pub fn retire(&mut self, cx: &mut Context) {
         self.replace(NativeEngine::new(), cx);
     }
@@ -110,14 +112,14 @@ impl AnyEngine {
         }
     }
 
-    /// The memory of the lists that are not charged already.
+    /// The memory of the native engine's reassembly list. smoltcp's socket has its own charge.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         if let Inner::Native(engine) = &self.inner { engine.heap_bytes() } else { 0 }
     }
 }
 
-/// Implements each method by that of the engine within.
+/// Implements each method by calling the same method of the inner engine.
 macro_rules! delegate {
     ($(fn $name:ident([$($receiver:tt)+] $this:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)?;)*) => {
         $(#[inline(always)]
@@ -137,15 +139,15 @@ impl Engine for AnyEngine {
         fn rto([&] self, tcb: &Tcb) -> u64;
         fn run_timers([&mut] self, cx: &mut Context) -> bool;
         fn may_finish([&] self, tcb: &Tcb, queued: usize) -> bool;
-        fn on_send([&mut] self, cx: &mut Context, piece: Piece) -> Piece;
+        fn on_send([&mut] self, cx: &mut Context, range: SendRange) -> SendRange;
         fn on_ack([&mut] self, cx: &mut Context, feedback: &Feedback);
         fn on_window_reopened([&mut] self, cx: &mut Context);
         fn on_fin([&mut] self, cx: &mut Context);
         fn has_holes([&] self) -> bool;
         fn placement([&] self, tcb: &Tcb, seq: Seq) -> Placement;
-        fn reassemble([&mut] self, cx: &mut Context, data: Data, stream: &mut impl Stream) -> Option<Arrival>;
+        fn reassemble([&mut] self, cx: &mut Context, data: NewData, stream: &mut impl Stream) -> Option<Reassembled>;
         fn note_duplicate([&mut] self, range: (Seq, Seq));
         fn has_sack_blocks([&] self) -> bool;
-        fn take_sack_blocks([&mut] self) -> Blocks;
+        fn take_sack_blocks([&mut] self) -> SackBlocks;
     }
 }

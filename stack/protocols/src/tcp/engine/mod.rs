@@ -1,7 +1,8 @@
-//! The two engines, and a connection's move from smoltcp to the native one.
+//! The two TCP engines, and a connection's move from smoltcp to the native one.
 //!
-//! An engine runs the state machine, finds losses and reassembles what comes out of order. All
-//! else is in the control block, so a move copies no bytes and the peer cannot see it.
+//! An engine runs the state machine and the retransmission timer, detects losses, and reassembles
+//! data that arrives out of order. Everything else is in the control block, so a move copies no
+//! bytes and the peer cannot see it.
 
 mod any;
 mod native;
@@ -13,8 +14,8 @@ use fastsock_session::TcpState;
 
 pub use self::any::{AnyEngine, Engines};
 use super::io::Placement;
-use super::segment::{Blocks, Seq};
-use super::tcb::{Feedback, Piece, Tcb};
+use super::segment::{SackBlocks, Seq};
+use super::tcb::{Feedback, SendRange, Tcb};
 use crate::boundary::sessions::Stream;
 use crate::util::time::Instant;
 
@@ -25,8 +26,8 @@ pub struct Context<'a> {
     pub driver: &'a mut smoltcp::Driver,
 }
 
-/// The new part of a segment, which lies within the window.
-pub struct Data<'a> {
+/// The part of a received segment that is new and lies within the window.
+pub struct NewData<'a> {
     pub seq: Seq,
     /// The segment's buffer, unless the payload is already in the receive queue.
     pub buffer: Option<&'a mut [u8]>,
@@ -35,9 +36,9 @@ pub struct Data<'a> {
     pub fin: bool,
 }
 
-impl Data<'_> {
-    /// Puts the bytes at their place beyond the end of the receive queue, unless they are there.
-    /// `None` if the queue has no memory for them.
+impl NewData<'_> {
+    /// Copies the bytes to their place beyond the end of the receive queue, unless GRO already has.
+    /// Returns `None` if the queue has no memory for them.
     #[inline]
     pub fn place(&self, rcv_nxt: Seq, stream: &mut impl Stream) -> Option<()> {
         let Some(buffer) = self.buffer.as_ref().filter(|_| !self.range.is_empty()) else {
@@ -48,13 +49,13 @@ impl Data<'_> {
     }
 }
 
-/// What a segment has made complete.
+/// The data that a segment has put in order, so that `rcv_nxt` can advance over it.
 #[derive(Default)]
-pub struct Arrival {
+pub struct Reassembled {
     pub bytes: usize,
-    /// The FIN follows them.
-    pub is_end: bool,
-    /// The segment was not kept.
+    /// The peer's FIN follows the bytes.
+    pub has_fin: bool,
+    /// The segment was dropped, because no more out-of-order data can be held.
     pub is_refused: bool,
 }
 
@@ -64,46 +65,47 @@ pub trait Engine {
     /// When [`Self::run_timers`] next has something to do.
     fn deadline(&self, tcb: &Tcb) -> Instant;
 
-    /// The retransmission timeout, with its back-off.
+    /// The retransmission timeout in nanoseconds, with its back-off.
     fn rto(&self, tcb: &Tcb) -> u64;
 
-    /// Marks what is overdue as lost. Returns whether the retransmission timer has run out.
+    /// Marks overdue data as lost. Returns whether the retransmission timer has expired.
     fn run_timers(&mut self, cx: &mut Context) -> bool;
 
     /// Whether a FIN may follow `queued` bytes before those are acknowledged.
     fn may_finish(&self, tcb: &Tcb, queued: usize) -> bool;
 
-    /// For a piece that is about to leave. Returns it as the engine has released it.
-    fn on_send(&mut self, cx: &mut Context, piece: Piece) -> Piece;
+    /// Called just before `range` is sent. Returns the range that the engine lets out.
+    fn on_send(&mut self, cx: &mut Context, range: SendRange) -> SendRange;
 
-    /// Takes an ACK to the sender, and marks what it shows to be lost.
+    /// Passes an ACK to the sender, and marks what it shows to be lost.
     fn on_ack(&mut self, cx: &mut Context, feedback: &Feedback);
 
-    /// The peer's window had shut on data in flight, and is open again.
+    /// Called when the peer's window reopens, after falling to zero with data in flight.
     fn on_window_reopened(&mut self, cx: &mut Context);
 
-    /// The peer's FIN has come, with all before it.
+    /// Called when the peer's FIN and all the data before it have arrived.
     fn on_fin(&mut self, cx: &mut Context);
 
-    /// Whether it holds anything beyond RCV.NXT.
+    /// Whether the engine holds out-of-order data, beyond `rcv_nxt`.
     fn has_holes(&self) -> bool;
 
-    /// For a payload that starts at `seq`. Nothing there is lost if it proves to be damaged.
+    /// Where a payload that starts at `seq` may be copied before its checksum is known. A corrupt
+    /// payload must overwrite nothing of value there.
     fn placement(&self, tcb: &Tcb, seq: Seq) -> Placement;
 
-    /// For data that is out of order, or comes while other data is. What it completes is then
-    /// ready to be published. `None` if the receive queue has no memory.
+    /// Takes data that is out of order, or that arrives while there are holes. The bytes that it
+    /// puts in order are then ready to publish. Returns `None` if the receive queue has no memory.
     fn reassemble(
         &mut self,
         cx: &mut Context,
-        data: Data,
+        data: NewData,
         stream: &mut impl Stream,
-    ) -> Option<Arrival>;
+    ) -> Option<Reassembled>;
 
-    /// Has the next ACK report numbers that came twice (RFC 2883 §4).
+    /// Makes the next ACK report `range` as received twice (D-SACK, RFC 2883 §4).
     fn note_duplicate(&mut self, range: (Seq, Seq));
 
     fn has_sack_blocks(&self) -> bool;
 
-    fn take_sack_blocks(&mut self) -> Blocks;
+    fn take_sack_blocks(&mut self) -> SackBlocks;
 }

@@ -1,4 +1,8 @@
-//! From a SYN to a connection: listeners, half-open sockets, cookies and the accept queue.
+//! The passive open: listeners, half-open sockets (the SYN queue), and the accept queue.
+//!
+//! A SYN creates a half-open socket, or gets a cookie if there are `max_half_open` already. The
+//! final ACK puts the connection on the listener's accept queue. The sessions own that queue and
+//! enforce its backlog: see [`Sessions::can_accept`] and [`Sessions::accepted`].
 
 use fastsock_session::Errno;
 
@@ -19,7 +23,7 @@ use crate::tcp::socket::{Socket, State};
 use crate::tcp::{Phase, Tcp};
 
 impl Tcp {
-    /// For a segment that no socket expects.
+    /// Handles a segment of an unknown flow: a SYN, an ACK with a cookie, or a stray to be reset.
     pub(in crate::tcp) fn begin_handshake<D: Device>(
         &mut self,
         io: &mut Io<D>,
@@ -31,7 +35,7 @@ impl Tcp {
     ) -> Result<(), Counter> {
         let is_syn = header.flags & (SYN | ACK | RST) == SYN;
         let may_have_cookie =
-            header.flags & (SYN | ACK | RST) == ACK && self.tables.cookies.are_out(io.now);
+            header.flags & (SYN | ACK | RST) == ACK && self.tables.cookies.are_outstanding(io.now);
         let is_wanted = (is_syn || may_have_cookie) && self.tables.phase == Phase::Serving;
         let listener = is_wanted.then(|| self.tables.bindings.listener(io.net, key));
         let Some(listener) = listener.flatten() else {
@@ -43,7 +47,7 @@ impl Tcp {
         if !sessions.can_accept(listener.tag) {
             return Err(Counter::TcpAcceptQueueFull);
         }
-        // Unanswered, as for a full backlog: the peer will try again.
+        // Drop the segment silently, as for a full accept queue. The peer will try again.
         if !self.tables.can_admit() {
             self.schedule_reclaim();
             return Err(Counter::TcpNoMemory);
@@ -54,14 +58,15 @@ impl Tcp {
         let handshake = if is_syn {
             Handshake::new(Some(header), old_snd_nxt, &options, config)
         } else {
-            // No reset: it may be a true client's second segment, whose first will come again.
-            let syn = cookies::redeem(io, key, header).ok_or(Counter::TcpBadCookie)?;
-            Handshake::of_cookie(&syn, header.ack.previous(), &options, config)
+            // A bad cookie draws no reset. It may be a real client's second segment, and the first
+            // will be retransmitted.
+            let syn = cookies::validate(io, key, header).ok_or(Counter::TcpBadCookie)?;
+            Handshake::from_cookie(&syn, header.ack.previous(), &options, config)
         };
         if is_syn && self.tables.half_open >= config.max_half_open {
             let (syn, cookie) = self.tables.cookies.issue(io, key, header);
             let mut sender = FlowOutput { io, flow: &flow, marks: (&options).into() };
-            Handshake::of_cookie(&syn, cookie, &options, config).send_syn(&mut sender, &options);
+            Handshake::from_cookie(&syn, cookie, &options, config).send_syn(&mut sender, &options);
             return Err(Counter::TcpHalfOpenFull);
         }
         let state = State::Opening(flow, handshake);
@@ -106,13 +111,13 @@ impl Tcp {
         if header.has(SYN) {
             self.tables.ready.push(index);
         } else {
-            self.hand_over(io, sessions, index, header);
+            self.deliver_segment(io, sessions, index, header);
         }
         Ok(())
     }
 
-    /// Gives a completed handshake to a session. The listener is looked up anew, so a handshake
-    /// outlives its listener if the port has another.
+    /// Puts a completed handshake on the accept queue. The listener is looked up again, so a
+    /// handshake survives the close of its listener if the port has another.
     fn accept<D: Device>(
         &mut self,
         io: &mut Io<D>,
@@ -124,7 +129,7 @@ impl Tcp {
         let listener =
             self.tables.bindings.listener(io.net, key).map(|it| (it.tag, it.owner, it.options));
         if listener.is_some_and(|(tag, ..)| !sessions.can_accept(tag)) {
-            // As in Linux: the SYN-ACK's retransmission will bring the peer back.
+            // Drop the ACK, as Linux does. The retransmitted SYN-ACK will draw another.
             return Err(Counter::TcpAcceptQueueFull);
         }
         let id = self.sockets.id(index);
@@ -161,9 +166,9 @@ impl Tcp {
             let connected = Claim::new(flow.key.local(), Role::Connection, socket.owner, options);
             tables.bindings.replace(claim, connected);
         }
-        let terms = handshake.negotiated(io, last, &flow, options, &tables.config);
+        let negotiated = handshake.negotiated(io, last, &flow, options, &tables.config);
         let (now, output) = (io.now, &mut FlowOutput { io, flow: &flow, marks: options.into() });
-        let connection = Connection::new(&mut tables.engines, now, &terms, options, output);
+        let connection = Connection::new(&mut tables.engines, now, &negotiated, options, output);
         socket.state = State::Open(flow, connection);
     }
 }

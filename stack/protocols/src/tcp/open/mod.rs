@@ -1,4 +1,4 @@
-//! From a SYN to a connection.
+//! Opening a connection: listeners, the three-way handshake and SYN cookies.
 
 mod cookies;
 mod handshake;

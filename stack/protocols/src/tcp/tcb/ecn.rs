@@ -1,26 +1,26 @@
-//! Explicit congestion notification: the marks on segments (RFC 3168 §6.1).
+//! Explicit congestion notification (ECN): the receiver's echo of CE marks (RFC 3168 §6.1).
 
-use crate::tcp::segment::{CWR, ECE, ECN_CONGESTED, Header};
+use crate::tcp::segment::{CWR, ECE, ECN_CE, Header};
 
 #[derive(Default)]
 pub struct Ecn {
-    /// A router has marked the peer's data, and the peer has yet to say that it has slowed down.
-    echoes: bool,
+    /// A segment has arrived with a CE mark, and the peer has not yet answered with CWR.
+    sends_ece: bool,
 }
 
 impl Ecn {
-    /// Returns whether the sender should hear from us at once.
+    /// Notes a data segment's CE mark and CWR flag. Returns whether they call for an ACK at once.
     #[inline]
     pub fn received_data(&mut self, header: &Header) -> bool {
-        let (is_marked, has_slowed) = (header.ecn == ECN_CONGESTED, header.has(CWR));
-        let is_news = has_slowed || is_marked && !self.echoes;
-        self.echoes = is_marked || self.echoes && !has_slowed;
+        let (is_marked, has_slowed) = (header.ecn == ECN_CE, header.has(CWR));
+        let is_news = has_slowed || is_marked && !self.sends_ece;
+        self.sends_ece = is_marked || self.sends_ece && !has_slowed;
         is_news
     }
 
-    /// For every segment that we send.
+    /// The ECN flags for every segment that we send.
     #[inline]
     pub fn flags(&self) -> u8 {
-        if self.echoes { ECE } else { 0 }
+        if self.sends_ece { ECE } else { 0 }
     }
 }

@@ -1,4 +1,4 @@
-//! What an ACK says, in places in the stream.
+//! The contents of a received ACK, with sequence numbers turned into 64-bit stream offsets.
 
 use std::ops::Range;
 
@@ -6,15 +6,16 @@ use crate::util::time::Instant;
 
 #[derive(Default)]
 pub struct Feedback {
+    /// The cumulative ACK.
     pub acked: u64,
-    /// Its SACK blocks. Those that it lacks are empty.
+    /// The SACK blocks. Unused entries are empty ranges.
     pub blocks: [Range<u64>; 3],
-    /// What the peer has received twice (RFC 2883).
+    /// The D-SACK block: what the peer has received twice (RFC 2883).
     pub dsack: Option<Range<u64>>,
-    /// The latest time at which the segment whose timestamp it echoes can have left.
+    /// The latest time at which we can have sent the segment whose timestamp is echoed.
     pub echoed: Option<Instant>,
-    /// It is bare, and neither its ACK nor its window is new.
+    /// This is a duplicate ACK: it has no data, acknowledges nothing new and has the same window.
     pub is_duplicate: bool,
-    /// It echoes a router's mark.
-    pub is_congested: bool,
+    /// The ACK has ECE set, to echo a router's congestion mark.
+    pub has_ece: bool,
 }

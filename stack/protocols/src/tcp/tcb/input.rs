@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::acks::STARTING_BYTES;
+use super::delayed_ack::GRO_START_BYTES;
 use super::rtt::SECOND;
 use super::sequence::{Admitted, Answer, Refusal};
 use super::{Feedback, Fin, Tcb};
@@ -11,7 +11,7 @@ use crate::tcp::io::Placement;
 use crate::tcp::segment::{ECE, Header, RST, SYN, Seq};
 use crate::util::time::Instant;
 
-/// RFC 7323 §5.5: after this the peer's clock may have gone round.
+/// How long TS.Recent stays valid. After 24 days the peer's clock may have wrapped (RFC 7323 §5.5).
 const TIMESTAMP_LIFE: u64 = 24 * 24 * 3600 * SECOND;
 
 impl Tcb {
@@ -22,13 +22,13 @@ impl Tcb {
             Ok(offset) if !self.seq.fin_received => Placement {
                 offset: Some(offset),
                 room: self.seq.rcv_wnd_end.past(seq),
-                joins: self.stats.bytes_received >= STARTING_BYTES,
+                joins: self.stats.bytes_received >= GRO_START_BYTES,
             },
             _ => Placement::BUFFER,
         }
     }
 
-    /// The checks of the sequence numbers, behind that of the timestamp (PAWS, RFC 7323 §5.3).
+    /// Checks a segment's timestamp (PAWS, RFC 7323 §5.3), and then its sequence numbers.
     #[inline]
     pub fn admit(
         &mut self,
@@ -41,11 +41,11 @@ impl Tcb {
         };
         let is_old = ours.lead_of(stamp) < 0 && now.nanos_since(self.ts_recent_at) < TIMESTAMP_LIFE;
         if is_old && !header.has(RST | SYN) {
-            let answer = if header.span(length) > 0 { Answer::Ack } else { Answer::Challenge };
+            let answer = if header.seg_len(length) > 0 { Answer::Ack } else { Answer::Challenge };
             return Err(Refusal::Drop(Counter::TcpOldTimestamp, answer));
         }
         let admitted = self.seq.admit(now, header, length)?;
-        // RFC 7323 §4.3.
+        // Update TS.Recent (RFC 7323 §4.3).
         if header.seq - self.acks.last_sent <= 0 {
             ours.remember(stamp);
             self.ts_recent_at = now;
@@ -53,7 +53,7 @@ impl Tcb {
         Ok(admitted)
     }
 
-    /// What the segment's ACK tells the sender, or `None` if that is nothing.
+    /// What the segment's ACK tells the sender, or `None` if it tells nothing new.
     #[inline]
     pub fn feedback(
         &self,
@@ -64,9 +64,9 @@ impl Tcb {
     ) -> Option<Feedback> {
         let advance = admitted.advance.max(0) as u64;
         let is_duplicate =
-            admitted.advance == 0 && !admitted.window_moved && header.span(length) == 0;
-        let is_congested = self.ecn.is_some() && header.has(ECE);
-        let has_news = advance > 0 || (is_duplicate || is_congested) && self.seq.in_flight() > 0;
+            admitted.advance == 0 && !admitted.window_moved && header.seg_len(length) == 0;
+        let has_ece = self.ecn.is_some() && header.has(ECE);
+        let has_news = advance > 0 || (is_duplicate || has_ece) && self.seq.in_flight() > 0;
         if !has_news && header.sack.is_empty() {
             return None;
         }
@@ -75,7 +75,7 @@ impl Tcb {
             acked: self.sender.acked + advance,
             echoed: stamps.and_then(|(ours, stamp)| ours.echoed_time(now, stamp)),
             is_duplicate,
-            is_congested,
+            has_ece,
             ..Feedback::default()
         };
         if self.sender.reads_sack && !header.sack.is_empty() {
@@ -84,7 +84,8 @@ impl Tcb {
         Some(feedback)
     }
 
-    /// RFC 2883 §5: a first block below the ACK, or within the second, tells of a duplicate.
+    /// Converts the SACK blocks to stream offsets. The first is a D-SACK if it is below the ACK or
+    /// within the second (RFC 2883 §5).
     fn read_blocks(&self, header: &Header, feedback: &mut Feedback) {
         let offset = |seq| self.sender.acked.checked_add_signed((seq - self.seq.snd_una) as i64);
         let range = |&(left, right): &(Seq, Seq)| {
@@ -101,7 +102,7 @@ impl Tcb {
         }
     }
 
-    /// Moves SND.UNA up to `ack`, which is beyond it.
+    /// Advances `snd_una` to `ack`, which must be beyond it.
     #[inline]
     pub fn advance_snd_una(&mut self, now: Instant, ack: Seq) {
         let has_fin = self.fin != Fin::Unsent && ack == self.seq.snd_nxt;
@@ -111,7 +112,7 @@ impl Tcb {
         self.stats.bytes_acked += bytes as u64;
     }
 
-    /// Moves RCV.NXT over `bytes` that the program can now see, and over a FIN behind them.
+    /// Advances `rcv_nxt` over `bytes` that the program can now read, and over a FIN after them.
     #[inline]
     pub fn advance_rcv_nxt(&mut self, now: Instant, bytes: usize, fin: bool) {
         self.seq.rcv_nxt = self.seq.rcv_nxt + bytes + usize::from(fin);
@@ -120,15 +121,15 @@ impl Tcb {
         self.acks.received_data(now);
     }
 
-    /// For a segment with data. Returns whether its ECN marks call for an ACK at once.
+    /// Notes the ECN marks of a data segment. Returns whether they call for an ACK at once.
     #[inline]
-    pub fn note_marks(&mut self, header: &Header) -> bool {
+    pub fn note_ecn_marks(&mut self, header: &Header) -> bool {
         self.ecn.as_mut().is_some_and(|ecn| ecn.received_data(header))
     }
 
     /// The part of a segment that had arrived before (RFC 2883 §4).
     pub fn duplicate_part(&self, header: &Header, length: usize) -> Option<(Seq, Seq)> {
-        let old = self.seq.rcv_nxt.past(header.seq).min(header.span(length));
+        let old = self.seq.rcv_nxt.past(header.seq).min(header.seg_len(length));
         (old > 0 && !header.has(SYN)).then(|| (header.seq, header.seq + old))
     }
 }

@@ -1,40 +1,46 @@
-//! The transmission control block (RFC 9293 §3.3.1): all of a connection that does not depend on
-//! its engine. It has no buffers. Bytes stay in the session's send queue until they are
-//! acknowledged, and arrive straight in its receive queue.
+//! The transmission control block (TCB, RFC 9293 §3.3.1): all of a connection's state that does not
+//! depend on its engine.
+//!
+//! - [`sequence`]: `snd_una`, `snd_nxt`, `rcv_nxt`, and the checks on an arriving segment.
+//! - [`sender`] and [`congestion`]: the congestion window (`cwnd`, `ssthresh`), and recovery.
+//! - [`rtt`]: `srtt`, `rttvar` and the retransmission timeout (`rto`).
+//!
+//! It has no buffers. Bytes stay in the session's send queue until they are acknowledged, and
+//! arrive straight in its receive queue.
 
-mod acks;
 mod congestion;
+mod delayed_ack;
 mod ecn;
 mod feedback;
 mod input;
-pub mod limitation;
 mod nagle_persist;
 mod negotiated;
 mod output;
+mod receive_window;
 pub mod rtt;
 mod scoreboard;
 mod sender;
 mod sequence;
 mod stats;
+pub mod time_accounting;
 pub mod timestamps;
-mod window;
 
 use fastsock_session::{Options, TcpInfo, TcpState};
 
-use self::acks::Acks;
+use self::delayed_ack::AckScheduler;
 use self::ecn::Ecn;
 pub use self::feedback::Feedback;
 use self::nagle_persist::NaglePersist;
 pub use self::nagle_persist::SendOptions;
 pub use self::negotiated::{Negotiated, WindowOffer};
-pub use self::output::Piece;
-pub use self::scoreboard::{Delivery, Record, Spares};
-pub use self::sender::{Ack, Sender};
+pub use self::output::SendRange;
+use self::receive_window::Buffers;
+pub use self::scoreboard::{Delivery, SentRecord, SpareLists};
+pub use self::sender::{AckOutcome, Sender};
 use self::sequence::SequenceSpace;
 pub use self::sequence::{Admitted, Refusal, Wait};
 use self::stats::Stats;
 use self::timestamps::Timestamps;
-use self::window::Buffers;
 use super::segment::{Header, TIMESTAMP_LEN};
 use crate::util::time::Instant;
 
@@ -42,20 +48,20 @@ pub struct Tcb {
     pub seq: SequenceSpace,
     pub sender: Sender,
     pub buffers: Buffers,
-    pub acks: Acks,
+    pub acks: AckScheduler,
     pub nagle_persist: NaglePersist,
     pub stats: Stats,
     pub has_sack: bool,
     ecn: Option<Ecn>,
     timestamps: Option<Timestamps>,
-    /// When TS.Recent was last taken.
+    /// When TS.Recent was last updated.
     ts_recent_at: Instant,
     /// Bytes that are acknowledged and still in the send queue.
     unconsumed: u32,
     fin: Fin,
 }
 
-/// Whether ours has been sent.
+/// Whether our FIN has been sent, and if so whether before or after the peer's arrived.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fin {
     Unsent,
@@ -65,19 +71,19 @@ enum Fin {
 
 impl Tcb {
     #[inline]
-    pub fn new(now: Instant, terms: &Negotiated, options: &Options) -> Self {
-        let seq = SequenceSpace::new(terms, WindowOffer::new(terms.receive_buffer));
-        let mss = payload_size(terms.send_mss, terms.timestamps);
+    pub fn new(now: Instant, negotiated: &Negotiated, options: &Options) -> Self {
+        let seq = SequenceSpace::new(negotiated, WindowOffer::new(negotiated.receive_buffer));
+        let mss = payload_size(negotiated.send_mss, negotiated.timestamps);
         Self {
             seq,
-            sender: Sender::new(now, mss, terms.peer.sack_permitted, terms.rtt),
-            buffers: Buffers::new(now, terms, options),
-            acks: Acks::new(now, seq.rcv_nxt, terms.owes_ack),
+            sender: Sender::new(now, mss, negotiated.peer_syn.sack_permitted, negotiated.rtt),
+            buffers: Buffers::new(now, negotiated, options),
+            acks: AckScheduler::new(now, seq.rcv_nxt, negotiated.owes_ack),
             nagle_persist: NaglePersist::new(),
             stats: Stats::default(),
-            has_sack: terms.peer.sack_permitted,
-            ecn: terms.has_ecn.then(Ecn::default),
-            timestamps: terms.timestamps,
+            has_sack: negotiated.peer_syn.sack_permitted,
+            ecn: negotiated.has_ecn.then(Ecn::default),
+            timestamps: negotiated.timestamps,
             ts_recent_at: now,
             unconsumed: 0,
             fin: Fin::Unsent,
@@ -90,7 +96,7 @@ impl Tcb {
         self.sender.pacing_deadline().min(self.acks.due_at).min(self.nagle_persist.deadline())
     }
 
-    /// RFC 9293 §3.3.2.
+    /// The connection's state (RFC 9293 §3.3.2), which follows from the two FINs.
     #[inline]
     pub fn state(&self) -> TcpState {
         match (self.fin, self.seq.fin_received, self.seq.in_flight() == 0) {
@@ -114,19 +120,25 @@ impl Tcb {
         self.unconsumed as usize
     }
 
-    /// An ACK of the present state, from which every segment is made.
+    /// The header of an ACK for the current state. Every outgoing segment starts from this.
     #[inline]
     pub fn bare_ack(&self, now: Instant) -> Header {
         let timestamp = self.timestamps.map(|timestamps| timestamps.stamp(now));
         Header { timestamp, ..self.seq.bare_ack() }
     }
 
-    /// The path takes no more than `mss`, of payload and options together.
+    /// A keepalive or zero-window probe. As in Linux it carries no data, and draws an ACK by its old
+    /// sequence number.
+    pub fn probe(&self, now: Instant) -> Header {
+        Header { seq: self.seq.snd_nxt.previous(), ..self.bare_ack(now) }
+    }
+
+    /// Lowers the MSS after the path MTU has fallen. `mss` counts payload and options together.
     pub fn lower_mss(&mut self, mss: u16) {
         self.sender.lower_mss(payload_size(mss, self.timestamps));
     }
 
-    /// All but the state, the timeout, the path's MTU and the times under each limit.
+    /// `TCP_INFO`, except for the state, the RTO, the path MTU and the time under each limit.
     pub fn info(&self) -> TcpInfo {
         self.sender.describe(TcpInfo {
             has_timestamps: self.timestamps.is_some().into(),
@@ -137,7 +149,7 @@ impl Tcb {
     }
 }
 
-/// RFC 6691: options come out of the MSS.
+/// The payload of a full segment: the MSS less the TCP options (RFC 6691).
 fn payload_size(mss: u16, timestamps: Option<Timestamps>) -> usize {
     usize::from(mss) - timestamps.map_or(0, |_| TIMESTAMP_LEN)
 }

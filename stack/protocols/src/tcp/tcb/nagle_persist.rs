@@ -1,5 +1,5 @@
-//! Why queued bytes wait although the congestion window is open: Nagle's rule, the cork, and a
-//! peer's window that is too small.
+//! Why queued bytes may wait although the congestion window is open: Nagle's algorithm, `TCP_CORK`,
+//! and a zero window, for which the persist timer sends probes.
 
 use fastsock_session::Options;
 
@@ -7,7 +7,7 @@ use super::rtt::{MILLISECOND, SECOND};
 use crate::tcp::segment::Seq;
 use crate::util::time::Instant;
 
-/// tcp(7).
+/// The longest that `TCP_CORK` holds data back (tcp(7)).
 const CORK_LIMIT: u64 = 200 * MILLISECOND;
 const MAX_PROBE_INTERVAL: u64 = 60 * SECOND;
 
@@ -17,12 +17,12 @@ pub struct SendOptions<'a> {
     pub options: &'a Options,
     /// Send a FIN after what is queued.
     pub finish: bool,
-    /// A reset follows, so what the pace would hold back would never be sent.
+    /// A reset follows this turn, so pacing is skipped: data that it held back would never be sent.
     pub is_aborting: bool,
 }
 
 pub struct NaglePersist {
-    /// Past the last partial segment, until that is acknowledged.
+    /// The end of the last segment smaller than the MSS, until it is acknowledged.
     partial_end: Option<Seq>,
     cork: Cork,
     probing: Option<Probing>,
@@ -56,7 +56,7 @@ impl NaglePersist {
         self.probing.as_ref().map(|probing| probing.since)
     }
 
-    /// To be called at the start of each turn.
+    /// Drops state that an ACK or the time has made stale. Called at the start of each turn.
     #[inline]
     pub fn catch_up(&mut self, now: Instant, snd_una: Seq) {
         self.partial_end.take_if(|end| *end - snd_una <= 0);
@@ -67,13 +67,13 @@ impl NaglePersist {
 
     /// Whether the last, partial segment of the queue must wait (RFC 9293 §3.7.4).
     #[inline]
-    pub fn holds_tail(&mut self, now: Instant, wanted: SendOptions) -> bool {
-        if wanted.finish {
+    pub fn holds_tail(&mut self, now: Instant, send_options: SendOptions) -> bool {
+        if send_options.finish {
             return false;
         }
-        if !wanted.options.cork {
-            // Nagle's rule as Linux has it: only an earlier partial segment holds one back.
-            return !wanted.options.no_delay && self.partial_end.is_some();
+        if !send_options.options.cork {
+            // Linux's variant of Nagle's algorithm: wait only for an earlier partial segment's ACK.
+            return !send_options.options.no_delay && self.partial_end.is_some();
         }
         if let Cork::Empty = self.cork {
             self.cork = Cork::Until(now.plus_nanos(CORK_LIMIT));
@@ -91,8 +91,8 @@ impl NaglePersist {
         self.cork = Cork::Empty;
     }
 
-    /// The persist timer (RFC 9293 §3.8.6.1). It runs while a shut window is all that is waited
-    /// for. Returns whether a probe is due.
+    /// Runs the persist timer (RFC 9293 §3.8.6.1). `is_stuck` means that only the peer's window
+    /// holds data back, with nothing in flight. Returns whether a zero-window probe is due.
     #[inline]
     pub fn persist(&mut self, now: Instant, is_stuck: bool, rto: impl Fn() -> u64) -> bool {
         if !is_stuck {

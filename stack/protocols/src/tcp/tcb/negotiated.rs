@@ -20,17 +20,17 @@ impl WindowOffer {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Negotiated {
-    /// The first byte that we send.
+    /// The sequence number of the first byte that we send.
     pub snd_nxt: Seq,
     /// The peer's SYN. Its scale and SACK options are in force if they are present.
-    pub peer: Header,
+    pub peer_syn: Header,
     pub timestamps: Option<Timestamps>,
     pub has_ecn: bool,
-    /// The most that the peer and the path take, of payload and options together.
+    /// The largest segment that the peer and the path take, counting payload and options.
     pub send_mss: u16,
     pub send_buffer: u32,
     pub receive_buffer: u32,
-    /// In nanoseconds, unless the handshake was retransmitted.
+    /// The handshake's round trip in nanoseconds, or `None` if it could not be timed.
     pub rtt: Option<u64>,
     /// The peer's SYN is not yet acknowledged.
     pub owes_ack: bool,

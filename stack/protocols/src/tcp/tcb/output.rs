@@ -5,47 +5,52 @@ use fastsock_session::Limit;
 use super::{Fin, SendOptions, Tcb};
 use crate::boundary::sessions::Stream;
 use crate::tcp::io::{Output, Payload};
-use crate::tcp::segment::{CWR, ECN_CAPABLE, FIN, Header, PSH};
+use crate::tcp::segment::{CWR, ECN_ECT0, FIN, Header, PSH};
 use crate::util::checksum::Sum;
 use crate::util::time::Instant;
 
-/// Sequence numbers to send together.
+/// A range of sequence numbers to send together, in one or more segments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Piece {
-    /// From SND.UNA, which is the head of the send queue.
+pub struct SendRange {
+    /// The offset from `snd_una`, which is the head of the send queue.
     pub offset: usize,
     pub bytes: usize,
     pub fin: bool,
 }
 
-impl Piece {
+impl SendRange {
     #[inline]
-    pub fn span(&self) -> usize {
+    pub fn seg_len(&self) -> usize {
         self.bytes + usize::from(self.fin)
     }
 }
 
 struct Queued<'a, S> {
     stream: &'a mut S,
-    piece: Piece,
+    range: SendRange,
 }
 
 impl<S: Stream> Payload for Queued<'_, S> {
     #[inline]
     fn len(&self) -> usize {
-        self.piece.bytes
+        self.range.bytes
     }
 
     #[inline]
     fn copy(&mut self, offset: usize, into: &mut [u8]) -> Sum {
-        self.stream.peek_summing(self.piece.offset + offset, into)
+        self.stream.peek_summing(self.range.offset + offset, into)
     }
 }
 
 impl Tcb {
     /// Drops what is acknowledged from the send queue, and sizes both queues.
     #[inline]
-    pub fn begin_turn(&mut self, now: Instant, wanted: SendOptions, stream: &mut impl Stream) {
+    pub fn begin_turn(
+        &mut self,
+        now: Instant,
+        send_options: SendOptions,
+        stream: &mut impl Stream,
+    ) {
         if self.unconsumed > 0 {
             let acknowledged = std::mem::take(&mut self.unconsumed) as usize;
             let count = acknowledged.min(stream.queued());
@@ -53,20 +58,21 @@ impl Tcb {
             self.buffers.tune_sending(self.sender.cwnd(), stream);
         }
         self.nagle_persist.catch_up(now, self.seq.snd_una);
-        // The first sequence number is secret, which makes any later one a good seed.
-        self.sender.begin_turn(now, wanted.options.congestion, self.seq.snd_nxt.0);
+        // The initial sequence number is secret, so `snd_nxt` is a good random seed for BBR.
+        self.sender.begin_turn(now, send_options.options.congestion, self.seq.snd_nxt.0);
         let (received, min_rtt) = (self.stats.bytes_received, self.sender.rtt.min_rtt);
         self.buffers.tune_receiving(now, received, min_rtt, stream);
     }
 
-    /// What could go now, but for congestion: what is lost, and then what is new.
+    /// What could be sent now if the congestion window allowed: lost data first, then new data. If
+    /// there is nothing, the error says why.
     #[inline]
-    pub fn next_piece(
+    pub fn next_range(
         &mut self,
         now: Instant,
-        wanted: SendOptions,
+        send_options: SendOptions,
         queued: usize,
-    ) -> Result<Piece, Limit> {
+    ) -> Result<SendRange, Limit> {
         let (flight, mss) = (self.seq.in_flight(), self.sender.mss);
         let window = self.seq.snd_wnd_end.past(self.seq.snd_una);
         let has_fin = self.fin != Fin::Unsent;
@@ -77,78 +83,81 @@ impl Tcb {
                 // The program has dropped its queue, and a reset is about to follow.
                 _ if offset + bytes > queued => Err(Limit::Application),
                 Some(room) if bytes > room.max(mss) => {
-                    Ok(Piece { offset, bytes: room.max(mss), fin: false })
+                    Ok(SendRange { offset, bytes: room.max(mss), fin: false })
                 }
                 None if !self.sender.is_probing => Err(Limit::PeerWindow),
-                _ => Ok(Piece { offset, bytes, fin }),
+                _ => Ok(SendRange { offset, bytes, fin }),
             };
         }
         let unsent = queued.saturating_sub(flight);
-        if has_fin || unsent == 0 && !wanted.finish {
+        if has_fin || unsent == 0 && !send_options.finish {
             return Err(Limit::Application);
         }
         let ceiling = self.buffers.send_ceiling as usize;
         let room = window.min(ceiling).saturating_sub(flight);
         let whole_segments = |bytes: usize| if bytes < mss { 0 } else { bytes - bytes % mss };
         let (bytes, limit) = if unsent > room {
-            // RFC 9293 §3.8.6.2.1: no silly segment while an ACK is on its way.
+            // Avoid the silly window syndrome (RFC 9293 §3.8.6.2.1): send no small segment while an
+            // ACK is on its way.
             let bytes = if flight == 0 && room < mss { room } else { whole_segments(room) };
             (bytes, if window <= ceiling { Limit::PeerWindow } else { Limit::SendBuffer })
-        } else if whole_segments(unsent) < unsent && self.nagle_persist.holds_tail(now, wanted) {
+        } else if whole_segments(unsent) < unsent
+            && self.nagle_persist.holds_tail(now, send_options)
+        {
             (whole_segments(unsent), Limit::Application)
         } else {
-            return Ok(Piece { offset: flight, bytes: unsent, fin: wanted.finish });
+            return Ok(SendRange { offset: flight, bytes: unsent, fin: send_options.finish });
         };
-        if bytes > 0 { Ok(Piece { offset: flight, bytes, fin: false }) } else { Err(limit) }
+        if bytes > 0 { Ok(SendRange { offset: flight, bytes, fin: false }) } else { Err(limit) }
     }
 
-    /// Whether the next new segment must tell the peer that we have slowed down.
+    /// Whether the next new segment must carry CWR, to tell the peer that `cwnd` was reduced.
     #[inline]
     pub fn owes_cwr(&self) -> bool {
         self.ecn.is_some() && self.sender.owes_cwr
     }
 
     #[inline]
-    pub fn send_piece(
+    pub fn send_range(
         &mut self,
         now: Instant,
-        piece: Piece,
+        range: SendRange,
         queued: usize,
         stream: &mut impl Stream,
         output: &mut impl Output,
     ) {
-        let (mss, span) = (self.sender.mss, piece.span());
+        let (mss, seg_len) = (self.sender.mss, range.seg_len());
         let (is_new, is_last) =
-            (piece.offset == self.seq.in_flight(), piece.offset + piece.bytes >= queued);
-        self.buffers.open(&mut self.seq, mss, stream);
+            (range.offset == self.seq.in_flight(), range.offset + range.bytes >= queued);
+        self.buffers.open_window(&mut self.seq, mss, stream);
         let mut header = self.bare_ack(now);
-        header.seq = self.seq.snd_una + piece.offset;
+        header.seq = self.seq.snd_una + range.offset;
         header.flags |=
-            if piece.fin { FIN } else { 0 } | if is_last && piece.bytes > 0 { PSH } else { 0 };
+            if range.fin { FIN } else { 0 } | if is_last && range.bytes > 0 { PSH } else { 0 };
         if let Some(ecn) = &self.ecn {
             header.flags |= ecn.flags();
-            // RFC 3168 §6.1.5: only new data may be marked in place of being dropped.
-            if is_new && piece.bytes > 0 {
-                header.ecn = if self.sender.heeds_marks() { ECN_CAPABLE } else { 0 };
+            // RFC 3168 §6.1.5: only new data is sent as ECN-capable.
+            if is_new && range.bytes > 0 {
+                header.ecn = if self.sender.is_ecn_capable() { ECN_ECT0 } else { 0 };
                 header.flags |= if std::mem::take(&mut self.sender.owes_cwr) { CWR } else { 0 };
             }
         }
-        output.send(&header, Queued { stream, piece }, mss);
-        self.stats.sent(piece.bytes, mss);
+        output.send(&header, Queued { stream, range }, mss);
+        self.stats.sent(range.bytes, mss);
         self.acks.sent(now, header.ack, false);
         if !is_new {
-            self.stats.resent(piece.bytes, mss, output);
-            return self.sender.resent(now, piece.offset, span);
+            self.stats.resent(range.bytes, mss, output);
+            return self.sender.resent(now, range.offset, seg_len);
         }
-        self.sender.sent_new(now, span);
-        self.seq.note_sent(now, header.seq + span);
+        self.sender.sent_new(now, seg_len);
+        self.seq.note_sent(now, header.seq + seg_len);
         if is_last {
             self.nagle_persist.sent_all();
         }
-        if piece.bytes < mss || is_last && !piece.bytes.is_multiple_of(mss) {
+        if range.bytes < mss || is_last && !range.bytes.is_multiple_of(mss) {
             self.nagle_persist.sent_partial(self.seq.snd_nxt);
         }
-        if piece.fin {
+        if range.fin {
             self.fin = if self.seq.fin_received { Fin::AfterPeers } else { Fin::BeforePeers };
         }
     }
@@ -166,16 +175,15 @@ impl Tcb {
     pub fn probe_window(&mut self, now: Instant, limit: Limit, output: &mut impl Output) {
         let is_stuck = limit == Limit::PeerWindow && self.seq.in_flight() == 0;
         if self.nagle_persist.persist(now, is_stuck, || self.sender.rtt.rto()) {
-            // As in Linux, a probe is an old sequence number and carries no data.
-            output.send_bare(&Header { seq: self.seq.snd_nxt.previous(), ..self.bare_ack(now) });
+            output.send_bare(&self.probe(now));
             self.stats.sent(0, self.sender.mss);
             self.stats.persist_timeout(output);
         }
     }
 
-    /// Counts an expiry of the retransmission timer, which behind a shut window is only a probe.
+    /// Counts an expiry of the retransmission timer. With a zero window it counts as a probe.
     pub fn count_timeout(&mut self, output: &mut impl Output) {
-        match self.seq.is_send_window_shut() {
+        match self.seq.is_snd_wnd_zero() {
             true => self.stats.persist_timeout(output),
             false => self.stats.retransmit_timeout(output),
         }

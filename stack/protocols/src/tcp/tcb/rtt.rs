@@ -1,4 +1,5 @@
-//! The round-trip time and the timeouts that follow from it (RFC 6298 §2), in nanoseconds.
+//! The round-trip time (RTT) estimator: the smoothed `srtt`, its variation `rttvar`, and the
+//! retransmission timeout (`rto`) that follows from them (RFC 6298 §2). Times are in nanoseconds.
 
 pub const MICROSECOND: u64 = 1000;
 pub const MILLISECOND: u64 = 1000 * MICROSECOND;
@@ -6,17 +7,19 @@ pub const SECOND: u64 = 1000 * MILLISECOND;
 /// Linux's bounds on the retransmission timeout.
 pub const MIN_RTO: u64 = 200 * MILLISECOND;
 pub const MAX_RTO: u64 = 120 * SECOND;
-/// RFC 6298 §2.1.
+/// The retransmission timeout until there is an RTT sample (RFC 6298 §2.1).
 const INITIAL_RTO: u64 = SECOND;
 /// What a tail loss probe allows for the jitter of the peer's scheduling, as in Linux.
 const PROBE_MARGIN: u64 = 2 * MILLISECOND;
 /// RFC 8985's WCDelAckT. Linux, FreeBSD and Windows delay an ACK for 40 ms.
 const DELAYED_ACK: u64 = 50 * MILLISECOND;
 
-/// All zero until the first sample.
+/// A connection's RTT estimates. All are zero until the first sample.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rtt {
+    /// The smoothed round-trip time.
     pub srtt: u64,
+    /// The mean deviation of the samples from `srtt`.
     pub rttvar: u64,
     pub min_rtt: u64,
     pub latest: u64,
@@ -41,8 +44,8 @@ impl Rtt {
         self.min_rtt = self.min_rtt.min(self.latest);
     }
 
-    /// The retransmission timeout, before any back-off. As in Linux the floor is on the margin,
-    /// which so never vanishes on a long, steady path.
+    /// The retransmission timeout, before any back-off. As in Linux, `MIN_RTO` is a floor on the
+    /// margin above `srtt`, so that the margin never vanishes on a long, steady path.
     #[inline]
     pub fn rto(&self) -> u64 {
         match self.srtt {
@@ -51,8 +54,8 @@ impl Rtt {
         }
     }
 
-    /// The probe timeout (RFC 8985 §7.2). `may_be_delayed` says that the peer need not acknowledge
-    /// the flight at once.
+    /// The tail loss probe's timeout (RFC 8985 §7.2). `may_be_delayed` means that so little is in
+    /// flight that the peer may delay its ACK.
     #[inline]
     pub fn pto(&self, may_be_delayed: bool) -> u64 {
         match self.srtt {
@@ -62,7 +65,7 @@ impl Rtt {
     }
 }
 
-/// For `TCP_INFO`.
+/// Converts nanoseconds to the saturating 32-bit microseconds of `TCP_INFO`.
 pub fn micros(nanos: u64) -> u32 {
     (nanos / MICROSECOND).try_into().unwrap_or(u32::MAX)
 }

@@ -1,6 +1,7 @@
-//! What has become of everything in flight (RFC 6675 §3), with the times that RACK needs.
+//! The SACK scoreboard (RFC 6675 §3): whether each unacknowledged byte is in flight, SACKed or
+//! lost, with the send times that RACK needs.
 //!
-//! Places in the stream are 64-bit offsets, which never wrap. A record covers all that was sent
+//! Positions are 64-bit stream offsets, which never wrap. A record covers all that was sent
 //! together, and is split only when its parts come to differ in state.
 
 use std::collections::VecDeque;
@@ -8,10 +9,10 @@ use std::ops::Range;
 
 use crate::util::time::Instant;
 
-/// A program chooses how small its writes are, and a peer how small its SACK blocks.
+/// Limits on the number of records, which tiny writes or tiny SACK blocks could otherwise multiply.
 const MAX_RECORDS: usize = 16384;
 const MIN_BYTES_PER_RECORD: usize = 256;
-const FREE_RECORDS: usize = 64;
+const BASE_RECORDS: usize = 64;
 const MAX_SPARE_LISTS: usize = 1024;
 const MAX_SPARE_RECORDS: usize = 128;
 
@@ -23,45 +24,45 @@ pub enum SegmentState {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Record {
+pub struct SentRecord {
     pub start: u64,
     pub end: u64,
-    /// Of the last copy. No two bursts have the same.
+    /// When the range was last sent. No two bursts have the same time.
     pub sent_at: Instant,
     pub state: SegmentState,
     pub was_resent: bool,
 }
 
-impl Record {
+impl SentRecord {
     pub fn len(&self) -> usize {
         (self.end - self.start) as usize
     }
 
-    /// Records compare by this as they left (RFC 8985 §6.2).
+    /// A key that sorts records in the order in which they were sent (RFC 8985 §6.2).
     pub fn order(&self) -> (Instant, u64) {
         (self.sent_at, self.end)
     }
 }
 
-/// What one ACK has newly shown to have arrived.
+/// The data that one ACK has newly acknowledged or SACKed.
 #[derive(Default)]
 pub struct Delivery {
     pub bytes: usize,
     pub highest_end: u64,
-    /// The first end of those that were sent only once.
+    /// The lowest end among the delivered records that were never retransmitted.
     pub lowest_original_end: Option<u64>,
-    pub last_original: Option<Record>,
-    pub last_resent: Option<Record>,
+    pub last_original: Option<SentRecord>,
+    pub last_resent: Option<SentRecord>,
 }
 
 impl Delivery {
     #[inline]
-    pub fn last_sent(&self) -> Option<Record> {
+    pub fn last_sent(&self) -> Option<SentRecord> {
         [self.last_original, self.last_resent].into_iter().flatten().max_by_key(|it| it.sent_at)
     }
 
     #[inline]
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: SentRecord) {
         self.bytes += record.len();
         self.highest_end = self.highest_end.max(record.end);
         let last = if record.was_resent { &mut self.last_resent } else { &mut self.last_original };
@@ -74,11 +75,11 @@ impl Delivery {
     }
 }
 
-/// Lists that no connection is using. One with nothing in flight so holds no memory.
+/// A pool of empty record lists, so that a connection with nothing in flight holds no memory.
 #[derive(Default)]
-pub struct Spares(Vec<VecDeque<Record>>);
+pub struct SpareLists(Vec<VecDeque<SentRecord>>);
 
-impl Spares {
+impl SpareLists {
     pub fn clear(&mut self) {
         self.0 = Vec::new();
     }
@@ -86,30 +87,31 @@ impl Spares {
 
 #[derive(Default)]
 pub struct Scoreboard {
-    /// In order, without gaps.
-    records: VecDeque<Record>,
-    /// Retransmissions, in the order that they left. Originals left in the order of `records`.
+    /// All unacknowledged data, in stream order and without gaps.
+    records: VecDeque<SentRecord>,
+    /// Retransmissions, in the order of sending. First transmissions were sent in stream order.
     resent: VecDeque<(Range<u64>, Instant)>,
-    /// No original before this is in flight.
+    /// A search hint: no first transmission before this offset is still in flight.
     in_flight_from: u64,
-    /// Nothing before this is lost.
+    /// A search hint: nothing before this offset is marked as lost.
     lost_from: u64,
     pub sacked: usize,
     pub lost: usize,
-    /// The host is short of memory, so the list must stay short.
-    pub is_frugal: bool,
+    /// The host is short of memory, so `records` has the lower limit.
+    pub is_memory_scarce: bool,
 }
 
 impl Scoreboard {
+    /// Takes a record list from the pool, unless the scoreboard has one.
     #[inline]
-    pub fn borrow(&mut self, spares: &mut Spares) {
+    pub fn borrow(&mut self, spares: &mut SpareLists) {
         if self.records.capacity() == 0 {
             self.records = spares.0.pop().unwrap_or_default();
         }
     }
 
     #[inline]
-    pub fn give_back(&mut self, spares: &mut Spares) {
+    pub fn give_back(&mut self, spares: &mut SpareLists) {
         if self.records.capacity() > 0 {
             let mut records = std::mem::take(self).records;
             if records.capacity() <= MAX_SPARE_RECORDS && spares.0.len() < MAX_SPARE_LISTS {
@@ -121,18 +123,18 @@ impl Scoreboard {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.records.len() >= if self.is_frugal { FREE_RECORDS } else { MAX_RECORDS }
+        self.records.len() >= if self.is_memory_scarce { BASE_RECORDS } else { MAX_RECORDS }
     }
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.records.capacity() * size_of::<Record>()
+        self.records.capacity() * size_of::<SentRecord>()
             + self.resent.capacity() * size_of::<(Range<u64>, Instant)>()
     }
 
     #[inline]
     pub fn push(&mut self, Range { start, end }: Range<u64>, sent_at: Instant) {
-        self.records.push_back(Record {
+        self.records.push_back(SentRecord {
             start,
             end,
             sent_at,
@@ -144,7 +146,7 @@ impl Scoreboard {
     #[inline]
     pub fn acknowledge(&mut self, up_to: u64, delivery: &mut Delivery) {
         while let Some(first) = self.records.front_mut().filter(|first| first.start < up_to) {
-            let part = Record { end: first.end.min(up_to), ..*first };
+            let part = SentRecord { end: first.end.min(up_to), ..*first };
             first.start = part.end;
             if first.start == first.end {
                 self.records.pop_front();
@@ -163,7 +165,7 @@ impl Scoreboard {
 
     pub fn sack(&mut self, block: &Range<u64>, delivery: &mut Delivery) {
         let Some((first, last)) = self.records.front().zip(self.records.back()) else { return };
-        let most = FREE_RECORDS + (last.end - first.start) as usize / MIN_BYTES_PER_RECORD;
+        let most = BASE_RECORDS + (last.end - first.start) as usize / MIN_BYTES_PER_RECORD;
         if self.records.len() < most && !self.is_full() {
             self.split(block.start);
             self.split(block.end);
@@ -189,13 +191,13 @@ impl Scoreboard {
         }
     }
 
-    /// The first stretch that awaits retransmission, cut short some way after `enough` bytes.
+    /// The first range that awaits retransmission. Records are added until it has `enough` bytes.
     #[inline]
     pub fn next_lost(&mut self, enough: usize) -> Option<Range<u64>> {
         if self.lost == 0 {
             return None;
         }
-        let is_lost = |record: &&Record| record.state == SegmentState::Lost;
+        let is_lost = |record: &&SentRecord| record.state == SegmentState::Lost;
         let mut rest = self.records.range(self.index_of(self.lost_from)..);
         let first = rest.find(is_lost)?;
         let adjoining = rest.take_while(|it| is_lost(it) && it.start < first.start + enough as u64);
@@ -203,20 +205,21 @@ impl Scoreboard {
         Some(first.start..adjoining.last().unwrap_or(first).end)
     }
 
-    /// All of `range` is lost.
+    /// Records the retransmission of `range`, all of which must be marked as lost.
     pub fn resend(&mut self, range: Range<u64>, sent_at: Instant) {
         self.split(range.end);
         let from = self.index_of(range.start);
         self.merge(from..self.index_of(range.end));
         let record = &mut self.records[from];
-        *record = Record { sent_at, state: SegmentState::InFlight, was_resent: true, ..*record };
+        *record =
+            SentRecord { sent_at, state: SegmentState::InFlight, was_resent: true, ..*record };
         self.lost -= record.len();
         self.resent.push_back((range, sent_at));
     }
 
-    /// Goes through the records in flight, in the order that they left, as far as `is_lost` says so of
-    /// them. Returns whether it did of any.
-    pub fn mark_lost_while(&mut self, mut is_lost: impl FnMut(&Record) -> bool) -> bool {
+    /// Marks records in flight as lost, in the order of sending, for as long as `is_lost` returns
+    /// true. Returns whether it marked any.
+    pub fn mark_lost_while(&mut self, mut is_lost: impl FnMut(&SentRecord) -> bool) -> bool {
         let (before, end) = (self.lost, self.records.back().map_or(0, |last| last.end));
         let survivor = self.sweep(self.in_flight_from..end, |it| !it.was_resent, &mut is_lost);
         self.in_flight_from = survivor.unwrap_or(end);
@@ -228,8 +231,8 @@ impl Scoreboard {
         self.lost > before
     }
 
-    /// Marks what is in flight of `range`, and shows each such record to `visit`.
-    pub fn mark_lost(&mut self, range: Range<u64>, mut visit: impl FnMut(&Record)) {
+    /// Marks all of `range` that is in flight as lost, and calls `visit` for each such record.
+    pub fn mark_lost(&mut self, range: Range<u64>, mut visit: impl FnMut(&SentRecord)) {
         self.split(range.start);
         self.split(range.end);
         self.sweep(range, |_| true, &mut |record| {
@@ -244,8 +247,9 @@ impl Scoreboard {
         Some(last.end - bytes.min(last.len()) as u64..last.end)
     }
 
-    /// RFC 2018 §8: a peer that stops short of what it has SACKed has dropped that.
-    pub fn forget_false_sacks(&mut self) {
+    /// Marks all SACKed data as lost if the peer has reneged, that is, discarded it. That shows
+    /// when its cumulative ACK stops at data that it has SACKed (RFC 2018 §8).
+    pub fn handle_reneging(&mut self) {
         if self.records.front().is_some_and(|first| first.state == SegmentState::Sacked) {
             for record in
                 self.records.iter_mut().filter(|record| record.state == SegmentState::Sacked)
@@ -257,7 +261,7 @@ impl Scoreboard {
         }
     }
 
-    /// Takes back the verdict on all that has been sent only once.
+    /// Marks lost data as in flight again, unless it has been retransmitted.
     pub fn unmark_lost(&mut self) {
         for record in
             self.records.iter_mut().filter(|it| it.state == SegmentState::Lost && !it.was_resent)
@@ -268,17 +272,17 @@ impl Scoreboard {
         self.in_flight_from = 0;
     }
 
-    /// Marks the records in flight within `range` that it `concerns`, until one is not lost.
-    /// Returns where that one starts.
+    /// Marks as lost the records in flight within `range` that `selects` picks, and stops at the
+    /// first for which `is_lost` is false. Returns the start of that record.
     fn sweep(
         &mut self,
         range: Range<u64>,
-        concerns: impl Fn(&Record) -> bool,
-        is_lost: &mut impl FnMut(&Record) -> bool,
+        selects: impl Fn(&SentRecord) -> bool,
+        is_lost: &mut impl FnMut(&SentRecord) -> bool,
     ) -> Option<u64> {
         let records = self.records.range_mut(self.index_of(range.start)..);
         for record in records.take_while(|record| record.start < range.end) {
-            if record.state == SegmentState::InFlight && concerns(record) {
+            if record.state == SegmentState::InFlight && selects(record) {
                 if !is_lost(record) {
                     return Some(record.start);
                 }
@@ -290,7 +294,7 @@ impl Scoreboard {
         None
     }
 
-    /// Of the first record that ends after `offset`.
+    /// The index of the first record that ends after `offset`.
     fn index_of(&self, offset: u64) -> usize {
         self.records.partition_point(|record| record.end <= offset)
     }
@@ -298,9 +302,9 @@ impl Scoreboard {
     fn split(&mut self, at: u64) {
         let index = self.index_of(at);
         let is_across =
-            |record: &&mut Record| record.start < at && record.state != SegmentState::Sacked;
+            |record: &&mut SentRecord| record.start < at && record.state != SegmentState::Sacked;
         if let Some(record) = self.records.get_mut(index).filter(is_across) {
-            let front = Record { end: at, ..*record };
+            let front = SentRecord { end: at, ..*record };
             record.start = at;
             self.records.insert(index, front);
         }

@@ -1,4 +1,4 @@
-//! The scoreboard against a list of every byte's state.
+//! Tests the scoreboard against a model that lists every byte's state.
 
 use super::*;
 

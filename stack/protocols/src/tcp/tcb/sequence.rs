@@ -1,4 +1,5 @@
-//! Both sequence spaces, and the checks that a segment must pass (RFC 9293 §3.10.7.4, RFC 5961).
+//! The send and receive sequence spaces (`snd_una`, `snd_nxt`, `rcv_nxt` and both windows), and the
+//! checks that a segment must pass (RFC 9293 §3.10.7.4, RFC 5961).
 
 use std::ops::Range;
 
@@ -9,23 +10,23 @@ use crate::util::time::Instant;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SequenceSpace {
-    /// SND.UNA: the oldest number that is not acknowledged.
+    /// The oldest sequence number that is not acknowledged.
     pub snd_una: Seq,
-    /// SND.NXT: the first number that has never been sent.
+    /// The first sequence number that has never been sent.
     pub snd_nxt: Seq,
     /// SND.UNA + SND.WND: the first number beyond the peer's window.
     pub snd_wnd_end: Seq,
-    /// SND.WL1: the sequence number of the segment that last set the peer's window.
+    /// The sequence number of the segment that last updated the peer's window.
     snd_wl1: Seq,
     max_snd_wnd: u32,
     pub snd_wscale: u8,
-    /// RCV.NXT: the first number that has not arrived in order.
+    /// The next sequence number that is expected in order.
     pub rcv_nxt: Seq,
     /// RCV.NXT + RCV.WND: the first number beyond the window that we last offered.
     pub rcv_wnd_end: Seq,
     pub rcv_wscale: u8,
     pub fin_received: bool,
-    /// Since when data or a FIN has been out without progress.
+    /// When `snd_una` last advanced or the flight began. `NEVER` while nothing is in flight.
     pub waiting_since: Instant,
 }
 
@@ -37,6 +38,7 @@ pub enum Wait {
     Window(Instant),
 }
 
+/// Why a segment is not processed: it is a valid reset, or it is dropped and perhaps answered.
 pub enum Refusal {
     Reset,
     Drop(Counter, Answer),
@@ -45,42 +47,45 @@ pub enum Refusal {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Answer {
     None,
-    /// An ACK, at a limited rate so that two confused ends cannot loop (RFC 5961 §7).
+    /// A challenge ACK. These are rate-limited, so that two confused ends cannot loop
+    /// (RFC 5961 §7).
     Challenge,
     Ack,
 }
 
+/// What `admit` has found out about an acceptable segment.
 pub struct Admitted {
-    /// How far its ACK is beyond the last; negative if it was overtaken.
+    /// How far the segment's ACK is beyond `snd_una`. Negative if a newer ACK has overtaken it.
     pub advance: isize,
     pub window_moved: bool,
-    /// The peer's window had shut on data in flight, and is open again.
+    /// The peer's window had fallen to zero with data in flight, and is open again.
     pub has_reopened: bool,
     /// The part of the payload that is new and within the window.
     pub payload: Range<usize>,
-    /// It has a new FIN, and nothing before that was cut off.
+    /// The segment has a new FIN, and the window cut off no data before it.
     pub fin: bool,
 }
 
 impl SequenceSpace {
-    pub fn new(terms: &Negotiated, WindowOffer { window, scale }: WindowOffer) -> Self {
-        let Negotiated { snd_nxt, peer, .. } = *terms;
+    pub fn new(negotiated: &Negotiated, WindowOffer { window, scale }: WindowOffer) -> Self {
+        let Negotiated { snd_nxt, peer_syn, .. } = *negotiated;
         Self {
             snd_una: snd_nxt,
             snd_nxt,
-            snd_wnd_end: snd_nxt + peer.window.into(),
-            snd_wl1: peer.seq,
-            max_snd_wnd: peer.window.into(),
-            snd_wscale: peer.scale.unwrap_or(0),
-            rcv_nxt: peer.seq + 1,
-            rcv_wnd_end: peer.seq + 1 + window.into(),
-            rcv_wscale: peer.scale.map_or(0, |_| scale),
+            snd_wnd_end: snd_nxt + peer_syn.window.into(),
+            snd_wl1: peer_syn.seq,
+            max_snd_wnd: peer_syn.window.into(),
+            snd_wscale: peer_syn.scale.unwrap_or(0),
+            rcv_nxt: peer_syn.seq + 1,
+            rcv_wnd_end: peer_syn.seq + 1 + window.into(),
+            rcv_wscale: peer_syn.scale.map_or(0, |_| scale),
             fin_received: false,
             waiting_since: Instant::NEVER,
         }
     }
 
-    /// Takes the peer's window from a segment that passes, and nothing else.
+    /// Checks that a segment is acceptable, and trims it to the window. If it is, the peer's window
+    /// is updated, but `snd_una` and `rcv_nxt` are left to the caller.
     #[inline]
     pub fn admit(
         &mut self,
@@ -90,25 +95,25 @@ impl SequenceSpace {
     ) -> Result<Admitted, Refusal> {
         let offset = header.seq - self.rcv_nxt;
         let window = self.rcv_wnd() as isize;
-        let span = header.span(length);
+        let seg_len = header.seg_len(length);
         if header.flags & (RST | SYN | ACK) != ACK {
             return Err(self.refuse_control(header, offset));
         }
         // An ACK that follows a FIN at the window's edge lies one beyond it.
-        if offset + (span as isize) < 0 || offset > window + 1 {
-            let answer = if span > 0 { Answer::Ack } else { Answer::Challenge };
+        if offset + (seg_len as isize) < 0 || offset > window + 1 {
+            let answer = if seg_len > 0 { Answer::Ack } else { Answer::Challenge };
             return Err(Refusal::Drop(Counter::TcpOutOfWindow, answer));
         }
-        // RFC 5961 §5.2.
+        // The ACK must not cover unsent data, nor be more than a window old (RFC 5961 §5.2).
         let advance = header.ack - self.snd_una;
         if advance > self.in_flight() as isize || -advance > self.max_snd_wnd as isize {
             return Err(Refusal::Drop(Counter::TcpBadAck, Answer::Challenge));
         }
-        let was_shut = self.is_send_window_shut() && self.in_flight() > 0;
+        let was_zero = self.is_snd_wnd_zero() && self.in_flight() > 0;
         let window_moved = advance >= 0 && self.update_send_window(header, advance > 0);
-        let has_reopened = was_shut && !self.is_send_window_shut();
+        let has_reopened = was_zero && !self.is_snd_wnd_zero();
         if has_reopened {
-            // The time behind a shut window does not count against the retry limit.
+            // Time spent with a zero window does not count against the retry limit.
             self.waiting_since = now;
         }
 
@@ -120,7 +125,8 @@ impl SequenceSpace {
         Ok(Admitted { advance, window_moved, has_reopened, payload, fin })
     }
 
-    /// RFC 5961 §3.2 and §4.2. As in Linux, a reset may also take the place of the FIN.
+    /// Handles a segment with RST or SYN, or without ACK (RFC 5961 §3.2 and §4.2). As in Linux, a
+    /// reset may also have the sequence number of the peer's FIN.
     fn refuse_control(&self, header: &Header, offset: isize) -> Refusal {
         match offset {
             _ if !header.has(RST | SYN) => Refusal::Drop(Counter::TcpBadAck, Answer::None),
@@ -134,7 +140,7 @@ impl SequenceSpace {
         }
     }
 
-    /// Returns whether the window's edge has moved.
+    /// Takes the peer's window from a segment, unless that is old. Returns whether the edge moved.
     #[inline]
     fn update_send_window(&mut self, header: &Header, acks_more: bool) -> bool {
         let window = u32::from(header.window) << self.snd_wscale;
@@ -147,25 +153,26 @@ impl SequenceSpace {
         std::mem::replace(&mut self.snd_wnd_end, edge) != edge
     }
 
-    /// Numbers up to `end` have been sent for the first time.
+    /// Advances `snd_nxt` to `end`.
     #[inline]
     pub fn note_sent(&mut self, now: Instant, end: Seq) {
         (self.snd_nxt, self.waiting_since) = (end, self.waiting_since.min(now));
     }
 
-    /// Numbers up to `end` have been acknowledged for the first time.
+    /// Advances `snd_una` to `end`.
     #[inline]
     pub fn note_acknowledged(&mut self, now: Instant, end: Seq) {
         self.snd_una = end;
         self.waiting_since = if end == self.snd_nxt { Instant::NEVER } else { now };
     }
 
-    /// `probing_since` is when the persist timer started, if it runs.
+    /// What the sender is waiting for. `probing_since` is when the persist timer started, if it
+    /// has.
     #[inline]
     pub fn wait(&self, probing_since: Option<Instant>) -> Wait {
         match Some(self.waiting_since).filter(|_| self.in_flight() > 0).or(probing_since) {
             None => Wait::Nothing,
-            Some(since) if self.is_send_window_shut() => Wait::Window(since),
+            Some(since) if self.is_snd_wnd_zero() => Wait::Window(since),
             Some(since) => Wait::Acknowledgement(since),
         }
     }
@@ -175,13 +182,13 @@ impl SequenceSpace {
         self.snd_nxt.past(self.snd_una)
     }
 
-    /// Whether `seq` is sent and not acknowledged, as a true ICMP error's is (RFC 5927 §4.1).
+    /// Whether `seq` is sent and unacknowledged, as a genuine ICMP error's is (RFC 5927 §4.1).
     pub fn is_in_flight(&self, seq: Seq) -> bool {
         (0..=self.in_flight() as isize).contains(&(seq - self.snd_una))
     }
 
     #[inline]
-    pub fn is_send_window_shut(&self) -> bool {
+    pub fn is_snd_wnd_zero(&self) -> bool {
         self.snd_wnd_end - self.snd_una <= 0
     }
 

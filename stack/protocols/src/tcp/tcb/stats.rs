@@ -6,6 +6,7 @@ use super::rtt::{Rtt, micros};
 use super::sequence::SequenceSpace;
 use crate::counters::Counter;
 use crate::tcp::io::Output;
+use crate::tcp::segment::DEFAULT_MSS_V4;
 
 /// Segments are counted as on the wire, from the end of the handshake.
 #[derive(Default)]
@@ -42,7 +43,7 @@ impl Stats {
         self.bytes_sent += bytes as u64;
     }
 
-    /// Some of what was counted as sent had been sent before.
+    /// Counts a retransmission. `sent` must have been called for it too.
     pub fn resent(&mut self, bytes: usize, mss: usize, output: &mut impl Output) {
         let segments = segments(bytes, mss);
         self.segments_retransmitted = self.segments_retransmitted.wrapping_add(segments);
@@ -67,13 +68,13 @@ impl Stats {
             bytes_acked: self.bytes_acked,
             bytes_received: self.bytes_received,
             bytes_retransmitted: self.bytes_retransmitted,
-            // The handshake's SYN.
+            // Each count includes the handshake's SYN.
             segments_in: self.segments_in.wrapping_add(1),
             segments_out: self.segments_out.wrapping_add(1),
             segments_retransmitted: self.segments_retransmitted,
             retransmit_timeouts: self.retransmit_timeouts,
             persist_timeouts: self.persist_timeouts,
-            receive_mss: self.largest_payload.max(536),
+            receive_mss: self.largest_payload.max(DEFAULT_MSS_V4.into()),
             rtt_us: micros(rtt.srtt),
             rtt_variance_us: micros(rtt.rttvar),
             min_rtt_us: micros(rtt.min_rtt),

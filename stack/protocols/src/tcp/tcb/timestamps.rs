@@ -7,11 +7,11 @@ const TICK_BITS: u32 = 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timestamps {
-    /// Secret, so that the clock tells nothing (§7.1), and the same for every connection between
-    /// the same ends, so that it never goes back for them.
+    /// Added to our clock. It is secret, so that timestamps reveal nothing (§7.1). It is the same
+    /// for all connections with the same addresses and ports, so that their clock never goes back.
     offset: u32,
-    /// TS.Recent.
-    recent: u32,
+    /// The peer's timestamp that we echo.
+    ts_recent: u32,
 }
 
 fn ticks(now: Instant) -> u32 {
@@ -19,36 +19,36 @@ fn ticks(now: Instant) -> u32 {
 }
 
 impl Timestamps {
-    /// `first` is the peer's.
+    /// `first` is the timestamp option of the peer's SYN.
     pub fn new(offset: u32, first: Timestamp) -> Self {
-        Self { offset, recent: first.value }
+        Self { offset, ts_recent: first.tsval }
     }
 
-    /// Carries on from a stamp of ours that was made at `now`.
+    /// Rebuilds the state from the option `last`, which we sent at `now`.
     pub fn resume(now: Instant, last: Timestamp) -> Self {
-        Self { offset: last.value.wrapping_sub(ticks(now)), recent: last.echo }
+        Self { offset: last.tsval.wrapping_sub(ticks(now)), ts_recent: last.tsecr }
     }
 
     #[inline]
     pub fn stamp(&self, now: Instant) -> Timestamp {
-        Timestamp { value: ticks(now).wrapping_add(self.offset), echo: self.recent }
+        Timestamp { tsval: ticks(now).wrapping_add(self.offset), tsecr: self.ts_recent }
     }
 
-    /// By how many ticks the peer's stamp is newer than the one that we echo.
+    /// By how many ticks the peer's `stamp` is newer than `ts_recent`. Negative if it is older.
     #[inline]
     pub fn lead_of(&self, stamp: Timestamp) -> i32 {
-        stamp.value.wrapping_sub(self.recent) as i32
+        stamp.tsval.wrapping_sub(self.ts_recent) as i32
     }
 
     #[inline]
     pub fn remember(&mut self, stamp: Timestamp) {
-        self.recent = stamp.value;
+        self.ts_recent = stamp.tsval;
     }
 
-    /// The latest time at which the segment that `stamp` echoes can have left.
+    /// The latest time at which we can have sent the segment that `stamp` echoes.
     #[inline]
     pub fn echoed_time(&self, now: Instant, stamp: Timestamp) -> Option<Instant> {
-        let age = self.stamp(now).value.wrapping_sub(stamp.echo);
+        let age = self.stamp(now).tsval.wrapping_sub(stamp.tsecr);
         let tick = (now.as_nanos() >> TICK_BITS).checked_sub(age.into())?;
         Some(Instant::from_nanos(((tick + 1) << TICK_BITS) - 1))
     }

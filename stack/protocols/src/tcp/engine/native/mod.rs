@@ -7,11 +7,11 @@ use fastsock_session::TcpState;
 
 use self::reassembly::Reassembly;
 use self::recovery::Recovery;
-use super::{Arrival, Context, Data, Engine};
+use super::{Context, Engine, NewData, Reassembled};
 use crate::boundary::sessions::Stream;
 use crate::tcp::io::Placement;
-use crate::tcp::segment::{Blocks, Seq};
-use crate::tcp::tcb::{Feedback, Piece, Tcb};
+use crate::tcp::segment::{SackBlocks, Seq};
+use crate::tcp::tcb::{Feedback, SendRange, Tcb};
 use crate::util::time::Instant;
 
 pub struct NativeEngine {
@@ -24,8 +24,8 @@ impl NativeEngine {
         Self { recovery: Recovery::new(), reassembly: Reassembly::default() }
     }
 
-    /// Takes over a connection that has met no loss, with its timers as they would have been.
-    /// `active_at` is when it last sent something, or heard that something had arrived.
+    /// Takes over a connection that has had no loss, and sets its timers as if they had been
+    /// running. `active_at` is when it last sent data or received an ACK.
     pub fn resume(tcb: &Tcb, active_at: Instant) -> Self {
         let mut engine = Self::new();
         if tcb.seq.in_flight() > 0 {
@@ -66,9 +66,9 @@ impl Engine for NativeEngine {
     }
 
     #[inline]
-    fn on_send(&mut self, cx: &mut Context, piece: Piece) -> Piece {
-        self.recovery.on_send(cx.now, &cx.tcb.sender, piece);
-        piece
+    fn on_send(&mut self, cx: &mut Context, range: SendRange) -> SendRange {
+        self.recovery.on_send(cx.now, &cx.tcb.sender, range);
+        range
     }
 
     #[inline]
@@ -88,24 +88,25 @@ impl Engine for NativeEngine {
         self.reassembly.has_holes()
     }
 
-    /// A payload goes to the queue if it covers nothing that is held there. Segments out of order
-    /// are joined only once the sender has had enough ACKs to see the loss.
+    /// A payload goes straight to the queue if it overlaps no data that is held there. GRO joins
+    /// out-of-order segments only once the sender has had enough duplicate ACKs to see the loss.
     #[inline]
     fn placement(&self, tcb: &Tcb, seq: Seq) -> Placement {
         let Placement { offset, room, joins } = tcb.placement(seq);
-        let may_join = offset == Some(0) || tcb.has_sack && self.reassembly.has_alerted_peer();
+        let may_join =
+            offset == Some(0) || tcb.has_sack && self.reassembly.has_reached_dup_thresh();
         Placement { offset, room: room.min(self.reassembly.gap_at(seq)), joins: joins && may_join }
     }
 
     fn reassemble(
         &mut self,
         cx: &mut Context,
-        data: Data,
+        data: NewData,
         stream: &mut impl Stream,
-    ) -> Option<Arrival> {
+    ) -> Option<Reassembled> {
         let rcv_nxt = cx.tcb.seq.rcv_nxt;
         data.place(rcv_nxt, stream)?;
-        self.reassembly.is_frugal = cx.tcb.sender.scoreboard.is_frugal;
+        self.reassembly.is_memory_scarce = cx.tcb.sender.scoreboard.is_memory_scarce;
         Some(self.reassembly.add(rcv_nxt, data.seq, data.range.len(), data.fin))
     }
 
@@ -118,7 +119,7 @@ impl Engine for NativeEngine {
         self.reassembly.has_blocks()
     }
 
-    fn take_sack_blocks(&mut self) -> Blocks {
+    fn take_sack_blocks(&mut self) -> SackBlocks {
         self.reassembly.take_blocks()
     }
 }

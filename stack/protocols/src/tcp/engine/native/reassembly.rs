@@ -1,32 +1,32 @@
-//! Which numbers have come out of order, and the SACK blocks that say so (RFC 2018 §4).
+//! The sequence ranges that have arrived out of order, and their SACK blocks (RFC 2018 §4).
 //!
 //! The bytes themselves are already in their place, beyond the end of the receive queue.
 
 use std::collections::VecDeque;
 
-use crate::tcp::engine::Arrival;
-use crate::tcp::segment::{Blocks, Seq};
+use crate::tcp::engine::Reassembled;
+use crate::tcp::segment::{SackBlocks, Seq};
 
-/// Each costs a little memory and time, and a peer chooses how many there are.
+/// Limits on the number of ranges, since each costs memory and time and the peer creates them.
 const MAX_RANGES: usize = 4096;
-const FRUGAL_RANGES: usize = 32;
-/// RFC 5681 §3.2: so many duplicate ACKs tell any sender of a loss.
-const ALERTS: u8 = 3;
+const MAX_RANGES_IF_SCARCE: usize = 32;
+/// RFC 5681 §3.2: this many duplicate ACKs tell any sender of a loss.
+const DUP_THRESH: u8 = 3;
 
 type Range = (Seq, Seq);
 
 #[derive(Default)]
 pub struct Reassembly {
-    /// In order, and no two touch. A FIN counts as one number.
+    /// The ranges held, in order. No two are adjacent. A FIN counts as one sequence number.
     ranges: VecDeque<Range>,
-    /// A number in each of the ranges that changed last, the latest first.
+    /// One sequence number from each of the ranges that changed most recently, the latest first.
     recent: [Seq; 3],
     fin_at: Option<Seq>,
     duplicate: Option<Range>,
-    /// Segments out of order since the last that was not, up to `ALERTS`.
-    early_segments: u8,
-    /// The host is short of memory, so the list must stay short.
-    pub is_frugal: bool,
+    /// Out-of-order segments since the last in-order one, counted up to `DUP_THRESH`.
+    out_of_order_segments: u8,
+    /// The host is short of memory, so `ranges` has the lower limit.
+    pub is_memory_scarce: bool,
 }
 
 impl Reassembly {
@@ -40,11 +40,11 @@ impl Reassembly {
         self.ranges.capacity() * size_of::<Range>()
     }
 
-    pub fn has_alerted_peer(&self) -> bool {
-        self.early_segments == ALERTS
+    pub fn has_reached_dup_thresh(&self) -> bool {
+        self.out_of_order_segments == DUP_THRESH
     }
 
-    /// How many numbers from `seq` on are not held.
+    /// The distance from `seq` to the next range that is held, or `usize::MAX` if there is none.
     #[inline]
     pub fn gap_at(&self, seq: Seq) -> usize {
         if self.ranges.is_empty() {
@@ -53,32 +53,32 @@ impl Reassembly {
         self.first_ending_after(seq).map_or(usize::MAX, |(start, _)| start.past(seq))
     }
 
-    /// `next` is the first number not yet received. `start` is not before it.
-    pub fn add(&mut self, next: Seq, start: Seq, bytes: usize, fin: bool) -> Arrival {
-        // Of two FINs the earlier ends the stream.
+    /// Records a segment, and returns what is now in order. `start` must not be before `rcv_nxt`.
+    pub fn add(&mut self, rcv_nxt: Seq, start: Seq, bytes: usize, fin: bool) -> Reassembled {
+        // If the peer sends two different FINs, the earlier one ends the stream.
         let fin = fin && self.fin_at.is_none_or(|at| start + bytes - at <= 0);
         let end = start + bytes + usize::from(fin);
-        if start == end || !self.insert((start, end), start == next) {
-            return Arrival { is_refused: start != end, ..Arrival::default() };
+        if start == end || !self.insert((start, end), start == rcv_nxt) {
+            return Reassembled { is_refused: start != end, ..Reassembled::default() };
         }
         self.fin_at = if fin { Some(start + bytes) } else { self.fin_at };
-        let Some((_, end)) = self.ranges.pop_front_if(|(first, _)| *first == next) else {
-            self.early_segments = (self.early_segments + 1).min(ALERTS);
-            return Arrival::default();
+        let Some((_, end)) = self.ranges.pop_front_if(|(first, _)| *first == rcv_nxt) else {
+            self.out_of_order_segments = (self.out_of_order_segments + 1).min(DUP_THRESH);
+            return Reassembled::default();
         };
         let fin_at = self.fin_at.filter(|at| end - *at > 0);
-        self.early_segments = 0;
+        self.out_of_order_segments = 0;
         if fin_at.is_some() || self.ranges.is_empty() {
             *self = Self { duplicate: self.duplicate, ..Self::default() };
         }
-        Arrival {
-            bytes: fin_at.unwrap_or(end).past(next),
-            is_end: fin_at.is_some(),
+        Reassembled {
+            bytes: fin_at.unwrap_or(end).past(rcv_nxt),
+            has_fin: fin_at.is_some(),
             is_refused: false,
         }
     }
 
-    /// Returns false if that would make too many ranges.
+    /// Adds a range, merged with its neighbours. Returns false if there would be too many ranges.
     fn insert(&mut self, (start, end): Range, is_next: bool) -> bool {
         if let Some((left, right)) = self.first_ending_after(start).filter(|it| end - it.0 > 0) {
             self.duplicate = Some((later(left, start), earlier(right, end)));
@@ -90,7 +90,8 @@ impl Reassembly {
             self.ranges.drain(from + 1..to);
             self.ranges[from] = merged;
             merged
-        } else if self.ranges.len() < if self.is_frugal { FRUGAL_RANGES } else { MAX_RANGES }
+        } else if self.ranges.len()
+            < if self.is_memory_scarce { MAX_RANGES_IF_SCARCE } else { MAX_RANGES }
             || is_next
         {
             self.ranges.insert(from, (start, end));
@@ -113,15 +114,17 @@ impl Reassembly {
         self.has_holes() || self.duplicate.is_some()
     }
 
-    /// A duplicate, which is told once; the ranges that changed last; then the highest.
-    pub fn take_blocks(&mut self) -> Blocks {
-        let (mut blocks, duplicate) = (Blocks::default(), self.duplicate.take());
+    /// The blocks for the next ACK: a D-SACK block, which is sent only once, then the ranges that
+    /// changed most recently, then the highest ones.
+    pub fn take_blocks(&mut self) -> SackBlocks {
+        let (mut blocks, duplicate) = (SackBlocks::default(), self.duplicate.take());
         duplicate.inspect(|range| blocks.push(*range));
-        let told = blocks.len();
-        let holder = |seq: &Seq| self.first_ending_after(*seq).filter(|range| covers(*range, *seq));
-        let recent = self.recent.iter().filter_map(holder);
+        let dsack_count = blocks.len();
+        let range_at =
+            |seq: &Seq| self.first_ending_after(*seq).filter(|range| covers(*range, *seq));
+        let recent = self.recent.iter().filter_map(range_at);
         for range in recent.chain(self.ranges.iter().rev().take(3).copied()) {
-            if !blocks[told..].contains(&range) {
+            if !blocks[dsack_count..].contains(&range) {
                 blocks.push(range);
             }
         }
@@ -154,31 +157,31 @@ mod tests {
         const LENGTH: usize = 200;
         for seed in 0..500 {
             let (mut random, base) = (fastrand::Rng::with_seed(seed), Seq(u32::MAX - 100));
-            let (mut reassembly, mut held, mut next) =
+            let (mut reassembly, mut held, mut rcv_nxt) =
                 (Reassembly::default(), [false; LENGTH + 1], 0);
             loop {
-                let start = random.usize(next..=LENGTH);
+                let start = random.usize(rcv_nxt..=LENGTH);
                 let end = (start + random.usize(1..12)).min(LENGTH + 1);
                 let gap = held[start..].iter().position(|is_held| *is_held);
                 assert_eq!(reassembly.gap_at(base + start), gap.unwrap_or(usize::MAX));
                 let was_held = held[start..end].contains(&true);
                 held[start..end].fill(true);
-                let arrival = reassembly.add(
-                    base + next,
+                let reassembled = reassembly.add(
+                    base + rcv_nxt,
                     base + start,
                     end.min(LENGTH) - start,
                     end > LENGTH,
                 );
-                next += arrival.bytes;
-                assert_eq!(next, held.iter().position(|is_held| !is_held).unwrap_or(LENGTH));
-                assert_eq!(arrival.is_end, !held.contains(&false));
-                if arrival.is_end {
+                rcv_nxt += reassembled.bytes;
+                assert_eq!(rcv_nxt, held.iter().position(|is_held| !is_held).unwrap_or(LENGTH));
+                assert_eq!(reassembled.has_fin, !held.contains(&false));
+                if reassembled.has_fin {
                     break;
                 }
                 let blocks = reassembly.take_blocks();
-                let span = |(left, right): Range| left.past(base)..right.past(base);
-                assert!(blocks.iter().all(|block| !held[span(*block)].contains(&false)));
-                assert!(start < next || covers(blocks[usize::from(was_held)], base + start));
+                let seg_len = |(left, right): Range| left.past(base)..right.past(base);
+                assert!(blocks.iter().all(|block| !held[seg_len(*block)].contains(&false)));
+                assert!(start < rcv_nxt || covers(blocks[usize::from(was_held)], base + start));
             }
         }
     }

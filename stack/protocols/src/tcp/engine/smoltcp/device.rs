@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use smoltcp::phy::{self, ChecksumCapabilities, Device, DeviceCapabilities, Medium};
 
 use crate::net::ip::IPV4_HEADER;
-use crate::tcp::io::MAX_RUN;
+use crate::tcp::io::MAX_BURST;
 use crate::tcp::segment::{Header, MIN_HEADER};
 
 pub const HEADERS: usize = IPV4_HEADER + MIN_HEADER;
@@ -54,9 +54,9 @@ impl Device for OneShotDevice<'_, '_> {
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
-        capabilities.max_transmission_unit = HEADERS + MAX_RUN;
+        capabilities.max_transmission_unit = HEADERS + MAX_BURST;
         capabilities.checksum = ChecksumCapabilities::ignored();
-        capabilities.segmentation.tcpv4 = NonZeroUsize::new(HEADERS + MAX_RUN);
+        capabilities.segmentation.tcpv4 = NonZeroUsize::new(HEADERS + MAX_BURST);
         capabilities
     }
 }

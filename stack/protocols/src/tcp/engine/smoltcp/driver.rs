@@ -1,7 +1,7 @@
-//! Getting segments into and out of smoltcp's sockets.
+//! Passes segments into and out of smoltcp's sockets.
 //!
-//! All sockets share one interface. Addresses and checksums are dealt with outside, so to smoltcp
-//! every connection is the same IPv4 one.
+//! All sockets share one interface. Addresses and checksums are handled outside smoltcp, so it sees
+//! the same pair of IPv4 addresses on every connection.
 
 use std::net::Ipv4Addr;
 
@@ -14,14 +14,14 @@ use super::socket::SingleSocket;
 use crate::memory::Budget;
 use crate::net::ip::{self, IPV4_HEADER};
 use crate::tcp::copy_buffer::CopyBuffer;
-use crate::tcp::io::MAX_RUN;
+use crate::tcp::io::MAX_BURST;
 use crate::tcp::segment::{Header, Seq};
 use crate::util::time::Instant;
 
 const LOCAL: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 1);
 const REMOTE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 2), 2);
-/// Nanoseconds in one of smoltcp's microseconds. Its clock runs five times fast, which brings its
-/// least retransmission timeout from a second down to Linux's 200 ms.
+/// Nanoseconds in one of smoltcp's microseconds. Its clock runs five times too fast, which brings
+/// its minimum retransmission timeout from a second down to Linux's 200 ms.
 const NANOS_PER_TICK: u64 = 200;
 
 pub struct Driver {
@@ -36,10 +36,10 @@ impl Driver {
         let config = Config::new(HardwareAddress::Ip);
         let mut interface = Interface::new(config, &mut device, smoltcp::time::Instant::ZERO);
         interface.set_any_ip(true);
-        Self { pool: Pool::new(budget), interface, outbox: CopyBuffer::new(HEADERS, MAX_RUN) }
+        Self { pool: Pool::new(budget), interface, outbox: CopyBuffer::new(HEADERS, MAX_BURST) }
     }
 
-    /// Has a new or a used socket send its SYN, and returns that SYN's number.
+    /// Makes a new or reused socket send its SYN, and returns the SYN's sequence number.
     #[inline]
     pub fn connect(&mut self, single: &mut SingleSocket, now: Instant) -> Seq {
         let socket = single.get_mut();
@@ -71,7 +71,7 @@ impl Driver {
         device.emitted().map(|(header, _)| header)
     }
 
-    /// Lets the socket send one segment, of up to [`MAX_RUN`] bytes. Returns its header and length.
+    /// Lets the socket send one segment, of up to [`MAX_BURST`] bytes. Returns its header and length.
     #[inline]
     pub fn egress(&mut self, single: &mut SingleSocket, now: Instant) -> Option<(Header, usize)> {
         let mut device = OneShotDevice::new(None, self.outbox.bytes());
@@ -79,7 +79,7 @@ impl Driver {
         device.emitted()
     }
 
-    /// When the socket next wants `egress`.
+    /// When the socket next needs a call to `egress`.
     #[inline]
     pub fn deadline(&mut self, single: &SingleSocket, now: Instant) -> Instant {
         let ticks = self.interface.poll_at(clock(now), &single.set).map(|at| at.total_micros());

@@ -1,11 +1,12 @@
-//! The engine on smoltcp's unmodified `tcp::Socket`.
+//! The engine built on smoltcp's unmodified `tcp::Socket`.
 //!
 //! smoltcp runs the state machine, takes each ACK and releases each segment. It is given lengths
-//! and not bytes, since its send ring cannot be read back after a move; and data that comes in
-//! order goes straight to the session's queue. Its sequence numbers are therefore its own.
+//! and not bytes, since its send ring cannot be read back after a move. Data that arrives in order
+//! goes straight to the session's queue. So smoltcp's sequence numbers differ from the wire's.
 //!
-//! A movable connection leaves at the first sign of loss. A pinned one stays, and smoltcp then also
-//! finds its losses ([`pinned`]) and reassembles in its receive ring ([`reassembly`]).
+//! A movable connection goes to the native engine at the first sign of loss. A pinned one stays,
+//! and smoltcp then also detects its losses ([`pinned`]) and reassembles in its receive ring
+//! ([`reassembly`]).
 
 mod device;
 mod driver;
@@ -22,27 +23,27 @@ pub use self::driver::Driver;
 use self::movable::Movable;
 use self::pinned::Pinned;
 use self::socket::{Rings, SingleSocket};
-use super::{Arrival, Context, Data, Engine};
+use super::{Context, Engine, NewData, Reassembled};
 use crate::boundary::sessions::Stream;
 use crate::memory::Need;
 use crate::summary::MoveReason;
 use crate::tcp::io::{HEADROOM, Placement};
-use crate::tcp::segment::{ACK, Blocks, FIN, Header, MAX_SCALE, SYN, Seq};
-use crate::tcp::tcb::{Feedback, Negotiated, Piece, Tcb};
+use crate::tcp::segment::{ACK, FIN, Header, MAX_SCALE, SYN, SackBlocks, Seq};
+use crate::tcp::tcb::{Feedback, Negotiated, SendRange, Tcb};
 use crate::util::time::Instant;
 
-/// The control block keeps to the peer's window, so smoltcp is always shown the widest. It would
-/// stall for good on one that shrinks to zero with data out.
-const SHOWN_WINDOW: u16 = u16::MAX;
-/// Movable sockets beyond this would cost more in mappings and cache than they are worth.
+/// The peer's window as smoltcp sees it: always the largest. The control block enforces the real
+/// one. smoltcp would stall for good if the window fell to zero with data in flight.
+const FIXED_WINDOW: u16 = u16::MAX;
+/// More movable sockets than this would cost more in mappings and cache than they are worth.
 const MAX_MOVABLE: usize = 4096;
 
 pub struct SmoltcpEngine {
     socket: SingleSocket,
     state: State,
-    /// smoltcp's number for our first byte.
+    /// smoltcp's sequence number for the first byte that we send.
     first_seq: Seq,
-    /// smoltcp's number for RCV.NXT, which counts only what has passed through its ring.
+    /// smoltcp's own RCV.NXT, which counts only the bytes that have passed through its ring.
     rcv_nxt: Seq,
     mode: Mode,
 }
@@ -53,7 +54,7 @@ enum Mode {
 }
 
 impl SmoltcpEngine {
-    /// `None` if no socket can be had.
+    /// An engine that the connection may later leave. `None` if no socket is available.
     #[inline]
     pub fn movable(cx: &mut Context) -> Option<Self> {
         let pool = &mut cx.driver.pool;
@@ -61,22 +62,22 @@ impl SmoltcpEngine {
         Some(Self::open(cx, socket??, Mode::Movable(Movable::new(cx.now)), 0))
     }
 
-    /// `None` if no socket can be had.
-    pub fn pinned(cx: &mut Context, terms: &Negotiated) -> Option<Self> {
-        let rings = Rings::holding(terms.send_buffer, terms.receive_buffer);
+    /// An engine that keeps the connection to its end. `None` if no socket is available.
+    pub fn pinned(cx: &mut Context, negotiated: &Negotiated) -> Option<Self> {
+        let rings = Rings::holding(negotiated.send_buffer, negotiated.receive_buffer);
         let socket = cx.driver.pool.take(rings, Need::Admission)?;
         cx.tcb.buffers.limit_to(rings.send, rings.receive);
         cx.tcb.sender.reads_sack = false;
         let mut engine =
-            Self::open(cx, socket, Mode::Pinned(Pinned::new()), terms.rtt.unwrap_or(0));
-        // smoltcp takes its own SYN's window for a scaled one until it has sent an ACK, and counts
-        // no duplicate ACK whose window differs from the SYN-ACK's.
+            Self::open(cx, socket, Mode::Pinned(Pinned::new()), negotiated.rtt.unwrap_or(0));
+        // Exchange one ACK each way. Until smoltcp has sent one, it treats its own SYN's window as
+        // scaled. It also counts no duplicate ACK whose window differs from the SYN-ACK's.
         engine.egress(cx);
-        engine.show(cx, ACK);
+        engine.inject(cx, ACK);
         Some(engine)
     }
 
-    /// Replays the handshake, as SYN cookies would. smoltcp always plays the side that connects.
+    /// Replays the finished handshake to smoltcp, which always plays the side that connects.
     #[inline]
     fn open(cx: &mut Context, mut socket: SingleSocket, mode: Mode, rtt: u64) -> Self {
         let clock = mode.clock(cx.now);
@@ -86,7 +87,7 @@ impl SmoltcpEngine {
             mss: Some(cx.tcb.sender.mss as u16),
             scale: Some(MAX_SCALE),
             sack_permitted: true,
-            ..Header::new(SYN | ACK, Seq(0), first_seq, SHOWN_WINDOW)
+            ..Header::new(SYN | ACK, Seq(0), first_seq, FIXED_WINDOW)
         };
         cx.driver.ingress(&mut socket, clock, &syn_ack, &mut [0; HEADROOM], HEADROOM);
         Self { state: socket.get().state(), socket, first_seq, rcv_nxt: Seq(1), mode }
@@ -96,7 +97,7 @@ impl SmoltcpEngine {
         cx.driver.pool.give_back(cx.now, self.socket);
     }
 
-    /// When it last sent something or heard of an arrival, unless it is pinned.
+    /// When the connection last sent data or received an ACK. `None` if it is pinned.
     pub fn movable_since(&self) -> Option<Instant> {
         if let Mode::Movable(movable) = &self.mode { Some(movable.active_at) } else { None }
     }
@@ -108,23 +109,23 @@ impl SmoltcpEngine {
     }
 
     #[inline]
-    pub fn move_to_send(&self, tcb: &Tcb, piece: Piece) -> Option<MoveReason> {
+    pub fn move_to_send(&self, tcb: &Tcb, range: SendRange) -> Option<MoveReason> {
         match self.mode {
             Mode::Pinned(_) => None,
-            _ if piece.offset < tcb.seq.in_flight() => Some(MoveReason::Loss),
-            _ => (piece.offset + piece.bytes > Rings::MOVABLE.send).then_some(MoveReason::Rings),
+            _ if range.offset < tcb.seq.in_flight() => Some(MoveReason::Loss),
+            _ => (range.offset + range.bytes > Rings::MOVABLE.send).then_some(MoveReason::Rings),
         }
     }
 
-    /// A header that acknowledges what the peer has, in smoltcp's numbers.
+    /// A header for smoltcp, in its sequence numbers, that acknowledges all that the peer has.
     #[inline]
     fn header(&self, tcb: &Tcb, flags: u8, seq: Seq) -> Header {
-        Header::new(flags, seq, self.first_seq + tcb.sender.acked as usize, SHOWN_WINDOW)
+        Header::new(flags, seq, self.first_seq + tcb.sender.acked as usize, FIXED_WINDOW)
     }
 
-    /// Shows smoltcp a segment without payload.
+    /// Gives smoltcp a segment without payload, as if from the peer.
     #[inline]
-    fn show(&mut self, cx: &mut Context, flags: u8) {
+    fn inject(&mut self, cx: &mut Context, flags: u8) {
         let waiting = if self.has_holes() { self.socket.get().recv_queue() } else { 0 };
         let (header, clock) =
             (self.header(cx.tcb, flags, self.rcv_nxt + waiting), self.mode.clock(cx.now));
@@ -132,37 +133,37 @@ impl SmoltcpEngine {
         self.state = self.socket.get().state();
     }
 
-    /// Gives smoltcp a turn, and returns what it sends.
+    /// Polls smoltcp once, and returns the range that it sends.
     #[inline]
-    fn egress(&mut self, cx: &mut Context) -> Option<Piece> {
+    fn egress(&mut self, cx: &mut Context) -> Option<SendRange> {
         let (header, bytes) = cx.driver.egress(&mut self.socket, self.mode.clock(cx.now))?;
         let offset = header.seq.past(self.first_seq + cx.tcb.sender.acked as usize);
-        Some(Piece { offset, bytes, fin: header.has(FIN) })
+        Some(SendRange { offset, bytes, fin: header.has(FIN) })
     }
 
-    /// Queues a piece's length and FIN in smoltcp, and returns what that sends.
+    /// Queues the range's length and FIN in smoltcp, and returns what smoltcp then sends.
     #[inline]
-    fn release(&mut self, cx: &mut Context, piece: Piece) -> Piece {
-        let (socket, mut left) = (self.socket.get_mut(), piece.bytes);
+    fn release(&mut self, cx: &mut Context, range: SendRange) -> SendRange {
+        let (socket, mut left) = (self.socket.get_mut(), range.bytes);
         while left > 0
             && let Ok(queued @ 1..) =
                 socket.send(|ring| (ring.len().min(left), ring.len().min(left)))
         {
             left -= queued;
         }
-        if piece.fin {
+        if range.fin {
             socket.close();
             self.state = socket.state();
         }
-        // It takes two turns where the ring wraps round.
-        let mut released = Piece { bytes: 0, fin: false, ..piece };
-        while released.span() < piece.span()
+        // smoltcp sends two segments if the range wraps round the end of its ring.
+        let mut released = SendRange { bytes: 0, fin: false, ..range };
+        while released.seg_len() < range.seg_len()
             && let Some(part) = self.egress(cx)
         {
             debug_assert_eq!(part.offset, released.offset + released.bytes);
             (released.bytes, released.fin) = (released.bytes + part.bytes, part.fin);
         }
-        debug_assert_eq!(released, piece, "smoltcp has no window or timer to hold it back");
+        debug_assert_eq!(released, range, "smoltcp has no window or timer to hold it back");
         released
     }
 }
@@ -211,36 +212,37 @@ impl Engine for SmoltcpEngine {
             && self.find_losses(cx)
     }
 
-    /// In LAST-ACK smoltcp ignores duplicate ACKs, so a pinned connection gets there with no data.
+    /// smoltcp ignores duplicate ACKs in LAST-ACK, so a pinned connection enters that state only
+    /// when all its data is acknowledged.
     #[inline]
     fn may_finish(&self, tcb: &Tcb, queued: usize) -> bool {
         matches!(self.mode, Mode::Movable(_)) || !tcb.seq.fin_received || queued == 0
     }
 
     #[inline]
-    fn on_send(&mut self, cx: &mut Context, piece: Piece) -> Piece {
-        let is_new = piece.offset == cx.tcb.seq.in_flight();
-        let piece = if is_new { self.release(cx, piece) } else { piece };
+    fn on_send(&mut self, cx: &mut Context, range: SendRange) -> SendRange {
+        let is_new = range.offset == cx.tcb.seq.in_flight();
+        let range = if is_new { self.release(cx, range) } else { range };
         match &mut self.mode {
             Mode::Movable(movable) => movable.note_activity(cx.now),
             Mode::Pinned(pinned) => pinned.retransmit_at = cx.driver.deadline(&self.socket, cx.now),
         }
-        piece
+        range
     }
 
     #[inline]
     fn on_ack(&mut self, cx: &mut Context, feedback: &Feedback) {
         let sender = &mut cx.tcb.sender;
         let ack = sender.take_ack(cx.now, feedback);
-        // smoltcp repairs one loss in a window, and would leave the others to its timeout.
+        // smoltcp repairs one loss per window, and would leave the others to its timeout.
         let is_lost = sender.is_partial(&ack);
         if is_lost {
             sender.mark_first_lost(cx.now);
         }
         sender.respond(cx.now, feedback, &ack, is_lost);
-        // smoltcp would stall for good on three duplicates when only a FIN is out.
+        // smoltcp would stall for good on three duplicate ACKs when only a FIN is in flight.
         if ack.advance > 0 || feedback.is_duplicate && self.socket.get().send_queue() > 0 {
-            self.show(cx, ACK);
+            self.inject(cx, ACK);
             match &mut self.mode {
                 Mode::Movable(movable) => movable.note_activity(cx.now),
                 Mode::Pinned(pinned) => pinned.note_ack(ack.advance > 0),
@@ -256,7 +258,7 @@ impl Engine for SmoltcpEngine {
 
     #[inline]
     fn on_fin(&mut self, cx: &mut Context) {
-        self.show(cx, ACK | FIN);
+        self.inject(cx, ACK | FIN);
         self.rcv_nxt = self.rcv_nxt + 1;
         if let Mode::Pinned(pinned) = &mut self.mode {
             pinned.note_ack(false);
@@ -268,7 +270,7 @@ impl Engine for SmoltcpEngine {
         matches!(&self.mode, Mode::Pinned(pinned) if pinned.held.is_some())
     }
 
-    /// Segments out of order are not joined: the sender counts their ACKs.
+    /// GRO must not join out-of-order segments, because the sender counts their duplicate ACKs.
     #[inline]
     fn placement(&self, tcb: &Tcb, seq: Seq) -> Placement {
         let is_next = seq == tcb.seq.rcv_nxt && !self.has_holes();
@@ -278,9 +280,9 @@ impl Engine for SmoltcpEngine {
     fn reassemble(
         &mut self,
         cx: &mut Context,
-        data: Data,
+        data: NewData,
         stream: &mut impl Stream,
-    ) -> Option<Arrival> {
+    ) -> Option<Reassembled> {
         self.reassemble_in_ring(cx, data, stream)
     }
 
@@ -292,9 +294,9 @@ impl Engine for SmoltcpEngine {
         self.has_holes()
     }
 
-    fn take_sack_blocks(&mut self) -> Blocks {
+    fn take_sack_blocks(&mut self) -> SackBlocks {
         let Mode::Pinned(Pinned { held: Some(held), .. }) = &self.mode else {
-            return Blocks::default();
+            return SackBlocks::default();
         };
         held.blocks
     }

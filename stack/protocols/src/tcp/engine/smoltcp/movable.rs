@@ -1,4 +1,5 @@
-//! When time moves a connection off smoltcp: at a tail loss probe's deadline, or once it is idle.
+//! The deadlines that move a connection off smoltcp: when a tail loss probe would be due, and when
+//! it has become idle.
 
 use fastsock_session::{Congestion, Options};
 
@@ -10,13 +11,14 @@ use crate::util::time::Instant;
 
 /// After this long without data either way, smoltcp's socket is freed.
 const IDLE_LIMIT: u64 = SECOND;
-/// An lcore that is always late, as under a program that polls it slowly, must still find losses.
-const MOST_GRACES: u8 = 3;
+/// The limit on grace periods in a row. An lcore that is always late, as when a program polls it
+/// slowly, must still detect losses.
+const MAX_GRACES: u8 = 3;
 
 pub struct Movable {
-    /// When it last sent something, or heard that something had arrived.
+    /// When the connection last sent data or received an ACK.
     pub active_at: Instant,
-    /// The probe's deadline has passed, and the ACK has until this to come after all.
+    /// The end of the grace period that an ACK gets once the probe's deadline has passed.
     grace_until: Option<Instant>,
     graces: u8,
 }
@@ -53,12 +55,13 @@ impl Movable {
         }
     }
 
-    /// An lcore that has lost its CPU finds timers overdue whose segments the peer has not yet
-    /// seen, if that is on the same machine. So an ACK gets one more turn, and the time that was lost.
+    /// Whether an overdue ACK means a loss. After the lcore has been descheduled, a peer on the
+    /// same machine may not even have seen the segments. So the ACK gets a grace period: one more
+    /// turn, plus the time that the lcore lost.
     #[cold]
     fn is_silence_a_loss(&mut self, now: Instant, deadline: Instant, tcb: &Tcb) -> bool {
         let stall = now.nanos_since(deadline).saturating_sub(2 * TIMER_GRAIN);
-        if self.graces > 0 && stall == 0 || self.graces == MOST_GRACES {
+        if self.graces > 0 && stall == 0 || self.graces == MAX_GRACES {
             return true;
         }
         self.graces += 1;

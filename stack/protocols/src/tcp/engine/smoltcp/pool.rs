@@ -1,4 +1,4 @@
-//! Closed connections' sockets, kept a moment for the next ones: a new one costs a system call.
+//! A pool that keeps closed connections' sockets briefly, since a new one costs a system call.
 
 use std::collections::VecDeque;
 
@@ -8,10 +8,10 @@ use crate::tcp::tcb::rtt::SECOND;
 use crate::util::time::Instant;
 
 const SPARE_LIFE: u64 = SECOND;
-/// The most that one call frees, so that the lcore is not held up.
+/// The most sockets of one size that a call frees, so that the lcore does not stall.
 const RECLAIM_BATCH: usize = 64;
 
-/// Each with the time at which it is to be freed, the earliest first.
+/// Unused sockets, each with the time at which to free it, the earliest first.
 type Spares = VecDeque<(Instant, SingleSocket)>;
 
 pub struct Pool {
@@ -52,7 +52,7 @@ impl Pool {
         }
     }
 
-    /// Frees some of the spares whose time is up. Returns when the next one's is.
+    /// Frees some of the expired spares. Returns when the next one expires.
     pub fn reclaim(&mut self, now: Instant) -> Instant {
         for (_, spares) in &mut self.by_size {
             let expired = spares.iter().take(RECLAIM_BATCH).take_while(|(end, _)| *end <= now);

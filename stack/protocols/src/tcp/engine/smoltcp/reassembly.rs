@@ -1,76 +1,78 @@
-//! Reassembly in smoltcp's receive ring, on a connection that is pinned to it.
+//! Reassembly in smoltcp's receive ring, on a connection that is pinned to smoltcp.
 //!
-//! RCV.NXT moves only over bytes that have reached the session's queue. Any that wait in the ring
-//! for memory are not acknowledged, so the peer's retransmission brings another try.
+//! `rcv_nxt` advances only over bytes that have reached the session's queue. Bytes that wait in the
+//! ring for memory are not acknowledged, so the peer retransmits them and we try again.
 
 use super::{Mode, SmoltcpEngine};
 use crate::boundary::sessions::Stream;
-use crate::tcp::engine::{Arrival, Context, Data};
+use crate::tcp::engine::{Context, NewData, Reassembled};
 use crate::tcp::io::HEADROOM;
-use crate::tcp::segment::{ACK, Blocks, Seq};
+use crate::tcp::segment::{ACK, SackBlocks, Seq};
 
-/// What the ring may be holding, in the wire's numbers.
+/// The extent of the data that the ring may hold, in the wire's sequence numbers.
 #[derive(Clone, Copy)]
-pub struct Held {
+pub struct OutOfOrder {
     end: Seq,
     /// smoltcp's last SACK block.
-    pub blocks: Blocks,
+    pub blocks: SackBlocks,
 }
 
 impl SmoltcpEngine {
     pub(super) fn reassemble_in_ring(
         &mut self,
         cx: &mut Context,
-        Data { seq, buffer, range, fin }: Data,
+        NewData { seq, buffer, range, fin }: NewData,
         stream: &mut impl Stream,
-    ) -> Option<Arrival> {
+    ) -> Option<Reassembled> {
         let (rcv_nxt, end) = (cx.tcb.seq.rcv_nxt, seq + range.len());
-        let Mode::Pinned(pinned) = &self.mode else { return Some(Arrival::default()) };
-        let mut held = pinned.held.unwrap_or(Held { end: rcv_nxt, blocks: Blocks::default() });
+        let Mode::Pinned(pinned) = &self.mode else { return Some(Reassembled::default()) };
+        let mut held =
+            pinned.held.unwrap_or(OutOfOrder { end: rcv_nxt, blocks: SackBlocks::default() });
         if let Some(buffer) = buffer.filter(|_| !range.is_empty()) {
             if !self.socket.charge_receive_ring() {
-                return Some(Arrival { is_refused: true, ..Arrival::default() });
+                return Some(Reassembled { is_refused: true, ..Reassembled::default() });
             }
             let buffer = &mut buffer[..HEADROOM + range.end];
             let inward = self.rcv_nxt + seq.past(rcv_nxt);
-            held.blocks = self.show_data(cx, inward, buffer, HEADROOM + range.start, rcv_nxt);
+            held.blocks = self.inject_data(cx, inward, buffer, HEADROOM + range.start, rcv_nxt);
             held.end = if end - held.end > 0 { end } else { held.end };
         }
         let bytes = self.drain_ring(stream);
         if bytes > 0 {
-            // smoltcp's window moves only when it answers, which it does to any old byte.
+            // smoltcp updates its window only when it sends an ACK, so draw one with an old byte.
             let (old, buffer) = (self.rcv_nxt.previous(), &mut [0; HEADROOM + 1]);
-            held.blocks = self.show_data(cx, old, buffer, HEADROOM, rcv_nxt + bytes);
+            held.blocks = self.inject_data(cx, old, buffer, HEADROOM, rcv_nxt + bytes);
         }
-        // smoltcp is shown a FIN only in order: it would take one that overtakes data for the end.
-        let is_end = fin && end == rcv_nxt + bytes;
+        // smoltcp gets a FIN only in order. It would end the stream at one that overtook data.
+        let has_fin = fin && end == rcv_nxt + bytes;
         let is_stuck = bytes == 0 && self.socket.get().can_recv();
         if let Mode::Pinned(pinned) = &mut self.mode {
             pinned.held = Some(held).filter(|held| held.end - (rcv_nxt + bytes) > 0);
         }
-        (is_end || !is_stuck).then_some(Arrival { bytes, is_end, is_refused: false })
+        (has_fin || !is_stuck).then_some(Reassembled { bytes, has_fin, is_refused: false })
     }
 
-    /// Returns the SACK block of smoltcp's answer. `rcv_nxt` is the wire's number for `self.rcv_nxt`.
-    fn show_data(
+    /// Gives smoltcp a data segment, and returns the SACK block of its answer. `rcv_nxt` is the
+    /// sequence number on the wire that corresponds to `self.rcv_nxt`.
+    fn inject_data(
         &mut self,
         cx: &mut Context,
         seq: Seq,
         buffer: &mut [u8],
         payload_at: usize,
         rcv_nxt: Seq,
-    ) -> Blocks {
+    ) -> SackBlocks {
         let header = self.header(cx.tcb, ACK, seq);
         let answer = cx.driver.ingress(&mut self.socket, cx.now, &header, buffer, payload_at);
         let (mut blocks, outward) =
-            (Blocks::default(), |seq: Seq| rcv_nxt + seq.past(self.rcv_nxt));
+            (SackBlocks::default(), |seq: Seq| rcv_nxt + seq.past(self.rcv_nxt));
         for &(left, right) in answer.iter().flat_map(|answer| answer.sack.iter()) {
             blocks.push((outward(left), outward(right)));
         }
         blocks
     }
 
-    /// Moves what is in order from the ring to beyond the end of the queue. Returns how much.
+    /// Moves in-order bytes from the ring to beyond the end of the receive queue. Returns how many.
     fn drain_ring(&mut self, stream: &mut impl Stream) -> usize {
         let (socket, mut done) = (self.socket.get_mut(), 0);
         while socket.can_recv() {

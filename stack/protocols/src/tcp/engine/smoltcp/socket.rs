@@ -9,12 +9,13 @@ use crate::memory::{Budget, Charge, Mapping, Need};
 
 const MIN_RING: u32 = 8 << 10;
 const MAX_RING: u32 = 64 << 20;
-/// What a socket takes beside its rings: smoltcp's state, and the kernel's for the mapping.
+/// The memory that a socket takes besides its rings: smoltcp's state, and the kernel's for the
+/// mapping.
 const OVERHEAD: usize = 6 << 10;
 /// Bytes that are mapped for each byte of page table.
 const PAGE_TABLE_RATIO: usize = 512;
 
-/// Their sizes.
+/// The sizes of a socket's two rings, in bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Rings {
     pub send: usize,
@@ -22,10 +23,10 @@ pub struct Rings {
 }
 
 impl Rings {
-    /// A movable socket is shown no data. It needs only a window that a FIN can lie in.
+    /// A movable socket is given no data. It needs only enough receive window for a FIN.
     pub const MOVABLE: Self = Self { send: TcpConfig::SMOLTCP_BUFFER as usize, receive: 16 };
 
-    /// Powers of two, since few sizes make for more reuse.
+    /// Rounds the sizes up to powers of two, so that the pool can reuse more sockets.
     pub fn holding(send: u32, receive: u32) -> Self {
         let size = |bytes: u32| bytes.clamp(MIN_RING, MAX_RING).next_power_of_two() as usize;
         Self { send: size(send), receive: size(receive) }
@@ -34,8 +35,9 @@ impl Rings {
 
 /// smoltcp scans a whole socket set for each segment, so every socket has a set of its own.
 ///
-/// The rings are a mapping, whose pages take memory only once they are written and go back to the
-/// system with it. The send ring never is, and the receive ring only for data out of order.
+/// The rings are in an anonymous mapping. Its pages take memory only once they are written, and
+/// return to the system when it is dropped. The send ring is never written, and the receive ring
+/// only for out-of-order data.
 pub struct SingleSocket {
     /// Borrows from `_memory`, so it must be declared, and dropped, first.
     pub set: SocketSet<'static>,
@@ -76,7 +78,7 @@ impl SingleSocket {
         self.set.get_mut(self.handle)
     }
 
-    /// Returns whether the receive ring may be written.
+    /// Charges the receive ring to the budget on first use. Returns whether it may be written.
     pub fn charge_receive_ring(&mut self) -> bool {
         self.is_ring_used =
             self.is_ring_used || self.charge.try_add(self.rings.receive, Need::Speed);

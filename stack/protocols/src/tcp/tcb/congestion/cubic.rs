@@ -5,7 +5,7 @@ use crate::util::time::Instant;
 
 const C: f32 = 0.4;
 const BETA: f32 = 0.7;
-/// The growth that makes it as fast as Reno, given its gentler back-off.
+/// The additive increase that makes CUBIC as fast as Reno, given its gentler back-off (§4.3).
 const ALPHA: f32 = 3.0 * (1.0 - BETA) / (1.0 + BETA);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,33 +29,33 @@ struct Epoch {
 }
 
 impl Cubic {
-    /// How much to add to `window` for `acked` bytes.
-    pub fn growth(&mut self, now: Instant, window: f32, acked: f32, mss: f32, rtt: &Rtt) -> f32 {
+    /// The bytes to add to `cwnd` when `acked` bytes are acknowledged.
+    pub fn growth(&mut self, now: Instant, cwnd: f32, acked: f32, mss: f32, rtt: &Rtt) -> f32 {
         let epoch = self.epoch.get_or_insert_with(|| {
-            self.w_max = self.w_max.max(window);
-            let k = ((self.w_max - window) / mss / C).cbrt();
-            Epoch { k, elapsed: 0, updated_at: now, w_est: window.into() }
+            self.w_max = self.w_max.max(cwnd);
+            let k = ((self.w_max - cwnd) / mss / C).cbrt();
+            Epoch { k, elapsed: 0, updated_at: now, w_est: cwnd.into() }
         });
-        // While the window is in use, an ACK comes at least every round trip.
+        // While the window is in use, an ACK comes every round trip. A longer gap is idle time.
         epoch.elapsed += now.nanos_since(epoch.updated_at).min(2 * rtt.srtt);
         epoch.updated_at = now;
         let alpha = if epoch.w_est >= self.cwnd_prior.into() { 1.0 } else { ALPHA };
-        epoch.w_est += f64::from(alpha * acked * mss / window);
+        epoch.w_est += f64::from(alpha * acked * mss / cwnd);
 
         let time = (epoch.elapsed + rtt.srtt) as f32 / SECOND as f32 - epoch.k;
-        let target = (self.w_max + C * time * time * time * mss).clamp(window, 1.5 * window);
-        let behind_reno = (epoch.w_est - f64::from(window)) as f32;
-        ((target - window) * acked / window).max(behind_reno)
+        let target = (self.w_max + C * time * time * time * mss).clamp(cwnd, 1.5 * cwnd);
+        let behind_reno = (epoch.w_est - f64::from(cwnd)) as f32;
+        ((target - cwnd) * acked / cwnd).max(behind_reno)
     }
 
-    /// §4.6, with the fast convergence of §4.7. Returns the new window.
-    pub fn back_off(&mut self, window: f32) -> f32 {
-        let w_max = if window < self.w_max { window * (1.0 + BETA) / 2.0 } else { window };
-        *self = Self { w_max, cwnd_prior: window, epoch: None };
-        window * BETA
+    /// Multiplicative decrease (§4.6), with fast convergence (§4.7). Returns the new window.
+    pub fn back_off(&mut self, cwnd: f32) -> f32 {
+        let w_max = if cwnd < self.w_max { cwnd * (1.0 + BETA) / 2.0 } else { cwnd };
+        *self = Self { w_max, cwnd_prior: cwnd, epoch: None };
+        cwnd * BETA
     }
 
-    /// The window was changed by something else, so the curve must start from the new one.
+    /// Ends the epoch. Something else has changed the window, so the curve must start from there.
     pub fn pause(&mut self) {
         self.epoch = None;
     }
@@ -69,11 +69,11 @@ mod tests {
     /// The window, in segments, after each round trip from a loss at `before`.
     fn windows(before: f32, rtt_ms: u64) -> impl Iterator<Item = f32> {
         let (mut cubic, rtt) = (Cubic::default(), Rtt::new(Some(rtt_ms * MILLISECOND)));
-        let mut window = cubic.back_off(before * 1000.0);
+        let mut cwnd = cubic.back_off(before * 1000.0);
         (0..).map(move |round| {
             let now = Instant::from_nanos(round * rtt.srtt);
-            window += cubic.growth(now, window, window, 1000.0, &rtt);
-            window / 1000.0
+            cwnd += cubic.growth(now, cwnd, cwnd, 1000.0, &rtt);
+            cwnd / 1000.0
         })
     }
 

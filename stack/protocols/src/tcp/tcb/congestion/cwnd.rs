@@ -1,4 +1,5 @@
-//! The congestion window: slow start and Reno, counting bytes (RFC 5681 §3.1, RFC 3465), or CUBIC.
+//! The congestion window (`cwnd`) and the slow start threshold (`ssthresh`), in bytes: slow start,
+//! then congestion avoidance by Reno (RFC 5681 §3.1, RFC 3465) or by CUBIC.
 
 use fastsock_session::Congestion;
 
@@ -7,13 +8,15 @@ use super::hystart::HyStart;
 use crate::tcp::tcb::rtt::Rtt;
 use crate::util::time::Instant;
 
-const MAX_WINDOW: usize = 1 << 28;
+const MAX_CWND: usize = 1 << 28;
 const NO_SSTHRESH: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CongestionWindow {
     algorithm: Congestion,
+    /// The congestion window: the most bytes that may be in the network.
     cwnd: u32,
+    /// The slow start threshold. `cwnd` grows exponentially while it is below this.
     ssthresh: u32,
     /// Growth of less than a byte, carried over.
     fraction: f32,
@@ -21,7 +24,7 @@ pub struct CongestionWindow {
     hystart: HyStart,
 }
 
-/// RFC 6928 §2.
+/// The initial congestion window: normally ten segments (RFC 6928 §2).
 pub fn initial_window(mss: usize) -> usize {
     (10 * mss).min((2 * mss).max(14600))
 }
@@ -33,7 +36,7 @@ impl CongestionWindow {
         Self { algorithm, cwnd, ssthresh: NO_SSTHRESH, fraction, cubic, hystart }
     }
 
-    /// The window is kept. CUBIC's curve is not, since Reno would leave it stale.
+    /// Changes the algorithm and keeps `cwnd`. CUBIC's state is reset, since Reno leaves it stale.
     pub fn choose(&mut self, algorithm: Congestion) {
         (self.algorithm, self.cubic) = (algorithm, Cubic::default());
     }
@@ -44,12 +47,12 @@ impl CongestionWindow {
     }
 
     #[inline]
-    pub fn size(&self) -> usize {
+    pub fn cwnd(&self) -> usize {
         self.cwnd as usize
     }
 
-    pub fn set_size(&mut self, size: usize) {
-        self.cwnd = size.min(MAX_WINDOW) as u32;
+    pub fn set_cwnd(&mut self, cwnd: usize) {
+        self.cwnd = cwnd.min(MAX_CWND) as u32;
     }
 
     /// `None` until the first slow start has ended.
@@ -66,55 +69,56 @@ impl CongestionWindow {
         self.ssthresh = self.cwnd;
     }
 
-    /// For each round trip measured. `acked` and `sent` are places in the stream.
+    /// Feeds an RTT sample to HyStart++, which may end slow start. `acked` and `sent` are the
+    /// stream offsets of `snd_una` and `snd_nxt`.
     #[inline]
-    pub fn sampled(&mut self, rtt: u64, acked: u64, sent: u64) {
+    pub fn on_rtt_sample(&mut self, rtt: u64, acked: u64, sent: u64) {
         if self.ssthresh == NO_SSTHRESH && self.hystart.is_over_after(rtt, acked, sent) {
             self.ssthresh = self.cwnd;
         }
     }
 
-    /// For `bytes` that have arrived while the window was the limit.
+    /// Grows `cwnd` for `bytes` that were delivered while it was the limit.
     pub fn grow(&mut self, now: Instant, mut bytes: usize, mss: usize, rtt: &Rtt) {
         if self.is_in_slow_start() {
             // Pacing makes RFC 3465's limit for each ACK needless (RFC 9406 §4.3).
             let step = bytes.min((self.ssthresh - self.cwnd) as usize);
             let divisor = if self.ssthresh == NO_SSTHRESH { self.hystart.divisor() } else { 1 };
-            self.set_size(self.size() + step / divisor);
+            self.set_cwnd(self.cwnd() + step / divisor);
             bytes -= step;
         }
         if bytes > 0 {
-            let (size, bytes, mss) = (self.cwnd as f32, bytes.min(self.size()) as f32, mss as f32);
+            let (cwnd, bytes, mss) = (self.cwnd as f32, bytes.min(self.cwnd()) as f32, mss as f32);
             self.fraction += match self.algorithm {
-                Congestion::Reno => bytes * mss / size,
-                _ => self.cubic.growth(now, size, bytes, mss, rtt),
+                Congestion::Reno => bytes * mss / cwnd,
+                _ => self.cubic.growth(now, cwnd, bytes, mss, rtt),
             };
-            self.set_size(self.size() + self.fraction as usize);
+            self.set_cwnd(self.cwnd() + self.fraction as usize);
             self.fraction -= self.fraction as usize as f32;
         }
     }
 
-    /// Sets the ssthresh after a sign of congestion, and returns it.
+    /// Lowers `ssthresh` after a sign of congestion, and returns it.
     pub fn back_off(&mut self, mss: usize) -> usize {
         let ssthresh = match self.algorithm {
-            Congestion::Reno => self.size() / 2,
+            Congestion::Reno => self.cwnd() / 2,
             _ => self.cubic.back_off(self.cwnd as f32) as usize,
         };
         self.ssthresh = ssthresh.max(2 * mss) as u32;
         self.ssthresh as usize
     }
 
-    /// After a timeout (RFC 9438 §4.8).
+    /// Restarts from one segment after a retransmission timeout (RFC 9438 §4.8).
     pub fn restart(&mut self, mss: usize) {
-        self.set_size(mss);
+        self.set_cwnd(mss);
         self.cubic = Cubic::default();
     }
 
-    /// RFC 2861 §3: it halves for each timeout's length of idleness.
+    /// Halves `cwnd` for each RTO that the connection has been idle (RFC 2861 §3).
     pub fn decay(&mut self, timeouts: u64, mss: usize) {
-        let least = initial_window(mss).min(self.size());
+        let restart_window = initial_window(mss).min(self.cwnd());
         self.ssthresh = self.ssthresh.max(self.cwnd / 4 * 3);
-        self.set_size((self.size() >> timeouts.min(31)).max(least));
+        self.set_cwnd((self.cwnd() >> timeouts.min(31)).max(restart_window));
         self.cubic.pause();
     }
 }

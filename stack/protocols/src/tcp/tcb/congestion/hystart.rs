@@ -2,54 +2,65 @@
 
 use crate::tcp::tcb::rtt::micros;
 
-const MIN_SAMPLES: u8 = 8;
-/// The rise in the round trip that counts is an eighth, within these microseconds.
-const MIN_RISE: u32 = 4000;
-const MAX_RISE: u32 = 16_000;
-const CAUTIOUS_ROUNDS: u8 = 5;
-const CAUTIOUS_DIVISOR: usize = 4;
+const N_RTT_SAMPLE: u8 = 8;
+/// The RTT must rise by an eighth to count, but within these bounds, in microseconds.
+const MIN_RTT_THRESH: u32 = 4000;
+const MAX_RTT_THRESH: u32 = 16_000;
+const CSS_ROUNDS: u8 = 5;
+const CSS_GROWTH_DIVISOR: usize = 4;
 
-/// Round trips are in microseconds.
+/// The names are the RFC's. Round-trip times are in microseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct HyStart {
-    round_end: u64,
-    last_least: u32,
-    least: u32,
-    samples: u8,
-    /// 0 unless a rise has been seen. Growth is then slower, in case it was only jitter.
-    cautious_round: u8,
-    risen_to: u32,
+    window_end: u64,
+    last_round_min_rtt: u32,
+    current_round_min_rtt: u32,
+    rtt_sample_count: u8,
+    /// The round of conservative slow start (CSS), or 0 outside it. CSS follows a rise in the RTT,
+    /// and grows the window more slowly in case the rise was only jitter.
+    css_round: u8,
+    css_baseline_min_rtt: u32,
 }
 
 impl Default for HyStart {
     fn default() -> Self {
-        let (last_least, least) = (u32::MAX, u32::MAX);
-        Self { round_end: 0, last_least, least, samples: 0, cautious_round: 0, risen_to: 0 }
+        let (last_round_min_rtt, current_round_min_rtt) = (u32::MAX, u32::MAX);
+        Self {
+            window_end: 0,
+            last_round_min_rtt,
+            current_round_min_rtt,
+            rtt_sample_count: 0,
+            css_round: 0,
+            css_baseline_min_rtt: 0,
+        }
     }
 }
 
 impl HyStart {
     pub fn divisor(&self) -> usize {
-        if self.cautious_round > 0 { CAUTIOUS_DIVISOR } else { 1 }
+        if self.css_round > 0 { CSS_GROWTH_DIVISOR } else { 1 }
     }
 
+    /// Takes an RTT sample, and returns whether slow start should end.
     #[inline]
     pub fn is_over_after(&mut self, rtt: u64, acked: u64, sent: u64) -> bool {
-        if acked > self.round_end {
-            (self.round_end, self.last_least) = (sent, self.least);
-            (self.least, self.samples) = (u32::MAX, 0);
-            self.cautious_round += u8::from(self.cautious_round > 0);
+        if acked > self.window_end {
+            (self.window_end, self.last_round_min_rtt) = (sent, self.current_round_min_rtt);
+            (self.current_round_min_rtt, self.rtt_sample_count) = (u32::MAX, 0);
+            self.css_round += u8::from(self.css_round > 0);
         }
-        self.least = self.least.min(micros(rtt));
-        self.samples = self.samples.saturating_add(1);
-        if self.samples >= MIN_SAMPLES {
-            let rise = (self.last_least / 8).clamp(MIN_RISE, MAX_RISE);
-            if self.cautious_round == 0 && self.least >= self.last_least.saturating_add(rise) {
-                (self.cautious_round, self.risen_to) = (1, self.least);
-            } else if self.least < self.risen_to {
-                self.cautious_round = 0;
+        self.current_round_min_rtt = self.current_round_min_rtt.min(micros(rtt));
+        self.rtt_sample_count = self.rtt_sample_count.saturating_add(1);
+        if self.rtt_sample_count >= N_RTT_SAMPLE {
+            let rtt_thresh = (self.last_round_min_rtt / 8).clamp(MIN_RTT_THRESH, MAX_RTT_THRESH);
+            if self.css_round == 0
+                && self.current_round_min_rtt >= self.last_round_min_rtt.saturating_add(rtt_thresh)
+            {
+                (self.css_round, self.css_baseline_min_rtt) = (1, self.current_round_min_rtt);
+            } else if self.current_round_min_rtt < self.css_baseline_min_rtt {
+                self.css_round = 0;
             }
         }
-        self.cautious_round > CAUTIOUS_ROUNDS
+        self.css_round > CSS_ROUNDS
     }
 }

@@ -1,5 +1,7 @@
-//! Congestion control. It is part of the control block because it also governs what smoltcp is
-//! given to send.
+//! Congestion control: the congestion window (`cwnd`) and the slow start threshold (`ssthresh`),
+//! CUBIC, Reno and BBR, and pacing.
+//!
+//! It is part of the control block, not of an engine, because it also governs what smoltcp sends.
 
 mod bbr;
 mod cubic;

@@ -1,13 +1,13 @@
-//! Spreading a window over its round trip, so that no burst overruns a short queue (RFC 9002 §7.7
-//! describes the method).
+//! Pacing: spreading a window over its round trip, so that no burst overruns a short queue.
+//! RFC 9002 §7.7 describes the method.
 
 use crate::tcp::tcb::rtt::MICROSECOND;
 use crate::util::time::Instant;
 
-/// A burst is what the rate allows in this long.
+/// A burst holds what the pacing rate allows in this many nanoseconds.
 const BURST_TIME: f32 = (250 * MICROSECOND) as f32;
 
-/// A bucket of credit, in bytes.
+/// A token bucket, whose credit is in bytes.
 pub struct Pacer {
     credit: f32,
     filled_at: Instant,
@@ -16,10 +16,10 @@ pub struct Pacer {
 }
 
 pub struct Pace {
-    /// In bytes a nanosecond.
+    /// The pacing rate, in bytes per nanosecond.
     pub rate: f32,
-    pub least_burst: usize,
-    pub longest_burst: usize,
+    pub min_burst: usize,
+    pub max_burst: usize,
 }
 
 impl Pacer {
@@ -27,12 +27,11 @@ impl Pacer {
         Self { credit: f32::MAX, filled_at: now, deadline: Instant::NEVER }
     }
 
-    /// How much may go now. `None` unless that is all that is `wanted`, or half a burst: the other
-    /// half makes up for a timer that fires late.
+    /// How many bytes may be sent now. `None` until the credit covers `wanted` or half a burst. The
+    /// other half leaves room to catch up after a timer that fires late.
     #[inline]
     pub fn allowance(&mut self, now: Instant, wanted: usize, pace: Pace) -> Option<usize> {
-        let burst =
-            (pace.rate * BURST_TIME).max(pace.least_burst as f32).min(pace.longest_burst as f32);
+        let burst = (pace.rate * BURST_TIME).max(pace.min_burst as f32).min(pace.max_burst as f32);
         self.credit = (self.credit + now.nanos_since(self.filled_at) as f32 * pace.rate).min(burst);
         self.filled_at = now;
         let missing = (wanted as f32).min(burst / 2.0) - self.credit;

@@ -1,7 +1,8 @@
-//! What the sender knows of its flight, and how much more may go when (RFC 5681, RFC 6675 §4).
+//! The sender: what is in flight, and how much the congestion window (`cwnd`) and pacing allow it
+//! to send now (RFC 5681, RFC 6675 §4).
 //!
-//! Places in the stream count from its first byte, and a FIN takes one. [`response`] has the
-//! answers to ACKs, losses and marks. Finding a loss is the engine's job.
+//! Positions are 64-bit offsets from the stream's first byte, and a FIN counts as one byte.
+//! [`response`] reacts to ACKs, losses and ECN marks. Detecting a loss is the engine's job.
 
 mod response;
 
@@ -9,16 +10,16 @@ use std::ops::Range;
 
 use fastsock_session::{Congestion, TcpInfo};
 
-pub use self::response::Ack;
+pub use self::response::AckOutcome;
 use super::congestion::{Bbr, CongestionWindow, Flight, Pace, Pacer, Prr, Undo, initial_window};
 use super::rtt::{MIN_RTO, Rtt, SECOND};
-use super::scoreboard::{Scoreboard, Spares};
-use crate::tcp::io::MAX_RUN;
+use super::scoreboard::{Scoreboard, SpareLists};
+use crate::tcp::io::MAX_BURST;
 use crate::util::time::Instant;
 
-/// A run has no more segments than a port is asked to have room for.
-const MAX_RUN_SEGMENTS: usize = 44;
-/// The pace is this much above a window for each round trip, so that the window can grow.
+/// A burst has no more segments than `Output::has_room` asks the port to have room for.
+const MAX_BURST_SEGMENTS: usize = 44;
+/// The pacing rate is this multiple of `cwnd` per round trip, so that the window can grow.
 const SLOW_START_GAIN: f32 = 2.0;
 const AVOIDANCE_GAIN: f32 = 1.25;
 
@@ -26,36 +27,39 @@ const AVOIDANCE_GAIN: f32 = 1.25;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum CongestionState {
     Open = 0,
-    /// Slowing down for a router's mark.
+    /// The congestion window is being reduced for an ECN mark.
     Cwr = 2,
     Recovery = 3,
-    /// After a timeout.
+    /// Recovery after a retransmission timeout.
     Loss = 4,
 }
 
 pub struct Sender {
+    /// `snd_una`, as a stream offset.
     pub acked: u64,
+    /// `snd_nxt`, as a stream offset.
     pub sent: u64,
     pub mss: usize,
     /// Whether the peer's SACK blocks reach the scoreboard.
     pub reads_sack: bool,
     pub scoreboard: Scoreboard,
     pub rtt: Rtt,
-    /// The peer has yet to be told of the last slowing down (RFC 3168 §6.1.2).
+    /// The window was reduced, and no segment has carried CWR since (RFC 3168 §6.1.2).
     pub owes_cwr: bool,
-    /// A timer wants one segment sent, whatever the windows say.
+    /// A tail loss probe or a timeout wants one segment sent, whatever the windows allow.
     pub is_probing: bool,
     window: CongestionWindow,
-    /// If present, it sets the window and the pace in place of CUBIC or Reno.
+    /// If present, BBR sets the congestion window and the pacing rate in place of CUBIC or Reno.
     bbr: Option<Box<Bbr>>,
     state: CongestionState,
-    /// The state is `Open` again once this is acknowledged (RFC 6582 §3.2).
+    /// The recovery point: the state returns to `Open` once this is acknowledged (RFC 6582 §3.2).
     recover: u64,
     prr: Prr,
     undo: Option<Box<Undo>>,
-    /// Without SACK, each stands for a segment that has left the network.
+    /// Without SACK, each duplicate ACK stands for one segment that has left the network.
     duplicate_acks: u32,
-    /// The window was the limit when this had been sent. It grows only while it is (RFC 7661 §4).
+    /// The value of `sent` when `cwnd` was last the limit. The window grows only for ACKs of data
+    /// before this (RFC 7661 §4).
     limited_until: u64,
     pacer: Pacer,
     last_sent_at: Instant,
@@ -94,12 +98,12 @@ impl Sender {
         }
     }
 
-    /// The new algorithm takes over the window.
+    /// Switches the congestion control algorithm. The new one starts from the current `cwnd`.
     #[cold]
     fn change_algorithm(&mut self, now: Instant, algorithm: Congestion, seed: u32) {
         if let Some(bbr) = self.bbr.take() {
             self.window = CongestionWindow::new(self.mss);
-            self.window.set_size(bbr.cwnd());
+            self.window.set_cwnd(bbr.cwnd());
             if bbr.has_filled_pipe() || !self.is_open() {
                 self.window.end_slow_start();
             }
@@ -113,7 +117,7 @@ impl Sender {
 
     #[inline]
     pub fn cwnd(&self) -> usize {
-        self.bbr.as_ref().map_or(self.window.size(), |bbr| bbr.cwnd())
+        self.bbr.as_ref().map_or(self.window.cwnd(), |bbr| bbr.cwnd())
     }
 
     #[inline]
@@ -131,23 +135,24 @@ impl Sender {
         matches!(self.state, CongestionState::Recovery | CongestionState::Loss)
     }
 
-    /// BBR's draft has no answer to a mark, so its segments must not invite one.
+    /// Whether segments may be sent as ECN-capable. BBR's draft defines no response to a mark.
     #[inline]
-    pub fn heeds_marks(&self) -> bool {
+    pub fn is_ecn_capable(&self) -> bool {
         self.bbr.is_none()
     }
 
     #[inline]
-    pub fn longest_run(&self) -> usize {
-        (MAX_RUN_SEGMENTS * self.mss).min(MAX_RUN)
+    pub fn max_burst(&self) -> usize {
+        (MAX_BURST_SEGMENTS * self.mss).min(MAX_BURST)
     }
 
+    /// The bytes that are sent and not yet cumulatively acknowledged (FlightSize in RFC 5681).
     #[inline]
     pub fn flight(&self) -> usize {
         (self.sent - self.acked) as usize
     }
 
-    /// What is thought to be in the network.
+    /// The bytes that are thought to be in the network (RFC 6675's `pipe`).
     #[inline]
     fn pipe(&self) -> usize {
         let unknown = self.flight() - self.scoreboard.sacked - self.scoreboard.lost;
@@ -164,33 +169,34 @@ impl Sender {
         }
     }
 
-    /// Calls on BBR, if that is the algorithm. Returns whether it is.
+    /// Runs `call` on BBR, if that is the algorithm. Returns whether it is.
     #[inline]
-    fn tell_bbr(&mut self, tell: impl FnOnce(&mut Bbr, Flight)) -> bool {
+    fn with_bbr(&mut self, call: impl FnOnce(&mut Bbr, Flight)) -> bool {
         let flight = self.bbr.is_some().then(|| self.flight_now());
-        self.bbr.as_deref_mut().zip(flight).map(|(bbr, flight)| tell(bbr, flight)).is_some()
+        self.bbr.as_deref_mut().zip(flight).map(|(bbr, flight)| call(bbr, flight)).is_some()
     }
 
-    /// The memory that its lists take.
+    /// The heap memory of the scoreboard and of BBR.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.scoreboard.heap_bytes() + self.bbr.as_ref().map_or(0, |bbr| bbr.heap_bytes())
     }
 
     /// Frees the lists of a connection that is over.
-    pub fn retire(&mut self, spares: &mut Spares) {
+    pub fn retire(&mut self, spares: &mut SpareLists) {
         self.scoreboard.give_back(spares);
         (self.bbr, self.undo) = (None, None);
     }
 
-    /// As offsets from `acked`.
+    /// The next range to retransmit, as offsets from `snd_una`.
     #[inline]
     pub fn next_lost(&mut self) -> Option<Range<usize>> {
-        let lost = self.scoreboard.next_lost(MAX_RUN)?;
+        let lost = self.scoreboard.next_lost(MAX_BURST)?;
         Some((lost.start - self.acked) as usize..(lost.end - self.acked) as usize)
     }
 
-    /// How many bytes may go now: all that are `wanted`, or at least a segment.
+    /// How many bytes the congestion window and pacing allow now. `None` unless that is all that is
+    /// `wanted`, or at least a segment.
     #[inline]
     pub fn allowance(&mut self, now: Instant, wanted: usize, is_paced: bool) -> Option<usize> {
         if self.is_probing {
@@ -198,7 +204,7 @@ impl Sender {
         }
         let (pipe, idle) = (self.pipe(), now.nanos_since(self.last_sent_at));
         if self.flight() == 0 {
-            self.tell_bbr(|bbr, flight| bbr.on_restart(now, flight));
+            self.with_bbr(|bbr, flight| bbr.on_restart(now, flight));
             if idle > MIN_RTO && idle > self.rtt.rto() {
                 self.window.decay(idle / self.rtt.rto(), self.mss);
                 self.last_sent_at = now;
@@ -219,60 +225,61 @@ impl Sender {
 
     #[inline]
     fn pace(&self) -> Option<Pace> {
-        let longest_burst = self.longest_run();
+        let max_burst = self.max_burst();
         if let Some(bbr) = &self.bbr {
-            let (rate, least_burst) = (bbr.pacing_rate() as f32, bbr.send_quantum(self.mss));
-            return Some(Pace { rate, least_burst, longest_burst });
+            let (rate, min_burst) = (bbr.pacing_rate() as f32, bbr.send_quantum(self.mss));
+            return Some(Pace { rate, min_burst, max_burst });
         }
-        // One stall of either end would hold the average up for many round trips.
+        // Use the latest sample if it is lower: one stall inflates `srtt` for many round trips.
         let rtt = Some(self.rtt.srtt.min(self.rtt.latest)).filter(|rtt| *rtt > 0)?;
         let gain = if self.window.is_in_slow_start() { SLOW_START_GAIN } else { AVOIDANCE_GAIN };
-        let rate = gain * self.window.size().max(self.mss) as f32 / rtt as f32;
+        let rate = gain * self.window.cwnd().max(self.mss) as f32 / rtt as f32;
         // A steady flow that sent ten segments at once would take most of a shared queue's drops.
         let is_steady = !self.window.is_in_slow_start() && self.flight() > 0;
-        let least_burst = if is_steady { 2 * self.mss } else { initial_window(self.mss) };
-        Some(Pace { rate, least_burst, longest_burst })
+        let min_burst = if is_steady { 2 * self.mss } else { initial_window(self.mss) };
+        Some(Pace { rate, min_burst, max_burst })
     }
 
-    /// The program has given less than could be sent.
+    /// Notes that the program has supplied less data than could have been sent.
     #[inline]
     pub fn note_application_limit(&mut self) {
-        self.tell_bbr(Bbr::on_application_limit);
+        self.with_bbr(Bbr::on_application_limit);
     }
 
     #[inline]
-    pub fn sent_new(&mut self, now: Instant, span: usize) {
-        let range = self.sent..self.sent + span as u64;
+    pub fn sent_new(&mut self, now: Instant, seg_len: usize) {
+        let range = self.sent..self.sent + seg_len as u64;
         let sent_at = self.note_sending(now, &range);
         self.sent = range.end;
         self.scoreboard.push(range, sent_at);
     }
 
-    /// `offset` is from `acked`.
-    pub fn resent(&mut self, now: Instant, offset: usize, span: usize) {
+    /// Records a retransmission. `offset` is from `snd_una`.
+    pub fn resent(&mut self, now: Instant, offset: usize, seg_len: usize) {
         let start = self.acked + offset as u64;
-        let range = start..start + span as u64;
+        let range = start..start + seg_len as u64;
         let sent_at = self.note_sending(now, &range);
         self.scoreboard.resend(range, sent_at);
         if let Some(undo) = &mut self.undo {
-            undo.resent(now, start, span);
+            undo.resent(now, start, seg_len);
         }
     }
 
-    /// Returns a time for the scoreboard, which tells the order of all that leaves in one turn.
+    /// Returns the send time for the scoreboard. Each is unique, even within one turn, so that the
+    /// times give the order of sending.
     #[inline]
     fn note_sending(&mut self, now: Instant, range: &Range<u64>) -> Instant {
-        let (span, sent_at) =
+        let (seg_len, sent_at) =
             ((range.end - range.start) as usize, now.max(self.last_sent_at.plus_nanos(1)));
         (self.is_probing, self.last_sent_at) = (false, sent_at);
-        self.prr.sent(span);
-        self.pacer.sent(span);
-        self.tell_bbr(|bbr, flight| bbr.on_send(sent_at, range, flight));
+        self.prr.sent(seg_len);
+        self.pacer.sent(seg_len);
+        self.with_bbr(|bbr, flight| bbr.on_send(sent_at, range, flight));
         sent_at
     }
 
-    /// RFC 8985 §7.3: with nothing else to send, a probe repeats the last segment. Returns whether
-    /// that is now waiting to be sent.
+    /// With nothing else to send, a tail loss probe retransmits the last segment (RFC 8985 §7.3).
+    /// Returns whether that segment is now waiting to be sent.
     #[inline]
     pub fn probe_with_tail(&mut self) -> bool {
         if !self.is_probing {
@@ -283,7 +290,8 @@ impl Sender {
         self.is_probing
     }
 
-    /// RFC 1191 §6.5: what was too big is sent again at once, and is no sign of congestion.
+    /// Lowers the MSS. The data in flight was too big and is retransmitted at once, but that is no
+    /// sign of congestion (RFC 1191 §6.5).
     pub fn lower_mss(&mut self, mss: usize) {
         if mss < self.mss {
             self.mss = mss;
@@ -313,9 +321,9 @@ mod tests {
     fn a_slow_and_steady_flow_sends_two_segments_at_a_time() {
         let (mss, start) = (1000, Instant::ZERO);
         let mut sender = Sender::new(start, mss, true, Some(100 * MILLISECOND));
-        sender.window.set_size(100 * mss);
+        sender.window.set_cwnd(100 * mss);
         let window = sender.window.back_off(mss);
-        sender.window.set_size(window);
+        sender.window.set_cwnd(window);
         assert_eq!(sender.allowance(start, window, true), Some(10 * mss));
         sender.sent_new(start, 10 * mss);
         let later = start.plus_nanos(50 * MILLISECOND);

@@ -1,29 +1,29 @@
-//! How the sender answers ACKs, losses and marks: into recovery and out again (RFC 5681 §3,
-//! RFC 6582 §3, RFC 3168 §6.1.2).
+//! How the sender responds to ACKs, losses and ECN marks: entering and leaving fast recovery, and
+//! setting `cwnd` and `ssthresh` (RFC 5681 §3, RFC 6582 §3, RFC 3168 §6.1.2).
 //!
 //! For each ACK an engine calls [`Sender::take_ack`], marks what it finds lost, and then calls
-//! [`Sender::respond`].
+//! [`Sender::respond`]. An *episode* is one recovery, or one reduction for an ECN mark.
 
 use std::ops::Range;
 
 use super::{CongestionState, Sender};
 use crate::tcp::tcb::congestion::{Acknowledged, Bbr, Progress, Prr, Undo};
 use crate::tcp::tcb::feedback::Feedback;
-use crate::tcp::tcb::scoreboard::{Delivery, Record, SegmentState};
+use crate::tcp::tcb::scoreboard::{Delivery, SegmentState, SentRecord};
 use crate::util::time::Instant;
 
 /// What one ACK has changed.
 #[derive(Default)]
-pub struct Ack {
+pub struct AckOutcome {
     pub delivery: Delivery,
     /// How far the cumulative ACK has moved.
     pub advance: usize,
     pub rtt: Option<u64>,
-    /// Neither it nor the flight has anything to do with loss or congestion.
+    /// The fast path applies: neither the ACK nor the data in flight shows loss or congestion.
     pub is_routine: bool,
-    /// It has ended a recovery, or a slowing down for a mark.
+    /// The ACK has ended a recovery, or a reduction for an ECN mark.
     pub has_ended_episode: bool,
-    /// It has proved that a fast retransmission was needless.
+    /// The ACK has proved that a fast retransmission was spurious.
     pub has_shown_reordering: bool,
     /// The bytes that have newly left the network, which without SACK is an estimate.
     delivered: usize,
@@ -31,15 +31,15 @@ pub struct Ack {
 }
 
 impl Sender {
-    /// RFC 5681 §3.2: so many segments that overtake one show that it is lost.
-    pub const DUPLICATE_THRESHOLD: usize = 3;
+    /// A segment counts as lost once this many later ones have arrived (RFC 5681 §3.2).
+    pub const DUP_THRESH: usize = 3;
 
     #[inline]
-    pub fn take_ack(&mut self, now: Instant, feedback: &Feedback) -> Ack {
-        let mut ack = Ack {
+    pub fn take_ack(&mut self, now: Instant, feedback: &Feedback) -> AckOutcome {
+        let mut ack = AckOutcome {
             advance: (feedback.acked - self.acked) as usize,
             was_cwnd_limited: self.acked < self.limited_until,
-            ..Ack::default()
+            ..AckOutcome::default()
         };
         self.acked = feedback.acked;
         self.scoreboard.acknowledge(self.acked, &mut ack.delivery);
@@ -52,14 +52,15 @@ impl Sender {
             && self.scoreboard.sacked + self.duplicate_acks as usize == 0
             && ack.delivery.last_resent.is_none()
             && feedback.dsack.is_none()
-            && !(feedback.is_duplicate || feedback.is_congested);
+            && !(feedback.is_duplicate || feedback.has_ece);
         if !ack.is_routine {
             self.review_episode(feedback, &mut ack);
         }
         ack
     }
 
-    /// Karn's rule, but for a retransmission whose timestamp is echoed (RFC 6298 §3).
+    /// Takes an RTT sample. By Karn's algorithm a retransmission gives none, unless the ACK echoes
+    /// its timestamp (RFC 6298 §3).
     #[inline]
     fn measure(&mut self, now: Instant, delivery: &Delivery, feedback: &Feedback) -> Option<u64> {
         let last = delivery.last_sent().filter(|last| last.state == SegmentState::InFlight)?;
@@ -67,30 +68,31 @@ impl Sender {
         let is_echoed = feedback.echoed.is_some_and(|echoed| echoed >= last.sent_at);
         (!last.was_resent || is_echoed && sample >= self.rtt.min_rtt).then(|| {
             self.rtt.sample(sample);
-            self.window.sampled(sample, self.acked, self.sent);
+            self.window.on_rtt_sample(sample, self.acked, self.sent);
             self.rtt.latest
         })
     }
 
-    /// Undoes a needless recovery, ends a finished one, and counts duplicate ACKs.
-    fn review_episode(&mut self, feedback: &Feedback, ack: &mut Ack) {
-        if let Some(undo) = self.undo.take_if(|undo| undo.is_proved_by(feedback)) {
-            // RFC 4015 §3.
+    /// Undoes a spurious recovery, ends a finished one, and counts duplicate ACKs.
+    fn review_episode(&mut self, feedback: &Feedback, ack: &mut AckOutcome) {
+        if let Some(undo) = self.undo.take_if(|undo| undo.is_spurious(feedback)) {
+            // Restore the state from before the recovery (RFC 4015 §3).
             ack.has_shown_reordering = self.state != CongestionState::Loss;
             (self.window, self.state, self.duplicate_acks) =
                 (undo.window, CongestionState::Open, 0);
             self.scoreboard.unmark_lost();
-            self.tell_bbr(|bbr, _| bbr.on_spurious_loss());
+            self.with_bbr(|bbr, _| bbr.on_spurious_loss());
         }
         ack.has_ended_episode = !self.is_open() && self.acked >= self.recover;
         if ack.has_ended_episode {
-            let target = self.window.ssthresh().filter(|_| self.state != CongestionState::Loss);
-            if let (false, Some(target)) = (self.tell_bbr(|bbr, _| bbr.restore_cwnd()), target) {
-                self.window.set_size(target);
+            let ssthresh = self.window.ssthresh().filter(|_| self.state != CongestionState::Loss);
+            if let (false, Some(ssthresh)) = (self.with_bbr(|bbr, _| bbr.restore_cwnd()), ssthresh)
+            {
+                self.window.set_cwnd(ssthresh);
             }
             (self.state, self.duplicate_acks) = (CongestionState::Open, 0);
         }
-        // By now any duplicates would have been reported.
+        // A window past the recovery point, any D-SACK would have arrived, so stop waiting for one.
         let reported_by = self.recover + self.cwnd() as u64;
         self.undo.take_if(|_| self.acked > reported_by);
         if !self.reads_sack {
@@ -98,19 +100,21 @@ impl Sender {
         }
     }
 
-    /// Returns how much has newly left the network.
+    /// Counts duplicate ACKs for a peer without SACK. Returns the bytes that have newly left the
+    /// network.
     fn count_duplicates(&mut self, feedback: &Feedback, advance: usize) -> usize {
         let (counted, mss) = (self.duplicate_acks as usize, self.mss);
         let (count, delivered) = match self.state {
             CongestionState::Loss => (0, advance),
-            // A partial ACK stops at the next hole. All but one of its segments were counted.
+            // A partial ACK stops at the next hole. Duplicate ACKs have already counted all but one
+            // of the segments that it covers.
             CongestionState::Recovery if advance > 0 => {
                 let known = counted.min((advance - 1) / mss);
                 (counted - known, advance - known * mss)
             }
             _ if advance > 0 => (0, advance),
             _ if feedback.is_duplicate && self.flight() > 0 => {
-                let most = self.flight().div_ceil(mss).max(Self::DUPLICATE_THRESHOLD);
+                let most = self.flight().div_ceil(mss).max(Self::DUP_THRESH);
                 let count = (counted + 1).min(most);
                 (count, (count - counted.min(count)) * mss)
             }
@@ -120,16 +124,17 @@ impl Sender {
         delivered
     }
 
-    /// RFC 6582 §3.2: an ACK that ends no recovery stops at the next lost segment.
-    pub fn is_partial(&self, ack: &Ack) -> bool {
+    /// Whether this is a partial ACK, which stops at the next lost segment (RFC 6582 §3.2).
+    pub fn is_partial(&self, ack: &AckOutcome) -> bool {
         self.state == CongestionState::Recovery && ack.advance > 0
     }
 
-    /// RFC 6582 §4: retransmissions after a timeout draw duplicates too, and those do not count.
+    /// Whether to fast retransmit. Duplicate ACKs that the retransmissions after a timeout have
+    /// drawn do not count (RFC 6582 §4).
     pub fn has_third_duplicate(&self) -> bool {
         let is_fresh =
             self.acked > self.recover || self.recover == 0 || self.state == CongestionState::Cwr;
-        is_fresh && self.duplicate_acks as usize == Self::DUPLICATE_THRESHOLD
+        is_fresh && self.duplicate_acks as usize == Self::DUP_THRESH
     }
 
     pub fn mark_first_lost(&mut self, now: Instant) {
@@ -143,12 +148,12 @@ impl Sender {
         });
     }
 
-    /// Goes through what is in flight in the order that it left, as far as `is_lost` says so.
-    /// Returns whether it did of anything.
+    /// Marks data in flight as lost, in the order of sending, for as long as `is_lost` returns
+    /// true. Returns whether it marked any.
     pub fn mark_lost_while(
         &mut self,
         now: Instant,
-        mut is_lost: impl FnMut(&Record) -> bool,
+        mut is_lost: impl FnMut(&SentRecord) -> bool,
     ) -> bool {
         let (flight, bbr) = (self.flight_now(), &mut self.bbr);
         self.scoreboard.mark_lost_while(|record| {
@@ -158,11 +163,17 @@ impl Sender {
         })
     }
 
-    /// Sets the window after an ACK. `is_newly_lost` says that the engine has marked something.
+    /// Updates `cwnd` after an ACK. `is_newly_lost` means that the engine has just marked a loss.
     #[inline]
-    pub fn respond(&mut self, now: Instant, feedback: &Feedback, ack: &Ack, is_newly_lost: bool) {
+    pub fn respond(
+        &mut self,
+        now: Instant,
+        feedback: &Feedback,
+        ack: &AckOutcome,
+        is_newly_lost: bool,
+    ) {
         let may_grow = ack.is_routine || self.on_congestion(feedback, ack, is_newly_lost);
-        let is_bbr = self.tell_bbr(|bbr, flight| {
+        let is_bbr = self.with_bbr(|bbr, flight| {
             let acknowledged = Acknowledged {
                 bytes: ack.delivered,
                 last_sent_at: ack.delivery.last_sent().map(|record| record.sent_at),
@@ -177,14 +188,19 @@ impl Sender {
         self.is_probing &= self.flight() > 0;
     }
 
-    /// For an ACK that is not routine. Returns whether the window may grow.
-    fn on_congestion(&mut self, feedback: &Feedback, ack: &Ack, is_newly_lost: bool) -> bool {
+    /// Handles an ACK that is off the fast path. Returns whether `cwnd` may grow.
+    fn on_congestion(
+        &mut self,
+        feedback: &Feedback,
+        ack: &AckOutcome,
+        is_newly_lost: bool,
+    ) -> bool {
         if is_newly_lost || ack.has_ended_episode && self.scoreboard.lost > 0 {
             self.begin_recovery();
         }
-        if feedback.is_congested {
+        if feedback.has_ece {
             self.undo = None;
-            // RFC 3168 §6.1.2: once for each window of data.
+            // Reduce at most once for each window of data (RFC 3168 §6.1.2).
             if self.is_open() && self.acked > self.recover {
                 self.begin_episode(CongestionState::Cwr);
             }
@@ -193,29 +209,30 @@ impl Sender {
         self.state == CongestionState::Loss || self.is_open() && !ack.has_ended_episode
     }
 
-    /// For a loss that the engine has marked at another time than an ACK's.
+    /// Begins recovery for a loss that the engine has marked outside the handling of an ACK.
     pub fn on_loss(&mut self) {
         self.begin_recovery();
         self.reduce(0, false);
     }
 
-    /// RFC 8985 §7.4: a tail loss probe has proved to have repaired a loss.
+    /// Reduces `cwnd` because a tail loss probe has repaired a loss (RFC 8985 §7.4).
     pub fn on_repaired_loss(&mut self) {
         self.back_off();
-        if let (None, Some(target)) = (&self.bbr, self.window.ssthresh()) {
-            self.window.set_size(target);
+        if let (None, Some(ssthresh)) = (&self.bbr, self.window.ssthresh()) {
+            self.window.set_cwnd(ssthresh);
         }
     }
 
-    /// RFC 5681 §3.1: all is taken for lost, and the window starts again from one segment.
+    /// Handles an expiry of the retransmission timer: all data in flight is marked as lost, and
+    /// `cwnd` restarts from one segment (RFC 5681 §3.1).
     pub fn on_timeout(&mut self, now: Instant) {
         if self.is_open() {
             self.begin_episode(CongestionState::Loss);
         }
         (self.state, self.recover, self.duplicate_acks) = (CongestionState::Loss, self.sent, 0);
-        self.scoreboard.forget_false_sacks();
+        self.scoreboard.handle_reneging();
         self.mark_lost(now, self.acked..self.sent);
-        if !self.tell_bbr(Bbr::on_timeout) {
+        if !self.with_bbr(Bbr::on_timeout) {
             self.window.restart(self.mss);
         }
         self.is_probing = true;
@@ -224,7 +241,7 @@ impl Sender {
     fn begin_recovery(&mut self) {
         match self.state {
             CongestionState::Open => self.begin_episode(CongestionState::Recovery),
-            // It has slowed down for this window already.
+            // The window was already reduced for an ECN mark, so it is not reduced again.
             CongestionState::Cwr => {
                 (self.state, self.recover) = (CongestionState::Recovery, self.sent);
             }
@@ -242,18 +259,18 @@ impl Sender {
 
     fn back_off(&mut self) {
         (self.recover, self.owes_cwr, self.undo) = (self.sent, true, None);
-        if !self.tell_bbr(Bbr::note_congestion) {
+        if !self.with_bbr(Bbr::note_congestion) {
             self.window.back_off(self.mss);
         }
     }
 
     fn reduce(&mut self, delivered: usize, is_safe: bool) {
-        if let (CongestionState::Cwr | CongestionState::Recovery, None, Some(target)) =
+        if let (CongestionState::Cwr | CongestionState::Recovery, None, Some(ssthresh)) =
             (self.state, &self.bbr, self.window.ssthresh())
         {
             let progress = Progress { delivered, pipe: self.pipe(), is_safe };
-            let size = self.prr.window(progress, target, self.mss);
-            self.window.set_size(size);
+            let cwnd = self.prr.cwnd(progress, ssthresh, self.mss);
+            self.window.set_cwnd(cwnd);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Finding losses: by RACK-TLP (RFC 8985), by NewReno for a peer without SACK (RFC 6582), and by
-//! the retransmission timer (RFC 6298).
+//! Loss detection: by RACK-TLP (RFC 8985), by NewReno's fast retransmit for a peer without SACK
+//! (RFC 6582), and by the retransmission timer (RTO, RFC 6298).
 
 mod rack;
 mod rto;
@@ -8,7 +8,7 @@ mod tlp;
 use self::rack::Rack;
 use self::rto::RetransmissionTimer;
 use self::tlp::TailLossProbe;
-use crate::tcp::tcb::{Ack, Feedback, Piece, Sender};
+use crate::tcp::tcb::{AckOutcome, Feedback, SendRange, Sender};
 use crate::util::time::Instant;
 
 pub struct Recovery {
@@ -22,7 +22,7 @@ impl Recovery {
         Self { rack: Rack::new(), tlp: TailLossProbe::new(), rto: RetransmissionTimer::new() }
     }
 
-    /// Starts the timers for a flight that is already out.
+    /// Starts the timers for data that is already in flight.
     pub fn resume(&mut self, sender: &Sender, progress_at: Instant, active_at: Instant) {
         self.rto.restart(progress_at, &sender.rtt);
         self.arm_probe(active_at, sender, sender.flight());
@@ -34,17 +34,17 @@ impl Recovery {
     }
 
     pub fn rto(&self, sender: &Sender) -> u64 {
-        self.rto.span(&sender.rtt)
+        self.rto.timeout(&sender.rtt)
     }
 
-    /// For before the sender has counted the piece.
+    /// Arms the timers for `range`. Must be called before `sender` counts it as sent.
     #[inline]
-    pub fn on_send(&mut self, now: Instant, sender: &Sender, piece: Piece) {
-        let end = piece.offset + piece.span();
-        if sender.is_probing && !sender.is_recovering() && piece.offset < sender.flight() {
+    pub fn on_send(&mut self, now: Instant, sender: &Sender, range: SendRange) {
+        let end = range.offset + range.seg_len();
+        if sender.is_probing && !sender.is_recovering() && range.offset < sender.flight() {
             self.tlp.retransmitted(sender.acked + end as u64);
         }
-        if piece.offset == 0 {
+        if range.offset == 0 {
             self.rto.restart(now, &sender.rtt);
         }
         self.arm_probe(now, sender, sender.flight().max(end));
@@ -53,7 +53,7 @@ impl Recovery {
     #[inline]
     pub fn on_ack(&mut self, now: Instant, sender: &mut Sender, feedback: &Feedback) {
         if !sender.is_open() {
-            self.tlp.forget();
+            self.tlp.clear_end_seq();
         }
         let ack = sender.take_ack(now, feedback);
         if ack.rtt.is_some() {
@@ -67,7 +67,7 @@ impl Recovery {
         sender.respond(now, feedback, &ack, is_newly_lost);
 
         if ack.delivery.bytes > 0 {
-            self.tlp.heard();
+            self.tlp.on_delivery();
         }
         if sender.flight() == 0 {
             [self.rto.deadline, self.tlp.deadline, self.rack.deadline] = [Instant::NEVER; 3];
@@ -85,17 +85,17 @@ impl Recovery {
         now: Instant,
         sender: &mut Sender,
         feedback: &Feedback,
-        ack: &Ack,
+        ack: &AckOutcome,
     ) -> bool {
         if feedback.dsack.is_some() {
-            self.rack.saw_duplicate(sender.acked, sender.sent);
+            self.rack.on_dsack(sender.acked, sender.sent);
         }
-        self.rack.has_seen_reordering |= ack.has_shown_reordering;
+        self.rack.reordering_seen |= ack.has_shown_reordering;
         if ack.has_ended_episode {
             self.rack.recovery_ended();
         }
         if sender.reads_sack {
-            return self.rack.detect(now, sender);
+            return self.rack.detect_loss(now, sender);
         }
         let is_lost =
             sender.is_partial(ack) || feedback.is_duplicate && sender.has_third_duplicate();
@@ -113,32 +113,32 @@ impl Recovery {
         }
     }
 
-    /// Returns whether it was the retransmission timer.
+    /// Runs the timers that are due. Returns whether the retransmission timer was one of them.
     #[cold]
     pub fn fire_timers(&mut self, now: Instant, sender: &mut Sender) -> bool {
-        if self.rack.deadline <= now && self.rack.detect(now, sender) {
+        if self.rack.deadline <= now && self.rack.detect_loss(now, sender) {
             sender.on_loss();
             self.arm_probe(now, sender, sender.flight());
         }
         if self.tlp.deadline <= now {
-            self.tlp.fired();
+            self.tlp.on_expiry();
             self.rto.restart(now, &sender.rtt);
             sender.is_probing = true;
         }
         let has_timed_out = self.rto.deadline <= now;
         if has_timed_out {
             sender.on_timeout(now);
-            self.rto.fired(now, &sender.rtt);
+            self.rto.on_expiry(now, &sender.rtt);
             [self.tlp.deadline, self.rack.deadline] = [Instant::NEVER; 2];
         }
         has_timed_out
     }
 
-    /// What was in flight while the peer's window was shut need not wait out a long back-off.
+    /// Clears the back-off, so that data sent into a zero window is retransmitted soon.
     pub fn on_window_reopened(&mut self, now: Instant, sender: &Sender) {
         self.rto.backoff = 0;
         self.rto.restart(now, &sender.rtt);
-        self.tlp.heard();
+        self.tlp.on_delivery();
         self.arm_probe(now, sender, sender.flight());
     }
 }

@@ -1,25 +1,28 @@
-//! Telling loss by time: a segment is lost if one sent well after it has arrived (RFC 8985 §6).
+//! RACK, loss detection by time: a segment is lost if one that was sent sufficiently later has been
+//! delivered (RFC 8985 §6).
 
 use crate::tcp::tcb::rtt::Rtt;
-use crate::tcp::tcb::{Delivery, Record, Sender};
+use crate::tcp::tcb::{Delivery, Sender, SentRecord};
 use crate::util::time::Instant;
 
-/// For so many recoveries after a duplicate, the wider allowance for reordering stays.
-const PERSISTENCE: u8 = 16;
+/// The number of recoveries for which a reordering window that a D-SACK has widened stays wide.
+const REO_WND_PERSIST: u8 = 16;
 
 pub struct Rack {
-    /// The order of the last segment sent that has arrived, and its round trip.
+    /// RACK.xmit_ts and RACK.end_seq, of the most recently sent segment that has been delivered.
+    /// `rtt` is that segment's round-trip time.
     latest: (Instant, u64),
     rtt: u64,
-    highest_end: u64,
-    /// When a segment that may be only late will count as lost.
+    /// The highest stream offset that has been acknowledged or SACKed.
+    fack: u64,
+    /// The reordering timer: when a segment that may only be late will count as lost.
     pub deadline: Instant,
-    pub has_seen_reordering: bool,
-    /// The allowance for reordering, in quarters of the least round trip.
-    quarters: u8,
-    persistence: u8,
-    /// It widens once a round trip: not again until this is acknowledged.
-    widened_until: u64,
+    pub reordering_seen: bool,
+    /// The reordering window, in quarters of `min_rtt`.
+    reo_wnd_mult: u8,
+    reo_wnd_persist: u8,
+    /// The reordering window widens once a round trip: not again until this offset is acknowledged.
+    dsack_round: u64,
 }
 
 impl Rack {
@@ -27,58 +30,56 @@ impl Rack {
         Self {
             latest: (Instant::ZERO, 0),
             rtt: 0,
-            highest_end: 0,
+            fack: 0,
             deadline: Instant::NEVER,
-            has_seen_reordering: false,
-            quarters: 1,
-            persistence: 0,
-            widened_until: 0,
+            reordering_seen: false,
+            reo_wnd_mult: 1,
+            reo_wnd_persist: 0,
+            dsack_round: 0,
         }
     }
 
-    /// §6.2, steps 2 and 3.
+    /// Notes what an ACK has delivered, and detects reordering (§6.2, steps 2 and 3).
     #[inline]
     pub fn update(&mut self, now: Instant, delivery: &Delivery, rtt: &Rtt) {
-        // An answer that comes so soon was to an earlier copy.
+        // An ACK within `min_rtt` of a retransmission must be for an earlier copy.
         let resent = delivery.last_resent.filter(|it| now.nanos_since(it.sent_at) >= rtt.min_rtt);
         for record in [delivery.last_original, resent].into_iter().flatten() {
             if record.order() > self.latest {
                 (self.latest, self.rtt) = (record.order(), now.nanos_since(record.sent_at));
             }
         }
-        self.has_seen_reordering |=
-            delivery.lowest_original_end.is_some_and(|end| end < self.highest_end);
-        self.highest_end = self.highest_end.max(delivery.highest_end);
+        self.reordering_seen |= delivery.lowest_original_end.is_some_and(|end| end < self.fack);
+        self.fack = self.fack.max(delivery.highest_end);
     }
 
-    /// §6.2, step 4: the peer got something twice, so we may have been too quick.
-    pub fn saw_duplicate(&mut self, acked: u64, sent: u64) {
-        if acked >= self.widened_until {
-            (self.quarters, self.widened_until) =
-                (self.quarters.saturating_add(1), sent.max(acked + 1));
-            self.persistence = PERSISTENCE;
+    /// Widens the reordering window, since a retransmission may have been needless (§6.2, step 4).
+    pub fn on_dsack(&mut self, acked: u64, sent: u64) {
+        if acked >= self.dsack_round {
+            (self.reo_wnd_mult, self.dsack_round) =
+                (self.reo_wnd_mult.saturating_add(1), sent.max(acked + 1));
+            self.reo_wnd_persist = REO_WND_PERSIST;
         }
     }
 
     pub fn recovery_ended(&mut self) {
-        self.persistence = self.persistence.saturating_sub(1);
-        if self.persistence == 0 {
-            self.quarters = 1;
+        self.reo_wnd_persist = self.reo_wnd_persist.saturating_sub(1);
+        if self.reo_wnd_persist == 0 {
+            self.reo_wnd_mult = 1;
         }
     }
 
-    /// §6.2, step 5. Returns whether anything is newly lost.
-    pub fn detect(&mut self, now: Instant, sender: &mut Sender) -> bool {
-        let is_overtaken_thrice =
-            sender.scoreboard.sacked >= Sender::DUPLICATE_THRESHOLD * sender.mss;
-        let (is_sure, rtt) = (sender.is_recovering() || is_overtaken_thrice, sender.rtt);
-        let allowance = match is_sure && !self.has_seen_reordering {
+    /// Marks overdue segments as lost (§6.2, step 5). Returns whether there were any.
+    pub fn detect_loss(&mut self, now: Instant, sender: &mut Sender) -> bool {
+        let has_dup_thresh = sender.scoreboard.sacked >= Sender::DUP_THRESH * sender.mss;
+        let (is_sure, rtt) = (sender.is_recovering() || has_dup_thresh, sender.rtt);
+        let reo_wnd = match is_sure && !self.reordering_seen {
             true => 0,
-            false => (u64::from(self.quarters) * rtt.min_rtt / 4).min(rtt.srtt),
+            false => (u64::from(self.reo_wnd_mult) * rtt.min_rtt / 4).min(rtt.srtt),
         };
         self.deadline = Instant::NEVER;
-        sender.mark_lost_while(now, |record: &Record| {
-            let lost_at = record.sent_at.plus_nanos(self.rtt + allowance);
+        sender.mark_lost_while(now, |record: &SentRecord| {
+            let lost_at = record.sent_at.plus_nanos(self.rtt + reo_wnd);
             let is_overtaken = record.order() < self.latest;
             if is_overtaken && lost_at > now {
                 self.deadline = self.deadline.min(lost_at);

@@ -1,8 +1,8 @@
-//! The tail loss probe: one segment sent into a silence, to draw an ACK long before the timeout
-//! (RFC 8985 §7).
+//! The tail loss probe (TLP): when ACKs stop, one segment is sent to draw an ACK long before the
+//! retransmission timer would expire (RFC 8985 §7).
 //!
-//! Beyond the RFC, it also runs during recovery and a lost probe gets a second. Else one lost
-//! retransmission at the end of a flight would cost 200 ms.
+//! Unlike in the RFC, it also runs during recovery, and a lost probe is followed by a second.
+//! Otherwise one lost retransmission at the end of a flight would cost 200 ms.
 
 use crate::tcp::tcb::Feedback;
 use crate::util::time::Instant;
@@ -11,54 +11,54 @@ const MAX_PROBES: u8 = 2;
 
 pub struct TailLossProbe {
     pub deadline: Instant,
-    /// Since anything last arrived.
-    sent: u8,
-    /// The end of a probe that was a retransmission, until it is known whether that repaired a loss.
-    unresolved: Option<u64>,
+    /// The number of probes since an ACK last showed any delivery.
+    probes_sent: u8,
+    /// TLP.end_seq: the end of a retransmitted probe, until we know whether it repaired a loss.
+    end_seq: Option<u64>,
 }
 
 impl TailLossProbe {
     pub fn new() -> Self {
-        Self { deadline: Instant::NEVER, sent: 0, unresolved: None }
+        Self { deadline: Instant::NEVER, probes_sent: 0, end_seq: None }
     }
 
-    /// §7.2.
+    /// Schedules the next probe (§7.2). `pto` is the probe timeout, and `timeout_at` is the RTO's.
     #[inline]
     pub fn arm(&mut self, now: Instant, pto: u64, timeout_at: Instant) {
-        self.deadline = match self.sent {
+        self.deadline = match self.probes_sent {
             0 => now.plus_nanos(pto).min(timeout_at),
-            1..MAX_PROBES => now.plus_nanos(pto << self.sent),
+            1..MAX_PROBES => now.plus_nanos(pto << self.probes_sent),
             _ => Instant::NEVER,
         };
     }
 
-    pub fn fired(&mut self) {
-        (self.deadline, self.sent) = (Instant::NEVER, self.sent + 1);
+    pub fn on_expiry(&mut self) {
+        (self.deadline, self.probes_sent) = (Instant::NEVER, self.probes_sent + 1);
     }
 
     #[inline]
-    pub fn heard(&mut self) {
-        self.sent = 0;
+    pub fn on_delivery(&mut self) {
+        self.probes_sent = 0;
     }
 
     pub fn retransmitted(&mut self, end: u64) {
-        self.unresolved = Some(end);
+        self.end_seq = Some(end);
     }
 
-    /// Recovery has begun, and answers for any loss.
+    /// Forgets the last probe. Recovery has begun, and has already responded to any loss.
     #[inline]
-    pub fn forget(&mut self) {
-        self.unresolved = None;
+    pub fn clear_end_seq(&mut self) {
+        self.end_seq = None;
     }
 
-    /// §7.4.2. Returns whether a probe has proved to have repaired a loss.
+    /// Returns whether this ACK proves that a probe repaired a loss (§7.4.2).
     #[inline]
     pub fn has_repaired(&mut self, feedback: &Feedback) -> bool {
-        let Some(end) = self.unresolved.filter(|end| feedback.acked >= *end) else { return false };
+        let Some(end) = self.end_seq.filter(|end| feedback.acked >= *end) else { return false };
         let was_needless = feedback.dsack.as_ref().is_some_and(|range| range.end >= end)
             || feedback.is_duplicate && feedback.blocks[0].is_empty();
         if was_needless || feedback.acked > end {
-            self.unresolved = None;
+            self.end_seq = None;
         }
         !was_needless && feedback.acked > end
     }

@@ -1,4 +1,4 @@
-//! Delivery rate samples: what arrived between a burst's departure and its ACK, over how long.
+//! Delivery rate samples: the bytes delivered between sending a burst and its ACK, over that time.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -6,20 +6,20 @@ use std::ops::Range;
 use super::Acknowledged;
 use crate::util::time::Instant;
 
-/// Twice the scoreboard's records. Older bursts give no sample.
+/// Twice the scoreboard's limit on records. Bursts older than these give no sample.
 const MAX_BURSTS: usize = 1 << 15;
 
-/// The connection's totals when a burst left.
+/// The connection's totals at the moment when a burst was sent.
 #[derive(Clone, Copy)]
 pub struct Burst {
-    /// No two bursts have the same, so it also names the burst in the scoreboard.
+    /// No two bursts have the same time, so this also identifies the burst in the scoreboard.
     sent_at: Instant,
     end: u64,
     first_send_time: Instant,
     delivered_time: Instant,
     delivered: u64,
     pub lost: u64,
-    /// With the burst itself.
+    /// The bytes in flight, including this burst.
     pub tx_in_flight: f64,
     pub is_app_limited: bool,
 }
@@ -39,7 +39,7 @@ pub struct RateSampler {
     pub lost: u64,
     delivered_time: Instant,
     first_send_time: Instant,
-    /// Samples understate the path until more than this is delivered. 0 if they do not.
+    /// Samples are application-limited until `delivered` exceeds this. 0 if they are not.
     app_limited: u64,
     bursts: VecDeque<Burst>,
 }
@@ -62,7 +62,7 @@ impl RateSampler {
         self.app_limited = (self.delivered + pipe as u64).max(1);
     }
 
-    /// `pipe` is without the burst.
+    /// Records a burst. `pipe` is the bytes in flight before it.
     pub fn on_send(&mut self, sent_at: Instant, range: &Range<u64>, pipe: usize) {
         if pipe == 0 {
             (self.first_send_time, self.delivered_time) = (sent_at, sent_at);
@@ -87,7 +87,7 @@ impl RateSampler {
         Some(self.bursts[index])
     }
 
-    /// `acked` is the cumulative ACK's place in the stream.
+    /// Returns the rate sample that an ACK gives. `acked` is the cumulative ACK's stream offset.
     pub fn on_ack(
         &mut self,
         now: Instant,
@@ -108,13 +108,13 @@ impl RateSampler {
         }
         let burst = burst?;
         self.first_send_time = burst.sent_at;
-        // The slower of the two rates, since ACKs that come bunched overstate the path's.
+        // Use the slower of the send rate and the ACK rate, since bunched ACKs overstate the path.
         let send_elapsed = burst.sent_at.nanos_since(burst.first_send_time);
         let interval = send_elapsed.max(now.nanos_since(burst.delivered_time));
         let delivered = (self.delivered - burst.delivered) as f64;
-        let is_sound = interval >= min_rtt.min(ack.rtt.unwrap_or(u64::MAX)).max(1);
+        let is_valid = interval >= min_rtt.min(ack.rtt.unwrap_or(u64::MAX)).max(1);
         Some(RateSample {
-            delivery_rate: if is_sound { delivered / interval as f64 } else { 0.0 },
+            delivery_rate: if is_valid { delivered / interval as f64 } else { 0.0 },
             delivered,
             prior_delivered: burst.delivered,
             tx_in_flight: burst.tx_in_flight,

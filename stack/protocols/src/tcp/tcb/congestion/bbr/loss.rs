@@ -1,23 +1,23 @@
-//! BBR's answers to loss: lower bounds while it cruises, an upper bound when it probes, and an
-//! early end to Startup.
+//! BBR's response to loss: it lowers the short-term bounds while it cruises, sets the long-term
+//! bound when it probes, and may end Startup early.
 
 use super::delivery_rate::RateSample;
 use super::{Bbr, Flight, Plateau, State};
-use crate::tcp::tcb::scoreboard::Record;
+use crate::tcp::tcb::scoreboard::SentRecord;
 use crate::util::time::Instant;
 
 /// The share of a round's data that a probe may lose.
 const LOSS_THRESH: f64 = 0.02;
-/// The most that one round with loss takes off a bound.
+/// One round with loss lowers a bound to no less than this share of it.
 const BETA: f64 = 0.7;
-/// So many separate losses in a round can end Startup.
+/// This many separate losses in a round can end Startup.
 const STARTUP_FULL_LOSS_COUNT: u32 = 6;
 
-/// The present round's signals. That round starts anew at its first loss.
+/// The congestion signals of the current loss round, which restarts at its first loss.
 #[derive(Default)]
 pub struct Losses {
     is_in_round: bool,
-    /// The round ends when something sent after so much was delivered is acknowledged.
+    /// The round ends at the ACK of a burst that was sent once this many bytes had been delivered.
     round_delivered: u64,
     ranges: u32,
     last_end: u64,
@@ -31,12 +31,12 @@ impl Losses {
     }
 }
 
-/// What to return to if a loss proves spurious.
+/// The values to restore if a loss proves spurious.
 #[derive(Default)]
 pub struct Saved {
-    /// The state that the loss has ended.
+    /// The state that the loss made BBR leave, if any.
     state: Option<State>,
-    /// How much had been delivered by then.
+    /// The bytes that had been delivered at the time of the loss.
     delivered: u64,
     bw_shortterm: f64,
     inflight_shortterm: f64,
@@ -49,7 +49,7 @@ pub fn is_too_high(lost: f64, tx_in_flight: f64, flight: Flight) -> bool {
 }
 
 impl Bbr {
-    /// For a loss, or for a mark on a segment from before BBR was chosen.
+    /// Called for a loss, or for an ECN mark on a segment sent before BBR was chosen.
     pub fn note_congestion(&mut self, flight: Flight) {
         self.save_cwnd(flight);
         if std::mem::replace(&mut self.losses.is_in_round, true) {
@@ -69,7 +69,7 @@ impl Bbr {
         };
     }
 
-    pub fn on_lost(&mut self, now: Instant, record: &Record, flight: Flight) {
+    pub fn on_lost(&mut self, now: Instant, record: &SentRecord, flight: Flight) {
         self.sampler.lost += record.len() as u64;
         self.note_congestion(flight);
         self.losses.ranges += u32::from(record.start != self.losses.last_end);
@@ -80,7 +80,7 @@ impl Bbr {
         if !is_too_high(lost, burst.tx_in_flight, flight) {
             return;
         }
-        // A probe is answered once.
+        // React only once to each probe.
         (self.probe_bw.was_too_high, self.probe_bw.is_sampling) = (true, false);
         if !burst.is_app_limited {
             // The volume in flight at the byte of this record that took the loss over the limit.
@@ -116,7 +116,7 @@ impl Bbr {
         }
     }
 
-    /// For each sample. Acts once a round, if that had a loss.
+    /// Called for each sample. At the end of a round that had a loss, it lowers the bounds.
     pub(super) fn update_congestion_signals(&mut self, sample: &RateSample, flight: Flight) {
         let losses = &mut self.losses;
         losses.bw_latest = losses.bw_latest.max(sample.delivery_rate);

@@ -1,7 +1,7 @@
-//! BBR, version 3 (draft-ietf-ccwg-bbr-06): the window and the pace follow from the bandwidth and
-//! the round trip that the ACKs show.
+//! BBR, version 3 (draft-ietf-ccwg-bbr-06): the congestion window and the pacing rate follow from
+//! the bandwidth and the round-trip time that the ACKs show.
 //!
-//! Names are the draft's. Volumes are in bytes, times in nanoseconds and rates in bytes a
+//! Names are the draft's. Volumes are in bytes, times in nanoseconds and rates in bytes per
 //! nanosecond, with infinity for a bound that is not set.
 
 mod delivery_rate;
@@ -21,11 +21,11 @@ use super::initial_window;
 use crate::tcp::tcb::rtt::{MILLISECOND, Rtt};
 use crate::util::time::Instant;
 
-/// The pace is this share of the estimate, so that a queue tends to drain.
+/// The pacing rate is this share of the estimated bandwidth, so that a queue tends to drain.
 const PACING_MARGIN: f64 = 0.99;
 const MIN_PIPE_SEGMENTS: usize = 4;
 const MAX_SEND_QUANTUM: usize = 64 << 10;
-/// The pipe is full after so many rounds in which the rate has not grown by `FULL_BW_GROWTH`.
+/// The pipe is full after this many rounds in which the rate has not grown by `FULL_BW_GROWTH`.
 const FULL_BW_ROUNDS: u8 = 3;
 const FULL_BW_GROWTH: f64 = 1.25;
 const MAX_DRAIN_ROUNDS: u64 = 3;
@@ -37,7 +37,7 @@ const MAX_CWND: f64 = (1 << 28) as f64;
 pub struct Flight {
     /// The bytes that are thought to be in the network.
     pub pipe: usize,
-    /// The place in the stream up to which all is acknowledged.
+    /// The stream offset of `snd_una`.
     pub acked: u64,
     pub mss: usize,
     pub reads_sack: bool,
@@ -53,7 +53,7 @@ impl Flight {
 /// What an ACK has newly covered.
 pub struct Acknowledged {
     pub bytes: usize,
-    /// When the latest of those bytes left.
+    /// When the most recently sent of those bytes was sent.
     pub last_sent_at: Option<Instant>,
     pub rtt: Option<u64>,
     pub was_cwnd_limited: bool,
@@ -85,40 +85,40 @@ impl State {
         if self == Self::ProbeUp { 2.25 } else { 2.0 }
     }
 
-    /// Whether it is one of ProbeBW's four phases.
+    /// Whether this is one of ProbeBW's four phases.
     fn is_probe_bw(self) -> bool {
         matches!(self, Self::ProbeDown | Self::Cruise | Self::Refill | Self::ProbeUp)
     }
 
-    /// Whether it sends more than the path is known to take, and so expects some loss.
+    /// Whether BBR sends more than the path is known to take, and so expects some loss.
     fn is_accelerating(self) -> bool {
         matches!(self, Self::Startup | Self::Refill | Self::ProbeUp)
     }
 }
 
-/// Rounds are timed by packets: one ends when something sent after its start is delivered.
+/// Counts round trips. A round ends when data that was sent after its start is delivered.
 #[derive(Default)]
 struct Rounds {
     count: u64,
-    /// The present ACK began one.
+    /// The current ACK began a new round.
     has_started: bool,
     next_delivered: u64,
 }
 
-/// Watches for the rate to stop growing.
+/// Detects that the delivery rate has stopped growing, which means that the pipe is full.
 #[derive(Default)]
 struct Plateau {
     full_bw: f64,
-    flat_rounds: u8,
+    full_bw_count: u8,
 }
 
 impl Plateau {
     fn at(full_bw: f64) -> Self {
-        Self { full_bw, flat_rounds: 0 }
+        Self { full_bw, full_bw_count: 0 }
     }
 
     fn is_reached(&self) -> bool {
-        self.flat_rounds >= FULL_BW_ROUNDS
+        self.full_bw_count >= FULL_BW_ROUNDS
     }
 }
 
@@ -172,7 +172,7 @@ impl Bbr {
         self.pacing_rate
     }
 
-    /// The most that leaves at once: what the pace allows in a millisecond.
+    /// The largest burst: what the pacing rate allows in a millisecond.
     pub fn send_quantum(&self, mss: usize) -> usize {
         ((self.pacing_rate * MILLISECOND as f64) as usize).min(MAX_SEND_QUANTUM).max(2 * mss)
     }
@@ -185,7 +185,7 @@ impl Bbr {
         size_of::<Self>() + self.sampler.heap_bytes()
     }
 
-    /// For before something is sent with nothing in flight.
+    /// Called before data is sent while nothing is in flight.
     pub fn on_restart(&mut self, now: Instant, flight: Flight) {
         if !self.sampler.is_app_limited() {
             return;
@@ -260,7 +260,7 @@ impl Bbr {
         if sample.delivery_rate >= self.plateau.full_bw * FULL_BW_GROWTH {
             self.plateau = Plateau::at(sample.delivery_rate);
         } else {
-            self.plateau.flat_rounds += 1;
+            self.plateau.full_bw_count += 1;
             self.full_bw_reached |= self.plateau.is_reached();
         }
     }
@@ -278,7 +278,7 @@ impl Bbr {
         }
     }
 
-    /// Raises a volume to what keeps both ends' batching busy.
+    /// Raises a volume to the minimum that keeps TSO and GRO busy at both ends.
     fn quantize(&self, volume: f64, flight: Flight) -> f64 {
         let offload_budget = 3.0 * self.send_quantum(flight.mss) as f64;
         let for_probing = if self.state == State::ProbeUp { 2 * flight.mss } else { 0 };

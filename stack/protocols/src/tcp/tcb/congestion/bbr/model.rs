@@ -8,14 +8,14 @@ pub const EXTRA_ACKED_ROUNDS: u64 = 10;
 const MIN_RTT_LIFE: u64 = 10 * SECOND;
 
 pub struct Model {
-    /// The greatest sample of the last cycle of ProbeBW, and of this one.
+    /// The highest bandwidth samples of the previous ProbeBW cycle and of the current one.
     max_bws: [f64; 2],
     /// `u64::MAX` until there is a sample.
     pub min_rtt: u64,
     min_rtt_stamp: Instant,
-    /// What a probe has shown the path to hold.
+    /// The volume in flight that a probe has shown the path to hold.
     pub inflight_longterm: f64,
-    /// What has been safe since the last probe.
+    /// The volume in flight, and below it the rate, that have been safe since the last probe.
     pub inflight_shortterm: f64,
     pub bw_shortterm: f64,
     /// For each of the last rounds, the most by which ACKs ran ahead of the rate.
@@ -63,10 +63,10 @@ impl Model {
         }
     }
 
-    /// `least` is the least round trip that ProbeRTT knows, and `stamp` when that was seen.
-    pub fn update_min_rtt(&mut self, now: Instant, least: u64, stamp: Instant) {
-        if least < self.min_rtt || now.nanos_since(self.min_rtt_stamp) > MIN_RTT_LIFE {
-            (self.min_rtt, self.min_rtt_stamp) = (least, stamp);
+    /// `min_delay` is the lowest RTT that ProbeRTT knows, and `stamp` is when it was seen.
+    pub fn update_min_rtt(&mut self, now: Instant, min_delay: u64, stamp: Instant) {
+        if min_delay < self.min_rtt || now.nanos_since(self.min_rtt_stamp) > MIN_RTT_LIFE {
+            (self.min_rtt, self.min_rtt_stamp) = (min_delay, stamp);
         }
     }
 

@@ -12,8 +12,9 @@ use crate::util::time::Instant;
 
 /// The share of `inflight_longterm` that cruising leaves to other flows.
 const HEADROOM: f64 = 0.15;
-/// Probes come after this and up to a second more, or else after as many rounds as Reno would take.
-const LEAST_WAIT: u64 = 2 * SECOND;
+/// The next probe comes after this plus up to a second, or sooner if Reno would have probed by
+/// then.
+const MIN_PROBE_WAIT: u64 = 2 * SECOND;
 const MAX_RENO_ROUNDS: u64 = 63;
 const MAX_UP_ROUNDS: u32 = 30;
 
@@ -22,18 +23,18 @@ pub struct ProbeBw {
     pub is_sampling: bool,
     /// The last probe lost too much.
     pub was_too_high: bool,
-    /// The last probe stopped at the volume at which the one before it had.
+    /// The last probe stopped as a precaution, at the volume where the one before it lost too much.
     was_precautionary: bool,
-    /// The probe has stopped, and its last ACKs come until the round ends.
+    /// The probe has stopped, but its ACKs keep arriving until the round ends.
     pub is_stopping: bool,
     next_probe_at: Instant,
-    /// Rounds are counted from here towards the next probe.
+    /// The round from which the wait for the next probe is counted.
     stopped_in_round: u64,
     up_rounds: u32,
     up_acked: f64,
-    /// `inflight_longterm` grows by a segment for so many bytes acknowledged.
+    /// `inflight_longterm` grows by one segment each time this many bytes are acknowledged.
     acked_per_increase: f64,
-    /// Keeps flows from probing in step.
+    /// Randomises the wait, so that flows do not probe in step.
     randomness: FixedState,
 }
 
@@ -58,7 +59,7 @@ impl Bbr {
     pub(super) fn start_probe_down(&mut self, now: Instant) {
         let probe = &mut self.probe_bw;
         let random = probe.randomness.hash_one(self.rounds.count);
-        probe.next_probe_at = now.plus_nanos(LEAST_WAIT + (random >> 1) % SECOND);
+        probe.next_probe_at = now.plus_nanos(MIN_PROBE_WAIT + (random >> 1) % SECOND);
         probe.stopped_in_round = self.rounds.count.saturating_sub(random & 1);
         (probe.acked_per_increase, probe.is_stopping) = (f64::INFINITY, true);
         self.losses.reset();
@@ -79,7 +80,7 @@ impl Bbr {
         (self.probe_bw.is_sampling, self.plateau) = (true, Plateau::at(sample.delivery_rate));
         self.start_round();
         self.state = State::ProbeUp;
-        self.steepen_probe(flight);
+        self.raise_inflight_longterm_slope(flight);
     }
 
     pub(super) fn update_probe_bw(
@@ -110,7 +111,7 @@ impl Bbr {
         }
     }
 
-    /// Returns whether to probe again at once, since a cautious probe has lost nothing.
+    /// Returns whether to probe again at once, because a precautionary probe had no excess loss.
     fn end_sampling(&mut self, sample: &RateSample) -> bool {
         (self.probe_bw.is_sampling, self.probe_bw.is_stopping) = (false, false);
         if self.state.is_probe_bw() && !sample.is_app_limited {
@@ -119,7 +120,7 @@ impl Bbr {
         self.state.is_probe_bw() && self.probe_bw.was_precautionary && !self.probe_bw.was_too_high
     }
 
-    /// `is_bounded` says that `inflight_longterm` holds the rate down, and not the path.
+    /// `is_bounded` means that `inflight_longterm`, and not the path, is what limits the rate.
     fn continue_probe(
         &mut self,
         now: Instant,
@@ -127,7 +128,7 @@ impl Bbr {
         is_bounded: bool,
         flight: Flight,
     ) {
-        // The sender stops a part of a segment short of its window.
+        // The sender may stop up to one segment short of its window.
         let has_reached_bound = (flight.pipe + flight.mss) as f64 > self.model.inflight_longterm;
         self.probe_bw.was_precautionary = self.probe_bw.was_too_high && has_reached_bound;
         if is_bounded && !self.probe_bw.was_precautionary {
@@ -167,12 +168,13 @@ impl Bbr {
         probe.up_acked %= probe.acked_per_increase;
         self.model.inflight_longterm += segments * flight.mss as f64;
         if self.rounds.has_started {
-            self.steepen_probe(flight);
+            self.raise_inflight_longterm_slope(flight);
         }
     }
 
-    /// The bound grows by one segment in a probe's first round, and by twice as many in each next.
-    fn steepen_probe(&mut self, flight: Flight) {
+    /// The bound grows by one segment in a probe's first round, and twice as fast in each later
+    /// one.
+    fn raise_inflight_longterm_slope(&mut self, flight: Flight) {
         let probe = &mut self.probe_bw;
         probe.acked_per_increase =
             (self.cwnd / f64::from(1 << probe.up_rounds)).max(flight.mss as f64);

@@ -1,4 +1,4 @@
-//! ProbeRTT: now and then BBR halves its flight, to see the round trip without its own queue.
+//! ProbeRTT: now and then BBR halves its data in flight, to measure the RTT without its own queue.
 
 use super::{Bbr, Flight, State};
 use crate::tcp::tcb::rtt::{MILLISECOND, SECOND};
@@ -9,17 +9,17 @@ const DURATION: u64 = 200 * MILLISECOND;
 const CWND_GAIN: f64 = 0.5;
 
 pub struct ProbeRtt {
-    /// The least round trip of the last interval, and when it was seen.
-    least: u64,
+    /// The lowest RTT of the last interval, and when it was seen.
+    min_delay: u64,
     stamp: Instant,
-    /// `NEVER` until the flight has come down.
+    /// When ProbeRTT may end. `NEVER` until the data in flight has come down.
     done_at: Instant,
     has_lasted_a_round: bool,
 }
 
 impl ProbeRtt {
     pub fn new(now: Instant) -> Self {
-        Self { least: u64::MAX, stamp: now, done_at: Instant::NEVER, has_lasted_a_round: false }
+        Self { min_delay: u64::MAX, stamp: now, done_at: Instant::NEVER, has_lasted_a_round: false }
     }
 }
 
@@ -27,11 +27,11 @@ impl Bbr {
     pub(super) fn update_probe_rtt(&mut self, now: Instant, rtt: Option<u64>, flight: Flight) {
         let probe = &mut self.probe_rtt;
         let has_expired = now.nanos_since(probe.stamp) > INTERVAL;
-        if let Some(rtt) = rtt.filter(|rtt| *rtt < probe.least || has_expired) {
-            (probe.least, probe.stamp) = (rtt, now);
+        if let Some(rtt) = rtt.filter(|rtt| *rtt < probe.min_delay || has_expired) {
+            (probe.min_delay, probe.stamp) = (rtt, now);
         }
-        self.model.update_min_rtt(now, probe.least, probe.stamp);
-        // After a pause the queue is empty anyway.
+        self.model.update_min_rtt(now, probe.min_delay, probe.stamp);
+        // After an idle period the queue is empty anyway, so ProbeRTT is not needed.
         if self.state != State::ProbeRtt && has_expired && !self.idle_restart {
             self.save_cwnd(flight);
             (self.state, self.probe_rtt.done_at) = (State::ProbeRtt, Instant::NEVER);

@@ -1,4 +1,5 @@
-//! The window that we offer (RFC 9293 §3.8.6.2.2), and the growth of both queues.
+//! The receive window that we advertise (RFC 9293 §3.8.6.2.2), and the autotuning of the send and
+//! receive buffers.
 
 use fastsock_session::Options;
 
@@ -8,88 +9,89 @@ use super::sequence::SequenceSpace;
 use crate::boundary::sessions::{Queue, Stream};
 use crate::util::time::Instant;
 
-/// The receive queue holds so many round trips of what the program reads: the sender may double
-/// its rate in the next, and a loss takes one more to repair.
+/// The receive queue grows to hold what the program reads in this many round trips. The sender may
+/// double its rate in the next round trip, and a loss takes one more to repair.
 const RECEIVE_ROUND_TRIPS: u64 = 4;
-/// The send queue holds so many congestion windows: one in flight, one to send while that is being
-/// repaired, and the third that must be free before a writer is woken.
+/// The send queue grows to hold this many congestion windows: one in flight, one to send while that
+/// is being repaired, and the third that must be free before a writer is woken.
 const SEND_WINDOWS: usize = 3;
-/// For a connection that has yet to measure its own.
+/// The round-trip time that is assumed until there is a sample.
 const ASSUMED_RTT: u64 = 100 * MILLISECOND;
 
 pub struct Buffers {
-    /// The most that may be in flight each way, and that the queues grow to.
+    /// The limits, each way, on the bytes in flight and on the growth of the queue.
     pub send_ceiling: u32,
     receive_ceiling: u32,
     send_grown_to: u32,
-    /// The last window offered was cut to half or less by what the program has not read.
-    is_pinched: bool,
-    /// As of the last look.
+    /// Unread data has cut the last advertised window to half of its maximum or less.
+    is_window_reduced: bool,
+    /// The bytes that the program had not read when `room` was last called.
     unread: u32,
     measuring_since: Instant,
     read_before: u64,
 }
 
-/// What the receive queue could take.
+/// The window that the receive queue allows: `free` now, and `most` when it is empty.
 struct Room {
     free: usize,
     most: usize,
 }
 
 impl Buffers {
-    pub fn new(now: Instant, terms: &Negotiated, options: &Options) -> Self {
-        // A size that the program has chosen is its queue's, and it may choose again.
+    pub fn new(now: Instant, negotiated: &Negotiated, options: &Options) -> Self {
+        // A size that the program sets applies to its queue and may change, so it is no ceiling.
         let ceiling = |chosen: u32, size: u32| if chosen > 0 { u32::MAX } else { size };
         Self {
-            send_ceiling: ceiling(options.send_buffer, terms.send_buffer),
-            receive_ceiling: ceiling(options.receive_buffer, terms.receive_buffer),
+            send_ceiling: ceiling(options.send_buffer, negotiated.send_buffer),
+            receive_ceiling: ceiling(options.receive_buffer, negotiated.receive_buffer),
             send_grown_to: 0,
-            is_pinched: false,
+            is_window_reduced: false,
             unread: 0,
             measuring_since: now,
             read_before: 0,
         }
     }
 
-    /// Keeps each direction's flight within that many bytes, whatever its queue holds.
+    /// Limits the bytes in flight each way, whatever the queues could hold.
     pub fn limit_to(&mut self, sending: usize, receiving: usize) {
         self.send_ceiling = self.send_ceiling.min(sending as u32);
         self.receive_ceiling = self.receive_ceiling.min(receiving as u32);
     }
 
-    /// Moves the window's edge on, unless only by a sliver. A segment must follow.
+    /// Advances the right edge of the receive window, unless by too little to be useful (silly
+    /// window avoidance). The caller must then send a segment, which advertises it.
     #[inline]
-    pub fn open(&mut self, seq: &mut SequenceSpace, mss: usize, stream: &mut impl Stream) {
+    pub fn open_window(&mut self, seq: &mut SequenceSpace, mss: usize, stream: &mut impl Stream) {
         if seq.fin_received {
-            self.is_pinched = false;
+            self.is_window_reduced = false;
             return;
         }
         let Room { free, most } = self.room(seq, stream);
         if free >= seq.rcv_wnd() + mss.min(most / 2) {
             seq.rcv_wnd_end = seq.rcv_nxt + free;
         }
-        self.is_pinched = self.unread > 0 && seq.rcv_wnd() <= most / 2;
+        self.is_window_reduced = self.unread > 0 && seq.rcv_wnd() <= most / 2;
     }
 
-    /// Whether the program has read so much that a peer that was held up should be told.
+    /// Whether the program has read enough that a peer held up by the window should get an update.
     #[inline]
-    pub fn wants_update(
+    pub fn wants_window_update(
         &mut self,
         seq: &SequenceSpace,
         mss: usize,
         stream: &mut impl Stream,
     ) -> bool {
-        self.is_pinched && {
+        self.is_window_reduced && {
             let (Room { free, most }, window) = (self.room(seq, stream), seq.rcv_wnd());
-            self.is_pinched = self.unread > 0 && !seq.fin_received;
+            self.is_window_reduced = self.unread > 0 && !seq.fin_received;
             !seq.fin_received && free >= window + window.max(mss.min(most / 2)).max(1)
         }
     }
 
-    /// To be called at the end of each turn.
+    /// Asks for a wake-up when the program reads, if the window is reduced. Called after each turn.
     #[inline]
     pub fn watch_reader(&self, stream: &mut impl Stream) {
-        if self.is_pinched {
+        if self.is_window_reduced {
             stream.await_reader(self.unread as usize);
         }
     }
@@ -118,8 +120,8 @@ impl Buffers {
     }
 
     #[inline]
-    pub fn tune_sending(&mut self, congestion_window: usize, stream: &mut impl Stream) {
-        let wanted = (SEND_WINDOWS * congestion_window).min(self.send_ceiling as usize);
+    pub fn tune_sending(&mut self, cwnd: usize, stream: &mut impl Stream) {
+        let wanted = (SEND_WINDOWS * cwnd).min(self.send_ceiling as usize);
         if wanted > self.send_grown_to as usize {
             let capacity = stream.capacity(Queue::Send);
             if wanted > capacity {
@@ -129,7 +131,7 @@ impl Buffers {
         }
     }
 
-    /// In whole units of the window's scale.
+    /// The receive queue's room, rounded down to what the window scale can express.
     #[inline]
     fn room(&mut self, seq: &SequenceSpace, stream: &mut impl Stream) -> Room {
         let (capacity, scale) = (stream.capacity(Queue::Receive), seq.rcv_wscale);

@@ -1,21 +1,23 @@
-//! When to acknowledge (RFC 9293 §3.8.6.3, RFC 5681 §4.2, RFC 5961 §7).
+//! When to acknowledge: delayed ACKs (RFC 9293 §3.8.6.3, RFC 5681 §4.2), and the rate limit on
+//! challenge ACKs (RFC 5961 §7).
 
 use super::rtt::MILLISECOND;
 use super::sequence::Answer;
 use crate::tcp::segment::Seq;
 use crate::util::time::Instant;
 
-/// How long an ACK waits for a reply to ride on.
+/// How long an ACK is delayed in the hope that it can go with a reply.
 const DELAY: u64 = 2 * MILLISECOND;
-/// More than this is acknowledged at once: every second segment, on Ethernet.
+/// More bytes than this are acknowledged at once. On Ethernet that is every second segment.
 const MAX_DELAYED_BYTES: usize = 1460;
-/// Linux's `tcp_invalid_ratelimit`.
+/// The minimum time between challenge ACKs: Linux's `tcp_invalid_ratelimit`.
 const CHALLENGE_INTERVAL: u64 = 500 * MILLISECOND;
-/// Some senders open their window by the ACK, so their first bytes are not joined and get many.
-pub const STARTING_BYTES: u64 = 128 << 10;
+/// GRO starts only after this many bytes. Some senders grow their congestion window by counting
+/// ACKs, so they need many at first.
+pub const GRO_START_BYTES: u64 = 128 << 10;
 
-pub struct Acks {
-    /// Last.ACK.sent.
+pub struct AckScheduler {
+    /// The acknowledgement number that was last sent (Last.ACK.sent in RFC 7323).
     pub last_sent: Seq,
     pub due_at: Instant,
     pub last_data_at: Instant,
@@ -24,7 +26,7 @@ pub struct Acks {
     challenge_at: Instant,
 }
 
-impl Acks {
+impl AckScheduler {
     pub fn new(now: Instant, rcv_nxt: Seq, is_owed: bool) -> Self {
         Self {
             last_sent: rcv_nxt,
@@ -40,9 +42,9 @@ impl Acks {
         self.last_data_at = now;
     }
 
-    /// Plans the ACK of all before `rcv_nxt`. Returns whether that is too much to wait.
+    /// Schedules an ACK up to `rcv_nxt`. Returns whether it covers too many bytes to be delayed.
     #[inline]
-    pub fn plan(&mut self, now: Instant, rcv_nxt: Seq, mss: usize) -> bool {
+    pub fn schedule(&mut self, now: Instant, rcv_nxt: Seq, mss: usize) -> bool {
         let owed = rcv_nxt.past(self.last_sent);
         let is_urgent = owed > mss.min(MAX_DELAYED_BYTES);
         if owed > 0 {
@@ -52,7 +54,7 @@ impl Acks {
         is_urgent
     }
 
-    /// `is_bare` says that the segment had nothing but the ACK.
+    /// Notes that a segment has carried `ack`. `is_bare` means that it had no data and no FIN.
     #[inline]
     pub fn sent(&mut self, now: Instant, ack: Seq, is_bare: bool) {
         let waited = now.nanos_since(self.last_data_at);
@@ -64,7 +66,7 @@ impl Acks {
         (self.last_sent, self.due_at) = (ack, Instant::NEVER);
     }
 
-    /// Whether a refused segment gets its answer.
+    /// Whether the answer to a rejected segment may be sent. Challenge ACKs are rate-limited.
     pub fn permits(&mut self, now: Instant, answer: Answer) -> bool {
         match answer {
             Answer::None => false,

@@ -1,4 +1,4 @@
-//! Where a connection's time goes, for `TCP_INFO`.
+//! Accounts for a connection's time by what kept it from sending more, for `TCP_INFO`.
 
 use fastsock_session::Limit;
 
@@ -6,23 +6,23 @@ use super::rtt::{MICROSECOND, MILLISECOND, Rtt};
 use super::sequence::{SequenceSpace, Wait};
 use crate::util::time::Instant;
 
-/// An ACK is overdue this long after two round trips.
-const PATIENCE: u64 = 10 * MILLISECOND;
+/// An ACK counts as overdue after two round trips plus this margin.
+const OVERDUE_MARGIN: u64 = 10 * MILLISECOND;
 
-/// What ended a connection's last turn.
+/// The limit that stopped the sending in a connection's last turn.
 #[derive(Clone, Copy)]
-pub struct Limitation {
+pub struct CurrentLimit {
     limit: Limit,
-    /// From then on an ACK is overdue, and the wait is for a loss to be found.
+    /// When an ACK becomes overdue. The time after that is counted as loss recovery.
     until: Instant,
 }
 
-impl Limitation {
+impl CurrentLimit {
     #[inline]
     pub fn new(limit: Limit, seq: &SequenceSpace, rtt: &Rtt) -> Self {
         let until = match seq.wait(None) {
             Wait::Acknowledgement(since) if limit != Limit::Application && rtt.srtt > 0 => {
-                since.plus_nanos(2 * rtt.srtt + PATIENCE)
+                since.plus_nanos(2 * rtt.srtt + OVERDUE_MARGIN)
             }
             _ => Instant::NEVER,
         };
@@ -32,27 +32,27 @@ impl Limitation {
 
 /// The nanoseconds spent under each limit.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct LimitTimes {
     spent: [u64; Limit::COUNT],
-    current: Limitation,
+    current: CurrentLimit,
     since: Instant,
 }
 
-impl Limits {
+impl LimitTimes {
     pub fn new(now: Instant) -> Self {
-        let current = Limitation { limit: Limit::Application, until: Instant::NEVER };
+        let current = CurrentLimit { limit: Limit::Application, until: Instant::NEVER };
         Self { spent: [0; _], current, since: now }
     }
 
     #[inline]
-    pub fn enter(&mut self, now: Instant, limitation: Limitation) {
+    pub fn enter(&mut self, now: Instant, next: CurrentLimit) {
         let overdue = now.nanos_since(self.current.until.max(self.since));
         self.spent[self.current.limit as usize] += now.nanos_since(self.since) - overdue;
         self.spent[Limit::Recovery as usize] += overdue;
-        (self.current, self.since) = (limitation, now);
+        (self.current, self.since) = (next, now);
     }
 
-    /// Up to `now`, or else to the last turn.
+    /// The microseconds under each limit, up to `now` if given, or else up to the last turn.
     pub fn micros(mut self, now: Option<Instant>) -> [u64; Limit::COUNT] {
         self.enter(now.unwrap_or(self.since), self.current);
         self.spent.map(|nanos| nanos / MICROSECOND)

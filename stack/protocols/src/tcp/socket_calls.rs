@@ -1,4 +1,5 @@
-//! What sessions ask of TCP. Each call only records; the work follows in the next poll.
+//! The socket calls that sessions make. Each only records the request, and the next poll acts on
+//! it.
 
 use std::net::SocketAddr;
 
@@ -7,7 +8,7 @@ use fastsock_session::{Errno, Options, TcpInfo};
 use super::open::Handshake;
 use super::output::Flow;
 use super::socket::{Socket, State};
-use super::{Holder, Intent, Phase, Tables, Tcp};
+use super::{FlowEntry, Intent, Phase, Tables, Tcp};
 use crate::boundary::sessions::{SocketId, Tag};
 use crate::counters::Counter;
 use crate::demux::bindings::{Claim, Listener, Role};
@@ -90,8 +91,8 @@ impl Tcp {
             None => tables.pick_port(net, key).ok_or(Errno::ADDRNOTAVAIL)?,
         };
         let old_snd_nxt = match tables.flows.get(&key) {
-            Some(Holder::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
-            Some(&Holder::TimeWait(serial)) => tables.end_time_wait(serial),
+            Some(FlowEntry::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
+            Some(&FlowEntry::TimeWait(serial)) => tables.end_time_wait(serial),
             None if socket.claim.is_some() && tables.bindings.is_served_elsewhere(&key) => {
                 return Err(Errno::ADDRNOTAVAIL);
             }
@@ -130,8 +131,8 @@ impl Tcp {
     }
 
     /// Resets the connections that have been closed and still hold their session's queues.
-    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
-        let lingers = |it: &&Socket| it.intent == Intent::Close && it.tag.is_some_and(&is_meant);
+    pub fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
+        let lingers = |it: &&Socket| it.intent == Intent::Close && it.tag.is_some_and(&is_selected);
         let lingering: Vec<_> = self.sockets.iter().filter(lingers).map(|it| it.index).collect();
         for index in lingering {
             self.sockets.get_mut(index).into_iter().for_each(|it| it.intent = Intent::Abort);
@@ -150,11 +151,12 @@ impl Tcp {
 }
 
 impl Tables {
-    /// A port for `key`, which has none yet. Ports go round, so one that is still in TIME-WAIT is
-    /// taken again only after all the others.
+    /// Picks an ephemeral port for `key`. Ports are used in rotation, so one that is still in
+    /// TIME-WAIT is reused only after all the others.
     fn pick_port(&mut self, net: &Net, key: FlowKey) -> Option<u16> {
         self.bindings.pick(net, key, |key| {
-            key.local() != key.remote() && !matches!(self.flows.get(key), Some(Holder::Socket(_)))
+            key.local() != key.remote()
+                && !matches!(self.flows.get(key), Some(FlowEntry::Socket(_)))
         })
     }
 }
