@@ -1,10 +1,10 @@
-//! Where a connection says that its time has gone, and the timeouts that it counts.
+//! A connection's account of what limited its sending, and its counts of timeouts.
 
 use fastsock_session::{Limit, Options};
 
 use crate::harness::{Pair, SERVER, millis, secs};
 
-/// A connection over 10 ms.
+/// A connection with a round-trip time of 10 ms.
 fn connection(sender: Options, receiver: Options) -> (Pair, usize, usize) {
     let mut net = Pair::new();
     (net.a.options, net.b.options, net.cable.delay) = (sender, receiver, millis(5));
@@ -12,7 +12,7 @@ fn connection(sender: Options, receiver: Options) -> (Pair, usize, usize) {
     (net, client, server)
 }
 
-/// Runs for `span`. All of it must be accounted for, and most under `limit`.
+/// Runs for `span`. All of that time must be accounted for, and most of it under `limit`.
 #[track_caller]
 fn assert_mostly(limit: Limit, net: &mut Pair, session: usize, span: std::time::Duration) {
     let read = |net: &mut Pair| {
@@ -43,7 +43,7 @@ fn a_starting_connection_is_limited_by_its_congestion_window() {
 }
 
 #[test]
-fn small_buffers_are_told_apart() {
+fn a_small_send_buffer_and_a_small_peer_window_are_told_apart() {
     let plain = Options::default();
     for (limit, sender, receiver) in [
         (Limit::PeerWindow, plain, Options { receive_buffer: 16 << 10, ..plain }),
@@ -57,7 +57,7 @@ fn small_buffers_are_told_apart() {
 }
 
 #[test]
-fn a_shut_window_counts_persist_timeouts() {
+fn a_zero_window_counts_persist_timeouts() {
     let (mut net, client, server) = connection(Options::default(), Options::default());
     net.b.set_room(server, 0);
     net.a.write(client, &[0; 1 << 20]);

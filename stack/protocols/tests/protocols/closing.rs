@@ -29,7 +29,7 @@ fn a_close_still_delivers_what_is_queued() {
 }
 
 #[test]
-fn an_abort_resets_behind_the_data() {
+fn an_abort_sends_its_reset_after_the_data() {
     let mut net = Pair::new();
     let (client, server) = net.connection(SERVER);
     net.b.set_room(server, 0);
@@ -44,7 +44,7 @@ fn an_abort_resets_behind_the_data() {
 }
 
 #[test]
-fn a_blocked_writer_hears_of_a_reset_though_it_reads_nothing() {
+fn a_blocked_writer_is_told_of_a_reset_although_it_reads_nothing() {
     let mut net = Pair::new();
     let (client, server) = net.connection(SERVER);
     net.a.set_room(client, 0);
@@ -124,7 +124,7 @@ fn one_port_pair_is_reused_at_once_whoever_closes_first() {
     for round in 0..6 {
         let client = net.a.bind(Protocol::Tcp, "0.0.0.0:5000").unwrap();
         net.a.connect_socket(client, SERVER).unwrap();
-        // More than the clock of first sequence numbers moves meanwhile.
+        // This advances the sequence number further than the ISN clock does in the same time.
         net.a.write(client, &[0; 1 << 20]);
         net.settle();
         let server = net.b.accept(listener);

@@ -1,4 +1,4 @@
-//! What a connection makes of a path, in virtual time: goodput, growth and sharing.
+//! Congestion control in virtual time: goodput, window growth and the sharing of a bottleneck.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use fastsock_session::{Congestion, Options};
 use crate::harness::{Cable, Pair, SERVER, millis, sack_engine, secs};
 
 const RATE: u64 = 100_000_000;
-/// Of a full frame's time on the wire, what is payload.
+/// The most payload that the bottleneck can carry in full frames, in bit/s.
 const GOODPUT: f64 = RATE as f64 * 1448.0 / 1538.0;
 
-/// Flows from `a` to `b` that never run dry, and the sessions at each end.
+/// Starts flows from `a` to `b` that always have data to send. Returns each flow's two sessions.
 fn flows(cable: Cable, options: &[Options]) -> (Pair, Vec<(usize, usize)>) {
     let mut net = Pair::with(1, |config| config.tcp.engine = sack_engine());
     net.cable = Cable { loss: 0.0, ..cable };
@@ -103,7 +103,7 @@ fn flows_share_a_bottleneck() {
 
 #[test]
 fn the_queues_grow_to_fill_a_long_path_and_no_further_than_they_are_told() {
-    // It holds 1.2 MB.
+    // The bandwidth-delay product is 1.2 MB.
     let cable = bottleneck(millis(100), 1000);
     let (mut net, ends) = flows(cable, &[Options::default()]);
     assert!(shares(&mut net, &ends, secs(2), secs(1))[0] > 0.97);
@@ -134,7 +134,7 @@ fn pacing_keeps_a_whole_window_from_overrunning_a_short_queue() {
         (took, net.directions[1].overflows)
     };
     send(200_000);
-    // The queue holds 93,000.
+    // The bottleneck's queue holds 93,000 bytes.
     let (took, overflows) = send(150_000);
     assert!(took < millis(100) && overflows == 0, "{took:?}, {overflows}");
 }

@@ -29,7 +29,7 @@ fn a_cookie_keeps_the_options() {
 }
 
 #[test]
-fn only_the_true_cookie_from_the_true_peer_opens_a_connection() {
+fn only_a_valid_cookie_from_the_same_peer_opens_a_connection() {
     let mut peer = flooded();
     for bit in 0..32 {
         let forged = (peer.host_iss ^ 1 << bit).wrapping_sub(peer.host_iss);

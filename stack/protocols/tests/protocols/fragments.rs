@@ -1,15 +1,15 @@
-//! Reassembly when ids repeat or many datagrams are under way, and UDP's path MTU.
+//! IP reassembly when ids repeat or many datagrams are in progress, and UDP's path MTU.
 
 use std::net::IpAddr;
 use std::ops::Range;
 
 use fastsock_protocols::HostCopy;
-use fastsock_protocols::host_config::{HostConfig, NeighborConfig, PortConfig};
+use fastsock_protocols::host_config::{HostConfig, NeighborConfig};
 use fastsock_session::Protocol::Udp;
 use smoltcp::wire::{IpProtocol, Ipv4Packet, UdpPacket};
 
 use crate::harness::peer::{HOST, PEER, ip_frame, lone_host, lone_host_with};
-use crate::harness::{Pair, SERVER, mac, secs};
+use crate::harness::{Pair, SERVER, mac, port_config, secs};
 use crate::network::icmp_frame;
 
 const FIRST: usize = 0;
@@ -42,8 +42,8 @@ fn halves(part: usize, ids: Range<u16>, source: impl Fn(u16) -> u8) -> Vec<Vec<u
 #[test]
 fn a_reused_id_never_splices_an_old_fragment_into_a_new_datagram() {
     let whole_ones: Vec<_> = (2..40).flat_map(|id| fragments(1, id, b'x', false)).collect();
-    // What comes between the old fragment and the new datagram, how long that takes, and whether
-    // the same half of the new one comes first.
+    // Each case gives the frames between the old fragment and the new datagram, the seconds that
+    // pass, and whether the new datagram starts with the same half as the old fragment.
     for (between, seconds, is_repeated) in [
         (whole_ones, 0, false),
         (halves(LAST, 2..1100, |_| 1), 0, false),
@@ -67,7 +67,7 @@ fn a_reused_id_never_splices_an_old_fragment_into_a_new_datagram() {
 }
 
 #[test]
-fn a_datagram_with_a_checksum_outwaits_a_slow_path_and_other_senders() {
+fn a_datagram_with_a_checksum_survives_a_slow_path_and_other_senders() {
     let mut net = lone_host();
     let socket = net.b.bind(Udp, SERVER).unwrap();
     let [first, last] = fragments(1, 1, b'N', true);
@@ -135,7 +135,8 @@ fn a_reported_mtu_is_kept_for_ten_minutes_and_only_falls() {
         let mut net = lone_host();
         let first = send_once(&mut net, TO, length);
         for (reported, expected) in [(1400, 1400), (1480, 1400), (68, 1280)] {
-            // The last full frame: in a long datagram, that names no socket.
+            // Quote the last full frame. In a long datagram it has no UDP header, so it names no
+            // socket.
             net.inject(&[too_big(&first[first.len().saturating_sub(2)], reported)]);
             assert_eq!(longest_packet(&send_once(&mut net, TO, length)), expected);
         }
@@ -149,7 +150,7 @@ fn a_reported_mtu_is_kept_for_ten_minutes_and_only_falls() {
 
 #[test]
 fn a_report_about_another_destination_or_sender_changes_nothing() {
-    // The last byte of the quoted source, and of the destination.
+    // Change the last byte of the quoted source address, and then of the destination.
     for (at, ignored) in [(14 + 23, 1), (14 + 39, 0)] {
         let mut net = lone_host();
         let mut frame = send_once(&mut net, "[fd00:18::1]:9", 1452).remove(0);
@@ -171,18 +172,9 @@ fn a_short_ipv4_datagram_that_met_a_narrower_link_may_be_fragmented_next_time() 
 
 #[test]
 fn lcores_share_path_mtus_and_use_different_ids() {
-    let port = PortConfig {
-        name: "eth0".into(),
-        mac: mac(2),
-        mtu: 1500,
-        addresses: ["198.18.0.2/24", "fd00:18::2/64"].map(|it| it.parse().unwrap()).into(),
-        offloads: Default::default(),
-        forwarding: false,
-        kernel_tap: None,
-    };
     let neighbors = [PEER, "fd00:18::1".parse().unwrap()];
     let neighbors = neighbors.map(|address| NeighborConfig { address, mac: mac(1) }).into();
-    let config = HostConfig { ports: vec![port], neighbors, ..HostConfig::default() };
+    let config = HostConfig { ports: vec![port_config(2)], neighbors, ..HostConfig::default() };
     let mut copies = HostCopy::all(&config, 2);
     let [mut one, mut other] = [(); 2].map(|()| {
         let mut net = lone_host();

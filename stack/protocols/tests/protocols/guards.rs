@@ -17,7 +17,7 @@ fn not_reading(receive_buffer: u32) -> Peer {
 fn fault_1_data_past_the_ring_is_refused() {
     const RING: usize = 128 << 10;
     let (mut peer, bytes) = (not_reading(RING as u32), noise(1, 2 * RING));
-    // Within the SYN-ACK's window if that is taken for a scaled one.
+    // This segment would be within the SYN-ACK's window if that were taken as scaled.
     peer.send(ack(RING as i32 + 5000, 0).data(&[0xbd; 1000]));
     assert_eq!(peer.net.b.counter("tcp_out_of_window"), 1);
     for (index, part) in bytes.chunks(1000).enumerate() {
@@ -50,7 +50,7 @@ fn fault_3_a_window_that_shrinks_and_reopens_stalls_nothing() {
 }
 
 #[test]
-fn fault_4_a_closing_sender_still_hears_window_updates_and_duplicate_acks() {
+fn fault_4_a_closing_sender_still_takes_window_updates_and_duplicate_acks() {
     let mut peer = Peer::connected(Options::default());
     peer.send(ack(0, 0).flags(FIN | ACK).window(0));
     peer.write(&[7; 2000]);

@@ -1,4 +1,4 @@
-//! Seeded nonsense must not panic the host, spin it, corrupt a stream or leak a socket.
+//! Seeded random input must not make the host panic or spin, corrupt a stream or leak a socket.
 
 use fastrand::Rng;
 use fastsock_session::{Options, Protocol, TcpState};
@@ -12,7 +12,7 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("HOSTILE_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
-/// Mostly at or near one of the places where a check changes its mind.
+/// A number that is usually at or near one of `marks`, the boundaries of the stack's checks.
 fn near(random: &mut Rng, marks: &[i32]) -> i32 {
     let mark = marks[random.usize(..marks.len())];
     mark.wrapping_add(match random.u8(..10) {
@@ -25,7 +25,7 @@ fn near(random: &mut Rng, marks: &[i32]) -> i32 {
 
 #[test]
 fn hostile_segments() {
-    // Either side's byte at an offset is always the same, so any stream can be checked.
+    // The byte at a given offset is always the same on both sides, so any stream can be checked.
     let stream = noise(0, 1 << 16);
     let bytes = |from: i32, count: usize| -> Vec<u8> {
         (0..count).map(|at| stream[(from as usize).wrapping_add(at) % stream.len()]).collect()

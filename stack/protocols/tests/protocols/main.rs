@@ -1,4 +1,4 @@
-//! The protocols, between two hosts or against a scripted peer, in virtual time.
+//! Tests of the protocols, between two hosts or against a scripted peer, in virtual time.
 
 mod accounting;
 mod closing;

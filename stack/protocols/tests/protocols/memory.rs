@@ -8,7 +8,7 @@ use crate::harness::{Pair, SERVER, mac, millis, noise, secs};
 
 const LIMIT: usize = 1 << 20;
 
-/// Only `b` has the low limit.
+/// Two hosts, of which only `b` has the low memory limit.
 fn limited(engine: TcpEngine) -> Pair {
     Pair::with(0, |config| {
         if config.ports[0].mac == mac(2) {
@@ -17,7 +17,7 @@ fn limited(engine: TcpEngine) -> Pair {
     })
 }
 
-fn crowd(net: &mut Pair, count: usize) -> Vec<(usize, usize)> {
+fn connect_many(net: &mut Pair, count: usize) -> Vec<(usize, usize)> {
     let listener = net.b.listen(SERVER).unwrap();
     let connect = |_| {
         let client = net.a.connect(SERVER);
@@ -28,10 +28,10 @@ fn crowd(net: &mut Pair, count: usize) -> Vec<(usize, usize)> {
 }
 
 #[test]
-fn a_crowd_beyond_the_limit_is_carried_by_the_native_engine_and_leaves_nothing() {
+fn connections_beyond_the_limit_use_the_native_engine_and_leak_nothing() {
     for engine in [TcpEngine::Auto, Smoltcp] {
         let (mut net, bytes) = (limited(engine), noise(1, 20_000));
-        let ends = crowd(&mut net, 200);
+        let ends = connect_many(&mut net, 200);
         assert_eq!(net.b.engine(ends[0].1), (Smoltcp, None));
         assert_eq!(net.b.engine(ends[199].1), (Native, Some(MoveReason::Memory)));
         net.cable.loss = 0.05;
@@ -50,7 +50,7 @@ fn a_crowd_beyond_the_limit_is_carried_by_the_native_engine_and_leaves_nothing()
 #[test]
 fn closed_sockets_that_wait_for_their_peers_count_and_keep_new_connections_out() {
     let mut net = limited(Native);
-    let ends = crowd(&mut net, 1000);
+    let ends = connect_many(&mut net, 1000);
     ends.iter().for_each(|(_, server)| net.b.close(*server));
     net.run_for(millis(100));
     let waiting = net.b.states().iter().filter(|state| **state == TcpState::FinWait2).count();

@@ -47,7 +47,7 @@ fn smoltcp_carries_a_busy_connection_on_a_clean_path_to_its_end() {
 }
 
 #[test]
-fn a_loss_moves_both_ends_and_only_the_lost_segment_goes_again() {
+fn a_loss_moves_both_ends_and_only_the_lost_segment_is_retransmitted() {
     let (mut net, client, server) = connected(Auto, near());
     net.directions[1].to_lose = 1;
     transfer(&mut net, client, server, 100_000);
@@ -70,7 +70,7 @@ fn a_lost_tail_is_probed_for_as_soon_as_on_the_native_engine() {
 }
 
 #[test]
-fn a_lost_tail_goes_again_although_every_turn_is_late() {
+fn a_lost_tail_is_retransmitted_although_every_turn_is_late() {
     let (mut net, client, server) = connected(Auto, near());
     net.directions[1].to_lose = 3;
     net.a.write(client, &[7; 4000]);
@@ -82,7 +82,7 @@ fn a_lost_tail_goes_again_although_every_turn_is_late() {
 }
 
 #[test]
-fn a_mark_moves_both_ends() {
+fn an_ecn_mark_moves_both_ends() {
     let (mut net, client, server) = connected(Auto, Cable { marking: 1.0, ..near() });
     transfer(&mut net, client, server, 100_000);
     assert_moved(&net, client, MoveReason::Ecn, "tcp_moved_for_ecn");
@@ -135,7 +135,7 @@ fn a_pinned_connection_stays_through_loss_and_idleness() {
 }
 
 #[test]
-fn every_engine_has_timestamps_paws_ecn_and_a_first_window_of_ten() {
+fn every_engine_has_timestamps_paws_ecn_and_an_initial_window_of_ten() {
     for engine in TcpEngine::ALL {
         let mut peer = Peer::listening_on(engine, Options::default());
         peer.connect_with(ack(-1, 0).flags(SYN | ECE | CWR).stamp(1000, 0));

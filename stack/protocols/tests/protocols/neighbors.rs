@@ -32,7 +32,7 @@ fn an_unannounced_change_of_address_is_followed_within_six_seconds() {
 
 /// The new owner of the address knows no such connection, so its reset shows that it was reached.
 #[test]
-fn tcp_follows_it_as_soon_although_it_backs_off() {
+fn tcp_follows_a_change_of_address_within_six_seconds_despite_its_back_off() {
     for address in [SERVER, SERVER_V6] {
         let mut net = Pair::new();
         let (client, _) = net.connection(address);
@@ -43,7 +43,7 @@ fn tcp_follows_it_as_soon_although_it_backs_off() {
     }
 }
 
-/// That is how Linux answers.
+/// Linux answers a unicast probe in that way.
 #[test]
 fn a_probe_is_unicast_and_an_advertisement_without_an_address_answers_it() {
     let mut net = Pair::new();

@@ -48,14 +48,14 @@ fn each_bad_frame_moves_its_own_counter() {
         icmp_frame(from.parse().unwrap(), to.parse().unwrap(), [8, 0, 0, 0, 0, 0, 0, 0], b"ping")
     };
     let good = echo("198.18.0.1", "198.18.0.2");
-    let bent = |at: usize| [&good[..at], &[good[at] ^ 0x10], &good[at + 1..]].concat();
+    let corrupted = |at: usize| [&good[..at], &[good[at] ^ 0x10], &good[at + 1..]].concat();
     for (counter, frame) in [
         ("ethernet_malformed", good[..10].to_vec()),
-        ("ethernet_not_for_us", bent(5)),
-        ("ethernet_unknown_type", bent(12)),
+        ("ethernet_not_for_us", corrupted(5)),
+        ("ethernet_unknown_type", corrupted(12)),
         ("ip_malformed", good[..40].to_vec()),
-        ("ip_bad_checksum", bent(22)),
-        ("icmp_bad_checksum", bent(44)),
+        ("ip_bad_checksum", corrupted(22)),
+        ("icmp_bad_checksum", corrupted(44)),
         ("icmp_ignored", echo("198.18.0.1", "198.18.0.255")),
         ("ip_not_for_us", echo("198.18.0.1", "198.18.0.3")),
         ("ip_not_for_us", echo("198.18.0.1", "127.0.0.1")),
@@ -74,7 +74,7 @@ fn each_bad_frame_moves_its_own_counter() {
 }
 
 #[test]
-fn errors_are_rationed() {
+fn icmp_errors_are_rate_limited() {
     let mut net = lone_host();
     net.inject(&vec![ip_frame(PEER, HOST, IpProtocol::Unknown(253), b"?"); 80]);
     assert_eq!((net.take_captured().len(), net.b.counter("icmp_rate_limited")), (50, 30));
@@ -112,7 +112,7 @@ fn a_stale_neighbour_is_used_while_it_is_asked_again() {
 }
 
 #[test]
-fn the_longest_route_names_the_next_hop() {
+fn the_longest_prefix_chooses_the_next_hop() {
     let routes = [("0.0.0.0/0", 7), ("198.19.5.0/24", 8), ("198.19.0.0/16", 9)];
     let routes = routes
         .map(|(to, hop)| RouteConfig { to: to.parse().unwrap(), via: [198, 18, 0, hop].into() });

@@ -91,7 +91,7 @@ fn the_most_specific_listener_wins() {
 }
 
 #[test]
-fn a_full_backlog_makes_clients_wait() {
+fn a_full_accept_queue_makes_clients_wait() {
     let mut net = Pair::new();
     let listener = net.b.listen(SERVER).unwrap();
     net.b.set_room(listener, 2);
@@ -108,7 +108,7 @@ fn a_full_backlog_makes_clients_wait() {
 }
 
 #[test]
-fn a_group_shares_connections_and_takes_over_handshakes() {
+fn a_reuse_port_group_shares_connections_and_takes_over_handshakes() {
     let mut net = Pair::new();
     (net.b.options.reuse_port, net.cable.delay) = (true, millis(1));
     let group = [(); 3].map(|()| net.b.listen(SERVER).unwrap());
@@ -171,7 +171,7 @@ fn both_ends_may_open_at_once() {
 }
 
 #[test]
-fn first_sequence_numbers_and_ports_cannot_be_guessed() {
+fn initial_sequence_numbers_and_ports_cannot_be_guessed() {
     let mut peer = Peer::listening(Options::default());
     let numbers = (5000..5064).map(|port| {
         peer.port = port;

@@ -1,4 +1,4 @@
-//! A pinned connection's two ways into a session's queue: straight, and through smoltcp's ring.
+//! The two paths into a session's queue on a pinned connection: direct, and through smoltcp's ring.
 
 use fastsock_protocols::boundary::sessions::Event;
 use fastsock_protocols::host_config::TcpEngine;
@@ -56,7 +56,7 @@ fn a_refused_segment_leaves_nothing_in_the_queue() {
 }
 
 #[test]
-fn a_fin_counts_behind_data_that_went_straight() {
+fn a_fin_is_accepted_after_data_that_bypassed_the_ring() {
     let mut peer = smoltcp_peer(0);
     peer.send(ack(0, 0).data(b"abc"));
     peer.send(ack(3, 0).flags(FIN | ACK).data(b"def"));

@@ -1,4 +1,4 @@
-//! What a host tells a scripted peer of the segments that it receives.
+//! The ACKs, SACK blocks, timestamps and windows that a host sends for the segments it receives.
 
 use fastsock_protocols::boundary::sessions::Event;
 use fastsock_session::Options;
@@ -94,7 +94,7 @@ fn a_newer_timestamp_reuses_time_wait_whatever_the_sequence_number() {
 }
 
 #[test]
-fn a_mark_is_echoed_until_the_sender_has_slowed_down() {
+fn an_ecn_mark_is_echoed_until_cwr_arrives() {
     let mut peer = distant_peer(syn().flags(SYN | ECE | CWR), true, Options::default());
     let mut answer = |at: i32, flags: u8, ecn: u8| {
         peer.send(Segment { ecn, ..ack(at * 1400, 0).flags(flags).data(&[0; 1400]) })[0].flags

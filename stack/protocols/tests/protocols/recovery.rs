@@ -1,11 +1,11 @@
-//! How losses are found and repaired, against a scripted peer 10 ms away.
+//! Loss detection and recovery, against a scripted peer with a round-trip time of 10 ms.
 
 use fastsock_session::Options;
 
 use crate::harness::peer::{ACK, CWR, ECE, FIN, Peer, SYN, Segment, ack};
 use crate::harness::{millis, sack_engine, secs};
 
-/// `syn` has the options to offer, but for SACK.
+/// A connected peer with a round-trip time of 10 ms. `syn` has the options to offer, except SACK.
 pub fn distant_peer(syn: Segment, offers_sack: bool, options: Options) -> Peer {
     let mut peer = Peer::listening_on(sack_engine(), options);
     peer.offers_sack = offers_sack;
@@ -53,7 +53,7 @@ fn a_segment_that_is_a_little_late_is_not_sent_again() {
     assert_eq!(peer.send(ack(0, 0).sack(&[(1000, 2000)])), []);
     assert_eq!(peer.wait(millis(2)), [], "RFC 8985 §6.2 allows a quarter of a round trip");
     assert_eq!(peer.send(ack(0, 2000)), []);
-    // Now that the path is known to reorder, even many that overtake prove nothing.
+    // Now that the path is known to reorder, even many later segments do not prove a loss.
     assert_eq!(peer.send(ack(0, 2000).sack(&[(3000, 10_000)])), []);
     assert_eq!(starts(peer.wait(millis(3))), [2000]);
 }
@@ -67,7 +67,7 @@ fn a_lost_retransmission_is_found_without_a_timeout() {
 }
 
 #[test]
-fn the_rate_comes_down_in_proportion() {
+fn prr_reduces_the_rate_in_proportion() {
     let mut peer = sending(syn(), true, 100_000);
     let mut sent = Vec::new();
     for end in (4000..=10_000).step_by(1000) {
@@ -107,7 +107,7 @@ fn a_probe_that_repairs_a_loss_counts_as_congestion_and_a_needless_one_does_not(
 }
 
 #[test]
-fn a_timeout_starts_from_one_segment_and_doubles() {
+fn a_retransmission_timeout_sends_one_segment_and_doubles_the_rto() {
     let mut peer = sending(syn(), false, 10_000);
     let sent = [195, 10, 410, 15].map(|span| starts(peer.wait(millis(span))));
     assert_eq!(sent, [vec![], vec![0], vec![], vec![0]]);
@@ -115,7 +115,7 @@ fn a_timeout_starts_from_one_segment_and_doubles() {
 }
 
 #[test]
-fn what_a_peer_has_sacked_and_dropped_is_sent_again() {
+fn sacked_data_is_retransmitted_if_the_peer_reneges() {
     let mut peer = sending(syn(), true, 10_000);
     peer.send(ack(0, 0).sack(&[(1000, 10_000)]));
     peer.send(ack(0, 1000));
@@ -132,7 +132,7 @@ fn without_sack_three_duplicates_and_then_each_partial_ack_repair_a_hole() {
 }
 
 #[test]
-fn a_needless_recovery_is_undone_by_a_duplicate_report() {
+fn a_spurious_recovery_is_undone_by_a_dsack() {
     let mut peer = sending(syn(), true, 10_000);
     assert_eq!(starts(peer.send(ack(0, 0).sack(&[(1000, 10_000)]))), [0]);
     peer.send(ack(0, 10_000));
@@ -142,7 +142,7 @@ fn a_needless_recovery_is_undone_by_a_duplicate_report() {
 }
 
 #[test]
-fn a_needless_timeout_is_undone_by_the_timestamp() {
+fn a_spurious_timeout_is_undone_by_the_timestamp() {
     for is_needless in [true, false] {
         let mut peer = distant_peer(syn().stamp(1, 0), false, Options::default());
         let original = peer.write(&[7; 9880])[0].stamp.unwrap().0;
@@ -157,7 +157,7 @@ fn a_needless_timeout_is_undone_by_the_timestamp() {
 }
 
 #[test]
-fn a_mark_slows_the_sender_once_a_window_and_costs_no_retransmission() {
+fn an_ecn_mark_reduces_cwnd_once_a_window_and_costs_no_retransmission() {
     let mut peer = sending(syn().flags(SYN | ECE | CWR), true, 100_000);
     let mut sent = Vec::new();
     for at in (1000..=10_000).step_by(1000) {
@@ -172,7 +172,7 @@ fn a_mark_slows_the_sender_once_a_window_and_costs_no_retransmission() {
 }
 
 #[test]
-fn an_idle_connection_starts_slowly_again() {
+fn an_idle_connection_returns_to_slow_start() {
     let mut peer = sending(syn(), true, 20_000);
     peer.send(ack(0, 10_000));
     peer.wait(millis(10));

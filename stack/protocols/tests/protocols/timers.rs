@@ -1,4 +1,4 @@
-//! When a connection tries again, and when it gives up.
+//! Retry limits, keepalive, zero-window probes and the other timeouts.
 
 use fastsock_protocols::boundary::sessions::Event;
 use fastsock_session::{Errno, Options, TcpState};
@@ -53,7 +53,7 @@ fn keepalive_probes_and_gives_up() {
 }
 
 #[test]
-fn a_live_peer_may_idle_or_keep_its_window_shut_for_hours() {
+fn a_live_peer_may_idle_or_keep_a_zero_window_for_hours() {
     let mut net = Pair::new();
     net.a.options = Options { keepalive: true, keepalive_idle_s: 60, ..Options::default() };
     let (client, server) = net.connection(SERVER);
@@ -70,7 +70,7 @@ fn a_live_peer_may_idle_or_keep_its_window_shut_for_hours() {
 }
 
 #[test]
-fn a_shut_window_times_out_when_the_peer_is_silent() {
+fn a_zero_window_times_out_when_the_peer_is_silent() {
     let mut peer = Peer::connected(Options::default());
     peer.send(ack(0, 0).window(0));
     assert_eq!(peer.write(b"hello?"), []);

@@ -13,7 +13,7 @@ use fastsock_session::tls::{Fault, MAX_PROFILES, MAX_TEXT, MAX_TOTAL, Side, TlsS
 
 use crate::harness::{Pair, SERVER, mac, noise, secs};
 
-/// A key and a self-signed certificate for the server, in one text.
+/// A key and a self-signed certificate for the server, in one PEM text.
 fn identity() -> Vec<u8> {
     let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout - \
                  -subj /CN=test -addext subjectAltName=IP:198.18.0.2,DNS:server.test";
@@ -23,7 +23,7 @@ fn identity() -> Vec<u8> {
 }
 
 static OURS: LazyLock<Vec<u8>> = LazyLock::new(identity);
-static STRANGERS: LazyLock<Vec<u8>> = LazyLock::new(identity);
+static UNTRUSTED: LazyLock<Vec<u8>> = LazyLock::new(identity);
 
 fn server() -> TlsSettings<'static> {
     TlsSettings { side: Side::Server, certificate: &OURS, key: &OURS, ..TlsSettings::default() }
@@ -50,10 +50,16 @@ fn dial(net: &mut Pair, ours: Option<TlsSettings>, theirs: Option<TlsSettings>) 
     (client, net.b.accept(listener))
 }
 
+/// Returns both sessions once the TLS handshake has had time to finish.
+fn connect(net: &mut Pair) -> (usize, usize) {
+    let ends = dial(net, Some(client()), Some(server()));
+    net.settle();
+    ends
+}
+
 fn connection() -> (Pair, usize, usize) {
     let mut net = Pair::new();
-    let (client, server) = dial(&mut net, Some(client()), Some(server()));
-    net.settle();
+    let (client, server) = connect(&mut net);
     assert_eq!(net.a[client].events, [Connected]);
     (net, client, server)
 }
@@ -155,7 +161,7 @@ fn a_client_checks_the_issuer_and_the_name_unless_told_not_to() {
     for (settings, outcome) in [
         (TlsSettings { server_name: b"server.test", ..client() }, Connected),
         (TlsSettings { server_name: b"other.test", ..client() }, refused),
-        (TlsSettings { authorities: &STRANGERS, ..client() }, refused),
+        (TlsSettings { authorities: &UNTRUSTED, ..client() }, refused),
         (TlsSettings { side: Side::TrustingClient, ..TlsSettings::default() }, Connected),
     ] {
         let mut net = Pair::new();
@@ -184,7 +190,7 @@ fn a_peer_that_does_not_speak_tls_gets_an_alert_and_nothing_else() {
 }
 
 #[test]
-fn a_bare_fin_is_no_end_of_data() {
+fn a_fin_without_close_notify_is_a_truncation() {
     let mut net = Pair::new();
     let (client, server) = dial(&mut net, None, Some(server()));
     net.a.shutdown(client);
@@ -207,7 +213,7 @@ fn unusable_settings_say_which_part() {
     let fault = |settings| Profile::new(&settings).err();
     assert_eq!(fault(TlsSettings { certificate: b"", ..server() }), Some(Fault::Certificate));
     assert_eq!(fault(TlsSettings { key: b"text", ..server() }), Some(Fault::Key));
-    assert_eq!(fault(TlsSettings { key: &STRANGERS, ..server() }), Some(Fault::Mismatch));
+    assert_eq!(fault(TlsSettings { key: &UNTRUSTED, ..server() }), Some(Fault::Mismatch));
     assert_eq!(fault(TlsSettings { authorities: b"", ..client() }), Some(Fault::Authorities));
     assert_eq!(fault(TlsSettings { server_name: b"a b", ..client() }), Some(Fault::ServerName));
     let crlf = str::from_utf8(&OURS).unwrap().replace('\n', "\r\n");
@@ -216,7 +222,7 @@ fn unusable_settings_say_which_part() {
 }
 
 #[test]
-fn a_program_has_only_so_many_profiles_and_equal_ones_count_once() {
+fn a_programs_profiles_are_limited_and_equal_ones_count_once() {
     for (padding, most) in [(0, MAX_PROFILES), (MAX_TEXT, MAX_TOTAL / MAX_TEXT - 1)] {
         let (registry, authorities) = (Registry::default(), &vec![0; padding][..]);
         let add = |number: usize| {
@@ -258,15 +264,11 @@ fn closed_connections_that_are_never_read_give_way_to_new_ones() {
             if config.ports[0].mac == mac(2) { LIMIT } else { 1 << 30 };
     });
     let is_scarce = |net: &Pair| net.b.host.connection_memory() > LIMIT / 8 * 7;
-    let ends = [(); 20].map(|()| {
-        let ends = dial(&mut net, Some(client()), Some(server()));
-        net.settle();
-        ends
-    });
+    let ends = [(); 20].map(|()| connect(&mut net));
     for (client, server) in ends {
         net.a.set_room(client, 0);
         net.a.shutdown(client);
-        // Until the client's window is shut, and the rest waits as records.
+        // Write until the client's window is zero, and the rest waits as TLS records.
         while net.b.info(server).send_window > 0 {
             net.b.write(server, &[7; 16_000]);
             net.run_for(secs(1));
@@ -285,11 +287,7 @@ fn slow_readers_keep_to_the_memory_limit_and_all_finish() {
     const LIMIT: usize = 4 << 20;
     let mut net = Pair::with(0, |config| config.limits.connection_memory = LIMIT);
     let bytes = noise(1, 1 << 20);
-    let ends = [(); 20].map(|()| {
-        let ends = dial(&mut net, Some(client()), Some(server()));
-        net.settle();
-        ends
-    });
+    let ends = [(); 20].map(|()| connect(&mut net));
     for (client, server) in ends {
         net.a.set_room(client, 0);
         net.b.write(server, &bytes);

@@ -66,10 +66,9 @@ fn bytes_survive_a_bad_path_and_nothing_is_left_behind() {
 
 #[test]
 fn sequence_numbers_wrap_around() {
-    let rehearsal = Peer::connected(Options::default());
-    // The first sequence number grows by one in 64 ns.
-    let wait =
-        std::time::Duration::from_nanos(u64::from(u32::MAX - 5000 - rehearsal.host_iss) * 64);
+    let dry_run = Peer::connected(Options::default());
+    // The initial sequence number grows by one every 64 ns.
+    let wait = std::time::Duration::from_nanos(u64::from(u32::MAX - 5000 - dry_run.host_iss) * 64);
     let mut peer = Peer::listening(Options::default());
     peer.wait(wait);
     peer.connect();
@@ -111,7 +110,7 @@ fn many_connections_share_a_port_fairly() {
 }
 
 #[test]
-fn a_burst_is_joined_and_acknowledged_once() {
+fn gro_joins_a_burst_and_acknowledges_it_once() {
     let (mut peer, bytes) = (Peer::connected(Options::default()), noise(5, 200_000));
     let segment = |at: usize| ack(at as i32, 0).data(&bytes[at..at + 1000]);
     let burst = |peer: &Peer, range: std::ops::Range<usize>| -> Vec<_> {
@@ -131,23 +130,23 @@ fn a_burst_is_joined_and_acknowledged_once() {
 }
 
 #[test]
-fn no_bent_header_bit_slips_into_a_run() {
+fn gro_joins_no_frame_with_a_corrupt_header_bit() {
     let (mut peer, bytes) = (Peer::connected(Options::default()), noise(7, 200_000));
     let frame = |peer: &Peer, at: usize| peer.frame(&ack(at as i32, 0).data(&bytes[at..at + 100]));
     let mut at = 140_000;
     peer.net.inject(&(0..at).step_by(100).map(|at| frame(&peer, at)).collect::<Vec<_>>());
-    // Nothing protects the source's Ethernet address.
+    // Skip the Ethernet source address, which no checksum covers.
     for bit in (0..6 * 8).chain(12 * 8..54 * 8) {
-        let mut bent = frame(&peer, at + 100);
-        bent[bit / 8] ^= 1 << (bit % 8);
-        peer.net.inject(&[frame(&peer, at), bent]);
+        let mut corrupted = frame(&peer, at + 100);
+        corrupted[bit / 8] ^= 1 << (bit % 8);
+        peer.net.inject(&[frame(&peer, at), corrupted]);
         at += 100;
         assert_eq!(peer.net.b[peer.session].received.len(), at, "bit {bit}");
     }
 }
 
 #[test]
-fn an_exchange_takes_two_frames() {
+fn a_request_and_its_reply_take_two_frames() {
     let mut net = Pair::new();
     let ((client, server), before) = (net.connection(SERVER), net.frames_sent);
     for round in 1..=100 {
@@ -196,7 +195,7 @@ fn a_lone_segment_is_acknowledged_soon() {
 }
 
 #[test]
-fn maxseg_binds_both_ends_and_tcp_info_tells_the_story() {
+fn maxseg_limits_both_ends_and_tcp_info_reports_the_transfer() {
     let mut net = Pair::new();
     (net.a.options.max_segment, net.cable.delay) = (1000, millis(5));
     let (client, server) = net.connection(SERVER);

@@ -49,20 +49,20 @@ fn packet_info_travels_both_ways() {
 }
 
 #[test]
-fn a_connected_socket_hears_only_its_peer_and_its_errors() {
+fn a_connected_socket_receives_only_from_its_peer_and_gets_its_errors() {
     for (address, own) in [(SERVER, "198.18.0.1:7"), (SERVER_V6, "[fd00:18::1]:7")] {
         let mut net = Pair::new();
-        let (socket, stranger) =
+        let (socket, other) =
             (net.a.bind(Udp, "[::]:7").unwrap(), net.b.bind(Udp, "[::]:9").unwrap());
         assert_eq!(net.a.connect_socket(socket, address), Ok(own.parse().unwrap()));
         net.a.send_to(socket, address, b"anyone?");
-        net.b.send_to(stranger, own, b"stranger");
+        net.b.send_to(other, own, b"stranger");
         net.settle();
         assert_eq!(net.a[socket].events, [Event::Failed(Errno::CONNREFUSED)]);
-        assert_eq!((net.a[socket].datagrams.len(), net.b[stranger].events.len()), (0, 0));
+        assert_eq!((net.a[socket].datagrams.len(), net.b[other].events.len()), (0, 0));
 
         assert_eq!(net.a.host.disconnect(net.a[socket].id), Ok("[::]:7".parse().unwrap()));
-        net.b.send_to(stranger, own, b"stranger");
+        net.b.send_to(other, own, b"stranger");
         net.settle();
         assert_eq!(net.a[socket].datagrams.len(), 1);
     }
@@ -72,7 +72,8 @@ fn a_connected_socket_hears_only_its_peer_and_its_errors() {
 fn a_broadcast_needs_its_option_and_reaches_every_socket() {
     let mut net = Pair::new();
     net.b.options.reuse_address = true;
-    let hearers = ["0.0.0.0:7", "0.0.0.0:7", "198.18.0.2:7"].map(|it| net.b.bind(Udp, it).unwrap());
+    let receivers =
+        ["0.0.0.0:7", "0.0.0.0:7", "198.18.0.2:7"].map(|it| net.b.bind(Udp, it).unwrap());
     let plain = net.a.bind(Udp, "0.0.0.0:7").unwrap();
     assert_eq!(net.a.connect_socket(plain, "198.18.0.255:7"), Err(Errno::ACCESS));
     net.a.options.broadcast = true;
@@ -82,7 +83,7 @@ fn a_broadcast_needs_its_option_and_reaches_every_socket() {
         net.a.send_to(allowed, address, b"yes");
     }
     net.settle();
-    assert_eq!(hearers.map(|it| net.b[it].datagrams.len()), [2, 2, 0]);
+    assert_eq!(receivers.map(|it| net.b[it].datagrams.len()), [2, 2, 0]);
     assert_eq!(net.a[plain].datagrams.len(), 2, "the sender's own host hears it too");
 }
 

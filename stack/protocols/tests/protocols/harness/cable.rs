@@ -6,7 +6,7 @@ use fastrand::Rng;
 use fastsock_protocols::util::time::Instant;
 use smoltcp::wire::Ipv4Packet;
 
-/// The same each way. The fractions are probabilities.
+/// The cable's impairments, which are the same each way. The fractions are probabilities.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cable {
     pub delay: Duration,
@@ -14,16 +14,16 @@ pub struct Cable {
     pub duplication: f64,
     pub reordering: f64,
     pub corruption: f64,
-    /// Of a congestion mark on a packet that allows one.
+    /// The probability of a CE mark on an ECN-capable packet.
     pub marking: f64,
-    /// Its rate in bit/s, and how many full frames may wait for it.
+    /// The bottleneck's rate in bit/s, and the length of its queue in full frames.
     pub bottleneck: Option<(u64, u32)>,
 }
 
 #[derive(Default)]
 pub struct Direction {
     pub is_cut: bool,
-    /// So many of the next frames are lost.
+    /// The number of frames to drop next.
     pub to_lose: u32,
     /// Frames that found the bottleneck's queue full.
     pub overflows: u64,
@@ -48,7 +48,8 @@ impl Direction {
         if random.f64() < cable.marking {
             mark(&mut frame);
         }
-        // ARP has no checksum, and ICMP would turn a bent IP header into a true error.
+        // Corrupt only transport bytes: ARP has no checksum, and a corrupt IP header could draw a
+        // real ICMP error.
         let transport = if frame[12] == 0x86 { 54 } else { 34 };
         if frame[13] != 0x06 && random.f64() < cable.corruption {
             let at = random.usize(transport..frame.len());
@@ -63,7 +64,7 @@ impl Direction {
         }
     }
 
-    /// When the frame has passed the bottleneck.
+    /// When the frame leaves the bottleneck, or `None` if the queue is full.
     fn queue(&mut self, cable: &Cable, now: Instant, length: usize) -> Option<Instant> {
         let Some((rate, queue)) = cable.bottleneck else { return Some(now) };
         let time =
@@ -77,7 +78,7 @@ impl Direction {
     }
 }
 
-/// RFC 3168 §5.
+/// Sets the CE mark on an ECN-capable packet (RFC 3168 §5).
 pub fn mark(frame: &mut [u8]) {
     match frame[12..14] {
         [0x08, 0x00] if frame[15] & 0x03 != 0 => {

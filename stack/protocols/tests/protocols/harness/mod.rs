@@ -1,4 +1,4 @@
-//! Two hosts on a cable, in virtual time that jumps to whatever happens next.
+//! The test harness: two hosts on a cable, in virtual time that jumps to the next event.
 
 pub mod cable;
 pub mod node;
@@ -41,36 +41,50 @@ pub const fn mac(host: u8) -> [u8; 6] {
     [2, 0, 0, 0, 0, host]
 }
 
-/// The engine of hosts whose test does not choose one.
+/// The port of the host at 198.18.0.`host` and fd00:18::`host`.
+pub fn port_config(host: u8) -> PortConfig {
+    let addresses = [format!("198.18.0.{host}/24"), format!("fd00:18::{host}/64")];
+    PortConfig {
+        name: "eth0".into(),
+        mac: mac(host),
+        mtu: 1500,
+        addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
+        offloads: Default::default(),
+        forwarding: false,
+        kernel_tap: None,
+    }
+}
+
+/// The engine for tests that do not choose one. `FASTSOCK_TEST_ENGINE` overrides the default.
 pub fn engine() -> TcpEngine {
     let named = |name: String| TcpEngine::named(&name).expect("no such engine");
     std::env::var("FASTSOCK_TEST_ENGINE").map_or(TcpEngine::default(), named)
 }
 
-/// For what a connection that is pinned to smoltcp does differently.
+/// Picks an expected value that differs when connections are pinned to smoltcp.
 pub fn if_pinned<T>(pinned: T, otherwise: T) -> T {
     if engine() == TcpEngine::Smoltcp { pinned } else { otherwise }
 }
 
-/// The same, but never one that pins a connection to smoltcp, which reads no SACK blocks.
+/// Like `engine`, but native in place of smoltcp, which reads no SACK blocks.
 pub fn sack_engine() -> TcpEngine {
     if_pinned(TcpEngine::Native, engine())
 }
 
 pub struct Pair {
-    /// 198.18.0.1 and fd00:18::1.
+    /// The host at 198.18.0.1 and fd00:18::1.
     pub a: Node,
-    /// 198.18.0.2 and fd00:18::2.
+    /// The host at 198.18.0.2 and fd00:18::2.
     pub b: Node,
     pub now: Instant,
     pub cable: Cable,
-    /// Towards `a`, and towards `b`.
+    /// The state of the cable towards `a`, and towards `b`.
     pub directions: [Direction; 2],
     /// If present, `a` is unplugged and what `b` sends ends up here.
     pub captured: Option<Vec<Vec<u8>>>,
     /// If present, every frame sent is added. The flag says that it was for `b`.
     pub history: Option<Vec<(bool, Vec<u8>)>>,
-    /// By time of arrival and order of sending; the flag says that it is for `b`.
+    /// Frames on the cable, by arrival time and then order of sending. The flag means "for `b`".
     in_flight: BTreeMap<(Instant, u64), (bool, Vec<u8>)>,
     pub frames_sent: u64,
     random: fastrand::Rng,
@@ -83,19 +97,7 @@ impl Pair {
 
     pub fn with(seed: u64, adjust: impl Fn(&mut HostConfig)) -> Self {
         let node = |host: u8| {
-            let addresses = [format!("198.18.0.{host}/24"), format!("fd00:18::{host}/64")];
-            let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
-            let (name, offloads) = ("eth0".into(), Default::default());
-            let (mac, forwarding) = (mac(host), false);
-            let ports = vec![PortConfig {
-                name,
-                mac,
-                mtu: 1500,
-                addresses,
-                offloads,
-                forwarding,
-                kernel_tap: None,
-            }];
+            let ports = vec![port_config(host)];
             let seed = u128::from(seed) << 8 | u128::from(host);
             let mut config = HostConfig { ports, seed, ..HostConfig::default() };
             config.tcp.engine = engine();
@@ -116,7 +118,7 @@ impl Pair {
         }
     }
 
-    /// `a` is side 0.
+    /// Side 0 is `a`, and side 1 is `b`.
     pub fn node(&mut self, side: usize) -> &mut Node {
         if side == 0 { &mut self.a } else { &mut self.b }
     }
@@ -130,7 +132,7 @@ impl Pair {
         (client, self.b.accept(listener))
     }
 
-    /// Returns how long it took. Panics if all goes quiet first.
+    /// Runs until `is_done`, and returns how long that took. Panics if both hosts go idle first.
     #[track_caller]
     pub fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Duration {
         let start = self.now;
@@ -144,24 +146,24 @@ impl Pair {
         self.now = end;
     }
 
-    /// Long enough for frames and delayed ACKs, too short for any retransmission.
+    /// Runs long enough for frames and delayed ACKs, but not for a retransmission timeout.
     pub fn settle(&mut self) {
         self.run_for(millis(20));
     }
 
-    /// Hands `b` a burst.
+    /// Delivers the frames to `b` as one burst.
     pub fn inject(&mut self, frames: &[Vec<u8>]) {
         frames.iter().for_each(|frame| self.arrive(true, frame.clone()));
         self.run_for(Duration::ZERO);
     }
 
-    /// Has the frame arrive at the next step.
+    /// Makes the frame arrive at the next step.
     pub fn arrive(&mut self, for_b: bool, frame: Vec<u8>) {
         self.frames_sent += 1;
         self.in_flight.insert((self.now, 2 * self.frames_sent), (for_b, frame));
     }
 
-    /// Returns whether it was done before `end`.
+    /// Runs until `is_done` or `end`. Returns whether `is_done` came first.
     pub fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
         for _ in 0..STEP_LIMIT {
             if is_done(self) {

@@ -13,12 +13,12 @@ use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo, TcpState
 
 use super::wire::Port;
 
-/// Of a queue whose size the program has not chosen, until it grows.
+/// A queue's initial capacity, unless the program chooses one.
 const CAPACITY: usize = 256 << 10;
 
 pub struct Session {
     pub id: SocketId,
-    /// Of a connection that was accepted.
+    /// The peer's address, for a connection that was accepted.
     pub remote: Option<SocketAddr>,
     pub to_send: VecDeque<u8>,
     /// The program writes zeros while fewer than this are queued, and the queue has room.
@@ -26,16 +26,16 @@ pub struct Session {
     pub received: Vec<u8>,
     /// How much more the program takes: bytes, datagrams or connections.
     pub room: usize,
-    /// Published, and beyond the program's room.
+    /// Bytes that are published but that the program has had no room to read.
     pub unread: VecDeque<u8>,
-    /// With a flag for each byte that has been written.
+    /// The bytes written ahead, and for each position whether it has been written.
     ahead: (Vec<u8>, Vec<bool>),
     /// The host has asked to be woken when the program reads.
     is_awaited: bool,
     /// For sending and receiving: the sizes that the program chose, or 0, and those grown to.
     chosen: [usize; 2],
     pub grown: [usize; 2],
-    /// Nothing can be written ahead, and memory for sending is scarce.
+    /// While set, `write_ahead` fails and memory for sending counts as scarce.
     lacks_memory: bool,
     pub events: Vec<Event>,
     pub accepted: VecDeque<usize>,
@@ -209,7 +209,7 @@ pub struct Node {
     pub host: Host,
     pub port: Port,
     pub programs: Programs,
-    /// What the next socket is opened with.
+    /// The options for the next socket that is opened.
     pub options: Options,
     pub owner: u32,
 }
@@ -302,7 +302,7 @@ impl Node {
         self.host.shutdown_write(self[session].id);
     }
 
-    /// As with real sessions, unread data makes it an abort.
+    /// Closes the socket. As with real sessions, unread data turns the close into an abort.
     pub fn close(&mut self, session: usize) {
         match self[session].unread.is_empty() {
             true => self.host.close(self[session].id),
@@ -341,7 +341,7 @@ impl Node {
         self.host.sockets().find(|socket| socket.tag == Some(Tag(session as u64))).unwrap()
     }
 
-    /// Of the session's connection, with the reason if it has moved.
+    /// The engine of the session's connection, with the reason if it has moved.
     pub fn engine(&self, session: usize) -> (TcpEngine, Option<MoveReason>) {
         let socket = self.socket(session);
         (socket.engine.expect("it is not connected"), socket.moved_for)

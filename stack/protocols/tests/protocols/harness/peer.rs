@@ -1,4 +1,4 @@
-//! A peer that sends just what a test says, from `a`'s address to `b`.
+//! A scripted peer: it sends exactly what a test says, from `a`'s address to `b`.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
@@ -22,10 +22,10 @@ pub const ACK: u8 = 0x10;
 pub const ECE: u8 = 0x40;
 pub const CWR: u8 = 0x80;
 pub const MSS: usize = 1000;
-/// Close below the top, so that every script wraps around.
+/// Just below 2^32, so that the sequence numbers of every test wrap around.
 const PEER_ISS: u32 = u32::MAX - 500;
 
-/// Its numbers count from each side's first byte of data, so a SYN's is -1.
+/// A TCP segment. Sequence numbers count from each side's first byte of data, so a SYN's is -1.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Segment {
     pub flags: u8,
@@ -34,9 +34,9 @@ pub struct Segment {
     pub window: u16,
     pub payload: Vec<u8>,
     pub sack: Vec<(i32, i32)>,
-    /// Its value and its echo.
+    /// The timestamp option: TSval and TSecr.
     pub stamp: Option<(u32, u32)>,
-    /// The IP header's field.
+    /// The IP header's ECN field.
     pub ecn: u8,
 }
 
@@ -109,10 +109,10 @@ impl Pair {
 pub struct Peer {
     pub net: Pair,
     pub listener: usize,
-    /// `b`'s end, once connected.
+    /// `b`'s session, once connected.
     pub session: usize,
     pub port: u16,
-    /// Offered in the SYN.
+    /// The window scale to offer in the SYN.
     pub scale: Option<u8>,
     pub offers_sack: bool,
     pub host_iss: u32,
@@ -157,7 +157,7 @@ impl Peer {
         self.session = self.net.b.accept(self.listener);
     }
 
-    /// Returns the immediate answers.
+    /// Sends a segment to `b`, and returns the immediate answers.
     pub fn send(&mut self, segment: Segment) -> Vec<Segment> {
         self.net.inject(&[self.frame(&segment)]);
         self.wait(Duration::ZERO)
@@ -168,7 +168,7 @@ impl Peer {
         self.wait(Duration::ZERO)
     }
 
-    /// Returns the segments that `b` sends meanwhile.
+    /// Lets `span` pass, and returns the segments that `b` sends meanwhile.
     pub fn wait(&mut self, span: Duration) -> Vec<Segment> {
         self.net.run_for(span);
         self.net.take_captured().iter().filter_map(|frame| self.read(frame)).collect()

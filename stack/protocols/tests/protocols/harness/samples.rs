@@ -1,4 +1,4 @@
-//! Frames to damage.
+//! Sample frames for the tests and fuzzers to corrupt.
 
 use fastsock_session::Protocol;
 use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Packet};
@@ -6,15 +6,15 @@ use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Pack
 use super::Pair;
 use super::peer::lone_host;
 
-/// One of every kind, all for `b`.
+/// One frame of every kind, all addressed to `b`.
 pub fn samples() -> Vec<Vec<u8>> {
     let mut samples = requests();
-    samples.iter_mut().for_each(|frame| turn_round(frame));
+    samples.iter_mut().for_each(|frame| swap_addresses(frame));
     // With nothing bound, the answers add resets, ICMP errors and advertisements.
     let mut unbound = lone_host();
     unbound.inject(&samples);
     samples.extend(unbound.take_captured());
-    samples.iter_mut().for_each(|frame| turn_round(frame));
+    samples.iter_mut().for_each(|frame| swap_addresses(frame));
     samples
 }
 
@@ -22,7 +22,7 @@ fn requests() -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
     for mut net in [Pair::new(), lone_host()] {
         net.captured = Some(Vec::new());
-        // `b` of a lone host knows its neighbour, so its packets leave; `a` only asks.
+        // A lone host's `b` knows its neighbour and sends packets. `a` sends only ARP and NDP.
         for (node, other) in [(&mut net.a, 2), (&mut net.b, 1)] {
             let udp = node.bind(Protocol::Udp, "[::]:80").unwrap();
             for address in [format!("198.18.0.{other}:80"), format!("[fd00:18::{other}]:80")] {
@@ -36,8 +36,8 @@ fn requests() -> Vec<Vec<u8>> {
     frames
 }
 
-/// Addresses an IP frame from `a` to `b`, if it went the other way.
-fn turn_round(frame: &mut [u8]) {
+/// Swaps the addresses of an IP frame that was for `a`, so that it is for `b`.
+fn swap_addresses(frame: &mut [u8]) {
     let (source, size) = if frame[12] == 0x86 { (22, 16) } else { (26, 4) };
     if frame[13] != 0x06 && frame[5] == 1 {
         frame[..12].rotate_left(6);
@@ -45,7 +45,7 @@ fn turn_round(frame: &mut [u8]) {
     }
 }
 
-/// Makes the checksums right again, so that the damage is seen by what lies behind them.
+/// Recomputes the checksums, so that the corruption reaches the code behind the checksum test.
 pub fn repair(frame: &mut [u8]) -> Option<()> {
     if *frame.get(12)? == 0x86 {
         let mut ip = Ipv6Packet::new_checked(frame.get_mut(14..)?).ok()?;

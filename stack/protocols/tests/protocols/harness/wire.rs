@@ -4,7 +4,7 @@ use fastsock_protocols::boundary::device::{Device, Frame, TransmitOffload, Verif
 use fastsock_session::Protocol;
 use smoltcp::wire::{IpAddress, IpProtocol, Ipv4Packet, Ipv6Packet, TcpPacket, UdpPacket};
 
-/// Odd, so that checksums meet chains that break within a word.
+/// The size of a buffer in a chain. It is odd, so that checksums meet breaks within a word.
 const BUFFER: usize = 2047;
 const ROOM: usize = 256;
 
@@ -64,7 +64,7 @@ impl Frame for Chain {
 pub struct Port {
     pub mtu: usize,
     pub sent: Vec<Vec<u8>>,
-    /// How many frames were left to the port to checksum, and to cut.
+    /// The number of frames sent with checksum offload, and with TSO.
     pub checksummed: usize,
     pub cut: usize,
 }
@@ -127,7 +127,7 @@ impl Port {
     }
 }
 
-/// Sums from `start` on, over whatever the field holds, as hardware does.
+/// Fills in a checksum as hardware does: it sums from `start` on, including the field's old value.
 fn with_checksum(mut frame: Vec<u8>, start: usize, field: usize, extra: usize) -> Vec<u8> {
     let word = |pair: &[u8]| usize::from(pair[0]) << 8 | usize::from(*pair.get(1).unwrap_or(&0));
     let sum = frame[start..].chunks(2).map(word).sum::<usize>() + extra;
@@ -154,7 +154,7 @@ pub fn ip_packet(frame: &[u8]) -> Option<(IpAddress, IpAddress, IpProtocol, &[u8
     }
 }
 
-/// By smoltcp's code, which shares nothing with ours.
+/// Verifies the checksums with smoltcp's code, which shares nothing with ours.
 fn check_checksums(frame: &[u8]) {
     use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet};
     let is_good = match ip_packet(frame) {

@@ -1,4 +1,5 @@
-//! What a storm takes from the frames sent so far: old duplicates, and where the numbers wrap.
+//! What the simulation takes from the frames sent so far: old duplicates, and where sequence
+//! numbers wrap.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use smoltcp::wire::{IpProtocol, TcpPacket, TcpSeqNumber};
 use crate::harness::Pair;
 use crate::harness::wire::ip_packet;
 
-/// The clock of first sequence numbers (RFC 6528).
+/// The tick of the clock for initial sequence numbers (RFC 6528).
 const NANOS_PER_NUMBER: u64 = 64;
 
 fn segment(frame: &[u8]) -> TcpPacket<&[u8]> {
@@ -22,8 +23,8 @@ fn history(net: &Pair) -> &[(bool, Vec<u8>)] {
 }
 
 /// How much later the first handshake must begin, for that side's numbers to wrap after `bytes`.
-pub fn delay_to_wrap(rehearsal: &Pair, for_b: bool, bytes: u32) -> Duration {
-    let (_, syn) = history(rehearsal).iter().find(|sent| sent.0 == for_b).unwrap();
+pub fn delay_to_wrap(dry_run: &Pair, for_b: bool, bytes: u32) -> Duration {
+    let (_, syn) = history(dry_run).iter().find(|sent| sent.0 == for_b).unwrap();
     let numbers = (segment(syn).seq_number().0 as u32).wrapping_add(bytes).wrapping_neg();
     Duration::from_nanos(u64::from(numbers) * NANOS_PER_NUMBER)
 }
@@ -34,15 +35,15 @@ pub fn has_wrapped(net: &Pair) -> bool {
     })
 }
 
-/// A copy of any earlier frame arrives now.
+/// Delivers a copy of a random earlier frame.
 pub fn replay(net: &mut Pair, random: &mut Rng) {
     if let Some((for_b, frame)) = random.choice(history(net)).cloned() {
         net.arrive(for_b, frame);
     }
 }
 
-/// A segment arrives from the last time round the sequence space. It lies within the window and has
-/// other bytes, so only its timestamp tells it from a new one.
+/// Delivers a segment from before the sequence numbers last wrapped. It lies within the window and
+/// has different bytes, so only its timestamp tells it from a new one (PAWS).
 pub fn replay_from_before_the_wrap(net: &mut Pair, random: &mut Rng) {
     let with_data = history(net).iter().rfind(|(_, frame)| !segment(frame).payload().is_empty());
     let Some((for_b, mut frame)) = with_data.cloned() else { return };

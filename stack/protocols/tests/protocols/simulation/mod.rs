@@ -1,9 +1,9 @@
-//! Seeded storms between the engines, in every pairing: loss, reordering, duplication, corruption,
-//! marks, blackouts, shut windows, old duplicates, numbers that wrap, and closes and changes of
-//! engine at any moment.
+//! A seeded simulation between the engines, in every pairing. Each run is a *storm*: a period of
+//! loss, reordering, duplication, corruption, ECN marks, blackouts, zero windows, old duplicates
+//! and sequence wrap, with closes and changes of engine at any moment.
 //!
-//! Each connection must deliver exactly its bytes, or fail for a reason that it was given and with
-//! that reason's errno. `SIMULATION_SEEDS=FIRST..END` chooses the seeds.
+//! Each connection must deliver exactly its bytes, or fail for a cause that the run gave it and
+//! with that cause's errno. `SIMULATION_SEEDS=FIRST..END` chooses the seeds.
 
 mod history;
 
@@ -22,13 +22,13 @@ use fastsock_session::{Congestion, Errno, Options, Protocol};
 use crate::harness::node::Node;
 use crate::harness::{Cable, Pair, SERVER, SERVER_V6, mac, noise, secs};
 
-/// After this the cable is clean, so chance alone never reaches a retry limit.
+/// The storm's length. The cable is clean afterwards, so chance alone never reaches a retry limit.
 const STORM: Duration = secs(15);
 /// Time enough to finish after a storm, and to give up on a peer that is gone.
 const TO_FINISH: Duration = secs(90);
 const TO_GIVE_UP: Duration = secs(2500);
 
-/// Each end sends a part of this, from an offset of its own.
+/// Each end sends a part of this text, from its own offset.
 static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| noise(0, 1 << 20));
 
 /// One end of a connection, as its program knows it.
@@ -42,27 +42,27 @@ struct End {
     is_aborted: bool,
 }
 
-struct World {
+struct Simulation {
     net: Pair,
     random: Rng,
     address: &'static str,
     listener: usize,
-    /// By the client's port: the client, on `a`, and the server.
+    /// Both ends of each connection, by the client's port: the client, on `a`, then the server.
     connections: BTreeMap<u16, [End; 2]>,
-    /// Sizes are in proportion to it.
+    /// The MSS. The sizes of writes are in proportion to it.
     mss: usize,
     uses_cookies: bool,
     /// What the cable becomes once the calm start is over.
     stormy: Cable,
     began: Instant,
-    /// What has happened, by name.
+    /// How often each thing has happened, by name.
     tally: BTreeMap<String, u64>,
-    /// Longer than some retry limit.
+    /// The cable was cut for long enough to reach a retry limit.
     had_outage: bool,
 }
 
-/// From 1 to `most`, with every order of magnitude as likely.
-fn spread(random: &mut Rng, most: u64) -> u64 {
+/// A number from 1 to `most`, with every order of magnitude equally likely.
+fn log_uniform(random: &mut Rng, most: u64) -> u64 {
     (most as f64).powf(random.f64()) as u64
 }
 
@@ -70,19 +70,20 @@ fn chance(random: &mut Rng, one_in: u32) -> bool {
     random.u32(..one_in) == 0
 }
 
-impl World {
-    /// In every second world, the first connection's numbers soon wrap one way.
+impl Simulation {
+    /// In half of the runs, the first connection's sequence numbers soon wrap in one direction.
     fn new(seed: u64) -> Self {
-        let mut world = Self::at_time_zero(seed);
-        if world.random.bool() {
-            let mut rehearsal = Self::at_time_zero(seed);
-            rehearsal.connect();
-            rehearsal.net.run_for(2 * rehearsal.net.cable.delay);
-            let (for_b, bytes) = (world.random.bool(), spread(&mut world.random, 30_000) as u32);
-            world.net.run_for(history::delay_to_wrap(&rehearsal.net, for_b, bytes));
-            world.began = world.net.now;
+        let mut simulation = Self::at_time_zero(seed);
+        if simulation.random.bool() {
+            let mut dry_run = Self::at_time_zero(seed);
+            dry_run.connect();
+            dry_run.net.run_for(2 * dry_run.net.cable.delay);
+            let (for_b, bytes) =
+                (simulation.random.bool(), log_uniform(&mut simulation.random, 30_000) as u32);
+            simulation.net.run_for(history::delay_to_wrap(&dry_run.net, for_b, bytes));
+            simulation.began = simulation.net.now;
         }
-        world
+        simulation
     }
 
     fn at_time_zero(seed: u64) -> Self {
@@ -99,9 +100,9 @@ impl World {
         });
         let [loss, duplication, reordering, corruption, marking] = [0.2, 0.1, 0.4, 0.05, 0.2]
             .map(|most| if random.bool() { most * random.f64() } else { 0.0 });
-        let delay = Duration::from_micros(5 * spread(&mut random, 20_000));
+        let delay = Duration::from_micros(5 * log_uniform(&mut random, 20_000));
         let bottleneck = chance(&mut random, 4)
-            .then(|| (1_000_000 * spread(&mut random, 1000), random.u32(2..20)));
+            .then(|| (1_000_000 * log_uniform(&mut random, 1000), random.u32(2..20)));
         let stormy =
             Cable { delay, loss, duplication, reordering, corruption, marking, bottleneck };
         (net.cable, net.history) = (Cable { delay, ..Cable::default() }, Some(Vec::new()));
@@ -129,7 +130,7 @@ impl World {
 
     fn storm(&mut self) {
         let (calm_at, steps) = (self.began + STORM, self.random.u32(5..50));
-        // A connection is on smoltcp only until it meets trouble, so half of the worlds start calm.
+        // A connection leaves smoltcp at the first loss, so half of the runs start calm.
         let calm_steps = if self.random.bool() { self.random.u32(..steps) } else { 0 };
         for step in 0..steps {
             let is_calm = step < calm_steps;
@@ -150,7 +151,7 @@ impl World {
                 _ => self.act(),
             }
             let pause = match self.random.u8(..20) {
-                0 => Duration::from_millis(spread(&mut self.random, 5000)),
+                0 => Duration::from_millis(log_uniform(&mut self.random, 5000)),
                 1..8 => Duration::ZERO,
                 _ => self.net.cable.delay.mul_f64(5.0 * self.random.f64()),
             };
@@ -160,7 +161,7 @@ impl World {
         if chance(&mut self.random, 12) {
             self.had_outage = true;
             self.net.directions[self.random.usize(..2)].is_cut = true;
-            self.net.run_for(secs(30 * spread(&mut self.random, 50)));
+            self.net.run_for(secs(30 * log_uniform(&mut self.random, 50)));
         }
         self.net.directions.iter_mut().for_each(|it| it.is_cut = false);
     }
@@ -189,8 +190,8 @@ impl World {
         }
     }
 
-    /// Has one end leave smoltcp in whatever state it is in, by asking for BBR for a moment.
-    /// That is often just after one program or both have shut down.
+    /// Makes one end leave smoltcp in whatever state it is in, by asking for BBR for a moment.
+    /// Often one program or both shut down just before.
     fn force_move(&mut self) {
         let port = *self.random.choice(self.connections.keys()).unwrap();
         let side = self.random.usize(..2);
@@ -221,7 +222,7 @@ impl World {
         }
     }
 
-    /// One program does one thing.
+    /// A random program makes one random call.
     fn act(&mut self) {
         let random = &mut self.random;
         let (index, side) = (random.usize(..self.connections.len()), random.usize(..2));
@@ -244,7 +245,7 @@ impl World {
                 node.shutdown(session);
             }
             7..14 => node.set_room(session, 0),
-            14..20 => node.set_room(session, spread(random, 20_000) as usize),
+            14..20 => node.set_room(session, log_uniform(random, 20_000) as usize),
             20..23 => node.set_room(session, usize::MAX),
             23 => {
                 node.options.congestion = congestion(random);
@@ -260,7 +261,7 @@ impl World {
         }
     }
 
-    /// Every program reads all and shuts down, and must hear how it ended.
+    /// Every program reads everything and shuts down, and must be told how its connection ended.
     fn finish(&mut self) {
         let calm_at = self.net.now.max(self.began + STORM);
         let mut deadline = calm_at + TO_FINISH;
@@ -338,8 +339,8 @@ impl World {
         self.had_outage || theirs.is_aborted || has_left_data
     }
 
-    /// Counts the outcomes in `tally`.
-    fn judge(&self, tally: &mut BTreeMap<String, u64>) {
+    /// Checks how each connection ended, and counts the outcomes in `tally`.
+    fn check_outcomes(&self, tally: &mut BTreeMap<String, u64>) {
         for (side, ends) in self.ends() {
             let (ours, theirs, node) = (&ends[side], &ends[1 - side], self.node(side));
             let (received, sent) = (self.received(side, ours), &TEXT[theirs.text.clone()]);
@@ -356,7 +357,7 @@ impl World {
                 None => ("delivered", is_whole),
                 Some(Errno::CONNRESET) => ("reset", is_alone),
                 Some(Errno::PIPE) => ("broken pipe", is_alone && theirs.is_shut),
-                // While cookies are out, a stray segment draws no reset.
+                // While cookies are outstanding, a stray segment draws no reset.
                 Some(Errno::TIMEDOUT) => {
                     ("timed out", self.had_outage || is_alone && self.uses_cookies)
                 }
@@ -441,22 +442,22 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
-fn every_connection_delivers_its_bytes_or_fails_rightly() {
+fn every_connection_delivers_its_bytes_or_fails_with_the_right_errno() {
     let (mut tally, mut failed) = (BTreeMap::new(), Vec::new());
     for seed in seeds() {
         let run = std::panic::AssertUnwindSafe(|| {
-            let mut world = World::new(seed);
-            world.storm();
-            world.finish();
-            world.judge(&mut tally);
-            world.check_for_leaks();
-            let counters = world.net.a.host.counters().chain(world.net.b.host.counters());
+            let mut simulation = Simulation::new(seed);
+            simulation.storm();
+            simulation.finish();
+            simulation.check_outcomes(&mut tally);
+            simulation.check_for_leaks();
+            let counters = simulation.net.a.host.counters().chain(simulation.net.b.host.counters());
             let others = [
-                ("frames", world.net.frames_sent),
-                ("wrapped", history::has_wrapped(&world.net).into()),
+                ("frames", simulation.net.frames_sent),
+                ("wrapped", history::has_wrapped(&simulation.net).into()),
             ];
             let counts = counters.chain(others).map(|(name, count)| (name.to_owned(), count));
-            for (name, count) in counts.chain(world.tally.clone()).filter(|it| it.1 > 0) {
+            for (name, count) in counts.chain(simulation.tally.clone()).filter(|it| it.1 > 0) {
                 *tally.entry(name).or_default() += count;
             }
         });
