@@ -7,7 +7,7 @@ use dpdk_sys as sys;
 use crate::pool::unique_name;
 use crate::{Eal, Error, UnstartedPort, eal, log};
 
-/// Packets in flight each way, plus one.
+/// The size of a ring: the packets in flight each way, plus one.
 const RING_SLOTS: u32 = 1024;
 const ANY_NUMA_NODE: i32 = -1;
 
@@ -15,9 +15,10 @@ impl UnstartedPort {
     /// The most pairs of queues that a cable can have: `net_ring`'s limit.
     pub const CABLE_QUEUES: u16 = 16;
 
-    /// The two ends of a new cable. Each queue receives what the far end's of its number sends.
+    /// The two ends of a new cable. Queue `n` of each end receives what queue `n` of the other
+    /// sends.
     pub fn cable(_: Eal, queues: u16) -> Result<[Self; 2], Error> {
-        log::forget();
+        log::clear_error();
         let rings = || (0..queues).map(|_| ring()).collect::<Result<Vec<_>, _>>();
         let (there, back) = (rings()?, rings()?);
         Ok([end(&back, &there)?, end(&there, &back)?])
@@ -25,7 +26,7 @@ impl UnstartedPort {
 }
 
 fn ring() -> Result<*mut sys::rte_ring, Error> {
-    // Each ring has one `Queue` at either end, and a queue has one owner.
+    // Each ring has a single producer and a single consumer, since a `Queue` has one owner.
     let (name, flags) = (unique_name("wire"), sys::RING_F_SP_ENQ | sys::RING_F_SC_DEQ);
     // SAFETY: the EAL is running, and the name is a C string.
     let ring = unsafe { sys::rte_ring_create(name.as_ptr(), RING_SLOTS, ANY_NUMA_NODE, flags) };

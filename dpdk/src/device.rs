@@ -1,4 +1,4 @@
-//! Naming a device, and explaining why it cannot be used.
+//! Device names and arguments, and the diagnosis of why a device cannot be used.
 
 use std::fmt;
 use std::io::ErrorKind;
@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use rustix::thread::CapabilitySet;
 
-use crate::rights::{has_capability, may_open};
+use crate::permissions::{has_capability, may_open};
 use crate::{Error, Pci, log, memory, pci, sysfs};
 
 const TUN: &str = "/dev/net/tun";
@@ -46,7 +46,7 @@ impl fmt::Display for DeviceSpec {
 }
 
 impl DeviceSpec {
-    /// Without its arguments.
+    /// The PCI address or virtual device name, without the driver's arguments.
     pub fn name(&self) -> &str {
         self.0.split(',').next().unwrap_or_default()
     }
@@ -59,12 +59,14 @@ impl DeviceSpec {
         self.is_pci().then(|| Pci(self.name().to_owned()))
     }
 
-    /// Under uio, asking for interrupts crashes vmxnet3 and is refused by virtio.
+    /// Whether to request receive interrupts. Under uio, that crashes vmxnet3 and is refused by
+    /// virtio.
     pub(crate) fn may_try_interrupts(&self) -> bool {
         !self.pci().is_some_and(|card| card.is_on_uio())
     }
 
-    /// All that can be seen, without trying, to keep it from working with a heap of this size.
+    /// The problems that would keep the device from working with a heap of this size, as far as
+    /// they can be found without opening it.
     pub fn obstacles(&self, hugepages: bool, heap: usize) -> Vec<Error> {
         let Some(card) = self.pci() else { return self.virtual_obstacles() };
         if let Err(unbound) = card.check_binding() {
@@ -77,7 +79,8 @@ impl DeviceSpec {
         found
     }
 
-    /// The EAL probes PCI devices as it starts, and skips those that it cannot use in silence.
+    /// Reports a PCI device's first obstacle. The EAL probes PCI devices as it starts, and silently
+    /// skips those that it cannot use.
     pub(crate) fn check_before_start(&self, hugepages: bool, heap: usize) -> Result<(), Error> {
         let obstacles = if self.is_pci() { self.obstacles(hugepages, heap) } else { Vec::new() };
         obstacles.into_iter().next().map_or(Ok(()), Err)
@@ -107,7 +110,8 @@ impl DeviceSpec {
         found
     }
 
-    /// A server that was killed leaves its socket, and the driver will not bind over it.
+    /// Removes the socket file that a killed memif or vhost server has left, since the driver will
+    /// not bind over it.
     pub(crate) fn remove_stale_socket(&self) {
         let path = if self.is("net_memif") && self.argument("role") == Some("server") {
             self.argument("socket").filter(|_| self.argument("socket-abstract") == Some("no"))
@@ -126,8 +130,8 @@ impl DeviceSpec {
 
     /// Why probing or starting failed with `errno`.
     pub(crate) fn explain(&self, errno: i32) -> Error {
-        let said = log::complaint(errno);
-        let remedy = if said.contains("failed to parse device") {
+        let reason = log::first_error(errno);
+        let remedy = if reason.contains("failed to parse device") {
             let cause = format!("DPDK has no driver for {}", self.name());
             return Error::new(cause, "check its spelling, or install the librte-net-* package");
         } else if self.is_pci() {
@@ -143,7 +147,7 @@ impl DeviceSpec {
         } else {
             "check its arguments; FASTSOCK_LOG=debug shows DPDK's log"
         };
-        Error::new(format!("cannot use {} ({said})", self.name()), remedy)
+        Error::new(format!("cannot use {} ({reason})", self.name()), remedy)
     }
 
     pub(crate) fn is(&self, driver: &str) -> bool {
@@ -155,7 +159,7 @@ impl DeviceSpec {
     }
 }
 
-/// `/sys/class/net` may be another network namespace's.
+/// Whether the kernel has this interface in the calling thread's network namespace.
 fn kernel_has(interface: &str) -> bool {
     let table = sysfs::text("/proc/thread-self/net/dev").unwrap_or_default();
     table.lines().any(|line| line.split_once(':').is_some_and(|(name, _)| name.trim() == interface))

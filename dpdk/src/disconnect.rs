@@ -14,19 +14,20 @@ use dpdk_sys as sys;
 use parking_lot::Mutex;
 use rustix::thread::{MembarrierCommand, membarrier};
 
-/// Where membarrier(2) is refused, this is far longer than any CPU holds a store back.
+/// The wait that replaces membarrier(2) where that is refused. It is far longer than any CPU
+/// buffers a store.
 const STORE_DELAY: Duration = Duration::from_millis(10);
-const LOOK_EVERY: Duration = Duration::from_micros(100);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 static CALLERS: Mutex<Vec<Weak<Sequence>>> = Mutex::new(Vec::new());
 static DISCONNECTS: AtomicU64 = AtomicU64::new(0);
 
-/// Odd during a call. It has cache lines to itself.
+/// A counter that is odd during a call into a driver. It is aligned to avoid false sharing.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 struct Sequence(AtomicU64);
 
-/// One thread's calls into drivers, which a disconnection waits for.
+/// Tracks one thread's calls into drivers, so that a disconnection can wait for them.
 #[derive(Debug)]
 pub(crate) struct Caller(Arc<Sequence>);
 
@@ -43,7 +44,8 @@ impl Caller {
         let Sequence(sequence) = &*self.0;
         let before = sequence.load(Ordering::Relaxed);
         sequence.store(before + 1, Ordering::Relaxed);
-        // Pairs with the membarrier in `await_callers`: it sees this call, or the call sees the mark.
+        // Pairs with the membarrier in `await_callers`: either that sees this call, or this call
+        // sees the port marked as disconnected.
         compiler_fence(Ordering::SeqCst);
         let result = call();
         sequence.store(before + 2, Ordering::Release);
@@ -51,13 +53,13 @@ impl Caller {
     }
 }
 
-/// Keeps a queue out of memif's driver while the link is down. The driver reads its rings' address
-/// before it checks that it is connected, so its own check is not enough.
+/// Keeps a queue from calling memif's driver while the link is down. The driver reads its rings'
+/// address before it checks that it is connected, so its own check is not enough.
 #[derive(Debug)]
 pub(crate) struct MemifGuard {
     port: u16,
     caller: Caller,
-    /// What [`count`] was when the link was last seen up.
+    /// The value of [`count`] when the link was last seen up.
     up_at: Option<u64>,
 }
 
@@ -82,13 +84,13 @@ impl MemifGuard {
     }
 }
 
-/// It rises whenever some port may have lost its peer.
+/// A counter that rises whenever any port may have lost its peer.
 #[inline(always)]
 pub(crate) fn count() -> u64 {
     DISCONNECTS.load(Ordering::Acquire)
 }
 
-/// For a port that is about to start.
+/// Installs the disconnection hook for a memif or vhost port that is about to start.
 pub(crate) fn hook(port: u16, driver: &str) {
     // SAFETY: the port exists, and the hook may run on any thread.
     let is_hooked = unsafe {
@@ -119,7 +121,7 @@ extern "C" fn await_callers() {
     for caller in callers {
         let seen = caller.0.load(Ordering::Acquire);
         while seen % 2 == 1 && caller.0.load(Ordering::Acquire) == seen {
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

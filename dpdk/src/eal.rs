@@ -1,4 +1,4 @@
-//! Starting DPDK's environment abstraction layer.
+//! Starting DPDK's environment abstraction layer (EAL).
 
 #![allow(unsafe_code)]
 
@@ -39,13 +39,14 @@ impl Eal {
             memory::check_ordinary(bytes)?;
         }
         if devices.iter().any(|device| device.is("net_tap")) {
-            signals::leave_to_lcores();
+            signals::block_on_this_thread();
         }
 
         // The EAL pins the thread that starts it, but lcores are threads of our own.
         let allowed = sched_getaffinity(None).map_err(affinity_error)?;
         let first_cpu = (0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap_or(0);
-        // DPDK gets one try, even if that fails. After the refusals above it has not had it.
+        // DPDK can be initialised only once, even if that fails. The errors above leave it
+        // untouched.
         *started = true;
         let result = init(eal.arguments(bytes, first_cpu, devices));
         sched_setaffinity(None, &allowed).map_err(affinity_error)?;
@@ -63,7 +64,7 @@ impl Eal {
         unsafe { sys::rte_get_tsc_hz() }
     }
 
-    /// Whether a device may address our memory by its pages.
+    /// Whether a device may access our memory by DMA, so that no buffer may cross a page boundary.
     pub(crate) fn needs_dma_layout(self) -> bool {
         self.hugepages || self.dma
     }
@@ -82,12 +83,12 @@ impl Eal {
         let mut only = CpuSet::new();
         only.set(cpu);
         sched_setaffinity(None, &only).map_err(|_| refusal())?;
-        log::forget();
+        log::clear_error();
         // SAFETY: the EAL is running, as `self` proves.
         if unsafe { sys::rte_thread_register() } < 0 {
             return Err(Error::unexplained("DPDK has no room for another lcore", errno()));
         }
-        signals::take_on_this_thread();
+        signals::unblock_on_this_thread();
         Ok(LcoreGuard(PhantomData))
     }
 
@@ -115,7 +116,7 @@ impl Eal {
     }
 }
 
-/// While it lives, its thread is an lcore.
+/// A thread stays registered as an lcore until it drops this.
 #[derive(Debug)]
 pub struct LcoreGuard(PhantomData<*const ()>);
 
@@ -126,7 +127,7 @@ impl Drop for LcoreGuard {
     }
 }
 
-/// Such as "DPDK 22.11.11".
+/// DPDK's version, such as "DPDK 22.11.11".
 pub fn version() -> String {
     // SAFETY: it returns a static string, and needs no EAL.
     unsafe { CStr::from_ptr(sys::fs_version()) }.to_string_lossy().into_owned()
@@ -139,7 +140,7 @@ pub(crate) fn errno() -> i32 {
 
 fn init(arguments: Vec<String>) -> Result<(), Error> {
     tracing::debug!("starting the EAL: {}", arguments.join(" "));
-    // Leaked, because the EAL may keep pointers to them.
+    // The arguments are leaked, because the EAL may keep pointers to them.
     let leak = |text| CString::new(text).expect("devices hold no NUL").into_raw();
     let argv: &mut [*mut c_char] = arguments.into_iter().map(leak).collect::<Vec<_>>().leak();
     // SAFETY: `argv` holds that many C strings, and `STARTED` makes this the only call.
@@ -147,7 +148,7 @@ fn init(arguments: Vec<String>) -> Result<(), Error> {
     if result < 0 { Err(Error::unexplained("DPDK cannot start", errno())) } else { Ok(()) }
 }
 
-/// The EAL makes this folder even when it is told to keep no files.
+/// Removes the EAL's runtime folder, which it creates even when it is told to keep no files.
 fn remove_runtime_folder() {
     // SAFETY: it returns a static string.
     let folder = unsafe { CStr::from_ptr(sys::rte_eal_get_runtime_dir()) };

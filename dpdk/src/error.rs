@@ -2,7 +2,7 @@
 
 use crate::log;
 
-/// Only setting up can fail.
+/// A failure during set-up. Nothing in this crate fails later.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}: {remedy}")]
 pub struct Error {
@@ -15,10 +15,10 @@ impl Error {
         Self { cause: cause.into(), remedy: remedy.into() }
     }
 
-    /// For a failure that we have no better words for than DPDK's own.
+    /// An error that quotes DPDK's own message, for a failure that we cannot explain better.
     pub(crate) fn unexplained(what: &str, errno: i32) -> Self {
         Self::new(
-            format!("{what} ({})", log::complaint(errno)),
+            format!("{what} ({})", log::first_error(errno)),
             "set FASTSOCK_LOG=debug to see DPDK's log",
         )
     }

@@ -11,7 +11,7 @@ use dpdk_sys as sys;
 
 struct Task {
     period: Duration,
-    /// Returns whether to run again.
+    /// Does the work, and returns whether to run again.
     step: Box<dyn FnMut() -> bool + Send>,
 }
 
@@ -45,7 +45,7 @@ impl Drop for Periodic {
     }
 }
 
-/// Returns once `work` has run. The EAL must be running.
+/// Runs `work` on the interrupt thread, and waits for it. The EAL must be running.
 pub(crate) fn run(mut work: impl FnMut() + Send + 'static) {
     let (done, finished) = mpsc::channel();
     let _task = Periodic::start(Duration::from_micros(1), move || {
@@ -57,7 +57,7 @@ pub(crate) fn run(mut work: impl FnMut() + Send + 'static) {
 }
 
 /// # Safety
-/// `task` is a live [`Periodic`]'s, and has no alarm waiting.
+/// `task` must belong to a live [`Periodic`], and must have no alarm pending.
 unsafe fn set_alarm(task: *mut Task) {
     // SAFETY: as the caller promises.
     let result = unsafe {

@@ -8,21 +8,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{DeviceSpec, sysfs};
 
-/// The place of the transmit drops among an interface's figures in `/proc/net/dev`.
+/// The column of transmit drops among an interface's counters in `/proc/net/dev`.
 const TX_DROP_COLUMN: usize = 11;
 
 #[derive(Debug, Default)]
 pub(crate) enum KernelDrops {
     #[default]
     None,
-    /// The driver's sockets, and their drops so far: the kernel clears a count as it is read.
+    /// The driver's sockets, and their total drops so far. The kernel clears its count when it is
+    /// read.
     AfPacket(Vec<RawFd>, AtomicU64),
     /// The interface, and the drops that it had before the port started.
     Tap(String, u64),
 }
 
 impl KernelDrops {
-    /// For a device that has just started.
+    /// Starts counting for a device that has just started.
     pub(crate) fn of(device: &DeviceSpec) -> Self {
         match device.argument("iface") {
             Some(name) if device.is("net_af_packet") => {
@@ -47,7 +48,8 @@ impl KernelDrops {
     }
 }
 
-/// The driver does not tell its sockets, so they are found among the process's descriptors.
+/// The packet sockets bound to an interface. The driver does not expose them, so this searches the
+/// process's descriptors.
 fn packet_sockets(interface: &str) -> Vec<RawFd> {
     let name = std::ffi::CString::new(interface).expect("devices hold no NUL");
     // SAFETY: the name is a C string.
@@ -77,7 +79,7 @@ fn take_drops(socket: RawFd) -> u64 {
     counts.tp_drops.into()
 }
 
-/// What the kernel sends on a tap is what the port receives.
+/// The kernel's transmit drops on an interface. On a tap, those are the port's receive drops.
 fn tx_drops(interface: &str) -> u64 {
     let table = sysfs::text("/proc/thread-self/net/dev").unwrap_or_default();
     let mut rows = table.lines().filter_map(|line| line.split_once(':'));

@@ -1,4 +1,4 @@
-//! The state of a port's link, and watching that of a virtual device.
+//! The state of a port's link, and the monitor that watches a virtual device's link.
 
 #![allow(unsafe_code)]
 
@@ -9,15 +9,15 @@ use dpdk_sys as sys;
 use crate::interrupt_thread::Periodic;
 use crate::{DeviceSpec, disconnect};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// These report a link that is up, whatever becomes of the kernel's interface.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// These drivers always report the link as up, whatever happens to the kernel's interface.
 const LINKLESS_DRIVERS: [&str; 2] = ["net_af_packet", "net_af_xdp"];
 
-/// It must not outlive its port.
+/// A handle for reading a port's link state. It must not outlive the port.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Link {
     port: u16,
-    /// Present if the kernel must be asked in place of the driver.
+    /// The kernel's interface index, if the state must come from the kernel instead of the driver.
     kernel_index: Option<u32>,
 }
 
@@ -53,8 +53,8 @@ impl Link {
     }
 }
 
-/// Logs each loss and return of the link. It also reconnects a memif client, which its driver
-/// does not. `disconnects` is what [`disconnect::count`] was before the port started.
+/// Logs each loss and return of the link. It also reconnects a memif client, which the driver does
+/// not do. `disconnects` is the value of [`disconnect::count`] before the port started.
 pub(crate) fn monitor(link: Link, device: DeviceSpec, disconnects: u64) -> Periodic {
     // With zero copy, the driver would lose a ring of buffers at each reconnection.
     let reconnects = device.is("net_memif")
@@ -62,9 +62,9 @@ pub(crate) fn monitor(link: Link, device: DeviceSpec, disconnects: u64) -> Perio
         && device.argument("zero-copy") != Some("yes");
     let mut client =
         reconnects.then_some(MemifClient { port: link.port, connected_at: Some(disconnects) });
-    // A link that has yet to come up for the first time is no news.
+    // Nothing is logged about a link that is down and has never been up.
     let mut last = link.is_up().then_some(State::Up);
-    Periodic::start(LOOK_EVERY, move || {
+    Periodic::start(POLL_INTERVAL, move || {
         let (state, name) = (link.state(), device.name());
         match state {
             _ if last == Some(state) => {}
@@ -87,12 +87,12 @@ pub(crate) fn monitor(link: Link, device: DeviceSpec, disconnects: u64) -> Perio
 
 struct MemifClient {
     port: u16,
-    /// What [`disconnect::count`] was when the server's socket was last reached.
+    /// The value of [`disconnect::count`] when the client last connected to the server's socket.
     connected_at: Option<u64>,
 }
 
 impl MemifClient {
-    /// For the interrupt thread, while the link is down.
+    /// Restarts the port. Call this only on the interrupt thread, while the link is down.
     fn reconnect(&mut self) {
         // A handshake is under way, and a slow server must be left to finish it.
         if self.connected_at == Some(disconnect::count()) {

@@ -1,4 +1,5 @@
-//! DPDK's log. It goes to tracing at debug level, and what looks like a cause is kept.
+//! DPDK's log. It goes to `tracing` at debug level, and the first line that looks like an error is
+//! kept for error messages.
 
 #![allow(unsafe_code)]
 
@@ -17,11 +18,11 @@ const FAILURE_WORDS: [&str; 9] = [
     "could not",
     "couldn't",
 ];
-/// memif says this at every start, since we run without secondary processes.
+/// memif logs this error at every start, because we run without secondary processes.
 const HARMLESS: &str = "mp action callback";
 
-/// Later complaints tend to be the callers' echoes of the first.
-static FIRST_COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
+/// Only the first error is kept, since later ones tend to be its callers repeating it.
+static FIRST_ERROR: Mutex<Option<String>> = Mutex::new(None);
 
 /// # Safety
 /// `text` points to `length` bytes.
@@ -32,19 +33,20 @@ pub(crate) unsafe extern "C" fn sink(text: *const c_char, length: usize) {
         tracing::debug!(target: "dpdk", "{line}");
         let lower = line.to_lowercase();
         if FAILURE_WORDS.iter().any(|word| lower.contains(word)) && !lower.contains(HARMLESS) {
-            FIRST_COMPLAINT.lock().get_or_insert_with(|| without_origin(line).to_owned());
+            FIRST_ERROR.lock().get_or_insert_with(|| without_origin(line).to_owned());
         }
     }
 }
 
-/// Starts a new step, so that harmless complaints from earlier ones are not blamed for it.
-pub(crate) fn forget() {
-    FIRST_COMPLAINT.lock().take();
+/// Call this before each set-up step, so that harmless errors from earlier steps are not blamed for
+/// its failure.
+pub(crate) fn clear_error() {
+    FIRST_ERROR.lock().take();
 }
 
-/// DPDK's first complaint in this step, or else the meaning of `errno`.
-pub(crate) fn complaint(errno: i32) -> String {
-    let logged = FIRST_COMPLAINT.lock().take();
+/// Takes the first error that DPDK logged in this step, or else describes `errno`.
+pub(crate) fn first_error(errno: i32) -> String {
+    let logged = FIRST_ERROR.lock().take();
     logged.unwrap_or_else(|| std::io::Error::from_raw_os_error(errno).kind().to_string())
 }
 

@@ -18,7 +18,6 @@ unsafe impl Send for Mbuf {}
 #[derive(Clone, Copy, Debug)]
 pub struct TxOffload {
     pub ipv6: bool,
-    /// Otherwise UDP.
     pub tcp: bool,
     pub ip_header_len: u8,
     pub transport_header_len: u8,
@@ -52,8 +51,9 @@ impl Mbuf {
         self.first().get(PKT_LEN) as usize
     }
 
-    /// Lengthens the packet by up to `wanted` bytes and returns them, holding stale data. When
-    /// the last buffer is full it chains `another`, or returns `None` if that gives no empty one.
+    /// Extends the packet by up to `wanted` bytes and returns them. They hold stale data. If the
+    /// last buffer is full, this chains the mbuf from `another`, and returns `None` unless that is
+    /// an empty one.
     #[inline]
     pub fn append(
         &mut self,
@@ -76,7 +76,8 @@ impl Mbuf {
         Some(unsafe { &mut (&mut *last.bytes())[old.into()..] })
     }
 
-    /// For an empty packet. It reads back nothing that it writes, and so is faster than `append`.
+    /// Fills an empty packet. This is faster than `append`, because it reads back no field that it
+    /// writes.
     #[inline(always)]
     pub(crate) fn fill_new(&mut self, write: &mut impl FnMut(&mut [u8]) -> usize) {
         let first = self.first();
@@ -94,13 +95,15 @@ impl Mbuf {
         self.has_flags(sys::FS_RX_IP_CHECKSUM_MASK, sys::FS_RX_IP_CHECKSUM_GOOD)
     }
 
-    /// Whether the port vouches for the TCP or UDP data. It may do so though the checksum was never
-    /// filled in, as virtio does for what comes from its own machine.
+    /// Whether the port reports the TCP or UDP data as intact. It may do so even if the checksum
+    /// was never filled in, as virtio does for packets from its own machine.
     #[inline]
     pub fn transport_checksum_good(&self) -> bool {
         self.has_flags(sys::FS_RX_L4_CHECKSUM_GOOD, sys::FS_RX_L4_CHECKSUM_GOOD)
     }
 
+    /// Asks the port to compute the checksum, and to segment if `segment_size` is set.
+    ///
     /// # Panics
     /// If the headers are not all in the first buffer: drivers read them from there unchecked.
     pub fn request(&mut self, offload: TxOffload) {
@@ -111,18 +114,18 @@ impl Mbuf {
         unsafe { sys::fs_mbuf_offload(self.0.as_ptr(), ipv6, tcp, l3, l4, mss) }
     }
 
-    /// Whether a checksum has been left to the port.
+    /// Whether a transmit checksum offload has been requested.
     pub fn awaits_checksum(&self) -> bool {
         self.first().get(OL_FLAGS) & sys::FS_TX_L4_CHECKSUM_MASK != 0
     }
 
-    /// Adds an 802.1Q tag. Returns whether there was room before the frame.
+    /// Inserts an 802.1Q tag. Returns whether there was enough headroom.
     pub fn tag(&mut self, vlan: u16) -> bool {
         // SAFETY: we own the mbuf, and DPDK checks its length and headroom.
         unsafe { sys::fs_mbuf_tag(self.0.as_ptr(), vlan) == 0 }
     }
 
-    /// Takes off the 802.1Q tag if it is that VLAN's, and returns whether it was.
+    /// Strips the 802.1Q tag if it has this VLAN id, and returns whether it did.
     pub fn untag(&mut self, vlan: u16) -> bool {
         let is_ours = matches!(self.head().get(12..18), Some(&[0x81, 0, high, low, _, _])
             if u16::from_be_bytes([high, low]) & 0xfff == vlan);
@@ -207,7 +210,7 @@ impl Segment {
         self.get(BUF_LEN) - self.get(DATA_OFF) - self.get(DATA_LEN)
     }
 
-    /// The first segment and those after it. Counting spares most packets a look at `next`,
+    /// This segment and those after it. Counting by `nb_segs` spares most packets a read of `next`,
     /// which is in the mbuf's second cache line.
     #[inline]
     fn chain(self) -> impl Iterator<Item = Self> {

@@ -11,15 +11,15 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::{Error, sysfs};
 
-/// For rings, descriptors and drivers' own tables.
-const BASE: usize = 32 << 20;
+/// The heap needed for rings, descriptors and drivers' own tables.
+const BASE_HEAP: usize = 32 << 20;
 const SMALL_HUGEPAGE: usize = 2 << 20;
 const MACHINE_POOLS: &str = "/sys/kernel/mm/hugepages";
-const USE_LESS: &str = "lower `buffers` in the config, or use fewer ports and queues";
+const USE_LESS_MEMORY: &str = "lower `buffers` in the config, or use fewer ports and queues";
 
-/// The size of a heap that holds this much of pools.
+/// The heap size needed for `pool_bytes` of mbuf pools.
 pub fn heap_for(pool_bytes: usize) -> usize {
-    pool_bytes + BASE
+    pool_bytes + BASE_HEAP
 }
 
 /// Bytes of ordinary memory that this process can fill without being killed.
@@ -45,7 +45,8 @@ fn cgroup_limit() -> Option<usize> {
     limits.min()
 }
 
-/// Bytes of free hugepages, of the size that has most: on one NUMA node, or else on all.
+/// The free bytes of whichever hugepage size has the most, on one NUMA node or, with `None`, on
+/// all.
 pub fn free_hugepages(node: Option<usize>) -> usize {
     let pools = fs::read_dir(hugepage_pools(node)).into_iter().flatten().flatten();
     let free = pools.filter_map(|pool| {
@@ -57,7 +58,7 @@ pub fn free_hugepages(node: Option<usize>) -> usize {
     free.max().unwrap_or(0)
 }
 
-/// `purpose` begins the sentence, as in "the NIC needs".
+/// The error for too few hugepages. `purpose` begins the message, as in "the NIC needs".
 pub fn hugepage_shortage(purpose: &str, bytes: usize, node: Option<usize>) -> Error {
     let pool = format!("{}/hugepages-2048kB", hugepage_pools(node));
     let count = |file| sysfs::number(format!("{pool}/{file}")).unwrap_or(0);
@@ -80,7 +81,8 @@ fn hugepage_pools(node: Option<usize>) -> String {
     })
 }
 
-/// Taking the pages is the only test that heeds permissions, reservations and cgroups.
+/// Tries to allocate the hugepages. No other test accounts for permissions, reservations and
+/// cgroups.
 pub(crate) fn can_take_hugepages(bytes: usize) -> bool {
     [MemfdFlags::HUGE_2MB, MemfdFlags::HUGE_1GB].into_iter().any(|size| {
         memfd_create("probe", MemfdFlags::HUGETLB | MemfdFlags::CLOEXEC | size)
@@ -89,7 +91,8 @@ pub(crate) fn can_take_hugepages(bytes: usize) -> bool {
     })
 }
 
-/// DPDK's heap is a memfd, and growing one past this limit would kill the process.
+/// Checks `RLIMIT_FSIZE`. DPDK's heap is a memfd, and growing it past that limit would kill the
+/// process.
 pub fn check_file_size_limit(bytes: usize) -> Result<(), Error> {
     let limit = getrlimit(Resource::Fsize).current;
     if limit.is_some_and(|limit| limit < bytes as u64) {
@@ -99,13 +102,13 @@ pub fn check_file_size_limit(bytes: usize) -> Result<(), Error> {
     }
 }
 
-/// For a heap on ordinary pages.
+/// Checks that a heap of this size is possible on ordinary pages.
 pub fn check_ordinary(bytes: usize) -> Result<(), Error> {
     let available = available();
     if bytes > available {
         let (needed, available) = (mebibytes(bytes), available >> 20);
         let cause = format!("packet buffers need {needed} MiB, and {available} MiB are available");
-        return Err(Error::new(cause, USE_LESS));
+        return Err(Error::new(cause, USE_LESS_MEMORY));
     }
     let (nowhere, flags) = (std::ptr::null_mut(), MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a fresh mapping, unmapped before anything can refer to it.
@@ -117,10 +120,10 @@ pub fn check_ordinary(bytes: usize) -> Result<(), Error> {
 
 fn over_limit(bytes: usize, limit: &str) -> Error {
     let cause = format!("DPDK needs {} MiB of memory and may not have it", mebibytes(bytes));
-    Error::new(cause, format!("run `ulimit {limit} unlimited`, or {USE_LESS}"))
+    Error::new(cause, format!("run `ulimit {limit} unlimited`, or {USE_LESS_MEMORY}"))
 }
 
-/// Rounded up, as a need must be.
+/// Converts to MiB, rounding up so that a requirement is never understated.
 pub fn mebibytes(bytes: usize) -> usize {
     bytes.div_ceil(1 << 20)
 }

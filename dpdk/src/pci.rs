@@ -1,4 +1,4 @@
-//! A PCI device as the kernel sees it, and what keeps DPDK from it.
+//! A PCI device as the kernel sees it, and the problems that keep DPDK from using it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
-use crate::rights::{has_capability, may_open};
+use crate::permissions::{has_capability, may_open};
 use crate::{Error, memory, sysfs};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 /// Kernel drivers that share their device with DPDK.
 const BIFURCATED: [&str; 3] = ["mlx4_core", "mlx5_core", "mana"];
-/// vfio lets these keep another device of the IOMMU group, since they do no DMA.
+/// vfio allows other devices of the IOMMU group to stay on these drivers, since they do no DMA.
 const HARMLESS_TO_VFIO: [&str; 3] = ["vfio-pci", "pci-stub", "pcieport"];
 const NETWORK_CLASS: &str = "0x02";
 
@@ -38,19 +38,20 @@ impl Pci {
         sysfs::number(self.path("numa_node"))
     }
 
-    /// The kernel's names for it. A virtio device has them one level down.
+    /// The device's kernel interface names. For a virtio device, sysfs has them one level down.
     pub fn interfaces(&self) -> Vec<String> {
         let below = sysfs::names(self.path("")).into_iter().filter(|it| it.starts_with("virtio"));
         let folders = below.map(|child| format!("{child}/net")).chain(["net".to_owned()]);
         folders.flat_map(|folder| sysfs::names(self.path(&folder))).collect()
     }
 
-    /// Then it reaches memory by physical address, which only hugepages keep.
+    /// Whether the device is bound to a uio driver. It then uses physical addresses, which are
+    /// stable only on hugepages.
     pub fn is_on_uio(&self) -> bool {
         self.driver().is_some_and(|driver| driver.contains("uio"))
     }
 
-    /// Whether it is there, and on a driver that DPDK can work through.
+    /// Checks that the device exists, and is bound to a driver that DPDK can work through.
     pub fn check_binding(&self) -> Result<(), Error> {
         if !self.path("").exists() {
             let cause = format!("there is no PCI device {self}");
@@ -59,7 +60,7 @@ impl Pci {
         match self.driver().as_deref() {
             Some(driver) if driver == "vfio-pci" || BIFURCATED.contains(&driver) => Ok(()),
             _ if self.is_on_uio() => Ok(()),
-            // Advice to unbind it could take a disk away.
+            // It may be a disk controller, so never advise unbinding it.
             _ if !self.is_network_card() => Err(Error::new(
                 format!("{self} is no network card"),
                 "`fastsock doctor` lists those that are",
@@ -80,10 +81,11 @@ impl Pci {
                 self.advice_to_bind("uio_pci_generic")
             )
         };
-        // Said now, since the other port of a card may be the one that the user is logged in by.
-        for (mate, driver) in self.mates_in_use() {
-            let way_out = mate.advice_to_make_room();
-            remedy += &format!("; {mate}, on {driver}, is in its IOMMU group, so also {way_out}");
+        // Mention these now: the card's other port may be the one that the user is logged in
+        // through.
+        for (peer, driver) in self.group_peers_in_use() {
+            let advice = peer.advice_to_make_room();
+            remedy += &format!("; {peer}, on {driver}, is in its IOMMU group, so also {advice}");
         }
         Error::new(cause, remedy)
     }
@@ -96,19 +98,22 @@ impl Pci {
         }
     }
 
-    /// For a device that keeps vfio from a card in its IOMMU group. It may be a disk.
+    /// Advice for a device that keeps vfio from using a card in its IOMMU group. The device may be
+    /// a disk.
     fn advice_to_make_room(&self) -> String {
         let bind = self.advice_to_bind("vfio-pci");
         format!("move the card to another slot or, if the kernel can spare that device, {bind}")
     }
 
-    /// What would keep this process from a device that is bound, with a heap of this size.
+    /// The problems that would keep this process from using a bound device, with a heap of this
+    /// size.
     pub(crate) fn obstacles(&self, heap: usize) -> Vec<Error> {
         match self.iommu_group() {
             _ if self.is_on_uio() => self.uio_obstacles(),
             Some(group) if self.driver().as_deref() == Some("vfio-pci") => {
-                let mates = self.mates_in_use().map(|(mate, its)| self.blocked_by(&mate, &its));
-                mates.chain(group_file_closed(&group)).chain(too_little_locked(heap)).collect()
+                let peers =
+                    self.group_peers_in_use().map(|(peer, driver)| self.blocked_by(&peer, &driver));
+                peers.chain(group_file_obstacle(&group)).chain(memlock_obstacle(heap)).collect()
             }
             _ => Vec::new(),
         }
@@ -128,19 +133,20 @@ impl Pci {
         blocked.into_iter().chain(unprivileged).collect()
     }
 
-    /// The others in its IOMMU group that would keep vfio from it, with their drivers.
-    fn mates_in_use(&self) -> impl Iterator<Item = (Self, String)> {
+    /// The other devices in the IOMMU group that would keep vfio from using this one, with their
+    /// drivers.
+    fn group_peers_in_use(&self) -> impl Iterator<Item = (Self, String)> {
         let group = sysfs::names(self.path("iommu_group/devices")).into_iter().map(Self);
-        group.filter(move |it| it != self).filter_map(|mate| {
-            let driver = mate.driver().filter(|it| !HARMLESS_TO_VFIO.contains(&it.as_str()))?;
-            Some((mate, driver))
+        group.filter(move |it| it != self).filter_map(|peer| {
+            let driver = peer.driver().filter(|it| !HARMLESS_TO_VFIO.contains(&it.as_str()))?;
+            Some((peer, driver))
         })
     }
 
-    fn blocked_by(&self, mate: &Self, driver: &str) -> Error {
+    fn blocked_by(&self, peer: &Self, driver: &str) -> Error {
         Error::new(
-            format!("{self} shares its IOMMU group with {mate}, which is bound to {driver}"),
-            mate.advice_to_make_room(),
+            format!("{self} shares its IOMMU group with {peer}, which is bound to {driver}"),
+            peer.advice_to_make_room(),
         )
     }
 
@@ -157,7 +163,7 @@ impl Pci {
     }
 }
 
-fn group_file_closed(group: &str) -> Option<Error> {
+fn group_file_obstacle(group: &str) -> Option<Error> {
     let files = [format!("/dev/vfio/{group}"), format!("/dev/vfio/noiommu-{group}")];
     let Some(file) = files.iter().find(|file| PathBuf::from(file).exists()) else {
         let cause = format!("there is no {}", files[0]);
@@ -167,8 +173,8 @@ fn group_file_closed(group: &str) -> Option<Error> {
     (!may_open(file)).then(|| Error::new(format!("this user may not open {file}"), remedy))
 }
 
-/// vfio pins the whole heap.
-fn too_little_locked(heap: usize) -> Option<Error> {
+/// Checks `RLIMIT_MEMLOCK`, since vfio pins the whole heap.
+fn memlock_obstacle(heap: usize) -> Option<Error> {
     let limit = getrlimit(Resource::Memlock).current.filter(|&limit| limit < heap as u64)?;
     let (needed, allowed) = (memory::mebibytes(heap), limit >> 20);
     (!has_capability(CapabilitySet::IPC_LOCK)).then(|| {
@@ -179,7 +185,7 @@ fn too_little_locked(heap: usize) -> Option<Error> {
     })
 }
 
-/// The form that sysfs uses, from `DOMAIN:BUS:SLOT.FUNCTION` or `BUS:SLOT.FUNCTION`.
+/// Converts `DOMAIN:BUS:SLOT.FUNCTION` or `BUS:SLOT.FUNCTION` to the form that sysfs uses.
 pub(crate) fn address(name: &str) -> Option<String> {
     let (rest, function) = name.split_once('.')?;
     let hex = |digits| u32::from_str_radix(digits, 16).ok();

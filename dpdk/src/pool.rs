@@ -12,7 +12,7 @@ use crate::{Eal, Error, Mbuf, eal, log};
 
 const CACHE: u32 = 256;
 const SLOT_HEADER: u16 = 80;
-pub(crate) const SMALLEST_SLOT: u16 = 2048;
+pub(crate) const MIN_SLOT: u16 = 2048;
 /// How many mbufs an [`Allocator`] takes at a time.
 const BATCH: usize = 16;
 
@@ -24,7 +24,7 @@ pub struct PoolSize {
 }
 
 impl PoolSize {
-    /// What to allow for the pool when starting the EAL.
+    /// The number of heap bytes to reserve for the pool when starting the EAL.
     pub fn bytes(self) -> usize {
         // At worst an mbuf, with its headers and padding, has whole pages to itself.
         self.mbufs as usize * (usize::from(self.data_room()) + 512).next_multiple_of(4096)
@@ -35,13 +35,13 @@ impl PoolSize {
     }
 }
 
-/// The room that a frame is given, in an mbuf or a driver's ring. NICs round it down to whole KiB,
-/// and af_packet keeps a header there too.
+/// The buffer size for a frame, in an mbuf or in a driver's ring. NICs round that size down to
+/// whole KiB, and af_packet keeps a header in the buffer too.
 pub(crate) fn slot_for(frame: u16) -> u16 {
-    frame.saturating_add(SLOT_HEADER).clamp(SMALLEST_SLOT, 63 << 10).next_multiple_of(1024)
+    frame.saturating_add(SLOT_HEADER).clamp(MIN_SLOT, 63 << 10).next_multiple_of(1024)
 }
 
-/// A pool is never freed, since a port or an [`Mbuf`] may refer to it at any time.
+/// An mbuf pool. It is never freed, since a port or an [`Mbuf`] may refer to it at any time.
 #[derive(Clone, Copy, Debug)]
 pub struct Pool(NonNull<sys::rte_mempool>);
 
@@ -54,7 +54,7 @@ impl Pool {
     pub fn new(eal: Eal, size: PoolSize) -> Result<Self, Error> {
         let (name, cache) = (unique_name("pool"), CACHE.min(size.mbufs / 2));
         let (room, dma) = (size.data_room(), eal.needs_dma_layout());
-        log::forget();
+        log::clear_error();
         // SAFETY: the EAL is running, and the name is a C string.
         let pool = unsafe { sys::fs_pool_create(name.as_ptr(), size.mbufs, cache, room, dma) };
         NonNull::new(pool).map(Self).ok_or_else(|| match eal::errno() {
@@ -96,7 +96,7 @@ impl Pool {
         count
     }
 
-    /// Counts those in receive rings and allocators too.
+    /// The number of mbufs out of the pool, including those in receive rings and allocators.
     pub fn in_use(self) -> u32 {
         // SAFETY: the pool is never freed.
         unsafe { sys::rte_mempool_in_use_count(self.as_ptr()) }
@@ -136,7 +136,7 @@ impl Allocator {
     }
 }
 
-/// DPDK wants a different name for each pool, ring and port.
+/// DPDK requires a different name for each pool, ring and port.
 pub(crate) fn unique_name(kind: &str) -> CString {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     CString::new(format!("{kind}{}", COUNT.fetch_add(1, Ordering::Relaxed))).expect("it has no NUL")

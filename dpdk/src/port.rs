@@ -13,23 +13,25 @@ use crate::error::check;
 use crate::interrupt_thread::Periodic;
 use crate::kernel_drops::KernelDrops;
 use crate::link::{self, Link};
-use crate::running::{Features, Running};
+use crate::running::{Features, RunningPort};
 use crate::{DeviceSpec, Eal, Error, Pool, Queue, disconnect, log};
 
-/// What RSS is set to: the word that the Toeplitz key repeats, and the period of the table.
+/// The RSS settings: the word that the Toeplitz key repeats, and the period of the redirection
+/// table.
 pub const RSS: (u16, usize) = (sys::FS_RSS_KEY_WORD as u16, sys::FS_RSS_TABLE as usize);
 const STANDARD_MTU: u16 = 1500;
 /// The Ethernet header and FCS.
 const FRAME_OVERHEAD: u32 = 18;
-/// These report a 1518-byte limit, yet carry larger frames if they are not told of them.
+/// These drivers report a 1518-byte limit, but carry larger frames as long as their MTU is not
+/// raised.
 const UNBOUNDED_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
-/// It refuses segments that fill the MTU, and it segments in software anyway.
+/// This driver's TSO refuses segments that fill the MTU, and is done in software anyway.
 const FAULTY_TSO_DRIVER: &str = "net_tap";
-/// With receive checksum offload on, their peers may leave checksums unfilled, and we would pass
-/// such packets on.
+/// With receive checksum offload on, the peers of these drivers may leave checksums unfilled, and
+/// we would forward such packets as they are.
 const UNFILLED_CHECKSUM_DRIVERS: [&str; 3] = ["net_virtio", "net_virtio_user", "net_vhost"];
-/// These report queues that may not be there, and frames sent to one are lost. memif's peer
-/// decides, and only some of em's cards have a second.
+/// These drivers report queues that may not exist, and frames sent to such a queue are lost. With
+/// memif the peer decides, and only some em cards have a second queue.
 const OVERSTATED_QUEUES_DRIVERS: [&str; 2] = ["net_memif", "net_e1000_em"];
 
 /// The sizes of each queue's rings. A driver rounds them to what it can do.
@@ -47,14 +49,15 @@ impl Default for Descriptors {
 
 #[derive(Clone, Copy, Debug)]
 pub struct PortSetup {
-    /// With more than one, RSS spreads flows over them where the port has it.
+    /// The number of queue pairs. With more than one, RSS spreads flows over them if the port
+    /// supports it.
     pub queues: u16,
     pub descriptors: Descriptors,
     pub mtu: u16,
-    /// By default, the device's own.
+    /// `None` uses the device's own MAC address.
     pub mac: Option<[u8; 6]>,
     pub interrupts: bool,
-    /// Whether what it receives may be sent on.
+    /// Whether received packets may be forwarded.
     pub forwarding: bool,
 }
 
@@ -81,7 +84,7 @@ impl UnstartedPort {
         let c_string = |text: &str| CString::new(text).expect("devices hold no NUL");
         if !device.is_pci() {
             device.remove_stale_socket();
-            log::forget();
+            log::clear_error();
             // SAFETY: the EAL is running, and the argument is a C string.
             let result = unsafe { sys::fs_dev_probe(c_string(&device.to_string()).as_ptr()) };
             if result < 0 {
@@ -99,7 +102,7 @@ impl UnstartedPort {
         Ok(Self { id, device: Some(device.clone()) })
     }
 
-    /// How many pairs of queues it is safe to start with, unless the user knows better.
+    /// The number of queue pairs that is safe to use by default.
     pub fn usable_queues(&self) -> u16 {
         let info = self
             .info()
@@ -143,8 +146,8 @@ impl UnstartedPort {
 
         let sys::fs_port_setup { rx_checksum, tx_checksum, tso, rss, interrupts, .. } = wanted;
         let features = Features { rx_checksum, tx_checksum, tso, rss, interrupts };
-        let mac = self.receive_for(setup.mac);
-        let running = Arc::new(Running { id: self.id, is_memif: driver == "net_memif" });
+        let mac = self.set_mac_filters(setup.mac);
+        let running = Arc::new(RunningPort { id: self.id, is_memif: driver == "net_memif" });
         let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
         let link = Link::new(self.id, &driver, info.kernel_index);
         let kernel_drops = self.device.as_ref().map(KernelDrops::of).unwrap_or_default();
@@ -171,7 +174,7 @@ impl UnstartedPort {
         let (id, mut rx, mut tx) = (self.id, rings.rx, rings.tx);
         // SAFETY: the port exists. One that has no node gives -1, which means any.
         let node = unsafe { sys::rte_eth_dev_socket_id(id) }.cast_unsigned();
-        log::forget();
+        log::clear_error();
         // SAFETY: the port is stopped and has no queues in use, the pool is never freed, and a
         // null queue configuration means the driver's default.
         unsafe {
@@ -192,14 +195,14 @@ impl UnstartedPort {
         }
     }
 
-    /// Opens the port's filters to our address and to multicast, and returns that address.
-    /// Virtual devices have no filters, so a refusal is no failure.
-    fn receive_for(&self, chosen: Option<[u8; 6]>) -> [u8; 6] {
+    /// Makes the port receive our MAC address and all multicast, and returns that address. Errors
+    /// are ignored, because virtual devices have no filters.
+    fn set_mac_filters(&self, chosen: Option<[u8; 6]>) -> [u8; 6] {
         let mut own = sys::rte_ether_addr::default();
         // SAFETY: the port exists, and `own` is ours to fill.
         unsafe { sys::rte_eth_macaddr_get(self.id, &mut own) };
         if self.device.as_ref().is_some_and(|device| device.is("net_tap")) {
-            // The driver reports the address of the kernel's side.
+            // The driver reports the MAC address of the kernel's side, so ours must differ from it.
             own.addr_bytes[0] ^= 0x04;
             return chosen.unwrap_or(own.addr_bytes);
         }
@@ -224,17 +227,17 @@ impl UnstartedPort {
     }
 }
 
-/// The MTU to tell the driver of, for packets of up to `mtu` bytes.
+/// The MTU to configure in the driver, for packets of up to `mtu` bytes.
 fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, Error> {
-    let most = info.max_frame.saturating_sub(FRAME_OVERHEAD).min(info.max_mtu.into());
+    let max_mtu = info.max_frame.saturating_sub(FRAME_OVERHEAD).min(info.max_mtu.into());
     if UNBOUNDED_DRIVERS.contains(&driver) {
         Ok(mtu.min(STANDARD_MTU))
-    } else if u32::from(mtu) <= most {
+    } else if u32::from(mtu) <= max_mtu {
         Ok(mtu)
     } else {
         Err(Error::new(
             format!("{driver} cannot carry an MTU of {mtu}"),
-            format!("set `mtu` to {most} or less"),
+            format!("set `mtu` to {max_mtu} or less"),
         ))
     }
 }
@@ -242,9 +245,9 @@ fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, E
 /// A started port. It closes when it and its queues are all gone.
 #[derive(Debug)]
 pub struct Port {
-    /// Dropped before `running`, since it uses the port.
+    /// Must be dropped before `running`, since it uses the port.
     _monitor: Option<Periodic>,
-    running: Arc<Running>,
+    running: Arc<RunningPort>,
     link: Link,
     kernel_drops: KernelDrops,
     pub driver: String,
@@ -257,14 +260,14 @@ impl Port {
         self.link.is_up()
     }
 
-    /// In bit/s. Virtual devices make one up.
+    /// The link speed in bit/s. Virtual devices report a made-up one.
     pub fn speed(&self) -> Option<u64> {
         // SAFETY: the port is running.
         let megabits = unsafe { sys::fs_port_speed(self.running.id) };
         (megabits > 0).then(|| u64::from(megabits) * 1_000_000)
     }
 
-    /// Receives frames for any address, where the device filters them.
+    /// Turns on promiscuous mode, on devices that filter by MAC address.
     pub fn be_promiscuous(&self) {
         // SAFETY: the port is running.
         unsafe { sys::rte_eth_promiscuous_enable(self.running.id) };

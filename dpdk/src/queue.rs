@@ -10,7 +10,7 @@ use dpdk_sys as sys;
 
 use self::impaired::InFlight;
 use crate::disconnect::MemifGuard;
-use crate::running::Running;
+use crate::running::RunningPort;
 use crate::{Features, Mbuf};
 
 /// One of a port's pairs of receive and transmit queues.
@@ -19,20 +19,20 @@ pub struct Queue {
     pub(crate) port: u16,
     pub(crate) index: u16,
     pub(crate) features: Features,
-    pub(crate) running: Arc<Running>,
+    pub(crate) running: Arc<RunningPort>,
     pub(crate) in_flight: Option<Box<InFlight>>,
     memif: Option<MemifGuard>,
     refused: u64,
 }
 
 impl Queue {
-    pub(crate) fn new(running: &Arc<Running>, index: u16, features: Features) -> Self {
+    pub(crate) fn new(running: &Arc<RunningPort>, index: u16, features: Features) -> Self {
         let (port, running) = (running.id, running.clone());
         let memif = running.is_memif.then(|| MemifGuard::new(port));
         Self { port, index, features, running, in_flight: None, memif, refused: 0 }
     }
 
-    /// Fills the spare capacity of `burst`, as far as packets are waiting.
+    /// Receives waiting packets into the spare capacity of `burst`.
     #[inline]
     pub fn receive(&mut self, burst: &mut Vec<Mbuf>) {
         let spare = burst.spare_capacity_mut();
@@ -46,7 +46,7 @@ impl Queue {
     }
 
     /// Sends from the front of `packets`, and leaves there those that the port has no room for.
-    /// Returns how many it took. One whose offloads the driver rejects is dropped and counted.
+    /// Returns how many it took. A packet whose offloads the driver rejects is dropped and counted.
     pub fn send(&mut self, packets: &mut Vec<Mbuf>) -> usize {
         if self.in_flight.is_some() {
             return self.send_impaired(packets).0;

@@ -6,7 +6,7 @@ use dpdk_sys as sys;
 
 use crate::interrupt_thread;
 
-/// What a port has turned on.
+/// The features that are enabled on a port.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Features {
     pub rx_checksum: bool,
@@ -17,14 +17,14 @@ pub struct Features {
     pub interrupts: bool,
 }
 
-/// A port that is running.
+/// A started port, which is stopped and closed when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Running {
+pub(crate) struct RunningPort {
     pub(crate) id: u16,
     pub(crate) is_memif: bool,
 }
 
-impl Drop for Running {
+impl Drop for RunningPort {
     fn drop(&mut self) {
         let id = self.id;
         // SAFETY: every queue holds a reference to this, so none is left to use the port.
@@ -32,7 +32,8 @@ impl Drop for Running {
             sys::rte_eth_dev_stop(id);
             sys::rte_eth_dev_close(id);
         };
-        // memif frees the same things when its peer leaves, which may be at this very moment.
+        // memif frees the same resources on the interrupt thread when its peer leaves, so closing
+        // on another thread would race with that.
         if self.is_memif { interrupt_thread::run(close) } else { close() }
     }
 }

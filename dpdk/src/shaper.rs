@@ -1,32 +1,33 @@
-//! One direction of an impaired cable: a queue, a wire of limited rate, loss and delay.
+//! One direction of an impaired cable: a queue, a link of limited rate, loss and delay.
 //!
-//! A frame's fate and its time of arrival are settled as it is sent, so the model stays exact
-//! however seldom it is polled.
+//! Whether a frame is lost, and when it arrives, are decided as it is sent. So the model stays
+//! exact however seldom it is polled.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 /// The FCS, the preamble and the gap between frames.
 const WIRE_OVERHEAD: usize = 24;
-/// Shorter frames are padded.
-const SHORTEST_FRAME: usize = 60;
+/// Shorter frames are padded to this length.
+const MIN_FRAME: usize = 60;
 /// Without a `queue`, the sender waits behind this many frames, as at a NIC's transmit ring.
 const TRANSMIT_RING: usize = 1024;
-/// For sizing the delay line of a cable with no `rate`.
+/// The rate in bit/s that sizes the delay line of a cable with no `rate`.
 const ASSUMED_RATE: u64 = 10_000_000_000;
-const MOST_IN_FLIGHT: f64 = 262_144.0;
-/// The wire's clock counts nanoseconds with this many binary places.
-const FRACTION: u32 = 32;
+const MAX_IN_FLIGHT: f64 = 262_144.0;
+/// The number of fractional bits in the fixed-point nanoseconds of `byte_time` and `wire_free_at`.
+const FRACTION_BITS: u32 = 32;
 
-/// The default is a perfect cable.
+/// The rate limit, delay and loss of a cable. The default is a perfect cable.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Impairments {
-    /// In bit/s, counting what a wire adds to each frame.
+    /// The line rate in bit/s, including each frame's FCS, preamble and inter-frame gap.
     pub rate: Option<u64>,
     pub delay: Duration,
-    /// From 0 to 1.
+    /// The probability that a frame is lost, from 0 to 1.
     pub loss: f64,
-    /// A frame that finds this many waiting is dropped. With `None`, its sender waits.
+    /// The queue length in frames, beyond which frames are tail-dropped. With `None`, the sender
+    /// waits instead.
     pub queue: Option<u32>,
 }
 
@@ -37,9 +38,10 @@ impl Impairments {
             return 0;
         }
         let bytes = self.rate.unwrap_or(ASSUMED_RATE) as f64 / 8.0 * self.delay.as_secs_f64();
-        // Full frames always have room. The shortest have it on all but the longest paths.
-        let in_flight = (bytes / 1200.0).max((bytes / 84.0).min(16_384.0)).min(MOST_IN_FLIGHT);
-        // The queue, and as much again for frames that have arrived and await the next poll.
+        // Allow for full-size frames on any path, and for minimum-size frames on all but the
+        // longest.
+        let in_flight = (bytes / 1200.0).max((bytes / 84.0).min(16_384.0)).min(MAX_IN_FLIGHT);
+        // Add the queue, and as much again for frames that have arrived and await the next poll.
         in_flight as u32 + 2 * self.queue.unwrap_or(0).max(TRANSMIT_RING as u32)
     }
 }
@@ -51,14 +53,14 @@ pub struct CableDrops {
     pub queue_full: u64,
 }
 
-/// Times are nanoseconds on any one clock.
+/// Applies [`Impairments`] to frames. Times are nanoseconds on a clock of the caller's choice.
 #[derive(Debug)]
 pub struct Shaper<F> {
     impairments: Impairments,
     capacity: usize,
     byte_time: u128,
     wire_free_at: u128,
-    /// Each with the time at which its last bit is on the wire.
+    /// The queued and in-flight frames, each with the time at which its last bit is transmitted.
     frames: VecDeque<(u64, F)>,
     /// How many of `frames` are known to have left the queue.
     departed: usize,
@@ -68,7 +70,7 @@ pub struct Shaper<F> {
 
 impl<F> Shaper<F> {
     pub fn new(impairments: Impairments, seed: u64) -> Self {
-        let byte_time = |rate: u64| (8_000_000_000 << FRACTION) / u128::from(rate.max(1));
+        let byte_time = |rate: u64| (8_000_000_000 << FRACTION_BITS) / u128::from(rate.max(1));
         Self {
             impairments,
             capacity: (impairments.capacity() as usize).max(TRANSMIT_RING),
@@ -88,28 +90,28 @@ impl<F> Shaper<F> {
     /// Takes frames from the front of `offered`, and returns how many. `length` leaves out the FCS.
     pub fn accept(&mut self, now: u64, offered: &mut Vec<F>, length: fn(&F) -> usize) -> usize {
         let Impairments { rate, delay, loss, queue } = self.impairments;
-        // With nothing to slow them, frames wait only for the receiver.
+        // With no rate and no delay, frames stay in the queue until the receiver takes them.
         if rate.is_some() || !delay.is_zero() {
             while self.frames.get(self.departed).is_some_and(|(sent, _)| *sent <= now) {
                 self.departed += 1;
             }
         }
-        let longest_queue = queue.map_or(TRANSMIT_RING, |queue| queue as usize);
+        let queue_limit = queue.map_or(TRANSMIT_RING, |queue| queue as usize);
         let in_queue = self.frames.len() - self.departed;
         let mut room = self.capacity - self.frames.len();
         if rate.is_some() || delay.is_zero() {
-            room = room.min(longest_queue.saturating_sub(in_queue));
+            room = room.min(queue_limit.saturating_sub(in_queue));
         }
         let taken = if queue.is_some() { offered.len() } else { offered.len().min(room) };
         self.drops.queue_full += taken.saturating_sub(room) as u64;
-        self.wire_free_at = self.wire_free_at.max(u128::from(now) << FRACTION);
+        self.wire_free_at = self.wire_free_at.max(u128::from(now) << FRACTION_BITS);
         for frame in offered.drain(..taken).take(room) {
-            let bytes = length(&frame).max(SHORTEST_FRAME) + WIRE_OVERHEAD;
+            let bytes = length(&frame).max(MIN_FRAME) + WIRE_OVERHEAD;
             self.wire_free_at += self.byte_time * bytes as u128;
             if loss > 0.0 && self.random.f64() < loss {
                 self.drops.lost += 1;
             } else {
-                self.frames.push_back(((self.wire_free_at >> FRACTION) as u64, frame));
+                self.frames.push_back(((self.wire_free_at >> FRACTION_BITS) as u64, frame));
             }
         }
         taken

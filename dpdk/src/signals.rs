@@ -2,14 +2,16 @@
 
 #![allow(unsafe_code)]
 
-/// Keeps the signals off this thread and those that it starts, which they would wake for nothing.
-pub(crate) fn leave_to_lcores() {
+/// Blocks the signals on this thread and those that it starts, which they would wake needlessly.
+/// Each lcore unblocks them for itself.
+pub(crate) fn block_on_this_thread() {
     mask(libc::SIG_BLOCK);
-    // SAFETY: no handler is involved. A full signal queue raises SIGIO, which would end us.
+    // SAFETY: no handler is involved. A full signal queue raises SIGIO, which would kill the
+    // process.
     unsafe { libc::signal(libc::SIGIO, libc::SIG_IGN) };
 }
 
-pub(crate) fn take_on_this_thread() {
+pub(crate) fn unblock_on_this_thread() {
     mask(libc::SIG_UNBLOCK);
 }
 

@@ -1,4 +1,4 @@
-//! Reading what the kernel tells in `/sys` and `/proc`. What it does not tell is `None`.
+//! Reading files in `/sys` and `/proc`. A file that is missing or unreadable gives `None`.
 
 use std::fs;
 use std::path::Path;
@@ -11,12 +11,12 @@ pub fn number(path: impl AsRef<Path>) -> Option<usize> {
     text(path)?.parse().ok()
 }
 
-/// The last part of what a link points to.
+/// The last component of a symbolic link's target.
 pub fn link(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_link(path).ok()?.file_name()?.to_string_lossy().into_owned())
 }
 
-/// The names in a folder, in order.
+/// The names in a folder, sorted.
 pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.filter_map(|it| it.file_name().into_string().ok()).collect();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-/// The rest, drivers included, is loaded by the EAL at run time.
+/// The libraries to link. The EAL loads the rest, including drivers, at run time.
 const LIBRARIES: [&str; 6] = ["net_ring", "ethdev", "mbuf", "mempool", "ring", "eal"];
 
 const FUNCTIONS: &str = "fs_.*|rte_eal_get_runtime_dir|rte_eal_alarm_(set|cancel)|rte_get_tsc_hz|\

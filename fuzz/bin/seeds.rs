@@ -1,4 +1,4 @@
-//! Writes each target's first inputs into `corpus/TARGET`, under the current folder.
+//! Writes each target's seed inputs into `corpus/TARGET`, under the current folder.
 
 fn main() -> std::io::Result<()> {
     for target in fastsock_fuzz::TARGETS {

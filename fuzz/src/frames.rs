@@ -1,5 +1,6 @@
-//! Frames into a host that listens, forwards and has a connection, on either engine. The input
-//! chooses what happens next: a raw frame, a segment for the connection, or an act of the program.
+//! The `frames` target: a host that listens, forwards and has a TCP connection, on either engine.
+//! The input chooses each step: a raw frame, a segment for the connection, or a call by the
+//! program.
 
 use arbitrary::{Result, Unstructured};
 use fastsock_protocols::host_config::TcpEngine;
@@ -45,7 +46,7 @@ pub fn frames(input: &[u8]) {
 
 struct Fuzzed {
     peer: Peer,
-    /// How far the host has sent on the connection, and what it has acknowledged.
+    /// The highest sequence number that the host has sent on the connection, and its latest ACK.
     sent: i32,
     expected: i32,
 }
@@ -60,7 +61,7 @@ impl Fuzzed {
                 repair(&mut frame);
                 repair_tcp(&mut frame);
                 self.peer.net.inject(&[frame]);
-                // The answer may be for any address.
+                // Discard any reply, since it may be for any address.
                 self.peer.net.take_captured();
             }
             1 => pause = script.arbitrary::<u8>()?.into(),
@@ -81,7 +82,7 @@ impl Fuzzed {
         Ok(())
     }
 
-    /// Its numbers are mostly near those that the host expects.
+    /// A segment whose sequence and ACK numbers are mostly near those that the host expects.
     fn segment(&self, script: &mut Unstructured) -> Result<Segment> {
         let mut near = |mark: i32| {
             let scale = *script.choose(&[0, 0, 1, 1000, 1000, 1 << 24])?;
@@ -104,7 +105,7 @@ impl Fuzzed {
     }
 }
 
-/// UDP needs none of this: over IPv4 it may do without a checksum.
+/// Recomputes a TCP checksum. UDP needs no such help, since its checksum is optional over IPv4.
 fn repair_tcp(frame: &mut [u8]) -> Option<()> {
     let (from, to, protocol, start, end) = if *frame.get(12)? == 0x86 {
         let ip = Ipv6Packet::new_checked(frame.get(14..)?).ok()?;
@@ -122,5 +123,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let raw = |(frame, setup): (Vec<u8>, u8)| {
         [&[setup, RAW_FRAME][..], &(frame.len() as u16).to_le_bytes(), &frame].concat()
     };
-    samples().into_iter().zip(0..).map(raw).chain(crate::programs::scripts()).collect()
+    samples().into_iter().zip(0..).map(raw).chain(crate::misbehaving_program::scripts()).collect()
 }

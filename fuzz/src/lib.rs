@@ -1,16 +1,16 @@
-//! Each target takes any bytes, and panics if the stack does, spins, or leaks.
+//! Fuzz targets. Each takes arbitrary bytes, and panics if the stack panics, spins or leaks.
 
-mod control_thread;
 mod frames;
 #[allow(dead_code, clippy::new_without_default)]
 #[path = "../../stack/protocols/tests/protocols/harness/mod.rs"]
 mod harness;
-mod programs;
-mod texts;
+mod misbehaving_program;
+mod parsers;
+mod session_server;
 
 pub use frames::frames;
-pub use programs::{control, shared_memory};
-pub use texts::{acl, config, routes};
+pub use misbehaving_program::{control, shared_memory};
+pub use parsers::{acl, config, routes};
 
 pub struct Target {
     pub name: &'static str,
@@ -19,12 +19,12 @@ pub struct Target {
 }
 
 pub const TARGETS: [Target; 6] = [
-    Target { name: "acl", run: acl, seeds: texts::acl_seeds },
-    Target { name: "config", run: config, seeds: texts::config_seeds },
-    Target { name: "control", run: control, seeds: programs::scripts },
+    Target { name: "acl", run: acl, seeds: parsers::acl_seeds },
+    Target { name: "config", run: config, seeds: parsers::config_seeds },
+    Target { name: "control", run: control, seeds: misbehaving_program::scripts },
     Target { name: "frames", run: frames, seeds: frames::seeds },
-    Target { name: "routes", run: routes, seeds: texts::route_seeds },
-    Target { name: "shared_memory", run: shared_memory, seeds: programs::scripts },
+    Target { name: "routes", run: routes, seeds: parsers::route_seeds },
+    Target { name: "shared_memory", run: shared_memory, seeds: misbehaving_program::scripts },
 ];
 
 #[test]

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use super::Queue;
 use crate::{CableDrops, Impairments, Mbuf, Shaper};
 
-/// How many frames go from a shaper to its ring at a time.
-const HANDOVER: usize = 64;
+/// The number of frames that are moved from a shaper to its ring at a time.
+const DELIVERY_BATCH: usize = 64;
 
-/// What an impaired cable's end has sent, and the far end's ring has not yet been given.
+/// The frames that one end of an impaired cable has sent, and that are not yet in the far end's
+/// ring.
 #[derive(Debug)]
 pub(crate) struct InFlight {
     shaper: Shaper<Mbuf>,
@@ -31,7 +32,7 @@ impl Queue {
         });
     }
 
-    /// In bit/s, if it sends on a cable that has one.
+    /// The rate in bit/s, if the queue sends on a cable with a rate limit.
     pub fn cable_rate(&self) -> Option<u64> {
         self.in_flight.as_ref()?.shaper.rate()
     }
@@ -42,7 +43,7 @@ impl Queue {
         self.in_flight.is_some() && self.send_impaired(&mut Vec::new()).1
     }
 
-    /// How soon [`Queue::advance`] has work.
+    /// The time until [`Queue::advance`] has work.
     pub fn next_arrival(&self) -> Option<Duration> {
         let line = self.in_flight.as_ref()?;
         let due = if line.arrived.is_empty() { line.shaper.next_arrival()? } else { 0 };
@@ -53,14 +54,14 @@ impl Queue {
         self.in_flight.as_ref().map(|line| line.shaper.drops).unwrap_or_default()
     }
 
-    /// Returns how many of `packets` it took, and whether any frame arrived.
+    /// Returns how many of `packets` the shaper took, and whether any frame reached the far end.
     pub(super) fn send_impaired(&mut self, packets: &mut Vec<Mbuf>) -> (usize, bool) {
         let Some(mut line) = self.in_flight.take() else { return (0, false) };
         let now = line.now();
         let taken = line.shaper.accept(now, packets, Mbuf::packet_len);
         let mut any_arrived = false;
         loop {
-            let room = HANDOVER - line.arrived.len();
+            let room = DELIVERY_BATCH - line.arrived.len();
             line.arrived.extend(std::iter::from_fn(|| line.shaper.deliver(now)).take(room));
             if line.arrived.is_empty() || self.send(&mut line.arrived) == 0 {
                 break;

@@ -61,7 +61,7 @@ struct registration {
     struct stat socket;
 };
 
-/* Whether it is a connection that a memif server has accepted: those have the listener's name. */
+/* Whether `fd` is a connection that a memif server has accepted. Those have the listener's name. */
 static bool is_accepted_by_memif(int fd)
 {
     int type, listens;
@@ -83,7 +83,7 @@ static void register_if_open(void *pending)
 }
 
 /* A memif server registers a new connection and then greets it. If the client has gone by then, it
- * closes the socket but leaves it registered, and the EAL aborts. So that registration is put off
+ * closes the socket but leaves it registered, and the EAL aborts. So that registration is deferred
  * until the driver has returned: alarms run on the same thread. */
 int rte_intr_callback_register(const struct rte_intr_handle *handle, rte_intr_callback_fn callback,
                                void *argument)

@@ -1,6 +1,7 @@
-/* af_packet's driver has the kernel join IPv4 fragments, and then cuts short each packet that is
- * longer than a ring slot. It has no argument against that. So the program defines setsockopt, the
- * dynamic linker gives that to the driver, and it leaves the flag out while a device is probed. */
+/* af_packet's driver asks the kernel to reassemble IPv4 fragments, and then truncates each packet
+ * that is longer than a ring slot. No device argument turns that off. So the program defines
+ * setsockopt, the dynamic linker gives that to the driver, and it clears
+ * PACKET_FANOUT_FLAG_DEFRAG while a device is probed. */
 #define _GNU_SOURCE
 #include "glue.h"
 

@@ -13,11 +13,12 @@
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 #define TSO (RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS)
 #define TSO_SEGMENTS 33 /* 64 KiB and headers, in 2 KiB mbufs */
-#define LONGEST_RSS_TABLE 2048
+#define MAX_RSS_TABLE 2048
 #define RSS_TYPES (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP)
 
-/* Ports that segment without IPv4 checksum offload. vmxnet3 refuses a packet that asks for it. */
-static bool sums_ip_unasked[RTE_MAX_ETHPORTS];
+/* Set for ports that have TSO but no IPv4 checksum offload. Their packets must not ask for that
+ * offload, or vmxnet3 refuses them. */
+static bool omits_ip_cksum_flag[RTE_MAX_ETHPORTS];
 
 static ssize_t write_log(void *sink, const char *text, size_t length)
 {
@@ -35,7 +36,7 @@ int fs_eal_init(int argc, char **argv, fs_log_sink sink)
     setvbuf(log, NULL, _IOLBF, 0);
     rte_openlog_stream(log);
 
-    /* Fatal errors bypass the log. */
+    /* The EAL prints fatal errors to stdout and stderr, bypassing its log, so redirect those too. */
     FILE *out = stdout, *err = stderr;
     stdout = stderr = log;
     int result = rte_eal_init(argc, argv);
@@ -62,7 +63,8 @@ static int node_of_ports(void)
 static struct rte_mempool *create_on(int node, const char *name, unsigned count, unsigned cache,
                                      uint16_t data_room, bool for_dma)
 {
-    /* One mbuf to a 4 KiB page would put all their headers in the same few cache sets. */
+    /* Without this flag each mbuf gets its own 4 KiB page, which puts all their headers in the
+     * same few cache sets. */
     unsigned flags = for_dma ? 0 : RTE_MEMPOOL_F_NO_IOVA_CONTIG;
     struct rte_pktmbuf_pool_private private = {.mbuf_data_room_size = data_room};
     struct rte_mempool *pool = rte_mempool_create_empty(
@@ -173,13 +175,13 @@ int fs_port_configure(uint16_t port, const struct fs_port_setup *setup)
         conf.txmode.offloads |= TX_CHECKSUMS;
     if (setup->tso)
         conf.txmode.offloads |= TSO | (device.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
-    sums_ip_unasked[port] = setup->tso && !(conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
+    omits_ip_cksum_flag[port] = setup->tso && !(conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
     if (setup->rss) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         conf.rx_adv_conf.rss_conf.rss_hf = device.flow_type_rss_offloads & RSS_TYPES;
     }
     if (setup->rss && device.hash_key_size) {
-        /* The port keeps the pointer. */
+        /* Static, because the port keeps a pointer to the key. */
         static uint8_t key[UINT8_MAX];
         for (size_t at = 0; at < sizeof(key); at++)
             key[at] = at % 2 ? FS_RSS_KEY_WORD & 0xff : FS_RSS_KEY_WORD >> 8;
@@ -192,11 +194,11 @@ int fs_port_configure(uint16_t port, const struct fs_port_setup *setup)
 int fs_port_spread(uint16_t port, uint16_t queues)
 {
     struct rte_eth_dev_info device;
-    struct rte_eth_rss_reta_entry64 groups[LONGEST_RSS_TABLE / RTE_ETH_RETA_GROUP_SIZE];
+    struct rte_eth_rss_reta_entry64 groups[MAX_RSS_TABLE / RTE_ETH_RETA_GROUP_SIZE];
     int result = rte_eth_dev_info_get(port, &device);
-    if (result < 0 || device.reta_size == 0 || device.reta_size > LONGEST_RSS_TABLE)
+    if (result < 0 || device.reta_size == 0 || device.reta_size > MAX_RSS_TABLE)
         return -ENOTSUP;
-    for (unsigned entry = 0; entry < LONGEST_RSS_TABLE; entry++) {
+    for (unsigned entry = 0; entry < MAX_RSS_TABLE; entry++) {
         struct rte_eth_rss_reta_entry64 *group = &groups[entry / RTE_ETH_RETA_GROUP_SIZE];
         group->mask = UINT64_MAX;
         group->reta[entry % RTE_ETH_RETA_GROUP_SIZE] = entry % FS_RSS_TABLE % queues;
@@ -215,7 +217,7 @@ int fs_kernel_link(uint32_t index)
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    /* By index: the interface may be renamed, and a new one of its name is not ours. */
+    /* Look up by index: the interface may be renamed, or replaced by another of the same name. */
     struct ifreq request = {.ifr_ifindex = index};
     bool failed = ioctl(fd, SIOCGIFNAME, &request) < 0 || ioctl(fd, SIOCGIFFLAGS, &request) < 0;
     int result = failed ? -errno : (request.ifr_flags & IFF_RUNNING) != 0;
@@ -238,7 +240,7 @@ uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uin
 
 uint16_t fs_tx_prepare(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
-    for (uint16_t at = 0; sums_ip_unasked[port] && at < count; at++)
+    for (uint16_t at = 0; omits_ip_cksum_flag[port] && at < count; at++)
         mbufs[at]->ol_flags &= ~RTE_MBUF_F_TX_IP_CKSUM;
     return rte_eth_tx_prepare(port, queue, mbufs, count);
 }

@@ -34,7 +34,7 @@ enum fs_rx_flag {
     FS_RX_L4_CHECKSUM_GOOD = RTE_MBUF_F_RX_L4_CKSUM_GOOD,
 };
 
-/* Not an enum: it is past 32 bits. */
+/* Not an enum, because the value needs more than 32 bits. */
 static const uint64_t FS_TX_L4_CHECKSUM_MASK = RTE_MBUF_F_TX_L4_MASK;
 
 enum { FS_HEADROOM = RTE_PKTMBUF_HEADROOM };
@@ -43,7 +43,7 @@ enum { FS_RSS_KEY_WORD = 0x6d5a, FS_RSS_TABLE = 128 };
 
 struct fs_port_info {
     const char *driver;
-    uint32_t kernel_index; /* Of the kernel's interface behind it, or 0. */
+    uint32_t kernel_index; /* The index of the kernel's interface behind the port, or 0. */
     uint32_t max_frame;
     uint16_t max_mtu;
     uint16_t max_queues;
@@ -70,8 +70,8 @@ int fs_eal_init(int argc, char **argv, fs_log_sink sink);
 int fs_errno(void);
 const char *fs_version(void);
 
-/* On the ports' NUMA node if it has room. `for_dma` keeps each buffer within a page,
- * so that a device can address it. */
+/* Creates an mbuf pool, on the ports' NUMA node if that has room. `for_dma` keeps each buffer within
+ * a page, so that a device can address it. */
 struct rte_mempool *fs_pool_create(const char *name, unsigned count, unsigned cache,
                                    uint16_t data_room, bool for_dma);
 int fs_mbuf_alloc_bulk(struct rte_mempool *pool, struct rte_mbuf **mbufs, unsigned count);
@@ -81,13 +81,13 @@ void fs_mbuf_free_bulk(struct rte_mbuf **mbufs, unsigned count);
 void fs_mbuf_offload(struct rte_mbuf *mbuf, bool ipv6, bool tcp, uint8_t l3_len, uint8_t l4_len,
                      uint16_t mss);
 
-/* Each returns 0, or else leaves the frame as it was. */
+/* Insert or strip an 802.1Q tag. Each returns 0 on success, and otherwise leaves the frame as it was. */
 int fs_mbuf_tag(struct rte_mbuf *mbuf, uint16_t vlan);
 int fs_mbuf_untag(struct rte_mbuf *mbuf);
 
 /* The first port of a probed device, or a negative errno. */
 int fs_port_find(const char *device);
-/* As rte_dev_probe. */
+/* rte_dev_probe, with af_packet's defragmentation turned off (see fanout.c). */
 int fs_dev_probe(const char *device);
 int fs_port_info(uint16_t port, struct fs_port_info *info);
 int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
@@ -96,7 +96,7 @@ int fs_port_spread(uint16_t port, uint16_t queues);
 bool fs_port_link_up(uint16_t port);
 /* 1 if the kernel's interface is up and has a carrier, 0 if not, or a negative errno. */
 int fs_kernel_link(uint32_t index);
-/* In Mbit/s, or 0 if it is not known. */
+/* The link speed in Mbit/s, or 0 if it is not known. */
 uint32_t fs_port_speed(uint16_t port);
 uint16_t fs_rx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
 uint16_t fs_tx_prepare(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count);
@@ -107,5 +107,5 @@ uint16_t fs_tx_burst(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uin
 void fs_on_disconnect(void (*hook)(void));
 /* Whether memif's driver can reach the hook. It cannot if we were loaded by dlopen. */
 bool fs_memif_is_hooked(void);
-/* A vhost port reaches the hook only after this. */
+/* Makes a vhost port call the hook. */
 int fs_hook_vhost(uint16_t port);

@@ -1,4 +1,5 @@
-//! A host's counters: one for each reason to drop a packet, or to give up or move a connection.
+//! A host's counters: one for each reason to drop a packet, to abort a connection, or to move a
+//! connection to the native engine.
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
@@ -92,7 +93,7 @@ counters! {
 }
 
 impl Counter {
-    /// Whether the packet was sound, and only not for anything on this host.
+    /// Whether the packet was valid, and was dropped only because nothing on this host wanted it.
     pub fn is_unclaimed(self) -> bool {
         use Counter::*;
         matches!(

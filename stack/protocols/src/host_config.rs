@@ -1,4 +1,4 @@
-//! What a host is made from. The values are already checked: a host refuses none of them.
+//! A host's configuration. The values have already been validated, so a host refuses none of them.
 
 use std::net::IpAddr;
 
@@ -20,7 +20,8 @@ pub struct HostConfig {
     pub neighbors: Vec<NeighborConfig>,
     pub tcp: TcpConfig,
     pub limits: Limits,
-    /// Keys sequence numbers, ports and hash tables, so outside tests it must be secret.
+    /// The key for sequence numbers, ephemeral ports and hash tables. Outside tests it must be
+    /// secret.
     pub seed: u128,
 }
 
@@ -30,28 +31,32 @@ pub struct PortConfig {
     pub mac: Mac,
     /// The largest IP packet.
     pub mtu: u16,
-    /// Each brings a route to its subnet. An IPv6 link-local address is added to them.
+    /// Each address adds a connected route to its subnet. The port also gets an IPv6 link-local
+    /// address.
     pub addresses: Vec<IpNet>,
     pub offloads: Offloads,
-    /// Whether packets that come in for other machines are sent on.
+    /// Whether packets that arrive on this port for other machines are forwarded.
     pub forwarding: bool,
-    /// The wire's port, past the host's own, that takes the frames which the host does not claim.
+    /// The device port, numbered after the host's own ports, that passes unclaimed frames to the
+    /// kernel.
     pub kernel_tap: Option<u16>,
 }
 
 impl PortConfig {
-    /// RFC 8200 §5.
+    /// The minimum MTU of an IPv6 link (RFC 8200 §5).
     pub const LEAST_IPV6_MTU: u16 = 1280;
 }
 
-/// A route whose next hop is on no port's subnet is ignored. Several to one prefix share its flows.
+/// A static route. It is ignored if its next hop is on no port's subnet. Several routes to one
+/// prefix share its flows (ECMP).
 #[derive(Clone, Copy, Debug)]
 pub struct RouteConfig {
     pub to: IpNet,
     pub via: IpAddr,
 }
 
-/// A neighbour that is never asked for and never expires. One on no port's subnet is ignored.
+/// A static neighbour, which is never resolved and never expires. It is ignored if it is on no
+/// port's subnet.
 #[derive(Clone, Copy, Debug)]
 pub struct NeighborConfig {
     pub address: IpAddr,
@@ -82,7 +87,7 @@ impl TcpEngine {
         Self::ALL.into_iter().find(|engine| engine.name() == name)
     }
 
-    /// The most that a queue grows to, unless the config or the program says otherwise.
+    /// The size that a queue may grow to, unless the config or the program sets another.
     pub(crate) fn default_buffer(self) -> u32 {
         if self == Self::Smoltcp { TcpConfig::SMOLTCP_BUFFER } else { 16 << 20 }
     }
@@ -91,15 +96,16 @@ impl TcpEngine {
 #[derive(Clone, Copy, Debug)]
 pub struct TcpConfig {
     pub engine: TcpEngine,
-    /// In bytes, for sockets that set no size. `None` leaves it to the engine.
+    /// The buffer sizes in bytes, for sockets that set none. `None` leaves the size to the engine.
     pub send_buffer: Option<u32>,
     pub receive_buffer: Option<u32>,
-    /// Further SYNs are answered with cookies.
+    /// The limit on half-open connections. Further SYNs are answered with SYN cookies.
     pub max_half_open: usize,
 }
 
 impl TcpConfig {
-    /// The size of smoltcp's rings, unless a pinned connection is given another.
+    /// The size of smoltcp's ring buffers, unless a connection that is pinned to smoltcp is given
+    /// another.
     pub const SMOLTCP_BUFFER: u32 = 256 << 10;
 }
 

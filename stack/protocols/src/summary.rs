@@ -17,10 +17,10 @@ pub struct SocketSummary {
     pub remote: Option<SocketAddr>,
     /// `None` before a connection is accepted and after it is released.
     pub tag: Option<Tag>,
-    /// `None` for all but TCP connections.
+    /// `None` for everything but TCP connections.
     pub engine: Option<TcpEngine>,
     pub moved_for: Option<MoveReason>,
-    /// Zeros for all but TCP connections.
+    /// All zeros for everything but TCP connections.
     pub info: TcpInfo,
 }
 
@@ -28,17 +28,17 @@ pub struct SocketSummary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MoveReason {
-    /// Something that it sent was lost or is overdue, or the peer has sent something twice.
+    /// A segment that we sent was lost or is overdue, or the peer has sent data twice.
     Loss,
     /// Data came out of order: the path has lost or reordered what the peer sent.
     Reordering,
-    /// A router has marked a packet.
+    /// A router has marked a packet with ECN's Congestion Experienced.
     Ecn,
-    /// Its flight has outgrown smoltcp's send ring.
+    /// The data in flight has outgrown smoltcp's send ring.
     Rings,
     Idle,
     Bbr,
-    /// No smoltcp socket could be had for it.
+    /// No smoltcp socket was available for the connection.
     Memory,
 }
 
@@ -60,9 +60,9 @@ impl MoveReason {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Unfinished {
     pub connections: u64,
-    /// Those of them whose peer has yet to acknowledge data or a close.
+    /// The number of those connections whose peer has yet to acknowledge data or a FIN.
     pub sending: u64,
-    /// Written by programs, and not acknowledged.
+    /// The number of bytes that programs have written and peers have not acknowledged.
     pub bytes: u64,
 }
 
@@ -98,14 +98,14 @@ pub struct NeighborSummary {
     pub state: NeighborState,
 }
 
-/// From the best known to the least.
+/// The state of a neighbour, ordered from the most certain to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NeighborState {
     Static,
     Reachable,
-    /// Still used, and asked again when it next is.
+    /// The MAC address is still used, and is probed on its next use.
     Stale,
-    /// Asked, with no answer yet.
+    /// A request has been sent, and there is no answer yet.
     Incomplete,
 }

@@ -1,4 +1,4 @@
-//! The 5-tuples of a batch of packets of one IP version, field by field.
+//! The 5-tuples of a batch of packets of one IP version, stored as one array for each field.
 
 use std::net::IpAddr;
 
@@ -10,12 +10,12 @@ use crate::util::range_map::BATCH;
 const TCP_FLAGS_AT: usize = 13;
 
 pub struct Batch {
-    /// Every field but IPv6 addresses.
+    /// The fields that fit 32 bits, which is all but IPv6 addresses. Those are in `wide`.
     narrow: [[u32; BATCH]; FIELDS],
     wide: [[u128; BATCH]; 2],
-    /// TCP's, if `reads_flags`.
+    /// Each packet's TCP flags. Filled in only if `reads_flags`.
     flags: [Option<u8>; BATCH],
-    /// Where each packet is among the frames.
+    /// Each packet's index among the frames that are being filtered.
     positions: [u8; BATCH],
     count: usize,
     is_ipv6: bool,
@@ -32,7 +32,8 @@ impl Batch {
         self.count = 0;
     }
 
-    /// `None` if the ports or flags that the rules need are cut off.
+    /// Adds a packet. Returns `None` if it is truncated before the ports or flags that the rules
+    /// need.
     #[inline(always)]
     pub fn push(&mut self, position: usize, packet: &Transit) -> Option<()> {
         let (ports, protocol) = match packet.transport {
@@ -40,7 +41,7 @@ impl Batch {
                 (packet.ports()?.map(u32::from), packet.protocol.into())
             }
             Some(_) => ([NO_PORT; 2], packet.protocol.into()),
-            None => of_later_fragment(packet.protocol, self.is_ipv6),
+            None => later_fragment_fields(packet.protocol, self.is_ipv6),
         };
         let index = self.count % BATCH;
         if self.reads_flags {
@@ -85,9 +86,10 @@ impl Batch {
     }
 }
 
-/// The ports and the protocol. In IPv6 it names only the header after the fragment header.
+/// The ports and protocol to match a non-first fragment with. In IPv6, `protocol` is only the
+/// header after the fragment header, so it may be another extension header.
 #[cold]
-fn of_later_fragment(protocol: u8, is_ipv6: bool) -> ([u32; 2], u32) {
+fn later_fragment_fields(protocol: u8, is_ipv6: bool) -> ([u32; 2], u32) {
     if is_ipv6 && EXTENSIONS.contains(&protocol) {
         return ([UNKNOWN_PORT; 2], UNKNOWN_PROTOCOL);
     }

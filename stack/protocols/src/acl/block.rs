@@ -1,19 +1,20 @@
-//! Which of up to 1,024 areas hold a tuple, by bit vectors (Lakshman and Stiliadis, 1998).
+//! Finds which of up to 1,024 tuple ranges contain a tuple, using bit vectors (Lakshman and
+//! Stiliadis, 1998).
 //!
-//! Each field's value is looked up by itself, and gives a row with a bit for each area that spans
-//! it. The bits that all five rows have are the answer. A summary of each row says which of its
-//! words are not zero, so that few are read (Baboescu and Varghese, 2001).
+//! Each field's value is looked up separately, and gives a row with one bit for each range that
+//! includes the value. The AND of the five rows is the answer. A summary of each row says which of
+//! its words are not zero, so that few need to be read (Baboescu and Varghese, 2001).
 
 use std::collections::HashMap;
 
 use super::batch::Batch;
-use super::rule::{ADDRESS_FIELDS, Area, FIELDS, Tuple, UNKNOWN_PROTOCOL};
-use crate::util::range_map::{BATCH, Ipv4Map, Ipv6Map, Run};
+use super::rule::{ADDRESS_FIELDS, FIELDS, Tuple, TupleRange, UNKNOWN_PROTOCOL};
+use crate::util::range_map::{BATCH, Interval, Ipv4Map, Ipv6Map};
 
 pub const CAPACITY: usize = 1024;
 type Row = [u64; CAPACITY / 64];
 
-/// The row of each field.
+/// The number of the row that each field's value maps to.
 type Rows = [u32; FIELDS];
 
 pub struct Block {
@@ -22,7 +23,7 @@ pub struct Block {
     summaries: Vec<u16>,
 }
 
-/// From a value to its row.
+/// Maps one field's value to the number of its row.
 enum Field {
     Table(Vec<u16>),
     Ipv4(Ipv4Map),
@@ -30,18 +31,19 @@ enum Field {
 }
 
 impl Block {
-    /// Without `direct` it searches sorted lists, which take a tenth of the memory.
-    pub fn new(areas: &[Area], everything: &Area, direct: bool) -> Self {
+    /// With `direct`, fields are looked up in tables. Without it they are searched for in sorted
+    /// lists, which take a tenth of the memory.
+    pub fn new(ranges: &[TupleRange], full: &TupleRange, direct: bool) -> Self {
         let mut rows = RowSet::default();
         let fields = std::array::from_fn(|field| {
-            let mut most = everything.most[field];
-            let mut runs = sweep(areas, field, most, &mut rows);
+            let mut max = full.max[field];
+            let mut intervals = sweep(ranges, field, max, &mut rows);
             if field >= ADDRESS_FIELDS {
-                let value = rows.number(unknown_row(areas, field, most));
-                most += 1;
-                runs.push(Run { start: most, value });
+                let value = rows.number(unknown_row(ranges, field, max));
+                max += 1;
+                intervals.push(Interval { start: max, value });
             }
-            Field::new(&runs, most, direct)
+            Field::new(&intervals, max, direct)
         });
         let summary =
             |row: &Row| row.iter().rfold(0, |bits, word| bits << 1 | u16::from(*word != 0));
@@ -53,8 +55,8 @@ impl Block {
         self.begin(std::array::from_fn(|field| self.fields[field].get(tuple[field])))
     }
 
-    /// Only for a block made with `direct`. Each step is taken for all packets before the next, so
-    /// that their cache misses overlap.
+    /// Calls `each` with every packet's matches. The block must have been built with `direct`. Each
+    /// step is done for all packets before the next, so that their cache misses overlap.
     #[inline(always)]
     pub fn match_all(&self, batch: &Batch, mut each: impl FnMut(usize, Matches)) {
         let mut rows = [[0; BATCH]; FIELDS];
@@ -62,12 +64,12 @@ impl Block {
             self.fields[field].get_all(batch, field, rows);
         }
         let rows_of = |index: usize| std::array::from_fn(|field| rows[field][index]);
-        let (count, mut begun) = (batch.positions().len(), [(0, 0); BATCH]);
-        for (index, place) in begun[..count].iter_mut().enumerate() {
+        let (count, mut states) = (batch.positions().len(), [(0, 0); BATCH]);
+        for (index, state) in states[..count].iter_mut().enumerate() {
             let Matches { words, bits, .. } = self.begin(rows_of(index));
-            *place = (words, bits);
+            *state = (words, bits);
         }
-        for (index, &(words, bits)) in begun[..count].iter().enumerate() {
+        for (index, &(words, bits)) in states[..count].iter().enumerate() {
             each(index, Matches { block: self, rows: rows_of(index), words, bits });
         }
     }
@@ -78,7 +80,8 @@ impl Block {
         Matches { block: self, rows, words, bits: self.lowest_word(rows, words) }
     }
 
-    /// What the rows share in the lowest of `words`. With none it reads the first, which is zero.
+    /// The AND of the rows' words at the lowest index set in `words`. If none is set, this reads
+    /// word 0, whose AND is then zero.
     #[inline(always)]
     fn lowest_word(&self, rows: Rows, words: u16) -> u64 {
         let word = (words.trailing_zeros() % u16::BITS) as usize;
@@ -86,11 +89,12 @@ impl Block {
     }
 }
 
-/// The indexes of the areas that hold a tuple, in rising order.
+/// The indexes of the ranges that contain a tuple, in ascending order.
 pub struct Matches<'b> {
     block: &'b Block,
     rows: Rows,
-    /// The words in which all rows have bits, and what is left of the lowest.
+    /// A bit for each word that is non-zero in all rows. `bits` has the matches in the lowest such
+    /// word that have not been returned yet.
     words: u16,
     bits: u64,
 }
@@ -114,20 +118,26 @@ impl Iterator for Matches<'_> {
 }
 
 impl Field {
-    fn new(runs: &[Run<u128>], most: u128, direct: bool) -> Self {
+    fn new(intervals: &[Interval<u128>], max: u128, direct: bool) -> Self {
         const IPV4: u128 = u32::MAX as u128;
-        match most {
-            ..IPV4 if direct || most <= UNKNOWN_PROTOCOL.into() => {
-                let ends = runs[1..].iter().map(|next| next.start).chain([most + 1]);
-                let mut table = Vec::with_capacity(most as usize + 1);
-                runs.iter().zip(ends).for_each(|(run, end)| table.resize(end as _, run.value as _));
+        match max {
+            ..IPV4 if direct || max <= UNKNOWN_PROTOCOL.into() => {
+                let ends = intervals[1..].iter().map(|next| next.start).chain([max + 1]);
+                let mut table = Vec::with_capacity(max as usize + 1);
+                intervals
+                    .iter()
+                    .zip(ends)
+                    .for_each(|(interval, end)| table.resize(end as _, interval.value as _));
                 Self::Table(table)
             }
             IPV4 if direct => {
-                let narrow = |run: &Run<u128>| Run { start: run.start as u32, value: run.value };
-                Self::Ipv4(Ipv4Map::new(&runs.iter().map(narrow).collect::<Vec<_>>()))
+                let narrow = |interval: &Interval<u128>| Interval {
+                    start: interval.start as u32,
+                    value: interval.value,
+                };
+                Self::Ipv4(Ipv4Map::new(&intervals.iter().map(narrow).collect::<Vec<_>>()))
             }
-            _ => Self::Sorted(Ipv6Map::new(runs)),
+            _ => Self::Sorted(Ipv6Map::new(intervals)),
         }
     }
 
@@ -152,35 +162,36 @@ impl Field {
     }
 }
 
-/// Walks a field's values upwards, flipping an area's bit where it begins and after it ends.
-fn sweep(areas: &[Area], field: usize, most: u128, rows: &mut RowSet) -> Vec<Run<u128>> {
+/// Splits a field's values into intervals that have the same row. It walks the values upwards, and
+/// flips a range's bit where the range begins and after it ends.
+fn sweep(ranges: &[TupleRange], field: usize, max: u128, rows: &mut RowSet) -> Vec<Interval<u128>> {
     let mut edges = vec![(0, None)];
-    for (index, area) in areas.iter().enumerate() {
-        edges.push((area.least[field], Some(index)));
-        edges.extend((area.most[field] < most).then(|| (area.most[field] + 1, Some(index))));
+    for (index, range) in ranges.iter().enumerate() {
+        edges.push((range.min[field], Some(index)));
+        edges.extend((range.max[field] < max).then(|| (range.max[field] + 1, Some(index))));
     }
     edges.sort_unstable();
     let mut row = Row::default();
-    let runs = edges.chunk_by(|one, other| one.0 == other.0).map(|edges| {
+    let intervals = edges.chunk_by(|one, other| one.0 == other.0).map(|edges| {
         for index in edges.iter().filter_map(|(_, index)| *index) {
             row[index / 64] ^= 1 << (index % 64);
         }
-        Run { start: edges[0].0, value: rows.number(row) }
+        Interval { start: edges[0].0, value: rows.number(row) }
     });
-    runs.collect()
+    intervals.collect()
 }
 
-/// The areas that hold a later fragment, which does not show this field.
-fn unknown_row(areas: &[Area], field: usize, most: u128) -> Row {
+/// The row for a non-first fragment, in which this field is unknown.
+fn unknown_row(ranges: &[TupleRange], field: usize, max: u128) -> Row {
     let mut row = Row::default();
-    for (index, area) in areas.iter().enumerate() {
-        let is_any = (area.least[field], area.most[field]) == (0, most);
-        row[index / 64] |= u64::from(is_any || area.holds_unknown) << (index % 64);
+    for (index, range) in ranges.iter().enumerate() {
+        let is_any = (range.min[field], range.max[field]) == (0, max);
+        row[index / 64] |= u64::from(is_any || range.matches_unknown) << (index % 64);
     }
     row
 }
 
-/// Keeps equal rows once.
+/// The distinct rows, each stored once.
 #[derive(Default)]
 struct RowSet {
     list: Vec<Row>,

@@ -1,59 +1,61 @@
-//! The first rule of one IP version that matches a tuple.
+//! Finds the first rule of one IP version that matches a tuple.
 //!
-//! Rules that do not fit one block are grouped with their neighbours in address space, whatever
-//! their order. The top block then holds the groups' outlines, and says which few to look into.
+//! If the rules do not fit one block, rules that are close in address space are grouped, whatever
+//! their order in the list. The top block then holds each group's bounding range, and selects the
+//! few groups to search.
 
 use super::batch::Batch;
 use super::block::{self, Block, Matches};
-use super::rule::{Area, FIELDS, Rule, Tuple};
+use super::rule::{FIELDS, Rule, Tuple, TupleRange};
 
 /// With more groups than this, direct tables would miss the cache and cost much memory.
-const MOST_DIRECT_GROUPS: usize = 16;
+const MAX_DIRECT_GROUPS: usize = 16;
 
 pub struct Classifier {
     top: Block,
-    below: Below,
+    children: Children,
 }
 
-/// What the top block's areas stand for.
-enum Below {
+/// What the top block's ranges stand for: single rules, or groups of rules.
+enum Children {
     Rules(Vec<u32>),
     Groups(Vec<Group>),
 }
 
 struct Group {
     block: Block,
-    /// In rising order.
+    /// The index of the rule for each of the block's ranges, in ascending order.
     rules: Vec<u32>,
 }
 
 impl Classifier {
     pub fn new(rules: &[Rule], is_ipv6: bool) -> Self {
-        let everything = Area::everything(is_ipv6);
-        let mut areas: Vec<(u32, Area)> = (0..)
+        let full = TupleRange::full(is_ipv6);
+        let mut ranges: Vec<(u32, TupleRange)> = (0..)
             .zip(rules)
-            .filter_map(|(index, rule)| Some((index, rule.area(is_ipv6)?)))
+            .filter_map(|(index, rule)| Some((index, rule.range(is_ipv6)?)))
             .collect();
-        if areas.len() <= block::CAPACITY {
-            let (rules, areas): (_, Vec<_>) = areas.into_iter().unzip();
-            let top = Block::new(&areas, &everything, true);
-            return Self { top, below: Below::Rules(rules) };
+        if ranges.len() <= block::CAPACITY {
+            let (rules, ranges): (_, Vec<_>) = ranges.into_iter().unzip();
+            let top = Block::new(&ranges, &full, true);
+            return Self { top, children: Children::Rules(rules) };
         }
 
-        let direct = areas.len() <= MOST_DIRECT_GROUPS * block::CAPACITY;
-        areas.sort_by_cached_key(|(_, area)| place(area, &everything));
-        let groups = areas.chunks_mut(block::CAPACITY).map(|members| {
+        let direct = ranges.len() <= MAX_DIRECT_GROUPS * block::CAPACITY;
+        ranges.sort_by_cached_key(|(_, range)| grouping_key(range, &full));
+        let groups = ranges.chunks_mut(block::CAPACITY).map(|members| {
             members.sort_unstable_by_key(|(index, _)| *index);
-            let (rules, areas): (_, Vec<_>) = members.iter().copied().unzip();
-            let outline = areas.iter().copied().fold(areas[0], Area::around);
-            (outline, Group { block: Block::new(&areas, &everything, direct), rules })
+            let (rules, ranges): (_, Vec<_>) = members.iter().copied().unzip();
+            let bounds = ranges.iter().copied().fold(ranges[0], TupleRange::bounding);
+            (bounds, Group { block: Block::new(&ranges, &full, direct), rules })
         });
-        let (outlines, groups): (Vec<_>, _) = groups.unzip();
-        Self { top: Block::new(&outlines, &everything, true), below: Below::Groups(groups) }
+        let (group_bounds, groups): (Vec<_>, _) = groups.unzip();
+        Self { top: Block::new(&group_bounds, &full, true), children: Children::Groups(groups) }
     }
 
-    /// Calls `hit` with the index in the batch and the rule of each packet that matches one.
-    /// `confirm` is asked the same first, for conditions outside the 5-tuple.
+    /// For each packet that matches a rule, calls `hit` with the packet's index in the batch and
+    /// the rule. `confirm` is called first with the same arguments, to test conditions outside the
+    /// 5-tuple.
     #[inline(always)]
     pub fn classify(
         &self,
@@ -67,12 +69,13 @@ impl Classifier {
         });
     }
 
-    /// For a tuple that is not TCP's, so that no rule has more to confirm.
+    /// The first rule that matches a tuple. TCP flags are not tested, so the tuple must not be
+    /// TCP's.
     pub fn first_match(&self, tuple: &Tuple) -> Option<u32> {
         self.descend(self.top.matches(tuple), || *tuple, |_| true)
     }
 
-    /// From the top block's areas that hold a tuple to its first rule.
+    /// Finds a tuple's first rule, given its matches in the top block.
     #[inline(always)]
     fn descend(
         &self,
@@ -80,9 +83,9 @@ impl Classifier {
         tuple: impl FnOnce() -> Tuple,
         confirm: impl Fn(&u32) -> bool,
     ) -> Option<u32> {
-        match &self.below {
-            Below::Rules(rules) => matches.map(|area| rules[area]).find(confirm),
-            Below::Groups(groups) => search(groups, matches, &tuple(), confirm),
+        match &self.children {
+            Children::Rules(rules) => matches.map(|range| rules[range]).find(confirm),
+            Children::Groups(groups) => search(groups, matches, &tuple(), confirm),
         }
     }
 }
@@ -90,21 +93,22 @@ impl Classifier {
 #[inline(never)]
 fn search(
     groups: &[Group],
-    outlines: Matches,
+    group_bounds: Matches,
     tuple: &Tuple,
     confirm: impl Fn(&u32) -> bool,
 ) -> Option<u32> {
     let first_in =
-        |group: &Group| group.block.matches(tuple).map(|area| group.rules[area]).find(&confirm);
-    outlines.filter_map(|outline| first_in(&groups[outline])).min()
+        |group: &Group| group.block.matches(tuple).map(|range| group.rules[range]).find(&confirm);
+    group_bounds.filter_map(|bounds| first_in(&groups[bounds])).min()
 }
 
-/// The field in which an area is narrowest, and where it lies in that.
-fn place(area: &Area, everything: &Area) -> (usize, u128) {
+/// The key that rules are grouped by: the field in which a range is narrowest, and where the range
+/// starts in that field.
+fn grouping_key(range: &TupleRange, full: &TupleRange) -> (usize, u128) {
     let known_bits = |field: &usize| {
-        let width = area.most[*field] - area.least[*field];
-        width.leading_zeros() - everything.most[*field].leading_zeros()
+        let width = range.max[*field] - range.min[*field];
+        width.leading_zeros() - full.max[*field].leading_zeros()
     };
     let field = (0..FIELDS).max_by_key(known_bits).unwrap_or(0);
-    (field, area.least[field])
+    (field, range.min[field])
 }

@@ -1,18 +1,19 @@
-//! What an Ethernet frame carries, as far as an ACL must know.
+//! Finds what an Ethernet frame carries, as far as an ACL needs to know.
 
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6};
 
 /// Stands for the EtherType of an IEEE 802.3 frame, which has a length in that place.
 pub const LLC: u16 = 0;
-pub const LEAST_ETHERTYPE: u16 = 0x0600;
-/// IEEE 802.1Q, 802.1ad, and the outer tag of older switches.
+pub const MIN_ETHERTYPE: u16 = 0x0600;
+/// The EtherTypes of VLAN tags: IEEE 802.1Q, 802.1ad, and the outer tag of older switches.
 const TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 /// ARP, LACP, EAPOL, LLDP and PTP, which cannot carry an IP packet.
 const LINK_CONTROL: [u16; 5] = [ETHERTYPE_ARP, 0x8809, 0x888e, 0x88cc, 0x88f7];
 /// The LLC addresses of the spanning tree and of IS-IS.
 const LINK_CONTROL_SAPS: [u8; 2] = [0x42, 0xfe];
 
-/// The EtherType behind all of a frame's VLAN tags, and its payload. `None` if it is cut short.
+/// The EtherType after all of a frame's VLAN tags, and the payload. `None` if the frame is
+/// truncated.
 #[inline(always)]
 pub fn untagged(frame: &[u8]) -> Option<(u16, &[u8])> {
     let (header, payload) = frame.split_first_chunk::<ETHERNET_HEADER>()?;
@@ -28,10 +29,11 @@ fn skip_tags(mut ethertype: u16, mut payload: &[u8]) -> Option<(u16, &[u8])> {
         let (&[_, _, high, low], rest) = payload.split_first_chunk()?;
         (ethertype, payload) = (u16::from_be_bytes([high, low]), rest);
     }
-    Some((if ethertype < LEAST_ETHERTYPE { LLC } else { ethertype }, payload))
+    Some((if ethertype < MIN_ETHERTYPE { LLC } else { ethertype }, payload))
 }
 
-/// Any other frame may hide an IP packet, as MPLS, PPPoE and SNAP do.
+/// Whether the frame is of a link control protocol. Any other frame may hide an IP packet, as MPLS,
+/// PPPoE and SNAP do.
 pub fn is_link_control(ethertype: u16, payload: &[u8]) -> bool {
     match ethertype {
         LLC => payload.first().is_some_and(|sap| LINK_CONTROL_SAPS.contains(sap)),
@@ -39,7 +41,7 @@ pub fn is_link_control(ethertype: u16, payload: &[u8]) -> bool {
     }
 }
 
-/// Whether the filter looks behind this EtherType, so that no rule can name it.
-pub fn is_read_through(ethertype: u16) -> bool {
+/// Whether the filter parses what follows this EtherType. No rule may name such an EtherType.
+pub fn is_ip_or_vlan(ethertype: u16) -> bool {
     TAGS.contains(&ethertype) || [ETHERTYPE_IPV4, ETHERTYPE_IPV6].contains(&ethertype)
 }

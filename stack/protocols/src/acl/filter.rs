@@ -16,39 +16,40 @@ use crate::route::addresses::is_link_local;
 use crate::util::range_map::BATCH;
 
 /// A bit for each frame of a batch.
-type Chosen = u64;
+type FrameMask = u64;
 
-/// In place of the rule of a frame that matches none.
+/// The value in `Filter::matched` for a frame that matches no rule.
 const NO_RULE: u32 = u32::MAX;
 
-/// An ACL with one lcore's counts.
+/// An ACL with one lcore's hit counts.
 pub struct Filter {
     acl: Arc<Acl>,
     hits: Vec<u64>,
-    /// For IPv4, and for IPv6.
+    /// One batch for IPv4, and one for IPv6.
     batches: Box<[Batch; 2]>,
-    /// The rule that each frame of the batch has matched. `NO_RULE` is written only for the frames
-    /// that are looked at again.
+    /// The rule that each frame of the batch has matched. An entry is reset to `NO_RULE` only for
+    /// frames that get a second look, so the others may be stale.
     matched: [u32; BATCH],
     denied_datagrams: DeniedDatagrams,
-    dropped: Vec<Chosen>,
+    dropped: Vec<FrameMask>,
 }
 
 /// How many frames a filter has dropped.
 #[derive(Clone, Copy, Default)]
 pub struct Drops {
     pub denied: usize,
-    /// The rules cannot be applied to these, which must not be a way past them.
+    /// Frames that the rules cannot be applied to. They are dropped so that they cannot bypass the
+    /// ACL.
     pub unreadable: usize,
 }
 
-/// What is known of a batch's frames.
+/// What is known so far about the frames of a batch.
 #[derive(Default)]
 struct Verdicts {
-    denied: Chosen,
-    unreadable: Chosen,
-    fragments: Chosen,
-    not_ip: Chosen,
+    denied: FrameMask,
+    unreadable: FrameMask,
+    fragments: FrameMask,
+    not_ip: FrameMask,
 }
 
 impl Filter {
@@ -63,13 +64,13 @@ impl Filter {
         }
     }
 
-    /// For each rule, the packets for which it was the first match.
+    /// For each rule, the number of packets for which it was the first match.
     pub fn hits(&self) -> &[u64] {
         &self.hits
     }
 
-    /// Drops the frames from `first` on that may not pass. `is_last_hop` tells of a unicast
-    /// destination whether the packet will not be forwarded from here.
+    /// Filters `burst[first..]`, dropping the frames that may not pass. `is_last_hop` says whether
+    /// a packet to a unicast destination ends here, rather than being forwarded.
     #[inline(never)]
     pub fn apply(
         &mut self,
@@ -82,25 +83,25 @@ impl Filter {
         for frames in burst[first..].chunks(BATCH) {
             let mut verdicts = self.read(frames, &is_last_hop);
             if self.acl.names_extensions {
-                self.judge_with_extensions(frames, &mut verdicts);
+                self.classify_with_extensions(frames, &mut verdicts);
             } else {
-                verdicts.denied = self.judge();
+                verdicts.denied = self.classify();
             }
             if verdicts.fragments | verdicts.not_ip != 0 {
-                self.judge_exceptions(frames, &mut verdicts);
+                self.classify_exceptions(frames, &mut verdicts);
             }
             drops.denied += verdicts.denied.count_ones() as usize;
             drops.unreadable += verdicts.unreadable.count_ones() as usize;
             self.dropped.push(verdicts.unreadable | verdicts.denied);
         }
         if drops.denied + drops.unreadable > 0 {
-            let mut goes = (0..).map(|at| self.dropped[at / BATCH] >> (at % BATCH) & 1 != 0);
-            burst.extract_if(first.., |_| goes.next() == Some(true)).for_each(drop);
+            let mut is_dropped = (0..).map(|at| self.dropped[at / BATCH] >> (at % BATCH) & 1 != 0);
+            burst.extract_if(first.., |_| is_dropped.next() == Some(true)).for_each(drop);
         }
         drops
     }
 
-    /// Fills the batches with the IP packets.
+    /// Parses the frames, and adds the IP packets to the batches.
     #[inline(always)]
     fn read(&mut self, frames: &[impl Frame], is_last_hop: impl Fn(IpAddr) -> bool) -> Verdicts {
         self.batches.iter_mut().for_each(Batch::clear);
@@ -132,9 +133,9 @@ impl Filter {
         verdicts
     }
 
-    /// Counts the batches' hits, and returns the packets that are denied.
+    /// Classifies both batches and counts the hits. Returns the frames that are denied.
     #[inline(never)]
-    fn judge(&mut self) -> Chosen {
+    fn classify(&mut self) -> FrameMask {
         let (acl, hits, matched, mut denied) =
             (&*self.acl, &mut self.hits[..], &mut self.matched, 0);
         let actions = &acl.actions[..];
@@ -146,7 +147,8 @@ impl Filter {
             let hit = |index: usize, rule: u32| {
                 hits[rule as usize] += 1;
                 matched[usize::from(positions[index]) % BATCH] = rule;
-                denied |= Chosen::from(actions[rule as usize] == Action::Deny) << positions[index];
+                denied |=
+                    FrameMask::from(actions[rule as usize] == Action::Deny) << positions[index];
             };
             if acl.reads_flags {
                 let has_flags =
@@ -159,33 +161,34 @@ impl Filter {
         denied
     }
 
-    /// As [`Self::judge`], but an earlier rule for one of a packet's extension headers decides.
+    /// Like [`Self::classify`], but an earlier rule that names one of a packet's IPv6 extension
+    /// headers takes precedence.
     #[cold]
-    fn judge_with_extensions(&mut self, frames: &[impl Frame], verdicts: &mut Verdicts) {
+    fn classify_with_extensions(&mut self, frames: &[impl Frame], verdicts: &mut Verdicts) {
         self.matched.fill(NO_RULE);
-        verdicts.denied = self.judge();
+        verdicts.denied = self.classify();
         for index in 0..self.batches[1].positions().len() {
             let position = usize::from(self.batches[1].positions()[index]);
             let rule = ethernet::untagged(frames[position].head())
                 .and_then(|(_, ipv6)| self.acl.first_by_extension(ipv6));
             if let Some(rule) = rule.filter(|rule| *rule < self.matched[position]) {
-                self.revoke(position, verdicts);
-                self.charge(rule, position, verdicts);
+                self.undo_match(position, verdicts);
+                self.apply_rule(rule, position, verdicts);
             }
         }
     }
 
-    /// Decides on the frames that are not IP, and looks again at the fragments.
+    /// Classifies the frames that are not IP, and applies the extra checks for fragments.
     #[cold]
-    fn judge_exceptions(&mut self, frames: &[impl Frame], verdicts: &mut Verdicts) {
+    fn classify_exceptions(&mut self, frames: &[impl Frame], verdicts: &mut Verdicts) {
         for (position, frame) in frames.iter().enumerate() {
             let bit = 1 << position;
             let Some((ethertype, payload)) = ethernet::untagged(frame.head()) else { continue };
             if verdicts.fragments & bit != 0 {
-                self.judge_fragment(position, payload, verdicts);
+                self.classify_fragment(position, payload, verdicts);
             } else if verdicts.not_ip & bit != 0 {
                 match self.acl.by_ethertype.get(&ethertype) {
-                    Some(&rule) => self.charge(rule, position, verdicts),
+                    Some(&rule) => self.apply_rule(rule, position, verdicts),
                     None if ethernet::is_link_control(ethertype, payload) => {}
                     None => verdicts.unreadable |= bit,
                 }
@@ -193,34 +196,34 @@ impl Filter {
         }
     }
 
-    fn judge_fragment(&mut self, position: usize, ip: &[u8], verdicts: &mut Verdicts) {
+    fn classify_fragment(&mut self, position: usize, ip: &[u8], verdicts: &mut Verdicts) {
         let (bit, matched) = (1 << position, self.matched[position]);
         let Some(packet) = Packet::parse(ip) else { return };
         let Some(fragment) = packet.fragment else { return };
         let denied_by = (verdicts.denied & bit != 0).then_some(matched);
         let first_denied_by = self.denied_datagrams.track(&packet, fragment, denied_by);
-        // RFC 1858 §3.2: this one would overwrite the flags of the first fragment.
+        // RFC 1858 §3.2: a fragment at offset 8 would overwrite the first fragment's TCP flags.
         let overwrites_header = packet.protocol == ip::TCP && fragment.offset == 8;
         if denied_by.is_some() || (first_denied_by.is_none() && !overwrites_header) {
             return;
         }
-        self.revoke(position, verdicts);
+        self.undo_match(position, verdicts);
         match first_denied_by {
-            Some(rule) => self.charge(rule, position, verdicts),
+            Some(rule) => self.apply_rule(rule, position, verdicts),
             None => verdicts.unreadable |= bit,
         }
     }
 
-    /// Has `rule` decide on a frame.
-    fn charge(&mut self, rule: u32, position: usize, verdicts: &mut Verdicts) {
+    /// Counts a hit for `rule`, and applies its action to the frame.
+    fn apply_rule(&mut self, rule: u32, position: usize, verdicts: &mut Verdicts) {
         self.hits[rule as usize] += 1;
         self.matched[position] = rule;
         verdicts.denied |=
-            Chosen::from(self.acl.actions[rule as usize] == Action::Deny) << position;
+            FrameMask::from(self.acl.actions[rule as usize] == Action::Deny) << position;
     }
 
-    /// Takes back the hit and the verdict of the rule that a frame has matched, if any.
-    fn revoke(&mut self, position: usize, verdicts: &mut Verdicts) {
+    /// Undoes the hit and the verdict of the rule that a frame has matched, if any.
+    fn undo_match(&mut self, position: usize, verdicts: &mut Verdicts) {
         if self.matched[position] != NO_RULE {
             self.hits[self.matched[position] as usize] -= 1;
         }
@@ -228,8 +231,9 @@ impl Filter {
     }
 }
 
-/// IPv6's ARP, which no rule should cut off by accident. It has not been forwarded (RFC 4861 §7.1)
-/// and will not be, and has no extension header that could fragment or redirect it.
+/// Whether the packet is neighbour discovery, which is exempt so that no rule blocks it by
+/// accident. Such a packet has not been forwarded (RFC 4861 §7.1) and will not be, and has no
+/// extension header that could fragment or redirect it.
 #[inline(always)]
 fn is_neighbor_discovery(
     ip: &[u8],

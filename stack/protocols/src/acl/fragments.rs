@@ -1,7 +1,8 @@
-//! Denying the later fragments of a datagram whose first fragment was denied.
+//! Denies the later fragments of a datagram whose first fragment was denied.
 //!
-//! Only the first fragment has ports. A later one that comes early or is forgotten may pass, but
-//! nothing can be reassembled from it. A permitted datagram needs no entry, so no flood harms it.
+//! Only the first fragment has ports. A later one may pass if it arrives early or its entry has
+//! been evicted, but nothing can be reassembled from it. A permitted datagram needs no entry, so
+//! flooding the table cannot harm it.
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -16,7 +17,7 @@ const SLOTS: usize = 256;
 type Key = (IpAddr, IpAddr, u32, Option<u8>);
 
 pub struct DeniedDatagrams {
-    /// Each with the rule that denied it. A newer datagram takes the slot of an older one.
+    /// Each denied datagram, with the rule that denied it. On a hash collision the newer one wins.
     slots: Box<[Option<(Key, u32)>; SLOTS]>,
     hasher: RandomState,
 }
@@ -26,8 +27,8 @@ impl DeniedDatagrams {
         Self { slots: Box::new([None; _]), hasher: RandomState::default() }
     }
 
-    /// `denied_by` is the rule that denies this fragment by itself. Returns the rule that denied
-    /// its datagram's first fragment, if this is a later one.
+    /// Records a fragment. `denied_by` is the rule that denies the fragment on its own. For a
+    /// non-first fragment, returns the rule that denied the first one.
     pub fn track(
         &mut self,
         packet: &Packet,
@@ -41,7 +42,7 @@ impl DeniedDatagrams {
         let is_first = fragment.offset == 0;
         match denied_by {
             Some(rule) if is_first => *slot = Some((key, rule)),
-            // The identification is free for another datagram.
+            // The datagram has ended, or a permitted one has reused its identification.
             _ if known.is_some() && (is_first || !fragment.more) => *slot = None,
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! The rules in their order, and what finds the first that matches.
+//! An ACL: its rules in order, and the classifiers that find the first match.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,15 +12,15 @@ use super::syntax;
 use crate::net::transit::{EXTENSIONS, Transit};
 use crate::util::lines::{self, Refusal};
 
-const MOST_RULES: usize = 250_000;
+const MAX_RULES: usize = 250_000;
 
 pub struct Acl {
     pub(super) rules: Vec<Rule>,
-    /// The rules' actions alone, which stay in the cache.
+    /// A compact copy of the rules' actions, small enough to stay in the cache.
     pub(super) actions: Vec<Action>,
-    /// For IPv4, and for IPv6.
+    /// One classifier for IPv4, and one for IPv6.
     pub(super) classifiers: [Classifier; 2],
-    /// The first rule for each EtherType that one names.
+    /// The first rule for each EtherType that any rule names.
     pub(super) by_ethertype: BTreeMap<u16, u32>,
     /// Whether any rule tests TCP's flags.
     pub(super) reads_flags: bool,
@@ -29,29 +29,30 @@ pub struct Acl {
     pub loaded: Loaded,
 }
 
-/// What the user should know of how a file was read.
+/// What the user should know about how an ACL file was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Loaded {
-    /// As written.
+    /// The number of rules in the file, without the implicit `deny`.
     pub rules: usize,
-    /// It had only `permit` rules, so a `deny` was put after them.
+    /// The file had only `permit` rules, so a `deny` was appended.
     pub has_implicit_deny: bool,
-    /// It ends with `permit` rules that change nothing, since what matches no rule passes too.
+    /// The file ends with `permit` rules that have no effect, since unmatched packets pass too.
     pub has_idle_permits: bool,
-    /// How many ClassBench rules deny whatever the flags, since their masks have no known meaning.
+    /// The number of ClassBench rules that deny regardless of flags, because their flag masks have
+    /// no known meaning.
     pub unknown_masks: usize,
 }
 
 impl Acl {
-    /// Each line is a rule in our format or in ClassBench's.
+    /// Parses one rule from each line, in our format or in ClassBench's.
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         let (mut rules, mut unknown_masks) = (Vec::new(), 0);
         for (number, line) in lines::numbered(text) {
             let refusal = Refusal::at(number);
             let rule = syntax::rule(line, &mut unknown_masks).map_err(&refusal)?;
-            // The implicit `deny` comes on top, so a full list that is printed has one rule more.
-            if rules.len() >= MOST_RULES + usize::from(rule == Rule::deny_all()) {
-                return Err(refusal(format!("an ACL may have {MOST_RULES} rules: load fewer")));
+            // Printing a full list adds its implicit `deny`, and the result must load again.
+            if rules.len() >= MAX_RULES + usize::from(rule == Rule::deny_all()) {
+                return Err(refusal(format!("an ACL may have {MAX_RULES} rules: load fewer")));
             }
             rules.push(rule);
         }
@@ -79,7 +80,8 @@ impl Acl {
         })
     }
 
-    /// The first rule that matches an IPv6 packet with one of its extension headers for a protocol.
+    /// The first rule that matches an IPv6 packet when one of its extension headers is taken as its
+    /// protocol.
     pub(super) fn first_by_extension(&self, ipv6: &[u8]) -> Option<u32> {
         let mut seen = [false; 256];
         let packet = Transit::walk_v6(ipv6, |number| seen[usize::from(number)] = true)?;
@@ -89,12 +91,12 @@ impl Acl {
         EXTENSIONS.into_iter().filter(|number| seen[usize::from(*number)]).filter_map(first).min()
     }
 
-    /// With the implicit `deny`.
+    /// The number of rules, including the implicit `deny`.
     pub fn rule_count(&self) -> usize {
         self.rules.len()
     }
 
-    /// `index` counts from 0.
+    /// The report for one rule. `index` counts from 0.
     pub fn report(&self, index: usize, hits: u64) -> RuleReport {
         self.rules[index].report(index + 1, hits)
     }
@@ -111,7 +113,7 @@ impl Loaded {
     }
 }
 
-/// The lines that [`Acl::parse`] reads.
+/// Prints the rules in the format that [`Acl::parse`] reads.
 impl fmt::Display for Acl {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.rules.iter().try_for_each(|rule| writeln!(formatter, "{rule}"))

@@ -1,5 +1,5 @@
-//! Access control lists. One never changes once built, so lcores read it without a lock, and each
-//! counts its own hits.
+//! Access control lists. An [`Acl`] never changes once built, so lcores share it without a lock.
+//! Each lcore counts hits in its own [`Filter`].
 
 mod batch;
 mod block;

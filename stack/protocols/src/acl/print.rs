@@ -6,12 +6,12 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 
 use super::ethernet::LLC;
-use super::rule::{Action, End, Flags, PROTOCOLS, Rule};
+use super::rule::{Action, Endpoint, Flags, PROTOCOLS, Rule};
 
 /// The field names are those of `fastsock show acl --json`.
 #[derive(Debug, Serialize)]
 pub struct RuleReport {
-    /// Counted from 1.
+    /// The rule's number, counted from 1.
     pub rule: usize,
     action: Action,
     protocol: String,
@@ -28,8 +28,8 @@ pub struct RuleReport {
 impl Rule {
     pub fn report(&self, number: usize, hits: u64) -> RuleReport {
         let or_any = |text: Option<String>| text.unwrap_or_else(|| "any".to_owned());
-        let prefix = |end: &End| or_any(end.prefix.map(|prefix| prefix.to_string()));
-        let ports = |end: &End| or_any(end.ports.as_ref().map(port_range));
+        let prefix = |end: &Endpoint| or_any(end.prefix.map(|prefix| prefix.to_string()));
+        let ports = |end: &Endpoint| or_any(end.ports.as_ref().map(port_range));
         let ethertype = self.ethertype.map(|it| format!("ethertype:{}", ethertype_name(it)));
         RuleReport {
             rule: number,
@@ -50,7 +50,7 @@ impl Display for Rule {
     fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
         let action = if self.action == Action::Permit { "permit" } else { "deny" };
         let ends = [&self.source, &self.destination];
-        // Only ClassBench's form can say this.
+        // Only ClassBench's format can give ports for a protocol that has none.
         if let (Some(protocol), [Some(from), Some(to)]) = (self.protocol, ends.map(|it| it.prefix))
             && self.has_impossible_ports()
         {

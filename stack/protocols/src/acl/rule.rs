@@ -1,4 +1,4 @@
-//! A rule, and the box of 5-tuples that it matches.
+//! A rule, and the range of 5-tuples that it matches.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -19,28 +19,28 @@ pub const PROTOCOLS: [(&str, u8); 7] = [
     ("sctp", ip::SCTP),
 ];
 
-/// The port of a packet that has none, which only a rule for any port matches.
+/// The port value for a protocol without ports. Only a rule for any port matches it.
 pub const NO_PORT: u32 = 1 << 16;
-/// What a later fragment has in place of what only the first one shows. Each is one past the most
-/// that [`Area::everything`] has.
+/// The port and protocol values for a non-first fragment, which does not carry them. Each is one
+/// above its field's maximum in [`TupleRange::full`].
 pub const UNKNOWN_PORT: u32 = NO_PORT + 1;
 pub const UNKNOWN_PROTOCOL: u32 = 1 << 8;
 pub const FIELDS: usize = 5;
-/// The fields that every fragment shows come first.
+/// The addresses come first in a tuple. They are the fields that every fragment carries.
 pub const ADDRESS_FIELDS: usize = 2;
 const ACK_OR_RST: u8 = 0x14;
 
 /// The source and destination addresses, the two ports, and the protocol.
 pub type Tuple = [u128; FIELDS];
 
-/// Both corners are inside.
+/// The tuples whose every field lies between `min` and `max`, inclusive.
 #[derive(Clone, Copy, Debug)]
-pub struct Area {
-    pub least: Tuple,
-    pub most: Tuple,
-    /// Whether an unknown port or protocol is inside, even if the field is narrowed. It is for a
-    /// `permit` and not for a `deny`, so that all fragments of a permitted datagram pass.
-    pub holds_unknown: bool,
+pub struct TupleRange {
+    pub min: Tuple,
+    pub max: Tuple,
+    /// Whether an unknown port or protocol matches even if the rule restricts that field. It does
+    /// for a `permit` and not for a `deny`, so that all fragments of a permitted datagram pass.
+    pub matches_unknown: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -50,20 +50,20 @@ pub enum Action {
     Deny,
 }
 
-/// `None` matches anything.
+/// One rule. A condition that is `None` matches anything.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rule {
     pub action: Action,
     pub protocol: Option<u8>,
-    pub source: End,
-    pub destination: End,
+    pub source: Endpoint,
+    pub destination: Endpoint,
     pub flags: Option<Flags>,
-    /// With this, the rule is for frames that are not IP, and has no other condition.
+    /// If set, the rule is for frames that are not IP, and has no other condition.
     pub ethertype: Option<u16>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct End {
+pub struct Endpoint {
     pub prefix: Option<IpNet>,
     pub ports: Option<RangeInclusive<u16>>,
 }
@@ -79,18 +79,18 @@ pub enum Flags {
     },
 }
 
-impl Area {
-    pub fn everything(is_ipv6: bool) -> Self {
+impl TupleRange {
+    pub fn full(is_ipv6: bool) -> Self {
         let (address, port) = (if is_ipv6 { u128::MAX } else { u32::MAX.into() }, NO_PORT.into());
-        let most = [address, address, port, port, u8::MAX.into()];
-        Self { least: [0; FIELDS], most, holds_unknown: true }
+        let max = [address, address, port, port, u8::MAX.into()];
+        Self { min: [0; FIELDS], max, matches_unknown: true }
     }
 
-    pub fn around(self, other: Self) -> Self {
+    pub fn bounding(self, other: Self) -> Self {
         Self {
-            least: std::array::from_fn(|field| self.least[field].min(other.least[field])),
-            most: std::array::from_fn(|field| self.most[field].max(other.most[field])),
-            holds_unknown: self.holds_unknown || other.holds_unknown,
+            min: std::array::from_fn(|field| self.min[field].min(other.min[field])),
+            max: std::array::from_fn(|field| self.max[field].max(other.max[field])),
+            matches_unknown: self.matches_unknown || other.matches_unknown,
         }
     }
 }
@@ -101,13 +101,13 @@ impl Rule {
         Self { action: Action::Deny, protocol, source, destination, flags, ethertype }
     }
 
-    /// `None` if the rule is not for that IP version.
-    pub fn area(&self, is_ipv6: bool) -> Option<Area> {
+    /// The tuples that the rule matches. `None` if it does not apply to that IP version.
+    pub fn range(&self, is_ipv6: bool) -> Option<TupleRange> {
         self.ethertype.is_none().then_some(())?;
-        let holds_unknown = self.action == Action::Permit;
-        let mut area = Area { holds_unknown, ..Area::everything(is_ipv6) };
-        let mut narrow = |field: usize, least, most| {
-            (area.least[field], area.most[field]) = (least, most);
+        let matches_unknown = self.action == Action::Permit;
+        let mut range = TupleRange { matches_unknown, ..TupleRange::full(is_ipv6) };
+        let mut narrow = |field: usize, min, max| {
+            (range.min[field], range.max[field]) = (min, max);
         };
         for (field, end) in [&self.source, &self.destination].into_iter().enumerate() {
             if let Some(prefix) = end.prefix {
@@ -119,10 +119,10 @@ impl Rule {
             }
         }
         self.protocol.inspect(|&protocol| narrow(4, protocol.into(), protocol.into()));
-        Some(area)
+        Some(range)
     }
 
-    /// `flags` is `None` in a later fragment.
+    /// Tests a segment's TCP flags. `flags` is `None` for a non-first fragment.
     #[inline]
     pub fn matches_flags(&self, flags: Option<u8>) -> bool {
         match (self.flags, flags) {
@@ -137,7 +137,7 @@ impl Rule {
         *self == Self { action: self.action, ..Self::deny_all() }
     }
 
-    /// Whether it names ports of a protocol that has none, and so matches nothing.
+    /// Whether the rule names ports for a protocol that has none, and so matches nothing.
     pub fn has_impossible_ports(&self) -> bool {
         let has_ports = self.source.ports.is_some() || self.destination.ports.is_some();
         has_ports && self.protocol.is_some_and(|protocol| !protocol_has_ports(protocol))

@@ -27,10 +27,10 @@ impl Direction {
     }
 }
 
-/// A host has at most one ACL for each.
+/// A port and a direction. A host has at most one ACL for each scope.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Scope {
-    /// `None` is all of the host's ports.
+    /// `None` means all of the host's ports.
     pub port: Option<String>,
     pub direction: Direction,
 }
@@ -42,13 +42,13 @@ impl fmt::Display for Scope {
     }
 }
 
-/// The filters of one direction, each with its port. A frame must pass the one for all ports, which
-/// is first, and then its own port's.
+/// The filters of one direction, each with its port. A frame must pass the filter for all ports,
+/// which sorts first, and then the filter for its own port.
 #[derive(Default)]
 pub struct Filters(Vec<(Option<u16>, Filter)>);
 
 impl Filters {
-    /// Returns the old one.
+    /// Installs or removes a port's filter, and returns the old one.
     pub fn set(&mut self, port: Option<u16>, filter: Option<Filter>) -> Option<Filter> {
         let found = self.0.binary_search_by_key(&port, |(port, _)| *port);
         let old = found.ok().map(|index| self.0.remove(index).1);
@@ -58,7 +58,7 @@ impl Filters {
         old
     }
 
-    /// For each rule. Empty if there is no such filter.
+    /// The hit count of each rule in a port's filter. Empty if the port has no filter.
     pub fn hits(&self, port: Option<u16>) -> &[u64] {
         self.0.iter().find(|(own, _)| *own == port).map_or(&[], |(_, filter)| filter.hits())
     }

@@ -1,4 +1,4 @@
-//! One rule as text.
+//! Parses one rule.
 //!
 //! ```text
 //! permit|deny [PROTOCOL] [from [PREFIX] [port PORTS]] [to [PREFIX] [port PORTS]]
@@ -11,20 +11,20 @@ use std::iter::Peekable;
 use std::ops::RangeInclusive;
 use std::str::SplitWhitespace;
 
-use super::ethernet::{self, LEAST_ETHERTYPE, LLC};
-use super::rule::{Action, End, Flags, PROTOCOLS, Rule};
+use super::ethernet::{self, LLC, MIN_ETHERTYPE};
+use super::rule::{Action, Endpoint, Flags, PROTOCOLS, Rule};
 use crate::net::ip;
 use crate::util::lines::{self, expected};
 
-const LONGEST_RULE: usize = 4096;
+const MAX_RULE_LEN: usize = 4096;
 const PORTS: &str = "a port from 0 to 65535, or a rising range such as 1024-65535";
 
 type Words<'t> = Peekable<SplitWhitespace<'t>>;
 
-/// Counts in `unknown_masks` a ClassBench rule that denies whatever its flags say.
+/// Parses one line. Increments `unknown_masks` for a ClassBench `deny` whose flag mask is ignored.
 pub fn rule(line: &str, unknown_masks: &mut usize) -> Result<Rule, String> {
-    if line.len() > LONGEST_RULE {
-        return Err(format!("a rule may have {LONGEST_RULE} bytes: put each on a line of its own"));
+    if line.len() > MAX_RULE_LEN {
+        return Err(format!("a rule may have {MAX_RULE_LEN} bytes: put each on a line of its own"));
     }
     let line = line.to_ascii_lowercase();
     let rule = match line.strip_prefix('@') {
@@ -47,7 +47,7 @@ fn plain(words: &mut Words) -> Result<Rule, String> {
     }
     let protocol = words.next_if(|word| !["from", "to"].contains(word));
     let protocol = protocol.filter(|word| *word != "any").map(named_protocol).transpose()?;
-    let (source, destination) = (plain_end(words, "from")?, plain_end(words, "to")?);
+    let (source, destination) = (plain_endpoint(words, "from")?, plain_endpoint(words, "to")?);
     let flags = plain_flags(words)?;
     if let Some(word) = words.next() {
         let rest = "`from`, then `to`, then `established` or `flags`, then the end of the line";
@@ -78,22 +78,22 @@ fn plain_flags(words: &mut Words) -> Result<Option<Flags>, String> {
 
 fn ethertype(words: &mut Words) -> Result<u16, String> {
     let word = words.next();
-    // Other tools read an EtherType without `0x` as hexadecimal too, so none is guessed at.
+    // `0x` is required: other tools read a bare EtherType as hexadecimal, so it would be ambiguous.
     let ethertype = match (word, word.filter(|it| it.starts_with("0x")).and_then(number)) {
         (Some("llc"), _) => LLC,
-        (_, Some(ethertype)) if ethernet::is_read_through(ethertype) => {
+        (_, Some(ethertype)) if ethernet::is_ip_or_vlan(ethertype) => {
             return Err(
                 "IP packets, tagged or not, take the other rules: write one of those".into()
             );
         }
-        (_, Some(ethertype @ LEAST_ETHERTYPE..)) => ethertype,
+        (_, Some(ethertype @ MIN_ETHERTYPE..)) => ethertype,
         _ => return Err(expected("an EtherType from 0x0600 to 0xffff, or `llc`", word)),
     };
     words.next().map_or(Ok(ethertype), |word| Err(expected("the end of the line", Some(word))))
 }
 
-fn plain_end(words: &mut Words, keyword: &str) -> Result<End, String> {
-    let mut end = End::default();
+fn plain_endpoint(words: &mut Words, keyword: &str) -> Result<Endpoint, String> {
+    let mut end = Endpoint::default();
     if words.next_if_eq(&keyword).is_none() {
         return Ok(end);
     }
@@ -108,16 +108,17 @@ fn plain_end(words: &mut Words, keyword: &str) -> Result<End, String> {
     Ok(end)
 }
 
-/// ClassBench's rules have no action. As in DPDK's l3fwd, they deny.
+/// Parses a ClassBench rule. That format has no action, so the default is `deny`, as in DPDK's
+/// l3fwd.
 fn classbench(words: &mut Words, unknown_masks: &mut usize) -> Result<Rule, String> {
     let mut prefix = || {
-        // Its generator leaves host bits set.
+        // ClassBench's generator leaves host bits set.
         let word = words.next();
         word.and_then(lines::subnet).map_or_else(|| lines::prefix(word), |net| Ok(net.trunc()))
     };
     let (from, to) = (prefix()?, prefix()?);
-    let source = End { prefix: Some(from), ports: classbench_ports(words)? };
-    let destination = End { prefix: Some(to), ports: classbench_ports(words)? };
+    let source = Endpoint { prefix: Some(from), ports: classbench_ports(words)? };
+    let destination = Endpoint { prefix: Some(to), ports: classbench_ports(words)? };
     let word = words.next();
     let protocol = match word.and_then(masked) {
         Some((_, 0)) => None,
@@ -130,7 +131,7 @@ fn classbench(words: &mut Words, unknown_masks: &mut usize) -> Result<Rule, Stri
     if let Some(word) = words.next() {
         return Err(expected("`permit`, `deny` or the end of the line", Some(word)));
     }
-    // The format leaves the flags' meaning open. Its seed files have TCP's in the high byte.
+    // The format does not define the flags field. Its seed files put TCP's flags in the high byte.
     let (value, mask) = flags.unwrap_or_default();
     let flags = match mask.to_be_bytes() {
         [0, 0] => None,
@@ -149,7 +150,7 @@ fn classbench(words: &mut Words, unknown_masks: &mut usize) -> Result<Rule, Stri
     Ok(Rule { action, protocol, source, destination, flags, ethertype: None })
 }
 
-/// `FIRST : LAST`, with or without the spaces.
+/// Parses `FIRST : LAST`, with or without the spaces.
 fn classbench_ports(words: &mut Words) -> Result<Option<RangeInclusive<u16>>, String> {
     const RANGE: &str = "a rising range of ports such as `0 : 65535`";
     let mut range = String::new();
@@ -164,7 +165,8 @@ fn classbench_ports(words: &mut Words) -> Result<Option<RangeInclusive<u16>>, St
     ports.ok_or_else(|| expected(RANGE, Some(&range)))
 }
 
-/// The whole range is no condition at all, and so matches packets without ports too.
+/// Parses a port range. The full range gives `Some(None)`: it is no condition at all, and so also
+/// matches packets without ports.
 fn ports(first: &str, last: &str) -> Option<Option<RangeInclusive<u16>>> {
     let range = Some(first.parse().ok()?..=last.parse().ok()?).filter(|it| !it.is_empty())?;
     Some(Some(range).filter(|range| *range != (0..=u16::MAX)))

@@ -1,20 +1,20 @@
-//! The seam between a host's protocols and the ports below them.
+//! The boundary between a host's protocols and the ports below them.
 //!
 //! A loop drives a `Host` like this; ports are counted from 0 in the order of its config.
 //!
 //! ```text
 //! Host::new(&HostConfig) -> Host
-//! host.receive(now, port: u16, burst: &mut Vec<W::Frame>, &mut wire, &mut sessions)
+//! host.receive(now, port: u16, burst: &mut Vec<D::Frame>, &mut device, &mut sessions)
 //!     // takes every frame out of `burst`; replies mostly wait for `poll`
 //! host.poll(now, &mut wire, &mut sessions) -> bool
-//!     // timers and sending, bounded; true if it did anything. Flush the wire afterwards
+//!     // timers and sending, bounded; true if it did anything. Flush the device afterwards
 //! host.next_deadline() -> Option<Instant>
 //!     // when to poll next if no frame or call comes; in the past while work is waiting
 //! host.counters() -> impl Iterator<Item = (&'static str, u64)>    // all of them, zeros too
 //! host.sockets() -> impl Iterator<Item = SocketSummary>
 //! ```
 //!
-//! A pass is best ordered receive, sessions, poll, flush: acknowledgements then ride on replies.
+//! The best order for a turn is receive, sessions, poll, flush: ACKs then piggyback on replies.
 
 /// An owned Ethernet frame, without its FCS. Dropping it frees it.
 pub trait Frame {
@@ -26,39 +26,40 @@ pub trait Frame {
     /// The buffers after the first.
     fn tail(&self) -> impl Iterator<Item = &[u8]>;
 
-    /// Which checksums the port has found good, on a received frame.
+    /// The checksums that the port has verified on a received frame.
     fn verified(&self) -> Verified;
 
-    /// Asks the port to finish the frame. Only what its [`Offloads`] offer is asked for.
+    /// Asks the port for a transmit offload. The host asks only for what the port's [`Offloads`]
+    /// offer.
     fn request(&mut self, offload: TransmitOffload);
 }
 
-/// A host's ports, as it sees them when sending.
+/// The transmit side of a host's ports.
 pub trait Device {
     type Frame: Frame;
 
     /// An empty frame, or `None` when buffers have run out.
     fn allocate(&mut self, port: u16) -> Option<Self::Frame>;
 
-    /// Lengthens `frame` by between 1 and `wanted` bytes, and returns them for the caller to
-    /// fill. It gives all that the last buffer has room for, and chains another when that is
-    /// full. The first buffer holds at least 256 bytes, enough for every header. `wanted` is not 0.
-    /// `None` means that buffers have run out.
+    /// Extends `frame` by 1 to `wanted` bytes, and returns them for the caller to fill. It uses all
+    /// the room in the last buffer, and chains another buffer when that is full. The first buffer
+    /// holds at least 256 bytes, enough for every header. `wanted` must not be 0. Returns `None` if
+    /// buffers have run out.
     fn append<'f>(&mut self, frame: &'f mut Self::Frame, wanted: usize) -> Option<&'f mut [u8]>;
 
     /// How many more frames `send` can take for this port without dropping one. TCP waits while
     /// this is small, and tries again at each poll.
     fn room(&mut self, port: u16) -> usize;
 
-    /// Queues a frame. Without room, the wire drops and counts it.
+    /// Queues a frame. If there is no room, the device drops the frame and counts it.
     fn send(&mut self, port: u16, frame: Self::Frame);
 
-    /// Takes every frame out of `frames`, as `send` would.
+    /// Sends all of `frames`, leaving the vector empty.
     fn send_all(&mut self, port: u16, frames: &mut Vec<Self::Frame>) {
         frames.drain(..).for_each(|frame| self.send(port, frame));
     }
 
-    /// Drops all the frames, which a pool may do faster together.
+    /// Frees all of `frames`. A pool may do that faster in bulk.
     fn free(&mut self, frames: &mut Vec<Self::Frame>) {
         frames.clear();
     }
@@ -67,11 +68,11 @@ pub trait Device {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Verified {
     pub ipv4_header: bool,
-    /// TCP's or UDP's.
+    /// The TCP or UDP checksum.
     pub transport: bool,
 }
 
-/// What a port can do to the frames that it sends, for both IP versions.
+/// The transmit offloads that a port offers, for both IP versions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offloads {
     pub tcp_checksum: bool,
@@ -80,17 +81,17 @@ pub struct Offloads {
     pub tcp_segmentation: bool,
 }
 
-/// Work left to the port, prepared as DPDK wants it. The Ethernet header is 14 bytes.
+/// The offloads requested for one frame, prepared as DPDK expects. The Ethernet header is 14 bytes.
 ///
 /// The transport checksum field holds the pseudo-header's sum, which leaves out the length when
-/// `segment_size` is set. An IPv4 header's checksum is complete, unless `segment_size` is set:
-/// then it is zero and the port must fill it in.
+/// `segment_size` is set. An IPv4 header's checksum is complete, unless `segment_size` is set: then
+/// it is zero and the port must fill it in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TransmitOffload {
     pub protocol: fastsock_session::Protocol,
     pub ipv6: bool,
     pub ip_header_len: u8,
     pub transport_header_len: u8,
-    /// Cut the TCP payload into segments of this size.
+    /// If set, the port splits the TCP payload into segments of this size (TSO).
     pub segment_size: Option<u16>,
 }

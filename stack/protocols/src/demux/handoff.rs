@@ -1,44 +1,45 @@
-//! Frames that came to one lcore's copy of a host, on their way to the copy that has their socket.
+//! Hands frames from the lcore that received them to the lcore that has their socket.
 //!
-//! They are copied, so loopback frames travel too and no port's buffers wait in a queue.
+//! The frames are copied, so loopback frames can be handed off too, and no port's buffers wait in a
+//! queue.
 
 use crate::boundary::device::Verified;
 use crate::net::reassembly::Datagram;
 
-/// How much may wait for an lcore whose mailbox is full.
+/// The number of bytes that may wait for an lcore whose mailbox is full.
 const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Handoff {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
-    /// The bytes here and in the entries' datagrams.
-    weight: usize,
+    /// The size of `bytes` plus that of the entries' reassembled datagrams.
+    total_bytes: usize,
 }
 
 struct Entry {
     end: usize,
     origin: Origin,
     verified: Verified,
-    /// The frame is the fragment that completed this.
-    whole: Option<Box<Datagram>>,
+    /// The reassembled datagram, if this frame is the fragment that completed it.
+    reassembled: Option<Box<Datagram>>,
 }
 
 /// How a frame reached the host.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Origin {
-    /// `None` is loopback.
+    /// The port that the frame arrived on. `None` is loopback.
     pub port: Option<u16>,
-    /// How many lcores have passed it on.
+    /// The number of times that the frame has been handed from one lcore to another.
     pub hops: u8,
 }
 
-/// A frame, as a port or another lcore has handed it to the host.
-pub(crate) struct Handed<'a> {
+/// A frame that the host has received from a port, from loopback or from another lcore.
+pub(crate) struct ReceivedFrame<'a> {
     pub bytes: &'a [u8],
     pub verified: Verified,
     pub origin: Origin,
-    pub whole: Option<&'a Datagram>,
+    pub reassembled: Option<&'a Datagram>,
 }
 
 impl Handoff {
@@ -46,28 +47,33 @@ impl Handoff {
         self.entries.is_empty()
     }
 
-    /// Returns whether there was room.
-    pub(crate) fn push(&mut self, frame: &Handed, whole: Option<Datagram>) -> bool {
-        let Handed { bytes, verified, origin, .. } = *frame;
-        if self.weight >= MAX_BYTES {
+    /// Queues a copy of the frame. Returns whether there was room.
+    pub(crate) fn push(&mut self, frame: &ReceivedFrame, reassembled: Option<Datagram>) -> bool {
+        let ReceivedFrame { bytes, verified, origin, .. } = *frame;
+        if self.total_bytes >= MAX_BYTES {
             return false;
         }
-        self.weight += bytes.len() + whole.as_ref().map_or(0, Datagram::len);
+        self.total_bytes += bytes.len() + reassembled.as_ref().map_or(0, Datagram::len);
         self.bytes.extend_from_slice(bytes);
         let origin = Origin { hops: origin.hops + 1, ..origin };
         self.entries.push(Entry {
             end: self.bytes.len(),
             origin,
             verified,
-            whole: whole.map(Box::new),
+            reassembled: reassembled.map(Box::new),
         });
         true
     }
 
-    pub(crate) fn frames(&self) -> impl Iterator<Item = Handed<'_>> {
-        self.entries.iter().scan(0, |start, Entry { end, origin, verified, whole }| {
+    pub(crate) fn frames(&self) -> impl Iterator<Item = ReceivedFrame<'_>> {
+        self.entries.iter().scan(0, |start, Entry { end, origin, verified, reassembled }| {
             let bytes = &self.bytes[std::mem::replace(start, *end)..*end];
-            Some(Handed { bytes, verified: *verified, origin: *origin, whole: whole.as_deref() })
+            Some(ReceivedFrame {
+                bytes,
+                verified: *verified,
+                origin: *origin,
+                reassembled: reassembled.as_deref(),
+            })
         })
     }
 }

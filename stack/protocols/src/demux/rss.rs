@@ -1,4 +1,5 @@
-//! Which lcore a flow belongs to: the one that a port's receive side scaling sends it to.
+//! Receive side scaling (RSS) in software. A flow belongs to the lcore that a port's RSS sends it
+//! to.
 
 use std::net::IpAddr;
 
@@ -6,16 +7,17 @@ use crate::net::ETHERNET_HEADER;
 use crate::net::flow::FlowKey;
 use crate::net::ip::{self, Packet};
 
-/// The Toeplitz key is this word, repeated. Both directions of a flow then hash alike (Woo and
-/// Park, 2012), and the hash depends only on the exclusive or of the input's 16-bit words.
+/// The Toeplitz key is this word, repeated. Both directions of a flow then have the same hash (Woo
+/// and Park, 2012), which depends only on the XOR of the input's 16-bit words.
 pub const KEY_WORD: u16 = 0x6d5a;
-/// Entry `n` of a port's redirection table names queue `n % TABLE % queues`.
+/// The period of a port's redirection table: entry `n` holds queue `n % TABLE % queues`.
 pub const TABLE: usize = 128;
 
-/// The hash of a word's high byte, and of its low byte.
+/// Precomputed hashes for each value of a word's high byte, and of its low byte.
 static BY_BYTE: [[u8; 256]; 2] = [hashes_of_byte(0), hashes_of_byte(8)];
 
-/// Only the bits that index the table are kept.
+/// The hash of each byte value at one bit offset. Only the bits that index the redirection table
+/// are kept.
 const fn hashes_of_byte(first_bit: u32) -> [u8; 256] {
     let (mut hashes, mut step) = ([0; 256], 0);
     while step < 256 * 8 {
@@ -53,8 +55,8 @@ pub fn lcore_of(flow: &FlowKey, lcores: usize) -> usize {
     choose(addresses ^ flow.local_port ^ flow.remote_port, lcores)
 }
 
-/// As a NIC chooses: by addresses, with the ports of whole TCP and UDP packets. What is not IP
-/// goes to the first queue.
+/// The queue that a NIC would choose for a frame. The hash covers the addresses, and also the ports
+/// of unfragmented TCP and UDP. Frames that are not IP go to the first queue.
 #[inline]
 pub fn queue_of(frame: &[u8], queues: usize) -> usize {
     let is_ip = matches!(frame.get(12..ETHERNET_HEADER), Some([0x08, 0x00] | [0x86, 0xdd]));
@@ -73,7 +75,8 @@ mod tests {
 
     use super::*;
 
-    /// The definition: each set bit of the input adds the 32 bits of the key that start there.
+    /// The Toeplitz hash as defined: each set bit of the input XORs in the 32 key bits that start
+    /// there.
     fn toeplitz(key: &[u8], input: &[u8]) -> u32 {
         let bit = |bytes: &[u8], at: usize| u32::from(bytes[at / 8] >> (7 - at % 8) & 1);
         let window = |at| (at..at + 32).fold(0, |window, at| window << 1 | bit(key, at));

@@ -20,11 +20,11 @@ struct Slot<T> {
 }
 
 struct Page<T> {
-    /// Empty while none is in use.
+    /// Not allocated while no slot is in use.
     slots: Box<[Slot<T>]>,
-    /// A bit for each slot.
+    /// A bit for each slot that is in use.
     in_use: u64,
-    /// The generation that a slot is given next.
+    /// The last generation that was given to a slot of this page.
     generation: u32,
 }
 
@@ -32,13 +32,14 @@ pub struct Slab<T> {
     pages: Vec<Page<T>>,
     /// The pages with a free slot. The last is filled first, while it is still in the cache.
     with_room: Vec<u32>,
-    /// The slots of the last page to fall empty, since a table may hover at a page's edge.
+    /// The slots of the last page that became empty. They are kept to avoid reallocating when the
+    /// number of sockets hovers at a page boundary.
     spare: Box<[Slot<T>]>,
     len: usize,
     protocol_bit: u64,
 }
 
-fn place(index: u32) -> (usize, usize) {
+fn page_and_slot(index: u32) -> (usize, usize) {
     (index as usize / PAGE_SLOTS, index as usize % PAGE_SLOTS)
 }
 
@@ -94,9 +95,9 @@ impl<T> Slab<T> {
         number
     }
 
-    /// The slot must be in use.
+    /// Frees a slot, which must be in use.
     pub fn remove(&mut self, index: u32) {
-        let (number, at) = place(index);
+        let (number, at) = page_and_slot(index);
         let page = &mut self.pages[number];
         if page.in_use == u64::MAX {
             self.with_room.push(number as u32);
@@ -115,9 +116,9 @@ impl<T> Slab<T> {
         SocketId(self.protocol_bit | u64::from(generation) << 32 | u64::from(index))
     }
 
-    /// The socket lives on, but its id no longer finds it.
+    /// Invalidates the socket's id. The socket itself stays, and can still be reached by its index.
     pub fn revoke_id(&mut self, index: u32) {
-        let (number, at) = place(index);
+        let (number, at) = page_and_slot(index);
         let page = &mut self.pages[number];
         page.slots[at].generation = page.next_generation();
     }
@@ -135,7 +136,7 @@ impl<T> Slab<T> {
 
     #[inline]
     fn slot(&self, index: u32) -> Option<&Slot<T>> {
-        let (number, at) = place(index);
+        let (number, at) = page_and_slot(index);
         self.pages.get(number)?.slots.get(at)
     }
 
@@ -146,7 +147,7 @@ impl<T> Slab<T> {
 
     #[inline]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        let (number, at) = place(index);
+        let (number, at) = page_and_slot(index);
         self.pages.get_mut(number)?.slots.get_mut(at)?.value.as_mut()
     }
 

@@ -1,4 +1,4 @@
-//! From a route to the Ethernet header that its packets get.
+//! The adjacency cache: from a route's target to the egress port and the Ethernet addresses.
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
@@ -11,20 +11,21 @@ use crate::net::{ETHERNET_HEADER, Io};
 use crate::route::{Gateway, Target, TargetId};
 use crate::util::time::Instant;
 
-/// Looking a neighbour up again is what has it asked again once it is stale.
+/// How long adjacencies are cached. They must expire, because only a lookup in the neighbour table
+/// starts a probe of a stale neighbour.
 const LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
 pub struct Adjacency {
-    /// The destination's and the source's.
+    /// The destination and source MAC addresses, as they stand in the frame.
     pub macs: [u8; 12],
     pub port: u16,
-    /// 0 while the adjacency is unknown, so that one comparison tests both.
-    pub longest_frame: u16,
+    /// 0 while the adjacency is unresolved, so that one comparison tests both that and the MTU.
+    pub max_frame_len: u16,
 }
 
-/// Remembers those of the targets that have a single gateway.
+/// The cached adjacencies. Only targets with a single gateway are cached.
 #[derive(Default)]
 pub struct Adjacencies {
     by_target: Vec<Adjacency>,
@@ -34,7 +35,7 @@ pub struct Adjacencies {
 }
 
 impl Adjacencies {
-    pub fn forget(&mut self) {
+    pub fn invalidate(&mut self) {
         self.expiry = Instant::ZERO;
     }
 
@@ -50,22 +51,23 @@ impl Adjacencies {
         }
     }
 
-    /// Addresses a good frame to its next hop, and returns the port. `None` if it needs more.
+    /// Writes the next hop's Ethernet addresses into a validated frame, and returns the egress
+    /// port. Returns `None` if the frame needs the slow path.
     #[inline(always)]
-    pub fn address<D: Device>(
+    pub fn rewrite<D: Device>(
         &mut self,
         io: &mut Io<D>,
         target: TargetId,
         frame: &mut [u8],
     ) -> Option<u16> {
         match self.by_target.get(usize::from(target)) {
-            Some(known) if known.takes(frame) => Some(known.write(frame)),
-            _ => self.address_afresh(io, target, frame),
+            Some(known) if known.fits(frame) => Some(known.write(frame)),
+            _ => self.resolve_and_rewrite(io, target, frame),
         }
     }
 
     #[inline(never)]
-    fn address_afresh<D: Device>(
+    fn resolve_and_rewrite<D: Device>(
         &mut self,
         io: &mut Io<D>,
         id: TargetId,
@@ -76,23 +78,23 @@ impl Adjacencies {
         let (port, next_hop) = next_hop(&io.net.routes, target, &frame[ETHERNET_HEADER..])?;
         let destination = io.neighbor_mac(port, next_hop, None)?;
         let own = &io.net.ports[usize::from(port)];
-        let longest_frame = own.mtu.saturating_add(ETHERNET_HEADER as u16);
-        let mut adjacency = Adjacency { macs: [0; 12], port, longest_frame };
+        let max_frame_len = own.mtu.saturating_add(ETHERNET_HEADER as u16);
+        let mut adjacency = Adjacency { macs: [0; 12], port, max_frame_len };
         adjacency.macs[..6].copy_from_slice(&destination);
         adjacency.macs[6..].copy_from_slice(&own.mac);
-        let place = &mut self.by_target[usize::from(id)];
-        if is_single && place.longest_frame == 0 {
-            *place = adjacency;
+        let cached = &mut self.by_target[usize::from(id)];
+        if is_single && cached.max_frame_len == 0 {
+            *cached = adjacency;
             self.known.push(id);
         }
-        adjacency.takes(frame).then(|| adjacency.write(frame))
+        adjacency.fits(frame).then(|| adjacency.write(frame))
     }
 }
 
 impl Adjacency {
     #[inline(always)]
-    fn takes(&self, frame: &[u8]) -> bool {
-        frame.len() <= usize::from(self.longest_frame)
+    fn fits(&self, frame: &[u8]) -> bool {
+        frame.len() <= usize::from(self.max_frame_len)
     }
 
     #[inline(always)]
@@ -102,7 +104,7 @@ impl Adjacency {
     }
 }
 
-/// The port and the neighbour for a packet whose fixed header is whole.
+/// The egress port and next hop for a packet. Its fixed IP header must be complete.
 #[inline(always)]
 pub fn next_hop(routes: &Routes, target: &Target, packet: &[u8]) -> Option<(u16, IpAddr)> {
     match target {
@@ -118,7 +120,7 @@ pub fn next_hop(routes: &Routes, target: &Target, packet: &[u8]) -> Option<(u16,
     }
 }
 
-/// Fragments are hashed by their addresses alone, since only the first has the rest.
+/// The ECMP hash. Fragments are hashed by their addresses alone, since only the first has ports.
 #[inline]
 fn flow_hash(routes: &Routes, packet: &[u8]) -> u32 {
     let bits = |address| match address {

@@ -1,4 +1,5 @@
-//! Copying a packet onwards, in fragments if it is IPv4 and too long (RFC 791 §3.2).
+//! Sends a copy of a forwarded packet, fragmenting it if it is IPv4 and exceeds the MTU (RFC 791
+//! §3.2).
 
 use crate::boundary::device::Device;
 use crate::net::ip::{IPV4_HEADER, IPV6_HEADER};
@@ -10,17 +11,18 @@ const MORE_FRAGMENTS: u16 = 0x2000;
 const OFFSET: u16 = 0x1fff;
 const END_OF_OPTIONS: u8 = 0;
 const NO_OPERATION: u8 = 1;
-/// An option with this bit goes in every fragment.
+/// An option whose type has this bit is copied into every fragment.
 const COPIED: u8 = 0x80;
 
-/// A checked packet that has hops left.
-pub struct Onward<'a> {
+/// A validated packet whose TTL or hop limit allows it to be forwarded.
+pub struct ForwardedPacket<'a> {
     pub packet: &'a [u8],
     pub mtu: usize,
 }
 
-impl Onward<'_> {
-    /// Whether an IPv4 packet ends within the longest datagram, so that its pieces can say where.
+impl ForwardedPacket<'_> {
+    /// Whether an IPv4 packet ends within the 65,535 bytes of a datagram, so that the offsets of
+    /// its fragments cannot overflow.
     pub fn has_room_for_offsets(&self) -> bool {
         usize::from(self.fragment_field() & OFFSET) * 8 + self.packet.len() <= u16::MAX.into()
     }
@@ -46,14 +48,14 @@ impl Onward<'_> {
         header[8] -= 1;
         loop {
             let (room, left) = (self.mtu - header.len(), payload.len() - done);
-            let share = if left <= room { left } else { room & !7 };
-            let more = if share < left { MORE_FRAGMENTS } else { 0 };
+            let size = if left <= room { left } else { room & !7 };
+            let more = if size < left { MORE_FRAGMENTS } else { 0 };
             let field = (self.fragment_field() + (done / 8) as u16) | more;
-            let total = (header.len() + share) as u16;
+            let total = (header.len() + size) as u16;
             header[2..4].copy_from_slice(&total.to_be_bytes());
             header[6..8].copy_from_slice(&field.to_be_bytes());
-            send_ipv4(device, egress, &mut header, &payload[done..done + share])?;
-            done += share;
+            send_ipv4(device, egress, &mut header, &payload[done..done + size])?;
+            done += size;
             if done == payload.len() {
                 return Some(());
             }
@@ -66,7 +68,7 @@ impl Onward<'_> {
     }
 }
 
-impl Emit for Onward<'_> {
+impl Emit for ForwardedPacket<'_> {
     fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         match self.packet[0] >> 4 {
             4 => self.emit_ipv4(device, egress),
@@ -92,7 +94,8 @@ fn send_ipv4<D: Device>(
     Some(())
 }
 
-/// Each option of a checked IPv4 packet. One with an impossible length ends them with its offset.
+/// The options of a validated IPv4 packet. An option with an invalid length ends the iteration with
+/// an error that holds its offset.
 pub fn options(packet: &[u8]) -> impl Iterator<Item = Result<&[u8], u8>> {
     let end = usize::from(packet[0] & 0xf) * 4;
     let mut rest = &packet[IPV4_HEADER..end];

@@ -1,4 +1,4 @@
-//! Addresses that no router passes on: the exact rule, and a quick test that errs towards it.
+//! Martian addresses, which no router forwards: the exact rule, and a fast conservative filter.
 
 use std::net::IpAddr;
 
@@ -19,13 +19,14 @@ pub fn is_martian(address: IpAddr) -> bool {
     }
 }
 
-/// True for every martian and for the host's own addresses as sources, and for few others.
-pub struct Suspects {
+/// A filter that matches every martian address, the host's own addresses as sources, and a few
+/// others. Packets that it matches take the slow path.
+pub struct MartianFilter {
     by_first_byte: [bool; 256],
     by_hash: [bool; 1 << HASH_BITS],
 }
 
-impl Suspects {
+impl MartianFilter {
     pub fn new(addresses: &Addresses) -> Self {
         let by_first_byte =
             std::array::from_fn(|byte| matches!(byte, 0 | 127 | 169 | 224..240 | 255));
@@ -40,16 +41,16 @@ impl Suspects {
     }
 
     #[inline(always)]
-    pub fn has_ipv4(&self, source: [u8; 4], destination_first_byte: u8) -> bool {
+    pub fn matches_ipv4(&self, source: [u8; 4], destination_first_byte: u8) -> bool {
         self.by_first_byte[usize::from(source[0])]
             | self.by_first_byte[usize::from(destination_first_byte)]
             | self.by_hash[hash(source)]
     }
 
     #[inline(always)]
-    pub fn has_ipv6(&self, source: &[u8; 16], destination: &[u8; 16]) -> bool {
-        let is_odd = |it: &[u8; 16]| !(1..0xfe80).contains(&u16::from_be_bytes([it[0], it[1]]));
-        is_odd(source) | is_odd(destination) | self.by_hash[hash_ipv6(source)]
+    pub fn matches_ipv6(&self, source: &[u8; 16], destination: &[u8; 16]) -> bool {
+        let is_special = |it: &[u8; 16]| !(1..0xfe80).contains(&u16::from_be_bytes([it[0], it[1]]));
+        is_special(source) | is_special(destination) | self.by_hash[hash_ipv6(source)]
     }
 }
 

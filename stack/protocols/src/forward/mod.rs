@@ -1,8 +1,8 @@
 //! Forwarding, a burst at a time and in place.
 //!
-//! Ordinary packets are looked up, checked and rewritten in tight loops (`ipv4`, `ipv6`), which
-//! only ever forward a packet or leave it untouched. `exception` takes whatever they leave: it
-//! alone drops, answers, fragments, and finds the packets that are the host's own.
+//! The fast path (`ipv4`, `ipv6`) looks up, checks and rewrites ordinary packets in tight loops. It
+//! either forwards a packet or leaves it untouched. `slow_path` takes the rest: it alone drops
+//! packets, sends ICMP errors, fragments, and finds the packets that are for the host itself.
 
 mod adjacency;
 mod fragments;
@@ -11,7 +11,7 @@ mod ipv6;
 mod martians;
 mod slow_path;
 
-use slow_path::Fate;
+use slow_path::Disposition;
 
 use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
@@ -19,26 +19,26 @@ use crate::net::Io;
 use crate::route::addresses::Addresses;
 use crate::util::range_map::BATCH;
 use adjacency::Adjacencies;
-use martians::Suspects;
+use martians::MartianFilter;
 
-/// In place of the port that a frame leaves by.
+/// The egress port of a frame that the fast path has not forwarded.
 const UNDECIDED: u16 = u16::MAX;
 
-/// What one lcore remembers in order to forward for one host.
+/// One lcore's forwarding state for one host.
 pub struct Forwarder {
     adjacencies: Adjacencies,
-    suspects: Box<Suspects>,
-    exits: Vec<u16>,
+    martians: Box<MartianFilter>,
+    egress_ports: Vec<u16>,
 }
 
 impl Forwarder {
     pub fn new(addresses: &Addresses) -> Self {
-        let suspects = Box::new(Suspects::new(addresses));
-        Self { adjacencies: Adjacencies::default(), suspects, exits: Vec::new() }
+        let martians = Box::new(MartianFilter::new(addresses));
+        Self { adjacencies: Adjacencies::default(), martians, egress_ports: Vec::new() }
     }
 
     pub fn routes_changed(&mut self) {
-        self.adjacencies.forget();
+        self.adjacencies.invalidate();
     }
 
     /// Takes every frame out of `burst`, and adds to `own` those that are for this host.
@@ -51,53 +51,55 @@ impl Forwarder {
         own: &mut Vec<D::Frame>,
     ) {
         self.adjacencies.refresh(io);
-        let Self { adjacencies, suspects, exits } = self;
-        exits.resize(burst.len(), UNDECIDED);
-        for (frames, exits) in burst.chunks_mut(BATCH).zip(exits.chunks_mut(BATCH)) {
-            let mut pass = Pass { io, adjacencies, suspects, port };
-            if !pass.forward_ipv4(frames, exits) {
-                pass.forward_ipv6(frames, exits);
+        let Self { adjacencies, martians, egress_ports } = self;
+        egress_ports.resize(burst.len(), UNDECIDED);
+        for (frames, egress_ports) in burst.chunks_mut(BATCH).zip(egress_ports.chunks_mut(BATCH)) {
+            let mut fast_path = FastPath { io, adjacencies, martians, port };
+            if !fast_path.forward_ipv4(frames, egress_ports) {
+                fast_path.forward_ipv6(frames, egress_ports);
             }
         }
 
-        let Some(&first) = exits.first() else { return };
-        if first != UNDECIDED && exits.iter().fold(true, |same, exit| same & (*exit == first)) {
+        let Some(&first) = egress_ports.first() else { return };
+        if first != UNDECIDED
+            && egress_ports.iter().fold(true, |same, egress| same & (*egress == first))
+        {
             io.net.forwarded[usize::from(port)] += burst.len() as u64;
             return io.device.send_all(first, burst);
         }
-        for (frame, &exit) in burst.drain(..).zip(exits.iter()) {
-            if exit != UNDECIDED {
+        for (frame, &egress) in burst.drain(..).zip(egress_ports.iter()) {
+            if egress != UNDECIDED {
                 io.net.forwarded[usize::from(port)] += 1;
-                io.device.send(exit, frame);
+                io.device.send(egress, frame);
                 continue;
             }
-            match io.forward_exception(port, &frame) {
-                Ok(Fate::Own) => own.push(frame),
-                Ok(Fate::Copied) => io.net.forwarded[usize::from(port)] += 1,
+            match io.forward_slow_path(port, &frame) {
+                Ok(Disposition::Local) => own.push(frame),
+                Ok(Disposition::Forwarded) => io.net.forwarded[usize::from(port)] += 1,
                 Err(reason) => io.count(reason),
             }
         }
     }
 }
 
-/// What the loops over one batch share.
-struct Pass<'p, 'io, D> {
+/// The state that the fast path's loops share for one batch.
+struct FastPath<'p, 'io, D> {
     io: &'p mut Io<'io, D>,
     adjacencies: &'p mut Adjacencies,
-    suspects: &'p Suspects,
-    /// Where the batch came in.
+    martians: &'p MartianFilter,
+    /// The port that the batch arrived on.
     port: u16,
 }
 
-impl<D> Pass<'_, '_, D> {
+impl<D> FastPath<'_, '_, D> {
     fn own_mac(&self) -> [u8; 6] {
         self.io.net.ports[usize::from(self.port)].mac
     }
 }
 
-/// The frame's bytes, unless it is a chain.
+/// The frame's bytes, or `None` if it is a chain of buffers.
 #[inline(always)]
-fn whole(frame: &mut impl Frame) -> Option<&mut [u8]> {
+fn contiguous(frame: &mut impl Frame) -> Option<&mut [u8]> {
     let is_chain = frame.tail().next().is_some();
     (!is_chain).then(|| frame.head_mut())
 }

@@ -1,10 +1,11 @@
-//! The whole of a router's rules (RFC 1812 §5.2, RFC 8200, RFC 4443), for one frame at a time.
+//! The forwarding slow path: all of a router's rules (RFC 1812 §5.2, RFC 8200, RFC 4443), applied
+//! to one frame at a time.
 
 use std::net::IpAddr;
 
 use super::Verdict;
 use super::adjacency::next_hop;
-use super::fragments::{Onward, options};
+use super::fragments::{ForwardedPacket, options};
 use super::martians::is_martian;
 use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
@@ -19,16 +20,16 @@ const DONT_FRAGMENT: u8 = 0x40;
 const LOOSE_SOURCE_ROUTE: u8 = 131;
 const STRICT_SOURCE_ROUTE: u8 = 137;
 
-pub enum Fate {
-    /// The host's input decides.
-    Own,
-    /// A copy is on its way, or waits for its neighbour.
-    Copied,
+pub enum Disposition {
+    /// The frame is not for forwarding, and goes to the host's own input path.
+    Local,
+    /// A copy has been sent, or is queued until its next hop is resolved.
+    Forwarded,
 }
 
 /// A packet whose fixed header has been checked.
 struct Checked<'a> {
-    /// Without the frame's padding.
+    /// The IP packet, without the frame's padding.
     bytes: &'a [u8],
     source: IpAddr,
     destination: IpAddr,
@@ -37,37 +38,43 @@ struct Checked<'a> {
 
 impl<D: Device> Io<'_, D> {
     #[inline(never)]
-    pub(super) fn forward_exception(&mut self, port: u16, frame: &D::Frame) -> Verdict<Fate> {
+    pub(super) fn forward_slow_path(
+        &mut self,
+        port: u16,
+        frame: &D::Frame,
+    ) -> Verdict<Disposition> {
         let Some((ethernet, packet)) = frame.head().split_first_chunk::<ETHERNET_HEADER>() else {
-            return Ok(Fate::Own);
+            return Ok(Disposition::Local);
         };
-        // RFC 1812 §5.3.4: what was sent to a group on the link is not forwarded.
+        // RFC 1812 §5.3.4: link-layer broadcasts and multicasts are not forwarded.
         if ethernet[..6] != self.net.ports[usize::from(port)].mac {
-            return Ok(Fate::Own);
+            return Ok(Disposition::Local);
         }
-        let joined: Vec<u8>;
+        let linearized: Vec<u8>;
         let packet = if frame.tail().next().is_some() {
-            joined = [packet].into_iter().chain(frame.tail()).flatten().copied().collect();
-            &joined
+            linearized = [packet].into_iter().chain(frame.tail()).flatten().copied().collect();
+            &linearized
         } else {
             packet
         };
         let packet = match u16::from_be_bytes([ethernet[12], ethernet[13]]) {
             ETHERTYPE_IPV4 => check_ipv4(packet)?,
             ETHERTYPE_IPV6 => check_ipv6(packet).ok_or(Counter::IpMalformed)?,
-            _ => return Ok(Fate::Own),
+            _ => return Ok(Disposition::Local),
         };
         let routes = &self.net.routes;
         if routes.port_of(packet.destination).is_some() || routes.is_group(packet.destination) {
-            return Ok(Fate::Own);
+            return Ok(Disposition::Local);
         }
-        self.pass_on(&packet).map(|()| Fate::Copied).map_err(|(reason, icmp_error)| {
-            icmp_error.inspect(|it| self.send_icmp_error_in_transit(port, packet.bytes, *it));
-            reason
-        })
+        self.route_and_send(&packet).map(|()| Disposition::Forwarded).map_err(
+            |(reason, icmp_error)| {
+                icmp_error.inspect(|it| self.send_icmp_error_in_transit(port, packet.bytes, *it));
+                reason
+            },
+        )
     }
 
-    fn pass_on(&mut self, packet: &Checked) -> Result<(), (Counter, Option<IcmpError>)> {
+    fn route_and_send(&mut self, packet: &Checked) -> Result<(), (Counter, Option<IcmpError>)> {
         let (routes, &Checked { bytes, source, destination, .. }) = (&self.net.routes, packet);
         if is_martian(destination) {
             return Err((Counter::ForwardBadDestination, None));
@@ -90,20 +97,20 @@ impl<D: Device> Io<'_, D> {
             check_options(bytes).map_err(|(reason, icmp_error)| (reason, Some(icmp_error)))?;
         }
         let mtu = self.net.ports[usize::from(port)].mtu;
-        let onward = Onward { packet: bytes, mtu: mtu.into() };
-        if bytes.len() > onward.mtu {
+        let forwarded = ForwardedPacket { packet: bytes, mtu: mtu.into() };
+        if bytes.len() > forwarded.mtu {
             if source.is_ipv6() || bytes[6] & DONT_FRAGMENT != 0 {
                 return Err((Counter::ForwardTooBig, Some(IcmpError::TooBig { mtu })));
             }
-            if !onward.has_room_for_offsets() {
+            if !forwarded.has_room_for_offsets() {
                 return Err((Counter::FragmentMalformed, None));
             }
         }
-        if matches!(target, Target::Link(_)) && !self.net.neighbors.may_seek(port, neighbor) {
+        if matches!(target, Target::Link(_)) && !self.net.neighbors.may_resolve(port, neighbor) {
             return Err((Counter::NeighborTableFull, None));
         }
         let own = routes.source_for(port, neighbor).ok_or((Counter::NoRoute, None))?;
-        self.transmit(&routes.link_path(port, own, neighbor), &onward);
+        self.transmit(&routes.link_path(port, own, neighbor), &forwarded);
         Ok(())
     }
 }

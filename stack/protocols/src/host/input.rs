@@ -1,11 +1,11 @@
-//! From a frame that is for the host to the protocol that takes it, on this lcore or another.
+//! The input path: takes a frame that is for the host to its protocol, on this lcore or another.
 
 use std::net::IpAddr;
 
 use crate::boundary::device::{Device, Frame};
 use crate::boundary::sessions::Sessions;
 use crate::counters::Counter;
-use crate::demux::handoff::{Handed, Handoff, Origin};
+use crate::demux::handoff::{Handoff, Origin, ReceivedFrame};
 use crate::net::icmp::{IcmpError, Report};
 use crate::net::ip::{self, Arrival, Packet};
 use crate::net::reassembly::{Datagram, Reassembly};
@@ -14,15 +14,16 @@ use crate::tcp::Tcp;
 use crate::udp::Udp;
 use crate::util::checksum::Sum;
 
-/// What receives packets, apart from what sends them, so that it can send as it goes.
+/// The parts of a host that receive packets. They are separate from [`Net`], so that they can
+/// borrow it to send while they receive.
 pub struct Transports {
     pub tcp: Tcp,
     pub udp: Udp,
     pub reassembly: Reassembly,
-    /// By lcore.
+    /// The frames waiting to be handed to each lcore, indexed by lcore.
     pub handoffs: Vec<Handoff>,
-    /// A chained frame is copied here to be read.
-    pub joined: Vec<u8>,
+    /// A buffer that a chained frame is copied into, to be parsed in one piece.
+    pub linearized: Vec<u8>,
 }
 
 impl Transports {
@@ -34,7 +35,7 @@ impl Transports {
         port: Option<u16>,
         frames: &[impl Frame],
     ) {
-        let mut joined = std::mem::take(&mut self.joined);
+        let mut linearized = std::mem::take(&mut self.linearized);
         let mut last_parsed: &[u8] = &[];
         for frame in frames {
             let (mut bytes, verified) = (frame.head(), frame.verified());
@@ -43,14 +44,21 @@ impl Transports {
             }
             last_parsed = frame.head();
             if frame.tail().next().is_some() {
-                joined.clear();
-                [bytes].into_iter().chain(frame.tail()).for_each(|it| joined.extend_from_slice(it));
-                bytes = &joined;
+                linearized.clear();
+                [bytes]
+                    .into_iter()
+                    .chain(frame.tail())
+                    .for_each(|it| linearized.extend_from_slice(it));
+                bytes = &linearized;
             }
             let origin = Origin { port, hops: 0 };
-            self.receive_alone(io, sessions, &Handed { bytes, verified, origin, whole: None });
+            self.receive_unmerged(
+                io,
+                sessions,
+                &ReceivedFrame { bytes, verified, origin, reassembled: None },
+            );
         }
-        self.joined = joined;
+        self.linearized = linearized;
         self.tcp.end_batch(io, sessions);
     }
 
@@ -64,19 +72,19 @@ impl Transports {
         for frame in frames.frames() {
             if !self.tcp.join(sessions, last_parsed, frame.bytes, frame.verified) {
                 last_parsed = frame.bytes;
-                self.receive_alone(io, sessions, &frame);
+                self.receive_unmerged(io, sessions, &frame);
             }
         }
         self.tcp.end_batch(io, sessions);
     }
 
-    /// For a frame that has joined no run.
+    /// Receives a frame that GRO has not merged into the current batch.
     #[inline(always)]
-    fn receive_alone<D: Device>(
+    fn receive_unmerged<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
-        frame: &Handed,
+        frame: &ReceivedFrame,
     ) {
         self.tcp.end_batch(io, sessions);
         if let Err(reason) = self.receive_frame(io, sessions, frame) {
@@ -84,13 +92,13 @@ impl Transports {
             io.count(if is_passed { Counter::PassedToKernel } else { reason });
         }
         if io.net.redirect.is_some() {
-            self.pass_on(io.net, frame, frame.whole.cloned());
+            self.hand_off(io.net, frame, frame.reassembled.cloned());
         }
     }
 
-    fn pass_on(&mut self, net: &mut Net, frame: &Handed, whole: Option<Datagram>) {
+    fn hand_off(&mut self, net: &mut Net, frame: &ReceivedFrame, reassembled: Option<Datagram>) {
         if let Some(lcore) = net.redirect.take() {
-            let fitted = self.handoffs[lcore].push(frame, whole);
+            let fitted = self.handoffs[lcore].push(frame, reassembled);
             net.counters.count(if fitted { Counter::HandedOff } else { Counter::HandoffFull });
         }
     }
@@ -100,9 +108,9 @@ impl Transports {
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
-        frame: &Handed,
+        frame: &ReceivedFrame,
     ) -> Result<(), Counter> {
-        let Handed { bytes, verified, origin: Origin { port, hops }, whole } = *frame;
+        let ReceivedFrame { bytes, verified, origin: Origin { port, hops }, reassembled } = *frame;
         let (ethernet, payload) =
             bytes.split_first_chunk::<ETHERNET_HEADER>().ok_or(Counter::EthernetMalformed)?;
         let to_group = ethernet[0] & 1 != 0;
@@ -129,21 +137,21 @@ impl Transports {
         let Some(fragment) = packet.fragment else {
             return self.receive_packet(io, sessions, packet, arrival);
         };
-        let completed = match whole {
+        let completed = match reassembled {
             Some(_) => None,
             None => {
                 let kept = io.net.kernel_tap(port).map(|_| bytes);
                 self.reassembly.add(io.now, packet, fragment, kept, &mut io.net.counters)?
             }
         };
-        let Some(datagram) = whole.or(completed.as_ref()) else { return Ok(()) };
+        let Some(datagram) = reassembled.or(completed.as_ref()) else { return Ok(()) };
         let packet = datagram.packet(packet).ok_or(Counter::IpMalformed)?;
         let arrival = Arrival { verified: false, ..arrival };
         self.receive_packet(io, sessions, &packet, arrival).inspect_err(|reason| {
             pass_to_kernel(io, port, *reason, datagram.earlier_frames.iter().map(Vec::as_slice));
         })?;
         if completed.is_some() {
-            self.pass_on(io.net, frame, completed);
+            self.hand_off(io.net, frame, completed);
         }
         Ok(())
     }
@@ -173,7 +181,8 @@ impl Transports {
         }
     }
 
-    /// `None` if nothing here acts on it, and no other lcore's socket may.
+    /// Passes an ICMP error to its socket. Returns `None` if nothing here acts on it, and it is not
+    /// redirected to another lcore.
     fn report(
         &mut self,
         net: &mut Net,
@@ -195,7 +204,8 @@ impl Transports {
     }
 }
 
-/// Returns whether the frames, which were refused for `reason`, have gone to a tap.
+/// Sends frames that were refused for `reason` to the port's kernel tap, if it has one and the
+/// reason allows. Returns whether any were sent.
 #[cold]
 fn pass_to_kernel<'f, D: Device>(
     io: &mut Io<D>,
@@ -205,13 +215,13 @@ fn pass_to_kernel<'f, D: Device>(
 ) -> bool {
     let tap = io.net.kernel_tap(port).filter(|_| reason.is_unclaimed());
     let Some((tap, port)) = tap.zip(port) else { return false };
-    // A tap never takes a longer one, and all behind it would wait.
-    let longest = ETHERNET_HEADER + usize::from(io.net.ports[usize::from(port)].mtu);
-    let fitting = frames.into_iter().filter(|frame| frame.len() <= longest);
+    // A tap never accepts a longer frame, which would then block all those behind it.
+    let max_len = ETHERNET_HEADER + usize::from(io.net.ports[usize::from(port)].mtu);
+    let fitting = frames.into_iter().filter(|frame| frame.len() <= max_len);
     fitting.map(|frame| io.send_frame(tap, frame)).count() > 0
 }
 
-/// Refuses martians (RFC 1122 §3.2.1.3). Returns whether the packet is for a group.
+/// Rejects martians (RFC 1122 §3.2.1.3). Returns whether the packet is multicast or broadcast.
 #[inline]
 fn check_addresses(net: &Net, packet: &Packet, port: Option<u16>) -> Result<bool, Counter> {
     let (routes, Packet { source, destination, .. }) = (&net.routes, *packet);
@@ -221,10 +231,10 @@ fn check_addresses(net: &Net, packet: &Packet, port: Option<u16>) -> Result<bool
         return Err(Counter::IpNotForUs);
     }
     let is_mapped = matches!(source, IpAddr::V6(it) if it.to_ipv4_mapped().is_some());
-    // A host that has no address yet speaks only to groups.
-    let is_nobody = source.is_unspecified() && is_ours;
+    // A host that has no address yet may send only multicasts and broadcasts.
+    let is_unspecified = source.is_unspecified() && is_ours;
     if port.is_some()
-        && (routes.is_local(source) || routes.is_group(source) || is_mapped || is_nobody)
+        && (routes.is_local(source) || routes.is_group(source) || is_mapped || is_unspecified)
     {
         return Err(Counter::IpBadSource);
     }

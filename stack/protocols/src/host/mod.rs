@@ -27,10 +27,10 @@ use crate::tls::{self, Tls};
 use crate::udp::Udp;
 use crate::util::time::Instant;
 
-/// See [`crate::boundary::device`] for how a loop drives it.
+/// One lcore's instance of a host. See [`crate::boundary::device`] for how a loop drives it.
 pub struct Host {
     net: Net,
-    /// For the frames that come in.
+    /// The ingress ACLs.
     filters: Filters,
     forwarder: Forwarder,
     transports: Transports,
@@ -40,19 +40,20 @@ pub struct Host {
     looped: Vec<QueuedFrame>,
 }
 
-/// The makings of one lcore's copy of a host. The copies share their ports and listeners.
+/// What one lcore needs to build its copy of a host. The copies share their port bindings and
+/// listeners.
 pub struct HostCopy {
     config: HostConfig,
     lcore: usize,
     lcores: usize,
     bindings: (Bindings, Bindings),
-    secured: Arc<tls::Listeners>,
+    tls_listeners: Arc<tls::Listeners>,
     budget: Budget,
 }
 
 impl HostCopy {
     pub fn all(config: &HostConfig, lcores: usize) -> impl Iterator<Item = Self> {
-        let secured = Arc::<tls::Listeners>::default();
+        let tls_listeners = Arc::<tls::Listeners>::default();
         let budget = Budget::new(config.limits.connection_memory);
         let bindings = Bindings::for_lcores(lcores).zip(Bindings::for_lcores(lcores));
         bindings.enumerate().map(move |(lcore, bindings)| Self {
@@ -60,7 +61,7 @@ impl HostCopy {
             lcore,
             lcores,
             bindings,
-            secured: secured.clone(),
+            tls_listeners: tls_listeners.clone(),
             budget: budget.clone(),
         })
     }
@@ -68,17 +69,18 @@ impl HostCopy {
 
 impl From<HostCopy> for Host {
     fn from(copy: HostCopy) -> Self {
-        let HostCopy { config, lcore, lcores, bindings: (tcp, udp), secured, budget } = copy;
+        let HostCopy { config, lcore, lcores, bindings: (tcp, udp), tls_listeners, budget } = copy;
         let transports = Transports {
             tcp: Tcp::new(config.tcp, tcp, budget.clone()),
             udp: Udp::new(udp),
             reassembly: Reassembly::new(config.limits.reassemblies),
             handoffs: (0..lcores).map(|_| Handoff::default()).collect(),
-            joined: Vec::new(),
+            linearized: Vec::new(),
         };
         let mut net = Net::new(&config, lcore);
         net.cache_updates = (lcores > 1).then(Vec::new);
-        let (forwarder, tls) = (Forwarder::new(&net.routes), Tls::new(secured, budget.clone()));
+        let (forwarder, tls) =
+            (Forwarder::new(&net.routes), Tls::new(tls_listeners, budget.clone()));
         Self {
             filters: Filters::default(),
             forwarder,
@@ -92,7 +94,7 @@ impl From<HostCopy> for Host {
 }
 
 impl Host {
-    /// For a single lcore.
+    /// Creates a host that runs on a single lcore.
     pub fn new(config: &HostConfig) -> Self {
         HostCopy::all(config, 1).next().expect("there is a copy for each lcore").into()
     }
@@ -162,7 +164,7 @@ impl Host {
         worked | self.transports.udp.poll(io, sessions)
     }
 
-    /// Tells the time ahead of calls from sessions, so that `tcp_info` is up to date.
+    /// Sets the time before sessions call in, so that `tcp_info` is up to date.
     pub fn set_time(&mut self, now: Instant) {
         self.transports.tcp.set_time(now);
     }
@@ -178,7 +180,7 @@ impl Host {
         (deadline != Instant::NEVER).then_some(deadline)
     }
 
-    /// Every counter, zeros too.
+    /// Every counter, including those that are zero.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.net.counters.iter()
     }
@@ -187,10 +189,11 @@ impl Host {
         self.transports.tcp.summaries().chain(self.transports.udp.summaries())
     }
 
-    /// Makes closed sockets whose tags `is_meant` accepts let go of their queues now.
-    pub fn abort_closing(&mut self, is_meant: impl Fn(Tag) -> bool) {
-        self.transports.tcp.abort_closing(&is_meant);
-        self.transports.udp.abort_closing(&is_meant);
+    /// Aborts the closed sockets whose tags `is_selected` accepts, so that they release their
+    /// queues now.
+    pub fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
+        self.transports.tcp.abort_closing(&is_selected);
+        self.transports.udp.abort_closing(&is_selected);
     }
 
     /// The bytes that count against `limits.connection_memory`, on all lcores together.
@@ -217,7 +220,7 @@ impl Host {
         self.transports.tcp.enter_phase(Phase::Resetting);
     }
 
-    fn give_up(&mut self, socket: SocketId, intent: Intent) {
+    fn close_or_abort(&mut self, socket: SocketId, intent: Intent) {
         match protocol_of(socket) {
             Protocol::Tcp if self.tls.intercept(socket, intent) => {}
             Protocol::Tcp => self.transports.tcp.end(socket, intent),
@@ -290,11 +293,11 @@ impl Sockets for Host {
     }
 
     fn close(&mut self, socket: SocketId) {
-        self.give_up(socket, Intent::Close);
+        self.close_or_abort(socket, Intent::Close);
     }
 
     fn abort(&mut self, socket: SocketId) {
-        self.give_up(socket, Intent::Abort);
+        self.close_or_abort(socket, Intent::Abort);
     }
 
     fn tcp_info(&self, socket: SocketId) -> TcpInfo {

@@ -18,8 +18,8 @@ use crate::summary::NeighborSummary;
 use crate::util::time::Instant;
 
 impl Host {
-    /// The first half of [`Host::receive`]. Takes every frame out of `burst`: drops it, forwards
-    /// it, or adds it to `own` for [`Host::deliver`].
+    /// The first half of [`Host::receive`]. Empties `burst`: each frame is dropped, forwarded, or
+    /// added to `own` for [`Host::deliver`].
     #[inline]
     pub fn admit<D: Device>(
         &mut self,
@@ -42,14 +42,15 @@ impl Host {
         }
     }
 
-    /// Returns the old one, for a thread that has the time to free it.
+    /// Installs a new FIB. Returns the old one, so that a thread off the data path can free it.
     pub fn set_fib(&mut self, fib: Arc<Fib>) -> Arc<Fib> {
         self.forwarder.routes_changed();
         self.net.routes.generation = self.net.routes.generation.wrapping_add(1);
         std::mem::replace(&mut self.net.routes.fib, fib)
     }
 
-    /// `fib` has the routes that the new addresses bring. Returns the old one, likewise.
+    /// Changes a port's addresses. `fib` must have their connected routes. Returns the old FIB, as
+    /// [`Host::set_fib`] does.
     pub fn set_addresses(&mut self, port: u16, addresses: Vec<IpNet>, fib: Arc<Fib>) -> Arc<Fib> {
         self.net.ports[usize::from(port)].addresses = addresses;
         self.net.routes.readdress(&self.net.ports);
@@ -57,7 +58,8 @@ impl Host {
         self.set_fib(fib)
     }
 
-    /// Has neighbours forget another machine that had the address (RFC 5227 §2.3, RFC 4861 §7.2.6).
+    /// Sends a gratuitous ARP or an unsolicited neighbour advertisement, so that neighbours forget
+    /// the address's previous owner (RFC 5227 §2.3, RFC 4861 §7.2.6).
     pub fn announce(&mut self, now: Instant, port: u16, own: IpAddr, device: &mut impl Device) {
         let mut io = Io { now, net: &mut self.net, device };
         match own {
@@ -66,7 +68,7 @@ impl Host {
         }
     }
 
-    /// Makes the neighbour on that port static. Returns whether the table had room.
+    /// Adds a static neighbour, given as its port and address. Returns whether the table had room.
     pub fn pin_neighbor(
         &mut self,
         now: Instant,
@@ -74,25 +76,26 @@ impl Host {
         mac: Mac,
         device: &mut impl Device,
     ) -> bool {
-        Io { now, net: &mut self.net, device }.note_neighbor(neighbor, mac, Instant::NEVER)
+        Io { now, net: &mut self.net, device }.set_neighbor(neighbor, mac, Instant::NEVER)
     }
 
-    /// Returns whether it was known.
+    /// Removes a neighbour. Returns whether it was in the table.
     pub fn forget_neighbor(&mut self, neighbor: (u16, IpAddr)) -> bool {
         self.net.neighbors.forget(neighbor)
     }
 
-    /// For the frames that come in by `port`, or by any. Returns the old one, likewise.
+    /// Sets the ingress filter of `port`, or with `None` that of all ports. Returns the old filter,
+    /// so that a thread off the data path can free it.
     pub fn set_filter(&mut self, port: Option<u16>, filter: Option<Filter>) -> Option<Filter> {
         self.filters.set(port, filter)
     }
 
-    /// For each rule of that filter.
+    /// The hit count of each rule in the ingress filter of `port`.
     pub fn hits(&self, port: Option<u16>) -> &[u64] {
         self.filters.hits(port)
     }
 
-    /// For each port, how many of the packets that came in by it were passed on.
+    /// The number of forwarded packets, indexed by ingress port.
     pub fn forwarded(&self) -> &[u64] {
         &self.net.forwarded
     }
@@ -101,7 +104,7 @@ impl Host {
         self.net.neighbors.summaries(now)
     }
 
-    /// Hands over what other copies of this host should hear.
+    /// Takes the neighbour and path MTU updates that the other lcores' copies of this host need.
     #[inline]
     pub fn cache_updates(&mut self) -> impl Iterator<Item = CacheUpdate> {
         self.net.cache_updates.iter_mut().flat_map(|cache_updates| cache_updates.drain(..))

@@ -24,20 +24,20 @@ impl<D: Device> Io<'_, D> {
         else {
             return Err(Counter::ArpMalformed);
         };
-        let asks_us = operation == ArpOperation::Request
+        let is_request_for_us = operation == ArpOperation::Request
             && self.net.routes.port_of(target.into()) == Some(port);
-        if asks_us {
+        if is_request_for_us {
             self.send_arp(port, ArpOperation::Reply, target, sender, Some(mac));
         }
-        self.learn(port, sender.into(), Some(mac), asks_us);
-        if asks_us { Ok(()) } else { self.net.share(port) }
+        self.learn(port, sender.into(), Some(mac), is_request_for_us);
+        if is_request_for_us { Ok(()) } else { self.net.copy_to_kernel(port) }
     }
 
     pub fn send_arp_request(&mut self, port: u16, source: Ipv4Addr, target: Ipv4Addr) {
         self.send_arp(port, ArpOperation::Request, source, target, None);
     }
 
-    /// Without `target_mac` it is broadcast.
+    /// Sends an ARP packet to `target_mac`, or broadcasts it if that is `None`.
     pub(super) fn send_arp(
         &mut self,
         port: u16,

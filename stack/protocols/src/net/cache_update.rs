@@ -1,4 +1,4 @@
-//! What one lcore's copy of a host has learnt from the wire, for the other copies.
+//! Neighbour and path MTU updates that one lcore's copy of a host passes to the other copies.
 
 use std::net::IpAddr;
 
@@ -11,9 +11,9 @@ pub enum CacheUpdate {
     Neighbor {
         port: u16,
         address: IpAddr,
-        /// `None` confirms the one that is known.
+        /// `None` confirms the MAC address that is already known.
         mac: Option<Mac>,
-        /// Whether it may make an entry, or only bring one up to date.
+        /// Whether the update may create an entry, rather than only refresh one.
         create: bool,
     },
     PathMtu {

@@ -1,4 +1,5 @@
-//! The name of a conversation, and the secret hash of it.
+//! The addresses and ports that identify a flow, and a keyed hash for values that peers must not
+//! predict.
 
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
@@ -45,7 +46,8 @@ impl Hash for FlowKey {
 #[derive(Clone, Copy)]
 pub struct Secret(SipHasher13);
 
-/// Keeps one use of the secret from giving away another.
+/// What a hash is used for. It is hashed in, so that one use of the secret reveals nothing about
+/// another.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Sequence,

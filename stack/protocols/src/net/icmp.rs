@@ -16,11 +16,12 @@ use crate::net::flow::FlowKey;
 use crate::route::addresses::is_link_local;
 use crate::util::checksum::Sum;
 
-/// Linux's default: 1,000 errors a second, in bursts of 50.
-const ERROR_COST: Duration = Duration::from_millis(1);
-const ERROR_CREDIT: Duration = Duration::from_millis(50);
+/// The rate limit on errors, a token bucket measured in time. It is Linux's default: 1,000 errors a
+/// second, in bursts of 50.
+const ERROR_INTERVAL: Duration = Duration::from_millis(1);
+const ERROR_BURST: Duration = Duration::from_millis(50);
 
-/// What we tell the sender of a packet.
+/// An ICMP error that we send.
 #[derive(Clone, Copy, Debug)]
 pub enum IcmpError {
     Network,
@@ -28,7 +29,7 @@ pub enum IcmpError {
     Protocol,
     Port,
     Prohibited,
-    /// IPv6 only: the source address means nothing where the packet is going.
+    /// IPv6 only: the destination is beyond the scope of the source address.
     BeyondScope,
     /// IPv4 only, as is `Parameter`.
     SourceRoute,
@@ -41,7 +42,7 @@ pub enum IcmpError {
     TimeExceeded,
 }
 
-/// What we are told about a packet of ours.
+/// An ICMP error that we have received about a packet of ours.
 #[derive(Clone, Copy, Debug)]
 pub struct Report {
     pub protocol: u8,
@@ -49,13 +50,13 @@ pub struct Report {
     /// For TCP, the segment's sequence number.
     pub sequence: u32,
     pub problem: Problem,
-    /// The host itself has acted on it, whether or not a socket does.
+    /// Whether the IP layer has already acted on the error, regardless of any socket.
     pub is_handled: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Problem {
-    /// It may pass (RFC 1122 §4.2.3.9).
+    /// A condition that may be transient (RFC 1122 §4.2.3.9).
     Soft(Errno),
     Hard(Errno),
     TooBig {
@@ -64,7 +65,7 @@ pub enum Problem {
 }
 
 impl<D: Device> Io<'_, D> {
-    /// Answers the message, or returns what a transport should hear.
+    /// Handles an ICMP message. Returns a report if it is an error that TCP or UDP should see.
     pub fn receive_icmp(
         &mut self,
         packet: &Packet,
@@ -78,7 +79,7 @@ impl<D: Device> Io<'_, D> {
             return Err(Counter::IcmpBadChecksum);
         }
         match (is_v6, head[0], arrival.port) {
-            // As in Linux, an IPv4 echo to a group is ignored.
+            // As in Linux, an IPv4 echo request to a multicast or broadcast address is ignored.
             (false, 8, _) if !arrival.to_group => self.echo(packet, arrival, 0, *head, body)?,
             (true, 128, _) => self.echo(packet, arrival, 129, *head, body)?,
             (true, ndp::SOLICITATION | ndp::ADVERTISEMENT, Some(port)) => {
@@ -100,31 +101,33 @@ impl<D: Device> Io<'_, D> {
     ) -> Result<Option<Report>, Counter> {
         let ours = Packet::parse(quote).ok_or(Counter::IcmpMalformed)?;
         let is_noted = matches!(problem, Problem::TooBig { mtu } if self.note_path_mtu(&ours, mtu));
-        // A kernel beside the host has the same addresses, so the packet may have been its own.
+        // A kernel behind a tap shares our addresses, so the quoted packet may have been the
+        // kernel's.
         let is_handled = is_noted && self.net.kernel_tap(arrival.port).is_none();
-        // Only the first fragment names a socket.
+        // Only the first fragment has the ports that identify a socket.
         if ours.fragment.is_some_and(|it| it.offset > 0) {
             return if is_handled { Ok(None) } else { Err(Counter::IcmpIgnored) };
         }
         report(problem, &ours, is_handled).map(Some).ok_or(Counter::IcmpMalformed)
     }
 
-    /// Sends an error about a received packet, if the rules and the rate allow.
+    /// Sends an error about a packet that was addressed to us, if the RFCs and the rate limit
+    /// allow.
     pub fn send_icmp_error(&mut self, packet: &Packet, arrival: Arrival, icmp_error: IcmpError) {
         let is_for_kernel = self.net.kernel_tap(arrival.port).is_some();
         if arrival.to_group || packet.source.is_unspecified() || is_for_kernel {
             return;
         }
-        if arrival.port.is_none() || self.may_complain(icmp_error) {
+        if arrival.port.is_none() || self.rate_limit_allows(icmp_error) {
             let path = self.net.routes.path(packet.destination, packet.source);
             self.send_error(path.ok(), packet.source, packet.original, icmp_error);
         }
     }
 
-    /// Sends an error about another machine's packet, which came in by `port`.
+    /// Sends an error about a packet that arrived on `port` to be forwarded.
     pub fn send_icmp_error_in_transit(&mut self, port: u16, bytes: &[u8], icmp_error: IcmpError) {
-        let Some(packet) = Transit::parse(bytes).filter(may_draw_error) else { return };
-        if !self.may_complain(icmp_error) {
+        let Some(packet) = Transit::parse(bytes).filter(may_cause_error) else { return };
+        if !self.rate_limit_allows(icmp_error) {
             return;
         }
         let (routes, sender) = (&self.net.routes, packet.source);
@@ -136,8 +139,8 @@ impl<D: Device> Io<'_, D> {
         self.send_error(path, sender, bytes, icmp_error);
     }
 
-    /// Tells the sender that its packet found no neighbour on `port`. Our own sockets are told by
-    /// way of loopback.
+    /// Tells a packet's sender that its next hop on `port` could not be resolved. Our own sockets
+    /// get the error through loopback.
     pub(super) fn report_unreachable(&mut self, port: u16, bytes: &[u8]) {
         let Some(Transit { source, protocol, .. }) = Transit::parse(bytes) else { return };
         if !self.net.routes.is_local(source) {
@@ -147,27 +150,29 @@ impl<D: Device> Io<'_, D> {
         }
     }
 
-    /// Errors about the MTU have their own ration, so that a flood of others cannot stall TCP.
-    fn may_complain(&mut self, icmp_error: IcmpError) -> bool {
-        let account = usize::from(matches!(icmp_error, IcmpError::TooBig { .. }));
-        let paid_at = self.net.icmp_paid_at[account].max(self.now) + ERROR_COST;
-        let is_affordable = paid_at - self.now <= ERROR_CREDIT;
-        if is_affordable {
-            self.net.icmp_paid_at[account] = paid_at;
+    /// Takes a token from the rate limiter, if there is one. MTU errors have their own bucket, so
+    /// that a flood of other errors cannot stall TCP.
+    fn rate_limit_allows(&mut self, icmp_error: IcmpError) -> bool {
+        let bucket = usize::from(matches!(icmp_error, IcmpError::TooBig { .. }));
+        let full_at = self.net.icmp_bucket_full_at[bucket].max(self.now) + ERROR_INTERVAL;
+        let is_allowed = full_at - self.now <= ERROR_BURST;
+        if is_allowed {
+            self.net.icmp_bucket_full_at[bucket] = full_at;
         } else {
             self.count(Counter::IcmpRateLimited);
         }
-        is_affordable
+        is_allowed
     }
 
-    /// Quotes as much of the packet as every path carries.
+    /// Sends an error that quotes as much of the packet as is safe on any path: up to 576 bytes in
+    /// all for IPv4, and 1,280 for IPv6.
     fn send_error(&mut self, path: Option<Path>, to: IpAddr, packet: &[u8], icmp_error: IcmpError) {
         let Some(path) = path else { return self.count(Counter::IcmpNoRoute) };
-        let (head, longest) = match to {
+        let (head, max_quote) = match to {
             IpAddr::V4(_) => (error_head_v4(icmp_error), 576 - 28),
             IpAddr::V6(_) => (error_head_v6(icmp_error), 1280 - 48),
         };
-        let quote = &packet[..packet.len().min(longest)];
+        let quote = &packet[..packet.len().min(max_quote)];
         self.send_datagram(&path, header(path.source, to), head, quote);
     }
 
@@ -197,8 +202,8 @@ fn header(source: IpAddr, destination: IpAddr) -> IpHeader {
     IpHeader { source, destination, protocol, marks: Marks::default() }
 }
 
-/// RFC 1812 §4.3.2.7 and RFC 4443 §2.4 (e): no error about an error, or about a later fragment.
-fn may_draw_error(packet: &Transit) -> bool {
+/// RFC 1812 §4.3.2.7 and RFC 4443 §2.4 (e): send no error about an error or a non-first fragment.
+fn may_cause_error(packet: &Transit) -> bool {
     const REDIRECT_V6: u8 = 137;
     match (packet.source, packet.icmp_type()) {
         (IpAddr::V4(_), Some(kind)) => matches!(kind, 0 | 8..=10 | 13..=18 | 42 | 43),

@@ -20,7 +20,7 @@ pub const DESTINATION_OPTIONS: u8 = 60;
 pub const IPV4_HEADER: usize = 20;
 pub const IPV6_HEADER: usize = 40;
 
-/// The length of the header that we send with this address.
+/// The length of the IP header that we send for this address's family.
 pub fn header_len(address: IpAddr) -> usize {
     if address.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
 }
@@ -36,7 +36,8 @@ pub struct Packet<'a> {
     pub payload: &'a [u8],
     /// The packet from its first byte, for an ICMP error to quote.
     pub original: &'a [u8],
-    /// Whether bytes are missing at the end, as they may be in such a quote.
+    /// Whether the packet is shorter than its header says, as it may be when an ICMP error quotes
+    /// it.
     pub truncated: bool,
 }
 
@@ -50,13 +51,14 @@ pub struct Fragment {
 /// How a packet came in.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
-    /// `None` is loopback.
+    /// The port that the packet arrived on. `None` is loopback.
     pub port: Option<u16>,
-    /// The port has found the TCP or UDP checksum good.
+    /// Whether the port has verified the TCP or UDP checksum.
     pub verified: bool,
-    /// It was sent to an IP or Ethernet group, so it draws no error (RFC 1122 §3.2.2).
+    /// Whether the packet was an IP or Ethernet multicast or broadcast, which must cause no ICMP
+    /// error (RFC 1122 §3.2.2).
     pub to_group: bool,
-    /// How many lcores have passed it on.
+    /// The number of times that the packet has been handed from one lcore to another.
     pub hops: u8,
 }
 
@@ -133,7 +135,8 @@ impl<'a> Packet<'a> {
                     let (offset, more) = (u16::from_be_bytes(field).into(), low & 1 != 0);
                     self.fragment = (more || offset > 0).then_some(Fragment { id, offset, more });
                 }
-                // With segments left it is for another node, and we route nothing by source.
+                // With Segments Left above 0 the packet is for another node, and we do no source
+                // routing.
                 ROUTING if low != 0 => return None,
                 ROUTING => {}
                 _ => skip_options(&extension[2..])?,
@@ -144,7 +147,8 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// `None` if an option is cut short or may not be ignored (RFC 8200 §4.2).
+/// Skips the options of an extension header. Returns `None` if one is truncated or may not be
+/// ignored (RFC 8200 §4.2).
 fn skip_options(mut options: &[u8]) -> Option<()> {
     loop {
         options = match options {

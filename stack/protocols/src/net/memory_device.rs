@@ -1,10 +1,12 @@
-//! A wire that keeps its frames in memory: loopback, and frames that wait for a neighbour.
+//! A [`Device`] that keeps its frames in memory. It serves loopback, and frames that wait for a
+//! neighbour to be resolved.
 
 use crate::boundary::device::{Device, Frame, TransmitOffload, Verified};
 
-/// How many frames senders that can wait may queue, and how many the others may.
-const ROOM: usize = 128;
-const LIMIT: usize = 1024;
+/// Senders that can wait stop at `SOFT_LIMIT` queued frames. Frames beyond `HARD_LIMIT` are
+/// dropped.
+const SOFT_LIMIT: usize = 128;
+const HARD_LIMIT: usize = 1024;
 
 #[derive(Default)]
 pub struct MemoryDevice {
@@ -13,7 +15,7 @@ pub struct MemoryDevice {
     spare: Vec<QueuedFrame>,
 }
 
-/// The buffer keeps its greatest length, so that reusing it clears nothing.
+/// A frame in memory. The buffer never shrinks, so that reusing it needs no zeroing.
 #[derive(Default)]
 pub struct QueuedFrame {
     buffer: Vec<u8>,
@@ -23,7 +25,7 @@ pub struct QueuedFrame {
 impl MemoryDevice {
     pub fn recycle(&mut self, frames: &mut Vec<QueuedFrame>) {
         self.spare.append(frames);
-        self.spare.truncate(ROOM);
+        self.spare.truncate(SOFT_LIMIT);
     }
 }
 
@@ -42,11 +44,11 @@ impl Device for MemoryDevice {
     }
 
     fn room(&mut self, _port: u16) -> usize {
-        ROOM.saturating_sub(self.frames.len())
+        SOFT_LIMIT.saturating_sub(self.frames.len())
     }
 
     fn send(&mut self, _port: u16, frame: QueuedFrame) {
-        if self.frames.len() < LIMIT {
+        if self.frames.len() < HARD_LIMIT {
             self.frames.push(frame);
         } else {
             self.overflows += 1;
@@ -71,6 +73,6 @@ impl Frame for QueuedFrame {
         Verified { ipv4_header: true, transport: true }
     }
 
-    /// Only loopback offers offloads, and its checksums are never looked at.
+    /// Does nothing: only loopback offers offloads, and its checksums are never verified.
     fn request(&mut self, _offload: TransmitOffload) {}
 }

@@ -37,19 +37,20 @@ pub(crate) struct Net {
     pub routes: Routes,
     pub neighbors: Neighbors,
     path_mtus: PathMtus,
-    /// Present if other lcores are to be told.
+    /// The updates that wait to go to the other lcores. `None` if there is only one lcore.
     pub cache_updates: Option<Vec<CacheUpdate>>,
     /// Frames that the host has sent to itself.
     pub loopback: MemoryDevice,
-    /// The lcore that must have the packet now being received, once that is found.
+    /// Set during input when the current packet turns out to belong to another lcore.
     pub redirect: Option<usize>,
     pub counters: Counters,
     pub secret: Secret,
-    /// For each port, how many of the packets that came in by it were passed on.
+    /// The number of forwarded packets, indexed by ingress port.
     pub forwarded: Vec<u64>,
-    /// When the ICMP errors sent so far are paid for: most kinds, and those about the MTU.
-    icmp_paid_at: [Instant; 2],
-    fragmented: u32,
+    /// When each of the ICMP rate limiter's buckets is full again: one for most errors, and one for
+    /// MTU errors.
+    icmp_bucket_full_at: [Instant; 2],
+    fragment_id_counter: u32,
 }
 
 impl Net {
@@ -66,26 +67,28 @@ impl Net {
             counters: Counters::new(),
             secret: Secret::new(config.seed),
             forwarded: vec![0; config.ports.len()],
-            icmp_paid_at: [Instant::ZERO; 2],
-            // Far apart even in IPv4's 16 bits, so that lcores give their datagrams different ids.
-            fragmented: (lcore as u16).reverse_bits().into(),
+            icmp_bucket_full_at: [Instant::ZERO; 2],
+            // The lcores' counters start far apart even in IPv4's 16 bits, so that their ids
+            // differ.
+            fragment_id_counter: (lcore as u16).reverse_bits().into(),
         }
     }
 
-    /// The tap beside the port that a packet came in by. The kernel then answers for what no
-    /// socket here wants, so the host must not.
+    /// The kernel tap of the port that a packet arrived on. If there is one, the kernel answers
+    /// packets that no socket here wants, so the host must not.
     #[inline]
     pub fn kernel_tap(&self, port: Option<u16>) -> Option<u16> {
         self.ports[usize::from(port?)].kernel_tap
     }
 
-    /// The verdict on a packet that the host has read, and that a kernel beside it needs too.
-    fn share(&self, port: u16) -> Result<(), Counter> {
+    /// The result for a packet that the host has processed: `PassedToKernel` if the port has a
+    /// kernel tap, since the kernel needs the packet too.
+    fn copy_to_kernel(&self, port: u16) -> Result<(), Counter> {
         self.kernel_tap(Some(port)).map_or(Ok(()), |_| Err(Counter::PassedToKernel))
     }
 }
 
-/// All that sending takes, for the length of one call into the host.
+/// Everything needed to send, borrowed for one call into the host.
 pub(crate) struct Io<'a, D> {
     pub now: Instant,
     pub net: &'a mut Net,

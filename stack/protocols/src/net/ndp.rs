@@ -17,22 +17,22 @@ const TARGET_MAC_OPTION: u8 = 2;
 const ROUTER: u8 = 0x80;
 const SOLICITED: u8 = 0x40;
 const OVERRIDE: u8 = 0x20;
-/// Any router on the way would have lowered it.
-const ON_LINK: u8 = 255;
+/// The hop limit of every message. It proves that no router has forwarded the message.
+const HOP_LIMIT: u8 = 255;
 
 impl<D: Device> Io<'_, D> {
     pub(super) fn receive_ndp(&mut self, port: u16, packet: &Packet) -> Result<(), Counter> {
         let (kind, target, mac) = parse(packet).ok_or(Counter::IcmpMalformed)?;
         if kind == ADVERTISEMENT {
-            // §7.2.4: the answer to a unicast solicitation may leave the address out.
+            // §7.2.4: the answer to a unicast solicitation may omit the link-layer address.
             if mac.is_some() || packet.payload[4] & SOLICITED != 0 {
                 self.learn(port, target.into(), mac, false);
             }
-            return self.net.share(port);
+            return self.net.copy_to_kernel(port);
         } else if self.net.routes.port_of(target.into()) != Some(port) {
             return Err(Counter::IcmpIgnored);
         } else if packet.source.is_unspecified() {
-            // §7.2.4: someone checks whether our address is free.
+            // §7.2.4: another node is doing duplicate address detection for our address.
             self.advertise(port, target);
         } else {
             mac.inspect(|mac| self.learn(port, packet.source, Some(*mac), true));
@@ -41,7 +41,7 @@ impl<D: Device> Io<'_, D> {
         Ok(())
     }
 
-    /// Tells the whole link that the address is ours.
+    /// Sends an unsolicited advertisement of our address to all nodes on the link.
     pub fn advertise(&mut self, port: u16, own: Ipv6Addr) {
         self.send_ndp(port, own, ALL_NODES.into(), ADVERTISEMENT, OVERRIDE, own);
     }
@@ -66,7 +66,7 @@ impl<D: Device> Io<'_, D> {
         body[18..].copy_from_slice(&self.net.ports[usize::from(port)].mac);
         let is_router = kind == ADVERTISEMENT && self.net.ports[usize::from(port)].forwarding;
         let flags = if is_router { flags | ROUTER } else { flags };
-        let marks = Marks { hop_limit: ON_LINK, traffic_class: 0 };
+        let marks = Marks { hop_limit: HOP_LIMIT, traffic_class: 0 };
         let ip = IpHeader { source: source.into(), destination, protocol: ip::ICMPV6, marks };
         let path = self.net.routes.link_path(port, ip.source, destination);
         self.send_datagram(&path, ip, [kind, 0, 0, 0, flags, 0, 0, 0], &body);
@@ -90,5 +90,5 @@ fn parse(packet: &Packet) -> Option<(u8, Ipv6Addr, Option<Mac>)> {
         }
         options = rest;
     }
-    (code == 0 && packet.hop_limit == ON_LINK).then_some((kind, (*target).into(), mac))
+    (code == 0 && packet.hop_limit == HOP_LIMIT).then_some((kind, (*target).into(), mac))
 }

@@ -16,54 +16,55 @@ use crate::host_config::{Mac, NeighborConfig};
 use crate::summary::{NeighborState, NeighborSummary};
 use crate::util::time::Instant;
 
-/// This long after its last answer, a neighbour that is in use is asked again. That bounds how long
-/// an unannounced change of its address goes unnoticed.
+/// A neighbour that is in use is probed this long after its last answer. That bounds how long an
+/// unannounced change of its MAC address goes unnoticed.
 const PROBE_AFTER: Duration = Duration::from_secs(4);
-/// This long after its last answer, a neighbour that does not answer is forgotten.
-const REACHABLE: Duration = Duration::from_secs(30);
-const ASK_INTERVAL: Duration = Duration::from_secs(1);
-const ASKS: u8 = 3;
-/// With this many questions open, forwarded packets start no more. A scan of a subnet then leaves
-/// room for gateways, sockets, and neighbours that announce themselves.
-const SOUGHT_SHARE: usize = 4;
-/// Bytes that may wait for one neighbour, and for all.
-const MAX_QUEUE: usize = 256 << 10;
-const MAX_QUEUED: usize = 4 << 20;
+/// A neighbour that fails a probe is removed only if its last answer is at least this old.
+const REACHABLE_TIME: Duration = Duration::from_secs(30);
+const RETRANS_TIMER: Duration = Duration::from_secs(1);
+const MAX_SOLICIT: u8 = 3;
+/// Once 1/`INCOMPLETE_SHARE` of the table is being resolved, forwarded packets start no more
+/// resolutions. A scan of a subnet then leaves room for gateways, sockets, and neighbours that
+/// announce themselves.
+const INCOMPLETE_SHARE: usize = 4;
+/// The number of bytes that may wait for one unresolved neighbour, and for all of them together.
+const MAX_QUEUED_PER_NEIGHBOR: usize = 256 << 10;
+const MAX_QUEUED_TOTAL: usize = 4 << 20;
 
 type Key = (u16, IpAddr);
 
 #[derive(Default)]
 struct Neighbor {
     mac: Option<Mac>,
-    /// Both are `NEVER` for a static one.
+    /// `probe_at` and `stale_at` are both `NEVER` for a static neighbour.
     probe_at: Instant,
     stale_at: Instant,
-    asking: Option<Asking>,
+    solicitation: Option<Solicitation>,
     queue: Vec<QueuedFrame>,
     queued: usize,
 }
 
 #[derive(Clone, Copy)]
-struct Asking {
+struct Solicitation {
     source: Option<IpAddr>,
     count: u8,
-    again_at: Instant,
+    retry_at: Instant,
 }
 
 struct Request {
     expiry: Instant,
     key: Key,
-    /// Whether the neighbour's address was known.
+    /// Whether the request checks a known MAC address, rather than resolving an unknown one.
     is_probe: bool,
 }
 
 #[derive(Default)]
 pub struct Neighbors {
     table: HashMap<Key, Neighbor>,
-    /// In order of expiry.
+    /// The requests that have been sent, in order of expiry.
     requests: VecDeque<Request>,
-    /// How many of those are not probes.
-    sought: usize,
+    /// The number of `requests` that are not probes.
+    incomplete: usize,
     limit: usize,
     queued: usize,
     sweep_at: Instant,
@@ -87,7 +88,7 @@ impl Neighbors {
     #[inline]
     fn pop_expired(&mut self, now: Instant) -> Option<Request> {
         let request = self.requests.pop_front_if(|it| it.expiry <= now)?;
-        self.sought -= usize::from(!request.is_probe);
+        self.incomplete -= usize::from(!request.is_probe);
         Some(request)
     }
 
@@ -103,17 +104,17 @@ impl Neighbors {
         })
     }
 
-    /// It changes whenever an Ethernet address that was given out may have become wrong.
+    /// A number that changes whenever a MAC address that was looked up may have become wrong.
     pub fn version(&self) -> u64 {
         self.version
     }
 
-    /// Whether a forwarded packet may wait for this neighbour.
-    pub fn may_seek(&self, port: u16, address: IpAddr) -> bool {
-        self.sought < self.limit / SOUGHT_SHARE || self.table.contains_key(&(port, address))
+    /// Whether a forwarded packet may start or wait for the resolution of this neighbour.
+    pub fn may_resolve(&self, port: u16, address: IpAddr) -> bool {
+        self.incomplete < self.limit / INCOMPLETE_SHARE || self.table.contains_key(&(port, address))
     }
 
-    /// Drops what waits for it too. Returns whether there was such a neighbour.
+    /// Removes a neighbour and drops the frames queued for it. Returns whether it was in the table.
     pub fn forget(&mut self, key: Key) -> bool {
         self.remove(key).is_some()
     }
@@ -125,11 +126,12 @@ impl Neighbors {
         Some(neighbor)
     }
 
-    /// Finds or makes an entry. A full table drops its stale ones, once a second at most.
+    /// Finds or creates an entry. A full table first drops its stale entries, at most once a
+    /// second.
     fn entry(&mut self, now: Instant, key: Key) -> Option<&mut Neighbor> {
         if self.table.len() >= self.limit && now >= self.sweep_at {
-            self.sweep_at = now + ASK_INTERVAL;
-            self.table.retain(|_, it| it.stale_at > now || it.asking.is_some());
+            self.sweep_at = now + RETRANS_TIMER;
+            self.table.retain(|_, it| it.stale_at > now || it.solicitation.is_some());
         }
         let fits = self.table.len() < self.limit || self.table.contains_key(&key);
         fits.then(|| self.table.entry(key).or_default())
@@ -144,7 +146,8 @@ impl<D: Device> Io<'_, D> {
         known.or_else(|| self.group_mac(path.next_hop))
     }
 
-    /// A neighbour that has not answered lately is asked again, from `source` if there is one.
+    /// Looks up a neighbour's MAC address. If it has not answered recently it is probed, from
+    /// `source` if that is given.
     #[inline]
     pub fn neighbor_mac(
         &mut self,
@@ -154,21 +157,28 @@ impl<D: Device> Io<'_, D> {
     ) -> Option<Mac> {
         let neighbor = self.net.neighbors.table.get(&(port, address))?;
         let mac = neighbor.mac;
-        if self.now >= neighbor.probe_at && neighbor.asking.is_none() {
-            self.ask((port, address), source, 1);
+        if self.now >= neighbor.probe_at && neighbor.solicitation.is_none() {
+            self.send_request((port, address), source, 1);
         }
         mac
     }
 
-    /// Checks the next hop's address now, for a sender whose packets go unanswered. One that backs
-    /// off would otherwise learn of a new address only after its next attempt had been lost too.
+    /// Probes the next hop now, for a sender whose packets go unanswered. Otherwise a sender that
+    /// backs off would learn of a new MAC address only after its next attempt had been lost too.
     #[cold]
     pub fn probe_next_hop(&mut self, path: &Path) {
         let Some(key) = path.port.map(|port| (port, path.next_hop)) else { return };
-        // However many connections time out, a neighbour that answers is asked once an interval.
-        let is_due = |it: &Neighbor| it.probe_at + ASK_INTERVAL <= self.now + PROBE_AFTER;
-        if self.net.neighbors.table.get(&key).is_some_and(|it| it.asking.is_none() && is_due(it)) {
-            self.ask(key, Some(path.source), 1);
+        // However many connections time out, a neighbour that answers gets one probe per
+        // `RETRANS_TIMER`.
+        let is_due = |it: &Neighbor| it.probe_at + RETRANS_TIMER <= self.now + PROBE_AFTER;
+        if self
+            .net
+            .neighbors
+            .table
+            .get(&key)
+            .is_some_and(|it| it.solicitation.is_none() && is_due(it))
+        {
+            self.send_request(key, Some(path.source), 1);
         }
     }
 
@@ -178,8 +188,8 @@ impl<D: Device> Io<'_, D> {
         let Some(neighbor) = self.net.neighbors.entry(self.now, key) else {
             return self.net.counters.add(Counter::NeighborTableFull, frames.len());
         };
-        let is_new = neighbor.asking.is_none();
-        if neighbor.queued + bytes > MAX_QUEUE || total + bytes > MAX_QUEUED {
+        let is_new = neighbor.solicitation.is_none();
+        if neighbor.queued + bytes > MAX_QUEUED_PER_NEIGHBOR || total + bytes > MAX_QUEUED_TOTAL {
             self.net.counters.add(Counter::NeighborQueueFull, frames.len());
         } else {
             neighbor.queue.extend(frames);
@@ -187,12 +197,12 @@ impl<D: Device> Io<'_, D> {
             self.net.neighbors.queued += bytes;
         }
         if is_new {
-            self.ask(key, Some(path.source), 1);
+            self.send_request(key, Some(path.source), 1);
         }
     }
 
-    /// Notes a neighbour's address, or with `None` confirms the known one, and sends what waited
-    /// for it. Only `create` makes an entry.
+    /// Records a neighbour's MAC address, or with `None` confirms the known one, and tells the
+    /// other lcores. Sends the frames queued for it. A new entry is made only if `create` is set.
     pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Option<Mac>, create: bool) {
         self.net.publish(CacheUpdate::Neighbor { port, address, mac, create });
         self.update_neighbor((port, address), mac, create);
@@ -207,13 +217,14 @@ impl<D: Device> Io<'_, D> {
             return;
         }
         let is_static = known.is_some_and(|it| it.stale_at == Instant::NEVER);
-        if !is_static && !self.note_neighbor(key, mac, self.now + REACHABLE) {
+        if !is_static && !self.set_neighbor(key, mac, self.now + REACHABLE_TIME) {
             self.count(Counter::NeighborTableFull);
         }
     }
 
-    /// Sends what waited for it. Returns whether the table had room.
-    pub fn note_neighbor(&mut self, key @ (port, _): Key, mac: Mac, stale_at: Instant) -> bool {
+    /// Sets a neighbour's entry, and sends the frames queued for it. Returns whether the table had
+    /// room.
+    pub fn set_neighbor(&mut self, key @ (port, _): Key, mac: Mac, stale_at: Instant) -> bool {
         let Some(neighbor) = self.net.neighbors.entry(self.now, key) else { return false };
         let probe_at = if stale_at == Instant::NEVER { stale_at } else { self.now + PROBE_AFTER };
         let known = Neighbor { mac: Some(mac), probe_at, stale_at, ..Neighbor::default() };
@@ -227,14 +238,14 @@ impl<D: Device> Io<'_, D> {
         true
     }
 
-    /// Asks again, or gives up on, the neighbours that have not answered.
+    /// Retransmits the requests that have timed out, or gives up on their neighbours.
     pub fn poll_neighbors(&mut self) -> bool {
         let (now, mut worked) = (self.now, false);
         while let Some(Request { expiry, key, .. }) = self.net.neighbors.pop_expired(now) {
-            let asking = self.net.neighbors.table.get(&key).and_then(|it| it.asking);
-            match asking.filter(|asking| asking.again_at == expiry) {
-                Some(Asking { source, count, .. }) if count < ASKS => {
-                    self.ask(key, source, count + 1)
+            let solicitation = self.net.neighbors.table.get(&key).and_then(|it| it.solicitation);
+            match solicitation.filter(|solicitation| solicitation.retry_at == expiry) {
+                Some(Solicitation { source, count, .. }) if count < MAX_SOLICIT => {
+                    self.send_request(key, source, count + 1)
                 }
                 Some(_) => self.give_up(key),
                 None => continue,
@@ -244,17 +255,18 @@ impl<D: Device> Io<'_, D> {
         worked
     }
 
-    /// A known neighbour's first request is unicast, which spares the rest of the link. The others
-    /// go to all, and so find a new address.
+    /// Sends an ARP request or a neighbour solicitation. The first one to a known neighbour is
+    /// unicast, which spares the rest of the link. The others are broadcast or multicast, and so
+    /// can find a new MAC address.
     #[cold]
-    fn ask(&mut self, key @ (port, target): Key, source: Option<IpAddr>, count: u8) {
-        let (neighbors, again_at) = (&mut self.net.neighbors, self.now + ASK_INTERVAL);
+    fn send_request(&mut self, key @ (port, target): Key, source: Option<IpAddr>, count: u8) {
+        let (neighbors, retry_at) = (&mut self.net.neighbors, self.now + RETRANS_TIMER);
         let Some(neighbor) = neighbors.table.get_mut(&key) else { return };
-        neighbor.asking = Some(Asking { source, count, again_at });
+        neighbor.solicitation = Some(Solicitation { source, count, retry_at });
         let (is_probe, unicast) = (neighbor.mac.is_some(), neighbor.mac.filter(|_| count == 1));
-        neighbors.requests.push_back(Request { expiry: again_at, key, is_probe });
-        neighbors.sought += usize::from(!is_probe);
-        // A route's next hop may be of the other family than its packets.
+        neighbors.requests.push_back(Request { expiry: retry_at, key, is_probe });
+        neighbors.incomplete += usize::from(!is_probe);
+        // A route's next hop may be of a different address family than its packets.
         let source = source.filter(|source| source.is_ipv4() == target.is_ipv4());
         match (source.or_else(|| self.net.routes.source_for(port, target)), target) {
             (Some(IpAddr::V4(source)), IpAddr::V4(target)) => {
@@ -268,10 +280,10 @@ impl<D: Device> Io<'_, D> {
     }
 
     fn give_up(&mut self, key: Key) {
-        // Overload loses answers, so a neighbour is kept for as long as its last one is good.
+        // Overload loses answers, so a neighbour is kept until its last answer is stale.
         let known = self.net.neighbors.table.get_mut(&key);
         if let Some(neighbor) = known.filter(|it| it.stale_at > self.now) {
-            neighbor.asking = None;
+            neighbor.solicitation = None;
             return;
         }
         let Some(neighbor) = self.net.neighbors.remove(key) else { return };
@@ -281,7 +293,7 @@ impl<D: Device> Io<'_, D> {
         }
     }
 
-    /// RFC 1112 §6.4 and RFC 2464 §7.
+    /// The MAC address for a multicast or broadcast IP address (RFC 1112 §6.4, RFC 2464 §7).
     fn group_mac(&self, address: IpAddr) -> Option<Mac> {
         match address {
             IpAddr::V4(group) if group.is_multicast() => {
@@ -305,7 +317,7 @@ mod tests {
     use crate::net::memory_device::MemoryDevice;
 
     #[test]
-    fn many_senders_hints_draw_one_probe_and_only_after_a_second() {
+    fn repeated_probe_requests_send_one_probe_and_only_after_a_second() {
         let (own, peer) = ([198, 18, 0, 1].into(), [198, 18, 0, 2].into());
         let port = PortConfig {
             name: "eth0".into(),

@@ -1,4 +1,5 @@
-//! Making frames, and getting them to the port, to loopback or into a neighbour's queue.
+//! The output path: builds frames, and passes them to a port, to loopback or to a neighbour's
+//! queue.
 
 use std::net::IpAddr;
 
@@ -14,15 +15,16 @@ use crate::host_config::Mac;
 use crate::net::flow::Purpose;
 use crate::util::checksum::Sum;
 
-/// Senders that can wait do so unless a port has room for 64 KiB in frames of 1,500 bytes.
-const ROOM_WANTED: usize = 48;
+/// Senders that can wait do so until a port has room for this many frames: 64 KiB at 1,500 bytes
+/// each.
+const MIN_TX_ROOM: usize = 48;
 const DEFAULT_HOP_LIMIT: u8 = 64;
 const FRAGMENT_HEADER: usize = 8;
 
 /// Space for all the headers of a frame.
 pub type Headers = [u8; 128];
 
-/// The fields of an IP header that a socket chooses. Zero leaves each to the stack.
+/// The IP header fields that a socket can set. Zero selects the stack's default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Marks {
     pub hop_limit: u8,
@@ -35,7 +37,7 @@ impl From<&Options> for Marks {
     }
 }
 
-/// Where frames go, once the next hop is known.
+/// The port, MAC addresses and offloads for outgoing frames, once the next hop is resolved.
 pub struct Egress {
     pub port: u16,
     pub source: Mac,
@@ -43,9 +45,9 @@ pub struct Egress {
     pub offloads: Offloads,
 }
 
-/// A packet that can write itself to any wire, in as many frames as it takes.
+/// A packet that can write itself to any [`Device`], as one frame or several.
 pub trait Emit {
-    /// `None` if buffers ran out.
+    /// Builds and sends the frames. Returns `None` if buffers ran out.
     fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()>;
 }
 
@@ -58,8 +60,8 @@ pub struct IpHeader {
 }
 
 impl IpHeader {
-    /// Writes the Ethernet and IP headers over zeros and returns where they end. The length is
-    /// left for [`set_length`].
+    /// Writes the Ethernet and IP headers into a zeroed buffer, and returns where they end.
+    /// [`set_length`] fills in the length later.
     #[inline]
     pub fn write(&self, headers: &mut Headers, egress: &Egress) -> usize {
         let Marks { hop_limit, traffic_class } = self.marks;
@@ -85,7 +87,7 @@ impl IpHeader {
         ETHERNET_HEADER + IPV6_HEADER
     }
 
-    /// Less the length.
+    /// The sum of the pseudo-header, without its length field.
     #[inline]
     pub fn pseudo_header(&self) -> Sum {
         Sum::pseudo_header(self.source, self.destination, self.protocol)
@@ -109,7 +111,7 @@ pub fn write_ethernet(header: &mut [u8], egress: &Egress, ethertype: u16) {
     header[12..ETHERNET_HEADER].copy_from_slice(&ethertype.to_be_bytes());
 }
 
-/// The sum of the IPv4 header in `headers`, while it has no length or checksum.
+/// The sum of the IPv4 header in `headers`, whose length and checksum must still be zero.
 #[inline]
 pub fn ipv4_header_sum(headers: &Headers) -> Sum {
     Sum::of(&headers[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER])
@@ -129,7 +131,8 @@ pub fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
     }
 }
 
-/// A new frame of `headers` and `body`, and the sum of `body`, which costs no more than its copy.
+/// Builds a frame from `headers` and `body`. Also returns the sum of `body`, which costs nothing
+/// extra during the copy.
 #[inline(always)]
 pub fn build<D: Device>(
     device: &mut D,
@@ -141,7 +144,8 @@ pub fn build<D: Device>(
     build_with(device, port, headers, body.len(), copy)
 }
 
-/// The same, for a body of `length` bytes. `copy` fills a part from its offset, and sums it.
+/// Like [`build`], for a body of `length` bytes. `copy` fills a slice with the body's bytes from
+/// the given offset, and returns their sum.
 #[inline(always)]
 pub fn build_with<D: Device>(
     device: &mut D,
@@ -164,14 +168,14 @@ pub fn build_with<D: Device>(
     Some((frame, sum))
 }
 
-/// A UDP or ICMP packet, cut into fragments if need be.
+/// A UDP or ICMP packet, which is fragmented if necessary.
 struct Datagram<'a> {
     ip: IpHeader,
     /// The transport header, with zeros for its checksum.
     head: [u8; 8],
     body: &'a [u8],
     mtu: usize,
-    /// Present if we or a router may have to cut it.
+    /// The IP identification. Set if we or a router may have to fragment the packet.
     fragment_id: Option<u32>,
 }
 
@@ -187,7 +191,7 @@ impl Datagram<'_> {
         let (at, checksum) = match self.ip.protocol {
             ip::UDP if offloaded => (6, pseudo_header.unfinished()),
             ip::UDP => match (pseudo_header + contents()).checksum() {
-                // RFC 768: zero would mean that there is none.
+                // RFC 768: zero would mean that there is no checksum.
                 [0, 0] => (6, [0xff; 2]),
                 checksum => (6, checksum),
             },
@@ -199,7 +203,7 @@ impl Datagram<'_> {
         head
     }
 
-    /// Marks `headers` as a fragment's, and returns where they now end.
+    /// Adds the fragment fields to `headers`, and returns where the headers now end.
     fn write_fragment(&self, headers: &mut Headers, id: u32, offset: usize, more: bool) -> usize {
         let ip = &mut headers[ETHERNET_HEADER..];
         if self.ip.source.is_ipv4() {
@@ -218,13 +222,18 @@ impl Emit for Datagram<'_> {
     fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
         let (is_ipv4, ip_header) = (self.ip.source.is_ipv4(), ip::header_len(self.ip.source));
         let overhead = ip_header + if is_ipv4 { 0 } else { FRAGMENT_HEADER };
-        let cut = self.is_too_big();
-        let share = if cut { (self.mtu.saturating_sub(overhead) & !7).max(8) } else { usize::MAX };
-        let offloaded = egress.offloads.udp_checksum && self.ip.protocol == ip::UDP && !cut;
+        let must_fragment = self.is_too_big();
+        let fragment_size = if must_fragment {
+            (self.mtu.saturating_sub(overhead) & !7).max(8)
+        } else {
+            usize::MAX
+        };
+        let offloaded =
+            egress.offloads.udp_checksum && self.ip.protocol == ip::UDP && !must_fragment;
         let head = self.checksummed_head(offloaded);
         let length = head.len() + self.body.len();
-        for offset in (0..length).step_by(share) {
-            let (mut headers, end) = ([0; _], offset.saturating_add(share).min(length));
+        for offset in (0..length).step_by(fragment_size) {
+            let (mut headers, end) = ([0; _], offset.saturating_add(fragment_size).min(length));
             let mut at = self.ip.write(&mut headers, egress);
             if let Some(id) = self.fragment_id {
                 at = self.write_fragment(&mut headers, id, offset, end < length);
@@ -253,23 +262,24 @@ impl<D: Device> Io<'_, D> {
             Some(port) => self.device.room(port),
             None => self.net.loopback.room(0),
         };
-        room >= ROOM_WANTED
+        room >= MIN_TX_ROOM
     }
 
-    /// `head` is the UDP or ICMP header, with zeros for its checksum.
+    /// Sends a UDP or ICMP packet. `head` is its header, with zeros for the checksum.
     pub fn send_datagram(&mut self, path: &Path, ip: IpHeader, head: [u8; 8], body: &[u8]) {
-        /// RFC 791: every path carries this much. A longer packet lets routers fragment it.
+        /// RFC 791: every path carries this much. Longer packets are sent without Don't Fragment.
         const SAFE_IPV4_BODY: usize = 576 - IPV4_HEADER - 8;
         let reported = self.net.path_mtus.get(self.now, ip.destination);
         let mtu = reported.filter(|_| path.port.is_some()).map_or(path.mtu, |it| it.min(path.mtu));
         let mut datagram = Datagram { ip, head, body, mtu: mtu as usize, fragment_id: None };
-        // A router's real MTU may be below the least that a report is believed for.
-        let may_be_cut = body.len() > SAFE_IPV4_BODY || reported.is_some();
-        if datagram.is_too_big() || (ip.source.is_ipv4() && may_be_cut) {
-            // A counter does not repeat soon; the secret start hides it from other peers.
-            self.net.fragmented = self.net.fragmented.wrapping_add(1);
+        // A router's real MTU may be below the minimum that reported MTUs are raised to.
+        let may_be_fragmented = body.len() > SAFE_IPV4_BODY || reported.is_some();
+        if datagram.is_too_big() || (ip.source.is_ipv4() && may_be_fragmented) {
+            // A counter does not repeat soon, and a secret offset for each destination hides it
+            // from other peers.
+            self.net.fragment_id_counter = self.net.fragment_id_counter.wrapping_add(1);
             let start = self.net.secret.hash(Purpose::Fragment, ip.destination);
-            datagram.fragment_id = Some(start.wrapping_add(self.net.fragmented));
+            datagram.fragment_id = Some(start.wrapping_add(self.net.fragment_id_counter));
         }
         self.transmit(path, &datagram);
     }
@@ -278,7 +288,7 @@ impl<D: Device> Io<'_, D> {
     pub fn transmit(&mut self, path: &Path, packet: &impl Emit) {
         let Some(port) = path.port else { return self.loop_back(packet) };
         let Some(destination) = self.resolve(port, path) else {
-            return self.hold(port, path, packet);
+            return self.queue_until_resolved(port, path, packet);
         };
         let egress = self.egress(port, destination);
         if packet.emit(self.device, &egress).is_none() {
@@ -286,7 +296,7 @@ impl<D: Device> Io<'_, D> {
         }
     }
 
-    /// Sends a frame that needs no more work.
+    /// Sends a complete frame as it is.
     pub fn send_frame(&mut self, port: u16, bytes: &[u8]) {
         let (ethernet, body) = bytes.split_at(ETHERNET_HEADER);
         match build(self.device, port, ethernet, body) {
@@ -311,10 +321,10 @@ impl<D: Device> Io<'_, D> {
     }
 
     #[cold]
-    fn hold(&mut self, port: u16, path: &Path, packet: &impl Emit) {
+    fn queue_until_resolved(&mut self, port: u16, path: &Path, packet: &impl Emit) {
         let egress = Egress { offloads: Offloads::default(), ..self.egress(port, [0; 6]) };
-        let mut memory_device = MemoryDevice::default();
-        packet.emit(&mut memory_device, &egress);
-        self.queue_for_neighbor(port, path, memory_device.frames);
+        let mut pending = MemoryDevice::default();
+        packet.emit(&mut pending, &egress);
+        self.queue_for_neighbor(port, path, pending.frames);
     }
 }

@@ -14,9 +14,9 @@ use crate::util::time::Instant;
 /// RFC 8201 §4: after this long the port's MTU is tried again.
 const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_REPORTS: usize = 65536;
-/// Linux's `min_pmtu`, and IPv6's least MTU.
-const LEAST_IPV4: u32 = 552;
-const LEAST_IPV6: u32 = 1280;
+/// Reported MTUs are raised to these: Linux's `min_pmtu`, and IPv6's minimum MTU.
+const MIN_IPV4_PATH_MTU: u32 = 552;
+const MIN_IPV6_PATH_MTU: u32 = 1280;
 
 #[derive(Default)]
 pub struct PathMtus {
@@ -34,7 +34,7 @@ impl PathMtus {
         self.by_destination.get(&destination).copied()
     }
 
-    /// Returns whether that was news. A report never raises an MTU.
+    /// Lowers the path MTU to `mtu`, and returns whether it changed. A report never raises an MTU.
     pub fn lower(&mut self, now: Instant, destination: IpAddr, mtu: u32) -> bool {
         if self.get(now, destination).is_some_and(|known| known <= mtu) {
             return false;
@@ -49,7 +49,7 @@ impl PathMtus {
 
     #[cold]
     fn forget_oldest(&mut self) {
-        // A later report may have lowered it further.
+        // The entry stays if a later report has lowered the MTU further.
         if let Some((_, destination, mtu)) = self.reports.pop_front()
             && self.by_destination.get(&destination) == Some(&mtu)
         {
@@ -59,13 +59,14 @@ impl PathMtus {
 }
 
 impl<D> Io<'_, D> {
-    /// Returns whether `quoted`, which was too big for `mtu`, is a datagram of this host's. Its
-    /// socket need not be open still: a program that sends once and exits gains on its next run.
+    /// Records the MTU from an ICMP error if the `quoted` packet is a UDP or ICMP packet of this
+    /// host's, and returns whether it is. The socket need not still be open: a program that sends
+    /// once and exits benefits on its next run.
     pub(super) fn note_path_mtu(&mut self, quoted: &Packet, mtu: u32) -> bool {
         let Packet { source, destination, protocol, .. } = *quoted;
         let is_ours =
             matches!(protocol, ip::UDP | ip::ICMP | ip::ICMPV6) && self.net.routes.is_local(source);
-        let mtu = mtu.max(if source.is_ipv4() { LEAST_IPV4 } else { LEAST_IPV6 });
+        let mtu = mtu.max(if source.is_ipv4() { MIN_IPV4_PATH_MTU } else { MIN_IPV6_PATH_MTU });
         if is_ours && self.net.path_mtus.lower(self.now, destination, mtu) {
             self.net.publish(CacheUpdate::PathMtu { destination, mtu });
         }

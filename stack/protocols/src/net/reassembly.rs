@@ -1,4 +1,4 @@
-//! The table of datagrams in reassembly, in bounded memory.
+//! IP reassembly: the table of incomplete datagrams, in bounded memory.
 
 mod datagram;
 
@@ -18,13 +18,15 @@ use crate::counters::{Counter, Counters};
 use crate::util::time::Instant;
 
 const LIFETIME: Duration = Duration::from_secs(30);
-/// Of all fragments together.
+/// The memory limit for all fragments together.
 const MAX_BYTES: usize = 64 << 20;
 /// A datagram that has waited this long for its next fragment has probably lost it.
 const LONG_GAP: Duration = Duration::from_secs(1);
-/// How many of its source's later fragments may overtake one. It is Linux's `ipfrag_max_dist`.
+/// The number of later fragments from the same source that may overtake a fragment. This is Linux's
+/// `ipfrag_max_dist`.
 const MAX_REORDERING: u64 = 64;
-/// How many of its source's fragments may come between two of a datagram's.
+/// The number of other fragments from the same source that may arrive between two fragments of a
+/// datagram.
 const MAX_INTERLEAVING: u64 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,7 +45,7 @@ struct Incomplete {
     expiry: Instant,
     latest_at: Instant,
     has_long_gap: bool,
-    /// Where its first and latest fragments to arrive stand among all of its source's.
+    /// The source's `position` when this datagram's first and latest fragments arrived.
     first_position: u64,
     latest_position: u64,
 }
@@ -52,7 +54,7 @@ struct Incomplete {
 #[derive(Default)]
 struct Source {
     incomplete: usize,
-    /// How many fragments it has sent meanwhile.
+    /// The number of fragments received from this source while it has had incomplete datagrams.
     position: u64,
     /// The highest `first_position` of a datagram that has been completed.
     completed_position: u64,
@@ -60,7 +62,7 @@ struct Source {
 
 #[derive(Default)]
 pub struct Reassembly {
-    /// By serial number, so the oldest is first.
+    /// The incomplete datagrams by serial number, so the oldest is first.
     datagrams: BTreeMap<u64, Incomplete>,
     serials: HashMap<Key, u64>,
     sources: HashMap<IpAddr, Source>,
@@ -74,7 +76,8 @@ impl Reassembly {
         Self { limit, ..Self::default() }
     }
 
-    /// Returns the datagram that this fragment completes. Until then it keeps `frame` too.
+    /// Adds a fragment, and returns the datagram if that completes it. If not, `frame` is kept too,
+    /// so that it can be passed to a kernel tap later.
     pub fn add(
         &mut self,
         now: Instant,
@@ -128,7 +131,7 @@ impl Reassembly {
 
     #[inline]
     fn oldest(&self) -> Option<(&u64, &Incomplete)> {
-        // An emptied `BTreeMap` keeps its root, and every turn of the lcore asks.
+        // This runs on every turn, and even an emptied `BTreeMap` has a root node to read.
         (self.bytes > 0).then(|| self.datagrams.first_key_value())?
     }
 
@@ -138,14 +141,15 @@ impl Reassembly {
         let source = &self.sources[&old.key.source];
         let is_overtaken = source.completed_position > old.latest_position + MAX_REORDERING
             || source.position > old.latest_position + MAX_INTERLEAVING;
-        // Whole packets use up ids too, unseen. Only a checksum would catch the splice then.
+        // Unfragmented packets use up ids too, without being counted here. After a long gap, only a
+        // checksum would catch fragments of two datagrams being joined.
         let is_unverifiable = (old.has_long_gap || now - old.latest_at > LONG_GAP)
             && old.fragments.lacks_checksum(new, part);
         new.source.is_ipv4()
             && (is_overtaken || is_unverifiable || old.fragments.contradicts(new, part))
     }
 
-    /// Finds or starts the datagram that a fragment has come for.
+    /// Finds or creates the datagram that a fragment belongs to, and records the arrival.
     fn note_arrival(&mut self, now: Instant, key: Key) -> (u64, &mut Incomplete) {
         let source = self.sources.entry(key.source).or_default();
         source.position += 1;
@@ -176,8 +180,8 @@ impl Reassembly {
         Some(fragments.join())
     }
 
-    /// Drops the oldest if it has stalled, and otherwise one at random. If it were always the
-    /// oldest, too many interleaved datagrams would evict each other until none was completed.
+    /// Drops the oldest datagram if it has stalled, and otherwise a random one. If it were always
+    /// the oldest, too many interleaved datagrams would evict each other and none would complete.
     fn evict(&mut self, now: Instant) {
         let Some((&oldest, datagram)) = self.oldest() else { return };
         let mut victim = oldest;

@@ -1,4 +1,4 @@
-//! The way from the host to every address.
+//! Route lookup and source address selection for the packets that the host sends.
 
 use std::hash::BuildHasher;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -19,7 +19,7 @@ const LOOPBACK_MTU: u32 = 65535 + 40;
 /// How packets reach one destination.
 #[derive(Clone, Copy, Debug)]
 pub struct Path {
-    /// `None` is loopback.
+    /// The egress port. `None` is loopback.
     pub port: Option<u16>,
     pub source: IpAddr,
     pub next_hop: IpAddr,
@@ -28,10 +28,10 @@ pub struct Path {
 
 pub struct Routes {
     pub fib: Arc<Fib>,
-    /// Changes with `fib`, so that whoever keeps a [`Path`] knows to look it up again.
+    /// Changes whenever `fib` does, so that a cached [`Path`] can be looked up again.
     pub generation: u32,
-    /// Spreads flows over gateways. Each router has its own, or those in a row would all split
-    /// their traffic alike and leave paths unused.
+    /// The ECMP hash. Each router has its own seed, or routers in series would all split their
+    /// traffic the same way and leave paths unused.
     pub flow_hasher: FixedState,
     addresses: Addresses,
     mtus: Vec<u16>,
@@ -53,7 +53,7 @@ impl Routes {
         self.addresses = Addresses::new(ports);
     }
 
-    /// An unspecified `source` is chosen here.
+    /// The path to `destination`. If `source` is unspecified, a source address is selected.
     pub fn path(&self, source: IpAddr, destination: IpAddr) -> Result<Path, Errno> {
         let source = Some(source).filter(|it| !it.is_unspecified() && !self.is_group(*it));
         if source.is_some_and(|source| source.is_ipv4() != destination.is_ipv4()) {
@@ -66,7 +66,7 @@ impl Routes {
         if source.is_some_and(|source| source.is_loopback()) {
             return Err(Errno::INVAL);
         }
-        // These exist on every link, so the source address says which link is meant.
+        // These destinations exist on every link, so the source address selects the link.
         let on_any_link = is_link_local(destination)
             || destination.is_multicast()
             || destination == Ipv4Addr::BROADCAST;
@@ -89,7 +89,7 @@ impl Routes {
         Path { port: None, source, next_hop: source, mtu: LOOPBACK_MTU }
     }
 
-    /// The errors are those of Linux's routes of the same names.
+    /// The egress port and next hop. Each route type that drops gives the same error as in Linux.
     fn next_hop(&self, destination: IpAddr) -> Result<(u16, IpAddr), Errno> {
         match self.fib.target(destination) {
             Target::Link(port) | Target::Broadcast(port) => Ok((*port, destination)),
@@ -98,7 +98,7 @@ impl Routes {
                 let Gateway { port, address, .. } = Gateway::choose(gateways, hash);
                 Ok((port, address))
             }
-            Target::Nowhere | Target::Local => Err(Errno::NETUNREACH),
+            Target::NoRoute | Target::Local => Err(Errno::NETUNREACH),
             Target::Blackhole => Err(Errno::INVAL),
             Target::Unreachable => Err(Errno::HOSTUNREACH),
             Target::Prohibit => Err(Errno::ACCESS),

@@ -1,5 +1,5 @@
-//! A packet as a router reads it: options and extension headers that are meant for its
-//! destination are no reason to refuse it.
+//! Parses a packet as a router does: options and extension headers that are meant for the
+//! destination are no reason to reject it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -16,15 +16,15 @@ pub const EXTENSIONS: [u8; 5] =
 pub struct Transit<'a> {
     pub source: IpAddr,
     pub destination: IpAddr,
-    /// The first header that is not an extension.
+    /// The protocol number of the first header that is not an extension header.
     pub protocol: u8,
     pub is_fragment: bool,
-    /// From that header on. `None` in a fragment other than the first.
+    /// The bytes from the transport header on. `None` in a non-first fragment.
     pub transport: Option<&'a [u8]>,
 }
 
 impl<'a> Transit<'a> {
-    /// `None` if the headers are cut short. What follows them may be.
+    /// Returns `None` if the IP headers are truncated. The payload may be truncated.
     #[inline(always)]
     pub fn parse(packet: &'a [u8]) -> Option<Self> {
         match packet.first()? >> 4 {
@@ -56,7 +56,8 @@ impl<'a> Transit<'a> {
         Self::walk_v6(packet, |_| ())
     }
 
-    /// Tells `visit` the number of each extension header that it steps over.
+    /// Parses an IPv6 packet, and calls `visit` with the number of each extension header that it
+    /// skips.
     #[inline]
     pub fn walk_v6(packet: &'a [u8], mut visit: impl FnMut(u8)) -> Option<Self> {
         let (header, rest) = packet.split_first_chunk::<IPV6_HEADER>()?;
@@ -83,13 +84,13 @@ impl<'a> Transit<'a> {
         Some(Self { source, destination, protocol, is_fragment, transport })
     }
 
-    /// Whether its ports should be here to read.
+    /// Whether the packet should contain ports: its protocol has them, and it is no later fragment.
     #[inline(always)]
     pub fn has_ports(&self) -> bool {
         protocol_has_ports(self.protocol) && self.transport.is_some()
     }
 
-    /// The source's and the destination's.
+    /// The source and destination ports.
     #[inline(always)]
     pub fn ports(&self) -> Option<[u16; 2]> {
         let &[a, b, c, d] = self.transport.filter(|_| self.has_ports())?.first_chunk()?;
@@ -105,7 +106,7 @@ impl<'a> Transit<'a> {
 
 #[inline(always)]
 pub fn protocol_has_ports(protocol: u8) -> bool {
-    // A table, since traffic mixes protocols in no order that a branch could learn.
+    // A table is used because a branch on the protocol would mispredict on mixed traffic.
     const HAS_PORTS: [bool; 256] = {
         let (mut table, mut protocol) = ([false; 256], 0);
         while protocol < 256 {

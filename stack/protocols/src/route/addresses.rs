@@ -1,4 +1,4 @@
-//! The host's own addresses, and the groups that it is in.
+//! The host's own addresses, and the multicast and broadcast addresses that it receives.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -15,12 +15,13 @@ const ALL_ROUTERS: [IpAddr; 2] = [
 ];
 
 pub struct Addresses {
-    /// Each with its port.
+    /// Each of the host's addresses, with its port.
     own: Vec<(IpNet, u16)>,
-    /// The same as sorted numbers, since every packet is looked up and a host may have thousands.
+    /// The addresses of `own` as sorted integers, since every packet is looked up and a host may
+    /// have thousands.
     ports_v4: Vec<(u32, u16)>,
     ports_v6: Vec<(u128, u16)>,
-    /// Sorted.
+    /// The IPv4 broadcast addresses, sorted.
     broadcasts: Vec<u32>,
     /// The first port on each subnet, by its prefix length and then its first address.
     links: BTreeMap<u8, BTreeMap<IpAddr, u16>>,
@@ -52,7 +53,7 @@ impl Addresses {
         Self { own, ports_v4, ports_v6, broadcasts, links, is_router }
     }
 
-    /// RFC 3021: a /31 has none.
+    /// The subnet's broadcast address. IPv6 has none, nor has a /31 (RFC 3021) or a /32.
     pub fn broadcast_of(subnet: &IpNet) -> Option<IpAddr> {
         (subnet.addr().is_ipv4() && subnet.prefix_len() < 31).then(|| subnet.broadcast())
     }
@@ -63,7 +64,7 @@ impl Addresses {
         self.own.iter().map(|(own, _)| own.addr()).chain(broadcasts)
     }
 
-    /// Those that are configured.
+    /// The subnets of the configured addresses, without link-local ones.
     pub fn subnets(&self) -> impl Iterator<Item = IpNet> {
         self.own.iter().map(|(own, _)| own.trunc()).filter(|subnet| !is_link_local(subnet.addr()))
     }
@@ -78,12 +79,13 @@ impl Addresses {
         matches!(address, IpAddr::V4(it) if self.broadcasts.binary_search(&it.to_bits()).is_ok())
     }
 
-    /// Whether the address names more than one host.
+    /// Whether the address is multicast or broadcast.
     pub fn is_group(&self, address: IpAddr) -> bool {
         address.is_multicast() || self.is_broadcast(address)
     }
 
-    /// Whether the address is a group that every host or router is in, or a solicited node of ours.
+    /// Whether the host receives this group: a broadcast, all hosts, all routers if it forwards, or
+    /// the solicited-node group of one of its addresses.
     pub fn is_our_group(&self, address: IpAddr) -> bool {
         let solicits = |(own, _): &(IpNet, u16)| match own.addr() {
             IpAddr::V4(_) => false,
@@ -105,19 +107,20 @@ impl Addresses {
         }
     }
 
-    /// The port on whose subnet the address is.
+    /// The port whose subnet contains the address.
     pub fn port_towards(&self, address: IpAddr) -> Option<u16> {
         self.links.iter().rev().find_map(|(length, ports)| {
             ports.get(&IpNet::new(address, *length).ok()?.network()).copied()
         })
     }
 
-    /// An address of ours that suits `destination`, the port's own if it has one.
+    /// Selects a source address for `destination`, preferring the port's own addresses.
     pub fn source_for(&self, port: u16, destination: IpAddr) -> Option<IpAddr> {
         self.source_via(port, destination, destination)
     }
 
-    /// Among the port's own, it prefers one on the next hop's subnet.
+    /// Like [`Self::source_for`]. Among the port's addresses, it prefers one on the next hop's
+    /// subnet.
     pub fn source_via(&self, port: u16, next_hop: IpAddr, destination: IpAddr) -> Option<IpAddr> {
         let suitable = self.own.iter().filter(|(own, _)| same_scope(own.addr(), destination));
         let best = suitable.min_by_key(|(own, owner)| (*owner != port, !own.contains(&next_hop)));
@@ -137,7 +140,7 @@ fn first_port<T: Ord + Copy>(ports: &[(T, u16)], address: T) -> Option<u16> {
     (found == address).then_some(port)
 }
 
-/// RFC 4291 §2.7.1.
+/// The solicited-node multicast address (RFC 4291 §2.7.1).
 pub fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | address.to_bits() & 0xff_ffff)
 }
@@ -150,7 +153,8 @@ fn same_scope(one: IpAddr, other: IpAddr) -> bool {
     one.is_ipv4() == other.is_ipv4() && is_link_local(one) == is_link_local(other)
 }
 
-/// RFC 4291 appendix A.
+/// The link-local address with the modified EUI-64 identifier of a MAC address (RFC 4291 appendix
+/// A).
 fn link_local([a, b, c, d, e, f]: Mac) -> IpNet {
     let interface = u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
     Ipv6Net::new_assert(Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(interface)), 64).into()

@@ -1,26 +1,28 @@
-//! Changing and asking a route table in the user's words.
+//! The route commands: adding, withdrawing and listing routes, given as text.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::syntax::{Hop, Line, Way, words};
-use super::table::MOST_ROUTES;
+use super::syntax::{Hop, Line, NextHops, words};
+use super::table::MAX_ROUTES;
 use super::{Gateway, RouteTable, Target};
 use crate::route::addresses::is_link_local;
 use crate::util::lines::{self, Refusal, quote};
 
-/// More than the routes that fit, since a file may list a prefix at several metrics.
-const MOST_LINES: usize = 2 * MOST_ROUTES;
+/// The limit on routes in a file. It exceeds `MAX_ROUTES`, since a file may list a prefix at
+/// several metrics.
+const MAX_LINES: usize = 2 * MAX_ROUTES;
 
-/// What a change has done.
+/// What an `add` or `withdraw` command has done.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changed {
     pub routes: usize,
-    /// Lines of `ip route` output about the other machine's own links and tables.
+    /// The number of lines of `ip route` output that describe the other machine's own links and
+    /// tables.
     pub skipped: usize,
-    /// Next hops that it marks as `dead`.
+    /// The number of next hops that the input marks as `dead`.
     pub dead: usize,
 }
 
@@ -30,36 +32,37 @@ pub struct RouteReport {
     pub prefix: String,
     /// Gateways, or else one of: a port's name, `local`, `broadcast`, or a kind that drops.
     pub via: Vec<String>,
-    /// One for each gateway.
+    /// The weight of each gateway.
     pub weights: Vec<u16>,
     pub ports: Vec<String>,
-    /// As `fastsock route load` reads it. `None` if it comes with a port's address.
+    /// The route as `fastsock route load` reads it. `None` for a connected route.
     pub line: Option<String>,
 }
 
 struct Entry {
     line: usize,
     prefix: IpNet,
-    /// `Nowhere` if the line names none.
+    /// `NoRoute` if the line names no next hop.
     target: Target,
     metric: u32,
 }
 
-/// What a file says.
-pub(super) struct Listing {
+/// The parsed contents of a route file.
+pub(super) struct RouteFile {
     entries: Vec<Entry>,
-    /// Routes of the table for which a line has only dead next hops.
+    /// Routes in the table to withdraw, because the file lists only dead next hops for them.
     withdrawals: Vec<Entry>,
     skipped: usize,
     dead: usize,
 }
 
-/// Is told each prefix that a command is about to change, with its way before and after, as
-/// [`RouteTable::way_to`] has them. The command may still be refused.
+/// Called for each prefix that a command is about to change, with its next hops before and after,
+/// in the format of [`RouteTable::way_to`]. The command may still be refused.
 pub type Observer<'o> = &'o mut dyn FnMut(IpNet, &str, &str);
 
 impl RouteTable {
-    /// Adds or replaces every route in `text`, or none. `via` is the way for lines that name none.
+    /// Adds or replaces every route in `text`, or none. `via` is the next hop for lines that name
+    /// none.
     pub fn add(&mut self, text: &str, via: &str) -> Result<Changed, Refusal> {
         self.add_observed(text, via, None)
     }
@@ -73,12 +76,13 @@ impl RouteTable {
         self.commit(self.read_additions(text, via)?, observer)
     }
 
-    /// Whether [`Self::add`] would read `text`.
+    /// Checks that [`Self::add`] could parse `text`, without changing the table.
     pub fn check(&self, text: &str) -> Result<(), Refusal> {
         self.read_additions(text, "").map(drop)
     }
 
-    /// Withdraws every route in `text`, or none. A line that names a way must name the right one.
+    /// Withdraws every route in `text`, or none. If a line names next hops, they must match the
+    /// route's.
     pub fn withdraw(&mut self, text: &str) -> Result<Changed, Refusal> {
         self.withdraw_observed(text, None)
     }
@@ -88,11 +92,13 @@ impl RouteTable {
         text: &str,
         observer: Option<Observer>,
     ) -> Result<Changed, Refusal> {
-        let mut listing = self.read(text, "")?;
-        let entries = &mut listing.entries;
-        entries.sort_by_cached_key(|entry| (entry.prefix, !self.holds(entry)));
+        let mut file = self.read(text, "")?;
+        let entries = &mut file.entries;
+        entries.sort_by_cached_key(|entry| (entry.prefix, !self.has_route(entry)));
         entries.dedup_by_key(|entry| entry.prefix);
-        if let Some(wrong) = entries.iter().filter(|it| !self.holds(it)).min_by_key(|it| it.line) {
+        if let Some(wrong) =
+            entries.iter().filter(|it| !self.has_route(it)).min_by_key(|it| it.line)
+        {
             let prefix = wrong.prefix;
             return Err(Refusal::at(wrong.line)(match self.target_of(&prefix) {
                 Some(target) => {
@@ -102,8 +108,8 @@ impl RouteTable {
                 None => format!("there is no route to {prefix}: `fastsock show route` lists them"),
             }));
         }
-        entries.iter_mut().for_each(|entry| entry.target = Target::Nowhere);
-        self.commit(listing, observer)
+        entries.iter_mut().for_each(|entry| entry.target = Target::NoRoute);
+        self.commit(file, observer)
     }
 
     /// The route that a packet to `address` takes, by the lookup that forwards it.
@@ -117,14 +123,14 @@ impl RouteTable {
         self.after(prefix).take(count).map(|(to, target)| self.report(to, target)).collect()
     }
 
-    /// What follows exactly that prefix on a line of a file. Empty if it has no route that a
-    /// command could change.
+    /// The next hops of exactly this prefix, as they follow it on a line of a route file. Empty if
+    /// the prefix has no route that a command could change.
     pub fn way_to(&self, prefix: IpNet) -> String {
-        let target = self.target_of(&prefix).filter(|_| !self.is_fixed(&prefix));
-        target.map(|target| self.way(target)).unwrap_or_default()
+        let target = self.target_of(&prefix).filter(|_| !self.is_connected(&prefix));
+        target.map(|target| self.format_target(target)).unwrap_or_default()
     }
 
-    fn way(&self, target: &Target) -> String {
+    fn format_target(&self, target: &Target) -> String {
         let name = |port: u16| &self.port_names[usize::from(port)];
         match target {
             Target::Via(gateways) => match gateways[..] {
@@ -142,46 +148,46 @@ impl RouteTable {
             Target::Blackhole => "via blackhole".to_owned(),
             Target::Unreachable => "via unreachable".to_owned(),
             Target::Prohibit => "via prohibit".to_owned(),
-            Target::Nowhere | Target::Local | Target::Broadcast(_) => String::new(),
+            Target::NoRoute | Target::Local | Target::Broadcast(_) => String::new(),
         }
     }
 
-    fn holds(&self, entry: &Entry) -> bool {
+    fn has_route(&self, entry: &Entry) -> bool {
         self.target_of(&entry.prefix).is_some_and(|it| entry.has_no_target() || *it == entry.target)
     }
 
-    fn commit(&mut self, listing: Listing, observer: Option<Observer>) -> Result<Changed, Refusal> {
-        let Listing { skipped, dead, .. } = listing;
-        let changes: Vec<_> = listing.routes().collect();
+    fn commit(&mut self, file: RouteFile, observer: Option<Observer>) -> Result<Changed, Refusal> {
+        let RouteFile { skipped, dead, .. } = file;
+        let changes: Vec<_> = file.routes().collect();
         if changes.len() + skipped + dead == 0 {
             let reason = "there is no route in it: give lines like `PREFIX via HOP`";
             return Err(reason.to_owned().into());
         }
         if let Some(observer) = observer {
             for (prefix, target) in &changes {
-                observer(*prefix, &self.way_to(*prefix), &self.way(target));
+                observer(*prefix, &self.way_to(*prefix), &self.format_target(target));
             }
         }
         self.change(&changes)?;
         Ok(Changed { routes: changes.len(), skipped, dead })
     }
 
-    pub(super) fn read_additions(&self, text: &str, via: &str) -> Result<Listing, Refusal> {
-        let mut listing = self.read(text, via)?;
-        let entries = &mut listing.entries;
+    pub(super) fn read_additions(&self, text: &str, via: &str) -> Result<RouteFile, Refusal> {
+        let mut file = self.read(text, via)?;
+        let entries = &mut file.entries;
         if let Some(Entry { line, prefix, .. }) = entries.iter().find(|it| it.has_no_target()) {
             let reason = format!("{prefix} has no next hop: put one after it, or give --via");
             return Err(Refusal::at(*line)(reason));
         }
-        entries.append(&mut listing.withdrawals);
-        // Of the live lines for one prefix, the last with the lowest metric counts.
+        entries.append(&mut file.withdrawals);
+        // Among the live lines for one prefix, the last one with the lowest metric wins.
         entries.sort_unstable_by_key(|it| (it.prefix, it.has_no_target(), it.metric, !it.line));
         entries.dedup_by_key(|entry| entry.prefix);
-        Ok(listing)
+        Ok(file)
     }
 
-    fn read(&self, text: &str, via: &str) -> Result<Listing, Refusal> {
-        let mut fallback = Way::default();
+    fn read(&self, text: &str, via: &str) -> Result<RouteFile, Refusal> {
+        let mut fallback = NextHops::default();
         let in_option = |reason| format!("--via: {reason}");
         fallback.read(words(via), &self.port_names).map_err(in_option)?;
         fallback.remove_dead_hops();
@@ -191,53 +197,54 @@ impl RouteTable {
         let mut lines = lines::numbered(text).peekable();
         while let Some((number, text)) = lines.next() {
             let refusal = Refusal::at(number);
-            if entries.len() == MOST_LINES {
-                return Err(refusal(format!("a file may list {MOST_LINES} routes: load fewer")));
+            if entries.len() == MAX_LINES {
+                return Err(refusal(format!("a file may list {MAX_LINES} routes: load fewer")));
             }
             let mut line = Line::parse(text, &self.port_names).map_err(&refusal)?;
             while let Some((number, more)) = lines.next_if(|it| it.1.starts_with("nexthop")) {
-                line.way.read(words(more), &self.port_names).map_err(Refusal::at(number))?;
+                line.next_hops.read(words(more), &self.port_names).map_err(Refusal::at(number))?;
             }
             let prefix = line.prefix(&fallback);
-            let is_link = matches!(line.way.hops[..], [Hop { gateway: None, .. }]);
-            if line.way.is_foreign || (is_link && self.is_fixed(&prefix)) {
+            let is_link = matches!(line.next_hops.hops[..], [Hop { gateway: None, .. }]);
+            if line.next_hops.is_foreign || (is_link && self.is_connected(&prefix)) {
                 skipped += 1;
                 continue;
             }
-            let dead_hops = line.way.remove_dead_hops();
+            let dead_hops = line.next_hops.remove_dead_hops();
             dead += dead_hops;
             // As in Linux, a route with a higher metric or a shorter prefix takes over.
-            if dead_hops > 0 && line.way.hops.is_empty() {
-                if self.target_of(&prefix).is_some() && !self.is_fixed(&prefix) {
+            if dead_hops > 0 && line.next_hops.hops.is_empty() {
+                if self.target_of(&prefix).is_some() && !self.is_connected(&prefix) {
                     withdrawals.push(Entry {
                         line: number,
                         prefix,
-                        target: Target::Nowhere,
+                        target: Target::NoRoute,
                         metric: 0,
                     });
                 }
                 continue;
             }
-            self.check_is_free(prefix).map_err(&refusal)?;
-            let target = match line.way.is_empty() {
+            self.check_not_connected(prefix).map_err(&refusal)?;
+            let target = match line.next_hops.is_empty() {
                 true => fallbacks[usize::from(prefix.addr().is_ipv6())].clone(),
-                false => self.resolve(&line.way).map_err(&refusal)?,
+                false => self.resolve(&line.next_hops).map_err(&refusal)?,
             };
-            entries.push(Entry { line: number, prefix, target, metric: line.way.metric });
+            entries.push(Entry { line: number, prefix, target, metric: line.next_hops.metric });
         }
-        Ok(Listing { entries, withdrawals, skipped, dead })
+        Ok(RouteFile { entries, withdrawals, skipped, dead })
     }
 
-    pub(super) fn check_is_free(&self, prefix: IpNet) -> Result<(), String> {
-        match self.is_fixed(&prefix) {
+    pub(super) fn check_not_connected(&self, prefix: IpNet) -> Result<(), String> {
+        match self.is_connected(&prefix) {
             true => Err(format!("{prefix} comes with a port's address: change that")),
             false => Ok(()),
         }
     }
 
-    /// For IPv4 and for IPv6 prefixes. Each takes the gateways of its own version, if there are any.
-    fn targets_by_version(&self, way: &Way) -> Result<[Target; 2], String> {
-        let target = if way.is_empty() { Target::Nowhere } else { self.resolve(way)? };
+    /// Resolves `--via` to one target for IPv4 prefixes and one for IPv6. Each takes the gateways
+    /// of its own IP version, if there are any.
+    fn targets_by_version(&self, next_hops: &NextHops) -> Result<[Target; 2], String> {
+        let target = if next_hops.is_empty() { Target::NoRoute } else { self.resolve(next_hops)? };
         Ok([false, true].map(|is_ipv6| {
             let Target::Via(all) = &target else { return target.clone() };
             let alike: Vec<_> =
@@ -246,8 +253,8 @@ impl RouteTable {
         }))
     }
 
-    fn resolve(&self, way: &Way) -> Result<Target, String> {
-        match (&way.kind, &way.hops[..]) {
+    fn resolve(&self, next_hops: &NextHops) -> Result<Target, String> {
+        match (&next_hops.kind, &next_hops.hops[..]) {
             (Some(kind), hops) if hops.iter().all(|hop| hop.gateway.is_none()) => Ok(kind.clone()),
             (Some(_), _) => Err("a route that drops has no next hop: keep one of the two".into()),
             (None, [Hop { gateway: None, device: Some(name), .. }]) => {
@@ -259,7 +266,8 @@ impl RouteTable {
         }
     }
 
-    /// Only a link-local gateway needs its port named. Other names may be another machine's.
+    /// Resolves a next hop. `dev` is used only for a link-local gateway: otherwise it may be the
+    /// name of another machine's interface.
     fn gateway(&self, hop: &Hop) -> Result<Gateway, String> {
         let address = hop.gateway.ok_or("a next hop has no address: add `via ADDRESS`")?;
         let is_other = !self.addresses.is_local(address) && !self.addresses.is_group(address);
@@ -296,15 +304,16 @@ impl RouteTable {
             Target::Broadcast(port) => (word("broadcast"), vec![name(*port)]),
             Target::Local => (word("local"), Vec::new()),
             Target::Blackhole => (word("blackhole"), Vec::new()),
-            Target::Unreachable | Target::Nowhere => (word("unreachable"), Vec::new()),
+            Target::Unreachable | Target::NoRoute => (word("unreachable"), Vec::new()),
             Target::Prohibit => (word("prohibit"), Vec::new()),
         };
-        let line = (!self.is_fixed(&prefix)).then(|| format!("{prefix} {}", self.way(target)));
+        let line = (!self.is_connected(&prefix))
+            .then(|| format!("{prefix} {}", self.format_target(target)));
         RouteReport { prefix: prefix.to_string(), via, weights, ports, line }
     }
 }
 
-impl Listing {
+impl RouteFile {
     pub(super) fn routes(self) -> impl Iterator<Item = (IpNet, Target)> {
         self.entries.into_iter().map(|entry| (entry.prefix, entry.target))
     }
@@ -312,6 +321,6 @@ impl Listing {
 
 impl Entry {
     fn has_no_target(&self) -> bool {
-        self.target == Target::Nowhere
+        self.target == Target::NoRoute
     }
 }

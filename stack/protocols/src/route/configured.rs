@@ -1,16 +1,17 @@
-//! The routes that a config reads from files or drops, checked before any port is opened.
+//! The routes that a config loads from files, and its routes that drop. They are checked before any
+//! port is opened.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::table::{MOST_ROUTES, by_prefix};
+use super::table::{MAX_ROUTES, by_prefix};
 use super::{RouteTable, Target, syntax};
 use crate::host_config::{HostConfig, RouteConfig};
 use crate::util::lines::Refusal;
 
-/// Routes that fit the host that they were made for, beside its [`RouteConfig`]s.
+/// Routes that have been checked to fit one host, together with its [`RouteConfig`]s.
 #[derive(Clone, Debug, Default)]
 pub struct RouteSet(Arc<[(IpNet, Target)]>);
 
@@ -25,40 +26,42 @@ impl RouteSet {
 }
 
 pub struct RouteSetBuilder {
-    /// Has only the ports' own routes.
+    /// A table with only the connected routes, to check the others against.
     table: RouteTable,
     from_files: BTreeMap<IpNet, Target>,
     dropping: Vec<(IpNet, Target)>,
 }
 
 impl RouteSetBuilder {
-    /// `host` has no routes yet.
+    /// `host` must have no routes yet.
     pub fn new(host: &HostConfig) -> Self {
         Self { table: RouteTable::new(host), from_files: BTreeMap::new(), dropping: Vec::new() }
     }
 
-    /// Whether `way` is a word for a route that drops.
-    pub fn drops(way: &str) -> bool {
-        syntax::kind(way).is_some()
+    /// Whether `word` names a route type that drops packets, such as `blackhole`.
+    pub fn drops(word: &str) -> bool {
+        syntax::kind(word).is_some()
     }
 
-    /// Its routes replace those of earlier files. `via` is the way for lines that name none.
+    /// Adds a file's routes, replacing those of earlier files. `via` is the next hop for lines that
+    /// name none.
     pub fn add_file(&mut self, text: &str, via: &str) -> Result<(), Refusal> {
         self.from_files.extend(self.table.read_additions(text, via)?.routes());
-        if self.from_files.len() > MOST_ROUTES {
-            return Err(format!("a host may have {MOST_ROUTES} routes: load fewer").into());
+        if self.from_files.len() > MAX_ROUTES {
+            return Err(format!("a host may have {MAX_ROUTES} routes: load fewer").into());
         }
         Ok(())
     }
 
-    /// `way` is a word that [`Self::drops`] knows.
-    pub fn add_dropping(&mut self, prefix: IpNet, way: &str) -> Result<(), String> {
-        self.table.check_is_free(prefix)?;
-        self.dropping.extend(syntax::kind(way).map(|target| (prefix, target)));
+    /// Adds a route that drops. `word` must be one that [`Self::drops`] accepts.
+    pub fn add_dropping(&mut self, prefix: IpNet, word: &str) -> Result<(), String> {
+        self.table.check_not_connected(prefix)?;
+        self.dropping.extend(syntax::kind(word).map(|target| (prefix, target)));
         Ok(())
     }
 
-    /// A route that the config itself spells out, here or among `others`, replaces a file's.
+    /// Builds the set. A route written in the config itself, whether it drops or is among `others`,
+    /// replaces a file's route to the same prefix.
     pub fn finish(self, others: &[RouteConfig]) -> Result<RouteSet, String> {
         let Self { table, from_files: mut routes, dropping } = self;
         routes.extend(dropping);

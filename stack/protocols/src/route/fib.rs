@@ -1,4 +1,4 @@
-//! The routes as lcores read them.
+//! The forwarding information base (FIB): the routes in the form that lcores look up.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,10 +8,11 @@ use ipnet::IpNet;
 use super::Target;
 use crate::util::range_map::{Ipv4Map, Ipv6Map};
 
-/// 0 is [`Target::Nowhere`].
+/// An index into `Fib::targets`. 0 is [`Target::NoRoute`].
 pub(crate) type TargetId = u16;
 
-/// The maps' values are a [`TargetId`], with the prefix's length above it.
+/// An immutable snapshot of the routes. Each value in the maps is a [`TargetId`], with the prefix
+/// length in the bits above it.
 pub struct Fib {
     pub(crate) ipv4: Arc<Ipv4Map>,
     pub(crate) ipv6: Arc<Ipv6Map>,
@@ -28,7 +29,7 @@ impl Fib {
         &self.targets[usize::from(self.get(address) as TargetId)]
     }
 
-    /// The longest prefix that has a route and holds the address.
+    /// The longest matching prefix for the address.
     pub(crate) fn prefix(&self, address: IpAddr) -> Option<IpNet> {
         let value = Some(self.get(address)).filter(|value| *value != 0)?;
         Some(IpNet::new(address, (value >> TargetId::BITS) as u8).ok()?.trunc())

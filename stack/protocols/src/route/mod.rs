@@ -1,5 +1,5 @@
-//! A host's routes. One thread keeps the [`RouteTable`], and each change makes a new [`Fib`],
-//! which never changes and so is read by every lcore without a lock.
+//! A host's routes. One thread owns the [`RouteTable`], and each change builds a new [`Fib`]. A FIB
+//! never changes, so every lcore reads it without a lock.
 
 pub mod addresses;
 mod commands;
@@ -8,7 +8,7 @@ mod fib;
 mod syntax;
 mod table;
 mod target;
-mod targets;
+mod target_table;
 
 pub use commands::{Changed, Observer, RouteReport};
 pub use configured::{RouteSet, RouteSetBuilder};

@@ -1,4 +1,4 @@
-//! One route as text: `PREFIX [via] HOP`, and the longer forms that `ip route` prints.
+//! Parses one route: `PREFIX [via] HOP`, and the longer forms that `ip route` prints.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use super::{MOST_GATEWAYS, Target};
 use crate::util::lines::{self, expected, quote};
 
-/// `ip route` attributes with one value that says nothing about where packets go.
+/// `ip route` attributes that take one value and do not affect where packets go.
 const IGNORED_PAIRS: [&str; 24] = [
     "scope",
     "src",
@@ -34,7 +34,8 @@ const IGNORED_PAIRS: [&str; 24] = [
     "reordering",
     "fastopen_no_cookie",
 ];
-/// Linux still sends by a `linkdown` hop, unless it is `dead` too.
+/// `ip route` flags that are ignored. Linux still uses a `linkdown` next hop, unless it is also
+/// `dead`.
 const IGNORED_FLAGS: [&str; 9] = [
     "onlink",
     "linkdown",
@@ -46,7 +47,7 @@ const IGNORED_FLAGS: [&str; 9] = [
     "rt_trap",
     "rt_offload_failed",
 ];
-/// Kinds of route that describe the machine which printed them.
+/// Route types that describe the machine which printed them.
 const FOREIGN_KINDS: [&str; 4] = ["local", "broadcast", "multicast", "anycast"];
 /// The main table by name, by Linux's number and by VPP's.
 const MAIN_TABLE: [&str; 3] = ["main", "254", "0"];
@@ -56,23 +57,24 @@ const HOP: &str = "a next hop such as 198.18.0.2";
 pub struct Line<'t> {
     /// `None` is `default`.
     prefix: Option<IpNet>,
-    pub way: Way<'t>,
+    pub next_hops: NextHops<'t>,
 }
 
-/// All that follows the prefix.
+/// Everything after the prefix: the next hops or the route type, and their attributes.
 #[derive(Debug, Default)]
-pub struct Way<'t> {
+pub struct NextHops<'t> {
     pub hops: Vec<Hop<'t>>,
-    /// A target that drops.
+    /// The target, if the route type is one that drops.
     pub kind: Option<Target>,
     pub metric: u32,
-    /// It belongs to the machine that printed it: to its own addresses, or to another table.
+    /// Whether the route belongs to the machine that printed it: to its own addresses, or to
+    /// another table.
     pub is_foreign: bool,
-    /// `dead` came before any hop, and so is said of them all.
+    /// `dead` came before any next hop, and so applies to all of them.
     is_dead: bool,
-    /// `ip route` prints a preference only for IPv6.
+    /// The line has `pref`, which `ip route` prints only for IPv6 routes.
     has_preference: bool,
-    /// And it names the family of a gateway only where it is not the route's.
+    /// The line has `via inet6`, which `ip route` prints only for IPv4 routes.
     is_over_ipv6: bool,
 }
 
@@ -92,23 +94,27 @@ pub fn words(line: &str) -> impl Iterator<Item = &str> {
 impl<'t> Line<'t> {
     pub fn parse(text: &'t str, ports: &[String]) -> Result<Self, String> {
         let mut words = words(text).peekable();
-        let mut way = Way { kind: words.peek().and_then(|word| kind(word)), ..Way::default() };
-        way.is_foreign = words.peek().is_some_and(|word| FOREIGN_KINDS.contains(word));
-        words.next_if(|word| way.kind.is_some() || way.is_foreign || *word == "unicast");
+        let mut next_hops =
+            NextHops { kind: words.peek().and_then(|word| kind(word)), ..NextHops::default() };
+        next_hops.is_foreign = words.peek().is_some_and(|word| FOREIGN_KINDS.contains(word));
+        words
+            .next_if(|word| next_hops.kind.is_some() || next_hops.is_foreign || *word == "unicast");
         let prefix = match words.next() {
             Some(word) if word.eq_ignore_ascii_case("default") => None,
             word => Some(lines::prefix(word)?),
         };
-        way.read(words, ports)?;
-        Ok(Self { prefix, way })
+        next_hops.read(words, ports)?;
+        Ok(Self { prefix, next_hops })
     }
 
-    /// `default` is of its gateway's IP version, or else of `fallback`'s.
-    pub fn prefix(&self, fallback: &Way) -> IpNet {
+    /// The line's prefix. `default` takes the IP version of its gateway, or else of `fallback`'s
+    /// gateway.
+    pub fn prefix(&self, fallback: &NextHops) -> IpNet {
         self.prefix.unwrap_or_else(|| {
-            let gateway = self.way.hops.iter().chain(&fallback.hops).find_map(|hop| hop.gateway);
-            let is_ipv6 = gateway.is_some_and(|it| it.is_ipv6()) && !self.way.is_over_ipv6;
-            match is_ipv6 || self.way.has_preference {
+            let gateway =
+                self.next_hops.hops.iter().chain(&fallback.hops).find_map(|hop| hop.gateway);
+            let is_ipv6 = gateway.is_some_and(|it| it.is_ipv6()) && !self.next_hops.is_over_ipv6;
+            match is_ipv6 || self.next_hops.has_preference {
                 true => Ipv6Net::default().into(),
                 false => Ipv4Net::default().into(),
             }
@@ -116,7 +122,7 @@ impl<'t> Line<'t> {
     }
 }
 
-impl<'t> Way<'t> {
+impl<'t> NextHops<'t> {
     pub fn is_empty(&self) -> bool {
         self.hops.is_empty() && self.kind.is_none()
     }
@@ -175,14 +181,14 @@ impl<'t> Way<'t> {
         Ok(())
     }
 
-    /// Takes out the hops that Linux does not send by. Returns how many, or 1 for a dead route
-    /// that names none.
+    /// Removes the next hops that are marked `dead`. Returns how many, or 1 for a dead route that
+    /// names none.
     pub fn remove_dead_hops(&mut self) -> usize {
         let dead = self.hops.extract_if(.., |hop| hop.is_dead || self.is_dead).count();
         dead.max(self.is_dead.into())
     }
 
-    /// An address with an optional `%port`, a port's name, or a kind that drops.
+    /// Parses an address with an optional `%port`, a port's name, or a route type that drops.
     fn add_hop(&mut self, word: Option<&'t str>, ports: &[String]) -> Result<(), String> {
         let word = word.ok_or_else(|| expected(HOP, None))?;
         let (address, device) = word.split_once('%').map_or((word, None), |(a, b)| (a, Some(b)));
@@ -231,15 +237,15 @@ pub(super) fn kind(word: &str) -> Option<Target> {
 mod tests {
     use super::*;
 
-    fn way(text: &str) -> Result<Way<'_>, String> {
-        Line::parse(text, &["eth0".into(), "eth1".into()]).map(|line| line.way)
+    fn next_hops(text: &str) -> Result<NextHops<'_>, String> {
+        Line::parse(text, &["eth0".into(), "eth1".into()]).map(|line| line.next_hops)
     }
 
     #[test]
     fn vpps_routes_are_read() {
-        assert_eq!(way("198.19.0.0/16 via drop").unwrap().kind, Some(Target::Blackhole));
+        assert_eq!(next_hops("198.19.0.0/16 via drop").unwrap().kind, Some(Target::Blackhole));
         let text = "198.19.0.0/16 table 0 via 198.18.0.2 eth0 weight 3 via 198.18.1.2 eth1";
-        let Way { hops, is_foreign, .. } = way(text).unwrap();
+        let NextHops { hops, is_foreign, .. } = next_hops(text).unwrap();
         let hops: Vec<_> = hops.iter().map(|hop| (hop.device, hop.weight)).collect();
         assert_eq!(hops, [(Some("eth0"), Some(3)), (Some("eth1"), None)]);
         assert!(!is_foreign);
@@ -249,7 +255,7 @@ mod tests {
     fn only_tables_other_than_the_main_one_are_foreign() {
         for (table, is_foreign) in [("main", false), ("254", false), ("7", true), ("local", true)] {
             let text = format!("default via 198.18.0.2 table {table}");
-            assert_eq!(way(&text).unwrap().is_foreign, is_foreign, "{table}");
+            assert_eq!(next_hops(&text).unwrap().is_foreign, is_foreign, "{table}");
         }
     }
 
@@ -262,7 +268,7 @@ mod tests {
             ("default eth0 eth1", "a next hop has one port, not `eth0` and `eth1`: keep one"),
             ("default fe80::1%eth0 dev a", "a next hop has one port, not `eth0` and `a`: keep one"),
         ] {
-            assert_eq!(way(text).unwrap_err(), reason);
+            assert_eq!(next_hops(text).unwrap_err(), reason);
         }
     }
 }

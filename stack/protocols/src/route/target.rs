@@ -1,9 +1,9 @@
-//! Where routes lead.
+//! Route targets, and the choice among several gateways (ECMP).
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-/// Of one route.
+/// The most gateways that one route may have.
 pub const MOST_GATEWAYS: usize = 64;
 
 /// Where a route leads.
@@ -11,14 +11,14 @@ pub const MOST_GATEWAYS: usize = 64;
 pub(crate) enum Target {
     /// There is no route.
     #[default]
-    Nowhere,
+    NoRoute,
     /// One of the host's own addresses.
     Local,
     /// The broadcast address of a subnet of this port.
     Broadcast(u16),
     /// The destination is a neighbour on this port.
     Link(u16),
-    /// At least one; flows are spread over several.
+    /// One or more gateways. With several, flows are spread over them.
     Via(Arc<[Gateway]>),
     Blackhole,
     Unreachable,
@@ -33,7 +33,8 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    /// RFC 2992's hash-threshold method, which moves few flows when the gateways change.
+    /// Chooses a flow's gateway by RFC 2992's hash-threshold method, which moves few flows when the
+    /// gateways change.
     #[inline]
     pub fn choose(gateways: &[Self], flow_hash: impl FnOnce() -> u32) -> Self {
         if let [only] = gateways {

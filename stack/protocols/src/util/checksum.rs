@@ -20,7 +20,7 @@ impl Sum {
         Self::portable(bytes)
     }
 
-    /// Copies `from` to `into`, which is as long.
+    /// Copies `from` to `into`, which must have the same length, and returns the sum of the bytes.
     #[inline]
     pub fn copying(into: &mut [u8], from: &[u8]) -> Self {
         #[cfg(target_arch = "x86_64")]
@@ -37,7 +37,7 @@ impl Sum {
         Self(value.swap_bytes().into())
     }
 
-    /// The pseudo-header of either IP version, less its length.
+    /// The sum of the pseudo-header of either IP version, without its length field.
     #[inline]
     pub fn pseudo_header(source: IpAddr, destination: IpAddr, protocol: u8) -> Self {
         let address = |address| match address {
@@ -53,7 +53,8 @@ impl Sum {
         if offset.is_multiple_of(2) { self } else { Self(self.fold().swap_bytes().into()) }
     }
 
-    /// What a port that finishes the checksum wants in its field.
+    /// The folded sum, not complemented. A port that offloads the checksum expects this in the
+    /// field.
     #[inline]
     pub fn unfinished(self) -> [u8; 2] {
         self.fold().to_le_bytes()
@@ -64,7 +65,7 @@ impl Sum {
         (!self.fold()).to_le_bytes()
     }
 
-    /// Whether the summed bytes, their checksum among them, are intact.
+    /// Whether bytes that include their own checksum are intact.
     #[inline]
     pub fn is_valid(self) -> bool {
         self.fold() == u16::MAX
@@ -154,7 +155,8 @@ impl Sink for Summing<&mut [u8]> {
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 mod avx2 {
-    //! Each function gives `None`, and does nothing, if the CPU or the length does not suit.
+    //! Each function does nothing and returns `None` if the CPU lacks AVX2 or the length is out of
+    //! range.
 
     use std::arch::asm;
     use std::arch::x86_64::*;
@@ -163,26 +165,29 @@ mod avx2 {
 
     const WIDTH: usize = 32;
     const CACHE_LINE: usize = 64;
-    /// A longer payload is most likely a full segment, with another behind it.
+    /// A payload longer than this is most likely a full segment, with another behind it.
     const BULK: usize = 1000;
     /// Up to this length, the lanes and their total fit 32 bits.
-    const LONGEST: usize = 1 << 17;
-    /// A vector read at offset `n` keeps the last `n` bytes of another.
+    const MAX_LEN: usize = 1 << 17;
+    /// A mask loaded from offset `n` of this table keeps the last `n` bytes of a vector.
     static KEEP_LAST: [[u8; WIDTH]; 2] = [[0; WIDTH], [0xff; WIDTH]];
 
     #[inline(always)]
     pub fn sum(bytes: &[u8]) -> Option<Sum> {
         let nowhere = std::ptr::null_mut();
-        // SAFETY: it suits, the slice holds the bytes, and nothing is written.
-        suits(bytes.len()).then(|| unsafe { pass::<false>(nowhere, bytes.as_ptr(), bytes.len()) })
+        // SAFETY: the CPU and length are supported, the slice holds the bytes, and nothing is
+        // written.
+        is_supported(bytes.len())
+            .then(|| unsafe { sum_vectors::<false>(nowhere, bytes.as_ptr(), bytes.len()) })
     }
 
     #[inline(always)]
     pub fn copy(into: &mut [u8], from: &[u8]) -> Option<Sum> {
         assert!(into.len() == from.len());
         let length = from.len();
-        // SAFETY: it suits, and both slices hold the bytes.
-        suits(length).then(|| unsafe { pass::<true>(into.as_mut_ptr(), from.as_ptr(), length) })
+        // SAFETY: the CPU and length are supported, and both slices hold the bytes.
+        is_supported(length)
+            .then(|| unsafe { sum_vectors::<true>(into.as_mut_ptr(), from.as_ptr(), length) })
     }
 
     #[inline(always)]
@@ -190,23 +195,28 @@ mod avx2 {
         let (into, room) = span.raw();
         assert!(from.len() <= room);
         if from.len() > BULK {
-            claim_lines(span.skip(from.len()), from.len());
+            prefetch_for_write(span.skip(from.len()), from.len());
         }
-        // SAFETY: it suits, and a span lies inside a mapped chunk, which no slice overlaps.
-        suits(from.len()).then(|| unsafe { pass::<true>(into, from.as_ptr(), from.len()) })
+        // SAFETY: the CPU and length are supported, and a span lies inside a mapped chunk, which no
+        // slice overlaps.
+        is_supported(from.len())
+            .then(|| unsafe { sum_vectors::<true>(into, from.as_ptr(), from.len()) })
     }
 
     #[inline(always)]
     pub fn drain(into: &mut [u8], span: Span) -> Option<Sum> {
         let (from, available) = span.raw();
         assert!(into.len() <= available);
-        // SAFETY: it suits, and the span has the bytes in a mapped chunk that no slice overlaps.
-        suits(into.len()).then(|| unsafe { pass::<true>(into.as_mut_ptr(), from, into.len()) })
+        // SAFETY: the CPU and length are supported, and the span has the bytes in a mapped chunk
+        // that no slice overlaps.
+        is_supported(into.len())
+            .then(|| unsafe { sum_vectors::<true>(into.as_mut_ptr(), from, into.len()) })
     }
 
-    /// The reader's CPU last had these lines, and the next segment's stores would wait for each.
+    /// Prefetches the cache lines that the next segment will be written to. The reader's CPU had
+    /// them last, so each store would otherwise stall.
     #[inline(always)]
-    fn claim_lines(span: Span, count: usize) {
+    fn prefetch_for_write(span: Span, count: usize) {
         let (start, room) = span.raw();
         for line in (start.addr()..start.addr() + count.min(room)).step_by(CACHE_LINE) {
             // SAFETY: a prefetch changes nothing, and a CPU that lacks this one skips it.
@@ -217,15 +227,19 @@ mod avx2 {
     }
 
     #[inline(always)]
-    fn suits(length: usize) -> bool {
-        (WIDTH..=LONGEST).contains(&length) && is_x86_feature_detected!("avx2")
+    fn is_supported(length: usize) -> bool {
+        (WIDTH..=MAX_LEN).contains(&length) && is_x86_feature_detected!("avx2")
     }
 
+    /// Sums `length` bytes at `from`, and with `COPY` also copies them to `into`.
+    ///
     /// # Safety
-    /// `length` must suit. `from` must be good for so many bytes, and so must `into` with `COPY`.
+    /// `is_supported(length)` must hold. `from` must be valid for `length` bytes, and so must
+    /// `into` if `COPY` is set.
     #[target_feature(enable = "avx2")]
-    unsafe fn pass<const COPY: bool>(into: *mut u8, from: *const u8, length: usize) -> Sum {
-        // Whole lanes may wrap: the low words' sum is recovered from that of the high ones.
+    unsafe fn sum_vectors<const COPY: bool>(into: *mut u8, from: *const u8, length: usize) -> Sum {
+        // The 32-bit lanes may wrap: the sum of their low words is recovered from that of the high
+        // words.
         let (mut lanes, mut high) = (_mm256_setzero_si256(), _mm256_setzero_si256());
         let mut add = |vector| {
             lanes = _mm256_add_epi32(lanes, vector);
@@ -234,7 +248,7 @@ mod avx2 {
         // SAFETY: every vector ends within `length`, which is at least one vector long, or within
         // `KEEP_LAST`. None needs to be aligned.
         let odd_byte = unsafe {
-            let carry = |at: usize| {
+            let load_and_copy = |at: usize| {
                 let vector = _mm256_loadu_si256(from.add(at).cast());
                 if COPY {
                     _mm256_storeu_si256(into.add(at).cast(), vector);
@@ -242,15 +256,15 @@ mod avx2 {
                 vector
             };
             let keep_last = |count| _mm256_loadu_si256(KEEP_LAST.as_ptr().byte_add(count).cast());
-            // A store across two cache lines costs double, so those in the loop are aligned.
+            // A store across two cache lines costs double, so the stores in the loop are aligned.
             let head = if COPY { (into.addr().wrapping_neg() % WIDTH) & !1 } else { 0 };
             if head > 0 {
-                add(_mm256_andnot_si256(keep_last(WIDTH - head), carry(0)));
+                add(_mm256_andnot_si256(keep_last(WIDTH - head), load_and_copy(0)));
             }
             let even = length & !1;
-            (0..(even - head) / WIDTH).for_each(|index| add(carry(head + index * WIDTH)));
-            add(_mm256_and_si256(keep_last((even - head) % WIDTH), carry(even - WIDTH)));
-            if even < length { _mm256_extract_epi8::<31>(carry(length - WIDTH)) } else { 0 }
+            (0..(even - head) / WIDTH).for_each(|index| add(load_and_copy(head + index * WIDTH)));
+            add(_mm256_and_si256(keep_last((even - head) % WIDTH), load_and_copy(even - WIDTH)));
+            if even < length { _mm256_extract_epi8::<31>(load_and_copy(length - WIDTH)) } else { 0 }
         };
         let low = _mm256_sub_epi32(lanes, _mm256_slli_epi32::<16>(high));
         let eight = _mm256_add_epi32(low, high);
@@ -265,7 +279,7 @@ mod avx2 {
 mod tests {
     use super::*;
 
-    fn by_the_book(bytes: &[u8]) -> [u8; 2] {
+    fn reference_checksum(bytes: &[u8]) -> [u8; 2] {
         let word = |pair: &[u8]| u64::from(pair[0]) << 8 | u64::from(*pair.get(1).unwrap_or(&0));
         let mut sum: u64 = bytes.chunks(2).map(word).sum();
         while sum > 0xffff {
@@ -280,7 +294,7 @@ mod tests {
         for length in (0..300).chain([1460, 9001, 65535, 1 << 17, 200_001]) {
             let noise = std::iter::repeat_with(|| random.u8(..)).take(length).collect();
             for bytes in [noise, vec![0xff; length]] {
-                let expected = by_the_book(&bytes);
+                let expected = reference_checksum(&bytes);
                 assert_eq!(Sum::of(&bytes).checksum(), expected, "{length}");
                 assert_eq!(Sum::portable(&bytes).checksum(), expected, "{length}");
                 for shift in 0..32 {

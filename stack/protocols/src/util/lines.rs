@@ -1,16 +1,17 @@
-//! Splitting files of routes and rules into lines, and naming the line that is wrong.
+//! Shared parsing for route and ACL files: splitting them into lines, and reporting the line that
+//! is wrong.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-const LONGEST_QUOTE: usize = 60;
+const MAX_QUOTE_LEN: usize = 60;
 
-/// Why a change was not made.
+/// Why a route or ACL change was rejected.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
-    /// Counted from 1. `None` if no single line is at fault.
+    /// The line number, counted from 1. `None` if no single line is at fault.
     pub line: Option<usize>,
     pub reason: String,
 }
@@ -20,7 +21,7 @@ impl Refusal {
         move |reason| Self { line: Some(line), reason }
     }
 
-    /// The reason, after the name of the file and the line.
+    /// Formats the error as `NAME: line N: REASON`.
     pub fn in_file(&self, name: &str) -> String {
         let line = self.line.map(|line| format!("line {line}: ")).unwrap_or_default();
         format!("{name}: {line}{}", self.reason)
@@ -33,7 +34,7 @@ impl From<String> for Refusal {
     }
 }
 
-/// The lines that say something, with their numbers and without their comments.
+/// The lines that are not blank, with their numbers and without their comments.
 pub(crate) fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
     let lines = lines.map(|line| {
@@ -43,9 +44,9 @@ pub(crate) fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
-/// A user's word, made safe to print.
+/// Quotes a word of user input, shortened and escaped so that it is safe to print.
 pub fn quote(word: &str) -> String {
-    format!("`{}`", word.chars().take(LONGEST_QUOTE).collect::<String>().escape_debug())
+    format!("`{}`", word.chars().take(MAX_QUOTE_LEN).collect::<String>().escape_debug())
 }
 
 pub(crate) fn expected(what: &str, found: Option<&str>) -> String {
@@ -55,7 +56,8 @@ pub(crate) fn expected(what: &str, found: Option<&str>) -> String {
     }
 }
 
-/// An address alone is a prefix of full length. Host bits may be set.
+/// Parses an address with an optional prefix length, by default the full length. Host bits may be
+/// set.
 pub(crate) fn subnet(word: &str) -> Option<IpNet> {
     // The standard parser refuses leading zeros, which other programs read as octal.
     match word.split_once('/') {

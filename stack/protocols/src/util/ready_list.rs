@@ -1,4 +1,4 @@
-//! The sockets that have work waiting, in turn, each at most once.
+//! A round-robin queue of the sockets that have work waiting. Each socket is in it at most once.
 
 use std::collections::VecDeque;
 
@@ -13,9 +13,9 @@ pub struct ReadyList {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     Done,
-    /// It used up its share, and has more to send.
+    /// The socket used up its quota, and has more to send.
     Again,
-    /// Its port had no room.
+    /// The socket's port had no room.
     Starved,
 }
 
@@ -37,7 +37,7 @@ impl ReadyList {
         self.order.len()
     }
 
-    /// Lists the socket again if need be. Returns whether it got anything done.
+    /// Queues the socket again if it has more to do. Returns whether it made progress.
     pub fn end_turn(&mut self, index: u32, turn: Turn) -> bool {
         match turn {
             Turn::Again => self.push(index),
@@ -47,7 +47,8 @@ impl ReadyList {
         turn != Turn::Starved
     }
 
-    /// Those that found no room go first next time, or the same few would always take it.
+    /// Moves the starved sockets to the front. Otherwise the same few sockets would always take all
+    /// of a port's room.
     pub fn end_round(&mut self) {
         while let Some(index) = self.starved.pop() {
             self.order.push_front(index);

@@ -19,7 +19,8 @@ impl Instant {
         self.0
     }
 
-    /// For hot paths, where a `Duration` would cost a division. Zero if `earlier` is later.
+    /// The time since `earlier`, or zero if that is later. For hot paths, where a `Duration` would
+    /// cost a division.
     pub const fn nanos_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }

@@ -34,8 +34,9 @@ impl TimerWheel {
         Self { timers: Vec::new(), heads, occupied: [0; LEVELS], current: 0 }
     }
 
-    /// Makes the timer fire by `deadline`. An earlier setting stands: a busy connection moves its
-    /// deadline on with every segment, and one early call costs less than following it.
+    /// Makes the timer fire no later than `deadline`. An earlier setting is kept: a busy connection
+    /// postpones its deadline with every segment, and one early firing costs less than moving the
+    /// timer each time.
     #[inline]
     pub fn arm(&mut self, index: u32, deadline: Instant) {
         let tick = deadline.as_nanos().div_ceil(1 << TICK_BITS);
@@ -63,14 +64,14 @@ impl TimerWheel {
         }
     }
 
-    /// Frees the room of the timers beyond the last that is armed.
+    /// Frees the memory of the timers after the last armed one.
     pub fn shrink(&mut self) {
         let last = self.timers.iter().rposition(|timer| timer.tick != UNARMED);
         self.timers.truncate(last.map_or(0, |index| index + 1));
         self.timers.shrink_to_fit();
     }
 
-    /// Takes out a timer that is due.
+    /// Disarms a timer that is due, and returns its index.
     pub fn pop(&mut self, now: Instant) -> Option<u32> {
         let now = now.as_nanos() >> TICK_BITS;
         while let Some((list, start)) = self.first_list().filter(|(_, start)| *start <= now) {
@@ -89,13 +90,14 @@ impl TimerWheel {
         None
     }
 
-    /// When to call `pop` next. A far timer asks for a few calls before it is due.
+    /// When to call `pop` next. A distant timer needs a few calls before it is due, to move down
+    /// the levels.
     pub fn deadline(&self) -> Instant {
         let nanos = |(_, start): (usize, u64)| start.saturating_mul(1 << TICK_BITS);
         self.first_list().map(nanos).map_or(Instant::NEVER, Instant::from_nanos)
     }
 
-    /// The list that comes up first, and the tick at which it does.
+    /// The first list that is not empty, and the tick at which it is due.
     fn first_list(&self) -> Option<(usize, u64)> {
         let level = self.occupied.iter().position(|slots| *slots != 0)?;
         let slot = self.occupied[level].trailing_zeros() as usize;

@@ -1,8 +1,8 @@
-//! The seam between a host's protocols and the sessions above them.
+//! The boundary between a host's protocols and the sessions above them.
 //!
 //! Calls down ([`Sockets`]) only record what is wanted; frames and calls up ([`Sessions`]) follow
-//! in the host's next poll. So neither side is ever re-entered. IPv4 addresses are always in
-//! their own form here, never mapped.
+//! in the host's next poll. So neither side is ever re-entered. IPv4 addresses are never
+//! IPv4-mapped here.
 
 mod security;
 mod streams;
@@ -16,50 +16,53 @@ pub use self::security::Security;
 pub use self::streams::OneOf;
 pub use crate::util::checksum::Sum;
 
-/// A host's name for a socket, valid from `open` or `accepted` until `close` or `abort`.
+/// The host's identifier for a socket, valid from `open` or `accepted` until `close` or `abort`.
 /// Later calls with it do nothing, or fail with `EBADF`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SocketId(pub u64);
 
-/// The sessions' name for a socket, valid from `open` or `accepted` until [`Event::Released`].
+/// The session layer's identifier for a socket, valid from `open` or `accepted` until
+/// [`Event::Released`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tag(pub u64);
 
-/// What a host does for sessions. Errors are those that Linux gives.
+/// The calls that sessions make into a host. The errors are the same as Linux's.
 pub trait Sockets {
-    /// `owner` is a uid: only sockets of one owner may share a port.
+    /// Creates a socket. `owner` is a uid: only sockets with the same owner may share a port.
     fn open(&mut self, protocol: Protocol, tag: Tag, owner: u32, options: &Options) -> SocketId;
 
     fn set_options(&mut self, socket: SocketId, options: &Options);
 
-    /// Port 0 picks one. `::` covers IPv4 too, unless `v6_only`. Returns the address bound.
+    /// Binds the socket, and returns the address bound. Port 0 picks an ephemeral port. `::` covers
+    /// IPv4 too, unless `v6_only` is set.
     fn bind(&mut self, socket: SocketId, local: SocketAddr) -> Result<SocketAddr, Errno>;
 
-    /// The socket is already bound. Connections inherit its options.
+    /// Starts listening on a bound socket. Accepted connections inherit its options.
     fn listen(&mut self, socket: SocketId) -> Result<(), Errno>;
 
-    /// Binds if need be, and returns the local address. TCP goes on to report
-    /// [`Event::Connected`] or [`Event::Failed`]; UDP only fixes its peer, and may do so again.
+    /// Binds the socket if necessary, and returns the local address. TCP later reports
+    /// [`Event::Connected`] or [`Event::Failed`]. UDP only sets its peer, and may be connected
+    /// again.
     fn connect(&mut self, socket: SocketId, remote: SocketAddr) -> Result<SocketAddr, Errno>;
 
-    /// Puts TLS on a TCP socket, straight before its `listen` or after its `connect`. Queues then hold
-    /// plaintext, and [`Event::Connected`] waits for the handshake.
+    /// Enables TLS on a TCP socket, directly before its `listen` or after its `connect`. The queues
+    /// then hold plaintext, and [`Event::Connected`] waits for the TLS handshake.
     fn secure(&mut self, socket: SocketId, security: Security);
 
     /// Makes a UDP socket forget its peer. Returns the local address that remains.
     fn disconnect(&mut self, socket: SocketId) -> Result<SocketAddr, Errno>;
 
-    /// There is something new to send, or room to deliver.
+    /// Tells the host that the socket has new data to send, or new room to receive.
     fn wake(&mut self, socket: SocketId);
 
     /// Sends a FIN after what is queued.
     fn shutdown_write(&mut self, socket: SocketId);
 
-    /// Gives the socket up. What is queued is still sent; data that arrives, or that has arrived
-    /// and was not delivered, draws a reset. A listener's port is free at once.
+    /// Closes the socket. Queued data is still sent. Data that arrives later, or that has arrived
+    /// and was not delivered, causes a reset. A listener's port is freed at once.
     fn close(&mut self, socket: SocketId);
 
-    /// Gives the socket up, dropping what is queued and resetting the peer.
+    /// Closes the socket, discards queued data and resets the peer.
     fn abort(&mut self, socket: SocketId);
 
     fn tcp_info(&self, socket: SocketId) -> TcpInfo;
@@ -69,12 +72,12 @@ pub trait Sockets {
 pub enum Event {
     /// An outgoing connection is established.
     Connected,
-    /// The peer's FIN came, and all before it has been delivered.
+    /// The peer's FIN has arrived, and all data before it has been delivered.
     PeerFinished,
     /// The peer has acknowledged our FIN, and so all our data.
     SendFinished,
-    /// For TCP the connection is over, and what came before the failure has been delivered. For
-    /// UDP it is an ICMP error on a connected socket, which lives on.
+    /// For TCP, the connection is over, and the data received before the failure has been
+    /// delivered. For UDP, a connected socket has received an ICMP error, and stays usable.
     Failed(Errno),
     /// Follows `close` or `abort`, exactly once, as soon as the queues are no longer needed.
     Released,
@@ -91,14 +94,14 @@ pub enum Queue {
 /// TCP receives by `write_ahead` and `publish`, and keeps bytes in the send queue until they are
 /// acknowledged. TLS has buffers of its own, and receives by `deliver`.
 pub trait Stream {
-    /// Bytes that the program has written and that are not yet consumed. Only `consume` makes
-    /// this smaller.
+    /// The number of bytes in the send queue. Only `consume` reduces it.
     fn queued(&mut self) -> usize;
 
-    /// Fills `into` with the queued bytes from `offset` on. They must be there.
+    /// Copies bytes of the send queue, starting at `offset`, to fill `into`. That many must be
+    /// queued.
     fn peek(&mut self, offset: usize, into: &mut [u8]);
 
-    /// `peek`, and the checksum of the bytes.
+    /// Like `peek`, and also returns the checksum of the bytes.
     fn peek_summing(&mut self, offset: usize, into: &mut [u8]) -> Sum {
         self.peek(offset, into);
         Sum::of(into)
@@ -110,18 +113,18 @@ pub trait Stream {
     /// called once there is room.
     fn deliver(&mut self, bytes: &[u8]) -> usize;
 
-    /// Stores bytes `offset` beyond what the program can see, even past the queue's capacity, and
-    /// returns their checksum. `None` if memory has run out.
+    /// Stores bytes `offset` past the end of what the program can read, even beyond the queue's
+    /// capacity, and returns their checksum. Returns `None` if memory has run out.
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum>;
 
-    /// Lets the program see the next `count` bytes written ahead. Those beyond may be dropped,
-    /// unless `keeps_rest`.
+    /// Makes the next `count` bytes that were written ahead readable. Bytes beyond them may be
+    /// discarded, unless `keeps_rest` is set.
     fn publish(&mut self, count: usize, keeps_rest: bool);
 
-    /// Bytes that the program can see and has not read.
+    /// The number of readable bytes that the program has not read yet.
     fn unread(&mut self) -> usize;
 
-    /// Has `wake` called once there are fewer than `unread`.
+    /// Asks for a call of `wake` once fewer than `unread` bytes are unread.
     fn await_reader(&mut self, unread: usize);
 
     fn capacity(&mut self, queue: Queue) -> usize;
@@ -135,14 +138,15 @@ pub trait Stream {
     }
 }
 
-/// What sessions do for a host.
+/// The calls that a host makes into the session layer.
 pub trait Sessions {
     fn stream(&mut self, tag: Tag) -> impl Stream;
 
-    /// Whether the listener's backlog can take one more connection.
+    /// Whether the listener's accept queue (its backlog) has room for another connection.
     fn can_accept(&mut self, listener: Tag) -> bool;
 
-    /// A handshake has completed. `None` means that no session could be made: reset the peer.
+    /// Adds a connection whose handshake has completed to the listener's accept queue. `None` means
+    /// that no session could be created, and the host must reset the peer.
     fn accepted(
         &mut self,
         listener: Tag,
@@ -153,7 +157,7 @@ pub trait Sessions {
 
     fn event(&mut self, tag: Tag, event: Event);
 
-    /// Returns false if the socket's queue is full.
+    /// Queues a received datagram. Returns false if the socket's queue is full.
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool;
 
     /// Moves the next datagram to send into `payload`, which holds 65,535 bytes, and returns its

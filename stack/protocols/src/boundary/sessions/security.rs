@@ -1,10 +1,10 @@
-//! What sessions hand a host to put TLS on a socket.
+//! The TLS settings that sessions pass to a host.
 
 use std::sync::Arc;
 
 use rustls::{ClientConnection, ServerConfig};
 
-/// What makes one socket a TLS socket.
+/// The server or client state that turns one socket into a TLS socket.
 pub struct Security(pub(crate) Role);
 
 pub(crate) enum Role {

@@ -1,14 +1,15 @@
-//! Streams that stand for other streams.
+//! Implementations of [`Stream`] that delegate to another stream.
 
 use super::{Queue, Stream, Sum};
 
-/// For sessions of two kinds.
+/// A stream of either of two types, for a session layer that has two kinds of session.
 pub enum OneOf<A, B> {
     First(A),
     Second(B),
 }
 
-/// Defines both implementations from one list of methods, each with what `None` does.
+/// Implements `Stream` for `OneOf` and `Option` from one list of methods. Each method's body is
+/// what `None` does.
 macro_rules! delegate {
     ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $absent:block)*) => {
         impl<A: Stream, B: Stream> Stream for OneOf<A, B> {
@@ -21,7 +22,8 @@ macro_rules! delegate {
             })*
         }
 
-        /// A socket that its session has given up has nothing to send, and no room.
+        /// `None` is a socket whose session has closed it: it has nothing to send and no room to
+        /// receive.
         impl<S: Stream> Stream for Option<S> {
             $(#[inline(always)]
             fn $name(&mut self, $($argument: $type),*) $(-> $result)? {

@@ -1,23 +1,24 @@
-//! A hold on a local port, and Linux's rules for sharing one (socket(7)).
+//! A claim on a local port, and Linux's rules for sharing a port (socket(7)).
 
 use std::net::{IpAddr, SocketAddr};
 
 use fastsock_session::Options;
 
-/// A socket, as every lcore can name it.
+/// Identifies a socket across lcores: its lcore, and its index in that lcore's slab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct Location {
     pub lcore: u16,
     pub index: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Bound(Place),
-    Listening(Place),
+    Bound(Location),
+    Listening(Location),
     /// A connection, or its TIME-WAIT record, on a port that was bound.
     Connection,
-    /// The same on a port that `connect` picked. Others may pick it too, for other peers.
+    /// A connection, or its TIME-WAIT record, on an ephemeral port that `connect` picked.
+    /// Connections to other peers may use the same port.
     Outgoing,
 }
 
@@ -48,8 +49,9 @@ impl Claim {
         Self::new(self.local(), self.role, self.owner, options)
     }
 
-    /// The socket that holds it by `bind`. Every lcore knows of such claims.
-    pub fn place(&self) -> Option<Place> {
+    /// The socket that holds the claim, if it is bound or listening. Such claims are in every
+    /// lcore's table.
+    pub fn place(&self) -> Option<Location> {
         match self.role {
             Role::Bound(place) | Role::Listening(place) => Some(place),
             Role::Connection | Role::Outgoing => None,
@@ -68,7 +70,8 @@ impl Claim {
         self.address == address || (self.address.is_unspecified() && has_family)
     }
 
-    /// Of two claims that cover an address, the higher one gets its packets.
+    /// How specific the claim is. Of two claims that cover an address, the higher rank gets the
+    /// packets.
     pub fn rank(&self) -> u8 {
         u8::from(!self.address.is_unspecified()) * 2 + u8::from(self.address.is_ipv4())
     }

@@ -1,8 +1,8 @@
-//! Who holds each local port of one protocol, across the lcores.
+//! The local port bindings of one protocol, across all lcores.
 //!
-//! Each lcore has a table under a lock that it alone takes often. Bound sockets and listeners are
-//! entered in every table, connections only in their own lcore's. `bind` and `listen` lock them
-//! all, in order, so that two lcores cannot both take a port.
+//! Each lcore has its own table, under a lock that other lcores seldom take. Bound sockets and
+//! listeners are entered in every table, connections only in their own lcore's. `bind` and `listen`
+//! lock all tables, in order, so that two lcores cannot both take a port.
 
 mod claim;
 mod table;
@@ -14,7 +14,7 @@ use crossbeam::utils::CachePadded;
 use fastsock_session::{Errno, Options};
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::claim::{Claim, Place, Role};
+pub use self::claim::{Claim, Location, Role};
 pub use self::table::{Listener, Table};
 use crate::demux::rss;
 use crate::net::Net;
@@ -27,40 +27,41 @@ const EPHEMERAL_COUNT: u32 = 61000 - FIRST_EPHEMERAL;
 pub struct Bindings {
     tables: Arc<[CachePadded<Mutex<Table>>]>,
     lcore: usize,
-    picks: Picks,
+    ephemeral: EphemeralPorts,
 }
 
 #[derive(Default)]
-struct Picks(u32);
+struct EphemeralPorts(u32);
 
-impl Picks {
-    /// The next ephemeral port that `suits`, counting from a secret start (RFC 6056 §3.3.3).
-    fn next(&mut self, secret: u32, suits: impl Fn(u16) -> bool) -> Option<u16> {
+impl EphemeralPorts {
+    /// The next ephemeral port that `is_usable` accepts, counting from a secret offset (RFC 6056
+    /// §3.3.3).
+    fn next(&mut self, secret: u32, is_usable: impl Fn(u16) -> bool) -> Option<u16> {
         (0..EPHEMERAL_COUNT).find_map(|_| {
             self.0 = (self.0 + 1) % EPHEMERAL_COUNT;
             let port = FIRST_EPHEMERAL + (secret % EPHEMERAL_COUNT + self.0) % EPHEMERAL_COUNT;
-            suits(port as u16).then_some(port as u16)
+            is_usable(port as u16).then_some(port as u16)
         })
     }
 }
 
 impl Bindings {
-    /// One for each lcore.
+    /// Creates one `Bindings` for each lcore. They share the tables.
     pub fn for_lcores(lcores: usize) -> impl Iterator<Item = Self> {
         let tables: Arc<[_]> = (0..lcores).map(|_| CachePadded::default()).collect();
         (0..lcores).map(move |lcore| Self {
             tables: tables.clone(),
             lcore,
-            picks: Picks::default(),
+            ephemeral: EphemeralPorts::default(),
         })
     }
 
-    /// Names one of this lcore's sockets.
-    pub fn place(&self, index: u32) -> Place {
-        Place { lcore: self.lcore as u16, index }
+    /// The location of this lcore's socket at `index`.
+    pub fn place(&self, index: u32) -> Location {
+        Location { lcore: self.lcore as u16, index }
     }
 
-    pub fn is_here(&self, place: Place) -> bool {
+    pub fn is_here(&self, place: Location) -> bool {
         usize::from(place.lcore) == self.lcore
     }
 
@@ -69,7 +70,7 @@ impl Bindings {
         self.tables[self.lcore].lock()
     }
 
-    /// Takes the claim's port if it may be shared, or for port 0 a free one.
+    /// Takes the claim's port, unless that conflicts with another claim. Port 0 picks a free port.
     pub fn bind(&mut self, mut claim: Claim, net: &Net) -> Result<Claim, Errno> {
         let (address, routes) = (claim.address, &net.routes);
         if !(address.is_unspecified() || routes.is_local(address) || routes.is_group(address)) {
@@ -77,10 +78,10 @@ impl Bindings {
         }
         let mut all: Vec<_> = self.tables.iter().map(|table| table.lock()).collect();
         if claim.port == 0 {
-            let secret = net.secret.hash(Purpose::Port, (self.lcore, self.picks.0));
+            let secret = net.secret.hash(Purpose::Port, (self.lcore, self.ephemeral.0));
             let free =
                 |port| !all.iter().flat_map(|it| it.on(port)).any(|held| claim.overlaps(held));
-            claim.port = self.picks.next(secret, free).ok_or(Errno::ADDRINUSE)?;
+            claim.port = self.ephemeral.next(secret, free).ok_or(Errno::ADDRINUSE)?;
         } else if all.iter().any(|table| table.conflicts(&claim)) {
             return Err(Errno::ADDRINUSE);
         }
@@ -88,7 +89,8 @@ impl Bindings {
         Ok(claim)
     }
 
-    /// Sockets may share a port by `SO_REUSEADDR` only until one of them listens.
+    /// Turns a bound socket's claim into a listener's. Conflicts are checked again, because sockets
+    /// may share a port by `SO_REUSEADDR` only until one of them listens.
     pub fn listen(&self, held: &mut Claim, listener: Listener) -> Result<(), Errno> {
         let mut all: Vec<_> = self.tables.iter().map(|table| table.lock()).collect();
         if all.iter().any(|table| table.conflicts(held)) {
@@ -103,7 +105,7 @@ impl Bindings {
         Ok(())
     }
 
-    /// A port for `key`, which has none yet, whose replies come to this lcore.
+    /// Picks an ephemeral port for `key`, such that RSS sends the replies to this lcore.
     pub fn pick(
         &mut self,
         net: &Net,
@@ -111,11 +113,11 @@ impl Bindings {
         is_free: impl Fn(&FlowKey) -> bool,
     ) -> Option<u16> {
         let (table, lcores) = (self.tables[self.lcore].lock(), self.tables.len());
-        self.picks.next(net.secret.hash(Purpose::Port, key), |local_port| {
+        self.ephemeral.next(net.secret.hash(Purpose::Port, key), |local_port| {
             let key = FlowKey { local_port, ..key };
             rss::lcore_of(&key, lcores) == self.lcore
                 && is_free(&key)
-                && !table.strays.contains_key(&key)
+                && !table.remote_flows.contains_key(&key)
                 && table.on(local_port).all(|claim| claim.role == Role::Outgoing)
         })
     }
@@ -131,7 +133,8 @@ impl Bindings {
         }
     }
 
-    /// The port is held throughout. A listener must stay one.
+    /// Replaces a claim without releasing the port in between. A listener's claim must remain a
+    /// listener's.
     pub fn replace(&self, held: &mut Claim, new: Claim) {
         if *held != new {
             self.add(new);
@@ -140,7 +143,7 @@ impl Bindings {
         }
     }
 
-    /// A socket may change its mind about sharing after it is bound.
+    /// Updates a claim, since a socket may change its reuse options after it is bound.
     pub fn set_options(&self, held: Option<&mut Claim>, options: &Options) {
         let Some(held) = held else { return };
         self.replace(held, held.with_options(options));
@@ -151,7 +154,7 @@ impl Bindings {
         }
     }
 
-    /// Changes the claim's address, and returns it with the port.
+    /// Changes the claim's IP address, and returns the new local socket address.
     pub fn move_to(&self, held: &mut Claim, address: IpAddr) -> SocketAddr {
         let mut moved = *held;
         moved.address = address;
@@ -159,7 +162,8 @@ impl Bindings {
         held.local()
     }
 
-    /// Of listeners that stay on their lcores, this lcore's is preferred.
+    /// The listener for a new flow. Among listeners with `stays_on_lcore`, this lcore's is
+    /// preferred.
     pub fn listener(&self, net: &Net, key: &FlowKey) -> Option<Listener> {
         let score = |claim: &Claim| match claim.role {
             Role::Listening(place) if claim.covers(key.local_address) => {
@@ -171,26 +175,30 @@ impl Bindings {
         table.listeners.get(&table.choose(key.local_port, score, hash)?).copied()
     }
 
-    /// Tells the lcore that the flow's hash names that it is served here, or no longer.
+    /// Tells the flow's home lcore, the one that RSS picks, that this lcore now serves the flow or
+    /// has stopped serving it.
     #[inline]
     pub fn announce(&self, key: &FlowKey, is_here: bool) {
         let home = rss::lcore_of(key, self.tables.len());
         if home != self.lcore {
-            let strays = &mut self.tables[home].lock().strays;
-            let _ =
-                if is_here { strays.insert(*key, self.lcore as u16) } else { strays.remove(key) };
+            let remote_flows = &mut self.tables[home].lock().remote_flows;
+            let _ = if is_here {
+                remote_flows.insert(*key, self.lcore as u16)
+            } else {
+                remote_flows.remove(key)
+            };
         }
     }
 
-    /// Whether another lcore serves this very flow.
+    /// Whether another lcore serves this exact flow.
     pub fn is_served_elsewhere(&self, key: &FlowKey) -> bool {
         let home = rss::lcore_of(key, self.tables.len());
-        let server = self.tables[home].lock().strays.get(key).copied();
+        let server = self.tables[home].lock().remote_flows.get(key).copied();
         server.is_some_and(|lcore| usize::from(lcore) != self.lcore)
     }
 
-    /// The lcore that should have a segment which no socket here expects. A segment goes to the
-    /// lcore that its hash names, which knows whether yet another serves it.
+    /// The lcore to hand a segment to when no socket here matches it. A segment goes first to its
+    /// home lcore, the one that RSS picks, which knows whether another lcore serves the flow.
     #[inline]
     pub fn redirect(&self, net: &Net, key: &FlowKey, hops: u8) -> Option<usize> {
         if self.tables.len() == 1 {
@@ -200,13 +208,13 @@ impl Bindings {
         if home != self.lcore {
             return (hops == 0).then_some(home);
         }
-        let stray = self.own().strays.get(key).copied();
+        let remote = self.own().remote_flows.get(key).copied();
         let listener = || self.listener(net, key).filter(|it| it.options.stays_on_lcore);
-        let server = stray.or_else(|| Some(listener()?.place.lcore))?;
+        let server = remote.or_else(|| Some(listener()?.place.lcore))?;
         Some(usize::from(server)).filter(|&lcore| lcore != self.lcore)
     }
 
-    /// Locks one at a time.
+    /// The tables that a claim belongs in. The iterator locks them one at a time.
     fn tables_of(&self, claim: &Claim) -> impl Iterator<Item = MutexGuard<'_, Table>> + use<'_> {
         let span =
             if claim.place().is_some() { 0..self.tables.len() } else { self.lcore..self.lcore + 1 };

@@ -1,16 +1,16 @@
-//! What one lcore knows of one protocol's ports.
+//! One lcore's table of one protocol's local ports.
 
 use fastsock_session::Options;
 use foldhash::HashMap;
 
-use super::{Claim, Place, Role};
+use super::{Claim, Location, Role};
 use crate::boundary::sessions::Tag;
 use crate::net::flow::FlowKey;
 
-/// What it takes to accept a connection, on any lcore.
+/// What any lcore needs to know about a listener to accept a connection for it.
 #[derive(Clone, Copy)]
 pub struct Listener {
-    pub place: Place,
+    pub place: Location,
     pub tag: Tag,
     pub owner: u32,
     pub options: Options,
@@ -18,28 +18,28 @@ pub struct Listener {
 
 #[derive(Default)]
 pub struct Table {
-    /// Equal claims are counted, so a listener's connections take one entry. An emptied list is
-    /// kept, so that a port's next use allocates nothing.
+    /// The claims on each port. Equal claims are counted, so all of a listener's connections take
+    /// one entry. An emptied list is kept, so that the port's next use allocates nothing.
     ports: HashMap<u16, Vec<(Claim, u32)>>,
-    pub(super) listeners: HashMap<Place, Listener>,
-    /// Flows whose hash names this lcore, and the other one that serves each.
-    pub(super) strays: HashMap<FlowKey, u16>,
+    pub(super) listeners: HashMap<Location, Listener>,
+    /// Flows that RSS sends to this lcore but another lcore serves, each with that lcore.
+    pub(super) remote_flows: HashMap<FlowKey, u16>,
 }
 
 impl Table {
-    /// Oldest first.
+    /// The claims on a port, oldest first.
     pub fn on(&self, port: u16) -> impl Iterator<Item = &Claim> + Clone {
         self.ports.get(&port).map_or(&[][..], Vec::as_slice).iter().map(|(claim, _)| claim)
     }
 
-    /// The socket that gets a packet: the one that `score` rates highest. Among equals that is
-    /// the newest, or in an `SO_REUSEPORT` group the one that the flow's hash names.
+    /// The socket that gets a packet: the one that `score` rates highest. A tie goes to the newest
+    /// socket or, in an `SO_REUSEPORT` group, to the one that the flow's hash selects.
     pub fn choose(
         &self,
         port: u16,
         score: impl Fn(&Claim) -> Option<u8>,
         flow_hash: impl FnOnce() -> u32,
-    ) -> Option<Place> {
+    ) -> Option<Location> {
         let rated = self.on(port).filter_map(|claim| Some((score(claim)?, claim)));
         let (best, newest) = rated.clone().max_by_key(|(score, _)| *score)?;
         let mut group = rated.filter(|(score, claim)| *score == best && claim.reuse_port);
@@ -49,7 +49,7 @@ impl Table {
         }
     }
 
-    /// Whether anyone but the claim's own socket stands in its way.
+    /// Whether the claim conflicts with that of any other socket.
     pub(super) fn conflicts(&self, claim: &Claim) -> bool {
         self.on(claim.port).any(|held| held.role != claim.role && claim.conflicts_with(held))
     }

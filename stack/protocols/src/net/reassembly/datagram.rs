@@ -7,9 +7,10 @@ const MAX_LENGTH: usize = 65535;
 const MAX_FRAGMENTS: usize = 256;
 /// How much of the first fragment is kept for an ICMP error to quote.
 const QUOTED: usize = 128;
-/// Enough for the frames of the longest datagram, unless they are mostly headers.
+/// The limit on the bytes of frames kept for a kernel tap. It is enough for the longest datagram,
+/// unless the frames are mostly headers.
 const MAX_KEPT: usize = 2 * MAX_LENGTH;
-/// About what keeping a fragment costs, beside its bytes.
+/// The approximate memory cost of a fragment, in addition to its bytes.
 const OVERHEAD: usize = 64;
 
 /// A datagram that has been reassembled.
@@ -18,7 +19,7 @@ pub struct Datagram {
     protocol: u8,
     quote: Vec<u8>,
     payload: Vec<u8>,
-    /// The frames that were to be kept, but for the one that completed it.
+    /// The frames kept for a kernel tap: all but the one that completed the datagram.
     pub earlier_frames: Vec<Vec<u8>>,
 }
 
@@ -37,12 +38,12 @@ impl Datagram {
 
 #[derive(Default)]
 pub struct Fragments {
-    /// Each payload with its offset, in that order. Holes take no memory.
+    /// Each fragment's offset and payload, sorted by offset. Holes take no memory.
     pieces: Vec<(usize, Box<[u8]>)>,
     received: usize,
-    /// Known once the last fragment has come.
+    /// The datagram's length, known once the last fragment has arrived.
     length: Option<usize>,
-    /// These two are the first fragment's.
+    /// `protocol` and `quote` come from the first fragment.
     protocol: u8,
     quote: Vec<u8>,
     frames: Vec<Vec<u8>>,
@@ -50,23 +51,24 @@ pub struct Fragments {
 }
 
 impl Fragments {
-    /// The memory that they take.
+    /// The memory that the fragments take.
     pub fn bytes(&self) -> usize {
         self.received + self.frame_bytes + OVERHEAD * self.pieces.len()
     }
 
-    /// Whether other bytes have already come for the offset of this fragment.
+    /// Whether a fragment with the same offset but different bytes has already arrived.
     pub fn contradicts(&self, packet: &Packet, fragment: Fragment) -> bool {
         self.piece_at(fragment.offset).is_some_and(|piece| piece != packet.payload)
     }
 
-    /// Whether these or the new fragment show the datagram to be UDP without a checksum.
+    /// Whether the first fragment, stored or new, shows the datagram to be UDP without a checksum.
     pub fn lacks_checksum(&self, packet: &Packet, fragment: Fragment) -> bool {
         let first = if fragment.offset == 0 { Some(packet.payload) } else { self.piece_at(0) };
         packet.protocol == ip::UDP && matches!(first, Some([_, _, _, _, _, _, 0, 0, ..]))
     }
 
-    /// Returns whether the datagram is complete. If it is not, `frame` is kept too.
+    /// Adds a fragment, and returns whether the datagram is complete. If it is not, `frame` is kept
+    /// too.
     pub fn add(
         &mut self,
         packet: &Packet,
@@ -77,18 +79,18 @@ impl Fragments {
         if self.piece_at(offset) == Some(payload) {
             return Err(Counter::FragmentDuplicate);
         }
-        let place = self.pieces.partition_point(|(start, _)| *start < offset);
-        let (before, after) = self.pieces.split_at(place);
-        let is_placed_well = match more {
+        let index = self.pieces.partition_point(|(start, _)| *start < offset);
+        let (before, after) = self.pieces.split_at(index);
+        let is_valid_position = match more {
             true => payload.len().is_multiple_of(8) && self.length.is_none_or(|it| end < it),
             false => self.length.is_none() && after.is_empty(),
         };
-        // RFC 5722: an overlap spoils the whole datagram.
+        // RFC 5722: an overlap invalidates the whole datagram.
         let overlaps = before.last().is_some_and(|(start, piece)| start + piece.len() > offset)
             || after.first().is_some_and(|(start, _)| *start < end);
         let header = if packet.source.is_ipv4() { ip::IPV4_HEADER } else { 0 };
-        let is_too_much = header + end > MAX_LENGTH || self.pieces.len() == MAX_FRAGMENTS;
-        if !is_placed_well || overlaps || is_too_much || payload.is_empty() {
+        let exceeds_limits = header + end > MAX_LENGTH || self.pieces.len() == MAX_FRAGMENTS;
+        if !is_valid_position || overlaps || exceeds_limits || payload.is_empty() {
             return Err(Counter::FragmentMalformed);
         }
         if !more {
@@ -98,7 +100,7 @@ impl Fragments {
             self.protocol = packet.protocol;
             self.quote = packet.original[..packet.original.len().min(QUOTED)].to_vec();
         }
-        self.pieces.insert(place, (offset, payload.into()));
+        self.pieces.insert(index, (offset, payload.into()));
         self.received += payload.len();
         let is_complete = self.length == Some(self.received);
         if let Some(frame) = frame.filter(|_| !is_complete && self.frame_bytes < MAX_KEPT) {
@@ -108,7 +110,7 @@ impl Fragments {
         Ok(is_complete)
     }
 
-    /// For a datagram that is complete.
+    /// Joins the fragments. The datagram must be complete.
     pub fn join(self) -> Datagram {
         let mut payload = Vec::with_capacity(self.received);
         self.pieces.iter().for_each(|(_, piece)| payload.extend_from_slice(piece));
@@ -117,7 +119,7 @@ impl Fragments {
     }
 
     fn piece_at(&self, offset: usize) -> Option<&[u8]> {
-        let place = self.pieces.binary_search_by_key(&offset, |(start, _)| *start).ok()?;
-        Some(&self.pieces[place].1)
+        let index = self.pieces.binary_search_by_key(&offset, |(start, _)| *start).ok()?;
+        Some(&self.pieces[index].1)
     }
 }

@@ -3,7 +3,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::{BATCH, Run};
+use super::{BATCH, Interval};
 
 pub struct Ipv6Map {
     starts: Vec<u128>,
@@ -11,9 +11,10 @@ pub struct Ipv6Map {
 }
 
 impl Ipv6Map {
-    /// The first run starts at 0.
-    pub fn new(runs: &[Run<u128>]) -> Self {
-        let (starts, values) = runs.iter().map(|run| (run.start, run.value)).unzip();
+    /// Builds a map. The first interval must start at 0.
+    pub fn new(intervals: &[Interval<u128>]) -> Self {
+        let (starts, values) =
+            intervals.iter().map(|interval| (interval.start, interval.value)).unzip();
         Self { starts, values }
     }
 
@@ -22,8 +23,8 @@ impl Ipv6Map {
         self.values[self.starts.partition_point(|start| *start <= address) - 1]
     }
 
-    /// Takes each step of the search for all addresses together, so that their cache misses
-    /// overlap.
+    /// Looks up a batch. Each step of the binary search is done for all addresses together, so that
+    /// their cache misses overlap.
     #[inline]
     pub fn get_all(&self, addresses: &[u128], values: &mut [u32; BATCH]) {
         let positions = &mut values[..addresses.len()];

@@ -31,14 +31,14 @@ pub fn tcp(from: &str, to: &str, flags: u8) -> Vec<u8> {
 
 struct Packet {
     addresses: [IpAddr; 2],
-    /// ICMP has none, though its first bytes look like them.
+    /// ICMP has no ports, though its first bytes look like them.
     ports: [u16; 2],
     protocol: u8,
     /// A fragment other than the first, which shows no ports.
     is_later: bool,
 }
 
-/// `None` is anything.
+/// The reference model of a rule. A condition that is `None` matches anything.
 struct Rule {
     permits: bool,
     prefixes: [Option<IpNet>; 2],
@@ -47,7 +47,8 @@ struct Rule {
 }
 
 impl Packet {
-    /// Only the bits of `spread` vary, so that with few, rules overlap much.
+    /// A random packet. Only the address bits in `spread` vary, so few bits make rules overlap
+    /// heavily.
     fn random(random: &mut Rng, spread: u128) -> Self {
         let is_ipv6 = random.u8(..4) == 0;
         let addresses = [(); 2].map(|()| match (is_ipv6, random.u128(..) & spread) {
@@ -68,7 +69,7 @@ impl Packet {
 }
 
 impl Rule {
-    /// One that matches `packet`, and is open in about one field of `narrowness`.
+    /// A random rule that matches `packet`. About one field in `narrowness` is a wildcard.
     fn around(packet: &Packet, random: &mut Rng, narrowness: u8) -> Self {
         let prefixes = packet.addresses.map(|address| {
             let longest = IpNet::from(address).max_prefix_len();
@@ -95,7 +96,7 @@ impl Rule {
         self.protocol.is_none_or(|protocol| protocol == packet.protocol) && end(0) && end(1)
     }
 
-    /// In ClassBench's format if it can be.
+    /// The rule as text, in ClassBench's format if that can express it.
     fn text(&self) -> String {
         let action = if self.permits { "permit" } else { "deny" };
         let [(a, b), (c, d)] = self.ports.clone().map(|it| it.unwrap_or(0..=u16::MAX).into_inner());
@@ -120,7 +121,7 @@ fn verdicts_and_hits_agree_with_a_linear_scan() {
         let narrowness = |index: usize| if index < size * 9 / 10 { 200 } else { 3 };
         let rules = seeds.iter().enumerate().map(|(n, it)| Rule::around(it, random, narrowness(n)));
         let mut rules: Vec<_> = rules.collect();
-        // A list that only permits would get one rule more.
+        // A list that only permits would get an implicit `deny`.
         rules[0].permits = false;
         let mut packets = random.choose_multiple(seeds, 500);
         packets.extend((0..500).map(|_| Packet::random(random, spread)));
@@ -138,7 +139,7 @@ fn verdicts_and_hits_agree_with_a_linear_scan() {
             text = Acl::parse(&text).unwrap().to_string();
         }
         let mut router = router(&text);
-        let sent = router.pass(&packets.iter().map(Packet::frame).collect::<Vec<_>>());
+        let sent = router.receive(&packets.iter().map(Packet::frame).collect::<Vec<_>>());
         assert!(sent.iter().map(|(_, frame)| &frame[26..]).eq(&passed), "seed {seed}");
         assert!(router.host.hits(None) == hits, "seed {seed}");
         assert!(hits.iter().filter(|hits| **hits > 0).count() >= size.min(400) / 4);
@@ -165,7 +166,7 @@ fn no_header_hides_a_port() {
         (ipv6(44, &[&[17, 0, 0, 8, 0, 0, 0, 0], &ssh]), None),
     ] {
         let mut router = router("deny to port 22");
-        assert_eq!(router.pass(&[frame]).len(), usize::from(dropped_as.is_none()));
+        assert_eq!(router.receive(&[frame]).len(), usize::from(dropped_as.is_none()));
         assert_eq!(router.drops(), Vec::from_iter(dropped_as.map(|name| (name, 1))));
     }
 }
@@ -187,7 +188,7 @@ fn flags_are_tested_in_either_form() {
     ] {
         let segments =
             [syn, syn_ack, ack, reset].map(|it| tcp("198.18.0.2:9", "198.19.0.1:80", it));
-        let sent = router(&rules).pass(&segments);
+        let sent = router(&rules).receive(&segments);
         assert!(sent.iter().map(|(_, frame)| &frame[47]).eq(passing), "{:?}", rules.lines().last());
     }
 }
@@ -201,7 +202,7 @@ fn a_list_that_only_permits_denies_the_rest() {
         ("deny to 198.19.0.1", 2, false, false),
         ("deny to 198.19.0.1\npermit to 198.19.0.2", 2, false, true),
     ] {
-        assert_eq!(router(rules).pass(&frames).len(), passing, "{rules}");
+        assert_eq!(router(rules).receive(&frames).len(), passing, "{rules}");
         let loaded = Acl::parse(rules).unwrap().loaded;
         assert_eq!(
             (loaded.has_implicit_deny, loaded.has_idle_permits),
@@ -216,13 +217,13 @@ fn a_packet_must_pass_the_hosts_acl_and_its_own_ports() {
     router.host.set_filter(Some(0), Some(filter("permit to 198.19.0.1\ndeny to 198.19.0.2")));
     router.host.set_filter(Some(2), Some(filter("deny")));
     let frames = [1, 2, 3].map(|host| udp(&format!("198.19.0.{host}"), 60));
-    assert_eq!(router.pass(&frames).len(), 1);
+    assert_eq!(router.receive(&frames).len(), 1);
     assert_eq!(
         [None, Some(0), Some(2)].map(|port| router.host.hits(port)),
         [&[1][..], &[0, 1], &[0]]
     );
     router.host.set_filter(None, None);
-    assert_eq!(router.pass(&frames).len(), 2);
+    assert_eq!(router.receive(&frames).len(), 2);
 }
 
 #[test]
@@ -231,7 +232,7 @@ fn the_manuals_example_passes_the_replies_to_what_it_permits() {
         include_str!("../../../../../docs/forwarding.md").split_once("## ACLs").unwrap();
     let rules = section.split("```text").nth(1).unwrap().split("```").next().unwrap();
     let (mut router, client) = (router(rules), "198.18.1.2:40000");
-    let mut passes = |frame| router.pass(&[frame]).len() == 1;
+    let mut passes = |frame| router.receive(&[frame]).len() == 1;
     for server in ["198.19.0.1:443", "198.19.0.2:80"] {
         assert!(passes(tcp(client, server, 0x02)) && passes(tcp(server, client, 0x12)));
         assert!(!passes(tcp(server, client, 0x02)));

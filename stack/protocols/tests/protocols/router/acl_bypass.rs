@@ -1,5 +1,5 @@
-//! The ways round an ACL: tags and other EtherTypes on their way to the kernel's tap, fragments,
-//! and passing for neighbour discovery.
+//! Attempts to bypass an ACL: VLAN tags and other EtherTypes on their way to the kernel tap,
+//! fragments, and packets that pose as neighbour discovery.
 
 use smoltcp::wire::IpProtocol;
 
@@ -7,17 +7,17 @@ use super::acl::{filter, router, tcp};
 use super::{Router, TAP, config, ip, patched, udp};
 use crate::harness::peer::ip_frame;
 
-/// How many of the frames reach the tap beside port 0.
+/// The number of frames that reach port 0's kernel tap.
 fn reaching_tap(rules: &str, frames: &[Vec<u8>]) -> usize {
     let mut config = config();
     config.ports[0].kernel_tap = Some(TAP);
     let mut router = Router::with(&config, "default via 198.18.1.2");
     router.host.set_filter(None, (!rules.is_empty()).then(|| filter(rules)));
-    router.pass(frames).iter().filter(|(port, _)| *port == TAP).count()
+    router.receive(frames).iter().filter(|(port, _)| *port == TAP).count()
 }
 
-/// Puts `header` between a frame's addresses and its packet.
-fn behind(header: &[u8], frame: &[u8]) -> Vec<u8> {
+/// Replaces a frame's EtherType with `header`.
+fn with_ethertype(header: &[u8], frame: &[u8]) -> Vec<u8> {
     [&frame[..12], header, &frame[14..]].concat()
 }
 
@@ -33,7 +33,7 @@ fn the_rules_see_through_any_tags() {
         for own in ["198.18.0.1", "fd00:18::1"] {
             let [denied, other] = [22, 23].map(|port| {
                 let frame = to_port(own, port);
-                [behind(&[&tags.concat(), &frame[12..14]].concat(), &frame)]
+                [with_ethertype(&[&tags.concat(), &frame[12..14]].concat(), &frame)]
             });
             assert_eq!(reaching_tap("", &denied), 1);
             assert_eq!(reaching_tap("deny to port 22", &denied), 0, "{tags:x?}");
@@ -52,7 +52,7 @@ fn a_frame_that_may_hide_a_packet_passes_only_by_a_rule_for_its_ethertype() {
         ("0x9200", &[0x92, 0, 0, 0, 8, 0]),
         ("llc", &[0, 68, 0xaa, 0xaa, 3, 0, 0, 0, 8, 0]),
     ] {
-        let frames = [behind(header, &packet)];
+        let frames = [with_ethertype(header, &packet)];
         assert_eq!(reaching_tap("", &frames), 1);
         for rules in ["deny", "deny to port 22\npermit", "permit ethertype 0x88b5"] {
             assert_eq!(reaching_tap(rules, &frames), 0, "{name} under {rules}");
@@ -65,17 +65,17 @@ fn a_frame_that_may_hide_a_packet_passes_only_by_a_rule_for_its_ethertype() {
 #[test]
 fn link_control_passes_unless_a_rule_names_it() {
     let (lldp, tagged_arp, spanning_tree) = ([0x88, 0xcc], [0x81, 0, 0, 7, 8, 6], [0, 38, 0x42]);
-    let frames =
-        [&lldp[..], &tagged_arp, &spanning_tree].map(|it| behind(it, &udp("198.18.0.1", 46)));
+    let frames = [&lldp[..], &tagged_arp, &spanning_tree]
+        .map(|it| with_ethertype(it, &udp("198.18.0.1", 46)));
     assert_eq!(reaching_tap("deny", &frames), 3);
     assert_eq!(reaching_tap("deny ethertype 0x88cc\ndeny ethertype llc", &frames), 1);
 }
 
 #[test]
 fn a_frame_that_ends_within_its_tags_is_unreadable() {
-    let frame = behind(&[0x81, 0, 0, 0, 0x81, 0, 0, 0, 8, 0], &to_port("198.18.0.1", 22));
+    let frame = with_ethertype(&[0x81, 0, 0, 0, 0x81, 0, 0, 0, 8, 0], &to_port("198.18.0.1", 22));
     let mut router = router("deny to port 22");
-    router.pass(&(1..46).map(|end| frame[..end].to_vec()).collect::<Vec<_>>());
+    router.receive(&(1..46).map(|end| frame[..end].to_vec()).collect::<Vec<_>>());
     assert_eq!(router.drops(), [("acl_unreadable", 45)]);
 }
 
@@ -107,17 +107,22 @@ fn a_datagrams_fragments_share_its_verdict() {
             ["deny tcp\ndeny to port 22\npermit udp to port 53\ndeny", "deny udp to port 22"]
         {
             let mut router = router(rules);
-            // All have one identification, and the second loses its last fragment.
-            assert_eq!(router.pass(&denied).len() + router.pass(&denied[..2]).len(), 0, "{to}");
-            assert_eq!(router.pass(&permitted).len(), 3, "{to}");
-            assert_eq!(router.pass(&[2, 1, 0].map(|at| permitted[at].clone())).len(), 3, "{to}");
+            // All three datagrams have the same identification, and the second loses its last
+            // fragment.
+            assert_eq!(
+                router.receive(&denied).len() + router.receive(&denied[..2]).len(),
+                0,
+                "{to}"
+            );
+            assert_eq!(router.receive(&permitted).len(), 3, "{to}");
+            assert_eq!(router.receive(&[2, 1, 0].map(|at| permitted[at].clone())).len(), 3, "{to}");
             assert_eq!(router.drops(), [("acl_denied", 5)]);
             let denying = rules.lines().position(|rule| rule.ends_with("22")).unwrap();
             assert_eq!(router.host.hits(None)[denying], 5);
         }
         let elsewhere =
             "permit udp to 198.19.0.2 port 53\npermit udp to fd00:18:9::2 port 53\ndeny";
-        assert_eq!(router(elsewhere).pass(&permitted[1..]).len(), 0);
+        assert_eq!(router(elsewhere).receive(&permitted[1..]).len(), 0);
     }
 }
 
@@ -142,7 +147,7 @@ fn a_rule_for_an_ipv6_extension_header_matches_it_anywhere_in_the_chain() {
             ("deny 43 to fd00:18:8::/48\ndeny 60", 2, [0, 1]),
         ] {
             let mut router = router(&("deny tcp\n".repeat(padding) + rules));
-            assert_eq!(router.pass(&frames).len(), passing, "{rules}");
+            assert_eq!(router.receive(&frames).len(), passing, "{rules}");
             assert_eq!(router.host.hits(None)[padding..], hits, "{rules}");
         }
     }
@@ -155,7 +160,7 @@ fn fragments_cannot_hide_or_overwrite_tcps_flags() {
     let tiny = patched(segment.clone(), 2, &[0, 28, 0, 0, 0x20, 0]);
     let (overlapping, later) = (patched(segment.clone(), 6, &[0, 1]), patched(segment, 6, &[0, 3]));
     let mut router = router("permit tcp established\ndeny");
-    assert_eq!(router.pass(&[tiny, overlapping, later]).len(), 1);
+    assert_eq!(router.receive(&[tiny, overlapping, later]).len(), 1);
     assert_eq!(
         (router.drops(), router.host.hits(None)),
         (vec![("acl_unreadable", 2)], &[1, 0][..])
@@ -169,9 +174,9 @@ fn only_neighbour_discovery_on_the_link_is_exempt() {
     };
     let in_fragment = [&[58, 0, 0, 1, 0, 0, 0, 7][..], &[135; 24]].concat();
     let mut router = router("deny");
-    router.pass(&["fd00:18::1", "ff02::1:ff00:1"].map(|to| message(to, 58, &[135; 24], 255)));
+    router.receive(&["fd00:18::1", "ff02::1:ff00:1"].map(|to| message(to, 58, &[135; 24], 255)));
     assert_eq!(router.drops(), [("icmp_bad_checksum", 2)]);
-    router.pass(&[
+    router.receive(&[
         message("fd00:18:9::1", 58, &[135; 24], 255),
         message("ff0e::1", 58, &[135; 24], 255),
         message("fd00:18::1", 58, &[135; 24], 254),

@@ -34,7 +34,7 @@ fn with_options(frame: &[u8], options: &[u8]) -> Vec<u8> {
     patched(longer, 0, &[0x45 + options.len() as u8 / 4, 0, high, low])
 }
 
-/// What a frame with a hop limit of 64 must become.
+/// The egress port and the expected output for a frame that arrives with a hop limit of 64.
 fn forwarded(frame: &[u8], port: u16, host: u8) -> (u16, Vec<u8>) {
     let frame = [&neighbor_mac(port, host)[..], &own_mac(port), &frame[12..]].concat();
     (port, with_hop_limit(frame, 63))
@@ -71,21 +71,21 @@ fn only_the_ethernet_addresses_and_the_hop_limit_change() {
     let cases: Vec<_> = cases.iter().cycle().take(200).collect();
     let burst: Vec<_> = cases.iter().map(|(frame, ..)| frame.clone()).collect();
     let mut router = Router::new(ROUTES);
-    let sent = router.pass(&burst);
+    let sent = router.receive(&burst);
     assert!(sent.into_iter().eq(cases.iter().map(|it| forwarded(&it.0, it.1, it.2))));
     assert_eq!((router.drops(), router.host.forwarded()), (vec![], &[200, 0, 0][..]));
 }
 
 #[test]
-fn the_checksum_is_right_whatever_it_was() {
+fn the_incremental_checksum_update_is_right_for_every_value() {
     let (mut router, frame) = (Router::new(ROUTES), udp(FAR, 46));
     let burst: Vec<_> =
         (0..=u16::MAX).map(|id| patched(frame.clone(), 4, &id.to_be_bytes())).collect();
-    assert!(router.pass(&burst).into_iter().eq(burst.iter().map(|it| forwarded(it, 1, 2))));
+    assert!(router.receive(&burst).into_iter().eq(burst.iter().map(|it| forwarded(it, 1, 2))));
 }
 
 #[test]
-fn each_refusal_has_its_counter_and_its_answer() {
+fn each_drop_has_its_counter_and_its_icmp_error() {
     let options = |options: &[u8]| with_options(&udp(FAR, 100), options);
     for (frame, counter, answer) in [
         (with_hop_limit(udp(FAR, 1000), 1), "forward_ttl_exceeded", [11, 0, 0, 0, 0, 0]),
@@ -102,9 +102,9 @@ fn each_refusal_has_its_counter_and_its_answer() {
         (options(&[1, 7, 9, 0]), "ip_malformed", [12, 0, 21, 0, 0, 0]),
     ] {
         let mut router = Router::new(ROUTES);
-        // The first leaves the next hop remembered, which must not spare the second any check.
-        router.pass(&[udp(FAR, 46), udp(FAR6, 48)]);
-        let sent = router.pass(std::slice::from_ref(&frame));
+        // These packets cache the adjacencies, which must not let the next packet skip any check.
+        router.receive(&[udp(FAR, 46), udp(FAR6, 48)]);
+        let sent = router.receive(std::slice::from_ref(&frame));
         assert_eq!((router.drops(), sent.len(), sent[0].0), (vec![(counter, 1)], 1, 0));
         let (source, _, _, message) = ip_packet(&sent[0].1).unwrap();
         assert!(["198.18.0.1", "fd00:18::1"].contains(&source.to_string().as_str()));
@@ -115,7 +115,7 @@ fn each_refusal_has_its_counter_and_its_answer() {
 }
 
 #[test]
-fn some_packets_are_dropped_in_silence() {
+fn some_packets_are_dropped_without_an_icmp_error() {
     let good = udp(FAR, 100);
     let icmp = |source, destination, protocol, kind| {
         let message = [kind, 0, 0, 0, 0, 0, 0, 0];
@@ -154,7 +154,7 @@ fn some_packets_are_dropped_in_silence() {
     let routes = format!("{ROUTES}\ndefault via 198.18.1.2\ndefault via fd00:18:1::2");
     for (frame, counter) in cases {
         let mut router = Router::new(&routes);
-        let sent = router.pass(std::slice::from_ref(&frame));
+        let sent = router.receive(std::slice::from_ref(&frame));
         assert_eq!((router.drops(), sent), (vec![(counter, 1)], vec![]), "{frame:02x?}");
     }
 }
@@ -163,7 +163,7 @@ fn some_packets_are_dropped_in_silence() {
 fn a_link_local_source_is_answered_on_its_own_link() {
     let (mut router, mut frame) = (Router::new(ROUTES), from("fe80::9", FAR6));
     frame[..6].copy_from_slice(&own_mac(2));
-    let sent = router.pass_by(2, &[frame]);
+    let sent = router.receive_on(2, &[frame]);
     let (_, asked, _, message) = ip_packet(&sent[0].1).unwrap();
     assert_eq!((sent[0].0, asked.to_string().as_str(), message[0]), (2, "ff02::1:ff00:9", 135));
     assert_eq!(router.drops(), [("ip_bad_source", 1)]);
@@ -174,18 +174,18 @@ fn only_a_port_that_forwards_passes_packets_on() {
     let mut config = config();
     config.ports[0].forwarding = false;
     let mut router = Router::with(&config, ROUTES);
-    assert_eq!(router.pass(&[udp(FAR, 46), udp(FAR6, 48)]), []);
+    assert_eq!(router.receive(&[udp(FAR, 46), udp(FAR6, 48)]), []);
     assert_eq!(router.drops(), [("ip_not_for_us", 2)]);
 }
 
 #[test]
 fn fragments_add_up_to_the_packet_and_carry_the_options_that_are_to_be_copied() {
     let (copied, first_only) = ([148, 4, 0, 0], [7, 7, 4, 0, 0, 0, 0, 0]);
-    // It is itself a fragment, from the middle of a datagram.
+    // The packet is itself a fragment, from the middle of a datagram.
     let whole = with_options(&udp("198.19.2.1", 4000), &[&copied[..], &first_only].concat());
     let whole = patched(whole, 6, &[0x20, 100]);
     let (mut offset, mut joined) = (800, Vec::new());
-    let sent = Router::new(ROUTES).pass(std::slice::from_ref(&whole));
+    let sent = Router::new(ROUTES).receive(std::slice::from_ref(&whole));
     for (index, (port, frame)) in sent.iter().enumerate() {
         let piece = smoltcp::wire::Ipv4Packet::new_checked(&frame[14..]).unwrap();
         assert_eq!((*port, piece.frag_offset(), piece.more_frags()), (2, offset, true));
@@ -201,48 +201,49 @@ fn fragments_add_up_to_the_packet_and_carry_the_options_that_are_to_be_copied() 
 }
 
 #[test]
-fn a_flood_of_errors_leaves_those_about_the_mtu_their_ration() {
+fn mtu_errors_have_their_own_rate_limit() {
     let mut router = Router::new(ROUTES);
-    assert_eq!(router.pass(&vec![with_hop_limit(udp(FAR, 46), 1); 80]).len(), 50);
-    assert_eq!(router.pass(&vec![udp(FAR, 1501); 80]).len(), 50);
+    assert_eq!(router.receive(&vec![with_hop_limit(udp(FAR, 46), 1); 80]).len(), 50);
+    assert_eq!(router.receive(&vec![udp(FAR, 1501); 80]).len(), 50);
     router.now = router.now + millis(10);
-    assert_eq!(router.pass(&vec![udp(FAR, 1501); 80]).len(), 10);
+    assert_eq!(router.receive(&vec![udp(FAR, 1501); 80]).len(), 10);
     assert!(router.drops().contains(&("icmp_rate_limited", 130)));
 }
 
 #[test]
-fn flows_are_shared_by_weight_and_each_keeps_its_way() {
+fn ecmp_shares_flows_by_weight_and_keeps_each_on_one_path() {
     let hops = "nexthop via 198.18.1.2 weight 1 nexthop via 198.18.2.2 weight 3";
     let mut router = Router::new(&format!("198.19.0.0/16 {hops}\nfd00:18:100::/48 {hops}"));
     for (destination, ports_at) in [(FAR, 20), (FAR6, 40)] {
         let flow = |port: u16| patched(udp(destination, 60), ports_at, &port.to_be_bytes());
         let flows: Vec<_> = (0..4000).map(flow).collect();
-        let mut exits = |frames| router.pass(frames).into_iter().map(|it| it.0).collect::<Vec<_>>();
-        let first = exits(&flows);
+        let mut egress_ports =
+            |frames| router.receive(frames).into_iter().map(|it| it.0).collect::<Vec<_>>();
+        let first = egress_ports(&flows);
         assert!((900..1100).contains(&first.iter().filter(|port| **port == 1).count()));
-        assert_eq!(exits(&flows), first);
+        assert_eq!(egress_ports(&flows), first);
     }
     let piece = |n: u8| patched(patched(udp(FAR, 60), 20, &[n]), 6, &[0x20, n % 2]);
-    let sent = router.pass(&(0..100).map(piece).collect::<Vec<_>>());
+    let sent = router.receive(&(0..100).map(piece).collect::<Vec<_>>());
     assert!(sent.len() == 100 && sent.iter().all(|(port, _)| *port == sent[0].0));
 }
 
 #[test]
 fn packets_wait_for_a_gateway_follow_its_address_and_stop_when_it_falls_silent() {
     let (mut router, frame) = (Router::new("198.19.0.0/16 198.18.1.9"), [udp(FAR, 46)]);
-    let asked = router.pass(&frame);
+    let asked = router.receive(&frame);
     assert_eq!((asked.len(), asked[0].0, &asked[0].1[38..42]), (1, 1, &[198, 18, 1, 9][..]));
-    let released = router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
+    let released = router.receive_on(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
     assert_eq!(released, [forwarded(&frame[0], 1, 9)]);
-    assert_eq!(router.pass(&frame), released);
-    router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 10))]);
-    assert_eq!(router.pass(&frame), [forwarded(&frame[0], 1, 10)]);
+    assert_eq!(router.receive(&frame), released);
+    router.receive_on(1, &[arp_reply(1, 9, neighbor_mac(1, 10))]);
+    assert_eq!(router.receive(&frame), [forwarded(&frame[0], 1, 10)]);
 
-    // One packet a second: by the type of frame or of ICMP message, what leaves in each.
+    // Send one packet a second, and record the seconds in which each kind of frame leaves.
     let mut seconds = BTreeMap::<_, Vec<_>>::new();
     for second in 1..=35 {
         router.now = router.now + secs(1);
-        for (port, frame) in router.pass(&frame) {
+        for (port, frame) in router.receive(&frame) {
             let kind = if frame[13] == 6 { "ARP" } else { ["unreachable", "data"][port as usize] };
             seconds.entry(kind).or_default().push(second);
         }
@@ -255,32 +256,32 @@ fn packets_wait_for_a_gateway_follow_its_address_and_stop_when_it_falls_silent()
 #[test]
 fn a_gateways_unannounced_change_of_address_is_followed_within_seven_seconds() {
     let (mut router, frame) = (Router::new("198.19.0.0/16 198.18.1.9"), [udp(FAR, 46)]);
-    router.pass(&frame);
-    router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
+    router.receive(&frame);
+    router.receive_on(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
     for _ in 0..70 {
         router.now = router.now + millis(100);
-        if router.pass(&frame).iter().any(|(_, sent)| sent[..6] == [0xff; 6]) {
-            router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 10))]);
+        if router.receive(&frame).iter().any(|(_, sent)| sent[..6] == [0xff; 6]) {
+            router.receive_on(1, &[arp_reply(1, 9, neighbor_mac(1, 10))]);
         }
     }
-    assert_eq!(router.pass(&frame), [forwarded(&frame[0], 1, 10)]);
+    assert_eq!(router.receive(&frame), [forwarded(&frame[0], 1, 10)]);
 }
 
 #[test]
 fn a_scan_of_a_subnet_leaves_room_for_gateways() {
     let mut router = Router::new("198.19.0.0/16 198.18.1.9");
     let scan: Vec<_> = (3..5000).map(|host| udp(&format!("fd00:18:1::{host:x}"), 48)).collect();
-    router.pass(&scan);
+    router.receive(&scan);
     assert_eq!(router.drops(), [("neighbor_table_full", 4997 - 1024)]);
-    router.pass(&[udp(FAR, 46)]);
-    assert_eq!(router.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]).len(), 1);
+    router.receive(&[udp(FAR, 46)]);
+    assert_eq!(router.receive_on(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]).len(), 1);
 }
 
 #[test]
 fn an_answer_that_reaches_another_lcore_releases_the_packets_that_wait() {
     let [mut asker, mut other] = Router::on_two_lcores("198.19.0.0/16 198.18.1.9");
-    asker.pass(&[udp(FAR, 46)]);
-    other.pass_by(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
+    asker.receive(&[udp(FAR, 46)]);
+    other.receive_on(1, &[arp_reply(1, 9, neighbor_mac(1, 9))]);
     other
         .host
         .cache_updates()
@@ -293,19 +294,19 @@ fn an_answer_that_reaches_another_lcore_releases_the_packets_that_wait() {
 #[test]
 fn a_changed_route_takes_effect_at_the_next_burst() {
     let (mut router, frame) = (Router::new(ROUTES), [udp(FAR, 46)]);
-    // Each frees the number of the last one's next hop, and the next takes it.
+    // Each change frees the id of the previous next hop, and the next change reuses it.
     for (port, host) in [(1, 3), (2, 3), (0, 3), (1, 3)] {
         router.add(&format!("198.19.1.0/24 198.18.{port}.{host}"));
-        assert_eq!(router.pass(&frame), [forwarded(&frame[0], port, host)]);
+        assert_eq!(router.receive(&frame), [forwarded(&frame[0], port, host)]);
     }
 }
 
-/// A frame in two buffers takes the path that has all the rules, and a whole one the quick loops.
+/// A frame in two buffers always takes the slow path, and a contiguous one may take the fast path.
 #[test]
-fn the_quick_loops_agree_with_the_rules_on_damaged_frames() {
+fn the_fast_path_agrees_with_the_slow_path_on_damaged_frames() {
     let random = &mut fastrand::Rng::with_seed(4);
     let routes = format!("{ROUTES}\ndefault via 198.18.1.2\ndefault via fd00:18:1::2");
-    let [mut quick, mut careful] = [(); 2].map(|()| Router::new(&routes));
+    let [mut fast, mut slow] = [(); 2].map(|()| Router::new(&routes));
     let samples = [udp(FAR, 60), udp(FAR6, 60), udp("198.18.2.3", 1281), udp("fd00:18:2::2", 1280)];
     for _ in 0..50_000 {
         let mut frame = random.choice(&samples).unwrap().clone();
@@ -317,12 +318,12 @@ fn the_quick_loops_agree_with_the_rules_on_damaged_frames() {
             frame = patched(frame, 0, &[]);
         }
         let mut halves = vec![crate::harness::wire::Chain::split(&frame, 54)];
-        let Router { host, now, sent, programs, .. } = &mut careful;
+        let Router { host, now, sent, programs, .. } = &mut slow;
         host.receive(*now, 0, &mut halves, sent, programs);
-        // Only the careful path strips what follows the packet.
-        let (expected, mut sent) = (careful.pass(&[]), quick.pass(std::slice::from_ref(&frame)));
+        // Only the slow path strips the padding after the packet.
+        let (expected, mut sent) = (slow.receive(&[]), fast.receive(std::slice::from_ref(&frame)));
         sent.iter_mut().zip(&expected).for_each(|(ours, theirs)| ours.1.truncate(theirs.1.len()));
-        assert_eq!((sent, quick.drops()), (expected, careful.drops()), "{frame:02x?}");
+        assert_eq!((sent, fast.drops()), (expected, slow.drops()), "{frame:02x?}");
     }
-    assert!(quick.host.forwarded()[0] > 10_000 && quick.drops().len() > 8);
+    assert!(fast.host.forwarded()[0] > 10_000 && fast.drops().len() > 8);
 }

@@ -23,7 +23,7 @@ use crate::harness::peer::ip_frame;
 use crate::harness::wire::Chain;
 
 const MTUS: [u16; 3] = [9000, 1500, 1280];
-/// The wire's port for a kernel tap, which gets frames as they came.
+/// The device port of the kernel tap, which gets frames unchanged.
 const TAP: u16 = 3;
 
 struct Router {
@@ -34,7 +34,8 @@ struct Router {
     programs: Programs,
 }
 
-/// Each frame with its port. Transport checksums are the sender's business, and are not checked.
+/// A device that records each frame with its port. It checks no transport checksums, since a router
+/// leaves them alone.
 #[derive(Default)]
 struct Sent(Vec<(u16, Vec<u8>)>);
 
@@ -67,7 +68,7 @@ impl Device for Sent {
     }
 }
 
-/// Port 0's is the one that `ip_frame` sends to.
+/// A port's MAC address. Port 0 has the one that `ip_frame` sends to.
 fn own_mac(port: u16) -> [u8; 6] {
     mac(2 + port as u8)
 }
@@ -111,7 +112,7 @@ impl Router {
         Self::around(Host::new(config), config, routes)
     }
 
-    /// One router, as each of its lcores has it.
+    /// The two lcores' copies of one router.
     fn on_two_lcores(routes: &str) -> [Self; 2] {
         let config = config();
         let mut copies = HostCopy::all(&config, 2);
@@ -131,12 +132,12 @@ impl Router {
         self.host.set_fib(self.table.fib());
     }
 
-    /// What leaves when a burst comes in by port 0.
-    fn pass(&mut self, frames: &[Vec<u8>]) -> Vec<(u16, Vec<u8>)> {
-        self.pass_by(0, frames)
+    /// Receives a burst on port 0, and returns the frames that the router sends.
+    fn receive(&mut self, frames: &[Vec<u8>]) -> Vec<(u16, Vec<u8>)> {
+        self.receive_on(0, frames)
     }
 
-    fn pass_by(&mut self, port: u16, frames: &[Vec<u8>]) -> Vec<(u16, Vec<u8>)> {
+    fn receive_on(&mut self, port: u16, frames: &[Vec<u8>]) -> Vec<(u16, Vec<u8>)> {
         let mut burst = frames.iter().map(|frame| Chain::new(frame)).collect();
         self.host.receive(self.now, port, &mut burst, &mut self.sent, &mut self.programs);
         self.host.poll(self.now, &mut self.sent, &mut self.programs);
@@ -157,7 +158,7 @@ fn udp(destination: &str, length: usize) -> Vec<u8> {
     ip_frame(ip(source), ip(destination), IpProtocol::Udp, &payload)
 }
 
-/// Overwrites bytes of the IP header, and mends an IPv4 checksum.
+/// Overwrites bytes at an offset from the start of the IP header, and recomputes an IPv4 checksum.
 fn patched(mut frame: Vec<u8>, at: usize, bytes: &[u8]) -> Vec<u8> {
     frame[14 + at..][..bytes.len()].copy_from_slice(bytes);
     if frame[12..14] == [8, 0] {

@@ -17,7 +17,8 @@ fn answer(table: &RouteTable, address: IpAddr) -> String {
     table.get(address).map_or("none".into(), |it| format!("{} {}", it.prefix, it.via.join(",")))
 }
 
-/// Few bits vary, so that prefixes nest and touch. None comes near the ports' own.
+/// A random address in which few bits vary, so that prefixes nest and touch. None is near the
+/// ports' subnets.
 fn clustered_address(random: &mut Rng, is_ipv6: bool) -> IpAddr {
     let mut bits = if random.bool() { 0 } else { u128::MAX };
     for _ in 0..random.u8(..4) {
@@ -115,7 +116,7 @@ fn a_dead_next_hop_gets_no_packets() {
 198.19.4.0/24 dev eth2 scope link dead";
     let mut table = table();
     assert_eq!(table.add(text, "198.18.0.2"), Ok(Changed { routes: 2, skipped: 0, dead: 6 }));
-    // A route that has died since an earlier load goes too.
+    // A route whose next hops have died since an earlier load is withdrawn.
     table.add("198.19.3.0/24 via 198.18.2.2", "").unwrap();
     table.add(text, "").unwrap();
     let answers = [1, 2, 3, 4].map(|third| answer(&table, ip(&format!("198.19.{third}.1"))));
@@ -206,7 +207,7 @@ fn damaged_text_is_read_or_refused() {
     assert!((100..2900).contains(&accepted));
 }
 
-/// Scattered and long, which is the worst case for a trie.
+/// The prefixes are scattered and long, which is the worst case for a trie.
 #[test]
 fn two_million_ipv4_and_a_million_ipv6_routes_fit_and_one_more_is_refused() {
     let ipv4 = |n: u32| IpAddr::from(Ipv4Addr::from(n.wrapping_mul(0x9e37_79b1) >> 1));

@@ -7,11 +7,11 @@ use super::{Router, config, neighbor_mac};
 use crate::harness::node::Node;
 use crate::harness::wire::Chain;
 
-/// Port 1 takes one frame, and is full from then on. Each frame is kept as its port and next hop.
+/// A device whose port 1 is full after one frame. It records each frame's port and destination MAC.
 #[derive(Default)]
-struct Jamming(Vec<(u16, Vec<u8>)>);
+struct FillingDevice(Vec<(u16, Vec<u8>)>);
 
-impl Device for Jamming {
+impl Device for FillingDevice {
     type Frame = Chain;
 
     fn allocate(&mut self, _port: u16) -> Option<Chain> {
@@ -35,15 +35,15 @@ impl Device for Jamming {
 fn a_connected_udp_socket_follows_its_route_even_off_a_port_that_is_full() {
     const TO: &str = "198.19.0.1:7";
     let Router { host, mut table, now, .. } = Router::new("198.19.0.0/16 198.18.1.2");
-    let (mut node, mut wire) = (Node { host, ..Node::new(&config()) }, Jamming::default());
+    let (mut node, mut device) = (Node { host, ..Node::new(&config()) }, FillingDevice::default());
     let socket = node.open(Udp);
     node.connect_socket(socket, TO).unwrap();
     (0..2).for_each(|_| node.send_to(socket, TO, b"x"));
-    node.host.poll(now, &mut wire, &mut node.programs);
-    assert_eq!(wire.0, [(1, neighbor_mac(1, 2).into())]);
+    node.host.poll(now, &mut device, &mut node.programs);
+    assert_eq!(device.0, [(1, neighbor_mac(1, 2).into())]);
 
     table.add("198.19.0.0/16 198.18.2.3", "").unwrap();
     node.host.set_fib(table.fib());
-    node.host.poll(now, &mut wire, &mut node.programs);
-    assert_eq!(wire.0[1..], [(2, neighbor_mac(2, 3).into())]);
+    node.host.poll(now, &mut device, &mut node.programs);
+    assert_eq!(device.0[1..], [(2, neighbor_mac(2, 3).into())]);
 }

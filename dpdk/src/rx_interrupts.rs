@@ -1,4 +1,4 @@
-//! Sleeping until a packet comes.
+//! Receive interrupts, which let an lcore sleep until a packet arrives.
 
 #![allow(unsafe_code)]
 
@@ -12,16 +12,17 @@ use rustix::event::epoll;
 
 use crate::Queue;
 use crate::disconnect::Caller;
-use crate::running::Running;
+use crate::running::RunningPort;
 
 /// An fd that becomes readable when a watched queue receives. Some drivers never raise the
 /// interrupt that they accepted, so every wait on it needs a timeout.
 #[derive(Debug)]
 pub struct RxInterrupts {
-    /// Dropped before `epoll`: closing a port takes its queues out of it.
-    queues: Vec<(Arc<Running>, u16)>,
+    /// Must be dropped before `epoll`, because closing a port removes its queues from the epoll
+    /// set.
+    queues: Vec<(Arc<RunningPort>, u16)>,
     epoll: OwnedFd,
-    /// vhost keeps the switch for its interrupts in its peer's memory.
+    /// Needed because vhost enables and disables interrupts by writing to its peer's memory.
     caller: Caller,
 }
 
@@ -31,7 +32,7 @@ impl RxInterrupts {
         Ok(Self { queues: Vec::new(), epoll, caller: Caller::new() })
     }
 
-    /// Returns false if the queue has no interrupt.
+    /// Adds a queue to the watched set. Returns false if the queue has no interrupt.
     pub fn watch(&mut self, queue: &Queue) -> bool {
         let (epoll, add) = (self.epoll.as_raw_fd(), sys::RTE_INTR_EVENT_ADD as i32);
         let watched = queue.features.interrupts
@@ -43,8 +44,8 @@ impl RxInterrupts {
         watched
     }
 
-    /// Forgets past interrupts and asks for the next. A packet that came before this raises
-    /// none, so look at the queues again before sleeping.
+    /// Clears pending interrupts and enables new ones. A packet that arrived before this call
+    /// raises none, so poll the queues again before sleeping.
     pub fn arm(&mut self) {
         if self.queues.is_empty() {
             return;
@@ -53,7 +54,7 @@ impl RxInterrupts {
         // SAFETY: `events` has that many slots, and the ports behind them are kept running.
         unsafe { sys::rte_epoll_wait(self.epoll.as_raw_fd(), events.as_mut_ptr(), 32, 0) };
         for (port, queue) in &self.queues {
-            // SAFETY: the port is running. net_tap refuses this, and wakes all the same.
+            // SAFETY: the port is running. net_tap refuses this call, but raises interrupts anyway.
             self.caller.call(|| unsafe { sys::rte_eth_dev_rx_intr_enable(port.id, *queue) });
         }
     }

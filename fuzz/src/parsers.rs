@@ -1,4 +1,5 @@
-//! The files that users write. What is accepted is then put to use.
+//! The `config`, `routes` and `acl` targets, which fuzz the parsers of users' files. Input that
+//! parses is then put to use.
 
 use std::sync::LazyLock;
 
@@ -21,7 +22,7 @@ pub fn config(input: &[u8]) {
     }
 }
 
-/// A NUL parts the routes to add from those to withdraw.
+/// A NUL byte separates the routes to add from those to withdraw.
 pub fn routes(input: &[u8]) {
     static LAB_HOST: LazyLock<fastsock_protocols::host_config::HostConfig> = LazyLock::new(|| {
         let stack = fastsock_runtime::config::lab().stack;

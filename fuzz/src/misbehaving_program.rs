@@ -1,4 +1,5 @@
-//! A program that keeps to no protocol: on its control connections, or in its shared memory.
+//! The `control` and `shared_memory` targets: a program that breaks the session protocol, on its
+//! control connections or in its shared segment.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, Segment, Shared, Slot, SlotId
 use rustix::fs::MemfdFlags;
 use zerocopy::IntoBytes;
 
-use crate::control_thread::Daemon;
+use crate::session_server::Daemon;
 
 const SLOTS: usize = 6;
 const ADDRESSES: [&str; 6] =
@@ -23,18 +24,18 @@ struct Program {
     daemon: Daemon,
     segment: Segment,
     file: OwnedFd,
-    /// Those that the daemon answers on.
-    links: Vec<OwnedFd>,
-    /// Tokens, bells, passes and whatever else it has been sent.
+    /// The control connections, on which the daemon replies.
+    connections: Vec<OwnedFd>,
+    /// Every other descriptor: tokens, wake sockets, reattach credentials and so on.
     others: Vec<OwnedFd>,
 }
 
 pub fn control(input: &[u8]) {
-    Program::follow(input, Program::speak);
+    Program::run_script(input, Program::control_step);
 }
 
 pub fn shared_memory(input: &[u8]) {
-    Program::follow(input, Program::scribble);
+    Program::run_script(input, Program::shared_memory_step);
 }
 
 fn slot(script: &mut Unstructured) -> Result<SlotId> {
@@ -42,29 +43,32 @@ fn slot(script: &mut Unstructured) -> Result<SlotId> {
 }
 
 impl Program {
-    fn follow(input: &[u8], step: fn(&mut Self, &mut Unstructured) -> Result<()>) {
+    fn run_script(input: &[u8], step: fn(&mut Self, &mut Unstructured) -> Result<()>) {
         let [engine, script @ ..] = input else { return };
         let mut daemon = Daemon::start(TcpEngine::ALL[usize::from(*engine) % TcpEngine::ALL.len()]);
-        let link = daemon.dial(APPS_SOCKET);
-        let (_, [file, _, pass]) =
-            daemon.ask(&link, &Request::new(RequestKind::Attach), &[]).unwrap();
-        let (file, links, others) = (file.unwrap(), vec![link], vec![pass.unwrap()]);
+        let connection = daemon.connect(APPS_SOCKET);
+        let (_, [file, _, credential]) =
+            daemon.call(&connection, &Request::new(RequestKind::Attach), &[]).unwrap();
+        let (file, connections, others) =
+            (file.unwrap(), vec![connection], vec![credential.unwrap()]);
         let segment = Segment::map(&file).unwrap();
         (0..SLOTS).for_each(|index| _ = segment.held[0].insert(index));
 
-        let mut program = Self { daemon, segment, file, links, others };
+        let mut program = Self { daemon, segment, file, connections, others };
         let script = &mut Unstructured::new(script);
         while !script.is_empty() && step(&mut program, script).is_ok() {}
         program.daemon.show();
-        drop((program.links, program.others));
+        drop((program.connections, program.others));
         program.daemon.assert_all_is_freed();
     }
 
-    fn speak(&mut self, script: &mut Unstructured) -> Result<()> {
+    fn control_step(&mut self, script: &mut Unstructured) -> Result<()> {
         match script.choose_index(16)? {
-            _ if self.links.len() + self.others.len() > 200 => self.others.clear(),
-            0 => self.links.push(self.daemon.dial(script.choose(&[APPS_SOCKET, RETURN_SOCKET])?)),
-            1 => drop(self.links.swap_remove(script.choose_index(self.links.len())?)),
+            _ if self.connections.len() + self.others.len() > 200 => self.others.clear(),
+            0 => self
+                .connections
+                .push(self.daemon.connect(script.choose(&[APPS_SOCKET, RETURN_SOCKET])?)),
+            1 => drop(self.connections.swap_remove(script.choose_index(self.connections.len())?)),
             2 => drop(self.others.swap_remove(script.choose_index(self.others.len())?)),
             3 => self.command(script)?,
             4 => {
@@ -74,7 +78,8 @@ impl Program {
                 self.others.push(settings);
             }
             5..8 => {
-                // As on a token, which answers on the socket that comes with the request.
+                // Send a request as if on a token. The reply goes to a socket that is passed with
+                // the request.
                 let (token, (ours, theirs)) =
                     (script.choose(&self.others)?, control::pair().unwrap());
                 let answers = script.ratio(7, 8)?.then(|| theirs.as_fd());
@@ -82,23 +87,23 @@ impl Program {
                 self.others.push(ours);
             }
             _ => {
-                let (link, request) = (script.choose(&self.links)?, request(script)?);
-                let enclosed = script.choose(&self.others).ok().map(AsFd::as_fd);
-                let enclosed = enclosed.filter(|_| script.arbitrary().unwrap_or_default());
+                let (connection, request) = (script.choose(&self.connections)?, request(script)?);
+                let passed_fd = script.choose(&self.others).ok().map(AsFd::as_fd);
+                let passed_fd = passed_fd.filter(|_| script.arbitrary().unwrap_or_default());
                 let Some((_, [first, _, third])) =
-                    self.daemon.ask(link, &request, enclosed.as_slice())
+                    self.daemon.call(connection, &request, passed_fd.as_slice())
                 else {
                     return Ok(());
                 };
-                let is_link = request.ask() == Some(RequestKind::Fork);
-                if is_link { &mut self.links } else { &mut self.others }.extend(first);
+                let is_connection = request.ask() == Some(RequestKind::Fork);
+                if is_connection { &mut self.connections } else { &mut self.others }.extend(first);
                 self.others.extend(third);
             }
         }
         Ok(())
     }
 
-    fn scribble(&mut self, script: &mut Unstructured) -> Result<()> {
+    fn shared_memory_step(&mut self, script: &mut Unstructured) -> Result<()> {
         let offset_of = |slot: &Slot| (&raw const *slot).addr() - (&raw const *self.segment).addr();
         let first_slot = offset_of(self.segment.slot(SlotId::new(0)));
         let (id, word) = (slot(script)?, usize::from(script.arbitrary::<u8>()?) * 4);
@@ -108,7 +113,7 @@ impl Program {
                 self.daemon.turn(Duration::from_millis((word * word / 100) as u64));
                 return Ok(());
             }
-            // The chains of the two pools: the lcore's begins at chunk 512.
+            // The chunk links of the two pools. The lcore's pool begins at chunk 512.
             4 => first_slot - 2 * CHUNKS * 4 - 64 + word % 256,
             5 => first_slot - CHUNKS * 4 - 64 + script.choose(&[0, 512 * 4])? + word % 256,
             // The headers of datagrams.
@@ -133,7 +138,7 @@ impl Program {
         Ok(())
     }
 
-    /// A well-formed one, so that sessions come to be listening and connected.
+    /// Issues a well-formed command, so that sessions reach the listening and connected states.
     fn command(&mut self, script: &mut Unstructured) -> Result<()> {
         let id = slot(script)?;
         let slot = self.segment.slot(id);
@@ -163,7 +168,7 @@ fn request(script: &mut Unstructured) -> Result<Request> {
     Ok(request)
 }
 
-/// For targets that read their input as a list of choices.
+/// Random seeds, for the targets that read their input as a list of choices.
 pub fn scripts() -> Vec<Vec<u8>> {
     (0..16).map(|seed| crate::harness::noise(seed, 2000)).collect()
 }

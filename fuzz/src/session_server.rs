@@ -1,4 +1,5 @@
-//! A daemon without ports, whose lcore is the calling thread, and its raw control connections.
+//! The session server that the `control` and `shared_memory` targets fuzz. It runs in a daemon
+//! without ports, whose lcore is the calling thread.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -7,20 +8,20 @@ use fastsock_protocols::host_config::TcpEngine;
 use fastsock_protocols::limits::Limits;
 use fastsock_session::control::{self, AttachReply, Fds, Request};
 use fastsock_session::runtime_dir::APPS_SOCKET;
-use fastsock_session_server::{self, Apps, ControlThread, HostView, Service};
+use fastsock_session_server::{Apps, ControlThread, HostView, Service};
 use rustix::net::{AddressFamily, RecvFlags, SocketAddrUnix, SocketType};
 use tempfile::TempDir;
 
 use crate::harness::Pair;
 use crate::harness::peer::lone_host_with;
 
-/// Only a door that has died or hangs reaches this.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The limit on each wait. It is reached only if the control thread has died or hangs.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Daemon {
     net: Pair,
     apps: Apps,
-    _door: ControlThread,
+    _control_thread: ControlThread,
     folder: TempDir,
 }
 
@@ -30,7 +31,7 @@ impl Daemon {
         let limits = Limits { application_memory: 4 << 20, sessions: 24, ..Limits::default() };
         let hosts = vec![HostView { name: "b".into(), route_publisher: Default::default() }];
         let socket = &folder.path().join(APPS_SOCKET);
-        let (_door, mut apps) = fastsock_session_server::serve(Service {
+        let (_control_thread, mut apps) = fastsock_session_server::serve(Service {
             socket,
             group: None,
             hosts,
@@ -39,24 +40,25 @@ impl Daemon {
         })
         .unwrap();
         let net = lone_host_with(|config| config.tcp.engine = engine);
-        Self { net, apps: apps.remove(0), _door, folder }
+        Self { net, apps: apps.remove(0), _control_thread, folder }
     }
 
-    pub fn dial(&self, name: &str) -> OwnedFd {
+    pub fn connect(&self, name: &str) -> OwnedFd {
         let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
         let address = SocketAddrUnix::new(self.folder.path().join(name)).unwrap();
         rustix::net::connect(&socket, &address).map(|()| socket).unwrap()
     }
 
-    /// `None` if the daemon hangs up. A short answer is padded.
-    pub fn ask(
+    /// Sends a request, and waits for the reply. Returns `None` if the daemon hangs up. A short
+    /// reply is padded.
+    pub fn call(
         &mut self,
-        link: &OwnedFd,
+        connection: &OwnedFd,
         request: &Request,
         fds: &[BorrowedFd],
     ) -> Option<(AttachReply, Fds)> {
-        control::send(link, request, fds).ok()?;
-        self.run_until("an answer", |_| match control::receive(link, RecvFlags::DONTWAIT) {
+        control::send(connection, request, fds).ok()?;
+        self.run_until("an answer", |_| match control::receive(connection, RecvFlags::DONTWAIT) {
             Err(rustix::io::Errno::AGAIN) => None,
             answer => Some(answer.ok()),
         })
@@ -78,7 +80,7 @@ impl Daemon {
         tags.for_each(|tag| drop(self.apps.describe(tag)));
     }
 
-    /// For when every connection has been closed.
+    /// Checks that nothing has leaked. Call it after closing every control connection.
     pub fn assert_all_is_freed(mut self) {
         self.run_until("all is freed", |daemon| {
             daemon.turn(Duration::from_secs(20));
@@ -87,14 +89,14 @@ impl Daemon {
         });
     }
 
-    fn run_until<T>(&mut self, what: &str, mut look: impl FnMut(&mut Self) -> Option<T>) -> T {
+    fn run_until<T>(&mut self, what: &str, mut check: impl FnMut(&mut Self) -> Option<T>) -> T {
         let start = Instant::now();
         loop {
             self.turn(Duration::ZERO);
-            if let Some(found) = look(self) {
+            if let Some(found) = check(self) {
                 return found;
             }
-            assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+            assert!(start.elapsed() < TIMEOUT, "waited in vain for {what}");
             std::thread::sleep(Duration::from_micros(1));
         }
     }

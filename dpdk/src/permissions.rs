@@ -1,4 +1,4 @@
-//! What this process is allowed.
+//! Checks of this process's capabilities and file permissions.
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::thread::{CapabilitySet, capabilities};

@@ -1,22 +1,23 @@
-//! Numbers for the targets that routes share.
+//! Gives each distinct route target a reference-counted id.
 
 use std::collections::HashMap;
 
 use super::{Target, TargetId};
 
-/// A freed number is given out again at once: each FIB has its own list of what numbers mean.
-pub struct Targets {
+/// The targets in use. A freed id may be reused at once, because each FIB has its own copy of the
+/// list.
+pub struct TargetTable {
     list: Vec<Target>,
     uses: Vec<u32>,
     ids: HashMap<Target, TargetId>,
     free: Vec<TargetId>,
 }
 
-impl Targets {
-    pub const MOST: usize = TargetId::MAX as usize;
+impl TargetTable {
+    pub const CAPACITY: usize = TargetId::MAX as usize;
 
     pub fn new() -> Self {
-        Self { list: vec![Target::Nowhere], uses: vec![0], ids: HashMap::new(), free: Vec::new() }
+        Self { list: vec![Target::NoRoute], uses: vec![0], ids: HashMap::new(), free: Vec::new() }
     }
 
     pub fn list(&self) -> &[Target] {
@@ -33,7 +34,7 @@ impl Targets {
 
     /// How many new targets fit.
     pub fn room(&self) -> usize {
-        Self::MOST - self.ids.len()
+        Self::CAPACITY - self.ids.len()
     }
 
     pub fn acquire(&mut self, target: &Target) -> TargetId {
@@ -53,7 +54,7 @@ impl Targets {
 
     fn add(&mut self, target: &Target) -> TargetId {
         let id = self.free.pop().unwrap_or_else(|| {
-            self.list.push(Target::Nowhere);
+            self.list.push(Target::NoRoute);
             self.uses.push(0);
             TargetId::try_from(self.list.len() - 1).expect("the caller has checked for room")
         });
