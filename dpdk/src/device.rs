@@ -103,7 +103,7 @@ impl DeviceSpec {
             found.push(Error::new(cause, format!("run `sudo modprobe tun; sudo chmod 666 {TUN}`")));
         }
         let interface = self.argument("iface").unwrap_or_default();
-        if borrows_interface && !kernel_has(interface) {
+        if borrows_interface && sysfs::interface_counters(interface).is_none() {
             let cause = format!("the kernel has no interface {interface:?} for {name}");
             found.push(Error::new(cause, "set `iface` to one that `ip link` lists"));
         }
@@ -157,10 +157,4 @@ impl DeviceSpec {
     pub(crate) fn argument(&self, key: &str) -> Option<&str> {
         self.0.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
-}
-
-/// Whether the kernel has this interface in the calling thread's network namespace.
-fn kernel_has(interface: &str) -> bool {
-    let table = sysfs::text("/proc/thread-self/net/dev").unwrap_or_default();
-    table.lines().any(|line| line.split_once(':').is_some_and(|(name, _)| name.trim() == interface))
 }

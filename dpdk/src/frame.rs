@@ -1,9 +1,8 @@
 //! An mbuf as a frame that the protocols read and write.
 
 use fastsock_protocols::boundary::device::{Frame, TransmitOffload, Verified};
-use fastsock_session::Protocol;
 
-use crate::{Mbuf, TxOffload};
+use crate::Mbuf;
 
 impl Frame for Mbuf {
     #[inline]
@@ -27,12 +26,6 @@ impl Frame for Mbuf {
     }
 
     fn request(&mut self, offload: TransmitOffload) {
-        let TransmitOffload { ipv6, ip_header_len, transport_header_len, segment_size, .. } =
-            offload;
-        let tcp = offload.protocol == Protocol::Tcp;
-        Mbuf::request(
-            self,
-            TxOffload { ipv6, tcp, ip_header_len, transport_header_len, segment_size },
-        );
+        Mbuf::request(self, offload);
     }
 }

@@ -81,8 +81,6 @@ fn take_drops(socket: RawFd) -> u64 {
 
 /// The kernel's transmit drops on an interface. On a tap, those are the port's receive drops.
 fn tx_drops(interface: &str) -> u64 {
-    let table = sysfs::text("/proc/thread-self/net/dev").unwrap_or_default();
-    let mut rows = table.lines().filter_map(|line| line.split_once(':'));
-    let figures = rows.find(|(name, _)| name.trim() == interface).map(|(_, figures)| figures);
-    figures.and_then(|it| it.split_whitespace().nth(TX_DROP_COLUMN)?.parse().ok()).unwrap_or(0)
+    let counters = sysfs::interface_counters(interface);
+    counters.and_then(|it| it.split_whitespace().nth(TX_DROP_COLUMN)?.parse().ok()).unwrap_or(0)
 }

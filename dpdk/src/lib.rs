@@ -28,7 +28,7 @@ pub mod sysfs;
 pub use device::DeviceSpec;
 pub use eal::{Eal, LcoreGuard, version};
 pub use error::Error;
-pub use mbuf::{Mbuf, TxOffload};
+pub use mbuf::Mbuf;
 pub use pci::Pci;
 pub use pool::{Allocator, Pool, PoolSize};
 pub use port::{Descriptors, Port, PortDrops, PortSetup, RSS, UnstartedPort};

@@ -5,6 +5,8 @@
 use std::ptr::NonNull;
 
 use dpdk_sys as sys;
+use fastsock_protocols::boundary::device::TransmitOffload;
+use fastsock_session::Protocol;
 
 /// A packet, in one buffer or a chain of them. Dropping it frees it.
 #[derive(Debug)]
@@ -13,16 +15,6 @@ pub struct Mbuf(NonNull<sys::rte_mbuf>);
 
 // SAFETY: it has one owner, and its pool takes frees from any thread.
 unsafe impl Send for Mbuf {}
-
-/// Work left to the port. The checksum fields must be prepared as DPDK's mbuf guide says.
-#[derive(Clone, Copy, Debug)]
-pub struct TxOffload {
-    pub ipv6: bool,
-    pub tcp: bool,
-    pub ip_header_len: u8,
-    pub transport_header_len: u8,
-    pub segment_size: Option<u16>,
-}
 
 impl Mbuf {
     /// The first buffer's bytes.
@@ -106,8 +98,9 @@ impl Mbuf {
     ///
     /// # Panics
     /// If the headers are not all in the first buffer: drivers read them from there unchecked.
-    pub fn request(&mut self, offload: TxOffload) {
-        let TxOffload { ipv6, tcp, ip_header_len: l3, transport_header_len: l4, .. } = offload;
+    pub fn request(&mut self, offload: TransmitOffload) {
+        let TransmitOffload { ipv6, ip_header_len: l3, transport_header_len: l4, .. } = offload;
+        let tcp = offload.protocol == Protocol::Tcp;
         assert!(14 + usize::from(l3) + usize::from(l4) <= self.head().len());
         let mss = offload.segment_size.unwrap_or(0);
         // SAFETY: we own the mbuf, and only its metadata is written.

@@ -23,3 +23,11 @@ pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
     names.sort();
     names
 }
+
+/// An interface's row of counters in `/proc/net/dev`, or `None` if this thread's network namespace
+/// has no such interface. `/sys/class/net` cannot tell that, since it may show another namespace.
+pub(crate) fn interface_counters(interface: &str) -> Option<String> {
+    let table = text("/proc/thread-self/net/dev")?;
+    let mut rows = table.lines().filter_map(|line| line.split_once(':'));
+    rows.find(|(name, _)| name.trim() == interface).map(|(_, counters)| counters.to_owned())
+}

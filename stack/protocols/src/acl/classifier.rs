@@ -93,13 +93,13 @@ impl Classifier {
 #[inline(never)]
 fn search(
     groups: &[Group],
-    group_bounds: Matches,
+    candidates: Matches,
     tuple: &Tuple,
     confirm: impl Fn(&u32) -> bool,
 ) -> Option<u32> {
     let first_in =
         |group: &Group| group.block.matches(tuple).map(|range| group.rules[range]).find(&confirm);
-    group_bounds.filter_map(|bounds| first_in(&groups[bounds])).min()
+    candidates.filter_map(|index| first_in(&groups[index])).min()
 }
 
 /// The key that rules are grouped by: the field in which a range is narrowest, and where the range

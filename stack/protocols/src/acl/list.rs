@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::classifier::Classifier;
 use super::print::RuleReport;
-use super::rule::{Action, NO_PORT, Rule, bits};
+use super::rule::{Action, NO_PORT, Rule};
 use super::syntax;
+use crate::net::ip;
 use crate::net::transit::{EXTENSIONS, Transit};
 use crate::util::lines::{self, Refusal};
 
@@ -85,7 +86,8 @@ impl Acl {
     pub(super) fn first_by_extension(&self, ipv6: &[u8]) -> Option<u32> {
         let mut seen = [false; 256];
         let packet = Transit::walk_v6(ipv6, |number| seen[usize::from(number)] = true)?;
-        let ([from, to], port) = ([packet.source, packet.destination].map(bits), NO_PORT.into());
+        let ([from, to], port) =
+            ([packet.source, packet.destination].map(ip::bits), NO_PORT.into());
         let first =
             |number: u8| self.classifiers[1].first_match(&[from, to, port, port, number.into()]);
         EXTENSIONS.into_iter().filter(|number| seen[usize::from(*number)]).filter_map(first).min()

@@ -1,6 +1,5 @@
 //! A rule, and the range of 5-tuples that it matches.
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
@@ -112,7 +111,7 @@ impl Rule {
         for (field, end) in [&self.source, &self.destination].into_iter().enumerate() {
             if let Some(prefix) = end.prefix {
                 (prefix.addr().is_ipv6() == is_ipv6).then_some(())?;
-                narrow(field, bits(prefix.network()), bits(prefix.broadcast()));
+                narrow(field, ip::bits(prefix.network()), ip::bits(prefix.broadcast()));
             }
             if let Some(ports) = &end.ports {
                 narrow(2 + field, (*ports.start()).into(), (*ports.end()).into());
@@ -141,12 +140,5 @@ impl Rule {
     pub fn has_impossible_ports(&self) -> bool {
         let has_ports = self.source.ports.is_some() || self.destination.ports.is_some();
         has_ports && self.protocol.is_some_and(|protocol| !protocol_has_ports(protocol))
-    }
-}
-
-pub fn bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
     }
 }

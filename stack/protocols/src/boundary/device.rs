@@ -6,7 +6,7 @@
 //! Host::new(&HostConfig) -> Host
 //! host.receive(now, port: u16, burst: &mut Vec<D::Frame>, &mut device, &mut sessions)
 //!     // takes every frame out of `burst`; replies mostly wait for `poll`
-//! host.poll(now, &mut wire, &mut sessions) -> bool
+//! host.poll(now, &mut device, &mut sessions) -> bool
 //!     // timers and sending, bounded; true if it did anything. Flush the device afterwards
 //! host.next_deadline() -> Option<Instant>
 //!     // when to poll next if no frame or call comes; in the past while work is waiting

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::boundary::device::Device;
 use crate::net::routes::Routes;
 use crate::net::transit::Transit;
-use crate::net::{ETHERNET_HEADER, Io};
+use crate::net::{ETHERNET_HEADER, Io, ip};
 use crate::route::{Gateway, Target, TargetId};
 use crate::util::time::Instant;
 
@@ -123,14 +123,11 @@ pub fn next_hop(routes: &Routes, target: &Target, packet: &[u8]) -> Option<(u16,
 /// The ECMP hash. Fragments are hashed by their addresses alone, since only the first has ports.
 #[inline]
 fn flow_hash(routes: &Routes, packet: &[u8]) -> u32 {
-    let bits = |address| match address {
-        IpAddr::V4(address) => u128::from(address.to_bits()),
-        IpAddr::V6(address) => address.to_bits(),
-    };
     Transit::parse(packet).map_or(0, |packet| {
         let [from, to] = packet.ports().unwrap_or_default().map(u64::from);
         let rest = from << 24 | to << 8 | u64::from(packet.protocol);
         let rest = if packet.is_fragment { 0 } else { rest };
-        routes.flow_hasher.hash_one((bits(packet.source), bits(packet.destination), rest)) as u32
+        let (source, destination) = (ip::bits(packet.source), ip::bits(packet.destination));
+        routes.flow_hasher.hash_one((source, destination, rest)) as u32
     })
 }

@@ -11,15 +11,13 @@ mod ipv6;
 mod martians;
 mod slow_path;
 
-use slow_path::Disposition;
-
 use crate::boundary::device::{Device, Frame};
-use crate::counters::Counter;
 use crate::net::Io;
 use crate::route::addresses::Addresses;
 use crate::util::range_map::BATCH;
 use adjacency::Adjacencies;
 use martians::MartianFilter;
+use slow_path::Disposition;
 
 /// The egress port of a frame that the fast path has not forwarded.
 const UNDECIDED: u16 = u16::MAX;
@@ -103,5 +101,3 @@ fn contiguous(frame: &mut impl Frame) -> Option<&mut [u8]> {
     let is_chain = frame.tail().next().is_some();
     (!is_chain).then(|| frame.head_mut())
 }
-
-type Verdict<T> = Result<T, Counter>;

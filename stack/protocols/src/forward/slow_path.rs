@@ -3,7 +3,6 @@
 
 use std::net::IpAddr;
 
-use super::Verdict;
 use super::adjacency::next_hop;
 use super::fragments::{ForwardedPacket, options};
 use super::martians::is_martian;
@@ -20,6 +19,10 @@ const DONT_FRAGMENT: u8 = 0x40;
 const LOOSE_SOURCE_ROUTE: u8 = 131;
 const STRICT_SOURCE_ROUTE: u8 = 137;
 
+/// An error is the reason why the packet was dropped.
+type Verdict<T> = Result<T, Counter>;
+
+/// What the slow path has done with a frame that it did not drop.
 pub enum Disposition {
     /// The frame is not for forwarding, and goes to the host's own input path.
     Local,

@@ -168,15 +168,6 @@ impl RouteTable {
     }
 }
 
-impl Target {
-    /// A target with these gateways. They are sorted, so that the order in which they were given
-    /// does not matter.
-    pub(super) fn via(mut gateways: Vec<Gateway>) -> Self {
-        gateways.sort();
-        Self::Via(gateways.into())
-    }
-}
-
 /// The routes, sorted in the order that `flatten` needs.
 struct Routes(BTreeMap<IpNet, TargetId>);
 

@@ -32,6 +32,15 @@ pub(crate) struct Gateway {
     pub weight: u16,
 }
 
+impl Target {
+    /// A target with these gateways. They are sorted, so that the order in which they were given
+    /// does not matter.
+    pub(super) fn via(mut gateways: Vec<Gateway>) -> Self {
+        gateways.sort();
+        Self::Via(gateways.into())
+    }
+}
+
 impl Gateway {
     /// Chooses a flow's gateway by RFC 2992's hash-threshold method, which moves few flows when the
     /// gateways change.
