@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastsock_tests::{Load, Nginx, SERVER, Stand, wait_until};
 
 const STAGES: u32 = 10;
-/// By then the pools have reached their size.
+/// After this many stages the pools have reached their full size.
 const WARM_STAGES: usize = 2;
 const BETWEEN_RELOADS: Duration = Duration::from_secs(1);
 
@@ -15,7 +15,7 @@ pub fn run(span: Duration) -> String {
     let (daemon, pid) = (stand.daemon(), stand.daemon().pid());
     println!("\n| Connections | Reloads | Daemon, KiB | nginx's master, KiB | Descriptors |");
     println!("|---|---|---|---|---|");
-    let (mut connections, mut reloads, mut holdings) = (0, 0, Vec::new());
+    let (mut connections, mut reloads, mut usage) = (0, 0, Vec::new());
     for _ in 0..STAGES {
         let load = Load::start(&stand, &format!("-H 'Connection: close' http://{SERVER}/"));
         let start = Instant::now();
@@ -32,10 +32,10 @@ pub fn run(span: Duration) -> String {
         let [ours, theirs] = [pid, nginx.master()].map(|it| it.resident_bytes() >> 10);
         let files = pid.open_files() as u64;
         println!("| {connections} | {reloads} | {ours} | {theirs} | {files} |");
-        holdings.push([ours, theirs, files]);
+        usage.push([ours, theirs, files]);
     }
     assert_eq!(nginx.complaints(), [""; 0]);
-    let (early, last) = (&holdings[..=WARM_STAGES], holdings[holdings.len() - 1]);
+    let (early, last) = (&usage[..=WARM_STAGES], usage[usage.len() - 1]);
     for (column, last) in last.into_iter().enumerate() {
         let warm = early.iter().map(|row| row[column]).max().unwrap_or(0);
         assert!(last <= warm + warm / 10 + 4, "it has grown from {warm} to {last}");

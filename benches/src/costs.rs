@@ -6,11 +6,11 @@ use fastsock_report::Cell;
 use fastsock_tests::{Daemon, Nginx, SERVER, Shell, Stand, wait_until};
 
 use crate::row;
-use crate::sides::{ENGINES, Turns, lab};
+use crate::sides::{ENGINES, RunPlan, lab};
 
 const IDLE_CONNECTIONS: usize = 1000;
 
-/// Shares of a CPU, while nginx holds connections on which nothing is sent.
+/// The CPU that the daemon and nginx use while nginx holds idle connections.
 pub fn idle(seconds: u64) -> String {
     let stand = Stand::lab();
     let server = format!("server {{ listen {SERVER}:80 backlog=4096; client_header_timeout 1d; }}");
@@ -33,8 +33,9 @@ pub fn idle(seconds: u64) -> String {
     rows.collect::<Vec<_>>().join("\n")
 }
 
-/// One lcore has both ends of the lab, so each packet is paid for twice: sent, and received.
-pub fn cycles(turns: Turns) -> String {
+/// Cycles for each packet and byte. One lcore runs both ends of the lab, so each packet is paid for
+/// twice: sent, and received.
+pub fn cycles(plan: RunPlan) -> String {
     let rows = ENGINES.into_iter().flat_map(|engine| {
         let daemon = Daemon::up_with(&Shell::isolated(), engine, &lab());
         let mut stand = Stand::on(&daemon);
@@ -43,7 +44,7 @@ pub fn cycles(turns: Turns) -> String {
         let bulk = {
             let _server = stand.server.serve("iperf3 -s", 5201);
             let _client = stand.client.start(&format!("iperf3 -c {SERVER} -t 0"));
-            sample(&daemon, turns)
+            sample(&daemon, plan)
         };
         let page = format!(
             "keepalive_requests 1000000000; server {{ listen 80; return 200 {}; }}",
@@ -51,7 +52,7 @@ pub fn cycles(turns: Turns) -> String {
         );
         let _nginx = Nginx::start(&stand.server, "nginx", 1, &page);
         let _wrk = stand.client.start(&format!("wrk -t1 -c100 -d1h http://{SERVER}/"));
-        let requests = sample(&daemon, turns);
+        let requests = sample(&daemon, plan);
         [
             format!("| iperf3, {engine} | {bulk} |"),
             format!("| nginx requests, {engine} | {requests} |"),
@@ -61,8 +62,8 @@ pub fn cycles(turns: Turns) -> String {
     row::table(heading.into(), rows)
 }
 
-/// Cycles of the time stamp counter, in turns that had work.
-fn sample(daemon: &Daemon, turns: Turns) -> String {
+/// A row's cells. They count the time stamp counter's cycles in the lcore's turns that had work.
+fn sample(daemon: &Daemon, plan: RunPlan) -> String {
     let totals = || {
         let [busy, elapsed] = ["busy_us", "elapsed_us"].map(|it| daemon.total("runtime", it));
         let [packets, bytes] = ["tx_packets", "tx_bytes"].map(|it| daemon.total("interface", it));
@@ -70,10 +71,10 @@ fn sample(daemon: &Daemon, turns: Turns) -> String {
     };
     let cycles_a_microsecond = daemon.total("runtime", "clock_hz") as f64 / 1e6;
     let mut columns = [const { Vec::new() }; 3];
-    // The first is a warm-up.
-    for round in 0..=turns.rounds {
+    // Round 0 is a warm-up.
+    for round in 0..=plan.rounds {
         let before = totals();
-        std::thread::sleep(Duration::from_secs(if round == 0 { 1 } else { turns.seconds }));
+        std::thread::sleep(Duration::from_secs(if round == 0 { 1 } else { plan.seconds }));
         let after = totals();
         let [busy, elapsed, packets, bytes] = std::array::from_fn(|at| after[at] - before[at]);
         let cycles = busy * cycles_a_microsecond;

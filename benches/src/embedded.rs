@@ -7,13 +7,13 @@ use fastsock_report::Cell;
 use serde_json::Value;
 
 use crate::row::{self, table};
-use crate::sides::{ENGINES, LINUX, Turns, program, written};
+use crate::sides::{ENGINES, LINUX, RunPlan, program, temporary_toml};
 
 const PROGRAM: &str = "bench-program";
 const BOTH: &str = "--lcores 0,1";
 
-/// Beside the same echoes on Linux.
-pub fn echo(turns: Turns) -> String {
+/// Echoes on the embedded stack, beside the same echoes on Linux.
+pub fn echo(plan: RunPlan) -> String {
     let tcp = ENGINES.map(|engine| {
         let side = format!("{BOTH} --engine {engine}");
         (format!("TCP echo, {engine} engine"), side, String::new())
@@ -22,19 +22,19 @@ pub fn echo(turns: Turns) -> String {
         (format!("UDP echo, {size}-byte frames"), BOTH.into(), format!("--udp {size}"))
     });
     let rows = tcp.into_iter().chain(udp).map(|(title, side, transport)| {
-        let comparison = exchanges(None, &side, &transport, turns);
+        let comparison = exchanges(None, &side, &transport, plan);
         row::beside_peer(&format!("{title}, million/s"), &comparison, 1e6)
     });
     table(row::heading("Linux"), rows)
 }
 
-/// The TCP echo beside itself: on more lcores, and amid idle connections.
-pub fn scaling(turns: Turns) -> String {
+/// How the TCP echo's rate changes with a second lcore, and with many idle connections.
+pub fn scaling(plan: RunPlan) -> String {
     let changes = [("two lcores", BOTH), ("100,000 idle connections", "--lcores 1 --idle 100000")];
     let rows = changes.into_iter().flat_map(|(change, side)| {
         ENGINES.map(|engine| {
             let [plain, changed] = ["--lcores 1", side].map(|it| format!("{it} --engine {engine}"));
-            let comparison = exchanges(Some(&plain), &changed, "", turns);
+            let comparison = exchanges(Some(&plain), &changed, "", plan);
             row::beside_peer(&format!("{engine}, {change}, million/s"), &comparison, 1e6)
         })
     });
@@ -78,13 +78,15 @@ fn run(role: &str, count: usize, engine: &str) -> Value {
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
-/// Each side is the program's options for its stack. Without any, the old side is Linux.
-fn exchanges(old: Option<&str>, new: &str, transport: &str, turns: Turns) -> Comparison {
-    // The client's process has the server too.
-    let stand = |side: &str| written(&format!("client = \"env SIDE='{side}'\"\nserver = 'true'"));
+/// `old` and `new` are the program's options for each side's stack. If `old` is `None`, that side
+/// is Linux.
+fn exchanges(old: Option<&str>, new: &str, transport: &str, plan: RunPlan) -> Comparison {
+    // On the embedded stack the client's process runs the server too, so the stand starts none.
+    let stand =
+        |side: &str| temporary_toml(&format!("client = \"env SIDE='{side}'\"\nserver = 'true'"));
     let (old, new, program) = (old.map(stand), stand(new), program(PROGRAM));
-    let client = format!("'{program}' exchange $SIDE {transport} --seconds {}", turns.seconds);
+    let client = format!("'{program}' exchange $SIDE {transport} --seconds {}", plan.seconds);
     let workload = ["--command", &client, "--server", &format!("'{program}' serve {transport}")];
     let old = old.as_ref().map_or(LINUX.as_ref(), |file| file.path());
-    turns.compare([old, new.path()], &workload, &[])
+    plan.compare([old, new.path()], &workload, &[])
 }

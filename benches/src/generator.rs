@@ -38,7 +38,8 @@ fn fastsock(shell: &Shell, varying: bool, seconds: u64) -> f64 {
     result["trial"]["total"]["tx"]["pps"].as_f64().expect("gen has a rate")
 }
 
-/// Its lengths leave out the FCS, and its first figure is from before it has sent anything.
+/// testpmd's lengths leave out the FCS. Its first figure is from before it has sent anything, so
+/// the second is used.
 fn testpmd(shell: &Shell, varying: bool, seconds: u64) -> f64 {
     let field = if varying { "--txonly-multi-flow" } else { "" };
     shell.write("testpmd.log", "");

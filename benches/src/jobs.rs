@@ -1,10 +1,10 @@
-//! What is measured.
+//! The jobs of `make bench`.
 
 use std::time::Duration;
 
 use fastsock_tests::build_folder;
 
-use crate::sides::{LINUX, Turns};
+use crate::sides::{LINUX, RunPlan};
 use crate::{churn, costs, embedded, forwarding, generator, row, shim, vpp};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
@@ -40,12 +40,12 @@ impl Job {
         self < Self::Churn
     }
 
-    /// Its line of the table.
-    pub fn measure(self, turns: Turns) -> String {
-        let Turns { seconds, rounds } = turns;
+    /// Runs the job, and returns its rows of the first table, or a table of its own.
+    pub fn measure(self, plan: RunPlan) -> String {
+        let RunPlan { seconds, rounds } = plan;
         let beside_linux = |title, workload, unit| {
             let sides = [LINUX.as_ref(), build_folder()];
-            let comparison = turns.compare(sides, &["--workload", workload], &[]);
+            let comparison = plan.compare(sides, &["--workload", workload], &[]);
             row::beside_peer(title, &comparison, unit)
         };
         match self {
@@ -53,17 +53,17 @@ impl Job {
             Self::Requests => beside_linux("nginx, thousand requests/s", "requests", 1e3),
             Self::Connections => beside_linux("nginx, thousand connections/s", "connections", 1e3),
             Self::RoundTrip => beside_linux("sockperf, median round trip in µs", "round-trip", 1.0),
-            Self::Idle => costs::idle(turns.total_seconds()),
-            Self::Offloads => vpp::beside_offloads(turns),
-            Self::Cycles => costs::cycles(turns),
+            Self::Idle => costs::idle(plan.total_seconds()),
+            Self::Offloads => vpp::beside_offloads(plan),
+            Self::Cycles => costs::cycles(plan),
             Self::Shim => shim::table(),
-            Self::Vpp => vpp::table(turns, &build_folder().join("vpp.svg")),
-            Self::Forwarding => forwarding::from_memory(turns.total_seconds()),
-            Self::ForwardingLinks => forwarding::over_links(turns.total_seconds()),
+            Self::Vpp => vpp::table(plan, &build_folder().join("vpp.svg")),
+            Self::Forwarding => forwarding::from_memory(plan.total_seconds()),
+            Self::ForwardingLinks => forwarding::over_links(plan.total_seconds()),
             Self::ForwardingTables => forwarding::loading(),
             Self::Generator => generator::table(seconds.div_ceil(3), rounds),
-            Self::Echo => embedded::echo(turns),
-            Self::Scaling => embedded::scaling(turns),
+            Self::Echo => embedded::echo(plan),
+            Self::Scaling => embedded::scaling(plan),
             Self::Crowds => embedded::crowds(),
             Self::Flood => embedded::flood(),
             Self::Churn => churn::run(Duration::from_secs(200 * seconds)),

@@ -15,7 +15,7 @@ mod vpp;
 use clap::{Parser, ValueEnum};
 
 use jobs::Job;
-use sides::Turns;
+use sides::RunPlan;
 
 #[derive(Parser)]
 #[command(name = "make bench", about = "Compares fastsock with Linux; prints a Markdown table")]
@@ -38,6 +38,6 @@ fn main() {
         println!("{}", row::heading("Linux"));
     }
     for job in jobs {
-        println!("{}", job.measure(Turns { seconds, rounds }));
+        println!("{}", job.measure(RunPlan { seconds, rounds }));
     }
 }

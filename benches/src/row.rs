@@ -1,4 +1,4 @@
-//! A line of the table, from what `fastsock compare` found.
+//! Rows of the Markdown tables, from what `fastsock compare` found.
 
 use fastsock_compare::{Comparison, Measured};
 use fastsock_report::Cell;
@@ -29,7 +29,7 @@ pub fn alone(title: &str, figure: f64) -> String {
     format!("| {title} | {figure:.2} | | |")
 }
 
-/// With the range of its runs.
+/// A side's figure, with the range of its runs.
 fn figure(side: &Measured, unit: f64) -> String {
     let [least, most] = side.range();
     let [value, least, most] = [side.value, least, most].map(|it| Cell::significant(it / unit, 3));

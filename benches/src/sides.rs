@@ -11,13 +11,13 @@ pub const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands
 pub const ENGINES: [&str; 2] = ["auto", "native"];
 
 #[derive(Clone, Copy)]
-pub struct Turns {
-    /// The length of each.
+pub struct RunPlan {
+    /// The length of each run.
     pub seconds: u64,
     pub rounds: u64,
 }
 
-impl Turns {
+impl RunPlan {
     /// Each side has CPUs 0 and 1. `settings` are `NAME=VALUE`, for their stands.
     pub fn compare(self, sides: [&Path; 2], workload: &[&str], settings: &[&str]) -> Comparison {
         let mut command = Command::new("env");
@@ -34,7 +34,7 @@ impl Turns {
         comparison
     }
 
-    /// For a job that takes no turns.
+    /// The time for a job that runs once, rather than in rounds.
     pub fn total_seconds(self) -> u64 {
         self.seconds * self.rounds
     }
@@ -52,13 +52,13 @@ pub fn lab() -> String {
     two_hosts(["cable = 'lab'"; 2])
 }
 
-/// A config or a stand file.
-pub fn written(text: &str) -> NamedTempFile {
+/// Writes a config or a stand file to a temporary file.
+pub fn temporary_toml(text: &str) -> NamedTempFile {
     let file = NamedTempFile::with_suffix(".toml").expect("there is a temporary folder");
     std::fs::write(&file, text).map(|()| file).expect("it can be written")
 }
 
-/// One of `benches/programs`.
+/// The path of a program from `benches/programs`.
 pub fn program(name: &str) -> String {
     build_folder().join(name).display().to_string()
 }

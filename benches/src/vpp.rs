@@ -5,7 +5,7 @@ use std::path::Path;
 use fastsock_compare::Comparison;
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::sides::{ENGINES, LINUX, Turns, lab, program, two_hosts, written};
+use crate::sides::{ENGINES, LINUX, RunPlan, lab, program, temporary_toml, two_hosts};
 use crate::{plot, row};
 
 const VPP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/stands/vpp.toml");
@@ -41,8 +41,8 @@ fn jobs() -> [Job; 6] {
     ]
 }
 
-/// Draws the ratios into `picture` too.
-pub fn table(turns: Turns, picture: &Path) -> String {
+/// Returns the table of ratios to VPP, and draws them into `picture`.
+pub fn table(plan: RunPlan, picture: &Path) -> String {
     let folder = TempDir::new().expect("there is a temporary folder");
     // One process holds both ends of the cable's socket, and needs a name for each.
     std::os::unix::fs::symlink(".", folder.path().join("again")).expect("it is empty");
@@ -62,7 +62,7 @@ pub fn table(turns: Turns, picture: &Path) -> String {
                 &two_hosts([&memif(0, "server", "."), &memif(1, "client", "again")]),
             );
             let fifo = format!("VPP_FIFO={vpp_fifo}");
-            let comparison = turns.compare([VPP.as_ref(), ours.path()], &workload, &[&fifo]);
+            let comparison = plan.compare([VPP.as_ref(), ours.path()], &workload, &[&fifo]);
             rows.push(row::beside_peer(&format!("{name}, {engine}, {unit}"), &comparison, size));
             comparison
         });
@@ -72,18 +72,18 @@ pub fn table(turns: Turns, picture: &Path) -> String {
     row::table(row::heading("VPP"), rows)
 }
 
-/// On the lab's cable.
-pub fn beside_offloads(turns: Turns) -> String {
+/// iperf3 on the lab's cable, beside Linux with its offloads on.
+pub fn beside_offloads(plan: RunPlan) -> String {
     let rows = ENGINES.map(|engine| {
         let (ours, bulk) = (config(engine, &lab()), ["--workload", "bulk"]);
-        let comparison = turns.compare([LINUX.as_ref(), ours.path()], &bulk, &["OFFLOADS=on"]);
+        let comparison = plan.compare([LINUX.as_ref(), ours.path()], &bulk, &["OFFLOADS=on"]);
         row::beside_peer(&format!("iperf3, {engine}, Gbit/s"), &comparison, 1e9)
     });
     row::table(row::heading("Linux with offloads"), rows)
 }
 
 fn config(engine: &str, hosts: &str) -> NamedTempFile {
-    written(&format!("{hosts}[tcp]\nengine = '{engine}'\n"))
+    temporary_toml(&format!("{hosts}[tcp]\nengine = '{engine}'\n"))
 }
 
 /// How many times better the new side did, in each round.

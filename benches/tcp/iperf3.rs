@@ -38,19 +38,20 @@ fn number(value: &Value) -> f64 {
 }
 
 impl Report {
-    /// As the receiver saw it.
+    /// The rate in Mbit/s, as the receiver saw it.
     pub fn mbits(&self) -> f64 {
         number(&self.0["end"]["sum_received"]["bits_per_second"]) / 1e6
     }
 
-    /// Of the bytes received, taking every retransmission for a full segment.
+    /// Retransmitted bytes in percent of those received, taking every retransmission for a full
+    /// segment.
     pub fn resent_percent(&self) -> f64 {
         let resent = number(&self.0["end"]["sum_sent"]["retransmits"])
             * number(&self.0["start"]["tcp_mss_default"]);
         100.0 * resent / number(&self.0["end"]["sum_received"]["bytes"])
     }
 
-    /// The mean over the run, as the sender measured it.
+    /// The mean round trip over the run, as the sender measured it.
     pub fn round_trip_ms(&self) -> f64 {
         number(&self.0["end"]["streams"][0]["sender"]["mean_rtt"]) / 1e3
     }

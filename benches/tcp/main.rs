@@ -8,7 +8,8 @@ use clap::{Parser, ValueEnum};
 use fastsock_compare::quantile;
 use fastsock_tests::{Ends, Path, Shell};
 
-/// Low enough for Linux to fill, although each of its frames crosses two taps.
+/// The cable's rate. It is low enough for Linux to fill, although each of its frames crosses two
+/// taps.
 const RATE: &str = "400M";
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -52,17 +53,16 @@ struct Effort {
 }
 
 impl Effort {
-    /// For each entrant, the median of each figure that a run gives. The order turns from round to
-    /// round, so that a change in the machine's speed favours none.
+    /// For each candidate, the median of each figure that a run gives.
     fn medians<T: Copy, const N: usize, const F: usize>(
         self,
-        entrants: [T; N],
+        candidates: [T; N],
         run: impl Fn(T) -> [f64; F],
     ) -> [[f64; F]; N] {
-        let mut runs = entrants.map(|_| Vec::new());
+        let mut runs = candidates.map(|_| Vec::new());
         for round in 0..self.runs as usize {
             for index in (0..N).map(|turn| (round + turn) % N) {
-                runs[index].push(run(entrants[index]));
+                runs[index].push(run(candidates[index]));
             }
         }
         runs.map(|runs| {
@@ -72,14 +72,14 @@ impl Effort {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Contestant {
+enum TcpStack {
     Linux,
     Auto,
     Native,
     Smoltcp,
 }
 
-impl Contestant {
+impl TcpStack {
     const ALL: [Self; 4] = [Self::Linux, Self::Auto, Self::Native, Self::Smoltcp];
 
     fn engine(self) -> &'static str {
@@ -113,9 +113,9 @@ impl Contestant {
 #[derive(Clone, Copy)]
 struct Conditions {
     round_trip_ms: u64,
-    /// Each way.
+    /// The loss in each direction.
     loss_percent: f64,
-    /// In packets.
+    /// The length of the cable's queue, in packets.
     queue: u32,
 }
 

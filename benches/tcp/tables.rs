@@ -2,22 +2,23 @@
 
 use fastsock_tests::{Daemon, Ends, SERVER, Shell, Stand};
 
-use crate::Contestant::{self, Auto, Linux, Native, Smoltcp};
+use crate::TcpStack::{self, Auto, Linux, Native, Smoltcp};
 use crate::iperf3::{self, Report};
 use crate::{Conditions, Effort, heading};
 
 const SHORT_QUEUE: u32 = 64;
-/// 120 ms of the cable.
+/// A queue that takes the cable 120 ms to drain.
 const DEEP_QUEUE: u32 = 4000;
-/// No ratio is taken of the pinned smoltcp engine, so its figures need no more.
+/// The longest run of the pinned smoltcp engine. No ratio is taken of its figures, so they need not
+/// be precise.
 const SMOLTCP_SECONDS: u64 = 3;
 
-fn run(contestant: Contestant, conditions: Conditions, seconds: u64, options: &str) -> Report {
-    let path = contestant.path(conditions);
-    iperf3::start(contestant.ends(&path), seconds, options).finish()
+fn run(tcp: TcpStack, conditions: Conditions, seconds: u64, options: &str) -> Report {
+    let path = tcp.path(conditions);
+    iperf3::start(tcp.ends(&path), seconds, options).finish()
 }
 
-/// `seconds` is for each row.
+/// `seconds` has the length of a run for each row.
 pub fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
     heading(&[
         "Path",
@@ -31,11 +32,10 @@ pub fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
     let lossy = [0.01, 0.1, 1.0].map(|loss| Conditions::lossy(round_trip_ms, loss));
     let paths = lossy.into_iter().chain([Conditions::queued(round_trip_ms, SHORT_QUEUE)]);
     for (conditions, seconds) in paths.zip(seconds) {
-        let [[linux], [auto], [native], [smoltcp]] =
-            effort.medians(Contestant::ALL, |contestant| {
-                let most = if contestant == Smoltcp { SMOLTCP_SECONDS } else { u64::MAX };
-                [run(contestant, conditions, most.min(seconds * effort.stretch), "").mbits()]
-            });
+        let [[linux], [auto], [native], [smoltcp]] = effort.medians(TcpStack::ALL, |tcp| {
+            let most = if tcp == Smoltcp { SMOLTCP_SECONDS } else { u64::MAX };
+            [run(tcp, conditions, most.min(seconds * effort.stretch), "").mbits()]
+        });
         let (to_linux, to_native) = (auto / linux, auto / native);
         println!(
             "| {conditions} | {linux:.1} | {auto:.1} | {native:.1} | {smoltcp:.1} | {to_linux:.2} | {to_native:.2} |"
@@ -68,8 +68,8 @@ pub fn flows(effort: Effort) {
     ]);
     let lossy = [0.1, 1.0, 5.0].map(|loss| Conditions::lossy(10, loss));
     for conditions in lossy.into_iter().chain([Conditions::queued(10, SHORT_QUEUE)]) {
-        let figures = effort.medians([Linux, Auto, Native], |contestant| {
-            let report = run(contestant, conditions, 2 * effort.stretch, "--parallel 16");
+        let figures = effort.medians([Linux, Auto, Native], |tcp| {
+            let report = run(tcp, conditions, 2 * effort.stretch, "--parallel 16");
             [report.mbits(), report.resent_percent(), report.fairness()]
         });
         let cells =
@@ -82,7 +82,7 @@ pub fn flows(effort: Effort) {
 pub fn buffers(effort: Effort) {
     heading(&["Buffers, KiB", "0 ms", "10 ms"]);
     for kib in [64, 256, 1024, 16384] {
-        // The size that a program asks for counts double.
+        // The buffer is twice the size that a program asks for.
         let options = format!("--window {}K", kib / 2);
         let [[near], [far]] = effort.medians([0, 10], |ms| {
             [run(Auto, Conditions::queued(ms, SHORT_QUEUE), effort.stretch, &options).mbits()]
@@ -97,8 +97,8 @@ pub fn sharing(effort: Effort) {
         [(0, SHORT_QUEUE, 4), (0, 1000, 15), (10, SHORT_QUEUE, 6), (10, 1000, 15)]
     {
         let conditions = Conditions::queued(round_trip_ms, queue);
-        let [[linux, ours]] = effort.medians([Auto], |contestant| {
-            let path = contestant.path(conditions);
+        let [[linux, ours]] = effort.medians([Auto], |tcp| {
+            let path = tcp.path(conditions);
             let runs =
                 iperf3::start_together([&path.linux, &path.stack], seconds * effort.stretch, "");
             runs.map(|run| run.finish().mbits())
@@ -115,7 +115,7 @@ pub fn line_rate(effort: Effort) {
     /// Of the 1,538 bytes that a full frame takes of the wire, 1,448 are payload.
     const FULL_MBITS: f64 = 10_000.0 * 1448.0 / 1538.0;
     heading(&["Engine", "Mbit/s", "Of the line rate", "Timeouts", "Retransmissions"]);
-    let engines = [Auto, Native, Smoltcp].map(Contestant::engine);
+    let engines = [Auto, Native, Smoltcp].map(TcpStack::engine);
     let figures = effort.medians(engines, |engine| {
         let shell = Shell::isolated().with("taskset -c 0");
         let daemon = Daemon::up_with(&shell, engine, &format!("{LAB}[cable.lab]\nrate = '10G'"));

@@ -2,16 +2,17 @@
 
 use fastsock_tests::number_after;
 
-use crate::{Conditions, Contestant, heading};
+use crate::{Conditions, TcpStack, heading};
 
 const SCRIPT: &str = concat!("python3 '", env!("CARGO_MANIFEST_DIR"), "/tcp/tail.py'");
-/// Each time is either short or long, by whether the last ACK was delayed, so a median would jump.
+/// The number of times to average. Each is either short or long, by whether the last ACK was
+/// delayed, so a median would jump.
 const TRIALS: usize = 30;
 
 pub fn table() {
     heading(&["Round trip, ms", "Lost", "Linux", "default", "native", "smoltcp"]);
     for round_trip_ms in [0, 10] {
-        let times = Contestant::ALL.map(|it| means(it, round_trip_ms));
+        let times = TcpStack::ALL.map(|it| means(it, round_trip_ms));
         for (row, lost) in ["The last segment", "The last 3", "All 10"].into_iter().enumerate() {
             let cells = times.map(|times| format!("{:.1}", times[row]));
             println!("| {round_trip_ms} | {lost} | {} |", cells.join(" | "));
@@ -19,10 +20,10 @@ pub fn table() {
     }
 }
 
-/// In milliseconds, with 1, 3 and 10 segments lost.
-fn means(contestant: Contestant, round_trip_ms: u64) -> [f64; 3] {
-    let path = contestant.path(Conditions::lossy(round_trip_ms, 0.0));
-    let (sender, receiver) = (&contestant.ends(&path).client, &path.linux.server);
+/// The mean times in milliseconds, with 1, 3 and 10 segments lost.
+fn means(tcp: TcpStack, round_trip_ms: u64) -> [f64; 3] {
+    let path = tcp.path(Conditions::lossy(round_trip_ms, 0.0));
+    let (sender, receiver) = (&tcp.ends(&path).client, &path.linux.server);
     let _server = receiver.serve(&format!("{SCRIPT} receive"), 7000);
     [1, 3, 10].map(|lost| {
         // The 41st byte after the start of the TCP header is payload, which the script marks.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fastsock_report::files;
 
-use crate::control::{self, CaptureOrder, CaptureTotals, Client, Request};
+use crate::control::{self, CaptureRequest, CaptureTotals, Client, Request};
 use crate::signals::STOP_SIGNALS;
 use crate::{delivery, output};
 
@@ -42,13 +42,14 @@ pub fn capture(Capture { filter, output, host, port, count, snaplen }: Capture) 
         path.is_some() || !std::io::stdout().is_terminal(),
         "a capture is not text: add `-w FILE`, or pipe it into `tcpdump -nr -`"
     );
-    let order = CaptureOrder { host, port, filter: filter.join(" "), count, snaplen };
-    let (ports, mut stream) = Client::require()?.open(&Request::Capture(order))?;
-    // Made only now, so that a refusal leaves an older file as it was.
+    let request = CaptureRequest { host, port, filter: filter.join(" "), count, snaplen };
+    let (ports, mut stream) = Client::require()?.open(&Request::Capture(request))?;
+    // The file is created only after the daemon has agreed, so that a refusal leaves an older file
+    // as it was.
     let mut file: Box<dyn Write> = match &path {
         Some(path) => {
             let (file, backup) = files::create(path, OWNER_ONLY, &[])?;
-            delivery::tell_of_backup(backup);
+            delivery::report_backup(backup);
             Box::new(file)
         }
         None => Box::new(std::io::stdout()),
@@ -74,7 +75,7 @@ pub fn capture(Capture { filter, output, host, port, count, snaplen }: Capture) 
     Ok(())
 }
 
-/// The first signal asks the daemon for the rest, and a second ends the process.
+/// The first signal asks the daemon to finish the capture, and a second ends the process.
 fn stop_at_a_signal(daemon: std::os::unix::net::UnixStream) -> Result<()> {
     let mut signals = signal_hook::iterator::Signals::new(STOP_SIGNALS)?;
     std::thread::spawn(move || {

@@ -130,7 +130,7 @@ pub fn bisect(Bisect { good, bad, restart, common }: &Bisect) -> Result<ExitCode
 
 impl Common {
     fn prepare(&self, sides: &[&str]) -> Result<Driver> {
-        shim::shed_shim()?;
+        shim::reexec_without_shim()?;
         if let Some(output) = &self.output {
             let inputs = sides.iter().map(Path::new).chain(self.stand.as_deref());
             files::check_writable(output, inputs)?;

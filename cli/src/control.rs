@@ -1,5 +1,5 @@
-//! The control socket's protocol, and its client. A connection carries one line of JSON each way,
-//! after which a capture's or a stop's goes on.
+//! The protocol between commands and the daemon on `control.sock`, and its client. A connection
+//! carries one line of JSON each way. More follows only for `capture` and `down`.
 
 use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::net::IpAddr;
@@ -20,11 +20,11 @@ use serde_json::{Value, json};
 pub const SOCKET: &str = "control.sock";
 /// Long listings come in pages, so that neither side holds millions of rows.
 pub const PAGE: usize = 10_000;
-/// Listing a million each second would hold the lcores up.
+/// The most sessions that `top` asks for. Listing a million each second would stall the lcores.
 pub const WATCHED_SESSIONS: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(20);
-/// Millions of routes take seconds, and on a busy machine much longer.
-const PATIENCE_WITH_TABLES: Duration = Duration::from_secs(300);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+/// Loading millions of routes takes seconds, and on a busy machine much longer.
+const TABLE_REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Topic {
@@ -40,16 +40,17 @@ pub enum Topic {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Show(Topic),
-    /// Up to [`WATCHED_SESSIONS`] of each host on each lcore.
+    /// Lists up to [`WATCHED_SESSIONS`] sessions of each host on each lcore.
     WatchSessions,
     Clear(Topic),
-    /// Answered with a `Result` of its own, whose error names a line.
+    /// Answered with a nested `Result`, whose error can name a line of the input.
     Host {
         host: Option<String>,
-        order: Order,
+        #[serde(rename = "order")]
+        command: HostCommand,
     },
-    /// Answered with the ports' names.
-    Capture(CaptureOrder),
+    /// Answered with the names of the ports that are captured.
+    Capture(CaptureRequest),
     /// Answered at once. [`Stopped`] follows once another daemon can start.
     Down,
 }
@@ -62,9 +63,9 @@ pub struct Stopped {
     pub forgotten: Vec<String>,
 }
 
-/// What is asked about one host.
+/// A change to one host's routes, ACLs, ports or neighbours, or a query of them.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum HostCommand {
     AddRoutes { text: String, via: String },
     WithdrawRoutes { text: String },
     GetRoutes(Vec<IpAddr>),
@@ -79,7 +80,7 @@ pub enum Order {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct CaptureOrder {
+pub struct CaptureRequest {
     pub host: Option<String>,
     pub port: Option<String>,
     pub filter: String,
@@ -94,19 +95,20 @@ pub struct CaptureTotals {
 }
 
 impl Request {
-    /// Whether it changes nothing and shows no one's data, so that the daemon's group may ask.
-    pub fn only_looks(&self) -> bool {
+    /// Whether the request changes nothing and shows no one's traffic, so that members of the
+    /// daemon's group may make it.
+    pub fn is_read_only(&self) -> bool {
         match self {
             Self::Show(_) | Self::WatchSessions => true,
-            Self::Host { order, .. } => order.only_looks(),
+            Self::Host { command, .. } => command.is_read_only(),
             Self::Clear(_) | Self::Capture(_) | Self::Down => false,
         }
     }
 }
 
-impl Order {
-    pub fn only_looks(&self) -> bool {
-        use Order::{GetRoutes, ListAcls, ListRoutes, ListRules};
+impl HostCommand {
+    pub fn is_read_only(&self) -> bool {
+        use HostCommand::{GetRoutes, ListAcls, ListRoutes, ListRules};
         matches!(self, GetRoutes(_) | ListRoutes { .. } | ListAcls | ListRules { .. })
     }
 }
@@ -119,7 +121,8 @@ pub fn send(stream: &UnixStream, message: &impl Serialize) -> Result<()> {
         .map_err(Into::into)
         .and_then(|()| line.write_all(b"\n"))
         .and_then(|()| line.flush());
-    // Dropping it would wait once more for a peer that has stopped reading.
+    // Dropping the writer would flush again, and wait once more for a peer that has stopped
+    // reading.
     _ = line.into_parts();
     Ok(sent?)
 }
@@ -155,7 +158,7 @@ impl Client {
         Ok(None)
     }
 
-    /// The daemon of one runtime folder, which is known to be ours.
+    /// Connects to the daemon of one runtime folder. The caller vouches for the folder's owner.
     pub fn in_folder(folder: &std::path::Path) -> Option<Self> {
         UnixStream::connect(folder.join(SOCKET)).ok().map(Self)
     }
@@ -172,11 +175,16 @@ impl Client {
         Ok(serde_json::from_value(self.ask(request)?)?)
     }
 
-    /// The answer, and all that follows it.
+    /// Sends a request. Returns the reply, and the stream for whatever follows it.
     pub fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
         let is_table = matches!(request, Request::Host { .. });
-        self.0.set_read_timeout(Some(if is_table { PATIENCE_WITH_TABLES } else { PATIENCE }))?;
-        // A daemon that stops reading a request has said why.
+        self.0.set_read_timeout(Some(if is_table {
+            TABLE_REPLY_TIMEOUT
+        } else {
+            REPLY_TIMEOUT
+        }))?;
+        // A failed send is ignored, because a daemon that stops reading has replied with the
+        // reason.
         _ = send(&self.0, request);
         let mut stream = BufReader::new(self.0);
         let reply: Reply = receive(&mut stream).context("the daemon did not answer")?;
@@ -185,13 +193,16 @@ impl Client {
     }
 }
 
-/// `host` is by default the first.
-pub fn order<T: DeserializeOwned>(host: Option<&str>, order: Order) -> Result<Result<T, Refusal>> {
-    let request = Request::Host { host: host.map(str::to_owned), order };
+/// Has the daemon execute a command on `host`, which is by default the first.
+pub fn run_on_host<T: DeserializeOwned>(
+    host: Option<&str>,
+    command: HostCommand,
+) -> Result<Result<T, Refusal>> {
+    let request = Request::Host { host: host.map(str::to_owned), command };
     Ok(serde_json::from_value(Client::require()?.ask(&request)?)?)
 }
 
-/// This program's versions, with what `daemon` says of a running one.
+/// The versions of fastsock and DPDK, with `daemon`, which describes the running daemon.
 pub fn version(daemon: Value) -> Value {
     let dpdk = fastsock_runtime::control::dpdk_version().replace("DPDK ", "");
     json!({ "fastsock": env!("CARGO_PKG_VERSION"), "dpdk": dpdk, "daemon": daemon })

@@ -1,4 +1,4 @@
-//! Handing over a measurement's result.
+//! Printing and saving a measurement's result.
 
 use std::path::{Path, PathBuf};
 
@@ -16,13 +16,13 @@ pub fn deliver(
     path: Option<&Path>,
     as_json: bool,
 ) -> Result<()> {
-    let saved = path.map_or(Ok(()), |path| file.save(path).map(tell_of_backup));
+    let saved = path.map_or(Ok(()), |path| file.save(path).map(report_backup));
     let text =
         if as_json { file.to_json() } else { fastsock_report::render(&[summary], Format::Text) };
     saved.and(output::print(&text))
 }
 
-pub fn tell_of_backup(backup: Option<PathBuf>) {
+pub fn report_backup(backup: Option<PathBuf>) {
     if let Some(backup) = backup {
         output::tell(&format!("the earlier file is kept as {}", backup.display()));
     }

@@ -24,13 +24,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(10);
 
 pub fn demo() -> Result<ExitCode> {
-    shim::shed_shim()?;
+    shim::reexec_without_shim()?;
     let signal = Arc::new(AtomicUsize::new(0));
     for number in STOP_SIGNALS {
         signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
     }
     let outcome = run_in_lab(&signal);
-    // All is cleaned up by now, and the shell should learn that we were interrupted.
+    // Everything is cleaned up by now. Dying of the signal tells the shell that we were
+    // interrupted.
     if let number @ 1.. = signal.load(Ordering::Relaxed) {
         signal_hook::low_level::emulate_default_handler(number as i32)?;
     }
@@ -70,13 +71,13 @@ impl Demo<'_> {
         let mut server = Program::start(self.iperf3("b", &SERVER)?.stdout(Stdio::null()))?;
         while !self.stack.sessions().iter().any(|session| session.state == "LISTEN") {
             ensure!(server.0.try_wait()?.is_none(), "the iperf3 server did not start");
-            self.carry_on()?;
+            self.check_interrupted()?;
             std::thread::sleep(TICK);
         }
         Ok(server)
     }
 
-    /// Passes the client's output on, with the cable's count beside each rate.
+    /// Prints the client's output, with the cable's packet count beside each rate.
     fn run_client(&self) -> Result<bool> {
         let mut client = Program::start(self.iperf3("a", &CLIENT)?.stdout(Stdio::piped()))?;
         let output = BufReader::new(client.0.stdout.take().context("its output is piped")?);
@@ -85,7 +86,7 @@ impl Demo<'_> {
             output.lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
         });
         loop {
-            self.carry_on()?;
+            self.check_interrupted()?;
             match lines.recv_timeout(TICK) {
                 Ok(line) if line.contains("bits/sec") => {
                     let packets: u64 = self.stack.interfaces().iter().map(|p| p.rx_packets).sum();
@@ -106,14 +107,14 @@ impl Demo<'_> {
         Ok(command)
     }
 
-    fn carry_on(&self) -> Result<()> {
+    fn check_interrupted(&self) -> Result<()> {
         ensure!(self.signal.load(Ordering::Relaxed) == 0, "interrupted");
         ensure!(self.start.elapsed() < TIME_LIMIT, "iperf3 did not finish in {TIME_LIMIT:?}");
         Ok(())
     }
 }
 
-/// Killed when dropped.
+/// A child process that is killed when dropped.
 struct Program(Child);
 
 impl Program {

@@ -1,10 +1,11 @@
-//! How the process ends when all is not well.
+//! Exit statuses, and exiting on a panic.
 
 /// A check was made, and failed.
 pub const FAILED: u8 = 1;
 pub const COULD_NOT_RUN: u8 = 2;
 
-/// A daemon that lived on without one of its threads would leave programs waiting for ever.
+/// Makes a panic in any thread end the process. A daemon that lived on without one of its threads
+/// would leave programs waiting for ever.
 pub fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

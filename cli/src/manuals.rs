@@ -31,7 +31,7 @@ pub fn write(command: &Command, share: &Path) -> Result<()> {
     write_pages(&command, &share.join("man/man1"))
 }
 
-/// Completions would offer hidden commands too.
+/// The command without its hidden subcommands, which completions would otherwise offer.
 fn public(command: &Command) -> Command {
     Command::new("fastsock")
         .version(env!("CARGO_PKG_VERSION"))

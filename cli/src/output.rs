@@ -13,7 +13,7 @@ pub fn print_part(text: &str) -> Result<bool> {
     write_part(&mut std::io::stdout(), text.as_bytes())
 }
 
-/// The same, for any file or pipe.
+/// Writes to any file or pipe, and returns whether the reader is still there.
 pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
     match to.write_all(bytes).and_then(|()| to.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
@@ -21,12 +21,13 @@ pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
     }
 }
 
-/// A terminal that has gone must not cost the result or stop the clean-up.
+/// Prints a line on standard error. Errors are ignored, so that a closed terminal neither loses the
+/// result nor stops the clean-up.
 pub fn tell(line: &str) {
     _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
 }
 
-/// Such as `1 route` or `3 routes`.
+/// A count with its noun, such as `1 route` or `3 routes`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

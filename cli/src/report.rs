@@ -65,7 +65,7 @@ pub fn report(arguments: &Arguments) -> Result<()> {
         Some(Format::Csv) => fastsock_report::render(&reports, fastsock_report::Format::Csv),
     };
     match output {
-        Some(path) => files::write_whole(path, &text).map(delivery::tell_of_backup),
+        Some(path) => files::write_whole(path, &text).map(delivery::report_backup),
         None => output::print(&text),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use fastsock_runtime::config;
 
-use crate::control::{Order, order};
+use crate::control::{self, HostCommand};
 
 #[derive(Args)]
 #[command(infer_subcommands = true)]
@@ -64,27 +64,27 @@ enum OfIp {
 pub fn set(Set { host, what }: Set) -> Result<()> {
     let wanted = match what {
         What::Interface(OfInterface::State { port, state }) => {
-            Order::SetUp { port, is_up: state == State::Up }
+            HostCommand::SetUp { port, is_up: state == State::Up }
         }
         What::Interface(OfInterface::Ip(OfInterfaceIp::Address { words })) => address(&words)?,
         What::Ip(OfIp::Neighbor { words }) => neighbor(&words)?,
     };
-    order(host.as_deref(), wanted)?.or_else(|refusal| bail!(refusal.reason))
+    control::run_on_host(host.as_deref(), wanted)?.or_else(|refusal| bail!(refusal.reason))
 }
 
-fn address(words: &[String]) -> Result<Order> {
+fn address(words: &[String]) -> Result<HostCommand> {
     let read = |word| value(word, config::port_address_named);
     Ok(match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["del", port, "all"] => Order::RemoveAddress { port: port.into(), address: None },
+        ["del", port, "all"] => HostCommand::RemoveAddress { port: port.into(), address: None },
         ["del", port, address] => {
-            Order::RemoveAddress { port: port.into(), address: Some(read(address)?) }
+            HostCommand::RemoveAddress { port: port.into(), address: Some(read(address)?) }
         }
-        [port, address] => Order::AddAddress { port: port.into(), address: read(address)? },
+        [port, address] => HostCommand::AddAddress { port: port.into(), address: read(address)? },
         _ => bail!("give `PORT ADDRESS/LENGTH`, with `del` before it to delete one"),
     })
 }
 
-fn neighbor(words: &[String]) -> Result<Order> {
+fn neighbor(words: &[String]) -> Result<HostCommand> {
     let (port, address, mac) = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["del", port, address] | ["del", port, address, _] => (port, address, None),
         [port, address, mac] | [port, address, mac, "static"] => {
@@ -93,7 +93,7 @@ fn neighbor(words: &[String]) -> Result<Order> {
         _ => bail!("give `PORT ADDRESS MAC`, or `del PORT ADDRESS`"),
     };
     let address = value(address, config::address_named)?;
-    Ok(Order::SetNeighbor { port: port.into(), address, mac })
+    Ok(HostCommand::SetNeighbor { port: port.into(), address, mac })
 }
 
 fn value<T>(word: &str, named: fn(&str) -> Result<T, &'static str>) -> Result<T> {

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 const LIBRARY: &str = "libfastsock.so";
-/// Where it is, from the folder above an installed binary's.
+/// The folders that may hold the library, relative to the installation's prefix.
 const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib/x86_64-linux-gnu", "lib64"];
 
 pub fn on_stack(program: impl AsRef<OsStr>, host: Option<&str>, strict: bool) -> Result<Command> {
@@ -30,8 +30,9 @@ pub fn on_stack(program: impl AsRef<OsStr>, host: Option<&str>, strict: bool) ->
     Ok(command)
 }
 
-/// Starts this process afresh if the shim is in it: DPDK's own sockets belong to the kernel.
-pub fn shed_shim() -> Result<()> {
+/// Executes this program again if the shim is preloaded into it, because DPDK's own sockets must be
+/// the kernel's.
+pub fn reexec_without_shim() -> Result<()> {
     let preloads = env::var("LD_PRELOAD").unwrap_or_default();
     let (ours, others): (Vec<_>, Vec<_>) =
         preloads.split([' ', ':']).partition(|library| library.ends_with(LIBRARY));

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 pub const STOP_SIGNALS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
 
-/// The first signal ends the run in order, and a second ends the process.
+/// The first signal ends the run cleanly, and a second ends the process.
 pub struct Signals {
     number: Arc<AtomicUsize>,
     is_caught: Arc<AtomicBool>,
@@ -35,7 +35,7 @@ impl Signals {
     }
 
     /// Dies of the signal, if there was one, so that a script that runs us stops too.
-    pub fn pass_on(&self) -> Result<()> {
+    pub fn reraise(&self) -> Result<()> {
         if self.is_caught() {
             std::io::stdout().flush()?;
             signal_hook::low_level::emulate_default_handler(

@@ -12,7 +12,7 @@ use fastsock_protocols::route::{Changed, RouteReport};
 use fastsock_protocols::util::lines::Refusal;
 use serde::de::DeserializeOwned;
 
-use crate::control::{self, Order};
+use crate::control::{self, HostCommand};
 use crate::output::{self, counted};
 
 /// How many addresses one request looks up.
@@ -95,21 +95,25 @@ impl WhichAcl {
 
 pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
     let host = host.as_deref();
-    let (order, file, verb) = match &action {
+    let (command, file, verb) = match &action {
         RouteAction::Get { addresses } => return get(host, addresses),
         RouteAction::Add { route, via } => {
-            (Order::AddRoutes { text: route.join(" "), via: via.join(" ") }, None, "")
+            (HostCommand::AddRoutes { text: route.join(" "), via: via.join(" ") }, None, "")
         }
-        RouteAction::Load { file, via } => {
-            (Order::AddRoutes { text: read(file)?, via: via.join(" ") }, Some(&**file), "loaded")
-        }
+        RouteAction::Load { file, via } => (
+            HostCommand::AddRoutes { text: read(file)?, via: via.join(" ") },
+            Some(&**file),
+            "loaded",
+        ),
         RouteAction::Del { route } if route == &[STDIN] => {
             let file = Path::new(STDIN);
-            (Order::WithdrawRoutes { text: read(file)? }, Some(file), "withdrew")
+            (HostCommand::WithdrawRoutes { text: read(file)? }, Some(file), "withdrew")
         }
-        RouteAction::Del { route } => (Order::WithdrawRoutes { text: route.join(" ") }, None, ""),
+        RouteAction::Del { route } => {
+            (HostCommand::WithdrawRoutes { text: route.join(" ") }, None, "")
+        }
     };
-    let Changed { routes, skipped, dead } = ask(host, order, file)?;
+    let Changed { routes, skipped, dead } = ask(host, command, file)?;
     if file.is_none() {
         let reason = "that route belongs to a machine's own ports or tables";
         ensure!(skipped == 0, "{reason}, so nothing was changed");
@@ -131,13 +135,13 @@ pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
     match action {
         AclAction::Load { file, which } => {
             let (scope, text) = (which.scope(), Some(read(&file)?));
-            let loaded: Loaded = ask(host, Order::SetAcl { scope, text }, Some(&file))?;
-            remarks(loaded).for_each(|remark| output::tell(&format!("fastsock: {remark}")));
+            let loaded: Loaded = ask(host, HostCommand::SetAcl { scope, text }, Some(&file))?;
+            acl_warnings(loaded).for_each(|warning| output::tell(&format!("fastsock: {warning}")));
             output::print(&format!("loaded {}\n", counted(loaded.rules, "rule")))
         }
         AclAction::Clear { which } => {
-            ask::<()>(host, Order::SetAcl { scope: which.scope(), text: None }, None)?;
-            for scope in ask::<Vec<Scope>>(host, Order::ListAcls, None)? {
+            ask::<()>(host, HostCommand::SetAcl { scope: which.scope(), text: None }, None)?;
+            for scope in ask::<Vec<Scope>>(host, HostCommand::ListAcls, None)? {
                 output::tell(&format!("fastsock: the host keeps its ACL for {scope}"));
             }
             Ok(())
@@ -145,8 +149,8 @@ pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
     }
 }
 
-/// Where the list may not do what its writer expects.
-pub fn remarks(loaded: Loaded) -> impl Iterator<Item = String> {
+/// Warnings about an ACL that may not do what its writer expects.
+pub fn acl_warnings(loaded: Loaded) -> impl Iterator<Item = String> {
     let Loaded { has_implicit_deny, has_idle_permits, unknown_masks, .. } = loaded;
     let implicit =
         "the list only permits, so all else is denied: end it with `permit` to pass that";
@@ -161,7 +165,7 @@ pub fn remarks(loaded: Loaded) -> impl Iterator<Item = String> {
         (has_idle_permits, idle.to_owned()),
         (unknown_masks > 0, masks),
     ];
-    all.into_iter().filter_map(|(applies, remark)| applies.then_some(remark))
+    all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
 }
 
 fn get(host: Option<&str>, words: &[String]) -> Result<()> {
@@ -178,7 +182,8 @@ fn get(host: Option<&str>, words: &[String]) -> Result<()> {
         let line = line.trim_start_matches('\u{feff}').split('#').next().unwrap_or("").trim();
         let parsed = Some(line).filter(|line| !line.is_empty()).map(address).transpose();
         waiting.extend(parsed.iter().flatten());
-        // Whoever waits for an answer before writing more gets it.
+        // Answer whenever the input runs dry, since the writer may wait for that before it sends
+        // more.
         if parsed.is_err() || input.buffer().is_empty() || waiting.len() == LOOKUPS {
             let is_read = print_routes(host, &std::mem::take(&mut waiting))?;
             if has_ended || !is_read {
@@ -190,9 +195,10 @@ fn get(host: Option<&str>, words: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Returns whether anyone still reads.
+/// Returns whether standard output still has a reader.
 fn print_routes(host: Option<&str>, addresses: &[IpAddr]) -> Result<bool> {
-    let routes: Vec<Option<RouteReport>> = ask(host, Order::GetRoutes(addresses.to_vec()), None)?;
+    let routes: Vec<Option<RouteReport>> =
+        ask(host, HostCommand::GetRoutes(addresses.to_vec()), None)?;
     let lines = addresses.iter().zip(routes).map(|(address, route)| match route {
         Some(route) => format!("{address} {} {}\n", route.prefix, route.via.join(",")),
         None => format!("{address} none\n"),
@@ -204,9 +210,13 @@ fn address(word: &str) -> Result<IpAddr> {
     word.parse().map_err(|_| anyhow!("{word:?} is not an address such as 198.19.0.1"))
 }
 
-/// A refusal names its line of `file`.
-fn ask<T: DeserializeOwned>(host: Option<&str>, order: Order, file: Option<&Path>) -> Result<T> {
-    control::order(host, order)?.or_else(|refusal: Refusal| match file {
+/// Sends a command. If it is refused, the error names the bad line of `file`.
+fn ask<T: DeserializeOwned>(
+    host: Option<&str>,
+    command: HostCommand,
+    file: Option<&Path>,
+) -> Result<T> {
+    control::run_on_host(host, command)?.or_else(|refusal: Refusal| match file {
         Some(file) => bail!("{}. Nothing was changed", refusal.in_file(&name(file))),
         None => bail!(refusal.reason),
     })

@@ -1,4 +1,4 @@
-//! `fastsock top`: what has changed between two looks at the daemon.
+//! `fastsock top`: rates and loads, from the difference between two snapshots of the daemon.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -32,7 +32,7 @@ pub struct Top {
     count: Option<u64>,
 }
 
-struct Look {
+struct Snapshot {
     at: Instant,
     lcores: Vec<Value>,
     ports: Vec<Value>,
@@ -42,10 +42,10 @@ struct Look {
 
 pub fn top(&Top { interval, count }: &Top) -> Result<()> {
     let before_each = if std::io::stdout().is_terminal() { HOME_AND_ERASE } else { "" };
-    let mut old = Look::take()?;
+    let mut old = Snapshot::take()?;
     for _ in 0..count.unwrap_or(u64::MAX) {
         std::thread::sleep(interval);
-        let new = Look::take()?;
+        let new = Snapshot::take()?;
         if !output::print_part(&format!("{before_each}{}\n", screen(&old, &new)))? {
             break;
         }
@@ -54,7 +54,7 @@ pub fn top(&Top { interval, count }: &Top) -> Result<()> {
     Ok(())
 }
 
-impl Look {
+impl Snapshot {
     fn take() -> Result<Self> {
         let rows = |request| Client::require()?.rows(&request);
         Ok(Self {
@@ -67,7 +67,7 @@ impl Look {
     }
 }
 
-fn screen(old: &Look, new: &Look) -> String {
+fn screen(old: &Snapshot, new: &Snapshot) -> String {
     let seconds = (new.at - old.at).as_secs_f64();
     let lcores = old.lcores.iter().zip(&new.lcores).map(|(old, new)| lcore(old, new));
     let ports = old.ports.iter().zip(&new.ports).map(|(old, new)| {
@@ -111,7 +111,7 @@ fn lcore(old: &Value, new: &Value) -> Value {
     })
 }
 
-fn busiest(old: &Look, new: &Look, seconds: f64) -> Vec<Value> {
+fn busiest(old: &Snapshot, new: &Snapshot, seconds: f64) -> Vec<Value> {
     let key = |row: &Value| ["host", "protocol", "local", "remote"].map(|it| row[it].to_string());
     let earlier: HashMap<_, _> = old.sessions.iter().map(|row| (key(row), row)).collect();
     highest(new.sessions.iter().map(|new| {
@@ -129,7 +129,8 @@ fn highest(rows: impl Iterator<Item = (f64, Value)>) -> Vec<Value> {
     rows.into_iter().take(ROWS).map(|(_, row)| row).collect()
 }
 
-/// A count that has fallen was cleared, or is a new connection's.
+/// The increase in a counter. One that has fallen was cleared or is a new connection's, and counts
+/// from zero.
 fn growth(old: &Value, new: &Value, field: &str) -> f64 {
     let [old, new] = [old, new].map(|row| row[field].as_u64().unwrap_or(0));
     new.checked_sub(old).unwrap_or(new) as f64
@@ -146,11 +147,11 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 #[test]
-fn a_screen_has_the_rates_between_two_looks() {
+fn a_screen_has_the_rates_between_two_snapshots() {
     let start = Instant::now();
-    let look = |seconds: u64| {
+    let snapshot = |seconds: u64| {
         let session = |local, rate: u64| json!({"local": local, "bytes_acked": rate * seconds});
-        Look {
+        Snapshot {
             at: start + Duration::from_secs(seconds),
             lcores: vec![json!({
                 "cpu": 3, "elapsed_us": 1000 * seconds, "busy_us": 250 * seconds,
@@ -164,7 +165,7 @@ fn a_screen_has_the_rates_between_two_looks() {
             sessions: vec![session("idle", 0), session("slow", 10), session("fast", 1000)],
         }
     };
-    let text = screen(&look(1), &look(3));
+    let text = screen(&snapshot(1), &snapshot(3));
     let words: Vec<_> = text.split_whitespace().collect();
     let has = |run: &[&str]| words.windows(run.len()).any(|window| window == run);
     assert!(has(&["3", "25.0", "65.0", "0.0", "32.0"]), "{text}");

@@ -1,4 +1,4 @@
-//! Very many connections.
+//! The time and memory that it takes to open and hold very many connections.
 
 use std::io;
 use std::time::Instant;
@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use crate::lab::{self, Lab};
 use crate::{MESSAGE, resident_bytes};
 
+/// The most connections that are being opened at once.
 const CONNECTING: usize = 256;
 
 /// Makes connections that have each had one message echoed. Returns their client ends.
-pub fn gather(lcore: &mut Lcore, count: usize) -> io::Result<Vec<Socket>> {
+pub fn establish(lcore: &mut Lcore, count: usize) -> io::Result<Vec<Socket>> {
     let (mut clients, mut echoed) = (Vec::with_capacity(count), 0);
     while echoed < count {
         while clients.len() < count.min(echoed + CONNECTING) {
@@ -42,10 +43,10 @@ pub fn is_client(lcore: &Lcore, socket: Socket) -> bool {
 pub fn measure(lab: &Lab, count: usize) -> io::Result<Value> {
     let mut figures = lab.start()?.run(move |lcore| {
         lab::listen(lcore)?;
-        // What the stack needs once, whatever the count, is touched by these.
-        gather(lcore, 2 * CONNECTING)?;
+        // These first connections touch the memory that the stack needs whatever the count.
+        establish(lcore, 2 * CONNECTING)?;
         let (start, before) = (Instant::now(), resident_bytes()?);
-        gather(lcore, count)?;
+        establish(lcore, count)?;
         let (seconds, bytes) = (start.elapsed().as_secs_f64(), resident_bytes()? - before);
         Ok(json!({
             "microseconds_each": seconds * 1e6 / count as f64,

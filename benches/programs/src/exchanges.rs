@@ -14,9 +14,10 @@ pub fn over_tcp(lab: &Lab, idle: usize, span: Duration) -> io::Result<f64> {
     lab.total(move |lcore, all| {
         lab::listen(lcore)?;
         all.wait();
-        // The busy ones are scattered among the others, as they would be in a real server.
+        // The busy connections are scattered among the idle ones, as they would be in a real
+        // server.
         let (busy, idle) = (IN_FLIGHT / lcore.count(), idle / lcore.count());
-        let clients = crowd::gather(lcore, busy + idle)?;
+        let clients = crowd::establish(lcore, busy + idle)?;
         for &client in clients.iter().step_by(clients.len() / busy).take(busy) {
             lcore.send(client, vec![b'x'; MESSAGE])?;
         }

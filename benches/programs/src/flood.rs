@@ -16,7 +16,7 @@ use crate::{MESSAGE, resident_bytes};
 const FORGED_EACH: usize = 10;
 const AT_ONCE: usize = 16;
 /// A connection that takes longer has had to send its SYN again, and counts as failed.
-const PATIENCE: Duration = Duration::from_millis(900);
+const ECHO_TIMEOUT: Duration = Duration::from_millis(900);
 const STAGES: usize = 5;
 
 pub fn measure(lab: &Lab, count: usize) -> io::Result<Value> {
@@ -57,14 +57,15 @@ fn round(lcore: &mut Lcore, random: &mut fastrand::Rng) -> io::Result<usize> {
         waiting.push(client);
     }
     let start = Instant::now();
-    while !waiting.is_empty() && start.elapsed() < PATIENCE {
-        lcore.poll(Some(PATIENCE));
+    while !waiting.is_empty() && start.elapsed() < ECHO_TIMEOUT {
+        lcore.poll(Some(ECHO_TIMEOUT));
         while let Some(event) = lcore.next_event() {
             match event {
                 Event::Received(socket) if is_client(lcore, socket) => {
                     succeeded += usize::from(lcore.receive(socket).is_some());
                     waiting.retain(|&client| client != socket);
-                    // A reset leaves no TIME-WAIT record to pass for the flood's memory.
+                    // A reset leaves no TIME-WAIT record, whose memory would be put down to the
+                    // flood.
                     lcore.abort(socket);
                 }
                 Event::Received(socket) => _ = lab::echo(lcore, socket),
@@ -77,7 +78,7 @@ fn round(lcore: &mut Lcore, random: &mut fastrand::Rng) -> io::Result<usize> {
     Ok(succeeded)
 }
 
-/// Half come from the server's own subnet, so that it asks for their neighbours too.
+/// Half of the SYNs come from the server's own subnet, so that it sends ARP requests for them too.
 fn forged_syn(random: &mut fastrand::Rng) -> [u8; 60] {
     let source = Ipv4Addr::new(198, random.u8(18..=19), random.u8(1..255), random.u8(..));
     let SocketAddr::V4(server) = lab::server(0) else { unreachable!("the lab is IPv4") };

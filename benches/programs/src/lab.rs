@@ -9,7 +9,7 @@ use fastsock::{Lcore, Socket, Stack};
 
 pub const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const SERVER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
-/// Each gives a client some 28,000 more connections.
+/// Each server address gives the client some 28,000 more connections.
 const SERVER_ADDRESSES: usize = 100;
 const PORT: u16 = 7000;
 
@@ -21,7 +21,7 @@ pub struct Lab {
     engine: String,
 }
 
-/// Linux has only the first.
+/// The server's address with this number. The server on Linux has only the first.
 pub fn server(number: usize) -> SocketAddr {
     ([198, 18, 0, 2 + (number % SERVER_ADDRESSES) as u8], PORT).into()
 }

@@ -46,7 +46,7 @@ impl Echoes {
 pub fn serve_tcp() -> io::Result<()> {
     let listener = TcpListener::bind(lab::server(0))?;
     let mut echoes = Echoes::of(|| Ok(listener.accept()?.0))?;
-    // The client leaves with messages under way, which resets its connections.
+    // The client exits with messages in flight, which resets its connections.
     while echoes.step().is_ok_and(|bytes| bytes > 0) {}
     Ok(())
 }
@@ -69,7 +69,7 @@ pub fn over_udp(length: usize, span: Duration) -> io::Result<f64> {
     let (socket, mut buffer) = (UdpSocket::bind("0.0.0.0:0")?, vec![b'x'; length]);
     socket.connect(lab::server(0))?;
     socket.set_read_timeout(Some(span))?;
-    // One goes first, since few can wait for a neighbour's address.
+    // One exchange goes first, since the kernel queues only a few datagrams while ARP is pending.
     socket.send(&buffer)?;
     socket.recv(&mut buffer)?;
     (0..IN_FLIGHT).try_for_each(|_| socket.send(&buffer).map(drop))?;

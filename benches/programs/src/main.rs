@@ -1,4 +1,5 @@
-//! A stack can be started once in a process, so each run of a benchmark is a run of this.
+//! Benchmark programs for the embedded stack. A process can start a stack only once, so each run of
+//! a benchmark is a new process.
 
 mod crowd;
 mod exchanges;
@@ -13,12 +14,13 @@ use clap::{Args, Parser};
 
 use lab::Lab;
 
-/// Exchanges that are under way at any time, each on a connection of its own if over TCP.
+/// The number of exchanges in flight. Over TCP, each has a connection of its own.
 const IN_FLIGHT: usize = 100;
 const MESSAGE: usize = 64;
 /// Ethernet with its FCS, IPv4 and UDP.
 const UDP_OVERHEAD: usize = 18 + 20 + 8;
-/// By then smoltcp has touched all of its rings, and new connections' first timers have fired.
+/// After this warm-up, smoltcp has touched all of its rings, and new connections' first timers have
+/// fired.
 const WARM_UP: Duration = Duration::from_millis(1500);
 
 #[derive(Parser)]

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::lines;
 use super::load::{Load, ROUTER_MAC};
 
-/// For its tables to come back into the cache.
+/// The time that a resumed forwarder gets to bring its tables back into the cache.
 const WARM_UP: Duration = Duration::from_millis(50);
 const SPARE_BUFFERS: usize = 5000;
 const REPLAY: &str = "net_pcap0,rx_pcap=frames.pcap,infinite_rx=1";
@@ -24,26 +24,26 @@ pub enum Link {
     Memif,
 }
 
-/// It is stopped except while it is measured.
-pub struct Contestant {
-    forwarder: Forwarder,
-    /// At the link's far end.
+/// A forwarder under test. It is stopped with SIGSTOP except while it is measured.
+pub struct Forwarder {
+    program: Program,
+    /// The testpmd at the link's far end, if the link has one.
     sender: Option<Process>,
     shell: Shell,
 }
 
-enum Forwarder {
+enum Program {
     Fastsock { daemon: Daemon, pid: Pid, clock_hz: f64 },
     Dpdk(Process),
 }
 
-impl Contestant {
+impl Forwarder {
     /// fastsock, testpmd, and l3fwd if `L3FWD` names it.
     pub fn all(load: &Load, link: Link) -> Vec<Self> {
         let mut all =
             vec![Self::fastsock(load, link, &[1, 0][..link.lcores()]), Self::testpmd(load, link)];
         let l3fwd = std::env::var("L3FWD").ok().filter(|path| !path.is_empty());
-        all.extend(l3fwd.map(|program| Self::l3fwd(&program, load, link)));
+        all.extend(l3fwd.map(|path| Self::l3fwd(&path, load, link)));
         all
     }
 
@@ -72,7 +72,7 @@ impl Contestant {
                 shell.run("fastsock acl load rules");
             }
             let clock_hz = daemon.show("runtime")[0]["clock_hz"].as_f64().unwrap();
-            Forwarder::Fastsock { pid: daemon.pid(), daemon, clock_hz }
+            Program::Fastsock { pid: daemon.pid(), daemon, clock_hz }
         })
     }
 
@@ -82,86 +82,88 @@ impl Contestant {
             let options = format!("--port-topology=loop --nb-cores={queues} --rxq={queues}");
             let options = format!("{options} --txq={queues}");
             let eal = format!("--lcores={lcores} --vdev={device}");
-            Forwarder::Dpdk(start_testpmd(shell, "forwarder", &eal, &options, load))
+            Program::Dpdk(start_testpmd(shell, "forwarder", &eal, &options, load))
         })
     }
 
-    fn l3fwd(program: &str, load: &Load, link: Link) -> Self {
+    fn l3fwd(path: &str, load: &Load, link: Link) -> Self {
         Self::start(load, link, |shell, device| {
             let lookup = write_l3fwd_tables(shell, load);
             let (cpus, queues) = [("1", "(0,0,1)"), ("0,1", "(0,0,1),(0,1,0)")][link.lcores() - 1];
-            // This is what sizes its pool.
+            // l3fwd sizes its mbuf pool by its receive ring.
             let ring = link.buffers(load).map_or(1024, |count| count / link.lcores());
             let options = format!(
                 "-p1 -P --config='{queues}' --parse-ptype --rx-queue-size={ring} \
                  --lookup={lookup} --rule_ipv4=ipv4 --rule_ipv6=ipv6 >/dev/null"
             );
             let eal = format!("-l {cpus} --vdev={device}");
-            Forwarder::Dpdk(start_dpdk(shell, program, "forwarder", &eal, &options))
+            Program::Dpdk(start_dpdk(shell, path, "forwarder", &eal, &options))
         })
     }
 
-    fn start(load: &Load, link: Link, start: impl FnOnce(&Shell, &str) -> Forwarder) -> Self {
+    fn start(load: &Load, link: Link, start: impl FnOnce(&Shell, &str) -> Program) -> Self {
         let shell = Shell::isolated();
         shell.write("frames.pcap", load.pcap());
         let socket = shell.path("link.sock");
         let (near, far) = link.devices(&socket.display().to_string());
-        let forwarder = start(&shell, &near);
+        let program = start(&shell, &near);
         let sender = far.map(|device| {
             wait_until("the forwarder listens", || socket.exists());
             let eal = format!("--lcores=0@0,1@0 --vdev={REPLAY} --vdev={device}");
             start_testpmd(&shell, "sender", &eal, "", load)
         });
-        let mut contestant = Self { forwarder, sender, shell };
-        wait_until("it forwards", || contestant.sent().is_some_and(|sent| sent > 100_000.0));
-        contestant.signal(Signal::SIGSTOP);
-        contestant
+        let mut forwarder = Self { program, sender, shell };
+        wait_until("it forwards", || forwarder.sent().is_some_and(|sent| sent > 100_000.0));
+        forwarder.signal(Signal::SIGSTOP);
+        forwarder
     }
 
-    /// Runs them at once, and returns the sum of their rates in packets a second.
-    pub fn run_for(team: &mut [Self], span: Duration) -> f64 {
-        team.iter().for_each(|member| member.signal(Signal::SIGCONT));
+    /// Runs a group of forwarders together, and returns the sum of their rates in packets a second.
+    pub fn run_for(group: &mut [Self], span: Duration) -> f64 {
+        group.iter().for_each(|member| member.signal(Signal::SIGCONT));
         let [before, after] = [WARM_UP, span].map(|pause| {
             std::thread::sleep(pause);
             let read = |member: &mut Self| {
                 let (asked, sent) = (Instant::now(), member.sent().expect("the forwarder answers"));
                 (asked + asked.elapsed() / 2, sent)
             };
-            team.iter_mut().map(read).collect::<Vec<_>>()
+            group.iter_mut().map(read).collect::<Vec<_>>()
         });
-        team.iter().for_each(|member| member.signal(Signal::SIGSTOP));
+        group.iter().for_each(|member| member.signal(Signal::SIGSTOP));
         let readings = before.into_iter().zip(after);
         readings
             .map(|((began, from), (ended, to))| (to - from) / (ended - began).as_secs_f64())
             .sum()
     }
 
-    /// Of the time stamp counter, as fastsock found it.
+    /// The frequency of the time stamp counter, as fastsock measured it. NaN for the others.
     pub fn clock_hz(&self) -> f64 {
-        let Forwarder::Fastsock { clock_hz, .. } = self.forwarder else { return f64::NAN };
+        let Program::Fastsock { clock_hz, .. } = self.program else { return f64::NAN };
         clock_hz
     }
 
-    /// Frames find no route until the table is loaded, and a slow peer leaves no room.
-    pub fn assert_lost_nothing_by_fault(&self) {
-        let Forwarder::Fastsock { daemon, .. } = &self.forwarder else { return };
-        let excused =
+    /// Fails on any drop but the expected ones: frames find no route until the table is loaded, and
+    /// a slow peer fills the transmit queue.
+    pub fn assert_only_expected_drops(&self) {
+        let Program::Fastsock { daemon, .. } = &self.program else { return };
+        let expected =
             ["no_route", "icmp_no_route", "icmp_rate_limited", "tx_queue_full", "tx_stalled"];
         self.signal(Signal::SIGCONT);
         for row in daemon.show("errors") {
-            assert!(row["count"] == 0 || excused.iter().any(|name| row["name"] == *name), "{row}");
+            assert!(row["count"] == 0 || expected.iter().any(|name| row["name"] == *name), "{row}");
         }
         self.signal(Signal::SIGSTOP);
     }
 
-    /// Asked over its socket, since starting a program would take longer than a slice allows.
+    /// The number of packets sent. It is read from the forwarder's socket, since starting a program
+    /// would take longer than a slice allows.
     fn sent(&mut self) -> Option<f64> {
-        match &mut self.forwarder {
-            Forwarder::Fastsock { .. } => {
+        match &mut self.program {
+            Program::Fastsock { .. } => {
                 let socket = UnixStream::connect(self.shell.path("run/control.sock")).ok()?;
                 exchange(&socket, "{\"Show\":\"Interface\"}\n")?["Ok"][0]["tx_packets"].as_f64()
             }
-            Forwarder::Dpdk(process) => {
+            Program::Dpdk(process) => {
                 assert!(!process.has_ended(), "{:?}", process.outcome());
                 let path = self.shell.path("dpdk/forwarder/dpdk_telemetry.v2");
                 let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None);
@@ -174,9 +176,9 @@ impl Contestant {
     }
 
     fn signal(&self, signal: Signal) {
-        match &self.forwarder {
-            Forwarder::Fastsock { pid, .. } => pid.signal(signal),
-            Forwarder::Dpdk(process) => process.pid().signal(signal),
+        match &self.program {
+            Program::Fastsock { pid, .. } => pid.signal(signal),
+            Program::Dpdk(process) => process.pid().signal(signal),
         }
         self.sender.iter().for_each(|sender| sender.pid().signal(signal));
     }
@@ -187,13 +189,13 @@ impl Link {
         if let Self::Memory { lcores } = self { lcores } else { 1 }
     }
 
-    /// What a forwarder needs if it replays the frames itself.
+    /// The number of packet buffers that a forwarder needs if it replays the frames itself.
     fn buffers(self, load: &Load) -> Option<usize> {
         let Self::Memory { lcores } = self else { return None };
         Some(lcores * (load.frames.len() + SPARE_BUFFERS))
     }
 
-    /// The forwarder's, and the sender's if there is one.
+    /// The DPDK device of the forwarder, and of the sender if there is one.
     fn devices(self, socket: &str) -> (String, Option<String>) {
         let memif = |role| format!("net_memif0,role={role},socket={socket},socket-abstract=no");
         match self {
@@ -209,7 +211,7 @@ impl Link {
     }
 }
 
-/// Returns the lookup that suits the load.
+/// Writes l3fwd's rule files, and returns the `--lookup` method that suits the load.
 fn write_l3fwd_tables(shell: &Shell, load: &Load) -> &'static str {
     if !load.rules.is_empty() {
         shell.write("ipv4", lines(&load.rules, "R", " 0"));
@@ -217,7 +219,7 @@ fn write_l3fwd_tables(shell: &Shell, load: &Load) -> &'static str {
         shell.write("ipv6", format!("R{any} {any} 0 : 65535 0 : 65535 0x0/0x0 0\n"));
         return "acl";
     }
-    // It wants a route in each file.
+    // l3fwd needs at least one route in each file.
     let (ipv4, ipv6): (Vec<&IpNet>, Vec<_>) =
         load.routes.iter().partition(|to| to.addr().is_ipv4());
     shell.write("ipv4", lines(&ipv4, "R", " 0") + "R198.18.0.0/24 0\n");

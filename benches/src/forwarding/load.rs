@@ -1,4 +1,4 @@
-//! The tables and frames that every contestant is given.
+//! The tables and frames that every forwarder is given.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -10,14 +10,14 @@ use smoltcp::wire::{IpProtocol, IpRepr, TcpPacket, UdpPacket};
 
 pub const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
-/// A frame's size counts it, though no virtual device carries one.
+/// A frame's size counts the FCS, though no virtual device carries one.
 const FCS: usize = 4;
 /// `net_pcap` keeps each frame in a buffer, and l3fwd has at most 65,535 of those for a queue.
 const MOST_FRAMES: usize = 60_000;
 
 pub struct Load {
     pub routes: Vec<IpNet>,
-    /// In ClassBench's format, without the `@`. All permit.
+    /// ACL rules in ClassBench's format, without the `@`. They all permit.
     pub rules: Vec<String>,
     pub frames: Vec<Vec<u8>>,
 }
@@ -114,7 +114,7 @@ impl Flow {
     }
 }
 
-/// Below 127.0.0.0, so that none is a martian.
+/// A random prefix below 127.0.0.0, so that no address is a martian.
 fn random_prefix(random: &mut Rng) -> IpNet {
     let address = Ipv4Addr::from_bits(random.u32(1 << 24..127 << 24));
     IpNet::new_assert(address.into(), random.choice([8, 16, 20, 24, 24, 28, 32, 32]).unwrap())

@@ -1,7 +1,7 @@
 //! The forwarder beside DPDK's testpmd, which touches no packet, and its l3fwd example.
 //!
-//! All contestants of a row are started once and stopped with SIGSTOP. They then take turns in
-//! short slices, so that the machine's swings fall on all alike.
+//! All the forwarders of a row are started once and stopped with SIGSTOP. They then take turns in
+//! short slices, so that changes in the machine's speed affect all alike.
 
 mod contestant;
 mod load;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fastsock_report::Cell;
 
-use contestant::{Contestant, Link};
+use contestant::{Forwarder, Link};
 use load::Load;
 pub use tables::loading;
 
@@ -23,7 +23,7 @@ const HEADING: &str = "\
 
 type MakeLoad = fn() -> Load;
 
-/// From `net_pcap`, which replays frames from memory and frees what it is sent.
+/// Forwarding from `net_pcap`, which replays frames from memory and frees what it is sent.
 pub fn from_memory(slices: u64) -> String {
     let mut lines = vec![format!("\n{HEADING}")];
     let jobs: [(&str, MakeLoad); 4] = [
@@ -33,8 +33,8 @@ pub fn from_memory(slices: u64) -> String {
         ("Full IPv6 table, 66 bytes", || Load::internet(true)),
     ];
     for (title, load) in jobs {
-        let mut contestants = Contestant::all(&load(), Link::Memory { lcores: 1 });
-        lines.push(row(title, &take_turns(&mut contestants, slices), contestants[0].clock_hz()));
+        let mut forwarders = Forwarder::all(&load(), Link::Memory { lcores: 1 });
+        lines.push(row(title, &take_turns(&mut forwarders, slices), forwarders[0].clock_hz()));
     }
     lines.push(two_lcores(slices));
     lines.join("\n")
@@ -44,55 +44,56 @@ pub fn from_memory(slices: u64) -> String {
 /// its mean over both, and two daemons that share nothing show what the machine allows.
 fn two_lcores(slices: u64) -> String {
     let load = Load::few_routes(64);
-    let alone = |cpu| Contestant::fastsock(&load, Link::Memory { lcores: 1 }, &[cpu]);
-    let mut contestants = vec![alone(0), alone(1)];
-    contestants.extend(Contestant::all(&load, Link::Memory { lcores: 2 }));
-    let mut teams = singly(&contestants);
-    teams.insert(1, 0..2);
-    let rates = take_turns_in(&teams, &mut contestants, slices);
+    let alone = |cpu| Forwarder::fastsock(&load, Link::Memory { lcores: 1 }, &[cpu]);
+    let mut forwarders = vec![alone(0), alone(1)];
+    forwarders.extend(Forwarder::all(&load, Link::Memory { lcores: 2 }));
+    let mut groups = singly(&forwarders);
+    groups.insert(1, 0..2);
+    let rates = take_turns_in(&groups, &mut forwarders, slices);
     let on_one: Vec<_> = rates[0].iter().zip(&rates[2]).map(|(a, b)| a.midpoint(*b)).collect();
     format!(
         "{}\n\nTwo lcores forward {} times what one does, and {} times what two daemons do.",
-        row("16 routes, two lcores", &rates[3..], 2.0 * contestants[0].clock_hz()),
+        row("16 routes, two lcores", &rates[3..], 2.0 * forwarders[0].clock_hz()),
         ratio(&rates[3], &on_one),
         ratio(&rates[3], &rates[1]),
     )
 }
 
-/// With another testpmd on the other CPU, which sends the frames and takes them back.
+/// Forwarding over vhost and memif. Another testpmd, on the other CPU, sends the frames and takes
+/// them back.
 pub fn over_links(slices: u64) -> String {
     let mut lines = vec![format!("\n{HEADING}")];
     for (name, link) in [("vhost/virtio", Link::Vhost), ("memif", Link::Memif)] {
         for size in [64, 128, 256] {
-            let mut contestants = Contestant::all(&Load::few_routes(size), link);
-            let rates = take_turns(&mut contestants, slices.div_ceil(2));
-            lines.push(row(&format!("{name}, {size} bytes"), &rates, contestants[0].clock_hz()));
+            let mut forwarders = Forwarder::all(&Load::few_routes(size), link);
+            let rates = take_turns(&mut forwarders, slices.div_ceil(2));
+            lines.push(row(&format!("{name}, {size} bytes"), &rates, forwarders[0].clock_hz()));
         }
     }
     lines.join("\n")
 }
 
-/// Each contestant's rate in each slice, in packets a second.
-fn take_turns(contestants: &mut [Contestant], slices: u64) -> Vec<Vec<f64>> {
-    take_turns_in(&singly(contestants), contestants, slices)
+/// Each forwarder's rate in each slice, in packets a second.
+fn take_turns(forwarders: &mut [Forwarder], slices: u64) -> Vec<Vec<f64>> {
+    take_turns_in(&singly(forwarders), forwarders, slices)
 }
 
-fn singly(contestants: &[Contestant]) -> Vec<Range<usize>> {
-    (0..contestants.len()).map(|index| index..index + 1).collect()
+fn singly(forwarders: &[Forwarder]) -> Vec<Range<usize>> {
+    (0..forwarders.len()).map(|index| index..index + 1).collect()
 }
 
 fn take_turns_in(
-    teams: &[Range<usize>],
-    contestants: &mut [Contestant],
+    groups: &[Range<usize>],
+    forwarders: &mut [Forwarder],
     slices: u64,
 ) -> Vec<Vec<f64>> {
-    let mut rates = vec![Vec::new(); teams.len()];
+    let mut rates = vec![Vec::new(); groups.len()];
     for _ in 0..slices {
-        for (team, rates) in teams.iter().zip(&mut rates) {
-            rates.push(Contestant::run_for(&mut contestants[team.clone()], SLICE));
+        for (group, rates) in groups.iter().zip(&mut rates) {
+            rates.push(Forwarder::run_for(&mut forwarders[group.clone()], SLICE));
         }
     }
-    contestants.iter().for_each(Contestant::assert_lost_nothing_by_fault);
+    forwarders.iter().for_each(Forwarder::assert_only_expected_drops);
     rates
 }
 
@@ -108,13 +109,14 @@ fn row(title: &str, rates: &[Vec<f64>], cycles_a_second: f64) -> String {
     format!("| {title} | {} | {cycles:.0} | {testpmd} | {l3fwd} | {ratio} |", mpps(ours))
 }
 
-/// The median over pairs of neighbouring slices, and the middle half of them.
+/// The ratio of neighbouring slices' rates: its median, and its quartiles.
 fn ratio(ours: &[f64], theirs: &[f64]) -> String {
     let ratios: Vec<_> = ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect();
     let [low, median, high] = quartiles(&ratios);
     format!("{median:.2} ({low:.2} to {high:.2})")
 }
 
+/// Unlike `fastsock_compare::median`, this takes the mean of the middle two of an even number.
 fn quartiles(figures: &[f64]) -> [f64; 3] {
     let mut sorted = figures.to_vec();
     sorted.sort_by(f64::total_cmp);

@@ -46,7 +46,7 @@ pub fn loading() -> String {
     table
 }
 
-/// No two touch, so none can be merged.
+/// Routes of which no two are adjacent, so that none can be merged.
 fn scattered_routes() -> String {
     let ipv4 = (0..2_000_000).map(|n| Ipv4Addr::from_bits((1 << 24) + n * 1024));
     let ipv6 = (0..500_000).map(|n| Ipv6Addr::from_bits((0x2400 << 112) + (n << 90)));

@@ -1,5 +1,6 @@
-//! The daemon's side of `fastsock capture`: pcapng, in parts that each follow their length. An
-//! empty part ends them, and the totals follow. The client asks for the end by shutting its side.
+//! The daemon's side of `fastsock capture`. It sends pcapng in parts, each preceded by its length.
+//! An empty part marks the end, and the totals follow. The client asks for the end by shutting down
+//! its sending side.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -17,32 +18,32 @@ use pcap_file::pcapng::blocks::interface_description::{
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::json;
 
-use crate::control::{self, CaptureOrder, CaptureTotals, Reply};
+use crate::control::{self, CaptureRequest, CaptureTotals, Reply};
 
-/// tcpdump's.
+/// tcpdump's default snapshot length.
 const WHOLE_FRAME: u32 = 262_144;
 const PART: usize = 256 << 10;
-/// Lcores never wake this thread, which would cost them a system call.
-const NAP: Duration = Duration::from_millis(5);
+/// This thread polls for frames, because waking it would cost the lcores a system call.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const INBOUND: u32 = 1;
 const OUTBOUND: u32 = 2;
 
-pub fn serve(stack: &Stack, client: &UnixStream, order: &CaptureOrder) -> Result<()> {
-    let snaplen = if order.snaplen == 0 { WHOLE_FRAME } else { order.snaplen.min(WHOLE_FRAME) };
-    let started = stack.host(order.host.as_deref()).and_then(|host| {
-        host.capture(order.port.as_deref(), snaplen as usize, || compile(&order.filter))
+pub fn serve(stack: &Stack, client: &UnixStream, request: &CaptureRequest) -> Result<()> {
+    let snaplen = if request.snaplen == 0 { WHOLE_FRAME } else { request.snaplen.min(WHOLE_FRAME) };
+    let started = stack.host(request.host.as_deref()).and_then(|host| {
+        host.capture(request.port.as_deref(), snaplen as usize, || compile(&request.filter))
     });
     let capture = match started {
         Ok(capture) => capture,
         Err(refusal) => return control::send(client, &Reply::Err(refusal.reason)),
     };
     control::send(client, &Reply::Ok(json!(capture.ports)))?;
-    // A slow reader holds up this thread alone.
+    // No timeout is needed, since a slow reader blocks only this thread.
     client.set_write_timeout(None)?;
 
     let (mut file, mut frames, mut is_ending) = (begin_file(&capture, snaplen)?, 0, false);
     loop {
-        let frame = (order.count != Some(frames)).then(|| capture.take()).flatten();
+        let frame = (request.count != Some(frames)).then(|| capture.take()).flatten();
         let is_drained = frame.is_none();
         if let Some(frame) = frame {
             file.write_pcapng_block(block(frame))?;
@@ -54,10 +55,12 @@ pub fn serve(stack: &Stack, client: &UnixStream, order: &CaptureOrder) -> Result
         if !file.get_ref().is_empty() {
             send_part(client, &std::mem::take(file.get_mut()))?;
         }
-        if is_drained && (is_ending || order.count == Some(frames)) {
+        if is_drained && (is_ending || request.count == Some(frames)) {
             break;
         }
-        if !is_ending && is_asked_to_end(client, if is_drained { NAP } else { Duration::ZERO })? {
+        if !is_ending
+            && is_asked_to_end(client, if is_drained { POLL_INTERVAL } else { Duration::ZERO })?
+        {
             is_ending = true;
             capture.stop();
         }

@@ -45,8 +45,8 @@ pub fn fork() -> Result<Side> {
 }
 
 impl Detached {
-    /// Leaves the terminal for `log`, and lets the caller return.
-    pub fn let_go(mut self, log: &File) -> Result<()> {
+    /// Detaches from the terminal, sends all output to `log`, and lets the caller return.
+    pub fn finish(mut self, log: &File) -> Result<()> {
         setsid()?;
         dup2_stdin(File::open("/dev/null")?)?;
         dup2_stdout(log)?;

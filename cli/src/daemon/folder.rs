@@ -13,18 +13,20 @@ use rustix::fs::Access;
 
 use crate::control;
 
-/// Holds the daemon's pid. It is never removed, or two daemons could lock a file each.
+/// The lock file, which holds the daemon's pid. It is never removed, or two daemons could lock a
+/// file each.
 const LOCK: &str = "daemon.lock";
 /// The lock file's last line while its daemon drains. The next daemon waits for that to end.
 const STOPPING: &str = "stopping\n";
 const LOG: &str = "daemon.log";
-/// `sun_path`, less its NUL.
+/// The size of `sun_path`, less its NUL.
 const LONGEST_SOCKET_PATH: usize = 107;
-/// A killed daemon holds its lock until the kernel has taken it apart.
-const DYING_TIME: Duration = Duration::from_secs(1);
+/// How long to wait for the lock. A killed daemon holds it until the kernel has finished its exit.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const ELSEWHERE: &str = "set FASTSOCK_DIR to another folder";
 
-/// Dropping it removes the sockets and lets another daemon in. The kernel does the latter too.
+/// A locked runtime folder. Dropping it removes the sockets and releases the lock, which the kernel
+/// also releases if the daemon is killed.
 pub struct Folder {
     path: PathBuf,
     group: Option<u32>,
@@ -91,7 +93,7 @@ impl Drop for Folder {
     }
 }
 
-/// Whether a daemon could have this folder, without making it.
+/// Checks that a daemon could use this folder, without creating it.
 pub fn check(path: &Path) -> Result<()> {
     let path = std::path::absolute(path)?;
     check_length(&path)?;
@@ -111,7 +113,8 @@ fn check_length(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Anyone may pass through it, since a server's workers return after a restart as another user.
+/// Creates the folder so that any user can search it, since a server's workers may reattach as
+/// another user after a restart.
 fn create(path: &Path) -> Result<()> {
     let name = path.display();
     let made = path.parent().map_or(Ok(()), fs::create_dir_all);
@@ -140,7 +143,7 @@ fn lock(folder: &Path) -> Result<File> {
     let mut file = private_file().open(&path).with_context(cannot)?;
     let start = Instant::now();
     let is_stopping = || fs::read_to_string(&path).is_ok_and(|text| text.ends_with(STOPPING));
-    while file.try_lock().is_err() && (start.elapsed() < DYING_TIME || is_stopping()) {
+    while file.try_lock().is_err() && (start.elapsed() < LOCK_TIMEOUT || is_stopping()) {
         std::thread::sleep(Duration::from_millis(10));
     }
     match file.try_lock() {

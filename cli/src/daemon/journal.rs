@@ -1,8 +1,8 @@
 //! The file that holds what commands have changed, for the next daemon.
 //!
-//! A line is one change, as fields between tabs: `HOST KIND KEY BEFORE AFTER`. An empty line ends
-//! the changes of a command, so those of one that was cut off by a kill count for nothing.
-//! Compaction drops the values between a setting's first and last, and leaves `held HASH` for each.
+//! A line is one change, in tab-separated fields: `HOST KIND KEY BEFORE AFTER`. An empty line ends
+//! the changes of one command, so a command that a kill cut short is ignored as a whole. Compaction
+//! drops the values between a setting's first and last, and leaves a line `held HASH` for each.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Write as _};
@@ -25,7 +25,7 @@ const STATE_DIR: &str = "/var/lib/fastsock";
 /// A file shorter than this is not worth compacting.
 const SLACK: u64 = 1 << 20;
 const HELD: &str = "held\t";
-/// Compaction keeps the hashes of this many earlier values, the latest.
+/// The number of intermediate values whose hashes compaction keeps. It keeps the latest.
 const MOST_HELD: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ pub enum Kind {
     State,
 }
 
-/// Each with its word in the file, and what one change of it is called.
+/// Each kind, with its word in the file and its noun in messages.
 const KINDS: [(Kind, &str, &str); 5] = [
     (Kind::Acl, "acl", "ACL"),
     (Kind::Route, "route", "route"),
@@ -46,8 +46,8 @@ const KINDS: [(Kind, &str, &str); 5] = [
     (Kind::State, "state", "port state"),
 ];
 
-/// One setting's value before and after. An empty value is none, and no field has a tab or a
-/// line break.
+/// One setting's value before and after a command. An empty value means that it is not set. No
+/// field has a tab or a line break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Change<'t> {
     pub host: &'t str,
@@ -61,7 +61,7 @@ pub struct Change<'t> {
 #[derive(Default)]
 pub struct Batch(String);
 
-/// What a journal comes to.
+/// The net effect of a journal.
 pub struct History<'t> {
     /// For each setting, its first value and its last, which may be equal. Sorted by host and kind.
     pub changes: Vec<Change<'t>>,
@@ -71,12 +71,13 @@ pub struct History<'t> {
 
 pub struct Journal {
     path: PathBuf,
-    /// Changes that are in force, and could not be written. They go ahead of the next.
+    /// Changes that are in force but could not be written. They are written before the next batch.
     unwritten: String,
-    /// Of its whole batches.
+    /// The length in bytes of the file's complete batches.
     length: u64,
-    /// It is compacted when it has grown to twice this, so that the work is in proportion.
-    needed: u64,
+    /// An estimate of the file's length once compacted. Compaction waits until the file is twice as
+    /// long, which keeps its cost in proportion.
+    compacted_length: u64,
 }
 
 impl Kind {
@@ -98,7 +99,7 @@ impl<'t> Change<'t> {
         (self.host, self.kind, self.key)
     }
 
-    /// Stands for this change's setting with that value, in any build.
+    /// A hash of this change's setting together with `value`. It is the same in every build.
     pub fn hash_with(&self, value: &str) -> u64 {
         let mut hasher = SipHasher13::new();
         (self.host, KINDS[self.kind as usize].1, self.key, value).hash(&mut hasher);
@@ -111,7 +112,7 @@ impl<'t> Change<'t> {
 }
 
 impl History<'_> {
-    /// As [`Change::hash_with`] gives them.
+    /// The hashes of the settings' intermediate values, as [`Change::hash_with`] computes them.
     pub fn earlier_values(&self) -> HashSet<u64> {
         self.held.iter().copied().collect()
     }
@@ -141,8 +142,9 @@ impl<'t> FromIterator<Change<'t>> for Batch {
 }
 
 impl Journal {
-    /// The file of the daemon with that runtime folder. A reboot empties the service's, so its file
-    /// is in its state folder, unless one is left from before the service made that.
+    /// The journal of the daemon with that runtime folder. A reboot empties the system service's
+    /// runtime folder, so its journal is in the state folder, unless an older one is still in the
+    /// runtime folder.
     pub fn path_for(folder: &Path) -> PathBuf {
         let (own, state) = (folder.join(FILE), Path::new(STATE_DIR));
         let is_service = folder == Path::new(SYSTEM_DIR) && state.is_dir();
@@ -150,14 +152,20 @@ impl Journal {
     }
 
     fn of(folder: &Path) -> Self {
-        Self { path: Self::path_for(folder), unwritten: String::new(), length: 0, needed: 0 }
+        Self {
+            path: Self::path_for(folder),
+            unwritten: String::new(),
+            length: 0,
+            compacted_length: 0,
+        }
     }
 
-    /// The caller has the folder's lock. Returns the text for [`Self::history`] too.
+    /// The caller must hold the folder's lock. The file's text is returned too, for
+    /// [`Self::history`].
     pub fn open(folder: &Path) -> Result<(Self, String)> {
         let mut journal = Self::of(folder);
         let text = journal.read()?;
-        (journal.length, journal.needed) = (text.len() as u64, text.len() as u64);
+        (journal.length, journal.compacted_length) = (text.len() as u64, text.len() as u64);
         Ok((journal, text))
     }
 
@@ -199,31 +207,33 @@ impl Journal {
             return Err(error).with_context(|| self.unwritable());
         }
         self.length += text.len() as u64;
-        self.needed = self.needed.max(text.len() as u64);
-        if self.length > 2 * self.needed + SLACK
+        self.compacted_length = self.compacted_length.max(text.len() as u64);
+        if self.length > 2 * self.compacted_length + SLACK
             && let Err(error) = self.compact()
         {
             tracing::warn!("{error:#}");
-            self.needed = self.length;
+            self.compacted_length = self.length;
         }
         Ok(())
     }
 
-    /// At once, so that a kill leaves the old changes or the new.
+    /// Replaces the file atomically, so that a kill leaves either the old changes or the new.
     pub fn replace(&mut self, Batch(mut text): Batch) -> Result<()> {
         if text.is_empty() {
             return self.remove();
         }
         text.push('\n');
-        let draft = self.path.with_extension("new");
+        let temporary = self.path.with_extension("new");
         let write = || -> io::Result<()> {
-            let file = private_file().truncate(true).open(&draft)?;
+            let file = private_file().truncate(true).open(&temporary)?;
             file.write_all_at(text.as_bytes(), 0)?;
             file.sync_data()?;
-            fs::rename(&draft, &self.path)
+            fs::rename(&temporary, &self.path)
         };
-        write().inspect_err(|_| _ = fs::remove_file(&draft)).with_context(|| self.unwritable())?;
-        (self.length, self.needed) = (text.len() as u64, text.len() as u64);
+        write()
+            .inspect_err(|_| _ = fs::remove_file(&temporary))
+            .with_context(|| self.unwritable())?;
+        (self.length, self.compacted_length) = (text.len() as u64, text.len() as u64);
         Ok(())
     }
 
@@ -240,7 +250,8 @@ impl Journal {
     fn compact(&mut self) -> Result<()> {
         let text = self.read()?;
         let (History { changes, held }, mut batch) = (self.history(&text)?, Batch::default());
-        // Routes come and go without end, but a host has few ACLs.
+        // Undone changes are dropped, since routes come and go without end. ACLs are few, so theirs
+        // stay.
         for change in changes.iter().filter(|it| !it.is_undone() || it.kind == Kind::Acl) {
             _ = writeln!(batch.0, "{change}");
         }
@@ -250,7 +261,7 @@ impl Journal {
         self.replace(batch)
     }
 
-    /// Its whole batches.
+    /// Reads the file's complete batches.
     fn read(&self) -> Result<String> {
         let mut text = match fs::read_to_string(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -265,7 +276,7 @@ impl Journal {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             removed => removed.with_context(|| format!("cannot remove {}", self.path.display()))?,
         }
-        (self.length, self.needed) = (0, 0);
+        (self.length, self.compacted_length) = (0, 0);
         Ok(())
     }
 

@@ -10,12 +10,13 @@ use fastsock_runtime::dataplane::RuntimeReport;
 use fastsock_session_server::AppView;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 
-/// For a whole request, and again for the answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The time that a client gets to send its whole request, and again to read the answer.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_REQUEST: usize = 8 << 10;
 const MICROS: f64 = 1e6;
 
-/// Its name, which ends in `_total` for a counter; its help; and its value in a row.
+/// A metric's name, its help text, and how to read it from a row. A counter's name ends in
+/// `_total`.
 type Metric<Row> = (&'static str, &'static str, fn(&Row) -> f64);
 
 const OF_PORTS: &[Metric<InterfaceReport>] = &[
@@ -62,7 +63,7 @@ pub fn answer_next(listener: &TcpListener, stack: &Stack) -> Result<()> {
          Connection: close\r\n\r\n{body}",
         body.len()
     );
-    let (mut rest, deadline) = (answer.as_bytes(), Instant::now() + PATIENCE);
+    let (mut rest, deadline) = (answer.as_bytes(), Instant::now() + CLIENT_TIMEOUT);
     while !rest.is_empty() {
         client.set_write_timeout(Some(left_until(deadline)))?;
         rest = &rest[client.write(rest)?..];
@@ -72,7 +73,7 @@ pub fn answer_next(listener: &TcpListener, stack: &Stack) -> Result<()> {
 
 fn read_request(client: &mut TcpStream) -> Result<String> {
     let (mut request, mut length) = ([0; LONGEST_REQUEST], 0);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + CLIENT_TIMEOUT;
     while !request[..length].windows(3).any(|end| end == b"\n\r\n" || end[1..] == *b"\n\n") {
         client.set_read_timeout(Some(left_until(deadline)))?;
         let count = client.read(&mut request[length..])?;
@@ -82,7 +83,8 @@ fn read_request(client: &mut TcpStream) -> Result<String> {
     Ok(String::from_utf8_lossy(&request[..length]).into_owned())
 }
 
-/// Zero once it has passed, which a socket refuses as a timeout.
+/// The time left until `deadline`. A socket refuses a timeout of zero, so an expired deadline
+/// becomes an error.
 fn left_until(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now())
 }

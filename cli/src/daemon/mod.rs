@@ -39,14 +39,14 @@ pub fn up(
     lcores: Option<config::Lcores>,
     foreground: bool,
 ) -> Result<ExitCode> {
-    shim::shed_shim()?;
+    shim::reexec_without_shim()?;
     let mut config = config.map_or_else(|| Ok(config::lab()), config::load)?;
     config.stack.tcp.engine = engine.unwrap_or(config.stack.tcp.engine);
     config.stack.cpus = lcores.unwrap_or(config.stack.cpus);
     for host in &config.stack.hosts {
         for (scope, acl) in &host.acls {
-            for remark in tables::remarks(acl.loaded) {
-                output::tell(&format!("fastsock: host {}, ACL for {scope}: {remark}", host.name));
+            for warning in tables::acl_warnings(acl.loaded) {
+                output::tell(&format!("fastsock: host {}, ACL for {scope}: {warning}", host.name));
             }
         }
     }
@@ -67,23 +67,23 @@ fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
     let server = Server::bind(&folder, config.metrics)?;
     let (mut stack, journal) = start(config, &folder)?;
     if let Some(detached) = detached {
-        detached.let_go(&folder.create_log()?)?;
+        detached.finish(&folder.create_log()?)?;
     }
     _ = sd_notify::notify(false, &[NotifyState::Ready]);
 
-    let asker = server.run(&stack, journal);
+    let stop_client = server.run(&stack, journal);
     folder.mark_stopping();
-    let forgotten = asker.as_ref().map(|_| Journal::forget(folder.root()));
+    let forgotten = stop_client.as_ref().map(|_| Journal::forget(folder.root()));
     drop(server);
     let reset = drain(&mut stack, config.stack.drain);
-    if asker.is_none() && reset.connections > 0 {
+    if stop_client.is_none() && reset.connections > 0 {
         tracing::warn!("{reset}");
     }
     drop(stack);
     drop(folder);
-    if let Some((asker, forgotten)) = asker.zip(forgotten) {
+    if let Some((stop_client, forgotten)) = stop_client.zip(forgotten) {
         let stopped = forgotten.map(|forgotten| Stopped { reset, forgotten });
-        _ = control::send(&asker, &stopped.map_err(|error| format!("{error:#}")));
+        _ = control::send(&stop_client, &stopped.map_err(|error| format!("{error:#}")));
     }
     Ok(())
 }
@@ -95,7 +95,7 @@ fn drain(stack: &mut Stack, limit: Duration) -> Unfinished {
     stack.drain()
 }
 
-/// With the last daemon's changes, which are in force before the first frame is read.
+/// Starts the stack and restores the last daemon's changes, before the first frame is read.
 fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
     let (mut journal, changes) = Journal::open(folder.root())?;
     let (opener, socket) =
@@ -123,14 +123,16 @@ pub fn down() -> Result<()> {
     output::print(&reset.into_iter().chain(forgotten).collect::<String>())
 }
 
-/// Waits for as long as the daemon drains. One that ends without a report has stopped all the same.
+/// Stops the daemon, and waits while it drains. A daemon that exits without a report counts as
+/// stopped.
 fn stop(daemon: Client) -> Result<Stopped> {
     let (_, rest) = daemon.open(&Request::Down)?;
     let mut reports = serde_json::Deserializer::from_reader(rest).into_iter::<Result<_, String>>();
     reports.next().transpose()?.unwrap_or_else(|| Ok(Stopped::default())).map_err(Error::msg)
 }
 
-/// The changes that a daemon has left, when something else stopped it.
+/// Removes the journal of a daemon that was not stopped by `fastsock down`, and returns its
+/// summary.
 fn forget_without_daemon() -> Result<Vec<String>> {
     let folder = runtime_dir::own();
     if !Journal::path_for(&folder).exists() {

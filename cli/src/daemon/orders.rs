@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::journal::{Batch, Change, Kind};
 use super::setting::Setting;
-use crate::control::{Order, PAGE};
+use crate::control::{HostCommand, PAGE};
 
-impl Order {
-    /// Returns what it has changed too. Even a refused order may have changed something.
-    pub fn carry_out(self, host: &HostControl) -> (Result<Value, Refusal>, Batch) {
+impl HostCommand {
+    /// Also returns the changes for the journal. Even a refused command may have changed something.
+    pub fn execute(self, host: &HostControl) -> (Result<Value, Refusal>, Batch) {
         let (setting, mut changes) = (self.setting(), Batch::default());
         let value = || setting.as_ref().and_then(|setting| setting.value(host).ok());
         let before = value();
@@ -30,7 +30,8 @@ impl Order {
         (outcome, changes)
     }
 
-    /// The one that it changes. Only the route table can tell which routes an order changes.
+    /// The setting that this command changes. Routes have none here, since only the route table can
+    /// tell which of them change.
     fn setting(&self) -> Option<Setting> {
         match self {
             Self::SetAcl { scope, .. } => Some(Setting::Acl(scope.clone())),

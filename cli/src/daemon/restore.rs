@@ -1,7 +1,8 @@
-//! Making the last daemon's changes again, before this one serves a frame.
+//! Replaying the last daemon's journal, before this daemon handles a frame.
 //!
-//! The config may have been edited meanwhile. Where it now gives a setting a value that it never had
-//! in the last daemon, the config is newer and counts. One that it had was saved before the change.
+//! The config may have been edited meanwhile. If it gives a setting a value that the last daemon
+//! never had, the config is newer and wins. If the last daemon did have that value, the config was
+//! saved before the change, and the change wins.
 
 use std::collections::HashSet;
 
@@ -14,22 +15,23 @@ use super::journal::{self, Batch, Change, Journal, Kind};
 use super::setting::Setting;
 use crate::output;
 
-/// Further changes that were left out are only counted.
-const MOST_TOLD: usize = 10;
+/// The most skipped changes that are listed. The rest are only counted.
+const MOST_LISTED: usize = 10;
 
 #[derive(Default)]
 struct Restoration<'t> {
     earlier_values: HashSet<u64>,
     restored: Vec<Change<'t>>,
-    /// The config has since been given another value.
+    /// Changes to settings that the config has since given another value.
     outdated: Vec<Change<'t>>,
-    /// Each with the reason. They stay in the journal, for a config that they fit.
+    /// Changes that do not fit this config, each with the reason. They stay in the journal, for a
+    /// later config that they fit.
     refused: Vec<(Change<'t>, String)>,
-    /// The journal to be, where each change has this config's value as the one before.
+    /// The new journal, in which each change's `before` is this config's value.
     kept: Batch,
 }
 
-/// `text` is the journal's. Returns what to add to the daemon's announcement.
+/// Replays `text`, the journal's contents. Returns lines to add to the daemon's start-up message.
 pub fn restore(
     stack: &Stack,
     config: &StackConfig,
@@ -45,11 +47,11 @@ pub fn restore(
             Err(refusal) => changes.iter().for_each(|it| restoration.refuse(it, &refusal)),
         }
     }
-    // No frame comes from outside to a stack that has only cables.
+    // A stack that has only cables gets no frame from outside, so it may run without an ACL.
     if config.ports().any(|port| matches!(port.link, Link::Device(_))) {
         restoration.require_acls()?;
     }
-    restoration.tell_of_those_left_out();
+    restoration.report_skipped();
     // The old journal is still right, so a full disk need not keep a router down.
     if let Err(error) = journal.replace(restoration.kept) {
         tracing::warn!("{error:#}");
@@ -61,10 +63,12 @@ pub fn restore(
 }
 
 impl<'t> Restoration<'t> {
-    /// Routes go before the addresses change and come after it, since their gateways need subnets.
+    /// Routes are withdrawn before the addresses change and added afterwards, since their gateways
+    /// must be on a subnet.
     fn restore_host(&mut self, host: &HostControl, changes: &[Change<'t>]) {
-        let due = changes.iter().filter_map(|change| self.if_due(host, change));
-        let (routes, others): (Vec<_>, Vec<_>) = due.partition(|it| it.change.kind == Kind::Route);
+        let pending = changes.iter().filter_map(|change| self.if_pending(host, change));
+        let (routes, others): (Vec<_>, Vec<_>) =
+            pending.partition(|it| it.change.kind == Kind::Route);
         let configured = routes.iter().filter(|route| !route.configured.is_empty());
         let withdrawn: String = configured.map(|route| format!("{}\n", route.change.key)).collect();
         if !withdrawn.is_empty()
@@ -72,74 +76,77 @@ impl<'t> Restoration<'t> {
         {
             return routes.iter().chain(&others).for_each(|it| self.refuse(&it.change, &refusal));
         }
-        for due in &others {
-            let setting = Setting::with_key(due.change.kind, due.change.key);
-            self.note(due, setting.and_then(|setting| setting.set(host, due.change.after)));
+        for pending in &others {
+            let setting = Setting::with_key(pending.change.kind, pending.change.key);
+            self.note(pending, setting.and_then(|setting| setting.set(host, pending.change.after)));
         }
         self.add_routes(host, &routes);
     }
 
     /// Where a route is refused, the config's is put back if that still fits.
-    fn add_routes(&mut self, host: &HostControl, routes: &[Due<'t>]) {
-        let line = |due: &Due, way: &str| match way {
+    fn add_routes(&mut self, host: &HostControl, routes: &[PendingChange<'t>]) {
+        let line = |pending: &PendingChange, way: &str| match way {
             "" => String::new(),
-            way => format!("{} {way}\n", due.change.key),
+            way => format!("{} {way}\n", pending.change.key),
         };
         let add = |text: String| match &*text {
             "" => Ok(()),
             text => host.add_routes(text, "", None).map(drop),
         };
-        if add(routes.iter().map(|due| line(due, due.change.after)).collect()).is_ok() {
-            return routes.iter().for_each(|due| self.note(due, Ok(())));
+        if add(routes.iter().map(|pending| line(pending, pending.change.after)).collect()).is_ok() {
+            return routes.iter().for_each(|pending| self.note(pending, Ok(())));
         }
         let (mut fitting, mut wanted, mut fallbacks) = (Vec::new(), String::new(), String::new());
-        for due in routes {
-            let (new, old) = (line(due, due.change.after), line(due, &due.configured));
+        for pending in routes {
+            let (new, old) =
+                (line(pending, pending.change.after), line(pending, &pending.configured));
             match host.check_routes(&new) {
                 Ok(()) => {
-                    fitting.push(due);
+                    fitting.push(pending);
                     wanted += &new;
                 }
-                Err(refusal) => self.refuse(&due.change, &refusal),
+                Err(refusal) => self.refuse(&pending.change, &refusal),
             }
-            if !due.change.after.is_empty() && host.check_routes(&old).is_ok() {
+            if !pending.change.after.is_empty() && host.check_routes(&old).is_ok() {
                 fallbacks += &old;
             }
         }
-        // They were in the table a moment ago, so there is room for them.
+        // These routes were in the table a moment ago, so there is room for them.
         _ = add(fallbacks);
         let added = add(wanted).map_err(|refusal| refusal.reason);
-        for due in fitting {
-            let outcome = if due.change.after.is_empty() { Ok(()) } else { added.clone() };
-            self.note(due, outcome.map_err(Refusal::from));
+        for pending in fitting {
+            let outcome = if pending.change.after.is_empty() { Ok(()) } else { added.clone() };
+            self.note(pending, outcome.map_err(Refusal::from));
         }
     }
 
-    /// `None` if nothing is to be done about the change.
-    fn if_due(&mut self, host: &HostControl, change: &Change<'t>) -> Option<Due<'t>> {
+    /// Returns the change if it must be replayed. Otherwise records why not, where the user should
+    /// know.
+    fn if_pending(&mut self, host: &HostControl, change: &Change<'t>) -> Option<PendingChange<'t>> {
         let configured = Setting::with_key(change.kind, change.key).and_then(|it| it.value(host));
         match configured {
             Err(refusal) => self.refuse(change, &refusal),
             Ok(value) if value == change.after => {}
             Ok(configured) if self.earlier_values.contains(&change.hash_with(&configured)) => {
-                // It differs from the config, even if it is back at its first value.
+                // The setting differs from the config, so it must not look undone even if it is
+                // back at its first value.
                 let before = if change.after.is_empty() { "saved" } else { "" };
-                return Some(Due { change: Change { before, ..*change }, configured });
+                return Some(PendingChange { change: Change { before, ..*change }, configured });
             }
             Ok(_) if change.is_undone() => {}
             Ok(value) if value != change.before && !value.is_empty() => self.outdated.push(*change),
-            Ok(configured) => return Some(Due { change: *change, configured }),
+            Ok(configured) => return Some(PendingChange { change: *change, configured }),
         }
         None
     }
 
-    fn note(&mut self, due: &Due<'t>, outcome: Result<(), Refusal>) {
+    fn note(&mut self, pending: &PendingChange<'t>, outcome: Result<(), Refusal>) {
         match outcome {
             Ok(()) => {
-                self.restored.push(due.change);
-                self.kept.push(Change { before: &due.configured, ..due.change });
+                self.restored.push(pending.change);
+                self.kept.push(Change { before: &pending.configured, ..pending.change });
             }
-            Err(refusal) => self.refuse(&due.change, &refusal),
+            Err(refusal) => self.refuse(&pending.change, &refusal),
         }
     }
 
@@ -150,7 +157,8 @@ impl<'t> Restoration<'t> {
         }
     }
 
-    /// To run without an ACL that was in force would let through what it stopped.
+    /// Fails if an ACL could not be restored, since running without it would let through what it
+    /// blocked.
     fn require_acls(&self) -> Result<()> {
         let mut refused = self.refused.iter();
         match refused.find(|(change, _)| change.kind == Kind::Acl && !change.after.is_empty()) {
@@ -163,23 +171,23 @@ impl<'t> Restoration<'t> {
         }
     }
 
-    fn tell_of_those_left_out(&self) {
+    fn report_skipped(&self) {
         let outdated = self.outdated.iter().map(|change| (change, "the config has a newer value"));
         let refused = self.refused.iter().map(|(change, reason)| (change, reason.as_str()));
-        for (change, reason) in outdated.chain(refused).take(MOST_TOLD) {
+        for (change, reason) in outdated.chain(refused).take(MOST_LISTED) {
             output::tell(&format!(
                 "fastsock: the change to {} is not restored: {reason}",
                 name(change)
             ));
         }
-        if let more @ 1.. = (self.outdated.len() + self.refused.len()).saturating_sub(MOST_TOLD) {
+        if let more @ 1.. = (self.outdated.len() + self.refused.len()).saturating_sub(MOST_LISTED) {
             output::tell(&format!("fastsock: nor are {more} more"));
         }
     }
 }
 
-/// A change that is to be made.
-struct Due<'t> {
+/// A change that must be replayed.
+struct PendingChange<'t> {
     change: Change<'t>,
     /// The value that the config gives the setting.
     configured: String,

@@ -1,4 +1,4 @@
-//! The daemon's end of the control socket, and the threads that serve beside it.
+//! The daemon's end of `control.sock`, and the threads for captures and metrics.
 
 use std::io::{BufReader, Read};
 use std::net::{Shutdown, SocketAddr, TcpListener};
@@ -18,29 +18,29 @@ use super::folder::Folder;
 use super::journal::Journal;
 use super::topics::Topics;
 use super::{capture, metrics};
-use crate::control::{self, Order, Reply, Request, Topic, WATCHED_SESSIONS};
+use crate::control::{self, HostCommand, Reply, Request, Topic, WATCHED_SESSIONS};
 use crate::signals::STOP_SIGNALS;
 
-/// Clients are served in turn, so none may dawdle.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Enough for any question. Only those who may change tables send more.
-const LONGEST_QUESTION: u64 = 1 << 20;
-/// A file of tabs and line breaks doubles in JSON.
-const LONGEST_ORDER: u64 = 2 * LONGEST_FILE + LONGEST_QUESTION;
+/// Clients are served one at a time, so a slow one must not hold up the rest.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The size limit for a request from a user who may only read.
+const LONGEST_QUERY: u64 = 1 << 20;
+/// The size limit for an owner's request. JSON's escapes double a file of tabs and line breaks.
+const LONGEST_COMMAND: u64 = 2 * LONGEST_FILE + LONGEST_QUERY;
 const MOST_CAPTURES: usize = 8;
 const NOT_AN_OWNER: &str = "only root or the daemon's own user may do that: others may only look";
 
 pub struct Server {
     listener: UnixListener,
     metrics: Option<TcpListener>,
-    /// Readable once it is time to stop, which a signal or shutting `stopper` brings about.
+    /// Becomes readable when it is time to stop: on a signal, or when `stopper` is shut down.
     stopping: UnixStream,
     stopper: UnixStream,
     folder: String,
 }
 
-/// What lasts from one client to the next.
-struct Desk<'scope, 'env> {
+/// Answers requests, and holds the state that lasts from one client to the next.
+struct RequestHandler<'scope, 'env> {
     stack: &'env Stack,
     topics: Topics<'env>,
     journal: Journal,
@@ -67,13 +67,15 @@ impl Server {
                 threads.spawn(move || self.serve(listener, answer));
             }
             let topics = Topics::new(stack, &self.folder);
-            let mut desk = Desk { stack, topics, journal, threads, captures: Vec::new() };
-            let asker = self.serve(&self.listener, || desk.answer(self.listener.accept()?.0));
+            let mut handler =
+                RequestHandler { stack, topics, journal, threads, captures: Vec::new() };
+            let stop_client =
+                self.serve(&self.listener, || handler.answer(self.listener.accept()?.0));
             _ = self.stopper.shutdown(Shutdown::Write);
-            for capture in desk.captures.iter().filter_map(Weak::upgrade) {
+            for capture in handler.captures.iter().filter_map(Weak::upgrade) {
                 _ = capture.shutdown(Shutdown::Both);
             }
-            asker
+            stop_client
         })
     }
 
@@ -100,18 +102,18 @@ impl Server {
     }
 }
 
-impl Desk<'_, '_> {
+impl RequestHandler<'_, '_> {
     /// Returns the client if it stops the daemon.
     fn answer(&mut self, client: UnixStream) -> Result<Option<UnixStream>> {
-        client.set_read_timeout(Some(PATIENCE))?;
-        client.set_write_timeout(Some(PATIENCE))?;
+        client.set_read_timeout(Some(CLIENT_TIMEOUT))?;
+        client.set_write_timeout(Some(CLIENT_TIMEOUT))?;
         let (stack, owners) = (self.stack, [0, rustix::process::geteuid().as_raw()]);
         let is_owner = owners.contains(&control::peer_uid(&client)?);
-        let mut request = (&client).take(if is_owner { LONGEST_ORDER } else { LONGEST_QUESTION });
+        let mut request = (&client).take(if is_owner { LONGEST_COMMAND } else { LONGEST_QUERY });
         self.captures.retain(|capture| capture.strong_count() > 0);
         let received = control::receive::<Request>(BufReader::new(&mut request));
         let reply: Reply = match received {
-            Ok(request) if !is_owner && !request.only_looks() => Err(NOT_AN_OWNER.into()),
+            Ok(request) if !is_owner && !request.is_read_only() => Err(NOT_AN_OWNER.into()),
             Err(_) if !is_owner && request.limit() == 0 => Err(NOT_AN_OWNER.into()),
             Ok(Request::Show(Topic::Session)) => return list(&client, stack.sessions()),
             Ok(Request::WatchSessions) => {
@@ -122,14 +124,14 @@ impl Desk<'_, '_> {
                 self.topics.clear(topic);
                 Ok(Value::Null)
             }
-            Ok(Request::Host { host, order }) => self.carry_out(host.as_deref(), order),
+            Ok(Request::Host { host, command }) => self.execute(host.as_deref(), command),
             Ok(Request::Capture(_)) if self.captures.len() == MOST_CAPTURES => {
                 Err(format!("{MOST_CAPTURES} captures are running, which is the most: end one"))
             }
-            Ok(Request::Capture(order)) => {
+            Ok(Request::Capture(request)) => {
                 let client = Arc::new(client);
                 self.captures.push(Arc::downgrade(&client));
-                let serve = move || _ = capture::serve(stack, &client, &order);
+                let serve = move || _ = capture::serve(stack, &client, &request);
                 std::thread::Builder::new().spawn_scoped(self.threads, serve)?;
                 return Ok(None);
             }
@@ -145,11 +147,11 @@ impl Desk<'_, '_> {
         control::send(&client, &reply).map(|()| None)
     }
 
-    fn carry_out(&mut self, host: Option<&str>, order: Order) -> Reply {
+    fn execute(&mut self, host: Option<&str>, command: HostCommand) -> Reply {
         let host = self.stack.host(host).map_err(|refusal| refusal.reason)?;
-        let only_looks = order.only_looks();
-        let (outcome, changes) = order.carry_out(&host);
-        if !only_looks {
+        let is_read_only = command.is_read_only();
+        let (outcome, changes) = command.execute(&host);
+        if !is_read_only {
             self.journal.append(changes).map_err(|error| {
                 format!("the change is in force, but a restart would lose it: {error:#}")
             })?;
@@ -158,7 +160,8 @@ impl Desk<'_, '_> {
     }
 }
 
-/// Sends rows as they are: as a [`Reply`]'s values they would take over ten times the memory.
+/// Serializes the rows directly. As a [`Reply`]'s JSON values they would take over ten times the
+/// memory.
 fn list(client: &UnixStream, rows: Vec<SessionReport>) -> Result<Option<UnixStream>> {
     control::send(client, &Ok::<_, String>(rows)).map(|()| None)
 }

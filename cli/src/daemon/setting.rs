@@ -11,13 +11,13 @@ use ipnet::IpNet;
 
 use super::journal::Kind;
 
-/// Between an ACL's rules, none of which has one.
+/// Joins an ACL's rules into one journal field. No rule contains it.
 const RULE_SEPARATOR: &str = ";";
 
 pub enum Setting {
     Acl(Scope),
     Route(IpNet),
-    /// All those of a port.
+    /// All the addresses of a port.
     Addresses(String),
     Neighbor(String, IpAddr),
     State(String),
@@ -52,7 +52,7 @@ impl Setting {
         setting.ok_or_else(damaged)
     }
 
-    /// Empty if the host has no such thing.
+    /// The setting's current value, which is empty if it is not set.
     pub fn value(&self, host: &HostControl) -> Result<String, Refusal> {
         Ok(match self {
             Self::Acl(scope) => {
@@ -70,7 +70,7 @@ impl Setting {
         })
     }
 
-    /// A call for a route makes a new table, so many routes are better given as one text.
+    /// Each call for a route rebuilds the route table, so many routes are better added as one text.
     pub fn set(&self, host: &HostControl, value: &str) -> Result<(), Refusal> {
         match self {
             Self::Acl(scope) => host.set_acl(scope, acl_of(value)?.map(Into::into)),

@@ -10,7 +10,8 @@ use crate::control::{self, Topic};
 pub struct Topics<'s> {
     stack: &'s Stack,
     folder: &'s str,
-    /// The rows as they were when last cleared. The stack's own counts only grow, as metrics must.
+    /// The rows as they were when last cleared. `show` subtracts them, because the stack's own
+    /// counters must only grow, for the metrics.
     baselines: HashMap<Topic, Value>,
 }
 
@@ -47,7 +48,7 @@ impl<'s> Topics<'s> {
                 "hugepages": stack.uses_hugepages(),
             })),
             Topic::Interface => json!(stack.interfaces()),
-            // The server lists these itself, and they have no counts to clear.
+            // `server` lists sessions itself, and they have no counters to clear.
             Topic::Session => Value::Null,
             Topic::Errors => json!(stack.counters()),
             Topic::Runtime => json!(stack.runtime()),

@@ -1,4 +1,4 @@
-//! Whether each lcore has a CPU, to itself, and near its cards.
+//! Whether each lcore has a CPU to itself, on the NUMA node of its cards.
 
 use fastsock_dpdk::{DeviceSpec, Error, sysfs};
 use fastsock_runtime::config::StackConfig;
@@ -24,8 +24,10 @@ pub fn examine(config: &StackConfig, findings: &mut Findings) {
             findings.problem("CPU", Error::new(cause, remedy));
             continue;
         }
-        let clashes: Vec<_> =
-            shared_core(cpu, lcores).into_iter().chain(rivals(cpu, &spare)).collect();
+        let clashes: Vec<_> = shared_core(cpu, lcores)
+            .into_iter()
+            .chain(other_pinned_programs(cpu, &spare))
+            .collect();
         if clashes.is_empty() {
             findings.ok("CPU", format!("no other program is pinned to CPU {cpu}"));
         }
@@ -51,7 +53,8 @@ fn examine_nodes(config: &StackConfig, usable: &[usize], findings: &mut Findings
     }
 }
 
-/// An lcore may leave the CPUs that it inherits, so only pinning a thread to each tells.
+/// The CPUs that a thread can be pinned to. Each is tried, since an lcore may leave the affinity
+/// mask that it inherits.
 fn usable_cpus() -> Vec<usize> {
     let pins = |cpu: &usize| {
         let mut only = CpuSet::new();
@@ -65,13 +68,14 @@ fn usable_cpus() -> Vec<usize> {
 fn shared_core(cpu: usize, lcores: &[usize]) -> Option<Error> {
     let core = |cpu| sysfs::text(format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"));
     let own = core(cpu)?;
-    let twin = lcores.iter().find(|&&other| other < cpu && core(other).as_ref() == Some(&own))?;
-    let cause = format!("CPUs {twin} and {cpu} are two threads of one core");
+    let sibling =
+        lcores.iter().find(|&&other| other < cpu && core(other).as_ref() == Some(&own))?;
+    let cause = format!("CPUs {sibling} and {cpu} are two threads of one core");
     Some(Error::new(cause, "choose `lcores` that `lscpu -e` shows on different cores"))
 }
 
 /// Other programs that have a thread pinned to `cpu`.
-fn rivals(cpu: usize, spare: &[usize]) -> Vec<Error> {
+fn other_pinned_programs(cpu: usize, spare: &[usize]) -> Vec<Error> {
     let is_pinned = |pid: &str, thread: &str| {
         let status = sysfs::text(format!("/proc/{pid}/task/{thread}/status")).unwrap_or_default();
         // The kernel's own threads have no memory map.
@@ -92,7 +96,7 @@ fn rivals(cpu: usize, spare: &[usize]) -> Vec<Error> {
     pinned.collect()
 }
 
-/// As `taskset` takes them: `0-3,8`.
+/// A CPU list in `taskset`'s format, such as `0-3,8`.
 fn listed(cpus: &[usize]) -> String {
     let runs = cpus.chunk_by(|cpu, next| cpu + 1 == *next).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),

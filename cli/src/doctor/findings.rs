@@ -5,9 +5,9 @@ use fastsock_dpdk::Error;
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Ok,
-    /// It will run, but not as well as it could.
+    /// The daemon will run, but not as well as it could.
     Warning,
-    /// It will not run.
+    /// The daemon will not run.
     Problem,
 }
 
@@ -34,7 +34,7 @@ impl Findings {
         self.fault(Level::Problem, topic, fault);
     }
 
-    /// Each fault is a problem. With none, `fact` holds.
+    /// Records each fault as a problem, or `fact` as fine if there is none.
     pub fn verdict(
         &mut self,
         topic: &'static str,

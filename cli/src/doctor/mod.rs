@@ -1,4 +1,4 @@
-//! `fastsock doctor`: what stands between a config and this machine. It only reads.
+//! `fastsock doctor`: checks whether this machine can run a config. It changes nothing.
 
 mod cpus;
 mod devices;
@@ -17,7 +17,7 @@ use crate::{output, shim};
 use findings::Findings;
 
 pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
-    shim::shed_shim()?;
+    shim::reexec_without_shim()?;
     let config = file.map_or_else(|| Ok(config::lab()), config::load)?;
     let mut findings = Findings::default();
     memory::examine(&config.stack, &mut findings);

@@ -8,7 +8,7 @@ use fastsock_protocols::acl::Scope;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::control::{self, Order, PAGE};
+use crate::control::{self, HostCommand, PAGE};
 use crate::tables::WhichAcl;
 use crate::{output, table};
 
@@ -32,7 +32,7 @@ pub fn routes(hosts: &[String], json: bool, keep: impl Fn(&Value) -> bool) -> Re
     list(Printer::new(&ROUTES, json), hosts.iter().flat_map(|host| pages(host, routes_after)), keep)
 }
 
-/// Those of the first host, which is the one that `route load` takes by default.
+/// Prints the routes of the first host, which is the one that `route load` takes by default.
 pub fn loadable_routes(hosts: &[String]) -> Result<()> {
     print_lines(pages(first_host(hosts), routes_after))
 }
@@ -76,11 +76,11 @@ pub fn count_table(rows: &[Value]) -> String {
     table::render(&["host", "length", "count"], rows)
 }
 
-fn routes_after(last: &Value) -> Order {
-    Order::ListRoutes { after: last["prefix"].as_str().map(String::from) }
+fn routes_after(last: &Value) -> HostCommand {
+    HostCommand::ListRoutes { after: last["prefix"].as_str().map(String::from) }
 }
 
-/// Those of all the ACLs that `which` does not rule out.
+/// Prints the rules of all the ACLs that match `which`.
 pub fn rules(hosts: &[String], which: &WhichAcl, json: bool) -> Result<()> {
     let is_meant = |scope: &Scope| {
         (which.port.is_none() || which.port == scope.port)
@@ -94,7 +94,7 @@ pub fn rules(hosts: &[String], which: &WhichAcl, json: bool) -> Result<()> {
     list(Printer::new(&RULES, json), pages, |_| true)
 }
 
-/// Those of the first host, which is the one that `acl load` takes by default.
+/// Prints one ACL of the first host, which is the one that `acl load` takes by default.
 pub fn loadable_rules(hosts: &[String], scope: &Scope) -> Result<()> {
     let host = first_host(hosts);
     let scopes = scopes(host)?;
@@ -108,11 +108,12 @@ pub fn loadable_rules(hosts: &[String], scope: &Scope) -> Result<()> {
 }
 
 fn scopes(host: &str) -> Result<Vec<Scope>> {
-    control::order(Some(host), Order::ListAcls)?.or_else(|refusal| bail!(refusal.reason))
+    control::run_on_host(Some(host), HostCommand::ListAcls)?
+        .or_else(|refusal| bail!(refusal.reason))
 }
 
 fn rule_pages(host: &str, scope: &Scope) -> impl Iterator<Item = Result<Vec<Value>>> {
-    let after = |last: &Value| Order::ListRules {
+    let after = |last: &Value| HostCommand::ListRules {
         scope: scope.clone(),
         skip: last["rule"].as_u64().unwrap_or(0) as usize,
     };
@@ -125,9 +126,9 @@ fn rule_pages(host: &str, scope: &Scope) -> impl Iterator<Item = Result<Vec<Valu
     })
 }
 
-/// A row for each host that has a route.
+/// A row for each host that has a route to `address`.
 pub fn routes_to(hosts: &[String], address: IpAddr) -> Result<Vec<Value>> {
-    let rows = hosts.iter().map(|host| page(host, Order::GetRoutes(vec![address])));
+    let rows = hosts.iter().map(|host| page(host, HostCommand::GetRoutes(vec![address])));
     Ok(rows.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -151,16 +152,19 @@ fn list(
     output::print(&printer.finish())
 }
 
-/// `after` asks for the page that follows a row.
-fn pages(host: &str, after: impl Fn(&Value) -> Order) -> impl Iterator<Item = Result<Vec<Value>>> {
+/// Fetches a listing page by page. `after` makes the command for the page that follows a row.
+fn pages(
+    host: &str,
+    after: impl Fn(&Value) -> HostCommand,
+) -> impl Iterator<Item = Result<Vec<Value>>> {
     let mut next = Some(after(&Value::Null));
     std::iter::from_fn(move || {
         Some(page(host, next.take()?).inspect(|rows| next = rows.get(PAGE - 1).map(&after)))
     })
 }
 
-fn page(host: &str, order: Order) -> Result<Vec<Value>> {
-    let answer = control::order::<Vec<Value>>(Some(host), order)?;
+fn page(host: &str, command: HostCommand) -> Result<Vec<Value>> {
+    let answer = control::run_on_host::<Vec<Value>>(Some(host), command)?;
     let mut rows = answer.or_else(|refusal| bail!(refusal.reason))?;
     rows.retain(Value::is_object);
     rows.iter_mut().for_each(|row| row["host"] = host.into());

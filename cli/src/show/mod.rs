@@ -224,7 +224,7 @@ impl Show {
         output::print(&if self.json { format!("{:#}\n", Value::from(rows)) } else { text(&rows) })
     }
 
-    /// The one that is named, which must exist, or else all.
+    /// The host that `--host` names, which must exist, or else all hosts.
     fn hosts(&self) -> Result<Vec<String>> {
         let ports = Client::require()?.rows(&Request::Show(Topic::Interface))?;
         let mut all: Vec<_> = ports.iter().map(|port| table::cell(&port["host"])).collect();
@@ -234,7 +234,7 @@ impl Show {
         Ok(vec![name.clone()])
     }
 
-    /// VPP has levels, as in `verbose 2`.
+    /// Also accepts a level, as in VPP's `verbose 2`.
     fn is_verbose(&self, Detail { words }: &Detail) -> Result<bool> {
         let is_understood = match &words[..] {
             [] => true,
@@ -247,7 +247,8 @@ impl Show {
     }
 }
 
-/// The ports that `words` name, or all if they name none; and whether one was among `keywords`.
+/// Returns the ports that `words` name, or all if they name none, and whether any word was one of
+/// `keywords`.
 fn ports_named(
     mut ports: Vec<Value>,
     words: &[String],
@@ -269,7 +270,7 @@ fn is_short_for(word: &str, whole: &str) -> bool {
     !word.is_empty() && whole.starts_with(word)
 }
 
-/// VPP's `table 0` is the only table that a host has.
+/// Strips VPP's `table 0`, which is the only table that a host has.
 fn without_table(words: &[String]) -> Result<&[String]> {
     match words {
         [word, number, rest @ ..] if is_short_for(word, "table") => {

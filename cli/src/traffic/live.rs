@@ -7,7 +7,7 @@ use fastsock_generator::trials::{Sample, Watcher};
 use crate::output::tell;
 use crate::signals::Signals;
 
-/// A longer run keeps every second sample, then every fourth, and so on.
+/// The most samples to keep. A longer run keeps every second sample, then every fourth, and so on.
 const MOST_SAMPLES: usize = 1024;
 
 pub struct LiveView<'a> {

@@ -26,7 +26,7 @@ pub use options::{Gen, Ndr};
 use stand::Stand;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
-/// As `ndr` allows by default.
+/// The share of its length by which sending may run over. It equals `ndr`'s default.
 const OVERTIME: f64 = 0.02;
 
 pub fn generate(arguments: &Gen) -> Result<ExitCode> {
@@ -50,7 +50,7 @@ pub fn generate(arguments: &Gen) -> Result<ExitCode> {
     let (interrupted, size, samples) = (signals.is_caught(), plan.profile.name(), view.samples);
     let body = RunResult { interrupted, size, trial, setup: stand.finish(), samples };
     deliver(common, &ResultFile { header, body }, run::describe)?;
-    signals.pass_on()?;
+    signals.reraise()?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -66,7 +66,7 @@ pub fn search(arguments: &Ndr) -> Result<ExitCode> {
     let (interrupted, results) = (signals.is_caught(), sizes.first().map(|it| it.results.clone()));
     let body = NdrResult { interrupted, results, config, setup: stand.finish(), sizes };
     deliver(common, &ResultFile { header, body }, ndr::describe)?;
-    signals.pass_on()?;
+    signals.reraise()?;
     Ok(if has_failed { ExitCode::from(FAILED) } else { ExitCode::SUCCESS })
 }
 

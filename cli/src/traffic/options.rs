@@ -194,7 +194,7 @@ impl Common {
         self.ipv6 || [self.src_ip, self.dst_ip].iter().flatten().any(Range::is_ipv6)
     }
 
-    /// `delay` is that of all the cables.
+    /// `delay` is the sum of all the cables' delays.
     pub fn options(&self, delay: Duration) -> Result<Options> {
         let ipv6 = self.is_ipv6();
         ensure!(

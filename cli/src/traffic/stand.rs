@@ -21,19 +21,20 @@ use crate::signals::Signals;
 const BUILT_IN: &str = include_str!("forwarder.toml");
 const STANDARD_MTU: usize = 1500;
 const LARGEST_MTU: usize = 9000;
-/// The driver's own 512 frames last for 2 ms at its top rate, less than a scheduler's time slice.
+/// The size of an AF_PACKET ring. The driver's default of 512 frames lasts for 2 ms at its top
+/// rate, less than a scheduler's time slice.
 const AF_PACKET_FRAMES: usize = 4096;
 
 pub struct Stand {
     pub generator: Generator<DpdkLcores>,
     forwarder: Option<Stack>,
-    /// With all but the counts.
+    /// The setup for the result. `finish` adds the frame counts.
     setup: Setup,
 }
 
 impl Stand {
     pub fn start(common: &Common, profiles: &[Profile], signals: &Signals) -> Result<Self> {
-        shim::shed_shim()?;
+        shim::reexec_without_shim()?;
         exit_on_panic();
         check_output(common)?;
         let Config { stack: mut whole, text, .. } = load(common, profiles)?;
@@ -114,7 +115,7 @@ impl Stand {
         Ok(Self { generator, forwarder, setup })
     }
 
-    /// Stops everything, and tells what there was.
+    /// Stops the generator and the forwarder, and returns the setup with its final counts.
     pub fn finish(mut self) -> Setup {
         for (port, totals) in self.setup.ports.iter_mut().zip(self.generator.totals()) {
             (port.tx_packets, port.rx_packets) = (totals.sent, totals.received);
@@ -131,8 +132,9 @@ fn check_output(common: &Common) -> Result<()> {
     files::check_writable(output, common.config.iter().chain(&common.pcap).map(|it| it.as_path()))
 }
 
-/// The built-in forwarder gets jumbo frames only when they are asked for, as they cost memory.
-/// It routes all to the second port, but for the sources of traffic that goes both ways.
+/// Loads the user's config, or else the built-in one. That gets jumbo frames only when they are
+/// asked for, as they cost memory. It routes everything to the second port, except the source
+/// addresses of traffic that goes both ways.
 fn load(common: &Common, profiles: &[Profile]) -> Result<Config> {
     if let Some(path) = &common.config {
         return Ok(config::load(path)?);
@@ -151,7 +153,8 @@ fn load(common: &Common, profiles: &[Profile]) -> Result<Config> {
     Ok(config::parse("the built-in config", &text)?)
 }
 
-/// Hosts that forward are the device under test, unless they are all there is.
+/// Splits the hosts into the device under test and the generator's. Hosts that forward are the
+/// device, unless all hosts forward.
 fn split(hosts: &[HostSpec]) -> (Vec<HostSpec>, Vec<HostSpec>) {
     let forwards = |host: &HostSpec| host.ports.iter().any(|port| port.forwarding);
     let has_others = !hosts.iter().all(forwards);
@@ -185,14 +188,14 @@ fn choose_cpus(
     Ok((chosen.unwrap_or(default), forwarder))
 }
 
-/// No program will attach, so its socket may go at once.
+/// No program will attach to the forwarder, so its socket's folder is removed at once.
 fn start_forwarder(opener: &mut PortOpener, config: &StackConfig) -> Result<Stack> {
     let folder = tempfile::Builder::new().prefix("fastsock-").tempdir();
     let folder = folder.context("cannot make a temporary folder: set TMPDIR")?;
     Ok(Stack::start_with(opener, config, &folder.path().join(APPS_SOCKET), None)?)
 }
 
-/// So that a pause of the generator costs no frame.
+/// Enlarges an AF_PACKET port's ring, so that a pause of the generator loses no frame.
 fn with_deep_ring(spec: &PortSpec) -> Result<PortSpec> {
     let mut spec = spec.clone();
     if let Link::Device(device) = &mut spec.link

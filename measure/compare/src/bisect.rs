@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::builder::{Builder, TREES};
 use crate::comparison::{Change, Comparison};
 use crate::driver::Driver;
-use crate::git::{Commit, Workshop};
-use crate::job::{Interrupted, carry_on};
+use crate::git::{BuildCache, Commit};
+use crate::job::{Interrupted, check_interrupted};
 use crate::judgement::{Basis, Judgement};
-use crate::live::Contestant;
+use crate::live::LiveSide;
 use crate::options::Options;
-use crate::rounds::{Blame, Outcome};
+use crate::rounds::{Outcome, SideError};
 use crate::stand::Stand;
 use crate::stats::{Estimate, LossTrend, Verdict};
 
@@ -28,14 +28,14 @@ pub const KIND: &str = "bisect";
 pub struct Bisection {
     pub good: Commit,
     pub bad: Commit,
-    /// The first slow commit, if it is known to be one.
+    /// The first slow commit, if the search has narrowed down to one.
     pub culprit: Option<Commit>,
-    /// The culprit, or all that it may be. None if `bad` was not shown to be slower.
+    /// The culprit, or all the commits that may be it. Empty if `bad` was not shown to be slower.
     pub suspects: Vec<Commit>,
     pub steps: Vec<Step>,
-    /// `good` beside `bad`.
+    /// The comparison of `good` with `bad`.
     pub overall: Comparison,
-    /// The culprit's parent beside the culprit.
+    /// The comparison of the culprit's parent with the culprit.
     pub confirmation: Option<Comparison>,
 }
 
@@ -43,9 +43,9 @@ pub struct Bisection {
 pub struct Step {
     pub commit: Commit,
     pub mark: Mark,
-    /// From the good commit.
+    /// The change from the good commit.
     pub change: Option<Change>,
-    /// Why it was skipped.
+    /// Why the commit was skipped.
     pub reason: Option<String>,
 }
 
@@ -57,7 +57,8 @@ pub enum Mark {
     Skipped,
 }
 
-/// Goes on from where the same search was interrupted, unless told to `restart`.
+/// Runs a bisection. It resumes an interrupted one with the same settings, unless told to
+/// `restart`.
 pub fn bisect(
     good: &str,
     bad: &str,
@@ -77,21 +78,21 @@ pub fn bisect(
     );
     let workload = options.workload(&[]);
     let stand = options.stand.as_deref().map(Stand::load).transpose()?;
-    let workshop = Workshop::open(options.build.as_deref(), &good_commit)?;
+    let cache = BuildCache::open(options.build.as_deref(), &good_commit)?;
 
     let mut settings = DefaultHasher::new();
-    (&good_commit.id, &bad_commit.id, &workshop.build).hash(&mut settings);
+    (&good_commit.id, &bad_commit.id, &cache.build).hash(&mut settings);
     (format!("{workload:?}"), stand.as_ref().map(Stand::definition)).hash(&mut settings);
-    let journal = workshop.path(&format!("bisect-{:016x}.json", settings.finish()));
+    let journal = cache.path(&format!("bisect-{:016x}.json", settings.finish()));
     let builder = Builder { stand, workload: &workload, driver };
-    let search = Search { workshop, builder, options, journal };
+    let search = Search { cache, builder, options, journal };
 
     let outcome = search.run(good_commit, bad_commit, restart);
     // A signal can also fail a git command, or whatever else was running.
-    if outcome.is_err() && carry_on(&driver.stop).is_err() {
+    if outcome.is_err() && check_interrupted(&driver.stop).is_err() {
         return Err(anyhow::anyhow!("interrupted: the same command goes on from here"));
     }
-    TREES.iter().for_each(|tree| search.workshop.remove(tree));
+    TREES.iter().for_each(|tree| search.cache.remove(tree));
     if outcome.is_ok() {
         _ = std::fs::remove_file(&search.journal);
     }
@@ -99,22 +100,22 @@ pub fn bisect(
 }
 
 struct Search<'a> {
-    workshop: Workshop,
+    cache: BuildCache,
     builder: Builder<'a>,
     options: &'a Options,
-    /// The search so far, saved after each step.
+    /// The file in which the search is saved after each step.
     journal: PathBuf,
 }
 
 impl Search<'_> {
     fn run(&self, good: Commit, bad: Commit, restart: bool) -> Result<Bisection> {
-        let reference = self.contestant(0, &good)?;
+        let reference = self.live_side(0, &good)?;
         let saved = if restart { None } else { self.resume() };
         let mut search = match saved {
             Some(search) => search,
             None => {
                 let overall =
-                    self.compare([(&good, reference.clone()), (&bad, self.contestant(1, &bad)?)])?;
+                    self.compare([(&good, reference.clone()), (&bad, self.live_side(1, &bad)?)])?;
                 let (suspects, steps) = (Vec::new(), Vec::new());
                 Bisection { good, bad, culprit: None, suspects, steps, overall, confirmation: None }
             }
@@ -149,25 +150,25 @@ impl Search<'_> {
         Some(search)
     }
 
-    fn step(&self, search: &Bisection, reference: &Contestant, commit: Commit) -> Result<Step> {
+    fn step(&self, search: &Bisection, reference: &LiveSide, commit: Commit) -> Result<Step> {
         let skipped = |commit, reason: String| Step {
             commit,
             mark: Mark::Skipped,
             change: None,
             reason: Some(reason),
         };
-        let contestant = match self.contestant(1, &commit) {
-            Ok(contestant) => contestant,
-            Err(error) => return self.excuse(error).map(|reason| skipped(commit, reason)),
+        let live_side = match self.live_side(1, &commit) {
+            Ok(live_side) => live_side,
+            Err(error) => return self.skip_reason(error).map(|reason| skipped(commit, reason)),
         };
-        let sides = [(&search.good, reference.clone()), (&commit, contestant)];
+        let sides = [(&search.good, reference.clone()), (&commit, live_side)];
         let overall = &search.overall;
-        let judgement = match self.hold(sides, |it| mark(it, overall) != Mark::Skipped) {
+        let judgement = match self.run_rounds(sides, |it| mark(it, overall) != Mark::Skipped) {
             Ok(outcome) => outcome.judgement,
-            Err(error) if error.downcast_ref::<Blame>().is_some_and(|blame| blame.side == 0) => {
+            Err(error) if error.downcast_ref::<SideError>().is_some_and(|it| it.side == 0) => {
                 return Err(error);
             }
-            Err(error) => return self.excuse(error).map(|reason| skipped(commit, reason)),
+            Err(error) => return self.skip_reason(error).map(|reason| skipped(commit, reason)),
         };
         let (mark, estimate) =
             (mark(&judgement, overall), judgement.at_size(&overall.size).estimate);
@@ -175,46 +176,46 @@ impl Search<'_> {
         Ok(Step { commit, mark, change: Some(Change::of(&estimate)), reason })
     }
 
-    /// Shows that the culprit alone is to blame, and has the counters say why.
+    /// Compares the culprit with its parent, to show that it alone is to blame and to get the
+    /// counters that say why.
     fn confirm(&self, culprit: &Commit) -> Result<Option<Comparison>> {
         let Some(parent) = Commit::find(&format!("{}^", culprit.id)) else { return Ok(None) };
         self.tell("comparing the first slow commit with its parent");
         let attempt = || {
             self.compare([
-                (&parent, self.contestant(0, &parent)?),
-                (culprit, self.contestant(1, culprit)?),
+                (&parent, self.live_side(0, &parent)?),
+                (culprit, self.live_side(1, culprit)?),
             ])
         };
-        attempt().map(Some).or_else(|error| self.excuse(error).map(|_| None))
+        attempt().map(Some).or_else(|error| self.skip_reason(error).map(|_| None))
     }
 
-    /// The first line of an error that is the commit's own fault.
-    fn excuse(&self, error: anyhow::Error) -> Result<String> {
-        carry_on(&self.builder.driver.stop)?;
+    /// Turns an error into the reason for skipping a commit: its first line. Fails if the user has
+    /// interrupted.
+    fn skip_reason(&self, error: anyhow::Error) -> Result<String> {
+        check_interrupted(&self.builder.driver.stop)?;
         self.tell(&format!("{error:#}"));
         Ok(error.root_cause().to_string().lines().next().unwrap_or_default().to_owned())
     }
 
-    fn contestant(&self, side: usize, commit: &Commit) -> Result<Contestant> {
-        self.builder
-            .of_commit(&self.workshop, TREES[side], commit)
-            .with_context(|| commit.to_string())
+    fn live_side(&self, side: usize, commit: &Commit) -> Result<LiveSide> {
+        self.builder.of_commit(&self.cache, TREES[side], commit).with_context(|| commit.to_string())
     }
 
-    fn compare(&self, sides: [(&Commit, Contestant); 2]) -> Result<Comparison> {
-        let outcome = self.hold(sides, Judgement::is_settled)?;
+    fn compare(&self, sides: [(&Commit, LiveSide); 2]) -> Result<Comparison> {
+        let outcome = self.run_rounds(sides, Judgement::is_settled)?;
         Ok(Comparison::new(outcome, Some(self.builder.workload.clone()), self.options.tolerance))
     }
 
-    fn hold(
+    fn run_rounds(
         &self,
-        sides: [(&Commit, Contestant); 2],
+        sides: [(&Commit, LiveSide); 2],
         suffices: impl Fn(&Judgement) -> bool,
     ) -> Result<Outcome> {
-        let entrants =
-            sides.map(|(commit, contestant)| self.builder.enter(commit.to_string(), contestant));
-        let contest = self.options.contest(self.builder.driver);
-        let outcome = contest.hold(entrants, suffices)?;
+        let side_runs =
+            sides.map(|(commit, live_side)| self.builder.runs_of(commit.to_string(), live_side));
+        let round_runner = self.options.round_runner(self.builder.driver);
+        let outcome = round_runner.run_rounds(side_runs, suffices)?;
         if outcome.was_interrupted { Err(Interrupted.into()) } else { Ok(outcome) }
     }
 
@@ -238,7 +239,8 @@ fn mark(judgement: &Judgement, overall: &Comparison) -> Mark {
     }
 }
 
-/// A commit is as good or as bad as the end that it is nearer, once it is surely not the other.
+/// Marks a commit as whichever end it is nearer to, provided that its confidence interval excludes
+/// the other end.
 fn place(estimate: &Estimate, slowdown: f64) -> Mark {
     let way = estimate.centre / slowdown;
     let doubt = estimate.radius.unwrap_or(0.0) / slowdown.abs();
@@ -256,7 +258,8 @@ impl Bisection {
         self.steps.iter().filter(move |step| step.mark == mark).map(|step| step.commit.id.as_str())
     }
 
-    /// Each bad commit is an ancestor of the one before it.
+    /// The commits that are still suspects. Each bad commit is an ancestor of the one before it, so
+    /// only the last matters.
     fn remaining(&self) -> Result<Vec<String>> {
         let good: Vec<_> = self.marked(Mark::Good).chain([self.good.id.as_str()]).collect();
         Commit::suspects(self.marked(Mark::Bad).last().unwrap_or(&self.bad.id), &good)

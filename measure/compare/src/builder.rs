@@ -7,28 +7,28 @@ use fastsock_report::machine::Machine;
 
 use crate::driver::Driver;
 use crate::facts::machine_facts;
-use crate::git::{Commit, Workshop};
-use crate::live::{self, Contestant};
-use crate::rounds::Entrant;
+use crate::git::{BuildCache, Commit};
+use crate::live::{self, LiveSide};
+use crate::rounds::SideRuns;
 use crate::stand::Stand;
 use crate::workload::{Load, Workload};
 
-/// The work trees of the two sides.
+/// The names of the two sides' work trees.
 pub const TREES: [&str; 2] = ["old", "new"];
 
 pub struct Builder<'a> {
-    /// The user's choice.
+    /// The stand that `--stand` names.
     pub stand: Option<Stand>,
     pub workload: &'a Workload,
     pub driver: &'a Driver,
 }
 
 impl Builder<'_> {
-    pub fn enter(&self, name: String, contestant: Contestant) -> Entrant<'_> {
-        Entrant::live(name, move || contestant.run(self.workload, self.driver))
+    pub fn runs_of(&self, name: String, live_side: LiveSide) -> SideRuns<'_> {
+        SideRuns::live(name, move || live_side.run(self.workload, self.driver))
     }
 
-    pub fn of_folder(&self, folder: PathBuf) -> Result<Contestant> {
+    pub fn of_folder(&self, folder: PathBuf) -> Result<LiveSide> {
         let stand = match &self.stand {
             Some(stand) => stand.clone(),
             None if live::fastsock_in(&folder).is_some() => Stand::Daemon(None),
@@ -40,19 +40,14 @@ impl Builder<'_> {
         };
         let mut facts = machine_facts(&Machine::this());
         facts.insert("build: source".into(), folder.display().to_string());
-        Ok(Contestant { stand, folder: Some(folder), facts })
+        Ok(LiveSide { stand, folder: Some(folder), facts })
     }
 
-    pub fn of_commit(
-        &self,
-        workshop: &Workshop,
-        tree: &str,
-        commit: &Commit,
-    ) -> Result<Contestant> {
-        let tree = workshop.check_out(tree, commit)?;
-        workshop.build(&tree, commit, self.driver)?;
-        let mut contestant = self.of_folder(tree)?;
-        contestant.facts.insert("build: source".into(), commit.to_string());
-        Ok(contestant)
+    pub fn of_commit(&self, cache: &BuildCache, tree: &str, commit: &Commit) -> Result<LiveSide> {
+        let tree = cache.check_out(tree, commit)?;
+        cache.build(&tree, commit, self.driver)?;
+        let mut live_side = self.of_folder(tree)?;
+        live_side.facts.insert("build: source".into(), commit.to_string());
+        Ok(live_side)
     }
 }

@@ -21,7 +21,8 @@ pub struct Comparison {
     #[serde(default)]
     pub basis: Basis,
     pub metric: Metric,
-    /// If there were several frame sizes: the one that decided, of which the other fields tell.
+    /// If there were several frame sizes, the one that decided the verdict. The other fields
+    /// describe that size.
     #[serde(default)]
     pub size: Option<String>,
     #[serde(default)]
@@ -51,22 +52,23 @@ pub struct SizeVerdict {
     pub change: Change,
 }
 
-/// Of the figure, from old to new.
+/// The change in the figure, from old to new.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Change {
     pub change_percent: f64,
-    /// With 99% confidence.
+    /// The 99% confidence interval.
     pub interval_percent: Option<[f64; 2]>,
 }
 
+/// One side of a comparison, with its runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measured {
     pub name: String,
     pub value: f64,
-    /// The mean of its runs'.
+    /// The mean loss over the runs.
     #[serde(default)]
     pub loss_percent: Option<f64>,
-    /// The medians of its runs'.
+    /// The median of each detail over the runs.
     #[serde(default)]
     pub details: Details,
     pub shape: Option<Shape>,
@@ -152,7 +154,7 @@ impl Measured {
     }
 }
 
-/// Its runs tell of this size, and keep the others for a later comparison.
+/// Makes each run's own fields describe `size`. The other sizes are kept for a later comparison.
 fn with_size_in_front(mut sample: Sample, size: Option<&str>) -> Sample {
     for run in &mut sample.runs {
         if let Some(at_size) = size.and_then(|size| run.sizes.get(size)).cloned() {
@@ -162,7 +164,8 @@ fn with_size_in_front(mut sample: Sample, size: Option<&str>) -> Sample {
     sample
 }
 
-/// What one side does not tell is no difference, but for a key that a config leaves out.
+/// The facts that differ. A fact that only one side has is left out, unless it is a key that one of
+/// two configs omits.
 fn differences(old: &Facts, new: &Facts) -> Vec<Difference> {
     let is_key = |name: &str| name.starts_with("config: ");
     let are_configs = [old, new].iter().all(|facts| facts.keys().any(|name| is_key(name)));

@@ -10,8 +10,8 @@ use crate::details::LABELS;
 use crate::judgement::Basis;
 use crate::sample::{Metric, Run};
 use crate::saved::PARTIAL_DROP_RATE;
-use crate::shape::{Moment, Shape};
-use crate::stats::{Method, Verdict, whole};
+use crate::shape::{RunInterval, Shape};
+use crate::stats::{Method, Verdict, full_intervals};
 
 const MOST_DIPS_LISTED: usize = 12;
 const MOST_COUNTERS_LISTED: usize = 10;
@@ -239,7 +239,7 @@ impl View<'_> {
                 format!("dips in {} interval{plural}, in {hit} of {runs} runs", all.len())
             }
         };
-        let Moment { run, interval } = shape.worst;
+        let RunInterval { run, interval } = shape.worst;
         let of_run = if runs > 1 { format!(" of run {run}") } else { String::new() };
         format!(
             "a plateau at {} with {dips}; the worst interval has {}, at {} s{of_run}",
@@ -294,11 +294,11 @@ impl View<'_> {
         Table::new(&columns, rows).meant_for(Audience::Both)
     }
 
-    /// A side's runs stand end to end.
+    /// Plots the rate over time, with each side's runs laid end to end.
     fn over_time(&self) -> Option<Plot> {
         self.plot("Over time", "Seconds of measuring", Style::Line, |runs| {
             let (mut points, mut elapsed) = (Vec::new(), 0.0);
-            for intervals in runs.iter().map(|run| whole(&run.intervals)) {
+            for intervals in runs.iter().map(|run| full_intervals(&run.intervals)) {
                 points.extend(intervals.iter().map(|it| (elapsed + it.start, it.value)));
                 elapsed += intervals.last().map_or(0.0, |last| last.end);
             }
@@ -336,7 +336,7 @@ impl View<'_> {
     }
 }
 
-/// To a tenth, and without a needless ".0".
+/// Formats to one decimal, without a needless ".0".
 fn decimal(value: f64) -> String {
     format!("{value:.1}").trim_end_matches(".0").to_owned()
 }

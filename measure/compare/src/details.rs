@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::stats::quantile;
 
-/// By the names below.
+/// The figures, under the names below.
 pub type Details = BTreeMap<String, f64>;
 
 pub const RETRANSMITS: &str = "retransmits";
@@ -26,7 +26,7 @@ pub const LABELS: [(&str, &str, f64); 7] = [
     (CWND, "Cwnd, KiB", 1024.0),
 ];
 
-/// Leaves out what the tool did not print.
+/// Collects the figures that the tool printed, and leaves out the rest.
 pub fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> Details {
     let sound = |(name, figure): (&str, Option<f64>)| {
         Some((name.to_owned(), figure.filter(|it| it.is_finite())?))

@@ -1,4 +1,4 @@
-//! The seam towards the `fastsock` command.
+//! The interface to the `fastsock` command.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde_json::Value;
 pub struct Driver {
     /// The folder of the `fastsock` that runs configs.
     pub own_build: PathBuf,
-    /// Puts a topic of `fastsock show` to the daemon in a runtime folder.
+    /// Asks the daemon in a runtime folder for a topic of `fastsock show`.
     pub ask: fn(&Path, &str) -> Option<Value>,
     /// Shows a line of progress.
     pub tell: fn(&str),

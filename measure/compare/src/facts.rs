@@ -1,15 +1,15 @@
-//! What a side is made of, so that two sides can be told apart.
+//! Facts about a side and its test, which show how two sides differ.
 
 use std::collections::BTreeMap;
 
 use fastsock_report::machine::Machine;
 use toml::{Table, Value};
 
-/// What a side is made of, by name: its config, build and machine.
+/// A side's test, config, build and machine, as named values.
 pub type Facts = BTreeMap<String, String>;
 
 pub fn machine_facts(machine: &Machine) -> Facts {
-    // Which fastsock did the measuring is no fact about a side.
+    // The version of the fastsock that did the measuring says nothing about the side.
     let facts = machine.facts().into_iter().filter(|(label, _)| label != "fastsock");
     facts.map(|(label, fact)| (format!("machine: {label}"), fact)).collect()
 }
@@ -20,7 +20,7 @@ pub fn config_facts(config: &Table) -> Facts {
     facts
 }
 
-/// As `tcp.engine`, or `port[2].mtu` for the second `[[port]]`.
+/// Adds a fact for each key, named like `tcp.engine`, or `port[2].mtu` for the second `[[port]]`.
 fn flatten(prefix: &str, table: &Table, facts: &mut Facts) {
     for (key, value) in table {
         match value {

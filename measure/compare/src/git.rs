@@ -10,12 +10,14 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::driver::Driver;
-use crate::job::{Job, shell};
+use crate::job::{ProcessGroup, shell};
 
 const FASTSOCK_BUILD: &str = "cargo build-product";
 const LONGEST_BUILD: Duration = Duration::from_secs(6 * 3600);
-/// Inside a hook or an alias these would point our commands at the user's own files.
-const REDIRECTIONS: [&str; 4] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "CARGO_TARGET_DIR"];
+/// Variables that are removed from our commands' environment. Inside a git hook or alias they would
+/// point at the user's own files.
+const LOCATION_VARIABLES: [&str; 4] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "CARGO_TARGET_DIR"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
@@ -24,7 +26,7 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// `None` outside a repository too.
+    /// `None` if there is no such revision, or no repository here.
     pub fn find(revision: &str) -> Option<Self> {
         let here = Path::new(".");
         let wanted = format!("{revision}^{{commit}}");
@@ -38,7 +40,7 @@ impl Commit {
         git(Path::new("."), &["merge-base", "--is-ancestor", &self.id, &other.id]).is_ok()
     }
 
-    /// The commits from `bad` back to the `good` ones, those that halve them best coming first.
+    /// The commits from `bad` back to the `good` ones. Those that best halve the range come first.
     pub fn suspects(bad: &str, good: &[&str]) -> Result<Vec<String>> {
         let arguments = [&["rev-list", "--bisect-all", bad, "--not"], good, &["--"]].concat();
         let list = git(Path::new("."), &arguments)?;
@@ -52,14 +54,15 @@ impl std::fmt::Display for Commit {
     }
 }
 
-/// Our folder for the repository that we are in. One process has it at a time.
-pub struct Workshop {
+/// The cache folder in which the current repository's revisions are checked out and built. It is
+/// locked for one process at a time.
+pub struct BuildCache {
     folder: PathBuf,
     pub build: String,
     _lock: File,
 }
 
-impl Workshop {
+impl BuildCache {
     /// `sample` is a commit to recognise fastsock's own repository by.
     pub fn open(build: Option<&str>, sample: &Commit) -> Result<Self> {
         let here = Path::new(".");
@@ -77,7 +80,8 @@ impl Workshop {
         let store = Path::new(&git(here, &["rev-parse", "--git-common-dir"])?).canonicalize()?;
         let mut name = DefaultHasher::new();
         store.hash(&mut name);
-        // Outside the checkout, so that no build finds the checkout's settings above itself.
+        // The folder is outside the checkout, so that no build finds the checkout's settings above
+        // itself.
         let folder = cache_folder()?.join(format!("fastsock/{:016x}", name.finish()));
         let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
         let lock = lock.with_context(|| format!("cannot write in {}", folder.display()))?;
@@ -116,8 +120,8 @@ impl Workshop {
     pub fn build(&self, tree: &Path, commit: &Commit, driver: &Driver) -> Result<()> {
         (driver.tell)(&format!("building {commit}"));
         let mut command = shell(&self.build);
-        confine(&mut command, tree).env("BUILD", tree);
-        Job::start("the build", command)?.finish(LONGEST_BUILD, &driver.stop)
+        run_in(&mut command, tree).env("BUILD", tree);
+        ProcessGroup::start("the build", command)?.finish(LONGEST_BUILD, &driver.stop)
     }
 
     pub fn remove(&self, name: &str) {
@@ -137,8 +141,8 @@ fn cache_folder() -> Result<PathBuf> {
     chosen.or_else(usual).context("there is no folder to build in: set XDG_CACHE_HOME")
 }
 
-fn confine<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
-    for variable in REDIRECTIONS {
+fn run_in<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
+    for variable in LOCATION_VARIABLES {
         command.env_remove(variable);
     }
     command.current_dir(folder)
@@ -146,7 +150,7 @@ fn confine<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
 
 fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
     let mut command = Command::new("git");
-    confine(&mut command, folder).args(["-c", "core.hooksPath=/dev/null"]).args(arguments);
+    run_in(&mut command, folder).args(["-c", "core.hooksPath=/dev/null"]).args(arguments);
     let output = command.stdin(Stdio::null()).output().context("cannot run git")?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "git {} failed: {}", arguments[0], complaint.trim());

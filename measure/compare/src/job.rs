@@ -12,9 +12,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tempfile::NamedTempFile;
 
-/// Leads a job's process group, and kills it when its stdin closes: even SIGKILL of this process
-/// does that.
-const KEEPER: &str = "trap '' TERM; read -r _; kill -KILL 0";
+/// The script of the process that leads the group. It kills the group when its stdin closes, which
+/// happens even if this process gets SIGKILL.
+const GROUP_LEADER: &str = "trap '' TERM; read -r _; kill -KILL 0";
 const TICK: Duration = Duration::from_millis(50);
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
 const MOST_OUTPUT: u64 = 64 << 20;
@@ -32,7 +32,7 @@ impl std::fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
-pub fn carry_on(stop: &AtomicBool) -> Result<()> {
+pub fn check_interrupted(stop: &AtomicBool) -> Result<()> {
     if stop.load(Ordering::Relaxed) { Err(Interrupted.into()) } else { Ok(()) }
 }
 
@@ -43,55 +43,55 @@ pub fn shell(script: &str) -> Command {
     command
 }
 
-/// A command with all that it starts. Dropping it ends them.
-pub struct Job {
-    /// Such as "the server".
+/// A command, in a process group with all that it starts. Dropping it kills the group.
+pub struct ProcessGroup {
+    /// The name for messages, such as "the server".
     name: String,
-    keeper: Child,
+    leader: Child,
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
     started: Instant,
 }
 
-impl Job {
+impl ProcessGroup {
     pub fn start(name: &str, mut command: Command) -> Result<Self> {
         let scratch = || NamedTempFile::with_prefix("fastsock-output-");
         let (stdout, stderr) = (scratch()?, scratch()?);
-        let mut keeper = Command::new("sh");
-        keeper
-            .args(["-c", KEEPER])
+        let mut leader = Command::new("sh");
+        leader
+            .args(["-c", GROUP_LEADER])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        let mut keeper = keeper.process_group(0).spawn().context("cannot run sh")?;
+        let mut leader = leader.process_group(0).spawn().context("cannot run sh")?;
 
         command.stdin(Stdio::null()).stdout(stdout.reopen()?).stderr(stderr.reopen()?);
         let started = Instant::now();
-        let child = command.process_group(keeper.id() as i32).spawn();
-        let child = child.inspect_err(|_| _ = keeper.wait());
+        let child = command.process_group(leader.id() as i32).spawn();
+        let child = child.inspect_err(|_| _ = leader.wait());
         let child = child.with_context(|| format!("cannot start {name}"))?;
-        Ok(Self { name: name.to_owned(), keeper, child, stdout, stderr, started })
+        Ok(Self { name: name.to_owned(), leader, child, stdout, stderr, started })
     }
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
-    /// `None` if it still runs after `patience`.
-    pub fn status_within(&mut self, patience: Duration) -> Result<Option<ExitStatus>> {
+    /// Waits up to `timeout` for the command to exit. `None` if it still runs.
+    pub fn status_within(&mut self, timeout: Duration) -> Result<Option<ExitStatus>> {
         if self.child.try_wait()?.is_none() {
             let process = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
-            // A signal ends the wait early, which suits.
+            // A signal ends the wait early, so that an interruption is seen at once.
             _ = poll(
                 &mut [PollFd::new(&process, PollFlags::IN)],
-                Some(&Timespec::try_from(patience)?),
+                Some(&Timespec::try_from(timeout)?),
             );
         }
         Ok(self.child.try_wait()?)
     }
 
-    /// Waits for its end, calling `meanwhile` every so often.
+    /// Waits for the command to exit, calling `meanwhile` every so often.
     pub fn wait(
         &mut self,
         limit: Duration,
@@ -103,13 +103,15 @@ impl Job {
             }
             meanwhile()?;
             if self.elapsed() > limit {
-                return Err(self.complaint(&format!("did not end within {} s", limit.as_secs())));
+                return Err(
+                    self.error_with_output(&format!("did not end within {} s", limit.as_secs()))
+                );
             }
         }
     }
 
     pub fn finish(&mut self, limit: Duration, stop: &AtomicBool) -> Result<()> {
-        let status = self.wait(limit, || carry_on(stop))?;
+        let status = self.wait(limit, || check_interrupted(stop))?;
         if status.success() { Ok(()) } else { Err(self.failure(status)) }
     }
 
@@ -124,14 +126,14 @@ impl Job {
     pub fn failure(&self, status: ExitStatus) -> anyhow::Error {
         match status.code() {
             Some(127) => {
-                self.complaint("needs a program that is not installed, or not on the PATH")
+                self.error_with_output("needs a program that is not installed, or not on the PATH")
             }
-            _ => self.complaint(&format!("failed ({status})")),
+            _ => self.error_with_output(&format!("failed ({status})")),
         }
     }
 
-    /// With its last lines.
-    pub fn complaint(&self, problem: &str) -> anyhow::Error {
+    /// An error that states `problem` and quotes the command's last lines of output.
+    pub fn error_with_output(&self, problem: &str) -> anyhow::Error {
         let output = self.output();
         let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
         let quote = |line: &&str| {
@@ -146,16 +148,16 @@ impl Job {
     }
 }
 
-impl Drop for Job {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        // The keeper is not yet reaped, so the group's number is still ours.
-        let group = Pid::from_child(&self.keeper);
+        // The leader is not yet reaped, so the group's number is still ours.
+        let group = Pid::from_child(&self.leader);
         _ = kill_process_group(group, Signal::TERM);
         _ = self.status_within(TIME_TO_STOP);
         _ = kill_process_group(group, Signal::KILL);
         _ = self.child.kill();
         _ = self.child.wait();
-        _ = self.keeper.wait();
+        _ = self.leader.wait();
     }
 }
 

@@ -20,7 +20,7 @@ pub enum Basis {
 /// What the runs show at one frame size.
 #[derive(Clone, Debug)]
 pub struct Finding {
-    /// `None` unless the runs have several.
+    /// The frame size. `None` unless the runs have several.
     pub size: Option<String>,
     pub estimate: Estimate,
     pub loss: LossTrend,
@@ -29,14 +29,15 @@ pub struct Finding {
     pub basis: Basis,
 }
 
-/// It has at least one finding.
+/// The findings at all frame sizes. There is at least one.
 #[derive(Clone, Debug)]
 pub struct Judgement {
     pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Standard {
+pub struct Criteria {
+    /// Whether the sides ran in turns, so that their runs pair up.
     pub took_turns: bool,
     /// The chance of a false alarm.
     pub risk: f64,
@@ -44,26 +45,27 @@ pub struct Standard {
 }
 
 impl Judgement {
-    pub fn of([old, new]: [&Sample; 2], standard: Standard) -> Self {
+    pub fn of([old, new]: [&Sample; 2], criteria: Criteria) -> Self {
         let sizes = Run::common_sizes(old.runs.iter().chain(&new.runs));
         if sizes.is_empty() {
             return Self {
-                findings: vec![Finding::of([&old.runs, &new.runs], &new.metric, standard)],
+                findings: vec![Finding::of([&old.runs, &new.runs], &new.metric, criteria)],
             };
         }
         // Each size is one more chance of a false alarm.
-        let standard = Standard { risk: standard.risk / sizes.len() as f64, ..standard };
+        let criteria = Criteria { risk: criteria.risk / sizes.len() as f64, ..criteria };
         let of_size = |size: String| {
             let [old_runs, new_runs] = [old, new].map(|side| Run::at_size(&side.runs, &size));
             Finding {
                 size: Some(size),
-                ..Finding::of([&old_runs, &new_runs], &new.metric, standard)
+                ..Finding::of([&old_runs, &new_runs], &new.metric, criteria)
             }
         };
         Self { findings: sizes.into_iter().map(of_size).collect() }
     }
 
-    /// The finding that gives the verdict. A gain at one size makes up for no fall at another.
+    /// The finding that gives the verdict. A gain at one size does not make up for a fall at
+    /// another.
     pub fn decisive(&self) -> &Finding {
         let order = [Verdict::Slower, Verdict::Faster, Verdict::CannotTell, Verdict::Same];
         let rank = |it: &Finding| order.iter().position(|verdict| *verdict == it.verdict);
@@ -85,18 +87,18 @@ impl Judgement {
 }
 
 impl Finding {
-    fn of([old, new]: [&[Run]; 2], metric: &Metric, standard: Standard) -> Self {
-        let estimate = Estimate::of(old, new, standard.took_turns, standard.risk);
+    fn of([old, new]: [&[Run]; 2], metric: &Metric, criteria: Criteria) -> Self {
+        let estimate = Estimate::of(old, new, criteria.took_turns, criteria.risk);
         // A sender at full speed overloads its receiver by more when it gets faster, so lost frames
         // do not count if more arrive. Nothing excuses a failed request, or loss under the PDR.
-        let is_excused = estimate.centre.exp_m1() > standard.tolerance
+        let is_excused = estimate.centre.exp_m1() > criteria.tolerance
             && *metric != Metric::requests()
             && metric.name != PARTIAL_DROP_RATE;
         let loss =
-            if is_excused { LossTrend::Level } else { LossTrend::of(old, new, standard.risk) };
+            if is_excused { LossTrend::Level } else { LossTrend::of(old, new, criteria.risk) };
         let has_empty = |runs: &[Run]| runs.iter().any(|run| run.value == 0.0);
         let has_empty_run = !metric.lower_is_better && has_empty(new) && !has_empty(old);
-        let by_figure = estimate.verdict(standard.tolerance, metric.lower_is_better);
+        let by_figure = estimate.verdict(criteria.tolerance, metric.lower_is_better);
         let (verdict, basis) = match (by_figure, loss) {
             (Verdict::Slower, _) => (Verdict::Slower, Basis::Figure),
             _ if has_empty_run => (Verdict::Slower, Basis::EmptyRun),

@@ -50,7 +50,7 @@ mod tests {
         }
     }
 
-    /// Returns its report as text.
+    /// Checks that no stored field is lost in reading, and returns the report as text.
     fn opened_whole<Body: Serialize + DeserializeOwned>(text: &str) -> String {
         let file = ResultFile::parse(text).unwrap();
         let read = json!(file.clone().decode::<Body>().unwrap());

@@ -36,11 +36,11 @@ pub use comparison::{Comparison, KIND, Measured};
 pub use describe::{bisection_report, comparison_report};
 pub use driver::Driver;
 use facts::machine_facts;
-use git::Workshop;
+use git::BuildCache;
 use judgement::Judgement;
-use live::Contestant;
+use live::LiveSide;
 pub use options::Options;
-use rounds::{Contest, Entrant};
+use rounds::{RoundRunner, SideRuns};
 use sample::{Metric, Run, Sample};
 use side::Side;
 use stand::Stand;
@@ -66,31 +66,31 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
         revision.is_some() || options.build.is_none(),
         "--build is for revisions, and neither side is one"
     );
-    let workshop = revision.map(|it| Workshop::open(options.build.as_deref(), it)).transpose()?;
+    let cache = revision.map(|it| BuildCache::open(options.build.as_deref(), it)).transpose()?;
 
     let builder = Builder { stand, workload: &workload, driver };
-    let enter = |side, name: &str, tree| -> Result<Entrant> {
+    let runs_of = |side, name: &str, tree| -> Result<SideRuns> {
         let name = name.to_owned();
-        let contestant = match side {
-            Side::Recorded(sample, _) => return Ok(Entrant::recorded(name, sample)),
+        let live_side = match side {
+            Side::Recorded(sample, _) => return Ok(SideRuns::recorded(name, sample)),
             Side::Stand(stand) => {
-                Contestant { stand, folder: None, facts: machine_facts(&Machine::this()) }
+                LiveSide { stand, folder: None, facts: machine_facts(&Machine::this()) }
             }
             Side::Folder(folder) => builder.of_folder(folder)?,
             Side::Revision(commit) => {
-                let workshop = workshop.as_ref().expect("it was opened for any revision");
-                builder.of_commit(workshop, tree, &commit).with_context(|| name.clone())?
+                let cache = cache.as_ref().expect("it was opened for any revision");
+                builder.of_commit(cache, tree, &commit).with_context(|| name.clone())?
             }
         };
-        Ok(builder.enter(name, contestant))
+        Ok(builder.runs_of(name, live_side))
     };
     let [old_side, new_side] = sides;
-    let outcome = enter(old_side, old, TREES[0]).and_then(|old| {
-        let entrants = [old, enter(new_side, new, TREES[1])?];
-        options.contest(driver).hold(entrants, Judgement::is_settled)
+    let outcome = runs_of(old_side, old, TREES[0]).and_then(|old| {
+        let side_runs = [old, runs_of(new_side, new, TREES[1])?];
+        options.round_runner(driver).run_rounds(side_runs, Judgement::is_settled)
     });
-    if let Some(workshop) = &workshop {
-        TREES.iter().for_each(|tree| workshop.remove(tree));
+    if let Some(cache) = &cache {
+        TREES.iter().for_each(|tree| cache.remove(tree));
     }
     Ok(Comparison::new(outcome?, is_live.then(|| workload.clone()), options.tolerance))
 }
@@ -102,9 +102,9 @@ pub fn take_turns(
     new: impl Fn() -> f64,
 ) -> Result<Comparison> {
     let sample = |figure| Ok(Sample::new(Metric::rate("the figure", ""), Run::of(figure)));
-    let old = Entrant::live("the old side".into(), || sample(old()));
-    let new = Entrant::live("the new side".into(), || sample(new()));
+    let old = SideRuns::live("the old side".into(), || sample(old()));
+    let new = SideRuns::live("the new side".into(), || sample(new()));
     let rounds = Rounds::Exactly(rounds.max(1));
-    let contest = Contest { rounds, tolerance: 0.0, allow_unlike: false, tell: |_| {} };
-    Ok(Comparison::new(contest.hold([old, new], |_| true)?, None, 0.0))
+    let round_runner = RoundRunner { rounds, tolerance: 0.0, allow_unlike: false, tell: |_| {} };
+    Ok(Comparison::new(round_runner.run_rounds([old, new], |_| true)?, None, 0.0))
 }

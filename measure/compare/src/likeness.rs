@@ -10,7 +10,8 @@ pub const DIRECTION: &str = "test: direction";
 pub const LINE_RATE: &str = "test: line rate";
 pub const TOOL_VERSION: &str = "test: iperf3";
 pub const WORKLOAD: &str = "test: workload";
-/// iperf3 sizes its datagrams by the path's MSS, which differs a little from stack to stack.
+/// The share by which two block sizes may differ. iperf3 sizes its datagrams by the path's MSS,
+/// which differs a little from stack to stack.
 const BLOCK_SIZE_SLACK: f64 = 0.1;
 
 /// Whether two values of a fact are as good as equal.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::driver::Driver;
-use crate::rounds::Contest;
+use crate::rounds::RoundRunner;
 use crate::side::Side;
 use crate::stats::Rounds;
 use crate::workload::{Load, Workload};
@@ -12,7 +12,8 @@ const DEFAULT_SECONDS: u32 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// By default a recorded side's, or else bulk; and likewise its length.
+    /// The load and `seconds` default to those of a recorded side, or else to a bulk run of
+    /// `DEFAULT_SECONDS`.
     pub load: Option<Load>,
     pub seconds: Option<u32>,
     pub rounds: Rounds,
@@ -20,9 +21,9 @@ pub struct Options {
     pub tolerance: f64,
     /// Compares sides that ran different tests.
     pub allow_unlike: bool,
-    /// For build folders and revisions.
+    /// The stand that build folders and revisions run on.
     pub stand: Option<PathBuf>,
-    /// For revisions.
+    /// The command that builds a revision.
     pub build: Option<String>,
 }
 
@@ -33,7 +34,7 @@ impl Options {
             _ => None,
         });
         let repeated = recorded.map(|(sample, workload)| match workload.map(|it| &it.load) {
-            // A file that someone has sent does not get to run commands.
+            // A command in a result file is never run, since the file may be someone else's.
             Some(Load::Command { .. }) | None => Load::measuring(&sample.metric),
             Some(load) => load.clone(),
         });
@@ -45,8 +46,8 @@ impl Options {
         }
     }
 
-    pub(super) fn contest(&self, driver: &Driver) -> Contest {
+    pub(super) fn round_runner(&self, driver: &Driver) -> RoundRunner {
         let Self { rounds, tolerance, allow_unlike, .. } = *self;
-        Contest { rounds, tolerance, allow_unlike, tell: driver.tell }
+        RoundRunner { rounds, tolerance, allow_unlike, tell: driver.tell }
     }
 }

@@ -1,29 +1,29 @@
-//! The sides taking turns, until the runs say enough.
+//! Running the two sides in turns, until the runs give a verdict.
 
 use anyhow::{Context, Result};
 
 use crate::job::Interrupted;
-use crate::judgement::{Judgement, Standard};
+use crate::judgement::{Criteria, Judgement};
 use crate::likeness;
 use crate::sample::Sample;
 use crate::stats::{FALSE_ALARMS, Rounds};
 
 /// A side, with the runs that it has so far.
-pub struct Entrant<'a> {
+pub struct SideRuns<'a> {
     name: String,
     /// Makes one more run; `None` for a side that was read from a file.
     runner: Option<Box<dyn Fn() -> Result<Sample> + 'a>>,
     sample: Option<Sample>,
 }
 
-/// The context of an error in a run: whose it was, 0 being the old side.
+/// The context of an error in a run. It says which side failed, 0 being the old one.
 #[derive(Debug)]
-pub struct Blame {
+pub struct SideError {
     pub side: usize,
     name: String,
 }
 
-impl std::fmt::Display for Blame {
+impl std::fmt::Display for SideError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(formatter, "cannot measure {}", self.name)
     }
@@ -36,14 +36,15 @@ pub struct Outcome {
     pub was_interrupted: bool,
 }
 
-pub struct Contest {
+/// Runs rounds, each of which has one run of each live side.
+pub struct RoundRunner {
     pub rounds: Rounds,
     pub tolerance: f64,
     pub allow_unlike: bool,
     pub tell: fn(&str),
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> SideRuns<'a> {
     pub fn live(name: String, runner: impl Fn() -> Result<Sample> + 'a) -> Self {
         Self { name, runner: Some(Box::new(runner)), sample: None }
     }
@@ -53,11 +54,12 @@ impl<'a> Entrant<'a> {
     }
 }
 
-impl Contest {
-    /// Stops at the first look at which `suffices` says so.
-    pub fn hold(
+impl RoundRunner {
+    /// Runs the rounds. It stops early at the first of [`Rounds::looks`] at which `suffices` is
+    /// true.
+    pub fn run_rounds(
         &self,
-        mut sides: [Entrant; 2],
+        mut sides: [SideRuns; 2],
         suffices: impl Fn(&Judgement) -> bool,
     ) -> Result<Outcome> {
         let live_sides = sides.iter().filter(|side| side.runner.is_some()).count();
@@ -65,30 +67,30 @@ impl Contest {
             0 => (Vec::new(), FALSE_ALARMS),
             _ => (self.rounds.orders(&mut fastrand::Rng::new()), self.rounds.risk()),
         };
-        let standard = Standard { took_turns: live_sides == 2, risk, tolerance: self.tolerance };
+        let criteria = Criteria { took_turns: live_sides == 2, risk, tolerance: self.tolerance };
         let mut was_interrupted = false;
         for (round, order) in (1..).zip(orders) {
-            match self.play(&mut sides, round, order) {
+            match self.run_round(&mut sides, round, order) {
                 Err(error) if error.is::<Interrupted>() && round > 1 => was_interrupted = true,
                 other => other?,
             }
             let samples = self.comparable(&sides)?;
-            let is_settled = || suffices(&Judgement::of(samples, standard));
+            let is_settled = || suffices(&Judgement::of(samples, criteria));
             if was_interrupted || (self.rounds.looks().contains(&round) && is_settled()) {
                 break;
             }
         }
         let samples = self.comparable(&sides)?;
-        let (judgement, samples) = (Judgement::of(samples, standard), samples.map(Sample::clone));
+        let (judgement, samples) = (Judgement::of(samples, criteria), samples.map(Sample::clone));
         Ok(Outcome { names: sides.map(|side| side.name), samples, judgement, was_interrupted })
     }
 
-    /// A round that fails adds no run to either side.
-    fn play(&self, sides: &mut [Entrant; 2], round: usize, order: [usize; 2]) -> Result<()> {
+    /// Runs each live side once. A round that fails adds no run to either side.
+    fn run_round(&self, sides: &mut [SideRuns; 2], round: usize, order: [usize; 2]) -> Result<()> {
         let mut fresh = [None, None];
         for side in order {
-            let Entrant { name, runner: Some(runner), .. } = &sides[side] else { continue };
-            fresh[side] = Some(runner().with_context(|| Blame { side, name: name.clone() })?);
+            let SideRuns { name, runner: Some(runner), .. } = &sides[side] else { continue };
+            fresh[side] = Some(runner().with_context(|| SideError { side, name: name.clone() })?);
         }
         let mut figures = Vec::new();
         for ((side, run), label) in sides.iter_mut().zip(fresh).zip(["old", "new"]) {
@@ -103,7 +105,7 @@ impl Contest {
         Ok(())
     }
 
-    fn comparable<'a>(&self, sides: &'a [Entrant; 2]) -> Result<[&'a Sample; 2]> {
+    fn comparable<'a>(&self, sides: &'a [SideRuns; 2]) -> Result<[&'a Sample; 2]> {
         let samples = sides.each_ref().map(|side| side.sample.as_ref().expect("each side has run"));
         likeness::check(sides.each_ref().map(|side| &*side.name), samples, self.allow_unlike)?;
         Ok(samples)

@@ -39,7 +39,7 @@ impl Metric {
         Self::rate(if is_udp { "UDP throughput" } else { "TCP throughput" }, "bit/s")
     }
 
-    /// The divisor and the unit in which figures near `size` read best.
+    /// The divisor and the unit in which figures near `size` are easiest to read.
     pub fn scale(&self, size: f64) -> (f64, String) {
         let takes_prefix = matches!(self.unit.as_str(), "bit/s" | "pps");
         let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
@@ -67,7 +67,7 @@ impl Interval {
         self.end - self.start
     }
 
-    /// Each counts by its length.
+    /// The mean rate, with each interval weighted by its length.
     pub fn mean(intervals: &[Self]) -> Option<f64> {
         let seconds: f64 = intervals.iter().map(Self::seconds).sum();
         let amount: f64 = intervals.iter().map(|it| it.value * it.seconds()).sum();
@@ -75,6 +75,7 @@ impl Interval {
     }
 }
 
+/// One run of one side. `value` is its figure, in the unit of the side's [`Metric`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub value: f64,
@@ -82,12 +83,13 @@ pub struct Run {
     pub intervals: Vec<Interval>,
     #[serde(default, skip_serializing_if = "Counters::is_empty")]
     pub counters: Counters,
-    /// Of its frames or datagrams, or of its requests those that failed.
+    /// The share of its frames or datagrams that was lost, or of its requests that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss_percent: Option<f64>,
     #[serde(default, skip_serializing_if = "Details::is_empty")]
     pub details: Details,
-    /// By frame size, if it had several. The other fields then tell of one of them.
+    /// The results at each frame size, if the run had several. The other fields then describe one
+    /// of them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sizes: BTreeMap<String, Run>,
 }
@@ -120,13 +122,13 @@ impl Run {
         sizes
     }
 
-    /// `size` is one of their [`Run::common_sizes`].
+    /// The runs' results at `size`, which must be one of their [`Run::common_sizes`].
     pub fn at_size(runs: &[Self], size: &str) -> Vec<Self> {
         runs.iter().map(|run| run.sizes[size].clone()).collect()
     }
 }
 
-/// It has at least one run.
+/// All the runs of one side. There is at least one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sample {
     pub metric: Metric,

@@ -1,4 +1,4 @@
-//! Our own results, as sides and as what a run prints.
+//! Reading fastsock's own results, whether from a saved file or from what a run prints.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ const FRAME_SIZE: &str = "test: frame size";
 const LOAD: &str = "test: load";
 const NO_RATE: &str = "it holds no rate: measure again";
 const GENERATOR_LIMIT: &str = "the generator could go no faster, so the device may do more";
-/// As a share of the PDR. Nearer to it, any device loses a few frames.
+/// The share of the PDR under which loss counts. Nearer to the PDR, any device loses a few frames.
 const WELL_UNDER: f64 = 0.95;
 
 pub fn is_ours(text: &str) -> bool {
@@ -43,7 +43,7 @@ pub fn read(text: &str) -> Result<(Sample, Option<Workload>)> {
 
 fn read_one(file: ResultFile) -> Result<(Sample, Option<Workload>)> {
     let (mut sample, workload) = match file.header.kind.as_str() {
-        // It stands for its new side, so that today's result is tomorrow's baseline.
+        // A comparison stands for its new side, so that today's result is tomorrow's baseline.
         KIND => {
             let Comparison { metric, new, workload, .. } = file.decode()?.body;
             let sample = Sample::new(metric, Run::default());
@@ -51,11 +51,11 @@ fn read_one(file: ResultFile) -> Result<(Sample, Option<Workload>)> {
         }
         run::KIND => {
             let ResultFile { header, body } = file.decode()?;
-            (described(generated(&body)?, &header, &body.setup, body.interrupted), None)
+            (with_facts(of_gen(&body)?, &header, &body.setup, body.interrupted), None)
         }
         ndr::KIND => {
             let ResultFile { header, body } = file.decode()?;
-            (described(searched(&body)?, &header, &body.setup, body.interrupted), None)
+            (with_facts(of_ndr(&body)?, &header, &body.setup, body.interrupted), None)
         }
         kind => {
             bail!("a {kind:?} result has no figure to compare: give one of compare, gen or ndr")
@@ -70,8 +70,8 @@ fn read_one(file: ResultFile) -> Result<(Sample, Option<Workload>)> {
     Ok((sample, workload))
 }
 
-/// What came back to `fastsock gen`.
-fn generated(result: &RunResult) -> Result<Sample> {
+/// The sample of a `fastsock gen` result: the rate that came back.
+fn of_gen(result: &RunResult) -> Result<Sample> {
     let RunResult { trial, setup, .. } = result;
     ensure!(trial.seconds > 0.0, NO_RATE);
     let (loss_percent, details) = (Some(device_loss(&[trial])), latency(trial));
@@ -109,8 +109,9 @@ fn fills_the_line(pps: f64, trial: &Trial, setup: &Setup) -> bool {
     setup.line_rate_bps.is_some_and(|line| (pps * bits / line - 1.0).abs() < 0.005)
 }
 
-/// The partial-drop rate at each size, since one rare pause decides the no-drop rate.
-fn searched(result: &NdrResult) -> Result<Sample> {
+/// The sample of a `fastsock ndr` result: the partial-drop rate at each size. The no-drop rate is
+/// not used, since one rare pause decides it.
+fn of_ndr(result: &NdrResult) -> Result<Sample> {
     let NdrResult { config, setup, sizes, .. } = result;
     let first_trial = sizes.first().and_then(|size| size.trials.first()).context(NO_RATE)?;
     // A search that ran to its end and found no rate has found a device that passes nothing.
@@ -147,8 +148,9 @@ fn searched(result: &NdrResult) -> Result<Sample> {
     Ok(sample)
 }
 
-/// Its loss is that of the trials well under the PDR, which a search reaches only if higher loads
-/// keep losing frames. With no NDR, it is that of all trials up to the PDR.
+/// The run at one frame size. Its loss is that of the trials well under the PDR, which a search
+/// reaches only if higher loads keep losing frames. With no NDR, it is that of all trials up to the
+/// PDR.
 fn at_one_size(size: &SizeResult, has_voted: bool) -> Run {
     let share = if size.ndr.rate.is_some() { WELL_UNDER } else { 1.0 + 1e-9 };
     let ceiling = size.pdr.lower_bound_pps.map_or(f64::INFINITY, |pps| share * pps);
@@ -161,7 +163,7 @@ fn at_one_size(size: &SizeResult, has_voted: bool) -> Run {
     }
 }
 
-/// In percent of all that these trials sent.
+/// The frames that the device lost, in percent of all that these trials sent.
 fn device_loss(trials: &[&Trial]) -> f64 {
     let sum = |count: fn(&Trial) -> u64| trials.iter().map(|it| count(it) as f64).sum::<f64>();
     match sum(Trial::lost_by_device) {
@@ -208,7 +210,7 @@ fn note_line_rate(sample: &mut Sample, setup: &Setup) {
     sample.note(LINE_RATE, setup.line_rate_bps.map_or("none".to_owned(), bit_rate));
 }
 
-fn described(mut sample: Sample, header: &Header, setup: &Setup, interrupted: bool) -> Sample {
+fn with_facts(mut sample: Sample, header: &Header, setup: &Setup, interrupted: bool) -> Sample {
     sample.facts.extend(setup.config.parse().iter().flat_map(config_facts));
     sample.facts.extend(machine_facts(&header.machine));
     sample.note("build: fastsock", &header.machine.fastsock);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::sample::{Interval, Run};
-use crate::stats::{quantile, whole};
+use crate::stats::{full_intervals, quantile};
 
 /// An interval under this share of its run's plateau is a dip.
 const DIP: f64 = 0.85;
@@ -13,15 +13,15 @@ const FEWEST_INTERVALS: usize = 3;
 pub struct Shape {
     /// The rate outside the dips.
     pub plateau: f64,
-    pub dips: Vec<Moment>,
-    /// What the dips cost, of all that the plateau would have carried.
+    pub dips: Vec<RunInterval>,
+    /// The traffic that the dips cost, in percent of what the plateau would have carried.
     pub lost_to_dips_percent: f64,
-    pub worst: Moment,
+    pub worst: RunInterval,
 }
 
-/// An interval of one run, counted from 1.
+/// An interval, with the number of its run. Runs count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct RunInterval {
     pub run: usize,
     #[serde(flatten)]
     pub interval: Interval,
@@ -30,33 +30,33 @@ pub struct Moment {
 impl Shape {
     /// `None` if no run has enough intervals.
     pub fn of(runs: &[Run]) -> Option<Self> {
-        let (mut plateaus, mut dips, mut moments) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut plateaus, mut dips, mut all) = (Vec::new(), Vec::new(), Vec::new());
         let (mut lost_seconds, mut seconds) = (0.0, 0.0);
         for (index, run) in runs.iter().enumerate() {
-            let intervals = whole(&run.intervals);
+            let intervals = full_intervals(&run.intervals);
             if intervals.len() < FEWEST_INTERVALS {
                 continue;
             }
             let plateau = plateau(&intervals);
             plateaus.push(plateau);
             for interval in intervals {
-                let moment = Moment { run: index + 1, interval };
-                moments.push(moment);
+                let numbered = RunInterval { run: index + 1, interval };
+                all.push(numbered);
                 seconds += interval.seconds();
                 if interval.value < DIP * plateau {
-                    dips.push(moment);
+                    dips.push(numbered);
                     lost_seconds += (1.0 - interval.value / plateau) * interval.seconds();
                 }
             }
         }
-        let worst =
-            moments.into_iter().min_by(|a, b| a.interval.value.total_cmp(&b.interval.value))?;
+        let worst = all.into_iter().min_by(|a, b| a.interval.value.total_cmp(&b.interval.value))?;
         let lost_to_dips_percent = 100.0 * lost_seconds / seconds;
         Some(Self { plateau: quantile(plateaus, 0.5), dips, lost_to_dips_percent, worst })
     }
 }
 
-/// Found from above, so that it holds even when most intervals are dips.
+/// The rate outside the dips. It starts from the upper quartile, so that it holds even when most
+/// intervals are dips.
 fn plateau(intervals: &[Interval]) -> f64 {
     let values = || intervals.iter().map(|interval| interval.value);
     let high = quantile(values().collect(), 0.75);

@@ -15,7 +15,7 @@ const KINDS: &str = "a result of fastsock's, the output of iperf3 or wrk, a conf
                      build folder or a git revision";
 
 pub enum Side {
-    /// With the workload that would repeat it, if that is known.
+    /// Runs that were read from a file, with the workload that would repeat them, if that is known.
     Recorded(Sample, Option<Workload>),
     Stand(Stand),
     Folder(PathBuf),

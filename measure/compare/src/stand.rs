@@ -23,7 +23,7 @@ pub enum Stand {
 
 #[derive(Clone, Debug)]
 pub struct Source {
-    /// Absolute.
+    /// The file's absolute path.
     pub path: PathBuf,
     pub table: Table,
 }
@@ -34,10 +34,10 @@ pub struct Source {
 pub struct Scripts {
     pub setup: String,
     pub teardown: String,
-    /// These go before each command.
+    /// `client` and `server` are put before the client's and the server's command line.
     pub client: String,
     pub server: String,
-    /// The server's.
+    /// The server's address.
     pub address: Option<IpAddr>,
 }
 

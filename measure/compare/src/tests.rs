@@ -8,7 +8,7 @@ use fastsock_generator::run::{self, RunResult};
 use fastsock_generator::setup::Setup;
 use fastsock_generator::time::MILLISECOND;
 use fastsock_generator::traffic::{self, Fields, Profile, Range};
-use fastsock_generator::trials::mock::{self, Device, Fate, Onlooker, wire};
+use fastsock_generator::trials::mock::{self, Action, Device, TestWatcher, wire};
 use fastsock_generator::trials::{self, Length, Plan};
 use fastsock_report::Format;
 use fastsock_report::result::{Header, ResultFile};
@@ -52,7 +52,8 @@ fn assert_unlike(old: &str, new: &str, cause: &str) {
     assert!(warnings.contains("differ"), "{warnings}");
 }
 
-/// By way of its file, and with single spaces.
+/// Saves the comparison, reads it back, and looks for each finding in its report, with white space
+/// collapsed.
 #[track_caller]
 fn assert_says(comparison: Comparison, findings: &[&str]) {
     let report = crate::kinds::describe(ResultFile::parse(&saved(KIND, comparison)).unwrap());
@@ -74,7 +75,7 @@ fn wrk(per_second: u32, bad: u32) -> String {
     )
 }
 
-/// In Mbit/s.
+/// The log of a UDP run of iperf3. `sent` is in Mbit/s.
 fn udp(sent: u32, percent_lost: u32) -> String {
     let arrived = f64::from(sent * (100 - percent_lost)) / 100.0;
     format!(
@@ -101,7 +102,7 @@ fn generated(
     let (profile, length) = (Profile::Fixed(size), Length::Frames(1000));
     let plan = Plan { profile, load, length, warm_up: Duration::ZERO, overtime: 0.02 };
     let mut generator = mock::generator(device, options);
-    let trial = generator.run(&plan, &mut Onlooker::default()).unwrap();
+    let trial = generator.run(&plan, &mut TestWatcher::default()).unwrap();
     let (size, setup) = (size.to_string(), setup(&generator));
     RunResult { interrupted: false, size, trial, setup, samples: Vec::new() }
 }
@@ -110,7 +111,7 @@ fn searched(device: Device, sizes: &[usize], config: ndr::Config) -> String {
     let options = trials::Options { both_ways: config.bi_dir, ..mock::options() };
     let mut generator = mock::generator(device, options);
     let profiles: Vec<_> = sizes.iter().copied().map(Profile::Fixed).collect();
-    let sizes = ndr::sweep(&mut generator, &profiles, config, &mut Onlooker::default()).unwrap();
+    let sizes = ndr::sweep(&mut generator, &profiles, config, &mut TestWatcher::default()).unwrap();
     let setup = setup(&generator);
     saved(ndr::KIND, NdrResult { interrupted: false, results: None, config, setup, sizes })
 }
@@ -154,8 +155,10 @@ fn new_loss_is_slower_unless_more_arrives() {
 fn a_frame_that_the_device_loses_is_slower_and_one_that_the_generator_drops_is_not() {
     let through = |device| generated(device, mock::options(), 64, traffic::Load::Frames(1e4));
     let old = saved(run::KIND, through(device()));
-    let mut new =
-        through(Device { fate: |it| if it == 7 { Fate::Drop } else { Fate::Pass }, ..device() });
+    let mut new = through(Device {
+        action: |it| if it == 7 { Action::Drop } else { Action::Pass },
+        ..device()
+    });
     let comparison = compared(&old.repeat(3), &saved(run::KIND, &new).repeat(2));
     assert_eq!((comparison.old.runs.len(), comparison.new.runs.len()), (3, 2));
     assert_says(comparison, &["Slower: loss went from 0% to 0.100%", "Median latency"]);
@@ -179,13 +182,15 @@ fn every_size_of_a_search_is_judged() {
 
 #[test]
 fn a_search_that_keeps_its_pdr_and_loses_its_ndr_is_slower() {
-    let leaky = Device { fate: |it| if it == 2000 { Fate::Drop } else { Fate::Pass }, ..device() };
+    let leaky =
+        Device { action: |it| if it == 2000 { Action::Drop } else { Action::Pass }, ..device() };
     let comparison = compared(&searched(device(), &[64], QUICK), &searched(leaky, &[64], QUICK));
     assert!(comparison.change.change_percent.abs() < 1.0);
     assert_says(comparison, &["Slower: loss at lower loads went from 0% to"]);
 
     let voted = searched(device(), &[64], ndr::Config { ndr_vote: true, ..QUICK });
-    let leaky = Device { fate: |it| if it == 2000 { Fate::Drop } else { Fate::Pass }, ..device() };
+    let leaky =
+        Device { action: |it| if it == 2000 { Action::Drop } else { Action::Pass }, ..device() };
     let comparison = compared(&voted, &searched(leaky, &[64], QUICK));
     assert_ne!(comparison.basis, Basis::Loss);
     assert_says(comparison, &["only the PDR is judged"]);

@@ -25,7 +25,7 @@ pub enum Load {
 }
 
 impl Load {
-    /// The one that can stand beside a record of this metric.
+    /// The load whose runs can be compared with a recorded side that has this metric.
     pub(super) fn measuring(metric: &Metric) -> Self {
         match metric.unit.as_str() {
             "requests/s" => Self::Requests,

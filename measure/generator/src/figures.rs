@@ -7,7 +7,7 @@ use crate::trials::{CoreLoad, Latency, Rate, Shortfall, Traffic, Trial};
 /// An lcore this busy may have let its own receive queue overflow.
 const SATURATED_PERCENT: f64 = 95.0;
 
-pub(crate) const CROWDED: &str =
+pub(crate) const CPU_SHARED: &str =
     "other work shared the generator's CPUs, which makes its pace uneven: give it CPUs of its own";
 
 pub(crate) const UNRECOGNIZED: &str = "frames came that are not the capture's, and did not count. \
@@ -26,14 +26,14 @@ pub fn bit_rate(bps: f64) -> String {
     scaled(bps, "bit/s")
 }
 
-/// However little was lost, it does not read as none.
+/// A number of lost frames with its percentage, which never rounds to zero.
 pub fn loss(frames: u64, percent: f64) -> String {
     if frames == 0 { "0".to_owned() } else { format!("{frames} ({}%)", loss_cell(percent)) }
 }
 
 fn scaled(value: f64, unit: &str) -> String {
     let prefixes = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
-    // What would be rounded up to 1000 has the next prefix.
+    // A value that would round up to 1000 takes the next prefix.
     let fits = |(scale, _): &(f64, &str)| value >= scale * 0.99995;
     let (scale, prefix) = prefixes.into_iter().find(fits).unwrap_or((1.0, ""));
     let value = if (0.99995..1.0).contains(&(value / scale)) { 1.0 } else { value / scale };
@@ -76,7 +76,7 @@ pub(crate) fn shortfall_cause(shortfall: Shortfall) -> &'static str {
     }
 }
 
-/// Whether the frames that a replay lost may have come in another form.
+/// Whether a replay's lost frames may have come back changed, as through a tunnel.
 pub(crate) fn has_unrecognized_frames(trial: &Trial) -> bool {
     trial.total.lost > 0 && 2 * trial.total.unrecognized >= trial.total.lost
 }

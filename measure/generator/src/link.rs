@@ -21,6 +21,6 @@ pub trait Link {
     /// Takes a burst from the port, and returns its size.
     fn fetch(&mut self) -> usize;
 
-    /// Shows the first bytes and the length of each fetched frame, and drops them.
+    /// Passes the first bytes and the length of each fetched frame to `each`, and frees the frames.
     fn drain(&mut self, each: impl FnMut(&[u8], usize));
 }

@@ -34,7 +34,7 @@ fn table(searches: &[ResultFile<NdrResult>]) -> Block {
             let [_, median, ..] =
                 figures::latency_cells(trial.and_then(|it| it.total.latency.as_ref()));
             let rates = rates.map(|rate| millions(rate.map(|it| it.pps)));
-            let [passed, _] = size.tallies(&search.body.config);
+            let [passed, _] = size.pass_counts(&search.body.config);
             let rest: [Cell; 3] = [median, passed, size.ndr.limit.name().into()];
             rows.push([&names[..], &rates, &figures::cpu_cells(trial), &rest].concat());
         }

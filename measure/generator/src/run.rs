@@ -16,7 +16,7 @@ pub struct RunResult {
     pub size: String,
     pub trial: Trial,
     pub setup: Setup,
-    /// One a second, or fewer in a long run.
+    /// The live view's samples: one a second, or fewer in a long run.
     pub samples: Vec<Sample>,
 }
 
@@ -94,9 +94,10 @@ fn warnings(result: &RunResult) -> impl Iterator<Item = String> {
         "No frame came back. If the device should return them, check its routes and its MTU.".into()
     });
     let doubt = figures::doubt_about_loss(trial).map(|it| format!("Frames were lost, but {it}."));
-    let crowded = trial.was_crowded().then(|| format!("In this run, {}.", figures::CROWDED));
+    let cpu_shared =
+        trial.cpu_was_shared().then(|| format!("In this run, {}.", figures::CPU_SHARED));
     let interrupted = result.interrupted.then(|| "The run was interrupted.".to_owned());
-    [behind, crowded, dead, unrecognized, doubt, interrupted].into_iter().flatten()
+    [behind, cpu_shared, dead, unrecognized, doubt, interrupted].into_iter().flatten()
 }
 
 fn directions(result: &RunResult) -> Vec<Block> {

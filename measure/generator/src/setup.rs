@@ -14,7 +14,7 @@ pub struct Setup {
     pub hugepages: bool,
     pub lcores: Vec<usize>,
     pub ports: Vec<PortFacts>,
-    /// Of all sending ports together, where it is known.
+    /// The line rate of all sending ports together, where it is known.
     pub line_rate_bps: Option<f64>,
     /// In words: how frames are made, and which are latency probes.
     pub frames: String,
@@ -35,18 +35,19 @@ pub struct PortFacts {
     pub driver: String,
     pub queues: usize,
     pub mtu: u16,
-    /// Every frame of the whole run, with warm-up and ARP.
+    /// This and `rx_packets` count every frame of the whole run, including warm-up and ARP.
     pub tx_packets: u64,
     pub rx_packets: u64,
 }
 
-/// Only a forwarder in the generator's own process has more than a description.
+/// The device under test. Only a forwarder in the generator's own process has more than a
+/// description.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceFacts {
     pub description: Option<String>,
     pub lcores: Vec<usize>,
     pub ports: Vec<PortFacts>,
-    /// Its counters of drops that are not zero.
+    /// The device's drop counters that are not zero.
     pub drops: BTreeMap<String, u64>,
 }
 

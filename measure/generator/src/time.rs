@@ -6,7 +6,7 @@ use std::time::Duration;
 pub type Nanos = u64;
 
 pub const MILLISECOND: Nanos = 1_000_000;
-/// Far enough to be never, and near enough to add to.
+/// A span so long that it never ends, and yet can be added to a time without overflow.
 pub const LONGEST_SPAN: Nanos = 1 << 60;
 
 pub fn nanos(span: Duration) -> Nanos {

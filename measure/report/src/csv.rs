@@ -41,7 +41,7 @@ fn record(report: &Report, table: &Table, row: &[Cell], columns: &[&str]) -> Vec
     std::iter::once(text(&report.title)).chain(columns.iter().map(field)).collect()
 }
 
-/// A spreadsheet would run text that begins like a formula.
+/// Escapes text that begins like a formula, which a spreadsheet would run.
 fn text(value: &str) -> String {
     let value = one_line(value);
     if value.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{value}") } else { value }

@@ -13,7 +13,7 @@ pub struct Report {
 pub struct Section {
     pub heading: String,
     pub blocks: Vec<Block>,
-    /// For look-up: a page folds it away.
+    /// Marks reference material, which an HTML page folds away and terminal text leaves out.
     pub is_detail: bool,
 }
 
@@ -52,7 +52,7 @@ pub enum Block {
 
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    /// With their units.
+    /// The columns' headings, with their units.
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
     pub audience: Audience,
@@ -78,7 +78,7 @@ impl Table {
         Self { audience, ..self }
     }
 
-    /// Numbers are aligned to the right.
+    /// Whether a column holds numbers, and so is aligned to the right.
     pub(super) fn is_numeric(&self, column: usize) -> bool {
         self.rows.iter().any(|row| matches!(row.get(column), Some(Cell::Number(..))))
     }
@@ -88,7 +88,7 @@ impl Table {
 pub enum Cell {
     Empty,
     Text(String),
-    /// With the decimals that readers see. CSV has them all.
+    /// A value, and the number of decimals that readers see. CSV has the full precision.
     Number(f64, usize),
 }
 
@@ -97,7 +97,8 @@ impl Cell {
         Self::Number(count as f64, 0)
     }
 
-    /// With at least this many significant digits, so that a small value never reads as zero.
+    /// A number with at least `digits` significant digits, so that a small value never reads as
+    /// zero.
     pub fn significant(value: f64, digits: usize) -> Self {
         let whole_digits = if value.is_normal() { value.abs().log10().floor() + 1.0 } else { 99.0 };
         Self::Number(value, (digits as f64 - whole_digits).clamp(0.0, 15.0) as usize)

@@ -1,4 +1,4 @@
-//! Reading and writing the files that the user names.
+//! Writing the output files that the user names, atomically and without losing an earlier file.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 const LARGEST_FILE: u64 = 64 << 20;
 /// Names for files that are open already, such as the one that the shell redirects to.
 const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
-/// As `File::create` has it.
+/// The mode that `File::create` uses.
 const USUAL_MODE: u32 = 0o666;
 
 /// A stray byte in a mail's signature does no harm.
@@ -32,7 +32,7 @@ pub fn check_writable<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path
     let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
     ensure!(!is_input, "the output would replace {}: give -o another name", path.display());
     ensure!(!path.is_dir(), "{} is a folder: name a file in it", path.display());
-    let attempt = || regular_file(path)?.map(|file| draft_for(&file, USUAL_MODE)).transpose();
+    let attempt = || regular_file(path)?.map(|file| temporary_for(&file, USUAL_MODE)).transpose();
     attempt().map(drop).with_context(|| failure(path))
 }
 
@@ -41,22 +41,22 @@ pub fn write_whole(path: &Path, text: &str) -> Result<Option<PathBuf>> {
     Ok(create(path, USUAL_MODE, text.as_bytes())?.1)
 }
 
-/// Makes a file that begins with `start`, and returns it for more. A file that had this name is
-/// kept beside it, under the name that is returned too.
+/// Creates a file that begins with `start`, and returns it open for more writing. An earlier file
+/// of that name is renamed to a backup, whose path is returned too.
 pub fn create(path: &Path, mode: u32, start: &[u8]) -> Result<(File, Option<PathBuf>)> {
     let attempt = || -> io::Result<_> {
         let Some(target) = regular_file(path)? else {
             let mut stream = File::options().append(true).create(true).mode(mode).open(path)?;
             return stream.write_all(start).map(|()| (stream, None));
         };
-        let (mut draft, mut backup) = (draft_for(&target, mode)?, None);
-        draft.write_all(start)?;
+        let (mut temporary, mut backup) = (temporary_for(&target, mode)?, None);
+        temporary.write_all(start)?;
         // Another process may take the name between the two steps.
         loop {
-            match draft.persist_noclobber(&target) {
+            match temporary.persist_noclobber(&target) {
                 Ok(file) => return Ok((file, backup)),
                 Err(refusal) if refusal.error.kind() == ErrorKind::AlreadyExists => {
-                    (draft, backup) = (refusal.file, back_up(&target)?.or(backup));
+                    (temporary, backup) = (refusal.file, back_up(&target)?.or(backup));
                 }
                 Err(refusal) => return Err(refusal.error),
             }
@@ -68,9 +68,9 @@ pub fn create(path: &Path, mode: u32, start: &[u8]) -> Result<(File, Option<Path
 /// Replaces a file of our own in one step, and keeps no backup.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
     let attempt = || -> io::Result<_> {
-        let mut draft = draft_for(path, USUAL_MODE)?;
-        draft.write_all(text.as_bytes())?;
-        Ok(draft.persist(path)?)
+        let mut temporary = temporary_for(path, USUAL_MODE)?;
+        temporary.write_all(text.as_bytes())?;
+        Ok(temporary.persist(path)?)
     };
     attempt().map(drop).with_context(|| failure(path))
 }
@@ -79,8 +79,8 @@ fn failure(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// Where `path` leads, past any links. `None` for what must be written in place: a pipe, a device,
-/// an open descriptor, or a link to a file that is yet to be made.
+/// The regular file that `path` leads to, after any symlinks. `None` for what must be written in
+/// place: a pipe, a device, an open descriptor, or a link to a file that does not exist yet.
 fn regular_file(path: &Path) -> io::Result<Option<PathBuf>> {
     match path.symlink_metadata() {
         _ if DESCRIPTORS.iter().any(|name| path.starts_with(name)) => Ok(None),
@@ -137,12 +137,12 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn draft_for(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
-    let draft = tempfile::Builder::new()
+fn temporary_for(path: &Path, mode: u32) -> io::Result<NamedTempFile> {
+    let temporary = tempfile::Builder::new()
         .permissions(PermissionsExt::from_mode(mode))
         .tempfile_in(folder_of(path));
-    // The draft's random name would only confuse a message.
-    draft.map_err(|error| error.kind().into())
+    // The temporary file's random name would only confuse an error message.
+    temporary.map_err(|error| error.kind().into())
 }
 
 #[cfg(test)]

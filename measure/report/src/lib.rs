@@ -1,5 +1,7 @@
-//! Reports. Each kind of result describes itself as sections of text, tables and plots, and each
-//! format renders those. All strings are plain text, which the formats escape.
+//! Result files, and the reports that are made from them. `result` reads and writes the JSON files.
+//! Each kind of result describes itself as a [`Report`] of text, tables and plots, which [`render`]
+//! turns into HTML, Markdown, CSV or terminal text. All strings in a report are plain text, which
+//! the formats escape.
 
 mod csv;
 mod document;
@@ -21,9 +23,9 @@ pub use plot::{Plot, Series, Style, XAxis};
 pub enum Format {
     /// One page that needs no other file.
     Html,
-    /// Without the plots.
+    /// Leaves out the plots.
     Markdown,
-    /// The tables marked as data.
+    /// Has only the tables whose [`Audience`] includes programs.
     Csv,
     /// For a terminal: without the plots, and without sections marked as details.
     Text,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Machine {
     pub cpu: String,
-    /// How many of them the measurement was allowed to use.
+    /// The number of CPUs that the measurement was allowed to use.
     pub cpus: usize,
     pub virtual_machine: bool,
     pub memory_mib: u64,
@@ -37,7 +37,7 @@ impl Machine {
         }
     }
 
-    /// Labelled for a report.
+    /// The fields as labels and values, for a report.
     pub fn facts(&self) -> Vec<(String, String)> {
         let kind = if self.virtual_machine { ", in a virtual machine" } else { "" };
         let facts = [

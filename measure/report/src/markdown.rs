@@ -31,7 +31,7 @@ fn block(block: &Block) -> Option<String> {
     }
 }
 
-/// The fence is longer than any that the text holds.
+/// A code block, whose fence is longer than any run of backticks in `text`.
 fn fenced(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);

@@ -5,14 +5,14 @@ use plotters::series::DashedLineSeries;
 
 const SIZE: (u32, u32) = (520, 320);
 const FONT: (&str, u32) = ("sans-serif", 16);
-/// Okabe and Ito's, which readers with any kind of colour vision can tell apart.
+/// Okabe and Ito's palette, which readers with any kind of colour vision can tell apart.
 const PALETTE: [(u8, u8, u8); 6] =
     [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233)];
 const GREY: (u8, u8, u8) = (110, 118, 130);
-/// More points than this in a line are not marked.
+/// A line with more points than this is drawn without point markers.
 const MOST_MARKS: usize = 40;
 
-/// The vertical axis always shows zero.
+/// A chart. Its vertical axis always includes zero.
 #[derive(Clone, Debug)]
 pub struct Plot {
     pub title: String,
@@ -56,7 +56,7 @@ pub enum Style {
 }
 
 impl Plot {
-    /// The series that have something to show.
+    /// The series that have points to show, each with its colour.
     pub(super) fn coloured(&self) -> impl Iterator<Item = (&Series, (u8, u8, u8))> {
         let mut palette = PALETTE.into_iter().cycle();
         let shown = self.series.iter().filter(|series| series.finite().next().is_some());
@@ -130,7 +130,7 @@ impl Plot {
     }
 }
 
-/// The least and the greatest, never equal.
+/// The minimum and maximum for an axis, widened if they would be equal.
 fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {
     let (least, most) = values.fold((f64::MAX, f64::MIN), |(a, b), it| (a.min(it), b.max(it)));
     let scale = least.abs().max(most.abs());

@@ -1,4 +1,4 @@
-//! Words for `sh`.
+//! Quoting words for `sh`.
 
 /// Options such as `--rate=50%` stay bare, so that a saved command reads as it was typed.
 pub fn quoted(word: &str) -> String {

@@ -20,18 +20,18 @@ const REMEDY: &str = "give a file that gen, ndr, compare or bisect wrote with `-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     pub format_version: u64,
-    /// The command that wrote it, such as "ndr". It says what the other fields are.
+    /// The subcommand that wrote the file, such as "ndr". It determines the type of the body.
     pub kind: String,
     pub title: String,
     /// When the measurement began, as in RFC 3339.
     pub started: String,
-    /// Quoted for a shell.
+    /// The command line, quoted for a shell.
     pub command: String,
     pub machine: Machine,
 }
 
 impl Header {
-    /// For a measurement that this process is about to make.
+    /// The header for a measurement that this process is about to make.
     pub fn new(kind: &str, title: &str) -> Self {
         let arguments = std::env::args_os().skip(1).map(|word| quoted(&word.to_string_lossy()));
         let words: Vec<_> = std::iter::once("fastsock".to_owned()).chain(arguments).collect();
@@ -46,7 +46,7 @@ impl Header {
     }
 }
 
-/// The body's fields stand beside the header's.
+/// A result file. In JSON, the body's fields are at the same level as the header's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResultFile<Body = Value> {
     #[serde(flatten)]
@@ -60,7 +60,7 @@ impl<Body: Serialize> ResultFile<Body> {
         serde_json::to_string_pretty(self).expect("a result's keys are strings") + "\n"
     }
 
-    /// Returns where the file that had this name is now kept.
+    /// Returns the backup's path, if an earlier file had this name.
     pub fn save(&self, path: &Path) -> Result<Option<PathBuf>> {
         write_whole(path, &self.to_json())
     }
@@ -83,7 +83,7 @@ impl ResultFile {
         Ok(results.remove(0))
     }
 
-    /// One result or more, as a command leaves them whose `--json` is appended to a file.
+    /// Parses one result or more. A file has several if `--json` output was appended to it.
     pub fn parse_all(text: &str) -> Result<Vec<Self>> {
         let documents = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
         let documents: Vec<Value> = (documents.into_iter().collect::<Result<_, _>>())
@@ -104,7 +104,7 @@ impl ResultFile {
         serde_json::from_value(document).context("its header is damaged")
     }
 
-    /// The body, as the type that `header.kind` names.
+    /// Decodes the body as the type that `header.kind` names.
     pub fn decode<Body: DeserializeOwned>(self) -> Result<ResultFile<Body>> {
         let body = serde_json::from_value(self.body)
             .with_context(|| format!("this {} result is damaged", self.header.kind))?;

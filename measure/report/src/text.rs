@@ -39,7 +39,7 @@ fn table(table: &Table) -> Vec<String> {
     lines.iter().map(|line| join(line).trim_end().to_owned()).collect()
 }
 
-/// Text from a file must not get to drive a terminal.
+/// Replaces control characters with spaces, so that text from a file cannot drive a terminal.
 pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

@@ -2,21 +2,22 @@
 
 use std::time::Duration;
 
-/// "10G", "2.5 Gbit/s", "100Mbps" and so on, in powers of ten.
+/// Parses a bit rate such as "10G", "2.5 Gbit/s" or "100Mbps". Prefixes are powers of ten.
 pub fn bit_rate(text: &str) -> Option<f64> {
-    // "MB/s" would be bytes.
+    // The unit is case-sensitive, because "MB/s" means bytes.
     let unit = ["bit/s", "bps", "b/s", "bit"].iter().find_map(|unit| text.strip_suffix(unit));
     scaled(unit.unwrap_or(text)).filter(|rate| (1e3..=1e13).contains(rate))
 }
 
-/// A number, perhaps with k, M, G or T after it.
+/// Parses a number with an optional k, M, G or T after it.
 pub fn scaled(text: &str) -> Option<f64> {
     let (number, unit) = split(text)?;
     let power = ["", "k", "m", "g", "t"].iter().position(|it| unit.eq_ignore_ascii_case(it))?;
     Some(number * 1000f64.powi(power as i32))
 }
 
-/// "5ms", "100 us", "1.5s". A bare number other than 0 is in `default_unit`, if there is one.
+/// Parses a time such as "5ms", "100 us" or "1.5s". A bare number other than 0 is in
+/// `default_unit`, and is refused if there is none.
 pub fn duration(text: &str, default_unit: Option<&str>) -> Option<Duration> {
     let (number, unit) = split(text)?;
     let unit =
@@ -33,7 +34,7 @@ pub fn duration(text: &str, default_unit: Option<&str>) -> Option<Duration> {
     Duration::try_from_secs_f64(number * seconds).ok()
 }
 
-/// "0.1%" as 0.001.
+/// Parses a percentage as a fraction: "0.1%" gives 0.001.
 pub fn share(text: &str) -> Option<f64> {
     split(text).filter(|(number, unit)| *unit == "%" && *number <= 100.0).map(|it| it.0 / 100.0)
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use mio::{Events, Interest, Poll, Token};
 
 const PORT: u16 = 7000;
-/// On VPP a stream once stopped for good, with both ends waiting for an edge.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// Each wait is bounded, because on VPP a stream can stall with both ends waiting for an edge.
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Connection {
     stream: mio::net::TcpStream,
@@ -35,13 +35,13 @@ impl Connection {
 
     pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            bytes = &bytes[self.persist(|mut stream| stream.write(bytes))?..];
+            bytes = &bytes[self.retry_blocking(|mut stream| stream.write(bytes))?..];
         }
         Ok(())
     }
 
     pub fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.persist(|mut stream| stream.read(into))
+        self.retry_blocking(|mut stream| stream.read(into))
     }
 
     pub fn receive_all(&mut self, mut into: &mut [u8]) -> io::Result<()> {
@@ -52,7 +52,7 @@ impl Connection {
         Ok(())
     }
 
-    fn persist(
+    fn retry_blocking(
         &mut self,
         mut attempt: impl FnMut(&mio::net::TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
@@ -60,7 +60,7 @@ impl Connection {
             match attempt(&self.stream) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.poller.poll(&mut self.events, Some(PATIENCE))?;
+                    self.poller.poll(&mut self.events, Some(POLL_TIMEOUT))?;
                 }
                 outcome => return outcome,
             }

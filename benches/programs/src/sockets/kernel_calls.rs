@@ -10,7 +10,7 @@ use std::time::Instant;
 const SLICES: usize = 201;
 const CALLS_A_SLICE: u32 = 200;
 
-/// For `read`, and for `write`.
+/// The nanoseconds that the C library adds to `read`, and to `write`.
 pub fn added_nanoseconds() -> io::Result<[f64; 2]> {
     let zero = &File::options().read(true).write(true).open("/dev/zero")?;
     Ok([

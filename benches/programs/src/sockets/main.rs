@@ -35,7 +35,7 @@ fn main() -> io::Result<()> {
     match Role::parse() {
         Role::Serve { traffic, address } => {
             let mut connection = Connection::accept(address)?;
-            // It ends when the client leaves, however that shows.
+            // `serve` fails when the client leaves, whatever error that gives.
             _ = serve(&mut connection, traffic);
         }
         Role::Connect { traffic, address, seconds } => {

@@ -1,7 +1,7 @@
 //! From counters to a cause.
 //!
 //! One fault moves many counters: a starved lcore makes ACKs late, and the queue before a full link
-//! fills the peer's window. So the suspects are tried in turn, each before those that it can mimic.
+//! fills the peer's window. So the causes are tested in order, each before those that it can mimic.
 
 use fastsock_report::Cell;
 use serde::{Deserialize, Serialize};
@@ -11,13 +11,15 @@ use super::moved::{Moved, values};
 use super::names::*;
 use crate::sample::Run;
 
-/// A suspect must account for this share of the time that the slower side loses.
+/// A cause must account for this share of the time that the slower side loses.
 const MOST: f64 = 0.5;
-/// The same, for one that also costs time under other names.
+/// The share for a cause that also costs time under other counters' names.
 const MUCH: f64 = 0.3;
-/// In percent. A run's start and end leave the link idle.
+/// The use in percent at which a link counts as full. It is under 100 because a run's start and end
+/// leave the link idle.
 const FULL_LINK: f64 = 80.0;
-/// In µs. A slower stack alone adds less to the least round trip.
+/// The least rise of the minimum round trip, in µs, that shows a longer path. A slower stack alone
+/// adds less.
 const LEAST_DELAY: f64 = 20.0;
 
 /// The counters that show where packets are lost.
@@ -49,24 +51,24 @@ pub struct Cause {
 }
 
 pub struct Evidence<'a> {
-    /// Of the slower side.
+    /// The slower side's label: "old" or "new".
     pub label: &'static str,
     pub slow: &'a [Run],
     pub fast: &'a [Run],
-    /// The slower side's, as a share of the faster one's.
+    /// The slower side's speed, as a share of the faster side's.
     pub speed: f64,
 }
 
 struct Finding {
     kind: &'static str,
     summary: &'static str,
-    /// Each with the counter that it rests on.
+    /// The name of each counter that shows the cause, with a clause about it.
     clauses: Vec<(String, String)>,
 }
 
-/// With the names of the counters that show it.
+/// Returns the cause, with the names of the counters that show it.
 pub fn find(evidence: &Evidence) -> Option<(Cause, Vec<String>)> {
-    let suspects = [
+    let checks = [
         shared_cpu,
         loss_on_a_connection,
         full_link,
@@ -77,14 +79,15 @@ pub fn find(evidence: &Evidence) -> Option<(Cause, Vec<String>)> {
         other_loss,
         slow_programs,
     ];
-    let Finding { kind, summary, mut clauses } = suspects.iter().find_map(|test| test(evidence))?;
+    let Finding { kind, summary, mut clauses } = checks.iter().find_map(|check| check(evidence))?;
     clauses.extend(change_of_engine(evidence));
-    let (witnesses, clauses): (Vec<_>, Vec<_>) = clauses.into_iter().unzip();
+    let (cited, clauses): (Vec<_>, Vec<_>) = clauses.into_iter().unzip();
     let sentence = format!("The {} side {summary}: {}.", evidence.label, clauses.join("; "));
-    Some((Cause { kind: kind.to_owned(), sentence }, witnesses))
+    Some((Cause { kind: kind.to_owned(), sentence }, cited))
 }
 
-/// Leaving smoltcp is an answer to trouble and not its cause, so it only adds to a finding.
+/// A move from smoltcp to the native engine is a reaction to trouble and not its cause, so it only
+/// adds a clause to a finding.
 fn change_of_engine(it: &Evidence) -> Option<(String, String)> {
     let busiest = MOVES.iter().map(|(reason, words)| {
         let text =
@@ -107,7 +110,7 @@ fn shared_cpu(it: &Evidence) -> Option<Finding> {
     })
 }
 
-/// Loss costs the time of its repair, and then that of sending little by little.
+/// Loss costs the time of its recovery, and then that of sending with a small congestion window.
 fn loss_on_a_connection(it: &Evidence) -> Option<Finding> {
     let is_held_back = it.fell(CONGESTION_WINDOW)
         && it.limits_account_for(&["recovery", "congestion_window", "port"]) >= MOST;
@@ -144,7 +147,8 @@ fn loss(it: &Evidence) -> Finding {
     Finding { kind: "loss", summary: "loses packets", clauses }
 }
 
-/// Whatever else slows a side empties its link by as much.
+/// The link is the limit only if it stays full. Any other cause lowers the link's use as much as
+/// the speed.
 fn full_link(it: &Evidence) -> Option<Finding> {
     let stays_full = it.slow(LINK_USE) >= it.fast(LINK_USE) * (1.0 + it.speed) / 2.0;
     (it.slow(LINK_USE) >= FULL_LINK && stays_full).then(|| Finding {
@@ -156,7 +160,7 @@ fn full_link(it: &Evidence) -> Option<Finding> {
 
 fn longer_path(it: &Evidence) -> Option<Finding> {
     let added = it.slow(LEAST_RTT) - it.fast(LEAST_RTT);
-    // What a round trip has beyond the least is spent in queues, and has another cause.
+    // The part of a round trip above the minimum is spent in queues, and has another cause.
     let is_the_path = added >= LEAST_DELAY.max(MOST * (it.slow(RTT) - it.fast(RTT)));
     let matters = added >= MUCH * (1.0 - it.speed) * it.slow(RTT);
     (it.rose(LEAST_RTT) && is_the_path && matters).then(|| Finding {
@@ -200,7 +204,8 @@ fn small_window(it: &Evidence) -> Option<Finding> {
     Some(Finding { kind: "window", summary, clauses })
 }
 
-/// A stack with less to do also spends more on each byte, but in smaller bursts.
+/// Finds a stack that spends more cycles on each byte. An idler stack does too, and is told apart
+/// by its smaller bursts.
 fn more_work(it: &Evidence) -> Option<Finding> {
     let is_idler = it.fell(BUSY) || (it.fell(FRAMES_PER_BURST) && it.slow(BUSY) < 95.0);
     let is_dearer = it.slow(CYCLES_PER_BYTE) > it.fast(CYCLES_PER_BYTE);
@@ -261,7 +266,7 @@ impl Evidence<'_> {
         limits.iter().map(|limit| self.accounts_for(&limited_by(limit))).sum()
     }
 
-    /// `text` with the slower side's figure for its `{}`, and the other side's after it.
+    /// Fills the `{}` in `text` with the slower side's figure, and appends the other side's.
     fn clause(&self, name: &str, text: &str) -> (String, String) {
         let sign = if name.ends_with(PERCENT) { "%" } else { "" };
         let figure = |value| Cell::significant(value, 2).to_string();
@@ -272,7 +277,7 @@ impl Evidence<'_> {
     }
 }
 
-/// Zero if no run has it.
+/// A counter's mean over the runs, or zero if no run has it.
 fn mean(name: &str, runs: &[Run]) -> f64 {
     Some(values(name, runs)).filter(|values| !values.is_empty()).map_or(0.0, Statistics::mean)
 }

@@ -19,11 +19,13 @@ use moved::Moved;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Explanation {
     pub cause: Option<Cause>,
-    /// Those that moved: the ones that show the cause, and then the furthest first.
+    /// The counters that moved: first those that show the cause, and then the rest by how far they
+    /// moved.
     pub counters: Vec<Moved>,
 }
 
-/// It rests on the counters if both sides have some. `change` is the logarithm of new over old.
+/// Explains a verdict by the daemon's counters if both sides have some, or else by iperf3's own
+/// figures. `change` is the logarithm of new over old.
 pub fn explain(old: &[Run], new: &[Run], verdict: Verdict, change: f64) -> Explanation {
     if [old, new].iter().any(|runs| runs.iter().all(|run| run.counters.is_empty())) {
         let cause = match verdict {
@@ -47,7 +49,7 @@ pub fn explain(old: &[Run], new: &[Run], verdict: Verdict, change: f64) -> Expla
         }
         Verdict::Same | Verdict::CannotTell => None,
     };
-    let Some((cause, witnesses)) = finding else { return Explanation { cause: None, counters } };
-    counters.sort_by_key(|it| !witnesses.contains(&it.name));
+    let Some((cause, cited)) = finding else { return Explanation { cause: None, counters } };
+    counters.sort_by_key(|it| !cited.contains(&it.name));
     Explanation { cause: Some(cause), counters }
 }

@@ -7,10 +7,10 @@ use super::names;
 use crate::sample::Run;
 use crate::stats;
 
-/// A counter that moved by less, as [`Moved::distance`] has it, is not listed.
+/// The least [`Moved::distance`] for which a counter is listed.
 const NOTABLE: f64 = 0.1;
 
-/// Means over each side's runs.
+/// A counter that moved, with its mean over each side's runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Moved {
     pub name: String,
@@ -26,18 +26,20 @@ impl Moved {
         (moved.distance() >= NOTABLE && stats::differ(old, new)).then_some(moved)
     }
 
-    /// From 0 to 1, so that counters of all kinds can be ranked. NaN if a side has no value.
+    /// How far the counter moved, from 0 to 1, so that counters of all kinds can be ranked. NaN if
+    /// a side has no value.
     pub(super) fn distance(&self) -> f64 {
         let scale = match self.name.ends_with(names::PERCENT) {
             true => 100.0,
-            // The one keeps a rare event from counting for as much as a flood.
+            // Adding 1 to a rate keeps a rare event from counting for as much as a flood.
             false => self.old.max(self.new) + f64::from(self.name.ends_with(names::PER_SECOND)),
         };
         (self.new - self.old).abs() / scale
     }
 }
 
-/// A run leaves out the events that it did not have, and whatever else it could not measure.
+/// A counter's value in each run. A missing event rate means zero, and any other missing counter
+/// was not measured.
 pub fn values(name: &str, runs: &[Run]) -> Vec<f64> {
     let unlisted = name.ends_with(names::PER_SECOND).then_some(0.0);
     runs.iter().filter_map(|run| run.counters.get(name).copied().or(unlisted)).collect()

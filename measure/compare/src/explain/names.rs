@@ -1,4 +1,4 @@
-//! The counters of a run.
+//! The names of a run's counters.
 
 pub const BUSY: &str = "lcore_busy_percent";
 pub const WAITING: &str = "lcore_waiting_for_cpu_percent";
@@ -13,10 +13,10 @@ pub const PEER_WINDOW: &str = "peer_window_bytes";
 /// For how much of the run the busiest connection was on the native engine.
 pub const ON_NATIVE: &str = "on_native_engine_percent";
 pub const UNREAD: &str = "unread_bytes";
-/// Follows the name of each counter of `fastsock show errors`.
+/// The suffix for the rate of each counter of `fastsock show errors`.
 pub const PER_SECOND: &str = "_per_second";
 pub const PERCENT: &str = "_percent";
-/// What a connection accounts its time to.
+/// The limits on sending, to which a connection attributes its time.
 pub const LIMITS: [&str; 6] =
     ["application", "send_buffer", "peer_window", "congestion_window", "recovery", "port"];
 

@@ -1,5 +1,5 @@
-//! On counters recorded from live daemons, each with one planted fault. Unless its name says
-//! otherwise, a side is one TCP stream on smoltcp, over a 10G cable.
+//! These tests use counters recorded from live daemons, each with one planted fault. Unless its
+//! name says otherwise, a side is one TCP stream on smoltcp, over a 10G cable.
 
 use super::*;
 use crate::stats;

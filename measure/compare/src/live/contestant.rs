@@ -9,14 +9,14 @@ use crate::facts::Facts;
 use crate::stand::Stand;
 
 #[derive(Clone, Debug)]
-pub struct Contestant {
+pub struct LiveSide {
     pub stand: Stand,
     /// The build folder or work tree, absolute. Without one, the build is this program's.
     pub folder: Option<PathBuf>,
     pub facts: Facts,
 }
 
-impl Contestant {
+impl LiveSide {
     pub(super) fn build<'a>(&'a self, driver: &'a Driver) -> &'a Path {
         self.folder.as_deref().unwrap_or(&driver.own_build)
     }
@@ -27,7 +27,7 @@ impl Contestant {
     }
 }
 
-/// The program, in a build folder or in a checkout that has been built.
+/// Finds the `fastsock` binary, in a build folder or in a checkout that has been built.
 pub fn fastsock_in(folder: &Path) -> Option<PathBuf> {
     let places = ["fastsock", "target/release/fastsock", "target/debug/fastsock"];
     places.map(|place| folder.join(place)).into_iter().find(|program| program.is_file())

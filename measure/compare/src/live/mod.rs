@@ -11,43 +11,45 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::driver::Driver;
-use crate::job::{Job, carry_on};
+use crate::job::{ProcessGroup, check_interrupted};
 use crate::sample::Sample;
 use crate::workload::Workload;
-pub use contestant::{Contestant, fastsock_in};
-use stage::Stage;
-use watch::Watch;
+pub use contestant::{LiveSide, fastsock_in};
+use stage::RunningStand;
+use watch::CounterWatch;
 
 const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
-const BETWEEN_KNOCKS: Duration = Duration::from_millis(20);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-impl Contestant {
-    /// A sample of one run. Each has a fresh stand, since luck at start-up is noise too.
+impl LiveSide {
+    /// Makes one run. Each gets a fresh stand, since luck at start-up is noise too.
     pub fn run(&self, workload: &Workload, driver: &Driver) -> Result<Sample> {
-        carry_on(&driver.stop)?;
-        let mut stage = Stage::set_up(self, workload, driver)?;
+        check_interrupted(&driver.stop)?;
+        let mut running = RunningStand::set_up(self, workload, driver)?;
         let mut sample =
-            perform(&stage, workload).map_err(|it| stage.daemon_failure().unwrap_or(it))?;
+            perform(&running, workload).map_err(|it| running.daemon_failure().unwrap_or(it))?;
         sample.facts.extend(self.facts.clone());
         sample.facts.extend(self.stand.facts());
-        sample.facts.extend(watch::facts(&stage));
+        sample.facts.extend(watch::facts(&running));
         Ok(sample)
     }
 }
 
-fn perform(stage: &Stage, workload: &Workload) -> Result<Sample> {
-    let plan = workload.plan(stage)?;
-    let mut server = plan.server.as_deref().map(|line| stage.start_server(line)).transpose()?;
-    // No one way shows that a server listens on any stack, so the client knocks until it does.
+fn perform(running: &RunningStand, workload: &Workload) -> Result<Sample> {
+    let command_lines = workload.command_lines(running)?;
+    let mut server =
+        command_lines.server.as_deref().map(|line| running.start_server(line)).transpose()?;
+    // There is no one way to see that a server listens on every stack, so the client is retried
+    // while it is refused.
     loop {
         if let Some(server) = &mut server {
-            check_after(BETWEEN_KNOCKS, server)?;
+            check_after(RETRY_INTERVAL, server)?;
         }
-        let mut watch = Watch::start(stage);
-        let mut client = stage.start_client(&plan.client)?;
-        let status = client.wait(plan.limit, || {
-            watch.look();
-            carry_on(&stage.driver.stop)
+        let mut watch = CounterWatch::start(running);
+        let mut client = running.start_client(&command_lines.client)?;
+        let status = client.wait(command_lines.limit, || {
+            watch.poll();
+            check_interrupted(&running.driver.stop)
         })?;
         let elapsed = client.elapsed();
         let is_early = server.as_ref().is_some_and(|server| server.elapsed() < TIME_TO_LISTEN);
@@ -69,8 +71,9 @@ fn perform(stage: &Stage, workload: &Workload) -> Result<Sample> {
     }
 }
 
-/// A server may end well: it has put itself in the background.
-fn check_after(pause: Duration, server: &mut Job) -> Result<()> {
+/// Waits for `pause`, and fails if the server has failed. One that exits with success has put
+/// itself in the background.
+fn check_after(pause: Duration, server: &mut ProcessGroup) -> Result<()> {
     match server.status_within(pause)? {
         Some(status) if !status.success() => Err(server.failure(status)),
         _ => Ok(()),

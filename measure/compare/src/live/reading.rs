@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use regex_lite::Regex;
 
-use crate::job::Job;
+use crate::job::ProcessGroup;
 use crate::sample::{Metric, Run, Sample};
 use crate::workload::{Load, Workload};
 use crate::{likeness, logs, saved};
 
-/// Each with its milliseconds.
+/// The spellings of each unit of time, and its length in milliseconds.
 const TIME_UNITS: [(&[&str], f64); 5] = [
     (&["min", "mins", "minutes"], 6e4),
     (&["s", "sec", "secs", "second", "seconds"], 1e3),
@@ -22,7 +22,7 @@ const TIME_UNITS: [(&[&str], f64); 5] = [
 
 impl Workload {
     /// A sample of one run, from a client that has succeeded.
-    pub(super) fn read(&self, client: &Job, elapsed: Duration) -> Result<Sample> {
+    pub(super) fn read(&self, client: &ProcessGroup, elapsed: Duration) -> Result<Sample> {
         let text = client.stdout();
         let known = match saved::is_ours(&text) {
             true => Some(saved::read(&text)?.0),
@@ -33,7 +33,7 @@ impl Workload {
             (None, Load::Command { lower_is_better, .. }) => {
                 own_figure(&text, elapsed, *lower_is_better)
             }
-            (None, _) => return Err(client.complaint("printed no result")),
+            (None, _) => return Err(client.error_with_output("printed no result")),
         };
         // A command may run its tool more than once.
         if sample.runs.len() > 1 {
@@ -53,7 +53,8 @@ fn sockperf(text: &str) -> Option<Sample> {
     Some(Sample::new(Metric::time(name, "µs"), Run::of(median)))
 }
 
-/// The last line, if it is a number and perhaps a unit; or else how long the command took.
+/// The figure of a user's own command: its last line, if that is a number with an optional unit, or
+/// else its run time.
 fn own_figure(text: &str, elapsed: Duration, lower_is_better: bool) -> Sample {
     static FIGURE: LazyLock<Regex> = LazyLock::new(|| {
         logs::pattern(r"^(\d+(?:\.\d+)?(?:[eE][-+]?\d\d?)?)\s*([^\s\d.,:-]\S{0,19})?$")

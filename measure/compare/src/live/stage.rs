@@ -14,9 +14,9 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::contestant::Contestant;
+use super::contestant::LiveSide;
 use crate::driver::Driver;
-use crate::job::{Job, carry_on, shell};
+use crate::job::{ProcessGroup, check_interrupted, shell};
 use crate::stand::{Scripts, Source, Stand};
 use crate::workload::Workload;
 
@@ -24,20 +24,20 @@ const TIME_TO_SET_UP: Duration = Duration::from_secs(300);
 const TIME_TO_TEAR_DOWN: Duration = Duration::from_secs(60);
 const STARTING_POLL: Duration = Duration::from_millis(5);
 
-/// Dropping it takes the stand down.
-pub struct Stage<'a> {
+/// A stand that is up. Dropping it takes the stand down.
+pub struct RunningStand<'a> {
     pub driver: &'a Driver,
-    pub contestant: &'a Contestant,
+    pub live_side: &'a LiveSide,
     pub workload: &'a Workload,
     scripts: Scripts,
-    /// The set-up, with all that it left running.
-    background: Option<Job>,
+    /// The daemon, or the setup script with all that it left running.
+    background: Option<ProcessGroup>,
     work: TempDir,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> RunningStand<'a> {
     pub fn set_up(
-        contestant: &'a Contestant,
+        live_side: &'a LiveSide,
         workload: &'a Workload,
         driver: &'a Driver,
     ) -> Result<Self> {
@@ -46,18 +46,19 @@ impl<'a> Stage<'a> {
         // Servers drop their rights, and must still find their files.
         std::fs::set_permissions(&work, Permissions::from_mode(0o755))?;
         let scripts = Scripts::default();
-        let mut stage = Self { driver, contestant, workload, scripts, background: None, work };
-        match &contestant.stand {
+        let mut running = Self { driver, live_side, workload, scripts, background: None, work };
+        match &live_side.stand {
             Stand::Daemon(_) if workload.brings_its_own_stack() => {}
-            Stand::Daemon(config) => stage.start_daemon(config.as_ref())?,
+            Stand::Daemon(config) => running.start_daemon(config.as_ref())?,
             Stand::Scripted(scripts, _) => {
-                stage.scripts = scripts.clone();
-                let setup = Job::start("the stand's setup", stage.command(&scripts.setup))?;
-                stage.background.insert(setup).finish(TIME_TO_SET_UP, &driver.stop)?;
+                running.scripts = scripts.clone();
+                let setup =
+                    ProcessGroup::start("the stand's setup", running.command(&scripts.setup))?;
+                running.background.insert(setup).finish(TIME_TO_SET_UP, &driver.stop)?;
             }
             Stand::Bare => {}
         }
-        Ok(stage)
+        Ok(running)
     }
 
     pub fn work(&self) -> &Path {
@@ -68,12 +69,18 @@ impl<'a> Stage<'a> {
         self.scripts.address.context("the stand needs the server's address: add `address = \"…\"`")
     }
 
-    pub fn start_client(&self, line: &str) -> Result<Job> {
-        Job::start("the client", self.command(&format!("exec {} {line}", self.scripts.client)))
+    pub fn start_client(&self, line: &str) -> Result<ProcessGroup> {
+        ProcessGroup::start(
+            "the client",
+            self.command(&format!("exec {} {line}", self.scripts.client)),
+        )
     }
 
-    pub fn start_server(&self, line: &str) -> Result<Job> {
-        Job::start("the server", self.command(&format!("exec {} {line}", self.scripts.server)))
+    pub fn start_server(&self, line: &str) -> Result<ProcessGroup> {
+        ProcessGroup::start(
+            "the server",
+            self.command(&format!("exec {} {line}", self.scripts.server)),
+        )
     }
 
     /// What `fastsock show TOPIC --json` would print, if the stand has a daemon that knows it.
@@ -95,34 +102,36 @@ impl<'a> Stage<'a> {
     fn command(&self, script: &str) -> Command {
         let mut command = shell(script);
         command.env("WORK", self.work()).env("FASTSOCK_DIR", self.daemon_folder());
-        command.env("BUILD", self.contestant.build(self.driver));
+        command.env("BUILD", self.live_side.build(self.driver));
         command.env("WORKLOAD", self.workload.name());
         command.env("DURATION", self.workload.seconds.to_string());
         command.envs(self.scripts.address.map(|address| ("SERVER", address.to_string())));
-        if let Stand::Scripted(_, source) = &self.contestant.stand {
+        if let Stand::Scripted(_, source) = &self.live_side.stand {
             command.envs(source.path.parent().map(|folder| ("STAND", folder)));
         }
-        if let Some(folder) = &self.contestant.folder {
+        if let Some(folder) = &self.live_side.folder {
             command.current_dir(folder);
         }
         command
     }
 
-    /// Its first host gets the client and its last the server, both away from the stack's CPUs.
+    /// Starts a daemon. The client will run on its first host and the server on its last, both away
+    /// from the stack's CPUs.
     fn start_daemon(&mut self, config: Option<&Source>) -> Result<()> {
-        let fastsock = quoted(&self.contestant.program(self.driver)?.to_string_lossy());
+        let fastsock = quoted(&self.live_side.program(self.driver)?.to_string_lossy());
         let allowed = allowed_cpus();
         let chooses_cpu = config.is_some_and(|config| config.table.contains_key("lcores"));
         let pin = pinned_to(if chooses_cpu { &[] } else { &allowed[..allowed.len().min(1)] });
         let path = config.map(|config| quoted(&config.path.to_string_lossy())).unwrap_or_default();
         let line = format!("exec {pin} {fastsock} up --foreground {path}");
-        let daemon = self.background.insert(Job::start("the daemon", self.command(&line))?);
+        let daemon =
+            self.background.insert(ProcessGroup::start("the daemon", self.command(&line))?);
         while daemon.stdout().is_empty() {
-            carry_on(&self.driver.stop)?;
+            check_interrupted(&self.driver.stop)?;
             if let Some(status) = daemon.status_within(STARTING_POLL)? {
                 return Err(daemon.failure(status));
             } else if daemon.elapsed() > TIME_TO_SET_UP {
-                return Err(daemon.complaint("did not come up"));
+                return Err(daemon.error_with_output("did not come up"));
             }
         }
 
@@ -148,14 +157,14 @@ impl<'a> Stage<'a> {
     }
 }
 
-impl Drop for Stage<'_> {
+impl Drop for RunningStand<'_> {
     fn drop(&mut self) {
         if self.scripts.teardown.is_empty() {
             return;
         }
-        // Each of its lines gets its chance, whatever failed before and whatever signal came.
+        // Every line of the teardown runs, whatever failed before and whatever signal came.
         let script = format!("set +e\n{}", self.scripts.teardown);
-        let outcome = Job::start("the stand's teardown", self.command(&script))
+        let outcome = ProcessGroup::start("the stand's teardown", self.command(&script))
             .and_then(|mut job| job.finish(TIME_TO_TEAR_DOWN, &AtomicBool::new(false)));
         if let Err(error) = outcome {
             (self.driver.tell)(&format!("warning: {error:#}"));
@@ -177,7 +186,7 @@ fn allowed_cpus() -> Vec<usize> {
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }
 
-/// A prefix; with no CPUs, an empty one.
+/// A `taskset` prefix for a command line, which is empty if there are no CPUs.
 fn pinned_to(cpus: &[usize]) -> String {
     let list: Vec<_> = cpus.iter().map(usize::to_string).collect();
     if list.is_empty() { String::new() } else { format!("taskset -c {}", list.join(",")) }

@@ -6,53 +6,54 @@ use fastsock_generator::traffic::{FCS, PREAMBLE_AND_GAP};
 use serde_json::Value;
 use statrs::statistics::Statistics;
 
-use super::stage::Stage;
+use super::stage::RunningStand;
 use crate::explain::names;
 use crate::facts::Facts;
 use crate::sample::Counters;
 use crate::stats::quantile;
 
-/// A connection's figures end with it, so they are read while it lives.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
-/// A look holds up the side that is watched. It must take well under 1% of a run, or it becomes the
+/// How often sessions are listed. A connection's figures end with it, so they are read while it
+/// lives.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Listing sessions stalls the daemon. That must take well under 1% of a run, or it becomes the
 /// run's 99th percentile.
 const REST_FOR_EACH_SESSION: Duration = Duration::from_millis(10);
 const WIRE_OVERHEAD: f64 = (FCS + PREAMBLE_AND_GAP) as f64;
 const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
 
-pub struct Watch<'a> {
-    stage: &'a Stage<'a>,
+pub struct CounterWatch<'a> {
+    running: &'a RunningStand<'a>,
     started: Instant,
     before: Option<Totals>,
-    next_look: Option<Instant>,
-    /// At each look, the connection that had sent the most.
+    next_poll: Option<Instant>,
+    /// At each poll, the connection that had sent the most.
     busiest: Vec<Value>,
-    /// At each look, the longest receive queue.
+    /// At each poll, the longest receive queue.
     unread: Vec<f64>,
 }
 
-impl<'a> Watch<'a> {
-    pub fn start(stage: &'a Stage) -> Self {
-        let (before, started) = (Totals::read(stage), Instant::now());
-        let lists_sessions = before.is_some() && !stage.workload.opens_many_connections();
-        let next_look = lists_sessions.then_some(started + BETWEEN_LOOKS / 2);
-        Self { stage, started, before, next_look, busiest: Vec::new(), unread: Vec::new() }
+impl<'a> CounterWatch<'a> {
+    pub fn start(running: &'a RunningStand) -> Self {
+        let (before, started) = (Totals::read(running), Instant::now());
+        let lists_sessions = before.is_some() && !running.workload.opens_many_connections();
+        let next_poll = lists_sessions.then_some(started + POLL_INTERVAL / 2);
+        Self { running, started, before, next_poll, busiest: Vec::new(), unread: Vec::new() }
     }
 
-    pub fn look(&mut self) {
-        if self.next_look.is_none_or(|next| Instant::now() < next) {
+    pub fn poll(&mut self) {
+        if self.next_poll.is_none_or(|next| Instant::now() < next) {
             return;
         }
-        let sessions = rows(self.stage, "session");
-        self.next_look = Some(Instant::now() + rest_after_listing(sessions.len()));
+        let sessions = rows(self.running, "session");
+        self.next_poll = Some(Instant::now() + rest_after_listing(sessions.len()));
         self.unread.extend(numbers(&sessions, "rx_queued").reduce(f64::max));
         self.busiest.extend(sessions.into_iter().filter(|it| sent(it) > 0).max_by_key(sent));
     }
 
-    /// Empty without a daemon.
+    /// The run's counters, which are empty if the stand has no daemon.
     pub fn finish(self) -> Counters {
         let seconds = self.started.elapsed().as_secs_f64();
-        let Some((before, after)) = self.before.zip(Totals::read(self.stage)) else {
+        let Some((before, after)) = self.before.zip(Totals::read(self.running)) else {
             return Counters::new();
         };
         let mut counters = after.since(&before, seconds);
@@ -64,15 +65,15 @@ impl<'a> Watch<'a> {
 }
 
 fn rest_after_listing(sessions: usize) -> Duration {
-    BETWEEN_LOOKS.max(REST_FOR_EACH_SESSION * sessions as u32)
+    POLL_INTERVAL.max(REST_FOR_EACH_SESSION * sessions as u32)
 }
 
 /// The rows of each of [`TOTALS`].
 struct Totals([Vec<Value>; 3]);
 
 impl Totals {
-    fn read(stage: &Stage) -> Option<Self> {
-        let totals = TOTALS.map(|topic| rows(stage, topic));
+    fn read(running: &RunningStand) -> Option<Self> {
+        let totals = TOTALS.map(|topic| rows(running, topic));
         totals.iter().any(|rows| !rows.is_empty()).then_some(Self(totals))
     }
 
@@ -82,7 +83,7 @@ impl Totals {
         let lcore = |field| sum(lcores, field) - sum(lcores_then, field);
         let port = |field| sum(ports, field) - sum(ports_then, field);
         let cycles_per_us = sum(lcores, "clock_hz") / lcores.len() as f64 / 1e6;
-        // A turn in which the lcore lost its CPU is busy, and spends no cycles.
+        // A turn in which the lcore was preempted counts as busy, but spends no cycles.
         let cycles = lcore("busy_us").min(lcore("running_us")) * cycles_per_us;
         // A connection is as slow as its own lcore and link, however idle the others are.
         let share_of_time = |field| {
@@ -117,7 +118,8 @@ impl Totals {
     }
 }
 
-/// Over the rows, of a figure made from a row and from what its fields have gained.
+/// The greatest `figure` over the rows. It is given a row, and a function for how much a field of
+/// it has grown.
 fn greatest(
     now: &[Value],
     then: &[Value],
@@ -133,16 +135,16 @@ fn sent(session: &Value) -> u64 {
     session["bytes_acked"].as_u64().unwrap_or(0)
 }
 
-fn of_connection(mut looks: Vec<Value>) -> Counters {
+fn of_connection(mut polls: Vec<Value>) -> Counters {
     let mut counters = Counters::new();
-    let Some(session) = looks.iter().max_by_key(|it| sent(it)).cloned() else { return counters };
+    let Some(session) = polls.iter().max_by_key(|it| sent(it)).cloned() else { return counters };
     // Before and after the transfer, iperf3's control connection is the busiest.
-    looks.retain(|it| sent(it) >= sent(&session) / 1000);
+    polls.retain(|it| sent(it) >= sent(&session) / 1000);
     for name in [names::RTT, names::LEAST_RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
-        counters.insert(name.to_owned(), quantile(numbers(&looks, name).collect(), 0.5));
+        counters.insert(name.to_owned(), quantile(numbers(&polls, name).collect(), 0.5));
     }
     let share = |field, value: &str| {
-        100.0 * looks.iter().filter(|it| it[field] == value).count() as f64 / looks.len() as f64
+        100.0 * polls.iter().filter(|it| it[field] == value).count() as f64 / polls.len() as f64
     };
     counters.insert(names::ON_NATIVE.into(), share("engine", "native"));
     counters.extend(names::MOVES.map(|(it, _)| (names::moved_for(it), share("moved_for", it))));
@@ -152,9 +154,9 @@ fn of_connection(mut looks: Vec<Value>) -> Counters {
     counters
 }
 
-/// The build that the stand's daemon is.
-pub fn facts(stage: &Stage) -> Facts {
-    let version = stage.ask("version").unwrap_or_default();
+/// Facts about the build of the stand's daemon.
+pub fn facts(running: &RunningStand) -> Facts {
+    let version = running.ask("version").unwrap_or_default();
     let facts = [
         ("build: fastsock", &version["fastsock"]),
         ("build: DPDK", &version["dpdk"]),
@@ -167,8 +169,8 @@ pub fn facts(stage: &Stage) -> Facts {
         .collect()
 }
 
-fn rows(stage: &Stage, topic: &str) -> Vec<Value> {
-    stage.ask(topic).and_then(|rows| serde_json::from_value(rows).ok()).unwrap_or_default()
+fn rows(running: &RunningStand, topic: &str) -> Vec<Value> {
+    running.ask(topic).and_then(|rows| serde_json::from_value(rows).ok()).unwrap_or_default()
 }
 
 fn numbers(rows: &[Value], field: &str) -> impl Iterator<Item = f64> {

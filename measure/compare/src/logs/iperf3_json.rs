@@ -77,7 +77,7 @@ fn add(tests: &mut Vec<Value>, mut document: Value) {
     }
 }
 
-/// Ends the names of the other direction's totals under `--bidir`.
+/// The suffix of the other direction's totals under `--bidir`.
 const REVERSE: &str = "_bidir_reverse";
 
 fn sample(test: &Value) -> Option<Sample> {
@@ -118,7 +118,7 @@ fn sample(test: &Value) -> Option<Sample> {
     Some(sample)
 }
 
-/// Over both directions under `--bidir`.
+/// The loss of datagrams, as the mean of both directions under `--bidir`.
 fn lost_percent(end: &Value) -> Option<f64> {
     let of_way = |way: &str| {
         let of_total = |total: &str| end[format!("{total}{way}")]["lost_percent"].as_f64();

@@ -30,10 +30,10 @@ pub enum Mark {
 #[derive(Clone, Copy)]
 pub struct Row {
     pub interval: Interval,
-    /// The share of UDP datagrams.
+    /// The share of UDP datagrams that was lost.
     pub loss: Option<f64>,
     pub jitter_us: Option<f64>,
-    /// A sender's: TCP's Retr, or UDP's datagrams.
+    /// A sender's count: TCP's Retr, or UDP's datagrams.
     pub count: Option<f64>,
     pub cwnd_bytes: Option<f64>,
     pub mark: Mark,
@@ -44,7 +44,7 @@ pub fn read_row(text: &str, offset: usize) -> Result<Option<Row>> {
     let damaged =
         || format!("{} is not a whole iperf3 row: mend or remove it", line_at(text, offset));
     let Some(row) = ROW.captures(&text[offset..]) else {
-        // Mail has footnotes, too.
+        // A mail's footnote, such as `[1] 2 runs`, begins like a row, and is no error.
         let first_word = text[offset..].split_whitespace().next().unwrap_or_default();
         let is_time = first_word.contains(['.', ',']) && first_word.contains('-');
         return if is_time { bail!(damaged()) } else { Ok(None) };
@@ -87,7 +87,7 @@ fn interval(row: &Captures) -> Option<Interval> {
         _ => 8.0 * scaled(row, "rate", 1024.0)?,
     };
     let from_amount = 8.0 * scaled(row, "amount", 1024.0)? / (end - start);
-    // `-f G` on a slow link leaves the rate hardly a digit.
+    // `-f G` on a slow link leaves the rate hardly a digit, and the amount is then more precise.
     let coarseness = |name: &str| 1.0 / row[name].replace(['.', ','], "").parse().unwrap_or(0.0);
     let is_coarse = coarseness("rate") > 2.0 * (coarseness("amount") + 0.01 / (end - start));
     Some(Interval { start, end, value: if is_coarse { from_amount } else { rate } })

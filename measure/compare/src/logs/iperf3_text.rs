@@ -127,7 +127,7 @@ impl Stream {
         !self.summaries.is_empty() || self.rows.last().is_some_and(goes_back)
     }
 
-    /// Of two summaries with no mark, the receiver's is the later.
+    /// The last summary with this mark. Of two with no mark, the receiver's is the later.
     fn marked(&self, mark: Mark) -> Option<&Row> {
         self.summaries.iter().rfind(|summary| summary.mark == mark)
     }
@@ -143,7 +143,7 @@ impl Stream {
         self.receivers_summary().and_then(|row| row.loss).or_else(|| mean(losses()))
     }
 
-    /// Without a summary, the sum over its rows.
+    /// The retransmissions in the summary, or else the sum over the rows.
     fn retransmits(&self) -> Option<f64> {
         let in_rows = || self.rows.iter().filter_map(|row| row.count).reduce(|a, b| a + b);
         self.summaries.iter().find_map(|summary| summary.count).or_else(in_rows)
@@ -172,7 +172,7 @@ fn mean(values: Vec<f64>) -> Option<f64> {
 
 #[derive(Default)]
 struct Test {
-    /// By role, which only `--bidir` prints, and by ID.
+    /// The streams, by role (which only `--bidir` prints) and by ID.
     streams: BTreeMap<(String, String), Stream>,
     is_udp: bool,
     is_servers: bool,
@@ -250,7 +250,8 @@ impl Test {
         details::of_tcp(retransmits, rows.filter_map(|row| row.cwnd_bytes).collect())
     }
 
-    /// The text does not give `--bitrate`. A UDP sender that keeps to a round rate was given that.
+    /// Guesses `--bitrate`, which the text does not give: a UDP sender that keeps to a round rate
+    /// was given that rate.
     fn paced_rate(&self) -> Option<f64> {
         let [stream] = self.parts(|stream| stream.marked(Mark::Sender).is_some())[..] else {
             return None;

@@ -1,4 +1,4 @@
-//! The output of other people's tools, as they print it and as it arrives in a mail.
+//! The output of iperf3 and wrk, as they print it and as it arrives in a mail.
 
 mod iperf3_json;
 mod iperf3_row;
@@ -36,7 +36,7 @@ pub fn read(text: &str) -> Result<Option<Sample>> {
     if values().fold(f64::INFINITY, f64::min) < ALIKE * values().fold(0.0, f64::max) {
         sample.warn("its runs differ by over a quarter: check that it holds only this side's");
     }
-    // Such a run prints nothing else, so neither reader has seen it.
+    // A run that cannot connect prints nothing else, so neither reader has seen it.
     static NO_CONNECTION: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"unable to connect to|the server is busy running a test"));
     for _ in NO_CONNECTION.find_iter(&text) {

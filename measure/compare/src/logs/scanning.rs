@@ -15,7 +15,7 @@ pub fn number(text: &str) -> Option<f64> {
     text.replace(',', ".").parse().ok().filter(|number: &f64| (0.0..1e18).contains(number))
 }
 
-/// For a message about what is at `offset`.
+/// The number and the start of the line at `offset`, for a message.
 pub fn line_at(text: &str, offset: usize) -> String {
     let index = text[..offset].matches('\n').count();
     let line: String = text.lines().nth(index).unwrap_or_default().chars().take(100).collect();

@@ -10,7 +10,7 @@ use crate::details::{self, Details, MAX_LATENCY, MEAN_LATENCY, MEDIAN_LATENCY, P
 use crate::sample::{Metric, Run, Sample};
 
 const TIME: &str = r"([\d.,]+)(us|ms|s|m|h)\b";
-/// Each with its microseconds.
+/// Each unit of time, with its length in microseconds.
 const TIME_UNITS: [(&str, f64); 5] =
     [("us", 1.0), ("ms", 1e3), ("s", 1e6), ("m", 6e7), ("h", 3.6e9)];
 

@@ -16,9 +16,9 @@ const SHARE_OF_RISK: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossTrend {
-    /// Or lower, or not measured.
+    /// The loss is the same, or lower, or was not measured.
     Level,
-    /// Higher, in too few runs to be sure.
+    /// The loss is higher, but in too few runs to be sure.
     Unclear,
     Risen,
 }

@@ -2,8 +2,9 @@
 //!
 //! The sides of a round run in random order, so if they are alike the rounds' differences are
 //! symmetric about zero, whatever the machine does meanwhile. The interval is Tukey and
-//! McLaughlin's for a trimmed mean, which a rare pause does not widen. Each of the few looks at
-//! the rounds so far may spend an equal part of the false alarms (Bonferroni).
+//! McLaughlin's for a trimmed mean, which a rare pause does not widen. The test is sequential: it
+//! is applied a few times to the rounds so far, and each such *look* may spend an equal part of the
+//! false alarms (Bonferroni).
 
 mod loss;
 #[cfg(test)]
@@ -19,7 +20,8 @@ pub use loss::LossTrend;
 /// The chance that two equal sides are called different. The promise is 1%, and a quarter of that
 /// is held back, since no machine's noise is quite as the interval assumes.
 pub const FALSE_ALARMS: f64 = 0.0075;
-/// With fewer, a machine that flips between two speeds agrees with itself too often by luck.
+/// The fewest rounds for a verdict. With fewer, a machine that flips between two speeds agrees with
+/// itself too often by luck.
 pub const FEWEST_ROUNDS: usize = 5;
 const LOOKS: i32 = 5;
 /// What a change must surely exceed when one run a side is all there is: with intervals to show
@@ -57,7 +59,7 @@ pub enum Rounds {
 }
 
 impl Rounds {
-    /// After how many rounds the runs are looked at, in rising order.
+    /// The numbers of rounds after which the test is applied, in rising order.
     pub fn looks(self) -> Vec<usize> {
         match self {
             Self::AtMost(most) if most > FEWEST_ROUNDS => {
@@ -72,8 +74,9 @@ impl Rounds {
     }
 
     /// Which side runs first and which second in each round, 0 being the old one. Of every two
-    /// rounds each side starts one, by lot: tossed singly, one side would start all of the first
-    /// five in 6% of comparisons, and the luck of going first would pass for speed.
+    /// rounds each side starts one, in random order. With a toss for each round, one side would
+    /// start all of the first five in 6% of comparisons, and the luck of going first would pass for
+    /// speed.
     pub fn orders(self, random: &mut fastrand::Rng) -> Vec<[usize; 2]> {
         let (Self::Exactly(rounds) | Self::AtMost(rounds)) = self;
         let pair = || if random.bool() { [[0, 1], [1, 0]] } else { [[1, 0], [0, 1]] };
@@ -86,16 +89,16 @@ impl Rounds {
     }
 }
 
-/// Of the logarithm of new over old.
+/// An estimate of the logarithm of new over old.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub method: Method,
     pub centre: f64,
     /// Half the confidence interval; `None` if nothing shows the noise.
     pub radius: Option<f64>,
-    /// With no round set aside.
+    /// The estimate with no round trimmed away.
     untrimmed: f64,
-    /// Between the sides' nearest runs, if they did not take turns and do not overlap.
+    /// The distance between the sides' nearest runs, if they did not take turns and do not overlap.
     gap: f64,
 }
 
@@ -138,7 +141,8 @@ impl Estimate {
             (Method::SingleRun, None) => BARE_FIGURE_MARGIN,
             _ => 0.0,
         };
-        // Runs that collapse now and then on one side are set aside, and yet a difference.
+        // Trimming removes runs that collapse now and then, but such a side is not the same, so the
+        // untrimmed estimate must be level too.
         let is_level = [low, high, self.untrimmed.exp_m1()].iter().all(|it| it.abs() <= tolerance);
         // Two or three runs give a wide interval, and must not say less than one would.
         let is_far_apart = self.gap.exp_m1().abs() > BARE_FIGURE_MARGIN;
@@ -170,14 +174,14 @@ pub fn differ(old: Vec<f64>, new: Vec<f64>) -> bool {
     change.value.abs() > change.radius(0.05)
 }
 
-/// The nearest of the values; NaN of none.
+/// The value that is nearest to the quantile `share`, or NaN if there are no values.
 pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     let index = (values.len().saturating_sub(1) as f64 * share).round() as usize;
     values.get(index).copied().unwrap_or(f64::NAN)
 }
 
-/// A run that moved nothing counts as very slow.
+/// The logarithms of the runs' figures. A run that moved nothing counts as very slow.
 fn logs(runs: &[Run]) -> Vec<f64> {
     runs.iter().map(|run| run.value.max(1e-12).ln()).collect()
 }
@@ -197,7 +201,7 @@ fn between_groups(old: Vec<f64>, new: Vec<f64>) -> Mean {
 /// The radius that the noise within two single runs gives.
 fn within_runs(old: &Run, new: &Run, risk: f64) -> Option<f64> {
     let relative_mean = |run: &Run| {
-        let intervals = whole(&run.intervals);
+        let intervals = full_intervals(&run.intervals);
         let mean = Interval::mean(&intervals).filter(|mean| *mean > 0.0 && intervals.len() > 2)?;
         let batches = intervals.chunks(intervals.len().div_ceil(BATCHES));
         Some(Mean::new(batches.filter_map(Interval::mean).map(|it| it / mean).collect(), 0))
@@ -213,7 +217,8 @@ struct Mean {
 }
 
 impl Mean {
-    /// Sets aside one value at each end from 8 values on, two from 12, and a fifth from 15.
+    /// The trimmed mean. It drops one value at each end from 8 values on, two from 12, and a fifth
+    /// from 15.
     fn trimmed(values: Vec<f64>) -> Self {
         let cut = (values.len().saturating_sub(4) / 4).min(values.len() / 5);
         Self::new(values, cut)
@@ -232,7 +237,7 @@ impl Mean {
         }
     }
 
-    /// With Welch and Satterthwaite's degrees of freedom.
+    /// The sum of two estimates, with Welch and Satterthwaite's degrees of freedom.
     fn plus(&self, other: &Self) -> Self {
         let variance = self.variance + other.variance;
         let spread = self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom;
@@ -248,8 +253,8 @@ impl Mean {
     }
 }
 
-/// Without the sliver that often ends a run, whose rate means nothing.
-pub fn whole(intervals: &[Interval]) -> Vec<Interval> {
+/// The intervals without the short one that often ends a run, whose rate means nothing.
+pub fn full_intervals(intervals: &[Interval]) -> Vec<Interval> {
     let usual = quantile(intervals.iter().map(Interval::seconds).collect(), 0.5);
     intervals.iter().filter(|it| it.seconds() > usual / 2.0).copied().collect()
 }

@@ -62,7 +62,7 @@ fn rounds(record: &str) -> Vec<[f64; 2]> {
     pairs.map(|pair| <[_; 2]>::from(pair).map(|it| it.parse().unwrap())).collect()
 }
 
-/// A comparison as `Contest` holds it, with the new side at `speed` times the old one's.
+/// A comparison as `RoundRunner` runs it, with the new side at `speed` times the old one's.
 fn trial(machine: Machine, speed: f64, tolerance: f64, random: &mut Rng) -> Verdict {
     let (mut old, mut new) = (Vec::new(), Vec::new());
     let orders = ROUNDS.orders(random);
@@ -90,7 +90,7 @@ fn percent(machine: Machine, speed: f64, tolerance: f64, counts: &[Verdict]) -> 
 
 #[test]
 fn false_alarms_are_rare_and_slowdowns_are_caught() {
-    // With the least that it must catch of slowdowns by 5% and by 20%.
+    // Each machine, with the least percentage that must be caught of slowdowns by 5% and by 20%.
     let machines: [(&str, Machine, f64, f64); 7] = [
         ("steady", steady, 95.0, 99.9),
         ("swinging", swinging, 5.0, 99.0),

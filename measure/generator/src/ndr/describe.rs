@@ -5,7 +5,7 @@ use std::cmp::Ordering::Equal;
 use fastsock_report::result::ResultFile;
 use fastsock_report::{Audience, Block, Cell, Report, Section, Table};
 
-use super::outcome::{Config, Goal, Limit, NdrResult, SizeResult, order};
+use super::outcome::{Config, Goal, Limit, NdrResult, SizeResult, compare_load};
 use super::plots;
 use crate::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, millions};
 use crate::trials::{Shortfall, Trial};
@@ -39,7 +39,7 @@ impl Limit {
     }
 
     /// Completes "the generator was the limit: ".
-    fn generators_fault(self) -> Option<&'static str> {
+    fn generator_cause(self) -> Option<&'static str> {
         match self {
             Self::GeneratorCpu => Some(figures::shortfall_cause(Shortfall::Cpu)),
             Self::GeneratorPort => Some(figures::shortfall_cause(Shortfall::Port)),
@@ -78,10 +78,10 @@ impl SizeResult {
         ]
     }
 
-    /// For the NDR and the PDR: how many trials at that rate passed, of how many.
-    pub(crate) fn tallies(&self, config: &Config) -> [Cell; 2] {
+    /// For the NDR and the PDR: how many of the trials at that rate passed, such as "4 of 5".
+    pub(crate) fn pass_counts(&self, config: &Config) -> [Cell; 2] {
         [(&self.ndr, 0.0), (&self.pdr, config.pdr)].map(|(goal, loss_percent)| {
-            match config.tally(&self.trials, goal.lower_bound_pps, loss_percent) {
+            match config.count_passes(&self.trials, goal.lower_bound_pps, loss_percent) {
                 [_, 0] => Cell::Empty,
                 [passed, run] => format!("{passed} of {run}").into(),
             }
@@ -101,7 +101,7 @@ fn summary(result: &NdrResult) -> Vec<Block> {
             (ndr, pdr) if ndr == pdr => ndr.to_owned(),
             (ndr, pdr) => format!("{ndr}; PDR: {pdr}"),
         };
-        let [ndr_trials, pdr_trials] = size.tallies(&result.config);
+        let [ndr_trials, pdr_trials] = size.pass_counts(&result.config);
         vec![
             size.size.as_str().into(),
             pps,
@@ -167,18 +167,18 @@ fn remarks_on(size: &SizeResult, config: &Config) -> Vec<String> {
     }
     let mut remarks = Vec::from_iter(unrecognized.map(str::to_owned));
     let is_outvoted = |it: &Trial| {
-        it.total.lost > 0 && order(it, size.ndr.lower_bound_pps).is_some_and(|it| it.is_le())
+        it.total.lost > 0 && compare_load(it, size.ndr.lower_bound_pps).is_some_and(|it| it.is_le())
     };
     if size.trials.iter().any(is_outvoted) {
         remarks.push("a trial at or under the NDR lost frames, and was outvoted".into());
     }
     let over_ndr =
-        size.trials.iter().filter(|it| order(it, size.ndr.upper_bound_pps) == Some(Equal));
+        size.trials.iter().filter(|it| compare_load(it, size.ndr.upper_bound_pps) == Some(Equal));
     if over_ndr.clone().any(Trial::has_loss) && over_ndr.clone().all(|it| it.total.lost == 0) {
         remarks.push("the load over the NDR lost frames only while a trial rose to it".into());
     }
     for (name, goal) in [("NDR", &size.ndr), ("PDR", &size.pdr)] {
-        let fault = goal.limit.generators_fault();
+        let fault = goal.limit.generator_cause();
         remarks.extend(
             fault.map(|it| {
                 format!("the generator was the limit: {it}. The device may forward more")
@@ -196,8 +196,8 @@ fn remarks_on(size: &SizeResult, config: &Config) -> Vec<String> {
         remarks
             .push("the generator was fully busy receiving, and may have lost frames itself".into());
     }
-    if 2 * size.trials.iter().filter(|trial| trial.was_crowded()).count() > size.trials.len() {
-        remarks.push(figures::CROWDED.into());
+    if 2 * size.trials.iter().filter(|trial| trial.cpu_was_shared()).count() > size.trials.len() {
+        remarks.push(figures::CPU_SHARED.into());
     }
     if size.trials.iter().any(|trial| trial.total.duplicates > 0) {
         remarks.push("frames came back more than once. Each counts once".into());

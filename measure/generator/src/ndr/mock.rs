@@ -1,7 +1,7 @@
 //! What a search needs to run against the mock device, for tests.
 
 use super::*;
-use crate::trials::mock::Onlooker;
+use crate::trials::mock::TestWatcher;
 
 /// The command's defaults.
 pub const CONFIG: Config = Config {
@@ -17,7 +17,7 @@ pub const CONFIG: Config = Config {
 };
 pub const QUICK: Config = Config { trials: 1, iteration_duration: 0.2, ..CONFIG };
 
-impl SweepWatcher for Onlooker {
+impl SweepWatcher for TestWatcher {
     fn progress(&mut self, progress: Progress) {
         self.samples.clear();
         self.estimates.push(progress.seconds_left);

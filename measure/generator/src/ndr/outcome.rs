@@ -9,20 +9,20 @@ use crate::setup::Setup;
 use crate::trials::{Rate, Shortfall, Traffic, Trial};
 
 pub const KIND: &str = "ndr";
-/// How much slower than they left frames may come back, beside those that are lost.
+/// How far the receive rate may fall under the send rate, beyond what loss explains.
 const BACKLOG_PERCENT: f64 = 1.0;
 const SHORT_TRIAL_SECONDS: f64 = 1.0;
 
-/// Named as TRex names them. Shares are in percent.
+/// A search's settings, under TRex's names. Shares are in percent.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub pdr: f64,
     pub pdr_error: f64,
     pub q_full_resolution: f64,
-    /// In seconds.
+    /// The length of a full trial, in seconds.
     pub iteration_duration: f64,
     pub max_iterations: usize,
-    /// In microseconds.
+    /// The latency over which a probe fails its trial, in microseconds.
     pub max_latency: Option<f64>,
     pub bi_dir: bool,
     pub trials: u32,
@@ -38,14 +38,14 @@ fn voted() -> bool {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NdrResult {
     pub interrupted: bool,
-    /// The first size's.
+    /// The first frame size's results, where TRex has them.
     pub results: Option<TrexResults>,
     pub config: Config,
     pub setup: Setup,
     pub sizes: Vec<SizeResult>,
 }
 
-/// Rates are sums over all directions.
+/// The search's result at one frame size. Rates are sums over all directions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SizeResult {
     pub size: String,
@@ -53,12 +53,13 @@ pub struct SizeResult {
     pub line_rate_pps: Option<f64>,
     pub ndr: Goal,
     pub pdr: Goal,
-    /// What came through in the first trial, which had the highest load.
+    /// The maximum receive rate: what came through in the first trial, which had the highest load.
     pub mrr: Rate,
     pub results: TrexResults,
     pub trials: Vec<Trial>,
 }
 
+/// What the search found for one loss ratio: the no-drop rate (NDR) or the partial-drop rate (PDR).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Goal {
     /// What came through at the lower bound. `None` if no load passed.
@@ -71,7 +72,8 @@ pub struct Goal {
     pub limit: Limit,
     /// False if the search was cut short.
     pub settled: bool,
-    /// At the lower bound. Files that lack these still have the trials to count.
+    /// The number of trials at the lower bound. Older files lack this and `trials_passed`, but have
+    /// the trials to count.
     #[serde(default)]
     pub trials_run: usize,
     #[serde(default)]
@@ -90,7 +92,7 @@ pub enum Limit {
     GeneratorCpu,
     GeneratorPort,
     GeneratorReceiver,
-    /// The search was cut short before it met one.
+    /// The search was cut short before it found a limit.
     Unknown,
 }
 
@@ -109,8 +111,8 @@ pub(super) fn counted_load(trial: &Trial) -> Option<f64> {
     trial.load_pps.or((trial.total.lost > 0).then_some(trial.total.tx.pps))
 }
 
-/// Of a trial's load and another, which a file may have rounded differently.
-pub(super) fn order(trial: &Trial, other_pps: Option<f64>) -> Option<Ordering> {
+/// Compares a trial's load with another, allowing for the rounding in a result file.
+pub(super) fn compare_load(trial: &Trial, other_pps: Option<f64>) -> Option<Ordering> {
     let ratio = counted_load(trial)? / other_pps?;
     if (ratio - 1.0).abs() < 1e-9 { Some(Ordering::Equal) } else { ratio.partial_cmp(&1.0) }
 }
@@ -134,20 +136,21 @@ impl Config {
         }
     }
 
-    /// Of the trials at this load, how many passed, and how many there were.
-    pub(super) fn tally<'a>(
+    /// Counts the trials at this load: those that passed, and all.
+    pub(super) fn count_passes<'a>(
         &self,
         trials: impl IntoIterator<Item = &'a Trial>,
         load_pps: Option<f64>,
         loss_percent: f64,
     ) -> [usize; 2] {
-        let at_load = |it: &&Trial| order(it, load_pps) == Some(Ordering::Equal);
+        let at_load = |it: &&Trial| compare_load(it, load_pps) == Some(Ordering::Equal);
         trials.into_iter().filter(at_load).fold([0, 0], |[passed, run], trial| {
             [passed + usize::from(self.failure(trial, loss_percent).is_none()), run + 1]
         })
     }
 
-    /// A longer trial would have lost what this one left in a queue.
+    /// Whether the device queued frames faster than it sent them. A longer trial would have lost
+    /// them.
     fn has_backlog(&self, Traffic { tx, rx, loss_percent, .. }: &Traffic) -> bool {
         let least = tx.pps * (1.0 - (loss_percent + BACKLOG_PERCENT) / 100.0);
         *loss_percent <= self.pdr && rx.pps < least

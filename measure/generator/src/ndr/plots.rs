@@ -40,7 +40,8 @@ fn by_load(size: &SizeResult, name: &str, value: fn(&Trial) -> Option<f64>) -> S
     Series::new(name, Style::Points, plotted(size).iter().filter_map(point).collect())
 }
 
-/// Without the trial at full load, if that would squeeze the others into a corner.
+/// The trials to plot. The one at full load is left out if it would squeeze the others into a
+/// corner.
 fn plotted(size: &SizeResult) -> &[Trial] {
     match &size.trials[..] {
         [first, rest @ ..] if !rest.is_empty() => {
@@ -74,7 +75,7 @@ fn by_size(result: &NdrResult) -> Vec<Block> {
         let x_label = "Frame size in bytes".to_owned();
         Block::Plot(Plot { title: title.into(), x_label, y_label: y_label.into(), x_axis, series })
     };
-    // The NDR is drawn last, so that it shows where they are all the same.
+    // The NDR is drawn last, so that it stays visible where the lines coincide.
     let rates = |line: &dyn Fn(&SizeResult) -> Option<f64>, value: fn(Rate) -> f64| {
         vec![
             series("Line rate", Style::Reference, line),

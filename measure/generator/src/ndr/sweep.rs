@@ -11,11 +11,12 @@ use crate::traffic::{Load, PREAMBLE_AND_GAP, Profile};
 use crate::trials::{Generator, Lcores, Length, Plan, Trial, Watcher};
 
 const WARM_UP: Duration = Duration::from_millis(300);
-/// Frames per second in each direction, unless the line is slow.
+/// The lowest load to try, in frames per second in each direction. A slow line lowers it.
 const LOWEST_LOAD: f64 = 1000.0;
 /// About what the warm-up and the wait for the last frames add to a trial.
 const OVERHEAD_SECONDS: f64 = 0.55;
-/// For the time left, until one size shows better.
+/// The trials that one size is assumed to take, until the first size gives a better estimate of the
+/// time left.
 const USUAL_TRIALS: f64 = 12.0;
 
 /// A trial that has just ended.
@@ -44,20 +45,21 @@ pub fn sweep(
             _ => (generator.lcores.now() - start) as f64 / 1e9 / done as f64,
         };
         let seconds_after = seconds_per_size * (profiles.len() - done - 1) as f64;
-        let mut job = Job { generator, watcher, profile, config, seconds_after, was_clean: false };
-        let Some(result) = job.search(mean_size)? else { break };
+        let mut size_search =
+            SizeSearch { generator, watcher, profile, config, seconds_after, was_clean: false };
+        let Some(result) = size_search.search(mean_size)? else { break };
         results.push(result);
     }
     Ok(results)
 }
 
 /// The search for one size.
-struct Job<'a, C, W> {
+struct SizeSearch<'a, C, W> {
     generator: &'a mut Generator<C>,
     watcher: &'a mut W,
     profile: &'a Profile,
     config: Config,
-    /// What the later sizes will take.
+    /// The estimated time that the later sizes will take.
     seconds_after: f64,
     /// Whether the last trial lost nothing.
     was_clean: bool,
@@ -66,7 +68,7 @@ struct Job<'a, C, W> {
 /// A trial, and the request that it answers. One with no set rate and no loss answers none.
 type Record = (Option<Request>, Trial);
 
-impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
+impl<C: Lcores, W: SweepWatcher> SizeSearch<'_, C, W> {
     fn search(&mut self, mean_size: f64) -> Result<Option<SizeResult>> {
         let directions = self.generator.directions() as f64;
         let bits = 8.0 * (mean_size + PREAMBLE_AND_GAP as f64);
@@ -88,9 +90,10 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
         let request = counted_load(&first).map(|_| Request { step: 0, is_full: true });
         let mut latest = Some((request, first));
         while let Some(record) = latest.take() {
-            self.take_in(&mut search, &record);
+            self.record_trial(&mut search, &record);
             records.push(record);
-            // Lower loads would take long to show what this one has: that there is no path.
+            // If no frame came back, there is no path, and lower loads would only take long to show
+            // the same.
             if let Some(request) = search.next().filter(|_| !is_dead) {
                 let trial = self.run(Some(search.load(request.step)), request.is_full)?;
                 latest = trial.map(|trial| (Some(request), trial));
@@ -135,7 +138,7 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
         Ok((!self.watcher.is_interrupted()).then_some(trial))
     }
 
-    fn take_in(&mut self, search: &mut Search, (request, trial): &Record) {
+    fn record_trial(&mut self, search: &mut Search, (request, trial): &Record) {
         if let Some(request) = *request {
             let is_void = self.config.failure(trial, 100.0).is_some();
             let loss = trial.total.loss_percent / 100.0;
@@ -171,7 +174,7 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
             causes.iter().max_by_key(|&cause| causes.iter().filter(|it| *it == cause).count());
         let first = &records[0].1;
         let limit = match (commonest, bounds.lower) {
-            // The queue that grew is then the port's own.
+            // The queue that grew is then in the generator's own port.
             (Some(Limit::Backlog), _) if failure(0) == Some(Limit::GeneratorPort) => {
                 Limit::GeneratorPort
             }
@@ -182,7 +185,8 @@ impl<C: Lcores, W: SweepWatcher> Job<'_, C, W> {
         };
         let lower_bound_pps = bounds.lower.map(|step| search.load(step));
         let trials = records.iter().map(|(_, trial)| trial);
-        let [trials_passed, trials_run] = self.config.tally(trials, lower_bound_pps, loss_percent);
+        let [trials_passed, trials_run] =
+            self.config.count_passes(trials, lower_bound_pps, loss_percent);
         Goal {
             rate: trial.map(|index| records[index].1.total.rx),
             trial,

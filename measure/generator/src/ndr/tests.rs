@@ -12,18 +12,18 @@ use super::*;
 use crate::setup::Setup;
 use crate::time::MILLISECOND;
 use crate::traffic::{Load, Profile};
-use crate::trials::mock::{self, Device, Fate, Onlooker, SECOND, wire};
+use crate::trials::mock::{self, Action, Device, SECOND, TestWatcher, wire};
 use crate::trials::{Length, Options, Plan};
 
 fn search(device: Device, size: usize, config: Config) -> SizeResult {
     let mut generator =
         mock::generator(device, Options { both_ways: config.bi_dir, ..mock::options() });
-    sweep(&mut generator, &[Profile::Fixed(size)], config, &mut Onlooker::default())
+    sweep(&mut generator, &[Profile::Fixed(size)], config, &mut TestWatcher::default())
         .unwrap()
         .remove(0)
 }
 
-/// Behind a wire that carries twice as many 64-byte frames.
+/// A device with this capacity, behind a wire that carries twice as many 64-byte frames.
 fn forwarder(capacity_pps: f64) -> Device {
     let wires = [wire(2 * 672 * capacity_pps as u64), Default::default()];
     Device { capacity_pps, wires, turn: 250_000, ..Device::default() }
@@ -34,7 +34,7 @@ fn pps(goal: &Goal) -> f64 {
     goal.rate.expect("a load passed").pps
 }
 
-/// By way of its file.
+/// Saves the result as JSON, reads it back, and renders its report.
 fn rendered(size: SizeResult, config: Config, format: Format) -> String {
     let (results, setup) = (Some(size.results.clone()), Setup::default());
     let body = NdrResult { interrupted: false, results, config, setup, sizes: vec![size] };
@@ -80,7 +80,7 @@ fn delay_and_a_slow_start_cause_no_false_loss() {
     let (load, length) = (Load::Frames(19_000.0), Length::Time(Duration::from_secs(1)));
     let plan =
         Plan { profile: Profile::Fixed(64), load, length, warm_up: Duration::ZERO, overtime: 0.0 };
-    let abrupt = mock::generator(device, mock::options()).run(&plan, &mut Onlooker::default());
+    let abrupt = mock::generator(device, mock::options()).run(&plan, &mut TestWatcher::default());
     assert!(abrupt.unwrap().total.lost > 500);
 }
 
@@ -90,7 +90,7 @@ fn a_rate_that_was_never_offered_does_not_pass() {
     let mut generator = mock::generator(throttled, mock::options());
     generator.ports[0].line_rate = Some(34_000.0 * 672.0);
     let config = Config { trials: 1, ..CONFIG };
-    let results = sweep(&mut generator, &[Profile::Fixed(64)], config, &mut Onlooker::default());
+    let results = sweep(&mut generator, &[Profile::Fixed(64)], config, &mut TestWatcher::default());
     let result = results.unwrap().remove(0);
     let first = &result.trials[0];
     assert!(first.total.lost == 0 && first.total.unsent > 0);
@@ -107,7 +107,7 @@ fn with_no_line_rate_the_generators_own_is_the_ceiling() {
     assert_eq!((result.ndr.limit, result.line_rate_pps), (Limit::GeneratorCpu, None));
 }
 
-/// An alarm is a fall of half of the planted 5%.
+/// A fall of 2.5%, half of the planted 5%, counts as an alarm.
 #[test]
 fn with_a_vote_rare_pauses_raise_no_false_alarm_and_hide_no_slowdown() {
     let ndr = |capacity_pps, seed, trials| {
@@ -168,13 +168,13 @@ fn loss_in_a_warm_up_fails_the_ndr_unless_it_is_the_first() {
     // A trial's first frame is its warm-up's, and has the same number as its first counted one.
     static TRIALS_TO_DROP_IN: AtomicU32 = AtomicU32::new(0);
     static FIRST_FRAMES: AtomicU32 = AtomicU32::new(0);
-    let fate = |sequence| {
+    let action = |sequence| {
         let seen = if sequence == 0 { FIRST_FRAMES.fetch_add(1, Relaxed) } else { 1 };
         let is_chosen = seen % 2 == 0 && seen / 2 < TRIALS_TO_DROP_IN.load(Relaxed);
-        if is_chosen { Fate::Drop } else { Fate::Pass }
+        if is_chosen { Action::Drop } else { Action::Pass }
     };
     let wires = [wire(2000 * 672), Default::default()];
-    let device = Device { wires, fate, turn: MILLISECOND, ..Device::default() };
+    let device = Device { wires, action, turn: MILLISECOND, ..Device::default() };
     let dropping_in = |trials, config| {
         TRIALS_TO_DROP_IN.store(trials, Relaxed);
         FIRST_FRAMES.store(0, Relaxed);
@@ -227,7 +227,7 @@ fn trexs_keys_have_trexs_meanings() {
 
 #[test]
 fn a_dead_path_is_reported_after_one_trial() {
-    let result = search(Device { fate: |_| Fate::Drop, ..forwarder(1000.0) }, 64, QUICK);
+    let result = search(Device { action: |_| Action::Drop, ..forwarder(1000.0) }, 64, QUICK);
     assert!(result.trials.len() == 1 && result.pdr.rate.is_none());
     assert!(rendered(result, QUICK, Format::Markdown).contains("no frame came back"));
 }
@@ -235,8 +235,8 @@ fn a_dead_path_is_reported_after_one_trial() {
 #[test]
 fn an_interruption_keeps_the_trials_so_far() {
     let mut generator = mock::generator(forwarder(5000.0), mock::options());
-    let mut onlooker = Onlooker { patience: Some(3), ..Onlooker::default() };
-    let sizes = sweep(&mut generator, &Profile::rfc_2544(false), CONFIG, &mut onlooker).unwrap();
+    let mut watcher = TestWatcher { interrupt_after: Some(3), ..TestWatcher::default() };
+    let sizes = sweep(&mut generator, &Profile::rfc_2544(false), CONFIG, &mut watcher).unwrap();
     assert_eq!((sizes.len(), sizes[0].trials.len(), sizes[0].ndr.settled), (1, 3, false));
-    assert!((60.0..240.0).contains(&onlooker.estimates[2]), "{:?}", onlooker.estimates);
+    assert!((60.0..240.0).contains(&watcher.estimates[2]), "{:?}", watcher.estimates);
 }

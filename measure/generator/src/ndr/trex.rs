@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::trials::{Traffic, Trial};
 
-/// Bit rates are L2 unless they say L1. All are zero if no load passed, but for the drop rate.
+/// Bit rates are L2 unless they say L1. If no load passed, the best trial's figures are zero,
+/// except the drop rate.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TrexResults {
     /// What all ports sent.
@@ -16,10 +17,10 @@ pub struct TrexResults {
     pub rate_p: f64,
     /// What the slowest port sent when it was asked for all it could.
     pub max_rate_bps: f64,
-    /// Of the slowest port.
+    /// This and `rate_rx_bps` are the slowest port's rates.
     pub rate_tx_bps: f64,
     pub rate_rx_bps: f64,
-    /// Of all ports.
+    /// This and the rates after it are sums over all ports.
     pub tx_bps: f64,
     pub rx_bps: f64,
     pub tx_pps: f64,
@@ -36,11 +37,11 @@ pub struct TrexResults {
     pub bw_per_core: f64,
     /// The loads tried after the highest.
     pub total_iterations: usize,
-    /// By direction.
+    /// The latency of each direction.
     pub latency: BTreeMap<usize, TrexLatency>,
 }
 
-/// In microseconds.
+/// Latency figures, in microseconds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrexLatency {
     pub average: f64,
@@ -110,7 +111,7 @@ fn slowest(trial: &Trial, rate: fn(&Traffic) -> f64) -> f64 {
         .unwrap_or(0.0)
 }
 
-/// JSON has no infinity.
+/// Gives 0 if `whole` is 0, since JSON has no infinity.
 fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }

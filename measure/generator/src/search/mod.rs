@@ -18,7 +18,7 @@ pub type Step = u32;
 pub struct Rules {
     pub highest: f64,
     pub lowest: f64,
-    /// How far apart the bounds may end, as a share of the upper.
+    /// The largest gap between the final bounds, as a share of the upper.
     pub width: f64,
     /// A load is a lower bound if half of this many full trials pass: MLRsearch's duration sum,
     /// with an exceed ratio of 0.5.
@@ -42,9 +42,9 @@ pub struct Observation {
     pub request: Request,
     /// The share of the frames that was lost.
     pub loss: f64,
-    /// Whether any frame was lost, though it be one that `loss` leaves out.
+    /// Whether any frame was lost, even a warm-up frame that `loss` leaves out.
     pub has_loss: bool,
-    /// Whether it fails every goal for another reason than loss.
+    /// Whether the trial fails every goal for a reason other than loss.
     pub is_void: bool,
 }
 
@@ -145,7 +145,7 @@ impl Search {
     }
 
     fn step_below(&self, load: f64) -> Step {
-        // A hair's breadth below a load is that load.
+        // The 0.01 keeps a rate that is just under a step's load on that step.
         ((load / self.rules.highest).ln() / (1.0 - self.rules.width).ln() - 0.01).ceil() as Step
     }
 
@@ -189,7 +189,8 @@ impl Search {
         (steps.into_iter().find(|&step| Some(step) > upper), upper)
     }
 
-    /// The upper bound comes first, because a pause can fail a good load but not pass a bad one.
+    /// The bounds that need more trials. The upper comes first, because a pause can fail a good
+    /// load but not pass a bad one.
     fn uncertain(&self, goal: f64) -> impl Iterator<Item = Step> {
         let (lower, upper) = self.likely_bounds(goal);
         upper.into_iter().chain(lower).filter(move |&step| !self.verdict(step, goal).is_certain)
@@ -200,7 +201,8 @@ impl Search {
         upper.map_or(0, |step| step + 1)..lower.unwrap_or(self.last_step() + 1)
     }
 
-    /// Strides away from the guess, three times as far each time, and then bisects.
+    /// The next load to try for a goal. It moves away from the guess, three times as far each time,
+    /// and then bisects.
     fn narrowing(&self, goal: f64) -> Option<Step> {
         let (lower, upper) = self.likely_bounds(goal);
         let untried = self.untried(lower, upper);

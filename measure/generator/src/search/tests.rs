@@ -37,7 +37,7 @@ fn bounds(search: &Search, goal: f64) -> [Option<f64>; 2] {
     [lower, upper].map(|step| step.map(|step| search.load(step)))
 }
 
-/// Loses a little from `knee` up, and all that is over its capacity.
+/// A device that loses a little from `knee` up, and all that is over its capacity.
 fn soft(knee: f64, capacity: f64) -> impl Fn(f64) -> f64 {
     move |load| (0.01 * (load - knee) / capacity).max(1.0 - capacity / load).max(0.0)
 }

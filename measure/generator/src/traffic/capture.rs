@@ -12,7 +12,7 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use super::replay::Index;
 use super::sizes::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
 
-/// It is replayed from memory.
+/// The size limit for a capture, which is replayed from memory.
 const LARGEST_FILE: u64 = 1 << 30;
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -20,10 +20,10 @@ const ETHERNET_HEADER: usize = 14;
 const ICMP: u8 = 1;
 const ICMPV6: u8 = 58;
 
-/// Whole Ethernet frames, one at least.
+/// The frames of a capture file. There is at least one, and none is truncated.
 #[derive(Default)]
 pub struct Capture {
-    /// Padded to the smallest size.
+    /// The frames, padded to Ethernet's smallest size.
     pub(super) frames: Vec<Vec<u8>>,
     times: Vec<Duration>,
     pub(super) index: Index,
@@ -35,8 +35,9 @@ impl std::fmt::Debug for Capture {
     }
 }
 
-/// An ICMP error or a later fragment, which a router makes in place of a packet or beside it.
-pub(crate) fn is_by_product(frame: &[u8]) -> bool {
+/// Whether a frame is an ICMP error or a later fragment, which a router makes in place of a packet
+/// or beside it.
+pub(crate) fn is_router_made(frame: &[u8]) -> bool {
     match *frame.get(ETHERNET_HEADER - 2..).unwrap_or_default() {
         [0x08, 0x00, ref packet @ ..] if packet.len() >= 20 => {
             let kind = packet.get(usize::from(packet[0] & 0xf) * 4);
@@ -51,11 +52,11 @@ pub(crate) fn is_by_product(frame: &[u8]) -> bool {
 }
 
 impl Capture {
-    pub(crate) fn has_by_products(&self) -> bool {
-        self.frames.iter().any(|frame| is_by_product(frame))
+    pub(crate) fn has_router_made(&self) -> bool {
+        self.frames.iter().any(|frame| is_router_made(frame))
     }
 
-    /// Enough to tell it from another capture, whatever their files are called.
+    /// A description that tells this capture from another, whatever their files are called.
     pub fn summary(&self) -> String {
         let bytes: usize = self.frames.iter().map(|frame| frame.len() + FCS).sum();
         format!("{} frames with {bytes} bytes", self.frames.len())
@@ -139,7 +140,8 @@ impl Capture {
         Ok(())
     }
 
-    /// The gap after each frame. The last gets the mean, since the first then follows again.
+    /// The gap after each frame. The last frame gets the mean gap, since the first then follows
+    /// again.
     pub(crate) fn gaps(&self) -> Result<Vec<Duration>> {
         let mut gaps: Vec<_> =
             self.times.windows(2).map(|it| it[1].saturating_sub(it[0])).collect();

@@ -6,7 +6,7 @@ use super::sizes::PREAMBLE_AND_GAP;
 
 #[derive(Debug)]
 pub struct Cycle {
-    /// The bytes before each frame, and then of them all.
+    /// The number of bytes before each frame, followed by the whole cycle's total.
     bytes_before: Vec<u64>,
     /// When each frame starts, in mean gaps.
     starts: Vec<f64>,

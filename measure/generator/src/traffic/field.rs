@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fastsock_protocols::host_config::Mac;
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
 
-/// A field that is `None` gets its value from the ports.
+/// The ranges that the user has given. A field that is `None` gets its value from the ports.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fields {
     pub source_mac: Option<Range>,
@@ -18,7 +18,7 @@ pub struct Fields {
 }
 
 impl Fields {
-    /// For the traffic that flows the other way.
+    /// Swaps sources and destinations, for the traffic that flows the other way.
     pub(crate) fn reversed(self) -> Self {
         Self {
             source_mac: self.destination_mac,
@@ -31,10 +31,11 @@ impl Fields {
     }
 }
 
-/// As in pktgen: from `start` by `step`, and back to `min` when that would pass `max`.
+/// The values of one header field. As in pktgen, they go from `start` by `step`, and back to `min`
+/// when that would pass `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Range {
-    /// In bytes.
+    /// The field's width in bytes.
     pub(super) width: usize,
     pub(super) start: u128,
     min: u128,
@@ -68,7 +69,7 @@ impl Range {
         Self::parse(text, "a port from 0 to 65535", port)
     }
 
-    /// `MIN[-MAX][,start=VALUE][,step=N][,random]`
+    /// Parses `MIN[-MAX][,start=VALUE][,step=N][,random]`.
     fn parse(text: &str, expected: &str, read: fn(&str) -> Option<Value>) -> Result<Self> {
         let read_any =
             |it: &str| read(it.trim()).with_context(|| format!("{it:?} is not {expected}"));
@@ -116,7 +117,7 @@ impl Range {
         Self { max: u128::from(first) + steps, steps, ..Self::fixed((first.into(), 2)) }
     }
 
-    /// The fewest that cover a range of addresses.
+    /// The fewest prefixes that cover a range of addresses.
     pub fn prefixes(&self) -> Vec<IpNet> {
         let (min, max) = (self.min, self.max);
         match self.is_ipv6() {
@@ -143,12 +144,12 @@ impl Range {
         self.steps > 0
     }
 
-    /// How many values it takes.
+    /// The number of different values in the range.
     pub fn count(&self) -> u128 {
         self.steps.saturating_add(1)
     }
 
-    /// After how many frames it repeats, if it ever does.
+    /// The number of frames after which the values repeat. `None` if they are random.
     pub(super) fn period(&self) -> Option<u128> {
         (!self.random).then(|| self.count())
     }

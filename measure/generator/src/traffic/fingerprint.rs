@@ -1,4 +1,4 @@
-//! Knowing a captured frame again, after a switch, a router, a firewall or a NAT has passed it on.
+//! Recognising a captured frame after a switch, a router, a firewall or a NAT has passed it on.
 
 use std::hash::BuildHasher;
 
@@ -11,7 +11,8 @@ const ICMP: u8 = 1;
 const ICMPV6: u8 = 58;
 /// A router that fragments a packet leaves this much of its payload in the first fragment.
 const PAYLOAD_BYTES: usize = 64;
-/// A frame that is not IP has no length to tell its padding by. The shortest has this much.
+/// The number of bytes that are hashed of a frame that is not IP. It has no length field to tell
+/// its padding by, and the shortest frame has this many.
 const OTHER_BYTES: usize = 38;
 /// ECN's two flags are left out.
 const TCP_FLAGS: u8 = 0x3f;
@@ -48,7 +49,7 @@ struct Parts<'a> {
     /// IPv4's identification, and then its fragment offset.
     fragment: [u8; 4],
     addresses: [&'a [u8]; 2],
-    /// Without the frame's padding.
+    /// The IP payload, without the frame's padding.
     body: &'a [u8],
 }
 

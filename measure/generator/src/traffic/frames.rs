@@ -22,18 +22,19 @@ const ETHERNET: usize = 14;
 const UDP: usize = 8;
 const IPV4_CHECKSUM: usize = ETHERNET + 10;
 const HOP_LIMIT: u8 = 64;
-/// Every frame is this long at least, and all its fields but IPv6's signature start within it.
+/// The length of a template. Every frame is at least this long, and all its fields but IPv6's
+/// signature start within it.
 const HEAD: usize = SMALLEST_FRAME - FCS;
 const MOST_CACHED: u128 = 65_536;
 /// How many frames stand for a random field when they are cached.
 const RANDOM_CACHED: u128 = 4096;
 
-/// One direction's fields, all known.
+/// The header fields of one direction's frames.
 #[derive(Clone, Copy, Debug)]
 pub struct Headers {
-    /// `None` leaves a capture's as they are.
+    /// The source and destination MAC addresses. `None` leaves a capture's as they are.
     pub macs: Option<[Range; 2]>,
-    /// Source, then destination, as are the others.
+    /// The source, then the destination. `ports` has the same order.
     pub ips: [Range; 2],
     pub ports: [Range; 2],
 }
@@ -41,7 +42,7 @@ pub struct Headers {
 /// Signs one burst's frames.
 pub struct Signer {
     pub next: Signature,
-    /// Otherwise only the first frame bears the stamp.
+    /// Whether every frame gets the time stamp, rather than only the first.
     pub stamps_all: bool,
 }
 
@@ -65,16 +66,16 @@ pub struct Frames {
 
 #[derive(Clone, Debug)]
 enum Source {
-    Made {
+    Synthetic {
         templates: Arc<[Template]>,
         ipv6: bool,
     },
-    /// With the addresses that replace the frames' own.
+    /// A capture, and the MAC addresses that replace its frames' own.
     Replay(Arc<Capture>, Option<[u8; MACS]>),
 }
 
 impl Frames {
-    /// `cached` frames have their fields worked out beforehand.
+    /// With `cached`, the headers of all the different frames are built beforehand.
     pub fn new(profile: &Profile, headers: &Headers, cached: bool) -> Result<Self> {
         let ipv6 = headers.ips[0].is_ipv6();
         let (fixed, varying) = slots(headers).into_iter().partition(|slot| !slot.range.varies());
@@ -93,7 +94,11 @@ impl Frames {
             templates = cycle.map(|template| template.with(&mut variation)).collect();
             variation.slots.clear();
         }
-        Ok(Self { source: Source::Made { templates: templates.into(), ipv6 }, variation, next: 0 })
+        Ok(Self {
+            source: Source::Synthetic { templates: templates.into(), ipv6 },
+            variation,
+            next: 0,
+        })
     }
 
     /// Starts again from the first frame. Sources with different seeds draw different values.
@@ -107,11 +112,11 @@ impl Frames {
     pub fn stage(&mut self, count: usize, signer: Signer, link: &mut impl Link) -> usize {
         let Self { source, variation, next } = self;
         match source {
-            Source::Made { templates, ipv6: false } => {
-                stage_made::<false>((templates, next), variation, signer, count, link)
+            Source::Synthetic { templates, ipv6: false } => {
+                stage_synthetic::<false>((templates, next), variation, signer, count, link)
             }
-            Source::Made { templates, ipv6: true } => {
-                stage_made::<true>((templates, next), variation, signer, count, link)
+            Source::Synthetic { templates, ipv6: true } => {
+                stage_synthetic::<true>((templates, next), variation, signer, count, link)
             }
             Source::Replay(capture, macs) => link.stage(count, |buffer| {
                 let captured = take_next(&capture.frames, next);
@@ -123,10 +128,10 @@ impl Frames {
     }
 }
 
-/// A function of its own for each IP version, so that offsets are constants and the loop's state
-/// stays in registers.
+/// Stages synthetic frames. Each IP version gets its own copy of this function, so that offsets are
+/// constants and the loop's state stays in registers.
 #[inline(never)]
-fn stage_made<const IPV6: bool>(
+fn stage_synthetic<const IPV6: bool>(
     (templates, next): (&[Template], &mut usize),
     variation: &mut Variation,
     mut signer: Signer,
@@ -167,25 +172,25 @@ struct Sums {
 
 impl Template {
     fn blank(length: usize, ipv6: bool) -> Self {
-        let (nobody, ethertype): (IpAddress, _) = if ipv6 {
+        let (unspecified, ethertype): (IpAddress, _) = if ipv6 {
             (Ipv6Addr::UNSPECIFIED.into(), EthernetProtocol::Ipv6)
         } else {
             (Ipv4Addr::UNSPECIFIED.into(), EthernetProtocol::Ipv4)
         };
         let (mut frame, udp_length) = (vec![0; length], length - udp_offset(ipv6));
         EthernetFrame::new_unchecked(&mut frame).set_ethertype(ethertype);
-        IpRepr::new(nobody, nobody, IpProtocol::Udp, udp_length, HOP_LIMIT)
+        IpRepr::new(unspecified, unspecified, IpProtocol::Udp, udp_length, HOP_LIMIT)
             .emit(&mut frame[ETHERNET..], &ChecksumCapabilities::default());
         let mut udp = UdpPacket::new_unchecked(&mut frame[udp_offset(ipv6)..]);
         udp.set_len(udp_length as u16);
-        udp.fill_checksum(&nobody, &nobody);
+        udp.fill_checksum(&unspecified, &unspecified);
         let udp = (!udp.checksum()).into();
         let ip = (!Ipv4Packet::new_unchecked(&frame[ETHERNET..]).checksum()).into();
         let head = *frame.first_chunk().expect("no frame is shorter");
         Self { head, length: length as u16, sums: Sums { ip, udp } }
     }
 
-    /// With these fields' next values written in.
+    /// This template with the next values of `fields` written in.
     fn with(mut self, fields: &mut Variation) -> Self {
         let added = fields.apply(&mut self.head);
         Self { sums: Sums { ip: self.sums.ip + added.ip, udp: self.sums.udp + added.udp }, ..self }
@@ -226,33 +231,33 @@ fn checksum(sum: u64) -> u16 {
     !((half.wrapping_add(half.rotate_left(16)) >> 16) as u16)
 }
 
-/// A field in its place.
+/// A header field: its offset in the frame, its range and its next value.
 #[derive(Clone, Copy, Debug)]
-struct Slot {
+struct FieldSlot {
     offset: usize,
     range: Range,
     value: u128,
 }
 
-fn slots(headers: &Headers) -> Vec<Slot> {
+fn slots(headers: &Headers) -> Vec<FieldSlot> {
     let ipv6 = headers.ips[0].is_ipv6();
     let (ports_at, address) = (udp_offset(ipv6), headers.ips[0].width);
     let macs = headers.macs.into_iter().flat_map(|macs| [6, 0].into_iter().zip(macs));
     let ips = [ports_at - 2 * address, ports_at - address].into_iter().zip(headers.ips);
     let ports = [ports_at, ports_at + 2].into_iter().zip(headers.ports);
-    let slot = |(offset, range): (usize, Range)| Slot { offset, range, value: range.start };
+    let slot = |(offset, range): (usize, Range)| FieldSlot { offset, range, value: range.start };
     macs.chain(ips).chain(ports).map(slot).collect()
 }
 
 /// Fields that all take a step with each frame.
 #[derive(Clone, Debug)]
 struct Variation {
-    slots: Vec<Slot>,
+    slots: Vec<FieldSlot>,
     random: fastrand::Rng,
 }
 
 impl Variation {
-    fn new(slots: Vec<Slot>) -> Self {
+    fn new(slots: Vec<FieldSlot>) -> Self {
         Self { slots, random: fastrand::Rng::with_seed(0) }
     }
 

@@ -13,7 +13,7 @@ mod sizes;
 pub(crate) mod tests;
 
 pub use capture::Capture;
-pub(crate) use capture::is_by_product;
+pub(crate) use capture::is_router_made;
 pub(crate) use cycle::Cycle;
 pub use field::{Fields, Range};
 pub(crate) use frames::{Frames, Headers, Signer};

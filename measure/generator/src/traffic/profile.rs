@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use super::capture::Capture;
 use super::sizes::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
 
-/// With room for UDP and the signature.
+/// The smallest IPv6 frame that has room for UDP and the signature.
 const SMALLEST_IPV6_FRAME: usize = 78;
-/// RFC 2544 §9.1, after the smallest.
+/// The frame sizes of RFC 2544 §9.1, after the smallest.
 const SWEEP: [usize; 6] = [128, 256, 512, 1024, 1280, 1518];
 /// Seven small frames, four middling and one large, spread out.
 const IMIX: [usize; 12] = [64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 64, 594];
@@ -69,12 +69,13 @@ fn smallest_frame(ipv6: bool) -> usize {
 /// How fast to send, in each direction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Load {
+    /// Frames per second.
     Frames(f64),
     /// Bit/s on the wire.
     L1(f64),
     /// Bit/s of frames, with their FCS.
     L2(f64),
-    /// From 0 to 1.
+    /// A share of the line rate, from 0 to 1.
     ShareOfLine(f64),
     /// As fast as the port takes them.
     Unpaced,

@@ -42,7 +42,7 @@ impl Index {
 pub struct Replay {
     capture: Arc<Capture>,
     sent: AtomicU64,
-    /// By class.
+    /// The number of frames received in each class.
     received: Box<[AtomicU64]>,
 }
 
@@ -73,13 +73,13 @@ impl Replay {
         Self { capture, sent: AtomicU64::new(0), received }
     }
 
-    /// To be called before the port is given the frames.
+    /// Publishes the number of frames sent. Call it before the port is given the frames.
     #[inline]
     pub fn set_sent(&self, frames: u64) {
         self.sent.store(frames, Ordering::Release);
     }
 
-    /// To be called after the port has handed over the frames that are to be counted.
+    /// How far the sender has come. Call it after fetching the frames that are to be counted.
     #[inline]
     pub fn position(&self) -> Position {
         let (sent, length) = (self.sent.load(Ordering::Acquire), self.capture.frames.len() as u64);
@@ -116,7 +116,8 @@ pub(crate) mod tests {
     const TCP: u8 = 6;
     pub const UDP: u8 = 17;
 
-    /// From 198.18.0.`source`, with 40 bytes after the IP header. TCP's header takes 24 of them.
+    /// A packet from 198.18.0.`source`, with 40 bytes after the IP header. TCP's header takes 24 of
+    /// them.
     pub fn packet(protocol: u8, source: u8) -> Vec<u8> {
         let ip =
             [0x45, 0, 0, 60, 0, 1, 0x40, 0, 64, protocol, 0, 0, 198, 18, 0, source, 198, 18, 1, 2];

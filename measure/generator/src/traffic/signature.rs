@@ -49,13 +49,14 @@ impl Signature {
         bytes[8..].copy_from_slice(&self.stamp.to_be_bytes());
     }
 
-    /// Its share of the UDP checksum.
+    /// The signature's contribution to the UDP checksum.
     #[inline]
     pub fn sum(self) -> u64 {
         u64::from(self.origin) + u64::from(self.sequence) + u64::from(self.stamp)
     }
 
-    /// What stands in a signature's place, in any UDP frame. A device may have added VLAN tags.
+    /// Reads the bytes where a signature would be, from any UDP frame. A device may have added VLAN
+    /// tags.
     #[inline]
     pub fn find(frame: &[u8]) -> Option<Self> {
         let (kind, packet) = untagged(frame)?;

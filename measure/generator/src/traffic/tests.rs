@@ -69,7 +69,7 @@ fn every_frame_is_valid_whatever_varies() {
         [["198.18.0.0/16,random", "198.19.0.0/30"], ["fd00:18::/32,random", "fd00:18::/126"]];
     for (ips, ipv6) in versions.into_iter().zip([false, true]) {
         let headers = headers(ips, "0-65535,random");
-        // Enough of the smallest for a checksum to come to zero.
+        // There are enough of the smallest frames for some checksum to come to zero.
         let profiles =
             [(Profile::smallest(ipv6), 200_000), (Profile::Imix, 5000), (Profile::Fixed(9001), 9)];
         for ((profile, count), cached) in profiles.iter().flat_map(|it| [(it, false), (it, true)]) {
@@ -176,19 +176,19 @@ fn captures_are_read_or_refused_with_the_cause() {
 }
 
 #[test]
-fn icmp_errors_and_later_fragments_are_by_products() {
+fn icmp_errors_and_later_fragments_are_router_made() {
     let ipv4 = |fragment: u16, protocol, kind| {
         let mut frame = [0; 60];
         (frame[12], frame[14], frame[23], frame[34]) = (8, 0x45, protocol, kind);
         frame[20..22].copy_from_slice(&fragment.to_be_bytes());
-        is_by_product(&frame)
+        is_router_made(&frame)
     };
     assert!(ipv4(0, 1, 11) && ipv4(0, 1, 3) && ipv4(0x2001, 17, 0) && ipv4(0x0100, 6, 0));
     assert!(!ipv4(0, 1, 8) && !ipv4(0x4000, 17, 3) && !ipv4(0x2000, 17, 11));
     let ipv6 = |kind| {
         let mut frame = [0; 62];
         (frame[12], frame[13], frame[20], frame[54]) = (0x86, 0xdd, 58, kind);
-        is_by_product(&frame)
+        is_router_made(&frame)
     };
-    assert!(ipv6(3) && !ipv6(128) && !is_by_product(&[8; 13]));
+    assert!(ipv6(3) && !ipv6(128) && !is_router_made(&[8; 13]));
 }

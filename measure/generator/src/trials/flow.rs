@@ -14,13 +14,13 @@ use crate::traffic::{Fields, Headers, Range};
 const SOURCE_PORT: u16 = 1024;
 /// The discard service.
 const DESTINATION_PORT: u16 = 9;
-const ASK_EVERY: Nanos = 100 * MILLISECOND;
-const LOOK_EVERY: Nanos = 5 * MILLISECOND;
+const RETRY_INTERVAL: Nanos = 100 * MILLISECOND;
+const POLL_INTERVAL: Nanos = 5 * MILLISECOND;
 /// A NIC's link can take several seconds to come up.
-const PATIENCE: Nanos = 10_000 * MILLISECOND;
-/// How long to wait for a hop that is asked only so that it learns of a receiving port. Linux
-/// may take a second to start sending on a link that has just come up.
-const COURTESY: Nanos = 2000 * MILLISECOND;
+const RESOLVE_TIMEOUT: Nanos = 10_000 * MILLISECOND;
+/// How long to wait for a next hop that is asked only so that it learns a receiving port's address.
+/// Linux may take a second to start sending on a link that has just come up.
+const OPTIONAL_HOP_TIMEOUT: Nanos = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flow {
@@ -29,7 +29,7 @@ pub struct Flow {
     pub headers: Headers,
 }
 
-/// Each field as the command line would give it.
+/// A flow for the result file, with each field as the command line would give it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FlowSummary {
     pub from: String,
@@ -53,9 +53,9 @@ impl Flow {
     }
 }
 
-/// A port's question for its next hop.
+/// An ARP request or neighbour solicitation that a port sends for its next hop.
 #[derive(Clone, Copy, Debug)]
-struct Question {
+struct NeighborQuery {
     port: usize,
     own: IpAddr,
     hop: IpAddr,
@@ -73,19 +73,19 @@ pub fn establish(
         "the generator has {} ports: give it one, or pairs",
         ports.len()
     );
-    let (mut flows, mut questions) = (Vec::new(), Vec::new());
+    let (mut flows, mut queries) = (Vec::new(), Vec::new());
     for from in 0..ports.len() {
         let sends = from.is_multiple_of(2) || options.both_ways;
         match address(ports, from, options) {
-            Ok((flow, question)) => {
+            Ok((flow, query)) => {
                 flows.extend(sends.then_some(flow));
-                questions.extend(question.map(|it| Question { is_needed: sends, ..it }));
+                queries.extend(query.map(|it| NeighborQuery { is_needed: sends, ..it }));
             }
             Err(error) if sends => return Err(error),
             Err(_) => {}
         }
     }
-    let answers = ask(lcores, ports, questions, is_interrupted)?;
+    let answers = ask(lcores, ports, queries, is_interrupted)?;
     for flow in &mut flows {
         if let (Some([_, destination]), Some(mac)) = (&mut flow.headers.macs, answers[flow.from]) {
             *destination = Range::mac(mac);
@@ -94,8 +94,13 @@ pub fn establish(
     Ok(flows)
 }
 
-/// The flow from a port, and what must be asked before its destination MAC address is right.
-fn address(ports: &[Port], from: usize, options: &Options) -> Result<(Flow, Option<Question>)> {
+/// The flow from a port, and the query that will give its destination MAC address, if one is
+/// needed.
+fn address(
+    ports: &[Port],
+    from: usize,
+    options: &Options,
+) -> Result<(Flow, Option<NeighborQuery>)> {
     let to = (from ^ 1).min(ports.len() - 1);
     let (port, ipv6) = (&ports[from], options.ipv6);
     let fields = Fields {
@@ -117,21 +122,21 @@ fn address(ports: &[Port], from: usize, options: &Options) -> Result<(Flow, Opti
         (None, None) if to != from => Range::ip(own_address(&ports[to], ipv6)?),
         (None, None) => bail!("{} has no one to send to: give --dst-ip", port.name),
     };
-    let (mut destination_mac, mut question) = (fields.destination_mac, None);
+    let (mut destination_mac, mut query) = (fields.destination_mac, None);
     if destination_mac.is_none() && !options.keep_macs {
         let hop = next_hop(port, destination, far)?;
         let known = port.neighbors.iter().find(|neighbor| neighbor.address == hop);
         destination_mac = Some(Range::mac(known.map_or(Mac::default(), |neighbor| neighbor.mac)));
         let on_subnet = port.addresses.iter().find(|net| net.contains(&hop));
         let own = on_subnet.map_or(own, |net| net.addr());
-        question = known.is_none().then_some(Question { port: from, own, hop, is_needed: true });
+        query = known.is_none().then_some(NeighborQuery { port: from, own, hop, is_needed: true });
     }
     let headers = Headers {
         macs: destination_mac.map(|mac| [fields.source_mac.unwrap_or(Range::mac(port.mac)), mac]),
         ips: [fields.source_ip.unwrap_or(Range::ip(own)), destination],
         ports: [fields.source_port, fields.destination_port].map(|it| it.expect("set above")),
     };
-    Ok((Flow { from, to, headers }, question))
+    Ok((Flow { from, to, headers }, query))
 }
 
 fn own_address(port: &Port, ipv6: bool) -> Result<IpAddr> {
@@ -142,13 +147,14 @@ fn own_address(port: &Port, ipv6: bool) -> Result<IpAddr> {
     })
 }
 
-/// Whom a port with no partner sends to: the first machine that its config names.
+/// The destination for a port with no partner: the first neighbour or gateway that its config
+/// names.
 fn only_neighbor(port: &Port, ipv6: bool) -> Option<IpAddr> {
     let hops = port.routes.iter().map(|route| route.via);
     port.neighbors.iter().map(|it| it.address).chain(hops).find(|it| it.is_ipv6() == ipv6)
 }
 
-/// One hop takes a whole range: the one for its first address.
+/// The next hop for the first address of `destination`. The whole range is sent to it.
 fn next_hop(port: &Port, destination: Range, far: Option<IpAddr>) -> Result<IpAddr> {
     let first = destination.first_ip();
     let subnet = |address: IpAddr| port.addresses.iter().find(|net| net.contains(&address));
@@ -169,51 +175,56 @@ fn next_hop(port: &Port, destination: Range, far: Option<IpAddr>) -> Result<IpAd
     }
 }
 
-/// Returns each port's answer.
+/// Repeats the queries until they are answered. Returns the MAC address of each port's next hop.
 fn ask(
     lcores: &mut impl Lcores,
     ports: &[Port],
-    mut questions: Vec<Question>,
+    mut queries: Vec<NeighborQuery>,
     is_interrupted: &dyn Fn() -> bool,
 ) -> Result<Vec<Option<Mac>>> {
     let mut answers = vec![None; ports.len()];
-    let (mut next_round, mut give_up) = (0, lcores.now() + PATIENCE);
-    while !questions.is_empty() {
+    let (mut next_round, mut give_up) = (0, lcores.now() + RESOLVE_TIMEOUT);
+    while !queries.is_empty() {
         let now = lcores.now();
-        match questions.iter().find(|question| question.is_needed) {
-            Some(Question { port, hop, .. }) => ensure!(
+        match queries.iter().find(|query| query.is_needed) {
+            Some(NeighborQuery { port, hop, .. }) => ensure!(
                 now < give_up,
                 "{hop} does not answer {} on {}: check the link and the device's addresses, or \
                  give its MAC address in a [[neighbor]] or with --dst-mac",
                 if hop.is_ipv4() { "ARP" } else { "neighbour solicitations" },
                 ports[*port].name
             ),
-            None if now < give_up => give_up = give_up.min(now + COURTESY),
+            None if now < give_up => give_up = give_up.min(now + OPTIONAL_HOP_TIMEOUT),
             None => break,
         }
         ensure!(!is_interrupted(), "interrupted before any traffic was sent");
         if now >= next_round {
-            send(lcores, questions.clone());
-            next_round = now + ASK_EVERY;
+            send(lcores, queries.clone());
+            next_round = now + RETRY_INTERVAL;
         }
-        lcores.pause(LOOK_EVERY);
+        lcores.pause(POLL_INTERVAL);
         let found = lcores.each(|worker, _| {
-            Vec::from_iter(worker.lanes.iter().map(|lane| (lane.port, lane.neighbors.found)))
+            Vec::from_iter(
+                worker
+                    .port_queues
+                    .iter()
+                    .map(|port_queue| (port_queue.port, port_queue.neighbors.found)),
+            )
         });
         found.into_iter().flatten().for_each(|(port, mac)| answers[port] = answers[port].or(mac));
-        questions.retain(|question| answers[question.port].is_none());
+        queries.retain(|query| answers[query.port].is_none());
     }
     Ok(answers)
 }
 
-/// One queue asks, and any may get the answer.
-fn send(lcores: &mut impl Lcores, questions: Vec<Question>) {
+/// A port's first queue sends the query, and any of its queues may get the answer.
+fn send(lcores: &mut impl Lcores, queries: Vec<NeighborQuery>) {
     lcores.each(move |worker, _| {
-        for lane in &mut worker.lanes {
-            for question in questions.iter().filter(|question| question.port == lane.port) {
-                lane.neighbors.listen_for(question.hop);
-                if lane.queue == 0 {
-                    lane.neighbors.ask(question.own, question.hop);
+        for port_queue in &mut worker.port_queues {
+            for query in queries.iter().filter(|query| query.port == port_queue.port) {
+                port_queue.neighbors.listen_for(query.hop);
+                if port_queue.queue == 0 {
+                    port_queue.neighbors.ask(query.own, query.hop);
                 }
             }
         }

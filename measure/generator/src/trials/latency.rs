@@ -1,4 +1,4 @@
-//! The probes' times of flight.
+//! The latency of the probes.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Nanos;
 
-/// A stamp wraps before this.
+/// The histogram's upper bound. A time stamp wraps before this.
 const LONGEST: Nanos = 1 << 34;
-/// Percentiles are right to 1%.
+/// The histogram's significant digits. Two make percentiles accurate to 1%.
 const DIGITS: u8 = 2;
 
-/// One way, from when a frame is written until it is read. Times are in microseconds.
+/// One-way latency, from when a frame is written until it is read. Times are in microseconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     pub probes: u64,
@@ -25,7 +25,7 @@ pub struct Latency {
     pub max_us: f64,
     /// The mean difference between one probe and the next (RFC 4689 §3.2.5).
     pub jitter_us: f64,
-    /// Probes by their time, rounded down to one digit.
+    /// The number of probes at each latency, which is rounded down to one significant digit.
     pub histogram: BTreeMap<u64, u64>,
 }
 

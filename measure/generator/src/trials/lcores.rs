@@ -11,16 +11,17 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Generator;
 use super::plan::Port;
-use super::worker::{Clock, Lane, Lcores, Worker};
+use super::worker::{Clock, Lcores, PortQueue, Worker};
 use crate::link::Link;
 use crate::time::{Nanos, nanos};
 
-/// Several times what is sent in a turn, so that receiving always catches up.
+/// The most frames to receive in a turn. It is several times what is sent in one, so that receiving
+/// always catches up.
 const RX_BURST: usize = 256;
 /// Vector drivers return no more than this in a call.
 const DRIVER_BURST: usize = 32;
-const LINK_PATIENCE: Duration = Duration::from_secs(10);
-const LOOK_AT_LINKS_EVERY: Duration = Duration::from_millis(20);
+const LINK_TIMEOUT: Duration = Duration::from_secs(10);
+const LINK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const REST_BETWEEN_TRIALS: Duration = Duration::from_micros(500);
 
 /// `None` stops the worker.
@@ -33,32 +34,34 @@ pub struct DpdkLcores {
 }
 
 impl DpdkLcores {
-    /// Deals the queues out to `cpus`, port by port. An lcore that shares its CPU with one of
-    /// `rivals` gives way whenever it is idle.
+    /// Assigns the queues to `cpus` round-robin, port by port. An lcore on one of `shared_cpus`
+    /// yields its CPU whenever it is idle.
     pub fn start(
         (eal, pool): (Eal, Pool),
         cpus: &[usize],
-        rivals: &[usize],
+        shared_cpus: &[usize],
         ports: &[Port],
         opened: Vec<(fastsock_dpdk::Port, Vec<Queue>)>,
     ) -> Result<Self> {
-        let (devices, queues): (_, Vec<_>) = opened.into_iter().unzip();
-        let mut hands: Vec<Vec<_>> = cpus.iter().map(|_| Vec::new()).collect();
-        let lanes = queues.into_iter().enumerate().flat_map(|(port, queues)| {
-            queues.into_iter().enumerate().map(move |(index, queue)| {
-                Lane::new(port, &ports[port], index, DpdkLink::new(pool, queue))
+        let (devices, dpdk_queues): (_, Vec<_>) = opened.into_iter().unzip();
+        let mut per_lcore: Vec<Vec<_>> = cpus.iter().map(|_| Vec::new()).collect();
+        let port_queues = dpdk_queues.into_iter().enumerate().flat_map(|(port, dpdk_queues)| {
+            dpdk_queues.into_iter().enumerate().map(move |(index, queue)| {
+                PortQueue::new(port, &ports[port], index, DpdkLink::new(pool, queue))
             })
         });
-        lanes.enumerate().for_each(|(turn, lane)| hands[turn % cpus.len()].push(lane));
+        port_queues
+            .enumerate()
+            .for_each(|(turn, port_queue)| per_lcore[turn % cpus.len()].push(port_queue));
 
         let mut lcores = Self { origin: Instant::now(), threads: Vec::new(), devices };
-        for (&cpu, lanes) in cpus.iter().zip(hands) {
+        for (&cpu, port_queues) in cpus.iter().zip(per_lcore) {
             let ((jobs, inbox), (pinned, outcome)) = (channel::unbounded(), channel::bounded(1));
-            let (origin, gives_way) = (lcores.origin, rivals.contains(&cpu));
+            let (origin, yields) = (lcores.origin, shared_cpus.contains(&cpu));
             let body = move || match eal.become_lcore(cpu) {
                 Ok(_guard) => {
                     _ = pinned.send(Ok(()));
-                    work(Worker::new(cpu, lanes), origin, &inbox, gives_way);
+                    work(Worker::new(cpu, port_queues), origin, &inbox, yields);
                 }
                 Err(error) => _ = pinned.send(Err(error)),
             };
@@ -83,11 +86,11 @@ impl Generator<DpdkLcores> {
             while totals[index].received == 0 && !device.link_up() {
                 ensure!(!is_interrupted(), "interrupted before any traffic was sent");
                 ensure!(
-                    start.elapsed() < LINK_PATIENCE,
+                    start.elapsed() < LINK_TIMEOUT,
                     "the link of {} is down: check its cable, or start what is at its other end",
                     port.name
                 );
-                std::thread::sleep(LOOK_AT_LINKS_EVERY);
+                std::thread::sleep(LINK_POLL_INTERVAL);
             }
             let speed = device.speed().filter(|_| is_nic[index]);
             port.line_rate = port.line_rate.or(speed.map(|speed| speed as f64));
@@ -111,18 +114,18 @@ impl Clock for SystemClock {
     }
 }
 
-fn work(mut worker: Worker<DpdkLink>, origin: Instant, jobs: &Receiver<Job>, gives_way: bool) {
+fn work(mut worker: Worker<DpdkLink>, origin: Instant, jobs: &Receiver<Job>, yields: bool) {
     let clock = SystemClock(origin);
     let mut now = clock.now();
     loop {
         let worked = worker.turn(&mut now, &clock);
         if !jobs.is_empty() {
             let Ok(Some(job)) = jobs.recv() else { return };
-            worker.settle(&clock);
+            worker.update_away_time(&clock);
             job(&mut worker, now);
         } else if !worked && !worker.in_trial {
             std::thread::sleep(REST_BETWEEN_TRIALS);
-        } else if !worked && gives_way {
+        } else if !worked && yields {
             std::thread::yield_now();
         } else {
             continue;

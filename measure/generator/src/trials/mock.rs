@@ -11,7 +11,7 @@ use super::Generator;
 use super::outcome::Sample;
 use super::plan::{Options, Port, Probes};
 use super::trial::Watcher;
-use super::worker::{Clock, Lane, Lcores, Worker};
+use super::worker::{Clock, Lcores, PortQueue, Worker};
 use crate::link::Link;
 use crate::time::{MILLISECOND, Nanos};
 use crate::traffic::signature::Signature;
@@ -23,32 +23,32 @@ const COOLS_IN: Nanos = 10 * MILLISECOND;
 const COLD_SLOWDOWN: f64 = 2.0;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fate {
+pub enum Action {
     Pass,
     Drop,
     Duplicate,
-    /// It follows the next frame.
+    /// The frame is held back until the next one has passed.
     Overtake,
 }
 
 pub type Rewrite = fn(Vec<u8>) -> Vec<Vec<u8>>;
 
-/// The same in each direction. By default it is perfect.
+/// The mock device under test, which is the same in each direction. By default it is perfect.
 #[derive(Clone, Copy)]
 pub struct Device {
-    /// The wires before and after it. The generator's port waits for the first.
+    /// The wires before and after the device. The generator's port blocks when the first is full.
     pub wires: [Impairments; 2],
     pub capacity_pps: f64,
     pub queue: usize,
     pub delay: Nanos,
-    /// For this long after going cold, it is slower.
+    /// For this long after going cold, the device is slower.
     pub slow_start: Nanos,
     /// The mean time between pauses, and their length.
     pub pauses: Option<(Nanos, Nanos)>,
     pub seed: u64,
-    /// By a test frame's sequence number.
-    pub fate: fn(u32) -> Fate,
-    /// What it sends on for a frame that is not ARP.
+    /// What the device does with a test frame, by its sequence number.
+    pub action: fn(u32) -> Action,
+    /// The frames that the device sends in place of one that is not ARP.
     pub rewrite: Option<Rewrite>,
     /// The generator's lcore makes a turn this often.
     pub turn: Nanos,
@@ -65,7 +65,7 @@ impl Default for Device {
             slow_start: 0,
             pauses: None,
             seed: 0,
-            fate: |_| Fate::Pass,
+            action: |_| Action::Pass,
             rewrite: None,
             turn: 100_000,
             queues: 1,
@@ -117,11 +117,11 @@ pub fn connect(
     let paths = [Path::new(device), Path::new(device)];
     let network = Rc::new(RefCell::new(Network { now: 0, paths }));
     let worker = |queue| {
-        let lane = |(port, it): (usize, &Port)| {
+        let port_queue = |(port, it): (usize, &Port)| {
             let (network, staged, fetched) = (network.clone(), Vec::new(), Vec::new());
-            Lane::new(port, it, queue, MockLink { network, port, queue, staged, fetched })
+            PortQueue::new(port, it, queue, MockLink { network, port, queue, staged, fetched })
         };
-        Worker::new(queue, ports.iter().enumerate().map(lane).collect())
+        Worker::new(queue, ports.iter().enumerate().map(port_queue).collect())
     };
     let workers = (0..device.queues).map(worker).collect();
     Generator::connect(Mock { network, workers, turn: device.turn }, ports, options, &|| false)
@@ -129,7 +129,7 @@ pub fn connect(
 
 struct Network {
     now: Nanos,
-    /// By the port that sends into it.
+    /// The path that each port sends into.
     paths: [Path; 2],
 }
 
@@ -137,7 +137,7 @@ struct Path {
     device: Device,
     is_plugged_in: bool,
     wires: [Shaper<Vec<u8>>; 2],
-    /// With the times at which the device is done with them.
+    /// The frames in the device, each with the time at which it leaves.
     queued: VecDeque<(Nanos, Vec<u8>)>,
     overtaken: Option<Vec<u8>>,
     free_at: f64,
@@ -145,7 +145,7 @@ struct Path {
     warm_at: Nanos,
     next_pause: Nanos,
     random: fastrand::Rng,
-    /// By the far port's queue.
+    /// The frames that wait in each queue of the far port.
     arrived: Vec<Vec<Vec<u8>>>,
     /// What a tap behind the device has seen, once it is turned on.
     tap: Option<Vec<(Nanos, Vec<u8>)>>,
@@ -181,13 +181,13 @@ impl Path {
                 rewrite(frame).into_iter().for_each(|frame| self.enqueue(now, frame));
                 continue;
             }
-            let fate =
-                Signature::find(&frame).map_or(Fate::Pass, |it| (self.device.fate)(it.sequence));
-            let copies = match fate {
-                Fate::Pass => [Some(frame), self.overtaken.take()],
-                Fate::Drop => [None, None],
-                Fate::Duplicate => [Some(frame.clone()), Some(frame)],
-                Fate::Overtake => [self.overtaken.replace(frame), None],
+            let action = Signature::find(&frame)
+                .map_or(Action::Pass, |it| (self.device.action)(it.sequence));
+            let copies = match action {
+                Action::Pass => [Some(frame), self.overtaken.take()],
+                Action::Drop => [None, None],
+                Action::Duplicate => [Some(frame.clone()), Some(frame)],
+                Action::Overtake => [self.overtaken.replace(frame), None],
             };
             copies.into_iter().flatten().for_each(|frame| self.enqueue(now, frame));
         }
@@ -198,7 +198,7 @@ impl Path {
             if let Some(tap) = self.tap.as_mut().filter(|_| !is_arp(&frame)) {
                 tap.push((now, frame.clone()));
             }
-            // As RSS would, by IPv4's source port.
+            // The queue is chosen by the UDP source port of an IPv4 frame, as RSS would.
             self.arrived[usize::from(frame[35]) % self.device.queues].push(frame);
         }
     }
@@ -310,7 +310,7 @@ impl Mock {
         self.network.borrow_mut().paths[port].is_plugged_in = false;
     }
 
-    /// What has come out of the device from this port's side since the last call, but for ARP.
+    /// The frames from this port that have left the device since the last call, except ARP.
     pub fn tap(&mut self, port: usize) -> Vec<(Nanos, Vec<u8>)> {
         self.network.borrow_mut().paths[port].tap.replace(Vec::new()).unwrap_or_default()
     }
@@ -351,17 +351,19 @@ impl Lcores for Mock {
     }
 }
 
-/// Keeps what it is shown, and interrupts after so many samples or trials.
+/// A watcher that records samples and time estimates. It interrupts once it has `interrupt_after`
+/// of either.
 #[derive(Default)]
-pub struct Onlooker {
+pub struct TestWatcher {
     pub samples: Vec<Sample>,
     pub estimates: Vec<f64>,
-    pub patience: Option<usize>,
+    pub interrupt_after: Option<usize>,
 }
 
-impl Watcher for Onlooker {
+impl Watcher for TestWatcher {
     fn is_interrupted(&self) -> bool {
-        self.patience.is_some_and(|most| self.samples.len().max(self.estimates.len()) >= most)
+        self.interrupt_after
+            .is_some_and(|most| self.samples.len().max(self.estimates.len()) >= most)
     }
 
     fn wants_samples(&self) -> bool {

@@ -1,5 +1,5 @@
-//! The traffic generator. Only `lcores` touches DPDK or a clock; the rest is handed its time and
-//! its links, and is tested in virtual time.
+//! Trials: sending traffic at a set rate, and counting what comes back. Only `dpdk` touches DPDK or
+//! a clock. The rest is handed its time and its links, and is tested in virtual time.
 
 mod flow;
 mod latency;
@@ -27,8 +27,8 @@ pub use worker::{Lcores, Totals, Worker};
 
 use flow::Flow;
 
-/// Ports are paired: the first sends to the second, the third to the fourth, and one alone to
-/// itself.
+/// The traffic generator. Ports are paired: the first sends to the second, the third to the fourth,
+/// and a lone port to itself.
 pub struct Generator<C> {
     pub lcores: C,
     pub ports: Vec<Port>,
@@ -59,18 +59,20 @@ impl<C: Lcores> Generator<C> {
         self.flows.len()
     }
 
-    /// That of the slowest port that sends, in bit/s.
+    /// The line rate of the slowest port that sends, in bit/s.
     pub fn line_rate(&self) -> Option<f64> {
         let rates = self.flows.iter().map(|flow| self.ports[flow.from].line_rate);
         rates.collect::<Option<Vec<_>>>()?.into_iter().reduce(f64::min)
     }
 
-    /// For each port.
+    /// The number of frames that each port has sent and received.
     pub fn totals(&mut self) -> Vec<Totals> {
         let mut totals = vec![Totals::default(); self.ports.len()];
-        for lane in self.lcores.each(|it, now| it.tally(now)).iter().flat_map(|it| &it.lanes) {
-            totals[lane.port].sent += lane.totals.sent;
-            totals[lane.port].received += lane.totals.received;
+        for port_queue in
+            self.lcores.each(|it, now| it.snapshot(now)).iter().flat_map(|it| &it.port_queues)
+        {
+            totals[port_queue.port].sent += port_queue.totals.sent;
+            totals[port_queue.port].received += port_queue.totals.received;
         }
         totals
     }

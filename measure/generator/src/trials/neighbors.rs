@@ -11,7 +11,7 @@ use smoltcp::wire::{
     NdiscRepr,
 };
 
-/// A flood of requests must not take memory.
+/// The most frames in the outbox, so that a flood of requests cannot take memory.
 const MOST_WAITING: usize = 16;
 const SHORTEST_FRAME: usize = 60;
 /// RFC 4861 §7.1: any other value shows that a router passed the message on.
@@ -23,7 +23,7 @@ const SOLICITED_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0
 pub struct Neighbors {
     mac: EthernetAddress,
     addresses: Vec<IpAddr>,
-    /// The next hop whose answer is awaited, and then its MAC address.
+    /// The next hop that is being resolved. `found` gets its MAC address.
     wanted: Option<IpAddr>,
     pub found: Option<Mac>,
     /// Frames to send.

@@ -1,24 +1,24 @@
-//! From the workers' tallies to the figures of a trial. The public types are in result files.
+//! From the workers' snapshots to the figures of a trial. The public types are in result files.
 
 use serde::{Deserialize, Serialize};
 
 use super::latency::Latency;
 use super::receiver::Arrivals;
 use super::sender::Sent;
-use super::worker::Tally;
+use super::worker::WorkerSnapshot;
 use crate::time::Nanos;
 use crate::traffic::PREAMBLE_AND_GAP;
 
 /// A sender that a port refuses for this share of the time is held back by the port.
 const HELD_BACK_PERCENT: f64 = 20.0;
-const CROWDED_PERCENT: f64 = 5.0;
+const CPU_SHARED_PERCENT: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     pub pps: f64,
-    /// With the FCS.
+    /// The bit rate of the frames, with their FCS.
     pub l2_bps: f64,
-    /// With the preamble and the gap too.
+    /// The bit rate on the wire, with the preamble and the gap too.
     pub l1_bps: f64,
 }
 
@@ -41,19 +41,19 @@ impl std::iter::Sum for Rate {
     }
 }
 
-/// One direction's frames, or all directions'.
+/// The counts and rates of one direction, or of all directions together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
     pub asked: u64,
     pub sent: u64,
-    /// Asked for, and never taken by the port.
+    /// Frames that were asked for, and that the port never took.
     pub unsent: u64,
-    /// Still waiting to be sent when the trial's time was up.
+    /// Frames that were still waiting to be sent when the trial's time was up.
     pub late: u64,
-    /// Each counted once.
+    /// Frames that came back, without duplicates.
     pub received: u64,
     pub lost: u64,
-    /// Of those sent.
+    /// `lost` in percent of `sent`.
     pub loss_percent: f64,
     pub reordered: u64,
     pub duplicates: u64,
@@ -62,7 +62,7 @@ pub struct Traffic {
     pub unrecognized: u64,
     pub sent_bytes: u64,
     pub received_bytes: u64,
-    /// Sent before the trial, and in none of its other counts.
+    /// Frames that were sent before the trial, and are in none of its other counts.
     pub warm_up_frames: u64,
     pub tx: Rate,
     pub rx: Rate,
@@ -76,13 +76,13 @@ pub struct Direction {
     pub traffic: Traffic,
 }
 
-/// The shares of an lcore's time that went on frames, not on polling in vain.
+/// The shares of an lcore's time that went on frames, rather than on empty polls.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CoreLoad {
     pub cpu: usize,
     pub tx_percent: f64,
     pub rx_percent: f64,
-    /// The share in which something else had its CPU.
+    /// The share of the time in which another thread had the lcore's CPU.
     pub away_percent: f64,
 }
 
@@ -103,7 +103,7 @@ pub enum Shortfall {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trial {
-    /// What was asked for, in all directions. `None` is as much as the ports would take.
+    /// The rate that was asked for, over all directions. `None` is as much as the ports would take.
     pub load_pps: Option<f64>,
     /// How long sending took, or was to take if that is longer.
     pub seconds: f64,
@@ -126,7 +126,7 @@ impl Trial {
         if self.blocked_percent >= HELD_BACK_PERCENT { Shortfall::Port } else { Shortfall::Cpu }
     }
 
-    /// Whether it lost a frame, in a warm-up that counts too.
+    /// Whether the trial lost a frame, or its warm-up did and was not excused.
     pub fn has_loss(&self) -> bool {
         self.total.lost > 0 || self.warm_up_lost > Some(0)
     }
@@ -137,23 +137,23 @@ impl Trial {
     }
 
     /// Whether something else took enough of an lcore's CPU to spoil the pacing.
-    pub fn was_crowded(&self) -> bool {
-        self.cores.iter().any(|core| core.away_percent >= CROWDED_PERCENT)
+    pub fn cpu_was_shared(&self) -> bool {
+        self.cores.iter().any(|core| core.away_percent >= CPU_SHARED_PERCENT)
     }
 
-    /// Transmit and receive, in percent of one CPU.
+    /// The time spent transmitting and receiving, in percent of one CPU.
     pub fn cpu_percent(&self) -> (f64, f64) {
         self.cores.iter().fold((0.0, 0.0), |(tx, rx), it| (tx + it.tx_percent, rx + it.rx_percent))
     }
 }
 
-/// A look at a running trial: rates and loads since the last look, and counts since its start.
+/// A sample of a running trial: rates and loads since the last sample, and counts since its start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sample {
     pub seconds: f64,
     pub tx: Rate,
     pub rx: Rate,
-    /// Frames that later ones have overtaken, or that were sent before the last look.
+    /// Missing frames that later ones have overtaken, or that were sent before the last sample.
     pub lost: u64,
     pub loss_percent: f64,
     pub reordered: u64,
@@ -170,27 +170,28 @@ pub(super) struct Assignment {
     pub queue: usize,
 }
 
-/// All tallies at about one moment. The lists are by sender.
+/// All the workers' snapshots at about one moment. The lists are indexed by the sender's number.
 #[derive(Clone, Debug)]
 pub(super) struct Counts {
-    /// That of the earliest tally.
+    /// The time of the earliest snapshot.
     pub at: Nanos,
     pub assignments: Vec<Assignment>,
     sent: Vec<Sent>,
     arrivals: Vec<Arrivals>,
-    workers: Vec<Tally>,
+    workers: Vec<WorkerSnapshot>,
 }
 
 impl Counts {
-    pub fn gather(assignments: &[Assignment], mut workers: Vec<Tally>) -> Self {
+    pub fn gather(assignments: &[Assignment], mut workers: Vec<WorkerSnapshot>) -> Self {
         let mut sent = vec![Sent::default(); assignments.len()];
         let mut arrivals = vec![Arrivals::default(); assignments.len()];
-        for lane in workers.iter_mut().flat_map(|worker| worker.lanes.drain(..)) {
-            let is_its = |it: &Assignment| (it.from, it.queue) == (lane.port, lane.queue);
-            if let Some((number, its)) = assignments.iter().position(is_its).zip(lane.sent) {
+        for port_queue in workers.iter_mut().flat_map(|worker| worker.port_queues.drain(..)) {
+            let is_its =
+                |it: &Assignment| (it.from, it.queue) == (port_queue.port, port_queue.queue);
+            if let Some((number, its)) = assignments.iter().position(is_its).zip(port_queue.sent) {
                 sent[number] = its;
             }
-            lane.arrivals.iter().for_each(|(number, its)| arrivals[*number].merge(its));
+            port_queue.arrivals.iter().for_each(|(number, its)| arrivals[*number].merge(its));
         }
         let at = workers.iter().map(|worker| worker.at).min().unwrap_or_default();
         Self { at, assignments: assignments.to_vec(), sent, arrivals, workers }
@@ -209,7 +210,8 @@ impl Counts {
         senders.map(|(sent, back)| sent.warm_up_frames.saturating_sub(back.warm_up_frames)).sum()
     }
 
-    /// Of a frame that was still awaited, so that others' traffic cannot prolong the wait.
+    /// The time of the last arrival from a sender that still has frames missing. Others' traffic
+    /// thus cannot prolong the wait.
     pub fn last_arrival(&self) -> Nanos {
         let awaited =
             self.sent.iter().zip(&self.arrivals).filter(|(it, back)| back.frames < it.frames);
@@ -217,7 +219,7 @@ impl Counts {
     }
 
     pub fn loads_since(&self, earlier: &Self) -> Vec<CoreLoad> {
-        let load = |(now, then): (&Tally, &Tally)| CoreLoad {
+        let load = |(now, then): (&WorkerSnapshot, &WorkerSnapshot)| CoreLoad {
             cpu: now.cpu,
             tx_percent: percent(now.time.sending - then.time.sending, now.at - then.at),
             rx_percent: percent(now.time.receiving - then.time.receiving, now.at - then.at),
@@ -253,7 +255,7 @@ impl Counts {
         }
     }
 
-    /// What the final counts say. `names` has each flow's ports.
+    /// The trial's figures, from the final counts. `names` has each flow's two ports.
     pub fn trial(&self, names: &[[String; 2]]) -> Trial {
         let direction = |(flow, [from, to]): (usize, &[String; 2])| Direction {
             from: from.clone(),
@@ -307,7 +309,7 @@ impl Counts {
     }
 }
 
-/// From the first frame to the last, and the last one's own gap.
+/// The time from the first arrival to the last, plus one mean gap for the last frame.
 fn receiving_span(back: &Arrivals) -> Nanos {
     let span = back.last - back.first;
     span + span / back.frames.saturating_sub(1).max(1)

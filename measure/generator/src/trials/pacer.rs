@@ -6,14 +6,15 @@ use crate::time::Nanos;
 use crate::traffic::Cycle;
 
 /// After a stall, no more than this many frames go out back to back.
-const LONGEST_TRAIN: u64 = 128;
+const LONGEST_BURST: u64 = 128;
 /// The rest of what a stall cost is made up at this multiple of the rate, since a burst at full
 /// speed would make the device drop frames at a rate that it can forward.
 const CATCH_UP: f64 = 1.25;
-/// Only a schedule that would otherwise miss its deadline is hurried more, up to this multiple.
-const HURRY: f64 = 10.0;
+/// The highest multiple of the rate. Only a schedule that would miss its deadline goes faster than
+/// `CATCH_UP`.
+const FASTEST_CATCH_UP: f64 = 10.0;
 
-/// Times count from the first frame.
+/// Releases frames at a set rate. Times count from the first frame.
 #[derive(Debug)]
 pub struct Pacer {
     cycle: Arc<Cycle>,
@@ -29,30 +30,31 @@ impl Pacer {
         Self { cycle, frames_per_ns: frames_per_second / 1e9, position: 0.0, last_ideal: 0.0 }
     }
 
-    /// How many frames belong to a span of this length.
+    /// The number of frames that start within `span`.
     pub fn frames_in(&self, span: Nanos) -> u64 {
         // Rounding must not add the frame that starts just as the span ends.
         self.cycle.started_before(span as f64 * self.frames_per_ns * (1.0 - 1e-12))
     }
 
-    /// The span that this many frames belong to.
+    /// The time that this many frames take.
     pub fn span_of(&self, frames: u64) -> Nanos {
         (self.cycle.start_of(frames) / self.frames_per_ns) as Nanos
     }
 
-    /// How many frames may follow the `made` that there have been, with `left` to the deadline.
+    /// The number of frames that may be made now. `made` have been made so far, and `left` is the
+    /// time until the deadline.
     #[inline]
     pub fn due(&mut self, elapsed: Nanos, left: Nanos, made: u64) -> u64 {
         let ideal = elapsed as f64 * self.frames_per_ns;
         let lag = (self.last_ideal - self.position) / (left.max(1) as f64 * self.frames_per_ns);
-        let speed = (1.0 + HURRY * lag).clamp(CATCH_UP, HURRY);
+        let speed = (1.0 + FASTEST_CATCH_UP * lag).clamp(CATCH_UP, FASTEST_CATCH_UP);
         self.position = ideal.min(self.position + (ideal - self.last_ideal) * speed);
         self.last_ideal = ideal;
         let due = self.cycle.started_before(self.position).saturating_sub(made);
-        if due > LONGEST_TRAIN {
-            self.position = self.cycle.start_of(made + LONGEST_TRAIN);
+        if due > LONGEST_BURST {
+            self.position = self.cycle.start_of(made + LONGEST_BURST);
         }
-        due.min(LONGEST_TRAIN)
+        due.min(LONGEST_BURST)
     }
 }
 
@@ -71,7 +73,7 @@ mod tests {
             made += due;
             per_millisecond[(time / MILLISECOND) as usize] += due;
         }
-        assert!(per_millisecond.iter().all(|&count| count <= 1250 + LONGEST_TRAIN));
+        assert!(per_millisecond.iter().all(|&count| count <= 1250 + LONGEST_BURST));
         assert!(per_millisecond[70..].iter().all(|count| (999..=1001).contains(count)));
         assert!((99_994..=99_996).contains(&made), "{made}");
     }

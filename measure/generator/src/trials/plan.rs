@@ -17,7 +17,7 @@ pub struct Port {
     pub routes: Vec<RouteConfig>,
     pub neighbors: Vec<NeighborConfig>,
     pub queues: usize,
-    /// In bit/s, where there is a wire.
+    /// The line rate in bit/s, if the port has one.
     pub line_rate: Option<f64>,
 }
 
@@ -40,7 +40,7 @@ pub struct Options {
 /// Which frames carry the time of their sending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probes {
-    /// From each queue.
+    /// This many frames a second from each queue.
     PerSecond(u32),
     All,
 }
@@ -48,7 +48,7 @@ pub enum Probes {
 #[derive(Clone, Copy, Debug)]
 pub enum Length {
     Time(Duration),
-    /// In each direction, however long they take.
+    /// This many frames in each direction, however long they take.
     Frames(u64),
 }
 
@@ -60,6 +60,6 @@ pub struct Plan {
     pub length: Length,
     /// For this long before the trial, uncounted frames rise to its rate.
     pub warm_up: Duration,
-    /// The share of its length by which sending may run over.
+    /// The share of the trial's length by which sending may run over.
     pub overtime: f64,
 }

@@ -5,32 +5,32 @@ use crate::time::Nanos;
 use crate::traffic::FCS;
 use crate::traffic::signature::Signature;
 
-/// A duplicate is known as one until this many words of later sequence numbers have come.
+/// The size of the window that detects duplicates, in words of 64 sequence numbers.
 const WINDOW_WORDS: u64 = 1024;
 
 /// What has come from one sender.
 #[derive(Clone, Debug, Default)]
 pub struct Arrivals {
-    /// Each counted once.
+    /// The number of frames, without duplicates.
     pub frames: u64,
     pub bytes: u64,
     pub duplicates: u64,
     /// In a replay, frames that are not the capture's.
     pub unrecognized: u64,
-    /// Those of the warm-up, which are in no other count.
+    /// The warm-up's frames, which are in no other count.
     pub warm_up_frames: u64,
     /// Frames that came after a later one (RFC 4737 §3).
     pub reordered: u64,
     /// One more than the highest sequence number.
     pub expected: u64,
-    /// When the first and the last came, if any did.
+    /// When the first and the last frame came, if any did.
     pub first: Nanos,
     pub last: Nanos,
     pub latency: Samples,
 }
 
 impl Arrivals {
-    /// Adds what another queue has had from the same sender, or from another.
+    /// Adds the arrivals of another queue, or from another sender.
     pub fn merge(&mut self, other: &Self) {
         if other.frames > 0 {
             self.first = if self.frames > 0 { self.first.min(other.first) } else { other.first };
@@ -119,7 +119,7 @@ mod tests {
 
     use super::*;
 
-    fn hand(stream: &mut Stream, sequence: u64) {
+    fn deliver(stream: &mut Stream, sequence: u64) {
         stream.handle(0, Signature { sequence: sequence as u32, ..Signature::default() }, 60);
     }
 
@@ -137,7 +137,7 @@ mod tests {
                     20..30 => highest.saturating_sub(random.u64(..10)),
                     _ => highest + 1,
                 };
-                hand(&mut stream, sequence);
+                deliver(&mut stream, sequence);
                 if !seen.insert(sequence) {
                     duplicates += 1;
                 } else if sequence < highest {
@@ -157,7 +157,7 @@ mod tests {
     #[test]
     fn a_frame_from_before_the_window_is_late_and_not_lost() {
         let mut stream = Stream::default();
-        [65_536, 0, 65_536].into_iter().for_each(|sequence| hand(&mut stream, sequence));
+        [65_536, 0, 65_536].into_iter().for_each(|sequence| deliver(&mut stream, sequence));
         let it = stream.arrivals;
         assert_eq!((it.frames, it.reordered, it.duplicates), (2, 1, 1));
     }

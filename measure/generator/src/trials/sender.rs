@@ -11,25 +11,28 @@ use crate::traffic::signature::Signature;
 use crate::traffic::{Cycle, Frames, Signer};
 
 const BURST: u64 = 64;
-/// Frames that fall due within this time go together, as a port costs as much to call for one.
-const GATHER_FOR: Nanos = 4_000;
-const GATHER_AT_MOST: u64 = 32;
-/// The last frame cannot leave at the very instant that it is due.
+/// Frames that fall due within this time are sent together, since a call to a port costs as much
+/// for one frame as for several.
+const BATCH_WINDOW: Nanos = 4_000;
+const FULL_BATCH: u64 = 32;
+/// How late the last frame may leave without counting as late. None can leave at the very instant
+/// that it is due.
 const GRACE: Nanos = 1_000_000;
-/// A port that takes nothing for this long is given up on.
-const PATIENCE: Nanos = 2_000_000_000;
+/// The sender gives up if the port takes no frame for this long.
+const STALL_TIMEOUT: Nanos = 2_000_000_000;
 
+/// What one queue is to send in a trial.
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct SendPlan {
     pub frames: Frames,
     pub cycle: Arc<Cycle>,
     /// `None` sends as fast as the port takes frames.
     pub pps: Option<f64>,
     pub length: Length,
-    /// The share of its length by which sending may run over.
+    /// The share of the trial's length by which sending may run over.
     pub overtime: f64,
     pub probes: Probes,
-    /// For the signatures of the counted frames, and of those that warm the device up.
+    /// The signature's `origin` for the counted frames, and for those of the warm-up.
     pub origin: u32,
     pub warm_up_origin: u32,
     /// Tells the receivers which of a capture's frames to expect.
@@ -38,7 +41,7 @@ pub struct Order {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
-    /// Never less than `frames`, once sending is done.
+    /// The number of frames asked for. Once sending is done, it is never less than `frames`.
     pub asked: u64,
     pub frames: u64,
     pub bytes: u64,
@@ -55,7 +58,7 @@ pub struct Sent {
 
 #[derive(Debug)]
 pub struct Sender {
-    order: Order,
+    plan: SendPlan,
     pacer: Option<Pacer>,
     /// The warm-up lasts from `start` until `begin`.
     start: Nanos,
@@ -64,7 +67,7 @@ pub struct Sender {
     /// When the last frame should be gone, and when sending stops in any case.
     end: Nanos,
     deadline: Nanos,
-    /// The link holds those of the frames `made` that are not yet sent.
+    /// The number of frames made. Those that are not yet sent are staged on the link.
     made: u64,
     sent: Sent,
     last_burst: Nanos,
@@ -74,11 +77,11 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(mut order: Order, start: Nanos, begin: Nanos) -> Self {
-        order.frames.rewind(order.origin.into());
-        let pacer = order.pps.map(|pps| Pacer::new(order.cycle.clone(), pps));
+    pub fn new(mut plan: SendPlan, start: Nanos, begin: Nanos) -> Self {
+        plan.frames.rewind(plan.origin.into());
+        let pacer = plan.pps.map(|pps| Pacer::new(plan.cycle.clone(), pps));
         let mut sender = Self {
-            order,
+            plan,
             pacer,
             start,
             begin,
@@ -92,7 +95,7 @@ impl Sender {
             refused_at: None,
             next_probe: begin,
         };
-        match sender.order.length {
+        match sender.plan.length {
             Length::Time(span) => sender.end_by(begin + nanos(span)),
             Length::Frames(count) => {
                 let span = sender.pacer.as_ref().map_or(Nanos::MAX, |it| it.span_of(count));
@@ -115,14 +118,14 @@ impl Sender {
     }
 
     fn overtime(&self) -> Nanos {
-        (((self.end - self.begin) as f64 * self.order.overtime) as Nanos).max(GRACE)
+        (((self.end - self.begin) as f64 * self.plan.overtime) as Nanos).max(GRACE)
     }
 
     pub fn sent(&self) -> Sent {
         if self.warming_up {
             return Sent::default();
         }
-        Sent { bytes: self.order.cycle.bytes_in(self.sent.frames), ..self.sent }
+        Sent { bytes: self.plan.cycle.bytes_in(self.sent.frames), ..self.sent }
     }
 
     pub fn is_done(&self) -> bool {
@@ -150,8 +153,8 @@ impl Sender {
 
     fn begin_counting(&mut self, link: &mut impl Link) {
         link.discard();
-        self.order.frames.rewind(self.order.origin.into());
-        self.pacer = self.order.pps.map(|pps| Pacer::new(self.order.cycle.clone(), pps));
+        self.plan.frames.rewind(self.plan.origin.into());
+        self.pacer = self.plan.pps.map(|pps| Pacer::new(self.plan.cycle.clone(), pps));
         let Sent { asked, frames: warm_up_frames, .. } = self.sent;
         self.sent = Sent { asked, warm_up_frames, ..Sent::default() };
         (self.warming_up, self.made, self.refused_at) = (false, 0, None);
@@ -163,7 +166,7 @@ impl Sender {
             self.sent.late = self.sent.asked.saturating_sub(self.sent.frames);
         }
         let is_stuck = self.deadline == Nanos::MAX
-            && self.refused_at.is_some_and(|time| time - self.last_progress > PATIENCE);
+            && self.refused_at.is_some_and(|time| time - self.last_progress > STALL_TIMEOUT);
         self.sent.frames >= self.sent.asked || now >= self.deadline || is_stuck
     }
 
@@ -177,7 +180,7 @@ impl Sender {
             self.sent.fell_behind =
                 frames < asked || stopped > self.end.saturating_add(self.overtime());
         } else {
-            // With no rate to keep, it falls short only of a count, or by sending nothing.
+            // An unpaced sender falls behind only if it misses a set count, or sends nothing.
             self.sent.asked = if self.deadline == Nanos::MAX { asked } else { frames };
             self.sent.span = stopped.saturating_sub(self.begin);
             self.sent.fell_behind = frames < self.sent.asked || frames == 0;
@@ -190,14 +193,14 @@ impl Sender {
         let elapsed = if self.warming_up { self.ramp(now) } else { now - self.begin };
         let left = self.deadline.saturating_sub(now);
         let due = self.pacer.as_mut().map_or(BURST, |pacer| pacer.due(elapsed, left, self.made));
-        if due == 0 || (due < GATHER_AT_MOST && now - self.last_burst < GATHER_FOR) {
+        if due == 0 || (due < FULL_BATCH && now - self.last_burst < BATCH_WINDOW) {
             return;
         }
         let wanted = if self.warming_up { u64::MAX } else { self.sent.asked - self.made };
         let signer = self.signer(now);
-        let staged = self.order.frames.stage(due.min(BURST).min(wanted) as usize, signer, link);
+        let staged = self.plan.frames.stage(due.min(BURST).min(wanted) as usize, signer, link);
         self.made += staged as u64;
-        if let Some(replay) = &self.order.replay {
+        if let Some(replay) = &self.plan.replay {
             replay.set_sent(self.made);
         }
         self.last_burst = now;
@@ -218,7 +221,7 @@ impl Sender {
 
     #[inline]
     fn signer(&mut self, now: Nanos) -> Signer {
-        let is_probe = match self.order.probes {
+        let is_probe = match self.plan.probes {
             Probes::PerSecond(rate) if rate > 0 && now >= self.next_probe => {
                 let gap = 1_000_000_000 / Nanos::from(rate);
                 self.next_probe = (self.next_probe + gap).max(now);
@@ -228,11 +231,11 @@ impl Sender {
             Probes::All => true,
         };
         let next = Signature {
-            origin: if self.warming_up { self.order.warm_up_origin } else { self.order.origin },
+            origin: if self.warming_up { self.plan.warm_up_origin } else { self.plan.origin },
             sequence: self.made as u32,
             stamp: if is_probe { Signature::stamp(now) } else { 0 },
         };
-        Signer { next, stamps_all: self.order.probes == Probes::All }
+        Signer { next, stamps_all: self.plan.probes == Probes::All }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastsock_protocols::host_config::{NeighborConfig, RouteConfig};
 
-use super::mock::{self, Device, Fate, Mock, Onlooker, Rewrite, SECOND, wire};
+use super::mock::{self, Action, Device, Mock, Rewrite, SECOND, TestWatcher, wire};
 use super::*;
 use crate::figures;
 use crate::time::MILLISECOND;
@@ -19,7 +19,7 @@ fn plan(load: Load, seconds: f64) -> Plan {
 }
 
 fn run(generator: &mut Generator<Mock>, plan: &Plan) -> Trial {
-    generator.run(plan, &mut Onlooker::default()).unwrap()
+    generator.run(plan, &mut TestWatcher::default()).unwrap()
 }
 
 fn through(device: Device) -> Generator<Mock> {
@@ -48,20 +48,20 @@ fn frames_are_evenly_paced_and_their_latency_is_the_delay() {
 
 #[test]
 fn loss_reordering_and_duplicates_are_told_apart_on_any_queue() {
-    let fate = |sequence| match sequence % 100 {
-        10 => Fate::Drop,
-        20 | 30 => Fate::Duplicate,
-        40 | 50 | 60 => Fate::Overtake,
-        _ => Fate::Pass,
+    let action = |sequence| match sequence % 100 {
+        10 => Action::Drop,
+        20 | 30 => Action::Duplicate,
+        40 | 50 | 60 => Action::Overtake,
+        _ => Action::Pass,
     };
     let total =
-        run(&mut through(Device { fate, ..Device::default() }), &plan(Load::Frames(1e4), 1.0))
+        run(&mut through(Device { action, ..Device::default() }), &plan(Load::Frames(1e4), 1.0))
             .total;
     assert_eq!((total.lost, total.duplicates, total.reordered), (100, 200, 300));
 
     let fields = Fields { source_port: Some(Range::ports(1, 9)), ..Fields::default() };
     let options = Options { fields, both_ways: true, ..mock::options() };
-    let mut generator = mock::generator(Device { fate, queues: 2, ..Device::default() }, options);
+    let mut generator = mock::generator(Device { action, queues: 2, ..Device::default() }, options);
     let trial = run(
         &mut generator,
         &Plan { length: Length::Frames(10_001), ..plan(Load::Frames(1e4), 0.0) },
@@ -74,11 +74,11 @@ fn loss_reordering_and_duplicates_are_told_apart_on_any_queue() {
 
 #[test]
 fn any_loss_shows_live_and_in_the_result() {
-    let one: fn(u32) -> Fate = |it| if it == 777 { Fate::Drop } else { Fate::Pass };
-    let few: fn(u32) -> Fate = |it| if it % 1000 == 7 { Fate::Drop } else { Fate::Pass };
-    let many: fn(u32) -> Fate = |it| if it % 20 == 7 { Fate::Drop } else { Fate::Pass };
-    let none: fn(u32) -> Fate = |_| Fate::Pass;
-    let all: fn(u32) -> Fate = |_| Fate::Drop;
+    let one: fn(u32) -> Action = |it| if it == 777 { Action::Drop } else { Action::Pass };
+    let few: fn(u32) -> Action = |it| if it % 1000 == 7 { Action::Drop } else { Action::Pass };
+    let many: fn(u32) -> Action = |it| if it % 20 == 7 { Action::Drop } else { Action::Pass };
+    let none: fn(u32) -> Action = |_| Action::Pass;
+    let all: fn(u32) -> Action = |_| Action::Drop;
     // Frames that are still under way are not lost, so at 2 s only those of 1.95 s are known.
     let cases = [
         (none, "0", 0, 0.0),
@@ -87,11 +87,12 @@ fn any_loss_shows_live_and_in_the_result() {
         (many, "1950 (5.00%)", 2500, 5.0),
         (all, "20000 (100%)", 50_000, 100.0),
     ];
-    for (fate, live, lost, percent) in cases {
-        let mut generator = through(Device { fate, delay: 50 * MILLISECOND, ..Device::default() });
-        let mut onlooker = Onlooker::default();
-        let trial = generator.run(&plan(Load::Frames(20_000.0), 2.5), &mut onlooker).unwrap();
-        let sample = &onlooker.samples[1];
+    for (action, live, lost, percent) in cases {
+        let mut generator =
+            through(Device { action, delay: 50 * MILLISECOND, ..Device::default() });
+        let mut watcher = TestWatcher::default();
+        let trial = generator.run(&plan(Load::Frames(20_000.0), 2.5), &mut watcher).unwrap();
+        let sample = &watcher.samples[1];
         assert_eq!(figures::loss(sample.lost, sample.loss_percent), live);
         let json = serde_json::json!(trial);
         assert_eq!(
@@ -202,9 +203,9 @@ fn warm_up_and_an_earlier_trials_stragglers_are_not_counted() {
 fn an_interrupted_run_asks_for_no_more_than_it_had_time_for() {
     for length in [Length::Frames(1 << 40), Length::Time(Duration::from_secs(3600))] {
         for load in [Load::Frames(1000.0), Load::Unpaced] {
-            let mut onlooker = Onlooker { patience: Some(1), ..Onlooker::default() };
+            let mut watcher = TestWatcher { interrupt_after: Some(1), ..TestWatcher::default() };
             let mut generator = through(Device { turn: MILLISECOND, ..Device::default() });
-            let trial = generator.run(&Plan { length, ..plan(load, 0.0) }, &mut onlooker).unwrap();
+            let trial = generator.run(&Plan { length, ..plan(load, 0.0) }, &mut watcher).unwrap();
             assert_near(trial.seconds, 1.0, 0.01);
             assert_eq!((trial.total.unsent, trial.total.lost, trial.generator_limit), (0, 0, None));
         }

@@ -1,4 +1,4 @@
-//! Running a trial: giving each queue its order, watching, and waiting for the last frames.
+//! Running a trial: giving each queue its plan, sampling, and waiting for the last frames.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::Generator;
 use super::outcome::{Assignment, Counts, Sample, Trial};
 use super::plan::{Length, Plan, Port};
-use super::sender::{Order, Sender};
+use super::sender::{SendPlan, Sender};
 use super::worker::{Lcores, Recognition};
 use crate::time::{LONGEST_SPAN, MILLISECOND, Nanos, nanos};
 use crate::traffic::replay::Replay;
@@ -17,11 +17,12 @@ use crate::traffic::{Cycle, ETHERNET_OVERHEAD, Frames, Load, PREAMBLE_AND_GAP, P
 const SAMPLE_EVERY: Nanos = 1000 * MILLISECOND;
 /// How soon an interruption is noticed.
 const WAKE_EVERY: Nanos = 100 * MILLISECOND;
-/// Each look takes the workers off their ports for a moment.
-const LOOK_EVERY: Nanos = 20 * MILLISECOND;
+/// How often to ask whether a trial is over. Each snapshot takes the workers off their ports for a
+/// moment.
+const POLL_INTERVAL: Nanos = 20 * MILLISECOND;
 /// Time for every worker to be told when to start.
-const NOTICE: Nanos = 2 * MILLISECOND;
-/// In frames per second.
+const START_DELAY: Nanos = 2 * MILLISECOND;
+/// The lowest rate, in frames per second.
 const SLOWEST: f64 = 0.001;
 
 pub trait Watcher {
@@ -61,16 +62,16 @@ impl<C: Lcores> Generator<C> {
         self.check(&plan.profile)?;
         self.tag += 2;
         let (cycle, pps) = self.schedule(plan)?;
-        let (assignments, orders): (Vec<_>, Vec<_>) =
-            self.orders(plan, cycle, pps)?.into_iter().unzip();
+        let (assignments, send_plans): (Vec<_>, Vec<_>) =
+            self.send_plans(plan, cycle, pps)?.into_iter().unzip();
         let is_replay = matches!(plan.profile, Profile::Replay(_));
-        self.prepare_receivers(&assignments, &orders, &plan.profile);
+        self.prepare_receivers(&assignments, &send_plans, &plan.profile);
 
         let missed_at_rest = self.missed_by_receivers();
-        let start = self.lcores.now() + NOTICE;
-        // Unsigned frames that warmed the device up could not be told from the trial's.
+        let start = self.lcores.now() + START_DELAY;
+        // A replay has no warm-up, since its frames have no signature to tell the warm-up's by.
         let begin = start + if is_replay { 0 } else { nanos(plan.warm_up) };
-        self.start_senders(assignments.clone(), orders, start, begin);
+        self.start_senders(assignments.clone(), send_plans, start, begin);
         let due_to_end = match (plan.length, pps) {
             (Length::Time(span), _) => begin + nanos(span),
             (Length::Frames(count), Some(pps)) => {
@@ -79,11 +80,12 @@ impl<C: Lcores> Generator<C> {
             (Length::Frames(_), None) => begin,
         };
         self.lcores.pause(begin.saturating_sub(self.lcores.now()));
-        // This thread may wake late, so it reads the drops again only to leave out a warm-up's.
+        // This thread may wake late, so it reads the drops again only if there was a warm-up, whose
+        // drops must be left out.
         let missed = if begin == start { missed_at_rest } else { self.missed_by_receivers() };
         let first = self.count(&assignments);
         let stopped = self.watch(&first, due_to_end, watcher);
-        let last = self.await_stragglers(&stopped);
+        let last = self.await_last_frames(&stopped);
         self.lcores.each(|worker, _| worker.in_trial = false);
 
         let name = |port: usize| self.ports[port].name.clone();
@@ -99,7 +101,8 @@ impl<C: Lcores> Generator<C> {
         })
     }
 
-    /// What a port that only sends has dropped was not the trial's.
+    /// The frames that the receiving ports had no room for. A port that only sends cannot drop the
+    /// trial's frames.
     fn missed_by_receivers(&self) -> u64 {
         let receives = |port: &usize| self.flows.iter().any(|flow| flow.to == *port);
         (0..self.ports.len()).filter(receives).map(|port| self.lcores.missed(port)).sum()
@@ -133,14 +136,14 @@ impl<C: Lcores> Generator<C> {
         Ok((cycle, Some(pps)))
     }
 
-    /// A sender's number is its place in the list.
-    fn orders(
+    /// A plan for each queue that sends. A sender's number is its index in the list.
+    fn send_plans(
         &self,
         plan: &Plan,
         cycle: Cycle,
         pps: Option<f64>,
-    ) -> Result<Vec<(Assignment, Order)>> {
-        let (cycle, mut orders) = (Arc::new(cycle), Vec::new());
+    ) -> Result<Vec<(Assignment, SendPlan)>> {
+        let (cycle, mut send_plans) = (Arc::new(cycle), Vec::new());
         for (index, flow) in self.flows.iter().enumerate() {
             let frames = Frames::new(&plan.profile, &flow.headers, self.options.cached)?;
             // One queue keeps a capture's order.
@@ -153,7 +156,8 @@ impl<C: Lcores> Generator<C> {
                 _ => None,
             };
             for queue in 0..queues {
-                let number = u8::try_from(orders.len()).context("over 256 queues cannot send")?;
+                let number =
+                    u8::try_from(send_plans.len()).context("over 256 queues cannot send")?;
                 let (queues, queue_number) = (queues as u64, queue as u64);
                 let length = match plan.length {
                     Length::Frames(count) => {
@@ -161,7 +165,7 @@ impl<C: Lcores> Generator<C> {
                     }
                     time => time,
                 };
-                let order = Order {
+                let send_plan = SendPlan {
                     frames: frames.clone(),
                     cycle: cycle.clone(),
                     pps: pps.map(|pps| pps / queues as f64),
@@ -172,32 +176,34 @@ impl<C: Lcores> Generator<C> {
                     warm_up_origin: Signature::origin(self.tag + 1, number),
                     replay: replay.clone(),
                 };
-                orders
-                    .push((Assignment { flow: index, from: flow.from, to: flow.to, queue }, order));
+                send_plans.push((
+                    Assignment { flow: index, from: flow.from, to: flow.to, queue },
+                    send_plan,
+                ));
             }
         }
-        Ok(orders)
+        Ok(send_plans)
     }
 
     fn prepare_receivers(
         &mut self,
         assignments: &[Assignment],
-        orders: &[Order],
+        send_plans: &[SendPlan],
         profile: &Profile,
     ) {
-        let by_products = match profile {
-            Profile::Replay(capture) => Some(capture.has_by_products()),
+        let router_made = match profile {
+            Profile::Replay(capture) => Some(capture.has_router_made()),
             _ => None,
         };
         let goes_anywhere = self.options.keep_macs || self.options.fields.destination_mac.is_some();
         let expectation = |(index, port): (usize, &Port)| {
             let senders = (0..=u8::MAX).zip(assignments).filter(|(_, it)| it.to == index);
             let senders: Vec<_> = senders.map(|(number, _)| number).collect();
-            let replay = senders.first().and_then(|&it| orders[usize::from(it)].replay.clone());
+            let replay = senders.first().and_then(|&it| send_plans[usize::from(it)].replay.clone());
             let mac = (!goes_anywhere).then_some(port.mac);
-            let recognition = match (replay, by_products) {
+            let recognition = match (replay, router_made) {
                 (Some(replay), _) => Recognition::Replayed { mac, replay },
-                (None, Some(has_by_products)) => Recognition::Addressed { mac, has_by_products },
+                (None, Some(has_router_made)) => Recognition::Addressed { mac, has_router_made },
                 (None, None) => Recognition::Signed(self.tag),
             };
             (recognition, senders)
@@ -205,9 +211,9 @@ impl<C: Lcores> Generator<C> {
         let expectations: Vec<_> = self.ports.iter().enumerate().map(expectation).collect();
         self.lcores.each(move |worker, _| {
             worker.in_trial = true;
-            for lane in &mut worker.lanes {
-                let (recognition, senders) = &expectations[lane.port];
-                lane.expect(recognition.clone(), senders);
+            for port_queue in &mut worker.port_queues {
+                let (recognition, senders) = &expectations[port_queue.port];
+                port_queue.prepare(recognition.clone(), senders);
             }
         });
     }
@@ -215,24 +221,26 @@ impl<C: Lcores> Generator<C> {
     fn start_senders(
         &mut self,
         places: Vec<Assignment>,
-        orders: Vec<Order>,
+        send_plans: Vec<SendPlan>,
         start: Nanos,
         begin: Nanos,
     ) {
         self.lcores.each(move |worker, _| {
-            for lane in &mut worker.lanes {
-                let is_ours = |it: &Assignment| (it.from, it.queue) == (lane.port, lane.queue);
-                let order = places.iter().position(is_ours).map(|index| orders[index].clone());
-                lane.sender = order.map(|order| Sender::new(order, start, begin));
+            for port_queue in &mut worker.port_queues {
+                let is_ours =
+                    |it: &Assignment| (it.from, it.queue) == (port_queue.port, port_queue.queue);
+                let send_plan =
+                    places.iter().position(is_ours).map(|index| send_plans[index].clone());
+                port_queue.sender = send_plan.map(|send_plan| Sender::new(send_plan, start, begin));
             }
         });
     }
 
     fn count(&mut self, assignments: &[Assignment]) -> Counts {
-        Counts::gather(assignments, self.lcores.each(|worker, now| worker.tally(now)))
+        Counts::gather(assignments, self.lcores.each(|worker, now| worker.snapshot(now)))
     }
 
-    /// Returns the counts as they are when sending has stopped.
+    /// Takes samples until sending has stopped, and returns the counts at that time.
     fn watch(
         &mut self,
         first: &Counts,
@@ -247,15 +255,19 @@ impl<C: Lcores> Generator<C> {
             if watcher.is_interrupted() {
                 due_to_end = due_to_end.min(now);
                 self.lcores.each(move |worker, _| {
-                    let senders = worker.lanes.iter_mut().filter_map(|lane| lane.sender.as_mut());
+                    let senders = worker
+                        .port_queues
+                        .iter_mut()
+                        .filter_map(|port_queue| port_queue.sender.as_mut());
                     senders.for_each(|sender| sender.end_by(now));
                 });
             }
-            let next_look = if now > due_to_end { now + LOOK_EVERY } else { due_to_end + NOTICE };
-            let next_look = next_look.min(next_sample);
-            self.lcores.pause(next_look.saturating_sub(now).min(WAKE_EVERY));
+            let next_poll =
+                if now > due_to_end { now + POLL_INTERVAL } else { due_to_end + START_DELAY };
+            let next_poll = next_poll.min(next_sample);
+            self.lcores.pause(next_poll.saturating_sub(now).min(WAKE_EVERY));
             let now = self.lcores.now();
-            if now < next_look {
+            if now < next_poll {
                 continue;
             }
             let counts = self.count(&first.assignments);
@@ -270,11 +282,11 @@ impl<C: Lcores> Generator<C> {
         }
     }
 
-    /// Counts are final only when nothing is under way: any sooner, they would show false loss.
-    fn await_stragglers(&mut self, stopped: &Counts) -> Counts {
+    /// Waits until no frame is in flight, since earlier counts would show false loss.
+    fn await_last_frames(&mut self, stopped: &Counts) -> Counts {
         loop {
             // Even with every frame back, this pause lets their duplicates come.
-            self.lcores.pause(LOOK_EVERY);
+            self.lcores.pause(POLL_INTERVAL);
             let counts = self.count(&stopped.assignments);
             let quiet_since = counts.last_arrival().max(stopped.at);
             if counts.is_all_back() || counts.at >= quiet_since + nanos(self.options.wait) {

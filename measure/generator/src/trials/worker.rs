@@ -10,46 +10,46 @@ use super::receiver::{Arrivals, Stream};
 use super::sender::{Sender, Sent};
 use crate::link::Link;
 use crate::time::Nanos;
-use crate::traffic::is_by_product;
+use crate::traffic::is_router_made;
 use crate::traffic::replay::{Match, Replay};
 use crate::traffic::signature::Signature;
 
-/// A step that takes this long may have lost the CPU on the way.
-const SUSPECT_STEP: Nanos = 100_000;
+/// A step that takes this long may have been preempted.
+const LONG_STEP: Nanos = 100_000;
 
-/// How a port knows a trial's frames.
+/// How a port recognises a trial's frames.
 #[derive(Clone, Debug)]
 pub enum Recognition {
     /// By their signature, which has this tag. The warm-up's has the next.
     Signed(u32),
-    /// By their likeness to a capture's frames, if they come to this address.
+    /// By matching a capture's frames, if they come to this MAC address.
     Replayed { mac: Option<Mac>, replay: Arc<Replay> },
-    /// All that come to this address count, or all there are; but a router's by-products only if
-    /// the capture has the like.
-    Addressed { mac: Option<Mac>, has_by_products: bool },
+    /// Every frame counts that comes to `mac`, or to any address if that is `None`. ICMP errors and
+    /// later fragments count only if the capture has some too.
+    Addressed { mac: Option<Mac>, has_router_made: bool },
 }
 
 /// One queue of one port.
-pub struct Lane<L> {
+pub struct PortQueue<L> {
     pub(super) port: usize,
     pub(super) queue: usize,
     pub(super) link: L,
     pub(super) neighbors: Neighbors,
     pub(super) sender: Option<Sender>,
     recognition: Recognition,
-    /// By the sender's number. Only those that send to this port have one.
+    /// Indexed by the sender's number. Only the senders to this port have a stream.
     streams: Vec<Option<Stream>>,
     totals: Totals,
 }
 
-/// Every frame since the port started, whatever it was.
+/// The counts of all frames since the port started, test frames or not.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
     pub sent: u64,
     pub received: u64,
 }
 
-impl<L: Link> Lane<L> {
+impl<L: Link> PortQueue<L> {
     pub fn new(index: usize, port: &Port, queue: usize, link: L) -> Self {
         let addresses = port.addresses.iter().map(|net| net.addr()).collect();
         Self {
@@ -64,8 +64,8 @@ impl<L: Link> Lane<L> {
         }
     }
 
-    /// Forgets the last trial.
-    pub(super) fn expect(&mut self, recognition: Recognition, senders: &[u8]) {
+    /// Prepares to receive a new trial's frames from `senders`, and forgets the last trial.
+    pub(super) fn prepare(&mut self, recognition: Recognition, senders: &[u8]) {
         let count = senders.iter().max().map_or(0, |&last| usize::from(last) + 1);
         let stream = |number| senders.contains(&(number as u8)).then(Stream::default);
         self.streams = (0..count).map(stream).collect();
@@ -94,7 +94,8 @@ impl<L: Link> Lane<L> {
             return false;
         }
         self.totals.received += count as u64;
-        // Read only now, or a probe from another lcore could seem to arrive before it left.
+        // The clock is read after the fetch, or a probe from another lcore could seem to arrive
+        // before it left.
         let now = clock.now();
         let Self { link, neighbors, streams, recognition, .. } = self;
         match *recognition {
@@ -127,10 +128,10 @@ impl<L: Link> Lane<L> {
                     }
                 });
             }
-            Recognition::Addressed { mac, has_by_products } => link.drain(|frame, length| {
+            Recognition::Addressed { mac, has_router_made } => link.drain(|frame, length| {
                 if !neighbors.handle(frame)
                     && mac.is_none_or(|mac| frame.starts_with(&mac))
-                    && (has_by_products || !is_by_product(frame))
+                    && (has_router_made || !is_router_made(frame))
                     && let Some(Some(stream)) = streams.last_mut()
                 {
                     stream.arrivals.count(now, length);
@@ -144,22 +145,22 @@ impl<L: Link> Lane<L> {
 pub trait Clock {
     fn now(&self) -> Nanos;
 
-    /// For how long in all this thread has been off its CPU. It costs a system call.
+    /// The total time that this thread has spent off its CPU. Reading it costs a system call.
     fn away(&self) -> Nanos;
 }
 
 pub struct Worker<L> {
     cpu: usize,
-    pub(super) lanes: Vec<Lane<L>>,
+    pub(super) port_queues: Vec<PortQueue<L>>,
     /// Between trials the lcore may rest.
     pub(super) in_trial: bool,
     time: Time,
 }
 
-/// Where an lcore's time has gone. The rest went on polling in vain.
+/// Where an lcore's time has gone. The rest went on empty polls.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Time {
-    /// In calls that moved frames.
+    /// This and `receiving` are the time in calls that moved frames.
     pub sending: Nanos,
     pub receiving: Nanos,
     pub away: Nanos,
@@ -171,7 +172,7 @@ impl Time {
     fn step(&mut self, now: &mut Nanos, clock: &impl Clock) -> Nanos {
         let before = std::mem::replace(now, clock.now());
         let span = *now - before;
-        if span < SUSPECT_STEP { span } else { span.saturating_sub(self.note_absence(clock)) }
+        if span < LONG_STEP { span } else { span.saturating_sub(self.note_absence(clock)) }
     }
 
     /// Returns how long the thread has been away since the last call.
@@ -185,38 +186,39 @@ impl Time {
 
 /// A worker's counts at one moment.
 #[derive(Clone, Debug)]
-pub struct Tally {
+pub struct WorkerSnapshot {
     pub at: Nanos,
     pub cpu: usize,
     pub time: Time,
-    pub lanes: Vec<LaneTally>,
+    pub port_queues: Vec<QueueSnapshot>,
 }
 
 #[derive(Clone, Debug)]
-pub struct LaneTally {
+pub struct QueueSnapshot {
     pub port: usize,
     pub queue: usize,
     pub sent: Option<Sent>,
-    /// By the sender's number.
+    /// Each sender's number, and what has come from it.
     pub arrivals: Vec<(usize, Arrivals)>,
     pub totals: Totals,
 }
 
 impl<L: Link> Worker<L> {
-    pub fn new(cpu: usize, lanes: Vec<Lane<L>>) -> Self {
-        Self { cpu, lanes, in_trial: false, time: Time::default() }
+    pub fn new(cpu: usize, port_queues: Vec<PortQueue<L>>) -> Self {
+        Self { cpu, port_queues, in_trial: false, time: Time::default() }
     }
 
-    /// Gives each lane a burst each way. `now` is kept up to date. Returns whether any had work.
+    /// Sends and receives a burst on each queue, and keeps `now` up to date. Returns whether any
+    /// queue had work.
     #[inline]
     pub fn turn(&mut self, now: &mut Nanos, clock: &impl Clock) -> bool {
         let mut worked = false;
-        for lane in &mut self.lanes {
-            if lane.transmit(*now) {
+        for port_queue in &mut self.port_queues {
+            if port_queue.transmit(*now) {
                 self.time.sending += self.time.step(now, clock);
                 worked = true;
             }
-            let has_received = lane.receive(clock);
+            let has_received = port_queue.receive(clock);
             let span = self.time.step(now, clock);
             self.time.receiving += if has_received { span } else { 0 };
             worked |= has_received;
@@ -224,35 +226,35 @@ impl<L: Link> Worker<L> {
         worked
     }
 
-    /// To be called before a job, which may take a tally.
-    pub(super) fn settle(&mut self, clock: &impl Clock) {
+    /// Brings the time off the CPU up to date. Call it before a job, which may take a snapshot.
+    pub(super) fn update_away_time(&mut self, clock: &impl Clock) {
         self.time.note_absence(clock);
     }
 
-    pub(super) fn tally(&self, now: Nanos) -> Tally {
-        let lane = |lane: &Lane<L>| {
-            let streams = lane.streams.iter().enumerate();
+    pub(super) fn snapshot(&self, now: Nanos) -> WorkerSnapshot {
+        let port_queue = |port_queue: &PortQueue<L>| {
+            let streams = port_queue.streams.iter().enumerate();
             let arrivals =
                 streams.filter_map(|(number, it)| Some((number, it.as_ref()?.arrivals.clone())));
-            LaneTally {
-                port: lane.port,
-                queue: lane.queue,
-                sent: lane.sender.as_ref().map(Sender::sent),
+            QueueSnapshot {
+                port: port_queue.port,
+                queue: port_queue.queue,
+                sent: port_queue.sender.as_ref().map(Sender::sent),
                 arrivals: arrivals.collect(),
-                totals: lane.totals,
+                totals: port_queue.totals,
             }
         };
 
-        Tally {
+        WorkerSnapshot {
             at: now,
             cpu: self.cpu,
             time: self.time,
-            lanes: self.lanes.iter().map(lane).collect(),
+            port_queues: self.port_queues.iter().map(port_queue).collect(),
         }
     }
 }
 
-/// Workers that keep turning.
+/// The generator's workers, which keep polling, and the controlling thread's view of them.
 pub trait Lcores {
     type Link: Link;
 
