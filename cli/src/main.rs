@@ -11,13 +11,13 @@ mod exit;
 mod manuals;
 mod output;
 mod report;
+mod route_acl;
 mod run;
 mod set;
 mod shim;
 mod show;
 mod signals;
 mod table;
-mod tables;
 mod top;
 mod traffic;
 
@@ -96,12 +96,12 @@ enum Command {
     /// Change a port's addresses, state or neighbours, while traffic flows
     Set(set::Set),
     /// Change or look up a host's routes, while traffic flows
-    Route(tables::Arguments<tables::RouteAction>),
+    Route(route_acl::Arguments<route_acl::RouteAction>),
     /// VPP's `ip route`, which is `route`
     #[command(subcommand, hide = true)]
     Ip(Ip),
     /// Change a host's access control lists, while traffic flows
-    Acl(tables::Arguments<tables::AclAction>),
+    Acl(route_acl::Arguments<route_acl::AclAction>),
     /// Tell whether NEW is slower than OLD, by how much, and why
     Compare(compare::Compare),
     /// Find the commit that made things slower
@@ -120,7 +120,7 @@ enum Command {
 #[derive(Subcommand)]
 enum Ip {
     /// The same as `fastsock route`
-    Route(tables::Arguments<tables::RouteAction>),
+    Route(route_acl::Arguments<route_acl::RouteAction>),
 }
 
 #[global_allocator]
@@ -152,8 +152,10 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Capture(arguments) => capture::capture(arguments)?,
         Command::Clear(arguments) => show::clear(arguments)?,
         Command::Set(arguments) => set::set(arguments)?,
-        Command::Route(arguments) | Command::Ip(Ip::Route(arguments)) => tables::route(arguments)?,
-        Command::Acl(arguments) => tables::acl(arguments)?,
+        Command::Route(arguments) | Command::Ip(Ip::Route(arguments)) => {
+            route_acl::route(arguments)?
+        }
+        Command::Acl(arguments) => route_acl::acl(arguments)?,
         Command::Report(arguments) => report::report(&arguments)?,
         Command::WriteManuals { share } => manuals::write(&Arguments::command(), &share)?,
     }

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use fastsock_compare::kinds;
-use fastsock_generator::overview;
+use fastsock_generator::ndr::overview;
 use fastsock_report::result::ResultFile;
 use fastsock_report::{Report, files};
 
@@ -50,7 +49,8 @@ pub fn report(arguments: &Arguments) -> Result<()> {
     let mut reports: Vec<Report> = Vec::new();
     for path in &arguments.results {
         let file = ResultFile::load(path)?;
-        reports.push(kinds::describe(file.clone()).with_context(|| path.display().to_string())?);
+        let described = fastsock_compare::describe(file.clone());
+        reports.push(described.with_context(|| path.display().to_string())?);
         files.push(file);
     }
     reports.splice(..0, overview::describe(&files)?);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use fastsock_generator::figures::{bit_rate, frame_rate};
+use fastsock_generator::results::figures::{bit_rate, frame_rate};
 use fastsock_input::units;
 use serde_json::{Value, json};
 

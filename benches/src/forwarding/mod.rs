@@ -3,7 +3,7 @@
 //! All the forwarders of a row are started once and stopped with SIGSTOP. They then take turns in
 //! short slices, so that changes in the machine's speed affect all alike.
 
-mod contestant;
+mod forwarder;
 mod load;
 mod tables;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fastsock_report::Cell;
 
-use contestant::{Forwarder, Link};
+use forwarder::{Forwarder, Link};
 use load::Load;
 pub use tables::loading;
 

@@ -3,9 +3,9 @@
 mod capture;
 mod detach;
 pub mod folder;
+mod host_commands;
 mod journal;
 mod metrics;
-mod orders;
 mod restore;
 mod server;
 mod setting;
@@ -27,7 +27,7 @@ use sd_notify::NotifyState;
 
 use crate::control::{self, Client, Request, Stopped};
 use crate::exit::exit_on_panic;
-use crate::{output, shim, tables};
+use crate::{output, route_acl, shim};
 use detach::{Detached, Side};
 use folder::Folder;
 use journal::Journal;
@@ -45,7 +45,7 @@ pub fn up(
     config.stack.cpus = lcores.unwrap_or(config.stack.cpus);
     for host in &config.stack.hosts {
         for (scope, acl) in &host.acls {
-            for warning in tables::acl_warnings(acl.loaded) {
+            for warning in route_acl::acl_warnings(acl.loaded) {
                 output::tell(&format!("fastsock: host {}, ACL for {scope}: {warning}", host.name));
             }
         }

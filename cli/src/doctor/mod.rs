@@ -4,7 +4,7 @@ mod cpus;
 mod devices;
 mod findings;
 mod memory;
-mod rights;
+mod permissions;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -26,7 +26,7 @@ pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
         devices::list_cards(&mut findings);
     }
     cpus::examine(&config.stack, &mut findings);
-    rights::examine(&config, &mut findings);
+    permissions::examine(&config, &mut findings);
 
     let subject = file.map_or("the lab".into(), |file| file.display().to_string());
     output::print(&findings.text(&subject))?;

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::control::{self, HostCommand, PAGE};
-use crate::tables::WhichAcl;
+use crate::route_acl::WhichAcl;
 use crate::{output, table};
 
 const ROUTES: [&str; 5] = ["host", "prefix", "via", "ports", "weights"];

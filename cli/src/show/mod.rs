@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::control::{self, Client, Request, Topic};
-use crate::tables::WhichAcl;
+use crate::route_acl::WhichAcl;
 use crate::{output, table};
 
 #[derive(Args)]

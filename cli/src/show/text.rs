@@ -1,6 +1,6 @@
 //! The daemon's answers as tables.
 
-use fastsock_generator::figures::bit_rate;
+use fastsock_generator::results::figures::bit_rate;
 use serde_json::{Value, json};
 
 use crate::table;

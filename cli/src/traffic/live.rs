@@ -1,7 +1,7 @@
 //! What `gen` and `ndr` show while they run, a line at a time on standard error.
 
-use fastsock_generator::figures::{bit_rate, frame_rate, loss};
 use fastsock_generator::ndr::{self, Progress, SweepWatcher};
+use fastsock_generator::results::figures::{bit_rate, frame_rate, loss};
 use fastsock_generator::trials::{Sample, Watcher};
 
 use crate::output::tell;

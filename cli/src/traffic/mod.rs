@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastsock_generator::ndr::{self, NdrResult};
-use fastsock_generator::run::{self, RunResult};
+use fastsock_generator::results::run::{self, RunResult};
 use fastsock_generator::traffic::Load;
 use fastsock_generator::trials::{Length, Plan};
 use fastsock_report::Report;

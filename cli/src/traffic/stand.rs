@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use fastsock_generator::setup::{DeviceFacts, PortFacts, Setup};
+use fastsock_generator::results::setup::{DeviceFacts, PortFacts, Setup};
 use fastsock_generator::traffic::{ETHERNET_OVERHEAD, Profile};
 use fastsock_generator::trials::{DpdkLcores, Generator, Port};
 use fastsock_report::files;

@@ -9,16 +9,16 @@ use fastsock_report::files;
 use fastsock_report::result::{Header, ResultFile};
 use serde::{Deserialize, Serialize};
 
-use crate::builder::{Builder, TREES};
 use crate::comparison::{Change, Comparison};
 use crate::driver::Driver;
-use crate::git::{BuildCache, Commit};
-use crate::job::{Interrupted, check_interrupted};
-use crate::judgement::{Basis, Judgement};
 use crate::live::LiveSide;
+use crate::live::builder::{Builder, TREES};
+use crate::live::git::{BuildCache, Commit};
+use crate::live::stand::Stand;
 use crate::options::Options;
+use crate::process::{Interrupted, check_interrupted};
 use crate::rounds::{Outcome, SideError};
-use crate::stand::Stand;
+use crate::stats::judgement::{Basis, Judgement};
 use crate::stats::{Estimate, LossTrend, Verdict};
 
 pub const KIND: &str = "bisect";

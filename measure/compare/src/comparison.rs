@@ -2,14 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::details::Details;
 use crate::explain::{self, Explanation};
-use crate::facts::Facts;
-use crate::judgement::{Basis, Finding};
-use crate::likeness;
 use crate::rounds::Outcome;
-use crate::sample::{Metric, Run, Sample};
-use crate::shape::Shape;
+use crate::sample::details::Details;
+use crate::sample::facts::Facts;
+use crate::sample::{Metric, Run, Sample, likeness};
+use crate::stats::judgement::{Basis, Finding};
+use crate::stats::shape::Shape;
 use crate::stats::{self, Estimate, FEWEST_ROUNDS, Method, Verdict};
 use crate::workload::Workload;
 
@@ -149,7 +148,7 @@ impl Measured {
     }
 
     fn new(name: String, Sample { runs, facts, .. }: Sample) -> Self {
-        let Run { value, loss_percent, details, .. } = Run::summary(&runs);
+        let Run { value, loss_percent, details, .. } = stats::summary(&runs);
         Self { name, value, loss_percent, details, shape: Shape::of(&runs), facts, runs }
     }
 }

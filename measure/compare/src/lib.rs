@@ -1,27 +1,24 @@
-//! `fastsock compare` and `fastsock bisect`. `docs/comparing.md` describes them.
+//! `fastsock compare` and `fastsock bisect`: whether one side is slower than another, by how much,
+//! and why. `docs/comparing.md` describes the commands.
+//!
+//! A *side* is either read from a file (`recorded`) or run on a stand (`live`). Both give a
+//! `sample` of runs. `rounds` runs the live sides in turns until `stats` has a verdict, `explain`
+//! looks for its cause, and `comparison` holds the result, which `report` describes. `bisect`
+//! repeats all that over a range of commits.
 
 mod bisect;
-mod builder;
 mod comparison;
-mod describe;
-mod details;
 mod driver;
 mod explain;
-mod facts;
-mod git;
-mod job;
-mod judgement;
-pub mod kinds;
-mod likeness;
 mod live;
-mod logs;
 mod options;
+mod process;
+mod quantile;
+mod recorded;
+mod report;
 mod rounds;
 mod sample;
-mod saved;
-mod shape;
 mod side;
-mod stand;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -31,23 +28,25 @@ use anyhow::{Context, Result, ensure};
 use fastsock_report::machine::Machine;
 
 pub use bisect::{Bisection, KIND as BISECT_KIND, bisect};
-use builder::{Builder, TREES};
 pub use comparison::{Comparison, KIND, Measured};
-pub use describe::{bisection_report, comparison_report};
 pub use driver::Driver;
-use facts::machine_facts;
-use git::BuildCache;
-use judgement::Judgement;
 use live::LiveSide;
+use live::builder::{Builder, TREES};
+use live::git::BuildCache;
+use live::stand::Stand;
 pub use options::Options;
+pub use quantile::quantile;
+pub use report::{bisection_report, comparison_report, describe};
 use rounds::{RoundRunner, SideRuns};
+use sample::facts::machine_facts;
 use sample::{Metric, Run, Sample};
 use side::Side;
-use stand::Stand;
-pub use stats::{FEWEST_ROUNDS, Rounds, Verdict, quantile};
+use stats::judgement::Judgement;
+pub use stats::{FEWEST_ROUNDS, Rounds, Verdict};
 pub use workload::{Load, Workload};
 
-/// If it is interrupted after a whole round, the result has the rounds so far and no verdict.
+/// Compares two sides, as the user names them. If it is interrupted after a whole round, the result
+/// has the rounds so far and no verdict.
 pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Result<Comparison> {
     let sides = [Side::identify(old)?, Side::identify(new)?];
     let is_live = sides.iter().any(|side| !matches!(side, Side::Recorded(..)));

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use crate::job::Interrupted;
-use crate::judgement::{Criteria, Judgement};
-use crate::likeness;
-use crate::sample::Sample;
+use crate::process::Interrupted;
+use crate::sample::{Sample, likeness};
+use crate::stats::judgement::{Criteria, Judgement};
 use crate::stats::{FALSE_ALARMS, Rounds};
 
 /// A side, with the runs that it has so far.

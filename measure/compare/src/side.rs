@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use fastsock_report::files::read_text;
 
-use crate::git::Commit;
+use crate::live::git::Commit;
+use crate::live::stand::Stand;
+use crate::recorded::{logs, results};
 use crate::sample::Sample;
-use crate::stand::Stand;
 use crate::workload::Workload;
-use crate::{logs, saved};
 
 const KINDS: &str = "a result of fastsock's, the output of iperf3 or wrk, a config, a stand file, a \
                      build folder or a git revision";
@@ -44,8 +44,8 @@ impl Side {
         if is_named_toml || text.parse::<toml::Table>().is_ok() {
             return Stand::parse(path, text).map(Self::Stand);
         }
-        if saved::is_ours(text) {
-            return saved::read(text).map(|(sample, workload)| Self::Recorded(sample, workload));
+        if results::is_ours(text) {
+            return results::read(text).map(|(sample, workload)| Self::Recorded(sample, workload));
         }
         match logs::read(text)? {
             Some(sample) => Ok(Self::Recorded(sample, None)),

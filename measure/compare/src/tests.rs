@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use fastsock_generator::ndr::mock::QUICK;
 use fastsock_generator::ndr::{self, NdrResult};
-use fastsock_generator::run::{self, RunResult};
-use fastsock_generator::setup::Setup;
+use fastsock_generator::results::run::{self, RunResult};
+use fastsock_generator::results::setup::Setup;
 use fastsock_generator::time::MILLISECOND;
 use fastsock_generator::traffic::{self, Fields, Profile, Range};
 use fastsock_generator::trials::mock::{self, Action, Device, TestWatcher, wire};
@@ -14,7 +14,7 @@ use fastsock_report::Format;
 use fastsock_report::result::{Header, ResultFile};
 use serde::Serialize;
 
-use crate::judgement::Basis;
+use crate::stats::judgement::Basis;
 use crate::*;
 
 const LINE_RATE: u64 = 20_000_000;
@@ -56,7 +56,7 @@ fn assert_unlike(old: &str, new: &str, cause: &str) {
 /// collapsed.
 #[track_caller]
 fn assert_says(comparison: Comparison, findings: &[&str]) {
-    let report = crate::kinds::describe(ResultFile::parse(&saved(KIND, comparison)).unwrap());
+    let report = describe(ResultFile::parse(&saved(KIND, comparison)).unwrap());
     let text = fastsock_report::render(&[report.unwrap()], Format::Text);
     let words = Vec::from_iter(text.split_whitespace()).join(" ");
     findings.iter().for_each(|finding| assert!(words.contains(finding), "{finding}:\n{text}"));

@@ -1,12 +1,13 @@
-//! The traffic generator, the search for the no-drop rate, and their results.
+//! The traffic generator behind `fastsock gen` and `fastsock ndr`. `docs/measuring.md` describes
+//! the commands.
+//!
+//! [`traffic`] builds the frames. [`trials`] sends them at a set rate and counts what comes back.
+//! [`ndr`] runs trials in a search for the no-drop rate. [`results`] has the result of `gen`, and
+//! what the two commands' results share.
 
-pub mod figures;
 mod link;
 pub mod ndr;
-pub mod overview;
-pub mod run;
-mod search;
-pub mod setup;
+pub mod results;
 pub mod time;
 pub mod traffic;
 pub mod trials;

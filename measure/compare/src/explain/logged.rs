@@ -1,8 +1,8 @@
 //! A cause from iperf3's own Retr and Cwnd, for sides that have no daemon's counters.
 
 use super::cause::Cause;
-use crate::details::{self, CWND, RETRANSMITS};
 use crate::sample::Run;
+use crate::sample::details::{self, CWND, RETRANSMITS};
 
 /// A path with no fault loses about this many segments as slow start ends.
 const USUAL_RETRANSMITS: f64 = 50.0;

@@ -1,22 +1,25 @@
 //! Measuring a side: set its stand up, run the workload once, and take the stand down.
 
-mod contestant;
-mod plan;
-mod reading;
-mod stage;
-mod watch;
+pub mod builder;
+mod client_output;
+mod command_lines;
+mod daemon_counters;
+pub mod git;
+mod live_side;
+mod running_stand;
+pub mod stand;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 use crate::driver::Driver;
-use crate::job::{ProcessGroup, check_interrupted};
+use crate::process::{ProcessGroup, check_interrupted};
 use crate::sample::Sample;
 use crate::workload::Workload;
-pub use contestant::{LiveSide, fastsock_in};
-use stage::RunningStand;
-use watch::CounterWatch;
+use daemon_counters::CounterWatch;
+pub use live_side::{LiveSide, fastsock_in};
+use running_stand::RunningStand;
 
 const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -30,7 +33,7 @@ impl LiveSide {
             perform(&running, workload).map_err(|it| running.daemon_failure().unwrap_or(it))?;
         sample.facts.extend(self.facts.clone());
         sample.facts.extend(self.stand.facts());
-        sample.facts.extend(watch::facts(&running));
+        sample.facts.extend(daemon_counters::facts(&running));
         Ok(sample)
     }
 }

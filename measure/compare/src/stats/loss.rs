@@ -6,7 +6,7 @@
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 use statrs::statistics::Statistics;
 
-use super::quantile;
+use crate::quantile::quantile;
 use crate::sample::Run;
 
 /// Loss that the old side had too must double, and rise by this many percentage points.

@@ -6,7 +6,9 @@
 //! is applied a few times to the rounds so far, and each such *look* may spend an equal part of the
 //! false alarms (Bonferroni).
 
+pub mod judgement;
 mod loss;
+pub mod shape;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-use crate::sample::{Interval, Run};
+use crate::quantile::quantile;
+use crate::sample::{Interval, Run, details};
 pub use loss::LossTrend;
 
 /// The chance that two equal sides are called different. The promise is 1%, and a quarter of that
@@ -165,6 +168,19 @@ pub fn typical(runs: &[Run]) -> f64 {
     }
 }
 
+/// One run that stands for all of these.
+pub fn summary(runs: &[Run]) -> Run {
+    let losses: Vec<_> = runs.iter().filter_map(|run| run.loss_percent).collect();
+    let of_size = |size: String| (size.clone(), summary(&Run::at_size(runs, &size)));
+    Run {
+        loss_percent: (!losses.is_empty())
+            .then(|| losses.iter().sum::<f64>() / losses.len() as f64),
+        details: details::medians(runs.iter().map(|run| &run.details)),
+        sizes: Run::common_sizes(runs).into_iter().map(of_size).collect(),
+        ..Run::of(typical(runs))
+    }
+}
+
 /// Whether two groups of values lie further apart than their noise explains.
 pub fn differ(old: Vec<f64>, new: Vec<f64>) -> bool {
     if old.len() + new.len() <= 2 {
@@ -172,13 +188,6 @@ pub fn differ(old: Vec<f64>, new: Vec<f64>) -> bool {
     }
     let change = between_groups(old, new);
     change.value.abs() > change.radius(0.05)
-}
-
-/// The value that is nearest to the quantile `share`, or NaN if there are no values.
-pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    let index = (values.len().saturating_sub(1) as f64 * share).round() as usize;
-    values.get(index).copied().unwrap_or(f64::NAN)
 }
 
 /// The logarithms of the runs' figures. A run that moved nothing counts as very slow.

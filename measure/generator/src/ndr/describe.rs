@@ -7,7 +7,7 @@ use fastsock_report::{Audience, Block, Cell, Report, Section, Table};
 
 use super::outcome::{Config, Goal, Limit, NdrResult, SizeResult, compare_load};
 use super::plots;
-use crate::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, millions};
+use crate::results::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, millions};
 use crate::trials::{Shortfall, Trial};
 
 pub fn describe(file: &ResultFile<NdrResult>) -> Report {

@@ -4,7 +4,9 @@ mod describe;
 #[cfg(any(test, feature = "mock"))]
 pub mod mock;
 mod outcome;
+pub mod overview;
 mod plots;
+mod search;
 mod sweep;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::trex::TrexResults;
-use crate::setup::Setup;
+use crate::results::setup::Setup;
 use crate::trials::{Rate, Shortfall, Traffic, Trial};
 
 pub const KIND: &str = "ndr";

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::outcome::{Config, Goal, Limit, SizeResult, counted_load};
 use super::trex::TrexResults;
-use crate::search::{Observation, Request, Rules, Search};
+use crate::ndr::search::{Observation, Request, Rules, Search};
 use crate::traffic::{Load, PREAMBLE_AND_GAP, Profile};
 use crate::trials::{Generator, Lcores, Length, Plan, Trial, Watcher};
 

@@ -9,7 +9,7 @@ use fastsock_report::result::{Header, ResultFile};
 
 use super::mock::{CONFIG, QUICK};
 use super::*;
-use crate::setup::Setup;
+use crate::results::setup::Setup;
 use crate::time::MILLISECOND;
 use crate::traffic::{Load, Profile};
 use crate::trials::mock::{self, Action, Device, SECOND, TestWatcher, wire};
@@ -40,7 +40,7 @@ fn rendered(size: SizeResult, config: Config, format: Format) -> String {
     let body = NdrResult { interrupted: false, results, config, setup, sizes: vec![size] };
     let saved = ResultFile { header: Header::new(KIND, "A title"), body }.to_json();
     fastsock_report::render(
-        &[fastsock_compare::kinds::describe(ResultFile::parse(&saved).unwrap()).unwrap()],
+        &[fastsock_compare::describe(ResultFile::parse(&saved).unwrap()).unwrap()],
         format,
     )
 }

@@ -9,7 +9,7 @@ use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::{Block, PcapNgReader};
 
-use super::replay::Index;
+use super::index::Index;
 use super::sizes::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
 
 /// The size limit for a capture, which is replayed from memory.

@@ -5,6 +5,7 @@ mod cycle;
 mod field;
 mod fingerprint;
 mod frames;
+mod index;
 mod profile;
 pub(crate) mod replay;
 pub(crate) mod signature;

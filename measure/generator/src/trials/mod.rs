@@ -1,9 +1,9 @@
 //! Trials: sending traffic at a set rate, and counting what comes back. Only `dpdk` touches DPDK or
 //! a clock. The rest is handed its time and its links, and is tested in virtual time.
 
+mod dpdk;
 mod flow;
 mod latency;
-mod lcores;
 #[cfg(any(test, feature = "mock"))]
 pub mod mock;
 mod neighbors;
@@ -17,15 +17,14 @@ mod tests;
 mod trial;
 mod worker;
 
+pub use dpdk::DpdkLcores;
+use flow::Flow;
 pub use flow::FlowSummary;
 pub use latency::Latency;
-pub use lcores::DpdkLcores;
 pub use outcome::{CoreLoad, Direction, Rate, Sample, Shortfall, Traffic, Trial};
 pub use plan::{Length, Options, Plan, Port, Probes};
 pub use trial::Watcher;
 pub use worker::{Lcores, Totals, Worker};
-
-use flow::Flow;
 
 /// The traffic generator. Ports are paired: the first sends to the second, the third to the fourth,
 /// and a lone port to itself.

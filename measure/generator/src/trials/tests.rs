@@ -7,7 +7,7 @@ use fastsock_protocols::host_config::{NeighborConfig, RouteConfig};
 
 use super::mock::{self, Action, Device, Mock, Rewrite, SECOND, TestWatcher, wire};
 use super::*;
-use crate::figures;
+use crate::results::figures;
 use crate::time::MILLISECOND;
 use crate::traffic::replay::tests::{UDP, packet};
 use crate::traffic::tests::pcap;

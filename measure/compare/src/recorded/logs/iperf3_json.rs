@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
-use fastsock_generator::figures::bit_rate;
+use fastsock_generator::results::figures::bit_rate;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, line_at, pattern};
-use crate::details::{self, Details, JITTER};
-use crate::likeness::{BIT_RATE, BLOCK_SIZE, DIRECTION, TOOL_VERSION};
+use crate::sample::details::{self, Details, JITTER};
+use crate::sample::facts::{BIT_RATE, BLOCK_SIZE, DIRECTION, TOOL_VERSION};
 use crate::sample::{Interval, Metric, Run, Sample};
 
 /// A sample for each run. Text around the documents is passed over.

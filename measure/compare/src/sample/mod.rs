@@ -1,13 +1,16 @@
 //! What is known of one side: its runs, whether read from a file or just made.
 
+pub mod details;
+pub mod facts;
+pub mod likeness;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastsock_report::Cell;
 use serde::{Deserialize, Serialize};
 
-use crate::details::{self, Details};
-use crate::facts::Facts;
-use crate::{likeness, stats};
+use details::Details;
+use facts::Facts;
 
 /// What a fastsock daemon counted during a run, by name.
 pub type Counters = BTreeMap<String, f64>;
@@ -22,6 +25,8 @@ pub struct Metric {
 impl Metric {
     /// The name of what the user's own command prints, which may be anything.
     pub const OWN: &str = "the command's figure";
+    /// The name of what `fastsock ndr` measures.
+    pub const PARTIAL_DROP_RATE: &str = "the partial-drop rate";
 
     pub fn rate(name: &str, unit: &str) -> Self {
         Self { name: name.to_owned(), unit: unit.to_owned(), lower_is_better: false }
@@ -99,19 +104,6 @@ impl Run {
         Self { value, ..Self::default() }
     }
 
-    /// One run that stands for all of these.
-    pub fn summary(runs: &[Self]) -> Self {
-        let losses: Vec<_> = runs.iter().filter_map(|run| run.loss_percent).collect();
-        let of_size = |size: String| (size.clone(), Self::summary(&Self::at_size(runs, &size)));
-        Self {
-            loss_percent: (!losses.is_empty())
-                .then(|| losses.iter().sum::<f64>() / losses.len() as f64),
-            details: details::medians(runs.iter().map(|run| &run.details)),
-            sizes: Self::common_sizes(runs).into_iter().map(of_size).collect(),
-            ..Self::of(stats::typical(runs))
-        }
-    }
-
     /// The frame sizes that each of the runs has, the smallest first.
     pub fn common_sizes<'a>(runs: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
         let mut runs = runs.into_iter();
@@ -170,7 +162,7 @@ impl Sample {
         self.runs.extend(more.runs);
         for (name, fact) in more.facts {
             let known = self.facts.entry(name.clone()).or_insert_with(|| fact.clone());
-            if !likeness::agree(&name, known, &fact) {
+            if !facts::agree(&name, known, &fact) {
                 self.warn(format!("its runs differ in {name}"));
                 self.mixed.insert(name);
             }

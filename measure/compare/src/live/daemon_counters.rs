@@ -6,11 +6,11 @@ use fastsock_generator::traffic::{FCS, PREAMBLE_AND_GAP};
 use serde_json::Value;
 use statrs::statistics::Statistics;
 
-use super::stage::RunningStand;
+use super::running_stand::RunningStand;
 use crate::explain::names;
-use crate::facts::Facts;
+use crate::quantile::quantile;
 use crate::sample::Counters;
-use crate::stats::quantile;
+use crate::sample::facts::Facts;
 
 /// How often sessions are listed. A connection's figures end with it, so they are read while it
 /// lives.

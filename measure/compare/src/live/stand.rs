@@ -8,7 +8,7 @@ use fastsock_report::files::read_text;
 use serde::Deserialize;
 use toml::Table;
 
-use crate::facts::{Facts, config_facts};
+use crate::sample::facts::{Facts, config_facts};
 
 const SCRIPT_KEYS: [&str; 5] = ["setup", "teardown", "client", "server", "address"];
 

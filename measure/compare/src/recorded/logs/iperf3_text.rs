@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
-use fastsock_generator::figures::bit_rate;
+use fastsock_generator::results::figures::bit_rate;
 use regex_lite::Regex;
 
 use super::iperf3_row::{Mark, Row, read_row};
 use super::scanning::{NO_SUMMARY, NOTABLE_LOSS, pattern};
-use crate::details::{self, Details, JITTER};
-use crate::likeness::{BIT_RATE, DIRECTION};
+use crate::sample::details::{self, Details, JITTER};
+use crate::sample::facts::{BIT_RATE, DIRECTION};
 use crate::sample::{Interval, Metric, Run, Sample};
 
 /// How far a paced sender's intervals stray from its rate.

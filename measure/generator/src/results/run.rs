@@ -4,8 +4,10 @@ use fastsock_report::result::ResultFile;
 use fastsock_report::{Audience, Block, Cell, Plot, Report, Section, Series, Style, Table, XAxis};
 use serde::{Deserialize, Serialize};
 
-use crate::figures::{self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, bit_rate, frame_rate};
-use crate::setup::Setup;
+use crate::results::figures::{
+    self, CPU_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS, bit_rate, frame_rate,
+};
+use crate::results::setup::Setup;
 use crate::trials::{Rate, Sample, Traffic, Trial};
 
 pub const KIND: &str = "gen";

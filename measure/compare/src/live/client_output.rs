@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use regex_lite::Regex;
 
-use crate::job::ProcessGroup;
-use crate::sample::{Metric, Run, Sample};
+use crate::process::ProcessGroup;
+use crate::recorded::{logs, results};
+use crate::sample::{Metric, Run, Sample, facts};
+use crate::stats;
 use crate::workload::{Load, Workload};
-use crate::{likeness, logs, saved};
 
 /// The spellings of each unit of time, and its length in milliseconds.
 const TIME_UNITS: [(&[&str], f64); 5] = [
@@ -24,8 +25,8 @@ impl Workload {
     /// A sample of one run, from a client that has succeeded.
     pub(super) fn read(&self, client: &ProcessGroup, elapsed: Duration) -> Result<Sample> {
         let text = client.stdout();
-        let known = match saved::is_ours(&text) {
-            true => Some(saved::read(&text)?.0),
+        let known = match results::is_ours(&text) {
+            true => Some(results::read(&text)?.0),
             false => logs::read(&text)?.or_else(|| sockperf(&text)),
         };
         let mut sample = match (known, &self.load) {
@@ -37,11 +38,11 @@ impl Workload {
         };
         // A command may run its tool more than once.
         if sample.runs.len() > 1 {
-            sample.runs = vec![Run::summary(&sample.runs)];
+            sample.runs = vec![stats::summary(&sample.runs)];
         }
         // The link belongs to the stand, and so is part of what is compared.
-        sample.facts.remove(likeness::LINE_RATE);
-        sample.note(likeness::WORKLOAD, self.name());
+        sample.facts.remove(facts::LINE_RATE);
+        sample.note(facts::WORKLOAD, self.name());
         Ok(sample)
     }
 }

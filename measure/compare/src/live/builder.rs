@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use fastsock_report::machine::Machine;
 
 use crate::driver::Driver;
-use crate::facts::machine_facts;
-use crate::git::{BuildCache, Commit};
+use crate::live::git::{BuildCache, Commit};
+use crate::live::stand::Stand;
 use crate::live::{self, LiveSide};
 use crate::rounds::SideRuns;
-use crate::stand::Stand;
+use crate::sample::facts::machine_facts;
 use crate::workload::{Load, Workload};
 
 /// The names of the two sides' work trees.

@@ -4,8 +4,8 @@ use anyhow::Result;
 use fastsock_report::result::ResultFile;
 use fastsock_report::{Block, Cell, Plot, Report, Section, Series, Style, Table, XAxis};
 
-use crate::figures::{self, CPU_COLUMNS, millions};
 use crate::ndr::{self, NdrResult};
+use crate::results::figures::{self, CPU_COLUMNS, millions};
 use crate::trials::Rate;
 
 /// Beyond this many lines, a plot's colours repeat.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::quantile::quantile;
 use crate::sample::{Interval, Run};
-use crate::stats::{full_intervals, quantile};
+use crate::stats::full_intervals;
 
 /// An interval under this share of its run's plateau is a dip.
 const DIP: f64 = 0.85;

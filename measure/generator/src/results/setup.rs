@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fastsock_report::{Block, Cell, Section, Table};
 use serde::{Deserialize, Serialize};
 
-use crate::figures::bit_rate;
+use crate::results::figures::bit_rate;
 use crate::trials::FlowSummary;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::stats::quantile;
+use crate::quantile::quantile;
 
 /// The figures, under the names below.
 pub type Details = BTreeMap<String, f64>;

@@ -14,10 +14,10 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::contestant::LiveSide;
+use super::live_side::LiveSide;
 use crate::driver::Driver;
-use crate::job::{ProcessGroup, check_interrupted, shell};
-use crate::stand::{Scripts, Source, Stand};
+use crate::live::stand::{Scripts, Source, Stand};
+use crate::process::{ProcessGroup, check_interrupted, shell};
 use crate::workload::Workload;
 
 const TIME_TO_SET_UP: Duration = Duration::from_secs(300);

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::driver::Driver;
-use crate::facts::Facts;
-use crate::stand::Stand;
+use crate::live::stand::Stand;
+use crate::sample::facts::Facts;
 
 #[derive(Clone, Debug)]
 pub struct LiveSide {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::driver::Driver;
-use crate::job::{ProcessGroup, shell};
+use crate::process::{ProcessGroup, shell};
 
 const FASTSOCK_BUILD: &str = "cargo build-product";
 const LONGEST_BUILD: Duration = Duration::from_secs(6 * 3600);

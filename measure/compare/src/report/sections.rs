@@ -1,16 +1,15 @@
 //! Comparisons and bisections as reports.
 
-use fastsock_generator::figures::loss_cell;
+use fastsock_generator::results::figures::loss_cell;
 use fastsock_report::result::ResultFile;
 use fastsock_report::{Audience, Block, Cell, Plot, Report, Section, Series, Style, Table, XAxis};
 
 use crate::bisect::Bisection;
 use crate::comparison::{Comparison, Measured, SizeVerdict};
-use crate::details::LABELS;
-use crate::judgement::Basis;
+use crate::sample::details::LABELS;
 use crate::sample::{Metric, Run};
-use crate::saved::PARTIAL_DROP_RATE;
-use crate::shape::{RunInterval, Shape};
+use crate::stats::judgement::Basis;
+use crate::stats::shape::{RunInterval, Shape};
 use crate::stats::{Method, Verdict, full_intervals};
 
 const MOST_DIPS_LISTED: usize = 12;
@@ -148,7 +147,7 @@ impl View<'_> {
     fn loss_name(&self) -> &'static str {
         match &self.comparison.metric {
             metric if *metric == Metric::requests() => "Failed requests",
-            metric if metric.name == PARTIAL_DROP_RATE => "Loss at lower loads",
+            metric if metric.name == Metric::PARTIAL_DROP_RATE => "Loss at lower loads",
             _ => "Loss",
         }
     }

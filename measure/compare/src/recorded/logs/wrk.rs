@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use regex_lite::Regex;
 
 use super::scanning::{line_at, number, pattern};
-use crate::details::{self, Details, MAX_LATENCY, MEAN_LATENCY, MEDIAN_LATENCY, P99_LATENCY};
+use crate::sample::details::{
+    self, Details, MAX_LATENCY, MEAN_LATENCY, MEDIAN_LATENCY, P99_LATENCY,
+};
 use crate::sample::{Metric, Run, Sample};
 
 const TIME: &str = r"([\d.,]+)(us|ms|s|m|h)\b";

@@ -8,6 +8,28 @@ use toml::{Table, Value};
 /// A side's test, config, build and machine, as named values.
 pub type Facts = BTreeMap<String, String>;
 
+pub const BIT_RATE: &str = "test: bit rate";
+pub const BLOCK_SIZE: &str = "test: block size";
+pub const DIRECTION: &str = "test: direction";
+pub const LINE_RATE: &str = "test: line rate";
+pub const TOOL_VERSION: &str = "test: iperf3";
+pub const WORKLOAD: &str = "test: workload";
+/// The share by which two block sizes may differ. iperf3 sizes its datagrams by the path's MSS,
+/// which differs a little from stack to stack.
+const BLOCK_SIZE_SLACK: f64 = 0.1;
+
+/// Whether two values of a fact are as good as equal.
+pub fn agree(name: &str, one: &str, other: &str) -> bool {
+    match (name, one.parse::<f64>(), other.parse::<f64>()) {
+        (BLOCK_SIZE, Ok(one), Ok(other)) => {
+            (one - other).abs() <= BLOCK_SIZE_SLACK * one.max(other)
+        }
+        // A command may run any of the workloads.
+        (WORKLOAD, ..) => one == other || one == "command" || other == "command",
+        _ => one == other,
+    }
+}
+
 pub fn machine_facts(machine: &Machine) -> Facts {
     // The version of the fastsock that did the measuring says nothing about the side.
     let facts = machine.facts().into_iter().filter(|(label, _)| label != "fastsock");

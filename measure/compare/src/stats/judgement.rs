@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::sample::{Metric, Run, Sample};
-use crate::saved::PARTIAL_DROP_RATE;
 use crate::stats::{Estimate, LossTrend, Verdict};
 
 /// What a verdict rests on.
@@ -93,7 +92,7 @@ impl Finding {
         // do not count if more arrive. Nothing excuses a failed request, or loss under the PDR.
         let is_excused = estimate.centre.exp_m1() > criteria.tolerance
             && *metric != Metric::requests()
-            && metric.name != PARTIAL_DROP_RATE;
+            && metric.name != Metric::PARTIAL_DROP_RATE;
         let loss =
             if is_excused { LossTrend::Level } else { LossTrend::of(old, new, criteria.risk) };
         let has_empty = |runs: &[Run]| runs.iter().any(|run| run.value == 0.0);

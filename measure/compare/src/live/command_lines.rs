@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fastsock_report::quoting::quoted;
 
-use super::stage::RunningStand;
-use crate::stand::Stand;
+use super::running_stand::RunningStand;
+use crate::live::stand::Stand;
 use crate::workload::{Load, Workload};
 
 const GENERATOR_CONFIG: &str = "generator.toml";

@@ -1,17 +1,23 @@
-//! The kinds of result that there are, and the report of each.
+//! The report of each kind of result, the generator's included.
+
+mod sections;
 
 use anyhow::{Result, bail};
-use fastsock_generator::{ndr, run};
+use fastsock_generator::ndr;
+use fastsock_generator::results::run;
 use fastsock_report::Report;
 use fastsock_report::result::ResultFile;
+
+use crate::{bisect, comparison};
+pub use sections::{bisection_report, comparison_report};
 
 /// The report of a result of any kind.
 pub fn describe(file: ResultFile) -> Result<Report> {
     match file.header.kind.as_str() {
         run::KIND => Ok(run::describe(&file.decode()?)),
         ndr::KIND => Ok(ndr::describe(&file.decode()?)),
-        crate::KIND => Ok(crate::comparison_report(&file.decode()?)),
-        crate::BISECT_KIND => Ok(crate::bisection_report(&file.decode()?)),
+        comparison::KIND => Ok(comparison_report(&file.decode()?)),
+        bisect::KIND => Ok(bisection_report(&file.decode()?)),
         kind => bail!("this fastsock cannot report on a {kind:?} result: use a newer one"),
     }
 }
@@ -19,6 +25,7 @@ pub fn describe(file: ResultFile) -> Result<Report> {
 /// The files in `version-1` are as release 0.1.0 wrote them, less their white space.
 #[cfg(test)]
 mod tests {
+    use fastsock_report::{Format, render};
     use serde::Serialize;
     use serde::de::DeserializeOwned;
     use serde_json::{Value, json};
@@ -26,7 +33,6 @@ mod tests {
     use super::*;
     use crate::tests::compared;
     use crate::{Bisection, Comparison, Verdict};
-    use fastsock_report::{Format, render};
 
     const GEN: &str = include_str!("version-1/gen.json");
     const NDR: &str = include_str!("version-1/ndr.json");

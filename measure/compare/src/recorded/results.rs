@@ -3,23 +3,21 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use fastsock_generator::figures::{bit_rate, frame_rate};
 use fastsock_generator::ndr::{self, Limit, NdrResult, SizeResult};
-use fastsock_generator::run::{self, RunResult};
-use fastsock_generator::setup::Setup;
+use fastsock_generator::results::figures::{bit_rate, frame_rate};
+use fastsock_generator::results::run::{self, RunResult};
+use fastsock_generator::results::setup::Setup;
 use fastsock_generator::traffic::{PREAMBLE_AND_GAP, Range};
 use fastsock_generator::trials::{FlowSummary, Shortfall, Traffic, Trial};
 use fastsock_report::result::{Header, ResultFile};
 
 use crate::comparison::{Comparison, KIND};
-use crate::details::{self, Details, JITTER, MAX_LATENCY, MEDIAN_LATENCY, P99_LATENCY};
 use crate::explain::names::rate_of;
-use crate::facts::{config_facts, machine_facts};
-use crate::likeness::{DIRECTION, LINE_RATE};
+use crate::sample::details::{self, Details, JITTER, MAX_LATENCY, MEDIAN_LATENCY, P99_LATENCY};
+use crate::sample::facts::{DIRECTION, LINE_RATE, config_facts, machine_facts};
 use crate::sample::{Interval, Metric, Run, Sample};
 use crate::workload::Workload;
 
-pub const PARTIAL_DROP_RATE: &str = "the partial-drop rate";
 const FRAME_SIZE: &str = "test: frame size";
 const LOAD: &str = "test: load";
 const NO_RATE: &str = "it holds no rate: measure again";
@@ -126,7 +124,7 @@ fn of_ndr(result: &NdrResult) -> Result<Sample> {
         run.sizes = by_size;
         names = Run::common_sizes([&run]);
     }
-    let mut sample = Sample::new(Metric::rate(PARTIAL_DROP_RATE, "pps"), run);
+    let mut sample = Sample::new(Metric::rate(Metric::PARTIAL_DROP_RATE, "pps"), run);
     sample.note(FRAME_SIZE, names.join(", "));
     sample.note("test: loss allowed", format!("{}%", config.pdr));
     sample.note("test: trial length", format!("{} s", config.iteration_duration));
