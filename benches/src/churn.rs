@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use fastsock_report::markdown;
 use fastsock_tests::{Load, Nginx, SERVER, Stand, wait_until};
 
 const STAGES: u32 = 10;
@@ -13,8 +14,8 @@ pub fn run(span: Duration) -> String {
     let stand = Stand::lab();
     let nginx = Nginx::start(&stand.server, "nginx", 4, "server { listen 80; return 200 hello; }");
     let (daemon, pid) = (stand.daemon(), stand.daemon().pid());
-    println!("\n| Connections | Reloads | Daemon, KiB | nginx's master, KiB | Descriptors |");
-    println!("|---|---|---|---|---|");
+    let columns = ["Connections", "Reloads", "Daemon, KiB", "nginx's master, KiB", "Descriptors"];
+    println!("\n{}", markdown::heading(&columns));
     let (mut connections, mut reloads, mut usage) = (0, 0, Vec::new());
     for _ in 0..STAGES {
         let load = Load::start(&stand, &format!("-H 'Connection: close' http://{SERVER}/"));

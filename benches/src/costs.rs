@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fastsock_report::Cell;
+use fastsock_compare::quantile;
 use fastsock_tests::{Daemon, Nginx, SERVER, Shell, Stand, wait_until};
 
 use crate::row;
@@ -58,8 +58,7 @@ pub fn cycles(plan: RunPlan) -> String {
             format!("| nginx requests, {engine} | {requests} |"),
         ]
     });
-    let heading = "| Job | Cycles a packet | Cycles a byte | Lcore busy, % |\n|---|---|---|---|";
-    row::table(heading.into(), rows)
+    row::table(&["Job", "Cycles a packet", "Cycles a byte", "Lcore busy, %"], rows)
 }
 
 /// A row's cells. They count the time stamp counter's cycles in the lcore's turns that had work.
@@ -81,11 +80,7 @@ fn sample(daemon: &Daemon, plan: RunPlan) -> String {
         let figures = [cycles / packets, cycles / bytes, 100.0 * busy / elapsed];
         columns.iter_mut().zip(figures).filter(|_| round > 0).for_each(|(all, it)| all.push(it));
     }
-    let cells = columns.map(|mut all| {
-        all.sort_by(f64::total_cmp);
-        let [least, middle, most] =
-            [0, all.len() / 2, all.len() - 1].map(|at| Cell::significant(all[at], 3));
-        format!("{middle} ({least} to {most})")
-    });
+    let cells =
+        columns.map(|all| row::with_range([0.5, 0.0, 1.0].map(|it| quantile(all.clone(), it))));
     cells.join(" | ")
 }

@@ -25,7 +25,7 @@ pub fn echo(plan: RunPlan) -> String {
         let comparison = exchanges(None, &side, &transport, plan);
         row::beside_peer(&format!("{title}, million/s"), &comparison, 1e6)
     });
-    table(row::heading("Linux"), rows)
+    table(&row::columns("Linux"), rows)
 }
 
 /// How the TCP echo's rate changes with a second lcore, and with many idle connections.
@@ -38,7 +38,7 @@ pub fn scaling(plan: RunPlan) -> String {
             row::beside_peer(&format!("{engine}, {change}, million/s"), &comparison, 1e6)
         })
     });
-    table(row::heading("One lcore, none idle"), rows)
+    table(&row::columns("One lcore, none idle"), rows)
 }
 
 pub fn crowds() -> String {
@@ -48,10 +48,7 @@ pub fn crowds() -> String {
         let (bytes, time) = (&figures["bytes_an_end"], rounded(&figures["microseconds_each"]));
         format!("| {engine} | {count} | {bytes} | {time} |")
     });
-    table(
-        "| Engine | Connections | Bytes an end | µs to make each |\n|---|---|---|---|".into(),
-        rows,
-    )
+    table(&["Engine", "Connections", "Bytes an end", "µs to make each"], rows)
 }
 
 pub fn flood() -> String {
@@ -62,8 +59,7 @@ pub fn flood() -> String {
         let rate = rounded(&figures["connections_a_second"]);
         format!("| {engine} | {succeeded} of {tried} | {rate} | {memory} |")
     });
-    let heading = "| Engine | Real connections that worked | A second | MiB after each fifth |";
-    table(format!("{heading}\n|---|---|---|---|"), rows)
+    table(&["Engine", "Real connections that worked", "A second", "MiB after each fifth"], rows)
 }
 
 fn rounded(figure: &Value) -> Cell {

@@ -13,7 +13,7 @@ pub fn table(seconds: u64, rounds: u64) -> String {
     let rows = jobs.map(|(title, varying)| {
         row::beside_peer(title, &beside_testpmd(varying, seconds, rounds), 1e6)
     });
-    format!("\n{}\n{}", row::heading("testpmd"), rows.join("\n"))
+    row::table(&row::columns("testpmd"), rows)
 }
 
 /// With `varying`, both step the source address through 256 values.

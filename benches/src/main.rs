@@ -13,6 +13,7 @@ mod sides;
 mod vpp;
 
 use clap::{Parser, ValueEnum};
+use fastsock_report::markdown;
 
 use jobs::Job;
 use sides::RunPlan;
@@ -35,7 +36,7 @@ fn main() {
     let usual = Job::value_variants().iter().copied().filter(|job| job.is_usual());
     let jobs = if jobs.is_empty() { usual.collect() } else { jobs };
     if jobs.iter().any(|job| !job.has_own_table()) {
-        println!("{}", row::heading("Linux"));
+        println!("{}", markdown::heading(&row::columns("Linux")));
     }
     for job in jobs {
         println!("{}", job.measure(RunPlan { seconds, rounds }));

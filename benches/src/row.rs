@@ -1,14 +1,17 @@
 //! Rows of the Markdown tables, from what `fastsock compare` found.
 
 use fastsock_compare::{Comparison, Measured};
-use fastsock_report::Cell;
+use fastsock_report::{Cell, markdown};
 
-pub fn heading(peer: &str) -> String {
-    format!("| Job | fastsock | {peer} | Ratio (99% interval) |\n|---|---|---|---|")
+/// The columns that [`beside_peer`] fills.
+pub fn columns(peer: &str) -> [&str; 4] {
+    ["Job", "fastsock", peer, "Ratio (99% interval)"]
 }
 
-pub fn table(heading: String, rows: impl IntoIterator<Item = String>) -> String {
-    rows.into_iter().fold(format!("\n{heading}"), |table, row| format!("{table}\n{row}"))
+/// A whole table, after an empty line.
+pub fn table(columns: &[&str], rows: impl IntoIterator<Item = String>) -> String {
+    let heading = format!("\n{}", markdown::heading(columns));
+    rows.into_iter().fold(heading, |table, row| format!("{table}\n{row}"))
 }
 
 /// The old side is the peer, and the new one fastsock. Figures are shown in units of `unit`.
@@ -32,6 +35,11 @@ pub fn alone(title: &str, figure: f64) -> String {
 /// A side's figure, with the range of its runs.
 fn figure(side: &Measured, unit: f64) -> String {
     let [least, most] = side.range();
-    let [value, least, most] = [side.value, least, most].map(|it| Cell::significant(it / unit, 3));
+    with_range([side.value, least, most].map(|it| it / unit))
+}
+
+/// Formats a figure and the least and the most of its runs.
+pub fn with_range(figures: [f64; 3]) -> String {
+    let [value, least, most] = figures.map(|it| Cell::significant(it, 3));
     format!("{value} ({least} to {most})")
 }

@@ -3,32 +3,32 @@
 use std::process::Command;
 use std::time::Instant;
 
+use fastsock_compare::{Rotation, interleave, median};
 use fastsock_tests::build_folder;
 
 use crate::row;
 use crate::sides::program;
 
-const STARTS: usize = 501;
+/// Whether each side has the shim preloaded.
+const SIDES: [bool; 2] = [false, true];
+const STARTS: u64 = 501;
 /// Where a process happens to be mapped moves its figures by tens of nanoseconds.
-const CALLERS: usize = 41;
+const CALLERS: u64 = 41;
 
 pub fn table() -> String {
-    let (mut plain, mut preloaded) = (Vec::new(), Vec::new());
-    for _ in 0..STARTS {
-        plain.push(microseconds_to_run(false));
-        preloaded.push(microseconds_to_run(true));
-    }
-    let runs: Vec<_> = (0..CALLERS).map(|_| [false, true].map(call_costs)).collect();
-    let cost = |side: usize, call: usize| median(runs.iter().map(|run| run[side][call]).collect());
+    let starts = interleave(&SIDES, STARTS, Rotation::None, |&it| microseconds_to_run(it));
+    let calls = interleave(&SIDES, CALLERS, Rotation::None, |&it| call_costs(it));
+    let start = |side: usize| median(starts[side].clone());
+    let cost = |side: usize, call: usize| median(calls[side].iter().map(|run| run[call]).collect());
     let rows = [
-        ("Starting and ending `true`, µs", median(preloaded), median(plain)),
+        ("Starting and ending `true`, µs", start(1), start(0)),
         ("`read`, ns beyond the system call", cost(1, 0), cost(0, 0)),
         ("`write`, ns beyond the system call", cost(1, 1), cost(0, 1)),
     ];
     let rows = rows.map(|(title, with, without)| {
         format!("| {title} | {with:.1} | {without:.1} | {:.1} |", with - without)
     });
-    row::table("| Cost | Preloaded | Not | Difference |\n|---|---|---|---|".into(), rows)
+    row::table(&["Cost", "Preloaded", "Not", "Difference"], rows)
 }
 
 fn command(program: &str, is_preloaded: bool) -> Command {
@@ -48,8 +48,4 @@ fn microseconds_to_run(is_preloaded: bool) -> f64 {
 fn call_costs(is_preloaded: bool) -> [f64; 2] {
     let output = command(&program("bench-sockets"), is_preloaded).arg("kernel-calls").output();
     serde_json::from_slice(&output.expect("`make bench` builds it").stdout).expect("it prints two")
-}
-
-fn median(values: Vec<f64>) -> f64 {
-    fastsock_compare::quantile(values, 0.5)
 }

@@ -69,7 +69,7 @@ pub fn table(plan: RunPlan, picture: &Path) -> String {
         groups.push((name, comparisons.each_ref().map(advantages)));
     }
     plot::draw(picture, "Times as fast as VPP", &groups).expect("the plot can be written");
-    row::table(row::heading("VPP"), rows)
+    row::table(&row::columns("VPP"), rows)
 }
 
 /// iperf3 on the lab's cable, beside Linux with its offloads on.
@@ -79,7 +79,7 @@ pub fn beside_offloads(plan: RunPlan) -> String {
         let comparison = plan.compare([LINUX.as_ref(), ours.path()], &bulk, &["OFFLOADS=on"]);
         row::beside_peer(&format!("iperf3, {engine}, Gbit/s"), &comparison, 1e9)
     });
-    row::table(row::heading("Linux with offloads"), rows)
+    row::table(&row::columns("Linux with offloads"), rows)
 }
 
 fn config(engine: &str, hosts: &str) -> NamedTempFile {

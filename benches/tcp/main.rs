@@ -1,11 +1,13 @@
-//! `make bench-tcp`: the default and each engine beside Linux on impaired paths, as `docs/tcp.md` has them.
+//! `make bench-tcp`: the default and each engine beside Linux on impaired paths, as
+//! `docs/tcp.md` has them.
 
 mod iperf3;
 mod tables;
 mod tail;
 
 use clap::{Parser, ValueEnum};
-use fastsock_compare::quantile;
+use fastsock_compare::{Rotation, interleave, median};
+use fastsock_report::markdown;
 use fastsock_tests::{Ends, Path, Shell};
 
 /// The cable's rate. It is low enough for Linux to fill, although each of its frames crosses two
@@ -59,15 +61,10 @@ impl Effort {
         candidates: [T; N],
         run: impl Fn(T) -> [f64; F],
     ) -> [[f64; F]; N] {
-        let mut runs = candidates.map(|_| Vec::new());
-        for round in 0..self.runs as usize {
-            for index in (0..N).map(|turn| (round + turn) % N) {
-                runs[index].push(run(candidates[index]));
-            }
-        }
-        runs.map(|runs| {
-            std::array::from_fn(|at| quantile(runs.iter().map(|it| it[at]).collect(), 0.5))
-        })
+        let runs = interleave(&candidates, self.runs, Rotation::EachRound, |&it| run(it));
+        let median_of =
+            |index: usize, at: usize| median(runs[index].iter().map(|it| it[at]).collect());
+        std::array::from_fn(|index| std::array::from_fn(|at| median_of(index, at)))
     }
 }
 
@@ -139,7 +136,7 @@ impl std::fmt::Display for Conditions {
 }
 
 fn heading(columns: &[&str]) {
-    println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+    println!("\n{}", markdown::heading(columns));
 }
 
 fn main() {

@@ -1,24 +1,14 @@
 //! JSON objects as aligned text.
 
+use fastsock_report::align_columns;
 use serde_json::Value;
 
 /// A heading of `columns`, and a line for each row with the fields of those names.
 pub fn render(columns: &[&str], rows: &[Value]) -> String {
     let mut lines = vec![columns.iter().map(|column| column.to_uppercase()).collect::<Vec<_>>()];
     lines.extend(rows.iter().map(|row| columns.iter().map(|&name| cell(&row[name])).collect()));
-    let width = |index: usize| lines.iter().map(|line| line[index].chars().count()).max();
-    let widths: Vec<usize> = (0..columns.len()).filter_map(width).collect();
-    let numeric: Vec<bool> =
-        columns.iter().map(|&name| rows.iter().any(|row| row[name].is_number())).collect();
-
-    let pad = |((text, &width), &numeric): ((&String, &usize), &bool)| {
-        if numeric { format!("{text:>width$}") } else { format!("{text:width$}") }
-    };
-    let join = |line: &Vec<String>| {
-        let cells: Vec<_> = line.iter().zip(&widths).zip(&numeric).map(pad).collect();
-        cells.join("  ").trim_end().to_owned() + "\n"
-    };
-    lines.iter().map(join).collect()
+    let is_numeric = |index: usize| rows.iter().any(|row| row[columns[index]].is_number());
+    align_columns(&lines, is_numeric).into_iter().map(|line| line + "\n").collect()
 }
 
 pub fn cell(value: &Value) -> String {

@@ -10,22 +10,23 @@ mod tables;
 use std::ops::Range;
 use std::time::Duration;
 
+use fastsock_compare::{Rotation, interleave};
 use fastsock_report::Cell;
 
+use crate::row::table;
 use forwarder::{Forwarder, Link};
 use load::Load;
 pub use tables::loading;
 
 const SLICE: Duration = Duration::from_millis(250);
-const HEADING: &str = "\
-| Job | fastsock, Mpps | Cycles a packet | testpmd | l3fwd | Ratio to l3fwd |
-|---|---|---|---|---|---|";
+const COLUMNS: [&str; 6] =
+    ["Job", "fastsock, Mpps", "Cycles a packet", "testpmd", "l3fwd", "Ratio to l3fwd"];
 
 type MakeLoad = fn() -> Load;
 
 /// Forwarding from `net_pcap`, which replays frames from memory and frees what it is sent.
 pub fn from_memory(slices: u64) -> String {
-    let mut lines = vec![format!("\n{HEADING}")];
+    let mut rows = Vec::new();
     let jobs: [(&str, MakeLoad); 4] = [
         ("16 routes", || Load::few_routes(64)),
         ("Full table, random destinations", || Load::internet(false)),
@@ -34,10 +35,10 @@ pub fn from_memory(slices: u64) -> String {
     ];
     for (title, load) in jobs {
         let mut forwarders = Forwarder::all(&load(), Link::Memory { lcores: 1 });
-        lines.push(row(title, &take_turns(&mut forwarders, slices), forwarders[0].clock_hz()));
+        rows.push(row(title, &take_turns(&mut forwarders, slices), forwarders[0].clock_hz()));
     }
-    lines.push(two_lcores(slices));
-    lines.join("\n")
+    rows.push(two_lcores(slices));
+    table(&COLUMNS, rows)
 }
 
 /// A virtual machine's CPUs can differ twofold, and slow each other down. So one lcore's rate is
@@ -62,15 +63,15 @@ fn two_lcores(slices: u64) -> String {
 /// Forwarding over vhost and memif. Another testpmd, on the other CPU, sends the frames and takes
 /// them back.
 pub fn over_links(slices: u64) -> String {
-    let mut lines = vec![format!("\n{HEADING}")];
+    let mut rows = Vec::new();
     for (name, link) in [("vhost/virtio", Link::Vhost), ("memif", Link::Memif)] {
         for size in [64, 128, 256] {
             let mut forwarders = Forwarder::all(&Load::few_routes(size), link);
             let rates = take_turns(&mut forwarders, slices.div_ceil(2));
-            lines.push(row(&format!("{name}, {size} bytes"), &rates, forwarders[0].clock_hz()));
+            rows.push(row(&format!("{name}, {size} bytes"), &rates, forwarders[0].clock_hz()));
         }
     }
-    lines.join("\n")
+    table(&COLUMNS, rows)
 }
 
 /// Each forwarder's rate in each slice, in packets a second.
@@ -87,12 +88,9 @@ fn take_turns_in(
     forwarders: &mut [Forwarder],
     slices: u64,
 ) -> Vec<Vec<f64>> {
-    let mut rates = vec![Vec::new(); groups.len()];
-    for _ in 0..slices {
-        for (group, rates) in groups.iter().zip(&mut rates) {
-            rates.push(Forwarder::run_for(&mut forwarders[group.clone()], SLICE));
-        }
-    }
+    let rates = interleave(groups, slices, Rotation::None, |group| {
+        Forwarder::run_for(&mut forwarders[group.clone()], SLICE)
+    });
     forwarders.iter().for_each(Forwarder::assert_only_expected_drops);
     rates
 }

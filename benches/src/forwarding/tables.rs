@@ -7,6 +7,7 @@ use fastsock_tests::{Daemon, Shell, internet_table};
 
 use super::lines;
 use super::load::Load;
+use crate::row;
 
 /// Each group of steps has a daemon of its own, so that freed memory hides nothing.
 pub fn loading() -> String {
@@ -30,7 +31,7 @@ pub fn loading() -> String {
         &[("Load 1,000 ACL rules", "acl load rules1000")],
         &[("Load 100,000 ACL rules", "acl load rules100000")],
     ];
-    let mut table = "\n| Change | Seconds | Daemon's growth, MiB |\n|---|---|---|".to_owned();
+    let mut rows = Vec::new();
     for steps in groups {
         let daemon = Daemon::lab(&shell);
         let before = daemon.pid().resident_bytes();
@@ -39,11 +40,11 @@ pub fn loading() -> String {
             shell.run(&format!("fastsock {command}"));
             let seconds = began.elapsed().as_secs_f64();
             let growth = daemon.pid().resident_bytes().saturating_sub(before) >> 20;
-            table += &format!("\n| {title} | {seconds:.2} | {growth} |");
+            rows.push(format!("| {title} | {seconds:.2} | {growth} |"));
         }
         shell.run("fastsock down");
     }
-    table
+    row::table(&["Change", "Seconds", "Daemon's growth, MiB"], rows)
 }
 
 /// Routes of which no two are adjacent, so that none can be merged.

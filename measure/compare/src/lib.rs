@@ -6,6 +6,7 @@
 //! looks for its cause, and `comparison` holds the result, which `report` describes. `bisect`
 //! repeats all that over a range of commits.
 
+mod benchmarks;
 mod bisect;
 mod comparison;
 mod driver;
@@ -27,6 +28,7 @@ mod workload;
 use anyhow::{Context, Result, ensure};
 use fastsock_report::machine::Machine;
 
+pub use benchmarks::{Rotation, interleave, take_turns};
 pub use bisect::{Bisection, KIND as BISECT_KIND, bisect};
 pub use comparison::{Comparison, KIND, Measured};
 pub use driver::Driver;
@@ -35,11 +37,10 @@ use live::builder::{Builder, TREES};
 use live::git::BuildCache;
 use live::stand::Stand;
 pub use options::Options;
-pub use quantile::quantile;
+pub use quantile::{median, quantile};
 pub use report::{bisection_report, comparison_report, describe};
-use rounds::{RoundRunner, SideRuns};
+use rounds::SideRuns;
 use sample::facts::machine_facts;
-use sample::{Metric, Run, Sample};
 use side::Side;
 use stats::judgement::Judgement;
 pub use stats::{FEWEST_ROUNDS, Rounds, Verdict};
@@ -92,18 +93,4 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
         TREES.iter().for_each(|tree| cache.remove(tree));
     }
     Ok(Comparison::new(outcome?, is_live.then(|| workload.clone()), options.tolerance))
-}
-
-/// For a benchmark that makes its own runs: each call gives one figure, of which more is better.
-pub fn take_turns(
-    rounds: usize,
-    old: impl Fn() -> f64,
-    new: impl Fn() -> f64,
-) -> Result<Comparison> {
-    let sample = |figure| Ok(Sample::new(Metric::rate("the figure", ""), Run::of(figure)));
-    let old = SideRuns::live("the old side".into(), || sample(old()));
-    let new = SideRuns::live("the new side".into(), || sample(new()));
-    let rounds = Rounds::Exactly(rounds.max(1));
-    let round_runner = RoundRunner { rounds, tolerance: 0.0, allow_unlike: false, tell: |_| {} };
-    Ok(Comparison::new(round_runner.run_rounds([old, new], |_| true)?, None, 0.0))
 }

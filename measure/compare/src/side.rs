@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use fastsock_report::files::read_text;
+use fastsock_input::text_file::{not_text, read_undecoded};
 
 use crate::live::git::Commit;
-use crate::live::stand::Stand;
+use crate::live::stand::{LONGEST_FILE, Stand};
 use crate::recorded::{logs, results};
 use crate::sample::Sample;
 use crate::workload::Workload;
@@ -29,13 +29,23 @@ impl Side {
         if path.is_dir() {
             Ok(Self::Folder(path.canonicalize()?))
         } else if path.exists() {
-            Self::of_file(path, &read_text(path)?).with_context(|| name.to_owned())
+            match String::from_utf8(read_undecoded(path, LONGEST_FILE, "give fewer runs")?) {
+                Ok(text) => Self::of_file(path, &text).with_context(|| name.to_owned()),
+                Err(error) => Self::of_mailed_log(name, error.as_bytes()),
+            }
         } else {
             let commit = Commit::find(name);
             commit.map(Self::Revision).with_context(|| {
                 format!("{name:?} is no file, folder or git revision here: give {KINDS}")
             })
         }
+    }
+
+    /// Only a log may have bytes that are not UTF-8, since mail adds them to what is pasted.
+    fn of_mailed_log(name: &str, bytes: &[u8]) -> Result<Self> {
+        let sample =
+            logs::read(&String::from_utf8_lossy(bytes)).with_context(|| name.to_owned())?;
+        Ok(Self::Recorded(sample.ok_or_else(|| not_text(name))?, None))
     }
 
     fn of_file(path: &Path, text: &str) -> Result<Self> {
@@ -52,4 +62,17 @@ impl Side {
             None => bail!("it is nothing that can be compared: give {KINDS}"),
         }
     }
+}
+
+#[test]
+fn only_a_log_may_have_stray_bytes() {
+    let identify = |bytes: &[u8]| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        Side::identify(file.path().to_str().unwrap())
+    };
+    let log = identify(b"[5] 0.00-1.00\xa0sec 9.99 MBytes 100 Mbits/sec receiver\n-- \nRen\xe9");
+    assert!(matches!(log, Ok(Side::Recorded(sample, None)) if sample.runs[0].value == 1e8));
+    let stand = identify(b"# Ren\xe9\nclient = ''");
+    assert!(stand.is_err_and(|error| error.to_string().contains("is not UTF-8 text")));
 }

@@ -1,7 +1,7 @@
 //! Writing the output files that the user names, atomically and without losing an earlier file.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,21 +10,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags};
 use tempfile::NamedTempFile;
 
-const LARGEST_FILE: u64 = 64 << 20;
 /// Names for files that are open already, such as the one that the shell redirects to.
 const DESCRIPTORS: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
 /// The mode that `File::create` uses.
 const USUAL_MODE: u32 = 0o666;
-
-/// A stray byte in a mail's signature does no harm.
-pub fn read_text(path: &Path) -> Result<String> {
-    let (name, mut bytes) = (path.display(), Vec::new());
-    let read = File::open(path).and_then(|it| it.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    let size = read.with_context(|| format!("cannot read {name}"))? as u64;
-    ensure!(size <= LARGEST_FILE, "{name} is over {} MiB: give fewer runs", LARGEST_FILE >> 20);
-    ensure!(!bytes.contains(&0), "{name} is not UTF-8 text: save it as that");
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
 
 /// Fails now if `path` could not be written once a long measurement is over, or is an input.
 pub fn check_writable<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {

@@ -8,7 +8,7 @@ mod document;
 pub mod files;
 mod html;
 pub mod machine;
-mod markdown;
+pub mod markdown;
 mod plot;
 pub mod quoting;
 pub mod result;
@@ -18,6 +18,7 @@ mod text;
 
 pub use document::{Audience, Block, Cell, Report, Section, Table};
 pub use plot::{Plot, Series, Style, XAxis};
+pub use text::align_columns;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

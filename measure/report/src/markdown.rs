@@ -1,9 +1,11 @@
 //! Reports as GitHub-flavoured Markdown.
 
+use std::borrow::Borrow;
+
 use crate::document::{Audience, Block, Report, Table};
 use crate::text::{one_line, printable_lines};
 
-pub fn render(reports: &[Report]) -> String {
+pub(super) fn render(reports: &[Report]) -> String {
     let mut parts = Vec::new();
     for report in reports {
         parts.push(format!("# {}\n", escape(&report.title)));
@@ -40,14 +42,23 @@ fn fenced(text: &str) -> String {
 }
 
 fn table(table: &Table) -> String {
-    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let line = |cells: Vec<String>| row(&cells) + "\n";
     let rule = |column| if table.is_numeric(column) { "--:" } else { "---" }.to_owned();
     let mut text = line(table.columns.iter().map(|name| escape(name)).collect());
     text += &line((0..table.columns.len()).map(rule).collect());
-    for row in &table.rows {
-        text += &line(row.iter().map(|cell| escape(&cell.to_string())).collect());
+    for cells in &table.rows {
+        text += &line(cells.iter().map(|cell| escape(&cell.to_string())).collect());
     }
     text
+}
+
+/// The first two lines of a table whose rows the caller prints itself. Nothing is escaped.
+pub fn heading(columns: &[&str]) -> String {
+    format!("{}\n|{}", row(columns), "---|".repeat(columns.len()))
+}
+
+fn row(cells: &[impl Borrow<str>]) -> String {
+    format!("| {} |", cells.join(" | "))
 }
 
 fn escape(text: &str) -> String {

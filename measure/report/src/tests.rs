@@ -45,3 +45,8 @@ fn a_terminal_is_sent_no_control_character() {
     let text = render(&[report("A", "loss")], Format::Text);
     assert!(text.contains("0.000012") && !text.contains('\u{1b}'));
 }
+
+#[test]
+fn a_markdown_heading_has_a_rule_under_each_column() {
+    assert_eq!(markdown::heading(&["Job", "`read`"]), "| Job | `read` |\n|---|---|");
+}

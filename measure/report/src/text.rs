@@ -30,13 +30,22 @@ fn table(table: &Table) -> Vec<String> {
     let mut lines: Vec<Vec<String>> = vec![table.columns.iter().map(|it| one_line(it)).collect()];
     let rows = table.rows.iter();
     lines.extend(rows.map(|row| row.iter().map(|cell| one_line(&cell.to_string())).collect()));
-    let pad = |(column, text): (usize, &String)| {
-        let cells = lines.iter().filter_map(|line| line.get(column));
-        let width = cells.map(|cell| cell.chars().count()).max().unwrap_or(0);
-        if table.is_numeric(column) { format!("{text:>width$}") } else { format!("{text:width$}") }
+    align_columns(&lines, |column| table.is_numeric(column))
+}
+
+/// Pads each cell to its column's width, and joins each row into a line. Numeric columns are
+/// aligned to the right.
+pub fn align_columns(rows: &[Vec<String>], is_numeric: impl Fn(usize) -> bool) -> Vec<String> {
+    let layout = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.get(column));
+        Some((cells.map(|cell| cell.chars().count()).max()?, is_numeric(column)))
     };
-    let join = |line: &Vec<String>| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
-    lines.iter().map(|line| join(line).trim_end().to_owned()).collect()
+    let columns: Vec<_> = (0..).map_while(layout).collect();
+    let pad = |(text, &(width, is_numeric)): (&String, &(usize, bool))| {
+        if is_numeric { format!("{text:>width$}") } else { format!("{text:width$}") }
+    };
+    let join = |row: &Vec<String>| row.iter().zip(&columns).map(pad).collect::<Vec<_>>().join("  ");
+    rows.iter().map(|row| join(row).trim_end().to_owned()).collect()
 }
 
 /// Replaces control characters with spaces, so that text from a file cannot drive a terminal.

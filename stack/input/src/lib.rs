@@ -1,4 +1,5 @@
-//! What users type: text files, and quantities with units.
+//! Reading what users type: text files, and quantities with units. The config parser and the
+//! commands share it, so that they accept the same spellings and give the same errors.
 
 pub mod text_file;
 pub mod units;

@@ -16,6 +16,20 @@ pub fn scaled(text: &str) -> Option<f64> {
     Some(number * 1000f64.powi(power as i32))
 }
 
+/// Parses a whole number of bytes, such as "256K" or "4 MiB". Prefixes are powers of two.
+pub fn bytes(text: &str) -> Option<u64> {
+    let text = text.trim();
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        _ => return None,
+    };
+    text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
 /// Parses a time such as "5ms", "100 us" or "1.5s". A bare number other than 0 is in
 /// `default_unit`, and is refused if there is none.
 pub fn duration(text: &str, default_unit: Option<&str>) -> Option<Duration> {
@@ -56,5 +70,7 @@ fn quantities_are_read_and_doubtful_ones_refused() {
     }
     assert_eq!(duration("1.5 ms", None), Some(Duration::from_micros(1500)));
     assert_eq!([duration("5", None), duration("5", Some("s"))], [None, duration("5s", None)]);
+    assert_eq!(["4194304", "4096k", " 4 MiB"].map(bytes), [Some(4 << 20); 3]);
+    assert_eq!(["", "M", "1.5M", "1T", "99999999999G"].map(bytes), [None; 5]);
     assert_eq!(["50 %", "0.5", "101%"].map(share), [Some(0.5), None, None]);
 }

@@ -8,7 +8,7 @@ use statrs::statistics::Statistics;
 
 use super::running_stand::RunningStand;
 use crate::explain::names;
-use crate::quantile::quantile;
+use crate::quantile::median;
 use crate::sample::Counters;
 use crate::sample::facts::Facts;
 
@@ -141,7 +141,7 @@ fn of_connection(mut polls: Vec<Value>) -> Counters {
     // Before and after the transfer, iperf3's control connection is the busiest.
     polls.retain(|it| sent(it) >= sent(&session) / 1000);
     for name in [names::RTT, names::LEAST_RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
-        counters.insert(name.to_owned(), quantile(numbers(&polls, name).collect(), 0.5));
+        counters.insert(name.to_owned(), median(numbers(&polls, name).collect()));
     }
     let share = |field, value: &str| {
         100.0 * polls.iter().filter(|it| it[field] == value).count() as f64 / polls.len() as f64

@@ -4,12 +4,14 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use fastsock_report::files::read_text;
+use fastsock_input::text_file::read_file;
 use serde::Deserialize;
 use toml::Table;
 
 use crate::sample::facts::{Facts, config_facts};
 
+/// The most bytes in a stand file, or in any other file that is given as a side.
+pub const LONGEST_FILE: u64 = 64 << 20;
 const SCRIPT_KEYS: [&str; 5] = ["setup", "teardown", "client", "server", "address"];
 
 #[derive(Clone, Debug)]
@@ -71,7 +73,7 @@ impl Stand {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let text = read_text(path)?;
+        let text = read_file(path, LONGEST_FILE, "shorten it")?;
         Self::parse(path, &text).with_context(|| path.display().to_string())
     }
 

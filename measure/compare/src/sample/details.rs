@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::quantile::quantile;
+use crate::quantile::median;
 
 /// The figures, under the names below.
 pub type Details = BTreeMap<String, f64>;
@@ -37,7 +37,7 @@ pub fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> 
 /// iperf3's Retr, and the median of its Cwnd. It prints zeros for both if a stack has no `TCP_INFO`.
 pub fn of_tcp(retransmits: Option<f64>, windows: Vec<f64>) -> Details {
     let has_no_info = !windows.is_empty() && windows.iter().all(|&bytes| bytes == 0.0);
-    let figures = [(RETRANSMITS, retransmits), (CWND, Some(quantile(windows, 0.5)))];
+    let figures = [(RETRANSMITS, retransmits), (CWND, Some(median(windows)))];
     if has_no_info { Details::new() } else { known(figures) }
 }
 
@@ -45,6 +45,6 @@ pub fn of_tcp(retransmits: Option<f64>, windows: Vec<f64>) -> Details {
 pub fn medians<'a>(runs: impl Iterator<Item = &'a Details> + Clone) -> Details {
     known(LABELS.map(|(name, ..)| {
         let values = runs.clone().filter_map(|details| details.get(name).copied());
-        (name, Some(quantile(values.collect(), 0.5)))
+        (name, Some(median(values.collect())))
     }))
 }

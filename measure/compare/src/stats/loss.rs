@@ -6,7 +6,7 @@
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 use statrs::statistics::Statistics;
 
-use crate::quantile::quantile;
+use crate::quantile::median;
 use crate::sample::Run;
 
 /// Loss that the old side had too must double, and rise by this many percentage points.
@@ -31,7 +31,7 @@ impl LossTrend {
             return Self::Level;
         }
         let clearly_above = |loss: f64| (2.0 * loss).max(loss + LEAST_RISE);
-        let usual = quantile(old.clone(), 0.5);
+        let usual = median(old.clone());
         let threshold = if usual == 0.0 { 0.0 } else { clearly_above(usual) };
         let [lossy_old, lossy_new] =
             [&old, &new].map(|losses| losses.iter().filter(|&&loss| loss > threshold).count());

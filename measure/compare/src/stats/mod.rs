@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-use crate::quantile::quantile;
+use crate::quantile::median;
 use crate::sample::{Interval, Run, details};
 pub use loss::LossTrend;
 
@@ -264,6 +264,6 @@ impl Mean {
 
 /// The intervals without the short one that often ends a run, whose rate means nothing.
 pub fn full_intervals(intervals: &[Interval]) -> Vec<Interval> {
-    let usual = quantile(intervals.iter().map(Interval::seconds).collect(), 0.5);
+    let usual = median(intervals.iter().map(Interval::seconds).collect());
     intervals.iter().filter(|it| it.seconds() > usual / 2.0).copied().collect()
 }

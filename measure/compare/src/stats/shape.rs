@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::quantile::quantile;
+use crate::quantile::{median, quantile};
 use crate::sample::{Interval, Run};
 use crate::stats::full_intervals;
 
@@ -52,7 +52,7 @@ impl Shape {
         }
         let worst = all.into_iter().min_by(|a, b| a.interval.value.total_cmp(&b.interval.value))?;
         let lost_to_dips_percent = 100.0 * lost_seconds / seconds;
-        Some(Self { plateau: quantile(plateaus, 0.5), dips, lost_to_dips_percent, worst })
+        Some(Self { plateau: median(plateaus), dips, lost_to_dips_percent, worst })
     }
 }
 
@@ -61,7 +61,7 @@ impl Shape {
 fn plateau(intervals: &[Interval]) -> f64 {
     let values = || intervals.iter().map(|interval| interval.value);
     let high = quantile(values().collect(), 0.75);
-    quantile(values().filter(|&value| value >= DIP * high).collect(), 0.5)
+    median(values().filter(|&value| value >= DIP * high).collect())
 }
 
 #[cfg(test)]

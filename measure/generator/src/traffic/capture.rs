@@ -9,6 +9,7 @@ use pcap_file::DataLink;
 use pcap_file::pcap::PcapReader;
 use pcap_file::pcapng::{Block, PcapNgReader};
 
+use super::fingerprint::{ICMP, ICMPV6};
 use super::index::Index;
 use super::sizes::{FCS, LARGEST_FRAME, SMALLEST_FRAME};
 
@@ -17,8 +18,6 @@ const LARGEST_FILE: u64 = 1 << 30;
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const ETHERNET_HEADER: usize = 14;
-const ICMP: u8 = 1;
-const ICMPV6: u8 = 58;
 
 /// The frames of a capture file. There is at least one, and none is truncated.
 #[derive(Default)]

@@ -50,9 +50,9 @@ impl DpdkLcores {
                 PortQueue::new(port, &ports[port], index, DpdkLink::new(pool, queue))
             })
         });
-        port_queues
-            .enumerate()
-            .for_each(|(turn, port_queue)| per_lcore[turn % cpus.len()].push(port_queue));
+        for (index, port_queue) in port_queues.enumerate() {
+            per_lcore[index % cpus.len()].push(port_queue);
+        }
 
         let mut lcores = Self { origin: Instant::now(), threads: Vec::new(), devices };
         for (&cpu, port_queues) in cpus.iter().zip(per_lcore) {
