@@ -13,7 +13,7 @@ pub fn table(seconds: u64, rounds: u64) -> String {
     let rows = jobs.map(|(title, varying)| {
         row::beside_peer(title, &beside_testpmd(varying, seconds, rounds), 1e6)
     });
-    format!("\n{}\n{}", row::heading("testpmd"), rows.join("\n"))
+    row::table(&row::columns("testpmd"), rows)
 }
 
 /// With `varying`, both step the source address through 256 values.
@@ -38,7 +38,8 @@ fn fastsock(shell: &Shell, varying: bool, seconds: u64) -> f64 {
     result["trial"]["total"]["tx"]["pps"].as_f64().expect("gen has a rate")
 }
 
-/// Its lengths leave out the FCS, and its first figure is from before it has sent anything.
+/// testpmd's lengths leave out the FCS. Its first figure is from before it has sent anything, so
+/// the second is used.
 fn testpmd(shell: &Shell, varying: bool, seconds: u64) -> f64 {
     let field = if varying { "--txonly-multi-flow" } else { "" };
     shell.write("testpmd.log", "");

@@ -1,10 +1,10 @@
-//! `fastsock doctor`: what stands between a config and this machine. It only reads.
+//! `fastsock doctor`: checks whether this machine can run a config. It changes nothing.
 
 mod cpus;
 mod devices;
 mod findings;
 mod memory;
-mod rights;
+mod permissions;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -17,7 +17,7 @@ use crate::{output, shim};
 use findings::Findings;
 
 pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
-    shim::shed_shim()?;
+    shim::reexec_without_shim()?;
     let config = file.map_or_else(|| Ok(config::lab()), config::load)?;
     let mut findings = Findings::default();
     memory::examine(&config.stack, &mut findings);
@@ -26,7 +26,7 @@ pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
         devices::list_cards(&mut findings);
     }
     cpus::examine(&config.stack, &mut findings);
-    rights::examine(&config, &mut findings);
+    permissions::examine(&config, &mut findings);
 
     let subject = file.map_or("the lab".into(), |file| file.display().to_string());
     output::print(&findings.text(&subject))?;

@@ -1,13 +1,13 @@
 //! What `gen` and `ndr` show while they run, a line at a time on standard error.
 
-use fastsock_generator::figures::{bit_rate, frame_rate, loss};
 use fastsock_generator::ndr::{self, Progress, SweepWatcher};
+use fastsock_generator::results::figures::{bit_rate, frame_rate, loss};
 use fastsock_generator::trials::{Sample, Watcher};
 
 use crate::output::tell;
 use crate::signals::Signals;
 
-/// A longer run keeps every second sample, then every fourth, and so on.
+/// The most samples to keep. A longer run keeps every second sample, then every fourth, and so on.
 const MOST_SAMPLES: usize = 1024;
 
 pub struct LiveView<'a> {

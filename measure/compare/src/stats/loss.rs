@@ -6,7 +6,7 @@
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 use statrs::statistics::Statistics;
 
-use super::quantile;
+use crate::quantile::median;
 use crate::sample::Run;
 
 /// Loss that the old side had too must double, and rise by this many percentage points.
@@ -16,9 +16,9 @@ const SHARE_OF_RISK: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LossTrend {
-    /// Or lower, or not measured.
+    /// The loss is the same, or lower, or was not measured.
     Level,
-    /// Higher, in too few runs to be sure.
+    /// The loss is higher, but in too few runs to be sure.
     Unclear,
     Risen,
 }
@@ -31,7 +31,7 @@ impl LossTrend {
             return Self::Level;
         }
         let clearly_above = |loss: f64| (2.0 * loss).max(loss + LEAST_RISE);
-        let usual = quantile(old.clone(), 0.5);
+        let usual = median(old.clone());
         let threshold = if usual == 0.0 { 0.0 } else { clearly_above(usual) };
         let [lossy_old, lossy_new] =
             [&old, &new].map(|losses| losses.iter().filter(|&&loss| loss > threshold).count());

@@ -5,6 +5,7 @@ mod cycle;
 mod field;
 mod fingerprint;
 mod frames;
+mod index;
 mod profile;
 pub(crate) mod replay;
 pub(crate) mod signature;
@@ -13,7 +14,7 @@ mod sizes;
 pub(crate) mod tests;
 
 pub use capture::Capture;
-pub(crate) use capture::is_by_product;
+pub(crate) use capture::is_router_made;
 pub(crate) use cycle::Cycle;
 pub use field::{Fields, Range};
 pub(crate) use frames::{Frames, Headers, Signer};

@@ -3,46 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use foldhash::HashMap;
-
 use super::capture::Capture;
 use super::fingerprint::fingerprints;
-
-/// A capture's frames, in classes that share a fingerprint. Each frame is in two.
-#[derive(Default)]
-pub(super) struct Index {
-    classes: HashMap<u64, u32>,
-    /// The frames' numbers, class by class and in rising order.
-    members: Vec<u32>,
-    /// Where each class starts in `members`, and where the last one ends.
-    starts: Vec<u32>,
-}
-
-impl Index {
-    pub(super) fn new(frames: &[Vec<u8>]) -> Self {
-        let of_frame =
-            |(number, frame): (u32, &Vec<u8>)| fingerprints(frame).map(|it| (it, number));
-        let mut entries: Vec<_> = (0..).zip(frames).flat_map(of_frame).collect();
-        entries.sort_unstable();
-        let mut index = Self { starts: vec![0], ..Self::default() };
-        for (class, members) in (0..).zip(entries.chunk_by(|a, b| a.0 == b.0)) {
-            index.classes.insert(members[0].0, class);
-            index.members.extend(members.iter().map(|(_, number)| number));
-            index.starts.push(index.members.len() as u32);
-        }
-        index
-    }
-
-    fn members(&self, class: usize) -> &[u32] {
-        &self.members[self.starts[class] as usize..self.starts[class + 1] as usize]
-    }
-}
 
 /// One direction's replay in one trial, which its sender and its receiving queues share.
 pub struct Replay {
     capture: Arc<Capture>,
     sent: AtomicU64,
-    /// By class.
+    /// The number of frames received in each class.
     received: Box<[AtomicU64]>,
 }
 
@@ -73,13 +41,13 @@ impl Replay {
         Self { capture, sent: AtomicU64::new(0), received }
     }
 
-    /// To be called before the port is given the frames.
+    /// Publishes the number of frames sent. Call it before the port is given the frames.
     #[inline]
     pub fn set_sent(&self, frames: u64) {
         self.sent.store(frames, Ordering::Release);
     }
 
-    /// To be called after the port has handed over the frames that are to be counted.
+    /// How far the sender has come. Call it after fetching the frames that are to be counted.
     #[inline]
     pub fn position(&self) -> Position {
         let (sent, length) = (self.sent.load(Ordering::Acquire), self.capture.frames.len() as u64);
@@ -116,7 +84,8 @@ pub(crate) mod tests {
     const TCP: u8 = 6;
     pub const UDP: u8 = 17;
 
-    /// From 198.18.0.`source`, with 40 bytes after the IP header. TCP's header takes 24 of them.
+    /// A packet from 198.18.0.`source`, with 40 bytes after the IP header. TCP's header takes 24 of
+    /// them.
     pub fn packet(protocol: u8, source: u8) -> Vec<u8> {
         let ip =
             [0x45, 0, 0, 60, 0, 1, 0x40, 0, 64, protocol, 0, 0, 198, 18, 0, source, 198, 18, 1, 2];
