@@ -1,7 +1,8 @@
-//! Binds the library's calls of its own exports at link time.
+//! Makes the linker bind the library's calls to its own exported functions.
 //!
-//! Otherwise they would go to a program's function of the same name. Erlang's `sigaction` calls
-//! `__sigaction`, which is an alias of ours for `sigaction`, and so would call itself for ever.
+//! Otherwise those calls would go to a function of the same name in the program. For example,
+//! Erlang defines `sigaction` and calls `__sigaction` from it. The shim's `__sigaction` jumps to
+//! `sigaction`, so the two would recurse for ever.
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");

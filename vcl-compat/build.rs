@@ -11,7 +11,8 @@ fn main() -> io::Result<()> {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
     println!("cargo::rerun-if-changed={HEADER}");
 
-    // Cargo has no step after linking, and does not tell a script where its products go.
+    // Cargo has no post-link step and does not tell a build script the output folder, so derive it
+    // from `OUT_DIR`.
     let scratch = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let builds = scratch.ancestors().find(|folder| folder.ends_with("build"));
     let Some(products) = builds.and_then(|builds| builds.parent()) else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Where sockets are made.
+//! The host on which sockets are created, and the process's attachment to it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,18 +13,18 @@ use parking_lot::Mutex;
 /// It is cheap to clone. If its daemon restarts, new sockets use the new one, and listeners and
 /// UDP sockets move there by themselves.
 #[derive(Clone)]
-pub struct Host(Arc<Place>);
+pub struct Host(Arc<HostState>);
 
-struct Place {
-    /// `None` looks where the shim does.
+struct HostState {
+    /// The stack's runtime folder. `None` searches for a daemon as the shim does.
     folder: Option<PathBuf>,
     name: String,
     attachment: Mutex<Option<&'static Attachment>>,
 }
 
 impl Host {
-    /// The host of that name in the running daemon, which is found by `FASTSOCK_DIR` or else in
-    /// its usual folders. The empty name means the first host.
+    /// Attaches to the host of that name in the running daemon. The daemon is found through
+    /// `FASTSOCK_DIR`, or else in its usual folders. An empty name means the first host.
     pub fn attach(name: &str) -> io::Result<Self> {
         // An attachment lasts as long as the process, so each is made once.
         static KNOWN: Mutex<BTreeMap<String, Host>> = Mutex::new(BTreeMap::new());
@@ -33,25 +33,25 @@ impl Host {
     }
 
     /// The host that `FASTSOCK_HOST` names, or else the first.
-    pub(crate) fn usual() -> io::Result<Self> {
+    pub(crate) fn from_environment() -> io::Result<Self> {
         Self::attach(&std::env::var("FASTSOCK_HOST").unwrap_or_default())
     }
 
     pub(crate) fn at(folder: Option<PathBuf>, name: &str) -> Self {
-        Self(Arc::new(Place { folder, name: name.into(), attachment: Mutex::new(None) }))
+        Self(Arc::new(HostState { folder, name: name.into(), attachment: Mutex::new(None) }))
     }
 
     pub(crate) fn attachment(&self) -> io::Result<&'static Attachment> {
         let (mut current, name) = (self.0.attachment.lock(), self.0.name.as_bytes());
-        if let Some(alive) = current.filter(|it| !it.has_died_lately()) {
+        if let Some(alive) = current.filter(|it| !it.has_died_cached()) {
             return Ok(alive);
         }
         let attached = match &self.0.folder {
-            // An embedded stack has no successor to wait for.
+            // An embedded stack is never restarted, so its sockets need not wait to be reopened.
             Some(folder) => Attachment::connect_in(folder, name),
-            None => Attachment::connect(name).map(Attachment::poll_reconnect),
+            None => Attachment::connect(name).map(Attachment::enable_reopen),
         };
-        Ok(*current.insert(attached.map_err(explain)?))
+        Ok(*current.insert(attached.map_err(to_io_error)?))
     }
 }
 
@@ -61,22 +61,22 @@ impl fmt::Debug for Host {
     }
 }
 
-/// The one attachment that this process has in place of a dead one.
+/// The attachment that replaces `old` after a daemon restart. The whole process shares it.
 pub(crate) fn successor_of(old: &Attachment) -> Option<&'static Attachment> {
     static KNOWN: Mutex<Vec<&'static Attachment>> = Mutex::new(Vec::new());
     let mut known = KNOWN.lock();
-    known.retain(|it| !it.has_died_lately());
-    if !known.iter().any(|it| it.succeeds(old)) {
-        known.push(old.find_successor().ok()?.poll_reconnect());
+    known.retain(|it| !it.has_died_cached());
+    if !known.iter().any(|it| it.is_successor_of(old)) {
+        known.push(old.find_successor().ok()?.enable_reopen());
     }
-    known.iter().copied().find(|it| it.succeeds(old))
+    known.iter().copied().find(|it| it.is_successor_of(old))
 }
 
-fn explain(error: AttachError) -> io::Error {
+fn to_io_error(error: AttachError) -> io::Error {
     let kind = match error {
         AttachError::NoDaemon(_) => io::ErrorKind::NetworkDown,
         AttachError::NoSuchHost(_) => io::ErrorKind::NotFound,
-        AttachError::Denied | AttachError::Stranger { .. } => io::ErrorKind::PermissionDenied,
+        AttachError::Denied | AttachError::UntrustedOwner { .. } => io::ErrorKind::PermissionDenied,
         _ => io::ErrorKind::Other,
     };
     io::Error::new(kind, error.to_string())

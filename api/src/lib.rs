@@ -16,9 +16,9 @@
 //! let listener = TcpListener::bind_on(&stack.host("b")?, "198.18.0.2:7")?;
 //! TcpStream::connect_on(&stack.host("a")?, "198.18.0.2:7")?.write_all(b"hello")?;
 //!
-//! let mut heard = String::new();
-//! listener.accept()?.0.read_to_string(&mut heard)?;
-//! assert_eq!(heard, "hello");
+//! let mut received = String::new();
+//! listener.accept()?.0.read_to_string(&mut received)?;
+//! assert_eq!(received, "hello");
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!

@@ -15,8 +15,8 @@ use crate::host::{self, Host};
 #[derive(Clone)]
 pub struct Session {
     socket: Socket,
-    /// What has taken its place under a later daemon.
-    revived: Arc<OnceLock<Session>>,
+    /// The session that has replaced this one after a daemon restart.
+    reopened: Arc<OnceLock<Session>>,
 }
 
 /// Tries each address in turn, as std does.
@@ -36,12 +36,13 @@ pub fn no_address() -> io::Error {
 }
 
 impl Session {
-    /// For the family of `address`.
+    /// Opens a socket of the same family as `address`.
     pub fn open(host: &Host, protocol: Protocol, address: SocketAddr) -> io::Result<Self> {
         Ok(Socket::open(host.attachment()?, protocol, address.is_ipv6())?.into())
     }
 
-    /// For a call on a socket that outlives its daemon.
+    /// Runs `call` on a listener or UDP socket. If its daemon has died, tries to reopen the socket
+    /// and repeats the call.
     pub fn reopening<T>(
         &self,
         mut call: impl FnMut(&Handle) -> Result<T, CallError>,
@@ -56,24 +57,26 @@ impl Session {
     }
 
     fn latest(&self) -> &Self {
-        self.revived.get().map_or(self, |next| next.latest())
+        self.reopened.get().map_or(self, |next| next.latest())
     }
 
     fn reopen(&self) -> Option<()> {
         let successor = host::successor_of(self.socket.attachment())?;
         let socket = self.socket.reopen(successor, |_| Err(Errno::OPNOTSUPP)).ok()?;
-        self.revived.set(socket.into()).ok()
+        self.reopened.set(socket.into()).ok()
     }
 
-    /// The stack knows IPv4 addresses only in their own form.
-    pub fn inward(&self, address: SocketAddr) -> io::Result<SocketAddr> {
+    /// Converts an IPv4-mapped address to plain IPv4, which is the only form that the stack
+    /// accepts.
+    pub fn to_stack_address(&self, address: SocketAddr) -> io::Result<SocketAddr> {
         if address.is_ipv6() && !self.is_ipv6() {
             return Err(io::Error::from_raw_os_error(libc::EAFNOSUPPORT));
         }
         Ok(SocketAddr::new(address.ip().to_canonical(), address.port()))
     }
 
-    pub fn outward(&self, address: SocketAddr) -> SocketAddr {
+    /// Converts an IPv4 address to IPv4-mapped form if this is an IPv6 socket.
+    pub fn to_user_address(&self, address: SocketAddr) -> SocketAddr {
         match address.ip() {
             IpAddr::V4(v4) if self.is_ipv6() => (v4.to_ipv6_mapped(), address.port()).into(),
             _ => address,
@@ -81,11 +84,11 @@ impl Session {
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.outward(self.local_address()?))
+        Ok(self.to_user_address(self.local_address()?))
     }
 
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.outward(self.remote_address()?))
+        Ok(self.to_user_address(self.remote_address()?))
     }
 
     pub fn set_flag(&self, option: Opt, on: bool) -> io::Result<()> {
@@ -103,7 +106,7 @@ impl Session {
 
 impl From<Socket> for Session {
     fn from(socket: Socket) -> Self {
-        Self { socket, revived: Arc::default() }
+        Self { socket, reopened: Arc::default() }
     }
 }
 
@@ -125,7 +128,7 @@ impl fmt::Debug for Session {
 /// The methods that every blocking socket type has.
 macro_rules! common_methods {
     () => {
-        /// The address that it is bound to.
+        /// The address that the socket is bound to.
         pub fn local_addr(&self) -> io::Result<SocketAddr> {
             self.0.local_addr()
         }
@@ -151,17 +154,17 @@ macro_rules! common_methods {
 /// The methods of the blocking socket types that carry data.
 macro_rules! data_methods {
     () => {
-        /// The address that it is connected to.
+        /// The address that the socket is connected to.
         pub fn peer_addr(&self) -> io::Result<SocketAddr> {
             self.0.peer_addr()
         }
 
-        /// Bounds each wait to receive, which then fails with [`io::ErrorKind::WouldBlock`].
+        /// Limits how long a receive waits before it fails with [`io::ErrorKind::WouldBlock`].
         pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
             self.0.set_timeout(Opt::ReceiveTimeout, timeout)
         }
 
-        /// Bounds each wait to send, which then fails with [`io::ErrorKind::WouldBlock`].
+        /// Limits how long a send waits before it fails with [`io::ErrorKind::WouldBlock`].
         pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
             self.0.set_timeout(Opt::SendTimeout, timeout)
         }

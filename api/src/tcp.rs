@@ -11,7 +11,7 @@ use fastsock_session::{Errno, Protocol};
 use crate::host::Host;
 use crate::session::{Session, common_methods, data_methods, first_that_works};
 
-/// As much as the stack allows.
+/// The listen backlog. The stack reduces it to its own limit.
 const BACKLOG: i32 = i32::MAX;
 
 /// A socket that accepts connections, like [`std::net::TcpListener`].
@@ -25,15 +25,15 @@ pub struct TcpStream(pub(crate) Session);
 impl TcpListener {
     /// Listens on the daemon's host that `FASTSOCK_HOST` names, or else on its first.
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        Self::bind_on(&Host::usual()?, address)
+        Self::bind_on(&Host::from_environment()?, address)
     }
 
-    /// Listens on `host`. `[::]` hears IPv4 too.
+    /// Listens on `host`. A listener on `[::]` accepts IPv4 connections too.
     pub fn bind_on(host: &Host, address: impl ToSocketAddrs) -> io::Result<Self> {
         first_that_works(address, |address| {
             let session = Session::open(host, Protocol::Tcp, address)?;
             session.set_flag(Opt::ReuseAddress, true)?;
-            session.bind(session.inward(address)?)?;
+            session.bind(session.to_stack_address(address)?)?;
             session.listen(BACKLOG)?;
             Ok(Self(session))
         })
@@ -42,7 +42,7 @@ impl TcpListener {
     /// Waits for a connection, and returns it with its peer's address.
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let session = Session::from(self.0.reopening(|it| it.accept(false, || Ok(())))?.0);
-        let peer = session.outward(session.accepted_from());
+        let peer = session.to_user_address(session.accepted_from());
         Ok((TcpStream(session), peer))
     }
 
@@ -57,26 +57,26 @@ impl TcpListener {
 impl TcpStream {
     /// Connects from the daemon's host that `FASTSOCK_HOST` names, or else from its first.
     pub fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
-        Self::connect_on(&Host::usual()?, address)
+        Self::connect_on(&Host::from_environment()?, address)
     }
 
     /// Connects from `host`.
     pub fn connect_on(host: &Host, address: impl ToSocketAddrs) -> io::Result<Self> {
-        first_that_works(address, |address| Self::dial(host, address, None))
+        first_that_works(address, |address| Self::connect_to(host, address, None))
     }
 
-    /// [`Self::connect`] that gives up with [`io::ErrorKind::TimedOut`].
+    /// Like [`Self::connect`], but fails with [`io::ErrorKind::TimedOut`] after `timeout`.
     pub fn connect_timeout(address: &SocketAddr, timeout: Duration) -> io::Result<Self> {
-        Self::connect_timeout_on(&Host::usual()?, address, timeout)
+        Self::connect_timeout_on(&Host::from_environment()?, address, timeout)
     }
 
-    /// [`Self::connect_on`] that gives up with [`io::ErrorKind::TimedOut`].
+    /// Like [`Self::connect_on`], but fails with [`io::ErrorKind::TimedOut`] after `timeout`.
     pub fn connect_timeout_on(
         host: &Host,
         address: &SocketAddr,
         timeout: Duration,
     ) -> io::Result<Self> {
-        Self::dial(host, *address, Some(timeout))
+        Self::connect_to(host, *address, Some(timeout))
     }
 
     /// Receives without taking the bytes out of the queue.
@@ -84,12 +84,12 @@ impl TcpStream {
         Ok(self.0.receive(&mut buffer, Flags { peek: true, ..Flags::default() })?)
     }
 
-    /// Ends one direction, or both.
+    /// Shuts down reading, writing or both.
     pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
         Ok(self.0.shutdown(how)?)
     }
 
-    /// Sends small writes at once, without Nagle's wait for an acknowledgement.
+    /// Sets `TCP_NODELAY`, which turns off Nagle's algorithm so that small writes are sent at once.
     pub fn set_nodelay(&self, nodelay: bool) -> io::Result<()> {
         self.0.set_flag(Opt::NoDelay, nodelay)
     }
@@ -97,10 +97,10 @@ impl TcpStream {
     common_methods!();
     data_methods!();
 
-    fn dial(host: &Host, address: SocketAddr, timeout: Option<Duration>) -> io::Result<Self> {
+    fn connect_to(host: &Host, address: SocketAddr, timeout: Option<Duration>) -> io::Result<Self> {
         let session = Session::open(host, Protocol::Tcp, address)?;
         session.set_timeout(Opt::SendTimeout, timeout)?;
-        match session.connect(session.inward(address)?).map_err(CallError::errno) {
+        match session.connect(session.to_stack_address(address)?).map_err(CallError::errno) {
             Err(Errno::INPROGRESS) => Err(Errno::TIMEDOUT),
             outcome => outcome,
         }?;

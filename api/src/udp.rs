@@ -18,27 +18,29 @@ pub struct UdpSocket(pub(crate) Session);
 impl UdpSocket {
     /// Binds on the daemon's host that `FASTSOCK_HOST` names, or else on its first.
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        Self::bind_on(&Host::usual()?, address)
+        Self::bind_on(&Host::from_environment()?, address)
     }
 
-    /// Binds on `host`. `[::]` hears IPv4 too.
+    /// Binds on `host`. A socket on `[::]` receives IPv4 datagrams too.
     pub fn bind_on(host: &Host, address: impl ToSocketAddrs) -> io::Result<Self> {
         first_that_works(address, |address| {
             let session = Session::open(host, Protocol::Udp, address)?;
-            session.bind(session.inward(address)?)?;
+            session.bind(session.to_stack_address(address)?)?;
             Ok(Self(session))
         })
     }
 
-    /// Fixes the peer for [`Self::send`], and hears no other.
+    /// Sets the peer for [`Self::send`]. The socket then receives datagrams only from that peer.
     pub fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
-        first_that_works(address, |address| Ok(self.0.connect(self.0.inward(address)?)?))
+        first_that_works(address, |address| {
+            Ok(self.0.connect(self.0.to_stack_address(address)?)?)
+        })
     }
 
-    /// Sends one datagram to the first of `address`.
+    /// Sends one datagram to the first address that `address` resolves to.
     pub fn send_to(&self, payload: &[u8], address: impl ToSocketAddrs) -> io::Result<usize> {
         let address = address.to_socket_addrs()?.next().ok_or_else(no_address)?;
-        self.transmit(payload, self.0.inward(address)?)
+        self.transmit(payload, self.0.to_stack_address(address)?)
     }
 
     /// Sends one datagram to the peer.
@@ -46,17 +48,18 @@ impl UdpSocket {
         self.transmit(payload, self.0.remote_address().map_err(|_| Errno::DESTADDRREQ)?)
     }
 
-    /// Takes one datagram, of which what does not fit is lost.
+    /// Receives one datagram, and returns its sender too. Any part that does not fit in `buffer` is
+    /// lost.
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         self.receive(buffer, Flags::default())
     }
 
-    /// [`Self::recv_from`] without the sender's address.
+    /// Like [`Self::recv_from`], without the sender's address.
     pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
         self.recv_from(buffer).map(|(count, _)| count)
     }
 
-    /// [`Self::recv_from`] that leaves the datagram in the queue.
+    /// Like [`Self::recv_from`], but leaves the datagram in the queue.
     pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         self.receive(buffer, Flags { peek: true, ..Flags::default() })
     }
@@ -76,6 +79,6 @@ impl UdpSocket {
     fn receive(&self, mut buffer: &mut [u8], flags: Flags) -> io::Result<(usize, SocketAddr)> {
         let datagram = self.0.reopening(|it| it.receive_datagram(&mut buffer, flags))?;
         let datagram = datagram.ok_or(Errno::SHUTDOWN)?;
-        Ok((datagram.copied, self.0.outward(datagram.info.remote)))
+        Ok((datagram.copied, self.0.to_user_address(datagram.info.remote)))
     }
 }

@@ -1,4 +1,4 @@
-//! Programs on the lcores of an embedded stack, of which there are two.
+//! Programs that run on the two lcores of an embedded stack.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, Read};
@@ -39,8 +39,8 @@ fn pattern(length: usize) -> Vec<u8> {
     (0..length).map(|at| (at % 251) as u8).collect()
 }
 
-/// Each lcore makes `each` connections, which send `length` bytes and want them back. Only the
-/// lcores in `listening` listen. Returns how many connections each has accepted.
+/// Each lcore opens `each` connections, which send `length` bytes and expect them back. Only the
+/// lcores in `listening` listen. Returns the number of connections that each lcore accepted.
 fn echo_run(port: u16, listening: &'static [usize], each: usize, length: usize) -> Vec<usize> {
     let (all_listen, done) = (Barrier::new(2), AtomicUsize::new(0));
     STACK.lock().run(move |lcore| {
@@ -105,14 +105,15 @@ fn long_streams_arrive_whole_on_either_path() {
 }
 
 #[test]
-fn a_thread_talks_to_the_lcores_and_hears_what_they_left_queued() {
+fn a_thread_receives_what_the_lcores_left_queued() {
     let mut stack = STACK.lock();
     let (a, listening) = (stack.host("a").unwrap(), Arc::new(Barrier::new(3)));
     let all_listen = listening.clone();
     let client = std::thread::spawn(move || {
         listening.wait();
-        let (mut stream, mut heard) = (TcpStream::connect_on(&a, server(4)).unwrap(), Vec::new());
-        stream.read_to_end(&mut heard).map(|_| heard)
+        let (mut stream, mut received) =
+            (TcpStream::connect_on(&a, server(4)).unwrap(), Vec::new());
+        stream.read_to_end(&mut received).map(|_| received)
     });
     stack.run(move |lcore| {
         lcore.listen("b", server(4)).unwrap();
@@ -131,7 +132,7 @@ fn a_thread_talks_to_the_lcores_and_hears_what_they_left_queued() {
 #[test]
 fn datagrams_reach_the_lcore_that_has_their_socket_even_in_fragments() {
     let bound = Barrier::new(2);
-    let heard = STACK.lock().run(move |lcore| {
+    let received = STACK.lock().run(move |lcore| {
         let socket = (lcore.index() == 1).then(|| lcore.bind_udp("b", server(5)).unwrap());
         bound.wait();
         for length in (0..40).map(|step| 100 * step).filter(|_| socket.is_none()) {
@@ -151,7 +152,7 @@ fn datagrams_reach_the_lcore_that_has_their_socket_even_in_fragments() {
         }
         lengths.into_iter().sum::<usize>()
     });
-    assert_eq!(heard, [0, 78_000]);
+    assert_eq!(received, [0, 78_000]);
 }
 
 #[test]
@@ -203,7 +204,7 @@ fn a_filter_can_change_a_frame_and_send_it_back() {
             }
         }
     });
-    // What is not IP goes to the first queue.
+    // Frames that are not IP go to the first receive queue.
     assert_eq!(returned, [Some(9), None]);
 }
 

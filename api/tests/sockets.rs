@@ -22,7 +22,7 @@ fn hosts() -> [Host; 2] {
     ["a", "b"].map(|name| STACK.host(name).unwrap())
 }
 
-/// More than the queues on the way can hold.
+/// A message that is larger than all the queues on its path together.
 fn long_message() -> Vec<u8> {
     let mut message = vec![0; 12 << 20];
     fastrand::Rng::with_seed(1).fill(&mut message);
@@ -55,7 +55,7 @@ fn a_stream_carries_bytes_both_ways_between_threads() {
 }
 
 #[test]
-fn failures_have_stds_kinds() {
+fn failures_have_the_error_kinds_of_std() {
     let ([a, b], brief) = (hosts(), Duration::from_millis(5));
     let listener = TcpListener::bind_on(&b, ANY_PORT).unwrap();
     let address = listener.local_addr().unwrap();

@@ -27,7 +27,8 @@ fn serve(lcore: &mut Lcore) -> io::Result<()> {
     Ok(())
 }
 
-/// Bytes that are left unreceived slow the sender down.
+/// Echoes while the send queue has room. Bytes left unread close the receive window, which slows
+/// the sender down.
 fn echo(lcore: &mut Lcore, socket: Socket) {
     while lcore.has_room(socket)
         && let Some(buffer) = lcore.receive(socket)

@@ -1,5 +1,5 @@
-//! A router with a rule that no ACL can state: it drops every packet that holds a given text. The
-//! stack forwards the rest.
+//! A router with a rule that no ACL can express: it drops every packet that contains a given text.
+//! The stack forwards the rest.
 //!
 //! Usage: filter CONFIG TEXT
 
@@ -13,12 +13,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let text = arguments.next().filter(|text| !text.is_empty()).ok_or(USAGE)?.into_bytes();
 
     Stack::start(&config)?.run(move |lcore| {
-        let judge = |_, frame: &mut [u8]| {
+        let filter = |_, frame: &mut [u8]| {
             let is_banned = frame.windows(text.len()).any(|part| part == text);
             if is_banned { Verdict::Drop } else { Verdict::Pass }
         };
         println!("lcore {} is ready", lcore.index());
-        while lcore.poll_frames(None, judge) {}
+        while lcore.poll_frames(None, filter) {}
     });
     Ok(())
 }

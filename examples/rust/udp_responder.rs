@@ -15,7 +15,7 @@ fn respond(lcore: &mut Lcore) -> io::Result<()> {
     let socket = lcore.bind_udp("default", ([0; 16], 7).into())?;
     println!("lcore {} is ready", lcore.index());
     while lcore.poll(None) {
-        // With one socket, any event means the same.
+        // There is only one socket, so the events need not be told apart.
         while lcore.next_event().is_some() {}
         while lcore.has_room(socket)
             && let Some((mut buffer, sender)) = lcore.receive_from(socket)

@@ -1,4 +1,5 @@
-//! The applications that this process belongs to: its own, and any whose socket it was handed.
+//! The applications that this process belongs to: its own, and any from which it has been passed a
+//! socket.
 
 use std::os::fd::BorrowedFd;
 use std::ptr;
@@ -29,14 +30,15 @@ pub fn attachments() -> MutexGuard<'static, Attachments> {
 }
 
 impl Attachments {
-    /// The application that takes a dead one's place, also for new sockets.
+    /// Returns the attachment that replaces `old` after a daemon restart. If it replaces the
+    /// process's own application, new sockets use it too.
     pub fn successor_of(&mut self, old: &Attachment) -> Result<&'static Attachment, AttachError> {
-        if let Some(known) = self.all.iter().find(|known| known.succeeds(old)) {
+        if let Some(known) = self.all.iter().find(|known| known.is_successor_of(old)) {
             return Ok(known);
         }
-        let successor = old.find_successor()?.poll_reconnect();
+        let successor = old.find_successor()?.enable_reopen();
         self.all.push(successor);
-        if last().is_some_and(|own| successor.succeeds(own)) {
+        if last().is_some_and(|own| successor.is_successor_of(own)) {
             self.has_warned = false;
             make_own(successor);
         }
@@ -52,21 +54,22 @@ fn last() -> Option<&'static Attachment> {
 
 #[inline]
 fn current() -> Option<&'static Attachment> {
-    last().filter(|own| !own.has_died_lately())
+    last().filter(|own| !own.has_died_cached())
 }
 
 fn make_own(attachment: &'static Attachment) {
     OWN.store(ptr::from_ref(attachment).cast_mut(), Release);
 }
 
-/// The application for new sockets. If there is none, `complain` asks to say why, once.
+/// The attachment for new sockets, attaching first if necessary. If that fails and `should_warn` is
+/// set, prints the reason once.
 #[inline]
-pub fn own(complain: bool) -> Option<&'static Attachment> {
-    current().or_else(|| connect(complain))
+pub fn own(should_warn: bool) -> Option<&'static Attachment> {
+    current().or_else(|| connect(should_warn))
 }
 
 #[cold]
-fn connect(complain: bool) -> Option<&'static Attachment> {
+fn connect(should_warn: bool) -> Option<&'static Attachment> {
     let (mut attachments, settings) = (attachments(), settings::get());
     let is_too_soon = attachments.failed_at.is_some_and(|then| then.elapsed() < RETRY_AFTER);
     if current().is_some() || is_too_soon && attachments.has_warned && !settings.is_strict {
@@ -79,14 +82,14 @@ fn connect(complain: bool) -> Option<&'static Attachment> {
     match settings.vcl.attach(&settings.chosen_host) {
         Ok(attachment) => {
             tracing::debug!("attached to host {}", String::from_utf8_lossy(attachment.host()));
-            attachments.all.push(attachment.poll_reconnect());
+            attachments.all.push(attachment.enable_reopen());
             attachments.has_warned = false;
             make_own(attachment);
             Some(attachment)
         }
         Err(error) => {
             attachments.failed_at = Some(Instant::now());
-            if complain && !std::mem::replace(&mut attachments.has_warned, true) {
+            if should_warn && !std::mem::replace(&mut attachments.has_warned, true) {
                 let outcome = if settings.is_strict { "" } else { "; using the kernel's sockets" };
                 settings::warn(format_args!("{error}{outcome}"));
             }
@@ -95,8 +98,8 @@ fn connect(complain: bool) -> Option<&'static Attachment> {
     }
 }
 
-/// The application that `token` is of. One that is inherited becomes the process's own, since a
-/// child may no longer have the right to attach.
+/// Joins the application that `token` belongs to. If the token was inherited, that application
+/// becomes the process's own, because a child may have lost the right to attach by itself.
 pub fn join(
     application: u64,
     token: BorrowedFd,
@@ -108,7 +111,7 @@ pub fn join(
         return Ok(known);
     }
     let attachment = Attachment::join(token)?;
-    attachments.all.push(attachment.poll_reconnect());
+    attachments.all.push(attachment.enable_reopen());
     let host = settings::get().host();
     if is_inherited && current().is_none() && (host.is_empty() || host == attachment.host()) {
         make_own(attachment);

@@ -1,4 +1,4 @@
-//! The way into and out of every call: signals put off, restarts and cancellation.
+//! What every call does on entry and exit: signal deferral, restarts and cancellation.
 
 use std::ffi::c_int;
 
@@ -6,17 +6,19 @@ use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
 use fastsock_session::client::{CallError, Socket};
 
-use crate::abi::errno::{errno, fail, quietly, set_errno};
+use crate::abi::errno::{errno, fail, set_errno, with_errno_saved};
 use crate::fd::table;
 use crate::{restart, tls};
 
 /// How the body of a call ends without a result.
 #[derive(Clone, Copy)]
 pub enum EarlyExit {
-    /// The program gets this as it is. It may be a file's, and so any errno at all.
+    /// An errno that is passed to the program unchanged. It may come from a file, so it can have
+    /// any value.
     Errno(Errno),
     Session(CallError),
-    /// The descriptor is the kernel's, or has just become so, and the call goes there.
+    /// The descriptor belongs to the kernel, or has just moved there, so the call must go to the
+    /// kernel.
     InKernel,
 }
 
@@ -38,8 +40,9 @@ unsafe extern "C-unwind" {
     safe fn pthread_testcancel();
 }
 
-/// Runs `body` with handlers put off, again if one restarts it, and then `kernel` if it says so.
-/// A handler may jump out of this, so the caller must own nothing that needs dropping.
+/// Runs `body` with signals deferred, and repeats it if it asks for a restart. Runs `kernel` if
+/// `body` returns [`EarlyExit::InKernel`]. A handler may `longjmp` out of this function, so the
+/// caller must own nothing that needs dropping.
 #[inline]
 pub fn call_under<T: Copy + From<i8>>(
     mask: Option<SignalMask>,
@@ -57,11 +60,11 @@ pub fn call_under<T: Copy + From<i8>>(
                 continue;
             }
             Err(EarlyExit::Session(CallError::Dormant)) => {
-                quietly(restart::reopen_listeners);
+                with_errno_saved(restart::reopen_listeners);
                 continue;
             }
             Err(EarlyExit::Session(CallError::Errno(Errno::KEYREJECTED))) => {
-                quietly(tls::explain_refused_certificate);
+                with_errno_saved(tls::explain_refused_certificate);
                 fail(Errno::KEYREJECTED)
             }
             Err(EarlyExit::Session(error)) => fail(error.errno()),
@@ -78,8 +81,10 @@ pub fn call<T: Copy + From<i8>>(
     call_under(None, kernel, body)
 }
 
-/// A kernel descriptor's call ends in a jump. Where the kernel clears the return predictor, each
-/// frame that is left to return through costs a misprediction.
+/// Runs `body` if `fd` is a session, and `kernel` otherwise.
+///
+/// This is always inlined so that the kernel path is a tail call. Where the kernel clears the
+/// return predictor, each frame left to return through costs a misprediction.
 #[inline(always)]
 pub fn on_socket<T: Copy + From<i8>>(
     fd: c_int,

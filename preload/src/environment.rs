@@ -3,18 +3,19 @@
 use std::ffi::{CStr, CString};
 use std::ptr;
 
-use crate::abi::real::{Text, Texts};
+use crate::abi::real::{CStrArray, CStrPtr};
 use crate::settings;
 
-/// An environment under which a program can take up the sockets that it inherits.
+/// An environment with the shim and its variables, so that a new program can use the sockets that
+/// it inherits.
 pub struct Environment {
-    pointers: Vec<Text>,
+    pointers: Vec<CStrPtr>,
     _preload: CString,
 }
 
 impl Environment {
-    /// `None` if `given` is fine as it is.
-    pub unsafe fn completing(given: Texts) -> Option<Self> {
+    /// Adds what `given` lacks. Returns `None` if it already preloads the shim.
+    pub unsafe fn extend_from(given: CStrArray) -> Option<Self> {
         const PRELOAD: &[u8] = b"LD_PRELOAD=";
         let settings = settings::get();
         let entries =
@@ -42,7 +43,7 @@ impl Environment {
         Some(Self { pointers: pointers.collect(), _preload: preload })
     }
 
-    pub fn as_ptr(&self) -> Texts {
+    pub fn as_ptr(&self) -> CStrArray {
         self.pointers.as_ptr()
     }
 }

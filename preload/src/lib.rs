@@ -1,7 +1,7 @@
 //! `libfastsock.so`: the C library's entry points, for descriptors that stand for sessions.
 //!
-//! What a socket means lives in the session client. This crate knows descriptors, C's types, and
-//! how to live beside the kernel's sockets.
+//! Socket behaviour is implemented in the session client. This crate deals with descriptors, C's
+//! types, and coexistence with the kernel's sockets.
 //!
 //! # Safety
 //! Every `unsafe fn` here has one contract: its pointers are the C caller's, and are as the manual
@@ -29,7 +29,7 @@ mod wait;
 fn start() {
     let _errno = abi::errno::SavedErrno::now();
     abi::real::resolve_all();
-    // This allocates, so the allocator's fork handlers are in place before ours.
+    // This allocates, which makes the allocator register its fork handlers before the shim does.
     settings::get();
     calls::fork::register_handlers();
     fastsock_session::client::thread::with_signals_deferred(fd::handover::adopt_inherited);

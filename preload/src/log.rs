@@ -1,4 +1,4 @@
-//! The shim's lines on standard error.
+//! The shim's messages on standard error.
 
 use std::fmt::Display;
 
@@ -8,8 +8,8 @@ use tracing_subscriber::prelude::*;
 
 use crate::abi::raw_syscall::borrow_fd;
 
-/// One write, and no lock that a fork could leave taken.
-pub fn say(message: impl Display) {
+/// Prints a line with a single write. It takes no lock, since a fork could leave one held.
+pub fn print_line(message: impl Display) {
     let _ = StandardError::put(format!("fastsock: {message}\n").as_bytes());
 }
 
@@ -31,7 +31,7 @@ impl std::io::Write for StandardError {
     }
 }
 
-/// Returns whether warnings are wanted.
+/// Sets up logging with the filter from `FASTSOCK_LOG`. Returns whether warnings are enabled.
 pub fn start(filter: &str) -> bool {
     match filter.parse::<Targets>() {
         _ if filter.is_empty() => true,
@@ -43,7 +43,9 @@ pub fn start(filter: &str) -> bool {
             warns
         }
         Err(error) => {
-            say(format_args!("FASTSOCK_LOG is ignored: {error}; try `debug` or `fastsock=debug`"));
+            print_line(format_args!(
+                "FASTSOCK_LOG is ignored: {error}; try `debug` or `fastsock=debug`"
+            ));
             true
         }
     }

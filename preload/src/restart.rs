@@ -1,4 +1,4 @@
-//! Putting dormant listeners on the daemon that follows theirs.
+//! Reopens dormant listeners and UDP sockets after a daemon restart.
 
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,20 +11,21 @@ use crate::fd::table::{self, Entry};
 use crate::vfork::is_vfork_child;
 use crate::{attach, settings, tls};
 
-/// The count of lost daemons as of which no socket is dormant.
-static MADE_GOOD: AtomicU32 = AtomicU32::new(0);
+/// The value of `daemons_lost` when all dormant sockets had last been reopened.
+static RECOVERED_AT: AtomicU32 = AtomicU32::new(0);
 static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
-/// Not to be called with a lock held.
+/// Tries to reopen the dormant sockets, if there are any. The caller must hold no lock.
 #[inline]
 pub fn reopen_listeners() {
-    if MADE_GOOD.load(Relaxed) != daemons_lost() && !is_vfork_child() {
-        revive_all();
+    if RECOVERED_AT.load(Relaxed) != daemons_lost() && !is_vfork_child() {
+        reopen_all();
     }
 }
 
-/// For a process that has not looked at its daemon lately, such as a server's master.
-pub fn check_and_revive() {
+/// Checks on each daemon first. This is for a process that may not have noticed a death, such as a
+/// server's master process.
+pub fn check_and_reopen() {
     if !is_vfork_child() {
         attach::attachments().all.iter().for_each(|attachment| _ = attachment.has_died());
         reopen_listeners();
@@ -32,12 +33,12 @@ pub fn check_and_revive() {
 }
 
 #[cold]
-fn revive_all() {
+fn reopen_all() {
     let (mut attachments, lost, mut is_complete) = (attach::attachments(), daemons_lost(), true);
     for (fd, _) in table::sockets() {
         let Some(old) = table::socket(fd).filter(|socket| socket.is_dormant()) else { continue };
         let outcome = match attachments.successor_of(old.attachment()) {
-            // The second is the old one, not quite gone.
+            // `ECONNRESET` comes from the old daemon, which has not finished exiting.
             Err(AttachError::NoDaemon(_) | AttachError::Failed(Errno::CONNRESET)) => return,
             Err(error) => Err(error.to_string()),
             Ok(successor) => old.reopen(successor, tls::before_listen).map_err(|it| it.to_string()),
@@ -50,7 +51,7 @@ fn revive_all() {
         }
     }
     if is_complete {
-        MADE_GOOD.store(lost, Relaxed);
+        RECOVERED_AT.store(lost, Relaxed);
         HAS_WARNED.store(false, Relaxed);
     }
 }

@@ -1,4 +1,5 @@
-//! The variables, read once: programs such as nginx clear their environment.
+//! The shim's environment variables. They are read once at start-up, because programs such as nginx
+//! clear their environment.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::fmt::Display;
@@ -14,13 +15,14 @@ use crate::log;
 pub struct Settings {
     pub is_strict: bool,
     pub allows_io_uring: bool,
-    /// `FASTSOCK_HOST`, which comes before what VCL's settings say.
+    /// `FASTSOCK_HOST`, which overrides VCL's settings.
     pub chosen_host: Vec<u8>,
     pub vcl: VclConfig,
     pub tls: Option<TransparentTls>,
     /// The path of this library.
     pub library: Vec<u8>,
-    /// Ours, as `NAME=value`, for a program that inherits sockets.
+    /// The variables of fastsock and VCL as `NAME=value`, to pass to a program that inherits
+    /// sockets.
     pub variables: Vec<CString>,
     warns: bool,
 }
@@ -31,7 +33,7 @@ pub struct TransparentTls {
 }
 
 impl Settings {
-    /// Empty for the first.
+    /// The name of the host to attach to. An empty name means the first host.
     pub fn host(&self) -> &[u8] {
         if self.chosen_host.is_empty() { self.vcl.host().as_bytes() } else { &self.chosen_host }
     }
@@ -53,7 +55,8 @@ pub fn get() -> &'static Settings {
             filter => filter,
         };
         Settings {
-            // The kernel's sockets would carry in the clear what is meant to be encrypted.
+            // Transparent TLS implies strict mode, because kernel sockets would carry the traffic
+            // unencrypted.
             is_strict: vcl.transparent_tls || is_on("FASTSOCK_STRICT"),
             allows_io_uring: is_on("FASTSOCK_IO_URING"),
             chosen_host: value("FASTSOCK_HOST"),
@@ -73,18 +76,19 @@ fn is_ours(variable: &[u8]) -> bool {
     variable.starts_with(b"FASTSOCK_") || vcl::is_variable(variable)
 }
 
-/// Tells of flaws in VCL's settings. Not at the start, so that programs with no socket stay silent.
+/// Prints the problems in VCL's settings. This is not done at start-up, so that programs that open
+/// no socket stay silent.
 pub fn report_once() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if !IS_DONE.swap(true, Relaxed) {
         get().vcl.warnings.iter().for_each(warn);
-        get().vcl.remarks.iter().for_each(|remark| tracing::debug!("{remark}"));
+        get().vcl.debug_notes.iter().for_each(|note| tracing::debug!("{note}"));
     }
 }
 
 pub fn warn(message: impl Display) {
     if get().warns {
-        log::say(message);
+        log::print_line(message);
     }
 }
 

@@ -10,12 +10,13 @@ use fastsock_session::{Errno, Protocol};
 
 use crate::settings::{self, TransparentTls};
 
-/// Each is given once.
+/// The kinds of warning. Each is printed only once.
 enum Warning {
     CannotListen,
     CannotConnect,
-    /// The program's key is not its certificate's, or a server's certificate is refused. The two
-    /// have one errno, and the first, which stops every handshake, must not be told as the second.
+    /// Either the program's key does not match its certificate, or a server's certificate was
+    /// refused. Both give `EKEYREJECTED`. They share one warning so that the first, which stops
+    /// every handshake, is not also reported as the second.
     KeyRejected,
     Inherited,
 }
@@ -54,7 +55,8 @@ pub fn before_connect(socket: &Handle) -> Result<(), Errno> {
     settings::get().tls.as_ref().map_or(Ok(()), |tls| secure(tls, socket, Some(&tls.trust)))
 }
 
-/// The program's own words for this errno, "Key was rejected by service", name no remedy.
+/// Prints a remedy, because the program's own message for this errno, "Key was rejected by
+/// service", gives none.
 #[cold]
 pub fn explain_refused_certificate() {
     warn_once(
@@ -63,7 +65,7 @@ pub fn explain_refused_certificate() {
     );
 }
 
-/// Refuses a connection that an inherited listener has taken in the clear.
+/// Refuses a connection that an inherited listener has accepted without TLS.
 #[inline]
 pub fn after_accept(is_plain_tcp: impl FnOnce() -> bool) -> Result<(), Errno> {
     if settings::get().tls.is_none() || !is_plain_tcp() {

@@ -11,10 +11,12 @@ thread_local! {
     static VFORKED_FROM: Cell<Option<Pid>> = const { Cell::new(None) };
 }
 
-/// Spares most programs a look at thread-local storage in every call.
+/// Whether any thread has called `vfork`. It saves most programs a thread-local lookup in every
+/// call.
 static HAS_VFORKED: AtomicBool = AtomicBool::new(false);
 
-/// Whether this runs in its parent's memory, where it must leave the table alone.
+/// Whether this is the child of a `vfork`. It runs in its parent's memory, so it must not change
+/// the descriptor table.
 #[inline]
 pub fn is_vfork_child() -> bool {
     HAS_VFORKED.load(Relaxed)
@@ -25,7 +27,7 @@ pub fn is_vfork_child() -> bool {
         })
 }
 
-/// For just before a `vfork`.
+/// Call this just before a `vfork`.
 pub fn note_parent() {
     if !is_vfork_child() {
         HAS_VFORKED.store(true, Relaxed);
@@ -33,7 +35,7 @@ pub fn note_parent() {
     }
 }
 
-/// For the child of a true fork, whose memory is its own.
+/// Call this in the child of an ordinary fork, which has its own memory.
 pub fn forget_parent() {
     VFORKED_FROM.set(None);
 }

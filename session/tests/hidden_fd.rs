@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use fastsock_session::client::hidden_fd::{self, HiddenFd};
 
-/// One test, since the table of hidden descriptors is the process's.
+/// This is a single test, because the whole process shares one table of hidden descriptors.
 #[test]
 fn a_lease_keeps_its_descriptor_through_a_move_and_a_close() {
     let (near, mut far) = UnixStream::pair().unwrap();

@@ -15,13 +15,13 @@ use fastsock_session::vcl::{Credentials, Pem, TlsError, Trust, VclConfig};
 pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// The certificate index of a session that has been given none.
 pub(crate) const NO_CERTIFICATE: u32 = 0;
-/// Bounds the memory, and the noise, of warnings that name a peer.
+/// The most distinct warnings to print. Some name a peer, so their memory and noise need a limit.
 const MAX_WARNINGS: usize = 64;
 
 pub struct App {
     pub config: VclConfig,
     chosen_host: Vec<u8>,
-    /// And when a daemon was last looked for.
+    /// The current attachment, and the time of the last attempt to attach.
     attachment: Mutex<(&'static Attachment, Instant)>,
     certificates: Mutex<Certificates>,
     trust: OnceLock<Trust>,
@@ -35,8 +35,8 @@ struct Certificates {
 
 impl App {
     pub fn attach(config: VclConfig) -> Result<Self, String> {
-        config.warnings.iter().for_each(say);
-        config.remarks.iter().filter(|_| config.is_verbose).for_each(say);
+        config.warnings.iter().for_each(print_line);
+        config.debug_notes.iter().filter(|_| config.is_verbose).for_each(print_line);
         let chosen_host = std::env::var_os("FASTSOCK_HOST").unwrap_or_default().into_vec();
         let attachment = config.attach(&chosen_host)?;
         let missing = || Pem::given("VPPCOM_ATTR_SET_CKPAIR (which is not set)", b"");
@@ -49,7 +49,7 @@ impl App {
             trust: OnceLock::new(),
             warnings: Mutex::default(),
         };
-        app.remark(format_args!("attached to host {}", String::from_utf8_lossy(attachment.host())));
+        app.debug(format_args!("attached to host {}", String::from_utf8_lossy(attachment.host())));
         Ok(app)
     }
 
@@ -57,7 +57,7 @@ impl App {
         lock(&self.attachment).0
     }
 
-    /// A living attachment, to a new daemon if need be.
+    /// Returns a live attachment. If the daemon has died, tries to attach to a new one.
     pub fn reattach(&self) -> Option<&'static Attachment> {
         let (attachment, tried_at) = &mut *lock(&self.attachment);
         if attachment.is_dead() && tried_at.elapsed() >= RETRY_AFTER {
@@ -72,7 +72,9 @@ impl App {
             Pem::given("vppcom_cert_key_pair_t.cert", certificate),
             Pem::given("vppcom_cert_key_pair_t.key", key),
         );
-        credentials.profile(self.attachment(), None).map_err(|error| self.refuse(error))?;
+        credentials
+            .profile(self.attachment(), None)
+            .map_err(|error| self.report_tls_error(error))?;
         let certificates = &mut *lock(&self.certificates);
         certificates.last_index += 1;
         certificates.by_index.insert(certificates.last_index, credentials);
@@ -82,7 +84,7 @@ impl App {
     pub fn remove_certificate(&self, index: u32) -> Result<(), Errno> {
         let mut certificates = lock(&self.certificates);
         let removed = (index != NO_CERTIFICATE).then(|| certificates.by_index.remove(&index));
-        removed.flatten().ok_or(Errno::INVAL)?.withdraw(self.attachment());
+        removed.flatten().ok_or(Errno::INVAL)?.remove_profiles(self.attachment());
         Ok(())
     }
 
@@ -106,31 +108,31 @@ impl App {
     ) -> Result<TlsProfile, Errno> {
         let certificates = lock(&self.certificates);
         let credentials = certificates.by_index.get(&index).ok_or(Errno::INVAL)?;
-        credentials.profile(attachment, trust).map_err(|error| self.refuse(error))
+        credentials.profile(attachment, trust).map_err(|error| self.report_tls_error(error))
     }
 
-    fn refuse(&self, error: TlsError) -> Errno {
+    fn report_tls_error(&self, error: TlsError) -> Errno {
         self.warn(error.message);
         Errno::INVAL
     }
 
-    /// For a cause that VCL's few error codes cannot tell. Each is said once.
+    /// Prints a cause that VCL's few error codes cannot express. Each message is printed only once.
     pub fn warn(&self, message: String) {
-        let mut said = lock(&self.warnings);
-        if said.len() < MAX_WARNINGS && !said.contains(&message) {
-            say(&message);
-            said.insert(message);
+        let mut printed = lock(&self.warnings);
+        if printed.len() < MAX_WARNINGS && !printed.contains(&message) {
+            print_line(&message);
+            printed.insert(message);
         }
     }
 
-    pub fn remark(&self, message: impl Display) {
+    pub fn debug(&self, message: impl Display) {
         if self.config.is_verbose {
-            say(message);
+            print_line(message);
         }
     }
 }
 
-/// One write, so that threads' lines do not mix.
-pub fn say(message: impl Display) {
+/// Prints a line with a single write, so that lines from different threads do not mix.
+pub fn print_line(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("fastsock: {message}\n").as_bytes());
 }

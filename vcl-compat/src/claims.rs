@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use fastsock_session::Protocol;
 use fastsock_session::client::{PeerListener, lock};
 
+/// Records that one worker listens on one endpoint.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Claim {
     pub protocol: Protocol,
@@ -15,6 +16,7 @@ pub struct Claim {
 
 pub static CLAIMS: Mutex<Vec<Claim>> = Mutex::new(Vec::new());
 
+/// The state of a listening session. Dropping it removes its claim.
 pub struct Listening {
     pub claim: Claim,
     pub peers: PeerListener,

@@ -7,7 +7,8 @@ use fastsock_session::Errno;
 
 use crate::abi::{VCL_IP_PKTINFO, VCL_UDP_SEGMENT, vppcom_endpt_t, vppcom_endpt_tlv_t};
 
-/// Room for each kind of TLV several times over. VCL never reads the length, so it may be junk.
+/// The largest TLV length that is believed, which is room for each kind several times over. VCL
+/// never reads the length, so callers may leave junk in it.
 const MAX_TLV_BYTES: usize = 64;
 
 pub unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<SocketAddr, Errno> {
@@ -21,7 +22,7 @@ pub unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<SocketAddr, Errno>
     Ok(SocketAddr::new(address.to_canonical(), u16::from_be((*endpoint).port)))
 }
 
-/// Fills in as much as the caller has made room for.
+/// Writes `address` to `endpoint`. Nothing is written through a null `endpoint` or a null `ip`.
 pub unsafe fn write(endpoint: *mut vppcom_endpt_t, address: SocketAddr) {
     if endpoint.is_null() {
         return;
@@ -35,11 +36,11 @@ pub unsafe fn write(endpoint: *mut vppcom_endpt_t, address: SocketAddr) {
     }
 }
 
-/// Where datagrams are to go, and how.
+/// The destination of a send, with the options from its TLVs.
 pub struct Destination {
     pub remote: SocketAddr,
     pub source: Option<IpAddr>,
-    /// 0 leaves the buffer whole.
+    /// The size of the datagrams into which the buffer is cut, or 0 to send it as one.
     pub segment_size: u16,
 }
 
@@ -67,7 +68,7 @@ impl Destination {
                     destination.source = Some(data.cast::<[u8; 4]>().read().into());
                 }
                 (VCL_UDP_SEGMENT | VCL_IP_PKTINFO, _) => return Err(Errno::INVAL),
-                // As in VCL.
+                // As in VCL, unknown TLVs are ignored.
                 _ => {}
             }
             offset += HEADER + tlv.data_len as usize;

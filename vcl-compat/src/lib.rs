@@ -1,7 +1,7 @@
 //! `libvppcom.so`: the API of VPP's VCL, over the session client.
 //!
-//! What a socket means lives in the client. This crate knows handles, workers, C's types, and
-//! where VCL words a result or an event otherwise than Linux does.
+//! Socket behaviour is implemented in the session client. This crate deals with handles, workers,
+//! C's types, and the cases in which VCL's results and events differ from Linux's.
 //!
 //! # Safety
 //! Every `unsafe fn` here has one contract: its pointers are the C caller's, and are as the header

@@ -1,5 +1,5 @@
-//! Listening and accepting. The workers of a program may each listen on one endpoint, which other
-//! programs then cannot.
+//! Listening and accepting. Several workers of one program may listen on the same endpoint, but
+//! other programs may not share it.
 
 use std::net::SocketAddr;
 
@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::claims::{CLAIMS, Claim, Listening};
 use crate::session::Session;
 
-/// VCL ignores the program's backlog, and the stack cuts this one to its limit.
+/// VCL ignores the program's backlog. The stack reduces this value to its own limit.
 const BACKLOG: i32 = i32::MAX;
 
 impl Session {
@@ -66,8 +66,9 @@ impl Session {
         Ok(())
     }
 
-    /// The first listener on a port offers to share it only once it has it, and so learns of a
-    /// conflict.
+    /// Binds and listens. The first listener on a port sets `SO_REUSEPORT` only after it has bound,
+    /// so that it detects a conflict with another program. A listener that `joins` it sets the
+    /// option before binding.
     fn open_port(&self, address: SocketAddr, joins: bool) -> Result<SocketAddr, Errno> {
         if joins {
             self.socket.set_option(Opt::ReusePort, 1)?;
@@ -94,9 +95,11 @@ impl Session {
             }),
         };
         match accepted {
-            Ok(Peer { socket, address, early }) => {
-                Ok(Self { remote: Some(address), early, ..Self::around(socket, self.protocol) })
-            }
+            Ok(Peer { socket, address, early }) => Ok(Self {
+                remote: Some(address),
+                early,
+                ..Self::from_socket(socket, self.protocol)
+            }),
             Err(CallError::AGAIN) => Err(Errno::AGAIN),
             Err(_) => Err(Errno::CONNABORTED),
         }

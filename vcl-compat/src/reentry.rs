@@ -1,9 +1,9 @@
 //! Calls from signal handlers.
 //!
-//! This library does not see the program's handlers, so one can run at any instruction. A thread
-//! is marked while it works on its worker, and never sleeps for a peer with the mark set. A handler
-//! that finds the mark must not touch the worker: its call is refused, or, if it closes something,
-//! is carried out when the interrupted work ends.
+//! This library does not wrap the program's signal handlers, so one can run at any instruction. A
+//! thread is marked as busy while it uses its worker, and never waits for a peer while marked. A
+//! handler that finds the mark must not touch the worker. Its call is refused or, if it closes
+//! something, is deferred until the interrupted work ends.
 
 use std::cell::Cell;
 use std::ptr;
@@ -19,7 +19,8 @@ const MAX_DEFERRED: usize = 256;
 /// the red zone, a `ucontext`, a `siginfo` and the FPU's state.
 const MIN_SIGNAL_FRAME: usize = 1024;
 
-/// Atomics only because handlers share them with their thread.
+/// One thread's state. The fields are atomic only because signal handlers share them with the
+/// thread.
 struct State {
     /// The stack address of the work under way, or 0.
     busy_at: AtomicUsize,
@@ -47,7 +48,8 @@ impl Drop for Exclusive<'_> {
     }
 }
 
-/// Runs `work`, unless this is a handler that has interrupted other work: that gives `EDEADLK`.
+/// Runs `work`. Fails with `EDEADLK` if called from a signal handler that has interrupted other
+/// work.
 #[inline]
 pub fn exclusively<T>(work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>) -> Result<T, Errno> {
     STATE.with(|state| {
@@ -76,7 +78,7 @@ impl State {
     fn enter(&self) -> Option<Exclusive<'_>> {
         let (local, busy_at) = (0u8, self.busy_at.load(Relaxed));
         let here = ptr::from_ref(&local).addr();
-        if busy_at != 0 && is_in_handler_over(busy_at, here) {
+        if busy_at != 0 && is_interrupting(busy_at, here) {
             return None;
         }
         self.mark(here);
@@ -105,9 +107,10 @@ impl State {
     }
 }
 
-/// Otherwise a handler has left that work by `longjmp`, and it will never go on.
+/// Whether this thread is in a signal handler that interrupted the work at `busy_at`. If not, a
+/// handler has left that work by `longjmp`, and it will never resume.
 #[cold]
-fn is_in_handler_over(busy_at: usize, here: usize) -> bool {
+fn is_interrupting(busy_at: usize, here: usize) -> bool {
     let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     // SAFETY: this changes nothing, and writes only to `stack`.
     unsafe { libc::sigaltstack(ptr::null(), &raw mut stack) };

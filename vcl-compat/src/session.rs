@@ -1,9 +1,9 @@
-//! A socket, with what VCL keeps about it, and how it connects.
+//! A VCL session: a socket with the state that VCL keeps about it, and the logic of connecting.
 
 use std::collections::VecDeque;
 use std::net::{Shutdown, SocketAddr};
 
-use fastsock_session::client::{Attachment, CallError, Progress, Socket};
+use fastsock_session::client::{Attachment, CallError, ConnectState, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::vcl::Trust;
 use fastsock_session::{Errno, Protocol};
@@ -14,44 +14,47 @@ use crate::claims::Listening;
 use crate::watch::Watch;
 
 pub struct Session {
-    /// It never blocks: [`crate::waiting`] does that, without the worker.
+    /// Always non-blocking. [`crate::waiting`] does the blocking, without borrowing the worker.
     pub socket: Socket,
     pub is_blocking: bool,
     pub protocol: vppcom_proto_t,
     pub certificate: u32,
-    /// What the program asked for. TCP binds to it only when it listens or connects.
+    /// The local address that the program asked for. TCP binds to it only when it listens or
+    /// connects.
     pub local: Option<SocketAddr>,
-    /// The peer, or the other end of the last datagram.
+    /// The peer's address or, for unconnected UDP, the remote address of the last datagram.
     pub remote: Option<SocketAddr>,
     pub listening: Option<Listening>,
     pub accepts_peers: bool,
     pub lineage: Lineage,
     pub watch: Option<Watch>,
-    /// The first error. VCL reports it for ever, where a socket does so once.
+    /// The session's first error. VCL keeps reporting it, whereas a socket reports an error once.
     pub error: Option<Errno>,
     pub is_read_shut: bool,
     pub is_write_shut: bool,
-    /// Bytes that `read_segments` has shown and `free_segments` has not yet consumed.
+    /// The number of bytes that `read_segments` has lent out and `free_segments` has not yet
+    /// consumed.
     pub lent: usize,
     pub lent_datagrams: VecDeque<Vec<u8>>,
-    /// An accepted peer's first datagrams.
+    /// For an accepted UDP session, the datagrams that arrived before it was accepted.
     pub early: VecDeque<Vec<u8>>,
-    pub stored: Stored,
+    pub stored: StoredAttributes,
 }
 
+/// Links accepted sessions to their listener.
 #[derive(Default)]
 pub struct Lineage {
-    /// Tells the session from others that have had its index.
+    /// Distinguishes the session from others that have had the same index.
     pub serial: u64,
-    /// The index and serial of the listener that it came from.
+    /// The index and serial of the listener that accepted this session.
     pub listener: Option<(u32, u64)>,
-    /// How many of those that it accepted are still open.
+    /// For a listener, the number of its accepted sessions that are still open.
     pub accepted: u32,
 }
 
 /// Attributes that read back as set and, as in VCL, change nothing.
 #[derive(Default)]
-pub struct Stored {
+pub struct StoredAttributes {
     pub reuse_address: bool,
     pub reuse_port: bool,
     pub v6_only: bool,
@@ -67,15 +70,16 @@ impl Session {
     ) -> Result<Self, Errno> {
         let transport = if protocol == VPPCOM_PROTO_UDP { Protocol::Udp } else { Protocol::Tcp };
         let socket = Socket::open(attachment, transport, false)?;
-        // VPP has no Nagle rule, keeps the families apart, and lets a port be used again at once.
+        // Match VPP, which has no Nagle algorithm and no dual-stack sockets, and lets a port be
+        // reused at once.
         socket.set_option(Opt::NoDelay, 1)?;
         socket.set_option(Opt::V6Only, 1)?;
         socket.set_option(Opt::ReuseAddress, (transport == Protocol::Tcp).into())?;
         app.config.size_buffers(&socket);
-        Ok(Self::around(socket, protocol))
+        Ok(Self::from_socket(socket, protocol))
     }
 
-    pub fn around(socket: Socket, protocol: vppcom_proto_t) -> Self {
+    pub fn from_socket(socket: Socket, protocol: vppcom_proto_t) -> Self {
         socket.set_nonblocking(true);
         Self {
             socket,
@@ -94,7 +98,7 @@ impl Session {
             lent: 0,
             lent_datagrams: VecDeque::new(),
             early: VecDeque::new(),
-            stored: Stored::default(),
+            stored: StoredAttributes::default(),
         }
     }
 
@@ -103,13 +107,14 @@ impl Session {
         self.protocol == VPPCOM_PROTO_UDP
     }
 
-    /// Whether it has connections to accept, and no data.
+    /// Whether the session accepts connections instead of carrying data.
     #[inline]
     pub fn is_listener(&self) -> bool {
         self.listening.is_some() && (self.accepts_peers || !self.is_udp())
     }
 
-    /// Until then it has no events, where a socket would report a hang-up.
+    /// Whether the session is UDP, listening or has a peer. Until then it has no events, whereas a
+    /// socket would report a hang-up.
     pub fn has_started(&self) -> bool {
         self.is_udp() || self.listening.is_some() || self.socket.has_peer()
     }
@@ -130,8 +135,9 @@ impl Session {
         asked.or(bound).or(self.local).unwrap_or(self.socket.wildcard())
     }
 
-    /// Takes the family from the peer, and the address that the program asked for.
-    pub fn prepare_to_reach(&mut self, remote: SocketAddr) -> Result<(), Errno> {
+    /// If the socket is not bound, gives it the family of `remote`, and binds it to any local
+    /// address that the program asked for.
+    pub fn prepare_for_peer(&mut self, remote: SocketAddr) -> Result<(), Errno> {
         if self.socket.is_bound() {
             return Ok(());
         }
@@ -139,24 +145,24 @@ impl Session {
         self.local.map_or(Ok(()), |local| self.socket.bind(local))
     }
 
-    /// Gives `EAGAIN` if the caller is to wait for [`Self::finish_connect`].
+    /// Starts to connect. Returns `EAGAIN` if the caller must wait with [`Self::finish_connect`].
     pub fn connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
-        match self.socket.progress() {
+        match self.socket.connect_state() {
             _ if self.is_listener() => return Err(Errno::INVAL),
-            Progress::Connected | Progress::Broken => return Ok(()),
-            Progress::Connecting => return Err(Errno::INPROGRESS),
-            Progress::Refused => {
+            ConnectState::Connected | ConnectState::Broken => return Ok(()),
+            ConnectState::Connecting => return Err(Errno::INPROGRESS),
+            ConnectState::Refused => {
                 self.note_error(app);
                 let _ = self.socket.disconnect();
                 return Err(Errno::CONNREFUSED);
             }
-            Progress::Unconnected => {}
+            ConnectState::Unconnected => {}
         }
         if self.protocol == VPPCOM_PROTO_TLS {
             self.socket.use_tls(app.client_profile(self.socket.attachment(), self.certificate)?)?;
         }
         (self.remote, self.error) = (Some(remote), None);
-        match self.dial(remote) {
+        match self.try_connect(remote) {
             Ok(()) | Err(Errno::INPROGRESS) if !self.is_blocking => Err(Errno::INPROGRESS),
             Ok(()) => Ok(()),
             Err(Errno::INPROGRESS) => Err(Errno::AGAIN),
@@ -164,16 +170,16 @@ impl Session {
         }
     }
 
-    /// Gives `EAGAIN` until the outcome is known.
+    /// Checks on a blocking connect. Returns `EAGAIN` until the outcome is known.
     pub fn finish_connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
-        match self.dial(remote) {
+        match self.try_connect(remote) {
             Ok(()) => Ok(()),
             Err(Errno::ALREADY | Errno::INPROGRESS) => Err(Errno::AGAIN),
             Err(error) => Err(self.fail_connect(app, error)),
         }
     }
 
-    /// For a connect whose time is up. Returns VCL's result.
+    /// Abandons a connect that has timed out, and returns the error that VCL gives.
     pub fn abandon_connect(&mut self, app: &App) -> Errno {
         let error = self.socket.disconnect().err().unwrap_or(Errno::TIMEDOUT);
         self.fail_connect(app, error)
@@ -184,8 +190,8 @@ impl Session {
         if error == Errno::TIMEDOUT { error } else { Errno::CONNREFUSED }
     }
 
-    fn dial(&mut self, remote: SocketAddr) -> Result<(), Errno> {
-        self.prepare_to_reach(remote)?;
+    fn try_connect(&mut self, remote: SocketAddr) -> Result<(), Errno> {
+        self.prepare_for_peer(remote)?;
         self.socket.connect(remote).map_err(CallError::errno)?;
         // A bound UDP session stops listening once it has a peer.
         self.listening = None;
@@ -199,13 +205,13 @@ impl Session {
         self.is_read_shut |= how != Shutdown::Write;
         if how != Shutdown::Read {
             self.is_write_shut = true;
-            // VCL does not mind a session that is not connected.
+            // In VCL, shutting down an unconnected session is not an error.
             let _ = self.socket.shutdown(Shutdown::Write);
         }
         Ok(())
     }
 
-    /// The first error, if there has been one.
+    /// Picks up any pending error from the socket, and returns the session's first error.
     pub fn note_error(&mut self, app: &App) -> Option<Errno> {
         if let Some(error) = self.socket.take_error() {
             self.keep_error(app, error);
@@ -224,7 +230,7 @@ impl Session {
                 app.warn(format!("the TLS certificate of {peer} is refused, and {}", Trust::REMEDY))
             }
             Errno::NETUNREACH => app.warn(format!("the host has no route to {peer}")),
-            _ => app.remark(format_args!("a session with {peer} has failed: {error}")),
+            _ => app.debug(format_args!("a session with {peer} has failed: {error}")),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use fastsock_session::client::{CallError, Flags, Progress};
+use fastsock_session::client::{CallError, ConnectState, Flags};
 use fastsock_session::shared::{Opt, Source, Span};
 use fastsock_session::{DatagramInfo, Errno};
 
@@ -79,7 +79,8 @@ impl Session {
         Ok(count)
     }
 
-    /// A copy is lent, since the queue may hold a datagram in more pieces than there are segments.
+    /// Lends a copy of the next datagram, because the queue may hold it in more pieces than the
+    /// caller has segments.
     fn lend_datagram(
         &mut self,
         app: &App,
@@ -110,12 +111,12 @@ impl Session {
         }
     }
 
-    /// For UDP, the size of the next datagram.
+    /// The number of bytes that can be read. For UDP, this is the size of the next datagram.
     pub fn readable(&self) -> usize {
         self.early.front().map_or_else(|| self.socket.queues().readable, Vec::len)
     }
 
-    /// Whether anything has come that the program has not been shown.
+    /// Whether there is received data that has been neither read nor lent.
     pub fn has_unseen_data(&self) -> bool {
         !self.is_listener() && self.readable() > if self.is_udp() { 0 } else { self.lent }
     }
@@ -131,7 +132,7 @@ impl Session {
         outcome.map_err(|error| self.translate(app, error))
     }
 
-    /// All of `parts` or none; for UDP, as one datagram.
+    /// Writes all of `parts` or nothing. For UDP, they form one datagram.
     pub fn write_whole(&mut self, app: &App, parts: &mut impl Source) -> Result<usize, Errno> {
         self.check_writable()?;
         let outcome = match self.remote {
@@ -142,7 +143,8 @@ impl Session {
         outcome.map_err(|error| self.translate(app, error))
     }
 
-    /// `sent` counts the bytes that have gone, over all the attempts of one call.
+    /// Sends `bytes` as one or more datagrams. `sent` counts the bytes sent over all the attempts
+    /// of one call.
     pub fn write_to(
         &mut self,
         app: &App,
@@ -153,7 +155,7 @@ impl Session {
         if !self.is_udp() || self.socket.has_peer() {
             return Err(Errno::INVAL);
         }
-        self.prepare_to_reach(to.remote)?;
+        self.prepare_for_peer(to.remote)?;
         self.remote = Some(to.remote);
         let size = if to.segment_size == 0 { usize::MAX } else { to.segment_size.into() };
         for mut datagram in bytes[*sent..].chunks(size) {
@@ -175,10 +177,10 @@ impl Session {
 
     #[inline]
     fn check_writable(&self) -> Result<(), Errno> {
-        match self.socket.progress() {
+        match self.socket.connect_state() {
             _ if self.is_write_shut => Err(Errno::PIPE),
-            Progress::Unconnected if self.is_udp() && self.remote.is_some() => Ok(()),
-            Progress::Unconnected | Progress::Refused => Err(Errno::NOTCONN),
+            ConnectState::Unconnected if self.is_udp() && self.remote.is_some() => Ok(()),
+            ConnectState::Unconnected | ConnectState::Refused => Err(Errno::NOTCONN),
             _ => Ok(()),
         }
     }
@@ -192,7 +194,8 @@ impl Session {
         }
     }
 
-    /// VCL knows only that a connection was reset, or was never made.
+    /// Maps a socket error to VCL's. For a failed connection, VCL tells only whether it was reset
+    /// or was never established.
     fn translate(&mut self, app: &App, error: Errno) -> Errno {
         match error {
             Errno::AGAIN | Errno::NOTCONN | Errno::MSGSIZE | Errno::INVAL | Errno::ACCESS => error,
@@ -201,7 +204,7 @@ impl Session {
             Errno::NOBUFS => Errno::NOMEM,
             _ => {
                 self.keep_error(app, error);
-                let was_refused = self.socket.progress() == Progress::Refused;
+                let was_refused = self.socket.connect_state() == ConnectState::Refused;
                 if was_refused { Errno::NOTCONN } else { Errno::CONNRESET }
             }
         }

@@ -1,5 +1,5 @@
-//! Calls that wait. They borrow the worker for each look and sleep without it, so a signal handler
-//! may close what they wait for, or jump out of them.
+//! Blocking calls. They borrow the worker for each attempt and release it before sleeping, so a
+//! signal handler may close what they wait for, or `longjmp` out of them.
 
 use std::ptr;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub fn retry_blocking<T>(
     outcome?.map_or_else(|| block(handle, None, &mut attempt), Ok)
 }
 
-/// The same, for an attempt that needs only the session.
+/// Like [`retry_blocking`], for an attempt that needs only the session.
 #[inline]
 pub fn with_blocking_session<T>(
     handle: u32,
@@ -50,8 +50,9 @@ pub fn block<T>(
     let (serial, mut socket) = worker::with(identify)?;
     loop {
         let (watched, mut awaits_daemon) = (socket, false);
-        // `None` says that there is no more news to be had from `watched`.
-        let mut look = |worker: &mut Worker| {
+        // `None` means that waiting on `watched` is pointless: its daemon has died, or it has been
+        // replaced.
+        let mut check = |worker: &mut Worker| {
             if identify(worker)?.0 != serial {
                 return Err(Errno::BADFD);
             }
@@ -62,7 +63,7 @@ pub fn block<T>(
             awaits_daemon = socket.attachment().is_dead();
             if ptr::eq(socket, watched) && !awaits_daemon { Err(Errno::AGAIN) } else { Ok(None) }
         };
-        let outcome = watched.block(timeout, true, &mut || Ok(worker::with(&mut look)?));
+        let outcome = watched.block(timeout, true, &mut || Ok(worker::with(&mut check)?));
         match outcome.map_err(CallError::errno)? {
             Some(done) => return Ok(done),
             None if awaits_daemon => std::thread::sleep(RETRY_AFTER),
@@ -71,25 +72,26 @@ pub fn block<T>(
     }
 }
 
-/// Repeats `look` until it counts something, fails, or the time is up. Signals do not end the wait.
+/// Repeats `check` until it finds events, fails, or the timeout expires. Signals do not end the
+/// wait.
 #[inline]
 pub fn for_events(
     timeout: Option<Duration>,
-    mut look: impl FnMut(&mut Worker) -> Result<usize, Errno>,
+    mut check: impl FnMut(&mut Worker) -> Result<usize, Errno>,
     mut watch: impl FnMut(&mut Worker, &mut Sleeper),
 ) -> Result<usize, Errno> {
     let (mut wait, mut is_first, mut has_died) = (Wait::new(timeout), true, false);
     loop {
         let outcome = worker::with(|worker| {
             if std::mem::take(&mut is_first) {
-                worker.pollable_fd.iter_mut().for_each(PollableFd::lower);
+                worker.pollable_fd.iter_mut().for_each(PollableFd::clear_readable);
             }
-            let count = look(worker);
-            has_died = count == Ok(0) && worker.attachment.has_died_lately() && !worker.recover();
+            let count = check(worker);
+            has_died = count == Ok(0) && worker.attachment.has_died_cached() && !worker.recover();
             if count == Ok(0) && !wait.remaining().is_zero() {
                 return Ok(None);
             }
-            worker.mind_beacon();
+            worker.update_pollable_fd();
             count.map(Some)
         })?;
         if let Some(count) = outcome {
@@ -108,9 +110,9 @@ pub fn for_events(
         let mut count = Ok(0);
         let is_ready = || {
             count = worker::with(|worker| {
-                let count = look(worker);
+                let count = check(worker);
                 if count != Ok(0) {
-                    worker.mind_beacon();
+                    worker.update_pollable_fd();
                 }
                 count
             });

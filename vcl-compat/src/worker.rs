@@ -16,7 +16,7 @@ use fastsock_session::client::{Attachment, PollableFd, lock, thread};
 use fastsock_session::shared::Opt;
 use fastsock_session::vcl::{MAX_WORKERS, VclConfig};
 
-use crate::app::{App, say};
+use crate::app::{App, print_line};
 use crate::epoll::{EpollSet, Sessions};
 use crate::reentry::{Exclusive, exclusively};
 use crate::session::Session;
@@ -25,7 +25,7 @@ pub(crate) const INDEX_BITS: u32 = 24;
 pub(crate) const INDEX_MASK: u32 = (1 << INDEX_BITS) - 1;
 const NO_WORKER: c_int = -1;
 
-/// Its lock is also held while workers come and go.
+/// The application. This lock is also held while a worker is added or removed.
 static APP: Mutex<Option<Arc<App>>> = Mutex::new(None);
 static WORKERS: [AtomicPtr<Worker>; MAX_WORKERS] =
     [const { AtomicPtr::new(ptr::null_mut()) }; MAX_WORKERS];
@@ -34,10 +34,10 @@ thread_local! {
     pub static CURRENT: Cell<c_int> = const { Cell::new(NO_WORKER) };
 }
 
-/// A call that ends something.
+/// A call that closes something. It is a value so that it can be deferred.
 #[derive(Clone, Copy)]
 pub enum Closing {
-    /// Or an epoll set.
+    /// Closes the session or epoll set with this handle.
     Session(u32),
     SessionWithReset(u32),
     Worker,
@@ -46,18 +46,19 @@ pub enum Closing {
 
 impl Closing {
     pub fn run(self, exclusive: &mut Exclusive) -> Result<(), Errno> {
-        // This may be a handler, in a thread that is about to sleep on what ends here.
+        // This may be a signal handler whose thread is about to sleep on the thing that is being
+        // closed.
         thread::skip_next_sleep();
         match self {
             Self::Session(handle) => current(exclusive)?.close(handle)?,
             Self::SessionWithReset(handle) => current(exclusive)?.terminate(handle)?,
             Self::Worker => {
                 let _app = lock(&APP);
-                WORKERS.get(CURRENT.replace(NO_WORKER) as usize).map(retire);
+                WORKERS.get(CURRENT.replace(NO_WORKER) as usize).map(free_worker);
             }
             Self::App => {
                 let mut place = lock(&APP);
-                WORKERS.iter().for_each(retire);
+                WORKERS.iter().for_each(free_worker);
                 CURRENT.set(NO_WORKER);
                 place.take().inspect(|app| app.attachment().detach());
             }
@@ -73,9 +74,9 @@ pub fn create_app(config: impl FnOnce() -> VclConfig) -> Result<(), Errno> {
         if place.is_some() {
             return Err(Errno::EXIST);
         }
-        // VCL's result for that is -1.
-        let app = App::attach(config()).map_err(say).map_err(|()| Errno::PERM)?;
-        enrol(place.insert(Arc::new(app)))
+        // VCL returns -1 when it cannot attach, and -1 is `-EPERM`.
+        let app = App::attach(config()).map_err(print_line).map_err(|()| Errno::PERM)?;
+        add_worker(place.insert(Arc::new(app)))
     })
 }
 
@@ -89,11 +90,11 @@ pub fn with_app<T>(call: impl FnOnce(&App) -> Result<T, Errno>) -> Result<T, Err
 pub fn register() -> Result<(), Errno> {
     exclusively(|exclusive| {
         let app = lock(&APP);
-        enrol(app.as_ref().filter(|_| current(exclusive).is_err()).ok_or(Errno::EXIST)?)
+        add_worker(app.as_ref().filter(|_| current(exclusive).is_err()).ok_or(Errno::EXIST)?)
     })
 }
 
-fn enrol(app: &Arc<App>) -> Result<(), Errno> {
+fn add_worker(app: &Arc<App>) -> Result<(), Errno> {
     let mut places = WORKERS.iter().take(app.config.max_workers);
     let Some(index) = places.position(|place| place.load(Acquire).is_null()) else {
         app.warn(format!("all {} workers are taken: raise max-workers", app.config.max_workers));
@@ -104,7 +105,7 @@ fn enrol(app: &Arc<App>) -> Result<(), Errno> {
     Ok(())
 }
 
-fn retire(place: &AtomicPtr<Worker>) {
+fn free_worker(place: &AtomicPtr<Worker>) {
     let worker = place.swap(ptr::null_mut(), AcqRel);
     // SAFETY: it came from `Box::into_raw`, and VCL's rules leave no other thread using it.
     drop((!worker.is_null()).then(|| unsafe { Box::from_raw(worker) }));
@@ -139,7 +140,8 @@ pub struct Worker {
     pub index: u32,
     pub app: Arc<App>,
     pub attachment: &'static Attachment,
-    /// An index is a session's, a set's, or free.
+    /// Sessions and epoll sets share one range of indices. The entry is `None` for a set or a free
+    /// index.
     pub sessions: Sessions,
     pub sets: BTreeMap<u32, EpollSet>,
     free: Vec<u32>,
@@ -158,7 +160,7 @@ impl Worker {
         self.index << INDEX_BITS | index
     }
 
-    /// A handle is good only in its own worker.
+    /// The index in `handle`. Fails if the handle belongs to another worker.
     #[inline]
     pub fn index_of(&self, handle: u32) -> Result<u32, Errno> {
         (handle >> INDEX_BITS == self.index).then_some(handle & INDEX_MASK).ok_or(Errno::BADFD)
@@ -176,7 +178,7 @@ impl Worker {
         Ok((session.ok_or(Errno::BADFD)?, &self.app))
     }
 
-    /// Returns its handle.
+    /// Adds a session, and returns its handle.
     pub fn add_session(&mut self, mut session: Session) -> Result<u32, Errno> {
         if let Some(pollable_fd) = &mut self.pollable_fd {
             pollable_fd.include(&session.socket)?;
@@ -232,18 +234,18 @@ impl Worker {
         Ok(())
     }
 
-    /// Its index, if it is still open.
+    /// The index of the listener that accepted `session`, if that listener is still open.
     pub fn listener_of(&self, session: &Session) -> Option<u32> {
         let (index, serial) = session.lineage.listener?;
         (self.session_at(index)?.lineage.serial == serial).then_some(index)
     }
 
-    /// Has the session's epoll set, if it is in one, report its present state anew.
+    /// If the session is in an epoll set, makes the set report its current state again.
     pub fn rearm(&mut self, index: u32) -> Result<(), Errno> {
         let Some(session) = &mut self.sessions[index as usize] else { return Ok(()) };
         if let Some(set) = session.watch.and_then(|watch| self.sets.get_mut(&watch.set)) {
             set.arm(index, session)?;
-            self.mind_beacon();
+            self.update_pollable_fd();
         }
         Ok(())
     }
@@ -255,25 +257,26 @@ impl Worker {
                 .iter()
                 .flatten()
                 .try_for_each(|session| pollable_fd.include(&session.socket))?;
-            pollable_fd.lower();
+            pollable_fd.clear_readable();
             self.pollable_fd = Some(pollable_fd);
-            self.mind_beacon();
+            self.update_pollable_fd();
         }
         self.pollable_fd.as_ref().ok_or(Errno::NOMEM)
     }
 
-    pub fn mind_beacon(&mut self) {
+    /// Makes the pollable descriptor readable if any epoll set still has events.
+    pub fn update_pollable_fd(&mut self) {
         if let Some(pollable_fd) = &mut self.pollable_fd
             && self.sets.values_mut().any(|set| set.has_events(&mut self.sessions))
         {
-            pollable_fd.raise();
+            pollable_fd.set_readable();
         }
     }
 
-    /// With `use-mq-eventfd`, a listener's call that has failed with its daemon is made again on
-    /// the next one, and gives `EAGAIN` until that has come.
+    /// Runs `call` on a session. With `use-mq-eventfd`, a listener's call that fails because the
+    /// daemon has died is repeated on the next daemon, and returns `EAGAIN` until there is one.
     #[inline]
-    pub fn outlast_daemon<T>(
+    pub fn retry_across_restart<T>(
         &mut self,
         handle: u32,
         mut call: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
@@ -316,7 +319,7 @@ impl Worker {
                 set.carry_over(index, session);
             }
         }
-        self.pollable_fd.iter_mut().for_each(PollableFd::lower);
+        self.pollable_fd.iter_mut().for_each(PollableFd::clear_readable);
         true
     }
 }

@@ -7,13 +7,14 @@ use fastsock_protocols::boundary::device::Device;
 
 use super::hosts::host_index;
 use super::lcore::Lcore;
-use super::visit::{Port, Verdict};
+use super::poll::{Port, Verdict};
 
 const ETHERNET_HEADER: usize = 14;
 const VLAN_TAG: usize = 4;
 
 impl Lcore<'_> {
-    /// A host's port of that name. Ports that the config leaves unnamed are `eth0`, `eth1` and so on.
+    /// Looks up a host's port by name. Ports that the config leaves unnamed are `eth0`, `eth1` and
+    /// so on.
     pub fn port(&self, host: &str, name: &str) -> io::Result<Port> {
         let at = host_index(self.config, host)?;
         let ports = || self.config.hosts[at].ports.iter().map(|port| port.name.as_str());
@@ -25,28 +26,28 @@ impl Lcore<'_> {
         Ok(Port { host: at, index: index as u16 })
     }
 
-    /// [`Self::poll`], showing `filter` each frame that this lcore receives meanwhile, in the
-    /// port's own buffer and before the stack sees it. The filter may change it. Of a frame that the
-    /// port has put in several buffers, it sees the first.
+    /// Like [`Self::poll`], but first passes each frame that this lcore receives to `filter`. The
+    /// frame is in the port's own buffer, and the filter may change it. If the port has split a
+    /// frame over several buffers, the filter sees only the first.
     ///
     /// ```
     /// use std::time::Duration;
     ///
     /// use fastsock::{Config, Stack, Verdict};
     ///
-    /// let heard = Stack::start(&Config::lab())?.run(|lcore| {
+    /// let received = Stack::start(&Config::lab())?.run(|lcore| {
     ///     let (a, b) = (lcore.port("a", "eth0")?, lcore.port("b", "eth0")?);
     ///     lcore.send_frame(a, &[0xff; 60])?;
-    ///     let mut heard = None;
-    ///     while heard.is_none() {
+    ///     let mut received = None;
+    ///     while received.is_none() {
     ///         lcore.poll_frames(Some(Duration::ZERO), |port, frame| {
-    ///             heard = Some((port == b, frame.len()));
+    ///             received = Some((port == b, frame.len()));
     ///             Verdict::Drop
     ///         });
     ///     }
-    ///     std::io::Result::Ok(heard)
+    ///     std::io::Result::Ok(received)
     /// });
-    /// assert_eq!(heard[0].as_ref().unwrap(), &Some((true, 60)));
+    /// assert_eq!(received[0].as_ref().unwrap(), &Some((true, 60)));
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn poll_frames(

@@ -12,18 +12,19 @@ use fastsock_runtime::dataplane::{EMBEDDED_TAG, Lcore as Core};
 use fastsock_session::{Errno, Options, Protocol};
 
 use super::hosts::host_index;
+use super::poll::{EmbeddedPoll, Filter};
 use super::sessions::{Event, MAX_DATAGRAMS, Session, Socket, Table};
-use super::visit::{EmbeddedPoll, Filter};
 
-/// No user has this id, so no attached program can share a port with the lcores' own sockets.
+/// The owner of the lcores' own sockets. No user has this id, so no attached program can share a
+/// port with them.
 const OWNER: u32 = u32::MAX;
 const DRAIN_STEP: Duration = Duration::from_millis(1);
 const MAX_PAYLOAD: usize = 65_507;
 
 /// One lcore, for the program that [`crate::Stack::run`] runs on it.
 ///
-/// No call waits but [`Self::poll`]. Bytes change hands as whole buffers: the stack fills the
-/// `Vec` that [`Self::receive`] returns, and sends from the one given to [`Self::send`].
+/// Only [`Self::poll`] and [`Self::poll_frames`] wait. Data is passed as whole buffers: the stack
+/// fills the `Vec` that [`Self::receive`] returns, and sends from the one given to [`Self::send`].
 /// Connections have `TCP_NODELAY` set.
 ///
 /// ```
@@ -74,7 +75,7 @@ impl<'a> Lcore<'a> {
         Self { core, config, stopped, table }
     }
 
-    /// Its place in the config's `lcores`.
+    /// This lcore's position in the config's `lcores`.
     pub fn index(&self) -> usize {
         self.core.index
     }
@@ -102,8 +103,9 @@ impl<'a> Lcore<'a> {
         self.core.wake_all();
     }
 
-    /// Accepts connections on a host. Where every lcore listens on one address, each gets the
-    /// connections that its own queue receives; others are handed to an lcore that does listen.
+    /// Listens for connections on a host. If every lcore listens on the same address, each accepts
+    /// the connections that arrive on its own receive queue. A connection that arrives at an lcore
+    /// with no listener is handed to one that has.
     pub fn listen(&mut self, host: &str, address: SocketAddr) -> io::Result<Socket> {
         self.open(host, Protocol::Tcp, |host, id, session| {
             session.local = host.bind(id, canonical(address))?;
@@ -111,8 +113,8 @@ impl<'a> Lcore<'a> {
         })
     }
 
-    /// Starts a connection from a host. [`Event::Connected`] or [`Event::Failed`] follows, and it
-    /// can be sent to meanwhile.
+    /// Starts a connection from a host. [`Event::Connected`] or [`Event::Failed`] follows. Data can
+    /// be queued on it before then.
     pub fn connect(&mut self, host: &str, address: SocketAddr) -> io::Result<Socket> {
         self.open(host, Protocol::Tcp, |host, id, session| {
             session.peer = Some(canonical(address));
@@ -137,14 +139,14 @@ impl<'a> Lcore<'a> {
             incoming.wake_below = 0;
             self.core.hosts[session.host].wake(session.id?);
         }
-        if incoming.unread == 0 && std::mem::take(&mut session.owes_finished) {
+        if incoming.unread == 0 && std::mem::take(&mut session.is_finish_pending) {
             self.table.events.push_back(Event::Finished(socket));
         }
         Some(buffer)
     }
 
     /// Queues all of `buffer` on a connection. The queue has no hard limit, so a program that may
-    /// outrun its peer asks [`Self::has_room`] first.
+    /// send faster than its peer reads should check [`Self::has_room`] first.
     #[inline]
     pub fn send(&mut self, socket: Socket, buffer: Vec<u8>) -> io::Result<()> {
         self.queue(socket, |session| match session.peer {
@@ -163,7 +165,7 @@ impl<'a> Lcore<'a> {
         self.table.open(socket)?.datagrams.as_mut()?[0].pop_front()
     }
 
-    /// Queues one datagram, as [`Self::send`] does bytes. One that has no route is counted and lost.
+    /// Queues `buffer` as one datagram. A datagram that has no route is counted and dropped.
     #[inline]
     pub fn send_to(&mut self, socket: Socket, buffer: Vec<u8>, to: SocketAddr) -> io::Result<()> {
         self.queue(socket, |session| {
@@ -173,7 +175,8 @@ impl<'a> Lcore<'a> {
         })
     }
 
-    /// Whether the socket's queue could use more. If not, [`Event::Room`] will say when.
+    /// Whether the socket's send queue is below its capacity. If not, [`Event::Room`] follows when
+    /// it has drained.
     #[inline]
     pub fn has_room(&mut self, socket: Socket) -> bool {
         self.table.open(socket).is_some_and(|session| {
@@ -186,13 +189,14 @@ impl<'a> Lcore<'a> {
         })
     }
 
-    /// An empty buffer to send with. It is one that the stack has finished with, if it has any.
+    /// Returns an empty buffer to fill and send. It reuses one that the stack has finished with, if
+    /// there is one.
     #[inline]
     pub fn buffer(&mut self) -> Vec<u8> {
         self.table.spares.take()
     }
 
-    /// Hands back a buffer that is not to be sent, which saves allocating the next.
+    /// Returns an unwanted buffer for reuse, which saves an allocation.
     #[inline]
     pub fn recycle(&mut self, buffer: Vec<u8>) {
         self.table.spares.give(buffer);
@@ -208,7 +212,7 @@ impl<'a> Lcore<'a> {
         self.table.peek(socket)?.peer
     }
 
-    /// Ends a connection's sending, after what is queued. It can still receive.
+    /// Sends a FIN after the queued data. The connection can still receive.
     pub fn shutdown(&mut self, socket: Socket) {
         if let Some(Session { host, id: Some(id), peer: Some(_), is_write_over, .. }) =
             self.table.get(socket)
@@ -218,27 +222,28 @@ impl<'a> Lcore<'a> {
         }
     }
 
-    /// Closes a socket. What is queued is still sent, unless bytes were left unreceived: as in
-    /// Linux, that resets the connection.
+    /// Closes a socket. Queued data is still sent. As on Linux, if received data is left unread,
+    /// the connection is reset instead.
     pub fn close(&mut self, socket: Socket) {
         let has_unread = self.table.peek(socket).is_some_and(|session| session.incoming.unread > 0);
-        self.give_up(socket, if has_unread { Sockets::abort } else { Sockets::close });
+        self.close_with(socket, if has_unread { Sockets::abort } else { Sockets::close });
     }
 
     /// Closes a socket, dropping what is queued and resetting its peer.
     pub fn abort(&mut self, socket: Socket) {
-        self.give_up(socket, Sockets::abort);
+        self.close_with(socket, Sockets::abort);
     }
 
     /// Runs the stack until there is an event, the time is up or the lcores are stopped.
     pub(super) fn drive(&mut self, timeout: Option<Duration>, filter: Option<Filter>) -> bool {
         let deadline = timeout.map(|timeout| self.core.after(timeout));
-        let visit = &mut EmbeddedPoll { table: &mut self.table, filter };
-        while !self.stopped.load(Relaxed) && !self.core.step(visit, deadline) {}
+        let poll = &mut EmbeddedPoll { table: &mut self.table, filter };
+        while !self.stopped.load(Relaxed) && !self.core.step(poll, deadline) {}
         !self.stopped.load(Relaxed)
     }
 
-    /// Closes what the program has left open, and runs until the hosts have let go of it all.
+    /// Closes the sockets that the program has left open, and runs the stack until the hosts have
+    /// released them all.
     pub(super) fn finish(mut self) {
         self.table.sockets().into_iter().for_each(|socket| self.close(socket));
         let begun = Instant::now();
@@ -257,8 +262,8 @@ impl<'a> Lcore<'a> {
                     .for_each(|host| host.abort_closing(|tag| tag.0 & EMBEDDED_TAG != 0));
             }
             self.table.events.clear();
-            let visit = &mut EmbeddedPoll { table: &mut self.table, filter: None };
-            self.core.step(visit, Some(self.core.after(DRAIN_STEP)));
+            let poll = &mut EmbeddedPoll { table: &mut self.table, filter: None };
+            self.core.step(poll, Some(self.core.after(DRAIN_STEP)));
         }
     }
 
@@ -296,7 +301,7 @@ impl<'a> Lcore<'a> {
         Ok(())
     }
 
-    fn give_up(&mut self, socket: Socket, how: fn(&mut fastsock_protocols::Host, SocketId)) {
+    fn close_with(&mut self, socket: Socket, how: fn(&mut fastsock_protocols::Host, SocketId)) {
         if let Some(session) = self.table.get(socket)
             && let Some(id) = session.id.take()
         {

@@ -3,9 +3,9 @@
 mod frames;
 mod hosts;
 mod lcore;
+mod poll;
 mod queues;
 mod sessions;
-mod visit;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -20,8 +20,8 @@ use fastsock_session::runtime_dir::APPS_SOCKET;
 use tempfile::TempDir;
 
 pub use self::lcore::Lcore;
+pub use self::poll::{Port, Verdict};
 pub use self::sessions::{Event, Socket};
-pub use self::visit::{Port, Verdict};
 use crate::host::Host;
 use hosts::no_such_host;
 
@@ -62,7 +62,8 @@ pub struct Stack {
     running: fastsock_runtime::control::Stack,
     config: Arc<StackConfig>,
     hosts: BTreeMap<String, Host>,
-    /// Holds the socket by which this process's threads attach.
+    /// The private runtime folder, which holds the socket that this process's threads attach
+    /// through.
     _folder: TempDir,
 }
 
@@ -89,8 +90,8 @@ impl Stack {
     /// Runs `program` on every lcore, and returns what each returned, in the config's order.
     ///
     /// An lcore serves its ports only inside [`Lcore::poll`], so `program` must not block. When it
-    /// returns, its sockets are closed. If it panics, the others are stopped and the panic goes on
-    /// from here.
+    /// returns, its sockets are closed. If it panics on one lcore, the others are stopped, and the
+    /// panic resumes in the caller.
     pub fn run<T: Send + 'static>(
         &mut self,
         program: impl Fn(&mut Lcore) -> T + Send + Sync + 'static,
@@ -109,8 +110,8 @@ impl Stack {
         outcomes.into_iter().map(|it| it.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
 
-    /// The counters of `fastsock show errors`, zeros too, added up over hosts and ports. A later
-    /// release may have more.
+    /// The counters that `fastsock show errors` prints, summed over hosts and ports, including
+    /// those that are zero. A later release may add more.
     pub fn counters(&self) -> BTreeMap<String, u64> {
         let mut totals = BTreeMap::new();
         for counter in self.running.counters() {

@@ -5,14 +5,16 @@ use std::collections::VecDeque;
 use fastsock_protocols::boundary::sessions::Sum;
 
 const DEFAULT_CAPACITY: usize = 1 << 20;
-/// Pieces up to this size are added to the buffer before them, so that a peer that sends single
-/// bytes cannot make each cost a buffer.
+/// Received data up to this size is appended to the previous buffer, so that a peer that sends
+/// single bytes cannot use up a buffer for each.
 const SMALL: usize = 2048;
+/// Small pieces are appended to a buffer only while it is shorter than this.
 const JOINED: usize = 16 << 10;
 const MAX_SPARES: usize = 1024;
 const LARGEST_SPARE: usize = 128 << 10;
 
-/// Empty buffers, the warmest last.
+/// A stack of empty buffers. The most recently used is on top, since it is the most likely to be in
+/// the cache.
 #[derive(Default)]
 pub struct Spares(Vec<Vec<u8>>);
 
@@ -33,7 +35,7 @@ impl Spares {
 
 pub struct Incoming {
     buffers: VecDeque<Vec<u8>>,
-    /// What has arrived and is not yet for the program to see.
+    /// The write-ahead buffer: bytes that have arrived but are not yet published to the program.
     ahead: Vec<u8>,
     pub unread: usize,
     pub capacity: usize,
@@ -43,10 +45,10 @@ pub struct Incoming {
 
 pub struct Outgoing {
     buffers: VecDeque<Vec<u8>>,
-    /// How much of the first buffer is consumed.
+    /// The number of bytes of the first buffer that have been consumed.
     skip: usize,
-    /// A buffer's place in the list, and where it begins, counted from the first one's start.
-    /// The last peek ended there, and the next usually starts there.
+    /// The buffer in which the last peek ended, and where the next usually starts: its index, and
+    /// its offset from the start of the first buffer.
     cursor: (usize, usize),
     pub queued: usize,
     pub capacity: usize,
@@ -86,7 +88,7 @@ impl Incoming {
     }
 
     #[inline]
-    pub fn ahead(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
+    pub fn write_ahead(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
         if self.ahead.capacity() == 0 {
             self.ahead = spares.take();
         }
@@ -129,7 +131,8 @@ impl Outgoing {
         }
     }
 
-    /// Shows `visit` the parts of `count` queued bytes from `offset` on, each with its own offset.
+    /// Calls `visit` for each contiguous part of the `count` bytes at `offset`, with the part's
+    /// offset within that range.
     #[inline]
     pub fn peek(&mut self, offset: usize, count: usize, mut visit: impl FnMut(usize, &[u8])) {
         let (first, mut done) = (self.skip + offset, 0);
@@ -194,16 +197,16 @@ mod tests {
     }
 
     #[test]
-    fn incoming_bytes_drafted_out_of_order_come_out_in_order() {
+    fn incoming_bytes_written_ahead_out_of_order_come_out_in_order() {
         let (mut random, spares) = (fastrand::Rng::with_seed(2), &mut Spares::default());
         let (mut queue, mut sent, mut read) = (Incoming::default(), Vec::new(), Vec::new());
         for _ in 0..5000 {
             let (first, second) = (bytes(&mut random), bytes(&mut random));
-            queue.ahead(first.len(), &second, spares);
-            queue.ahead(0, &first, spares);
+            queue.write_ahead(first.len(), &second, spares);
+            queue.write_ahead(0, &first, spares);
             queue.publish(first.len(), true, spares);
-            // Bytes beyond those published, as of a frame whose checksum was bad.
-            queue.ahead(second.len(), &bytes(&mut random), spares);
+            // Bytes that are never published, such as those of a frame with a bad checksum.
+            queue.write_ahead(second.len(), &bytes(&mut random), spares);
             queue.publish(second.len(), false, spares);
             sent.extend(first.into_iter().chain(second));
             while let Some(buffer) = random.bool().then(|| queue.pop()).flatten() {

@@ -11,7 +11,7 @@ use fastsock_session::DatagramInfo;
 
 use super::queues::{Incoming, Outgoing, Spares};
 
-/// In each direction.
+/// The capacity of a UDP socket's queue in each direction.
 pub const MAX_DATAGRAMS: usize = 1024;
 
 /// A listener, a connection or a UDP socket of one lcore. Once it is closed, calls on it fail or
@@ -24,7 +24,8 @@ pub struct Socket {
 }
 
 impl Socket {
-    /// Small and unique among the lcore's open sockets, for keeping their state in a `Vec`.
+    /// A small number that is unique among the lcore's open sockets, so that their state can be
+    /// kept in a `Vec`.
     pub fn index(self) -> usize {
         self.index as usize
     }
@@ -43,7 +44,7 @@ impl Socket {
     }
 }
 
-/// What has happened to a socket. None is given for one that has been closed.
+/// Something that has happened to a socket. A socket that has been closed gets no more events.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -54,20 +55,20 @@ pub enum Event {
         /// The new connection.
         socket: Socket,
     },
-    /// A connection that was asked for is established.
+    /// A connection that [`crate::Lcore::connect`] started is now established.
     Connected(Socket),
     /// More bytes or datagrams wait to be received.
     Received(Socket),
-    /// [`crate::Lcore::has_room`] said no, and would now say yes.
+    /// The send queue has room again, after [`crate::Lcore::has_room`] returned false.
     Room(Socket),
     /// The peer will send no more, and all that it sent has been received.
     Finished(Socket),
-    /// A connection is over, and should be closed.
+    /// A connection has failed, and the program should close it.
     Failed(Socket, io::Error),
 }
 
 impl Event {
-    /// The socket that it is about: for `Accepted`, the new one.
+    /// The socket that the event is about. For `Accepted`, this is the new connection.
     pub fn socket(&self) -> Socket {
         match *self {
             Self::Accepted { socket, .. }
@@ -84,21 +85,22 @@ pub type Datagrams = VecDeque<(Vec<u8>, SocketAddr)>;
 
 pub struct Session {
     pub host: usize,
-    /// `None` once the program has closed it.
+    /// The host's id for the socket, or `None` once the program has closed it.
     pub id: Option<SocketId>,
     pub local: SocketAddr,
-    /// Only a connection has one.
+    /// The peer's address. Only a TCP connection has one.
     pub peer: Option<SocketAddr>,
     pub incoming: Incoming,
     pub outgoing: Outgoing,
-    /// A UDP socket's, received and to send.
+    /// A UDP socket's receive queue and send queue, in that order.
     pub datagrams: Option<Box<[Datagrams; 2]>>,
     pub wants_room: bool,
     pub is_write_over: bool,
-    /// The peer's FIN has come, and the program has yet to be told.
-    pub owes_finished: bool,
-    /// An `Event::Received` is in the list.
-    is_announced: bool,
+    /// Whether the peer's FIN has arrived and `Event::Finished` is waiting for the unread data to
+    /// be received.
+    pub is_finish_pending: bool,
+    /// Whether an `Event::Received` for this session is already queued.
+    has_received_event: bool,
 }
 
 impl Session {
@@ -113,22 +115,22 @@ impl Session {
             datagrams: None,
             wants_room: false,
             is_write_over: false,
-            owes_finished: false,
-            is_announced: false,
+            is_finish_pending: false,
+            has_received_event: false,
         }
     }
 }
 
 pub struct Table {
-    /// Each with the generation of its present or next session.
-    places: Vec<(u32, Option<Session>)>,
+    /// The table's entries, each with the generation of its current or next session.
+    entries: Vec<(u32, Option<Session>)>,
     vacant: Vec<u32>,
     limit: usize,
     pub events: VecDeque<Event>,
     pub spares: Spares,
 }
 
-/// A session's queues, with what they need of the table.
+/// A session, with the parts of the table that its queues need.
 struct Queues<'a> {
     socket: Socket,
     session: &'a mut Session,
@@ -138,29 +140,29 @@ struct Queues<'a> {
 
 impl Table {
     pub fn new(limit: usize) -> Self {
-        let (places, vacant, events, spares) = Default::default();
-        Self { places, vacant, limit, events, spares }
+        let (entries, vacant, events, spares) = Default::default();
+        Self { entries, vacant, limit, events, spares }
     }
 
     pub fn len(&self) -> usize {
-        self.places.len() - self.vacant.len()
+        self.entries.len() - self.vacant.len()
     }
 
-    /// `None` at the limit.
+    /// Adds a session. Returns `None` if the table is at its limit.
     pub fn insert(&mut self, session: Session) -> Option<Socket> {
         if self.len() >= self.limit {
             return None;
         }
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.places.push((0, None));
-            self.places.len() as u32 - 1
+            self.entries.push((0, None));
+            self.entries.len() as u32 - 1
         });
-        let (generation, place) = &mut self.places[index as usize];
+        let (generation, place) = &mut self.entries[index as usize];
         *place = Some(session);
         Some(Socket::new(index, *generation))
     }
 
-    /// A session that the program has not closed.
+    /// Looks up a session that the program has not closed.
     #[inline]
     pub fn open(&mut self, socket: Socket) -> Option<&mut Session> {
         self.get(socket).filter(|session| session.id.is_some())
@@ -172,12 +174,12 @@ impl Table {
     }
 
     pub fn peek(&self, socket: Socket) -> Option<&Session> {
-        let (generation, session) = self.places.get(socket.index())?;
+        let (generation, session) = self.entries.get(socket.index())?;
         session.as_ref().filter(|it| *generation == socket.generation && it.id.is_some())
     }
 
     pub fn sockets(&self) -> Vec<Socket> {
-        let taken = (0..).zip(&self.places).filter(|(_, (_, session))| session.is_some());
+        let taken = (0..).zip(&self.entries).filter(|(_, (_, session))| session.is_some());
         taken.map(|(index, (generation, _))| Socket::new(index, *generation)).collect()
     }
 
@@ -186,7 +188,7 @@ impl Table {
         loop {
             let event = self.events.pop_front()?;
             if let Some(session) = self.open(event.socket()) {
-                session.is_announced &= !matches!(event, Event::Received(_));
+                session.has_received_event &= !matches!(event, Event::Received(_));
                 return Some(event);
             }
         }
@@ -194,7 +196,7 @@ impl Table {
 
     #[inline]
     fn queues(&mut self, socket: Socket) -> Option<Queues<'_>> {
-        let (generation, session) = self.places.get_mut(socket.index())?;
+        let (generation, session) = self.entries.get_mut(socket.index())?;
         let session = session.as_mut().filter(|_| *generation == socket.generation)?;
         Some(Queues { socket, session, events: &mut self.events, spares: &mut self.spares })
     }
@@ -202,8 +204,8 @@ impl Table {
 
 impl Queues<'_> {
     #[inline]
-    fn announce(&mut self) {
-        if !std::mem::replace(&mut self.session.is_announced, true) {
+    fn report_received(&mut self) {
+        if !std::mem::replace(&mut self.session.has_received_event, true) {
             self.events.push_back(Event::Received(self.socket));
         }
     }
@@ -255,21 +257,21 @@ impl Stream for Queues<'_> {
         }
         if count > 0 {
             incoming.append(&bytes[..count], self.spares);
-            self.announce();
+            self.report_received();
         }
         count
     }
 
     #[inline]
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
-        Some(self.session.incoming.ahead(offset, bytes, self.spares))
+        Some(self.session.incoming.write_ahead(offset, bytes, self.spares))
     }
 
     #[inline]
     fn publish(&mut self, count: usize, keeps_rest: bool) {
         self.session.incoming.publish(count, keeps_rest, self.spares);
         if count > 0 {
-            self.announce();
+            self.report_received();
         }
     }
 
@@ -333,7 +335,7 @@ impl Sessions for Table {
         match event {
             sessions::Event::Connected => events.push_back(Event::Connected(socket)),
             sessions::Event::PeerFinished if session.incoming.unread > 0 => {
-                session.owes_finished = true
+                session.is_finish_pending = true
             }
             sessions::Event::PeerFinished => events.push_back(Event::Finished(socket)),
             sessions::Event::SendFinished => {}
@@ -342,7 +344,7 @@ impl Sessions for Table {
                 events.push_back(Event::Failed(socket, error.into()));
             }
             sessions::Event::Released => {
-                self.places[socket.index()] = (socket.generation.wrapping_add(1), None);
+                self.entries[socket.index()] = (socket.generation.wrapping_add(1), None);
                 self.vacant.push(socket.index);
             }
         }
@@ -357,7 +359,7 @@ impl Sessions for Table {
             let mut buffer = queues.spares.take();
             buffer.extend(payload);
             received.push_back((buffer, info.remote));
-            queues.announce();
+            queues.report_received();
         }
         has_room
     }

@@ -33,7 +33,7 @@ use self::reactor::{Direction, Watch};
 use crate::host::Host;
 use crate::session::{Session, no_address};
 
-/// Defines the async twin of a blocking socket type.
+/// Defines the async counterpart of a blocking socket type.
 macro_rules! watched {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -47,7 +47,7 @@ macro_rules! watched {
                 Ok(Self { watch: Watch::new(&socket.0)?, socket })
             }
 
-            /// The address that it is bound to.
+            /// The address that the socket is bound to.
             pub fn local_addr(&self) -> io::Result<SocketAddr> {
                 self.socket.local_addr()
             }
@@ -83,7 +83,7 @@ async fn resolve(address: impl ToSocketAddrs) -> io::Result<Vec<SocketAddr>> {
 impl TcpListener {
     /// See [`crate::TcpListener::bind`].
     pub async fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        Self::bind_on(&Host::usual()?, address).await
+        Self::bind_on(&Host::from_environment()?, address).await
     }
 
     /// See [`crate::TcpListener::bind_on`].
@@ -101,7 +101,7 @@ impl TcpListener {
 impl TcpStream {
     /// See [`crate::TcpStream::connect`].
     pub async fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
-        Self::connect_on(&Host::usual()?, address).await
+        Self::connect_on(&Host::from_environment()?, address).await
     }
 
     /// See [`crate::TcpStream::connect_on`].
@@ -109,13 +109,13 @@ impl TcpStream {
         let mut outcome = Err(no_address());
         for address in resolve(address).await? {
             if outcome.is_err() {
-                outcome = Self::dial(host, address).await;
+                outcome = Self::connect_to(host, address).await;
             }
         }
         outcome
     }
 
-    /// The address that it is connected to.
+    /// The address that the socket is connected to.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         self.socket.peer_addr()
     }
@@ -125,9 +125,9 @@ impl TcpStream {
         self.socket.set_nodelay(nodelay)
     }
 
-    async fn dial(host: &Host, address: SocketAddr) -> io::Result<Self> {
+    async fn connect_to(host: &Host, address: SocketAddr) -> io::Result<Self> {
         let stream = Self::new(crate::TcpStream(Session::open(host, Protocol::Tcp, address)?))?;
-        let (session, address) = (&stream.socket.0, stream.socket.0.inward(address)?);
+        let (session, address) = (&stream.socket.0, stream.socket.0.to_stack_address(address)?);
         let connected = || match session.connect(address).map_err(CallError::errno) {
             Err(Errno::INPROGRESS | Errno::ALREADY) => Err(io::ErrorKind::WouldBlock.into()),
             outcome => Ok(outcome?),
@@ -144,7 +144,7 @@ impl AsyncRead for TcpStream {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         self.watch.poll(Direction::Read, context, || {
-            // Only as much is zeroed as there is to read.
+            // Initialise only as much of the buffer as there are bytes to read.
             let room = buffer.remaining().min(self.socket.0.queues().readable.max(1));
             let count = (&self.socket).read(buffer.initialize_unfilled_to(room))?;
             buffer.advance(count);
@@ -174,7 +174,7 @@ impl AsyncWrite for TcpStream {
 impl UdpSocket {
     /// See [`crate::UdpSocket::bind`].
     pub async fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        Self::bind_on(&Host::usual()?, address).await
+        Self::bind_on(&Host::from_environment()?, address).await
     }
 
     /// See [`crate::UdpSocket::bind_on`].

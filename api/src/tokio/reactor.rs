@@ -38,7 +38,7 @@ struct Members {
     last_key: u64,
 }
 
-/// A session's place in its reactor.
+/// A session's registration with its reactor.
 pub struct Watch {
     membership: Mutex<Membership>,
     waiters: Arc<Waiters>,
@@ -51,7 +51,7 @@ struct Membership {
 }
 
 impl Watch {
-    /// Makes the session non-blocking.
+    /// Registers the session, and makes it non-blocking.
     pub fn new(session: &Session) -> io::Result<Self> {
         session.set_nonblocking(true);
         let waiters = Arc::<Waiters>::default();
@@ -59,7 +59,8 @@ impl Watch {
         Ok(Self { membership, waiters, session: session.clone() })
     }
 
-    /// Makes an attempt, and has the task woken when one that would block is worth repeating.
+    /// Runs `attempt`. If it would block, arranges for the task to be woken when the session is
+    /// next ready in `direction`.
     pub fn poll<T>(
         &self,
         direction: Direction,
@@ -83,7 +84,7 @@ impl Watch {
                 *membership = Membership::new(&self.session, &self.waiters)?;
             }
             drop(membership);
-            // The edge may have passed before the waker was in place.
+            // The edge-triggered event may have fired before the waker was stored.
             outcome = attempt();
         }
         if outcome.as_ref().is_err_and(would_block) {
@@ -117,7 +118,7 @@ impl Membership {
 }
 
 impl Drop for Membership {
-    /// The event set forgets a session by itself when it closes.
+    /// Removes only the wakers. The event set drops a session by itself when the session closes.
     fn drop(&mut self) {
         self.reactor.members.lock().waiters.remove(&self.key);
     }
@@ -148,14 +149,14 @@ impl Reactor {
                 self.sleep();
             }
         }
-        while self.wake_everyone() {
+        while self.wake_all() {
             std::thread::sleep(REOPEN_TICK);
         }
     }
 
-    /// With the daemon gone, connections fail and listeners look for the next one. Returns whether
-    /// any session is left.
-    fn wake_everyone(&self) -> bool {
+    /// Wakes every task after the daemon's death, so that connections fail and listeners look for a
+    /// new daemon. Returns whether any session is left.
+    fn wake_all(&self) -> bool {
         let mut all = REACTORS.lock();
         let waiters: Vec<_> = self.members.lock().waiters.values().cloned().collect();
         all.retain(|reactor| !waiters.is_empty() || !std::ptr::eq(&**reactor, self));

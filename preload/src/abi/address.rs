@@ -1,4 +1,5 @@
-//! C's socket addresses. Inside, an IPv4 address is never mapped, whatever the socket's family.
+//! Conversion to and from C's socket addresses. Inside the shim, an IPv4 address is never in
+//! IPv4-mapped form, whatever the socket's family.
 
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -12,13 +13,13 @@ use crate::abi::pointers::{borrow_mut, slice, slice_mut};
 
 const V4_LEN: usize = size_of::<libc::sockaddr_in>();
 const V6_LEN: usize = size_of::<libc::sockaddr_in6>();
-/// RFC 2133's address had no scope.
+/// The size of RFC 2133's `sockaddr_in6`, which had no scope id.
 const SHORT_V6_LEN: usize = 24;
 
-/// An address as the program gave it.
-pub struct Given<'a>(&'a [u8]);
+/// A `sockaddr` as the program passed it, not yet parsed.
+pub struct RawAddress<'a>(&'a [u8]);
 
-impl Given<'_> {
+impl RawAddress<'_> {
     pub unsafe fn new(address: *const sockaddr, len: socklen_t) -> Result<Self, Errno> {
         if !(2..=size_of::<libc::sockaddr_storage>()).contains(&(len as usize)) {
             return Err(Errno::INVAL);
@@ -30,17 +31,17 @@ impl Given<'_> {
         self.family() == AF_UNSPEC
     }
 
-    pub fn to_bind(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+    pub fn to_local(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
         let address = match (socket.is_ipv6(), self.family()) {
-            // Old programs leave the family of a wildcard at zero, and Linux lets them.
+            // Old programs leave the family of a wildcard address at zero, and Linux accepts that.
             (false, AF_UNSPEC) if self.as_v4()?.ip().is_unspecified() => self.as_v4()?,
             _ => self.in_own_family(socket)?,
         };
-        let is_shut_out = address.is_ipv4() && socket.options().is_on(Opt::V6Only);
-        if is_shut_out { Err(Errno::INVAL) } else { Ok(address) }
+        let is_excluded = address.is_ipv4() && socket.options().is_on(Opt::V6Only);
+        if is_excluded { Err(Errno::INVAL) } else { Ok(address) }
     }
 
-    pub fn to_reach(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+    pub fn to_destination(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
         match (socket.protocol(), self.family()) {
             (Protocol::Udp, AF_INET) => self.as_v4(),
             (Protocol::Udp, AF_UNSPEC) if !socket.is_ipv6() => self.as_v4(),
@@ -108,8 +109,8 @@ impl Encoded {
     }
 }
 
-/// Gives as much of the address as there is room for, and its whole length.
-pub unsafe fn give(
+/// Writes as much of `address` as fits in the caller's buffer, and stores its full length in `len`.
+pub unsafe fn write(
     socket: &Handle,
     address: SocketAddr,
     to: *mut sockaddr,

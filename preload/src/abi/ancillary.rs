@@ -38,7 +38,8 @@ struct PacketInfo6 {
     interface: u32,
 }
 
-/// Each message's level, its type and where its data lies. An error is the last item.
+/// Yields each message's level, its type and the range of its data. The iterator ends after an
+/// error.
 fn messages(control: &[u8]) -> impl Iterator<Item = Result<(c_int, c_int, Range<usize>), Errno>> {
     let mut next = 0;
     std::iter::from_fn(move || {
@@ -61,7 +62,7 @@ pub fn rights(control: &[u8]) -> impl Iterator<Item = (usize, c_int)> {
         .filter_map(|offset| Some((offset, c_int::read_from_prefix(&control[offset..]).ok()?.0)))
 }
 
-/// Applies the messages that came with a datagram to send.
+/// Applies the control messages of an outgoing datagram to `info`.
 pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result<(), Errno> {
     fn exactly<T: FromBytes>(data: &[u8]) -> Result<T, Errno> {
         T::read_from_bytes(data).map_err(|_| Errno::INVAL)

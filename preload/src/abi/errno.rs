@@ -36,8 +36,9 @@ pub fn fail<T: From<i8>>(error: Errno) -> T {
     T::from(-1)
 }
 
-/// For work on the side of a call, which cannot fail it.
-pub fn quietly<T: Copy>(work: impl FnOnce() -> T) -> T {
+/// Runs `work` with signals deferred, and then restores `errno`. This is for bookkeeping that must
+/// not affect a call's result.
+pub fn with_errno_saved<T: Copy>(work: impl FnOnce() -> T) -> T {
     let before = errno();
     let result = thread::with_signals_deferred(work);
     set_errno(before);

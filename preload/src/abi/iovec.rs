@@ -8,21 +8,21 @@ use libc::iovec;
 
 use crate::abi::pointers::slice;
 
-/// The most that Linux moves in one call.
+/// The most bytes that Linux transfers in one call.
 pub const MAX_TRANSFER: usize = 0x7fff_f000;
 
 pub fn single(start: *const c_void, len: usize) -> iovec {
     iovec { iov_base: start.cast_mut(), iov_len: len }
 }
 
-pub struct Parts<'a> {
+pub struct IoVecs<'a> {
     parts: &'a [iovec],
-    /// Within the first part.
+    /// The number of bytes of the first part that have been transferred.
     offset: usize,
     remaining: usize,
 }
 
-impl Parts<'_> {
+impl IoVecs<'_> {
     /// Each part must be readable, and also writable if this is to be a sink.
     #[inline]
     pub unsafe fn new(parts: *const iovec, count: usize) -> Result<Self, Errno> {
@@ -44,7 +44,8 @@ impl Parts<'_> {
         self.remaining
     }
 
-    /// Calls `transfer` with matching places in the program's memory and in the span.
+    /// Calls `transfer` for each contiguous piece, with its address in the program's memory, its
+    /// address in the span, and its length.
     #[inline]
     fn pair_with(&mut self, span: Span, transfer: impl Fn(*mut u8, *mut u8, usize)) -> usize {
         let (shared, len) = span.raw();
@@ -65,7 +66,7 @@ impl Parts<'_> {
     }
 }
 
-impl Source for Parts<'_> {
+impl Source for IoVecs<'_> {
     fn remaining(&self) -> usize {
         self.remaining
     }
@@ -77,7 +78,7 @@ impl Source for Parts<'_> {
     }
 }
 
-impl Sink for Parts<'_> {
+impl Sink for IoVecs<'_> {
     fn remaining(&self) -> usize {
         self.remaining
     }
@@ -89,7 +90,7 @@ impl Sink for Parts<'_> {
     }
 }
 
-/// Takes this many bytes and keeps none, for `MSG_TRUNC` on a stream.
+/// A sink that discards this many bytes, for `MSG_TRUNC` on a stream.
 pub struct Discard(pub usize);
 
 impl Sink for Discard {

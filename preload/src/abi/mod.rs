@@ -1,4 +1,4 @@
-//! C's types and calling conventions, and the ways to the C library and the kernel.
+//! C's types and calling conventions, and access to the real C library and the kernel.
 
 pub mod address;
 pub mod ancillary;

@@ -1,4 +1,4 @@
-//! The `msghdr` that every call to send or receive is turned into, singly and in batches.
+//! Helpers for `msghdr` and `mmsghdr`. Every send or receive call is converted to a `msghdr`.
 
 use std::ffi::{c_int, c_uint};
 use std::ptr;
@@ -33,7 +33,8 @@ pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
     control.and_then(Result::ok).unwrap_or_default()
 }
 
-/// Handles messages in turn. As in Linux, an error is lost unless it is the first message's.
+/// Handles a batch of messages in order. As on Linux, an error is reported only if it is for the
+/// first message.
 pub fn each_message<E>(
     messages: &mut [mmsghdr],
     mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, E>,

@@ -1,4 +1,5 @@
-//! Socket options in C's forms. A session keeps each as one integer.
+//! Conversion between the C forms of socket options and the single integer that a session stores
+//! for each.
 
 use std::ffi::c_int;
 
@@ -6,7 +7,7 @@ use fastsock_session::shared::Opt;
 use fastsock_session::{Congestion, Errno};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// `TCP_CA_NAME_MAX`, and the size of a `timeval`.
+/// The size of the longest value: both `TCP_CA_NAME_MAX` and the size of a `timeval`.
 const LONGEST: usize = 16;
 
 pub struct Value {
@@ -48,7 +49,8 @@ pub fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
         },
         Opt::ReceiveTimeout | Opt::SendTimeout => match front::<[i64; 2]>(bytes)? {
             [_, microseconds] if !(0..1_000_000).contains(&microseconds) => Err(Errno::DOM),
-            // Linux does not wait at all then; this is the nearest.
+            // With a negative timeout Linux does not wait at all. One millisecond is the closest
+            // value.
             [..0, _] => Ok(1),
             [seconds, microseconds] => {
                 let milliseconds =
@@ -62,7 +64,7 @@ pub fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
             let known = Congestion::ALL.into_iter().find(|it| Some(it.name().as_bytes()) == name);
             known.map(|algorithm| algorithm as i32).ok_or(Errno::NOENT)
         }
-        // ip(7): these also take a single byte.
+        // ip(7): IP-level options also accept a single byte.
         _ if option.level_and_name().0 == libc::IPPROTO_IP && bytes.len() < size_of::<c_int>() => {
             Ok(bytes.first().map_or(0, |&byte| byte.into()))
         }

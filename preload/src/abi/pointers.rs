@@ -1,4 +1,4 @@
-//! The C caller's pointers as references. A null one is `EFAULT`.
+//! Conversion of the C caller's pointers to references. A null pointer gives `EFAULT`.
 
 use fastsock_session::Errno;
 

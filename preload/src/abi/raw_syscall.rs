@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use fastsock_session::Errno;
 use fastsock_session::client::thread;
 
-/// A system call of our own: it passes by the shim, `errno` and cancellation.
+/// Makes a system call directly, bypassing the shim's own wrappers, `errno` and cancellation.
 #[inline]
 pub unsafe fn system_call<const N: usize>(
     number: c_long,

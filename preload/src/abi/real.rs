@@ -1,4 +1,5 @@
-//! The functions that ours hide: the C library's, or those of the next preloaded library.
+//! The real functions that the shim overrides: the C library's, or those of the next preloaded
+//! library.
 
 use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use std::sync::atomic::AtomicUsize;
@@ -11,8 +12,8 @@ use libc::{
 
 use crate::abi::variadic::VaList;
 
-pub type Text = *const c_char;
-pub type Texts = *const Text;
+pub type CStrPtr = *const c_char;
+pub type CStrArray = *const CStrPtr;
 pub type Actions = libc::posix_spawn_file_actions_t;
 pub type Attributes = libc::posix_spawnattr_t;
 
@@ -42,7 +43,8 @@ macro_rules! functions {
             })*
         }
 
-        /// `dlsym` may not be called from a signal handler, so nothing is left for later.
+        /// Resolves every function now, because `dlsym` must not be called later from a signal
+        /// handler.
         pub fn resolve_all() {
             $(address::$name();)*
         }
@@ -114,23 +116,23 @@ functions! {
     daemon(keep_folder: c_int, keep_streams: c_int) -> c_int;
     forkpty(master: *mut c_int, name: *mut c_char, modes: *const c_void, size: *const c_void) -> pid_t;
     login_tty(fd: c_int) -> c_int;
-    execve(path: Text, arguments: Texts, environment: Texts) -> c_int;
-    execvpe(file: Text, arguments: Texts, environment: Texts) -> c_int;
-    fexecve(fd: c_int, arguments: Texts, environment: Texts) -> c_int;
-    execveat(folder: c_int, path: Text, arguments: Texts, environment: Texts, flags: c_int) -> c_int;
-    posix_spawn(pid: *mut pid_t, path: Text, actions: *const Actions, attributes: *const Attributes, arguments: Texts, environment: Texts) -> c_int;
-    posix_spawnp(pid: *mut pid_t, file: Text, actions: *const Actions, attributes: *const Attributes, arguments: Texts, environment: Texts) -> c_int;
+    execve(path: CStrPtr, arguments: CStrArray, environment: CStrArray) -> c_int;
+    execvpe(file: CStrPtr, arguments: CStrArray, environment: CStrArray) -> c_int;
+    fexecve(fd: c_int, arguments: CStrArray, environment: CStrArray) -> c_int;
+    execveat(folder: c_int, path: CStrPtr, arguments: CStrArray, environment: CStrArray, flags: c_int) -> c_int;
+    posix_spawn(pid: *mut pid_t, path: CStrPtr, actions: *const Actions, attributes: *const Attributes, arguments: CStrArray, environment: CStrArray) -> c_int;
+    posix_spawnp(pid: *mut pid_t, file: CStrPtr, actions: *const Actions, attributes: *const Attributes, arguments: CStrArray, environment: CStrArray) -> c_int;
     posix_spawn_file_actions_adddup2(actions: *mut Actions, fd: c_int, copy: c_int) -> c_int;
-    system(command: Text) -> c_int;
-    popen(command: Text, mode: Text) -> *mut FILE;
+    system(command: CStrPtr) -> c_int;
+    popen(command: CStrPtr, mode: CStrPtr) -> *mut FILE;
 
-    fdopen(fd: c_int, mode: Text) -> *mut FILE;
+    fdopen(fd: c_int, mode: CStrPtr) -> *mut FILE;
     fclose(stream: *mut FILE) -> c_int;
-    freopen(path: Text, mode: Text, stream: *mut FILE) -> *mut FILE;
-    __vdprintf_chk(fd: c_int, level: c_int, format: Text, arguments: *mut VaList) -> c_int;
+    freopen(path: CStrPtr, mode: CStrPtr, stream: *mut FILE) -> *mut FILE;
+    __vdprintf_chk(fd: c_int, level: c_int, format: CStrPtr, arguments: *mut VaList) -> c_int;
 
     getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int;
     if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char;
-    if_nametoindex(name: Text) -> c_uint;
+    if_nametoindex(name: CStrPtr) -> c_uint;
     freeifaddrs(list: *mut libc::ifaddrs) -> ();
 }

@@ -1,4 +1,5 @@
-//! Linux's `struct tcp_info`, and our own fields beyond it. What the stack does not know is zero.
+//! Linux's `struct tcp_info`, followed by fastsock's own fields. Fields that the stack does not
+//! track are zero.
 
 use fastsock_session::{Limit, TcpInfo};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
@@ -7,9 +8,9 @@ const HAS_TIMESTAMPS: u8 = 1;
 const HAS_SACK: u8 = 2;
 const HAS_WINDOW_SCALE: u8 = 4;
 const HAS_ECN: u8 = 8;
-/// Where our fields start. Linux's have room to double before they get there.
+/// The offset of fastsock's fields. Linux's struct can double in size before it reaches them.
 const EXTENSION_AT: usize = 512;
-/// What Linux reports until the first loss.
+/// The `ssthresh` that Linux reports until the first loss.
 const INFINITE_THRESHOLD: u32 = 0x7fff_ffff;
 
 #[derive(FromZeros, IntoBytes, Immutable)]
@@ -23,20 +24,21 @@ pub struct ExtendedTcpInfo {
 }
 
 impl ExtendedTcpInfo {
-    /// `unsent` is what waits in the session's own queue.
+    /// `unsent` is the number of bytes in the session's send queue.
     pub fn new(info: &TcpInfo, unsent: usize) -> Self {
         let TcpInfo { limited_us, retransmit_timeouts, persist_timeouts, .. } = *info;
         let linux = LinuxTcpInfo::new(info, unsent);
         Self { linux, limited_us, retransmit_timeouts, persist_timeouts, ..Self::new_zeroed() }
     }
 
-    /// Our fields go only to a caller with `room` for them all.
+    /// The bytes to return. fastsock's fields are included only if `room` is enough for all of
+    /// them.
     pub fn bytes(&self, room: usize) -> &[u8] {
         if room >= size_of::<Self>() { self.as_bytes() } else { self.linux.as_bytes() }
     }
 }
 
-/// As far as `tcpi_total_rto_time`.
+/// Linux's fields, up to and including `tcpi_total_rto_time`.
 #[derive(FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
 struct LinuxTcpInfo {

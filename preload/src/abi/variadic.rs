@@ -1,7 +1,7 @@
 //! Variadic entry points, which stable Rust cannot define. A naked prologue builds the `va_list`
 //! that the System V ABI (§3.5.7) describes, and hands it to an ordinary function.
 
-/// Six integer registers carry arguments.
+/// The size of the six integer registers that carry arguments.
 const REGISTER_BYTES: u32 = 48;
 
 #[repr(C)]
@@ -13,7 +13,8 @@ pub struct VaList {
 }
 
 impl VaList {
-    /// The next argument, which must be an integer or a pointer. The named ones come first.
+    /// Returns the next argument, which must be an integer or a pointer. The list begins with the
+    /// named arguments.
     pub unsafe fn next(&mut self) -> usize {
         if self.integer_offset < REGISTER_BYTES {
             let value = self.registers.add(self.integer_offset as usize).cast::<usize>().read();

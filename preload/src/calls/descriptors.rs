@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use fastsock_session::Errno;
-use fastsock_session::client::{ChildAttachment, hidden_fd, thread};
+use fastsock_session::client::{Recipient, hidden_fd, thread};
 use smallvec::SmallVec;
 
 use super::{aliases, stdio};
@@ -15,9 +15,9 @@ use crate::fd::backing;
 use crate::fd::table::{self, Entry, note_kernel_descriptor};
 use crate::vfork::is_vfork_child;
 
-/// Lets go of what a descriptor stood for. The kernel's side is closed first, since a token there
-/// would keep the session open.
-fn finish(entry: Option<Entry>) {
+/// Releases the table entry of a closed descriptor. The caller closes the kernel's descriptor
+/// first, because it may be a token, which would keep the session open.
+fn release(entry: Option<Entry>) {
     if let Some(Entry::Socket(socket)) = entry {
         socket.close();
     }
@@ -27,7 +27,8 @@ fn finish(entry: Option<Entry>) {
 pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     let raw_close = || system_call(libc::SYS_close, [fd as usize]).map(|_| 0);
     if thread::are_signals_deferred() {
-        // One of our own, dropped in the middle of a call that must not be cancelled here.
+        // The shim is dropping one of its own descriptors in the middle of a call, so this must not
+        // be a cancellation point.
         return raw_close().unwrap_or_else(fail);
     }
     if !table::has(fd) || is_vfork_child() {
@@ -39,7 +40,7 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
             let mut table = table::lock();
             let (entry, closed) = (table.set(fd, None), raw_close());
             drop(table);
-            finish(entry);
+            release(entry);
             Ok(closed?)
         },
     )
@@ -57,7 +58,8 @@ pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: 
     call(
         || -1,
         || {
-            // An empty range, to find out before anything is lost whether the kernel has the call.
+            // Probe with an empty range, to learn whether the kernel has this call before anything
+            // is closed.
             raw(c_uint::MAX, c_uint::MAX)?;
             let within = |&fd: &c_int| (first..=last).contains(&(fd as c_uint));
             for fd in
@@ -67,7 +69,7 @@ pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: 
                 let entry = table.set(fd, None);
                 raw(fd as c_uint, fd as c_uint)?;
                 drop(table);
-                finish(entry);
+                release(entry);
             }
             let mut ours: SmallVec<[c_int; 64]> = hidden_fd::all().filter(within).collect();
             ours.sort_unstable();
@@ -92,21 +94,23 @@ pub unsafe extern "C-unwind" fn closefrom(first: c_int) {
     }
 }
 
-/// Runs `copy`, a system call that copies the descriptor that it is given, and mirrors it.
+/// Runs `copy`, a system call that duplicates the descriptor that it is given, and makes the same
+/// change in the table.
 fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<c_int, EarlyExit> {
     if is_vfork_child() {
-        // The table is the parent's, so the copy must speak for itself.
+        // The table belongs to the parent and must not change, so the copy has to be a token, which
+        // identifies its session by itself.
         let socket =
-            table::socket(fd).filter(|_| backing::is_plain(fd)).ok_or(EarlyExit::InKernel)?;
+            table::socket(fd).filter(|_| backing::is_placeholder(fd)).ok_or(EarlyExit::InKernel)?;
         let token =
-            hidden_fd::HiddenFd::new(socket.attachment().export(&socket, ChildAttachment::Child)?)?;
+            hidden_fd::HiddenFd::new(socket.attachment().export(&socket, Recipient::Child)?)?;
         return Ok(copy(token.number() as usize)? as c_int);
     }
     let mut table = table::lock();
     let (entry, copied) = (table.get(fd), copy(fd as usize)? as c_int);
     let replaced = table.set(copied, entry);
     drop(table);
-    finish(replaced);
+    release(replaced);
     stdio::follow_descriptor(copied);
     Ok(copied)
 }

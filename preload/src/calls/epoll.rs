@@ -9,16 +9,16 @@ use fastsock_session::client::{Registration, Wait};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t, timespec};
 
 use super::poll::{duration, milliseconds, signal_mask};
-use crate::abi::errno::quietly;
+use crate::abi::errno::with_errno_saved;
 use crate::abi::pointers::{borrow, slice_mut};
 use crate::abi::real;
 use crate::entry::{EarlyExit, call, call_under, cancellation_point};
 use crate::fd::table::{self, Entry};
 use crate::vfork::is_vfork_child;
-use crate::wait::epoll::{Asleep, Epoll, kernel_control, without_kicks};
+use crate::wait::epoll::{Epoll, SleepGuard, kernel_control, without_kicks};
 use crate::wait::poll;
 
-/// epoll_ctl(2): all that may go with `EPOLLEXCLUSIVE`.
+/// epoll_ctl(2): the flags that may be combined with `EPOLLEXCLUSIVE`.
 const WITH_EXCLUSIVE: c_int = libc::EPOLLIN
     | libc::EPOLLOUT
     | libc::EPOLLERR
@@ -27,30 +27,30 @@ const WITH_EXCLUSIVE: c_int = libc::EPOLLIN
     | libc::EPOLLET
     | libc::EPOLLEXCLUSIVE;
 
-fn enrol(fd: c_int) -> c_int {
+fn register_epoll(fd: c_int) -> c_int {
     if fd >= 0 && !is_vfork_child() {
-        quietly(|| drop(table::lock().set(fd, Some(Entry::Epoll(Arc::default())))));
+        with_errno_saved(|| drop(table::lock().set(fd, Some(Entry::Epoll(Arc::default())))));
     }
     fd
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn epoll_create(size: c_int) -> c_int {
-    enrol(real::epoll_create(size))
+    register_epoll(real::epoll_create(size))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn epoll_create1(flags: c_int) -> c_int {
-    enrol(real::epoll_create1(flags))
+    register_epoll(real::epoll_create1(flags))
 }
 
-/// The instance behind `fd`, which may have come from another program.
+/// The epoll instance behind `fd`. One that came from another program is added to the table here.
 fn instance(fd: c_int, socket: c_int) -> Result<Arc<Epoll>, Errno> {
     if !table::is_epoll(fd) {
         match kernel_control(fd, EPOLL_CTL_DEL, Registration { key: socket, interest: 0, data: 0 })
         {
             Err(Errno::NOENT) => {
-                table::epoll(enrol(fd)).inspect(|epoll| epoll.note_kernel_member())
+                table::epoll(register_epoll(fd)).inspect(|epoll| epoll.note_kernel_member())
             }
             outcome => return Err(outcome.err().unwrap_or(Errno::INVAL)),
         };
@@ -94,13 +94,13 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
     })
 }
 
-/// Drops the note with handlers put off, also when the thread is cancelled.
-struct Note(Option<Asleep>);
+/// Drops a [`SleepGuard`] with signals deferred, even when the thread is cancelled.
+struct DeferredDrop(Option<SleepGuard>);
 
-impl Drop for Note {
+impl Drop for DeferredDrop {
     fn drop(&mut self) {
         if self.0.is_some() {
-            quietly(|| self.0 = None);
+            with_errno_saved(|| self.0 = None);
         }
     }
 }
@@ -118,28 +118,29 @@ unsafe fn wait(
         return in_kernel();
     };
     cancellation_point();
-    let (mask, mut note, mut is_kicked) = (signal_mask(mask), Note(None), false);
+    let (mask, mut guard, mut is_kicked) = (signal_mask(mask), DeferredDrop(None), false);
     loop {
-        // An instance with no session in it is the kernel's alone, until a kick says otherwise.
+        // If the instance has no sessions, wait in the kernel. A kick ends that wait when a session
+        // is added.
         let count = call_under(
             mask,
             || 0,
             || {
                 let epoll = table::epoll(fd).ok_or(Errno::BADF)?;
-                note.0 = if is_kicked { None } else { epoll.leave_to_kernel() };
-                if note.0.is_some() {
+                guard.0 = if is_kicked { None } else { epoll.leave_to_kernel() };
+                if guard.0.is_some() {
                     return Err(EarlyExit::InKernel);
                 }
                 let events = slice_mut(events, capacity as usize)?;
                 Ok(poll::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)? as c_int)
             },
         );
-        if note.0.is_none() {
+        if guard.0.is_none() {
             return count;
         }
         let began = Instant::now();
         let count = in_kernel();
-        note = Note(None);
+        guard = DeferredDrop(None);
         match slice_mut(events, count.max(0) as usize).map_or(0, without_kicks) {
             0 if count > 0 => is_kicked = true,
             0 => return count,

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, MutexGuard};
 
-use fastsock_session::client::{Forking, hidden_fd, thread};
+use fastsock_session::client::{PendingFork, hidden_fd, thread};
 use libc::pid_t;
 
 use crate::abi::errno::SavedErrno;
@@ -15,9 +15,10 @@ use crate::fd::table::{self, Table};
 use crate::vfork;
 use crate::wait::epoll::{Epoll, State};
 
-/// Every lock of ours, in the order that they are let go, so that the child finds all at rest.
-struct Stillness {
-    forks: Vec<Forking>,
+/// All of the shim's locks, held across a fork so that the child sees consistent state. The fields
+/// are in the order in which they are released.
+struct ForkLocks {
+    forks: Vec<PendingFork>,
     states: Vec<MutexGuard<'static, State>>,
     _epolls: Vec<(c_int, Arc<Epoll>)>,
     _table: MutexGuard<'static, Table>,
@@ -25,7 +26,7 @@ struct Stillness {
 }
 
 thread_local! {
-    static STILLNESS: Cell<Option<ManuallyDrop<Stillness>>> = const { Cell::new(None) };
+    static FORK_LOCKS: Cell<Option<ManuallyDrop<ForkLocks>>> = const { Cell::new(None) };
 }
 
 pub fn register_handlers() {
@@ -37,17 +38,17 @@ extern "C" fn before() {
     thread::begin_deferral();
     let (attachments, table) = (attach::attachments(), table::lock());
     let epolls = table.epolls();
-    // SAFETY: `Stillness` drops the guards before the references that keep these alive.
+    // SAFETY: `ForkLocks` drops the guards before the references that keep these alive.
     let states = epolls.iter().map(|(_, epoll)| unsafe { &*Arc::as_ptr(epoll) }.lock()).collect();
     let forks = attachments.all.iter().map(|attachment| attachment.prepare_fork()).collect();
-    let stillness =
-        Stillness { forks, states, _epolls: epolls, _table: table, _attachments: attachments };
-    STILLNESS.set(Some(ManuallyDrop::new(stillness)));
+    let locks =
+        ForkLocks { forks, states, _epolls: epolls, _table: table, _attachments: attachments };
+    FORK_LOCKS.set(Some(ManuallyDrop::new(locks)));
 }
 
 extern "C" fn in_parent() {
     let _errno = SavedErrno::now();
-    drop(STILLNESS.take().map(ManuallyDrop::into_inner));
+    drop(FORK_LOCKS.take().map(ManuallyDrop::into_inner));
     thread::end_deferral();
 }
 
@@ -55,16 +56,17 @@ extern "C" fn in_child() {
     vfork::forget_parent();
     // SAFETY: a child has one thread, and no call that holds a lease forks or runs a handler.
     unsafe { hidden_fd::forget_other_threads() };
-    if let Some(mut stillness) = STILLNESS.take().map(ManuallyDrop::into_inner) {
-        stillness.states.iter_mut().for_each(|state| state.forget_other_threads());
-        for fork in stillness.forks.drain(..) {
+    if let Some(mut locks) = FORK_LOCKS.take().map(ManuallyDrop::into_inner) {
+        locks.states.iter_mut().for_each(|state| state.forget_other_threads());
+        for fork in locks.forks.drain(..) {
             fork.become_child(table::sockets().map(|(_, handle)| handle));
         }
     }
     thread::end_deferral();
 }
 
-/// For a way to fork that runs no handlers.
+/// Runs the shim's fork handlers around `fork`, which is a way of forking that skips
+/// `pthread_atfork` handlers.
 pub fn with_handlers<T: Copy + Into<i64>>(fork: impl FnOnce() -> T) -> T {
     before();
     let pid = fork();
@@ -86,14 +88,16 @@ extern "C" fn before_vfork() -> usize {
     real::address::vfork()
 }
 
-/// It returns twice on one stack, so it can have no frame of ours under it.
+/// `vfork` returns twice on one stack, so the shim must jump to it and leave no stack frame of its
+/// own.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn vfork() -> pid_t {
     std::arch::naked_asm!("push rax", "call {before}", "pop rcx", "jmp rax", before = sym before_vfork)
 }
 
-/// For calls in which the C library replaces the standard descriptors without our knowing.
+/// Updates the table after a call in which the C library replaces descriptors 0 to 2 without going
+/// through the shim.
 fn reconciled(outcome: c_int) -> c_int {
     (0..3).for_each(table::reconcile);
     outcome

@@ -1,4 +1,5 @@
-//! What `_FORTIFY_SOURCE` calls instead. glibc's versions would pass by ours.
+//! The checked variants that `_FORTIFY_SOURCE` makes programs call. glibc's versions would bypass
+//! the shim.
 
 use std::ffi::{c_int, c_void};
 

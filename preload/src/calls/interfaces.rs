@@ -8,10 +8,11 @@ use fastsock_session::control::Prefix;
 use libc::ifaddrs;
 
 use crate::abi::address::Encoded;
-use crate::abi::real::{self, Text};
+use crate::abi::real::{self, CStrPtr};
 use crate::kernel::interfaces;
 
-/// Marks our entries, and reads as statistics that are all zero.
+/// The `ifa_data` of the shim's entries. Its address identifies them, and it reads as statistics
+/// that are all zero.
 static MARK: [u64; 32] = [0; 32];
 
 #[repr(C)]
@@ -91,9 +92,9 @@ pub unsafe extern "C-unwind" fn if_indextoname(index: c_uint, name: *mut c_char)
     name
 }
 
-/// A name that both have is the kernel's.
+/// If the kernel and the stack both have an interface of this name, the kernel's is returned.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn if_nametoindex(name: Text) -> c_uint {
+pub unsafe extern "C-unwind" fn if_nametoindex(name: CStrPtr) -> c_uint {
     let is_named =
         |it: &&Prefix| CStr::from_bytes_until_nul(&it.port_name) == Ok(CStr::from_ptr(name));
     let port = || interfaces::own_addresses().find(is_named);
@@ -103,7 +104,8 @@ pub unsafe extern "C-unwind" fn if_nametoindex(name: Text) -> c_uint {
     }
 }
 
-/// `SIOCGIFNAME`. Returns whether the index was a port's.
+/// Answers `SIOCGIFNAME` if the index belongs to one of the stack's ports, and returns whether it
+/// did.
 pub unsafe fn name_port(request: *mut libc::ifreq) -> bool {
     // A program may keep the request in a buffer of bytes, at any alignment.
     let Some(request) = request.cast::<[u8; libc::IF_NAMESIZE + 4]>().as_mut() else {

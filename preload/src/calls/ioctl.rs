@@ -15,7 +15,7 @@ use crate::kernel::fallback;
 
 const AT_MARK: c_ulong = 0x8905;
 const UNSENT: c_ulong = 0x894b;
-/// Those of netdevice(7), which any socket answers.
+/// The requests of netdevice(7), which any socket answers.
 const INTERFACE_REQUESTS: std::ops::RangeInclusive<c_ulong> = 0x890b..=0x8bff;
 
 /// Variadic in C, but on x86-64 its one optional argument arrives like any other.
@@ -38,8 +38,9 @@ pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mu
             UNSENT => *number()? = unacknowledged(socket)?.1,
             AT_MARK => *number()? = 0,
             other if INTERFACE_REQUESTS.contains(&other) => {
-                let twin = fallback::blank_twin(socket)?;
-                let arguments = [twin.as_raw_fd() as usize, other as usize, argument as usize];
+                let kernel_socket = fallback::new_kernel_socket(socket)?;
+                let arguments =
+                    [kernel_socket.as_raw_fd() as usize, other as usize, argument as usize];
                 return Ok(system_call(libc::SYS_ioctl, arguments)? as c_int);
             }
             _ => return Err(EarlyExit::InKernel),
@@ -56,7 +57,8 @@ fn readable(socket: &Socket) -> c_int {
     }
 }
 
-/// The bytes that the peer has yet to acknowledge, and those of them that are not even sent.
+/// The number of bytes that the peer has not acknowledged, and how many of those have not been sent
+/// yet.
 fn unacknowledged(socket: &Socket) -> Result<(c_int, c_int), Errno> {
     let info =
         if socket.protocol() == Protocol::Tcp { socket.tcp_info()? } else { Default::default() };

@@ -1,4 +1,4 @@
-//! Making, naming, connecting and accepting sockets.
+//! Creating, binding, connecting and accepting sockets.
 
 use std::ffi::c_int;
 use std::net::Shutdown;
@@ -9,7 +9,7 @@ use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 
-use crate::abi::address::{self, Given};
+use crate::abi::address::{self, RawAddress};
 use crate::abi::errno::fail;
 use crate::abi::raw_syscall::system_call;
 use crate::abi::real;
@@ -32,7 +32,7 @@ pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int
         }
         (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => Protocol::Tcp,
         (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => Protocol::Udp,
-        // Programs that prefer multipath fall back to TCP, and so to the stack.
+        // Refuse MPTCP, so that programs fall back to plain TCP, which runs on the stack.
         (libc::SOCK_STREAM, libc::IPPROTO_MPTCP) if !fallback::is_allowed() => {
             return fail(Errno::PROTONOSUPPORT);
         }
@@ -53,7 +53,7 @@ fn install(placeholder: Placeholder, socket: Socket, flags: c_int) -> c_int {
     if flags & SOCK_NONBLOCK != 0 {
         socket.set_nonblocking(true);
     }
-    let fd = placeholder.stand_for(socket);
+    let fd = placeholder.assign(socket);
     super::stdio::follow_descriptor(fd);
     fd
 }
@@ -62,9 +62,9 @@ fn install(placeholder: Placeholder, socket: Socket, flags: c_int) -> c_int {
 pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
     let in_kernel = || real::bind(fd, address, len);
     on_socket(fd, in_kernel, |socket| {
-        let local = Given::new(address, len)?.to_bind(socket)?;
-        match fallback::claims_address(socket, local.ip()) {
-            Some(reason) => return Err(fallback::move_there(socket, reason)),
+        let local = RawAddress::new(address, len)?.to_local(socket)?;
+        match fallback::reason_for_address(socket, local.ip()) {
+            Some(reason) => return Err(fallback::move_to_kernel(socket, reason)),
             None if local.ip().is_unspecified() && fallback::is_allowed() => {
                 half::bind_both(socket, local)?
             }
@@ -96,14 +96,14 @@ pub unsafe extern "C-unwind" fn connect(
 ) -> c_int {
     let in_kernel = || real::connect(fd, address, len);
     on_socket_cancellable(fd, in_kernel, |socket| {
-        let given = Given::new(address, len)?;
+        let given = RawAddress::new(address, len)?;
         if given.is_unspecified_family() {
             socket.disconnect()?;
             return Ok(0);
         }
-        let remote = given.to_reach(socket)?;
-        if let Some(reason) = fallback::claims_destination(socket, remote) {
-            return Err(fallback::move_there(socket, reason));
+        let remote = given.to_destination(socket)?;
+        if let Some(reason) = fallback::reason_for_destination(socket, remote) {
+            return Err(fallback::move_to_kernel(socket, reason));
         }
         if !socket.is_listening() {
             half::drop_half(socket);
@@ -122,7 +122,7 @@ pub unsafe extern "C-unwind" fn accept(
 ) -> c_int {
     let in_kernel = || accepted_in_kernel(real::accept(fd, peer, len));
     on_socket_cancellable(fd, in_kernel, |listener| {
-        Ok(Acceptance { peer, len, flags: 0 }.on(fd, listener)?)
+        Ok(AcceptCall { peer, len, flags: 0 }.on(fd, listener)?)
     })
 }
 
@@ -135,7 +135,7 @@ pub unsafe extern "C-unwind" fn accept4(
 ) -> c_int {
     let in_kernel = || accepted_in_kernel(real::accept4(fd, peer, len, flags));
     on_socket_cancellable(fd, in_kernel, |listener| {
-        Ok(Acceptance { peer, len, flags }.on(fd, listener)?)
+        Ok(AcceptCall { peer, len, flags }.on(fd, listener)?)
     })
 }
 
@@ -154,13 +154,14 @@ unsafe fn accepted_in_kernel(fd: c_int) -> c_int {
     }
 }
 
-struct Acceptance {
+/// The arguments of one `accept` or `accept4` call.
+struct AcceptCall {
     peer: *mut sockaddr,
     len: *mut socklen_t,
     flags: c_int,
 }
 
-impl Acceptance {
+impl AcceptCall {
     unsafe fn on(&self, fd: c_int, listener: &Socket) -> Result<c_int, CallError> {
         if self.flags & !FLAGS != 0 {
             return Err(Errno::INVAL.into());
@@ -180,9 +181,9 @@ impl Acceptance {
     unsafe fn on_stack(&self, listener: &Socket, dont_wait: bool) -> Result<c_int, CallError> {
         let reserve = || Placeholder::new(self.flags & SOCK_CLOEXEC != 0);
         let (socket, placeholder) = listener.accept(dont_wait, reserve)?;
-        tls::after_accept(|| !listener.speaks_tls())?;
+        tls::after_accept(|| !listener.is_tls())?;
         if !self.peer.is_null() {
-            address::give(&socket, socket.accepted_from(), self.peer, self.len)?;
+            address::write(&socket, socket.accepted_from(), self.peer, self.len)?;
         }
         Ok(install(placeholder, socket, self.flags))
     }
@@ -221,7 +222,7 @@ pub unsafe extern "C-unwind" fn getsockname(
 ) -> c_int {
     let in_kernel = || real::getsockname(fd, to, len);
     on_socket(fd, in_kernel, |socket| {
-        address::give(socket, socket.local_address()?, to, len)?;
+        address::write(socket, socket.local_address()?, to, len)?;
         Ok(0)
     })
 }
@@ -234,7 +235,7 @@ pub unsafe extern "C-unwind" fn getpeername(
 ) -> c_int {
     let in_kernel = || real::getpeername(fd, to, len);
     on_socket(fd, in_kernel, |socket| {
-        address::give(socket, socket.remote_address()?, to, len)?;
+        address::write(socket, socket.remote_address()?, to, len)?;
         Ok(0)
     })
 }

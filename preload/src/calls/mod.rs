@@ -1,4 +1,5 @@
-//! The exported functions. Each finds out whose descriptor it has, and dispatches.
+//! The exported functions. Each checks whether its descriptor is a session or the kernel's, and
+//! dispatches accordingly.
 
 mod descriptors;
 mod epoll;

@@ -1,4 +1,5 @@
-//! `getsockopt` and `setsockopt`. An option works, is a listed hint, or is refused.
+//! `getsockopt` and `setsockopt`. Each option either takes effect, is a documented hint that is
+//! only stored, or is refused.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::AsFd;
@@ -17,7 +18,7 @@ use crate::entry::{EarlyExit, on_socket};
 use crate::kernel::fallback;
 use crate::tls;
 
-/// What Linux reports before there is a path.
+/// The MSS that Linux reports before a socket is connected.
 const DEFAULT_MSS: i32 = 536;
 
 fn has_level(socket: &Socket, level: c_int) -> bool {
@@ -28,7 +29,7 @@ fn has_level(socket: &Socket, level: c_int) -> bool {
     }
 }
 
-fn known(socket: &Socket, level: c_int, name: c_int) -> Option<Opt> {
+fn find_option(socket: &Socket, level: c_int, name: c_int) -> Option<Opt> {
     match (level, name) {
         (SOL_SOCKET, libc::SO_SNDBUFFORCE) => Some(Opt::SendBuffer),
         (SOL_SOCKET, libc::SO_RCVBUFFORCE) => Some(Opt::ReceiveBuffer),
@@ -51,7 +52,7 @@ pub unsafe extern "C-unwind" fn setsockopt(
     let in_kernel = || real::setsockopt(fd, level, name, value, len);
     on_socket(fd, in_kernel, |socket| {
         let value = slice(value.cast::<u8>(), length(len)?)?;
-        let Some(option) = known(socket, level, name) else {
+        let Some(option) = find_option(socket, level, name) else {
             return set_unknown(socket, level, name, value).map(|()| 0);
         };
         socket.set_option(option, decode(option, value)?)?;
@@ -63,7 +64,8 @@ pub unsafe extern "C-unwind" fn setsockopt(
     })
 }
 
-/// The kernel is the judge of whether the option exists, and gives the right error if not.
+/// Sets an option that the stack does not have. It is first tried on a kernel socket, which gives
+/// the right error if the option or its value is invalid.
 fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Result<(), EarlyExit> {
     let is_multicast = match level {
         IPPROTO_IP => (libc::IP_MULTICAST_IF..=libc::IP_MULTICAST_ALL).contains(&name),
@@ -76,13 +78,13 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
     if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast) {
         return Ok(fallback::set_option(half.as_fd(), level, name, value)?);
     }
-    let (twin, mut usual) = (fallback::blank_twin(socket)?, [0; 64]);
-    let usual_len = fallback::get_option(twin.as_fd(), level, name, &mut usual);
-    fallback::set_option(twin.as_fd(), level, name, value)?;
-    if usual_len.is_ok_and(|len| usual.get(..len) == Some(value)) {
+    let (kernel_socket, mut default) = (fallback::new_kernel_socket(socket)?, [0; 64]);
+    let default_len = fallback::get_option(kernel_socket.as_fd(), level, name, &mut default);
+    fallback::set_option(kernel_socket.as_fd(), level, name, value)?;
+    if default_len.is_ok_and(|len| default.get(..len) == Some(value)) {
         Ok(())
     } else if fallback::is_allowed() && !socket.is_bound() {
-        Err(fallback::move_there(socket, KernelReason::UnsupportedOption))
+        Err(fallback::move_to_kernel(socket, KernelReason::UnsupportedOption))
     } else {
         tracing::debug!("option {name} at level {level} is refused");
         Err(Errno::NOPROTOOPT.into())
@@ -107,32 +109,36 @@ pub unsafe extern "C-unwind" fn getsockopt(
 
 fn get(socket: &Socket, level: c_int, name: c_int, room: &mut [u8]) -> Result<usize, Errno> {
     let most = room.len();
-    let mut give = |bytes: &[u8]| {
+    let mut write = |bytes: &[u8]| {
         let len = bytes.len().min(room.len());
         room[..len].copy_from_slice(&bytes[..len]);
         Ok(len)
     };
     if (level, name) == (IPPROTO_TCP, libc::TCP_INFO) && has_level(socket, level) {
-        return give(ExtendedTcpInfo::new(&socket.tcp_info()?, socket.queues().unsent).bytes(most));
+        return write(
+            ExtendedTcpInfo::new(&socket.tcp_info()?, socket.queues().unsent).bytes(most),
+        );
     }
     match (level, name) {
         (SOL_SOCKET, libc::SO_PEERNAME) => {
-            return give(Encoded::new(socket.remote_address()?, socket.is_ipv6()).bytes());
+            return write(Encoded::new(socket.remote_address()?, socket.is_ipv6()).bytes());
         }
-        // It would be that of a kernel socket made for the occasion.
+        // The cookie would be that of a temporary kernel socket.
         (SOL_SOCKET, libc::SO_COOKIE) => return Err(Errno::NOPROTOOPT),
         _ => {}
     }
-    if let Some(option) = known(socket, level, name) {
-        return give(encode(option, current(socket, option)?).bytes());
+    if let Some(option) = find_option(socket, level, name) {
+        return write(encode(option, current(socket, option)?).bytes());
     }
-    if let Some(fact) = fact(socket, level, name)? {
-        return give(Value::of(&fact).bytes());
+    if let Some(value) = read_only_option(socket, level, name)? {
+        return write(Value::of(&value).bytes());
     }
-    // Any other can only have been set on the kernel's half, or else has its default.
+    // Any other option was either set on the kernel half or still has its default.
     match socket.kernel_half().get() {
         Some(half) => fallback::get_option(half.as_fd(), level, name, room),
-        None => fallback::get_option(fallback::blank_twin(socket)?.as_fd(), level, name, room),
+        None => {
+            fallback::get_option(fallback::new_kernel_socket(socket)?.as_fd(), level, name, room)
+        }
     }
 }
 
@@ -154,7 +160,7 @@ fn take_error(socket: &Socket) -> c_int {
     error.map_or(0, Errno::raw_os_error)
 }
 
-fn fact(socket: &Socket, level: c_int, name: c_int) -> Result<Option<c_int>, Errno> {
+fn read_only_option(socket: &Socket, level: c_int, name: c_int) -> Result<Option<c_int>, Errno> {
     let by_protocol = |tcp, udp| if socket.protocol() == Protocol::Tcp { tcp } else { udp };
     Ok(Some(match (level, name) {
         (SOL_SOCKET, libc::SO_ERROR) => take_error(socket),

@@ -1,4 +1,5 @@
-//! `poll`, `select` and their kin. A wait with none of our descriptors in it is the kernel's.
+//! `poll`, `select` and their variants. A call that involves none of the shim's descriptors goes
+//! straight to the kernel.
 
 use std::ffi::{c_int, c_short};
 use std::time::Duration;
@@ -25,7 +26,7 @@ pub unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Err
     timeout.as_ref().map(convert).transpose()
 }
 
-/// Negative is for ever.
+/// Converts a timeout in milliseconds. A negative one means no timeout.
 pub fn milliseconds(timeout: c_int) -> Option<Duration> {
     u64::try_from(timeout).ok().map(Duration::from_millis)
 }
@@ -42,9 +43,9 @@ unsafe fn poll_entries(
     mask: Option<SignalMask>,
     in_kernel: impl FnOnce() -> c_int,
 ) -> c_int {
-    let is_worth_a_look = table::end() > 0 && count as usize <= table::CAPACITY;
+    let may_have_ours = table::end() > 0 && count as usize <= table::CAPACITY;
     let has_ours = |entries: &[pollfd]| entries.iter().any(|entry| table::has(entry.fd));
-    if !is_worth_a_look || !slice(entries, count as usize).is_ok_and(has_ours) {
+    if !may_have_ours || !slice(entries, count as usize).is_ok_and(has_ours) {
         return in_kernel();
     }
     cancellation_point();
@@ -71,8 +72,9 @@ pub unsafe extern "C-unwind" fn ppoll(
     poll_entries(entries, count, duration(timeout), signal_mask(mask), in_kernel)
 }
 
-/// For each set, the event that it asks about and those that put a descriptor in it.
-const MEANINGS: [(c_short, c_short); 3] = [
+/// For each of `select`'s three sets: the event to poll for, and the events that mark a descriptor
+/// as ready.
+const SET_EVENTS: [(c_short, c_short); 3] = [
     (libc::POLLIN, libc::POLLIN | libc::POLLHUP | libc::POLLERR),
     (libc::POLLOUT, libc::POLLOUT | libc::POLLERR),
     (libc::POLLPRI, libc::POLLPRI),
@@ -90,8 +92,9 @@ impl Sets {
         Self { count: usize::try_from(count).unwrap_or(0), words: sets.map(<*mut fd_set>::cast) }
     }
 
-    /// Programs pass their descriptor limit with sets of the standard size. That is safe on Linux,
-    /// which stops at the size of its table.
+    /// The number of bits that are safe to read. Programs pass their descriptor limit as the count,
+    /// with sets of only the standard size. That works on Linux, which stops at the size of its
+    /// descriptor table.
     unsafe fn len(self) -> usize {
         let has_high =
             || table::end() as usize > libc::FD_SETSIZE || is_open_beyond_standard(self.count);
@@ -104,7 +107,7 @@ impl Sets {
             let bits =
                 ones(words[0] | words[1] | words[2]).filter(move |bit| index * 64 + bit < len);
             bits.map(move |bit| {
-                let asked = words.iter().zip(MEANINGS).filter(|(word, _)| *word >> bit & 1 == 1);
+                let asked = words.iter().zip(SET_EVENTS).filter(|(word, _)| *word >> bit & 1 == 1);
                 let events = asked.fold(0, |events, (_, (event, _))| events | event);
                 pollfd { fd: (index * 64 + bit) as c_int, events, revents: 0 }
             })
@@ -124,7 +127,7 @@ impl Sets {
         }
         let mut total = 0;
         for (set, (asked, counted)) in
-            self.words.into_iter().zip(MEANINGS).filter(|(set, _)| !set.is_null())
+            self.words.into_iter().zip(SET_EVENTS).filter(|(set, _)| !set.is_null())
         {
             set.write_bytes(0, len.div_ceil(64));
             for entry in entries
@@ -139,7 +142,8 @@ impl Sets {
     }
 }
 
-/// A program that really has larger sets counts up to its highest descriptor.
+/// Whether descriptor `count - 1` is open. A program that really has larger sets passes its highest
+/// descriptor plus one.
 fn is_open_beyond_standard(count: usize) -> bool {
     rustix::io::fcntl_getfd(crate::abi::raw_syscall::borrow_fd(count as c_int - 1)).is_ok()
 }

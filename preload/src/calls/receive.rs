@@ -1,4 +1,4 @@
-//! Every way to receive into memory. All become a `msghdr`.
+//! The calls that receive into memory. Each is converted to a `msghdr`.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::AsRawFd;
@@ -11,9 +11,9 @@ use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, soc
 
 use super::aliases;
 use super::poll::duration;
-use crate::abi::address::{self, Given};
-use crate::abi::errno::quietly;
-use crate::abi::iovec::{Discard, MAX_TRANSFER, Parts, single};
+use crate::abi::address::{self, RawAddress};
+use crate::abi::errno::with_errno_saved;
+use crate::abi::iovec::{Discard, IoVecs, MAX_TRANSFER, single};
 use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
 use crate::abi::pointers::{borrow_mut, slice, slice_mut};
 use crate::abi::raw_syscall::system_call;
@@ -24,7 +24,7 @@ use crate::kernel::half::from_either;
 use crate::kernel::own_address;
 use crate::wait::poll;
 
-fn behaviour(flags: c_int) -> Flags {
+fn to_flags(flags: c_int) -> Flags {
     Flags {
         dont_wait: flags & MSG_DONTWAIT != 0,
         peek: flags & libc::MSG_PEEK != 0,
@@ -33,7 +33,7 @@ fn behaviour(flags: c_int) -> Flags {
 }
 
 #[inline]
-unsafe fn take(
+unsafe fn receive_message(
     fd: c_int,
     socket: &Socket,
     message: &mut msghdr,
@@ -42,18 +42,18 @@ unsafe fn take(
     if flags & libc::MSG_ERRQUEUE != 0 {
         return Err(Errno::AGAIN.into());
     }
-    let taken = match (socket.protocol(), socket.kernel_half().is_set()) {
-        (Protocol::Tcp, _) => take_bytes(socket, message, flags),
-        (Protocol::Udp, false) => take_datagram(socket, message, flags),
-        (Protocol::Udp, true) => take_from_either(fd, socket, message, flags),
+    let received = match (socket.protocol(), socket.kernel_half().is_set()) {
+        (Protocol::Tcp, _) => receive_stream(socket, message, flags),
+        (Protocol::Udp, false) => receive_datagram(socket, message, flags),
+        (Protocol::Udp, true) => receive_from_either(fd, socket, message, flags),
     };
-    Ok(taken? as isize)
+    Ok(received? as isize)
 }
 
 const READ_SHUT: u32 = libc::EPOLLRDHUP as u32;
 
-/// For a UDP socket that is on the stack and in the kernel.
-unsafe fn take_from_either(
+/// Receives on a UDP socket that has a kernel half, from whichever half has a datagram.
+unsafe fn receive_from_either(
     fd: c_int,
     socket: &Socket,
     message: *mut msghdr,
@@ -62,8 +62,8 @@ unsafe fn take_from_either(
     let may_wait = flags & MSG_DONTWAIT == 0 && !socket.is_nonblocking();
     let room = (*message).msg_namelen;
     let note_sender = |is_on_stack| {
-        let name = Given::new((*message).msg_name.cast(), room.min((*message).msg_namelen));
-        if let Ok(sender) = name.and_then(|name| name.to_reach(socket)) {
+        let name = RawAddress::new((*message).msg_name.cast(), room.min((*message).msg_namelen));
+        if let Ok(sender) = name.and_then(|name| name.to_destination(socket)) {
             own_address::note_sender(socket, sender, is_on_stack);
         }
     };
@@ -76,58 +76,58 @@ unsafe fn take_from_either(
         Ok(len)
     };
     let on_stack = || {
-        take_datagram(socket, &mut *message, flags | MSG_DONTWAIT).inspect(|_| note_sender(true))
+        receive_datagram(socket, &mut *message, flags | MSG_DONTWAIT).inspect(|_| note_sender(true))
     };
     poll::retry_blocking(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
         match from_either(on_stack, in_kernel) {
             Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
-            taken => taken,
+            received => received,
         }
     })
 }
 
 #[inline]
-unsafe fn take_bytes(
+unsafe fn receive_stream(
     socket: &Socket,
     message: &mut msghdr,
     flags: c_int,
 ) -> Result<usize, CallError> {
     let count = match flags & (libc::MSG_OOB | MSG_TRUNC) {
         0 => {
-            socket.receive(&mut Parts::new(message.msg_iov, message.msg_iovlen)?, behaviour(flags))
+            socket.receive(&mut IoVecs::new(message.msg_iov, message.msg_iovlen)?, to_flags(flags))
         }
         MSG_TRUNC => {
             let lengths =
                 slice(message.msg_iov, message.msg_iovlen)?.iter().map(|part| part.iov_len);
             let total = lengths.fold(0, usize::saturating_add).min(MAX_TRANSFER);
-            socket.receive(&mut Discard(total), behaviour(flags))
+            socket.receive(&mut Discard(total), to_flags(flags))
         }
-        // What Linux says when no urgent data is waiting, as none ever is here.
+        // Linux's error when no urgent data is waiting. The stack never has any.
         _ => Err(Errno::INVAL.into()),
     }?;
-    say_nothing_more(message);
+    clear_metadata(message);
     Ok(count)
 }
 
-fn say_nothing_more(message: &mut msghdr) {
+fn clear_metadata(message: &mut msghdr) {
     (message.msg_controllen, message.msg_flags) = (0, 0);
     if !message.msg_name.is_null() {
         message.msg_namelen = 0;
     }
 }
 
-unsafe fn take_datagram(
+unsafe fn receive_datagram(
     socket: &Socket,
     message: &mut msghdr,
     flags: c_int,
 ) -> Result<usize, CallError> {
-    let parts = &mut Parts::new(message.msg_iov, message.msg_iovlen)?;
-    let Some(datagram) = socket.receive_datagram(parts, behaviour(flags))? else {
-        say_nothing_more(message);
+    let parts = &mut IoVecs::new(message.msg_iov, message.msg_iovlen)?;
+    let Some(datagram) = socket.receive_datagram(parts, to_flags(flags))? else {
+        clear_metadata(message);
         return Ok(0);
     };
     if !message.msg_name.is_null() {
-        address::give(
+        address::write(
             socket,
             datagram.info.remote,
             message.msg_name.cast(),
@@ -143,7 +143,8 @@ unsafe fn take_datagram(
     Ok(if flags & MSG_TRUNC == 0 { datagram.copied } else { datagram.len })
 }
 
-/// Unlike `recv`, a read into no room returns at once and takes nothing.
+/// Receives for `read` and `readv`. Unlike `recv`, they return at once if the buffer is empty, and
+/// consume nothing.
 #[inline]
 unsafe fn read_parts(
     fd: c_int,
@@ -151,9 +152,9 @@ unsafe fn read_parts(
     mut message: msghdr,
     flags: c_int,
 ) -> Result<isize, EarlyExit> {
-    match Parts::new(message.msg_iov, message.msg_iovlen)?.len() {
+    match IoVecs::new(message.msg_iov, message.msg_iovlen)?.len() {
         0 => Ok(0),
-        _ => take(fd, socket, &mut message, flags),
+        _ => receive_message(fd, socket, &mut message, flags),
     }
 }
 
@@ -198,7 +199,7 @@ pub unsafe extern "C-unwind" fn recv(
 ) -> isize {
     let in_kernel = move || real::recv(fd, buffer, len, flags);
     on_socket_cancellable(fd, in_kernel, move |socket| {
-        take(fd, socket, &mut plain(&single(buffer, len), 1), flags)
+        receive_message(fd, socket, &mut plain(&single(buffer, len), 1), flags)
     })
 }
 
@@ -217,13 +218,14 @@ pub unsafe extern "C-unwind" fn recvfrom(
         let from_len = if from.is_null() { &mut unwanted } else { borrow_mut(from_len)? };
         let mut message =
             msghdr { msg_name: from.cast(), msg_namelen: *from_len, ..plain(&part, 1) };
-        take(fd, socket, &mut message, flags).inspect(|_| *from_len = message.msg_namelen)
+        receive_message(fd, socket, &mut message, flags)
+            .inspect(|_| *from_len = message.msg_namelen)
     })
 }
 
 unsafe fn adopt_rights(message: *const msghdr) {
     if !control_of(message).is_empty() {
-        quietly(|| handover::adopt_rights(control_of(message)));
+        with_errno_saved(|| handover::adopt_rights(control_of(message)));
     }
 }
 
@@ -237,7 +239,7 @@ pub unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: 
         len
     };
     on_socket_cancellable(fd, in_kernel, move |socket| {
-        take(fd, socket, borrow_mut(message)?, flags)
+        receive_message(fd, socket, borrow_mut(message)?, flags)
     })
 }
 
@@ -260,12 +262,12 @@ pub unsafe extern "C-unwind" fn recvmmsg(
         let later = if flags & libc::MSG_WAITFORONE == 0 { 0 } else { MSG_DONTWAIT };
         let flags = flags & !libc::MSG_WAITFORONE;
         let received = each_message(batch(messages, count)?, |done, message| match limit {
-            _ if done == 0 => take(fd, socket, message, flags),
-            // recvmmsg(2): the timeout is looked at only between datagrams.
+            _ if done == 0 => receive_message(fd, socket, message, flags),
+            // recvmmsg(2): the timeout is checked only between datagrams.
             Some((began, limit)) if began.elapsed() >= limit => Err(Errno::AGAIN.into()),
-            // Left pending for the next call.
+            // Leave the socket's error pending for the next call.
             _ if socket.readiness(0) & libc::EPOLLERR as u32 != 0 => Err(Errno::AGAIN.into()),
-            _ => take(fd, socket, message, flags | later),
+            _ => receive_message(fd, socket, message, flags | later),
         })?;
         if let Some((began, limit)) = limit {
             let left = limit.saturating_sub(began.elapsed());

@@ -1,4 +1,4 @@
-//! Noticing that the program confines itself with seccomp, as sshd's children do.
+//! Detecting that the program has installed a seccomp filter, as sshd's children do.
 
 use std::ffi::c_int;
 
@@ -18,7 +18,7 @@ pub unsafe extern "C-unwind" fn prctl(
 ) -> c_int {
     let outcome = system_call(libc::SYS_prctl, [option as usize, a, b, c, d]);
     if option == libc::PR_SET_SECCOMP && outcome.is_ok() {
-        thread::confine();
+        thread::note_seccomp_filter();
     }
     outcome.map_or_else(fail, |result| result as c_int)
 }
@@ -26,7 +26,7 @@ pub unsafe extern "C-unwind" fn prctl(
 pub unsafe fn seccomp(operation: usize, flags: usize, filter: usize) -> c_int {
     let outcome = system_call(libc::SYS_seccomp, [operation, flags, filter]);
     if operation as u32 == libc::SECCOMP_SET_MODE_FILTER && outcome.is_ok() {
-        thread::confine();
+        thread::note_seccomp_filter();
     }
     outcome.map_or_else(fail, |result| result as c_int)
 }

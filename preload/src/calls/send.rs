@@ -1,4 +1,4 @@
-//! Every way to send from memory. All become a `msghdr`.
+//! The calls that send from memory. Each is converted to a `msghdr`.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::AsRawFd;
@@ -9,9 +9,9 @@ use fastsock_session::{Errno, Protocol};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 
 use super::aliases;
-use crate::abi::address::Given;
-use crate::abi::errno::{errno, fail, quietly};
-use crate::abi::iovec::{Parts, single};
+use crate::abi::address::RawAddress;
+use crate::abi::errno::{errno, fail, with_errno_saved};
+use crate::abi::iovec::{IoVecs, single};
 use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
 use crate::abi::pointers::{borrow, slice};
 use crate::abi::raw_syscall::system_call;
@@ -20,10 +20,10 @@ use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::fd::{handover, table};
 use crate::kernel::{fallback, half};
 
-/// Sends the signal that goes with `EPIPE`.
+/// Raises `SIGPIPE` if the outcome is `EPIPE`, unless `flags` has `MSG_NOSIGNAL`.
 pub fn raise_if_broken<T>(outcome: Result<T, CallError>, flags: c_int) -> Result<T, CallError> {
     if matches!(outcome, Err(CallError::Errno(Errno::PIPE))) && flags & libc::MSG_NOSIGNAL == 0 {
-        // SAFETY: any handler is put off until the call has let go of everything.
+        // SAFETY: the signal is deferred until the call has released everything that it holds.
         unsafe { libc::raise(libc::SIGPIPE) };
     }
     outcome
@@ -34,7 +34,7 @@ unsafe fn transmit(socket: &Socket, message: &msghdr, flags: c_int) -> Result<is
     if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
         return Err(Errno::OPNOTSUPP.into());
     }
-    let parts = &mut Parts::new(message.msg_iov, message.msg_iovlen)?;
+    let parts = &mut IoVecs::new(message.msg_iov, message.msg_iovlen)?;
     let how = Flags { dont_wait: flags & libc::MSG_DONTWAIT != 0, ..Flags::default() };
     let sent = match socket.protocol() {
         Protocol::Tcp => raise_if_broken(socket.send(parts, how), flags),
@@ -47,15 +47,15 @@ unsafe fn transmit_datagram(
     socket: &Socket,
     message: &msghdr,
     flags: c_int,
-    parts: &mut Parts,
+    parts: &mut IoVecs,
     how: Flags,
 ) -> Result<usize, CallError> {
     let remote = if message.msg_name.is_null() {
         socket.remote_address().map_err(|_| Errno::DESTADDRREQ)?
     } else {
-        Given::new(message.msg_name.cast(), message.msg_namelen)?.to_reach(socket)?
+        RawAddress::new(message.msg_name.cast(), message.msg_namelen)?.to_destination(socket)?
     };
-    if !message.msg_name.is_null() && fallback::claims_destination(socket, remote).is_some() {
+    if !message.msg_name.is_null() && fallback::reason_for_destination(socket, remote).is_some() {
         half::ensure_half(socket)?;
         socket.attachment().count_kernel_half_use();
         let may_wait = !how.dont_wait && !socket.is_nonblocking();
@@ -74,7 +74,7 @@ unsafe fn transmit_datagram(
             },
         );
     }
-    // It would join datagrams.
+    // `MSG_MORE` would merge several sends into one datagram, which the stack does not support.
     if flags & libc::MSG_MORE != 0 {
         return Err(Errno::OPNOTSUPP.into());
     }
@@ -98,14 +98,15 @@ pub unsafe extern "C-unwind" fn writev(fd: c_int, parts: *const iovec, count: c_
     on_socket_cancellable(fd, in_kernel, move |socket| write_parts(socket, parts, count, 0))
 }
 
-/// Unlike `write` and `sendmsg`, these send no empty datagram.
+/// Sends for `writev` and `pwritev2`. Unlike `write` and `sendmsg`, they never send an empty
+/// datagram.
 unsafe fn write_parts(
     socket: &Socket,
     parts: *const iovec,
     count: c_int,
     flags: c_int,
 ) -> Result<isize, EarlyExit> {
-    if socket.protocol() == Protocol::Udp && Parts::new(parts, count as usize)?.len() == 0 {
+    if socket.protocol() == Protocol::Udp && IoVecs::new(parts, count as usize)?.len() == 0 {
         return Ok(0);
     }
     transmit(socket, &plain(parts, count as usize), flags)
@@ -172,17 +173,17 @@ unsafe fn carries_sessions(message: *const msghdr) -> bool {
     table::end() > 0 && ancillary::rights(control_of(message)).any(|(_, fd)| table::is_socket(fd))
 }
 
-/// Sends on a kernel socket, with tokens in place of the sessions among the rights.
+/// Sends on a kernel socket, replacing each session in the `SCM_RIGHTS` messages with a token.
 unsafe fn pass_sessions(fd: c_int, message: &msghdr, flags: c_int) -> isize {
     let mut exported = None;
     let export = || handover::export_rights(control_of(message)).map(|all| exported = Some(all));
-    if let Err(error) = quietly(export) {
+    if let Err(error) = with_errno_saved(export) {
         return fail(error);
     }
     let msg_control =
         exported.as_mut().map_or(ptr::null_mut(), |(control, _)| control.as_mut_ptr().cast());
     let sent = real::sendmsg(fd, &msghdr { msg_control, ..*message }, flags);
-    quietly(|| drop(exported));
+    with_errno_saved(|| drop(exported));
     sent
 }
 

@@ -1,4 +1,4 @@
-//! Wrapping the program's signal handlers, so that none runs in the middle of one of our calls.
+//! Wraps the program's signal handlers, so that none runs in the middle of a call to the shim.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -13,9 +13,9 @@ use crate::abi::errno::SavedErrno;
 use crate::abi::real;
 use crate::vfork::is_vfork_child;
 
-/// Set beside a handler's address if the program asked for `SA_SIGINFO`.
+/// A bit that is stored with a handler's address if the program asked for `SA_SIGINFO`.
 const WANTS_INFO: usize = 1 << 63;
-/// These come from the instruction that is running, and cannot wait.
+/// Synchronous signals. The running instruction causes them, so they cannot be deferred.
 const FAULTS: [c_int; 7] = [
     libc::SIGSEGV,
     libc::SIGBUS,
@@ -43,7 +43,8 @@ unsafe extern "C-unwind" fn dispatch(signal: c_int, info: *mut siginfo_t, contex
     let (_errno, mut action) = (SavedErrno::now(), std::mem::zeroed());
     real::sigaction(signal, ptr::null(), &raw mut action);
     if action.sa_flags & libc::SA_RESETHAND != 0 && action.sa_sigaction == SIG_DFL {
-        // The one delivery that it allows is still to come.
+        // `SA_RESETHAND` has removed the handler, but it has not run yet. Reinstall it for the
+        // deferred delivery.
         action.sa_sigaction = wrapper();
         real::sigaction(signal, &raw const action, ptr::null_mut());
     }
@@ -55,7 +56,7 @@ unsafe extern "C-unwind" fn dispatch(signal: c_int, info: *mut siginfo_t, contex
     );
 }
 
-fn place(signal: c_int) -> Option<&'static AtomicUsize> {
+fn handler_slot(signal: c_int) -> Option<&'static AtomicUsize> {
     HANDLERS.get(signal as usize).filter(|_| !FAULTS.contains(&signal))
 }
 
@@ -65,13 +66,13 @@ pub unsafe extern "C-unwind" fn sigaction(
     new: *const libc::sigaction,
     old: *mut libc::sigaction,
 ) -> c_int {
-    let Some(place) = place(signal) else { return real::sigaction(signal, new, old) };
-    let (before, mut new) = (place.load(Acquire), new.as_ref().copied());
+    let Some(slot) = handler_slot(signal) else { return real::sigaction(signal, new, old) };
+    let (before, mut new) = (slot.load(Acquire), new.as_ref().copied());
     let needs_wrapping = |new: &&mut libc::sigaction| {
         ![SIG_DFL, SIG_IGN, wrapper()].contains(&new.sa_sigaction) && !is_vfork_child()
     };
     if let Some(new) = new.as_mut().filter(needs_wrapping) {
-        place.store(
+        slot.store(
             new.sa_sigaction | if new.sa_flags & SA_SIGINFO == 0 { 0 } else { WANTS_INFO },
             Release,
         );
@@ -87,9 +88,10 @@ pub unsafe extern "C-unwind" fn sigaction(
 
 aliases!(sigaction: __sigaction);
 
-/// The older calls pass by `sigaction`, so their handler is wrapped once it is installed.
+/// Runs `install` and then wraps the handler. The older calls such as `signal` do not go through
+/// the shim's `sigaction`.
 unsafe fn wrap_after(signal: c_int, install: impl FnOnce() -> sighandler_t) -> sighandler_t {
-    let before = place(signal).map_or(0, |place| place.load(Acquire)) & !WANTS_INFO;
+    let before = handler_slot(signal).map_or(0, |slot| slot.load(Acquire)) & !WANTS_INFO;
     let (old, mut action) = (install(), std::mem::zeroed::<libc::sigaction>());
     if old != SIG_ERR
         && real::sigaction(signal, ptr::null(), &raw mut action) == 0

@@ -13,12 +13,12 @@ use super::descriptors::{close, dup2};
 use super::receive::read;
 use super::send::write;
 use crate::abi::errno::SavedErrno;
-use crate::abi::real::{self, Text};
+use crate::abi::real::{self, CStrPtr};
 use crate::abi::variadic::{VaList, variadic};
 use crate::fd::table;
 use crate::vfork::is_vfork_child;
 
-/// The parts of `struct _IO_FILE_plus` that we need. Its layout is part of glibc's ABI.
+/// The fields of `struct _IO_FILE_plus` that the shim needs. The layout is part of glibc's ABI.
 #[repr(C)]
 struct Stream {
     flags: c_int,
@@ -32,10 +32,11 @@ struct Stream {
 
 const UNBUFFERED: c_int = 0x2;
 const LINE_BUFFERED: c_int = 0x200;
-/// No reads, no writes, and appending.
+/// The access flags: `_IO_NO_READS`, `_IO_NO_WRITES` and `_IO_IS_APPENDING`.
 const ACCESS: c_int = 0x4 | 0x8 | 0x1000;
 
-/// What `fopencookie` gives as a stream's operations, once we have made one.
+/// The address of the operations table of `fopencookie` streams. It is known once the shim has
+/// opened one.
 static COOKIE_OPERATIONS: AtomicUsize = AtomicUsize::new(0);
 
 #[repr(C)]
@@ -50,11 +51,11 @@ unsafe extern "C" {
     static mut stdin: *mut FILE;
     static mut stdout: *mut FILE;
     static mut stderr: *mut FILE;
-    fn fopencookie(cookie: *mut c_void, mode: Text, callbacks: Callbacks) -> *mut FILE;
+    fn fopencookie(cookie: *mut c_void, mode: CStrPtr, callbacks: Callbacks) -> *mut FILE;
     fn __vasprintf_chk(
         text: *mut *mut c_char,
         level: c_int,
-        format: Text,
+        format: CStrPtr,
         list: *mut VaList,
     ) -> c_int;
     fn __fpending(stream: *mut FILE) -> usize;
@@ -62,24 +63,24 @@ unsafe extern "C" {
     fn __fpurge(stream: *mut FILE);
 }
 
-fn inside(stream: *mut FILE) -> *mut Stream {
+fn fields(stream: *mut FILE) -> *mut Stream {
     stream.cast()
 }
 
 unsafe fn descriptor(stream: *mut FILE) -> *mut c_int {
-    &raw mut (*inside(stream)).descriptor
+    &raw mut (*fields(stream)).descriptor
 }
 
-/// Other cookie streams have no descriptor.
+/// Whether the shim opened `stream`. Cookie streams that the program opened have no descriptor.
 unsafe fn is_ours(stream: *mut FILE) -> bool {
-    (*inside(stream)).operations == COOKIE_OPERATIONS.load(Relaxed) && *descriptor(stream) >= 0
+    (*fields(stream)).operations == COOKIE_OPERATIONS.load(Relaxed) && *descriptor(stream) >= 0
 }
 
 unsafe extern "C-unwind" fn read_some(fd: *mut c_void, buffer: *mut c_void, len: usize) -> isize {
     read(fd as c_int, buffer, len)
 }
 
-/// glibc takes a short count for an error.
+/// Writes the whole buffer, because glibc treats a short count as an error.
 unsafe extern "C-unwind" fn write_all(fd: *mut c_void, buffer: *const c_void, len: usize) -> isize {
     let mut done = 0;
     while done < len {
@@ -100,22 +101,22 @@ unsafe extern "C-unwind" fn close_descriptor(fd: *mut c_void) -> c_int {
     close(fd as c_int)
 }
 
-unsafe fn open(fd: c_int, mode: Text) -> *mut FILE {
+unsafe fn open(fd: c_int, mode: CStrPtr) -> *mut FILE {
     let callbacks = Callbacks { read: read_some, write: write_all, seek, close: close_descriptor };
     let stream = fopencookie(fd as usize as *mut c_void, mode, callbacks);
     if !stream.is_null() {
         *descriptor(stream) = fd;
-        COOKIE_OPERATIONS.store((*inside(stream)).operations, Relaxed);
+        COOKIE_OPERATIONS.store((*fields(stream)).operations, Relaxed);
     }
     stream
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn fdopen(fd: c_int, mode: Text) -> *mut FILE {
+pub unsafe extern "C-unwind" fn fdopen(fd: c_int, mode: CStrPtr) -> *mut FILE {
     if table::is_socket(fd) { open(fd, mode) } else { real::fdopen(fd, mode) }
 }
 
-/// One of the standard streams.
+/// For one standard stream: glibc's original, and the cookie stream that replaces it.
 struct Standard {
     original: AtomicPtr<FILE>,
     stand_in: AtomicPtr<FILE>,
@@ -133,22 +134,23 @@ fn variable(fd: c_int) -> Option<(*mut *mut FILE, &'static Standard)> {
     (!is_vfork_child()).then(|| (variable, &STANDARD[fd as usize]))
 }
 
-/// Makes `to` carry on where `from` is: with its way of buffering and its unwritten bytes.
-unsafe fn succeed(from: *mut FILE, to: *mut FILE) {
-    let mode = match (*inside(from)).flags {
+/// Gives `to` the buffering mode and the unwritten bytes of `from`.
+unsafe fn copy_buffering(from: *mut FILE, to: *mut FILE) {
+    let mode = match (*fields(from)).flags {
         flags if flags & UNBUFFERED != 0 => libc::_IONBF,
         flags if flags & LINE_BUFFERED != 0 => libc::_IOLBF,
         _ => libc::_IOFBF,
     };
     libc::setvbuf(to, ptr::null_mut(), mode, 0);
-    // Streams of wide characters count them, not bytes.
+    // Skip wide-character streams, for which `__fpending` counts characters and not bytes.
     if __fpending(from) > 0 && fwide(from, 0) <= 0 {
-        libc::fwrite((*inside(from)).write_base, 1, __fpending(from), to);
+        libc::fwrite((*fields(from)).write_base, 1, __fpending(from), to);
         __fpurge(from);
     }
 }
 
-/// Points the standard stream for `fd`, if there is one, at whoever can serve that descriptor.
+/// If `fd` is 0, 1 or 2, points its standard stream at a cookie stream while it is a session, and
+/// at glibc's original otherwise.
 #[inline]
 pub fn follow_descriptor(fd: c_int) {
     let Some((variable, Standard { original, stand_in })) = variable(fd) else { return };
@@ -169,14 +171,14 @@ pub fn follow_descriptor(fd: c_int) {
             return;
         };
         if !after.is_null() {
-            succeed(before, after);
+            copy_buffering(before, after);
             *variable = after;
         }
     }
 }
 
-/// If `stream` stands in for a standard one, puts that back and returns it.
-unsafe fn retire(stream: *mut FILE) -> Option<*mut FILE> {
+/// If `stream` replaces a standard stream, restores the original and returns it.
+unsafe fn restore_standard(stream: *mut FILE) -> Option<*mut FILE> {
     let (variable, standard) =
         (0..3).filter_map(variable).find(|(_, it)| it.stand_in.load(Relaxed) == stream)?;
     standard.stand_in.store(ptr::null_mut(), Relaxed);
@@ -187,10 +189,10 @@ unsafe fn retire(stream: *mut FILE) -> Option<*mut FILE> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn fclose(stream: *mut FILE) -> c_int {
     let fd = *descriptor(stream);
-    let original = retire(stream);
+    let original = restore_standard(stream);
     let outcome = real::fclose(stream);
     if let Some(original) = original {
-        // It is closed too, and must not close the number a second time.
+        // The original counts as closed too, and must not close the descriptor a second time.
         *descriptor(original) = -1;
     }
     table::reconcile(fd);
@@ -198,9 +200,13 @@ pub unsafe extern "C-unwind" fn fclose(stream: *mut FILE) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn freopen(path: Text, mode: Text, stream: *mut FILE) -> *mut FILE {
+pub unsafe extern "C-unwind" fn freopen(
+    path: CStrPtr,
+    mode: CStrPtr,
+    stream: *mut FILE,
+) -> *mut FILE {
     let fd = *descriptor(stream);
-    let original = retire(stream).inspect(|_| _ = libc::fflush(stream));
+    let original = restore_standard(stream).inspect(|_| _ = libc::fflush(stream));
     if original.is_none() && is_ours(stream) {
         return reopen(path, mode, stream);
     }
@@ -209,8 +215,8 @@ pub unsafe extern "C-unwind" fn freopen(path: Text, mode: Text, stream: *mut FIL
     reopened
 }
 
-/// glibc cannot reopen a cookie stream, so ours stays one and its descriptor is replaced.
-unsafe fn reopen(path: Text, mode: Text, stream: *mut FILE) -> *mut FILE {
+/// glibc cannot reopen a cookie stream, so this keeps the stream and replaces its descriptor.
+unsafe fn reopen(path: CStrPtr, mode: CStrPtr, stream: *mut FILE) -> *mut FILE {
     libc::fflush(stream);
     let file = if path.is_null() { ptr::null_mut() } else { libc::fopen(path, mode) };
     if file.is_null() {
@@ -221,19 +227,19 @@ unsafe fn reopen(path: Text, mode: Text, stream: *mut FILE) -> *mut FILE {
     dup2(*descriptor(file), *descriptor(stream));
     __fpurge(stream);
     libc::clearerr(stream);
-    (*inside(stream)).flags = (*inside(stream)).flags & !ACCESS | (*inside(file)).flags & ACCESS;
+    (*fields(stream)).flags = (*fields(stream)).flags & !ACCESS | (*fields(file)).flags & ACCESS;
     real::fclose(file);
     stream
 }
 
 aliases!(freopen: freopen64);
 
-/// `level` is that of `_FORTIFY_SOURCE`'s checks, with 0 for none.
+/// `level` is the `_FORTIFY_SOURCE` level, or 0 for no checks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn __vdprintf_chk(
     fd: c_int,
     level: c_int,
-    format: Text,
+    format: CStrPtr,
     list: *mut VaList,
 ) -> c_int {
     if !table::is_socket(fd) {
@@ -249,16 +255,16 @@ pub unsafe extern "C-unwind" fn __vdprintf_chk(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vdprintf(fd: c_int, format: Text, list: *mut VaList) -> c_int {
+pub unsafe extern "C-unwind" fn vdprintf(fd: c_int, format: CStrPtr, list: *mut VaList) -> c_int {
     __vdprintf_chk(fd, 0, format, list)
 }
 
 unsafe extern "C-unwind" fn print(list: &mut VaList) -> c_int {
-    vdprintf(list.next() as c_int, list.next() as Text, list)
+    vdprintf(list.next() as c_int, list.next() as CStrPtr, list)
 }
 
 unsafe extern "C-unwind" fn print_checked(list: &mut VaList) -> c_int {
-    __vdprintf_chk(list.next() as c_int, list.next() as c_int, list.next() as Text, list)
+    __vdprintf_chk(list.next() as c_int, list.next() as c_int, list.next() as CStrPtr, list)
 }
 
 variadic!(dprintf => print);

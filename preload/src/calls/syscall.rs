@@ -1,4 +1,5 @@
-//! `syscall`, by which some programs make the calls that we must see: Node closes sockets with it.
+//! The `syscall` function. Some programs use it for calls that the shim must see: Node closes
+//! sockets with it.
 
 use std::ffi::{c_int, c_long};
 
@@ -17,7 +18,7 @@ use super::receive::{read, readv, recvfrom, recvmmsg, recvmsg};
 use super::sandbox::{prctl, seccomp};
 use super::send::{sendmmsg, sendmsg, sendto, write, writev};
 use super::transfer::{sendfile, splice};
-use crate::abi::errno::{fail, quietly};
+use crate::abi::errno::{fail, with_errno_saved};
 use crate::abi::raw_syscall::system_call;
 use crate::fd::table;
 use crate::settings;
@@ -52,14 +53,17 @@ pub unsafe extern "C-unwind" fn syscall(
         libc::SYS_poll => to!(poll(a, b, c)),
         libc::SYS_ppoll => to!(ppoll(a, b, c, d)),
         libc::SYS_select => to!(select(a, b, c, d, e)),
-        // Its last argument points to the mask's address and size.
+        // The last argument of `pselect6` points to the mask's address and size.
         libc::SYS_pselect6 => {
             let mask = (f as *const usize).as_ref().copied().unwrap_or(0);
             to!(pselect(a, b, c, d, e, mask))
         }
-        // A ring takes calls past the shim, as libuv's does `epoll_ctl`. Programs have a way without.
+        // io_uring would bypass the shim, as it does for libuv's `epoll_ctl` calls. Programs have a
+        // fallback for kernels without it.
         libc::SYS_io_uring_setup if !settings::get().allows_io_uring => {
-            quietly(|| tracing::debug!("io_uring is refused; FASTSOCK_IO_URING=1 allows it"));
+            with_errno_saved(|| {
+                tracing::debug!("io_uring is refused; FASTSOCK_IO_URING=1 allows it")
+            });
             fail(Errno::NOSYS)
         }
         libc::SYS_seccomp => to!(seccomp(a, b, c)),

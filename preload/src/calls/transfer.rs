@@ -22,7 +22,7 @@ use crate::wait::poll;
 /// A kernel descriptor at one end of a transfer. A short count or an error ends the transfer.
 struct File {
     fd: c_int,
-    /// Null for the descriptor's own position.
+    /// The offset to read from, or null to use the descriptor's own position.
     offset: *mut off_t,
     remaining: usize,
     error: Option<Errno>,
@@ -99,7 +99,8 @@ pub unsafe extern "C-unwind" fn sendfile(
         false => real::sendfile(to, from, offset, len),
     };
     on_socket(to, in_kernel, |socket| {
-        // With an offset, `pread` refuses all that could block while the queue is locked.
+        // Reading a pipe or socket could block while the send queue is locked. With an offset,
+        // `pread` refuses those by itself.
         let may_block =
             offset.is_null() && matches!(file_type(from)?, FileType::Fifo | FileType::Socket);
         if may_block || socket.protocol() == Protocol::Udp {
@@ -149,8 +150,9 @@ impl Pipe {
         })
     }
 
-    /// How much can be written without blocking. A pipe is made of pages, so one that is not
-    /// empty may have room for only one more, and a first span that ends in mid-page wastes the rest.
+    /// Waits for room, and returns the number of bytes that can be written without blocking. A pipe
+    /// stores whole pages. If it is not empty, it may have only one free page. If it is, a first
+    /// span that ends in mid-page wastes the rest of that page.
     unsafe fn await_room(&self) -> Result<usize, CallError> {
         match self.await_ready(PollFlags::OUT)? {
             0 => {

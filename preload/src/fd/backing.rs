@@ -1,5 +1,6 @@
-//! What the kernel has behind a session's number: a token, or a copy of the template, which is one
-//! unconnected Unix socket. A copy costs a fraction of a new socket, and a stray raw write fails.
+//! The kernel descriptor behind a session's number. It is either a token or a *placeholder*: a
+//! duplicate of the template, which is one unconnected Unix socket. A duplicate costs a fraction of
+//! a new socket, and a stray raw write to it fails.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,7 +18,7 @@ pub fn template() -> Option<Lease> {
     TEMPLATE.get()
 }
 
-/// For one thread at a time.
+/// Creates the template if there is none. Only one thread may call this at a time.
 pub fn ensure_template() -> Result<(), Errno> {
     if !TEMPLATE.is_set() {
         let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
@@ -27,7 +28,7 @@ pub fn ensure_template() -> Result<(), Errno> {
 }
 
 /// Whether `fd` is a copy of the template.
-pub fn is_plain(fd: c_int) -> bool {
+pub fn is_placeholder(fd: c_int) -> bool {
     let identity =
         |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
     TEMPLATE
@@ -41,5 +42,5 @@ pub fn is_token(fd: c_int) -> bool {
 }
 
 pub fn is_ours(fd: c_int) -> bool {
-    is_plain(fd) || is_token(fd)
+    is_placeholder(fd) || is_token(fd)
 }

@@ -1,9 +1,10 @@
-//! Handing sessions to other programs, and taking them up, by way of tokens.
+//! Passing sessions to other programs as tokens, and adopting the tokens that this program
+//! receives.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use fastsock_session::client::ChildAttachment;
+use fastsock_session::client::Recipient;
 use fastsock_session::{Errno, control};
 use rustix::fs::{Mode, OFlags};
 
@@ -14,35 +15,37 @@ use crate::fd::{backing, placeholder};
 use crate::vfork::is_vfork_child;
 use crate::{attach, restart, settings};
 
-/// Without `/proc`, only this many descriptors are looked at.
-const BLIND_SCAN: c_int = 256;
+/// The number of descriptors to search for tokens if `/proc` is not available.
+const SCAN_LIMIT_WITHOUT_PROC: c_int = 256;
 
 /// Makes `fd` a token if it is still a plain placeholder, which no other program could recognise.
 pub fn export_in_place(fd: c_int) {
     let _no_reuse_meanwhile = table::lock();
-    let Some(socket) = table::socket(fd).filter(|_| backing::is_plain(fd)) else { return };
-    let token = socket.attachment().export(&socket, ChildAttachment::Child);
+    let Some(socket) = table::socket(fd).filter(|_| backing::is_placeholder(fd)) else { return };
+    let token = socket.attachment().export(&socket, Recipient::Child);
     if let Err(error) = token.and_then(|token| placeholder::replace(fd, token.as_fd())) {
         settings::warn(format_args!("socket {fd} cannot be handed to another program: {error}"));
     }
 }
 
-/// Readies every socket that a new program will inherit. Returns whether there is one.
+/// Turns every socket that a new program will inherit into a token. Returns whether there are any.
 pub fn export_inheritable() -> bool {
-    restart::check_and_revive();
+    restart::check_and_reopen();
     let inheritable = table::sockets().filter(|&(fd, _)| placeholder::survives_exec(fd));
     let count = inheritable.map(|(fd, _)| export_in_place(fd)).count();
-    // The table does not know where the child of a vfork has moved them.
+    // The table does not show where the child of a vfork has duplicated sockets to, so look for
+    // tokens too.
     count > 0 || is_vfork_child() && table::sockets().next().is_some() && tokens().next().is_some()
 }
 
-/// A copy of `control` with tokens in place of sessions, if it has any. Keep them until it is sent.
+/// Returns a copy of `control` in which tokens replace the sessions, and those tokens. They must
+/// stay open until the message has been sent.
 pub fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
     restart::reopen_listeners();
     let (mut copy, mut tokens) = (control.to_vec(), Vec::new());
     for (offset, fd) in ancillary::rights(control) {
         let Some(socket) = table::socket(fd) else { continue };
-        let token = socket.attachment().export(&socket, ChildAttachment::Peer)?;
+        let token = socket.attachment().export(&socket, Recipient::Peer)?;
         copy[offset..][..size_of::<c_int>()].copy_from_slice(&token.as_raw_fd().to_ne_bytes());
         tokens.push(token);
     }
@@ -68,7 +71,7 @@ fn tokens() -> impl Iterator<Item = c_int> {
             .flatten()
             .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
             .collect(),
-        Err(_) => (0..BLIND_SCAN).collect(),
+        Err(_) => (0..SCAN_LIMIT_WITHOUT_PROC).collect(),
     };
     open.into_iter().filter(|&fd| backing::is_token(fd))
 }

@@ -43,7 +43,7 @@ pub fn end() -> c_int {
     END.load(Acquire) as c_int
 }
 
-/// For looking only: the session may close at any moment.
+/// The handle behind `fd`, without taking a reference. The session may close at any moment.
 #[inline]
 pub fn peek(fd: c_int) -> Option<&'static Handle> {
     // SAFETY: all other entries are handles, which are never freed.
@@ -65,20 +65,21 @@ pub fn sockets() -> impl Iterator<Item = (c_int, &'static Handle)> {
     (0..end()).filter_map(|fd| Some((fd, peek(fd)?)))
 }
 
-pub enum Meaning {
+pub enum NewEntry {
     Nothing,
     Socket(Socket),
     Epoll,
 }
 
-/// Only for the holder of the table's lock. Returns the socket that was there.
+/// Replaces the entry for `fd`, and returns the socket that was there. The caller must hold the
+/// table's lock.
 #[inline]
-pub fn exchange(fd: c_int, meaning: Meaning) -> Option<Socket> {
+pub fn exchange(fd: c_int, entry: NewEntry) -> Option<Socket> {
     let place = ENTRIES.get(fd as usize)?;
-    let new = match meaning {
-        Meaning::Nothing => ptr::null_mut(),
-        Meaning::Socket(socket) => socket.into_raw().as_ptr(),
-        Meaning::Epoll => EPOLL,
+    let new = match entry {
+        NewEntry::Nothing => ptr::null_mut(),
+        NewEntry::Socket(socket) => socket.into_raw().as_ptr(),
+        NewEntry::Epoll => EPOLL,
     };
     if !new.is_null() && END.load(Relaxed) <= fd as usize {
         END.store(fd as usize + 1, Release);

@@ -1,4 +1,5 @@
-//! Descriptors: which stand for sessions, what the kernel has behind them, and passing them on.
+//! The descriptor table: which descriptors are sessions or epoll instances, and what the kernel has
+//! behind them.
 
 pub mod backing;
 pub mod handover;

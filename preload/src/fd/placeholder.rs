@@ -12,7 +12,8 @@ use crate::abi::raw_syscall::{borrow_fd, system_call};
 use crate::fd::backing;
 use crate::fd::table::{self, Entry};
 
-/// Not to be called first with the table locked.
+/// Leases the template. The first call creates it under the table's lock, so the caller must not
+/// hold that lock then.
 #[inline]
 pub fn template() -> Result<Lease, Errno> {
     if let Some(template) = backing::template() {
@@ -23,7 +24,7 @@ pub fn template() -> Result<Lease, Errno> {
     backing::template().ok_or(Errno::MFILE)
 }
 
-/// A number that is taken, but stands for nothing yet.
+/// A descriptor number that has been reserved, but does not refer to a session yet.
 pub struct Placeholder(c_int);
 
 impl Placeholder {
@@ -38,7 +39,7 @@ impl Placeholder {
     }
 
     #[inline]
-    pub fn stand_for(self, socket: Socket) -> c_int {
+    pub fn assign(self, socket: Socket) -> c_int {
         let fd = self.into_raw_fd();
         table::lock().set(fd, Some(Entry::Socket(socket)));
         fd

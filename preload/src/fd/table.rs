@@ -1,7 +1,7 @@
 //! Which descriptors stand for sessions or epoll instances.
 //!
-//! Looking takes no lock. Changes take one, so that a fork sees the table, the kernel's
-//! descriptors and the process's holds agree.
+//! Lookups take no lock. Changes do, so that at a fork the table, the kernel's descriptors and the
+//! process's holds are consistent.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastsock_session::client::{self, Socket};
 
-use crate::abi::errno::quietly;
+use crate::abi::errno::with_errno_saved;
 use crate::fd::backing;
-use crate::fd::lookup::{self, Meaning};
+use crate::fd::lookup::{self, NewEntry};
 pub use crate::fd::lookup::{CAPACITY, end, has, is_epoll, is_socket, peek, socket, sockets};
 use crate::vfork::is_vfork_child;
 use crate::wait::epoll::Epoll;
@@ -41,24 +41,25 @@ impl Table {
         socket(fd).map(Entry::Socket).or_else(|| self.epolls.get(&fd).cloned().map(Entry::Epoll))
     }
 
-    /// Returns what was there, which is best dropped after the lock.
+    /// Replaces the entry for `fd`, and returns the old one, which is best dropped after the lock
+    /// is released.
     pub fn set(&mut self, fd: c_int, entry: Option<Entry>) -> Option<Entry> {
         if fd as usize >= CAPACITY {
             return None;
         }
         let old_epoll = if is_epoll(fd) { self.epolls.remove(&fd) } else { None };
         let new = match entry {
-            None => Meaning::Nothing,
-            Some(Entry::Socket(socket)) => Meaning::Socket(socket),
+            None => NewEntry::Nothing,
+            Some(Entry::Socket(socket)) => NewEntry::Socket(socket),
             Some(Entry::Epoll(epoll)) => {
                 self.epolls.insert(fd, epoll);
-                Meaning::Epoll
+                NewEntry::Epoll
             }
         };
         lookup::exchange(fd, new).map(Entry::Socket).or(old_epoll.map(Entry::Epoll))
     }
 
-    /// Each instance once, with one of its descriptors.
+    /// Lists each epoll instance once, with one of its descriptors.
     pub fn epolls(&self) -> Vec<(c_int, Arc<Epoll>)> {
         let mut all: Vec<_> = self.epolls.iter().map(|(&fd, epoll)| (fd, epoll.clone())).collect();
         all.sort_by_key(|(_, epoll)| Arc::as_ptr(epoll));
@@ -67,19 +68,20 @@ impl Table {
     }
 }
 
-/// For a number that the kernel has just handed out: any entry is left from a close that the
-/// shim could not see.
+/// Removes any stale entry for a number that the kernel has just allocated. Such an entry is left
+/// by a close that bypassed the shim.
 pub fn note_kernel_descriptor(fd: c_int) -> c_int {
     if has(fd) && !is_vfork_child() {
-        quietly(|| drop(lock().set(fd, None)));
+        with_errno_saved(|| drop(lock().set(fd, None)));
     }
     fd
 }
 
-/// For after a call in which the C library may have closed or replaced a socket by itself.
+/// Removes the entry for `fd` if the C library has closed or replaced the socket without going
+/// through the shim.
 pub fn reconcile(fd: c_int) {
     if is_socket(fd) && !is_vfork_child() {
-        quietly(|| {
+        with_errno_saved(|| {
             let mut table = lock();
             if is_socket(fd) && !backing::is_ours(fd) {
                 table.set(fd, None);

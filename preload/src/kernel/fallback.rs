@@ -1,4 +1,4 @@
-//! Which sockets belong to the kernel, and how they get there.
+//! Fallback to the kernel: which sockets it must serve, and how they are moved there.
 
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
@@ -22,7 +22,7 @@ pub fn is_allowed() -> bool {
 }
 
 /// Why a socket bound to `local` belongs to the kernel, if it does.
-pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
+pub fn reason_for_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
     let is_ours = !is_allowed() || local.is_unspecified() || socket.attachment().owns(local);
     let reason =
         if local.is_loopback() { KernelReason::Loopback } else { KernelReason::ForeignAddress };
@@ -31,44 +31,46 @@ pub fn claims_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
 
 /// Why traffic to `remote` goes through the kernel, if it does.
 #[inline]
-pub fn claims_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
+pub fn reason_for_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
     if !is_allowed() {
         return None;
     }
     let reason = match remote.ip() {
         ip if ip.is_loopback() || ip.is_unspecified() => KernelReason::Loopback,
         ip if ip.is_multicast() || !socket.attachment().routes(ip) => KernelReason::NoRoute,
-        // Even one of the kernel's, such as the far end of a tap, is reached directly.
+        // An on-link address is reached through the stack even if it is the kernel's own, such as
+        // the far end of a tap.
         ip if socket.attachment().is_on_link(ip) => return None,
         _ => KernelReason::KernelAddress,
     };
     let is_committed = socket.is_listening()
         || socket.protocol() == Protocol::Tcp && socket.has_peer()
         || !socket.has_peer() && socket.local_address().is_ok_and(|at| !at.ip().is_unspecified());
-    let is_claimed = !is_committed
-        && (reason != KernelReason::KernelAddress || own_address::applies(socket, remote));
-    is_claimed.then_some(reason)
+    let goes_to_kernel = !is_committed
+        && (reason != KernelReason::KernelAddress
+            || own_address::is_kernel_destination(socket, remote));
+    goes_to_kernel.then_some(reason)
 }
 
-/// A kernel socket of the same kind, which does not block.
-pub fn blank_twin(socket: &Handle) -> Result<OwnedFd, Errno> {
+/// Creates a non-blocking kernel socket with the family and protocol of `socket`.
+pub fn new_kernel_socket(socket: &Handle) -> Result<OwnedFd, Errno> {
     let family = if socket.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let kind =
         if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
     rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
-/// A blank twin, with the options that the program has set.
-pub fn twin(socket: &Handle) -> Result<OwnedFd, Errno> {
-    let twin = blank_twin(socket)?;
-    socket.options().chosen().for_each(|option| copy_option(socket, option, twin.as_fd()));
-    Ok(twin)
+/// Like [`new_kernel_socket`], but also copies the options that the program has set.
+pub fn kernel_socket_like(socket: &Handle) -> Result<OwnedFd, Errno> {
+    let kernel_socket = new_kernel_socket(socket)?;
+    socket.options().chosen().for_each(|option| copy_option(socket, option, kernel_socket.as_fd()));
+    Ok(kernel_socket)
 }
 
 pub fn copy_option(socket: &Handle, option: Opt, to: BorrowedFd) {
     let (level, name) = option.level_and_name();
     let value = option_values::encode(option, socket.options().get(option));
-    // The stack took it, so a refusal can only be of a hint.
+    // The stack accepted this value, so the kernel can only refuse an option that is a mere hint.
     let _ = set_option(to, level, name, value.bytes());
 }
 
@@ -96,16 +98,16 @@ pub fn get_option(
 
 /// Puts a kernel socket behind each of the session's descriptors. Returns how to end the call,
 /// which is [`EarlyExit::InKernel`] if all went well.
-pub fn move_there(socket: &Socket, reason: KernelReason) -> EarlyExit {
+pub fn move_to_kernel(socket: &Socket, reason: KernelReason) -> EarlyExit {
     let moved = || {
-        let twin = match socket.kernel_half().get() {
+        let kernel_socket = match socket.kernel_half().get() {
             Some(half) => rustix::io::fcntl_dupfd_cloexec(half, 0)?,
-            None => twin(socket)?,
+            None => kernel_socket_like(socket)?,
         };
-        rustix::io::ioctl_fionbio(&twin, socket.is_nonblocking())?;
+        rustix::io::ioctl_fionbio(&kernel_socket, socket.is_nonblocking())?;
         let mut table = table::lock();
         for (fd, _) in table::sockets().filter(|(_, handle)| ptr::eq(*handle, socket.handle())) {
-            placeholder::replace(fd, twin.as_fd())?;
+            placeholder::replace(fd, kernel_socket.as_fd())?;
             table.set(fd, None);
         }
         table.epolls().iter().for_each(|(fd, epoll)| epoll.hand_to_kernel(*fd, socket));

@@ -1,4 +1,5 @@
-//! The kernel's half of a wildcard socket: a twin at the same port, for what the stack never sees.
+//! The kernel half of a wildcard socket: a kernel socket on the same port, for traffic that never
+//! reaches the stack.
 
 use std::ffi::c_int;
 use std::net::SocketAddr;
@@ -12,7 +13,7 @@ use fastsock_session::{Errno, Protocol};
 use crate::abi::address::Encoded;
 use crate::abi::raw_syscall::system_call;
 use crate::fd::table;
-use crate::kernel::fallback::twin;
+use crate::kernel::fallback::kernel_socket_like;
 use crate::settings;
 
 /// How many ports to try before giving up on one that is free on both sides.
@@ -22,7 +23,7 @@ const PORT_ATTEMPTS: usize = 16;
 pub fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
     if wildcard.port() == 0 {
         for _ in 0..PORT_ATTEMPTS {
-            let Ok((half, port)) = bound_twin(socket, wildcard) else { break };
+            let Ok((half, port)) = bound_kernel_socket(socket, wildcard) else { break };
             match socket.bind(SocketAddr::new(wildcard.ip(), port)) {
                 Err(Errno::ADDRINUSE) => {}
                 bound => return bound.and_then(|()| add_half(socket, half)),
@@ -31,8 +32,10 @@ pub fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
         return socket.bind(wildcard);
     }
     socket.bind(wildcard)?;
-    if let Err(error) = bound_twin(socket, wildcard).and_then(|(half, _)| add_half(socket, half)) {
-        warn_alone(wildcard.port(), error);
+    if let Err(error) =
+        bound_kernel_socket(socket, wildcard).and_then(|(half, _)| add_half(socket, half))
+    {
+        warn_stack_only(wildcard.port(), error);
     }
     Ok(())
 }
@@ -41,18 +44,19 @@ pub fn listen_on_half(socket: &Handle, backlog: c_int) {
     let Some(half) = socket.kernel_half().get() else { return };
     if let Err(error) = rustix::net::listen(half, backlog) {
         drop_half(socket);
-        warn_alone(socket.local_address().map_or(0, |local| local.port()), error);
+        warn_stack_only(socket.local_address().map_or(0, |local| local.port()), error);
     }
 }
 
-/// Gives a UDP socket the half from which it sends to the kernel's destinations, if it has none.
+/// Gives a UDP socket a kernel half if it has none, so that it can send to destinations that only
+/// the kernel reaches.
 pub fn ensure_half(socket: &Handle) -> Result<(), Errno> {
     if !socket.is_bound() {
         bind_both(socket, socket.wildcard())?;
     }
     if !socket.kernel_half().is_set() {
-        let same_port = bound_twin(socket, socket.local_address()?);
-        add_half(socket, same_port.or_else(|_| bound_twin(socket, socket.wildcard()))?.0)?;
+        let same_port = bound_kernel_socket(socket, socket.local_address()?);
+        add_half(socket, same_port.or_else(|_| bound_kernel_socket(socket, socket.wildcard()))?.0)?;
     }
     Ok(())
 }
@@ -64,8 +68,8 @@ pub fn drop_half(socket: &Handle) {
     }
 }
 
-/// Takes from the stack or else from the kernel's half. Now and then the kernel goes first, so
-/// that a busy stack cannot starve it.
+/// Tries the stack and then the kernel half. One call in 16 tries the kernel first, so that a busy
+/// stack cannot starve it.
 pub fn from_either<T>(
     mut stack: impl FnMut() -> Result<T, CallError>,
     mut kernel: impl FnMut() -> Result<T, CallError>,
@@ -88,20 +92,21 @@ fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {
     Ok(())
 }
 
-fn bound_twin(socket: &Handle, local: SocketAddr) -> Result<(OwnedFd, u16), Errno> {
-    let (twin, address) = (twin(socket)?, Encoded::new(local, socket.is_ipv6()));
+fn bound_kernel_socket(socket: &Handle, local: SocketAddr) -> Result<(OwnedFd, u16), Errno> {
+    let (kernel_socket, address) =
+        (kernel_socket_like(socket)?, Encoded::new(local, socket.is_ipv6()));
     let bytes = address.bytes();
     // SAFETY: the kernel reads only `bytes`.
     unsafe {
         system_call(
             libc::SYS_bind,
-            [twin.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()],
+            [kernel_socket.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()],
         )
     }?;
-    let port = SocketAddr::try_from(rustix::net::getsockname(&twin)?)?.port();
-    Ok((twin, port))
+    let port = SocketAddr::try_from(rustix::net::getsockname(&kernel_socket)?)?.port();
+    Ok((kernel_socket, port))
 }
 
-fn warn_alone(port: u16, error: Errno) {
+fn warn_stack_only(port: u16, error: Errno) {
     settings::warn(format_args!("port {port} is heard on the stack alone; in the kernel: {error}"));
 }

@@ -1,4 +1,4 @@
-//! Living beside the kernel's sockets: which sockets go there, and which are on both sides.
+//! Coexistence with the kernel's sockets: which sockets move there, and which exist on both sides.
 
 pub mod fallback;
 pub mod half;

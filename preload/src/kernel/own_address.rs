@@ -1,7 +1,9 @@
-//! Recognising the kernel's own addresses, which a route of the stack's would send to a gateway.
+//! Recognises the kernel's own addresses, which one of the stack's routes would otherwise send to a
+//! gateway.
 //!
-//! The program's kernel is asked, since the daemon may be in another network namespace. The tables
-//! here hold hashes in single words, so they need no lock and are safe in handlers and forks.
+//! The program asks the kernel itself, because the daemon may be in another network namespace. Each
+//! cache entry is a single word, so the caches need no lock and are safe in signal handlers and
+//! across forks.
 
 use std::hash::{BuildHasher, Hash};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -15,60 +17,63 @@ use fastsock_session::client::{Handle, thread};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::time::ClockId;
 
-const PLACES: usize = 4096;
-/// In an answer, these bits hold the millisecond in which it was given. Bit 0 says yes, and the
-/// high bits are those of the address's hash.
+const BUCKETS: usize = 4096;
+/// The bits of a cached answer that hold the millisecond in which it was obtained. Bit 0 is set for
+/// a local address, and the high bits come from the address's hash.
 const TIME: u64 = (1 << 24) - 2;
 const TAG: u64 = !(TIME | 1);
 
-static ANSWERS: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
-/// Pairs of a socket and a peer whose last datagram came through the stack.
-static HEARD_ON_STACK: [AtomicU64; PLACES] = [const { AtomicU64::new(0) }; PLACES];
+static ANSWERS: [AtomicU64; BUCKETS] = [const { AtomicU64::new(0) }; BUCKETS];
+/// Hashes of the (socket, peer) pairs whose last datagram arrived through the stack.
+static RECEIVED_ON_STACK: [AtomicU64; BUCKETS] = [const { AtomicU64::new(0) }; BUCKETS];
 
-/// Whether traffic from `socket` to `remote` belongs in the kernel, because the address is its own.
-pub fn applies(socket: &Handle, remote: SocketAddr) -> bool {
-    let (place, hash) = find(&HEARD_ON_STACK, (ptr::from_ref(socket), remote));
-    // A reply must come from the address that the question went to.
-    let is_reply = socket.kernel_half().is_set() && place.load(Relaxed) == hash;
+/// Whether traffic from `socket` to `remote` must go through the kernel, because `remote` is one of
+/// the kernel's own addresses.
+pub fn is_kernel_destination(socket: &Handle, remote: SocketAddr) -> bool {
+    let (bucket, hash) = find(&RECEIVED_ON_STACK, (ptr::from_ref(socket), remote));
+    // A reply must come from the address that the request was sent to.
+    let is_reply = socket.kernel_half().is_set() && bucket.load(Relaxed) == hash;
     !is_reply && is_local(remote.ip())
 }
 
-/// For a datagram on a socket that is on both sides.
+/// Records which half of `socket` received the last datagram from `sender`.
 pub fn note_sender(socket: &Handle, sender: SocketAddr, is_on_stack: bool) {
-    let (place, hash) = find(&HEARD_ON_STACK, (ptr::from_ref(socket), sender));
-    if (place.load(Relaxed) == hash) != is_on_stack {
-        place.store(if is_on_stack { hash } else { 0 }, Relaxed);
+    let (bucket, hash) = find(&RECEIVED_ON_STACK, (ptr::from_ref(socket), sender));
+    if (bucket.load(Relaxed) == hash) != is_on_stack {
+        bucket.store(if is_on_stack { hash } else { 0 }, Relaxed);
     }
 }
 
-fn find(table: &[AtomicU64; PLACES], key: impl Hash) -> (&AtomicU64, u64) {
+fn find(table: &[AtomicU64; BUCKETS], key: impl Hash) -> (&AtomicU64, u64) {
     let hash = foldhash::quality::FixedState::default().hash_one(key);
-    (&table[hash as usize % PLACES], hash)
+    (&table[hash as usize % BUCKETS], hash)
 }
 
-/// Asks once a millisecond at most, so that a stream of datagrams or connections pays little.
+/// Whether `address` is one of the kernel's. The answer is cached for a millisecond, so that a
+/// stream of datagrams or connections costs little.
 fn is_local(address: IpAddr) -> bool {
     let now = rustix::time::clock_gettime(ClockId::Monotonic);
     let time = ((now.tv_sec * 1000 + now.tv_nsec / 1_000_000) as u64) << 1 & TIME;
-    let (place, hash) = find(&ANSWERS, address);
-    let last = Some(place.load(Relaxed)).filter(|answer| answer & TAG == hash & TAG);
+    let (bucket, hash) = find(&ANSWERS, address);
+    let last = Some(bucket.load(Relaxed)).filter(|answer| answer & TAG == hash & TAG);
     let was_local = last.map(|answer| answer & 1 == 1);
     // A seccomp filter may end the process for making a socket.
-    if last.is_some_and(|answer| answer & TIME == time) || thread::is_confined() {
+    if last.is_some_and(|answer| answer & TIME == time) || thread::has_seccomp_filter() {
         return was_local == Some(true);
     }
     let asked = match address {
         IpAddr::V4(address) => has_ipv4(address),
         IpAddr::V6(address) => has_ipv6(address),
     };
-    // A program that cannot make a socket, as at its limit of descriptors, still has the stack.
+    // The probe fails if no socket can be created, as at the limit of open files. The stack must
+    // still work then.
     let is_local = asked.unwrap_or(was_local == Some(true));
-    place.store(hash & TAG | time | u64::from(is_local), Relaxed);
+    bucket.store(hash & TAG | time | u64::from(is_local), Relaxed);
     is_local
 }
 
-/// Linux takes for `IP_MULTICAST_IF` only what it routes locally. `bind` would take any address
-/// under `ip_nonlocal_bind`, and services are often denied netlink.
+/// Probes with `IP_MULTICAST_IF`, which Linux accepts only for a local address. `bind` would accept
+/// any address under `ip_nonlocal_bind`, and services are often denied netlink.
 fn has_ipv4(address: Ipv4Addr) -> Result<bool, Errno> {
     Ok(rustix::net::sockopt::set_ip_multicast_if(probe(AddressFamily::INET)?, &address).is_ok())
 }

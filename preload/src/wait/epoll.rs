@@ -1,4 +1,5 @@
-//! An epoll instance: the kernel's own for the kernel's descriptors, and event sets for sessions.
+//! An epoll instance. The kernel's instance watches kernel descriptors, and event sets watch
+//! sessions.
 
 use std::ffi::c_int;
 use std::os::fd::AsRawFd;
@@ -16,9 +17,11 @@ use rustix::event::EventfdFlags;
 use crate::abi::raw_syscall::system_call;
 use crate::fd::lookup;
 
-/// The data of the event that wakes threads which went to sleep before there was a session.
+/// The `data` of a *kick*: an eventfd event that wakes the threads that went to sleep before a
+/// session or nested instance was added.
 const KICK: u64 = u64::from_be_bytes(*b"\xfafastsk\xff");
-/// A thread that has not answered a kick by then has left its wait by `longjmp`.
+/// How long a kick stays pending. A thread that has not woken by then has left its wait by
+/// `longjmp`.
 const KICK_LIFETIME: Duration = Duration::from_secs(1);
 const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
 const READABLE: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
@@ -27,17 +30,18 @@ const WRITABLE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM | libc::EPOLLWRBAND) a
 #[derive(Default)]
 pub struct Epoll {
     state: Mutex<State>,
-    /// Until then, a wait need not ask the kernel.
+    /// Whether the kernel's instance may have members. If not, a wait need not poll it.
     has_kernel_members: AtomicBool,
 }
 
 #[derive(Default)]
 pub struct State {
-    /// One for each application.
+    /// One event set for each application.
     sets: Vec<EventSet>,
     nested: Vec<Nested>,
-    /// The members that the kernel and we may both report.
-    doubled: Vec<Registration>,
+    /// The registrations that both the kernel and an event set may report: those of sockets with a
+    /// kernel half.
+    on_both_sides: Vec<Registration>,
     sessions_go_first: bool,
     sleepers: Sleepers,
 }
@@ -48,19 +52,21 @@ struct Nested {
     epoll: Weak<Epoll>,
 }
 
+/// Counts the threads that sleep on an instance. Each kick starts a new round.
 #[derive(Default)]
 struct Sleepers {
     round: u64,
     asleep: usize,
-    /// Those from earlier rounds, who do not know of all that they should watch.
+    /// The number of threads that fell asleep in earlier rounds, and so do not watch the newest
+    /// members.
     outdated: usize,
     kick: Option<(HiddenFd, Instant)>,
 }
 
-/// A thread's note that it sleeps on an instance.
-pub struct Asleep(Arc<Epoll>, u64);
+/// Counts a thread as asleep on an instance, in a given round, until it is dropped.
+pub struct SleepGuard(Arc<Epoll>, u64);
 
-impl Drop for Asleep {
+impl Drop for SleepGuard {
     fn drop(&mut self) {
         let sleepers = &mut self.0.lock().sleepers;
         let count =
@@ -74,7 +80,8 @@ impl Drop for Asleep {
 
 impl Sleepers {
     fn end_kick(&mut self) {
-        // A fork may have a copy of it, which would keep it in the instance.
+        // Drain the eventfd as well as closing it, because a forked child's copy would keep it in
+        // the instance.
         if let Some(kick) = self.kick.take().as_ref().and_then(|(kick, _)| kick.get()) {
             let _ = rustix::io::read(kick, &mut [0; 8]);
         }
@@ -98,12 +105,12 @@ impl State {
         self.sets.iter_mut().find(|set| set.is_for(socket))
     }
 
-    /// One shot from either half of a wildcard socket spends the other's too.
+    /// A one-shot event from either half of a wildcard socket disarms the other half too.
     fn disarm_both_halves(&mut self, fd: c_int, reported: &[epoll_event]) {
-        let is_spent = |member: &&Registration| {
+        let has_fired = |member: &&Registration| {
             member.interest & ONESHOT != 0 && reported.iter().any(|it| { it.u64 } == member.data)
         };
-        for &member in self.doubled.iter().filter(is_spent) {
+        for &member in self.on_both_sides.iter().filter(has_fired) {
             let Some(socket) = lookup::peek(member.key) else { continue };
             for set in self.sets.iter_mut().filter(|set| set.is_for(socket)) {
                 set.disarm(socket, member.key);
@@ -131,8 +138,9 @@ impl Epoll {
         self.has_kernel_members.store(true, Relaxed);
     }
 
-    /// A note to keep while the thread waits in the kernel alone, if that is enough.
-    pub fn leave_to_kernel(self: &Arc<Self>) -> Option<Asleep> {
+    /// If the instance has only kernel descriptors, returns a guard to hold while the thread waits
+    /// in the kernel.
+    pub fn leave_to_kernel(self: &Arc<Self>) -> Option<SleepGuard> {
         let mut state = self.lock();
         (state.sets.is_empty() && state.nested.is_empty()).then(|| self.fall_asleep(&mut state))
     }
@@ -158,7 +166,7 @@ impl Epoll {
         Ok(())
     }
 
-    /// For after the kernel has accepted the same change.
+    /// Records a change to a nested instance, after the kernel has accepted the same change.
     pub fn control_nested(
         &self,
         fd: c_int,
@@ -186,7 +194,7 @@ impl Epoll {
         }
     }
 
-    /// Watches `new` as it did `old`, whose kernel half it has taken.
+    /// Moves the registrations of `old` to `new`, which has taken over its kernel half.
     pub fn carry_over(&self, fd: c_int, old: &Handle, new: &Handle) {
         let mut state = self.lock();
         for member in state.registrations(old) {
@@ -208,7 +216,7 @@ impl Epoll {
     pub fn collect(&self, fd: c_int, events: &mut [epoll_event]) -> Result<usize, Errno> {
         let nested = self.ready_nested();
         let mut state = self.lock();
-        // In turn, so that neither side can starve the other.
+        // Alternate between sessions and the kernel, so that neither can starve the other.
         state.sessions_go_first ^= true;
         let mut count = 0;
         for from_sessions in [state.sessions_go_first, !state.sessions_go_first] {
@@ -220,7 +228,7 @@ impl Epoll {
                     });
                 }
             } else if count < events.len() && self.has_kernel_members.load(Relaxed) {
-                count += ask_kernel(fd, &mut events[count..], &mut state)?;
+                count += collect_from_kernel(fd, &mut events[count..], &mut state)?;
             }
         }
         for member in nested.iter().take(events.len() - count) {
@@ -231,8 +239,8 @@ impl Epoll {
             }
         }
         state.disarm_both_halves(fd, &events[..count]);
-        let doubled = state.doubled.iter().chain(&nested);
-        Ok(doubled.fold(count, |count, member| merge(&mut events[..count], member.data)))
+        let on_both_sides = state.on_both_sides.iter().chain(&nested);
+        Ok(on_both_sides.fold(count, |count, member| merge(&mut events[..count], member.data)))
     }
 
     /// Whether a session is ready, here or in an instance inside this one.
@@ -241,15 +249,15 @@ impl Epoll {
         has_own || !self.ready_nested().is_empty()
     }
 
-    pub fn watch(self: &Arc<Self>, sleeper: &mut Sleeper, notes: &mut impl Extend<Asleep>) {
+    pub fn watch(self: &Arc<Self>, sleeper: &mut Sleeper, guards: &mut impl Extend<SleepGuard>) {
         let mut state = self.lock();
-        state.sets.retain_mut(|set| !set.is_spent());
+        state.sets.retain_mut(|set| !set.is_obsolete());
         state.sets.iter_mut().for_each(|set| set.watch(sleeper));
-        let (note, nested) = (self.fall_asleep(&mut state), state.nested.clone());
+        let (guard, nested) = (self.fall_asleep(&mut state), state.nested.clone());
         drop(state);
-        notes.extend([note]);
+        guards.extend([guard]);
         for inner in nested.iter().filter_map(|member| member.epoll.upgrade()) {
-            inner.watch(sleeper, notes);
+            inner.watch(sleeper, guards);
         }
     }
 
@@ -257,7 +265,8 @@ impl Epoll {
         self.lock().sets.iter().for_each(EventSet::check_daemon);
     }
 
-    /// Holds one lock at a time, since a fork takes them all in any order.
+    /// The nested instances that have a ready session. This holds one lock at a time, because a
+    /// fork takes them all in arbitrary order.
     fn ready_nested(&self) -> Vec<Registration> {
         let nested = self.lock().nested.clone();
         let is_ready = |member: &&Nested| {
@@ -274,12 +283,12 @@ impl Epoll {
         }
     }
 
-    fn fall_asleep(self: &Arc<Self>, state: &mut State) -> Asleep {
+    fn fall_asleep(self: &Arc<Self>, state: &mut State) -> SleepGuard {
         state.sleepers.asleep += 1;
-        Asleep(self.clone(), state.sleepers.round)
+        SleepGuard(self.clone(), state.sleepers.round)
     }
 
-    /// Makes the kernel's instance readable until all who sleep on it now have woken.
+    /// Makes the kernel's instance readable until every thread that now sleeps on it has woken.
     fn kick(&self, fd: c_int, state: &mut State) {
         let sleepers = &mut state.sleepers;
         sleepers.round += 1;
@@ -321,12 +330,16 @@ impl Epoll {
             operation,
             Registration { key: half.as_raw_fd(), interest, ..member },
         );
-        state.doubled.retain(|old| old.key != member.key);
-        state.doubled.extend((operation != EPOLL_CTL_DEL).then_some(member));
+        state.on_both_sides.retain(|old| old.key != member.key);
+        state.on_both_sides.extend((operation != EPOLL_CTL_DEL).then_some(member));
     }
 }
 
-fn ask_kernel(fd: c_int, events: &mut [epoll_event], state: &mut State) -> Result<usize, Errno> {
+fn collect_from_kernel(
+    fd: c_int,
+    events: &mut [epoll_event],
+    state: &mut State,
+) -> Result<usize, Errno> {
     let arguments = [fd as usize, events.as_mut_ptr() as usize, events.len(), 0];
     // SAFETY: the kernel writes at most `events.len()` of them.
     let count = match unsafe { system_call(libc::SYS_epoll_wait, arguments) } {
@@ -356,7 +369,7 @@ pub fn without_kicks(events: &mut [epoll_event]) -> usize {
     retain(events, |event| event.u64 != KICK)
 }
 
-/// Makes one event of those that carry `data`.
+/// Merges all events that carry `data` into one, and returns the new number of events.
 fn merge(events: &mut [epoll_event], data: u64) -> usize {
     let all =
         events.iter().filter(|event| event.u64 == data).fold(0, |all, event| all | event.events);

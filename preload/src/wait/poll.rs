@@ -1,4 +1,4 @@
-//! Waiting on sessions and the kernel's descriptors together.
+//! The wait loop of `poll` and `select`, and of blocking calls that involve a kernel descriptor.
 
 use std::ffi::{c_int, c_short};
 use std::sync::Arc;
@@ -14,19 +14,19 @@ use smallvec::SmallVec;
 use crate::abi::raw_syscall::system_call;
 use crate::fd::table;
 use crate::restart;
-use crate::wait::epoll::{Asleep, Epoll};
+use crate::wait::epoll::{Epoll, SleepGuard};
 
 const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
 const READABLE: c_short = POLLIN | POLLRDNORM;
 
 /// Up to this many entries, a wait allocates nothing and so is safe in a signal handler.
 pub type Entries = SmallVec<[pollfd; 64]>;
-type Notes = SmallVec<[Asleep; 2]>;
+type SleepGuards = SmallVec<[SleepGuard; 2]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     Poll,
-    /// Errors and hang-ups count only as readiness that was asked about.
+    /// Errors and hang-ups are reported only for a descriptor that is in a set to which they apply.
     Select,
 }
 
@@ -38,13 +38,13 @@ impl Style {
     }
 }
 
-/// signal(7): these waits are never restarted.
+/// Fails with `EINTR` if a signal has been deferred. signal(7): these waits are never restarted.
 fn check_signals() -> Result<(), Errno> {
     thread::check_signals().map_err(|_| Errno::INTR)
 }
 
-/// Looks at the kernel's descriptors without waiting, and lets in a signal that `mask` allows.
-fn glance(entries: &mut [pollfd], mask: Option<&SignalMask>) -> Result<usize, Errno> {
+/// Polls kernel descriptors without waiting. A pending signal that `mask` allows is delivered.
+fn poll_kernel_now(entries: &mut [pollfd], mask: Option<&SignalMask>) -> Result<usize, Errno> {
     let (mut zero, mask) = ([0i64; 2], mask.map_or(0, |mask| std::ptr::from_ref(mask) as usize));
     let arguments = [entries.as_mut_ptr() as usize, entries.len(), &raw mut zero as usize, mask, 8];
     // SAFETY: the entries, the timeout and the mask outlive the call.
@@ -68,7 +68,7 @@ fn scan(entries: &mut [pollfd], style: Style) -> bool {
     any != 0
 }
 
-/// The entries that the kernel must be asked about, and where each came from.
+/// The entries that the kernel must poll, and the index of each in `entries`.
 fn kernel_part(entries: &[pollfd]) -> (Entries, SmallVec<[u32; 64]>) {
     let for_kernel = |entry: &pollfd| match table::peek(entry.fd) {
         Some(socket) => {
@@ -93,9 +93,9 @@ pub fn poll(
         let is_ready = scan(entries, style);
         let mask_now = mask.as_ref().filter(|_| !is_ready);
         if !origins.is_empty() || mask_now.is_some() {
-            match glance(&mut kernel[..origins.len()], mask_now) {
+            match poll_kernel_now(&mut kernel[..origins.len()], mask_now) {
                 Err(Errno::INTR) if mask_now.is_none() => {}
-                glanced => drop(glanced?),
+                polled => drop(polled?),
             }
         }
         for (asked, &origin) in kernel.iter_mut().zip(&origins) {
@@ -113,16 +113,16 @@ pub fn poll(
         check_signals()?;
         if wait.remaining().is_zero() {
             let mut sockets = entries.iter().filter_map(|entry| table::peek(entry.fd));
-            if sockets.any(|socket| socket.attachment().has_died_lately()) && scan(entries, style) {
+            if sockets.any(|socket| socket.attachment().has_died_cached()) && scan(entries, style) {
                 continue;
             }
             return Ok(0);
         }
         if !wait.spin() {
-            let (mut sleeper, mut notes) = (Sleeper::default(), Notes::new());
+            let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
             for entry in &*entries {
                 table::peek(entry.fd).inspect(|socket| sleeper.watch(socket));
-                table::epoll(entry.fd).inspect(|epoll| epoll.watch(&mut sleeper, &mut notes));
+                table::epoll(entry.fd).inspect(|epoll| epoll.watch(&mut sleeper, &mut guards));
             }
             kernel.resize(origins.len() + WAKE_SOCKETS_PER_SLEEP, UNUSED);
             // Another thread may add, move or close a socket's kernel half at any time.
@@ -152,8 +152,8 @@ pub fn epoll(
         }
         check_signals()?;
         if !wait.spin() {
-            let (mut sleeper, mut notes) = (Sleeper::default(), Notes::new());
-            epoll.watch(&mut sleeper, &mut notes);
+            let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
+            epoll.watch(&mut sleeper, &mut guards);
             let mut kernel = [UNUSED; 1 + WAKE_SOCKETS_PER_SLEEP];
             kernel[0] = pollfd { fd, events: POLLIN, revents: 0 };
             sleeper.sleep(|| epoll.has_session_events(), &mut kernel, wait.remaining(), mask)?;

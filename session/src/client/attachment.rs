@@ -1,4 +1,5 @@
-//! A process's membership of an application: its segment and its control connection.
+//! A process's connection to the daemon: its application's shared segment, and its own control
+//! connection.
 
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -25,36 +26,39 @@ use crate::shared::{
 };
 use crate::{Errno, Protocol};
 
-/// How often a program that never sleeps asks whether the daemon is still there.
+/// How often a program that never sleeps checks that the daemon is still running.
 const LIVENESS_INTERVAL_MS: i64 = 100;
 
-/// Who a session is being handed to.
+/// The program that a session is being handed to.
 #[derive(Clone, Copy)]
-pub enum ChildAttachment {
+pub enum Recipient {
     Child,
-    /// Whoever is at the other end of a Unix socket.
+    /// The process at the other end of a Unix socket.
     Peer,
 }
 
-/// It lives as long as the process, even after the daemon has gone.
+/// A process's membership of one application. It is never freed, even after the daemon has died.
 pub struct Attachment {
     pub(super) segment: Segment,
     pub(super) handles: Handles,
     pub(super) wake_sockets: WakeSockets,
     pub(super) reconnect: Reconnect,
+    /// This process's [`Owner`] number in the segment. A fork gives the child a new one.
     me: AtomicU32,
-    /// Counts the TCP sockets opened, to deal them to the lcores in turn.
-    dealt: AtomicU32,
+    /// Counts the TCP sockets opened, so that they are spread over the lcores round-robin.
+    next_lcore: AtomicU32,
     dead: AtomicBool,
     checked_at_ms: AtomicI64,
     doorbell: HiddenFd,
     control: HiddenFd,
-    /// Shows a later daemon what rights this one gave.
-    pass: HiddenFd,
-    /// Unknown to a process that has joined by a token.
+    /// The reattach credential: a sealed file that proves to the next daemon which rights this
+    /// daemon granted.
+    credential: HiddenFd,
+    /// The daemon's runtime folder. A process that joined with a token does not know it.
     folder: Option<PathBuf>,
-    /// Held from a request to its reply.
-    asking: Mutex<()>,
+    /// Held from a control request until its reply, so that threads do not take each other's
+    /// replies.
+    request_lock: Mutex<()>,
     attach_reply: AttachReply,
 }
 
@@ -67,7 +71,7 @@ impl Attachment {
         )
     }
 
-    /// The same, with the stack whose runtime folder this is.
+    /// Like [`Self::connect`], but with the stack whose runtime folder is `folder`.
     pub fn connect_in(folder: &Path, host: &[u8]) -> Result<&'static Self, AttachError> {
         Self::attach(find_daemon(vec![folder.into()], APPS_SOCKET, |_| true)?, host)
     }
@@ -79,9 +83,10 @@ impl Attachment {
         let no_such_host = || AttachError::NoSuchHost(String::from_utf8_lossy(host).into());
         let mut request = Request::new(RequestKind::Attach);
         request.host = Name::new(host).ok_or_else(no_such_host)?;
-        // A refusal may come, and the connection close, before the request is sent.
+        // The daemon may refuse and hang up before the request is sent. Its reply can still be
+        // read.
         let _ = control::send(&control, &request, &[]);
-        match Self::attach_reply(control, Some(folder)) {
+        match Self::finish_attach(control, Some(folder)) {
             Err(AttachError::Failed(Errno::NODEV)) => Err(no_such_host()),
             other => other,
         }
@@ -89,17 +94,17 @@ impl Attachment {
 
     /// Joins the application that `token` belongs to.
     pub fn join(token: BorrowedFd) -> Result<&'static Self, AttachError> {
-        Self::attach_reply(ask_token(token, RequestKind::Join)?, None)
+        Self::finish_attach(request_over_token(token, RequestKind::Join)?, None)
     }
 
-    /// Joins, or starts, the application that succeeds this one under a new daemon.
+    /// Joins, or starts, the application that replaces this one under a new daemon.
     pub fn find_successor(&self) -> Result<&'static Self, AttachError> {
-        let pass = self.pass.get().ok_or(Errno::NETDOWN)?;
-        let issuer = rustix::fs::fstat(&pass)?.st_uid;
+        let credential = self.credential.get().ok_or(Errno::NETDOWN)?;
+        let issuer = rustix::fs::fstat(&credential)?.st_uid;
         let folders = self.folder.clone().map_or_else(runtime_dir::candidates, |it| vec![it]);
         let (control, folder) = find_daemon(folders, RETURN_SOCKET, |uid| uid == issuer)?;
-        let _ = control::send(&control, &Request::new(RequestKind::Return), &[pass.as_fd()]);
-        match Self::attach_reply(control, Some(folder)) {
+        let _ = control::send(&control, &Request::new(RequestKind::Return), &[credential.as_fd()]);
+        match Self::finish_attach(control, Some(folder)) {
             Err(AttachError::Failed(Errno::NODEV)) => {
                 Err(AttachError::NoSuchHost(String::from_utf8_lossy(self.host()).into()))
             }
@@ -107,7 +112,7 @@ impl Attachment {
         }
     }
 
-    fn attach_reply(
+    fn finish_attach(
         control: OwnedFd,
         folder: Option<PathBuf>,
     ) -> Result<&'static Self, AttachError> {
@@ -118,7 +123,9 @@ impl Attachment {
             return Err(AttachError::Version(attach_reply.reply.version));
         }
         let me = attach_reply.reply.result()?;
-        let [Some(file), Some(doorbell), Some(pass)] = fds else { return Err(Errno::MFILE.into()) };
+        let [Some(file), Some(doorbell), Some(credential)] = fds else {
+            return Err(Errno::MFILE.into());
+        };
         let attachment = Self {
             segment: Segment::map(file)?,
             handles: Handles::new()?,
@@ -126,14 +133,14 @@ impl Attachment {
             reconnect: Reconnect::default(),
             me: me.into(),
             // Programs that open one socket each should not all begin at the same lcore.
-            dealt: (attach_reply.application as u32).into(),
+            next_lcore: (attach_reply.application as u32).into(),
             dead: false.into(),
             checked_at_ms: 0.into(),
             doorbell: HiddenFd::new(doorbell)?,
             control: HiddenFd::new(control)?,
-            pass: HiddenFd::new(pass)?,
+            credential: HiddenFd::new(credential)?,
             folder,
-            asking: Mutex::new(()),
+            request_lock: Mutex::new(()),
             attach_reply,
         };
         attachment.publish_pid();
@@ -144,9 +151,9 @@ impl Attachment {
         self.attach_reply.application
     }
 
-    /// Whether this is alive, and has taken the place of `other`.
-    pub fn succeeds(&self, other: &Self) -> bool {
-        self.attach_reply.lineage == other.attach_reply.lineage && !self.has_died_lately()
+    /// Whether this attachment is alive and has replaced `other` after a daemon restart.
+    pub fn is_successor_of(&self, other: &Self) -> bool {
+        self.attach_reply.lineage == other.attach_reply.lineage && !self.has_died_cached()
     }
 
     pub fn host(&self) -> &[u8] {
@@ -158,6 +165,7 @@ impl Attachment {
         self.attach_reply.prefixes.iter().take(self.attach_reply.prefix_count as usize)
     }
 
+    /// Whether `address` is one of the host's own.
     pub fn owns(&self, address: IpAddr) -> bool {
         self.segment.addresses.reach(address)
     }
@@ -167,6 +175,7 @@ impl Attachment {
         self.segment.subnets.reach(address)
     }
 
+    /// Whether the host has a route to `address`.
     pub fn routes(&self, address: IpAddr) -> bool {
         self.segment.routes.reach(address)
     }
@@ -185,13 +194,14 @@ impl Attachment {
         self.segment.kernel_half_uses.fetch_add(1, Relaxed);
     }
 
+    /// Whether this process has already noticed that the daemon is gone.
     #[inline]
     pub fn is_dead(&self) -> bool {
         self.dead.load(Acquire)
     }
 
-    /// Whether the daemon is gone, as of a moment ago.
-    pub fn has_died_lately(&self) -> bool {
+    /// Like [`Self::has_died`], but asks the kernel at most once in [`LIVENESS_INTERVAL_MS`].
+    pub fn has_died_cached(&self) -> bool {
         let now_ms = super::coarse_now_ms();
         if now_ms - self.checked_at_ms.load(Relaxed) < LIVENESS_INTERVAL_MS {
             return self.is_dead();
@@ -200,7 +210,7 @@ impl Attachment {
         self.has_died()
     }
 
-    /// Whether the daemon is gone, as of now.
+    /// Whether the daemon is gone. This polls the control connection, so it costs a system call.
     pub fn has_died(&self) -> bool {
         let hung_up = self.control.get().is_none_or(|control| {
             let entry = &mut [PollFd::new(&control, PollFlags::empty())];
@@ -212,13 +222,14 @@ impl Attachment {
         self.is_dead()
     }
 
-    /// Leaves the application as if this process had ended. Nothing else may be using it.
+    /// Leaves the application as if this process had ended. No other thread may be using the
+    /// attachment.
     pub fn detach(&self) {
         self.mark_dead();
         self.wake_sockets.close_all();
         self.doorbell.close();
         self.control.close();
-        self.pass.close();
+        self.credential.close();
     }
 
     pub(super) fn mark_dead(&self) {
@@ -234,7 +245,7 @@ impl Attachment {
 
     #[inline]
     pub(super) fn lock<'a>(&self, lock: &'a Lock) -> LockGuard<'a> {
-        lock.lock(self.me(), |holder| self.segment.is_alive(holder) && !self.has_died_lately())
+        lock.lock(self.me(), |holder| self.segment.is_alive(holder) && !self.has_died_cached())
     }
 
     #[inline]
@@ -242,19 +253,21 @@ impl Attachment {
         usize::from(self.attach_reply.lcores).clamp(1, MAX_LCORES)
     }
 
-    /// UDP stays on the first lcore, where the sockets that share a port can be told apart.
+    /// Allocates a slot for a new socket. UDP sockets all go on the first lcore, so that one lcore
+    /// can choose between those that share a port.
     pub(super) fn claim_slot(&self, protocol: Protocol) -> Option<SlotId> {
         let (lcores, opened) = (self.lcores(), &self.segment.opened);
         let number = if protocol == Protocol::Udp || lcores == 1 {
             opened.claim_among(0, lcores)
         } else {
-            let lcore = self.dealt.fetch_add(1, Relaxed) as usize % lcores;
+            let lcore = self.next_lcore.fetch_add(1, Relaxed) as usize % lcores;
             opened.claim_among(lcore, lcores).or_else(|| opened.claim())
         };
         number.map(SlotId::opened)
     }
 
-    /// Asks the stack to look at a session.
+    /// Tells the session's lcore that the slot has changed, and writes to the doorbell if the lcore
+    /// is asleep.
     #[inline]
     pub(super) fn notify(&self, slot: SlotId) {
         if self.segment.inboxes[slot.lcore(self.lcores())].post(slot.index())
@@ -264,45 +277,48 @@ impl Attachment {
         }
     }
 
+    /// Waits until the daemon has dealt with the closes and process deaths that are already under
+    /// way.
     pub(super) fn settle(&self) {
-        let _ = self.ask(&lock(&self.asking), &Request::new(RequestKind::Settle), &[]);
+        let _ = self.round_trip(&lock(&self.request_lock), &Request::new(RequestKind::Settle), &[]);
     }
 
-    pub(super) fn ask_for_number(
+    pub(super) fn request_number(
         &self,
         request: &Request,
         fds: &[BorrowedFd],
     ) -> Result<u32, Errno> {
-        Ok(self.ask(&lock(&self.asking), request, fds)?.0)
+        Ok(self.round_trip(&lock(&self.request_lock), request, fds)?.0)
     }
 
-    pub(super) fn new_bell(&self) -> Result<(u32, OwnedFd), Errno> {
-        with_fd(self.ask(&lock(&self.asking), &Request::new(RequestKind::WakeSocket), &[])?)
+    pub(super) fn new_wake_socket(&self) -> Result<(u32, OwnedFd), Errno> {
+        with_fd(self.round_trip(
+            &lock(&self.request_lock),
+            &Request::new(RequestKind::WakeSocket),
+            &[],
+        )?)
     }
 
-    /// A token that keeps `socket` open, and by which another program can take it up.
-    pub fn export(
-        &self,
-        socket: &Socket,
-        child_attachment: ChildAttachment,
-    ) -> Result<OwnedFd, Errno> {
-        let mut request = Request::new(match child_attachment {
-            ChildAttachment::Child => RequestKind::ExportToChild,
-            ChildAttachment::Peer => RequestKind::ExportToPeer,
+    /// Creates a token: a descriptor that keeps `socket` open, and that another program can redeem
+    /// for it.
+    pub fn export(&self, socket: &Socket, recipient: Recipient) -> Result<OwnedFd, Errno> {
+        let mut request = Request::new(match recipient {
+            Recipient::Child => RequestKind::ExportToChild,
+            Recipient::Peer => RequestKind::ExportToPeer,
         });
         request.slot = socket.id().index() as u32;
         let half = socket.kernel_half().get();
-        Ok(with_fd(self.ask(
-            &lock(&self.asking),
+        Ok(with_fd(self.round_trip(
+            &lock(&self.request_lock),
             &request,
             half.as_ref().map(AsFd::as_fd).as_slice(),
         )?)?
         .1)
     }
 
-    /// Takes up the session behind one of this application's tokens.
+    /// Returns the socket that one of this application's tokens refers to.
     pub fn redeem(&'static self, token: BorrowedFd) -> Result<Socket, Errno> {
-        let answers = ask_token(token, RequestKind::Redeem)?;
+        let answers = request_over_token(token, RequestKind::Redeem)?;
         let (reply, [half, ..]) = control::receive::<Reply>(answers, RecvFlags::empty())?;
         let socket = Socket::hold(self, SlotId::new(reply.result()? as usize));
         if let Some(half) = half.filter(|_| !socket.kernel_half().is_set()) {
@@ -311,16 +327,20 @@ impl Attachment {
         Ok(socket)
     }
 
-    /// Enrols the child that is about to be forked, while the parent still has the right to.
-    pub fn prepare_fork(&'static self) -> Forking {
-        let asking = lock(&self.asking);
-        let child = self.ask(&asking, &Request::new(RequestKind::Fork), &[]).and_then(with_fd).ok();
-        Forking { attachment: self, child, _asking: asking }
+    /// Registers the child of a coming fork with the daemon. The parent does this, because the
+    /// child may drop its privileges.
+    pub fn prepare_fork(&'static self) -> PendingFork {
+        let request_lock = lock(&self.request_lock);
+        let child = self
+            .round_trip(&request_lock, &Request::new(RequestKind::Fork), &[])
+            .and_then(with_fd)
+            .ok();
+        PendingFork { attachment: self, child, _request_lock: request_lock }
     }
 
-    fn ask(
+    fn round_trip(
         &self,
-        _asking: &MutexGuard<()>,
+        _request_lock: &MutexGuard<()>,
         request: &Request,
         fds: &[BorrowedFd],
     ) -> Result<(u32, Fds), Errno> {
@@ -338,16 +358,18 @@ impl Attachment {
     }
 }
 
-/// A fork under way. The parent just drops it.
-pub struct Forking {
+/// A fork that is in progress. The child calls [`Self::become_child`], and the parent drops it.
+pub struct PendingFork {
     attachment: &'static Attachment,
     child: Option<(u32, OwnedFd)>,
-    _asking: MutexGuard<'static, ()>,
+    _request_lock: MutexGuard<'static, ()>,
 }
 
-impl Forking {
-    /// Makes this process the child. The threads that did not come along may have held sockets,
-    /// so the count starts again from `kept`, which names each remaining [`Socket`] once.
+impl PendingFork {
+    /// Switches the attachment to the child's identity and control connection.
+    ///
+    /// Threads that did not survive the fork may have held sockets, so the reference counts are
+    /// rebuilt from `kept`, which must name each remaining [`Socket`] once.
     pub fn become_child(self, kept: impl Iterator<Item = &'static super::Handle>) {
         let attachment = self.attachment;
         attachment.wake_sockets.close_all();
@@ -355,26 +377,28 @@ impl Forking {
         match self.child.map(|(me, control)| (me, attachment.control.set(control))) {
             Some((me, Ok(()))) => {
                 attachment.me.store(me, Release);
-                attachment.dealt.fetch_add(me, Relaxed);
+                attachment.next_lcore.fetch_add(me, Relaxed);
                 attachment.publish_pid();
             }
             _ => attachment.mark_dead(),
         }
-        drop(self._asking);
+        drop(self._request_lock);
         attachment.handles.recount(attachment, kept);
     }
 }
 
-/// The descriptor is missing if the process had no number free for it.
+/// Takes the descriptor out of a reply. It is missing if the process has reached its limit of open
+/// files.
 fn with_fd((value, [fd, ..]): (u32, Fds)) -> Result<(u32, OwnedFd), Errno> {
     Ok((value, fd.ok_or(Errno::MFILE)?))
 }
 
-/// A token has many holders, so the answer comes on a socket of the asker's own.
-fn ask_token(token: BorrowedFd, ask: RequestKind) -> Result<OwnedFd, Errno> {
+/// Sends a request over a token, and returns a new socket on which the reply will arrive. The token
+/// cannot carry the reply, because many processes may hold it.
+fn request_over_token(token: BorrowedFd, kind: RequestKind) -> Result<OwnedFd, Errno> {
     let (ours, theirs) = control::pair()?;
     loop {
-        match control::send(token, &Request::new(ask), &[theirs.as_fd()]) {
+        match control::send(token, &Request::new(kind), &[theirs.as_fd()]) {
             Err(Errno::AGAIN) => {
                 let _ = rustix::event::poll(&mut [PollFd::new(&token, PollFlags::OUT)], None);
             }

@@ -13,25 +13,28 @@ use crate::shared::{
 use crate::{DatagramInfo, Errno, Protocol};
 
 const MAX_IPV4_DATAGRAM: usize = 65_507;
-/// How long a change to a socket waits for its datagrams to leave a port that is stuck.
+/// How long a change to a socket waits for its queued datagrams to be sent. The limit matters only
+/// if the port is stuck.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Datagram {
     pub info: DatagramInfo,
-    /// Its whole length, which may be more than was copied.
+    /// The datagram's full length, which may be more than `copied`.
     pub len: usize,
     pub copied: usize,
 }
 
 impl Handle {
-    /// How a datagram goes to `remote` under the options that the socket has now.
+    /// The addresses, hop limit and traffic class for a datagram to `remote`, from the socket's
+    /// current options.
     pub fn datagram_to(&self, remote: SocketAddr) -> DatagramInfo {
         let (hop_limit, traffic_class) = self.options().marks(remote.is_ipv6());
         let local = Ipv4Addr::UNSPECIFIED.into();
         DatagramInfo { remote, local, port: None, hop_limit, traffic_class }
     }
 
-    /// `info` comes from [`Self::datagram_to`], and may have been changed since.
+    /// Queues one datagram. `info` comes from [`Self::datagram_to`], and the caller may have
+    /// changed it.
     pub fn send_datagram(
         &self,
         payload: &mut (impl Source + ?Sized),
@@ -47,8 +50,8 @@ impl Handle {
         let (attachment, id) = (self.attachment(), self.id());
         let (header, size) = (DatagramHeader::new(info, len as u16), DatagramHeader::SIZE + len);
         self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
-            attachment.has_died_lately();
-            self.prompt_revival()?;
+            attachment.has_died_cached();
+            self.prompt_reopen()?;
             self.take_error().map_or(Ok(()), Err)?;
             if self.is(kind::WRITE_SHUT) {
                 return Err(Errno::PIPE.into());
@@ -66,7 +69,7 @@ impl Handle {
         })
     }
 
-    /// `None` means that reading has been shut down.
+    /// Receives one datagram. Returns `None` if reading has been shut down.
     pub fn receive_datagram(
         &self,
         sink: &mut (impl Sink + ?Sized),
@@ -82,7 +85,8 @@ impl Handle {
                 return if may_wait && self.is(kind::READ_SHUT) {
                     Ok(None)
                 } else if may_wait && self.kernel_half().is_set() {
-                    // Another thread has just added it, and the caller must wait on both.
+                    // Another thread has just added a kernel half, so the caller must wait on both
+                    // halves.
                     Err(CallError::Restart)
                 } else {
                     Err(CallError::AGAIN)
@@ -104,12 +108,13 @@ impl Handle {
         first.map_or(0, |(header, _)| header.payload_len())
     }
 
-    /// For before a change that datagrams already accepted must not see.
+    /// Waits until the queued datagrams have been sent, so that a change of option or peer does not
+    /// affect them.
     pub(super) fn flush_datagrams(&self) {
         let unsent = self.attachment().segment.send_fifo(self.id());
         if self.protocol() == Protocol::Udp && !unsent.is_empty() {
-            let is_over = || unsent.is_empty() || self.attachment().is_dead();
-            let mut flushed = || is_over().then_some(()).ok_or(CallError::AGAIN);
+            let has_ended = || unsent.is_empty() || self.attachment().is_dead();
+            let mut flushed = || has_ended().then_some(()).ok_or(CallError::AGAIN);
             let _ = self.block(Some(FLUSH_LIMIT), false, &mut flushed);
         }
     }
@@ -121,7 +126,8 @@ impl Handle {
             return Ok(());
         }
         let is_ours = || source.is_loopback() || self.attachment().owns(source);
-        // A reply may name the group that its question was sent to.
+        // A reply may give as its source the multicast or broadcast address that the request was
+        // sent to.
         let is_group = || source.is_multicast() || self.is_broadcast(source);
         match source {
             _ if source.is_ipv4() != info.remote.is_ipv4() => Err(Errno::NETUNREACH),
@@ -137,7 +143,8 @@ impl Handle {
             || prefixes.any(|prefix| broadcast_address(prefix) == Some(address))
     }
 
-    /// The stack sends later, so what Linux refuses at once is checked here.
+    /// Makes the checks that Linux makes in `sendto`. The stack sends the datagram later, too late
+    /// to fail the call.
     fn check_datagram(&self, to: SocketAddr, len: usize) -> Result<(), Errno> {
         if len > if to.is_ipv4() { MAX_IPV4_DATAGRAM } else { MAX_DATAGRAM } {
             return Err(Errno::MSGSIZE);

@@ -1,4 +1,4 @@
-//! Finding a daemon, and what can go wrong.
+//! Finding a daemon's socket, and the errors of attaching to it.
 
 use std::fmt;
 use std::os::fd::OwnedFd;
@@ -16,7 +16,7 @@ pub(super) const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub enum AttachError {
     NoDaemon(Vec<PathBuf>),
-    Stranger { folder: PathBuf, uid: u32 },
+    UntrustedOwner { folder: PathBuf, uid: u32 },
     Version(u32),
     NoSuchHost(String),
     Denied,
@@ -31,7 +31,7 @@ impl fmt::Display for AttachError {
                 let folders = folders.join(" or ");
                 write!(f, "no daemon in {folders}: run `fastsock up`, or set FASTSOCK_DIR")
             }
-            Self::Stranger { folder, uid } => write!(
+            Self::UntrustedOwner { folder, uid } => write!(
                 f,
                 "the daemon in {} belongs to user {uid}: set FASTSOCK_DIR to use it all the same",
                 folder.display()
@@ -67,14 +67,15 @@ impl From<Errno> for AttachError {
     }
 }
 
-/// Connects to the socket `name` in the first of `folders` that has a daemon, and returns that too.
+/// Connects to the socket `name` in the first of `folders` that has a daemon. Returns the
+/// connection and that folder.
 pub(super) fn find_daemon(
     folders: Vec<PathBuf>,
     name: &str,
     trusts: impl Fn(u32) -> bool,
 ) -> Result<(OwnedFd, PathBuf), AttachError> {
     for folder in &folders {
-        match dial(&folder.join(name)) {
+        match connect_to(&folder.join(name)) {
             Err(Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR) => continue,
             Err(error) => return Err(error.into()),
             Ok(control) => {
@@ -82,7 +83,7 @@ pub(super) fn find_daemon(
                     (sockopt::socket_peercred(&control)?.uid.as_raw(), folder.clone());
                 return match trusts(uid) {
                     true => Ok((control, folder)),
-                    false => Err(AttachError::Stranger { folder, uid }),
+                    false => Err(AttachError::UntrustedOwner { folder, uid }),
                 };
             }
         }
@@ -90,7 +91,7 @@ pub(super) fn find_daemon(
     Err(AttachError::NoDaemon(folders))
 }
 
-fn dial(path: &Path) -> Result<OwnedFd, Errno> {
+fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {
     let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
     let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_timeout(&control, Timeout::Send, Some(ATTACH_TIMEOUT))?;

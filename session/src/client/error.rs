@@ -1,22 +1,24 @@
-//! How a call that may wait can end without a result.
+//! The error type of calls that may block.
 
 use crate::Errno;
 
-/// The requests to call again are not errnos, since a file system can return any of those.
+/// Why a call has no result. The two requests to retry are not encoded as errnos, because a call
+/// that involves a file can fail with any errno.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallError {
     Errno(Errno),
-    /// A signal with `SA_RESTART` ended the wait, or the socket has gained a kernel half: let any
-    /// handler run, and call again.
+    /// A signal with `SA_RESTART` ended the wait, or the socket has gained a kernel half. The
+    /// caller should let any handler run, and then retry.
     Restart,
-    /// The socket has outlived its daemon: try [`reopen`](super::Handle::revive), and call again.
+    /// The socket's daemon has died. The caller should try [`reopen`](super::Handle::reopen), and
+    /// then retry.
     Dormant,
 }
 
 impl CallError {
     pub const AGAIN: Self = Self::Errno(Errno::AGAIN);
 
-    /// For a caller that will not call again.
+    /// The errno to report if the caller is not going to retry.
     #[inline]
     pub fn errno(self) -> Errno {
         match self {

@@ -1,5 +1,5 @@
-//! The sessions in one epoll instance. The stack marks those that changed in a shared ready set;
-//! what to report is worked out here, from the session's state at that moment.
+//! The sessions in one epoll instance. The stack marks sessions that have changed in a shared ready
+//! set. This module works out which events to report, from each session's current state.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -16,7 +16,8 @@ const EXCLUSIVE: u32 = libc::EPOLLEXCLUSIVE as u32;
 
 #[derive(Clone, Copy)]
 pub struct Registration {
-    /// Tells apart registrations of one session: the descriptor that it was added by.
+    /// The descriptor that the session was added with. It distinguishes several registrations of
+    /// one session.
     pub key: i32,
     /// `EPOLL*` bits.
     pub interest: u32,
@@ -25,20 +26,22 @@ pub struct Registration {
 
 struct Entry {
     registration: Registration,
-    /// The handle's life when it was added. Closing a socket so needs no visit here.
-    life: u32,
+    /// The handle's close count when it was added. A different count means that the socket has been
+    /// closed, so `close` need not visit each event set.
+    close_count: u32,
+    /// The session's stamp when an event was last reported.
     reported: Option<Stamp>,
 }
 
 impl Entry {
     #[inline]
-    fn due(&self, socket: &Handle) -> Option<(u32, Stamp)> {
+    fn pending_events(&self, socket: &Handle) -> Option<(u32, Stamp)> {
         let interest = self.registration.interest;
         let stamp = socket.stamp(interest);
-        let is_old_news = self.reported.is_some_and(|reported| {
+        let is_already_reported = self.reported.is_some_and(|reported| {
             interest & ONESHOT != 0 || interest & EDGE != 0 && reported == stamp
         });
-        let events = if is_old_news { 0 } else { socket.readiness(interest) };
+        let events = if is_already_reported { 0 } else { socket.readiness(interest) };
         (events != 0).then_some((events, stamp))
     }
 }
@@ -51,9 +54,10 @@ struct Member {
 
 pub struct EventSet {
     attachment: &'static Attachment,
-    /// The shared half, and the process that it belongs to: a fork needs one of its own.
+    /// The index of the [`SharedEventSet`], and the process that owns it. A forked child must claim
+    /// its own.
     shared: Option<(usize, Owner)>,
-    /// By slot.
+    /// Indexed by slot.
     members: Vec<Member>,
     /// Sessions that may have something to report.
     queue: VecDeque<SlotId>,
@@ -76,7 +80,7 @@ impl EventSet {
         if entries.iter().any(|entry| entry.registration.key == registration.key) {
             return Err(Errno::EXIST);
         }
-        entries.push(Entry { registration, life: socket.life(), reported: None });
+        entries.push(Entry { registration, close_count: socket.close_count(), reported: None });
         socket.slot().watchers.event_sets.insert(index);
         wake::barrier();
         self.recheck(socket);
@@ -102,7 +106,7 @@ impl EventSet {
         Ok(())
     }
 
-    /// Counts a one-shot registration as reported.
+    /// Marks a one-shot registration as already reported.
     pub fn disarm(&mut self, socket: &Handle, key: i32) {
         for entry in self.entries(socket).iter_mut().filter(|it| it.registration.key == key) {
             entry.reported = Some(socket.stamp(0));
@@ -113,35 +117,35 @@ impl EventSet {
         self.entries(socket).iter().map(|entry| entry.registration).collect()
     }
 
-    /// Reports up to `limit` events, taking sessions in turn, and returns how many.
+    /// Reports up to `limit` events, taking sessions round-robin, and returns the number reported.
     pub fn collect(&mut self, limit: usize, mut report: impl FnMut(u32, u64)) -> usize {
-        self.gather();
+        self.refresh_queue();
         let mut count = 0;
         for _ in 0..self.queue.len() {
             let Some(id) = (count < limit).then(|| self.queue.pop_front()).flatten() else { break };
             let socket = self.attachment.handles.get(id);
-            let mut look_again = false;
+            let mut requeue = false;
             for entry in self.live_entries(id) {
-                let Some((events, stamp)) = entry.due(socket) else { continue };
-                look_again |= count == limit || entry.registration.interest & (EDGE | ONESHOT) == 0;
+                let Some((events, stamp)) = entry.pending_events(socket) else { continue };
+                requeue |= count == limit || entry.registration.interest & (EDGE | ONESHOT) == 0;
                 if count < limit {
                     report(events, entry.registration.data);
                     entry.reported = Some(stamp);
                     count += 1;
                 }
             }
-            self.members[id.index()].is_queued = look_again;
-            self.queue.extend(look_again.then_some(id));
+            self.members[id.index()].is_queued = requeue;
+            self.queue.extend(requeue.then_some(id));
         }
         count
     }
 
     /// Whether `collect` would report something.
     pub fn has_events(&mut self) -> bool {
-        self.gather();
+        self.refresh_queue();
         while let Some(&id) = self.queue.front() {
             let socket = self.attachment.handles.get(id);
-            if self.live_entries(id).iter().any(|entry| entry.due(socket).is_some()) {
+            if self.live_entries(id).iter().any(|entry| entry.pending_events(socket).is_some()) {
                 return true;
             }
             self.members[id.index()].is_queued = false;
@@ -150,25 +154,28 @@ impl EventSet {
         false
     }
 
+    /// Arranges for `sleeper` to be woken when a session in the set changes.
     pub fn watch(&mut self, sleeper: &mut Sleeper) {
         match self.shared() {
-            Some(shared) => sleeper.enlist(self.attachment, &shared.sleepers),
-            None => sleeper.tick(),
+            Some(shared) => sleeper.register(self.attachment, &shared.sleepers),
+            None => sleeper.poll_periodically(),
         }
     }
 
-    /// Whether its daemon is gone, and all its sessions too.
-    pub fn is_spent(&mut self) -> bool {
+    /// Whether the set's daemon has died and all of its sessions have been closed.
+    pub fn is_obsolete(&mut self) -> bool {
         self.attachment.is_dead()
             && (0..self.members.len()).all(|index| self.live_entries(SlotId::new(index)).is_empty())
     }
 
-    /// For a caller that found nothing and will not sleep, and so would never notice otherwise.
+    /// Checks that the daemon is alive. A caller that polls without ever sleeping would not
+    /// otherwise notice its death.
     pub fn check_daemon(&self) {
-        self.attachment.has_died_lately();
+        self.attachment.has_died_cached();
     }
 
-    /// Queues a session whose registration changed, and has any sleeping thread woken for it.
+    /// Queues a session whose registration has changed, and asks the stack to wake any thread that
+    /// sleeps on the set.
     fn recheck(&mut self, socket: &Handle) {
         self.enqueue(socket.id());
         if self.shared().is_some_and(|shared| !shared.sleepers.is_empty()) {
@@ -176,7 +183,9 @@ impl EventSet {
         }
     }
 
-    fn gather(&mut self) {
+    /// Queues the sessions that the stack has marked. Queues them all if the daemon's health has
+    /// changed or no shared set is free.
+    fn refresh_queue(&mut self) {
         let health = self.attachment.health();
         let is_as_before = std::mem::replace(&mut self.known_health, health) == health;
         match self.shared() {
@@ -208,9 +217,9 @@ impl EventSet {
 
     #[inline]
     fn live_entries(&mut self, id: SlotId) -> &mut Vec<Entry> {
-        let life = self.attachment.handles.get(id).life();
+        let close_count = self.attachment.handles.get(id).close_count();
         let entries = &mut self.members[id.index()].entries;
-        entries.retain(|entry| entry.life == life);
+        entries.retain(|entry| entry.close_count == close_count);
         entries
     }
 

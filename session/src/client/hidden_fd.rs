@@ -1,8 +1,9 @@
-//! The client's own descriptors. They sit high, out of the way of the program's numbering, are
-//! known so that its `close` loops can be made to miss them, and move if it wants their number.
+//! The client's own descriptors, which are hidden from the program. They get high numbers, clear of
+//! the program's. They are listed so that the program's `close` loops can skip them, and they move
+//! if the program asks for their number.
 //!
-//! Any thread may close or move one while others use it, so a user takes a [`Lease`], which keeps
-//! the number from being given to anything else.
+//! Any thread may close or move a hidden descriptor while others use it. So each user takes a
+//! [`Lease`], which stops the number from being reused.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
@@ -14,19 +15,21 @@ use rustix::process::Resource;
 use crate::Errno;
 
 const CAPACITY: usize = 4096;
-/// Higher would make the kernel grow the descriptor table, and every fork copy it.
+/// Hidden descriptors are placed just below this number. A higher one would make the kernel grow
+/// the descriptor table, which every fork copies.
 const CEILING: u64 = 1024;
 const HEADROOM: u64 = 64;
 
-/// Each holds a descriptor plus one, or 0.
+/// Each cell holds a descriptor's number plus one, or 0 if it is free.
 static CELLS: [AtomicI32; CAPACITY] = [const { AtomicI32::new(0) }; CAPACITY];
-/// For each cell, [`OWNED`] and a count of leases. Whoever makes it 0 closes the descriptor.
+/// For each cell, the [`OWNED`] bit and a count of leases. The thread that brings the word to 0
+/// closes the descriptor.
 static USERS: [AtomicU32; CAPACITY] = [const { AtomicU32::new(0) }; CAPACITY];
-/// A [`HiddenFd`] names the cell.
+/// Set while a [`HiddenFd`] refers to the cell.
 const OWNED: u32 = 1 << 31;
 static CELLS_USED: AtomicUsize = AtomicUsize::new(0);
 
-/// A place for one hidden descriptor. All zeros is empty.
+/// An optional hidden descriptor. All-zero memory is a valid, empty value.
 #[derive(Default)]
 pub struct HiddenFd(AtomicUsize);
 
@@ -40,9 +43,9 @@ impl HiddenFd {
         hidden.set(fd).map(|()| hidden)
     }
 
-    /// Closes the one that was here.
+    /// Stores `fd`, and closes the previous descriptor.
     pub fn set(&self, fd: OwnedFd) -> Result<(), Errno> {
-        let fd = lift(&fd).unwrap_or(fd);
+        let fd = dup_high(&fd).unwrap_or(fd);
         let claim = |cell: &AtomicI32| {
             cell.compare_exchange(0, fd.as_raw_fd() + 1, AcqRel, Acquire).is_ok()
         };
@@ -54,7 +57,7 @@ impl HiddenFd {
         Ok(())
     }
 
-    /// Closes the one that was here, and leaves `other` empty.
+    /// Takes the descriptor out of `other`, and closes the previous one.
     pub fn take_from(&self, other: &Self) {
         disown(self.0.swap(other.0.swap(0, AcqRel), AcqRel));
     }
@@ -69,20 +72,21 @@ impl HiddenFd {
         loop {
             let number = self.0.load(Acquire);
             let lease = Lease::take(number.checked_sub(1)?);
-            // The cell may have gone to another descriptor meanwhile.
+            // The cell may have been reused for another descriptor in the meantime.
             if lease.is_some() && self.0.load(Acquire) == number {
                 return lease;
             }
         }
     }
 
-    /// The number that it has now, or -1, for a sleep in `poll` that must not keep it open.
+    /// The descriptor's current number, or -1. This is for sleeping in `poll`, when a lease must
+    /// not be held.
     #[inline]
     pub fn number(&self) -> RawFd {
         self.0.load(Acquire).checked_sub(1).map_or(-1, |index| CELLS[index].load(Acquire) - 1)
     }
 
-    /// The descriptor stays open until the last [`Lease`] ends.
+    /// Gives up the descriptor. It stays open until the last [`Lease`] ends.
     #[inline]
     pub fn close(&self) {
         if self.is_set() {
@@ -97,7 +101,8 @@ impl Drop for HiddenFd {
     }
 }
 
-/// Keeps a hidden descriptor open. Not to be held while waiting for a peer: [`evict`] waits for it.
+/// Keeps a hidden descriptor open. Do not hold one while waiting for a peer, because [`evict`]
+/// waits for all leases to end.
 pub struct Lease(usize);
 
 impl Lease {
@@ -132,7 +137,8 @@ impl Drop for Lease {
     }
 }
 
-/// `number` is the cell's index plus one, or 0 for none.
+/// Clears a cell's [`OWNED`] bit, and closes its descriptor if it has no leases. `number` is the
+/// cell's index plus one, or 0 for no cell.
 fn disown(number: usize) {
     if let Some(index) = number.checked_sub(1)
         && USERS[index].fetch_and(!OWNED, AcqRel) == OWNED
@@ -141,13 +147,13 @@ fn disown(number: usize) {
     }
 }
 
-/// For a cell that has a descriptor and no users.
+/// Closes the descriptor of a cell that has no users left.
 fn close_cell(index: usize) {
     // SAFETY: the cell owned the descriptor, and no longer names it.
     unsafe { rustix::io::close(CELLS[index].swap(0, AcqRel) - 1) };
 }
 
-/// Ends the leases of the threads that a fork has left behind.
+/// In the child of a fork, ends the leases that were held by the parent's other threads.
 ///
 /// # Safety
 /// This must be the process's only thread, and hold no [`Lease`].
@@ -165,15 +171,13 @@ pub unsafe fn forget_other_threads() {
     }
 }
 
-fn lift(fd: impl AsFd) -> Result<OwnedFd, Errno> {
+/// Duplicates `fd` to a high number or, failing that, to any number above standard error.
+fn dup_high(fd: impl AsFd) -> Result<OwnedFd, Errno> {
     let limit =
         rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(CEILING).min(CEILING);
     let floors = [limit.saturating_sub(HEADROOM).max(limit / 2), limit / 2, 3];
-    let lifted = floors.map(|floor| floor as RawFd).into_iter();
-    lifted
-        .filter_map(|floor| rustix::io::fcntl_dupfd_cloexec(&fd, floor).ok())
-        .next()
-        .ok_or(Errno::MFILE)
+    let dup = |floor| rustix::io::fcntl_dupfd_cloexec(&fd, floor as RawFd).ok();
+    floors.into_iter().find_map(dup).ok_or(Errno::MFILE)
 }
 
 fn cells() -> &'static [AtomicI32] {
@@ -189,16 +193,17 @@ pub fn contains(fd: RawFd) -> bool {
     all().any(|hidden| hidden == fd)
 }
 
-/// Frees the number `fd` for the program, if it is one of ours. The caller must hold no [`Lease`].
+/// If `fd` is a hidden descriptor, moves it so that the program can have the number. The caller
+/// must hold no [`Lease`].
 pub fn evict(fd: RawFd) -> Result<(), Errno> {
     let has_it = |cell: &AtomicI32| fd >= 0 && cell.load(Acquire) - 1 == fd;
     while let Some(index) = cells().iter().position(has_it) {
         let Some(lease) = Lease::take(index) else {
-            // Its last user is about to close it.
+            // The descriptor's last user is about to close it.
             rustix::thread::sched_yield();
             continue;
         };
-        let copy = lift(&lease)?;
+        let copy = dup_high(&lease)?;
         if CELLS[index].compare_exchange(fd + 1, copy.as_raw_fd() + 1, SeqCst, SeqCst).is_ok() {
             let _owned_by_the_cell = copy.into_raw_fd();
             // Another thread may be moving the copy, and each would wait for the other's lease.

@@ -1,7 +1,8 @@
-//! The program's side: sessions with the meaning of sockets.
+//! The session client: the program's side of the shared segment, which makes sessions behave like
+//! sockets.
 //!
-//! Every call here is made inside [`thread::with_signals_deferred`], so no signal handler runs in the middle
-//! of one, and a blocking call returns before its handler runs.
+//! The shim makes every call here inside [`thread::with_signals_deferred`]. So no signal handler
+//! runs in the middle of a call, and a blocking call returns before its handler runs.
 
 mod attachment;
 mod datagram;
@@ -16,11 +17,11 @@ mod reopen;
 mod setup;
 mod sleeper;
 mod socket;
-mod state;
 mod stream;
 pub mod thread;
 mod tls;
 mod udp_accept;
+mod vcl_support;
 mod wait;
 mod wake_sockets;
 mod zero_copy;
@@ -32,19 +33,20 @@ pub use reopen::REOPEN_TICK;
 pub use udp_accept::{Peer, PeerListener};
 
 use crate::time::{coarse_now_ms, timespec};
-pub use attachment::{Attachment, ChildAttachment, Forking};
+pub use attachment::{Attachment, PendingFork, Recipient};
 pub use datagram::Datagram;
 pub use error::CallError;
 pub use event_set::{EventSet, Registration};
-pub use setup::Queues;
+pub use setup::QueueLengths;
 pub use sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
 pub use socket::{Handle, Socket};
-pub use state::Progress;
 pub use stream::Flags;
 pub use tls::TlsProfile;
+pub use vcl_support::ConnectState;
 pub use wait::Wait;
 
-/// A panic under one of the process's own locks leaves nothing half done that matters.
+/// Locks a process-local mutex and ignores poisoning, since a panic under these locks leaves
+/// nothing important half done.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,5 +1,5 @@
-//! A kernel descriptor that turns readable when sessions change, for a program that sleeps in an
-//! event loop of its own. It is an epoll instance around a bell that is left armed.
+//! A kernel descriptor that becomes readable when sessions change, for a program that sleeps in its
+//! own event loop. It is an epoll instance that contains a permanently armed wake socket.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -12,22 +12,23 @@ use crate::{Errno, wake};
 
 pub struct PollableFd {
     epoll: OwnedFd,
-    /// Makes it readable without the daemon.
+    /// A timerfd in `epoll`, with which the client can make it readable without the daemon's help.
     timer: OwnedFd,
     is_timed: bool,
-    /// Never collected: being a member is what has the stack ring.
+    /// Events are never collected from this set. The sessions are in it only so that the stack
+    /// signals the wake socket.
     sessions: EventSet,
     sleeper: Sleeper,
-    hears_bell: bool,
+    watches_wake_socket: bool,
 }
 
 impl PollableFd {
     pub fn new(attachment: &'static Attachment) -> Result<Self, Errno> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        hear(&epoll, timer.as_fd())?;
+        watch_readable(&epoll, timer.as_fd())?;
         let (sessions, sleeper) = (EventSet::new(attachment), Sleeper::default());
-        Ok(Self { epoll, timer, is_timed: false, sessions, sleeper, hears_bell: false })
+        Ok(Self { epoll, timer, is_timed: false, sessions, sleeper, watches_wake_socket: false })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -41,37 +42,37 @@ impl PollableFd {
         self.sessions.add(socket, Registration { key: 0, interest: 0, data: 0 })
     }
 
-    /// Makes it unreadable until the next change. Look at the sessions after this, not before.
-    pub fn lower(&mut self) {
-        const WITHOUT_A_BELL: Duration = Duration::from_millis(100);
+    /// Makes the descriptor unreadable until the next change. Check the sessions after this call,
+    /// or a change may be missed.
+    pub fn clear_readable(&mut self) {
+        const FALLBACK_INTERVAL: Duration = Duration::from_millis(100);
         if !self.sleeper.rearm() {
-            // The bell of a dead daemon would be readable for ever.
+            // A dead daemon's wake socket would stay readable for ever.
             self.sleeper
                 .wake_socket()
                 .inspect(|wake_socket| _ = epoll::delete(&self.epoll, wake_socket));
-            (self.sleeper, self.hears_bell) = (Sleeper::default(), false);
+            (self.sleeper, self.watches_wake_socket) = (Sleeper::default(), false);
         }
         self.sessions.watch(&mut self.sleeper);
         wake::barrier();
-        if !self.hears_bell {
-            self.hears_bell = self
-                .sleeper
-                .wake_socket()
-                .is_some_and(|wake_socket| hear(&self.epoll, wake_socket.as_fd()).is_ok());
+        if !self.watches_wake_socket {
+            self.watches_wake_socket = self.sleeper.wake_socket().is_some_and(|wake_socket| {
+                watch_readable(&self.epoll, wake_socket.as_fd()).is_ok()
+            });
         }
-        if !self.hears_bell {
-            self.set_timer(WITHOUT_A_BELL);
+        if !self.watches_wake_socket {
+            self.set_timer(FALLBACK_INTERVAL);
         } else if self.is_timed {
             self.set_timer(Duration::ZERO);
         }
     }
 
-    /// For events that the program has yet to fetch.
-    pub fn raise(&mut self) {
+    /// Makes the descriptor readable, because there are events that the program has not fetched.
+    pub fn set_readable(&mut self) {
         self.set_timer(Duration::from_nanos(1));
     }
 
-    /// Zero stops it. Either way it forgets that it has fired.
+    /// Starts the timer, or stops it if `delay` is zero. Either way, an earlier expiry is cleared.
     fn set_timer(&mut self, delay: Duration) {
         let once = Itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(delay) };
         let _ = rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
@@ -79,6 +80,6 @@ impl PollableFd {
     }
 }
 
-fn hear(epoll: &OwnedFd, fd: BorrowedFd) -> Result<(), Errno> {
+fn watch_readable(epoll: &OwnedFd, fd: BorrowedFd) -> Result<(), Errno> {
     epoll::add(epoll, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
 }

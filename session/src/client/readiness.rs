@@ -1,4 +1,4 @@
-//! What `poll` would say of a session, bit for bit as Linux does.
+//! The events that `poll` reports for a session, with exactly the bits that Linux would set.
 
 use std::sync::atomic::Ordering::Acquire;
 
@@ -12,7 +12,8 @@ const READ_HUP: u32 = libc::EPOLLRDHUP as u32;
 const HUP: u32 = libc::EPOLLHUP as u32;
 const ERR: u32 = libc::EPOLLERR as u32;
 
-/// Changes whenever there is an edge of the kind that a watcher asked for.
+/// A summary of a session's state, for edge-triggered epoll. It changes whenever an event that the
+/// watcher asked for occurs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
     state: (u32, u32, Health),
@@ -25,7 +26,7 @@ fn when(condition: bool, events: u32) -> u32 {
 }
 
 impl Handle {
-    /// The events among `interest` that hold now, and errors and hang-ups in any case.
+    /// The events in `interest` that are ready now. Errors and hang-ups are always included.
     #[inline]
     pub fn readiness(&self, interest: u32) -> u32 {
         self.all_events(interest & OUT != 0) & (interest | ERR | HUP)
@@ -56,8 +57,8 @@ impl Handle {
         match self.attachment().health() {
             Health::Alive => {}
             Health::Dead if self.is_dormant() => return when(is_udp, OUT),
-            // With a hang-up, a server would give the socket up.
-            Health::Complaining if self.is_dormant() => return IN | when(is_udp, OUT),
+            // No hang-up is reported, because a server would then close the socket.
+            Health::ErrorDue if self.is_dormant() => return IN | when(is_udp, OUT),
             _ => return IN | OUT | READ_HUP | HUP | ERR,
         }
         if status & status::LISTENING != 0 {
@@ -77,7 +78,7 @@ impl Handle {
             | when(read_over, IN | READ_HUP)
             | when(read_over && write_over, HUP)
             | when(wants_to_send && (write_over || has_room()), OUT)
-            // A TCP error counts once the failure that comes with it is published.
+            // A TCP error is reported above, once the stack has also published the `FAILED` status.
             | when(is_udp, error)
     }
 }

@@ -1,5 +1,5 @@
-//! Listeners and bound UDP sockets outlive their daemon: they lie dormant, and are opened again on
-//! the next one. Its connections are simply reset.
+//! Recovery from a daemon restart. Listeners and bound UDP sockets outlive their daemon: they are
+//! *dormant* until they have been reopened on the next one. Connections are reset.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -11,22 +11,23 @@ use crate::{Errno, Protocol};
 
 /// How often to look for a new daemon.
 pub const REOPEN_TICK: Duration = Duration::from_millis(100);
-/// Dormant sockets say no more often that the network is down, or a server that logs the error and
-/// tries again would fill its disk.
-const BETWEEN_COMPLAINTS_MS: i64 = 1000;
+/// The shortest time between two `ENETDOWN` errors from dormant sockets. Without it, a server that
+/// logs the error and retries would fill its disk.
+const ERROR_INTERVAL_MS: i64 = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Health {
     Alive,
     Dead,
-    /// It is time for a dormant socket to fail a call.
-    Complaining,
+    /// The daemon is dead, and the next call on a dormant socket is due to fail.
+    ErrorDue,
 }
 
 impl Attachment {
-    /// For a client that acts on [`CallError::Dormant`]. Otherwise all sockets fail with their daemon.
-    pub fn poll_reconnect(&'static self) -> &'static Self {
-        self.reconnect.is_kept.store(true, Relaxed);
+    /// Lets this attachment's sockets become dormant. The caller must then handle
+    /// [`CallError::Dormant`]. By default, all sockets fail when their daemon dies.
+    pub fn enable_reopen(&'static self) -> &'static Self {
+        self.reconnect.reopens_sockets.store(true, Relaxed);
         self
     }
 
@@ -34,28 +35,29 @@ impl Attachment {
     pub(super) fn health(&self) -> Health {
         match self.is_dead() {
             false => Health::Alive,
-            true if coarse_now_ms() < self.reconnect.complains_at_ms.load(Relaxed) => Health::Dead,
-            true => Health::Complaining,
+            true if coarse_now_ms() < self.reconnect.next_error_at_ms.load(Relaxed) => Health::Dead,
+            true => Health::ErrorDue,
         }
     }
 
-    /// The socket that another process has opened again, now held by this one too.
-    fn hold_revived(&'static self, origin: u64) -> Option<Socket> {
-        let is_it = |id| {
+    /// If another process has already reopened the socket with this origin, takes a hold on it.
+    fn hold_reopened(&'static self, origin: u64) -> Option<Socket> {
+        let is_match = |id| {
             let slot = self.segment.slot(id);
             slot.stack.status.load(Acquire) & status::BOUND != 0 && self.origin_of(id) == origin
         };
         let mut found = None;
         self.segment.opened.for_each(MAX_SLOTS, |number| {
-            found = found.or(Some(SlotId::opened(number)).filter(|&id| is_it(id)));
+            found = found.or(Some(SlotId::opened(number)).filter(|&id| is_match(id)));
         });
         let socket = Socket::hold(self, found?);
-        // Its last holder may have been closing it just then.
+        // The last holder may have been closing the socket at that moment, so check it again.
         self.settle();
-        is_it(socket.id()).then_some(socket)
+        is_match(socket.id()).then_some(socket)
     }
 
-    /// The same in each process that has the socket, under this daemon and all later ones.
+    /// An identifier for a socket that is the same in every process that holds it, and that
+    /// survives reopening.
     fn origin_of(&self, id: SlotId) -> u64 {
         let slot = self.segment.slot(id);
         match slot.own.origin.load(Relaxed) {
@@ -73,12 +75,12 @@ impl Handle {
         let attachment = self.attachment();
         let is_bound_udp = || self.protocol() == Protocol::Udp && self.is_bound();
         attachment.is_dead()
-            && attachment.reconnect.is_kept.load(Relaxed)
+            && attachment.reconnect.reopens_sockets.load(Relaxed)
             && (self.is_listening() || is_bound_udp())
     }
 
-    /// A socket like this dormant one, under `successor`. Processes that shared this share that.
-    /// `secure` is called if it spoke TLS.
+    /// Opens the replacement for this dormant socket under `successor`. Processes that shared the
+    /// old socket share the new one. `secure` is called if the old socket used TLS.
     pub fn reopen(
         &self,
         successor: &'static Attachment,
@@ -86,7 +88,7 @@ impl Handle {
     ) -> Result<Socket, Errno> {
         let origin = self.attachment().origin_of(self.id());
         let _one_at_a_time = successor.lock(&successor.segment.revival_lock);
-        if let Some(socket) = successor.hold_revived(origin) {
+        if let Some(socket) = successor.hold_reopened(origin) {
             return Ok(socket);
         }
         let (old, socket) =
@@ -106,9 +108,10 @@ impl Handle {
         Ok(socket)
     }
 
-    /// Gives [`CallError::Dormant`] once a tick, if it is so.
+    /// If the socket is dormant, returns [`CallError::Dormant`] once in each [`REOPEN_TICK`], so
+    /// that the caller tries to reopen it.
     #[inline]
-    pub(super) fn prompt_revival(&self) -> Result<(), CallError> {
+    pub(super) fn prompt_reopen(&self) -> Result<(), CallError> {
         if !self.is_dormant() {
             return Ok(());
         }
@@ -116,13 +119,13 @@ impl Handle {
         if self.prompted_at.swap(tick, Relaxed) == tick { Ok(()) } else { Err(CallError::Dormant) }
     }
 
-    /// What a call that waits for a peer gets once the daemon is gone.
+    /// Fails if the daemon has died. This is for calls that wait for a peer.
     #[inline]
     pub(super) fn check_daemon(&self) -> Result<(), CallError> {
         match self.attachment().health() {
             Health::Alive => Ok(()),
             health => {
-                self.prompt_revival().and_then(|()| Err(self.daemon_down_error(health).into()))
+                self.prompt_reopen().and_then(|()| Err(self.daemon_down_error(health).into()))
             }
         }
     }
@@ -131,9 +134,9 @@ impl Handle {
     fn daemon_down_error(&self, health: Health) -> Errno {
         match health {
             _ if !self.is_dormant() => Errno::NETDOWN,
-            Health::Complaining => {
-                let next = coarse_now_ms() + BETWEEN_COMPLAINTS_MS;
-                self.attachment().reconnect.complains_at_ms.store(next, Relaxed);
+            Health::ErrorDue => {
+                let next = coarse_now_ms() + ERROR_INTERVAL_MS;
+                self.attachment().reconnect.next_error_at_ms.store(next, Relaxed);
                 Errno::NETDOWN
             }
             _ => Errno::AGAIN,

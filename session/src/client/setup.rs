@@ -1,4 +1,4 @@
-//! Naming, connecting, accepting and shutting down.
+//! Binding, listening, connecting, accepting and shutting down.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,8 +11,8 @@ use crate::control::errno_from;
 use crate::shared::{AcceptRecord, Command, Opt, SlotId, kind, request, status};
 use crate::{Errno, Protocol, TcpInfo, TcpState};
 
-/// Bytes waiting in a session's own queues.
-pub struct Queues {
+/// The number of bytes in each of a session's queues.
+pub struct QueueLengths {
     /// For UDP, the size of the next datagram.
     pub readable: usize,
     pub unsent: usize,
@@ -38,7 +38,8 @@ impl Handle {
         self.claim_port(Command::Listen, None)
     }
 
-    /// Returns `EINPROGRESS` without a round trip if the socket does not block.
+    /// Connects to `remote`. A non-blocking TCP socket returns `EINPROGRESS` without waiting for
+    /// the lcore.
     pub fn connect(&self, remote: SocketAddr) -> Result<(), CallError> {
         if self.protocol() == Protocol::Udp {
             self.check_route(remote.ip())?;
@@ -53,7 +54,7 @@ impl Handle {
             self.check_route(remote.ip())?;
             let _lock = self.lock(&self.slot().own.command_lock);
             self.issue(Command::Connect, Some(remote))?;
-            self.mark(kind::DIALLED);
+            self.set_kind(kind::DIALLED);
             if self.is_nonblocking() {
                 return Err(Errno::INPROGRESS.into());
             }
@@ -66,7 +67,7 @@ impl Handle {
         }
     }
 
-    /// `connect` with `AF_UNSPEC`.
+    /// Dissolves the association, as `connect` with `AF_UNSPEC` does.
     pub fn disconnect(&self) -> Result<(), Errno> {
         let was_listening = self.is_listening();
         self.flush_datagrams();
@@ -78,11 +79,12 @@ impl Handle {
                 let _lock = self.lock(&self.slot().own.receive_lock);
                 unread.consume_to(unread.tail());
             }
-            self.unmark(kind::DIALLED | kind::ANNOUNCED | kind::READ_SHUT | kind::WRITE_SHUT);
+            self.clear_kind(kind::DIALLED | kind::ANNOUNCED | kind::READ_SHUT | kind::WRITE_SHUT);
         })
     }
 
-    /// `reserve` runs before a connection leaves the queue, so that its failure loses nothing.
+    /// Takes a connection from the accept queue. `reserve` runs first, so that no connection is
+    /// lost if it fails.
     pub fn accept<T>(
         &self,
         dont_wait: bool,
@@ -108,13 +110,13 @@ impl Handle {
         if self.is_listening() {
             return if how == Shutdown::Write { Ok(()) } else { self.disconnect() };
         }
-        let is_connected = self.has_peer() && !self.is_over();
+        let is_connected = self.has_peer() && !self.has_ended();
         if !is_connected && self.protocol() == Protocol::Tcp {
             return Err(Errno::NOTCONN);
         }
         if is_connected && self.status() & status::CONNECTED == 0 {
             self.request(request::STOP_CONNECTING);
-            self.catch_up();
+            self.sync_with_stack();
             if self.status() & status::CONNECTED == 0 {
                 return Ok(());
             }
@@ -124,9 +126,9 @@ impl Handle {
             Shutdown::Write => (kind::WRITE_SHUT, request::SHUT_WRITE),
             Shutdown::Both => (kind::READ_SHUT | kind::WRITE_SHUT, request::SHUT_WRITE),
         };
-        // Under the lock, so that no write can land behind the FIN.
+        // The send lock ensures that no write is queued after the FIN.
         let lock = self.lock(&self.slot().own.send_lock);
-        self.mark(flags);
+        self.set_kind(flags);
         drop(lock);
         if self.is(kind::READ_SHUT) && self.is(kind::WRITE_SHUT) {
             requests |= request::REFUSE_DATA;
@@ -144,7 +146,7 @@ impl Handle {
     }
 
     pub fn remote_address(&self) -> Result<SocketAddr, Errno> {
-        let is_connected = self.status() & status::CONNECTED != 0 && !self.is_over();
+        let is_connected = self.status() & status::CONNECTED != 0 && !self.has_ended();
         is_connected.then(|| self.slot().remote.load()).ok_or(Errno::NOTCONN)
     }
 
@@ -161,13 +163,13 @@ impl Handle {
         self.command(Command::Describe, None, read)
     }
 
-    pub fn queues(&self) -> Queues {
+    pub fn queues(&self) -> QueueLengths {
         let segment = &self.attachment().segment;
         let readable = match self.protocol() {
             Protocol::Tcp => segment.receive_fifo(self.id()).len(),
             Protocol::Udp => self.next_datagram_len(),
         };
-        Queues { readable, unsent: segment.send_fifo(self.id()).len() }
+        QueueLengths { readable, unsent: segment.send_fifo(self.id()).len() }
     }
 
     /// The unspecified address of the socket's family, with port 0.
@@ -181,25 +183,25 @@ impl Handle {
     }
 
     pub(super) fn ensure_bound(&self) -> Result<(), Errno> {
-        // Another thread may get there first.
+        // Another thread may bind the socket first.
         self.bind(self.wildcard())
             .or_else(|error| if self.is_bound() { Ok(()) } else { Err(error) })
     }
 
     pub(super) fn check_route(&self, to: IpAddr) -> Result<(), Errno> {
         let is_local = to.is_loopback() || to.is_unspecified() || to == Ipv4Addr::BROADCAST;
-        let is_shut_out = to.is_ipv4() && self.is_ipv6() && self.options().is_on(Opt::V6Only);
-        let is_reachable = (is_local || self.attachment().routes(to)) && !is_shut_out;
+        let is_excluded = to.is_ipv4() && self.is_ipv6() && self.options().is_on(Opt::V6Only);
+        let is_reachable = (is_local || self.attachment().routes(to)) && !is_excluded;
         is_reachable.then_some(()).ok_or(Errno::NETUNREACH)
     }
 
     /// Returns once the stack has served the requests made so far.
-    pub(super) fn catch_up(&self) {
+    pub(super) fn sync_with_stack(&self) {
         let _ = self.command(Command::Describe, None, || ());
     }
 
     /// Whether the connection has failed, or has ended in both directions.
-    fn is_over(&self) -> bool {
+    fn has_ended(&self) -> bool {
         const FINISHED: u32 = status::PEER_FINISHED | status::SEND_FINISHED;
         let status = self.status();
         status & status::FAILED != 0 || status & FINISHED == FINISHED
@@ -208,7 +210,7 @@ impl Handle {
     fn connect_outcome(&self) -> Result<(), Errno> {
         let status = self.status();
         if status & status::CONNECTED != 0 {
-            self.mark(kind::ANNOUNCED);
+            self.set_kind(kind::ANNOUNCED);
             return Ok(());
         }
         if status & status::FAILED == 0 && !self.attachment().is_dead() {
@@ -229,7 +231,7 @@ impl Handle {
             let id = SlotId::new(record.slot as usize);
             let is_current =
                 attachment.segment.slot(id).stack.generation.load(Acquire) == record.generation;
-            // Held before it leaves the queue, so that it is never without a holder.
+            // Take the hold before removing the record, so that the session always has a holder.
             let socket = is_current.then(|| Socket::hold(attachment, id));
             queue.consume_to(after);
             if let Some(socket) = socket {
@@ -241,7 +243,8 @@ impl Handle {
         None
     }
 
-    /// The port may belong to a socket whose close, or whose owner's death, is still on its way.
+    /// Binds or listens, with one retry after `EADDRINUSE`. The port may belong to a socket whose
+    /// close, or whose owner's death, the daemon has not yet processed.
     fn claim_port(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
         match self.command(command, address, || ()) {
             Err(Errno::ADDRINUSE) => {
@@ -252,6 +255,8 @@ impl Handle {
         }
     }
 
+    /// Has the lcore carry out `command`, and waits for the answer. On success, runs `then` while
+    /// the command lock is still held.
     pub(super) fn command<T>(
         &self,
         command: Command,
@@ -288,7 +293,7 @@ impl Handle {
 }
 
 impl Socket {
-    /// Drops the socket, first waiting as `SO_LINGER` asks if that closes the session.
+    /// Drops the socket. If that closes the session, first waits as long as `SO_LINGER` asks.
     pub fn close(self) {
         let seconds = self.options().get(Opt::Linger);
         if seconds > 0
@@ -298,8 +303,8 @@ impl Socket {
             && self.shutdown(Shutdown::Write).is_ok()
         {
             let mut acknowledged = || {
-                let is_over = self.status() & (status::SEND_FINISHED | status::FAILED) != 0;
-                (is_over || self.attachment().is_dead()).then_some(()).ok_or(CallError::AGAIN)
+                let has_ended = self.status() & (status::SEND_FINISHED | status::FAILED) != 0;
+                (has_ended || self.attachment().is_dead()).then_some(()).ok_or(CallError::AGAIN)
             };
             let timeout = Duration::from_secs(seconds.unsigned_abs().into());
             let _ = self.block(Some(timeout), true, &mut acknowledged);

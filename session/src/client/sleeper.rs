@@ -1,7 +1,7 @@
 //! Sleeping on sessions and kernel descriptors together.
 //!
-//! The thread borrows a bell, leaves its number on all that it waits for, looks again, and sleeps
-//! in `ppoll` with the bell's socket beside the program's descriptors.
+//! The thread borrows a wake socket and records its number on everything that it waits for. It then
+//! checks once more, and sleeps in `ppoll` on the wake socket and the program's descriptors.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -14,11 +14,13 @@ use super::{Attachment, Handle, REOPEN_TICK};
 use crate::shared::{self, MAX_WAKE_SOCKETS};
 use crate::{Errno, wake};
 
-/// One for each application whose sockets a single call waits on.
+/// The most wake sockets that one sleep can use. It needs one for each application whose sockets it
+/// waits on.
 pub const WAKE_SOCKETS_PER_SLEEP: usize = 4;
-/// How often to look when no bell can be had.
+/// How often to poll when no wake socket is available.
 const TICK: Duration = Duration::from_millis(1);
 
+/// One of the process's wake sockets, borrowed by this thread until it is dropped.
 struct WakeSocket {
     attachment: &'static Attachment,
     index: usize,
@@ -27,12 +29,12 @@ struct WakeSocket {
 impl WakeSocket {
     fn borrow_armed(attachment: &'static Attachment) -> Option<Self> {
         let wake_sockets = &attachment.wake_sockets;
-        let wake_socket = Self { attachment, index: wake_sockets.lent.claim()? };
+        let wake_socket = Self { attachment, index: wake_sockets.in_use.claim()? };
         if !wake_socket.socket().is_set() {
-            if thread::is_confined() {
+            if thread::has_seccomp_filter() {
                 return None;
             }
-            let (number, socket) = attachment.new_bell().ok()?;
+            let (number, socket) = attachment.new_wake_socket().ok()?;
             wake_sockets.numbers[wake_socket.index].store(number, Relaxed);
             wake_sockets.sockets[wake_socket.index].set(socket).ok()?;
         }
@@ -48,10 +50,11 @@ impl WakeSocket {
         &self.attachment.wake_sockets.sockets[self.index]
     }
 
-    fn silence(&self) {
-        // It has just been found readable, and no other thread has it.
-        let heard = self.socket().get().map(|socket| rustix::io::read(socket, &mut [0; 64]));
-        if !matches!(heard, Some(Ok(1..))) {
+    fn drain(&self) {
+        // This read cannot block: the socket has just polled readable, and no other thread is using
+        // it.
+        let read = self.socket().get().map(|socket| rustix::io::read(socket, &mut [0; 64]));
+        if !matches!(read, Some(Ok(1..))) {
             self.attachment.mark_dead();
         }
     }
@@ -60,10 +63,11 @@ impl WakeSocket {
 impl Drop for WakeSocket {
     fn drop(&mut self) {
         if self.socket().is_set() {
-            // Spares the daemon a system call for a thread that is awake.
+            // Disarm the flag, so that the daemon makes no system call to wake a thread that is
+            // already awake.
             self.attachment.segment.wake_sockets[self.number()].0.ring();
         }
-        self.attachment.wake_sockets.lent.remove(self.index);
+        self.attachment.wake_sockets.in_use.remove(self.index);
     }
 }
 
@@ -76,35 +80,36 @@ pub struct Sleeper {
 
 impl Sleeper {
     pub fn watch(&mut self, socket: &Handle) {
-        self.enlist(socket.attachment(), &socket.slot().watchers.wake_sockets);
+        self.register(socket.attachment(), &socket.slot().watchers.wake_sockets);
     }
 
-    /// For a sleeper that is kept: its first bell's socket.
+    /// The first wake socket, for a sleeper that is kept between waits.
     pub(super) fn wake_socket(&self) -> Option<Lease> {
         self.wake_sockets[0].as_ref()?.socket().get()
     }
 
-    /// Readies that bell to ring again. Returns whether it can.
+    /// Drains and rearms the first wake socket. Returns whether the daemon can still signal it.
     pub(super) fn rearm(&self) -> bool {
         self.wake_sockets[0].as_ref().is_some_and(|wake_socket| {
-            let has_rung = |socket: Lease| {
+            let is_readable = |socket: Lease| {
                 let entry = &mut [PollFd::new(&socket, PollFlags::IN)];
                 rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
             };
-            if wake_socket.socket().get().is_some_and(has_rung) {
-                wake_socket.silence();
+            if wake_socket.socket().get().is_some_and(is_readable) {
+                wake_socket.drain();
             }
             wake_socket.attachment.segment.wake_sockets[wake_socket.number()].0.arm();
             !wake_socket.attachment.is_dead()
         })
     }
 
-    /// For something that cannot ring.
-    pub(super) fn tick(&mut self) {
+    /// Makes the sleep end after [`TICK`], because something that it waits for cannot wake it.
+    pub(super) fn poll_periodically(&mut self) {
         self.lacks_wake_socket = true;
     }
 
-    pub(super) fn enlist(
+    /// Adds this thread's wake socket to `sleepers`, the set that the stack signals on a change.
+    pub(super) fn register(
         &mut self,
         attachment: &'static Attachment,
         sleepers: &shared::WakeSockets,
@@ -129,8 +134,8 @@ impl Sleeper {
         }
     }
 
-    /// Sleeps unless `is_ready` finds that there is no need. The last [`WAKE_SOCKETS_PER_SLEEP`]
-    /// entries of `fds` are for the sleeper's own use.
+    /// Sleeps, unless a last call to `is_ready` returns true. The last [`WAKE_SOCKETS_PER_SLEEP`]
+    /// entries of `fds` are reserved for the wake sockets.
     pub fn sleep(
         self,
         is_ready: impl FnOnce() -> bool,
@@ -151,8 +156,9 @@ impl Sleeper {
         let ticks = [(self.lacks_wake_socket, TICK), (self.awaits_daemon, REOPEN_TICK)];
         let timeout = ticks.iter().filter(|it| it.0).fold(timeout, |least, it| least.min(it.1));
         thread::sleep_on_fds(&mut fds[..first + wake_sockets().count()], timeout, mask)?;
-        let rung = fds[first..].iter().zip(wake_sockets()).filter(|(entry, _)| entry.revents != 0);
-        rung.for_each(|(_, wake_socket)| wake_socket.silence());
+        let readable =
+            fds[first..].iter().zip(wake_sockets()).filter(|(entry, _)| entry.revents != 0);
+        readable.for_each(|(_, wake_socket)| wake_socket.drain());
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! A process's hold on a session. The process lets go when its last [`Socket`] is dropped.
+//! A process's hold on a session. The hold ends when the process drops its last [`Socket`].
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
@@ -17,7 +17,7 @@ use crate::shared::{
 };
 use crate::{Errno, Protocol};
 
-/// How often a thread asleep on a futex asks whether the daemon is still there.
+/// How often a thread that sleeps on a futex checks that the daemon is still running.
 const LIVENESS_TICK: Duration = Duration::from_millis(250);
 
 /// A process's own record of a slot. Its memory is never freed, so a table may keep a pointer to
@@ -25,10 +25,11 @@ const LIVENESS_TICK: Duration = Duration::from_millis(250);
 pub struct Handle {
     attachment: AtomicPtr<Attachment>,
     slot: AtomicU32,
+    /// The reference count: the number of [`Socket`]s in this process that point here.
     sockets: AtomicU32,
-    /// How many times the process has let go of this slot.
-    life: AtomicU32,
-    /// The tick in which it last asked to be revived.
+    /// The number of times that the process has dropped its hold on this slot.
+    close_count: AtomicU32,
+    /// The tick in which a call last returned [`CallError::Dormant`].
     pub(super) prompted_at: AtomicU32,
     kernel_half: HiddenFd,
 }
@@ -55,6 +56,8 @@ impl Handles {
         &self.all[id.index()]
     }
 
+    /// After a fork, rebuilds the reference counts from `kept`, and closes the sessions that have
+    /// no reference left.
     pub fn recount(
         &self,
         attachment: &'static Attachment,
@@ -75,10 +78,11 @@ impl Handles {
     }
 }
 
+/// A counted reference to a session. Its methods are on [`Handle`].
 pub struct Socket(&'static Handle);
 
 impl Socket {
-    /// A new session, unknown to the stack until it is bound or connected.
+    /// Opens a session. The stack does not learn of it until it is bound or connected.
     pub fn open(
         attachment: &'static Attachment,
         protocol: Protocol,
@@ -103,7 +107,7 @@ impl Socket {
         Self(handle)
     }
 
-    /// Another reference, unless the process has let go.
+    /// Takes another reference, unless the process has already dropped its last one.
     #[inline]
     pub fn upgrade(handle: &'static Handle) -> Option<Self> {
         let one_more = |count| (count != 0).then_some(count + 1);
@@ -125,7 +129,7 @@ impl Socket {
         Self(unsafe { raw.as_ref() })
     }
 
-    /// Whether dropping this would close the session, tokens aside.
+    /// Whether dropping this reference would close the session, not counting tokens.
     pub(super) fn is_last_holder(&self) -> bool {
         let (segment, me) = (&self.attachment().segment, self.attachment().me().index());
         let holds = |index: usize| {
@@ -157,7 +161,7 @@ impl Drop for Socket {
     #[inline]
     fn drop(&mut self) {
         if self.sockets.fetch_sub(1, AcqRel) == 1 {
-            self.let_go();
+            self.drop_hold();
         }
     }
 }
@@ -190,7 +194,7 @@ impl Handle {
     }
 
     pub fn set_nonblocking(&self, on: bool) {
-        if on { self.mark(kind::NONBLOCKING) } else { self.unmark(kind::NONBLOCKING) }
+        if on { self.set_kind(kind::NONBLOCKING) } else { self.clear_kind(kind::NONBLOCKING) }
     }
 
     pub fn is_listening(&self) -> bool {
@@ -201,7 +205,7 @@ impl Handle {
         self.status() & status::BOUND != 0 || self.is(kind::DIALLED)
     }
 
-    /// Whether it is connected, or on its way to be.
+    /// Whether the socket is connected or connecting.
     pub fn has_peer(&self) -> bool {
         self.status() & status::CONNECTED != 0 || self.is(kind::DIALLED)
     }
@@ -223,8 +227,8 @@ impl Handle {
             _ if !self.is_bound() => {}
             Scope::Stack if self.protocol() == Protocol::Udp => {
                 self.request(request::OPTIONS_CHANGED | request::SIGNAL);
-                // The next datagram must find the change made.
-                self.catch_up();
+                // The stack must apply the change before it sends the next datagram.
+                self.sync_with_stack();
             }
             Scope::Stack => self.request(request::OPTIONS_CHANGED | request::SIGNAL),
             Scope::Client if option == Opt::ReceiveLowWater => self.request(request::SIGNAL),
@@ -233,13 +237,14 @@ impl Handle {
         Ok(())
     }
 
-    /// `SO_RCVTIMEO` or `SO_SNDTIMEO`.
+    /// The value of `SO_RCVTIMEO` or `SO_SNDTIMEO`, or `None` for no timeout.
     pub fn timeout(&self, option: Opt) -> Option<Duration> {
         let milliseconds = self.options().get(option).unsigned_abs();
         (milliseconds != 0).then(|| Duration::from_millis(milliseconds.into()))
     }
 
-    /// The pending error, which is reported once. That of a dead daemon stays.
+    /// Takes the pending error, as `SO_ERROR` does. After the daemon's death, every call returns an
+    /// error.
     #[inline]
     pub fn take_error(&self) -> Option<Errno> {
         if self.attachment().is_dead() {
@@ -256,8 +261,8 @@ impl Handle {
     }
 
     #[inline]
-    pub(super) fn life(&self) -> u32 {
-        self.life.load(Acquire)
+    pub(super) fn close_count(&self) -> u32 {
+        self.close_count.load(Acquire)
     }
 
     #[inline]
@@ -270,16 +275,17 @@ impl Handle {
         self.slot().stack.status.load(Acquire)
     }
 
+    /// Whether any of the `kind` bits in `flags` is set.
     #[inline]
     pub(super) fn is(&self, flags: u32) -> bool {
         self.slot().own.kind.load(Acquire) & flags != 0
     }
 
-    pub(super) fn mark(&self, flags: u32) {
+    pub(super) fn set_kind(&self, flags: u32) {
         self.slot().own.kind.fetch_or(flags, AcqRel);
     }
 
-    pub(super) fn unmark(&self, flags: u32) {
+    pub(super) fn clear_kind(&self, flags: u32) {
         self.slot().own.kind.fetch_and(!flags, AcqRel);
     }
 
@@ -293,7 +299,7 @@ impl Handle {
         self.attachment().lock(lock)
     }
 
-    /// Makes every thread that waits on it look again.
+    /// Wakes every thread that waits on this session, so that it checks the state again.
     pub fn wake_waiters(&self) {
         self.request(request::SIGNAL);
     }
@@ -310,7 +316,7 @@ impl Handle {
             Err(CallError::AGAIN) if !dont_wait && !self.is_nonblocking() => {
                 self.block(self.timeout(timeout), true, &mut attempt)
             }
-            Err(CallError::AGAIN) if self.attachment().has_died_lately() => attempt(),
+            Err(CallError::AGAIN) if self.attachment().has_died_cached() => attempt(),
             done => done,
         }
     }
@@ -335,7 +341,7 @@ impl Handle {
                 thread::check_signals()
                     .map_err(|error| timeout.map_or(error, |_| Errno::INTR.into()))?;
             }
-            if let Some(armed) = armed.filter(|_| !self.attachment().has_died_lately()) {
+            if let Some(armed) = armed.filter(|_| !self.attachment().has_died_cached()) {
                 let tick = wait.remaining().min(LIVENESS_TICK);
                 if interruptible {
                     thread::sleep_on_futex(sleep_flag.word(), armed, tick);
@@ -349,14 +355,15 @@ impl Handle {
         }
     }
 
-    fn let_go(&self) {
+    fn drop_hold(&self) {
         let (attachment, id, slot) = (self.attachment(), self.id(), self.slot());
         self.kernel_half.close();
-        self.life.fetch_add(1, AcqRel);
+        self.close_count.fetch_add(1, AcqRel);
         if attachment.is_dead() {
             return;
         }
-        // Read first: once this process holds nothing, the slot may go to another session.
+        // Read these first: once this process has dropped its hold, the slot may be reused for
+        // another session.
         let generation = slot.stack.generation.load(Acquire);
         let was_listening = self.is_listening();
         attachment.segment.held[attachment.me().index()].remove(id.index());

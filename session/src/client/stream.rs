@@ -6,7 +6,7 @@ use super::{CallError, Handle};
 use crate::shared::{Cursor, Fifo, Opt, SharedPool, Sink, Source, kind, status};
 use crate::{Errno, wake};
 
-/// How a single call is to behave.
+/// The `MSG_*` flags of one call.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flags {
     pub dont_wait: bool,
@@ -14,7 +14,8 @@ pub struct Flags {
     pub wait_all: bool,
 }
 
-/// A long write is handed over in pieces of this size, so the stack can start on the first.
+/// A long write is queued in pieces of this size, so that the stack can start sending before it is
+/// all copied.
 const PIECE: usize = 64 << 10;
 
 impl Handle {
@@ -27,7 +28,8 @@ impl Handle {
         let mut sent = 0;
         let outcome = self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
             loop {
-                // An error waits for the next call if this one has something to report.
+                // If this call has already sent bytes, it returns their count and leaves any error
+                // for the next call.
                 let (count, is_last) = self.send_piece(source, sent == 0)?;
                 sent += count;
                 if is_last {
@@ -49,7 +51,8 @@ impl Handle {
         let fifo = self.attachment().segment.receive_fifo(self.id());
         let mut received = 0;
         let outcome = self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
-            // Read before the queue: the stack delivers all data before it says that no more comes.
+            // Read the status before the queue: the stack delivers all data before it reports the
+            // end of the stream.
             let status = self.status();
             let queued = fifo.len();
             let peeks_too_early =
@@ -74,7 +77,7 @@ impl Handle {
         wanted.min(self.options().capacity(Opt::ReceiveBuffer) / 2)
     }
 
-    /// Moves the head, and tells the stack if it is waiting for that.
+    /// Advances the receive queue's head, and notifies the stack if it is waiting for room.
     #[inline]
     pub(super) fn consume(&self, fifo: Fifo, head: Cursor) {
         fifo.consume_to(head);
@@ -84,7 +87,8 @@ impl Handle {
         }
     }
 
-    /// Free bytes in the send queue. If `enough` says no, the stack will signal when it drains.
+    /// The number of free bytes in the send queue, if `enough` accepts the number of queued bytes.
+    /// Otherwise asks the stack to signal when the queue drains.
     #[inline]
     pub(super) fn send_room(&self, enough: impl Fn(usize) -> bool) -> Option<usize> {
         let fifo = self.attachment().segment.send_fifo(self.id());
@@ -102,7 +106,7 @@ impl Handle {
         })
     }
 
-    /// Returns how much it sent, and whether that is all that the source has to give.
+    /// Returns the number of bytes queued, and whether the source is now exhausted.
     #[inline]
     fn send_piece(
         &self,
@@ -133,8 +137,9 @@ impl Handle {
     #[inline]
     pub(super) fn check_sendable(&self, report_error: bool) -> Result<(), Errno> {
         let status = self.status();
-        // A program that only sends has no other way to find out.
-        if status & status::FAILED != 0 || self.attachment().has_died_lately() {
+        // Check on the daemon here, since a program that only sends has no other way to notice its
+        // death.
+        if status & status::FAILED != 0 || self.attachment().has_died_cached() {
             return Err(report_error.then(|| self.take_error()).flatten().unwrap_or(Errno::PIPE));
         }
         match self.slot().own.kind.load(Acquire) & (kind::DIALLED | kind::WRITE_SHUT) {
@@ -144,7 +149,7 @@ impl Handle {
         }
     }
 
-    /// Returns how much it took, and whether the sink would take no more.
+    /// Returns the number of bytes copied, and whether the sink refused some of those offered.
     #[inline]
     fn receive_queued(
         &self,
@@ -171,7 +176,7 @@ impl Handle {
             || self.attachment().is_dead()
     }
 
-    /// `Ok` is the end of the stream.
+    /// The result of a read that found the queue empty. `Ok` means the end of the stream.
     pub(super) fn why_no_data(&self, status: u32) -> Result<(), Errno> {
         match self.is_read_over(status) {
             _ if !self.is(kind::DIALLED) => Err(Errno::NOTCONN),

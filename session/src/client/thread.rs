@@ -1,8 +1,8 @@
-//! A thread's dealings with signals and cancellation.
+//! Signal deferral and thread cancellation.
 //!
-//! Programs use sockets from handlers, and `longjmp` out of them. So a signal that arrives inside
-//! a call is put off: it is blocked and raised again, the call gives up any wait and returns, and
-//! the signal is let in once nothing is held.
+//! Programs use sockets from signal handlers, and `longjmp` out of handlers. So a signal that
+//! arrives during a call is deferred: it is blocked and raised again, the call abandons any wait
+//! and returns, and the signal is unblocked once the thread holds no lock or reference.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_long};
@@ -17,18 +17,22 @@ use crate::Errno;
 /// The kernel's signal set: bit `n - 1` is signal `n`.
 pub type SignalMask = u64;
 
-/// Atomics only because handlers share them with their thread.
+/// One thread's state. The fields are atomic only because signal handlers share them with the
+/// thread.
 struct State {
+    /// The number of nested deferrals. Signals are deferred while it is above zero.
     depth: AtomicU32,
-    defer_signal: AtomicU64,
-    /// Those of them that the program has blocked, and let in only for the length of a `ppoll`.
+    /// The signals that have been deferred and not yet delivered.
+    deferred: AtomicU64,
+    /// The deferred signals that must stay blocked, because the program unblocked them only for the
+    /// duration of a `ppoll`.
     kept_blocked: AtomicU64,
-    /// Some handler among those put off lacks `SA_RESTART`.
+    /// Whether the handler of any deferred signal lacks `SA_RESTART`.
     interrupts: AtomicBool,
-    /// The next sleep is to end at once.
+    /// Whether the next sleep must end at once.
     skips_sleep: AtomicBool,
-    /// The `timespec` of the sleep that is about to begin. Putting a signal off zeroes it, which
-    /// closes the gap between the last look and the system call.
+    /// The `timespec` of the sleep that is about to begin. Deferring a signal zeroes it, which
+    /// closes the race between the last check for signals and the system call.
     timeout: [AtomicI64; 2],
 }
 
@@ -36,7 +40,7 @@ thread_local! {
     static STATE: State = const {
         State {
             depth: AtomicU32::new(0),
-            defer_signal: AtomicU64::new(0),
+            deferred: AtomicU64::new(0),
             kept_blocked: AtomicU64::new(0),
             interrupts: AtomicBool::new(false),
             skips_sleep: AtomicBool::new(false),
@@ -56,14 +60,15 @@ impl Drop for SignalDeferral<'_> {
     }
 }
 
-/// Runs `call` with handlers put off, and then the handlers. They may never return, so the caller
-/// must own nothing that needs dropping.
+/// Runs `call` with signals deferred, and then delivers any that arrived. A handler may never
+/// return, so the caller must own nothing that needs dropping.
 #[inline]
 pub fn with_signals_deferred<T: Copy>(call: impl FnOnce() -> T) -> T {
     with_signals_deferred_under(None, call)
 }
 
-/// The same for a call that waits under `mask`, as `ppoll` does.
+/// Like [`with_signals_deferred`], for a call that waits under the signal mask `mask`, as `ppoll`
+/// does.
 #[inline]
 pub fn with_signals_deferred_under<T: Copy>(
     mask: Option<SignalMask>,
@@ -73,17 +78,17 @@ pub fn with_signals_deferred_under<T: Copy>(
         let outer = state.depth.load(Relaxed);
         state.depth.store(outer + 1, Relaxed);
         compiler_fence(SeqCst);
-        let shield = SignalDeferral(state, outer);
+        let deferral = SignalDeferral(state, outer);
         let result = call();
-        drop(shield);
-        if state.defer_signal.load(Relaxed) != 0 && outer == 0 {
-            let_in(state, mask);
+        drop(deferral);
+        if state.deferred.load(Relaxed) != 0 && outer == 0 {
+            deliver_deferred(state, mask);
         }
         result
     })
 }
 
-/// For a shield that spans calls, as around `fork`. Pair with [`end_deferral`].
+/// Starts a deferral that spans several calls, as around `fork`. Pair it with [`end_deferral`].
 pub fn begin_deferral() {
     STATE.with(|state| state.depth.fetch_add(1, SeqCst));
 }
@@ -94,15 +99,15 @@ pub fn end_deferral() {
 }
 
 #[cold]
-fn let_in(state: &State, mask: Option<SignalMask>) {
+fn deliver_deferred(state: &State, mask: Option<SignalMask>) {
     state.interrupts.store(false, Relaxed);
-    let defer_signal = state.defer_signal.swap(0, Relaxed) & !state.kept_blocked.swap(0, Relaxed);
+    let deferred = state.deferred.swap(0, Relaxed) & !state.kept_blocked.swap(0, Relaxed);
     match mask {
         Some(mask) => {
             let usual = change_mask(libc::SIG_SETMASK, mask);
-            change_mask(libc::SIG_SETMASK, usual & !defer_signal)
+            change_mask(libc::SIG_SETMASK, usual & !deferred)
         }
-        None => change_mask(libc::SIG_UNBLOCK, defer_signal),
+        None => change_mask(libc::SIG_UNBLOCK, deferred),
     };
 }
 
@@ -114,23 +119,25 @@ fn change_mask(how: c_int, mask: SignalMask) -> SignalMask {
     before
 }
 
-static IS_CONFINED: AtomicBool = AtomicBool::new(false);
+static HAS_SECCOMP_FILTER: AtomicBool = AtomicBool::new(false);
 
-/// The process has installed a seccomp filter. From now on, waiting makes only the system calls
-/// that any filter allows to a program that waits: `ppoll`, `read`, `write` and `futex`.
-pub fn confine() {
-    IS_CONFINED.store(true, Relaxed);
+/// Records that the process has installed a seccomp filter. From then on, waits use only the system
+/// calls that every filter must allow to a program that waits: `ppoll`, `read`, `write` and
+/// `futex`.
+pub fn note_seccomp_filter() {
+    HAS_SECCOMP_FILTER.store(true, Relaxed);
 }
 
-pub fn is_confined() -> bool {
-    IS_CONFINED.load(Relaxed)
+pub fn has_seccomp_filter() -> bool {
+    HAS_SECCOMP_FILTER.load(Relaxed)
 }
 
 pub fn are_signals_deferred() -> bool {
     STATE.with(|state| state.depth.load(Relaxed) > 0)
 }
 
-/// For a handler that found its thread shielded. `resumed_mask` is the mask in its context.
+/// Defers a signal. Call this from a handler that finds [`are_signals_deferred`] true.
+/// `resumed_mask` is the mask in the handler's `ucontext`, which the kernel restores on return.
 pub fn defer_signal(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, restarts: bool) {
     let bit = 1 << (info.si_signo - 1);
     change_mask(libc::SIG_BLOCK, bit);
@@ -142,14 +149,14 @@ pub fn defer_signal(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, resta
     // SAFETY: `info` is the kernel's own record, and a thread may send itself any.
     unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
     STATE.with(|state| {
-        state.defer_signal.fetch_or(bit, Relaxed);
+        state.deferred.fetch_or(bit, Relaxed);
         state.interrupts.fetch_or(!restarts, Relaxed);
         state.timeout.iter().for_each(|field| field.store(0, Relaxed));
     });
 }
 
-/// For a handler that is not put off, and has changed what its thread waits for. The thread may
-/// have had its last look already, and be about to sleep.
+/// Makes this thread's next sleep end at once. This is for a handler that was not deferred and has
+/// changed what the thread waits for, since the thread may already have made its last check.
 pub fn skip_next_sleep() {
     STATE.with(|state| {
         state.skips_sleep.store(true, Relaxed);
@@ -157,16 +164,16 @@ pub fn skip_next_sleep() {
     });
 }
 
-/// `EINTR` or [`CallError::Restart`] if a handler is waiting to run.
+/// Fails with `EINTR` or [`CallError::Restart`] if a deferred signal is waiting to be delivered.
 pub fn check_signals() -> Result<(), CallError> {
-    STATE.with(|state| match state.defer_signal.load(Relaxed) {
+    STATE.with(|state| match state.deferred.load(Relaxed) {
         0 => Ok(()),
         _ if state.interrupts.load(Relaxed) => Err(Errno::INTR.into()),
         _ => Err(CallError::Restart),
     })
 }
 
-/// Sleeps while `word` holds `value`. It may also return for no reason.
+/// Sleeps while `word` holds `value`. Spurious wake-ups are possible.
 pub(super) fn sleep_on_futex(word: &AtomicU32, value: u32, timeout: Duration) {
     let (word, wait) = (word.as_ptr() as usize, libc::FUTEX_WAIT as usize);
     // SAFETY: the word and the timeout outlive the call.
@@ -175,7 +182,7 @@ pub(super) fn sleep_on_futex(word: &AtomicU32, value: u32, timeout: Duration) {
     });
 }
 
-/// `ppoll`. Returns how many entries are ready.
+/// Sleeps in `ppoll`, and returns the number of ready entries.
 pub(super) fn sleep_on_fds(
     fds: &mut [libc::pollfd],
     timeout: Duration,
@@ -208,8 +215,8 @@ unsafe extern "C-unwind" {
     fn pthread_setcanceltype(kind: c_int, before: *mut c_int) -> c_int;
 }
 
-/// A cancellation point. `pthread_cancel` can unwind from any instruction in here, so this must
-/// stay a function of its own with nothing to drop.
+/// Makes a system call that is a cancellation point. `pthread_cancel` can unwind from any
+/// instruction here, so this must stay a separate function with nothing to drop.
 #[inline(never)]
 unsafe fn cancellable_syscall(number: c_long, arguments: [usize; 6]) -> isize {
     const ASYNCHRONOUS: c_int = 1;
@@ -223,7 +230,7 @@ unsafe fn cancellable_syscall(number: c_long, arguments: [usize; 6]) -> isize {
     }
 }
 
-/// The result of [`syscall`].
+/// Converts the raw result of [`syscall`].
 #[inline]
 pub fn check(result: isize) -> Result<usize, Errno> {
     match result {
@@ -232,7 +239,8 @@ pub fn check(result: isize) -> Result<usize, Errno> {
     }
 }
 
-/// A system call that passes by the C library, and so by the shim, `errno` and cancellation.
+/// Makes a system call directly. It bypasses the C library, and so also the shim, `errno` and
+/// cancellation.
 ///
 /// # Safety
 /// The arguments must be valid for that call.

@@ -1,8 +1,8 @@
-//! Accepting on UDP: a bound socket makes a connected one for each peer that it hears from.
+//! Accepting on UDP: a bound socket creates a connected socket for each peer that sends to it.
 //!
-//! A peer's first datagrams are in the listener's queue, among those of others. They are copied
-//! out and marked, and leave the queue once they reach its head. So the listener is readable just
-//! when a new peer waits.
+//! A peer's first datagrams are in the listener's queue, mixed with those of other peers. They are
+//! copied out and marked as taken, and are removed when they reach the head of the queue. So the
+//! listener is readable exactly when a new peer is waiting.
 
 use std::collections::{HashSet, VecDeque};
 use std::net::SocketAddr;
@@ -13,17 +13,18 @@ use super::{CallError, Handle, Socket};
 use crate::shared::{Command, Cursor, DatagramHeader, Fifo, Opt};
 use crate::{DatagramInfo, Errno, Protocol};
 
-/// The listener needs `ReusePort`, and must be read in no other way.
+/// The accept state of a UDP listener. The listener must have `ReusePort` set, and must not be read
+/// in any other way.
 #[derive(Default)]
 pub struct PeerListener {
-    /// The positions of queued datagrams that have been handed on.
+    /// The queue positions of the datagrams that have already been given to a peer's socket.
     taken: HashSet<u32>,
 }
 
 pub struct Peer {
     pub socket: Socket,
     pub address: SocketAddr,
-    /// What came before the socket was there. It precedes all in the socket's queue.
+    /// The datagrams that arrived before the socket existed. They precede everything in its queue.
     pub early: VecDeque<Vec<u8>>,
 }
 
@@ -42,11 +43,12 @@ impl PeerListener {
             queued(fifo).next().map(|first| first.info).ok_or(CallError::AGAIN)
         })?;
         // From here on the host gives the peer's datagrams to the new socket.
-        let socket = connect_back(listener, &first);
+        let socket = connect_to_peer(listener, &first);
         let _lock = listener.lock(&listener.slot().own.receive_lock);
         let mut early = VecDeque::new();
-        let is_its = |it: &Queued| (it.info.remote, it.info.local) == (first.remote, first.local);
-        for datagram in queued(fifo).filter(is_its) {
+        let is_from_peer =
+            |it: &Queued| (it.info.remote, it.info.local) == (first.remote, first.local);
+        for datagram in queued(fifo).filter(is_from_peer) {
             if self.taken.insert(datagram.start.position) {
                 let mut payload = vec![0; datagram.end.since(datagram.payload)];
                 fifo.read(datagram.payload, payload.len(), &mut &mut payload[..]);
@@ -58,7 +60,7 @@ impl PeerListener {
         Ok(Peer { socket: socket?, address: first.remote, early })
     }
 
-    /// How many peers wait.
+    /// The number of peers that are waiting to be accepted.
     pub fn backlog(&self, listener: &Handle) -> usize {
         let all = queued(listener.attachment().segment.receive_fifo(listener.id()));
         let waiting = all.filter(|it| !self.taken.contains(&it.start.position));
@@ -66,12 +68,13 @@ impl PeerListener {
     }
 }
 
-fn connect_back(listener: &Handle, first: &DatagramInfo) -> Result<Socket, Errno> {
+fn connect_to_peer(listener: &Handle, first: &DatagramInfo) -> Result<Socket, Errno> {
     let attachment = listener.attachment();
     let socket = Socket::open(attachment, Protocol::Udp, listener.is_ipv6())?;
     socket.options().inherit(listener.options());
     let mut local = listener.local_address()?;
-    // Replies come from the address that the peer used, unless that is a group's.
+    // Reply from the address that the peer sent to, unless that is a multicast or broadcast
+    // address.
     if attachment.owns(first.local) || first.local.is_loopback() {
         local.set_ip(first.local);
     }

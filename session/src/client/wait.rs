@@ -1,8 +1,8 @@
 //! One blocking call's deadline, and whether to spin before sleeping.
 //!
-//! Spinning saves the daemon a system call and the program a wake-up, but only pays when the
-//! answer comes soon. It yields as it goes, because the answer often has to come from another
-//! program on the same core.
+//! Spinning saves the daemon a system call and the program a wake-up, but only helps when the
+//! answer comes soon. The thread yields as it spins, because the answer often has to come from
+//! another program on the same core.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -10,24 +10,26 @@ use std::time::{Duration, Instant};
 const SPIN: Duration = Duration::from_micros(60);
 /// A thread spins if its last wait was no longer than this.
 const SHORT_WAIT: Duration = Duration::from_micros(300);
-/// A yield this long means that a busy neighbour got a whole time slice. Sleeping is better then,
-/// since a woken thread pre-empts it.
+/// A yield that takes this long means that a busy process on the same core got a whole time slice.
+/// Sleeping is better then, because a thread that wakes pre-empts that process.
 const LOST_SLICE: Duration = Duration::from_millis(2);
-const ABSTAIN: Duration = Duration::from_millis(50);
+/// How long a thread stops spinning after it has lost a time slice.
+const SPIN_PAUSE: Duration = Duration::from_millis(50);
 
-/// The most waits that go without spinning after spins that came to nothing.
-const MOST_SKIPS: u8 = 63;
+/// The limit of the exponential backoff: the most waits that skip spinning after a spin has failed.
+const MAX_SKIPS: u8 = 63;
 
 thread_local! {
-    /// How many waits are still to go without spinning, and how many did after the last failure.
+    /// The number of waits that must still skip spinning, and the backoff that the last failed spin
+    /// set.
     static SKIPS: Cell<(u8, u8)> = const { Cell::new((0, 0)) };
-    static SPINNING_PAYS: Cell<bool> = const { Cell::new(false) };
-    static ABSTAIN_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static LAST_WAIT_WAS_SHORT: Cell<bool> = const { Cell::new(false) };
+    static NO_SPIN_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub struct Wait {
     timeout: Option<Duration>,
-    /// When it first had to wait. A call that never does reads no clock.
+    /// When the call first had to wait. A call that never waits does not read the clock.
     began: Option<Instant>,
     spun: bool,
     slept: bool,
@@ -38,7 +40,7 @@ impl Wait {
         Self { timeout, began: None, spun: false, slept: false }
     }
 
-    /// `Duration::MAX` if there is no deadline.
+    /// The time left until the deadline, or `Duration::MAX` if there is none.
     pub fn remaining(&mut self) -> Duration {
         match self.timeout {
             None => Duration::MAX,
@@ -54,16 +56,16 @@ impl Wait {
     /// Pauses briefly and returns true, or returns false because it is time to sleep.
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();
-        self.slept |= !SPINNING_PAYS.get()
+        self.slept |= !LAST_WAIT_WAS_SHORT.get()
             || SKIPS.get().0 > 0
-            || super::thread::is_confined()
+            || super::thread::has_seccomp_filter()
             || now.duration_since(self.began()) > SPIN
-            || ABSTAIN_UNTIL.get().is_some_and(|until| now < until);
+            || NO_SPIN_UNTIL.get().is_some_and(|until| now < until);
         if !self.slept {
             self.spun = true;
             rustix::thread::sched_yield();
             if now.elapsed() > LOST_SLICE {
-                ABSTAIN_UNTIL.set(Some(now + ABSTAIN));
+                NO_SPIN_UNTIL.set(Some(now + SPIN_PAUSE));
             }
         }
         !self.slept
@@ -80,11 +82,12 @@ impl Drop for Wait {
             return;
         }
         if self.slept {
-            SPINNING_PAYS.set(self.began().elapsed() <= SHORT_WAIT);
+            LAST_WAIT_WAS_SHORT.set(self.began().elapsed() <= SHORT_WAIT);
         }
-        // A yield does not reach a program in another scheduling group, which the spin then holds up.
+        // Back off after a failed spin. A yield does not help a program in another scheduling
+        // group, so spinning may be what delays the answer.
         let (left, last) = SKIPS.get();
-        let longer = (2 * last + 1).min(MOST_SKIPS);
+        let longer = (2 * last + 1).min(MAX_SKIPS);
         SKIPS.set(match (self.spun, self.slept) {
             (true, true) => (longer, longer),
             (true, false) => (0, last / 2),

@@ -6,9 +6,10 @@ use super::hidden_fd::HiddenFd;
 use crate::shared::MAX_WAKE_SOCKETS;
 use crate::wake::Mask;
 
-/// The bells of one process, made when first needed and lent to one thread at a time.
+/// The wake sockets of one process. Each is created when first needed, and is used by one thread at
+/// a time.
 pub(super) struct WakeSockets {
-    pub lent: Mask<{ MAX_WAKE_SOCKETS / 64 }>,
+    pub in_use: Mask<{ MAX_WAKE_SOCKETS / 64 }>,
     pub numbers: [AtomicU32; MAX_WAKE_SOCKETS],
     pub sockets: [HiddenFd; MAX_WAKE_SOCKETS],
 }
@@ -16,7 +17,7 @@ pub(super) struct WakeSockets {
 impl Default for WakeSockets {
     fn default() -> Self {
         Self {
-            lent: Mask::default(),
+            in_use: Mask::default(),
             numbers: [const { AtomicU32::new(0) }; MAX_WAKE_SOCKETS],
             sockets: std::array::from_fn(|_| HiddenFd::default()),
         }
@@ -24,9 +25,9 @@ impl Default for WakeSockets {
 }
 
 impl WakeSockets {
-    /// For the child of a fork: these are its parent's.
+    /// Closes them all, as the child of a fork must, since they belong to its parent.
     pub fn close_all(&self) {
         self.sockets.iter().for_each(HiddenFd::close);
-        self.lent.drain(MAX_WAKE_SOCKETS, |_| ());
+        self.in_use.drain(MAX_WAKE_SOCKETS, |_| ());
     }
 }

@@ -1,14 +1,13 @@
-//! Other ways to move a stream's bytes: reading them where they lie, and writes that go whole or
-//! not at all.
+//! Zero-copy reads of a stream, and writes that queue either all of their bytes or none.
 
 use super::{CallError, Flags, Handle};
 use crate::Errno;
 use crate::shared::{Opt, SharedPool, Sink, Source, Span};
 
-/// The most that [`Handle::send_whole`] takes.
+/// The most bytes that [`Handle::send_whole`] accepts.
 const MAX_WHOLE: usize = 16 << 20;
 
-/// Shows spans to a borrower and copies nothing.
+/// A sink that passes each span to a callback instead of copying it.
 struct Viewer<F> {
     remaining: usize,
     view: F,
@@ -25,9 +24,11 @@ impl<F: FnMut(Span) -> bool> Sink for Viewer<F> {
 }
 
 impl Handle {
-    /// Shows `view` up to `limit` received bytes after the first `skip`, for as long as it returns
-    /// true, and returns how many it took. They stay in place until they are released or read.
-    /// It waits and fails as `receive` does.
+    /// Passes received bytes to `view` without copying them: up to `limit` bytes after the first
+    /// `skip`, until `view` returns false. Returns the number of bytes that `view` accepted.
+    ///
+    /// The bytes stay in the queue until they are released or read. The call waits and fails as
+    /// `receive` does.
     pub fn lend(
         &self,
         skip: usize,

@@ -1,4 +1,5 @@
-//! Reading `vcl.conf`. As in VCL nothing in it is fatal, but all that is skipped is reported.
+//! The parser of `vcl.conf`. As in VCL, no error in the file is fatal, but everything that is
+//! skipped is reported.
 
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ const KEYS: &[&str] = &[
     "tx-fifo-size",
     "use-mq-eventfd",
 ];
-/// Keys that VCL knows and that change nothing here.
-const IDLE_FLAGS: &[&str] = &[
+/// Keys without a value that VCL accepts and that have no effect in fastsock.
+const IGNORED_FLAGS: &[&str] = &[
     "app-proxy-transport-tcp",
     "app-proxy-transport-udp",
     "app-scope-global",
@@ -23,7 +24,8 @@ const IDLE_FLAGS: &[&str] = &[
     "huge_page",
     "multi-thread-workers",
 ];
-const IDLE_KEYS: &[&str] = &[
+/// Keys with a value that VCL accepts and that have no effect in fastsock.
+const IGNORED_KEYS: &[&str] = &[
     "accept-timeout",
     "add-segment-size",
     "api-prefix",
@@ -46,8 +48,9 @@ const IDLE_KEYS: &[&str] = &[
 
 const A_SIZE: &str = "a number of bytes, such as 4000000 or 4M";
 
+/// Where the parser is, relative to the `vcl { }` block.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Position {
     Before,
     AfterName,
     Inside,
@@ -57,61 +60,67 @@ enum Place {
 impl VclConfig {
     pub(super) fn apply_file(&mut self, name: &str, bytes: &[u8]) {
         let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-        let mut place = Place::Before;
+        let mut position = Position::Before;
         for (line, number) in text.trim_start_matches('\u{feff}').split(['\n', '\r']).zip(1..) {
             let spaced = line.replace('{', " { ").replace('}', " } ");
             let words: Vec<_> =
                 spaced.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
             for (index, group) in words.split(|&word| word == "}").enumerate() {
-                if index > 0 && place == Place::Inside {
-                    place = Place::After;
+                if index > 0 && position == Position::Inside {
+                    position = Position::After;
                 }
-                place = self.apply_words(place, group, &format!("{name}:{number}"));
+                position = self.apply_words(position, group, &format!("{name}:{number}"));
             }
         }
-        if matches!(place, Place::Before | Place::AfterName) {
+        if matches!(position, Position::Before | Position::AfterName) {
             self.warnings
                 .push(format!("{name} is ignored: its keys belong inside `vcl {{ }}`, in UTF-8"));
         }
     }
 
-    fn apply_words(&mut self, mut place: Place, mut words: &[&str], origin: &str) -> Place {
+    fn apply_words(
+        &mut self,
+        mut position: Position,
+        mut words: &[&str],
+        origin: &str,
+    ) -> Position {
         while let [word, rest @ ..] = words {
             words = rest;
-            place = match (place, *word) {
-                (Place::Inside, key) => {
-                    let taken = self.apply_key(key, rest, origin).unwrap_or_else(|complaint| {
-                        self.warnings.push(format!("{origin}: {key:?} is ignored: {complaint}"));
+            position = match (position, *word) {
+                (Position::Inside, key) => {
+                    let taken = self.apply_key(key, rest, origin).unwrap_or_else(|reason| {
+                        self.warnings.push(format!("{origin}: {key:?} is ignored: {reason}"));
                         before_next_key(rest)
                     });
                     words = &rest[taken..];
-                    Place::Inside
+                    Position::Inside
                 }
-                (Place::Before | Place::After, key) if KEYS.contains(&key) => {
-                    let complaint = "it belongs inside `vcl { }`";
-                    self.warnings.push(format!("{origin}: {key:?} is ignored: {complaint}"));
-                    place
+                (Position::Before | Position::After, key) if KEYS.contains(&key) => {
+                    let reason = "it belongs inside `vcl { }`";
+                    self.warnings.push(format!("{origin}: {key:?} is ignored: {reason}"));
+                    position
                 }
-                (_, "vcl") => Place::AfterName,
-                (Place::AfterName, "{") => Place::Inside,
-                (Place::AfterName, _) => Place::Before,
-                _ => place,
+                (_, "vcl") => Position::AfterName,
+                (Position::AfterName, "{") => Position::Inside,
+                (Position::AfterName, _) => Position::Before,
+                _ => position,
             };
         }
-        place
+        position
     }
 
     /// Returns how many of the line's following words belong to the key.
     fn apply_key(&mut self, key: &str, rest: &[&str], origin: &str) -> Result<usize, String> {
-        let is_flag = key == "use-mq-eventfd" || IDLE_FLAGS.contains(&key);
+        let is_flag = key == "use-mq-eventfd" || IGNORED_FLAGS.contains(&key);
         let taken = usize::from(!is_flag);
-        // A second word is a key, or else the value is not what it seems: `4 M`, or `= 4`.
+        // Any word after the value must be another key. Otherwise the value is malformed, as in
+        // `4 M` or `= 4`.
         let is_whole = rest.get(taken).is_none_or(|next| is_key(next));
         let value = rest.first().filter(|_| is_whole).map(|value| value.trim_matches(['"', '\'']));
         let needs = |what: &str| format!("it takes {what}");
         match key {
-            _ if IDLE_FLAGS.contains(&key) || IDLE_KEYS.contains(&key) => {
-                self.remarks.push(format!("{origin}: {key} has no meaning here"));
+            _ if IGNORED_FLAGS.contains(&key) || IGNORED_KEYS.contains(&key) => {
+                self.debug_notes.push(format!("{origin}: {key} has no meaning here"));
                 return Ok(before_next_key(rest));
             }
             "use-mq-eventfd" if is_whole => self.use_mq_eventfd = true,
@@ -135,10 +144,10 @@ impl VclConfig {
 }
 
 fn is_key(word: &str) -> bool {
-    [KEYS, IDLE_FLAGS, IDLE_KEYS].iter().any(|keys| keys.contains(&word))
+    [KEYS, IGNORED_FLAGS, IGNORED_KEYS].iter().any(|keys| keys.contains(&word))
 }
 
-/// How many words come before it: one line may hold several keys.
+/// The number of words before the next key. One line may hold several keys.
 fn before_next_key(words: &[&str]) -> usize {
     words.iter().take_while(|word| !is_key(word)).count()
 }

@@ -1,4 +1,5 @@
-//! A program's certificate and key, whom it trusts, and what to tell its user if one is unusable.
+//! A program's TLS certificate, key and trusted authorities, and the messages that explain why one
+//! is unusable.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -11,7 +12,7 @@ use crate::Errno;
 use crate::client::{Attachment, TlsProfile};
 use crate::tls::{Fault, MAX_PROFILES, MAX_TEXT, MAX_TOTAL, Side, TlsSettings};
 
-/// Where distributions keep their list of authorities.
+/// The files in which distributions keep their certificate authorities.
 const SYSTEM_AUTHORITIES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
@@ -21,10 +22,10 @@ pub struct TlsError {
     pub message: String,
 }
 
-/// A text, and what to call it in a message.
+/// A PEM text, and the name by which messages refer to it.
 pub struct Pem {
     origin: String,
-    /// Empty if none was given.
+    /// The text, which is empty if none was given, or the error from reading it.
     text: Result<Vec<u8>, Errno>,
 }
 
@@ -38,8 +39,8 @@ impl Pem {
         if path.as_os_str().is_empty() {
             return Self::given(&format!("{variable} (which is not set)"), b"");
         }
-        let is_something = |text: Vec<u8>| (!text.is_empty()).then_some(text).ok_or(Errno::NODATA);
-        let text = read_file(path, MAX_TEXT).and_then(is_something);
+        let non_empty = |text: Vec<u8>| (!text.is_empty()).then_some(text).ok_or(Errno::NODATA);
+        let text = read_file(path, MAX_TEXT).and_then(non_empty);
         Self { origin: format!("{} ({variable})", path.display()), text }
     }
 
@@ -51,7 +52,8 @@ impl Pem {
     }
 }
 
-/// What a client demands of a server. VCL has no variables for this, since it demands nothing.
+/// How a client verifies a server's certificate. VCL has no variables for this, because it verifies
+/// nothing.
 pub struct Trust {
     /// `None` accepts any certificate.
     authorities: Option<Pem>,
@@ -59,7 +61,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// What to tell the user when it refuses a server's certificate.
+    /// The advice to print when a server's certificate is refused.
     pub const REMEDY: &str = "the daemon's log says why: to trust it, set FASTSOCK_TLS_CA_FILE, \
         and FASTSOCK_TLS_SERVER_NAME if it is not for the server's address; FASTSOCK_TLS_VERIFY=0 \
         accepts any certificate";
@@ -67,7 +69,7 @@ impl Trust {
     pub fn from_environment() -> Self {
         let value = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let read = |name| value(name).map(|path: OsString| Pem::read(name, path.as_ref()));
-        let of_the_system = || {
+        let system_default = || {
             let path = SYSTEM_AUTHORITIES.into_iter().find(|path| Path::new(path).exists());
             let path = Path::new(path.unwrap_or(SYSTEM_AUTHORITIES[0]));
             Pem::read("the default FASTSOCK_TLS_CA_FILE", path)
@@ -76,7 +78,7 @@ impl Trust {
         Self {
             authorities: verifies.then(|| {
                 let chosen = read("FASTSOCK_TLS_CA_FILE").or_else(|| read("SSL_CERT_FILE"));
-                chosen.unwrap_or_else(of_the_system)
+                chosen.unwrap_or_else(system_default)
             }),
             server_name: value("FASTSOCK_TLS_SERVER_NAME").unwrap_or_default().into_vec(),
         }
@@ -86,29 +88,35 @@ impl Trust {
 pub struct Credentials {
     certificate: Pem,
     key: Pem,
-    server: Remembered,
-    client: Remembered,
+    server: CachedProfile,
+    client: CachedProfile,
 }
 
 impl Credentials {
     pub fn new(certificate: Pem, key: Pem) -> Self {
-        Self { certificate, key, server: Remembered::default(), client: Remembered::default() }
+        Self {
+            certificate,
+            key,
+            server: CachedProfile::default(),
+            client: CachedProfile::default(),
+        }
     }
 
-    /// Reads the files at once, since a server may give up the right to.
+    /// Reads the files immediately, because a server may drop its privileges later.
     pub fn from_files(config: &VclConfig) -> Self {
         let certificate = Pem::read("LDP_TLS_CERT_FILE", &config.certificate_file);
         Self::new(certificate, Pem::read("LDP_TLS_KEY_FILE", &config.key_file))
     }
 
-    /// The profile for listeners, or with a `trust` for clients. The daemon is asked only once.
+    /// Returns the profile for listeners or, if `trust` is given, for clients. Each is registered
+    /// with the daemon only once.
     pub fn profile(
         &self,
         attachment: &Attachment,
         trust: Option<&Trust>,
     ) -> Result<TlsProfile, TlsError> {
-        let remembered = if trust.is_some() { &self.client } else { &self.server };
-        if let Some(profile) = remembered.get(attachment) {
+        let cached = if trust.is_some() { &self.client } else { &self.server };
+        if let Some(profile) = cached.get(attachment) {
             return Ok(profile);
         }
         let authorities = trust.and_then(|trust| trust.authorities.as_ref());
@@ -125,13 +133,13 @@ impl Credentials {
         };
         let added = attachment.add_tls_profile(settings);
         let profile = added.map_err(|errno| self.explain(errno, authorities))?;
-        remembered.set(attachment, profile);
+        cached.set(attachment, profile);
         Ok(profile)
     }
 
-    /// Has the daemon forget them.
-    pub fn withdraw(&self, attachment: &Attachment) {
-        let profiles = [&self.server, &self.client].map(|remembered| remembered.get(attachment));
+    /// Removes both profiles from the daemon.
+    pub fn remove_profiles(&self, attachment: &Attachment) {
+        let profiles = [&self.server, &self.client].map(|cached| cached.get(attachment));
         profiles.into_iter().flatten().for_each(|profile| attachment.remove_tls_profile(profile));
     }
 
@@ -167,11 +175,12 @@ impl Credentials {
     }
 }
 
-/// A profile and most of its application's id. One word, so that no fork finds it half changed.
+/// A profile's number, packed with the low 48 bits of its application's id. It is one word, so that
+/// a fork never sees it half updated.
 #[derive(Default)]
-struct Remembered(AtomicU64);
+struct CachedProfile(AtomicU64);
 
-impl Remembered {
+impl CachedProfile {
     const NUMBER: u64 = 0xffff;
 
     fn get(&self, attachment: &Attachment) -> Option<TlsProfile> {

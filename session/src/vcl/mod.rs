@@ -19,11 +19,12 @@ use crate::shared::Opt;
 const DEFAULT_FILE: &str = "/etc/vpp/vcl.conf";
 const MAX_FILE: usize = 1 << 20;
 const DEFAULT_FIFO_SIZE: u32 = 1 << 20;
-/// A handle keeps its worker in the top byte, and must not be negative.
+/// A VCL handle has its worker's index in the top byte and must not be negative, which limits the
+/// number of workers.
 pub const MAX_WORKERS: usize = 128;
 
-/// Variables that VCL knows and that change nothing here.
-const IDLE_VARIABLES: &[&str] = &[
+/// Variables that VCL accepts and that have no effect in fastsock.
+const IGNORED_VARIABLES: &[&str] = &[
     "VCL_API_PREFIX",
     "VCL_APP_NAMESPACE_SECRET",
     "VCL_APP_PROXY_TRANSPORT_TCP",
@@ -38,22 +39,23 @@ const IDLE_VARIABLES: &[&str] = &[
 #[derive(Clone, Debug, PartialEq)]
 pub struct VclConfig {
     pub namespace_id: String,
-    /// The path of an app socket. Only its last part matters.
+    /// The path of VPP's app socket. Only its last component is used, as a host's name.
     pub app_socket: String,
     pub max_workers: usize,
     pub rx_fifo_size: u32,
     pub tx_fifo_size: u32,
-    /// For a blocking connect.
+    /// The time limit of a blocking connect.
     pub session_timeout: Duration,
     pub use_mq_eventfd: bool,
     pub is_verbose: bool,
     pub transparent_tls: bool,
-    /// Empty if there is none.
+    /// The path is empty if no certificate was given.
     pub certificate_file: PathBuf,
     pub key_file: PathBuf,
-    /// What the user should hear of, and what only one who asked for debug output should.
+    /// Problems with the settings, which are always printed.
     pub warnings: Vec<String>,
-    pub remarks: Vec<String>,
+    /// Notes on the settings, which are printed only with debug output.
+    pub debug_notes: Vec<String>,
 }
 
 impl Default for VclConfig {
@@ -71,7 +73,7 @@ impl Default for VclConfig {
             certificate_file: PathBuf::new(),
             key_file: PathBuf::new(),
             warnings: Vec::new(),
-            remarks: Vec::new(),
+            debug_notes: Vec::new(),
         }
     }
 }
@@ -108,19 +110,20 @@ impl VclConfig {
             "VCL_APP_NAMESPACE_ID" | "VCL_VPP_SAPI_SOCKET" if value.is_empty() => {}
             "VCL_APP_NAMESPACE_ID" => self.namespace_id = text(),
             "VCL_VPP_SAPI_SOCKET" => self.app_socket = text(),
-            // As in VCL, these two count whatever their value is.
+            // As in VCL, these two are on whenever they are set, whatever their value.
             "VCL_APP_USE_MQ_EVENTFD" => self.use_mq_eventfd = true,
             "LDP_TRANSPARENT_TLS" => self.transparent_tls = true,
             "LDP_TLS_CERT_FILE" => self.certificate_file = value.into(),
             "LDP_TLS_KEY_FILE" => self.key_file = value.into(),
-            _ if IDLE_VARIABLES.contains(&name) => {
-                self.remarks.push(format!("{name} has no meaning here"));
+            _ if IGNORED_VARIABLES.contains(&name) => {
+                self.debug_notes.push(format!("{name} has no meaning here"));
             }
             _ => self.warnings.push(format!("{name} is no variable of VCL's, and is ignored")),
         }
     }
 
-    /// The host that these settings name. It is empty for the first, as VPP's `default` is.
+    /// The host that these settings name. An empty name, or VPP's `default`, selects the first
+    /// host.
     pub fn host(&self) -> &str {
         let socket_name = self.app_socket.rsplit('/').next().unwrap_or_default();
         let mut names = [socket_name, &self.namespace_id].into_iter();
@@ -139,7 +142,8 @@ impl VclConfig {
         })
     }
 
-    /// For a new socket. At VCL's default size, the stack is left to choose.
+    /// Applies the configured FIFO sizes to a new socket. A size that is at VCL's default is left
+    /// for the stack to choose.
     #[inline]
     pub fn size_buffers(&self, socket: &Handle) {
         let sizes = [(Opt::ReceiveBuffer, self.rx_fifo_size), (Opt::SendBuffer, self.tx_fifo_size)];

@@ -43,8 +43,8 @@ fn a_file_reads_the_same_however_it_was_typed_or_saved() {
         format!("unix {{ nodaemon }}\n{USUAL}session {{ enable }}"),
     ] {
         let config = parse(&text);
-        assert_eq!(config.remarks.len(), 2, "{text}");
-        assert_eq!(VclConfig { remarks: Vec::new(), ..config }, expected, "{text}");
+        assert_eq!(config.debug_notes.len(), 2, "{text}");
+        assert_eq!(VclConfig { debug_notes: Vec::new(), ..config }, expected, "{text}");
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::net::SocketAddr;
 
 use fastsock_session::Errno;
-use fastsock_session::client::Progress;
+use fastsock_session::client::ConnectState;
 use fastsock_session::shared::Opt;
 use zerocopy::try_transmute;
 
@@ -31,7 +31,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_attr(
         match try_transmute!(operation).map_err(|_| Errno::INVAL)? {
             VPPCOM_ATTR_GET_NREAD => bytes_to_read(session),
             VPPCOM_ATTR_GET_NWRITE => room_to_write(session),
-            operation => match number(session, app, operation) {
+            operation => match get_number(session, app, operation) {
                 Some(number) => value.put(number?),
                 None => apply(session, app, operation, value),
             }
@@ -41,10 +41,10 @@ pub unsafe extern "C-unwind" fn vppcom_session_attr(
 }
 
 fn check_connection(session: &Session) -> Result<(), Errno> {
-    match session.socket.progress() {
-        Progress::Broken => Err(Errno::CONNRESET),
-        Progress::Refused => Err(Errno::NOTCONN),
-        Progress::Unconnected if !session.is_udp() => Err(Errno::NOTCONN),
+    match session.socket.connect_state() {
+        ConnectState::Broken => Err(Errno::CONNRESET),
+        ConnectState::Refused => Err(Errno::NOTCONN),
+        ConnectState::Unconnected if !session.is_udp() => Err(Errno::NOTCONN),
         _ => Ok(()),
     }
 }
@@ -60,12 +60,12 @@ fn bytes_to_read(session: &Session) -> Result<usize, Errno> {
 fn room_to_write(session: &Session) -> Result<usize, Errno> {
     check_connection(session)?;
     let capacity = session.socket.options().capacity(Opt::SendBuffer);
-    let is_connecting = session.socket.progress() == Progress::Connecting;
+    let is_connecting = session.socket.connect_state() == ConnectState::Connecting;
     Ok(if is_connecting { 0 } else { capacity.saturating_sub(session.socket.queues().unsent) })
 }
 
-/// The getters whose value has 32 bits.
-fn number(
+/// Answers the getters whose value has 32 bits. Returns `None` for any other operation.
+fn get_number(
     session: &mut Session,
     app: &App,
     operation: vppcom_attr_op_t,
@@ -90,7 +90,7 @@ fn number(
         VPPCOM_ATTR_GET_TCP_KEEPINTVL => options.get(Opt::KeepaliveInterval),
         VPPCOM_ATTR_GET_IP_PKTINFO => options.get(Opt::PacketInfo),
         VPPCOM_ATTR_GET_TCP_USER_MSS if session.is_udp() => return Some(Err(Errno::NOPROTOOPT)),
-        VPPCOM_ATTR_GET_TCP_USER_MSS if socket.progress() == Progress::Connected => {
+        VPPCOM_ATTR_GET_TCP_USER_MSS if socket.connect_state() == ConnectState::Connected => {
             return Some(socket.tcp_info().map(|info| info.send_mss as i32));
         }
         VPPCOM_ATTR_GET_TCP_USER_MSS => options.get(Opt::MaxSegment),
@@ -103,7 +103,7 @@ fn number(
     }))
 }
 
-/// All other operations.
+/// Carries out the operations that [`get_number`] does not handle.
 unsafe fn apply(
     session: &mut Session,
     app: &App,
@@ -151,7 +151,7 @@ unsafe fn apply(
         VPPCOM_ATTR_GET_APP_PROTO_ERR_CODE | VPPCOM_ATTR_SET_APP_PROTO_ERR_CODE => {
             return Err(Errno::NOPROTOOPT);
         }
-        // No address is ever translated, so none has an original.
+        // This includes `GET_ORIGINAL_DST`, because the stack never translates addresses.
         _ => return Err(Errno::INVAL),
     }
     Ok(())

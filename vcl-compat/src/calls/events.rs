@@ -18,7 +18,7 @@ use crate::worker::{self, INDEX_MASK, Worker};
 const MILLISECOND: f64 = 1e-3;
 const WORD_BITS: usize = vcl_si_set::BITS as usize;
 
-/// `None` is for ever, which any negative time means.
+/// Converts a timeout in seconds. A negative one gives `None`, which means no timeout.
 fn limit(seconds: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
@@ -81,7 +81,7 @@ pub unsafe extern "C-unwind" fn vppcom_epoll_wait(
     milliseconds: f64,
 ) -> c_int {
     let timeout = limit(if milliseconds == -2.0 { 0.0 } else { milliseconds * MILLISECOND });
-    let look = |worker: &mut Worker| {
+    let check = |worker: &mut Worker| {
         let index = set_index(worker, set)?;
         let len = usize::try_from(max_events).ok().filter(|&len| len > 0).ok_or(Errno::INVAL)?;
         let (room, is_recovering) = (slice_mut(events, len)?, worker.app.config.use_mq_eventfd);
@@ -91,7 +91,7 @@ pub unsafe extern "C-unwind" fn vppcom_epoll_wait(
     let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
         worker.sets.entry(set & INDEX_MASK).and_modify(|set| set.watch(sleeper));
     };
-    to_c(waiting::for_events(timeout, look, watch))
+    to_c(waiting::for_events(timeout, check, watch))
 }
 
 /// As `select`, over session indices. `except_map` reports peers that have closed or reset.
@@ -108,7 +108,7 @@ pub unsafe extern "C-unwind" fn vppcom_select(
         let bits = usize::try_from(bits).map_err(|_| Errno::INVAL)?;
         let words = bits.div_ceil(WORD_BITS);
         let mut maps = [read_map, write_map, except_map].map(|map| slice_mut(map, words).ok());
-        // Each is a map, an index, and the events that set its bit.
+        // Each entry holds the number of a map, a session's index, and the events that set its bit.
         let mut asked = Vec::new();
         for (number, events) in [IN | ERR, OUT | ERR, READ_HUP | ERR].into_iter().enumerate() {
             let words = maps[number].iter().flat_map(|map| map.iter().enumerate());
@@ -122,14 +122,14 @@ pub unsafe extern "C-unwind" fn vppcom_select(
         Ok((maps, asked, limit(timeout * unit)))
     };
     to_c(worker::with(prepare).and_then(|(mut maps, asked, timeout)| {
-        let look = |worker: &mut Worker| {
+        let check = |worker: &mut Worker| {
             let is_ready =
                 |&&(_, index, events): &&_| readiness(worker, index as u32, events) & events != 0;
             let mark = |&(number, index, _): &(usize, usize, _)| {
                 maps[number].as_mut().map(|map| map[index / WORD_BITS] |= 1 << (index % WORD_BITS))
             };
             match asked.iter().filter(is_ready).filter_map(mark).count() {
-                // A handler may have closed one meanwhile.
+                // A signal handler may have closed one of the sessions in the meantime.
                 0 => check_open(worker, &asked).map(|()| 0),
                 count => Ok(count),
             }
@@ -137,7 +137,7 @@ pub unsafe extern "C-unwind" fn vppcom_select(
         let watch = |worker: &mut Worker, sleeper: &mut Sleeper| {
             watch_all(worker, sleeper, asked.iter().map(|&(_, index, _)| index as u32));
         };
-        waiting::for_events(timeout, look, watch)
+        waiting::for_events(timeout, check, watch)
     }))
 }
 
@@ -154,7 +154,7 @@ pub unsafe extern "C-unwind" fn vppcom_poll(
     count: u32,
     seconds: f64,
 ) -> c_int {
-    let look = |worker: &mut Worker| {
+    let check = |worker: &mut Worker| {
         let entries = slice_mut(entries, count as usize)?;
         Ok(entries.iter_mut().map(|entry| poll_one(worker, entry)).sum())
     };
@@ -162,18 +162,18 @@ pub unsafe extern "C-unwind" fn vppcom_poll(
         let entries = slice(entries, count as usize).unwrap_or_default();
         watch_all(worker, sleeper, entries.iter().flat_map(|entry| worker.index_of(entry.sh)));
     };
-    to_c(waiting::for_events(limit(seconds), look, watch))
+    to_c(waiting::for_events(limit(seconds), check, watch))
 }
 
-/// Sets `revents`, and returns what the entry counts for.
+/// Sets `revents`, and returns how much the entry adds to the result of `vppcom_poll`.
 fn poll_one(worker: &Worker, entry: &mut vcl_poll_t) -> usize {
-    use fastsock_session::client::Progress::{Broken, Refused};
+    use fastsock_session::client::ConnectState::{Broken, Refused};
     let asked = entry.events as u32 & (IN | OUT);
     let index = worker.index_of(entry.sh).unwrap_or(u32::MAX);
     let events = match worker.session_at(index) {
         None => HUP,
         Some(session) if !session.has_started() => ERR,
-        Some(session) => match (session.socket.progress(), readiness(worker, index, asked)) {
+        Some(session) => match (session.socket.connect_state(), readiness(worker, index, asked)) {
             (Refused, _) => ERR,
             (Broken, _) if session.has_unseen_data() => HUP | asked & IN,
             (Broken, _) => HUP,
@@ -185,7 +185,7 @@ fn poll_one(worker: &Worker, entry: &mut vcl_poll_t) -> usize {
     (events & (IN | OUT)).count_ones().max((events != 0).into()) as usize
 }
 
-/// A listener that waits to be restored has nothing to say.
+/// The events that are ready on a session. A listener that is waiting for a new daemon has none.
 fn readiness(worker: &Worker, index: u32, interest: u32) -> u32 {
     let is_recovering = worker.app.config.use_mq_eventfd && worker.attachment.is_dead();
     let session = worker.session_at(index).filter(|it| !is_recovering || it.listening.is_none());

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 use fastsock_session::Errno;
-use fastsock_session::client::Progress;
+use fastsock_session::client::ConnectState;
 use zerocopy::try_transmute;
 
 use super::names::protocol_name;
@@ -27,7 +27,7 @@ pub extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocking: u8)
             worker.app.warn(format!("protocol {name} is not supported: use TCP, UDP or TLS"));
             return Err(Errno::OPNOTSUPP);
         };
-        if worker.attachment.has_died_lately() && !worker.recover() {
+        if worker.attachment.has_died_cached() && !worker.recover() {
             return Err(Errno::NETDOWN);
         }
         let mut session = Session::open(&worker.app, worker.attachment, protocol)?;
@@ -69,7 +69,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_accept(
     flags: u32,
 ) -> c_int {
     to_c(waiting::retry_blocking(handle, |worker| {
-        let mut session = worker.outlast_daemon(handle, |listener, _| listener.accept())?;
+        let mut session = worker.retry_across_restart(handle, |listener, _| listener.accept())?;
         let (listener, _) = worker.session_and_app(handle)?;
         session.is_blocking = flags & libc::O_NONBLOCK as u32 == 0;
         session.remote.inspect(|&remote| endpoint::write(peer, remote));
@@ -95,11 +95,11 @@ pub unsafe extern "C-unwind" fn vppcom_session_connect(
     let mut pending = None;
     let outcome = worker::with(|worker| {
         let (session, app) = worker.session_and_app(handle)?;
-        let (before, remote) = (session.socket.progress(), endpoint::read(server)?);
+        let (before, remote) = (session.socket.connect_state(), endpoint::read(server)?);
         let outcome = session.connect(app, remote);
         if outcome == Err(Errno::AGAIN) {
             pending = Some((remote, app.config.session_timeout));
-        } else if matches!(before, Progress::Unconnected | Progress::Refused) {
+        } else if matches!(before, ConnectState::Unconnected | ConnectState::Refused) {
             worker.rearm(handle & INDEX_MASK)?;
         }
         outcome
@@ -137,7 +137,8 @@ pub extern "C-unwind" fn vppcom_session_stream_connect(handle: u32, parent: u32)
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_get_error(handle: u32) -> c_int {
     to_c(with_session(handle, |session, app| {
-        if matches!(session.socket.progress(), Progress::Connected | Progress::Broken) {
+        if matches!(session.socket.connect_state(), ConnectState::Connected | ConnectState::Broken)
+        {
             return Ok(());
         }
         match session.note_error(app) {

@@ -1,5 +1,5 @@
-//! The entry points. Their doc comments are the header's. All are `C-unwind`, since those that
-//! wait are cancellation points.
+//! The C entry points. Their doc comments are copied into the generated header. All are `C-unwind`,
+//! because those that wait are cancellation points.
 
 mod app;
 mod attributes;
@@ -12,10 +12,10 @@ use std::ffi::c_int;
 
 use fastsock_session::Errno;
 
-/// The most that a result can count.
+/// The largest count that a call can return.
 const MAX_COUNT: usize = c_int::MAX as usize;
 
-/// What a call has to say if all goes well.
+/// A successful result that can be returned as a C `int`.
 trait Success {
     fn code(self) -> c_int;
 }

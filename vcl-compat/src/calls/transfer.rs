@@ -20,7 +20,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_read(
     len: usize,
 ) -> c_int {
     to_c(retry_blocking(handle, |worker| {
-        worker.outlast_daemon(handle, |session, app| {
+        worker.retry_across_restart(handle, |session, app| {
             session.read(app, slice_mut(buffer.cast(), len)?, Flags::default())
         })
     }))
@@ -37,7 +37,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_recvfrom(
     sender: *mut vppcom_endpt_t,
 ) -> c_int {
     let attempt = |worker: &mut Worker| {
-        worker.outlast_daemon(handle, |session, app| {
+        worker.retry_across_restart(handle, |session, app| {
             if flags & !(libc::MSG_PEEK | libc::MSG_DONTWAIT) != 0 {
                 return Err(Errno::AFNOSUPPORT);
             }

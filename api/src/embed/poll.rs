@@ -1,4 +1,4 @@
-//! How a program takes part in an lcore's poll: its sockets, and its filter of frames.
+//! The program's part in an lcore's poll: its sockets and its frame filter.
 
 use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::boundary::sessions::Sessions;
@@ -17,18 +17,19 @@ pub struct Port {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// The stack takes it as usual: through the ACL, and then to the forwarder or a socket.
+    /// The stack handles the frame as usual: through the ACL, and then to the forwarder or a
+    /// socket.
     Pass,
-    /// It is discarded.
+    /// The frame is discarded.
     Drop,
-    /// It leaves by that port as it is now, without a copy.
+    /// The frame is sent from that port as it now is, without a copy.
     Send(Port),
 }
 
 pub(super) type Filter<'a> = &'a mut dyn FnMut(Port, &mut [u8]) -> Verdict;
 
-/// The program, as the lcore sees it during one poll. It is not generic, since the whole stack is
-/// compiled anew for each type of guest.
+/// The program, as the lcore sees it during one poll. This type is not generic, because the whole
+/// stack is compiled again for each type that implements [`EmbeddedApp`].
 pub(super) struct EmbeddedPoll<'a, 'f> {
     pub table: &'a mut Table,
     pub filter: Option<Filter<'f>>,
@@ -54,7 +55,7 @@ impl EmbeddedApp for EmbeddedPoll<'_, '_> {
         devices: &mut [DpdkDevice],
     ) {
         let Some(filter) = &mut self.filter else { return };
-        // The verdict on the frame that `extract_if` has just given up.
+        // The verdict on the frame that `extract_if` has just removed.
         let verdict = std::cell::Cell::new(Verdict::Pass);
         let taken = frames.extract_if(.., |frame| {
             verdict.set(filter(Port { host, index }, frame.head_mut()));
