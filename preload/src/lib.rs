@@ -17,6 +17,7 @@ mod calls;
 mod entry;
 mod environment;
 mod fd;
+mod handover;
 mod kernel;
 mod log;
 mod restart;
@@ -32,6 +33,6 @@ fn start() {
     // This allocates, which makes the allocator register its fork handlers before the shim does.
     settings::get();
     calls::fork::register_handlers();
-    fastsock_session::client::thread::with_signals_deferred(fd::handover::adopt_inherited);
-    (0..3).for_each(calls::stdio::follow_descriptor);
+    fastsock_session::client::thread::with_signals_deferred(handover::adopt_inherited);
+    (0..3).for_each(calls::streams::follow_descriptor);
 }

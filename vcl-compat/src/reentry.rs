@@ -12,12 +12,20 @@ use std::sync::atomic::{AtomicUsize, compiler_fence};
 
 use fastsock_session::Errno;
 
-use crate::worker::Closing;
-
 const MAX_DEFERRED: usize = 256;
 /// The kernel puts at least this much between a handler's stack and the code that it interrupts:
 /// the red zone, a `ucontext`, a `siginfo` and the FPU's state.
 const MIN_SIGNAL_FRAME: usize = 1024;
+
+/// A call that closes something. It is a value so that it can be deferred.
+#[derive(Clone, Copy)]
+pub enum Closing {
+    /// Closes the session or epoll set with this handle.
+    Session(u32),
+    SessionWithReset(u32),
+    Worker,
+    App,
+}
 
 /// One thread's state. The fields are atomic only because signal handlers share them with the
 /// thread.
@@ -48,29 +56,29 @@ impl Drop for Exclusive<'_> {
     }
 }
 
-/// Runs `work`. Fails with `EDEADLK` if called from a signal handler that has interrupted other
-/// work.
+/// Runs `work`, and then `close` for each close that was deferred in the meantime. Fails with
+/// `EDEADLK` if called from a signal handler that has interrupted other work.
 #[inline]
-pub fn exclusively<T>(work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>) -> Result<T, Errno> {
+pub fn exclusively<T>(
+    work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>,
+    close: impl Fn(Closing, &mut Exclusive) -> Result<(), Errno>,
+) -> Result<T, Errno> {
     STATE.with(|state| {
         let outcome = work(&mut state.enter().ok_or(Errno::DEADLK)?);
         if state.deferred_count.load(Relaxed) != 0 {
-            state.run_deferred();
+            state.run_deferred(close);
         }
         outcome
     })
 }
 
-/// Carries `closing` out now, or else as soon as the interrupted work ends.
-pub fn close(closing: Closing) -> Result<(), Errno> {
-    match exclusively(|exclusive| Ok(closing.run(exclusive))) {
-        Ok(outcome) => outcome,
-        Err(refusal) => STATE.with(|state| {
-            let one_more = |count| (count < MAX_DEFERRED).then_some(count + 1);
-            let index = state.deferred_count.fetch_update(SeqCst, SeqCst, one_more);
-            index.map(|index| state.deferred[index].set(closing)).map_err(|_| refusal)
-        }),
-    }
+/// Queues `closing` until the interrupted work ends. Fails with `EDEADLK` if the queue is full.
+pub fn defer(closing: Closing) -> Result<(), Errno> {
+    STATE.with(|state| {
+        let one_more = |count| (count < MAX_DEFERRED).then_some(count + 1);
+        let index = state.deferred_count.fetch_update(SeqCst, SeqCst, one_more);
+        index.map(|index| state.deferred[index].set(closing)).map_err(|_| Errno::DEADLK)
+    })
 }
 
 impl State {
@@ -93,14 +101,14 @@ impl State {
     }
 
     #[cold]
-    fn run_deferred(&self) {
+    fn run_deferred(&self, close: impl Fn(Closing, &mut Exclusive) -> Result<(), Errno>) {
         while self.deferred_count.load(Relaxed) != 0
             && let Some(mut exclusive) = self.enter()
         {
             let mut done = 0;
             // Further handlers may add to the list meanwhile.
             while self.deferred_count.compare_exchange(done, 0, SeqCst, SeqCst).is_err() {
-                let _has_no_caller_to_tell = self.deferred[done].get().run(&mut exclusive);
+                let _has_no_caller_to_tell = close(self.deferred[done].get(), &mut exclusive);
                 done += 1;
             }
         }

@@ -18,7 +18,7 @@ use fastsock_session::vcl::{MAX_WORKERS, VclConfig};
 
 use crate::app::{App, print_line};
 use crate::epoll::{EpollSet, Sessions};
-use crate::reentry::{Exclusive, exclusively};
+use crate::reentry::{self, Closing, Exclusive};
 use crate::session::Session;
 
 pub(crate) const INDEX_BITS: u32 = 24;
@@ -34,18 +34,8 @@ thread_local! {
     pub static CURRENT: Cell<c_int> = const { Cell::new(NO_WORKER) };
 }
 
-/// A call that closes something. It is a value so that it can be deferred.
-#[derive(Clone, Copy)]
-pub enum Closing {
-    /// Closes the session or epoll set with this handle.
-    Session(u32),
-    SessionWithReset(u32),
-    Worker,
-    App,
-}
-
 impl Closing {
-    pub fn run(self, exclusive: &mut Exclusive) -> Result<(), Errno> {
+    fn run(self, exclusive: &mut Exclusive) -> Result<(), Errno> {
         // This may be a signal handler whose thread is about to sleep on the thing that is being
         // closed.
         thread::skip_next_sleep();
@@ -65,6 +55,17 @@ impl Closing {
         }
         Ok(())
     }
+}
+
+/// Carries `closing` out now or, in a signal handler, as soon as the interrupted work ends.
+pub fn close(closing: Closing) -> Result<(), Errno> {
+    exclusively(|exclusive| Ok(closing.run(exclusive))).unwrap_or_else(|_| reentry::defer(closing))
+}
+
+/// Runs `work` with this thread marked as busy, and then any closes that handlers have deferred.
+#[inline]
+fn exclusively<T>(work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>) -> Result<T, Errno> {
+    reentry::exclusively(work, Closing::run)
 }
 
 /// Makes the calling thread worker 0.

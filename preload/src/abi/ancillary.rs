@@ -11,7 +11,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::abi::address::as_v6;
-use crate::kernel::interfaces;
+use crate::abi::ifindex;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -78,12 +78,12 @@ pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result
         match (level, kind) {
             (IPPROTO_IP, libc::IP_PKTINFO) => {
                 let PacketInfo { interface, local, .. } = exactly(data)?;
-                interfaces::check_index(socket, interface)?;
+                ifindex::check_index(socket, interface)?;
                 info.local = Ipv4Addr::from(local).into();
             }
             (IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
                 let PacketInfo6 { interface, address } = exactly(data)?;
-                interfaces::check_index(socket, interface)?;
+                ifindex::check_index(socket, interface)?;
                 info.local = Ipv6Addr::from(address).to_canonical();
             }
             (IPPROTO_IPV6, libc::IPV6_HOPLIMIT | libc::IPV6_TCLASS) if is_default(data) => {}
@@ -118,7 +118,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn describe(&mut self, socket: &Handle, info: &DatagramInfo) {
-        let interface = interfaces::index_of(info.port);
+        let interface = ifindex::index_of(info.port);
         let wants = |option| socket.options().is_on(option);
         let (hops, class) = (c_int::from(info.hop_limit), c_int::from(info.traffic_class));
         if wants(Opt::PacketInfo6) {

@@ -3,6 +3,7 @@
 pub mod address;
 pub mod ancillary;
 pub mod errno;
+pub mod ifindex;
 pub mod iovec;
 pub mod msghdr;
 pub mod option_values;

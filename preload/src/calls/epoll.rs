@@ -13,10 +13,10 @@ use crate::abi::errno::with_errno_saved;
 use crate::abi::pointers::{borrow, slice_mut};
 use crate::abi::real;
 use crate::entry::{EarlyExit, call, call_under, cancellation_point};
+use crate::fd::epoll::{Epoll, SleepGuard, kernel_control, without_kicks};
 use crate::fd::table::{self, Entry};
 use crate::vfork::is_vfork_child;
-use crate::wait::epoll::{Epoll, SleepGuard, kernel_control, without_kicks};
-use crate::wait::poll;
+use crate::wait::epoll::wait_for_events;
 
 /// epoll_ctl(2): the flags that may be combined with `EPOLLEXCLUSIVE`.
 const WITH_EXCLUSIVE: c_int = libc::EPOLLIN
@@ -132,7 +132,7 @@ unsafe fn wait(
                     return Err(EarlyExit::InKernel);
                 }
                 let events = slice_mut(events, capacity as usize)?;
-                Ok(poll::epoll(&epoll, fd, events, &mut Wait::new(timeout), mask)? as c_int)
+                Ok(wait_for_events(&epoll, fd, events, &mut Wait::new(timeout), mask)? as c_int)
             },
         );
         if guard.0.is_none() {

@@ -11,7 +11,8 @@ use crate::abi::errno::with_errno_saved;
 use crate::abi::real::{self, Actions, Attributes, CStrArray, CStrPtr};
 use crate::abi::variadic::{VaList, variadic};
 use crate::environment::Environment;
-use crate::fd::{handover, table};
+use crate::fd::table;
+use crate::handover;
 
 unsafe extern "C" {
     static environ: CStrArray;

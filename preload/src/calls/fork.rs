@@ -11,9 +11,9 @@ use libc::pid_t;
 use crate::abi::errno::SavedErrno;
 use crate::abi::real;
 use crate::attach::{self, Attachments};
+use crate::fd::epoll::{Epoll, State};
 use crate::fd::table::{self, Table};
 use crate::vfork;
-use crate::wait::epoll::{Epoll, State};
 
 /// All of the shim's locks, held across a fork so that the child sees consistent state. The fields
 /// are in the order in which they are released.

@@ -4,12 +4,15 @@ use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ptr;
 
+use fastsock_session::client::Attachment;
 use fastsock_session::control::Prefix;
 use libc::ifaddrs;
 
 use crate::abi::address::Encoded;
+use crate::abi::errno::with_errno_saved;
+use crate::abi::ifindex::{FIRST_PORT_INDEX, index_of};
 use crate::abi::real::{self, CStrPtr};
-use crate::kernel::interfaces;
+use crate::attach;
 
 /// The `ifa_data` of the shim's entries. Its address identifies them, and it reads as statistics
 /// that are all zero.
@@ -21,6 +24,15 @@ struct Node {
     address: Encoded,
     mask: Encoded,
     broadcast: Encoded,
+}
+
+/// The addresses of this process's host, each with its port's details.
+fn own_addresses() -> impl Iterator<Item = &'static Prefix> {
+    with_errno_saved(|| attach::own(false)).into_iter().flat_map(Attachment::prefixes)
+}
+
+fn port_at(index: u32) -> Option<&'static Prefix> {
+    (index >= FIRST_PORT_INDEX).then(own_addresses)?.find(|it| index_of(Some(it.port)) == index)
 }
 
 fn node(prefix: &'static Prefix) -> *mut ifaddrs {
@@ -63,7 +75,7 @@ pub unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
         while !(*link).is_null() {
             link = &raw mut (**link).ifa_next;
         }
-        for prefix in interfaces::own_addresses() {
+        for prefix in own_addresses() {
             *link = node(prefix);
             link = &raw mut (**link).ifa_next;
         }
@@ -87,7 +99,7 @@ pub unsafe extern "C-unwind" fn freeifaddrs(mut list: *mut ifaddrs) {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char {
-    let Some(port) = interfaces::port_at(index) else { return real::if_indextoname(index, name) };
+    let Some(port) = port_at(index) else { return real::if_indextoname(index, name) };
     name.cast::<[u8; libc::IF_NAMESIZE]>().write(port.port_name);
     name
 }
@@ -97,9 +109,9 @@ pub unsafe extern "C-unwind" fn if_indextoname(index: c_uint, name: *mut c_char)
 pub unsafe extern "C-unwind" fn if_nametoindex(name: CStrPtr) -> c_uint {
     let is_named =
         |it: &&Prefix| CStr::from_bytes_until_nul(&it.port_name) == Ok(CStr::from_ptr(name));
-    let port = || interfaces::own_addresses().find(is_named);
+    let port = || own_addresses().find(is_named);
     match real::if_nametoindex(name) {
-        0 => port().map_or(0, |it| interfaces::index_of(Some(it.port))),
+        0 => port().map_or(0, |it| index_of(Some(it.port))),
         index => index,
     }
 }
@@ -112,6 +124,6 @@ pub unsafe fn name_port(request: *mut libc::ifreq) -> bool {
         return false;
     };
     let [name @ .., a, b, c, d] = request;
-    let port = interfaces::port_at(u32::from_ne_bytes([*a, *b, *c, *d]));
+    let port = port_at(u32::from_ne_bytes([*a, *b, *c, *d]));
     port.inspect(|port| *name = port.port_name).is_some()
 }

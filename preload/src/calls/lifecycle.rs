@@ -54,7 +54,7 @@ fn install(placeholder: Placeholder, socket: Socket, flags: c_int) -> c_int {
         socket.set_nonblocking(true);
     }
     let fd = placeholder.assign(socket);
-    super::stdio::follow_descriptor(fd);
+    super::streams::follow_descriptor(fd);
     fd
 }
 

@@ -1,7 +1,8 @@
 //! The exported functions. Each checks whether its descriptor is a session or the kernel's, and
 //! dispatches accordingly.
 
-mod descriptors;
+mod close;
+mod dup;
 mod epoll;
 mod exec;
 pub mod fork;
@@ -15,7 +16,8 @@ mod receive;
 mod sandbox;
 mod send;
 mod signals;
-pub mod stdio;
+mod stdio;
+pub mod streams;
 mod syscall;
 mod transfer;
 

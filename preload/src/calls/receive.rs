@@ -19,7 +19,7 @@ use crate::abi::pointers::{borrow_mut, slice, slice_mut};
 use crate::abi::raw_syscall::system_call;
 use crate::abi::{ancillary, real};
 use crate::entry::{EarlyExit, on_socket_cancellable};
-use crate::fd::handover;
+use crate::handover;
 use crate::kernel::half::from_either;
 use crate::kernel::own_address;
 use crate::wait::poll;

@@ -17,7 +17,8 @@ use crate::abi::pointers::{borrow, slice};
 use crate::abi::raw_syscall::system_call;
 use crate::abi::{ancillary, real};
 use crate::entry::{EarlyExit, on_socket_cancellable};
-use crate::fd::{handover, table};
+use crate::fd::table;
+use crate::handover;
 use crate::kernel::{fallback, half};
 
 /// Raises `SIGPIPE` if the outcome is `EPIPE`, unless `flags` has `MSG_NOSIGNAL`.

@@ -5,7 +5,8 @@ use std::ffi::{c_int, c_long};
 
 use fastsock_session::Errno;
 
-use super::descriptors::{close, close_range, dup, dup2, dup3, fcntl};
+use super::close::{close, close_range};
+use super::dup::{dup, dup2, dup3, fcntl};
 use super::epoll::{epoll_create, epoll_create1, epoll_ctl, epoll_pwait, epoll_pwait2, epoll_wait};
 use super::exec::{execve, execveat};
 use super::ioctl::ioctl;

@@ -2,7 +2,7 @@
 //! behind them.
 
 pub mod backing;
-pub mod handover;
+pub mod epoll;
 pub mod lookup;
 pub mod placeholder;
 pub mod table;

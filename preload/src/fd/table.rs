@@ -11,10 +11,10 @@ use fastsock_session::client::{self, Socket};
 
 use crate::abi::errno::with_errno_saved;
 use crate::fd::backing;
+use crate::fd::epoll::Epoll;
 use crate::fd::lookup::{self, NewEntry};
 pub use crate::fd::lookup::{CAPACITY, end, has, is_epoll, is_socket, peek, socket, sockets};
 use crate::vfork::is_vfork_child;
-use crate::wait::epoll::Epoll;
 
 static TABLE: Mutex<Table> = Mutex::new(Table { epolls: BTreeMap::new() });
 

@@ -2,5 +2,4 @@
 
 pub mod fallback;
 pub mod half;
-pub mod interfaces;
 pub mod own_address;

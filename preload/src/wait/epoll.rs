@@ -1,379 +1,46 @@
-//! An epoll instance. The kernel's instance watches kernel descriptors, and event sets watch
-//! sessions.
+//! The wait loop of `epoll_wait`.
 
 use std::ffi::c_int;
-use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use fastsock_session::Errno;
-use fastsock_session::client::hidden_fd::HiddenFd;
-use fastsock_session::client::{self, EventSet, Handle, Registration, Sleeper};
-use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
-use rustix::event::EventfdFlags;
+use fastsock_session::client::thread::SignalMask;
+use fastsock_session::client::{Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
+use libc::{POLLIN, epoll_event, pollfd};
 
-use crate::abi::raw_syscall::system_call;
-use crate::fd::lookup;
+use super::poll::{SleepGuards, UNUSED, check_signals};
+use crate::fd::epoll::Epoll;
+use crate::restart;
 
-/// The `data` of a *kick*: an eventfd event that wakes the threads that went to sleep before a
-/// session or nested instance was added.
-const KICK: u64 = u64::from_be_bytes(*b"\xfafastsk\xff");
-/// How long a kick stays pending. A thread that has not woken by then has left its wait by
-/// `longjmp`.
-const KICK_LIFETIME: Duration = Duration::from_secs(1);
-const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
-const READABLE: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
-const WRITABLE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM | libc::EPOLLWRBAND) as u32;
-
-#[derive(Default)]
-pub struct Epoll {
-    state: Mutex<State>,
-    /// Whether the kernel's instance may have members. If not, a wait need not poll it.
-    has_kernel_members: AtomicBool,
-}
-
-#[derive(Default)]
-pub struct State {
-    /// One event set for each application.
-    sets: Vec<EventSet>,
-    nested: Vec<Nested>,
-    /// The registrations that both the kernel and an event set may report: those of sockets with a
-    /// kernel half.
-    on_both_sides: Vec<Registration>,
-    sessions_go_first: bool,
-    sleepers: Sleepers,
-}
-
-#[derive(Clone)]
-struct Nested {
-    registration: Registration,
-    epoll: Weak<Epoll>,
-}
-
-/// Counts the threads that sleep on an instance. Each kick starts a new round.
-#[derive(Default)]
-struct Sleepers {
-    round: u64,
-    asleep: usize,
-    /// The number of threads that fell asleep in earlier rounds, and so do not watch the newest
-    /// members.
-    outdated: usize,
-    kick: Option<(HiddenFd, Instant)>,
-}
-
-/// Counts a thread as asleep on an instance, in a given round, until it is dropped.
-pub struct SleepGuard(Arc<Epoll>, u64);
-
-impl Drop for SleepGuard {
-    fn drop(&mut self) {
-        let sleepers = &mut self.0.lock().sleepers;
-        let count =
-            if sleepers.round == self.1 { &mut sleepers.asleep } else { &mut sleepers.outdated };
-        *count = count.saturating_sub(1);
-        if sleepers.outdated == 0 {
-            sleepers.end_kick();
-        }
-    }
-}
-
-impl Sleepers {
-    fn end_kick(&mut self) {
-        // Drain the eventfd as well as closing it, because a forked child's copy would keep it in
-        // the instance.
-        if let Some(kick) = self.kick.take().as_ref().and_then(|(kick, _)| kick.get()) {
-            let _ = rustix::io::read(kick, &mut [0; 8]);
-        }
-    }
-}
-
-pub fn kernel_control(epoll: c_int, operation: c_int, member: Registration) -> Result<(), Errno> {
-    let event = epoll_event { events: member.interest, u64: member.data };
-    let arguments =
-        [epoll as usize, operation as usize, member.key as usize, &raw const event as usize];
-    // SAFETY: the kernel reads only `event`.
-    unsafe { system_call(libc::SYS_epoll_ctl, arguments) }.map(drop)
-}
-
-impl State {
-    pub fn forget_other_threads(&mut self) {
-        self.sleepers = Sleepers::default();
-    }
-
-    fn set_for(&mut self, socket: &Handle) -> Option<&mut EventSet> {
-        self.sets.iter_mut().find(|set| set.is_for(socket))
-    }
-
-    /// A one-shot event from either half of a wildcard socket disarms the other half too.
-    fn disarm_both_halves(&mut self, fd: c_int, reported: &[epoll_event]) {
-        let has_fired = |member: &&Registration| {
-            member.interest & ONESHOT != 0 && reported.iter().any(|it| { it.u64 } == member.data)
-        };
-        for &member in self.on_both_sides.iter().filter(has_fired) {
-            let Some(socket) = lookup::peek(member.key) else { continue };
-            for set in self.sets.iter_mut().filter(|set| set.is_for(socket)) {
-                set.disarm(socket, member.key);
-            }
-            let key = socket.kernel_half().number();
-            let _ = kernel_control(
-                fd,
-                EPOLL_CTL_MOD,
-                Registration { key, interest: ONESHOT, ..member },
-            );
-        }
-    }
-
-    fn registrations(&mut self, socket: &Handle) -> Vec<Registration> {
-        self.set_for(socket).map(|set| set.registrations(socket)).unwrap_or_default()
-    }
-}
-
-impl Epoll {
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        client::lock(&self.state)
-    }
-
-    pub fn note_kernel_member(&self) {
-        self.has_kernel_members.store(true, Relaxed);
-    }
-
-    /// If the instance has only kernel descriptors, returns a guard to hold while the thread waits
-    /// in the kernel.
-    pub fn leave_to_kernel(self: &Arc<Self>) -> Option<SleepGuard> {
-        let mut state = self.lock();
-        (state.sets.is_empty() && state.nested.is_empty()).then(|| self.fall_asleep(&mut state))
-    }
-
-    pub fn control(
-        &self,
-        fd: c_int,
-        operation: c_int,
-        socket: &Handle,
-        member: Registration,
-    ) -> Result<(), Errno> {
-        let mut state = self.lock();
-        if operation == EPOLL_CTL_ADD {
-            self.prepare_set(fd, socket, &mut state);
-        }
-        let set = state.set_for(socket).ok_or(Errno::NOENT)?;
-        match operation {
-            EPOLL_CTL_ADD => set.add(socket, member),
-            EPOLL_CTL_MOD => set.modify(socket, member),
-            _ => set.remove(socket, member.key),
-        }?;
-        self.control_half(fd, operation, socket, member, &mut state);
-        Ok(())
-    }
-
-    /// Records a change to a nested instance, after the kernel has accepted the same change.
-    pub fn control_nested(
-        &self,
-        fd: c_int,
-        operation: c_int,
-        inner: &Arc<Self>,
-        member: Registration,
-    ) {
-        let mut state = self.lock();
-        state
-            .nested
-            .retain(|old| old.registration.key != member.key && old.epoll.strong_count() > 0);
-        if operation != EPOLL_CTL_DEL {
-            state.nested.push(Nested { registration: member, epoll: Arc::downgrade(inner) });
-            self.kick(fd, &mut state);
-        }
-    }
-
-    pub fn hand_to_kernel(&self, fd: c_int, socket: &Handle) {
-        self.remove_half(fd, socket);
-        let mut state = self.lock();
-        for member in state.registrations(socket) {
-            self.note_kernel_member();
-            let _ = state.set_for(socket).map(|set| set.remove(socket, member.key));
-            let _ = kernel_control(fd, EPOLL_CTL_ADD, member);
-        }
-    }
-
-    /// Moves the registrations of `old` to `new`, which has taken over its kernel half.
-    pub fn carry_over(&self, fd: c_int, old: &Handle, new: &Handle) {
-        let mut state = self.lock();
-        for member in state.registrations(old) {
-            self.prepare_set(fd, new, &mut state);
-            let _ = state.set_for(old).map(|set| set.remove(old, member.key));
-            let _ = state.set_for(new).map(|set| set.add(new, member));
-        }
-    }
-
-    pub fn add_half(&self, fd: c_int, socket: &Handle) {
-        self.change_half(fd, EPOLL_CTL_ADD, socket);
-    }
-
-    pub fn remove_half(&self, fd: c_int, socket: &Handle) {
-        self.change_half(fd, EPOLL_CTL_DEL, socket);
-    }
-
-    /// Fills `events` with what is ready now, and returns how many.
-    pub fn collect(&self, fd: c_int, events: &mut [epoll_event]) -> Result<usize, Errno> {
-        let nested = self.ready_nested();
-        let mut state = self.lock();
-        // Alternate between sessions and the kernel, so that neither can starve the other.
-        state.sessions_go_first ^= true;
-        let mut count = 0;
-        for from_sessions in [state.sessions_go_first, !state.sessions_go_first] {
-            if from_sessions {
-                for set in &mut state.sets {
-                    set.collect(events.len() - count, |ready, data| {
-                        events[count] = epoll_event { events: ready, u64: data };
-                        count += 1;
-                    });
-                }
-            } else if count < events.len() && self.has_kernel_members.load(Relaxed) {
-                count += collect_from_kernel(fd, &mut events[count..], &mut state)?;
-            }
-        }
-        for member in nested.iter().take(events.len() - count) {
-            events[count] = epoll_event { events: member.interest & READABLE, u64: member.data };
-            count += 1;
-            if member.interest & ONESHOT != 0 {
-                state.nested.retain(|other| other.registration.key != member.key);
-            }
-        }
-        state.disarm_both_halves(fd, &events[..count]);
-        let on_both_sides = state.on_both_sides.iter().chain(&nested);
-        Ok(on_both_sides.fold(count, |count, member| merge(&mut events[..count], member.data)))
-    }
-
-    /// Whether a session is ready, here or in an instance inside this one.
-    pub fn has_session_events(&self) -> bool {
-        let has_own = self.lock().sets.iter_mut().any(EventSet::has_events);
-        has_own || !self.ready_nested().is_empty()
-    }
-
-    pub fn watch(self: &Arc<Self>, sleeper: &mut Sleeper, guards: &mut impl Extend<SleepGuard>) {
-        let mut state = self.lock();
-        state.sets.retain_mut(|set| !set.is_obsolete());
-        state.sets.iter_mut().for_each(|set| set.watch(sleeper));
-        let (guard, nested) = (self.fall_asleep(&mut state), state.nested.clone());
-        drop(state);
-        guards.extend([guard]);
-        for inner in nested.iter().filter_map(|member| member.epoll.upgrade()) {
-            inner.watch(sleeper, guards);
-        }
-    }
-
-    pub fn check_daemon(&self) {
-        self.lock().sets.iter().for_each(EventSet::check_daemon);
-    }
-
-    /// The nested instances that have a ready session. This holds one lock at a time, because a
-    /// fork takes them all in arbitrary order.
-    fn ready_nested(&self) -> Vec<Registration> {
-        let nested = self.lock().nested.clone();
-        let is_ready = |member: &&Nested| {
-            member.registration.interest & READABLE != 0
-                && member.epoll.upgrade().is_some_and(|inner| inner.has_session_events())
-        };
-        nested.iter().filter(is_ready).map(|member| member.registration).collect()
-    }
-
-    fn prepare_set(&self, fd: c_int, socket: &Handle, state: &mut State) {
-        if state.set_for(socket).is_none() {
-            state.sets.push(EventSet::new(socket.attachment()));
-            self.kick(fd, state);
-        }
-    }
-
-    fn fall_asleep(self: &Arc<Self>, state: &mut State) -> SleepGuard {
-        state.sleepers.asleep += 1;
-        SleepGuard(self.clone(), state.sleepers.round)
-    }
-
-    /// Makes the kernel's instance readable until every thread that now sleeps on it has woken.
-    fn kick(&self, fd: c_int, state: &mut State) {
-        let sleepers = &mut state.sleepers;
-        sleepers.round += 1;
-        sleepers.outdated += std::mem::take(&mut sleepers.asleep);
-        if sleepers.outdated > 0 && sleepers.kick.is_none() {
-            let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-            let Ok(kick) = rustix::event::eventfd(1, flags).and_then(HiddenFd::new) else { return };
-            let key = kick.number();
-            let _ = kernel_control(
-                fd,
-                EPOLL_CTL_ADD,
-                Registration { key, interest: READABLE, data: KICK },
-            );
-            sleepers.kick = Some((kick, Instant::now()));
-            self.note_kernel_member();
-        }
-    }
-
-    fn change_half(&self, fd: c_int, operation: c_int, socket: &Handle) {
-        let mut state = self.lock();
-        for member in state.registrations(socket) {
-            self.control_half(fd, operation, socket, member, &mut state);
-        }
-    }
-
-    fn control_half(
-        &self,
-        fd: c_int,
-        operation: c_int,
-        socket: &Handle,
-        member: Registration,
-        state: &mut State,
-    ) {
-        let Some(half) = socket.kernel_half().get() else { return };
-        self.note_kernel_member();
-        let interest = member.interest & !WRITABLE;
-        let _ = kernel_control(
-            fd,
-            operation,
-            Registration { key: half.as_raw_fd(), interest, ..member },
-        );
-        state.on_both_sides.retain(|old| old.key != member.key);
-        state.on_both_sides.extend((operation != EPOLL_CTL_DEL).then_some(member));
-    }
-}
-
-fn collect_from_kernel(
+/// Waits until the instance has events, fills `events` with them, and returns how many.
+pub fn wait_for_events(
+    epoll: &Arc<Epoll>,
     fd: c_int,
     events: &mut [epoll_event],
-    state: &mut State,
+    wait: &mut Wait,
+    mask: Option<SignalMask>,
 ) -> Result<usize, Errno> {
-    let arguments = [fd as usize, events.as_mut_ptr() as usize, events.len(), 0];
-    // SAFETY: the kernel writes at most `events.len()` of them.
-    let count = match unsafe { system_call(libc::SYS_epoll_wait, arguments) } {
-        Err(Errno::INTR) => 0,
-        count => count?,
-    };
-    if state.sleepers.kick.as_ref().is_some_and(|(_, since)| since.elapsed() > KICK_LIFETIME) {
-        state.sleepers.outdated = 0;
-        state.sleepers.end_kick();
-    }
-    Ok(without_kicks(&mut events[..count]))
-}
-
-/// Moves the events that `keep` wants to the front, and returns how many there are.
-fn retain(events: &mut [epoll_event], mut keep: impl FnMut(&epoll_event) -> bool) -> usize {
-    let mut kept = 0;
-    for index in 0..events.len() {
-        if keep(&events[index]) {
-            events[kept] = events[index];
-            kept += 1;
+    loop {
+        restart::reopen_listeners();
+        let count = epoll.collect(fd, events)?;
+        if count > 0 {
+            return Ok(count);
+        }
+        if wait.remaining().is_zero() {
+            epoll.check_daemon();
+            return Ok(0);
+        }
+        check_signals()?;
+        if !wait.spin() {
+            let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
+            epoll.watch(&mut sleeper, &mut guards);
+            let mut kernel = [UNUSED; 1 + WAKE_SOCKETS_PER_SLEEP];
+            kernel[0] = pollfd { fd, events: POLLIN, revents: 0 };
+            sleeper.sleep(|| epoll.has_session_events(), &mut kernel, wait.remaining(), mask)?;
+            if kernel[0].revents != 0 {
+                // Another process may have added to the instance, or closed it.
+                epoll.note_kernel_member();
+            }
         }
     }
-    kept
-}
-
-pub fn without_kicks(events: &mut [epoll_event]) -> usize {
-    retain(events, |event| event.u64 != KICK)
-}
-
-/// Merges all events that carry `data` into one, and returns the new number of events.
-fn merge(events: &mut [epoll_event], data: u64) -> usize {
-    let all =
-        events.iter().filter(|event| event.u64 == data).fold(0, |all, event| all | event.events);
-    events.iter_mut().filter(|event| event.u64 == data).for_each(|event| event.events = all);
-    let mut is_first = true;
-    retain(events, |event| event.u64 != data || std::mem::take(&mut is_first))
 }

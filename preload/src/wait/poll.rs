@@ -1,27 +1,26 @@
 //! The wait loop of `poll` and `select`, and of blocking calls that involve a kernel descriptor.
 
 use std::ffi::{c_int, c_short};
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
 use fastsock_session::client::{CallError, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
 use fastsock_session::shared::Opt;
-use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, epoll_event, pollfd};
+use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, pollfd};
 use smallvec::SmallVec;
 
 use crate::abi::raw_syscall::system_call;
+use crate::fd::epoll::SleepGuard;
 use crate::fd::table;
 use crate::restart;
-use crate::wait::epoll::{Epoll, SleepGuard};
 
-const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
+pub(super) const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
 const READABLE: c_short = POLLIN | POLLRDNORM;
 
 /// Up to this many entries, a wait allocates nothing and so is safe in a signal handler.
 pub type Entries = SmallVec<[pollfd; 64]>;
-type SleepGuards = SmallVec<[SleepGuard; 2]>;
+pub(super) type SleepGuards = SmallVec<[SleepGuard; 2]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -39,7 +38,7 @@ impl Style {
 }
 
 /// Fails with `EINTR` if a signal has been deferred. signal(7): these waits are never restarted.
-fn check_signals() -> Result<(), Errno> {
+pub(super) fn check_signals() -> Result<(), Errno> {
     thread::check_signals().map_err(|_| Errno::INTR)
 }
 
@@ -129,38 +128,6 @@ pub fn poll(
             let is_ready = || scan(entries, style) || kernel_part(entries).1 != origins;
             sleeper.sleep(is_ready, &mut kernel, wait.remaining(), mask)?;
             (kernel, origins) = kernel_part(entries);
-        }
-    }
-}
-
-pub fn epoll(
-    epoll: &Arc<Epoll>,
-    fd: c_int,
-    events: &mut [epoll_event],
-    wait: &mut Wait,
-    mask: Option<SignalMask>,
-) -> Result<usize, Errno> {
-    loop {
-        restart::reopen_listeners();
-        let count = epoll.collect(fd, events)?;
-        if count > 0 {
-            return Ok(count);
-        }
-        if wait.remaining().is_zero() {
-            epoll.check_daemon();
-            return Ok(0);
-        }
-        check_signals()?;
-        if !wait.spin() {
-            let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
-            epoll.watch(&mut sleeper, &mut guards);
-            let mut kernel = [UNUSED; 1 + WAKE_SOCKETS_PER_SLEEP];
-            kernel[0] = pollfd { fd, events: POLLIN, revents: 0 };
-            sleeper.sleep(|| epoll.has_session_events(), &mut kernel, wait.remaining(), mask)?;
-            if kernel[0].revents != 0 {
-                // Another process may have added to the instance, or closed it.
-                epoll.note_kernel_member();
-            }
         }
     }
 }

@@ -9,8 +9,8 @@ use fastsock_session::vcl::{MAX_WORKERS, VclConfig};
 
 use super::{slice, to_c};
 use crate::abi::{vppcom_cert_key_pair_t, vppcom_cfg_t};
-use crate::reentry;
-use crate::worker::{self, Closing};
+use crate::reentry::Closing;
+use crate::worker;
 
 /// Reads vcl.conf and the environment, attaches to the daemon, and makes this thread worker 0.
 /// Returns -1 if there is no daemon to attach to.
@@ -49,7 +49,7 @@ unsafe fn settings(given: &vppcom_cfg_t) -> VclConfig {
 /// Closes every worker's sessions and detaches. No other thread may be inside a call.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_app_destroy() {
-    let _ = reentry::close(Closing::App);
+    let _ = worker::close(Closing::App);
 }
 
 /// Makes this thread a new worker. Every failure is `VPPCOM_EEXIST`.
@@ -61,7 +61,7 @@ pub extern "C-unwind" fn vppcom_worker_register() -> c_int {
 /// Ends this thread's worker, and closes its sessions.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_worker_unregister() {
-    let _ = reentry::close(Closing::Worker);
+    let _ = worker::close(Closing::Worker);
 }
 
 /// This thread's worker, or -1.

@@ -12,9 +12,10 @@ use super::names::protocol_name;
 use super::to_c;
 use crate::abi::vppcom_proto_t::*;
 use crate::abi::{vcl_session_handle_t, vppcom_endpt_t};
+use crate::reentry::Closing;
 use crate::session::Session;
-use crate::worker::{self, Closing, INDEX_BITS, INDEX_MASK, Worker, with_session};
-use crate::{endpoint, reentry, waiting};
+use crate::worker::{self, INDEX_BITS, INDEX_MASK, Worker, with_session};
+use crate::{endpoint, waiting};
 
 /// Returns a handle, or `VPPCOM_ENOTSUP` for a protocol other than TCP, UDP and TLS.
 #[unsafe(no_mangle)]
@@ -163,13 +164,13 @@ pub extern "C-unwind" fn vppcom_session_shutdown(handle: u32, how: c_int) -> c_i
 /// Closes a session or an epoll set. What has been written is still sent.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_close(handle: u32) -> c_int {
-    to_c(reentry::close(Closing::Session(handle)))
+    to_c(worker::close(Closing::Session(handle)))
 }
 
 /// Closes a session and resets its peer.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_terminate(handle: u32) -> c_int {
-    to_c(reentry::close(Closing::SessionWithReset(handle)))
+    to_c(worker::close(Closing::SessionWithReset(handle)))
 }
 
 /// The session's bit in the maps of `vppcom_select`.

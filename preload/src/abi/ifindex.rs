@@ -1,28 +1,15 @@
-//! The stack's ports as interfaces, with indexes beside the kernel's.
+//! The interface indexes that programs see for the stack's ports.
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Attachment, Handle};
-use fastsock_session::control::Prefix;
-
-use crate::abi::errno::with_errno_saved;
-use crate::attach;
+use fastsock_session::client::Handle;
 
 const LOOPBACK_INDEX: u32 = 1;
 /// The index of the first port, well above those of the kernel's interfaces.
-const FIRST_PORT_INDEX: u32 = 1 << 16;
+pub const FIRST_PORT_INDEX: u32 = 1 << 16;
 
 /// The interface index of a port. `None` means loopback.
 pub fn index_of(port: Option<u16>) -> u32 {
     port.map_or(LOOPBACK_INDEX, |port| FIRST_PORT_INDEX + u32::from(port))
-}
-
-/// The addresses of this process's host, each with its port's details.
-pub fn own_addresses() -> impl Iterator<Item = &'static Prefix> {
-    with_errno_saved(|| attach::own(false)).into_iter().flat_map(Attachment::prefixes)
-}
-
-pub fn port_at(index: u32) -> Option<&'static Prefix> {
-    (index >= FIRST_PORT_INDEX).then(own_addresses)?.find(|it| index_of(Some(it.port)) == index)
 }
 
 /// Checks the interface index in an outgoing datagram's packet info. The route chooses the port
