@@ -66,10 +66,7 @@ pub(crate) fn successor_of(old: &Attachment) -> Option<&'static Attachment> {
     static KNOWN: Mutex<Vec<&'static Attachment>> = Mutex::new(Vec::new());
     let mut known = KNOWN.lock();
     known.retain(|it| !it.has_died_cached());
-    if !known.iter().any(|it| it.is_successor_of(old)) {
-        known.push(old.find_successor().ok()?.enable_reopen());
-    }
-    known.iter().copied().find(|it| it.is_successor_of(old))
+    old.successor(&mut known).ok().filter(|it| it.is_successor_of(old))
 }
 
 fn to_io_error(error: AttachError) -> io::Error {

@@ -33,12 +33,10 @@ impl Attachments {
     /// Returns the attachment that replaces `old` after a daemon restart. If it replaces the
     /// process's own application, new sockets use it too.
     pub fn successor_of(&mut self, old: &Attachment) -> Result<&'static Attachment, AttachError> {
-        if let Some(known) = self.all.iter().find(|known| known.is_successor_of(old)) {
-            return Ok(known);
-        }
-        let successor = old.find_successor()?.enable_reopen();
-        self.all.push(successor);
-        if last().is_some_and(|own| successor.is_successor_of(own)) {
+        let count = self.all.len();
+        let successor = old.successor(&mut self.all)?;
+        let is_new = self.all.len() > count;
+        if is_new && last().is_some_and(|own| successor.is_successor_of(own)) {
             self.has_warned = false;
             make_own(successor);
         }

@@ -5,14 +5,12 @@ use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Attachment, TlsProfile, lock};
+use fastsock_session::client::{Attachment, REOPEN_TICK, TlsProfile, lock};
 use fastsock_session::vcl::{Credentials, Pem, TlsError, Trust, VclConfig};
 
-/// How often to look for a new daemon once the old one is gone.
-pub(crate) const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// The certificate index of a session that has been given none.
 pub(crate) const NO_CERTIFICATE: u32 = 0;
 /// The most distinct warnings to print. Some name a peer, so their memory and noise need a limit.
@@ -60,7 +58,7 @@ impl App {
     /// Returns a live attachment. If the daemon has died, tries to attach to a new one.
     pub fn reattach(&self) -> Option<&'static Attachment> {
         let (attachment, tried_at) = &mut *lock(&self.attachment);
-        if attachment.is_dead() && tried_at.elapsed() >= RETRY_AFTER {
+        if attachment.is_dead() && tried_at.elapsed() >= REOPEN_TICK {
             *tried_at = Instant::now();
             *attachment = self.config.attach(&self.chosen_host).ok()?;
         }

@@ -48,8 +48,7 @@ impl Session {
         let Some(Listening { claim: Claim { address, .. }, .. }) = self.listening else {
             return Err(Errno::NOTCONN);
         };
-        let mut fresh = Self::open(app, attachment, self.protocol)?;
-        fresh.socket.options().inherit(self.socket.options());
+        let mut fresh = Self::from_socket(self.socket.open_like(attachment)?, self.protocol);
         fresh.set_local(address)?;
         fresh.certificate = self.certificate;
         fresh.secure(app)?;

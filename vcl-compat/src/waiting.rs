@@ -1,13 +1,14 @@
 //! Blocking calls. They borrow the worker for each attempt and release it before sleeping, so a
 //! signal handler may close what they wait for, or `longjmp` out of them.
 
+use std::cell::Cell;
 use std::ptr;
 use std::time::Duration;
 
 use fastsock_session::Errno;
-use fastsock_session::client::{CallError, PollableFd, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
+use fastsock_session::client::{CallError, PollableFd, REOPEN_TICK, Sleeper, Wait};
 
-use crate::app::{App, RETRY_AFTER};
+use crate::app::App;
 use crate::session::Session;
 use crate::worker::{self, Worker};
 
@@ -66,7 +67,7 @@ pub fn block<T>(
         let outcome = watched.block(timeout, true, &mut || Ok(worker::with(&mut check)?));
         match outcome.map_err(CallError::errno)? {
             Some(done) => return Ok(done),
-            None if awaits_daemon => std::thread::sleep(RETRY_AFTER),
+            None if awaits_daemon => std::thread::sleep(REOPEN_TICK),
             None => {}
         }
     }
@@ -97,30 +98,31 @@ pub fn for_events(
         if let Some(count) = outcome {
             return Ok(count);
         }
-        if wait.spin() {
-            continue;
-        }
-        let mut sleeper = Sleeper::default();
-        worker::with(|worker| {
-            watch(worker, &mut sleeper);
-            Ok(())
-        })?;
-        let limit = wait.remaining().min(if has_died { RETRY_AFTER } else { Duration::MAX });
-        let fds = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; WAKE_SOCKETS_PER_SLEEP];
-        let mut count = Ok(0);
-        let is_ready = || {
-            count = worker::with(|worker| {
-                let count = check(worker);
-                if count != Ok(0) {
-                    worker.update_pollable_fd();
-                }
-                count
-            });
-            count != Ok(0)
+        let count = Cell::new(Ok(0));
+        let watch_sessions = |sleeper: &mut Sleeper| {
+            if has_died {
+                sleeper.await_daemon();
+            }
+            count.set(worker::with(|worker| {
+                watch(worker, sleeper);
+                Ok(0)
+            }));
         };
-        let _interrupted = sleeper.sleep(is_ready, fds, limit, None);
-        if count != Ok(0) {
-            return count;
+        let is_ready = || {
+            if count.get() == Ok(0) {
+                count.set(worker::with(|worker| {
+                    let count = check(worker);
+                    if count != Ok(0) {
+                        worker.update_pollable_fd();
+                    }
+                    count
+                }));
+            }
+            count.get() != Ok(0)
+        };
+        let _interrupted = wait.spin_or_sleep(None, None, watch_sessions, is_ready);
+        if count.get() != Ok(0) {
+            return count.get();
         }
     }
 }

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use fastsock_session::client::{
-    Attachment, EventSet, Handle, REOPEN_TICK, Registration, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait,
+    Attachment, EventSet, Handle, REOPEN_TICK, Registration, Sleeper, Wait,
 };
 use parking_lot::Mutex;
 
@@ -145,8 +144,8 @@ impl Reactor {
             woken.drain(..).for_each(Waker::wake);
             if found {
                 wait = Wait::new(None);
-            } else if !wait.spin() {
-                self.sleep();
+            } else {
+                self.pause(&mut wait);
             }
         }
         while self.wake_all() {
@@ -181,13 +180,10 @@ impl Reactor {
         count > 0
     }
 
-    fn sleep(&self) {
-        let mut sleeper = Sleeper::default();
-        self.members.lock().set.watch(&mut sleeper);
+    fn pause(&self, wait: &mut Wait) {
+        let watch = |sleeper: &mut Sleeper| self.members.lock().set.watch(sleeper);
         let is_ready = || self.attachment.is_dead() || self.members.lock().set.has_events();
-        let wake_sockets =
-            &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; WAKE_SOCKETS_PER_SLEEP];
         // A signal only ends the sleep early.
-        let _ = sleeper.sleep(is_ready, wake_sockets, Duration::MAX, None);
+        let _ = wait.spin_or_sleep(None, None, watch, is_ready);
     }
 }

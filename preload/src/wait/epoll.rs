@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use fastsock_session::Errno;
 use fastsock_session::client::thread::SignalMask;
-use fastsock_session::client::{Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
-use libc::{POLLIN, epoll_event, pollfd};
+use fastsock_session::client::{Sleeper, Wait};
+use libc::epoll_event;
 
-use super::poll::{SleepGuards, UNUSED, check_signals};
+use super::poll::{SleepGuards, check_signals};
 use crate::fd::epoll::Epoll;
 use crate::restart;
 
@@ -31,16 +31,11 @@ pub fn wait_for_events(
             return Ok(0);
         }
         check_signals()?;
-        if !wait.spin() {
-            let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
-            epoll.watch(&mut sleeper, &mut guards);
-            let mut kernel = [UNUSED; 1 + WAKE_SOCKETS_PER_SLEEP];
-            kernel[0] = pollfd { fd, events: POLLIN, revents: 0 };
-            sleeper.sleep(|| epoll.has_session_events(), &mut kernel, wait.remaining(), mask)?;
-            if kernel[0].revents != 0 {
-                // Another process may have added to the instance, or closed it.
-                epoll.note_kernel_member();
-            }
+        let mut guards = SleepGuards::new();
+        let watch = |sleeper: &mut Sleeper| epoll.watch(sleeper, &mut guards);
+        if wait.spin_or_sleep(Some(fd), mask, watch, || epoll.has_session_events())? {
+            // Another process may have added to the instance, or closed it.
+            epoll.note_kernel_member();
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::fd::epoll::SleepGuard;
 use crate::fd::table;
 use crate::restart;
 
-pub(super) const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
+const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
 const READABLE: c_short = POLLIN | POLLRDNORM;
 
 /// Up to this many entries, a wait allocates nothing and so is safe in a signal handler.

@@ -98,7 +98,7 @@ impl Attachment {
     }
 
     /// Joins, or starts, the application that replaces this one under a new daemon.
-    pub fn find_successor(&self) -> Result<&'static Self, AttachError> {
+    pub(super) fn reattach(&self) -> Result<&'static Self, AttachError> {
         let credential = self.credential.get().ok_or(Errno::NETDOWN)?;
         let issuer = rustix::fs::fstat(&credential)?.st_uid;
         let folders = self.folder.clone().map_or_else(runtime_dir::candidates, |it| vec![it]);

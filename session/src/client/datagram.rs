@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use zerocopy::IntoBytes;
 
+use super::send_queue::Amount;
 use super::{CallError, Flags, Handle};
 use crate::control::Prefix;
-use crate::shared::{
-    Cursor, DatagramHeader, Fifo, MAX_DATAGRAM, Opt, SharedPool, Sink, Source, kind,
-};
+use crate::shared::{Cursor, DatagramHeader, Fifo, MAX_DATAGRAM, Opt, Sink, Source, kind};
 use crate::{DatagramInfo, Errno, Protocol};
 
 const MAX_IPV4_DATAGRAM: usize = 65_507;
@@ -47,7 +46,7 @@ impl Handle {
         if !self.is_bound() {
             self.ensure_bound()?;
         }
-        let (attachment, id) = (self.attachment(), self.id());
+        let attachment = self.attachment();
         let (header, size) = (DatagramHeader::new(info, len as u16), DatagramHeader::SIZE + len);
         self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
             attachment.has_died_cached();
@@ -56,15 +55,8 @@ impl Handle {
             if self.is(kind::WRITE_SHUT) {
                 return Err(Errno::PIPE.into());
             }
-            let lock = self.lock(&self.slot().own.send_lock);
-            // As on Linux, the last datagram may overfill the buffer.
-            let capacity = self.options().capacity(Opt::SendBuffer);
-            self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
-            let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
             let record = &mut (header.as_bytes(), &mut *payload);
-            let written = attachment.segment.send_fifo(id).write(&mut chunks, record, size, size);
-            drop(lock);
-            attachment.notify(id);
+            let written = self.enqueue(self.lock_send_queue(), record, Amount::Exactly(size))?;
             (written == size).then_some(len).ok_or_else(|| attachment.out_of_send_memory().into())
         })
     }

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use super::{Attachment, CallError, Handle, Socket, coarse_now_ms};
+use super::{AttachError, Attachment, CallError, Handle, Socket, coarse_now_ms};
 use crate::shared::{MAX_SLOTS, SlotId, kind, status};
 use crate::{Errno, Protocol};
 
@@ -29,6 +29,17 @@ impl Attachment {
     pub fn enable_reopen(&'static self) -> &'static Self {
         self.reconnect.reopens_sockets.store(true, Relaxed);
         self
+    }
+
+    /// Returns the attachment that replaces this one after a daemon restart. It is taken from
+    /// `known` if the process already has it, and is otherwise made and added to `known`.
+    pub fn successor(&self, known: &mut Vec<&'static Self>) -> Result<&'static Self, AttachError> {
+        if let Some(successor) = known.iter().find(|it| it.is_successor_of(self)) {
+            return Ok(successor);
+        }
+        let successor = self.reattach()?.enable_reopen();
+        known.push(successor);
+        Ok(successor)
     }
 
     #[inline]
@@ -91,9 +102,7 @@ impl Handle {
         if let Some(socket) = successor.hold_reopened(origin) {
             return Ok(socket);
         }
-        let (old, socket) =
-            (self.slot(), Socket::open(successor, self.protocol(), self.is_ipv6())?);
-        socket.options().inherit(self.options());
+        let (old, socket) = (self.slot(), self.open_like(successor)?);
         socket.set_nonblocking(self.is_nonblocking());
         socket.bind(old.local.load())?;
         if self.is(kind::TLS) {

@@ -127,7 +127,7 @@ impl Handle {
             Shutdown::Both => (kind::READ_SHUT | kind::WRITE_SHUT, request::SHUT_WRITE),
         };
         // The send lock ensures that no write is queued after the FIN.
-        let lock = self.lock(&self.slot().own.send_lock);
+        let lock = self.lock_send_queue();
         self.set_kind(flags);
         drop(lock);
         if self.is(kind::READ_SHUT) && self.is(kind::WRITE_SHUT) {

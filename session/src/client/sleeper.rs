@@ -83,6 +83,11 @@ impl Sleeper {
         self.register(socket.attachment(), &socket.slot().watchers.wake_sockets);
     }
 
+    /// Makes the sleep end after [`REOPEN_TICK`], so that the caller can look for a new daemon.
+    pub fn await_daemon(&mut self) {
+        self.awaits_daemon = true;
+    }
+
     /// The first wake socket, for a sleeper that is kept between waits.
     pub(super) fn wake_socket(&self) -> Option<Lease> {
         self.wake_sockets[0].as_ref()?.socket().get()

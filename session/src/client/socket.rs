@@ -173,6 +173,13 @@ impl Handle {
         unsafe { &*self.attachment.load(Relaxed) }
     }
 
+    /// Opens a new, unbound socket with this one's protocol, family and options.
+    pub fn open_like(&self, attachment: &'static Attachment) -> Result<Socket, Errno> {
+        let socket = Socket::open(attachment, self.protocol(), self.is_ipv6())?;
+        socket.options().inherit(self.options());
+        Ok(socket)
+    }
+
     /// The kernel's socket at the same wildcard address, if there is one.
     #[inline]
     pub fn kernel_half(&self) -> &HiddenFd {

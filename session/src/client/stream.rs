@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::send_queue::Amount;
 use super::{CallError, Handle};
-use crate::shared::{Cursor, Fifo, Opt, SharedPool, Sink, Source, kind, status};
+use crate::shared::{Cursor, Fifo, Opt, Sink, Source, kind, status};
 use crate::{Errno, wake};
 
 /// The `MSG_*` flags of one call.
@@ -87,25 +88,6 @@ impl Handle {
         }
     }
 
-    /// The number of free bytes in the send queue, if `enough` accepts the number of queued bytes.
-    /// Otherwise asks the stack to signal when the queue drains.
-    #[inline]
-    pub(super) fn send_room(&self, enough: impl Fn(usize) -> bool) -> Option<usize> {
-        let fifo = self.attachment().segment.send_fifo(self.id());
-        let look = || {
-            let queued = fifo.len();
-            enough(queued).then(|| self.options().capacity(Opt::SendBuffer).saturating_sub(queued))
-        };
-        look().or_else(|| {
-            let wanted = &self.slot().app.wants_space;
-            if wanted.load(Relaxed) == 0 {
-                wanted.store(1, Relaxed);
-            }
-            wake::barrier();
-            look()
-        })
-    }
-
     /// Returns the number of bytes queued, and whether the source is now exhausted.
     #[inline]
     fn send_piece(
@@ -113,23 +95,15 @@ impl Handle {
         source: &mut (impl Source + ?Sized),
         report_error: bool,
     ) -> Result<(usize, bool), Errno> {
-        let (attachment, id) = (self.attachment(), self.id());
-        let lock = self.lock(&self.slot().own.send_lock);
+        let lock = self.lock_send_queue();
         self.check_sendable(report_error)?;
         let wanted = source.remaining();
         if wanted == 0 {
             return Ok((0, true));
         }
-        let capacity = self.options().capacity(Opt::SendBuffer);
-        let room = self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
-        let limit = wanted.min(room).min(PIECE);
-        let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
-        let count = attachment.segment.send_fifo(id).write(&mut chunks, source, limit, 1);
-        drop(lock);
-        if count > 0 {
-            attachment.notify(id);
-        } else if source.remaining() > 0 {
-            return Err(attachment.out_of_send_memory());
+        let count = self.enqueue(lock, source, Amount::UpTo(wanted.min(PIECE)))?;
+        if count == 0 && source.remaining() > 0 {
+            return Err(self.attachment().out_of_send_memory());
         }
         Ok((count, source.remaining() == 0))
     }

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::{CallError, Handle, Socket};
 use crate::shared::{Command, Cursor, DatagramHeader, Fifo, Opt};
-use crate::{DatagramInfo, Errno, Protocol};
+use crate::{DatagramInfo, Errno};
 
 /// The accept state of a UDP listener. The listener must have `ReusePort` set, and must not be read
 /// in any other way.
@@ -70,8 +70,7 @@ impl PeerListener {
 
 fn connect_to_peer(listener: &Handle, first: &DatagramInfo) -> Result<Socket, Errno> {
     let attachment = listener.attachment();
-    let socket = Socket::open(attachment, Protocol::Udp, listener.is_ipv6())?;
-    socket.options().inherit(listener.options());
+    let socket = listener.open_like(attachment)?;
     let mut local = listener.local_address()?;
     // Reply from the address that the peer sent to, unless that is a multicast or broadcast
     // address.

@@ -5,7 +5,12 @@
 //! another program on the same core.
 
 use std::cell::Cell;
+use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
+
+use super::sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
+use super::thread::{self, SignalMask};
+use crate::Errno;
 
 const SPIN: Duration = Duration::from_micros(60);
 /// A thread spins if its last wait was no longer than this.
@@ -53,12 +58,36 @@ impl Wait {
         self.began.is_some()
     }
 
+    /// The pause between two checks of a wait loop: a short spin if that is likely to help, and
+    /// otherwise a sleep until a session changes, `fd` is readable or the deadline passes.
+    ///
+    /// Before a sleep, `watch` names the sessions, and `is_ready` makes the last check. Returns
+    /// whether the sleep found an event on `fd`.
+    #[inline]
+    pub fn spin_or_sleep(
+        &mut self,
+        fd: Option<RawFd>,
+        mask: Option<SignalMask>,
+        watch: impl FnOnce(&mut Sleeper),
+        is_ready: impl FnOnce() -> bool,
+    ) -> Result<bool, Errno> {
+        if self.spin() {
+            return Ok(false);
+        }
+        let mut sleeper = Sleeper::default();
+        watch(&mut sleeper);
+        let entry = libc::pollfd { fd: fd.unwrap_or(-1), events: libc::POLLIN, revents: 0 };
+        let mut fds = [entry; 1 + WAKE_SOCKETS_PER_SLEEP];
+        sleeper.sleep(is_ready, &mut fds[usize::from(fd.is_none())..], self.remaining(), mask)?;
+        Ok(fds[0].revents != 0)
+    }
+
     /// Pauses briefly and returns true, or returns false because it is time to sleep.
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();
         self.slept |= !LAST_WAIT_WAS_SHORT.get()
             || SKIPS.get().0 > 0
-            || super::thread::has_seccomp_filter()
+            || thread::has_seccomp_filter()
             || now.duration_since(self.began()) > SPIN
             || NO_SPIN_UNTIL.get().is_some_and(|until| now < until);
         if !self.slept {

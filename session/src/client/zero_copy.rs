@@ -1,8 +1,9 @@
 //! Zero-copy reads of a stream, and writes that queue either all of their bytes or none.
 
+use super::send_queue::Amount;
 use super::{CallError, Flags, Handle};
 use crate::Errno;
-use crate::shared::{Opt, SharedPool, Sink, Source, Span};
+use crate::shared::{Opt, Sink, Source, Span};
 
 /// The most bytes that [`Handle::send_whole`] accepts.
 const MAX_WHOLE: usize = 16 << 20;
@@ -61,19 +62,14 @@ impl Handle {
 
     /// Sends all of `source` or none. Like a datagram, it may overfill the buffer.
     pub fn send_whole(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, CallError> {
-        let (attachment, id, size) = (self.attachment(), self.id(), source.remaining());
+        let size = source.remaining();
         if size > MAX_WHOLE {
             return Err(Errno::MSGSIZE.into());
         }
         self.retry_blocking(false, Opt::SendTimeout, || {
-            let lock = self.lock(&self.slot().own.send_lock);
+            let lock = self.lock_send_queue();
             self.check_sendable(true)?;
-            let capacity = self.options().capacity(Opt::SendBuffer);
-            self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
-            let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
-            let written = attachment.segment.send_fifo(id).write(&mut chunks, source, size, size);
-            drop(lock);
-            attachment.notify(id);
+            let written = self.enqueue(lock, source, Amount::Exactly(size))?;
             (written == size).then_some(size).ok_or(Errno::NOBUFS.into())
         })
     }

@@ -3,8 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use fastsock_session::Errno;
-use fastsock_session::client::Flags;
-use fastsock_session::shared::{Source, Span};
+use fastsock_session::client::{Flags, Gather};
 
 use super::{MAX_COUNT, slice, slice_mut, to_c};
 use crate::abi::{vppcom_data_segment_t, vppcom_endpt_t};
@@ -128,40 +127,11 @@ pub unsafe extern "C-unwind" fn vppcom_session_write_segments(
     count: u32,
 ) -> c_int {
     to_c(with_blocking_session(handle, |session, app| {
-        session.write_whole(app, &mut Gathered::new(slice(segments, count as usize)?)?)
-    }))
-}
-
-struct Gathered<'a> {
-    current: &'a [u8],
-    rest: &'a [vppcom_data_segment_t],
-    remaining: usize,
-}
-
-impl<'a> Gathered<'a> {
-    unsafe fn new(segments: &'a [vppcom_data_segment_t]) -> Result<Self, Errno> {
+        let segments = slice(segments, count as usize)?;
         if segments.iter().any(|segment| segment.len > 0 && segment.data.is_null()) {
             return Err(Errno::FAULT);
         }
-        let remaining = segments.iter().map(|segment| segment.len as usize).sum();
-        Ok(Self { current: &[], rest: segments, remaining })
-    }
-}
-
-impl Source for Gathered<'_> {
-    fn remaining(&self) -> usize {
-        self.remaining
-    }
-
-    fn fill(&mut self, span: Span) -> usize {
-        let mut filled = self.current.fill(span);
-        while let ([], [next, rest @ ..]) = (self.current, self.rest) {
-            // SAFETY: the caller of `new` promised that each segment is `len` readable bytes.
-            self.current = unsafe { slice(next.data, next.len as usize) }.unwrap_or_default();
-            self.rest = rest;
-            filled += self.current.fill(span.skip(filled));
-        }
-        self.remaining -= filled;
-        filled
-    }
+        let buffers = segments.iter().map(|it| slice(it.data, it.len as usize).unwrap_or_default());
+        session.write_whole(app, &mut Gather::new(buffers))
+    }))
 }
