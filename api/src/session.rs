@@ -95,6 +95,10 @@ impl Session {
         Ok(self.set_option(option, on.into())?)
     }
 
+    pub fn flag(&self, option: Opt) -> bool {
+        self.options().is_on(option)
+    }
+
     pub fn set_timeout(&self, option: Opt, timeout: Option<Duration>) -> io::Result<()> {
         if timeout == Some(Duration::ZERO) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a timeout cannot be zero"));
@@ -144,6 +148,11 @@ macro_rules! common_methods {
             Ok(())
         }
 
+        /// Whether the socket is non-blocking. See [`Self::set_nonblocking`].
+        pub fn nonblocking(&self) -> io::Result<bool> {
+            Ok(self.0.is_nonblocking())
+        }
+
         /// Takes the pending error, as `SO_ERROR` does.
         pub fn take_error(&self) -> io::Result<Option<io::Error>> {
             Ok(self.0.take_error().map(io::Error::from))
@@ -164,9 +173,19 @@ macro_rules! data_methods {
             self.0.set_timeout(Opt::ReceiveTimeout, timeout)
         }
 
+        /// The limit from [`Self::set_read_timeout`], rounded up to whole milliseconds.
+        pub fn read_timeout(&self) -> io::Result<Option<Duration>> {
+            Ok(self.0.timeout(Opt::ReceiveTimeout))
+        }
+
         /// Limits how long a send waits before it fails with [`io::ErrorKind::WouldBlock`].
         pub fn set_write_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
             self.0.set_timeout(Opt::SendTimeout, timeout)
+        }
+
+        /// The limit from [`Self::set_write_timeout`], rounded up to whole milliseconds.
+        pub fn write_timeout(&self) -> io::Result<Option<Duration>> {
+            Ok(self.0.timeout(Opt::SendTimeout))
         }
     };
 }

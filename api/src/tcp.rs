@@ -1,10 +1,10 @@
 //! Blocking TCP, in the manner of std.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use fastsock_session::client::{CallError, Flags};
+use fastsock_session::client::{CallError, Flags, Gather};
 use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
@@ -94,6 +94,11 @@ impl TcpStream {
         self.0.set_flag(Opt::NoDelay, nodelay)
     }
 
+    /// Whether `TCP_NODELAY` is set. See [`Self::set_nodelay`].
+    pub fn nodelay(&self) -> io::Result<bool> {
+        Ok(self.0.flag(Opt::NoDelay))
+    }
+
     common_methods!();
     data_methods!();
 
@@ -123,6 +128,11 @@ impl Write for &TcpStream {
         Ok(self.0.send(&mut bytes, Flags::default())?)
     }
 
+    fn write_vectored(&mut self, buffers: &[IoSlice]) -> io::Result<usize> {
+        let mut source = Gather::new(buffers.iter().map(|buffer| &**buffer));
+        Ok(self.0.send(&mut source, Flags::default())?)
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
@@ -137,6 +147,10 @@ impl Read for TcpStream {
 impl Write for TcpStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         (&*self).write(bytes)
+    }
+
+    fn write_vectored(&mut self, buffers: &[IoSlice]) -> io::Result<usize> {
+        (&*self).write_vectored(buffers)
     }
 
     fn flush(&mut self) -> io::Result<()> {

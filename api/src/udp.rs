@@ -69,6 +69,11 @@ impl UdpSocket {
         self.0.set_flag(Opt::Broadcast, broadcast)
     }
 
+    /// Whether sending to broadcast addresses is allowed. See [`Self::set_broadcast`].
+    pub fn broadcast(&self) -> io::Result<bool> {
+        Ok(self.0.flag(Opt::Broadcast))
+    }
+
     common_methods!();
     data_methods!();
 

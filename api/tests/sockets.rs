@@ -1,37 +1,14 @@
 //! The std-like and async sockets, on an embedded stack.
 
-use std::io::{ErrorKind, Read, Write};
+mod common;
+
+use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use fastsock::{Config, Host, Stack, TcpListener, TcpStream, UdpSocket};
+use common::{ANY_PORT, STACK, hosts, kind, long_message};
+use fastsock::{Config, Stack, TcpListener, TcpStream, UdpSocket};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-const ANY_PORT: &str = "198.18.0.2:0";
-
-static STACK: LazyLock<Stack> = LazyLock::new(|| {
-    let config = std::env::var("FASTSOCK_TEST_ENGINE").map_or(Config::lab(), |engine| {
-        let lab = include_str!("../../stack/runtime/src/config/lab.toml");
-        format!("tcp.engine = {engine:?}\n{lab}").parse().unwrap()
-    });
-    Stack::start(&config).unwrap()
-});
-
-fn hosts() -> [Host; 2] {
-    ["a", "b"].map(|name| STACK.host(name).unwrap())
-}
-
-/// A message that is larger than all the queues on its path together.
-fn long_message() -> Vec<u8> {
-    let mut message = vec![0; 12 << 20];
-    fastrand::Rng::with_seed(1).fill(&mut message);
-    message
-}
-
-fn kind<T: std::fmt::Debug>(outcome: std::io::Result<T>) -> ErrorKind {
-    outcome.unwrap_err().kind()
-}
 
 #[test]
 fn a_stream_carries_bytes_both_ways_between_threads() {
@@ -94,6 +71,67 @@ fn a_dual_stack_socket_answers_ipv4_by_its_mapped_address() {
     assert_eq!(client.recv(&mut buffer).unwrap(), 2);
 }
 
+#[test]
+fn getters_return_what_was_set() {
+    let [a, b] = hosts();
+    let listener = TcpListener::bind_on(&b, ANY_PORT).unwrap();
+    let stream = TcpStream::connect_on(&a, listener.local_addr().unwrap()).unwrap();
+    let udp = UdpSocket::bind_on(&b, ANY_PORT).unwrap();
+    let flags = || {
+        let nonblocking = [listener.nonblocking(), stream.nonblocking(), udp.nonblocking()];
+        (nonblocking.map(Result::unwrap), stream.nodelay().unwrap(), udp.broadcast().unwrap())
+    };
+    assert_eq!(flags(), ([false; 3], false, false));
+    for on in [true, false] {
+        listener.set_nonblocking(on).unwrap();
+        stream.set_nonblocking(on).unwrap();
+        udp.set_nonblocking(on).unwrap();
+        assert_eq!(flags(), ([on; 3], !on, !on));
+        stream.set_nodelay(on).unwrap();
+        udp.set_broadcast(on).unwrap();
+        assert_eq!(flags(), ([on; 3], on, on));
+    }
+
+    let timeouts = || {
+        [stream.read_timeout(), stream.write_timeout(), udp.read_timeout(), udp.write_timeout()]
+            .map(|timeout| timeout.unwrap().map(|timeout| timeout.as_millis()))
+    };
+    assert_eq!(timeouts(), [None; 4]);
+    stream.set_read_timeout(Some(Duration::from_micros(1500))).unwrap();
+    stream.set_write_timeout(Some(Duration::from_secs(3))).unwrap();
+    udp.set_read_timeout(Some(Duration::from_millis(4))).unwrap();
+    udp.set_write_timeout(Some(Duration::from_millis(5))).unwrap();
+    assert_eq!(timeouts(), [Some(2), Some(3000), Some(4), Some(5)]);
+    stream.set_read_timeout(None).unwrap();
+    assert_eq!(timeouts()[0], None);
+}
+
+#[test]
+fn a_blocking_vectored_write_sends_every_buffer() {
+    let [a, b] = hosts();
+    let listener = TcpListener::bind_on(&b, ANY_PORT).unwrap();
+    let mut client = TcpStream::connect_on(&a, listener.local_addr().unwrap()).unwrap();
+    let buffers = ["", "one ", "", "two"].map(|text| IoSlice::new(text.as_bytes()));
+    assert_eq!(client.write_vectored(&buffers).unwrap(), 7);
+    assert_eq!(client.write_vectored(&[]).unwrap(), 0);
+    drop(client);
+    assert_eq!(std::io::read_to_string(listener.accept().unwrap().0).unwrap(), "one two");
+}
+
+#[test]
+fn every_error_type_can_be_boxed_as_a_std_error() {
+    use fastsock_session::client::{AttachError, CallError};
+    use fastsock_session::{Errno, vcl::TlsError};
+
+    fn message(error: impl std::error::Error + Send + Sync + 'static) -> String {
+        Box::<dyn std::error::Error + Send + Sync>::from(error).to_string()
+    }
+    assert!(message("lcores = \"many\"".parse::<Config>().unwrap_err()).contains("lcores"));
+    assert!(message(AttachError::Denied).contains("may not use the daemon"));
+    assert_eq!(message(CallError::Dormant), Errno::NETDOWN.to_string());
+    assert_eq!(message(TlsError { errno: Errno::INVAL, message: "no key".into() }), "no key");
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn many_tasks_echo_at_once() {
     let ([a, b], message) = (hosts(), long_message().leak() as &[u8]);
@@ -130,4 +168,8 @@ async fn async_datagrams_and_refusals_work_on_one_thread() {
     let send = client.send_to(b"hello", server.local_addr().unwrap());
     let (received, sent) = tokio::try_join!(server.recv(&mut buffer), send).unwrap();
     assert_eq!((&buffer[..received], sent), (&b"hello"[..], 5));
+
+    assert_eq!(kind(client.peer_addr()), ErrorKind::NotConnected);
+    client.connect(server.local_addr().unwrap()).await.unwrap();
+    assert_eq!(client.peer_addr().unwrap(), server.local_addr().unwrap());
 }

@@ -17,8 +17,9 @@
 //! ```
 
 mod reactor;
+pub mod tcp;
 
-use std::io::{Read, Write};
+use std::io::{IoSlice, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -125,6 +126,76 @@ impl TcpStream {
         self.socket.set_nodelay(nodelay)
     }
 
+    /// See [`crate::TcpStream::nodelay`].
+    pub fn nodelay(&self) -> io::Result<bool> {
+        self.socket.nodelay()
+    }
+
+    /// Waits until there is data to read, the stream has ended, or the connection has failed.
+    ///
+    /// If another task reads first, [`Self::try_read`] can still fail with
+    /// [`io::ErrorKind::WouldBlock`].
+    pub async fn readable(&self) -> io::Result<()> {
+        self.watch.ready(Direction::Read).await
+    }
+
+    /// Waits until the send queue has room, or a write would fail.
+    ///
+    /// If another task writes first, [`Self::try_write`] can still fail with
+    /// [`io::ErrorKind::WouldBlock`].
+    pub async fn writable(&self) -> io::Result<()> {
+        self.watch.ready(Direction::Write).await
+    }
+
+    /// Reads without waiting. Returns 0 at the end of the stream, and fails with
+    /// [`io::ErrorKind::WouldBlock`] if there is no data yet.
+    pub fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.socket).read(buffer)
+    }
+
+    /// Writes as much as fits without waiting, and returns the number of bytes. Fails with
+    /// [`io::ErrorKind::WouldBlock`] if the send queue is full.
+    pub fn try_write(&self, bytes: &[u8]) -> io::Result<usize> {
+        (&self.socket).write(bytes)
+    }
+
+    /// Like [`Self::try_write`], but takes the bytes from several buffers in order.
+    pub fn try_write_vectored(&self, buffers: &[IoSlice]) -> io::Result<usize> {
+        (&self.socket).write_vectored(buffers)
+    }
+
+    /// Waits for data, and copies it to `buffer` without removing it from the queue. Returns 0 at
+    /// the end of the stream.
+    pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.watch.until(Direction::Read, || self.socket.peek(buffer)).await
+    }
+
+    fn poll_receive(&self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.watch.poll(Direction::Read, context, || {
+            // Initialise only as much of the buffer as there are bytes to read.
+            let room = buffer.remaining().min(self.socket.0.queues().readable.max(1));
+            let count = self.try_read(buffer.initialize_unfilled_to(room))?;
+            buffer.advance(count);
+            Ok(())
+        })
+    }
+
+    fn poll_send(&self, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.watch.poll(Direction::Write, context, || self.try_write(bytes))
+    }
+
+    fn poll_send_vectored(
+        &self,
+        context: &mut Context,
+        buffers: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.watch.poll(Direction::Write, context, || self.try_write_vectored(buffers))
+    }
+
+    fn shutdown_write(&self) -> io::Result<()> {
+        self.socket.shutdown(Shutdown::Write)
+    }
+
     async fn connect_to(host: &Host, address: SocketAddr) -> io::Result<Self> {
         let stream = Self::new(crate::TcpStream(Session::open(host, Protocol::Tcp, address)?))?;
         let (session, address) = (&stream.socket.0, stream.socket.0.to_stack_address(address)?);
@@ -143,13 +214,7 @@ impl AsyncRead for TcpStream {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.watch.poll(Direction::Read, context, || {
-            // Initialise only as much of the buffer as there are bytes to read.
-            let room = buffer.remaining().min(self.socket.0.queues().readable.max(1));
-            let count = (&self.socket).read(buffer.initialize_unfilled_to(room))?;
-            buffer.advance(count);
-            Ok(())
-        })
+        self.poll_receive(context, buffer)
     }
 }
 
@@ -159,7 +224,19 @@ impl AsyncWrite for TcpStream {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.watch.poll(Direction::Write, context, || (&self.socket).write(bytes))
+        self.poll_send(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffers: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_send_vectored(context, buffers)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
@@ -167,7 +244,7 @@ impl AsyncWrite for TcpStream {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(self.socket.shutdown(Shutdown::Write))
+        Poll::Ready(self.shutdown_write())
     }
 }
 
@@ -185,6 +262,11 @@ impl UdpSocket {
     /// See [`crate::UdpSocket::connect`].
     pub async fn connect(&self, address: impl ToSocketAddrs) -> io::Result<()> {
         self.socket.connect(&resolve(address).await?[..])
+    }
+
+    /// The address that the socket is connected to.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.peer_addr()
     }
 
     /// See [`crate::UdpSocket::send_to`].

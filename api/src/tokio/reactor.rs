@@ -100,6 +100,19 @@ impl Watch {
     ) -> io::Result<T> {
         std::future::poll_fn(|context| self.poll(direction, context, &mut attempt)).await
     }
+
+    /// Waits until a call in `direction` would not block. That includes a call that would fail.
+    pub async fn ready(&self, direction: Direction) -> io::Result<()> {
+        let interest = match direction {
+            Direction::Read => libc::EPOLLIN,
+            Direction::Write => libc::EPOLLOUT,
+        };
+        let check = || match self.session.readiness(interest as u32) {
+            0 => Err(io::ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        };
+        self.until(direction, check).await
+    }
 }
 
 impl Membership {

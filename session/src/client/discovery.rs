@@ -61,6 +61,8 @@ impl fmt::Display for AttachError {
     }
 }
 
+impl std::error::Error for AttachError {}
+
 impl From<Errno> for AttachError {
     fn from(error: Errno) -> Self {
         if error == Errno::ACCESS { Self::Denied } else { Self::Failed(error) }

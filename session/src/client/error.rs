@@ -1,5 +1,7 @@
 //! The error type of calls that may block.
 
+use std::fmt;
+
 use crate::Errno;
 
 /// Why a call has no result. The two requests to retry are not encoded as errnos, because a call
@@ -28,6 +30,14 @@ impl CallError {
         }
     }
 }
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.errno().fmt(f)
+    }
+}
+
+impl std::error::Error for CallError {}
 
 impl From<Errno> for CallError {
     #[inline]

@@ -2,6 +2,7 @@
 //! is unusable.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
@@ -21,6 +22,14 @@ pub struct TlsError {
     pub errno: Errno,
     pub message: String,
 }
+
+impl fmt::Display for TlsError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for TlsError {}
 
 /// A PEM text, and the name by which messages refer to it.
 pub struct Pem {
