@@ -1,13 +1,14 @@
-//! Calls that wait. They borrow the worker for each look and sleep without it, so a signal handler
-//! may close what they wait for, or jump out of them.
+//! Blocking calls. They borrow the worker for each attempt and release it before sleeping, so a
+//! signal handler may close what they wait for, or `longjmp` out of them.
 
+use std::cell::Cell;
 use std::ptr;
 use std::time::Duration;
 
 use fastsock_session::Errno;
-use fastsock_session::client::{CallError, PollableFd, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait};
+use fastsock_session::client::{CallError, PollableFd, REOPEN_TICK, Sleeper, Wait};
 
-use crate::app::{App, RETRY_AFTER};
+use crate::app::App;
 use crate::session::Session;
 use crate::worker::{self, Worker};
 
@@ -24,7 +25,7 @@ pub fn retry_blocking<T>(
     outcome?.map_or_else(|| block(handle, None, &mut attempt), Ok)
 }
 
-/// The same, for an attempt that needs only the session.
+/// Like [`retry_blocking`], for an attempt that needs only the session.
 #[inline]
 pub fn with_blocking_session<T>(
     handle: u32,
@@ -50,8 +51,9 @@ pub fn block<T>(
     let (serial, mut socket) = worker::with(identify)?;
     loop {
         let (watched, mut awaits_daemon) = (socket, false);
-        // `None` says that there is no more news to be had from `watched`.
-        let mut look = |worker: &mut Worker| {
+        // `None` means that waiting on `watched` is pointless: its daemon has died, or it has been
+        // replaced.
+        let mut check = |worker: &mut Worker| {
             if identify(worker)?.0 != serial {
                 return Err(Errno::BADFD);
             }
@@ -62,63 +64,65 @@ pub fn block<T>(
             awaits_daemon = socket.attachment().is_dead();
             if ptr::eq(socket, watched) && !awaits_daemon { Err(Errno::AGAIN) } else { Ok(None) }
         };
-        let outcome = watched.block(timeout, true, &mut || Ok(worker::with(&mut look)?));
+        let outcome = watched.block(timeout, true, &mut || Ok(worker::with(&mut check)?));
         match outcome.map_err(CallError::errno)? {
             Some(done) => return Ok(done),
-            None if awaits_daemon => std::thread::sleep(RETRY_AFTER),
+            None if awaits_daemon => std::thread::sleep(REOPEN_TICK),
             None => {}
         }
     }
 }
 
-/// Repeats `look` until it counts something, fails, or the time is up. Signals do not end the wait.
+/// Repeats `check` until it finds events, fails, or the timeout expires. Signals do not end the
+/// wait.
 #[inline]
 pub fn for_events(
     timeout: Option<Duration>,
-    mut look: impl FnMut(&mut Worker) -> Result<usize, Errno>,
+    mut check: impl FnMut(&mut Worker) -> Result<usize, Errno>,
     mut watch: impl FnMut(&mut Worker, &mut Sleeper),
 ) -> Result<usize, Errno> {
     let (mut wait, mut is_first, mut has_died) = (Wait::new(timeout), true, false);
     loop {
         let outcome = worker::with(|worker| {
             if std::mem::take(&mut is_first) {
-                worker.pollable_fd.iter_mut().for_each(PollableFd::lower);
+                worker.pollable_fd.iter_mut().for_each(PollableFd::clear_readable);
             }
-            let count = look(worker);
-            has_died = count == Ok(0) && worker.attachment.has_died_lately() && !worker.recover();
+            let count = check(worker);
+            has_died = count == Ok(0) && worker.attachment.has_died_cached() && !worker.recover();
             if count == Ok(0) && !wait.remaining().is_zero() {
                 return Ok(None);
             }
-            worker.mind_beacon();
+            worker.update_pollable_fd();
             count.map(Some)
         })?;
         if let Some(count) = outcome {
             return Ok(count);
         }
-        if wait.spin() {
-            continue;
-        }
-        let mut sleeper = Sleeper::default();
-        worker::with(|worker| {
-            watch(worker, &mut sleeper);
-            Ok(())
-        })?;
-        let limit = wait.remaining().min(if has_died { RETRY_AFTER } else { Duration::MAX });
-        let fds = &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; WAKE_SOCKETS_PER_SLEEP];
-        let mut count = Ok(0);
-        let is_ready = || {
-            count = worker::with(|worker| {
-                let count = look(worker);
-                if count != Ok(0) {
-                    worker.mind_beacon();
-                }
-                count
-            });
-            count != Ok(0)
+        let count = Cell::new(Ok(0));
+        let watch_sessions = |sleeper: &mut Sleeper| {
+            if has_died {
+                sleeper.await_daemon();
+            }
+            count.set(worker::with(|worker| {
+                watch(worker, sleeper);
+                Ok(0)
+            }));
         };
-        let _interrupted = sleeper.sleep(is_ready, fds, limit, None);
-        if count != Ok(0) {
-            return count;
+        let is_ready = || {
+            if count.get() == Ok(0) {
+                count.set(worker::with(|worker| {
+                    let count = check(worker);
+                    if count != Ok(0) {
+                        worker.update_pollable_fd();
+                    }
+                    count
+                }));
+            }
+            count.get() != Ok(0)
+        };
+        let _interrupted = wait.spin_or_sleep(None, None, watch_sessions, is_ready);
+        if count.get() != Ok(0) {
+            return count.get();
         }
     }
 }

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use fastsock_session::client::{
-    Attachment, EventSet, Handle, REOPEN_TICK, Registration, Sleeper, WAKE_SOCKETS_PER_SLEEP, Wait,
+    Attachment, EventSet, Handle, REOPEN_TICK, Registration, Sleeper, Wait,
 };
 use parking_lot::Mutex;
 
@@ -38,7 +37,7 @@ struct Members {
     last_key: u64,
 }
 
-/// A session's place in its reactor.
+/// A session's registration with its reactor.
 pub struct Watch {
     membership: Mutex<Membership>,
     waiters: Arc<Waiters>,
@@ -51,7 +50,7 @@ struct Membership {
 }
 
 impl Watch {
-    /// Makes the session non-blocking.
+    /// Registers the session, and makes it non-blocking.
     pub fn new(session: &Session) -> io::Result<Self> {
         session.set_nonblocking(true);
         let waiters = Arc::<Waiters>::default();
@@ -59,7 +58,8 @@ impl Watch {
         Ok(Self { membership, waiters, session: session.clone() })
     }
 
-    /// Makes an attempt, and has the task woken when one that would block is worth repeating.
+    /// Runs `attempt`. If it would block, arranges for the task to be woken when the session is
+    /// next ready in `direction`.
     pub fn poll<T>(
         &self,
         direction: Direction,
@@ -83,7 +83,7 @@ impl Watch {
                 *membership = Membership::new(&self.session, &self.waiters)?;
             }
             drop(membership);
-            // The edge may have passed before the waker was in place.
+            // The edge-triggered event may have fired before the waker was stored.
             outcome = attempt();
         }
         if outcome.as_ref().is_err_and(would_block) {
@@ -99,6 +99,19 @@ impl Watch {
         mut attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
         std::future::poll_fn(|context| self.poll(direction, context, &mut attempt)).await
+    }
+
+    /// Waits until a call in `direction` would not block. That includes a call that would fail.
+    pub async fn ready(&self, direction: Direction) -> io::Result<()> {
+        let interest = match direction {
+            Direction::Read => libc::EPOLLIN,
+            Direction::Write => libc::EPOLLOUT,
+        };
+        let check = || match self.session.readiness(interest as u32) {
+            0 => Err(io::ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        };
+        self.until(direction, check).await
     }
 }
 
@@ -117,7 +130,7 @@ impl Membership {
 }
 
 impl Drop for Membership {
-    /// The event set forgets a session by itself when it closes.
+    /// Removes only the wakers. The event set drops a session by itself when the session closes.
     fn drop(&mut self) {
         self.reactor.members.lock().waiters.remove(&self.key);
     }
@@ -144,18 +157,18 @@ impl Reactor {
             woken.drain(..).for_each(Waker::wake);
             if found {
                 wait = Wait::new(None);
-            } else if !wait.spin() {
-                self.sleep();
+            } else {
+                self.pause(&mut wait);
             }
         }
-        while self.wake_everyone() {
+        while self.wake_all() {
             std::thread::sleep(REOPEN_TICK);
         }
     }
 
-    /// With the daemon gone, connections fail and listeners look for the next one. Returns whether
-    /// any session is left.
-    fn wake_everyone(&self) -> bool {
+    /// Wakes every task after the daemon's death, so that connections fail and listeners look for a
+    /// new daemon. Returns whether any session is left.
+    fn wake_all(&self) -> bool {
         let mut all = REACTORS.lock();
         let waiters: Vec<_> = self.members.lock().waiters.values().cloned().collect();
         all.retain(|reactor| !waiters.is_empty() || !std::ptr::eq(&**reactor, self));
@@ -180,13 +193,10 @@ impl Reactor {
         count > 0
     }
 
-    fn sleep(&self) {
-        let mut sleeper = Sleeper::default();
-        self.members.lock().set.watch(&mut sleeper);
+    fn pause(&self, wait: &mut Wait) {
+        let watch = |sleeper: &mut Sleeper| self.members.lock().set.watch(sleeper);
         let is_ready = || self.attachment.is_dead() || self.members.lock().set.has_events();
-        let wake_sockets =
-            &mut [libc::pollfd { fd: -1, events: 0, revents: 0 }; WAKE_SOCKETS_PER_SLEEP];
         // A signal only ends the sleep early.
-        let _ = sleeper.sleep(is_ready, wake_sockets, Duration::MAX, None);
+        let _ = wait.spin_or_sleep(None, None, watch, is_ready);
     }
 }

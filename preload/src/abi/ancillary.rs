@@ -11,7 +11,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::abi::address::as_v6;
-use crate::kernel::interfaces;
+use crate::abi::ifindex;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -38,7 +38,8 @@ struct PacketInfo6 {
     interface: u32,
 }
 
-/// Each message's level, its type and where its data lies. An error is the last item.
+/// Yields each message's level, its type and the range of its data. The iterator ends after an
+/// error.
 fn messages(control: &[u8]) -> impl Iterator<Item = Result<(c_int, c_int, Range<usize>), Errno>> {
     let mut next = 0;
     std::iter::from_fn(move || {
@@ -61,7 +62,7 @@ pub fn rights(control: &[u8]) -> impl Iterator<Item = (usize, c_int)> {
         .filter_map(|offset| Some((offset, c_int::read_from_prefix(&control[offset..]).ok()?.0)))
 }
 
-/// Applies the messages that came with a datagram to send.
+/// Applies the control messages of an outgoing datagram to `info`.
 pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result<(), Errno> {
     fn exactly<T: FromBytes>(data: &[u8]) -> Result<T, Errno> {
         T::read_from_bytes(data).map_err(|_| Errno::INVAL)
@@ -77,12 +78,12 @@ pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result
         match (level, kind) {
             (IPPROTO_IP, libc::IP_PKTINFO) => {
                 let PacketInfo { interface, local, .. } = exactly(data)?;
-                interfaces::check_index(socket, interface)?;
+                ifindex::check_index(socket, interface)?;
                 info.local = Ipv4Addr::from(local).into();
             }
             (IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
                 let PacketInfo6 { interface, address } = exactly(data)?;
-                interfaces::check_index(socket, interface)?;
+                ifindex::check_index(socket, interface)?;
                 info.local = Ipv6Addr::from(address).to_canonical();
             }
             (IPPROTO_IPV6, libc::IPV6_HOPLIMIT | libc::IPV6_TCLASS) if is_default(data) => {}
@@ -117,7 +118,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn describe(&mut self, socket: &Handle, info: &DatagramInfo) {
-        let interface = interfaces::index_of(info.port);
+        let interface = ifindex::index_of(info.port);
         let wants = |option| socket.options().is_on(option);
         let (hops, class) = (c_int::from(info.hop_limit), c_int::from(info.traffic_class));
         if wants(Opt::PacketInfo6) {

@@ -1,8 +1,9 @@
-//! C's types and calling conventions, and the ways to the C library and the kernel.
+//! C's types and calling conventions, and access to the real C library and the kernel.
 
 pub mod address;
 pub mod ancillary;
 pub mod errno;
+pub mod ifindex;
 pub mod iovec;
 pub mod msghdr;
 pub mod option_values;

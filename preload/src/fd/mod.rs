@@ -1,7 +1,8 @@
-//! Descriptors: which stand for sessions, what the kernel has behind them, and passing them on.
+//! The descriptor table: which descriptors are sessions or epoll instances, and what the kernel has
+//! behind them.
 
 pub mod backing;
-pub mod handover;
+pub mod epoll;
 pub mod lookup;
 pub mod placeholder;
 pub mod table;

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::send_queue::Amount;
 use super::{CallError, Handle};
-use crate::shared::{Cursor, Fifo, Opt, SharedPool, Sink, Source, kind, status};
+use crate::shared::{Cursor, Fifo, Opt, Sink, Source, kind, status};
 use crate::{Errno, wake};
 
-/// How a single call is to behave.
+/// The `MSG_*` flags of one call.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flags {
     pub dont_wait: bool,
@@ -14,7 +15,8 @@ pub struct Flags {
     pub wait_all: bool,
 }
 
-/// A long write is handed over in pieces of this size, so the stack can start on the first.
+/// A long write is queued in pieces of this size, so that the stack can start sending before it is
+/// all copied.
 const PIECE: usize = 64 << 10;
 
 impl Handle {
@@ -27,7 +29,8 @@ impl Handle {
         let mut sent = 0;
         let outcome = self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
             loop {
-                // An error waits for the next call if this one has something to report.
+                // If this call has already sent bytes, it returns their count and leaves any error
+                // for the next call.
                 let (count, is_last) = self.send_piece(source, sent == 0)?;
                 sent += count;
                 if is_last {
@@ -49,7 +52,8 @@ impl Handle {
         let fifo = self.attachment().segment.receive_fifo(self.id());
         let mut received = 0;
         let outcome = self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
-            // Read before the queue: the stack delivers all data before it says that no more comes.
+            // Read the status before the queue: the stack delivers all data before it reports the
+            // end of the stream.
             let status = self.status();
             let queued = fifo.len();
             let peeks_too_early =
@@ -74,7 +78,7 @@ impl Handle {
         wanted.min(self.options().capacity(Opt::ReceiveBuffer) / 2)
     }
 
-    /// Moves the head, and tells the stack if it is waiting for that.
+    /// Advances the receive queue's head, and notifies the stack if it is waiting for room.
     #[inline]
     pub(super) fn consume(&self, fifo: Fifo, head: Cursor) {
         fifo.consume_to(head);
@@ -84,48 +88,22 @@ impl Handle {
         }
     }
 
-    /// Free bytes in the send queue. If `enough` says no, the stack will signal when it drains.
-    #[inline]
-    pub(super) fn send_room(&self, enough: impl Fn(usize) -> bool) -> Option<usize> {
-        let fifo = self.attachment().segment.send_fifo(self.id());
-        let look = || {
-            let queued = fifo.len();
-            enough(queued).then(|| self.options().capacity(Opt::SendBuffer).saturating_sub(queued))
-        };
-        look().or_else(|| {
-            let wanted = &self.slot().app.wants_space;
-            if wanted.load(Relaxed) == 0 {
-                wanted.store(1, Relaxed);
-            }
-            wake::barrier();
-            look()
-        })
-    }
-
-    /// Returns how much it sent, and whether that is all that the source has to give.
+    /// Returns the number of bytes queued, and whether the source is now exhausted.
     #[inline]
     fn send_piece(
         &self,
         source: &mut (impl Source + ?Sized),
         report_error: bool,
     ) -> Result<(usize, bool), Errno> {
-        let (attachment, id) = (self.attachment(), self.id());
-        let lock = self.lock(&self.slot().own.send_lock);
+        let lock = self.lock_send_queue();
         self.check_sendable(report_error)?;
         let wanted = source.remaining();
         if wanted == 0 {
             return Ok((0, true));
         }
-        let capacity = self.options().capacity(Opt::SendBuffer);
-        let room = self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
-        let limit = wanted.min(room).min(PIECE);
-        let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
-        let count = attachment.segment.send_fifo(id).write(&mut chunks, source, limit, 1);
-        drop(lock);
-        if count > 0 {
-            attachment.notify(id);
-        } else if source.remaining() > 0 {
-            return Err(attachment.out_of_send_memory());
+        let count = self.enqueue(lock, source, Amount::UpTo(wanted.min(PIECE)))?;
+        if count == 0 && source.remaining() > 0 {
+            return Err(self.attachment().out_of_send_memory());
         }
         Ok((count, source.remaining() == 0))
     }
@@ -133,8 +111,9 @@ impl Handle {
     #[inline]
     pub(super) fn check_sendable(&self, report_error: bool) -> Result<(), Errno> {
         let status = self.status();
-        // A program that only sends has no other way to find out.
-        if status & status::FAILED != 0 || self.attachment().has_died_lately() {
+        // Check on the daemon here, since a program that only sends has no other way to notice its
+        // death.
+        if status & status::FAILED != 0 || self.attachment().has_died_cached() {
             return Err(report_error.then(|| self.take_error()).flatten().unwrap_or(Errno::PIPE));
         }
         match self.slot().own.kind.load(Acquire) & (kind::DIALLED | kind::WRITE_SHUT) {
@@ -144,7 +123,7 @@ impl Handle {
         }
     }
 
-    /// Returns how much it took, and whether the sink would take no more.
+    /// Returns the number of bytes copied, and whether the sink refused some of those offered.
     #[inline]
     fn receive_queued(
         &self,
@@ -171,7 +150,7 @@ impl Handle {
             || self.attachment().is_dead()
     }
 
-    /// `Ok` is the end of the stream.
+    /// The result of a read that found the queue empty. `Ok` means the end of the stream.
     pub(super) fn why_no_data(&self, status: u32) -> Result<(), Errno> {
         match self.is_read_over(status) {
             _ if !self.is(kind::DIALLED) => Err(Errno::NOTCONN),

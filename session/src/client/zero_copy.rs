@@ -1,14 +1,14 @@
-//! Other ways to move a stream's bytes: reading them where they lie, and writes that go whole or
-//! not at all.
+//! Zero-copy reads of a stream, and writes that queue either all of their bytes or none.
 
+use super::send_queue::Amount;
 use super::{CallError, Flags, Handle};
 use crate::Errno;
-use crate::shared::{Opt, SharedPool, Sink, Source, Span};
+use crate::shared::{Opt, Sink, Source, Span};
 
-/// The most that [`Handle::send_whole`] takes.
+/// The most bytes that [`Handle::send_whole`] accepts.
 const MAX_WHOLE: usize = 16 << 20;
 
-/// Shows spans to a borrower and copies nothing.
+/// A sink that passes each span to a callback instead of copying it.
 struct Viewer<F> {
     remaining: usize,
     view: F,
@@ -25,9 +25,11 @@ impl<F: FnMut(Span) -> bool> Sink for Viewer<F> {
 }
 
 impl Handle {
-    /// Shows `view` up to `limit` received bytes after the first `skip`, for as long as it returns
-    /// true, and returns how many it took. They stay in place until they are released or read.
-    /// It waits and fails as `receive` does.
+    /// Passes received bytes to `view` without copying them: up to `limit` bytes after the first
+    /// `skip`, until `view` returns false. Returns the number of bytes that `view` accepted.
+    ///
+    /// The bytes stay in the queue until they are released or read. The call waits and fails as
+    /// `receive` does.
     pub fn lend(
         &self,
         skip: usize,
@@ -60,19 +62,14 @@ impl Handle {
 
     /// Sends all of `source` or none. Like a datagram, it may overfill the buffer.
     pub fn send_whole(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, CallError> {
-        let (attachment, id, size) = (self.attachment(), self.id(), source.remaining());
+        let size = source.remaining();
         if size > MAX_WHOLE {
             return Err(Errno::MSGSIZE.into());
         }
         self.retry_blocking(false, Opt::SendTimeout, || {
-            let lock = self.lock(&self.slot().own.send_lock);
+            let lock = self.lock_send_queue();
             self.check_sendable(true)?;
-            let capacity = self.options().capacity(Opt::SendBuffer);
-            self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
-            let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
-            let written = attachment.segment.send_fifo(id).write(&mut chunks, source, size, size);
-            drop(lock);
-            attachment.notify(id);
+            let written = self.enqueue(lock, source, Amount::Exactly(size))?;
             (written == size).then_some(size).ok_or(Errno::NOBUFS.into())
         })
     }

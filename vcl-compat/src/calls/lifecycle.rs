@@ -5,16 +5,17 @@ use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 use fastsock_session::Errno;
-use fastsock_session::client::Progress;
+use fastsock_session::client::ConnectState;
 use zerocopy::try_transmute;
 
 use super::names::protocol_name;
 use super::to_c;
 use crate::abi::vppcom_proto_t::*;
 use crate::abi::{vcl_session_handle_t, vppcom_endpt_t};
+use crate::reentry::Closing;
 use crate::session::Session;
-use crate::worker::{self, Closing, INDEX_BITS, INDEX_MASK, Worker, with_session};
-use crate::{endpoint, reentry, waiting};
+use crate::worker::{self, INDEX_BITS, INDEX_MASK, Worker, with_session};
+use crate::{endpoint, waiting};
 
 /// Returns a handle, or `VPPCOM_ENOTSUP` for a protocol other than TCP, UDP and TLS.
 #[unsafe(no_mangle)]
@@ -27,7 +28,7 @@ pub extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocking: u8)
             worker.app.warn(format!("protocol {name} is not supported: use TCP, UDP or TLS"));
             return Err(Errno::OPNOTSUPP);
         };
-        if worker.attachment.has_died_lately() && !worker.recover() {
+        if worker.attachment.has_died_cached() && !worker.recover() {
             return Err(Errno::NETDOWN);
         }
         let mut session = Session::open(&worker.app, worker.attachment, protocol)?;
@@ -69,7 +70,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_accept(
     flags: u32,
 ) -> c_int {
     to_c(waiting::retry_blocking(handle, |worker| {
-        let mut session = worker.outlast_daemon(handle, |listener, _| listener.accept())?;
+        let mut session = worker.retry_across_restart(handle, |listener, _| listener.accept())?;
         let (listener, _) = worker.session_and_app(handle)?;
         session.is_blocking = flags & libc::O_NONBLOCK as u32 == 0;
         session.remote.inspect(|&remote| endpoint::write(peer, remote));
@@ -95,11 +96,11 @@ pub unsafe extern "C-unwind" fn vppcom_session_connect(
     let mut pending = None;
     let outcome = worker::with(|worker| {
         let (session, app) = worker.session_and_app(handle)?;
-        let (before, remote) = (session.socket.progress(), endpoint::read(server)?);
+        let (before, remote) = (session.socket.connect_state(), endpoint::read(server)?);
         let outcome = session.connect(app, remote);
         if outcome == Err(Errno::AGAIN) {
             pending = Some((remote, app.config.session_timeout));
-        } else if matches!(before, Progress::Unconnected | Progress::Refused) {
+        } else if matches!(before, ConnectState::Unconnected | ConnectState::Refused) {
             worker.rearm(handle & INDEX_MASK)?;
         }
         outcome
@@ -137,7 +138,8 @@ pub extern "C-unwind" fn vppcom_session_stream_connect(handle: u32, parent: u32)
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_get_error(handle: u32) -> c_int {
     to_c(with_session(handle, |session, app| {
-        if matches!(session.socket.progress(), Progress::Connected | Progress::Broken) {
+        if matches!(session.socket.connect_state(), ConnectState::Connected | ConnectState::Broken)
+        {
             return Ok(());
         }
         match session.note_error(app) {
@@ -162,13 +164,13 @@ pub extern "C-unwind" fn vppcom_session_shutdown(handle: u32, how: c_int) -> c_i
 /// Closes a session or an epoll set. What has been written is still sent.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_close(handle: u32) -> c_int {
-    to_c(reentry::close(Closing::Session(handle)))
+    to_c(worker::close(Closing::Session(handle)))
 }
 
 /// Closes a session and resets its peer.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn vppcom_session_terminate(handle: u32) -> c_int {
-    to_c(reentry::close(Closing::SessionWithReset(handle)))
+    to_c(worker::close(Closing::SessionWithReset(handle)))
 }
 
 /// The session's bit in the maps of `vppcom_select`.
