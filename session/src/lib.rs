@@ -5,6 +5,7 @@
 pub mod client;
 #[cfg(not(loom))]
 pub mod control;
+pub mod doorbell;
 pub mod runtime_dir;
 #[cfg(not(loom))]
 pub mod shared;

@@ -45,6 +45,21 @@ impl SleepFlag {
         self.0.load(Relaxed) & 1 == 1 && self.0.fetch_add(1, AcqRel) & 1 == 1
     }
 
+    /// The waker's half of the protocol, to be called once the work is published. Returns whether
+    /// the sleeper must be signalled.
+    #[inline]
+    pub fn notify(&self) -> bool {
+        barrier();
+        self.ring()
+    }
+
+    /// The sleeper's half of the protocol: arms the flag, and then looks for work with `is_idle`.
+    /// Returns whether the caller may sleep until it is signalled.
+    pub fn prepare_sleep(&self, is_idle: impl FnOnce() -> bool) -> bool {
+        self.arm();
+        is_idle()
+    }
+
     pub fn word(&self) -> &AtomicU32 {
         &self.0
     }
@@ -183,13 +198,11 @@ impl<const FAN: usize> Inbox<FAN> {
     #[inline]
     pub fn post(&self, number: usize) -> bool {
         self.ready.insert(number);
-        barrier();
-        self.sleep_flag.ring()
+        self.sleep_flag.notify()
     }
 
     /// Returns whether the consumer may sleep until it is signalled.
     pub fn prepare_sleep(&self) -> bool {
-        self.sleep_flag.arm();
-        self.ready.is_empty()
+        self.sleep_flag.prepare_sleep(|| self.ready.is_empty())
     }
 }

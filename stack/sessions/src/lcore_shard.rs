@@ -1,17 +1,15 @@
 //! One lcore's share of the work, as all its applications see it.
 
 use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crossbeam::channel::Sender;
 use fastsock_protocols::limits::Limits;
 use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, SlotId};
 
 use crate::accept_queues::Entry;
-use crate::message::ring;
+use crate::lcore_channel::LcoreSender;
 
 /// The receive chunks that are set aside for accept queues. The lcores divide the others.
 pub const ACCEPT_CHUNKS: Range<usize> = 1..512;
@@ -28,17 +26,11 @@ pub struct Eviction {
 /// With the default limits, ended programs so take a quarter of the applications' places at most.
 pub const LEAST_LINGERING: usize = 1 << 20;
 
-/// The way to an lcore from the others.
-pub struct Mailbox {
-    pub evictions: Sender<Eviction>,
-    pub doorbell: Arc<OwnedFd>,
-}
-
 /// Aligned so that no two lcores' counts share a cache line.
 #[repr(align(128))]
 pub struct LcoreShard {
     pub index: usize,
-    mailboxes: Arc<[Mailbox]>,
+    evictions: Arc<[LcoreSender<Eviction>]>,
     limits: Limits,
     sockets: Tally,
     /// The memory that ended programs keep for closed connections, each rounded up to
@@ -63,11 +55,11 @@ impl Tally {
 }
 
 impl LcoreShard {
-    pub fn new(index: usize, mailboxes: Arc<[Mailbox]>, limits: Limits) -> Self {
+    pub fn new(index: usize, evictions: Arc<[LcoreSender<Eviction>]>, limits: Limits) -> Self {
         let (sockets, lingering_bytes, sessions_exhausted, low_port_denied) = Default::default();
         Self {
             index,
-            mailboxes,
+            evictions,
             limits,
             sockets,
             lingering_bytes,
@@ -78,7 +70,7 @@ impl LcoreShard {
 
     #[inline]
     pub fn count(&self) -> usize {
-        self.mailboxes.len()
+        self.evictions.len()
     }
 
     #[inline]
@@ -111,8 +103,6 @@ impl LcoreShard {
     }
 
     pub fn send(&self, eviction: Eviction) {
-        let mailbox = &self.mailboxes[eviction.entry.0.lcore(self.count())];
-        let _ = mailbox.evictions.send(eviction);
-        ring(&mailbox.doorbell);
+        let _ = self.evictions[eviction.entry.0.lcore(self.count())].send(eviction);
     }
 }

@@ -10,6 +10,7 @@ mod commands;
 mod control_server;
 mod deferred_connects;
 mod holders;
+pub mod lcore_channel;
 mod lcore_shard;
 mod listeners;
 mod message;
@@ -30,13 +31,14 @@ use crossbeam::channel::{Receiver, Sender};
 use fastsock_protocols::boundary::sessions::{Event, Sockets};
 use fastsock_protocols::limits::Limits;
 use fastsock_session::Errno;
+use fastsock_session::doorbell::Doorbell;
 use rustix::event::{Timespec, epoll};
 
 use self::application::{Application, STARVED_PAUSE};
 pub use self::control_server::ControlThread;
 use self::control_server::Line;
 use self::deferred_connects::Connected;
-use self::lcore_shard::{Eviction, LcoreShard, Mailbox};
+use self::lcore_shard::{Eviction, LcoreShard};
 use self::message::{Answer, Change, Message};
 pub use self::route_publisher::RoutePublisher;
 pub use self::views::{AppView, HostView, SessionView};
@@ -50,25 +52,29 @@ pub struct Service<'a> {
     pub limits: Limits,
 }
 
-/// Opens the door, and returns it with what each lcore must poll.
+/// Like [`serve_with`], for lcores that never sleep and so have no doorbells of their own.
 pub fn serve(service: Service) -> io::Result<(ControlThread, Vec<Apps>)> {
-    let (mut mailboxes, mut inboxes) = (Vec::new(), Vec::new());
-    for _ in 0..service.lcores {
-        let (evictions, inbox) = crossbeam::channel::unbounded();
-        mailboxes.push(Mailbox { evictions, doorbell: Arc::new(message::doorbell()?) });
-        inboxes.push(inbox);
-    }
-    let mailboxes: Arc<[Mailbox]> = mailboxes.into();
+    let unused = Arc::new(Doorbell::new()?);
+    serve_with(service, |_| unused.clone())
+}
+
+/// Starts the control server, and returns it with the [`Apps`] that each lcore must poll.
+/// `doorbell_of` gives the doorbell of the lcore with that index.
+pub fn serve_with(
+    service: Service,
+    doorbell_of: impl Fn(usize) -> Arc<Doorbell>,
+) -> io::Result<(ControlThread, Vec<Apps>)> {
+    let (eviction_senders, eviction_receivers): (Vec<_>, Vec<_>) =
+        (0..service.lcores).map(|index| lcore_channel::unbounded(doorbell_of(index))).unzip();
+    let eviction_senders: Arc<[_]> = eviction_senders.into();
     let (mut lines, mut all) = (Vec::new(), Vec::new());
-    for (index, evictions) in inboxes.into_iter().enumerate() {
-        let (message_sender, messages) = crossbeam::channel::bounded(1);
+    for (index, evictions) in eviction_receivers.into_iter().enumerate() {
+        let (message_sender, messages) = lcore_channel::bounded(1, doorbell_of(index));
         let (answers, answer_receiver) = crossbeam::channel::bounded(1);
-        let doorbell = mailboxes[index].doorbell.clone();
         let doorbells = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        watch(&doorbells, &doorbell)?;
-        lines.push(Line { messages: message_sender, doorbell, answers: answer_receiver });
+        lines.push(Line { messages: message_sender, answers: answer_receiver });
         all.push(Apps {
-            shard: Arc::new(LcoreShard::new(index, mailboxes.clone(), service.limits)),
+            shard: Arc::new(LcoreShard::new(index, eviction_senders.clone(), service.limits)),
             applications: Vec::new(),
             names: service.hosts.iter().map(|host| host.name.clone()).collect(),
             messages,
@@ -148,10 +154,12 @@ impl Apps {
         while self.applications.pop_if(|place| place.is_none()).is_some() {}
     }
 
-    /// Returns whether the lcore may sleep until `wake_fd` is readable. Call `woke` either way.
+    /// Returns whether the lcore may sleep until `wake_fd` or its own doorbell is readable. Call it
+    /// inside [`Doorbell::prepare_sleep`], and call [`Self::end_sleep`] either way.
     pub fn prepare_sleep(&mut self) -> bool {
         self.live().all(|app| !app.is_heeded() || !app.has_backlog() && app.inbox().prepare_sleep())
             && self.messages.is_empty()
+            && self.evictions.is_empty()
             && self.connected.is_empty()
     }
 
@@ -164,7 +172,7 @@ impl Apps {
         self.doorbells.as_fd()
     }
 
-    pub fn woke(&mut self) {
+    pub fn end_sleep(&mut self) {
         for application in self.live() {
             application.inbox().sleep_flag.ring();
         }

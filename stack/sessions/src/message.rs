@@ -7,7 +7,6 @@ use fastsock_protocols::tls::Registry;
 use fastsock_session::Errno;
 use fastsock_session::shared::{Owner, Segment, SlotId};
 use parking_lot::Mutex;
-use rustix::event::EventfdFlags;
 
 use crate::accept_queues::AcceptQueues;
 
@@ -56,13 +55,4 @@ pub enum Change {
     Spoil(SlotId),
     /// No process or token is left, and none can come.
     End,
-}
-
-pub fn doorbell() -> Result<OwnedFd, Errno> {
-    rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-}
-
-/// Only for a doorbell that no program shares: it could make the write block.
-pub fn ring(doorbell: &OwnedFd) {
-    let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
 }

@@ -3,27 +3,24 @@
 use std::io;
 use std::thread::JoinHandle;
 
-use crossbeam::channel::{self, Receiver, Sender};
+use crossbeam::channel::{self, Receiver};
 use fastsock_dpdk::Eal;
+use fastsock_session_server::lcore_channel::{self, LcoreSender};
 
 use super::StartError;
 use crate::dataplane::lcore::{Job, Lcore, Parts};
-use crate::dataplane::mailboxes::Mailboxes;
 
 /// Dropping it stops the lcore.
 pub struct LcoreThread {
     pub cpu: usize,
-    index: usize,
-    mailboxes: Mailboxes,
-    jobs: Sender<Job>,
+    jobs: LcoreSender<Job>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl LcoreThread {
     /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
     pub fn start(eal: Eal, cpu: usize, parts: Parts) -> Result<Self, StartError> {
-        let (index, mailboxes) = (parts.index, parts.mailboxes.clone());
-        let (jobs, inbox) = channel::unbounded();
+        let (jobs, inbox) = lcore_channel::unbounded(parts.mailboxes[parts.index].doorbell.clone());
         let (pinned, outcome) = channel::bounded(1);
         let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
             match eal.become_lcore(cpu) {
@@ -36,7 +33,7 @@ impl LcoreThread {
             }
         })?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { cpu, index, mailboxes, jobs, thread: Some(thread) })
+        Ok(Self { cpu, jobs, thread: Some(thread) })
     }
 
     /// Has the lcore run `question` between two turns.
@@ -45,19 +42,14 @@ impl LcoreThread {
         question: impl FnOnce(&mut Lcore) -> T + Send + 'static,
     ) -> Answer<T> {
         let (reply, answer) = channel::bounded(1);
-        self.submit(Box::new(move |lcore| _ = reply.send(question(lcore))));
+        _ = self.jobs.send(Box::new(move |lcore| _ = reply.send(question(lcore))));
         Answer(answer)
-    }
-
-    fn submit(&self, job: Job) {
-        _ = self.jobs.send(job);
-        self.mailboxes[self.index].ring();
     }
 }
 
 impl Drop for LcoreThread {
     fn drop(&mut self) {
-        self.submit(Box::new(Lcore::stop));
+        _ = self.jobs.send(Box::new(Lcore::stop));
         self.thread.take().map(JoinHandle::join);
     }
 }

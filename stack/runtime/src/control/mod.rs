@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use fastsock_dpdk::version as dpdk_version;
 use fastsock_dpdk::{Eal, Pool};
 use fastsock_protocols::{Host, HostCopy};
-use fastsock_session_server::{self, AppView, ControlThread, Service};
+use fastsock_session_server::{AppView, ControlThread, Service, serve_with};
 use lcore_thread::{Answer, LcoreThread};
 pub use port_opener::PortOpener;
 
@@ -80,7 +80,8 @@ impl Stack {
         let (socket, views) = (apps_socket, hosts.iter().map(Tables::view).collect());
         let service =
             Service { socket, group, hosts: views, lcores: mailboxes.len(), limits: config.limits };
-        let (control_thread, apps) = fastsock_session_server::serve(service)?;
+        let (control_thread, apps) =
+            serve_with(service, |lcore| mailboxes[lcore].doorbell.clone())?;
 
         let mut copies: Vec<_> =
             configs.iter().map(|host| HostCopy::all(host, mailboxes.len())).collect();

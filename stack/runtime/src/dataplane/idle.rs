@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fastsock_dpdk::RxInterrupts;
 use fastsock_protocols::util::time::Instant;
+use fastsock_session::doorbell::Doorbell;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::device::DpdkDevice;
@@ -75,17 +76,17 @@ impl Idler {
         now: Instant,
         deadline: Option<Instant>,
         blocked: bool,
-        doorbell: BorrowedFd,
+        doorbell: &Doorbell,
         apps: BorrowedFd,
     ) {
         let timeout = self.pace.timeout(now, deadline, blocked);
         let timeout = timeout.and_then(|span| Timespec::try_from(span).ok());
-        let fds = [doorbell, apps, self.interrupts.as_fd()];
+        let fds = [doorbell.as_fd(), apps, self.interrupts.as_fd()];
         let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         // A signal ends the wait early, which is how net_tap announces a packet.
         _ = poll(&mut fds, timeout.as_ref());
         if !fds[0].revents().is_empty() {
-            _ = rustix::io::read(doorbell, &mut [0; 8]);
+            doorbell.take_signals();
         }
     }
 }

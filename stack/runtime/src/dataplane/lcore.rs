@@ -113,7 +113,7 @@ impl Lcore {
 
     /// Ends every lcore's sleep.
     pub fn wake_all(&self) {
-        self.mailboxes.iter().for_each(|mailbox| mailbox.ring());
+        self.mailboxes.iter().for_each(|mailbox| mailbox.doorbell.interrupt());
     }
 
     /// The time for [`Self::step`] that is this far off.
@@ -226,17 +226,19 @@ impl Lcore {
             self.idler.next_step(now, true);
         } else {
             let mailbox = &self.mailboxes[self.index];
-            if mailbox.prepare_sleep() && self.apps.prepare_sleep() {
+            let is_idle =
+                || mailbox.is_empty() && self.jobs.is_empty() && self.apps.prepare_sleep();
+            if mailbox.doorbell.prepare_sleep(is_idle) {
                 let arrivals = self.devices.iter().filter_map(|device| device.next_arrival(now));
                 let timers = self.hosts.iter().filter_map(Host::next_deadline);
                 let retry = self.apps.longest_sleep().map(|span| now + span);
                 let deadline = timers.chain(arrivals).chain(retry).chain(deadline).min();
                 let blocked = self.devices.iter().any(DpdkDevice::is_blocked)
                     || self.hosts.iter_mut().any(|host| host.handoffs().next().is_some());
-                self.idler.wait(now, deadline, blocked, mailbox.doorbell(), self.apps.wake_fd());
+                self.idler.wait(now, deadline, blocked, &mailbox.doorbell, self.apps.wake_fd());
             }
-            mailbox.woke();
-            self.apps.woke();
+            mailbox.doorbell.end_sleep();
+            self.apps.end_sleep();
         }
         self.idler.disarm_ports();
     }

@@ -2,15 +2,13 @@
 //! sender lacks, and neighbours' addresses.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use crossbeam::queue::ArrayQueue;
 use fastsock_dpdk::Mbuf;
 use fastsock_protocols::demux::handoff::Handoff;
 use fastsock_protocols::net::CacheUpdate;
-use rustix::event::{EventfdFlags, eventfd};
+use fastsock_session::doorbell::Doorbell;
 
 const PARCELS: usize = 64;
 const PARCEL_FRAMES: usize = 64;
@@ -27,8 +25,8 @@ pub struct Mailbox {
     handoffs: ArrayQueue<(usize, Handoff)>,
     /// Each with its host. They have their own queue, so that overload does not lose neighbours.
     cache_updates: ArrayQueue<(usize, CacheUpdate)>,
-    asleep: AtomicBool,
-    doorbell: OwnedFd,
+    /// The lcore's only doorbell. Its channels for jobs, messages and evictions share it.
+    pub doorbell: Arc<Doorbell>,
 }
 
 /// Frames that are to leave by a port.
@@ -49,8 +47,7 @@ pub fn mailboxes(lcores: usize) -> io::Result<Mailboxes> {
             tx_batches: ArrayQueue::new(PARCELS),
             handoffs: ArrayQueue::new(PARCELS),
             cache_updates: ArrayQueue::new(LESSONS),
-            asleep: AtomicBool::new(false),
-            doorbell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            doorbell: Arc::new(Doorbell::new()?),
         })
     };
     (0..lcores).map(mailbox).collect()
@@ -67,14 +64,14 @@ impl Mailbox {
                 break;
             }
         }
-        self.wake();
+        self.doorbell.notify();
         before - frames.len()
     }
 
     /// Takes all of `frames` if there is room, and returns whether there was.
     pub fn hand(&self, host: usize, frames: &mut Handoff) -> bool {
         let refused = self.handoffs.push((host, std::mem::take(frames))).err();
-        self.wake();
+        self.doorbell.notify();
         refused.map(|(_, refused)| *frames = refused).is_none()
     }
 
@@ -86,7 +83,7 @@ impl Mailbox {
     /// A lesson that does not fit is lost, and its neighbour is asked again.
     pub fn teach(&self, host: usize, update: CacheUpdate) {
         _ = self.cache_updates.push((host, update));
-        self.wake();
+        self.doorbell.notify();
     }
 
     /// At most one mailbox's worth, so that a turn ends.
@@ -103,32 +100,5 @@ impl Mailbox {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.tx_batches.is_empty() && self.handoffs.is_empty() && self.cache_updates.is_empty()
-    }
-
-    /// Returns whether the owner may sleep until the doorbell rings. Call `woke` either way.
-    pub fn prepare_sleep(&self) -> bool {
-        self.asleep.store(true, Ordering::Relaxed);
-        // Pairs with the fence in `wake`: we see the mail, or its sender sees the flag.
-        fence(Ordering::SeqCst);
-        self.is_empty()
-    }
-
-    pub fn woke(&self) {
-        self.asleep.store(false, Ordering::Relaxed);
-    }
-
-    pub fn doorbell(&self) -> BorrowedFd<'_> {
-        self.doorbell.as_fd()
-    }
-
-    pub fn ring(&self) {
-        _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
-    }
-
-    fn wake(&self) {
-        fence(Ordering::SeqCst);
-        if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
-            self.ring();
-        }
     }
 }

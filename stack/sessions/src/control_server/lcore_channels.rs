@@ -1,16 +1,13 @@
 //! The door's conversations with the lcores.
 
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
-
-use crossbeam::channel::{Receiver, Sender, select};
+use crossbeam::channel::{Receiver, select};
 use fastsock_session::Errno;
 
-use crate::message::{Answer, Change, Message, ring};
+use crate::lcore_channel::LcoreSender;
+use crate::message::{Answer, Change, Message};
 
 pub struct Line {
-    pub messages: Sender<Message>,
-    pub doorbell: Arc<OwnedFd>,
+    pub messages: LcoreSender<Message>,
     pub answers: Receiver<Answer>,
 }
 
@@ -35,8 +32,7 @@ impl Lines {
     }
 
     fn ask(&self, line: &Line, message: Message) -> Answer {
-        line.messages.try_send(message).map_err(|_| Errno::NETDOWN)?;
-        ring(&line.doorbell);
+        line.messages.send(message).map_err(|_| Errno::NETDOWN)?;
         select! {
             recv(line.answers) -> answer => answer.unwrap_or(Err(Errno::NETDOWN)),
             recv(self.stopped) -> _ => Err(Errno::NETDOWN),

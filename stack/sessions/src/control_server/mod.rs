@@ -20,8 +20,8 @@ use std::time::Duration;
 use crossbeam::channel::Sender;
 use fastsock_protocols::limits::Limits;
 use fastsock_protocols::tls::Registry;
-use fastsock_session::Errno;
 use fastsock_session::shared::{Owner, Segment, SlotId};
+use fastsock_session::{Errno, doorbell};
 use rustix::event::{Timespec, epoll};
 use rustix::net::SocketFlags;
 use rustix::net::sockopt::socket_peercred;
@@ -32,7 +32,7 @@ pub(super) use self::lcore_channels::Line;
 use self::lcore_channels::Lines;
 use self::quota::{Quota, Ticket};
 use crate::Service;
-use crate::message::{self, Answer, Change, Message};
+use crate::message::{Answer, Change, Message};
 
 const LISTENER: u64 = 0;
 const RETURNS: u64 = 1;
@@ -55,7 +55,7 @@ impl ControlThread {
         let (admission, limits) =
             (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
         let (poller, stop_doorbell) =
-            (epoll::create(epoll::CreateFlags::CLOEXEC)?, message::doorbell()?);
+            (epoll::create(epoll::CreateFlags::CLOEXEC)?, doorbell::eventfd()?);
         let [listener, returns] = &admission.listeners;
         for (fd, key) in [(listener, LISTENER), (returns, RETURNS), (&stop_doorbell, STOP)] {
             epoll::add(&poller, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
@@ -89,7 +89,7 @@ impl ControlThread {
 impl Drop for ControlThread {
     fn drop(&mut self) {
         self.stop = None;
-        message::ring(&self.stop_doorbell);
+        doorbell::signal(&self.stop_doorbell);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

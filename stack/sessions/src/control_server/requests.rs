@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use fastsock_protocols::tls::Registry;
-use fastsock_session::Errno;
 use fastsock_session::control::{self, Reply, Request, RequestKind};
 use fastsock_session::shared::{CHUNK_SIZE, LAYOUT_VERSION, Owner, Segment, SlotId};
+use fastsock_session::{Errno, doorbell};
 use parking_lot::Mutex;
 use rustix::event::Timespec;
 use rustix::net::RecvFlags;
@@ -19,7 +19,7 @@ use super::credential::Rights;
 use super::{App, ControlServer, Role, Token};
 use crate::accept_queues::AcceptQueues;
 use crate::lcore_shard::ACCEPT_CHUNKS;
-use crate::message::{self, Change, Message, Start};
+use crate::message::{Change, Message, Start};
 use crate::session::MAX_APPLICATIONS;
 
 type Outcome = Result<(u32, Option<OwnedFd>), Errno>;
@@ -96,7 +96,7 @@ impl ControlServer {
         let _tickets = [self.quota.take(uid)?, self.quota.take(uid)?];
         let (segment, file) = Segment::create()?;
         segment.send_pool.limit_to(self.limits.application_memory / 2 / CHUNK_SIZE);
-        let (segment, doorbell) = (Arc::new(segment), Arc::new(message::doorbell()?));
+        let (segment, doorbell) = (Arc::new(segment), Arc::new(doorbell::eventfd()?));
         self.applications[index] = Arc::downgrade(&segment);
         self.admission.keep_told(host, &segment);
         let tls = Arc::new(Registry::default());
