@@ -7,8 +7,8 @@ pub mod client;
 pub mod control;
 pub mod doorbell;
 pub mod runtime_dir;
-#[cfg(not(loom))]
 pub mod shared;
+mod sync;
 #[cfg(not(loom))]
 mod time;
 pub mod tls;

@@ -5,11 +5,8 @@
 //! here locks or can overflow, and all-zero memory is a valid start.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-#[cfg(not(loom))]
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-#[cfg(loom)]
-use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+use crate::sync::{AtomicU32, AtomicU64, fence};
 
 /// Goes between publishing and looking for sleepers, and between arming and looking again.
 #[inline]

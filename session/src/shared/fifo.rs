@@ -10,12 +10,14 @@
 //! writer garbles the stream, but causes no undefined behaviour.
 #![allow(unsafe_code)]
 
+mod span;
 mod write_ahead;
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::sync::{AtomicU32, AtomicU64};
+pub use span::{Sink, Source, Span, copy};
 pub use write_ahead::WriteAhead;
 
 pub const CHUNK_SIZE: usize = 16 << 10;
@@ -64,121 +66,6 @@ pub struct ProducerWords {
 pub trait ChunkSource {
     fn take(&mut self) -> Option<u32>;
     fn give(&mut self, chunk: u32);
-}
-
-/// Bytes inside a chunk. The other process can change them at any time, so they are never lent
-/// out as a slice.
-#[derive(Clone, Copy)]
-pub struct Span<'a> {
-    start: *mut u8,
-    len: usize,
-    memory: PhantomData<&'a ()>,
-}
-
-impl Span<'_> {
-    #[inline]
-    pub fn raw(self) -> (*mut u8, usize) {
-        (self.start, self.len)
-    }
-
-    #[inline]
-    pub fn skip(self, count: usize) -> Self {
-        let count = count.min(self.len);
-        Self { start: self.start.wrapping_add(count), len: self.len - count, ..self }
-    }
-}
-
-/// Bytes on their way into a queue.
-pub trait Source {
-    fn remaining(&self) -> usize;
-    /// Fills the front of `span` and returns how much. Less than all of it ends the write.
-    fn fill(&mut self, span: Span) -> usize;
-}
-
-/// Room for bytes on their way out of a queue.
-pub trait Sink {
-    fn remaining(&self) -> usize;
-    /// Takes the front of `span` and returns how much. Less than all of it ends the read.
-    fn drain(&mut self, span: Span) -> usize;
-}
-
-/// `memcpy` for bytes that others may be writing, and without its slow case.
-///
-/// glibc copies more than about 2 KiB with `rep movsb`, which on AMD's Zen is 20 times slower when
-/// the destination's offset in its page is just past the source's. That is how a chunk lies to
-/// any large `malloc` block, so such copies are made in pieces that glibc moves with vectors.
-///
-/// # Safety
-/// As for [`std::ptr::copy_nonoverlapping`], except that other calls may race with this one.
-#[inline]
-pub unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
-    const PIECE: usize = 2048;
-    let is_slow =
-        count > PIECE && (1..64).contains(&(into.addr().wrapping_sub(from.addr()) % 4096));
-    let (piece, mut done) = (if is_slow { PIECE } else { count }, 0);
-    while done < count {
-        // SAFETY: this is a part of the range that the caller vouches for.
-        unsafe { copy_bytewise_atomic(from.add(done), into.add(done), piece.min(count - done)) };
-        done += piece;
-    }
-}
-
-/// A race with Rust's own copy is undefined. Behind `asm!` the compiler can assume nothing of
-/// `memcpy`, and what the processor does is a relaxed atomic load and store of each byte.
-#[inline(always)]
-unsafe fn copy_bytewise_atomic(from: *const u8, into: *mut u8, count: usize) {
-    // SAFETY: this is the C calling convention, and the caller vouches for the ranges.
-    unsafe {
-        std::arch::asm!(
-            "call qword ptr [rip + {memcpy}@GOTPCREL]",
-            memcpy = sym libc::memcpy,
-            in("rdi") into, in("rsi") from, in("rdx") count,
-            clobber_abi("C"),
-        );
-    }
-}
-
-impl Source for &[u8] {
-    fn remaining(&self) -> usize {
-        self.len()
-    }
-
-    #[inline]
-    fn fill(&mut self, span: Span) -> usize {
-        let (front, rest) = self.split_at(span.len.min(self.len()));
-        // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
-        unsafe { copy(front.as_ptr(), span.start, front.len()) };
-        *self = rest;
-        front.len()
-    }
-}
-
-impl Sink for &mut [u8] {
-    fn remaining(&self) -> usize {
-        self.len()
-    }
-
-    #[inline]
-    fn drain(&mut self, span: Span) -> usize {
-        let count = span.len.min(self.len());
-        let (front, rest) = std::mem::take(self).split_at_mut(count);
-        // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
-        unsafe { copy(span.start, front.as_mut_ptr(), count) };
-        *self = rest;
-        count
-    }
-}
-
-/// A header and then a body.
-impl<S: Source + ?Sized> Source for (&[u8], &mut S) {
-    fn remaining(&self) -> usize {
-        self.0.len() + self.1.remaining()
-    }
-
-    fn fill(&mut self, span: Span) -> usize {
-        let header = self.0.fill(span);
-        header + if self.0.is_empty() { self.1.fill(span.skip(header)) } else { 0 }
-    }
 }
 
 #[derive(Clone, Copy)]

@@ -2,20 +2,17 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::{Lock, SharedPool, SharedRoutes, Slot};
+use super::limits::{
+    CHUNKS, MAX_EVENT_SETS, MAX_LCORES, MAX_PROCESSES, MAX_SLOTS, MAX_WAKE_SOCKETS,
+};
+use super::lock::Lock;
+use super::routes::SharedRoutes;
+use super::shared_pool::SharedPool;
+use super::slot::{Slot, WakeSockets};
 use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};
 
 /// Changes whenever the layout or the control messages do.
 pub const LAYOUT_VERSION: u32 = 6;
-
-/// Half are for the sockets that an application opens, half for those that it accepts.
-pub const MAX_SLOTS: usize = 1 << 18;
-pub const MAX_LCORES: usize = 64;
-pub const MAX_PROCESSES: usize = 1024;
-pub const MAX_EVENT_SETS: usize = 512;
-pub const MAX_WAKE_SOCKETS: usize = 448;
-/// In each direction.
-pub const CHUNKS: usize = 1 << 16;
 
 /// Why a socket was left to the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,8 +87,6 @@ pub struct Process {
 /// Stands for a socket pair on which the daemon wakes a thread that also waits for the kernel.
 #[repr(C, align(64))]
 pub struct WakeSocket(pub SleepFlag);
-
-pub type WakeSockets = Mask<{ MAX_WAKE_SOCKETS / 64 }>;
 
 /// The shared half of an epoll instance.
 #[repr(C)]

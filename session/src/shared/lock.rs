@@ -4,11 +4,10 @@
 //! die. What it guards is whole after every single store, so nothing needs repair. The stack
 //! never takes it.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
 
-use super::MAX_PROCESSES;
+use super::limits::MAX_PROCESSES;
+use crate::sync::AtomicU32;
 
 /// One life of an entry in the table of processes. Never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,12 +53,7 @@ impl Lock {
                 return guard;
             }
             attempts = attempts.saturating_add(1);
-            match attempts {
-                ..64 => std::hint::spin_loop(),
-                64..128 => rustix::thread::sched_yield(),
-                // Not the C library's sleep, which is a cancellation point.
-                _ => drop(rustix::thread::nanosleep(&crate::time::timespec(PAUSE))),
-            }
+            back_off(attempts);
         }
     }
 
@@ -69,11 +63,27 @@ impl Lock {
     }
 }
 
-const PAUSE: Duration = Duration::from_micros(100);
-
 impl Drop for LockGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.0.store(0, Release);
     }
+}
+
+/// Spins, then yields, then sleeps, as the failed attempts add up.
+#[cfg(not(loom))]
+#[inline]
+fn back_off(attempts: u32) {
+    const PAUSE: std::time::Duration = std::time::Duration::from_micros(100);
+    match attempts {
+        ..64 => std::hint::spin_loop(),
+        64..128 => rustix::thread::sched_yield(),
+        // The C library's sleep is a cancellation point, so this makes the system call itself.
+        _ => drop(rustix::thread::nanosleep(&crate::time::timespec(PAUSE))),
+    }
+}
+
+#[cfg(loom)]
+fn back_off(_attempts: u32) {
+    loom::thread::yield_now();
 }

@@ -4,21 +4,36 @@
 //! copies, checks every index, and bounds every loop: scribbling harms the scribbler alone.
 
 mod fifo;
+#[cfg(not(loom))]
 mod layout;
+mod limits;
 mod lock;
+#[cfg(not(loom))]
 mod options;
 mod pool;
+#[cfg(not(loom))]
 mod records;
+#[cfg(not(loom))]
 mod routes;
+#[cfg_attr(loom, path = "loom_segment.rs")]
 mod segment;
+mod shared_pool;
+#[cfg(not(loom))]
 mod slot;
+mod slot_id;
 
 pub use fifo::{CHUNK_SIZE, ChunkSource, Cursor, Fifo, Sink, Source, Span, WriteAhead, copy};
-pub use layout::*;
+pub use limits::*;
 pub use lock::{Lock, LockGuard, Owner};
-pub use options::{Opt, OptionValues, Scope};
-pub use pool::{PrivatePool, SharedPool};
-pub use records::{AcceptRecord, AddressCell, DatagramHeader, MAX_DATAGRAM};
-pub use routes::SharedRoutes;
+pub use pool::PrivatePool;
 pub use segment::Segment;
-pub use slot::{Command, Slot, SlotId, kind, request, status};
+pub use shared_pool::SharedPool;
+pub use slot_id::SlotId;
+#[cfg(not(loom))]
+pub use {
+    layout::*,
+    options::{Opt, OptionValues, Scope},
+    records::{AcceptRecord, AddressCell, DatagramHeader, MAX_DATAGRAM},
+    routes::SharedRoutes,
+    slot::{Command, Slot, WakeSockets, kind, request, status},
+};

@@ -6,73 +6,21 @@
 //! of connections.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::{CHUNKS, ChunkSource, Owner, Segment, SlotId};
+use super::fifo::ChunkSource;
+use super::lock::Owner;
+use super::segment::Segment;
+use super::shared_pool::SharedPool;
+use super::slot_id::SlotId;
 
 /// How many owners to visit before growing.
 const SWEEP: usize = 8;
 
-/// The application's pool, for what it sends. The daemon never reads it.
-#[repr(C, align(64))]
-pub struct SharedPool {
-    /// The first free chunk, under a count of changes that defeats ABA.
-    free: AtomicU64,
-    touched: AtomicU32,
-    hand: AtomicU32,
-    /// How many chunks are out of bounds, so that all zeros means no limit.
-    withheld: AtomicU32,
-    /// For a free chunk the next one, for one in use its slot.
-    notes: [AtomicU32; CHUNKS],
-}
-
 impl SharedPool {
-    /// For writing to `slot`, whose send lock `me` holds.
+    /// The chunks for a write to the send queue of `slot`. Process `me` must hold its send lock.
     pub fn source(segment: &Segment, me: Owner, slot: SlotId) -> impl ChunkSource {
         SharedSource { pool: &segment.send_pool, segment, me, slot }
-    }
-
-    pub fn chunks_touched(&self) -> usize {
-        (self.touched.load(Relaxed) as usize).min(CHUNKS)
-    }
-
-    pub fn has_been_half_full(&self) -> bool {
-        self.chunks_touched() > self.limit() / 2
-    }
-
-    /// Whether over half is in use now. It says no while any chunk that was used lies free.
-    pub fn is_surely_half_full(&self) -> bool {
-        self.has_been_half_full() && self.free.load(Relaxed) as u32 == 0
-    }
-
-    pub fn limit_to(&self, chunks: usize) {
-        self.withheld.store((CHUNKS - 1).saturating_sub(chunks) as u32, Relaxed);
-    }
-
-    fn limit(&self) -> usize {
-        (CHUNKS - 1).saturating_sub(self.withheld.load(Relaxed) as usize)
-    }
-
-    fn note(&self, chunk: u32) -> &AtomicU32 {
-        &self.notes[chunk as usize % CHUNKS]
-    }
-
-    fn change_first(&self, new_first: impl Fn(u32) -> Option<u32>) -> Option<u32> {
-        let change = |word: u64| {
-            new_first(word as u32)
-                .map(|first| (word >> 32).wrapping_add(1) << 32 | u64::from(first))
-        };
-        self.free.fetch_update(AcqRel, Acquire, change).ok().map(|word| word as u32)
-    }
-
-    fn pop(&self) -> Option<u32> {
-        self.change_first(|first| (first != 0).then(|| self.note(first).load(Relaxed)))
-    }
-
-    fn grow(&self) -> Option<u32> {
-        let next = |touched: u32| ((touched as usize) < self.limit()).then(|| touched + 1);
-        self.touched.fetch_update(Relaxed, Relaxed, next).ok().and_then(next)
     }
 }
 
@@ -88,9 +36,9 @@ impl SharedSource<'_> {
         let touched = self.pool.chunks_touched();
         let length = if touched < self.pool.limit() { SWEEP.min(touched) } else { touched };
         (0..length).find_map(|_| {
-            let chunk = self.pool.hand.fetch_add(1, Relaxed) % touched as u32 + 1;
-            let owner = SlotId::new(self.pool.note(chunk).load(Relaxed) as usize);
-            let _lock = self.segment.slot(owner).own.send_lock.try_lock(self.me)?;
+            let chunk = self.pool.next_to_sweep(touched);
+            let owner = SlotId::new(self.pool.next_or_owner(chunk).load(Relaxed) as usize);
+            let _lock = self.segment.send_lock(owner).try_lock(self.me)?;
             self.segment.send_fifo(owner).release_consumed(self);
             self.pool.pop()
         })
@@ -100,15 +48,12 @@ impl SharedSource<'_> {
 impl ChunkSource for SharedSource<'_> {
     fn take(&mut self) -> Option<u32> {
         let chunk = self.pool.pop().or_else(|| self.sweep()).or_else(|| self.pool.grow())?;
-        self.pool.note(chunk).store(self.slot.index() as u32, Relaxed);
+        self.pool.next_or_owner(chunk).store(self.slot.index() as u32, Relaxed);
         Some(chunk)
     }
 
     fn give(&mut self, chunk: u32) {
-        self.pool.change_first(|first| {
-            self.pool.note(chunk).store(first, Relaxed);
-            Some(chunk)
-        });
+        self.pool.push(chunk);
     }
 }
 
@@ -118,13 +63,13 @@ pub struct PrivatePool {
     free: Vec<u32>,
     /// By chunk number, counted from the first.
     owners: Vec<Option<SlotId>>,
-    hand: usize,
+    sweep_cursor: usize,
 }
 
 impl PrivatePool {
     /// `chunks` lies within `1..CHUNKS`, and no other pool has any of them.
     pub fn new(chunks: Range<usize>) -> Self {
-        Self { chunks, free: Vec::new(), owners: Vec::new(), hand: 0 }
+        Self { chunks, free: Vec::new(), owners: Vec::new(), sweep_cursor: 0 }
     }
 
     pub fn source<'a>(&'a mut self, segment: &'a Segment, slot: SlotId) -> impl ChunkSource {
@@ -163,8 +108,9 @@ impl PrivateSource<'_> {
     fn sweep(&mut self) -> Option<u32> {
         let length = if std::mem::replace(&mut self.swept, true) { 1 } else { SWEEP };
         (0..length.min(self.pool.owners.len())).find_map(|_| {
-            self.pool.hand = (self.pool.hand + 1) % self.pool.owners.len();
-            let owner = self.pool.owners[self.pool.hand].filter(|&owner| owner != self.slot)?;
+            self.pool.sweep_cursor = (self.pool.sweep_cursor + 1) % self.pool.owners.len();
+            let owner =
+                self.pool.owners[self.pool.sweep_cursor].filter(|&owner| owner != self.slot)?;
             self.segment.receive_fifo(owner).release_consumed(self);
             self.pool.free.pop()
         })

@@ -9,8 +9,12 @@ use std::sync::atomic::Ordering::Acquire;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags};
 
-use super::fifo::CHUNK_STRIDE;
-use super::{CHUNKS, Fifo, Owner, Shared, Slot, SlotId};
+use super::fifo::{CHUNK_STRIDE, Fifo};
+use super::layout::Shared;
+use super::limits::CHUNKS;
+use super::lock::{Lock, Owner};
+use super::slot::Slot;
+use super::slot_id::SlotId;
 use crate::Errno;
 
 const SEND_DATA: usize = size_of::<Shared>().next_multiple_of(4096);
@@ -55,6 +59,11 @@ impl Segment {
     #[inline]
     pub fn slot(&self, id: SlotId) -> &Slot {
         &self.slots[id.index()]
+    }
+
+    #[inline]
+    pub fn send_lock(&self, id: SlotId) -> &Lock {
+        &self.slot(id).own.send_lock
     }
 
     /// From the application to the stack.

@@ -8,53 +8,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::fifo::ProducerWords;
-use super::{AddressCell, Lock, MAX_EVENT_SETS, MAX_SLOTS, OptionValues, WakeSockets};
+use super::limits::{MAX_EVENT_SETS, MAX_WAKE_SOCKETS};
+use super::lock::Lock;
+use super::options::OptionValues;
+use super::records::AddressCell;
 use crate::wake::{Mask, SleepFlag};
 use crate::{Errno, Options, Protocol, TcpInfo};
-
-/// Slots are dealt to the lcores in blocks of this many, so that no word of a mask has two owners.
-const BLOCK: usize = 128;
-
-/// Always in range. The application hands out the even ones, the stack the odd ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SlotId(u32);
-
-impl SlotId {
-    #[inline]
-    pub fn new(index: usize) -> Self {
-        Self((index % MAX_SLOTS) as u32)
-    }
-
-    pub fn opened(number: usize) -> Self {
-        Self::new(number * 2)
-    }
-
-    /// The `nth` of the odd slots that `lcore` owns, if it has that many.
-    pub fn accepted(nth: usize, lcore: usize, lcores: usize) -> Option<Self> {
-        let index = (nth * 2 / BLOCK * lcores + lcore) * BLOCK + nth * 2 % BLOCK + 1;
-        (index < MAX_SLOTS).then(|| Self::new(index))
-    }
-
-    /// The lcore that serves every session in this slot.
-    #[inline]
-    pub fn lcore(self, lcores: usize) -> usize {
-        if lcores > 1 { self.index() / BLOCK % lcores } else { 0 }
-    }
-
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize % MAX_SLOTS
-    }
-
-    /// The inverse of `opened`.
-    pub fn number(self) -> usize {
-        self.index() / 2
-    }
-
-    pub fn is_accepted(self) -> bool {
-        self.0 % 2 == 1
-    }
-}
 
 /// What the stack says of a session.
 pub mod status {
@@ -168,6 +127,9 @@ pub struct AppLine {
     pub command: AtomicU32,
     pub backlog: AtomicU32,
 }
+
+/// A set of wake sockets, by number.
+pub type WakeSockets = Mask<{ MAX_WAKE_SOCKETS / 64 }>;
 
 /// Whom to tell when the session changes. A stale entry costs only a needless wake-up.
 #[repr(C, align(64))]

@@ -2,10 +2,13 @@
 //!
 //! A sleeper here does not block: it reports whether it would have. The fault would be a sleeper
 //! that saw no work beside a waker that sent no signal.
-#![cfg(loom)]
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use fastsock_session::doorbell::Doorbell;
 use fastsock_session::wake::{Inbox, Mask, ReadySet, SleepFlag, barrier};
 use loom::sync::Arc;
+use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
 fn drained(set: &ReadySet<2>) -> Vec<usize> {
@@ -56,7 +59,7 @@ struct Watched {
 
 /// The order of steps is that of `Sleeper` and of the stack's flush.
 #[test]
-fn a_thread_in_epoll_sees_an_event_or_its_bell_is_rung() {
+fn a_thread_in_epoll_sees_an_event_or_its_wake_socket_is_signalled() {
     loom::model(|| {
         let watched = Arc::new(Watched::default());
         let stack = thread::spawn({
@@ -88,5 +91,57 @@ fn two_claims_never_get_one_number() {
         let mut numbers = [mask.claim(), other.join().unwrap()];
         numbers.sort();
         assert_eq!(numbers, [Some(0), Some(1)]);
+    });
+}
+
+/// A doorbell and two queues. Each queue is one relaxed flag, so all ordering is the doorbell's.
+struct Lcore {
+    doorbell: Doorbell,
+    queues: [AtomicBool; 2],
+}
+
+impl Lcore {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { doorbell: Doorbell::new().unwrap(), queues: Default::default() })
+    }
+
+    fn send(&self, queue: usize) {
+        self.queues[queue].store(true, Relaxed);
+        self.doorbell.notify();
+    }
+}
+
+fn is_empty(queue: &AtomicBool) -> bool {
+    !queue.load(Relaxed)
+}
+
+#[test]
+fn an_lcore_sees_a_message_or_its_doorbell_is_signalled() {
+    loom::model(|| {
+        let lcore = Lcore::new();
+        let senders = [0, 1].map(|queue| {
+            let lcore = lcore.clone();
+            thread::spawn(move || lcore.send(queue))
+        });
+        let sleeps = lcore.doorbell.prepare_sleep(|| lcore.queues.iter().all(is_empty));
+        senders.into_iter().for_each(|sender| sender.join().unwrap());
+        assert!(!sleeps || lcore.doorbell.take_signals());
+    });
+}
+
+#[test]
+fn a_message_that_races_the_end_of_a_sleep_is_seen_or_ends_the_next() {
+    loom::model(|| {
+        let lcore = Lcore::new();
+        assert!(lcore.doorbell.prepare_sleep(|| true));
+        let sender = thread::spawn({
+            let lcore = lcore.clone();
+            move || lcore.send(0)
+        });
+        lcore.doorbell.take_signals();
+        lcore.doorbell.end_sleep();
+        let sleeps = lcore.doorbell.prepare_sleep(|| is_empty(&lcore.queues[0]));
+        sender.join().unwrap();
+        assert!(!sleeps || lcore.doorbell.take_signals());
     });
 }

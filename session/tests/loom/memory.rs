@@ -1,0 +1,109 @@
+//! A segment whose payload loom can see.
+//!
+//! The models move data in blocks of half a chunk, and one loom cell stands for each block. Loom
+//! fails a model if two threads touch a cell without ordering, so a chunk that is read too early or
+//! reused too soon is caught even when the values happen to be right.
+
+use std::rc::Rc;
+
+use fastsock_session::shared::{
+    CHUNK_SIZE, CHUNKS, ChunkSource, Fifo, Segment, Sink, Source, Span,
+};
+use loom::cell::Cell;
+use loom::thread::{self, JoinHandle};
+
+const BLOCKS_PER_CHUNK: usize = 2;
+/// The size of a block in bytes.
+pub const BLOCK: usize = CHUNK_SIZE / BLOCKS_PER_CHUNK;
+
+/// Loom runs all of a model's threads on one real thread, so they can share this through an [`Rc`],
+/// which adds no ordering of its own.
+pub struct Memory {
+    pub segment: Segment,
+    blocks: [[Cell<u8>; BLOCKS_PER_CHUNK]; CHUNKS],
+}
+
+impl Memory {
+    pub fn new() -> Rc<Self> {
+        let blocks = std::array::from_fn(|_| std::array::from_fn(|_| Cell::new(0)));
+        Rc::new(Self { segment: Segment::default(), blocks })
+    }
+
+    pub fn spawn<T: 'static>(
+        self: &Rc<Self>,
+        work: impl FnOnce(&Self) -> T + 'static,
+    ) -> JoinHandle<T> {
+        let memory = self.clone();
+        thread::spawn(move || work(&memory))
+    }
+
+    /// A source of one block for each of `values`.
+    pub fn source<'a>(&'a self, values: &'a [u8]) -> impl Source {
+        Writer { memory: self, values }
+    }
+
+    /// Appends one block for each of `values`.
+    pub fn write(&self, fifo: Fifo, chunks: &mut impl ChunkSource, values: &[u8]) {
+        let len = values.len() * BLOCK;
+        assert_eq!(fifo.write(chunks, &mut self.source(values), len, len), len);
+    }
+
+    /// Consumes up to `most` blocks, as far as they are queued, and returns their values.
+    pub fn read(&self, fifo: Fifo, most: usize) -> Vec<u8> {
+        let (head, mut reader) = (fifo.head(), Reader { memory: self, values: Vec::new() });
+        let count = fifo.len_from(head).min(most.saturating_mul(BLOCK));
+        if count > 0 {
+            fifo.consume_to(fifo.read(head, count, &mut reader));
+        }
+        reader.values
+    }
+
+    pub fn read_all(&self, fifo: Fifo) -> Vec<u8> {
+        self.read(fifo, usize::MAX)
+    }
+
+    pub fn blocks_of(&self, chunk: usize) -> &[Cell<u8>] {
+        assert_ne!(chunk, 0, "chunk 0 is never handed out");
+        &self.blocks[chunk]
+    }
+
+    fn blocks_in(&self, span: Span) -> &[Cell<u8>] {
+        let (chunk, offset) = self.segment.locate(span);
+        &self.blocks_of(chunk)[offset / BLOCK..][..span.raw().1 / BLOCK]
+    }
+}
+
+struct Writer<'a> {
+    memory: &'a Memory,
+    values: &'a [u8],
+}
+
+impl Source for Writer<'_> {
+    fn remaining(&self) -> usize {
+        self.values.len() * BLOCK
+    }
+
+    fn fill(&mut self, span: Span) -> usize {
+        let blocks = self.memory.blocks_in(span);
+        blocks.iter().zip(self.values).for_each(|(block, &value)| block.set(value));
+        self.values = &self.values[blocks.len()..];
+        blocks.len() * BLOCK
+    }
+}
+
+struct Reader<'a> {
+    memory: &'a Memory,
+    values: Vec<u8>,
+}
+
+impl Sink for Reader<'_> {
+    fn remaining(&self) -> usize {
+        usize::MAX
+    }
+
+    fn drain(&mut self, span: Span) -> usize {
+        let blocks = self.memory.blocks_in(span);
+        self.values.extend(blocks.iter().map(Cell::get));
+        blocks.len() * BLOCK
+    }
+}
