@@ -10,8 +10,8 @@ use fastsock_session::shared::{Cursor, DatagramHeader, Opt, Sink, SlotId, Source
 use zerocopy::IntoBytes;
 
 use crate::application::Application;
+use crate::apps::{Apps, Counters};
 use crate::session::Name;
-use crate::{Apps, Counters};
 
 struct Queues<'a> {
     application: &'a mut Application,

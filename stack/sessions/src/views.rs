@@ -8,13 +8,8 @@ use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
 use serde::Serialize;
 
 use crate::application::{Application, Process};
+use crate::apps::Apps;
 use crate::session::{Name, Phase};
-use crate::{Apps, RoutePublisher};
-
-pub struct HostView {
-    pub name: String,
-    pub route_publisher: RoutePublisher,
-}
 
 pub struct SessionView {
     /// One of the processes that hold it, or 0.
@@ -75,7 +70,9 @@ impl Apps {
     }
 
     pub fn list(&self) -> Vec<AppView> {
-        self.live().map(|application| application.view(&self.names[application.host])).collect()
+        self.live()
+            .map(|application| application.view(&self.host_names[application.host]))
+            .collect()
     }
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fastsock_dpdk::Impairments;
 use fastsock_input::units;
 
 use super::reader::{Checked, Field};
-use crate::config::{HostSpec, Impairments, Link};
+use super::spec::{HostSpec, Link};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 

@@ -1,7 +1,8 @@
 //! A port's `device`, and the mistakes in its arguments that DPDK would pass over.
 
+use fastsock_dpdk::DeviceSpec;
+
 use super::reader::{Checked, Field};
-use crate::config::DeviceSpec;
 
 /// Given one argument that it does not know, each of these drivers drops them all in silence.
 const LENIENT_DRIVERS: [(&str, &str); 2] = [

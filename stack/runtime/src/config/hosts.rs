@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use fastsock_dpdk::Descriptors;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field, Section};
+use super::spec::{HostSpec, Link, PortSpec};
 use super::{devices, values};
-use crate::config::{Descriptors, HostSpec, Link, PortSpec};
 
 const PORT_KEYS: [&str; 13] = [
     "host",

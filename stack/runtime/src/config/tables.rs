@@ -14,8 +14,8 @@ use ipnet::IpNet;
 
 use super::hosts::DEFAULT_HOST;
 use super::reader::{Checked, Field, Section};
+use super::spec::{HostSpec, StackConfig};
 use super::values;
-use crate::config::{HostSpec, StackConfig};
 
 /// Files are relative to `folder`.
 pub fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()> {

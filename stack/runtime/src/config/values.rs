@@ -11,7 +11,7 @@ use fastsock_session::shared::MAX_LCORES;
 use ipnet::IpNet;
 
 use super::reader::{Checked, Field};
-use crate::config::IdleMode;
+use super::spec::IdleMode;
 
 const BUFFER_SIZES: RangeInclusive<u32> = 8 << 10..=64 << 20;
 /// The kernel's limit, since programs see port names in `getifaddrs`.

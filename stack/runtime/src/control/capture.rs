@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use fastsock_protocols::util::lines::Refusal;
 
-use super::{HostControl, Stack};
+use super::host_control::HostControl;
+use super::stack::Stack;
 use crate::dataplane::lcore::Lcore;
 use crate::dataplane::sniffer::{Captured, FrameFilter, Sniffer, Tray};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastsock_protocols::Host;
 use fastsock_protocols::summary::Unfinished;
 
-use super::Stack;
+use super::stack::Stack;
 use crate::dataplane::Lcore;
 
 /// How long resets may wait for room on their ports.

@@ -7,7 +7,7 @@ use crossbeam::channel::{self, Receiver};
 use fastsock_dpdk::Eal;
 use fastsock_session_server::lcore_channel::{self, LcoreSender};
 
-use super::StartError;
+use super::error::StartError;
 use crate::dataplane::lcore::{Job, Lcore, Parts};
 
 /// Dropping it stops the lcore.

@@ -1,11 +1,18 @@
 //! The memory that a config asks for.
 
-use fastsock_dpdk::{Error, memory};
+use fastsock_dpdk::{Error, PoolSize, memory};
 use fastsock_protocols::limits::Limits;
+use fastsock_protocols::net::VLAN_TAG;
 
-use super::port_opener::pool_size;
-use crate::config::StackConfig;
+use crate::config::{Link, PortSpec, StackConfig};
+use crate::dataplane::mailboxes::MAILBOX_FRAMES;
 
+/// Enough for a full ring and transmit queue, and for frames that await a neighbour.
+const MBUFS_PER_PORT: u32 = 4096;
+/// Beside its descriptors: for what an lcore holds on the way to it, which may be chains.
+const MBUFS_PER_QUEUE: u32 = 2048;
+/// The Ethernet header, a VLAN tag and the FCS.
+const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
 /// The least that a connection takes, in the daemon and in its program's shared memory.
 const SESSION_BYTES: usize = 1 << 10;
 
@@ -31,4 +38,21 @@ impl StackConfig {
             format!("set `limits.sessions` to less than {}", available / SESSION_BYTES),
         ))
     }
+}
+
+pub(crate) fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
+    let share = |port: &PortSpec| {
+        let descriptors = u32::from(port.descriptors.rx) + u32::from(port.descriptors.tx);
+        let per_queue = match port.link {
+            Link::Device(_) => MBUFS_PER_QUEUE + descriptors,
+            Link::Cable(_) if config.queues(port) > 1 => MBUFS_PER_QUEUE,
+            Link::Cable(_) => config.impairments(port).capacity(),
+        };
+        MBUFS_PER_PORT + per_queue * u32::from(config.queues(port).max(least_queues))
+    };
+    let mailboxes =
+        if config.lcore_count() > 1 { config.lcore_count() * MAILBOX_FRAMES } else { 0 };
+    let needed = config.ports().map(share).sum::<u32>() + mailboxes as u32;
+    let mtu = config.ports().map(|port| port.mtu).max().unwrap_or(0);
+    PoolSize { mbufs: config.buffers.unwrap_or(needed), frame: mtu.saturating_add(FRAME_OVERHEAD) }
 }

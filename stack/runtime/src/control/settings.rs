@@ -8,7 +8,7 @@ use fastsock_protocols::route::addresses::is_link_local;
 use fastsock_protocols::util::lines::{Refusal, quote};
 use ipnet::IpNet;
 
-use super::HostControl;
+use super::host_control::HostControl;
 use super::kernel_tap::KernelTap;
 
 impl HostControl<'_> {

@@ -19,7 +19,7 @@ pub type FrameFilter = Box<dyn Fn(&[u8]) -> bool + Send>;
 
 pub struct Captured {
     pub time: SystemTime,
-    /// Its place in [`Capture::ports`](super::Capture::ports).
+    /// The port's index in the capture's list of ports.
     pub port: usize,
     pub is_outbound: bool,
     /// Of the whole frame, of which `bytes` may be only the start.

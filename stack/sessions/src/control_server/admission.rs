@@ -18,7 +18,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::FromZeros;
 
 use super::credential::Rights;
-use crate::HostView;
+use crate::service::HostView;
 
 pub struct Admission {
     /// For new programs, and for those that return with a pass.

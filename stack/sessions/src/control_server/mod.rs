@@ -5,34 +5,30 @@ mod credential;
 mod lcore_channels;
 mod quota;
 mod requests;
+mod state;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
-use fastsock_protocols::limits::Limits;
-use fastsock_protocols::tls::Registry;
-use fastsock_session::shared::{Owner, Segment, SlotId};
 use fastsock_session::{Errno, doorbell};
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 use rustix::net::SocketFlags;
 use rustix::net::sockopt::socket_peercred;
 
 use self::admission::Admission;
-use self::credential::Rights;
 pub(super) use self::lcore_channels::Line;
 use self::lcore_channels::Lines;
-use self::quota::{Quota, Ticket};
-use crate::Service;
-use crate::message::{Answer, Change, Message};
+use self::quota::Quota;
+use self::state::{ControlServer, Role};
+use crate::service::Service;
 
 const LISTENER: u64 = 0;
 const RETURNS: u64 = 1;
@@ -94,58 +90,6 @@ impl Drop for ControlThread {
     }
 }
 
-/// What the door knows of an application. Each of its processes and tokens has a reference.
-struct App {
-    index: usize,
-    id: u64,
-    host: usize,
-    rights: Rights,
-    file: OwnedFd,
-    doorbell: Arc<OwnedFd>,
-    tls: Arc<Registry>,
-    _tickets: [Ticket; 2],
-    /// Keeps the unmapping of a large segment off the lcore, unless sessions outlive the program.
-    _segment: Arc<Segment>,
-}
-
-#[derive(Clone)]
-enum Role {
-    /// Connected, and yet to attach.
-    Newcomer,
-    /// Connected, and yet to show a pass.
-    Reattaching,
-    Process(Rc<App>, Owner),
-    Token(Rc<App>, Rc<Token>),
-}
-
-struct Token {
-    slot: SlotId,
-    kernel_half: Option<OwnedFd>,
-    /// It went to a child, who may have become another user.
-    admits_anyone: bool,
-}
-
-struct Link {
-    socket: Rc<OwnedFd>,
-    role: Role,
-    /// For the socket, and for the bells and the kernel half that go with it.
-    tickets: Vec<Ticket>,
-}
-
-struct ControlServer {
-    admission: Admission,
-    limits: Limits,
-    quota: Quota,
-    poller: OwnedFd,
-    lcores: Lines,
-    /// By index. A place is free once the door and every lcore have let go of its segment.
-    applications: Vec<Weak<Segment>>,
-    links: HashMap<u64, Link>,
-    /// The keys of the latest, some of which have gone.
-    reattaching: VecDeque<u64>,
-    last_key: u64,
-}
-
 impl ControlServer {
     fn run(&mut self) {
         loop {
@@ -159,16 +103,6 @@ impl ControlServer {
                 }
             }
         }
-    }
-
-    /// Keys, and whether each has hung up.
-    fn events(&self, timeout: Option<&Timespec>) -> Vec<(u64, bool)> {
-        let mut space = vec![MaybeUninit::uninit(); self.links.len() + 3];
-        let Ok((events, _)) = epoll::wait(&self.poller, &mut space[..], timeout) else {
-            return Vec::new();
-        };
-        let is_over = |flags: epoll::EventFlags| flags.contains(epoll::EventFlags::HUP);
-        events.iter().map(|event| (event.data.u64(), is_over(event.flags))).collect()
     }
 
     fn accept(&mut self, listener: u64, role: Role) {
@@ -190,48 +124,5 @@ impl ControlServer {
                 std::thread::sleep(BACK_OFF);
             }
         }
-    }
-
-    /// If the socket cannot be watched, its role ends at once.
-    fn link(&mut self, socket: Rc<OwnedFd>, role: Role, ticket: Ticket) -> Result<u64, Errno> {
-        self.last_key += 1;
-        let key = self.last_key;
-        let watched = epoll::add(
-            &self.poller,
-            &socket,
-            epoll::EventData::new_u64(key),
-            epoll::EventFlags::IN,
-        );
-        self.links.insert(key, Link { socket, role, tickets: vec![ticket] });
-        watched.map(|()| key).inspect_err(|_| self.part(key))
-    }
-
-    fn unlink(&mut self, key: u64) -> Option<Role> {
-        let Link { socket, role, .. } = self.links.remove(&key)?;
-        // A program may have kept a copy of a socket that it sent us.
-        let _ = epoll::delete(&self.poller, &socket);
-        Some(role)
-    }
-
-    fn part(&mut self, key: u64) {
-        let (app, change) = match self.unlink(key) {
-            None | Some(Role::Newcomer | Role::Reattaching) => return,
-            Some(Role::Process(app, owner)) => (app, Change::Death(owner)),
-            Some(Role::Token(app, token)) => (app, Change::Unpin(token.slot)),
-        };
-        let _ = self.change(&app, change);
-        self.leave(app);
-    }
-
-    fn leave(&self, app: Rc<App>) {
-        if let Some(app) = Rc::into_inner(app) {
-            let _ = self.change(&app, Change::End);
-            // An lcore has let go of the segment by the time that it answers again.
-            let _ = self.lcores.tell(Message::Settle);
-        }
-    }
-
-    fn change(&self, app: &App, change: Change) -> Answer {
-        self.lcores.tell(Message::Change(app.index, change))
     }
 }

@@ -16,7 +16,7 @@ use rustix::net::sockopt::socket_peercred;
 
 use super::admission::program_name;
 use super::credential::Rights;
-use super::{App, ControlServer, Role, Token};
+use super::state::{App, ControlServer, Role, Token};
 use crate::accept_queues::AcceptQueues;
 use crate::lcore_shard::ACCEPT_CHUNKS;
 use crate::message::{Change, Message, Start};

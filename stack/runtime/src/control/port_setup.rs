@@ -8,8 +8,8 @@ use fastsock_protocols::boundary::device::Offloads;
 use fastsock_protocols::host_config::{HostConfig, mac_text};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::PortOpener;
 use super::kernel_tap::KernelTap;
+use super::port_opener::PortOpener;
 use crate::config::{Link, PortSpec, StackConfig};
 use crate::dataplane::device::{DevicePort, DpdkDevice, Relay};
 use crate::dataplane::mailboxes::{Label, Mailboxes};

@@ -1,59 +1,19 @@
 //! Changing a running host's routes and ACLs. The caller's thread builds the new table and frees
 //! the old one; an lcore only exchanges a pointer between two turns.
 
-use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
 use fastsock_protocols::acl::{Acl, Direction, Filter, RuleReport, Scope};
-use fastsock_protocols::host_config::{HostConfig, Mac, NeighborConfig, PortConfig};
-use fastsock_protocols::route::addresses::Addresses;
 use fastsock_protocols::route::{Changed, Observer, RouteReport, RouteTable};
 use fastsock_protocols::util::lines::{Refusal, quote};
-use fastsock_session_server::{HostView, RoutePublisher};
 use ipnet::IpNet;
-use parking_lot::Mutex;
 
-use super::Stack;
+use super::host_tables::Tables;
+use super::stack::Stack;
 use crate::config::HostSpec;
 use crate::dataplane::lcore::Lcore;
-
-/// The control side of one host.
-pub(crate) struct Tables {
-    pub name: String,
-    pub announced: RoutePublisher,
-    /// Locked before `routes`.
-    pub ports: Mutex<Vec<PortConfig>>,
-    pub routes: Mutex<RouteTable>,
-    /// By port and address.
-    pub static_neighbors: Mutex<HashMap<(u16, IpAddr), Mac>>,
-    acls: Mutex<BTreeMap<Scope, Arc<Acl>>>,
-}
-
-impl Tables {
-    pub fn new(name: &str, config: &HostConfig) -> Self {
-        let routes = RouteTable::new(config);
-        let announced = RoutePublisher::default();
-        announced.post(routes.prefixes());
-        announced.post_ports(&config.ports);
-        let addresses = Addresses::new(&config.ports);
-        let on_port =
-            |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
-        Self {
-            name: name.to_owned(),
-            announced,
-            ports: config.ports.clone().into(),
-            routes: routes.into(),
-            static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
-            acls: Mutex::default(),
-        }
-    }
-
-    pub fn view(&self) -> HostView {
-        HostView { name: self.name.clone(), route_publisher: self.announced.clone() }
-    }
-}
 
 /// One host of a running stack.
 pub struct HostControl<'s> {

@@ -1,0 +1,119 @@
+//! A running stack, and the queries that it answers by running jobs on its lcores.
+
+use std::time::Duration;
+
+use fastsock_dpdk::{Eal, Pool};
+use fastsock_protocols::Host;
+use fastsock_session_server::{AppView, ControlThread};
+
+use super::host_tables::Tables;
+use super::lcore_thread::{Answer, LcoreThread};
+use super::report::{self, CounterReport, InterfaceReport, NeighborReport, SessionReport};
+use crate::dataplane::{Lcore, RuntimeReport};
+
+/// Dropping it drains the connections, stops the lcores and closes the ports.
+pub struct Stack {
+    /// Dropped first, since it waits for lcores' answers.
+    pub(super) control_thread: ControlThread,
+    pub(super) lcores: Vec<LcoreThread>,
+    pub(super) hosts: Vec<Tables>,
+    pub(super) pool: Pool,
+    pub(super) eal: Eal,
+    /// `None` once it has drained.
+    pub(super) drain_limit: Option<Duration>,
+}
+
+impl Stack {
+    /// The CPU that the first lcore is pinned to.
+    pub fn cpu(&self) -> usize {
+        self.lcores[0].cpu
+    }
+
+    pub fn cpus(&self) -> Vec<usize> {
+        self.lcores.iter().map(|lcore| lcore.cpu).collect()
+    }
+
+    pub fn uses_hugepages(&self) -> bool {
+        self.eal.uses_hugepages()
+    }
+
+    pub fn interfaces(&self) -> Vec<InterfaceReport> {
+        report::add_up(self.report(report::interfaces), InterfaceReport::add)
+    }
+
+    pub fn sessions(&self) -> Vec<SessionReport> {
+        self.first_sessions(usize::MAX)
+    }
+
+    /// Up to `most` of each host on each lcore, which is all the longer that it holds them up.
+    pub fn first_sessions(&self, most: usize) -> Vec<SessionReport> {
+        let names = self.host_names();
+        let mut parts =
+            self.ask_all(move |lcore| report::sessions(lcore, &names, most)).into_iter();
+        let mut all = parts.next().unwrap_or_default();
+        parts.for_each(|part| all.extend(part));
+        all
+    }
+
+    /// Every named counter, zeros too.
+    pub fn counters(&self) -> Vec<CounterReport> {
+        let mut all =
+            report::add_up(self.report(report::counters), |it, part| it.count += part.count);
+        let of_door = self.control_thread.counters().into_iter();
+        all.extend(of_door.map(|(name, count)| CounterReport {
+            host: None,
+            port: None,
+            name,
+            count,
+        }));
+        all
+    }
+
+    pub fn neighbors(&self) -> Vec<NeighborReport> {
+        report::best_of(self.report(report::neighbors).concat())
+    }
+
+    pub fn apps(&self) -> Vec<AppView> {
+        AppView::combine(self.ask_all(|lcore| lcore.apps.list()).into_iter().flatten())
+    }
+
+    /// One for each lcore.
+    pub fn runtime(&self) -> Vec<RuntimeReport> {
+        let (loads, clock_hz) =
+            (self.ask_all(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
+        let buffers_in_use = self.pool.in_use();
+        let held = |lcore: &mut Lcore| lcore.hosts.iter().map(Host::connection_memory).sum();
+        let connection_memory = self.lcores[0].ask(held).wait();
+        loads
+            .into_iter()
+            .map(|load| RuntimeReport { clock_hz, buffers_in_use, connection_memory, ..load })
+            .collect()
+    }
+
+    pub(super) fn host_names(&self) -> Vec<String> {
+        self.hosts.iter().map(|host| host.name.clone()).collect()
+    }
+
+    /// Each lcore's rows, which it makes with the hosts' names.
+    fn report<T: Send + 'static>(&self, rows: fn(&mut Lcore, &[String]) -> Vec<T>) -> Vec<Vec<T>> {
+        let names = self.host_names();
+        self.ask_all(move |lcore| rows(lcore, &names))
+    }
+
+    /// Runs `question` on every lcore at once, between two turns.
+    pub fn ask_all<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Lcore) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        self.ask_each(|| question.clone())
+    }
+
+    /// Has every lcore run a question between two turns, and waits for them all.
+    pub(super) fn ask_each<T: Send + 'static, Q: FnOnce(&mut Lcore) -> T + Send + 'static>(
+        &self,
+        mut question: impl FnMut() -> Q,
+    ) -> Vec<T> {
+        let answers: Vec<_> = self.lcores.iter().map(|lcore| lcore.ask(question())).collect();
+        answers.into_iter().map(Answer::wait).collect()
+    }
+}

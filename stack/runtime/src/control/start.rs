@@ -1,0 +1,88 @@
+//! Starting a stack: its ports, its control server, its lcores, and then its routes and ACLs.
+
+use std::path::Path;
+
+use fastsock_protocols::HostCopy;
+use fastsock_session_server::{Service, serve_with};
+
+use super::error::StartError;
+use super::host_tables::Tables;
+use super::lcore_thread::LcoreThread;
+use super::port_opener::PortOpener;
+use super::port_setup;
+use super::stack::Stack;
+use crate::config::StackConfig;
+use crate::dataplane::idle::Idler;
+use crate::dataplane::lcore::{Lcore, Parts};
+use crate::dataplane::mailboxes;
+
+impl Stack {
+    /// Returns once programs can attach on `apps_socket`, which `group` may use too.
+    pub fn start(
+        config: &StackConfig,
+        apps_socket: &Path,
+        group: Option<u32>,
+    ) -> Result<Self, StartError> {
+        Self::start_with(&mut PortOpener::new(config, 1)?, config, apps_socket, group)
+    }
+
+    /// For a caller that takes some of the ports itself. `config` has only the stack's.
+    pub fn start_with(
+        opener: &mut PortOpener,
+        config: &StackConfig,
+        apps_socket: &Path,
+        group: Option<u32>,
+    ) -> Result<Self, StartError> {
+        Self::start_held(opener, config, apps_socket, group).inspect(Self::release)
+    }
+
+    /// The stack has the config's tables, and they can be changed, but it serves no frame or
+    /// program until [`Self::release`].
+    pub fn start_held(
+        opener: &mut PortOpener,
+        config: &StackConfig,
+        apps_socket: &Path,
+        group: Option<u32>,
+    ) -> Result<Self, StartError> {
+        let (eal, mailboxes) = (opener.eal, mailboxes::mailboxes(config.lcore_count())?);
+        let devices = port_setup::open_wires(opener, config, &mailboxes)?;
+        let configs = port_setup::host_configs(config, &devices[0])?;
+        let hosts = config.hosts.iter().zip(&configs);
+        let hosts: Vec<_> = hosts.map(|(spec, host)| Tables::new(&spec.name, host)).collect();
+        let (socket, views) = (apps_socket, hosts.iter().map(Tables::view).collect());
+        let service =
+            Service { socket, group, hosts: views, lcores: mailboxes.len(), limits: config.limits };
+        let (control_thread, apps) =
+            serve_with(service, |lcore| mailboxes[lcore].doorbell.clone())?;
+
+        let mut copies: Vec<_> =
+            configs.iter().map(|host| HostCopy::all(host, mailboxes.len())).collect();
+        let mut stack = Self {
+            control_thread,
+            lcores: Vec::new(),
+            hosts,
+            pool: opener.pool,
+            eal,
+            drain_limit: None,
+        };
+        for (index, (devices, apps)) in devices.into_iter().zip(apps).enumerate() {
+            let cpu = config.cpus.get(index).copied().unwrap_or_else(rustix::thread::sched_getcpu);
+            let (hosts, idler) = (
+                copies.iter_mut().flat_map(Iterator::next).collect(),
+                Idler::new(config.idle, &devices)?,
+            );
+            let parts = Parts { index, mailboxes: mailboxes.clone(), hosts, devices, apps, idler };
+            stack.lcores.push(LcoreThread::start(eal, cpu, parts)?);
+        }
+        for spec in &config.hosts {
+            let installed = stack.host(Some(&spec.name)).and_then(|host| host.install(spec));
+            installed.map_err(|refusal| std::io::Error::other(refusal.reason))?;
+        }
+        stack.drain_limit = Some(config.drain);
+        Ok(stack)
+    }
+
+    pub fn release(&self) {
+        self.ask_all(Lcore::release);
+    }
+}

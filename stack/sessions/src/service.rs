@@ -1,0 +1,21 @@
+//! What the session server is started with.
+
+use std::path::Path;
+
+use fastsock_protocols::limits::Limits;
+
+use crate::route_publisher::RoutePublisher;
+
+pub struct Service<'a> {
+    /// Where programs attach: root, the daemon's own user and the members of `group`.
+    pub socket: &'a Path,
+    pub group: Option<u32>,
+    pub hosts: Vec<HostView>,
+    pub lcores: usize,
+    pub limits: Limits,
+}
+
+pub struct HostView {
+    pub name: String,
+    pub route_publisher: RoutePublisher,
+}
