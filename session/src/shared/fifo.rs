@@ -1,27 +1,31 @@
-//! A byte queue with one producing end and one consuming end, made of a chain of chunks.
+//! The FIFO: a byte queue with one producer and one consumer, made of a chain of chunks.
 //!
-//! The producer writes `tail` and `start`; the consumer writes `head`. Each is one word, so a
-//! side that dies leaves a whole state behind. Only the producer takes and returns chunks: it
-//! trims those that the consumer has passed, and rewinds to the start of a chunk whenever the
-//! queue is empty, so a quiet connection keeps touching the same few cache lines.
+//! The producer writes `tail` and `start`, and the consumer writes `head`. Each is one word, so a
+//! side that dies leaves a consistent state. Only the producer takes and returns chunks. It returns
+//! those that the consumer has passed, and rewinds to the start of a chunk whenever the queue is
+//! empty, so a quiet connection keeps using the same few cache lines.
 //!
-//! Nothing enforces that there is one of each: the other process could not be held to it. So every
-//! chunk number is checked, and safe code can move bytes only by [`copy`], which may race. A second
-//! writer garbles the stream, but causes no undefined behaviour.
+//! Nothing enforces that there is one producer and one consumer, because the other process could
+//! not be held to it. So every chunk number is checked, and safe code can move bytes only with
+//! [`copy`], which tolerates races. A second writer garbles the stream, but causes no undefined
+//! behaviour.
 #![allow(unsafe_code)]
 
+mod span;
 mod write_ahead;
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::sync::{AtomicU32, AtomicU64};
+pub use span::{Sink, Source, Span, copy};
 pub use write_ahead::WriteAhead;
 
 pub const CHUNK_SIZE: usize = 16 << 10;
-/// One line more than a chunk, so that the chunks' first bytes fall in different cache sets.
+/// The distance between chunks. The extra cache line puts their first bytes in different cache
+/// sets.
 pub(super) const CHUNK_STRIDE: usize = CHUNK_SIZE + 64;
-/// No queue is longer; cursors that say otherwise have been scribbled on.
+/// No queue is longer than this. Cursors that say otherwise are corrupt.
 const MAX_LEN: usize = 64 << 20;
 const NO_CHUNK: u32 = 0;
 
@@ -44,141 +48,29 @@ impl Cursor {
         word.store(u64::from(self.chunk) << 32 | u64::from(self.position), Release);
     }
 
+    /// The number of bytes from `earlier` to this cursor.
     #[inline]
     pub fn since(self, earlier: Self) -> usize {
         self.position.wrapping_sub(earlier.position) as usize
     }
 }
 
+/// The words of a queue that its producer writes.
 #[derive(Default)]
 #[repr(C)]
 pub struct ProducerWords {
     tail: AtomicU64,
     /// The oldest chunk in the chain, and the position of its first byte.
     start: AtomicU64,
-    /// Bytes may lie beyond the tail, so even an empty queue must stay as it is.
-    has_draft: AtomicU32,
+    /// Set while bytes may lie beyond the tail. Even an empty queue must then keep its chunks and
+    /// not rewind.
+    has_write_ahead: AtomicU32,
 }
 
 /// Where a producer gets its chunks. They are numbered from 1.
 pub trait ChunkSource {
     fn take(&mut self) -> Option<u32>;
     fn give(&mut self, chunk: u32);
-}
-
-/// Bytes inside a chunk. The other process can change them at any time, so they are never lent
-/// out as a slice.
-#[derive(Clone, Copy)]
-pub struct Span<'a> {
-    start: *mut u8,
-    len: usize,
-    memory: PhantomData<&'a ()>,
-}
-
-impl Span<'_> {
-    #[inline]
-    pub fn raw(self) -> (*mut u8, usize) {
-        (self.start, self.len)
-    }
-
-    #[inline]
-    pub fn skip(self, count: usize) -> Self {
-        let count = count.min(self.len);
-        Self { start: self.start.wrapping_add(count), len: self.len - count, ..self }
-    }
-}
-
-/// Bytes on their way into a queue.
-pub trait Source {
-    fn remaining(&self) -> usize;
-    /// Fills the front of `span` and returns how much. Less than all of it ends the write.
-    fn fill(&mut self, span: Span) -> usize;
-}
-
-/// Room for bytes on their way out of a queue.
-pub trait Sink {
-    fn remaining(&self) -> usize;
-    /// Takes the front of `span` and returns how much. Less than all of it ends the read.
-    fn drain(&mut self, span: Span) -> usize;
-}
-
-/// `memcpy` for bytes that others may be writing, and without its slow case.
-///
-/// glibc copies more than about 2 KiB with `rep movsb`, which on AMD's Zen is 20 times slower when
-/// the destination's offset in its page is just past the source's. That is how a chunk lies to
-/// any large `malloc` block, so such copies are made in pieces that glibc moves with vectors.
-///
-/// # Safety
-/// As for [`std::ptr::copy_nonoverlapping`], except that other calls may race with this one.
-#[inline]
-pub unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
-    const PIECE: usize = 2048;
-    let is_slow =
-        count > PIECE && (1..64).contains(&(into.addr().wrapping_sub(from.addr()) % 4096));
-    let (piece, mut done) = (if is_slow { PIECE } else { count }, 0);
-    while done < count {
-        // SAFETY: this is a part of the range that the caller vouches for.
-        unsafe { copy_bytewise_atomic(from.add(done), into.add(done), piece.min(count - done)) };
-        done += piece;
-    }
-}
-
-/// A race with Rust's own copy is undefined. Behind `asm!` the compiler can assume nothing of
-/// `memcpy`, and what the processor does is a relaxed atomic load and store of each byte.
-#[inline(always)]
-unsafe fn copy_bytewise_atomic(from: *const u8, into: *mut u8, count: usize) {
-    // SAFETY: this is the C calling convention, and the caller vouches for the ranges.
-    unsafe {
-        std::arch::asm!(
-            "call qword ptr [rip + {memcpy}@GOTPCREL]",
-            memcpy = sym libc::memcpy,
-            in("rdi") into, in("rsi") from, in("rdx") count,
-            clobber_abi("C"),
-        );
-    }
-}
-
-impl Source for &[u8] {
-    fn remaining(&self) -> usize {
-        self.len()
-    }
-
-    #[inline]
-    fn fill(&mut self, span: Span) -> usize {
-        let (front, rest) = self.split_at(span.len.min(self.len()));
-        // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
-        unsafe { copy(front.as_ptr(), span.start, front.len()) };
-        *self = rest;
-        front.len()
-    }
-}
-
-impl Sink for &mut [u8] {
-    fn remaining(&self) -> usize {
-        self.len()
-    }
-
-    #[inline]
-    fn drain(&mut self, span: Span) -> usize {
-        let count = span.len.min(self.len());
-        let (front, rest) = std::mem::take(self).split_at_mut(count);
-        // SAFETY: a span lies inside a mapped chunk, which no slice overlaps.
-        unsafe { copy(span.start, front.as_mut_ptr(), count) };
-        *self = rest;
-        count
-    }
-}
-
-/// A header and then a body.
-impl<S: Source + ?Sized> Source for (&[u8], &mut S) {
-    fn remaining(&self) -> usize {
-        self.0.len() + self.1.remaining()
-    }
-
-    fn fill(&mut self, span: Span) -> usize {
-        let header = self.0.fill(span);
-        header + if self.0.is_empty() { self.1.fill(span.skip(header)) } else { 0 }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -229,7 +121,8 @@ impl<'a> Fifo<'a> {
         self.len() == 0
     }
 
-    /// Appends up to `limit` bytes and returns how many. Fewer than `at_least` count as none.
+    /// Appends up to `limit` bytes and returns how many. If fewer than `at_least` can be written,
+    /// it appends none.
     #[inline]
     pub fn write(
         &self,
@@ -275,18 +168,19 @@ impl<'a> Fifo<'a> {
         end.since(published)
     }
 
-    /// Returns every chunk that the consumer has finished with. For the producer to call.
+    /// Gives every chunk that the consumer has finished with back to the pool. Only the producer
+    /// may call this.
     pub fn release_consumed(&self, chunks: &mut impl ChunkSource) {
         if let Some(start) = self.trim(chunks)
-            && self.is_blank_from(start)
+            && self.is_unused_from(start)
         {
             Cursor { chunk: NO_CHUNK, ..start }.store(&self.producer.start);
             chunks.give(start.chunk);
         }
     }
 
-    /// Copies out up to `count` bytes after `from` and returns where it stopped. The caller has
-    /// seen that they are there.
+    /// Copies out up to `count` bytes after `from`, and returns where it stopped. The caller must
+    /// have seen that they are queued.
     #[inline]
     pub fn read(&self, from: Cursor, count: usize, sink: &mut (impl Sink + ?Sized)) -> Cursor {
         self.walk(from, count.min(sink.remaining()), |span| sink.drain(span))
@@ -297,7 +191,7 @@ impl<'a> Fifo<'a> {
         self.walk(from, count, |span| span.len)
     }
 
-    /// Gives up all before `head`.
+    /// Consumes everything before `head`, after which the producer may reuse that memory.
     #[inline]
     pub fn consume_to(&self, head: Cursor) {
         head.store(self.head);
@@ -326,7 +220,8 @@ impl<'a> Fifo<'a> {
         at
     }
 
-    /// Returns the chunks behind the consumer and gives the chain's new start, if there is one.
+    /// Gives the chunks behind the consumer back to the pool, and rewinds an empty queue. Returns
+    /// the chain's new start, or `None` if the queue has no chunk.
     #[inline]
     fn trim(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {
         let mut start = Cursor::load(&self.producer.start);
@@ -342,16 +237,17 @@ impl<'a> Fifo<'a> {
             start.store(&self.producer.start);
             chunks.give(finished);
         }
-        if self.is_blank_from(head) && start.position != head.position {
+        if self.is_unused_from(head) && start.position != head.position {
             start.position = head.position;
             start.store(&self.producer.start);
         }
         Some(start)
     }
 
+    /// Whether no byte lies after `cursor`, either published or written ahead.
     #[inline]
-    fn is_blank_from(&self, cursor: Cursor) -> bool {
-        cursor.position == self.tail().position && self.producer.has_draft.load(Relaxed) == 0
+    fn is_unused_from(&self, cursor: Cursor) -> bool {
+        cursor.position == self.tail().position && self.producer.has_write_ahead.load(Relaxed) == 0
     }
 
     fn begin_chain(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {
@@ -360,6 +256,7 @@ impl<'a> Fifo<'a> {
         Some(start)
     }
 
+    /// Gives the `count` chunks that follow `chunk` back to the pool.
     fn give_after(&self, chunks: &mut impl ChunkSource, chunk: u32, count: usize) {
         let mut next = self.link(chunk).load(Relaxed);
         for _ in 0..count {

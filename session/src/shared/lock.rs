@@ -1,23 +1,23 @@
-//! The lock by which threads and forks share the application's end of a session.
+//! The lock under which threads and forks share the application's end of a session.
 //!
-//! It names the process that holds it, and is taken over once the daemon has seen that process
-//! die. What it guards is whole after every single store, so nothing needs repair. The stack
-//! never takes it.
+//! The lock word names the process that holds it, so another can take the lock over once the daemon
+//! has seen that process die. What it guards is consistent after every single store, so nothing
+//! needs repair. The stack never takes it.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
 
-use super::MAX_PROCESSES;
+use super::limits::MAX_PROCESSES;
+use crate::sync::AtomicU32;
 
-/// One life of an entry in the table of processes. Never 0.
+/// Identifies a process: its index in the table of processes, and a serial number that tells it
+/// from earlier users of that index. It is never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(pub u32);
 
 impl Owner {
     pub fn new(index: usize, serial: u32) -> Self {
-        let lives = u32::MAX / MAX_PROCESSES as u32;
-        Self((serial % lives + 1) * MAX_PROCESSES as u32 + index as u32)
+        let serials = u32::MAX / MAX_PROCESSES as u32;
+        Self((serial % serials + 1) * MAX_PROCESSES as u32 + index as u32)
     }
 
     pub fn index(self) -> usize {
@@ -37,6 +37,7 @@ impl Lock {
         self.take_from(0, me)
     }
 
+    /// Waits for the lock, and takes it over if `is_alive` says that its holder has died.
     #[inline]
     pub fn lock(&self, me: Owner, is_alive: impl Fn(Owner) -> bool) -> LockGuard<'_> {
         self.try_lock(me).unwrap_or_else(|| self.contend(me, &is_alive))
@@ -54,12 +55,7 @@ impl Lock {
                 return guard;
             }
             attempts = attempts.saturating_add(1);
-            match attempts {
-                ..64 => std::hint::spin_loop(),
-                64..128 => rustix::thread::sched_yield(),
-                // Not the C library's sleep, which is a cancellation point.
-                _ => drop(rustix::thread::nanosleep(&crate::time::timespec(PAUSE))),
-            }
+            back_off(attempts);
         }
     }
 
@@ -69,11 +65,27 @@ impl Lock {
     }
 }
 
-const PAUSE: Duration = Duration::from_micros(100);
-
 impl Drop for LockGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.0.store(0, Release);
     }
+}
+
+/// Spins, then yields, then sleeps, as the failed attempts add up.
+#[cfg(not(loom))]
+#[inline]
+fn back_off(attempts: u32) {
+    const PAUSE: std::time::Duration = std::time::Duration::from_micros(100);
+    match attempts {
+        ..64 => std::hint::spin_loop(),
+        64..128 => rustix::thread::sched_yield(),
+        // The C library's sleep is a cancellation point, so this makes the system call itself.
+        _ => drop(rustix::thread::nanosleep(&crate::time::timespec(PAUSE))),
+    }
+}
+
+#[cfg(loom)]
+fn back_off(_attempts: u32) {
+    loom::thread::yield_now();
 }

@@ -1,9 +1,11 @@
 //! A port's `device`, and the mistakes in its arguments that DPDK would pass over.
 
-use super::reader::{Checked, Field};
-use crate::config::DeviceSpec;
+use fastsock_dpdk::DeviceSpec;
 
-/// Given one argument that it does not know, each of these drivers drops them all in silence.
+use super::reader::{Checked, Field};
+
+/// Drivers, with the arguments that they know. Given one unknown argument, each of these silently
+/// ignores them all.
 const LENIENT_DRIVERS: [(&str, &str); 2] = [
     ("net_tap", "iface, mac, remote, persist"),
     (
@@ -34,7 +36,7 @@ pub fn tap_interface(device: &DeviceSpec) -> Option<String> {
     named.filter(|_| device.name().starts_with("net_tap")).map(|(_, name)| name)
 }
 
-/// DPDK takes a space beside a comma or `=` for part of the word.
+/// Removes the spaces around commas and `=`, which DPDK would take for part of the word.
 fn without_spaces(text: &str) -> String {
     let tidy = |part: &str| match part.split_once('=') {
         Some((key, value)) => format!("{}={}", key.trim(), value.trim()),

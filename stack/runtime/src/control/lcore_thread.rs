@@ -1,29 +1,26 @@
-//! An lcore's thread, as the thread that controls it sees it.
+//! The control plane's handle on an lcore's thread, through which it sends jobs.
 
 use std::io;
 use std::thread::JoinHandle;
 
-use crossbeam::channel::{self, Receiver, Sender};
+use crossbeam::channel::{self, Receiver};
 use fastsock_dpdk::Eal;
+use fastsock_session_server::lcore_channel::{self, LcoreSender};
 
-use super::StartError;
-use crate::dataplane::lcore::{Job, Lcore, Parts};
-use crate::dataplane::mailboxes::Mailboxes;
+use super::error::StartError;
+use crate::dataplane::lcore::{Job, Lcore, LcoreParts};
 
-/// Dropping it stops the lcore.
+/// Dropping this stops the lcore.
 pub struct LcoreThread {
     pub cpu: usize,
-    index: usize,
-    mailboxes: Mailboxes,
-    jobs: Sender<Job>,
+    jobs: LcoreSender<Job>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl LcoreThread {
     /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
-    pub fn start(eal: Eal, cpu: usize, parts: Parts) -> Result<Self, StartError> {
-        let (index, mailboxes) = (parts.index, parts.mailboxes.clone());
-        let (jobs, inbox) = channel::unbounded();
+    pub fn start(eal: Eal, cpu: usize, parts: LcoreParts) -> Result<Self, StartError> {
+        let (jobs, inbox) = lcore_channel::unbounded(parts.mailboxes[parts.index].doorbell.clone());
         let (pinned, outcome) = channel::bounded(1);
         let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
             match eal.become_lcore(cpu) {
@@ -36,32 +33,28 @@ impl LcoreThread {
             }
         })?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { cpu, index, mailboxes, jobs, thread: Some(thread) })
+        Ok(Self { cpu, jobs, thread: Some(thread) })
     }
 
-    /// Has the lcore run `question` between two turns.
+    /// Has the lcore run `job` between two turns.
     pub fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Lcore) -> T + Send + 'static,
+        job: impl FnOnce(&mut Lcore) -> T + Send + 'static,
     ) -> Answer<T> {
         let (reply, answer) = channel::bounded(1);
-        self.submit(Box::new(move |lcore| _ = reply.send(question(lcore))));
+        _ = self.jobs.send(Box::new(move |lcore| _ = reply.send(job(lcore))));
         Answer(answer)
-    }
-
-    fn submit(&self, job: Job) {
-        _ = self.jobs.send(job);
-        self.mailboxes[self.index].ring();
     }
 }
 
 impl Drop for LcoreThread {
     fn drop(&mut self) {
-        self.submit(Box::new(Lcore::stop));
+        _ = self.jobs.send(Box::new(Lcore::stop));
         self.thread.take().map(JoinHandle::join);
     }
 }
 
+/// The result of a job, once the lcore has run it.
 pub struct Answer<T>(Receiver<T>);
 
 impl<T> Answer<T> {

@@ -2,27 +2,18 @@
 
 use std::collections::HashMap;
 
-use fastsock_dpdk::{
-    DeviceSpec, Eal, Error, Pool, PoolSize, Port, PortSetup, Queue, UnstartedPort,
-};
+use fastsock_dpdk::{DeviceSpec, Eal, Error, Pool, Port, PortSetup, Queue, UnstartedPort};
 use fastsock_protocols::net::VLAN_TAG;
 
+use super::memory::pool_size;
 use crate::config::{IdleMode, Link, PortSpec, StackConfig};
-use crate::dataplane::mailboxes::MAILBOX_FRAMES;
-
-/// Enough for a full ring and transmit queue, and for frames that await a neighbour.
-const MBUFS_PER_PORT: u32 = 4096;
-/// Beside its descriptors: for what an lcore holds on the way to it, which may be chains.
-const MBUFS_PER_QUEUE: u32 = 2048;
-/// The Ethernet header, a VLAN tag and the FCS.
-const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
 
 /// Opens ports for a stack, and for a traffic generator that shares its cables.
 pub struct PortOpener {
     pub eal: Eal,
     pub pool: Pool,
     /// The far ends of cables whose near end is open.
-    loose_ends: HashMap<String, UnstartedPort>,
+    unopened_cable_ends: HashMap<String, UnstartedPort>,
     count: u8,
 }
 
@@ -33,10 +24,10 @@ impl PortOpener {
         config.check_session_memory()?;
         let size = pool_size(config, queues);
         let eal = Eal::start(size.bytes(), &devices)?;
-        Ok(Self { eal, pool: Pool::new(eal, size)?, loose_ends: HashMap::new(), count: 0 })
+        Ok(Self { eal, pool: Pool::new(eal, size)?, unopened_cable_ends: HashMap::new(), count: 0 })
     }
 
-    /// With exactly this many queues.
+    /// Opens a port with exactly `queues` queues.
     pub fn open(
         &mut self,
         config: &StackConfig,
@@ -46,7 +37,8 @@ impl PortOpener {
         self.open_with(config, spec, 1, |_| queues)
     }
 
-    /// With the queues that its spec names, or else as many of those it wants as it can use.
+    /// Opens a port with the number of queues that its spec names. If it names none, the port gets
+    /// as many as the stack wants and the device can use.
     pub(crate) fn open_for_stack(
         &mut self,
         config: &StackConfig,
@@ -91,28 +83,11 @@ impl PortOpener {
     }
 
     fn cable_end(&mut self, name: &str, queues: u16) -> Result<UnstartedPort, Error> {
-        if let Some(end) = self.loose_ends.remove(name) {
+        if let Some(end) = self.unopened_cable_ends.remove(name) {
             return Ok(end);
         }
         let [near, far] = UnstartedPort::cable(self.eal, queues)?;
-        self.loose_ends.insert(name.to_owned(), far);
+        self.unopened_cable_ends.insert(name.to_owned(), far);
         Ok(near)
     }
-}
-
-pub(crate) fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
-    let share = |port: &PortSpec| {
-        let descriptors = u32::from(port.descriptors.rx) + u32::from(port.descriptors.tx);
-        let per_queue = match port.link {
-            Link::Device(_) => MBUFS_PER_QUEUE + descriptors,
-            Link::Cable(_) if config.queues(port) > 1 => MBUFS_PER_QUEUE,
-            Link::Cable(_) => config.impairments(port).capacity(),
-        };
-        MBUFS_PER_PORT + per_queue * u32::from(config.queues(port).max(least_queues))
-    };
-    let mailboxes =
-        if config.lcore_count() > 1 { config.lcore_count() * MAILBOX_FRAMES } else { 0 };
-    let needed = config.ports().map(share).sum::<u32>() + mailboxes as u32;
-    let mtu = config.ports().map(|port| port.mtu).max().unwrap_or(0);
-    PoolSize { mbufs: config.buffers.unwrap_or(needed), frame: mtu.saturating_add(FRAME_OVERHEAD) }
 }

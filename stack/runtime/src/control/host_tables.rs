@@ -1,0 +1,47 @@
+//! The control plane's own copy of a host's ports, routes, static neighbours and ACLs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use fastsock_protocols::acl::{Acl, Scope};
+use fastsock_protocols::host_config::{HostConfig, Mac, NeighborConfig, PortConfig};
+use fastsock_protocols::route::RouteTable;
+use fastsock_protocols::route::addresses::Addresses;
+use fastsock_session_server::{HostView, RoutePublisher};
+use parking_lot::Mutex;
+
+pub(crate) struct HostTables {
+    pub name: String,
+    pub route_publisher: RoutePublisher,
+    /// Whoever needs both locks takes this one before `routes`.
+    pub ports: Mutex<Vec<PortConfig>>,
+    pub routes: Mutex<RouteTable>,
+    /// Keyed by port and address.
+    pub static_neighbors: Mutex<HashMap<(u16, IpAddr), Mac>>,
+    pub acls: Mutex<BTreeMap<Scope, Arc<Acl>>>,
+}
+
+impl HostTables {
+    pub fn new(name: &str, config: &HostConfig) -> Self {
+        let routes = RouteTable::new(config);
+        let route_publisher = RoutePublisher::default();
+        route_publisher.publish_routes(routes.prefixes());
+        route_publisher.publish_ports(&config.ports);
+        let addresses = Addresses::new(&config.ports);
+        let on_port =
+            |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
+        Self {
+            name: name.to_owned(),
+            route_publisher,
+            ports: config.ports.clone().into(),
+            routes: routes.into(),
+            static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
+            acls: Mutex::default(),
+        }
+    }
+
+    pub fn view(&self) -> HostView {
+        HostView { name: self.name.clone(), route_publisher: self.route_publisher.clone() }
+    }
+}
