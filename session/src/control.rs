@@ -1,5 +1,6 @@
-//! The messages on a process's control connection, for all that is not on the hot path. Each is
-//! one packet on a `SOCK_SEQPACKET` socket, and starts with the layout's version.
+//! The messages on a process's control connection, which carries everything that is not on the hot
+//! path. Each message is one packet on a `SOCK_SEQPACKET` socket, and starts with
+//! [`LAYOUT_VERSION`].
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -17,38 +18,44 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use crate::Errno;
 use crate::shared::LAYOUT_VERSION;
 
+/// The longest host name, in bytes.
 pub const MAX_NAME: usize = 64;
 /// How many of a host's addresses a program is told about.
 pub const MAX_PREFIXES: usize = 128;
 const MAX_FDS: usize = 3;
 const TOKEN_PREFIX: &[u8] = b"fastsock/";
 
-/// What each kind carries, and what its [`Reply`] does.
+/// What a [`Request`] asks the control server to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
-    /// A host's name. Answered by a [`AttachReply`] with the segment, the stack's doorbell and a pass.
+    /// Attaches to the named host. The answer is an [`AttachReply`] with three descriptors: the
+    /// segment, the doorbell and a reattach credential.
     Attach = 1,
-    /// Answered with a new process, which holds all that the asker does, and its connection.
+    /// Registers a child that holds every session that the sender holds. The answer is the child's
+    /// `Owner` and its control connection.
     Fork,
-    /// Answered with a bell's number and socket.
+    /// Asks for a wake socket. The answer is its number and the program's end of it.
     WakeSocket,
-    /// A slot, and perhaps its kernel half. Answered with a token: a socket that keeps the session
-    /// open for as long as any copy of it exists.
+    /// Exports the session in `slot`, whose kernel half may be enclosed. The answer is a token: a
+    /// socket that keeps the session open for as long as any copy of it exists.
     ExportToChild,
-    /// The same, but only the application's own user, or root, may join through the token.
+    /// Like `ExportToChild`, but only the application's own user, or root, may join through the
+    /// token.
     ExportToPeer,
-    /// Sent on a token, with a socket that becomes the sender's control connection. Answered
-    /// there like `Attach`.
+    /// Joins a token's application. It is sent on the token, with a socket that becomes the
+    /// sender's control connection and gets the same answer as `Attach`.
     Join,
-    /// Sent on a token, with a socket for the answer: the slot, and perhaps its kernel half.
+    /// Asks for a token's session. It is sent on the token, with a socket for the answer, which is
+    /// the slot and its kernel half if it has one.
     Redeem,
-    /// Answered once the stack has acted on every earlier close and death.
+    /// Waits until the stack has acted on every earlier close and process exit.
     Settle,
-    /// A file of TLS settings. Answered with their profile's number.
+    /// Registers the enclosed file of TLS settings. The answer is the new profile's number.
     AddTls,
-    /// A profile's number, in place of a slot.
+    /// Removes the TLS profile whose number is in `slot`.
     RemoveTls,
-    /// The pass from an earlier daemon. Answered like `Attach`, with the rights that that one gave.
+    /// Reattaches after a restart, with the reattach credential from the earlier daemon. The answer
+    /// is the same as for `Attach`, and the application keeps the rights that it had.
     Return,
 }
 
@@ -56,22 +63,23 @@ pub enum RequestKind {
 #[repr(C)]
 pub struct Request {
     pub version: u32,
-    ask: u32,
+    kind: u32,
     pub slot: u32,
     pub host: Name,
 }
 
 impl Request {
-    pub fn new(ask: RequestKind) -> Self {
-        Self { version: LAYOUT_VERSION, ask: ask as u32, ..Self::new_zeroed() }
+    pub fn new(kind: RequestKind) -> Self {
+        Self { version: LAYOUT_VERSION, kind: kind as u32, ..Self::new_zeroed() }
     }
 
+    /// The kind of request, or `None` if it is not a known one.
     pub fn ask(&self) -> Option<RequestKind> {
         use RequestKind::*;
         [Attach, Fork, WakeSocket, ExportToChild, ExportToPeer, Join, Redeem, Settle]
             .into_iter()
             .chain([AddTls, RemoveTls, Return])
-            .find(|&ask| ask as u32 == self.ask)
+            .find(|&kind| kind as u32 == self.kind)
     }
 }
 
@@ -99,16 +107,16 @@ pub fn errno_from(number: u32) -> Option<Errno> {
     (number != 0).then(|| Errno::from_raw_os_error(number.min(4095) as i32))
 }
 
-/// A refusal has only the `reply`.
+/// The answer to a request that attaches a process. A refusal consists of `reply` alone.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct AttachReply {
-    /// Its value is the process's `Owner`.
+    /// On success, the value in this reply is the process's `Owner`.
     pub reply: Reply,
     pub prefix_count: u16,
     pub lcores: u16,
     pub application: u64,
-    /// The same for an application and for those that succeed it under later daemons.
+    /// An identifier that the application keeps when it reattaches to a later daemon.
     pub lineage: u64,
     pub host: Name,
     pub prefixes: [Prefix; MAX_PREFIXES],
@@ -118,9 +126,9 @@ pub struct AttachReply {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Prefix {
-    /// IPv4 is mapped.
+    /// An IPv4 address is stored in its IPv4-mapped form.
     pub address: [u8; 16],
-    /// Within the address's own family.
+    /// The prefix length, which is at most 32 for an IPv4 address.
     pub length: u16,
     pub port: u16,
     pub mtu: u16,
@@ -134,7 +142,7 @@ impl Prefix {
     }
 }
 
-/// Text padded with zeros.
+/// A host's name, padded with zeros.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Name([u8; MAX_NAME]);
@@ -171,7 +179,7 @@ pub fn pair() -> Result<(OwnedFd, OwnedFd), Errno> {
     rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
-/// Never blocks: each side has at most one message outstanding.
+/// Sends one message. It never needs to block, because each side has at most one outstanding.
 pub fn send(
     socket: impl AsFd,
     message: &(impl IntoBytes + Immutable),
@@ -186,7 +194,7 @@ pub fn send(
     rustix::net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, flags).map(drop)
 }
 
-/// A short message is padded with zeros. A hang-up is `ECONNRESET`.
+/// Receives one message, and pads it with zeros if it is short. A hang-up gives `ECONNRESET`.
 pub fn receive<T: FromBytes + IntoBytes>(
     socket: impl AsFd,
     flags: RecvFlags,
@@ -207,7 +215,8 @@ pub fn receive<T: FromBytes + IntoBytes>(
     if received.bytes == 0 { Err(Errno::CONNRESET) } else { Ok((message, fds)) }
 }
 
-/// Gives a token the abstract name by which any process that comes to hold it can know it.
+/// Binds a token to an abstract address, so that any process that gets the descriptor can tell that
+/// it is a token, and of which application.
 pub fn name_token(token: impl AsFd, application: u64, serial: u64) -> Result<(), Errno> {
     let name = [TOKEN_PREFIX, format!("{application:016x}/{serial}").as_bytes()].concat();
     rustix::net::bind(token, &SocketAddrUnix::new_abstract_name(&name)?)

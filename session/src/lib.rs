@@ -1,5 +1,11 @@
-//! All that crosses the boundary between the daemon and a program, and the client that gives
-//! it the meaning of a socket.
+//! Everything that crosses the boundary between the daemon and a program.
+//!
+//! - `shared` is the memory segment that they share: sessions, their queues and the chunk pools.
+//! - `wake` is the wake-up protocol, and `doorbell` applies it to an lcore's eventfd.
+//! - `control` has the messages on the control connection, and `runtime_dir` says where to connect.
+//! - `client` is the program's side, which gives all this the meaning of a socket.
+//!
+//! The daemon's side is the crate `fastsock-session-server`.
 
 #[cfg(not(loom))]
 pub mod client;

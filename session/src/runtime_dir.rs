@@ -5,42 +5,45 @@ use std::sync::OnceLock;
 
 /// The socket in the runtime folder on which programs attach.
 pub const APPS_SOCKET: &str = "apps.sock";
-/// Where they return after a restart. Anyone may knock, since they may have dropped their rights.
+/// The socket on which programs reattach after the daemon restarts. Anyone may connect to it, since
+/// a program may have dropped its privileges; the reattach credential decides who gets in.
 pub const RETURN_SOCKET: &str = "return.sock";
 
-/// Root's, and so the service's.
+/// The runtime folder of root, and so of the system service.
 pub const SYSTEM_DIR: &str = "/run/fastsock";
 
 /// The folder that a daemon started by this user serves.
 pub fn own() -> PathBuf {
-    chosen().unwrap_or_else(users)
+    from_environment().unwrap_or_else(default_for_user)
 }
 
 /// The folders in which to look for a daemon, in order.
 pub fn candidates() -> Vec<PathBuf> {
-    let mut folders = chosen().map_or_else(|| vec![users(), SYSTEM_DIR.into()], |dir| vec![dir]);
+    let mut folders = from_environment()
+        .map_or_else(|| vec![default_for_user(), SYSTEM_DIR.into()], |dir| vec![dir]);
     folders.dedup();
     folders
 }
 
 /// Whether a daemon run by `uid` may serve this process. Anyone can make a folder in `/tmp`, so
-/// a stranger's daemon counts only where the user named its folder.
+/// another user's daemon is trusted only if `FASTSOCK_DIR` names its folder.
 pub fn trusts(uid: u32) -> bool {
-    uid == 0 || uid == rustix::process::geteuid().as_raw() || chosen().is_some()
+    uid == 0 || uid == rustix::process::geteuid().as_raw() || from_environment().is_some()
 }
 
-/// Fixes the choice now, before the program changes its environment or its working folder.
+/// Reads `FASTSOCK_DIR` now, before the program changes its environment or its working folder.
 pub fn remember() {
-    chosen();
+    from_environment();
 }
 
-fn chosen() -> Option<PathBuf> {
+fn from_environment() -> Option<PathBuf> {
     static CHOSEN: OnceLock<Option<PathBuf>> = OnceLock::new();
     CHOSEN.get_or_init(|| std::path::absolute(std::env::var_os("FASTSOCK_DIR")?).ok()).clone()
 }
 
-// Not `XDG_RUNTIME_DIR`: cron, sudo and ssh disagree about it, and would not find each other.
-fn users() -> PathBuf {
+// This avoids `XDG_RUNTIME_DIR`: cron, sudo and ssh disagree about it, so programs started by one
+// would not find a daemon started by another.
+fn default_for_user() -> PathBuf {
     match rustix::process::geteuid().as_raw() {
         0 => SYSTEM_DIR.into(),
         uid => format!("/tmp/fastsock-{uid}").into(),

@@ -10,11 +10,12 @@ use rustix::fs::MemfdFlags;
 
 use crate::Errno;
 
-/// For each text. Debian's whole list of authorities is a fifth of this.
+/// The size limit for each text in the settings. Debian's whole list of certificate authorities is
+/// a fifth of this.
 pub const MAX_TEXT: usize = 1 << 20;
-/// Different settings that one application may have in use.
+/// The number of different settings that one application may have in use.
 pub const MAX_PROFILES: usize = 1024;
-/// The most text that they may come to.
+/// The limit on the total size of one application's settings, in bytes.
 pub const MAX_TOTAL: usize = 64 << 20;
 const MAX_FILE: usize = 1 + 4 * (size_of::<u32>() + MAX_TEXT);
 
@@ -27,13 +28,13 @@ pub enum Side {
     TrustingClient,
 }
 
-/// The texts are PEM. A client may leave `certificate` and `key` empty.
+/// Certificates and keys are PEM text. A client may leave `certificate` and `key` empty.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct TlsSettings<'a> {
     pub side: Side,
     pub certificate: &'a [u8],
     pub key: &'a [u8],
-    /// Whom a client trusts.
+    /// The certificate authorities that a client trusts.
     pub authorities: &'a [u8],
     /// The name that a client asks for. If it is empty, the server's address is checked.
     pub server_name: &'a [u8],
@@ -44,14 +45,14 @@ pub struct TlsSettings<'a> {
 pub enum Fault {
     Certificate,
     Key,
-    /// The key is not the certificate's.
+    /// The key does not belong to the certificate.
     Mismatch,
     Authorities,
     ServerName,
 }
 
 impl Fault {
-    /// What the daemon answers with.
+    /// The error with which the daemon reports this fault.
     pub fn errno(self) -> Errno {
         match self {
             Self::Certificate => Errno::BADMSG,
@@ -98,7 +99,8 @@ impl<'a> TlsSettings<'a> {
     }
 }
 
-/// For the daemon. Only files in memory have seals, and reading one of those cannot block.
+/// Reads a program's settings file in the daemon. It must support seals: only in-memory files do,
+/// and reading those cannot block.
 pub fn read_file(file: OwnedFd) -> Result<Vec<u8>, Errno> {
     rustix::fs::fcntl_get_seals(&file).map_err(|_| Errno::PROTO)?;
     let size = usize::try_from(rustix::fs::fstat(&file)?.st_size).ok();

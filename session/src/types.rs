@@ -19,10 +19,10 @@ pub enum Congestion {
 }
 
 impl Congestion {
-    /// In the order of their numbers.
+    /// Every algorithm, at the index that is its number.
     pub const ALL: [Self; 3] = [Self::Cubic, Self::Reno, Self::Bbr];
 
-    /// As `TCP_CONGESTION` has it.
+    /// The algorithm's name in the `TCP_CONGESTION` option.
     pub fn name(self) -> &'static str {
         match self {
             Self::Cubic => "cubic",
@@ -31,7 +31,7 @@ impl Congestion {
         }
     }
 
-    /// The default, for a number that is none of them.
+    /// The algorithm with this number, or the default if there is none.
     pub fn numbered(number: i32) -> Self {
         Self::ALL.get(number as usize).copied().unwrap_or_default()
     }
@@ -42,7 +42,7 @@ impl Congestion {
 pub struct Options {
     pub reuse_address: bool,
     pub reuse_port: bool,
-    /// A socket bound to `::` leaves IPv4 alone.
+    /// A socket bound to `::` does not also take IPv4 traffic.
     pub v6_only: bool,
     pub broadcast: bool,
     pub no_delay: bool,
@@ -54,18 +54,19 @@ pub struct Options {
     pub keepalive_count: u32,
     /// How long data may stay unacknowledged; 0 leaves it to the retry limit.
     pub user_timeout_ms: u32,
-    /// 0 leaves it to the path.
+    /// The limit on the MSS; 0 leaves it to the path MTU.
     pub max_segment: u16,
-    /// 0 leaves it to the stack.
+    /// The send buffer's size in bytes; 0 lets the stack choose.
     pub send_buffer: u32,
-    /// 0 leaves it to the stack.
+    /// The receive buffer's size in bytes; 0 lets the stack choose.
     pub receive_buffer: u32,
     /// TTL or hop limit; 0 leaves it to the stack.
     pub hop_limit: u8,
     /// TOS or traffic class.
     pub traffic_class: u8,
     pub congestion: Congestion,
-    /// Its sessions exist on one lcore only, so a listener's connections must all be served there.
+    /// The socket's owner runs on one lcore only, so all of a listener's connections must be served
+    /// there.
     pub stays_on_lcore: bool,
 }
 
@@ -114,17 +115,18 @@ pub enum TcpState {
 /// What keeps a connection from sending faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Limit {
-    /// It has sent what it was given.
+    /// The connection has sent everything that the application wrote.
     #[default]
     Application,
-    /// The buffer is full of bytes that await their ACK.
+    /// The send buffer is full of bytes that await their ACK.
+    ///     PeerWindow, => The peer's receive window is full.
     SendBuffer,
     PeerWindow,
-    /// Or the pace that follows from it.
+    /// The congestion window (cwnd) is full, or the pacing rate derived from it holds data back.
     CongestionWindow,
-    /// It is repairing a loss.
+    /// The connection is in loss recovery.
     Recovery,
-    /// It waits for room on its port, or for its turn on the lcore.
+    /// The connection waits for room on its port, or for its turn on the lcore.
     Port,
 }
 
@@ -142,7 +144,7 @@ pub struct TcpInfo {
     pub bytes_retransmitted: u64,
     /// The time spent under each [`Limit`].
     pub limited_us: [u64; Limit::COUNT],
-    /// In bytes a second; 0 if it is not paced.
+    /// The pacing rate in bytes per second, or 0 if the connection is not paced.
     pub pacing_rate: u64,
     /// A [`TcpState`].
     pub state: u32,
@@ -154,9 +156,9 @@ pub struct TcpInfo {
     pub min_rtt_us: u32,
     pub rto_us: u32,
     pub congestion_window: u32,
-    /// The peer's window.
+    /// The window that the peer has advertised.
     pub send_window: u32,
-    /// Our window.
+    /// The window that we have advertised.
     pub receive_window: u32,
     pub bytes_in_flight: u32,
     pub segments_in: u32,
@@ -164,11 +166,11 @@ pub struct TcpInfo {
     pub segments_retransmitted: u32,
     pub send_window_scale: u16,
     pub receive_window_scale: u16,
-    /// 0 until the first loss, or if it is not known.
+    /// The ssthresh. It is 0 until the first loss, or if it is not known.
     pub slow_start_threshold: u32,
     pub retransmit_timeouts: u32,
     pub persist_timeouts: u32,
-    /// As Linux's `tcpi_ca_state`.
+    /// The congestion state, numbered as in Linux's `tcpi_ca_state`.
     pub congestion_state: u8,
     pub has_timestamps: u8,
     pub has_sack: u8,
@@ -184,7 +186,7 @@ pub struct DatagramInfo {
     pub local: IpAddr,
     /// The port that it arrived on, counted from 0 within the host; `None` for loopback.
     pub port: Option<u16>,
-    /// On sending, 0 leaves it to the stack.
+    /// The TTL or hop limit. On sending, 0 lets the stack choose.
     pub hop_limit: u8,
     pub traffic_class: u8,
 }

@@ -1,14 +1,27 @@
-//! How one side tells the other that there is work, and wakes it only if it sleeps.
+//! The wake-up protocol: how one side tells the other that there is work, and makes a system call
+//! to wake it only if it is asleep.
 //!
-//! A sleeper arms, looks again, and only then sleeps. A waker publishes, calls [`barrier`], and
-//! signals whoever is armed. The two fences make sure that one of them sees the other. Nothing
-//! here locks or can overflow, and all-zero memory is a valid start.
+//! - The sleeper arms its [`SleepFlag`], calls [`barrier`], looks for work again, and only then
+//!   sleeps.
+//! - The waker publishes the work, calls [`barrier`], and signals the sleeper if the flag is armed.
+//!
+//! The two fences make sure that the sleeper sees the work or the waker sees the flag, so no
+//! wake-up is lost. `tests/loom/wake.rs` checks this. Nothing here locks or can overflow, and
+//! zeroed memory is a valid initial state.
+//!
+//! | Sleeper | Woken by | Flag | Signal |
+//! |---|---|---|---|
+//! | An lcore | A program | In its [`Inbox`] | The application's doorbell |
+//! | An lcore | Another thread of the daemon | In its `Doorbell` | That doorbell's eventfd |
+//! | A thread blocked on one socket | An lcore | In the slot | A futex on the flag |
+//! | A thread in `poll` or `epoll_wait` | An lcore | In the segment | A wake socket |
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
 use crate::sync::{AtomicU32, AtomicU64, fence};
 
-/// Goes between publishing and looking for sleepers, and between arming and looking again.
+/// The fence that goes between publishing work and looking for sleepers, and between arming a flag
+/// and looking for work again.
 #[inline]
 pub fn barrier() {
     fence(SeqCst);
@@ -23,20 +36,21 @@ pub fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Says that someone sleeps. It counts rings above its lowest bit, so it can serve as a futex.
+/// Says that a thread is asleep, or about to be. The lowest bit is set while the flag is armed. The
+/// other bits count wake-ups, so the word can also serve as a futex.
 #[derive(Default)]
 #[repr(transparent)]
 pub struct SleepFlag(AtomicU32);
 
 impl SleepFlag {
-    /// Returns the value that the word keeps until the alarm is rung.
+    /// Arms the flag, and returns the value that the word keeps until the flag is disarmed.
     pub fn arm(&self) -> u32 {
         let armed = self.0.fetch_or(1, AcqRel) | 1;
         barrier();
         armed
     }
 
-    /// Disarms, and returns whether there is a sleeper to signal.
+    /// Disarms the flag, and returns whether it was armed. If so, a waker must signal the sleeper.
     #[inline]
     pub fn ring(&self) -> bool {
         self.0.load(Relaxed) & 1 == 1 && self.0.fetch_add(1, AcqRel) & 1 == 1
@@ -57,12 +71,13 @@ impl SleepFlag {
         is_idle()
     }
 
+    /// The word to use as a futex.
     pub fn word(&self) -> &AtomicU32 {
         &self.0
     }
 }
 
-/// A flat set of small numbers. Those out of range are never members.
+/// A bitmap of small numbers. A number that is out of range is never a member.
 #[repr(transparent)]
 pub struct Mask<const WORDS: usize>([AtomicU64; WORDS]);
 
@@ -101,7 +116,7 @@ impl<const WORDS: usize> Mask<WORDS> {
         }
     }
 
-    /// Like `for_each`, and removes them.
+    /// Like `for_each`, but also removes the members that it visits.
     #[inline]
     pub fn drain(&self, end: usize, mut visit: impl FnMut(usize)) {
         for (index, word) in self.0.iter().take(end.div_ceil(64)).enumerate() {
@@ -116,7 +131,7 @@ impl<const WORDS: usize> Mask<WORDS> {
         self.claim_among(0, 1)
     }
 
-    /// The same, within the word `first` and every `step`th after it.
+    /// Like `claim`, but looks only in word `first` and in every `step`th word after it.
     pub fn claim_among(&self, first: usize, step: usize) -> Option<usize> {
         self.0.iter().enumerate().skip(first).step_by(step).find_map(|(index, word)| {
             let fill = |bits: u64| bits.checked_add(1).map(|next| bits | next);
@@ -132,8 +147,9 @@ struct Group<const LEAVES: usize> {
     leaves: [AtomicU64; LEAVES],
 }
 
-/// A set of up to `64 * FAN * FAN` numbers that costs one load to find empty. Each summary lies
-/// before its leaves, so the first 384 numbers share one cache line with all that leads to them.
+/// A three-level bitmap of up to `64 * FAN * FAN` numbers, which costs one load to find empty. Each
+/// summary word lies before its leaves, so the first 384 numbers share one cache line with their
+/// summaries.
 #[repr(C, align(64))]
 pub struct ReadySet<const FAN: usize = 64> {
     summary: AtomicU64,
@@ -154,7 +170,8 @@ impl<const FAN: usize> ReadySet<FAN> {
         let (group_index, leaf) = (number / 64 / FAN % FAN, number / 64 % FAN);
         let group = &self.groups[group_index];
         group.leaves[leaf].fetch_or(1 << (number % 64), AcqRel);
-        // Checked even if the leaf was not empty: whoever filled it may have died since.
+        // The summaries are checked even if the leaf was not empty, because the process that filled
+        // the leaf may have died before it set them.
         for (summary, bit) in [(&group.summary, leaf), (&self.summary, group_index)] {
             if summary.load(Acquire) >> bit & 1 == 0 {
                 summary.fetch_or(1 << bit, AcqRel);
@@ -182,7 +199,7 @@ impl<const FAN: usize> ReadySet<FAN> {
     }
 }
 
-/// Work for one consumer that may sleep.
+/// The slots that need a consumer's attention, with the flag that says whether it is asleep.
 #[derive(Default)]
 #[repr(C)]
 pub struct Inbox<const FAN: usize = 64> {
@@ -191,7 +208,7 @@ pub struct Inbox<const FAN: usize = 64> {
 }
 
 impl<const FAN: usize> Inbox<FAN> {
-    /// Returns whether the consumer must be signalled.
+    /// Adds `number`, and returns whether the consumer must be signalled.
     #[inline]
     pub fn post(&self, number: usize) -> bool {
         self.ready.insert(number);

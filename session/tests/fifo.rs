@@ -1,4 +1,4 @@
-//! The queues and their pools, against a `VecDeque`.
+//! Tests of the FIFO and the chunk pools, with a `VecDeque` as the model.
 #![cfg(not(loom))]
 
 use std::collections::VecDeque;
@@ -20,7 +20,7 @@ enum Step {
     Release,
 }
 
-/// Mostly at or beside a chunk's edge, where the faults would be.
+/// A length that is often at or next to a chunk boundary, where faults are likeliest.
 fn length() -> impl Strategy<Value = usize> {
     let near_edge = (1..4usize, 0..3usize).prop_map(|(chunks, off)| chunks * CHUNK_SIZE + off - 1);
     prop_oneof![0..4usize, near_edge, 0..3 * CHUNK_SIZE]
@@ -36,10 +36,10 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// Moves positions along without touching memory.
-struct Nothing(usize);
+/// A source that advances a queue's positions without touching memory.
+struct NoBytes(usize);
 
-impl Source for Nothing {
+impl Source for NoBytes {
     fn remaining(&self) -> usize {
         self.0
     }
@@ -51,12 +51,12 @@ impl Source for Nothing {
 }
 
 /// A segment seen in one direction, with that direction's pool.
-struct Bench {
+struct Fixture {
     segment: Segment,
     private: Option<PrivatePool>,
 }
 
-impl Bench {
+impl Fixture {
     fn new(towards_program: bool) -> Self {
         Self {
             segment: Segment::create().unwrap().0,
@@ -108,7 +108,7 @@ impl Bench {
     fn advance_to_just_before_wrap(&mut self, id: SlotId) {
         const STRIDE: usize = 1 << 20;
         for len in std::iter::repeat_n(STRIDE, 4095).chain([STRIDE - 2 * CHUNK_SIZE - 7]) {
-            assert_eq!(self.write(id, &mut Nothing(len), len, len), len);
+            assert_eq!(self.write(id, &mut NoBytes(len), len, len), len);
             self.discard_all(id);
         }
     }
@@ -120,7 +120,7 @@ impl Bench {
     }
 }
 
-fn look(fifo: Fifo, skip: usize, len: usize) -> Vec<u8> {
+fn peek(fifo: Fifo, skip: usize, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fifo.read(fifo.skip(fifo.head(), skip), len, &mut &mut bytes[..]);
     bytes
@@ -139,8 +139,8 @@ proptest! {
         towards_program: bool,
         steps in prop::collection::vec((0..QUEUES, step()), 1..120),
     ) {
-        let mut bench = Bench::new(towards_program);
-        bench.advance_to_just_before_wrap(SlotId::new(0));
+        let mut fixture = Fixture::new(towards_program);
+        fixture.advance_to_just_before_wrap(SlotId::new(0));
         let mut models: [VecDeque<u8>; QUEUES] = Default::default();
         for (serial, (queue, step)) in steps.into_iter().enumerate() {
             let (id, model) = (SlotId::new(queue), &mut models[queue]);
@@ -149,41 +149,41 @@ proptest! {
                     let bytes: Vec<u8> = (0..len).map(|at| ((at + serial * 31) % 251) as u8).collect();
                     let least = if all_or_nothing { len } else { 1 };
                     let expected = Some(len.min(limit)).filter(|&fitting| fitting >= least).unwrap_or(0);
-                    prop_assert_eq!(bench.write(id, &mut &bytes[..], limit, least), expected);
+                    prop_assert_eq!(fixture.write(id, &mut &bytes[..], limit, least), expected);
                     model.extend(&bytes[..expected]);
                 }
                 Step::Read(len) => {
-                    let (fifo, len) = (bench.fifo(id), len.min(model.len()));
-                    prop_assert!(model.drain(..len).eq(look(fifo, 0, len)));
+                    let (fifo, len) = (fixture.fifo(id), len.min(model.len()));
+                    prop_assert!(model.drain(..len).eq(peek(fifo, 0, len)));
                     fifo.consume_to(fifo.skip(fifo.head(), len));
                 }
                 Step::Peek { skip, len } => {
                     let skip = skip.min(model.len());
                     let len = len.min(model.len() - skip);
-                    prop_assert!(model.range(skip..skip + len).copied().eq(look(bench.fifo(id), skip, len)));
+                    prop_assert!(model.range(skip..skip + len).copied().eq(peek(fixture.fifo(id), skip, len)));
                 }
-                Step::Release => bench.release(id),
+                Step::Release => fixture.release(id),
             }
-            prop_assert_eq!(bench.fifo(id).len(), model.len());
+            prop_assert_eq!(fixture.fifo(id).len(), model.len());
         }
         for (queue, model) in models.into_iter().enumerate() {
             let id = SlotId::new(queue);
-            prop_assert!(model.iter().copied().eq(look(bench.fifo(id), 0, model.len())));
-            bench.discard_all(id);
-            bench.release(id);
+            prop_assert!(model.iter().copied().eq(peek(fixture.fifo(id), 0, model.len())));
+            fixture.discard_all(id);
+            fixture.release(id);
         }
-        prop_assert!(bench.private.is_none_or(|pool| pool.chunks_in_use() == 0));
+        prop_assert!(fixture.private.is_none_or(|pool| pool.chunks_in_use() == 0));
     }
 }
 
 #[test]
 fn idle_connections_hold_no_memory_that_others_need() {
-    for mut bench in [true, false].map(Bench::new) {
+    for mut fixture in [true, false].map(Fixture::new) {
         for id in (0..10_000).map(SlotId::new) {
-            assert_eq!(bench.write(id, &mut &[7; 100][..], 100, 100), 100);
-            bench.discard_all(id);
+            assert_eq!(fixture.write(id, &mut &[7; 100][..], 100, 100), 100);
+            fixture.discard_all(id);
         }
-        assert!(bench.chunks_touched() <= 2, "{} chunks", bench.chunks_touched());
+        assert!(fixture.chunks_touched() <= 2, "{} chunks", fixture.chunks_touched());
     }
 }
 
@@ -207,7 +207,7 @@ fn a_stream_between_two_threads_arrives_intact() {
         let (fifo, mut received, mut mismatches) = (segment.receive_fifo(id), 0, 0);
         while received < TOTAL {
             let len = fifo.len().min(received * 104_729 % WINDOW + 1);
-            mismatches += usize::from(look(fifo, 0, len) != pattern[received % 251..][..len]);
+            mismatches += usize::from(peek(fifo, 0, len) != pattern[received % 251..][..len]);
             fifo.consume_to(fifo.skip(fifo.head(), len));
             received += len;
             std::thread::yield_now();
@@ -232,11 +232,11 @@ fn writers_that_race_harm_only_their_own_direction() {
                     let len = round * 7919 % bytes.len();
                     fifo.write(&mut pool.source(segment, id), &mut &bytes[..len], len, 1);
                     let queued = fifo.len().min(bytes.len());
-                    assert!(look(fifo, 0, queued).iter().all(|&byte| byte <= 2));
+                    assert!(peek(fifo, 0, queued).iter().all(|&byte| byte <= 2));
                     fifo.consume_to(fifo.tail());
                 }
             });
         }
     });
-    assert!(look(segment.receive_fifo(id), 0, bystander.len()) == bystander);
+    assert!(peek(segment.receive_fifo(id), 0, bystander.len()) == bystander);
 }

@@ -18,7 +18,7 @@ enum Step {
     Publish(usize),
     Close,
     Read(usize),
-    /// As the pool does when another queue needs a chunk.
+    /// Releases consumed chunks, as the pool's sweep does when another queue needs one.
     Release,
 }
 
@@ -53,7 +53,7 @@ proptest! {
     })]
 
     #[test]
-    fn drafts_that_share_a_pool_match_their_models(
+    fn writes_ahead_that_share_a_pool_match_their_models(
         chunks in prop_oneof![Just(4), Just(CHUNKS)],
         steps in prop::collection::vec((0..QUEUES, step()), 1..120),
     ) {

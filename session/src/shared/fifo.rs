@@ -1,13 +1,14 @@
-//! A byte queue with one producing end and one consuming end, made of a chain of chunks.
+//! The FIFO: a byte queue with one producer and one consumer, made of a chain of chunks.
 //!
-//! The producer writes `tail` and `start`; the consumer writes `head`. Each is one word, so a
-//! side that dies leaves a whole state behind. Only the producer takes and returns chunks: it
-//! trims those that the consumer has passed, and rewinds to the start of a chunk whenever the
-//! queue is empty, so a quiet connection keeps touching the same few cache lines.
+//! The producer writes `tail` and `start`, and the consumer writes `head`. Each is one word, so a
+//! side that dies leaves a consistent state. Only the producer takes and returns chunks. It returns
+//! those that the consumer has passed, and rewinds to the start of a chunk whenever the queue is
+//! empty, so a quiet connection keeps using the same few cache lines.
 //!
-//! Nothing enforces that there is one of each: the other process could not be held to it. So every
-//! chunk number is checked, and safe code can move bytes only by [`copy`], which may race. A second
-//! writer garbles the stream, but causes no undefined behaviour.
+//! Nothing enforces that there is one producer and one consumer, because the other process could
+//! not be held to it. So every chunk number is checked, and safe code can move bytes only with
+//! [`copy`], which tolerates races. A second writer garbles the stream, but causes no undefined
+//! behaviour.
 #![allow(unsafe_code)]
 
 mod span;
@@ -21,9 +22,10 @@ pub use span::{Sink, Source, Span, copy};
 pub use write_ahead::WriteAhead;
 
 pub const CHUNK_SIZE: usize = 16 << 10;
-/// One line more than a chunk, so that the chunks' first bytes fall in different cache sets.
+/// The distance between chunks. The extra cache line puts their first bytes in different cache
+/// sets.
 pub(super) const CHUNK_STRIDE: usize = CHUNK_SIZE + 64;
-/// No queue is longer; cursors that say otherwise have been scribbled on.
+/// No queue is longer than this. Cursors that say otherwise are corrupt.
 const MAX_LEN: usize = 64 << 20;
 const NO_CHUNK: u32 = 0;
 
@@ -46,20 +48,23 @@ impl Cursor {
         word.store(u64::from(self.chunk) << 32 | u64::from(self.position), Release);
     }
 
+    /// The number of bytes from `earlier` to this cursor.
     #[inline]
     pub fn since(self, earlier: Self) -> usize {
         self.position.wrapping_sub(earlier.position) as usize
     }
 }
 
+/// The words of a queue that its producer writes.
 #[derive(Default)]
 #[repr(C)]
 pub struct ProducerWords {
     tail: AtomicU64,
     /// The oldest chunk in the chain, and the position of its first byte.
     start: AtomicU64,
-    /// Bytes may lie beyond the tail, so even an empty queue must stay as it is.
-    has_draft: AtomicU32,
+    /// Set while bytes may lie beyond the tail. Even an empty queue must then keep its chunks and
+    /// not rewind.
+    has_write_ahead: AtomicU32,
 }
 
 /// Where a producer gets its chunks. They are numbered from 1.
@@ -116,7 +121,8 @@ impl<'a> Fifo<'a> {
         self.len() == 0
     }
 
-    /// Appends up to `limit` bytes and returns how many. Fewer than `at_least` count as none.
+    /// Appends up to `limit` bytes and returns how many. If fewer than `at_least` can be written,
+    /// it appends none.
     #[inline]
     pub fn write(
         &self,
@@ -162,18 +168,19 @@ impl<'a> Fifo<'a> {
         end.since(published)
     }
 
-    /// Returns every chunk that the consumer has finished with. For the producer to call.
+    /// Gives every chunk that the consumer has finished with back to the pool. Only the producer
+    /// may call this.
     pub fn release_consumed(&self, chunks: &mut impl ChunkSource) {
         if let Some(start) = self.trim(chunks)
-            && self.is_blank_from(start)
+            && self.is_unused_from(start)
         {
             Cursor { chunk: NO_CHUNK, ..start }.store(&self.producer.start);
             chunks.give(start.chunk);
         }
     }
 
-    /// Copies out up to `count` bytes after `from` and returns where it stopped. The caller has
-    /// seen that they are there.
+    /// Copies out up to `count` bytes after `from`, and returns where it stopped. The caller must
+    /// have seen that they are queued.
     #[inline]
     pub fn read(&self, from: Cursor, count: usize, sink: &mut (impl Sink + ?Sized)) -> Cursor {
         self.walk(from, count.min(sink.remaining()), |span| sink.drain(span))
@@ -184,7 +191,7 @@ impl<'a> Fifo<'a> {
         self.walk(from, count, |span| span.len)
     }
 
-    /// Gives up all before `head`.
+    /// Consumes everything before `head`, after which the producer may reuse that memory.
     #[inline]
     pub fn consume_to(&self, head: Cursor) {
         head.store(self.head);
@@ -213,7 +220,8 @@ impl<'a> Fifo<'a> {
         at
     }
 
-    /// Returns the chunks behind the consumer and gives the chain's new start, if there is one.
+    /// Gives the chunks behind the consumer back to the pool, and rewinds an empty queue. Returns
+    /// the chain's new start, or `None` if the queue has no chunk.
     #[inline]
     fn trim(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {
         let mut start = Cursor::load(&self.producer.start);
@@ -229,16 +237,17 @@ impl<'a> Fifo<'a> {
             start.store(&self.producer.start);
             chunks.give(finished);
         }
-        if self.is_blank_from(head) && start.position != head.position {
+        if self.is_unused_from(head) && start.position != head.position {
             start.position = head.position;
             start.store(&self.producer.start);
         }
         Some(start)
     }
 
+    /// Whether no byte lies after `cursor`, either published or written ahead.
     #[inline]
-    fn is_blank_from(&self, cursor: Cursor) -> bool {
-        cursor.position == self.tail().position && self.producer.has_draft.load(Relaxed) == 0
+    fn is_unused_from(&self, cursor: Cursor) -> bool {
+        cursor.position == self.tail().position && self.producer.has_write_ahead.load(Relaxed) == 0
     }
 
     fn begin_chain(&self, chunks: &mut impl ChunkSource) -> Option<Cursor> {
@@ -247,6 +256,7 @@ impl<'a> Fifo<'a> {
         Some(start)
     }
 
+    /// Gives the `count` chunks that follow `chunk` back to the pool.
     fn give_after(&self, chunks: &mut impl ChunkSource, chunk: u32, count: usize) {
         let mut next = self.link(chunk).load(Relaxed);
         for _ in 0..count {

@@ -1,22 +1,23 @@
-//! The lock by which threads and forks share the application's end of a session.
+//! The lock under which threads and forks share the application's end of a session.
 //!
-//! It names the process that holds it, and is taken over once the daemon has seen that process
-//! die. What it guards is whole after every single store, so nothing needs repair. The stack
-//! never takes it.
+//! The lock word names the process that holds it, so another can take the lock over once the daemon
+//! has seen that process die. What it guards is consistent after every single store, so nothing
+//! needs repair. The stack never takes it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::limits::MAX_PROCESSES;
 use crate::sync::AtomicU32;
 
-/// One life of an entry in the table of processes. Never 0.
+/// Identifies a process: its index in the table of processes, and a serial number that tells it
+/// from earlier users of that index. It is never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner(pub u32);
 
 impl Owner {
     pub fn new(index: usize, serial: u32) -> Self {
-        let lives = u32::MAX / MAX_PROCESSES as u32;
-        Self((serial % lives + 1) * MAX_PROCESSES as u32 + index as u32)
+        let serials = u32::MAX / MAX_PROCESSES as u32;
+        Self((serial % serials + 1) * MAX_PROCESSES as u32 + index as u32)
     }
 
     pub fn index(self) -> usize {
@@ -36,6 +37,7 @@ impl Lock {
         self.take_from(0, me)
     }
 
+    /// Waits for the lock, and takes it over if `is_alive` says that its holder has died.
     #[inline]
     pub fn lock(&self, me: Owner, is_alive: impl Fn(Owner) -> bool) -> LockGuard<'_> {
         self.try_lock(me).unwrap_or_else(|| self.contend(me, &is_alive))

@@ -1,7 +1,26 @@
-//! The memory that one application shares with the daemon.
+//! The segment: the memory that one application shares with the daemon.
 //!
-//! The application can write all of it. So the daemon reaches it only through atomics and raw
-//! copies, checks every index, and bounds every loop: scribbling harms the scribbler alone.
+//! A segment holds the tables in `layout.rs`, among them a slot for each session, and then the
+//! chunks that hold the queued bytes. Who writes what:
+//!
+//! | Part | The application writes | The daemon writes |
+//! |---|---|---|
+//! | Send queue | Bytes, chunk links and the tail | The head |
+//! | Receive queue | The head | Bytes, chunk links and the tail |
+//! | Accept queue (a listener's receive queue) | The head | Records and the tail |
+//! | Rest of a [`Slot`] | Commands, requests, options, locks | Status, answers, addresses |
+//! | Inboxes | Adds slots that need attention | Takes them |
+//! | Event sets | Takes ready slots | Adds them |
+//! | Sleep flags | Arms its own, disarms the lcores' | Arms its own, disarms the threads' |
+//! | Routes, table of processes | Only its pids | Everything else |
+//!
+//! `layout.rs` and `slot.rs` give the details for each field, and [`crate::wake`] describes the
+//! wake-up protocol. Each update takes effect with one store, so a process that dies at any point
+//! leaves a consistent state.
+//!
+//! Nothing enforces the table: the application can write the whole segment. So the daemon reaches
+//! it only through atomics and raw copies, checks every index, and bounds every loop. An
+//! application that corrupts its segment harms only itself.
 
 mod fifo;
 #[cfg(not(loom))]

@@ -1,4 +1,7 @@
 //! The socket options that a session keeps, with Linux's defaults and ranges.
+//!
+//! A new option is a row in the `options!` table. If the stack acts on it, it also needs a field in
+//! [`Options`], which [`OptionValues::for_stack`] fills in.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,17 +17,18 @@ use crate::{Congestion, Errno, Options};
 pub enum Scope {
     Stack,
     Client,
-    /// Nobody: it reads back as set, and could change only timing.
+    /// Nobody acts on it. It reads back as it was set, and on Linux it would change only timing.
     Hint,
 }
 
+/// The values that an option accepts.
 enum Values {
     Flag,
-    /// Others are refused.
+    /// Values outside the range are refused.
     Within(RangeInclusive<i32>),
-    /// Others are moved to the nearest end.
+    /// Values outside the range are moved to its nearest end.
     Clamped(RangeInclusive<i32>),
-    /// As `Within`, and -1 restores the default.
+    /// Like `Within`, but -1 restores the default.
     Resettable(RangeInclusive<i32>),
 }
 
@@ -128,7 +132,7 @@ impl Opt {
     }
 
     /// The value to keep, or `None` to go back to the default.
-    fn admit(self, value: i32) -> Result<Option<i32>, Errno> {
+    fn validate(self, value: i32) -> Result<Option<i32>, Errno> {
         match &self.rule().values {
             Values::Flag => Ok(Some((value != 0).into())),
             Values::Clamped(range) => Ok(Some(value.clamp(*range.start(), *range.end()))),
@@ -162,6 +166,7 @@ impl OptionValues {
         self.get(option) != 0
     }
 
+    /// The option's value if the program has set it.
     #[inline]
     pub fn chosen_value(&self, option: Opt) -> Option<i32> {
         let is_chosen = self.chosen.load(Acquire) >> option as u32 & 1 == 1;
@@ -170,7 +175,7 @@ impl OptionValues {
 
     pub fn set(&self, option: Opt, value: i32) -> Result<(), Errno> {
         let bit = 1 << option as u32;
-        match option.admit(value)? {
+        match option.validate(value)? {
             Some(value) => {
                 self.values[option as usize].store(value, Relaxed);
                 self.chosen.fetch_or(bit, Release)
@@ -180,6 +185,7 @@ impl OptionValues {
         Ok(())
     }
 
+    /// The options that the program has set.
     pub fn chosen(&self) -> impl Iterator<Item = Opt> + use<> {
         ones(self.chosen.load(Acquire)).filter_map(|index| ALL.get(index).copied())
     }
@@ -226,7 +232,8 @@ impl OptionValues {
         queued <= self.capacity(Opt::SendBuffer) / 3 * 2
     }
 
-    /// The hop limit, with 0 for the stack's choice, and the traffic class of one family's packets.
+    /// The hop limit and traffic class for packets of one address family. A hop limit of 0 lets the
+    /// stack choose.
     pub fn marks(&self, ipv6: bool) -> (u8, u8) {
         let chosen = |option| self.chosen_value(option).unwrap_or(0) as u8;
         let (hops, class) =
@@ -234,7 +241,8 @@ impl OptionValues {
         (chosen(hops), chosen(class))
     }
 
-    /// `ipv6` is the family of the packets, which on a dual-stack socket is the peer's.
+    /// The options that the stack acts on. `ipv6` gives the family of the packets, which on a
+    /// dual-stack socket is the peer's.
     pub fn for_stack(&self, ipv6: bool) -> Options {
         let number = |option| self.get(option).max(0).unsigned_abs();
         let buffer = |option| self.chosen_value(option).map_or(0, |_| self.capacity(option) as u32);

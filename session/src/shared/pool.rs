@@ -1,9 +1,11 @@
-//! The two pools of chunks. Both hand out the most recently returned first.
+//! Taking chunks from the two kinds of pool, and giving them back: the application's [`SharedPool`]
+//! for send queues, and the daemon's [`PrivatePool`]s for receive queues. Both hand out the most
+//! recently returned chunk first, because it is likely to be in the cache.
 //!
 //! A producer trims a queue only when it writes to it, so a connection that falls idle keeps its
-//! last chunks. Before a pool touches new memory it therefore visits a few owners, in turn, and
-//! takes back what they have finished with. Memory so follows the bytes in flight, not the number
-//! of connections.
+//! last chunks. Before a pool touches new memory it therefore sweeps: it visits a few queues, in
+//! rotation, and takes back the chunks that they have finished with. Memory use thus follows the
+//! bytes in flight and not the number of connections.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,7 +16,7 @@ use super::segment::Segment;
 use super::shared_pool::SharedPool;
 use super::slot_id::SlotId;
 
-/// How many owners to visit before growing.
+/// The number of queues that a sweep visits before the pool grows.
 const SWEEP: usize = 8;
 
 impl SharedPool {
@@ -61,13 +63,13 @@ impl ChunkSource for SharedSource<'_> {
 pub struct PrivatePool {
     chunks: Range<usize>,
     free: Vec<u32>,
-    /// By chunk number, counted from the first.
+    /// The slot that owns each touched chunk, indexed from the start of `chunks`.
     owners: Vec<Option<SlotId>>,
     sweep_cursor: usize,
 }
 
 impl PrivatePool {
-    /// `chunks` lies within `1..CHUNKS`, and no other pool has any of them.
+    /// `chunks` must lie within `1..CHUNKS`, and must not overlap another pool's.
     pub fn new(chunks: Range<usize>) -> Self {
         Self { chunks, free: Vec::new(), owners: Vec::new(), sweep_cursor: 0 }
     }
@@ -104,7 +106,8 @@ struct PrivateSource<'a> {
 }
 
 impl PrivateSource<'_> {
-    /// Short even when the pool is full: other applications wait for the same lcore.
+    /// The sweep is short even when the pool is full, because other applications wait for the same
+    /// lcore.
     fn sweep(&mut self) -> Option<u32> {
         let length = if std::mem::replace(&mut self.swept, true) { 1 } else { SWEEP };
         (0..length.min(self.pool.owners.len())).find_map(|_| {

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use crate::DatagramInfo;
 
-/// The most that a UDP length field allows.
+/// The longest payload that the UDP length field allows.
 pub const MAX_DATAGRAM: usize = 65_527;
 
 /// IPv4 addresses are stored in their mapped form.
@@ -23,6 +23,7 @@ fn unpack(octets: [u8; 16]) -> IpAddr {
     Ipv6Addr::from(octets).to_canonical()
 }
 
+/// A socket address in shared memory. It is not atomic as a whole.
 #[repr(C)]
 pub struct AddressCell {
     address: [AtomicU32; 4],
@@ -42,7 +43,7 @@ impl AddressCell {
     }
 }
 
-/// An entry in a listener's queue.
+/// An entry in an accept queue: a connection that is ready for `accept`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct AcceptRecord {
@@ -50,7 +51,7 @@ pub struct AcceptRecord {
     pub generation: u64,
 }
 
-/// Comes before each datagram in a queue.
+/// The header that precedes each datagram in a queue.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct DatagramHeader {

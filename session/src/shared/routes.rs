@@ -1,7 +1,9 @@
-//! Which destinations a host has routes to, as the daemon tells a program.
+//! A list of prefixes that the daemon publishes to a program, such as the destinations that its
+//! host has routes to.
 //!
-//! The daemon writes the list that is not current and then raises the edition. So a reader never
-//! waits, even for a daemon that has died, and looks again only if the edition has changed.
+//! There are two copies. The daemon writes the one that is not current and then raises the version.
+//! So a reader never waits, even for a daemon that has died, and retries only if the version has
+//! changed.
 
 use std::net::IpAddr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 #[repr(C)]
 pub struct SharedRoutes {
-    edition: AtomicU32,
+    version: AtomicU32,
     counts: [AtomicU32; 2],
     lists: [[Route; Self::CAPACITY]; 2],
 }
@@ -24,13 +26,13 @@ struct Route {
 impl SharedRoutes {
     pub const CAPACITY: usize = 128;
 
-    /// Takes addresses with their prefix lengths, as far as they fit. One thread writes at a time.
+    /// Replaces the list with as many of `prefixes` as fit. Only one thread may publish at a time.
     pub fn publish(&self, prefixes: impl Iterator<Item = (IpAddr, u8)>) {
-        let edition = self.edition.load(Relaxed).wrapping_add(1);
-        let (side, mut count) = (edition as usize % 2, 0);
-        // Whoever sees a store below also sees that this side is no longer current.
+        let version = self.version.load(Relaxed).wrapping_add(1);
+        let (list, mut count) = (version as usize % 2, 0);
+        // A reader that sees one of the stores below also sees that this copy is no longer current.
         fence(Release);
-        for (route, (address, length)) in self.lists[side].iter().zip(prefixes) {
+        for (route, (address, length)) in self.lists[list].iter().zip(prefixes) {
             let (bits, width) = left_aligned(address);
             route.halves[0].store((bits >> 64) as u64, Relaxed);
             route.halves[1].store(bits as u64, Relaxed);
@@ -38,18 +40,19 @@ impl SharedRoutes {
             route.length.store(length.into(), Relaxed);
             count += 1;
         }
-        self.counts[side].store(count, Relaxed);
-        self.edition.store(edition, Release);
+        self.counts[list].store(count, Relaxed);
+        self.version.store(version, Release);
     }
 
+    /// Whether any prefix in the list contains `address`.
     pub fn reach(&self, address: IpAddr) -> bool {
         loop {
-            let edition = self.edition.load(Acquire);
-            let side = edition as usize % 2;
-            let count = self.counts[side].load(Relaxed) as usize;
-            let is_reached = self.lists[side].iter().take(count).any(|it| it.contains(address));
+            let version = self.version.load(Acquire);
+            let list = version as usize % 2;
+            let count = self.counts[list].load(Relaxed) as usize;
+            let is_reached = self.lists[list].iter().take(count).any(|it| it.contains(address));
             fence(Acquire);
-            if self.edition.load(Relaxed) == edition {
+            if self.version.load(Relaxed) == version {
                 return is_reached;
             }
         }
@@ -65,7 +68,7 @@ impl Route {
     }
 }
 
-/// With the address's width in bits.
+/// The address in the top bits of a `u128`, and its width in bits.
 fn left_aligned(address: IpAddr) -> (u128, u32) {
     match address {
         IpAddr::V4(address) => (u128::from(address.to_bits()) << 96, 32),

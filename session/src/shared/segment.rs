@@ -1,4 +1,4 @@
-//! Making and mapping a segment: a [`Shared`], then the chunks for each direction.
+//! Creating and mapping a segment: a [`Shared`], followed by the chunks for each direction.
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
@@ -29,7 +29,8 @@ unsafe impl Send for Segment {}
 unsafe impl Sync for Segment {}
 
 impl Segment {
-    /// The file is sealed, so that no holder can shrink it under the daemon.
+    /// Creates a segment and its memfd. The file is sealed, so that no program can shrink it under
+    /// the daemon.
     pub fn create() -> Result<(Self, OwnedFd), Errno> {
         let file =
             rustix::fs::memfd_create("fastsock", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
@@ -44,12 +45,13 @@ impl Segment {
         }
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let base = unsafe {
-            // Opened only once it is unlocked, or an earlier `mlockall` would fill in every hole.
+            // Access is allowed only after `munlock`, or an earlier `mlockall` would fill in every
+            // hole of the sparse file.
             let closed = ProtFlags::empty();
             let base = rustix::mm::mmap(ptr::null_mut(), SIZE, closed, MapFlags::SHARED, file, 0)?;
             let _ = rustix::mm::munlock(base, SIZE);
             rustix::mm::mprotect(base, SIZE, MprotectFlags::READ | MprotectFlags::WRITE)?;
-            // So would a core dump.
+            // A core dump would fill them in too.
             let _ = rustix::mm::madvise(base, SIZE, Advice::LinuxDontDump);
             base
         };
@@ -66,7 +68,7 @@ impl Segment {
         &self.slot(id).own.send_lock
     }
 
-    /// From the application to the stack.
+    /// The queue from the application to the stack.
     #[inline]
     pub fn send_fifo(&self, id: SlotId) -> Fifo<'_> {
         let (slot, data) = (self.slot(id), self.0.as_ptr().wrapping_add(SEND_DATA));
@@ -74,7 +76,7 @@ impl Segment {
         unsafe { Fifo::new(&slot.app.send, &slot.stack.send_head, &self.send_links, data) }
     }
 
-    /// From the stack to the application.
+    /// The queue from the stack to the application. For a listener it is the accept queue.
     #[inline]
     pub fn receive_fifo(&self, id: SlotId) -> Fifo<'_> {
         let (slot, data) = (self.slot(id), self.0.as_ptr().wrapping_add(RECEIVE_DATA));

@@ -1,7 +1,8 @@
-//! One session's shared state, grouped by who writes it so that few cache lines travel.
+//! A slot: one session's shared state. Its fields are grouped by who writes them, so that few cache
+//! lines move between CPUs.
 //!
-//! A slot's queues and locks outlive its sessions: the next one carries on at the same positions,
-//! with the same warm chunks. The stack resets the rest before it frees the slot.
+//! A slot's queues and locks outlive its sessions: the next session carries on at the same
+//! positions, with the same warm chunks. The stack resets the rest before it frees the slot.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -15,7 +16,7 @@ use super::records::AddressCell;
 use crate::wake::{Mask, SleepFlag};
 use crate::{Errno, Options, Protocol, TcpInfo};
 
-/// What the stack says of a session.
+/// The flags in [`StackLine::status`], by which the stack reports a session's state.
 pub mod status {
     pub const BOUND: u32 = 1 << 0;
     pub const LISTENING: u32 = 1 << 1;
@@ -23,14 +24,15 @@ pub mod status {
     pub const PEER_FINISHED: u32 = 1 << 3;
     pub const SEND_FINISHED: u32 = 1 << 4;
     pub const FAILED: u32 = 1 << 5;
-    /// The bits from here up count news that changes no flag, such as a second ICMP error.
-    pub const NEWS: u32 = 1 << 8;
+    /// The bits from here up count events that change no flag, such as a second ICMP error.
+    pub const EVENT_COUNT_UNIT: u32 = 1 << 8;
 }
 
-/// What the application asks of the stack without waiting for an answer.
+/// The flags in [`AppLine::requests`], by which the application asks for something without waiting
+/// for an answer.
 pub mod request {
     pub const SHUT_WRITE: u32 = 1 << 0;
-    /// Tell whoever watches the session to look again.
+    /// Wake whoever watches the session, so that they look at it again.
     pub const SIGNAL: u32 = 1 << 1;
     pub const OPTIONS_CHANGED: u32 = 1 << 2;
     /// Give up a connection that is not yet established.
@@ -39,31 +41,34 @@ pub mod request {
     pub const REFUSE_DATA: u32 = 1 << 4;
 }
 
-/// What the application's processes know about a socket.
+/// The flags in [`OwnLine::kind`], which hold the socket state that the application's processes
+/// share.
 pub mod kind {
     pub const UDP: u32 = 1 << 0;
     pub const IPV6: u32 = 1 << 1;
     pub const NONBLOCKING: u32 = 1 << 2;
     /// A TCP connection was asked for, or was accepted.
     pub const DIALLED: u32 = 1 << 3;
-    /// The outcome of that has been returned by `connect` or `accept`.
+    /// `connect` or `accept` has returned the connection's outcome to the program.
     pub const ANNOUNCED: u32 = 1 << 4;
     pub const READ_SHUT: u32 = 1 << 5;
     pub const WRITE_SHUT: u32 = 1 << 6;
-    /// It is to listen or connect with its `tls_profile`.
+    /// The socket uses its `tls_profile` when it listens or connects.
     pub const TLS: u32 = 1 << 7;
 }
 
-/// What the application asks of the stack, one at a time, for an answer.
+/// An operation that the stack answers. A slot has at most one outstanding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
     Bind = 1,
     Listen,
     Connect,
-    /// Back to a socket that is at most bound.
+    /// Drops the peer or stops listening. The socket may stay bound.
+    ///     Describe, => Fills in the slot's `info`, for `TCP_INFO`.
     Disconnect,
     Describe,
-    /// Binds to `local` first. In one step, so that no other peer's datagram gets in between.
+    /// Binds to the slot's `local` and connects in one step, so that no other peer's datagram gets
+    /// in between.
     BindAndConnect,
 }
 
@@ -88,15 +93,20 @@ pub struct Slot {
     pub app: AppLine,
     pub watchers: Watchers,
     pub own: OwnLine,
+    /// The stack writes the two addresses. The application writes `local` only as an argument of
+    /// `BindAndConnect`.
     pub local: AddressCell,
     pub remote: AddressCell,
-    /// Of `Bind` and `Connect`.
+    /// The address for `Bind` or `Connect`. The application writes it.
     pub argument: AddressCell,
+    /// The application sets options. The stack copies a listener's to an accepted session, and
+    /// records how far it has grown the buffers.
     pub options: OptionValues,
-    /// The answer to `Describe`.
+    /// The answer to `Describe`. The stack writes it.
     pub info: [AtomicU64; size_of::<TcpInfo>() / 8],
 }
 
+/// The cache line that the stack writes.
 #[repr(C, align(64))]
 pub struct StackLine {
     pub(super) receive: ProducerWords,
@@ -104,43 +114,49 @@ pub struct StackLine {
     /// How many sessions have ended in this slot.
     pub generation: AtomicU64,
     pub status: AtomicU32,
-    /// An errno that has yet to be reported. The application takes it.
+    /// An errno that has yet to be reported. The application clears it as it reports it.
     pub error: AtomicU32,
-    /// Counts the times that room to send came back after it was wanted.
+    /// Counts the times that the send queue became writable after `wants_space` was set.
     pub space_events: AtomicU32,
-    /// The stack has more to deliver.
+    /// Set while the stack waits for room in the receive queue, so that the reader notifies it.
     pub wants_room: AtomicU32,
+    /// Equals `commands_issued` once the last command's result is in `command_errno`.
     pub commands_done: AtomicU32,
     pub command_errno: AtomicU32,
 }
 
+/// The cache line that the application writes.
 #[repr(C, align(64))]
 pub struct AppLine {
     pub(super) send: ProducerWords,
     pub(super) receive_head: AtomicU64,
-    /// One more than the latest generation that some holder has let go of.
+    /// One more than the latest generation of this slot that some holder has released.
     pub released: AtomicU64,
+    /// [`request`] flags. The stack clears them as it acts on them.
     pub requests: AtomicU32,
-    /// The application has more to send. The stack clears it.
+    /// Set while the application waits for room in the send queue. The stack clears it.
     pub wants_space: AtomicU32,
     pub commands_issued: AtomicU32,
     pub command: AtomicU32,
+    /// The accept queue's length, for `Listen`.
     pub backlog: AtomicU32,
 }
 
 /// A set of wake sockets, by number.
 pub type WakeSockets = Mask<{ MAX_WAKE_SOCKETS / 64 }>;
 
-/// Whom to tell when the session changes. A stale entry costs only a needless wake-up.
+/// Whom to wake when the session changes. The application adds watchers, and the stack removes a
+/// sleeper as it wakes it. A stale entry costs only a needless wake-up.
 #[repr(C, align(64))]
 pub struct Watchers {
     pub event_sets: Mask<{ MAX_EVENT_SETS / 64 }>,
     pub wake_sockets: WakeSockets,
-    /// For threads that wait on this session alone.
+    /// The futex of the threads that wait on this session alone.
     pub futex: SleepFlag,
 }
 
-/// The stack reads this only when a session starts.
+/// The cache line that the application keeps for itself. The stack never writes it, and reads it
+/// only to set up a socket.
 #[repr(C, align(64))]
 pub struct OwnLine {
     pub kind: AtomicU32,
@@ -148,7 +164,8 @@ pub struct OwnLine {
     pub receive_lock: Lock,
     pub command_lock: Lock,
     pub tls_profile: AtomicU32,
-    /// Names the socket under an earlier daemon that this one stands for, or is 0.
+    /// For a socket that was reopened after a restart, identifies the socket that it replaces.
+    /// Otherwise it is 0.
     pub origin: AtomicU64,
 }
 
@@ -163,7 +180,8 @@ impl Slot {
         wants_tls.then(|| self.own.tls_profile.load(Relaxed))
     }
 
-    /// `peer` is the address that it is about to connect to, if any.
+    /// The options to give the host. `peer` is the address that the socket is about to connect to,
+    /// if any.
     pub fn options_for_stack(&self, peer: Option<SocketAddr>) -> Options {
         let is_connected = self.stack.status.load(Relaxed) & status::CONNECTED != 0;
         let peer = peer.or_else(|| is_connected.then(|| self.remote.load()));

@@ -2,10 +2,12 @@
 
 use super::limits::MAX_SLOTS;
 
-/// Slots are dealt to the lcores in blocks of this many, so that no word of a mask has two owners.
+/// Slots are assigned to the lcores in blocks of this many, so that no two lcores write the same
+/// word of a mask.
 const BLOCK: usize = 128;
 
-/// Always in range. The application hands out the even ones, the stack the odd ones.
+/// A slot's index, which is always in range. The application allocates the even slots for the
+/// sockets that it opens, and the stack allocates the odd ones for connections that it accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SlotId(u32);
 
@@ -15,6 +17,7 @@ impl SlotId {
         Self((index % MAX_SLOTS) as u32)
     }
 
+    /// The even slot for bit `number` of the segment's `opened` mask.
     pub fn opened(number: usize) -> Self {
         Self::new(number * 2)
     }

@@ -1,7 +1,7 @@
-//! No wake-up is lost, in any interleaving that the memory model allows.
+//! The wake-up protocol loses no wake-up, in any interleaving that the memory model allows.
 //!
-//! A sleeper here does not block: it reports whether it would have. The fault would be a sleeper
-//! that saw no work beside a waker that sent no signal.
+//! A sleeper here does not block: it reports whether it would have. A model fails if the sleeper
+//! saw no work and the waker sent no signal.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -67,9 +67,9 @@ fn a_thread_in_epoll_sees_an_event_or_its_wake_socket_is_signalled() {
             move || {
                 watched.ready.insert(3);
                 barrier();
-                let mut rung = false;
-                watched.sleepers.drain(1, |_| rung |= watched.wake_socket.ring());
-                rung
+                let mut signalled = false;
+                watched.sleepers.drain(1, |_| signalled |= watched.wake_socket.ring());
+                signalled
             }
         });
         watched.wake_socket.arm();

@@ -1,5 +1,9 @@
-//! An application's listeners' queues. A connection is served by the lcore that its packets come
-//! to, so every lcore adds to these, under a lock that no program can reach.
+//! The accept queues of one application: for each listener, the established connections that the
+//! program has yet to accept.
+//!
+//! An accept queue is the listener's receive queue in the segment, filled with [`AcceptRecord`]s,
+//! so `accept` needs no call to the daemon. A connection is served by the lcore that its packets
+//! arrive on. Every lcore therefore adds to these queues, under a lock that no program can reach.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -19,14 +23,15 @@ pub struct AcceptQueues {
 
 #[derive(Default)]
 struct Queue {
-    /// `None` once it has stopped listening.
+    /// The listening socket, or `None` once it has stopped listening.
     socket: Option<Tag>,
     backlog: usize,
-    /// A copy of what the program has yet to take.
+    /// The daemon's private copy of the entries that the program has yet to accept.
     entries: VecDeque<Entry>,
 }
 
 impl Queue {
+    /// Drops the entries that the program has taken from the shared queue.
     fn forget_accepted(&mut self, segment: &Segment, listener: SlotId) {
         let waiting = segment.receive_fifo(listener).len() / size_of::<AcceptRecord>();
         self.entries.drain(..self.entries.len().saturating_sub(waiting));
@@ -38,7 +43,8 @@ impl AcceptQueues {
         Self { pool: PrivatePool::new(chunks), by_listener: HashMap::default() }
     }
 
-    /// The listener's receive queue must hold no chunk of another pool.
+    /// Creates a listener's accept queue, or changes its backlog. The listener's receive queue must
+    /// hold no chunk of another pool.
     pub fn open(&mut self, listener: SlotId, socket: Tag, backlog: usize) {
         let queue = self.by_listener.entry(listener).or_default();
         (queue.socket, queue.backlog) = (Some(socket), backlog);
@@ -64,7 +70,7 @@ impl AcceptQueues {
         written == size
     }
 
-    /// Takes no more connections, and returns those that nobody has accepted.
+    /// Stops queueing connections, and returns those that have not been accepted.
     pub fn stop(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
         self.by_listener.get_mut(&listener).map_or_else(Vec::new, |queue| {
             queue.socket = None;
@@ -73,7 +79,7 @@ impl AcceptQueues {
         })
     }
 
-    /// The same, and leaves the receive queue empty and without a chunk.
+    /// Like `stop`, but also empties the listener's receive queue and takes its chunks back.
     pub fn remove(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
         let unaccepted = self.stop(segment, listener);
         self.by_listener.remove(&listener);

@@ -1,4 +1,5 @@
-//! A process and its forks as one lcore sees them, and the life of their sessions.
+//! An application (a process and its forks) as one lcore sees it, and the life cycle of its
+//! sessions.
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
@@ -16,12 +17,14 @@ use parking_lot::Mutex;
 use crate::accept_queues::AcceptQueues;
 use crate::lcore_shard::LcoreShard;
 use crate::message::Start;
-use crate::session::{Name, Phase, Session};
+use crate::session::{Phase, Session, TagParts};
 
-/// Nothing tells when the pool has room again, so sessions that lack memory try this often.
-pub const STARVED_PAUSE: Duration = Duration::from_millis(10);
-/// Programs hear nothing until a turn ends. With long turns they and the lcore would wait for each
-/// other's big batch, where short ones keep both busy.
+/// Nothing signals that the pool has room again, so sessions that lack memory retry at this
+/// interval.
+pub const MEMORY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+/// The number of one application's sessions that a turn serves. Programs hear nothing until a turn
+/// ends, so with long turns they and the lcore would wait for each other's big batch. Short turns
+/// keep both busy.
 const SESSIONS_PER_TURN: usize = 16;
 
 pub struct Process {
@@ -30,7 +33,7 @@ pub struct Process {
 }
 
 pub struct Application {
-    /// The same on every lcore.
+    /// The application's index, which is the same on every lcore.
     pub index: usize,
     pub shard: Arc<LcoreShard>,
     pub segment: Arc<Segment>,
@@ -38,31 +41,38 @@ pub struct Application {
     pub doorbell: Arc<OwnedFd>,
     pub host: usize,
     pub uid: u32,
-    /// Ports below this are not for it.
+    /// The lowest port that the application may bind.
     pub first_port: u16,
     pub program: String,
     pub tls: Arc<Registry>,
     pub processes: Vec<Option<Process>>,
-    pub births: u32,
+    /// Counts the processes that have been added, so that each gets a new [`Owner`].
+    pub process_serial: u32,
+    /// The daemon's end of each wake socket, by number, with the process that it belongs to.
     pub wake_sockets: Vec<Option<(Owner, Arc<OwnedFd>)>>,
+    /// No process or token is left. Closed connections may still be sending.
     pub has_ended: bool,
-    /// Its part of [`LcoreShard::lingering_bytes`].
+    /// This application's part of [`LcoreShard::lingering_bytes`].
     pub lingering_bytes: i64,
-    /// Another lcore is copying holds for a fork, so no session may close.
+    /// Another lcore is copying a parent's held sessions to its child, so no session may close.
     pub is_paused: bool,
-    /// By slot. Those of other lcores stay unused.
+    /// Indexed by slot. The entries for other lcores' slots stay unused.
     pub sessions: Vec<Session>,
+    /// The chunks for this lcore's receive queues.
     pub pool: PrivatePool,
-    /// Sessions that changed in this pass.
+    /// Sessions that changed in this turn.
     pub dirty: Vec<SlotId>,
-    /// Sessions that wait for the pool, not for their reader.
-    pub starved: Vec<SlotId>,
-    starved_tried_at: Instant,
-    /// Sessions that have asked, and wait for a later turn.
-    backlog: VecDeque<SlotId>,
+    /// Sessions that cannot deliver because the pool is empty, although their receive queue has
+    /// room.
+    pub awaiting_memory: Vec<SlotId>,
+    memory_retried_at: Instant,
+    /// Sessions that were taken from the inbox and have yet to be served.
+    pending: VecDeque<SlotId>,
+    /// Odd slots that can be reused for accepted connections.
     pub free_accepted: Vec<SlotId>,
+    /// The number of odd slots that this lcore has ever used.
     pub accepted_slots: usize,
-    /// Host sockets that have yet to be released.
+    /// The number of host sockets that have yet to be released.
     pub live_sockets: usize,
     pub total_sockets: u64,
 }
@@ -84,16 +94,16 @@ impl Application {
             program,
             tls,
             processes: Vec::new(),
-            births: 0,
+            process_serial: 0,
             wake_sockets: Vec::new(),
             has_ended: false,
             lingering_bytes: 0,
             is_paused: false,
             sessions: Vec::new(),
             dirty: Vec::new(),
-            starved: Vec::new(),
-            starved_tried_at: Instant::now(),
-            backlog: VecDeque::new(),
+            awaiting_memory: Vec::new(),
+            memory_retried_at: Instant::now(),
+            pending: VecDeque::new(),
             free_accepted: Vec::new(),
             accepted_slots: 0,
             live_sockets: 0,
@@ -101,7 +111,7 @@ impl Application {
         }
     }
 
-    pub fn is_over(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.has_ended && self.live_sockets == 0
     }
 
@@ -110,57 +120,63 @@ impl Application {
         &self.segment.inboxes[self.shard.index]
     }
 
-    /// The program counts them, so the figure is bounded here. Only the first lcore tells of it.
+    /// The number of sends refused for lack of memory. The program writes the count, so it is
+    /// capped here. Only the first lcore reports it, so that it is not added up twice.
     pub fn sends_refused(&self) -> u64 {
         let count = self.segment.sends_refused.load(Relaxed).min(u32::MAX.into());
         if self.shard.index == 0 { count } else { 0 }
     }
 
-    pub fn is_heeded(&self) -> bool {
+    pub fn is_served(&self) -> bool {
         !self.has_ended && !self.is_paused
     }
 
-    /// Attends to a turn's share of the sessions that have asked, or with `catches_up` to all.
+    /// Serves up to [`SESSIONS_PER_TURN`] of the sessions that have asked for attention, or all of
+    /// them if `serves_all` is set. Returns whether there were any.
     #[inline]
-    pub fn poll(&mut self, catches_up: bool, host: &mut impl Sockets) -> bool {
-        if !self.is_heeded() {
+    pub fn poll(&mut self, serves_all: bool, host: &mut impl Sockets) -> bool {
+        if !self.is_served() {
             return false;
         }
-        let mut worked = self.has_backlog();
-        if catches_up || !worked {
+        let mut worked = self.has_pending();
+        if serves_all || !worked {
             worked |= self.take_requests();
         }
-        let mut share = if catches_up { usize::MAX } else { SESSIONS_PER_TURN };
-        while share > 0
-            && let Some(id) = self.backlog.pop_front()
+        let mut budget = if serves_all { usize::MAX } else { SESSIONS_PER_TURN };
+        while budget > 0
+            && let Some(id) = self.pending.pop_front()
         {
-            // No packet may reach a socket that was closed before its successor took the port.
-            share = if self.is_taking_a_port(id) { usize::MAX } else { share - 1 };
-            self.attend(id, false, host);
+            // A bind lifts the budget, so that every pending close is served in the same turn. No
+            // packet may reach a socket that was closed before its successor took the port.
+            budget = if self.is_about_to_bind(id) { usize::MAX } else { budget - 1 };
+            self.serve_session(id, false, host);
         }
         worked
     }
 
-    /// Returns whether the program has asked for anything.
+    /// Moves the inbox's sessions to `pending`, and returns whether the program has asked for
+    /// anything.
     #[inline]
     fn take_requests(&mut self) -> bool {
-        let Self { segment, shard, backlog, .. } = self;
+        let Self { segment, shard, pending, .. } = self;
         segment.inboxes[shard.index].ready.drain(|index| {
-            backlog.extend(Some(SlotId::new(index)).filter(|&id| shard.owns(id)));
+            pending.extend(Some(SlotId::new(index)).filter(|&id| shard.owns(id)));
         });
-        let has_asked = !backlog.is_empty();
-        if !self.starved.is_empty() && self.starved_tried_at.elapsed() >= STARVED_PAUSE {
-            // Each copy of a session would add another.
-            self.starved.sort_unstable_by_key(|id| id.index());
-            self.starved.dedup();
-            self.backlog.extend(self.starved.drain(..));
-            self.starved_tried_at = Instant::now();
+        let has_asked = !pending.is_empty();
+        if !self.awaiting_memory.is_empty()
+            && self.memory_retried_at.elapsed() >= MEMORY_RETRY_INTERVAL
+        {
+            // Without this, each duplicate of a session would add another when its retry fails.
+            self.awaiting_memory.sort_unstable_by_key(|id| id.index());
+            self.awaiting_memory.dedup();
+            self.pending.extend(self.awaiting_memory.drain(..));
+            self.memory_retried_at = Instant::now();
         }
         has_asked
     }
 
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty()
+    pub fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
     }
 
     #[inline]
@@ -171,20 +187,22 @@ impl Application {
         &mut self.sessions[id.index()]
     }
 
-    /// Does all that the slot asks for. `suspect` says that it may have lost its last holder
-    /// without a word.
-    pub fn attend(&mut self, id: SlotId, suspect: bool, host: &mut impl Sockets) {
+    /// Does everything that the slot asks for, and closes the session if nobody holds it.
+    /// `may_be_orphaned` says that it may have lost its last holder without being released.
+    pub fn serve_session(&mut self, id: SlotId, may_be_orphaned: bool, host: &mut impl Sockets) {
         let Session { phase, generation, .. } = *self.session(id);
         if phase.is_gone(id) {
             return;
         }
-        // Decided first, so that what the last holder asked for before it let go is seen below.
-        let was_let_go = self.segment.slot(id).app.released.load(SeqCst) == generation + 1;
-        let is_abandoned = (was_let_go || suspect && phase != Phase::Queued) && !self.is_held(id);
+        // This is decided first, so that whatever the last holder asked for before it released the
+        // session is seen below.
+        let was_released = self.segment.slot(id).app.released.load(SeqCst) == generation + 1;
+        let is_abandoned =
+            (was_released || may_be_orphaned && phase != Phase::Queued) && !self.is_held(id);
         let answer = self.run_command(id, host);
         self.serve_requests(id, host);
         if let Some(answer) = answer {
-            self.publish(id, answer);
+            self.publish_answer(id, answer);
         }
         if is_abandoned {
             self.close(id, host);
@@ -218,11 +236,11 @@ impl Application {
             self.reset(id, host);
         }
         if requests & request::SIGNAL != 0 {
-            self.announce(id);
+            self.mark_event(id);
         }
     }
 
-    /// The tag for a host socket that the session is about to get.
+    /// Counts a host socket that the session is about to get, and returns its tag.
     pub fn new_tag(&mut self, id: SlotId) -> Tag {
         self.live_sockets += 1;
         self.total_sockets += 1;
@@ -231,7 +249,7 @@ impl Application {
     }
 
     pub fn tag(&self, id: SlotId) -> Tag {
-        Name { application: self.index, id, epoch: self.sessions[id.index()].epoch }.into()
+        TagParts { application: self.index, id, epoch: self.sessions[id.index()].epoch }.into()
     }
 
     pub fn forget_socket(&mut self) {
@@ -243,13 +261,13 @@ impl Application {
         let session = &mut self.sessions[id.index()];
         session.status = change(session.status);
         self.segment.slot(id).stack.status.store(session.status, Release);
-        self.announce(id);
+        self.mark_event(id);
     }
 
     pub fn fail(&mut self, id: SlotId, error: Errno) {
         self.segment.slot(id).set_error(error);
         match self.sessions[id.index()].is_udp {
-            true => self.set_status(id, |flags| flags.wrapping_add(status::NEWS)),
+            true => self.set_status(id, |flags| flags.wrapping_add(status::EVENT_COUNT_UNIT)),
             false => self.set_status(id, |flags| flags | status::FAILED),
         }
     }
@@ -267,7 +285,7 @@ impl Application {
         self.fail(id, Errno::CONNRESET);
     }
 
-    /// Gives up the host's socket at once. The session lives on.
+    /// Aborts the host's socket at once. The session stays open.
     pub fn abort_socket(&mut self, id: SlotId, host: &mut impl Sockets) {
         let session = &mut self.sessions[id.index()];
         session.refuses_after = None;
@@ -278,8 +296,10 @@ impl Application {
         self.discard_unsent(id);
     }
 
+    /// Closes a session that nobody holds. If it has a socket, its slot is freed once the host
+    /// releases that.
     pub fn close(&mut self, id: SlotId, host: &mut impl Sockets) {
-        self.remove_queue(id, host);
+        self.remove_accept_queue(id, host);
         let session = &mut self.sessions[id.index()];
         let Some(socket) = session.socket.take() else { return self.free(id) };
         session.phase = Phase::Closing;
@@ -291,7 +311,7 @@ impl Application {
         if must_reset { host.abort(socket) } else { host.close(socket) }
     }
 
-    /// Hands the slot to its next session.
+    /// Resets the slot and makes it available for another session.
     pub fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
         if let Some(ahead) = self.sessions[id.index()].ahead.take() {

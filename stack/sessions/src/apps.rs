@@ -12,12 +12,13 @@ use fastsock_protocols::boundary::sessions::{Event, Sockets};
 use fastsock_session::Errno;
 use rustix::event::{Timespec, epoll};
 
-use crate::application::{Application, STARVED_PAUSE};
-use crate::deferred_connects::Connected;
+use crate::application::{Application, MEMORY_RETRY_INTERVAL};
+use crate::deferred_connects::DeferredConnects;
 use crate::lcore_shard::{Eviction, LcoreShard};
 use crate::message::{Answer, Change, Message};
 
-/// Edge-triggered, so that the daemon never has to read a descriptor that a program shares.
+/// Adds an application's doorbell to the epoll set. It is edge-triggered, so that the daemon never
+/// has to read a descriptor that a program shares.
 fn watch(doorbells: &OwnedFd, doorbell: &OwnedFd) -> Result<(), Errno> {
     let edges = epoll::EventFlags::IN | epoll::EventFlags::ET;
     epoll::add(doorbells, doorbell, epoll::EventData::new_u64(0), edges)
@@ -26,21 +27,24 @@ fn watch(doorbells: &OwnedFd, doorbell: &OwnedFd) -> Result<(), Errno> {
 #[derive(Default)]
 pub struct Counters {
     pub receive_memory_exhausted: u64,
-    /// Of the applications that have ended.
+    /// The sends refused in applications that have ended. Live ones keep their own count.
     sends_refused: u64,
     pub corrupt_datagram_queue: u64,
     written_without_shim: u64,
 }
 
+/// One lcore's share of the session layer.
 pub struct Apps {
     pub(crate) shard: Arc<LcoreShard>,
+    /// Indexed by [`Application::index`].
+    ///     doorbells: OwnedFd, => An epoll set of the applications' doorbells.
     pub(crate) applications: Vec<Option<Box<Application>>>,
     pub(crate) host_names: Vec<String>,
     messages: Receiver<Message>,
     answers: Sender<Answer>,
     evictions: Receiver<Eviction>,
     doorbells: OwnedFd,
-    pub(crate) connected: Connected,
+    pub(crate) deferred_connects: DeferredConnects,
     pub(crate) counters: Counters,
 }
 
@@ -60,14 +64,15 @@ impl Apps {
             answers,
             evictions,
             doorbells: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            connected: Connected::default(),
+            deferred_connects: DeferredConnects::default(),
             counters: Counters::default(),
         })
     }
 
     /// Acts on what programs have asked for. Returns whether there was anything.
     pub fn poll(&mut self, hosts: &mut [impl Sockets]) -> bool {
-        // Taken first, so that all that a program did before it sent this is acted on before it.
+        // The message is taken first and handled last, so that everything a program did before it
+        // caused the message is acted on before the message is.
         let message = if self.messages.is_empty() { None } else { self.messages.try_recv().ok() };
         let mut worked = message.is_some();
         if !self.evictions.is_empty() {
@@ -84,15 +89,15 @@ impl Apps {
         worked
     }
 
-    /// Tells programs what has changed, once for the whole pass.
+    /// Tells programs what has changed, once for the whole turn.
     pub fn flush(&mut self) {
-        while let Some(tag) = self.connected.next_due() {
-            self.tell(tag, Event::Connected);
+        while let Some(tag) = self.deferred_connects.next_due() {
+            self.apply_event(tag, Event::Connected);
         }
         for place in &mut self.applications {
             let Some(application) = place else { continue };
             application.flush();
-            if application.is_over() {
+            if application.is_finished() {
                 self.shard.lingering_bytes.add(-application.lingering_bytes);
                 self.counters.sends_refused += application.sends_refused();
                 let _ = epoll::delete(&self.doorbells, &application.doorbell);
@@ -105,21 +110,23 @@ impl Apps {
     /// Returns whether the lcore may sleep until `wake_fd` or its own doorbell is readable. Call it
     /// inside `Doorbell::prepare_sleep`, and call [`Self::end_sleep`] either way.
     pub fn prepare_sleep(&mut self) -> bool {
-        self.live().all(|app| !app.is_heeded() || !app.has_backlog() && app.inbox().prepare_sleep())
+        self.live().all(|app| !app.is_served() || !app.has_pending() && app.inbox().prepare_sleep())
             && self.messages.is_empty()
             && self.evictions.is_empty()
-            && self.connected.is_empty()
+            && self.deferred_connects.is_empty()
     }
 
-    /// How long the lcore may sleep, if sessions wait for memory.
+    /// The longest that the lcore may sleep. There is a limit only while sessions wait for memory.
     pub fn longest_sleep(&self) -> Option<Duration> {
-        self.live().any(|app| !app.starved.is_empty()).then_some(STARVED_PAUSE)
+        self.live().any(|app| !app.awaiting_memory.is_empty()).then_some(MEMORY_RETRY_INTERVAL)
     }
 
+    /// A descriptor that is readable once a program has rung its doorbell.
     pub fn wake_fd(&self) -> BorrowedFd<'_> {
         self.doorbells.as_fd()
     }
 
+    /// Disarms the inboxes, and consumes the doorbells' events.
     pub fn end_sleep(&mut self) {
         for application in self.live() {
             application.inbox().sleep_flag.ring();
@@ -166,7 +173,8 @@ impl Apps {
             Message::Change(index, change) => {
                 let place = self.applications.get_mut(index).and_then(Option::as_mut);
                 let application = place.ok_or(Errno::SRCH)?;
-                self.counters.written_without_shim += u64::from(matches!(change, Change::Spoil(_)));
+                self.counters.written_without_shim +=
+                    u64::from(matches!(change, Change::RawWrite(_)));
                 application.apply(change, &mut hosts[application.host])
             }
         }

@@ -1,4 +1,5 @@
-//! Carrying out what a program asks of a session and waits to hear about.
+//! Commands: the operations for which a program waits for an answer, such as `bind`, `listen` and
+//! `connect`.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -15,18 +16,20 @@ use crate::session::Phase;
 /// Linux's default `net.core.somaxconn`.
 const MAX_BACKLOG: u32 = 4096;
 
-/// A command's number, and how it went.
+/// A command's sequence number and its result.
 pub type Answer = (u32, Result<(), Errno>);
 
 impl Application {
+    /// Executes the slot's outstanding command, if it has one.
     #[inline]
     pub fn run_command(&mut self, id: SlotId, host: &mut impl Sockets) -> Option<Answer> {
         let issued = self.segment.slot(id).app.commands_issued.load(Acquire);
-        (issued != self.sessions[id.index()].commands_done).then(|| (issued, self.obey(id, host)))
+        (issued != self.sessions[id.index()].commands_done)
+            .then(|| (issued, self.execute(id, host)))
     }
 
     #[inline]
-    pub fn is_taking_a_port(&mut self, id: SlotId) -> bool {
+    pub fn is_about_to_bind(&mut self, id: SlotId) -> bool {
         use Command::{Bind, BindAndConnect, Listen};
         let done = self.session(id).commands_done;
         let asked = &self.segment.slot(id).app;
@@ -37,16 +40,16 @@ impl Application {
             )
     }
 
-    pub fn publish(&mut self, id: SlotId, (number, outcome): Answer) {
+    pub fn publish_answer(&mut self, id: SlotId, (number, outcome): Answer) {
         let errno = outcome.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
         let answer = &self.segment.slot(id).stack;
         answer.command_errno.store(errno, Relaxed);
         answer.commands_done.store(number, Release);
         self.sessions[id.index()].commands_done = number;
-        self.touch(id);
+        self.mark_dirty(id);
     }
 
-    fn obey(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
+    fn execute(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
         let slot = self.segment.slot(id);
         let (address, backlog) = (slot.argument.load(), slot.app.backlog.load(Relaxed));
         let is_udp = self.sessions[id.index()].is_udp;
@@ -58,8 +61,8 @@ impl Application {
                 self.bind(id, slot.local.load(), host)?;
                 self.connect(id, address, host)
             }
-            Command::Disconnect if is_udp => self.forget_peer(id, host),
-            Command::Disconnect => self.start_afresh(id, host),
+            Command::Disconnect if is_udp => self.disconnect_udp(id, host),
+            Command::Disconnect => self.disconnect_tcp(id, host),
             Command::Describe => {
                 let closed = TcpInfo { state: TcpState::Closed as u32, ..TcpInfo::default() };
                 let socket = self.sessions[id.index()].socket;
@@ -71,7 +74,8 @@ impl Application {
         }
     }
 
-    /// The session's socket, opened if need be, with the options that it has now.
+    /// Returns the session's socket, which it opens if need be, after giving it the current
+    /// options.
     fn socket(
         &mut self,
         id: SlotId,
@@ -101,21 +105,22 @@ impl Application {
         }
         let socket = self.socket(id, None, host)?;
         self.segment.slot(id).local.store(host.bind(socket, to)?);
-        self.sessions[id.index()].asked_address = Some(Box::new(to));
+        self.sessions[id.index()].requested_address = Some(Box::new(to));
         self.set_status(id, |flags| flags | status::BOUND);
         Ok(())
     }
 
     fn listen(&mut self, id: SlotId, backlog: u32, host: &mut impl Sockets) -> Result<(), Errno> {
         let socket = self.socket(id, None, host)?;
-        self.open_queue(id, backlog.min(MAX_BACKLOG) as usize);
+        self.open_accept_queue(id, backlog.min(MAX_BACKLOG) as usize);
         if self.sessions[id.index()].status & status::LISTENING == 0 {
             let listened = self.security(id, Profile::to_listen).and_then(|security| {
-                // First, since another lcore may take a connection as soon as it listens.
+                // TLS is set up first, since another lcore may take a connection as soon as the
+                // socket listens.
                 security.into_iter().for_each(|security| host.secure(socket, security));
                 host.listen(socket)
             });
-            listened.inspect_err(|_| self.remove_queue(id, host))?;
+            listened.inspect_err(|_| self.remove_accept_queue(id, host))?;
         }
         self.set_status(id, |flags| flags | status::LISTENING);
         Ok(())
@@ -127,9 +132,9 @@ impl Application {
         to: SocketAddr,
         host: &mut impl Sockets,
     ) -> Result<(), Errno> {
-        self.remove_queue(id, host);
+        self.remove_accept_queue(id, host);
         let is_udp = self.segment.slot(id).protocol() == Protocol::Udp;
-        match self.dial(id, to, host) {
+        match self.start_connect(id, to, host) {
             Ok(local) => {
                 let slot = self.segment.slot(id);
                 slot.local.store(local);
@@ -140,13 +145,13 @@ impl Application {
                 self.set_status(id, |flags| flags | status::BOUND | connected);
             }
             Err(error) if is_udp => return Err(error),
-            // The caller did not wait for an answer.
+            // A TCP connect does not wait for this answer, so the error goes to the session.
             Err(error) => self.fail(id, error),
         }
         Ok(())
     }
 
-    fn dial(
+    fn start_connect(
         &mut self,
         id: SlotId,
         to: SocketAddr,
@@ -161,7 +166,7 @@ impl Application {
         Ok(local)
     }
 
-    /// `None` for a session that has not asked for TLS.
+    /// The TLS setup for the session, or `None` if it has not asked for TLS.
     fn security(
         &self,
         id: SlotId,
@@ -171,7 +176,7 @@ impl Application {
         number.map(|number| begin(&self.tls.get(number)?)).transpose()
     }
 
-    fn forget_peer(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
+    fn disconnect_udp(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
         let socket = self.socket(id, None, host)?;
         let local = host.disconnect(socket)?;
         self.segment.slot(id).local.store(local);
@@ -180,12 +185,16 @@ impl Application {
         Ok(())
     }
 
-    fn start_afresh(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
-        self.stop_queue(id, host);
+    /// Aborts the connection or stops listening, and binds again to the address that `bind` asked
+    /// for.
+    fn disconnect_tcp(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
+        self.stop_accept_queue(id, host);
         self.abort_socket(id, host);
         self.segment.slot(id).stack.error.store(0, Relaxed);
-        self.set_status(id, |flags| (flags & !(status::NEWS - 1)).wrapping_add(status::NEWS));
-        let chosen = self.sessions[id.index()].asked_address.as_deref().copied();
+        self.set_status(id, |flags| {
+            (flags & !(status::EVENT_COUNT_UNIT - 1)).wrapping_add(status::EVENT_COUNT_UNIT)
+        });
+        let chosen = self.sessions[id.index()].requested_address.as_deref().copied();
         if let Some(address) = chosen.filter(|to| to.port() != 0 || !to.ip().is_unspecified()) {
             // If that fails the socket is unbound, which its next use will find out.
             let _ = self.bind(id, address, host);

@@ -1,18 +1,19 @@
-//! With several lcores, a program hears that it is connected one turn late.
+//! With several lcores, a program is told one turn late that its connection is established.
 //!
-//! By then the handshake's last ACK has left, and on a cable has arrived. Otherwise the program's
-//! next connection, on another lcore, could overtake it in the server's accept queue.
+//! By then the handshake's last ACK has left, and on a cable it has arrived. Otherwise the
+//! program's next connection, on another lcore, could overtake this one in the server's accept
+//! queue.
 
 use fastsock_protocols::boundary::sessions::Tag;
 
 #[derive(Default)]
-pub struct Connected {
+pub struct DeferredConnects {
     this_turn: Vec<Tag>,
     last_turn: Vec<Tag>,
 }
 
-impl Connected {
-    pub fn hold(&mut self, tag: Tag) {
+impl DeferredConnects {
+    pub fn defer(&mut self, tag: Tag) {
         self.this_turn.push(tag);
     }
 
@@ -21,15 +22,20 @@ impl Connected {
         self.this_turn.is_empty() && self.last_turn.is_empty()
     }
 
-    /// For a session that has later news, which must not come first. Returns whether it was held.
+    /// Removes the session's deferred event, and returns whether it had one. This is for a session
+    /// that has a later event, which must not be reported first.
     #[inline]
     pub fn take(&mut self, tag: Tag) -> bool {
         [&mut self.this_turn, &mut self.last_turn].into_iter().any(|tags| {
-            tags.iter().position(|held| *held == tag).map(|at| tags.swap_remove(at)).is_some()
+            tags.iter()
+                .position(|deferred| *deferred == tag)
+                .map(|at| tags.swap_remove(at))
+                .is_some()
         })
     }
 
-    /// Gives those that have waited a turn, and then `None` as it begins the next.
+    /// Returns the next connection that has waited a turn. When none is left it returns `None` and
+    /// starts the next turn's list.
     #[inline]
     pub fn next_due(&mut self) -> Option<Tag> {
         self.last_turn.pop().or_else(|| {

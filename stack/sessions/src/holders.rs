@@ -1,4 +1,5 @@
-//! Who holds a session: processes, which come by fork or by joining, and tokens.
+//! Who holds a session: processes, which attach, fork or join, and tokens. A session closes when
+//! its last holder is gone.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -9,12 +10,12 @@ use fastsock_session::shared::{
 };
 
 use crate::application::{Application, Process};
-use crate::lcore_shard::LEAST_LINGERING;
+use crate::lcore_shard::MIN_LINGERING_BYTES;
 use crate::message::{Answer, Change};
 use crate::session::Phase;
 
-/// The index of an empty place, made if there is none and the limit allows.
-fn vacancy<T>(places: &mut Vec<Option<T>>, limit: usize) -> Option<usize> {
+/// The index of an empty entry. One is added if there is none and `limit` allows.
+fn free_index<T>(places: &mut Vec<Option<T>>, limit: usize) -> Option<usize> {
     places.iter().position(Option::is_none).or_else(|| {
         (places.len() < limit).then(|| {
             places.push(None);
@@ -24,19 +25,20 @@ fn vacancy<T>(places: &mut Vec<Option<T>>, limit: usize) -> Option<usize> {
 }
 
 impl Application {
+    /// Acts on a change that the control server reports.
     pub fn apply(&mut self, change: Change, host: &mut impl Sockets) -> Answer {
         match change {
-            Change::Enter(program) => return self.enrol(program).map(|owner| owner.0),
+            Change::AddProcess(program) => return self.add_process(program).map(|owner| owner.0),
             Change::Pause => self.is_paused = true,
             Change::Fork(parent) => return self.fork(parent).map(|child| child.0),
             Change::WakeSocket(owner, socket) => {
                 let number =
-                    vacancy(&mut self.wake_sockets, MAX_WAKE_SOCKETS).ok_or(Errno::NOSPC)?;
+                    free_index(&mut self.wake_sockets, MAX_WAKE_SOCKETS).ok_or(Errno::NOSPC)?;
                 self.wake_sockets[number] = Some((owner, socket));
                 return Ok(number as u32);
             }
-            Change::Death(owner) => self.reap(owner, host),
-            Change::Pin(owner, id) => {
+            Change::ProcessExit(owner) => self.reap(owner, host),
+            Change::AddToken(owner, id) => {
                 let is_gone = self.session(id).phase.is_gone(id);
                 if is_gone || !self.segment.held[owner.index()].contains(id.index()) {
                     return Err(Errno::BADF);
@@ -44,12 +46,12 @@ impl Application {
                 let session = self.session(id);
                 (session.phase, session.tokens) = (Phase::Open, session.tokens + 1);
             }
-            Change::Unpin(id) => {
+            Change::RemoveToken(id) => {
                 self.session(id).tokens = self.session(id).tokens.saturating_sub(1);
-                self.attend(id, true, host);
+                self.serve_session(id, true, host);
             }
-            Change::Spoil(id) if self.session(id).is_udp => {}
-            Change::Spoil(id) => self.reset(id, host),
+            Change::RawWrite(id) if self.session(id).is_udp => {}
+            Change::RawWrite(id) => self.reset(id, host),
             Change::End => self.end(host),
         }
         Ok(0)
@@ -63,28 +65,30 @@ impl Application {
         holder.is_some() || session.tokens > 0
     }
 
+    /// One of the processes that hold the session. The last known holder is tried first.
     pub fn holder(&self, id: SlotId) -> Option<&Process> {
         let likely = self.processes.get(usize::from(self.sessions.get(id.index())?.holder));
         let mut candidates = likely.into_iter().chain(&self.processes).flatten();
         candidates.find(|process| self.segment.held[process.owner.index()].contains(id.index()))
     }
 
-    fn enrol(&mut self, program: String) -> Result<Owner, Errno> {
-        let index = vacancy(&mut self.processes, MAX_PROCESSES).ok_or(Errno::USERS)?;
-        self.births = self.births.wrapping_add(1);
-        let owner = Owner::new(index, self.births);
+    fn add_process(&mut self, program: String) -> Result<Owner, Errno> {
+        let index = free_index(&mut self.processes, MAX_PROCESSES).ok_or(Errno::USERS)?;
+        self.process_serial = self.process_serial.wrapping_add(1);
+        let owner = Owner::new(index, self.process_serial);
         self.processes[index] = Some(Process { owner, program });
         self.segment.processes[index].pid.store(0, Relaxed);
         self.segment.processes[index].life.store(owner.0, Release);
         Ok(owner)
     }
 
-    /// No session may close between reading a hold and copying it. So the first lcore copies,
-    /// while the others are paused.
+    /// Adds a child that holds all of its parent's sessions. No session may close between reading
+    /// the parent's bit and setting the child's, so the first lcore copies while the others are
+    /// paused.
     fn fork(&mut self, parent: Owner) -> Result<Owner, Errno> {
         self.is_paused = false;
         let process = self.processes.get(parent.index()).and_then(Option::as_ref);
-        let child = self.enrol(process.ok_or(Errno::SRCH)?.program.clone())?;
+        let child = self.add_process(process.ok_or(Errno::SRCH)?.program.clone())?;
         if self.shard.index == 0 {
             let held = &self.segment.held;
             held[parent.index()].for_each(MAX_SLOTS, |index| {
@@ -94,11 +98,12 @@ impl Application {
         Ok(child)
     }
 
-    /// Nobody is left, so whatever is still open was asked for by a corrupt slot.
+    /// Ends the application. No holder is left, so a socket that is still open was asked for by a
+    /// corrupt slot.
     fn end(&mut self, host: &mut impl Sockets) {
         if !std::mem::replace(&mut self.has_ended, true) {
             let chunks = self.pool.chunks_touched() + self.segment.send_pool.chunks_touched();
-            self.lingering_bytes = LEAST_LINGERING.max(chunks * CHUNK_SIZE) as i64;
+            self.lingering_bytes = MIN_LINGERING_BYTES.max(chunks * CHUNK_SIZE) as i64;
             self.shard.lingering_bytes.add(self.lingering_bytes);
         }
         for id in (0..self.sessions.len()).map(SlotId::new) {
@@ -108,7 +113,8 @@ impl Application {
         }
     }
 
-    /// A process can die between any two stores, so every session is looked at.
+    /// Releases everything that a dead process held. It may have died between any two stores, so
+    /// every session is checked.
     fn reap(&mut self, owner: Owner, host: &mut impl Sockets) {
         self.processes[owner.index()] = None;
         self.segment.processes[owner.index()].life.store(0, Release);
@@ -136,7 +142,7 @@ impl Application {
         for id in (0..self.sessions.len()).map(SlotId::new) {
             if self.shard.owns(id) {
                 // An unused slot may have been claimed by a live process that is about to hold it.
-                self.attend(id, self.sessions[id.index()].phase == Phase::Open, host);
+                self.serve_session(id, self.sessions[id.index()].phase == Phase::Open, host);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One lcore's share of the work, as all its applications see it.
+//! One lcore's share of the slots, the chunks and the limits, which all its applications use.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use crate::lcore_channel::LcoreSender;
 /// The receive chunks that are set aside for accept queues. The lcores divide the others.
 pub const ACCEPT_CHUNKS: Range<usize> = 1..512;
 
-/// A queued connection whose listener, perhaps on another lcore, is gone.
+/// An order to reset a connection in an accept queue, because its listener has stopped. The
+/// listener may be on another lcore than the connection.
 #[derive(Clone, Copy)]
 pub struct Eviction {
     pub application: usize,
@@ -23,28 +24,30 @@ pub struct Eviction {
     pub keeps_slot: bool,
 }
 
-/// With the default limits, ended programs so take a quarter of the applications' places at most.
-pub const LEAST_LINGERING: usize = 1 << 20;
+/// The least memory that an ended application is charged for. With the default limits, this keeps
+/// ended applications to a quarter of the table of applications.
+pub const MIN_LINGERING_BYTES: usize = 1 << 20;
 
 /// Aligned so that no two lcores' counts share a cache line.
 #[repr(align(128))]
 pub struct LcoreShard {
     pub index: usize,
+    /// The channel to each lcore, by index.
     evictions: Arc<[LcoreSender<Eviction>]>,
     limits: Limits,
-    sockets: Tally,
-    /// The memory that ended programs keep for closed connections, each rounded up to
-    /// [`LEAST_LINGERING`].
-    pub lingering_bytes: Tally,
-    pub sessions_exhausted: Tally,
-    pub low_port_denied: Tally,
+    sockets: Counter,
+    /// The memory that ended applications keep for their closed connections. Each counts as at
+    /// least [`MIN_LINGERING_BYTES`].
+    pub lingering_bytes: Counter,
+    pub sessions_exhausted: Counter,
+    pub low_port_denied: Counter,
 }
 
-/// A count that one lcore alone changes.
+/// A counter that only one lcore changes, so it needs no locked instruction.
 #[derive(Default)]
-pub struct Tally(AtomicU64);
+pub struct Counter(AtomicU64);
 
-impl Tally {
+impl Counter {
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -69,31 +72,34 @@ impl LcoreShard {
     }
 
     #[inline]
-    pub fn count(&self) -> usize {
+    pub fn lcore_count(&self) -> usize {
         self.evictions.len()
     }
 
     #[inline]
     pub fn owns(&self, id: SlotId) -> bool {
-        id.lcore(self.count()) == self.index
+        id.lcore(self.lcore_count()) == self.index
     }
 
-    /// This lcore's part of what an application may receive into.
+    /// This lcore's range of each application's receive chunks.
     pub fn receive_chunks(&self) -> Range<usize> {
         let all = (self.limits.application_memory / 2 / CHUNK_SIZE).min(CHUNKS - ACCEPT_CHUNKS.end);
-        let each = all / self.count();
+        let each = all / self.lcore_count();
         let first = ACCEPT_CHUNKS.end + self.index * each;
         first..first + each
     }
 
-    /// Counts a refusal if this lcore has its share of the sessions.
+    /// Whether this lcore is below its share of `limits.sessions`. If it is not, a refusal is
+    /// counted.
     pub fn has_room(&self) -> bool {
-        let has_room = (self.sockets.get() as usize) < self.limits.sessions.div_ceil(self.count());
+        let has_room =
+            (self.sockets.get() as usize) < self.limits.sessions.div_ceil(self.lcore_count());
         self.sessions_exhausted.add((!has_room).into());
         has_room
     }
 
-    /// Whether ended programs together keep more than one running program may send with.
+    /// Whether ended applications together keep more memory than one running application may use
+    /// for sending.
     pub fn are_too_many_lingering(&self) -> bool {
         self.lingering_bytes.get() > self.limits.application_memory as u64 / 2
     }
@@ -102,7 +108,8 @@ impl LcoreShard {
         self.sockets.add(change);
     }
 
-    pub fn send(&self, eviction: Eviction) {
-        let _ = self.evictions[eviction.entry.0.lcore(self.count())].send(eviction);
+    /// Sends an eviction to the lcore that serves its connection.
+    pub fn send_eviction(&self, eviction: Eviction) {
+        let _ = self.evictions[eviction.entry.0.lcore(self.lcore_count())].send(eviction);
     }
 }

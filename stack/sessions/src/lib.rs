@@ -1,8 +1,16 @@
-//! The stack's side of the session layer.
+//! The daemon's side of the session layer. It trusts nothing that a program can write.
 //!
-//! The [`ControlThread`] is a thread that talks to programs and notices their deaths. Each lcore has an
-//! [`Apps`], which moves its share of their sessions along.
-//! Neither trusts anything that a program can write.
+//! The control server ([`ControlThread`]) is a thread that attaches programs and notices when they
+//! exit. Each lcore has an [`Apps`], which serves that lcore's share of their sessions.
+//!
+//! | To find | See |
+//! |---|---|
+//! | Attaching, forks and tokens | `control_server/`, `holders.rs` |
+//! | `bind`, `listen` and `connect` | `commands.rs` |
+//! | The accept queue | `accept_queues.rs`, `listeners.rs` |
+//! | The bytes that TCP and UDP send and deliver | `queues.rs` |
+//! | Closing a session | `application.rs` |
+//! | The wake-up protocol, as an lcore uses it | `wakeups.rs`, `apps.rs`, `lcore_channel.rs` |
 
 mod accept_queues;
 mod application;
@@ -29,7 +37,7 @@ use fastsock_session::doorbell::Doorbell;
 
 pub use self::apps::Apps;
 pub use self::control_server::ControlThread;
-use self::control_server::Line;
+use self::control_server::LcoreChannel;
 use self::lcore_shard::LcoreShard;
 pub use self::route_publisher::RoutePublisher;
 pub use self::service::{HostView, Service};
@@ -50,14 +58,14 @@ pub fn serve_with(
     let (eviction_senders, eviction_receivers): (Vec<_>, Vec<_>) =
         (0..service.lcores).map(|index| lcore_channel::unbounded(doorbell_of(index))).unzip();
     let eviction_senders: Arc<[_]> = eviction_senders.into();
-    let (mut lines, mut all) = (Vec::new(), Vec::new());
+    let (mut channels, mut all) = (Vec::new(), Vec::new());
     for (index, evictions) in eviction_receivers.into_iter().enumerate() {
         let (message_sender, messages) = lcore_channel::bounded(1, doorbell_of(index));
         let (answers, answer_receiver) = crossbeam::channel::bounded(1);
-        lines.push(Line { messages: message_sender, answers: answer_receiver });
+        channels.push(LcoreChannel { messages: message_sender, answers: answer_receiver });
         let shard = LcoreShard::new(index, eviction_senders.clone(), service.limits);
         let host_names = service.hosts.iter().map(|host| host.name.clone()).collect();
         all.push(Apps::new(shard, host_names, messages, answers, evictions)?);
     }
-    Ok((ControlThread::open(service, lines)?, all))
+    Ok((ControlThread::open(service, channels)?, all))
 }

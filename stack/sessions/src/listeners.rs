@@ -1,4 +1,5 @@
-//! Sessions that listen, and the connections that wait in their queues.
+//! Listening sessions: putting new connections in the accept queue, and evicting those that are
+//! still there when the listener stops.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Release;
@@ -11,21 +12,23 @@ use foldhash::HashSet;
 use crate::accept_queues::Entry;
 use crate::application::Application;
 use crate::lcore_shard::Eviction;
-use crate::session::{Name, Phase};
+use crate::session::{Phase, TagParts};
 
 impl Application {
-    /// Comes before the host listens, since any lcore may take a connection from then on.
-    pub fn open_queue(&mut self, id: SlotId, backlog: usize) {
-        if !std::mem::replace(&mut self.sessions[id.index()].has_queue, true) {
+    /// Must be called before the host listens, since any lcore may take a connection from then on.
+    pub fn open_accept_queue(&mut self, id: SlotId, backlog: usize) {
+        if !std::mem::replace(&mut self.sessions[id.index()].has_accept_queue, true) {
             self.pool.reclaim(&self.segment, id);
         }
         self.accept_queues.lock().open(id, self.tag(id), backlog);
     }
 
     pub fn can_accept(&self, listener: Tag) -> bool {
-        self.accept_queues.lock().has_room(&self.segment, Name::from(listener).id, listener)
+        self.accept_queues.lock().has_room(&self.segment, TagParts::from(listener).id, listener)
     }
 
+    /// Gives an established connection a slot and puts it in the accept queue. Returns its tag, or
+    /// `None` if there is no slot or it cannot be queued.
     pub fn accept(
         &mut self,
         listener_tag: Tag,
@@ -33,7 +36,7 @@ impl Application {
         local: SocketAddr,
         remote: SocketAddr,
     ) -> Option<Tag> {
-        let (id, listener) = (self.new_accepted_slot()?, Name::from(listener_tag).id);
+        let (id, listener) = (self.new_accepted_slot()?, TagParts::from(listener_tag).id);
         let (flags, session) = (status::BOUND | status::CONNECTED, self.session(id));
         (session.phase, session.socket, session.status) = (Phase::Queued, Some(socket), flags);
         let (entry, slot) = ((id, session.generation), self.segment.slot(id));
@@ -42,7 +45,8 @@ impl Application {
         slot.options.inherit(&self.segment.slot(listener).options);
         slot.stack.status.store(flags, Release);
         if remote.is_ipv4() && slot.options.marks(false) != slot.options.marks(true) {
-            // The host gave it the marks of a listener that may be of the other family.
+            // The host copied the listener's hop limit and traffic class, which may be those for
+            // IPv6.
             slot.app.requests.fetch_or(request::OPTIONS_CHANGED, Release);
             self.inbox().ready.insert(id.index());
         }
@@ -50,27 +54,30 @@ impl Application {
             self.free(id);
             return None;
         }
-        // The listener may be another lcore's, and so have no record here yet.
+        // The listener may belong to another lcore, and so have no record on this one yet.
         self.session(listener);
-        self.announce(listener);
+        self.mark_event(listener);
         Some(self.new_tag(id))
     }
 
-    /// Resets the queued connections. The client takes them off the queue.
-    pub fn stop_queue(&mut self, listener: SlotId, host: &mut impl Sockets) {
+    /// Resets the queued connections. They keep their slots until the client takes them off the
+    /// queue.
+    pub fn stop_accept_queue(&mut self, listener: SlotId, host: &mut impl Sockets) {
         let unaccepted = self.accept_queues.lock().stop(&self.segment, listener);
         self.evict_all(unaccepted, true, host);
     }
 
-    /// For a session whose queue nobody can be reading.
+    /// Removes the session's accept queue, if it has one, and frees the connections in it. No
+    /// thread of the program may be reading the queue.
     #[inline]
-    pub fn remove_queue(&mut self, id: SlotId, host: &mut impl Sockets) {
-        if std::mem::take(&mut self.sessions[id.index()].has_queue) {
+    pub fn remove_accept_queue(&mut self, id: SlotId, host: &mut impl Sockets) {
+        if std::mem::take(&mut self.sessions[id.index()].has_accept_queue) {
             let unaccepted = self.accept_queues.lock().remove(&self.segment, id);
             self.evict_all(unaccepted, false, host);
         }
     }
 
+    /// Resets a connection of this lcore, unless it has left its accept queue.
     pub fn evict(&mut self, eviction: Eviction, host: &mut impl Sockets) {
         let (id, generation) = eviction.entry;
         let session = self.session(id);
@@ -80,7 +87,7 @@ impl Application {
         }
     }
 
-    /// Notes which connections have left their queues.
+    /// Marks as open the connections that have left their accept queues.
     pub fn note_accepted(&mut self) {
         let waiting: HashSet<Entry> = self.accept_queues.lock().unaccepted(&self.segment).collect();
         for (index, session) in self.sessions.iter_mut().enumerate() {
@@ -97,7 +104,7 @@ impl Application {
             if self.shard.owns(entry.0) {
                 self.evict(eviction, host)
             } else {
-                self.shard.send(eviction)
+                self.shard.send_eviction(eviction)
             }
         }
     }
@@ -107,7 +114,8 @@ impl Application {
             return None;
         }
         self.free_accepted.pop().or_else(|| {
-            let fresh = SlotId::accepted(self.accepted_slots, self.shard.index, self.shard.count());
+            let fresh =
+                SlotId::accepted(self.accepted_slots, self.shard.index, self.shard.lcore_count());
             self.accepted_slots += usize::from(fresh.is_some());
             self.shard.sessions_exhausted.add(fresh.is_none().into());
             fresh

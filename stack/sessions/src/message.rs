@@ -1,4 +1,7 @@
-//! What the door tells an lcore. It waits for each answer before it sends another.
+//! The messages from the control server to an lcore. The server waits for each answer before it
+//! sends the next message.
+//!     Start(Start), => A new application has attached.
+//!     Change(usize => A change to the application with this index.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -16,7 +19,7 @@ pub type Answer = Result<u32, Errno>;
 pub enum Message {
     Start(Start),
     Change(usize, Change),
-    /// Answered once all that programs asked for before it has been acted on.
+    /// Answered once everything that programs asked for before it has been acted on.
     Settle,
 }
 
@@ -25,7 +28,8 @@ pub struct Start {
     pub index: usize,
     pub segment: Arc<Segment>,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
-    /// One for all the lcores: each that sleeps wakes, and those not meant sleep again.
+    /// The application's doorbell, which all lcores share. Every lcore that is asleep wakes, and
+    /// those that have no work sleep again.
     pub doorbell: Arc<OwnedFd>,
     pub host: usize,
     pub uid: u32,
@@ -34,25 +38,25 @@ pub struct Start {
     pub tls: Arc<Registry>,
 }
 
-/// Every lcore hears each in the same order, and so gives the same answer. Those about one slot
-/// go only to its lcore.
+/// Every lcore gets these in the same order, and so gives the same answer. A change to one slot
+/// goes only to that slot's lcore.
 #[derive(Clone)]
 pub enum Change {
-    /// A program has attached or joined. Answered with its `Owner`.
-    Enter(String),
+    /// A process with this program name has attached or joined. The answer is its `Owner`.
+    AddProcess(String),
     /// Close nothing until the `Fork` that follows.
     Pause,
-    /// Answered with the child's `Owner`.
+    /// This process is about to fork. The answer is the child's `Owner`.
     Fork(Owner),
-    Death(Owner),
-    /// The daemon's end of a new bell. Answered with its number.
+    ProcessExit(Owner),
+    /// The daemon's end of a new wake socket. The answer is its number.
     WakeSocket(Owner, Arc<OwnedFd>),
     /// A process wants a token for a session that it holds.
-    Pin(Owner, SlotId),
+    AddToken(Owner, SlotId),
     /// The last copy of a token is gone.
-    Unpin(SlotId),
+    RemoveToken(SlotId),
     /// Something wrote to a token as if it were the socket, so the stream has a hole.
-    Spoil(SlotId),
-    /// No process or token is left, and none can come.
+    RawWrite(SlotId),
+    /// No process or token is left, and no new one can appear.
     End,
 }

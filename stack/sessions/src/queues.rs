@@ -1,4 +1,5 @@
-//! What hosts see of sessions: their queues of bytes, datagrams and connections.
+//! The session layer as hosts see it: the [`Sessions`] and [`Stream`] traits, implemented on the
+//! shared queues of bytes, datagrams and connections.
 
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,8 +12,9 @@ use zerocopy::IntoBytes;
 
 use crate::application::Application;
 use crate::apps::{Apps, Counters};
-use crate::session::Name;
+use crate::session::TagParts;
 
+/// The send and receive queues of one session.
 struct Queues<'a> {
     application: &'a mut Application,
     counters: &'a mut Counters,
@@ -20,7 +22,7 @@ struct Queues<'a> {
 }
 
 impl Apps {
-    pub(super) fn tell(&mut self, tag: Tag, event: Event) {
+    pub(super) fn apply_event(&mut self, tag: Tag, event: Event) {
         if event == Event::Released
             && let Some(application) = self.application(tag)
         {
@@ -38,13 +40,13 @@ impl Apps {
     }
 
     fn application(&mut self, tag: Tag) -> Option<&mut Application> {
-        self.applications.get_mut(Name::from(tag).application)?.as_deref_mut()
+        self.applications.get_mut(TagParts::from(tag).application)?.as_deref_mut()
     }
 
-    /// `None` if the session has given that socket up.
+    /// The queues for the socket with this tag, or `None` if its session has given that socket up.
     #[inline]
     fn queues(&mut self, tag: Tag) -> Option<Queues<'_>> {
-        let Name { application, id, epoch } = tag.into();
+        let TagParts { application, id, epoch } = tag.into();
         let application = self.applications.get_mut(application)?.as_deref_mut()?;
         let is_current = application.sessions.get(id.index())?.epoch == epoch;
         is_current.then_some(Queues { application, counters: &mut self.counters, id })
@@ -52,7 +54,7 @@ impl Apps {
 }
 
 impl Queues<'_> {
-    /// The place `offset` bytes into the send queue.
+    /// The cursor that is `offset` bytes into the send queue.
     #[inline]
     fn seek(&self, offset: usize) -> Cursor {
         let session = &self.application.sessions[self.id.index()];
@@ -71,7 +73,7 @@ impl Queues<'_> {
         self.application.sessions[self.id.index()].peeked_to = end;
     }
 
-    /// The receive queue's head, and how many more bytes it takes.
+    /// The receive queue's head, and the number of bytes that the queue still has room for.
     #[inline]
     fn room(&self) -> (Cursor, usize) {
         let segment = &self.application.segment;
@@ -80,7 +82,8 @@ impl Queues<'_> {
         (head, options.capacity(Opt::ReceiveBuffer).saturating_sub(fifo.len_from(head)))
     }
 
-    /// Writes `count` bytes, or fewer but not under `at_least` if the pool runs out.
+    /// Writes `count` bytes to the receive queue. If the pool runs out it writes fewer, or none if
+    /// that would be fewer than `at_least`.
     #[inline]
     fn write(&mut self, source: &mut impl Source, count: usize, at_least: usize) -> usize {
         let Application { segment, pool, .. } = &mut *self.application;
@@ -88,16 +91,16 @@ impl Queues<'_> {
         let written = fifo.write(&mut pool.source(segment, self.id), source, count, at_least);
         self.counters.receive_memory_exhausted += u64::from(written < count);
         if written > 0 {
-            self.application.announce(self.id);
+            self.application.mark_event(self.id);
         }
         written
     }
 
-    /// Has the socket woken once the reader has moved on from `head`.
+    /// Arranges for the host's socket to be woken once the reader has moved past `head`.
     fn wake_after(&mut self, head: Cursor) {
         self.application.sessions[self.id.index()].full_at = Some(head);
         self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
-        self.application.touch(self.id);
+        self.application.mark_dirty(self.id);
     }
 
     fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
@@ -140,7 +143,7 @@ impl Stream for Queues<'_> {
         (session.send_head, session.send_queued) =
             (head, session.send_queued.saturating_sub(count));
         self.application.segment.send_fifo(self.id).consume_to(head);
-        self.application.touch(self.id);
+        self.application.mark_dirty(self.id);
     }
 
     #[inline]
@@ -149,7 +152,7 @@ impl Stream for Queues<'_> {
         let fitting = bytes.len().min(room);
         let written = if fitting > 0 { self.write(&mut &*bytes, fitting, 1) } else { 0 };
         if written < fitting {
-            self.application.starved.push(self.id);
+            self.application.awaiting_memory.push(self.id);
         }
         if written < bytes.len() {
             self.wake_after(head);
@@ -181,7 +184,7 @@ impl Stream for Queues<'_> {
             fifo.end_write_ahead(ahead, &mut pool.source(segment, self.id));
         }
         if count > 0 {
-            self.application.announce(self.id);
+            self.application.mark_event(self.id);
         }
     }
 
@@ -209,7 +212,7 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn capacity(&mut self, queue: Queue) -> usize {
-        self.application.segment.slot(self.id).options.capacity(size(queue))
+        self.application.segment.slot(self.id).options.capacity(buffer_option(queue))
     }
 
     fn grow(&mut self, queue: Queue, capacity: usize) {
@@ -219,9 +222,9 @@ impl Stream for Queues<'_> {
             Queue::Receive => self.application.pool.is_half_full(),
         };
         if !is_scarce {
-            self.application.segment.slot(self.id).options.grow(size(queue), capacity);
+            self.application.segment.slot(self.id).options.grow(buffer_option(queue), capacity);
             // A writer may be waiting for the room that this makes.
-            self.application.touch(self.id);
+            self.application.mark_dirty(self.id);
         }
     }
 
@@ -231,7 +234,7 @@ impl Stream for Queues<'_> {
     }
 }
 
-fn size(queue: Queue) -> Opt {
+fn buffer_option(queue: Queue) -> Opt {
     match queue {
         Queue::Send => Opt::SendBuffer,
         Queue::Receive => Opt::ReceiveBuffer,
@@ -259,13 +262,13 @@ impl Sessions for Apps {
     }
 
     fn event(&mut self, tag: Tag, event: Event) {
-        if event == Event::Connected && self.shard.count() > 1 {
-            return self.connected.hold(tag);
+        if event == Event::Connected && self.shard.lcore_count() > 1 {
+            return self.deferred_connects.defer(tag);
         }
-        if self.connected.take(tag) {
-            self.tell(tag, Event::Connected);
+        if self.deferred_connects.take(tag) {
+            self.apply_event(tag, Event::Connected);
         }
-        self.tell(tag, event);
+        self.apply_event(tag, event);
     }
 
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {

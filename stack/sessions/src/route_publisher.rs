@@ -1,5 +1,5 @@
-//! Keeps a host's programs told of its routes and addresses, by which they choose between stack
-//! and kernel.
+//! Publishes a host's routes and addresses to the segments of its applications. A program uses them
+//! to choose between the stack and the kernel for each socket.
 
 use std::sync::{Arc, Weak};
 
@@ -9,53 +9,57 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
-pub struct RoutePublisher(Arc<Mutex<Board>>);
+pub struct RoutePublisher(Arc<Mutex<State>>);
 
 #[derive(Default)]
-struct Board {
+struct State {
     prefixes: Vec<IpNet>,
     ports: Vec<PortConfig>,
-    readers: Vec<Weak<Segment>>,
+    subscribers: Vec<Weak<Segment>>,
 }
 
 impl RoutePublisher {
-    /// A host with more than fit is said to route everything; the stack then has the last word.
-    pub fn post(&self, prefixes: impl Iterator<Item = IpNet>) {
-        let mut board = self.0.lock();
-        board.prefixes = prefixes.take(SharedRoutes::CAPACITY + 1).collect();
-        if board.prefixes.len() > SharedRoutes::CAPACITY {
-            board.prefixes = vec![Ipv4Net::default().into(), Ipv6Net::default().into()];
+    /// Replaces the routes. If they do not all fit, default routes are published in their place,
+    /// and the stack itself refuses what it cannot reach.
+    pub fn publish_routes(&self, prefixes: impl Iterator<Item = IpNet>) {
+        let mut state = self.0.lock();
+        state.prefixes = prefixes.take(SharedRoutes::CAPACITY + 1).collect();
+        if state.prefixes.len() > SharedRoutes::CAPACITY {
+            state.prefixes = vec![Ipv4Net::default().into(), Ipv6Net::default().into()];
         }
-        board.tell_all();
+        state.write_to_all();
     }
 
-    pub fn post_ports(&self, ports: &[PortConfig]) {
-        let mut board = self.0.lock();
-        board.ports = ports.to_vec();
-        board.tell_all();
+    pub fn publish_ports(&self, ports: &[PortConfig]) {
+        let mut state = self.0.lock();
+        state.ports = ports.to_vec();
+        state.write_to_all();
     }
 
     pub(super) fn ports(&self) -> Vec<PortConfig> {
         self.0.lock().ports.clone()
     }
 
-    pub(super) fn subscribe(&self, reader: &Arc<Segment>) {
-        let mut board = self.0.lock();
-        board.readers.retain(|reader| reader.strong_count() > 0);
-        board.readers.push(Arc::downgrade(reader));
-        board.tell(reader);
+    pub(super) fn subscribe(&self, segment: &Arc<Segment>) {
+        let mut state = self.0.lock();
+        state.subscribers.retain(|segment| segment.strong_count() > 0);
+        state.subscribers.push(Arc::downgrade(segment));
+        state.write_to(segment);
     }
 }
 
-impl Board {
-    fn tell_all(&self) {
-        self.readers.iter().filter_map(Weak::upgrade).for_each(|reader| self.tell(&reader));
+impl State {
+    fn write_to_all(&self) {
+        self.subscribers
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|segment| self.write_to(&segment));
     }
 
-    fn tell(&self, reader: &Segment) {
+    fn write_to(&self, segment: &Segment) {
         let own = self.ports.iter().flat_map(|port| &port.addresses);
-        reader.subnets.publish(own.clone().map(|net| (net.addr(), net.prefix_len())));
-        reader.addresses.publish(own.map(|net| (net.addr(), net.max_prefix_len())));
-        reader.routes.publish(self.prefixes.iter().map(|to| (to.addr(), to.prefix_len())));
+        segment.subnets.publish(own.clone().map(|net| (net.addr(), net.prefix_len())));
+        segment.addresses.publish(own.map(|net| (net.addr(), net.max_prefix_len())));
+        segment.routes.publish(self.prefixes.iter().map(|to| (to.addr(), to.prefix_len())));
     }
 }

@@ -7,7 +7,8 @@ use fastsock_protocols::limits::Limits;
 use crate::route_publisher::RoutePublisher;
 
 pub struct Service<'a> {
-    /// Where programs attach: root, the daemon's own user and the members of `group`.
+    /// The socket on which programs attach. Root, the daemon's own user and the members of `group`
+    /// may use it.
     pub socket: &'a Path,
     pub group: Option<u32>,
     pub hosts: Vec<HostView>,
@@ -15,6 +16,7 @@ pub struct Service<'a> {
     pub limits: Limits,
 }
 
+/// A host that programs can attach to.
 pub struct HostView {
     pub name: String,
     pub route_publisher: RoutePublisher,

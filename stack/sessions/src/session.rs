@@ -1,4 +1,5 @@
-//! The stack's private record of a slot. Whatever it relies on is here, not in shared memory.
+//! The stack's private record of a slot. Whatever the stack relies on is kept here, because a
+//! program can overwrite shared memory.
 
 use std::net::SocketAddr;
 
@@ -12,15 +13,15 @@ pub enum Phase {
     /// No socket has been asked for. The application may have opened the slot all the same.
     #[default]
     Unused,
-    /// Accepted by the stack, and not yet seen to leave its listener's queue.
+    /// The connection is established, and has not yet been seen to leave the accept queue.
     Queued,
     Open,
-    /// Nobody holds it, but the host still needs its queues.
+    /// Nobody holds the session, but the host still needs its queues.
     Closing,
 }
 
 impl Phase {
-    /// Whether the slot has no session that a program could mean.
+    /// Whether the slot has no session that a program could refer to.
     #[inline]
     pub fn is_gone(self, id: SlotId) -> bool {
         self == Self::Closing || self == Self::Unused && id.is_accepted()
@@ -32,16 +33,18 @@ pub struct Session {
     pub phase: Phase,
     pub socket: Option<SocketId>,
     pub is_udp: bool,
-    /// Tells the host's present socket from those that the slot has given up.
+    /// Distinguishes the slot's current host socket from those that it has given up.
     pub epoch: u32,
+    /// The number of sessions that have ended in this slot.
     pub generation: u64,
     pub status: u32,
     pub commands_done: u32,
+    /// The number of tokens that hold the session.
     pub tokens: u32,
-    /// The process that held it when we last looked.
+    /// The index of the process that held the session when it was last checked.
     pub holder: u16,
     pub send_head: Cursor,
-    /// Bytes seen after `send_head`. The application cannot take them back.
+    /// The number of bytes seen after `send_head`. The application cannot take them back.
     pub send_queued: usize,
     /// Where the last peek ended, which is where the next one usually starts.
     pub peeked_to: Cursor,
@@ -49,33 +52,34 @@ pub struct Session {
     pub full_at: Option<Cursor>,
     /// Where the receive queue ended when both directions were shut down.
     pub refuses_after: Option<u32>,
-    /// What lies in the receive queue beyond its tail.
+    /// The open write-ahead: what lies in the receive queue beyond its tail.
     pub ahead: Option<WriteAhead>,
+    /// The slot is in its application's `dirty` list.
     pub is_dirty: bool,
     /// Something changed that every watcher should hear of.
-    pub has_news: bool,
-    /// Its receive queue is an accept queue, and so belongs to all the lcores.
-    pub has_queue: bool,
-    /// What `bind` asked for, which outlives a failed connection.
-    pub asked_address: Option<Box<SocketAddr>>,
+    pub has_event: bool,
+    /// The session's receive queue is an accept queue, and so belongs to all the lcores.
+    pub has_accept_queue: bool,
+    /// The address that `bind` asked for, which is bound again after a failed connection.
+    pub requested_address: Option<Box<SocketAddr>>,
 }
 
 /// The parts of a [`Tag`].
 #[derive(Clone, Copy)]
-pub struct Name {
+pub struct TagParts {
     pub application: usize,
     pub id: SlotId,
     pub epoch: u32,
 }
 
-impl From<Name> for Tag {
-    fn from(name: Name) -> Self {
-        let place = name.application * MAX_SLOTS + name.id.index();
-        Self(u64::from(name.epoch) << 32 | place as u64)
+impl From<TagParts> for Tag {
+    fn from(parts: TagParts) -> Self {
+        let place = parts.application * MAX_SLOTS + parts.id.index();
+        Self(u64::from(parts.epoch) << 32 | place as u64)
     }
 }
 
-impl From<Tag> for Name {
+impl From<Tag> for TagParts {
     #[inline]
     fn from(Tag(bits): Tag) -> Self {
         let place = bits as u32 as usize;

@@ -1,4 +1,4 @@
-//! What programs are told about a host, and what `fastsock show` is told about them.
+//! What `fastsock show` reports about applications and their sessions.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,17 +9,17 @@ use serde::Serialize;
 
 use crate::application::{Application, Process};
 use crate::apps::Apps;
-use crate::session::{Name, Phase};
+use crate::session::{Phase, TagParts};
 
 pub struct SessionView {
-    /// One of the processes that hold it, or 0.
+    /// One of the processes that hold the session, or 0 if none does.
     pub pid: u32,
     pub program: String,
     pub rx_queued: usize,
     pub tx_queued: usize,
 }
 
-/// A process and its forks.
+/// An application: a process and its forks.
 #[derive(Serialize)]
 pub struct AppView {
     #[serde(skip)]
@@ -27,9 +27,10 @@ pub struct AppView {
     pub pids: Vec<u32>,
     pub program: String,
     pub host: String,
-    /// Open now.
+    /// The number of sessions that are open now.
     pub sessions: usize,
-    /// Since it attached, as are the kernel's below.
+    /// The number of sockets opened on the stack since the application attached. The kernel's
+    /// counts below cover the same time.
     pub on_stack: u64,
     pub in_kernel: u64,
     pub kernel_reasons: BTreeMap<&'static str, u64>,
@@ -55,8 +56,9 @@ impl AppView {
 
 impl Apps {
     pub fn describe(&self, tag: Tag) -> Option<SessionView> {
-        // A guest's tag names an application past the last.
-        let Name { application, id, .. } = tag.into();
+        // An embedded application's tag has an index past the last application, and so gives
+        // `None`.
+        let TagParts { application, id, .. } = tag.into();
         let application = self.applications.get(application)?.as_ref()?;
         let session = application.sessions.get(id.index())?;
         let (holder, segment) = (application.holder(id), &application.segment);

@@ -24,17 +24,17 @@ impl Span<'_> {
     }
 }
 
-/// Bytes on their way into a queue.
+/// Supplies the bytes that are written to a queue.
 pub trait Source {
     fn remaining(&self) -> usize;
-    /// Fills the front of `span` and returns how much. Less than all of it ends the write.
+    /// Fills the front of `span` and returns the number of bytes. A short count ends the write.
     fn fill(&mut self, span: Span) -> usize;
 }
 
-/// Room for bytes on their way out of a queue.
+/// Receives the bytes that are read from a queue.
 pub trait Sink {
     fn remaining(&self) -> usize;
-    /// Takes the front of `span` and returns how much. Less than all of it ends the read.
+    /// Takes the front of `span` and returns the number of bytes. A short count ends the read.
     fn drain(&mut self, span: Span) -> usize;
 }
 
@@ -59,8 +59,9 @@ pub unsafe fn copy(from: *const u8, into: *mut u8, count: usize) {
     }
 }
 
-/// A race with Rust's own copy is undefined. Behind `asm!` the compiler can assume nothing of
-/// `memcpy`, and what the processor does is a relaxed atomic load and store of each byte.
+/// A data race on Rust's own copy is undefined behaviour. Behind `asm!` the compiler can assume
+/// nothing about `memcpy`, and what the processor does amounts to a relaxed atomic load and store
+/// of each byte.
 #[inline(always)]
 unsafe fn copy_bytewise_atomic(from: *const u8, into: *mut u8, count: usize) {
     // SAFETY: this is the C calling convention, and the caller vouches for the ranges.
@@ -105,7 +106,7 @@ impl Sink for &mut [u8] {
     }
 }
 
-/// A header and then a body.
+/// A source made of a header followed by a body.
 impl<S: Source + ?Sized> Source for (&[u8], &mut S) {
     fn remaining(&self) -> usize {
         self.0.len() + self.1.remaining()

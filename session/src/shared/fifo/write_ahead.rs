@@ -1,7 +1,7 @@
-//! Writing beyond a queue's tail, in any order, and publishing later.
+//! Write-ahead: writing beyond a queue's tail, in any order, and publishing later.
 //!
-//! TCP so copies a payload straight from its packet, before it knows that the checksum is good or
-//! has the bytes that come before it.
+//! This lets TCP copy a payload straight from its packet, before it knows that the checksum is good
+//! or has the bytes that come before it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,14 +19,14 @@ pub struct WriteAhead {
 }
 
 impl Fifo<'_> {
-    /// `None` if there is no chunk to be had.
+    /// Starts a write-ahead, or returns `None` if the pool has no chunk.
     #[inline]
     pub fn begin_write_ahead(&self, chunks: &mut impl ChunkSource) -> Option<WriteAhead> {
         let start = self.trim(chunks).or_else(|| self.begin_chain(chunks))?;
         let tail = Some(self.tail()).filter(|tail| tail.position != start.position);
         let free = tail.map_or(CHUNK_SIZE, |tail| start.since(tail) % CHUNK_SIZE);
         let tail = tail.unwrap_or(start);
-        self.producer.has_draft.store(1, Relaxed);
+        self.producer.has_write_ahead.store(1, Relaxed);
         let limit = Cursor { position: tail.position.wrapping_add(free as u32), ..tail };
         Some(WriteAhead { tail, written_to: tail, limit })
     }
@@ -66,7 +66,7 @@ impl Fifo<'_> {
         }
     }
 
-    /// Drops what is not published.
+    /// Ends a write-ahead, and drops whatever has not been published.
     #[inline]
     pub fn end_write_ahead(&self, ahead: WriteAhead, chunks: &mut impl ChunkSource) {
         // An empty chain keeps its first chunk, although all of that lies beyond the tail.
@@ -75,7 +75,7 @@ impl Fifo<'_> {
         if spare > 0 {
             self.give_after(chunks, ahead.tail.chunk, spare);
         }
-        self.producer.has_draft.store(0, Relaxed);
+        self.producer.has_write_ahead.store(0, Relaxed);
     }
 
     #[inline]

@@ -4,7 +4,8 @@ use fastsock_dpdk::DeviceSpec;
 
 use super::reader::{Checked, Field};
 
-/// Given one argument that it does not know, each of these drivers drops them all in silence.
+/// Drivers, with the arguments that they know. Given one unknown argument, each of these silently
+/// ignores them all.
 const LENIENT_DRIVERS: [(&str, &str); 2] = [
     ("net_tap", "iface, mac, remote, persist"),
     (
@@ -35,7 +36,7 @@ pub fn tap_interface(device: &DeviceSpec) -> Option<String> {
     named.filter(|_| device.name().starts_with("net_tap")).map(|(_, name)| name)
 }
 
-/// DPDK takes a space beside a comma or `=` for part of the word.
+/// Removes the spaces around commas and `=`, which DPDK would take for part of the word.
 fn without_spaces(text: &str) -> String {
     let tidy = |part: &str| match part.split_once('=') {
         Some((key, value)) => format!("{}={}", key.trim(), value.trim()),

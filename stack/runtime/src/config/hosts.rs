@@ -27,7 +27,7 @@ const PORT_KEYS: [&str; 13] = [
 pub const DEFAULT_HOST: &str = "default";
 const DEFAULT_MTU: u16 = 1500;
 /// DPDK's `RTE_MAX_ETHPORTS`.
-const MOST_PORTS: usize = 32;
+const MAX_PORTS: usize = 32;
 
 pub fn read(root: &Section) -> Checked<Vec<HostSpec>> {
     let mut hosts = Hosts(Vec::new());
@@ -73,7 +73,7 @@ impl Hosts {
             mac: section.optional("mac", values::mac)?,
             mtu,
             addresses,
-            forwarding: section.optional("forwarding", values::switch)?.unwrap_or(false),
+            forwarding: section.optional("forwarding", values::boolean)?.unwrap_or(false),
         });
         Ok(())
     }
@@ -96,16 +96,16 @@ impl Hosts {
         if let Some(name) = tap_interface(&link) {
             check_interface_is_new(&field, &name, self.all_links())?;
         }
-        if self.all_links().count() + usize::from(section.get("tap").is_some()) >= MOST_PORTS {
-            let limit = format!("DPDK allows {MOST_PORTS} ports, taps among them");
+        if self.all_links().count() + usize::from(section.get("tap").is_some()) >= MAX_PORTS {
+            let limit = format!("DPDK allows {MAX_PORTS} ports, taps among them");
             return Err(field.mistake(format!("is one too many: {limit}")));
         }
         Ok(link)
     }
 
-    fn tap(&self, field: &Field, beside: &Link) -> Checked<Box<PortSpec>> {
+    fn tap(&self, field: &Field, paired_port: &Link) -> Checked<Box<PortSpec>> {
         let name = values::name(field)?;
-        check_interface_is_new(field, &name, self.all_links().chain([beside]))?;
+        check_interface_is_new(field, &name, self.all_links().chain([paired_port]))?;
         let device = format!("net_tap_beside{},iface={name}", self.taps().count()).parse();
         Ok(Box::new(PortSpec {
             name,
@@ -141,7 +141,7 @@ impl Hosts {
         self.0.iter().flat_map(|host| &host.ports).map(|port| &port.link)
     }
 
-    /// Those of taps too.
+    /// The links of all ports, including taps.
     fn all_links(&self) -> impl Iterator<Item = &Link> {
         self.links().chain(self.taps().map(|tap| &tap.link))
     }

@@ -16,7 +16,8 @@ const KEYS: [&str; 7] = [
     "reassemblies",
 ];
 
-/// The second is the limit on half-open connections, which TCP keeps.
+/// Returns the limits, and separately the limit on half-open connections, which belongs to TCP's
+/// config.
 pub fn read(field: &Field) -> Checked<(Limits, usize)> {
     let section = field.section(&KEYS)?;
     let (mut limits, mut half_open) = (Limits::default(), TcpConfig::default().max_half_open);

@@ -29,18 +29,19 @@ pub use values::{address_named, mac_named, port_address_named};
 /// The keys that go before the first table.
 const TOP_KEYS: [&str; 6] = ["lcores", "buffers", "idle", "drain", "group", "metrics"];
 const TABLES: [&str; 7] = ["tcp", "limits", "port", "route", "neighbor", "acl", "cable"];
-/// In bytes. It holds about half a million routes.
+/// The size limit of a config file, in bytes. It is enough for about half a million routes.
 const LONGEST_CONFIG: u64 = 32 << 20;
+/// The number of characters of the faulty line that an error message quotes.
 const LONGEST_QUOTE: usize = 200;
 
 #[derive(Debug)]
 pub struct Config {
     pub stack: StackConfig,
-    /// Its members may attach programs and look inside.
+    /// The group whose members may attach programs and inspect the stack.
     pub group: Option<u32>,
-    /// Where the daemon serves Prometheus.
+    /// The address on which the daemon serves Prometheus metrics.
     pub metrics: Option<SocketAddr>,
-    /// As it was written.
+    /// The config's text, as it was written.
     pub text: String,
 }
 
@@ -54,10 +55,10 @@ pub fn engine_named(name: &str) -> std::result::Result<TcpEngine, &'static str> 
 
 pub type Lcores = Vec<usize>;
 
-/// As the config's list, without its brackets.
+/// Parses a list of CPUs, written like the config's `lcores` without the brackets.
 pub fn lcores_named(list: &str) -> std::result::Result<Lcores, String> {
     let cpus: Option<Lcores> = list.split(',').map(|cpu| cpu.trim().parse().ok()).collect();
-    cpus.filter(|cpus| (0..cpus.len()).all(|at| values::may_join(&cpus[..at], &cpus[at])))
+    cpus.filter(|cpus| (0..cpus.len()).all(|at| values::can_add_lcore(&cpus[..at], &cpus[at])))
         .ok_or(format!("it must be 1 to {MAX_LCORES} different CPU numbers, such as 0,1"))
 }
 
@@ -71,7 +72,8 @@ fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidData, message)
 }
 
-/// `name` is for error messages. The files that it names are relative to the working folder.
+/// Parses a config. `name` is for error messages. Paths in the config are relative to the working
+/// folder.
 pub fn parse(name: &str, text: &str) -> Result<Config> {
     parse_in(Path::new(""), name, text)
 }

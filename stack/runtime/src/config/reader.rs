@@ -4,19 +4,20 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 pub struct Mistake {
-    /// In bytes, from the start of the file.
+    /// The mistake's position, in bytes from the start of the file.
     pub offset: usize,
     pub message: String,
 }
 
 pub type Checked<T> = Result<T, Mistake>;
 
-/// The document's own keys. One that is added at the end of a file lands in its last table.
+/// The keys that belong before the first table. One that is added at the end of a file lands in the
+/// last table, and gets a message that says so.
 type TopKeys = &'static [&'static str];
 
 /// A table whose keys are all known.
 pub struct Section<'d> {
-    /// Such as `port.`, or empty at the top.
+    /// The prefix of this table's keys, such as `port.`. It is empty at the top level.
     prefix: String,
     offset: usize,
     table: &'d DeTable<'d>,
@@ -123,7 +124,7 @@ impl<'d> Field<'d> {
         u64::from_str_radix(integer.as_str(), integer.radix()).ok()?.try_into().ok()
     }
 
-    /// A string that `parse` accepts.
+    /// Reads a string with `parse`. `allowed` says what it must be, for the error message.
     pub fn text<T>(&self, allowed: &str, parse: impl FnOnce(&str) -> Option<T>) -> Checked<T> {
         self.as_str().map(str::trim).and_then(parse).ok_or_else(|| self.must_be(allowed))
     }

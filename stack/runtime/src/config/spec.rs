@@ -15,9 +15,10 @@ use ipnet::IpNet;
 
 #[derive(Clone, Debug, Default)]
 pub struct StackConfig {
-    /// An lcore runs on each. Without any, one runs where the scheduler has just put the caller.
+    /// The CPU of each lcore. If this is empty, one lcore runs on the CPU that the caller happens
+    /// to be on.
     pub cpus: Vec<usize>,
-    /// How many packet buffers there are. By default, as many as the ports need.
+    /// The number of packet buffers. By default there are as many as the ports need.
     pub buffers: Option<u32>,
     pub idle: IdleMode,
     /// How long stopping waits for peers to acknowledge what programs have written.
@@ -25,7 +26,7 @@ pub struct StackConfig {
     pub tcp: TcpConfig,
     pub limits: Limits,
     pub hosts: Vec<HostSpec>,
-    /// By name. Other cables are perfect.
+    /// The impaired cables, by name. Other cables have no rate limit, delay or loss.
     pub cables: BTreeMap<String, Impairments>,
 }
 
@@ -42,7 +43,7 @@ pub struct HostSpec {
     pub name: String,
     pub ports: Vec<PortSpec>,
     pub routes: Vec<RouteConfig>,
-    /// Those from files, and those that drop.
+    /// The routes from files, and those that drop.
     pub more_routes: RouteSet,
     pub neighbors: Vec<NeighborConfig>,
     pub acls: BTreeMap<Scope, Arc<Acl>>,
@@ -56,18 +57,22 @@ pub struct PortSpec {
     pub mtu: u16,
     pub addresses: Vec<IpNet>,
     pub forwarding: bool,
-    /// By default one for each lcore, as far as the port has them.
+    /// The number of queues. By default there is one for each lcore, as far as the port has them.
     pub queues: Option<u16>,
     pub descriptors: Descriptors,
     pub vlan: Option<u16>,
-    /// The kernel's interface for what the host does not claim. It bears that interface's name.
+    /// The tap that passes to the kernel what the host does not claim. Its `name` is that of the
+    /// kernel's interface.
     pub tap: Option<Box<PortSpec>>,
 }
 
 impl HostSpec {
-    /// Each with the port that it is beside. On a wire they follow the host's own ports.
+    /// Each tap, with the index of the port that it is paired with. In the host's device, the taps
+    /// follow the host's own ports.
     pub fn taps(&self) -> impl Iterator<Item = (u16, &PortSpec)> {
-        (0..).zip(&self.ports).filter_map(|(beside, port)| Some((beside, port.tap.as_deref()?)))
+        (0..)
+            .zip(&self.ports)
+            .filter_map(|(paired_port, port)| Some((paired_port, port.tap.as_deref()?)))
     }
 }
 
@@ -85,7 +90,7 @@ impl StackConfig {
         self.cpus.len().max(1)
     }
 
-    /// All but the seed, and what only open devices can tell.
+    /// A host's config, without the random seed and what only an open device can tell.
     pub fn host_config(&self, host: &HostSpec) -> HostConfig {
         let mut taps = host.ports.len() as u16..;
         let port_config = |port: &PortSpec| PortConfig {
@@ -121,7 +126,8 @@ impl StackConfig {
         let ends: Vec<_> = self.ports().filter(|other| other.link == port.link).collect();
         match port.link {
             Link::Device(_) => port.queues.unwrap_or(lcores),
-            // A rate and a delay need one line. A generator at the far end reads one queue.
+            // A rate limit or a delay needs a single queue. So does a traffic generator at the far
+            // end, which reads only one.
             Link::Cable(_)
                 if ends.len() < 2 || self.impairments(port) != Impairments::default() =>
             {
@@ -141,7 +147,7 @@ impl StackConfig {
         })
     }
 
-    /// Taps too.
+    /// Every host's ports, including taps.
     pub fn ports(&self) -> impl Iterator<Item = &PortSpec> {
         self.hosts.iter().flat_map(|host| host.ports.iter().chain(host.taps().map(|(_, tap)| tap)))
     }

@@ -17,20 +17,20 @@ use super::reader::{Checked, Field, Section};
 use super::spec::{HostSpec, StackConfig};
 use super::values;
 
-/// Files are relative to `folder`.
+/// Adds the tables to `hosts`. Paths in them are relative to `folder`.
 pub fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()> {
-    let mut hosts: Vec<_> = hosts.iter_mut().map(|spec| HostTables::new(spec, folder)).collect();
+    let mut hosts: Vec<_> = hosts.iter_mut().map(|spec| TableReader::new(spec, folder)).collect();
     for route in root.each("route", &["host", "to", "via", "file"])? {
-        named_by(&mut hosts, &route)?.add_route(&route)?;
+        host_named_by(&mut hosts, &route)?.add_route(&route)?;
     }
     for neighbor in root.each("neighbor", &["host", "address", "mac"])? {
-        named_by(&mut hosts, &neighbor)?.add_neighbor(&neighbor)?;
+        host_named_by(&mut hosts, &neighbor)?.add_neighbor(&neighbor)?;
     }
     for acl in root.each("acl", &["host", "file", "port", "direction"])? {
-        named_by(&mut hosts, &acl)?.add_acl(&acl)?;
+        host_named_by(&mut hosts, &acl)?.add_acl(&acl)?;
     }
     let Some(routes) = root.get("route") else { return Ok(()) };
-    for HostTables { spec, more_routes, .. } in hosts {
+    for TableReader { spec, more_routes, .. } in hosts {
         let refuse =
             |reason| routes.mistake(format!("has too many for host {:?}: {reason}", spec.name));
         spec.more_routes = more_routes.finish(&spec.routes).map_err(refuse)?;
@@ -38,11 +38,12 @@ pub fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()
     Ok(())
 }
 
-/// By default the host of ports that name none, or else the first.
-fn named_by<'t, 'c>(
-    hosts: &'t mut [HostTables<'c>],
+/// The host that a table names. If it names none, this is the host called `default`, or else the
+/// first.
+fn host_named_by<'t, 'c>(
+    hosts: &'t mut [TableReader<'c>],
     section: &Section,
-) -> Checked<&'t mut HostTables<'c>> {
+) -> Checked<&'t mut TableReader<'c>> {
     let position = |name: &str| hosts.iter().position(|host| host.spec.name == name);
     let index = match section.get("host") {
         None => position(DEFAULT_HOST).unwrap_or(0),
@@ -54,8 +55,9 @@ fn named_by<'t, 'c>(
     Ok(&mut hosts[index])
 }
 
-/// A host whose ports are known, with what checks each new entry without a search of the others.
-struct HostTables<'c> {
+/// Reads the tables of a host whose ports are known. Its sets let each new entry be checked without
+/// a search through the others.
+struct TableReader<'c> {
     spec: &'c mut HostSpec,
     folder: &'c Path,
     addresses: Addresses,
@@ -64,7 +66,7 @@ struct HostTables<'c> {
     neighbors: HashSet<IpAddr>,
 }
 
-impl<'c> HostTables<'c> {
+impl<'c> TableReader<'c> {
     fn new(spec: &'c mut HostSpec, folder: &'c Path) -> Self {
         let host = StackConfig::default().host_config(spec);
         let (addresses, more_routes) = (Addresses::new(&host.ports), RouteSetBuilder::new(&host));
@@ -89,8 +91,8 @@ impl<'c> HostTables<'c> {
             let remedy = "give each prefix one route, with a list for `via` to share its flows";
             return Err(to_field.mistake(format!("repeats {to}: {remedy}")));
         }
-        if let Some(way) = dropping(&via_field) {
-            let added = self.more_routes.add_dropping(to, way);
+        if let Some(next_hop) = drop_action(&via_field) {
+            let added = self.more_routes.add_dropping(to, next_hop);
             return added
                 .map_err(|reason| to_field.mistake(format!("cannot be dropped: {reason}")));
         }
@@ -104,19 +106,19 @@ impl<'c> HostTables<'c> {
         Ok(())
     }
 
-    /// `via` is the way for the file's bare prefixes.
+    /// `via` is the next hop for the prefixes in the file that name none.
     fn add_route_file(&mut self, file: &Field, via: Option<Field>) -> Checked<()> {
-        let way = match via.as_ref().map(|via| (via, dropping(via))) {
+        let next_hop = match via.as_ref().map(|via| (via, drop_action(via))) {
             None => String::new(),
-            Some((_, Some(way))) => way.to_owned(),
+            Some((_, Some(next_hop))) => next_hop.to_owned(),
             Some((via, None)) => {
                 let gateway = |hop: &Field| Ok(format!("{} ", self.on_link(hop)?));
                 hops(via)?.iter().map(gateway).collect::<Checked<_>>()?
             }
         };
         load(self.folder, file, |text| {
-            let added = self.more_routes.add_file(text, &way);
-            // What the command calls an option is a key here.
+            let added = self.more_routes.add_file(text, &next_hop);
+            // The message names the command's `--via` option, which in a config is a key.
             added.map_err(|it| Refusal { reason: it.reason.replace("--via", "`route.via`"), ..it })
         })
     }
@@ -151,7 +153,7 @@ impl<'c> HostTables<'c> {
         Ok(())
     }
 
-    /// Another machine's address, that the host reaches without a router.
+    /// Reads the address of another machine that the host reaches without a router.
     fn on_link(&self, field: &Field) -> Checked<IpAddr> {
         let (address, own) = (values::address(field)?, &self.addresses);
         let link_local = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
@@ -165,9 +167,9 @@ impl<'c> HostTables<'c> {
     }
 }
 
-/// The word of a `via` that drops.
-fn dropping<'d>(via: &Field<'d>) -> Option<&'d str> {
-    via.as_str().map(str::trim).filter(|way| RouteSetBuilder::drops(way))
+/// The value of `via` if it is an action that drops packets, and not a next hop.
+fn drop_action<'d>(via: &Field<'d>) -> Option<&'d str> {
+    via.as_str().map(str::trim).filter(|next_hop| RouteSetBuilder::drops(next_hop))
 }
 
 fn hops<'d>(via: &Field<'d>) -> Checked<Vec<Field<'d>>> {

@@ -72,8 +72,10 @@ fn two_ports_cannot_make_one_kernel_interface() {
         let port = |n, keys| format!("[[port]]\naddresses = ['198.18.{n}.1/24']\n{keys}\n");
         parse("f", &(port(0, first) + &port(1, second))).map(drop).map_err(|it| it.to_string())
     };
-    let (own, beside) = ("device = 'net_tap0,iface=a'", "device = '3:00.0'\ntap = 'a'");
-    for (first, second) in [(own, "device = 'net_tap1,iface=a'"), (own, beside), (beside, own)] {
+    let (own, load_with_files) = ("device = 'net_tap0,iface=a'", "device = '3:00.0'\ntap = 'a'");
+    for (first, second) in
+        [(own, "device = 'net_tap1,iface=a'"), (own, load_with_files), (load_with_files, own)]
+    {
         assert!(two(first, second).unwrap_err().contains("repeats \"a\""), "{second}");
         assert_eq!(two(first, &second.replace("a'", "b'")), Ok(()));
     }
@@ -112,12 +114,12 @@ fn the_manuals_examples_are_accepted() {
     let files =
         [("router.acl", "deny"), ("outside.acl", "deny"), ("router.routes", ""), ("blocked", "")];
     for example in examples {
-        beside(&files, example.split("```").next().unwrap()).unwrap();
+        load_with_files(&files, example.split("```").next().unwrap()).unwrap();
     }
 }
 
 /// Loads a config from a folder that has these files too. An error leaves the folder out.
-fn beside(files: &[(&str, &str)], text: &str) -> std::result::Result<Config, String> {
+fn load_with_files(files: &[(&str, &str)], text: &str) -> std::result::Result<Config, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files.iter().chain([&("f", text)]) {
         std::fs::write(folder.path().join(name), text).unwrap();
@@ -137,7 +139,7 @@ fn routes_and_acls_are_read_from_files_beside_the_config() {
                   [[route]]\nfile = 'first'\nvia = ['198.18.0.4', 'fd00:18::4']\n\
                   [[route]]\nfile = 'second'\nvia = 'prohibit'\n\
                   [[acl]]\nfile = 'rules'\n[[acl]]\nfile = 'rules'\nport = 'eth0'\ndirection = 'out'";
-    let stack = beside(&files, &format!("{FULL}{tables}")).unwrap().stack;
+    let stack = load_with_files(&files, &format!("{FULL}{tables}")).unwrap().stack;
     let host = &stack.hosts[0];
     let mut table = RouteTable::new(&stack.host_config(host));
     host.more_routes.add_to(&mut table).unwrap();
@@ -166,7 +168,7 @@ fn a_mistake_in_a_file_gets_the_lines_of_both() {
         ("route]]\nto = '198.18.0.0/24'\nvia = 'drop'", "f:23: `route.to` cannot be dropped"),
         ("route]]\nto = '198.19.0.0/16'\nvia = 'drop'", "f:23: `route.to` repeats"),
     ] {
-        let error = beside(&files, &format!("{FULL}[[{tables}")).unwrap_err();
+        let error = load_with_files(&files, &format!("{FULL}[[{tables}")).unwrap_err();
         assert!(error.contains(expected), "{error}\nis not\n{expected}");
     }
 }

@@ -21,13 +21,13 @@ pub fn lcores(field: &Field) -> Checked<Vec<usize>> {
     let allowed = &format!("a list of 1 to {MAX_LCORES} different CPU numbers, such as [0, 1]");
     let mut cpus = Vec::new();
     for item in field.list(allowed)? {
-        let cpu = item.as_number().filter(|cpu| may_join(&cpus, cpu));
+        let cpu = item.as_number().filter(|cpu| can_add_lcore(&cpus, cpu));
         cpus.push(cpu.ok_or_else(|| item.must_be(allowed))?);
     }
     if cpus.is_empty() { Err(field.must_be(allowed)) } else { Ok(cpus) }
 }
 
-pub fn may_join(lcores: &[usize], cpu: &usize) -> bool {
+pub fn can_add_lcore(lcores: &[usize], cpu: &usize) -> bool {
     !lcores.contains(cpu) && lcores.len() < MAX_LCORES
 }
 
@@ -52,7 +52,7 @@ pub fn engine(field: &Field) -> Checked<TcpEngine> {
     field.text("\"auto\", \"smoltcp\" or \"native\"", TcpEngine::named)
 }
 
-pub fn switch(field: &Field) -> Checked<bool> {
+pub fn boolean(field: &Field) -> Checked<bool> {
     field.as_bool().ok_or_else(|| field.must_be("true or false"))
 }
 
@@ -92,7 +92,7 @@ pub fn drain(field: &Field) -> Checked<Duration> {
         .ok_or_else(|| field.must_be("a number of seconds up to 3600, or a time such as \"500ms\""))
 }
 
-/// RFC 791 §3.1 sets the least for IPv4.
+/// RFC 791 §3.1 sets the smallest MTU for IPv4.
 pub fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
     let (least, reason) =
         if ipv6 { (PortConfig::LEAST_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
@@ -123,7 +123,7 @@ fn by_name<T>(field: &Field, named: fn(&str) -> Named<T>) -> Checked<T> {
     named(field.as_str().unwrap_or_default().trim()).map_err(|allowed| field.must_be(allowed))
 }
 
-/// The error is what it must be instead.
+/// A parsed value, or else a description of what the value must be.
 type Named<T> = Result<T, &'static str>;
 
 pub fn mac_named(text: &str) -> Named<Mac> {
@@ -144,18 +144,18 @@ pub fn address_named(text: &str) -> Named<IpAddr> {
 pub fn port_address_named(text: &str) -> Named<IpNet> {
     let allowed = "a unicast address with its prefix length, such as \"198.18.0.1/24\"";
     let net = network(text).filter(|net| is_unicast(&net.addr())).ok_or(allowed)?;
-    if has_edges(&net) && [net.network(), net.broadcast()].contains(&net.addr()) {
+    if has_network_and_broadcast(&net) && [net.network(), net.broadcast()].contains(&net.addr()) {
         return Err("a host's address, not the first or last of its subnet");
     }
     Ok(net)
 }
 
-/// Whether it has a network and a broadcast address. RFC 3021: a /31 has neither.
-fn has_edges(net: &IpNet) -> bool {
+/// Whether the subnet has a network and a broadcast address. RFC 3021: a /31 has neither.
+fn has_network_and_broadcast(net: &IpNet) -> bool {
     matches!(net, IpNet::V4(net) if net.prefix_len() < 31)
 }
 
-/// A bare port number is on loopback.
+/// An address to listen on. A bare port number means that port on loopback.
 pub fn listener(field: &Field) -> Checked<SocketAddr> {
     let on_loopback = field.as_number().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     let address = on_loopback.or_else(|| field.as_str()?.trim().parse().ok());
@@ -172,7 +172,8 @@ pub fn prefix(field: &Field) -> Checked<IpNet> {
     Ok(net)
 }
 
-/// The standard parser refuses leading zeros, which other programs read as octal.
+/// Parses a prefix with the standard library's address parser, which refuses leading zeros. Other
+/// programs read those as octal.
 fn network(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
     IpNet::new(address.parse().ok()?, length.parse().ok()?).ok()
@@ -183,7 +184,7 @@ fn is_unicast(address: &IpAddr) -> bool {
     !special && *address != IpAddr::from([255; 4]) && *address == address.to_canonical()
 }
 
-/// "256K", "4 MiB" and so on, in powers of two.
+/// Parses a size such as "256K" or "4 MiB". The units are powers of two.
 fn bytes(text: &str) -> Option<u64> {
     let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);

@@ -7,22 +7,22 @@ use fastsock_protocols::util::lines::Refusal;
 use super::host_control::HostControl;
 use super::stack::Stack;
 use crate::dataplane::lcore::Lcore;
-use crate::dataplane::sniffer::{Captured, FrameFilter, Sniffer, Tray};
+use crate::dataplane::sniffer::{CaptureBuffer, Captured, FrameFilter, Sniffer};
 
-/// It runs until it is stopped or dropped.
+/// A packet capture, which runs until it is stopped or dropped.
 pub struct Capture<'s> {
     stack: &'s Stack,
     host: usize,
-    tray: Arc<Tray>,
+    buffer: Arc<CaptureBuffer>,
     pub ports: Vec<String>,
 }
 
 impl<'s> HostControl<'s> {
-    /// Copies up to `longest` bytes of each frame on the named port, or else on all.
+    /// Copies up to `snap_len` bytes of each frame on the named port, or else on all.
     pub fn capture(
         &self,
         port: Option<&str>,
-        longest: usize,
+        snap_len: usize,
         new_filter: impl Fn() -> Result<FrameFilter, String>,
     ) -> Result<Capture<'s>, Refusal> {
         let (stack, host, names) = (self.stack, self.host, self.port_names());
@@ -30,9 +30,9 @@ impl<'s> HostControl<'s> {
             Some(name) => vec![usize::from(self.port_named(name)?)],
             None => (0..names.len()).collect(),
         };
-        let tray = Arc::new(Tray::new(longest));
+        let buffer = Arc::new(CaptureBuffer::new(snap_len));
         let sniffer =
-            |(port, &on)| Ok((on, Sniffer { tray: tray.clone(), port, filter: new_filter()? }));
+            |(port, &on)| Ok((on, Sniffer { buffer: buffer.clone(), port, filter: new_filter()? }));
         let for_an_lcore = |_| chosen.iter().enumerate().map(sniffer).collect();
         let mut all: Vec<Vec<_>> =
             stack.lcores.iter().map(for_an_lcore).collect::<Result<_, String>>()?;
@@ -45,27 +45,27 @@ impl<'s> HostControl<'s> {
             }
         });
         let ports = chosen.iter().map(|&port| names[port].clone()).collect();
-        Ok(Capture { stack, host, tray, ports })
+        Ok(Capture { stack, host, buffer, ports })
     }
 }
 
 impl Capture<'_> {
-    /// The oldest frame that waits. Checksums that were left to the port are filled in.
+    /// Takes the oldest captured frame. Checksums that were offloaded to the port are filled in.
     pub fn take(&self) -> Option<Captured> {
-        self.tray.take()
+        self.buffer.take()
     }
 
-    /// How many frames were wanted and did not fit.
+    /// The number of frames that matched the filter but did not fit in the buffer.
     pub fn missed(&self) -> u64 {
-        self.tray.missed()
+        self.buffer.missed()
     }
 
-    /// What waits can still be taken.
+    /// Stops capturing. The frames already captured can still be taken.
     pub fn stop(&self) {
-        let (host, tray) = (self.host, self.tray.clone());
+        let (host, buffer) = (self.host, self.buffer.clone());
         self.stack.ask_all(move |lcore| {
             for port in &mut lcore.devices[host].ports {
-                port.hooks.sniffers.retain(|sniffer| !Arc::ptr_eq(&sniffer.tray, &tray));
+                port.hooks.sniffers.retain(|sniffer| !Arc::ptr_eq(&sniffer.buffer, &buffer));
             }
         });
     }

@@ -10,14 +10,16 @@ use crate::dataplane::Lcore;
 
 /// How long resets may wait for room on their ports.
 const RESET_LIMIT: Duration = Duration::from_secs(2);
-/// A peer that lacks a segment answers a reset with a challenge ACK (RFC 5961 §3.2), which draws
-/// the reset that it takes. That needs a round trip.
+/// How long to stay up after the resets. A peer that has missed a segment answers a reset with a
+/// challenge ACK (RFC 5961 §3.2), and accepts only the reset that this ACK draws. That takes a
+/// round trip.
 const CHALLENGE_TIME: Duration = Duration::from_millis(300);
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
 
 impl Stack {
-    /// Takes no more connections, waits for at most the config's `drain` until peers have
-    /// acknowledged all that was written, and resets every connection. Returns what it reset.
+    /// Stops accepting connections, waits until peers have acknowledged everything that was
+    /// written, and resets every connection. The config's `drain` limits the wait. Returns what was
+    /// reset.
     pub fn drain(&mut self) -> Unfinished {
         let Some(limit) = self.drain_limit.take() else { return Unfinished::default() };
         self.ask_all(|lcore| lcore.hosts.iter_mut().for_each(Host::begin_drain));
@@ -38,7 +40,7 @@ impl Stack {
             if is_done(&left) || began.elapsed() >= limit {
                 return;
             }
-            // Each look walks every socket, and must leave the lcores time to send.
+            // Each check walks every socket, so the pause must leave the lcores time to send.
             std::thread::sleep(LEAST_PAUSE.max(4 * asked.elapsed()));
         }
     }
@@ -54,16 +56,17 @@ impl Drop for Stack {
 }
 
 impl Lcore {
-    /// After a turn, so that what programs have already asked for counts.
+    /// What this lcore has yet to finish. It runs a turn first, so that what programs have already
+    /// asked for counts.
     fn unfinished(&mut self) -> Unfinished {
-        // A stack that never started may lack an ACL, and must take no frame.
+        // A stack that was never released may lack an ACL, so it must not receive frames.
         if !self.is_held {
             self.turn(self.now(), &mut ());
         }
         self.hosts.iter().map(|host| host.unfinished(&mut self.apps)).sum()
     }
 
-    /// Returns what it resets.
+    /// Resets every connection, and returns what was unfinished.
     fn reset_all(&mut self) -> Unfinished {
         let left = self.unfinished();
         self.hosts.iter_mut().for_each(Host::reset_all);

@@ -10,7 +10,7 @@ use fastsock_protocols::route::{Changed, Observer, RouteReport, RouteTable};
 use fastsock_protocols::util::lines::{Refusal, quote};
 use ipnet::IpNet;
 
-use super::host_tables::Tables;
+use super::host_tables::HostTables;
 use super::stack::Stack;
 use crate::config::HostSpec;
 use crate::dataplane::lcore::Lcore;
@@ -18,12 +18,12 @@ use crate::dataplane::lcore::Lcore;
 /// One host of a running stack.
 pub struct HostControl<'s> {
     pub(crate) stack: &'s Stack,
-    pub(crate) tables: &'s Tables,
+    pub(crate) tables: &'s HostTables,
     pub(crate) host: usize,
 }
 
 impl Stack {
-    /// By default the first.
+    /// The host with this name, or the first host if there is no name.
     pub fn host(&self, name: Option<&str>) -> Result<HostControl<'_>, Refusal> {
         let found = self.hosts.iter().position(|host| name.is_none_or(|name| host.name == name));
         let host = found.ok_or_else(|| {
@@ -39,7 +39,8 @@ impl HostControl<'_> {
         &self.tables.name
     }
 
-    /// Puts in force what a host is not made with.
+    /// Installs the parts of the config that a host is not constructed with: further routes, and
+    /// ACLs.
     pub(crate) fn install(&self, spec: &HostSpec) -> Result<(), Refusal> {
         if !spec.more_routes.is_empty() {
             self.change_routes(|table| Ok(spec.more_routes.add_to(table)?))?;
@@ -47,7 +48,8 @@ impl HostControl<'_> {
         spec.acls.iter().try_for_each(|(scope, acl)| self.set_acl(scope, Some(acl.clone())))
     }
 
-    /// Adds or replaces every route in `text`, or none. `via` is the way for lines that name none.
+    /// Adds or replaces every route in `text`, or none if there is an error. `via` is the next hop
+    /// for lines that name none.
     pub fn add_routes(
         &self,
         text: &str,
@@ -57,12 +59,12 @@ impl HostControl<'_> {
         self.change_routes(|table| table.add_observed(text, via, observer))
     }
 
-    /// Whether [`Self::add_routes`] would read `text`.
+    /// Checks that [`Self::add_routes`] can parse `text`.
     pub fn check_routes(&self, text: &str) -> Result<(), Refusal> {
         self.tables.routes.lock().check(text)
     }
 
-    /// Withdraws every route in `text`, or none.
+    /// Withdraws every route in `text`, or none if there is an error.
     pub fn withdraw_routes(
         &self,
         text: &str,
@@ -85,7 +87,7 @@ impl HostControl<'_> {
         self.tables.routes.lock().list(prefix, count)
     }
 
-    /// Hit counts start again from zero.
+    /// Replaces or removes the ACL of a scope. Its hit counts start again from zero.
     pub fn set_acl(&self, scope: &Scope, acl: Option<Arc<Acl>>) -> Result<(), Refusal> {
         let (port, ports) = self.ports_of(scope)?;
         let (mut acls, host, direction) = (self.tables.acls.lock(), self.host, scope.direction);
@@ -112,7 +114,7 @@ impl HostControl<'_> {
         Ok(())
     }
 
-    /// Those that have an ACL.
+    /// The scopes that have an ACL.
     pub fn acl_scopes(&self) -> Vec<Scope> {
         self.tables.acls.lock().keys().cloned().collect()
     }
@@ -144,7 +146,7 @@ impl HostControl<'_> {
         Ok((start..end).map(|index| acl.report(index, total(index))).collect())
     }
 
-    /// The port that a scope names, and all that it covers.
+    /// The port that a scope names, if any, and the range of ports that it covers.
     fn ports_of(&self, scope: &Scope) -> Result<(Option<u16>, Range<usize>), String> {
         let port = scope.port.as_deref().map(|name| self.port_named(name)).transpose()?;
         let all = 0..self.tables.ports.lock().len();
@@ -159,7 +161,7 @@ impl HostControl<'_> {
         let changed = change(&mut table)?;
         let fib = table.fib();
         self.stack.ask_all(move |lcore| lcore.hosts[host].set_fib(fib));
-        self.tables.announced.post(table.prefixes());
+        self.tables.route_publisher.publish_routes(table.prefixes());
         Ok(changed)
     }
 }

@@ -11,29 +11,29 @@ use fastsock_protocols::route::addresses::Addresses;
 use fastsock_session_server::{HostView, RoutePublisher};
 use parking_lot::Mutex;
 
-pub(crate) struct Tables {
+pub(crate) struct HostTables {
     pub name: String,
-    pub announced: RoutePublisher,
-    /// Locked before `routes`.
+    pub route_publisher: RoutePublisher,
+    /// Whoever needs both locks takes this one before `routes`.
     pub ports: Mutex<Vec<PortConfig>>,
     pub routes: Mutex<RouteTable>,
-    /// By port and address.
+    /// Keyed by port and address.
     pub static_neighbors: Mutex<HashMap<(u16, IpAddr), Mac>>,
     pub acls: Mutex<BTreeMap<Scope, Arc<Acl>>>,
 }
 
-impl Tables {
+impl HostTables {
     pub fn new(name: &str, config: &HostConfig) -> Self {
         let routes = RouteTable::new(config);
-        let announced = RoutePublisher::default();
-        announced.post(routes.prefixes());
-        announced.post_ports(&config.ports);
+        let route_publisher = RoutePublisher::default();
+        route_publisher.publish_routes(routes.prefixes());
+        route_publisher.publish_ports(&config.ports);
         let addresses = Addresses::new(&config.ports);
         let on_port =
             |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
         Self {
             name: name.to_owned(),
-            announced,
+            route_publisher,
             ports: config.ports.clone().into(),
             routes: routes.into(),
             static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
@@ -42,6 +42,6 @@ impl Tables {
     }
 
     pub fn view(&self) -> HostView {
-        HostView { name: self.name.clone(), route_publisher: self.announced.clone() }
+        HostView { name: self.name.clone(), route_publisher: self.route_publisher.clone() }
     }
 }

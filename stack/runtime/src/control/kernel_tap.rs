@@ -11,12 +11,12 @@ const RTM_NEWLINK: u16 = 16;
 const RTM_NEWADDR: u16 = 20;
 const RTM_DELADDR: u16 = 21;
 /// `NLM_F_REQUEST | NLM_F_ACK`.
-const ASK: u16 = 0x5;
+const REQUEST_WITH_ACK: u16 = 0x5;
 /// `NLM_F_REPLACE | NLM_F_CREATE`.
 const CREATE: u16 = 0x500;
 const IFLA_MTU: u16 = 4;
 const IFA_LOCAL: u16 = 2;
-/// The stack has the address already, so the kernel need not ask whether it is free.
+/// Skips duplicate address detection, since the stack has the address already.
 const IFA_F_NODAD: u8 = 2;
 const MESSAGE_HEADER: usize = 16;
 
@@ -34,15 +34,20 @@ impl KernelTap {
 
     pub fn set_mtu(&self, mtu: u16) -> io::Result<()> {
         let link = [[0; 4], self.index.to_ne_bytes(), [0; 4], [0; 4]].concat();
-        self.ask(RTM_NEWLINK, ASK, &link, (IFLA_MTU, &u32::from(mtu).to_ne_bytes()))
+        self.request(
+            RTM_NEWLINK,
+            REQUEST_WITH_ACK,
+            &link,
+            (IFLA_MTU, &u32::from(mtu).to_ne_bytes()),
+        )
     }
 
     pub fn add_address(&self, address: IpNet) -> io::Result<()> {
-        self.change_address(RTM_NEWADDR, ASK | CREATE, address)
+        self.change_address(RTM_NEWADDR, REQUEST_WITH_ACK | CREATE, address)
     }
 
     pub fn remove_address(&self, address: IpNet) -> io::Result<()> {
-        self.change_address(RTM_DELADDR, ASK, address)
+        self.change_address(RTM_DELADDR, REQUEST_WITH_ACK, address)
     }
 
     fn change_address(&self, kind: u16, flags: u16, net: IpNet) -> io::Result<()> {
@@ -51,11 +56,18 @@ impl KernelTap {
             IpAddr::V6(address) => (AddressFamily::INET6, address.octets().to_vec()),
         };
         let start = [family.as_raw() as u8, net.prefix_len(), IFA_F_NODAD, 0];
-        self.ask(kind, flags, &[start, self.index.to_ne_bytes()].concat(), (IFA_LOCAL, &octets))
+        self.request(kind, flags, &[start, self.index.to_ne_bytes()].concat(), (IFA_LOCAL, &octets))
     }
 
-    /// The lengths of `body` and of the attribute's value are multiples of four.
-    fn ask(&self, kind: u16, flags: u16, body: &[u8], attribute: (u16, &[u8])) -> io::Result<()> {
+    /// Sends a request with one attribute, and waits for the kernel's ACK. The lengths of `body`
+    /// and of the attribute's value must be multiples of four.
+    fn request(
+        &self,
+        kind: u16,
+        flags: u16,
+        body: &[u8],
+        attribute: (u16, &[u8]),
+    ) -> io::Result<()> {
         let (name, value) = attribute;
         let attribute_length = 4 + value.len();
         let message = [

@@ -1,4 +1,4 @@
-//! An lcore's thread, as the thread that controls it sees it.
+//! The control plane's handle on an lcore's thread, through which it sends jobs.
 
 use std::io;
 use std::thread::JoinHandle;
@@ -8,9 +8,9 @@ use fastsock_dpdk::Eal;
 use fastsock_session_server::lcore_channel::{self, LcoreSender};
 
 use super::error::StartError;
-use crate::dataplane::lcore::{Job, Lcore, Parts};
+use crate::dataplane::lcore::{Job, Lcore, LcoreParts};
 
-/// Dropping it stops the lcore.
+/// Dropping this stops the lcore.
 pub struct LcoreThread {
     pub cpu: usize,
     jobs: LcoreSender<Job>,
@@ -19,7 +19,7 @@ pub struct LcoreThread {
 
 impl LcoreThread {
     /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
-    pub fn start(eal: Eal, cpu: usize, parts: Parts) -> Result<Self, StartError> {
+    pub fn start(eal: Eal, cpu: usize, parts: LcoreParts) -> Result<Self, StartError> {
         let (jobs, inbox) = lcore_channel::unbounded(parts.mailboxes[parts.index].doorbell.clone());
         let (pinned, outcome) = channel::bounded(1);
         let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
@@ -36,13 +36,13 @@ impl LcoreThread {
         Ok(Self { cpu, jobs, thread: Some(thread) })
     }
 
-    /// Has the lcore run `question` between two turns.
+    /// Has the lcore run `job` between two turns.
     pub fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Lcore) -> T + Send + 'static,
+        job: impl FnOnce(&mut Lcore) -> T + Send + 'static,
     ) -> Answer<T> {
         let (reply, answer) = channel::bounded(1);
-        _ = self.jobs.send(Box::new(move |lcore| _ = reply.send(question(lcore))));
+        _ = self.jobs.send(Box::new(move |lcore| _ = reply.send(job(lcore))));
         Answer(answer)
     }
 }
@@ -54,6 +54,7 @@ impl Drop for LcoreThread {
     }
 }
 
+/// The result of a job, once the lcore has run it.
 pub struct Answer<T>(Receiver<T>);
 
 impl<T> Answer<T> {

@@ -7,9 +7,10 @@ use fastsock_protocols::net::VLAN_TAG;
 use crate::config::{Link, PortSpec, StackConfig};
 use crate::dataplane::mailboxes::MAILBOX_FRAMES;
 
-/// Enough for a full ring and transmit queue, and for frames that await a neighbour.
+/// Enough buffers for a full ring and transmit queue, and for frames that await a neighbour.
 const MBUFS_PER_PORT: u32 = 4096;
-/// Beside its descriptors: for what an lcore holds on the way to it, which may be chains.
+/// The buffers for each queue beyond its descriptors. They cover the frames that an lcore holds on
+/// the way to the queue, which may be chains.
 const MBUFS_PER_QUEUE: u32 = 2048;
 /// The Ethernet header, a VLAN tag and the FCS.
 const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
@@ -17,13 +18,14 @@ const FRAME_OVERHEAD: u16 = 18 + VLAN_TAG;
 const SESSION_BYTES: usize = 1 << 10;
 
 impl StackConfig {
-    /// What DPDK takes at the start, for packet buffers and its own tables.
+    /// The memory that DPDK takes at the start, for packet buffers and its own tables.
     pub fn heap_bytes(&self) -> usize {
         memory::heap_for(pool_size(self, 1).bytes())
     }
 
-    /// Sessions take their memory as they open, so a limit that the machine cannot honour would
-    /// show only when the kernel kills the daemon. The default is no such promise.
+    /// Checks that the machine has the memory for `limits.sessions`. Sessions take memory as they
+    /// open, so too high a limit would otherwise show only when the kernel kills the daemon. The
+    /// default limit is not checked, because it promises nothing.
     pub fn check_session_memory(&self) -> Result<(), Error> {
         let (sessions, available) = (self.limits.sessions, memory::available());
         if sessions == Limits::default().sessions || sessions * SESSION_BYTES <= available {
@@ -40,6 +42,7 @@ impl StackConfig {
     }
 }
 
+/// The packet buffers that the config needs, with at least `least_queues` queues on each port.
 pub(crate) fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
     let share = |port: &PortSpec| {
         let descriptors = u32::from(port.descriptors.rx) + u32::from(port.descriptors.tx);

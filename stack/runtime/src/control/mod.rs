@@ -1,4 +1,5 @@
-//! Starting, querying, changing and stopping a stack, from a thread that is not an lcore.
+//! The control plane: starting, querying, changing and stopping a stack, from a thread that is not
+//! an lcore. It reaches an lcore's state only by sending it a job, which runs between two turns.
 
 mod capture;
 mod drain;

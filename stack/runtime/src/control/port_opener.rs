@@ -13,7 +13,7 @@ pub struct PortOpener {
     pub eal: Eal,
     pub pool: Pool,
     /// The far ends of cables whose near end is open.
-    loose_ends: HashMap<String, UnstartedPort>,
+    unopened_cable_ends: HashMap<String, UnstartedPort>,
     count: u8,
 }
 
@@ -24,10 +24,10 @@ impl PortOpener {
         config.check_session_memory()?;
         let size = pool_size(config, queues);
         let eal = Eal::start(size.bytes(), &devices)?;
-        Ok(Self { eal, pool: Pool::new(eal, size)?, loose_ends: HashMap::new(), count: 0 })
+        Ok(Self { eal, pool: Pool::new(eal, size)?, unopened_cable_ends: HashMap::new(), count: 0 })
     }
 
-    /// With exactly this many queues.
+    /// Opens a port with exactly `queues` queues.
     pub fn open(
         &mut self,
         config: &StackConfig,
@@ -37,7 +37,8 @@ impl PortOpener {
         self.open_with(config, spec, 1, |_| queues)
     }
 
-    /// With the queues that its spec names, or else as many of those it wants as it can use.
+    /// Opens a port with the number of queues that its spec names. If it names none, the port gets
+    /// as many as the stack wants and the device can use.
     pub(crate) fn open_for_stack(
         &mut self,
         config: &StackConfig,
@@ -82,11 +83,11 @@ impl PortOpener {
     }
 
     fn cable_end(&mut self, name: &str, queues: u16) -> Result<UnstartedPort, Error> {
-        if let Some(end) = self.loose_ends.remove(name) {
+        if let Some(end) = self.unopened_cable_ends.remove(name) {
             return Ok(end);
         }
         let [near, far] = UnstartedPort::cable(self.eal, queues)?;
-        self.loose_ends.insert(name.to_owned(), far);
+        self.unopened_cable_ends.insert(name.to_owned(), far);
         Ok(near)
     }
 }

@@ -1,4 +1,4 @@
-//! From a config to started ports, and to what hosts are told of them.
+//! Starting a config's ports, assigning their queues to lcores, and describing them to their hosts.
 
 use std::io;
 use std::sync::Arc;
@@ -12,44 +12,49 @@ use super::kernel_tap::KernelTap;
 use super::port_opener::PortOpener;
 use crate::config::{Link, PortSpec, StackConfig};
 use crate::dataplane::device::{DevicePort, DpdkDevice, Relay};
-use crate::dataplane::mailboxes::{Label, Mailboxes};
+use crate::dataplane::mailboxes::{EgressPort, Mailboxes};
 
-/// Starts every port, and deals its queues out to the lcores. Each lcore gets a wire for each host.
-pub fn open_wires(
+/// Starts every port, and assigns its queues to the lcores. Returns a device for each lcore and
+/// host, indexed in that order.
+pub fn open_devices(
     opener: &mut PortOpener,
     config: &StackConfig,
     mailboxes: &Mailboxes,
 ) -> Result<Vec<Vec<DpdkDevice>>, Error> {
-    let new_wires = || config.hosts.iter().map(|_| DpdkDevice::new(opener.pool)).collect();
-    let mut devices: Vec<Vec<DpdkDevice>> = mailboxes.iter().map(|_| new_wires()).collect();
-    // The dealing goes on from port to port, so that routers with few queues are spread too.
-    let mut dealt = 0;
+    let new_devices = || config.hosts.iter().map(|_| DpdkDevice::new(opener.pool)).collect();
+    let mut devices: Vec<Vec<DpdkDevice>> = mailboxes.iter().map(|_| new_devices()).collect();
+    // The round robin continues from port to port, so that a router with few queues on each is
+    // spread over the lcores too.
+    let mut assigned = 0;
     for (host, host_spec) in config.hosts.iter().enumerate() {
         let own = host_spec.ports.iter().map(|spec| (spec, None));
-        let taps = host_spec.taps().map(|(beside, spec)| (spec, Some(beside)));
-        for (port, (spec, beside)) in (0..).zip(own.chain(taps)) {
-            let (device, queues) = match beside {
-                Some(beside) => {
-                    open_tap(opener, config, spec, &devices[0][host].ports[usize::from(beside)])?
-                }
+        let taps = host_spec.taps().map(|(paired_port, spec)| (spec, Some(paired_port)));
+        for (port, (spec, paired_port)) in (0..).zip(own.chain(taps)) {
+            let (device, queues) = match paired_port {
+                Some(paired_port) => open_tap(
+                    opener,
+                    config,
+                    spec,
+                    &devices[0][host].ports[usize::from(paired_port)],
+                )?,
                 None => opener.open_for_stack(config, spec)?,
             };
             let (device, count) = (Arc::new(device), queues.len());
-            // A port with a queue for every lcore must follow the flows' hash, and a cable's two
-            // ends must pair up.
-            let is_free =
+            // Queue N must be on lcore N if the port has a queue for every lcore, to follow the RSS
+            // hash, and on a cable, so that its two ends pair up.
+            let can_go_anywhere =
                 count < mailboxes.len() && spec.forwarding && matches!(spec.link, Link::Device(_));
-            let first = if is_free { dealt } else { 0 };
-            dealt += if is_free { count } else { 0 };
+            let first = if can_go_anywhere { assigned } else { 0 };
+            assigned += if can_go_anywhere { count } else { 0 };
             let owner = |queue: usize| (first + queue) % mailboxes.len();
-            let label = Label { host, port };
+            let egress = EgressPort { host, port };
             for (lcore, devices) in devices.iter_mut().enumerate() {
                 let relay =
-                    Relay { mailboxes: mailboxes.clone(), lcore: owner(lcore % count), label };
+                    Relay { mailboxes: mailboxes.clone(), lcore: owner(lcore % count), egress };
                 let mut port = DevicePort::new(spec.clone(), device.clone(), relay);
-                port.beside = beside;
+                port.paired_port = paired_port;
                 if port.is_cable() && count > 1 && lcore < count {
-                    port.hash_over(count);
+                    port.emulate_rss(count);
                 }
                 devices[host].ports.push(port);
             }
@@ -61,21 +66,22 @@ pub fn open_wires(
     Ok(devices)
 }
 
-/// The kernel's interface gets the MAC, MTU and addresses of the port that it is beside.
+/// Opens a tap, whose kernel interface gets the MAC, MTU and addresses of the port that it is
+/// paired with.
 fn open_tap(
     opener: &mut PortOpener,
     config: &StackConfig,
     tap: &PortSpec,
-    beside: &DevicePort,
+    paired_port: &DevicePort,
 ) -> Result<(Port, Vec<Queue>), Error> {
     let mut spec = tap.clone();
     if let Link::Device(device) = &mut spec.link {
-        *device = format!("{device},mac={}", mac_text(beside.device.mac)).parse()?;
+        *device = format!("{device},mac={}", mac_text(paired_port.device.mac)).parse()?;
     }
     let opened = opener.open_for_stack(config, &spec)?;
     let set_up = KernelTap::named(&tap.name).and_then(|kernel| {
-        kernel.set_mtu(beside.spec.mtu)?;
-        beside.spec.addresses.iter().try_for_each(|address| kernel.add_address(*address))
+        kernel.set_mtu(paired_port.spec.mtu)?;
+        paired_port.spec.addresses.iter().try_for_each(|address| kernel.add_address(*address))
     });
     set_up.map(|()| opened).map_err(|error| {
         let cause = format!("the kernel refuses the addresses of the tap {} ({error})", tap.name);

@@ -1,4 +1,4 @@
-//! What the stack tells of itself. The field names are those of `fastsock show --json`.
+//! The reports behind `fastsock show`. Their field names are those of its `--json` output.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -13,7 +13,7 @@ use crate::config::Link;
 use crate::dataplane::device::DevicePort;
 use crate::dataplane::lcore::Lcore;
 
-/// A frame that the port segments counts once.
+/// A port and its counters. A frame that the port segments (TSO) counts once.
 #[derive(Clone, Debug, Serialize)]
 pub struct InterfaceReport {
     pub host: String,
@@ -38,15 +38,15 @@ pub struct InterfaceReport {
     pub rx_bytes: u64,
     pub tx_packets: u64,
     pub tx_bytes: u64,
-    /// Of the packets that it has received.
+    /// The number of received packets that were forwarded.
     pub forwarded: u64,
 }
 
-/// What only a program knows is `None` for a socket that has none, as in TIME-WAIT.
+/// One socket. The fields that come from its program are `None` if it has none, as in TIME-WAIT.
 #[derive(Clone, Debug, Serialize)]
 pub struct SessionReport {
     pub host: String,
-    /// Its place in the config's `lcores`.
+    /// The index of the socket's lcore in the config's `lcores`.
     pub lcore: usize,
     pub protocol: &'static str,
     pub state: &'static str,
@@ -109,7 +109,7 @@ impl InterfaceReport {
     }
 }
 
-/// Joins the lcores' lists. They have the same rows, but some may end early.
+/// Adds up the lcores' lists, row by row. They have the same rows, but some lists may end early.
 pub(crate) fn add_up<T>(parts: Vec<Vec<T>>, add: impl Fn(&mut T, T)) -> Vec<T> {
     let total = parts.into_iter().reduce(|mut total, part| {
         total.iter_mut().zip(part).for_each(|(total, row)| add(total, row));
@@ -118,8 +118,8 @@ pub(crate) fn add_up<T>(parts: Vec<Vec<T>>, add: impl Fn(&mut T, T)) -> Vec<T> {
     total.unwrap_or_default()
 }
 
-/// Each neighbour once, as the lcore that knows it best has it.
-pub(crate) fn best_of(mut all: Vec<NeighborReport>) -> Vec<NeighborReport> {
+/// Keeps one row for each neighbour, from the lcore whose entry is in the best state.
+pub(crate) fn merge_neighbors(mut all: Vec<NeighborReport>) -> Vec<NeighborReport> {
     let key = |it: &NeighborReport| (it.host.clone(), it.port.clone(), it.address);
     all.sort_by_cached_key(|it| (key(it), it.state));
     all.dedup_by_key(|it| key(it));
@@ -136,7 +136,7 @@ pub(crate) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceRe
 }
 
 pub(crate) fn sessions(lcore: &mut Lcore, names: &[String], most: usize) -> Vec<SessionReport> {
-    /// glibc maps a block of this size by itself, and gives it back once it is freed. A smaller
+    /// glibc gives a block of this size its own mapping, and unmaps it when it is freed. A smaller
     /// one would stay resident in the lcore's heap. Only the pages that are written cost memory.
     const OWN_MAPPING: usize = 32 << 20;
     let mut reports =
@@ -224,7 +224,8 @@ fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
     }
 }
 
-/// The device's own counts are for all its queues, so only one lcore tells them.
+/// A port's drop counters. The device's own counts cover all its queues, so only one lcore reports
+/// them.
 fn drops(port: &DevicePort, with_device: bool) -> [(&'static str, u64); 15] {
     let device = if with_device { port.device.drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
@@ -290,7 +291,7 @@ fn session(
     }
 }
 
-/// As RFC 9293 §3.3.2 spells them.
+/// The state's name, as RFC 9293 §3.3.2 spells it.
 fn state_name(state: TcpState) -> &'static str {
     match state {
         TcpState::Established => "ESTABLISHED",

@@ -12,14 +12,15 @@ use super::host_control::HostControl;
 use super::kernel_tap::KernelTap;
 
 impl HostControl<'_> {
-    /// A port that is down drops all frames, both ways.
+    /// Sets a port administratively up or down. A port that is down drops all frames, in both
+    /// directions.
     pub fn set_up(&self, port: &str, is_up: bool) -> Result<(), Refusal> {
         let (host, port) = (self.host, usize::from(self.port_named(port)?));
         self.stack.ask_all(move |lcore| lcore.devices[host].ports[port].hooks.is_down = !is_up);
         Ok(())
     }
 
-    /// Whether it has not been set down. Its link may be down all the same.
+    /// Whether the port is administratively up. Its link may still be down.
     pub fn is_set_up(&self, port: &str) -> Result<bool, Refusal> {
         let (host, port) = (self.host, usize::from(self.port_named(port)?));
         Ok(!self.stack.ask_all(move |lcore| lcore.devices[host].ports[port].hooks.is_down)[0])
@@ -51,7 +52,7 @@ impl HostControl<'_> {
         })
     }
 
-    /// `None` removes them all.
+    /// Removes one of a port's addresses, or all of them if `address` is `None`.
     pub fn remove_address(&self, port: &str, address: Option<IpNet>) -> Result<(), Refusal> {
         self.change_addresses(port, |ports, port| {
             let PortConfig { name, addresses, .. } = &mut ports[port];
@@ -136,18 +137,18 @@ impl HostControl<'_> {
 
         let (fib, new) = (routes.fib(), ports[index].addresses.clone());
         let (added, removed) = (without(&new, &old), without(&old, &new));
-        let (announced, addresses) = (added.clone(), new);
+        let (to_announce, addresses) = (added.clone(), new);
         let taps = self.stack.ask_all(move |lcore| {
             let (now, device) = (lcore.now(), &mut lcore.devices[host]);
             device.ports[index].spec.addresses.clone_from(&addresses);
             let old_fib = lcore.hosts[host].set_addresses(port, addresses, fib);
-            for net in announced.iter().filter(|_| lcore.index == 0) {
+            for net in to_announce.iter().filter(|_| lcore.index == 0) {
                 lcore.hosts[host].announce(now, port, net.addr(), device);
             }
             (device.ports[index].spec.tap.as_ref().map(|tap| tap.name.clone()), old_fib)
         });
-        self.tables.announced.post_ports(&ports);
-        self.tables.announced.post(routes.prefixes());
+        self.tables.route_publisher.publish_ports(&ports);
+        self.tables.route_publisher.publish_routes(routes.prefixes());
 
         let Some((Some(name), _)) = taps.first() else { return Ok(()) };
         let followed = KernelTap::named(name).and_then(|tap| {

@@ -6,20 +6,21 @@ use fastsock_dpdk::{Eal, Pool};
 use fastsock_protocols::Host;
 use fastsock_session_server::{AppView, ControlThread};
 
-use super::host_tables::Tables;
+use super::host_tables::HostTables;
 use super::lcore_thread::{Answer, LcoreThread};
 use super::report::{self, CounterReport, InterfaceReport, NeighborReport, SessionReport};
 use crate::dataplane::{Lcore, RuntimeReport};
 
-/// Dropping it drains the connections, stops the lcores and closes the ports.
+/// A running stack. Dropping it drains the connections, stops the lcores and closes the ports.
 pub struct Stack {
-    /// Dropped first, since it waits for lcores' answers.
+    /// This field must be dropped before `lcores`, because the control server waits for their
+    /// answers.
     pub(super) control_thread: ControlThread,
     pub(super) lcores: Vec<LcoreThread>,
-    pub(super) hosts: Vec<Tables>,
+    pub(super) hosts: Vec<HostTables>,
     pub(super) pool: Pool,
     pub(super) eal: Eal,
-    /// `None` once it has drained.
+    /// How long draining may take, or `None` once the stack has drained.
     pub(super) drain_limit: Option<Duration>,
 }
 
@@ -45,7 +46,8 @@ impl Stack {
         self.first_sessions(usize::MAX)
     }
 
-    /// Up to `most` of each host on each lcore, which is all the longer that it holds them up.
+    /// Up to `most` sessions of each host on each lcore. The limit bounds how long the lcores are
+    /// held up.
     pub fn first_sessions(&self, most: usize) -> Vec<SessionReport> {
         let names = self.host_names();
         let mut parts =
@@ -55,12 +57,12 @@ impl Stack {
         all
     }
 
-    /// Every named counter, zeros too.
+    /// Every named counter, including those that are zero.
     pub fn counters(&self) -> Vec<CounterReport> {
         let mut all =
             report::add_up(self.report(report::counters), |it, part| it.count += part.count);
-        let of_door = self.control_thread.counters().into_iter();
-        all.extend(of_door.map(|(name, count)| CounterReport {
+        let of_control_server = self.control_thread.counters().into_iter();
+        all.extend(of_control_server.map(|(name, count)| CounterReport {
             host: None,
             port: None,
             name,
@@ -70,14 +72,14 @@ impl Stack {
     }
 
     pub fn neighbors(&self) -> Vec<NeighborReport> {
-        report::best_of(self.report(report::neighbors).concat())
+        report::merge_neighbors(self.report(report::neighbors).concat())
     }
 
     pub fn apps(&self) -> Vec<AppView> {
         AppView::combine(self.ask_all(|lcore| lcore.apps.list()).into_iter().flatten())
     }
 
-    /// One for each lcore.
+    /// A report of each lcore's load.
     pub fn runtime(&self) -> Vec<RuntimeReport> {
         let (loads, clock_hz) =
             (self.ask_all(|lcore| lcore.load.report(lcore.now())), self.eal.clock_hz());
@@ -94,26 +96,26 @@ impl Stack {
         self.hosts.iter().map(|host| host.name.clone()).collect()
     }
 
-    /// Each lcore's rows, which it makes with the hosts' names.
+    /// Has each lcore make its rows of a report. `rows` is given the hosts' names.
     fn report<T: Send + 'static>(&self, rows: fn(&mut Lcore, &[String]) -> Vec<T>) -> Vec<Vec<T>> {
         let names = self.host_names();
         self.ask_all(move |lcore| rows(lcore, &names))
     }
 
-    /// Runs `question` on every lcore at once, between two turns.
+    /// Runs `job` on every lcore at once, between two turns, and returns the results.
     pub fn ask_all<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Lcore) -> T + Clone + Send + 'static,
+        job: impl FnOnce(&mut Lcore) -> T + Clone + Send + 'static,
     ) -> Vec<T> {
-        self.ask_each(|| question.clone())
+        self.ask_each(|| job.clone())
     }
 
-    /// Has every lcore run a question between two turns, and waits for them all.
+    /// Like `ask_all`, but calls `job` to make a separate job for each lcore.
     pub(super) fn ask_each<T: Send + 'static, Q: FnOnce(&mut Lcore) -> T + Send + 'static>(
         &self,
-        mut question: impl FnMut() -> Q,
+        mut job: impl FnMut() -> Q,
     ) -> Vec<T> {
-        let answers: Vec<_> = self.lcores.iter().map(|lcore| lcore.ask(question())).collect();
+        let answers: Vec<_> = self.lcores.iter().map(|lcore| lcore.ask(job())).collect();
         answers.into_iter().map(Answer::wait).collect()
     }
 }

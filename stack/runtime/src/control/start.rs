@@ -6,18 +6,19 @@ use fastsock_protocols::HostCopy;
 use fastsock_session_server::{Service, serve_with};
 
 use super::error::StartError;
-use super::host_tables::Tables;
+use super::host_tables::HostTables;
 use super::lcore_thread::LcoreThread;
 use super::port_opener::PortOpener;
 use super::port_setup;
 use super::stack::Stack;
 use crate::config::StackConfig;
 use crate::dataplane::idle::Idler;
-use crate::dataplane::lcore::{Lcore, Parts};
+use crate::dataplane::lcore::{Lcore, LcoreParts};
 use crate::dataplane::mailboxes;
 
 impl Stack {
-    /// Returns once programs can attach on `apps_socket`, which `group` may use too.
+    /// Starts a stack, and returns once programs can attach on `apps_socket`. The members of
+    /// `group` may attach too.
     pub fn start(
         config: &StackConfig,
         apps_socket: &Path,
@@ -26,7 +27,8 @@ impl Stack {
         Self::start_with(&mut PortOpener::new(config, 1)?, config, apps_socket, group)
     }
 
-    /// For a caller that takes some of the ports itself. `config` has only the stack's.
+    /// Like [`Self::start`], for a caller that opens some ports itself. `config` has only the
+    /// stack's ports.
     pub fn start_with(
         opener: &mut PortOpener,
         config: &StackConfig,
@@ -36,7 +38,7 @@ impl Stack {
         Self::start_held(opener, config, apps_socket, group).inspect(Self::release)
     }
 
-    /// The stack has the config's tables, and they can be changed, but it serves no frame or
+    /// Starts a stack that has the config's tables and lets them be changed, but serves no frame or
     /// program until [`Self::release`].
     pub fn start_held(
         opener: &mut PortOpener,
@@ -45,11 +47,11 @@ impl Stack {
         group: Option<u32>,
     ) -> Result<Self, StartError> {
         let (eal, mailboxes) = (opener.eal, mailboxes::mailboxes(config.lcore_count())?);
-        let devices = port_setup::open_wires(opener, config, &mailboxes)?;
+        let devices = port_setup::open_devices(opener, config, &mailboxes)?;
         let configs = port_setup::host_configs(config, &devices[0])?;
         let hosts = config.hosts.iter().zip(&configs);
-        let hosts: Vec<_> = hosts.map(|(spec, host)| Tables::new(&spec.name, host)).collect();
-        let (socket, views) = (apps_socket, hosts.iter().map(Tables::view).collect());
+        let hosts: Vec<_> = hosts.map(|(spec, host)| HostTables::new(&spec.name, host)).collect();
+        let (socket, views) = (apps_socket, hosts.iter().map(HostTables::view).collect());
         let service =
             Service { socket, group, hosts: views, lcores: mailboxes.len(), limits: config.limits };
         let (control_thread, apps) =
@@ -71,7 +73,8 @@ impl Stack {
                 copies.iter_mut().flat_map(Iterator::next).collect(),
                 Idler::new(config.idle, &devices)?,
             );
-            let parts = Parts { index, mailboxes: mailboxes.clone(), hosts, devices, apps, idler };
+            let parts =
+                LcoreParts { index, mailboxes: mailboxes.clone(), hosts, devices, apps, idler };
             stack.lcores.push(LcoreThread::start(eal, cpu, parts)?);
         }
         for spec in &config.hosts {
@@ -82,6 +85,7 @@ impl Stack {
         Ok(stack)
     }
 
+    /// Lets a held stack start serving frames and programs.
     pub fn release(&self) {
         self.ask_all(Lcore::release);
     }

@@ -1,4 +1,4 @@
-//! A host's DPDK ports as its [`Device`], with a transmit queue before each.
+//! A host's DPDK ports as its [`Device`], with a software transmit queue in front of each port.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,19 +8,21 @@ use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::demux::rss;
 use fastsock_protocols::util::time::Instant;
 
-use super::mailboxes::{Label, Mailboxes};
+use super::mailboxes::{EgressPort, Mailboxes};
 use super::port_hooks::PortHooks;
 use crate::config::{Link, PortSpec};
 
-/// How many frames TCP may queue in a turn. So few stay in the L2 cache until they are received.
+/// The number of frames that TCP may queue in a turn. It is small enough for them to stay in the L2
+/// cache until they are received.
 const TX_ROOM: usize = 256;
 /// Frames that cannot wait, such as resets and ARP replies, may queue beyond `TX_ROOM`.
 const TX_LIMIT: usize = 1024;
-/// A device starts on this many frames while we write more.
+/// Once this many frames are queued, the NIC starts on them while we write more.
 const TX_BATCH: usize = 64;
-/// After this long without progress the link is down, and its queue is stale.
-const TX_PATIENCE: Duration = Duration::from_secs(1);
-/// Vector drivers return no more than this in a call.
+/// After this long without progress the link is taken to be down, and the queued frames are
+/// dropped.
+const TX_STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Vector drivers return no more than this many frames in one call.
 const DRIVER_BURST: usize = 32;
 
 const _: () = assert!(RSS.0 == rss::KEY_WORD && RSS.1 == rss::TABLE);
@@ -41,29 +43,32 @@ pub struct PortCounters {
     pub tx_no_buffer: u64,
 }
 
-/// The lcore that sends for one that has no queue on a port.
+/// How a port's frames reach other lcores.
+///     pub lcore: usize, => The lcore that transmits for this one. It is this lcore itself if it
+/// has a queue on the port.
 pub struct Relay {
     pub mailboxes: Mailboxes,
     pub lcore: usize,
-    pub label: Label,
+    pub egress: EgressPort,
 }
 
 /// One lcore's share of a port.
 pub struct DevicePort {
     pub spec: PortSpec,
     pub device: Arc<Port>,
-    /// It receives from all, and sends on the first.
+    /// This lcore's queues on the port. It receives from all of them, and sends on the first.
     pub queues: Vec<Queue>,
     /// For a tap, the port that the kernel's frames leave by.
-    pub beside: Option<u16>,
+    pub paired_port: Option<u16>,
     pub(crate) hooks: PortHooks,
     relay: Relay,
-    /// On a cable with several queues, the frames whose hash names another lcore's, by lcore.
-    strays: Vec<Vec<Mbuf>>,
+    /// On a cable with several queues, the frames whose RSS hash selects another lcore's queue, by
+    /// lcore.
+    for_other_lcores: Vec<Vec<Mbuf>>,
     pub counters: PortCounters,
     unsent: Vec<Mbuf>,
-    /// How many of those, from the front, the edge has let out.
-    past_edge: usize,
+    /// The number of frames at the front of `unsent` that have already been through the hooks.
+    past_hooks: usize,
     unsent_bytes: u64,
     stuck_since: Option<Instant>,
 }
@@ -96,38 +101,39 @@ impl DevicePort {
     pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay) -> Self {
         Self {
             hooks: PortHooks::new(spec.vlan),
-            beside: None,
+            paired_port: None,
             spec,
             device,
             queues: Vec::new(),
             relay,
-            strays: Vec::new(),
+            for_other_lcores: Vec::new(),
             counters: PortCounters::default(),
             unsent: Vec::with_capacity(TX_LIMIT),
-            past_edge: 0,
+            past_hooks: 0,
             unsent_bytes: 0,
             stuck_since: None,
         }
     }
 
-    /// Makes a cable do a NIC's receive side scaling. The sender does it, by giving each frame to
-    /// the lcore that has both ends of its queue.
-    pub fn hash_over(&mut self, queues: usize) {
-        self.strays.resize_with(queues, Vec::new);
+    /// Makes a cable emulate a NIC's receive side scaling (RSS). The sender does it, by giving each
+    /// frame to the lcore that has both ends of the frame's queue.
+    pub fn emulate_rss(&mut self, queues: usize) {
+        self.for_other_lcores.resize_with(queues, Vec::new);
     }
 
     #[inline]
     fn waiting(&self) -> usize {
-        self.unsent.len() + self.strays.iter().map(Vec::len).sum::<usize>()
+        self.unsent.len() + self.for_other_lcores.iter().map(Vec::len).sum::<usize>()
     }
 
-    /// Both ends of a cable's queue are on one lcore, so nothing comes over it while that sleeps.
+    /// Both ends of a cable's queue are on one lcore, so nothing arrives on a cable while that
+    /// lcore sleeps.
     pub fn is_cable(&self) -> bool {
         matches!(self.spec.link, Link::Cable(_))
     }
 
-    /// Fills the empty `burst`, as far as frames are waiting. Returns how many came, of which the
-    /// edge may have dropped some.
+    /// Receives waiting frames into the empty `burst`. Returns how many arrived, including any that
+    /// the hooks then dropped.
     pub fn receive(&mut self, queue: usize, burst: &mut Vec<Mbuf>) -> usize {
         loop {
             let before = burst.len();
@@ -139,8 +145,8 @@ impl DevicePort {
         let count = burst.len();
         self.counters.rx_packets += count as u64;
         self.counters.rx_bytes += total_bytes(burst);
-        if count > 0 && !self.hooks.is_plain() {
-            self.hooks.let_in(burst);
+        if count > 0 && !self.hooks.is_inactive() {
+            self.hooks.on_receive(burst);
         }
         count
     }
@@ -150,27 +156,27 @@ impl DevicePort {
             return false;
         }
         let progressed = self.transmit();
-        if !progressed && now - *self.stuck_since.get_or_insert(now) > TX_PATIENCE {
+        if !progressed && now - *self.stuck_since.get_or_insert(now) > TX_STALL_TIMEOUT {
             self.counters.tx_stalled += self.unsent.len() as u64;
             Mbuf::free_all(&mut self.unsent);
-            (self.past_edge, self.unsent_bytes, self.stuck_since) = (0, 0, None);
+            (self.past_hooks, self.unsent_bytes, self.stuck_since) = (0, 0, None);
         }
         progressed
     }
 
     fn transmit(&mut self) -> bool {
-        let has_passed = !self.strays.is_empty() && self.pass_strays();
+        let has_passed = !self.for_other_lcores.is_empty() && self.pass_to_other_lcores();
         let Some(queue) = self.queues.first_mut() else { return self.pass_to_relay() };
-        if !self.hooks.is_plain() {
-            self.hooks.let_out(&mut self.unsent, self.past_edge);
-            (self.past_edge, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
+        if !self.hooks.is_inactive() {
+            self.hooks.on_transmit(&mut self.unsent, self.past_hooks);
+            (self.past_hooks, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
             if self.unsent.is_empty() {
                 self.stuck_since = None;
                 return true;
             }
         }
         let taken = queue.send(&mut self.unsent);
-        self.past_edge = self.past_edge.saturating_sub(taken);
+        self.past_hooks = self.past_hooks.saturating_sub(taken);
         if taken > 0 {
             let left = total_bytes(&self.unsent);
             self.counters.tx_packets += taken as u64;
@@ -180,26 +186,31 @@ impl DevicePort {
         taken > 0 || has_passed
     }
 
-    /// Returns whether another lcore took any.
-    fn pass_strays(&mut self) -> bool {
-        let (Relay { mailboxes, lcore: own, label }, queues) = (&self.relay, self.strays.len());
+    /// Passes on the frames that hash to other lcores' queues. Returns whether any lcore took some.
+    fn pass_to_other_lcores(&mut self) -> bool {
+        let (Relay { mailboxes, lcore: this_lcore, egress }, queues) =
+            (&self.relay, self.for_other_lcores.len());
         let queue_of = |frame: &Mbuf| rss::queue_of(frame.head(), queues);
-        for frame in self.unsent.extract_if(self.past_edge.., |frame| queue_of(frame) != *own) {
+        for frame in
+            self.unsent.extract_if(self.past_hooks.., |frame| queue_of(frame) != *this_lcore)
+        {
             self.unsent_bytes -= frame.packet_len() as u64;
-            match &mut self.strays[queue_of(&frame)] {
+            match &mut self.for_other_lcores[queue_of(&frame)] {
                 full if full.len() == TX_LIMIT => self.counters.tx_queue_full += 1,
                 waiting => waiting.push(frame),
             }
         }
-        let waiting =
-            mailboxes.iter().zip(&mut self.strays).filter(|(_, frames)| !frames.is_empty());
-        waiting.map(|(mailbox, frames)| mailbox.post(*label, frames)).sum::<usize>() > 0
+        let waiting = mailboxes
+            .iter()
+            .zip(&mut self.for_other_lcores)
+            .filter(|(_, frames)| !frames.is_empty());
+        waiting.map(|(mailbox, frames)| mailbox.send_frames(*egress, frames)).sum::<usize>() > 0
     }
 
-    /// The lcore that sends them counts them.
+    /// Passes the frames to the lcore that transmits for this one, which also counts them.
     fn pass_to_relay(&mut self) -> bool {
-        let Relay { mailboxes, lcore, label } = &self.relay;
-        let progressed = mailboxes[*lcore].post(*label, &mut self.unsent) > 0;
+        let Relay { mailboxes, lcore, egress } = &self.relay;
+        let progressed = mailboxes[*lcore].send_frames(*egress, &mut self.unsent) > 0;
         if progressed {
             (self.unsent_bytes, self.stuck_since) = (total_bytes(&self.unsent), None);
         }

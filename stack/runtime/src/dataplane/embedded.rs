@@ -1,4 +1,5 @@
-//! A program that runs on an lcore, beside the attached programs' sessions.
+//! An embedded application: a program that runs on the lcore itself, beside the sessions of
+//! attached programs.
 
 use std::net::SocketAddr;
 
@@ -9,14 +10,14 @@ use fastsock_session_server::Apps;
 
 use super::device::DpdkDevice;
 
-/// Set in the tags of a guest's sockets, and in no attached program's.
+/// This bit is set in the tags of an embedded application's sockets, and in no others.
 pub const EMBEDDED_TAG: u64 = 1 << 31;
 
 pub trait EmbeddedApp {
-    /// `None` if it has no sockets.
+    /// The application's sessions, or `None` if it has no sockets.
     fn sessions(&mut self) -> Option<&mut impl Sessions>;
 
-    /// Whether it has something to act on, so that the lcore must not idle.
+    /// Whether the application has events to act on, so that the lcore must not idle.
     fn has_news(&self) -> bool;
 
     /// Sees each batch that a port has received, before the host does, and may take frames out.
@@ -24,7 +25,7 @@ pub trait EmbeddedApp {
     fn screen(&mut self, _host: usize, _port: u16, _frames: &mut Vec<Mbuf>, _: &mut [DpdkDevice]) {}
 }
 
-/// The daemon's lcores have none, and pay nothing for the possibility.
+/// No embedded application, as on the daemon's lcores. The checks for one compile to nothing.
 impl EmbeddedApp for () {
     #[inline(always)]
     fn sessions(&mut self) -> Option<&mut impl Sessions> {
@@ -37,13 +38,14 @@ impl EmbeddedApp for () {
     }
 }
 
-/// All of an lcore's sessions.
-pub(crate) struct SessionMux<'a, G> {
+/// All of an lcore's sessions. It routes each call to the attached programs or the embedded
+/// application.
+pub(crate) struct SessionMux<'a, E> {
     pub apps: &'a mut Apps,
-    pub embedded: &'a mut G,
+    pub embedded: &'a mut E,
 }
 
-/// Makes the same call on whichever sessions the tag is of.
+/// Forwards a call to the sessions that own the tag.
 macro_rules! on_owner {
     ($self:ident.$method:ident($tag:ident $(, $argument:ident)*)) => {
         match $self.embedded.sessions().filter(|_| $tag.0 & EMBEDDED_TAG != 0) {
@@ -53,7 +55,7 @@ macro_rules! on_owner {
     };
 }
 
-impl<G: EmbeddedApp> Sessions for SessionMux<'_, G> {
+impl<E: EmbeddedApp> Sessions for SessionMux<'_, E> {
     #[inline(always)]
     fn stream(&mut self, tag: Tag) -> impl Stream {
         match self.embedded.sessions().filter(|_| tag.0 & EMBEDDED_TAG != 0) {

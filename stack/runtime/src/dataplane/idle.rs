@@ -13,17 +13,19 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::device::DpdkDevice;
 use crate::config::IdleMode;
 
-/// A reply from another CPU often comes sooner than a system call would return.
+/// How long to spin. A reply from another CPU often comes sooner than a system call would return.
 const SPIN: Duration = Duration::from_micros(3);
-/// Several times what a sleep and a wake-up cost.
+/// How long to stay awake without work. It is several times the cost of a sleep and a wake-up.
 const STAY_AWAKE: Duration = Duration::from_micros(200);
 /// A yield that takes this long gave a whole time slice to someone else.
 const LOST_SLICE: Duration = Duration::from_millis(1);
-/// After a lost slice we sleep in place of yielding, since a sleeper that is woken runs at once.
-const CROWDED_FOR: Duration = Duration::from_millis(50);
-/// Devices are looked at this often at least and at most, whatever their interrupts promise.
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// For this long after a lost time slice the lcore sleeps instead of yielding, because a thread
+/// that is woken runs at once.
+const CONTENDED_FOR: Duration = Duration::from_millis(50);
+/// The bounds on the time between polls of a device while the lcore sleeps. Devices are polled even
+/// if they have interrupts.
+const MIN_POLL_INTERVAL: Duration = Duration::from_micros(20);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(4);
 const TIMER_SLACK_NS: Option<NonZeroU64> = NonZeroU64::new(5_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +36,7 @@ pub enum Step {
 }
 
 pub struct Idler {
-    pace: Pace,
+    policy: IdlePolicy,
     interrupts: RxInterrupts,
     has_interrupts: bool,
 }
@@ -46,21 +48,22 @@ impl Idler {
         let queues = ports().flat_map(|port| &port.queues);
         let has_interrupts = queues.filter(|queue| interrupts.watch(queue)).count() > 0;
         let has_devices = ports().any(|port| !port.is_cable() && !port.queues.is_empty());
-        let pace = Pace { mode, has_devices, ..Pace::default() };
-        Ok(Self { pace, interrupts, has_interrupts })
+        let policy = IdlePolicy { mode, has_devices, ..IdlePolicy::default() };
+        Ok(Self { policy, interrupts, has_interrupts })
     }
 
-    /// To be called on the lcore's thread.
-    pub fn settle_in(&self) {
+    /// Makes short sleeps end on time. It must be called on the lcore's thread.
+    pub fn set_timer_slack(&self) {
         _ = rustix::thread::set_current_timer_slack(TIMER_SLACK_NS);
     }
 
     #[inline]
     pub fn next_step(&mut self, now: Instant, worked: bool) -> Step {
-        self.pace.next_step(now, worked)
+        self.policy.next_step(now, worked)
     }
 
-    /// Returns whether the ports must be looked at again before waiting.
+    /// Enables receive interrupts. Returns whether the ports must be polled once more before
+    /// waiting.
     pub fn arm_ports(&mut self) -> bool {
         self.interrupts.arm();
         self.has_interrupts
@@ -70,7 +73,8 @@ impl Idler {
         self.interrupts.disarm();
     }
 
-    /// `blocked` says that frames wait for room on a port.
+    /// Sleeps until the doorbell, the applications' descriptor or a port signals, or until a
+    /// timeout. `blocked` says that frames wait for room on a port.
     pub fn wait(
         &self,
         now: Instant,
@@ -79,7 +83,7 @@ impl Idler {
         doorbell: &Doorbell,
         apps: BorrowedFd,
     ) {
-        let timeout = self.pace.timeout(now, deadline, blocked);
+        let timeout = self.policy.timeout(now, deadline, blocked);
         let timeout = timeout.and_then(|span| Timespec::try_from(span).ok());
         let fds = [doorbell.as_fd(), apps, self.interrupts.as_fd()];
         let mut fds = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
@@ -91,21 +95,23 @@ impl Idler {
     }
 }
 
-/// The policy, apart from the system calls.
+/// Decides when to spin, yield or sleep. It makes no system call, so tests can run it in virtual
+/// time.
 #[derive(Debug, Default)]
-struct Pace {
+struct IdlePolicy {
     mode: IdleMode,
+    /// Whether the lcore has a queue on a port that is not a cable.
     has_devices: bool,
     last_work: Instant,
     yielded_at: Option<Instant>,
-    crowded_until: Instant,
+    contended_until: Instant,
 }
 
-impl Pace {
+impl IdlePolicy {
     #[inline]
     fn next_step(&mut self, now: Instant, worked: bool) -> Step {
         if self.yielded_at.take().is_some_and(|then| now - then > LOST_SLICE) {
-            self.crowded_until = now + CROWDED_FOR;
+            self.contended_until = now + CONTENDED_FOR;
         }
         if worked {
             self.last_work = now;
@@ -113,7 +119,8 @@ impl Pace {
         let idle = now - self.last_work;
         if idle < SPIN {
             Step::Turn
-        } else if self.mode == IdleMode::Sleep && (idle >= STAY_AWAKE || now < self.crowded_until) {
+        } else if self.mode == IdleMode::Sleep && (idle >= STAY_AWAKE || now < self.contended_until)
+        {
             Step::Sleep
         } else {
             self.yielded_at = Some(now);
@@ -122,16 +129,18 @@ impl Pace {
     }
 
     fn timeout(&self, now: Instant, deadline: Option<Instant>, blocked: bool) -> Option<Duration> {
-        // A packet waits for an eighth of the silence before it, at worst.
-        let nap = ((now - self.last_work) / 8).clamp(SHORTEST_NAP, LONGEST_NAP);
+        // At worst, a packet is delayed by an eighth of the idle time before it.
+        let poll_interval =
+            ((now - self.last_work) / 8).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
         if blocked {
-            // A host that waits for room always has a deadline in the past.
-            return Some(nap);
+            // The deadline is ignored, because that of a host that waits for room is always in the
+            // past.
+            return Some(poll_interval);
         }
         deadline
             .map(|deadline| deadline - now)
             .into_iter()
-            .chain(self.has_devices.then_some(nap))
+            .chain(self.has_devices.then_some(poll_interval))
             .min()
     }
 }

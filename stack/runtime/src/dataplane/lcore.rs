@@ -1,4 +1,7 @@
-//! The run-to-completion loop.
+//! An lcore's run-to-completion loop.
+//!
+//! Each turn serves programs, the mailbox, ports and timers. Between turns the lcore runs the
+//! control plane's jobs, or idles. It sleeps by the wake-up protocol of [`fastsock_session::wake`].
 
 use std::time::Duration;
 
@@ -14,17 +17,19 @@ use super::device::DpdkDevice;
 use super::embedded::{EmbeddedApp, SessionMux};
 use super::idle::{Idler, Step};
 use super::load::Load;
-use super::mailboxes::{Label, Mailboxes, TxBatch};
+use super::mailboxes::{EgressPort, Mailboxes, TxBatch};
 
-/// A host is given several 64 KiB runs of a flow at once, for GRO to join.
-const OWN_BURST: usize = 256;
+/// The number of frames collected before they are delivered to a host. It covers several 64 KiB
+/// bursts of one flow, for GRO to merge.
+const DELIVERY_BURST: usize = 256;
 const BATCHES_PER_TURN: usize = 16;
-/// Further off than any timer, and near enough for the clock.
+/// A time that is later than any timer, but does not overflow the clock.
 const FOR_EVER: Duration = Duration::from_secs(1 << 32);
 
+/// Work that the control plane has an lcore do between two turns.
 pub type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
 
-/// Every lcore has its own copy of each host. `hosts` and `devices` are in one order.
+/// Every lcore has its own copy of each host. `hosts` and `devices` have the same indices.
 pub struct Lcore {
     pub hosts: Vec<Host>,
     pub devices: Vec<DpdkDevice>,
@@ -34,18 +39,19 @@ pub struct Lcore {
     mailboxes: Mailboxes,
     jobs: Receiver<Job>,
     idler: Idler,
-    /// Just received.
+    /// The frames just received from a port.
     batch: Vec<Mbuf>,
-    /// Received for a host itself.
-    own: Vec<Mbuf>,
-    origin: std::time::Instant,
+    /// Received frames that are addressed to the host itself, and await delivery.
+    for_host: Vec<Mbuf>,
+    started_at: std::time::Instant,
     running: bool,
-    /// Until its tables are complete it runs only jobs, and leaves frames and programs waiting.
+    /// Set until the routes and ACLs are installed. A held lcore runs only jobs, and leaves frames
+    /// and programs waiting.
     pub(crate) is_held: bool,
 }
 
 /// What an lcore is made from.
-pub(crate) struct Parts {
+pub(crate) struct LcoreParts {
     pub index: usize,
     pub mailboxes: Mailboxes,
     pub hosts: Vec<HostCopy>,
@@ -55,9 +61,9 @@ pub(crate) struct Parts {
 }
 
 impl Lcore {
-    pub(crate) fn new(parts: Parts, jobs: Receiver<Job>) -> Self {
-        let Parts { index, mailboxes, hosts, devices, apps, idler } = parts;
-        idler.settle_in();
+    pub(crate) fn new(parts: LcoreParts, jobs: Receiver<Job>) -> Self {
+        let LcoreParts { index, mailboxes, hosts, devices, apps, idler } = parts;
+        idler.set_timer_slack();
         Self {
             hosts: hosts.into_iter().map(Host::from).collect(),
             devices,
@@ -68,8 +74,8 @@ impl Lcore {
             jobs,
             idler,
             batch: Vec::with_capacity(BATCH),
-            own: Vec::with_capacity(OWN_BURST + BATCH),
-            origin: std::time::Instant::now(),
+            for_host: Vec::with_capacity(DELIVERY_BURST + BATCH),
+            started_at: std::time::Instant::now(),
             running: true,
             is_held: true,
         }
@@ -93,8 +99,8 @@ impl Lcore {
         self.running = false;
     }
 
-    /// One turn, and then as much idling as the lack of work calls for, until `deadline` at most.
-    /// Returns whether the guest has news or its deadline has come.
+    /// Runs one turn, and then any jobs, or else idles until `deadline` at the latest. Returns
+    /// whether the embedded application has events or the deadline has come.
     #[inline]
     pub fn step(&mut self, embedded: &mut impl EmbeddedApp, deadline: Option<Instant>) -> bool {
         let now = self.now();
@@ -111,12 +117,12 @@ impl Lcore {
         is_due
     }
 
-    /// Ends every lcore's sleep.
+    /// Ends every lcore's current or next sleep.
     pub fn wake_all(&self) {
         self.mailboxes.iter().for_each(|mailbox| mailbox.doorbell.interrupt());
     }
 
-    /// The time for [`Self::step`] that is this far off.
+    /// The deadline for [`Self::step`] that is `span` from now.
     pub fn after(&self, span: Duration) -> Instant {
         if span.is_zero() { Instant::ZERO } else { self.now() + span.min(FOR_EVER) }
     }
@@ -125,9 +131,9 @@ impl Lcore {
     pub(crate) fn turn(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) -> bool {
         self.hosts.iter_mut().for_each(|host| host.set_time(now));
         let mut worked = self.apps.poll(&mut self.hosts);
-        let has_crew = self.mailboxes.len() > 1;
-        if has_crew && !self.mailboxes[self.index].is_empty() {
-            self.open_mail(now, embedded);
+        let has_other_lcores = self.mailboxes.len() > 1;
+        if has_other_lcores && !self.mailboxes[self.index].is_empty() {
+            self.receive_from_lcores(now, embedded);
             worked = true;
         }
         for index in 0..self.hosts.len() {
@@ -139,8 +145,8 @@ impl Lcore {
             let (host, device) = (&mut self.hosts[index], &mut self.devices[index]);
             worked |= host.poll(now, device, &mut SessionMux { apps: &mut self.apps, embedded });
             worked |= device.flush(now);
-            if has_crew {
-                worked |= self.send_mail(index);
+            if has_other_lcores {
+                worked |= self.send_to_lcores(index);
             }
         }
         self.apps.flush();
@@ -148,7 +154,8 @@ impl Lcore {
         worked
     }
 
-    /// Forwards each batch while it is in the L1 cache. Returns whether anything came.
+    /// Receives from one queue, and forwards each batch while it is still in the L1 cache. Returns
+    /// whether any frame arrived.
     #[inline]
     fn receive(
         &mut self,
@@ -162,23 +169,23 @@ impl Lcore {
             let count = source.receive(queue, &mut self.batch);
             if count > 0 {
                 self.load.count_burst(count);
-                if let Some(exit) = source.beside {
+                if let Some(exit) = source.paired_port {
                     self.devices[host].send_all(exit, &mut self.batch);
                 } else {
                     embedded.screen(host, port, &mut self.batch, &mut self.devices);
                     let device = &mut self.devices[host];
-                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.own, device);
+                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
                 }
                 worked = true;
             }
             if count < BATCH {
                 break;
             }
-            if self.own.len() >= OWN_BURST {
+            if self.for_host.len() >= DELIVERY_BURST {
                 self.deliver(now, host, port, embedded);
             }
         }
-        if !self.own.is_empty() {
+        if !self.for_host.is_empty() {
             self.deliver(now, host, port, embedded);
         }
         worked
@@ -186,18 +193,18 @@ impl Lcore {
 
     fn deliver(&mut self, now: Instant, host: usize, port: u16, embedded: &mut impl EmbeddedApp) {
         let sessions = &mut SessionMux { apps: &mut self.apps, embedded };
-        self.hosts[host].deliver(now, port, &mut self.own, &mut self.devices[host], sessions);
+        self.hosts[host].deliver(now, port, &mut self.for_host, &mut self.devices[host], sessions);
     }
 
-    fn open_mail(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) {
+    fn receive_from_lcores(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) {
         let (mailbox, sessions) =
             (&self.mailboxes[self.index], &mut SessionMux { apps: &mut self.apps, embedded });
         for (host, update) in mailbox.cache_updates() {
             self.hosts[host].take_cache_update(now, update, &mut self.devices[host]);
         }
-        for TxBatch { label: Label { host, port }, mut frames } in mailbox.tx_batches() {
+        for TxBatch { egress: EgressPort { host, port }, mut frames } in mailbox.tx_batches() {
             self.devices[host].send_all(port, &mut frames);
-            // The rest wait a turn, which holds their senders back.
+            // The remaining batches wait for the next turn, which holds their senders back.
             if self.devices[host].room(port) == 0 {
                 break;
             }
@@ -207,19 +214,22 @@ impl Lcore {
         }
     }
 
-    /// Returns whether any frames went.
-    fn send_mail(&mut self, host: usize) -> bool {
-        // A neighbour's answer reaches one lcore, whichever has asked.
+    /// Sends a host's cache updates and handed-off frames to the other lcores. Returns whether any
+    /// frames were sent.
+    fn send_to_lcores(&mut self, host: usize) -> bool {
+        // An ARP or NDP reply reaches only one lcore, which need not be the one that asked.
         for update in self.hosts[host].cache_updates() {
             let others =
                 self.mailboxes.iter().enumerate().filter(|(index, _)| *index != self.index);
-            others.for_each(|(_, mailbox)| mailbox.teach(host, update));
+            others.for_each(|(_, mailbox)| mailbox.send_cache_update(host, update));
         }
         let waiting = self.hosts[host].handoffs();
-        waiting.fold(false, |sent, (lcore, frames)| self.mailboxes[lcore].hand(host, frames) | sent)
+        waiting.fold(false, |sent, (lcore, frames)| {
+            self.mailboxes[lcore].send_handoff(host, frames) | sent
+        })
     }
 
-    /// Arms every source of work, looks again, and only then waits.
+    /// Arms every source of work, looks for work again, and only then waits.
     fn sleep(&mut self, embedded: &mut impl EmbeddedApp, deadline: Option<Instant>) {
         let now = self.now();
         if self.idler.arm_ports() && (self.turn(now, embedded) || embedded.has_news()) {
@@ -244,6 +254,6 @@ impl Lcore {
     }
 
     pub(crate) fn now(&self) -> Instant {
-        Instant::ZERO + self.origin.elapsed()
+        Instant::ZERO + self.started_at.elapsed()
     }
 }

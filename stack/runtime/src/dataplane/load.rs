@@ -1,4 +1,4 @@
-//! How hard an lcore works. It spins while it waits, so its CPU time would not tell.
+//! Measuring how busy an lcore is. It spins while it waits, so its CPU time does not show that.
 
 use std::time::Duration;
 
@@ -19,15 +19,15 @@ pub struct Load {
 pub struct RuntimeReport {
     pub cpu: usize,
     pub elapsed_us: u64,
-    /// In turns that had work.
+    /// The time spent in turns that had work.
     pub busy_us: u64,
-    /// On its CPU, with work or without.
+    /// The time on the CPU, with or without work.
     pub running_us: u64,
-    /// Ready to run, while something else had the CPU.
+    /// The time spent ready to run while something else had the CPU.
     pub waiting_us: u64,
-    /// Of the CPU's time stamp counter.
+    /// The frequency of the CPU's time stamp counter.
     pub clock_hz: u64,
-    /// Polls of a port that brought frames.
+    /// The number of polls of a port that returned frames.
     pub rx_bursts: u64,
     pub rx_frames: u64,
     /// Packet buffers that are out of the pool now, on any lcore.
@@ -51,7 +51,8 @@ impl Load {
         self.rx_frames += frames as u64;
     }
 
-    /// All but what the lcores have in common. To be called on the lcore's thread.
+    /// Reports this lcore's own figures, and leaves those that all lcores share at 0. It must be
+    /// called on the lcore's thread.
     pub fn report(&self, now: Instant) -> RuntimeReport {
         let times = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
         let mut micros = times.split(' ').map(|nanos| nanos.parse().unwrap_or(0) / 1000);

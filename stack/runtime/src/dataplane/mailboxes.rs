@@ -1,5 +1,8 @@
-//! What lcores send each other: frames that came to the wrong one, frames for a queue that the
-//! sender lacks, and neighbours' addresses.
+//! What lcores send each other: frames that arrived on the wrong lcore, frames for a port on which
+//! the sender has no queue, and updates to the neighbour and path MTU caches.
+//!
+//! The queues are fixed rings, so that a sender is held back when they fill. They wake their lcore
+//! through the same [`Doorbell`] as its channels do.
 
 use std::io;
 use std::sync::Arc;
@@ -10,20 +13,21 @@ use fastsock_protocols::demux::handoff::Handoff;
 use fastsock_protocols::net::CacheUpdate;
 use fastsock_session::doorbell::Doorbell;
 
-const PARCELS: usize = 64;
-const PARCEL_FRAMES: usize = 64;
-/// The buffers that may be in one mailbox.
-pub const MAILBOX_FRAMES: usize = PARCELS * PARCEL_FRAMES;
-const LESSONS: usize = 1024;
+const MAX_BATCHES: usize = 64;
+const FRAMES_PER_BATCH: usize = 64;
+/// The number of packet buffers that one mailbox can hold.
+pub const MAILBOX_FRAMES: usize = MAX_BATCHES * FRAMES_PER_BATCH;
+const MAX_CACHE_UPDATES: usize = 1024;
 
-/// Every lcore's mailbox.
+/// Every lcore's mailbox, by index.
 pub type Mailboxes = Arc<[Mailbox]>;
 
 pub struct Mailbox {
     tx_batches: ArrayQueue<TxBatch>,
-    /// Each with its host.
+    /// Received frames that belong to this lcore's flows, each with its host's index.
     handoffs: ArrayQueue<(usize, Handoff)>,
-    /// Each with its host. They have their own queue, so that overload does not lose neighbours.
+    /// Cache updates, each with its host's index. They have their own queue, so that an overload of
+    /// frames does not lose neighbours.
     cache_updates: ArrayQueue<(usize, CacheUpdate)>,
     /// The lcore's only doorbell. Its channels for jobs, messages and evictions share it.
     pub doorbell: Arc<Doorbell>,
@@ -31,12 +35,12 @@ pub struct Mailbox {
 
 /// Frames that are to leave by a port.
 pub struct TxBatch {
-    pub label: Label,
+    pub egress: EgressPort,
     pub frames: Vec<Mbuf>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Label {
+pub struct EgressPort {
     pub host: usize,
     pub port: u16,
 }
@@ -44,9 +48,9 @@ pub struct Label {
 pub fn mailboxes(lcores: usize) -> io::Result<Mailboxes> {
     let mailbox = |_| {
         Ok(Mailbox {
-            tx_batches: ArrayQueue::new(PARCELS),
-            handoffs: ArrayQueue::new(PARCELS),
-            cache_updates: ArrayQueue::new(LESSONS),
+            tx_batches: ArrayQueue::new(MAX_BATCHES),
+            handoffs: ArrayQueue::new(MAX_BATCHES),
+            cache_updates: ArrayQueue::new(MAX_CACHE_UPDATES),
             doorbell: Arc::new(Doorbell::new()?),
         })
     };
@@ -54,12 +58,12 @@ pub fn mailboxes(lcores: usize) -> io::Result<Mailboxes> {
 }
 
 impl Mailbox {
-    /// Takes from the front of `frames` as many as fit, and returns how many.
-    pub fn post(&self, label: Label, frames: &mut Vec<Mbuf>) -> usize {
+    /// Queues as many frames for transmission as fit, from the front of `frames`. Returns how many.
+    pub fn send_frames(&self, egress: EgressPort, frames: &mut Vec<Mbuf>) -> usize {
         let before = frames.len();
         while !frames.is_empty() && !self.tx_batches.is_full() {
-            let share = frames.drain(..frames.len().min(PARCEL_FRAMES)).collect();
-            if let Err(refused) = self.tx_batches.push(TxBatch { label, frames: share }) {
+            let share = frames.drain(..frames.len().min(FRAMES_PER_BATCH)).collect();
+            if let Err(refused) = self.tx_batches.push(TxBatch { egress, frames: share }) {
                 frames.splice(..0, refused.frames);
                 break;
             }
@@ -69,7 +73,7 @@ impl Mailbox {
     }
 
     /// Takes all of `frames` if there is room, and returns whether there was.
-    pub fn hand(&self, host: usize, frames: &mut Handoff) -> bool {
+    pub fn send_handoff(&self, host: usize, frames: &mut Handoff) -> bool {
         let refused = self.handoffs.push((host, std::mem::take(frames))).err();
         self.doorbell.notify();
         refused.map(|(_, refused)| *frames = refused).is_none()
@@ -77,24 +81,24 @@ impl Mailbox {
 
     #[inline]
     pub fn handoffs(&self) -> impl Iterator<Item = (usize, Handoff)> {
-        std::iter::from_fn(|| self.handoffs.pop()).take(PARCELS)
+        std::iter::from_fn(|| self.handoffs.pop()).take(MAX_BATCHES)
     }
 
-    /// A lesson that does not fit is lost, and its neighbour is asked again.
-    pub fn teach(&self, host: usize, update: CacheUpdate) {
+    /// An update that does not fit is lost, and the lcore then asks the neighbour itself.
+    pub fn send_cache_update(&self, host: usize, update: CacheUpdate) {
         _ = self.cache_updates.push((host, update));
         self.doorbell.notify();
     }
 
-    /// At most one mailbox's worth, so that a turn ends.
+    /// Yields at most one mailbox's worth, so that a turn always ends.
     #[inline]
     pub fn tx_batches(&self) -> impl Iterator<Item = TxBatch> {
-        std::iter::from_fn(|| self.tx_batches.pop()).take(PARCELS)
+        std::iter::from_fn(|| self.tx_batches.pop()).take(MAX_BATCHES)
     }
 
     #[inline]
     pub fn cache_updates(&self) -> impl Iterator<Item = (usize, CacheUpdate)> {
-        std::iter::from_fn(|| self.cache_updates.pop()).take(LESSONS)
+        std::iter::from_fn(|| self.cache_updates.pop()).take(MAX_CACHE_UPDATES)
     }
 
     #[inline]

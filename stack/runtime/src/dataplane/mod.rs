@@ -1,4 +1,4 @@
-//! What runs on an lcore: the run-to-completion loop, and all that lies between it and the ports.
+//! The data plane: an lcore's run-to-completion loop, and everything between it and the ports.
 
 pub(crate) mod device;
 mod embedded;

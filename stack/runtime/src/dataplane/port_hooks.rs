@@ -1,5 +1,5 @@
-//! What lies between a port's queues and its host: a VLAN tag, being switched off, the ACLs for
-//! what leaves, and captures.
+//! The hooks between a port's queues and its host: VLAN tagging, the administrative down state,
+//! outbound ACLs and packet capture.
 
 use fastsock_dpdk::Mbuf;
 use fastsock_protocols::acl::Filters;
@@ -10,7 +10,8 @@ use super::sniffer::Sniffer;
 pub struct PortHooks {
     vlan: Option<u16>,
     pub is_down: bool,
-    /// Here they meet all that leaves: the host's own frames, forwarded ones and the kernel's.
+    /// The outbound ACLs. Here they see every frame that leaves: the host's own, forwarded ones and
+    /// the kernel's.
     pub filters: Filters,
     pub sniffers: Vec<Sniffer>,
     pub drops: HookDrops,
@@ -30,18 +31,18 @@ impl PortHooks {
         Self { vlan, ..Self::default() }
     }
 
-    /// If so, frames need not be shown to it.
+    /// Whether no hook is in use, so that frames can bypass them.
     #[inline]
-    pub fn is_plain(&self) -> bool {
+    pub fn is_inactive(&self) -> bool {
         self.vlan.is_none() && !self.is_down && self.sniffers.is_empty() && self.filters.is_empty()
     }
 
-    /// Leaves the frames that the host should have, without their tags.
-    pub fn let_in(&mut self, frames: &mut Vec<Mbuf>) {
+    /// Keeps the received frames that the host should get, and strips their VLAN tags.
+    pub fn on_receive(&mut self, frames: &mut Vec<Mbuf>) {
         if self.is_down {
             return self.drop_all(frames);
         }
-        self.sniffers.iter().for_each(|sniffer| sniffer.see(frames, false));
+        self.sniffers.iter().for_each(|sniffer| sniffer.capture(frames, false));
         if let Some(vlan) = self.vlan {
             let before = frames.len();
             frames.retain_mut(|frame| frame.untag(vlan));
@@ -49,8 +50,9 @@ impl PortHooks {
         }
     }
 
-    /// Readies `frames` for the wire. Those before `first` have been here already.
-    pub fn let_out(&mut self, frames: &mut Vec<Mbuf>, first: usize) {
+    /// Filters, tags and captures frames for transmission. Those before `first` have been through
+    /// here already.
+    pub fn on_transmit(&mut self, frames: &mut Vec<Mbuf>, first: usize) {
         if self.is_down {
             return self.drop_all(frames);
         }
@@ -63,7 +65,7 @@ impl PortHooks {
             let refused = frames.extract_if(first.., |frame| !frame.tag(vlan));
             self.drops.tx_no_room_for_tag += refused.count() as u64;
         }
-        self.sniffers.iter().for_each(|sniffer| sniffer.see(&frames[first..], true));
+        self.sniffers.iter().for_each(|sniffer| sniffer.capture(&frames[first..], true));
     }
 
     fn drop_all(&mut self, frames: &mut Vec<Mbuf>) {

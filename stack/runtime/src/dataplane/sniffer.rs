@@ -1,5 +1,5 @@
-//! Copying a host's frames for a reader on another thread. An lcore never waits for that reader:
-//! what does not fit is counted and left out.
+//! Packet capture: copying a host's frames for a reader on another thread. An lcore never waits for
+//! the reader, so a frame that does not fit is counted and left out.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use crossbeam::queue::ArrayQueue;
 use fastsock_dpdk::Mbuf;
 use fastsock_protocols::net::sw_checksum::finish_checksums;
 
-const MOST_FRAMES: usize = 1 << 16;
-const MOST_BYTES: usize = 32 << 20;
+const MAX_FRAMES: usize = 1 << 16;
+const MAX_BYTES: usize = 32 << 20;
 
 /// Says whether a frame, as it is on the wire, is wanted.
 pub type FrameFilter = Box<dyn Fn(&[u8]) -> bool + Send>;
@@ -22,24 +22,24 @@ pub struct Captured {
     /// The port's index in the capture's list of ports.
     pub port: usize,
     pub is_outbound: bool,
-    /// Of the whole frame, of which `bytes` may be only the start.
+    /// The length of the whole frame, of which `bytes` may be only the start.
     pub length: usize,
     pub bytes: Vec<u8>,
     awaits_checksum: bool,
 }
 
-/// What the lcores have copied and the reader has not taken yet.
-pub struct Tray {
+/// The frames that the lcores have copied and the reader has not yet taken.
+pub struct CaptureBuffer {
     frames: ArrayQueue<Captured>,
     bytes: AtomicUsize,
     missed: AtomicU64,
-    longest: usize,
+    snap_len: usize,
 }
 
-impl Tray {
-    /// It keeps up to `longest` bytes of each frame.
-    pub fn new(longest: usize) -> Self {
-        Self { frames: ArrayQueue::new(MOST_FRAMES), bytes: 0.into(), missed: 0.into(), longest }
+impl CaptureBuffer {
+    /// The buffer keeps up to `snap_len` bytes of each frame.
+    pub fn new(snap_len: usize) -> Self {
+        Self { frames: ArrayQueue::new(MAX_FRAMES), bytes: 0.into(), missed: 0.into(), snap_len }
     }
 
     pub fn take(&self) -> Option<Captured> {
@@ -56,33 +56,33 @@ impl Tray {
     }
 }
 
-/// One capture's ear on one lcore's share of a port.
+/// The hook of one capture on one lcore's share of a port.
 pub struct Sniffer {
-    pub(crate) tray: Arc<Tray>,
+    pub(crate) buffer: Arc<CaptureBuffer>,
     pub(crate) port: usize,
     pub(crate) filter: FrameFilter,
 }
 
 impl Sniffer {
-    pub(crate) fn see(&self, frames: &[Mbuf], is_outbound: bool) {
-        let (tray, time) = (&*self.tray, SystemTime::now());
+    pub(crate) fn capture(&self, frames: &[Mbuf], is_outbound: bool) {
+        let (buffer, time) = (&*self.buffer, SystemTime::now());
         for frame in frames {
             let whole = joined(frame);
             if !(self.filter)(&whole) {
                 continue;
             }
-            if tray.frames.is_full() || tray.bytes.load(Relaxed) >= MOST_BYTES {
-                tray.missed.fetch_add(1, Relaxed);
+            if buffer.frames.is_full() || buffer.bytes.load(Relaxed) >= MAX_BYTES {
+                buffer.missed.fetch_add(1, Relaxed);
                 continue;
             }
-            let (length, bytes) = (whole.len(), whole[..whole.len().min(tray.longest)].to_vec());
+            let (length, bytes) = (whole.len(), whole[..whole.len().min(buffer.snap_len)].to_vec());
             let awaits_checksum = is_outbound && frame.awaits_checksum();
-            tray.bytes.fetch_add(bytes.len(), Relaxed);
+            buffer.bytes.fetch_add(bytes.len(), Relaxed);
             let copy =
                 Captured { time, port: self.port, is_outbound, length, bytes, awaits_checksum };
-            if let Err(refused) = tray.frames.push(copy) {
-                tray.bytes.fetch_sub(refused.bytes.len(), Relaxed);
-                tray.missed.fetch_add(1, Relaxed);
+            if let Err(refused) = buffer.frames.push(copy) {
+                buffer.bytes.fetch_sub(refused.bytes.len(), Relaxed);
+                buffer.missed.fetch_add(1, Relaxed);
             }
         }
     }

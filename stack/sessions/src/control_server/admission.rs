@@ -21,49 +21,51 @@ use super::credential::Rights;
 use crate::service::HostView;
 
 pub struct Admission {
-    /// For new programs, and for those that return with a pass.
+    /// The sockets for new programs, and for those that reattach with a credential.
     pub listeners: [OwnedFd; 2],
     hosts: Vec<HostView>,
-    /// As in [`Rights`].
+    /// The group that may attach, encoded as in [`Rights::group`].
     group: u64,
 }
 
 impl Admission {
-    /// The kernel checks who connects against the socket's owner, group and mode.
+    /// Opens both sockets. The kernel decides who may attach, from the socket file's owner, group
+    /// and mode.
     pub fn listen(path: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<Self> {
         let mode = if group.is_some() { 0o660 } else { 0o600 };
-        let returning = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
+        let reattach_listener = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
         Ok(Self {
-            listeners: [listen(path, group, mode)?, returning],
+            listeners: [listen(path, group, mode)?, reattach_listener],
             hosts,
             group: group.map_or(0, |gid| u64::from(gid) + 1),
         })
     }
 
-    /// The rights of a program that attaches to `host`, or to the first if that is empty.
+    /// The rights of a program that attaches to `host`. An empty name means the first host.
     pub fn grant(&self, peer: &UCred, host: &Name) -> Result<Rights, Errno> {
         let name = &self.hosts[self.find_host(host.text())?].name;
         Ok(Rights {
             lineage: RandomState::new().hash_one(()),
-            group: if is_owner(peer) { 0 } else { self.group },
+            group: if is_root_or_daemon_user(peer) { 0 } else { self.group },
             uid: peer.uid.as_raw(),
             first_port: first_port(peer).into(),
             host: Name::new(name.as_bytes()).ok_or(Errno::NODEV)?,
         })
     }
 
-    /// The rights of a program that an earlier daemon let in, unless its group has lost them.
-    pub fn honour(&self, pass: &OwnedFd) -> Result<Rights, Errno> {
-        let rights = Rights::from_pass(pass)?;
+    /// The rights in an earlier daemon's reattach credential. It is refused if its group may no
+    /// longer attach.
+    pub fn readmit(&self, credential: &OwnedFd) -> Result<Rights, Errno> {
+        let rights = Rights::from_credential(credential)?;
         [0, self.group].contains(&rights.group).then_some(rights).ok_or(Errno::ACCESS)
     }
 
     pub fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
-        let is_meant = |host: &HostView| name.is_empty() || host.name.as_bytes() == name;
-        self.hosts.iter().position(is_meant).ok_or(Errno::NODEV)
+        let matches_name = |host: &HostView| name.is_empty() || host.name.as_bytes() == name;
+        self.hosts.iter().position(matches_name).ok_or(Errno::NODEV)
     }
 
-    pub fn keep_told(&self, host: usize, segment: &Arc<Segment>) {
+    pub fn subscribe_to_routes(&self, host: usize, segment: &Arc<Segment>) {
         self.hosts[host].route_publisher.subscribe(segment);
     }
 
@@ -112,7 +114,8 @@ fn prefixes(host: &HostView) -> Vec<Prefix> {
     prefixes
 }
 
-/// For display only. A program names itself, so anything unprintable is replaced.
+/// The peer's program name, for display only. A program names itself, so anything unprintable is
+/// replaced.
 pub fn program_name(peer: &UCred) -> String {
     let name = std::fs::read(format!("/proc/{}/comm", peer.pid.as_raw_nonzero()));
     let name = String::from_utf8_lossy(name.as_deref().unwrap_or(b"?")).into_owned();
@@ -122,18 +125,19 @@ pub fn program_name(peer: &UCred) -> String {
 /// The lowest port that the peer may bind, by Linux's rule. The daemon's own user may bind any,
 /// since the stack is theirs.
 fn first_port(peer: &UCred) -> u16 {
-    if is_owner(peer) || may_bind_services(peer) {
+    if is_root_or_daemon_user(peer) || may_bind_services(peer) {
         return 0;
     }
     let setting = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
     setting.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(1024)
 }
 
-fn is_owner(peer: &UCred) -> bool {
+fn is_root_or_daemon_user(peer: &UCred) -> bool {
     peer.uid.is_root() || peer.uid == rustix::process::geteuid()
 }
 
-/// Anyone has every capability in a user namespace of their own, so only ours counts.
+/// Whether the peer has `CAP_NET_BIND_SERVICE`. Anyone has every capability in a user namespace of
+/// their own, so it counts only in the daemon's.
 fn may_bind_services(peer: &UCred) -> bool {
     let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/user")).ok();
     let theirs = namespace(&peer.pid.as_raw_nonzero().to_string());

@@ -1,4 +1,5 @@
-//! The thread that holds every control connection and token, and hears them hang up.
+//! The control server: the thread that holds every control connection and token, answers their
+//! requests, and notices when they hang up.
 
 mod admission;
 mod credential;
@@ -24,21 +25,24 @@ use rustix::net::SocketFlags;
 use rustix::net::sockopt::socket_peercred;
 
 use self::admission::Admission;
-pub(super) use self::lcore_channels::Line;
-use self::lcore_channels::Lines;
+pub(super) use self::lcore_channels::LcoreChannel;
+use self::lcore_channels::LcoreChannels;
 use self::quota::Quota;
 use self::state::{ControlServer, Role};
 use crate::service::Service;
 
-const LISTENER: u64 = 0;
-const RETURNS: u64 = 1;
+/// The epoll keys that are not connections. The first two index [`Admission::listeners`].
+const ATTACH_LISTENER: u64 = 0;
+const REATTACH_LISTENER: u64 = 1;
 const STOP: u64 = 2;
-/// Any user can be one, so the oldest makes way for the next.
+/// The limit on connections that have yet to show a reattach credential. Any user can open one, so
+/// the oldest is dropped to make way for the next.
 const MAX_REATTACHING: usize = 64;
-/// How long to leave newcomers waiting when the daemon has no descriptor for them.
+/// How long to leave new connections waiting when the daemon has no descriptor for them.
 const BACK_OFF: Duration = Duration::from_millis(10);
 
-/// Dropping it stops the thread, and so tells every program that the daemon is gone.
+/// The control server's thread. Dropping this stops it, which tells every program that the daemon
+/// is gone.
 pub struct ControlThread {
     stop: Option<Sender<()>>,
     stop_doorbell: OwnedFd,
@@ -47,33 +51,37 @@ pub struct ControlThread {
 }
 
 impl ControlThread {
-    pub(super) fn open(service: Service, lines: Vec<Line>) -> io::Result<Self> {
+    pub(super) fn open(service: Service, channels: Vec<LcoreChannel>) -> io::Result<Self> {
         let (admission, limits) =
             (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
         let (poller, stop_doorbell) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, doorbell::eventfd()?);
-        let [listener, returns] = &admission.listeners;
-        for (fd, key) in [(listener, LISTENER), (returns, RETURNS), (&stop_doorbell, STOP)] {
+        let [listener, reattach_listener] = &admission.listeners;
+        for (fd, key) in [
+            (listener, ATTACH_LISTENER),
+            (reattach_listener, REATTACH_LISTENER),
+            (&stop_doorbell, STOP),
+        ] {
             epoll::add(&poller, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
         }
         let (stop, stopped) = crossbeam::channel::bounded(0);
         let refused = Arc::<AtomicU64>::default();
         let count = refused.clone();
-        let keep = move || {
-            let mut keeper = ControlServer {
+        let run = move || {
+            let mut server = ControlServer {
                 admission,
                 limits,
                 quota: Quota::new(limits.control_connections, count),
                 poller,
-                lcores: Lines { all: lines, stopped },
+                lcores: LcoreChannels { all: channels, stopped },
                 applications: Vec::new(),
-                links: HashMap::new(),
+                connections: HashMap::new(),
                 reattaching: VecDeque::new(),
                 last_key: STOP,
             };
-            keeper.run();
+            server.run();
         };
-        let thread = std::thread::Builder::new().name("fastsock-door".into()).spawn(keep)?;
+        let thread = std::thread::Builder::new().name("fastsock-door".into()).spawn(run)?;
         Ok(Self { stop: Some(stop), stop_doorbell, refused, thread: Some(thread) })
     }
 
@@ -96,9 +104,9 @@ impl ControlServer {
             for (key, has_hung_up) in self.events(None) {
                 match key {
                     STOP => return,
-                    LISTENER => self.accept(key, Role::Newcomer),
-                    RETURNS => self.accept(key, Role::Reattaching),
-                    _ if has_hung_up => self.part(key),
+                    ATTACH_LISTENER => self.accept(key, Role::Attaching),
+                    REATTACH_LISTENER => self.accept(key, Role::Reattaching),
+                    _ if has_hung_up => self.disconnect(key),
                     _ => self.serve(key),
                 }
             }
@@ -106,18 +114,18 @@ impl ControlServer {
     }
 
     fn accept(&mut self, listener: u64, role: Role) {
-        if self.reattaching.len() == MAX_REATTACHING && listener == RETURNS {
-            self.reattaching.pop_front().map(|oldest| self.unlink(oldest));
+        if self.reattaching.len() == MAX_REATTACHING && listener == REATTACH_LISTENER {
+            self.reattaching.pop_front().map(|oldest| self.remove_connection(oldest));
         }
         let accepted = &self.admission.listeners[listener as usize];
         let accepted = rustix::net::accept_with(accepted, SocketFlags::CLOEXEC);
-        let linked = accepted.and_then(|socket| {
+        let added = accepted.and_then(|socket| {
             let ticket = self.quota.take(socket_peercred(&socket)?.uid.as_raw());
             let ticket = ticket.inspect_err(|&error| requests::reply(&socket, Err(error)))?;
-            self.link(Rc::new(socket), role, ticket)
+            self.add_connection(Rc::new(socket), role, ticket)
         });
-        match linked {
-            Ok(key) if listener == RETURNS => self.reattaching.push_back(key),
+        match added {
+            Ok(key) if listener == REATTACH_LISTENER => self.reattaching.push_back(key),
             Ok(_) | Err(Errno::AGAIN | Errno::USERS) => {}
             Err(error) => {
                 tracing::warn!("cannot let a program in: {error}; raise the daemon's `ulimit -n`");

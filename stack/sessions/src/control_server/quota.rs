@@ -1,4 +1,4 @@
-//! How many of the daemon's descriptors each user's programs hold.
+//! The limit on the number of the daemon's descriptors that each user's programs may hold.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::Errno;
 
-/// Stands for one descriptor until it is dropped.
+/// Counts one descriptor against a user's quota until it is dropped.
 pub type Ticket = Rc<()>;
 
 pub struct Quota {
     limit: usize,
-    /// A user's tickets are the other references to this one.
+    /// A user's tickets are clones of the entry here, so its reference count tells how many there
+    /// are.
     by_user: HashMap<u32, Ticket>,
     refused: Arc<AtomicU64>,
 }
@@ -24,13 +25,14 @@ impl Quota {
     }
 
     pub fn take(&mut self, uid: u32) -> Result<Ticket, Errno> {
-        let stub = self.by_user.entry(uid).or_default();
-        if Rc::strong_count(stub) > self.limit {
+        let first_ticket = self.by_user.entry(uid).or_default();
+        if Rc::strong_count(first_ticket) > self.limit {
             return Err(self.refuse());
         }
-        Ok(stub.clone())
+        Ok(first_ticket.clone())
     }
 
+    /// Counts a refusal, and returns the error for it.
     pub fn refuse(&self) -> Errno {
         self.refused.fetch_add(1, Relaxed);
         Errno::USERS

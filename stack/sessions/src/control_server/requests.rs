@@ -1,4 +1,4 @@
-//! Answering what comes on a control connection or a token.
+//! Answering the requests that arrive on a control connection or a token.
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
@@ -22,6 +22,7 @@ use crate::lcore_shard::ACCEPT_CHUNKS;
 use crate::message::{Change, Message, Start};
 use crate::session::MAX_APPLICATIONS;
 
+/// The value to reply with, and perhaps a descriptor to enclose.
 type Outcome = Result<(u32, Option<OwnedFd>), Errno>;
 
 pub(super) fn reply(socket: &OwnedFd, outcome: Outcome) {
@@ -33,25 +34,25 @@ pub(super) fn reply(socket: &OwnedFd, outcome: Outcome) {
 
 impl ControlServer {
     pub(super) fn serve(&mut self, key: u64) {
-        let Some(link) = self.links.get(&key) else { return };
-        let (socket, role) = (link.socket.clone(), link.role.clone());
+        let Some(connection) = self.connections.get(&key) else { return };
+        let (socket, role) = (connection.socket.clone(), connection.role.clone());
         let (request, [fd, ..]) = match control::receive::<Request>(&socket, RecvFlags::DONTWAIT) {
             Ok(received) => received,
             Err(Errno::AGAIN) => return,
             Err(_) => {
                 drop(role);
-                return self.part(key);
+                return self.disconnect(key);
             }
         };
-        let ask = request.ask().filter(|_| request.version == LAYOUT_VERSION).ok_or(Errno::PROTO);
+        let kind = request.ask().filter(|_| request.version == LAYOUT_VERSION).ok_or(Errno::PROTO);
         match role {
-            Role::Newcomer | Role::Reattaching => {
-                self.unlink(key);
-                let rights = match (role, ask, fd) {
-                    (Role::Newcomer, Ok(RequestKind::Attach), _) => socket_peercred(&socket)
+            Role::Attaching | Role::Reattaching => {
+                self.remove_connection(key);
+                let rights = match (role, kind, fd) {
+                    (Role::Attaching, Ok(RequestKind::Attach), _) => socket_peercred(&socket)
                         .and_then(|peer| self.admission.grant(&peer, &request.host)),
-                    (Role::Reattaching, Ok(RequestKind::Return), Some(pass)) => {
-                        self.admission.honour(&pass)
+                    (Role::Reattaching, Ok(RequestKind::Return), Some(credential)) => {
+                        self.admission.readmit(&credential)
                     }
                     _ => Err(Errno::PROTO),
                 };
@@ -60,47 +61,49 @@ impl ControlServer {
             }
             Role::Process(app, owner) => {
                 let slot = SlotId::new(request.slot as usize);
-                let outcome = ask.and_then(|ask| match ask {
+                let outcome = kind.and_then(|kind| match kind {
                     RequestKind::AddTls => Ok((app.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
                     RequestKind::RemoveTls => app.tls.remove(request.slot).map(|()| (0, None)),
-                    _ => self.answer(key, &app, owner, ask, slot, fd),
+                    _ => self.answer_process(key, &app, owner, kind, slot, fd),
                 });
                 reply(&socket, outcome);
-                // Settling may have found this very process dead.
-                self.leave(app);
+                // `Settle` may have found that this very process is dead, which makes this the last
+                // reference.
+                self.release_app(app);
             }
             Role::Token(app, token) => match fd {
-                Some(answers) => self.answer_holder(&app, &token, ask, Rc::new(answers)),
-                None => self.spoil(&app, &token),
+                Some(answers) => self.answer_on_token(&app, &token, kind, Rc::new(answers)),
+                None => self.reset_after_raw_write(&app, &token),
             },
         }
     }
 
+    /// Starts a new application, or joins one that another of its processes has already reattached.
     fn attach(&mut self, socket: Rc<OwnedFd>, rights: Rights) -> Result<(), Errno> {
-        let returned_earlier = self.links.values().find_map(|link| match &link.role {
+        let already_reattached = self.connections.values().find_map(|it| match &it.role {
             Role::Process(app, _) | Role::Token(app, _) if app.rights == rights => {
                 Some(app.clone())
             }
             _ => None,
         });
-        let app = returned_earlier.map_or_else(|| self.start(&socket, rights), Ok)?;
-        let entered = self.enter(&app, socket);
-        self.leave(app);
-        entered
+        let app = already_reattached.map_or_else(|| self.start(&socket, rights), Ok)?;
+        let added = self.add_process(&app, socket);
+        self.release_app(app);
+        added
     }
 
     fn start(&mut self, socket: &OwnedFd, rights: Rights) -> Result<Rc<App>, Errno> {
         let (host, peer) =
             (self.admission.find_host(rights.host.text())?, socket_peercred(socket)?);
-        let (index, uid) = (self.vacancy()?, rights.uid);
+        let (index, uid) = (self.free_app_index()?, rights.uid);
         let _tickets = [self.quota.take(uid)?, self.quota.take(uid)?];
         let (segment, file) = Segment::create()?;
         segment.send_pool.limit_to(self.limits.application_memory / 2 / CHUNK_SIZE);
         let (segment, doorbell) = (Arc::new(segment), Arc::new(doorbell::eventfd()?));
         self.applications[index] = Arc::downgrade(&segment);
-        self.admission.keep_told(host, &segment);
+        self.admission.subscribe_to_routes(host, &segment);
         let tls = Arc::new(Registry::default());
-        let started = self.lcores.tell(Message::Start(Start {
+        let started = self.lcores.send(Message::Start(Start {
             index,
             segment: segment.clone(),
             accept_queues: Arc::new(Mutex::new(AcceptQueues::new(ACCEPT_CHUNKS))),
@@ -124,13 +127,13 @@ impl ControlServer {
             _segment: segment,
         });
         if let Err(error) = started {
-            self.leave(app);
+            self.release_app(app);
             return Err(error);
         }
         Ok(app)
     }
 
-    fn vacancy(&mut self) -> Result<usize, Errno> {
+    fn free_app_index(&mut self) -> Result<usize, Errno> {
         let free = self.applications.iter().position(|segment| segment.strong_count() == 0);
         let index = free.unwrap_or(self.applications.len());
         if index >= MAX_APPLICATIONS {
@@ -140,51 +143,55 @@ impl ControlServer {
         Ok(index)
     }
 
-    fn enter(&mut self, app: &Rc<App>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
+    fn add_process(&mut self, app: &Rc<App>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
         let (program, ticket) =
             (program_name(&socket_peercred(&socket)?), self.quota.take(app.rights.uid)?);
-        let pass = app.rights.to_pass()?;
-        let owner = Owner(self.change(app, Change::Enter(program))?);
-        let key = self.link(socket.clone(), Role::Process(app.clone(), owner), ticket)?;
+        let credential = app.rights.to_credential()?;
+        let owner = Owner(self.change(app, Change::AddProcess(program))?);
+        let key = self.add_connection(socket.clone(), Role::Process(app.clone(), owner), ticket)?;
         let mut attach_reply = self.admission.attach_reply(app.host, app.id, owner);
         (attach_reply.lcores, attach_reply.lineage) =
             (self.lcores.all.len() as u16, app.rights.lineage);
         control::send(
             &socket,
             &attach_reply,
-            &[app.file.as_fd(), app.doorbell.as_fd(), pass.as_fd()],
+            &[app.file.as_fd(), app.doorbell.as_fd(), credential.as_fd()],
         )
-        .inspect_err(|_| self.part(key))
+        .inspect_err(|_| self.disconnect(key))
     }
 
-    fn answer(
+    fn answer_process(
         &mut self,
         key: u64,
         app: &Rc<App>,
         owner: Owner,
-        ask: RequestKind,
+        kind: RequestKind,
         slot: SlotId,
         kernel_half: Option<OwnedFd>,
     ) -> Outcome {
-        if ask == RequestKind::Settle {
+        if kind == RequestKind::Settle {
             let events = self.events(Some(&Timespec::default()));
             events
                 .iter()
                 .filter(|(_, has_hung_up)| *has_hung_up)
-                .for_each(|&(key, _)| self.part(key));
-            return Ok((self.lcores.tell(Message::Settle)?, None));
+                .for_each(|&(key, _)| self.disconnect(key));
+            return Ok((self.lcores.send(Message::Settle)?, None));
         }
         let (ticket, (ours, theirs)) = (self.quota.take(app.rights.uid)?, control::pair()?);
-        let value = match ask {
+        let value = match kind {
             RequestKind::WakeSocket => {
                 let number = self.change(app, Change::WakeSocket(owner, Arc::new(ours)))?;
-                self.links.entry(key).and_modify(|link| link.tickets.push(ticket));
+                self.connections.entry(key).and_modify(|it| it.tickets.push(ticket));
                 number
             }
             RequestKind::Fork => {
                 self.change(app, Change::Pause)?;
                 let child = self.change(app, Change::Fork(owner))?;
-                self.link(Rc::new(ours), Role::Process(app.clone(), Owner(child)), ticket)?;
+                self.add_connection(
+                    Rc::new(ours),
+                    Role::Process(app.clone(), Owner(child)),
+                    ticket,
+                )?;
                 child
             }
             RequestKind::ExportToChild | RequestKind::ExportToPeer => {
@@ -193,12 +200,15 @@ impl ControlServer {
                 control::name_token(&theirs, app.id, self.last_key)?;
                 let for_half =
                     kernel_half.as_ref().map(|_| self.quota.take(app.rights.uid)).transpose()?;
-                self.change(app, Change::Pin(owner, slot))?;
+                self.change(app, Change::AddToken(owner, slot))?;
                 let token =
-                    Token { slot, kernel_half, admits_anyone: ask == RequestKind::ExportToChild };
-                let key =
-                    self.link(Rc::new(ours), Role::Token(app.clone(), Rc::new(token)), ticket)?;
-                self.links.entry(key).and_modify(|link| link.tickets.extend(for_half));
+                    Token { slot, kernel_half, admits_anyone: kind == RequestKind::ExportToChild };
+                let key = self.add_connection(
+                    Rc::new(ours),
+                    Role::Token(app.clone(), Rc::new(token)),
+                    ticket,
+                )?;
+                self.connections.entry(key).and_modify(|it| it.tickets.extend(for_half));
                 0
             }
             _ => return Err(Errno::PROTO),
@@ -206,18 +216,18 @@ impl ControlServer {
         Ok((value, Some(theirs)))
     }
 
-    fn answer_holder(
+    fn answer_on_token(
         &mut self,
         app: &Rc<App>,
         token: &Token,
-        ask: Result<RequestKind, Errno>,
+        kind: Result<RequestKind, Errno>,
         answers: Rc<OwnedFd>,
     ) {
-        let answered = ask.and_then(|ask| match ask {
+        let answered = kind.and_then(|kind| match kind {
             RequestKind::Join => {
                 let uid = socket_peercred(&answers)?.uid.as_raw();
                 let is_trusted = token.admits_anyone || uid == app.rights.uid || uid == 0;
-                if is_trusted { self.enter(app, answers.clone()) } else { Err(Errno::ACCESS) }
+                if is_trusted { self.add_process(app, answers.clone()) } else { Err(Errno::ACCESS) }
             }
             RequestKind::Redeem => {
                 let half = token.kernel_half.as_ref().map(AsFd::as_fd);
@@ -228,11 +238,11 @@ impl ControlServer {
         answered.unwrap_or_else(|error| reply(&answers, Err(error)));
     }
 
-    fn spoil(&self, app: &App, token: &Token) {
+    fn reset_after_raw_write(&self, app: &App, token: &Token) {
         tracing::warn!(
             "a program without libfastsock.so wrote to an inherited socket, which is now reset: \
              a static binary or one that makes its own system calls cannot use the stack"
         );
-        let _ = self.change(app, Change::Spoil(token.slot));
+        let _ = self.change(app, Change::RawWrite(token.slot));
     }
 }

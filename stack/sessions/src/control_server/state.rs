@@ -14,29 +14,33 @@ use rustix::event::{Timespec, epoll};
 
 use super::admission::Admission;
 use super::credential::Rights;
-use super::lcore_channels::Lines;
+use super::lcore_channels::LcoreChannels;
 use super::quota::{Quota, Ticket};
 use crate::message::{Answer, Change, Message};
 
-/// What the door knows of an application. Each of its processes and tokens has a reference.
+/// What the control server knows of an application. Each of its processes and tokens holds a
+/// reference.
 pub struct App {
     pub index: usize,
     pub id: u64,
     pub host: usize,
     pub rights: Rights,
+    /// The segment's memfd.
     pub file: OwnedFd,
     pub doorbell: Arc<OwnedFd>,
     pub tls: Arc<Registry>,
     pub _tickets: [Ticket; 2],
-    /// Keeps the unmapping of a large segment off the lcore, unless sessions outlive the program.
+    /// Unmapping a large segment is slow. This reference makes it happen here and not on an lcore,
+    /// unless sessions outlive the program.
     pub _segment: Arc<Segment>,
 }
 
+/// What is at the other end of a connection.
 #[derive(Clone)]
 pub enum Role {
-    /// Connected, and yet to attach.
-    Newcomer,
-    /// Connected, and yet to show a pass.
+    /// A program that has connected and has yet to attach.
+    Attaching,
+    /// A program that has connected and has yet to show its reattach credential.
     Reattaching,
     Process(Rc<App>, Owner),
     Token(Rc<App>, Rc<Token>),
@@ -45,14 +49,14 @@ pub enum Role {
 pub struct Token {
     pub slot: SlotId,
     pub kernel_half: Option<OwnedFd>,
-    /// It went to a child, who may have become another user.
+    /// The token went to a child, which may since have become another user.
     pub admits_anyone: bool,
 }
 
-pub struct Link {
+pub struct Connection {
     pub socket: Rc<OwnedFd>,
     pub role: Role,
-    /// For the socket, and for the bells and the kernel half that go with it.
+    /// The quota for the socket, and for the wake sockets and the kernel half that go with it.
     pub tickets: Vec<Ticket>,
 }
 
@@ -61,28 +65,36 @@ pub struct ControlServer {
     pub limits: Limits,
     pub quota: Quota,
     pub poller: OwnedFd,
-    pub lcores: Lines,
-    /// By index. A place is free once the door and every lcore have let go of its segment.
+    pub lcores: LcoreChannels,
+    /// The applications' segments, by index. An index is free once the control server and every
+    /// lcore have dropped the segment.
     pub applications: Vec<Weak<Segment>>,
-    pub links: HashMap<u64, Link>,
-    /// The keys of the latest, some of which have gone.
+    /// Keyed by epoll key.
+    pub connections: HashMap<u64, Connection>,
+    /// The keys of the latest connections to the reattach socket. Some of them may have gone.
     pub reattaching: VecDeque<u64>,
     pub last_key: u64,
 }
 
 impl ControlServer {
-    /// Keys, and whether each has hung up.
+    /// Waits for connections to become ready. Returns their keys, and whether each has hung up.
     pub fn events(&self, timeout: Option<&Timespec>) -> Vec<(u64, bool)> {
-        let mut space = vec![MaybeUninit::uninit(); self.links.len() + 3];
+        let mut space = vec![MaybeUninit::uninit(); self.connections.len() + 3];
         let Ok((events, _)) = epoll::wait(&self.poller, &mut space[..], timeout) else {
             return Vec::new();
         };
-        let is_over = |flags: epoll::EventFlags| flags.contains(epoll::EventFlags::HUP);
-        events.iter().map(|event| (event.data.u64(), is_over(event.flags))).collect()
+        let is_hang_up = |flags: epoll::EventFlags| flags.contains(epoll::EventFlags::HUP);
+        events.iter().map(|event| (event.data.u64(), is_hang_up(event.flags))).collect()
     }
 
-    /// If the socket cannot be watched, its role ends at once.
-    pub fn link(&mut self, socket: Rc<OwnedFd>, role: Role, ticket: Ticket) -> Result<u64, Errno> {
+    /// Starts watching a socket, and returns its key. If it cannot be watched, it is treated as
+    /// having hung up.
+    pub fn add_connection(
+        &mut self,
+        socket: Rc<OwnedFd>,
+        role: Role,
+        ticket: Ticket,
+    ) -> Result<u64, Errno> {
         self.last_key += 1;
         let key = self.last_key;
         let watched = epoll::add(
@@ -91,36 +103,39 @@ impl ControlServer {
             epoll::EventData::new_u64(key),
             epoll::EventFlags::IN,
         );
-        self.links.insert(key, Link { socket, role, tickets: vec![ticket] });
-        watched.map(|()| key).inspect_err(|_| self.part(key))
+        self.connections.insert(key, Connection { socket, role, tickets: vec![ticket] });
+        watched.map(|()| key).inspect_err(|_| self.disconnect(key))
     }
 
-    pub fn unlink(&mut self, key: u64) -> Option<Role> {
-        let Link { socket, role, .. } = self.links.remove(&key)?;
-        // A program may have kept a copy of a socket that it sent us.
+    pub fn remove_connection(&mut self, key: u64) -> Option<Role> {
+        let Connection { socket, role, .. } = self.connections.remove(&key)?;
+        // Closing is not enough to leave the epoll set: a program may have kept a copy of a socket
+        // that it sent us.
         let _ = epoll::delete(&self.poller, &socket);
         Some(role)
     }
 
-    pub fn part(&mut self, key: u64) {
-        let (app, change) = match self.unlink(key) {
-            None | Some(Role::Newcomer | Role::Reattaching) => return,
-            Some(Role::Process(app, owner)) => (app, Change::Death(owner)),
-            Some(Role::Token(app, token)) => (app, Change::Unpin(token.slot)),
+    /// Removes a connection, and tells the lcores that its process or token is gone.
+    pub fn disconnect(&mut self, key: u64) {
+        let (app, change) = match self.remove_connection(key) {
+            None | Some(Role::Attaching | Role::Reattaching) => return,
+            Some(Role::Process(app, owner)) => (app, Change::ProcessExit(owner)),
+            Some(Role::Token(app, token)) => (app, Change::RemoveToken(token.slot)),
         };
         let _ = self.change(&app, change);
-        self.leave(app);
+        self.release_app(app);
     }
 
-    pub fn leave(&self, app: Rc<App>) {
+    /// Drops a reference to an application, and ends the application if that was the last.
+    pub fn release_app(&self, app: Rc<App>) {
         if let Some(app) = Rc::into_inner(app) {
             let _ = self.change(&app, Change::End);
-            // An lcore has let go of the segment by the time that it answers again.
-            let _ = self.lcores.tell(Message::Settle);
+            // By the time that an lcore answers this, it has dropped the segment.
+            let _ = self.lcores.send(Message::Settle);
         }
     }
 
     pub fn change(&self, app: &App, change: Change) -> Answer {
-        self.lcores.tell(Message::Change(app.index, change))
+        self.lcores.send(Message::Change(app.index, change))
     }
 }
