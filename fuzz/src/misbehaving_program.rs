@@ -95,7 +95,7 @@ impl Program {
                 else {
                     return Ok(());
                 };
-                let is_connection = request.ask() == Some(RequestKind::Fork);
+                let is_connection = request.kind() == Some(RequestKind::Fork);
                 if is_connection { &mut self.connections } else { &mut self.others }.extend(first);
                 self.others.extend(third);
             }

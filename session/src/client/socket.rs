@@ -133,7 +133,7 @@ impl Socket {
     pub(super) fn is_last_holder(&self) -> bool {
         let (segment, me) = (&self.attachment().segment, self.attachment().me().index());
         let holds = |index: usize| {
-            segment.processes[index].life.load(Acquire) != 0
+            segment.processes[index].owner.load(Acquire) != 0
                 && segment.held[index].contains(self.id().index())
         };
         self.sockets.load(Acquire) == 1
