@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
-use fastsock_compare::{Driver, FEWEST_ROUNDS, Load, Options, Rounds, Verdict};
+use fastsock_compare::{Driver, Load, MIN_ROUNDS, Options, Rounds, Verdict};
 use fastsock_input::units;
 use fastsock_report::result::{Header, ResultFile};
 use fastsock_report::{Report, files};
@@ -18,7 +18,7 @@ use crate::output::tell;
 use crate::signals::Signals;
 use crate::{delivery, shim};
 
-const MOST_ROUNDS: i64 = 1000;
+const MAX_ROUNDS: i64 = 1000;
 
 #[derive(clap::Args)]
 pub struct Compare {
@@ -63,11 +63,11 @@ struct Common {
     seconds: Option<u32>,
     /// Run exactly this many rounds
     #[arg(long, value_name = "N", conflicts_with = "max_rounds")]
-    #[arg(value_parser = value_parser!(u16).range(1..=MOST_ROUNDS))]
+    #[arg(value_parser = value_parser!(u16).range(1..=MAX_ROUNDS))]
     rounds: Option<u16>,
     /// Say "cannot tell" after this many rounds
     #[arg(long, value_name = "N", default_value_t = 40)]
-    #[arg(value_parser = value_parser!(u16).range(FEWEST_ROUNDS as i64..=MOST_ROUNDS))]
+    #[arg(value_parser = value_parser!(u16).range(MIN_ROUNDS as i64..=MAX_ROUNDS))]
     max_rounds: u16,
     /// A smaller change counts as none
     #[arg(long, value_name = "PERCENT", default_value = "3%", value_parser = tolerance)]

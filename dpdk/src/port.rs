@@ -268,7 +268,7 @@ impl Port {
     }
 
     /// Turns on promiscuous mode, on devices that filter by MAC address.
-    pub fn be_promiscuous(&self) {
+    pub fn enable_promiscuous(&self) {
         // SAFETY: the port is running.
         unsafe { sys::rte_eth_promiscuous_enable(self.running.id) };
     }

@@ -22,9 +22,9 @@ fn the_load_figure_tells_polling_from_work() {
     assert!(idle < WATCHED_US / 20, "{idle} µs of polling counted as work");
 
     // No CPU copies 200 MB, twice, in less.
-    const LEAST_US: u64 = 2000;
+    const MIN_US: u64 = 2000;
     let busy = total("busy_us");
     crate::iperf3::measure(&stand, &stand.client, &format!("-c {SERVER}"));
     let work = total("busy_us") - busy;
-    assert!(work > LEAST_US && work <= total("elapsed_us"), "a transfer took {work} µs");
+    assert!(work > MIN_US && work <= total("elapsed_us"), "a transfer took {work} µs");
 }

@@ -13,7 +13,7 @@ const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 /// A frame's size counts the FCS, though no virtual device carries one.
 const FCS: usize = 4;
 /// `net_pcap` keeps each frame in a buffer, and l3fwd has at most 65,535 of those for a queue.
-const MOST_FRAMES: usize = 60_000;
+const MAX_FRAMES: usize = 60_000;
 
 pub struct Load {
     pub routes: Vec<IpNet>,
@@ -38,7 +38,7 @@ impl Load {
     /// The shortest IPv6 frame that holds UDP has 66 bytes.
     pub fn internet(is_ipv6: bool) -> Self {
         let routes = internet_table().into_iter().filter(|to| to.addr().is_ipv6() == is_ipv6);
-        Self::towards(routes.collect(), MOST_FRAMES, if is_ipv6 { 66 } else { 64 })
+        Self::towards(routes.collect(), MAX_FRAMES, if is_ipv6 { 66 } else { 64 })
     }
 
     /// Each frame is made to match one of the rules, picked at random.

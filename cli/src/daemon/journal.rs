@@ -26,7 +26,7 @@ const STATE_DIR: &str = "/var/lib/fastsock";
 const SLACK: u64 = 1 << 20;
 const HELD: &str = "held\t";
 /// The number of intermediate values whose hashes compaction keeps. It keeps the latest.
-const MOST_HELD: usize = 10_000;
+const MAX_HELD: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -255,7 +255,7 @@ impl Journal {
         for change in changes.iter().filter(|it| !it.is_undone() || it.kind == Kind::Acl) {
             _ = writeln!(batch.0, "{change}");
         }
-        for hash in &held[held.len().saturating_sub(MOST_HELD)..] {
+        for hash in &held[held.len().saturating_sub(MAX_HELD)..] {
             _ = writeln!(batch.0, "{HELD}{hash}");
         }
         self.replace(batch)

@@ -16,7 +16,7 @@ use super::setting::Setting;
 use crate::output;
 
 /// The most skipped changes that are listed. The rest are only counted.
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 #[derive(Default)]
 struct Restoration<'t> {
@@ -174,13 +174,13 @@ impl<'t> Restoration<'t> {
     fn report_skipped(&self) {
         let outdated = self.outdated.iter().map(|change| (change, "the config has a newer value"));
         let refused = self.refused.iter().map(|(change, reason)| (change, reason.as_str()));
-        for (change, reason) in outdated.chain(refused).take(MOST_LISTED) {
+        for (change, reason) in outdated.chain(refused).take(MAX_LISTED) {
             output::tell(&format!(
                 "fastsock: the change to {} is not restored: {reason}",
                 name(change)
             ));
         }
-        if let more @ 1.. = (self.outdated.len() + self.refused.len()).saturating_sub(MOST_LISTED) {
+        if let more @ 1.. = (self.outdated.len() + self.refused.len()).saturating_sub(MAX_LISTED) {
             output::tell(&format!("fastsock: nor are {more} more"));
         }
     }

@@ -27,7 +27,7 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_QUERY: u64 = 1 << 20;
 /// The size limit for an owner's request. JSON's escapes double a file of tabs and line breaks.
 const LONGEST_COMMAND: u64 = 2 * LONGEST_FILE + LONGEST_QUERY;
-const MOST_CAPTURES: usize = 8;
+const MAX_CAPTURES: usize = 8;
 const NOT_AN_OWNER: &str = "only root or the daemon's own user may do that: others may only look";
 
 pub struct Server {
@@ -125,8 +125,8 @@ impl RequestHandler<'_, '_> {
                 Ok(Value::Null)
             }
             Ok(Request::Host { host, command }) => self.execute(host.as_deref(), command),
-            Ok(Request::Capture(_)) if self.captures.len() == MOST_CAPTURES => {
-                Err(format!("{MOST_CAPTURES} captures are running, which is the most: end one"))
+            Ok(Request::Capture(_)) if self.captures.len() == MAX_CAPTURES => {
+                Err(format!("{MAX_CAPTURES} captures are running, which is the most: end one"))
             }
             Ok(Request::Capture(request)) => {
                 let client = Arc::new(client);

@@ -59,7 +59,7 @@ impl Setting {
                 let lines = host.acl(scope).map(|acl| acl.to_string());
                 lines.unwrap_or_default().replace('\n', RULE_SEPARATOR)
             }
-            Self::Route(prefix) => host.way_to(*prefix),
+            Self::Route(prefix) => host.next_hops_text(*prefix),
             Self::Addresses(port) => {
                 host.addresses(port)?.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" ")
             }

@@ -8,7 +8,7 @@ use crate::output::tell;
 use crate::signals::Signals;
 
 /// The most samples to keep. A longer run keeps every second sample, then every fourth, and so on.
-const MOST_SAMPLES: usize = 1024;
+const MAX_SAMPLES: usize = 1024;
 
 pub struct LiveView<'a> {
     signals: &'a Signals,
@@ -59,7 +59,7 @@ impl Watcher for LiveView<'_> {
             self.samples.push(sample);
         }
         self.seen += 1;
-        if self.samples.len() > MOST_SAMPLES {
+        if self.samples.len() > MAX_SAMPLES {
             self.samples = self.samples.drain(..).step_by(2).collect();
             self.keep_every *= 2;
         }

@@ -12,7 +12,7 @@ use fastsock_generator::trials::{Options, Probes};
 use super::values::{self, Size};
 
 const FIRST_STREAM_PORT: u16 = 1024;
-const MOST_STREAMS: i64 = (u16::MAX - FIRST_STREAM_PORT) as i64 + 1;
+const MAX_STREAMS: i64 = (u16::MAX - FIRST_STREAM_PORT) as i64 + 1;
 const NOT_WITH_A_CAPTURE: [&str; 10] = [
     "size", "streams", "src_ip", "dst_ip", "src_port", "dst_port", "cached", "probes", "ipv6",
     "bi_dir",
@@ -123,7 +123,7 @@ pub struct Common {
     pub bi_dir: bool,
     /// Make this many flows, by stepping the source port
     #[arg(long, value_name = "N", conflicts_with = "src_port", help_heading = "Frames")]
-    #[arg(value_parser = value_parser!(u16).range(1..=MOST_STREAMS))]
+    #[arg(value_parser = value_parser!(u16).range(1..=MAX_STREAMS))]
     streams: Option<u16>,
     /// [default: the port's]
     #[arg(long, value_name = "RANGE", value_parser = Range::parse_mac, help_heading = "Frames")]

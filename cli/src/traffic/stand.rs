@@ -72,7 +72,7 @@ impl Stand {
             let (device, its_queues) =
                 opener.open(&whole, &with_deep_ring(spec)?, queues as u16)?;
             if options.keep_macs || options.fields.destination_mac.is_some() {
-                device.be_promiscuous();
+                device.enable_promiscuous();
             }
             let line_rate =
                 common.line_rate.or(whole.impairments(spec).rate.map(|rate| rate as f64));

@@ -9,7 +9,7 @@ use crate::sample::facts::Facts;
 use crate::sample::{Metric, Run, Sample, likeness};
 use crate::stats::judgement::{Basis, Finding};
 use crate::stats::shape::Shape;
-use crate::stats::{self, Estimate, FEWEST_ROUNDS, Method, Verdict};
+use crate::stats::{self, Estimate, MIN_ROUNDS, Method, Verdict};
 use crate::workload::Workload;
 
 pub const KIND: &str = "compare";
@@ -201,8 +201,8 @@ fn warnings(outcome: &Outcome) -> Vec<String> {
         "One side has one run, which is taken to be as noisy as the other side's.",
     );
     warn_if(
-        method == Method::Paired && new.runs.len() < FEWEST_ROUNDS,
-        &format!("With fewer than {FEWEST_ROUNDS} rounds, false alarms can exceed 1%."),
+        method == Method::Paired && new.runs.len() < MIN_ROUNDS,
+        &format!("With fewer than {MIN_ROUNDS} rounds, false alarms can exceed 1%."),
     );
     let contrasts = likeness::contrasts([old, new]);
     warn_if(

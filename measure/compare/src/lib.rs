@@ -43,7 +43,7 @@ use rounds::SideRuns;
 use sample::facts::machine_facts;
 use side::Side;
 use stats::judgement::Judgement;
-pub use stats::{FEWEST_ROUNDS, Rounds, Verdict};
+pub use stats::{MIN_ROUNDS, Rounds, Verdict};
 pub use workload::{Load, Workload};
 
 /// Compares two sides, as the user names them. If it is interrupted after a whole round, the result

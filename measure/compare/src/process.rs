@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 const GROUP_LEADER: &str = "trap '' TERM; read -r _; kill -KILL 0";
 const TICK: Duration = Duration::from_millis(50);
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
-const MOST_OUTPUT: u64 = 64 << 20;
+const MAX_OUTPUT: u64 = 64 << 20;
 const LINES_QUOTED: usize = 12;
 
 /// The error of work that a signal has cut short.
@@ -163,8 +163,8 @@ impl Drop for ProcessGroup {
 
 fn last_part(output: &NamedTempFile) -> std::io::Result<String> {
     let mut file = File::open(output)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_OUTPUT)))?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_OUTPUT)))?;
     let mut bytes = Vec::new();
-    file.take(MOST_OUTPUT).read_to_end(&mut bytes)?;
+    file.take(MAX_OUTPUT).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -10,7 +10,7 @@ const PALETTE: [(u8, u8, u8); 6] =
     [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233)];
 const GREY: (u8, u8, u8) = (110, 118, 130);
 /// A line with more points than this is drawn without point markers.
-const MOST_MARKS: usize = 40;
+const MAX_MARKS: usize = 40;
 
 /// A chart. Its vertical axis always includes zero.
 #[derive(Clone, Debug)]
@@ -104,7 +104,7 @@ impl Plot {
         for (series, (red, green, blue)) in self.coloured() {
             let colour = RGBColor(red, green, blue);
             let (points, stroke) = (series.finite().collect::<Vec<_>>(), colour.stroke_width(2));
-            if series.style == Style::Points || points.len() <= MOST_MARKS {
+            if series.style == Style::Points || points.len() <= MAX_MARKS {
                 let mark = if series.style == Style::Reference { stroke } else { colour.filled() };
                 chart.draw_series(points.iter().map(|&point| Circle::new(point, 3, mark)))?;
             }

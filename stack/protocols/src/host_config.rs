@@ -44,7 +44,7 @@ pub struct PortConfig {
 
 impl PortConfig {
     /// The minimum MTU of an IPv6 link (RFC 8200 §5).
-    pub const LEAST_IPV6_MTU: u16 = 1280;
+    pub const MIN_IPV6_MTU: u16 = 1280;
 }
 
 /// A static route. It is ignored if its next hop is on no port's subnet. Several routes to one

@@ -253,15 +253,15 @@ impl Udp {
     /// socket on its port, and returns whether it did.
     pub fn redirects(&self, net: &mut Net, flow: &FlowKey, arrival: Arrival) -> bool {
         let is_elsewhere =
-            |claim: &Claim| claim.place().is_some_and(|it| !self.bindings.is_here(it));
+            |claim: &Claim| claim.location().is_some_and(|it| !self.bindings.is_here(it));
         let score = |claim: &Claim| {
             (arrival.hops == 0 && is_elsewhere(claim) && claim.covers(flow.local_address))
                 .then(|| claim.rank())
         };
         let hash = || net.secret.hash(Purpose::Group, flow);
-        let place = self.bindings.own().choose(flow.local_port, score, hash);
-        net.redirect = place.map(|place| place.lcore.into());
-        place.is_some()
+        let location = self.bindings.own().choose(flow.local_port, score, hash);
+        net.redirect = location.map(|location| location.lcore.into());
+        location.is_some()
     }
 
     fn receiver(&self, table: &Table, net: &Net, flow: &FlowKey) -> Option<&Socket> {
@@ -274,7 +274,7 @@ impl Udp {
     /// match or is on another lcore.
     fn match_socket(&self, claim: &Claim, flow: &FlowKey) -> Option<(u8, &Socket)> {
         let socket =
-            self.sockets.get(claim.place().filter(|&it| self.bindings.is_here(it))?.index)?;
+            self.sockets.get(claim.location().filter(|&it| self.bindings.is_here(it))?.index)?;
         let matches =
             claim.covers(flow.local_address) && socket.remote.is_none_or(|it| it == flow.remote());
         matches.then(|| (claim.rank() + 4 * u8::from(socket.remote.is_some()), socket))
@@ -288,8 +288,12 @@ impl Socket {
         net: &Net,
         local: SocketAddr,
     ) -> Result<SocketAddr, Errno> {
-        let wanted =
-            Claim::new(local, Role::Bound(bindings.place(self.index)), self.owner, &self.options);
+        let wanted = Claim::new(
+            local,
+            Role::Bound(bindings.location(self.index)),
+            self.owner,
+            &self.options,
+        );
         Ok(self.claim.insert(bindings.bind(wanted, net)?).local())
     }
 

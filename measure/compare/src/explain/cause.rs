@@ -20,7 +20,7 @@ const MUCH: f64 = 0.3;
 const FULL_LINK: f64 = 80.0;
 /// The least rise of the minimum round trip, in µs, that shows a longer path. A slower stack alone
 /// adds less.
-const LEAST_DELAY: f64 = 20.0;
+const MIN_DELAY: f64 = 20.0;
 
 /// The counters that show where packets are lost.
 const DROPS: [(&str, &str); 18] = [
@@ -159,14 +159,14 @@ fn full_link(it: &Evidence) -> Option<Finding> {
 }
 
 fn longer_path(it: &Evidence) -> Option<Finding> {
-    let added = it.slow(LEAST_RTT) - it.fast(LEAST_RTT);
+    let added = it.slow(MIN_RTT) - it.fast(MIN_RTT);
     // The part of a round trip above the minimum is spent in queues, and has another cause.
-    let is_the_path = added >= LEAST_DELAY.max(MOST * (it.slow(RTT) - it.fast(RTT)));
+    let is_the_path = added >= MIN_DELAY.max(MOST * (it.slow(RTT) - it.fast(RTT)));
     let matters = added >= MUCH * (1.0 - it.speed) * it.slow(RTT);
-    (it.rose(LEAST_RTT) && is_the_path && matters).then(|| Finding {
+    (it.rose(MIN_RTT) && is_the_path && matters).then(|| Finding {
         kind: "delay",
         summary: "has a longer path",
-        clauses: vec![it.clause(LEAST_RTT, "the least round trip takes {} µs")],
+        clauses: vec![it.clause(MIN_RTT, "the least round trip takes {} µs")],
     })
 }
 

@@ -7,7 +7,7 @@ pub const FRAMES_PER_BURST: &str = "frames_per_burst";
 pub const BYTES_PER_FRAME: &str = "bytes_per_frame";
 pub const LINK_USE: &str = "link_use_percent";
 pub const RTT: &str = "rtt_us";
-pub const LEAST_RTT: &str = "min_rtt_us";
+pub const MIN_RTT: &str = "min_rtt_us";
 pub const CONGESTION_WINDOW: &str = "cwnd_bytes";
 pub const PEER_WINDOW: &str = "peer_window_bytes";
 /// For how much of the run the busiest connection was on the native engine.

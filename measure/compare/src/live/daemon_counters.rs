@@ -140,7 +140,7 @@ fn of_connection(mut polls: Vec<Value>) -> Counters {
     let Some(session) = polls.iter().max_by_key(|it| sent(it)).cloned() else { return counters };
     // Before and after the transfer, iperf3's control connection is the busiest.
     polls.retain(|it| sent(it) >= sent(&session) / 1000);
-    for name in [names::RTT, names::LEAST_RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
+    for name in [names::RTT, names::MIN_RTT, names::CONGESTION_WINDOW, names::PEER_WINDOW] {
         counters.insert(name.to_owned(), median(numbers(&polls, name).collect()));
     }
     let share = |field, value: &str| {

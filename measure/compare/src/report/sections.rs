@@ -12,8 +12,8 @@ use crate::stats::judgement::Basis;
 use crate::stats::shape::{RunInterval, Shape};
 use crate::stats::{Method, Verdict, full_intervals};
 
-const MOST_DIPS_LISTED: usize = 12;
-const MOST_COUNTERS_LISTED: usize = 10;
+const MAX_DIPS_LISTED: usize = 12;
+const MAX_COUNTERS_LISTED: usize = 10;
 
 pub fn comparison_report(file: &ResultFile<Comparison>) -> Report {
     let mut sections = sections(&file.body);
@@ -228,7 +228,7 @@ impl View<'_> {
         let dips = match (&starts[..], runs) {
             ([], _) => "no dips".to_owned(),
             ([only], 1) => format!("a dip at {only} s"),
-            ([earlier @ .., last], 1) if starts.len() <= MOST_DIPS_LISTED => {
+            ([earlier @ .., last], 1) if starts.len() <= MAX_DIPS_LISTED => {
                 format!("dips at {} and {last} s", earlier.join(", "))
             }
             (all, 1) => format!("dips in {} intervals", all.len()),
@@ -254,7 +254,7 @@ impl View<'_> {
         let unclear = (differs && !explanation.counters.is_empty())
             .then(|| "The counters point to no one cause.".to_owned());
         let sentence = explanation.cause.as_ref().map(|it| it.sentence.clone()).or(unclear);
-        let rows: Vec<_> = (explanation.counters.iter().take(MOST_COUNTERS_LISTED))
+        let rows: Vec<_> = (explanation.counters.iter().take(MAX_COUNTERS_LISTED))
             .map(|it| {
                 vec![
                     it.name.as_str().into(),

@@ -10,7 +10,7 @@ use crate::quantile::median;
 use crate::sample::Run;
 
 /// Loss that the old side had too must double, and rise by this many percentage points.
-const LEAST_RISE: f64 = 0.1;
+const MIN_RISE: f64 = 0.1;
 /// The share of a look's risk that this test may add.
 const SHARE_OF_RISK: f64 = 0.25;
 
@@ -30,7 +30,7 @@ impl LossTrend {
         if old.is_empty() || new.is_empty() {
             return Self::Level;
         }
-        let clearly_above = |loss: f64| (2.0 * loss).max(loss + LEAST_RISE);
+        let clearly_above = |loss: f64| (2.0 * loss).max(loss + MIN_RISE);
         let usual = median(old.clone());
         let threshold = if usual == 0.0 { 0.0 } else { clearly_above(usual) };
         let [lossy_old, lossy_new] =

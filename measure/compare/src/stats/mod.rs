@@ -25,7 +25,7 @@ pub use loss::LossTrend;
 pub const FALSE_ALARMS: f64 = 0.0075;
 /// The fewest rounds for a verdict. With fewer, a machine that flips between two speeds agrees with
 /// itself too often by luck.
-pub const FEWEST_ROUNDS: usize = 5;
+pub const MIN_ROUNDS: usize = 5;
 const LOOKS: i32 = 5;
 /// What a change must surely exceed when one run a side is all there is: with intervals to show
 /// the noise within a run, and without.
@@ -65,9 +65,9 @@ impl Rounds {
     /// The numbers of rounds after which the test is applied, in rising order.
     pub fn looks(self) -> Vec<usize> {
         match self {
-            Self::AtMost(most) if most > FEWEST_ROUNDS => {
-                let growth = (most as f64 / FEWEST_ROUNDS as f64).powf(1.0 / f64::from(LOOKS - 1));
-                let at = |look| (FEWEST_ROUNDS as f64 * growth.powi(look)).round() as usize;
+            Self::AtMost(most) if most > MIN_ROUNDS => {
+                let growth = (most as f64 / MIN_ROUNDS as f64).powf(1.0 / f64::from(LOOKS - 1));
+                let at = |look| (MIN_ROUNDS as f64 * growth.powi(look)).round() as usize;
                 let mut looks: Vec<_> = (0..LOOKS).map(at).collect();
                 looks.dedup();
                 looks

@@ -8,7 +8,7 @@ use crate::stats::full_intervals;
 
 /// An interval under this share of its run's plateau is a dip.
 const DIP: f64 = 0.85;
-const FEWEST_INTERVALS: usize = 3;
+const MIN_INTERVALS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
@@ -35,7 +35,7 @@ impl Shape {
         let (mut lost_seconds, mut seconds) = (0.0, 0.0);
         for (index, run) in runs.iter().enumerate() {
             let intervals = full_intervals(&run.intervals);
-            if intervals.len() < FEWEST_INTERVALS {
+            if intervals.len() < MIN_INTERVALS {
                 continue;
             }
             let plateau = plateau(&intervals);

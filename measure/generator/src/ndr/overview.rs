@@ -9,7 +9,7 @@ use crate::results::figures::{self, CPU_COLUMNS, millions};
 use crate::trials::Rate;
 
 /// Beyond this many lines, a plot's colours repeat.
-const MOST_LINES: usize = 6;
+const MAX_LINES: usize = 6;
 
 /// `None` unless there are two searches or more.
 pub fn describe(files: &[ResultFile]) -> Result<Option<Report>> {
@@ -50,7 +50,7 @@ fn plots(searches: &[ResultFile<NdrResult>]) -> Vec<Block> {
     sizes.sort_by(|a, b| a.mean_frame_bytes.total_cmp(&b.mean_frame_bytes));
     sizes.dedup_by_key(|size| size.size.clone());
     let names: Vec<_> = sizes.iter().map(|size| size.size.clone()).collect();
-    if names.len() < 2 || searches.len() > MOST_LINES {
+    if names.len() < 2 || searches.len() > MAX_LINES {
         return Vec::new();
     }
     let plot = |y_label: &str, value: fn(Rate) -> f64| {

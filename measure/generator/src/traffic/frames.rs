@@ -25,7 +25,7 @@ const HOP_LIMIT: u8 = 64;
 /// The length of a template. Every frame is at least this long, and all its fields but IPv6's
 /// signature start within it.
 const HEAD: usize = SMALLEST_FRAME - FCS;
-const MOST_CACHED: u128 = 65_536;
+const MAX_CACHED: u128 = 65_536;
 /// How many frames stand for a random field when they are cached.
 const RANDOM_CACHED: u128 = 4096;
 
@@ -294,10 +294,10 @@ impl Variation {
         let mut count = sizes as u128;
         for period in self.slots.iter().filter_map(|slot| slot.range.period()) {
             let fits = |multiple: &u128| multiple.is_multiple_of(period);
-            count = (count..=MOST_CACHED).step_by(count as usize).find(fits).unwrap_or(0);
+            count = (count..=MAX_CACHED).step_by(count as usize).find(fits).unwrap_or(0);
             ensure!(
                 count > 0,
-                "these fields make more than {MOST_CACHED} different frames, which is all that \
+                "these fields make more than {MAX_CACHED} different frames, which is all that \
                  can be cached: narrow their ranges, or leave out --cached"
             );
         }

@@ -12,7 +12,7 @@ use smoltcp::wire::{
 };
 
 /// The most frames in the outbox, so that a flood of requests cannot take memory.
-const MOST_WAITING: usize = 16;
+const MAX_WAITING: usize = 16;
 const SHORTEST_FRAME: usize = 60;
 /// RFC 4861 §7.1: any other value shows that a router passed the message on.
 const HOP_LIMIT: u8 = 255;
@@ -164,7 +164,7 @@ impl Neighbors {
     }
 
     fn send(&mut self, to: EthernetAddress, ethertype: EthernetProtocol, packet: &[u8]) {
-        if self.outbox.len() < MOST_WAITING {
+        if self.outbox.len() < MAX_WAITING {
             let header = EthernetRepr { src_addr: self.mac, dst_addr: to, ethertype };
             let mut frame = vec![0; header.buffer_len()];
             header.emit(&mut EthernetFrame::new_unchecked(&mut frame));
@@ -212,6 +212,6 @@ mod tests {
             frame.truncate(random.usize(..2 * frame.len()));
             port.handle(&frame);
         }
-        assert_eq!(port.outbox.len(), MOST_WAITING);
+        assert_eq!(port.outbox.len(), MAX_WAITING);
     }
 }

@@ -189,7 +189,7 @@ impl Datagram<'_> {
         let pseudo_header = self.ip.pseudo_header() + Sum::field(length as u32);
         let contents = || Sum::of(&self.head) + Sum::of(self.body);
         let (at, checksum) = match self.ip.protocol {
-            ip::UDP if offloaded => (6, pseudo_header.unfinished()),
+            ip::UDP if offloaded => (6, pseudo_header.partial()),
             ip::UDP => match (pseudo_header + contents()).checksum() {
                 // RFC 768: zero would mean that there is no checksum.
                 [0, 0] => (6, [0xff; 2]),

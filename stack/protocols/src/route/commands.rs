@@ -57,7 +57,7 @@ pub(super) struct RouteFile {
 }
 
 /// Called for each prefix that a command is about to change, with its next hops before and after,
-/// in the format of [`RouteTable::way_to`]. The command may still be refused.
+/// in the format of [`RouteTable::next_hops_text`]. The command may still be refused.
 pub type Observer<'o> = &'o mut dyn FnMut(IpNet, &str, &str);
 
 impl RouteTable {
@@ -125,7 +125,7 @@ impl RouteTable {
 
     /// The next hops of exactly this prefix, as they follow it on a line of a route file. Empty if
     /// the prefix has no route that a command could change.
-    pub fn way_to(&self, prefix: IpNet) -> String {
+    pub fn next_hops_text(&self, prefix: IpNet) -> String {
         let target = self.target_of(&prefix).filter(|_| !self.is_connected(&prefix));
         target.map(|target| self.format_target(target)).unwrap_or_default()
     }
@@ -165,7 +165,7 @@ impl RouteTable {
         }
         if let Some(observer) = observer {
             for (prefix, target) in &changes {
-                observer(*prefix, &self.way_to(*prefix), &self.format_target(target));
+                observer(*prefix, &self.next_hops_text(*prefix), &self.format_target(target));
             }
         }
         self.change(&changes)?;

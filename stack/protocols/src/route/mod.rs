@@ -15,5 +15,5 @@ pub use configured::{RouteSet, RouteSetBuilder};
 pub use fib::Fib;
 pub(crate) use fib::TargetId;
 pub use table::RouteTable;
-pub use target::MOST_GATEWAYS;
+pub use target::MAX_GATEWAYS;
 pub(crate) use target::{Gateway, Target};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::{MOST_GATEWAYS, Target};
+use super::{MAX_GATEWAYS, Target};
 use crate::util::lines::{self, expected, quote};
 
 /// `ip route` attributes that take one value and do not affect where packets go.
@@ -174,8 +174,8 @@ impl<'t> NextHops<'t> {
                 _ if IGNORED_FLAGS.contains(&word) => {}
                 _ => self.add_hop(Some(word), ports)?,
             }
-            if self.hops.len() > MOST_GATEWAYS {
-                return Err(format!("a route may have {MOST_GATEWAYS} next hops: name fewer"));
+            if self.hops.len() > MAX_GATEWAYS {
+                return Err(format!("a route may have {MAX_GATEWAYS} next hops: name fewer"));
             }
         }
         Ok(())

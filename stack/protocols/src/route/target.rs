@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 /// The most gateways that one route may have.
-pub const MOST_GATEWAYS: usize = 64;
+pub const MAX_GATEWAYS: usize = 64;
 
 /// Where a route leads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

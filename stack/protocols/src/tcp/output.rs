@@ -136,9 +136,9 @@ impl<P: Payload> Emit for TxBurst<'_, P> {
                 if ipv4.is_some() {
                     head[IPV4_CHECKSUM_AT..IPV4_CHECKSUM_AT + 2].fill(0);
                 }
-                pseudo_header.unfinished()
+                pseudo_header.partial()
             } else if offloads.tcp_checksum {
-                with_length.unfinished()
+                with_length.partial()
             } else {
                 let own = Sum::field(seq.0) + Sum::field(flags.into());
                 (with_length + common_sum + own + body_sum).checksum()

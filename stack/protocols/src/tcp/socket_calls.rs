@@ -40,7 +40,7 @@ impl Tcp {
         if socket.claim.is_some() || !matches!(socket.state, State::Idle) {
             return Err(Errno::INVAL);
         }
-        let role = Role::Bound(self.tables.bindings.place(socket.index));
+        let role = Role::Bound(self.tables.bindings.location(socket.index));
         let wanted = Claim::new(local, role, socket.owner, &socket.options);
         Ok(socket.claim.insert(self.tables.bindings.bind(wanted, net)?).local())
     }
@@ -52,9 +52,9 @@ impl Tcp {
             (State::Idle, Some(claim)) => claim,
             _ => return Err(Errno::INVAL),
         };
-        let (place, tag) =
-            (self.tables.bindings.place(socket.index), socket.tag.ok_or(Errno::BADF)?);
-        let listener = Listener { place, tag, owner: socket.owner, options: socket.options };
+        let (location, tag) =
+            (self.tables.bindings.location(socket.index), socket.tag.ok_or(Errno::BADF)?);
+        let listener = Listener { location, tag, owner: socket.owner, options: socket.options };
         self.tables.bindings.listen(claim, listener)?;
         socket.state = State::Listening;
         Ok(())

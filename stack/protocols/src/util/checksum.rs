@@ -56,7 +56,7 @@ impl Sum {
     /// The folded sum, not complemented. A port that offloads the checksum expects this in the
     /// field.
     #[inline]
-    pub fn unfinished(self) -> [u8; 2] {
+    pub fn partial(self) -> [u8; 2] {
         self.fold().to_le_bytes()
     }
 

@@ -8,7 +8,7 @@ use fastsock_input::text_file::{LONGEST_FILE, read_file};
 use fastsock_protocols::acl::{Acl, Direction, Scope};
 use fastsock_protocols::host_config::{NeighborConfig, RouteConfig};
 use fastsock_protocols::route::addresses::Addresses;
-use fastsock_protocols::route::{MOST_GATEWAYS, RouteSetBuilder};
+use fastsock_protocols::route::{MAX_GATEWAYS, RouteSetBuilder};
 use fastsock_protocols::util::lines::Refusal;
 use ipnet::IpNet;
 
@@ -173,8 +173,8 @@ fn drop_action<'d>(via: &Field<'d>) -> Option<&'d str> {
 }
 
 fn hops<'d>(via: &Field<'d>) -> Checked<Vec<Field<'d>>> {
-    Some(via.one_or_more()).filter(|hops| (1..=MOST_GATEWAYS).contains(&hops.len())).ok_or_else(
-        || via.must_be(&format!("an address, or a list of 1 to {MOST_GATEWAYS}, or \"drop\"")),
+    Some(via.one_or_more()).filter(|hops| (1..=MAX_GATEWAYS).contains(&hops.len())).ok_or_else(
+        || via.must_be(&format!("an address, or a list of 1 to {MAX_GATEWAYS}, or \"drop\"")),
     )
 }
 

@@ -80,7 +80,7 @@ fn size<T>(field: &Field, allowed: RangeInclusive<T>, in_words: &str) -> Checked
 where
     T: TryFrom<u64> + PartialOrd,
 {
-    let size = field.as_number().or_else(|| bytes(field.as_str()?.trim())?.try_into().ok());
+    let size = field.as_number().or_else(|| units::bytes(field.as_str()?)?.try_into().ok());
     size.filter(|size| allowed.contains(size))
         .ok_or_else(|| field.must_be(&format!("a number of bytes, or a size from {in_words}")))
 }
@@ -95,7 +95,7 @@ pub fn drain(field: &Field) -> Checked<Duration> {
 /// RFC 791 §3.1 sets the smallest MTU for IPv4.
 pub fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
     let (least, reason) =
-        if ipv6 { (PortConfig::LEAST_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
+        if ipv6 { (PortConfig::MIN_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
     let mtu = field.as_number().filter(|mtu| (least..=9000).contains(mtu));
     mtu.ok_or_else(|| field.must_be(&format!("a number from {least} to 9000{reason}")))
 }
@@ -182,18 +182,4 @@ fn network(text: &str) -> Option<IpNet> {
 fn is_unicast(address: &IpAddr) -> bool {
     let special = address.is_unspecified() || address.is_loopback() || address.is_multicast();
     !special && *address != IpAddr::from([255; 4]) && *address == address.to_canonical()
-}
-
-/// Parses a size such as "256K" or "4 MiB". The units are powers of two.
-fn bytes(text: &str) -> Option<u64> {
-    let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
-    let (number, unit) = text.split_at(digits);
-    let scale = match unit.trim().to_ascii_lowercase().as_str() {
-        "" => 1,
-        "k" | "kb" | "kib" => 1 << 10,
-        "m" | "mb" | "mib" => 1 << 20,
-        "g" | "gb" | "gib" => 1 << 30,
-        _ => return None,
-    };
-    number.parse::<u64>().ok()?.checked_mul(scale)
 }

@@ -14,7 +14,7 @@ const RESET_LIMIT: Duration = Duration::from_secs(2);
 /// challenge ACK (RFC 5961 §3.2), and accepts only the reset that this ACK draws. That takes a
 /// round trip.
 const CHALLENGE_TIME: Duration = Duration::from_millis(300);
-const LEAST_PAUSE: Duration = Duration::from_millis(2);
+const MIN_PAUSE: Duration = Duration::from_millis(2);
 
 impl Stack {
     /// Stops accepting connections, waits until peers have acknowledged everything that was
@@ -41,7 +41,7 @@ impl Stack {
                 return;
             }
             // Each check walks every socket, so the pause must leave the lcores time to send.
-            std::thread::sleep(LEAST_PAUSE.max(4 * asked.elapsed()));
+            std::thread::sleep(MIN_PAUSE.max(4 * asked.elapsed()));
         }
     }
 }

@@ -73,9 +73,9 @@ impl HostControl<'_> {
         self.change_routes(|table| table.withdraw_observed(text, observer))
     }
 
-    /// See [`RouteTable::way_to`].
-    pub fn way_to(&self, prefix: IpNet) -> String {
-        self.tables.routes.lock().way_to(prefix)
+    /// See [`RouteTable::next_hops_text`].
+    pub fn next_hops_text(&self, prefix: IpNet) -> String {
+        self.tables.routes.lock().next_hops_text(prefix)
     }
 
     pub fn route_to(&self, address: IpAddr) -> Option<RouteReport> {

@@ -165,7 +165,7 @@ impl HostControl<'_> {
 }
 
 fn check_mtu(port: &PortConfig, address: &IpNet) -> Result<(), String> {
-    if address.addr().is_ipv6() && port.mtu < PortConfig::LEAST_IPV6_MTU {
+    if address.addr().is_ipv6() && port.mtu < PortConfig::MIN_IPV6_MTU {
         return Err("IPv6 needs an `mtu` of 1280 or more: change the config".into());
     }
     Ok(())

@@ -51,9 +51,9 @@ impl Claim {
 
     /// The socket that holds the claim, if it is bound or listening. Such claims are in every
     /// lcore's table.
-    pub fn place(&self) -> Option<Location> {
+    pub fn location(&self) -> Option<Location> {
         match self.role {
-            Role::Bound(place) | Role::Listening(place) => Some(place),
+            Role::Bound(location) | Role::Listening(location) => Some(location),
             Role::Connection | Role::Outgoing => None,
         }
     }

@@ -57,12 +57,12 @@ impl Bindings {
     }
 
     /// The location of this lcore's socket at `index`.
-    pub fn place(&self, index: u32) -> Location {
+    pub fn location(&self, index: u32) -> Location {
         Location { lcore: self.lcore as u16, index }
     }
 
-    pub fn is_here(&self, place: Location) -> bool {
-        usize::from(place.lcore) == self.lcore
+    pub fn is_here(&self, location: Location) -> bool {
+        usize::from(location.lcore) == self.lcore
     }
 
     #[inline]
@@ -96,11 +96,11 @@ impl Bindings {
         if all.iter().any(|table| table.conflicts(held)) {
             return Err(Errno::ADDRINUSE);
         }
-        let bound = std::mem::replace(held, held.with_role(Role::Listening(listener.place)));
+        let bound = std::mem::replace(held, held.with_role(Role::Listening(listener.location)));
         for table in &mut all {
             table.remove(&bound);
             table.add(*held);
-            table.listeners.insert(listener.place, listener);
+            table.listeners.insert(listener.location, listener);
         }
         Ok(())
     }
@@ -147,9 +147,9 @@ impl Bindings {
     pub fn set_options(&self, held: Option<&mut Claim>, options: &Options) {
         let Some(held) = held else { return };
         self.replace(held, held.with_options(options));
-        if let Role::Listening(place) = held.role {
+        if let Role::Listening(location) = held.role {
             for mut table in self.tables_of(held) {
-                table.listeners.entry(place).and_modify(|listener| listener.options = *options);
+                table.listeners.entry(location).and_modify(|listener| listener.options = *options);
             }
         }
     }
@@ -166,8 +166,8 @@ impl Bindings {
     /// preferred.
     pub fn listener(&self, net: &Net, key: &FlowKey) -> Option<Listener> {
         let score = |claim: &Claim| match claim.role {
-            Role::Listening(place) if claim.covers(key.local_address) => {
-                Some(claim.rank() * 2 + u8::from(claim.stays_on_lcore && self.is_here(place)))
+            Role::Listening(location) if claim.covers(key.local_address) => {
+                Some(claim.rank() * 2 + u8::from(claim.stays_on_lcore && self.is_here(location)))
             }
             _ => None,
         };
@@ -210,14 +210,17 @@ impl Bindings {
         }
         let remote = self.own().remote_flows.get(key).copied();
         let listener = || self.listener(net, key).filter(|it| it.options.stays_on_lcore);
-        let server = remote.or_else(|| Some(listener()?.place.lcore))?;
+        let server = remote.or_else(|| Some(listener()?.location.lcore))?;
         Some(usize::from(server)).filter(|&lcore| lcore != self.lcore)
     }
 
     /// The tables that a claim belongs in. The iterator locks them one at a time.
     fn tables_of(&self, claim: &Claim) -> impl Iterator<Item = MutexGuard<'_, Table>> + use<'_> {
-        let span =
-            if claim.place().is_some() { 0..self.tables.len() } else { self.lcore..self.lcore + 1 };
+        let span = if claim.location().is_some() {
+            0..self.tables.len()
+        } else {
+            self.lcore..self.lcore + 1
+        };
         self.tables[span].iter().map(|table| table.lock())
     }
 }

@@ -10,7 +10,7 @@ use crate::net::flow::FlowKey;
 /// What any lcore needs to know about a listener to accept a connection for it.
 #[derive(Clone, Copy)]
 pub struct Listener {
-    pub place: Location,
+    pub location: Location,
     pub tag: Tag,
     pub owner: u32,
     pub options: Options,
@@ -44,8 +44,8 @@ impl Table {
         let (best, newest) = rated.clone().max_by_key(|(score, _)| *score)?;
         let mut group = rated.filter(|(score, claim)| *score == best && claim.reuse_port);
         match group.clone().count() {
-            size @ 2.. if newest.reuse_port => group.nth(flow_hash() as usize % size)?.1.place(),
-            _ => newest.place(),
+            size @ 2.. if newest.reuse_port => group.nth(flow_hash() as usize % size)?.1.location(),
+            _ => newest.location(),
         }
     }
 
@@ -72,8 +72,8 @@ impl Table {
     }
 
     pub(super) fn forget_listener(&mut self, claim: &Claim) {
-        if let Role::Listening(place) = claim.role {
-            self.listeners.remove(&place);
+        if let Role::Listening(location) = claim.role {
+            self.listeners.remove(&location);
         }
     }
 }
