@@ -13,14 +13,14 @@ use fastsock_session::{Errno, Protocol};
 use crate::host::{self, Host};
 
 #[derive(Clone)]
-pub struct Session {
+pub(crate) struct Session {
     socket: Socket,
     /// The session that has replaced this one after a daemon restart.
     reopened: Arc<OnceLock<Session>>,
 }
 
 /// Tries each address in turn, as std does.
-pub fn first_that_works<T>(
+pub(crate) fn first_that_works<T>(
     addresses: impl ToSocketAddrs,
     mut attempt: impl FnMut(SocketAddr) -> io::Result<T>,
 ) -> io::Result<T> {
@@ -31,19 +31,19 @@ pub fn first_that_works<T>(
     outcome
 }
 
-pub fn no_address() -> io::Error {
+pub(crate) fn no_address() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, "could not resolve to any address")
 }
 
 impl Session {
     /// Opens a socket of the same family as `address`.
-    pub fn open(host: &Host, protocol: Protocol, address: SocketAddr) -> io::Result<Self> {
+    pub(crate) fn open(host: &Host, protocol: Protocol, address: SocketAddr) -> io::Result<Self> {
         Ok(Socket::open(host.attachment()?, protocol, address.is_ipv6())?.into())
     }
 
     /// Runs `call` on a listener or UDP socket. If its daemon has died, tries to reopen the socket
     /// and repeats the call.
-    pub fn reopening<T>(
+    pub(crate) fn reopening<T>(
         &self,
         mut call: impl FnMut(&Handle) -> Result<T, CallError>,
     ) -> io::Result<T> {
@@ -68,7 +68,7 @@ impl Session {
 
     /// Converts an IPv4-mapped address to plain IPv4, which is the only form that the stack
     /// accepts.
-    pub fn to_stack_address(&self, address: SocketAddr) -> io::Result<SocketAddr> {
+    pub(crate) fn to_stack_address(&self, address: SocketAddr) -> io::Result<SocketAddr> {
         if address.is_ipv6() && !self.is_ipv6() {
             return Err(io::Error::from_raw_os_error(libc::EAFNOSUPPORT));
         }
@@ -76,30 +76,30 @@ impl Session {
     }
 
     /// Converts an IPv4 address to IPv4-mapped form if this is an IPv6 socket.
-    pub fn to_user_address(&self, address: SocketAddr) -> SocketAddr {
+    pub(crate) fn to_user_address(&self, address: SocketAddr) -> SocketAddr {
         match address.ip() {
             IpAddr::V4(v4) if self.is_ipv6() => (v4.to_ipv6_mapped(), address.port()).into(),
             _ => address,
         }
     }
 
-    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.to_user_address(self.local_address()?))
     }
 
-    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn peer_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.to_user_address(self.remote_address()?))
     }
 
-    pub fn set_flag(&self, option: Opt, on: bool) -> io::Result<()> {
+    pub(crate) fn set_flag(&self, option: Opt, on: bool) -> io::Result<()> {
         Ok(self.set_option(option, on.into())?)
     }
 
-    pub fn flag(&self, option: Opt) -> bool {
+    pub(crate) fn flag(&self, option: Opt) -> bool {
         self.options().is_on(option)
     }
 
-    pub fn set_timeout(&self, option: Opt, timeout: Option<Duration>) -> io::Result<()> {
+    pub(crate) fn set_timeout(&self, option: Opt, timeout: Option<Duration>) -> io::Result<()> {
         if timeout == Some(Duration::ZERO) {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a timeout cannot be zero"));
         }

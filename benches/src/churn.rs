@@ -10,7 +10,7 @@ const STAGES: u32 = 10;
 const WARM_STAGES: usize = 2;
 const BETWEEN_RELOADS: Duration = Duration::from_secs(1);
 
-pub fn run(span: Duration) -> String {
+pub(crate) fn run(span: Duration) -> String {
     let stand = Stand::lab();
     let nginx = Nginx::start(&stand.server, "nginx", 4, "server { listen 80; return 200 hello; }");
     let (daemon, pid) = (stand.daemon(), stand.daemon().pid());

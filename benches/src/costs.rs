@@ -11,7 +11,7 @@ use crate::sides::{ENGINES, RunPlan, lab};
 const IDLE_CONNECTIONS: usize = 1000;
 
 /// The CPU that the daemon and nginx use while nginx holds idle connections.
-pub fn idle(seconds: u64) -> String {
+pub(crate) fn idle(seconds: u64) -> String {
     let stand = Stand::lab();
     let server = format!("server {{ listen {SERVER}:80 backlog=4096; client_header_timeout 1d; }}");
     let nginx = Nginx::start(&stand.server, "nginx", 1, &server);
@@ -35,7 +35,7 @@ pub fn idle(seconds: u64) -> String {
 
 /// Cycles for each packet and byte. One lcore runs both ends of the lab, so each packet is paid for
 /// twice: sent, and received.
-pub fn cycles(plan: RunPlan) -> String {
+pub(crate) fn cycles(plan: RunPlan) -> String {
     let rows = ENGINES.into_iter().flat_map(|engine| {
         let daemon = Daemon::up_with(&Shell::isolated(), engine, &lab());
         let mut stand = Stand::on(&daemon);

@@ -13,7 +13,7 @@ const PROGRAM: &str = "bench-program";
 const BOTH: &str = "--lcores 0,1";
 
 /// Echoes on the embedded stack, beside the same echoes on Linux.
-pub fn echo(plan: RunPlan) -> String {
+pub(crate) fn echo(plan: RunPlan) -> String {
     let tcp = ENGINES.map(|engine| {
         let side = format!("{BOTH} --engine {engine}");
         (format!("TCP echo, {engine} engine"), side, String::new())
@@ -29,7 +29,7 @@ pub fn echo(plan: RunPlan) -> String {
 }
 
 /// How the TCP echo's rate changes with a second lcore, and with many idle connections.
-pub fn scaling(plan: RunPlan) -> String {
+pub(crate) fn scaling(plan: RunPlan) -> String {
     let changes = [("two lcores", BOTH), ("100,000 idle connections", "--lcores 1 --idle 100000")];
     let rows = changes.into_iter().flat_map(|(change, side)| {
         ENGINES.map(|engine| {
@@ -41,7 +41,7 @@ pub fn scaling(plan: RunPlan) -> String {
     table(&row::columns("One lcore, none idle"), rows)
 }
 
-pub fn crowds() -> String {
+pub(crate) fn crowds() -> String {
     let crowds = ENGINES.into_iter().flat_map(|it| [100_000, 1_000_000].map(|count| (it, count)));
     let rows = crowds.map(|(engine, count)| {
         let figures = run("crowd", count, engine);
@@ -51,7 +51,7 @@ pub fn crowds() -> String {
     table(&["Engine", "Connections", "Bytes an end", "µs to make each"], rows)
 }
 
-pub fn flood() -> String {
+pub(crate) fn flood() -> String {
     let rows = ENGINES.map(|engine| {
         let figures = run("flood", 500_000, engine);
         let [tried, succeeded, memory] =

@@ -8,7 +8,7 @@ use crate::row;
 
 const DEVICE: &str = "net_null0,no-rx=1";
 
-pub fn table(seconds: u64, rounds: u64) -> String {
+pub(crate) fn table(seconds: u64, rounds: u64) -> String {
     let jobs = [("A fixed frame, Mpps", false), ("A varying source address, Mpps", true)];
     let rows = jobs.map(|(title, varying)| {
         row::beside_peer(title, &beside_testpmd(varying, seconds, rounds), 1e6)

@@ -8,7 +8,7 @@ use crate::sides::{LINUX, RunPlan};
 use crate::{churn, costs, embedded, forwarding, generator, row, shim, vpp};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
-pub enum Job {
+pub(crate) enum Job {
     Bulk,
     Requests,
     Connections,
@@ -32,16 +32,16 @@ pub enum Job {
 }
 
 impl Job {
-    pub fn has_own_table(self) -> bool {
+    pub(crate) fn has_own_table(self) -> bool {
         self > Self::Idle
     }
 
-    pub fn is_usual(self) -> bool {
+    pub(crate) fn is_usual(self) -> bool {
         self < Self::Churn
     }
 
     /// Runs the job, and returns its rows of the first table, or a table of its own.
-    pub fn measure(self, plan: RunPlan) -> String {
+    pub(crate) fn measure(self, plan: RunPlan) -> String {
         let RunPlan { seconds, rounds } = plan;
         let beside_linux = |title, workload, unit| {
             let sides = [LINUX.as_ref(), build_folder()];

@@ -11,9 +11,13 @@ const FONT: (&str, u32) = ("sans-serif", 16);
 /// How far an engine's dots lie from the middle of their row.
 const OFFSETS: [f64; 2] = [0.14, -0.14];
 
-pub type Group<'a> = (&'a str, [Vec<f64>; 2]);
+pub(crate) type Group<'a> = (&'a str, [Vec<f64>; 2]);
 
-pub fn draw(path: &Path, label: &str, groups: &[Group]) -> Result<(), Box<dyn std::error::Error>> {
+pub(crate) fn draw(
+    path: &Path,
+    label: &str,
+    groups: &[Group],
+) -> Result<(), Box<dyn std::error::Error>> {
     // The scale is of powers of two, and the first job is at the top.
     let dots = |engine: usize| {
         groups.iter().rev().zip(0..).flat_map(move |((_, ratios), row)| {

@@ -4,18 +4,18 @@ use fastsock_compare::{Comparison, Measured};
 use fastsock_report::{Cell, markdown};
 
 /// The columns that [`beside_peer`] fills.
-pub fn columns(peer: &str) -> [&str; 4] {
+pub(crate) fn columns(peer: &str) -> [&str; 4] {
     ["Job", "fastsock", peer, "Ratio (99% interval)"]
 }
 
 /// A whole table, after an empty line.
-pub fn table(columns: &[&str], rows: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn table(columns: &[&str], rows: impl IntoIterator<Item = String>) -> String {
     let heading = format!("\n{}", markdown::heading(columns));
     rows.into_iter().fold(heading, |table, row| format!("{table}\n{row}"))
 }
 
 /// The old side is the peer, and the new one fastsock. Figures are shown in units of `unit`.
-pub fn beside_peer(title: &str, comparison: &Comparison, unit: f64) -> String {
+pub(crate) fn beside_peer(title: &str, comparison: &Comparison, unit: f64) -> String {
     let ratio = |percent: f64| format!("{:.2}", 1.0 + percent / 100.0);
     let change = comparison.change;
     let interval =
@@ -28,7 +28,7 @@ pub fn beside_peer(title: &str, comparison: &Comparison, unit: f64) -> String {
     )
 }
 
-pub fn alone(title: &str, figure: f64) -> String {
+pub(crate) fn alone(title: &str, figure: f64) -> String {
     format!("| {title} | {figure:.2} | | |")
 }
 
@@ -39,7 +39,7 @@ fn figure(side: &Measured, unit: f64) -> String {
 }
 
 /// Formats a figure and the least and the most of its runs.
-pub fn with_range(figures: [f64; 3]) -> String {
+pub(crate) fn with_range(figures: [f64; 3]) -> String {
     let [value, least, most] = figures.map(|it| Cell::significant(it, 3));
     format!("{value} ({least} to {most})")
 }

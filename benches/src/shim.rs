@@ -15,7 +15,7 @@ const STARTS: u64 = 501;
 /// Where a process happens to be mapped moves its figures by tens of nanoseconds.
 const CALLERS: u64 = 41;
 
-pub fn table() -> String {
+pub(crate) fn table() -> String {
     let starts = interleave(&SIDES, STARTS, Rotation::None, |&it| microseconds_to_run(it));
     let calls = interleave(&SIDES, CALLERS, Rotation::None, |&it| call_costs(it));
     let start = |side: usize| median(starts[side].clone());

@@ -42,7 +42,7 @@ fn jobs() -> [Job; 6] {
 }
 
 /// Returns the table of ratios to VPP, and draws them into `picture`.
-pub fn table(plan: RunPlan, picture: &Path) -> String {
+pub(crate) fn table(plan: RunPlan, picture: &Path) -> String {
     let folder = TempDir::new().expect("there is a temporary folder");
     // One process holds both ends of the cable's socket, and needs a name for each.
     std::os::unix::fs::symlink(".", folder.path().join("again")).expect("it is empty");
@@ -73,7 +73,7 @@ pub fn table(plan: RunPlan, picture: &Path) -> String {
 }
 
 /// iperf3 on the lab's cable, beside Linux with its offloads on.
-pub fn beside_offloads(plan: RunPlan) -> String {
+pub(crate) fn beside_offloads(plan: RunPlan) -> String {
     let rows = ENGINES.map(|engine| {
         let (ours, bulk) = (config(engine, &lab()), ["--workload", "bulk"]);
         let comparison = plan.compare([LINUX.as_ref(), ours.path()], &bulk, &["OFFLOADS=on"]);

@@ -19,7 +19,7 @@ fn run(tcp: TcpStack, conditions: Conditions, seconds: u64, options: &str) -> Re
 }
 
 /// `seconds` has the length of a run for each row.
-pub fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
+pub(crate) fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
     heading(&[
         "Path",
         "Linux",
@@ -43,7 +43,7 @@ pub fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
     }
 }
 
-pub fn bbr(effort: Effort) {
+pub(crate) fn bbr(effort: Effort) {
     heading(&["Path", "CUBIC", "BBR", "BBR / CUBIC", "CUBIC's round trip, ms", "BBR's"]);
     for conditions in [Conditions::lossy(20, 1.0), Conditions::queued(20, DEEP_QUEUE)] {
         let [[cubic, cubic_ms], [bbr, bbr_ms]] = effort.medians(["cubic", "bbr"], |algorithm| {
@@ -57,7 +57,7 @@ pub fn bbr(effort: Effort) {
     }
 }
 
-pub fn flows(effort: Effort) {
+pub(crate) fn flows(effort: Effort) {
     heading(&[
         "Path, 16 flows",
         "Linux",
@@ -79,7 +79,7 @@ pub fn flows(effort: Effort) {
     }
 }
 
-pub fn buffers(effort: Effort) {
+pub(crate) fn buffers(effort: Effort) {
     heading(&["Buffers, KiB", "0 ms", "10 ms"]);
     for kib in [64, 256, 1024, 16384] {
         // The buffer is twice the size that a program asks for.
@@ -91,7 +91,7 @@ pub fn buffers(effort: Effort) {
     }
 }
 
-pub fn sharing(effort: Effort) {
+pub(crate) fn sharing(effort: Effort) {
     heading(&["Path", "Linux", "default", "default's share"]);
     for (round_trip_ms, queue, seconds) in
         [(0, SHORT_QUEUE, 4), (0, 1000, 15), (10, SHORT_QUEUE, 6), (10, 1000, 15)]
@@ -110,7 +110,7 @@ pub fn sharing(effort: Effort) {
     }
 }
 
-pub fn line_rate(effort: Effort) {
+pub(crate) fn line_rate(effort: Effort) {
     const LAB: &str = include_str!("../../stack/runtime/src/config/lab.toml");
     /// Of the 1,538 bytes that a full frame takes of the wire, 1,448 are payload.
     const FULL_MBITS: f64 = 10_000.0 * 1448.0 / 1538.0;

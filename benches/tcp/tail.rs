@@ -9,7 +9,7 @@ const SCRIPT: &str = concat!("python3 '", env!("CARGO_MANIFEST_DIR"), "/tcp/tail
 /// delayed, so a median would jump.
 const TRIALS: usize = 30;
 
-pub fn table() {
+pub(crate) fn table() {
     heading(&["Round trip, ms", "Lost", "Linux", "default", "native", "smoltcp"]);
     for round_trip_ms in [0, 10] {
         let times = TcpStack::ALL.map(|it| means(it, round_trip_ms));

@@ -16,7 +16,7 @@ const GONE: &str = "the daemon has stopped; the frames so far are saved";
 const OWNER_ONLY: u32 = 0o600;
 
 #[derive(Args)]
-pub struct Capture {
+pub(crate) struct Capture {
     /// Which frames, in tcpdump's words, such as `tcp port 80` [default: all]
     filter: Vec<String>,
     /// The pcapng file to write. An earlier one is kept as FILE.~N~ [default: standard output]
@@ -36,7 +36,9 @@ pub struct Capture {
     snaplen: u32,
 }
 
-pub fn capture(Capture { filter, output, host, port, count, snaplen }: Capture) -> Result<()> {
+pub(crate) fn capture(
+    Capture { filter, output, host, port, count, snaplen }: Capture,
+) -> Result<()> {
     let path = output.filter(|path| path.as_os_str() != "-");
     ensure!(
         path.is_some() || !std::io::stdout().is_terminal(),

@@ -21,7 +21,7 @@ use crate::{delivery, shim};
 const MAX_ROUNDS: i64 = 1000;
 
 #[derive(clap::Args)]
-pub struct Compare {
+pub(crate) struct Compare {
     /// A saved result, the output of iperf3 or wrk, a config, a stand file, a build folder or a git
     /// revision
     old: String,
@@ -32,7 +32,7 @@ pub struct Compare {
 }
 
 #[derive(clap::Args)]
-pub struct Bisect {
+pub(crate) struct Bisect {
     /// A fast revision of the git repository that you are in
     good: String,
     /// A later, slow one
@@ -107,7 +107,7 @@ enum Workload {
     Forwarding,
 }
 
-pub fn compare(Compare { old, new, common }: &Compare) -> Result<ExitCode> {
+pub(crate) fn compare(Compare { old, new, common }: &Compare) -> Result<ExitCode> {
     let driver = common.prepare(&[old, new])?;
     let header = Header::new(fastsock_compare::KIND, &format!("From {old} to {new}"));
     let file = ResultFile {
@@ -119,7 +119,7 @@ pub fn compare(Compare { old, new, common }: &Compare) -> Result<ExitCode> {
     Ok(status(file.body.verdict))
 }
 
-pub fn bisect(Bisect { good, bad, restart, common }: &Bisect) -> Result<ExitCode> {
+pub(crate) fn bisect(Bisect { good, bad, restart, common }: &Bisect) -> Result<ExitCode> {
     let driver = common.prepare(&[])?;
     let header = Header::new(fastsock_compare::BISECT_KIND, &format!("Bisecting {good} to {bad}"));
     let body = fastsock_compare::bisect(good, bad, *restart, &common.options(), &driver)?;

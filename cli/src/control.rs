@@ -17,17 +17,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub const SOCKET: &str = "control.sock";
+pub(crate) const SOCKET: &str = "control.sock";
 /// Long listings come in pages, so that neither side holds millions of rows.
-pub const PAGE: usize = 10_000;
+pub(crate) const PAGE: usize = 10_000;
 /// The most sessions that `top` asks for. Listing a million each second would stall the lcores.
-pub const WATCHED_SESSIONS: usize = 4096;
+pub(crate) const WATCHED_SESSIONS: usize = 4096;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Loading millions of routes takes seconds, and on a busy machine much longer.
 const TABLE_REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Topic {
+pub(crate) enum Topic {
     Version,
     Interface,
     Session,
@@ -38,7 +38,7 @@ pub enum Topic {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub(crate) enum Request {
     Show(Topic),
     /// Lists up to [`WATCHED_SESSIONS`] sessions of each host on each lcore.
     WatchSessions,
@@ -57,7 +57,7 @@ pub enum Request {
 
 /// What `fastsock down` tells the user.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Stopped {
+pub(crate) struct Stopped {
     pub reset: Unfinished,
     /// For each host, a line that counts the changes which the next daemon will not have.
     pub forgotten: Vec<String>,
@@ -65,7 +65,7 @@ pub struct Stopped {
 
 /// A change to one host's routes, ACLs, ports or neighbours, or a query of them.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum HostCommand {
+pub(crate) enum HostCommand {
     AddRoutes { text: String, via: String },
     WithdrawRoutes { text: String },
     GetRoutes(Vec<IpAddr>),
@@ -80,7 +80,7 @@ pub enum HostCommand {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct CaptureRequest {
+pub(crate) struct CaptureRequest {
     pub host: Option<String>,
     pub port: Option<String>,
     pub filter: String,
@@ -89,7 +89,7 @@ pub struct CaptureRequest {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct CaptureTotals {
+pub(crate) struct CaptureTotals {
     pub frames: u64,
     pub missed: u64,
 }
@@ -97,7 +97,7 @@ pub struct CaptureTotals {
 impl Request {
     /// Whether the request changes nothing and shows no one's traffic, so that members of the
     /// daemon's group may make it.
-    pub fn is_read_only(&self) -> bool {
+    pub(crate) fn is_read_only(&self) -> bool {
         match self {
             Self::Show(_) | Self::WatchSessions => true,
             Self::Host { command, .. } => command.is_read_only(),
@@ -107,15 +107,15 @@ impl Request {
 }
 
 impl HostCommand {
-    pub fn is_read_only(&self) -> bool {
+    pub(crate) fn is_read_only(&self) -> bool {
         use HostCommand::{GetRoutes, ListAcls, ListRoutes, ListRules};
         matches!(self, GetRoutes(_) | ListRoutes { .. } | ListAcls | ListRules { .. })
     }
 }
 
-pub type Reply = Result<Value, String>;
+pub(crate) type Reply = Result<Value, String>;
 
-pub fn send(stream: &UnixStream, message: &impl Serialize) -> Result<()> {
+pub(crate) fn send(stream: &UnixStream, message: &impl Serialize) -> Result<()> {
     let mut line = BufWriter::with_capacity(1 << 16, stream);
     let sent = serde_json::to_writer(&mut line, message)
         .map_err(Into::into)
@@ -127,18 +127,18 @@ pub fn send(stream: &UnixStream, message: &impl Serialize) -> Result<()> {
     Ok(sent?)
 }
 
-pub fn receive<T: DeserializeOwned>(mut stream: impl BufRead) -> Result<T> {
+pub(crate) fn receive<T: DeserializeOwned>(mut stream: impl BufRead) -> Result<T> {
     let mut line = String::new();
     stream.read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
 
 /// A connection to a running daemon.
-pub struct Client(UnixStream);
+pub(crate) struct Client(UnixStream);
 
 impl Client {
     /// `None` if no daemon runs.
-    pub fn find() -> Result<Option<Self>> {
+    pub(crate) fn find() -> Result<Option<Self>> {
         for folder in runtime_dir::candidates() {
             match UnixStream::connect(folder.join(SOCKET)) {
                 Ok(stream) if runtime_dir::trusts(peer_uid(&stream)?) => {
@@ -159,24 +159,24 @@ impl Client {
     }
 
     /// Connects to the daemon of one runtime folder. The caller vouches for the folder's owner.
-    pub fn in_folder(folder: &std::path::Path) -> Option<Self> {
+    pub(crate) fn in_folder(folder: &std::path::Path) -> Option<Self> {
         UnixStream::connect(folder.join(SOCKET)).ok().map(Self)
     }
 
-    pub fn require() -> Result<Self> {
+    pub(crate) fn require() -> Result<Self> {
         Self::find()?.with_context(|| format!("{}: start one with `fastsock up`", no_daemon()))
     }
 
-    pub fn ask(self, request: &Request) -> Result<Value> {
+    pub(crate) fn ask(self, request: &Request) -> Result<Value> {
         Ok(self.open(request)?.0)
     }
 
-    pub fn rows(self, request: &Request) -> Result<Vec<Value>> {
+    pub(crate) fn rows(self, request: &Request) -> Result<Vec<Value>> {
         Ok(serde_json::from_value(self.ask(request)?)?)
     }
 
     /// Sends a request. Returns the reply, and the stream for whatever follows it.
-    pub fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
+    pub(crate) fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
         let is_table = matches!(request, Request::Host { .. });
         self.0.set_read_timeout(Some(if is_table {
             TABLE_REPLY_TIMEOUT
@@ -194,7 +194,7 @@ impl Client {
 }
 
 /// Has the daemon execute a command on `host`, which is by default the first.
-pub fn run_on_host<T: DeserializeOwned>(
+pub(crate) fn run_on_host<T: DeserializeOwned>(
     host: Option<&str>,
     command: HostCommand,
 ) -> Result<Result<T, Refusal>> {
@@ -203,16 +203,16 @@ pub fn run_on_host<T: DeserializeOwned>(
 }
 
 /// The versions of fastsock and DPDK, with `daemon`, which describes the running daemon.
-pub fn version(daemon: Value) -> Value {
+pub(crate) fn version(daemon: Value) -> Value {
     let dpdk = fastsock_runtime::control::dpdk_version().replace("DPDK ", "");
     json!({ "fastsock": env!("CARGO_PKG_VERSION"), "dpdk": dpdk, "daemon": daemon })
 }
 
-pub fn peer_uid(stream: &UnixStream) -> Result<u32> {
+pub(crate) fn peer_uid(stream: &UnixStream) -> Result<u32> {
     Ok(rustix::net::sockopt::socket_peercred(stream)?.uid.as_raw())
 }
 
-pub fn no_daemon() -> String {
+pub(crate) fn no_daemon() -> String {
     let folders = runtime_dir::candidates();
     let names: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
     format!("no daemon is running in {}", names.join(" or "))

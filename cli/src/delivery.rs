@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::output;
 
 /// Prints the result even if it cannot be saved, and saves it even if it cannot be printed.
-pub fn deliver(
+pub(crate) fn deliver(
     file: &ResultFile<impl Serialize>,
     summary: Report,
     path: Option<&Path>,
@@ -22,7 +22,7 @@ pub fn deliver(
     saved.and(output::print(&text))
 }
 
-pub fn report_backup(backup: Option<PathBuf>) {
+pub(crate) fn report_backup(backup: Option<PathBuf>) {
     if let Some(backup) = backup {
         output::tell(&format!("the earlier file is kept as {}", backup.display()));
     }

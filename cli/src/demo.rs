@@ -23,7 +23,7 @@ const CLIENT: [&str; 5] = ["-c", "198.18.0.2", "-t", "5", "--forceflush"];
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(10);
 
-pub fn demo() -> Result<ExitCode> {
+pub(crate) fn demo() -> Result<ExitCode> {
     shim::reexec_without_shim()?;
     let signal = Arc::new(AtomicUsize::new(0));
     for number in STOP_SIGNALS {

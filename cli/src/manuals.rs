@@ -23,7 +23,7 @@ The manual is in \\fIshare/doc/fastsock\\fR, under the prefix that fastsock is i
 \\fIconfiguration.md\\fR there describes the config file.
 ";
 
-pub fn write(command: &Command, share: &Path) -> Result<()> {
+pub(crate) fn write(command: &Command, share: &Path) -> Result<()> {
     let mut command = public(command);
     for (shell, file) in COMPLETIONS {
         clap_complete::generate(shell, &mut command, "fastsock", &mut create(&share.join(file))?);

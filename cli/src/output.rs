@@ -4,17 +4,17 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
 
-pub fn print(text: &str) -> Result<()> {
+pub(crate) fn print(text: &str) -> Result<()> {
     print_part(text).map(drop)
 }
 
 /// Returns whether the reader is still there.
-pub fn print_part(text: &str) -> Result<bool> {
+pub(crate) fn print_part(text: &str) -> Result<bool> {
     write_part(&mut std::io::stdout(), text.as_bytes())
 }
 
 /// Writes to any file or pipe, and returns whether the reader is still there.
-pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
+pub(crate) fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
     match to.write_all(bytes).and_then(|()| to.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         written => Ok(written.is_ok()),
@@ -23,11 +23,11 @@ pub fn write_part(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
 
 /// Prints a line on standard error. Errors are ignored, so that a closed terminal neither loses the
 /// result nor stops the clean-up.
-pub fn tell(line: &str) {
+pub(crate) fn tell(line: &str) {
     _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
 }
 
 /// A count with its noun, such as `1 route` or `3 routes`.
-pub fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -10,7 +10,7 @@ use fastsock_report::{Report, files};
 use crate::{delivery, output};
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// Files that gen, ndr or compare wrote
     #[arg(required = true, value_name = "RESULT")]
     results: Vec<PathBuf>,
@@ -34,7 +34,7 @@ enum Format {
     Csv,
 }
 
-pub fn report(arguments: &Arguments) -> Result<()> {
+pub(crate) fn report(arguments: &Arguments) -> Result<()> {
     let output = arguments.output.as_deref();
     if let Some(output) = output {
         files::check_writable(output, arguments.results.iter().map(PathBuf::as_path))?;

@@ -20,7 +20,7 @@ const LOOKUPS: usize = 10_000;
 const STDIN: &str = "-";
 
 #[derive(Args)]
-pub struct Arguments<A: Subcommand> {
+pub(crate) struct Arguments<A: Subcommand> {
     /// Whose table [default: the first host's]
     #[arg(long, global = true)]
     host: Option<String>,
@@ -29,7 +29,7 @@ pub struct Arguments<A: Subcommand> {
 }
 
 #[derive(Subcommand)]
-pub enum RouteAction {
+pub(crate) enum RouteAction {
     /// Add or replace one route
     Add {
         /// `PREFIX [via] HOP...`, `blackhole PREFIX`, or any other line that `load` reads
@@ -61,7 +61,7 @@ pub enum RouteAction {
 }
 
 #[derive(Subcommand)]
-pub enum AclAction {
+pub(crate) enum AclAction {
     /// Replace an ACL at once, or not at all if a line is bad
     Load {
         /// Lines such as `deny tcp from 198.19.0.0/16 to any port 22`, or ClassBench's; `-` is
@@ -78,7 +78,7 @@ pub enum AclAction {
 }
 
 #[derive(Args)]
-pub struct WhichAcl {
+pub(crate) struct WhichAcl {
     /// The ACL of this port alone, rather than the one for all the host's ports
     #[arg(long)]
     pub port: Option<String>,
@@ -88,12 +88,12 @@ pub struct WhichAcl {
 }
 
 impl WhichAcl {
-    pub fn scope(&self) -> Scope {
+    pub(crate) fn scope(&self) -> Scope {
         Scope { port: self.port.clone(), direction: self.direction.unwrap_or_default() }
     }
 }
 
-pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
+pub(crate) fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
     let host = host.as_deref();
     let (command, file, verb) = match &action {
         RouteAction::Get { addresses } => return get(host, addresses),
@@ -130,7 +130,7 @@ pub fn route(Arguments { host, action }: Arguments<RouteAction>) -> Result<()> {
     output::print(&(summary + "\n"))
 }
 
-pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
+pub(crate) fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
     let host = host.as_deref();
     match action {
         AclAction::Load { file, which } => {
@@ -150,7 +150,7 @@ pub fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()> {
 }
 
 /// Warnings about an ACL that may not do what its writer expects.
-pub fn acl_warnings(loaded: Loaded) -> impl Iterator<Item = String> {
+pub(crate) fn acl_warnings(loaded: Loaded) -> impl Iterator<Item = String> {
     let Loaded { has_implicit_deny, has_idle_permits, unknown_masks, .. } = loaded;
     let implicit =
         "the list only permits, so all else is denied: end it with `permit` to pass that";

@@ -11,7 +11,7 @@ use crate::shim::on_stack;
 use crate::table;
 
 /// Returns only if the program cannot be run.
-pub fn run(host: Option<&str>, strict: bool, words: &[OsString]) -> Result<()> {
+pub(crate) fn run(host: Option<&str>, strict: bool, words: &[OsString]) -> Result<()> {
     let daemon = if strict { Some(Client::require()?) } else { Client::find().unwrap_or(None) };
     if let (Some(daemon), Some(host)) = (daemon, host) {
         check_host(daemon, host)?;

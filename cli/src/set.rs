@@ -8,7 +8,7 @@ use crate::control::{self, HostCommand};
 
 #[derive(Args)]
 #[command(infer_subcommands = true)]
-pub struct Set {
+pub(crate) struct Set {
     /// Whose port [default: the first host's]
     #[arg(long, global = true)]
     host: Option<String>,
@@ -61,7 +61,7 @@ enum OfIp {
     },
 }
 
-pub fn set(Set { host, what }: Set) -> Result<()> {
+pub(crate) fn set(Set { host, what }: Set) -> Result<()> {
     let wanted = match what {
         What::Interface(OfInterface::State { port, state }) => {
             HostCommand::SetUp { port, is_up: state == State::Up }

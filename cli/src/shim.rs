@@ -13,7 +13,11 @@ const LIBRARY: &str = "libfastsock.so";
 /// The folders that may hold the library, relative to the installation's prefix.
 const LIBRARY_FOLDERS: [&str; 3] = ["lib", "lib/x86_64-linux-gnu", "lib64"];
 
-pub fn on_stack(program: impl AsRef<OsStr>, host: Option<&str>, strict: bool) -> Result<Command> {
+pub(crate) fn on_stack(
+    program: impl AsRef<OsStr>,
+    host: Option<&str>,
+    strict: bool,
+) -> Result<Command> {
     let folder = library_folder()?;
     let holds = |byte| folder.as_os_str().as_bytes().contains(&byte);
     ensure!(!holds(b':'), "the loader cannot use a path with a colon: move {}", folder.display());
@@ -32,7 +36,7 @@ pub fn on_stack(program: impl AsRef<OsStr>, host: Option<&str>, strict: bool) ->
 
 /// Executes this program again if the shim is preloaded into it, because DPDK's own sockets must be
 /// the kernel's.
-pub fn reexec_without_shim() -> Result<()> {
+pub(crate) fn reexec_without_shim() -> Result<()> {
     let preloads = env::var("LD_PRELOAD").unwrap_or_default();
     let (ours, others): (Vec<_>, Vec<_>) =
         preloads.split([' ', ':']).partition(|library| library.ends_with(LIBRARY));

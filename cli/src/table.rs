@@ -4,14 +4,14 @@ use fastsock_report::align_columns;
 use serde_json::Value;
 
 /// A heading of `columns`, and a line for each row with the fields of those names.
-pub fn render(columns: &[&str], rows: &[Value]) -> String {
+pub(crate) fn render(columns: &[&str], rows: &[Value]) -> String {
     let mut lines = vec![columns.iter().map(|column| column.to_uppercase()).collect::<Vec<_>>()];
     lines.extend(rows.iter().map(|row| columns.iter().map(|&name| cell(&row[name])).collect()));
     let is_numeric = |index: usize| rows.iter().any(|row| row[columns[index]].is_number());
     align_columns(&lines, is_numeric).into_iter().map(|line| line + "\n").collect()
 }
 
-pub fn cell(value: &Value) -> String {
+pub(crate) fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => String::new(),
         // A program chooses its own name, and must not get to drive the terminal with it.

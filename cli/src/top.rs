@@ -23,7 +23,7 @@ const ERRORS: [&str; 5] = ["error", "host", "port", "per_second", "count"];
 const SESSIONS: [&str; 8] = ["host", "local", "remote", "rx", "tx", "rtt_us", "pid", "program"];
 
 #[derive(Args)]
-pub struct Top {
+pub(crate) struct Top {
     /// The time between two screens
     #[arg(long, short, default_value = "1s", value_parser = interval)]
     interval: Duration,
@@ -40,7 +40,7 @@ struct Snapshot {
     sessions: Vec<Value>,
 }
 
-pub fn top(&Top { interval, count }: &Top) -> Result<()> {
+pub(crate) fn top(&Top { interval, count }: &Top) -> Result<()> {
     let before_each = if std::io::stdout().is_terminal() { HOME_AND_ERASE } else { "" };
     let mut old = Snapshot::take()?;
     for _ in 0..count.unwrap_or(u64::MAX) {

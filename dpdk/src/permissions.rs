@@ -3,10 +3,10 @@
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 use rustix::thread::{CapabilitySet, capabilities};
 
-pub fn has_capability(capability: CapabilitySet) -> bool {
+pub(crate) fn has_capability(capability: CapabilitySet) -> bool {
     capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
 }
 
-pub fn may_open(path: &str) -> bool {
+pub(crate) fn may_open(path: &str) -> bool {
     accessat(CWD, path, Access::READ_OK | Access::WRITE_OK, AtFlags::EACCESS).is_ok()
 }

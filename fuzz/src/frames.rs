@@ -119,7 +119,7 @@ fn repair_tcp(frame: &mut [u8]) -> Option<()> {
     TcpPacket::new_checked(segment).ok().map(|mut tcp| tcp.fill_checksum(&from, &to))
 }
 
-pub fn seeds() -> Vec<Vec<u8>> {
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let raw = |(frame, setup): (Vec<u8>, u8)| {
         [&[setup, RAW_FRAME][..], &(frame.len() as u16).to_le_bytes(), &frame].concat()
     };

@@ -169,6 +169,6 @@ fn request(script: &mut Unstructured) -> Result<Request> {
 }
 
 /// Random seeds, for the targets that read their input as a list of choices.
-pub fn scripts() -> Vec<Vec<u8>> {
+pub(crate) fn scripts() -> Vec<Vec<u8>> {
     (0..16).map(|seed| crate::harness::noise(seed, 2000)).collect()
 }

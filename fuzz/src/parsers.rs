@@ -53,7 +53,7 @@ pub fn acl(input: &[u8]) {
     net.inject(&SAMPLES);
 }
 
-pub fn config_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn config_seeds() -> Vec<Vec<u8>> {
     let rest = "lcores = [0]\nidle = 'poll'\nbuffers = 4096\ngroup = 0\n\
         tcp = { engine = 'native', send_buffer = '1M', receive_buffer = 65536 }\n\
         limits = { sessions = 9, application_memory = '8M', half_open = 0, neighbors = 9 }\n\
@@ -66,7 +66,7 @@ pub fn config_seeds() -> Vec<Vec<u8>> {
     vec![LAB.into(), [rest, LAB].concat().into(), device.into()]
 }
 
-pub fn route_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn route_seeds() -> Vec<Vec<u8>> {
     let ours = "198.19.0.0/16 via 198.18.0.2\n198.19.1.128/25 198.18.0.3 # a remark\n\
         fd00:18:1::/48 fd00:18::2\n\x00198.19.0.0/16\n";
     let printed = "default via 198.18.0.2 dev eth0 proto static metric 100 onlink\n\
@@ -75,7 +75,7 @@ pub fn route_seeds() -> Vec<Vec<u8>> {
     vec![ours.into(), printed.into()]
 }
 
-pub fn acl_seeds() -> Vec<Vec<u8>> {
+pub(crate) fn acl_seeds() -> Vec<Vec<u8>> {
     let ours = "permit tcp from 198.18.0.0/24 port 1024-65535 to port 80\n\
         deny 17 to fd00:18::/64 port 53 # a remark\npermit icmp\n\
         permit tcp established\ndeny tcp flags 0x02/0x12\npermit ethertype 0x8847\ndeny\n";

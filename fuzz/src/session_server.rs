@@ -18,7 +18,7 @@ use crate::harness::peer::lone_host_with;
 /// The limit on each wait. It is reached only if the control thread has died or hangs.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub struct Daemon {
+pub(crate) struct Daemon {
     net: Pair,
     apps: Apps,
     _control_thread: ControlThread,
@@ -26,7 +26,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn start(engine: TcpEngine) -> Self {
+    pub(crate) fn start(engine: TcpEngine) -> Self {
         let folder = TempDir::new().unwrap();
         let limits = Limits { application_memory: 4 << 20, sessions: 24, ..Limits::default() };
         let hosts = vec![HostView { name: "b".into(), route_publisher: Default::default() }];
@@ -43,7 +43,7 @@ impl Daemon {
         Self { net, apps: apps.remove(0), _control_thread, folder }
     }
 
-    pub fn connect(&self, name: &str) -> OwnedFd {
+    pub(crate) fn connect(&self, name: &str) -> OwnedFd {
         let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
         let address = SocketAddrUnix::new(self.folder.path().join(name)).unwrap();
         rustix::net::connect(&socket, &address).map(|()| socket).unwrap()
@@ -51,7 +51,7 @@ impl Daemon {
 
     /// Sends a request, and waits for the reply. Returns `None` if the daemon hangs up. A short
     /// reply is padded.
-    pub fn call(
+    pub(crate) fn call(
         &mut self,
         connection: &OwnedFd,
         request: &Request,
@@ -64,7 +64,7 @@ impl Daemon {
         })
     }
 
-    pub fn turn(&mut self, after: Duration) {
+    pub(crate) fn turn(&mut self, after: Duration) {
         let (now, node) = (self.net.now + after, &mut self.net.b);
         node.host.set_time(now);
         self.apps.poll(std::slice::from_mut(&mut node.host));
@@ -74,14 +74,14 @@ impl Daemon {
         self.net.now = now;
     }
 
-    pub fn show(&self) {
+    pub(crate) fn show(&self) {
         drop(self.apps.list());
         let tags = self.net.b.host.sockets().filter_map(|socket| socket.tag);
         tags.for_each(|tag| drop(self.apps.describe(tag)));
     }
 
     /// Checks that nothing has leaked. Call it after closing every control connection.
-    pub fn assert_all_is_freed(mut self) {
+    pub(crate) fn assert_all_is_freed(mut self) {
         self.run_until("all is freed", |daemon| {
             daemon.turn(Duration::from_secs(20));
             let is_empty = daemon.apps.list().is_empty() && daemon.net.b.states().is_empty();

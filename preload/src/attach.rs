@@ -15,7 +15,7 @@ use crate::settings;
 /// How long a program that can do without the daemon waits before it looks for one again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-pub struct Attachments {
+pub(crate) struct Attachments {
     pub all: Vec<&'static Attachment>,
     failed_at: Option<Instant>,
     has_warned: bool,
@@ -25,14 +25,17 @@ static ATTACHMENTS: Mutex<Attachments> =
     Mutex::new(Attachments { all: Vec::new(), failed_at: None, has_warned: false });
 static OWN: AtomicPtr<Attachment> = AtomicPtr::new(ptr::null_mut());
 
-pub fn attachments() -> MutexGuard<'static, Attachments> {
+pub(crate) fn attachments() -> MutexGuard<'static, Attachments> {
     lock(&ATTACHMENTS)
 }
 
 impl Attachments {
     /// Returns the attachment that replaces `old` after a daemon restart. If it replaces the
     /// process's own application, new sockets use it too.
-    pub fn successor_of(&mut self, old: &Attachment) -> Result<&'static Attachment, AttachError> {
+    pub(crate) fn successor_of(
+        &mut self,
+        old: &Attachment,
+    ) -> Result<&'static Attachment, AttachError> {
         let count = self.all.len();
         let successor = old.successor(&mut self.all)?;
         let is_new = self.all.len() > count;
@@ -62,7 +65,7 @@ fn make_own(attachment: &'static Attachment) {
 /// The attachment for new sockets, attaching first if necessary. If that fails and `should_warn` is
 /// set, prints the reason once.
 #[inline]
-pub fn own(should_warn: bool) -> Option<&'static Attachment> {
+pub(crate) fn own(should_warn: bool) -> Option<&'static Attachment> {
     current().or_else(|| connect(should_warn))
 }
 
@@ -98,7 +101,7 @@ fn connect(should_warn: bool) -> Option<&'static Attachment> {
 
 /// Joins the application that `token` belongs to. If the token was inherited, that application
 /// becomes the process's own, because a child may have lost the right to attach by itself.
-pub fn join(
+pub(crate) fn join(
     application: u64,
     token: BorrowedFd,
     is_inherited: bool,

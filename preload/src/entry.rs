@@ -12,7 +12,7 @@ use crate::{restart, tls};
 
 /// How the body of a call ends without a result.
 #[derive(Clone, Copy)]
-pub enum EarlyExit {
+pub(crate) enum EarlyExit {
     /// An errno that is passed to the program unchanged. It may come from a file, so it can have
     /// any value.
     Errno(Errno),
@@ -44,7 +44,7 @@ unsafe extern "C-unwind" {
 /// `body` returns [`EarlyExit::InKernel`]. A handler may `longjmp` out of this function, so the
 /// caller must own nothing that needs dropping.
 #[inline]
-pub fn call_under<T: Copy + From<i8>>(
+pub(crate) fn call_under<T: Copy + From<i8>>(
     mask: Option<SignalMask>,
     kernel: impl FnOnce() -> T,
     mut body: impl FnMut() -> Result<T, EarlyExit>,
@@ -74,7 +74,7 @@ pub fn call_under<T: Copy + From<i8>>(
 }
 
 #[inline]
-pub fn call<T: Copy + From<i8>>(
+pub(crate) fn call<T: Copy + From<i8>>(
     kernel: impl FnOnce() -> T,
     body: impl FnMut() -> Result<T, EarlyExit>,
 ) -> T {
@@ -86,7 +86,7 @@ pub fn call<T: Copy + From<i8>>(
 /// This is always inlined so that the kernel path is a tail call. Where the kernel clears the
 /// return predictor, each frame left to return through costs a misprediction.
 #[inline(always)]
-pub fn on_socket<T: Copy + From<i8>>(
+pub(crate) fn on_socket<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
     body: impl FnMut(&Socket) -> Result<T, EarlyExit>,
@@ -96,7 +96,7 @@ pub fn on_socket<T: Copy + From<i8>>(
 
 /// [`on_socket`] for a call that is a cancellation point even when it need not wait.
 #[inline(always)]
-pub fn on_socket_cancellable<T: Copy + From<i8>>(
+pub(crate) fn on_socket_cancellable<T: Copy + From<i8>>(
     fd: c_int,
     kernel: impl FnOnce() -> T,
     body: impl FnMut(&Socket) -> Result<T, EarlyExit>,
@@ -118,7 +118,7 @@ fn call_on_socket<T: Copy + From<i8>>(
 }
 
 #[inline]
-pub fn cancellation_point() {
+pub(crate) fn cancellation_point() {
     if !thread::are_signals_deferred() {
         pthread_testcancel();
     }

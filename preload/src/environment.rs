@@ -8,14 +8,14 @@ use crate::settings;
 
 /// An environment with the shim and its variables, so that a new program can use the sockets that
 /// it inherits.
-pub struct Environment {
+pub(crate) struct Environment {
     pointers: Vec<CStrPtr>,
     _preload: CString,
 }
 
 impl Environment {
     /// Adds what `given` lacks. Returns `None` if it already preloads the shim.
-    pub unsafe fn extend_from(given: CStrArray) -> Option<Self> {
+    pub(crate) unsafe fn extend_from(given: CStrArray) -> Option<Self> {
         const PRELOAD: &[u8] = b"LD_PRELOAD=";
         let settings = settings::get();
         let entries =
@@ -43,7 +43,7 @@ impl Environment {
         Some(Self { pointers: pointers.collect(), _preload: preload })
     }
 
-    pub fn as_ptr(&self) -> CStrArray {
+    pub(crate) fn as_ptr(&self) -> CStrArray {
         self.pointers.as_ptr()
     }
 }

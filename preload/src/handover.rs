@@ -19,7 +19,7 @@ use crate::{attach, restart, settings};
 const SCAN_LIMIT_WITHOUT_PROC: c_int = 256;
 
 /// Makes `fd` a token if it is still a plain placeholder, which no other program could recognise.
-pub fn export_in_place(fd: c_int) {
+pub(crate) fn export_in_place(fd: c_int) {
     let _no_reuse_meanwhile = table::lock();
     let Some(socket) = table::socket(fd).filter(|_| backing::is_placeholder(fd)) else { return };
     let token = socket.attachment().export(&socket, Recipient::Child);
@@ -29,7 +29,7 @@ pub fn export_in_place(fd: c_int) {
 }
 
 /// Turns every socket that a new program will inherit into a token. Returns whether there are any.
-pub fn export_inheritable() -> bool {
+pub(crate) fn export_inheritable() -> bool {
     restart::check_and_reopen();
     let inheritable = table::sockets().filter(|&(fd, _)| placeholder::survives_exec(fd));
     let count = inheritable.map(|(fd, _)| export_in_place(fd)).count();
@@ -40,7 +40,7 @@ pub fn export_inheritable() -> bool {
 
 /// Returns a copy of `control` in which tokens replace the sessions, and those tokens. They must
 /// stay open until the message has been sent.
-pub fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
+pub(crate) fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
     restart::reopen_listeners();
     let (mut copy, mut tokens) = (control.to_vec(), Vec::new());
     for (offset, fd) in ancillary::rights(control) {
@@ -52,13 +52,13 @@ pub fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), Errno> {
     Ok((copy, tokens))
 }
 
-pub fn adopt_rights(control: &[u8]) {
+pub(crate) fn adopt_rights(control: &[u8]) {
     for (_, fd) in ancillary::rights(control) {
         adopt(table::note_kernel_descriptor(fd), false);
     }
 }
 
-pub fn adopt_inherited() {
+pub(crate) fn adopt_inherited() {
     tokens().for_each(|fd| adopt(fd, true));
 }
 

@@ -9,7 +9,7 @@ use tracing_subscriber::prelude::*;
 use crate::abi::raw_syscall::borrow_fd;
 
 /// Prints a line with a single write. It takes no lock, since a fork could leave one held.
-pub fn print_line(message: impl Display) {
+pub(crate) fn print_line(message: impl Display) {
     let _ = StandardError::put(format!("fastsock: {message}\n").as_bytes());
 }
 
@@ -32,7 +32,7 @@ impl std::io::Write for StandardError {
 }
 
 /// Sets up logging with the filter from `FASTSOCK_LOG`. Returns whether warnings are enabled.
-pub fn start(filter: &str) -> bool {
+pub(crate) fn start(filter: &str) -> bool {
     match filter.parse::<Targets>() {
         _ if filter.is_empty() => true,
         Ok(targets) => {

@@ -17,7 +17,7 @@ static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
 /// Tries to reopen the dormant sockets, if there are any. The caller must hold no lock.
 #[inline]
-pub fn reopen_listeners() {
+pub(crate) fn reopen_listeners() {
     if RECOVERED_AT.load(Relaxed) != daemons_lost() && !is_vfork_child() {
         reopen_all();
     }
@@ -25,7 +25,7 @@ pub fn reopen_listeners() {
 
 /// Checks on each daemon first. This is for a process that may not have noticed a death, such as a
 /// server's master process.
-pub fn check_and_reopen() {
+pub(crate) fn check_and_reopen() {
     if !is_vfork_child() {
         attach::attachments().all.iter().for_each(|attachment| _ = attachment.has_died());
         reopen_listeners();

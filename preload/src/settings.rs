@@ -12,7 +12,7 @@ use fastsock_session::vcl::{self, Credentials, Trust, VclConfig};
 
 use crate::log;
 
-pub struct Settings {
+pub(crate) struct Settings {
     pub is_strict: bool,
     pub allows_io_uring: bool,
     /// `FASTSOCK_HOST`, which overrides VCL's settings.
@@ -27,19 +27,19 @@ pub struct Settings {
     warns: bool,
 }
 
-pub struct TransparentTls {
+pub(crate) struct TransparentTls {
     pub credentials: Credentials,
     pub trust: Trust,
 }
 
 impl Settings {
     /// The name of the host to attach to. An empty name means the first host.
-    pub fn host(&self) -> &[u8] {
+    pub(crate) fn host(&self) -> &[u8] {
         if self.chosen_host.is_empty() { self.vcl.host().as_bytes() } else { &self.chosen_host }
     }
 }
 
-pub fn get() -> &'static Settings {
+pub(crate) fn get() -> &'static Settings {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
     SETTINGS.get_or_init(|| {
         let value = |name| std::env::var_os(name).unwrap_or_default().into_vec();
@@ -78,7 +78,7 @@ fn is_ours(variable: &[u8]) -> bool {
 
 /// Prints the problems in VCL's settings. This is not done at start-up, so that programs that open
 /// no socket stay silent.
-pub fn report_once() {
+pub(crate) fn report_once() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if !IS_DONE.swap(true, Relaxed) {
         get().vcl.warnings.iter().for_each(warn);
@@ -86,7 +86,7 @@ pub fn report_once() {
     }
 }
 
-pub fn warn(message: impl Display) {
+pub(crate) fn warn(message: impl Display) {
     if get().warns {
         log::print_line(message);
     }

@@ -46,19 +46,19 @@ fn secure(tls: &TransparentTls, socket: &Handle, trust: Option<&Trust>) -> Resul
 }
 
 #[inline]
-pub fn before_listen(socket: &Handle) -> Result<(), Errno> {
+pub(crate) fn before_listen(socket: &Handle) -> Result<(), Errno> {
     settings::get().tls.as_ref().map_or(Ok(()), |tls| secure(tls, socket, None))
 }
 
 #[inline]
-pub fn before_connect(socket: &Handle) -> Result<(), Errno> {
+pub(crate) fn before_connect(socket: &Handle) -> Result<(), Errno> {
     settings::get().tls.as_ref().map_or(Ok(()), |tls| secure(tls, socket, Some(&tls.trust)))
 }
 
 /// Prints a remedy, because the program's own message for this errno, "Key was rejected by
 /// service", gives none.
 #[cold]
-pub fn explain_refused_certificate() {
+pub(crate) fn explain_refused_certificate() {
     warn_once(
         Warning::KeyRejected,
         format_args!("a server's TLS certificate is refused, and {}", Trust::REMEDY),
@@ -67,7 +67,7 @@ pub fn explain_refused_certificate() {
 
 /// Refuses a connection that an inherited listener has accepted without TLS.
 #[inline]
-pub fn after_accept(is_plain_tcp: impl FnOnce() -> bool) -> Result<(), Errno> {
+pub(crate) fn after_accept(is_plain_tcp: impl FnOnce() -> bool) -> Result<(), Errno> {
     if settings::get().tls.is_none() || !is_plain_tcp() {
         return Ok(());
     }

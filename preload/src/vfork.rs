@@ -18,7 +18,7 @@ static HAS_VFORKED: AtomicBool = AtomicBool::new(false);
 /// Whether this is the child of a `vfork`. It runs in its parent's memory, so it must not change
 /// the descriptor table.
 #[inline]
-pub fn is_vfork_child() -> bool {
+pub(crate) fn is_vfork_child() -> bool {
     HAS_VFORKED.load(Relaxed)
         && VFORKED_FROM.get().is_some_and(|parent| {
             let is_child = rustix::process::getpid() != parent;
@@ -28,7 +28,7 @@ pub fn is_vfork_child() -> bool {
 }
 
 /// Call this just before a `vfork`.
-pub fn note_parent() {
+pub(crate) fn note_parent() {
     if !is_vfork_child() {
         HAS_VFORKED.store(true, Relaxed);
         VFORKED_FROM.set(Some(rustix::process::getpid()));
@@ -36,6 +36,6 @@ pub fn note_parent() {
 }
 
 /// Call this in the child of an ordinary fork, which has its own memory.
-pub fn forget_parent() {
+pub(crate) fn forget_parent() {
     VFORKED_FROM.set(None);
 }

@@ -17,7 +17,7 @@ use nix::sys::socket::{
 const STORM_THREADS: usize = 16;
 
 /// Each round must get the same lowest numbers, and leave no other descriptor behind.
-pub fn churn(address: SocketAddr, rounds: u32) {
+pub(crate) fn churn(address: SocketAddr, rounds: u32) {
     let round = || {
         let (epoll, socket) = (new_epoll(), tcp_socket());
         bind(socket.as_raw_fd(), &SockaddrStorage::from(address)).unwrap();
@@ -33,7 +33,7 @@ pub fn churn(address: SocketAddr, rounds: u32) {
 
 /// The waiter has no timeout, so a missed change is a hang. The pauses let it be found spinning
 /// as well as asleep.
-pub fn wake_epoll(address: SocketAddr, rounds: u32) {
+pub(crate) fn wake_epoll(address: SocketAddr, rounds: u32) {
     let epoll = &new_epoll();
     let (woke, wakes) = mpsc::channel();
     thread::scope(|scope| {
@@ -58,7 +58,7 @@ pub fn wake_epoll(address: SocketAddr, rounds: u32) {
 }
 
 /// Half of the connections are closed while they are still being made.
-pub fn connect_storm(servers: [SocketAddr; 2], rounds: u32) {
+pub(crate) fn connect_storm(servers: [SocketAddr; 2], rounds: u32) {
     let storm = || {
         let epoll = new_epoll();
         for round in 0..rounds as usize {

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpStream};
 const BLOCK: usize = 128 << 10;
 
 /// Sends `bytes` from one seed while it checks as many from the other.
-pub fn exchange(mut stream: &TcpStream, bytes: u64, [ours, theirs]: [u64; 2]) {
+pub(crate) fn exchange(mut stream: &TcpStream, bytes: u64, [ours, theirs]: [u64; 2]) {
     std::thread::scope(|scope| {
         scope.spawn(move || {
             each_block(ours, bytes, |_, block| stream.write_all(block).unwrap());
@@ -22,7 +22,7 @@ pub fn exchange(mut stream: &TcpStream, bytes: u64, [ours, theirs]: [u64; 2]) {
 }
 
 /// The stream's bytes from `offset`, a multiple of 8, on.
-pub fn fill(seed: u64, offset: u64, block: &mut [u8]) {
+pub(crate) fn fill(seed: u64, offset: u64, block: &mut [u8]) {
     for (word, index) in block.as_chunks_mut().0.iter_mut().zip(offset / 8..) {
         let mixed = (index ^ seed << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         *word = (mixed ^ mixed >> 29).to_le_bytes();

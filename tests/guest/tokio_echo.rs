@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 
 use crate::seeded;
 
-pub fn serve(address: SocketAddr) {
+pub(crate) fn serve(address: SocketAddr) {
     runtime().block_on(async {
         let listener = TcpListener::bind(address).await.unwrap();
         loop {
@@ -19,7 +19,7 @@ pub fn serve(address: SocketAddr) {
     })
 }
 
-pub fn check(address: SocketAddr, connections: u64, bytes: usize) {
+pub(crate) fn check(address: SocketAddr, connections: u64, bytes: usize) {
     runtime().block_on(async {
         let tasks: JoinSet<_> = (0..connections).map(|seed| echo(address, seed, bytes)).collect();
         tasks.join_all().await;

@@ -20,27 +20,27 @@ const KEEPER: &str = r#"
     done
 "#;
 
-pub struct Namespace {
+pub(crate) struct Namespace {
     keeper: Child,
 }
 
 impl Namespace {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut unshare = Command::new("unshare");
         unshare.args((!is_root()).then_some("--map-root-user"));
         Self::keep(unshare)
     }
 
     /// Another, that this one may hand an interface to.
-    pub fn sibling(&self) -> Self {
+    pub(crate) fn sibling(&self) -> Self {
         Self::keep(self.command("unshare"))
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.keeper.id()
     }
 
-    pub fn command(&self, program: &str) -> Command {
+    pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new("nsenter");
         command.args(["--net", "--target", &self.pid().to_string()]);
         if !is_root() {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Only a hang reaches this: no test measures speed.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -13,7 +13,7 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 }
 
 #[track_caller]
-pub fn wait_within(limit: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+pub(crate) fn wait_within(limit: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < limit, "waited {limit:?} in vain until {what}");

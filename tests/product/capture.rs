@@ -13,20 +13,20 @@ const FAULTY: &str = "_ws.malformed or ip.checksum.status != 1 or tcp.checksum.s
                       icmpv6.checksum.status != 1";
 
 /// Returns once it is capturing.
-pub fn start(shell: &Shell, arguments: &str) -> Process {
+pub(crate) fn start(shell: &Shell, arguments: &str) -> Process {
     let mut capture = shell.start(&format!("fastsock capture {arguments} 2>&1"));
     capture.await_output("capturing on");
     capture
 }
 
 /// Returns how many frames it missed.
-pub fn stop(capture: Process) -> u64 {
+pub(crate) fn stop(capture: Process) -> u64 {
     capture.pid().signal(Signal::SIGINT);
     number_after("captured, and", &capture.finish()) as u64
 }
 
 /// How many frames of `file` pass a display filter.
-pub fn count(shell: &Shell, file: &str, filter: &str) -> usize {
+pub(crate) fn count(shell: &Shell, file: &str, filter: &str) -> usize {
     shell.run(&format!("tshark -n -r {file} {STRICT} -Y '{filter}'")).lines().count()
 }
 

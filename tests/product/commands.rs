@@ -4,7 +4,7 @@ use fastsock_tests::{Daemon, SERVER, Shell, Signal, Stand, wait_until};
 
 /// The command must exit with 2, and say only this one thing.
 #[track_caller]
-pub fn assert_refused(shell: &Shell, line: &str, words: &[&str]) {
+pub(crate) fn assert_refused(shell: &Shell, line: &str, words: &[&str]) {
     let outcome = shell.attempt(line);
     assert_eq!(outcome.status.code(), Some(2), "{outcome:?}");
     let unindented = outcome.stderr.lines().filter(|line| !line.starts_with(' '));

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 /// The result that `--json` prints, having checked that the exit status fits it.
 #[track_caller]
-pub fn compared(shell: &Shell, arguments: &str) -> Value {
+pub(crate) fn compared(shell: &Shell, arguments: &str) -> Value {
     let Outcome { status, stdout, stderr } =
         shell.start(&format!("fastsock compare --json {arguments}")).slow().outcome();
     let result: Value = serde_json::from_str(&stdout).expect(&stderr);

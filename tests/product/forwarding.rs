@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use crate::{MIB, random_file};
 
 /// The first two CPUs that this process may use.
-pub fn two_lcores() -> String {
+pub(crate) fn two_lcores() -> String {
     let allowed = sched_getaffinity(Pid::this()).unwrap();
     let cpus: Vec<_> = (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu).unwrap()).collect();
     format!("lcores = {:?}", cpus.get(..2).expect("these tests need two CPUs"))

@@ -7,7 +7,7 @@ use crate::{MIB, preload};
 
 /// Runs a test, checks that both ends and the stack agree on it, and returns the client's report.
 /// It sends a fixed amount, more than the queues hold, so that a slow machine changes no count.
-pub fn measure(stand: &Stand, client: &Shell, options: &str) -> Value {
+pub(crate) fn measure(stand: &Stand, client: &Shell, options: &str) -> Value {
     let server = stand.server.serve("iperf3 --server --one-off --json", 5201);
     let amount = if options.contains("-u") { "--blockcount 50" } else { "--bytes 200M" };
     let report = client.run(&format!("iperf3 --json {amount} {options}"));

@@ -15,7 +15,7 @@ fn certify(shell: &Shell, name: &str, address: &str, options: &str) {
     ));
 }
 
-pub fn self_signed(shell: &Shell, name: &str, address: &str) {
+pub(crate) fn self_signed(shell: &Shell, name: &str, address: &str) {
     certify(shell, name, address, CURVE);
 }
 
@@ -26,7 +26,7 @@ fn issued(shell: &Shell) {
     certify(shell, "server", SERVER, &format!("-newkey rsa:2048 {under}"));
 }
 
-pub fn as_server(certificate: &str, key: &str) -> String {
+pub(crate) fn as_server(certificate: &str, key: &str) -> String {
     format!("env LDP_TRANSPARENT_TLS=1 LDP_TLS_CERT_FILE={certificate} LDP_TLS_KEY_FILE={key}")
 }
 

@@ -5,25 +5,25 @@ use std::ffi::{c_char, c_short, c_uchar, c_ulong};
 
 use zerocopy::TryFromBytes;
 
-pub const INVALID_SESSION_ID: u32 = 0xFFFF_FFFF;
+pub(crate) const INVALID_SESSION_ID: u32 = 0xFFFF_FFFF;
 
-pub const VCL_UDP_OPTS_BASE: u32 = 0x1_0000;
+pub(crate) const VCL_UDP_OPTS_BASE: u32 = 0x1_0000;
 /// A `uint16_t`: the size of the datagrams into which a buffer is cut.
-pub const VCL_UDP_SEGMENT: u32 = VCL_UDP_OPTS_BASE;
-pub const VCL_IP_OPTS_BASE: u32 = 0x7F_0000;
+pub(crate) const VCL_UDP_SEGMENT: u32 = VCL_UDP_OPTS_BASE;
+pub(crate) const VCL_IP_OPTS_BASE: u32 = 0x7F_0000;
 /// The four bytes of the IPv4 address to send from.
-pub const VCL_IP_PKTINFO: u32 = VCL_IP_OPTS_BASE + 1;
+pub(crate) const VCL_IP_PKTINFO: u32 = VCL_IP_OPTS_BASE + 1;
 
 /// The worker's index in the top 8 bits, and the session's in the rest.
-pub type vcl_session_handle_t = u32;
+pub(crate) type vcl_session_handle_t = u32;
 /// One word of a bitmap over session indices.
-pub type vcl_si_set = c_ulong;
-pub type vppcom_data_segments_t = [vppcom_data_segment_t; 2];
+pub(crate) type vcl_si_set = c_ulong;
+pub(crate) type vppcom_data_segments_t = [vppcom_data_segment_t; 2];
 
 /// Sessions can be had for TCP, UDP and TLS.
 #[derive(Clone, Copy, PartialEq, Eq, TryFromBytes)]
 #[repr(C)]
-pub enum vppcom_proto_t {
+pub(crate) enum vppcom_proto_t {
     VPPCOM_PROTO_TCP,
     VPPCOM_PROTO_UDP,
     VPPCOM_PROTO_NONE,
@@ -35,19 +35,19 @@ pub enum vppcom_proto_t {
 }
 
 #[repr(C)]
-pub enum vppcom_is_ip4_t {
+pub(crate) enum vppcom_is_ip4_t {
     VPPCOM_IS_IP6,
     VPPCOM_IS_IP4,
 }
 
 #[repr(C)]
-pub enum vppcom_stream_flags_t {
+pub(crate) enum vppcom_stream_flags_t {
     VPPCOM_STREAM_F_UNIDIRECTIONAL = 1,
 }
 
 #[derive(Debug, TryFromBytes)]
 #[repr(C)]
-pub enum vppcom_error_t {
+pub(crate) enum vppcom_error_t {
     VPPCOM_OK = 0,
     VPPCOM_ENOENT = -2,
     VPPCOM_EAGAIN = -11,
@@ -71,7 +71,7 @@ pub enum vppcom_error_t {
 
 #[derive(Clone, Copy, TryFromBytes)]
 #[repr(C)]
-pub enum vppcom_attr_op_t {
+pub(crate) enum vppcom_attr_op_t {
     VPPCOM_ATTR_GET_NREAD,
     VPPCOM_ATTR_GET_NWRITE,
     VPPCOM_ATTR_GET_FLAGS,
@@ -128,7 +128,7 @@ pub enum vppcom_attr_op_t {
 
 /// An option for `vppcom_session_sendto`.
 #[repr(C)]
-pub struct vppcom_endpt_tlv_t {
+pub(crate) struct vppcom_endpt_tlv_t {
     pub data_type: u32,
     pub data_len: u32,
     pub data: [u8; 0],
@@ -136,7 +136,7 @@ pub struct vppcom_endpt_tlv_t {
 
 /// An address and a port, both in network order.
 #[repr(C)]
-pub struct vppcom_endpt_t {
+pub(crate) struct vppcom_endpt_t {
     pub unused: u8,
     pub is_ip4: u8,
     /// The caller's 4 or 16 bytes, also where the endpoint is a result.
@@ -150,7 +150,7 @@ pub struct vppcom_endpt_t {
 
 /// Two PEM texts.
 #[repr(C)]
-pub struct vppcom_cert_key_pair_t {
+pub(crate) struct vppcom_cert_key_pair_t {
     pub cert: *mut c_char,
     pub key: *mut c_char,
     pub cert_len: u32,
@@ -158,7 +158,7 @@ pub struct vppcom_cert_key_pair_t {
 }
 
 #[repr(C)]
-pub struct vcl_poll_t {
+pub(crate) struct vcl_poll_t {
     /// For the caller's own use.
     pub fds_ndx: u32,
     pub sh: vcl_session_handle_t,
@@ -167,14 +167,14 @@ pub struct vcl_poll_t {
 }
 
 #[repr(C)]
-pub struct vppcom_data_segment_t {
+pub(crate) struct vppcom_data_segment_t {
     pub data: *mut c_uchar,
     pub len: u32,
 }
 
 /// What `vcl.conf` can say. Zero and null stand for the defaults.
 #[repr(C)]
-pub struct vppcom_cfg_t {
+pub(crate) struct vppcom_cfg_t {
     pub heapsize: usize,
     pub max_workers: u32,
     pub segment_baseva: usize,

@@ -16,7 +16,7 @@ pub(crate) const NO_CERTIFICATE: u32 = 0;
 /// The most distinct warnings to print. Some name a peer, so their memory and noise need a limit.
 const MAX_WARNINGS: usize = 64;
 
-pub struct App {
+pub(crate) struct App {
     pub config: VclConfig,
     chosen_host: Vec<u8>,
     /// The current attachment, and the time of the last attempt to attach.
@@ -32,7 +32,7 @@ struct Certificates {
 }
 
 impl App {
-    pub fn attach(config: VclConfig) -> Result<Self, String> {
+    pub(crate) fn attach(config: VclConfig) -> Result<Self, String> {
         config.warnings.iter().for_each(print_line);
         config.debug_notes.iter().filter(|_| config.is_verbose).for_each(print_line);
         let chosen_host = std::env::var_os("FASTSOCK_HOST").unwrap_or_default().into_vec();
@@ -51,12 +51,12 @@ impl App {
         Ok(app)
     }
 
-    pub fn attachment(&self) -> &'static Attachment {
+    pub(crate) fn attachment(&self) -> &'static Attachment {
         lock(&self.attachment).0
     }
 
     /// Returns a live attachment. If the daemon has died, tries to attach to a new one.
-    pub fn reattach(&self) -> Option<&'static Attachment> {
+    pub(crate) fn reattach(&self) -> Option<&'static Attachment> {
         let (attachment, tried_at) = &mut *lock(&self.attachment);
         if attachment.is_dead() && tried_at.elapsed() >= REOPEN_TICK {
             *tried_at = Instant::now();
@@ -65,7 +65,7 @@ impl App {
         Some(*attachment).filter(|attachment| !attachment.is_dead())
     }
 
-    pub fn add_certificate(&self, certificate: &[u8], key: &[u8]) -> Result<u32, Errno> {
+    pub(crate) fn add_certificate(&self, certificate: &[u8], key: &[u8]) -> Result<u32, Errno> {
         let credentials = Credentials::new(
             Pem::given("vppcom_cert_key_pair_t.cert", certificate),
             Pem::given("vppcom_cert_key_pair_t.key", key),
@@ -79,22 +79,30 @@ impl App {
         Ok(certificates.last_index)
     }
 
-    pub fn remove_certificate(&self, index: u32) -> Result<(), Errno> {
+    pub(crate) fn remove_certificate(&self, index: u32) -> Result<(), Errno> {
         let mut certificates = lock(&self.certificates);
         let removed = (index != NO_CERTIFICATE).then(|| certificates.by_index.remove(&index));
         removed.flatten().ok_or(Errno::INVAL)?.remove_profiles(self.attachment());
         Ok(())
     }
 
-    pub fn has_certificate(&self, index: u32) -> bool {
+    pub(crate) fn has_certificate(&self, index: u32) -> bool {
         lock(&self.certificates).by_index.contains_key(&index)
     }
 
-    pub fn server_profile(&self, attachment: &Attachment, index: u32) -> Result<TlsProfile, Errno> {
+    pub(crate) fn server_profile(
+        &self,
+        attachment: &Attachment,
+        index: u32,
+    ) -> Result<TlsProfile, Errno> {
         self.profile(attachment, index, None)
     }
 
-    pub fn client_profile(&self, attachment: &Attachment, index: u32) -> Result<TlsProfile, Errno> {
+    pub(crate) fn client_profile(
+        &self,
+        attachment: &Attachment,
+        index: u32,
+    ) -> Result<TlsProfile, Errno> {
         self.profile(attachment, index, Some(self.trust.get_or_init(Trust::from_environment)))
     }
 
@@ -115,7 +123,7 @@ impl App {
     }
 
     /// Prints a cause that VCL's few error codes cannot express. Each message is printed only once.
-    pub fn warn(&self, message: String) {
+    pub(crate) fn warn(&self, message: String) {
         let mut printed = lock(&self.warnings);
         if printed.len() < MAX_WARNINGS && !printed.contains(&message) {
             print_line(&message);
@@ -123,7 +131,7 @@ impl App {
         }
     }
 
-    pub fn debug(&self, message: impl Display) {
+    pub(crate) fn debug(&self, message: impl Display) {
         if self.config.is_verbose {
             print_line(message);
         }
@@ -131,6 +139,6 @@ impl App {
 }
 
 /// Prints a line with a single write, so that lines from different threads do not mix.
-pub fn print_line(message: impl Display) {
+pub(crate) fn print_line(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("fastsock: {message}\n").as_bytes());
 }

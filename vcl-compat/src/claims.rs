@@ -8,16 +8,16 @@ use fastsock_session::client::{PeerListener, lock};
 
 /// Records that one worker listens on one endpoint.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Claim {
+pub(crate) struct Claim {
     pub protocol: Protocol,
     pub address: SocketAddr,
     pub worker: u32,
 }
 
-pub static CLAIMS: Mutex<Vec<Claim>> = Mutex::new(Vec::new());
+pub(crate) static CLAIMS: Mutex<Vec<Claim>> = Mutex::new(Vec::new());
 
 /// The state of a listening session. Dropping it removes its claim.
-pub struct Listening {
+pub(crate) struct Listening {
     pub claim: Claim,
     pub peers: PeerListener,
 }

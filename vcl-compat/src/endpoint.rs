@@ -11,7 +11,7 @@ use crate::abi::{VCL_IP_PKTINFO, VCL_UDP_SEGMENT, vppcom_endpt_t, vppcom_endpt_t
 /// never reads the length, so callers may leave junk in it.
 const MAX_TLV_BYTES: usize = 64;
 
-pub unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<SocketAddr, Errno> {
+pub(crate) unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<SocketAddr, Errno> {
     if endpoint.is_null() || (*endpoint).ip.is_null() {
         return Err(Errno::INVAL);
     }
@@ -23,7 +23,7 @@ pub unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<SocketAddr, Errno>
 }
 
 /// Writes `address` to `endpoint`. Nothing is written through a null `endpoint` or a null `ip`.
-pub unsafe fn write(endpoint: *mut vppcom_endpt_t, address: SocketAddr) {
+pub(crate) unsafe fn write(endpoint: *mut vppcom_endpt_t, address: SocketAddr) {
     if endpoint.is_null() {
         return;
     }
@@ -37,7 +37,7 @@ pub unsafe fn write(endpoint: *mut vppcom_endpt_t, address: SocketAddr) {
 }
 
 /// The destination of a send, with the options from its TLVs.
-pub struct Destination {
+pub(crate) struct Destination {
     pub remote: SocketAddr,
     pub source: Option<IpAddr>,
     /// The size of the datagrams into which the buffer is cut, or 0 to send it as one.
@@ -45,11 +45,11 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn plain(remote: SocketAddr) -> Self {
+    pub(crate) fn plain(remote: SocketAddr) -> Self {
         Self { remote, source: None, segment_size: 0 }
     }
 
-    pub unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<Self, Errno> {
+    pub(crate) unsafe fn read(endpoint: *const vppcom_endpt_t) -> Result<Self, Errno> {
         const HEADER: usize = size_of::<vppcom_endpt_tlv_t>();
         let (mut destination, first) = (Self::plain(read(endpoint)?), (*endpoint).app_tlvs);
         if first.is_null() {

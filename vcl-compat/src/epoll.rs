@@ -17,9 +17,9 @@ pub(crate) const HUP: u32 = libc::EPOLLHUP as u32;
 pub(crate) const ERR: u32 = libc::EPOLLERR as u32;
 
 /// A worker's sessions, by index.
-pub type Sessions = Vec<Option<Session>>;
+pub(crate) type Sessions = Vec<Option<Session>>;
 
-pub struct EpollSet {
+pub(crate) struct EpollSet {
     attachment: &'static Attachment,
     events: EventSet,
     /// Members that must be polled one by one, because `events` cannot report them: they have early
@@ -29,13 +29,13 @@ pub struct EpollSet {
 }
 
 impl EpollSet {
-    pub fn new(attachment: &'static Attachment) -> Self {
+    pub(crate) fn new(attachment: &'static Attachment) -> Self {
         let (polled, ready) = Default::default();
         Self { attachment, events: EventSet::new(attachment), polled, ready }
     }
 
     /// Registers the session afresh, so that its current state is reported as a new event.
-    pub fn arm(&mut self, index: u32, session: &mut Session) -> Result<(), Errno> {
+    pub(crate) fn arm(&mut self, index: u32, session: &mut Session) -> Result<(), Errno> {
         self.disarm(index, session);
         let has_started = session.has_started();
         let Some(watch) = session.watch.as_mut() else { return Ok(()) };
@@ -51,7 +51,7 @@ impl EpollSet {
         Ok(())
     }
 
-    pub fn disarm(&mut self, index: u32, session: &Session) {
+    pub(crate) fn disarm(&mut self, index: u32, session: &Session) {
         self.polled.retain(|&other| other != index);
         if self.events.is_for(&session.socket) {
             let _may_not_be_there = self.events.remove(&session.socket, 0);
@@ -60,7 +60,7 @@ impl EpollSet {
 
     /// Re-adds a member after a daemon restart, whether it has been restored or has lost its
     /// daemon.
-    pub fn carry_over(&mut self, index: u32, session: &mut Session) {
+    pub(crate) fn carry_over(&mut self, index: u32, session: &mut Session) {
         let is_restored = std::ptr::eq(session.socket.attachment(), self.attachment);
         if is_restored || session.watch.is_some_and(|watch| !watch.is_disabled) {
             let _ = self.arm(index, session);
@@ -69,7 +69,7 @@ impl EpollSet {
 
     /// Fills `room` with events, and returns how many. If `is_recovering` is set, a dead daemon's
     /// listeners will be restored, so they are not reported as ended.
-    pub fn collect(
+    pub(crate) fn collect(
         &mut self,
         sessions: &mut Sessions,
         room: &mut [epoll_event],
@@ -95,12 +95,12 @@ impl EpollSet {
         count
     }
 
-    pub fn has_events(&mut self, sessions: &mut Sessions) -> bool {
+    pub(crate) fn has_events(&mut self, sessions: &mut Sessions) -> bool {
         self.register_caught_up(sessions);
         self.ready_polled(sessions).next().is_some() || self.events.has_events()
     }
 
-    pub fn watch(&mut self, sleeper: &mut Sleeper) {
+    pub(crate) fn watch(&mut self, sleeper: &mut Sleeper) {
         self.events.watch(sleeper);
     }
 
@@ -168,7 +168,7 @@ fn last_events(session: &Session, ready: u32, interest: u32) -> u32 {
 impl Session {
     /// The events that Linux would report for the socket, or none if the session has not started.
     #[inline]
-    pub fn readiness(&self, interest: u32) -> u32 {
+    pub(crate) fn readiness(&self, interest: u32) -> u32 {
         let early = if self.early.is_empty() { 0 } else { IN & interest };
         let interest = if self.is_listener() { interest & IN } else { interest };
         if self.has_started() { self.socket.readiness(interest) | early } else { 0 }

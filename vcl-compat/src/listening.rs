@@ -16,7 +16,7 @@ use crate::session::Session;
 const BACKLOG: i32 = i32::MAX;
 
 impl Session {
-    pub fn listen(&mut self, app: &App, worker: u32) -> Result<(), Errno> {
+    pub(crate) fn listen(&mut self, app: &App, worker: u32) -> Result<(), Errno> {
         if self.listening.is_some() {
             return Ok(());
         }
@@ -44,7 +44,11 @@ impl Session {
     }
 
     /// Makes a listener whose daemon has died listen on the new one.
-    pub fn restore(&mut self, app: &App, attachment: &'static Attachment) -> Result<(), Errno> {
+    pub(crate) fn restore(
+        &mut self,
+        app: &App,
+        attachment: &'static Attachment,
+    ) -> Result<(), Errno> {
         let Some(Listening { claim: Claim { address, .. }, .. }) = self.listening else {
             return Err(Errno::NOTCONN);
         };
@@ -82,7 +86,7 @@ impl Session {
         self.socket.local_address()
     }
 
-    pub fn accept(&mut self) -> Result<Session, Errno> {
+    pub(crate) fn accept(&mut self) -> Result<Session, Errno> {
         let is_listener = self.is_listener();
         let listening = self.listening.as_mut().filter(|_| is_listener).ok_or(Errno::BADFD)?;
         let accepted = match self.socket.protocol() {
@@ -104,7 +108,7 @@ impl Session {
         }
     }
 
-    pub fn backlog(&self) -> usize {
+    pub(crate) fn backlog(&self) -> usize {
         match &self.listening {
             Some(listening) if self.is_udp() => listening.peers.backlog(&self.socket),
             _ => self.socket.backlog(),

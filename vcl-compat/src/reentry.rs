@@ -19,7 +19,7 @@ const MIN_SIGNAL_FRAME: usize = 1024;
 
 /// A call that closes something. It is a value so that it can be deferred.
 #[derive(Clone, Copy)]
-pub enum Closing {
+pub(crate) enum Closing {
     /// Closes the session or epoll set with this handle.
     Session(u32),
     SessionWithReset(u32),
@@ -47,7 +47,7 @@ thread_local! {
 }
 
 /// Proof that nothing else in this thread is using a worker or one of the library's locks.
-pub struct Exclusive<'a>(&'a State);
+pub(crate) struct Exclusive<'a>(&'a State);
 
 impl Drop for Exclusive<'_> {
     #[inline]
@@ -59,7 +59,7 @@ impl Drop for Exclusive<'_> {
 /// Runs `work`, and then `close` for each close that was deferred in the meantime. Fails with
 /// `EDEADLK` if called from a signal handler that has interrupted other work.
 #[inline]
-pub fn exclusively<T>(
+pub(crate) fn exclusively<T>(
     work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>,
     close: impl Fn(Closing, &mut Exclusive) -> Result<(), Errno>,
 ) -> Result<T, Errno> {
@@ -73,7 +73,7 @@ pub fn exclusively<T>(
 }
 
 /// Queues `closing` until the interrupted work ends. Fails with `EDEADLK` if the queue is full.
-pub fn defer(closing: Closing) -> Result<(), Errno> {
+pub(crate) fn defer(closing: Closing) -> Result<(), Errno> {
     STATE.with(|state| {
         let one_more = |count| (count < MAX_DEFERRED).then_some(count + 1);
         let index = state.deferred_count.fetch_update(SeqCst, SeqCst, one_more);

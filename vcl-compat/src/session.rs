@@ -13,7 +13,7 @@ use crate::app::{App, NO_CERTIFICATE};
 use crate::claims::Listening;
 use crate::watch::Watch;
 
-pub struct Session {
+pub(crate) struct Session {
     /// Always non-blocking. [`crate::waiting`] does the blocking, without borrowing the worker.
     pub socket: Socket,
     pub is_blocking: bool,
@@ -43,7 +43,7 @@ pub struct Session {
 
 /// Links accepted sessions to their listener.
 #[derive(Default)]
-pub struct Lineage {
+pub(crate) struct Lineage {
     /// Distinguishes the session from others that have had the same index.
     pub serial: u64,
     /// The index and serial of the listener that accepted this session.
@@ -54,7 +54,7 @@ pub struct Lineage {
 
 /// Attributes that read back as set and, as in VCL, change nothing.
 #[derive(Default)]
-pub struct StoredAttributes {
+pub(crate) struct StoredAttributes {
     pub reuse_address: bool,
     pub reuse_port: bool,
     pub v6_only: bool,
@@ -63,7 +63,7 @@ pub struct StoredAttributes {
 }
 
 impl Session {
-    pub fn open(
+    pub(crate) fn open(
         app: &App,
         attachment: &'static Attachment,
         protocol: vppcom_proto_t,
@@ -79,7 +79,7 @@ impl Session {
         Ok(Self::from_socket(socket, protocol))
     }
 
-    pub fn from_socket(socket: Socket, protocol: vppcom_proto_t) -> Self {
+    pub(crate) fn from_socket(socket: Socket, protocol: vppcom_proto_t) -> Self {
         socket.set_nonblocking(true);
         Self {
             socket,
@@ -103,23 +103,23 @@ impl Session {
     }
 
     #[inline]
-    pub fn is_udp(&self) -> bool {
+    pub(crate) fn is_udp(&self) -> bool {
         self.protocol == VPPCOM_PROTO_UDP
     }
 
     /// Whether the session accepts connections instead of carrying data.
     #[inline]
-    pub fn is_listener(&self) -> bool {
+    pub(crate) fn is_listener(&self) -> bool {
         self.listening.is_some() && (self.accepts_peers || !self.is_udp())
     }
 
     /// Whether the session is UDP, listening or has a peer. Until then it has no events, whereas a
     /// socket would report a hang-up.
-    pub fn has_started(&self) -> bool {
+    pub(crate) fn has_started(&self) -> bool {
         self.is_udp() || self.listening.is_some() || self.socket.has_peer()
     }
 
-    pub fn set_local(&mut self, local: SocketAddr) -> Result<(), Errno> {
+    pub(crate) fn set_local(&mut self, local: SocketAddr) -> Result<(), Errno> {
         if self.socket.is_bound() {
             return Err(Errno::INVAL);
         }
@@ -128,7 +128,7 @@ impl Session {
         Ok(())
     }
 
-    pub fn local_address(&self) -> SocketAddr {
+    pub(crate) fn local_address(&self) -> SocketAddr {
         let bound = self.socket.local_address().ok().filter(|_| self.socket.is_bound());
         let wants_packet_info = self.is_udp() && self.socket.options().is_on(Opt::PacketInfo);
         let asked = self.local.filter(|local| wants_packet_info && local.port() != 0);
@@ -137,7 +137,7 @@ impl Session {
 
     /// If the socket is not bound, gives it the family of `remote`, and binds it to any local
     /// address that the program asked for.
-    pub fn prepare_for_peer(&mut self, remote: SocketAddr) -> Result<(), Errno> {
+    pub(crate) fn prepare_for_peer(&mut self, remote: SocketAddr) -> Result<(), Errno> {
         if self.socket.is_bound() {
             return Ok(());
         }
@@ -146,7 +146,7 @@ impl Session {
     }
 
     /// Starts to connect. Returns `EAGAIN` if the caller must wait with [`Self::finish_connect`].
-    pub fn connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
+    pub(crate) fn connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
         match self.socket.connect_state() {
             _ if self.is_listener() => return Err(Errno::INVAL),
             ConnectState::Connected | ConnectState::Broken => return Ok(()),
@@ -171,7 +171,7 @@ impl Session {
     }
 
     /// Checks on a blocking connect. Returns `EAGAIN` until the outcome is known.
-    pub fn finish_connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
+    pub(crate) fn finish_connect(&mut self, app: &App, remote: SocketAddr) -> Result<(), Errno> {
         match self.try_connect(remote) {
             Ok(()) => Ok(()),
             Err(Errno::ALREADY | Errno::INPROGRESS) => Err(Errno::AGAIN),
@@ -180,7 +180,7 @@ impl Session {
     }
 
     /// Abandons a connect that has timed out, and returns the error that VCL gives.
-    pub fn abandon_connect(&mut self, app: &App) -> Errno {
+    pub(crate) fn abandon_connect(&mut self, app: &App) -> Errno {
         let error = self.socket.disconnect().err().unwrap_or(Errno::TIMEDOUT);
         self.fail_connect(app, error)
     }
@@ -198,7 +198,7 @@ impl Session {
         Ok(())
     }
 
-    pub fn shutdown(&mut self, how: Shutdown) -> Result<(), Errno> {
+    pub(crate) fn shutdown(&mut self, how: Shutdown) -> Result<(), Errno> {
         if self.is_listener() {
             return Err(Errno::BADFD);
         }
@@ -212,14 +212,14 @@ impl Session {
     }
 
     /// Picks up any pending error from the socket, and returns the session's first error.
-    pub fn note_error(&mut self, app: &App) -> Option<Errno> {
+    pub(crate) fn note_error(&mut self, app: &App) -> Option<Errno> {
         if let Some(error) = self.socket.take_error() {
             self.keep_error(app, error);
         }
         self.error
     }
 
-    pub fn keep_error(&mut self, app: &App, error: Errno) {
+    pub(crate) fn keep_error(&mut self, app: &App, error: Errno) {
         if self.error.is_some() {
             return;
         }

@@ -13,7 +13,12 @@ use crate::session::Session;
 
 impl Session {
     #[inline]
-    pub fn read(&mut self, app: &App, mut room: &mut [u8], flags: Flags) -> Result<usize, Errno> {
+    pub(crate) fn read(
+        &mut self,
+        app: &App,
+        mut room: &mut [u8],
+        flags: Flags,
+    ) -> Result<usize, Errno> {
         let outcome = match self.is_udp() {
             _ if self.is_listener() => return Err(Errno::NOTCONN),
             true => self.read_datagram(room, flags),
@@ -51,7 +56,7 @@ impl Session {
     }
 
     /// Points `segments` at received bytes, and empties those that it does not need.
-    pub fn lend(
+    pub(crate) fn lend(
         &mut self,
         app: &App,
         segments: &mut [vppcom_data_segment_t],
@@ -98,7 +103,7 @@ impl Session {
         Ok(len)
     }
 
-    pub fn release(&mut self, count: usize) {
+    pub(crate) fn release(&mut self, count: usize) {
         let count = count.min(self.lent);
         self.lent -= count;
         if !self.is_udp() {
@@ -112,17 +117,17 @@ impl Session {
     }
 
     /// The number of bytes that can be read. For UDP, this is the size of the next datagram.
-    pub fn readable(&self) -> usize {
+    pub(crate) fn readable(&self) -> usize {
         self.early.front().map_or_else(|| self.socket.queues().readable, Vec::len)
     }
 
     /// Whether there is received data that has been neither read nor lent.
-    pub fn has_unseen_data(&self) -> bool {
+    pub(crate) fn has_unseen_data(&self) -> bool {
         !self.is_listener() && self.readable() > if self.is_udp() { 0 } else { self.lent }
     }
 
     #[inline]
-    pub fn write(&mut self, app: &App, mut bytes: &[u8]) -> Result<usize, Errno> {
+    pub(crate) fn write(&mut self, app: &App, mut bytes: &[u8]) -> Result<usize, Errno> {
         self.check_writable()?;
         let outcome = match self.remote {
             _ if bytes.is_empty() => Ok(0),
@@ -133,7 +138,11 @@ impl Session {
     }
 
     /// Writes all of `parts` or nothing. For UDP, they form one datagram.
-    pub fn write_whole(&mut self, app: &App, parts: &mut impl Source) -> Result<usize, Errno> {
+    pub(crate) fn write_whole(
+        &mut self,
+        app: &App,
+        parts: &mut impl Source,
+    ) -> Result<usize, Errno> {
         self.check_writable()?;
         let outcome = match self.remote {
             _ if parts.remaining() == 0 => Ok(0),
@@ -145,7 +154,7 @@ impl Session {
 
     /// Sends `bytes` as one or more datagrams. `sent` counts the bytes sent over all the attempts
     /// of one call.
-    pub fn write_to(
+    pub(crate) fn write_to(
         &mut self,
         app: &App,
         bytes: &[u8],

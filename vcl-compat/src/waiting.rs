@@ -14,7 +14,7 @@ use crate::worker::{self, Worker};
 
 /// Repeats `attempt` while it gives `EAGAIN`, if the session is one that blocks.
 #[inline]
-pub fn retry_blocking<T>(
+pub(crate) fn retry_blocking<T>(
     handle: u32,
     mut attempt: impl FnMut(&mut Worker) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
@@ -27,7 +27,7 @@ pub fn retry_blocking<T>(
 
 /// Like [`retry_blocking`], for an attempt that needs only the session.
 #[inline]
-pub fn with_blocking_session<T>(
+pub(crate) fn with_blocking_session<T>(
     handle: u32,
     mut attempt: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
@@ -39,7 +39,7 @@ pub fn with_blocking_session<T>(
 
 /// Repeats `attempt` while it gives `EAGAIN` and there is time. Gives `EBADFD` once the session is
 /// closed, even if another has taken its handle.
-pub fn block<T>(
+pub(crate) fn block<T>(
     handle: u32,
     timeout: Option<Duration>,
     attempt: &mut dyn FnMut(&mut Worker) -> Result<T, Errno>,
@@ -76,7 +76,7 @@ pub fn block<T>(
 /// Repeats `check` until it finds events, fails, or the timeout expires. Signals do not end the
 /// wait.
 #[inline]
-pub fn for_events(
+pub(crate) fn for_events(
     timeout: Option<Duration>,
     mut check: impl FnMut(&mut Worker) -> Result<usize, Errno>,
     mut watch: impl FnMut(&mut Worker, &mut Sleeper),

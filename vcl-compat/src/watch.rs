@@ -6,7 +6,7 @@ pub(crate) const EDGE: u32 = libc::EPOLLET as u32;
 pub(crate) const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
 
 #[derive(Clone, Copy)]
-pub struct Watch {
+pub(crate) struct Watch {
     pub set: u32,
     pub interest: u32,
     pub data: u64,
@@ -18,13 +18,13 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(set: u32, event: epoll_event) -> Self {
+    pub(crate) fn new(set: u32, event: epoll_event) -> Self {
         let (interest, data) = (event.events, event.u64);
         Self { set, interest, data, has_reported_data: false, is_disabled: false }
     }
 
     /// Whether `EPOLLET` is set without `EPOLLONESHOT`.
-    pub fn is_edge_triggered(&self) -> bool {
+    pub(crate) fn is_edge_triggered(&self) -> bool {
         self.interest & (EDGE | ONESHOT) == EDGE
     }
 }

@@ -58,7 +58,7 @@ impl Closing {
 }
 
 /// Carries `closing` out now or, in a signal handler, as soon as the interrupted work ends.
-pub fn close(closing: Closing) -> Result<(), Errno> {
+pub(crate) fn close(closing: Closing) -> Result<(), Errno> {
     exclusively(|exclusive| Ok(closing.run(exclusive))).unwrap_or_else(|_| reentry::defer(closing))
 }
 
@@ -69,7 +69,7 @@ fn exclusively<T>(work: impl FnOnce(&mut Exclusive) -> Result<T, Errno>) -> Resu
 }
 
 /// Makes the calling thread worker 0.
-pub fn create_app(config: impl FnOnce() -> VclConfig) -> Result<(), Errno> {
+pub(crate) fn create_app(config: impl FnOnce() -> VclConfig) -> Result<(), Errno> {
     exclusively(|_| {
         let mut place = lock(&APP);
         if place.is_some() {
@@ -81,14 +81,14 @@ pub fn create_app(config: impl FnOnce() -> VclConfig) -> Result<(), Errno> {
     })
 }
 
-pub fn with_app<T>(call: impl FnOnce(&App) -> Result<T, Errno>) -> Result<T, Errno> {
+pub(crate) fn with_app<T>(call: impl FnOnce(&App) -> Result<T, Errno>) -> Result<T, Errno> {
     exclusively(|_| {
         let app = lock(&APP).clone().ok_or(Errno::INVAL)?;
         call(&app)
     })
 }
 
-pub fn register() -> Result<(), Errno> {
+pub(crate) fn register() -> Result<(), Errno> {
     exclusively(|exclusive| {
         let app = lock(&APP);
         add_worker(app.as_ref().filter(|_| current(exclusive).is_err()).ok_or(Errno::EXIST)?)
@@ -122,12 +122,12 @@ fn current<'a>(_: &'a mut Exclusive) -> Result<&'a mut Worker, Errno> {
 
 /// Runs `call`, which must not wait for a peer, on this thread's worker.
 #[inline]
-pub fn with<T>(call: impl FnOnce(&mut Worker) -> Result<T, Errno>) -> Result<T, Errno> {
+pub(crate) fn with<T>(call: impl FnOnce(&mut Worker) -> Result<T, Errno>) -> Result<T, Errno> {
     exclusively(|exclusive| call(current(exclusive)?))
 }
 
 #[inline]
-pub fn with_session<T>(
+pub(crate) fn with_session<T>(
     handle: u32,
     call: impl FnOnce(&mut Session, &App) -> Result<T, Errno>,
 ) -> Result<T, Errno> {
@@ -137,7 +137,7 @@ pub fn with_session<T>(
     })
 }
 
-pub struct Worker {
+pub(crate) struct Worker {
     pub index: u32,
     pub app: Arc<App>,
     pub attachment: &'static Attachment,
@@ -157,30 +157,30 @@ impl Worker {
         Self { index, app, attachment, sessions, sets, free, serials, pollable_fd }
     }
 
-    pub fn handle(&self, index: u32) -> u32 {
+    pub(crate) fn handle(&self, index: u32) -> u32 {
         self.index << INDEX_BITS | index
     }
 
     /// The index in `handle`. Fails if the handle belongs to another worker.
     #[inline]
-    pub fn index_of(&self, handle: u32) -> Result<u32, Errno> {
+    pub(crate) fn index_of(&self, handle: u32) -> Result<u32, Errno> {
         (handle >> INDEX_BITS == self.index).then_some(handle & INDEX_MASK).ok_or(Errno::BADFD)
     }
 
     #[inline]
-    pub fn session_at(&self, index: u32) -> Option<&Session> {
+    pub(crate) fn session_at(&self, index: u32) -> Option<&Session> {
         self.sessions.get(index as usize)?.as_ref()
     }
 
     #[inline]
-    pub fn session_and_app(&mut self, handle: u32) -> Result<(&mut Session, &App), Errno> {
+    pub(crate) fn session_and_app(&mut self, handle: u32) -> Result<(&mut Session, &App), Errno> {
         let index = self.index_of(handle)? as usize;
         let session = self.sessions.get_mut(index).and_then(Option::as_mut);
         Ok((session.ok_or(Errno::BADFD)?, &self.app))
     }
 
     /// Adds a session, and returns its handle.
-    pub fn add_session(&mut self, mut session: Session) -> Result<u32, Errno> {
+    pub(crate) fn add_session(&mut self, mut session: Session) -> Result<u32, Errno> {
         if let Some(pollable_fd) = &mut self.pollable_fd {
             pollable_fd.include(&session.socket)?;
         }
@@ -191,7 +191,7 @@ impl Worker {
         Ok(self.handle(index))
     }
 
-    pub fn add_set(&mut self) -> Result<u32, Errno> {
+    pub(crate) fn add_set(&mut self) -> Result<u32, Errno> {
         let index = self.new_index()?;
         self.sets.insert(index, EpollSet::new(self.attachment));
         Ok(self.handle(index))
@@ -236,13 +236,13 @@ impl Worker {
     }
 
     /// The index of the listener that accepted `session`, if that listener is still open.
-    pub fn listener_of(&self, session: &Session) -> Option<u32> {
+    pub(crate) fn listener_of(&self, session: &Session) -> Option<u32> {
         let (index, serial) = session.lineage.listener?;
         (self.session_at(index)?.lineage.serial == serial).then_some(index)
     }
 
     /// If the session is in an epoll set, makes the set report its current state again.
-    pub fn rearm(&mut self, index: u32) -> Result<(), Errno> {
+    pub(crate) fn rearm(&mut self, index: u32) -> Result<(), Errno> {
         let Some(session) = &mut self.sessions[index as usize] else { return Ok(()) };
         if let Some(set) = session.watch.and_then(|watch| self.sets.get_mut(&watch.set)) {
             set.arm(index, session)?;
@@ -251,7 +251,7 @@ impl Worker {
         Ok(())
     }
 
-    pub fn pollable_fd(&mut self) -> Result<&PollableFd, Errno> {
+    pub(crate) fn pollable_fd(&mut self) -> Result<&PollableFd, Errno> {
         if self.pollable_fd.is_none() {
             let mut pollable_fd = PollableFd::new(self.attachment)?;
             self.sessions
@@ -266,7 +266,7 @@ impl Worker {
     }
 
     /// Makes the pollable descriptor readable if any epoll set still has events.
-    pub fn update_pollable_fd(&mut self) {
+    pub(crate) fn update_pollable_fd(&mut self) {
         if let Some(pollable_fd) = &mut self.pollable_fd
             && self.sets.values_mut().any(|set| set.has_events(&mut self.sessions))
         {
@@ -277,7 +277,7 @@ impl Worker {
     /// Runs `call` on a session. With `use-mq-eventfd`, a listener's call that fails because the
     /// daemon has died is repeated on the next daemon, and returns `EAGAIN` until there is one.
     #[inline]
-    pub fn retry_across_restart<T>(
+    pub(crate) fn retry_across_restart<T>(
         &mut self,
         handle: u32,
         mut call: impl FnMut(&mut Session, &App) -> Result<T, Errno>,
@@ -299,7 +299,7 @@ impl Worker {
 
     /// With `use-mq-eventfd`, moves the listeners to a new daemon. Returns whether there is one.
     #[cold]
-    pub fn recover(&mut self) -> bool {
+    pub(crate) fn recover(&mut self) -> bool {
         let app = self.app.clone();
         let Some(attachment) = app.config.use_mq_eventfd.then(|| app.reattach()).flatten() else {
             return false;

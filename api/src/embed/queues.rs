@@ -16,16 +16,16 @@ const LARGEST_SPARE: usize = 128 << 10;
 /// A stack of empty buffers. The most recently used is on top, since it is the most likely to be in
 /// the cache.
 #[derive(Default)]
-pub struct Spares(Vec<Vec<u8>>);
+pub(super) struct Spares(Vec<Vec<u8>>);
 
 impl Spares {
     #[inline]
-    pub fn take(&mut self) -> Vec<u8> {
+    pub(super) fn take(&mut self) -> Vec<u8> {
         self.0.pop().unwrap_or_default()
     }
 
     #[inline]
-    pub fn give(&mut self, mut buffer: Vec<u8>) {
+    pub(super) fn give(&mut self, mut buffer: Vec<u8>) {
         if self.0.len() < MAX_SPARES && (1..=LARGEST_SPARE).contains(&buffer.capacity()) {
             buffer.clear();
             self.0.push(buffer);
@@ -33,7 +33,7 @@ impl Spares {
     }
 }
 
-pub struct Incoming {
+pub(super) struct Incoming {
     buffers: VecDeque<Vec<u8>>,
     /// The write-ahead buffer: bytes that have arrived but are not yet published to the program.
     ahead: Vec<u8>,
@@ -43,7 +43,7 @@ pub struct Incoming {
     pub wake_below: usize,
 }
 
-pub struct Outgoing {
+pub(super) struct Outgoing {
     buffers: VecDeque<Vec<u8>>,
     /// The number of bytes of the first buffer that have been consumed.
     skip: usize,
@@ -70,12 +70,12 @@ impl Default for Outgoing {
 
 impl Incoming {
     #[inline]
-    pub fn pop(&mut self) -> Option<Vec<u8>> {
+    pub(super) fn pop(&mut self) -> Option<Vec<u8>> {
         self.buffers.pop_front().inspect(|buffer| self.unread -= buffer.len())
     }
 
     #[inline]
-    pub fn append(&mut self, bytes: &[u8], spares: &mut Spares) {
+    pub(super) fn append(&mut self, bytes: &[u8], spares: &mut Spares) {
         self.unread += bytes.len();
         match self.buffers.back_mut() {
             Some(last) if bytes.len() <= SMALL && last.len() < JOINED => last.extend(bytes),
@@ -88,7 +88,7 @@ impl Incoming {
     }
 
     #[inline]
-    pub fn write_ahead(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
+    pub(super) fn write_ahead(&mut self, offset: usize, bytes: &[u8], spares: &mut Spares) -> Sum {
         if self.ahead.capacity() == 0 {
             self.ahead = spares.take();
         }
@@ -102,7 +102,7 @@ impl Incoming {
     }
 
     #[inline]
-    pub fn publish(&mut self, count: usize, keeps_rest: bool, spares: &mut Spares) {
+    pub(super) fn publish(&mut self, count: usize, keeps_rest: bool, spares: &mut Spares) {
         let mut ahead = std::mem::take(&mut self.ahead);
         let has_rest = keeps_rest && count < ahead.len();
         if count > 0 && !has_rest && (count > SMALL || self.buffers.is_empty()) {
@@ -124,7 +124,7 @@ impl Incoming {
 
 impl Outgoing {
     #[inline]
-    pub fn push(&mut self, buffer: Vec<u8>) {
+    pub(super) fn push(&mut self, buffer: Vec<u8>) {
         if !buffer.is_empty() {
             self.queued += buffer.len();
             self.buffers.push_back(buffer);
@@ -134,7 +134,12 @@ impl Outgoing {
     /// Calls `visit` for each contiguous part of the `count` bytes at `offset`, with the part's
     /// offset within that range.
     #[inline]
-    pub fn peek(&mut self, offset: usize, count: usize, mut visit: impl FnMut(usize, &[u8])) {
+    pub(super) fn peek(
+        &mut self,
+        offset: usize,
+        count: usize,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) {
         let (first, mut done) = (self.skip + offset, 0);
         let (mut index, mut start) = if first >= self.cursor.1 { self.cursor } else { (0, 0) };
         while done < count {
@@ -152,7 +157,7 @@ impl Outgoing {
     }
 
     #[inline]
-    pub fn consume(&mut self, count: usize, spares: &mut Spares) {
+    pub(super) fn consume(&mut self, count: usize, spares: &mut Spares) {
         (self.queued, self.skip) = (self.queued - count, self.skip + count);
         while let Some(done) = self.buffers.pop_front_if(|first| first.len() <= self.skip) {
             self.skip -= done.len();

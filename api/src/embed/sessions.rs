@@ -12,7 +12,7 @@ use fastsock_session::DatagramInfo;
 use super::queues::{Incoming, Outgoing, Spares};
 
 /// The capacity of a UDP socket's queue in each direction.
-pub const MAX_DATAGRAMS: usize = 1024;
+pub(super) const MAX_DATAGRAMS: usize = 1024;
 
 /// A listener, a connection or a UDP socket of one lcore. Once it is closed, calls on it fail or
 /// find nothing, even if its index is in use again.
@@ -81,9 +81,9 @@ impl Event {
     }
 }
 
-pub type Datagrams = VecDeque<(Vec<u8>, SocketAddr)>;
+pub(super) type Datagrams = VecDeque<(Vec<u8>, SocketAddr)>;
 
-pub struct Session {
+pub(super) struct Session {
     pub host: usize,
     /// The host's id for the socket, or `None` once the program has closed it.
     pub id: Option<SocketId>,
@@ -104,7 +104,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(host: usize, local: SocketAddr) -> Self {
+    pub(super) fn new(host: usize, local: SocketAddr) -> Self {
         Self {
             host,
             id: None,
@@ -121,7 +121,7 @@ impl Session {
     }
 }
 
-pub struct Table {
+pub(super) struct Table {
     /// The table's entries, each with the generation of its current or next session.
     entries: Vec<(u32, Option<Session>)>,
     vacant: Vec<u32>,
@@ -139,17 +139,17 @@ struct Queues<'a> {
 }
 
 impl Table {
-    pub fn new(limit: usize) -> Self {
+    pub(super) fn new(limit: usize) -> Self {
         let (entries, vacant, events, spares) = Default::default();
         Self { entries, vacant, limit, events, spares }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.entries.len() - self.vacant.len()
     }
 
     /// Adds a session. Returns `None` if the table is at its limit.
-    pub fn insert(&mut self, session: Session) -> Option<Socket> {
+    pub(super) fn insert(&mut self, session: Session) -> Option<Socket> {
         if self.len() >= self.limit {
             return None;
         }
@@ -164,27 +164,27 @@ impl Table {
 
     /// Looks up a session that the program has not closed.
     #[inline]
-    pub fn open(&mut self, socket: Socket) -> Option<&mut Session> {
+    pub(super) fn open(&mut self, socket: Socket) -> Option<&mut Session> {
         self.get(socket).filter(|session| session.id.is_some())
     }
 
     #[inline]
-    pub fn get(&mut self, socket: Socket) -> Option<&mut Session> {
+    pub(super) fn get(&mut self, socket: Socket) -> Option<&mut Session> {
         self.queues(socket).map(|queues| queues.session)
     }
 
-    pub fn peek(&self, socket: Socket) -> Option<&Session> {
+    pub(super) fn peek(&self, socket: Socket) -> Option<&Session> {
         let (generation, session) = self.entries.get(socket.index())?;
         session.as_ref().filter(|it| *generation == socket.generation && it.id.is_some())
     }
 
-    pub fn sockets(&self) -> Vec<Socket> {
+    pub(super) fn sockets(&self) -> Vec<Socket> {
         let taken = (0..).zip(&self.entries).filter(|(_, (_, session))| session.is_some());
         taken.map(|(index, (generation, _))| Socket::new(index, *generation)).collect()
     }
 
     #[inline]
-    pub fn next_event(&mut self) -> Option<Event> {
+    pub(super) fn next_event(&mut self) -> Option<Event> {
         loop {
             let event = self.events.pop_front()?;
             if let Some(session) = self.open(event.socket()) {

@@ -16,7 +16,7 @@ const INTEREST: u32 = (libc::EPOLLIN | libc::EPOLLOUT | libc::EPOLLRDHUP | libc:
 const ANY_END: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
 
 #[derive(Clone, Copy)]
-pub enum Direction {
+pub(super) enum Direction {
     Read,
     Write,
 }
@@ -38,7 +38,7 @@ struct Members {
 }
 
 /// A session's registration with its reactor.
-pub struct Watch {
+pub(super) struct Watch {
     membership: Mutex<Membership>,
     waiters: Arc<Waiters>,
     session: Session,
@@ -51,7 +51,7 @@ struct Membership {
 
 impl Watch {
     /// Registers the session, and makes it non-blocking.
-    pub fn new(session: &Session) -> io::Result<Self> {
+    pub(super) fn new(session: &Session) -> io::Result<Self> {
         session.set_nonblocking(true);
         let waiters = Arc::<Waiters>::default();
         let membership = Mutex::new(Membership::new(session, &waiters)?);
@@ -60,7 +60,7 @@ impl Watch {
 
     /// Runs `attempt`. If it would block, arranges for the task to be woken when the session is
     /// next ready in `direction`.
-    pub fn poll<T>(
+    pub(super) fn poll<T>(
         &self,
         direction: Direction,
         context: &mut Context,
@@ -93,7 +93,7 @@ impl Watch {
         Poll::Ready(outcome)
     }
 
-    pub async fn until<T>(
+    pub(super) async fn until<T>(
         &self,
         direction: Direction,
         mut attempt: impl FnMut() -> io::Result<T>,
@@ -102,7 +102,7 @@ impl Watch {
     }
 
     /// Waits until a call in `direction` would not block. That includes a call that would fail.
-    pub async fn ready(&self, direction: Direction) -> io::Result<()> {
+    pub(super) async fn ready(&self, direction: Direction) -> io::Result<()> {
         let interest = match direction {
             Direction::Read => libc::EPOLLIN,
             Direction::Write => libc::EPOLLOUT,

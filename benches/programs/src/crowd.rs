@@ -13,7 +13,7 @@ use crate::{MESSAGE, resident_bytes};
 const CONNECTING: usize = 256;
 
 /// Makes connections that have each had one message echoed. Returns their client ends.
-pub fn establish(lcore: &mut Lcore, count: usize) -> io::Result<Vec<Socket>> {
+pub(crate) fn establish(lcore: &mut Lcore, count: usize) -> io::Result<Vec<Socket>> {
     let (mut clients, mut echoed) = (Vec::with_capacity(count), 0);
     while echoed < count {
         while clients.len() < count.min(echoed + CONNECTING) {
@@ -36,11 +36,11 @@ pub fn establish(lcore: &mut Lcore, count: usize) -> io::Result<Vec<Socket>> {
     Ok(clients)
 }
 
-pub fn is_client(lcore: &Lcore, socket: Socket) -> bool {
+pub(crate) fn is_client(lcore: &Lcore, socket: Socket) -> bool {
     lcore.peer_addr(socket).is_some_and(|peer| peer.port() == lab::server(0).port())
 }
 
-pub fn measure(lab: &Lab, count: usize) -> io::Result<Value> {
+pub(crate) fn measure(lab: &Lab, count: usize) -> io::Result<Value> {
     let mut figures = lab.start()?.run(move |lcore| {
         lab::listen(lcore)?;
         // These first connections touch the memory that the stack needs whatever the count.

@@ -10,7 +10,7 @@ use crate::{IN_FLIGHT, MESSAGE, crowd, rate_of};
 
 const NO_WAIT: Option<Duration> = Some(Duration::ZERO);
 
-pub fn over_tcp(lab: &Lab, idle: usize, span: Duration) -> io::Result<f64> {
+pub(crate) fn over_tcp(lab: &Lab, idle: usize, span: Duration) -> io::Result<f64> {
     lab.total(move |lcore, all| {
         lab::listen(lcore)?;
         all.wait();
@@ -38,7 +38,7 @@ pub fn over_tcp(lab: &Lab, idle: usize, span: Duration) -> io::Result<f64> {
     })
 }
 
-pub fn over_udp(lab: &Lab, length: usize, span: Duration) -> io::Result<f64> {
+pub(crate) fn over_udp(lab: &Lab, length: usize, span: Duration) -> io::Result<f64> {
     lab.total(move |lcore, all| {
         let server = lcore.bind_udp("b", lab::server(0))?;
         all.wait();

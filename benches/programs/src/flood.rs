@@ -19,7 +19,7 @@ const AT_ONCE: usize = 16;
 const ECHO_TIMEOUT: Duration = Duration::from_millis(900);
 const STAGES: usize = 5;
 
-pub fn measure(lab: &Lab, count: usize) -> io::Result<Value> {
+pub(crate) fn measure(lab: &Lab, count: usize) -> io::Result<Value> {
     let mut stack = lab.start()?;
     let mut outcomes = stack.run(move |lcore| {
         lab::listen(lcore)?;

@@ -7,14 +7,14 @@ use std::sync::Barrier;
 use clap::Args;
 use fastsock::{Lcore, Socket, Stack};
 
-pub const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
-pub const SERVER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
+pub(crate) const CLIENT_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub(crate) const SERVER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 /// Each server address gives the client some 28,000 more connections.
 const SERVER_ADDRESSES: usize = 100;
 const PORT: u16 = 7000;
 
 #[derive(Args)]
-pub struct Lab {
+pub(crate) struct Lab {
     #[arg(long, value_delimiter = ',')]
     lcores: Vec<usize>,
     #[arg(long, default_value = "auto")]
@@ -22,16 +22,16 @@ pub struct Lab {
 }
 
 /// The server's address with this number. The server on Linux has only the first.
-pub fn server(number: usize) -> SocketAddr {
+pub(crate) fn server(number: usize) -> SocketAddr {
     ([198, 18, 0, 2 + (number % SERVER_ADDRESSES) as u8], PORT).into()
 }
 
 impl Lab {
-    pub fn is_wanted(&self) -> bool {
+    pub(crate) fn is_wanted(&self) -> bool {
         !self.lcores.is_empty()
     }
 
-    pub fn start(&self) -> io::Result<Stack> {
+    pub(crate) fn start(&self) -> io::Result<Stack> {
         let Self { lcores, engine } = self;
         let lcores = if self.is_wanted() { format!("lcores = {lcores:?}") } else { String::new() };
         let addresses = (0..SERVER_ADDRESSES).map(|it| format!("{}/16", server(it).ip()));
@@ -51,7 +51,7 @@ impl Lab {
     }
 
     /// The sum of the lcores' figures. `program` gets a barrier for them all to meet at.
-    pub fn total(
+    pub(crate) fn total(
         &self,
         program: impl Fn(&mut Lcore, &Barrier) -> io::Result<f64> + Send + Sync + 'static,
     ) -> io::Result<f64> {
@@ -60,13 +60,13 @@ impl Lab {
     }
 }
 
-pub fn listen(lcore: &mut Lcore) -> io::Result<Socket> {
+pub(crate) fn listen(lcore: &mut Lcore) -> io::Result<Socket> {
     lcore.listen("b", ([0; 4], PORT).into())
 }
 
 /// Sends back all that has come, and returns how many bytes that was.
 #[inline]
-pub fn echo(lcore: &mut Lcore, socket: Socket) -> io::Result<usize> {
+pub(crate) fn echo(lcore: &mut Lcore, socket: Socket) -> io::Result<usize> {
     let mut bytes = 0;
     while let Some(buffer) = lcore.receive(socket) {
         bytes += buffer.len();

@@ -43,7 +43,7 @@ impl Echoes {
     }
 }
 
-pub fn serve_tcp() -> io::Result<()> {
+pub(crate) fn serve_tcp() -> io::Result<()> {
     let listener = TcpListener::bind(lab::server(0))?;
     let mut echoes = Echoes::of(|| Ok(listener.accept()?.0))?;
     // The client exits with messages in flight, which resets its connections.
@@ -51,13 +51,13 @@ pub fn serve_tcp() -> io::Result<()> {
     Ok(())
 }
 
-pub fn over_tcp(span: Duration) -> io::Result<f64> {
+pub(crate) fn over_tcp(span: Duration) -> io::Result<f64> {
     let mut echoes = Echoes::of(|| TcpStream::connect(lab::server(0)))?;
     echoes.streams.iter().try_for_each(|mut stream| stream.write_all(&[b'x'; MESSAGE]))?;
     Ok(rate_of(span, || echoes.step())? / MESSAGE as f64)
 }
 
-pub fn serve_udp() -> io::Result<()> {
+pub(crate) fn serve_udp() -> io::Result<()> {
     let (socket, mut buffer) = (UdpSocket::bind(lab::server(0))?, [0; 2048]);
     loop {
         let (count, sender) = socket.recv_from(&mut buffer)?;
@@ -65,7 +65,7 @@ pub fn serve_udp() -> io::Result<()> {
     }
 }
 
-pub fn over_udp(length: usize, span: Duration) -> io::Result<f64> {
+pub(crate) fn over_udp(length: usize, span: Duration) -> io::Result<f64> {
     let (socket, mut buffer) = (UdpSocket::bind("0.0.0.0:0")?, vec![b'x'; length]);
     socket.connect(lab::server(0))?;
     socket.set_read_timeout(Some(span))?;

@@ -18,14 +18,14 @@ const SPARE_BUFFERS: usize = 5000;
 const REPLAY: &str = "net_pcap0,rx_pcap=frames.pcap,infinite_rx=1";
 
 #[derive(Clone, Copy)]
-pub enum Link {
+pub(super) enum Link {
     Memory { lcores: usize },
     Vhost,
     Memif,
 }
 
 /// A forwarder under test. It is stopped with SIGSTOP except while it is measured.
-pub struct Forwarder {
+pub(super) struct Forwarder {
     program: Program,
     /// The testpmd at the link's far end, if the link has one.
     sender: Option<Process>,
@@ -39,7 +39,7 @@ enum Program {
 
 impl Forwarder {
     /// fastsock, testpmd, and l3fwd if `L3FWD` names it.
-    pub fn all(load: &Load, link: Link) -> Vec<Self> {
+    pub(super) fn all(load: &Load, link: Link) -> Vec<Self> {
         let mut all =
             vec![Self::fastsock(load, link, &[1, 0][..link.lcores()]), Self::testpmd(load, link)];
         let l3fwd = std::env::var("L3FWD").ok().filter(|path| !path.is_empty());
@@ -47,7 +47,7 @@ impl Forwarder {
         all
     }
 
-    pub fn fastsock(load: &Load, link: Link, cpus: &[usize]) -> Self {
+    pub(super) fn fastsock(load: &Load, link: Link, cpus: &[usize]) -> Self {
         Self::start(load, link, |shell, device| {
             let buffers = link.buffers(load).map(|count| format!("buffers = {count}"));
             let mac = ROUTER_MAC.map(|byte| format!("{byte:02x}")).join(":");
@@ -119,7 +119,7 @@ impl Forwarder {
     }
 
     /// Runs a group of forwarders together, and returns the sum of their rates in packets a second.
-    pub fn run_for(group: &mut [Self], span: Duration) -> f64 {
+    pub(super) fn run_for(group: &mut [Self], span: Duration) -> f64 {
         group.iter().for_each(|member| member.signal(Signal::SIGCONT));
         let [before, after] = [WARM_UP, span].map(|pause| {
             std::thread::sleep(pause);
@@ -137,14 +137,14 @@ impl Forwarder {
     }
 
     /// The frequency of the time stamp counter, as fastsock measured it. NaN for the others.
-    pub fn clock_hz(&self) -> f64 {
+    pub(super) fn clock_hz(&self) -> f64 {
         let Program::Fastsock { clock_hz, .. } = self.program else { return f64::NAN };
         clock_hz
     }
 
     /// Fails on any drop but the expected ones: frames find no route until the table is loaded, and
     /// a slow peer fills the transmit queue.
-    pub fn assert_only_expected_drops(&self) {
+    pub(super) fn assert_only_expected_drops(&self) {
         let Program::Fastsock { daemon, .. } = &self.program else { return };
         let expected =
             ["no_route", "icmp_no_route", "icmp_rate_limited", "tx_queue_full", "tx_stalled"];

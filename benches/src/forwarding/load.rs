@@ -8,14 +8,14 @@ use ipnet::IpNet;
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{IpProtocol, IpRepr, TcpPacket, UdpPacket};
 
-pub const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+pub(super) const ROUTER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const SENDER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 2];
 /// A frame's size counts the FCS, though no virtual device carries one.
 const FCS: usize = 4;
 /// `net_pcap` keeps each frame in a buffer, and l3fwd has at most 65,535 of those for a queue.
 const MAX_FRAMES: usize = 60_000;
 
-pub struct Load {
+pub(super) struct Load {
     pub routes: Vec<IpNet>,
     /// ACL rules in ClassBench's format, without the `@`. They all permit.
     pub rules: Vec<String>,
@@ -30,19 +30,19 @@ struct Flow {
 }
 
 impl Load {
-    pub fn few_routes(frame_size: usize) -> Self {
+    pub(super) fn few_routes(frame_size: usize) -> Self {
         let routes = (0..16).map(|third| format!("198.19.{third}.0/24").parse().unwrap());
         Self::towards(routes.collect(), 256, frame_size)
     }
 
     /// The shortest IPv6 frame that holds UDP has 66 bytes.
-    pub fn internet(is_ipv6: bool) -> Self {
+    pub(super) fn internet(is_ipv6: bool) -> Self {
         let routes = internet_table().into_iter().filter(|to| to.addr().is_ipv6() == is_ipv6);
         Self::towards(routes.collect(), MAX_FRAMES, if is_ipv6 { 66 } else { 64 })
     }
 
     /// Each frame is made to match one of the rules, picked at random.
-    pub fn acl(count: usize) -> Self {
+    pub(super) fn acl(count: usize) -> Self {
         let random = &mut Rng::with_seed(2);
         let (mut rules, mut flows) = (Vec::new(), Vec::new());
         for _ in 0..count {
@@ -76,7 +76,7 @@ impl Load {
         Self { frames: frames.collect(), routes, rules: Vec::new() }
     }
 
-    pub fn pcap(&self) -> Vec<u8> {
+    pub(super) fn pcap(&self) -> Vec<u8> {
         // The magic number, version 2.4, two unused words, the longest frame, and Ethernet.
         let header: [u32; 6] = [0xa1b2_c3d4, 0x4_0002, 0, 0, 0xffff, 1];
         let mut file = header.map(u32::to_le_bytes).concat();

@@ -16,7 +16,7 @@ use fastsock_report::Cell;
 use crate::row::table;
 use forwarder::{Forwarder, Link};
 use load::Load;
-pub use tables::loading;
+pub(crate) use tables::loading;
 
 const SLICE: Duration = Duration::from_millis(250);
 const COLUMNS: [&str; 6] =
@@ -25,7 +25,7 @@ const COLUMNS: [&str; 6] =
 type MakeLoad = fn() -> Load;
 
 /// Forwarding from `net_pcap`, which replays frames from memory and frees what it is sent.
-pub fn from_memory(slices: u64) -> String {
+pub(crate) fn from_memory(slices: u64) -> String {
     let mut rows = Vec::new();
     let jobs: [(&str, MakeLoad); 4] = [
         ("16 routes", || Load::few_routes(64)),
@@ -62,7 +62,7 @@ fn two_lcores(slices: u64) -> String {
 
 /// Forwarding over vhost and memif. Another testpmd, on the other CPU, sends the frames and takes
 /// them back.
-pub fn over_links(slices: u64) -> String {
+pub(crate) fn over_links(slices: u64) -> String {
     let mut rows = Vec::new();
     for (name, link) in [("vhost/virtio", Link::Vhost), ("memif", Link::Memif)] {
         for size in [64, 128, 256] {

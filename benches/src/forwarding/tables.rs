@@ -10,7 +10,7 @@ use super::load::Load;
 use crate::row;
 
 /// Each group of steps has a daemon of its own, so that freed memory hides nothing.
-pub fn loading() -> String {
+pub(crate) fn loading() -> String {
     let shell = Shell::isolated();
     shell.write("internet", lines(&internet_table(), "", ""));
     shell.write("scattered", scattered_routes());

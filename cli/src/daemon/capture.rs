@@ -28,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const INBOUND: u32 = 1;
 const OUTBOUND: u32 = 2;
 
-pub fn serve(stack: &Stack, client: &UnixStream, request: &CaptureRequest) -> Result<()> {
+pub(super) fn serve(stack: &Stack, client: &UnixStream, request: &CaptureRequest) -> Result<()> {
     let snaplen = if request.snaplen == 0 { WHOLE_FRAME } else { request.snaplen.min(WHOLE_FRAME) };
     let started = stack.host(request.host.as_deref()).and_then(|host| {
         host.capture(request.port.as_deref(), snaplen as usize, || compile(&request.filter))

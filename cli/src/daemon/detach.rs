@@ -13,16 +13,16 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use crate::exit::COULD_NOT_RUN;
 
-pub enum Side {
+pub(super) enum Side {
     /// The daemon is ready, or has said why not.
     Caller(ExitCode),
     Daemon(Detached),
 }
 
-pub struct Detached(PipeWriter);
+pub(super) struct Detached(PipeWriter);
 
 /// To be called while the process has one thread, and no file of its own open.
-pub fn fork() -> Result<Side> {
+pub(super) fn fork() -> Result<Side> {
     // SAFETY: nothing of ours owns an fd above 2. Inherited ones may be pipes that a caller
     // waits on.
     unsafe { libc::close_range(3, u32::MAX, 0) };
@@ -46,7 +46,7 @@ pub fn fork() -> Result<Side> {
 
 impl Detached {
     /// Detaches from the terminal, sends all output to `log`, and lets the caller return.
-    pub fn finish(mut self, log: &File) -> Result<()> {
+    pub(super) fn finish(mut self, log: &File) -> Result<()> {
         setsid()?;
         dup2_stdin(File::open("/dev/null")?)?;
         dup2_stdout(log)?;

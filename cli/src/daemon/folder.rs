@@ -27,14 +27,14 @@ const ELSEWHERE: &str = "set FASTSOCK_DIR to another folder";
 
 /// A locked runtime folder. Dropping it removes the sockets and releases the lock, which the kernel
 /// also releases if the daemon is killed.
-pub struct Folder {
+pub(crate) struct Folder {
     path: PathBuf,
     group: Option<u32>,
     lock: File,
 }
 
 impl Folder {
-    pub fn claim(path: &Path, group: Option<u32>) -> Result<Self> {
+    pub(crate) fn claim(path: &Path, group: Option<u32>) -> Result<Self> {
         let path = std::path::absolute(path)?;
         check_length(&path)?;
         create(&path)?;
@@ -47,25 +47,25 @@ impl Folder {
         Ok(folder)
     }
 
-    pub fn mark_stopping(&self) {
+    pub(crate) fn mark_stopping(&self) {
         _ = (&self.lock).write_all(STOPPING.as_bytes());
     }
 
-    pub fn root(&self) -> &Path {
+    pub(crate) fn root(&self) -> &Path {
         &self.path
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
 
-    pub fn create_log(&self) -> Result<File> {
+    pub(crate) fn create_log(&self) -> Result<File> {
         let log = private_file().truncate(true).open(self.path(LOG));
         log.with_context(|| format!("cannot write {}", self.path(LOG).display()))
     }
 
     /// Binds a socket that only this user and the group can reach.
-    pub fn listen(&self, name: &str) -> Result<UnixListener> {
+    pub(crate) fn listen(&self, name: &str) -> Result<UnixListener> {
         let path = self.path(name);
         let listener = UnixListener::bind(&path)
             .with_context(|| format!("cannot listen on {}", path.display()))?;
@@ -94,7 +94,7 @@ impl Drop for Folder {
 }
 
 /// Checks that a daemon could use this folder, without creating it.
-pub fn check(path: &Path) -> Result<()> {
+pub(crate) fn check(path: &Path) -> Result<()> {
     let path = std::path::absolute(path)?;
     check_length(&path)?;
     let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);

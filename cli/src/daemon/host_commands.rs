@@ -12,7 +12,7 @@ use crate::control::{HostCommand, PAGE};
 
 impl HostCommand {
     /// Also returns the changes for the journal. Even a refused command may have changed something.
-    pub fn execute(self, host: &HostControl) -> (Result<Value, Refusal>, Batch) {
+    pub(crate) fn execute(self, host: &HostControl) -> (Result<Value, Refusal>, Batch) {
         let (setting, mut changes) = (self.setting(), Batch::default());
         let value = || setting.as_ref().and_then(|setting| setting.value(host).ok());
         let before = value();

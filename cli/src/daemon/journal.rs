@@ -29,7 +29,7 @@ const HELD: &str = "held\t";
 const MAX_HELD: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub(crate) enum Kind {
     Acl,
     Route,
     Addresses,
@@ -49,7 +49,7 @@ const KINDS: [(Kind, &str, &str); 5] = [
 /// One setting's value before and after a command. An empty value means that it is not set. No
 /// field has a tab or a line break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Change<'t> {
+pub(crate) struct Change<'t> {
     pub host: &'t str,
     pub kind: Kind,
     pub key: &'t str,
@@ -59,17 +59,17 @@ pub struct Change<'t> {
 
 /// Changes that are kept together or not at all.
 #[derive(Default)]
-pub struct Batch(String);
+pub(crate) struct Batch(String);
 
 /// The net effect of a journal.
-pub struct History<'t> {
+pub(super) struct History<'t> {
     /// For each setting, its first value and its last, which may be equal. Sorted by host and kind.
     pub changes: Vec<Change<'t>>,
     /// Hashes of the values that settings had in between, the latest last.
     held: Vec<u64>,
 }
 
-pub struct Journal {
+pub(super) struct Journal {
     path: PathBuf,
     /// Changes that are in force but could not be written. They are written before the next batch.
     unwritten: String,
@@ -81,7 +81,7 @@ pub struct Journal {
 }
 
 impl Kind {
-    pub fn noun(self) -> &'static str {
+    pub(crate) fn noun(self) -> &'static str {
         KINDS[self as usize].2
     }
 }
@@ -100,20 +100,20 @@ impl<'t> Change<'t> {
     }
 
     /// A hash of this change's setting together with `value`. It is the same in every build.
-    pub fn hash_with(&self, value: &str) -> u64 {
+    pub(crate) fn hash_with(&self, value: &str) -> u64 {
         let mut hasher = SipHasher13::new();
         (self.host, KINDS[self.kind as usize].1, self.key, value).hash(&mut hasher);
         hasher.finish()
     }
 
-    pub fn is_undone(&self) -> bool {
+    pub(crate) fn is_undone(&self) -> bool {
         self.before == self.after
     }
 }
 
 impl History<'_> {
     /// The hashes of the settings' intermediate values, as [`Change::hash_with`] computes them.
-    pub fn earlier_values(&self) -> HashSet<u64> {
+    pub(super) fn earlier_values(&self) -> HashSet<u64> {
         self.held.iter().copied().collect()
     }
 }
@@ -126,7 +126,7 @@ impl Display for Change<'_> {
 }
 
 impl Batch {
-    pub fn push(&mut self, change: Change) {
+    pub(crate) fn push(&mut self, change: Change) {
         if !change.is_undone() {
             _ = writeln!(self.0, "{change}");
         }
@@ -145,7 +145,7 @@ impl Journal {
     /// The journal of the daemon with that runtime folder. A reboot empties the system service's
     /// runtime folder, so its journal is in the state folder, unless an older one is still in the
     /// runtime folder.
-    pub fn path_for(folder: &Path) -> PathBuf {
+    pub(super) fn path_for(folder: &Path) -> PathBuf {
         let (own, state) = (folder.join(FILE), Path::new(STATE_DIR));
         let is_service = folder == Path::new(SYSTEM_DIR) && state.is_dir();
         if is_service && !own.exists() { state.join(FILE) } else { own }
@@ -162,14 +162,14 @@ impl Journal {
 
     /// The caller must hold the folder's lock. The file's text is returned too, for
     /// [`Self::history`].
-    pub fn open(folder: &Path) -> Result<(Self, String)> {
+    pub(super) fn open(folder: &Path) -> Result<(Self, String)> {
         let mut journal = Self::of(folder);
         let text = journal.read()?;
         (journal.length, journal.compacted_length) = (text.len() as u64, text.len() as u64);
         Ok((journal, text))
     }
 
-    pub fn history<'t>(&self, text: &'t str) -> Result<History<'t>> {
+    pub(super) fn history<'t>(&self, text: &'t str) -> Result<History<'t>> {
         let (mut changes, mut held) = (Vec::new(), Vec::new());
         for line in text.lines().filter(|line| !line.is_empty()) {
             match line.strip_prefix(HELD) {
@@ -189,7 +189,7 @@ impl Journal {
         Ok(History { changes, held })
     }
 
-    pub fn append(&mut self, Batch(text): Batch) -> Result<()> {
+    pub(super) fn append(&mut self, Batch(text): Batch) -> Result<()> {
         let mut text = std::mem::take(&mut self.unwritten) + &text;
         if text.is_empty() {
             return Ok(());
@@ -218,7 +218,7 @@ impl Journal {
     }
 
     /// Replaces the file atomically, so that a kill leaves either the old changes or the new.
-    pub fn replace(&mut self, Batch(mut text): Batch) -> Result<()> {
+    pub(super) fn replace(&mut self, Batch(mut text): Batch) -> Result<()> {
         if text.is_empty() {
             return self.remove();
         }
@@ -238,7 +238,7 @@ impl Journal {
     }
 
     /// Removes a folder's file, even a damaged one. Returns a [`summary`] of what it held.
-    pub fn forget(folder: &Path) -> Result<Vec<String>> {
+    pub(super) fn forget(folder: &Path) -> Result<Vec<String>> {
         let mut journal = Self::of(folder);
         let held = journal.read().and_then(|text| Ok(summary(&journal.history(&text)?.changes)));
         journal.remove()?;
@@ -291,7 +291,7 @@ impl Journal {
 }
 
 /// A line for each host, such as `host a: 1 ACL, 3 routes`.
-pub fn summary(changes: &[Change]) -> Vec<String> {
+pub(super) fn summary(changes: &[Change]) -> Vec<String> {
     let mut hosts = BTreeMap::<_, BTreeMap<_, usize>>::new();
     for change in changes.iter().filter(|change| !change.is_undone()) {
         *hosts.entry(change.host).or_default().entry(change.kind).or_default() += 1;

@@ -42,7 +42,7 @@ const OF_PROGRAMS: &[Metric<AppView>] = &[
     ("program_buffer_bytes", "Memory of their queues", |it| it.buffer_bytes as f64),
 ];
 
-pub fn listen(address: SocketAddr) -> Result<TcpListener> {
+pub(super) fn listen(address: SocketAddr) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).with_context(|| {
         format!("set `metrics` to a free port of this machine, since {address} cannot be used")
     })?;
@@ -50,7 +50,7 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     Ok(listener)
 }
 
-pub fn answer_next(listener: &TcpListener, stack: &Stack) -> Result<()> {
+pub(super) fn answer_next(listener: &TcpListener, stack: &Stack) -> Result<()> {
     let (mut client, _) = listener.accept()?;
     let request = read_request(&mut client)?;
     let mut words = request.split([' ', '?']);

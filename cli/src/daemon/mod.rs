@@ -2,7 +2,7 @@
 
 mod capture;
 mod detach;
-pub mod folder;
+pub(crate) mod folder;
 mod host_commands;
 mod journal;
 mod metrics;
@@ -34,7 +34,7 @@ use folder::Folder;
 use journal::Journal;
 use server::Server;
 
-pub fn up(
+pub(crate) fn up(
     config: Option<&Path>,
     engine: Option<TcpEngine>,
     lcores: Option<config::Lcores>,
@@ -109,7 +109,7 @@ fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
 }
 
 /// Having no daemon to stop is no failure, so that scripts can clean up blindly.
-pub fn down() -> Result<()> {
+pub(crate) fn down() -> Result<()> {
     let stopped = match Client::find()?.map(|daemon| daemon.open(&Request::Down)) {
         Some(Ok((_, rest))) => await_stop(rest)?,
         // A daemon that was just killed takes a connection, and never answers.

@@ -32,7 +32,7 @@ struct Restoration<'t> {
 }
 
 /// Replays `text`, the journal's contents. Returns lines to add to the daemon's start-up message.
-pub fn restore(
+pub(super) fn restore(
     stack: &Stack,
     config: &StackConfig,
     journal: &mut Journal,

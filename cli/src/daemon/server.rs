@@ -30,7 +30,7 @@ const LONGEST_COMMAND: u64 = 2 * LONGEST_FILE + LONGEST_QUERY;
 const MAX_CAPTURES: usize = 8;
 const NOT_AN_OWNER: &str = "only root or the daemon's own user may do that: others may only look";
 
-pub struct Server {
+pub(super) struct Server {
     listener: UnixListener,
     metrics: Option<TcpListener>,
     /// Becomes readable when it is time to stop: on a signal, or when `stopper` is shut down.
@@ -49,7 +49,7 @@ struct RequestHandler<'scope, 'env> {
 }
 
 impl Server {
-    pub fn bind(folder: &Folder, metrics: Option<SocketAddr>) -> Result<Self> {
+    pub(super) fn bind(folder: &Folder, metrics: Option<SocketAddr>) -> Result<Self> {
         let (stopping, stopper) = UnixStream::pair()?;
         for signal in STOP_SIGNALS {
             signal_hook::low_level::pipe::register(signal, stopper.try_clone()?)?;
@@ -60,7 +60,7 @@ impl Server {
     }
 
     /// Answers until it is told to stop. Returns the client that told it, if it was not a signal.
-    pub fn run(&self, stack: &Stack, journal: Journal) -> Option<UnixStream> {
+    pub(super) fn run(&self, stack: &Stack, journal: Journal) -> Option<UnixStream> {
         std::thread::scope(|threads| {
             if let Some(listener) = &self.metrics {
                 let answer = move || metrics::answer_next(listener, stack).map(|()| None::<()>);

@@ -14,7 +14,7 @@ use super::journal::Kind;
 /// Joins an ACL's rules into one journal field. No rule contains it.
 const RULE_SEPARATOR: &str = ";";
 
-pub enum Setting {
+pub(super) enum Setting {
     Acl(Scope),
     Route(IpNet),
     /// All the addresses of a port.
@@ -24,7 +24,7 @@ pub enum Setting {
 }
 
 impl Setting {
-    pub fn key(&self) -> (Kind, String) {
+    pub(super) fn key(&self) -> (Kind, String) {
         match self {
             Self::Acl(Scope { port: None, direction }) => (Kind::Acl, direction.name().to_owned()),
             Self::Acl(Scope { port: Some(port), direction }) => {
@@ -37,7 +37,7 @@ impl Setting {
         }
     }
 
-    pub fn with_key(kind: Kind, key: &str) -> Result<Self, Refusal> {
+    pub(super) fn with_key(kind: Kind, key: &str) -> Result<Self, Refusal> {
         let (first, second) = key.split_once(' ').map_or((key, None), |(a, b)| (a, Some(b)));
         let setting = match kind {
             Kind::Acl => Direction::named(first)
@@ -53,7 +53,7 @@ impl Setting {
     }
 
     /// The setting's current value, which is empty if it is not set.
-    pub fn value(&self, host: &HostControl) -> Result<String, Refusal> {
+    pub(super) fn value(&self, host: &HostControl) -> Result<String, Refusal> {
         Ok(match self {
             Self::Acl(scope) => {
                 let lines = host.acl(scope).map(|acl| acl.to_string());
@@ -71,7 +71,7 @@ impl Setting {
     }
 
     /// Each call for a route rebuilds the route table, so many routes are better added as one text.
-    pub fn set(&self, host: &HostControl, value: &str) -> Result<(), Refusal> {
+    pub(super) fn set(&self, host: &HostControl, value: &str) -> Result<(), Refusal> {
         match self {
             Self::Acl(scope) => host.set_acl(scope, acl_of(value)?.map(Into::into)),
             Self::Route(prefix) if value.is_empty() => {

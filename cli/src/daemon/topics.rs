@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::control::{self, Topic};
 
-pub struct Topics<'s> {
+pub(super) struct Topics<'s> {
     stack: &'s Stack,
     folder: &'s str,
     /// The rows as they were when last cleared. `show` subtracts them, because the stack's own
@@ -16,15 +16,15 @@ pub struct Topics<'s> {
 }
 
 impl<'s> Topics<'s> {
-    pub fn new(stack: &'s Stack, folder: &'s str) -> Self {
+    pub(super) fn new(stack: &'s Stack, folder: &'s str) -> Self {
         Self { stack, folder, baselines: HashMap::new() }
     }
 
-    pub fn clear(&mut self, topic: Topic) {
+    pub(super) fn clear(&mut self, topic: Topic) {
         self.baselines.insert(topic, self.since_start(topic));
     }
 
-    pub fn show(&self, topic: Topic) -> Value {
+    pub(super) fn show(&self, topic: Topic) -> Value {
         let mut answer = self.since_start(topic);
         let Some(baseline) = self.baselines.get(&topic) else { return answer };
         for (index, row) in answer.as_array_mut().into_iter().flatten().enumerate() {

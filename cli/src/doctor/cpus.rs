@@ -8,7 +8,7 @@ use super::findings::Findings;
 
 const CPUS: &str = "/sys/devices/system/cpu";
 
-pub fn examine(config: &StackConfig, findings: &mut Findings) {
+pub(super) fn examine(config: &StackConfig, findings: &mut Findings) {
     let (lcores, usable) = (&config.cpus, usable_cpus());
     let spare: Vec<_> = usable.iter().copied().filter(|cpu| !lcores.contains(cpu)).collect();
     if lcores.is_empty() {

@@ -6,7 +6,7 @@ use fastsock_runtime::config::StackConfig;
 use super::findings::Findings;
 use super::memory;
 
-pub fn examine(config: &StackConfig, findings: &mut Findings) {
+pub(super) fn examine(config: &StackConfig, findings: &mut Findings) {
     for device in config.devices() {
         let obstacles = device.obstacles(memory::has_hugepages(config), config.heap_bytes());
         let ready = match device.pci() {
@@ -17,7 +17,7 @@ pub fn examine(config: &StackConfig, findings: &mut Findings) {
     }
 }
 
-pub fn list_cards(findings: &mut Findings) {
+pub(super) fn list_cards(findings: &mut Findings) {
     let cards = Pci::network_cards();
     if cards.is_empty() {
         findings.ok("card", "this machine has no PCI network card".into());

@@ -19,23 +19,23 @@ struct Finding {
 }
 
 #[derive(Default)]
-pub struct Findings(Vec<Finding>);
+pub(super) struct Findings(Vec<Finding>);
 
 impl Findings {
-    pub fn ok(&mut self, topic: &'static str, fact: String) {
+    pub(super) fn ok(&mut self, topic: &'static str, fact: String) {
         self.0.push(Finding { level: Level::Ok, topic, fact, remedy: None });
     }
 
-    pub fn warning(&mut self, topic: &'static str, fault: Error) {
+    pub(super) fn warning(&mut self, topic: &'static str, fault: Error) {
         self.fault(Level::Warning, topic, fault);
     }
 
-    pub fn problem(&mut self, topic: &'static str, fault: Error) {
+    pub(super) fn problem(&mut self, topic: &'static str, fault: Error) {
         self.fault(Level::Problem, topic, fault);
     }
 
     /// Records each fault as a problem, or `fact` as fine if there is none.
-    pub fn verdict(
+    pub(super) fn verdict(
         &mut self,
         topic: &'static str,
         faults: impl IntoIterator<Item = Error>,
@@ -54,11 +54,11 @@ impl Findings {
         }
     }
 
-    pub fn has_problem(&self) -> bool {
+    pub(super) fn has_problem(&self) -> bool {
         self.0.iter().any(|finding| finding.level == Level::Problem)
     }
 
-    pub fn text(&self, subject: &str) -> String {
+    pub(super) fn text(&self, subject: &str) -> String {
         let mut text = String::new();
         let mut line = |level: &str, topic: &str, words: &str| {
             text += &format!("{level:9}{topic:11}{}\n", words.replace(char::is_control, " "));

@@ -6,11 +6,11 @@ use fastsock_runtime::config::StackConfig;
 
 use super::findings::Findings;
 
-pub fn has_hugepages(config: &StackConfig) -> bool {
+pub(super) fn has_hugepages(config: &StackConfig) -> bool {
     free_hugepages(None) >= config.heap_bytes()
 }
 
-pub fn examine(config: &StackConfig, findings: &mut Findings) {
+pub(super) fn examine(config: &StackConfig, findings: &mut Findings) {
     let heap = config.heap_bytes();
     let ordinary = if has_hugepages(config) { Ok(()) } else { memory::check_ordinary(heap) };
     let checks = [memory::check_file_size_limit(heap), ordinary, config.check_session_memory()];

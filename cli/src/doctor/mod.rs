@@ -16,7 +16,7 @@ use crate::exit::FAILED;
 use crate::{output, shim};
 use findings::Findings;
 
-pub fn doctor(file: Option<&Path>) -> Result<ExitCode> {
+pub(crate) fn doctor(file: Option<&Path>) -> Result<ExitCode> {
     shim::reexec_without_shim()?;
     let config = file.map_or_else(|| Ok(config::lab()), config::load)?;
     let mut findings = Findings::default();

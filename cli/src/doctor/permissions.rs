@@ -9,7 +9,7 @@ use super::findings::Findings;
 use crate::control::Client;
 use crate::daemon::folder;
 
-pub fn examine(config: &Config, findings: &mut Findings) {
+pub(super) fn examine(config: &Config, findings: &mut Findings) {
     examine_folder(findings);
     if let Some(group) = config.group {
         let own = getgroups().unwrap_or_default().into_iter().chain([getegid()]);

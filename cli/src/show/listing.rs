@@ -28,12 +28,12 @@ const RULES: [&str; 12] = [
     "direction",
 ];
 
-pub fn routes(hosts: &[String], json: bool, keep: impl Fn(&Value) -> bool) -> Result<()> {
+pub(super) fn routes(hosts: &[String], json: bool, keep: impl Fn(&Value) -> bool) -> Result<()> {
     list(Printer::new(&ROUTES, json), hosts.iter().flat_map(|host| pages(host, routes_after)), keep)
 }
 
 /// Prints the routes of the first host, which is the one that `route load` takes by default.
-pub fn loadable_routes(hosts: &[String]) -> Result<()> {
+pub(super) fn loadable_routes(hosts: &[String]) -> Result<()> {
     print_lines(pages(first_host(hosts), routes_after))
 }
 
@@ -56,7 +56,7 @@ fn print_lines(pages: impl Iterator<Item = Result<Vec<Value>>>) -> Result<()> {
 }
 
 /// How many routes each host has of each length.
-pub fn route_counts(hosts: &[String], keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
+pub(super) fn route_counts(hosts: &[String], keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>> {
     let mut counts = BTreeMap::<_, u64>::new();
     for host in hosts {
         for page in pages(host, routes_after) {
@@ -72,7 +72,7 @@ pub fn route_counts(hosts: &[String], keep: impl Fn(&Value) -> bool) -> Result<V
     Ok(counts.into_iter().map(row).collect())
 }
 
-pub fn count_table(rows: &[Value]) -> String {
+pub(super) fn count_table(rows: &[Value]) -> String {
     table::render(&["host", "length", "count"], rows)
 }
 
@@ -81,7 +81,7 @@ fn routes_after(last: &Value) -> HostCommand {
 }
 
 /// Prints the rules of all the ACLs that match `which`.
-pub fn rules(hosts: &[String], which: &WhichAcl, json: bool) -> Result<()> {
+pub(super) fn rules(hosts: &[String], which: &WhichAcl, json: bool) -> Result<()> {
     let is_meant = |scope: &Scope| {
         (which.port.is_none() || which.port == scope.port)
             && which.direction.is_none_or(|direction| direction == scope.direction)
@@ -95,7 +95,7 @@ pub fn rules(hosts: &[String], which: &WhichAcl, json: bool) -> Result<()> {
 }
 
 /// Prints one ACL of the first host, which is the one that `acl load` takes by default.
-pub fn loadable_rules(hosts: &[String], scope: &Scope) -> Result<()> {
+pub(super) fn loadable_rules(hosts: &[String], scope: &Scope) -> Result<()> {
     let host = first_host(hosts);
     let scopes = scopes(host)?;
     if !scopes.contains(scope) {
@@ -127,12 +127,12 @@ fn rule_pages(host: &str, scope: &Scope) -> impl Iterator<Item = Result<Vec<Valu
 }
 
 /// A row for each host that has a route to `address`.
-pub fn routes_to(hosts: &[String], address: IpAddr) -> Result<Vec<Value>> {
+pub(super) fn routes_to(hosts: &[String], address: IpAddr) -> Result<Vec<Value>> {
     let rows = hosts.iter().map(|host| page(host, HostCommand::GetRoutes(vec![address])));
     Ok(rows.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub fn route_table(rows: &[Value]) -> String {
+pub(super) fn route_table(rows: &[Value]) -> String {
     table::render(&ROUTES, rows)
 }
 

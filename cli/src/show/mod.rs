@@ -1,7 +1,7 @@
 //! `fastsock show` and `clear`. Their words may be shortened, and VPP's are understood.
 
 mod listing;
-pub mod text;
+pub(crate) mod text;
 
 use std::net::IpAddr;
 
@@ -16,7 +16,7 @@ use crate::{output, table};
 
 #[derive(Args)]
 #[command(infer_subcommands = true)]
-pub struct Show {
+pub(crate) struct Show {
     #[command(subcommand)]
     subject: Subject,
     /// Only what is this host's
@@ -102,7 +102,7 @@ enum OfFamily {
 }
 
 #[derive(Args)]
-pub struct Clear {
+pub(crate) struct Clear {
     /// Whose counters start again from zero, on all hosts. Metrics keep counting
     #[arg(value_parser = Counted::named)]
     what: Counted,
@@ -125,7 +125,7 @@ impl Counted {
     }
 }
 
-pub fn clear(Clear { what }: Clear) -> Result<()> {
+pub(crate) fn clear(Clear { what }: Clear) -> Result<()> {
     let topic = match what {
         Counted::Interfaces => Topic::Interface,
         Counted::Errors => Topic::Errors,
@@ -134,7 +134,7 @@ pub fn clear(Clear { what }: Clear) -> Result<()> {
     Client::require()?.ask(&Request::Clear(topic)).map(drop)
 }
 
-pub fn show(show: &Show) -> Result<()> {
+pub(crate) fn show(show: &Show) -> Result<()> {
     let rows = |topic| show.rows(topic);
     match &show.subject {
         Subject::Version(detail) => {

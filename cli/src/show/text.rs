@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::table;
 
-pub const TRAFFIC: [&str; 6] = ["host", "name", "rx_packets", "rx_bytes", "tx_packets", "tx_bytes"];
+pub(crate) const TRAFFIC: [&str; 6] =
+    ["host", "name", "rx_packets", "rx_bytes", "tx_packets", "tx_bytes"];
 const PORTS: [&str; 8] = ["host", "name", "device", "up", "mtu", "mac", "addresses", "offloads"];
 const SESSIONS: [&str; 13] = [
     "host",
@@ -65,14 +66,14 @@ const RUNTIME: [&str; 9] = [
     "connection_memory",
 ];
 
-pub fn interfaces(ports: &[Value]) -> String {
+pub(crate) fn interfaces(ports: &[Value]) -> String {
     let routing: Vec<_> = ports.iter().filter(|it| it["forwarding"] == true).cloned().collect();
     let mut tables = vec![table::render(&PORTS, ports), table::render(&TRAFFIC, ports)];
     tables.extend((!routing.is_empty()).then(|| table::render(&FORWARDING, &routing)));
     tables.join("\n")
 }
 
-pub fn addresses(ports: &[Value]) -> String {
+pub(crate) fn addresses(ports: &[Value]) -> String {
     let rows = ports.iter().flat_map(|port| {
         let addresses = port["addresses"].as_array().filter(|addresses| !addresses.is_empty());
         let addresses = addresses.map_or(&[Value::Null][..], Vec::as_slice);
@@ -81,13 +82,13 @@ pub fn addresses(ports: &[Value]) -> String {
     table::render(&ADDRESSES, &rows.collect::<Vec<_>>())
 }
 
-pub fn hardware(ports: &[Value]) -> String {
+pub(crate) fn hardware(ports: &[Value]) -> String {
     let speed = |port: &Value| json!(port["line_rate_bps"].as_f64().map(bit_rate));
     let rows: Vec<_> = ports.iter().map(|port| with(port, "speed", speed(port))).collect();
     table::render(&HARDWARE, &rows)
 }
 
-pub fn sessions(rows: &[Value], is_verbose: bool) -> String {
+pub(crate) fn sessions(rows: &[Value], is_verbose: bool) -> String {
     let all = table::render(&SESSIONS, rows);
     if !is_verbose {
         return all;
@@ -97,12 +98,12 @@ pub fn sessions(rows: &[Value], is_verbose: bool) -> String {
     format!("{all}\n{windows}\nTime for which sending was limited by each:\n{limits}")
 }
 
-pub fn errors(rows: &[Value], is_verbose: bool) -> String {
+pub(crate) fn errors(rows: &[Value], is_verbose: bool) -> String {
     let seen: Vec<_> = rows.iter().filter(|row| is_verbose || row["count"] != 0).cloned().collect();
     table::render(&ERRORS, &seen)
 }
 
-pub fn runtime(lcores: &[Value]) -> String {
+pub(crate) fn runtime(lcores: &[Value]) -> String {
     let load = |lcore: &Value| {
         let [busy, elapsed] = ["busy_us", "elapsed_us"].map(|it| lcore[it].as_u64().unwrap_or(0));
         json!(100 * busy / elapsed.max(1))
@@ -111,11 +112,11 @@ pub fn runtime(lcores: &[Value]) -> String {
     table::render(&RUNTIME, &rows)
 }
 
-pub fn neighbors(rows: &[Value]) -> String {
+pub(crate) fn neighbors(rows: &[Value]) -> String {
     table::render(&NEIGHBORS, rows)
 }
 
-pub fn apps(rows: &[Value]) -> String {
+pub(crate) fn apps(rows: &[Value]) -> String {
     table::render(&APPS, rows)
 }
 
@@ -125,7 +126,7 @@ fn with(row: &Value, field: &str, value: Value) -> Value {
     row
 }
 
-pub fn version(answer: &Value, is_verbose: bool) -> String {
+pub(crate) fn version(answer: &Value, is_verbose: bool) -> String {
     let [fastsock, dpdk] = ["fastsock", "dpdk"].map(|name| table::cell(&answer[name]));
     let daemon = &answer["daemon"];
     let [pid, folder, lcores] = ["pid", "folder", "lcores"].map(|name| table::cell(&daemon[name]));

@@ -10,7 +10,7 @@ use crate::signals::Signals;
 /// The most samples to keep. A longer run keeps every second sample, then every fourth, and so on.
 const MAX_SAMPLES: usize = 1024;
 
-pub struct LiveView<'a> {
+pub(super) struct LiveView<'a> {
     signals: &'a Signals,
     pub samples: Vec<Sample>,
     seen: usize,
@@ -18,7 +18,7 @@ pub struct LiveView<'a> {
 }
 
 impl<'a> LiveView<'a> {
-    pub fn new(signals: &'a Signals) -> Self {
+    pub(super) fn new(signals: &'a Signals) -> Self {
         Self { signals, samples: Vec::new(), seen: 0, keep_every: 1 }
     }
 }
@@ -66,14 +66,14 @@ impl Watcher for LiveView<'_> {
     }
 }
 
-pub struct SweepView<'a> {
+pub(super) struct SweepView<'a> {
     signals: &'a Signals,
     config: ndr::Config,
     has_heading: bool,
 }
 
 impl<'a> SweepView<'a> {
-    pub fn new(signals: &'a Signals, config: ndr::Config) -> Self {
+    pub(super) fn new(signals: &'a Signals, config: ndr::Config) -> Self {
         Self { signals, config, has_heading: false }
     }
 }

@@ -22,14 +22,14 @@ use crate::exit::FAILED;
 use crate::signals::Signals;
 use live::{LiveView, SweepView};
 use options::Common;
-pub use options::{Gen, Ndr};
+pub(crate) use options::{Gen, Ndr};
 use stand::Stand;
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(10);
 /// The share of its length by which sending may run over. It equals `ndr`'s default.
 const OVERTIME: f64 = 0.02;
 
-pub fn generate(arguments: &Gen) -> Result<ExitCode> {
+pub(crate) fn generate(arguments: &Gen) -> Result<ExitCode> {
     let Gen { common, rate, duration, count, warm_up } = arguments;
     let mut profiles = common.profiles()?;
     ensure!(profiles.len() == 1, "gen sends one size or imix: ndr sweeps over several");
@@ -54,7 +54,7 @@ pub fn generate(arguments: &Gen) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn search(arguments: &Ndr) -> Result<ExitCode> {
+pub(crate) fn search(arguments: &Ndr) -> Result<ExitCode> {
     let (common, config) = (&arguments.common, arguments.config()?);
     let profiles = common.profiles()?;
     let signals = Signals::catch()?;

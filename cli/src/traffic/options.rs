@@ -22,7 +22,7 @@ const RANGES: &str =
 
 #[derive(clap::Args)]
 #[command(after_help = RANGES)]
-pub struct Gen {
+pub(crate) struct Gen {
     /// In each direction: 1Mpps, 10Gbps (on the wire), 10Gbpsl2 (frames only), 50% (of the line),
     /// max, or captured [default: the line rate, or else max]
     #[arg(short, long, value_parser = values::load)]
@@ -43,7 +43,7 @@ pub struct Gen {
 
 #[derive(clap::Args)]
 #[command(after_help = RANGES)]
-pub struct Ndr {
+pub(crate) struct Ndr {
     /// The loss that the partial-drop rate allows
     #[arg(short, long, value_name = "PERCENT", default_value = "0.1", value_parser = values::percent)]
     pdr: f64,
@@ -76,7 +76,7 @@ pub struct Ndr {
 }
 
 impl Ndr {
-    pub fn config(&self) -> Result<ndr::Config> {
+    pub(crate) fn config(&self) -> Result<ndr::Config> {
         let max_latency = self.max_latency.filter(|limit| !limit.is_zero());
         ensure!(
             max_latency.is_none() || self.common.probes != Probes::PerSecond(0),
@@ -97,7 +97,7 @@ impl Ndr {
 }
 
 #[derive(clap::Args)]
-pub struct Common {
+pub(crate) struct Common {
     /// A daemon's config, whose ports are paired in order [default: the built-in forwarder between
     /// two virtual 10G cables]
     pub config: Option<PathBuf>,
@@ -177,7 +177,7 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn profiles(&self) -> Result<Vec<Profile>> {
+    pub(crate) fn profiles(&self) -> Result<Vec<Profile>> {
         if let Some(path) = &self.pcap {
             return Ok(vec![Profile::Replay(Capture::load(path)?.into())]);
         }
@@ -195,7 +195,7 @@ impl Common {
     }
 
     /// `delay` is the sum of all the cables' delays.
-    pub fn options(&self, delay: Duration) -> Result<Options> {
+    pub(crate) fn options(&self, delay: Duration) -> Result<Options> {
         let ipv6 = self.is_ipv6();
         ensure!(
             [self.src_ip, self.dst_ip].iter().flatten().all(|range| range.is_ipv6() == ipv6),
@@ -221,7 +221,7 @@ impl Common {
     }
 
     /// How frames are made, for the report.
-    pub fn frames_in_words(&self) -> String {
+    pub(crate) fn frames_in_words(&self) -> String {
         let making =
             if self.cached { "headers built beforehand" } else { "each built as it is sent" };
         match (&self.pcap, self.probes) {

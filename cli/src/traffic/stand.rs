@@ -25,7 +25,7 @@ const LARGEST_MTU: usize = 9000;
 /// rate, less than a scheduler's time slice.
 const AF_PACKET_FRAMES: usize = 4096;
 
-pub struct Stand {
+pub(super) struct Stand {
     pub generator: Generator<DpdkLcores>,
     forwarder: Option<Stack>,
     /// The setup for the result. `finish` adds the frame counts.
@@ -33,7 +33,7 @@ pub struct Stand {
 }
 
 impl Stand {
-    pub fn start(common: &Common, profiles: &[Profile], signals: &Signals) -> Result<Self> {
+    pub(super) fn start(common: &Common, profiles: &[Profile], signals: &Signals) -> Result<Self> {
         shim::reexec_without_shim()?;
         exit_on_panic();
         check_output(common)?;
@@ -116,7 +116,7 @@ impl Stand {
     }
 
     /// Stops the generator and the forwarder, and returns the setup with its final counts.
-    pub fn finish(mut self) -> Setup {
+    pub(super) fn finish(mut self) -> Setup {
         for (port, totals) in self.setup.ports.iter_mut().zip(self.generator.totals()) {
             (port.tx_packets, port.rx_packets) = (totals.sent, totals.received);
         }

@@ -14,20 +14,20 @@ const LONGEST_RUN: Duration = Duration::from_secs(1000 * 3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Size {
+pub(super) enum Size {
     Bytes(usize),
     Imix,
     Rfc2544,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Cpus(pub Vec<usize>);
+pub(crate) struct Cpus(pub Vec<usize>);
 
 fn or_give<T>(value: Option<T>, allowed: &str) -> Parsed<T> {
     value.ok_or_else(|| format!("give {allowed}"))
 }
 
-pub fn size(text: &str) -> Parsed<Size> {
+pub(super) fn size(text: &str) -> Parsed<Size> {
     let size = match text.trim().to_ascii_lowercase().as_str() {
         "imix" => Some(Size::Imix),
         "rfc2544" => Some(Size::Rfc2544),
@@ -40,7 +40,7 @@ pub fn size(text: &str) -> Parsed<Size> {
     or_give(size, &format!("{SMALLEST_FRAME} to {LARGEST_FRAME} bytes, imix or rfc2544"))
 }
 
-pub fn load(text: &str) -> Parsed<Load> {
+pub(super) fn load(text: &str) -> Parsed<Load> {
     let text = text.trim();
     let before = |suffix: &str| {
         let (start, end) = text.split_at_checked(text.len().checked_sub(suffix.len())?)?;
@@ -64,11 +64,11 @@ pub fn load(text: &str) -> Parsed<Load> {
     or_give(load, "a rate with its unit, such as 1Mpps, 500Mbps, 10Gbpsl2 or 50%; or max")
 }
 
-pub fn line_rate(text: &str) -> Parsed<f64> {
+pub(super) fn line_rate(text: &str) -> Parsed<f64> {
     or_give(units::bit_rate(text), "a bit rate such as 10G")
 }
 
-pub fn length(text: &str) -> Parsed<Duration> {
+pub(super) fn length(text: &str) -> Parsed<Duration> {
     let length = units::duration(text, Some("s"));
     or_give(
         length.filter(|it| (SHORTEST_RUN..=LONGEST_RUN).contains(it)),
@@ -76,36 +76,36 @@ pub fn length(text: &str) -> Parsed<Duration> {
     )
 }
 
-pub fn pause(text: &str) -> Parsed<Duration> {
+pub(super) fn pause(text: &str) -> Parsed<Duration> {
     or_give(units::duration(text, Some("s")).filter(|it| *it <= LONGEST_PAUSE), "a time up to 10s")
 }
 
-pub fn latency(text: &str) -> Parsed<Duration> {
+pub(super) fn latency(text: &str) -> Parsed<Duration> {
     or_give(units::duration(text, Some("us")), "a time such as 200us")
 }
 
-pub fn count(text: &str) -> Parsed<u64> {
+pub(super) fn count(text: &str) -> Parsed<u64> {
     let is_whole = |count: &f64| (count - count.round()).abs() < 1e-3;
     let count = units::scaled(text).filter(is_whole).filter(|it| (1.0..=1e15).contains(it));
     or_give(count.map(|count| count.round() as u64), "a number of frames, such as 1000 or 5M")
 }
 
-pub fn percent(text: &str) -> Parsed<f64> {
+pub(super) fn percent(text: &str) -> Parsed<f64> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     or_give(number.filter(|it| (0.0..100.0).contains(it)), "a percentage from 0 to under 100")
 }
 
-pub fn width(text: &str) -> Parsed<f64> {
+pub(super) fn width(text: &str) -> Parsed<f64> {
     let width = percent(text).ok().filter(|width| (0.001..=50.0).contains(width));
     or_give(width, "a percentage from 0.001 to 50")
 }
 
-pub fn probes(text: &str) -> Parsed<Probes> {
+pub(super) fn probes(text: &str) -> Parsed<Probes> {
     let rate = text.parse().ok().filter(|rate| *rate <= 100_000).map(Probes::PerSecond);
     or_give(rate.or((text == "all").then_some(Probes::All)), "a number up to 100000, or all")
 }
 
-pub fn cpus(text: &str) -> Parsed<Cpus> {
+pub(super) fn cpus(text: &str) -> Parsed<Cpus> {
     let cpu = |text: &str| text.trim().parse().ok().filter(|cpu| *cpu < CpuSet::MAX_CPU);
     let span = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));

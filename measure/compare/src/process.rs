@@ -22,7 +22,7 @@ const LINES_QUOTED: usize = 12;
 
 /// The error of work that a signal has cut short.
 #[derive(Debug)]
-pub struct Interrupted;
+pub(crate) struct Interrupted;
 
 impl std::fmt::Display for Interrupted {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -32,19 +32,19 @@ impl std::fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
-pub fn check_interrupted(stop: &AtomicBool) -> Result<()> {
+pub(crate) fn check_interrupted(stop: &AtomicBool) -> Result<()> {
     if stop.load(Ordering::Relaxed) { Err(Interrupted.into()) } else { Ok(()) }
 }
 
 /// `script` as a command that ends at its first failure.
-pub fn shell(script: &str) -> Command {
+pub(crate) fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
     command.args(["-ec", script]);
     command
 }
 
 /// A command, in a process group with all that it starts. Dropping it kills the group.
-pub struct ProcessGroup {
+pub(crate) struct ProcessGroup {
     /// The name for messages, such as "the server".
     name: String,
     leader: Child,
@@ -55,7 +55,7 @@ pub struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    pub fn start(name: &str, mut command: Command) -> Result<Self> {
+    pub(crate) fn start(name: &str, mut command: Command) -> Result<Self> {
         let scratch = || NamedTempFile::with_prefix("fastsock-output-");
         let (stdout, stderr) = (scratch()?, scratch()?);
         let mut leader = Command::new("sh");
@@ -74,12 +74,12 @@ impl ProcessGroup {
         Ok(Self { name: name.to_owned(), leader, child, stdout, stderr, started })
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
     /// Waits up to `timeout` for the command to exit. `None` if it still runs.
-    pub fn status_within(&mut self, timeout: Duration) -> Result<Option<ExitStatus>> {
+    pub(crate) fn status_within(&mut self, timeout: Duration) -> Result<Option<ExitStatus>> {
         if self.child.try_wait()?.is_none() {
             let process = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
             // A signal ends the wait early, so that an interruption is seen at once.
@@ -92,7 +92,7 @@ impl ProcessGroup {
     }
 
     /// Waits for the command to exit, calling `meanwhile` every so often.
-    pub fn wait(
+    pub(crate) fn wait(
         &mut self,
         limit: Duration,
         mut meanwhile: impl FnMut() -> Result<()>,
@@ -110,20 +110,20 @@ impl ProcessGroup {
         }
     }
 
-    pub fn finish(&mut self, limit: Duration, stop: &AtomicBool) -> Result<()> {
+    pub(crate) fn finish(&mut self, limit: Duration, stop: &AtomicBool) -> Result<()> {
         let status = self.wait(limit, || check_interrupted(stop))?;
         if status.success() { Ok(()) } else { Err(self.failure(status)) }
     }
 
-    pub fn stdout(&self) -> String {
+    pub(crate) fn stdout(&self) -> String {
         last_part(&self.stdout).unwrap_or_default()
     }
 
-    pub fn output(&self) -> String {
+    pub(crate) fn output(&self) -> String {
         self.stdout() + &last_part(&self.stderr).unwrap_or_default()
     }
 
-    pub fn failure(&self, status: ExitStatus) -> anyhow::Error {
+    pub(crate) fn failure(&self, status: ExitStatus) -> anyhow::Error {
         match status.code() {
             Some(127) => {
                 self.error_with_output("needs a program that is not installed, or not on the PATH")
@@ -133,7 +133,7 @@ impl ProcessGroup {
     }
 
     /// An error that states `problem` and quotes the command's last lines of output.
-    pub fn error_with_output(&self, problem: &str) -> anyhow::Error {
+    pub(crate) fn error_with_output(&self, problem: &str) -> anyhow::Error {
         let output = self.output();
         let lines: Vec<_> = output.lines().filter(|line| !line.trim().is_empty()).collect();
         let quote = |line: &&str| {

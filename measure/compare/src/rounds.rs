@@ -8,7 +8,7 @@ use crate::stats::judgement::{Criteria, Judgement};
 use crate::stats::{FALSE_ALARMS, Rounds};
 
 /// A side, with the runs that it has so far.
-pub struct SideRuns<'a> {
+pub(crate) struct SideRuns<'a> {
     name: String,
     /// Makes one more run; `None` for a side that was read from a file.
     runner: Option<Box<dyn Fn() -> Result<Sample> + 'a>>,
@@ -17,7 +17,7 @@ pub struct SideRuns<'a> {
 
 /// The context of an error in a run. It says which side failed, 0 being the old one.
 #[derive(Debug)]
-pub struct SideError {
+pub(crate) struct SideError {
     pub side: usize,
     name: String,
 }
@@ -28,7 +28,7 @@ impl std::fmt::Display for SideError {
     }
 }
 
-pub struct Outcome {
+pub(crate) struct Outcome {
     pub names: [String; 2],
     pub samples: [Sample; 2],
     pub judgement: Judgement,
@@ -36,7 +36,7 @@ pub struct Outcome {
 }
 
 /// Runs rounds, each of which has one run of each live side.
-pub struct RoundRunner {
+pub(crate) struct RoundRunner {
     pub rounds: Rounds,
     pub tolerance: f64,
     pub allow_unlike: bool,
@@ -44,11 +44,11 @@ pub struct RoundRunner {
 }
 
 impl<'a> SideRuns<'a> {
-    pub fn live(name: String, runner: impl Fn() -> Result<Sample> + 'a) -> Self {
+    pub(crate) fn live(name: String, runner: impl Fn() -> Result<Sample> + 'a) -> Self {
         Self { name, runner: Some(Box::new(runner)), sample: None }
     }
 
-    pub fn recorded(name: String, sample: Sample) -> Self {
+    pub(crate) fn recorded(name: String, sample: Sample) -> Self {
         Self { name, runner: None, sample: Some(sample) }
     }
 }
@@ -56,7 +56,7 @@ impl<'a> SideRuns<'a> {
 impl RoundRunner {
     /// Runs the rounds. It stops early at the first of [`Rounds::looks`] at which `suffices` is
     /// true.
-    pub fn run_rounds(
+    pub(crate) fn run_rounds(
         &self,
         mut sides: [SideRuns; 2],
         suffices: impl Fn(&Judgement) -> bool,

@@ -14,7 +14,7 @@ use crate::workload::Workload;
 const KINDS: &str = "a result of fastsock's, the output of iperf3 or wrk, a config, a stand file, a \
                      build folder or a git revision";
 
-pub enum Side {
+pub(crate) enum Side {
     /// Runs that were read from a file, with the workload that would repeat them, if that is known.
     Recorded(Sample, Option<Workload>),
     Stand(Stand),
@@ -24,7 +24,7 @@ pub enum Side {
 
 impl Side {
     /// A path wins over a revision of the same name.
-    pub fn identify(name: &str) -> Result<Self> {
+    pub(crate) fn identify(name: &str) -> Result<Self> {
         let path = Path::new(name);
         if path.is_dir() {
             Ok(Self::Folder(path.canonicalize()?))

@@ -3,7 +3,7 @@
 use crate::document::{Audience, Block, Cell, Report, Table};
 use crate::text::one_line;
 
-pub fn render(reports: &[Report]) -> String {
+pub(crate) fn render(reports: &[Report]) -> String {
     let mut columns: Vec<&str> = Vec::new();
     for name in reports.iter().flat_map(tables).flat_map(|table| &table.columns) {
         if !columns.contains(&name.as_str()) {

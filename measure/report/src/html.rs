@@ -6,7 +6,7 @@ use crate::plot::{self, Plot, Style};
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
-pub fn render(reports: &[Report]) -> String {
+pub(crate) fn render(reports: &[Report]) -> String {
     let (title, contents) = match reports {
         [only] => (escape(&only.title), String::new()),
         _ => (format!("{} results", reports.len()), contents(reports)),

@@ -2,7 +2,7 @@
 
 use crate::document::{Audience, Block, Report, Section, Table};
 
-pub fn render(reports: &[Report]) -> String {
+pub(crate) fn render(reports: &[Report]) -> String {
     let sections = reports.iter().flat_map(|report| &report.sections);
     sections.filter(|it| !it.is_detail).filter_map(section).collect::<Vec<_>>().join("\n")
 }
@@ -49,10 +49,10 @@ pub fn align_columns(rows: &[Vec<String>], is_numeric: impl Fn(usize) -> bool) -
 }
 
 /// Replaces control characters with spaces, so that text from a file cannot drive a terminal.
-pub fn one_line(text: &str) -> String {
+pub(crate) fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-pub fn printable_lines(text: &str) -> impl Iterator<Item = String> {
+pub(crate) fn printable_lines(text: &str) -> impl Iterator<Item = String> {
     text.lines().map(one_line)
 }

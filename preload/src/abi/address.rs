@@ -17,21 +17,21 @@ const V6_LEN: usize = size_of::<libc::sockaddr_in6>();
 const SHORT_V6_LEN: usize = 24;
 
 /// A `sockaddr` as the program passed it, not yet parsed.
-pub struct RawAddress<'a>(&'a [u8]);
+pub(crate) struct RawAddress<'a>(&'a [u8]);
 
 impl RawAddress<'_> {
-    pub unsafe fn new(address: *const sockaddr, len: socklen_t) -> Result<Self, Errno> {
+    pub(crate) unsafe fn new(address: *const sockaddr, len: socklen_t) -> Result<Self, Errno> {
         if !(2..=size_of::<libc::sockaddr_storage>()).contains(&(len as usize)) {
             return Err(Errno::INVAL);
         }
         slice(address.cast(), len as usize).map(Self)
     }
 
-    pub fn is_unspecified_family(&self) -> bool {
+    pub(crate) fn is_unspecified_family(&self) -> bool {
         self.family() == AF_UNSPEC
     }
 
-    pub fn to_local(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+    pub(crate) fn to_local(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
         let address = match (socket.is_ipv6(), self.family()) {
             // Old programs leave the family of a wildcard address at zero, and Linux accepts that.
             (false, AF_UNSPEC) if self.as_v4()?.ip().is_unspecified() => self.as_v4()?,
@@ -41,7 +41,7 @@ impl RawAddress<'_> {
         if is_excluded { Err(Errno::INVAL) } else { Ok(address) }
     }
 
-    pub fn to_destination(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
+    pub(crate) fn to_destination(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
         match (socket.protocol(), self.family()) {
             (Protocol::Udp, AF_INET) => self.as_v4(),
             (Protocol::Udp, AF_UNSPEC) if !socket.is_ipv6() => self.as_v4(),
@@ -72,7 +72,7 @@ impl RawAddress<'_> {
     }
 }
 
-pub fn as_v6(address: IpAddr) -> Ipv6Addr {
+pub(crate) fn as_v6(address: IpAddr) -> Ipv6Addr {
     match address {
         IpAddr::V4(v4) => v4.to_ipv6_mapped(),
         IpAddr::V6(v6) => v6,
@@ -81,13 +81,13 @@ pub fn as_v6(address: IpAddr) -> Ipv6Addr {
 
 /// A `sockaddr_in` or `sockaddr_in6`.
 #[repr(C, align(4))]
-pub struct Encoded {
+pub(crate) struct Encoded {
     bytes: [u8; V6_LEN],
     len: usize,
 }
 
 impl Encoded {
-    pub fn new(address: SocketAddr, ipv6: bool) -> Self {
+    pub(crate) fn new(address: SocketAddr, ipv6: bool) -> Self {
         let mut bytes = [0; V6_LEN];
         bytes[2..4].copy_from_slice(&address.port().to_be_bytes());
         let (family, len) = match address.ip() {
@@ -104,13 +104,13 @@ impl Encoded {
         Self { bytes, len }
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 }
 
 /// Writes as much of `address` as fits in the caller's buffer, and stores its full length in `len`.
-pub unsafe fn write(
+pub(crate) unsafe fn write(
     socket: &Handle,
     address: SocketAddr,
     to: *mut sockaddr,

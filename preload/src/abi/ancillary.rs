@@ -54,7 +54,7 @@ fn messages(control: &[u8]) -> impl Iterator<Item = Result<(c_int, c_int, Range<
 }
 
 /// The descriptors in `SCM_RIGHTS` messages, each with its offset.
-pub fn rights(control: &[u8]) -> impl Iterator<Item = (usize, c_int)> {
+pub(crate) fn rights(control: &[u8]) -> impl Iterator<Item = (usize, c_int)> {
     messages(control)
         .flatten()
         .filter(|&(level, kind, _)| (level, kind) == (libc::SOL_SOCKET, libc::SCM_RIGHTS))
@@ -63,7 +63,7 @@ pub fn rights(control: &[u8]) -> impl Iterator<Item = (usize, c_int)> {
 }
 
 /// Applies the control messages of an outgoing datagram to `info`.
-pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result<(), Errno> {
+pub(crate) fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result<(), Errno> {
     fn exactly<T: FromBytes>(data: &[u8]) -> Result<T, Errno> {
         T::read_from_bytes(data).map_err(|_| Errno::INVAL)
     }
@@ -106,18 +106,18 @@ pub fn apply(socket: &Handle, control: &[u8], info: &mut DatagramInfo) -> Result
 }
 
 /// Fills a program's buffer with the messages for a received datagram.
-pub struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     room: &'a mut [u8],
     pub used: usize,
     pub is_truncated: bool,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(room: &'a mut [u8]) -> Self {
+    pub(crate) fn new(room: &'a mut [u8]) -> Self {
         Self { room, used: 0, is_truncated: false }
     }
 
-    pub fn describe(&mut self, socket: &Handle, info: &DatagramInfo) {
+    pub(crate) fn describe(&mut self, socket: &Handle, info: &DatagramInfo) {
         let interface = ifindex::index_of(info.port);
         let wants = |option| socket.options().is_on(option);
         let (hops, class) = (c_int::from(info.hop_limit), c_int::from(info.traffic_class));

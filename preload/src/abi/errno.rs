@@ -6,21 +6,21 @@ use fastsock_session::Errno;
 use fastsock_session::client::thread;
 
 #[inline]
-pub fn errno() -> c_int {
+pub(crate) fn errno() -> c_int {
     // SAFETY: the C library gives each thread a valid place.
     unsafe { *libc::__errno_location() }
 }
 
 #[inline]
-pub fn set_errno(value: c_int) {
+pub(crate) fn set_errno(value: c_int) {
     // SAFETY: the place is valid, and this thread's alone.
     unsafe { *libc::__errno_location() = value };
 }
 
-pub struct SavedErrno(c_int);
+pub(crate) struct SavedErrno(c_int);
 
 impl SavedErrno {
-    pub fn now() -> Self {
+    pub(crate) fn now() -> Self {
         Self(errno())
     }
 }
@@ -31,14 +31,14 @@ impl Drop for SavedErrno {
     }
 }
 
-pub fn fail<T: From<i8>>(error: Errno) -> T {
+pub(crate) fn fail<T: From<i8>>(error: Errno) -> T {
     set_errno(error.raw_os_error());
     T::from(-1)
 }
 
 /// Runs `work` with signals deferred, and then restores `errno`. This is for bookkeeping that must
 /// not affect a call's result.
-pub fn with_errno_saved<T: Copy>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn with_errno_saved<T: Copy>(work: impl FnOnce() -> T) -> T {
     let before = errno();
     let result = thread::with_signals_deferred(work);
     set_errno(before);

@@ -9,13 +9,13 @@ use libc::iovec;
 use crate::abi::pointers::slice;
 
 /// The most bytes that Linux transfers in one call.
-pub const MAX_TRANSFER: usize = 0x7fff_f000;
+pub(crate) const MAX_TRANSFER: usize = 0x7fff_f000;
 
-pub fn single(start: *const c_void, len: usize) -> iovec {
+pub(crate) fn single(start: *const c_void, len: usize) -> iovec {
     iovec { iov_base: start.cast_mut(), iov_len: len }
 }
 
-pub struct IoVecs<'a> {
+pub(crate) struct IoVecs<'a> {
     parts: &'a [iovec],
     /// The number of bytes of the first part that have been transferred.
     offset: usize,
@@ -25,7 +25,7 @@ pub struct IoVecs<'a> {
 impl IoVecs<'_> {
     /// Each part must be readable, and also writable if this is to be a sink.
     #[inline]
-    pub unsafe fn new(parts: *const iovec, count: usize) -> Result<Self, Errno> {
+    pub(crate) unsafe fn new(parts: *const iovec, count: usize) -> Result<Self, Errno> {
         if count > libc::UIO_MAXIOV as usize {
             return Err(Errno::INVAL);
         }
@@ -40,7 +40,7 @@ impl IoVecs<'_> {
         Ok(Self { parts, offset: 0, remaining: total.min(MAX_TRANSFER) })
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.remaining
     }
 
@@ -91,7 +91,7 @@ impl Sink for IoVecs<'_> {
 }
 
 /// A sink that discards this many bytes, for `MSG_TRUNC` on a stream.
-pub struct Discard(pub usize);
+pub(crate) struct Discard(pub usize);
 
 impl Sink for Discard {
     fn remaining(&self) -> usize {

@@ -1,14 +1,14 @@
 //! C's types and calling conventions, and access to the real C library and the kernel.
 
-pub mod address;
-pub mod ancillary;
-pub mod errno;
-pub mod ifindex;
-pub mod iovec;
-pub mod msghdr;
-pub mod option_values;
-pub mod pointers;
-pub mod raw_syscall;
-pub mod real;
-pub mod tcp_info;
-pub mod variadic;
+pub(crate) mod address;
+pub(crate) mod ancillary;
+pub(crate) mod errno;
+pub(crate) mod ifindex;
+pub(crate) mod iovec;
+pub(crate) mod msghdr;
+pub(crate) mod option_values;
+pub(crate) mod pointers;
+pub(crate) mod raw_syscall;
+pub(crate) mod real;
+pub(crate) mod tcp_info;
+pub(crate) mod variadic;

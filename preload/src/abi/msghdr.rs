@@ -9,7 +9,7 @@ use libc::{iovec, mmsghdr, msghdr, off_t};
 use crate::abi::pointers::{slice, slice_mut};
 
 #[inline]
-pub fn plain(parts: *const iovec, count: usize) -> msghdr {
+pub(crate) fn plain(parts: *const iovec, count: usize) -> msghdr {
     msghdr {
         msg_name: ptr::null_mut(),
         msg_namelen: 0,
@@ -22,12 +22,12 @@ pub fn plain(parts: *const iovec, count: usize) -> msghdr {
 }
 
 /// The message flags for `preadv2` or `pwritev2` on a socket.
-pub fn vector_flags(offset: off_t, flags: c_int) -> Result<c_int, Errno> {
+pub(crate) fn vector_flags(offset: off_t, flags: c_int) -> Result<c_int, Errno> {
     let dont_wait = if flags & libc::RWF_NOWAIT == 0 { 0 } else { libc::MSG_DONTWAIT };
     if offset == -1 { Ok(dont_wait) } else { Err(Errno::SPIPE) }
 }
 
-pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
+pub(crate) unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
     let control =
         message.as_ref().map(|message| slice(message.msg_control.cast(), message.msg_controllen));
     control.and_then(Result::ok).unwrap_or_default()
@@ -35,7 +35,7 @@ pub unsafe fn control_of<'a>(message: *const msghdr) -> &'a [u8] {
 
 /// Handles a batch of messages in order. As on Linux, an error is reported only if it is for the
 /// first message.
-pub fn each_message<E>(
+pub(crate) fn each_message<E>(
     messages: &mut [mmsghdr],
     mut handle: impl FnMut(usize, &mut msghdr) -> Result<isize, E>,
 ) -> Result<c_int, E> {
@@ -49,6 +49,9 @@ pub fn each_message<E>(
     Ok(messages.len() as c_int)
 }
 
-pub unsafe fn batch<'a>(messages: *mut mmsghdr, count: c_uint) -> Result<&'a mut [mmsghdr], Errno> {
+pub(crate) unsafe fn batch<'a>(
+    messages: *mut mmsghdr,
+    count: c_uint,
+) -> Result<&'a mut [mmsghdr], Errno> {
     slice_mut(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize)
 }

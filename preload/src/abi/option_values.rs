@@ -10,24 +10,24 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The size of the longest value: both `TCP_CA_NAME_MAX` and the size of a `timeval`.
 const LONGEST: usize = 16;
 
-pub struct Value {
+pub(crate) struct Value {
     bytes: [u8; LONGEST],
     len: usize,
 }
 
 impl Value {
-    pub fn of(value: &(impl IntoBytes + Immutable + ?Sized)) -> Self {
+    pub(crate) fn of(value: &(impl IntoBytes + Immutable + ?Sized)) -> Self {
         let (mut bytes, len) = ([0; LONGEST], size_of_val(value));
         bytes[..len].copy_from_slice(value.as_bytes());
         Self { bytes, len }
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 }
 
-pub fn encode(option: Opt, value: i32) -> Value {
+pub(crate) fn encode(option: Opt, value: i32) -> Value {
     match option {
         Opt::Linger => Value::of(&[c_int::from(value >= 0), value.max(0)]),
         Opt::ReceiveTimeout | Opt::SendTimeout => {
@@ -38,7 +38,7 @@ pub fn encode(option: Opt, value: i32) -> Value {
     }
 }
 
-pub fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
+pub(crate) fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
     fn front<T: FromBytes>(bytes: &[u8]) -> Result<T, Errno> {
         T::read_from_prefix(bytes).map(|(value, _)| value).map_err(|_| Errno::INVAL)
     }

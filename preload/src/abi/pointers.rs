@@ -2,16 +2,16 @@
 
 use fastsock_session::Errno;
 
-pub unsafe fn borrow<'a, T>(pointer: *const T) -> Result<&'a T, Errno> {
+pub(crate) unsafe fn borrow<'a, T>(pointer: *const T) -> Result<&'a T, Errno> {
     pointer.as_ref().ok_or(Errno::FAULT)
 }
 
-pub unsafe fn borrow_mut<'a, T>(pointer: *mut T) -> Result<&'a mut T, Errno> {
+pub(crate) unsafe fn borrow_mut<'a, T>(pointer: *mut T) -> Result<&'a mut T, Errno> {
     pointer.as_mut().ok_or(Errno::FAULT)
 }
 
 #[inline]
-pub unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
+pub(crate) unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno> {
     match len {
         0 => Ok(&[]),
         _ if start.is_null() => Err(Errno::FAULT),
@@ -20,7 +20,7 @@ pub unsafe fn slice<'a, T>(start: *const T, len: usize) -> Result<&'a [T], Errno
 }
 
 #[inline]
-pub unsafe fn slice_mut<'a, T>(start: *mut T, len: usize) -> Result<&'a mut [T], Errno> {
+pub(crate) unsafe fn slice_mut<'a, T>(start: *mut T, len: usize) -> Result<&'a mut [T], Errno> {
     match len {
         0 => Ok(&mut []),
         _ if start.is_null() => Err(Errno::FAULT),

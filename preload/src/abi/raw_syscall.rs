@@ -8,7 +8,7 @@ use fastsock_session::client::thread;
 
 /// Makes a system call directly, bypassing the shim's own wrappers, `errno` and cancellation.
 #[inline]
-pub unsafe fn system_call<const N: usize>(
+pub(crate) unsafe fn system_call<const N: usize>(
     number: c_long,
     given: [usize; N],
 ) -> Result<usize, Errno> {
@@ -17,7 +17,7 @@ pub unsafe fn system_call<const N: usize>(
     thread::check(thread::syscall(number, arguments))
 }
 
-pub fn borrow_fd(fd: c_int) -> BorrowedFd<'static> {
+pub(crate) fn borrow_fd(fd: c_int) -> BorrowedFd<'static> {
     // SAFETY: a number that is not open only makes the calls on it fail. -1 may not be borrowed.
     unsafe { BorrowedFd::borrow_raw(if fd == -1 { c_int::MAX } else { fd }) }
 }

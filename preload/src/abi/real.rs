@@ -12,10 +12,10 @@ use libc::{
 
 use crate::abi::variadic::VaList;
 
-pub type CStrPtr = *const c_char;
-pub type CStrArray = *const CStrPtr;
-pub type Actions = libc::posix_spawn_file_actions_t;
-pub type Attributes = libc::posix_spawnattr_t;
+pub(crate) type CStrPtr = *const c_char;
+pub(crate) type CStrArray = *const CStrPtr;
+pub(crate) type Actions = libc::posix_spawn_file_actions_t;
+pub(crate) type Attributes = libc::posix_spawnattr_t;
 
 extern "C" fn missing() -> isize {
     crate::abi::errno::set_errno(libc::ENOSYS);
@@ -35,9 +35,9 @@ fn resolve(cell: &AtomicUsize, name: &str) -> usize {
 macro_rules! functions {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         #[allow(non_snake_case)]
-        pub mod address {
+        pub(crate) mod address {
             $(#[inline]
-            pub fn $name() -> usize {
+            pub(crate) fn $name() -> usize {
                 static CELL: super::AtomicUsize = super::AtomicUsize::new(0);
                 super::resolve(&CELL, concat!(stringify!($name), "\0"))
             })*
@@ -45,13 +45,13 @@ macro_rules! functions {
 
         /// Resolves every function now, because `dlsym` must not be called later from a signal
         /// handler.
-        pub fn resolve_all() {
+        pub(crate) fn resolve_all() {
             $(address::$name();)*
         }
 
         $(#[inline]
         #[allow(dead_code, non_snake_case)]
-        pub unsafe fn $name($($argument: $type),*) -> $result {
+        pub(crate) unsafe fn $name($($argument: $type),*) -> $result {
             type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
             std::mem::transmute::<usize, Function>(address::$name())($($argument),*)
         })*

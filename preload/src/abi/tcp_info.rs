@@ -15,7 +15,7 @@ const INFINITE_THRESHOLD: u32 = 0x7fff_ffff;
 
 #[derive(FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct ExtendedTcpInfo {
+pub(crate) struct ExtendedTcpInfo {
     linux: LinuxTcpInfo,
     reserved: [u8; EXTENSION_AT - size_of::<LinuxTcpInfo>()],
     limited_us: [u64; Limit::COUNT],
@@ -25,7 +25,7 @@ pub struct ExtendedTcpInfo {
 
 impl ExtendedTcpInfo {
     /// `unsent` is the number of bytes in the session's send queue.
-    pub fn new(info: &TcpInfo, unsent: usize) -> Self {
+    pub(crate) fn new(info: &TcpInfo, unsent: usize) -> Self {
         let TcpInfo { limited_us, retransmit_timeouts, persist_timeouts, .. } = *info;
         let linux = LinuxTcpInfo::new(info, unsent);
         Self { linux, limited_us, retransmit_timeouts, persist_timeouts, ..Self::new_zeroed() }
@@ -33,7 +33,7 @@ impl ExtendedTcpInfo {
 
     /// The bytes to return. fastsock's fields are included only if `room` is enough for all of
     /// them.
-    pub fn bytes(&self, room: usize) -> &[u8] {
+    pub(crate) fn bytes(&self, room: usize) -> &[u8] {
         if room >= size_of::<Self>() { self.as_bytes() } else { self.linux.as_bytes() }
     }
 }

@@ -5,7 +5,7 @@
 const REGISTER_BYTES: u32 = 48;
 
 #[repr(C)]
-pub struct VaList {
+pub(crate) struct VaList {
     integer_offset: u32,
     float_offset: u32,
     stack: *const usize,
@@ -15,7 +15,7 @@ pub struct VaList {
 impl VaList {
     /// Returns the next argument, which must be an integer or a pointer. The list begins with the
     /// named arguments.
-    pub unsafe fn next(&mut self) -> usize {
+    pub(crate) unsafe fn next(&mut self) -> usize {
         if self.integer_offset < REGISTER_BYTES {
             let value = self.registers.add(self.integer_offset as usize).cast::<usize>().read();
             self.integer_offset += 8;
@@ -32,7 +32,7 @@ macro_rules! variadic {
     ($name:ident => $body:ident) => {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
-        pub unsafe extern "C-unwind" fn $name() -> std::ffi::c_int {
+        pub(super) unsafe extern "C-unwind" fn $name() -> std::ffi::c_int {
             std::arch::naked_asm!(
                 ".cfi_startproc",
                 "sub rsp, 200",

@@ -15,14 +15,14 @@ use crate::vfork::is_vfork_child;
 
 /// Releases the table entry of a closed descriptor. The caller closes the kernel's descriptor
 /// first, because it may be a token, which would keep the session open.
-pub fn release(entry: Option<Entry>) {
+pub(super) fn release(entry: Option<Entry>) {
     if let Some(Entry::Socket(socket)) = entry {
         socket.close();
     }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     let raw_close = || system_call(libc::SYS_close, [fd as usize]).map(|_| 0);
     if thread::are_signals_deferred() {
         // The shim is dropping one of its own descriptors in the middle of a call, so this must not
@@ -45,7 +45,11 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn close_range(
+    first: c_uint,
+    last: c_uint,
+    flags: c_int,
+) -> c_int {
     let raw = |first: c_uint, last: c_uint| {
         system_call(libc::SYS_close_range, [first as usize, last as usize, flags as usize])
             .map(|_| 0)
@@ -84,7 +88,7 @@ pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: 
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn closefrom(first: c_int) {
+pub(super) unsafe extern "C-unwind" fn closefrom(first: c_int) {
     if close_range(first.max(0) as c_uint, c_uint::MAX, 0) != 0 {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let end = limit.unwrap_or(u64::MAX).min(table::CAPACITY as u64) as c_int;

@@ -36,7 +36,7 @@ fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn dup(fd: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn dup(fd: c_int) -> c_int {
     let in_kernel = || note_kernel_descriptor(real::dup(fd));
     if !table::has(fd) {
         return in_kernel();
@@ -62,18 +62,18 @@ unsafe fn duplicate_onto(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn dup2(fd: c_int, copy: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn dup2(fd: c_int, copy: c_int) -> c_int {
     duplicate_onto(fd, copy, 0, || real::dup2(fd, copy))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn dup3(fd: c_int, copy: c_int, flags: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn dup3(fd: c_int, copy: c_int, flags: c_int) -> c_int {
     duplicate_onto(fd, copy, flags, || real::dup3(fd, copy, flags))
 }
 
 /// Variadic in C, but on x86-64 its one optional argument arrives like any other.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int {
+pub(super) unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int {
     let in_kernel = || real::fcntl(fd, command, argument);
     match command {
         libc::F_DUPFD | libc::F_DUPFD_CLOEXEC if table::has(fd) => call(in_kernel, || {

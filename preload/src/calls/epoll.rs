@@ -35,12 +35,12 @@ fn register_epoll(fd: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn epoll_create(size: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn epoll_create(size: c_int) -> c_int {
     register_epoll(real::epoll_create(size))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn epoll_create1(flags: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn epoll_create1(flags: c_int) -> c_int {
     register_epoll(real::epoll_create1(flags))
 }
 
@@ -59,7 +59,7 @@ fn instance(fd: c_int, socket: c_int) -> Result<Arc<Epoll>, Errno> {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn epoll_ctl(
+pub(super) unsafe extern "C-unwind" fn epoll_ctl(
     epoll: c_int,
     operation: c_int,
     fd: c_int,
@@ -151,7 +151,7 @@ unsafe fn wait(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn epoll_wait(
+pub(super) unsafe extern "C-unwind" fn epoll_wait(
     fd: c_int,
     events: *mut epoll_event,
     capacity: c_int,
@@ -162,7 +162,7 @@ pub unsafe extern "C-unwind" fn epoll_wait(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn epoll_pwait(
+pub(super) unsafe extern "C-unwind" fn epoll_pwait(
     fd: c_int,
     events: *mut epoll_event,
     capacity: c_int,
@@ -174,7 +174,7 @@ pub unsafe extern "C-unwind" fn epoll_pwait(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn epoll_pwait2(
+pub(super) unsafe extern "C-unwind" fn epoll_pwait2(
     fd: c_int,
     events: *mut epoll_event,
     capacity: c_int,

@@ -38,7 +38,7 @@ unsafe fn prepare_exec(given: CStrArray) -> CStrArray {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn execve(
+pub(super) unsafe extern "C-unwind" fn execve(
     path: CStrPtr,
     arguments: CStrArray,
     environment: CStrArray,
@@ -47,7 +47,7 @@ pub unsafe extern "C-unwind" fn execve(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn execvpe(
+pub(super) unsafe extern "C-unwind" fn execvpe(
     file: CStrPtr,
     arguments: CStrArray,
     environment: CStrArray,
@@ -56,7 +56,7 @@ pub unsafe extern "C-unwind" fn execvpe(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn fexecve(
+pub(super) unsafe extern "C-unwind" fn fexecve(
     fd: c_int,
     arguments: CStrArray,
     environment: CStrArray,
@@ -65,7 +65,7 @@ pub unsafe extern "C-unwind" fn fexecve(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn execveat(
+pub(super) unsafe extern "C-unwind" fn execveat(
     folder: c_int,
     path: CStrPtr,
     arguments: CStrArray,
@@ -76,12 +76,12 @@ pub unsafe extern "C-unwind" fn execveat(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn execv(path: CStrPtr, arguments: CStrArray) -> c_int {
+pub(super) unsafe extern "C-unwind" fn execv(path: CStrPtr, arguments: CStrArray) -> c_int {
     execve(path, arguments, environ)
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn execvp(file: CStrPtr, arguments: CStrArray) -> c_int {
+pub(super) unsafe extern "C-unwind" fn execvp(file: CStrPtr, arguments: CStrArray) -> c_int {
     execvpe(file, arguments, environ)
 }
 
@@ -115,7 +115,7 @@ variadic!(execlp => exec_list_on_path);
 variadic!(execle => exec_list_with_environment);
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn posix_spawn(
+pub(super) unsafe extern "C-unwind" fn posix_spawn(
     pid: *mut pid_t,
     path: CStrPtr,
     actions: *const Actions,
@@ -127,7 +127,7 @@ pub unsafe extern "C-unwind" fn posix_spawn(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn posix_spawnp(
+pub(super) unsafe extern "C-unwind" fn posix_spawnp(
     pid: *mut pid_t,
     file: CStrPtr,
     actions: *const Actions,
@@ -141,7 +141,7 @@ pub unsafe extern "C-unwind" fn posix_spawnp(
 /// The C library performs the `dup2` without calling the shim, so the socket must already be a
 /// token by then.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn posix_spawn_file_actions_adddup2(
+pub(super) unsafe extern "C-unwind" fn posix_spawn_file_actions_adddup2(
     actions: *mut Actions,
     fd: c_int,
     copy: c_int,
@@ -154,13 +154,13 @@ pub unsafe extern "C-unwind" fn posix_spawn_file_actions_adddup2(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn system(command: CStrPtr) -> c_int {
+pub(super) unsafe extern "C-unwind" fn system(command: CStrPtr) -> c_int {
     with_errno_saved(handover::export_inheritable);
     real::system(command)
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn popen(command: CStrPtr, mode: CStrPtr) -> *mut FILE {
+pub(super) unsafe extern "C-unwind" fn popen(command: CStrPtr, mode: CStrPtr) -> *mut FILE {
     with_errno_saved(handover::export_inheritable);
     real::popen(command, mode)
 }

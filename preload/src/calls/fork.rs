@@ -29,7 +29,7 @@ thread_local! {
     static FORK_LOCKS: Cell<Option<ManuallyDrop<ForkLocks>>> = const { Cell::new(None) };
 }
 
-pub fn register_handlers() {
+pub(crate) fn register_handlers() {
     // SAFETY: the handlers live as long as the process.
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
@@ -67,7 +67,7 @@ extern "C" fn in_child() {
 
 /// Runs the shim's fork handlers around `fork`, which is a way of forking that skips
 /// `pthread_atfork` handlers.
-pub fn with_handlers<T: Copy + Into<i64>>(fork: impl FnOnce() -> T) -> T {
+pub(crate) fn with_handlers<T: Copy + Into<i64>>(fork: impl FnOnce() -> T) -> T {
     before();
     let pid = fork();
     if pid.into() == 0 {
@@ -79,7 +79,7 @@ pub fn with_handlers<T: Copy + Into<i64>>(fork: impl FnOnce() -> T) -> T {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn _Fork() -> pid_t {
+pub(crate) unsafe extern "C-unwind" fn _Fork() -> pid_t {
     with_handlers(|| real::_Fork())
 }
 
@@ -92,7 +92,7 @@ extern "C" fn before_vfork() -> usize {
 /// own.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vfork() -> pid_t {
+pub(crate) unsafe extern "C-unwind" fn vfork() -> pid_t {
     std::arch::naked_asm!("push rax", "call {before}", "pop rcx", "jmp rax", before = sym before_vfork)
 }
 
@@ -104,17 +104,17 @@ fn reconciled(outcome: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
+pub(crate) unsafe extern "C-unwind" fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
     reconciled(real::daemon(keep_folder, keep_streams))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn login_tty(fd: c_int) -> c_int {
+pub(crate) unsafe extern "C-unwind" fn login_tty(fd: c_int) -> c_int {
     reconciled(real::login_tty(fd))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn forkpty(
+pub(crate) unsafe extern "C-unwind" fn forkpty(
     master: *mut c_int,
     name: *mut c_char,
     modes: *const c_void,

@@ -21,7 +21,7 @@ fn checked_entries(count: nfds_t, room: usize) -> nfds_t {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn __read_chk(
+pub(super) unsafe extern "C-unwind" fn __read_chk(
     fd: c_int,
     buffer: *mut c_void,
     len: usize,
@@ -31,7 +31,7 @@ pub unsafe extern "C-unwind" fn __read_chk(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn __recv_chk(
+pub(super) unsafe extern "C-unwind" fn __recv_chk(
     fd: c_int,
     buffer: *mut c_void,
     len: usize,
@@ -42,7 +42,7 @@ pub unsafe extern "C-unwind" fn __recv_chk(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn __recvfrom_chk(
+pub(super) unsafe extern "C-unwind" fn __recvfrom_chk(
     fd: c_int,
     buffer: *mut c_void,
     len: usize,
@@ -55,7 +55,7 @@ pub unsafe extern "C-unwind" fn __recvfrom_chk(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn __poll_chk(
+pub(super) unsafe extern "C-unwind" fn __poll_chk(
     entries: *mut pollfd,
     count: nfds_t,
     timeout: c_int,
@@ -65,7 +65,7 @@ pub unsafe extern "C-unwind" fn __poll_chk(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn __ppoll_chk(
+pub(super) unsafe extern "C-unwind" fn __ppoll_chk(
     entries: *mut pollfd,
     count: nfds_t,
     timeout: *const timespec,

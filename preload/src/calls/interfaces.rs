@@ -68,7 +68,7 @@ fn node(prefix: &'static Prefix) -> *mut ifaddrs {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
+pub(super) unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
     let outcome = real::getifaddrs(list);
     if outcome == 0 {
         let mut link = list;
@@ -84,7 +84,7 @@ pub unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn freeifaddrs(mut list: *mut ifaddrs) {
+pub(super) unsafe extern "C-unwind" fn freeifaddrs(mut list: *mut ifaddrs) {
     let mut link = &raw mut list;
     while let Some(entry) = (*link).as_mut() {
         if ptr::addr_eq(entry.ifa_data, MARK.as_ptr()) {
@@ -98,7 +98,10 @@ pub unsafe extern "C-unwind" fn freeifaddrs(mut list: *mut ifaddrs) {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char {
+pub(super) unsafe extern "C-unwind" fn if_indextoname(
+    index: c_uint,
+    name: *mut c_char,
+) -> *mut c_char {
     let Some(port) = port_at(index) else { return real::if_indextoname(index, name) };
     name.cast::<[u8; libc::IF_NAMESIZE]>().write(port.port_name);
     name
@@ -106,7 +109,7 @@ pub unsafe extern "C-unwind" fn if_indextoname(index: c_uint, name: *mut c_char)
 
 /// If the kernel and the stack both have an interface of this name, the kernel's is returned.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn if_nametoindex(name: CStrPtr) -> c_uint {
+pub(super) unsafe extern "C-unwind" fn if_nametoindex(name: CStrPtr) -> c_uint {
     let is_named =
         |it: &&Prefix| CStr::from_bytes_until_nul(&it.port_name) == Ok(CStr::from_ptr(name));
     let port = || own_addresses().find(is_named);
@@ -118,7 +121,7 @@ pub unsafe extern "C-unwind" fn if_nametoindex(name: CStrPtr) -> c_uint {
 
 /// Answers `SIOCGIFNAME` if the index belongs to one of the stack's ports, and returns whether it
 /// did.
-pub unsafe fn name_port(request: *mut libc::ifreq) -> bool {
+pub(super) unsafe fn name_port(request: *mut libc::ifreq) -> bool {
     // A program may keep the request in a buffer of bytes, at any alignment.
     let Some(request) = request.cast::<[u8; libc::IF_NAMESIZE + 4]>().as_mut() else {
         return false;

@@ -20,7 +20,11 @@ const INTERFACE_REQUESTS: std::ops::RangeInclusive<c_ulong> = 0x890b..=0x8bff;
 
 /// Variadic in C, but on x86-64 its one optional argument arrives like any other.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+pub(super) unsafe extern "C-unwind" fn ioctl(
+    fd: c_int,
+    request: c_ulong,
+    argument: *mut c_void,
+) -> c_int {
     if request as u32 as c_ulong == libc::SIOCGIFNAME && name_port(argument.cast()) {
         return 0;
     }

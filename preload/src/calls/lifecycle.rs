@@ -24,7 +24,7 @@ use crate::{attach, settings, tls};
 const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int) -> c_int {
     let in_kernel = || note_kernel_descriptor(real::socket(domain, kind, number));
     let protocol = match (kind & !FLAGS, number) {
         _ if domain != libc::AF_INET && domain != libc::AF_INET6 || is_vfork_child() => {
@@ -59,7 +59,11 @@ fn install(placeholder: Placeholder, socket: Socket, flags: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
+pub(super) unsafe extern "C-unwind" fn bind(
+    fd: c_int,
+    address: *const sockaddr,
+    len: socklen_t,
+) -> c_int {
     let in_kernel = || real::bind(fd, address, len);
     on_socket(fd, in_kernel, |socket| {
         let local = RawAddress::new(address, len)?.to_local(socket)?;
@@ -75,7 +79,7 @@ pub unsafe extern "C-unwind" fn bind(fd: c_int, address: *const sockaddr, len: s
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
     let in_kernel = || real::listen(fd, backlog);
     on_socket(fd, in_kernel, |socket| {
         if fallback::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
@@ -89,7 +93,7 @@ pub unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn connect(
+pub(super) unsafe extern "C-unwind" fn connect(
     fd: c_int,
     address: *const sockaddr,
     len: socklen_t,
@@ -115,7 +119,7 @@ pub unsafe extern "C-unwind" fn connect(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn accept(
+pub(super) unsafe extern "C-unwind" fn accept(
     fd: c_int,
     peer: *mut sockaddr,
     len: *mut socklen_t,
@@ -127,7 +131,7 @@ pub unsafe extern "C-unwind" fn accept(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn accept4(
+pub(super) unsafe extern "C-unwind" fn accept4(
     fd: c_int,
     peer: *mut sockaddr,
     len: *mut socklen_t,
@@ -199,7 +203,7 @@ impl AcceptCall {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
     let in_kernel = || real::shutdown(fd, how);
     on_socket(fd, in_kernel, |socket| {
         let (ours, theirs) = match how {
@@ -215,7 +219,7 @@ pub unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn getsockname(
+pub(super) unsafe extern "C-unwind" fn getsockname(
     fd: c_int,
     to: *mut sockaddr,
     len: *mut socklen_t,
@@ -228,7 +232,7 @@ pub unsafe extern "C-unwind" fn getsockname(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn getpeername(
+pub(super) unsafe extern "C-unwind" fn getpeername(
     fd: c_int,
     to: *mut sockaddr,
     len: *mut socklen_t,

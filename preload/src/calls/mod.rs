@@ -5,7 +5,7 @@ mod close;
 mod dup;
 mod epoll;
 mod exec;
-pub mod fork;
+pub(crate) mod fork;
 mod fortified;
 mod interfaces;
 mod ioctl;
@@ -17,7 +17,7 @@ mod sandbox;
 mod send;
 mod signals;
 mod stdio;
-pub mod streams;
+pub(crate) mod streams;
 mod syscall;
 mod transfer;
 
@@ -26,7 +26,7 @@ macro_rules! aliases {
     ($target:ident: $($alias:ident),+) => {
         $(#[unsafe(naked)]
         #[unsafe(no_mangle)]
-        pub unsafe extern "C-unwind" fn $alias() {
+        pub(super) unsafe extern "C-unwind" fn $alias() {
             std::arch::naked_asm!("jmp {target}@PLT", target = sym $target)
         })+
     };

@@ -42,7 +42,7 @@ fn length(len: socklen_t) -> Result<usize, Errno> {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn setsockopt(
+pub(super) unsafe extern "C-unwind" fn setsockopt(
     fd: c_int,
     level: c_int,
     name: c_int,
@@ -92,7 +92,7 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn getsockopt(
+pub(super) unsafe extern "C-unwind" fn getsockopt(
     fd: c_int,
     level: c_int,
     name: c_int,

@@ -16,7 +16,7 @@ use crate::entry::{call, call_under, cancellation_point};
 use crate::fd::table;
 use crate::wait::poll::{self, Entries, Style};
 
-pub unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Errno> {
+pub(super) unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Errno> {
     let convert = |timeout: &timespec| match (u64::try_from(timeout.tv_sec), timeout.tv_nsec) {
         (Ok(seconds), nanoseconds @ 0..1_000_000_000) => {
             Ok(Duration::new(seconds, nanoseconds as u32))
@@ -27,11 +27,11 @@ pub unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Err
 }
 
 /// Converts a timeout in milliseconds. A negative one means no timeout.
-pub fn milliseconds(timeout: c_int) -> Option<Duration> {
+pub(super) fn milliseconds(timeout: c_int) -> Option<Duration> {
     u64::try_from(timeout).ok().map(Duration::from_millis)
 }
 
-pub unsafe fn signal_mask(mask: *const sigset_t) -> Option<SignalMask> {
+pub(super) unsafe fn signal_mask(mask: *const sigset_t) -> Option<SignalMask> {
     mask.cast::<SignalMask>().as_ref().copied()
 }
 
@@ -56,13 +56,17 @@ unsafe fn poll_entries(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
+pub(super) unsafe extern "C-unwind" fn poll(
+    entries: *mut pollfd,
+    count: nfds_t,
+    timeout: c_int,
+) -> c_int {
     let in_kernel = || real::poll(entries, count, timeout);
     poll_entries(entries, count, Ok(milliseconds(timeout)), None, in_kernel)
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn ppoll(
+pub(super) unsafe extern "C-unwind" fn ppoll(
     entries: *mut pollfd,
     count: nfds_t,
     timeout: *const timespec,
@@ -149,7 +153,7 @@ fn is_open_beyond_standard(count: usize) -> bool {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn select(
+pub(super) unsafe extern "C-unwind" fn select(
     count: c_int,
     read: *mut fd_set,
     write: *mut fd_set,
@@ -182,7 +186,7 @@ pub unsafe extern "C-unwind" fn select(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn pselect(
+pub(super) unsafe extern "C-unwind" fn pselect(
     count: c_int,
     read: *mut fd_set,
     write: *mut fd_set,

@@ -159,7 +159,7 @@ unsafe fn read_parts(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
+pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
     let in_kernel = move || real::read(fd, buffer, len);
     on_socket_cancellable(fd, in_kernel, move |socket| {
         read_parts(fd, socket, plain(&single(buffer, len), 1), 0)
@@ -167,7 +167,11 @@ pub unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len: usize)
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
+pub(super) unsafe extern "C-unwind" fn readv(
+    fd: c_int,
+    parts: *const iovec,
+    count: c_int,
+) -> isize {
     let in_kernel = move || real::readv(fd, parts, count);
     on_socket_cancellable(fd, in_kernel, move |socket| {
         read_parts(fd, socket, plain(parts, count as usize), 0)
@@ -175,7 +179,7 @@ pub unsafe extern "C-unwind" fn readv(fd: c_int, parts: *const iovec, count: c_i
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn preadv2(
+pub(super) unsafe extern "C-unwind" fn preadv2(
     fd: c_int,
     parts: *const iovec,
     count: c_int,
@@ -191,7 +195,7 @@ pub unsafe extern "C-unwind" fn preadv2(
 aliases!(preadv2: preadv64v2);
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn recv(
+pub(super) unsafe extern "C-unwind" fn recv(
     fd: c_int,
     buffer: *mut c_void,
     len: usize,
@@ -204,7 +208,7 @@ pub unsafe extern "C-unwind" fn recv(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn recvfrom(
+pub(super) unsafe extern "C-unwind" fn recvfrom(
     fd: c_int,
     buffer: *mut c_void,
     len: usize,
@@ -230,7 +234,11 @@ unsafe fn adopt_rights(message: *const msghdr) {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
+pub(super) unsafe extern "C-unwind" fn recvmsg(
+    fd: c_int,
+    message: *mut msghdr,
+    flags: c_int,
+) -> isize {
     let in_kernel = || {
         let len = real::recvmsg(fd, message, flags);
         if len >= 0 {
@@ -244,7 +252,7 @@ pub unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: 
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn recvmmsg(
+pub(super) unsafe extern "C-unwind" fn recvmmsg(
     fd: c_int,
     messages: *mut mmsghdr,
     count: c_uint,

@@ -9,7 +9,7 @@ use crate::abi::raw_syscall::system_call;
 
 /// Variadic in C, but on x86-64 its optional arguments arrive like any others.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn prctl(
+pub(super) unsafe extern "C-unwind" fn prctl(
     option: c_int,
     a: usize,
     b: usize,
@@ -23,7 +23,7 @@ pub unsafe extern "C-unwind" fn prctl(
     outcome.map_or_else(fail, |result| result as c_int)
 }
 
-pub unsafe fn seccomp(operation: usize, flags: usize, filter: usize) -> c_int {
+pub(super) unsafe fn seccomp(operation: usize, flags: usize, filter: usize) -> c_int {
     let outcome = system_call(libc::SYS_seccomp, [operation, flags, filter]);
     if operation as u32 == libc::SECCOMP_SET_MODE_FILTER && outcome.is_ok() {
         thread::note_seccomp_filter();

@@ -22,7 +22,10 @@ use crate::handover;
 use crate::kernel::{fallback, half};
 
 /// Raises `SIGPIPE` if the outcome is `EPIPE`, unless `flags` has `MSG_NOSIGNAL`.
-pub fn raise_if_broken<T>(outcome: Result<T, CallError>, flags: c_int) -> Result<T, CallError> {
+pub(super) fn raise_if_broken<T>(
+    outcome: Result<T, CallError>,
+    flags: c_int,
+) -> Result<T, CallError> {
     if matches!(outcome, Err(CallError::Errno(Errno::PIPE))) && flags & libc::MSG_NOSIGNAL == 0 {
         // SAFETY: the signal is deferred until the call has released everything that it holds.
         unsafe { libc::raise(libc::SIGPIPE) };
@@ -86,7 +89,11 @@ unsafe fn transmit_datagram(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
+pub(super) unsafe extern "C-unwind" fn write(
+    fd: c_int,
+    buffer: *const c_void,
+    len: usize,
+) -> isize {
     let in_kernel = move || real::write(fd, buffer, len);
     on_socket_cancellable(fd, in_kernel, move |socket| {
         transmit(socket, &plain(&single(buffer, len), 1), 0)
@@ -94,7 +101,11 @@ pub unsafe extern "C-unwind" fn write(fd: c_int, buffer: *const c_void, len: usi
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {
+pub(super) unsafe extern "C-unwind" fn writev(
+    fd: c_int,
+    parts: *const iovec,
+    count: c_int,
+) -> isize {
     let in_kernel = move || real::writev(fd, parts, count);
     on_socket_cancellable(fd, in_kernel, move |socket| write_parts(socket, parts, count, 0))
 }
@@ -114,7 +125,7 @@ unsafe fn write_parts(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn pwritev2(
+pub(super) unsafe extern "C-unwind" fn pwritev2(
     fd: c_int,
     parts: *const iovec,
     count: c_int,
@@ -130,7 +141,7 @@ pub unsafe extern "C-unwind" fn pwritev2(
 aliases!(pwritev2: pwritev64v2);
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn send(
+pub(super) unsafe extern "C-unwind" fn send(
     fd: c_int,
     buffer: *const c_void,
     len: usize,
@@ -143,7 +154,7 @@ pub unsafe extern "C-unwind" fn send(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sendto(
+pub(super) unsafe extern "C-unwind" fn sendto(
     fd: c_int,
     buffer: *const c_void,
     len: usize,
@@ -189,7 +200,11 @@ unsafe fn pass_sessions(fd: c_int, message: &msghdr, flags: c_int) -> isize {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
+pub(super) unsafe extern "C-unwind" fn sendmsg(
+    fd: c_int,
+    message: *const msghdr,
+    flags: c_int,
+) -> isize {
     let in_kernel = || match carries_sessions(message) {
         true => pass_sessions(fd, &*message, flags),
         false => real::sendmsg(fd, message, flags),
@@ -200,7 +215,7 @@ pub unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sendmmsg(
+pub(super) unsafe extern "C-unwind" fn sendmmsg(
     fd: c_int,
     messages: *mut mmsghdr,
     count: c_uint,

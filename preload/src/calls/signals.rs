@@ -61,7 +61,7 @@ fn handler_slot(signal: c_int) -> Option<&'static AtomicUsize> {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sigaction(
+pub(super) unsafe extern "C-unwind" fn sigaction(
     signal: c_int,
     new: *const libc::sigaction,
     old: *mut libc::sigaction,
@@ -103,20 +103,29 @@ unsafe fn wrap_after(signal: c_int, install: impl FnOnce() -> sighandler_t) -> s
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn signal(number: c_int, handler: sighandler_t) -> sighandler_t {
+pub(super) unsafe extern "C-unwind" fn signal(
+    number: c_int,
+    handler: sighandler_t,
+) -> sighandler_t {
     wrap_after(number, || real::signal(number, handler))
 }
 
 aliases!(signal: bsd_signal, ssignal);
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t {
+pub(super) unsafe extern "C-unwind" fn sysv_signal(
+    number: c_int,
+    handler: sighandler_t,
+) -> sighandler_t {
     wrap_after(number, || real::sysv_signal(number, handler))
 }
 
 aliases!(sysv_signal: __sysv_signal);
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t {
+pub(super) unsafe extern "C-unwind" fn sigset(
+    number: c_int,
+    handler: sighandler_t,
+) -> sighandler_t {
     wrap_after(number, || real::sigset(number, handler))
 }

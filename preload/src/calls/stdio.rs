@@ -26,12 +26,12 @@ unsafe extern "C" {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn fdopen(fd: c_int, mode: CStrPtr) -> *mut FILE {
+pub(super) unsafe extern "C-unwind" fn fdopen(fd: c_int, mode: CStrPtr) -> *mut FILE {
     if table::is_socket(fd) { open(fd, mode) } else { real::fdopen(fd, mode) }
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn fclose(stream: *mut FILE) -> c_int {
+pub(super) unsafe extern "C-unwind" fn fclose(stream: *mut FILE) -> c_int {
     let fd = *descriptor(stream);
     let original = restore_standard(stream);
     let outcome = real::fclose(stream);
@@ -44,7 +44,7 @@ pub unsafe extern "C-unwind" fn fclose(stream: *mut FILE) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn freopen(
+pub(super) unsafe extern "C-unwind" fn freopen(
     path: CStrPtr,
     mode: CStrPtr,
     stream: *mut FILE,
@@ -80,7 +80,7 @@ aliases!(freopen: freopen64);
 
 /// `level` is the `_FORTIFY_SOURCE` level, or 0 for no checks.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn __vdprintf_chk(
+pub(super) unsafe extern "C-unwind" fn __vdprintf_chk(
     fd: c_int,
     level: c_int,
     format: CStrPtr,
@@ -99,7 +99,11 @@ pub unsafe extern "C-unwind" fn __vdprintf_chk(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vdprintf(fd: c_int, format: CStrPtr, list: *mut VaList) -> c_int {
+pub(super) unsafe extern "C-unwind" fn vdprintf(
+    fd: c_int,
+    format: CStrPtr,
+    list: *mut VaList,
+) -> c_int {
     __vdprintf_chk(fd, 0, format, list)
 }
 

@@ -19,7 +19,7 @@ use crate::vfork::is_vfork_child;
 
 /// The fields of `struct _IO_FILE_plus` that the shim needs. The layout is part of glibc's ABI.
 #[repr(C)]
-pub struct Stream {
+pub(crate) struct Stream {
     pub flags: c_int,
     _reading: [usize; 3],
     write_base: *const c_void,
@@ -32,7 +32,7 @@ pub struct Stream {
 const UNBUFFERED: c_int = 0x2;
 const LINE_BUFFERED: c_int = 0x200;
 /// The access flags: `_IO_NO_READS`, `_IO_NO_WRITES` and `_IO_IS_APPENDING`.
-pub const ACCESS: c_int = 0x4 | 0x8 | 0x1000;
+pub(crate) const ACCESS: c_int = 0x4 | 0x8 | 0x1000;
 
 /// The address of the operations table of `fopencookie` streams. It is known once the shim has
 /// opened one.
@@ -53,19 +53,19 @@ unsafe extern "C" {
     fn fopencookie(cookie: *mut c_void, mode: CStrPtr, callbacks: Callbacks) -> *mut FILE;
     fn __fpending(stream: *mut FILE) -> usize;
     fn fwide(stream: *mut FILE, mode: c_int) -> c_int;
-    pub fn __fpurge(stream: *mut FILE);
+    pub(crate) fn __fpurge(stream: *mut FILE);
 }
 
-pub fn fields(stream: *mut FILE) -> *mut Stream {
+pub(crate) fn fields(stream: *mut FILE) -> *mut Stream {
     stream.cast()
 }
 
-pub unsafe fn descriptor(stream: *mut FILE) -> *mut c_int {
+pub(crate) unsafe fn descriptor(stream: *mut FILE) -> *mut c_int {
     &raw mut (*fields(stream)).descriptor
 }
 
 /// Whether the shim opened `stream`. Cookie streams that the program opened have no descriptor.
-pub unsafe fn is_ours(stream: *mut FILE) -> bool {
+pub(crate) unsafe fn is_ours(stream: *mut FILE) -> bool {
     (*fields(stream)).operations == COOKIE_OPERATIONS.load(Relaxed) && *descriptor(stream) >= 0
 }
 
@@ -74,7 +74,7 @@ unsafe extern "C-unwind" fn read_some(fd: *mut c_void, buffer: *mut c_void, len:
 }
 
 /// Writes the whole buffer, because glibc treats a short count as an error.
-pub unsafe extern "C-unwind" fn write_all(
+pub(crate) unsafe extern "C-unwind" fn write_all(
     fd: *mut c_void,
     buffer: *const c_void,
     len: usize,
@@ -98,7 +98,7 @@ unsafe extern "C-unwind" fn close_descriptor(fd: *mut c_void) -> c_int {
     close(fd as c_int)
 }
 
-pub unsafe fn open(fd: c_int, mode: CStrPtr) -> *mut FILE {
+pub(crate) unsafe fn open(fd: c_int, mode: CStrPtr) -> *mut FILE {
     let callbacks = Callbacks { read: read_some, write: write_all, seek, close: close_descriptor };
     let stream = fopencookie(fd as usize as *mut c_void, mode, callbacks);
     if !stream.is_null() {
@@ -144,7 +144,7 @@ unsafe fn copy_buffering(from: *mut FILE, to: *mut FILE) {
 /// If `fd` is 0, 1 or 2, points its standard stream at a cookie stream while it is a session, and
 /// at glibc's original otherwise.
 #[inline]
-pub fn follow_descriptor(fd: c_int) {
+pub(crate) fn follow_descriptor(fd: c_int) {
     let Some((variable, Standard { original, stand_in })) = variable(fd) else { return };
     let _errno = SavedErrno::now();
     // SAFETY: the variable is glibc's, which lets programs assign it, and the streams are open.
@@ -170,7 +170,7 @@ pub fn follow_descriptor(fd: c_int) {
 }
 
 /// If `stream` replaces a standard stream, restores the original and returns it.
-pub unsafe fn restore_standard(stream: *mut FILE) -> Option<*mut FILE> {
+pub(crate) unsafe fn restore_standard(stream: *mut FILE) -> Option<*mut FILE> {
     let (variable, standard) =
         (0..3).filter_map(variable).find(|(_, it)| it.stand_in.load(Relaxed) == stream)?;
     standard.stand_in.store(ptr::null_mut(), Relaxed);

@@ -27,7 +27,7 @@ use crate::settings;
 /// Variadic in C. On x86-64 the seventh argument is read from the caller's stack, which is
 /// harmless when there is none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn syscall(
+pub(super) unsafe extern "C-unwind" fn syscall(
     number: c_long,
     a: usize,
     b: usize,

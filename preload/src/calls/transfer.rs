@@ -88,7 +88,7 @@ fn file_type(fd: c_int) -> Result<FileType, Errno> {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn sendfile(
+pub(super) unsafe extern "C-unwind" fn sendfile(
     to: c_int,
     from: c_int,
     offset: *mut off_t,
@@ -166,7 +166,7 @@ impl Pipe {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn splice(
+pub(super) unsafe extern "C-unwind" fn splice(
     from: c_int,
     from_offset: *mut off_t,
     to: c_int,

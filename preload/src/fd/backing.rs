@@ -14,12 +14,12 @@ use crate::abi::raw_syscall::borrow_fd;
 static TEMPLATE: HiddenFd = HiddenFd::empty();
 
 #[inline]
-pub fn template() -> Option<Lease> {
+pub(crate) fn template() -> Option<Lease> {
     TEMPLATE.get()
 }
 
 /// Creates the template if there is none. Only one thread may call this at a time.
-pub fn ensure_template() -> Result<(), Errno> {
+pub(crate) fn ensure_template() -> Result<(), Errno> {
     if !TEMPLATE.is_set() {
         let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
         TEMPLATE.set(rustix::net::socket_with(unix, stream, SocketFlags::CLOEXEC, None)?)?;
@@ -28,7 +28,7 @@ pub fn ensure_template() -> Result<(), Errno> {
 }
 
 /// Whether `fd` is a copy of the template.
-pub fn is_placeholder(fd: c_int) -> bool {
+pub(crate) fn is_placeholder(fd: c_int) -> bool {
     let identity =
         |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
     TEMPLATE
@@ -37,10 +37,10 @@ pub fn is_placeholder(fd: c_int) -> bool {
         .is_some_and(|ours| identity(borrow_fd(fd)) == Some(ours))
 }
 
-pub fn is_token(fd: c_int) -> bool {
+pub(crate) fn is_token(fd: c_int) -> bool {
     control::token_application(borrow_fd(fd)).is_some()
 }
 
-pub fn is_ours(fd: c_int) -> bool {
+pub(crate) fn is_ours(fd: c_int) -> bool {
     is_placeholder(fd) || is_token(fd)
 }

@@ -28,14 +28,14 @@ const READABLE: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
 const WRITABLE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM | libc::EPOLLWRBAND) as u32;
 
 #[derive(Default)]
-pub struct Epoll {
+pub(crate) struct Epoll {
     state: Mutex<State>,
     /// Whether the kernel's instance may have members. If not, a wait need not poll it.
     has_kernel_members: AtomicBool,
 }
 
 #[derive(Default)]
-pub struct State {
+pub(crate) struct State {
     /// One event set for each application.
     sets: Vec<EventSet>,
     nested: Vec<Nested>,
@@ -64,7 +64,7 @@ struct Sleepers {
 }
 
 /// Counts a thread as asleep on an instance, in a given round, until it is dropped.
-pub struct SleepGuard(Arc<Epoll>, u64);
+pub(crate) struct SleepGuard(Arc<Epoll>, u64);
 
 impl Drop for SleepGuard {
     fn drop(&mut self) {
@@ -88,7 +88,11 @@ impl Sleepers {
     }
 }
 
-pub fn kernel_control(epoll: c_int, operation: c_int, member: Registration) -> Result<(), Errno> {
+pub(crate) fn kernel_control(
+    epoll: c_int,
+    operation: c_int,
+    member: Registration,
+) -> Result<(), Errno> {
     let event = epoll_event { events: member.interest, u64: member.data };
     let arguments =
         [epoll as usize, operation as usize, member.key as usize, &raw const event as usize];
@@ -97,7 +101,7 @@ pub fn kernel_control(epoll: c_int, operation: c_int, member: Registration) -> R
 }
 
 impl State {
-    pub fn forget_other_threads(&mut self) {
+    pub(crate) fn forget_other_threads(&mut self) {
         self.sleepers = Sleepers::default();
     }
 
@@ -130,22 +134,22 @@ impl State {
 }
 
 impl Epoll {
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         client::lock(&self.state)
     }
 
-    pub fn note_kernel_member(&self) {
+    pub(crate) fn note_kernel_member(&self) {
         self.has_kernel_members.store(true, Relaxed);
     }
 
     /// If the instance has only kernel descriptors, returns a guard to hold while the thread waits
     /// in the kernel.
-    pub fn leave_to_kernel(self: &Arc<Self>) -> Option<SleepGuard> {
+    pub(crate) fn leave_to_kernel(self: &Arc<Self>) -> Option<SleepGuard> {
         let mut state = self.lock();
         (state.sets.is_empty() && state.nested.is_empty()).then(|| self.fall_asleep(&mut state))
     }
 
-    pub fn control(
+    pub(crate) fn control(
         &self,
         fd: c_int,
         operation: c_int,
@@ -167,7 +171,7 @@ impl Epoll {
     }
 
     /// Records a change to a nested instance, after the kernel has accepted the same change.
-    pub fn control_nested(
+    pub(crate) fn control_nested(
         &self,
         fd: c_int,
         operation: c_int,
@@ -184,7 +188,7 @@ impl Epoll {
         }
     }
 
-    pub fn hand_to_kernel(&self, fd: c_int, socket: &Handle) {
+    pub(crate) fn hand_to_kernel(&self, fd: c_int, socket: &Handle) {
         self.remove_half(fd, socket);
         let mut state = self.lock();
         for member in state.registrations(socket) {
@@ -195,7 +199,7 @@ impl Epoll {
     }
 
     /// Moves the registrations of `old` to `new`, which has taken over its kernel half.
-    pub fn carry_over(&self, fd: c_int, old: &Handle, new: &Handle) {
+    pub(crate) fn carry_over(&self, fd: c_int, old: &Handle, new: &Handle) {
         let mut state = self.lock();
         for member in state.registrations(old) {
             self.prepare_set(fd, new, &mut state);
@@ -204,16 +208,16 @@ impl Epoll {
         }
     }
 
-    pub fn add_half(&self, fd: c_int, socket: &Handle) {
+    pub(crate) fn add_half(&self, fd: c_int, socket: &Handle) {
         self.change_half(fd, EPOLL_CTL_ADD, socket);
     }
 
-    pub fn remove_half(&self, fd: c_int, socket: &Handle) {
+    pub(crate) fn remove_half(&self, fd: c_int, socket: &Handle) {
         self.change_half(fd, EPOLL_CTL_DEL, socket);
     }
 
     /// Fills `events` with what is ready now, and returns how many.
-    pub fn collect(&self, fd: c_int, events: &mut [epoll_event]) -> Result<usize, Errno> {
+    pub(crate) fn collect(&self, fd: c_int, events: &mut [epoll_event]) -> Result<usize, Errno> {
         let nested = self.ready_nested();
         let mut state = self.lock();
         // Alternate between sessions and the kernel, so that neither can starve the other.
@@ -244,12 +248,16 @@ impl Epoll {
     }
 
     /// Whether a session is ready, here or in an instance inside this one.
-    pub fn has_session_events(&self) -> bool {
+    pub(crate) fn has_session_events(&self) -> bool {
         let has_own = self.lock().sets.iter_mut().any(EventSet::has_events);
         has_own || !self.ready_nested().is_empty()
     }
 
-    pub fn watch(self: &Arc<Self>, sleeper: &mut Sleeper, guards: &mut impl Extend<SleepGuard>) {
+    pub(crate) fn watch(
+        self: &Arc<Self>,
+        sleeper: &mut Sleeper,
+        guards: &mut impl Extend<SleepGuard>,
+    ) {
         let mut state = self.lock();
         state.sets.retain_mut(|set| !set.is_obsolete());
         state.sets.iter_mut().for_each(|set| set.watch(sleeper));
@@ -261,7 +269,7 @@ impl Epoll {
         }
     }
 
-    pub fn check_daemon(&self) {
+    pub(crate) fn check_daemon(&self) {
         self.lock().sets.iter().for_each(EventSet::check_daemon);
     }
 
@@ -365,7 +373,7 @@ fn retain(events: &mut [epoll_event], mut keep: impl FnMut(&epoll_event) -> bool
     kept
 }
 
-pub fn without_kicks(events: &mut [epoll_event]) -> usize {
+pub(crate) fn without_kicks(events: &mut [epoll_event]) -> usize {
     retain(events, |event| event.u64 != KICK)
 }
 

@@ -11,7 +11,7 @@ use crate::fd::backing;
 use crate::vfork::is_vfork_child;
 
 /// Linux's default `fs.nr_open`. Pages of the table cost nothing until they are touched.
-pub const CAPACITY: usize = 1 << 20;
+pub(crate) const CAPACITY: usize = 1 << 20;
 const EPOLL: *mut Handle = ptr::dangling_mut();
 
 static ENTRIES: [AtomicPtr<Handle>; CAPACITY] =
@@ -25,33 +25,33 @@ fn raw(fd: c_int) -> *mut Handle {
 }
 
 #[inline]
-pub fn has(fd: c_int) -> bool {
+pub(crate) fn has(fd: c_int) -> bool {
     !raw(fd).is_null()
 }
 
 #[inline]
-pub fn is_socket(fd: c_int) -> bool {
+pub(crate) fn is_socket(fd: c_int) -> bool {
     peek(fd).is_some()
 }
 
 #[inline]
-pub fn is_epoll(fd: c_int) -> bool {
+pub(crate) fn is_epoll(fd: c_int) -> bool {
     raw(fd) == EPOLL
 }
 
-pub fn end() -> c_int {
+pub(crate) fn end() -> c_int {
     END.load(Acquire) as c_int
 }
 
 /// The handle behind `fd`, without taking a reference. The session may close at any moment.
 #[inline]
-pub fn peek(fd: c_int) -> Option<&'static Handle> {
+pub(crate) fn peek(fd: c_int) -> Option<&'static Handle> {
     // SAFETY: all other entries are handles, which are never freed.
     Some(raw(fd)).filter(|&entry| entry != EPOLL).and_then(|entry| unsafe { entry.as_ref() })
 }
 
 #[inline]
-pub fn socket(fd: c_int) -> Option<Socket> {
+pub(crate) fn socket(fd: c_int) -> Option<Socket> {
     loop {
         let handle = peek(fd)?;
         if let Some(socket) = Socket::upgrade(handle).filter(|_| ptr::eq(raw(fd), handle)) {
@@ -61,11 +61,11 @@ pub fn socket(fd: c_int) -> Option<Socket> {
     }
 }
 
-pub fn sockets() -> impl Iterator<Item = (c_int, &'static Handle)> {
+pub(crate) fn sockets() -> impl Iterator<Item = (c_int, &'static Handle)> {
     (0..end()).filter_map(|fd| Some((fd, peek(fd)?)))
 }
 
-pub enum NewEntry {
+pub(crate) enum NewEntry {
     Nothing,
     Socket(Socket),
     Epoll,
@@ -74,7 +74,7 @@ pub enum NewEntry {
 /// Replaces the entry for `fd`, and returns the socket that was there. The caller must hold the
 /// table's lock.
 #[inline]
-pub fn exchange(fd: c_int, entry: NewEntry) -> Option<Socket> {
+pub(crate) fn exchange(fd: c_int, entry: NewEntry) -> Option<Socket> {
     let place = ENTRIES.get(fd as usize)?;
     let new = match entry {
         NewEntry::Nothing => ptr::null_mut(),

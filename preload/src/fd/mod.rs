@@ -1,8 +1,8 @@
 //! The descriptor table: which descriptors are sessions or epoll instances, and what the kernel has
 //! behind them.
 
-pub mod backing;
-pub mod epoll;
-pub mod lookup;
-pub mod placeholder;
-pub mod table;
+pub(crate) mod backing;
+pub(crate) mod epoll;
+pub(crate) mod lookup;
+pub(crate) mod placeholder;
+pub(crate) mod table;

@@ -15,7 +15,7 @@ use crate::fd::table::{self, Entry};
 /// Leases the template. The first call creates it under the table's lock, so the caller must not
 /// hold that lock then.
 #[inline]
-pub fn template() -> Result<Lease, Errno> {
+pub(crate) fn template() -> Result<Lease, Errno> {
     if let Some(template) = backing::template() {
         return Ok(template);
     }
@@ -25,11 +25,11 @@ pub fn template() -> Result<Lease, Errno> {
 }
 
 /// A descriptor number that has been reserved, but does not refer to a session yet.
-pub struct Placeholder(c_int);
+pub(crate) struct Placeholder(c_int);
 
 impl Placeholder {
     #[inline]
-    pub fn new(close_on_exec: bool) -> Result<Self, Errno> {
+    pub(crate) fn new(close_on_exec: bool) -> Result<Self, Errno> {
         let command = if close_on_exec { libc::F_DUPFD_CLOEXEC } else { libc::F_DUPFD };
         let template = template()?;
         let arguments = [template.as_raw_fd() as usize, command as usize, 0];
@@ -39,7 +39,7 @@ impl Placeholder {
     }
 
     #[inline]
-    pub fn assign(self, socket: Socket) -> c_int {
+    pub(crate) fn assign(self, socket: Socket) -> c_int {
         let fd = self.into_raw_fd();
         table::lock().set(fd, Some(Entry::Socket(socket)));
         fd
@@ -59,12 +59,12 @@ impl Drop for Placeholder {
     }
 }
 
-pub fn survives_exec(fd: c_int) -> bool {
+pub(crate) fn survives_exec(fd: c_int) -> bool {
     rustix::io::fcntl_getfd(borrow_fd(fd)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
 }
 
 /// Makes `fd` a copy of `with`, and leaves its close-on-exec flag as it is.
-pub fn replace(fd: c_int, with: BorrowedFd) -> Result<(), Errno> {
+pub(crate) fn replace(fd: c_int, with: BorrowedFd) -> Result<(), Errno> {
     let flags = if survives_exec(fd) { 0 } else { libc::O_CLOEXEC };
     let arguments = [with.as_raw_fd(), fd, flags].map(|number| number as usize);
     // SAFETY: no pointer is involved, and `fd` is the shim's to change.

@@ -13,37 +13,39 @@ use crate::abi::errno::with_errno_saved;
 use crate::fd::backing;
 use crate::fd::epoll::Epoll;
 use crate::fd::lookup::{self, NewEntry};
-pub use crate::fd::lookup::{CAPACITY, end, has, is_epoll, is_socket, peek, socket, sockets};
+pub(crate) use crate::fd::lookup::{
+    CAPACITY, end, has, is_epoll, is_socket, peek, socket, sockets,
+};
 use crate::vfork::is_vfork_child;
 
 static TABLE: Mutex<Table> = Mutex::new(Table { epolls: BTreeMap::new() });
 
 #[derive(Clone)]
-pub enum Entry {
+pub(crate) enum Entry {
     Socket(Socket),
     Epoll(Arc<Epoll>),
 }
 
-pub fn epoll(fd: c_int) -> Option<Arc<Epoll>> {
+pub(crate) fn epoll(fd: c_int) -> Option<Arc<Epoll>> {
     if is_epoll(fd) { lock().epolls.get(&fd).cloned() } else { None }
 }
 
-pub fn lock() -> MutexGuard<'static, Table> {
+pub(crate) fn lock() -> MutexGuard<'static, Table> {
     client::lock(&TABLE)
 }
 
-pub struct Table {
+pub(crate) struct Table {
     epolls: BTreeMap<c_int, Arc<Epoll>>,
 }
 
 impl Table {
-    pub fn get(&self, fd: c_int) -> Option<Entry> {
+    pub(crate) fn get(&self, fd: c_int) -> Option<Entry> {
         socket(fd).map(Entry::Socket).or_else(|| self.epolls.get(&fd).cloned().map(Entry::Epoll))
     }
 
     /// Replaces the entry for `fd`, and returns the old one, which is best dropped after the lock
     /// is released.
-    pub fn set(&mut self, fd: c_int, entry: Option<Entry>) -> Option<Entry> {
+    pub(crate) fn set(&mut self, fd: c_int, entry: Option<Entry>) -> Option<Entry> {
         if fd as usize >= CAPACITY {
             return None;
         }
@@ -60,7 +62,7 @@ impl Table {
     }
 
     /// Lists each epoll instance once, with one of its descriptors.
-    pub fn epolls(&self) -> Vec<(c_int, Arc<Epoll>)> {
+    pub(crate) fn epolls(&self) -> Vec<(c_int, Arc<Epoll>)> {
         let mut all: Vec<_> = self.epolls.iter().map(|(&fd, epoll)| (fd, epoll.clone())).collect();
         all.sort_by_key(|(_, epoll)| Arc::as_ptr(epoll));
         all.dedup_by_key(|(_, epoll)| Arc::as_ptr(epoll));
@@ -70,7 +72,7 @@ impl Table {
 
 /// Removes any stale entry for a number that the kernel has just allocated. Such an entry is left
 /// by a close that bypassed the shim.
-pub fn note_kernel_descriptor(fd: c_int) -> c_int {
+pub(crate) fn note_kernel_descriptor(fd: c_int) -> c_int {
     if has(fd) && !is_vfork_child() {
         with_errno_saved(|| drop(lock().set(fd, None)));
     }
@@ -79,7 +81,7 @@ pub fn note_kernel_descriptor(fd: c_int) -> c_int {
 
 /// Removes the entry for `fd` if the C library has closed or replaced the socket without going
 /// through the shim.
-pub fn reconcile(fd: c_int) {
+pub(crate) fn reconcile(fd: c_int) {
     if is_socket(fd) && !is_vfork_child() {
         with_errno_saved(|| {
             let mut table = lock();

@@ -17,12 +17,12 @@ use crate::fd::{placeholder, table};
 use crate::kernel::own_address;
 use crate::settings;
 
-pub fn is_allowed() -> bool {
+pub(crate) fn is_allowed() -> bool {
     !settings::get().is_strict
 }
 
 /// Why a socket bound to `local` belongs to the kernel, if it does.
-pub fn reason_for_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
+pub(crate) fn reason_for_address(socket: &Handle, local: IpAddr) -> Option<KernelReason> {
     let is_ours = !is_allowed() || local.is_unspecified() || socket.attachment().owns(local);
     let reason =
         if local.is_loopback() { KernelReason::Loopback } else { KernelReason::ForeignAddress };
@@ -31,7 +31,7 @@ pub fn reason_for_address(socket: &Handle, local: IpAddr) -> Option<KernelReason
 
 /// Why traffic to `remote` goes through the kernel, if it does.
 #[inline]
-pub fn reason_for_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
+pub(crate) fn reason_for_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
     if !is_allowed() {
         return None;
     }
@@ -53,7 +53,7 @@ pub fn reason_for_destination(socket: &Handle, remote: SocketAddr) -> Option<Ker
 }
 
 /// Creates a non-blocking kernel socket with the family and protocol of `socket`.
-pub fn new_kernel_socket(socket: &Handle) -> Result<OwnedFd, Errno> {
+pub(crate) fn new_kernel_socket(socket: &Handle) -> Result<OwnedFd, Errno> {
     let family = if socket.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let kind =
         if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
@@ -61,20 +61,25 @@ pub fn new_kernel_socket(socket: &Handle) -> Result<OwnedFd, Errno> {
 }
 
 /// Like [`new_kernel_socket`], but also copies the options that the program has set.
-pub fn kernel_socket_like(socket: &Handle) -> Result<OwnedFd, Errno> {
+pub(crate) fn kernel_socket_like(socket: &Handle) -> Result<OwnedFd, Errno> {
     let kernel_socket = new_kernel_socket(socket)?;
     socket.options().chosen().for_each(|option| copy_option(socket, option, kernel_socket.as_fd()));
     Ok(kernel_socket)
 }
 
-pub fn copy_option(socket: &Handle, option: Opt, to: BorrowedFd) {
+pub(crate) fn copy_option(socket: &Handle, option: Opt, to: BorrowedFd) {
     let (level, name) = option.level_and_name();
     let value = option_values::encode(option, socket.options().get(option));
     // The stack accepted this value, so the kernel can only refuse an option that is a mere hint.
     let _ = set_option(to, level, name, value.bytes());
 }
 
-pub fn set_option(fd: BorrowedFd, level: c_int, name: c_int, value: &[u8]) -> Result<(), Errno> {
+pub(crate) fn set_option(
+    fd: BorrowedFd,
+    level: c_int,
+    name: c_int,
+    value: &[u8],
+) -> Result<(), Errno> {
     let [fd, level, name] = [fd.as_raw_fd(), level, name].map(|number| number as usize);
     // SAFETY: the kernel reads only `value`, or what the program's own bytes point to.
     unsafe {
@@ -83,7 +88,7 @@ pub fn set_option(fd: BorrowedFd, level: c_int, name: c_int, value: &[u8]) -> Re
     .map(drop)
 }
 
-pub fn get_option(
+pub(crate) fn get_option(
     fd: BorrowedFd,
     level: c_int,
     name: c_int,
@@ -98,7 +103,7 @@ pub fn get_option(
 
 /// Puts a kernel socket behind each of the session's descriptors. Returns how to end the call,
 /// which is [`EarlyExit::InKernel`] if all went well.
-pub fn move_to_kernel(socket: &Socket, reason: KernelReason) -> EarlyExit {
+pub(crate) fn move_to_kernel(socket: &Socket, reason: KernelReason) -> EarlyExit {
     let moved = || {
         let kernel_socket = match socket.kernel_half().get() {
             Some(half) => rustix::io::fcntl_dupfd_cloexec(half, 0)?,

@@ -20,7 +20,7 @@ use crate::settings;
 const PORT_ATTEMPTS: usize = 16;
 
 /// Binds to a wildcard on the stack and, where it can, in the kernel too.
-pub fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
+pub(crate) fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
     if wildcard.port() == 0 {
         for _ in 0..PORT_ATTEMPTS {
             let Ok((half, port)) = bound_kernel_socket(socket, wildcard) else { break };
@@ -40,7 +40,7 @@ pub fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
     Ok(())
 }
 
-pub fn listen_on_half(socket: &Handle, backlog: c_int) {
+pub(crate) fn listen_on_half(socket: &Handle, backlog: c_int) {
     let Some(half) = socket.kernel_half().get() else { return };
     if let Err(error) = rustix::net::listen(half, backlog) {
         drop_half(socket);
@@ -50,7 +50,7 @@ pub fn listen_on_half(socket: &Handle, backlog: c_int) {
 
 /// Gives a UDP socket a kernel half if it has none, so that it can send to destinations that only
 /// the kernel reaches.
-pub fn ensure_half(socket: &Handle) -> Result<(), Errno> {
+pub(crate) fn ensure_half(socket: &Handle) -> Result<(), Errno> {
     if !socket.is_bound() {
         bind_both(socket, socket.wildcard())?;
     }
@@ -61,7 +61,7 @@ pub fn ensure_half(socket: &Handle) -> Result<(), Errno> {
     Ok(())
 }
 
-pub fn drop_half(socket: &Handle) {
+pub(crate) fn drop_half(socket: &Handle) {
     if socket.kernel_half().is_set() {
         table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.remove_half(*fd, socket));
         socket.kernel_half().close();
@@ -70,7 +70,7 @@ pub fn drop_half(socket: &Handle) {
 
 /// Tries the stack and then the kernel half. One call in 16 tries the kernel first, so that a busy
 /// stack cannot starve it.
-pub fn from_either<T>(
+pub(crate) fn from_either<T>(
     mut stack: impl FnMut() -> Result<T, CallError>,
     mut kernel: impl FnMut() -> Result<T, CallError>,
 ) -> Result<T, CallError> {

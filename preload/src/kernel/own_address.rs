@@ -29,7 +29,7 @@ static RECEIVED_ON_STACK: [AtomicU64; BUCKETS] = [const { AtomicU64::new(0) }; B
 
 /// Whether traffic from `socket` to `remote` must go through the kernel, because `remote` is one of
 /// the kernel's own addresses.
-pub fn is_kernel_destination(socket: &Handle, remote: SocketAddr) -> bool {
+pub(crate) fn is_kernel_destination(socket: &Handle, remote: SocketAddr) -> bool {
     let (bucket, hash) = find(&RECEIVED_ON_STACK, (ptr::from_ref(socket), remote));
     // A reply must come from the address that the request was sent to.
     let is_reply = socket.kernel_half().is_set() && bucket.load(Relaxed) == hash;
@@ -37,7 +37,7 @@ pub fn is_kernel_destination(socket: &Handle, remote: SocketAddr) -> bool {
 }
 
 /// Records which half of `socket` received the last datagram from `sender`.
-pub fn note_sender(socket: &Handle, sender: SocketAddr, is_on_stack: bool) {
+pub(crate) fn note_sender(socket: &Handle, sender: SocketAddr, is_on_stack: bool) {
     let (bucket, hash) = find(&RECEIVED_ON_STACK, (ptr::from_ref(socket), sender));
     if (bucket.load(Relaxed) == hash) != is_on_stack {
         bucket.store(if is_on_stack { hash } else { 0 }, Relaxed);

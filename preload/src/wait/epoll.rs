@@ -13,7 +13,7 @@ use crate::fd::epoll::Epoll;
 use crate::restart;
 
 /// Waits until the instance has events, fills `events` with them, and returns how many.
-pub fn wait_for_events(
+pub(crate) fn wait_for_events(
     epoll: &Arc<Epoll>,
     fd: c_int,
     events: &mut [epoll_event],

@@ -1,4 +1,4 @@
 //! `poll`, `select` and epoll over sessions and the kernel's descriptors together.
 
-pub mod epoll;
-pub mod poll;
+pub(crate) mod epoll;
+pub(crate) mod poll;

@@ -19,11 +19,11 @@ const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
 const READABLE: c_short = POLLIN | POLLRDNORM;
 
 /// Up to this many entries, a wait allocates nothing and so is safe in a signal handler.
-pub type Entries = SmallVec<[pollfd; 64]>;
+pub(crate) type Entries = SmallVec<[pollfd; 64]>;
 pub(super) type SleepGuards = SmallVec<[SleepGuard; 2]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+pub(crate) enum Style {
     Poll,
     /// Errors and hang-ups are reported only for a descriptor that is in a set to which they apply.
     Select,
@@ -80,7 +80,7 @@ fn kernel_part(entries: &[pollfd]) -> (Entries, SmallVec<[u32; 64]>) {
 }
 
 /// Returns how many entries are ready.
-pub fn poll(
+pub(crate) fn poll(
     entries: &mut [pollfd],
     wait: &mut Wait,
     mask: Option<SignalMask>,
@@ -134,7 +134,7 @@ pub fn poll(
 
 /// Repeats `attempt` while it gives `EAGAIN`, waiting for `events` on `fd` as a blocking read or
 /// write would. `timeout` is the socket option that bounds it.
-pub fn retry_blocking<T>(
+pub(crate) fn retry_blocking<T>(
     fd: c_int,
     events: c_short,
     may_wait: bool,

@@ -26,7 +26,7 @@ pub(super) struct Reconnect {
 }
 
 impl Reconnect {
-    pub fn begin(&self, mark_dead: impl FnOnce()) {
+    pub(super) fn begin(&self, mark_dead: impl FnOnce()) {
         self.next_error_at_ms.store(coarse_now_ms() + GRACE_MS, Relaxed);
         mark_dead();
         DAEMONS_LOST.fetch_add(1, Release);

@@ -41,7 +41,7 @@ pub(super) struct Handles {
 }
 
 impl Handles {
-    pub fn new() -> Result<Self, Errno> {
+    pub(super) fn new() -> Result<Self, Errno> {
         let (size, access) = (MAX_SLOTS * size_of::<Handle>(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the mapping is new and never unmapped, and all zeros is a valid `Handle`.
         let all = unsafe {
@@ -52,13 +52,13 @@ impl Handles {
         Ok(Self { all, used: 0.into() })
     }
 
-    pub fn get(&self, id: SlotId) -> &'static Handle {
+    pub(super) fn get(&self, id: SlotId) -> &'static Handle {
         &self.all[id.index()]
     }
 
     /// After a fork, rebuilds the reference counts from `kept`, and closes the sessions that have
     /// no reference left.
-    pub fn recount(
+    pub(super) fn recount(
         &self,
         attachment: &'static Attachment,
         kept: impl Iterator<Item = &'static Handle>,

@@ -26,7 +26,7 @@ impl Default for WakeSockets {
 
 impl WakeSockets {
     /// Closes them all, as the child of a fork must, since they belong to its parent.
-    pub fn close_all(&self) {
+    pub(super) fn close_all(&self) {
         self.sockets.iter().for_each(HiddenFd::close);
         self.in_use.drain(MAX_WAKE_SOCKETS, |_| ());
     }

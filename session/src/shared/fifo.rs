@@ -58,7 +58,7 @@ impl Cursor {
 /// The words of a queue that its producer writes.
 #[derive(Default)]
 #[repr(C)]
-pub struct ProducerWords {
+pub(super) struct ProducerWords {
     tail: AtomicU64,
     /// The oldest chunk in the chain, and the position of its first byte.
     start: AtomicU64,

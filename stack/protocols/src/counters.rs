@@ -4,7 +4,7 @@
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Counter { $($variant,)* }
+        pub(crate) enum Counter { $($variant,)* }
 
         const NAMES: &[&str] = &[$($name,)*];
     };
@@ -94,7 +94,7 @@ counters! {
 
 impl Counter {
     /// Whether the packet was valid, and was dropped only because nothing on this host wanted it.
-    pub fn is_unclaimed(self) -> bool {
+    pub(crate) fn is_unclaimed(self) -> bool {
         use Counter::*;
         matches!(
             self,
@@ -109,22 +109,22 @@ impl Counter {
     }
 }
 
-pub struct Counters([u64; NAMES.len()]);
+pub(crate) struct Counters([u64; NAMES.len()]);
 
 impl Counters {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self([0; NAMES.len()])
     }
 
-    pub fn count(&mut self, counter: Counter) {
+    pub(crate) fn count(&mut self, counter: Counter) {
         self.add(counter, 1);
     }
 
-    pub fn add(&mut self, counter: Counter, amount: usize) {
+    pub(crate) fn add(&mut self, counter: Counter, amount: usize) {
         self.0[counter as usize] += amount as u64;
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
         NAMES.iter().copied().zip(self.0)
     }
 }

@@ -47,7 +47,7 @@ enum State {
     Aborted,
 }
 
-pub struct Udp {
+pub(crate) struct Udp {
     sockets: Slab<Socket>,
     bindings: Bindings,
     ready: ReadyList,
@@ -55,12 +55,12 @@ pub struct Udp {
 }
 
 impl Udp {
-    pub fn new(bindings: Bindings) -> Self {
+    pub(crate) fn new(bindings: Bindings) -> Self {
         let (ready, payload) = (ReadyList::default(), vec![0; MAX_LENGTH].into());
         Self { sockets: Slab::new(Protocol::Udp), bindings, ready, payload }
     }
 
-    pub fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
+    pub(crate) fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
         let ((claim, requested, remote, last_path), options) = (Default::default(), *options);
         let state = State::Open;
         let socket = |index| Socket {
@@ -78,13 +78,13 @@ impl Udp {
         self.sockets.id(index)
     }
 
-    pub fn set_options(&mut self, id: SocketId, options: &Options) {
+    pub(crate) fn set_options(&mut self, id: SocketId, options: &Options) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         socket.options = *options;
         self.bindings.set_options(socket.claim.as_mut(), options);
     }
 
-    pub fn bind(
+    pub(crate) fn bind(
         &mut self,
         net: &Net,
         id: SocketId,
@@ -99,7 +99,7 @@ impl Udp {
         Ok(bound)
     }
 
-    pub fn connect(
+    pub(crate) fn connect(
         &mut self,
         net: &Net,
         id: SocketId,
@@ -118,7 +118,7 @@ impl Udp {
         Ok(local)
     }
 
-    pub fn disconnect(&mut self, id: SocketId) -> Result<SocketAddr, Errno> {
+    pub(crate) fn disconnect(&mut self, id: SocketId) -> Result<SocketAddr, Errno> {
         let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
         socket.remote = None;
         let held = socket.claim.map_or(Ipv4Addr::UNSPECIFIED.into(), |claim| claim.address);
@@ -132,13 +132,13 @@ impl Udp {
         Ok(requested)
     }
 
-    pub fn wake(&mut self, id: SocketId) {
+    pub(crate) fn wake(&mut self, id: SocketId) {
         if let Some(socket) = self.sockets.find(id) {
             self.ready.push(socket.index);
         }
     }
 
-    pub fn close(&mut self, id: SocketId, abort: bool) {
+    pub(crate) fn close(&mut self, id: SocketId, abort: bool) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         socket.state = if abort { State::Aborted } else { State::Closed };
         // The port is free at once. The socket keeps the number for the datagrams still queued.
@@ -149,18 +149,18 @@ impl Udp {
     }
 
     /// Drops what closed sockets have yet to send.
-    pub fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
+    pub(crate) fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
         let lingers = |it: &&Socket| it.state == State::Closed && is_selected(it.tag);
         for index in self.sockets.iter().filter(lingers).map(|it| it.index).collect::<Vec<_>>() {
             self.sockets.get_mut(index).into_iter().for_each(|it| it.state = State::Aborted);
         }
     }
 
-    pub fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         self.ready.len() > 0
     }
 
-    pub fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
+    pub(crate) fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
         let mut worked = false;
         for _ in 0..self.ready.len().min(SOCKETS_PER_POLL) {
             let Some(index) = self.ready.pop() else { break };
@@ -179,7 +179,7 @@ impl Udp {
         worked
     }
 
-    pub fn receive<D: Device>(
+    pub(crate) fn receive<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
@@ -223,7 +223,12 @@ impl Udp {
     }
 
     /// Acts on an ICMP error. As in Linux, only a connected socket is told, and not of soft errors.
-    pub fn report(&self, net: &Net, sessions: &mut impl Sessions, report: &Report) -> Option<()> {
+    pub(crate) fn report(
+        &self,
+        net: &Net,
+        sessions: &mut impl Sessions,
+        report: &Report,
+    ) -> Option<()> {
         let socket = self
             .receiver(&self.bindings.own(), net, &report.flow)
             .filter(|it| it.remote.is_some())?;
@@ -236,7 +241,7 @@ impl Udp {
         Some(())
     }
 
-    pub fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
         self.sockets.iter().map(|socket| SocketSummary {
             protocol: Protocol::Udp,
             state: socket.remote.map_or(TcpState::Closed, |_| TcpState::Established),
@@ -251,7 +256,7 @@ impl Udp {
 
     /// For a packet that no socket on this lcore wants: marks it for handoff if another lcore has a
     /// socket on its port, and returns whether it did.
-    pub fn redirects(&self, net: &mut Net, flow: &FlowKey, arrival: Arrival) -> bool {
+    pub(crate) fn redirects(&self, net: &mut Net, flow: &FlowKey, arrival: Arrival) -> bool {
         let is_elsewhere =
             |claim: &Claim| claim.location().is_some_and(|it| !self.bindings.is_here(it));
         let score = |claim: &Claim| {

@@ -14,9 +14,9 @@ use foldhash::HashMap;
 use zerocopy::IntoBytes;
 
 /// A slot and its generation.
-pub type Entry = (SlotId, u64);
+pub(crate) type Entry = (SlotId, u64);
 
-pub struct AcceptQueues {
+pub(crate) struct AcceptQueues {
     pool: PrivatePool,
     by_listener: HashMap<SlotId, Queue>,
 }
@@ -39,18 +39,18 @@ impl Queue {
 }
 
 impl AcceptQueues {
-    pub fn new(chunks: Range<usize>) -> Self {
+    pub(crate) fn new(chunks: Range<usize>) -> Self {
         Self { pool: PrivatePool::new(chunks), by_listener: HashMap::default() }
     }
 
     /// Creates a listener's accept queue, or changes its backlog. The listener's receive queue must
     /// hold no chunk of another pool.
-    pub fn open(&mut self, listener: SlotId, socket: Tag, backlog: usize) {
+    pub(crate) fn open(&mut self, listener: SlotId, socket: Tag, backlog: usize) {
         let queue = self.by_listener.entry(listener).or_default();
         (queue.socket, queue.backlog) = (Some(socket), backlog);
     }
 
-    pub fn has_room(&mut self, segment: &Segment, listener: SlotId, socket: Tag) -> bool {
+    pub(crate) fn has_room(&mut self, segment: &Segment, listener: SlotId, socket: Tag) -> bool {
         self.by_listener.get_mut(&listener).is_some_and(|queue| {
             queue.forget_accepted(segment, listener);
             // As on Linux, the queue holds one more than its backlog.
@@ -59,7 +59,13 @@ impl AcceptQueues {
     }
 
     /// Returns whether the connection was queued.
-    pub fn push(&mut self, segment: &Segment, listener: SlotId, socket: Tag, entry: Entry) -> bool {
+    pub(crate) fn push(
+        &mut self,
+        segment: &Segment,
+        listener: SlotId,
+        socket: Tag,
+        entry: Entry,
+    ) -> bool {
         let queue = self.by_listener.get_mut(&listener).filter(|it| it.socket == Some(socket));
         let Some(queue) = queue else { return false };
         let record = AcceptRecord { slot: entry.0.index() as u64, generation: entry.1 };
@@ -71,7 +77,7 @@ impl AcceptQueues {
     }
 
     /// Stops queueing connections, and returns those that have not been accepted.
-    pub fn stop(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
+    pub(crate) fn stop(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
         self.by_listener.get_mut(&listener).map_or_else(Vec::new, |queue| {
             queue.socket = None;
             queue.forget_accepted(segment, listener);
@@ -80,7 +86,7 @@ impl AcceptQueues {
     }
 
     /// Like `stop`, but also empties the listener's receive queue and takes its chunks back.
-    pub fn remove(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
+    pub(crate) fn remove(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
         let unaccepted = self.stop(segment, listener);
         self.by_listener.remove(&listener);
         self.pool.reclaim(segment, listener);
@@ -88,7 +94,7 @@ impl AcceptQueues {
     }
 
     /// The connections in all the queues.
-    pub fn unaccepted(&mut self, segment: &Segment) -> impl Iterator<Item = Entry> {
+    pub(crate) fn unaccepted(&mut self, segment: &Segment) -> impl Iterator<Item = Entry> {
         self.by_listener.iter_mut().flat_map(move |(&listener, queue)| {
             queue.forget_accepted(segment, listener);
             queue.entries.iter().copied()

@@ -21,18 +21,18 @@ use crate::session::{Phase, Session, TagParts};
 
 /// Nothing signals that the pool has room again, so sessions that lack memory retry at this
 /// interval.
-pub const MEMORY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+pub(crate) const MEMORY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// The number of one application's sessions that a turn serves. Programs hear nothing until a turn
 /// ends, so with long turns they and the lcore would wait for each other's big batch. Short turns
 /// keep both busy.
 const SESSIONS_PER_TURN: usize = 16;
 
-pub struct Process {
+pub(crate) struct Process {
     pub owner: Owner,
     pub program: String,
 }
 
-pub struct Application {
+pub(crate) struct Application {
     /// The application's index, which is the same on every lcore.
     pub index: usize,
     pub shard: Arc<LcoreShard>,
@@ -78,7 +78,7 @@ pub struct Application {
 }
 
 impl Application {
-    pub fn new(shard: Arc<LcoreShard>, start: Start) -> Self {
+    pub(crate) fn new(shard: Arc<LcoreShard>, start: Start) -> Self {
         let Start { index, segment, accept_queues, doorbell, host, uid, first_port, program, tls } =
             start;
         Self {
@@ -111,30 +111,30 @@ impl Application {
         }
     }
 
-    pub fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.has_ended && self.live_sockets == 0
     }
 
     #[inline]
-    pub fn inbox(&self) -> &Inbox {
+    pub(crate) fn inbox(&self) -> &Inbox {
         &self.segment.inboxes[self.shard.index]
     }
 
     /// The number of sends refused for lack of memory. The program writes the count, so it is
     /// capped here. Only the first lcore reports it, so that it is not added up twice.
-    pub fn sends_refused(&self) -> u64 {
+    pub(crate) fn sends_refused(&self) -> u64 {
         let count = self.segment.sends_refused.load(Relaxed).min(u32::MAX.into());
         if self.shard.index == 0 { count } else { 0 }
     }
 
-    pub fn is_served(&self) -> bool {
+    pub(crate) fn is_served(&self) -> bool {
         !self.has_ended && !self.is_paused
     }
 
     /// Serves up to [`SESSIONS_PER_TURN`] of the sessions that have asked for attention, or all of
     /// them if `serves_all` is set. Returns whether there were any.
     #[inline]
-    pub fn poll(&mut self, serves_all: bool, host: &mut impl Sockets) -> bool {
+    pub(crate) fn poll(&mut self, serves_all: bool, host: &mut impl Sockets) -> bool {
         if !self.is_served() {
             return false;
         }
@@ -175,12 +175,12 @@ impl Application {
         has_asked
     }
 
-    pub fn has_pending(&self) -> bool {
+    pub(crate) fn has_pending(&self) -> bool {
         !self.pending.is_empty()
     }
 
     #[inline]
-    pub fn session(&mut self, id: SlotId) -> &mut Session {
+    pub(crate) fn session(&mut self, id: SlotId) -> &mut Session {
         if self.sessions.len() <= id.index() {
             self.sessions.resize_with(id.index() + 1, Session::default);
         }
@@ -189,7 +189,12 @@ impl Application {
 
     /// Does everything that the slot asks for, and closes the session if nobody holds it.
     /// `may_be_orphaned` says that it may have lost its last holder without being released.
-    pub fn serve_session(&mut self, id: SlotId, may_be_orphaned: bool, host: &mut impl Sockets) {
+    pub(crate) fn serve_session(
+        &mut self,
+        id: SlotId,
+        may_be_orphaned: bool,
+        host: &mut impl Sockets,
+    ) {
         let Session { phase, generation, .. } = *self.session(id);
         if phase.is_gone(id) {
             return;
@@ -241,30 +246,30 @@ impl Application {
     }
 
     /// Counts a host socket that the session is about to get, and returns its tag.
-    pub fn new_tag(&mut self, id: SlotId) -> Tag {
+    pub(crate) fn new_tag(&mut self, id: SlotId) -> Tag {
         self.live_sockets += 1;
         self.total_sockets += 1;
         self.shard.count_sockets(1);
         self.tag(id)
     }
 
-    pub fn tag(&self, id: SlotId) -> Tag {
+    pub(crate) fn tag(&self, id: SlotId) -> Tag {
         TagParts { application: self.index, id, epoch: self.sessions[id.index()].epoch }.into()
     }
 
-    pub fn forget_socket(&mut self) {
+    pub(crate) fn forget_socket(&mut self) {
         self.live_sockets = self.live_sockets.saturating_sub(1);
         self.shard.count_sockets(-1);
     }
 
-    pub fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
+    pub(crate) fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
         let session = &mut self.sessions[id.index()];
         session.status = change(session.status);
         self.segment.slot(id).stack.status.store(session.status, Release);
         self.mark_event(id);
     }
 
-    pub fn fail(&mut self, id: SlotId, error: Errno) {
+    pub(crate) fn fail(&mut self, id: SlotId, error: Errno) {
         self.segment.slot(id).set_error(error);
         match self.sessions[id.index()].is_udp {
             true => self.set_status(id, |flags| flags.wrapping_add(status::EVENT_COUNT_UNIT)),
@@ -274,19 +279,19 @@ impl Application {
 
     /// As in Linux, data that comes after `SHUT_RDWR` resets the connection.
     #[inline]
-    pub fn has_refused_data(&self, id: SlotId) -> bool {
+    pub(crate) fn has_refused_data(&self, id: SlotId) -> bool {
         let last = self.sessions[id.index()].refuses_after;
         last.is_some_and(|last| last != self.segment.receive_fifo(id).tail().position)
     }
 
     /// Ends the connection for both the peer and the program.
-    pub fn reset(&mut self, id: SlotId, host: &mut impl Sockets) {
+    pub(crate) fn reset(&mut self, id: SlotId, host: &mut impl Sockets) {
         self.abort_socket(id, host);
         self.fail(id, Errno::CONNRESET);
     }
 
     /// Aborts the host's socket at once. The session stays open.
-    pub fn abort_socket(&mut self, id: SlotId, host: &mut impl Sockets) {
+    pub(crate) fn abort_socket(&mut self, id: SlotId, host: &mut impl Sockets) {
         let session = &mut self.sessions[id.index()];
         session.refuses_after = None;
         if let Some(socket) = session.socket.take() {
@@ -298,7 +303,7 @@ impl Application {
 
     /// Closes a session that nobody holds. If it has a socket, its slot is freed once the host
     /// releases that.
-    pub fn close(&mut self, id: SlotId, host: &mut impl Sockets) {
+    pub(crate) fn close(&mut self, id: SlotId, host: &mut impl Sockets) {
         self.remove_accept_queue(id, host);
         let session = &mut self.sessions[id.index()];
         let Some(socket) = session.socket.take() else { return self.free(id) };
@@ -312,7 +317,7 @@ impl Application {
     }
 
     /// Resets the slot and makes it available for another session.
-    pub fn free(&mut self, id: SlotId) {
+    pub(crate) fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
         if let Some(ahead) = self.sessions[id.index()].ahead.take() {
             let mut chunks = self.pool.source(&self.segment, id);
@@ -340,7 +345,7 @@ impl Application {
         }
     }
 
-    pub fn discard_unsent(&mut self, id: SlotId) {
+    pub(crate) fn discard_unsent(&mut self, id: SlotId) {
         let (session, unsent) = (&mut self.sessions[id.index()], self.segment.send_fifo(id));
         let tail = unsent.tail();
         if tail.position != session.send_head.position {

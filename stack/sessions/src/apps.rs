@@ -25,7 +25,7 @@ fn watch(doorbells: &OwnedFd, doorbell: &OwnedFd) -> Result<(), Errno> {
 }
 
 #[derive(Default)]
-pub struct Counters {
+pub(crate) struct Counters {
     pub receive_memory_exhausted: u64,
     /// The sends refused in applications that have ended. Live ones keep their own count.
     sends_refused: u64,

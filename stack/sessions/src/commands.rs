@@ -17,19 +17,19 @@ use crate::session::Phase;
 const MAX_BACKLOG: u32 = 4096;
 
 /// A command's sequence number and its result.
-pub type Answer = (u32, Result<(), Errno>);
+pub(crate) type Answer = (u32, Result<(), Errno>);
 
 impl Application {
     /// Executes the slot's outstanding command, if it has one.
     #[inline]
-    pub fn run_command(&mut self, id: SlotId, host: &mut impl Sockets) -> Option<Answer> {
+    pub(crate) fn run_command(&mut self, id: SlotId, host: &mut impl Sockets) -> Option<Answer> {
         let issued = self.segment.slot(id).app.commands_issued.load(Acquire);
         (issued != self.sessions[id.index()].commands_done)
             .then(|| (issued, self.execute(id, host)))
     }
 
     #[inline]
-    pub fn is_about_to_bind(&mut self, id: SlotId) -> bool {
+    pub(crate) fn is_about_to_bind(&mut self, id: SlotId) -> bool {
         use Command::{Bind, BindAndConnect, Listen};
         let done = self.session(id).commands_done;
         let asked = &self.segment.slot(id).app;
@@ -40,7 +40,7 @@ impl Application {
             )
     }
 
-    pub fn publish_answer(&mut self, id: SlotId, (number, outcome): Answer) {
+    pub(crate) fn publish_answer(&mut self, id: SlotId, (number, outcome): Answer) {
         let errno = outcome.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
         let answer = &self.segment.slot(id).stack;
         answer.command_errno.store(errno, Relaxed);

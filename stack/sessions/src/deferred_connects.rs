@@ -7,25 +7,25 @@
 use fastsock_protocols::boundary::sessions::Tag;
 
 #[derive(Default)]
-pub struct DeferredConnects {
+pub(crate) struct DeferredConnects {
     this_turn: Vec<Tag>,
     last_turn: Vec<Tag>,
 }
 
 impl DeferredConnects {
-    pub fn defer(&mut self, tag: Tag) {
+    pub(crate) fn defer(&mut self, tag: Tag) {
         self.this_turn.push(tag);
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.this_turn.is_empty() && self.last_turn.is_empty()
     }
 
     /// Removes the session's deferred event, and returns whether it had one. This is for a session
     /// that has a later event, which must not be reported first.
     #[inline]
-    pub fn take(&mut self, tag: Tag) -> bool {
+    pub(crate) fn take(&mut self, tag: Tag) -> bool {
         [&mut self.this_turn, &mut self.last_turn].into_iter().any(|tags| {
             tags.iter()
                 .position(|deferred| *deferred == tag)
@@ -37,7 +37,7 @@ impl DeferredConnects {
     /// Returns the next connection that has waited a turn. When none is left it returns `None` and
     /// starts the next turn's list.
     #[inline]
-    pub fn next_due(&mut self) -> Option<Tag> {
+    pub(crate) fn next_due(&mut self) -> Option<Tag> {
         self.last_turn.pop().or_else(|| {
             std::mem::swap(&mut self.this_turn, &mut self.last_turn);
             None

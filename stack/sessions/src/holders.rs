@@ -26,7 +26,7 @@ fn free_index<T>(places: &mut Vec<Option<T>>, limit: usize) -> Option<usize> {
 
 impl Application {
     /// Acts on a change that the control server reports.
-    pub fn apply(&mut self, change: Change, host: &mut impl Sockets) -> Answer {
+    pub(crate) fn apply(&mut self, change: Change, host: &mut impl Sockets) -> Answer {
         match change {
             Change::AddProcess(program) => return self.add_process(program).map(|owner| owner.0),
             Change::Pause => self.is_paused = true,
@@ -58,7 +58,7 @@ impl Application {
     }
 
     #[inline]
-    pub fn is_held(&mut self, id: SlotId) -> bool {
+    pub(crate) fn is_held(&mut self, id: SlotId) -> bool {
         let holder = self.holder(id).map(|process| process.owner.index() as u16);
         let session = &mut self.sessions[id.index()];
         session.holder = holder.unwrap_or(session.holder);
@@ -66,7 +66,7 @@ impl Application {
     }
 
     /// One of the processes that hold the session. The last known holder is tried first.
-    pub fn holder(&self, id: SlotId) -> Option<&Process> {
+    pub(crate) fn holder(&self, id: SlotId) -> Option<&Process> {
         let likely = self.processes.get(usize::from(self.sessions.get(id.index())?.holder));
         let mut candidates = likely.into_iter().chain(&self.processes).flatten();
         candidates.find(|process| self.segment.held[process.owner.index()].contains(id.index()))

@@ -16,20 +16,20 @@ use crate::session::{Phase, TagParts};
 
 impl Application {
     /// Must be called before the host listens, since any lcore may take a connection from then on.
-    pub fn open_accept_queue(&mut self, id: SlotId, backlog: usize) {
+    pub(crate) fn open_accept_queue(&mut self, id: SlotId, backlog: usize) {
         if !std::mem::replace(&mut self.sessions[id.index()].has_accept_queue, true) {
             self.pool.reclaim(&self.segment, id);
         }
         self.accept_queues.lock().open(id, self.tag(id), backlog);
     }
 
-    pub fn can_accept(&self, listener: Tag) -> bool {
+    pub(crate) fn can_accept(&self, listener: Tag) -> bool {
         self.accept_queues.lock().has_room(&self.segment, TagParts::from(listener).id, listener)
     }
 
     /// Gives an established connection a slot and puts it in the accept queue. Returns its tag, or
     /// `None` if there is no slot or it cannot be queued.
-    pub fn accept(
+    pub(crate) fn accept(
         &mut self,
         listener_tag: Tag,
         socket: SocketId,
@@ -62,7 +62,7 @@ impl Application {
 
     /// Resets the queued connections. They keep their slots until the client takes them off the
     /// queue.
-    pub fn stop_accept_queue(&mut self, listener: SlotId, host: &mut impl Sockets) {
+    pub(crate) fn stop_accept_queue(&mut self, listener: SlotId, host: &mut impl Sockets) {
         let unaccepted = self.accept_queues.lock().stop(&self.segment, listener);
         self.evict_all(unaccepted, true, host);
     }
@@ -70,7 +70,7 @@ impl Application {
     /// Removes the session's accept queue, if it has one, and frees the connections in it. No
     /// thread of the program may be reading the queue.
     #[inline]
-    pub fn remove_accept_queue(&mut self, id: SlotId, host: &mut impl Sockets) {
+    pub(crate) fn remove_accept_queue(&mut self, id: SlotId, host: &mut impl Sockets) {
         if std::mem::take(&mut self.sessions[id.index()].has_accept_queue) {
             let unaccepted = self.accept_queues.lock().remove(&self.segment, id);
             self.evict_all(unaccepted, false, host);
@@ -78,7 +78,7 @@ impl Application {
     }
 
     /// Resets a connection of this lcore, unless it has left its accept queue.
-    pub fn evict(&mut self, eviction: Eviction, host: &mut impl Sockets) {
+    pub(crate) fn evict(&mut self, eviction: Eviction, host: &mut impl Sockets) {
         let (id, generation) = eviction.entry;
         let session = self.session(id);
         if session.generation == generation && session.phase == Phase::Queued {
@@ -88,7 +88,7 @@ impl Application {
     }
 
     /// Marks as open the connections that have left their accept queues.
-    pub fn note_accepted(&mut self) {
+    pub(crate) fn note_accepted(&mut self) {
         let waiting: HashSet<Entry> = self.accept_queues.lock().unaccepted(&self.segment).collect();
         for (index, session) in self.sessions.iter_mut().enumerate() {
             let entry = (SlotId::new(index), session.generation);

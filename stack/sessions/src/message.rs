@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 
 use crate::accept_queues::AcceptQueues;
 
-pub type Answer = Result<u32, Errno>;
+pub(crate) type Answer = Result<u32, Errno>;
 
 #[derive(Clone)]
-pub enum Message {
+pub(crate) enum Message {
     Start(Start),
     Change(usize, Change),
     /// Answered once everything that programs asked for before it has been acted on.
@@ -24,7 +24,7 @@ pub enum Message {
 }
 
 #[derive(Clone)]
-pub struct Start {
+pub(crate) struct Start {
     pub index: usize,
     pub segment: Arc<Segment>,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
@@ -41,7 +41,7 @@ pub struct Start {
 /// Every lcore gets these in the same order, and so gives the same answer. A change to one slot
 /// goes only to that slot's lcore.
 #[derive(Clone)]
-pub enum Change {
+pub(crate) enum Change {
     /// A process with this program name has attached or joined. The answer is its `Owner`.
     AddProcess(String),
     /// Close nothing until the `Fork` that follows.

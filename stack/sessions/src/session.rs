@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use fastsock_protocols::boundary::sessions::{SocketId, Tag};
 use fastsock_session::shared::{Cursor, MAX_SLOTS, SlotId, WriteAhead};
 
-pub const MAX_APPLICATIONS: usize = 4096;
+pub(crate) const MAX_APPLICATIONS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Phase {
+pub(crate) enum Phase {
     /// No socket has been asked for. The application may have opened the slot all the same.
     #[default]
     Unused,
@@ -23,13 +23,13 @@ pub enum Phase {
 impl Phase {
     /// Whether the slot has no session that a program could refer to.
     #[inline]
-    pub fn is_gone(self, id: SlotId) -> bool {
+    pub(crate) fn is_gone(self, id: SlotId) -> bool {
         self == Self::Closing || self == Self::Unused && id.is_accepted()
     }
 }
 
 #[derive(Default)]
-pub struct Session {
+pub(crate) struct Session {
     pub phase: Phase,
     pub socket: Option<SocketId>,
     pub is_udp: bool,

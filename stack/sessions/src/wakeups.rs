@@ -16,7 +16,7 @@ impl Application {
     /// Records a change that matters only to a thread that waits for exactly that change, such as a
     /// command's answer.
     #[inline]
-    pub fn mark_dirty(&mut self, id: SlotId) {
+    pub(crate) fn mark_dirty(&mut self, id: SlotId) {
         if !std::mem::replace(&mut self.sessions[id.index()].is_dirty, true) {
             self.dirty.push(id);
         }
@@ -24,14 +24,14 @@ impl Application {
 
     /// Records an event that every watcher of the session should hear of, epoll sets included.
     #[inline]
-    pub fn mark_event(&mut self, id: SlotId) {
+    pub(crate) fn mark_event(&mut self, id: SlotId) {
         self.sessions[id.index()].has_event = true;
         self.mark_dirty(id);
     }
 
     /// Wakes the watchers of every session that changed in this turn.
     #[inline]
-    pub fn flush(&mut self) {
+    pub(crate) fn flush(&mut self) {
         if self.dirty.is_empty() {
             return;
         }

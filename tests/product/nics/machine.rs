@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::GUEST;
 
 /// With a slot between, or igb's virtual functions collide.
-pub const CARDS: [&str; 2] = ["0000:00:05.0", "0000:00:07.0"];
+pub(super) const CARDS: [&str; 2] = ["0000:00:05.0", "0000:00:07.0"];
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/nics");
 const PARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/nics");
 /// An emulator that shares its CPUs is very slow.
@@ -32,7 +32,7 @@ const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off no_ti
 const VIRTIO: &str = "virtio-net-pci";
 const VIRTIO_OPTIONS: &str = ",disable-legacy=on,iommu_platform=on,mq=on,vectors=6,rss=on,hash=on";
 
-pub struct Machine {
+pub(super) struct Machine {
     pub near: Shell,
     pub far: Shell,
     console: UnixStream,
@@ -41,11 +41,11 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn can_emulate(model: &str) -> bool {
+    pub(super) fn can_emulate(model: &str) -> bool {
         Shell::isolated().run(&format!("{} -device help", qemu())).contains(&format!("\"{model}\""))
     }
 
-    pub fn boot(model: &str) -> Self {
+    pub(super) fn boot(model: &str) -> Self {
         static PACKED: LazyLock<String> = LazyLock::new(|| {
             let build = format!("env FASTSOCK_BUILD='{}'", build_folder().display());
             Shell::isolated().run(&format!("{build} '{SCRIPTS}/pack' '{PARTS}' {GUEST}"))
@@ -77,35 +77,35 @@ impl Machine {
 
     /// A line's exit status, and all that it wrote.
     #[track_caller]
-    pub fn attempt(&self, line: &str) -> (u8, String) {
+    pub(super) fn attempt(&self, line: &str) -> (u8, String) {
         eprintln!("guest$ {line}");
         writeln!(&self.console, "{line}").unwrap();
         self.answer().expect("the guest answers")
     }
 
     #[track_caller]
-    pub fn run(&self, line: &str) -> String {
+    pub(super) fn run(&self, line: &str) -> String {
         let (status, output) = self.attempt(line);
         assert_eq!(status, 0, "{line}\n{output}");
         output
     }
 
-    pub fn write(&self, name: &str, text: &str) {
+    pub(super) fn write(&self, name: &str, text: &str) {
         self.run(&format!("printf '{}' > {name}", text.replace('\n', "\\n")));
     }
 
-    pub fn show(&self, topic: &str) -> Vec<Value> {
+    pub(super) fn show(&self, topic: &str) -> Vec<Value> {
         serde_json::from_str(&self.run(&format!("fastsock show {topic} --json"))).unwrap()
     }
 
-    pub fn counter(&self, name: &str) -> u64 {
+    pub(super) fn counter(&self, name: &str) -> u64 {
         let rows = self.run("fastsock show errors");
         let named = rows.lines().filter(|row| row.split_whitespace().nth(1) == Some(name));
         named.map(|row| fastsock_tests::number_after("", row) as u64).sum()
     }
 
     /// Plugs or pulls the near cable.
-    pub fn set_link(&self, up: bool) {
+    pub(super) fn set_link(&self, up: bool) {
         let arguments = format!(r#"{{"name": "card1", "up": {up}}}"#);
         writeln!(&self.monitor, r#"{{"execute": "set_link", "arguments": {arguments}}}"#).unwrap();
     }

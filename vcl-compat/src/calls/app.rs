@@ -15,13 +15,15 @@ use crate::worker;
 /// Reads vcl.conf and the environment, attaches to the daemon, and makes this thread worker 0.
 /// Returns -1 if there is no daemon to attach to.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_app_create(_app_name: *const c_char) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_app_create(_app_name: *const c_char) -> c_int {
     to_c(worker::create_app(VclConfig::from_environment))
 }
 
 /// The same with `config`, which may be null, in place of vcl.conf and VCL's variables.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_app_create_with_config(config: *mut vppcom_cfg_t) -> c_int {
+pub(super) unsafe extern "C-unwind" fn vppcom_app_create_with_config(
+    config: *mut vppcom_cfg_t,
+) -> c_int {
     to_c(worker::create_app(|| config.as_ref().map_or_else(VclConfig::default, |it| settings(it))))
 }
 
@@ -48,38 +50,38 @@ unsafe fn settings(given: &vppcom_cfg_t) -> VclConfig {
 
 /// Closes every worker's sessions and detaches. No other thread may be inside a call.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_app_destroy() {
+pub(super) extern "C-unwind" fn vppcom_app_destroy() {
     let _ = worker::close(Closing::App);
 }
 
 /// Makes this thread a new worker. Every failure is `VPPCOM_EEXIST`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_worker_register() -> c_int {
+pub(super) extern "C-unwind" fn vppcom_worker_register() -> c_int {
     to_c(worker::register())
 }
 
 /// Ends this thread's worker, and closes its sessions.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_worker_unregister() {
+pub(super) extern "C-unwind" fn vppcom_worker_unregister() {
     let _ = worker::close(Closing::Worker);
 }
 
 /// This thread's worker, or -1.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_worker_index() -> c_int {
+pub(super) extern "C-unwind" fn vppcom_worker_index() -> c_int {
     worker::CURRENT.get()
 }
 
 /// Lets this thread act as a worker that exists. Only one thread may do so at a time.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_worker_index_set(index: c_int) {
+pub(super) extern "C-unwind" fn vppcom_worker_index_set(index: c_int) {
     worker::CURRENT.set(index);
 }
 
 /// A kernel descriptor that is readable when the worker has news, until its next wait.
 /// Returns -1 without `use-mq-eventfd`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_worker_mqs_epfd() -> c_int {
+pub(super) extern "C-unwind" fn vppcom_worker_mqs_epfd() -> c_int {
     let fd = worker::with(|worker| match worker.app.config.use_mq_eventfd {
         true => Ok(worker.pollable_fd()?.fd().as_raw_fd()),
         false => Err(Errno::OPNOTSUPP),
@@ -89,14 +91,14 @@ pub extern "C-unwind" fn vppcom_worker_mqs_epfd() -> c_int {
 
 /// Another name for `vppcom_worker_mqs_epfd`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_mq_epoll_fd() -> c_int {
+pub(super) extern "C-unwind" fn vppcom_mq_epoll_fd() -> c_int {
     vppcom_worker_mqs_epfd()
 }
 
 /// Returns 1 from the daemon's end until a wait finds a new one, and otherwise 0.
 /// It needs `use-mq-eventfd`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_worker_is_detached() -> c_int {
+pub(super) extern "C-unwind" fn vppcom_worker_is_detached() -> c_int {
     to_c(worker::with(|worker| match worker.app.config.use_mq_eventfd {
         true => Ok(u32::from(worker.attachment.has_died())),
         false => Err(Errno::OPNOTSUPP),
@@ -105,7 +107,7 @@ pub extern "C-unwind" fn vppcom_worker_is_detached() -> c_int {
 
 /// Checks a certificate chain and its key, and returns an index for `VPPCOM_ATTR_SET_CKPAIR`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_add_cert_key_pair(
+pub(super) unsafe extern "C-unwind" fn vppcom_add_cert_key_pair(
     pair: *mut vppcom_cert_key_pair_t,
 ) -> c_int {
     to_c(pair.as_ref().ok_or(Errno::FAULT).and_then(|pair| {
@@ -117,6 +119,6 @@ pub unsafe extern "C-unwind" fn vppcom_add_cert_key_pair(
 
 /// Sessions that already listen or connect with the pair keep it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_del_cert_key_pair(index: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_del_cert_key_pair(index: u32) -> c_int {
     to_c(worker::with_app(|app| app.remove_certificate(index)))
 }

@@ -20,7 +20,7 @@ use crate::worker::with_session;
 /// Carries out a `vppcom_attr_op_t`. A setter needs `*len` to be its value's size; a getter needs
 /// at least that, and stores it. `GET_NREAD` and `GET_NWRITE` take no buffer and return a count.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_attr(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_attr(
     handle: u32,
     operation: u32,
     buffer: *mut c_void,

@@ -25,13 +25,13 @@ fn limit(seconds: f64) -> Option<Duration> {
 
 /// Returns the handle of a new set, which is no kernel descriptor.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_epoll_create() -> c_int {
+pub(super) extern "C-unwind" fn vppcom_epoll_create() -> c_int {
     to_c(worker::with(Worker::add_set))
 }
 
 /// As `epoll_ctl`. A session can be in one set, and a set in none.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_epoll_ctl(
+pub(super) unsafe extern "C-unwind" fn vppcom_epoll_ctl(
     set: u32,
     operation: c_int,
     handle: u32,
@@ -74,7 +74,7 @@ fn set_index(worker: &Worker, handle: u32) -> Result<u32, Errno> {
 /// Returns how many events there are. `milliseconds` is -1 to wait for ever, and 0 or -2 not to
 /// wait. A session's end is reported once, after its data.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_epoll_wait(
+pub(super) unsafe extern "C-unwind" fn vppcom_epoll_wait(
     set: u32,
     events: *mut epoll_event,
     max_events: c_int,
@@ -97,7 +97,7 @@ pub unsafe extern "C-unwind" fn vppcom_epoll_wait(
 /// As `select`, over session indices. `except_map` reports peers that have closed or reset.
 /// `timeout` is in seconds, but with `use-mq-eventfd` in milliseconds; -1 is for ever.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_select(
+pub(super) unsafe extern "C-unwind" fn vppcom_select(
     bits: c_int,
     read_map: *mut vcl_si_set,
     write_map: *mut vcl_si_set,
@@ -149,7 +149,7 @@ fn check_open(worker: &Worker, asked: &[(usize, usize, u32)]) -> Result<(), Errn
 /// As `poll`, but an entry that is both readable and writable counts twice. `seconds` is -1 to
 /// wait for ever.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_poll(
+pub(super) unsafe extern "C-unwind" fn vppcom_poll(
     entries: *mut vcl_poll_t,
     count: u32,
     seconds: f64,

@@ -19,7 +19,7 @@ use crate::{endpoint, waiting};
 
 /// Returns a handle, or `VPPCOM_ENOTSUP` for a protocol other than TCP, UDP and TLS.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocking: u8) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocking: u8) -> c_int {
     to_c(worker::with(|worker| {
         let Ok(protocol @ (VPPCOM_PROTO_TCP | VPPCOM_PROTO_UDP | VPPCOM_PROTO_TLS)) =
             try_transmute!(u32::from(protocol))
@@ -39,7 +39,7 @@ pub extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocking: u8)
 
 /// A UDP session is bound at once. For others a conflict shows when they listen or connect.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_bind(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_bind(
     handle: u32,
     local: *mut vppcom_endpt_t,
 ) -> c_int {
@@ -52,7 +52,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_bind(
 
 /// The backlog is always the stack's largest.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_listen(handle: u32, _backlog: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_listen(handle: u32, _backlog: u32) -> c_int {
     to_c(worker::with(|worker| listen(worker, handle)))
 }
 
@@ -64,7 +64,7 @@ fn listen(worker: &mut Worker, handle: u32) -> Result<(), Errno> {
 
 /// Returns the new session's handle. `peer` may be null, and `flags` may hold `O_NONBLOCK`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_accept(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_accept(
     handle: u32,
     peer: *mut vppcom_endpt_t,
     flags: u32,
@@ -89,7 +89,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_accept(
 /// A session that does not block gets `VPPCOM_EINPROGRESS`, and is writable once the outcome is
 /// known. For TLS that includes the handshake.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_connect(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_connect(
     handle: u32,
     server: *mut vppcom_endpt_t,
 ) -> c_int {
@@ -128,7 +128,7 @@ fn await_connect(handle: u32, remote: SocketAddr, timeout: Duration) -> Result<(
 
 /// Streams are QUIC's, so this gives `VPPCOM_ENOTSUP`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_stream_connect(handle: u32, parent: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_stream_connect(handle: u32, parent: u32) -> c_int {
     let exists = |handle| with_session(handle, |_, _| Ok(()));
     to_c(exists(handle).and(exists(parent)).and(Err::<(), _>(Errno::OPNOTSUPP)))
 }
@@ -136,7 +136,7 @@ pub extern "C-unwind" fn vppcom_session_stream_connect(handle: u32, parent: u32)
 /// Why a connect or listen failed: `VPPCOM_EADDRINUSE`, `VPPCOM_ECONNREFUSED`, or for any other
 /// cause `VPPCOM_EFAULT`. `VPPCOM_ATTR_GET_ERROR` has the errno.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_get_error(handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_get_error(handle: u32) -> c_int {
     to_c(with_session(handle, |session, app| {
         if matches!(session.socket.connect_state(), ConnectState::Connected | ConnectState::Broken)
         {
@@ -152,7 +152,7 @@ pub extern "C-unwind" fn vppcom_session_get_error(handle: u32) -> c_int {
 
 /// `how` is `SHUT_RD`, `SHUT_WR` or `SHUT_RDWR`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_shutdown(handle: u32, how: c_int) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_shutdown(handle: u32, how: c_int) -> c_int {
     to_c(with_session(handle, |session, _| match how {
         libc::SHUT_RD => session.shutdown(Shutdown::Read),
         libc::SHUT_WR => session.shutdown(Shutdown::Write),
@@ -163,31 +163,31 @@ pub extern "C-unwind" fn vppcom_session_shutdown(handle: u32, how: c_int) -> c_i
 
 /// Closes a session or an epoll set. What has been written is still sent.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_close(handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_close(handle: u32) -> c_int {
     to_c(worker::close(Closing::Session(handle)))
 }
 
 /// Closes a session and resets its peer.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_terminate(handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_terminate(handle: u32) -> c_int {
     to_c(worker::close(Closing::SessionWithReset(handle)))
 }
 
 /// The session's bit in the maps of `vppcom_select`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_index(handle: vcl_session_handle_t) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_index(handle: vcl_session_handle_t) -> c_int {
     (handle & INDEX_MASK) as c_int
 }
 
 /// The only worker in which the handle is good.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_worker(handle: vcl_session_handle_t) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_worker(handle: vcl_session_handle_t) -> c_int {
     (handle >> INDEX_BITS) as c_int
 }
 
 /// The handle of the listener that accepted the session, while that is open.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_listener(handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_listener(handle: u32) -> c_int {
     to_c(worker::with(|worker| {
         let session = worker.session_at(worker.index_of(handle)?);
         let listener = session.and_then(|session| worker.listener_of(session));
@@ -197,18 +197,18 @@ pub extern "C-unwind" fn vppcom_session_listener(handle: u32) -> c_int {
 
 /// How many of the sessions that a listener accepted are still open.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_n_accepted(handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_n_accepted(handle: u32) -> c_int {
     to_c(with_session(handle, |session, _| Ok(session.lineage.accepted)))
 }
 
 /// Whether the session is a stream within a QUIC connection. None is.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_is_stream(_handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_is_stream(_handle: u32) -> c_int {
     0
 }
 
 /// Whether the session is a QUIC connection, which accepts streams. None is.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_is_connectable_listener(handle: u32) -> c_int {
+pub(super) extern "C-unwind" fn vppcom_session_is_connectable_listener(handle: u32) -> c_int {
     to_c(with_session(handle, |_, _| Ok(())))
 }

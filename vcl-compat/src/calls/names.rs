@@ -12,13 +12,13 @@ const UNKNOWN: &CStr = c"UNKNOWN";
 /// In the order of `vppcom_proto_t`.
 const PROTOCOLS: [&CStr; 8] = [c"TCP", c"UDP", UNKNOWN, c"TLS", c"QUIC", c"DTLS", c"SRTP", c"HTTP"];
 
-pub fn protocol_name(protocol: u32) -> &'static CStr {
+pub(super) fn protocol_name(protocol: u32) -> &'static CStr {
     PROTOCOLS.get(protocol as usize).unwrap_or(&UNKNOWN)
 }
 
 /// Stores the `vppcom_proto_t` that has this name. Returns 1, and not an errno, if none has.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_unformat_proto(
+pub(super) unsafe extern "C-unwind" fn vppcom_unformat_proto(
     protocol: *mut u8,
     name: *mut c_char,
 ) -> c_int {
@@ -32,13 +32,13 @@ pub unsafe extern "C-unwind" fn vppcom_unformat_proto(
 
 /// The name of a `vppcom_proto_t`, in capitals.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_proto_str(protocol: c_uint) -> *const c_char {
+pub(super) extern "C-unwind" fn vppcom_proto_str(protocol: c_uint) -> *const c_char {
     protocol_name(protocol).as_ptr()
 }
 
 /// The name of a `vppcom_error_t`.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_retval_str(result: c_int) -> *const c_char {
+pub(super) extern "C-unwind" fn vppcom_retval_str(result: c_int) -> *const c_char {
     static NAMES: LazyLock<BTreeMap<c_int, CString>> = LazyLock::new(|| {
         let name = |code: c_int| {
             let error: vppcom_error_t = try_transmute!(code).ok()?;

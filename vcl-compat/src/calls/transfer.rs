@@ -13,7 +13,7 @@ use crate::worker::{self, Worker, with_session};
 
 /// Returns the bytes read, or 0 at the end of the stream. UDP gives one datagram, cut to fit.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_read(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_read(
     handle: u32,
     buffer: *mut c_void,
     len: usize,
@@ -28,7 +28,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_read(
 /// Reads, and names the sender unless `sender` is null. `flags` may hold `MSG_PEEK` and
 /// `MSG_DONTWAIT`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_recvfrom(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_recvfrom(
     handle: u32,
     buffer: *mut c_void,
     len: u32,
@@ -53,7 +53,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_recvfrom(
 /// Returns the bytes queued. It blocks only while there is no room at all, so the count may be
 /// short. A datagram goes whole.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_write(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_write(
     handle: u32,
     buffer: *mut c_void,
     len: usize,
@@ -65,7 +65,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_write(
 
 /// The same as `vppcom_session_write`, since every write is pushed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_write_msg(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_write_msg(
     handle: u32,
     buffer: *mut c_void,
     len: usize,
@@ -75,7 +75,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_write_msg(
 
 /// Writes. `to` must be null unless the session is UDP and not connected.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_sendto(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_sendto(
     handle: u32,
     buffer: *mut c_void,
     len: u32,
@@ -99,7 +99,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_sendto(
 /// Points `segments` at received bytes that follow those already lent, and returns how many bytes
 /// that is. Segments that are left over get length 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_read_segments(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_read_segments(
     handle: u32,
     segments: *mut vppcom_data_segment_t,
     count: u32,
@@ -112,7 +112,7 @@ pub unsafe extern "C-unwind" fn vppcom_session_read_segments(
 
 /// Gives back the oldest `bytes` that were lent.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn vppcom_session_free_segments(handle: u32, bytes: u32) {
+pub(super) extern "C-unwind" fn vppcom_session_free_segments(handle: u32, bytes: u32) {
     let _ = with_session(handle, |session, _| {
         session.release(bytes as usize);
         Ok(())
@@ -121,7 +121,7 @@ pub extern "C-unwind" fn vppcom_session_free_segments(handle: u32, bytes: u32) {
 
 /// Writes all of the segments, up to 16 MiB, or none. For UDP they make one datagram.
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn vppcom_session_write_segments(
+pub(super) unsafe extern "C-unwind" fn vppcom_session_write_segments(
     handle: u32,
     segments: *mut vppcom_data_segment_t,
     count: u32,

@@ -10,18 +10,18 @@ const PORT: u16 = 7000;
 /// Each wait is bounded, because on VPP a stream can stall with both ends waiting for an edge.
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub struct Connection {
+pub(crate) struct Connection {
     stream: mio::net::TcpStream,
     poller: Poll,
     events: Events,
 }
 
 impl Connection {
-    pub fn accept(address: IpAddr) -> io::Result<Self> {
+    pub(crate) fn accept(address: IpAddr) -> io::Result<Self> {
         Self::new(TcpListener::bind((address, PORT))?.accept()?.0)
     }
 
-    pub fn open(address: IpAddr) -> io::Result<Self> {
+    pub(crate) fn open(address: IpAddr) -> io::Result<Self> {
         Self::new(TcpStream::connect((address, PORT))?)
     }
 
@@ -33,18 +33,18 @@ impl Connection {
         Ok(Self { stream, poller, events: Events::with_capacity(1) })
     }
 
-    pub fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn send(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             bytes = &bytes[self.retry_blocking(|mut stream| stream.write(bytes))?..];
         }
         Ok(())
     }
 
-    pub fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
+    pub(crate) fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
         self.retry_blocking(|mut stream| stream.read(into))
     }
 
-    pub fn receive_all(&mut self, mut into: &mut [u8]) -> io::Result<()> {
+    pub(crate) fn receive_all(&mut self, mut into: &mut [u8]) -> io::Result<()> {
         while !into.is_empty() {
             let count = self.receive(into)?;
             into = &mut into[count..];

@@ -11,7 +11,7 @@ const SLICES: usize = 201;
 const CALLS_A_SLICE: u32 = 200;
 
 /// The nanoseconds that the C library adds to `read`, and to `write`.
-pub fn added_nanoseconds() -> io::Result<[f64; 2]> {
+pub(crate) fn added_nanoseconds() -> io::Result<[f64; 2]> {
     let zero = &File::options().read(true).write(true).open("/dev/zero")?;
     Ok([
         excess(|| { zero }.read(&mut [0]), || Ok(rustix::io::read(zero, &mut [0])?))?,

@@ -50,7 +50,7 @@ pub struct Cause {
     pub sentence: String,
 }
 
-pub struct Evidence<'a> {
+pub(super) struct Evidence<'a> {
     /// The slower side's label: "old" or "new".
     pub label: &'static str,
     pub slow: &'a [Run],
@@ -67,7 +67,7 @@ struct Finding {
 }
 
 /// Returns the cause, with the names of the counters that show it.
-pub fn find(evidence: &Evidence) -> Option<(Cause, Vec<String>)> {
+pub(super) fn find(evidence: &Evidence) -> Option<(Cause, Vec<String>)> {
     let checks = [
         shared_cpu,
         loss_on_a_connection,

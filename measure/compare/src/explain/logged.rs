@@ -8,7 +8,7 @@ use crate::sample::details::{self, CWND, RETRANSMITS};
 const USUAL_RETRANSMITS: f64 = 50.0;
 
 /// Loss explains a lower rate only if it has shrunk the congestion window.
-pub fn find(label: &str, slow: &[Run], fast: &[Run]) -> Option<Cause> {
+pub(super) fn find(label: &str, slow: &[Run], fast: &[Run]) -> Option<Cause> {
     let sides = [slow, fast].map(|runs| details::medians(runs.iter().map(|run| &run.details)));
     let both = |name: &str| Some([*sides[0].get(name)?, *sides[1].get(name)?]);
     let ([more, fewer], [smaller, larger]) =

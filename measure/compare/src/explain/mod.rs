@@ -3,7 +3,7 @@
 mod cause;
 mod logged;
 mod moved;
-pub mod names;
+pub(crate) mod names;
 #[cfg(test)]
 mod tests;
 
@@ -26,7 +26,7 @@ pub struct Explanation {
 
 /// Explains a verdict by the daemon's counters if both sides have some, or else by iperf3's own
 /// figures. `change` is the logarithm of new over old.
-pub fn explain(old: &[Run], new: &[Run], verdict: Verdict, change: f64) -> Explanation {
+pub(crate) fn explain(old: &[Run], new: &[Run], verdict: Verdict, change: f64) -> Explanation {
     if [old, new].iter().any(|runs| runs.iter().all(|run| run.counters.is_empty())) {
         let cause = match verdict {
             Verdict::Slower => logged::find("new", new, old),

@@ -40,7 +40,7 @@ impl Moved {
 
 /// A counter's value in each run. A missing event rate means zero, and any other missing counter
 /// was not measured.
-pub fn values(name: &str, runs: &[Run]) -> Vec<f64> {
+pub(super) fn values(name: &str, runs: &[Run]) -> Vec<f64> {
     let unlisted = name.ends_with(names::PER_SECOND).then_some(0.0);
     runs.iter().filter_map(|run| run.counters.get(name).copied().or(unlisted)).collect()
 }

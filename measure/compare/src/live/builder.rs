@@ -14,9 +14,9 @@ use crate::sample::facts::machine_facts;
 use crate::workload::{Load, Workload};
 
 /// The names of the two sides' work trees.
-pub const TREES: [&str; 2] = ["old", "new"];
+pub(crate) const TREES: [&str; 2] = ["old", "new"];
 
-pub struct Builder<'a> {
+pub(crate) struct Builder<'a> {
     /// The stand that `--stand` names.
     pub stand: Option<Stand>,
     pub workload: &'a Workload,
@@ -24,11 +24,11 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    pub fn runs_of(&self, name: String, live_side: LiveSide) -> SideRuns<'_> {
+    pub(crate) fn runs_of(&self, name: String, live_side: LiveSide) -> SideRuns<'_> {
         SideRuns::live(name, move || live_side.run(self.workload, self.driver))
     }
 
-    pub fn of_folder(&self, folder: PathBuf) -> Result<LiveSide> {
+    pub(crate) fn of_folder(&self, folder: PathBuf) -> Result<LiveSide> {
         let stand = match &self.stand {
             Some(stand) => stand.clone(),
             None if live::fastsock_in(&folder).is_some() => Stand::Daemon(None),
@@ -43,7 +43,12 @@ impl Builder<'_> {
         Ok(LiveSide { stand, folder: Some(folder), facts })
     }
 
-    pub fn of_commit(&self, cache: &BuildCache, tree: &str, commit: &Commit) -> Result<LiveSide> {
+    pub(crate) fn of_commit(
+        &self,
+        cache: &BuildCache,
+        tree: &str,
+        commit: &Commit,
+    ) -> Result<LiveSide> {
         let tree = cache.check_out(tree, commit)?;
         cache.build(&tree, commit, self.driver)?;
         let mut live_side = self.of_folder(tree)?;

@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(60);
 const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
 
 /// The command lines of one run, without the stand's prefixes.
-pub struct CommandLines {
+pub(super) struct CommandLines {
     pub server: Option<String>,
     pub client: String,
     pub limit: Duration,

@@ -21,7 +21,7 @@ const REST_FOR_EACH_SESSION: Duration = Duration::from_millis(10);
 const WIRE_OVERHEAD: f64 = (FCS + PREAMBLE_AND_GAP) as f64;
 const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
 
-pub struct CounterWatch<'a> {
+pub(super) struct CounterWatch<'a> {
     running: &'a RunningStand<'a>,
     started: Instant,
     before: Option<Totals>,
@@ -33,14 +33,14 @@ pub struct CounterWatch<'a> {
 }
 
 impl<'a> CounterWatch<'a> {
-    pub fn start(running: &'a RunningStand) -> Self {
+    pub(super) fn start(running: &'a RunningStand) -> Self {
         let (before, started) = (Totals::read(running), Instant::now());
         let lists_sessions = before.is_some() && !running.workload.opens_many_connections();
         let next_poll = lists_sessions.then_some(started + POLL_INTERVAL / 2);
         Self { running, started, before, next_poll, busiest: Vec::new(), unread: Vec::new() }
     }
 
-    pub fn poll(&mut self) {
+    pub(super) fn poll(&mut self) {
         if self.next_poll.is_none_or(|next| Instant::now() < next) {
             return;
         }
@@ -51,7 +51,7 @@ impl<'a> CounterWatch<'a> {
     }
 
     /// The run's counters, which are empty if the stand has no daemon.
-    pub fn finish(self) -> Counters {
+    pub(super) fn finish(self) -> Counters {
         let seconds = self.started.elapsed().as_secs_f64();
         let Some((before, after)) = self.before.zip(Totals::read(self.running)) else {
             return Counters::new();
@@ -155,7 +155,7 @@ fn of_connection(mut polls: Vec<Value>) -> Counters {
 }
 
 /// Facts about the build of the stand's daemon.
-pub fn facts(running: &RunningStand) -> Facts {
+pub(super) fn facts(running: &RunningStand) -> Facts {
     let version = running.ask("version").unwrap_or_default();
     let facts = [
         ("build: fastsock", &version["fastsock"]),

@@ -56,7 +56,7 @@ impl std::fmt::Display for Commit {
 
 /// The cache folder in which the current repository's revisions are checked out and built. It is
 /// locked for one process at a time.
-pub struct BuildCache {
+pub(crate) struct BuildCache {
     folder: PathBuf,
     pub build: String,
     _lock: File,
@@ -64,7 +64,7 @@ pub struct BuildCache {
 
 impl BuildCache {
     /// `sample` is a commit to recognise fastsock's own repository by.
-    pub fn open(build: Option<&str>, sample: &Commit) -> Result<Self> {
+    pub(crate) fn open(build: Option<&str>, sample: &Commit) -> Result<Self> {
         let here = Path::new(".");
         let is_fastsock = || {
             let aliases = git(here, &["show", &format!("{}:.cargo/config.toml", sample.id)]);
@@ -92,12 +92,12 @@ impl BuildCache {
         Ok(Self { folder, build: build.to_owned(), _lock: lock })
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
 
     /// Puts `commit` in the tree called `name`. Ignored files stay, so that builds are incremental.
-    pub fn check_out(&self, name: &str, commit: &Commit) -> Result<PathBuf> {
+    pub(crate) fn check_out(&self, name: &str, commit: &Commit) -> Result<PathBuf> {
         let tree = self.path(name);
         // Without its own `.git`, git would act on any repository above the tree.
         let is_reused = tree.join(".git").is_file()
@@ -117,14 +117,14 @@ impl BuildCache {
         Ok(tree)
     }
 
-    pub fn build(&self, tree: &Path, commit: &Commit, driver: &Driver) -> Result<()> {
+    pub(crate) fn build(&self, tree: &Path, commit: &Commit, driver: &Driver) -> Result<()> {
         (driver.tell)(&format!("building {commit}"));
         let mut command = shell(&self.build);
         run_in(&mut command, tree).env("BUILD", tree);
         ProcessGroup::start("the build", command)?.finish(LONGEST_BUILD, &driver.stop)
     }
 
-    pub fn remove(&self, name: &str) {
+    pub(crate) fn remove(&self, name: &str) {
         let tree = self.path(name);
         _ = fs::remove_dir_all(&tree);
         _ = git(

@@ -9,7 +9,7 @@ use crate::live::stand::Stand;
 use crate::sample::facts::Facts;
 
 #[derive(Clone, Debug)]
-pub struct LiveSide {
+pub(crate) struct LiveSide {
     pub stand: Stand,
     /// The build folder or work tree, absolute. Without one, the build is this program's.
     pub folder: Option<PathBuf>,
@@ -28,7 +28,7 @@ impl LiveSide {
 }
 
 /// Finds the `fastsock` binary, in a build folder or in a checkout that has been built.
-pub fn fastsock_in(folder: &Path) -> Option<PathBuf> {
+pub(crate) fn fastsock_in(folder: &Path) -> Option<PathBuf> {
     let places = ["fastsock", "target/release/fastsock", "target/debug/fastsock"];
     places.map(|place| folder.join(place)).into_iter().find(|program| program.is_file())
 }

@@ -1,13 +1,13 @@
 //! Measuring a side: set its stand up, run the workload once, and take the stand down.
 
-pub mod builder;
+pub(crate) mod builder;
 mod client_output;
 mod command_lines;
 mod daemon_counters;
-pub mod git;
+pub(crate) mod git;
 mod live_side;
 mod running_stand;
-pub mod stand;
+pub(crate) mod stand;
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::process::{ProcessGroup, check_interrupted};
 use crate::sample::Sample;
 use crate::workload::Workload;
 use daemon_counters::CounterWatch;
-pub use live_side::{LiveSide, fastsock_in};
+pub(crate) use live_side::{LiveSide, fastsock_in};
 use running_stand::RunningStand;
 
 const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 impl LiveSide {
     /// Makes one run. Each gets a fresh stand, since luck at start-up is noise too.
-    pub fn run(&self, workload: &Workload, driver: &Driver) -> Result<Sample> {
+    pub(crate) fn run(&self, workload: &Workload, driver: &Driver) -> Result<Sample> {
         check_interrupted(&driver.stop)?;
         let mut running = RunningStand::set_up(self, workload, driver)?;
         let mut sample =

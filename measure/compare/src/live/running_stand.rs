@@ -25,7 +25,7 @@ const TIME_TO_TEAR_DOWN: Duration = Duration::from_secs(60);
 const STARTING_POLL: Duration = Duration::from_millis(5);
 
 /// A stand that is up. Dropping it takes the stand down.
-pub struct RunningStand<'a> {
+pub(super) struct RunningStand<'a> {
     pub driver: &'a Driver,
     pub live_side: &'a LiveSide,
     pub workload: &'a Workload,
@@ -36,7 +36,7 @@ pub struct RunningStand<'a> {
 }
 
 impl<'a> RunningStand<'a> {
-    pub fn set_up(
+    pub(super) fn set_up(
         live_side: &'a LiveSide,
         workload: &'a Workload,
         driver: &'a Driver,
@@ -61,22 +61,22 @@ impl<'a> RunningStand<'a> {
         Ok(running)
     }
 
-    pub fn work(&self) -> &Path {
+    pub(super) fn work(&self) -> &Path {
         self.work.path()
     }
 
-    pub fn address(&self) -> Result<IpAddr> {
+    pub(super) fn address(&self) -> Result<IpAddr> {
         self.scripts.address.context("the stand needs the server's address: add `address = \"…\"`")
     }
 
-    pub fn start_client(&self, line: &str) -> Result<ProcessGroup> {
+    pub(super) fn start_client(&self, line: &str) -> Result<ProcessGroup> {
         ProcessGroup::start(
             "the client",
             self.command(&format!("exec {} {line}", self.scripts.client)),
         )
     }
 
-    pub fn start_server(&self, line: &str) -> Result<ProcessGroup> {
+    pub(super) fn start_server(&self, line: &str) -> Result<ProcessGroup> {
         ProcessGroup::start(
             "the server",
             self.command(&format!("exec {} {line}", self.scripts.server)),
@@ -84,12 +84,12 @@ impl<'a> RunningStand<'a> {
     }
 
     /// What `fastsock show TOPIC --json` would print, if the stand has a daemon that knows it.
-    pub fn ask(&self, topic: &str) -> Option<Value> {
+    pub(super) fn ask(&self, topic: &str) -> Option<Value> {
         (self.driver.ask)(&self.daemon_folder(), topic)
     }
 
     /// The error of a daemon that has died, which explains any failure of a program.
-    pub fn daemon_failure(&mut self) -> Option<anyhow::Error> {
+    pub(super) fn daemon_failure(&mut self) -> Option<anyhow::Error> {
         let daemon = self.background.as_mut()?;
         let status = daemon.status_within(Duration::ZERO).ok()??;
         (!status.success()).then(|| daemon.failure(status))

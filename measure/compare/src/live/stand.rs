@@ -11,11 +11,11 @@ use toml::Table;
 use crate::sample::facts::{Facts, config_facts};
 
 /// The most bytes in a stand file, or in any other file that is given as a side.
-pub const LONGEST_FILE: u64 = 64 << 20;
+pub(crate) const LONGEST_FILE: u64 = 64 << 20;
 const SCRIPT_KEYS: [&str; 5] = ["setup", "teardown", "client", "server", "address"];
 
 #[derive(Clone, Debug)]
-pub enum Stand {
+pub(crate) enum Stand {
     /// A daemon with this config, or else with the lab.
     Daemon(Option<Source>),
     Scripted(Scripts, Source),
@@ -24,7 +24,7 @@ pub enum Stand {
 }
 
 #[derive(Clone, Debug)]
-pub struct Source {
+pub(crate) struct Source {
     /// The file's absolute path.
     pub path: PathBuf,
     pub table: Table,
@@ -33,7 +33,7 @@ pub struct Source {
 /// A stand file. All but the address are pieces of `sh`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Scripts {
+pub(crate) struct Scripts {
     pub setup: String,
     pub teardown: String,
     /// `client` and `server` are put before the client's and the server's command line.
@@ -44,7 +44,7 @@ pub struct Scripts {
 }
 
 impl Stand {
-    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+    pub(crate) fn parse(path: &Path, text: &str) -> Result<Self> {
         let not_toml = |error: toml::de::Error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
@@ -72,12 +72,12 @@ impl Stand {
         Ok(Self::Scripted(scripts, source))
     }
 
-    pub fn load(path: &Path) -> Result<Self> {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
         let text = read_file(path, LONGEST_FILE, "shorten it")?;
         Self::parse(path, &text).with_context(|| path.display().to_string())
     }
 
-    pub fn facts(&self) -> Facts {
+    pub(crate) fn facts(&self) -> Facts {
         let mut facts = Facts::new();
         match self {
             Self::Daemon(None) => _ = facts.insert("stand".into(), "the lab".into()),
@@ -94,7 +94,7 @@ impl Stand {
     }
 
     /// The file's contents, to notice that it has changed.
-    pub fn definition(&self) -> String {
+    pub(crate) fn definition(&self) -> String {
         match self {
             Self::Daemon(Some(source)) | Self::Scripted(_, source) => source.table.to_string(),
             Self::Daemon(None) | Self::Bare => String::new(),

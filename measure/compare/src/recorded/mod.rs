@@ -1,4 +1,4 @@
 //! Reading runs from text: the logs of iperf3 and wrk, and fastsock's own results.
 
-pub mod logs;
-pub mod results;
+pub(crate) mod logs;
+pub(crate) mod results;

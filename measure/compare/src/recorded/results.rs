@@ -25,12 +25,12 @@ const GENERATOR_LIMIT: &str = "the generator could go no faster, so the device m
 /// The share of the PDR under which loss counts. Nearer to the PDR, any device loses a few frames.
 const WELL_UNDER: f64 = 0.95;
 
-pub fn is_ours(text: &str) -> bool {
+pub(crate) fn is_ours(text: &str) -> bool {
     text.contains("\"format_version\"")
 }
 
 /// The runs of every result in `text`, with the workload that would repeat them, if that is known.
-pub fn read(text: &str) -> Result<(Sample, Option<Workload>)> {
+pub(crate) fn read(text: &str) -> Result<(Sample, Option<Workload>)> {
     let mut results = ResultFile::parse_all(text)?.into_iter().map(read_one);
     let (mut sample, workload) = results.next().expect("a text with no result is refused")?;
     for result in results {

@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use crate::quantile::median;
 
 /// The figures, under the names below.
-pub type Details = BTreeMap<String, f64>;
+pub(crate) type Details = BTreeMap<String, f64>;
 
-pub const RETRANSMITS: &str = "retransmits";
-pub const CWND: &str = "cwnd_bytes";
-pub const JITTER: &str = "jitter_us";
-pub const MEAN_LATENCY: &str = "latency_mean_us";
-pub const MEDIAN_LATENCY: &str = "latency_p50_us";
-pub const P99_LATENCY: &str = "latency_p99_us";
-pub const MAX_LATENCY: &str = "latency_max_us";
+pub(crate) const RETRANSMITS: &str = "retransmits";
+pub(crate) const CWND: &str = "cwnd_bytes";
+pub(crate) const JITTER: &str = "jitter_us";
+pub(crate) const MEAN_LATENCY: &str = "latency_mean_us";
+pub(crate) const MEDIAN_LATENCY: &str = "latency_p50_us";
+pub(crate) const P99_LATENCY: &str = "latency_p99_us";
+pub(crate) const MAX_LATENCY: &str = "latency_max_us";
 
 /// Each name with its label in a report, and the size of the label's unit.
-pub const LABELS: [(&str, &str, f64); 7] = [
+pub(crate) const LABELS: [(&str, &str, f64); 7] = [
     (MEAN_LATENCY, "Mean latency, µs", 1.0),
     (MEDIAN_LATENCY, "Median latency, µs", 1.0),
     (P99_LATENCY, "99% latency, µs", 1.0),
@@ -27,7 +27,7 @@ pub const LABELS: [(&str, &str, f64); 7] = [
 ];
 
 /// Collects the figures that the tool printed, and leaves out the rest.
-pub fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> Details {
+pub(crate) fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> Details {
     let sound = |(name, figure): (&str, Option<f64>)| {
         Some((name.to_owned(), figure.filter(|it| it.is_finite())?))
     };
@@ -35,14 +35,14 @@ pub fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> 
 }
 
 /// iperf3's Retr, and the median of its Cwnd. It prints zeros for both if a stack has no `TCP_INFO`.
-pub fn of_tcp(retransmits: Option<f64>, windows: Vec<f64>) -> Details {
+pub(crate) fn of_tcp(retransmits: Option<f64>, windows: Vec<f64>) -> Details {
     let has_no_info = !windows.is_empty() && windows.iter().all(|&bytes| bytes == 0.0);
     let figures = [(RETRANSMITS, retransmits), (CWND, Some(median(windows)))];
     if has_no_info { Details::new() } else { known(figures) }
 }
 
 /// The median of each figure, over the runs that have it.
-pub fn medians<'a>(runs: impl Iterator<Item = &'a Details> + Clone) -> Details {
+pub(crate) fn medians<'a>(runs: impl Iterator<Item = &'a Details> + Clone) -> Details {
     known(LABELS.map(|(name, ..)| {
         let values = runs.clone().filter_map(|details| details.get(name).copied());
         (name, Some(median(values.collect())))

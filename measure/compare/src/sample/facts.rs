@@ -6,20 +6,20 @@ use fastsock_report::machine::Machine;
 use toml::{Table, Value};
 
 /// A side's test, config, build and machine, as named values.
-pub type Facts = BTreeMap<String, String>;
+pub(crate) type Facts = BTreeMap<String, String>;
 
-pub const BIT_RATE: &str = "test: bit rate";
-pub const BLOCK_SIZE: &str = "test: block size";
-pub const DIRECTION: &str = "test: direction";
-pub const LINE_RATE: &str = "test: line rate";
-pub const TOOL_VERSION: &str = "test: iperf3";
-pub const WORKLOAD: &str = "test: workload";
+pub(crate) const BIT_RATE: &str = "test: bit rate";
+pub(crate) const BLOCK_SIZE: &str = "test: block size";
+pub(crate) const DIRECTION: &str = "test: direction";
+pub(crate) const LINE_RATE: &str = "test: line rate";
+pub(crate) const TOOL_VERSION: &str = "test: iperf3";
+pub(crate) const WORKLOAD: &str = "test: workload";
 /// The share by which two block sizes may differ. iperf3 sizes its datagrams by the path's MSS,
 /// which differs a little from stack to stack.
 const BLOCK_SIZE_SLACK: f64 = 0.1;
 
 /// Whether two values of a fact are as good as equal.
-pub fn agree(name: &str, one: &str, other: &str) -> bool {
+pub(crate) fn agree(name: &str, one: &str, other: &str) -> bool {
     match (name, one.parse::<f64>(), other.parse::<f64>()) {
         (BLOCK_SIZE, Ok(one), Ok(other)) => {
             (one - other).abs() <= BLOCK_SIZE_SLACK * one.max(other)
@@ -30,13 +30,13 @@ pub fn agree(name: &str, one: &str, other: &str) -> bool {
     }
 }
 
-pub fn machine_facts(machine: &Machine) -> Facts {
+pub(crate) fn machine_facts(machine: &Machine) -> Facts {
     // The version of the fastsock that did the measuring says nothing about the side.
     let facts = machine.facts().into_iter().filter(|(label, _)| label != "fastsock");
     facts.map(|(label, fact)| (format!("machine: {label}"), fact)).collect()
 }
 
-pub fn config_facts(config: &Table) -> Facts {
+pub(crate) fn config_facts(config: &Table) -> Facts {
     let mut facts = Facts::new();
     flatten("config: ", config, &mut facts);
     facts

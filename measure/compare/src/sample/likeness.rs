@@ -10,7 +10,7 @@ fn defines_the_test(name: &str) -> bool {
 }
 
 /// In words, each way in which the tests are known to differ.
-pub fn contrasts([old, new]: [&Sample; 2]) -> Vec<String> {
+pub(crate) fn contrasts([old, new]: [&Sample; 2]) -> Vec<String> {
     let names = [&old.metric.name, &new.metric.name];
     let is_other_figure = names[0] != names[1] && !names.contains(&&Metric::OWN.to_owned());
     let figure = is_other_figure.then(|| format!("{} against {}", names[0], names[1]));
@@ -23,7 +23,7 @@ pub fn contrasts([old, new]: [&Sample; 2]) -> Vec<String> {
 }
 
 /// Fails if the sides cannot be compared, or should not be.
-pub fn check(names: [&str; 2], samples: [&Sample; 2], allow_unlike: bool) -> Result<()> {
+pub(crate) fn check(names: [&str; 2], samples: [&Sample; 2], allow_unlike: bool) -> Result<()> {
     let ([old_name, new_name], [old, new]) = (names, samples.map(|sample| &sample.metric));
     ensure!(
         (&old.unit, old.lower_is_better) == (&new.unit, new.lower_is_better),

@@ -1,8 +1,8 @@
 //! What is known of one side: its runs, whether read from a file or just made.
 
-pub mod details;
-pub mod facts;
-pub mod likeness;
+pub(crate) mod details;
+pub(crate) mod facts;
+pub(crate) mod likeness;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use details::Details;
 use facts::Facts;
 
 /// What a fastsock daemon counted during a run, by name.
-pub type Counters = BTreeMap<String, f64>;
+pub(crate) type Counters = BTreeMap<String, f64>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metric {
@@ -122,7 +122,7 @@ impl Run {
 
 /// All the runs of one side. There is at least one.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sample {
+pub(crate) struct Sample {
     pub metric: Metric,
     pub runs: Vec<Run>,
     pub facts: Facts,
@@ -132,16 +132,16 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(metric: Metric, run: Run) -> Self {
+    pub(crate) fn new(metric: Metric, run: Run) -> Self {
         let (facts, mixed, warnings) = Default::default();
         Self { metric, runs: vec![run], facts, mixed, warnings }
     }
 
-    pub fn note(&mut self, name: &str, fact: impl ToString) {
+    pub(crate) fn note(&mut self, name: &str, fact: impl ToString) {
         self.facts.insert(name.to_owned(), fact.to_string());
     }
 
-    pub fn warn(&mut self, warning: impl Into<String>) {
+    pub(crate) fn warn(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -149,7 +149,7 @@ impl Sample {
     }
 
     /// Adds more runs of the same test.
-    pub fn extend(&mut self, more: Self) -> anyhow::Result<()> {
+    pub(crate) fn extend(&mut self, more: Self) -> anyhow::Result<()> {
         let (first, second) = (&self.metric, &more.metric);
         anyhow::ensure!(
             first == second,

@@ -18,7 +18,7 @@ pub enum Basis {
 
 /// What the runs show at one frame size.
 #[derive(Clone, Debug)]
-pub struct Finding {
+pub(crate) struct Finding {
     /// The frame size. `None` unless the runs have several.
     pub size: Option<String>,
     pub estimate: Estimate,
@@ -30,12 +30,12 @@ pub struct Finding {
 
 /// The findings at all frame sizes. There is at least one.
 #[derive(Clone, Debug)]
-pub struct Judgement {
+pub(crate) struct Judgement {
     pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Criteria {
+pub(crate) struct Criteria {
     /// Whether the sides ran in turns, so that their runs pair up.
     pub took_turns: bool,
     /// The chance of a false alarm.
@@ -44,7 +44,7 @@ pub struct Criteria {
 }
 
 impl Judgement {
-    pub fn of([old, new]: [&Sample; 2], criteria: Criteria) -> Self {
+    pub(crate) fn of([old, new]: [&Sample; 2], criteria: Criteria) -> Self {
         let sizes = Run::common_sizes(old.runs.iter().chain(&new.runs));
         if sizes.is_empty() {
             return Self {
@@ -65,7 +65,7 @@ impl Judgement {
 
     /// The finding that gives the verdict. A gain at one size does not make up for a fall at
     /// another.
-    pub fn decisive(&self) -> &Finding {
+    pub(crate) fn decisive(&self) -> &Finding {
         let order = [Verdict::Slower, Verdict::Faster, Verdict::CannotTell, Verdict::Same];
         let rank = |it: &Finding| order.iter().position(|verdict| *verdict == it.verdict);
         let by_weight = |a: &&Finding, b: &&Finding| {
@@ -75,12 +75,12 @@ impl Judgement {
     }
 
     /// Whether more rounds could not change the verdict.
-    pub fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         let has = |verdict| self.findings.iter().any(|finding| finding.verdict == verdict);
         has(Verdict::Slower) || !has(Verdict::CannotTell)
     }
 
-    pub fn at_size(&self, size: &Option<String>) -> &Finding {
+    pub(crate) fn at_size(&self, size: &Option<String>) -> &Finding {
         self.findings.iter().find(|finding| finding.size == *size).unwrap_or(self.decisive())
     }
 }

@@ -15,7 +15,7 @@ const MIN_RISE: f64 = 0.1;
 const SHARE_OF_RISK: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LossTrend {
+pub(crate) enum LossTrend {
     /// The loss is the same, or lower, or was not measured.
     Level,
     /// The loss is higher, but in too few runs to be sure.
@@ -24,7 +24,7 @@ pub enum LossTrend {
 }
 
 impl LossTrend {
-    pub fn of(old: &[Run], new: &[Run], risk: f64) -> Self {
+    pub(crate) fn of(old: &[Run], new: &[Run], risk: f64) -> Self {
         let [old, new] =
             [old, new].map(|runs| Vec::from_iter(runs.iter().filter_map(|run| run.loss_percent)));
         if old.is_empty() || new.is_empty() {

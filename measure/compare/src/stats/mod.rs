@@ -6,9 +6,9 @@
 //! is applied a few times to the rounds so far, and each such *look* may spend an equal part of the
 //! false alarms (Bonferroni).
 
-pub mod judgement;
+pub(crate) mod judgement;
 mod loss;
-pub mod shape;
+pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
 
@@ -18,11 +18,11 @@ use statrs::statistics::Statistics;
 
 use crate::quantile::median;
 use crate::sample::{Interval, Run, details};
-pub use loss::LossTrend;
+pub(crate) use loss::LossTrend;
 
 /// The chance that two equal sides are called different. The promise is 1%, and a quarter of that
 /// is held back, since no machine's noise is quite as the interval assumes.
-pub const FALSE_ALARMS: f64 = 0.0075;
+pub(crate) const FALSE_ALARMS: f64 = 0.0075;
 /// The fewest rounds for a verdict. With fewer, a machine that flips between two speeds agrees with
 /// itself too often by luck.
 pub const MIN_ROUNDS: usize = 5;
@@ -94,7 +94,7 @@ impl Rounds {
 
 /// An estimate of the logarithm of new over old.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Estimate {
+pub(crate) struct Estimate {
     pub method: Method,
     pub centre: f64,
     /// Half the confidence interval; `None` if nothing shows the noise.
@@ -107,7 +107,7 @@ pub struct Estimate {
 
 impl Estimate {
     /// Neither side is empty. `took_turns` says that the runs pair up in their order.
-    pub fn of(old: &[Run], new: &[Run], took_turns: bool, risk: f64) -> Self {
+    pub(crate) fn of(old: &[Run], new: &[Run], took_turns: bool, risk: f64) -> Self {
         let (old_logs, new_logs) = (logs(old), logs(new));
         let untrimmed = new_logs.iter().mean() - old_logs.iter().mean();
         let above =
@@ -135,7 +135,7 @@ impl Estimate {
     }
 
     /// A change under `tolerance`, which is a share such as 0.03, does not count.
-    pub fn verdict(&self, tolerance: f64, lower_is_better: bool) -> Verdict {
+    pub(crate) fn verdict(&self, tolerance: f64, lower_is_better: bool) -> Verdict {
         let change = self.centre.exp_m1();
         let radius = self.radius.unwrap_or(0.0);
         let (low, high) = ((self.centre - radius).exp_m1(), (self.centre + radius).exp_m1());
@@ -160,7 +160,7 @@ impl Estimate {
 }
 
 /// The one figure that stands for these runs: their trimmed geometric mean.
-pub fn typical(runs: &[Run]) -> f64 {
+pub(crate) fn typical(runs: &[Run]) -> f64 {
     match runs {
         [only] => only.value,
         _ if runs.iter().all(|run| run.value == 0.0) => 0.0,
@@ -169,7 +169,7 @@ pub fn typical(runs: &[Run]) -> f64 {
 }
 
 /// One run that stands for all of these.
-pub fn summary(runs: &[Run]) -> Run {
+pub(crate) fn summary(runs: &[Run]) -> Run {
     let losses: Vec<_> = runs.iter().filter_map(|run| run.loss_percent).collect();
     let of_size = |size: String| (size.clone(), summary(&Run::at_size(runs, &size)));
     Run {
@@ -182,7 +182,7 @@ pub fn summary(runs: &[Run]) -> Run {
 }
 
 /// Whether two groups of values lie further apart than their noise explains.
-pub fn differ(old: Vec<f64>, new: Vec<f64>) -> bool {
+pub(crate) fn differ(old: Vec<f64>, new: Vec<f64>) -> bool {
     if old.len() + new.len() <= 2 {
         return old != new;
     }
@@ -263,7 +263,7 @@ impl Mean {
 }
 
 /// The intervals without the short one that often ends a run, whose rate means nothing.
-pub fn full_intervals(intervals: &[Interval]) -> Vec<Interval> {
+pub(crate) fn full_intervals(intervals: &[Interval]) -> Vec<Interval> {
     let usual = median(intervals.iter().map(Interval::seconds).collect());
     intervals.iter().filter(|it| it.seconds() > usual / 2.0).copied().collect()
 }

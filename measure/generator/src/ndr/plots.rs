@@ -5,7 +5,7 @@ use fastsock_report::{Block, Plot, Series, Style, XAxis};
 use super::outcome::{NdrResult, SizeResult};
 use crate::trials::{Latency, Rate, Trial};
 
-pub fn all(result: &NdrResult) -> Vec<Block> {
+pub(super) fn all(result: &NdrResult) -> Vec<Block> {
     match &result.sizes[..] {
         [only] => vec![of_search(only), latency_by_load(only)],
         _ => by_size(result),
@@ -13,7 +13,7 @@ pub fn all(result: &NdrResult) -> Vec<Block> {
 }
 
 /// Each trial's rates against its load.
-pub fn of_search(size: &SizeResult) -> Block {
+pub(super) fn of_search(size: &SizeResult) -> Block {
     let widest = plotted(size).iter().map(load_mpps).fold(0.0, f64::max);
     let line = size.line_rate_pps.map(|pps| vec![(0.0, pps / 1e6), (widest, pps / 1e6)]);
     let series = vec![

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::sizes::PREAMBLE_AND_GAP;
 
 #[derive(Debug)]
-pub struct Cycle {
+pub(crate) struct Cycle {
     /// The number of bytes before each frame, followed by the whole cycle's total.
     bytes_before: Vec<u64>,
     /// When each frame starts, in mean gaps.
@@ -14,12 +14,12 @@ pub struct Cycle {
 
 impl Cycle {
     /// A larger frame is followed by a longer gap, so the wire is equally busy at all times.
-    pub fn even(sizes: &[usize]) -> Self {
+    pub(crate) fn even(sizes: &[usize]) -> Self {
         Self::spaced(sizes, sizes.iter().map(|size| (size + PREAMBLE_AND_GAP) as f64).collect())
     }
 
     /// `gaps` follow the frames, and are not all zero.
-    pub fn with_gaps(sizes: &[usize], gaps: &[Duration]) -> Self {
+    pub(crate) fn with_gaps(sizes: &[usize], gaps: &[Duration]) -> Self {
         Self::spaced(sizes, gaps.iter().map(Duration::as_secs_f64).collect())
     }
 
@@ -38,25 +38,25 @@ impl Cycle {
         self.starts.len() as u64
     }
 
-    pub fn mean_size(&self) -> f64 {
+    pub(crate) fn mean_size(&self) -> f64 {
         self.bytes_in(self.len()) as f64 / self.len() as f64
     }
 
     /// The bytes of the first `frames` frames.
-    pub fn bytes_in(&self, frames: u64) -> u64 {
+    pub(crate) fn bytes_in(&self, frames: u64) -> u64 {
         let whole_cycle = self.bytes_before[self.starts.len()];
         frames / self.len() * whole_cycle + self.bytes_before[(frames % self.len()) as usize]
     }
 
     /// When frame `index` starts, in mean gaps.
-    pub fn start_of(&self, index: u64) -> f64 {
+    pub(crate) fn start_of(&self, index: u64) -> f64 {
         let within = index % self.len();
         (index - within) as f64 + self.starts[within as usize]
     }
 
     /// How many frames start before `time`, which is in mean gaps.
     #[inline]
-    pub fn started_before(&self, time: f64) -> u64 {
+    pub(crate) fn started_before(&self, time: f64) -> u64 {
         let earlier = (time / self.len() as f64) as u64 * self.len();
         let within = time - earlier as f64;
         earlier + self.starts.partition_point(|&start| start < within) as u64

@@ -20,7 +20,7 @@ const TCP_FLAGS: u8 = 0x3f;
 /// Two hashes of a frame: one with its source address and port, and one with its destination's.
 /// A NAT leaves one of them as it was. Both leave out what changes on the way: MAC addresses, VLAN
 /// tags, padding, the TTL, DSCP, ECN, options, lengths and checksums.
-pub fn fingerprints(frame: &[u8]) -> [u64; 2] {
+pub(super) fn fingerprints(frame: &[u8]) -> [u64; 2] {
     let (kind, packet) = untagged(frame).unwrap_or((&[0; 2], frame));
     let parts = match *kind {
         IPV4 => ipv4(packet),

@@ -31,7 +31,7 @@ const RANDOM_CACHED: u128 = 4096;
 
 /// The header fields of one direction's frames.
 #[derive(Clone, Copy, Debug)]
-pub struct Headers {
+pub(crate) struct Headers {
     /// The source and destination MAC addresses. `None` leaves a capture's as they are.
     pub macs: Option<[Range; 2]>,
     /// The source, then the destination. `ports` has the same order.
@@ -40,7 +40,7 @@ pub struct Headers {
 }
 
 /// Signs one burst's frames.
-pub struct Signer {
+pub(crate) struct Signer {
     pub next: Signature,
     /// Whether every frame gets the time stamp, rather than only the first.
     pub stamps_all: bool,
@@ -58,7 +58,7 @@ impl Signer {
 
 /// An endless source of frames.
 #[derive(Clone, Debug)]
-pub struct Frames {
+pub(crate) struct Frames {
     source: Source,
     variation: Variation,
     next: usize,
@@ -76,7 +76,7 @@ enum Source {
 
 impl Frames {
     /// With `cached`, the headers of all the different frames are built beforehand.
-    pub fn new(profile: &Profile, headers: &Headers, cached: bool) -> Result<Self> {
+    pub(crate) fn new(profile: &Profile, headers: &Headers, cached: bool) -> Result<Self> {
         let ipv6 = headers.ips[0].is_ipv6();
         let (fixed, varying) = slots(headers).into_iter().partition(|slot| !slot.range.varies());
         let [mut fixed, mut variation] = [fixed, varying].map(Variation::new);
@@ -102,14 +102,14 @@ impl Frames {
     }
 
     /// Starts again from the first frame. Sources with different seeds draw different values.
-    pub fn rewind(&mut self, seed: u64) {
+    pub(crate) fn rewind(&mut self, seed: u64) {
         self.next = 0;
         self.variation.random.seed(seed);
         self.variation.slots.iter_mut().for_each(|slot| slot.value = slot.range.start);
     }
 
     /// Stages up to `count` frames on `link`, and returns how many it had buffers for.
-    pub fn stage(&mut self, count: usize, signer: Signer, link: &mut impl Link) -> usize {
+    pub(crate) fn stage(&mut self, count: usize, signer: Signer, link: &mut impl Link) -> usize {
         let Self { source, variation, next } = self;
         match source {
             Source::Synthetic { templates, ipv6: false } => {

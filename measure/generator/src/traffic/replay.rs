@@ -7,7 +7,7 @@ use super::capture::Capture;
 use super::fingerprint::fingerprints;
 
 /// One direction's replay in one trial, which its sender and its receiving queues share.
-pub struct Replay {
+pub(crate) struct Replay {
     capture: Arc<Capture>,
     sent: AtomicU64,
     /// The number of frames received in each class.
@@ -16,13 +16,13 @@ pub struct Replay {
 
 /// How far a replay has come: whole passes over the capture, and frames of the next pass.
 #[derive(Clone, Copy)]
-pub struct Position {
+pub(crate) struct Position {
     passes: u64,
     frames: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Match {
+pub(crate) enum Match {
     New,
     /// More such frames have come than were sent.
     Duplicate,
@@ -36,26 +36,26 @@ impl std::fmt::Debug for Replay {
 }
 
 impl Replay {
-    pub fn new(capture: Arc<Capture>) -> Self {
+    pub(crate) fn new(capture: Arc<Capture>) -> Self {
         let received = (0..capture.index.classes.len()).map(|_| AtomicU64::new(0)).collect();
         Self { capture, sent: AtomicU64::new(0), received }
     }
 
     /// Publishes the number of frames sent. Call it before the port is given the frames.
     #[inline]
-    pub fn set_sent(&self, frames: u64) {
+    pub(crate) fn set_sent(&self, frames: u64) {
         self.sent.store(frames, Ordering::Release);
     }
 
     /// How far the sender has come. Call it after fetching the frames that are to be counted.
     #[inline]
-    pub fn position(&self) -> Position {
+    pub(crate) fn position(&self) -> Position {
         let (sent, length) = (self.sent.load(Ordering::Acquire), self.capture.frames.len() as u64);
         Position { passes: sent / length, frames: (sent % length) as u32 }
     }
 
     #[inline]
-    pub fn count(&self, frame: &[u8], position: Position) -> Match {
+    pub(crate) fn count(&self, frame: &[u8], position: Position) -> Match {
         let index = &self.capture.index;
         let found = fingerprints(frame).map(|it| index.classes.get(&it).map(|&it| it as usize));
         let classes = || found.into_iter().flatten();
@@ -82,11 +82,11 @@ pub(crate) mod tests {
     use crate::traffic::tests::pcap;
 
     const TCP: u8 = 6;
-    pub const UDP: u8 = 17;
+    pub(crate) const UDP: u8 = 17;
 
     /// A packet from 198.18.0.`source`, with 40 bytes after the IP header. TCP's header takes 24 of
     /// them.
-    pub fn packet(protocol: u8, source: u8) -> Vec<u8> {
+    pub(crate) fn packet(protocol: u8, source: u8) -> Vec<u8> {
         let ip =
             [0x45, 0, 0, 60, 0, 1, 0x40, 0, 64, protocol, 0, 0, 198, 18, 0, source, 198, 18, 1, 2];
         let mut body: Vec<u8> = (1..=40).collect();

@@ -2,7 +2,7 @@
 
 use crate::time::Nanos;
 
-pub const LENGTH: usize = 12;
+pub(crate) const LENGTH: usize = 12;
 /// A stamp counts in units of this many nanoseconds, so it wraps after 17 s.
 const STAMP_UNIT: Nanos = 4;
 
@@ -12,7 +12,7 @@ const VLAN: [[u8; 2]; 2] = [[0x81, 0x00], [0x88, 0xa8]];
 pub(super) const UDP: u8 = 17;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Signature {
+pub(crate) struct Signature {
     /// A trial's tag in the upper three bytes, and the sender's number in the lowest.
     pub origin: u32,
     pub sequence: u32,
@@ -21,29 +21,29 @@ pub struct Signature {
 }
 
 impl Signature {
-    pub fn origin(tag: u32, sender: u8) -> u32 {
+    pub(crate) fn origin(tag: u32, sender: u8) -> u32 {
         tag << 8 | u32::from(sender)
     }
 
     /// The sender's number, if this frame belongs to the trial with that tag.
     #[inline]
-    pub fn sender_in(self, tag: u32) -> Option<u8> {
+    pub(crate) fn sender_in(self, tag: u32) -> Option<u8> {
         (self.origin & !0xff == tag << 8).then_some(self.origin as u8)
     }
 
-    pub fn stamp(now: Nanos) -> u32 {
+    pub(crate) fn stamp(now: Nanos) -> u32 {
         ((now / STAMP_UNIT) as u32).max(1)
     }
 
     /// How long ago a probe was sent.
     #[inline]
-    pub fn age(self, now: Nanos) -> Option<Nanos> {
+    pub(crate) fn age(self, now: Nanos) -> Option<Nanos> {
         (self.stamp != 0)
             .then(|| Nanos::from(Self::stamp(now).wrapping_sub(self.stamp)) * STAMP_UNIT)
     }
 
     #[inline]
-    pub fn write(self, bytes: &mut [u8; LENGTH]) {
+    pub(crate) fn write(self, bytes: &mut [u8; LENGTH]) {
         bytes[..4].copy_from_slice(&self.origin.to_be_bytes());
         bytes[4..8].copy_from_slice(&self.sequence.to_be_bytes());
         bytes[8..].copy_from_slice(&self.stamp.to_be_bytes());
@@ -51,14 +51,14 @@ impl Signature {
 
     /// The signature's contribution to the UDP checksum.
     #[inline]
-    pub fn sum(self) -> u64 {
+    pub(crate) fn sum(self) -> u64 {
         u64::from(self.origin) + u64::from(self.sequence) + u64::from(self.stamp)
     }
 
     /// Reads the bytes where a signature would be, from any UDP frame. A device may have added VLAN
     /// tags.
     #[inline]
-    pub fn find(frame: &[u8]) -> Option<Self> {
+    pub(crate) fn find(frame: &[u8]) -> Option<Self> {
         let (kind, packet) = untagged(frame)?;
         let header: &[u8; 20] = packet.first_chunk()?;
         let header_length = match *kind {

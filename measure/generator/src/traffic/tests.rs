@@ -9,7 +9,7 @@ use super::signature::Signature;
 use super::*;
 
 /// Frame `n` is at `n`² × 10 ms.
-pub fn pcap(link_type: u32, frames: &[Vec<u8>]) -> Vec<u8> {
+pub(crate) fn pcap(link_type: u32, frames: &[Vec<u8>]) -> Vec<u8> {
     let mut file = words(&[0xa1b2_c3d4, 4 << 16 | 2, 0, 0, 65_535, link_type]);
     for (index, frame) in (0_u32..).zip(frames) {
         let (time, length) = (index * index * 10_000, frame.len() as u32);

@@ -23,7 +23,7 @@ const RESOLVE_TIMEOUT: Nanos = 10_000 * MILLISECOND;
 const OPTIONAL_HOP_TIMEOUT: Nanos = 2000 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Flow {
+pub(super) struct Flow {
     pub from: usize,
     pub to: usize,
     pub headers: Headers,
@@ -41,7 +41,7 @@ pub struct FlowSummary {
 }
 
 impl Flow {
-    pub fn summary(&self, ports: &[Port]) -> FlowSummary {
+    pub(super) fn summary(&self, ports: &[Port]) -> FlowSummary {
         let show = |pair: [Range; 2]| pair.map(|range| range.to_string());
         FlowSummary {
             from: ports[self.from].name.clone(),
@@ -62,7 +62,7 @@ struct NeighborQuery {
     is_needed: bool,
 }
 
-pub fn establish(
+pub(super) fn establish(
     lcores: &mut impl Lcores,
     ports: &[Port],
     options: &Options,

@@ -30,7 +30,7 @@ pub struct Latency {
 }
 
 #[derive(Clone, Debug)]
-pub struct Samples {
+pub(super) struct Samples {
     histogram: Histogram<u64>,
     least: Nanos,
     most: Nanos,
@@ -55,7 +55,7 @@ impl Default for Samples {
 }
 
 impl Samples {
-    pub fn add(&mut self, time: Nanos) {
+    pub(super) fn add(&mut self, time: Nanos) {
         self.histogram.saturating_record(time);
         (self.least, self.most) = (self.least.min(time), self.most.max(time));
         self.total += u128::from(time);
@@ -65,7 +65,7 @@ impl Samples {
         }
     }
 
-    pub fn merge(&mut self, other: &Self) {
+    pub(super) fn merge(&mut self, other: &Self) {
         self.histogram.add(&other.histogram).expect("they have the same bounds");
         (self.least, self.most) = (self.least.min(other.least), self.most.max(other.most));
         self.total += other.total;
@@ -74,7 +74,7 @@ impl Samples {
     }
 
     /// `None` if no probe came.
-    pub fn summary(&self) -> Option<Latency> {
+    pub(super) fn summary(&self) -> Option<Latency> {
         let probes = Some(self.histogram.len()).filter(|&count| count > 0)?;
         let micros = |time: Nanos| time.clamp(self.least, self.most) as f64 / 1e3;
         let percentile = |share| micros(self.histogram.value_at_quantile(share));

@@ -20,7 +20,7 @@ const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 const SOLICITED_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
 
 #[derive(Debug)]
-pub struct Neighbors {
+pub(super) struct Neighbors {
     mac: EthernetAddress,
     addresses: Vec<IpAddr>,
     /// The next hop that is being resolved. `found` gets its MAC address.
@@ -31,16 +31,16 @@ pub struct Neighbors {
 }
 
 impl Neighbors {
-    pub fn new(mac: Mac, addresses: Vec<IpAddr>) -> Self {
+    pub(super) fn new(mac: Mac, addresses: Vec<IpAddr>) -> Self {
         Self { mac: EthernetAddress(mac), addresses, wanted: None, found: None, outbox: Vec::new() }
     }
 
-    pub fn listen_for(&mut self, address: IpAddr) {
+    pub(super) fn listen_for(&mut self, address: IpAddr) {
         self.wanted = Some(address);
     }
 
     /// Asks who has `target`, which also tells it where `own` is.
-    pub fn ask(&mut self, own: IpAddr, target: IpAddr) {
+    pub(super) fn ask(&mut self, own: IpAddr, target: IpAddr) {
         match (own, target) {
             (IpAddr::V4(own), IpAddr::V4(target)) => {
                 self.send_arp(ArpOperation::Request, own, EthernetAddress::BROADCAST, target);
@@ -56,7 +56,7 @@ impl Neighbors {
     }
 
     /// Returns whether the frame was a request or an answer that concerns this port.
-    pub fn handle(&mut self, frame: &[u8]) -> bool {
+    pub(super) fn handle(&mut self, frame: &[u8]) -> bool {
         let Ok(frame) = EthernetFrame::new_checked(frame) else { return false };
         match frame.ethertype() {
             EthernetProtocol::Arp => self.handle_arp(frame.payload()),

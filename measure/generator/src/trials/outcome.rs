@@ -182,7 +182,7 @@ pub(super) struct Counts {
 }
 
 impl Counts {
-    pub fn gather(assignments: &[Assignment], mut workers: Vec<WorkerSnapshot>) -> Self {
+    pub(super) fn gather(assignments: &[Assignment], mut workers: Vec<WorkerSnapshot>) -> Self {
         let mut sent = vec![Sent::default(); assignments.len()];
         let mut arrivals = vec![Arrivals::default(); assignments.len()];
         for port_queue in workers.iter_mut().flat_map(|worker| worker.port_queues.drain(..)) {
@@ -197,28 +197,28 @@ impl Counts {
         Self { at, assignments: assignments.to_vec(), sent, arrivals, workers }
     }
 
-    pub fn is_sending_done(&self) -> bool {
+    pub(super) fn is_sending_done(&self) -> bool {
         self.sent.iter().all(|sent| sent.done)
     }
 
-    pub fn is_all_back(&self) -> bool {
+    pub(super) fn is_all_back(&self) -> bool {
         self.sent.iter().zip(&self.arrivals).all(|(sent, back)| back.frames >= sent.frames)
     }
 
-    pub fn warm_up_lost(&self) -> u64 {
+    pub(super) fn warm_up_lost(&self) -> u64 {
         let senders = self.sent.iter().zip(&self.arrivals);
         senders.map(|(sent, back)| sent.warm_up_frames.saturating_sub(back.warm_up_frames)).sum()
     }
 
     /// The time of the last arrival from a sender that still has frames missing. Others' traffic
     /// thus cannot prolong the wait.
-    pub fn last_arrival(&self) -> Nanos {
+    pub(super) fn last_arrival(&self) -> Nanos {
         let awaited =
             self.sent.iter().zip(&self.arrivals).filter(|(it, back)| back.frames < it.frames);
         awaited.map(|(_, back)| back.last).max().unwrap_or_default()
     }
 
-    pub fn loads_since(&self, earlier: &Self) -> Vec<CoreLoad> {
+    pub(super) fn loads_since(&self, earlier: &Self) -> Vec<CoreLoad> {
         let load = |(now, then): (&WorkerSnapshot, &WorkerSnapshot)| CoreLoad {
             cpu: now.cpu,
             tx_percent: percent(now.time.sending - then.time.sending, now.at - then.at),
@@ -228,7 +228,7 @@ impl Counts {
         self.workers.iter().zip(&earlier.workers).map(load).collect()
     }
 
-    pub fn sample(&self, first: &Self, previous: &Self) -> Sample {
+    pub(super) fn sample(&self, first: &Self, previous: &Self) -> Sample {
         let span = self.at - previous.at;
         let sum = |count: &dyn Fn(usize) -> u64| (0..self.sent.len()).map(count).sum::<u64>();
         let sent = |it: usize| (self.sent[it], previous.sent[it]);
@@ -256,7 +256,7 @@ impl Counts {
     }
 
     /// The trial's figures, from the final counts. `names` has each flow's two ports.
-    pub fn trial(&self, names: &[[String; 2]]) -> Trial {
+    pub(super) fn trial(&self, names: &[[String; 2]]) -> Trial {
         let direction = |(flow, [from, to]): (usize, &[String; 2])| Direction {
             from: from.clone(),
             to: to.clone(),

@@ -16,7 +16,7 @@ const FASTEST_CATCH_UP: f64 = 10.0;
 
 /// Releases frames at a set rate. Times count from the first frame.
 #[derive(Debug)]
-pub struct Pacer {
+pub(super) struct Pacer {
     cycle: Arc<Cycle>,
     frames_per_ns: f64,
     /// How far the schedule has been released, in mean gaps.
@@ -26,25 +26,25 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    pub fn new(cycle: Arc<Cycle>, frames_per_second: f64) -> Self {
+    pub(super) fn new(cycle: Arc<Cycle>, frames_per_second: f64) -> Self {
         Self { cycle, frames_per_ns: frames_per_second / 1e9, position: 0.0, last_ideal: 0.0 }
     }
 
     /// The number of frames that start within `span`.
-    pub fn frames_in(&self, span: Nanos) -> u64 {
+    pub(super) fn frames_in(&self, span: Nanos) -> u64 {
         // Rounding must not add the frame that starts just as the span ends.
         self.cycle.started_before(span as f64 * self.frames_per_ns * (1.0 - 1e-12))
     }
 
     /// The time that this many frames take.
-    pub fn span_of(&self, frames: u64) -> Nanos {
+    pub(super) fn span_of(&self, frames: u64) -> Nanos {
         (self.cycle.start_of(frames) / self.frames_per_ns) as Nanos
     }
 
     /// The number of frames that may be made now. `made` have been made so far, and `left` is the
     /// time until the deadline.
     #[inline]
-    pub fn due(&mut self, elapsed: Nanos, left: Nanos, made: u64) -> u64 {
+    pub(super) fn due(&mut self, elapsed: Nanos, left: Nanos, made: u64) -> u64 {
         let ideal = elapsed as f64 * self.frames_per_ns;
         let lag = (self.last_ideal - self.position) / (left.max(1) as f64 * self.frames_per_ns);
         let speed = (1.0 + FASTEST_CATCH_UP * lag).clamp(CATCH_UP, FASTEST_CATCH_UP);

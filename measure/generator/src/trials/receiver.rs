@@ -10,7 +10,7 @@ const WINDOW_WORDS: u64 = 1024;
 
 /// What has come from one sender.
 #[derive(Clone, Debug, Default)]
-pub struct Arrivals {
+pub(super) struct Arrivals {
     /// The number of frames, without duplicates.
     pub frames: u64,
     pub bytes: u64,
@@ -31,7 +31,7 @@ pub struct Arrivals {
 
 impl Arrivals {
     /// Adds the arrivals of another queue, or from another sender.
-    pub fn merge(&mut self, other: &Self) {
+    pub(super) fn merge(&mut self, other: &Self) {
         if other.frames > 0 {
             self.first = if self.frames > 0 { self.first.min(other.first) } else { other.first };
         }
@@ -48,7 +48,7 @@ impl Arrivals {
 
     /// `length` leaves out the FCS.
     #[inline]
-    pub fn count(&mut self, now: Nanos, length: usize) {
+    pub(super) fn count(&mut self, now: Nanos, length: usize) {
         if self.frames == 0 {
             self.first = now;
         }
@@ -61,7 +61,7 @@ impl Arrivals {
 /// One sender's frames, as one queue sees them. Other queues may get some of them, so a gap
 /// proves nothing: loss is what was sent, less what all queues have counted.
 #[derive(Debug)]
-pub struct Stream {
+pub(super) struct Stream {
     pub arrivals: Arrivals,
     /// A bit for each recent sequence number.
     seen: Box<[u64; WINDOW_WORDS as usize]>,
@@ -75,7 +75,7 @@ impl Default for Stream {
 
 impl Stream {
     #[inline]
-    pub fn handle(&mut self, now: Nanos, signature: Signature, length: usize) {
+    pub(super) fn handle(&mut self, now: Nanos, signature: Signature, length: usize) {
         if self.is_new(signature.sequence) {
             self.arrivals.count(now, length);
             if let Some(age) = signature.age(now) {

@@ -23,7 +23,7 @@ const STALL_TIMEOUT: Nanos = 2_000_000_000;
 
 /// What one queue is to send in a trial.
 #[derive(Clone, Debug)]
-pub struct SendPlan {
+pub(super) struct SendPlan {
     pub frames: Frames,
     pub cycle: Arc<Cycle>,
     /// `None` sends as fast as the port takes frames.
@@ -40,7 +40,7 @@ pub struct SendPlan {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sent {
+pub(super) struct Sent {
     /// The number of frames asked for. Once sending is done, it is never less than `frames`.
     pub asked: u64,
     pub frames: u64,
@@ -57,7 +57,7 @@ pub struct Sent {
 }
 
 #[derive(Debug)]
-pub struct Sender {
+pub(super) struct Sender {
     plan: SendPlan,
     pacer: Option<Pacer>,
     /// The warm-up lasts from `start` until `begin`.
@@ -77,7 +77,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(mut plan: SendPlan, start: Nanos, begin: Nanos) -> Self {
+    pub(super) fn new(mut plan: SendPlan, start: Nanos, begin: Nanos) -> Self {
         plan.frames.rewind(plan.origin.into());
         let pacer = plan.pps.map(|pps| Pacer::new(plan.cycle.clone(), pps));
         let mut sender = Self {
@@ -106,7 +106,7 @@ impl Sender {
     }
 
     /// Asks for no frame that falls due after `time`.
-    pub fn end_by(&mut self, time: Nanos) {
+    pub(super) fn end_by(&mut self, time: Nanos) {
         self.end = self.end.min(time.max(self.begin));
         self.deadline = self.deadline.min(time.max(self.end) + self.overtime());
         match &self.pacer {
@@ -121,20 +121,20 @@ impl Sender {
         (((self.end - self.begin) as f64 * self.plan.overtime) as Nanos).max(GRACE)
     }
 
-    pub fn sent(&self) -> Sent {
+    pub(super) fn sent(&self) -> Sent {
         if self.warming_up {
             return Sent::default();
         }
         Sent { bytes: self.plan.cycle.bytes_in(self.sent.frames), ..self.sent }
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
         self.sent.done
     }
 
     /// Returns how many frames the port took.
     #[inline]
-    pub fn poll(&mut self, now: Nanos, link: &mut impl Link) -> usize {
+    pub(super) fn poll(&mut self, now: Nanos, link: &mut impl Link) -> usize {
         if now < self.start {
             return 0;
         }

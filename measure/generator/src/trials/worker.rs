@@ -19,7 +19,7 @@ const LONG_STEP: Nanos = 100_000;
 
 /// How a port recognises a trial's frames.
 #[derive(Clone, Debug)]
-pub enum Recognition {
+pub(super) enum Recognition {
     /// By their signature, which has this tag. The warm-up's has the next.
     Signed(u32),
     /// By matching a capture's frames, if they come to this MAC address.
@@ -159,7 +159,7 @@ pub struct Worker<L> {
 
 /// Where an lcore's time has gone. The rest went on empty polls.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Time {
+pub(super) struct Time {
     /// This and `receiving` are the time in calls that moved frames.
     pub sending: Nanos,
     pub receiving: Nanos,
@@ -186,7 +186,7 @@ impl Time {
 
 /// A worker's counts at one moment.
 #[derive(Clone, Debug)]
-pub struct WorkerSnapshot {
+pub(super) struct WorkerSnapshot {
     pub at: Nanos,
     pub cpu: usize,
     pub time: Time,
@@ -194,7 +194,7 @@ pub struct WorkerSnapshot {
 }
 
 #[derive(Clone, Debug)]
-pub struct QueueSnapshot {
+pub(super) struct QueueSnapshot {
     pub port: usize,
     pub queue: usize,
     pub sent: Option<Sent>,

@@ -9,7 +9,7 @@ use crate::util::range_map::BATCH;
 
 const TCP_FLAGS_AT: usize = 13;
 
-pub struct Batch {
+pub(super) struct Batch {
     /// The fields that fit 32 bits, which is all but IPv6 addresses. Those are in `wide`.
     narrow: [[u32; BATCH]; FIELDS],
     wide: [[u128; BATCH]; 2],
@@ -23,19 +23,19 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(is_ipv6: bool, reads_flags: bool) -> Self {
+    pub(super) fn new(is_ipv6: bool, reads_flags: bool) -> Self {
         let (narrow, wide) = ([[0; _]; _], [[0; _]; _]);
         Self { narrow, wide, flags: [None; _], positions: [0; _], count: 0, is_ipv6, reads_flags }
     }
 
-    pub fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.count = 0;
     }
 
     /// Adds a packet. Returns `None` if it is truncated before the ports or flags that the rules
     /// need.
     #[inline(always)]
-    pub fn push(&mut self, position: usize, packet: &Transit) -> Option<()> {
+    pub(super) fn push(&mut self, position: usize, packet: &Transit) -> Option<()> {
         let (ports, protocol) = match packet.transport {
             Some(_) if packet.has_ports() => {
                 (packet.ports()?.map(u32::from), packet.protocol.into())
@@ -62,23 +62,23 @@ impl Batch {
         Some(())
     }
 
-    pub fn positions(&self) -> &[u8] {
+    pub(super) fn positions(&self) -> &[u8] {
         &self.positions[..self.count]
     }
 
-    pub fn narrow(&self, field: usize) -> &[u32] {
+    pub(super) fn narrow(&self, field: usize) -> &[u32] {
         &self.narrow[field][..self.count]
     }
 
-    pub fn wide(&self, field: usize) -> &[u128] {
+    pub(super) fn wide(&self, field: usize) -> &[u128] {
         &self.wide[field][..self.count]
     }
 
-    pub fn flags(&self, index: usize) -> Option<u8> {
+    pub(super) fn flags(&self, index: usize) -> Option<u8> {
         self.flags[index]
     }
 
-    pub fn tuple(&self, index: usize) -> Tuple {
+    pub(super) fn tuple(&self, index: usize) -> Tuple {
         std::array::from_fn(|field| match self.wide.get(field).filter(|_| self.is_ipv6) {
             Some(addresses) => addresses[index],
             None => self.narrow[field][index].into(),

@@ -11,13 +11,13 @@ use super::batch::Batch;
 use super::rule::{ADDRESS_FIELDS, FIELDS, Tuple, TupleRange, UNKNOWN_PROTOCOL};
 use crate::util::range_map::{BATCH, Interval, Ipv4Map, Ipv6Map};
 
-pub const CAPACITY: usize = 1024;
+pub(super) const CAPACITY: usize = 1024;
 type Row = [u64; CAPACITY / 64];
 
 /// The number of the row that each field's value maps to.
 type Rows = [u32; FIELDS];
 
-pub struct Block {
+pub(super) struct Block {
     fields: [Field; FIELDS],
     rows: Vec<Row>,
     summaries: Vec<u16>,
@@ -33,7 +33,7 @@ enum Field {
 impl Block {
     /// With `direct`, fields are looked up in tables. Without it they are searched for in sorted
     /// lists, which take a tenth of the memory.
-    pub fn new(ranges: &[TupleRange], full: &TupleRange, direct: bool) -> Self {
+    pub(super) fn new(ranges: &[TupleRange], full: &TupleRange, direct: bool) -> Self {
         let mut rows = RowSet::default();
         let fields = std::array::from_fn(|field| {
             let mut max = full.max[field];
@@ -51,14 +51,14 @@ impl Block {
     }
 
     #[inline]
-    pub fn matches(&self, tuple: &Tuple) -> Matches<'_> {
+    pub(super) fn matches(&self, tuple: &Tuple) -> Matches<'_> {
         self.begin(std::array::from_fn(|field| self.fields[field].get(tuple[field])))
     }
 
     /// Calls `each` with every packet's matches. The block must have been built with `direct`. Each
     /// step is done for all packets before the next, so that their cache misses overlap.
     #[inline(always)]
-    pub fn match_all(&self, batch: &Batch, mut each: impl FnMut(usize, Matches)) {
+    pub(super) fn match_all(&self, batch: &Batch, mut each: impl FnMut(usize, Matches)) {
         let mut rows = [[0; BATCH]; FIELDS];
         for (field, rows) in rows.iter_mut().enumerate() {
             self.fields[field].get_all(batch, field, rows);
@@ -90,7 +90,7 @@ impl Block {
 }
 
 /// The indexes of the ranges that contain a tuple, in ascending order.
-pub struct Matches<'b> {
+pub(super) struct Matches<'b> {
     block: &'b Block,
     rows: Rows,
     /// A bit for each word that is non-zero in all rows. `bits` has the matches in the lowest such

@@ -11,7 +11,7 @@ use super::rule::{FIELDS, Rule, Tuple, TupleRange};
 /// With more groups than this, direct tables would miss the cache and cost much memory.
 const MAX_DIRECT_GROUPS: usize = 16;
 
-pub struct Classifier {
+pub(super) struct Classifier {
     top: Block,
     children: Children,
 }
@@ -29,7 +29,7 @@ struct Group {
 }
 
 impl Classifier {
-    pub fn new(rules: &[Rule], is_ipv6: bool) -> Self {
+    pub(super) fn new(rules: &[Rule], is_ipv6: bool) -> Self {
         let full = TupleRange::full(is_ipv6);
         let mut ranges: Vec<(u32, TupleRange)> = (0..)
             .zip(rules)
@@ -57,7 +57,7 @@ impl Classifier {
     /// the rule. `confirm` is called first with the same arguments, to test conditions outside the
     /// 5-tuple.
     #[inline(always)]
-    pub fn classify(
+    pub(super) fn classify(
         &self,
         batch: &Batch,
         confirm: impl Fn(usize, u32) -> bool,
@@ -71,7 +71,7 @@ impl Classifier {
 
     /// The first rule that matches a tuple. TCP flags are not tested, so the tuple must not be
     /// TCP's.
-    pub fn first_match(&self, tuple: &Tuple) -> Option<u32> {
+    pub(super) fn first_match(&self, tuple: &Tuple) -> Option<u32> {
         self.descend(self.top.matches(tuple), || *tuple, |_| true)
     }
 

@@ -3,8 +3,8 @@
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6};
 
 /// Stands for the EtherType of an IEEE 802.3 frame, which has a length in that place.
-pub const LLC: u16 = 0;
-pub const MIN_ETHERTYPE: u16 = 0x0600;
+pub(super) const LLC: u16 = 0;
+pub(super) const MIN_ETHERTYPE: u16 = 0x0600;
 /// The EtherTypes of VLAN tags: IEEE 802.1Q, 802.1ad, and the outer tag of older switches.
 const TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 /// ARP, LACP, EAPOL, LLDP and PTP, which cannot carry an IP packet.
@@ -15,7 +15,7 @@ const LINK_CONTROL_SAPS: [u8; 2] = [0x42, 0xfe];
 /// The EtherType after all of a frame's VLAN tags, and the payload. `None` if the frame is
 /// truncated.
 #[inline(always)]
-pub fn untagged(frame: &[u8]) -> Option<(u16, &[u8])> {
+pub(super) fn untagged(frame: &[u8]) -> Option<(u16, &[u8])> {
     let (header, payload) = frame.split_first_chunk::<ETHERNET_HEADER>()?;
     match u16::from_be_bytes([header[12], header[13]]) {
         ethertype @ (ETHERTYPE_IPV4 | ETHERTYPE_IPV6) => Some((ethertype, payload)),
@@ -34,7 +34,7 @@ fn skip_tags(mut ethertype: u16, mut payload: &[u8]) -> Option<(u16, &[u8])> {
 
 /// Whether the frame is of a link control protocol. Any other frame may hide an IP packet, as MPLS,
 /// PPPoE and SNAP do.
-pub fn is_link_control(ethertype: u16, payload: &[u8]) -> bool {
+pub(super) fn is_link_control(ethertype: u16, payload: &[u8]) -> bool {
     match ethertype {
         LLC => payload.first().is_some_and(|sap| LINK_CONTROL_SAPS.contains(sap)),
         _ => LINK_CONTROL.contains(&ethertype),
@@ -42,6 +42,6 @@ pub fn is_link_control(ethertype: u16, payload: &[u8]) -> bool {
 }
 
 /// Whether the filter parses what follows this EtherType. No rule may name such an EtherType.
-pub fn is_ip_or_vlan(ethertype: u16) -> bool {
+pub(super) fn is_ip_or_vlan(ethertype: u16) -> bool {
     TAGS.contains(&ethertype) || [ETHERTYPE_IPV4, ETHERTYPE_IPV6].contains(&ethertype)
 }

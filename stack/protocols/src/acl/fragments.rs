@@ -16,20 +16,20 @@ const SLOTS: usize = 256;
 /// RFC 791 §3.2 and RFC 8200 §4.5: the addresses, the identification and, in IPv4, the protocol.
 type Key = (IpAddr, IpAddr, u32, Option<u8>);
 
-pub struct DeniedDatagrams {
+pub(super) struct DeniedDatagrams {
     /// Each denied datagram, with the rule that denied it. On a hash collision the newer one wins.
     slots: Box<[Option<(Key, u32)>; SLOTS]>,
     hasher: RandomState,
 }
 
 impl DeniedDatagrams {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { slots: Box::new([None; _]), hasher: RandomState::default() }
     }
 
     /// Records a fragment. `denied_by` is the rule that denies the fragment on its own. For a
     /// non-first fragment, returns the rule that denied the first one.
-    pub fn track(
+    pub(super) fn track(
         &mut self,
         packet: &Packet,
         fragment: Fragment,

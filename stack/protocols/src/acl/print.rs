@@ -26,7 +26,7 @@ pub struct RuleReport {
 }
 
 impl Rule {
-    pub fn report(&self, number: usize, hits: u64) -> RuleReport {
+    pub(super) fn report(&self, number: usize, hits: u64) -> RuleReport {
         let or_any = |text: Option<String>| text.unwrap_or_else(|| "any".to_owned());
         let prefix = |end: &Endpoint| or_any(end.prefix.map(|prefix| prefix.to_string()));
         let ports = |end: &Endpoint| or_any(end.ports.as_ref().map(port_range));

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::net::ip;
 use crate::net::transit::protocol_has_ports;
 
-pub const PROTOCOLS: [(&str, u8); 7] = [
+pub(super) const PROTOCOLS: [(&str, u8); 7] = [
     ("icmp", ip::ICMP),
     ("tcp", ip::TCP),
     ("udp", ip::UDP),
@@ -19,22 +19,22 @@ pub const PROTOCOLS: [(&str, u8); 7] = [
 ];
 
 /// The port value for a protocol without ports. Only a rule for any port matches it.
-pub const NO_PORT: u32 = 1 << 16;
+pub(super) const NO_PORT: u32 = 1 << 16;
 /// The port and protocol values for a non-first fragment, which does not carry them. Each is one
 /// above its field's maximum in [`TupleRange::full`].
-pub const UNKNOWN_PORT: u32 = NO_PORT + 1;
-pub const UNKNOWN_PROTOCOL: u32 = 1 << 8;
-pub const FIELDS: usize = 5;
+pub(super) const UNKNOWN_PORT: u32 = NO_PORT + 1;
+pub(super) const UNKNOWN_PROTOCOL: u32 = 1 << 8;
+pub(super) const FIELDS: usize = 5;
 /// The addresses come first in a tuple. They are the fields that every fragment carries.
-pub const ADDRESS_FIELDS: usize = 2;
+pub(super) const ADDRESS_FIELDS: usize = 2;
 const ACK_OR_RST: u8 = 0x14;
 
 /// The source and destination addresses, the two ports, and the protocol.
-pub type Tuple = [u128; FIELDS];
+pub(super) type Tuple = [u128; FIELDS];
 
 /// The tuples whose every field lies between `min` and `max`, inclusive.
 #[derive(Clone, Copy, Debug)]
-pub struct TupleRange {
+pub(super) struct TupleRange {
     pub min: Tuple,
     pub max: Tuple,
     /// Whether an unknown port or protocol matches even if the rule restricts that field. It does
@@ -44,14 +44,14 @@ pub struct TupleRange {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub(super) enum Action {
     Permit,
     Deny,
 }
 
 /// One rule. A condition that is `None` matches anything.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Rule {
+pub(super) struct Rule {
     pub action: Action,
     pub protocol: Option<u8>,
     pub source: Endpoint,
@@ -62,14 +62,14 @@ pub struct Rule {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Endpoint {
+pub(super) struct Endpoint {
     pub prefix: Option<IpNet>,
     pub ports: Option<RangeInclusive<u16>>,
 }
 
 /// A test of TCP's flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flags {
+pub(super) enum Flags {
     /// ACK or RST is set, as in every segment but the one that opens a connection.
     Established,
     Masked {
@@ -79,13 +79,13 @@ pub enum Flags {
 }
 
 impl TupleRange {
-    pub fn full(is_ipv6: bool) -> Self {
+    pub(super) fn full(is_ipv6: bool) -> Self {
         let (address, port) = (if is_ipv6 { u128::MAX } else { u32::MAX.into() }, NO_PORT.into());
         let max = [address, address, port, port, u8::MAX.into()];
         Self { min: [0; FIELDS], max, matches_unknown: true }
     }
 
-    pub fn bounding(self, other: Self) -> Self {
+    pub(super) fn bounding(self, other: Self) -> Self {
         Self {
             min: std::array::from_fn(|field| self.min[field].min(other.min[field])),
             max: std::array::from_fn(|field| self.max[field].max(other.max[field])),
@@ -95,13 +95,13 @@ impl TupleRange {
 }
 
 impl Rule {
-    pub fn deny_all() -> Self {
+    pub(super) fn deny_all() -> Self {
         let (protocol, source, destination, flags, ethertype) = Default::default();
         Self { action: Action::Deny, protocol, source, destination, flags, ethertype }
     }
 
     /// The tuples that the rule matches. `None` if it does not apply to that IP version.
-    pub fn range(&self, is_ipv6: bool) -> Option<TupleRange> {
+    pub(super) fn range(&self, is_ipv6: bool) -> Option<TupleRange> {
         self.ethertype.is_none().then_some(())?;
         let matches_unknown = self.action == Action::Permit;
         let mut range = TupleRange { matches_unknown, ..TupleRange::full(is_ipv6) };
@@ -123,7 +123,7 @@ impl Rule {
 
     /// Tests a segment's TCP flags. `flags` is `None` for a non-first fragment.
     #[inline]
-    pub fn matches_flags(&self, flags: Option<u8>) -> bool {
+    pub(super) fn matches_flags(&self, flags: Option<u8>) -> bool {
         match (self.flags, flags) {
             (None, _) => true,
             (Some(_), None) => self.action == Action::Permit,
@@ -132,12 +132,12 @@ impl Rule {
         }
     }
 
-    pub fn matches_all_ip(&self) -> bool {
+    pub(super) fn matches_all_ip(&self) -> bool {
         *self == Self { action: self.action, ..Self::deny_all() }
     }
 
     /// Whether the rule names ports for a protocol that has none, and so matches nothing.
-    pub fn has_impossible_ports(&self) -> bool {
+    pub(super) fn has_impossible_ports(&self) -> bool {
         let has_ports = self.source.ports.is_some() || self.destination.ports.is_some();
         has_ports && self.protocol.is_some_and(|protocol| !protocol_has_ports(protocol))
     }

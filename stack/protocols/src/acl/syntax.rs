@@ -22,7 +22,7 @@ const PORTS: &str = "a port from 0 to 65535, or a rising range such as 1024-6553
 type Words<'t> = Peekable<SplitWhitespace<'t>>;
 
 /// Parses one line. Increments `unknown_masks` for a ClassBench `deny` whose flag mask is ignored.
-pub fn rule(line: &str, unknown_masks: &mut usize) -> Result<Rule, String> {
+pub(super) fn rule(line: &str, unknown_masks: &mut usize) -> Result<Rule, String> {
     if line.len() > MAX_RULE_LEN {
         return Err(format!("a rule may have {MAX_RULE_LEN} bytes: put each on a line of its own"));
     }

@@ -10,7 +10,7 @@ const UDP_BIT: u64 = 1 << 63;
 const GENERATION_BITS: u32 = u32::MAX >> 1;
 const PAGE_SLOTS: usize = u64::BITS as usize;
 
-pub fn protocol_of(id: SocketId) -> Protocol {
+pub(crate) fn protocol_of(id: SocketId) -> Protocol {
     if id.0 & UDP_BIT == 0 { Protocol::Tcp } else { Protocol::Udp }
 }
 
@@ -28,7 +28,7 @@ struct Page<T> {
     generation: u32,
 }
 
-pub struct Slab<T> {
+pub(crate) struct Slab<T> {
     pages: Vec<Page<T>>,
     /// The pages with a free slot. The last is filled first, while it is still in the cache.
     with_room: Vec<u32>,
@@ -52,18 +52,18 @@ impl<T> Page<T> {
 }
 
 impl<T> Slab<T> {
-    pub fn new(protocol: Protocol) -> Self {
+    pub(crate) fn new(protocol: Protocol) -> Self {
         let protocol_bit = if protocol == Protocol::Udp { UDP_BIT } else { 0 };
         let (pages, with_room, spare, len) = Default::default();
         Self { pages, with_room, spare, len, protocol_bit }
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     #[inline]
-    pub fn insert(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
+    pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
         let number = self.page_with_room();
         let page = &mut self.pages[number];
         let (at, generation) = (page.in_use.trailing_ones() as usize, page.next_generation());
@@ -96,7 +96,7 @@ impl<T> Slab<T> {
     }
 
     /// Frees a slot, which must be in use.
-    pub fn remove(&mut self, index: u32) {
+    pub(crate) fn remove(&mut self, index: u32) {
         let (number, at) = page_and_slot(index);
         let page = &mut self.pages[number];
         if page.in_use == u64::MAX {
@@ -111,25 +111,25 @@ impl<T> Slab<T> {
     }
 
     #[inline]
-    pub fn id(&self, index: u32) -> SocketId {
+    pub(crate) fn id(&self, index: u32) -> SocketId {
         let generation = self.slot(index).map_or(0, |slot| slot.generation);
         SocketId(self.protocol_bit | u64::from(generation) << 32 | u64::from(index))
     }
 
     /// Invalidates the socket's id. The socket itself stays, and can still be reached by its index.
-    pub fn revoke_id(&mut self, index: u32) {
+    pub(crate) fn revoke_id(&mut self, index: u32) {
         let (number, at) = page_and_slot(index);
         let page = &mut self.pages[number];
         page.slots[at].generation = page.next_generation();
     }
 
     #[inline]
-    pub fn find(&self, id: SocketId) -> Option<&T> {
+    pub(crate) fn find(&self, id: SocketId) -> Option<&T> {
         self.get(id.0 as u32).filter(|_| self.id(id.0 as u32) == id)
     }
 
     #[inline]
-    pub fn find_mut(&mut self, id: SocketId) -> Option<&mut T> {
+    pub(crate) fn find_mut(&mut self, id: SocketId) -> Option<&mut T> {
         self.find(id)?;
         self.get_mut(id.0 as u32)
     }
@@ -141,17 +141,17 @@ impl<T> Slab<T> {
     }
 
     #[inline]
-    pub fn get(&self, index: u32) -> Option<&T> {
+    pub(crate) fn get(&self, index: u32) -> Option<&T> {
         self.slot(index)?.value.as_ref()
     }
 
     #[inline]
-    pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         let (number, at) = page_and_slot(index);
         self.pages.get_mut(number)?.slots.get_mut(at)?.value.as_mut()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         self.pages.iter().flat_map(|page| &page.slots).filter_map(|slot| slot.value.as_ref())
     }
 }

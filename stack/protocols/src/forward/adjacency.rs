@@ -17,7 +17,7 @@ const LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(16))]
-pub struct Adjacency {
+pub(super) struct Adjacency {
     /// The destination and source MAC addresses, as they stand in the frame.
     pub macs: [u8; 12],
     pub port: u16,
@@ -27,7 +27,7 @@ pub struct Adjacency {
 
 /// The cached adjacencies. Only targets with a single gateway are cached.
 #[derive(Default)]
-pub struct Adjacencies {
+pub(super) struct Adjacencies {
     by_target: Vec<Adjacency>,
     known: Vec<TargetId>,
     neighbors_version: u64,
@@ -35,12 +35,12 @@ pub struct Adjacencies {
 }
 
 impl Adjacencies {
-    pub fn invalidate(&mut self) {
+    pub(super) fn invalidate(&mut self) {
         self.expiry = Instant::ZERO;
     }
 
     #[inline]
-    pub fn refresh<D>(&mut self, io: &Io<D>) {
+    pub(super) fn refresh<D>(&mut self, io: &Io<D>) {
         let version = io.net.neighbors.version();
         if io.now >= self.expiry || version != self.neighbors_version {
             for target in self.known.drain(..) {
@@ -54,7 +54,7 @@ impl Adjacencies {
     /// Writes the next hop's Ethernet addresses into a validated frame, and returns the egress
     /// port. Returns `None` if the frame needs the slow path.
     #[inline(always)]
-    pub fn rewrite<D: Device>(
+    pub(super) fn rewrite<D: Device>(
         &mut self,
         io: &mut Io<D>,
         target: TargetId,
@@ -106,7 +106,7 @@ impl Adjacency {
 
 /// The egress port and next hop for a packet. Its fixed IP header must be complete.
 #[inline(always)]
-pub fn next_hop(routes: &Routes, target: &Target, packet: &[u8]) -> Option<(u16, IpAddr)> {
+pub(super) fn next_hop(routes: &Routes, target: &Target, packet: &[u8]) -> Option<(u16, IpAddr)> {
     match target {
         Target::Link(port) if packet[0] >> 4 == 4 => {
             Some((*port, IpAddr::from(*packet[16..].first_chunk::<4>()?)))

@@ -15,7 +15,7 @@ const NO_OPERATION: u8 = 1;
 const COPIED: u8 = 0x80;
 
 /// A validated packet whose TTL or hop limit allows it to be forwarded.
-pub struct ForwardedPacket<'a> {
+pub(super) struct ForwardedPacket<'a> {
     pub packet: &'a [u8],
     pub mtu: usize,
 }
@@ -23,7 +23,7 @@ pub struct ForwardedPacket<'a> {
 impl ForwardedPacket<'_> {
     /// Whether an IPv4 packet ends within the 65,535 bytes of a datagram, so that the offsets of
     /// its fragments cannot overflow.
-    pub fn has_room_for_offsets(&self) -> bool {
+    pub(super) fn has_room_for_offsets(&self) -> bool {
         usize::from(self.fragment_field() & OFFSET) * 8 + self.packet.len() <= u16::MAX.into()
     }
 
@@ -96,7 +96,7 @@ fn send_ipv4<D: Device>(
 
 /// The options of a validated IPv4 packet. An option with an invalid length ends the iteration with
 /// an error that holds its offset.
-pub fn options(packet: &[u8]) -> impl Iterator<Item = Result<&[u8], u8>> {
+pub(super) fn options(packet: &[u8]) -> impl Iterator<Item = Result<&[u8], u8>> {
     let end = usize::from(packet[0] & 0xf) * 4;
     let mut rest = &packet[IPV4_HEADER..end];
     std::iter::from_fn(move || {

@@ -7,7 +7,7 @@ use crate::route::addresses::Addresses;
 const HASH_BITS: u32 = 12;
 
 /// RFC 1812 §5.3.7, RFC 3927 §7 and RFC 4291 §2.5. As in Linux, 240.0.0.0/4 is forwarded.
-pub fn is_martian(address: IpAddr) -> bool {
+pub(super) fn is_martian(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(it) => {
             matches!(it.octets(), [0 | 127 | 224..240, ..] | [169, 254, ..] | [255, 255, 255, 255])
@@ -21,13 +21,13 @@ pub fn is_martian(address: IpAddr) -> bool {
 
 /// A filter that matches every martian address, the host's own addresses as sources, and a few
 /// others. Packets that it matches take the slow path.
-pub struct MartianFilter {
+pub(super) struct MartianFilter {
     by_first_byte: [bool; 256],
     by_hash: [bool; 1 << HASH_BITS],
 }
 
 impl MartianFilter {
-    pub fn new(addresses: &Addresses) -> Self {
+    pub(super) fn new(addresses: &Addresses) -> Self {
         let by_first_byte =
             std::array::from_fn(|byte| matches!(byte, 0 | 127 | 169 | 224..240 | 255));
         let mut by_hash = [false; _];
@@ -41,14 +41,14 @@ impl MartianFilter {
     }
 
     #[inline(always)]
-    pub fn matches_ipv4(&self, source: [u8; 4], destination_first_byte: u8) -> bool {
+    pub(super) fn matches_ipv4(&self, source: [u8; 4], destination_first_byte: u8) -> bool {
         self.by_first_byte[usize::from(source[0])]
             | self.by_first_byte[usize::from(destination_first_byte)]
             | self.by_hash[hash(source)]
     }
 
     #[inline(always)]
-    pub fn matches_ipv6(&self, source: &[u8; 16], destination: &[u8; 16]) -> bool {
+    pub(super) fn matches_ipv6(&self, source: &[u8; 16], destination: &[u8; 16]) -> bool {
         let is_special = |it: &[u8; 16]| !(1..0xfe80).contains(&u16::from_be_bytes([it[0], it[1]]));
         is_special(source) | is_special(destination) | self.by_hash[hash_ipv6(source)]
     }

@@ -23,25 +23,25 @@ use slow_path::Disposition;
 const UNDECIDED: u16 = u16::MAX;
 
 /// One lcore's forwarding state for one host.
-pub struct Forwarder {
+pub(crate) struct Forwarder {
     adjacencies: Adjacencies,
     martians: Box<MartianFilter>,
     egress_ports: Vec<u16>,
 }
 
 impl Forwarder {
-    pub fn new(addresses: &Addresses) -> Self {
+    pub(crate) fn new(addresses: &Addresses) -> Self {
         let martians = Box::new(MartianFilter::new(addresses));
         Self { adjacencies: Adjacencies::default(), martians, egress_ports: Vec::new() }
     }
 
-    pub fn routes_changed(&mut self) {
+    pub(crate) fn routes_changed(&mut self) {
         self.adjacencies.invalidate();
     }
 
     /// Takes every frame out of `burst`, and adds to `own` those that are for this host.
     #[inline]
-    pub fn forward<D: Device>(
+    pub(crate) fn forward<D: Device>(
         &mut self,
         io: &mut Io<D>,
         port: u16,

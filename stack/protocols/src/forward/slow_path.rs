@@ -23,7 +23,7 @@ const STRICT_SOURCE_ROUTE: u8 = 137;
 type Verdict<T> = Result<T, Counter>;
 
 /// What the slow path has done with a frame that it did not drop.
-pub enum Disposition {
+pub(super) enum Disposition {
     /// The frame is not for forwarding, and goes to the host's own input path.
     Local,
     /// A copy has been sent, or is queued until its next hop is resolved.

@@ -16,7 +16,7 @@ use crate::util::checksum::Sum;
 
 /// The parts of a host that receive packets. They are separate from [`Net`], so that they can
 /// borrow it to send while they receive.
-pub struct Transports {
+pub(super) struct Transports {
     pub tcp: Tcp,
     pub udp: Udp,
     pub reassembly: Reassembly,
@@ -28,7 +28,7 @@ pub struct Transports {
 
 impl Transports {
     /// `port` is `None` for loopback.
-    pub fn receive_burst<D: Device>(
+    pub(super) fn receive_burst<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
@@ -62,7 +62,7 @@ impl Transports {
         self.tcp.end_batch(io, sessions);
     }
 
-    pub fn receive_handoff<D: Device>(
+    pub(super) fn receive_handoff<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,

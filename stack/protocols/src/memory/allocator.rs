@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Mapping;
 
 /// The size of the reserve. glibc grows a thread's heap by 64 MiB, and maps twice that to align it.
-pub const RESERVE_BYTES: usize = 160 << 20;
+pub(super) const RESERVE_BYTES: usize = 160 << 20;
 
 /// The reserve is never written, so it takes no memory. `std`'s mutex does not allocate.
 static RESERVE: Mutex<Option<Mapping>> = Mutex::new(None);
@@ -77,18 +77,18 @@ unsafe impl GlobalAlloc for ReserveAllocator {
 
 /// Whether an allocation has failed, and the reserve is in use.
 #[inline]
-pub fn is_short() -> bool {
+pub(crate) fn is_short() -> bool {
     IS_SHORT.load(Relaxed)
 }
 
-pub fn restore_reserve() {
+pub(crate) fn restore_reserve() {
     if is_short() {
         ReserveAllocator::set_aside();
     }
 }
 
 /// Returns free heap pages to the system. glibc otherwise keeps those below a block in use.
-pub fn trim_heap() {
+pub(crate) fn trim_heap() {
     // SAFETY: `malloc_trim` touches only free memory, under the allocator's own locks.
     unsafe { libc::malloc_trim(0) };
 }

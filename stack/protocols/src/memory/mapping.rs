@@ -5,7 +5,7 @@ use std::ptr::{NonNull, null_mut};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-pub struct Mapping {
+pub(crate) struct Mapping {
     start: NonNull<u8>,
     length: usize,
 }
@@ -15,7 +15,7 @@ unsafe impl Send for Mapping {}
 
 impl Mapping {
     /// `None` if the system refuses.
-    pub fn new(length: usize) -> Option<Self> {
+    pub(crate) fn new(length: usize) -> Option<Self> {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel chooses the address, so nothing is replaced.
@@ -23,7 +23,7 @@ impl Mapping {
         Some(Self { start: NonNull::new(start.cast())?, length })
     }
 
-    pub fn start(&self) -> *mut u8 {
+    pub(crate) fn start(&self) -> *mut u8 {
         self.start.as_ptr()
     }
 }

@@ -13,7 +13,7 @@ use crate::host_config::Mac;
 const ARP_PACKET: usize = 28;
 
 impl<D: Device> Io<'_, D> {
-    pub fn receive_arp(&mut self, port: u16, bytes: &[u8]) -> Result<(), Counter> {
+    pub(crate) fn receive_arp(&mut self, port: u16, bytes: &[u8]) -> Result<(), Counter> {
         let Ok(ArpRepr::EthernetIpv4 {
             operation,
             source_hardware_addr: EthernetAddress(mac),
@@ -33,7 +33,7 @@ impl<D: Device> Io<'_, D> {
         if is_request_for_us { Ok(()) } else { self.net.copy_to_kernel(port) }
     }
 
-    pub fn send_arp_request(&mut self, port: u16, source: Ipv4Addr, target: Ipv4Addr) {
+    pub(crate) fn send_arp_request(&mut self, port: u16, source: Ipv4Addr, target: Ipv4Addr) {
         self.send_arp(port, ArpOperation::Request, source, target, None);
     }
 

@@ -29,7 +29,7 @@ impl Net {
 }
 
 impl<D: Device> Io<'_, D> {
-    pub fn take_cache_update(&mut self, update: CacheUpdate) {
+    pub(crate) fn take_cache_update(&mut self, update: CacheUpdate) {
         match update {
             CacheUpdate::Neighbor { port, address, mac, create } => {
                 self.update_neighbor((port, address), mac, create)

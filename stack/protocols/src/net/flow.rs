@@ -44,12 +44,12 @@ impl Hash for FlowKey {
 
 /// Makes numbers that a peer cannot predict from those it has seen.
 #[derive(Clone, Copy)]
-pub struct Secret(SipHasher13);
+pub(crate) struct Secret(SipHasher13);
 
 /// What a hash is used for. It is hashed in, so that one use of the secret reveals nothing about
 /// another.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     Sequence,
     Port,
     Group,
@@ -60,11 +60,11 @@ pub enum Purpose {
 }
 
 impl Secret {
-    pub fn new(seed: u128) -> Self {
+    pub(crate) fn new(seed: u128) -> Self {
         Self(SipHasher13::new_with_key(&seed.to_le_bytes()))
     }
 
-    pub fn hash(&self, purpose: Purpose, value: impl Hash) -> u32 {
+    pub(crate) fn hash(&self, purpose: Purpose, value: impl Hash) -> u32 {
         let mut hasher = self.0;
         value.hash(&mut hasher);
         hasher.write_u8(purpose as u8);

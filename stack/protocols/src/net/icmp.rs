@@ -23,7 +23,7 @@ const ERROR_BURST: Duration = Duration::from_millis(50);
 
 /// An ICMP error that we send.
 #[derive(Clone, Copy, Debug)]
-pub enum IcmpError {
+pub(crate) enum IcmpError {
     Network,
     Host,
     Protocol,
@@ -44,7 +44,7 @@ pub enum IcmpError {
 
 /// An ICMP error that we have received about a packet of ours.
 #[derive(Clone, Copy, Debug)]
-pub struct Report {
+pub(crate) struct Report {
     pub protocol: u8,
     pub flow: FlowKey,
     /// For TCP, the segment's sequence number.
@@ -55,7 +55,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Problem {
+pub(crate) enum Problem {
     /// A condition that may be transient (RFC 1122 §4.2.3.9).
     Soft(Errno),
     Hard(Errno),
@@ -66,7 +66,7 @@ pub enum Problem {
 
 impl<D: Device> Io<'_, D> {
     /// Handles an ICMP message. Returns a report if it is an error that TCP or UDP should see.
-    pub fn receive_icmp(
+    pub(crate) fn receive_icmp(
         &mut self,
         packet: &Packet,
         arrival: Arrival,
@@ -113,7 +113,12 @@ impl<D: Device> Io<'_, D> {
 
     /// Sends an error about a packet that was addressed to us, if the RFCs and the rate limit
     /// allow.
-    pub fn send_icmp_error(&mut self, packet: &Packet, arrival: Arrival, icmp_error: IcmpError) {
+    pub(crate) fn send_icmp_error(
+        &mut self,
+        packet: &Packet,
+        arrival: Arrival,
+        icmp_error: IcmpError,
+    ) {
         let is_for_kernel = self.net.kernel_tap(arrival.port).is_some();
         if arrival.to_group || packet.source.is_unspecified() || is_for_kernel {
             return;
@@ -125,7 +130,12 @@ impl<D: Device> Io<'_, D> {
     }
 
     /// Sends an error about a packet that arrived on `port` to be forwarded.
-    pub fn send_icmp_error_in_transit(&mut self, port: u16, bytes: &[u8], icmp_error: IcmpError) {
+    pub(crate) fn send_icmp_error_in_transit(
+        &mut self,
+        port: u16,
+        bytes: &[u8],
+        icmp_error: IcmpError,
+    ) {
         let Some(packet) = Transit::parse(bytes).filter(may_cause_error) else { return };
         if !self.rate_limit_allows(icmp_error) {
             return;

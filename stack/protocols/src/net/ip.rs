@@ -6,28 +6,28 @@ use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
 
 use crate::util::checksum::Sum;
 
-pub const ICMP: u8 = 1;
-pub const TCP: u8 = 6;
-pub const UDP: u8 = 17;
-pub const FRAGMENT: u8 = 44;
-pub const ICMPV6: u8 = 58;
-pub const NO_NEXT_HEADER: u8 = 59;
-pub const SCTP: u8 = 132;
-pub const HOP_BY_HOP: u8 = 0;
-pub const ROUTING: u8 = 43;
-pub const DESTINATION_OPTIONS: u8 = 60;
+pub(crate) const ICMP: u8 = 1;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
+pub(crate) const FRAGMENT: u8 = 44;
+pub(crate) const ICMPV6: u8 = 58;
+pub(crate) const NO_NEXT_HEADER: u8 = 59;
+pub(crate) const SCTP: u8 = 132;
+pub(crate) const HOP_BY_HOP: u8 = 0;
+pub(crate) const ROUTING: u8 = 43;
+pub(crate) const DESTINATION_OPTIONS: u8 = 60;
 
-pub const IPV4_HEADER: usize = 20;
-pub const IPV6_HEADER: usize = 40;
+pub(crate) const IPV4_HEADER: usize = 20;
+pub(crate) const IPV6_HEADER: usize = 40;
 
 /// The length of the IP header that we send for this address's family.
-pub fn header_len(address: IpAddr) -> usize {
+pub(crate) fn header_len(address: IpAddr) -> usize {
     if address.is_ipv4() { IPV4_HEADER } else { IPV6_HEADER }
 }
 
 /// An address of either version as an integer.
 #[inline]
-pub fn bits(address: IpAddr) -> u128 {
+pub(crate) fn bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),
@@ -35,7 +35,7 @@ pub fn bits(address: IpAddr) -> u128 {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Packet<'a> {
+pub(crate) struct Packet<'a> {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub protocol: u8,
@@ -51,7 +51,7 @@ pub struct Packet<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Fragment {
+pub(crate) struct Fragment {
     pub id: u32,
     pub offset: usize,
     pub more: bool,
@@ -59,7 +59,7 @@ pub struct Fragment {
 
 /// How a packet came in.
 #[derive(Clone, Copy, Debug)]
-pub struct Arrival {
+pub(crate) struct Arrival {
     /// The port that the packet arrived on. `None` is loopback.
     pub port: Option<u16>,
     /// Whether the port has verified the TCP or UDP checksum.
@@ -73,7 +73,7 @@ pub struct Arrival {
 
 impl<'a> Packet<'a> {
     #[inline(always)]
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
         match bytes.first()? >> 4 {
             4 => Self::parse_v4(bytes),
             6 => Self::parse_v6(bytes),
@@ -82,13 +82,13 @@ impl<'a> Packet<'a> {
     }
 
     #[inline]
-    pub fn header(&self) -> &'a [u8] {
+    pub(crate) fn header(&self) -> &'a [u8] {
         &self.original[..self.original.len() - self.payload.len()]
     }
 
     /// The sum of the pseudo-header, for a transport packet of this length.
     #[inline]
-    pub fn pseudo_header(&self, length: usize) -> Sum {
+    pub(crate) fn pseudo_header(&self, length: usize) -> Sum {
         Sum::pseudo_header(self.source, self.destination, self.protocol) + Sum::field(length as u32)
     }
 
@@ -130,7 +130,7 @@ impl<'a> Packet<'a> {
     }
 
     /// Steps over IPv6 extension headers, up to the transport or a fragment's data (RFC 8200 §4).
-    pub fn skip_extensions(mut self) -> Option<Self> {
+    pub(crate) fn skip_extensions(mut self) -> Option<Self> {
         while self.source.is_ipv6()
             && self.fragment.is_none()
             && matches!(self.protocol, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS)

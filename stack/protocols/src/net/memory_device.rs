@@ -9,7 +9,7 @@ const SOFT_LIMIT: usize = 128;
 const HARD_LIMIT: usize = 1024;
 
 #[derive(Default)]
-pub struct MemoryDevice {
+pub(crate) struct MemoryDevice {
     pub frames: Vec<QueuedFrame>,
     pub overflows: usize,
     spare: Vec<QueuedFrame>,
@@ -17,13 +17,13 @@ pub struct MemoryDevice {
 
 /// A frame in memory. The buffer never shrinks, so that reusing it needs no zeroing.
 #[derive(Default)]
-pub struct QueuedFrame {
+pub(crate) struct QueuedFrame {
     buffer: Vec<u8>,
     length: usize,
 }
 
 impl MemoryDevice {
-    pub fn recycle(&mut self, frames: &mut Vec<QueuedFrame>) {
+    pub(crate) fn recycle(&mut self, frames: &mut Vec<QueuedFrame>) {
         self.spare.append(frames);
         self.spare.truncate(SOFT_LIMIT);
     }

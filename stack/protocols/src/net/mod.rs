@@ -54,7 +54,7 @@ pub(crate) struct Net {
 }
 
 impl Net {
-    pub fn new(config: &HostConfig, lcore: usize) -> Self {
+    pub(crate) fn new(config: &HostConfig, lcore: usize) -> Self {
         let routes = Routes::new(config);
         Self {
             ports: config.ports.clone(),
@@ -77,7 +77,7 @@ impl Net {
     /// The kernel tap of the port that a packet arrived on. If there is one, the kernel answers
     /// packets that no socket here wants, so the host must not.
     #[inline]
-    pub fn kernel_tap(&self, port: Option<u16>) -> Option<u16> {
+    pub(crate) fn kernel_tap(&self, port: Option<u16>) -> Option<u16> {
         self.ports[usize::from(port?)].kernel_tap
     }
 
@@ -96,7 +96,7 @@ pub(crate) struct Io<'a, D> {
 }
 
 impl<D> Io<'_, D> {
-    pub fn count(&mut self, counter: Counter) {
+    pub(crate) fn count(&mut self, counter: Counter) {
         self.net.counters.count(counter);
     }
 }

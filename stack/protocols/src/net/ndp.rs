@@ -10,8 +10,8 @@ use crate::counters::Counter;
 use crate::host_config::Mac;
 use crate::route::addresses::{ALL_NODES, solicited_node};
 
-pub const SOLICITATION: u8 = 135;
-pub const ADVERTISEMENT: u8 = 136;
+pub(crate) const SOLICITATION: u8 = 135;
+pub(crate) const ADVERTISEMENT: u8 = 136;
 const SOURCE_MAC_OPTION: u8 = 1;
 const TARGET_MAC_OPTION: u8 = 2;
 const ROUTER: u8 = 0x80;
@@ -42,7 +42,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     /// Sends an unsolicited advertisement of our address to all nodes on the link.
-    pub fn advertise(&mut self, port: u16, own: Ipv6Addr) {
+    pub(crate) fn advertise(&mut self, port: u16, own: Ipv6Addr) {
         self.send_ndp(port, own, ALL_NODES.into(), ADVERTISEMENT, OVERRIDE, own);
     }
 

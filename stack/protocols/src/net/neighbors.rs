@@ -59,7 +59,7 @@ struct Request {
 }
 
 #[derive(Default)]
-pub struct Neighbors {
+pub(crate) struct Neighbors {
     table: HashMap<Key, Neighbor>,
     /// The requests that have been sent, in order of expiry.
     requests: VecDeque<Request>,
@@ -72,7 +72,7 @@ pub struct Neighbors {
 }
 
 impl Neighbors {
-    pub fn new(statics: &[NeighborConfig], routes: &Routes, limit: usize) -> Self {
+    pub(crate) fn new(statics: &[NeighborConfig], routes: &Routes, limit: usize) -> Self {
         let entry = |config: &NeighborConfig| {
             let (mac, stale_at) = (Some(config.mac), Instant::NEVER);
             let key = (routes.port_towards(config.address)?, config.address);
@@ -81,7 +81,7 @@ impl Neighbors {
         Self { table: statics.iter().filter_map(entry).collect(), limit, ..Self::default() }
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         self.requests.front().map_or(Instant::NEVER, |request| request.expiry)
     }
 
@@ -92,7 +92,7 @@ impl Neighbors {
         Some(request)
     }
 
-    pub fn summaries(&self, now: Instant) -> impl Iterator<Item = NeighborSummary> {
+    pub(crate) fn summaries(&self, now: Instant) -> impl Iterator<Item = NeighborSummary> {
         self.table.iter().map(move |(&(port, address), &Neighbor { mac, stale_at, .. })| {
             let state = match mac {
                 None => NeighborState::Incomplete,
@@ -105,17 +105,17 @@ impl Neighbors {
     }
 
     /// A number that changes whenever a MAC address that was looked up may have become wrong.
-    pub fn version(&self) -> u64 {
+    pub(crate) fn version(&self) -> u64 {
         self.version
     }
 
     /// Whether a forwarded packet may start or wait for the resolution of this neighbour.
-    pub fn may_resolve(&self, port: u16, address: IpAddr) -> bool {
+    pub(crate) fn may_resolve(&self, port: u16, address: IpAddr) -> bool {
         self.incomplete < self.limit / INCOMPLETE_SHARE || self.table.contains_key(&(port, address))
     }
 
     /// Removes a neighbour and drops the frames queued for it. Returns whether it was in the table.
-    pub fn forget(&mut self, key: Key) -> bool {
+    pub(crate) fn forget(&mut self, key: Key) -> bool {
         self.remove(key).is_some()
     }
 
@@ -149,7 +149,7 @@ impl<D: Device> Io<'_, D> {
     /// Looks up a neighbour's MAC address. If it has not answered recently it is probed, from
     /// `source` if that is given.
     #[inline]
-    pub fn neighbor_mac(
+    pub(crate) fn neighbor_mac(
         &mut self,
         port: u16,
         address: IpAddr,
@@ -166,7 +166,7 @@ impl<D: Device> Io<'_, D> {
     /// Probes the next hop now, for a sender whose packets go unanswered. Otherwise a sender that
     /// backs off would learn of a new MAC address only after its next attempt had been lost too.
     #[cold]
-    pub fn probe_next_hop(&mut self, path: &Path) {
+    pub(crate) fn probe_next_hop(&mut self, path: &Path) {
         let Some(key) = path.port.map(|port| (port, path.next_hop)) else { return };
         // However many connections time out, a neighbour that answers gets one probe per
         // `RETRANS_TIMER`.
@@ -224,7 +224,12 @@ impl<D: Device> Io<'_, D> {
 
     /// Sets a neighbour's entry, and sends the frames queued for it. Returns whether the table had
     /// room.
-    pub fn set_neighbor(&mut self, key @ (port, _): Key, mac: Mac, stale_at: Instant) -> bool {
+    pub(crate) fn set_neighbor(
+        &mut self,
+        key @ (port, _): Key,
+        mac: Mac,
+        stale_at: Instant,
+    ) -> bool {
         let Some(neighbor) = self.net.neighbors.entry(self.now, key) else { return false };
         let probe_at = if stale_at == Instant::NEVER { stale_at } else { self.now + PROBE_AFTER };
         let known = Neighbor { mac: Some(mac), probe_at, stale_at, ..Neighbor::default() };
@@ -239,7 +244,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     /// Retransmits the requests that have timed out, or gives up on their neighbours.
-    pub fn poll_neighbors(&mut self) -> bool {
+    pub(crate) fn poll_neighbors(&mut self) -> bool {
         let (now, mut worked) = (self.now, false);
         while let Some(Request { expiry, key, .. }) = self.net.neighbors.pop_expired(now) {
             let solicitation = self.net.neighbors.table.get(&key).and_then(|it| it.solicitation);

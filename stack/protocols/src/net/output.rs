@@ -22,11 +22,11 @@ const DEFAULT_HOP_LIMIT: u8 = 64;
 const FRAGMENT_HEADER: usize = 8;
 
 /// Space for all the headers of a frame.
-pub type Headers = [u8; 128];
+pub(crate) type Headers = [u8; 128];
 
 /// The IP header fields that a socket can set. Zero selects the stack's default.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Marks {
+pub(crate) struct Marks {
     pub hop_limit: u8,
     pub traffic_class: u8,
 }
@@ -38,7 +38,7 @@ impl From<&Options> for Marks {
 }
 
 /// The port, MAC addresses and offloads for outgoing frames, once the next hop is resolved.
-pub struct Egress {
+pub(crate) struct Egress {
     pub port: u16,
     pub source: Mac,
     pub destination: Mac,
@@ -46,13 +46,13 @@ pub struct Egress {
 }
 
 /// A packet that can write itself to any [`Device`], as one frame or several.
-pub trait Emit {
+pub(crate) trait Emit {
     /// Builds and sends the frames. Returns `None` if buffers ran out.
     fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct IpHeader {
+pub(crate) struct IpHeader {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub protocol: u8,
@@ -63,7 +63,7 @@ impl IpHeader {
     /// Writes the Ethernet and IP headers into a zeroed buffer, and returns where they end.
     /// [`set_length`] fills in the length later.
     #[inline]
-    pub fn write(&self, headers: &mut Headers, egress: &Egress) -> usize {
+    pub(crate) fn write(&self, headers: &mut Headers, egress: &Egress) -> usize {
         let Marks { hop_limit, traffic_class } = self.marks;
         let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
         let (ethernet, ip) = headers.split_at_mut(ETHERNET_HEADER);
@@ -89,11 +89,15 @@ impl IpHeader {
 
     /// The sum of the pseudo-header, without its length field.
     #[inline]
-    pub fn pseudo_header(&self) -> Sum {
+    pub(crate) fn pseudo_header(&self) -> Sum {
         Sum::pseudo_header(self.source, self.destination, self.protocol)
     }
 
-    pub fn offload(&self, transport_header: usize, segment_size: Option<u16>) -> TransmitOffload {
+    pub(crate) fn offload(
+        &self,
+        transport_header: usize,
+        segment_size: Option<u16>,
+    ) -> TransmitOffload {
         TransmitOffload {
             protocol: if self.protocol == ip::TCP { Protocol::Tcp } else { Protocol::Udp },
             ipv6: self.source.is_ipv6(),
@@ -105,7 +109,7 @@ impl IpHeader {
 }
 
 #[inline]
-pub fn write_ethernet(header: &mut [u8], egress: &Egress, ethertype: u16) {
+pub(crate) fn write_ethernet(header: &mut [u8], egress: &Egress, ethertype: u16) {
     header[..6].copy_from_slice(&egress.destination);
     header[6..12].copy_from_slice(&egress.source);
     header[12..ETHERNET_HEADER].copy_from_slice(&ethertype.to_be_bytes());
@@ -113,13 +117,13 @@ pub fn write_ethernet(header: &mut [u8], egress: &Egress, ethertype: u16) {
 
 /// The sum of the IPv4 header in `headers`, whose length and checksum must still be zero.
 #[inline]
-pub fn ipv4_header_sum(headers: &Headers) -> Sum {
+pub(crate) fn ipv4_header_sum(headers: &Headers) -> Sum {
     Sum::of(&headers[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER])
 }
 
 /// Completes a frame's IP header. `ipv4` is its [`ipv4_header_sum`], or `None` for IPv6.
 #[inline]
-pub fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
+pub(crate) fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
     let ip = &mut frame[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER];
     match ipv4 {
         Some(sum) => {
@@ -134,7 +138,7 @@ pub fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
 /// Builds a frame from `headers` and `body`. Also returns the sum of `body`, which costs nothing
 /// extra during the copy.
 #[inline(always)]
-pub fn build<D: Device>(
+pub(crate) fn build<D: Device>(
     device: &mut D,
     port: u16,
     headers: &[u8],
@@ -147,7 +151,7 @@ pub fn build<D: Device>(
 /// Like [`build`], for a body of `length` bytes. `copy` fills a slice with the body's bytes from
 /// the given offset, and returns their sum.
 #[inline(always)]
-pub fn build_with<D: Device>(
+pub(crate) fn build_with<D: Device>(
     device: &mut D,
     port: u16,
     headers: &[u8],
@@ -257,7 +261,7 @@ impl Emit for Datagram<'_> {
 
 impl<D: Device> Io<'_, D> {
     #[inline]
-    pub fn has_room(&mut self, path: &Path) -> bool {
+    pub(crate) fn has_room(&mut self, path: &Path) -> bool {
         let room = match path.port {
             Some(port) => self.device.room(port),
             None => self.net.loopback.room(0),
@@ -266,7 +270,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     /// Sends a UDP or ICMP packet. `head` is its header, with zeros for the checksum.
-    pub fn send_datagram(&mut self, path: &Path, ip: IpHeader, head: [u8; 8], body: &[u8]) {
+    pub(crate) fn send_datagram(&mut self, path: &Path, ip: IpHeader, head: [u8; 8], body: &[u8]) {
         /// RFC 791: every path carries this much. Longer packets are sent without Don't Fragment.
         const SAFE_IPV4_BODY: usize = 576 - IPV4_HEADER - 8;
         let reported = self.net.path_mtus.get(self.now, ip.destination);
@@ -285,7 +289,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     #[inline]
-    pub fn transmit(&mut self, path: &Path, packet: &impl Emit) {
+    pub(crate) fn transmit(&mut self, path: &Path, packet: &impl Emit) {
         let Some(port) = path.port else { return self.loop_back(packet) };
         let Some(destination) = self.resolve(port, path) else {
             return self.queue_until_resolved(port, path, packet);
@@ -297,7 +301,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     /// Sends a complete frame as it is.
-    pub fn send_frame(&mut self, port: u16, bytes: &[u8]) {
+    pub(crate) fn send_frame(&mut self, port: u16, bytes: &[u8]) {
         let (ethernet, body) = bytes.split_at(ETHERNET_HEADER);
         match build(self.device, port, ethernet, body) {
             Some((frame, _)) => self.device.send(port, frame),
@@ -306,7 +310,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     #[inline]
-    pub fn egress(&self, port: u16, destination: Mac) -> Egress {
+    pub(crate) fn egress(&self, port: u16, destination: Mac) -> Egress {
         let config = &self.net.ports[usize::from(port)];
         Egress { port, source: config.mac, destination, offloads: config.offloads }
     }

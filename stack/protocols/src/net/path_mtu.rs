@@ -19,7 +19,7 @@ const MIN_IPV4_PATH_MTU: u32 = 552;
 const MIN_IPV6_PATH_MTU: u32 = 1280;
 
 #[derive(Default)]
-pub struct PathMtus {
+pub(super) struct PathMtus {
     by_destination: HashMap<IpAddr, u32>,
     /// Each report that lowered an MTU, with its time of expiry, oldest first.
     reports: VecDeque<(Instant, IpAddr, u32)>,
@@ -27,7 +27,7 @@ pub struct PathMtus {
 
 impl PathMtus {
     #[inline]
-    pub fn get(&mut self, now: Instant, destination: IpAddr) -> Option<u32> {
+    pub(super) fn get(&mut self, now: Instant, destination: IpAddr) -> Option<u32> {
         while self.reports.front()?.0 <= now {
             self.forget_oldest();
         }
@@ -35,7 +35,7 @@ impl PathMtus {
     }
 
     /// Lowers the path MTU to `mtu`, and returns whether it changed. A report never raises an MTU.
-    pub fn lower(&mut self, now: Instant, destination: IpAddr, mtu: u32) -> bool {
+    pub(super) fn lower(&mut self, now: Instant, destination: IpAddr, mtu: u32) -> bool {
         if self.get(now, destination).is_some_and(|known| known <= mtu) {
             return false;
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-pub use self::datagram::Datagram;
+pub(crate) use self::datagram::Datagram;
 use self::datagram::Fragments;
 use super::ip::{Fragment, Packet};
 use crate::counters::{Counter, Counters};
@@ -61,7 +61,7 @@ struct Source {
 }
 
 #[derive(Default)]
-pub struct Reassembly {
+pub(crate) struct Reassembly {
     /// The incomplete datagrams by serial number, so the oldest is first.
     datagrams: BTreeMap<u64, Incomplete>,
     serials: HashMap<Key, u64>,
@@ -72,13 +72,13 @@ pub struct Reassembly {
 }
 
 impl Reassembly {
-    pub fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self { limit, ..Self::default() }
     }
 
     /// Adds a fragment, and returns the datagram if that completes it. If not, `frame` is kept too,
     /// so that it can be passed to a kernel tap later.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         now: Instant,
         packet: &Packet,
@@ -118,14 +118,14 @@ impl Reassembly {
     }
 
     #[inline]
-    pub fn expire(&mut self, now: Instant, counters: &mut Counters) {
+    pub(crate) fn expire(&mut self, now: Instant, counters: &mut Counters) {
         while let Some((&serial, _)) = self.oldest().filter(|(_, it)| it.expiry <= now) {
             self.remove(serial);
             counters.count(Counter::ReassemblyTimeout);
         }
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         self.oldest().map_or(Instant::NEVER, |(_, datagram)| datagram.expiry)
     }
 

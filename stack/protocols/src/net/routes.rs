@@ -18,7 +18,7 @@ const LOOPBACK_MTU: u32 = 65535 + 40;
 
 /// How packets reach one destination.
 #[derive(Clone, Copy, Debug)]
-pub struct Path {
+pub(crate) struct Path {
     /// The egress port. `None` is loopback.
     pub port: Option<u16>,
     pub source: IpAddr,
@@ -26,7 +26,7 @@ pub struct Path {
     pub mtu: u32,
 }
 
-pub struct Routes {
+pub(crate) struct Routes {
     pub fib: Arc<Fib>,
     /// Changes whenever `fib` does, so that a cached [`Path`] can be looked up again.
     pub generation: u32,
@@ -38,7 +38,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(config: &HostConfig) -> Self {
+    pub(crate) fn new(config: &HostConfig) -> Self {
         let seed = Secret::new(config.seed).hash(Purpose::Gateway, ());
         Self {
             fib: RouteTable::new(config).fib(),
@@ -49,12 +49,12 @@ impl Routes {
         }
     }
 
-    pub fn readdress(&mut self, ports: &[PortConfig]) {
+    pub(crate) fn readdress(&mut self, ports: &[PortConfig]) {
         self.addresses = Addresses::new(ports);
     }
 
     /// The path to `destination`. If `source` is unspecified, a source address is selected.
-    pub fn path(&self, source: IpAddr, destination: IpAddr) -> Result<Path, Errno> {
+    pub(crate) fn path(&self, source: IpAddr, destination: IpAddr) -> Result<Path, Errno> {
         let source = Some(source).filter(|it| !it.is_unspecified() && !self.is_group(*it));
         if source.is_some_and(|source| source.is_ipv4() != destination.is_ipv4()) {
             return Err(Errno::AFNOSUPPORT);
@@ -81,11 +81,11 @@ impl Routes {
         Ok(self.link_path(port, source.ok_or(Errno::NETUNREACH)?, next_hop))
     }
 
-    pub fn link_path(&self, port: u16, source: IpAddr, next_hop: IpAddr) -> Path {
+    pub(crate) fn link_path(&self, port: u16, source: IpAddr, next_hop: IpAddr) -> Path {
         Path { port: Some(port), source, next_hop, mtu: self.mtus[usize::from(port)].into() }
     }
 
-    pub fn loopback_path(source: IpAddr) -> Path {
+    pub(crate) fn loopback_path(source: IpAddr) -> Path {
         Path { port: None, source, next_hop: source, mtu: LOOPBACK_MTU }
     }
 
@@ -115,12 +115,12 @@ impl Deref for Routes {
 }
 
 /// As in Linux, sending to the unspecified address reaches this host.
-pub fn or_loopback(address: IpAddr) -> IpAddr {
+pub(crate) fn or_loopback(address: IpAddr) -> IpAddr {
     if address.is_unspecified() { loopback(address) } else { address }
 }
 
 /// The unspecified address of the same family.
-pub fn unspecified(like: IpAddr) -> IpAddr {
+pub(crate) fn unspecified(like: IpAddr) -> IpAddr {
     if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }
 

@@ -9,11 +9,11 @@ const AUTHENTICATION: u8 = 51;
 const DCCP: u8 = 33;
 const UDP_LITE: u8 = 136;
 /// The IPv6 extension headers that a [`Transit`] steps over.
-pub const EXTENSIONS: [u8; 5] =
+pub(crate) const EXTENSIONS: [u8; 5] =
     [ip::HOP_BY_HOP, ip::ROUTING, ip::FRAGMENT, AUTHENTICATION, ip::DESTINATION_OPTIONS];
 
 #[derive(Clone, Copy, Debug)]
-pub struct Transit<'a> {
+pub(crate) struct Transit<'a> {
     pub source: IpAddr,
     pub destination: IpAddr,
     /// The protocol number of the first header that is not an extension header.
@@ -26,7 +26,7 @@ pub struct Transit<'a> {
 impl<'a> Transit<'a> {
     /// Returns `None` if the IP headers are truncated. The payload may be truncated.
     #[inline(always)]
-    pub fn parse(packet: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(packet: &'a [u8]) -> Option<Self> {
         match packet.first()? >> 4 {
             4 => Self::parse_v4(packet),
             6 => Self::parse_v6(packet),
@@ -35,7 +35,7 @@ impl<'a> Transit<'a> {
     }
 
     #[inline(always)]
-    pub fn parse_v4(packet: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse_v4(packet: &'a [u8]) -> Option<Self> {
         let header = packet.first_chunk::<IPV4_HEADER>()?;
         let field = |at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
         let address =
@@ -52,14 +52,14 @@ impl<'a> Transit<'a> {
     }
 
     #[inline]
-    pub fn parse_v6(packet: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse_v6(packet: &'a [u8]) -> Option<Self> {
         Self::walk_v6(packet, |_| ())
     }
 
     /// Parses an IPv6 packet, and calls `visit` with the number of each extension header that it
     /// skips.
     #[inline]
-    pub fn walk_v6(packet: &'a [u8], mut visit: impl FnMut(u8)) -> Option<Self> {
+    pub(crate) fn walk_v6(packet: &'a [u8], mut visit: impl FnMut(u8)) -> Option<Self> {
         let (header, rest) = packet.split_first_chunk::<IPV6_HEADER>()?;
         let address = |at: usize| header[at..].first_chunk::<16>().map(|it| Ipv6Addr::from(*it));
         let length = usize::from(u16::from_be_bytes([header[4], header[5]]));
@@ -86,26 +86,26 @@ impl<'a> Transit<'a> {
 
     /// Whether the packet should contain ports: its protocol has them, and it is no later fragment.
     #[inline(always)]
-    pub fn has_ports(&self) -> bool {
+    pub(crate) fn has_ports(&self) -> bool {
         protocol_has_ports(self.protocol) && self.transport.is_some()
     }
 
     /// The source and destination ports.
     #[inline(always)]
-    pub fn ports(&self) -> Option<[u16; 2]> {
+    pub(crate) fn ports(&self) -> Option<[u16; 2]> {
         let &[a, b, c, d] = self.transport.filter(|_| self.has_ports())?.first_chunk()?;
         Some([u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])])
     }
 
     /// The type of an ICMP message of the packet's own IP version.
-    pub fn icmp_type(&self) -> Option<u8> {
+    pub(crate) fn icmp_type(&self) -> Option<u8> {
         let icmp = if self.source.is_ipv4() { ip::ICMP } else { ip::ICMPV6 };
         self.transport.filter(|_| self.protocol == icmp)?.first().copied()
     }
 }
 
 #[inline(always)]
-pub fn protocol_has_ports(protocol: u8) -> bool {
+pub(crate) fn protocol_has_ports(protocol: u8) -> bool {
     // A table is used because a branch on the protocol would mispredict on mixed traffic.
     const HAS_PORTS: [bool; 256] = {
         let (mut table, mut protocol) = ([false; 256], 0);

@@ -54,7 +54,7 @@ const MAIN_TABLE: [&str; 3] = ["main", "254", "0"];
 const HOP: &str = "a next hop such as 198.18.0.2";
 
 #[derive(Debug, Default)]
-pub struct Line<'t> {
+pub(super) struct Line<'t> {
     /// `None` is `default`.
     prefix: Option<IpNet>,
     pub next_hops: NextHops<'t>,
@@ -62,7 +62,7 @@ pub struct Line<'t> {
 
 /// Everything after the prefix: the next hops or the route type, and their attributes.
 #[derive(Debug, Default)]
-pub struct NextHops<'t> {
+pub(super) struct NextHops<'t> {
     pub hops: Vec<Hop<'t>>,
     /// The target, if the route type is one that drops.
     pub kind: Option<Target>,
@@ -79,20 +79,20 @@ pub struct NextHops<'t> {
 }
 
 #[derive(Debug, Default)]
-pub struct Hop<'t> {
+pub(super) struct Hop<'t> {
     pub gateway: Option<IpAddr>,
     pub device: Option<&'t str>,
     pub weight: Option<u16>,
     is_dead: bool,
 }
 
-pub fn words(line: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(line: &str) -> impl Iterator<Item = &str> {
     // `ip -oneline` writes a backslash for a line break.
     line.split(|c: char| c.is_whitespace() || c == ',' || c == '\\').filter(|it| !it.is_empty())
 }
 
 impl<'t> Line<'t> {
-    pub fn parse(text: &'t str, ports: &[String]) -> Result<Self, String> {
+    pub(super) fn parse(text: &'t str, ports: &[String]) -> Result<Self, String> {
         let mut words = words(text).peekable();
         let mut next_hops =
             NextHops { kind: words.peek().and_then(|word| kind(word)), ..NextHops::default() };
@@ -109,7 +109,7 @@ impl<'t> Line<'t> {
 
     /// The line's prefix. `default` takes the IP version of its gateway, or else of `fallback`'s
     /// gateway.
-    pub fn prefix(&self, fallback: &NextHops) -> IpNet {
+    pub(super) fn prefix(&self, fallback: &NextHops) -> IpNet {
         self.prefix.unwrap_or_else(|| {
             let gateway =
                 self.next_hops.hops.iter().chain(&fallback.hops).find_map(|hop| hop.gateway);
@@ -123,11 +123,11 @@ impl<'t> Line<'t> {
 }
 
 impl<'t> NextHops<'t> {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.hops.is_empty() && self.kind.is_none()
     }
 
-    pub fn read(
+    pub(super) fn read(
         &mut self,
         words: impl Iterator<Item = &'t str>,
         ports: &[String],
@@ -183,7 +183,7 @@ impl<'t> NextHops<'t> {
 
     /// Removes the next hops that are marked `dead`. Returns how many, or 1 for a dead route that
     /// names none.
-    pub fn remove_dead_hops(&mut self) -> usize {
+    pub(super) fn remove_dead_hops(&mut self) -> usize {
         let dead = self.hops.extract_if(.., |hop| hop.is_dead || self.is_dead).count();
         dead.max(self.is_dead.into())
     }

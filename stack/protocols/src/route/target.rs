@@ -45,7 +45,7 @@ impl Gateway {
     /// Chooses a flow's gateway by RFC 2992's hash-threshold method, which moves few flows when the
     /// gateways change.
     #[inline]
-    pub fn choose(gateways: &[Self], flow_hash: impl FnOnce() -> u32) -> Self {
+    pub(crate) fn choose(gateways: &[Self], flow_hash: impl FnOnce() -> u32) -> Self {
         if let [only] = gateways {
             return *only;
         }

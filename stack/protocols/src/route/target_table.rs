@@ -6,7 +6,7 @@ use super::{Target, TargetId};
 
 /// The targets in use. A freed id may be reused at once, because each FIB has its own copy of the
 /// list.
-pub struct TargetTable {
+pub(super) struct TargetTable {
     list: Vec<Target>,
     uses: Vec<u32>,
     ids: HashMap<Target, TargetId>,
@@ -14,36 +14,36 @@ pub struct TargetTable {
 }
 
 impl TargetTable {
-    pub const CAPACITY: usize = TargetId::MAX as usize;
+    pub(super) const CAPACITY: usize = TargetId::MAX as usize;
 
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { list: vec![Target::NoRoute], uses: vec![0], ids: HashMap::new(), free: Vec::new() }
     }
 
-    pub fn list(&self) -> &[Target] {
+    pub(super) fn list(&self) -> &[Target] {
         &self.list
     }
 
-    pub fn get(&self, id: TargetId) -> &Target {
+    pub(super) fn get(&self, id: TargetId) -> &Target {
         &self.list[usize::from(id)]
     }
 
-    pub fn has(&self, target: &Target) -> bool {
+    pub(super) fn has(&self, target: &Target) -> bool {
         self.ids.contains_key(target)
     }
 
     /// How many new targets fit.
-    pub fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         Self::CAPACITY - self.ids.len()
     }
 
-    pub fn acquire(&mut self, target: &Target) -> TargetId {
+    pub(super) fn acquire(&mut self, target: &Target) -> TargetId {
         let id = self.ids.get(target).copied().unwrap_or_else(|| self.add(target));
         self.uses[usize::from(id)] += 1;
         id
     }
 
-    pub fn release(&mut self, id: TargetId) {
+    pub(super) fn release(&mut self, id: TargetId) {
         let index = usize::from(id);
         self.uses[index] -= 1;
         if self.uses[index] == 0 {

@@ -14,15 +14,15 @@ use crate::net::ip::{self, IPV4_HEADER, IPV6_HEADER};
 use crate::util::checksum::Sum;
 
 /// The largest TCP payload that fits in one IPv4 packet, and so the most that GRO joins.
-pub const MAX_PAYLOAD: usize = 65535 - 40;
+pub(super) const MAX_PAYLOAD: usize = 65535 - 40;
 
 /// The socket and the first header of the segments that GRO is joining.
-pub struct GroBatch {
+pub(super) struct GroBatch {
     pub socket: u32,
     pub header: Header,
 }
 
-pub struct Gro {
+pub(super) struct Gro {
     pub batch: Option<GroBatch>,
     buffer: CopyBuffer,
     /// Set if the payload goes to a session's receive queue and not to `buffer`: that session's
@@ -34,7 +34,7 @@ pub struct Gro {
 }
 
 /// Whether the segment carries data and nothing else.
-pub fn is_plain(header: &Header, payload: &[u8]) -> bool {
+pub(super) fn is_plain(header: &Header, payload: &[u8]) -> bool {
     header.flags & !PSH == ACK && !payload.is_empty()
 }
 
@@ -70,7 +70,7 @@ fn same_ipv6<'a>(first: &'a [u8], frame: &'a [u8]) -> Option<Transports<'a>> {
 }
 
 impl Gro {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let buffer = CopyBuffer::new(HEADROOM, MAX_PAYLOAD);
         Self { batch: None, buffer, ahead: None, room: 0, length: 0, count: 0 }
     }
@@ -80,7 +80,7 @@ impl Gro {
     /// `reader` is the session that the payload is for. `headers` is the sum of the pseudo-header
     /// and the TCP header, or `None` if the port has already verified the checksum.
     #[inline]
-    pub fn begin(
+    pub(super) fn begin(
         &mut self,
         sessions: &mut impl Sessions,
         placement: Placement,
@@ -103,7 +103,7 @@ impl Gro {
     /// Its headers are compared with the first frame's and not parsed, since equal bytes would pass
     /// the same checks.
     #[inline]
-    pub fn join(
+    pub(super) fn join(
         &mut self,
         sessions: &mut impl Sessions,
         first: &[u8],
@@ -160,11 +160,11 @@ impl Gro {
         })
     }
 
-    pub fn payload_len(&self) -> usize {
+    pub(super) fn payload_len(&self) -> usize {
         self.length
     }
 
-    pub fn segment<'a>(&'a mut self, header: &'a Header) -> Segment<'a> {
+    pub(super) fn segment<'a>(&'a mut self, header: &'a Header) -> Segment<'a> {
         let Self { length, count, .. } = *self;
         let buffer = self.ahead.is_none().then(|| &mut self.buffer.bytes()[..HEADROOM + length]);
         Segment { header, buffer, length, count }

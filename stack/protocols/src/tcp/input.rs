@@ -26,7 +26,7 @@ impl Tcp {
     /// Handles a received segment. It may begin a GRO batch, which [`Tcp::join`] adds to, so
     /// [`Tcp::end_batch`] must be called before any other method.
     #[inline]
-    pub fn receive<D: Device>(
+    pub(crate) fn receive<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
@@ -79,7 +79,7 @@ impl Tcp {
 
     /// Tries to add `frame` to the GRO batch that the frame `first` began. Returns whether it did.
     #[inline]
-    pub fn join(
+    pub(crate) fn join(
         &mut self,
         sessions: &mut impl Sessions,
         first: &[u8],
@@ -91,7 +91,7 @@ impl Tcp {
 
     /// Hands the GRO batch, if there is one, to its connection.
     #[inline]
-    pub fn end_batch<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) {
+    pub(crate) fn end_batch<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) {
         if let Some(batch) = self.gro.batch.take() {
             self.deliver_segment(io, sessions, batch.socket, &batch.header);
         }
@@ -99,13 +99,13 @@ impl Tcp {
 
     /// For a packet of a flow that this lcore does not have: marks it for handoff if another lcore
     /// should get it, and returns whether it did.
-    pub fn redirects(&self, net: &mut Net, key: &FlowKey, arrival: Arrival) -> bool {
+    pub(crate) fn redirects(&self, net: &mut Net, key: &FlowKey, arrival: Arrival) -> bool {
         net.redirect = self.tables.bindings.redirect(net, key, arrival.hops);
         net.redirect.is_some()
     }
 
     /// Acts on an ICMP error. Returns `None` if the error quotes nothing that we have in flight.
-    pub fn report(&mut self, report: &Report) -> Option<()> {
+    pub(crate) fn report(&mut self, report: &Report) -> Option<()> {
         let &FlowEntry::Socket(index) = self.tables.flows.get(&report.flow)? else { return None };
         let seq = Seq(report.sequence);
         match (&mut self.sockets.get_mut(index)?.state, report.problem) {

@@ -6,13 +6,13 @@ use crate::counters::Counter;
 use crate::util::checksum::Sum;
 
 /// The most payload that is sent in one burst. With its headers it fits in one IP packet, for TSO.
-pub const MAX_BURST: usize = 44 * 1460;
+pub(super) const MAX_BURST: usize = 44 * 1460;
 /// Free bytes before a received payload, where headers for smoltcp may be written.
-pub const HEADROOM: usize = 64;
+pub(super) const HEADROOM: usize = 64;
 
 /// Where a payload may be put before the connection sees its segment.
 #[derive(Clone, Copy, Debug)]
-pub struct Placement {
+pub(super) struct Placement {
     /// The offset beyond the end of the receive queue, or `None` for the host's buffer.
     pub offset: Option<usize>,
     /// How many bytes may go there.
@@ -22,11 +22,11 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub const BUFFER: Self = Self { offset: None, room: usize::MAX, joins: false };
+    pub(super) const BUFFER: Self = Self { offset: None, room: usize::MAX, joins: false };
 }
 
 /// One received segment, or several that GRO has joined. The checksum has been verified.
-pub struct Segment<'a> {
+pub(super) struct Segment<'a> {
     pub header: &'a Header,
     /// [`HEADROOM`] bytes and then the payload. `None` if the payload is in the receive queue.
     pub buffer: Option<&'a mut [u8]>,
@@ -38,7 +38,7 @@ pub struct Segment<'a> {
 
 /// What a connection has done with a received segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub(super) enum Verdict {
     Taken,
     /// The segment was taken, and the ACK should not wait for the end of the received burst.
     Urgent,
@@ -47,7 +47,7 @@ pub enum Verdict {
 }
 
 /// Bytes to send, from a slice or a send queue.
-pub trait Payload {
+pub(super) trait Payload {
     fn len(&self) -> usize;
 
     /// Fills `into` with the bytes from `offset` on, and returns their checksum.
@@ -66,7 +66,7 @@ impl Payload for &[u8] {
 }
 
 /// Where a connection sends its segments and counts its events.
-pub trait Output {
+pub(super) trait Output {
     /// Whether the port can take a full burst now. Segments without payload are sent regardless.
     fn has_room(&mut self) -> bool;
 

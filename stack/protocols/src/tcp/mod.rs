@@ -45,7 +45,7 @@ use crate::summary::SocketSummary;
 use crate::util::ready_list::{ReadyList, Turn};
 use crate::util::time::Instant;
 use crate::util::timer_wheel::TimerWheel;
-pub use close::Phase;
+pub(crate) use close::Phase;
 use close::{TimeWait, TimeWaitRecord};
 use engine::Engines;
 use gro::Gro;
@@ -64,7 +64,7 @@ const TIMER_GRAIN: u64 = 1 << 20;
 /// How far the program has gone in ending the socket: still in use, `shutdown` for writing,
 /// `close`, or abort. It only ever moves to a later variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Intent {
+pub(crate) enum Intent {
     Use,
     Finish,
     Close,
@@ -79,7 +79,7 @@ enum FlowEntry {
     TimeWait(u32),
 }
 
-pub struct Tcp {
+pub(crate) struct Tcp {
     sockets: Slab<Socket>,
     tables: Tables,
     gro: Gro,
@@ -105,7 +105,7 @@ struct Tables {
 }
 
 impl Tcp {
-    pub fn new(config: TcpConfig, bindings: Bindings, budget: Budget) -> Self {
+    pub(crate) fn new(config: TcpConfig, bindings: Bindings, budget: Budget) -> Self {
         let (flows, time_wait, ready, cookies, half_open) = Default::default();
         let (timers, engines) = (TimerWheel::new(), Engines::new(config.engine, budget.clone()));
         let tables = Tables {
@@ -125,11 +125,11 @@ impl Tcp {
         Self { sockets, tables, gro, reclaim, now: Instant::ZERO }
     }
 
-    pub fn set_time(&mut self, now: Instant) {
+    pub(crate) fn set_time(&mut self, now: Instant) {
         self.now = now;
     }
 
-    pub fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
+    pub(crate) fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
         self.now = io.now;
         let tables = &mut self.tables;
         for _ in 0..BATCH {
@@ -156,7 +156,7 @@ impl Tcp {
         worked
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         let Tables { ready, timers, time_wait, .. } = &self.tables;
         match ready.len() {
             0 => timers.deadline().min(time_wait.deadline()).min(self.reclaim.due_at),
@@ -164,7 +164,7 @@ impl Tcp {
         }
     }
 
-    pub fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
+    pub(crate) fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
         let waiting = self.tables.time_wait.iter().map(|record| SocketSummary {
             protocol: Protocol::Tcp,
             state: TcpState::TimeWait,

@@ -16,7 +16,7 @@ use crate::util::checksum::Sum;
 const IPV4_CHECKSUM_AT: usize = ETHERNET_HEADER + 10;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Flow {
+pub(super) struct Flow {
     pub key: FlowKey,
     pub path: Path,
     /// The generation of the routing table in which `path` was looked up.
@@ -26,13 +26,13 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(key: FlowKey, path: Path, routes: &Routes) -> Self {
+    pub(super) fn new(key: FlowKey, path: Path, routes: &Routes) -> Self {
         Self { key, path, generation: routes.generation, is_routed: true }
     }
 
     /// Looks the path up again if the routes have changed. Returns whether they have.
     #[inline]
-    pub fn follow_routes(&mut self, routes: &Routes) -> bool {
+    pub(super) fn follow_routes(&mut self, routes: &Routes) -> bool {
         let has_changed = self.generation != routes.generation;
         if has_changed {
             self.look_up(routes);
@@ -54,7 +54,7 @@ impl Flow {
 }
 
 /// Sends the segments of one flow.
-pub struct FlowOutput<'a, 'io, D> {
+pub(super) struct FlowOutput<'a, 'io, D> {
     pub io: &'a mut Io<'io, D>,
     pub flow: &'a Flow,
     pub marks: Marks,
@@ -86,7 +86,7 @@ impl<D: Device> Output for FlowOutput<'_, '_, D> {
 }
 
 /// Answers a segment that belongs to no socket.
-pub fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
+pub(super) fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
     match io.net.routes.path(key.local_address, key.remote_address) {
         Ok(path) => {
             let flow = &Flow::new(*key, path, &io.net.routes);

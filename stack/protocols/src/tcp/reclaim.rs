@@ -14,20 +14,20 @@ const TRIM_SOCKETS: usize = 1024;
 /// A table is shrunk once its capacity is this many times its length.
 const SLACK: usize = 8;
 
-pub struct Reclaim {
+pub(super) struct Reclaim {
     pub due_at: Instant,
     /// The highest number of sockets since the heap was last trimmed.
     peak_sockets: usize,
 }
 
 impl Reclaim {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { due_at: Instant::NEVER, peak_sockets: 0 }
     }
 
     /// Schedules a reclaim, because something may have been freed.
     #[inline]
-    pub fn schedule(&mut self, now: Instant, sockets: usize) {
+    pub(super) fn schedule(&mut self, now: Instant, sockets: usize) {
         self.peak_sockets = self.peak_sockets.max(sockets);
         if self.due_at == Instant::NEVER {
             self.due_at = now + DELAY;
@@ -37,7 +37,7 @@ impl Reclaim {
 
 impl Tcp {
     /// Schedules a reclaim for a caller, such as TLS, that has freed memory charged to the budget.
-    pub fn schedule_reclaim(&mut self) {
+    pub(crate) fn schedule_reclaim(&mut self) {
         self.reclaim.schedule(self.now, self.sockets.len());
     }
 

@@ -4,36 +4,36 @@ use std::ops::{Add, Sub};
 
 use smoltcp::wire::{TcpOption, TcpPacket};
 
-pub const FIN: u8 = 0x01;
-pub const SYN: u8 = 0x02;
-pub const RST: u8 = 0x04;
-pub const PSH: u8 = 0x08;
-pub const ACK: u8 = 0x10;
-pub const ECE: u8 = 0x40;
-pub const CWR: u8 = 0x80;
+pub(super) const FIN: u8 = 0x01;
+pub(super) const SYN: u8 = 0x02;
+pub(super) const RST: u8 = 0x04;
+pub(super) const PSH: u8 = 0x08;
+pub(super) const ACK: u8 = 0x10;
+pub(super) const ECE: u8 = 0x40;
+pub(super) const CWR: u8 = 0x80;
 
 /// ECT(0) and CE (congestion experienced) in the IP header's ECN field (RFC 3168 §5).
-pub const ECN_ECT0: u8 = 0b10;
-pub const ECN_CE: u8 = 0b11;
+pub(super) const ECN_ECT0: u8 = 0b10;
+pub(super) const ECN_CE: u8 = 0b11;
 
-pub const MIN_HEADER: usize = 20;
-pub const SEQ_AT: usize = 4;
-pub const FLAGS_AT: usize = 13;
-pub const CHECKSUM_AT: usize = 16;
+pub(super) const MIN_HEADER: usize = 20;
+pub(super) const SEQ_AT: usize = 4;
+pub(super) const FLAGS_AT: usize = 13;
+pub(super) const CHECKSUM_AT: usize = 16;
 /// The MSS of an IPv4 or IPv6 peer that announces none (RFC 9293 §3.7.1).
-pub const DEFAULT_MSS_V4: u16 = 536;
-pub const DEFAULT_MSS_V6: u16 = 1220;
+pub(super) const DEFAULT_MSS_V4: u16 = 536;
+pub(super) const DEFAULT_MSS_V6: u16 = 1220;
 /// The largest window scale (RFC 7323 §2.3).
-pub const MAX_SCALE: u8 = 14;
+pub(super) const MAX_SCALE: u8 = 14;
 /// The bytes that the timestamp option takes in every segment, with its padding.
-pub const TIMESTAMP_LEN: usize = 12;
+pub(super) const TIMESTAMP_LEN: usize = 12;
 /// NOP, NOP, and the timestamp's kind and length: the layout that nearly every sender uses
 /// (RFC 7323 appendix A).
 const TIMESTAMP_PREFIX: [u8; 4] = [1, 1, 8, 10];
 
 /// A sequence number. Unlike smoltcp's, its arithmetic cannot panic, whatever a peer sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Seq(pub u32);
+pub(super) struct Seq(pub u32);
 
 impl Add<usize> for Seq {
     type Output = Self;
@@ -54,31 +54,31 @@ impl Sub for Seq {
 
 impl Seq {
     /// How far this is ahead of `other`; 0 if it is behind.
-    pub fn past(self, other: Self) -> usize {
+    pub(super) fn past(self, other: Self) -> usize {
         (self - other).max(0) as usize
     }
 
-    pub fn previous(self) -> Self {
+    pub(super) fn previous(self) -> Self {
         Self(self.0.wrapping_sub(1))
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Timestamp {
+pub(super) struct Timestamp {
     pub tsval: u32,
     pub tsecr: u32,
 }
 
 /// Up to three SACK blocks, which is as many as fit beside a timestamp (RFC 2018 §3).
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SackBlocks {
+pub(super) struct SackBlocks {
     edges: [(Seq, Seq); 3],
     count: u8,
 }
 
 impl SackBlocks {
     /// Adds a block, unless there are three already.
-    pub fn push(&mut self, block: (Seq, Seq)) {
+    pub(super) fn push(&mut self, block: (Seq, Seq)) {
         if let Some(place) = self.edges.get_mut(usize::from(self.count)) {
             *place = block;
             self.count += 1;
@@ -97,7 +97,7 @@ impl std::ops::Deref for SackBlocks {
 
 /// A TCP header, without its ports and checksum.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Header {
+pub(super) struct Header {
     pub seq: Seq,
     pub ack: Seq,
     pub flags: u8,
@@ -112,13 +112,13 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn new(flags: u8, seq: Seq, ack: Seq, window: u16) -> Self {
+    pub(super) fn new(flags: u8, seq: Seq, ack: Seq, window: u16) -> Self {
         Self { seq, ack, flags, window, ..Self::default() }
     }
 
     /// Returns the header and its length in bytes, or `None` if it is malformed.
     #[inline(always)]
-    pub fn parse(segment: &[u8]) -> Option<(Self, usize)> {
+    pub(super) fn parse(segment: &[u8]) -> Option<(Self, usize)> {
         let fixed = TcpPacket::new_unchecked(segment.get(..MIN_HEADER)?);
         let (seq, ack) = (Seq(fixed.seq_number().0 as u32), Seq(fixed.ack_number().0 as u32));
         let flags = segment[FLAGS_AT] & (FIN | SYN | RST | PSH | ACK | ECE | CWR);
@@ -159,17 +159,17 @@ impl Header {
         }
     }
 
-    pub fn has(&self, flags: u8) -> bool {
+    pub(super) fn has(&self, flags: u8) -> bool {
         self.flags & flags != 0
     }
 
     /// SEG.LEN: the sequence numbers that the segment takes, counting its SYN and FIN.
-    pub fn seg_len(&self, payload: usize) -> usize {
+    pub(super) fn seg_len(&self, payload: usize) -> usize {
         payload + usize::from(self.has(SYN)) + usize::from(self.has(FIN))
     }
 
     /// The reset that answers this segment (RFC 9293 §3.10.7.1).
-    pub fn reset_reply(&self, payload: usize) -> Self {
+    pub(super) fn reset_reply(&self, payload: usize) -> Self {
         match self.has(ACK) {
             true => Self::new(RST, self.ack, Seq(0), 0),
             false => Self::new(RST | ACK, Seq(0), self.seq + self.seg_len(payload), 0),
@@ -177,7 +177,7 @@ impl Header {
     }
 
     /// The number of bytes that `write` produces.
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         let options = [self.mss.is_some(), self.scale.is_some(), self.sack_permitted];
         let words = options.into_iter().filter(|it| *it).count();
         let sack = if self.sack.is_empty() { 0 } else { 4 + 8 * self.sack.len() };
@@ -186,7 +186,7 @@ impl Header {
 
     /// Writes the header with a checksum of zero, and returns its length. A SYN has no SACK blocks.
     #[inline]
-    pub fn write(&self, into: &mut [u8], source_port: u16, destination_port: u16) -> usize {
+    pub(super) fn write(&self, into: &mut [u8], source_port: u16, destination_port: u16) -> usize {
         let mut length = MIN_HEADER;
         let mut word = |bytes: [u8; 4]| {
             into[length..length + 4].copy_from_slice(&bytes);

@@ -24,7 +24,7 @@ use crate::util::time::Instant;
 /// How long an abort waits for a busy port to take queued data before it sends the reset.
 const ABORT_LIMIT: Duration = Duration::from_millis(200);
 
-pub struct Socket {
+pub(super) struct Socket {
     pub index: u32,
     /// `None` before a connection is accepted and after it is released.
     pub tag: Option<Tag>,
@@ -37,7 +37,7 @@ pub struct Socket {
 
 // Most sockets are open, and a box would cost each of their segments a cache miss.
 #[allow(clippy::large_enum_variant)]
-pub enum State {
+pub(super) enum State {
     Idle,
     Listening,
     Opening(Flow, Handshake),
@@ -48,18 +48,24 @@ pub enum State {
 const _: () = assert!(size_of::<Socket>() <= 1280);
 
 impl Socket {
-    pub fn new(index: u32, tag: Option<Tag>, owner: u32, options: Options, state: State) -> Self {
+    pub(super) fn new(
+        index: u32,
+        tag: Option<Tag>,
+        owner: u32,
+        options: Options,
+        state: State,
+    ) -> Self {
         Self { index, tag, owner, options, claim: None, intent: Intent::Use, state }
     }
 
     /// The session that receives this socket's data. `None` once the program has closed it.
     #[inline]
-    pub fn reader(&self) -> Option<Tag> {
+    pub(super) fn reader(&self) -> Option<Tag> {
         self.tag.filter(|_| self.intent < Intent::Close)
     }
 
     /// Does all the work that is due. Returns `None` if the socket is finished and can be removed.
-    pub fn serve<D: Device>(
+    pub(super) fn serve<D: Device>(
         &mut self,
         tables: &mut Tables,
         io: &mut Io<D>,
@@ -93,7 +99,7 @@ impl Socket {
 
     /// Processes a segment. Returns whether the socket should be served before the next one.
     #[inline]
-    pub fn receive<D: Device>(
+    pub(super) fn receive<D: Device>(
         &mut self,
         tables: &mut Tables,
         io: &mut Io<D>,
@@ -119,7 +125,7 @@ impl Socket {
     }
 
     /// Returns the socket to `Idle`, as Linux does, so that the program may connect again.
-    pub fn abandon_handshake(&mut self, tables: &mut Tables) {
+    pub(super) fn abandon_handshake(&mut self, tables: &mut Tables) {
         let State::Opening(flow, handshake) = &self.state else { return };
         tables.half_open -= usize::from(handshake.is_passive);
         tables.remove_flow(&flow.key);
@@ -129,7 +135,7 @@ impl Socket {
         self.state = State::Idle;
     }
 
-    pub fn free_port(&mut self, tables: &mut Tables) {
+    pub(super) fn free_port(&mut self, tables: &mut Tables) {
         if let Some(claim) = self.claim.take() {
             tables.bindings.remove(&claim);
         }
@@ -233,7 +239,7 @@ impl Socket {
         }
     }
 
-    pub fn summary(&self, now: Instant) -> SocketSummary {
+    pub(super) fn summary(&self, now: Instant) -> SocketSummary {
         let (state, flow, info) = match &self.state {
             State::Idle => (TcpState::Closed, None, TcpInfo::default()),
             State::Listening => (TcpState::Listen, None, TcpInfo::default()),

@@ -17,20 +17,20 @@ use crate::net::flow::FlowKey;
 use crate::net::routes::{or_loopback, unspecified};
 
 impl Tcp {
-    pub fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
+    pub(crate) fn open(&mut self, tag: Tag, owner: u32, options: &Options) -> SocketId {
         let index =
             self.sockets.insert(|at| Socket::new(at, Some(tag), owner, *options, State::Idle));
         self.sockets.id(index)
     }
 
-    pub fn set_options(&mut self, id: SocketId, options: &Options) {
+    pub(crate) fn set_options(&mut self, id: SocketId, options: &Options) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         socket.options = *options;
         self.tables.bindings.set_options(socket.claim.as_mut(), options);
         self.tables.ready.push(socket.index);
     }
 
-    pub fn bind(
+    pub(crate) fn bind(
         &mut self,
         net: &Net,
         id: SocketId,
@@ -45,7 +45,7 @@ impl Tcp {
         Ok(socket.claim.insert(self.tables.bindings.bind(wanted, net)?).local())
     }
 
-    pub fn listen(&mut self, id: SocketId) -> Result<(), Errno> {
+    pub(crate) fn listen(&mut self, id: SocketId) -> Result<(), Errno> {
         let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
         let claim = match (&socket.state, &mut socket.claim) {
             (State::Listening, _) => return Ok(()),
@@ -60,7 +60,7 @@ impl Tcp {
         Ok(())
     }
 
-    pub fn connect(
+    pub(crate) fn connect(
         &mut self,
         net: &mut Net,
         id: SocketId,
@@ -110,13 +110,13 @@ impl Tcp {
         Ok(key.local())
     }
 
-    pub fn wake(&mut self, id: SocketId) {
+    pub(crate) fn wake(&mut self, id: SocketId) {
         if let Some(socket) = self.sockets.find(id) {
             self.tables.ready.push(socket.index);
         }
     }
 
-    pub fn end(&mut self, id: SocketId, intent: Intent) {
+    pub(crate) fn end(&mut self, id: SocketId, intent: Intent) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         let index = socket.index;
         socket.intent = intent;
@@ -131,7 +131,7 @@ impl Tcp {
     }
 
     /// Resets the connections that have been closed and still hold their session's queues.
-    pub fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
+    pub(crate) fn abort_closing(&mut self, is_selected: impl Fn(Tag) -> bool) {
         let lingers = |it: &&Socket| it.intent == Intent::Close && it.tag.is_some_and(&is_selected);
         let lingering: Vec<_> = self.sockets.iter().filter(lingers).map(|it| it.index).collect();
         for index in lingering {
@@ -140,11 +140,11 @@ impl Tcp {
         }
     }
 
-    pub fn tag(&self, id: SocketId) -> Option<Tag> {
+    pub(crate) fn tag(&self, id: SocketId) -> Option<Tag> {
         self.sockets.find(id)?.tag
     }
 
-    pub fn info(&self, id: SocketId) -> TcpInfo {
+    pub(crate) fn info(&self, id: SocketId) -> TcpInfo {
         let info = |socket: &Socket| socket.summary(self.now).info;
         self.sockets.find(id).map_or_else(TcpInfo::default, info)
     }

@@ -15,7 +15,7 @@ use crate::tcp::{Intent, Tcp};
 use crate::util::time::Instant;
 
 /// The most plaintext in one record (RFC 8446 §5.1).
-pub const MAX_RECORD: usize = 1 << 14;
+pub(super) const MAX_RECORD: usize = 1 << 14;
 /// How long a handshake may take, and how long a closed connection waits for the peer's close.
 const TIME_LIMIT: Duration = Duration::from_secs(100);
 /// The most that a record adds to its plaintext, in the cipher suites on offer.
@@ -23,7 +23,7 @@ const RECORD_OVERHEAD: usize = 32;
 /// How soon encryption is tried again when there was no memory for a single record.
 const MEMORY_RETRY: Duration = Duration::from_millis(20);
 
-pub struct TlsConnection {
+pub(super) struct TlsConnection {
     pub socket: SocketId,
     pub tag: Tag,
     pub records: Records,
@@ -52,7 +52,7 @@ struct Events {
 }
 
 impl TlsConnection {
-    pub fn new(socket: SocketId, tag: Tag, tls: Connection, budget: &Budget) -> Self {
+    pub(super) fn new(socket: SocketId, tag: Tag, tls: Connection, budget: &Budget) -> Self {
         let connected = matches!(tls, Connection::Server(_));
         let so_far = Events { connected, ..Events::default() };
         Self {
@@ -71,17 +71,17 @@ impl TlsConnection {
         }
     }
 
-    pub fn is_handshaking(&self) -> bool {
+    pub(super) fn is_handshaking(&self) -> bool {
         self.tls.is_handshaking()
     }
 
-    pub fn request(&mut self, intent: Intent) {
+    pub(super) fn request(&mut self, intent: Intent) {
         if intent > self.requested {
             self.requested = intent;
         }
     }
 
-    pub fn on_tcp_event(&mut self, event: Event) {
+    pub(super) fn on_tcp_event(&mut self, event: Event) {
         match event {
             Event::Connected => self.from_tcp.connected = true,
             Event::PeerFinished => self.from_tcp.peer_finished = true,
@@ -92,7 +92,7 @@ impl TlsConnection {
     }
 
     /// Decrypts, encrypts and passes on events. Returns the latest time at which to call it again.
-    pub fn serve(
+    pub(super) fn serve(
         &mut self,
         now: Instant,
         tcp: &mut Tcp,

@@ -11,7 +11,7 @@ use rustls::ServerConfig;
 use crate::boundary::sessions::Tag;
 
 #[derive(Default)]
-pub struct Listeners {
+pub(crate) struct Listeners {
     configs: RwLock<HashMap<Tag, Arc<ServerConfig>>>,
     /// Lets a host without TLS listeners skip the lock.
     has_any: AtomicBool,
@@ -19,23 +19,23 @@ pub struct Listeners {
 
 impl Listeners {
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         !self.has_any.load(Acquire)
     }
 
     #[inline]
-    pub fn get(&self, listener: Tag) -> Option<Arc<ServerConfig>> {
+    pub(crate) fn get(&self, listener: Tag) -> Option<Arc<ServerConfig>> {
         if self.is_empty() { None } else { self.configs.read().get(&listener).cloned() }
     }
 
-    pub fn add(&self, listener: Tag, config: Arc<ServerConfig>) {
+    pub(crate) fn add(&self, listener: Tag, config: Arc<ServerConfig>) {
         let mut configs = self.configs.write();
         configs.insert(listener, config);
         self.has_any.store(true, Release);
     }
 
     /// Removes the listener. `tag` may be that of any socket that has been released.
-    pub fn remove(&self, tag: Tag) {
+    pub(crate) fn remove(&self, tag: Tag) {
         if self.get(tag).is_some() {
             let mut configs = self.configs.write();
             configs.remove(&tag);

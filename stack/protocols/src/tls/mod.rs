@@ -47,14 +47,14 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub fn new(listeners: Arc<Listeners>, budget: Budget) -> Self {
+    pub(crate) fn new(listeners: Arc<Listeners>, budget: Budget) -> Self {
         let (by_tag, by_socket, ready) = Default::default();
         let (connections, timers) = (Slab::new(Protocol::Tcp), TimerWheel::new());
         let plaintext = vec![0; connection::MAX_RECORD].into();
         Self { listeners, connections, by_tag, by_socket, ready, timers, plaintext, budget }
     }
 
-    pub fn secure(&mut self, socket: SocketId, tag: Tag, security: Security) {
+    pub(crate) fn secure(&mut self, socket: SocketId, tag: Tag, security: Security) {
         match security.0 {
             Role::Server(config) => self.listeners.add(tag, config),
             Role::Client(connection) => {
@@ -67,14 +67,14 @@ impl Tls {
 
     /// Wraps `sessions`, so that TCP sees the record queues of secured sockets.
     #[inline]
-    pub fn over<'a, S: Sessions>(&'a mut self, sessions: &'a mut S) -> Secured<'a, S> {
+    pub(crate) fn over<'a, S: Sessions>(&'a mut self, sessions: &'a mut S) -> Secured<'a, S> {
         Secured { tls: self, sessions }
     }
 
     /// Takes over a call meant for TCP if the socket is secured, and returns whether it is.
     /// `Intent::Use` only wakes the connection.
     #[inline]
-    pub fn intercept(&mut self, socket: SocketId, intent: Intent) -> bool {
+    pub(crate) fn intercept(&mut self, socket: SocketId, intent: Intent) -> bool {
         if self.by_socket.is_empty() {
             return false;
         }
@@ -87,7 +87,7 @@ impl Tls {
     }
 
     #[inline]
-    pub fn poll(
+    pub(crate) fn poll(
         &mut self,
         now: Instant,
         tcp: &mut Tcp,
@@ -121,12 +121,12 @@ impl Tls {
     }
 
     /// The bytes of TLS records that this session's peer has not yet acknowledged.
-    pub fn unacknowledged(&self, tag: Tag) -> usize {
+    pub(crate) fn unacknowledged(&self, tag: Tag) -> usize {
         let connection = self.by_tag.get(&tag).and_then(|index| self.connections.get(*index));
         connection.map_or(0, |connection| connection.records.outgoing.len())
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         match self.ready.len() {
             _ if self.by_tag.is_empty() => Instant::NEVER,
             0 => self.timers.deadline(),

@@ -12,7 +12,7 @@ const CAPACITY_IF_SCARCE: usize = 33 << 10;
 /// An empty queue keeps no more memory than this.
 const MAX_IDLE_CAPACITY: usize = 2048;
 /// The memory that rustls holds for a connection: its keys and state, and one record.
-pub const BASE_BYTES: usize = 24 << 10;
+pub(super) const BASE_BYTES: usize = 24 << 10;
 
 pub struct Records {
     pub incoming: VecDeque<u8>,

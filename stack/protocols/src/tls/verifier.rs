@@ -14,7 +14,7 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 use super::provider::PROVIDER;
 
 #[derive(Debug, Default)]
-pub struct Verifier {
+pub(super) struct Verifier {
     /// `None` accepts any certificate.
     chains: Option<Arc<WebPkiServerVerifier>>,
     trusted: Vec<CertificateDer<'static>>,
@@ -23,14 +23,14 @@ pub struct Verifier {
 
 impl Verifier {
     /// `None` if none of the certificates is usable.
-    pub fn new(trusted: Vec<CertificateDer<'static>>) -> Option<Self> {
+    pub(super) fn new(trusted: Vec<CertificateDer<'static>>) -> Option<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         let builder = WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone());
         Some(Self { chains: Some(builder.build().ok()?), trusted, has_warned: false.into() })
     }
 
-    pub fn trusting_anyone() -> Self {
+    pub(super) fn trusting_anyone() -> Self {
         Self::default()
     }
 }

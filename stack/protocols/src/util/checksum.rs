@@ -173,7 +173,7 @@ mod avx2 {
     static KEEP_LAST: [[u8; WIDTH]; 2] = [[0; WIDTH], [0xff; WIDTH]];
 
     #[inline(always)]
-    pub fn sum(bytes: &[u8]) -> Option<Sum> {
+    pub(super) fn sum(bytes: &[u8]) -> Option<Sum> {
         let nowhere = std::ptr::null_mut();
         // SAFETY: the CPU and length are supported, the slice holds the bytes, and nothing is
         // written.
@@ -182,7 +182,7 @@ mod avx2 {
     }
 
     #[inline(always)]
-    pub fn copy(into: &mut [u8], from: &[u8]) -> Option<Sum> {
+    pub(super) fn copy(into: &mut [u8], from: &[u8]) -> Option<Sum> {
         assert!(into.len() == from.len());
         let length = from.len();
         // SAFETY: the CPU and length are supported, and both slices hold the bytes.
@@ -191,7 +191,7 @@ mod avx2 {
     }
 
     #[inline(always)]
-    pub fn fill(span: Span, from: &[u8]) -> Option<Sum> {
+    pub(super) fn fill(span: Span, from: &[u8]) -> Option<Sum> {
         let (into, room) = span.raw();
         assert!(from.len() <= room);
         if from.len() > BULK {
@@ -204,7 +204,7 @@ mod avx2 {
     }
 
     #[inline(always)]
-    pub fn drain(into: &mut [u8], span: Span) -> Option<Sum> {
+    pub(super) fn drain(into: &mut [u8], span: Span) -> Option<Sum> {
         let (from, available) = span.raw();
         assert!(into.len() <= available);
         // SAFETY: the CPU and length are supported, and the span has the bytes in a mapped chunk

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 #[derive(Default)]
-pub struct ReadyList {
+pub(crate) struct ReadyList {
     order: VecDeque<u32>,
     listed: Vec<bool>,
     starved: Vec<u32>,
@@ -11,7 +11,7 @@ pub struct ReadyList {
 
 /// How a socket's turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub(crate) enum Turn {
     Done,
     /// The socket used up its quota, and has more to send.
     Again,
@@ -21,24 +21,24 @@ pub enum Turn {
 
 impl ReadyList {
     #[inline]
-    pub fn push(&mut self, index: u32) {
+    pub(crate) fn push(&mut self, index: u32) {
         if self.enlist(index) {
             self.order.push_back(index);
         }
     }
 
-    pub fn pop(&mut self) -> Option<u32> {
+    pub(crate) fn pop(&mut self) -> Option<u32> {
         let index = self.order.pop_front()?;
         self.listed[index as usize] = false;
         Some(index)
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.order.len()
     }
 
     /// Queues the socket again if it has more to do. Returns whether it made progress.
-    pub fn end_turn(&mut self, index: u32, turn: Turn) -> bool {
+    pub(crate) fn end_turn(&mut self, index: u32, turn: Turn) -> bool {
         match turn {
             Turn::Again => self.push(index),
             Turn::Starved if self.enlist(index) => self.starved.push(index),
@@ -49,7 +49,7 @@ impl ReadyList {
 
     /// Moves the starved sockets to the front. Otherwise the same few sockets would always take all
     /// of a port's room.
-    pub fn end_round(&mut self) {
+    pub(crate) fn end_round(&mut self) {
         while let Some(index) = self.starved.pop() {
             self.order.push_front(index);
         }

@@ -21,7 +21,7 @@ struct Timer {
     list: usize,
 }
 
-pub struct TimerWheel {
+pub(crate) struct TimerWheel {
     timers: Vec<Timer>,
     heads: Box<[u32; LEVELS * SLOTS]>,
     occupied: [u64; LEVELS],
@@ -29,7 +29,7 @@ pub struct TimerWheel {
 }
 
 impl TimerWheel {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let heads = Box::new([NONE; LEVELS * SLOTS]);
         Self { timers: Vec::new(), heads, occupied: [0; LEVELS], current: 0 }
     }
@@ -38,7 +38,7 @@ impl TimerWheel {
     /// postpones its deadline with every segment, and one early firing costs less than moving the
     /// timer each time.
     #[inline]
-    pub fn arm(&mut self, index: u32, deadline: Instant) {
+    pub(crate) fn arm(&mut self, index: u32, deadline: Instant) {
         let tick = deadline.as_nanos().div_ceil(1 << TICK_BITS);
         let armed = self.timers.get(index as usize).map_or(UNARMED, |timer| timer.tick);
         if deadline != Instant::NEVER && tick < armed {
@@ -47,7 +47,7 @@ impl TimerWheel {
         }
     }
 
-    pub fn cancel(&mut self, index: u32) {
+    pub(crate) fn cancel(&mut self, index: u32) {
         let Some(timer) = self.timers.get_mut(index as usize) else { return };
         if std::mem::replace(&mut timer.tick, UNARMED) == UNARMED {
             return;
@@ -65,14 +65,14 @@ impl TimerWheel {
     }
 
     /// Frees the memory of the timers after the last armed one.
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         let last = self.timers.iter().rposition(|timer| timer.tick != UNARMED);
         self.timers.truncate(last.map_or(0, |index| index + 1));
         self.timers.shrink_to_fit();
     }
 
     /// Disarms a timer that is due, and returns its index.
-    pub fn pop(&mut self, now: Instant) -> Option<u32> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<u32> {
         let now = now.as_nanos() >> TICK_BITS;
         while let Some((list, start)) = self.first_list().filter(|(_, start)| *start <= now) {
             self.current = start;
@@ -92,7 +92,7 @@ impl TimerWheel {
 
     /// When to call `pop` next. A distant timer needs a few calls before it is due, to move down
     /// the levels.
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         let nanos = |(_, start): (usize, u64)| start.saturating_mul(1 << TICK_BITS);
         self.first_list().map(nanos).map_or(Instant::NEVER, Instant::from_nanos)
     }

@@ -14,7 +14,12 @@ use crate::harness::wire::ip_packet;
 use crate::harness::{Pair, SERVER, SERVER_V6, mac, millis, noise, secs};
 
 /// An ICMP message of either version, with its checksum filled in.
-pub fn icmp_frame(source: IpAddr, destination: IpAddr, head: [u8; 8], body: &[u8]) -> Vec<u8> {
+pub(crate) fn icmp_frame(
+    source: IpAddr,
+    destination: IpAddr,
+    head: [u8; 8],
+    body: &[u8],
+) -> Vec<u8> {
     let mut message = [&head, body].concat();
     if let (IpAddr::V6(from), IpAddr::V6(to)) = (source, destination) {
         Icmpv6Packet::new_unchecked(&mut message).fill_checksum(&from, &to);

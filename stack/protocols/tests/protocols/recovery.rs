@@ -6,7 +6,7 @@ use crate::harness::peer::{ACK, CWR, ECE, FIN, Peer, SYN, Segment, ack};
 use crate::harness::{millis, sack_engine, secs};
 
 /// A connected peer with a round-trip time of 10 ms. `syn` has the options to offer, except SACK.
-pub fn distant_peer(syn: Segment, offers_sack: bool, options: Options) -> Peer {
+pub(crate) fn distant_peer(syn: Segment, offers_sack: bool, options: Options) -> Peer {
     let mut peer = Peer::listening_on(sack_engine(), options);
     peer.offers_sack = offers_sack;
     peer.send(syn);
@@ -16,7 +16,7 @@ pub fn distant_peer(syn: Segment, offers_sack: bool, options: Options) -> Peer {
     peer
 }
 
-pub fn syn() -> Segment {
+pub(crate) fn syn() -> Segment {
     ack(-1, 0).flags(SYN)
 }
 

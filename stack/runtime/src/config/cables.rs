@@ -11,7 +11,7 @@ use super::spec::{HostSpec, Link};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
-pub fn read(field: &Field, hosts: &[HostSpec]) -> Checked<BTreeMap<String, Impairments>> {
+pub(super) fn read(field: &Field, hosts: &[HostSpec]) -> Checked<BTreeMap<String, Impairments>> {
     let ports = hosts.iter().flat_map(|host| &host.ports);
     let cables = ports.filter_map(|port| match &port.link {
         Link::Cable(name) => Some(name.as_str()),

@@ -15,7 +15,7 @@ const LENIENT_DRIVERS: [(&str, &str); 2] = [
     ),
 ];
 
-pub fn read(field: &Field) -> Checked<DeviceSpec> {
+pub(super) fn read(field: &Field) -> Checked<DeviceSpec> {
     let allowed = "a PCI address such as \"0000:03:00.0\", or a DPDK virtual device such as \
                    \"net_tap0,iface=fs0\" or \"net_af_packet0,iface=eth0\"";
     let device: DeviceSpec = field.text(allowed, |text| without_spaces(text).parse().ok())?;
@@ -31,7 +31,7 @@ pub fn read(field: &Field) -> Checked<DeviceSpec> {
 }
 
 /// The kernel interface that a tap is told to make.
-pub fn tap_interface(device: &DeviceSpec) -> Option<String> {
+pub(super) fn tap_interface(device: &DeviceSpec) -> Option<String> {
     let named = arguments(device).into_iter().find(|(key, _)| key == "iface");
     named.filter(|_| device.name().starts_with("net_tap")).map(|(_, name)| name)
 }

@@ -24,12 +24,12 @@ const PORT_KEYS: [&str; 13] = [
     "rx_descriptors",
     "tx_descriptors",
 ];
-pub const DEFAULT_HOST: &str = "default";
+pub(super) const DEFAULT_HOST: &str = "default";
 const DEFAULT_MTU: u16 = 1500;
 /// DPDK's `RTE_MAX_ETHPORTS`.
 const MAX_PORTS: usize = 32;
 
-pub fn read(root: &Section) -> Checked<Vec<HostSpec>> {
+pub(super) fn read(root: &Section) -> Checked<Vec<HostSpec>> {
     let mut hosts = Hosts(Vec::new());
     let ports = root.each("port", &PORT_KEYS)?;
     if ports.is_empty() {

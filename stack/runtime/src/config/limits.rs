@@ -18,7 +18,7 @@ const KEYS: [&str; 7] = [
 
 /// Returns the limits, and separately the limit on half-open connections, which belongs to TCP's
 /// config.
-pub fn read(field: &Field) -> Checked<(Limits, usize)> {
+pub(super) fn read(field: &Field) -> Checked<(Limits, usize)> {
     let section = field.section(&KEYS)?;
     let (mut limits, mut half_open) = (Limits::default(), TcpConfig::default().max_half_open);
     for (key, allowed, place) in [

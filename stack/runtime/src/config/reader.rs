@@ -3,20 +3,20 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-pub struct Mistake {
+pub(super) struct Mistake {
     /// The mistake's position, in bytes from the start of the file.
     pub offset: usize,
     pub message: String,
 }
 
-pub type Checked<T> = Result<T, Mistake>;
+pub(super) type Checked<T> = Result<T, Mistake>;
 
 /// The keys that belong before the first table. One that is added at the end of a file lands in the
 /// last table, and gets a message that says so.
 type TopKeys = &'static [&'static str];
 
 /// A table whose keys are all known.
-pub struct Section<'d> {
+pub(super) struct Section<'d> {
     /// The prefix of this table's keys, such as `port.`. It is empty at the top level.
     prefix: String,
     offset: usize,
@@ -25,24 +25,28 @@ pub struct Section<'d> {
 }
 
 /// A value, under its full key.
-pub struct Field<'d> {
+pub(super) struct Field<'d> {
     key: String,
     value: &'d Spanned<DeValue<'d>>,
     top_keys: TopKeys,
 }
 
 impl<'d> Section<'d> {
-    pub fn root(table: &'d DeTable<'d>, top_keys: TopKeys, tables: &[&str]) -> Checked<Self> {
+    pub(super) fn root(
+        table: &'d DeTable<'d>,
+        top_keys: TopKeys,
+        tables: &[&str],
+    ) -> Checked<Self> {
         Self { prefix: String::new(), offset: 0, table, top_keys }
             .allowing(&[top_keys, tables].concat())
     }
 
-    pub fn get(&self, key: &str) -> Option<Field<'d>> {
+    pub(super) fn get(&self, key: &str) -> Option<Field<'d>> {
         let value = self.table.get(key)?;
         Some(Field { key: format!("{}{key}", self.prefix), value, top_keys: self.top_keys })
     }
 
-    pub fn optional<T>(
+    pub(super) fn optional<T>(
         &self,
         key: &str,
         read: impl Fn(&Field) -> Checked<T>,
@@ -50,11 +54,11 @@ impl<'d> Section<'d> {
         self.get(key).as_ref().map(read).transpose()
     }
 
-    pub fn require(&self, key: &str, example: &str) -> Checked<Field<'d>> {
+    pub(super) fn require(&self, key: &str, example: &str) -> Checked<Field<'d>> {
         self.get(key).ok_or_else(|| self.lacks(key, &format!("add a line like {key} = {example}")))
     }
 
-    pub fn lacks(&self, key: &str, remedy: &str) -> Mistake {
+    pub(super) fn lacks(&self, key: &str, remedy: &str) -> Mistake {
         Mistake {
             offset: self.offset,
             message: format!("`{}{key}` is missing: {remedy}", self.prefix),
@@ -62,7 +66,7 @@ impl<'d> Section<'d> {
     }
 
     /// The `[[key]]` tables.
-    pub fn each(&self, key: &str, keys: &[&str]) -> Checked<Vec<Section<'d>>> {
+    pub(super) fn each(&self, key: &str, keys: &[&str]) -> Checked<Vec<Section<'d>>> {
         let Some(field) = self.get(key) else { return Ok(Vec::new()) };
         let items = field.list(&format!("tables that each start with [[{key}]]"))?;
         items.iter().map(|item| item.section(keys)).collect()
@@ -82,28 +86,28 @@ impl<'d> Section<'d> {
 
 impl<'d> Field<'d> {
     /// `complaint` continues a sentence that starts with the key.
-    pub fn mistake(&self, complaint: impl AsRef<str>) -> Mistake {
+    pub(super) fn mistake(&self, complaint: impl AsRef<str>) -> Mistake {
         let message = format!("`{}` {}", self.key, complaint.as_ref());
         Mistake { offset: self.value.span().start, message }
     }
 
-    pub fn must_be(&self, allowed: &str) -> Mistake {
+    pub(super) fn must_be(&self, allowed: &str) -> Mistake {
         self.mistake(format!("must be {allowed}"))
     }
 
-    pub fn section(&self, keys: &[&str]) -> Checked<Section<'d>> {
+    pub(super) fn section(&self, keys: &[&str]) -> Checked<Section<'d>> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.must_be("one table"))?;
         let (prefix, offset) = (format!("{}.", self.key), self.value.span().start);
         Section { prefix, offset, table, top_keys: self.top_keys }.allowing(keys)
     }
 
-    pub fn list(&self, allowed: &str) -> Checked<Vec<Field<'d>>> {
+    pub(super) fn list(&self, allowed: &str) -> Checked<Vec<Field<'d>>> {
         let items = self.value.get_ref().as_array().ok_or_else(|| self.must_be(allowed))?;
         Ok(items.iter().map(|value| self.holding(value)).collect())
     }
 
     /// A list's items, or else the value itself.
-    pub fn one_or_more(&self) -> Vec<Field<'d>> {
+    pub(super) fn one_or_more(&self) -> Vec<Field<'d>> {
         self.list("").unwrap_or_else(|_| vec![self.holding(self.value)])
     }
 
@@ -111,21 +115,25 @@ impl<'d> Field<'d> {
         Field { key: self.key.clone(), value, top_keys: self.top_keys }
     }
 
-    pub fn as_str(&self) -> Option<&'d str> {
+    pub(super) fn as_str(&self) -> Option<&'d str> {
         self.value.get_ref().as_str()
     }
 
-    pub fn as_bool(&self) -> Option<bool> {
+    pub(super) fn as_bool(&self) -> Option<bool> {
         self.value.get_ref().as_bool()
     }
 
-    pub fn as_number<T: TryFrom<u64>>(&self) -> Option<T> {
+    pub(super) fn as_number<T: TryFrom<u64>>(&self) -> Option<T> {
         let integer = self.value.get_ref().as_integer()?;
         u64::from_str_radix(integer.as_str(), integer.radix()).ok()?.try_into().ok()
     }
 
     /// Reads a string with `parse`. `allowed` says what it must be, for the error message.
-    pub fn text<T>(&self, allowed: &str, parse: impl FnOnce(&str) -> Option<T>) -> Checked<T> {
+    pub(super) fn text<T>(
+        &self,
+        allowed: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Checked<T> {
         self.as_str().map(str::trim).and_then(parse).ok_or_else(|| self.must_be(allowed))
     }
 }

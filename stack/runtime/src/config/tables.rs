@@ -18,7 +18,7 @@ use super::spec::{HostSpec, StackConfig};
 use super::values;
 
 /// Adds the tables to `hosts`. Paths in them are relative to `folder`.
-pub fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()> {
+pub(super) fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()> {
     let mut hosts: Vec<_> = hosts.iter_mut().map(|spec| TableReader::new(spec, folder)).collect();
     for route in root.each("route", &["host", "to", "via", "file"])? {
         host_named_by(&mut hosts, &route)?.add_route(&route)?;

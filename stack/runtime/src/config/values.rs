@@ -17,7 +17,7 @@ const BUFFER_SIZES: RangeInclusive<u32> = 8 << 10..=64 << 20;
 /// The kernel's limit, since programs see port names in `getifaddrs`.
 const LONGEST_NAME: usize = 15;
 
-pub fn lcores(field: &Field) -> Checked<Vec<usize>> {
+pub(super) fn lcores(field: &Field) -> Checked<Vec<usize>> {
     let allowed = &format!("a list of 1 to {MAX_LCORES} different CPU numbers, such as [0, 1]");
     let mut cpus = Vec::new();
     for item in field.list(allowed)? {
@@ -27,11 +27,11 @@ pub fn lcores(field: &Field) -> Checked<Vec<usize>> {
     if cpus.is_empty() { Err(field.must_be(allowed)) } else { Ok(cpus) }
 }
 
-pub fn can_add_lcore(lcores: &[usize], cpu: &usize) -> bool {
+pub(super) fn can_add_lcore(lcores: &[usize], cpu: &usize) -> bool {
     !lcores.contains(cpu) && lcores.len() < MAX_LCORES
 }
 
-pub fn count<T>(field: &Field, allowed: RangeInclusive<T>) -> Checked<T>
+pub(super) fn count<T>(field: &Field, allowed: RangeInclusive<T>) -> Checked<T>
 where
     T: TryFrom<u64> + PartialOrd + Display,
 {
@@ -40,7 +40,7 @@ where
     number.ok_or_else(|| field.must_be(&format!("a number from {least} to {most}")))
 }
 
-pub fn idle(field: &Field) -> Checked<IdleMode> {
+pub(super) fn idle(field: &Field) -> Checked<IdleMode> {
     field.text("\"sleep\" or \"poll\"", |text| match text {
         "sleep" => Some(IdleMode::Sleep),
         "poll" => Some(IdleMode::Poll),
@@ -48,15 +48,15 @@ pub fn idle(field: &Field) -> Checked<IdleMode> {
     })
 }
 
-pub fn engine(field: &Field) -> Checked<TcpEngine> {
+pub(super) fn engine(field: &Field) -> Checked<TcpEngine> {
     field.text("\"auto\", \"smoltcp\" or \"native\"", TcpEngine::named)
 }
 
-pub fn boolean(field: &Field) -> Checked<bool> {
+pub(super) fn boolean(field: &Field) -> Checked<bool> {
     field.as_bool().ok_or_else(|| field.must_be("true or false"))
 }
 
-pub fn group(field: &Field) -> Checked<u32> {
+pub(super) fn group(field: &Field) -> Checked<u32> {
     let by_name = |name: &str| Some(nix::unistd::Group::from_name(name).ok()??.gid.as_raw());
     match field.as_number() {
         Some(gid) if gid != u32::MAX => Ok(gid),
@@ -64,15 +64,15 @@ pub fn group(field: &Field) -> Checked<u32> {
     }
 }
 
-pub fn application_memory(field: &Field) -> Checked<usize> {
+pub(super) fn application_memory(field: &Field) -> Checked<usize> {
     size(field, 2 << 20..=2 << 30, "\"2M\" to \"2G\"")
 }
 
-pub fn connection_memory(field: &Field) -> Checked<usize> {
+pub(super) fn connection_memory(field: &Field) -> Checked<usize> {
     size(field, 1 << 20..=1 << 40, "\"1M\" to \"1024G\"")
 }
 
-pub fn buffer_size(field: &Field) -> Checked<u32> {
+pub(super) fn buffer_size(field: &Field) -> Checked<u32> {
     size(field, BUFFER_SIZES, "\"8K\" to \"64M\"")
 }
 
@@ -85,7 +85,7 @@ where
         .ok_or_else(|| field.must_be(&format!("a number of bytes, or a size from {in_words}")))
 }
 
-pub fn drain(field: &Field) -> Checked<Duration> {
+pub(super) fn drain(field: &Field) -> Checked<Duration> {
     let seconds = field.as_number().map(Duration::from_secs);
     let time = seconds.or_else(|| units::duration(field.as_str()?, Some("s")));
     time.filter(|time| time.as_secs() <= 3600)
@@ -93,29 +93,29 @@ pub fn drain(field: &Field) -> Checked<Duration> {
 }
 
 /// RFC 791 §3.1 sets the smallest MTU for IPv4.
-pub fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
+pub(super) fn mtu(field: &Field, ipv6: bool) -> Checked<u16> {
     let (least, reason) =
         if ipv6 { (PortConfig::MIN_IPV6_MTU, " on a port with IPv6") } else { (576, "") };
     let mtu = field.as_number().filter(|mtu| (least..=9000).contains(mtu));
     mtu.ok_or_else(|| field.must_be(&format!("a number from {least} to 9000{reason}")))
 }
 
-pub fn name(field: &Field) -> Checked<String> {
+pub(super) fn name(field: &Field) -> Checked<String> {
     let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     field.text("a string of 1 to 15 letters, digits, dots, dashes or underscores", |text| {
         (plain(text) && (1..=LONGEST_NAME).contains(&text.len())).then(|| text.to_owned())
     })
 }
 
-pub fn mac(field: &Field) -> Checked<Mac> {
+pub(super) fn mac(field: &Field) -> Checked<Mac> {
     by_name(field, mac_named)
 }
 
-pub fn address(field: &Field) -> Checked<IpAddr> {
+pub(super) fn address(field: &Field) -> Checked<IpAddr> {
     by_name(field, address_named)
 }
 
-pub fn port_address(field: &Field) -> Checked<IpNet> {
+pub(super) fn port_address(field: &Field) -> Checked<IpNet> {
     by_name(field, port_address_named)
 }
 
@@ -156,7 +156,7 @@ fn has_network_and_broadcast(net: &IpNet) -> bool {
 }
 
 /// An address to listen on. A bare port number means that port on loopback.
-pub fn listener(field: &Field) -> Checked<SocketAddr> {
+pub(super) fn listener(field: &Field) -> Checked<SocketAddr> {
     let on_loopback = field.as_number().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
     let address = on_loopback.or_else(|| field.as_str()?.trim().parse().ok());
     address.filter(|address: &SocketAddr| address.port() != 0).ok_or_else(|| {
@@ -164,7 +164,7 @@ pub fn listener(field: &Field) -> Checked<SocketAddr> {
     })
 }
 
-pub fn prefix(field: &Field) -> Checked<IpNet> {
+pub(super) fn prefix(field: &Field) -> Checked<IpNet> {
     let net = field.text("a prefix such as \"198.19.0.0/16\" or \"0.0.0.0/0\"", network)?;
     if net != net.trunc() {
         return Err(field.must_be(&format!("a prefix with no host bits: \"{}\"", net.trunc())));

@@ -23,7 +23,7 @@ pub(crate) struct HostTables {
 }
 
 impl HostTables {
-    pub fn new(name: &str, config: &HostConfig) -> Self {
+    pub(crate) fn new(name: &str, config: &HostConfig) -> Self {
         let routes = RouteTable::new(config);
         let route_publisher = RoutePublisher::default();
         route_publisher.publish_routes(routes.prefixes());
@@ -41,7 +41,7 @@ impl HostTables {
         }
     }
 
-    pub fn view(&self) -> HostView {
+    pub(crate) fn view(&self) -> HostView {
         HostView { name: self.name.clone(), route_publisher: self.route_publisher.clone() }
     }
 }

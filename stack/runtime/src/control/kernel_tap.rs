@@ -20,19 +20,19 @@ const IFA_LOCAL: u16 = 2;
 const IFA_F_NODAD: u8 = 2;
 const MESSAGE_HEADER: usize = 16;
 
-pub struct KernelTap {
+pub(super) struct KernelTap {
     socket: OwnedFd,
     index: u32,
 }
 
 impl KernelTap {
-    pub fn named(name: &str) -> io::Result<Self> {
+    pub(super) fn named(name: &str) -> io::Result<Self> {
         let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
         let socket = rustix::net::socket_with(family, SocketType::RAW, flags, None)?;
         Ok(Self { index: netdevice::name_to_index(&socket, name)?, socket })
     }
 
-    pub fn set_mtu(&self, mtu: u16) -> io::Result<()> {
+    pub(super) fn set_mtu(&self, mtu: u16) -> io::Result<()> {
         let link = [[0; 4], self.index.to_ne_bytes(), [0; 4], [0; 4]].concat();
         self.request(
             RTM_NEWLINK,
@@ -42,11 +42,11 @@ impl KernelTap {
         )
     }
 
-    pub fn add_address(&self, address: IpNet) -> io::Result<()> {
+    pub(super) fn add_address(&self, address: IpNet) -> io::Result<()> {
         self.change_address(RTM_NEWADDR, REQUEST_WITH_ACK | CREATE, address)
     }
 
-    pub fn remove_address(&self, address: IpNet) -> io::Result<()> {
+    pub(super) fn remove_address(&self, address: IpNet) -> io::Result<()> {
         self.change_address(RTM_DELADDR, REQUEST_WITH_ACK, address)
     }
 

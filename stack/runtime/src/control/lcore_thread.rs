@@ -11,7 +11,7 @@ use super::error::StartError;
 use crate::dataplane::lcore::{Job, Lcore, LcoreParts};
 
 /// Dropping this stops the lcore.
-pub struct LcoreThread {
+pub(super) struct LcoreThread {
     pub cpu: usize,
     jobs: LcoreSender<Job>,
     thread: Option<JoinHandle<()>>,
@@ -19,7 +19,7 @@ pub struct LcoreThread {
 
 impl LcoreThread {
     /// The lcore is put together on the pinned thread, so that its memory is near its CPU.
-    pub fn start(eal: Eal, cpu: usize, parts: LcoreParts) -> Result<Self, StartError> {
+    pub(super) fn start(eal: Eal, cpu: usize, parts: LcoreParts) -> Result<Self, StartError> {
         let (jobs, inbox) = lcore_channel::unbounded(parts.mailboxes[parts.index].doorbell.clone());
         let (pinned, outcome) = channel::bounded(1);
         let thread = std::thread::Builder::new().name("lcore".into()).spawn(move || {
@@ -37,7 +37,7 @@ impl LcoreThread {
     }
 
     /// Has the lcore run `job` between two turns.
-    pub fn ask<T: Send + 'static>(
+    pub(super) fn ask<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Lcore) -> T + Send + 'static,
     ) -> Answer<T> {
@@ -55,10 +55,10 @@ impl Drop for LcoreThread {
 }
 
 /// The result of a job, once the lcore has run it.
-pub struct Answer<T>(Receiver<T>);
+pub(super) struct Answer<T>(Receiver<T>);
 
 impl<T> Answer<T> {
-    pub fn wait(self) -> T {
+    pub(super) fn wait(self) -> T {
         self.0.recv().expect("the lcore runs until the stack is dropped")
     }
 }

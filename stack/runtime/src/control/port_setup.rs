@@ -16,7 +16,7 @@ use crate::dataplane::mailboxes::{EgressPort, Mailboxes};
 
 /// Starts every port, and assigns its queues to the lcores. Returns a device for each lcore and
 /// host, indexed in that order.
-pub fn open_devices(
+pub(super) fn open_devices(
     opener: &mut PortOpener,
     config: &StackConfig,
     mailboxes: &Mailboxes,
@@ -89,7 +89,10 @@ fn open_tap(
     })
 }
 
-pub fn host_configs(config: &StackConfig, devices: &[DpdkDevice]) -> io::Result<Vec<HostConfig>> {
+pub(super) fn host_configs(
+    config: &StackConfig,
+    devices: &[DpdkDevice],
+) -> io::Result<Vec<HostConfig>> {
     let hosts = config.hosts.iter().zip(devices).map(|(host, device)| {
         let mut seed = [0; 16];
         getrandom(&mut seed, GetRandomFlags::empty())?;

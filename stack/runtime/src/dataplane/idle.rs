@@ -29,20 +29,20 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(4);
 const TIMER_SLACK_NS: Option<NonZeroU64> = NonZeroU64::new(5_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub(crate) enum Step {
     Turn,
     Yield,
     Sleep,
 }
 
-pub struct Idler {
+pub(crate) struct Idler {
     policy: IdlePolicy,
     interrupts: RxInterrupts,
     has_interrupts: bool,
 }
 
 impl Idler {
-    pub fn new(mode: IdleMode, devices: &[DpdkDevice]) -> io::Result<Self> {
+    pub(crate) fn new(mode: IdleMode, devices: &[DpdkDevice]) -> io::Result<Self> {
         let ports = || devices.iter().flat_map(|device| &device.ports);
         let mut interrupts = RxInterrupts::new()?;
         let queues = ports().flat_map(|port| &port.queues);
@@ -53,29 +53,29 @@ impl Idler {
     }
 
     /// Makes short sleeps end on time. It must be called on the lcore's thread.
-    pub fn set_timer_slack(&self) {
+    pub(crate) fn set_timer_slack(&self) {
         _ = rustix::thread::set_current_timer_slack(TIMER_SLACK_NS);
     }
 
     #[inline]
-    pub fn next_step(&mut self, now: Instant, worked: bool) -> Step {
+    pub(crate) fn next_step(&mut self, now: Instant, worked: bool) -> Step {
         self.policy.next_step(now, worked)
     }
 
     /// Enables receive interrupts. Returns whether the ports must be polled once more before
     /// waiting.
-    pub fn arm_ports(&mut self) -> bool {
+    pub(crate) fn arm_ports(&mut self) -> bool {
         self.interrupts.arm();
         self.has_interrupts
     }
 
-    pub fn disarm_ports(&mut self) {
+    pub(crate) fn disarm_ports(&mut self) {
         self.interrupts.disarm();
     }
 
     /// Sleeps until the doorbell, the applications' descriptor or a port signals, or until a
     /// timeout. `blocked` says that frames wait for room on a port.
-    pub fn wait(
+    pub(crate) fn wait(
         &self,
         now: Instant,
         deadline: Option<Instant>,

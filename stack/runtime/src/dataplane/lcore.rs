@@ -27,7 +27,7 @@ const BATCHES_PER_TURN: usize = 16;
 const FOR_EVER: Duration = Duration::from_secs(1 << 32);
 
 /// Work that the control plane has an lcore do between two turns.
-pub type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
+pub(crate) type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
 
 /// Every lcore has its own copy of each host. `hosts` and `devices` have the same indices.
 pub struct Lcore {

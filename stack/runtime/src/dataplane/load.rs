@@ -6,7 +6,7 @@ use fastsock_protocols::util::time::Instant;
 use serde::Serialize;
 
 #[derive(Debug, Default)]
-pub struct Load {
+pub(crate) struct Load {
     busy: Duration,
     /// When the last turn began, if it had work.
     busy_since: Option<Instant>,
@@ -39,21 +39,21 @@ pub struct RuntimeReport {
 impl Load {
     /// One turn ends where the next begins, which saves reading the clock twice.
     #[inline]
-    pub fn count_turn(&mut self, began: Instant, worked: bool) {
+    pub(crate) fn count_turn(&mut self, began: Instant, worked: bool) {
         if let Some(since) = std::mem::replace(&mut self.busy_since, worked.then_some(began)) {
             self.busy += began - since;
         }
     }
 
     #[inline]
-    pub fn count_burst(&mut self, frames: usize) {
+    pub(crate) fn count_burst(&mut self, frames: usize) {
         self.rx_bursts += 1;
         self.rx_frames += frames as u64;
     }
 
     /// Reports this lcore's own figures, and leaves those that all lcores share at 0. It must be
     /// called on the lcore's thread.
-    pub fn report(&self, now: Instant) -> RuntimeReport {
+    pub(crate) fn report(&self, now: Instant) -> RuntimeReport {
         let times = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
         let mut micros = times.split(' ').map(|nanos| nanos.parse().unwrap_or(0) / 1000);
         RuntimeReport {

@@ -16,11 +16,11 @@ use fastsock_session::doorbell::Doorbell;
 const MAX_BATCHES: usize = 64;
 const FRAMES_PER_BATCH: usize = 64;
 /// The number of packet buffers that one mailbox can hold.
-pub const MAILBOX_FRAMES: usize = MAX_BATCHES * FRAMES_PER_BATCH;
+pub(crate) const MAILBOX_FRAMES: usize = MAX_BATCHES * FRAMES_PER_BATCH;
 const MAX_CACHE_UPDATES: usize = 1024;
 
 /// Every lcore's mailbox, by index.
-pub type Mailboxes = Arc<[Mailbox]>;
+pub(crate) type Mailboxes = Arc<[Mailbox]>;
 
 pub struct Mailbox {
     tx_batches: ArrayQueue<TxBatch>,
@@ -45,7 +45,7 @@ pub struct EgressPort {
     pub port: u16,
 }
 
-pub fn mailboxes(lcores: usize) -> io::Result<Mailboxes> {
+pub(crate) fn mailboxes(lcores: usize) -> io::Result<Mailboxes> {
     let mailbox = |_| {
         Ok(Mailbox {
             tx_batches: ArrayQueue::new(MAX_BATCHES),

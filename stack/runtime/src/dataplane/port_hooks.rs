@@ -7,7 +7,7 @@ use fastsock_protocols::acl::Filters;
 use super::sniffer::Sniffer;
 
 #[derive(Default)]
-pub struct PortHooks {
+pub(crate) struct PortHooks {
     vlan: Option<u16>,
     pub is_down: bool,
     /// The outbound ACLs. Here they see every frame that leaves: the host's own, forwarded ones and
@@ -18,7 +18,7 @@ pub struct PortHooks {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct HookDrops {
+pub(crate) struct HookDrops {
     pub port_down: u64,
     pub rx_other_vlan: u64,
     pub tx_acl_denied: u64,
@@ -27,18 +27,18 @@ pub struct HookDrops {
 }
 
 impl PortHooks {
-    pub fn new(vlan: Option<u16>) -> Self {
+    pub(crate) fn new(vlan: Option<u16>) -> Self {
         Self { vlan, ..Self::default() }
     }
 
     /// Whether no hook is in use, so that frames can bypass them.
     #[inline]
-    pub fn is_inactive(&self) -> bool {
+    pub(crate) fn is_inactive(&self) -> bool {
         self.vlan.is_none() && !self.is_down && self.sniffers.is_empty() && self.filters.is_empty()
     }
 
     /// Keeps the received frames that the host should get, and strips their VLAN tags.
-    pub fn on_receive(&mut self, frames: &mut Vec<Mbuf>) {
+    pub(crate) fn on_receive(&mut self, frames: &mut Vec<Mbuf>) {
         if self.is_down {
             return self.drop_all(frames);
         }
@@ -52,7 +52,7 @@ impl PortHooks {
 
     /// Filters, tags and captures frames for transmission. Those before `first` have been through
     /// here already.
-    pub fn on_transmit(&mut self, frames: &mut Vec<Mbuf>, first: usize) {
+    pub(crate) fn on_transmit(&mut self, frames: &mut Vec<Mbuf>, first: usize) {
         if self.is_down {
             return self.drop_all(frames);
         }

@@ -29,7 +29,7 @@ pub struct Captured {
 }
 
 /// The frames that the lcores have copied and the reader has not yet taken.
-pub struct CaptureBuffer {
+pub(crate) struct CaptureBuffer {
     frames: ArrayQueue<Captured>,
     bytes: AtomicUsize,
     missed: AtomicU64,
@@ -38,11 +38,11 @@ pub struct CaptureBuffer {
 
 impl CaptureBuffer {
     /// The buffer keeps up to `snap_len` bytes of each frame.
-    pub fn new(snap_len: usize) -> Self {
+    pub(crate) fn new(snap_len: usize) -> Self {
         Self { frames: ArrayQueue::new(MAX_FRAMES), bytes: 0.into(), missed: 0.into(), snap_len }
     }
 
-    pub fn take(&self) -> Option<Captured> {
+    pub(crate) fn take(&self) -> Option<Captured> {
         let mut frame = self.frames.pop()?;
         self.bytes.fetch_sub(frame.bytes.len(), Relaxed);
         if frame.awaits_checksum && frame.bytes.len() == frame.length {
@@ -51,13 +51,13 @@ impl CaptureBuffer {
         Some(frame)
     }
 
-    pub fn missed(&self) -> u64 {
+    pub(crate) fn missed(&self) -> u64 {
         self.missed.load(Relaxed)
     }
 }
 
 /// The hook of one capture on one lcore's share of a port.
-pub struct Sniffer {
+pub(crate) struct Sniffer {
     pub(crate) buffer: Arc<CaptureBuffer>,
     pub(crate) port: usize,
     pub(crate) filter: FrameFilter,

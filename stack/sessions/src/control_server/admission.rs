@@ -20,7 +20,7 @@ use zerocopy::FromZeros;
 use super::credential::Rights;
 use crate::service::HostView;
 
-pub struct Admission {
+pub(super) struct Admission {
     /// The sockets for new programs, and for those that reattach with a credential.
     pub listeners: [OwnedFd; 2],
     hosts: Vec<HostView>,
@@ -31,7 +31,11 @@ pub struct Admission {
 impl Admission {
     /// Opens both sockets. The kernel decides who may attach, from the socket file's owner, group
     /// and mode.
-    pub fn listen(path: &Path, hosts: Vec<HostView>, group: Option<u32>) -> io::Result<Self> {
+    pub(super) fn listen(
+        path: &Path,
+        hosts: Vec<HostView>,
+        group: Option<u32>,
+    ) -> io::Result<Self> {
         let mode = if group.is_some() { 0o660 } else { 0o600 };
         let reattach_listener = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
         Ok(Self {
@@ -42,7 +46,7 @@ impl Admission {
     }
 
     /// The rights of a program that attaches to `host`. An empty name means the first host.
-    pub fn grant(&self, peer: &UCred, host: &Name) -> Result<Rights, Errno> {
+    pub(super) fn grant(&self, peer: &UCred, host: &Name) -> Result<Rights, Errno> {
         let name = &self.hosts[self.find_host(host.text())?].name;
         Ok(Rights {
             lineage: RandomState::new().hash_one(()),
@@ -55,21 +59,21 @@ impl Admission {
 
     /// The rights in an earlier daemon's reattach credential. It is refused if its group may no
     /// longer attach.
-    pub fn readmit(&self, credential: &OwnedFd) -> Result<Rights, Errno> {
+    pub(super) fn readmit(&self, credential: &OwnedFd) -> Result<Rights, Errno> {
         let rights = Rights::from_credential(credential)?;
         [0, self.group].contains(&rights.group).then_some(rights).ok_or(Errno::ACCESS)
     }
 
-    pub fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
+    pub(super) fn find_host(&self, name: &[u8]) -> Result<usize, Errno> {
         let matches_name = |host: &HostView| name.is_empty() || host.name.as_bytes() == name;
         self.hosts.iter().position(matches_name).ok_or(Errno::NODEV)
     }
 
-    pub fn subscribe_to_routes(&self, host: usize, segment: &Arc<Segment>) {
+    pub(super) fn subscribe_to_routes(&self, host: usize, segment: &Arc<Segment>) {
         self.hosts[host].route_publisher.subscribe(segment);
     }
 
-    pub fn attach_reply(&self, host: usize, application: u64, owner: Owner) -> AttachReply {
+    pub(super) fn attach_reply(&self, host: usize, application: u64, owner: Owner) -> AttachReply {
         let (host, mut attach_reply) = (&self.hosts[host], AttachReply::new_zeroed());
         attach_reply.reply = Reply::new(Ok(owner.0));
         attach_reply.application = application;
@@ -116,7 +120,7 @@ fn prefixes(host: &HostView) -> Vec<Prefix> {
 
 /// The peer's program name, for display only. A program names itself, so anything unprintable is
 /// replaced.
-pub fn program_name(peer: &UCred) -> String {
+pub(super) fn program_name(peer: &UCred) -> String {
     let name = std::fs::read(format!("/proc/{}/comm", peer.pid.as_raw_nonzero()));
     let name = String::from_utf8_lossy(name.as_deref().unwrap_or(b"?")).into_owned();
     name.trim_end().replace(char::is_control, "?")

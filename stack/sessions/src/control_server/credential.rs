@@ -17,7 +17,7 @@ const SEALS: SealFlags = SealFlags::WRITE.union(SealFlags::SHRINK).union(SealFla
 
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Rights {
+pub(super) struct Rights {
     /// A random identifier that the application keeps from one daemon to the next.
     pub lineage: u64,
     /// One more than the gid that admitted the application, or 0 if it needed no group.
@@ -29,14 +29,14 @@ pub struct Rights {
 }
 
 impl Rights {
-    pub fn to_credential(self) -> Result<OwnedFd, Errno> {
+    pub(super) fn to_credential(self) -> Result<OwnedFd, Errno> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let credential = rustix::fs::memfd_create("pass", flags)?;
         rustix::io::write(&credential, &[&MAGIC, self.as_bytes()].concat())?;
         rustix::fs::fcntl_add_seals(&credential, SEALS).map(|()| credential)
     }
 
-    pub fn from_credential(credential: &OwnedFd) -> Result<Self, Errno> {
+    pub(super) fn from_credential(credential: &OwnedFd) -> Result<Self, Errno> {
         // The seals are checked first, because on a file of another kind the other calls could
         // block.
         let is_ours = rustix::fs::fcntl_get_seals(credential)

@@ -6,12 +6,12 @@ use fastsock_session::Errno;
 use crate::lcore_channel::LcoreSender;
 use crate::message::{Answer, Change, Message};
 
-pub struct LcoreChannel {
+pub(crate) struct LcoreChannel {
     pub messages: LcoreSender<Message>,
     pub answers: Receiver<Answer>,
 }
 
-pub struct LcoreChannels {
+pub(super) struct LcoreChannels {
     pub all: Vec<LcoreChannel>,
     /// Disconnects when the control server is to stop.
     pub stopped: Receiver<()>,
@@ -20,7 +20,7 @@ pub struct LcoreChannels {
 impl LcoreChannels {
     /// Sends a message to the lcores that it concerns, one after another. Returns the first error,
     /// or else the answer that they all gave.
-    pub fn send(&self, message: Message) -> Answer {
+    pub(super) fn send(&self, message: Message) -> Answer {
         let concerned = match &message {
             Message::Change(
                 _,

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use fastsock_session::Errno;
 
 /// Counts one descriptor against a user's quota until it is dropped.
-pub type Ticket = Rc<()>;
+pub(super) type Ticket = Rc<()>;
 
-pub struct Quota {
+pub(super) struct Quota {
     limit: usize,
     /// A user's tickets are clones of the entry here, so its reference count tells how many there
     /// are.
@@ -20,11 +20,11 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub fn new(limit: usize, refused: Arc<AtomicU64>) -> Self {
+    pub(super) fn new(limit: usize, refused: Arc<AtomicU64>) -> Self {
         Self { limit, by_user: HashMap::new(), refused }
     }
 
-    pub fn take(&mut self, uid: u32) -> Result<Ticket, Errno> {
+    pub(super) fn take(&mut self, uid: u32) -> Result<Ticket, Errno> {
         let first_ticket = self.by_user.entry(uid).or_default();
         if Rc::strong_count(first_ticket) > self.limit {
             return Err(self.refuse());
@@ -33,7 +33,7 @@ impl Quota {
     }
 
     /// Counts a refusal, and returns the error for it.
-    pub fn refuse(&self) -> Errno {
+    pub(super) fn refuse(&self) -> Errno {
         self.refused.fetch_add(1, Relaxed);
         Errno::USERS
     }

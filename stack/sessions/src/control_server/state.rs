@@ -20,7 +20,7 @@ use crate::message::{Answer, Change, Message};
 
 /// What the control server knows of an application. Each of its processes and tokens holds a
 /// reference.
-pub struct App {
+pub(super) struct App {
     pub index: usize,
     pub id: u64,
     pub host: usize,
@@ -37,7 +37,7 @@ pub struct App {
 
 /// What is at the other end of a connection.
 #[derive(Clone)]
-pub enum Role {
+pub(super) enum Role {
     /// A program that has connected and has yet to attach.
     Attaching,
     /// A program that has connected and has yet to show its reattach credential.
@@ -46,21 +46,21 @@ pub enum Role {
     Token(Rc<App>, Rc<Token>),
 }
 
-pub struct Token {
+pub(super) struct Token {
     pub slot: SlotId,
     pub kernel_half: Option<OwnedFd>,
     /// The token went to a child, which may since have become another user.
     pub admits_anyone: bool,
 }
 
-pub struct Connection {
+pub(super) struct Connection {
     pub socket: Rc<OwnedFd>,
     pub role: Role,
     /// The quota for the socket, and for the wake sockets and the kernel half that go with it.
     pub tickets: Vec<Ticket>,
 }
 
-pub struct ControlServer {
+pub(super) struct ControlServer {
     pub admission: Admission,
     pub limits: Limits,
     pub quota: Quota,
@@ -78,7 +78,7 @@ pub struct ControlServer {
 
 impl ControlServer {
     /// Waits for connections to become ready. Returns their keys, and whether each has hung up.
-    pub fn events(&self, timeout: Option<&Timespec>) -> Vec<(u64, bool)> {
+    pub(super) fn events(&self, timeout: Option<&Timespec>) -> Vec<(u64, bool)> {
         let mut space = vec![MaybeUninit::uninit(); self.connections.len() + 3];
         let Ok((events, _)) = epoll::wait(&self.poller, &mut space[..], timeout) else {
             return Vec::new();
@@ -89,7 +89,7 @@ impl ControlServer {
 
     /// Starts watching a socket, and returns its key. If it cannot be watched, it is treated as
     /// having hung up.
-    pub fn add_connection(
+    pub(super) fn add_connection(
         &mut self,
         socket: Rc<OwnedFd>,
         role: Role,
@@ -107,7 +107,7 @@ impl ControlServer {
         watched.map(|()| key).inspect_err(|_| self.disconnect(key))
     }
 
-    pub fn remove_connection(&mut self, key: u64) -> Option<Role> {
+    pub(super) fn remove_connection(&mut self, key: u64) -> Option<Role> {
         let Connection { socket, role, .. } = self.connections.remove(&key)?;
         // Closing is not enough to leave the epoll set: a program may have kept a copy of a socket
         // that it sent us.
@@ -116,7 +116,7 @@ impl ControlServer {
     }
 
     /// Removes a connection, and tells the lcores that its process or token is gone.
-    pub fn disconnect(&mut self, key: u64) {
+    pub(super) fn disconnect(&mut self, key: u64) {
         let (app, change) = match self.remove_connection(key) {
             None | Some(Role::Attaching | Role::Reattaching) => return,
             Some(Role::Process(app, owner)) => (app, Change::ProcessExit(owner)),
@@ -127,7 +127,7 @@ impl ControlServer {
     }
 
     /// Drops a reference to an application, and ends the application if that was the last.
-    pub fn release_app(&self, app: Rc<App>) {
+    pub(super) fn release_app(&self, app: Rc<App>) {
         if let Some(app) = Rc::into_inner(app) {
             let _ = self.change(&app, Change::End);
             // By the time that an lcore answers this, it has dropped the segment.
@@ -135,7 +135,7 @@ impl ControlServer {
         }
     }
 
-    pub fn change(&self, app: &App, change: Change) -> Answer {
+    pub(super) fn change(&self, app: &App, change: Change) -> Answer {
         self.lcores.send(Message::Change(app.index, change))
     }
 }

@@ -13,7 +13,7 @@ use crate::sample::facts::{BIT_RATE, BLOCK_SIZE, DIRECTION, TOOL_VERSION};
 use crate::sample::{Interval, Metric, Run, Sample};
 
 /// A sample for each run. Text around the documents is passed over.
-pub fn read(text: &str) -> Result<Vec<Sample>> {
+pub(super) fn read(text: &str) -> Result<Vec<Sample>> {
     let (mut samples, mut failure) = (Vec::new(), None);
     let mut tests = tests(text)?;
     // A server's output beside a client's tells of the same runs.

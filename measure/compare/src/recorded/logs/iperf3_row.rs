@@ -21,14 +21,14 @@ static ROW: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mark {
+pub(super) enum Mark {
     None,
     Sender,
     Receiver,
 }
 
 #[derive(Clone, Copy)]
-pub struct Row {
+pub(super) struct Row {
     pub interval: Interval,
     /// The share of UDP datagrams that was lost.
     pub loss: Option<f64>,
@@ -40,7 +40,7 @@ pub struct Row {
 }
 
 /// The row whose times start at `offset`. `None` for one that does not count.
-pub fn read_row(text: &str, offset: usize) -> Result<Option<Row>> {
+pub(super) fn read_row(text: &str, offset: usize) -> Result<Option<Row>> {
     let damaged =
         || format!("{} is not a whole iperf3 row: mend or remove it", line_at(text, offset));
     let Some(row) = ROW.captures(&text[offset..]) else {

@@ -27,7 +27,7 @@ static LANDMARK: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// A sample for each run.
-pub fn read(text: &str) -> Result<Vec<Sample>> {
+pub(super) fn read(text: &str) -> Result<Vec<Sample>> {
     let mut tests = vec![Test::default()];
     let (mut in_server_copy, mut in_server_report) = (false, false);
     for landmark in LANDMARK.captures_iter(text) {

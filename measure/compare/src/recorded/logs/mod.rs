@@ -14,13 +14,13 @@ use anyhow::{Context, Result};
 use regex_lite::Regex;
 
 use crate::sample::{Run, Sample};
-pub use scanning::pattern;
+pub(crate) use scanning::pattern;
 
 /// A run under this share of another may be from a different test.
 const ALIKE: f64 = 0.75;
 
 /// `None` if the text is neither iperf3's nor wrk's.
-pub fn read(text: &str) -> Result<Option<Sample>> {
+pub(crate) fn read(text: &str) -> Result<Option<Sample>> {
     let text = unquoted(text);
     let mut runs = iperf3_json::read(&text)?;
     if runs.is_empty() {

@@ -17,7 +17,7 @@ const TIME_UNITS: [(&str, f64); 5] =
     [("us", 1.0), ("ms", 1e3), ("s", 1e6), ("m", 6e7), ("h", 3.6e9)];
 
 /// A sample for each run.
-pub fn read(text: &str) -> Result<Vec<Sample>> {
+pub(super) fn read(text: &str) -> Result<Vec<Sample>> {
     static RATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"Requests/sec:\s*(\S*)"));
     // wrk gives two decimals. Anything else has been cut off or edited.
     static FIGURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\d+([.,]\d\d?)?$"));

@@ -12,10 +12,10 @@
 mod tests;
 
 /// Loads are numbered down from the highest, each lower than the last by the width.
-pub type Step = u32;
+pub(super) type Step = u32;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Rules {
+pub(super) struct Rules {
     pub highest: f64,
     pub lowest: f64,
     /// The largest gap between the final bounds, as a share of the upper.
@@ -32,13 +32,13 @@ pub struct Rules {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Request {
+pub(super) struct Request {
     pub step: Step,
     pub is_full: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Observation {
+pub(super) struct Observation {
     pub request: Request,
     /// The share of the frames that was lost.
     pub loss: f64,
@@ -49,7 +49,7 @@ pub struct Observation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bounds {
+pub(super) struct Bounds {
     /// The highest load that passes, below the lowest that fails.
     pub lower: Option<Step>,
     pub upper: Option<Step>,
@@ -58,7 +58,7 @@ pub struct Bounds {
 }
 
 #[derive(Debug)]
-pub struct Search {
+pub(super) struct Search {
     rules: Rules,
     /// Each goal's greatest loss, in rising order.
     goals: Vec<f64>,
@@ -74,22 +74,22 @@ struct Verdict {
 
 impl Search {
     /// `forwarded` is the rate that came through at the highest load.
-    pub fn new(rules: Rules, goals: &[f64], forwarded: f64) -> Self {
+    pub(super) fn new(rules: Rules, goals: &[f64], forwarded: f64) -> Self {
         let mut search = Self { rules, goals: goals.to_vec(), guess: 0, observations: Vec::new() };
         search.guess = search.step_below(forwarded).min(search.last_step());
         search
     }
 
-    pub fn load(&self, step: Step) -> f64 {
+    pub(super) fn load(&self, step: Step) -> f64 {
         self.rules.highest * (1.0 - self.rules.width).powf(step.into())
     }
 
-    pub fn observe(&mut self, observation: Observation) {
+    pub(super) fn observe(&mut self, observation: Observation) {
         self.observations.push(observation);
     }
 
     /// The next trial to run, or `None` at the end.
-    pub fn next(&self) -> Option<Request> {
+    pub(super) fn next(&self) -> Option<Request> {
         let narrowing = self.goals.iter().find_map(|&goal| self.narrowing(goal));
         let is_full = self.rules.short >= 1.0;
         narrowing.map(|step| Request { step, is_full }).or_else(|| {
@@ -99,19 +99,19 @@ impl Search {
         })
     }
 
-    pub fn bounds(&self, goal: f64) -> Bounds {
+    pub(super) fn bounds(&self, goal: f64) -> Bounds {
         let (lower, upper) = self.likely_bounds(goal);
         let is_settled = self.untried(lower, upper).is_empty() && self.uncertain(goal).count() == 0;
         Bounds { lower, upper, is_settled }
     }
 
     /// How many loads below the highest have been tried.
-    pub fn loads_tried(&self) -> usize {
+    pub(super) fn loads_tried(&self) -> usize {
         self.steps().iter().filter(|&&step| step > 0).count()
     }
 
     /// How many full trials must pass for a load to be a lower bound.
-    pub fn passes_needed(&self) -> usize {
+    pub(super) fn passes_needed(&self) -> usize {
         self.rules.trials.div_ceil(2) as usize
     }
 
@@ -125,7 +125,7 @@ impl Search {
     }
 
     /// An estimate of the short and the full trials still to come.
-    pub fn trials_left(&self) -> (usize, usize) {
+    pub(super) fn trials_left(&self) -> (usize, usize) {
         let left = |&goal: &f64| {
             let (lower, upper) = self.likely_bounds(goal);
             let full_at = |step| self.at(step).filter(|it| it.request.is_full).count();

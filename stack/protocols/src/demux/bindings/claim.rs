@@ -6,13 +6,13 @@ use fastsock_session::Options;
 
 /// Identifies a socket across lcores: its lcore, and its index in that lcore's slab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Location {
+pub(crate) struct Location {
     pub lcore: u16,
     pub index: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Bound(Location),
     Listening(Location),
     /// A connection, or its TIME-WAIT record, on a port that was bound.
@@ -23,7 +23,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub(crate) struct Claim {
     pub address: IpAddr,
     pub port: u16,
     pub role: Role,
@@ -35,34 +35,34 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn new(local: SocketAddr, role: Role, owner: u32, options: &Options) -> Self {
+    pub(crate) fn new(local: SocketAddr, role: Role, owner: u32, options: &Options) -> Self {
         let Options { v6_only, reuse_address, reuse_port, stays_on_lcore, .. } = *options;
         let (address, port) = (local.ip(), local.port());
         Self { address, port, role, owner, v6_only, reuse_address, reuse_port, stays_on_lcore }
     }
 
-    pub fn with_role(self, role: Role) -> Self {
+    pub(crate) fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
     }
 
-    pub fn with_options(self, options: &Options) -> Self {
+    pub(crate) fn with_options(self, options: &Options) -> Self {
         Self::new(self.local(), self.role, self.owner, options)
     }
 
     /// The socket that holds the claim, if it is bound or listening. Such claims are in every
     /// lcore's table.
-    pub fn location(&self) -> Option<Location> {
+    pub(crate) fn location(&self) -> Option<Location> {
         match self.role {
             Role::Bound(location) | Role::Listening(location) => Some(location),
             Role::Connection | Role::Outgoing => None,
         }
     }
 
-    pub fn local(&self) -> SocketAddr {
+    pub(crate) fn local(&self) -> SocketAddr {
         SocketAddr::new(self.address, self.port)
     }
 
-    pub fn covers(&self, address: IpAddr) -> bool {
+    pub(crate) fn covers(&self, address: IpAddr) -> bool {
         let has_family = match self.address {
             IpAddr::V4(_) => address.is_ipv4(),
             IpAddr::V6(_) => address.is_ipv6() || !self.v6_only,
@@ -72,7 +72,7 @@ impl Claim {
 
     /// How specific the claim is. Of two claims that cover an address, the higher rank gets the
     /// packets.
-    pub fn rank(&self) -> u8 {
+    pub(crate) fn rank(&self) -> u8 {
         u8::from(!self.address.is_unspecified()) * 2 + u8::from(self.address.is_ipv4())
     }
 

@@ -14,8 +14,8 @@ use crossbeam::utils::CachePadded;
 use fastsock_session::{Errno, Options};
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::claim::{Claim, Location, Role};
-pub use self::table::{Listener, Table};
+pub(crate) use self::claim::{Claim, Location, Role};
+pub(crate) use self::table::{Listener, Table};
 use crate::demux::rss;
 use crate::net::Net;
 use crate::net::flow::{FlowKey, Purpose};
@@ -24,7 +24,7 @@ use crate::net::flow::{FlowKey, Purpose};
 const FIRST_EPHEMERAL: u32 = 32768;
 const EPHEMERAL_COUNT: u32 = 61000 - FIRST_EPHEMERAL;
 
-pub struct Bindings {
+pub(crate) struct Bindings {
     tables: Arc<[CachePadded<Mutex<Table>>]>,
     lcore: usize,
     ephemeral: EphemeralPorts,
@@ -47,7 +47,7 @@ impl EphemeralPorts {
 
 impl Bindings {
     /// Creates one `Bindings` for each lcore. They share the tables.
-    pub fn for_lcores(lcores: usize) -> impl Iterator<Item = Self> {
+    pub(crate) fn for_lcores(lcores: usize) -> impl Iterator<Item = Self> {
         let tables: Arc<[_]> = (0..lcores).map(|_| CachePadded::default()).collect();
         (0..lcores).map(move |lcore| Self {
             tables: tables.clone(),
@@ -57,21 +57,21 @@ impl Bindings {
     }
 
     /// The location of this lcore's socket at `index`.
-    pub fn location(&self, index: u32) -> Location {
+    pub(crate) fn location(&self, index: u32) -> Location {
         Location { lcore: self.lcore as u16, index }
     }
 
-    pub fn is_here(&self, location: Location) -> bool {
+    pub(crate) fn is_here(&self, location: Location) -> bool {
         usize::from(location.lcore) == self.lcore
     }
 
     #[inline]
-    pub fn own(&self) -> MutexGuard<'_, Table> {
+    pub(crate) fn own(&self) -> MutexGuard<'_, Table> {
         self.tables[self.lcore].lock()
     }
 
     /// Takes the claim's port, unless that conflicts with another claim. Port 0 picks a free port.
-    pub fn bind(&mut self, mut claim: Claim, net: &Net) -> Result<Claim, Errno> {
+    pub(crate) fn bind(&mut self, mut claim: Claim, net: &Net) -> Result<Claim, Errno> {
         let (address, routes) = (claim.address, &net.routes);
         if !(address.is_unspecified() || routes.is_local(address) || routes.is_group(address)) {
             return Err(Errno::ADDRNOTAVAIL);
@@ -91,7 +91,7 @@ impl Bindings {
 
     /// Turns a bound socket's claim into a listener's. Conflicts are checked again, because sockets
     /// may share a port by `SO_REUSEADDR` only until one of them listens.
-    pub fn listen(&self, held: &mut Claim, listener: Listener) -> Result<(), Errno> {
+    pub(crate) fn listen(&self, held: &mut Claim, listener: Listener) -> Result<(), Errno> {
         let mut all: Vec<_> = self.tables.iter().map(|table| table.lock()).collect();
         if all.iter().any(|table| table.conflicts(held)) {
             return Err(Errno::ADDRINUSE);
@@ -106,7 +106,7 @@ impl Bindings {
     }
 
     /// Picks an ephemeral port for `key`, such that RSS sends the replies to this lcore.
-    pub fn pick(
+    pub(crate) fn pick(
         &mut self,
         net: &Net,
         key: FlowKey,
@@ -122,11 +122,11 @@ impl Bindings {
         })
     }
 
-    pub fn add(&self, claim: Claim) {
+    pub(crate) fn add(&self, claim: Claim) {
         self.tables_of(&claim).for_each(|mut table| table.add(claim));
     }
 
-    pub fn remove(&self, claim: &Claim) {
+    pub(crate) fn remove(&self, claim: &Claim) {
         for mut table in self.tables_of(claim) {
             table.remove(claim);
             table.forget_listener(claim);
@@ -135,7 +135,7 @@ impl Bindings {
 
     /// Replaces a claim without releasing the port in between. A listener's claim must remain a
     /// listener's.
-    pub fn replace(&self, held: &mut Claim, new: Claim) {
+    pub(crate) fn replace(&self, held: &mut Claim, new: Claim) {
         if *held != new {
             self.add(new);
             self.tables_of(held).for_each(|mut table| table.remove(held));
@@ -144,7 +144,7 @@ impl Bindings {
     }
 
     /// Updates a claim, since a socket may change its reuse options after it is bound.
-    pub fn set_options(&self, held: Option<&mut Claim>, options: &Options) {
+    pub(crate) fn set_options(&self, held: Option<&mut Claim>, options: &Options) {
         let Some(held) = held else { return };
         self.replace(held, held.with_options(options));
         if let Role::Listening(location) = held.role {
@@ -155,7 +155,7 @@ impl Bindings {
     }
 
     /// Changes the claim's IP address, and returns the new local socket address.
-    pub fn move_to(&self, held: &mut Claim, address: IpAddr) -> SocketAddr {
+    pub(crate) fn move_to(&self, held: &mut Claim, address: IpAddr) -> SocketAddr {
         let mut moved = *held;
         moved.address = address;
         self.replace(held, moved);
@@ -164,7 +164,7 @@ impl Bindings {
 
     /// The listener for a new flow. Among listeners with `stays_on_lcore`, this lcore's is
     /// preferred.
-    pub fn listener(&self, net: &Net, key: &FlowKey) -> Option<Listener> {
+    pub(crate) fn listener(&self, net: &Net, key: &FlowKey) -> Option<Listener> {
         let score = |claim: &Claim| match claim.role {
             Role::Listening(location) if claim.covers(key.local_address) => {
                 Some(claim.rank() * 2 + u8::from(claim.stays_on_lcore && self.is_here(location)))
@@ -178,7 +178,7 @@ impl Bindings {
     /// Tells the flow's home lcore, the one that RSS picks, that this lcore now serves the flow or
     /// has stopped serving it.
     #[inline]
-    pub fn announce(&self, key: &FlowKey, is_here: bool) {
+    pub(crate) fn announce(&self, key: &FlowKey, is_here: bool) {
         let home = rss::lcore_of(key, self.tables.len());
         if home != self.lcore {
             let remote_flows = &mut self.tables[home].lock().remote_flows;
@@ -191,7 +191,7 @@ impl Bindings {
     }
 
     /// Whether another lcore serves this exact flow.
-    pub fn is_served_elsewhere(&self, key: &FlowKey) -> bool {
+    pub(crate) fn is_served_elsewhere(&self, key: &FlowKey) -> bool {
         let home = rss::lcore_of(key, self.tables.len());
         let server = self.tables[home].lock().remote_flows.get(key).copied();
         server.is_some_and(|lcore| usize::from(lcore) != self.lcore)
@@ -200,7 +200,7 @@ impl Bindings {
     /// The lcore to hand a segment to when no socket here matches it. A segment goes first to its
     /// home lcore, the one that RSS picks, which knows whether another lcore serves the flow.
     #[inline]
-    pub fn redirect(&self, net: &Net, key: &FlowKey, hops: u8) -> Option<usize> {
+    pub(crate) fn redirect(&self, net: &Net, key: &FlowKey, hops: u8) -> Option<usize> {
         if self.tables.len() == 1 {
             return None;
         }

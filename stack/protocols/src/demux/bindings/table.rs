@@ -9,7 +9,7 @@ use crate::net::flow::FlowKey;
 
 /// What any lcore needs to know about a listener to accept a connection for it.
 #[derive(Clone, Copy)]
-pub struct Listener {
+pub(crate) struct Listener {
     pub location: Location,
     pub tag: Tag,
     pub owner: u32,
@@ -17,7 +17,7 @@ pub struct Listener {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub(crate) struct Table {
     /// The claims on each port. Equal claims are counted, so all of a listener's connections take
     /// one entry. An emptied list is kept, so that the port's next use allocates nothing.
     ports: HashMap<u16, Vec<(Claim, u32)>>,
@@ -28,13 +28,13 @@ pub struct Table {
 
 impl Table {
     /// The claims on a port, oldest first.
-    pub fn on(&self, port: u16) -> impl Iterator<Item = &Claim> + Clone {
+    pub(crate) fn on(&self, port: u16) -> impl Iterator<Item = &Claim> + Clone {
         self.ports.get(&port).map_or(&[][..], Vec::as_slice).iter().map(|(claim, _)| claim)
     }
 
     /// The socket that gets a packet: the one that `score` rates highest. A tie goes to the newest
     /// socket or, in an `SO_REUSEPORT` group, to the one that the flow's hash selects.
-    pub fn choose(
+    pub(crate) fn choose(
         &self,
         port: u16,
         score: impl Fn(&Claim) -> Option<u8>,

@@ -15,7 +15,7 @@ const OVERHEAD: usize = 64;
 
 /// A datagram that has been reassembled.
 #[derive(Clone)]
-pub struct Datagram {
+pub(crate) struct Datagram {
     protocol: u8,
     quote: Vec<u8>,
     payload: Vec<u8>,
@@ -24,12 +24,12 @@ pub struct Datagram {
 }
 
 impl Datagram {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.payload.len() + self.earlier_frames.iter().map(Vec::len).sum::<usize>()
     }
 
     /// The whole packet, with the header fields of its `last` fragment.
-    pub fn packet<'a>(&'a self, last: &Packet<'a>) -> Option<Packet<'a>> {
+    pub(crate) fn packet<'a>(&'a self, last: &Packet<'a>) -> Option<Packet<'a>> {
         let (protocol, payload, original) = (self.protocol, &self.payload[..], &self.quote[..]);
         let whole = Packet { protocol, payload, original, fragment: None, ..*last };
         whole.skip_extensions().filter(|whole| whole.fragment.is_none())
@@ -37,7 +37,7 @@ impl Datagram {
 }
 
 #[derive(Default)]
-pub struct Fragments {
+pub(super) struct Fragments {
     /// Each fragment's offset and payload, sorted by offset. Holes take no memory.
     pieces: Vec<(usize, Box<[u8]>)>,
     received: usize,
@@ -52,24 +52,24 @@ pub struct Fragments {
 
 impl Fragments {
     /// The memory that the fragments take.
-    pub fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.received + self.frame_bytes + OVERHEAD * self.pieces.len()
     }
 
     /// Whether a fragment with the same offset but different bytes has already arrived.
-    pub fn contradicts(&self, packet: &Packet, fragment: Fragment) -> bool {
+    pub(super) fn contradicts(&self, packet: &Packet, fragment: Fragment) -> bool {
         self.piece_at(fragment.offset).is_some_and(|piece| piece != packet.payload)
     }
 
     /// Whether the first fragment, stored or new, shows the datagram to be UDP without a checksum.
-    pub fn lacks_checksum(&self, packet: &Packet, fragment: Fragment) -> bool {
+    pub(super) fn lacks_checksum(&self, packet: &Packet, fragment: Fragment) -> bool {
         let first = if fragment.offset == 0 { Some(packet.payload) } else { self.piece_at(0) };
         packet.protocol == ip::UDP && matches!(first, Some([_, _, _, _, _, _, 0, 0, ..]))
     }
 
     /// Adds a fragment, and returns whether the datagram is complete. If it is not, `frame` is kept
     /// too.
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         packet: &Packet,
         Fragment { offset, more, .. }: Fragment,
@@ -111,7 +111,7 @@ impl Fragments {
     }
 
     /// Joins the fragments. The datagram must be complete.
-    pub fn join(self) -> Datagram {
+    pub(super) fn join(self) -> Datagram {
         let mut payload = Vec::with_capacity(self.received);
         self.pieces.iter().for_each(|(_, piece)| payload.extend_from_slice(piece));
         let Self { protocol, quote, frames: earlier_frames, .. } = self;

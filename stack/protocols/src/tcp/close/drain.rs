@@ -9,14 +9,14 @@ use crate::tcp::socket::State;
 use crate::tcp::{Intent, Tcp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub(crate) enum Phase {
     Serving,
     Draining,
     Resetting,
 }
 
 impl Tcp {
-    pub fn enter_phase(&mut self, phase: Phase) {
+    pub(crate) fn enter_phase(&mut self, phase: Phase) {
         self.tables.phase = phase;
         if phase == Phase::Resetting {
             self.sockets.iter().for_each(|socket| self.tables.ready.push(socket.index));
@@ -25,7 +25,7 @@ impl Tcp {
 
     /// Counts what a stop would cut short. `queued` gives the bytes that a session has written and
     /// its peer has not acknowledged.
-    pub fn unfinished(&self, mut queued: impl FnMut(Tag) -> usize) -> Unfinished {
+    pub(crate) fn unfinished(&self, mut queued: impl FnMut(Tag) -> usize) -> Unfinished {
         let mut all = Unfinished::default();
         for socket in self.sockets.iter() {
             let State::Open(_, connection) = &socket.state else { continue };

@@ -4,6 +4,6 @@ mod drain;
 mod time_wait;
 mod timeouts;
 
-pub use drain::Phase;
-pub use time_wait::{TimeWait, TimeWaitRecord};
-pub use timeouts::Timeouts;
+pub(crate) use drain::Phase;
+pub(super) use time_wait::{TimeWait, TimeWaitRecord};
+pub(super) use timeouts::Timeouts;

@@ -17,7 +17,7 @@ const GRAIN: u64 = 1 << 28;
 const MAX_RECORDS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug)]
-pub struct TimeWaitRecord {
+pub(crate) struct TimeWaitRecord {
     pub key: FlowKey,
     pub claim: Option<Claim>,
     pub snd_nxt: Seq,
@@ -28,26 +28,26 @@ pub struct TimeWaitRecord {
 
 impl TimeWaitRecord {
     /// `last` is the connection's last ACK.
-    pub fn new(now: Instant, key: FlowKey, claim: Option<Claim>, last: &Header) -> Self {
+    pub(crate) fn new(now: Instant, key: FlowKey, claim: Option<Claim>, last: &Header) -> Self {
         let (snd_nxt, rcv_nxt, window) = (last.seq, last.ack, last.window);
         let timestamps = last.timestamp.map(|stamp| Timestamps::resume(now, stamp));
         Self { key, claim, snd_nxt, rcv_nxt, window, timestamps }
     }
 
-    pub fn ack(&self, now: Instant) -> Header {
+    pub(crate) fn ack(&self, now: Instant) -> Header {
         let timestamp = self.timestamps.map(|timestamps| timestamps.stamp(now));
         Header { timestamp, ..Header::new(ACK, self.snd_nxt, self.rcv_nxt, self.window) }
     }
 
     /// Whether `syn` may reopen the flow, being newer than all of the old connection (RFC 6191 §2).
-    pub fn yields_to(&self, syn: &Header) -> bool {
+    pub(crate) fn yields_to(&self, syn: &Header) -> bool {
         let lead = self.timestamps.zip(syn.timestamp).map(|(ours, stamp)| ours.lead_of(stamp));
         lead.filter(|lead| *lead != 0).map_or(syn.seq - self.rcv_nxt > 0, |lead| lead > 0)
     }
 }
 
 #[derive(Default)]
-pub struct TimeWait {
+pub(crate) struct TimeWait {
     /// Each record with its expiry time, oldest first. A record that ends early leaves a `None`.
     queue: VecDeque<(Instant, Option<TimeWaitRecord>)>,
     /// The serial number of the oldest entry.
@@ -56,40 +56,40 @@ pub struct TimeWait {
 
 impl TimeWait {
     /// Returns the record's serial number.
-    pub fn push(&mut self, now: Instant, record: TimeWaitRecord) -> u32 {
+    pub(crate) fn push(&mut self, now: Instant, record: TimeWaitRecord) -> u32 {
         let expiry = Instant::from_nanos((now + LIFETIME).as_nanos().next_multiple_of(GRAIN));
         self.queue.push_back((expiry, Some(record)));
         self.first.wrapping_add(self.queue.len() as u32 - 1)
     }
 
-    pub fn get(&self, serial: u32) -> Option<&TimeWaitRecord> {
+    pub(crate) fn get(&self, serial: u32) -> Option<&TimeWaitRecord> {
         self.queue.get(serial.wrapping_sub(self.first) as usize)?.1.as_ref()
     }
 
-    pub fn take(&mut self, serial: u32) -> Option<TimeWaitRecord> {
+    pub(crate) fn take(&mut self, serial: u32) -> Option<TimeWaitRecord> {
         self.queue.get_mut(serial.wrapping_sub(self.first) as usize)?.1.take()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.queue.len() == MAX_RECORDS
     }
 
     /// Removes the oldest entry, and returns its record unless that had ended early.
-    pub fn pop(&mut self) -> Option<TimeWaitRecord> {
+    pub(crate) fn pop(&mut self) -> Option<TimeWaitRecord> {
         let (_, record) = self.queue.pop_front()?;
         self.first = self.first.wrapping_add(1);
         record
     }
 
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         self.queue.shrink_to_fit();
     }
 
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         self.queue.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &TimeWaitRecord> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &TimeWaitRecord> {
         self.queue.iter().filter_map(|(_, record)| record.as_ref())
     }
 }

@@ -17,7 +17,7 @@ const ORPHAN_PROBE_LIMIT: Duration = Duration::from_secs(250);
 /// Linux's `tcp_fin_timeout`.
 const FIN_WAIT_2_LIMIT: Duration = Duration::from_secs(60);
 
-pub struct Timeouts {
+pub(crate) struct Timeouts {
     /// The last ICMP error. If the connection times out, this is reported in place of `ETIMEDOUT`.
     pub soft_error: Option<Errno>,
     /// When TCP first saw that the program had closed the socket, or `NEVER`.
@@ -28,29 +28,29 @@ pub struct Timeouts {
 }
 
 impl Timeouts {
-    pub fn new(now: Instant) -> Self {
+    pub(crate) fn new(now: Instant) -> Self {
         let (soft_error, orphaned_at) = (None, Instant::NEVER);
         Self { soft_error, orphaned_at, last_received_at: now, keepalives: 0, last_keepalive: now }
     }
 
     #[inline]
-    pub fn on_segment(&mut self, now: Instant) {
+    pub(crate) fn on_segment(&mut self, now: Instant) {
         (self.last_received_at, self.keepalives, self.soft_error) = (now, 0, None);
     }
 
-    pub fn orphan(&mut self, now: Instant) {
+    pub(crate) fn orphan(&mut self, now: Instant) {
         self.orphaned_at = self.orphaned_at.min(now);
     }
 
     #[inline]
-    pub fn is_orphan(&self) -> bool {
+    pub(crate) fn is_orphan(&self) -> bool {
         self.orphaned_at != Instant::NEVER
     }
 
     /// Whether the program closed long ago and the peer's window is still zero. Like Linux, a host
     /// that is short of memory ends such a connection, or peers that never read could hold it all.
     #[inline]
-    pub fn is_stuck_orphan(&self, now: Instant, tcb: &Tcb) -> bool {
+    pub(crate) fn is_stuck_orphan(&self, now: Instant, tcb: &Tcb) -> bool {
         let is_long_ago = |since: Instant| now >= since.max(self.orphaned_at) + ORPHAN_RETRY_LIMIT;
         self.is_orphan() && matches!(tcb.wait(), Wait::Window(since) if is_long_ago(since))
     }
@@ -58,7 +58,7 @@ impl Timeouts {
     /// Sends a keepalive if one is due. Returns when to call again. A time that has passed means
     /// that the connection has timed out.
     #[inline]
-    pub fn deadline(
+    pub(crate) fn deadline(
         &mut self,
         now: Instant,
         tcb: &Tcb,

@@ -21,7 +21,7 @@ use crate::util::time::Instant;
 /// They count as part of the socket, and the `sessions` limit bounds those.
 const UNCHARGED_BYTES: usize = 4096;
 
-pub struct Connection {
+pub(super) struct Connection {
     pub tcb: Tcb,
     pub engine: AnyEngine,
     pub timeouts: Timeouts,
@@ -40,7 +40,7 @@ pub struct Connection {
 
 impl Connection {
     #[inline]
-    pub fn new(
+    pub(super) fn new(
         engines: &mut Engines,
         now: Instant,
         negotiated: &Negotiated,
@@ -64,7 +64,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn state(&self) -> TcpState {
+    pub(super) fn state(&self) -> TcpState {
         if self.outcome.is_some() {
             return TcpState::Closed;
         }
@@ -73,12 +73,12 @@ impl Connection {
         state
     }
 
-    pub fn reset_by_peer(&mut self) {
+    pub(super) fn reset_by_peer(&mut self) {
         let had_finished = self.state() == TcpState::CloseWait;
         self.outcome = Some(Err(if had_finished { Errno::PIPE } else { Errno::CONNRESET }));
     }
 
-    pub fn reset(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
+    pub(super) fn reset(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
         if self.outcome.is_none() {
             output.send_bare(&Header { flags: RST | ACK, window: 0, ..self.tcb.bare_ack(now) });
             self.outcome = Some(Err(errno));
@@ -87,7 +87,7 @@ impl Connection {
 
     /// Sends keepalives and enforces the time limits. Returns when to be served again.
     #[inline]
-    pub fn check_timeouts(
+    pub(super) fn check_timeouts(
         &mut self,
         now: Instant,
         options: &Options,
@@ -104,7 +104,7 @@ impl Connection {
     /// Ends the connection with a reset. There is none if the program has closed and the peer has
     /// acknowledged everything, since a reset could make the peer discard data that is still
     /// unread.
-    pub fn give_up(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
+    pub(super) fn give_up(&mut self, now: Instant, errno: Errno, output: &mut impl Output) {
         if self.timeouts.is_orphan() && self.state() == TcpState::FinWait2 {
             self.outcome = Some(Ok(()));
         }
@@ -112,7 +112,7 @@ impl Connection {
     }
 
     /// Frees all that only a live connection needs.
-    pub fn retire(&mut self, engines: &mut Engines, now: Instant) {
+    pub(super) fn retire(&mut self, engines: &mut Engines, now: Instant) {
         self.engine.retire(&mut Context { now, tcb: &mut self.tcb, driver: &mut engines.driver });
         self.tcb.sender.retire(&mut engines.spares);
         self.charge = None;
@@ -120,7 +120,7 @@ impl Connection {
 
     /// Charges the scoreboard and reassembly lists to the budget, since a peer can make them long.
     #[inline]
-    pub fn charge_lists(&mut self, budget: &Budget) {
+    pub(super) fn charge_lists(&mut self, budget: &Budget) {
         let lists = self.tcb.sender.heap_bytes() + self.engine.heap_bytes();
         if lists > UNCHARGED_BYTES || self.socket_bytes > 0 {
             let bytes = lists + usize::from(self.socket_bytes);
@@ -132,7 +132,7 @@ impl Connection {
     }
 
     /// Charges a socket that the `sessions` limit no longer counts. Returns whether there was room.
-    pub fn charge_socket(&mut self, budget: &Budget, bytes: usize) -> bool {
+    pub(super) fn charge_socket(&mut self, budget: &Budget, bytes: usize) -> bool {
         self.socket_bytes = bytes as u16;
         self.charge_lists(budget);
         budget.has_room(0, Need::Progress)
@@ -140,7 +140,7 @@ impl Connection {
 
     /// Calls `report` for each event that the session has not yet been given.
     #[inline]
-    pub fn report_events(&mut self, mut report: impl FnMut(Event)) {
+    pub(super) fn report_events(&mut self, mut report: impl FnMut(Event)) {
         use TcpState::{Closed, FinWait2, TimeWait};
         let state = self.tcb.state();
         if state == TcpState::Established && self.outcome.is_none() || self.reported_failure {
@@ -163,7 +163,7 @@ impl Connection {
     }
 
     /// The connection's `TCP_INFO`, except for the path MTU.
-    pub fn info(&self, now: Instant) -> TcpInfo {
+    pub(super) fn info(&self, now: Instant) -> TcpInfo {
         TcpInfo {
             state: self.state() as u32,
             rto_us: micros(self.engine.rto(&self.tcb)),

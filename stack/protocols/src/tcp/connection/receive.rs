@@ -16,13 +16,13 @@ use crate::util::time::Instant;
 
 impl Connection {
     #[inline]
-    pub fn placement(&self, seq: Seq) -> Placement {
+    pub(crate) fn placement(&self, seq: Seq) -> Placement {
         self.engine.placement(&self.tcb, seq)
     }
 
     /// Processes a segment. `stream` is `None` once the program has closed the socket.
     #[inline]
-    pub fn receive(
+    pub(crate) fn receive(
         &mut self,
         engines: &mut Engines,
         now: Instant,

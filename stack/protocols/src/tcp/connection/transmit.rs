@@ -15,7 +15,7 @@ use crate::util::time::Instant;
 impl Connection {
     /// Runs the timers that are due by `now`, and sends at most one burst.
     #[inline]
-    pub fn transmit(
+    pub(crate) fn transmit(
         &mut self,
         engines: &mut Engines,
         now: Instant,

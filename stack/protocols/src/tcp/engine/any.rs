@@ -15,19 +15,19 @@ use crate::tcp::tcb::{Feedback, Negotiated, SendRange, SpareLists, Tcb};
 use crate::util::time::Instant;
 
 /// The engine setting and the pools that all of a host's connections share.
-pub struct Engines {
+pub(crate) struct Engines {
     chosen: TcpEngine,
     pub driver: Driver,
     pub spares: SpareLists,
 }
 
 impl Engines {
-    pub fn new(chosen: TcpEngine, budget: Budget) -> Self {
+    pub(crate) fn new(chosen: TcpEngine, budget: Budget) -> Self {
         Self { chosen, driver: Driver::new(budget), spares: SpareLists::default() }
     }
 
     /// Frees some of what no connection is using. Returns when there will be more to free.
-    pub fn reclaim(&mut self, now: Instant) -> Instant {
+    pub(crate) fn reclaim(&mut self, now: Instant) -> Instant {
         self.spares.clear();
         self.driver.pool.reclaim(now)
     }
@@ -38,7 +38,7 @@ enum Inner {
     Native(NativeEngine),
 }
 
-pub struct AnyEngine {
+pub(crate) struct AnyEngine {
     inner: Inner,
     /// The engine that carries the connection, or carried it to its end.
     pub kind: TcpEngine,
@@ -47,7 +47,7 @@ pub struct AnyEngine {
 
 impl AnyEngine {
     #[inline]
-    pub fn start(
+    pub(crate) fn start(
         engines: &mut Engines,
         now: Instant,
         tcb: &mut Tcb,
@@ -73,7 +73,12 @@ impl AnyEngine {
 
     /// Moves the connection to the native engine, if it is on smoltcp and not pinned there.
     #[cold]
-    pub fn move_for(&mut self, reason: MoveReason, cx: &mut Context, output: &mut impl Output) {
+    pub(crate) fn move_for(
+        &mut self,
+        reason: MoveReason,
+        cx: &mut Context,
+        output: &mut impl Output,
+    ) {
         let Inner::Smoltcp(engine) = &self.inner else { return };
         let Some(active_at) = engine.movable_since() else { return };
         self.replace(NativeEngine::resume(cx.tcb, active_at), cx);
@@ -83,7 +88,12 @@ impl AnyEngine {
 
     /// Called at the start of a turn. Moves the connection if a deadline or an option calls for it.
     #[inline]
-    pub fn move_if_due(&mut self, cx: &mut Context, options: &Options, output: &mut impl Output) {
+    pub(crate) fn move_if_due(
+        &mut self,
+        cx: &mut Context,
+        options: &Options,
+        output: &mut impl Output,
+    ) {
         if let Inner::Smoltcp(engine) = &mut self.inner
             && let Some(reason) = engine.due_move(cx, options)
         {
@@ -93,7 +103,12 @@ impl AnyEngine {
 
     /// Called before `range` is sent. Moves the connection if smoltcp should not send it.
     #[inline]
-    pub fn move_to_send(&mut self, range: SendRange, cx: &mut Context, output: &mut impl Output) {
+    pub(crate) fn move_to_send(
+        &mut self,
+        range: SendRange,
+        cx: &mut Context,
+        output: &mut impl Output,
+    ) {
         if let Inner::Smoltcp(engine) = &self.inner
             && let Some(reason) = engine.move_to_send(cx.tcb, range)
         {
@@ -102,7 +117,7 @@ impl AnyEngine {
     }
 
     /// Frees smoltcp's socket when the connection ends, even if the program keeps its own open.
-    pub fn retire(&mut self, cx: &mut Context) {
+    pub(crate) fn retire(&mut self, cx: &mut Context) {
         self.replace(NativeEngine::new(), cx);
     }
 
@@ -114,7 +129,7 @@ impl AnyEngine {
 
     /// The memory of the native engine's reassembly list. smoltcp's socket has its own charge.
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         if let Inner::Native(engine) = &self.inner { engine.heap_bytes() } else { 0 }
     }
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use fastsock_session::TcpState;
 
-pub use self::any::{AnyEngine, Engines};
+pub(super) use self::any::{AnyEngine, Engines};
 use super::io::Placement;
 use super::segment::{SackBlocks, Seq};
 use super::tcb::{Feedback, SendRange, Tcb};
@@ -20,14 +20,14 @@ use crate::boundary::sessions::Stream;
 use crate::util::time::Instant;
 
 /// What an engine works on during one call.
-pub struct Context<'a> {
+pub(super) struct Context<'a> {
     pub now: Instant,
     pub tcb: &'a mut Tcb,
     pub driver: &'a mut smoltcp::Driver,
 }
 
 /// The part of a received segment that is new and lies within the window.
-pub struct NewData<'a> {
+pub(super) struct NewData<'a> {
     pub seq: Seq,
     /// The segment's buffer, unless the payload is already in the receive queue.
     pub buffer: Option<&'a mut [u8]>,
@@ -40,7 +40,7 @@ impl NewData<'_> {
     /// Copies the bytes to their place beyond the end of the receive queue, unless GRO already has.
     /// Returns `None` if the queue has no memory for them.
     #[inline]
-    pub fn place(&self, rcv_nxt: Seq, stream: &mut impl Stream) -> Option<()> {
+    pub(super) fn place(&self, rcv_nxt: Seq, stream: &mut impl Stream) -> Option<()> {
         let Some(buffer) = self.buffer.as_ref().filter(|_| !self.range.is_empty()) else {
             return Some(());
         };
@@ -51,7 +51,7 @@ impl NewData<'_> {
 
 /// The data that a segment has put in order, so that `rcv_nxt` can advance over it.
 #[derive(Default)]
-pub struct Reassembled {
+pub(super) struct Reassembled {
     pub bytes: usize,
     /// The peer's FIN follows the bytes.
     pub has_fin: bool,
@@ -59,7 +59,7 @@ pub struct Reassembled {
     pub is_refused: bool,
 }
 
-pub trait Engine {
+pub(super) trait Engine {
     fn state(&self, tcb: &Tcb) -> TcpState;
 
     /// When [`Self::run_timers`] next has something to do.

@@ -19,7 +19,7 @@ const NO_SCALE: u8 = MAX_SCALE + 1;
 const OPTION_BITS: u32 = 0xff;
 
 #[derive(Default)]
-pub struct Cookies {
+pub(crate) struct Cookies {
     last_period: Option<u64>,
 }
 
@@ -29,12 +29,12 @@ fn period(now: Instant) -> u64 {
 
 impl Cookies {
     /// Whether any cookie is still valid. At other times none is checked, so none can be guessed.
-    pub fn are_outstanding(&self, now: Instant) -> bool {
+    pub(crate) fn are_outstanding(&self, now: Instant) -> bool {
         self.last_period.is_some_and(|last| period(now) <= last + 1)
     }
 
     /// Returns the SYN with its options reduced to what a cookie holds, and the cookie.
-    pub fn issue<D>(&mut self, io: &Io<D>, key: &FlowKey, syn: &Header) -> (Header, Seq) {
+    pub(crate) fn issue<D>(&mut self, io: &Io<D>, key: &FlowKey, syn: &Header) -> (Header, Seq) {
         self.last_period = Some(period(io.now));
         let mss = syn.mss.unwrap_or(DEFAULT_MSS_V4);
         let size = MSS_TABLE.iter().rposition(|size| *size <= mss).unwrap_or(0) as u32;
@@ -45,7 +45,7 @@ impl Cookies {
 }
 
 /// Rebuilds the SYN whose handshake `ack` completes. `None` if `ack` carries no valid cookie.
-pub fn validate<D>(io: &Io<D>, key: &FlowKey, ack: &Header) -> Option<Header> {
+pub(super) fn validate<D>(io: &Io<D>, key: &FlowKey, ack: &Header) -> Option<Header> {
     let (cookie, seq, now) = (ack.ack.previous(), ack.seq.previous(), period(io.now));
     let options = cookie.0 & OPTION_BITS;
     let is_signed = |period| sign(io, key, seq, options, period) == cookie;

@@ -26,11 +26,11 @@ const SYN_ACK_TRIES: u8 = 6;
 /// How soon the SYN is sent again after we have reset the peer's old connection.
 const QUICK_RETRY: Duration = Duration::from_millis(5);
 /// Smaller segments would let a peer or a program multiply our work.
-pub const MIN_MSS: u16 = 88;
+pub(super) const MIN_MSS: u16 = 88;
 /// Loopback could carry more, but a window should hold many segments.
 const MAX_MSS: u16 = 16384;
 
-pub struct Handshake {
+pub(crate) struct Handshake {
     /// Whether this is a passive open, begun by a SYN to a listener.
     pub is_passive: bool,
     pub error: Option<Errno>,
@@ -51,7 +51,7 @@ pub struct Handshake {
 }
 
 /// What a received segment has done to a handshake.
-pub enum Step {
+pub(crate) enum Step {
     Pending,
     Dropped(Counter),
     Refused,
@@ -59,7 +59,7 @@ pub enum Step {
 }
 
 /// The largest payload in a packet of `mtu` bytes.
-pub fn mss_for(flow: &Flow, mtu: u32) -> u16 {
+pub(crate) fn mss_for(flow: &Flow, mtu: u32) -> u16 {
     let headers = ip::header_len(flow.key.local_address) + MIN_HEADER;
     mtu.saturating_sub(headers as u32).clamp(MIN_MSS.into(), MAX_MSS.into()) as u16
 }
@@ -77,7 +77,7 @@ fn buffer_size(asked: u32, configured: Option<u32>, config: &TcpConfig) -> u32 {
 
 impl Handshake {
     /// `syn` is the peer's SYN, for a passive open.
-    pub fn new(
+    pub(crate) fn new(
         syn: Option<&Header>,
         old: Option<Seq>,
         options: &Options,
@@ -100,20 +100,25 @@ impl Handshake {
     }
 
     /// A handshake that answers `syn` with `cookie` as its initial sequence number.
-    pub fn from_cookie(syn: &Header, cookie: Seq, options: &Options, config: &TcpConfig) -> Self {
+    pub(crate) fn from_cookie(
+        syn: &Header,
+        cookie: Seq,
+        options: &Options,
+        config: &TcpConfig,
+    ) -> Self {
         Self { iss: cookie, tries: 1, ..Self::new(Some(syn), None, options, config) }
     }
 
-    pub fn state(&self) -> TcpState {
+    pub(crate) fn state(&self) -> TcpState {
         if self.peer_syn.is_some() { TcpState::SynReceived } else { TcpState::SynSent }
     }
 
-    pub fn has_sent(&self, seq: Seq) -> bool {
+    pub(crate) fn has_sent(&self, seq: Seq) -> bool {
         self.tries > 0 && seq == self.iss
     }
 
     /// Sends the SYN if it is due, and returns when to call again.
-    pub fn poll<D: Device>(
+    pub(crate) fn poll<D: Device>(
         &mut self,
         out: &mut FlowOutput<D>,
         options: &Options,
@@ -150,14 +155,14 @@ impl Handshake {
     }
 
     /// Fails the handshake. A peer that has had our SYN-ACK thinks it is connected, so it is reset.
-    pub fn reset(&mut self, errno: Errno, out: &mut impl Output) {
+    pub(crate) fn reset(&mut self, errno: Errno, out: &mut impl Output) {
         if let Some(peer_syn) = self.peer_syn.filter(|_| self.tries > 0) {
             out.send_bare(&Header::new(RST | ACK, self.iss + 1, peer_syn.seq + 1, 0));
         }
         self.error = Some(errno);
     }
 
-    pub fn receive<D: Device>(
+    pub(crate) fn receive<D: Device>(
         &mut self,
         header: &Header,
         out: &mut FlowOutput<D>,
@@ -201,7 +206,7 @@ impl Handshake {
     }
 
     /// What the handshake has settled. `last` is the segment that completed it.
-    pub fn negotiated<D>(
+    pub(crate) fn negotiated<D>(
         &self,
         io: &Io<D>,
         last: &Header,
@@ -245,7 +250,7 @@ impl Handshake {
         self.offers_ecn && peer_syn.flags & (ECE | CWR) == wanted
     }
 
-    pub fn send_syn<D: Device>(&self, out: &mut FlowOutput<D>, options: &Options) {
+    pub(crate) fn send_syn<D: Device>(&self, out: &mut FlowOutput<D>, options: &Options) {
         let WindowOffer { window, scale } = WindowOffer::new(self.receive_buffer);
         let (flags, ack) = match self.peer_syn {
             None => (if self.offers_ecn { SYN | ECE | CWR } else { SYN }, Seq(0)),

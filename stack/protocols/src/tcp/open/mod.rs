@@ -4,5 +4,5 @@ mod cookies;
 mod handshake;
 mod listen;
 
-pub use cookies::Cookies;
-pub use handshake::{Handshake, mss_for};
+pub(super) use cookies::Cookies;
+pub(super) use handshake::{Handshake, mss_for};

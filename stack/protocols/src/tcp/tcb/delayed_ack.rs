@@ -14,9 +14,9 @@ const MAX_DELAYED_BYTES: usize = 1460;
 const CHALLENGE_INTERVAL: u64 = 500 * MILLISECOND;
 /// GRO starts only after this many bytes. Some senders grow their congestion window by counting
 /// ACKs, so they need many at first.
-pub const GRO_START_BYTES: u64 = 128 << 10;
+pub(super) const GRO_START_BYTES: u64 = 128 << 10;
 
-pub struct AckScheduler {
+pub(crate) struct AckScheduler {
     /// The acknowledgement number that was last sent (Last.ACK.sent in RFC 7323).
     pub last_sent: Seq,
     pub due_at: Instant,
@@ -27,7 +27,7 @@ pub struct AckScheduler {
 }
 
 impl AckScheduler {
-    pub fn new(now: Instant, rcv_nxt: Seq, is_owed: bool) -> Self {
+    pub(crate) fn new(now: Instant, rcv_nxt: Seq, is_owed: bool) -> Self {
         Self {
             last_sent: rcv_nxt,
             due_at: if is_owed { now } else { Instant::NEVER },
@@ -38,13 +38,13 @@ impl AckScheduler {
     }
 
     #[inline]
-    pub fn received_data(&mut self, now: Instant) {
+    pub(crate) fn received_data(&mut self, now: Instant) {
         self.last_data_at = now;
     }
 
     /// Schedules an ACK up to `rcv_nxt`. Returns whether it covers too many bytes to be delayed.
     #[inline]
-    pub fn schedule(&mut self, now: Instant, rcv_nxt: Seq, mss: usize) -> bool {
+    pub(crate) fn schedule(&mut self, now: Instant, rcv_nxt: Seq, mss: usize) -> bool {
         let owed = rcv_nxt.past(self.last_sent);
         let is_urgent = owed > mss.min(MAX_DELAYED_BYTES);
         if owed > 0 {
@@ -56,7 +56,7 @@ impl AckScheduler {
 
     /// Notes that a segment has carried `ack`. `is_bare` means that it had no data and no FIN.
     #[inline]
-    pub fn sent(&mut self, now: Instant, ack: Seq, is_bare: bool) {
+    pub(crate) fn sent(&mut self, now: Instant, ack: Seq, is_bare: bool) {
         let waited = now.nanos_since(self.last_data_at);
         if !is_bare {
             self.is_interactive |= waited <= DELAY;
@@ -67,7 +67,7 @@ impl AckScheduler {
     }
 
     /// Whether the answer to a rejected segment may be sent. Challenge ACKs are rate-limited.
-    pub fn permits(&mut self, now: Instant, answer: Answer) -> bool {
+    pub(crate) fn permits(&mut self, now: Instant, answer: Answer) -> bool {
         match answer {
             Answer::None => false,
             Answer::Challenge if now < self.challenge_at => false,

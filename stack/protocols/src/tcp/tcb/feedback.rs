@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::util::time::Instant;
 
 #[derive(Default)]
-pub struct Feedback {
+pub(crate) struct Feedback {
     /// The cumulative ACK.
     pub acked: u64,
     /// The SACK blocks. Unused entries are empty ranges.

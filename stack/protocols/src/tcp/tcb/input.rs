@@ -17,7 +17,7 @@ const TIMESTAMP_LIFE: u64 = 24 * 24 * 3600 * SECOND;
 impl Tcb {
     /// A payload goes straight to the receive queue if it lies within the window.
     #[inline]
-    pub fn placement(&self, seq: Seq) -> Placement {
+    pub(crate) fn placement(&self, seq: Seq) -> Placement {
         match usize::try_from(seq - self.seq.rcv_nxt) {
             Ok(offset) if !self.seq.fin_received => Placement {
                 offset: Some(offset),
@@ -30,7 +30,7 @@ impl Tcb {
 
     /// Checks a segment's timestamp (PAWS, RFC 7323 §5.3), and then its sequence numbers.
     #[inline]
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         now: Instant,
         header: &Header,
@@ -55,7 +55,7 @@ impl Tcb {
 
     /// What the segment's ACK tells the sender, or `None` if it tells nothing new.
     #[inline]
-    pub fn feedback(
+    pub(crate) fn feedback(
         &self,
         now: Instant,
         header: &Header,
@@ -104,7 +104,7 @@ impl Tcb {
 
     /// Advances `snd_una` to `ack`, which must be beyond it.
     #[inline]
-    pub fn advance_snd_una(&mut self, now: Instant, ack: Seq) {
+    pub(crate) fn advance_snd_una(&mut self, now: Instant, ack: Seq) {
         let has_fin = self.fin != Fin::Unsent && ack == self.seq.snd_nxt;
         let bytes = ack.past(self.seq.snd_una) - usize::from(has_fin);
         self.seq.note_acknowledged(now, ack);
@@ -114,7 +114,7 @@ impl Tcb {
 
     /// Advances `rcv_nxt` over `bytes` that the program can now read, and over a FIN after them.
     #[inline]
-    pub fn advance_rcv_nxt(&mut self, now: Instant, bytes: usize, fin: bool) {
+    pub(crate) fn advance_rcv_nxt(&mut self, now: Instant, bytes: usize, fin: bool) {
         self.seq.rcv_nxt = self.seq.rcv_nxt + bytes + usize::from(fin);
         self.seq.fin_received |= fin;
         self.stats.bytes_received += bytes as u64;
@@ -123,12 +123,12 @@ impl Tcb {
 
     /// Notes the ECN marks of a data segment. Returns whether they call for an ACK at once.
     #[inline]
-    pub fn note_ecn_marks(&mut self, header: &Header) -> bool {
+    pub(crate) fn note_ecn_marks(&mut self, header: &Header) -> bool {
         self.ecn.as_mut().is_some_and(|ecn| ecn.received_data(header))
     }
 
     /// The part of a segment that had arrived before (RFC 2883 §4).
-    pub fn duplicate_part(&self, header: &Header, length: usize) -> Option<(Seq, Seq)> {
+    pub(crate) fn duplicate_part(&self, header: &Header, length: usize) -> Option<(Seq, Seq)> {
         let old = self.seq.rcv_nxt.past(header.seq).min(header.seg_len(length));
         (old > 0 && !header.has(SYN)).then(|| (header.seq, header.seq + old))
     }

@@ -17,34 +17,34 @@ mod nagle_persist;
 mod negotiated;
 mod output;
 mod receive_window;
-pub mod rtt;
+pub(super) mod rtt;
 mod scoreboard;
 mod sender;
 mod sequence;
 mod stats;
-pub mod time_accounting;
-pub mod timestamps;
+pub(super) mod time_accounting;
+pub(super) mod timestamps;
 
 use fastsock_session::{Options, TcpInfo, TcpState};
 
 use self::delayed_ack::AckScheduler;
 use self::ecn::Ecn;
-pub use self::feedback::Feedback;
+pub(super) use self::feedback::Feedback;
 use self::nagle_persist::NaglePersist;
-pub use self::nagle_persist::SendOptions;
-pub use self::negotiated::{Negotiated, WindowOffer};
-pub use self::output::SendRange;
+pub(super) use self::nagle_persist::SendOptions;
+pub(super) use self::negotiated::{Negotiated, WindowOffer};
+pub(super) use self::output::SendRange;
 use self::receive_window::Buffers;
-pub use self::scoreboard::{Delivery, SentRecord, SpareLists};
-pub use self::sender::{AckOutcome, Sender};
+pub(super) use self::scoreboard::{Delivery, SentRecord, SpareLists};
+pub(super) use self::sender::{AckOutcome, Sender};
 use self::sequence::SequenceSpace;
-pub use self::sequence::{Admitted, Refusal, Wait};
+pub(super) use self::sequence::{Admitted, Refusal, Wait};
 use self::stats::Stats;
 use self::timestamps::Timestamps;
 use super::segment::{Header, TIMESTAMP_LEN};
 use crate::util::time::Instant;
 
-pub struct Tcb {
+pub(super) struct Tcb {
     pub seq: SequenceSpace,
     pub sender: Sender,
     pub buffers: Buffers,
@@ -71,7 +71,7 @@ enum Fin {
 
 impl Tcb {
     #[inline]
-    pub fn new(now: Instant, negotiated: &Negotiated, options: &Options) -> Self {
+    pub(super) fn new(now: Instant, negotiated: &Negotiated, options: &Options) -> Self {
         let seq = SequenceSpace::new(negotiated, WindowOffer::new(negotiated.receive_buffer));
         let mss = payload_size(negotiated.send_mss, negotiated.timestamps);
         Self {
@@ -92,13 +92,13 @@ impl Tcb {
 
     /// When the pacer, a delayed ACK, the cork or a window probe next wants a turn.
     #[inline]
-    pub fn deadline(&self) -> Instant {
+    pub(super) fn deadline(&self) -> Instant {
         self.sender.pacing_deadline().min(self.acks.due_at).min(self.nagle_persist.deadline())
     }
 
     /// The connection's state (RFC 9293 §3.3.2), which follows from the two FINs.
     #[inline]
-    pub fn state(&self) -> TcpState {
+    pub(super) fn state(&self) -> TcpState {
         match (self.fin, self.seq.fin_received, self.seq.in_flight() == 0) {
             (Fin::Unsent, false, _) => TcpState::Established,
             (Fin::Unsent, true, _) => TcpState::CloseWait,
@@ -112,34 +112,34 @@ impl Tcb {
     }
 
     #[inline]
-    pub fn wait(&self) -> Wait {
+    pub(super) fn wait(&self) -> Wait {
         self.seq.wait(self.nagle_persist.probing_since())
     }
 
-    pub fn unconsumed(&self) -> usize {
+    pub(super) fn unconsumed(&self) -> usize {
         self.unconsumed as usize
     }
 
     /// The header of an ACK for the current state. Every outgoing segment starts from this.
     #[inline]
-    pub fn bare_ack(&self, now: Instant) -> Header {
+    pub(super) fn bare_ack(&self, now: Instant) -> Header {
         let timestamp = self.timestamps.map(|timestamps| timestamps.stamp(now));
         Header { timestamp, ..self.seq.bare_ack() }
     }
 
     /// A keepalive or zero-window probe. As in Linux it carries no data, and draws an ACK by its old
     /// sequence number.
-    pub fn probe(&self, now: Instant) -> Header {
+    pub(super) fn probe(&self, now: Instant) -> Header {
         Header { seq: self.seq.snd_nxt.previous(), ..self.bare_ack(now) }
     }
 
     /// Lowers the MSS after the path MTU has fallen. `mss` counts payload and options together.
-    pub fn lower_mss(&mut self, mss: u16) {
+    pub(super) fn lower_mss(&mut self, mss: u16) {
         self.sender.lower_mss(payload_size(mss, self.timestamps));
     }
 
     /// `TCP_INFO`, except for the state, the RTO, the path MTU and the time under each limit.
-    pub fn info(&self) -> TcpInfo {
+    pub(super) fn info(&self) -> TcpInfo {
         self.sender.describe(TcpInfo {
             has_timestamps: self.timestamps.is_some().into(),
             has_ecn: self.ecn.is_some().into(),

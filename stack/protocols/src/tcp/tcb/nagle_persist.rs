@@ -13,7 +13,7 @@ const MAX_PROBE_INTERVAL: u64 = 60 * SECOND;
 
 /// What the program wants of the sending side.
 #[derive(Clone, Copy)]
-pub struct SendOptions<'a> {
+pub(crate) struct SendOptions<'a> {
     pub options: &'a Options,
     /// Send a FIN after what is queued.
     pub finish: bool,
@@ -21,7 +21,7 @@ pub struct SendOptions<'a> {
     pub is_aborting: bool,
 }
 
-pub struct NaglePersist {
+pub(crate) struct NaglePersist {
     /// The end of the last segment smaller than the MSS, until it is acknowledged.
     partial_end: Option<Seq>,
     cork: Cork,
@@ -42,23 +42,23 @@ struct Probing {
 }
 
 impl NaglePersist {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { partial_end: None, cork: Cork::Empty, probing: None }
     }
 
     #[inline]
-    pub fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         let uncork_at = if let Cork::Until(at) = self.cork { at } else { Instant::NEVER };
         self.probing.as_ref().map_or(uncork_at, |probing| probing.next_at.min(uncork_at))
     }
 
-    pub fn probing_since(&self) -> Option<Instant> {
+    pub(crate) fn probing_since(&self) -> Option<Instant> {
         self.probing.as_ref().map(|probing| probing.since)
     }
 
     /// Drops state that an ACK or the time has made stale. Called at the start of each turn.
     #[inline]
-    pub fn catch_up(&mut self, now: Instant, snd_una: Seq) {
+    pub(crate) fn catch_up(&mut self, now: Instant, snd_una: Seq) {
         self.partial_end.take_if(|end| *end - snd_una <= 0);
         if matches!(self.cork, Cork::Until(at) if at <= now) {
             self.cork = Cork::Expired;
@@ -67,7 +67,7 @@ impl NaglePersist {
 
     /// Whether the last, partial segment of the queue must wait (RFC 9293 §3.7.4).
     #[inline]
-    pub fn holds_tail(&mut self, now: Instant, send_options: SendOptions) -> bool {
+    pub(crate) fn holds_tail(&mut self, now: Instant, send_options: SendOptions) -> bool {
         if send_options.finish {
             return false;
         }
@@ -82,19 +82,19 @@ impl NaglePersist {
     }
 
     #[inline]
-    pub fn sent_partial(&mut self, end: Seq) {
+    pub(crate) fn sent_partial(&mut self, end: Seq) {
         self.partial_end = Some(end);
     }
 
     #[inline]
-    pub fn sent_all(&mut self) {
+    pub(crate) fn sent_all(&mut self) {
         self.cork = Cork::Empty;
     }
 
     /// Runs the persist timer (RFC 9293 §3.8.6.1). `is_stuck` means that only the peer's window
     /// holds data back, with nothing in flight. Returns whether a zero-window probe is due.
     #[inline]
-    pub fn persist(&mut self, now: Instant, is_stuck: bool, rto: impl Fn() -> u64) -> bool {
+    pub(crate) fn persist(&mut self, now: Instant, is_stuck: bool, rto: impl Fn() -> u64) -> bool {
         if !is_stuck {
             self.probing = None;
             return false;

@@ -5,21 +5,21 @@ use crate::tcp::segment::{Header, MAX_SCALE, Seq};
 
 /// Our SYN's window and window scale (RFC 7323 §2).
 #[derive(Clone, Copy, Debug)]
-pub struct WindowOffer {
+pub(crate) struct WindowOffer {
     pub window: u16,
     pub scale: u8,
 }
 
 impl WindowOffer {
     /// `receive_buffer` is the most that the receive queue may grow to.
-    pub fn new(receive_buffer: u32) -> Self {
+    pub(crate) fn new(receive_buffer: u32) -> Self {
         let scale = (receive_buffer.max(1).ilog2() + 1).saturating_sub(16) as u8;
         Self { window: receive_buffer.min(u16::MAX.into()) as u16, scale: scale.min(MAX_SCALE) }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Negotiated {
+pub(crate) struct Negotiated {
     /// The sequence number of the first byte that we send.
     pub snd_nxt: Seq,
     /// The peer's SYN. Its scale and SACK options are in force if they are present.

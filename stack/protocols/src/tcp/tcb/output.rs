@@ -11,7 +11,7 @@ use crate::util::time::Instant;
 
 /// A range of sequence numbers to send together, in one or more segments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SendRange {
+pub(crate) struct SendRange {
     /// The offset from `snd_una`, which is the head of the send queue.
     pub offset: usize,
     pub bytes: usize,
@@ -20,7 +20,7 @@ pub struct SendRange {
 
 impl SendRange {
     #[inline]
-    pub fn seg_len(&self) -> usize {
+    pub(crate) fn seg_len(&self) -> usize {
         self.bytes + usize::from(self.fin)
     }
 }
@@ -45,7 +45,7 @@ impl<S: Stream> Payload for Queued<'_, S> {
 impl Tcb {
     /// Drops what is acknowledged from the send queue, and sizes both queues.
     #[inline]
-    pub fn begin_turn(
+    pub(crate) fn begin_turn(
         &mut self,
         now: Instant,
         send_options: SendOptions,
@@ -67,7 +67,7 @@ impl Tcb {
     /// What could be sent now if the congestion window allowed: lost data first, then new data. If
     /// there is nothing, the error says why.
     #[inline]
-    pub fn next_range(
+    pub(crate) fn next_range(
         &mut self,
         now: Instant,
         send_options: SendOptions,
@@ -113,12 +113,12 @@ impl Tcb {
 
     /// Whether the next new segment must carry CWR, to tell the peer that `cwnd` was reduced.
     #[inline]
-    pub fn owes_cwr(&self) -> bool {
+    pub(crate) fn owes_cwr(&self) -> bool {
         self.ecn.is_some() && self.sender.owes_cwr
     }
 
     #[inline]
-    pub fn send_range(
+    pub(crate) fn send_range(
         &mut self,
         now: Instant,
         range: SendRange,
@@ -163,7 +163,7 @@ impl Tcb {
     }
 
     #[inline]
-    pub fn send_ack(&mut self, now: Instant, mut header: Header, output: &mut impl Output) {
+    pub(crate) fn send_ack(&mut self, now: Instant, mut header: Header, output: &mut impl Output) {
         header.flags |= self.ecn.as_ref().map_or(0, |ecn| ecn.flags());
         output.send_bare(&header);
         self.stats.sent(0, self.sender.mss);
@@ -172,7 +172,7 @@ impl Tcb {
 
     /// Runs the persist timer. `limit` is what ended the turn's sending.
     #[inline]
-    pub fn probe_window(&mut self, now: Instant, limit: Limit, output: &mut impl Output) {
+    pub(crate) fn probe_window(&mut self, now: Instant, limit: Limit, output: &mut impl Output) {
         let is_stuck = limit == Limit::PeerWindow && self.seq.in_flight() == 0;
         if self.nagle_persist.persist(now, is_stuck, || self.sender.rtt.rto()) {
             output.send_bare(&self.probe(now));
@@ -182,7 +182,7 @@ impl Tcb {
     }
 
     /// Counts an expiry of the retransmission timer. With a zero window it counts as a probe.
-    pub fn count_timeout(&mut self, output: &mut impl Output) {
+    pub(crate) fn count_timeout(&mut self, output: &mut impl Output) {
         match self.seq.is_snd_wnd_zero() {
             true => self.stats.persist_timeout(output),
             false => self.stats.retransmit_timeout(output),

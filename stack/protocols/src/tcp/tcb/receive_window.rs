@@ -18,7 +18,7 @@ const SEND_WINDOWS: usize = 3;
 /// The round-trip time that is assumed until there is a sample.
 const ASSUMED_RTT: u64 = 100 * MILLISECOND;
 
-pub struct Buffers {
+pub(crate) struct Buffers {
     /// The limits, each way, on the bytes in flight and on the growth of the queue.
     pub send_ceiling: u32,
     receive_ceiling: u32,
@@ -38,7 +38,7 @@ struct Room {
 }
 
 impl Buffers {
-    pub fn new(now: Instant, negotiated: &Negotiated, options: &Options) -> Self {
+    pub(crate) fn new(now: Instant, negotiated: &Negotiated, options: &Options) -> Self {
         // A size that the program sets applies to its queue and may change, so it is no ceiling.
         let ceiling = |chosen: u32, size: u32| if chosen > 0 { u32::MAX } else { size };
         Self {
@@ -53,7 +53,7 @@ impl Buffers {
     }
 
     /// Limits the bytes in flight each way, whatever the queues could hold.
-    pub fn limit_to(&mut self, sending: usize, receiving: usize) {
+    pub(crate) fn limit_to(&mut self, sending: usize, receiving: usize) {
         self.send_ceiling = self.send_ceiling.min(sending as u32);
         self.receive_ceiling = self.receive_ceiling.min(receiving as u32);
     }
@@ -61,7 +61,12 @@ impl Buffers {
     /// Advances the right edge of the receive window, unless by too little to be useful (silly
     /// window avoidance). The caller must then send a segment, which advertises it.
     #[inline]
-    pub fn open_window(&mut self, seq: &mut SequenceSpace, mss: usize, stream: &mut impl Stream) {
+    pub(crate) fn open_window(
+        &mut self,
+        seq: &mut SequenceSpace,
+        mss: usize,
+        stream: &mut impl Stream,
+    ) {
         if seq.fin_received {
             self.is_window_reduced = false;
             return;
@@ -75,7 +80,7 @@ impl Buffers {
 
     /// Whether the program has read enough that a peer held up by the window should get an update.
     #[inline]
-    pub fn wants_window_update(
+    pub(crate) fn wants_window_update(
         &mut self,
         seq: &SequenceSpace,
         mss: usize,
@@ -90,7 +95,7 @@ impl Buffers {
 
     /// Asks for a wake-up when the program reads, if the window is reduced. Called after each turn.
     #[inline]
-    pub fn watch_reader(&self, stream: &mut impl Stream) {
+    pub(crate) fn watch_reader(&self, stream: &mut impl Stream) {
         if self.is_window_reduced {
             stream.await_reader(self.unread as usize);
         }
@@ -98,7 +103,7 @@ impl Buffers {
 
     /// Sizes the receive queue by what the program reads in a round trip.
     #[inline]
-    pub fn tune_receiving(
+    pub(crate) fn tune_receiving(
         &mut self,
         now: Instant,
         received: u64,
@@ -120,7 +125,7 @@ impl Buffers {
     }
 
     #[inline]
-    pub fn tune_sending(&mut self, cwnd: usize, stream: &mut impl Stream) {
+    pub(crate) fn tune_sending(&mut self, cwnd: usize, stream: &mut impl Stream) {
         let wanted = (SEND_WINDOWS * cwnd).min(self.send_ceiling as usize);
         if wanted > self.send_grown_to as usize {
             let capacity = stream.capacity(Queue::Send);

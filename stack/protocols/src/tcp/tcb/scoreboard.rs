@@ -17,14 +17,14 @@ const MAX_SPARE_LISTS: usize = 1024;
 const MAX_SPARE_RECORDS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SegmentState {
+pub(crate) enum SegmentState {
     InFlight,
     Sacked,
     Lost,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct SentRecord {
+pub(crate) struct SentRecord {
     pub start: u64,
     pub end: u64,
     /// When the range was last sent. No two bursts have the same time.
@@ -34,19 +34,19 @@ pub struct SentRecord {
 }
 
 impl SentRecord {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         (self.end - self.start) as usize
     }
 
     /// A key that sorts records in the order in which they were sent (RFC 8985 §6.2).
-    pub fn order(&self) -> (Instant, u64) {
+    pub(crate) fn order(&self) -> (Instant, u64) {
         (self.sent_at, self.end)
     }
 }
 
 /// The data that one ACK has newly acknowledged or SACKed.
 #[derive(Default)]
-pub struct Delivery {
+pub(crate) struct Delivery {
     pub bytes: usize,
     pub highest_end: u64,
     /// The lowest end among the delivered records that were never retransmitted.
@@ -57,7 +57,7 @@ pub struct Delivery {
 
 impl Delivery {
     #[inline]
-    pub fn last_sent(&self) -> Option<SentRecord> {
+    pub(crate) fn last_sent(&self) -> Option<SentRecord> {
         [self.last_original, self.last_resent].into_iter().flatten().max_by_key(|it| it.sent_at)
     }
 
@@ -77,16 +77,16 @@ impl Delivery {
 
 /// A pool of empty record lists, so that a connection with nothing in flight holds no memory.
 #[derive(Default)]
-pub struct SpareLists(Vec<VecDeque<SentRecord>>);
+pub(crate) struct SpareLists(Vec<VecDeque<SentRecord>>);
 
 impl SpareLists {
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.0 = Vec::new();
     }
 }
 
 #[derive(Default)]
-pub struct Scoreboard {
+pub(crate) struct Scoreboard {
     /// All unacknowledged data, in stream order and without gaps.
     records: VecDeque<SentRecord>,
     /// Retransmissions, in the order of sending. First transmissions were sent in stream order.
@@ -104,14 +104,14 @@ pub struct Scoreboard {
 impl Scoreboard {
     /// Takes a record list from the pool, unless the scoreboard has one.
     #[inline]
-    pub fn borrow(&mut self, spares: &mut SpareLists) {
+    pub(crate) fn borrow(&mut self, spares: &mut SpareLists) {
         if self.records.capacity() == 0 {
             self.records = spares.0.pop().unwrap_or_default();
         }
     }
 
     #[inline]
-    pub fn give_back(&mut self, spares: &mut SpareLists) {
+    pub(crate) fn give_back(&mut self, spares: &mut SpareLists) {
         if self.records.capacity() > 0 {
             let mut records = std::mem::take(self).records;
             if records.capacity() <= MAX_SPARE_RECORDS && spares.0.len() < MAX_SPARE_LISTS {
@@ -122,18 +122,18 @@ impl Scoreboard {
     }
 
     #[inline]
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.records.len() >= if self.is_memory_scarce { BASE_RECORDS } else { MAX_RECORDS }
     }
 
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         self.records.capacity() * size_of::<SentRecord>()
             + self.resent.capacity() * size_of::<(Range<u64>, Instant)>()
     }
 
     #[inline]
-    pub fn push(&mut self, Range { start, end }: Range<u64>, sent_at: Instant) {
+    pub(crate) fn push(&mut self, Range { start, end }: Range<u64>, sent_at: Instant) {
         self.records.push_back(SentRecord {
             start,
             end,
@@ -144,7 +144,7 @@ impl Scoreboard {
     }
 
     #[inline]
-    pub fn acknowledge(&mut self, up_to: u64, delivery: &mut Delivery) {
+    pub(crate) fn acknowledge(&mut self, up_to: u64, delivery: &mut Delivery) {
         while let Some(first) = self.records.front_mut().filter(|first| first.start < up_to) {
             let part = SentRecord { end: first.end.min(up_to), ..*first };
             first.start = part.end;
@@ -163,7 +163,7 @@ impl Scoreboard {
         while self.resent.pop_front_if(|(range, _)| range.end <= up_to).is_some() {}
     }
 
-    pub fn sack(&mut self, block: &Range<u64>, delivery: &mut Delivery) {
+    pub(crate) fn sack(&mut self, block: &Range<u64>, delivery: &mut Delivery) {
         let Some((first, last)) = self.records.front().zip(self.records.back()) else { return };
         let most = BASE_RECORDS + (last.end - first.start) as usize / MIN_BYTES_PER_RECORD;
         if self.records.len() < most && !self.is_full() {
@@ -193,7 +193,7 @@ impl Scoreboard {
 
     /// The first range that awaits retransmission. Records are added until it has `enough` bytes.
     #[inline]
-    pub fn next_lost(&mut self, enough: usize) -> Option<Range<u64>> {
+    pub(crate) fn next_lost(&mut self, enough: usize) -> Option<Range<u64>> {
         if self.lost == 0 {
             return None;
         }
@@ -206,7 +206,7 @@ impl Scoreboard {
     }
 
     /// Records the retransmission of `range`, all of which must be marked as lost.
-    pub fn resend(&mut self, range: Range<u64>, sent_at: Instant) {
+    pub(crate) fn resend(&mut self, range: Range<u64>, sent_at: Instant) {
         self.split(range.end);
         let from = self.index_of(range.start);
         self.merge(from..self.index_of(range.end));
@@ -219,7 +219,7 @@ impl Scoreboard {
 
     /// Marks records in flight as lost, in the order of sending, for as long as `is_lost` returns
     /// true. Returns whether it marked any.
-    pub fn mark_lost_while(&mut self, mut is_lost: impl FnMut(&SentRecord) -> bool) -> bool {
+    pub(crate) fn mark_lost_while(&mut self, mut is_lost: impl FnMut(&SentRecord) -> bool) -> bool {
         let (before, end) = (self.lost, self.records.back().map_or(0, |last| last.end));
         let survivor = self.sweep(self.in_flight_from..end, |it| !it.was_resent, &mut is_lost);
         self.in_flight_from = survivor.unwrap_or(end);
@@ -232,7 +232,7 @@ impl Scoreboard {
     }
 
     /// Marks all of `range` that is in flight as lost, and calls `visit` for each such record.
-    pub fn mark_lost(&mut self, range: Range<u64>, mut visit: impl FnMut(&SentRecord)) {
+    pub(crate) fn mark_lost(&mut self, range: Range<u64>, mut visit: impl FnMut(&SentRecord)) {
         self.split(range.start);
         self.split(range.end);
         self.sweep(range, |_| true, &mut |record| {
@@ -242,14 +242,14 @@ impl Scoreboard {
     }
 
     /// The last `bytes` of the last record in flight.
-    pub fn tail(&self, bytes: usize) -> Option<Range<u64>> {
+    pub(crate) fn tail(&self, bytes: usize) -> Option<Range<u64>> {
         let last = self.records.iter().rfind(|record| record.state == SegmentState::InFlight)?;
         Some(last.end - bytes.min(last.len()) as u64..last.end)
     }
 
     /// Marks all SACKed data as lost if the peer has reneged, that is, discarded it. That shows
     /// when its cumulative ACK stops at data that it has SACKed (RFC 2018 §8).
-    pub fn handle_reneging(&mut self) {
+    pub(crate) fn handle_reneging(&mut self) {
         if self.records.front().is_some_and(|first| first.state == SegmentState::Sacked) {
             for record in
                 self.records.iter_mut().filter(|record| record.state == SegmentState::Sacked)
@@ -262,7 +262,7 @@ impl Scoreboard {
     }
 
     /// Marks lost data as in flight again, unless it has been retransmitted.
-    pub fn unmark_lost(&mut self) {
+    pub(crate) fn unmark_lost(&mut self) {
         for record in
             self.records.iter_mut().filter(|it| it.state == SegmentState::Lost && !it.was_resent)
         {

@@ -9,7 +9,7 @@ use crate::tcp::segment::{ACK, FIN, Header, RST, SYN, Seq};
 use crate::util::time::Instant;
 
 #[derive(Clone, Copy, Debug)]
-pub struct SequenceSpace {
+pub(crate) struct SequenceSpace {
     /// The oldest sequence number that is not acknowledged.
     pub snd_una: Seq,
     /// The first sequence number that has never been sent.
@@ -32,20 +32,20 @@ pub struct SequenceSpace {
 
 /// Since when, and for what, the sender has been waiting without progress.
 #[derive(Clone, Copy, Debug)]
-pub enum Wait {
+pub(crate) enum Wait {
     Nothing,
     Acknowledgement(Instant),
     Window(Instant),
 }
 
 /// Why a segment is not processed: it is a valid reset, or it is dropped and perhaps answered.
-pub enum Refusal {
+pub(crate) enum Refusal {
     Reset,
     Drop(Counter, Answer),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
+pub(crate) enum Answer {
     None,
     /// A challenge ACK. These are rate-limited, so that two confused ends cannot loop
     /// (RFC 5961 §7).
@@ -54,7 +54,7 @@ pub enum Answer {
 }
 
 /// What `admit` has found out about an acceptable segment.
-pub struct Admitted {
+pub(crate) struct Admitted {
     /// How far the segment's ACK is beyond `snd_una`. Negative if a newer ACK has overtaken it.
     pub advance: isize,
     pub window_moved: bool,
@@ -67,7 +67,7 @@ pub struct Admitted {
 }
 
 impl SequenceSpace {
-    pub fn new(negotiated: &Negotiated, WindowOffer { window, scale }: WindowOffer) -> Self {
+    pub(crate) fn new(negotiated: &Negotiated, WindowOffer { window, scale }: WindowOffer) -> Self {
         let Negotiated { snd_nxt, peer_syn, .. } = *negotiated;
         Self {
             snd_una: snd_nxt,
@@ -87,7 +87,7 @@ impl SequenceSpace {
     /// Checks that a segment is acceptable, and trims it to the window. If it is, the peer's window
     /// is updated, but `snd_una` and `rcv_nxt` are left to the caller.
     #[inline]
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         now: Instant,
         header: &Header,
@@ -155,13 +155,13 @@ impl SequenceSpace {
 
     /// Advances `snd_nxt` to `end`.
     #[inline]
-    pub fn note_sent(&mut self, now: Instant, end: Seq) {
+    pub(crate) fn note_sent(&mut self, now: Instant, end: Seq) {
         (self.snd_nxt, self.waiting_since) = (end, self.waiting_since.min(now));
     }
 
     /// Advances `snd_una` to `end`.
     #[inline]
-    pub fn note_acknowledged(&mut self, now: Instant, end: Seq) {
+    pub(crate) fn note_acknowledged(&mut self, now: Instant, end: Seq) {
         self.snd_una = end;
         self.waiting_since = if end == self.snd_nxt { Instant::NEVER } else { now };
     }
@@ -169,7 +169,7 @@ impl SequenceSpace {
     /// What the sender is waiting for. `probing_since` is when the persist timer started, if it
     /// has.
     #[inline]
-    pub fn wait(&self, probing_since: Option<Instant>) -> Wait {
+    pub(crate) fn wait(&self, probing_since: Option<Instant>) -> Wait {
         match Some(self.waiting_since).filter(|_| self.in_flight() > 0).or(probing_since) {
             None => Wait::Nothing,
             Some(since) if self.is_snd_wnd_zero() => Wait::Window(since),
@@ -178,27 +178,27 @@ impl SequenceSpace {
     }
 
     #[inline]
-    pub fn in_flight(&self) -> usize {
+    pub(crate) fn in_flight(&self) -> usize {
         self.snd_nxt.past(self.snd_una)
     }
 
     /// Whether `seq` is sent and unacknowledged, as a genuine ICMP error's is (RFC 5927 §4.1).
-    pub fn is_in_flight(&self, seq: Seq) -> bool {
+    pub(crate) fn is_in_flight(&self, seq: Seq) -> bool {
         (0..=self.in_flight() as isize).contains(&(seq - self.snd_una))
     }
 
     #[inline]
-    pub fn is_snd_wnd_zero(&self) -> bool {
+    pub(crate) fn is_snd_wnd_zero(&self) -> bool {
         self.snd_wnd_end - self.snd_una <= 0
     }
 
     #[inline]
-    pub fn rcv_wnd(&self) -> usize {
+    pub(crate) fn rcv_wnd(&self) -> usize {
         self.rcv_wnd_end.past(self.rcv_nxt)
     }
 
     #[inline]
-    pub fn bare_ack(&self) -> Header {
+    pub(crate) fn bare_ack(&self) -> Header {
         let units = (self.rcv_wnd() >> self.rcv_wscale).min(u16::MAX.into());
         Header::new(ACK, self.snd_nxt, self.rcv_nxt, units as u16)
     }

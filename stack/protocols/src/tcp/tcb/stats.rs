@@ -10,7 +10,7 @@ use crate::tcp::segment::DEFAULT_MSS_V4;
 
 /// Segments are counted as on the wire, from the end of the handshake.
 #[derive(Default)]
-pub struct Stats {
+pub(crate) struct Stats {
     pub bytes_acked: u64,
     pub bytes_received: u64,
     bytes_sent: u64,
@@ -30,7 +30,7 @@ fn segments(bytes: usize, mss: usize) -> u32 {
 
 impl Stats {
     #[inline]
-    pub fn received(&mut self, segments: u32, payload: usize) {
+    pub(crate) fn received(&mut self, segments: u32, payload: usize) {
         self.segments_in = self.segments_in.wrapping_add(segments);
         if payload as u32 > self.largest_payload * segments {
             self.largest_payload = (payload as u32).div_ceil(segments);
@@ -38,31 +38,31 @@ impl Stats {
     }
 
     #[inline]
-    pub fn sent(&mut self, bytes: usize, mss: usize) {
+    pub(crate) fn sent(&mut self, bytes: usize, mss: usize) {
         self.segments_out = self.segments_out.wrapping_add(segments(bytes, mss));
         self.bytes_sent += bytes as u64;
     }
 
     /// Counts a retransmission. `sent` must have been called for it too.
-    pub fn resent(&mut self, bytes: usize, mss: usize, output: &mut impl Output) {
+    pub(crate) fn resent(&mut self, bytes: usize, mss: usize, output: &mut impl Output) {
         let segments = segments(bytes, mss);
         self.segments_retransmitted = self.segments_retransmitted.wrapping_add(segments);
         self.bytes_retransmitted += bytes as u64;
         output.count(Counter::TcpRetransmitted, segments as usize);
     }
 
-    pub fn retransmit_timeout(&mut self, output: &mut impl Output) {
+    pub(crate) fn retransmit_timeout(&mut self, output: &mut impl Output) {
         self.retransmit_timeouts = self.retransmit_timeouts.wrapping_add(1);
         output.count(Counter::TcpRetransmitTimeout, 1);
         output.probe_next_hop();
     }
 
-    pub fn persist_timeout(&mut self, output: &mut impl Output) {
+    pub(crate) fn persist_timeout(&mut self, output: &mut impl Output) {
         self.persist_timeouts = self.persist_timeouts.wrapping_add(1);
         output.count(Counter::TcpPersistTimeout, 1);
     }
 
-    pub fn info(&self, seq: &SequenceSpace, rtt: &Rtt) -> TcpInfo {
+    pub(crate) fn info(&self, seq: &SequenceSpace, rtt: &Rtt) -> TcpInfo {
         TcpInfo {
             bytes_sent: self.bytes_sent,
             bytes_acked: self.bytes_acked,

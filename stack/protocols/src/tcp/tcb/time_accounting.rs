@@ -11,7 +11,7 @@ const OVERDUE_MARGIN: u64 = 10 * MILLISECOND;
 
 /// The limit that stopped the sending in a connection's last turn.
 #[derive(Clone, Copy)]
-pub struct CurrentLimit {
+pub(crate) struct CurrentLimit {
     limit: Limit,
     /// When an ACK becomes overdue. The time after that is counted as loss recovery.
     until: Instant,
@@ -19,7 +19,7 @@ pub struct CurrentLimit {
 
 impl CurrentLimit {
     #[inline]
-    pub fn new(limit: Limit, seq: &SequenceSpace, rtt: &Rtt) -> Self {
+    pub(crate) fn new(limit: Limit, seq: &SequenceSpace, rtt: &Rtt) -> Self {
         let until = match seq.wait(None) {
             Wait::Acknowledgement(since) if limit != Limit::Application && rtt.srtt > 0 => {
                 since.plus_nanos(2 * rtt.srtt + OVERDUE_MARGIN)
@@ -32,20 +32,20 @@ impl CurrentLimit {
 
 /// The nanoseconds spent under each limit.
 #[derive(Clone, Copy)]
-pub struct LimitTimes {
+pub(crate) struct LimitTimes {
     spent: [u64; Limit::COUNT],
     current: CurrentLimit,
     since: Instant,
 }
 
 impl LimitTimes {
-    pub fn new(now: Instant) -> Self {
+    pub(crate) fn new(now: Instant) -> Self {
         let current = CurrentLimit { limit: Limit::Application, until: Instant::NEVER };
         Self { spent: [0; _], current, since: now }
     }
 
     #[inline]
-    pub fn enter(&mut self, now: Instant, next: CurrentLimit) {
+    pub(crate) fn enter(&mut self, now: Instant, next: CurrentLimit) {
         let overdue = now.nanos_since(self.current.until.max(self.since));
         self.spent[self.current.limit as usize] += now.nanos_since(self.since) - overdue;
         self.spent[Limit::Recovery as usize] += overdue;
@@ -53,7 +53,7 @@ impl LimitTimes {
     }
 
     /// The microseconds under each limit, up to `now` if given, or else up to the last turn.
-    pub fn micros(mut self, now: Option<Instant>) -> [u64; Limit::COUNT] {
+    pub(crate) fn micros(mut self, now: Option<Instant>) -> [u64; Limit::COUNT] {
         self.enter(now.unwrap_or(self.since), self.current);
         self.spent.map(|nanos| nanos / MICROSECOND)
     }

@@ -8,7 +8,7 @@ use smoltcp::wire::Ipv4Packet;
 
 /// The cable's impairments, which are the same each way. The fractions are probabilities.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cable {
+pub(crate) struct Cable {
     pub delay: Duration,
     pub loss: f64,
     pub duplication: f64,
@@ -21,7 +21,7 @@ pub struct Cable {
 }
 
 #[derive(Default)]
-pub struct Direction {
+pub(crate) struct Direction {
     pub is_cut: bool,
     /// The number of frames to drop next.
     pub to_lose: u32,
@@ -32,7 +32,7 @@ pub struct Direction {
 
 impl Direction {
     /// Calls `arrive` with the time and number of each copy that gets through.
-    pub fn carry(
+    pub(crate) fn carry(
         &mut self,
         cable: &Cable,
         random: &mut Rng,
@@ -79,7 +79,7 @@ impl Direction {
 }
 
 /// Sets the CE mark on an ECN-capable packet (RFC 3168 §5).
-pub fn mark(frame: &mut [u8]) {
+pub(crate) fn mark(frame: &mut [u8]) {
     match frame[12..14] {
         [0x08, 0x00] if frame[15] & 0x03 != 0 => {
             frame[15] |= 0x03;

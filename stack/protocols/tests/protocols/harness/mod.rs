@@ -1,10 +1,10 @@
 //! The test harness: two hosts on a cable, in virtual time that jumps to the next event.
 
-pub mod cable;
-pub mod node;
-pub mod peer;
-pub mod samples;
-pub mod wire;
+pub(crate) mod cable;
+pub(crate) mod node;
+pub(crate) mod peer;
+pub(crate) mod samples;
+pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,36 +13,36 @@ use fastsock_protocols::boundary::sessions::Event;
 use fastsock_protocols::host_config::{HostConfig, PortConfig, TcpEngine};
 use fastsock_protocols::util::time::Instant;
 
-pub use cable::Cable;
+pub(crate) use cable::Cable;
 use cable::Direction;
 use node::Node;
 use wire::Chain;
 
-pub const SERVER: &str = "198.18.0.2:80";
-pub const SERVER_V6: &str = "[fd00:18::2]:80";
+pub(crate) const SERVER: &str = "198.18.0.2:80";
+pub(crate) const SERVER_V6: &str = "[fd00:18::2]:80";
 /// More steps than this in one call are a livelock.
 const STEP_LIMIT: usize = 1_000_000;
 
-pub const fn millis(count: u64) -> Duration {
+pub(crate) const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-pub const fn secs(count: u64) -> Duration {
+pub(crate) const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+pub(crate) fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
-pub const fn mac(host: u8) -> [u8; 6] {
+pub(crate) const fn mac(host: u8) -> [u8; 6] {
     [2, 0, 0, 0, 0, host]
 }
 
 /// The port of the host at 198.18.0.`host` and fd00:18::`host`.
-pub fn port_config(host: u8) -> PortConfig {
+pub(crate) fn port_config(host: u8) -> PortConfig {
     let addresses = [format!("198.18.0.{host}/24"), format!("fd00:18::{host}/64")];
     PortConfig {
         name: "eth0".into(),
@@ -56,22 +56,22 @@ pub fn port_config(host: u8) -> PortConfig {
 }
 
 /// The engine for tests that do not choose one. `FASTSOCK_TEST_ENGINE` overrides the default.
-pub fn engine() -> TcpEngine {
+pub(crate) fn engine() -> TcpEngine {
     let named = |name: String| TcpEngine::named(&name).expect("no such engine");
     std::env::var("FASTSOCK_TEST_ENGINE").map_or(TcpEngine::default(), named)
 }
 
 /// Picks an expected value that differs when connections are pinned to smoltcp.
-pub fn if_pinned<T>(pinned: T, otherwise: T) -> T {
+pub(crate) fn if_pinned<T>(pinned: T, otherwise: T) -> T {
     if engine() == TcpEngine::Smoltcp { pinned } else { otherwise }
 }
 
 /// Like `engine`, but native in place of smoltcp, which reads no SACK blocks.
-pub fn sack_engine() -> TcpEngine {
+pub(crate) fn sack_engine() -> TcpEngine {
     if_pinned(TcpEngine::Native, engine())
 }
 
-pub struct Pair {
+pub(crate) struct Pair {
     /// The host at 198.18.0.1 and fd00:18::1.
     pub a: Node,
     /// The host at 198.18.0.2 and fd00:18::2.
@@ -91,11 +91,11 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::with(0, |_| {})
     }
 
-    pub fn with(seed: u64, adjust: impl Fn(&mut HostConfig)) -> Self {
+    pub(crate) fn with(seed: u64, adjust: impl Fn(&mut HostConfig)) -> Self {
         let node = |host: u8| {
             let ports = vec![port_config(host)];
             let seed = u128::from(seed) << 8 | u128::from(host);
@@ -119,12 +119,12 @@ impl Pair {
     }
 
     /// Side 0 is `a`, and side 1 is `b`.
-    pub fn node(&mut self, side: usize) -> &mut Node {
+    pub(crate) fn node(&mut self, side: usize) -> &mut Node {
         if side == 0 { &mut self.a } else { &mut self.b }
     }
 
     /// Connects `a` to `b` by way of a listener that is then closed. Returns both sessions.
-    pub fn connection(&mut self, address: &str) -> (usize, usize) {
+    pub(crate) fn connection(&mut self, address: &str) -> (usize, usize) {
         let (listener, client) = (self.b.listen(address).unwrap(), self.a.connect(address));
         self.run_until(|net| !net.b[listener].accepted.is_empty());
         assert_eq!(self.a[client].events, [Event::Connected]);
@@ -134,37 +134,37 @@ impl Pair {
 
     /// Runs until `is_done`, and returns how long that took. Panics if both hosts go idle first.
     #[track_caller]
-    pub fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Duration {
+    pub(crate) fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Duration {
         let start = self.now;
         assert!(self.run(start + secs(100_000), is_done), "stalled");
         self.now - start
     }
 
-    pub fn run_for(&mut self, span: Duration) {
+    pub(crate) fn run_for(&mut self, span: Duration) {
         let end = self.now + span;
         self.run(end, |_| false);
         self.now = end;
     }
 
     /// Runs long enough for frames and delayed ACKs, but not for a retransmission timeout.
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         self.run_for(millis(20));
     }
 
     /// Delivers the frames to `b` as one burst.
-    pub fn inject(&mut self, frames: &[Vec<u8>]) {
+    pub(crate) fn inject(&mut self, frames: &[Vec<u8>]) {
         frames.iter().for_each(|frame| self.arrive(true, frame.clone()));
         self.run_for(Duration::ZERO);
     }
 
     /// Makes the frame arrive at the next step.
-    pub fn arrive(&mut self, for_b: bool, frame: Vec<u8>) {
+    pub(crate) fn arrive(&mut self, for_b: bool, frame: Vec<u8>) {
         self.frames_sent += 1;
         self.in_flight.insert((self.now, 2 * self.frames_sent), (for_b, frame));
     }
 
     /// Runs until `is_done` or `end`. Returns whether `is_done` came first.
-    pub fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
+    pub(crate) fn run(&mut self, end: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
         for _ in 0..STEP_LIMIT {
             if is_done(self) {
                 return true;
@@ -181,7 +181,7 @@ impl Pair {
     }
 
     /// One turn of both hosts, at `now`.
-    pub fn step(&mut self) {
+    pub(crate) fn step(&mut self) {
         let (now, mut bursts) = (self.now, [Vec::new(), Vec::new()]);
         while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= now) {
             let (for_b, frame) = entry.remove();

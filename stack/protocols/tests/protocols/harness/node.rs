@@ -45,7 +45,7 @@ pub struct Session {
 
 /// A session's tag is its index.
 #[derive(Default)]
-pub struct Programs(Vec<Session>);
+pub(crate) struct Programs(Vec<Session>);
 
 impl Programs {
     fn add(&mut self, id: SocketId, chosen: [usize; 2]) -> usize {
@@ -205,7 +205,7 @@ impl Sessions for Programs {
     }
 }
 
-pub struct Node {
+pub(crate) struct Node {
     pub host: Host,
     pub port: Port,
     pub programs: Programs,
@@ -223,65 +223,69 @@ impl std::ops::Index<usize> for Node {
 }
 
 impl Node {
-    pub fn new(config: &HostConfig) -> Self {
+    pub(crate) fn new(config: &HostConfig) -> Self {
         let port = Port { mtu: config.ports[0].mtu.into(), ..Port::default() };
         let (programs, options, owner) = Default::default();
         Self { host: Host::new(config), port, programs, options, owner }
     }
 
-    pub fn open(&mut self, protocol: Protocol) -> usize {
+    pub(crate) fn open(&mut self, protocol: Protocol) -> usize {
         let tag = Tag(self.programs.0.len() as u64);
         let chosen =
             [self.options.send_buffer, self.options.receive_buffer].map(|size| size as usize);
         self.programs.add(self.host.open(protocol, tag, self.owner, &self.options), chosen)
     }
 
-    pub fn bind(&mut self, protocol: Protocol, address: &str) -> Result<usize, Errno> {
+    pub(crate) fn bind(&mut self, protocol: Protocol, address: &str) -> Result<usize, Errno> {
         let session = self.open(protocol);
         self.host.bind(self[session].id, address.parse().unwrap()).map(|_| session)
     }
 
-    pub fn listen(&mut self, address: &str) -> Result<usize, Errno> {
+    pub(crate) fn listen(&mut self, address: &str) -> Result<usize, Errno> {
         let session = self.bind(Protocol::Tcp, address)?;
         self.host.listen(self[session].id).map(|()| session)
     }
 
-    pub fn connect_socket(&mut self, session: usize, address: &str) -> Result<SocketAddr, Errno> {
+    pub(crate) fn connect_socket(
+        &mut self,
+        session: usize,
+        address: &str,
+    ) -> Result<SocketAddr, Errno> {
         self.host.connect(self[session].id, address.parse().unwrap())
     }
 
-    pub fn connect(&mut self, address: &str) -> usize {
+    pub(crate) fn connect(&mut self, address: &str) -> usize {
         let session = self.open(Protocol::Tcp);
         self.connect_socket(session, address).unwrap();
         session
     }
 
-    pub fn accept(&mut self, listener: usize) -> usize {
+    pub(crate) fn accept(&mut self, listener: usize) -> usize {
         self.programs.0[listener].accepted.pop_front().expect("no connection to accept")
     }
 
-    pub fn write(&mut self, session: usize, bytes: &[u8]) {
+    pub(crate) fn write(&mut self, session: usize, bytes: &[u8]) {
         self.programs.0[session].to_send.extend(bytes);
         self.host.wake(self[session].id);
     }
 
-    pub fn keep_full(&mut self, session: usize, backlog: usize) {
+    pub(crate) fn keep_full(&mut self, session: usize, backlog: usize) {
         self.programs.0[session].backlog = backlog;
         self.host.wake(self[session].id);
     }
 
-    pub fn send_to(&mut self, session: usize, address: &str, bytes: &[u8]) {
+    pub(crate) fn send_to(&mut self, session: usize, address: &str, bytes: &[u8]) {
         let (remote, local) = (address.parse().unwrap(), [0; 4].into());
         let info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
         self.send_datagram(session, info, bytes);
     }
 
-    pub fn send_datagram(&mut self, session: usize, info: DatagramInfo, bytes: &[u8]) {
+    pub(crate) fn send_datagram(&mut self, session: usize, info: DatagramInfo, bytes: &[u8]) {
         self.programs.0[session].datagrams_to_send.push_back((info, bytes.to_vec()));
         self.host.wake(self[session].id);
     }
 
-    pub fn set_room(&mut self, session: usize, room: usize) {
+    pub(crate) fn set_room(&mut self, session: usize, room: usize) {
         let session = &mut self.programs.0[session];
         session.room = room;
         session.read();
@@ -290,64 +294,64 @@ impl Node {
         }
     }
 
-    pub fn set_lacking_memory(&mut self, session: usize, lacks_memory: bool) {
+    pub(crate) fn set_lacking_memory(&mut self, session: usize, lacks_memory: bool) {
         self.programs.0[session].lacks_memory = lacks_memory;
     }
 
-    pub fn set_options(&mut self, session: usize, options: Options) {
+    pub(crate) fn set_options(&mut self, session: usize, options: Options) {
         self.host.set_options(self[session].id, &options);
     }
 
-    pub fn shutdown(&mut self, session: usize) {
+    pub(crate) fn shutdown(&mut self, session: usize) {
         self.host.shutdown_write(self[session].id);
     }
 
     /// Closes the socket. As with real sessions, unread data turns the close into an abort.
-    pub fn close(&mut self, session: usize) {
+    pub(crate) fn close(&mut self, session: usize) {
         match self[session].unread.is_empty() {
             true => self.host.close(self[session].id),
             false => self.abort(session),
         }
     }
 
-    pub fn abort(&mut self, session: usize) {
+    pub(crate) fn abort(&mut self, session: usize) {
         self.host.abort(self[session].id);
     }
 
-    pub fn saw(&self, session: usize, event: Event) -> bool {
+    pub(crate) fn saw(&self, session: usize, event: Event) -> bool {
         self[session].events.contains(&event)
     }
 
-    pub fn failure(&self, session: usize) -> Option<Errno> {
+    pub(crate) fn failure(&self, session: usize) -> Option<Errno> {
         self[session].events.iter().find_map(|event| match event {
             Event::Failed(errno) => Some(*errno),
             _ => None,
         })
     }
 
-    pub fn info(&self, session: usize) -> TcpInfo {
+    pub(crate) fn info(&self, session: usize) -> TcpInfo {
         self.host.tcp_info(self[session].id)
     }
 
-    pub fn has_released_all(&self) -> bool {
+    pub(crate) fn has_released_all(&self) -> bool {
         self.programs.0.iter().all(|session| session.events.last() == Some(&Event::Released))
     }
 
-    pub fn states(&self) -> Vec<TcpState> {
+    pub(crate) fn states(&self) -> Vec<TcpState> {
         self.host.sockets().map(|socket| socket.state).collect()
     }
 
-    pub fn socket(&self, session: usize) -> SocketSummary {
+    pub(crate) fn socket(&self, session: usize) -> SocketSummary {
         self.host.sockets().find(|socket| socket.tag == Some(Tag(session as u64))).unwrap()
     }
 
     /// The engine of the session's connection, with the reason if it has moved.
-    pub fn engine(&self, session: usize) -> (TcpEngine, Option<MoveReason>) {
+    pub(crate) fn engine(&self, session: usize) -> (TcpEngine, Option<MoveReason>) {
         let socket = self.socket(session);
         (socket.engine.expect("it is not connected"), socket.moved_for)
     }
 
-    pub fn counter(&self, name: &str) -> u64 {
+    pub(crate) fn counter(&self, name: &str) -> u64 {
         self.host.counters().find(|counter| counter.0 == name).expect("no such counter").1
     }
 }

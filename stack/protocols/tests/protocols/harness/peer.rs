@@ -13,21 +13,21 @@ use smoltcp::wire::{
 use super::wire::ip_packet;
 use super::{Pair, SERVER, engine, mac};
 
-pub const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
-pub const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2));
-pub const FIN: u8 = 0x01;
-pub const SYN: u8 = 0x02;
-pub const RST: u8 = 0x04;
-pub const ACK: u8 = 0x10;
-pub const ECE: u8 = 0x40;
-pub const CWR: u8 = 0x80;
-pub const MSS: usize = 1000;
+pub(crate) const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
+pub(crate) const HOST: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2));
+pub(crate) const FIN: u8 = 0x01;
+pub(crate) const SYN: u8 = 0x02;
+pub(crate) const RST: u8 = 0x04;
+pub(crate) const ACK: u8 = 0x10;
+pub(crate) const ECE: u8 = 0x40;
+pub(crate) const CWR: u8 = 0x80;
+pub(crate) const MSS: usize = 1000;
 /// Just below 2^32, so that the sequence numbers of every test wrap around.
 const PEER_ISS: u32 = u32::MAX - 500;
 
 /// A TCP segment. Sequence numbers count from each side's first byte of data, so a SYN's is -1.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Segment {
+pub(crate) struct Segment {
     pub flags: u8,
     pub seq: i32,
     pub ack: i32,
@@ -40,38 +40,38 @@ pub struct Segment {
     pub ecn: u8,
 }
 
-pub fn ack(seq: i32, ack: i32) -> Segment {
+pub(crate) fn ack(seq: i32, ack: i32) -> Segment {
     Segment { flags: ACK, seq, ack, window: 60_000, ..Segment::default() }
 }
 
 impl Segment {
-    pub fn flags(self, flags: u8) -> Self {
+    pub(crate) fn flags(self, flags: u8) -> Self {
         Self { flags, ..self }
     }
 
-    pub fn window(self, window: u16) -> Self {
+    pub(crate) fn window(self, window: u16) -> Self {
         Self { window, ..self }
     }
 
-    pub fn data(self, payload: &[u8]) -> Self {
+    pub(crate) fn data(self, payload: &[u8]) -> Self {
         Self { payload: payload.to_vec(), ..self }
     }
 
-    pub fn sack(self, blocks: &[(i32, i32)]) -> Self {
+    pub(crate) fn sack(self, blocks: &[(i32, i32)]) -> Self {
         Self { sack: blocks.to_vec(), ..self }
     }
 
-    pub fn stamp(self, value: u32, echo: u32) -> Self {
+    pub(crate) fn stamp(self, value: u32, echo: u32) -> Self {
         Self { stamp: Some((value, echo)), ..self }
     }
 
-    pub fn end(&self) -> i32 {
+    pub(crate) fn end(&self) -> i32 {
         self.seq + self.payload.len() as i32
     }
 }
 
 /// An Ethernet frame for `b`.
-pub fn ip_frame(
+pub(crate) fn ip_frame(
     source: IpAddr,
     destination: IpAddr,
     protocol: IpProtocol,
@@ -85,11 +85,11 @@ pub fn ip_frame(
 }
 
 /// `b` alone, with its frames captured. It knows the peer's Ethernet address.
-pub fn lone_host() -> Pair {
+pub(crate) fn lone_host() -> Pair {
     lone_host_with(|_| {})
 }
 
-pub fn lone_host_with(adjust: impl Fn(&mut HostConfig)) -> Pair {
+pub(crate) fn lone_host_with(adjust: impl Fn(&mut HostConfig)) -> Pair {
     let addresses = [PEER, "fd00:18::1".parse().unwrap()];
     let neighbors = addresses.map(|address| NeighborConfig { address, mac: mac(1) });
     let mut net = Pair::with(0, |config| {
@@ -101,12 +101,12 @@ pub fn lone_host_with(adjust: impl Fn(&mut HostConfig)) -> Pair {
 }
 
 impl Pair {
-    pub fn take_captured(&mut self) -> Vec<Vec<u8>> {
+    pub(crate) fn take_captured(&mut self) -> Vec<Vec<u8>> {
         self.captured.replace(Vec::new()).unwrap()
     }
 }
 
-pub struct Peer {
+pub(crate) struct Peer {
     pub net: Pair,
     pub listener: usize,
     /// `b`'s session, once connected.
@@ -119,15 +119,15 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn listening(options: Options) -> Self {
+    pub(crate) fn listening(options: Options) -> Self {
         Self::listening_on(engine(), options)
     }
 
-    pub fn listening_on(engine: TcpEngine, options: Options) -> Self {
+    pub(crate) fn listening_on(engine: TcpEngine, options: Options) -> Self {
         Self::facing(lone_host_with(|config| config.tcp.engine = engine), options)
     }
 
-    pub fn facing(mut net: Pair, options: Options) -> Self {
+    pub(crate) fn facing(mut net: Pair, options: Options) -> Self {
         net.b.options = options;
         let listener = net.b.listen(SERVER).unwrap();
         Self {
@@ -141,40 +141,40 @@ impl Peer {
         }
     }
 
-    pub fn connected(options: Options) -> Self {
+    pub(crate) fn connected(options: Options) -> Self {
         let mut peer = Self::listening(options);
         peer.connect();
         peer
     }
 
-    pub fn connect(&mut self) {
+    pub(crate) fn connect(&mut self) {
         self.connect_with(ack(-1, 0).flags(SYN));
     }
 
-    pub fn connect_with(&mut self, syn: Segment) {
+    pub(crate) fn connect_with(&mut self, syn: Segment) {
         assert_eq!(self.send(syn)[0].flags & !ECE, SYN | ACK);
         assert_eq!(self.send(ack(0, 0)), []);
         self.session = self.net.b.accept(self.listener);
     }
 
     /// Sends a segment to `b`, and returns the immediate answers.
-    pub fn send(&mut self, segment: Segment) -> Vec<Segment> {
+    pub(crate) fn send(&mut self, segment: Segment) -> Vec<Segment> {
         self.net.inject(&[self.frame(&segment)]);
         self.wait(Duration::ZERO)
     }
 
-    pub fn write(&mut self, bytes: &[u8]) -> Vec<Segment> {
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Vec<Segment> {
         self.net.b.write(self.session, bytes);
         self.wait(Duration::ZERO)
     }
 
     /// Lets `span` pass, and returns the segments that `b` sends meanwhile.
-    pub fn wait(&mut self, span: Duration) -> Vec<Segment> {
+    pub(crate) fn wait(&mut self, span: Duration) -> Vec<Segment> {
         self.net.run_for(span);
         self.net.take_captured().iter().filter_map(|frame| self.read(frame)).collect()
     }
 
-    pub fn frame(&self, segment: &Segment) -> Vec<u8> {
+    pub(crate) fn frame(&self, segment: &Segment) -> Vec<u8> {
         let is_syn = segment.flags & SYN != 0;
         let number =
             |iss: u32, offset: i32| TcpSeqNumber((iss as i32).wrapping_add(1).wrapping_add(offset));

@@ -7,7 +7,7 @@ use super::Pair;
 use super::peer::lone_host;
 
 /// One frame of every kind, all addressed to `b`.
-pub fn samples() -> Vec<Vec<u8>> {
+pub(crate) fn samples() -> Vec<Vec<u8>> {
     let mut samples = requests();
     samples.iter_mut().for_each(|frame| swap_addresses(frame));
     // With nothing bound, the answers add resets, ICMP errors and advertisements.
@@ -46,7 +46,7 @@ fn swap_addresses(frame: &mut [u8]) {
 }
 
 /// Recomputes the checksums, so that the corruption reaches the code behind the checksum test.
-pub fn repair(frame: &mut [u8]) -> Option<()> {
+pub(crate) fn repair(frame: &mut [u8]) -> Option<()> {
     if *frame.get(12)? == 0x86 {
         let mut ip = Ipv6Packet::new_checked(frame.get_mut(14..)?).ok()?;
         let (from, to, is_icmp) =

@@ -9,25 +9,25 @@ const BUFFER: usize = 2047;
 const ROOM: usize = 256;
 
 #[derive(Default)]
-pub struct Chain {
+pub(crate) struct Chain {
     buffers: Vec<Vec<u8>>,
     offload: Option<TransmitOffload>,
 }
 
 impl Chain {
-    pub fn new(bytes: &[u8]) -> Self {
+    pub(crate) fn new(bytes: &[u8]) -> Self {
         Self { buffers: bytes.chunks(BUFFER).map(<[u8]>::to_vec).collect(), offload: None }
     }
 
-    pub fn split(bytes: &[u8], at: usize) -> Self {
+    pub(crate) fn split(bytes: &[u8], at: usize) -> Self {
         Self { buffers: vec![bytes[..at].to_vec(), bytes[at..].to_vec()], offload: None }
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
+    pub(crate) fn bytes(&self) -> Vec<u8> {
         self.buffers.concat()
     }
 
-    pub fn append(&mut self, wanted: usize) -> Option<&mut [u8]> {
+    pub(crate) fn append(&mut self, wanted: usize) -> Option<&mut [u8]> {
         if self.buffers.last().is_none_or(|last| last.len() == BUFFER) {
             self.buffers.push(Vec::new());
         }
@@ -61,7 +61,7 @@ impl Frame for Chain {
 }
 
 #[derive(Default)]
-pub struct Port {
+pub(crate) struct Port {
     pub mtu: usize,
     pub sent: Vec<Vec<u8>>,
     /// The number of frames sent with checksum offload, and with TSO.
@@ -137,7 +137,7 @@ fn with_checksum(mut frame: Vec<u8>, start: usize, field: usize, extra: usize) -
 }
 
 /// The addresses, protocol and payload of a frame that holds a whole IP packet.
-pub fn ip_packet(frame: &[u8]) -> Option<(IpAddress, IpAddress, IpProtocol, &[u8])> {
+pub(crate) fn ip_packet(frame: &[u8]) -> Option<(IpAddress, IpAddress, IpProtocol, &[u8])> {
     match frame[12..14] {
         [0x08, 0x00] => {
             let ip = Ipv4Packet::new_checked(&frame[14..]).unwrap();

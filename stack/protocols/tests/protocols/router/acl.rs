@@ -11,17 +11,17 @@ use smoltcp::wire::IpProtocol;
 use super::{Router, ip, patched, udp};
 use crate::harness::peer::ip_frame;
 
-pub fn filter(rules: &str) -> Filter {
+pub(super) fn filter(rules: &str) -> Filter {
     Filter::new(Acl::parse(rules).unwrap().into())
 }
 
-pub fn router(rules: &str) -> Router {
+pub(super) fn router(rules: &str) -> Router {
     let mut router = Router::new("default via 198.18.1.2\ndefault via fd00:18:1::2");
     router.host.set_filter(None, Some(filter(rules)));
     router
 }
 
-pub fn tcp(from: &str, to: &str, flags: u8) -> Vec<u8> {
+pub(super) fn tcp(from: &str, to: &str, flags: u8) -> Vec<u8> {
     let [from, to] = [from, to].map(|end| end.parse::<SocketAddr>().unwrap());
     let mut header = [from, to].map(|end| end.port().to_be_bytes()).concat();
     header.resize(20, 0);

@@ -23,20 +23,20 @@ fn history(net: &Pair) -> &[(bool, Vec<u8>)] {
 }
 
 /// How much later the first handshake must begin, for that side's numbers to wrap after `bytes`.
-pub fn delay_to_wrap(dry_run: &Pair, for_b: bool, bytes: u32) -> Duration {
+pub(super) fn delay_to_wrap(dry_run: &Pair, for_b: bool, bytes: u32) -> Duration {
     let (_, syn) = history(dry_run).iter().find(|sent| sent.0 == for_b).unwrap();
     let numbers = (segment(syn).seq_number().0 as u32).wrapping_add(bytes).wrapping_neg();
     Duration::from_nanos(u64::from(numbers) * NANOS_PER_NUMBER)
 }
 
-pub fn has_wrapped(net: &Pair) -> bool {
+pub(super) fn has_wrapped(net: &Pair) -> bool {
     history(net).iter().map(|(_, frame)| segment(frame)).any(|segment| {
         (segment.seq_number().0 as u32).checked_add(segment.payload().len() as u32).is_none()
     })
 }
 
 /// Delivers a copy of a random earlier frame.
-pub fn replay(net: &mut Pair, random: &mut Rng) {
+pub(super) fn replay(net: &mut Pair, random: &mut Rng) {
     if let Some((for_b, frame)) = random.choice(history(net)).cloned() {
         net.arrive(for_b, frame);
     }
@@ -44,7 +44,7 @@ pub fn replay(net: &mut Pair, random: &mut Rng) {
 
 /// Delivers a segment from before the sequence numbers last wrapped. It lies within the window and
 /// has different bytes, so only its timestamp tells it from a new one (PAWS).
-pub fn replay_from_before_the_wrap(net: &mut Pair, random: &mut Rng) {
+pub(super) fn replay_from_before_the_wrap(net: &mut Pair, random: &mut Rng) {
     let with_data = history(net).iter().rfind(|(_, frame)| !segment(frame).payload().is_empty());
     let Some((for_b, mut frame)) = with_data.cloned() else { return };
     let ports = (segment(&frame).dst_port(), segment(&frame).src_port());

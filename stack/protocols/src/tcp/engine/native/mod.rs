@@ -14,19 +14,19 @@ use crate::tcp::segment::{SackBlocks, Seq};
 use crate::tcp::tcb::{Feedback, SendRange, Tcb};
 use crate::util::time::Instant;
 
-pub struct NativeEngine {
+pub(super) struct NativeEngine {
     recovery: Recovery,
     reassembly: Reassembly,
 }
 
 impl NativeEngine {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { recovery: Recovery::new(), reassembly: Reassembly::default() }
     }
 
     /// Takes over a connection that has had no loss, and sets its timers as if they had been
     /// running. `active_at` is when it last sent data or received an ACK.
-    pub fn resume(tcb: &Tcb, active_at: Instant) -> Self {
+    pub(super) fn resume(tcb: &Tcb, active_at: Instant) -> Self {
         let mut engine = Self::new();
         if tcb.seq.in_flight() > 0 {
             engine.recovery.resume(&tcb.sender, tcb.seq.waiting_since, active_at);
@@ -35,7 +35,7 @@ impl NativeEngine {
     }
 
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub(super) fn heap_bytes(&self) -> usize {
         self.reassembly.heap_bytes()
     }
 }

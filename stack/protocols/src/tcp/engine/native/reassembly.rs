@@ -16,7 +16,7 @@ const DUP_THRESH: u8 = 3;
 type Range = (Seq, Seq);
 
 #[derive(Default)]
-pub struct Reassembly {
+pub(super) struct Reassembly {
     /// The ranges held, in order. No two are adjacent. A FIN counts as one sequence number.
     ranges: VecDeque<Range>,
     /// One sequence number from each of the ranges that changed most recently, the latest first.
@@ -31,22 +31,22 @@ pub struct Reassembly {
 
 impl Reassembly {
     #[inline]
-    pub fn has_holes(&self) -> bool {
+    pub(super) fn has_holes(&self) -> bool {
         !self.ranges.is_empty()
     }
 
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub(super) fn heap_bytes(&self) -> usize {
         self.ranges.capacity() * size_of::<Range>()
     }
 
-    pub fn has_reached_dup_thresh(&self) -> bool {
+    pub(super) fn has_reached_dup_thresh(&self) -> bool {
         self.out_of_order_segments == DUP_THRESH
     }
 
     /// The distance from `seq` to the next range that is held, or `usize::MAX` if there is none.
     #[inline]
-    pub fn gap_at(&self, seq: Seq) -> usize {
+    pub(super) fn gap_at(&self, seq: Seq) -> usize {
         if self.ranges.is_empty() {
             return usize::MAX;
         }
@@ -54,7 +54,7 @@ impl Reassembly {
     }
 
     /// Records a segment, and returns what is now in order. `start` must not be before `rcv_nxt`.
-    pub fn add(&mut self, rcv_nxt: Seq, start: Seq, bytes: usize, fin: bool) -> Reassembled {
+    pub(super) fn add(&mut self, rcv_nxt: Seq, start: Seq, bytes: usize, fin: bool) -> Reassembled {
         // If the peer sends two different FINs, the earlier one ends the stream.
         let fin = fin && self.fin_at.is_none_or(|at| start + bytes - at <= 0);
         let end = start + bytes + usize::from(fin);
@@ -105,18 +105,18 @@ impl Reassembly {
         true
     }
 
-    pub fn note_duplicate(&mut self, range: Range) {
+    pub(super) fn note_duplicate(&mut self, range: Range) {
         self.duplicate = Some(range);
     }
 
     #[inline]
-    pub fn has_blocks(&self) -> bool {
+    pub(super) fn has_blocks(&self) -> bool {
         self.has_holes() || self.duplicate.is_some()
     }
 
     /// The blocks for the next ACK: a D-SACK block, which is sent only once, then the ranges that
     /// changed most recently, then the highest ones.
-    pub fn take_blocks(&mut self) -> SackBlocks {
+    pub(super) fn take_blocks(&mut self) -> SackBlocks {
         let (mut blocks, duplicate) = (SackBlocks::default(), self.duplicate.take());
         duplicate.inspect(|range| blocks.push(*range));
         let dsack_count = blocks.len();

@@ -8,29 +8,29 @@ use crate::net::ip::IPV4_HEADER;
 use crate::tcp::io::MAX_BURST;
 use crate::tcp::segment::{Header, MIN_HEADER};
 
-pub const HEADERS: usize = IPV4_HEADER + MIN_HEADER;
+pub(super) const HEADERS: usize = IPV4_HEADER + MIN_HEADER;
 
-pub struct OneShotDevice<'i, 'o> {
+pub(super) struct OneShotDevice<'i, 'o> {
     inbound: Option<&'i [u8]>,
     outbox: &'o mut [u8],
     written: usize,
 }
 
 impl<'i, 'o> OneShotDevice<'i, 'o> {
-    pub fn new(inbound: Option<&'i [u8]>, outbox: &'o mut [u8]) -> Self {
+    pub(super) fn new(inbound: Option<&'i [u8]>, outbox: &'o mut [u8]) -> Self {
         Self { inbound, outbox, written: 0 }
     }
 
     /// The header of the segment that smoltcp has sent, and the length of its payload.
     #[inline]
-    pub fn emitted(self) -> Option<(Header, usize)> {
+    pub(super) fn emitted(self) -> Option<(Header, usize)> {
         let segment = self.outbox.get(IPV4_HEADER..self.written)?;
         Header::parse(segment).map(|(header, length)| (header, segment.len() - length))
     }
 }
 
-pub struct Inbound<'a>(&'a [u8]);
-pub struct Outbound<'a>(&'a mut [u8], &'a mut usize);
+pub(super) struct Inbound<'a>(&'a [u8]);
+pub(super) struct Outbound<'a>(&'a mut [u8], &'a mut usize);
 
 impl Device for OneShotDevice<'_, '_> {
     type RxToken<'a>

@@ -24,14 +24,14 @@ const REMOTE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 2), 2);
 /// its minimum retransmission timeout from a second down to Linux's 200 ms.
 const NANOS_PER_TICK: u64 = 200;
 
-pub struct Driver {
+pub(crate) struct Driver {
     pub pool: Pool,
     interface: Interface,
     outbox: CopyBuffer,
 }
 
 impl Driver {
-    pub fn new(budget: Budget) -> Self {
+    pub(crate) fn new(budget: Budget) -> Self {
         let mut device = OneShotDevice::new(None, &mut []);
         let config = Config::new(HardwareAddress::Ip);
         let mut interface = Interface::new(config, &mut device, smoltcp::time::Instant::ZERO);
@@ -41,7 +41,7 @@ impl Driver {
 
     /// Makes a new or reused socket send its SYN, and returns the SYN's sequence number.
     #[inline]
-    pub fn connect(&mut self, single: &mut SingleSocket, now: Instant) -> Seq {
+    pub(crate) fn connect(&mut self, single: &mut SingleSocket, now: Instant) -> Seq {
         let socket = single.get_mut();
         socket.abort();
         let connecting = socket.connect(self.interface.context(), REMOTE, LOCAL);
@@ -52,7 +52,7 @@ impl Driver {
     /// Gives the socket a segment, and returns its immediate answer. The headers are written over
     /// what precedes `payload_at` in `buffer`.
     #[inline]
-    pub fn ingress(
+    pub(crate) fn ingress(
         &mut self,
         single: &mut SingleSocket,
         now: Instant,
@@ -73,7 +73,11 @@ impl Driver {
 
     /// Lets the socket send one segment, of up to [`MAX_BURST`] bytes. Returns its header and length.
     #[inline]
-    pub fn egress(&mut self, single: &mut SingleSocket, now: Instant) -> Option<(Header, usize)> {
+    pub(crate) fn egress(
+        &mut self,
+        single: &mut SingleSocket,
+        now: Instant,
+    ) -> Option<(Header, usize)> {
         let mut device = OneShotDevice::new(None, self.outbox.bytes());
         self.interface.poll_egress(clock(now), &mut device, &mut single.set);
         device.emitted()
@@ -81,7 +85,7 @@ impl Driver {
 
     /// When the socket next needs a call to `egress`.
     #[inline]
-    pub fn deadline(&mut self, single: &SingleSocket, now: Instant) -> Instant {
+    pub(crate) fn deadline(&mut self, single: &SingleSocket, now: Instant) -> Instant {
         let ticks = self.interface.poll_at(clock(now), &single.set).map(|at| at.total_micros());
         ticks.map_or(Instant::NEVER, |ticks| Instant::from_nanos(ticks as u64 * NANOS_PER_TICK))
     }

@@ -19,7 +19,7 @@ mod socket;
 use fastsock_session::{Options, TcpState};
 use smoltcp::socket::tcp::State;
 
-pub use self::driver::Driver;
+pub(super) use self::driver::Driver;
 use self::movable::Movable;
 use self::pinned::Pinned;
 use self::socket::{Rings, SingleSocket};
@@ -38,7 +38,7 @@ const FIXED_WINDOW: u16 = u16::MAX;
 /// More movable sockets than this would cost more in mappings and cache than they are worth.
 const MAX_MOVABLE: usize = 4096;
 
-pub struct SmoltcpEngine {
+pub(super) struct SmoltcpEngine {
     socket: SingleSocket,
     state: State,
     /// smoltcp's sequence number for the first byte that we send.
@@ -56,14 +56,14 @@ enum Mode {
 impl SmoltcpEngine {
     /// An engine that the connection may later leave. `None` if no socket is available.
     #[inline]
-    pub fn movable(cx: &mut Context) -> Option<Self> {
+    pub(super) fn movable(cx: &mut Context) -> Option<Self> {
         let pool = &mut cx.driver.pool;
         let socket = (pool.in_use() < MAX_MOVABLE).then(|| pool.take(Rings::MOVABLE, Need::Speed));
         Some(Self::open(cx, socket??, Mode::Movable(Movable::new(cx.now)), 0))
     }
 
     /// An engine that keeps the connection to its end. `None` if no socket is available.
-    pub fn pinned(cx: &mut Context, negotiated: &Negotiated) -> Option<Self> {
+    pub(super) fn pinned(cx: &mut Context, negotiated: &Negotiated) -> Option<Self> {
         let rings = Rings::holding(negotiated.send_buffer, negotiated.receive_buffer);
         let socket = cx.driver.pool.take(rings, Need::Admission)?;
         cx.tcb.buffers.limit_to(rings.send, rings.receive);
@@ -93,23 +93,23 @@ impl SmoltcpEngine {
         Self { state: socket.get().state(), socket, first_seq, rcv_nxt: Seq(1), mode }
     }
 
-    pub fn retire(self, cx: &mut Context) {
+    pub(super) fn retire(self, cx: &mut Context) {
         cx.driver.pool.give_back(cx.now, self.socket);
     }
 
     /// When the connection last sent data or received an ACK. `None` if it is pinned.
-    pub fn movable_since(&self) -> Option<Instant> {
+    pub(super) fn movable_since(&self) -> Option<Instant> {
         if let Mode::Movable(movable) = &self.mode { Some(movable.active_at) } else { None }
     }
 
     #[inline]
-    pub fn due_move(&mut self, cx: &Context, options: &Options) -> Option<MoveReason> {
+    pub(super) fn due_move(&mut self, cx: &Context, options: &Options) -> Option<MoveReason> {
         let Mode::Movable(movable) = &mut self.mode else { return None };
         movable.due_move(cx.now, cx.tcb, options)
     }
 
     #[inline]
-    pub fn move_to_send(&self, tcb: &Tcb, range: SendRange) -> Option<MoveReason> {
+    pub(super) fn move_to_send(&self, tcb: &Tcb, range: SendRange) -> Option<MoveReason> {
         match self.mode {
             Mode::Pinned(_) => None,
             _ if range.offset < tcb.seq.in_flight() => Some(MoveReason::Loss),

@@ -15,7 +15,7 @@ const IDLE_LIMIT: u64 = SECOND;
 /// slowly, must still detect losses.
 const MAX_GRACES: u8 = 3;
 
-pub struct Movable {
+pub(super) struct Movable {
     /// When the connection last sent data or received an ACK.
     pub active_at: Instant,
     /// The end of the grace period that an ACK gets once the probe's deadline has passed.
@@ -24,17 +24,17 @@ pub struct Movable {
 }
 
 impl Movable {
-    pub fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self { active_at: now, grace_until: None, graces: 0 }
     }
 
     #[inline]
-    pub fn note_activity(&mut self, now: Instant) {
+    pub(super) fn note_activity(&mut self, now: Instant) {
         *self = Self::new(now);
     }
 
     #[inline]
-    pub fn deadline(&self, tcb: &Tcb) -> Instant {
+    pub(super) fn deadline(&self, tcb: &Tcb) -> Instant {
         if tcb.seq.in_flight() == 0 {
             return self.active_at.max(tcb.acks.last_data_at).plus_nanos(IDLE_LIMIT);
         }
@@ -45,7 +45,12 @@ impl Movable {
     }
 
     #[inline]
-    pub fn due_move(&mut self, now: Instant, tcb: &Tcb, options: &Options) -> Option<MoveReason> {
+    pub(super) fn due_move(
+        &mut self,
+        now: Instant,
+        tcb: &Tcb,
+        options: &Options,
+    ) -> Option<MoveReason> {
         let deadline = self.deadline(tcb);
         match options.congestion {
             Congestion::Bbr => Some(MoveReason::Bbr),

@@ -8,7 +8,7 @@ use super::{Mode, SmoltcpEngine};
 use crate::tcp::engine::Context;
 use crate::util::time::Instant;
 
-pub struct Pinned {
+pub(super) struct Pinned {
     /// The deadline of smoltcp's retransmission timer, as of the last poll.
     pub retransmit_at: Instant,
     /// smoltcp has been given a segment since it was last polled.
@@ -17,18 +17,18 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { retransmit_at: Instant::NEVER, has_input: false, held: None }
     }
 
-    pub fn note_ack(&mut self, has_restarted_timer: bool) {
+    pub(super) fn note_ack(&mut self, has_restarted_timer: bool) {
         self.has_input = true;
         if has_restarted_timer {
             self.retransmit_at = Instant::NEVER;
         }
     }
 
-    pub fn wants_turn(&self, now: Instant) -> bool {
+    pub(super) fn wants_turn(&self, now: Instant) -> bool {
         self.has_input || self.retransmit_at <= now
     }
 }

@@ -14,24 +14,24 @@ const RECLAIM_BATCH: usize = 64;
 /// Unused sockets, each with the time at which to free it, the earliest first.
 type Spares = VecDeque<(Instant, SingleSocket)>;
 
-pub struct Pool {
+pub(crate) struct Pool {
     budget: Budget,
     by_size: Vec<(Rings, Spares)>,
     in_use: usize,
 }
 
 impl Pool {
-    pub fn new(budget: Budget) -> Self {
+    pub(crate) fn new(budget: Budget) -> Self {
         Self { budget, by_size: Vec::new(), in_use: 0 }
     }
 
     #[inline]
-    pub fn in_use(&self) -> usize {
+    pub(crate) fn in_use(&self) -> usize {
         self.in_use
     }
 
     #[inline]
-    pub fn take(&mut self, rings: Rings, need: Need) -> Option<SingleSocket> {
+    pub(crate) fn take(&mut self, rings: Rings, need: Need) -> Option<SingleSocket> {
         let spares = self.by_size.iter_mut().find(|(size, _)| *size == rings);
         let spare = spares.and_then(|(_, spares)| spares.pop_back()).map(|(_, socket)| socket);
         let socket = spare.or_else(|| SingleSocket::new(rings, &self.budget, need))?;
@@ -40,7 +40,7 @@ impl Pool {
     }
 
     #[inline]
-    pub fn give_back(&mut self, now: Instant, socket: SingleSocket) {
+    pub(crate) fn give_back(&mut self, now: Instant, socket: SingleSocket) {
         self.in_use -= 1;
         if socket.is_ring_used {
             return;
@@ -53,7 +53,7 @@ impl Pool {
     }
 
     /// Frees some of the expired spares. Returns when the next one expires.
-    pub fn reclaim(&mut self, now: Instant) -> Instant {
+    pub(crate) fn reclaim(&mut self, now: Instant) -> Instant {
         for (_, spares) in &mut self.by_size {
             let expired = spares.iter().take(RECLAIM_BATCH).take_while(|(end, _)| *end <= now);
             spares.drain(..expired.count());

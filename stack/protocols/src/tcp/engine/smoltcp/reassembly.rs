@@ -11,7 +11,7 @@ use crate::tcp::segment::{ACK, SackBlocks, Seq};
 
 /// The extent of the data that the ring may hold, in the wire's sequence numbers.
 #[derive(Clone, Copy)]
-pub struct OutOfOrder {
+pub(super) struct OutOfOrder {
     end: Seq,
     /// smoltcp's last SACK block.
     pub blocks: SackBlocks,

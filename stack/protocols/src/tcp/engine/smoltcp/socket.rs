@@ -17,17 +17,17 @@ const PAGE_TABLE_RATIO: usize = 512;
 
 /// The sizes of a socket's two rings, in bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Rings {
+pub(crate) struct Rings {
     pub send: usize,
     pub receive: usize,
 }
 
 impl Rings {
     /// A movable socket is given no data. It needs only enough receive window for a FIN.
-    pub const MOVABLE: Self = Self { send: TcpConfig::SMOLTCP_BUFFER as usize, receive: 16 };
+    pub(crate) const MOVABLE: Self = Self { send: TcpConfig::SMOLTCP_BUFFER as usize, receive: 16 };
 
     /// Rounds the sizes up to powers of two, so that the pool can reuse more sockets.
-    pub fn holding(send: u32, receive: u32) -> Self {
+    pub(crate) fn holding(send: u32, receive: u32) -> Self {
         let size = |bytes: u32| bytes.clamp(MIN_RING, MAX_RING).next_power_of_two() as usize;
         Self { send: size(send), receive: size(receive) }
     }
@@ -38,7 +38,7 @@ impl Rings {
 /// The rings are in an anonymous mapping. Its pages take memory only once they are written, and
 /// return to the system when it is dropped. The send ring is never written, and the receive ring
 /// only for out-of-order data.
-pub struct SingleSocket {
+pub(crate) struct SingleSocket {
     /// Borrows from `_memory`, so it must be declared, and dropped, first.
     pub set: SocketSet<'static>,
     handle: SocketHandle,
@@ -51,7 +51,7 @@ pub struct SingleSocket {
 
 impl SingleSocket {
     /// `None` if the budget or the system has no room for it.
-    pub fn new(rings: Rings, budget: &Budget, need: Need) -> Option<Self> {
+    pub(crate) fn new(rings: Rings, budget: &Budget, need: Need) -> Option<Self> {
         let length = rings.send + rings.receive;
         let charge = budget.try_charge(OVERHEAD + length / PAGE_TABLE_RATIO, need)?;
         let memory = Mapping::new(length)?;
@@ -69,17 +69,17 @@ impl SingleSocket {
     }
 
     #[inline]
-    pub fn get(&self) -> &Socket<'static> {
+    pub(crate) fn get(&self) -> &Socket<'static> {
         self.set.get(self.handle)
     }
 
     #[inline]
-    pub fn get_mut(&mut self) -> &mut Socket<'static> {
+    pub(crate) fn get_mut(&mut self) -> &mut Socket<'static> {
         self.set.get_mut(self.handle)
     }
 
     /// Charges the receive ring to the budget on first use. Returns whether it may be written.
-    pub fn charge_receive_ring(&mut self) -> bool {
+    pub(crate) fn charge_receive_ring(&mut self) -> bool {
         self.is_ring_used =
             self.is_ring_used || self.charge.try_add(self.rings.receive, Need::Speed);
         self.is_ring_used

@@ -9,7 +9,7 @@ const BETA: f32 = 0.7;
 const ALPHA: f32 = 3.0 * (1.0 - BETA) / (1.0 + BETA);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cubic {
+pub(super) struct Cubic {
     /// The window at which the curve is flat.
     w_max: f32,
     /// The window at the last back-off.
@@ -30,7 +30,14 @@ struct Epoch {
 
 impl Cubic {
     /// The bytes to add to `cwnd` when `acked` bytes are acknowledged.
-    pub fn growth(&mut self, now: Instant, cwnd: f32, acked: f32, mss: f32, rtt: &Rtt) -> f32 {
+    pub(super) fn growth(
+        &mut self,
+        now: Instant,
+        cwnd: f32,
+        acked: f32,
+        mss: f32,
+        rtt: &Rtt,
+    ) -> f32 {
         let epoch = self.epoch.get_or_insert_with(|| {
             self.w_max = self.w_max.max(cwnd);
             let k = ((self.w_max - cwnd) / mss / C).cbrt();
@@ -49,14 +56,14 @@ impl Cubic {
     }
 
     /// Multiplicative decrease (§4.6), with fast convergence (§4.7). Returns the new window.
-    pub fn back_off(&mut self, cwnd: f32) -> f32 {
+    pub(super) fn back_off(&mut self, cwnd: f32) -> f32 {
         let w_max = if cwnd < self.w_max { cwnd * (1.0 + BETA) / 2.0 } else { cwnd };
         *self = Self { w_max, cwnd_prior: cwnd, epoch: None };
         cwnd * BETA
     }
 
     /// Ends the epoch. Something else has changed the window, so the curve must start from there.
-    pub fn pause(&mut self) {
+    pub(super) fn pause(&mut self) {
         self.epoch = None;
     }
 }

@@ -12,7 +12,7 @@ const MAX_CWND: usize = 1 << 28;
 const NO_SSTHRESH: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
-pub struct CongestionWindow {
+pub(crate) struct CongestionWindow {
     algorithm: Congestion,
     /// The congestion window: the most bytes that may be in the network.
     cwnd: u32,
@@ -25,61 +25,61 @@ pub struct CongestionWindow {
 }
 
 /// The initial congestion window: normally ten segments (RFC 6928 §2).
-pub fn initial_window(mss: usize) -> usize {
+pub(crate) fn initial_window(mss: usize) -> usize {
     (10 * mss).min((2 * mss).max(14600))
 }
 
 impl CongestionWindow {
-    pub fn new(mss: usize) -> Self {
+    pub(crate) fn new(mss: usize) -> Self {
         let (algorithm, fraction, cubic, hystart) = Default::default();
         let cwnd = initial_window(mss) as u32;
         Self { algorithm, cwnd, ssthresh: NO_SSTHRESH, fraction, cubic, hystart }
     }
 
     /// Changes the algorithm and keeps `cwnd`. CUBIC's state is reset, since Reno leaves it stale.
-    pub fn choose(&mut self, algorithm: Congestion) {
+    pub(crate) fn choose(&mut self, algorithm: Congestion) {
         (self.algorithm, self.cubic) = (algorithm, Cubic::default());
     }
 
     #[inline]
-    pub fn algorithm(&self) -> Congestion {
+    pub(crate) fn algorithm(&self) -> Congestion {
         self.algorithm
     }
 
     #[inline]
-    pub fn cwnd(&self) -> usize {
+    pub(crate) fn cwnd(&self) -> usize {
         self.cwnd as usize
     }
 
-    pub fn set_cwnd(&mut self, cwnd: usize) {
+    pub(crate) fn set_cwnd(&mut self, cwnd: usize) {
         self.cwnd = cwnd.min(MAX_CWND) as u32;
     }
 
     /// `None` until the first slow start has ended.
-    pub fn ssthresh(&self) -> Option<usize> {
+    pub(crate) fn ssthresh(&self) -> Option<usize> {
         (self.ssthresh != NO_SSTHRESH).then_some(self.ssthresh as usize)
     }
 
     #[inline]
-    pub fn is_in_slow_start(&self) -> bool {
+    pub(crate) fn is_in_slow_start(&self) -> bool {
         self.cwnd < self.ssthresh
     }
 
-    pub fn end_slow_start(&mut self) {
+    pub(crate) fn end_slow_start(&mut self) {
         self.ssthresh = self.cwnd;
     }
 
     /// Feeds an RTT sample to HyStart++, which may end slow start. `acked` and `sent` are the
     /// stream offsets of `snd_una` and `snd_nxt`.
     #[inline]
-    pub fn on_rtt_sample(&mut self, rtt: u64, acked: u64, sent: u64) {
+    pub(crate) fn on_rtt_sample(&mut self, rtt: u64, acked: u64, sent: u64) {
         if self.ssthresh == NO_SSTHRESH && self.hystart.is_over_after(rtt, acked, sent) {
             self.ssthresh = self.cwnd;
         }
     }
 
     /// Grows `cwnd` for `bytes` that were delivered while it was the limit.
-    pub fn grow(&mut self, now: Instant, mut bytes: usize, mss: usize, rtt: &Rtt) {
+    pub(crate) fn grow(&mut self, now: Instant, mut bytes: usize, mss: usize, rtt: &Rtt) {
         if self.is_in_slow_start() {
             // Pacing makes RFC 3465's limit for each ACK needless (RFC 9406 §4.3).
             let step = bytes.min((self.ssthresh - self.cwnd) as usize);
@@ -99,7 +99,7 @@ impl CongestionWindow {
     }
 
     /// Lowers `ssthresh` after a sign of congestion, and returns it.
-    pub fn back_off(&mut self, mss: usize) -> usize {
+    pub(crate) fn back_off(&mut self, mss: usize) -> usize {
         let ssthresh = match self.algorithm {
             Congestion::Reno => self.cwnd() / 2,
             _ => self.cubic.back_off(self.cwnd as f32) as usize,
@@ -109,13 +109,13 @@ impl CongestionWindow {
     }
 
     /// Restarts from one segment after a retransmission timeout (RFC 9438 §4.8).
-    pub fn restart(&mut self, mss: usize) {
+    pub(crate) fn restart(&mut self, mss: usize) {
         self.set_cwnd(mss);
         self.cubic = Cubic::default();
     }
 
     /// Halves `cwnd` for each RTO that the connection has been idle (RFC 2861 §3).
-    pub fn decay(&mut self, timeouts: u64, mss: usize) {
+    pub(crate) fn decay(&mut self, timeouts: u64, mss: usize) {
         let restart_window = initial_window(mss).min(self.cwnd());
         self.ssthresh = self.ssthresh.max(self.cwnd / 4 * 3);
         self.set_cwnd((self.cwnd() >> timeouts.min(31)).max(restart_window));

@@ -11,7 +11,7 @@ const CSS_GROWTH_DIVISOR: usize = 4;
 
 /// The names are the RFC's. Round-trip times are in microseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct HyStart {
+pub(super) struct HyStart {
     window_end: u64,
     last_round_min_rtt: u32,
     current_round_min_rtt: u32,
@@ -37,13 +37,13 @@ impl Default for HyStart {
 }
 
 impl HyStart {
-    pub fn divisor(&self) -> usize {
+    pub(super) fn divisor(&self) -> usize {
         if self.css_round > 0 { CSS_GROWTH_DIVISOR } else { 1 }
     }
 
     /// Takes an RTT sample, and returns whether slow start should end.
     #[inline]
-    pub fn is_over_after(&mut self, rtt: u64, acked: u64, sent: u64) -> bool {
+    pub(super) fn is_over_after(&mut self, rtt: u64, acked: u64, sent: u64) -> bool {
         if acked > self.window_end {
             (self.window_end, self.last_round_min_rtt) = (sent, self.current_round_min_rtt);
             (self.current_round_min_rtt, self.rtt_sample_count) = (u32::MAX, 0);

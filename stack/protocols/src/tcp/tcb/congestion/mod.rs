@@ -11,8 +11,8 @@ mod pacer;
 mod prr;
 mod undo;
 
-pub use bbr::{Acknowledged, Bbr, Flight};
-pub use cwnd::{CongestionWindow, initial_window};
-pub use pacer::{Pace, Pacer};
-pub use prr::{Progress, Prr};
-pub use undo::Undo;
+pub(super) use bbr::{Acknowledged, Bbr, Flight};
+pub(super) use cwnd::{CongestionWindow, initial_window};
+pub(super) use pacer::{Pace, Pacer};
+pub(super) use prr::{Progress, Prr};
+pub(super) use undo::Undo;

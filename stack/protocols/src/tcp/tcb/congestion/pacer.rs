@@ -8,14 +8,14 @@ use crate::util::time::Instant;
 const BURST_TIME: f32 = (250 * MICROSECOND) as f32;
 
 /// A token bucket, whose credit is in bytes.
-pub struct Pacer {
+pub(crate) struct Pacer {
     credit: f32,
     filled_at: Instant,
     /// When there will be credit for what was last refused.
     pub deadline: Instant,
 }
 
-pub struct Pace {
+pub(crate) struct Pace {
     /// The pacing rate, in bytes per nanosecond.
     pub rate: f32,
     pub min_burst: usize,
@@ -23,14 +23,14 @@ pub struct Pace {
 }
 
 impl Pacer {
-    pub fn new(now: Instant) -> Self {
+    pub(crate) fn new(now: Instant) -> Self {
         Self { credit: f32::MAX, filled_at: now, deadline: Instant::NEVER }
     }
 
     /// How many bytes may be sent now. `None` until the credit covers `wanted` or half a burst. The
     /// other half leaves room to catch up after a timer that fires late.
     #[inline]
-    pub fn allowance(&mut self, now: Instant, wanted: usize, pace: Pace) -> Option<usize> {
+    pub(crate) fn allowance(&mut self, now: Instant, wanted: usize, pace: Pace) -> Option<usize> {
         let burst = (pace.rate * BURST_TIME).max(pace.min_burst as f32).min(pace.max_burst as f32);
         self.credit = (self.credit + now.nanos_since(self.filled_at) as f32 * pace.rate).min(burst);
         self.filled_at = now;
@@ -43,7 +43,7 @@ impl Pacer {
     }
 
     #[inline]
-    pub fn sent(&mut self, bytes: usize) {
+    pub(crate) fn sent(&mut self, bytes: usize) {
         self.credit = (self.credit - bytes as f32).max(0.0);
     }
 }

@@ -2,7 +2,7 @@
 //! brought down smoothly to `ssthresh` (RFC 6937 §3).
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Prr {
+pub(crate) struct Prr {
     /// The bytes that were in flight when the recovery began.
     recover_fs: u64,
     prr_delivered: u64,
@@ -10,7 +10,7 @@ pub struct Prr {
 }
 
 /// The effect of one ACK, in bytes.
-pub struct Progress {
+pub(crate) struct Progress {
     pub delivered: usize,
     /// The bytes that are still in the network.
     pub pipe: usize,
@@ -19,17 +19,17 @@ pub struct Progress {
 }
 
 impl Prr {
-    pub fn new(flight: usize) -> Self {
+    pub(crate) fn new(flight: usize) -> Self {
         Self { recover_fs: flight.max(1) as u64, ..Self::default() }
     }
 
     #[inline]
-    pub fn sent(&mut self, bytes: usize) {
+    pub(crate) fn sent(&mut self, bytes: usize) {
         self.prr_out += bytes as u64;
     }
 
     /// The congestion window after this ACK, on its way to `ssthresh`.
-    pub fn cwnd(&mut self, progress: Progress, ssthresh: usize, mss: usize) -> usize {
+    pub(crate) fn cwnd(&mut self, progress: Progress, ssthresh: usize, mss: usize) -> usize {
         let Progress { delivered, pipe, is_safe } = progress;
         self.prr_delivered += delivered as u64;
         let sndcnt = if pipe > ssthresh {

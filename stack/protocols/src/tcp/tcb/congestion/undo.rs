@@ -5,7 +5,7 @@ use super::CongestionWindow;
 use crate::tcp::tcb::feedback::Feedback;
 use crate::util::time::Instant;
 
-pub struct Undo {
+pub(crate) struct Undo {
     /// The congestion window from before the recovery.
     pub window: CongestionWindow,
     /// The stream offset of `snd_una` when the recovery began.
@@ -17,11 +17,11 @@ pub struct Undo {
 }
 
 impl Undo {
-    pub fn new(window: CongestionWindow, start: u64) -> Self {
+    pub(crate) fn new(window: CongestionWindow, start: u64) -> Self {
         Self { window, start, first_resent_at: None, undo_retrans: 0 }
     }
 
-    pub fn resent(&mut self, now: Instant, start: u64, bytes: usize) {
+    pub(crate) fn resent(&mut self, now: Instant, start: u64, bytes: usize) {
         if start == self.start {
             self.first_resent_at.get_or_insert(now);
         }
@@ -29,7 +29,7 @@ impl Undo {
     }
 
     /// Whether this ACK proves that nothing was lost.
-    pub fn is_spurious(&mut self, feedback: &Feedback) -> bool {
+    pub(crate) fn is_spurious(&mut self, feedback: &Feedback) -> bool {
         let resent_at = self.first_resent_at.take_if(|_| feedback.acked > self.start);
         if resent_at.zip(feedback.echoed).is_some_and(|(resent_at, echoed)| echoed < resent_at) {
             return true;

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use fastsock_session::{Congestion, TcpInfo};
 
-pub use self::response::AckOutcome;
+pub(crate) use self::response::AckOutcome;
 use super::congestion::{Bbr, CongestionWindow, Flight, Pace, Pacer, Prr, Undo, initial_window};
 use super::rtt::{MIN_RTO, Rtt, SECOND};
 use super::scoreboard::{Scoreboard, SpareLists};
@@ -34,7 +34,7 @@ enum CongestionState {
     Loss = 4,
 }
 
-pub struct Sender {
+pub(crate) struct Sender {
     /// `snd_una`, as a stream offset.
     pub acked: u64,
     /// `snd_nxt`, as a stream offset.
@@ -67,7 +67,7 @@ pub struct Sender {
 
 impl Sender {
     #[inline]
-    pub fn new(now: Instant, mss: usize, reads_sack: bool, rtt: Option<u64>) -> Self {
+    pub(crate) fn new(now: Instant, mss: usize, reads_sack: bool, rtt: Option<u64>) -> Self {
         Self {
             acked: 0,
             sent: 0,
@@ -91,7 +91,7 @@ impl Sender {
     }
 
     #[inline]
-    pub fn begin_turn(&mut self, now: Instant, algorithm: Congestion, seed: u32) {
+    pub(crate) fn begin_turn(&mut self, now: Instant, algorithm: Congestion, seed: u32) {
         self.pacer.deadline = Instant::NEVER;
         if algorithm != self.window.algorithm() {
             self.change_algorithm(now, algorithm, seed);
@@ -116,39 +116,39 @@ impl Sender {
     }
 
     #[inline]
-    pub fn cwnd(&self) -> usize {
+    pub(crate) fn cwnd(&self) -> usize {
         self.bbr.as_ref().map_or(self.window.cwnd(), |bbr| bbr.cwnd())
     }
 
     #[inline]
-    pub fn pacing_deadline(&self) -> Instant {
+    pub(crate) fn pacing_deadline(&self) -> Instant {
         self.pacer.deadline
     }
 
     #[inline]
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.state == CongestionState::Open
     }
 
     #[inline]
-    pub fn is_recovering(&self) -> bool {
+    pub(crate) fn is_recovering(&self) -> bool {
         matches!(self.state, CongestionState::Recovery | CongestionState::Loss)
     }
 
     /// Whether segments may be sent as ECN-capable. BBR's draft defines no response to a mark.
     #[inline]
-    pub fn is_ecn_capable(&self) -> bool {
+    pub(crate) fn is_ecn_capable(&self) -> bool {
         self.bbr.is_none()
     }
 
     #[inline]
-    pub fn max_burst(&self) -> usize {
+    pub(crate) fn max_burst(&self) -> usize {
         (MAX_BURST_SEGMENTS * self.mss).min(MAX_BURST)
     }
 
     /// The bytes that are sent and not yet cumulatively acknowledged (FlightSize in RFC 5681).
     #[inline]
-    pub fn flight(&self) -> usize {
+    pub(crate) fn flight(&self) -> usize {
         (self.sent - self.acked) as usize
     }
 
@@ -178,19 +178,19 @@ impl Sender {
 
     /// The heap memory of the scoreboard and of BBR.
     #[inline]
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         self.scoreboard.heap_bytes() + self.bbr.as_ref().map_or(0, |bbr| bbr.heap_bytes())
     }
 
     /// Frees the lists of a connection that is over.
-    pub fn retire(&mut self, spares: &mut SpareLists) {
+    pub(crate) fn retire(&mut self, spares: &mut SpareLists) {
         self.scoreboard.give_back(spares);
         (self.bbr, self.undo) = (None, None);
     }
 
     /// The next range to retransmit, as offsets from `snd_una`.
     #[inline]
-    pub fn next_lost(&mut self) -> Option<Range<usize>> {
+    pub(crate) fn next_lost(&mut self) -> Option<Range<usize>> {
         let lost = self.scoreboard.next_lost(MAX_BURST)?;
         Some((lost.start - self.acked) as usize..(lost.end - self.acked) as usize)
     }
@@ -198,7 +198,12 @@ impl Sender {
     /// How many bytes the congestion window and pacing allow now. `None` unless that is all that is
     /// `wanted`, or at least a segment.
     #[inline]
-    pub fn allowance(&mut self, now: Instant, wanted: usize, is_paced: bool) -> Option<usize> {
+    pub(crate) fn allowance(
+        &mut self,
+        now: Instant,
+        wanted: usize,
+        is_paced: bool,
+    ) -> Option<usize> {
         if self.is_probing {
             return Some(self.mss);
         }
@@ -242,12 +247,12 @@ impl Sender {
 
     /// Notes that the program has supplied less data than could have been sent.
     #[inline]
-    pub fn note_application_limit(&mut self) {
+    pub(crate) fn note_application_limit(&mut self) {
         self.with_bbr(Bbr::on_application_limit);
     }
 
     #[inline]
-    pub fn sent_new(&mut self, now: Instant, seg_len: usize) {
+    pub(crate) fn sent_new(&mut self, now: Instant, seg_len: usize) {
         let range = self.sent..self.sent + seg_len as u64;
         let sent_at = self.note_sending(now, &range);
         self.sent = range.end;
@@ -255,7 +260,7 @@ impl Sender {
     }
 
     /// Records a retransmission. `offset` is from `snd_una`.
-    pub fn resent(&mut self, now: Instant, offset: usize, seg_len: usize) {
+    pub(crate) fn resent(&mut self, now: Instant, offset: usize, seg_len: usize) {
         let start = self.acked + offset as u64;
         let range = start..start + seg_len as u64;
         let sent_at = self.note_sending(now, &range);
@@ -281,7 +286,7 @@ impl Sender {
     /// With nothing else to send, a tail loss probe retransmits the last segment (RFC 8985 §7.3).
     /// Returns whether that segment is now waiting to be sent.
     #[inline]
-    pub fn probe_with_tail(&mut self) -> bool {
+    pub(crate) fn probe_with_tail(&mut self) -> bool {
         if !self.is_probing {
             return false;
         }
@@ -292,14 +297,14 @@ impl Sender {
 
     /// Lowers the MSS. The data in flight was too big and is retransmitted at once, but that is no
     /// sign of congestion (RFC 1191 §6.5).
-    pub fn lower_mss(&mut self, mss: usize) {
+    pub(crate) fn lower_mss(&mut self, mss: usize) {
         if mss < self.mss {
             self.mss = mss;
             self.scoreboard.mark_lost(self.acked..self.sent, |_| {});
         }
     }
 
-    pub fn describe(&self, info: TcpInfo) -> TcpInfo {
+    pub(crate) fn describe(&self, info: TcpInfo) -> TcpInfo {
         let ssthresh = self.window.ssthresh().filter(|_| self.bbr.is_none());
         TcpInfo {
             send_mss: self.mss as u32,

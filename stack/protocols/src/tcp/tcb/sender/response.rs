@@ -14,7 +14,7 @@ use crate::util::time::Instant;
 
 /// What one ACK has changed.
 #[derive(Default)]
-pub struct AckOutcome {
+pub(crate) struct AckOutcome {
     pub delivery: Delivery,
     /// How far the cumulative ACK has moved.
     pub advance: usize,
@@ -32,10 +32,10 @@ pub struct AckOutcome {
 
 impl Sender {
     /// A segment counts as lost once this many later ones have arrived (RFC 5681 §3.2).
-    pub const DUP_THRESH: usize = 3;
+    pub(crate) const DUP_THRESH: usize = 3;
 
     #[inline]
-    pub fn take_ack(&mut self, now: Instant, feedback: &Feedback) -> AckOutcome {
+    pub(crate) fn take_ack(&mut self, now: Instant, feedback: &Feedback) -> AckOutcome {
         let mut ack = AckOutcome {
             advance: (feedback.acked - self.acked) as usize,
             was_cwnd_limited: self.acked < self.limited_until,
@@ -125,19 +125,19 @@ impl Sender {
     }
 
     /// Whether this is a partial ACK, which stops at the next lost segment (RFC 6582 §3.2).
-    pub fn is_partial(&self, ack: &AckOutcome) -> bool {
+    pub(crate) fn is_partial(&self, ack: &AckOutcome) -> bool {
         self.state == CongestionState::Recovery && ack.advance > 0
     }
 
     /// Whether to fast retransmit. Duplicate ACKs that the retransmissions after a timeout have
     /// drawn do not count (RFC 6582 §4).
-    pub fn has_third_duplicate(&self) -> bool {
+    pub(crate) fn has_third_duplicate(&self) -> bool {
         let is_fresh =
             self.acked > self.recover || self.recover == 0 || self.state == CongestionState::Cwr;
         is_fresh && self.duplicate_acks as usize == Self::DUP_THRESH
     }
 
-    pub fn mark_first_lost(&mut self, now: Instant) {
+    pub(crate) fn mark_first_lost(&mut self, now: Instant) {
         self.mark_lost(now, self.acked..self.sent.min(self.acked + self.mss as u64));
     }
 
@@ -150,7 +150,7 @@ impl Sender {
 
     /// Marks data in flight as lost, in the order of sending, for as long as `is_lost` returns
     /// true. Returns whether it marked any.
-    pub fn mark_lost_while(
+    pub(crate) fn mark_lost_while(
         &mut self,
         now: Instant,
         mut is_lost: impl FnMut(&SentRecord) -> bool,
@@ -165,7 +165,7 @@ impl Sender {
 
     /// Updates `cwnd` after an ACK. `is_newly_lost` means that the engine has just marked a loss.
     #[inline]
-    pub fn respond(
+    pub(crate) fn respond(
         &mut self,
         now: Instant,
         feedback: &Feedback,
@@ -210,13 +210,13 @@ impl Sender {
     }
 
     /// Begins recovery for a loss that the engine has marked outside the handling of an ACK.
-    pub fn on_loss(&mut self) {
+    pub(crate) fn on_loss(&mut self) {
         self.begin_recovery();
         self.reduce(0, false);
     }
 
     /// Reduces `cwnd` because a tail loss probe has repaired a loss (RFC 8985 §7.4).
-    pub fn on_repaired_loss(&mut self) {
+    pub(crate) fn on_repaired_loss(&mut self) {
         self.back_off();
         if let (None, Some(ssthresh)) = (&self.bbr, self.window.ssthresh()) {
             self.window.set_cwnd(ssthresh);
@@ -225,7 +225,7 @@ impl Sender {
 
     /// Handles an expiry of the retransmission timer: all data in flight is marked as lost, and
     /// `cwnd` restarts from one segment (RFC 5681 §3.1).
-    pub fn on_timeout(&mut self, now: Instant) {
+    pub(crate) fn on_timeout(&mut self, now: Instant) {
         if self.is_open() {
             self.begin_episode(CongestionState::Loss);
         }

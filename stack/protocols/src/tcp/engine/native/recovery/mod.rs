@@ -11,35 +11,35 @@ use self::tlp::TailLossProbe;
 use crate::tcp::tcb::{AckOutcome, Feedback, SendRange, Sender};
 use crate::util::time::Instant;
 
-pub struct Recovery {
+pub(super) struct Recovery {
     rack: Rack,
     tlp: TailLossProbe,
     rto: RetransmissionTimer,
 }
 
 impl Recovery {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { rack: Rack::new(), tlp: TailLossProbe::new(), rto: RetransmissionTimer::new() }
     }
 
     /// Starts the timers for data that is already in flight.
-    pub fn resume(&mut self, sender: &Sender, progress_at: Instant, active_at: Instant) {
+    pub(super) fn resume(&mut self, sender: &Sender, progress_at: Instant, active_at: Instant) {
         self.rto.restart(progress_at, &sender.rtt);
         self.arm_probe(active_at, sender, sender.flight());
     }
 
     #[inline]
-    pub fn deadline(&self) -> Instant {
+    pub(super) fn deadline(&self) -> Instant {
         self.rto.deadline.min(self.tlp.deadline).min(self.rack.deadline)
     }
 
-    pub fn rto(&self, sender: &Sender) -> u64 {
+    pub(super) fn rto(&self, sender: &Sender) -> u64 {
         self.rto.timeout(&sender.rtt)
     }
 
     /// Arms the timers for `range`. Must be called before `sender` counts it as sent.
     #[inline]
-    pub fn on_send(&mut self, now: Instant, sender: &Sender, range: SendRange) {
+    pub(super) fn on_send(&mut self, now: Instant, sender: &Sender, range: SendRange) {
         let end = range.offset + range.seg_len();
         if sender.is_probing && !sender.is_recovering() && range.offset < sender.flight() {
             self.tlp.retransmitted(sender.acked + end as u64);
@@ -51,7 +51,7 @@ impl Recovery {
     }
 
     #[inline]
-    pub fn on_ack(&mut self, now: Instant, sender: &mut Sender, feedback: &Feedback) {
+    pub(super) fn on_ack(&mut self, now: Instant, sender: &mut Sender, feedback: &Feedback) {
         if !sender.is_open() {
             self.tlp.clear_end_seq();
         }
@@ -115,7 +115,7 @@ impl Recovery {
 
     /// Runs the timers that are due. Returns whether the retransmission timer was one of them.
     #[cold]
-    pub fn fire_timers(&mut self, now: Instant, sender: &mut Sender) -> bool {
+    pub(super) fn fire_timers(&mut self, now: Instant, sender: &mut Sender) -> bool {
         if self.rack.deadline <= now && self.rack.detect_loss(now, sender) {
             sender.on_loss();
             self.arm_probe(now, sender, sender.flight());
@@ -135,7 +135,7 @@ impl Recovery {
     }
 
     /// Clears the back-off, so that data sent into a zero window is retransmitted soon.
-    pub fn on_window_reopened(&mut self, now: Instant, sender: &Sender) {
+    pub(super) fn on_window_reopened(&mut self, now: Instant, sender: &Sender) {
         self.rto.backoff = 0;
         self.rto.restart(now, &sender.rtt);
         self.tlp.on_delivery();

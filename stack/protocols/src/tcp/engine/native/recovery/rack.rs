@@ -8,7 +8,7 @@ use crate::util::time::Instant;
 /// The number of recoveries for which a reordering window that a D-SACK has widened stays wide.
 const REO_WND_PERSIST: u8 = 16;
 
-pub struct Rack {
+pub(super) struct Rack {
     /// RACK.xmit_ts and RACK.end_seq, of the most recently sent segment that has been delivered.
     /// `rtt` is that segment's round-trip time.
     latest: (Instant, u64),
@@ -26,7 +26,7 @@ pub struct Rack {
 }
 
 impl Rack {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             latest: (Instant::ZERO, 0),
             rtt: 0,
@@ -41,7 +41,7 @@ impl Rack {
 
     /// Notes what an ACK has delivered, and detects reordering (§6.2, steps 2 and 3).
     #[inline]
-    pub fn update(&mut self, now: Instant, delivery: &Delivery, rtt: &Rtt) {
+    pub(super) fn update(&mut self, now: Instant, delivery: &Delivery, rtt: &Rtt) {
         // An ACK within `min_rtt` of a retransmission must be for an earlier copy.
         let resent = delivery.last_resent.filter(|it| now.nanos_since(it.sent_at) >= rtt.min_rtt);
         for record in [delivery.last_original, resent].into_iter().flatten() {
@@ -54,7 +54,7 @@ impl Rack {
     }
 
     /// Widens the reordering window, since a retransmission may have been needless (§6.2, step 4).
-    pub fn on_dsack(&mut self, acked: u64, sent: u64) {
+    pub(super) fn on_dsack(&mut self, acked: u64, sent: u64) {
         if acked >= self.dsack_round {
             (self.reo_wnd_mult, self.dsack_round) =
                 (self.reo_wnd_mult.saturating_add(1), sent.max(acked + 1));
@@ -62,7 +62,7 @@ impl Rack {
         }
     }
 
-    pub fn recovery_ended(&mut self) {
+    pub(super) fn recovery_ended(&mut self) {
         self.reo_wnd_persist = self.reo_wnd_persist.saturating_sub(1);
         if self.reo_wnd_persist == 0 {
             self.reo_wnd_mult = 1;
@@ -70,7 +70,7 @@ impl Rack {
     }
 
     /// Marks overdue segments as lost (§6.2, step 5). Returns whether there were any.
-    pub fn detect_loss(&mut self, now: Instant, sender: &mut Sender) -> bool {
+    pub(super) fn detect_loss(&mut self, now: Instant, sender: &mut Sender) -> bool {
         let has_dup_thresh = sender.scoreboard.sacked >= Sender::DUP_THRESH * sender.mss;
         let (is_sure, rtt) = (sender.is_recovering() || has_dup_thresh, sender.rtt);
         let reo_wnd = match is_sure && !self.reordering_seen {

@@ -9,7 +9,7 @@ use crate::util::time::Instant;
 
 const MAX_PROBES: u8 = 2;
 
-pub struct TailLossProbe {
+pub(super) struct TailLossProbe {
     pub deadline: Instant,
     /// The number of probes since an ACK last showed any delivery.
     probes_sent: u8,
@@ -18,13 +18,13 @@ pub struct TailLossProbe {
 }
 
 impl TailLossProbe {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { deadline: Instant::NEVER, probes_sent: 0, end_seq: None }
     }
 
     /// Schedules the next probe (§7.2). `pto` is the probe timeout, and `timeout_at` is the RTO's.
     #[inline]
-    pub fn arm(&mut self, now: Instant, pto: u64, timeout_at: Instant) {
+    pub(super) fn arm(&mut self, now: Instant, pto: u64, timeout_at: Instant) {
         self.deadline = match self.probes_sent {
             0 => now.plus_nanos(pto).min(timeout_at),
             1..MAX_PROBES => now.plus_nanos(pto << self.probes_sent),
@@ -32,28 +32,28 @@ impl TailLossProbe {
         };
     }
 
-    pub fn on_expiry(&mut self) {
+    pub(super) fn on_expiry(&mut self) {
         (self.deadline, self.probes_sent) = (Instant::NEVER, self.probes_sent + 1);
     }
 
     #[inline]
-    pub fn on_delivery(&mut self) {
+    pub(super) fn on_delivery(&mut self) {
         self.probes_sent = 0;
     }
 
-    pub fn retransmitted(&mut self, end: u64) {
+    pub(super) fn retransmitted(&mut self, end: u64) {
         self.end_seq = Some(end);
     }
 
     /// Forgets the last probe. Recovery has begun, and has already responded to any loss.
     #[inline]
-    pub fn clear_end_seq(&mut self) {
+    pub(super) fn clear_end_seq(&mut self) {
         self.end_seq = None;
     }
 
     /// Returns whether this ACK proves that a probe repaired a loss (§7.4.2).
     #[inline]
-    pub fn has_repaired(&mut self, feedback: &Feedback) -> bool {
+    pub(super) fn has_repaired(&mut self, feedback: &Feedback) -> bool {
         let Some(end) = self.end_seq.filter(|end| feedback.acked >= *end) else { return false };
         let was_needless = feedback.dsack.as_ref().is_some_and(|range| range.end >= end)
             || feedback.is_duplicate && feedback.blocks[0].is_empty();

@@ -11,7 +11,7 @@ const MAX_BURSTS: usize = 1 << 15;
 
 /// The connection's totals at the moment when a burst was sent.
 #[derive(Clone, Copy)]
-pub struct Burst {
+pub(super) struct Burst {
     /// No two bursts have the same time, so this also identifies the burst in the scoreboard.
     sent_at: Instant,
     end: u64,
@@ -24,7 +24,7 @@ pub struct Burst {
     pub is_app_limited: bool,
 }
 
-pub struct RateSample {
+pub(super) struct RateSample {
     /// Zero if the interval was too short to trust.
     pub delivery_rate: f64,
     pub delivered: f64,
@@ -34,7 +34,7 @@ pub struct RateSample {
     pub is_app_limited: bool,
 }
 
-pub struct RateSampler {
+pub(super) struct RateSampler {
     pub delivered: u64,
     pub lost: u64,
     delivered_time: Instant,
@@ -45,25 +45,25 @@ pub struct RateSampler {
 }
 
 impl RateSampler {
-    pub fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         let (delivered, lost, app_limited, bursts) = Default::default();
         Self { delivered, lost, delivered_time: now, first_send_time: now, app_limited, bursts }
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    pub(super) fn heap_bytes(&self) -> usize {
         self.bursts.capacity() * size_of::<Burst>()
     }
 
-    pub fn is_app_limited(&self) -> bool {
+    pub(super) fn is_app_limited(&self) -> bool {
         self.app_limited != 0
     }
 
-    pub fn mark_app_limited(&mut self, pipe: usize) {
+    pub(super) fn mark_app_limited(&mut self, pipe: usize) {
         self.app_limited = (self.delivered + pipe as u64).max(1);
     }
 
     /// Records a burst. `pipe` is the bytes in flight before it.
-    pub fn on_send(&mut self, sent_at: Instant, range: &Range<u64>, pipe: usize) {
+    pub(super) fn on_send(&mut self, sent_at: Instant, range: &Range<u64>, pipe: usize) {
         if pipe == 0 {
             (self.first_send_time, self.delivered_time) = (sent_at, sent_at);
         }
@@ -82,13 +82,13 @@ impl RateSampler {
         });
     }
 
-    pub fn burst(&self, sent_at: Instant) -> Option<Burst> {
+    pub(super) fn burst(&self, sent_at: Instant) -> Option<Burst> {
         let index = self.bursts.binary_search_by_key(&sent_at, |burst| burst.sent_at).ok()?;
         Some(self.bursts[index])
     }
 
     /// Returns the rate sample that an ACK gives. `acked` is the cumulative ACK's stream offset.
-    pub fn on_ack(
+    pub(super) fn on_ack(
         &mut self,
         now: Instant,
         ack: &Acknowledged,

@@ -15,7 +15,7 @@ const STARTUP_FULL_LOSS_COUNT: u32 = 6;
 
 /// The congestion signals of the current loss round, which restarts at its first loss.
 #[derive(Default)]
-pub struct Losses {
+pub(super) struct Losses {
     is_in_round: bool,
     /// The round ends at the ACK of a burst that was sent once this many bytes had been delivered.
     round_delivered: u64,
@@ -26,14 +26,14 @@ pub struct Losses {
 }
 
 impl Losses {
-    pub fn reset(&mut self) {
+    pub(super) fn reset(&mut self) {
         *self = Self { round_delivered: self.round_delivered, ..Self::default() };
     }
 }
 
 /// The values to restore if a loss proves spurious.
 #[derive(Default)]
-pub struct Saved {
+pub(super) struct Saved {
     /// The state that the loss made BBR leave, if any.
     state: Option<State>,
     /// The bytes that had been delivered at the time of the loss.
@@ -44,13 +44,13 @@ pub struct Saved {
 }
 
 /// Whether losing `lost` of `tx_in_flight` shows that the path holds less.
-pub fn is_too_high(lost: f64, tx_in_flight: f64, flight: Flight) -> bool {
+pub(super) fn is_too_high(lost: f64, tx_in_flight: f64, flight: Flight) -> bool {
     lost > tx_in_flight * LOSS_THRESH || lost > 0.0 && !flight.reads_sack
 }
 
 impl Bbr {
     /// Called for a loss, or for an ECN mark on a segment sent before BBR was chosen.
-    pub fn note_congestion(&mut self, flight: Flight) {
+    pub(crate) fn note_congestion(&mut self, flight: Flight) {
         self.save_cwnd(flight);
         if std::mem::replace(&mut self.losses.is_in_round, true) {
             return;
@@ -69,7 +69,7 @@ impl Bbr {
         };
     }
 
-    pub fn on_lost(&mut self, now: Instant, record: &SentRecord, flight: Flight) {
+    pub(crate) fn on_lost(&mut self, now: Instant, record: &SentRecord, flight: Flight) {
         self.sampler.lost += record.len() as u64;
         self.note_congestion(flight);
         self.losses.ranges += u32::from(record.start != self.losses.last_end);
@@ -95,12 +95,12 @@ impl Bbr {
         }
     }
 
-    pub fn on_timeout(&mut self, flight: Flight) {
+    pub(crate) fn on_timeout(&mut self, flight: Flight) {
         self.note_congestion(flight);
         self.cwnd = (flight.pipe + flight.mss) as f64;
     }
 
-    pub fn on_spurious_loss(&mut self) {
+    pub(crate) fn on_spurious_loss(&mut self) {
         self.restore_cwnd();
         (self.losses.is_in_round, self.plateau) = (false, Plateau::default());
         let (model, saved) = (&mut self.model, &self.saved);

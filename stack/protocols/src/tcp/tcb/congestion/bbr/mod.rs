@@ -34,7 +34,7 @@ const MAX_CWND: f64 = (1 << 28) as f64;
 
 /// What BBR needs to know of the connection.
 #[derive(Clone, Copy)]
-pub struct Flight {
+pub(crate) struct Flight {
     /// The bytes that are thought to be in the network.
     pub pipe: usize,
     /// The stream offset of `snd_una`.
@@ -51,7 +51,7 @@ impl Flight {
 }
 
 /// What an ACK has newly covered.
-pub struct Acknowledged {
+pub(crate) struct Acknowledged {
     pub bytes: usize,
     /// When the most recently sent of those bytes was sent.
     pub last_sent_at: Option<Instant>,
@@ -122,7 +122,7 @@ impl Plateau {
     }
 }
 
-pub struct Bbr {
+pub(crate) struct Bbr {
     state: State,
     cwnd: f64,
     pacing_rate: f64,
@@ -142,7 +142,7 @@ pub struct Bbr {
 }
 
 impl Bbr {
-    pub fn new(now: Instant, flight: Flight, cwnd: usize, rtt: &Rtt, seed: u32) -> Self {
+    pub(crate) fn new(now: Instant, flight: Flight, cwnd: usize, rtt: &Rtt, seed: u32) -> Self {
         let cwnd = (cwnd as f64).max(flight.min_pipe_cwnd());
         let srtt = if rtt.srtt == 0 { MILLISECOND } else { rtt.srtt };
         Self {
@@ -164,29 +164,29 @@ impl Bbr {
         }
     }
 
-    pub fn cwnd(&self) -> usize {
+    pub(crate) fn cwnd(&self) -> usize {
         self.cwnd as usize
     }
 
-    pub fn pacing_rate(&self) -> f64 {
+    pub(crate) fn pacing_rate(&self) -> f64 {
         self.pacing_rate
     }
 
     /// The largest burst: what the pacing rate allows in a millisecond.
-    pub fn send_quantum(&self, mss: usize) -> usize {
+    pub(crate) fn send_quantum(&self, mss: usize) -> usize {
         ((self.pacing_rate * MILLISECOND as f64) as usize).min(MAX_SEND_QUANTUM).max(2 * mss)
     }
 
-    pub fn has_filled_pipe(&self) -> bool {
+    pub(crate) fn has_filled_pipe(&self) -> bool {
         self.full_bw_reached
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         size_of::<Self>() + self.sampler.heap_bytes()
     }
 
     /// Called before data is sent while nothing is in flight.
-    pub fn on_restart(&mut self, now: Instant, flight: Flight) {
+    pub(crate) fn on_restart(&mut self, now: Instant, flight: Flight) {
         if !self.sampler.is_app_limited() {
             return;
         }
@@ -200,17 +200,17 @@ impl Bbr {
         }
     }
 
-    pub fn on_send(&mut self, sent_at: Instant, range: &Range<u64>, flight: Flight) {
+    pub(crate) fn on_send(&mut self, sent_at: Instant, range: &Range<u64>, flight: Flight) {
         self.sampler.on_send(sent_at, range, flight.pipe);
     }
 
-    pub fn on_application_limit(&mut self, flight: Flight) {
+    pub(crate) fn on_application_limit(&mut self, flight: Flight) {
         if flight.pipe < self.cwnd() {
             self.sampler.mark_app_limited(flight.pipe);
         }
     }
 
-    pub fn on_ack(&mut self, now: Instant, ack: &Acknowledged, flight: Flight) {
+    pub(crate) fn on_ack(&mut self, now: Instant, ack: &Acknowledged, flight: Flight) {
         if let Some(sample) = self.sampler.on_ack(now, ack, flight.acked, self.model.min_rtt) {
             self.update_model_and_state(now, ack, &sample, flight);
         }
@@ -321,7 +321,7 @@ impl Bbr {
         self.prior_cwnd = if is_reduced { self.prior_cwnd.max(self.cwnd) } else { self.cwnd };
     }
 
-    pub fn restore_cwnd(&mut self) {
+    pub(crate) fn restore_cwnd(&mut self) {
         self.cwnd = self.cwnd.max(self.prior_cwnd);
     }
 }

@@ -4,10 +4,10 @@ use super::delivery_rate::RateSample;
 use crate::tcp::tcb::rtt::SECOND;
 use crate::util::time::Instant;
 
-pub const EXTRA_ACKED_ROUNDS: u64 = 10;
+pub(super) const EXTRA_ACKED_ROUNDS: u64 = 10;
 const MIN_RTT_LIFE: u64 = 10 * SECOND;
 
-pub struct Model {
+pub(super) struct Model {
     /// The highest bandwidth samples of the previous ProbeBW cycle and of the current one.
     max_bws: [f64; 2],
     /// `u64::MAX` until there is a sample.
@@ -27,7 +27,7 @@ pub struct Model {
 
 impl Model {
     /// `min_rtt` is 0 if it is not known.
-    pub fn new(now: Instant, min_rtt: u64) -> Self {
+    pub(super) fn new(now: Instant, min_rtt: u64) -> Self {
         Self {
             max_bws: [0.0; _],
             min_rtt: if min_rtt == 0 { u64::MAX } else { min_rtt },
@@ -42,49 +42,49 @@ impl Model {
         }
     }
 
-    pub fn max_bw(&self) -> f64 {
+    pub(super) fn max_bw(&self) -> f64 {
         self.max_bws[0].max(self.max_bws[1])
     }
 
-    pub fn bw(&self) -> f64 {
+    pub(super) fn bw(&self) -> f64 {
         self.max_bw().min(self.bw_shortterm)
     }
 
-    pub fn update_max_bw(&mut self, sample: &RateSample) {
+    pub(super) fn update_max_bw(&mut self, sample: &RateSample) {
         if sample.delivery_rate >= self.max_bw() || !sample.is_app_limited {
             self.max_bws[1] = self.max_bws[1].max(sample.delivery_rate);
         }
     }
 
     /// Forgets the older cycle, unless this one has no sample to take its place.
-    pub fn advance_max_bw(&mut self) {
+    pub(super) fn advance_max_bw(&mut self) {
         if self.max_bws[1] > 0.0 {
             self.max_bws = [self.max_bws[1], 0.0];
         }
     }
 
     /// `min_delay` is the lowest RTT that ProbeRTT knows, and `stamp` is when it was seen.
-    pub fn update_min_rtt(&mut self, now: Instant, min_delay: u64, stamp: Instant) {
+    pub(super) fn update_min_rtt(&mut self, now: Instant, min_delay: u64, stamp: Instant) {
         if min_delay < self.min_rtt || now.nanos_since(self.min_rtt_stamp) > MIN_RTT_LIFE {
             (self.min_rtt, self.min_rtt_stamp) = (min_delay, stamp);
         }
     }
 
-    pub fn reset_shortterm(&mut self) {
+    pub(super) fn reset_shortterm(&mut self) {
         (self.bw_shortterm, self.inflight_shortterm) = (f64::INFINITY, f64::INFINITY);
     }
 
     /// What the window needs beyond the bandwidth-delay product to keep sending between ACKs that
     /// come in bunches.
-    pub fn extra_acked(&self) -> f64 {
+    pub(super) fn extra_acked(&self) -> f64 {
         self.extra_acked.into_iter().fold(0.0, f64::max)
     }
 
-    pub fn restart_aggregation(&mut self, now: Instant) {
+    pub(super) fn restart_aggregation(&mut self, now: Instant) {
         (self.aggregation_start, self.aggregation_delivered) = (now, 0.0);
     }
 
-    pub fn update_aggregation(
+    pub(super) fn update_aggregation(
         &mut self,
         now: Instant,
         newly_acked: f64,

@@ -18,7 +18,7 @@ const MIN_PROBE_WAIT: u64 = 2 * SECOND;
 const MAX_RENO_ROUNDS: u64 = 63;
 const MAX_UP_ROUNDS: u32 = 30;
 
-pub struct ProbeBw {
+pub(super) struct ProbeBw {
     /// ACKs are for data that was sent while probing.
     pub is_sampling: bool,
     /// The last probe lost too much.
@@ -39,7 +39,7 @@ pub struct ProbeBw {
 }
 
 impl ProbeBw {
-    pub fn new(now: Instant, seed: u32) -> Self {
+    pub(super) fn new(now: Instant, seed: u32) -> Self {
         Self {
             is_sampling: false,
             was_too_high: false,

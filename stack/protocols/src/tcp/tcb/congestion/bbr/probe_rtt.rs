@@ -8,7 +8,7 @@ const INTERVAL: u64 = 5 * SECOND;
 const DURATION: u64 = 200 * MILLISECOND;
 const CWND_GAIN: f64 = 0.5;
 
-pub struct ProbeRtt {
+pub(super) struct ProbeRtt {
     /// The lowest RTT of the last interval, and when it was seen.
     min_delay: u64,
     stamp: Instant,
@@ -18,7 +18,7 @@ pub struct ProbeRtt {
 }
 
 impl ProbeRtt {
-    pub fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self { min_delay: u64::MAX, stamp: now, done_at: Instant::NEVER, has_lasted_a_round: false }
     }
 }
