@@ -11,7 +11,7 @@ use crate::{DeviceSpec, disconnect};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// These drivers always report the link as up, whatever happens to the kernel's interface.
-const LINKLESS_DRIVERS: [&str; 2] = ["net_af_packet", "net_af_xdp"];
+const LINK_ALWAYS_UP_DRIVERS: [&str; 2] = ["net_af_packet", "net_af_xdp"];
 
 /// A handle for reading a port's link state. It must not outlive the port.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,10 @@ enum State {
 
 impl Link {
     pub(crate) fn new(port: u16, driver: &str, kernel_index: u32) -> Self {
-        Self { port, kernel_index: LINKLESS_DRIVERS.contains(&driver).then_some(kernel_index) }
+        Self {
+            port,
+            kernel_index: LINK_ALWAYS_UP_DRIVERS.contains(&driver).then_some(kernel_index),
+        }
     }
 
     pub(crate) fn is_up(self) -> bool {

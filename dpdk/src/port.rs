@@ -22,9 +22,12 @@ pub const RSS: (u16, usize) = (sys::FS_RSS_KEY_WORD as u16, sys::FS_RSS_TABLE as
 const STANDARD_MTU: u16 = 1500;
 /// The Ethernet header and FCS.
 const FRAME_OVERHEAD: u32 = 18;
+
+// Driver quirks. Others are in link.rs, kernel_drops.rs, disconnect.rs and ring_slots.rs.
+
 /// These drivers report a 1518-byte limit, but carry larger frames as long as their MTU is not
 /// raised.
-const UNBOUNDED_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
+const UNDERSTATED_MTU_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
 /// This driver's TSO refuses segments that fill the MTU, and is done in software anyway.
 const FAULTY_TSO_DRIVER: &str = "net_tap";
 /// With receive checksum offload on, the peers of these drivers may leave checksums unfilled, and
@@ -230,7 +233,7 @@ impl UnstartedPort {
 /// The MTU to configure in the driver, for packets of up to `mtu` bytes.
 fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, Error> {
     let max_mtu = info.max_frame.saturating_sub(FRAME_OVERHEAD).min(info.max_mtu.into());
-    if UNBOUNDED_DRIVERS.contains(&driver) {
+    if UNDERSTATED_MTU_DRIVERS.contains(&driver) {
         Ok(mtu.min(STANDARD_MTU))
     } else if u32::from(mtu) <= max_mtu {
         Ok(mtu)

@@ -119,8 +119,8 @@ pub enum Limit {
     #[default]
     Application,
     /// The send buffer is full of bytes that await their ACK.
-    ///     PeerWindow, => The peer's receive window is full.
     SendBuffer,
+    /// The peer's receive window is full.
     PeerWindow,
     /// The congestion window (cwnd) is full, or the pacing rate derived from it holds data back.
     CongestionWindow,

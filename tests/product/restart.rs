@@ -80,10 +80,10 @@ fn a_pass_that_another_user_has_made_is_refused() {
         return crate::skip("only root can run programs as another user");
     }
     let stand = Stand::lab();
-    stand.server.write("forged_pass.py", include_str!("../guest/forged_pass.py"));
+    stand.server.write("forged_credential.py", include_str!("../guest/forged_pass.py"));
     let errno_for = |user| {
         let change = format!("setpriv --reuid {user} --regid {user} --clear-groups");
-        stand.daemon().shell().run(&format!("{change} /usr/bin/{PYTHON} forged_pass.py"))
+        stand.daemon().shell().run(&format!("{change} /usr/bin/{PYTHON} forged_credential.py"))
     };
     assert_eq!([0, 65534].map(errno_for), ["OK\n", "EACCES\n"]);
 }

@@ -5,14 +5,19 @@ use std::ffi::{c_char, c_short, c_uchar, c_ulong};
 
 use zerocopy::TryFromBytes;
 
-pub(crate) const INVALID_SESSION_ID: u32 = 0xFFFF_FFFF;
+#[allow(unreachable_pub, reason = "the header gets only public constants")]
+pub const INVALID_SESSION_ID: u32 = 0xFFFF_FFFF;
 
-pub(crate) const VCL_UDP_OPTS_BASE: u32 = 0x1_0000;
+#[allow(unreachable_pub, reason = "the header gets only public constants")]
+pub const VCL_UDP_OPTS_BASE: u32 = 0x1_0000;
 /// A `uint16_t`: the size of the datagrams into which a buffer is cut.
-pub(crate) const VCL_UDP_SEGMENT: u32 = VCL_UDP_OPTS_BASE;
-pub(crate) const VCL_IP_OPTS_BASE: u32 = 0x7F_0000;
+#[allow(unreachable_pub, reason = "the header gets only public constants")]
+pub const VCL_UDP_SEGMENT: u32 = VCL_UDP_OPTS_BASE;
+#[allow(unreachable_pub, reason = "the header gets only public constants")]
+pub const VCL_IP_OPTS_BASE: u32 = 0x7F_0000;
 /// The four bytes of the IPv4 address to send from.
-pub(crate) const VCL_IP_PKTINFO: u32 = VCL_IP_OPTS_BASE + 1;
+#[allow(unreachable_pub, reason = "the header gets only public constants")]
+pub const VCL_IP_PKTINFO: u32 = VCL_IP_OPTS_BASE + 1;
 
 /// The worker's index in the top 8 bits, and the session's in the rest.
 pub(crate) type vcl_session_handle_t = u32;

@@ -18,7 +18,7 @@ use crate::{output, table};
 #[command(infer_subcommands = true)]
 pub(crate) struct Show {
     #[command(subcommand)]
-    subject: Subject,
+    subject: ShowTopic,
     /// Only what is this host's
     #[arg(long, global = true)]
     host: Option<String>,
@@ -31,7 +31,7 @@ pub(crate) struct Show {
 }
 
 #[derive(Subcommand)]
-enum Subject {
+enum ShowTopic {
     /// Versions, and where the daemon runs
     Version(Detail),
     /// Ports, with their addresses and traffic
@@ -104,18 +104,18 @@ enum OfFamily {
 #[derive(Args)]
 pub(crate) struct Clear {
     /// Whose counters start again from zero, on all hosts. Metrics keep counting
-    #[arg(value_parser = Counted::named)]
-    what: Counted,
+    #[arg(value_parser = ClearTopic::named)]
+    what: ClearTopic,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Counted {
+enum ClearTopic {
     Interfaces,
     Errors,
     Runtime,
 }
 
-impl Counted {
+impl ClearTopic {
     fn named(word: &str) -> Result<Self, &'static str> {
         let is_meant = |it: &&Self| {
             it.to_possible_value().is_some_and(|name| is_short_for(word, name.get_name()))
@@ -127,9 +127,9 @@ impl Counted {
 
 pub(crate) fn clear(Clear { what }: Clear) -> Result<()> {
     let topic = match what {
-        Counted::Interfaces => Topic::Interface,
-        Counted::Errors => Topic::Errors,
-        Counted::Runtime => Topic::Runtime,
+        ClearTopic::Interfaces => Topic::Interface,
+        ClearTopic::Errors => Topic::Errors,
+        ClearTopic::Runtime => Topic::Runtime,
     };
     Client::require()?.ask(&Request::Clear(topic)).map(drop)
 }
@@ -137,7 +137,7 @@ pub(crate) fn clear(Clear { what }: Clear) -> Result<()> {
 pub(crate) fn show(show: &Show) -> Result<()> {
     let rows = |topic| show.rows(topic);
     match &show.subject {
-        Subject::Version(detail) => {
+        ShowTopic::Version(detail) => {
             let is_verbose = show.is_verbose(detail)?;
             let answer = match Client::find() {
                 Ok(Some(daemon)) => daemon.ask(&Request::Show(Topic::Version))?,
@@ -146,39 +146,39 @@ pub(crate) fn show(show: &Show) -> Result<()> {
             let text = text::version(&answer, is_verbose);
             output::print(&if show.json { format!("{answer:#}\n") } else { text })
         }
-        Subject::Interface { words } => {
+        ShowTopic::Interface { words } => {
             let (ports, found) = ports_named(rows(Topic::Interface)?, words, &["addresses"])?;
             show.print(ports, if found { text::addresses } else { text::interfaces })
         }
-        Subject::HardwareInterfaces { words } => {
+        ShowTopic::HardwareInterfaces { words } => {
             let details = ["brief", "verbose", "detail"];
             show.print(ports_named(rows(Topic::Interface)?, words, &details)?.0, text::hardware)
         }
-        Subject::Session(detail) => {
+        ShowTopic::Session(detail) => {
             let is_verbose = show.is_verbose(detail)?;
             show.print(rows(Topic::Session)?, |rows| text::sessions(rows, is_verbose))
         }
-        Subject::Errors(detail) => {
+        ShowTopic::Errors(detail) => {
             let is_verbose = show.is_verbose(detail)?;
             show.print(rows(Topic::Errors)?, |rows| text::errors(rows, is_verbose))
         }
-        Subject::Runtime(detail) => {
+        ShowTopic::Runtime(detail) => {
             show.is_verbose(detail)?;
             show.print(rows(Topic::Runtime)?, text::runtime)
         }
-        Subject::Apps => show.print(rows(Topic::Apps)?, text::apps),
-        Subject::Neighbor => show.print(rows(Topic::Neighbor)?, text::neighbors),
-        Subject::Route { loadable: true } => listing::loadable_routes(&show.hosts()?),
-        Subject::Route { .. } => listing::routes(&show.hosts()?, show.json, |_| true),
-        Subject::Acl { which, loadable: true } => {
+        ShowTopic::Apps => show.print(rows(Topic::Apps)?, text::apps),
+        ShowTopic::Neighbor => show.print(rows(Topic::Neighbor)?, text::neighbors),
+        ShowTopic::Route { loadable: true } => listing::loadable_routes(&show.hosts()?),
+        ShowTopic::Route { .. } => listing::routes(&show.hosts()?, show.json, |_| true),
+        ShowTopic::Acl { which, loadable: true } => {
             listing::loadable_rules(&show.hosts()?, &which.scope())
         }
-        Subject::Acl { which, .. } => {
+        ShowTopic::Acl { which, .. } => {
             ports_named(rows(Topic::Interface)?, which.port.as_slice(), &[])?;
             listing::rules(&show.hosts()?, which, show.json)
         }
-        Subject::Ip(what) => show.of_family(what, false),
-        Subject::Ip6(what) => show.of_family(what, true),
+        ShowTopic::Ip(what) => show.of_family(what, false),
+        ShowTopic::Ip6(what) => show.of_family(what, true),
     }
 }
 

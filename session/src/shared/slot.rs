@@ -64,8 +64,8 @@ pub enum Command {
     Listen,
     Connect,
     /// Drops the peer or stops listening. The socket may stay bound.
-    ///     Describe, => Fills in the slot's `info`, for `TCP_INFO`.
     Disconnect,
+    /// Fills in the slot's `info`, for `TCP_INFO`.
     Describe,
     /// Binds to the slot's `local` and connects in one step, so that no other peer's datagram gets
     /// in between.

@@ -15,8 +15,9 @@ fn check(
     loom::model(move || {
         let (memory, mut pool, id) = (Memory::new(), PrivatePool::new(1..CHUNKS), SlotId::new(0));
         prepare(&memory, &mut pool, id);
+        let mut head = memory.segment.receive_fifo(id).head();
         let consumer = memory.spawn(move |memory| {
-            let read = |&most| memory.read(memory.segment.receive_fifo(id), most);
+            let read = |&most| memory.read(memory.segment.receive_fifo(id), &mut head, most);
             reads.iter().flat_map(read).collect::<Vec<_>>()
         });
         produce(&memory, &mut pool, id);

@@ -7,29 +7,29 @@
 use std::rc::Rc;
 
 use fastsock_session::shared::{
-    CHUNK_SIZE, CHUNKS, ChunkSource, Fifo, Segment, Sink, Source, Span,
+    CHUNK_SIZE, CHUNKS, ChunkSource, Cursor, Fifo, Segment, Sink, Source, Span,
 };
 use loom::cell::Cell;
 use loom::thread::{self, JoinHandle};
 
 const BLOCKS_PER_CHUNK: usize = 2;
 /// The size of a block in bytes.
-pub const BLOCK: usize = CHUNK_SIZE / BLOCKS_PER_CHUNK;
+pub(crate) const BLOCK: usize = CHUNK_SIZE / BLOCKS_PER_CHUNK;
 
 /// Loom runs all of a model's threads on one real thread, so they can share this through an [`Rc`],
 /// which adds no ordering of its own.
-pub struct Memory {
-    pub segment: Segment,
+pub(crate) struct Memory {
+    pub(crate) segment: Segment,
     blocks: [[Cell<u8>; BLOCKS_PER_CHUNK]; CHUNKS],
 }
 
 impl Memory {
-    pub fn new() -> Rc<Self> {
+    pub(crate) fn new() -> Rc<Self> {
         let blocks = std::array::from_fn(|_| std::array::from_fn(|_| Cell::new(0)));
         Rc::new(Self { segment: Segment::default(), blocks })
     }
 
-    pub fn spawn<T: 'static>(
+    pub(crate) fn spawn<T: 'static>(
         self: &Rc<Self>,
         work: impl FnOnce(&Self) -> T + 'static,
     ) -> JoinHandle<T> {
@@ -38,31 +38,35 @@ impl Memory {
     }
 
     /// A source of one block for each of `values`.
-    pub fn source<'a>(&'a self, values: &'a [u8]) -> impl Source {
+    pub(crate) fn source<'a>(&'a self, values: &'a [u8]) -> impl Source {
         Writer { memory: self, values }
     }
 
     /// Appends one block for each of `values`.
-    pub fn write(&self, fifo: Fifo, chunks: &mut impl ChunkSource, values: &[u8]) {
+    pub(crate) fn write(&self, fifo: Fifo, chunks: &mut impl ChunkSource, values: &[u8]) {
         let len = values.len() * BLOCK;
         assert_eq!(fifo.write(chunks, &mut self.source(values), len, len), len);
     }
 
-    /// Consumes up to `most` blocks, as far as they are queued, and returns their values.
-    pub fn read(&self, fifo: Fifo, most: usize) -> Vec<u8> {
-        let (head, mut reader) = (fifo.head(), Reader { memory: self, values: Vec::new() });
-        let count = fifo.len_from(head).min(most.saturating_mul(BLOCK));
+    /// Consumes up to `most` blocks after `head`, as far as they are queued, and returns their values.
+    ///
+    /// The reader keeps its own `head`. Loom compares a store only with the last access to the same
+    /// atomic, so a load just before the store would hide the race with the producer's load.
+    pub(crate) fn read(&self, fifo: Fifo, head: &mut Cursor, most: usize) -> Vec<u8> {
+        let mut reader = Reader { memory: self, values: Vec::new() };
+        let count = fifo.len_from(*head).min(most.saturating_mul(BLOCK));
         if count > 0 {
-            fifo.consume_to(fifo.read(head, count, &mut reader));
+            *head = fifo.read(*head, count, &mut reader);
+            fifo.consume_to(*head);
         }
         reader.values
     }
 
-    pub fn read_all(&self, fifo: Fifo) -> Vec<u8> {
-        self.read(fifo, usize::MAX)
+    pub(crate) fn read_all(&self, fifo: Fifo) -> Vec<u8> {
+        self.read(fifo, &mut fifo.head(), usize::MAX)
     }
 
-    pub fn blocks_of(&self, chunk: usize) -> &[Cell<u8>] {
+    pub(crate) fn blocks_of(&self, chunk: usize) -> &[Cell<u8>] {
         assert_ne!(chunk, 0, "chunk 0 is never handed out");
         &self.blocks[chunk]
     }

@@ -79,7 +79,9 @@ fn a_sweep_takes_no_chunk_from_a_receive_queue_that_is_being_read() {
         let (memory, [idle, needy]) = (Memory::new(), slots());
         let (segment, mut pool) = (&memory.segment, PrivatePool::new(1..CHUNKS));
         memory.write(segment.receive_fifo(idle), &mut pool.source(segment, idle), &[1]);
-        let reader = memory.spawn(move |memory| memory.read_all(memory.segment.receive_fifo(idle)));
+        let mut head = segment.receive_fifo(idle).head();
+        let reader = memory
+            .spawn(move |memory| memory.read(memory.segment.receive_fifo(idle), &mut head, 1));
         memory.write(segment.receive_fifo(needy), &mut pool.source(segment, needy), &[7]);
         assert_eq!(reader.join().unwrap(), [1]);
         assert_eq!(memory.read_all(segment.receive_fifo(needy)), [7]);

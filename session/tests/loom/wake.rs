@@ -138,6 +138,8 @@ fn a_message_that_races_the_end_of_a_sleep_is_seen_or_ends_the_next() {
             let lcore = lcore.clone();
             move || lcore.send(0)
         });
+        // Loom can switch threads only at one of its own operations, and a system call is none.
+        is_empty(&lcore.queues[0]);
         lcore.doorbell.take_signals();
         lcore.doorbell.end_sleep();
         let sleeps = lcore.doorbell.prepare_sleep(|| is_empty(&lcore.queues[0]));

@@ -19,7 +19,7 @@ pub fn read_file(path: &Path, longest: u64, remedy: &str) -> io::Result<String> 
 pub fn read_text(source: impl Read, name: &str, longest: u64, remedy: &str) -> io::Result<String> {
     let mut text = String::new();
     read_bounded(source, name, longest, remedy, |input| input.read_to_string(&mut text))?;
-    Ok(text)
+    refuse_nul(text.as_bytes(), name).map(|()| text)
 }
 
 /// Reads a text file without decoding it, for a caller that can bear stray bytes.
@@ -27,7 +27,13 @@ pub fn read_undecoded(path: &Path, longest: u64, remedy: &str) -> io::Result<Vec
     let (name, mut bytes) = (path.display().to_string(), Vec::new());
     let file = open(path, &name, longest, remedy)?;
     read_bounded(file, &name, longest, remedy, |input| input.read_to_end(&mut bytes))?;
-    Ok(bytes)
+    refuse_nul(&bytes, &name).map(|()| bytes)
+}
+
+/// NUL is valid UTF-8, but in a text file it is a block that a crash has zeroed. Within a comment
+/// it would hide the lines that were lost.
+fn refuse_nul(bytes: &[u8], name: &str) -> io::Result<()> {
+    if bytes.contains(&0) { Err(not_text(name)) } else { Ok(()) }
 }
 
 /// A regular file that is too long is refused without being read.
@@ -47,10 +53,8 @@ fn read_bounded(
     read: impl FnOnce(&mut dyn Read) -> io::Result<usize>,
 ) -> io::Result<()> {
     let mut input = BufReader::new(source).take(longest + 1);
-    // NUL is valid UTF-8, so `/dev/zero` would otherwise fill memory up to the limit.
-    if input.fill_buf().map_err(|error| unreadable(name, &error))?.contains(&0) {
-        return Err(not_text(name));
-    }
+    // `/dev/zero` would otherwise fill memory up to the limit.
+    refuse_nul(input.fill_buf().map_err(|error| unreadable(name, &error))?, name)?;
     match read(&mut input) {
         // This comes first, since the limit may have cut a character in two.
         _ if input.limit() == 0 => Err(too_long(name, longest, remedy)),
@@ -88,6 +92,9 @@ fn text_is_read_up_to_the_limit_and_anything_else_is_refused_with_its_cause() {
     for bytes in [gzip, latin_1, utf_16, unmarked_utf_16] {
         assert!(read(bytes).unwrap_err().starts_with("it is not UTF-8 text"), "{bytes:?}");
     }
+    let zeroed_block =
+        read_text(io::repeat(b'#').take(9000).chain(&b"\0\n"[..]), "it", 1 << 20, "");
+    assert_eq!(zeroed_block.unwrap_err().kind(), ErrorKind::InvalidData);
     let endless = read_text(io::repeat(0), "it", LONGEST_FILE, "");
     assert_eq!(endless.unwrap_err().kind(), ErrorKind::InvalidData);
 }

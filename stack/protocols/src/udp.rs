@@ -13,7 +13,7 @@ use crate::demux::slab::Slab;
 use crate::net::flow::{FlowKey, Purpose};
 use crate::net::icmp::{IcmpError, Problem, Report};
 use crate::net::ip::{self, Arrival, Packet};
-use crate::net::output::{IpHeader, Marks};
+use crate::net::output::{IpHeader, IpHeaderFields};
 use crate::net::routes::{Path, Routes, or_loopback, unspecified};
 use crate::net::{Io, Net};
 use crate::summary::SocketSummary;
@@ -361,7 +361,7 @@ impl Socket {
         }
         // ip(7): multicast stays on the link unless the program says otherwise.
         let hop_limit = info.hop_limit.max(destination.is_multicast().into());
-        let marks = Marks { hop_limit, traffic_class: info.traffic_class };
+        let marks = IpHeaderFields { hop_limit, traffic_class: info.traffic_class };
         let ip = IpHeader { source: path.source, destination, protocol: ip::UDP, marks };
         let mut head = UdpPacket::new_unchecked([0; HEADER]);
         head.set_src_port(claim.port);

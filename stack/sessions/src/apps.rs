@@ -37,12 +37,12 @@ pub(crate) struct Counters {
 pub struct Apps {
     pub(crate) shard: Arc<LcoreShard>,
     /// Indexed by [`Application::index`].
-    ///     doorbells: OwnedFd, => An epoll set of the applications' doorbells.
     pub(crate) applications: Vec<Option<Box<Application>>>,
     pub(crate) host_names: Vec<String>,
     messages: Receiver<Message>,
     answers: Sender<Answer>,
     evictions: Receiver<Eviction>,
+    /// An epoll set of the applications' doorbells.
     doorbells: OwnedFd,
     pub(crate) deferred_connects: DeferredConnects,
     pub(crate) counters: Counters,

@@ -1,7 +1,5 @@
 //! The messages from the control server to an lcore. The server waits for each answer before it
 //! sends the next message.
-//!     Start(Start), => A new application has attached.
-//!     Change(usize => A change to the application with this index.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -17,7 +15,9 @@ pub(crate) type Answer = Result<u32, Errno>;
 
 #[derive(Clone)]
 pub(crate) enum Message {
+    /// A new application has attached.
     Start(Start),
+    /// A change to the application with this index.
     Change(usize, Change),
     /// Answered once everything that programs asked for before it has been acted on.
     Settle,

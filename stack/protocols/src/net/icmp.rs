@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastsock_session::Errno;
 
 use super::ip::{self, Arrival, Packet};
-use super::output::{IpHeader, Marks};
+use super::output::{IpHeader, IpHeaderFields};
 use super::routes::{Path, Routes, unspecified};
 use super::transit::Transit;
 use super::{Io, ndp};
@@ -209,7 +209,7 @@ impl<D: Device> Io<'_, D> {
 
 fn header(source: IpAddr, destination: IpAddr) -> IpHeader {
     let protocol = if source.is_ipv4() { ip::ICMP } else { ip::ICMPV6 };
-    IpHeader { source, destination, protocol, marks: Marks::default() }
+    IpHeader { source, destination, protocol, marks: IpHeaderFields::default() }
 }
 
 /// RFC 1812 §4.3.2.7 and RFC 4443 §2.4 (e): send no error about an error or a non-first fragment.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use super::Io;
 use super::ip::{self, Packet};
-use super::output::{IpHeader, Marks};
+use super::output::{IpHeader, IpHeaderFields};
 use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::Mac;
@@ -66,7 +66,7 @@ impl<D: Device> Io<'_, D> {
         body[18..].copy_from_slice(&self.net.ports[usize::from(port)].mac);
         let is_router = kind == ADVERTISEMENT && self.net.ports[usize::from(port)].forwarding;
         let flags = if is_router { flags | ROUTER } else { flags };
-        let marks = Marks { hop_limit: HOP_LIMIT, traffic_class: 0 };
+        let marks = IpHeaderFields { hop_limit: HOP_LIMIT, traffic_class: 0 };
         let ip = IpHeader { source: source.into(), destination, protocol: ip::ICMPV6, marks };
         let path = self.net.routes.link_path(port, ip.source, destination);
         self.send_datagram(&path, ip, [kind, 0, 0, 0, flags, 0, 0, 0], &body);

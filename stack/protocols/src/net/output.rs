@@ -26,12 +26,12 @@ pub(crate) type Headers = [u8; 128];
 
 /// The IP header fields that a socket can set. Zero selects the stack's default.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Marks {
+pub(crate) struct IpHeaderFields {
     pub hop_limit: u8,
     pub traffic_class: u8,
 }
 
-impl From<&Options> for Marks {
+impl From<&Options> for IpHeaderFields {
     fn from(options: &Options) -> Self {
         Self { hop_limit: options.hop_limit, traffic_class: options.traffic_class }
     }
@@ -56,7 +56,7 @@ pub(crate) struct IpHeader {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub protocol: u8,
-    pub marks: Marks,
+    pub marks: IpHeaderFields,
 }
 
 impl IpHeader {
@@ -64,7 +64,7 @@ impl IpHeader {
     /// [`set_length`] fills in the length later.
     #[inline]
     pub(crate) fn write(&self, headers: &mut Headers, egress: &Egress) -> usize {
-        let Marks { hop_limit, traffic_class } = self.marks;
+        let IpHeaderFields { hop_limit, traffic_class } = self.marks;
         let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
         let (ethernet, ip) = headers.split_at_mut(ETHERNET_HEADER);
         if let (IpAddr::V4(source), IpAddr::V4(destination)) = (self.source, self.destination) {

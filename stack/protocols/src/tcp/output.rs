@@ -8,7 +8,9 @@ use super::segment::{CHECKSUM_AT, ECN_CE, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Se
 use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
 use crate::net::flow::FlowKey;
-use crate::net::output::{Egress, Emit, IpHeader, Marks, build_with, ipv4_header_sum, set_length};
+use crate::net::output::{
+    Egress, Emit, IpHeader, IpHeaderFields, build_with, ipv4_header_sum, set_length,
+};
 use crate::net::routes::{Path, Routes};
 use crate::net::{ETHERNET_HEADER, Io, ip};
 use crate::util::checksum::Sum;
@@ -57,7 +59,7 @@ impl Flow {
 pub(super) struct FlowOutput<'a, 'io, D> {
     pub io: &'a mut Io<'io, D>,
     pub flow: &'a Flow,
-    pub marks: Marks,
+    pub marks: IpHeaderFields,
 }
 
 impl<D: Device> Output for FlowOutput<'_, '_, D> {
@@ -71,7 +73,8 @@ impl<D: Device> Output for FlowOutput<'_, '_, D> {
         }
         // As in Linux, TCP sets the ECN field, whatever the program has put in the traffic class.
         let traffic_class = self.marks.traffic_class & !ECN_CE | header.ecn;
-        let (marks, payload) = (Marks { traffic_class, ..self.marks }, RefCell::new(payload));
+        let (marks, payload) =
+            (IpHeaderFields { traffic_class, ..self.marks }, RefCell::new(payload));
         let burst = TxBurst { key: &self.flow.key, marks, header, payload, mss };
         self.io.transmit(&self.flow.path, &burst);
     }
@@ -90,7 +93,7 @@ pub(super) fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
     match io.net.routes.path(key.local_address, key.remote_address) {
         Ok(path) => {
             let flow = &Flow::new(*key, path, &io.net.routes);
-            FlowOutput { io, flow, marks: Marks::default() }.send_bare(header);
+            FlowOutput { io, flow, marks: IpHeaderFields::default() }.send_bare(header);
         }
         Err(_) => io.count(Counter::NoRoute),
     }
@@ -98,7 +101,7 @@ pub(super) fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
 
 struct TxBurst<'a, P> {
     key: &'a FlowKey,
-    marks: Marks,
+    marks: IpHeaderFields,
     header: &'a Header,
     payload: RefCell<P>,
     mss: usize,

@@ -44,10 +44,10 @@ pub struct PortCounters {
 }
 
 /// How a port's frames reach other lcores.
-///     pub lcore: usize, => The lcore that transmits for this one. It is this lcore itself if it
-/// has a queue on the port.
 pub struct Relay {
     pub mailboxes: Mailboxes,
+    /// The lcore that transmits for this one. It is this lcore itself if it has a queue on the
+    /// port.
     pub lcore: usize,
     pub egress: EgressPort,
 }

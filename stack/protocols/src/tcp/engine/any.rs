@@ -11,7 +11,7 @@ use crate::memory::Budget;
 use crate::summary::MoveReason;
 use crate::tcp::io::{Output, Placement};
 use crate::tcp::segment::{SackBlocks, Seq};
-use crate::tcp::tcb::{Feedback, Negotiated, SendRange, SpareLists, Tcb};
+use crate::tcp::tcb::{AckInfo, Negotiated, SendRange, SpareLists, Tcb};
 use crate::util::time::Instant;
 
 /// The engine setting and the pools that all of a host's connections share.
@@ -155,7 +155,7 @@ impl Engine for AnyEngine {
         fn run_timers([&mut] self, cx: &mut Context) -> bool;
         fn may_finish([&] self, tcb: &Tcb, queued: usize) -> bool;
         fn on_send([&mut] self, cx: &mut Context, range: SendRange) -> SendRange;
-        fn on_ack([&mut] self, cx: &mut Context, feedback: &Feedback);
+        fn on_ack([&mut] self, cx: &mut Context, feedback: &AckInfo);
         fn on_window_reopened([&mut] self, cx: &mut Context);
         fn on_fin([&mut] self, cx: &mut Context);
         fn has_holes([&] self) -> bool;

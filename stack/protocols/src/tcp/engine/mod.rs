@@ -15,7 +15,7 @@ use fastsock_session::TcpState;
 pub(super) use self::any::{AnyEngine, Engines};
 use super::io::Placement;
 use super::segment::{SackBlocks, Seq};
-use super::tcb::{Feedback, SendRange, Tcb};
+use super::tcb::{AckInfo, SendRange, Tcb};
 use crate::boundary::sessions::Stream;
 use crate::util::time::Instant;
 
@@ -78,7 +78,7 @@ pub(super) trait Engine {
     fn on_send(&mut self, cx: &mut Context, range: SendRange) -> SendRange;
 
     /// Passes an ACK to the sender, and marks what it shows to be lost.
-    fn on_ack(&mut self, cx: &mut Context, feedback: &Feedback);
+    fn on_ack(&mut self, cx: &mut Context, feedback: &AckInfo);
 
     /// Called when the peer's window reopens, after falling to zero with data in flight.
     fn on_window_reopened(&mut self, cx: &mut Context);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::util::time::Instant;
 
 #[derive(Default)]
-pub(crate) struct Feedback {
+pub(crate) struct AckInfo {
     /// The cumulative ACK.
     pub acked: u64,
     /// The SACK blocks. Unused entries are empty ranges.

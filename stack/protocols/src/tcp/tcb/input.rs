@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::delayed_ack::GRO_START_BYTES;
 use super::rtt::SECOND;
 use super::sequence::{Admitted, Answer, Refusal};
-use super::{Feedback, Fin, Tcb};
+use super::{AckInfo, Fin, Tcb};
 use crate::counters::Counter;
 use crate::tcp::io::Placement;
 use crate::tcp::segment::{ECE, Header, RST, SYN, Seq};
@@ -61,7 +61,7 @@ impl Tcb {
         header: &Header,
         length: usize,
         admitted: &Admitted,
-    ) -> Option<Feedback> {
+    ) -> Option<AckInfo> {
         let advance = admitted.advance.max(0) as u64;
         let is_duplicate =
             admitted.advance == 0 && !admitted.window_moved && header.seg_len(length) == 0;
@@ -71,12 +71,12 @@ impl Tcb {
             return None;
         }
         let stamps = self.timestamps.zip(header.timestamp);
-        let mut feedback = Feedback {
+        let mut feedback = AckInfo {
             acked: self.sender.acked + advance,
             echoed: stamps.and_then(|(ours, stamp)| ours.echoed_time(now, stamp)),
             is_duplicate,
             has_ece,
-            ..Feedback::default()
+            ..AckInfo::default()
         };
         if self.sender.reads_sack && !header.sack.is_empty() {
             self.read_blocks(header, &mut feedback);
@@ -86,7 +86,7 @@ impl Tcb {
 
     /// Converts the SACK blocks to stream offsets. The first is a D-SACK if it is below the ACK or
     /// within the second (RFC 2883 §5).
-    fn read_blocks(&self, header: &Header, feedback: &mut Feedback) {
+    fn read_blocks(&self, header: &Header, feedback: &mut AckInfo) {
         let offset = |seq| self.sender.acked.checked_add_signed((seq - self.seq.snd_una) as i64);
         let range = |&(left, right): &(Seq, Seq)| {
             let range: Range<u64> = offset(left)?..offset(right)?;

@@ -29,7 +29,7 @@ use fastsock_session::{Options, TcpInfo, TcpState};
 
 use self::delayed_ack::AckScheduler;
 use self::ecn::Ecn;
-pub(super) use self::feedback::Feedback;
+pub(super) use self::feedback::AckInfo;
 use self::nagle_persist::NaglePersist;
 pub(super) use self::nagle_persist::SendOptions;
 pub(super) use self::negotiated::{Negotiated, WindowOffer};

@@ -25,7 +25,7 @@ pub(crate) struct NaglePersist {
     /// The end of the last segment smaller than the MSS, until it is acknowledged.
     partial_end: Option<Seq>,
     cork: Cork,
-    probing: Option<Probing>,
+    probing: Option<PersistTimer>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ enum Cork {
     Expired,
 }
 
-struct Probing {
+struct PersistTimer {
     since: Instant,
     next_at: Instant,
     interval: u64,
@@ -99,7 +99,7 @@ impl NaglePersist {
             self.probing = None;
             return false;
         }
-        let first = || Probing { since: now, next_at: now.plus_nanos(rto()), interval: rto() };
+        let first = || PersistTimer { since: now, next_at: now.plus_nanos(rto()), interval: rto() };
         let probing = self.probing.get_or_insert_with(first);
         let is_due = now >= probing.next_at;
         if is_due {

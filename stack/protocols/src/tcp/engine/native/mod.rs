@@ -11,7 +11,7 @@ use super::{Context, Engine, NewData, Reassembled};
 use crate::boundary::sessions::Stream;
 use crate::tcp::io::Placement;
 use crate::tcp::segment::{SackBlocks, Seq};
-use crate::tcp::tcb::{Feedback, SendRange, Tcb};
+use crate::tcp::tcb::{AckInfo, SendRange, Tcb};
 use crate::util::time::Instant;
 
 pub(super) struct NativeEngine {
@@ -72,7 +72,7 @@ impl Engine for NativeEngine {
     }
 
     #[inline]
-    fn on_ack(&mut self, cx: &mut Context, feedback: &Feedback) {
+    fn on_ack(&mut self, cx: &mut Context, feedback: &AckInfo) {
         self.recovery.on_ack(cx.now, &mut cx.tcb.sender, feedback);
     }
 

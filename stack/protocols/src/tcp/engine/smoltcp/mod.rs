@@ -29,7 +29,7 @@ use crate::memory::Need;
 use crate::summary::MoveReason;
 use crate::tcp::io::{HEADROOM, Placement};
 use crate::tcp::segment::{ACK, FIN, Header, MAX_SCALE, SYN, SackBlocks, Seq};
-use crate::tcp::tcb::{Feedback, Negotiated, SendRange, Tcb};
+use crate::tcp::tcb::{AckInfo, Negotiated, SendRange, Tcb};
 use crate::util::time::Instant;
 
 /// The peer's window as smoltcp sees it: always the largest. The control block enforces the real
@@ -231,7 +231,7 @@ impl Engine for SmoltcpEngine {
     }
 
     #[inline]
-    fn on_ack(&mut self, cx: &mut Context, feedback: &Feedback) {
+    fn on_ack(&mut self, cx: &mut Context, feedback: &AckInfo) {
         let sender = &mut cx.tcb.sender;
         let ack = sender.take_ack(cx.now, feedback);
         // smoltcp repairs one loss per window, and would leave the others to its timeout.

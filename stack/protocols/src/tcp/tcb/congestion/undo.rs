@@ -2,7 +2,7 @@
 //! that the reduction of the congestion window can be undone.
 
 use super::CongestionWindow;
-use crate::tcp::tcb::feedback::Feedback;
+use crate::tcp::tcb::feedback::AckInfo;
 use crate::util::time::Instant;
 
 pub(crate) struct Undo {
@@ -29,7 +29,7 @@ impl Undo {
     }
 
     /// Whether this ACK proves that nothing was lost.
-    pub(crate) fn is_spurious(&mut self, feedback: &Feedback) -> bool {
+    pub(crate) fn is_spurious(&mut self, feedback: &AckInfo) -> bool {
         let resent_at = self.first_resent_at.take_if(|_| feedback.acked > self.start);
         if resent_at.zip(feedback.echoed).is_some_and(|(resent_at, echoed)| echoed < resent_at) {
             return true;

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::{CongestionState, Sender};
 use crate::tcp::tcb::congestion::{Acknowledged, Bbr, Progress, Prr, Undo};
-use crate::tcp::tcb::feedback::Feedback;
+use crate::tcp::tcb::feedback::AckInfo;
 use crate::tcp::tcb::scoreboard::{Delivery, SegmentState, SentRecord};
 use crate::util::time::Instant;
 
@@ -35,7 +35,7 @@ impl Sender {
     pub(crate) const DUP_THRESH: usize = 3;
 
     #[inline]
-    pub(crate) fn take_ack(&mut self, now: Instant, feedback: &Feedback) -> AckOutcome {
+    pub(crate) fn take_ack(&mut self, now: Instant, feedback: &AckInfo) -> AckOutcome {
         let mut ack = AckOutcome {
             advance: (feedback.acked - self.acked) as usize,
             was_cwnd_limited: self.acked < self.limited_until,
@@ -62,7 +62,7 @@ impl Sender {
     /// Takes an RTT sample. By Karn's algorithm a retransmission gives none, unless the ACK echoes
     /// its timestamp (RFC 6298 §3).
     #[inline]
-    fn measure(&mut self, now: Instant, delivery: &Delivery, feedback: &Feedback) -> Option<u64> {
+    fn measure(&mut self, now: Instant, delivery: &Delivery, feedback: &AckInfo) -> Option<u64> {
         let last = delivery.last_sent().filter(|last| last.state == SegmentState::InFlight)?;
         let sample = now.nanos_since(last.sent_at);
         let is_echoed = feedback.echoed.is_some_and(|echoed| echoed >= last.sent_at);
@@ -74,7 +74,7 @@ impl Sender {
     }
 
     /// Undoes a spurious recovery, ends a finished one, and counts duplicate ACKs.
-    fn review_episode(&mut self, feedback: &Feedback, ack: &mut AckOutcome) {
+    fn review_episode(&mut self, feedback: &AckInfo, ack: &mut AckOutcome) {
         if let Some(undo) = self.undo.take_if(|undo| undo.is_spurious(feedback)) {
             // Restore the state from before the recovery (RFC 4015 §3).
             ack.has_shown_reordering = self.state != CongestionState::Loss;
@@ -102,7 +102,7 @@ impl Sender {
 
     /// Counts duplicate ACKs for a peer without SACK. Returns the bytes that have newly left the
     /// network.
-    fn count_duplicates(&mut self, feedback: &Feedback, advance: usize) -> usize {
+    fn count_duplicates(&mut self, feedback: &AckInfo, advance: usize) -> usize {
         let (counted, mss) = (self.duplicate_acks as usize, self.mss);
         let (count, delivered) = match self.state {
             CongestionState::Loss => (0, advance),
@@ -168,7 +168,7 @@ impl Sender {
     pub(crate) fn respond(
         &mut self,
         now: Instant,
-        feedback: &Feedback,
+        feedback: &AckInfo,
         ack: &AckOutcome,
         is_newly_lost: bool,
     ) {
@@ -189,12 +189,7 @@ impl Sender {
     }
 
     /// Handles an ACK that is off the fast path. Returns whether `cwnd` may grow.
-    fn on_congestion(
-        &mut self,
-        feedback: &Feedback,
-        ack: &AckOutcome,
-        is_newly_lost: bool,
-    ) -> bool {
+    fn on_congestion(&mut self, feedback: &AckInfo, ack: &AckOutcome, is_newly_lost: bool) -> bool {
         if is_newly_lost || ack.has_ended_episode && self.scoreboard.lost > 0 {
             self.begin_recovery();
         }

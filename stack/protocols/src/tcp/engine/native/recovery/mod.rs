@@ -8,7 +8,7 @@ mod tlp;
 use self::rack::Rack;
 use self::rto::RetransmissionTimer;
 use self::tlp::TailLossProbe;
-use crate::tcp::tcb::{AckOutcome, Feedback, SendRange, Sender};
+use crate::tcp::tcb::{AckInfo, AckOutcome, SendRange, Sender};
 use crate::util::time::Instant;
 
 pub(super) struct Recovery {
@@ -51,7 +51,7 @@ impl Recovery {
     }
 
     #[inline]
-    pub(super) fn on_ack(&mut self, now: Instant, sender: &mut Sender, feedback: &Feedback) {
+    pub(super) fn on_ack(&mut self, now: Instant, sender: &mut Sender, feedback: &AckInfo) {
         if !sender.is_open() {
             self.tlp.clear_end_seq();
         }
@@ -84,7 +84,7 @@ impl Recovery {
         &mut self,
         now: Instant,
         sender: &mut Sender,
-        feedback: &Feedback,
+        feedback: &AckInfo,
         ack: &AckOutcome,
     ) -> bool {
         if feedback.dsack.is_some() {

@@ -4,7 +4,7 @@
 //! Unlike in the RFC, it also runs during recovery, and a lost probe is followed by a second.
 //! Otherwise one lost retransmission at the end of a flight would cost 200 ms.
 
-use crate::tcp::tcb::Feedback;
+use crate::tcp::tcb::AckInfo;
 use crate::util::time::Instant;
 
 const MAX_PROBES: u8 = 2;
@@ -53,7 +53,7 @@ impl TailLossProbe {
 
     /// Returns whether this ACK proves that a probe repaired a loss (§7.4.2).
     #[inline]
-    pub(super) fn has_repaired(&mut self, feedback: &Feedback) -> bool {
+    pub(super) fn has_repaired(&mut self, feedback: &AckInfo) -> bool {
         let Some(end) = self.end_seq.filter(|end| feedback.acked >= *end) else { return false };
         let was_needless = feedback.dsack.as_ref().is_some_and(|range| range.end >= end)
             || feedback.is_duplicate && feedback.blocks[0].is_empty();

@@ -2,7 +2,7 @@
 //! bound when it probes, and may end Startup early.
 
 use super::delivery_rate::RateSample;
-use super::{Bbr, Flight, Plateau, State};
+use super::{Bbr, Flight, FullPipeDetector, State};
 use crate::tcp::tcb::scoreboard::SentRecord;
 use crate::util::time::Instant;
 
@@ -102,7 +102,7 @@ impl Bbr {
 
     pub(crate) fn on_spurious_loss(&mut self) {
         self.restore_cwnd();
-        (self.losses.is_in_round, self.plateau) = (false, Plateau::default());
+        (self.losses.is_in_round, self.plateau) = (false, FullPipeDetector::default());
         let (model, saved) = (&mut self.model, &self.saved);
         model.bw_shortterm = model.bw_shortterm.max(saved.bw_shortterm);
         model.inflight_shortterm = model.inflight_shortterm.max(saved.inflight_shortterm);

@@ -107,12 +107,12 @@ struct Rounds {
 
 /// Detects that the delivery rate has stopped growing, which means that the pipe is full.
 #[derive(Default)]
-struct Plateau {
+struct FullPipeDetector {
     full_bw: f64,
     full_bw_count: u8,
 }
 
-impl Plateau {
+impl FullPipeDetector {
     fn at(full_bw: f64) -> Self {
         Self { full_bw, full_bw_count: 0 }
     }
@@ -129,7 +129,7 @@ pub(crate) struct Bbr {
     sampler: RateSampler,
     model: Model,
     rounds: Rounds,
-    plateau: Plateau,
+    plateau: FullPipeDetector,
     full_bw_reached: bool,
     drain_start_round: u64,
     probe_bw: ProbeBw,
@@ -152,7 +152,7 @@ impl Bbr {
             sampler: RateSampler::new(now),
             model: Model::new(now, rtt.min_rtt),
             rounds: Rounds::default(),
-            plateau: Plateau::default(),
+            plateau: FullPipeDetector::default(),
             full_bw_reached: false,
             drain_start_round: 0,
             probe_bw: ProbeBw::new(now, seed),
@@ -258,7 +258,7 @@ impl Bbr {
             return;
         }
         if sample.delivery_rate >= self.plateau.full_bw * FULL_BW_GROWTH {
-            self.plateau = Plateau::at(sample.delivery_rate);
+            self.plateau = FullPipeDetector::at(sample.delivery_rate);
         } else {
             self.plateau.full_bw_count += 1;
             self.full_bw_reached |= self.plateau.is_reached();

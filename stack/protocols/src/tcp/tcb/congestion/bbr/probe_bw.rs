@@ -6,7 +6,7 @@ use foldhash::quality::FixedState;
 
 use super::delivery_rate::RateSample;
 use super::loss::is_too_high;
-use super::{Acknowledged, Bbr, Flight, Plateau, State};
+use super::{Acknowledged, Bbr, Flight, FullPipeDetector, State};
 use crate::tcp::tcb::rtt::SECOND;
 use crate::util::time::Instant;
 
@@ -77,7 +77,8 @@ impl Bbr {
     }
 
     fn start_probe_up(&mut self, sample: &RateSample, flight: Flight) {
-        (self.probe_bw.is_sampling, self.plateau) = (true, Plateau::at(sample.delivery_rate));
+        (self.probe_bw.is_sampling, self.plateau) =
+            (true, FullPipeDetector::at(sample.delivery_rate));
         self.start_round();
         self.state = State::ProbeUp;
         self.raise_inflight_longterm_slope(flight);
@@ -132,7 +133,7 @@ impl Bbr {
         let has_reached_bound = (flight.pipe + flight.mss) as f64 > self.model.inflight_longterm;
         self.probe_bw.was_precautionary = self.probe_bw.was_too_high && has_reached_bound;
         if is_bounded && !self.probe_bw.was_precautionary {
-            self.plateau = Plateau::at(sample.delivery_rate);
+            self.plateau = FullPipeDetector::at(sample.delivery_rate);
         } else if self.probe_bw.was_precautionary || self.plateau.is_reached() {
             self.probe_bw.was_too_high = false;
             self.start_probe_down(now);

@@ -1,4 +1,4 @@
-"""Makes a pass with root's rights, shows it to the daemon, and prints the answer."""
+"""Makes a reattach credential with root's rights, shows it to the daemon, and prints the answer."""
 
 import errno
 import fcntl
