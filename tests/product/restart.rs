@@ -75,12 +75,12 @@ fn a_listener_that_spoke_tls_still_does() {
 }
 
 #[test]
-fn a_pass_that_another_user_has_made_is_refused() {
+fn a_credential_that_another_user_has_made_is_refused() {
     if !is_root() {
         return crate::skip("only root can run programs as another user");
     }
     let stand = Stand::lab();
-    stand.server.write("forged_credential.py", include_str!("../guest/forged_pass.py"));
+    stand.server.write("forged_credential.py", include_str!("../guest/forged_credential.py"));
     let errno_for = |user| {
         let change = format!("setpriv --reuid {user} --regid {user} --clear-groups");
         stand.daemon().shell().run(&format!("{change} /usr/bin/{PYTHON} forged_credential.py"))
