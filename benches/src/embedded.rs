@@ -48,7 +48,7 @@ pub(crate) fn crowds() -> String {
         let (bytes, time) = (&figures["bytes_an_end"], rounded(&figures["microseconds_each"]));
         format!("| {engine} | {count} | {bytes} | {time} |")
     });
-    table(&["Engine", "Connections", "Bytes an end", "µs to make each"], rows)
+    table(&["Engine", "Connections", "Bytes per socket", "µs to make each"], rows)
 }
 
 pub(crate) fn flood() -> String {

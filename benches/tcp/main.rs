@@ -42,7 +42,7 @@ struct Arguments {
     /// Make each run this many times as long, for figures that chance moves less
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=10))]
     stretch: u64,
-    /// Each figure is the median of this many runs, which the contestants take in turn
+    /// Each figure is the median of this many runs, for which the stacks take turns
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=99))]
     runs: u64,
 }
@@ -89,11 +89,12 @@ impl TcpStack {
 
     /// A new path. The daemon has CPU 0, and all programs CPU 1.
     fn path(self, conditions: Conditions) -> Path {
-        let Conditions { round_trip_ms, loss_percent, queue } = conditions;
+        let Conditions { round_trip_ms, loss_percent, queue, seed } = conditions;
         let delay = round_trip_ms * 500;
         let cable = format!(
             "rate = '{RATE}'\ndelay = '{delay}us'\nloss = '{loss_percent}%'\nqueue = {queue}"
         );
+        let cable = cable + &seed.map_or(String::new(), |seed| format!("\nseed = {seed}"));
         let mut path = Path::new(&Shell::isolated().with("taskset -c 0"), self.engine(), &cable);
         for ends in [&mut path.stack, &mut path.linux] {
             ends.client.pin(1);
@@ -114,15 +115,17 @@ struct Conditions {
     loss_percent: f64,
     /// The length of the cable's queue, in packets.
     queue: u32,
+    /// Decides which packets are lost, or `None` for chance.
+    seed: Option<u64>,
 }
 
 impl Conditions {
     fn lossy(round_trip_ms: u64, loss_percent: f64) -> Self {
-        Self { round_trip_ms, loss_percent, queue: 1000 }
+        Self { round_trip_ms, loss_percent, queue: 1000, seed: None }
     }
 
     fn queued(round_trip_ms: u64, queue: u32) -> Self {
-        Self { round_trip_ms, loss_percent: 0.0, queue }
+        Self { round_trip_ms, loss_percent: 0.0, queue, seed: None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The tables that iperf3 fills.
 
+use std::cell::Cell;
+
 use fastsock_tests::{Daemon, Ends, SERVER, Shell, Stand};
 
 use crate::TcpStack::{self, Auto, Linux, Native, Smoltcp};
@@ -32,7 +34,12 @@ pub(crate) fn goodput(effort: Effort, round_trip_ms: u64, seconds: [u64; 4]) {
     let lossy = [0.01, 0.1, 1.0].map(|loss| Conditions::lossy(round_trip_ms, loss));
     let paths = lossy.into_iter().chain([Conditions::queued(round_trip_ms, SHORT_QUEUE)]);
     for (conditions, seconds) in paths.zip(seconds) {
+        // In a round every stack loses the same packets. With a few dozen losses to a run, chance would
+        // otherwise move each ratio by a tenth.
+        let runs = Cell::new(0);
         let [[linux], [auto], [native], [smoltcp]] = effort.medians(TcpStack::ALL, |tcp| {
+            let round = runs.replace(runs.get() + 1) / TcpStack::ALL.len() as u64;
+            let conditions = Conditions { seed: Some(round), ..conditions };
             let most = if tcp == Smoltcp { SMOLTCP_SECONDS } else { u64::MAX };
             [run(tcp, conditions, most.min(seconds * effort.stretch), "").mbits()]
         });

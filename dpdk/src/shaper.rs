@@ -29,6 +29,8 @@ pub struct Impairments {
     /// The queue length in frames, beyond which frames are tail-dropped. With `None`, the sender
     /// waits instead.
     pub queue: Option<u32>,
+    /// Decides which frames are lost. With `None` they differ from run to run.
+    pub seed: Option<u32>,
 }
 
 impl Impairments {
@@ -89,7 +91,7 @@ impl<F> Shaper<F> {
 
     /// Takes frames from the front of `offered`, and returns how many. `length` leaves out the FCS.
     pub fn accept(&mut self, now: u64, offered: &mut Vec<F>, length: fn(&F) -> usize) -> usize {
-        let Impairments { rate, delay, loss, queue } = self.impairments;
+        let Impairments { rate, delay, loss, queue, .. } = self.impairments;
         // With no rate and no delay, frames stay in the queue until the receiver takes them.
         if rate.is_some() || !delay.is_zero() {
             while self.frames.get(self.departed).is_some_and(|(sent, _)| *sent <= now) {
@@ -135,8 +137,13 @@ impl<F> Shaper<F> {
 mod tests {
     use super::*;
 
-    const GIGABIT: Impairments =
-        Impairments { rate: Some(1_000_000_000), delay: Duration::ZERO, loss: 0.0, queue: None };
+    const GIGABIT: Impairments = Impairments {
+        rate: Some(1_000_000_000),
+        delay: Duration::ZERO,
+        loss: 0.0,
+        queue: None,
+        seed: None,
+    };
 
     fn offer(shaper: &mut Shaper<usize>, now: u64, count: usize, length: usize) -> usize {
         shaper.accept(now, &mut vec![length; count], |length| *length)

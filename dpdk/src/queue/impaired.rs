@@ -27,7 +27,10 @@ impl Queue {
     /// Impairs what this queue sends. Its owner must then call [`Queue::advance`] at each turn.
     pub fn impair(&mut self, impairments: Impairments) {
         self.in_flight = (impairments != Impairments::default()).then(|| {
-            let shaper = Shaper::new(impairments, fastrand::u64(..));
+            let shaper = Shaper::new(
+                impairments,
+                impairments.seed.map_or_else(|| fastrand::u64(..), u64::from),
+            );
             Box::new(InFlight { shaper, arrived: Vec::new(), origin: Instant::now() })
         });
     }

@@ -14,7 +14,7 @@
 //! host.sockets() -> impl Iterator<Item = SocketSummary>
 //! ```
 //!
-//! The best order for a turn is receive, sessions, poll, flush: ACKs then piggyback on replies.
+//! A turn serves the sessions and receives before it polls, so that ACKs piggyback on replies.
 
 /// An owned Ethernet frame, without its FCS. Dropping it frees it.
 pub trait Frame {

@@ -29,7 +29,7 @@ pub(super) fn read(field: &Field, hosts: &[HostSpec]) -> Checked<BTreeMap<String
 }
 
 fn impairments(field: &Field) -> Checked<Impairments> {
-    let section = field.section(&["rate", "delay", "loss", "queue"])?;
+    let section = field.section(&["rate", "delay", "loss", "queue", "seed"])?;
     let rate = |field: &Field| field.text("a rate such as \"10G\" or \"100M\"", units::bit_rate);
     let delay = |field: &Field| {
         field.text("a time such as \"5ms\" or \"100us\", up to \"10s\"", |text| {
@@ -41,10 +41,14 @@ fn impairments(field: &Field) -> Checked<Impairments> {
         let packets = field.as_number().filter(|packets| (1..=65_536).contains(packets));
         packets.ok_or_else(|| field.must_be("a number of packets from 1 to 65536"))
     };
+    let seed = |field: &Field| {
+        field.as_number().ok_or_else(|| field.must_be("a number from 0 to 4294967295"))
+    };
     Ok(Impairments {
         rate: section.optional("rate", rate)?.map(|rate| rate.round() as u64),
         delay: section.optional("delay", delay)?.unwrap_or_default(),
         loss: section.optional("loss", loss)?.unwrap_or_default(),
         queue: section.optional("queue", queue)?,
+        seed: section.optional("seed", seed)?,
     })
 }

@@ -91,10 +91,10 @@ fn the_lab_is_two_hosts_on_one_cable() {
 #[test]
 fn a_cables_impairments_are_read_and_checked() {
     let lab = |table: &str| parse("f", &format!("{}{table}", include_str!("lab.toml")));
-    let all = "[cable.lab]\nrate = '2.5G'\ndelay = '5ms'\nloss = '50%'\nqueue = 64";
+    let all = "[cable.lab]\nrate = '2.5G'\ndelay = '5ms'\nloss = '50%'\nqueue = 64\nseed = 7";
     let cable = lab(all).unwrap().stack.cables["lab"];
-    let values = (cable.rate, cable.delay.as_millis(), cable.loss, cable.queue);
-    assert_eq!(values, (Some(2_500_000_000), 5, 0.5, Some(64)));
+    let values = (cable.rate, cable.delay.as_millis(), cable.loss, cable.queue, cable.seed);
+    assert_eq!(values, (Some(2_500_000_000), 5, 0.5, Some(64), Some(7)));
     for (right, wrong) in [("lab", "lib"), ("G", "GB"), ("ms", ""), ("%", ""), ("64", "0")] {
         let error = lab(&all.replace(right, wrong)).unwrap_err().to_string();
         assert!(error.contains("`cable.l"), "{error}");
