@@ -2,6 +2,7 @@
 
 use fastsock_session::Options;
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{Claim, Location, Role};
 use crate::boundary::sessions::Tag;
@@ -16,11 +17,38 @@ pub(crate) struct Listener {
     pub options: Options,
 }
 
+/// The claims on one port. Equal claims are counted, so all of a listener's connections take one
+/// entry.
+type Claims = SmallVec<[(Claim, u32); 1]>;
+
+/// The claims by port. Ephemeral ports are taken in order, so an array stays in the cache where a hash
+/// table would not. Its pages are made as they are needed.
+#[derive(Default)]
+struct Ports(Vec<Box<[Claims]>>);
+
+impl Ports {
+    const PAGE: usize = 64;
+
+    #[inline]
+    fn get(&self, port: u16) -> Option<&Claims> {
+        self.0.get(usize::from(port) / Self::PAGE)?.get(usize::from(port) % Self::PAGE)
+    }
+
+    #[inline]
+    fn get_or_add(&mut self, port: u16) -> &mut Claims {
+        let number = usize::from(port) / Self::PAGE;
+        self.0.resize_with(self.0.len().max(number + 1), Box::default);
+        let page = &mut self.0[number];
+        if page.is_empty() {
+            *page = vec![Claims::new(); Self::PAGE].into();
+        }
+        &mut page[usize::from(port) % Self::PAGE]
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Table {
-    /// The claims on each port. Equal claims are counted, so all of a listener's connections take
-    /// one entry. An emptied list is kept, so that the port's next use allocates nothing.
-    ports: HashMap<u16, Vec<(Claim, u32)>>,
+    ports: Ports,
     pub(super) listeners: HashMap<Location, Listener>,
     /// Flows that RSS sends to this lcore but another lcore serves, each with that lcore.
     pub(super) remote_flows: HashMap<FlowKey, u16>,
@@ -29,7 +57,7 @@ pub(crate) struct Table {
 impl Table {
     /// The claims on a port, oldest first.
     pub(crate) fn on(&self, port: u16) -> impl Iterator<Item = &Claim> + Clone {
-        self.ports.get(&port).map_or(&[][..], Vec::as_slice).iter().map(|(claim, _)| claim)
+        self.ports.get(port).map_or(&[][..], Claims::as_slice).iter().map(|(claim, _)| claim)
     }
 
     /// The socket that gets a packet: the one that `score` rates highest. A tie goes to the newest
@@ -55,7 +83,7 @@ impl Table {
     }
 
     pub(super) fn add(&mut self, claim: Claim) {
-        let claims = self.ports.entry(claim.port).or_insert_with(|| Vec::with_capacity(1));
+        let claims = self.ports.get_or_add(claim.port);
         match claims.iter_mut().find(|(held, _)| *held == claim) {
             Some((_, count)) => *count += 1,
             None => claims.push((claim, 1)),
@@ -63,7 +91,7 @@ impl Table {
     }
 
     pub(super) fn remove(&mut self, claim: &Claim) {
-        let Some(claims) = self.ports.get_mut(&claim.port) else { return };
+        let claims = self.ports.get_or_add(claim.port);
         let Some(at) = claims.iter().position(|(held, _)| held == claim) else { return };
         claims[at].1 -= 1;
         if claims[at].1 == 0 {
