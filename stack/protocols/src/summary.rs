@@ -109,3 +109,17 @@ pub enum NeighborState {
     /// A request has been sent, and there is no answer yet.
     Incomplete,
 }
+
+/// How far a listing of a host's sockets has got.
+#[derive(Clone, Copy)]
+pub enum SocketCursor {
+    Tcp(usize),
+    TimeWait(Option<u32>),
+    Udp(usize),
+}
+
+impl Default for SocketCursor {
+    fn default() -> Self {
+        Self::Tcp(0)
+    }
+}

@@ -241,8 +241,8 @@ impl Udp {
         Some(())
     }
 
-    pub(crate) fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
-        self.sockets.iter().map(|socket| SocketSummary {
+    pub(crate) fn summaries(&self, page: usize) -> Option<Vec<SocketSummary>> {
+        let summaries = self.sockets.page(page)?.map(|socket| SocketSummary {
             protocol: Protocol::Udp,
             state: socket.remote.map_or(TcpState::Closed, |_| TcpState::Established),
             local: socket.claim.map(|claim| claim.local()),
@@ -251,7 +251,8 @@ impl Udp {
             engine: None,
             moved_for: None,
             info: TcpInfo::default(),
-        })
+        });
+        Some(summaries.collect())
     }
 
     /// For a packet that no socket on this lcore wants: marks it for handoff if another lcore has a

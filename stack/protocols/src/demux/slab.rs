@@ -151,6 +151,11 @@ impl<T> Slab<T> {
         self.pages.get_mut(number)?.slots.get_mut(at)?.value.as_mut()
     }
 
+    /// The values in one page of slots, or `None` after the last page.
+    pub(crate) fn page(&self, number: usize) -> Option<impl Iterator<Item = &T>> {
+        Some(self.pages.get(number)?.slots.iter().filter_map(|slot| slot.value.as_ref()))
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         self.pages.iter().flat_map(|page| &page.slots).filter_map(|slot| slot.value.as_ref())
     }

@@ -21,7 +21,7 @@ use crate::memory::Budget;
 use crate::net::memory_device::QueuedFrame;
 use crate::net::reassembly::Reassembly;
 use crate::net::{Io, Net};
-use crate::summary::{SocketSummary, Unfinished};
+use crate::summary::{SocketCursor, SocketSummary, Unfinished};
 use crate::tcp::{Intent, Phase, Tcp};
 use crate::tls::{self, Tls};
 use crate::udp::Udp;
@@ -186,7 +186,31 @@ impl Host {
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = SocketSummary> {
-        self.transports.tcp.summaries().chain(self.transports.udp.summaries())
+        let mut cursor = SocketCursor::default();
+        std::iter::from_fn(move || self.next_sockets(&mut cursor)).flatten()
+    }
+
+    /// The next few sockets, or `None` after the last. The host may run between two calls. A socket that
+    /// exists throughout is then listed once, or twice if it enters TIME-WAIT.
+    pub fn next_sockets(&self, cursor: &mut SocketCursor) -> Option<Vec<SocketSummary>> {
+        let Transports { tcp, udp, .. } = &self.transports;
+        let (page, next) = match *cursor {
+            SocketCursor::Tcp(page) => (
+                tcp.summaries(page).map(|it| (it, SocketCursor::Tcp(page + 1))),
+                SocketCursor::TimeWait(None),
+            ),
+            SocketCursor::TimeWait(mut serial) => (
+                tcp.time_wait_summaries(&mut serial).map(|it| (it, SocketCursor::TimeWait(serial))),
+                SocketCursor::Udp(0),
+            ),
+            SocketCursor::Udp(page) => {
+                *cursor = SocketCursor::Udp(page + 1);
+                return udp.summaries(page);
+            }
+        };
+        let (sockets, next) = page.unwrap_or((Vec::new(), next));
+        *cursor = next;
+        Some(sockets)
     }
 
     /// Aborts the closed sockets whose tags `is_selected` accepts, so that they release their

@@ -164,8 +164,15 @@ impl Tcp {
         }
     }
 
-    pub(crate) fn summaries(&self) -> impl Iterator<Item = SocketSummary> {
-        let waiting = self.tables.time_wait.iter().map(|record| SocketSummary {
+    pub(crate) fn summaries(&self, page: usize) -> Option<Vec<SocketSummary>> {
+        Some(self.sockets.page(page)?.map(|socket| socket.summary(self.now)).collect())
+    }
+
+    pub(crate) fn time_wait_summaries(
+        &self,
+        serial: &mut Option<u32>,
+    ) -> Option<Vec<SocketSummary>> {
+        let waiting = self.tables.time_wait.page(serial)?.map(|record| SocketSummary {
             protocol: Protocol::Tcp,
             state: TcpState::TimeWait,
             local: Some(record.key.local()),
@@ -175,7 +182,7 @@ impl Tcp {
             moved_for: None,
             info: TcpInfo { state: TcpState::TimeWait as u32, ..TcpInfo::default() },
         });
-        self.sockets.iter().map(|socket| socket.summary(self.now)).chain(waiting)
+        Some(waiting.collect())
     }
 
     fn serve<D: Device>(

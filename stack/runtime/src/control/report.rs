@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use fastsock_dpdk::Queue;
 use fastsock_protocols::host_config::mac_text;
-use fastsock_protocols::summary::{MoveReason, NeighborState, SocketSummary};
+use fastsock_protocols::summary::{MoveReason, NeighborState, SocketCursor, SocketSummary};
 use fastsock_session::{Limit, Protocol, TcpState};
 use fastsock_session_server::SessionView;
 use serde::Serialize;
@@ -135,19 +135,20 @@ pub(crate) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceRe
     reports
 }
 
-pub(crate) fn sessions(lcore: &mut Lcore, names: &[String], most: usize) -> Vec<SessionReport> {
-    /// glibc gives a block of this size its own mapping, and unmaps it when it is freed. A smaller
-    /// one would stay resident in the lcore's heap. Only the pages that are written cost memory.
-    const OWN_MAPPING: usize = 32 << 20;
-    let mut reports =
-        Vec::with_capacity(most.min(OWN_MAPPING.div_ceil(size_of::<SessionReport>())));
-    for (name, host) in names.iter().zip(&lcore.hosts) {
-        for socket in host.sockets().take(most) {
-            let view = socket.tag.and_then(|tag| lcore.apps.describe(tag));
-            reports.push(session(name, lcore.index, &socket, view));
-        }
-    }
-    reports
+/// The next few of a host's sessions and the cursor after them, or `None` after the last. An lcore
+/// that listed them all at once would hold up its programs.
+pub(crate) fn sessions(
+    lcore: &Lcore,
+    (host, name): (usize, &str),
+    mut cursor: SocketCursor,
+) -> Option<(Vec<SessionReport>, SocketCursor)> {
+    const PAGES_AT_ONCE: usize = 4;
+    let pages = std::iter::from_fn(|| lcore.hosts[host].next_sockets(&mut cursor));
+    let pages: Vec<_> = pages.take(PAGES_AT_ONCE).collect();
+    let report = |socket: &SocketSummary| {
+        session(name, lcore.index, socket, socket.tag.and_then(|tag| lcore.apps.describe(tag)))
+    };
+    (!pages.is_empty()).then(|| (pages.iter().flatten().map(report).collect(), cursor))
 }
 
 pub(crate) fn neighbors(lcore: &mut Lcore, names: &[String]) -> Vec<NeighborReport> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastsock_dpdk::{Eal, Pool};
 use fastsock_protocols::Host;
+use fastsock_protocols::summary::SocketCursor;
 use fastsock_session_server::{AppView, ControlThread};
 
 use super::host_tables::HostTables;
@@ -46,14 +47,27 @@ impl Stack {
         self.first_sessions(usize::MAX)
     }
 
-    /// Up to `most` sessions of each host on each lcore. The limit bounds how long the lcores are
-    /// held up.
+    /// Up to `most` sessions of each host on each lcore.
     pub fn first_sessions(&self, most: usize) -> Vec<SessionReport> {
-        let names = self.host_names();
-        let mut parts =
-            self.ask_all(move |lcore| report::sessions(lcore, &names, most)).into_iter();
-        let mut all = parts.next().unwrap_or_default();
-        parts.for_each(|part| all.extend(part));
+        /// glibc gives a block of this size its own mapping, and unmaps it when it is freed. A smaller
+        /// one would stay resident in the heap. Only the pages that are written cost memory.
+        const OWN_MAPPING: usize = 32 << 20;
+        let mut all =
+            Vec::with_capacity(most.min(OWN_MAPPING.div_ceil(size_of::<SessionReport>())));
+        for lcore in &self.lcores {
+            for (index, host) in self.hosts.iter().enumerate() {
+                let mut cursor = SocketCursor::default();
+                let batches = std::iter::from_fn(|| {
+                    let name = host.name.clone();
+                    let job =
+                        move |lcore: &mut Lcore| report::sessions(lcore, (index, &name), cursor);
+                    let (batch, next) = lcore.ask(job).wait()?;
+                    cursor = next;
+                    Some(batch)
+                });
+                all.extend(batches.flatten().take(most));
+            }
+        }
         all
     }
 

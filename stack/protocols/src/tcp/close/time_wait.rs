@@ -89,7 +89,17 @@ impl TimeWait {
         self.queue.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &TimeWaitRecord> {
-        self.queue.iter().filter_map(|(_, record)| record.as_ref())
+    /// A page of records from `serial` on, or from the oldest. Moves `serial` past them, and returns
+    /// `None` after the last.
+    pub(crate) fn page(
+        &self,
+        serial: &mut Option<u32>,
+    ) -> Option<impl Iterator<Item = &TimeWaitRecord> + use<'_>> {
+        const PAGE: usize = 64;
+        let start = serial.map_or(0, |it| (it.wrapping_sub(self.first) as i32).max(0) as usize);
+        let end = self.queue.len().min(start + PAGE);
+        *serial = Some(self.first.wrapping_add(end as u32));
+        (start < end)
+            .then(|| self.queue.range(start..end).filter_map(|(_, record)| record.as_ref()))
     }
 }
