@@ -10,6 +10,7 @@ mod restore;
 mod server;
 mod setting;
 mod topics;
+mod watchdog;
 
 use std::io::Read;
 use std::path::Path;

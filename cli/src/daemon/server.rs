@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::folder::Folder;
 use super::journal::Journal;
 use super::topics::Topics;
-use super::{capture, metrics};
+use super::{capture, metrics, watchdog};
 use crate::control::{self, HostCommand, Reply, Request, Topic, WATCHED_SESSIONS};
 use crate::signals::STOP_SIGNALS;
 
@@ -66,6 +66,7 @@ impl Server {
                 let answer = move || metrics::answer_next(listener, stack).map(|()| None::<()>);
                 threads.spawn(move || self.serve(listener, answer));
             }
+            threads.spawn(|| watchdog::feed(stack, self.stopping.as_fd()));
             let topics = Topics::new(stack, &self.folder);
             let mut handler =
                 RequestHandler { stack, topics, journal, threads, captures: Vec::new() };
