@@ -43,7 +43,7 @@ impl Host {
 
     pub(crate) fn attachment(&self) -> io::Result<&'static Attachment> {
         let (mut current, name) = (self.0.attachment.lock(), self.0.name.as_bytes());
-        if let Some(alive) = current.filter(|it| !it.has_died_cached()) {
+        if let Some(alive) = current.filter(|it| !it.has_died()) {
             return Ok(alive);
         }
         let attached = match &self.0.folder {
@@ -65,7 +65,7 @@ impl fmt::Debug for Host {
 pub(crate) fn successor_of(old: &Attachment) -> Option<&'static Attachment> {
     static KNOWN: Mutex<Vec<&'static Attachment>> = Mutex::new(Vec::new());
     let mut known = KNOWN.lock();
-    known.retain(|it| !it.has_died_cached());
+    known.retain(|it| !it.has_died());
     old.successor(&mut known).ok().filter(|it| it.is_successor_of(old))
 }
 

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 pub(crate) const SOCKET: &str = "control.sock";
 /// Long listings come in pages, so that neither side holds millions of rows.
 pub(crate) const PAGE: usize = 10_000;
-/// The most sessions that `top` asks for. Listing a million each second would stall the lcores.
+/// The most sessions that `top` asks for. Listing a million each second would slow the lcores.
 pub(crate) const WATCHED_SESSIONS: usize = 4096;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Loading millions of routes takes seconds, and on a busy machine much longer.
@@ -107,6 +107,12 @@ impl Request {
 }
 
 impl HostCommand {
+    /// Whether the command loads a file of more than a few lines.
+    fn may_take_long(&self) -> bool {
+        use HostCommand::{AddRoutes, SetAcl, WithdrawRoutes};
+        matches!(self, AddRoutes { text, .. } | WithdrawRoutes { text } | SetAcl { text: Some(text), .. } if text.len() > 4096)
+    }
+
     pub(crate) fn is_read_only(&self) -> bool {
         use HostCommand::{GetRoutes, ListAcls, ListRoutes, ListRules};
         matches!(self, GetRoutes(_) | ListRoutes { .. } | ListAcls | ListRules { .. })
@@ -177,16 +183,21 @@ impl Client {
 
     /// Sends a request. Returns the reply, and the stream for whatever follows it.
     pub(crate) fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
-        let is_table = matches!(request, Request::Host { .. });
-        self.0.set_read_timeout(Some(if is_table {
-            TABLE_REPLY_TIMEOUT
-        } else {
-            REPLY_TIMEOUT
-        }))?;
+        let is_table = matches!(request, Request::Host { command, .. } if command.may_take_long());
+        let timeout = if is_table { TABLE_REPLY_TIMEOUT } else { REPLY_TIMEOUT };
+        self.0.set_read_timeout(Some(timeout))?;
+        self.0.set_write_timeout(Some(REPLY_TIMEOUT))?;
         // A failed send is ignored, because a daemon that stops reading has replied with the
         // reason.
         _ = send(&self.0, request);
         let mut stream = BufReader::new(self.0);
+        if stream.fill_buf().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            bail!(
+                "the daemon has not answered for {} s: continue it if it is stopped (`kill -CONT`), or \
+                 kill it and start another",
+                timeout.as_secs()
+            );
+        }
         let reply: Reply = receive(&mut stream).context("the daemon did not answer")?;
         stream.get_ref().set_read_timeout(None)?;
         Ok((reply.map_err(|refusal| anyhow!(refusal))?, stream))
@@ -209,7 +220,7 @@ pub(crate) fn version(daemon: Value) -> Value {
 }
 
 pub(crate) fn peer_uid(stream: &UnixStream) -> Result<u32> {
-    Ok(rustix::net::sockopt::socket_peercred(stream)?.uid.as_raw())
+    Ok(fastsock_session::control::peer(stream)?.uid)
 }
 
 pub(crate) fn no_daemon() -> String {

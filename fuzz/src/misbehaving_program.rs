@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use arbitrary::{Result, Unstructured};
 use fastsock_protocols::host_config::TcpEngine;
+use fastsock_session::control::RequestKind::{Fork, Refused, WakeSocket};
 use fastsock_session::control::{self, Name, Request, RequestKind};
 use fastsock_session::runtime_dir::{APPS_SOCKET, RETURN_SOCKET};
-use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, Segment, Shared, Slot, SlotId};
+use fastsock_session::shared::{
+    ACCEPT_CHUNKS, CHUNK_SIZE, CHUNKS, DATA_CHUNKS, Header, Owner, Segment, Slot, SlotId,
+};
 use rustix::fs::MemfdFlags;
 use zerocopy::IntoBytes;
 
@@ -47,12 +50,15 @@ impl Program {
         let [engine, script @ ..] = input else { return };
         let mut daemon = Daemon::start(TcpEngine::ALL[usize::from(*engine) % TcpEngine::ALL.len()]);
         let connection = daemon.connect(APPS_SOCKET);
-        let (_, [file, _, credential]) =
+        let (reply, [file, _, credential, _]) =
             daemon.call(&connection, &Request::new(RequestKind::Attach), &[]).unwrap();
         let (file, connections, others) =
             (file.unwrap(), vec![connection], vec![credential.unwrap()]);
-        let segment = Segment::map(&file).unwrap();
-        (0..SLOTS).for_each(|index| _ = segment.held[0].insert(index));
+        let segment = Segment::map_whole(&file).unwrap();
+        let me = Owner(reply.reply.result().unwrap());
+        for id in (0..SLOTS).map(SlotId::new) {
+            segment.holds(me.index()).add(me, id, segment.tally(id).unwrap());
+        }
 
         let mut program = Self { daemon, segment, file, connections, others };
         let script = &mut Unstructured::new(script);
@@ -90,14 +96,21 @@ impl Program {
                 let (connection, request) = (script.choose(&self.connections)?, request(script)?);
                 let passed_fd = script.choose(&self.others).ok().map(AsFd::as_fd);
                 let passed_fd = passed_fd.filter(|_| script.arbitrary().unwrap_or_default());
-                let Some((_, [first, _, third])) =
+                if matches!(request.kind(), Some(Fork | WakeSocket | Refused)) {
+                    // These have no answer, and the program makes the new socket.
+                    let (ours, theirs) = control::pair().unwrap();
+                    let enclosed = script.ratio(7, 8)?.then(|| theirs.as_fd());
+                    let _ = control::send(connection, &request, enclosed.as_slice());
+                    self.others.push(ours);
+                    self.daemon.turn(Duration::ZERO);
+                    return Ok(());
+                }
+                let Some((_, [first, _, third, _])) =
                     self.daemon.call(connection, &request, passed_fd.as_slice())
                 else {
                     return Ok(());
                 };
-                let is_connection = request.kind() == Some(RequestKind::Fork);
-                if is_connection { &mut self.connections } else { &mut self.others }.extend(first);
-                self.others.extend(third);
+                self.others.extend([first, third].into_iter().flatten());
             }
         }
         Ok(())
@@ -105,7 +118,7 @@ impl Program {
 
     fn shared_memory_step(&mut self, script: &mut Unstructured) -> Result<()> {
         let offset_of = |slot: &Slot| (&raw const *slot).addr() - (&raw const *self.segment).addr();
-        let first_slot = offset_of(self.segment.slot(SlotId::new(0)));
+        let file_size = rustix::fs::fstat(&self.file).unwrap().st_size as usize;
         let (id, word) = (slot(script)?, usize::from(script.arbitrary::<u8>()?) * 4);
         let offset = match script.choose_index(12)? {
             0..3 => return self.command(script),
@@ -113,16 +126,36 @@ impl Program {
                 self.daemon.turn(Duration::from_millis((word * word / 100) as u64));
                 return Ok(());
             }
-            // The chunk links of the two pools. The lcore's pool begins at chunk 512.
-            4 => first_slot - 2 * CHUNKS * 4 - 64 + word % 256,
-            5 => first_slot - CHUNKS * 4 - 64 + script.choose(&[0, 512 * 4])? + word % 256,
-            // The headers of datagrams.
+            // The states and links of the chunks, which are the last four arrays of the header.
+            4 | 5 => {
+                let array = &raw const self.segment.subnets;
+                let states = array.addr() - (&raw const *self.segment).addr()
+                    + size_of_val(&self.segment.subnets);
+                let direction = script.choose_index(2)? * (CHUNKS / 8 + 2 * CHUNKS * 4);
+                let chunk =
+                    script.choose(&[ACCEPT_CHUNKS.start, DATA_CHUNKS.start])? + word / 4 % 16;
+                states.next_multiple_of(64)
+                    + direction
+                    + CHUNKS / 8
+                    + (script.choose_index(2)? * CHUNKS + chunk) * 4
+            }
+            // The headers of datagrams. The file ends with the send chunks and the receive chunks.
             6 => {
-                size_of::<Shared>().next_multiple_of(4096)
-                    + id.index() * (CHUNK_SIZE + 64)
+                file_size - (2 * CHUNKS - DATA_CHUNKS.start - id.index()) * (CHUNK_SIZE + 64)
                     + word % 64
             }
-            7 => script.choose_index(first_slot)?,
+            7 => match script.choose_index(4)? {
+                0 => word * 8,
+                1 => script.choose_index(size_of::<Header>())?,
+                2 => {
+                    (&raw const *self.segment.tally(id).unwrap()).addr()
+                        - (&raw const *self.segment).addr()
+                }
+                _ => {
+                    (&raw const *self.segment.holds(1)).addr() - (&raw const *self.segment).addr()
+                        + word
+                }
+            },
             8 => offset_of(self.segment.slot(id)) + word % size_of::<Slot>(),
             // The cursors and requests.
             _ => offset_of(self.segment.slot(id)) + word % 128,
@@ -152,14 +185,14 @@ impl Program {
     }
 
     fn notify(&mut self, id: SlotId) {
-        self.segment.inboxes[0].post(id.index());
+        self.segment.inbox(0).unwrap().post(id.index(), || ());
         (0..2).for_each(|_| self.daemon.turn(Duration::ZERO));
     }
 }
 
 fn request(script: &mut Unstructured) -> Result<Request> {
     let mut request = Request::new(RequestKind::Attach);
-    request.as_mut_bytes()[4] = script.int_in_range(0..=12)?;
+    request.as_mut_bytes()[4] = script.int_in_range(0..=13)?;
     request.slot = slot(script)?.index() as u32;
     if script.ratio(1, 16)? {
         let at = script.choose_index(size_of::<Request>() - size_of::<Name>() + 2)?;

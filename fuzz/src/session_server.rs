@@ -67,7 +67,7 @@ impl Daemon {
     pub(crate) fn turn(&mut self, after: Duration) {
         let (now, node) = (self.net.now + after, &mut self.net.b);
         node.host.set_time(now);
-        self.apps.poll(std::slice::from_mut(&mut node.host));
+        self.apps.poll(now, std::slice::from_mut(&mut node.host));
         node.host.poll(now, &mut node.port, &mut self.apps);
         node.port.sent.clear();
         self.apps.flush();

@@ -3,11 +3,12 @@
 
 use std::os::fd::BorrowedFd;
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use fastsock_session::Errno;
 use fastsock_session::client::{AttachError, Attachment, lock};
 
 use crate::settings;
@@ -25,11 +26,31 @@ static ATTACHMENTS: Mutex<Attachments> =
     Mutex::new(Attachments { all: Vec::new(), failed_at: None, has_warned: false });
 static OWN: AtomicPtr<Attachment> = AtomicPtr::new(ptr::null_mut());
 
+static HAS_MISSED_DAEMON: AtomicBool = AtomicBool::new(false);
+
+/// Whether new sockets go to the kernel only because no daemon was running.
+pub(crate) fn has_missed_daemon() -> bool {
+    HAS_MISSED_DAEMON.load(Relaxed) && current().is_none()
+}
+
 pub(crate) fn attachments() -> MutexGuard<'static, Attachments> {
     lock(&ATTACHMENTS)
 }
 
 impl Attachments {
+    /// The attachment for sockets that wait for the first daemon.
+    pub(crate) fn offline(&mut self) -> Result<&'static Attachment, Errno> {
+        if let Some(known) = self.all.iter().find(|it| it.is_offline()) {
+            return Ok(known);
+        }
+        let offline = Attachment::offline(settings::get().host())?;
+        self.all.push(offline);
+        if last().is_none() {
+            make_own(offline);
+        }
+        Ok(offline)
+    }
+
     /// Returns the attachment that replaces `old` after a daemon restart. If it replaces the
     /// process's own application, new sockets use it too.
     pub(crate) fn successor_of(
@@ -55,7 +76,7 @@ fn last() -> Option<&'static Attachment> {
 
 #[inline]
 fn current() -> Option<&'static Attachment> {
-    last().filter(|own| !own.has_died_cached())
+    last().filter(|own| !own.has_died())
 }
 
 fn make_own(attachment: &'static Attachment) {
@@ -90,6 +111,8 @@ fn connect(should_warn: bool) -> Option<&'static Attachment> {
         }
         Err(error) => {
             attachments.failed_at = Some(Instant::now());
+            HAS_MISSED_DAEMON
+                .store(!settings.is_strict && Attachment::is_daemon_missing(), Relaxed);
             if should_warn && !std::mem::replace(&mut attachments.has_warned, true) {
                 let outcome = if settings.is_strict { "" } else { "; using the kernel's sockets" };
                 settings::warn(format_args!("{error}{outcome}"));

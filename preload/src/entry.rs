@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use fastsock_session::Errno;
 use fastsock_session::client::thread::{self, SignalMask};
-use fastsock_session::client::{CallError, Socket};
+use fastsock_session::client::{ANSWER_TIMEOUT, CallError, Socket, take_daemon_timeout};
 
 use crate::abi::errno::{errno, fail, set_errno, with_errno_saved};
 use crate::fd::table;
-use crate::{restart, tls};
+use crate::{restart, settings, tls};
 
 /// How the body of a call ends without a result.
 #[derive(Clone, Copy)]
@@ -67,9 +67,27 @@ pub(crate) fn call_under<T: Copy + From<i8>>(
                 with_errno_saved(tls::explain_refused_certificate);
                 fail(Errno::KEYREJECTED)
             }
+            Err(
+                EarlyExit::Errno(Errno::TIMEDOUT)
+                | EarlyExit::Session(CallError::Errno(Errno::TIMEDOUT)),
+            ) => {
+                with_errno_saved(explain_timeout);
+                fail(Errno::TIMEDOUT)
+            }
             Err(EarlyExit::Session(error)) => fail(error.errno()),
             Err(EarlyExit::Errno(errno)) => fail(errno),
         };
+    }
+}
+
+#[cold]
+fn explain_timeout() {
+    if take_daemon_timeout() {
+        let seconds = ANSWER_TIMEOUT.as_secs();
+        settings::warn(format_args!(
+            "the daemon has not answered for {seconds} s, so a call has failed: continue the daemon if it is \
+             stopped, or restart it"
+        ));
     }
 }
 

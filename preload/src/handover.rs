@@ -12,6 +12,7 @@ use crate::abi::ancillary;
 use crate::abi::raw_syscall::borrow_fd;
 use crate::fd::table::{self, Entry};
 use crate::fd::{backing, placeholder};
+use crate::kernel::early_server;
 use crate::vfork::is_vfork_child;
 use crate::{attach, restart, settings};
 
@@ -20,6 +21,9 @@ const SCAN_LIMIT_WITHOUT_PROC: c_int = 256;
 
 /// Makes `fd` a token if it is still a plain placeholder, which no other program could recognise.
 pub(crate) fn export_in_place(fd: c_int) {
+    if table::peek(fd).is_some_and(early_server::hand_over) {
+        return;
+    }
     let _no_reuse_meanwhile = table::lock();
     let Some(socket) = table::socket(fd).filter(|_| backing::is_placeholder(fd)) else { return };
     let token = socket.attachment().export(&socket, Recipient::Child);
@@ -32,7 +36,10 @@ pub(crate) fn export_in_place(fd: c_int) {
 pub(crate) fn export_inheritable() -> bool {
     restart::check_and_reopen();
     let inheritable = table::sockets().filter(|&(fd, _)| placeholder::survives_exec(fd));
-    let count = inheritable.map(|(fd, _)| export_in_place(fd)).count();
+    let count = inheritable
+        .inspect(|&(fd, _)| export_in_place(fd))
+        .filter(|it| !it.1.attachment().is_offline())
+        .count();
     // The table does not show where the child of a vfork has duplicated sockets to, so look for
     // tokens too.
     count > 0 || is_vfork_child() && table::sockets().next().is_some() && tokens().next().is_some()
@@ -45,6 +52,9 @@ pub(crate) fn export_rights(control: &[u8]) -> Result<(Vec<u8>, Vec<OwnedFd>), E
     let (mut copy, mut tokens) = (control.to_vec(), Vec::new());
     for (offset, fd) in ancillary::rights(control) {
         let Some(socket) = table::socket(fd) else { continue };
+        if early_server::hand_over(&socket) {
+            continue;
+        }
         let token = socket.attachment().export(&socket, Recipient::Peer)?;
         copy[offset..][..size_of::<c_int>()].copy_from_slice(&token.as_raw_fd().to_ne_bytes());
         tokens.push(token);

@@ -8,11 +8,14 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use rustix::process::Pid;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::Errno;
@@ -22,19 +25,21 @@ use crate::shared::LAYOUT_VERSION;
 pub const MAX_NAME: usize = 64;
 /// How many of a host's addresses a program is told about.
 pub const MAX_PREFIXES: usize = 128;
-const MAX_FDS: usize = 3;
+const MAX_FDS: usize = 4;
 const TOKEN_PREFIX: &[u8] = b"fastsock/";
 
 /// What a [`Request`] asks the control server to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
-    /// Attaches to the named host. The answer is an [`AttachReply`] with three descriptors: the
-    /// segment, the doorbell and a reattach credential.
+    /// Attaches to the named host. The answer is an [`AttachReply`] with four descriptors: the
+    /// segment, the doorbell, a reattach credential and the lifeline. Processes that enclose the same
+    /// credential of their own making join one application.
     Attach = 1,
-    /// Registers a child that holds every session that the sender holds. The answer is the child's
-    /// `Owner` and its control connection.
+    /// Announces the child whose `Owner` is in `slot`, and encloses the daemon's end of its control
+    /// connection. There is no answer, so that `fork` never waits for the daemon.
     Fork,
-    /// Asks for a wake socket. The answer is its number and the program's end of it.
+    /// Encloses the daemon's end of a wake socket, for the waiter whose number is in `slot`. There is
+    /// no answer.
     WakeSocket,
     /// Exports the session in `slot`, whose kernel half may be enclosed. The answer is a token: a
     /// socket that keeps the session open for as long as any copy of it exists.
@@ -57,6 +62,21 @@ pub enum RequestKind {
     /// Reattaches after a restart, with the reattach credential from the earlier daemon. The answer
     /// is the same as for `Attach`, and the application keeps the rights that it had.
     Return,
+    /// Says that the [`FullTable`] whose number is in `slot` has no room. There is no answer.
+    Refused,
+}
+
+/// A table of the segment from which a process could not get an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FullTable {
+    Processes,
+    EventSets,
+    Waiters,
+    Slots,
+}
+
+impl FullTable {
+    pub const ALL: [Self; 4] = [Self::Processes, Self::EventSets, Self::Waiters, Self::Slots];
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -65,6 +85,8 @@ pub struct Request {
     pub version: u32,
     kind: u32,
     pub slot: u32,
+    /// The answer repeats this, so that a late answer to an earlier request can be told from it.
+    pub serial: u32,
     pub host: Name,
 }
 
@@ -77,7 +99,7 @@ impl Request {
         use RequestKind::*;
         [Attach, Fork, WakeSocket, ExportToChild, ExportToPeer, Join, Redeem, Settle]
             .into_iter()
-            .chain([AddTls, RemoveTls, Return])
+            .chain([AddTls, RemoveTls, Return, Refused])
             .find(|&kind| kind as u32 == self.kind)
     }
 }
@@ -88,12 +110,13 @@ pub struct Reply {
     pub version: u32,
     errno: u32,
     value: u32,
+    pub serial: u32,
 }
 
 impl Reply {
     pub fn new(result: Result<u32, Errno>) -> Self {
         let errno = result.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
-        Self { version: LAYOUT_VERSION, errno, value: result.unwrap_or(0) }
+        Self { version: LAYOUT_VERSION, errno, value: result.unwrap_or(0), serial: 0 }
     }
 
     pub fn result(&self) -> Result<u32, Errno> {
@@ -114,6 +137,7 @@ pub struct AttachReply {
     pub reply: Reply,
     pub prefix_count: u16,
     pub lcores: u16,
+    padding: u32,
     pub application: u64,
     /// An identifier that the application keeps when it reattaches to a later daemon.
     pub lineage: u64,
@@ -142,7 +166,7 @@ impl Prefix {
 }
 
 /// A host's name, padded with zeros.
-#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Name([u8; MAX_NAME]);
 
@@ -174,11 +198,26 @@ pub fn with_address<T>(
     action(&SocketAddrUnix::new(short)?)
 }
 
+/// The process at the other end of a Unix socket.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub uid: u32,
+    /// `None` if the process is outside this one's PID namespace.
+    pub pid: Option<Pid>,
+}
+
+/// This uses nix, because rustix takes the pid 0 of a peer in another namespace for an error.
+pub fn peer(socket: impl AsFd) -> Result<Peer, Errno> {
+    let peer = getsockopt(&socket, PeerCredentials)
+        .map_err(|error| Errno::from_raw_os_error(error as i32))?;
+    Ok(Peer { uid: peer.uid(), pid: Pid::from_raw(peer.pid()) })
+}
+
 pub fn pair() -> Result<(OwnedFd, OwnedFd), Errno> {
     rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
-/// Sends one message. It never needs to block, because each side has at most one outstanding.
+/// Sends one message, or fails with `EAGAIN` if the other side has long stopped reading.
 pub fn send(
     socket: impl AsFd,
     message: &(impl IntoBytes + Immutable),
@@ -203,8 +242,13 @@ pub fn receive<T: FromBytes + IntoBytes>(
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let parts = &mut [IoSliceMut::new(message.as_mut_bytes())];
     let flags = flags | RecvFlags::CMSG_CLOEXEC;
-    let received =
-        rustix::io::retry_on_intr(|| rustix::net::recvmsg(&socket, parts, &mut control, flags))?;
+    let received = loop {
+        match rustix::net::recvmsg(&socket, parts, &mut control, flags) {
+            // A peer that closed with messages unread gives this once, ahead of those that it sent.
+            Err(Errno::INTR | Errno::CONNRESET) => {}
+            outcome => break outcome?,
+        }
+    };
     let mut fds = Fds::default();
     for item in control.drain() {
         if let RecvAncillaryMessage::ScmRights(sent) = item {

@@ -3,6 +3,7 @@
 //! - `shared` is the memory segment that they share: sessions, their queues and the chunk pools.
 //! - `wake` is the wake-up protocol, and `doorbell` applies it to an lcore's eventfd.
 //! - `control` has the messages on the control connection, and `runtime_dir` says where to connect.
+//! - `lifeline` tells programs that the daemon has died, and `credential` lets them into the next.
 //! - `client` is the program's side, which gives all this the meaning of a socket.
 //!
 //! The daemon's side is the crate `fastsock-session-server`.
@@ -11,7 +12,13 @@
 pub mod client;
 #[cfg(not(loom))]
 pub mod control;
+#[cfg(not(loom))]
+pub mod credential;
 pub mod doorbell;
+pub mod hidden_fd;
+#[cfg(not(loom))]
+pub mod lifeline;
+mod prefetch;
 pub mod runtime_dir;
 pub mod shared;
 mod sync;
@@ -23,5 +30,6 @@ mod types;
 pub mod vcl;
 pub mod wake;
 
+pub use prefetch::prefetch;
 pub use rustix::io::Errno;
 pub use types::{Congestion, DatagramInfo, Limit, Options, Protocol, TcpInfo, TcpState};

@@ -14,8 +14,9 @@
 //! | An lcore | A program | In its [`Inbox`] | The application's doorbell |
 //! | An lcore | Another thread of the daemon | In its `Doorbell` | That doorbell's eventfd |
 //! | A thread blocked on one socket | An lcore | In the slot | A futex on the flag |
-//! | A thread in `poll` or `epoll_wait` | An lcore | In the segment | A wake socket |
+//! | A thread in `accept`, `poll` or `epoll_wait` | An lcore | In its `Waiter` | A futex on the flag, or a wake socket if it waits for the kernel too |
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
 use crate::sync::{AtomicU32, AtomicU64, fence};
@@ -53,7 +54,8 @@ impl SleepFlag {
     /// Disarms the flag, and returns whether it was armed. If so, a waker must signal the sleeper.
     #[inline]
     pub fn ring(&self) -> bool {
-        self.0.load(Relaxed) & 1 == 1 && self.0.fetch_add(1, AcqRel) & 1 == 1
+        let disarmed = |word: u32| (word & 1 == 1).then(|| word.wrapping_add(1));
+        self.0.fetch_update(SeqCst, Relaxed, disarmed).is_ok()
     }
 
     /// The waker's half of the protocol, to be called once the work is published. Returns whether
@@ -62,6 +64,18 @@ impl SleepFlag {
     pub fn notify(&self) -> bool {
         barrier();
         self.ring()
+    }
+
+    /// Like `notify`, for a waker that may be stopped or killed at any point. It disarms the flag
+    /// only after `signal`, so that no other waker relies on a signal that never comes.
+    #[inline]
+    pub fn notify_with(&self, signal: impl FnOnce()) {
+        barrier();
+        let armed = self.0.load(Relaxed);
+        if armed & 1 == 1 {
+            signal();
+            let _ = self.0.compare_exchange(armed, armed.wrapping_add(1), AcqRel, Relaxed);
+        }
     }
 
     /// The sleeper's half of the protocol: arms the flag, and then looks for work with `is_idle`.
@@ -89,41 +103,65 @@ impl<const WORDS: usize> Default for Mask<WORDS> {
 
 impl<const WORDS: usize> Mask<WORDS> {
     /// Returns whether the number is new to the set.
+    #[inline]
     pub fn insert(&self, number: usize) -> bool {
         let bit = 1 << (number % 64);
         self.0.get(number / 64).is_some_and(|word| word.fetch_or(bit, SeqCst) & bit == 0)
     }
 
+    /// Like `insert`, but leaves the cache line alone if the number is a member.
+    #[inline]
+    pub fn insert_if_absent(&self, number: usize) {
+        if !self.contains(number) {
+            self.insert(number);
+        }
+    }
+
+    /// Inserts or removes a number, for a caller that is the only one to write its word.
+    #[inline]
+    pub fn set_unshared(&self, number: usize, is_member: bool) {
+        if let Some(word) = self.0.get(number / 64) {
+            let others = word.load(Relaxed) & !(1 << (number % 64));
+            word.store(others | u64::from(is_member) << (number % 64), Relaxed);
+        }
+    }
+
+    /// Removes the number, and returns whether it was a member.
+    #[inline]
+    pub fn take(&self, number: usize) -> bool {
+        let bit = 1 << (number % 64);
+        self.0.get(number / 64).is_some_and(|word| word.fetch_and(!bit, SeqCst) & bit != 0)
+    }
+
+    #[inline]
     pub fn remove(&self, number: usize) {
         if let Some(word) = self.0.get(number / 64) {
             word.fetch_and(!(1 << (number % 64)), SeqCst);
         }
     }
 
+    #[inline]
     pub fn contains(&self, number: usize) -> bool {
         self.0.get(number / 64).is_some_and(|word| word.load(SeqCst) >> (number % 64) & 1 == 1)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.iter().all(|word| word.load(Acquire) == 0)
+    #[inline]
+    pub fn for_each(&self, mut visit: impl FnMut(usize)) {
+        (0..WORDS).for_each(|word| self.in_word(word).for_each(&mut visit));
     }
 
-    /// Visits the members below `end`, and perhaps up to 63 more.
+    /// The members from `64 * word` to 63 more.
     #[inline]
-    pub fn for_each(&self, end: usize, mut visit: impl FnMut(usize)) {
-        for (index, word) in self.0.iter().take(end.div_ceil(64)).enumerate() {
-            ones(word.load(Acquire)).for_each(|bit| visit(index * 64 + bit));
-        }
+    pub fn in_word(&self, word: usize) -> impl Iterator<Item = usize> + use<WORDS> {
+        ones(self.0.get(word).map_or(0, |it| it.load(SeqCst))).map(move |bit| word * 64 + bit)
     }
 
-    /// Like `for_each`, but also removes the members that it visits.
+    /// The numbers in `range` that are not members, lowest first.
     #[inline]
-    pub fn drain(&self, end: usize, mut visit: impl FnMut(usize)) {
-        for (index, word) in self.0.iter().take(end.div_ceil(64)).enumerate() {
-            if word.load(Relaxed) != 0 {
-                ones(word.swap(0, AcqRel)).for_each(|bit| visit(index * 64 + bit));
-            }
-        }
+    pub fn absent(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        let in_word = |word: usize| ones(!self.0[word].load(Relaxed)).map(move |it| word * 64 + it);
+        let words = range.start / 64..range.end.div_ceil(64).min(WORDS);
+        words.flat_map(in_word).filter(move |number| range.contains(number))
     }
 
     /// Inserts the lowest number that is not a member.
@@ -165,11 +203,13 @@ impl<const FAN: usize> Default for ReadySet<FAN> {
 }
 
 impl<const FAN: usize> ReadySet<FAN> {
+    /// Returns whether the number is new to the set.
     #[inline]
-    pub fn insert(&self, number: usize) {
+    pub fn insert(&self, number: usize) -> bool {
         let (group_index, leaf) = (number / 64 / FAN % FAN, number / 64 % FAN);
         let group = &self.groups[group_index];
-        group.leaves[leaf].fetch_or(1 << (number % 64), AcqRel);
+        let member = 1 << (number % 64);
+        let is_new = group.leaves[leaf].fetch_or(member, AcqRel) & member == 0;
         // The summaries are checked even if the leaf was not empty, because the process that filled
         // the leaf may have died before it set them.
         for (summary, bit) in [(&group.summary, leaf), (&self.summary, group_index)] {
@@ -177,6 +217,7 @@ impl<const FAN: usize> ReadySet<FAN> {
                 summary.fetch_or(1 << bit, AcqRel);
             }
         }
+        is_new
     }
 
     #[inline]
@@ -208,15 +249,44 @@ pub struct Inbox<const FAN: usize = 64> {
 }
 
 impl<const FAN: usize> Inbox<FAN> {
-    /// Adds `number`, and returns whether the consumer must be signalled.
+    /// Adds `number`, and calls `signal` if the consumer is asleep. Returns whether the number is new
+    /// to the inbox.
     #[inline]
-    pub fn post(&self, number: usize) -> bool {
-        self.ready.insert(number);
-        self.sleep_flag.notify()
+    pub fn post(&self, number: usize, signal: impl FnOnce()) -> bool {
+        let is_new = self.ready.insert(number);
+        self.sleep_flag.notify_with(signal);
+        is_new
     }
 
     /// Returns whether the consumer may sleep until it is signalled.
     pub fn prepare_sleep(&self) -> bool {
         self.sleep_flag.prepare_sleep(|| self.ready.is_empty())
+    }
+}
+
+/// Puts the numbers that were drained from a [`ReadySet`] in the order of their arrival.
+#[derive(Default)]
+pub struct Arrivals {
+    /// Each has a time above a number, since plain integers sort fastest.
+    entries: Vec<u64>,
+}
+
+impl Arrivals {
+    #[inline]
+    pub fn push(&mut self, number: usize) {
+        self.entries.push(number as u64);
+    }
+
+    /// Removes the numbers, sorted by `time_of`, a wrapping clock.
+    #[inline]
+    pub fn drain(&mut self, time_of: impl Fn(usize) -> u32) -> impl Iterator<Item = usize> {
+        if let [first, _, ..] = self.entries[..] {
+            let earliest = time_of(first as usize).wrapping_sub(1 << 31);
+            for entry in &mut self.entries {
+                *entry |= u64::from(time_of(*entry as usize).wrapping_sub(earliest)) << 32;
+            }
+            self.entries.sort_unstable();
+        }
+        self.entries.drain(..).map(|entry| entry as u32 as usize)
     }
 }

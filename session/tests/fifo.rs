@@ -4,13 +4,14 @@
 use std::collections::VecDeque;
 
 use fastsock_session::shared::{
-    CHUNK_SIZE, CHUNKS, Fifo, Owner, PrivatePool, Segment, SharedPool, SlotId, Source, Span,
+    CHUNK_SIZE, ChunkSource, DATA_CHUNKS, Fifo, MIN_SHARE, Owner, Pool, Segment, SlotId, Source,
+    Span,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const QUEUES: usize = 3;
-const ME: Owner = Owner(1 << 10);
+const ME: Owner = Owner::DAEMON;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -53,51 +54,45 @@ impl Source for NoBytes {
 /// A segment seen in one direction, with that direction's pool.
 struct Fixture {
     segment: Segment,
-    private: Option<PrivatePool>,
+    file: std::os::fd::OwnedFd,
+    towards_program: bool,
 }
 
 impl Fixture {
     fn new(towards_program: bool) -> Self {
-        Self {
-            segment: Segment::create().unwrap().0,
-            private: towards_program.then(|| PrivatePool::new(1..CHUNKS)),
-        }
+        let (segment, file) = Segment::create(DATA_CHUNKS.len()).unwrap();
+        Self { segment, file, towards_program }
     }
 
     fn fifo(&self, id: SlotId) -> Fifo<'_> {
-        if self.private.is_some() {
-            self.segment.receive_fifo(id)
-        } else {
-            self.segment.send_fifo(id)
+        let fifo = if self.towards_program { Segment::receive_fifo } else { Segment::send_fifo };
+        fifo(&self.segment, self.segment.slot(id))
+    }
+
+    fn pool(&self) -> Pool<'_> {
+        match self.towards_program {
+            true => self.segment.receive_pool(0, DATA_CHUNKS),
+            false => self.segment.send_pool(ME),
         }
     }
 
-    fn write(&mut self, id: SlotId, source: &mut impl Source, limit: usize, least: usize) -> usize {
-        let segment = &self.segment;
-        match &mut self.private {
-            Some(pool) => {
-                segment.receive_fifo(id).write(&mut pool.source(segment, id), source, limit, least)
-            }
-            None => {
-                let _lock = segment.slot(id).own.send_lock.try_lock(ME).unwrap();
-                segment.send_fifo(id).write(
-                    &mut SharedPool::source(segment, ME, id),
-                    source,
-                    limit,
-                    least,
-                )
-            }
-        }
+    fn write(&self, id: SlotId, source: &mut impl Source, limit: usize, least: usize) -> usize {
+        let _lock = self.segment.slot(id).own.send_lock.try_lock(ME).unwrap();
+        self.fifo(id).write(&mut self.pool().source(id), source, limit, least)
     }
 
-    fn release(&mut self, id: SlotId) {
-        let segment = &self.segment;
-        match &mut self.private {
-            Some(pool) => segment.receive_fifo(id).release_consumed(&mut pool.source(segment, id)),
-            None => {
-                segment.send_fifo(id).release_consumed(&mut SharedPool::source(segment, ME, id))
-            }
-        }
+    fn release(&self, id: SlotId) {
+        self.fifo(id).release_consumed(&mut self.pool().source(id));
+    }
+
+    /// What the daemon does once a second.
+    fn reclaim(&self) {
+        self.pool().reach().for_each(|chunk| _ = self.pool().sweep_owner_of(chunk));
+        self.pool().discard_unused();
+    }
+
+    fn allocated_bytes(&self) -> usize {
+        rustix::fs::fstat(&self.file).unwrap().st_blocks as usize * 512
     }
 
     fn discard_all(&self, id: SlotId) {
@@ -105,18 +100,12 @@ impl Fixture {
         fifo.consume_to(fifo.skip(fifo.head(), fifo.len()));
     }
 
-    fn advance_to_just_before_wrap(&mut self, id: SlotId) {
+    fn advance_to_just_before_wrap(&self, id: SlotId) {
         const STRIDE: usize = 1 << 20;
         for len in std::iter::repeat_n(STRIDE, 4095).chain([STRIDE - 2 * CHUNK_SIZE - 7]) {
             assert_eq!(self.write(id, &mut NoBytes(len), len, len), len);
             self.discard_all(id);
         }
-    }
-
-    fn chunks_touched(&self) -> usize {
-        self.private
-            .as_ref()
-            .map_or(self.segment.send_pool.chunks_touched(), PrivatePool::chunks_touched)
     }
 }
 
@@ -139,7 +128,7 @@ proptest! {
         towards_program: bool,
         steps in prop::collection::vec((0..QUEUES, step()), 1..120),
     ) {
-        let mut fixture = Fixture::new(towards_program);
+        let fixture = Fixture::new(towards_program);
         fixture.advance_to_just_before_wrap(SlotId::new(0));
         let mut models: [VecDeque<u8>; QUEUES] = Default::default();
         for (serial, (queue, step)) in steps.into_iter().enumerate() {
@@ -172,18 +161,18 @@ proptest! {
             fixture.discard_all(id);
             fixture.release(id);
         }
-        prop_assert!(fixture.private.is_none_or(|pool| pool.chunks_in_use() == 0));
+        prop_assert!(fixture.pool().in_use() == 0);
     }
 }
 
 #[test]
 fn idle_connections_hold_no_memory_that_others_need() {
-    for mut fixture in [true, false].map(Fixture::new) {
+    for fixture in [true, false].map(Fixture::new) {
         for id in (0..10_000).map(SlotId::new) {
             assert_eq!(fixture.write(id, &mut &[7; 100][..], 100, 100), 100);
             fixture.discard_all(id);
         }
-        assert!(fixture.chunks_touched() <= 2, "{} chunks", fixture.chunks_touched());
+        assert!(fixture.pool().resident() <= 2, "{} chunks", fixture.pool().resident());
     }
 }
 
@@ -192,19 +181,18 @@ fn a_stream_between_two_threads_arrives_intact() {
     const TOTAL: usize = 64 << 20;
     const WINDOW: usize = 3 * CHUNK_SIZE;
     let pattern: Vec<u8> = (0..2 * WINDOW + 251).map(|at| (at % 251) as u8).collect();
-    let (segment, id) = (Segment::create().unwrap().0, SlotId::new(5));
+    let (fixture, id) = (Fixture::new(true), SlotId::new(5));
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            let (fifo, mut pool, mut sent) =
-                (segment.receive_fifo(id), PrivatePool::new(1..CHUNKS), 0);
+            let (fifo, mut sent) = (fixture.fifo(id), 0);
             while sent < TOTAL {
                 let len = (sent * 7919 % WINDOW + 1).min(TOTAL - sent);
                 let (source, room) = (&mut &pattern[sent % 251..][..len], WINDOW - fifo.len());
-                sent += fifo.write(&mut pool.source(&segment, id), source, room, 1);
+                sent += fifo.write(&mut fixture.pool().source(id), source, room, 1);
                 std::thread::yield_now();
             }
         });
-        let (fifo, mut received, mut mismatches) = (segment.receive_fifo(id), 0, 0);
+        let (fifo, mut received, mut mismatches) = (fixture.fifo(id), 0, 0);
         while received < TOTAL {
             let len = fifo.len().min(received * 104_729 % WINDOW + 1);
             mismatches += usize::from(peek(fifo, 0, len) != pattern[received % 251..][..len]);
@@ -218,19 +206,17 @@ fn a_stream_between_two_threads_arrives_intact() {
 
 #[test]
 fn writers_that_race_harm_only_their_own_direction() {
-    let (segment, id) = (&Segment::create().unwrap().0, SlotId::new(5));
-    let (bystander, mut pool) = (vec![9; 3 * CHUNK_SIZE], PrivatePool::new(1..CHUNKS));
-    let source = &mut &bystander[..];
-    segment.receive_fifo(id).write(&mut pool.source(segment, id), source, usize::MAX, 1);
+    let (fixture, id) = (&Fixture::new(true), SlotId::new(5));
+    let bystander = vec![9; 3 * CHUNK_SIZE];
+    fixture.write(id, &mut &bystander[..], usize::MAX, 1);
     std::thread::scope(|scope| {
         for writer in 1..=2 {
             scope.spawn(move || {
-                let (fifo, bytes) = (segment.send_fifo(id), [writer; 2 * CHUNK_SIZE]);
-                // Each pool hands out the same chunks, so the writers meet in the same bytes.
-                let mut pool = PrivatePool::new(1..8);
+                let (segment, bytes) = (&fixture.segment, [writer; 2 * CHUNK_SIZE]);
+                let fifo = segment.send_fifo(segment.slot(id));
                 for round in 0..2000 {
                     let len = round * 7919 % bytes.len();
-                    fifo.write(&mut pool.source(segment, id), &mut &bytes[..len], len, 1);
+                    fifo.write(&mut segment.send_pool(ME).source(id), &mut &bytes[..len], len, 1);
                     let queued = fifo.len().min(bytes.len());
                     assert!(peek(fifo, 0, queued).iter().all(|&byte| byte <= 2));
                     fifo.consume_to(fifo.tail());
@@ -238,5 +224,45 @@ fn writers_that_race_harm_only_their_own_direction() {
             });
         }
     });
-    assert!(peek(segment.receive_fifo(id), 0, bystander.len()) == bystander);
+    assert!(peek(fixture.fifo(id), 0, bystander.len()) == bystander);
+}
+
+#[test]
+fn memory_goes_back_to_the_system_and_unread_bytes_stay() {
+    for fixture in [true, false].map(Fixture::new) {
+        let (bytes, ids) = (vec![7; 5 * CHUNK_SIZE], || (0..200).map(SlotId::new));
+        ids().for_each(|id| _ = fixture.write(id, &mut &bytes[..], usize::MAX, 1));
+        let (busy, is_unread) = (fixture.allocated_bytes(), |id: &SlotId| id.index() % 50 == 7);
+        ids().filter(|id| !is_unread(id)).for_each(|id| fixture.discard_all(id));
+        fixture.reclaim();
+        assert!(fixture.allocated_bytes() >= busy, "chunks are kept for a second");
+        fixture.reclaim();
+        assert!(fixture.allocated_bytes() < busy / 16, "{} of {busy}", fixture.allocated_bytes());
+        assert_eq!((fixture.pool().in_use(), fixture.pool().resident()), (20, 28));
+        assert!(ids().filter(is_unread).all(|id| peek(fixture.fifo(id), 0, bytes.len()) == bytes));
+    }
+}
+
+#[test]
+fn the_chunks_of_a_killed_writer_come_back() {
+    let (fixture, id) = (Fixture::new(false), SlotId::new(3));
+    let writer = fixture.segment.add_process(ME).unwrap();
+    std::mem::forget(fixture.segment.slot(id).own.send_lock.try_lock(writer));
+    (0..5).for_each(|_| _ = fixture.segment.send_pool(writer).source(id).take());
+    fixture.reclaim();
+    assert_eq!(fixture.pool().in_use(), 5, "a living writer is about to link them");
+    fixture.segment.mark_dead(writer);
+    fixture.reclaim();
+    assert_eq!(fixture.pool().in_use(), 0);
+}
+
+#[test]
+fn stalled_queues_leave_a_large_share_for_one_that_drains() {
+    let fixture = Fixture::new(false);
+    for id in (0..20_000).map(SlotId::new) {
+        let share = fixture.pool().share(false).min(1 << 20);
+        assert_eq!(fixture.write(id, &mut NoBytes(share), share, share), share);
+    }
+    assert_eq!(fixture.pool().share(false), MIN_SHARE);
+    assert!(fixture.pool().share(true) > 16 << 20);
 }

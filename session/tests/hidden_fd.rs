@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
-use fastsock_session::client::hidden_fd::{self, HiddenFd};
+use fastsock_session::hidden_fd::{self, HiddenFd};
 
 /// This is a single test, because the whole process shares one table of hidden descriptors.
 #[test]

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, PrivatePool, Segment, SlotId, WriteAhead};
+use fastsock_session::shared::{CHUNK_SIZE, DATA_CHUNKS, Segment, SlotId, WriteAhead};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -54,16 +54,17 @@ proptest! {
 
     #[test]
     fn writes_ahead_that_share_a_pool_match_their_models(
-        chunks in prop_oneof![Just(4), Just(CHUNKS)],
+        chunks in prop_oneof![Just(3), Just(DATA_CHUNKS.len())],
         steps in prop::collection::vec((0..QUEUES, step()), 1..120),
     ) {
-        let (segment, mut pool) = (Segment::create().unwrap().0, PrivatePool::new(1..chunks));
+        let segment = Segment::create(0).unwrap().0;
+        let pool = segment.receive_pool(0, DATA_CHUNKS.start..DATA_CHUNKS.start + chunks);
         let mut models: [Model; QUEUES] = Default::default();
         let ending = [Step::Close, Step::Read(usize::MAX), Step::Release];
         let ending = (0..QUEUES).flat_map(|queue| ending.map(|step| (queue, step)));
         for (serial, (queue, step)) in steps.into_iter().chain(ending).enumerate() {
             let (id, model) = (SlotId::new(queue), &mut models[queue]);
-            let (fifo, source) = (segment.receive_fifo(id), &mut pool.source(&segment, id));
+            let (fifo, source) = (segment.receive_fifo(segment.slot(id)), &mut pool.clone().source(id));
             match step {
                 Step::Write { offset, len } => {
                     let bytes: Vec<u8> = (0..len).map(|at| ((at + serial * 31) % 251) as u8).collect();
@@ -73,7 +74,7 @@ proptest! {
                         model.beyond.resize(model.beyond.len().max(offset + len), None);
                         model.beyond.splice(offset..offset + len, bytes.into_iter().map(Some));
                     } else {
-                        prop_assert!(chunks < CHUNKS);
+                        prop_assert!(chunks < DATA_CHUNKS.len());
                     }
                 }
                 Step::Publish(most) => {
@@ -94,6 +95,6 @@ proptest! {
             }
             prop_assert_eq!(fifo.len(), model.published.len());
         }
-        prop_assert_eq!(pool.chunks_in_use(), 0);
+        prop_assert_eq!(pool.in_use(), 0);
     }
 }

@@ -23,21 +23,19 @@ for _ in range(4):
 for each in sockets:
     each.send(bytes(40_000))
 
+CHUNK_EXTENT = 64 * (16384 + 64)
 with open("/proc/self/maps") as maps:
-    [span] = [line.split()[0] for line in maps if "memfd:fastsock" in line]
-start, end = (int(address, 16) for address in span.split("-"))
-resident = ctypes.create_string_buffer((end - start) // mmap.PAGESIZE)
-libc.mincore(ctypes.c_void_p(start), ctypes.c_size_t(end - start), resident)
-words = [
-    address
-    for index, flags in enumerate(resident.raw)
-    if flags & 1
-    for address in range(
-        start + index * mmap.PAGESIZE, start + (index + 1) * mmap.PAGESIZE, 4
-    )
-    # The slots and the tables before them, and none of the payload after them.
-    if index * mmap.PAGESIZE < end - start - (2 << 30) - (8 << 20)
-]
+    spans = [line.split()[0] for line in maps if "memfd:fastsock" in line]
+words = []
+for span in spans:
+    start, end = (int(address, 16) for address in span.split("-"))
+    # The header and the tables, and none of the payload.
+    if (end - start) % CHUNK_EXTENT == 0:
+        continue
+    resident = ctypes.create_string_buffer((end - start) // mmap.PAGESIZE)
+    libc.mincore(ctypes.c_void_p(start), ctypes.c_size_t(end - start), resident)
+    pages = [start + at * mmap.PAGESIZE for at, it in enumerate(resident.raw) if it & 1]
+    words += [word for page in pages for word in range(page, page + mmap.PAGESIZE, 4)]
 assert len(words) > 1000
 
 # No socket call follows: the client may hang on what it now finds, but the daemon may not.

@@ -52,7 +52,7 @@ fn the_peer_of_a_killed_idle_program_sees_the_end_of_the_stream() {
 #[test]
 fn a_killed_daemon_gives_programs_an_error_and_the_next_one_starts() {
     let stand = Stand::lab();
-    let accepting = stand.server.serve(&format!("{GUEST} seeded-server {SERVER}:7001 1"), 7001);
+    let mut accepting = stand.server.serve(&format!("{GUEST} seeded-server {SERVER}:7001 1"), 7001);
     let selecting = stand.server.serve("socat TCP-LISTEN:7002 PIPE", 7002);
     let reading = stand.client.start(&format!("curl -sS gopher://{SERVER}:7002"));
     wait_until("they are connected", || !stand.server.listens_on(7002));
@@ -61,12 +61,15 @@ fn a_killed_daemon_gives_programs_an_error_and_the_next_one_starts() {
     stand.daemon().pid().signal(Signal::SIGKILL);
     // socat takes a reset for the end of the stream.
     selecting.finish();
-    for mut program in busy.into_iter().chain([accepting, reading]) {
+    for mut program in busy.into_iter().chain([reading]) {
         let outcome = program.outcome();
         let errors = ["Connection reset", "Broken pipe", "Network is down"];
         assert!(errors.iter().any(|error| outcome.stderr.contains(error)), "{outcome:?}");
     }
 
     let stand = Stand::on(&Daemon::lab(stand.daemon().shell()));
+    wait_until("the listener is back", || accepting.has_ended() || stand.server.listens_on(7001));
+    stand.client.run(&format!("{GUEST} seeded-client {SERVER}:7001 1"));
+    accepting.finish();
     iperf3::measure(&stand, &stand.client, &format!("-c {SERVER}"));
 }

@@ -107,7 +107,7 @@ fn missing_rights_and_low_limits_are_named() {
         assert_finds(&machine("").with(&wrapper), &config("", device), "PROBLEM", &words);
     }
     let few_files = machine("").with("prlimit --nofile=1000");
-    assert_finds(&few_files, &config("", CARD), "warning", &["has 1000", "--nofile=:32768"]);
+    assert_finds(&few_files, &config("", CARD), "warning", &["has 1000", "--nofile=:131072"]);
 }
 
 #[test]

@@ -36,13 +36,16 @@ fn sessions_past_the_limit_are_refused_until_some_close() {
 #[test]
 fn a_program_that_fills_its_memory_holds_up_nobody_else() {
     let stand = lab_with("limits.application_memory = '4M'");
-    let _deaf = crowd::serve(&stand.server, 7000, "40 100");
+    let _deaf = crowd::serve(&stand.server, 7000, "200 200");
     let flood = format!(
-        "[each.send(bytes(900_000), MSG_DONTWAIT) \
-         for each in [create_connection(('{SERVER}', 7000)) for _ in range(40)]]"
+        "from socket import *\nall = [create_connection(('{SERVER}', 7000)) for _ in range(200)]\n\
+         while True:\n for each in all:\n  try: each.send(bytes(900_000), MSG_DONTWAIT)\n  \
+         except BlockingIOError: pass"
     );
-    assert_eq!(error_of(&stand.client, &flood), "ENOBUFS");
-    assert!(stand.daemon().counter("app_send_memory_exhausted") > 0);
+    stand.client.write("flood.py", flood);
+    let mut writer = stand.client.start(&format!("{PYTHON} flood.py"));
+    wait_until("its pool is empty", || stand.daemon().counter("app_send_memory_exhausted") > 100);
+    assert!(!writer.has_ended(), "a write gives no error but EAGAIN");
     for app in stand.daemon().show("apps") {
         assert!(app["buffer_bytes"].as_u64().unwrap() <= 4 * MIB, "{app}");
     }
@@ -52,9 +55,9 @@ fn a_program_that_fills_its_memory_holds_up_nobody_else() {
 #[test]
 fn a_reader_that_has_run_out_of_memory_lets_the_lcore_sleep() {
     let stand = lab_with("limits.application_memory = '2M'");
-    let _deaf = crowd::serve(&stand.server, 7000, "4 100");
+    let _deaf = crowd::serve(&stand.server, 7000, "70 100");
     let flood = format!("socat -u /dev/zero TCP:{SERVER}:7000");
-    let _senders = [(); 4].map(|()| stand.client.start(&flood));
+    let _senders = [(); 70].map(|()| stand.client.start(&flood));
     let tries = || stand.daemon().counter("app_receive_memory_exhausted");
     wait_until("the memory is full", || tries() > 0);
     let slept = || stand.daemon().pid().sleeps();

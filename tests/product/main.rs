@@ -19,6 +19,7 @@ mod forwarding;
 mod idling;
 mod installed;
 mod iperf3;
+mod isolation;
 mod lcores;
 mod limits;
 mod link_loss;

@@ -88,7 +88,7 @@ pub(crate) fn for_events(
                 worker.pollable_fd.iter_mut().for_each(PollableFd::clear_readable);
             }
             let count = check(worker);
-            has_died = count == Ok(0) && worker.attachment.has_died_cached() && !worker.recover();
+            has_died = count == Ok(0) && worker.attachment.has_died() && !worker.recover();
             if count == Ok(0) && !wait.remaining().is_zero() {
                 return Ok(None);
             }

@@ -3,7 +3,8 @@
 use std::ffi::{c_int, c_uint};
 
 use fastsock_session::Errno;
-use fastsock_session::client::{hidden_fd, thread};
+use fastsock_session::client::thread;
+use fastsock_session::hidden_fd;
 use smallvec::SmallVec;
 
 use crate::abi::errno::fail;

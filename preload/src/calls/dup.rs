@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use fastsock_session::Errno;
-use fastsock_session::client::{Recipient, hidden_fd};
+use fastsock_session::client::Recipient;
+use fastsock_session::hidden_fd;
 
 use super::close::release;
 use super::{aliases, streams};
@@ -12,12 +13,16 @@ use crate::abi::real;
 use crate::entry::{EarlyExit, call, on_socket};
 use crate::fd::backing;
 use crate::fd::table::{self, note_kernel_descriptor};
+use crate::kernel::early_server;
 use crate::vfork::is_vfork_child;
 
 /// Runs `copy`, a system call that duplicates the descriptor that it is given, and makes the same
 /// change in the table.
 fn duplicate(fd: c_int, copy: impl Fn(usize) -> Result<usize, Errno>) -> Result<c_int, EarlyExit> {
     if is_vfork_child() {
+        if table::peek(fd).is_some_and(early_server::hand_over) {
+            return Err(EarlyExit::InKernel);
+        }
         // The table belongs to the parent and must not change, so the copy has to be a token, which
         // identifies its session by itself.
         let socket =

@@ -5,7 +5,8 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, MutexGuard};
 
-use fastsock_session::client::{PendingFork, hidden_fd, thread};
+use fastsock_session::client::{AttachError, Handle, PendingFork, thread};
+use fastsock_session::hidden_fd;
 use libc::pid_t;
 
 use crate::abi::errno::SavedErrno;
@@ -13,14 +14,14 @@ use crate::abi::real;
 use crate::attach::{self, Attachments};
 use crate::fd::epoll::{Epoll, State};
 use crate::fd::table::{self, Table};
-use crate::vfork;
+use crate::{settings, vfork};
 
 /// All of the shim's locks, held across a fork so that the child sees consistent state. The fields
 /// are in the order in which they are released.
 struct ForkLocks {
     forks: Vec<PendingFork>,
     states: Vec<MutexGuard<'static, State>>,
-    _epolls: Vec<(c_int, Arc<Epoll>)>,
+    epolls: Vec<(c_int, Arc<Epoll>)>,
     _table: MutexGuard<'static, Table>,
     _attachments: MutexGuard<'static, Attachments>,
 }
@@ -34,15 +35,19 @@ pub(crate) fn register_handlers() {
     unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
+fn sockets() -> impl Iterator<Item = &'static Handle> {
+    table::sockets().map(|(_, handle)| handle)
+}
+
 extern "C" fn before() {
     thread::begin_deferral();
     let (attachments, table) = (attach::attachments(), table::lock());
     let epolls = table.epolls();
     // SAFETY: `ForkLocks` drops the guards before the references that keep these alive.
     let states = epolls.iter().map(|(_, epoll)| unsafe { &*Arc::as_ptr(epoll) }.lock()).collect();
-    let forks = attachments.all.iter().map(|attachment| attachment.prepare_fork()).collect();
-    let locks =
-        ForkLocks { forks, states, _epolls: epolls, _table: table, _attachments: attachments };
+    let forks =
+        attachments.all.iter().map(|attachment| attachment.prepare_fork(sockets())).collect();
+    let locks = ForkLocks { forks, states, epolls, _table: table, _attachments: attachments };
     FORK_LOCKS.set(Some(ManuallyDrop::new(locks)));
 }
 
@@ -58,8 +63,15 @@ extern "C" fn in_child() {
     unsafe { hidden_fd::forget_other_threads() };
     if let Some(mut locks) = FORK_LOCKS.take().map(ManuallyDrop::into_inner) {
         locks.states.iter_mut().for_each(|state| state.forget_other_threads());
+        locks.epolls.iter().for_each(|(_, epoll)| epoll.turnstile.reset());
         for fork in locks.forks.drain(..) {
-            fork.become_child(table::sockets().map(|(_, handle)| handle));
+            if let Some(error) = fork.refusal() {
+                settings::warn(format_args!(
+                    "this child has lost its connections on the stack: {}",
+                    AttachError::from(error)
+                ));
+            }
+            fork.become_child(sockets());
         }
     }
     thread::end_deferral();

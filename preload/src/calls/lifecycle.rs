@@ -16,7 +16,7 @@ use crate::abi::real;
 use crate::entry::{EarlyExit, call, on_socket, on_socket_cancellable};
 use crate::fd::placeholder::Placeholder;
 use crate::fd::table::note_kernel_descriptor;
-use crate::kernel::{fallback, half};
+use crate::kernel::{early_server, fallback, half};
 use crate::vfork::is_vfork_child;
 use crate::wait::poll;
 use crate::{attach, settings, tls};
@@ -25,7 +25,8 @@ const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 #[unsafe(no_mangle)]
 pub(super) unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int) -> c_int {
-    let in_kernel = || note_kernel_descriptor(real::socket(domain, kind, number));
+    let in_kernel =
+        || early_server::note_new(note_kernel_descriptor(real::socket(domain, kind, number)));
     let protocol = match (kind & !FLAGS, number) {
         _ if domain != libc::AF_INET && domain != libc::AF_INET6 || is_vfork_child() => {
             return in_kernel();
@@ -64,7 +65,15 @@ pub(super) unsafe extern "C-unwind" fn bind(
     address: *const sockaddr,
     len: socklen_t,
 ) -> c_int {
-    let in_kernel = || real::bind(fd, address, len);
+    let in_kernel = || {
+        let outcome = real::bind(fd, address, len);
+        // Both families have the port at the same offset.
+        let has_port = || len >= 4 && address.cast::<u16>().add(1).read_unaligned() != 0;
+        if outcome == 0 && has_port() {
+            early_server::adopt(fd, None);
+        }
+        outcome
+    };
     on_socket(fd, in_kernel, |socket| {
         let local = RawAddress::new(address, len)?.to_local(socket)?;
         match fallback::reason_for_address(socket, local.ip()) {
@@ -80,7 +89,13 @@ pub(super) unsafe extern "C-unwind" fn bind(
 
 #[unsafe(no_mangle)]
 pub(super) unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
-    let in_kernel = || real::listen(fd, backlog);
+    let in_kernel = || {
+        let outcome = real::listen(fd, backlog);
+        if outcome == 0 {
+            early_server::adopt(fd, Some(backlog));
+        }
+        outcome
+    };
     on_socket(fd, in_kernel, |socket| {
         if fallback::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
             half::bind_both(socket, socket.wildcard())?;
@@ -194,6 +209,9 @@ impl AcceptCall {
 
     unsafe fn in_kernel(&self, listener: &Socket) -> Result<c_int, CallError> {
         let half = listener.kernel_half().get().ok_or(Errno::AGAIN)?;
+        if !listener.is_nonblocking() && !early_server::may_accept(&half) {
+            return Err(CallError::AGAIN);
+        }
         let (half, flags) = (half.as_raw_fd() as usize, self.flags as usize);
         let fd =
             system_call(libc::SYS_accept4, [half, self.peer as usize, self.len as usize, flags])?;

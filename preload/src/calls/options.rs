@@ -15,7 +15,7 @@ use crate::abi::pointers::{borrow_mut, slice, slice_mut};
 use crate::abi::real;
 use crate::abi::tcp_info::ExtendedTcpInfo;
 use crate::entry::{EarlyExit, on_socket};
-use crate::kernel::fallback;
+use crate::kernel::{early_server, fallback};
 use crate::tls;
 
 /// The MSS that Linux reports before a socket is connected.
@@ -49,7 +49,12 @@ pub(super) unsafe extern "C-unwind" fn setsockopt(
     value: *const c_void,
     len: socklen_t,
 ) -> c_int {
-    let in_kernel = || real::setsockopt(fd, level, name, value, len);
+    let in_kernel = || {
+        if Opt::find(level, name).is_none() && !is_multicast(level, name) {
+            early_server::note_unsupported_option(fd);
+        }
+        real::setsockopt(fd, level, name, value, len)
+    };
     on_socket(fd, in_kernel, |socket| {
         let value = slice(value.cast::<u8>(), length(len)?)?;
         let Some(option) = find_option(socket, level, name) else {
@@ -64,18 +69,21 @@ pub(super) unsafe extern "C-unwind" fn setsockopt(
     })
 }
 
-/// Sets an option that the stack does not have. It is first tried on a kernel socket, which gives
-/// the right error if the option or its value is invalid.
-fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Result<(), EarlyExit> {
-    let is_multicast = match level {
+fn is_multicast(level: c_int, name: c_int) -> bool {
+    match level {
         IPPROTO_IP => (libc::IP_MULTICAST_IF..=libc::IP_MULTICAST_ALL).contains(&name),
         IPPROTO_IPV6 => {
             (libc::IPV6_MULTICAST_IF..=libc::IPV6_DROP_MEMBERSHIP).contains(&name)
                 || (libc::MCAST_JOIN_GROUP..=libc::MCAST_MSFILTER).contains(&name)
         }
         _ => false,
-    };
-    if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast) {
+    }
+}
+
+/// Sets an option that the stack does not have. It is first tried on a kernel socket, which gives
+/// the right error if the option or its value is invalid.
+fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Result<(), EarlyExit> {
+    if let Some(half) = socket.kernel_half().get().filter(|_| is_multicast(level, name)) {
         return Ok(fallback::set_option(half.as_fd(), level, name, value)?);
     }
     let (kernel_socket, mut default) = (fallback::new_kernel_socket(socket)?, [0; 64]);
@@ -83,7 +91,7 @@ fn set_unknown(socket: &Socket, level: c_int, name: c_int, value: &[u8]) -> Resu
     fallback::set_option(kernel_socket.as_fd(), level, name, value)?;
     if default_len.is_ok_and(|len| default.get(..len) == Some(value)) {
         Ok(())
-    } else if fallback::is_allowed() && !socket.is_bound() {
+    } else if fallback::is_allowed() && (!socket.is_bound() || socket.attachment().is_offline()) {
         Err(fallback::move_to_kernel(socket, KernelReason::UnsupportedOption))
     } else {
         tracing::debug!("option {name} at level {level} is refused");

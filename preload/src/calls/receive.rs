@@ -69,7 +69,8 @@ unsafe fn receive_from_either(
     };
     let in_kernel = || {
         let half = socket.kernel_half().get().ok_or(Errno::AGAIN)?;
-        let arguments = [half.as_raw_fd() as usize, message as usize, flags as usize];
+        let arguments =
+            [half.as_raw_fd() as usize, message as usize, (flags | MSG_DONTWAIT) as usize];
         let len = system_call(libc::SYS_recvmsg, arguments)?;
         socket.attachment().count_kernel_half_use();
         note_sender(false);

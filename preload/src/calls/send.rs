@@ -72,8 +72,11 @@ unsafe fn transmit_datagram(
             || {
                 // A lease must not be held while waiting.
                 let half = half.get().ok_or(Errno::NETUNREACH)?;
-                let arguments =
-                    [half.as_raw_fd() as usize, ptr::from_ref(message) as usize, flags as usize];
+                let arguments = [
+                    half.as_raw_fd() as usize,
+                    ptr::from_ref(message) as usize,
+                    (flags | libc::MSG_DONTWAIT) as usize,
+                ];
                 Ok(system_call(libc::SYS_sendmsg, arguments)?)
             },
         );

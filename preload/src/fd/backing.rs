@@ -5,7 +5,7 @@
 use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use fastsock_session::client::hidden_fd::{HiddenFd, Lease};
+use fastsock_session::hidden_fd::{HiddenFd, Lease};
 use fastsock_session::{Errno, control};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 

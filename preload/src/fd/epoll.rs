@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use fastsock_session::Errno;
-use fastsock_session::client::hidden_fd::HiddenFd;
-use fastsock_session::client::{self, EventSet, Handle, Registration, Sleeper};
+use fastsock_session::client::{self, EventSet, Handle, Registration, Sleeper, Turnstile};
+use fastsock_session::hidden_fd::HiddenFd;
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rustix::event::EventfdFlags;
 
@@ -32,6 +32,10 @@ pub(crate) struct Epoll {
     state: Mutex<State>,
     /// Whether the kernel's instance may have members. If not, a wait need not poll it.
     has_kernel_members: AtomicBool,
+    /// Whether another instance has ever been added to this one.
+    has_nested: AtomicBool,
+    /// Lets one thread at a time sleep on the instance.
+    pub turnstile: Turnstile,
 }
 
 #[derive(Default)]
@@ -40,7 +44,7 @@ pub(crate) struct State {
     sets: Vec<EventSet>,
     nested: Vec<Nested>,
     /// The registrations that both the kernel and an event set may report: those of sockets with a
-    /// kernel half.
+    /// kernel half. They are sorted by their `data`.
     on_both_sides: Vec<Registration>,
     sessions_go_first: bool,
     sleepers: Sleepers,
@@ -111,10 +115,8 @@ impl State {
 
     /// A one-shot event from either half of a wildcard socket disarms the other half too.
     fn disarm_both_halves(&mut self, fd: c_int, reported: &[epoll_event]) {
-        let has_fired = |member: &&Registration| {
-            member.interest & ONESHOT != 0 && reported.iter().any(|it| { it.u64 } == member.data)
-        };
-        for &member in self.on_both_sides.iter().filter(has_fired) {
+        let fired = reported.iter().flat_map(|event| with_data(&self.on_both_sides, event.u64));
+        for &member in fired.filter(|member| member.interest & ONESHOT != 0) {
             let Some(socket) = lookup::peek(member.key) else { continue };
             for set in self.sets.iter_mut().filter(|set| set.is_for(socket)) {
                 set.disarm(socket, member.key);
@@ -183,6 +185,7 @@ impl Epoll {
             .nested
             .retain(|old| old.registration.key != member.key && old.epoll.strong_count() > 0);
         if operation != EPOLL_CTL_DEL {
+            self.has_nested.store(true, Relaxed);
             state.nested.push(Nested { registration: member, epoll: Arc::downgrade(inner) });
             self.kick(fd, &mut state);
         }
@@ -243,8 +246,16 @@ impl Epoll {
             }
         }
         state.disarm_both_halves(fd, &events[..count]);
-        let on_both_sides = state.on_both_sides.iter().chain(&nested);
-        Ok(on_both_sides.fold(count, |count, member| merge(&mut events[..count], member.data)))
+        let mut position = 0;
+        while let Some(data) = events[..count].get(position).map(|event| event.u64) {
+            if !with_data(&state.on_both_sides, data).is_empty()
+                || nested.iter().any(|it| it.data == data)
+            {
+                count = merge(&mut events[..count], data);
+            }
+            position += 1;
+        }
+        Ok(count)
     }
 
     /// Whether a session is ready, here or in an instance inside this one.
@@ -276,6 +287,9 @@ impl Epoll {
     /// The nested instances that have a ready session. This holds one lock at a time, because a
     /// fork takes them all in arbitrary order.
     fn ready_nested(&self) -> Vec<Registration> {
+        if !self.has_nested.load(Relaxed) {
+            return Vec::new();
+        }
         let nested = self.lock().nested.clone();
         let is_ready = |member: &&Nested| {
             member.registration.interest & READABLE != 0
@@ -339,8 +353,18 @@ impl Epoll {
             Registration { key: half.as_raw_fd(), interest, ..member },
         );
         state.on_both_sides.retain(|old| old.key != member.key);
-        state.on_both_sides.extend((operation != EPOLL_CTL_DEL).then_some(member));
+        if operation != EPOLL_CTL_DEL {
+            let position = state.on_both_sides.partition_point(|it| it.data < member.data);
+            state.on_both_sides.insert(position, member);
+        }
     }
+}
+
+/// The part of `sorted` that has this `data`.
+#[inline]
+fn with_data(sorted: &[Registration], data: u64) -> &[Registration] {
+    let rest = &sorted[sorted.partition_point(|it| it.data < data)..];
+    &rest[..rest.iter().take_while(|it| it.data == data).count()]
 }
 
 fn collect_from_kernel(

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 
 use fastsock_session::Errno;
 use fastsock_session::client::Socket;
-use fastsock_session::client::hidden_fd::Lease;
+use fastsock_session::hidden_fd::Lease;
 use rustix::io::FdFlags;
 
 use crate::abi::raw_syscall::{borrow_fd, system_call};

@@ -20,6 +20,7 @@ pub(crate) fn wait_for_events(
     wait: &mut Wait,
     mask: Option<SignalMask>,
 ) -> Result<usize, Errno> {
+    let mut lead = None;
     loop {
         restart::reopen_listeners();
         let count = epoll.collect(fd, events)?;
@@ -31,6 +32,14 @@ pub(crate) fn wait_for_events(
             return Ok(0);
         }
         check_signals()?;
+        // A signal mask can be changed for the length of a sleep only by `ppoll`.
+        if lead.is_none() && mask.is_none() {
+            lead = epoll.turnstile.try_lead();
+            if lead.is_none() {
+                lead = epoll.turnstile.follow(wait.remaining())?;
+                continue;
+            }
+        }
         let mut guards = SleepGuards::new();
         let watch = |sleeper: &mut Sleeper| epoll.watch(sleeper, &mut guards);
         if wait.spin_or_sleep(Some(fd), mask, watch, || epoll.has_session_events())? {

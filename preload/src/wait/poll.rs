@@ -27,12 +27,15 @@ pub(crate) enum Style {
     Poll,
     /// Errors and hang-ups are reported only for a descriptor that is in a set to which they apply.
     Select,
+    /// Like `Poll`, for a call that will then take one connection or datagram.
+    Take,
 }
 
 impl Style {
     fn relevant(self, events: c_short) -> c_short {
-        let only_if =
-            |asked: c_short, then| if self == Self::Poll || events & asked != 0 { then } else { 0 };
+        let only_if = |asked: c_short, then| {
+            if self != Self::Select || events & asked != 0 { then } else { 0 }
+        };
         events | POLLNVAL | only_if(POLLIN, POLLHUP) | only_if(POLLIN | POLLOUT, POLLERR)
     }
 }
@@ -112,7 +115,7 @@ pub(crate) fn poll(
         check_signals()?;
         if wait.remaining().is_zero() {
             let mut sockets = entries.iter().filter_map(|entry| table::peek(entry.fd));
-            if sockets.any(|socket| socket.attachment().has_died_cached()) && scan(entries, style) {
+            if sockets.any(|socket| socket.attachment().has_died()) && scan(entries, style) {
                 continue;
             }
             return Ok(0);
@@ -120,7 +123,9 @@ pub(crate) fn poll(
         if !wait.spin() {
             let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
             for entry in &*entries {
-                table::peek(entry.fd).inspect(|socket| sleeper.watch(socket));
+                let watch =
+                    if style == Style::Take { Sleeper::watch_to_take } else { Sleeper::watch };
+                table::peek(entry.fd).inspect(|socket| watch(&mut sleeper, socket));
                 table::epoll(entry.fd).inspect(|epoll| epoll.watch(&mut sleeper, &mut guards));
             }
             kernel.resize(origins.len() + WAKE_SOCKETS_PER_SLEEP, UNUSED);
@@ -141,15 +146,25 @@ pub(crate) fn retry_blocking<T>(
     timeout: Opt,
     mut attempt: impl FnMut() -> Result<T, CallError>,
 ) -> Result<T, CallError> {
+    let style = if timeout == Opt::ReceiveTimeout { Style::Take } else { Style::Poll };
     let timeout: Option<Duration> = table::peek(fd).and_then(|socket| socket.timeout(timeout));
-    let mut wait = Wait::new(timeout);
+    let (mut wait, mut lead) = (Wait::new(timeout), None);
     loop {
         match attempt() {
             Err(CallError::AGAIN) if may_wait => {}
             done => return done,
         }
         let entry = &mut [pollfd { fd, events, revents: 0 }];
-        match poll(entry, &mut wait, None, Style::Poll) {
+        let turnstile = table::peek(fd).filter(|_| style == Style::Take).map(|it| &it.turnstile);
+        lead = lead.or_else(|| turnstile?.try_lead());
+        let polled = match turnstile.filter(|_| lead.is_none()) {
+            Some(_) if wait.remaining().is_zero() => Ok(0),
+            Some(turnstile) => {
+                turnstile.follow(wait.remaining()).map(|taken| lead = taken).map(|()| 1)
+            }
+            None => poll(entry, &mut wait, None, style),
+        };
+        match polled {
             Ok(0) => return Err(CallError::AGAIN),
             Ok(_) if entry[0].revents & POLLNVAL != 0 => return Err(Errno::BADF.into()),
             Err(Errno::INTR) if timeout.is_none() => thread::check_signals()?,

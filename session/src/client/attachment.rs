@@ -4,30 +4,29 @@
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
-use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
 use rustix::net::RecvFlags;
 use rustix::net::sockopt::{self, Timeout};
+use rustix::process::{Resource, getrlimit};
 
-use super::discovery::{ATTACH_TIMEOUT, AttachError, find_daemon};
-use super::hidden_fd::HiddenFd;
+use super::Socket;
+use super::control_connection::{ControlConnection, receive_within, request_over_token};
+use super::discovery::{AttachError, find_daemon};
 use super::reconnect::Reconnect;
 use super::socket::Handles;
-use super::wake_sockets::WakeSockets;
-use super::{Socket, lock};
-use crate::control::{self, AttachReply, Fds, Name, Prefix, Reply, Request, RequestKind};
+use super::stall::{ANSWER_TIMEOUT, BRIEF_WAIT};
+use super::waiters::Waiters;
+use crate::control::{self, AttachReply, Fds, FullTable, Name, Prefix, Request, RequestKind};
+use crate::hidden_fd::HiddenFd;
+use crate::lifeline::Lifeline;
 use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
 use crate::shared::{
-    KernelReason, LAYOUT_VERSION, Lock, LockGuard, MAX_LCORES, Owner, Segment, SlotId,
+    KernelReason, LAYOUT_VERSION, MAX_LCORES, MAX_SLOTS, Owner, Segment, Slot, SlotId,
 };
 use crate::{Errno, Protocol};
-
-/// How often a program that never sleeps checks that the daemon is still running.
-const LIVENESS_INTERVAL_MS: i64 = 100;
 
 /// The program that a session is being handed to.
 #[derive(Clone, Copy)]
@@ -41,25 +40,32 @@ pub enum Recipient {
 pub struct Attachment {
     pub(super) segment: Segment,
     pub(super) handles: Handles,
-    pub(super) wake_sockets: WakeSockets,
+    pub(super) waiters: Waiters,
     pub(super) reconnect: Reconnect,
-    /// This process's [`Owner`] number in the segment. A fork gives the child a new one.
-    me: AtomicU32,
+    pub(super) control: ControlConnection,
+    /// `None` if no daemon has run yet.
+    pub(super) lifeline: Option<Lifeline>,
     /// Counts the TCP sockets opened, so that they are spread over the lcores round-robin.
-    next_lcore: AtomicU32,
+    pub(super) next_lcore: AtomicU32,
+    /// Counts notifications, so that the lcore can serve them in order.
+    notifications: AtomicU32,
     dead: AtomicBool,
-    checked_at_ms: AtomicI64,
     doorbell: HiddenFd,
-    control: HiddenFd,
     /// The reattach credential: a sealed file that proves to the next daemon which rights this
     /// daemon granted.
     credential: HiddenFd,
-    /// The daemon's runtime folder. A process that joined with a token does not know it.
-    folder: Option<PathBuf>,
-    /// Held from a control request until its reply, so that threads do not take each other's
-    /// replies.
-    request_lock: Mutex<()>,
+    /// The runtime folders in which to look for the next daemon.
+    folders: Vec<PathBuf>,
     attach_reply: AttachReply,
+}
+
+/// What an attachment is made from.
+pub(super) struct Parts {
+    pub reply: AttachReply,
+    pub file: OwnedFd,
+    pub credential: OwnedFd,
+    pub folders: Vec<PathBuf>,
+    pub lifeline: Option<Lifeline>,
 }
 
 impl Attachment {
@@ -76,17 +82,23 @@ impl Attachment {
         Self::attach(find_daemon(vec![folder.into()], APPS_SOCKET, |_| true)?, host)
     }
 
-    fn attach(
+    fn attach(daemon: (OwnedFd, PathBuf), host: &[u8]) -> Result<&'static Self, AttachError> {
+        Self::attach_by(RequestKind::Attach, daemon, host, &[])
+    }
+
+    fn attach_by(
+        kind: RequestKind,
         (control, folder): (OwnedFd, PathBuf),
         host: &[u8],
+        credential: &[BorrowedFd],
     ) -> Result<&'static Self, AttachError> {
         let no_such_host = || AttachError::NoSuchHost(String::from_utf8_lossy(host).into());
-        let mut request = Request::new(RequestKind::Attach);
+        let mut request = Request::new(kind);
         request.host = Name::new(host).ok_or_else(no_such_host)?;
         // The daemon may refuse and hang up before the request is sent. Its reply can still be
         // read.
-        let _ = control::send(&control, &request, &[]);
-        match Self::finish_attach(control, Some(folder)) {
+        let _ = control::send(&control, &request, credential);
+        match Self::finish_attach(control, vec![folder]) {
             Err(AttachError::Failed(Errno::NODEV)) => Err(no_such_host()),
             other => other,
         }
@@ -94,56 +106,68 @@ impl Attachment {
 
     /// Joins the application that `token` belongs to.
     pub fn join(token: BorrowedFd) -> Result<&'static Self, AttachError> {
-        Self::finish_attach(request_over_token(token, RequestKind::Join)?, None)
+        Self::finish_attach(
+            request_over_token(token, RequestKind::Join)?,
+            runtime_dir::candidates(),
+        )
     }
 
     /// Joins, or starts, the application that replaces this one under a new daemon.
     pub(super) fn reattach(&self) -> Result<&'static Self, AttachError> {
         let credential = self.credential.get().ok_or(Errno::NETDOWN)?;
-        let issuer = rustix::fs::fstat(&credential)?.st_uid;
-        let folders = self.folder.clone().map_or_else(runtime_dir::candidates, |it| vec![it]);
-        let (control, folder) = find_daemon(folders, RETURN_SOCKET, |uid| uid == issuer)?;
-        let _ = control::send(&control, &Request::new(RequestKind::Return), &[credential.as_fd()]);
-        match Self::finish_attach(control, Some(folder)) {
-            Err(AttachError::Failed(Errno::NODEV)) => {
-                Err(AttachError::NoSuchHost(String::from_utf8_lossy(self.host()).into()))
+        let (issuer, enclosed) = (rustix::fs::fstat(&credential)?.st_uid, &[credential.as_fd()]);
+        match find_daemon(self.folders.clone(), RETURN_SOCKET, |uid| uid == issuer) {
+            // Another user's daemon does not honour a credential that the program wrote itself.
+            Err(AttachError::UntrustedOwner { .. }) if self.is_offline() => {
+                let daemon = find_daemon(self.folders.clone(), APPS_SOCKET, runtime_dir::trusts)?;
+                Self::attach_by(RequestKind::Attach, daemon, self.host(), enclosed)
             }
-            other => other,
+            daemon => Self::attach_by(RequestKind::Return, daemon?, self.host(), enclosed),
         }
     }
 
     fn finish_attach(
         control: OwnedFd,
-        folder: Option<PathBuf>,
+        folders: Vec<PathBuf>,
     ) -> Result<&'static Self, AttachError> {
-        sockopt::set_socket_timeout(&control, Timeout::Recv, Some(ATTACH_TIMEOUT))?;
-        let (attach_reply, fds) = control::receive::<AttachReply>(&control, RecvFlags::empty())?;
-        sockopt::set_socket_timeout(&control, Timeout::Recv, None)?;
-        if attach_reply.reply.version != LAYOUT_VERSION {
-            return Err(AttachError::Version(attach_reply.reply.version));
+        sockopt::set_socket_timeout(&control, Timeout::Recv, Some(ANSWER_TIMEOUT))?;
+        let (reply, fds) = control::receive::<AttachReply>(&control, RecvFlags::empty())?;
+        if reply.reply.version != LAYOUT_VERSION {
+            return Err(AttachError::Version(reply.reply.version));
         }
-        let me = attach_reply.reply.result()?;
-        let [Some(file), Some(doorbell), Some(credential)] = fds else {
+        reply.reply.result()?;
+        let [Some(file), Some(doorbell), Some(credential), Some(lifeline)] = fds else {
             return Err(Errno::MFILE.into());
         };
+        let lifeline = Some(Lifeline::map(lifeline)?);
+        let attachment = Self::new(Parts { reply, file, credential, folders, lifeline })?;
+        let opened =
+            attachment.doorbell.set(doorbell).and_then(|()| attachment.control.open(control));
+        opened.inspect_err(|_| attachment.detach())?;
+        Ok(attachment)
+    }
+
+    pub(super) fn new(parts: Parts) -> Result<&'static Self, Errno> {
+        let Parts { reply, file, credential, folders, lifeline } = parts;
+        let (segment, me) = (Segment::map_as_needed(file)?, Owner(reply.reply.result()?));
+        // A notification must not fail, so the inboxes are mapped now.
+        let has_inboxes = (0..reply.lcores).all(|lcore| segment.inbox(lcore.into()).is_some());
         let attachment = Self {
-            segment: Segment::map(file)?,
-            handles: Handles::new()?,
-            wake_sockets: WakeSockets::default(),
+            handles: Handles::new(me, segment.map_holds(me)?),
+            segment: has_inboxes.then_some(segment).ok_or(Errno::NOMEM)?,
+            waiters: Waiters::default(),
             reconnect: Reconnect::default(),
-            me: me.into(),
+            control: ControlConnection::default(),
+            lifeline,
             // Programs that open one socket each should not all begin at the same lcore.
-            next_lcore: (attach_reply.application as u32).into(),
+            next_lcore: (reply.application as u32).into(),
+            notifications: 0.into(),
             dead: false.into(),
-            checked_at_ms: 0.into(),
-            doorbell: HiddenFd::new(doorbell)?,
-            control: HiddenFd::new(control)?,
+            doorbell: HiddenFd::empty(),
             credential: HiddenFd::new(credential)?,
-            folder,
-            request_lock: Mutex::new(()),
-            attach_reply,
+            folders,
+            attach_reply: reply,
         };
-        attachment.publish_pid();
         Ok(Box::leak(Box::new(attachment)))
     }
 
@@ -153,7 +177,7 @@ impl Attachment {
 
     /// Whether this attachment is alive and has replaced `other` after a daemon restart.
     pub fn is_successor_of(&self, other: &Self) -> bool {
-        self.attach_reply.lineage == other.attach_reply.lineage && !self.has_died_cached()
+        self.attach_reply.lineage == other.attach_reply.lineage && !self.has_died()
     }
 
     pub fn host(&self) -> &[u8] {
@@ -184,12 +208,6 @@ impl Attachment {
         self.segment.kernel_sockets[reason as usize].fetch_add(1, Relaxed);
     }
 
-    #[cold]
-    pub(super) fn out_of_send_memory(&self) -> Errno {
-        self.segment.sends_refused.fetch_add(1, Relaxed);
-        Errno::NOBUFS
-    }
-
     pub fn count_kernel_half_use(&self) {
         self.segment.kernel_half_uses.fetch_add(1, Relaxed);
     }
@@ -200,23 +218,27 @@ impl Attachment {
         self.dead.load(Acquire)
     }
 
-    /// Like [`Self::has_died`], but asks the kernel at most once in [`LIVENESS_INTERVAL_MS`].
-    pub fn has_died_cached(&self) -> bool {
-        let now_ms = super::coarse_now_ms();
-        if now_ms - self.checked_at_ms.load(Relaxed) < LIVENESS_INTERVAL_MS {
-            return self.is_dead();
+    /// Whether the daemon is gone, or has dropped this process. It makes no system call.
+    #[inline]
+    pub fn has_died(&self) -> bool {
+        if self.is_dead() {
+            return true;
         }
-        self.checked_at_ms.store(now_ms, Relaxed);
-        self.has_died()
+        let has_died = self.has_daemon_stopped() || !self.segment.is_alive(self.me());
+        if has_died {
+            self.mark_dead();
+        }
+        has_died
     }
 
-    /// Whether the daemon is gone. This polls the control connection, so it costs a system call.
-    pub fn has_died(&self) -> bool {
-        let hung_up = self.control.get().is_none_or(|control| {
-            let entry = &mut [PollFd::new(&control, PollFlags::empty())];
-            rustix::event::poll(entry, Some(&super::timespec(Duration::ZERO))) == Ok(1)
-        });
-        if hung_up {
+    #[inline]
+    pub(super) fn has_daemon_stopped(&self) -> bool {
+        self.lifeline.as_ref().is_some_and(|lifeline| lifeline.value_if_running().is_none())
+    }
+
+    /// Like `has_died`, but also asks the kernel about the control connection.
+    pub(super) fn has_hung_up(&self) -> bool {
+        if !self.has_died() && self.control.has_hung_up() {
             self.mark_dead();
         }
         self.is_dead()
@@ -226,26 +248,47 @@ impl Attachment {
     /// attachment.
     pub fn detach(&self) {
         self.mark_dead();
-        self.wake_sockets.close_all();
-        self.doorbell.close();
-        self.control.close();
+        self.close_descriptors();
         self.credential.close();
     }
 
+    #[cold]
     pub(super) fn mark_dead(&self) {
-        if !self.is_dead() {
-            self.reconnect.begin(|| self.dead.store(true, Release));
+        if self.dead.swap(true, AcqRel) {
+            return;
         }
+        super::reconnect::count_lost_daemon();
+        self.control.close();
+        self.doorbell.close();
+        if let Some(lifeline) = self.lifeline.as_ref().filter(|_| self.has_daemon_stopped()) {
+            lifeline.wake_all();
+            self.segment.discard_all_but_unread();
+        }
+        if self.handles.open_count() == 0 {
+            self.close_descriptors();
+        }
+    }
+
+    /// Closes the descriptors that a dead attachment needs only while it has sockets.
+    pub(super) fn close_descriptors(&self) {
+        self.waiters.close_sockets();
+        // An offline attachment may get more sockets.
+        if !self.is_offline() {
+            self.segment.close_file();
+        }
+    }
+
+    /// Maps what the process will need later, because a seccomp filter may forbid mapping it then.
+    pub fn map_ahead(&self) {
+        /// The slots, and the chunks of each pool, that a process with limited address space maps.
+        const FEW: usize = 512;
+        let is_limited = getrlimit(Resource::As).current.is_some();
+        self.segment.map_ahead(self.lcores(), if is_limited { FEW } else { MAX_SLOTS });
     }
 
     #[inline]
     pub(super) fn me(&self) -> Owner {
-        Owner(self.me.load(Acquire))
-    }
-
-    #[inline]
-    pub(super) fn lock<'a>(&self, lock: &'a Lock) -> LockGuard<'a> {
-        lock.lock(self.me(), |holder| self.segment.is_alive(holder) && !self.has_died_cached())
+        self.handles.me()
     }
 
     #[inline]
@@ -269,18 +312,31 @@ impl Attachment {
     /// Tells the session's lcore that the slot has changed, and writes to the doorbell if the lcore
     /// is asleep.
     #[inline]
-    pub(super) fn notify(&self, slot: SlotId) {
-        if self.segment.inboxes[slot.lcore(self.lcores())].post(slot.index())
-            && let Some(doorbell) = self.doorbell.get()
-        {
-            let _ = rustix::io::write(doorbell, &1u64.to_ne_bytes());
+    pub(super) fn notify(&self, id: SlotId, slot: &Slot) {
+        let Some(inbox) = self.segment.inbox(id.lcore(self.lcores())) else { return };
+        // Threads that race here have no order to keep.
+        let (order, earlier) =
+            (self.notifications.load(Relaxed), slot.app.request_order.load(Relaxed));
+        self.notifications.store(order.wrapping_add(1), Relaxed);
+        slot.app.request_order.store(order, Relaxed);
+        let ring = || _ = self.doorbell.get().map(|it| rustix::io::write(it, &1u64.to_ne_bytes()));
+        if !inbox.post(id.index(), ring) {
+            slot.app.request_order.store(earlier, Relaxed);
         }
     }
 
-    /// Waits until the daemon has dealt with the closes and process deaths that are already under
+    /// Gives the daemon a moment to deal with the closes and process deaths that are already under
     /// way.
     pub(super) fn settle(&self) {
-        let _ = self.round_trip(&lock(&self.request_lock), &Request::new(RequestKind::Settle), &[]);
+        let _ = self.round_trip(&Request::new(RequestKind::Settle), &[], BRIEF_WAIT);
+    }
+
+    /// Has the daemon count and log a refusal.
+    #[cold]
+    pub(super) fn report_full(&self, table: FullTable) {
+        let mut request = Request::new(RequestKind::Refused);
+        request.slot = table as u32;
+        let _ = self.control.tell(&request, &[]);
     }
 
     pub(super) fn request_number(
@@ -288,15 +344,7 @@ impl Attachment {
         request: &Request,
         fds: &[BorrowedFd],
     ) -> Result<u32, Errno> {
-        Ok(self.round_trip(&lock(&self.request_lock), request, fds)?.0)
-    }
-
-    pub(super) fn new_wake_socket(&self) -> Result<(u32, OwnedFd), Errno> {
-        with_fd(self.round_trip(
-            &lock(&self.request_lock),
-            &Request::new(RequestKind::WakeSocket),
-            &[],
-        )?)
+        Ok(self.round_trip(request, fds, ANSWER_TIMEOUT)?.0)
     }
 
     /// Creates a token: a descriptor that keeps `socket` open, and that another program can redeem
@@ -308,101 +356,30 @@ impl Attachment {
         });
         request.slot = socket.id().index() as u32;
         let half = socket.kernel_half().get();
-        Ok(with_fd(self.round_trip(
-            &lock(&self.request_lock),
-            &request,
-            half.as_ref().map(AsFd::as_fd).as_slice(),
-        )?)?
-        .1)
+        let half = half.as_ref().map(AsFd::as_fd);
+        let (_, [token, ..]) = self.round_trip(&request, half.as_slice(), ANSWER_TIMEOUT)?;
+        // It is missing if the process has reached its limit of open files.
+        token.ok_or(Errno::MFILE)
     }
 
     /// Returns the socket that one of this application's tokens refers to.
     pub fn redeem(&'static self, token: BorrowedFd) -> Result<Socket, Errno> {
         let answers = request_over_token(token, RequestKind::Redeem)?;
-        let (reply, [half, ..]) = control::receive::<Reply>(answers, RecvFlags::empty())?;
-        let socket = Socket::hold(self, SlotId::new(reply.result()? as usize));
+        let (reply, [half, ..]) = receive_within(answers.as_fd(), Instant::now(), ANSWER_TIMEOUT)?;
+        let socket = Socket::hold(self, SlotId::new(reply.result()? as usize))?;
         if let Some(half) = half.filter(|_| !socket.kernel_half().is_set()) {
             socket.kernel_half().set(half)?;
         }
         Ok(socket)
     }
 
-    /// Registers the child of a coming fork with the daemon. The parent does this, because the
-    /// child may drop its privileges.
-    pub fn prepare_fork(&'static self) -> PendingFork {
-        let request_lock = lock(&self.request_lock);
-        let child = self
-            .round_trip(&request_lock, &Request::new(RequestKind::Fork), &[])
-            .and_then(with_fd)
-            .ok();
-        PendingFork { attachment: self, child, _request_lock: request_lock }
-    }
-
     fn round_trip(
         &self,
-        _request_lock: &MutexGuard<()>,
         request: &Request,
         fds: &[BorrowedFd],
+        patience: Duration,
     ) -> Result<(u32, Fds), Errno> {
-        let control = self.control.get().filter(|_| !self.is_dead()).ok_or(Errno::NETDOWN)?;
-        let answer = control::send(&control, request, fds)
-            .and_then(|()| control::receive::<Reply>(&control, RecvFlags::empty()));
-        let (reply, fds) =
-            answer.map_err(|error| if self.has_died() { Errno::NETDOWN } else { error })?;
-        Ok((reply.result()?, fds))
-    }
-
-    fn publish_pid(&self) {
-        let pid = rustix::process::getpid().as_raw_nonzero().get().unsigned_abs();
-        self.segment.processes[self.me().index()].pid.store(pid, Relaxed);
-    }
-}
-
-/// A fork that is in progress. The child calls [`Self::become_child`], and the parent drops it.
-pub struct PendingFork {
-    attachment: &'static Attachment,
-    child: Option<(u32, OwnedFd)>,
-    _request_lock: MutexGuard<'static, ()>,
-}
-
-impl PendingFork {
-    /// Switches the attachment to the child's identity and control connection.
-    ///
-    /// Threads that did not survive the fork may have held sockets, so the reference counts are
-    /// rebuilt from `kept`, which must name each remaining [`Socket`] once.
-    pub fn become_child(self, kept: impl Iterator<Item = &'static super::Handle>) {
-        let attachment = self.attachment;
-        attachment.wake_sockets.close_all();
-        attachment.control.close();
-        match self.child.map(|(me, control)| (me, attachment.control.set(control))) {
-            Some((me, Ok(()))) => {
-                attachment.me.store(me, Release);
-                attachment.next_lcore.fetch_add(me, Relaxed);
-                attachment.publish_pid();
-            }
-            _ => attachment.mark_dead(),
-        }
-        drop(self._request_lock);
-        attachment.handles.recount(attachment, kept);
-    }
-}
-
-/// Takes the descriptor out of a reply. It is missing if the process has reached its limit of open
-/// files.
-fn with_fd((value, [fd, ..]): (u32, Fds)) -> Result<(u32, OwnedFd), Errno> {
-    Ok((value, fd.ok_or(Errno::MFILE)?))
-}
-
-/// Sends a request over a token, and returns a new socket on which the reply will arrive. The token
-/// cannot carry the reply, because many processes may hold it.
-fn request_over_token(token: BorrowedFd, kind: RequestKind) -> Result<OwnedFd, Errno> {
-    let (ours, theirs) = control::pair()?;
-    loop {
-        match control::send(token, &Request::new(kind), &[theirs.as_fd()]) {
-            Err(Errno::AGAIN) => {
-                let _ = rustix::event::poll(&mut [PollFd::new(&token, PollFlags::OUT)], None);
-            }
-            sent => return sent.map(|()| ours),
-        }
+        let answer = self.control.ask(self.me(), (request, fds), patience);
+        answer.map_err(|error| if self.has_hung_up() { Errno::NETDOWN } else { error })
     }
 }

@@ -49,15 +49,17 @@ impl Handle {
         let attachment = self.attachment();
         let (header, size) = (DatagramHeader::new(info, len as u16), DatagramHeader::SIZE + len);
         self.retry_blocking(flags.dont_wait, Opt::SendTimeout, || {
-            attachment.has_died_cached();
-            self.prompt_reopen()?;
+            if attachment.has_died() {
+                self.prompt_reopen()?;
+                return Err(Errno::NETDOWN.into());
+            }
             self.take_error().map_or(Ok(()), Err)?;
             if self.is(kind::WRITE_SHUT) {
                 return Err(Errno::PIPE.into());
             }
             let record = &mut (header.as_bytes(), &mut *payload);
-            let written = self.enqueue(self.lock_send_queue(), record, Amount::Exactly(size))?;
-            (written == size).then_some(len).ok_or_else(|| attachment.out_of_send_memory().into())
+            self.enqueue(self.lock_send_queue()?, record, Amount::Exactly(size))?;
+            Ok(len)
         })
     }
 
@@ -67,12 +69,12 @@ impl Handle {
         sink: &mut (impl Sink + ?Sized),
         flags: Flags,
     ) -> Result<Option<Datagram>, CallError> {
-        let fifo = self.attachment().segment.receive_fifo(self.id());
-        self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
+        let fifo = self.receive_fifo();
+        self.retry_taking(flags.dont_wait, || {
             self.check_daemon()?;
             self.take_error().map_or(Ok(()), Err)?;
-            let _lock = self.lock(&self.slot().own.receive_lock);
-            let Some((header, payload)) = first_header(fifo) else {
+            let _lock = self.lock(&self.slot().own.receive_lock)?;
+            let Some((header, payload)) = first_header(fifo)? else {
                 let may_wait = !flags.dont_wait && !self.is_nonblocking();
                 return if may_wait && self.is(kind::READ_SHUT) {
                     Ok(None)
@@ -96,14 +98,14 @@ impl Handle {
 
     pub(super) fn next_datagram_len(&self) -> usize {
         let _lock = self.lock(&self.slot().own.receive_lock);
-        let first = first_header(self.attachment().segment.receive_fifo(self.id()));
+        let first = _lock.as_ref().ok().and_then(|_| first_header(self.receive_fifo()).ok()?);
         first.map_or(0, |(header, _)| header.payload_len())
     }
 
     /// Waits until the queued datagrams have been sent, so that a change of option or peer does not
     /// affect them.
     pub(super) fn flush_datagrams(&self) {
-        let unsent = self.attachment().segment.send_fifo(self.id());
+        let unsent = self.send_fifo();
         if self.protocol() == Protocol::Udp && !unsent.is_empty() {
             let has_ended = || unsent.is_empty() || self.attachment().is_dead();
             let mut flushed = || has_ended().then_some(()).ok_or(CallError::AGAIN);
@@ -164,10 +166,13 @@ fn broadcast_address(prefix: &Prefix) -> Option<IpAddr> {
 }
 
 /// The first datagram's header, and where its payload starts.
-fn first_header(fifo: Fifo) -> Option<(DatagramHeader, Cursor)> {
+fn first_header(fifo: Fifo) -> Result<Option<(DatagramHeader, Cursor)>, Errno> {
     let (head, mut header) = (fifo.head(), DatagramHeader::default());
-    (fifo.len_from(head) >= DatagramHeader::SIZE).then(|| {
-        let payload = fifo.read(head, DatagramHeader::SIZE, &mut header.as_mut_bytes());
-        (header, payload)
-    })
+    if fifo.len_from(head) < DatagramHeader::SIZE {
+        return Ok(None);
+    }
+    let payload = fifo.read(head, DatagramHeader::SIZE, &mut header.as_mut_bytes());
+    let is_mapped = payload.since(head) == DatagramHeader::SIZE;
+    let is_mapped = is_mapped && fifo.can_reach(payload, header.payload_len());
+    if is_mapped { Ok(Some((header, payload))) } else { Err(Errno::NOMEM) }
 }

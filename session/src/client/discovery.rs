@@ -3,15 +3,13 @@
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+use super::ANSWER_TIMEOUT;
 use crate::shared::LAYOUT_VERSION;
 use crate::{Errno, control};
-
-pub(super) const ATTACH_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub enum AttachError {
@@ -50,11 +48,18 @@ impl fmt::Display for AttachError {
                 f,
                 "this user may not use the daemon: join the group in its config, or start your own"
             ),
-            Self::Failed(Errno::AGAIN) => write!(f, "the daemon does not answer: is it stopped?"),
+            Self::Failed(Errno::AGAIN | Errno::TIMEDOUT) => {
+                write!(f, "the daemon does not answer: is it stopped?")
+            }
             Self::Failed(Errno::USERS) => write!(
                 f,
                 "the daemon serves as many programs as it may: end some or, if there are under \
-                 4,096, raise `limits.control_connections` in its config"
+                 8,192, raise `limits.control_connections` in its config"
+            ),
+            Self::Failed(Errno::NOMEM) => write!(
+                f,
+                "no memory to attach to the daemon: a program needs 8 MB of address space, so \
+                 raise its `ulimit -v`"
             ),
             Self::Failed(error) => write!(f, "cannot attach to the daemon: {error}"),
         }
@@ -81,8 +86,7 @@ pub(super) fn find_daemon(
             Err(Errno::NOENT | Errno::CONNREFUSED | Errno::NOTDIR) => continue,
             Err(error) => return Err(error.into()),
             Ok(control) => {
-                let (uid, folder) =
-                    (sockopt::socket_peercred(&control)?.uid.as_raw(), folder.clone());
+                let (uid, folder) = (control::peer(&control)?.uid, folder.clone());
                 return match trusts(uid) {
                     true => Ok((control, folder)),
                     false => Err(AttachError::UntrustedOwner { folder, uid }),
@@ -96,7 +100,7 @@ pub(super) fn find_daemon(
 fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {
     let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
     let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
-    sockopt::set_socket_timeout(&control, Timeout::Send, Some(ATTACH_TIMEOUT))?;
+    sockopt::set_socket_timeout(&control, Timeout::Send, Some(ANSWER_TIMEOUT))?;
     control::with_address(path, |address| {
         rustix::io::retry_on_intr(|| rustix::net::connect(&control, address))
     })?;

@@ -2,13 +2,16 @@
 //! set. This module works out which events to report, from each session's current state.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
 
 use super::readiness::Stamp;
-use super::reopen::Health;
 use super::{Attachment, Handle, Sleeper};
+use crate::control::FullTable;
 use crate::shared::{Owner, SharedEventSet, SlotId, request};
-use crate::{Errno, wake};
+use crate::wake::Arrivals;
+use crate::{Errno, prefetch, wake};
 
 const EDGE: u32 = libc::EPOLLET as u32;
 const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
@@ -46,28 +49,80 @@ impl Entry {
     }
 }
 
-#[derive(Default)]
+type Entries = SmallVec<[Entry; 1]>;
+
 struct Member {
-    entries: Vec<Entry>,
+    socket: &'static Handle,
+    entries: Entries,
     is_queued: bool,
+}
+
+impl Member {
+    #[inline]
+    fn live_entries(&mut self) -> &mut Entries {
+        let close_count = self.socket.close_count();
+        if self.entries.iter().any(|entry| entry.close_count != close_count) {
+            self.entries.retain(|entry| entry.close_count == close_count);
+        }
+        &mut self.entries
+    }
+}
+
+/// The members by slot. They are in blocks, so that each of many small sets stays small.
+#[derive(Default)]
+struct Members(Vec<Option<Box<[Option<Member>; Self::BLOCK]>>>);
+
+impl Members {
+    const BLOCK: usize = 32;
+
+    #[inline]
+    fn get(&mut self, slot: usize) -> Option<&mut Member> {
+        self.0.get_mut(slot / Self::BLOCK)?.as_mut()?[slot % Self::BLOCK].as_mut()
+    }
+
+    #[inline]
+    fn get_or_add(&mut self, socket: &Handle) -> &mut Member {
+        let slot = socket.id().index();
+        if self.0.len() <= slot / Self::BLOCK {
+            self.0.resize_with(slot / Self::BLOCK + 1, || None);
+        }
+        let new_block = || Box::new([const { None }; Self::BLOCK]);
+        let new =
+            || Member { socket: socket.to_static(), entries: Entries::new(), is_queued: false };
+        self.0[slot / Self::BLOCK].get_or_insert_with(new_block)[slot % Self::BLOCK]
+            .get_or_insert_with(new)
+    }
+
+    /// The sockets that have a registration.
+    fn registered(&mut self) -> impl Iterator<Item = &'static Handle> {
+        let all = self.0.iter_mut().flatten().flat_map(|block| block.iter_mut().flatten());
+        all.filter_map(|member| (!member.live_entries().is_empty()).then_some(member.socket))
+    }
+}
+
+/// A [`SharedEventSet`], and the process that claimed it. A forked child must claim its own.
+#[derive(Clone, Copy)]
+struct Claim {
+    number: usize,
+    set: &'static SharedEventSet,
+    owner: Owner,
 }
 
 pub struct EventSet {
     attachment: &'static Attachment,
-    /// The index of the [`SharedEventSet`], and the process that owns it. A forked child must claim
-    /// its own.
-    shared: Option<(usize, Owner)>,
-    /// Indexed by slot.
-    members: Vec<Member>,
-    /// Sessions that may have something to report.
-    queue: VecDeque<SlotId>,
-    known_health: Health,
+    claim: Option<Claim>,
+    members: Members,
+    /// The slots of the sessions that may have something to report.
+    queue: VecDeque<usize>,
+    /// Room to sort the sessions that the stack has marked.
+    arrivals: Arrivals,
+    was_dead: bool,
 }
 
 impl EventSet {
     pub fn new(attachment: &'static Attachment) -> Self {
-        let (members, queue) = (Vec::new(), VecDeque::new());
-        Self { attachment, shared: None, members, queue, known_health: Health::Alive }
+        let (members, queue, arrivals) = Default::default();
+        Self { attachment, claim: None, members, queue, arrivals, was_dead: false }
     }
 
     pub fn is_for(&self, socket: &Handle) -> bool {
@@ -75,13 +130,16 @@ impl EventSet {
     }
 
     pub fn add(&mut self, socket: &Handle, registration: Registration) -> Result<(), Errno> {
-        let index = self.shared_index().ok_or(Errno::NOSPC)?;
+        let Some(Claim { number, .. }) = self.claim() else {
+            self.attachment.report_full(FullTable::EventSets);
+            return Err(Errno::NOSPC);
+        };
+        self.attachment.segment.event_sets_of(socket.id()).insert(number).ok_or(Errno::NOMEM)?;
         let entries = self.entries(socket);
         if entries.iter().any(|entry| entry.registration.key == registration.key) {
             return Err(Errno::EXIST);
         }
         entries.push(Entry { registration, close_count: socket.close_count(), reported: None });
-        socket.slot().watchers.event_sets.insert(index);
         wake::barrier();
         self.recheck(socket);
         Ok(())
@@ -114,18 +172,22 @@ impl EventSet {
     }
 
     pub fn registrations(&mut self, socket: &Handle) -> Vec<Registration> {
-        self.entries(socket).iter().map(|entry| entry.registration).collect()
+        let entries = self.members.get(socket.id().index()).map(Member::live_entries);
+        entries.into_iter().flatten().map(|entry| entry.registration).collect()
     }
 
-    /// Reports up to `limit` events, taking sessions round-robin, and returns the number reported.
+    /// Reports up to `limit` events, and returns the number reported. Sessions come in the order in
+    /// which their events arrived, and one that is still ready then goes to the back.
     pub fn collect(&mut self, limit: usize, mut report: impl FnMut(u32, u64)) -> usize {
         self.refresh_queue();
         let mut count = 0;
         for _ in 0..self.queue.len() {
-            let Some(id) = (count < limit).then(|| self.queue.pop_front()).flatten() else { break };
-            let socket = self.attachment.handles.get(id);
-            let mut requeue = false;
-            for entry in self.live_entries(id) {
+            let Some(slot) = (count < limit).then(|| self.queue.pop_front()).flatten() else {
+                break;
+            };
+            let Some(member) = self.members.get(slot) else { continue };
+            let (socket, mut requeue) = (member.socket, false);
+            for entry in member.live_entries() {
                 let Some((events, stamp)) = entry.pending_events(socket) else { continue };
                 requeue |= count == limit || entry.registration.interest & (EDGE | ONESHOT) == 0;
                 if count < limit {
@@ -134,8 +196,11 @@ impl EventSet {
                     count += 1;
                 }
             }
-            self.members[id.index()].is_queued = requeue;
-            self.queue.extend(requeue.then_some(id));
+            member.is_queued = requeue;
+            if member.entries.is_empty() && socket.holders() > 0 {
+                self.stop_watching(socket);
+            }
+            self.queue.extend(requeue.then_some(slot));
         }
         count
     }
@@ -143,12 +208,12 @@ impl EventSet {
     /// Whether `collect` would report something.
     pub fn has_events(&mut self) -> bool {
         self.refresh_queue();
-        while let Some(&id) = self.queue.front() {
-            let socket = self.attachment.handles.get(id);
-            if self.live_entries(id).iter().any(|entry| entry.pending_events(socket).is_some()) {
+        while let Some(member) = self.queue.front().and_then(|&slot| self.members.get(slot)) {
+            let socket = member.socket;
+            if member.live_entries().iter().any(|entry| entry.pending_events(socket).is_some()) {
                 return true;
             }
-            self.members[id.index()].is_queued = false;
+            member.is_queued = false;
             self.queue.pop_front();
         }
         false
@@ -156,112 +221,110 @@ impl EventSet {
 
     /// Arranges for `sleeper` to be woken when a session in the set changes.
     pub fn watch(&mut self, sleeper: &mut Sleeper) {
-        match self.shared() {
-            Some(shared) => sleeper.register(self.attachment, &shared.sleepers),
+        match self.claim() {
+            Some(claim) => sleeper.watch_set(self.attachment, claim.set),
+            None if self.attachment.is_dead() => sleeper.await_daemon(),
             None => sleeper.poll_periodically(),
         }
     }
 
     /// Whether the set's daemon has died and all of its sessions have been closed.
     pub fn is_obsolete(&mut self) -> bool {
-        self.attachment.is_dead()
-            && (0..self.members.len()).all(|index| self.live_entries(SlotId::new(index)).is_empty())
+        self.attachment.is_dead() && self.members.registered().next().is_none()
     }
 
     /// Checks that the daemon is alive. A caller that polls without ever sleeping would not
     /// otherwise notice its death.
     pub fn check_daemon(&self) {
-        self.attachment.has_died_cached();
+        self.attachment.has_died();
     }
 
     /// Queues a session whose registration has changed, and asks the stack to wake any thread that
-    /// sleeps on the set.
+    /// sleeps on the set, if there is something to report.
     fn recheck(&mut self, socket: &Handle) {
-        self.enqueue(socket.id());
-        if self.shared().is_some_and(|shared| !shared.sleepers.is_empty()) {
+        self.enqueue(socket);
+        if self.claim().is_some_and(|claim| !claim.set.sleepers().is_empty())
+            && self.entries(socket).iter().any(|entry| entry.pending_events(socket).is_some())
+        {
             socket.request(request::SIGNAL);
         }
     }
 
-    /// Queues the sessions that the stack has marked. Queues them all if the daemon's health has
-    /// changed or no shared set is free.
+    /// Queues the sessions that the stack has marked. Queues them all if the daemon has just died or
+    /// no shared set is free.
     fn refresh_queue(&mut self) {
-        let health = self.attachment.health();
-        let is_as_before = std::mem::replace(&mut self.known_health, health) == health;
-        match self.shared() {
-            Some(shared) if is_as_before => {
-                shared.ready.drain(|index| self.enqueue(SlotId::new(index)))
+        let is_dead = self.attachment.is_dead();
+        let is_as_before = std::mem::replace(&mut self.was_dead, is_dead) == is_dead;
+        let Some(claim) = self.claim().filter(|_| is_as_before) else { return self.enqueue_all() };
+        let Self { attachment, members, arrivals, queue, .. } = self;
+        claim.set.ready.drain(|slot| {
+            if let Some(member) = members.get(slot).filter(|member| !member.is_queued) {
+                member.is_queued = true;
+                arrivals.push(slot);
             }
-            _ => self.enqueue_all(),
-        }
+        });
+        queue.extend(arrivals.drain(|index| {
+            let slot = attachment.segment.slot(SlotId::new(index));
+            prefetch(&slot.app);
+            slot.stack.event_order.load(Relaxed)
+        }));
     }
 
     #[inline]
-    fn enqueue(&mut self, id: SlotId) {
-        if let Some(member) = self.members.get_mut(id.index()).filter(|member| !member.is_queued) {
-            member.is_queued = true;
-            self.queue.push_back(id);
+    fn enqueue(&mut self, socket: &Handle) {
+        if !std::mem::replace(&mut self.members.get_or_add(socket).is_queued, true) {
+            self.queue.push_back(socket.id().index());
         }
     }
 
     fn enqueue_all(&mut self) {
-        (0..self.members.len()).for_each(|index| self.enqueue(SlotId::new(index)));
+        let sockets: Vec<_> = self.members.registered().collect();
+        sockets.into_iter().for_each(|socket| self.enqueue(socket));
     }
 
-    fn entries(&mut self, socket: &Handle) -> &mut Vec<Entry> {
-        if self.members.len() <= socket.id().index() {
-            self.members.resize_with(socket.id().index() + 1, Member::default);
-        }
-        self.live_entries(socket.id())
+    fn entries(&mut self, socket: &Handle) -> &mut Entries {
+        self.members.get_or_add(socket).live_entries()
     }
 
-    #[inline]
-    fn live_entries(&mut self, id: SlotId) -> &mut Vec<Entry> {
-        let close_count = self.attachment.handles.get(id).close_count();
-        let entries = &mut self.members[id.index()].entries;
-        entries.retain(|entry| entry.close_count == close_count);
-        entries
+    /// Spares the stack from marking a session that is open but no longer in the set.
+    fn stop_watching(&self, socket: &Handle) {
+        let event_sets = self.attachment.segment.event_sets_of(socket.id());
+        self.own_claim().inspect(|claim| event_sets.remove(claim.number));
     }
 
     #[inline]
-    fn shared(&mut self) -> Option<&'static SharedEventSet> {
-        self.shared_index().map(|index| &self.attachment.segment.event_sets[index])
+    fn own_claim(&self) -> Option<Claim> {
+        self.claim.filter(|claim| claim.owner == self.attachment.me())
     }
 
     #[inline]
-    fn shared_index(&mut self) -> Option<usize> {
-        match self.shared {
-            Some((index, owner)) if owner == self.attachment.me() => Some(index),
-            _ => self.claim_shared(),
-        }
+    fn claim(&mut self) -> Option<Claim> {
+        self.own_claim().or_else(|| self.claim_anew())
     }
 
     #[cold]
-    fn claim_shared(&mut self) -> Option<usize> {
-        let (segment, me) = (&self.attachment.segment, self.attachment.me());
-        let index = segment.event_sets_taken.claim()?;
-        segment.event_set_owners[index].store(me.0, Relaxed);
-        self.shared = Some((index, me));
-        for id in (0..self.members.len()).map(SlotId::new) {
-            if !self.live_entries(id).is_empty() {
-                segment.slot(id).watchers.event_sets.insert(index);
-            }
-        }
+    fn claim_anew(&mut self) -> Option<Claim> {
+        let (segment, owner) = (&self.attachment.segment, self.attachment.me());
+        let number = segment.event_set_claims.claim(owner)?;
+        let watch = |socket: &Handle| segment.event_sets_of(socket.id()).insert(number).is_some();
+        let Some(set) = segment.event_set(number).filter(|_| self.members.registered().all(watch))
+        else {
+            segment.event_set_claims.release(number);
+            return None;
+        };
+        self.claim = Some(Claim { number, set, owner });
         wake::barrier();
         self.enqueue_all();
-        Some(index)
+        self.claim
     }
 }
 
 impl Drop for EventSet {
     fn drop(&mut self) {
-        let attachment = self.attachment;
-        if let Some((index, owner)) = self.shared
-            && owner == attachment.me()
-            && !attachment.is_dead()
-        {
-            attachment.segment.event_set_owners[index].store(0, Release);
-            attachment.segment.event_sets_taken.remove(index);
+        if let Some(claim) = self.own_claim().filter(|_| !self.attachment.is_dead()) {
+            let sockets: Vec<_> = self.members.registered().collect();
+            sockets.into_iter().for_each(|socket| self.stop_watching(socket));
+            self.attachment.segment.event_set_claims.release(claim.number);
         }
     }
 }

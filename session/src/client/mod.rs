@@ -5,12 +5,15 @@
 //! runs in the middle of a call, and a blocking call returns before its handler runs.
 
 mod attachment;
+mod blocking;
+mod control_connection;
 mod datagram;
 mod discovery;
 mod error;
 mod event_set;
+mod fork;
 mod gather;
-pub mod hidden_fd;
+mod offline;
 mod pollable_fd;
 mod readiness;
 mod reconnect;
@@ -19,13 +22,15 @@ mod send_queue;
 mod setup;
 mod sleeper;
 mod socket;
+mod stall;
 mod stream;
 pub mod thread;
 mod tls;
+mod turnstile;
 mod udp_accept;
 mod vcl_support;
 mod wait;
-mod wake_sockets;
+mod waiters;
 mod zero_copy;
 
 pub use discovery::AttachError;
@@ -35,16 +40,19 @@ pub use reopen::REOPEN_TICK;
 pub use udp_accept::{Peer, PeerListener};
 
 use crate::time::{coarse_now_ms, timespec};
-pub use attachment::{Attachment, PendingFork, Recipient};
+pub use attachment::{Attachment, Recipient};
 pub use datagram::Datagram;
 pub use error::CallError;
 pub use event_set::{EventSet, Registration};
+pub use fork::PendingFork;
 pub use gather::Gather;
 pub use setup::QueueLengths;
 pub use sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
 pub use socket::{Handle, Socket};
+pub use stall::{ANSWER_TIMEOUT, take_daemon_timeout};
 pub use stream::Flags;
 pub use tls::TlsProfile;
+pub use turnstile::{Lead, Turnstile};
 pub use vcl_support::ConnectState;
 pub use wait::Wait;
 

@@ -50,16 +50,20 @@ impl PollableFd {
             // A dead daemon's wake socket would stay readable for ever.
             self.sleeper
                 .wake_socket()
+                .filter(|_| self.watches_wake_socket)
                 .inspect(|wake_socket| _ = epoll::delete(&self.epoll, wake_socket));
             (self.sleeper, self.watches_wake_socket) = (Sleeper::default(), false);
         }
         self.sessions.watch(&mut self.sleeper);
-        wake::barrier();
         if !self.watches_wake_socket {
             self.watches_wake_socket = self.sleeper.wake_socket().is_some_and(|wake_socket| {
                 watch_readable(&self.epoll, wake_socket.as_fd()).is_ok()
             });
+            // The waiter may have been signalled before it had a socket.
+            self.watches_wake_socket &= self.sleeper.rearm();
+            self.sessions.watch(&mut self.sleeper);
         }
+        wake::barrier();
         if !self.watches_wake_socket {
             self.set_timer(FALLBACK_INTERVAL);
         } else if self.is_timed {

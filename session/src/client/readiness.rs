@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use super::Handle;
-use super::reopen::Health;
 use crate::shared::{kind, status};
 
 pub(super) const IN: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
@@ -16,7 +15,7 @@ const ERR: u32 = libc::EPOLLERR as u32;
 /// watcher asked for occurs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
-    state: (u32, u32, Health),
+    state: (u32, u32, bool),
     received: u32,
     space_events: u32,
 }
@@ -36,12 +35,12 @@ impl Handle {
     pub(super) fn stamp(&self, interest: u32) -> Stamp {
         let (attachment, slot) = (self.attachment(), self.slot());
         let shut = slot.own.kind.load(Acquire) & (kind::READ_SHUT | kind::WRITE_SHUT);
-        let received = attachment.segment.receive_fifo(self.id()).tail().position;
+        let received = self.receive_fifo().tail().position;
         Stamp {
             state: (
-                self.status() & !(status::SEND_FINISHED | status::BOUND),
+                self.status() & !(status::SEND_FINISHED | status::BOUND | status::DRAINING),
                 shut,
-                attachment.health(),
+                attachment.is_dead(),
             ),
             received: when(interest & IN != 0, received),
             space_events: when(interest & OUT != 0, slot.stack.space_events.load(Acquire)),
@@ -51,15 +50,16 @@ impl Handle {
     #[inline]
     fn all_events(&self, wants_to_send: bool) -> u32 {
         let (status, kind) = (self.status(), self.slot().own.kind.load(Acquire));
-        let queued = self.attachment().segment.receive_fifo(self.id()).len();
+        let queued = self.receive_fifo().len();
         let error = when(self.slot().stack.error.load(Acquire) != 0, ERR);
         let is_udp = kind & kind::UDP != 0;
-        match self.attachment().health() {
-            Health::Alive => {}
-            Health::Dead if self.is_dormant() => return when(is_udp, OUT),
-            // No hang-up is reported, because a server would then close the socket.
-            Health::ErrorDue if self.is_dormant() => return IN | when(is_udp, OUT),
-            _ => return IN | OUT | READ_HUP | HUP | ERR,
+        if self.attachment().is_dead() {
+            // A dormant socket reports no hang-up, because a server would then close it.
+            return if self.is_dormant() {
+                when(is_udp, OUT) | when(kind & kind::READ_SHUT != 0, IN | READ_HUP)
+            } else {
+                IN | OUT | READ_HUP | HUP | ERR
+            };
         }
         if status & status::LISTENING != 0 {
             return when(queued > 0, IN);
@@ -72,12 +72,10 @@ impl Handle {
         }
         let read_over = status & status::PEER_FINISHED != 0 || kind & kind::READ_SHUT != 0;
         let write_over = kind & kind::WRITE_SHUT != 0;
-        let has_room =
-            || self.send_room(|queued| self.options().is_writable_with(queued)).is_some();
-        when(queued > 0 && (is_udp || queued >= self.low_water()), IN)
+        when(queued > 0 && (is_udp || queued >= self.options().low_water()), IN)
             | when(read_over, IN | READ_HUP)
             | when(read_over && write_over, HUP)
-            | when(wants_to_send && (write_over || has_room()), OUT)
+            | when(wants_to_send && (write_over || self.is_writable()), OUT)
             // A TCP error is reported above, once the stack has also published the `FAILED` status.
             | when(is_udp, error)
     }

@@ -6,22 +6,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use super::{AttachError, Attachment, CallError, Handle, Socket, coarse_now_ms};
-use crate::shared::{MAX_SLOTS, SlotId, kind, status};
+use crate::shared::{Slot, SlotId, kind, status};
 use crate::{Errno, Protocol};
 
 /// How often to look for a new daemon.
 pub const REOPEN_TICK: Duration = Duration::from_millis(100);
-/// The shortest time between two `ENETDOWN` errors from dormant sockets. Without it, a server that
-/// logs the error and retries would fill its disk.
-const ERROR_INTERVAL_MS: i64 = 1000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Health {
-    Alive,
-    Dead,
-    /// The daemon is dead, and the next call on a dormant socket is due to fail.
-    ErrorDue,
-}
 
 impl Attachment {
     /// Lets this attachment's sockets become dormant. The caller must then handle
@@ -42,26 +31,17 @@ impl Attachment {
         Ok(successor)
     }
 
-    #[inline]
-    pub(super) fn health(&self) -> Health {
-        match self.is_dead() {
-            false => Health::Alive,
-            true if coarse_now_ms() < self.reconnect.next_error_at_ms.load(Relaxed) => Health::Dead,
-            true => Health::ErrorDue,
-        }
-    }
-
     /// If another process has already reopened the socket with this origin, takes a hold on it.
     fn hold_reopened(&'static self, origin: u64) -> Option<Socket> {
         let is_match = |id| {
-            let slot = self.segment.slot(id);
-            slot.stack.status.load(Acquire) & status::BOUND != 0 && self.origin_of(id) == origin
+            let is_bound = |slot: &Slot| slot.stack.status.load(Acquire) & status::BOUND != 0;
+            self.segment.try_slot(id).is_some_and(is_bound) && self.origin_of(id) == origin
         };
         let mut found = None;
-        self.segment.opened.for_each(MAX_SLOTS, |number| {
-            found = found.or(Some(SlotId::opened(number)).filter(|&id| is_match(id)));
+        self.segment.opened.for_each(|number| {
+            found = found.or_else(|| Some(SlotId::opened(number)).filter(|&id| is_match(id)));
         });
-        let socket = Socket::hold(self, found?);
+        let socket = Socket::hold(self, found?).ok()?;
         // The last holder may have been closing the socket at that moment, so check it again.
         self.settle();
         is_match(socket.id()).then_some(socket)
@@ -98,7 +78,7 @@ impl Handle {
         secure: impl FnOnce(&Handle) -> Result<(), Errno>,
     ) -> Result<Socket, Errno> {
         let origin = self.attachment().origin_of(self.id());
-        let _one_at_a_time = successor.lock(&successor.segment.revival_lock);
+        let _one_at_a_time = successor.lock_patiently(&successor.segment.revival_lock)?;
         if let Some(socket) = successor.hold_reopened(origin) {
             return Ok(socket);
         }
@@ -128,27 +108,14 @@ impl Handle {
         if self.prompted_at.swap(tick, Relaxed) == tick { Ok(()) } else { Err(CallError::Dormant) }
     }
 
-    /// Fails if the daemon has died. This is for calls that wait for a peer.
+    /// Fails if the daemon has died. This is for calls that wait for a peer, so a dormant socket gives
+    /// `EAGAIN` for as long as it takes.
     #[inline]
     pub(super) fn check_daemon(&self) -> Result<(), CallError> {
-        match self.attachment().health() {
-            Health::Alive => Ok(()),
-            health => {
-                self.prompt_reopen().and_then(|()| Err(self.daemon_down_error(health).into()))
-            }
+        if !self.attachment().is_dead() {
+            return Ok(());
         }
-    }
-
-    #[cold]
-    fn daemon_down_error(&self, health: Health) -> Errno {
-        match health {
-            _ if !self.is_dormant() => Errno::NETDOWN,
-            Health::ErrorDue => {
-                let next = coarse_now_ms() + ERROR_INTERVAL_MS;
-                self.attachment().reconnect.next_error_at_ms.store(next, Relaxed);
-                Errno::NETDOWN
-            }
-            _ => Errno::AGAIN,
-        }
+        self.prompt_reopen()?;
+        Err(if self.is_dormant() { CallError::AGAIN } else { Errno::NETDOWN.into() })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Handle;
-use crate::shared::{LockGuard, Opt, SharedPool, Source};
+use crate::shared::{LockGuard, Source, request, wants};
 use crate::{Errno, wake};
 
 /// How much of a source to queue.
@@ -17,14 +17,14 @@ pub(super) enum Amount {
 
 impl Handle {
     #[inline]
-    pub(super) fn lock_send_queue(&self) -> LockGuard<'static> {
+    pub(super) fn lock_send_queue(&self) -> Result<LockGuard<'static>, Errno> {
         self.lock(&self.slot().own.send_lock)
     }
 
     /// Copies from `source` into the send queue, releases `lock`, and notifies the stack.
     ///
-    /// Returns the number of bytes queued, which is 0 if the pool has no chunks or the source gives
-    /// nothing. Fails with `EAGAIN` if the queue is full.
+    /// Returns the number of bytes queued, which is 0 if the source has run dry. Fails with `EAGAIN`
+    /// if the queue is full or the pool is empty.
     #[inline(always)]
     pub(super) fn enqueue(
         &self,
@@ -32,35 +32,46 @@ impl Handle {
         source: &mut (impl Source + ?Sized),
         amount: Amount,
     ) -> Result<usize, Errno> {
-        let (attachment, id) = (self.attachment(), self.id());
-        let capacity = self.options().capacity(Opt::SendBuffer);
-        let room = self.send_room(|queued| queued < capacity).ok_or(Errno::AGAIN)?;
+        let (segment, fifo) = (&self.attachment().segment, self.send_fifo());
+        let room =
+            || segment.send_capacity(self.slot()).checked_sub(fifo.len()).filter(|&it| it > 0);
+        let room = self.or_await_room(room).ok_or(Errno::AGAIN)?;
         let (limit, at_least) = match amount {
             Amount::UpTo(limit) => (limit.min(room), 1),
             Amount::Exactly(size) => (size, size),
         };
-        let mut chunks = SharedPool::source(&attachment.segment, attachment.me(), id);
-        let count = attachment.segment.send_fifo(id).write(&mut chunks, source, limit, at_least);
+        let mut chunks = segment.send_pool(self.attachment().me()).source(self.id());
+        let count = fifo.write(&mut chunks, source, limit, at_least);
         drop(lock);
-        if count > 0 || matches!(amount, Amount::Exactly(_)) {
-            attachment.notify(id);
+        if count > 0 {
+            self.notify();
+        } else if limit > 0 && (source.remaining() > 0 || matches!(amount, Amount::Exactly(_))) {
+            // The first request frees the socket's other holders if this process dies before the second.
+            self.request(request::AWAIT_MEMORY);
+            self.slot().app.wants_space.store(wants::MEMORY, Relaxed);
+            self.request(request::AWAIT_MEMORY);
+            return Err(Errno::AGAIN);
         }
         Ok(count)
     }
 
-    /// The number of free bytes in the send queue, if `enough` accepts the number of queued bytes.
-    /// Otherwise asks the stack to signal when the queue drains.
+    /// If the socket is not writable, the stack is asked to signal when it is.
     #[inline]
-    pub(super) fn send_room(&self, enough: impl Fn(usize) -> bool) -> Option<usize> {
-        let fifo = self.attachment().segment.send_fifo(self.id());
-        let look = || {
-            let queued = fifo.len();
-            enough(queued).then(|| self.options().capacity(Opt::SendBuffer).saturating_sub(queued))
-        };
+    pub(super) fn is_writable(&self) -> bool {
+        let look = || self.attachment().segment.is_writable(self.slot()).then_some(());
+        self.or_await_room(look).is_some()
+    }
+
+    /// Returns what `look` finds. If that is nothing, asks the stack to signal when the queue drains.
+    #[inline]
+    fn or_await_room<T>(&self, look: impl Fn() -> Option<T>) -> Option<T> {
+        let wanted = &self.slot().app.wants_space;
+        if wanted.load(Relaxed) == wants::MEMORY {
+            return None;
+        }
         look().or_else(|| {
-            let wanted = &self.slot().app.wants_space;
-            if wanted.load(Relaxed) == 0 {
-                wanted.store(1, Relaxed);
+            if wanted.load(Relaxed) == wants::NOTHING {
+                wanted.store(wants::ROOM, Relaxed);
             }
             wake::barrier();
             look()

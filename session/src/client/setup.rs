@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use zerocopy::{IntoBytes, transmute};
 
+use super::stall::{self, ANSWER_TIMEOUT};
 use super::{CallError, Handle, Socket};
 use crate::control::errno_from;
 use crate::shared::{AcceptRecord, Command, Opt, SlotId, kind, request, status};
@@ -35,7 +36,7 @@ impl Handle {
         }
         self.ensure_bound()?;
         self.slot().app.backlog.store(backlog as u32, Relaxed);
-        self.claim_port(Command::Listen, None)
+        if self.is_dormant() { Ok(()) } else { self.claim_port(Command::Listen, None) }
     }
 
     /// Connects to `remote`. A non-blocking TCP socket returns `EINPROGRESS` without waiting for
@@ -52,7 +53,7 @@ impl Handle {
         let is_first_call = !self.is(kind::DIALLED);
         if is_first_call {
             self.check_route(remote.ip())?;
-            let _lock = self.lock(&self.slot().own.command_lock);
+            let _lock = self.attachment().lock_patiently(&self.slot().own.command_lock)?;
             self.issue(Command::Connect, Some(remote))?;
             self.set_kind(kind::DIALLED);
             if self.is_nonblocking() {
@@ -70,12 +71,17 @@ impl Handle {
     /// Dissolves the association, as `connect` with `AF_UNSPEC` does.
     pub fn disconnect(&self) -> Result<(), Errno> {
         let was_listening = self.is_listening();
+        if was_listening && self.is_dormant() {
+            // No stack writes the status any more, and the next must not reopen the listener.
+            self.slot().stack.status.fetch_and(!status::LISTENING, Release);
+            return Ok(());
+        }
         self.flush_datagrams();
         self.command(Command::Disconnect, None, || {
             if was_listening {
-                while self.next_connection().is_some() {}
+                while let Ok(Some(_)) = self.next_connection() {}
             } else if self.protocol() == Protocol::Tcp {
-                let unread = self.attachment().segment.receive_fifo(self.id());
+                let unread = self.receive_fifo();
                 let _lock = self.lock(&self.slot().own.receive_lock);
                 unread.consume_to(unread.tail());
             }
@@ -93,16 +99,16 @@ impl Handle {
         if self.protocol() == Protocol::Udp {
             return Err(Errno::OPNOTSUPP.into());
         }
-        self.retry_blocking(dont_wait, Opt::ReceiveTimeout, || {
-            self.check_daemon()?;
+        self.retry_taking(dont_wait, || {
             if !self.is_listening() {
                 return Err(Errno::INVAL.into());
             }
-            if self.attachment().segment.receive_fifo(self.id()).is_empty() {
+            self.check_daemon()?;
+            if self.receive_fifo().is_empty() {
                 return Err(CallError::AGAIN);
             }
             let reserved = reserve()?;
-            Ok((self.next_connection().ok_or(Errno::AGAIN)?, reserved))
+            Ok((self.next_connection()?.ok_or(Errno::AGAIN)?, reserved))
         })
     }
 
@@ -126,7 +132,8 @@ impl Handle {
             Shutdown::Write => (kind::WRITE_SHUT, request::SHUT_WRITE),
             Shutdown::Both => (kind::READ_SHUT | kind::WRITE_SHUT, request::SHUT_WRITE),
         };
-        // The send lock ensures that no write is queued after the FIN.
+        // The send lock ensures that no write is queued after the FIN. A stopped writer that keeps it
+        // loses its write.
         let lock = self.lock_send_queue();
         self.set_kind(flags);
         drop(lock);
@@ -156,20 +163,20 @@ impl Handle {
     }
 
     pub fn tcp_info(&self) -> Result<TcpInfo, Errno> {
-        if !self.is_bound() {
-            return Ok(TcpInfo { state: TcpState::Closed as u32, ..TcpInfo::default() });
+        if !self.is_bound() || self.is_dormant() {
+            let state = if self.is_listening() { TcpState::Listen } else { TcpState::Closed };
+            return Ok(TcpInfo { state: state as u32, ..TcpInfo::default() });
         }
         let read = || transmute!(self.slot().info.each_ref().map(|word| word.load(Relaxed)));
         self.command(Command::Describe, None, read)
     }
 
     pub fn queues(&self) -> QueueLengths {
-        let segment = &self.attachment().segment;
         let readable = match self.protocol() {
-            Protocol::Tcp => segment.receive_fifo(self.id()).len(),
+            Protocol::Tcp => self.receive_fifo().len(),
             Protocol::Udp => self.next_datagram_len(),
         };
-        QueueLengths { readable, unsent: segment.send_fifo(self.id()).len() }
+        QueueLengths { readable, unsent: self.send_fifo().len() }
     }
 
     /// The unspecified address of the socket's family, with port 0.
@@ -221,26 +228,29 @@ impl Handle {
         Err(error)
     }
 
-    fn next_connection(&self) -> Option<Socket> {
-        let attachment = self.attachment();
-        let queue = attachment.segment.receive_fifo(self.id());
-        let _lock = self.lock(&self.slot().own.receive_lock);
+    fn next_connection(&self) -> Result<Option<Socket>, Errno> {
+        let (attachment, queue) = (self.attachment(), self.receive_fifo());
+        let _lock = self.lock(&self.slot().own.receive_lock)?;
         while queue.len() >= size_of::<AcceptRecord>() {
-            let mut record = AcceptRecord::default();
-            let after = queue.read(queue.head(), size_of_val(&record), &mut record.as_mut_bytes());
+            let (head, mut record) = (queue.head(), AcceptRecord::default());
+            let after = queue.read(head, size_of_val(&record), &mut record.as_mut_bytes());
             let id = SlotId::new(record.slot as usize);
+            let slot = attachment
+                .segment
+                .try_slot(id)
+                .filter(|_| after.since(head) == size_of_val(&record));
             let is_current =
-                attachment.segment.slot(id).stack.generation.load(Acquire) == record.generation;
+                slot.ok_or(Errno::NOMEM)?.stack.generation.load(Acquire) == record.generation;
             // Take the hold before removing the record, so that the session always has a holder.
-            let socket = is_current.then(|| Socket::hold(attachment, id));
+            let socket = is_current.then(|| Socket::hold(attachment, id)).transpose()?;
             queue.consume_to(after);
             if let Some(socket) = socket {
                 let family = if self.is_ipv6() { kind::IPV6 } else { 0 };
                 socket.slot().own.kind.store(family | kind::DIALLED | kind::ANNOUNCED, Release);
-                return Some(socket);
+                return Ok(Some(socket));
             }
         }
-        None
+        Ok(None)
     }
 
     /// Binds or listens, with one retry after `EADDRINUSE`. The port may belong to a socket whose
@@ -263,10 +273,11 @@ impl Handle {
         address: Option<SocketAddr>,
         then: impl FnOnce() -> T,
     ) -> Result<T, Errno> {
-        let _lock = self.lock(&self.slot().own.command_lock);
+        let _lock = self.attachment().lock_patiently(&self.slot().own.command_lock)?;
         self.issue(command, address)?;
         self.await_answer()?;
-        errno_from(self.slot().stack.command_errno.load(Relaxed)).map_or_else(|| Ok(then()), Err)
+        errno_from(self.slot().stack.command_errno.load(Relaxed).into())
+            .map_or_else(|| Ok(then()), Err)
     }
 
     fn issue(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
@@ -277,7 +288,7 @@ impl Handle {
         }
         slot.app.command.store(command as u32, Relaxed);
         slot.app.commands_issued.fetch_add(1, Release);
-        self.attachment().notify(self.id());
+        self.notify();
         Ok(())
     }
 
@@ -288,7 +299,14 @@ impl Handle {
             done if done == slot.app.commands_issued.load(Acquire) => Ok(()),
             _ => Err(CallError::AGAIN),
         };
-        answered().or_else(|_| self.block(None, false, &mut answered)).map_err(CallError::errno)
+        let (mut outcome, mut began) = (answered(), None);
+        while outcome == Err(CallError::AGAIN) {
+            // The process that issued the command may have died before it notified the stack.
+            began.inspect(|_| self.notify());
+            let most = stall::next_wait(*began.get_or_insert_with(Instant::now), ANSWER_TIMEOUT)?;
+            outcome = self.block(Some(most), false, &mut answered);
+        }
+        outcome.map_err(CallError::errno)
     }
 }
 

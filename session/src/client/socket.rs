@@ -7,74 +7,105 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
-use rustix::mm::{MapFlags, ProtFlags};
-
-use super::hidden_fd::HiddenFd;
-use super::{Attachment, CallError, Wait, thread};
-use crate::control::errno_from;
+use super::{Attachment, Turnstile};
+use crate::control::{FullTable, errno_from};
+use crate::hidden_fd::HiddenFd;
 use crate::shared::{
-    Lock, LockGuard, MAX_SLOTS, Opt, OptionValues, Scope, Slot, SlotId, kind, request, status,
+    Backing, Fifo, Holds, MAX_SLOTS, Mapping, Opt, OptionValues, Owner, Released, Scope, Slot,
+    SlotId, Table, kind, request, status,
 };
 use crate::{Errno, Protocol};
-
-/// How often a thread that sleeps on a futex checks that the daemon is still running.
-const LIVENESS_TICK: Duration = Duration::from_millis(250);
 
 /// A process's own record of a slot. Its memory is never freed, so a table may keep a pointer to
 /// it and turn that into a [`Socket`] without a lock.
 pub struct Handle {
     attachment: AtomicPtr<Attachment>,
-    slot: AtomicU32,
+    slot: AtomicPtr<Slot>,
+    id: AtomicU32,
     /// The reference count: the number of [`Socket`]s in this process that point here.
     sockets: AtomicU32,
     /// The number of times that the process has dropped its hold on this slot.
     close_count: AtomicU32,
-    /// The tick in which a call last returned [`CallError::Dormant`].
+    /// The tick in which a call last returned [`Dormant`](super::CallError::Dormant).
     pub(super) prompted_at: AtomicU32,
     kernel_half: HiddenFd,
+    /// Lets one thread at a time wait to take from both halves, since the kernel would wake them all.
+    pub turnstile: Turnstile,
 }
 
-/// One [`Handle`] for each slot, in pages that cost nothing until touched.
+/// A process's identity in its application, and one [`Handle`] for each slot.
 pub(super) struct Handles {
-    all: &'static [Handle],
+    all: Table<Handle, MAX_SLOTS, 1024>,
+    /// One more than the highest slot that the process has held.
     used: AtomicUsize,
+    open_count: AtomicUsize,
+    /// The process's [`Owner`]. A fork gives the child a new one, and new `holds`.
+    me: AtomicU32,
+    holds: AtomicPtr<Holds>,
 }
 
 impl Handles {
-    pub(super) fn new() -> Result<Self, Errno> {
-        let (size, access) = (MAX_SLOTS * size_of::<Handle>(), ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the mapping is new and never unmapped, and all zeros is a valid `Handle`.
-        let all = unsafe {
-            let base =
-                rustix::mm::mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE)?;
-            std::slice::from_raw_parts(base.cast(), MAX_SLOTS)
+    pub(super) fn new(me: Owner, holds: Mapping<Holds>) -> Self {
+        // SAFETY: all zeros is a valid `Handle`.
+        let all = unsafe { Table::new(Backing::Private) };
+        let handles = Self {
+            all,
+            used: 0.into(),
+            open_count: 0.into(),
+            me: 0.into(),
+            holds: AtomicPtr::default(),
         };
-        Ok(Self { all, used: 0.into() })
+        handles.become_process(me, holds);
+        handles
     }
 
-    pub(super) fn get(&self, id: SlotId) -> &'static Handle {
-        &self.all[id.index()]
+    /// No other thread may be running.
+    pub(super) fn become_process(&self, me: Owner, holds: Mapping<Holds>) {
+        holds.pid.store(rustix::process::getpid().as_raw_nonzero().get().unsigned_abs(), Relaxed);
+        self.me.store(me.0, Release);
+        let parents = NonNull::new(self.holds.swap(holds.into_raw().as_ptr(), AcqRel));
+        // SAFETY: it came from `into_raw`, and no call that uses it is under way.
+        drop(parents.map(|parents| unsafe { Mapping::from_raw(parents) }));
     }
 
-    /// After a fork, rebuilds the reference counts from `kept`, and closes the sessions that have
-    /// no reference left.
+    #[inline]
+    pub(super) fn me(&self) -> Owner {
+        Owner(self.me.load(Acquire))
+    }
+
+    #[inline]
+    pub(super) fn holds(&self) -> &Holds {
+        // SAFETY: the mapping ends only at a fork, between calls.
+        unsafe { &*self.holds.load(Acquire) }
+    }
+
+    /// The number of sessions that the process holds.
+    pub(super) fn open_count(&self) -> usize {
+        self.open_count.load(Acquire)
+    }
+
+    /// After a fork, rebuilds the reference counts from `kept`.
     pub(super) fn recount(
         &self,
         attachment: &'static Attachment,
         kept: impl Iterator<Item = &'static Handle>,
     ) {
-        let used = &self.all[..self.used.load(Acquire)];
-        for handle in used.iter().filter(|handle| handle.sockets.load(Relaxed) != 0) {
-            handle.sockets.store(0, Relaxed);
-        }
+        let mut counts = vec![0; self.used.load(Acquire)];
         for handle in kept.filter(|handle| ptr::eq(handle.attachment(), attachment)) {
-            handle.sockets.fetch_add(1, Relaxed);
+            counts[handle.id().index()] += 1;
+            handle.turnstile.reset();
         }
-        attachment.segment.held[attachment.me().index()].for_each(used.len(), |index| {
-            if self.all[index].sockets.load(Relaxed) == 0 {
-                drop(Socket::hold(attachment, SlotId::new(index)));
+        self.open_count.store(counts.iter().filter(|&&count| count > 0).count(), Release);
+        // Only the counts that differ are written, since each write copies one of the parent's pages.
+        for (index, count) in counts.into_iter().enumerate() {
+            let handle = self.all.get_if_mapped(index);
+            if let Some(handle) = handle.filter(|it| it.sockets.load(Relaxed) != count) {
+                handle.sockets.store(count, Relaxed);
+                if count == 0 {
+                    handle.forget();
+                }
             }
-        });
+        }
     }
 }
 
@@ -88,23 +119,38 @@ impl Socket {
         protocol: Protocol,
         ipv6: bool,
     ) -> Result<Self, Errno> {
-        let socket = Self::hold(attachment, attachment.claim_slot(protocol).ok_or(Errno::NFILE)?);
+        let _change = attachment.handles.holds().begin_change();
+        let id = attachment.claim_slot(protocol).ok_or_else(|| {
+            attachment.report_full(FullTable::Slots);
+            Errno::NFILE
+        })?;
+        let socket = Self::hold(attachment, id)
+            .inspect_err(|_| attachment.segment.opened.remove(id.number()))?;
         let udp = if protocol == Protocol::Udp { kind::UDP } else { 0 };
         socket.slot().own.origin.store(0, Relaxed);
         socket.slot().own.kind.store(udp | if ipv6 { kind::IPV6 } else { 0 }, Release);
         Ok(socket)
     }
 
-    pub(super) fn hold(attachment: &'static Attachment, id: SlotId) -> Self {
-        let handle = attachment.handles.get(id);
+    /// Fails only if the process has no address space left.
+    pub(super) fn hold(attachment: &'static Attachment, id: SlotId) -> Result<Self, Errno> {
+        let Attachment { handles, segment, .. } = attachment;
+        let mapped = handles.all.get(id.index()).zip(segment.try_slot(id)).zip(segment.tally(id));
+        let ((handle, slot), tally) = mapped.ok_or(Errno::NOMEM)?;
         handle.attachment.store(ptr::from_ref(attachment).cast_mut(), Relaxed);
-        handle.slot.store(id.index() as u32, Relaxed);
-        if attachment.handles.used.load(Relaxed) <= id.index() {
-            attachment.handles.used.fetch_max(id.index() + 1, AcqRel);
+        handle.slot.store(ptr::from_ref(slot).cast_mut(), Relaxed);
+        handle.id.store(id.index() as u32, Relaxed);
+        if handles.used.load(Relaxed) <= id.index() {
+            segment.slots_end.fetch_max(id.index() as u32 + 1, SeqCst);
+            handles.used.fetch_max(id.index() + 1, AcqRel);
         }
-        handle.sockets.fetch_add(1, AcqRel);
-        attachment.segment.held[attachment.me().index()].insert(id.index());
-        Self(handle)
+        if handle.sockets.fetch_add(1, AcqRel) == 0 {
+            handles.open_count.fetch_add(1, AcqRel);
+        }
+        if !attachment.has_died() {
+            handles.holds().add(handles.me(), id, tally);
+        }
+        Ok(Self(handle))
     }
 
     /// Takes another reference, unless the process has already dropped its last one.
@@ -131,13 +177,7 @@ impl Socket {
 
     /// Whether dropping this reference would close the session, not counting tokens.
     pub(super) fn is_last_holder(&self) -> bool {
-        let (segment, me) = (&self.attachment().segment, self.attachment().me().index());
-        let holds = |index: usize| {
-            segment.processes[index].owner.load(Acquire) != 0
-                && segment.held[index].contains(self.id().index())
-        };
-        self.sockets.load(Acquire) == 1
-            && !(0..segment.processes.len()).any(|index| index != me && holds(index))
+        self.sockets.load(Acquire) == 1 && self.holders() <= 1
     }
 }
 
@@ -231,7 +271,7 @@ impl Handle {
         }
         self.options().set(option, value)?;
         match option.scope() {
-            _ if !self.is_bound() => {}
+            _ if !self.is_bound() || self.attachment().is_dead() => {}
             Scope::Stack if self.protocol() == Protocol::Udp => {
                 self.request(request::OPTIONS_CHANGED | request::SIGNAL);
                 // The stack must apply the change before it sends the next datagram.
@@ -251,12 +291,13 @@ impl Handle {
     }
 
     /// Takes the pending error, as `SO_ERROR` does. After the daemon's death, every call returns an
-    /// error.
+    /// error, unless the socket is dormant.
     #[inline]
     pub fn take_error(&self) -> Option<Errno> {
         if self.attachment().is_dead() {
             let is_connection = self.is(kind::DIALLED);
-            return Some(if is_connection { Errno::CONNRESET } else { Errno::NETDOWN });
+            let error = if is_connection { Errno::CONNRESET } else { Errno::NETDOWN };
+            return (!self.is_dormant()).then_some(error);
         }
         let error = &self.slot().stack.error;
         if error.load(Acquire) == 0 { None } else { errno_from(error.swap(0, AcqRel)) }
@@ -264,7 +305,7 @@ impl Handle {
 
     #[inline]
     pub(super) fn id(&self) -> SlotId {
-        SlotId::new(self.slot.load(Relaxed) as usize)
+        SlotId::new(self.id.load(Relaxed) as usize)
     }
 
     #[inline]
@@ -274,7 +315,23 @@ impl Handle {
 
     #[inline]
     pub(super) fn slot(&self) -> &'static Slot {
-        self.attachment().segment.slot(self.id())
+        // SAFETY: `hold` stored a `&'static` before anyone could name this handle.
+        unsafe { &*self.slot.load(Relaxed) }
+    }
+
+    #[inline]
+    pub(super) fn send_fifo(&self) -> Fifo<'static> {
+        self.attachment().segment.send_fifo(self.slot())
+    }
+
+    #[inline]
+    pub(super) fn receive_fifo(&self) -> Fifo<'static> {
+        self.attachment().segment.receive_fifo(self.slot())
+    }
+
+    #[inline]
+    pub(super) fn notify(&self) {
+        self.attachment().notify(self.id(), self.slot());
     }
 
     #[inline]
@@ -298,12 +355,7 @@ impl Handle {
 
     pub(super) fn request(&self, flags: u32) {
         self.slot().app.requests.fetch_or(flags, AcqRel);
-        self.attachment().notify(self.id());
-    }
-
-    #[inline]
-    pub(super) fn lock<'a>(&self, lock: &'a Lock) -> LockGuard<'a> {
-        self.attachment().lock(lock)
+        self.notify();
     }
 
     /// Wakes every thread that waits on this session, so that it checks the state again.
@@ -311,74 +363,72 @@ impl Handle {
         self.request(request::SIGNAL);
     }
 
-    /// Repeats `attempt` until it gives something other than `EAGAIN`, if the call may block.
+    /// The handle, which is never freed.
     #[inline]
-    pub(super) fn retry_blocking<T>(
-        &self,
-        dont_wait: bool,
-        timeout: Opt,
-        mut attempt: impl FnMut() -> Result<T, CallError>,
-    ) -> Result<T, CallError> {
-        match attempt() {
-            Err(CallError::AGAIN) if !dont_wait && !self.is_nonblocking() => {
-                self.block(self.timeout(timeout), true, &mut attempt)
-            }
-            Err(CallError::AGAIN) if self.attachment().has_died_cached() => attempt(),
-            done => done,
-        }
+    pub(super) fn to_static(&self) -> &'static Self {
+        // SAFETY: every handle lies in the table of an attachment, and those are leaked.
+        unsafe { &*ptr::from_ref(self) }
     }
 
-    /// Repeats `attempt` while it gives `EAGAIN` and there is time, sleeping until the session
-    /// changes. The session may close meanwhile.
-    pub fn block<T>(
-        &self,
-        timeout: Option<Duration>,
-        interruptible: bool,
-        attempt: &mut dyn FnMut() -> Result<T, CallError>,
-    ) -> Result<T, CallError> {
-        let (mut wait, sleep_flag) = (Wait::new(timeout), &self.slot().watchers.futex);
-        loop {
-            let armed = (!wait.spin()).then(|| sleep_flag.arm());
-            match attempt() {
-                Err(CallError::AGAIN) if !wait.remaining().is_zero() => {}
-                done => return done,
-            }
-            if interruptible {
-                // signal(7): a call with a timeout is never restarted.
-                thread::check_signals()
-                    .map_err(|error| timeout.map_or(error, |_| Errno::INTR.into()))?;
-            }
-            if let Some(armed) = armed.filter(|_| !self.attachment().has_died_cached()) {
-                let tick = wait.remaining().min(LIVENESS_TICK);
-                if interruptible {
-                    thread::sleep_on_futex(sleep_flag.word(), armed, tick);
-                } else {
-                    let (shared, tick) =
-                        (rustix::thread::futex::Flags::empty(), super::timespec(tick));
-                    let _ =
-                        rustix::thread::futex::wait(sleep_flag.word(), shared, armed, Some(&tick));
-                }
-            }
-        }
+    pub(super) fn holders(&self) -> u32 {
+        self.attachment().segment.tally(self.id()).map_or(0, |tally| tally.holders())
+    }
+
+    /// Ends the process's own record of the session.
+    fn forget(&self) {
+        self.kernel_half.close();
+        self.close_count.fetch_add(1, AcqRel);
+        self.turnstile.reset();
     }
 
     fn drop_hold(&self) {
-        let (attachment, id, slot) = (self.attachment(), self.id(), self.slot());
-        self.kernel_half.close();
-        self.close_count.fetch_add(1, AcqRel);
-        if attachment.is_dead() {
-            return;
+        let (attachment, slot) = (self.attachment(), self.slot());
+        self.forget();
+        let still_open = attachment.handles.open_count.fetch_sub(1, AcqRel) - 1;
+        if attachment.has_died() {
+            return self.drop_hold_without_daemon(still_open);
         }
         // Read these first: once this process has dropped its hold, the slot may be reused for
         // another session.
         let generation = slot.stack.generation.load(Acquire);
         let was_listening = self.is_listening();
-        attachment.segment.held[attachment.me().index()].remove(id.index());
-        slot.app.released.fetch_max(generation.wrapping_add(1), SeqCst);
-        attachment.notify(id);
-        if was_listening {
+        let change = attachment.handles.holds().begin_change();
+        let how = if self.leave_tally() { Released::ByLastHolder } else { Released::Cleanly };
+        slot.note_release(generation, how);
+        self.notify();
+        drop(change);
+        if was_listening && self.holders() == 0 {
             // From the moment that `close` returns, connections must be refused.
             attachment.settle();
+        }
+    }
+
+    /// Returns whether this process was the last holder.
+    fn leave_tally(&self) -> bool {
+        let Attachment { handles, segment, .. } = self.attachment();
+        segment
+            .tally(self.id())
+            .is_some_and(|tally| handles.holds().remove(handles.me(), self.id(), tally))
+    }
+
+    /// Nobody else will free the memory of the bytes that were never read.
+    #[cold]
+    fn drop_hold_without_daemon(&self, still_open: usize) {
+        let attachment = self.attachment();
+        if attachment.has_daemon_stopped()
+            && !attachment.reconnect.has_uncounted_holders.load(Relaxed)
+        {
+            self.leave_tally();
+            if self.holders() == 0 {
+                self.receive_fifo().consume_to(self.receive_fifo().tail());
+            }
+            // The search is slow, so a process that closes thousands of sockets makes only a few.
+            if still_open < 16 || still_open.is_power_of_two() {
+                attachment.segment.discard_all_but_unread();
+            }
+        }
+        if still_open == 0 {
+            attachment.close_descriptors();
         }
     }
 }

@@ -46,10 +46,10 @@ impl Handle {
         sink: &mut (impl Sink + ?Sized),
         flags: Flags,
     ) -> Result<usize, CallError> {
-        let low_water = if flags.wait_all { usize::MAX } else { self.low_water() };
+        let low_water = if flags.wait_all { usize::MAX } else { self.options().low_water() };
         let target = low_water.min(sink.remaining());
         let may_wait = !flags.dont_wait && !self.is_nonblocking();
-        let fifo = self.attachment().segment.receive_fifo(self.id());
+        let fifo = self.receive_fifo();
         let mut received = 0;
         let outcome = self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
             // Read the status before the queue: the stack delivers all data before it reports the
@@ -59,7 +59,7 @@ impl Handle {
             let peeks_too_early =
                 flags.peek && may_wait && queued < target && !self.is_read_over(status);
             if queued > 0 && !peeks_too_early {
-                let (count, sink_stalled) = self.receive_queued(fifo, sink, flags.peek);
+                let (count, sink_stalled) = self.receive_queued(fifo, sink, flags.peek)?;
                 received += count;
                 if received >= target || sink_stalled || flags.peek && count > 0 {
                     return Ok(());
@@ -73,18 +73,13 @@ impl Handle {
         if received > 0 { Ok(received) } else { outcome.map(|()| 0) }
     }
 
-    pub(super) fn low_water(&self) -> usize {
-        let wanted = self.options().get(Opt::ReceiveLowWater).max(1) as usize;
-        wanted.min(self.options().capacity(Opt::ReceiveBuffer) / 2)
-    }
-
     /// Advances the receive queue's head, and notifies the stack if it is waiting for room.
     #[inline]
     pub(super) fn consume(&self, fifo: Fifo, head: Cursor) {
         fifo.consume_to(head);
         wake::barrier();
         if self.slot().stack.wants_room.load(Relaxed) != 0 {
-            self.attachment().notify(self.id());
+            self.notify();
         }
     }
 
@@ -95,16 +90,13 @@ impl Handle {
         source: &mut (impl Source + ?Sized),
         report_error: bool,
     ) -> Result<(usize, bool), Errno> {
-        let lock = self.lock_send_queue();
+        let lock = self.lock_send_queue()?;
         self.check_sendable(report_error)?;
         let wanted = source.remaining();
         if wanted == 0 {
             return Ok((0, true));
         }
         let count = self.enqueue(lock, source, Amount::UpTo(wanted.min(PIECE)))?;
-        if count == 0 && source.remaining() > 0 {
-            return Err(self.attachment().out_of_send_memory());
-        }
         Ok((count, source.remaining() == 0))
     }
 
@@ -113,7 +105,7 @@ impl Handle {
         let status = self.status();
         // Check on the daemon here, since a program that only sends has no other way to notice its
         // death.
-        if status & status::FAILED != 0 || self.attachment().has_died_cached() {
+        if status & status::FAILED != 0 || self.attachment().has_died() {
             return Err(report_error.then(|| self.take_error()).flatten().unwrap_or(Errno::PIPE));
         }
         match self.slot().own.kind.load(Acquire) & (kind::DIALLED | kind::WRITE_SHUT) {
@@ -130,18 +122,21 @@ impl Handle {
         fifo: Fifo,
         sink: &mut (impl Sink + ?Sized),
         peek: bool,
-    ) -> (usize, bool) {
+    ) -> Result<(usize, bool), Errno> {
         if !self.is(kind::DIALLED) {
-            return (0, false);
+            return Ok((0, false));
         }
-        let _lock = self.lock(&self.slot().own.receive_lock);
+        let _lock = self.lock(&self.slot().own.receive_lock)?;
         let head = fifo.head();
         let offered = fifo.len_from(head).min(sink.remaining());
         let end = fifo.read(head, offered, sink);
+        if end == head && !fifo.can_reach(head, offered.min(1)) {
+            return Err(Errno::NOMEM);
+        }
         if !peek {
             self.consume(fifo, end);
         }
-        (end.since(head), end.since(head) < offered)
+        Ok((end.since(head), end.since(head) < offered))
     }
 
     fn is_read_over(&self, status: u32) -> bool {

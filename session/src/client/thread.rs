@@ -174,12 +174,34 @@ pub fn check_signals() -> Result<(), CallError> {
 }
 
 /// Sleeps while `word` holds `value`. Spurious wake-ups are possible.
-pub(super) fn sleep_on_futex(word: &AtomicU32, value: u32, timeout: Duration) {
+pub(super) fn sleep_on_futex(word: &AtomicU32, value: u32, timeout: Duration) -> Result<(), Errno> {
     let (word, wait) = (word.as_ptr() as usize, libc::FUTEX_WAIT as usize);
     // SAFETY: the word and the timeout outlive the call.
-    with_timeout(timeout, |timeout| unsafe {
+    let outcome = with_timeout(timeout, |timeout| unsafe {
         cancellable_syscall(libc::SYS_futex, [word, wait, value as usize, timeout, 0, 0])
     });
+    check(outcome).map(drop)
+}
+
+/// Sleeps while both words hold their values. It returns at once if `futex_waitv` cannot be used, as
+/// before Linux 5.16.
+pub(super) fn sleep_on_futexes(
+    words: [(&AtomicU32, u32); 2],
+    timeout: Duration,
+) -> Result<(), Errno> {
+    const FUTEX_32: u64 = 2;
+    if has_seccomp_filter() {
+        return Err(Errno::NOSYS);
+    }
+    let entries = words.map(|(word, value)| [value.into(), word.as_ptr() as u64, FUTEX_32]);
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let deadline = Duration::new(now.tv_sec as u64, now.tv_nsec as u32) + timeout;
+    let (list, clock) = (entries.as_ptr() as usize, libc::CLOCK_MONOTONIC as usize);
+    // SAFETY: the words, the entries and the deadline outlive the call.
+    let outcome = with_timeout(deadline, |deadline| unsafe {
+        cancellable_syscall(libc::SYS_futex_waitv, [list, entries.len(), 0, deadline, clock, 0])
+    });
+    check(outcome).map(drop)
 }
 
 /// Sleeps in `ppoll`, and returns the number of ready entries.

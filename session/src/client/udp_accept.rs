@@ -37,14 +37,15 @@ struct Queued {
 
 impl PeerListener {
     pub fn accept(&mut self, listener: &Handle) -> Result<Peer, CallError> {
-        let fifo = listener.attachment().segment.receive_fifo(listener.id());
+        let fifo = listener.receive_fifo();
         let first = listener.retry_blocking(false, Opt::ReceiveTimeout, || {
+            listener.check_daemon()?;
             listener.take_error().map_or(Ok(()), Err)?;
             queued(fifo).next().map(|first| first.info).ok_or(CallError::AGAIN)
         })?;
         // From here on the host gives the peer's datagrams to the new socket.
         let socket = connect_to_peer(listener, &first);
-        let _lock = listener.lock(&listener.slot().own.receive_lock);
+        let _lock = listener.attachment().lock_patiently(&listener.slot().own.receive_lock)?;
         let mut early = VecDeque::new();
         let is_from_peer =
             |it: &Queued| (it.info.remote, it.info.local) == (first.remote, first.local);
@@ -62,7 +63,7 @@ impl PeerListener {
 
     /// The number of peers that are waiting to be accepted.
     pub fn backlog(&self, listener: &Handle) -> usize {
-        let all = queued(listener.attachment().segment.receive_fifo(listener.id()));
+        let all = queued(listener.receive_fifo());
         let waiting = all.filter(|it| !self.taken.contains(&it.start.position));
         waiting.map(|it| it.info.remote).collect::<HashSet<_>>().len()
     }
@@ -88,7 +89,7 @@ fn queued(fifo: Fifo) -> impl Iterator<Item = Queued> {
     let mut start = head;
     std::iter::from_fn(move || {
         let mut header = DatagramHeader::default();
-        (start.since(head) < len).then(|| {
+        (start.since(head) < len && fifo.can_reach(start, 1)).then(|| {
             let payload = fifo.read(start, DatagramHeader::SIZE, &mut header.as_mut_bytes());
             let end = fifo.skip(payload, header.payload_len());
             Queued { start: std::mem::replace(&mut start, end), info: header.info(), payload, end }

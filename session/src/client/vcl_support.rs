@@ -42,6 +42,6 @@ impl Handle {
 
     /// The number of connections in a listener's accept queue.
     pub fn backlog(&self) -> usize {
-        self.attachment().segment.receive_fifo(self.id()).len() / size_of::<AcceptRecord>()
+        self.receive_fifo().len() / size_of::<AcceptRecord>()
     }
 }

@@ -3,7 +3,7 @@
 use super::send_queue::Amount;
 use super::{CallError, Flags, Handle};
 use crate::Errno;
-use crate::shared::{Opt, Sink, Source, Span};
+use crate::shared::{CHUNK_SIZE, Opt, Sink, Source, Span};
 
 /// The most bytes that [`Handle::send_whole`] accepts.
 const MAX_WHOLE: usize = 16 << 20;
@@ -37,15 +37,18 @@ impl Handle {
         flags: Flags,
         view: impl FnMut(Span) -> bool,
     ) -> Result<usize, CallError> {
-        let fifo = self.attachment().segment.receive_fifo(self.id());
+        let fifo = self.receive_fifo();
         let mut viewer = Viewer { remaining: limit, view };
         self.retry_blocking(flags.dont_wait, Opt::ReceiveTimeout, || {
             let status = self.status();
-            let _lock = self.lock(&self.slot().own.receive_lock);
+            let _lock = self.lock(&self.slot().own.receive_lock)?;
             let fresh = fifo.len().saturating_sub(skip);
             if fresh == 0 || self.is_listening() {
                 return Ok(self.why_no_data(status).map(|()| 0)?);
             }
+            fifo.can_reach(fifo.head(), skip + fresh.min(limit))
+                .then_some(())
+                .ok_or(Errno::NOMEM)?;
             let start = fifo.skip(fifo.head(), skip);
             Ok(fifo.read(start, fresh, &mut viewer).since(start))
         })
@@ -53,8 +56,8 @@ impl Handle {
 
     /// Consumes `count` received bytes, or all if there are fewer.
     pub fn release(&self, count: usize) {
-        let fifo = self.attachment().segment.receive_fifo(self.id());
-        let _lock = self.lock(&self.slot().own.receive_lock);
+        let fifo = self.receive_fifo();
+        let _lock = self.attachment().lock_patiently(&self.slot().own.receive_lock);
         if !self.is_listening() {
             self.consume(fifo, fifo.skip(fifo.head(), count.min(fifo.len())));
         }
@@ -63,14 +66,14 @@ impl Handle {
     /// Sends all of `source` or none. Like a datagram, it may overfill the buffer.
     pub fn send_whole(&self, source: &mut (impl Source + ?Sized)) -> Result<usize, CallError> {
         let size = source.remaining();
-        if size > MAX_WHOLE {
+        let pool = self.attachment().segment.send_pool(self.attachment().me());
+        if size > MAX_WHOLE.min(pool.capacity() * CHUNK_SIZE / 2) {
             return Err(Errno::MSGSIZE.into());
         }
         self.retry_blocking(false, Opt::SendTimeout, || {
-            let lock = self.lock_send_queue();
+            let lock = self.lock_send_queue()?;
             self.check_sendable(true)?;
-            let written = self.enqueue(lock, source, Amount::Exactly(size))?;
-            (written == size).then_some(size).ok_or(Errno::NOBUFS.into())
+            Ok(self.enqueue(lock, source, Amount::Exactly(size))?)
         })
     }
 }

@@ -15,8 +15,11 @@ mod span;
 mod write_ahead;
 
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::limits::CHUNKS;
+use super::table::Table;
 use crate::sync::{AtomicU32, AtomicU64};
 pub use span::{Sink, Source, Span, copy};
 pub use write_ahead::WriteAhead;
@@ -25,6 +28,8 @@ pub const CHUNK_SIZE: usize = 16 << 10;
 /// The distance between chunks. The extra cache line puts their first bytes in different cache
 /// sets.
 pub(super) const CHUNK_STRIDE: usize = CHUNK_SIZE + 64;
+pub(super) const CHUNKS_PER_EXTENT: usize = 64;
+pub(super) type ChunkTable = Table<[AtomicU8; CHUNK_STRIDE], CHUNKS, CHUNKS_PER_EXTENT>;
 /// No queue is longer than this. Cursors that say otherwise are corrupt.
 const MAX_LEN: usize = 64 << 20;
 const NO_CHUNK: u32 = 0;
@@ -78,19 +83,17 @@ pub struct Fifo<'a> {
     producer: &'a ProducerWords,
     head: &'a AtomicU64,
     /// For each chunk, the next in its chain.
-    links: &'a [AtomicU32],
-    data: *mut u8,
+    links: &'a [AtomicU32; CHUNKS],
+    data: &'a ChunkTable,
 }
 
 impl<'a> Fifo<'a> {
-    /// # Safety
-    /// For all of `'a`, `data` must point to `links.len()` strides that no reference covers.
     #[inline]
-    pub(super) unsafe fn new(
+    pub(super) fn new(
         producer: &'a ProducerWords,
         head: &'a AtomicU64,
-        links: &'a [AtomicU32],
-        data: *mut u8,
+        links: &'a [AtomicU32; CHUNKS],
+        data: &'a ChunkTable,
     ) -> Self {
         Self { producer, head, links, data }
     }
@@ -145,7 +148,9 @@ impl<'a> Fifo<'a> {
                 self.link(last_chunk).store(next, Relaxed);
                 (last_chunk, added) = (next, added + 1);
             }
-            let span = self.span(last_chunk, offset, wanted - end.since(published));
+            let Some(span) = self.span(last_chunk, offset, wanted - end.since(published)) else {
+                break;
+            };
             let filled = source.fill(span).min(span.len);
             if filled > 0 {
                 end = Cursor {
@@ -179,6 +184,22 @@ impl<'a> Fifo<'a> {
         }
     }
 
+    pub(super) fn has_chunks(&self) -> bool {
+        Cursor::load(&self.producer.start).chunk != NO_CHUNK
+    }
+
+    /// Whether `release_consumed` may have anything to give back.
+    pub(super) fn has_consumed_chunks(&self) -> bool {
+        let head = self.head();
+        self.is_unused_from(head) || head.since(Cursor::load(&self.producer.start)) > CHUNK_SIZE
+    }
+
+    /// Whether the process can map the chunks that hold the `count` bytes after `from`.
+    #[inline]
+    pub fn can_reach(&self, from: Cursor, count: usize) -> bool {
+        self.skip(from, count).since(from) == count
+    }
+
     /// Copies out up to `count` bytes after `from`, and returns where it stopped. The caller must
     /// have seen that they are queued.
     #[inline]
@@ -208,7 +229,7 @@ impl<'a> Fifo<'a> {
                 _ if offset == 0 => self.link(at.chunk).load(Relaxed),
                 _ => at.chunk,
             };
-            let span = self.span(chunk, offset, count - at.since(from));
+            let Some(span) = self.span(chunk, offset, count - at.since(from)) else { break };
             let taken = visit(span).min(span.len);
             if taken > 0 {
                 at = Cursor { position: at.position.wrapping_add(taken as u32), chunk };
@@ -277,9 +298,11 @@ impl<'a> Fifo<'a> {
         &self.links[self.checked(chunk)]
     }
 
+    /// Gives `None` if the process has no address space left for the chunk.
     #[inline]
-    fn span(&self, chunk: u32, offset: usize, limit: usize) -> Span<'a> {
-        let start = self.data.wrapping_add(self.checked(chunk) * CHUNK_STRIDE + offset);
-        Span { start, len: limit.min(CHUNK_SIZE - offset), memory: PhantomData }
+    fn span(&self, chunk: u32, offset: usize, limit: usize) -> Option<Span<'a>> {
+        let start = self.data.address(self.checked(chunk))?.as_ptr().cast::<u8>();
+        let len = limit.min(CHUNK_SIZE - offset);
+        Some(Span { start: start.wrapping_add(offset), len, memory: PhantomData })
     }
 }

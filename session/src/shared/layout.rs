@@ -1,19 +1,17 @@
-//! The layout of a segment's tables, and who writes each. The segment is sparse: only pages that
-//! are touched take memory.
+//! The layout of a segment's header and of its tables' items, and who writes each.
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::limits::{
-    CHUNKS, MAX_EVENT_SETS, MAX_LCORES, MAX_PROCESSES, MAX_SLOTS, MAX_WAKE_SOCKETS,
-};
+use super::claims::Claims;
+use super::limits::{MAX_LCORES, MAX_PROCESSES, MAX_SLOTS, MAX_WATCHERS};
 use super::lock::Lock;
+use super::pool::{ChunkStates, Usage};
 use super::routes::SharedRoutes;
-use super::shared_pool::SharedPool;
-use super::slot::{Slot, WakeSockets};
+use super::watchers::{HighWatchers, LowWatchers, WatcherSet};
 use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};
 
 /// Must be raised whenever the layout or the control messages change.
-pub const LAYOUT_VERSION: u32 = 6;
+pub const LAYOUT_VERSION: u32 = 7;
 
 /// Why a socket was left to the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,77 +43,81 @@ impl KernelReason {
     }
 }
 
-/// The start of a segment. The chunks follow it.
-#[repr(C)]
-pub struct Shared {
+/// The start of a segment, which every process maps. The tables follow it.
+#[repr(C, align(4096))]
+pub struct Header {
     /// The number of sockets left to the kernel for each reason. The application writes it.
     pub kernel_sockets: [AtomicU64; KernelReason::ALL.len()],
     /// The number of connections accepted and datagrams moved by the kernel half of a wildcard
     /// socket. The application writes it.
     pub kernel_half_uses: AtomicU64,
-    /// The number of sends refused for lack of queue memory. The application writes it.
-    pub sends_refused: AtomicU64,
     /// A process holds this while it looks for a listener from an earlier daemon, or reopens it.
     /// The daemon never takes it.
     pub revival_lock: Lock,
-    /// For each lcore, the sessions that it should look at. The application adds to an inbox and
-    /// the lcore drains it. The lcore also adds sessions that it must look at again.
-    pub inboxes: [Inbox; MAX_LCORES],
+    /// One more than the highest slot that a process has ever held.
+    pub(crate) slots_end: AtomicU32,
+    /// Counts the processes that have been added, so that each gets a new `Owner`.
+    pub(super) process_serial: AtomicU32,
+    /// The number of chunks that the send queues may use. The daemon writes it.
+    pub(super) send_chunks: AtomicU32,
+    pub(super) send_usage: Usage,
+    pub(super) accept_usage: Usage,
+    pub(super) receive_usage: [Usage; MAX_LCORES],
     /// Which of the application's own (even) slots are taken. The application sets a bit, and the
     /// lcore clears it when the session has ended.
     pub opened: Mask<{ MAX_SLOTS / 2 / 64 }>,
-    /// Which event sets are in use. The application sets and clears the bits, and the lcores clear
-    /// those of a process that has died.
-    pub event_sets_taken: Mask<{ MAX_EVENT_SETS / 64 }>,
-    /// The process that took each event set, so that the set can be freed when that process dies.
-    /// It has the same writers as `event_sets_taken`.
-    pub event_set_owners: [AtomicU32; MAX_EVENT_SETS],
-    /// A thread arms its wake socket's flag before it sleeps. The lcore that wakes it disarms the
-    /// flag, or else the thread does.
-    pub wake_sockets: [WakeSocket; MAX_WAKE_SOCKETS],
-    /// The application's processes, by [`Owner::index`](super::Owner::index).
-    pub processes: [Process; MAX_PROCESSES],
-    /// For each process, the sessions that it holds. A session closes when no process or token
-    /// holds it. Each process writes its own mask; the lcores copy it at a fork and clear it at
-    /// death.
-    pub held: [Mask<{ MAX_SLOTS / 64 }>; MAX_PROCESSES],
-    pub event_sets: [SharedEventSet; MAX_EVENT_SETS],
+    /// The `Owner` of each process, or 0 once the daemon has seen it die.
+    pub(super) processes: [AtomicU32; MAX_PROCESSES],
+    /// Which entries of `processes` are taken. A child's is in its parent's name until the daemon
+    /// has heard of the fork.
+    pub process_claims: Claims<MAX_PROCESSES>,
+    pub event_set_claims: Claims<MAX_WATCHERS>,
+    pub waiter_claims: Claims<MAX_WATCHERS>,
     /// The destinations to which the host has a route. The daemon writes this and the next two.
     pub routes: SharedRoutes,
     /// The host's own addresses, each as a host route.
     pub addresses: SharedRoutes,
     /// The host's own addresses, each with its prefix length.
     pub subnets: SharedRoutes,
-    /// The application's chunk pool. The daemon writes only its limit.
-    pub send_pool: SharedPool,
-    /// For each chunk of a send queue, the next in its chain. The application writes it.
-    pub(super) send_links: [AtomicU32; CHUNKS],
-    /// For each chunk of a receive queue, the next in its chain. The lcores write it.
-    pub(super) receive_links: [AtomicU32; CHUNKS],
-    /// One for each session. See [`Slot`] for who writes which part.
-    pub(super) slots: [Slot; MAX_SLOTS],
+    /// The application writes this, and so does the daemon when it takes unused chunks back.
+    pub(super) send_states: ChunkStates,
+    /// The daemon writes this.
+    pub(super) receive_states: ChunkStates,
 }
 
-#[repr(C)]
-pub struct Process {
-    /// The process's `Owner`, or 0 once the daemon has seen it die. The lcores write it.
-    pub owner: AtomicU32,
-    /// The process writes this itself, so it is for display only.
-    pub pid: AtomicU32,
-}
+/// The sessions that one lcore should look at. The application adds to the inbox and the lcore
+/// drains it. The daemon also adds sessions that the lcore must look at again.
+#[repr(C, align(4096))]
+pub(super) struct LcoreInbox(pub Inbox);
 
-/// The sleep flag of a wake socket: a socket pair on which the daemon wakes a thread that waits for
-/// kernel descriptors too.
+/// A thread that sleeps on several sessions, or is one of several that wait to take from one.
 #[repr(C, align(64))]
-pub struct WakeSocket(pub SleepFlag);
+pub struct Waiter {
+    /// The thread arms it before it sleeps. The lcore that wakes it disarms it, or else the thread
+    /// does.
+    pub flag: SleepFlag,
+    /// Set while the thread sleeps on its wake socket. Otherwise `flag` serves as a futex.
+    pub uses_socket: AtomicU32,
+    /// One more than the slot from which the thread will take one connection or datagram, or 0.
+    /// Only as many such threads are woken as there are things to take.
+    pub takes_from: AtomicU32,
+}
 
 /// The shared half of an epoll instance.
-#[repr(C)]
+#[repr(C, align(4096))]
 pub struct SharedEventSet {
-    /// The wake sockets of the threads that sleep on this set. Threads add theirs, and the lcore
-    /// that wakes them removes them.
-    pub sleepers: WakeSockets,
+    low_sleepers: LowWatchers,
     /// The sessions that have had an event. The lcores add them, and the application drains the
     /// set.
     pub ready: ReadySet,
+    high_sleepers: HighWatchers,
+}
+
+impl SharedEventSet {
+    /// The waiters that sleep on this set. Threads add theirs, and the lcore that wakes them removes
+    /// them.
+    #[inline]
+    pub fn sleepers<'a>(&'a self) -> WatcherSet<'a, impl Fn() -> Option<&'a HighWatchers>> {
+        WatcherSet::new(&self.low_sleepers, || Some(&self.high_sleepers))
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! The lock word names the process that holds it, so another can take the lock over once the daemon
 //! has seen that process die. What it guards is consistent after every single store, so nothing
-//! needs repair. The stack never takes it.
+//! needs repair. An lcore never takes it, and the rest of the daemon never waits for it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -15,6 +15,9 @@ use crate::sync::AtomicU32;
 pub struct Owner(pub u32);
 
 impl Owner {
+    /// The daemon, which has the first entry in the table.
+    pub const DAEMON: Self = Self(MAX_PROCESSES as u32);
+
     pub fn new(index: usize, serial: u32) -> Self {
         let serials = u32::MAX / MAX_PROCESSES as u32;
         Self((serial % serials + 1) * MAX_PROCESSES as u32 + index as u32)
@@ -37,22 +40,27 @@ impl Lock {
         self.take_from(0, me)
     }
 
-    /// Waits for the lock, and takes it over if `is_alive` says that its holder has died.
-    #[inline]
-    pub fn lock(&self, me: Owner, is_alive: impl Fn(Owner) -> bool) -> LockGuard<'_> {
-        self.try_lock(me).unwrap_or_else(|| self.contend(me, &is_alive))
+    /// Takes the lock if it is free, or if `is_alive` says that its holder has died.
+    pub fn try_take(&self, me: Owner, is_alive: impl Fn(Owner) -> bool) -> Option<LockGuard<'_>> {
+        let holder = self.0.load(Relaxed);
+        (holder == 0 || !is_alive(Owner(holder))).then(|| self.take_from(holder, me))?
     }
 
+    /// Waits for the lock until `gives_up`, which is told the holder, says so.
+    ///
     /// Holders only copy bytes, so waiting is brief and unlocking need not wake anyone.
     #[cold]
-    fn contend(&self, me: Owner, is_alive: &dyn Fn(Owner) -> bool) -> LockGuard<'_> {
+    pub fn wait(
+        &self,
+        me: Owner,
+        is_alive: &dyn Fn(Owner) -> bool,
+        gives_up: &mut dyn FnMut(Owner) -> bool,
+    ) -> Option<LockGuard<'_>> {
         let mut attempts = 0u32;
         loop {
-            let holder = self.0.load(Relaxed);
-            if (holder == 0 || !is_alive(Owner(holder)))
-                && let Some(guard) = self.take_from(holder, me)
-            {
-                return guard;
+            match (self.try_take(me, is_alive), self.0.load(Relaxed)) {
+                (None, holder) if holder == 0 || !gives_up(Owner(holder)) => {}
+                (taken, _) => return taken,
             }
             attempts = attempts.saturating_add(1);
             back_off(attempts);

@@ -5,21 +5,21 @@
 //! at a time, so the two directions are the same queues.
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
-
-use super::fifo::{CHUNK_STRIDE, Fifo, ProducerWords, Span};
+use super::fifo::{CHUNK_STRIDE, ChunkTable, Fifo, ProducerWords, Span};
 use super::limits::CHUNKS;
-use super::lock::Lock;
-use super::shared_pool::SharedPool;
+use super::lock::{Lock, Owner};
+use super::pool::{ChunkStates, Direction, Pool, Usage};
 use super::slot_id::SlotId;
-use crate::sync::{AtomicU32, AtomicU64};
+use super::table::Backing;
+use crate::sync::AtomicU64;
 
-#[derive(Default)]
 pub struct Segment {
-    pub send_pool: SharedPool,
+    usage: Usage,
     slots: [Slot; 2],
-    links: [AtomicU32; CHUNKS],
-    data: ChunkData,
+    states: ChunkStates,
+    /// Gives the chunks their addresses. Loom cannot see raw copies, so a model leaves these bytes
+    /// alone and keeps its payload in loom's cells, which it finds with [`Segment::locate`].
+    chunks: ChunkTable,
 }
 
 #[derive(Default)]
@@ -29,46 +29,47 @@ struct Slot {
     send_lock: Lock,
 }
 
-/// Gives the chunks their addresses. Loom cannot see raw copies, so a model leaves these bytes alone
-/// and keeps its payload in loom's cells, which it finds with [`Segment::locate`].
-struct ChunkData(*mut [MaybeUninit<u8>]);
-
-impl Default for ChunkData {
+impl Default for Segment {
     fn default() -> Self {
-        Self(Box::into_raw(Box::new_uninit_slice(CHUNKS * CHUNK_STRIDE)))
-    }
-}
-
-impl Drop for ChunkData {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from a box, and all that points into it borrows the segment.
-        drop(unsafe { Box::from_raw(self.0) });
+        let (usage, slots, states) = Default::default();
+        // SAFETY: a chunk may hold any bytes.
+        Self { usage, slots, states, chunks: unsafe { ChunkTable::new(Backing::Private) } }
     }
 }
 
 impl Segment {
     pub fn send_lock(&self, id: SlotId) -> &Lock {
-        &self.slot(id).send_lock
+        &self.slots[id.index()].send_lock
     }
 
-    pub fn send_fifo(&self, id: SlotId) -> Fifo<'_> {
-        let slot = self.slot(id);
-        // SAFETY: `data` has `CHUNKS` strides that no reference covers, and lives as long as `self`.
-        unsafe { Fifo::new(&slot.producer, &slot.head, &self.links, self.data.0.cast()) }
+    pub fn fifo(&self, id: SlotId) -> Fifo<'_> {
+        let slot = &self.slots[id.index()];
+        Fifo::new(&slot.producer, &slot.head, &self.states.links, &self.chunks)
     }
 
-    pub fn receive_fifo(&self, id: SlotId) -> Fifo<'_> {
-        self.send_fifo(id)
+    pub fn send_pool(&self, me: Owner) -> Pool<'_> {
+        Pool::new(self, Direction::Send(me), &self.usage, 1..CHUNKS)
+    }
+
+    pub fn receive_pool(&self) -> Pool<'_> {
+        Pool::new(self, Direction::Receive, &self.usage, 1..CHUNKS)
     }
 
     /// The chunk that `span` lies in, and the offset in that chunk at which it starts.
     pub fn locate(&self, span: Span) -> (usize, usize) {
-        let offset = span.raw().0.addr() - self.data.0.addr();
+        let offset = span.raw().0.addr() - self.chunks.address(0).unwrap().addr().get();
         (offset / CHUNK_STRIDE, offset % CHUNK_STRIDE)
     }
 
-    /// A sweep can mistake a free chunk's link for a slot. As in a real segment, any number will do.
-    fn slot(&self, id: SlotId) -> &Slot {
-        &self.slots[id.index() % self.slots.len()]
+    pub(super) fn is_alive(&self, _process: Owner) -> bool {
+        true
+    }
+
+    pub(super) fn queue(&self, _: Direction, id: SlotId) -> Option<(Fifo<'_>, &Lock)> {
+        Some((self.fifo(id), self.send_lock(id)))
+    }
+
+    pub(super) fn chunks(&self, _: Direction) -> (&ChunkStates, &ChunkTable) {
+        (&self.states, &self.chunks)
     }
 }

@@ -1,7 +1,7 @@
 //! The segment: the memory that one application shares with the daemon.
 //!
-//! A segment holds the tables in `layout.rs`, among them a slot for each session, and then the
-//! chunks that hold the queued bytes. Who writes what:
+//! A segment holds a header (`layout.rs`) and the tables that `segment.rs` lists, among them a slot for
+//! each session and the chunks that hold the queued bytes. Who writes what:
 //!
 //! | Part | The application writes | The daemon writes |
 //! |---|---|---|
@@ -12,7 +12,8 @@
 //! | Inboxes | Adds slots that need attention | Takes them |
 //! | Event sets | Takes ready slots | Adds them |
 //! | Sleep flags | Arms its own, disarms the lcores' | Arms its own, disarms the threads' |
-//! | Routes, table of processes | Only its pids | Everything else |
+//! | Processes and their holds | Its own and its new children's | Those of the dead |
+//! | Routes | Nothing | Everything |
 //!
 //! `layout.rs` and `slot.rs` give the details for each field, and [`crate::wake`] describes the
 //! wake-up protocol. Each update takes effect with one store, so a process that dies at any point
@@ -22,7 +23,11 @@
 //! it only through atomics and raw copies, checks every index, and bounds every loop. An
 //! application that corrupts its segment harms only itself.
 
+#[cfg(not(loom))]
+mod claims;
 mod fifo;
+#[cfg(not(loom))]
+mod holds;
 #[cfg(not(loom))]
 mod layout;
 mod limits;
@@ -36,23 +41,30 @@ mod records;
 mod routes;
 #[cfg_attr(loom, path = "loom_segment.rs")]
 mod segment;
-mod shared_pool;
 #[cfg(not(loom))]
 mod slot;
 mod slot_id;
+#[cfg_attr(loom, allow(dead_code, unreachable_pub))]
+mod table;
+#[cfg(not(loom))]
+mod watchers;
 
 pub use fifo::{CHUNK_SIZE, ChunkSource, Cursor, Fifo, Sink, Source, Span, WriteAhead, copy};
 pub use limits::*;
 pub use lock::{Lock, LockGuard, Owner};
-pub use pool::PrivatePool;
+pub use pool::{DRAINING_AFTER, MIN_SHARE, Pool};
 pub use segment::Segment;
-pub use shared_pool::SharedPool;
 pub use slot_id::SlotId;
 #[cfg(not(loom))]
+pub(crate) use table::{Backing, Mapping, Table};
+#[cfg(not(loom))]
 pub use {
+    claims::Claims,
+    holds::{HoldChange, Holds, Tally},
     layout::*,
     options::{Opt, OptionValues, Scope},
     records::{AcceptRecord, AddressCell, DatagramHeader, MAX_DATAGRAM},
     routes::SharedRoutes,
-    slot::{Command, Slot, WakeSockets, kind, request, status},
+    slot::{Command, Released, Slot, kind, request, status, wants},
+    watchers::{HighWatchers, WatcherSet},
 };

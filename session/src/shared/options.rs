@@ -114,8 +114,12 @@ options! {
 }
 
 impl Opt {
+    pub fn all() -> impl Iterator<Item = Self> {
+        ALL.iter().copied()
+    }
+
     pub fn find(level: i32, name: i32) -> Option<Self> {
-        ALL.iter().copied().find(|option| option.level_and_name() == (level, name))
+        Self::all().find(|option| option.level_and_name() == (level, name))
     }
 
     pub fn level_and_name(self) -> (i32, i32) {
@@ -226,10 +230,11 @@ impl OptionValues {
         &self.grown[usize::from(buffer == Opt::ReceiveBuffer)]
     }
 
-    /// As on Linux, a socket is writable while a third of its buffer is free.
+    /// The value of `SO_RCVLOWAT`, within what the receive queue can hold.
     #[inline]
-    pub fn is_writable_with(&self, queued: usize) -> bool {
-        queued <= self.capacity(Opt::SendBuffer) / 3 * 2
+    pub fn low_water(&self) -> usize {
+        let wanted = self.chosen_value(Opt::ReceiveLowWater);
+        wanted.map_or(1, |it| (it.max(1) as usize).min(self.capacity(Opt::ReceiveBuffer) / 2))
     }
 
     /// The hop limit and traffic class for packets of one address family. A hop limit of 0 lets the

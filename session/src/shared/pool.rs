@@ -1,143 +1,357 @@
-//! Taking chunks from the two kinds of pool, and giving them back: the application's [`SharedPool`]
-//! for send queues, and the daemon's [`PrivatePool`]s for receive queues. Both hand out the most
-//! recently returned chunk first, because it is likely to be in the cache.
+//! The chunk pools: one for an application's send queues, one for its receive queues on each lcore,
+//! and one for its accept queues.
+//!
+//! One store both takes a chunk and records the slot that owns it, so a process that is killed while
+//! it writes cannot lose one. The lowest free chunk is taken first. That keeps the same few in the
+//! cache, and leaves the high ones free to go back to the system.
 //!
 //! A producer trims a queue only when it writes to it, so a connection that falls idle keeps its
-//! last chunks. Before a pool touches new memory it therefore sweeps: it visits a few queues, in
-//! rotation, and takes back the chunks that they have finished with. Memory use thus follows the
-//! bytes in flight and not the number of connections.
+//! last chunks. Before a pool touches new memory it therefore *sweeps*: it visits a few queues, in
+//! rotation, and takes back the chunks that they have finished with.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::fifo::ChunkSource;
+use super::fifo::{CHUNK_SIZE, CHUNKS_PER_EXTENT, ChunkSource, ChunkTable};
+use super::limits::CHUNKS;
 use super::lock::Owner;
 use super::segment::Segment;
-use super::shared_pool::SharedPool;
 use super::slot_id::SlotId;
+use crate::sync::AtomicU32;
+use crate::wake::Mask;
 
+/// The bytes that a queue may hold however little memory is left.
+pub const MIN_SHARE: usize = CHUNK_SIZE;
+/// A queue counts as *draining* once this many bytes have left it.
+pub const DRAINING_AFTER: usize = 64 << 10;
 /// The number of queues that a sweep visits before the pool grows.
 const SWEEP: usize = 8;
+/// The most chunks that a search passes over because they are being taken or discarded.
+const MAX_BUSY: usize = 4 * CHUNKS_PER_EXTENT;
+/// The first chunks of a pool keep their memory, so that a quiet program never waits for a page.
+const KEPT: usize = 8;
 
-impl SharedPool {
-    /// The chunks for a write to the send queue of `slot`. Process `me` must hold its send lock.
-    pub fn source(segment: &Segment, me: Owner, slot: SlotId) -> impl ChunkSource {
-        SharedSource { pool: &segment.send_pool, segment, me, slot }
+/// The states of a chunk.
+mod state {
+    /// Free, and without memory.
+    pub(super) const EMPTY: u32 = 0;
+    /// Free since before the last call of `discard_unused`.
+    pub(super) const COLD: u32 = 1;
+    pub(super) const WARM: u32 = 2;
+    pub(super) const DISCARDING: u32 = 3;
+    /// In a queue. The slot's index is added to this.
+    pub(super) const OWNED: u32 = 4;
+}
+
+/// The state of every chunk in one direction.
+#[cfg_attr(loom, derive(Default))]
+#[repr(C, align(64))]
+pub(super) struct ChunkStates {
+    /// Speeds up the search for a free chunk. Only a chunk's owner changes its bit.
+    taken: Mask<{ CHUNKS.div_ceil(64) }>,
+    states: [AtomicU32; CHUNKS],
+    /// For each chunk, the next in its queue.
+    pub(super) links: [AtomicU32; CHUNKS],
+}
+
+impl ChunkStates {
+    fn owner(&self, chunk: usize) -> Option<SlotId> {
+        let index = self.states[chunk].load(Acquire).checked_sub(state::OWNED)?;
+        Some(SlotId::new(index as usize))
+    }
+
+    /// The chunks that are in queues, with their slots.
+    #[cfg(not(loom))]
+    pub(super) fn owners(&self, chunks: Range<usize>) -> impl Iterator<Item = (usize, SlotId)> {
+        let taken = chunks.filter(|&chunk| self.taken.contains(chunk));
+        taken.filter_map(|chunk| Some((chunk, self.owner(chunk)?)))
     }
 }
 
-struct SharedSource<'a> {
-    pool: &'a SharedPool,
+/// How full one pool is.
+#[cfg_attr(loom, derive(Default))]
+#[repr(C, align(64))]
+pub(super) struct Usage {
+    in_use: AtomicU32,
+    /// The number of chunks that have memory.
+    resident: AtomicU32,
+    /// The number of the pool's chunks up to the highest that was ever taken.
+    reach: AtomicU32,
+    sweep_cursor: AtomicU32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    /// Holds the process that uses the pool, which must lock each queue that it changes.
+    Send(Owner),
+    Receive,
+}
+
+#[derive(Clone)]
+pub struct Pool<'a> {
     segment: &'a Segment,
-    me: Owner,
-    slot: SlotId,
-}
-
-impl SharedSource<'_> {
-    fn sweep(&mut self) -> Option<u32> {
-        let touched = self.pool.chunks_touched();
-        let length = if touched < self.pool.limit() { SWEEP.min(touched) } else { touched };
-        (0..length).find_map(|_| {
-            let chunk = self.pool.next_to_sweep(touched);
-            let owner = SlotId::new(self.pool.next_or_owner(chunk).load(Relaxed) as usize);
-            let _lock = self.segment.send_lock(owner).try_lock(self.me)?;
-            self.segment.send_fifo(owner).release_consumed(self);
-            self.pool.pop()
-        })
-    }
-}
-
-impl ChunkSource for SharedSource<'_> {
-    fn take(&mut self) -> Option<u32> {
-        let chunk = self.pool.pop().or_else(|| self.sweep()).or_else(|| self.pool.grow())?;
-        self.pool.next_or_owner(chunk).store(self.slot.index() as u32, Relaxed);
-        Some(chunk)
-    }
-
-    fn give(&mut self, chunk: u32) {
-        self.pool.push(chunk);
-    }
-}
-
-/// One of the stack's pools, for what an application receives. It lives in the daemon's own memory.
-pub struct PrivatePool {
+    direction: Direction,
+    usage: &'a Usage,
     chunks: Range<usize>,
-    free: Vec<u32>,
-    /// The slot that owns each touched chunk, indexed from the start of `chunks`.
-    owners: Vec<Option<SlotId>>,
-    sweep_cursor: usize,
 }
 
-impl PrivatePool {
-    /// `chunks` must lie within `1..CHUNKS`, and must not overlap another pool's.
-    pub fn new(chunks: Range<usize>) -> Self {
-        Self { chunks, free: Vec::new(), owners: Vec::new(), sweep_cursor: 0 }
+impl<'a> Pool<'a> {
+    #[inline]
+    pub(super) fn new(
+        segment: &'a Segment,
+        direction: Direction,
+        usage: &'a Usage,
+        chunks: Range<usize>,
+    ) -> Self {
+        Self { segment, direction, usage, chunks }
     }
 
-    pub fn source<'a>(&'a mut self, segment: &'a Segment, slot: SlotId) -> impl ChunkSource {
-        PrivateSource { pool: self, segment, slot, swept: false }
+    /// The chunks for a write to the queue of `slot`. For a send queue the caller must hold its lock.
+    #[inline]
+    pub fn source(self, slot: SlotId) -> impl ChunkSource + 'a {
+        SlotSource { pool: self, slot, has_swept: false }
     }
 
-    /// Empties a receive queue that nobody reads any more, and takes its chunks back.
-    pub fn reclaim(&mut self, segment: &Segment, slot: SlotId) {
-        let unread = segment.receive_fifo(slot);
-        unread.consume_to(unread.tail());
-        unread.release_consumed(&mut self.source(segment, slot));
+    pub fn capacity(&self) -> usize {
+        self.chunks.len()
     }
 
-    pub fn chunks_touched(&self) -> usize {
-        self.owners.len()
+    #[inline]
+    pub fn in_use(&self) -> usize {
+        // A process that dies can leave the count a little too low, even below zero.
+        (self.usage.in_use.load(Relaxed) as i32).max(0) as usize
+    }
+
+    /// The number of chunks that take memory.
+    pub fn resident(&self) -> usize {
+        ((self.usage.resident.load(Relaxed) as i32).max(0) as usize).min(self.capacity())
+    }
+
+    /// Whether the pool has more memory than it keeps when idle.
+    pub fn has_surplus(&self) -> bool {
+        self.resident() > KEPT
+    }
+
+    /// The bytes that one queue may hold now: an eighth of what is left below a ceiling, so every
+    /// share shrinks as the pool fills (Choudhury and Hahne's dynamic threshold).
+    ///
+    /// Queues that have never drained stop growing at a quarter of the pool, and the others at three
+    /// quarters. The rest is for the minimum shares.
+    #[inline]
+    pub fn share(&self, is_draining: bool) -> usize {
+        let ceiling = self.chunks.len() * if is_draining { 3 } else { 1 } / 4;
+        (ceiling.saturating_sub(self.in_use()) * (CHUNK_SIZE / 8)).max(MIN_SHARE)
+    }
+
+    /// Whether what is left must be kept for the queues that are below their minimum share.
+    #[inline]
+    pub fn is_nearly_full(&self) -> bool {
+        self.in_use() > self.chunks.len() / 8 * 7
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.chunks_in_use() > self.chunks.len() / 2
+        self.in_use() > self.chunks.len() / 2
     }
 
-    pub fn chunks_in_use(&self) -> usize {
-        self.owners.len() - self.free.len()
+    /// The chunks that have ever been taken.
+    pub fn reach(&self) -> Range<usize> {
+        let len = (self.usage.reach.load(Relaxed) as usize).min(self.chunks.len());
+        self.chunks.start..self.chunks.start + len
+    }
+
+    /// The slot in whose queue a chunk is.
+    pub fn owner(&self, chunk: usize) -> Option<SlotId> {
+        self.states().owner(chunk)
+    }
+
+    /// Empties the receive queue of `slot`, which nobody reads any more, and takes its chunks back.
+    pub fn reclaim(self, slot: SlotId) {
+        if let Some((unread, _)) = self.segment.queue(self.direction, slot) {
+            unread.consume_to(unread.tail());
+            unread.release_consumed(&mut self.source(slot));
+        }
+    }
+
+    /// Takes back what the queue that has `chunk` is finished with, unless it is being written.
+    /// Returns how many chunks that gave.
+    pub fn sweep_owner_of(&self, chunk: usize) -> usize {
+        let Some(owner) = self.owner(chunk) else { return 0 };
+        let Some((fifo, lock)) = self.segment.queue(self.direction, owner) else { return 0 };
+        let _lock = match self.direction {
+            _ if !fifo.has_consumed_chunks() => return 0,
+            Direction::Send(me) => match lock.try_take(me, |it| self.segment.is_alive(it)) {
+                None => return 0,
+                lock => lock,
+            },
+            Direction::Receive => None,
+        };
+        let mut given = Returns(self, 0);
+        fifo.release_consumed(&mut given);
+        // A writer was killed after it took the chunk and before it linked it.
+        if !fifo.has_chunks() && self.owner(chunk) == Some(owner) {
+            given.give(chunk as u32);
+        }
+        given.1
+    }
+
+    /// Corrects the count of chunks in use, which a killed process may have left wrong.
+    pub fn recount(&self) {
+        let before = self.usage.in_use.load(Acquire);
+        let count = self.reach().filter(|&chunk| self.owner(chunk).is_some()).count();
+        let _ = self.usage.in_use.compare_exchange(before, count as u32, Relaxed, Relaxed);
+    }
+
+    /// Gives the system the memory of the chunks that have been free since the last call. This is
+    /// slow, and safe to do while the pool is in use.
+    pub fn discard_unused(&self) {
+        let Range { start, end } = self.reach();
+        let mut first = start + KEPT;
+        while first < end {
+            let extent_end = (first + 1).next_multiple_of(CHUNKS_PER_EXTENT).min(self.chunks.end);
+            self.discard_within(first..extent_end);
+            first = extent_end;
+        }
+    }
+
+    /// Neighbouring chunks share a page, so the empty ones beside a cold one are discarded with it.
+    fn discard_within(&self, chunks: Range<usize>) {
+        let (ChunkStates { states, .. }, data) = self.segment.chunks(self.direction);
+        let change = |chunk: usize, from, to| {
+            states[chunk].load(Relaxed) == from
+                && states[chunk].compare_exchange(from, to, AcqRel, Relaxed).is_ok()
+        };
+        if chunks.clone().any(|chunk| states[chunk].load(Relaxed) == state::COLD) {
+            let mut run = chunks.start..chunks.start;
+            for chunk in chunks.start..=chunks.end {
+                if chunk < chunks.end && change(chunk, state::COLD, state::DISCARDING) {
+                    self.usage.resident.fetch_sub(1, Relaxed);
+                } else if chunk == chunks.end || !change(chunk, state::EMPTY, state::DISCARDING) {
+                    data.discard(run.clone());
+                    run.for_each(|chunk| states[chunk].store(state::EMPTY, Release));
+                    run = chunk + 1..chunk + 1;
+                }
+                run.end = chunk + 1;
+            }
+        }
+        chunks.for_each(|chunk| _ = change(chunk, state::WARM, state::COLD));
+    }
+
+    #[inline]
+    fn states(&self) -> &'a ChunkStates {
+        self.segment.chunks(self.direction).0
+    }
+
+    #[inline]
+    fn data(&self) -> &'a ChunkTable {
+        self.segment.chunks(self.direction).1
+    }
+
+    /// Takes the lowest free chunk for `slot`. If there is none, or it would need new memory and
+    /// `may_grow` is not set, returns where the search ended.
+    #[inline]
+    fn take(&self, slot: SlotId, may_grow: bool) -> Result<u32, usize> {
+        let ChunkStates { taken, states, .. } = self.states();
+        for chunk in taken.absent(self.chunks.clone()).take(MAX_BUSY) {
+            let before = states[chunk].load(Relaxed);
+            if before >= state::DISCARDING {
+                continue;
+            }
+            if before == state::EMPTY && !may_grow || self.data().address(chunk).is_none() {
+                return Err(chunk);
+            }
+            let owned = state::OWNED + slot.index() as u32;
+            if before == state::EMPTY {
+                self.usage.reach.fetch_max((chunk - self.chunks.start + 1) as u32, Relaxed);
+            }
+            if states[chunk].compare_exchange(before, owned, Acquire, Relaxed).is_ok() {
+                self.count(chunk, true);
+                if before == state::EMPTY {
+                    self.usage.resident.fetch_add(1, Relaxed);
+                }
+                return Ok(chunk as u32);
+            }
+        }
+        Err(self.chunks.end)
+    }
+
+    /// Records that a chunk has been taken or given back. A receive pool has one user at a time, and so
+    /// needs no locked instruction.
+    #[inline]
+    fn count(&self, chunk: usize, is_taken: bool) {
+        let (taken, in_use) = (&self.states().taken, &self.usage.in_use);
+        let change = if is_taken { 1 } else { u32::MAX };
+        if let Direction::Receive = self.direction {
+            taken.set_unshared(chunk, is_taken);
+            in_use.store(in_use.load(Relaxed).wrapping_add(change), Relaxed);
+        } else {
+            if is_taken {
+                _ = taken.insert(chunk)
+            } else {
+                taken.remove(chunk)
+            }
+            in_use.fetch_add(change, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn give(&self, chunk: u32) {
+        // The number came from shared memory, so it may be anything.
+        let (chunk, states) = (chunk as usize, self.states());
+        if self.chunks.contains(&chunk) && states.owner(chunk).is_some() {
+            self.count(chunk, false);
+            states.states[chunk].store(state::WARM, Release);
+        }
     }
 }
 
-struct PrivateSource<'a> {
-    pool: &'a mut PrivatePool,
-    segment: &'a Segment,
+struct SlotSource<'a> {
+    pool: Pool<'a>,
     slot: SlotId,
-    swept: bool,
+    has_swept: bool,
 }
 
-impl PrivateSource<'_> {
-    /// The sweep is short even when the pool is full, because other applications wait for the same
-    /// lcore.
-    fn sweep(&mut self) -> Option<u32> {
-        let length = if std::mem::replace(&mut self.swept, true) { 1 } else { SWEEP };
-        (0..length.min(self.pool.owners.len())).find_map(|_| {
-            self.pool.sweep_cursor = (self.pool.sweep_cursor + 1) % self.pool.owners.len();
-            let owner =
-                self.pool.owners[self.pool.sweep_cursor].filter(|&owner| owner != self.slot)?;
-            self.segment.receive_fifo(owner).release_consumed(self);
-            self.pool.free.pop()
-        })
-    }
-
-    fn grow(&mut self) -> Option<u32> {
-        let chunk = self.pool.chunks.clone().nth(self.pool.owners.len())?;
-        self.pool.owners.push(None);
-        Some(chunk as u32)
+impl SlotSource<'_> {
+    /// Visits the owners of a few chunks below `end`. The sweep is short even when the pool is full,
+    /// because other applications may wait for the same lcore.
+    #[cold]
+    fn sweep(&mut self, end: usize) {
+        let (Pool { usage, chunks, .. }, slot) = (&self.pool, self.slot);
+        let length = if std::mem::replace(&mut self.has_swept, true) { 1 } else { SWEEP };
+        let candidates = end - chunks.start;
+        (0..length.min(candidates)).any(|_| {
+            let chunk =
+                chunks.start + usage.sweep_cursor.fetch_add(1, Relaxed) as usize % candidates;
+            self.pool.owner(chunk) != Some(slot) && self.pool.sweep_owner_of(chunk) > 0
+        });
     }
 }
 
-impl ChunkSource for PrivateSource<'_> {
+impl ChunkSource for SlotSource<'_> {
+    #[inline]
     fn take(&mut self) -> Option<u32> {
-        let chunk = self.pool.free.pop().or_else(|| self.sweep()).or_else(|| self.grow())?;
-        self.pool.owners[chunk as usize - self.pool.chunks.start] = Some(self.slot);
-        Some(chunk)
+        let after_sweep = self.pool.take(self.slot, false).or_else(|end| {
+            self.sweep(end);
+            self.pool.take(self.slot, true)
+        });
+        after_sweep.ok()
+    }
+
+    #[inline]
+    fn give(&mut self, chunk: u32) {
+        self.pool.give(chunk);
+    }
+}
+
+/// Gives chunks back to a pool, and counts them.
+struct Returns<'a>(&'a Pool<'a>, usize);
+
+impl ChunkSource for Returns<'_> {
+    fn take(&mut self) -> Option<u32> {
+        None
     }
 
     fn give(&mut self, chunk: u32) {
-        // The number came from shared memory, so it may be anything.
-        let owner = self.pool.owners.get_mut((chunk as usize).wrapping_sub(self.pool.chunks.start));
-        if owner.and_then(Option::take).is_some() {
-            self.pool.free.push(chunk);
-        }
+        self.0.give(chunk);
+        self.1 += 1;
     }
 }

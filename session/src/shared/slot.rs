@@ -5,15 +5,15 @@
 //! positions, with the same warm chunks. The stack resets the rest before it frees the slot.
 
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use super::fifo::ProducerWords;
-use super::limits::{MAX_EVENT_SETS, MAX_WAKE_SOCKETS};
 use super::lock::Lock;
 use super::options::OptionValues;
 use super::records::AddressCell;
-use crate::wake::{Mask, SleepFlag};
+use super::watchers::LowWatchers;
+use crate::wake::SleepFlag;
 use crate::{Errno, Options, Protocol, TcpInfo};
 
 /// The flags in [`StackLine::status`], by which the stack reports a session's state.
@@ -24,6 +24,8 @@ pub mod status {
     pub const PEER_FINISHED: u32 = 1 << 3;
     pub const SEND_FINISHED: u32 = 1 << 4;
     pub const FAILED: u32 = 1 << 5;
+    /// The peer has taken enough of the send queue for it to get a larger share of memory.
+    pub const DRAINING: u32 = 1 << 6;
     /// The bits from here up count events that change no flag, such as a second ICMP error.
     pub const EVENT_COUNT_UNIT: u32 = 1 << 8;
 }
@@ -39,6 +41,29 @@ pub mod request {
     pub const STOP_CONNECTING: u32 = 1 << 3;
     /// Both directions are shut down, so further data draws a reset.
     pub const REFUSE_DATA: u32 = 1 << 4;
+    /// A call has given up on a lock that another process holds. Report an event in a moment, so that
+    /// the call is tried again.
+    pub const REMIND: u32 = 1 << 5;
+    /// A write found the pool empty.
+    pub const AWAIT_MEMORY: u32 = 1 << 6;
+}
+
+/// The values of [`AppLine::wants_space`]: what a writer is waiting for.
+pub mod wants {
+    pub const NOTHING: u32 = 0;
+    pub const ROOM: u32 = 1;
+    /// The socket is not writable until the stack says so, however short its queue is.
+    pub const MEMORY: u32 = 2;
+}
+
+/// How a session has lost a holder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Released {
+    /// The holder died, perhaps before it had finished opening or accepting the session.
+    Abruptly = 1,
+    Cleanly,
+    /// Cleanly, and the tally was then zero.
+    ByLastHolder,
 }
 
 /// The flags in [`OwnLine::kind`], which hold the socket state that the application's processes
@@ -87,11 +112,18 @@ impl Command {
     }
 }
 
-#[repr(C)]
+/// A CPU fetches the lines next to the one that it misses, so the rarely used `info` and addresses lie
+/// between `own` and all that the lcore reads.
+#[repr(C, align(128))]
 pub struct Slot {
     pub stack: StackLine,
     pub app: AppLine,
     pub watchers: Watchers,
+    /// The application sets options. The stack copies a listener's to an accepted session, and
+    /// records how far it has grown the buffers.
+    pub options: OptionValues,
+    /// The answer to `Describe`. The stack writes it.
+    pub info: [AtomicU64; size_of::<TcpInfo>() / 8],
     pub own: OwnLine,
     /// The stack writes the two addresses. The application writes `local` only as an argument of
     /// `BindAndConnect`.
@@ -99,11 +131,6 @@ pub struct Slot {
     pub remote: AddressCell,
     /// The address for `Bind` or `Connect`. The application writes it.
     pub argument: AddressCell,
-    /// The application sets options. The stack copies a listener's to an accepted session, and
-    /// records how far it has grown the buffers.
-    pub options: OptionValues,
-    /// The answer to `Describe`. The stack writes it.
-    pub info: [AtomicU64; size_of::<TcpInfo>() / 8],
 }
 
 /// The cache line that the stack writes.
@@ -119,10 +146,12 @@ pub struct StackLine {
     /// Counts the times that the send queue became writable after `wants_space` was set.
     pub space_events: AtomicU32,
     /// Set while the stack waits for room in the receive queue, so that the reader notifies it.
-    pub wants_room: AtomicU32,
+    pub wants_room: AtomicU16,
+    pub command_errno: AtomicU16,
     /// Equals `commands_issued` once the last command's result is in `command_errno`.
     pub commands_done: AtomicU32,
-    pub command_errno: AtomicU32,
+    /// When the oldest unread event came, by a wrapping clock. Epoll reports sessions in this order.
+    pub event_order: AtomicU32,
 }
 
 /// The cache line that the application writes.
@@ -130,32 +159,35 @@ pub struct StackLine {
 pub struct AppLine {
     pub(super) send: ProducerWords,
     pub(super) receive_head: AtomicU64,
-    /// One more than the latest generation of this slot that some holder has released.
-    pub released: AtomicU64,
+    /// Four times the latest generation of this slot that has lost a holder, plus how: a [`Released`].
+    released: AtomicU64,
     /// [`request`] flags. The stack clears them as it acts on them.
     pub requests: AtomicU32,
-    /// Set while the application waits for room in the send queue. The stack clears it.
+    /// One of [`wants`], set while the application waits to write. The stack clears it.
     pub wants_space: AtomicU32,
     pub commands_issued: AtomicU32,
     pub command: AtomicU32,
     /// The accept queue's length, for `Listen`.
     pub backlog: AtomicU32,
+    /// When the slot entered the inbox, by a wrapping count. The lcore serves slots in this order.
+    pub request_order: AtomicU32,
 }
 
-/// A set of wake sockets, by number.
-pub type WakeSockets = Mask<{ MAX_WAKE_SOCKETS / 64 }>;
+const _: () = assert!(
+    size_of::<StackLine>() == 64 && size_of::<AppLine>() == 64 && size_of::<Watchers>() == 64
+);
 
 /// Whom to wake when the session changes. The application adds watchers, and the stack removes a
 /// sleeper as it wakes it. A stale entry costs only a needless wake-up.
 #[repr(C, align(64))]
 pub struct Watchers {
-    pub event_sets: Mask<{ MAX_EVENT_SETS / 64 }>,
-    pub wake_sockets: WakeSockets,
+    pub(super) event_sets: LowWatchers,
+    pub(super) waiters: LowWatchers,
     /// The futex of the threads that wait on this session alone.
     pub futex: SleepFlag,
 }
 
-/// The cache line that the application keeps for itself. The stack never writes it, and reads it
+/// The cache line that the application keeps for itself. An lcore never writes it, and reads it
 /// only to set up a socket.
 #[repr(C, align(64))]
 pub struct OwnLine {
@@ -193,16 +225,31 @@ impl Slot {
         self.stack.error.store(error.raw_os_error().unsigned_abs(), Release);
     }
 
-    /// Readies the slot for its next session.
+    /// Records that the session of this generation has lost a holder.
+    #[inline]
+    pub fn note_release(&self, generation: u64, how: Released) {
+        self.app.released.fetch_max(generation.wrapping_mul(4).wrapping_add(how as u64), SeqCst);
+    }
+
+    /// How the session of this generation has lost a holder, if it has.
+    #[inline]
+    pub fn release(&self, generation: u64) -> Option<Released> {
+        match self.app.released.load(SeqCst).wrapping_sub(generation.wrapping_mul(4)) {
+            1 => Some(Released::Abruptly),
+            2 => Some(Released::Cleanly),
+            3 => Some(Released::ByLastHolder),
+            _ => None,
+        }
+    }
+
+    /// Readies the slot for its next session. The caller must empty its sets of watchers.
     pub fn reset(&self, generation: u64) {
         let (stack, app) = (&self.stack, &self.app);
-        for word in
-            [&stack.status, &stack.error, &stack.wants_room, &app.requests, &app.wants_space]
-        {
+        for word in [&stack.status, &stack.error, &app.requests, &app.wants_space] {
             word.store(0, Relaxed);
         }
         stack.commands_done.store(app.commands_issued.load(Relaxed), Relaxed);
-        self.watchers.event_sets.drain(MAX_EVENT_SETS, |_| ());
+        stack.wants_room.store(0, Relaxed);
         self.options.clear();
         stack.generation.store(generation, Release);
     }

@@ -1,45 +1,45 @@
 //! A FIFO delivers every byte once and in order while its two ends run at the same time.
 
-use fastsock_session::shared::{CHUNKS, PrivatePool, SlotId};
+use fastsock_session::shared::SlotId;
 
 use crate::memory::{BLOCK, Memory};
 
 /// Runs `prepare`, and then `produce` while another thread reads up to each number of blocks in
 /// `reads`. Afterwards the reader must have had `expected`, and the pool must have every chunk back.
 fn check(
-    prepare: fn(&Memory, &mut PrivatePool, SlotId),
-    produce: fn(&Memory, &mut PrivatePool, SlotId),
+    prepare: fn(&Memory, SlotId),
+    produce: fn(&Memory, SlotId),
     reads: &'static [usize],
     expected: &'static [u8],
 ) {
     loom::model(move || {
-        let (memory, mut pool, id) = (Memory::new(), PrivatePool::new(1..CHUNKS), SlotId::new(0));
-        prepare(&memory, &mut pool, id);
-        let mut head = memory.segment.receive_fifo(id).head();
+        let (memory, id) = (Memory::new(), SlotId::new(0));
+        prepare(&memory, id);
+        let mut head = memory.segment.fifo(id).head();
         let consumer = memory.spawn(move |memory| {
-            let read = |&most| memory.read(memory.segment.receive_fifo(id), &mut head, most);
+            let read = |&most| memory.read(memory.segment.fifo(id), &mut head, most);
             reads.iter().flat_map(read).collect::<Vec<_>>()
         });
-        produce(&memory, &mut pool, id);
-        let (mut received, fifo) = (consumer.join().unwrap(), memory.segment.receive_fifo(id));
+        produce(&memory, id);
+        let (mut received, fifo) = (consumer.join().unwrap(), memory.segment.fifo(id));
         received.extend(memory.read_all(fifo));
         assert_eq!(received, expected);
-        fifo.release_consumed(&mut pool.source(&memory.segment, id));
-        assert_eq!(pool.chunks_in_use(), 0);
+        fifo.release_consumed(&mut memory.segment.receive_pool().source(id));
+        assert_eq!(memory.segment.receive_pool().in_use(), 0);
     });
 }
 
-fn write(memory: &Memory, pool: &mut PrivatePool, id: SlotId, values: &[u8]) {
-    memory.write(memory.segment.receive_fifo(id), &mut pool.source(&memory.segment, id), values);
+fn write(memory: &Memory, id: SlotId, values: &[u8]) {
+    memory.write(memory.segment.fifo(id), &mut memory.segment.receive_pool().source(id), values);
 }
 
 #[test]
 fn a_reader_sees_the_bytes_and_links_of_a_growing_chain() {
     check(
-        |_, _, _| (),
-        |memory, pool, id| {
-            write(memory, pool, id, &[1]);
-            write(memory, pool, id, &[2, 3]);
+        |_, _| (),
+        |memory, id| {
+            write(memory, id, &[1]);
+            write(memory, id, &[2, 3]);
         },
         &[2, 2],
         &[1, 2, 3],
@@ -49,10 +49,10 @@ fn a_reader_sees_the_bytes_and_links_of_a_growing_chain() {
 #[test]
 fn an_emptied_queue_is_rewound_only_after_its_reader_has_finished() {
     check(
-        |memory, pool, id| write(memory, pool, id, &[1]),
-        |memory, pool, id| {
-            write(memory, pool, id, &[2]);
-            write(memory, pool, id, &[3]);
+        |memory, id| write(memory, id, &[1]),
+        |memory, id| {
+            write(memory, id, &[2]);
+            write(memory, id, &[3]);
         },
         &[1, 2],
         &[1, 2, 3],
@@ -63,10 +63,10 @@ fn an_emptied_queue_is_rewound_only_after_its_reader_has_finished() {
 #[test]
 fn a_chunk_is_reused_only_after_its_reader_has_left_it() {
     check(
-        |memory, pool, id| write(memory, pool, id, &[1, 2]),
-        |memory, pool, id| {
-            write(memory, pool, id, &[3, 4]);
-            write(memory, pool, id, &[5]);
+        |memory, id| write(memory, id, &[1, 2]),
+        |memory, id| {
+            write(memory, id, &[3, 4]);
+            write(memory, id, &[5]);
         },
         &[2, 1, 2],
         &[1, 2, 3, 4, 5],
@@ -77,10 +77,10 @@ fn a_chunk_is_reused_only_after_its_reader_has_left_it() {
 #[test]
 fn bytes_written_ahead_stay_in_place_until_they_are_published() {
     check(
-        |memory, pool, id| write(memory, pool, id, &[1]),
-        |memory, pool, id| {
-            let fifo = memory.segment.receive_fifo(id);
-            let chunks = &mut pool.source(&memory.segment, id);
+        |memory, id| write(memory, id, &[1]),
+        |memory, id| {
+            let fifo = memory.segment.fifo(id);
+            let chunks = &mut memory.segment.receive_pool().source(id);
             let mut ahead = fifo.begin_write_ahead(chunks).unwrap();
             fifo.write_ahead(&mut ahead, chunks, BLOCK, &mut memory.source(&[3])).unwrap();
             fifo.release_consumed(chunks);

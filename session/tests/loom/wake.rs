@@ -17,13 +17,20 @@ fn drained(set: &ReadySet<2>) -> Vec<usize> {
     numbers
 }
 
+/// Returns whether the poster rang the doorbell.
+fn post(inbox: &Inbox<2>, number: usize) -> bool {
+    let mut has_rung = false;
+    inbox.post(number, || has_rung = true);
+    has_rung
+}
+
 #[test]
 fn the_stack_sees_a_post_or_is_signalled() {
     loom::model(|| {
         let inbox = Arc::new(Inbox::<2>::default());
         let posters = [1, 130].map(|number| {
             let inbox = inbox.clone();
-            thread::spawn(move || inbox.post(number))
+            thread::spawn(move || post(&inbox, number))
         });
         let sleeps = inbox.prepare_sleep();
         let signals = posters.map(|poster| poster.join().unwrap());
@@ -39,7 +46,7 @@ fn a_post_that_races_a_drain_is_drained_or_wakes_the_next_sleep() {
         inbox.ready.insert(0);
         let poster = thread::spawn({
             let inbox = inbox.clone();
-            move || inbox.post(1)
+            move || post(&inbox, 1)
         });
         let mut seen = drained(&inbox.ready);
         let sleeps = inbox.prepare_sleep();
@@ -68,7 +75,10 @@ fn a_thread_in_epoll_sees_an_event_or_its_wake_socket_is_signalled() {
                 watched.ready.insert(3);
                 barrier();
                 let mut signalled = false;
-                watched.sleepers.drain(1, |_| signalled |= watched.wake_socket.ring());
+                watched.sleepers.for_each(|waiter| {
+                    watched.sleepers.remove(waiter);
+                    signalled |= watched.wake_socket.ring();
+                });
                 signalled
             }
         });

@@ -24,7 +24,7 @@ impl Default for Limits {
             sessions: 1 << 22,
             application_memory: 2 << 30,
             connection_memory: 4 << 30,
-            control_connections: 1 << 14,
+            control_connections: 1 << 16,
             neighbors: 4096,
             reassemblies: 4096,
         }

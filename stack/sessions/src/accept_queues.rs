@@ -6,18 +6,22 @@
 //! arrive on. Every lcore therefore adds to these queues, under a lock that no program can reach.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use fastsock_protocols::boundary::sessions::Tag;
-use fastsock_session::shared::{AcceptRecord, PrivatePool, Segment, SlotId};
+use fastsock_session::shared::{AcceptRecord, Segment, SlotId};
 use foldhash::HashMap;
 use zerocopy::IntoBytes;
 
 /// A slot and its generation.
 pub(crate) type Entry = (SlotId, u64);
 
+/// A listener's slot, and a connection's serial number among all that were queued.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueuePosition(u32, u32);
+
+#[derive(Default)]
 pub(crate) struct AcceptQueues {
-    pool: PrivatePool,
+    pushes: u32,
     by_listener: HashMap<SlotId, Queue>,
 }
 
@@ -27,22 +31,19 @@ struct Queue {
     socket: Option<Tag>,
     backlog: usize,
     /// The daemon's private copy of the entries that the program has yet to accept.
-    entries: VecDeque<Entry>,
+    entries: VecDeque<(Entry, u32)>,
 }
 
 impl Queue {
     /// Drops the entries that the program has taken from the shared queue.
     fn forget_accepted(&mut self, segment: &Segment, listener: SlotId) {
-        let waiting = segment.receive_fifo(listener).len() / size_of::<AcceptRecord>();
+        let waiting =
+            segment.receive_fifo(segment.slot(listener)).len() / size_of::<AcceptRecord>();
         self.entries.drain(..self.entries.len().saturating_sub(waiting));
     }
 }
 
 impl AcceptQueues {
-    pub(crate) fn new(chunks: Range<usize>) -> Self {
-        Self { pool: PrivatePool::new(chunks), by_listener: HashMap::default() }
-    }
-
     /// Creates a listener's accept queue, or changes its backlog. The listener's receive queue must
     /// hold no chunk of another pool.
     pub(crate) fn open(&mut self, listener: SlotId, socket: Tag, backlog: usize) {
@@ -58,22 +59,23 @@ impl AcceptQueues {
         })
     }
 
-    /// Returns whether the connection was queued.
+    /// Returns `None` if the connection cannot be queued.
     pub(crate) fn push(
         &mut self,
         segment: &Segment,
         listener: SlotId,
         socket: Tag,
         entry: Entry,
-    ) -> bool {
-        let queue = self.by_listener.get_mut(&listener).filter(|it| it.socket == Some(socket));
-        let Some(queue) = queue else { return false };
+    ) -> Option<QueuePosition> {
+        let queue = self.by_listener.get_mut(&listener).filter(|it| it.socket == Some(socket))?;
         let record = AcceptRecord { slot: entry.0.index() as u64, generation: entry.1 };
-        let (chunks, size) = (&mut self.pool.source(segment, listener), size_of_val(&record));
-        let written =
-            segment.receive_fifo(listener).write(chunks, &mut record.as_bytes(), size, size);
-        queue.entries.extend((written == size).then_some(entry));
-        written == size
+        let (chunks, size) = (&mut segment.accept_pool().source(listener), size_of_val(&record));
+        let fifo = segment.receive_fifo(segment.slot(listener));
+        (fifo.write(chunks, &mut record.as_bytes(), size, size) == size).then(|| {
+            self.pushes = self.pushes.wrapping_add(1);
+            queue.entries.push_back((entry, self.pushes));
+            QueuePosition(listener.index() as u32, self.pushes)
+        })
     }
 
     /// Stops queueing connections, and returns those that have not been accepted.
@@ -81,7 +83,7 @@ impl AcceptQueues {
         self.by_listener.get_mut(&listener).map_or_else(Vec::new, |queue| {
             queue.socket = None;
             queue.forget_accepted(segment, listener);
-            queue.entries.iter().copied().collect()
+            queue.entries.iter().map(|&(entry, _)| entry).collect()
         })
     }
 
@@ -89,15 +91,17 @@ impl AcceptQueues {
     pub(crate) fn remove(&mut self, segment: &Segment, listener: SlotId) -> Vec<Entry> {
         let unaccepted = self.stop(segment, listener);
         self.by_listener.remove(&listener);
-        self.pool.reclaim(segment, listener);
+        segment.accept_pool().reclaim(listener);
         unaccepted
     }
 
-    /// The connections in all the queues.
-    pub(crate) fn unaccepted(&mut self, segment: &Segment) -> impl Iterator<Item = Entry> {
-        self.by_listener.iter_mut().flat_map(move |(&listener, queue)| {
+    /// Whether the connection that was queued at `position` has yet to be accepted.
+    pub(crate) fn contains(&mut self, segment: &Segment, position: QueuePosition) -> bool {
+        let listener = SlotId::new(position.0 as usize);
+        self.by_listener.get_mut(&listener).is_some_and(|queue| {
             queue.forget_accepted(segment, listener);
-            queue.entries.iter().copied()
+            let distance = |&(_, serial): &(Entry, u32)| serial.wrapping_sub(position.1) as i32;
+            queue.entries.binary_search_by_key(&0, distance).is_ok()
         })
     }
 }

@@ -4,33 +4,31 @@
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use fastsock_protocols::boundary::sessions::{Sockets, Tag};
 use fastsock_protocols::tls::Registry;
-use fastsock_session::Errno;
-use fastsock_session::shared::{Opt, Owner, PrivatePool, Segment, SlotId, request, status};
-use fastsock_session::wake::Inbox;
+use fastsock_protocols::util::time::Instant;
+use fastsock_session::shared::{
+    Fifo, Opt, Owner, Pool, Released, Segment, SlotId, request, status,
+};
+use fastsock_session::wake::{Arrivals, Inbox};
+use fastsock_session::{Errno, prefetch};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::accept_queues::AcceptQueues;
-use crate::lcore_shard::LcoreShard;
+use crate::lcore_shard::{Counter, LcoreShard};
 use crate::message::Start;
+use crate::processes::Processes;
+use crate::reclaim::Reclaim;
+use crate::retries::{Retries, Retry};
 use crate::session::{Phase, Session, TagParts};
 
-/// Nothing signals that the pool has room again, so sessions that lack memory retry at this
-/// interval.
-pub(crate) const MEMORY_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// The number of one application's sessions that a turn serves. Programs hear nothing until a turn
 /// ends, so with long turns they and the lcore would wait for each other's big batch. Short turns
 /// keep both busy.
 const SESSIONS_PER_TURN: usize = 16;
-
-pub(crate) struct Process {
-    pub owner: Owner,
-    pub program: String,
-}
 
 pub(crate) struct Application {
     /// The application's index, which is the same on every lcore.
@@ -38,36 +36,41 @@ pub(crate) struct Application {
     pub shard: Arc<LcoreShard>,
     pub segment: Arc<Segment>,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
+    pub processes: Arc<Processes>,
     pub doorbell: Arc<OwnedFd>,
     pub host: usize,
     pub uid: u32,
+    /// The sockets that the user's applications have on this lcore.
+    pub users_sockets: Arc<Counter>,
     /// The lowest port that the application may bind.
     pub first_port: u16,
     pub program: String,
     pub tls: Arc<Registry>,
-    pub processes: Vec<Option<Process>>,
-    /// Counts the processes that have been added, so that each gets a new [`Owner`].
-    pub process_serial: u32,
-    /// The daemon's end of each wake socket, by number, with the process that it belongs to.
-    pub wake_sockets: Vec<Option<(Owner, Arc<OwnedFd>)>>,
+    /// The daemon's end of each wake socket, by its waiter's number.
+    pub wake_sockets: HashMap<usize, Arc<OwnedFd>>,
+    is_active: bool,
+    /// When the application last had a request or an event.
+    pub busy_at: Instant,
     /// No process or token is left. Closed connections may still be sending.
     pub has_ended: bool,
     /// This application's part of [`LcoreShard::lingering_bytes`].
     pub lingering_bytes: i64,
-    /// Another lcore is copying a parent's held sessions to its child, so no session may close.
-    pub is_paused: bool,
     /// Indexed by slot. The entries for other lcores' slots stay unused.
     pub sessions: Vec<Session>,
-    /// The chunks for this lcore's receive queues.
-    pub pool: PrivatePool,
+    /// The number of sessions whose phase is not `Unused`.
+    pub session_count: usize,
     /// Sessions that changed in this turn.
     pub dirty: Vec<SlotId>,
-    /// Sessions that cannot deliver because the pool is empty, although their receive queue has
-    /// room.
-    pub awaiting_memory: Vec<SlotId>,
-    memory_retried_at: Instant,
+    /// The event sets in which this turn has marked a session.
+    pub marked_sets: Vec<u16>,
+    pub retries: Retries,
+    pub reclaim: Reclaim,
     /// Sessions that were taken from the inbox and have yet to be served.
-    pending: VecDeque<SlotId>,
+    pub pending: VecDeque<SlotId>,
+    /// Room to sort the sessions from the inbox.
+    arrivals: Arrivals,
+    /// How many of `pending` must be served before the lcore's message is.
+    pub served_before_message: usize,
     /// Odd slots that can be reused for accepted connections.
     pub free_accepted: Vec<SlotId>,
     /// The number of odd slots that this lcore has ever used.
@@ -79,31 +82,33 @@ pub(crate) struct Application {
 
 impl Application {
     pub(crate) fn new(shard: Arc<LcoreShard>, start: Start) -> Self {
-        let Start { index, segment, accept_queues, doorbell, host, uid, first_port, program, tls } =
-            start;
         Self {
-            index,
-            pool: PrivatePool::new(shard.receive_chunks()),
+            index: start.index,
+            users_sockets: shard.sockets_of(start.uid),
+            busy_at: shard.now(),
             shard,
-            segment,
-            accept_queues,
-            doorbell,
-            host,
-            uid,
-            first_port,
-            program,
-            tls,
-            processes: Vec::new(),
-            process_serial: 0,
-            wake_sockets: Vec::new(),
+            segment: start.segment,
+            accept_queues: start.accept_queues,
+            processes: start.processes,
+            doorbell: start.doorbell,
+            host: start.host,
+            uid: start.uid,
+            first_port: start.first_port,
+            program: start.program,
+            tls: start.tls,
+            wake_sockets: HashMap::default(),
+            is_active: false,
             has_ended: false,
             lingering_bytes: 0,
-            is_paused: false,
             sessions: Vec::new(),
+            session_count: 0,
             dirty: Vec::new(),
-            awaiting_memory: Vec::new(),
-            memory_retried_at: Instant::now(),
+            marked_sets: Vec::new(),
+            retries: Retries::default(),
+            reclaim: Reclaim::default(),
             pending: VecDeque::new(),
+            arrivals: Arrivals::default(),
+            served_before_message: 0,
             free_accepted: Vec::new(),
             accepted_slots: 0,
             live_sockets: 0,
@@ -117,66 +122,121 @@ impl Application {
 
     #[inline]
     pub(crate) fn inbox(&self) -> &Inbox {
-        &self.segment.inboxes[self.shard.index]
+        self.segment.inbox(self.shard.index).expect("the segment is mapped whole")
     }
 
-    /// The number of sends refused for lack of memory. The program writes the count, so it is
-    /// capped here. Only the first lcore reports it, so that it is not added up twice.
-    pub(crate) fn sends_refused(&self) -> u64 {
-        let count = self.segment.sends_refused.load(Relaxed).min(u32::MAX.into());
-        if self.shard.index == 0 { count } else { 0 }
-    }
-
-    pub(crate) fn is_served(&self) -> bool {
-        !self.has_ended && !self.is_paused
-    }
-
-    /// Serves up to [`SESSIONS_PER_TURN`] of the sessions that have asked for attention, or all of
-    /// them if `serves_all` is set. Returns whether there were any.
     #[inline]
-    pub(crate) fn poll(&mut self, serves_all: bool, host: &mut impl Sockets) -> bool {
-        if !self.is_served() {
+    pub(crate) fn send_fifo(&self, id: SlotId) -> Fifo<'_> {
+        self.segment.send_fifo(self.segment.slot(id))
+    }
+
+    #[inline]
+    pub(crate) fn receive_fifo(&self, id: SlotId) -> Fifo<'_> {
+        self.segment.receive_fifo(self.segment.slot(id))
+    }
+
+    #[inline]
+    pub(crate) fn send_pool(&self) -> Pool<'_> {
+        self.segment.send_pool(Owner::DAEMON)
+    }
+
+    #[inline]
+    pub(crate) fn receive_pool(&self) -> Pool<'_> {
+        self.shard.receive_pool(&self.segment)
+    }
+
+    /// Puts the application in the lcore's `active` list, unless it is there.
+    #[inline]
+    pub(crate) fn activate(&mut self, active: &mut Vec<usize>) {
+        if !self.is_active {
+            self.unpark(active);
+        }
+    }
+
+    #[cold]
+    fn unpark(&mut self, active: &mut Vec<usize>) {
+        (self.is_active, self.busy_at) = (true, self.shard.now());
+        self.inbox().sleep_flag.ring();
+        active.push(self.index);
+    }
+
+    /// Returns whether the application may leave the `active` list.
+    pub(crate) fn park(&mut self) -> bool {
+        self.is_active = self.retries.due.is_some() || !self.prepare_sleep();
+        if self.is_active {
+            // A program that saw the flag armed could otherwise disarm it after the next arming.
+            self.inbox().sleep_flag.ring();
+        }
+        !self.is_active
+    }
+
+    /// Arms the inbox, and returns whether the application has asked for nothing.
+    pub(crate) fn prepare_sleep(&self) -> bool {
+        let has_work = !self.pending.is_empty() || self.has_changes();
+        self.has_ended || !has_work && self.inbox().prepare_sleep()
+    }
+
+    /// Serves up to [`SESSIONS_PER_TURN`] of the sessions that have asked for attention. Returns
+    /// whether there were any.
+    #[inline]
+    pub(crate) fn poll(&mut self, now: Instant, host: &mut impl Sockets) -> bool {
+        if self.has_ended {
+            (self.retries.due, self.served_before_message) = (None, 0);
             return false;
         }
-        let mut worked = self.has_pending();
-        if serves_all || !worked {
-            worked |= self.take_requests();
+        if self.pending.is_empty() {
+            self.take_requests();
         }
-        let mut budget = if serves_all { usize::MAX } else { SESSIONS_PER_TURN };
+        let worked = !self.pending.is_empty();
+        if worked {
+            self.busy_at = now;
+        }
+        if self.retries.due.is_some_and(|due| due <= now) {
+            self.run_retries();
+        }
+        let (mut budget, mut extra) = (SESSIONS_PER_TURN, 16 * SESSIONS_PER_TURN);
         while budget > 0
             && let Some(id) = self.pending.pop_front()
         {
-            // A bind lifts the budget, so that every pending close is served in the same turn. No
-            // packet may reach a socket that was closed before its successor took the port.
-            budget = if self.is_about_to_bind(id) { usize::MAX } else { budget - 1 };
+            // A bind raises the budget, so that other processes' pending closes are served in the same
+            // turn. No packet should reach a socket that was closed before its successor took the port.
+            budget += if self.is_about_to_bind(id) { std::mem::take(&mut extra) } else { 0 };
+            budget -= 1;
+            self.served_before_message = self.served_before_message.saturating_sub(1);
             self.serve_session(id, false, host);
         }
         worked
     }
 
-    /// Moves the inbox's sessions to `pending`, and returns whether the program has asked for
-    /// anything.
-    #[inline]
-    fn take_requests(&mut self) -> bool {
-        let Self { segment, shard, pending, .. } = self;
-        segment.inboxes[shard.index].ready.drain(|index| {
-            pending.extend(Some(SlotId::new(index)).filter(|&id| shard.owns(id)));
-        });
-        let has_asked = !pending.is_empty();
-        if !self.awaiting_memory.is_empty()
-            && self.memory_retried_at.elapsed() >= MEMORY_RETRY_INTERVAL
-        {
-            // Without this, each duplicate of a session would add another when its retry fails.
-            self.awaiting_memory.sort_unstable_by_key(|id| id.index());
-            self.awaiting_memory.dedup();
-            self.pending.extend(self.awaiting_memory.drain(..));
-            self.memory_retried_at = Instant::now();
-        }
-        has_asked
+    pub(crate) fn serve_requests_before_message(&mut self) {
+        self.take_requests();
+        self.served_before_message = self.pending.len();
     }
 
-    pub(crate) fn has_pending(&self) -> bool {
-        !self.pending.is_empty()
+    /// Moves the inbox's sessions to `pending`, in the order in which they entered it.
+    #[inline]
+    fn take_requests(&mut self) {
+        let Self { segment, shard, pending, arrivals, .. } = self;
+        let Some(inbox) = segment.inbox(shard.index).filter(|it| !it.ready.is_empty()) else {
+            return;
+        };
+        inbox.ready.drain(|index| {
+            if shard.owns(SlotId::new(index)) {
+                let slot = segment.slot(SlotId::new(index));
+                prefetch(&slot.app);
+                prefetch(&slot.watchers);
+                arrivals.push(index);
+            }
+        });
+        let time_of = |index| segment.slot(SlotId::new(index)).app.request_order.load(Relaxed);
+        pending.extend(arrivals.drain(time_of).map(SlotId::new));
+    }
+
+    #[inline]
+    pub(crate) fn set_phase(&mut self, id: SlotId, phase: Phase) {
+        let before = std::mem::replace(&mut self.session(id).phase, phase);
+        self.session_count += usize::from(phase != Phase::Unused);
+        self.session_count -= usize::from(before != Phase::Unused);
     }
 
     #[inline]
@@ -188,22 +248,31 @@ impl Application {
     }
 
     /// Does everything that the slot asks for, and closes the session if nobody holds it.
-    /// `may_be_orphaned` says that it may have lost its last holder without being released.
+    /// `has_lost_token` says that it may have lost its last holder without being released.
     pub(crate) fn serve_session(
         &mut self,
         id: SlotId,
-        may_be_orphaned: bool,
+        has_lost_token: bool,
         host: &mut impl Sockets,
     ) {
-        let Session { phase, generation, .. } = *self.session(id);
+        let Session { phase, generation, has_had_token, is_udp, status, .. } = *self.session(id);
         if phase.is_gone(id) {
             return;
         }
         // This is decided first, so that whatever the last holder asked for before it released the
         // session is seen below.
-        let was_released = self.segment.slot(id).app.released.load(SeqCst) == generation + 1;
-        let is_abandoned =
-            (was_released || may_be_orphaned && phase != Phase::Queued) && !self.is_held(id);
+        let is_abandoned = match self.segment.slot(id).release(generation) {
+            // A connection can get no new holder, so its tally need not be fetched from the program's CPU.
+            Some(Released::ByLastHolder)
+                if !has_had_token && !is_udp && status & status::CONNECTED != 0 =>
+            {
+                true
+            }
+            Some(Released::Abruptly) if !has_lost_token => {
+                self.has_had_holder(id) && !self.is_held(id)
+            }
+            release => (release.is_some() || has_lost_token) && !self.is_held(id),
+        };
         let answer = self.run_command(id, host);
         self.serve_requests(id, host);
         if let Some(answer) = answer {
@@ -211,6 +280,30 @@ impl Application {
         }
         if is_abandoned {
             self.close(id, host);
+        }
+    }
+
+    #[inline]
+    fn is_held(&mut self, id: SlotId) -> bool {
+        let session = &mut self.sessions[id.index()];
+        let holder = self.segment.holder(id, session.holder.into());
+        session.holder = holder.map_or(session.holder, |index| index as u16);
+        holder.is_some() || session.tokens > 0
+    }
+
+    /// Whether a session without a holder has lost one, as opposed to being about to get its first.
+    #[cold]
+    fn has_had_holder(&mut self, id: SlotId) -> bool {
+        match self.sessions[id.index()].phase {
+            Phase::Queued => !self.is_in_accept_queue(id),
+            Phase::Unused if !self.segment.opened.contains(id.number()) => false,
+            Phase::Unused
+                if self.segment.holder(id, 0).is_none() && self.segment.are_holds_changing() =>
+            {
+                self.retry(id, Retry::Serve);
+                false
+            }
+            _ => true,
         }
     }
 
@@ -234,7 +327,7 @@ impl Application {
             host.wake(socket);
         }
         if requests & request::REFUSE_DATA != 0 && !session.is_udp {
-            session.refuses_after.get_or_insert(self.segment.receive_fifo(id).tail().position);
+            session.refuses_after.get_or_insert(self.segment.receive_fifo(slot).tail().position);
         }
         let is_connecting = session.status & (status::CONNECTED | status::LISTENING) == 0;
         if requests & request::STOP_CONNECTING != 0 && is_connecting || self.has_refused_data(id) {
@@ -243,13 +336,26 @@ impl Application {
         if requests & request::SIGNAL != 0 {
             self.mark_event(id);
         }
+        if requests & request::REMIND != 0 {
+            self.retry(id, Retry::Remind);
+        }
+        if requests & request::AWAIT_MEMORY != 0 {
+            self.shard.send_memory_exhausted.add(1);
+            self.sessions[id.index()].lacks_send_memory = true;
+            self.retry(id, Retry::Write);
+        }
+    }
+
+    /// Whether the lcore and the user may have another socket. If not, a refusal is counted.
+    pub(crate) fn may_add_socket(&self) -> bool {
+        self.shard.has_room(&self.users_sockets)
     }
 
     /// Counts a host socket that the session is about to get, and returns its tag.
     pub(crate) fn new_tag(&mut self, id: SlotId) -> Tag {
         self.live_sockets += 1;
         self.total_sockets += 1;
-        self.shard.count_sockets(1);
+        self.shard.count_sockets(&self.users_sockets, 1);
         self.tag(id)
     }
 
@@ -259,7 +365,7 @@ impl Application {
 
     pub(crate) fn forget_socket(&mut self) {
         self.live_sockets = self.live_sockets.saturating_sub(1);
-        self.shard.count_sockets(-1);
+        self.shard.count_sockets(&self.users_sockets, -1);
     }
 
     pub(crate) fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
@@ -281,7 +387,7 @@ impl Application {
     #[inline]
     pub(crate) fn has_refused_data(&self, id: SlotId) -> bool {
         let last = self.sessions[id.index()].refuses_after;
-        last.is_some_and(|last| last != self.segment.receive_fifo(id).tail().position)
+        last.is_some_and(|last| last != self.receive_fifo(id).tail().position)
     }
 
     /// Ends the connection for both the peer and the program.
@@ -307,11 +413,12 @@ impl Application {
         self.remove_accept_queue(id, host);
         let session = &mut self.sessions[id.index()];
         let Some(socket) = session.socket.take() else { return self.free(id) };
-        session.phase = Phase::Closing;
+        self.set_phase(id, Phase::Closing);
+        let session = &self.sessions[id.index()];
         // RFC 2525 §2.17: closing with data unread resets the peer.
         let must_reset = !session.is_udp
             && session.status & status::LISTENING == 0
-            && (!self.segment.receive_fifo(id).is_empty()
+            && (!self.receive_fifo(id).is_empty()
                 || self.segment.slot(id).options.get(Opt::Linger) == 0);
         if must_reset { host.abort(socket) } else { host.close(socket) }
     }
@@ -320,12 +427,14 @@ impl Application {
     pub(crate) fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
         if let Some(ahead) = self.sessions[id.index()].ahead.take() {
-            let mut chunks = self.pool.source(&self.segment, id);
-            self.segment.receive_fifo(id).end_write_ahead(ahead, &mut chunks);
+            self.receive_fifo(id).end_write_ahead(ahead, &mut self.receive_pool().source(id));
         }
-        if !self.segment.receive_fifo(id).is_empty() {
-            self.pool.reclaim(&self.segment, id);
+        if !self.receive_fifo(id).is_empty() {
+            self.receive_pool().reclaim(id);
         }
+        self.set_phase(id, Phase::Unused);
+        self.segment.event_sets_of(id).clear();
+        self.segment.waiters_of(id).clear();
         let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
         slot.reset(session.generation + 1);
         *session = Session {
@@ -336,6 +445,8 @@ impl Application {
             send_head: session.send_head,
             peeked_to: session.send_head,
             is_dirty: session.is_dirty,
+            retries: session.retries,
+            receive_origin: self.segment.receive_fifo(slot).tail().position,
             ..Session::default()
         };
         if id.is_accepted() {
@@ -346,7 +457,8 @@ impl Application {
     }
 
     pub(crate) fn discard_unsent(&mut self, id: SlotId) {
-        let (session, unsent) = (&mut self.sessions[id.index()], self.segment.send_fifo(id));
+        let (session, unsent) =
+            (&mut self.sessions[id.index()], self.segment.send_fifo(self.segment.slot(id)));
         let tail = unsent.tail();
         if tail.position != session.send_head.position {
             unsent.consume_to(tail);

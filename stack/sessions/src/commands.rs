@@ -43,7 +43,7 @@ impl Application {
     pub(crate) fn publish_answer(&mut self, id: SlotId, (number, outcome): Answer) {
         let errno = outcome.err().map_or(0, |error| error.raw_os_error().unsigned_abs());
         let answer = &self.segment.slot(id).stack;
-        answer.command_errno.store(errno, Relaxed);
+        answer.command_errno.store(errno as u16, Relaxed);
         answer.commands_done.store(number, Release);
         self.sessions[id.index()].commands_done = number;
         self.mark_dirty(id);
@@ -88,12 +88,13 @@ impl Application {
             host.set_options(socket, &options);
             return Ok(socket);
         }
-        if !self.shard.has_room() {
+        if !self.may_add_socket() {
             return Err(Errno::NOBUFS);
         }
         let socket = host.open(protocol, self.new_tag(id), self.uid, &options);
+        self.set_phase(id, Phase::Open);
         let session = &mut self.sessions[id.index()];
-        (session.phase, session.socket) = (Phase::Open, Some(socket));
+        session.socket = Some(socket);
         session.is_udp = protocol == Protocol::Udp;
         Ok(socket)
     }

@@ -1,18 +1,19 @@
 //! One lcore's share of the slots, the chunks and the limits, which all its applications use.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_protocols::limits::Limits;
-use fastsock_session::shared::{CHUNK_SIZE, CHUNKS, SlotId};
+use fastsock_protocols::util::time::Instant;
+use fastsock_session::shared::{CHUNK_SIZE, Pool, Segment, SlotId, lcore_chunks};
+use parking_lot::Mutex;
 
 use crate::accept_queues::Entry;
 use crate::lcore_channel::LcoreSender;
-
-/// The receive chunks that are set aside for accept queues. The lcores divide the others.
-pub(crate) const ACCEPT_CHUNKS: Range<usize> = 1..512;
+use crate::refusals::{Refusal, Refusals};
 
 /// An order to reset a connection in an accept queue, because its listener has stopped. The
 /// listener may be on another lcore than the connection.
@@ -25,7 +26,7 @@ pub(crate) struct Eviction {
 }
 
 /// The least memory that an ended application is charged for. With the default limits, this keeps
-/// ended applications to a quarter of the table of applications.
+/// ended applications to an eighth of the table of applications.
 pub(crate) const MIN_LINGERING_BYTES: usize = 1 << 20;
 
 /// Aligned so that no two lcores' counts share a cache line.
@@ -35,11 +36,20 @@ pub(crate) struct LcoreShard {
     /// The channel to each lcore, by index.
     evictions: Arc<[LcoreSender<Eviction>]>,
     limits: Limits,
+    /// Users other than the daemon's own may attach, so none may take every socket.
+    is_shared: bool,
+    pub refusals: Arc<Refusals>,
+    /// This lcore's range of each application's receive chunks.
+    pub receive_chunks: Range<usize>,
+    /// The time of this turn, in nanoseconds.
+    now: Counter,
+    last_event_order: Counter,
     sockets: Counter,
+    sockets_by_user: Mutex<HashMap<u32, Arc<Counter>>>,
     /// The memory that ended applications keep for their closed connections. Each counts as at
     /// least [`MIN_LINGERING_BYTES`].
     pub lingering_bytes: Counter,
-    pub sessions_exhausted: Counter,
+    pub send_memory_exhausted: Counter,
     pub low_port_denied: Counter,
 }
 
@@ -52,8 +62,12 @@ impl Counter {
         self.0.load(Relaxed)
     }
 
+    fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
     pub(crate) fn add(&self, change: i64) {
-        self.0.store(self.get().saturating_add_signed(change), Relaxed);
+        self.set(self.get().saturating_add_signed(change));
     }
 }
 
@@ -61,18 +75,44 @@ impl LcoreShard {
     pub(crate) fn new(
         index: usize,
         evictions: Arc<[LcoreSender<Eviction>]>,
-        limits: Limits,
+        (limits, is_shared): (Limits, bool),
+        refusals: Arc<Refusals>,
     ) -> Self {
-        let (sockets, lingering_bytes, sessions_exhausted, low_port_denied) = Default::default();
+        let all = lcore_chunks(index, evictions.len());
+        let allowed = (limits.application_memory / 2 / CHUNK_SIZE / evictions.len()).min(all.len());
         Self {
             index,
             evictions,
             limits,
-            sockets,
-            lingering_bytes,
-            sessions_exhausted,
-            low_port_denied,
+            is_shared,
+            refusals,
+            receive_chunks: all.start..all.start + allowed,
+            now: Counter::default(),
+            last_event_order: Counter::default(),
+            sockets: Counter::default(),
+            sockets_by_user: Mutex::default(),
+            lingering_bytes: Counter::default(),
+            send_memory_exhausted: Counter::default(),
+            low_port_denied: Counter::default(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn set_time(&self, now: Instant) {
+        self.now.set(now.as_nanos());
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        Instant::from_nanos(self.now.get())
+    }
+
+    /// A number that rises with each event. It keeps up with the clock, in steps of 128 ns, so that the
+    /// events of different lcores can be compared.
+    #[inline]
+    pub(crate) fn next_event_order(&self) -> u32 {
+        self.last_event_order.set((self.last_event_order.get() + 1).max(self.now.get() >> 7));
+        self.last_event_order.get() as u32
     }
 
     #[inline]
@@ -85,21 +125,22 @@ impl LcoreShard {
         id.lcore(self.lcore_count()) == self.index
     }
 
-    /// This lcore's range of each application's receive chunks.
-    pub(crate) fn receive_chunks(&self) -> Range<usize> {
-        let all = (self.limits.application_memory / 2 / CHUNK_SIZE).min(CHUNKS - ACCEPT_CHUNKS.end);
-        let each = all / self.lcore_count();
-        let first = ACCEPT_CHUNKS.end + self.index * each;
-        first..first + each
+    #[inline]
+    pub(crate) fn receive_pool<'a>(&self, segment: &'a Segment) -> Pool<'a> {
+        segment.receive_pool(self.index, self.receive_chunks.clone())
     }
 
-    /// Whether this lcore is below its share of `limits.sessions`. If it is not, a refusal is
-    /// counted.
-    pub(crate) fn has_room(&self) -> bool {
-        let has_room =
-            (self.sockets.get() as usize) < self.limits.sessions.div_ceil(self.lcore_count());
-        self.sessions_exhausted.add((!has_room).into());
-        has_room
+    /// Whether this lcore is below its share of `limits.sessions`, and the user has less than seven
+    /// eighths of what other users leave. If not, a refusal is counted.
+    pub(crate) fn has_room(&self, of_user: &Counter) -> bool {
+        let share = self.limits.sessions.div_ceil(self.lcore_count()) as u64;
+        let refusal = match share.saturating_sub(self.sockets.get()) {
+            0 => Refusal::Sessions,
+            free if self.is_shared && of_user.get() >= 7 * free => Refusal::UserSessions,
+            _ => return true,
+        };
+        self.refusals.note(refusal);
+        false
     }
 
     /// Whether ended applications together keep more memory than one running application may use
@@ -108,7 +149,12 @@ impl LcoreShard {
         self.lingering_bytes.get() > self.limits.application_memory as u64 / 2
     }
 
-    pub(crate) fn count_sockets(&self, change: i64) {
+    pub(crate) fn sockets_of(&self, uid: u32) -> Arc<Counter> {
+        self.sockets_by_user.lock().entry(uid).or_default().clone()
+    }
+
+    pub(crate) fn count_sockets(&self, of_user: &Counter, change: i64) {
+        of_user.add(change);
         self.sockets.add(change);
     }
 

@@ -5,7 +5,9 @@
 //!
 //! | To find | See |
 //! |---|---|
-//! | Attaching, forks and tokens | `control_server/`, `holders.rs` |
+//! | Attaching, forks and tokens | `control_server/`, `changes.rs` |
+//! | What a dead process held | `processes.rs` |
+//! | Giving memory back to the system | `reclaim.rs` |
 //! | `bind`, `listen` and `connect` | `commands.rs` |
 //! | The accept queue | `accept_queues.rs`, `listeners.rs` |
 //! | The bytes that TCP and UDP send and deliver | `queues.rs` |
@@ -15,15 +17,19 @@
 mod accept_queues;
 mod application;
 mod apps;
+mod changes;
 mod commands;
 mod control_server;
 mod deferred_connects;
-mod holders;
 pub mod lcore_channel;
 mod lcore_shard;
 mod listeners;
 mod message;
+mod processes;
 mod queues;
+mod reclaim;
+mod refusals;
+mod retries;
 mod route_publisher;
 mod service;
 mod session;
@@ -36,9 +42,11 @@ use std::sync::Arc;
 use fastsock_session::doorbell::Doorbell;
 
 pub use self::apps::Apps;
+use self::apps::Channels;
 pub use self::control_server::ControlThread;
 use self::control_server::LcoreChannel;
 use self::lcore_shard::LcoreShard;
+use self::refusals::Refusals;
 pub use self::route_publisher::RoutePublisher;
 pub use self::service::{HostView, Service};
 pub use self::views::{AppView, SessionView};
@@ -59,13 +67,20 @@ pub fn serve_with(
         (0..service.lcores).map(|index| lcore_channel::unbounded(doorbell_of(index))).unzip();
     let eviction_senders: Arc<[_]> = eviction_senders.into();
     let (mut channels, mut all) = (Vec::new(), Vec::new());
+    let (reclaimer, refusals) = (reclaim::start_reclaimer()?, Arc::<Refusals>::default());
     for (index, evictions) in eviction_receivers.into_iter().enumerate() {
         let (message_sender, messages) = lcore_channel::bounded(1, doorbell_of(index));
         let (answers, answer_receiver) = crossbeam::channel::bounded(1);
         channels.push(LcoreChannel { messages: message_sender, answers: answer_receiver });
-        let shard = LcoreShard::new(index, eviction_senders.clone(), service.limits);
+        let shard = LcoreShard::new(
+            index,
+            eviction_senders.clone(),
+            (service.limits, service.group.is_some()),
+            refusals.clone(),
+        );
         let host_names = service.hosts.iter().map(|host| host.name.clone()).collect();
-        all.push(Apps::new(shard, host_names, messages, answers, evictions)?);
+        let ends = Channels { messages, answers, evictions, reclaimer: reclaimer.clone() };
+        all.push(Apps::new(shard, host_names, ends)?);
     }
-    Ok((ControlThread::open(service, channels)?, all))
+    Ok((ControlThread::open(service, channels, refusals)?, all))
 }

@@ -6,19 +6,19 @@ use std::sync::atomic::Ordering::Release;
 
 use fastsock_protocols::boundary::sessions::{SocketId, Sockets, Tag};
 use fastsock_session::Errno;
-use fastsock_session::shared::{SlotId, request, status};
-use foldhash::HashSet;
+use fastsock_session::shared::{AcceptRecord, SlotId, request, status};
 
 use crate::accept_queues::Entry;
 use crate::application::Application;
 use crate::lcore_shard::Eviction;
+use crate::refusals::Refusal;
 use crate::session::{Phase, TagParts};
 
 impl Application {
     /// Must be called before the host listens, since any lcore may take a connection from then on.
     pub(crate) fn open_accept_queue(&mut self, id: SlotId, backlog: usize) {
         if !std::mem::replace(&mut self.sessions[id.index()].has_accept_queue, true) {
-            self.pool.reclaim(&self.segment, id);
+            self.receive_pool().reclaim(id);
         }
         self.accept_queues.lock().open(id, self.tag(id), backlog);
     }
@@ -37,8 +37,9 @@ impl Application {
         remote: SocketAddr,
     ) -> Option<Tag> {
         let (id, listener) = (self.new_accepted_slot()?, TagParts::from(listener_tag).id);
+        self.set_phase(id, Phase::Queued);
         let (flags, session) = (status::BOUND | status::CONNECTED, self.session(id));
-        (session.phase, session.socket, session.status) = (Phase::Queued, Some(socket), flags);
+        (session.socket, session.status) = (Some(socket), flags);
         let (entry, slot) = ((id, session.generation), self.segment.slot(id));
         slot.local.store(local);
         slot.remote.store(remote);
@@ -50,13 +51,15 @@ impl Application {
             slot.app.requests.fetch_or(request::OPTIONS_CHANGED, Release);
             self.inbox().ready.insert(id.index());
         }
-        if !self.accept_queues.lock().push(&self.segment, listener, listener_tag, entry) {
+        let position = self.accept_queues.lock().push(&self.segment, listener, listener_tag, entry);
+        let Some(position) = position else {
             self.free(id);
             return None;
-        }
+        };
+        self.sessions[id.index()].queued_at = position;
         // The listener may belong to another lcore, and so have no record on this one yet.
         self.session(listener);
-        self.mark_event(listener);
+        self.mark_arrival(listener, size_of::<AcceptRecord>());
         Some(self.new_tag(id))
     }
 
@@ -87,15 +90,8 @@ impl Application {
         }
     }
 
-    /// Marks as open the connections that have left their accept queues.
-    pub(crate) fn note_accepted(&mut self) {
-        let waiting: HashSet<Entry> = self.accept_queues.lock().unaccepted(&self.segment).collect();
-        for (index, session) in self.sessions.iter_mut().enumerate() {
-            let entry = (SlotId::new(index), session.generation);
-            if session.phase == Phase::Queued && !waiting.contains(&entry) {
-                session.phase = Phase::Open;
-            }
-        }
+    pub(crate) fn is_in_accept_queue(&self, id: SlotId) -> bool {
+        self.accept_queues.lock().contains(&self.segment, self.sessions[id.index()].queued_at)
     }
 
     fn evict_all(&mut self, entries: Vec<Entry>, keeps_slot: bool, host: &mut impl Sockets) {
@@ -110,14 +106,16 @@ impl Application {
     }
 
     fn new_accepted_slot(&mut self) -> Option<SlotId> {
-        if !self.shard.has_room() {
+        if !self.may_add_socket() {
             return None;
         }
         self.free_accepted.pop().or_else(|| {
             let fresh =
                 SlotId::accepted(self.accepted_slots, self.shard.index, self.shard.lcore_count());
             self.accepted_slots += usize::from(fresh.is_some());
-            self.shard.sessions_exhausted.add(fresh.is_none().into());
+            if fresh.is_none() {
+                self.shard.refusals.note(Refusal::Sessions);
+            }
             fresh
         })
     }

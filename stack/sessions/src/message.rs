@@ -10,8 +10,9 @@ use fastsock_session::shared::{Owner, Segment, SlotId};
 use parking_lot::Mutex;
 
 use crate::accept_queues::AcceptQueues;
+use crate::processes::Processes;
 
-pub(crate) type Answer = Result<u32, Errno>;
+pub(crate) type Answer = Result<(), Errno>;
 
 #[derive(Clone)]
 pub(crate) enum Message {
@@ -28,6 +29,7 @@ pub(crate) struct Start {
     pub index: usize,
     pub segment: Arc<Segment>,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
+    pub processes: Arc<Processes>,
     /// The application's doorbell, which all lcores share. Every lcore that is asleep wakes, and
     /// those that have no work sleep again.
     pub doorbell: Arc<OwnedFd>,
@@ -38,19 +40,13 @@ pub(crate) struct Start {
     pub tls: Arc<Registry>,
 }
 
-/// Every lcore gets these in the same order, and so gives the same answer. A change to one slot
-/// goes only to that slot's lcore.
+/// A change to one slot goes only to that slot's lcore.
 #[derive(Clone)]
 pub(crate) enum Change {
-    /// A process with this program name has attached or joined. The answer is its `Owner`.
-    AddProcess(String),
-    /// Close nothing until the `Fork` that follows.
-    Pause,
-    /// This process is about to fork. The answer is the child's `Owner`.
-    Fork(Owner),
-    ProcessExit(Owner),
-    /// The daemon's end of a new wake socket. The answer is its number.
-    WakeSocket(Owner, Arc<OwnedFd>),
+    /// A process has been reaped. These are the numbers of its waiters.
+    ProcessExit(Arc<[usize]>),
+    /// The daemon's end of the wake socket of the waiter with this number.
+    WakeSocket(usize, Arc<OwnedFd>),
     /// A process wants a token for a session that it holds.
     AddToken(Owner, SlotId),
     /// The last copy of a token is gone.

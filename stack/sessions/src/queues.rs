@@ -2,17 +2,24 @@
 //! shared queues of bytes, datagrams and connections.
 
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use fastsock_protocols::boundary::sessions::{Event, Queue, Sessions, SocketId, Stream, Tag};
 use fastsock_protocols::util::checksum::{Sum, Summing};
 use fastsock_session::DatagramInfo;
-use fastsock_session::shared::{Cursor, DatagramHeader, Opt, Sink, SlotId, Source, status};
+use fastsock_session::shared::{
+    Cursor, DRAINING_AFTER, DatagramHeader, MIN_SHARE, Opt, Sink, SlotId, Source, status,
+};
 use zerocopy::IntoBytes;
 
 use crate::application::Application;
 use crate::apps::{Apps, Counters};
+use crate::retries::Retry;
 use crate::session::TagParts;
+
+/// The largest window that a connection offers until its program has begun to read. A window cannot be
+/// taken back, so thousands of large ones would promise more memory than there is.
+const FIRST_WINDOW: usize = 64 << 10;
 
 /// The send and receive queues of one session.
 struct Queues<'a> {
@@ -40,14 +47,15 @@ impl Apps {
     }
 
     fn application(&mut self, tag: Tag) -> Option<&mut Application> {
-        self.applications.get_mut(TagParts::from(tag).application)?.as_deref_mut()
+        self.activate(TagParts::from(tag).application)
     }
 
     /// The queues for the socket with this tag, or `None` if its session has given that socket up.
-    #[inline]
+    #[inline(always)]
     fn queues(&mut self, tag: Tag) -> Option<Queues<'_>> {
         let TagParts { application, id, epoch } = tag.into();
         let application = self.applications.get_mut(application)?.as_deref_mut()?;
+        application.activate(&mut self.active);
         let is_current = application.sessions.get(id.index())?.epoch == epoch;
         is_current.then_some(Queues { application, counters: &mut self.counters, id })
     }
@@ -58,7 +66,7 @@ impl Queues<'_> {
     #[inline]
     fn seek(&self, offset: usize) -> Cursor {
         let session = &self.application.sessions[self.id.index()];
-        let fifo = self.application.segment.send_fifo(self.id);
+        let fifo = self.application.send_fifo(self.id);
         match offset.checked_sub(session.peeked_to.since(session.send_head)) {
             Some(0) => session.peeked_to,
             Some(rest) => fifo.skip(session.peeked_to, rest),
@@ -68,30 +76,55 @@ impl Queues<'_> {
 
     #[inline]
     fn read(&mut self, offset: usize, sink: &mut impl Sink) {
-        let fifo = self.application.segment.send_fifo(self.id);
+        let fifo = self.application.send_fifo(self.id);
         let end = fifo.read(self.seek(offset), sink.remaining(), sink);
         self.application.sessions[self.id.index()].peeked_to = end;
     }
 
     /// The receive queue's head, and the number of bytes that the queue still has room for.
     #[inline]
-    fn room(&self) -> (Cursor, usize) {
-        let segment = &self.application.segment;
-        let (fifo, options) = (segment.receive_fifo(self.id), &segment.slot(self.id).options);
+    fn room(&mut self) -> (Cursor, usize) {
+        let capacity = self.receive_capacity();
+        let fifo = self.application.receive_fifo(self.id);
         let head = fifo.head();
-        (head, options.capacity(Opt::ReceiveBuffer).saturating_sub(fifo.len_from(head)))
+        (head, capacity.saturating_sub(fifo.len_from(head)))
+    }
+
+    /// The bytes that the receive queue may hold now: its buffer's size, or less if memory is short.
+    #[inline]
+    fn receive_capacity(&mut self) -> usize {
+        let Application { segment, sessions, shard, .. } = &mut *self.application;
+        let (slot, session) = (segment.slot(self.id), &mut sessions[self.id.index()]);
+        if !session.is_being_read {
+            let read =
+                segment.receive_fifo(slot).head().position.wrapping_sub(session.receive_origin);
+            session.is_being_read = read as usize >= DRAINING_AFTER;
+        }
+        let share = shard.receive_pool(segment).share(session.is_being_read);
+        slot.options.capacity(Opt::ReceiveBuffer).min(share.max(2 * slot.options.low_water()))
+    }
+
+    /// Whether a segment that ends `ahead` bytes past the tail must be dropped, although the window
+    /// may allow it, so that other connections can still have their minimum shares.
+    #[inline]
+    fn is_over_last_share(&self, ahead: usize) -> bool {
+        self.application.receive_pool().is_nearly_full() && {
+            let low_water = self.application.segment.slot(self.id).options.low_water();
+            let unread = self.application.receive_fifo(self.id).len();
+            unread >= low_water && unread + ahead > MIN_SHARE || ahead > FIRST_WINDOW
+        }
     }
 
     /// Writes `count` bytes to the receive queue. If the pool runs out it writes fewer, or none if
     /// that would be fewer than `at_least`.
     #[inline]
     fn write(&mut self, source: &mut impl Source, count: usize, at_least: usize) -> usize {
-        let Application { segment, pool, .. } = &mut *self.application;
-        let fifo = segment.receive_fifo(self.id);
-        let written = fifo.write(&mut pool.source(segment, self.id), source, count, at_least);
+        let (fifo, pool) =
+            (self.application.receive_fifo(self.id), self.application.receive_pool());
+        let written = fifo.write(&mut pool.source(self.id), source, count, at_least);
         self.counters.receive_memory_exhausted += u64::from(written < count);
         if written > 0 {
-            self.application.mark_event(self.id);
+            self.application.mark_arrival(self.id, written);
         }
         written
     }
@@ -122,8 +155,9 @@ impl Queues<'_> {
 impl Stream for Queues<'_> {
     #[inline]
     fn queued(&mut self) -> usize {
+        let head = self.application.sessions[self.id.index()].send_head;
+        let seen = self.application.send_fifo(self.id).len_from(head);
         let session = &mut self.application.sessions[self.id.index()];
-        let seen = self.application.segment.send_fifo(self.id).len_from(session.send_head);
         session.send_queued = session.send_queued.max(seen);
         session.send_queued
     }
@@ -142,7 +176,15 @@ impl Stream for Queues<'_> {
         }
         (session.send_head, session.send_queued) =
             (head, session.send_queued.saturating_sub(count));
-        self.application.segment.send_fifo(self.id).consume_to(head);
+        session.lacks_send_memory = false;
+        if session.status & status::DRAINING == 0 {
+            session.sent = session.sent.saturating_add(count as u32);
+            if session.sent as usize >= DRAINING_AFTER {
+                session.status |= status::DRAINING;
+                self.application.segment.slot(self.id).stack.status.store(session.status, Release);
+            }
+        }
+        self.application.send_fifo(self.id).consume_to(head);
         self.application.mark_dirty(self.id);
     }
 
@@ -152,7 +194,7 @@ impl Stream for Queues<'_> {
         let fitting = bytes.len().min(room);
         let written = if fitting > 0 { self.write(&mut &*bytes, fitting, 1) } else { 0 };
         if written < fitting {
-            self.application.awaiting_memory.push(self.id);
+            self.application.retry(self.id, Retry::Serve);
         }
         if written < bytes.len() {
             self.wake_after(head);
@@ -162,8 +204,13 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
-        let Application { segment, pool, sessions, .. } = &mut *self.application;
-        let (fifo, mut chunks) = (segment.receive_fifo(self.id), pool.source(segment, self.id));
+        if self.is_over_last_share(offset + bytes.len()) {
+            self.counters.receive_memory_exhausted += 1;
+            return None;
+        }
+        let Application { segment, shard, sessions, .. } = &mut *self.application;
+        let fifo = segment.receive_fifo(segment.slot(self.id));
+        let mut chunks = shard.receive_pool(segment).source(self.id);
         let (ahead, mut source) = (&mut sessions[self.id.index()].ahead, Summing::new(bytes));
         if ahead.is_none() {
             *ahead = fifo.begin_write_ahead(&mut chunks);
@@ -176,20 +223,21 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn publish(&mut self, count: usize, keeps_rest: bool) {
-        let Application { segment, pool, sessions, .. } = &mut *self.application;
-        let (fifo, open) = (segment.receive_fifo(self.id), &mut sessions[self.id.index()].ahead);
+        let Application { segment, shard, sessions, .. } = &mut *self.application;
+        let fifo = segment.receive_fifo(segment.slot(self.id));
+        let open = &mut sessions[self.id.index()].ahead;
         let Some(ahead) = open else { return };
         fifo.publish(ahead, count);
         if let Some(ahead) = open.take_if(|_| !keeps_rest) {
-            fifo.end_write_ahead(ahead, &mut pool.source(segment, self.id));
+            fifo.end_write_ahead(ahead, &mut shard.receive_pool(segment).source(self.id));
         }
         if count > 0 {
-            self.application.mark_event(self.id);
+            self.application.mark_arrival(self.id, count);
         }
     }
 
     fn await_reader(&mut self, unread: usize) {
-        let fifo = self.application.segment.receive_fifo(self.id);
+        let fifo = self.application.receive_fifo(self.id);
         match fifo.head() {
             head if fifo.len_from(head) < unread => {
                 self.application.inbox().ready.insert(self.id.index());
@@ -207,30 +255,30 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn unread(&mut self) -> usize {
-        self.application.segment.receive_fifo(self.id).len()
+        self.application.receive_fifo(self.id).len()
     }
 
     #[inline]
     fn capacity(&mut self, queue: Queue) -> usize {
-        self.application.segment.slot(self.id).options.capacity(buffer_option(queue))
+        if queue == Queue::Send {
+            return self.application.segment.slot(self.id).options.capacity(Opt::SendBuffer);
+        }
+        let capacity = self.receive_capacity();
+        let is_being_read = self.application.sessions[self.id.index()].is_being_read;
+        if is_being_read { capacity } else { capacity.min(self.unread() + FIRST_WINDOW) }
     }
 
     fn grow(&mut self, queue: Queue, capacity: usize) {
-        // A few stalled connections must not take the memory that all the others need.
-        let is_scarce = match queue {
-            Queue::Send => self.application.segment.send_pool.has_been_half_full(),
-            Queue::Receive => self.application.pool.is_half_full(),
-        };
-        if !is_scarce {
-            self.application.segment.slot(self.id).options.grow(buffer_option(queue), capacity);
+        self.application.segment.slot(self.id).options.grow(buffer_option(queue), capacity);
+        if queue == Queue::Send {
             // A writer may be waiting for the room that this makes.
             self.application.mark_dirty(self.id);
         }
     }
 
     fn is_send_memory_scarce(&mut self) -> bool {
-        let Application { segment, has_ended, shard, .. } = &*self.application;
-        segment.send_pool.is_surely_half_full() || *has_ended && shard.are_too_many_lingering()
+        let Application { has_ended, shard, .. } = &*self.application;
+        self.application.send_pool().is_half_full() || *has_ended && shard.are_too_many_lingering()
     }
 }
 
@@ -273,10 +321,11 @@ impl Sessions for Apps {
 
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
         // As on Linux, the last datagram may overfill the buffer.
-        self.queues(tag).filter(|queues| queues.room().1 > 0).is_some_and(|mut queues| {
+        self.queues(tag).is_some_and(|mut queues| {
             let header = DatagramHeader::new(info, payload.len() as u16);
             let size = DatagramHeader::SIZE + payload.len();
-            queues.write(&mut (header.as_bytes(), &mut &*payload), size, size) == size
+            queues.room().1 > 0
+                && queues.write(&mut (header.as_bytes(), &mut &*payload), size, size) == size
         })
     }
 

@@ -6,7 +6,10 @@ use std::net::SocketAddr;
 use fastsock_protocols::boundary::sessions::{SocketId, Tag};
 use fastsock_session::shared::{Cursor, MAX_SLOTS, SlotId, WriteAhead};
 
-pub(crate) const MAX_APPLICATIONS: usize = 4096;
+use crate::accept_queues::QueuePosition;
+
+/// A tag's low half must hold an application's index and a slot below the embedded applications' bit.
+pub(crate) const MAX_APPLICATIONS: usize = (1 << 31) / MAX_SLOTS;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -41,6 +44,8 @@ pub(crate) struct Session {
     pub commands_done: u32,
     /// The number of tokens that hold the session.
     pub tokens: u32,
+    /// A process may have redeemed a token since the last holder let go.
+    pub has_had_token: bool,
     /// The index of the process that held the session when it was last checked.
     pub holder: u16,
     pub send_head: Cursor,
@@ -56,8 +61,21 @@ pub(crate) struct Session {
     pub ahead: Option<WriteAhead>,
     /// The slot is in its application's `dirty` list.
     pub is_dirty: bool,
-    /// Something changed that every watcher should hear of.
-    pub has_event: bool,
+    /// The number of things that have arrived in this turn, or the maximum if there is an event that
+    /// concerns every waiter.
+    pub offers: u8,
+    /// The flags of the [`Retry`](crate::retries::Retry)s that the session is listed for.
+    pub retries: u8,
+    /// A write found the pool empty, and nothing has left the send queue since.
+    pub lacks_send_memory: bool,
+    /// The bytes that have left the send queue, counted until it is known to drain.
+    pub sent: u32,
+    /// The position of the receive queue when the session began.
+    pub receive_origin: u32,
+    /// The program has read enough for the receive queue to get a larger share of memory.
+    pub is_being_read: bool,
+    /// The accept queue that the connection was put in.
+    pub queued_at: QueuePosition,
     /// The session's receive queue is an accept queue, and so belongs to all the lcores.
     pub has_accept_queue: bool,
     /// The address that `bind` asked for, which is bound again after a failed connection.

@@ -7,9 +7,9 @@ use fastsock_protocols::boundary::sessions::Tag;
 use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
 use serde::Serialize;
 
-use crate::application::{Application, Process};
+use crate::application::Application;
 use crate::apps::Apps;
-use crate::session::{Phase, TagParts};
+use crate::session::TagParts;
 
 pub struct SessionView {
     /// One of the processes that hold the session, or 0 if none does.
@@ -61,26 +61,29 @@ impl Apps {
         let TagParts { application, id, .. } = tag.into();
         let application = self.applications.get(application)?.as_ref()?;
         let session = application.sessions.get(id.index())?;
-        let (holder, segment) = (application.holder(id), &application.segment);
+        let holder = application.segment.holder(id, session.holder.into());
+        let program = holder.and_then(|index| application.processes.program(index));
         let is_listening = session.status & status::LISTENING != 0;
         Some(SessionView {
             pid: holder.map_or(0, |process| application.pid(process)),
-            program: holder.map_or(&application.program, |process| &process.program).clone(),
-            rx_queued: if is_listening { 0 } else { segment.receive_fifo(id).len() },
-            tx_queued: segment.send_fifo(id).len(),
+            program: program.unwrap_or_else(|| application.program.clone()),
+            rx_queued: if is_listening { 0 } else { application.receive_fifo(id).len() },
+            tx_queued: application.send_fifo(id).len(),
         })
     }
 
     pub fn list(&self) -> Vec<AppView> {
-        self.live()
+        self.applications
+            .iter()
+            .flatten()
             .map(|application| application.view(&self.host_names[application.host]))
             .collect()
     }
 }
 
 impl Application {
-    fn pid(&self, process: &Process) -> u32 {
-        self.segment.processes[process.owner.index()].pid.load(Relaxed)
+    fn pid(&self, process: usize) -> u32 {
+        self.segment.holds(process).pid.load(Relaxed)
     }
 
     fn view(&self, host: &str) -> AppView {
@@ -92,15 +95,17 @@ impl Application {
             .map(|(reason, count)| (reason, count.load(Relaxed)))
             .filter(|&(_, count)| count > 0)
             .collect();
-        let processes = || self.processes.iter().flatten();
-        let sending = if self.shard.index == 0 { segment.send_pool.chunks_touched() } else { 0 };
-        let chunks = self.pool.chunks_touched() + sending;
+        // Only the first lcore's view of what is common to all of them is used.
+        let processes = if self.shard.index == 0 { self.processes.indices() } else { Vec::new() };
+        let program = processes.first().and_then(|&first| self.processes.program(first));
+        let sending = if self.shard.index == 0 { self.send_pool().resident() } else { 0 };
+        let chunks = self.receive_pool().resident() + sending;
         AppView {
             index: self.index,
-            pids: processes().map(|process| self.pid(process)).collect(),
-            program: processes().next().map_or(&self.program, |first| &first.program).clone(),
+            pids: processes.iter().map(|&process| self.pid(process)).collect(),
+            program: program.unwrap_or_else(|| self.program.clone()),
             host: host.into(),
-            sessions: self.sessions.iter().filter(|session| session.phase != Phase::Unused).count(),
+            sessions: self.session_count,
             on_stack: self.total_sockets,
             in_kernel: kernel_reasons.values().fold(0, |sum, &n| u64::saturating_add(sum, n)),
             kernel_reasons,

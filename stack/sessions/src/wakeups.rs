@@ -3,14 +3,23 @@
 //!
 //! Changes are collected during a turn and flushed together at its end.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use fastsock_session::shared::{MAX_EVENT_SETS, MAX_WAKE_SOCKETS, SlotId};
-use fastsock_session::wake::{barrier, ones};
+use fastsock_session::prefetch;
+use fastsock_session::shared::{SlotId, wants};
+use fastsock_session::wake::barrier;
 use rustix::net::SendFlags;
 use rustix::thread::futex;
 
 use crate::application::Application;
+use crate::retries::Retry;
+
+/// The value of `Session::offers` for an event that concerns every waiter.
+const EVERYONE: u8 = u8::MAX;
+/// Once a flush has told this many watchers, it leaves the remaining sessions to the next turn.
+const WATCHERS_PER_TURN: usize = 4096;
 
 impl Application {
     /// Records a change that matters only to a thread that waits for exactly that change, such as a
@@ -18,6 +27,7 @@ impl Application {
     #[inline]
     pub(crate) fn mark_dirty(&mut self, id: SlotId) {
         if !std::mem::replace(&mut self.sessions[id.index()].is_dirty, true) {
+            prefetch(&self.segment.slot(id).watchers);
             self.dirty.push(id);
         }
     }
@@ -25,73 +35,164 @@ impl Application {
     /// Records an event that every watcher of the session should hear of, epoll sets included.
     #[inline]
     pub(crate) fn mark_event(&mut self, id: SlotId) {
-        self.sessions[id.index()].has_event = true;
+        self.note_order(id, 0);
+        self.sessions[id.index()].offers = EVERYONE;
         self.mark_dirty(id);
+    }
+
+    /// Records that `count` bytes, which are one connection, datagram or piece of a stream, have just
+    /// entered the receive queue.
+    #[inline]
+    pub(crate) fn mark_arrival(&mut self, id: SlotId, count: usize) {
+        self.note_order(id, count);
+        self.mark_offer(id);
+    }
+
+    /// Tells every watcher, but only one more of the threads that wait to take from the session.
+    #[inline]
+    pub(crate) fn mark_offer(&mut self, id: SlotId) {
+        let offers = &mut self.sessions[id.index()].offers;
+        *offers = offers.saturating_add(1);
+        self.mark_dirty(id);
+    }
+
+    /// A session that already has unread data keeps its place in the order of events.
+    #[inline]
+    fn note_order(&self, id: SlotId, just_added: usize) {
+        let slot = self.segment.slot(id);
+        let (fifo, session) = (self.segment.receive_fifo(slot), &self.sessions[id.index()]);
+        // The head is looked at last, since it has to come from the program's CPU.
+        let is_first =
+            fifo.tail().position.wrapping_sub(session.receive_origin) as usize == just_added;
+        if session.offers == 0 && (is_first || fifo.len() <= just_added) {
+            slot.stack.event_order.store(self.shard.next_event_order(), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.dirty.is_empty() || !self.marked_sets.is_empty()
     }
 
     /// Wakes the watchers of every session that changed in this turn.
     #[inline]
     pub(crate) fn flush(&mut self) {
-        if self.dirty.is_empty() {
-            return;
-        }
         barrier();
-        let mut event_sets = [0u64; MAX_EVENT_SETS / 64];
-        for position in 0..self.dirty.len() {
-            let id = self.dirty[position];
-            let has_event = self.take_event(id);
+        let (mut flushed, mut visits) = (0, self.marked_sets.len());
+        while let Some(&id) = self.dirty.get(flushed).filter(|_| visits < WATCHERS_PER_TURN) {
+            flushed += 1;
+            let offers = self.take_offers(id);
             if self.has_refused_data(id) {
                 self.inbox().ready.insert(id.index());
             }
-            let watchers = &self.segment.slot(id).watchers;
-            if has_event {
-                watchers.event_sets.for_each(MAX_EVENT_SETS, |set| {
-                    self.segment.event_sets[set].ready.insert(id.index());
-                    event_sets[set / 64] |= 1 << (set % 64);
-                });
-                watchers.wake_sockets.drain(self.wake_sockets.len(), |wake_socket| {
-                    self.signal_wake_socket(wake_socket)
-                });
+            if offers > 0 {
+                visits += self.mark_event_sets(id) + self.wake_waiters(id, offers);
             }
-            if watchers.futex.ring() {
-                let _ = futex::wake(watchers.futex.word(), futex::Flags::empty(), i32::MAX as u32);
+            let sleep_flag = &self.segment.slot(id).watchers.futex;
+            if sleep_flag.ring() {
+                let _ = futex::wake(sleep_flag.word(), futex::Flags::empty(), i32::MAX as u32);
             }
         }
-        self.dirty.clear();
+        self.dirty.drain(..flushed);
         barrier();
-        for (index, word) in event_sets.into_iter().enumerate() {
-            for set in ones(word).map(|bit| &self.segment.event_sets[index * 64 + bit]) {
-                set.sleepers.drain(self.wake_sockets.len(), |wake_socket| {
-                    self.signal_wake_socket(wake_socket)
-                });
-            }
+        self.marked_sets.sort_unstable();
+        self.marked_sets.dedup();
+        visits = 0;
+        while let Some(number) = self.marked_sets.pop_if(|_| visits < WATCHERS_PER_TURN) {
+            let Some(set) = self.segment.event_set(number.into()) else { continue };
+            set.sleepers().for_each(|waiter| {
+                set.sleepers().remove(waiter);
+                self.signal(waiter);
+                visits += 1;
+            });
         }
     }
 
-    /// Clears the session's dirty mark, and returns whether it has an event for its watchers.
+    /// Returns the number of sets.
     #[inline]
-    fn take_event(&mut self, id: SlotId) -> bool {
+    fn mark_event_sets(&mut self, id: SlotId) -> usize {
+        let (Self { segment, marked_sets, .. }, mut count) = (self, 0);
+        segment.event_sets_of(id).for_each(|number| {
+            segment.event_set(number).map(|set| set.ready.insert(id.index()));
+            if marked_sets.last() != Some(&(number as u16)) {
+                marked_sets.push(number as u16);
+            }
+            count += 1;
+        });
+        count
+    }
+
+    /// Wakes the session's waiters, but no more than `offers` of those that wait to take from it.
+    /// Returns the number of waiters.
+    #[inline]
+    fn wake_waiters(&mut self, id: SlotId, mut offers: u8) -> usize {
+        let (waiters, mut has_spared_any, mut count) = (self.segment.waiters_of(id), false, 0);
+        waiters.for_each(|number| {
+            count += 1;
+            let takes_from = self.segment.waiter(number).map(|it| it.takes_from.load(SeqCst));
+            let is_taker = offers != EVERYONE && takes_from == Some(id.index() as u32 + 1);
+            if is_taker && offers == 0 {
+                has_spared_any = true;
+            } else {
+                waiters.remove(number);
+                offers -= u8::from(self.signal(number) && is_taker);
+            }
+        });
+        drop(waiters);
+        if has_spared_any {
+            self.retry(id, Retry::Offer);
+        }
+        count
+    }
+
+    /// Clears the session's dirty mark, and returns its `offers`: 0 if it has no event for its
+    /// watchers.
+    #[inline]
+    fn take_offers(&mut self, id: SlotId) -> u8 {
         let (slot, session) = (self.segment.slot(id), &mut self.sessions[id.index()]);
         session.is_dirty = false;
+        let offers = std::mem::take(&mut session.offers);
+        let is_waiting =
+            slot.app.wants_space.load(Relaxed) != wants::NOTHING && !session.lacks_send_memory;
         // The reader may have made room before it could see that we wanted some.
-        if session.full_at.is_some_and(|head| head != self.segment.receive_fifo(id).head()) {
-            self.segment.inboxes[self.shard.index].ready.insert(id.index());
+        if session.full_at.is_some_and(|head| head != self.segment.receive_fifo(slot).head()) {
+            self.inbox().ready.insert(id.index());
         }
-        let has_space = slot.app.wants_space.load(Relaxed) != 0
-            && slot.options.is_writable_with(self.segment.send_fifo(id).len());
-        if has_space {
-            slot.app.wants_space.store(0, Relaxed);
-            slot.stack.space_events.fetch_add(1, Release);
-            barrier();
+        if !is_waiting {
+            return offers;
         }
-        std::mem::take(&mut session.has_event) || has_space
+        if !self.segment.is_writable(slot) {
+            let _ =
+                slot.app.wants_space.compare_exchange(wants::MEMORY, wants::ROOM, Relaxed, Relaxed);
+            return offers;
+        }
+        slot.app.wants_space.store(wants::NOTHING, Relaxed);
+        slot.stack.space_events.fetch_add(1, Release);
+        self.note_order(id, 0);
+        barrier();
+        EVERYONE
     }
 
-    fn signal_wake_socket(&self, wake_socket: usize) {
-        if let Some(Some((_, socket))) = self.wake_sockets.get(wake_socket)
-            && self.segment.wake_sockets[wake_socket % MAX_WAKE_SOCKETS].0.ring()
-        {
-            let _ = rustix::net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
-        }
+    /// The waiter may already be asleep on the socket, and may have missed a signal.
+    pub(crate) fn add_wake_socket(&mut self, waiter: usize, socket: Arc<OwnedFd>) {
+        signal_socket(&socket);
+        self.wake_sockets.insert(waiter, socket);
     }
+
+    /// Returns whether the waiter was asleep, or about to be.
+    fn signal(&self, number: usize) -> bool {
+        let Some(waiter) = self.segment.waiter(number).filter(|it| it.flag.ring()) else {
+            return false;
+        };
+        if waiter.uses_socket.load(SeqCst) == 0 {
+            let _ = futex::wake(waiter.flag.word(), futex::Flags::empty(), 1);
+        } else if let Some(socket) = self.wake_sockets.get(&number) {
+            signal_socket(socket);
+        }
+        true
+    }
+}
+
+fn signal_socket(socket: &OwnedFd) {
+    let _ = rustix::net::send(socket, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
 }

@@ -28,7 +28,7 @@ pub(super) extern "C-unwind" fn vppcom_session_create(protocol: u8, is_nonblocki
             worker.app.warn(format!("protocol {name} is not supported: use TCP, UDP or TLS"));
             return Err(Errno::OPNOTSUPP);
         };
-        if worker.attachment.has_died_cached() && !worker.recover() {
+        if worker.attachment.has_died() && !worker.recover() {
             return Err(Errno::NETDOWN);
         }
         let mut session = Session::open(&worker.app, worker.attachment, protocol)?;

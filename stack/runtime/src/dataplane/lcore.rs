@@ -3,6 +3,7 @@
 //! Each turn serves programs, the mailbox, ports and timers. Between turns the lcore runs the
 //! control plane's jobs, or idles. It sleeps by the wake-up protocol of [`fastsock_session::wake`].
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use crossbeam::channel::Receiver;
@@ -25,6 +26,9 @@ const DELIVERY_BURST: usize = 256;
 const BATCHES_PER_TURN: usize = 16;
 /// A time that is later than any timer, but does not overflow the clock.
 const FOR_EVER: Duration = Duration::from_secs(1 << 32);
+
+/// All lcores count time from here, so that they can put each other's events in order.
+static CLOCK_ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
 
 /// Work that the control plane has an lcore do between two turns.
 pub(crate) type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
@@ -75,7 +79,7 @@ impl Lcore {
             idler,
             batch: Vec::with_capacity(BATCH),
             for_host: Vec::with_capacity(DELIVERY_BURST + BATCH),
-            started_at: std::time::Instant::now(),
+            started_at: *CLOCK_ORIGIN,
             running: true,
             is_held: true,
         }
@@ -108,7 +112,8 @@ impl Lcore {
         let is_due = embedded.has_news() || deadline.is_some_and(|deadline| deadline <= now);
         let next = self.idler.next_step(now, worked);
         if !self.jobs.is_empty() {
-            self.jobs.clone().try_iter().for_each(|job| job(self));
+            // Jobs that arrive meanwhile wait for a turn, so that a long series cannot starve programs.
+            self.jobs.clone().try_iter().take(self.jobs.len()).for_each(|job| job(self));
         } else if next == Step::Yield && !is_due {
             std::thread::yield_now();
         } else if next == Step::Sleep && !is_due {
@@ -130,7 +135,7 @@ impl Lcore {
     /// Gives programs, ports and timers a bounded share each. Returns whether any had work.
     pub(crate) fn turn(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) -> bool {
         self.hosts.iter_mut().for_each(|host| host.set_time(now));
-        let mut worked = self.apps.poll(&mut self.hosts);
+        let mut worked = self.apps.poll(now, &mut self.hosts);
         let has_other_lcores = self.mailboxes.len() > 1;
         if has_other_lcores && !self.mailboxes[self.index].is_empty() {
             self.receive_from_lcores(now, embedded);
@@ -241,8 +246,8 @@ impl Lcore {
             if mailbox.doorbell.prepare_sleep(is_idle) {
                 let arrivals = self.devices.iter().filter_map(|device| device.next_arrival(now));
                 let timers = self.hosts.iter().filter_map(Host::next_deadline);
-                let retry = self.apps.longest_sleep().map(|span| now + span);
-                let deadline = timers.chain(arrivals).chain(retry).chain(deadline).min();
+                let deadline =
+                    timers.chain(arrivals).chain(self.apps.next_deadline()).chain(deadline).min();
                 let blocked = self.devices.iter().any(DpdkDevice::is_blocked)
                     || self.hosts.iter_mut().any(|host| host.handoffs().next().is_some());
                 self.idler.wait(now, deadline, blocked, &mailbox.doorbell, self.apps.wake_fd());

@@ -10,14 +10,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastsock_session::Errno;
-use fastsock_session::control::{self, AttachReply, Name, Prefix, Reply};
+use fastsock_session::control::{self, AttachReply, Name, Peer, Prefix, Reply};
+use fastsock_session::credential::Rights;
 use fastsock_session::runtime_dir::RETURN_SOCKET;
 use fastsock_session::shared::{Owner, Segment};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, UCred};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::FromZeros;
 
-use super::credential::Rights;
 use crate::service::HostView;
 
 pub(super) struct Admission {
@@ -45,13 +45,20 @@ impl Admission {
         })
     }
 
-    /// The rights of a program that attaches to `host`. An empty name means the first host.
-    pub(super) fn grant(&self, peer: &UCred, host: &Name) -> Result<Rights, Errno> {
+    /// The rights of a program that attaches to `host`. An empty name means the first host. If the
+    /// program shows a `credential` that it wrote itself, only the lineage in it is believed.
+    pub(super) fn grant(
+        &self,
+        peer: &Peer,
+        host: &Name,
+        credential: Option<OwnedFd>,
+    ) -> Result<Rights, Errno> {
+        let own = credential.map(|it| Rights::from_credential(&it, peer.uid)).transpose()?;
         let name = &self.hosts[self.find_host(host.text())?].name;
         Ok(Rights {
-            lineage: RandomState::new().hash_one(()),
+            lineage: own.map_or_else(|| RandomState::new().hash_one(()), |own| own.lineage),
             group: if is_root_or_daemon_user(peer) { 0 } else { self.group },
-            uid: peer.uid.as_raw(),
+            uid: peer.uid,
             first_port: first_port(peer).into(),
             host: Name::new(name.as_bytes()).ok_or(Errno::NODEV)?,
         })
@@ -60,7 +67,7 @@ impl Admission {
     /// The rights in an earlier daemon's reattach credential. It is refused if its group may no
     /// longer attach.
     pub(super) fn readmit(&self, credential: &OwnedFd) -> Result<Rights, Errno> {
-        let rights = Rights::from_credential(credential)?;
+        let rights = Rights::from_credential(credential, rustix::process::geteuid().as_raw())?;
         [0, self.group].contains(&rights.group).then_some(rights).ok_or(Errno::ACCESS)
     }
 
@@ -120,15 +127,16 @@ fn prefixes(host: &HostView) -> Vec<Prefix> {
 
 /// The peer's program name, for display only. A program names itself, so anything unprintable is
 /// replaced.
-pub(super) fn program_name(peer: &UCred) -> String {
-    let name = std::fs::read(format!("/proc/{}/comm", peer.pid.as_raw_nonzero()));
+pub(super) fn program_name(peer: &Peer) -> String {
+    let name =
+        peer.pid.and_then(|pid| std::fs::read(format!("/proc/{}/comm", pid.as_raw_nonzero())).ok());
     let name = String::from_utf8_lossy(name.as_deref().unwrap_or(b"?")).into_owned();
     name.trim_end().replace(char::is_control, "?")
 }
 
 /// The lowest port that the peer may bind, by Linux's rule. The daemon's own user may bind any,
 /// since the stack is theirs.
-fn first_port(peer: &UCred) -> u16 {
+fn first_port(peer: &Peer) -> u16 {
     if is_root_or_daemon_user(peer) || may_bind_services(peer) {
         return 0;
     }
@@ -136,16 +144,16 @@ fn first_port(peer: &UCred) -> u16 {
     setting.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(1024)
 }
 
-fn is_root_or_daemon_user(peer: &UCred) -> bool {
-    peer.uid.is_root() || peer.uid == rustix::process::geteuid()
+fn is_root_or_daemon_user(peer: &Peer) -> bool {
+    [0, rustix::process::geteuid().as_raw()].contains(&peer.uid)
 }
 
 /// Whether the peer has `CAP_NET_BIND_SERVICE`. Anyone has every capability in a user namespace of
 /// their own, so it counts only in the daemon's.
-fn may_bind_services(peer: &UCred) -> bool {
+fn may_bind_services(peer: &Peer) -> bool {
     let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/user")).ok();
-    let theirs = namespace(&peer.pid.as_raw_nonzero().to_string());
+    let theirs = peer.pid.and_then(|pid| namespace(&pid.as_raw_nonzero().to_string()));
     theirs.is_some_and(|theirs| Some(theirs) == namespace("self"))
-        && capabilities(Some(peer.pid))
+        && capabilities(peer.pid)
             .is_ok_and(|sets| sets.effective.contains(CapabilitySet::NET_BIND_SERVICE))
 }

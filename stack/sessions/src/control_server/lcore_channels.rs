@@ -18,18 +18,16 @@ pub(super) struct LcoreChannels {
 }
 
 impl LcoreChannels {
-    /// Sends a message to the lcores that it concerns, one after another. Returns the first error,
-    /// or else the answer that they all gave.
+    /// Sends a message to the lcores that it concerns, one after another. Returns the first error.
     pub(super) fn send(&self, message: Message) -> Answer {
         let concerned = match &message {
             Message::Change(
                 _,
                 Change::AddToken(_, id) | Change::RemoveToken(id) | Change::RawWrite(id),
             ) => std::slice::from_ref(&self.all[id.lcore(self.all.len())]),
-            Message::Change(_, Change::Pause) => &self.all[1..],
             _ => &self.all[..],
         };
-        concerned.iter().map(|channel| self.ask(channel, message.clone())).fold(Ok(0), Result::and)
+        concerned.iter().map(|channel| self.ask(channel, message.clone())).fold(Ok(()), Result::and)
     }
 
     fn ask(&self, channel: &LcoreChannel, message: Message) -> Answer {

@@ -2,7 +2,7 @@
 //! requests, and notices when they hang up.
 
 mod admission;
-mod credential;
+mod attaching;
 mod lcore_channels;
 mod quota;
 mod requests;
@@ -13,22 +13,21 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
-use fastsock_session::{Errno, doorbell};
+use fastsock_session::lifeline::LifelineOwner;
+use fastsock_session::{Errno, control, doorbell};
 use rustix::event::epoll;
 use rustix::net::SocketFlags;
-use rustix::net::sockopt::socket_peercred;
 
 use self::admission::Admission;
 pub(super) use self::lcore_channels::LcoreChannel;
 use self::lcore_channels::LcoreChannels;
 use self::quota::Quota;
 use self::state::{ControlServer, Role};
+use crate::refusals::{Refusal, Refusals};
 use crate::service::Service;
 
 /// The epoll keys that are not connections. The first two index [`Admission::listeners`].
@@ -46,12 +45,16 @@ const BACK_OFF: Duration = Duration::from_millis(10);
 pub struct ControlThread {
     stop: Option<Sender<()>>,
     stop_doorbell: OwnedFd,
-    refused: Arc<AtomicU64>,
+    refusals: Arc<Refusals>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl ControlThread {
-    pub(super) fn open(service: Service, channels: Vec<LcoreChannel>) -> io::Result<Self> {
+    pub(super) fn open(
+        service: Service,
+        channels: Vec<LcoreChannel>,
+        refusals: Arc<Refusals>,
+    ) -> io::Result<Self> {
         let (admission, limits) =
             (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
         let (poller, stop_doorbell) =
@@ -65,13 +68,16 @@ impl ControlThread {
             epoll::add(&poller, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)?;
         }
         let (stop, stopped) = crossbeam::channel::bounded(0);
-        let refused = Arc::<AtomicU64>::default();
-        let count = refused.clone();
+        let (lifeline, counts) = (LifelineOwner::new()?, refusals.clone());
         let run = move || {
+            lifeline.bind_to_this_thread();
             let mut server = ControlServer {
+                lifeline,
+                refusals: counts.clone(),
+                by_rights: HashMap::new(),
                 admission,
                 limits,
-                quota: Quota::new(limits.control_connections, count),
+                quota: Quota::new(limits.control_connections, counts),
                 poller,
                 lcores: LcoreChannels { all: channels, stopped },
                 applications: Vec::new(),
@@ -81,12 +87,12 @@ impl ControlThread {
             };
             server.run();
         };
-        let thread = std::thread::Builder::new().name("fastsock-door".into()).spawn(run)?;
-        Ok(Self { stop: Some(stop), stop_doorbell, refused, thread: Some(thread) })
+        let thread = std::thread::Builder::new().name("control-server".into()).spawn(run)?;
+        Ok(Self { stop: Some(stop), stop_doorbell, refusals, thread: Some(thread) })
     }
 
-    pub fn counters(&self) -> [(&'static str, u64); 1] {
-        [("app_control_connections_exhausted", self.refused.load(Relaxed))]
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        self.refusals.counters()
     }
 }
 
@@ -106,8 +112,8 @@ impl ControlServer {
                     STOP => return,
                     ATTACH_LISTENER => self.accept(key, Role::Attaching),
                     REATTACH_LISTENER => self.accept(key, Role::Reattaching),
-                    _ if has_hung_up => self.disconnect(key),
-                    _ => self.serve(key),
+                    _ if has_hung_up => self.serve_to_the_end(key),
+                    _ => _ = self.serve(key),
                 }
             }
         }
@@ -120,15 +126,15 @@ impl ControlServer {
         let accepted = &self.admission.listeners[listener as usize];
         let accepted = rustix::net::accept_with(accepted, SocketFlags::CLOEXEC);
         let added = accepted.and_then(|socket| {
-            let ticket = self.quota.take(socket_peercred(&socket)?.uid.as_raw());
-            let ticket = ticket.inspect_err(|&error| requests::reply(&socket, Err(error)))?;
+            let ticket = self.quota.take(control::peer(&socket)?.uid);
+            let ticket = ticket.inspect_err(|&error| requests::refuse(&socket, error))?;
             self.add_connection(Rc::new(socket), role, ticket)
         });
         match added {
             Ok(key) if listener == REATTACH_LISTENER => self.reattaching.push_back(key),
             Ok(_) | Err(Errno::AGAIN | Errno::USERS) => {}
-            Err(error) => {
-                tracing::warn!("cannot let a program in: {error}; raise the daemon's `ulimit -n`");
+            Err(_) => {
+                self.refusals.note(Refusal::Descriptors);
                 std::thread::sleep(BACK_OFF);
             }
         }

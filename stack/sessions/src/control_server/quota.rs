@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::Errno;
+
+use crate::refusals::{Refusal, Refusals};
 
 /// Counts one descriptor against a user's quota until it is dropped.
 pub(super) type Ticket = Rc<()>;
@@ -16,25 +16,19 @@ pub(super) struct Quota {
     /// A user's tickets are clones of the entry here, so its reference count tells how many there
     /// are.
     by_user: HashMap<u32, Ticket>,
-    refused: Arc<AtomicU64>,
+    refusals: Arc<Refusals>,
 }
 
 impl Quota {
-    pub(super) fn new(limit: usize, refused: Arc<AtomicU64>) -> Self {
-        Self { limit, by_user: HashMap::new(), refused }
+    pub(super) fn new(limit: usize, refusals: Arc<Refusals>) -> Self {
+        Self { limit, by_user: HashMap::new(), refusals }
     }
 
     pub(super) fn take(&mut self, uid: u32) -> Result<Ticket, Errno> {
         let first_ticket = self.by_user.entry(uid).or_default();
         if Rc::strong_count(first_ticket) > self.limit {
-            return Err(self.refuse());
+            return Err(self.refusals.note(Refusal::ControlConnections));
         }
         Ok(first_ticket.clone())
-    }
-
-    /// Counts a refusal, and returns the error for it.
-    pub(super) fn refuse(&self) -> Errno {
-        self.refused.fetch_add(1, Relaxed);
-        Errno::USERS
     }
 }

@@ -1,72 +1,96 @@
 //! Answering the requests that arrive on a control connection or a token.
 
-use std::hash::{BuildHasher, RandomState};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use fastsock_protocols::tls::Registry;
-use fastsock_session::control::{self, Reply, Request, RequestKind};
-use fastsock_session::shared::{CHUNK_SIZE, LAYOUT_VERSION, Owner, Segment, SlotId};
-use fastsock_session::{Errno, doorbell};
-use parking_lot::Mutex;
+use fastsock_session::Errno;
+use fastsock_session::control::{self, FullTable, Reply, Request, RequestKind};
+use fastsock_session::shared::{LAYOUT_VERSION, MAX_WATCHERS, Owner, SlotId};
 use rustix::event::Timespec;
 use rustix::net::RecvFlags;
-use rustix::net::sockopt::socket_peercred;
+use rustix::process::{Resource, getrlimit};
 
-use super::admission::program_name;
-use super::credential::Rights;
-use super::state::{App, ControlServer, Role, Token};
-use crate::accept_queues::AcceptQueues;
-use crate::lcore_shard::ACCEPT_CHUNKS;
-use crate::message::{Change, Message, Start};
-use crate::session::MAX_APPLICATIONS;
+use super::state::{App, Connection, ControlServer, Role, Token};
+use crate::message::{Change, Message};
+use crate::refusals::Refusal;
 
 /// The value to reply with, and perhaps a descriptor to enclose.
 type Outcome = Result<(u32, Option<OwnedFd>), Errno>;
 
-pub(super) fn reply(socket: &OwnedFd, outcome: Outcome) {
+pub(super) fn refuse(socket: &OwnedFd, error: Errno) {
+    reply(socket, 0, Err(error));
+}
+
+fn reply(socket: &OwnedFd, serial: u32, outcome: Outcome) {
     let fd = outcome.as_ref().ok().and_then(|(_, fd)| fd.as_ref().map(AsFd::as_fd));
-    let result = outcome.as_ref().map(|&(value, _)| value).map_err(|&error| error);
+    let mut reply = Reply::new(outcome.as_ref().map(|&(value, _)| value).map_err(|&error| error));
+    reply.serial = serial;
     // A program that cannot take its answer is dead, or harms only itself.
-    let _ = control::send(socket, &Reply::new(result), fd.as_slice());
+    let _ = control::send(socket, &reply, fd.as_slice());
 }
 
 impl ControlServer {
-    pub(super) fn serve(&mut self, key: u64) {
-        let Some(connection) = self.connections.get(&key) else { return };
-        let (socket, role) = (connection.socket.clone(), connection.role.clone());
+    /// Serves a connection that has hung up. A process may have announced a child just before it
+    /// ended.
+    pub(super) fn serve_to_the_end(&mut self, key: u64) {
+        let is_process = |it: &Connection| matches!(it.role, Role::Process(..));
+        while self.connections.get(&key).is_some_and(is_process) && self.serve_as(key, true) {}
+        self.disconnect(key);
+    }
+
+    /// Serves one request, and returns whether there was one.
+    pub(super) fn serve(&mut self, key: u64) -> bool {
+        self.serve_as(key, false)
+    }
+
+    fn serve_as(&mut self, key: u64, has_hung_up: bool) -> bool {
+        let Some(socket) = self.connections.get(&key).map(|it| it.socket.clone()) else {
+            return false;
+        };
         let (request, [fd, ..]) = match control::receive::<Request>(&socket, RecvFlags::DONTWAIT) {
             Ok(received) => received,
-            Err(Errno::AGAIN) => return,
-            Err(_) => {
-                drop(role);
-                return self.disconnect(key);
+            Err(error) => {
+                if error != Errno::AGAIN {
+                    self.disconnect(key);
+                }
+                return false;
             }
         };
         let kind = request.kind().filter(|_| request.version == LAYOUT_VERSION).ok_or(Errno::PROTO);
-        match role {
-            Role::Attaching | Role::Reattaching => {
+        match self.connections[&key].role.clone() {
+            role @ (Role::Attaching | Role::Reattaching) => {
                 self.remove_connection(key);
                 let rights = match (role, kind, fd) {
-                    (Role::Attaching, Ok(RequestKind::Attach), _) => socket_peercred(&socket)
-                        .and_then(|peer| self.admission.grant(&peer, &request.host)),
+                    (Role::Attaching, Ok(RequestKind::Attach), credential) => {
+                        control::peer(&socket)
+                            .and_then(|peer| self.admission.grant(&peer, &request.host, credential))
+                    }
                     (Role::Reattaching, Ok(RequestKind::Return), Some(credential)) => {
                         self.admission.readmit(&credential)
                     }
                     _ => Err(Errno::PROTO),
                 };
                 let attached = rights.and_then(|rights| self.attach(socket.clone(), rights));
-                attached.unwrap_or_else(|error| reply(&socket, Err(error)));
+                attached.unwrap_or_else(|error| refuse(&socket, error));
             }
-            Role::Process(app, owner) => {
-                let slot = SlotId::new(request.slot as usize);
-                let outcome = kind.and_then(|kind| match kind {
-                    RequestKind::AddTls => Ok((app.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
-                    RequestKind::RemoveTls => app.tls.remove(request.slot).map(|()| (0, None)),
-                    _ => self.answer_process(key, &app, owner, kind, slot, fd),
-                });
-                reply(&socket, outcome);
+            Role::Process(app, process) => {
+                match kind {
+                    Ok(RequestKind::Fork) => self.add_child(&app, process, Owner(request.slot), fd),
+                    _ if has_hung_up => {}
+                    Ok(RequestKind::WakeSocket) => {
+                        self.add_wake_socket(key, &app, request.slot, fd)
+                    }
+                    Ok(RequestKind::Refused) => {
+                        let table = FullTable::ALL.get(request.slot as usize);
+                        table.map(|&table| self.refusals.note(Refusal::Table(table)));
+                    }
+                    _ => {
+                        let outcome = kind
+                            .and_then(|kind| self.answer(&app, process, kind, request.slot, fd));
+                        reply(&socket, request.serial, outcome);
+                    }
+                }
                 // `Settle` may have found that this very process is dead, which makes this the last
                 // reference.
                 self.release_app(app);
@@ -76,144 +100,67 @@ impl ControlServer {
                 None => self.reset_after_raw_write(&app, &token),
             },
         }
+        true
     }
 
-    /// Starts a new application, or joins one that another of its processes has already reattached.
-    fn attach(&mut self, socket: Rc<OwnedFd>, rights: Rights) -> Result<(), Errno> {
-        let already_reattached = self.connections.values().find_map(|it| match &it.role {
-            Role::Process(app, _) | Role::Token(app, _) if app.rights == rights => {
-                Some(app.clone())
-            }
-            _ => None,
-        });
-        let app = already_reattached.map_or_else(|| self.start(&socket, rights), Ok)?;
-        let added = self.add_process(&app, socket);
-        self.release_app(app);
-        added
-    }
-
-    fn start(&mut self, socket: &OwnedFd, rights: Rights) -> Result<Rc<App>, Errno> {
-        let (host, peer) =
-            (self.admission.find_host(rights.host.text())?, socket_peercred(socket)?);
-        let (index, uid) = (self.free_app_index()?, rights.uid);
-        let _tickets = [self.quota.take(uid)?, self.quota.take(uid)?];
-        let (segment, file) = Segment::create()?;
-        segment.send_pool.limit_to(self.limits.application_memory / 2 / CHUNK_SIZE);
-        let (segment, doorbell) = (Arc::new(segment), Arc::new(doorbell::eventfd()?));
-        self.applications[index] = Arc::downgrade(&segment);
-        self.admission.subscribe_to_routes(host, &segment);
-        let tls = Arc::new(Registry::default());
-        let started = self.lcores.send(Message::Start(Start {
-            index,
-            segment: segment.clone(),
-            accept_queues: Arc::new(Mutex::new(AcceptQueues::new(ACCEPT_CHUNKS))),
-            doorbell: doorbell.clone(),
-            host,
-            uid,
-            first_port: rights.first_port as u16,
-            program: program_name(&peer),
-            tls: tls.clone(),
-        }));
-        let id = RandomState::new().hash_one(self.last_key);
-        let app = Rc::new(App {
-            index,
-            id,
-            host,
-            rights,
-            file,
-            doorbell,
-            tls,
-            _tickets,
-            _segment: segment,
-        });
-        if let Err(error) = started {
-            self.release_app(app);
-            return Err(error);
+    /// A socket that is refused is closed, which tells its thread to poll instead.
+    fn add_wake_socket(&mut self, key: u64, app: &App, waiter: u32, socket: Option<OwnedFd>) {
+        let waiter = waiter as usize % MAX_WATCHERS;
+        // The last descriptors are kept for new processes, which cannot do without.
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let socket = socket.filter(|it| (it.as_raw_fd() as u64) < limit - limit / 16);
+        let socket = socket.ok_or_else(|| self.refusals.note(Refusal::Descriptors));
+        if let Ok((socket, ticket)) =
+            socket.and_then(|it| Ok((it, self.quota.take(app.rights.uid)?)))
+        {
+            let socket = Arc::new(socket);
+            let _ = self.change(app, Change::WakeSocket(waiter, socket.clone()));
+            self.connections.entry(key).and_modify(|connection| {
+                connection.tickets.push(ticket);
+                connection.waiters.push((waiter, socket));
+            });
         }
-        Ok(app)
     }
 
-    fn free_app_index(&mut self) -> Result<usize, Errno> {
-        let free = self.applications.iter().position(|segment| segment.strong_count() == 0);
-        let index = free.unwrap_or(self.applications.len());
-        if index >= MAX_APPLICATIONS {
-            return Err(self.quota.refuse());
-        }
-        self.applications.resize_with(self.applications.len().max(index + 1), Weak::new);
-        Ok(index)
-    }
-
-    fn add_process(&mut self, app: &Rc<App>, socket: Rc<OwnedFd>) -> Result<(), Errno> {
-        let (program, ticket) =
-            (program_name(&socket_peercred(&socket)?), self.quota.take(app.rights.uid)?);
-        let credential = app.rights.to_credential()?;
-        let owner = Owner(self.change(app, Change::AddProcess(program))?);
-        let key = self.add_connection(socket.clone(), Role::Process(app.clone(), owner), ticket)?;
-        let mut attach_reply = self.admission.attach_reply(app.host, app.id, owner);
-        (attach_reply.lcores, attach_reply.lineage) =
-            (self.lcores.all.len() as u16, app.rights.lineage);
-        control::send(
-            &socket,
-            &attach_reply,
-            &[app.file.as_fd(), app.doorbell.as_fd(), credential.as_fd()],
-        )
-        .inspect_err(|_| self.disconnect(key))
-    }
-
-    fn answer_process(
+    fn answer(
         &mut self,
-        key: u64,
         app: &Rc<App>,
-        owner: Owner,
+        process: Owner,
         kind: RequestKind,
-        slot: SlotId,
-        kernel_half: Option<OwnedFd>,
+        number: u32,
+        fd: Option<OwnedFd>,
     ) -> Outcome {
-        if kind == RequestKind::Settle {
-            let events = self.events(Some(&Timespec::default()));
-            events
-                .iter()
-                .filter(|(_, has_hung_up)| *has_hung_up)
-                .for_each(|&(key, _)| self.disconnect(key));
-            return Ok((self.lcores.send(Message::Settle)?, None));
-        }
-        let (ticket, (ours, theirs)) = (self.quota.take(app.rights.uid)?, control::pair()?);
-        let value = match kind {
-            RequestKind::WakeSocket => {
-                let number = self.change(app, Change::WakeSocket(owner, Arc::new(ours)))?;
-                self.connections.entry(key).and_modify(|it| it.tickets.push(ticket));
-                number
-            }
-            RequestKind::Fork => {
-                self.change(app, Change::Pause)?;
-                let child = self.change(app, Change::Fork(owner))?;
-                self.add_connection(
-                    Rc::new(ours),
-                    Role::Process(app.clone(), Owner(child)),
-                    ticket,
-                )?;
-                child
+        match kind {
+            RequestKind::AddTls => Ok((app.tls.add(fd.ok_or(Errno::PROTO)?)?, None)),
+            RequestKind::RemoveTls => app.tls.remove(number).map(|()| (0, None)),
+            RequestKind::Settle => {
+                let events = self.events(Some(&Timespec::default()));
+                let hung_up = events.into_iter().filter(|&(_, has_hung_up)| has_hung_up);
+                hung_up.for_each(|(key, _)| self.serve_to_the_end(key));
+                self.lcores.send(Message::Settle).map(|()| (0, None))
             }
             RequestKind::ExportToChild | RequestKind::ExportToPeer => {
-                // A program without the shim must get an error from it, not a hang.
-                rustix::io::ioctl_fionbio(&theirs, true)?;
-                control::name_token(&theirs, app.id, self.last_key)?;
-                let for_half =
-                    kernel_half.as_ref().map(|_| self.quota.take(app.rights.uid)).transpose()?;
-                self.change(app, Change::AddToken(owner, slot))?;
-                let token =
-                    Token { slot, kernel_half, admits_anyone: kind == RequestKind::ExportToChild };
-                let key = self.add_connection(
-                    Rc::new(ours),
-                    Role::Token(app.clone(), Rc::new(token)),
-                    ticket,
-                )?;
-                self.connections.entry(key).and_modify(|it| it.tickets.extend(for_half));
-                0
+                let (slot, admits_anyone) =
+                    (SlotId::new(number as usize), kind == RequestKind::ExportToChild);
+                let token = Token { slot, kernel_half: fd, admits_anyone };
+                self.export(app, process, token).map(|token| (0, Some(token)))
             }
-            _ => return Err(Errno::PROTO),
-        };
-        Ok((value, Some(theirs)))
+            _ => Err(Errno::PROTO),
+        }
+    }
+
+    fn export(&mut self, app: &Rc<App>, process: Owner, token: Token) -> Result<OwnedFd, Errno> {
+        let (ticket, (ours, theirs)) = (self.quota.take(app.rights.uid)?, control::pair()?);
+        // A program without the shim must get an error from it, not a hang.
+        rustix::io::ioctl_fionbio(&theirs, true)?;
+        control::name_token(&theirs, app.id, self.last_key)?;
+        let for_half =
+            token.kernel_half.as_ref().map(|_| self.quota.take(app.rights.uid)).transpose()?;
+        self.change(app, Change::AddToken(process, token.slot))?;
+        let key =
+            self.add_connection(Rc::new(ours), Role::Token(app.clone(), Rc::new(token)), ticket)?;
+        self.connections.entry(key).and_modify(|it| it.tickets.extend(for_half));
+        Ok(theirs)
     }
 
     fn answer_on_token(
@@ -225,7 +172,7 @@ impl ControlServer {
     ) {
         let answered = kind.and_then(|kind| match kind {
             RequestKind::Join => {
-                let uid = socket_peercred(&answers)?.uid.as_raw();
+                let uid = control::peer(&answers)?.uid;
                 let is_trusted = token.admits_anyone || uid == app.rights.uid || uid == 0;
                 if is_trusted { self.add_process(app, answers.clone()) } else { Err(Errno::ACCESS) }
             }
@@ -235,7 +182,7 @@ impl ControlServer {
             }
             _ => Err(Errno::PROTO),
         });
-        answered.unwrap_or_else(|error| reply(&answers, Err(error)));
+        answered.unwrap_or_else(|error| refuse(&answers, error));
     }
 
     fn reset_after_raw_write(&self, app: &App, token: &Token) {

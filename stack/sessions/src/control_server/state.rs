@@ -9,14 +9,17 @@ use std::sync::{Arc, Weak};
 use fastsock_protocols::limits::Limits;
 use fastsock_protocols::tls::Registry;
 use fastsock_session::Errno;
+use fastsock_session::credential::Rights;
+use fastsock_session::lifeline::LifelineOwner;
 use fastsock_session::shared::{Owner, Segment, SlotId};
 use rustix::event::{Timespec, epoll};
 
 use super::admission::Admission;
-use super::credential::Rights;
 use super::lcore_channels::LcoreChannels;
 use super::quota::{Quota, Ticket};
 use crate::message::{Answer, Change, Message};
+use crate::processes::Processes;
+use crate::refusals::Refusals;
 
 /// What the control server knows of an application. Each of its processes and tokens holds a
 /// reference.
@@ -30,9 +33,8 @@ pub(super) struct App {
     pub doorbell: Arc<OwnedFd>,
     pub tls: Arc<Registry>,
     pub _tickets: [Ticket; 2],
-    /// Unmapping a large segment is slow. This reference makes it happen here and not on an lcore,
-    /// unless sessions outlive the program.
-    pub _segment: Arc<Segment>,
+    pub segment: Arc<Segment>,
+    pub processes: Arc<Processes>,
 }
 
 /// What is at the other end of a connection.
@@ -58,9 +60,15 @@ pub(super) struct Connection {
     pub role: Role,
     /// The quota for the socket, and for the wake sockets and the kernel half that go with it.
     pub tickets: Vec<Ticket>,
+    /// The process's wake sockets, by their waiters' numbers. A program chooses them, so they could be
+    /// slow to close, which an lcore must not be left to do.
+    pub waiters: Vec<(usize, Arc<OwnedFd>)>,
 }
 
 pub(super) struct ControlServer {
+    /// This comes first, so that programs know of the daemon's end by the time that they are hung up on.
+    pub lifeline: LifelineOwner,
+    pub refusals: Arc<Refusals>,
     pub admission: Admission,
     pub limits: Limits,
     pub quota: Quota,
@@ -69,6 +77,8 @@ pub(super) struct ControlServer {
     /// The applications' segments, by index. An index is free once the control server and every
     /// lcore have dropped the segment.
     pub applications: Vec<Weak<Segment>>,
+    /// The running applications, by the rights with which their other processes can reattach.
+    pub by_rights: HashMap<Rights, std::rc::Weak<App>>,
     /// Keyed by epoll key.
     pub connections: HashMap<u64, Connection>,
     /// The keys of the latest connections to the reattach socket. Some of them may have gone.
@@ -103,35 +113,48 @@ impl ControlServer {
             epoll::EventData::new_u64(key),
             epoll::EventFlags::IN,
         );
-        self.connections.insert(key, Connection { socket, role, tickets: vec![ticket] });
+        self.connections
+            .insert(key, Connection { socket, role, tickets: vec![ticket], waiters: Vec::new() });
         watched.map(|()| key).inspect_err(|_| self.disconnect(key))
     }
 
-    pub(super) fn remove_connection(&mut self, key: u64) -> Option<Role> {
-        let Connection { socket, role, .. } = self.connections.remove(&key)?;
+    pub(super) fn remove_connection(&mut self, key: u64) -> Option<Connection> {
+        let connection = self.connections.remove(&key)?;
         // Closing is not enough to leave the epoll set: a program may have kept a copy of a socket
         // that it sent us.
-        let _ = epoll::delete(&self.poller, &socket);
-        Some(role)
+        let _ = epoll::delete(&self.poller, &connection.socket);
+        Some(connection)
     }
 
     /// Removes a connection, and tells the lcores that its process or token is gone.
     pub(super) fn disconnect(&mut self, key: u64) {
-        let (app, change) = match self.remove_connection(key) {
-            None | Some(Role::Attaching | Role::Reattaching) => return,
-            Some(Role::Process(app, owner)) => (app, Change::ProcessExit(owner)),
-            Some(Role::Token(app, token)) => (app, Change::RemoveToken(token.slot)),
-        };
-        let _ = self.change(&app, change);
-        self.release_app(app);
+        let Some(Connection { role, waiters, .. }) = self.remove_connection(key) else { return };
+        match role {
+            Role::Attaching | Role::Reattaching => {}
+            Role::Process(app, process) => {
+                self.reap(&app, process, waiters.iter().map(|&(number, _)| number).collect());
+                self.release_app(app);
+            }
+            Role::Token(app, token) => {
+                let _ = self.change(&app, Change::RemoveToken(token.slot));
+                self.release_app(app);
+            }
+        }
+    }
+
+    pub(super) fn reap(&self, app: &App, process: Owner, waiters: Vec<usize>) {
+        app.processes.reap(&app.segment, process, self.lcores.all.len());
+        let _ = self.change(app, Change::ProcessExit(waiters.into()));
+        // The lcores have dropped the wake sockets, so other processes may have the numbers.
+        let claims = &app.segment.waiter_claims;
+        claims.taken_by(process).for_each(|waiter| claims.release(waiter));
     }
 
     /// Drops a reference to an application, and ends the application if that was the last.
-    pub(super) fn release_app(&self, app: Rc<App>) {
+    pub(super) fn release_app(&mut self, app: Rc<App>) {
         if let Some(app) = Rc::into_inner(app) {
+            self.by_rights.remove(&app.rights);
             let _ = self.change(&app, Change::End);
-            // By the time that an lcore answers this, it has dropped the segment.
-            let _ = self.lcores.send(Message::Settle);
         }
     }
 

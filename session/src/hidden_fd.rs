@@ -8,13 +8,15 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::process::Resource;
 
 use crate::Errno;
 
-const CAPACITY: usize = 4096;
+const CAPACITY: usize = 1 << 16;
+/// Linux's default `fs.nr_open`.
+const MAX_NUMBER: usize = 1 << 20;
 /// Hidden descriptors are placed just below this number. A higher one would make the kernel grow
 /// the descriptor table, which every fork copies.
 const CEILING: u64 = 1024;
@@ -27,6 +29,8 @@ static CELLS: [AtomicI32; CAPACITY] = [const { AtomicI32::new(0) }; CAPACITY];
 static USERS: [AtomicU32; CAPACITY] = [const { AtomicU32::new(0) }; CAPACITY];
 /// Set while a [`HiddenFd`] refers to the cell.
 const OWNED: u32 = 1 << 31;
+/// The numbers in `CELLS`, because every `close` asks whether its descriptor is one of them.
+static NUMBERS: [AtomicU64; MAX_NUMBER / 64] = [const { AtomicU64::new(0) }; MAX_NUMBER / 64];
 static CELLS_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// An optional hidden descriptor. All-zero memory is a valid, empty value.
@@ -47,10 +51,11 @@ impl HiddenFd {
     pub fn set(&self, fd: OwnedFd) -> Result<(), Errno> {
         let fd = dup_high(&fd).unwrap_or(fd);
         let claim = |cell: &AtomicI32| {
-            cell.compare_exchange(0, fd.as_raw_fd() + 1, AcqRel, Acquire).is_ok()
+            cell.load(Acquire) == 0
+                && cell.compare_exchange(0, fd.as_raw_fd() + 1, AcqRel, Acquire).is_ok()
         };
         let index = CELLS.iter().position(claim).ok_or(Errno::MFILE)?;
-        let _owned_by_the_cell = fd.into_raw_fd();
+        list_number(fd.into_raw_fd(), true);
         USERS[index].store(OWNED, Release);
         CELLS_USED.fetch_max(index + 1, AcqRel);
         disown(self.0.swap(index + 1, AcqRel));
@@ -149,8 +154,17 @@ fn disown(number: usize) {
 
 /// Closes the descriptor of a cell that has no users left.
 fn close_cell(index: usize) {
+    let fd = CELLS[index].swap(0, AcqRel) - 1;
+    list_number(fd, false);
     // SAFETY: the cell owned the descriptor, and no longer names it.
-    unsafe { rustix::io::close(CELLS[index].swap(0, AcqRel) - 1) };
+    unsafe { rustix::io::close(fd) };
+}
+
+fn list_number(fd: RawFd, is_hidden: bool) {
+    if let Some(word) = NUMBERS.get(fd as usize / 64) {
+        let bit = 1 << (fd % 64);
+        _ = if is_hidden { word.fetch_or(bit, SeqCst) } else { word.fetch_and(!bit, SeqCst) };
+    }
 }
 
 /// In the child of a fork, ends the leases that were held by the parent's other threads.
@@ -190,7 +204,10 @@ pub fn all() -> impl Iterator<Item = RawFd> {
 
 #[inline]
 pub fn contains(fd: RawFd) -> bool {
-    all().any(|hidden| hidden == fd)
+    match NUMBERS.get(fd as usize / 64) {
+        Some(word) => word.load(SeqCst) >> (fd % 64) & 1 == 1,
+        None => all().any(|hidden| hidden == fd),
+    }
 }
 
 /// If `fd` is a hidden descriptor, moves it so that the program can have the number. The caller
@@ -205,7 +222,8 @@ pub fn evict(fd: RawFd) -> Result<(), Errno> {
         };
         let copy = dup_high(&lease)?;
         if CELLS[index].compare_exchange(fd + 1, copy.as_raw_fd() + 1, SeqCst, SeqCst).is_ok() {
-            let _owned_by_the_cell = copy.into_raw_fd();
+            list_number(copy.into_raw_fd(), true);
+            list_number(fd, false);
             // Another thread may be moving the copy, and each would wait for the other's lease.
             drop(lease);
             while USERS[index].load(SeqCst) & !OWNED != 0 {

@@ -1,0 +1,9 @@
+//! The session server and the real client, on a host that talks to itself, in virtual time.
+
+#[allow(dead_code, clippy::new_without_default)]
+#[path = "../../../protocols/tests/protocols/harness/mod.rs"]
+mod harness;
+mod memory;
+mod scheduling;
+mod server;
+mod storm;
