@@ -15,6 +15,8 @@ UNPINNED := moving:: memory:: simulation:: router::
 SOAKS := a_million_short_connections 5_gib
 
 TWO_CPUS := 0,1
+# The whole-product tests spend much of their time waiting for timers.
+export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 
 .PHONY: build demo test bench bench-tcp soak lint
@@ -43,7 +45,8 @@ endif
 ifndef FASTSOCK_TEST_LCORES
 	FASTSOCK_TEST_LCORES=$(TWO_CPUS) $(CARGO_TEST) --test product -- nginx::
 endif
-	RUSTFLAGS="--cfg loom" cargo test -p fastsock-session --test loom --release --target-dir target/loom
+	RUSTFLAGS="--cfg loom" CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
+		cargo test -p fastsock-session --test loom --release --target-dir target/loom
 
 # For example: make bench ARGS="--rounds 1 bulk idle"
 bench: EXTRA_PACKAGES := $(BENCH_PACKAGES)
