@@ -15,10 +15,10 @@ fcntl.fcntl(forged, fcntl.F_ADD_SEALS, seals)
 
 
 def ask(version):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
-        door.connect(os.environ["FASTSOCK_DIR"] + "/return.sock")
-        socket.send_fds(door, [struct.pack("II", version, RETURN)], [forged])
-        return struct.unpack_from("II", door.recv(1 << 16))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
+        control.connect(os.environ["FASTSOCK_DIR"] + "/return.sock")
+        socket.send_fds(control, [struct.pack("II", version, RETURN)], [forged])
+        return struct.unpack_from("II", control.recv(1 << 16))
 
 
 version, _ = ask(0)

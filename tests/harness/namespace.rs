@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 /// Holds the namespace until its stdin closes, which also happens if the test is killed. Then it
 /// kills all that runs inside, programs that put themselves in the background too.
-const KEEPER: &str = r#"
+const FIRST_PROCESS: &str = r#"
     ip link set lo up && echo || exit
     read -r _
     found=yes
@@ -21,7 +21,7 @@ const KEEPER: &str = r#"
 "#;
 
 pub(crate) struct Namespace {
-    keeper: Child,
+    first_process: Child,
 }
 
 impl Namespace {
@@ -37,7 +37,7 @@ impl Namespace {
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.keeper.id()
+        self.first_process.id()
     }
 
     pub(crate) fn command(&self, program: &str) -> Command {
@@ -51,18 +51,19 @@ impl Namespace {
     }
 
     fn keep(mut unshare: Command) -> Self {
-        unshare.args(["--net", "sh", "-c", KEEPER]).process_group(0);
-        let mut keeper = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let ready = keeper.stdout.take().unwrap().read_exact(&mut [0]);
+        unshare.args(["--net", "sh", "-c", FIRST_PROCESS]).process_group(0);
+        let mut first_process =
+            unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let ready = first_process.stdout.take().unwrap().read_exact(&mut [0]);
         ready.expect("tests need root, or the right to make user namespaces");
-        Self { keeper }
+        Self { first_process }
     }
 }
 
 impl Drop for Namespace {
     fn drop(&mut self) {
         // This closes its stdin first.
-        _ = self.keeper.wait();
+        _ = self.first_process.wait();
     }
 }
 

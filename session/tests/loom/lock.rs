@@ -20,7 +20,7 @@ fn check(dead_holder: Option<Owner>) {
         std::mem::forget(dead_holder.map(|holder| counter.lock.try_lock(holder).unwrap()));
         let add_one = move |counter: &Counter, process| {
             let is_alive = |holder| Some(holder) != dead_holder;
-            let _lock = counter.lock.lock(Owner::new(process, 0), is_alive);
+            let _lock = counter.lock.wait(Owner::new(process, 0), &is_alive, &mut |_| false);
             counter.count.set(counter.count.get() + 1);
         };
         let other = thread::spawn({
