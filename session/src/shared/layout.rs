@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::chunk_states::{ChunkStates, Usage};
 use super::claims::Claims;
 use super::limits::{MAX_LCORES, MAX_PROCESSES, MAX_SLOTS, MAX_WATCHERS};
 use super::lock::Lock;
-use super::pool::{ChunkStates, Usage};
 use super::routes::SharedRoutes;
 use super::watchers::{HighWatchers, LowWatchers, WatcherSet};
 use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};

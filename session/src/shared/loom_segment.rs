@@ -5,10 +5,11 @@
 //! at a time, so the two directions are the same queues.
 #![allow(unsafe_code)]
 
+use super::chunk_states::{ChunkStates, Direction, Usage};
 use super::fifo::{CHUNK_STRIDE, ChunkTable, Fifo, ProducerWords, Span};
 use super::limits::CHUNKS;
 use super::lock::{Lock, Owner};
-use super::pool::{ChunkStates, Direction, Pool, Usage};
+use super::pool::Pool;
 use super::slot_id::SlotId;
 use super::table::Backing;
 use crate::sync::AtomicU64;

@@ -23,6 +23,7 @@
 //! it only through atomics and raw copies, checks every index, and bounds every loop. An
 //! application that corrupts its segment harms only itself.
 
+mod chunk_states;
 #[cfg(not(loom))]
 mod claims;
 mod fifo;
@@ -35,6 +36,10 @@ mod lock;
 #[cfg(not(loom))]
 mod options;
 mod pool;
+#[cfg(not(loom))]
+mod processes;
+#[cfg(not(loom))]
+mod queue_memory;
 #[cfg(not(loom))]
 mod records;
 #[cfg(not(loom))]

@@ -12,13 +12,10 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::chunk_states::{ChunkStates, Direction, Usage, state};
 use super::fifo::{CHUNK_SIZE, CHUNKS_PER_EXTENT, ChunkSource, ChunkTable};
-use super::limits::CHUNKS;
-use super::lock::Owner;
 use super::segment::Segment;
 use super::slot_id::SlotId;
-use crate::sync::AtomicU32;
-use crate::wake::Mask;
 
 /// The bytes that a queue may hold however little memory is left.
 pub const MIN_SHARE: usize = CHUNK_SIZE;
@@ -30,62 +27,6 @@ const SWEEP: usize = 8;
 const MAX_BUSY: usize = 4 * CHUNKS_PER_EXTENT;
 /// The first chunks of a pool keep their memory, so that a quiet program never waits for a page.
 const KEPT: usize = 8;
-
-/// The states of a chunk.
-mod state {
-    /// Free, and without memory.
-    pub(super) const EMPTY: u32 = 0;
-    /// Free since before the last call of `discard_unused`.
-    pub(super) const COLD: u32 = 1;
-    pub(super) const WARM: u32 = 2;
-    pub(super) const DISCARDING: u32 = 3;
-    /// In a queue. The slot's index is added to this.
-    pub(super) const OWNED: u32 = 4;
-}
-
-/// The state of every chunk in one direction.
-#[cfg_attr(loom, derive(Default))]
-#[repr(C, align(64))]
-pub(super) struct ChunkStates {
-    /// Speeds up the search for a free chunk. Only a chunk's owner changes its bit.
-    taken: Mask<{ CHUNKS.div_ceil(64) }>,
-    states: [AtomicU32; CHUNKS],
-    /// For each chunk, the next in its queue.
-    pub(super) links: [AtomicU32; CHUNKS],
-}
-
-impl ChunkStates {
-    fn owner(&self, chunk: usize) -> Option<SlotId> {
-        let index = self.states[chunk].load(Acquire).checked_sub(state::OWNED)?;
-        Some(SlotId::new(index as usize))
-    }
-
-    /// The chunks that are in queues, with their slots.
-    #[cfg(not(loom))]
-    pub(super) fn owners(&self, chunks: Range<usize>) -> impl Iterator<Item = (usize, SlotId)> {
-        let taken = chunks.filter(|&chunk| self.taken.contains(chunk));
-        taken.filter_map(|chunk| Some((chunk, self.owner(chunk)?)))
-    }
-}
-
-/// How full one pool is.
-#[cfg_attr(loom, derive(Default))]
-#[repr(C, align(64))]
-pub(super) struct Usage {
-    in_use: AtomicU32,
-    /// The number of chunks that have memory.
-    resident: AtomicU32,
-    /// The number of the pool's chunks up to the highest that was ever taken.
-    reach: AtomicU32,
-    sweep_cursor: AtomicU32,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Direction {
-    /// Holds the process that uses the pool, which must lock each queue that it changes.
-    Send(Owner),
-    Receive,
-}
 
 #[derive(Clone)]
 pub struct Pool<'a> {

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{MemfdFlags, SealFlags};
 
+use super::chunk_states::{ChunkStates, Direction};
 use super::fifo::{ChunkTable, Fifo};
 use super::holds::{Holds, Tally};
 use super::layout::{Header, LcoreInbox, SharedEventSet, Waiter};
@@ -16,9 +17,7 @@ use super::limits::{
     ACCEPT_CHUNKS, DATA_CHUNKS, MAX_LCORES, MAX_PROCESSES, MAX_SLOTS, MAX_WATCHERS, lcore_chunks,
 };
 use super::lock::{Lock, Owner};
-use super::options::Opt;
-use super::pool::{ChunkStates, Direction, Pool};
-use super::slot::{Slot, status};
+use super::slot::Slot;
 use super::slot_id::SlotId;
 use super::table::{Backing, Mapping, Table, map_shared};
 use super::watchers::{HighWatchers, WatcherSet};
@@ -220,38 +219,6 @@ impl Segment {
     pub fn receive_fifo<'a>(&'a self, slot: &'a Slot) -> Fifo<'a> {
         let (links, chunks) = (&self.receive_states.links, &self.tables.receive_chunks);
         Fifo::new(&slot.stack.receive, &slot.app.receive_head, links, chunks)
-    }
-
-    /// The pool of the send queues, as process `me` uses it.
-    #[inline]
-    pub fn send_pool(&self, me: Owner) -> Pool<'_> {
-        let len = (self.send_chunks.load(Relaxed) as usize).min(DATA_CHUNKS.len());
-        let chunks = DATA_CHUNKS.start..DATA_CHUNKS.start + len;
-        Pool::new(self, Direction::Send(me), &self.send_usage, chunks)
-    }
-
-    /// The bytes that a send queue may hold now: its buffer's size, or less if memory is short.
-    #[inline]
-    pub fn send_capacity(&self, slot: &Slot) -> usize {
-        let is_draining = slot.stack.status.load(Relaxed) & status::DRAINING != 0;
-        slot.options.capacity(Opt::SendBuffer).min(self.send_pool(Owner::DAEMON).share(is_draining))
-    }
-
-    /// As on Linux, a socket is writable while a third of its buffer is free.
-    #[inline]
-    pub fn is_writable(&self, slot: &Slot) -> bool {
-        let queued = self.send_fifo(slot).len();
-        queued == 0 || queued <= self.send_capacity(slot) / 3 * 2
-    }
-
-    /// The pool of one lcore's receive queues. `chunks` must not overlap another lcore's.
-    #[inline]
-    pub fn receive_pool(&self, lcore: usize, chunks: Range<usize>) -> Pool<'_> {
-        Pool::new(self, Direction::Receive, &self.receive_usage[lcore % MAX_LCORES], chunks)
-    }
-
-    pub fn accept_pool(&self) -> Pool<'_> {
-        Pool::new(self, Direction::Receive, &self.accept_usage, ACCEPT_CHUNKS)
     }
 
     /// One of a slot's queues, and the lock that its producers share, if they are several.

@@ -21,9 +21,8 @@ use crate::accept_queues::AcceptQueues;
 use crate::lcore_shard::{Counter, LcoreShard};
 use crate::message::Start;
 use crate::processes::Processes;
-use crate::reclaim::Reclaim;
-use crate::retries::{Retries, Retry};
 use crate::session::{Phase, Session, TagParts};
+use crate::timed_work::{Reclaim, Retries, Retry};
 
 /// The number of one application's sessions that a turn serves. Programs hear nothing until a turn
 /// ends, so with long turns they and the lcore would wait for each other's big batch. Short turns

@@ -20,7 +20,8 @@ use crate::application::Application;
 use crate::deferred_connects::DeferredConnects;
 use crate::lcore_shard::{Eviction, LcoreShard};
 use crate::message::{Answer, Change, Message, Start};
-use crate::reclaim::{self, Reclaim};
+use crate::reclaim;
+use crate::timed_work::Reclaim;
 
 /// Up to this many applications stay active however idle they are. A parked one pays a system call
 /// for its next request, and a busy lcore pays one to hear of it.

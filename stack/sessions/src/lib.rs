@@ -33,6 +33,7 @@ mod retries;
 mod route_publisher;
 mod service;
 mod session;
+mod timed_work;
 mod views;
 mod wakeups;
 

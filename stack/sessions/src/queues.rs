@@ -14,8 +14,8 @@ use zerocopy::IntoBytes;
 
 use crate::application::Application;
 use crate::apps::{Apps, Counters};
-use crate::retries::Retry;
 use crate::session::TagParts;
+use crate::timed_work::Retry;
 
 /// The largest window that a connection offers until its program has begun to read. A window cannot be
 /// taken back, so thousands of large ones would promise more memory than there is.

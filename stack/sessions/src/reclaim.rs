@@ -14,6 +14,7 @@ use fastsock_protocols::util::time::Instant;
 use fastsock_session::shared::{CHUNKS, Owner, Segment, wants};
 
 use crate::application::Application;
+use crate::timed_work::Reclaim;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Applications fall due together at steps of this many nanoseconds, so that an idle lcore sleeps.
@@ -51,18 +52,6 @@ impl Job {
         pool.recount();
         pool.discard_unused();
     }
-}
-
-/// How far an lcore has got with one application's pools.
-#[derive(Default)]
-pub(crate) enum Reclaim {
-    #[default]
-    Idle,
-    Scheduled,
-    Running {
-        receive: Range<usize>,
-        send: Range<usize>,
-    },
 }
 
 impl Application {

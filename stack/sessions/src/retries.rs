@@ -1,38 +1,16 @@
 //! The sessions that wait for something that sends no signal, and so are looked at again after a
 //! moment.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use fastsock_protocols::util::time::Instant;
 use fastsock_session::shared::{SlotId, status};
 
 use crate::application::Application;
+use crate::timed_work::Retry;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 /// The most writers that are told at once that there is memory again.
 const WRITERS_AT_ONCE: usize = 64;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Retry {
-    /// The receive pool was empty, or the session's holders were changing.
-    Serve = 1,
-    /// Only some of the threads that wait to take from the session were woken. They may have been
-    /// stopped or interrupted since.
-    Offer = 2,
-    /// A call has given up on one of the session's locks.
-    Remind = 4,
-    /// The send pool was empty.
-    Write = 8,
-}
-
-#[derive(Default)]
-pub(crate) struct Retries {
-    sessions: Vec<SlotId>,
-    /// The sessions with [`Retry::Write`], oldest first.
-    writers: VecDeque<SlotId>,
-    pub due: Option<Instant>,
-}
 
 impl Application {
     #[cold]

@@ -64,7 +64,7 @@ pub(crate) struct Session {
     /// The number of things that have arrived in this turn, or the maximum if there is an event that
     /// concerns every waiter.
     pub offers: u8,
-    /// The flags of the [`Retry`](crate::retries::Retry)s that the session is listed for.
+    /// The flags of the [`Retry`](crate::timed_work::Retry)s that the session is listed for.
     pub retries: u8,
     /// A write found the pool empty, and nothing has left the send queue since.
     pub lacks_send_memory: bool,

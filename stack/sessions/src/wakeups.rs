@@ -14,7 +14,7 @@ use rustix::net::SendFlags;
 use rustix::thread::futex;
 
 use crate::application::Application;
-use crate::retries::Retry;
+use crate::timed_work::Retry;
 
 /// The value of `Session::offers` for an event that concerns every waiter.
 const EVERYONE: u8 = u8::MAX;
