@@ -87,7 +87,9 @@ impl Application {
             return;
         };
         let slot = self.segment.slot(id);
-        if slot.app.wants_space.load(Relaxed) == wants::ROOM && self.segment.is_writable(slot) {
+        // A blocking write goes on with any room, although `poll` would not yet report it.
+        let has_room = || self.send_fifo(id).len() < self.segment.send_capacity(slot);
+        if slot.app.wants_space.load(Relaxed) == wants::ROOM && has_room() {
             self.session(id);
             self.mark_dirty(id);
         }
