@@ -1,5 +1,5 @@
 //! The protocol between commands and the daemon on `control.sock`, and its client. A connection
-//! carries one line of JSON each way. More follows only for `capture` and `down`.
+//! carries one line of JSON each way. More follows only for `capture`, `ping` and `down`.
 
 use std::io::{BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::net::IpAddr;
@@ -11,11 +11,14 @@ use fastsock_protocols::acl::Scope;
 use fastsock_protocols::host_config::Mac;
 use fastsock_protocols::summary::Unfinished;
 use fastsock_protocols::util::lines::Refusal;
+use fastsock_runtime::control::SessionFilter;
 use fastsock_session::runtime_dir;
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::ping::protocol::PingRequest;
 
 pub(crate) const SOCKET: &str = "control.sock";
 /// Long listings come in pages, so that neither side holds millions of rows.
@@ -30,7 +33,6 @@ const TABLE_REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 pub(crate) enum Topic {
     Version,
     Interface,
-    Session,
     Errors,
     Apps,
     Runtime,
@@ -40,6 +42,7 @@ pub(crate) enum Topic {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     Show(Topic),
+    Sessions(SessionFilter),
     /// Lists up to [`WATCHED_SESSIONS`] sessions of each host on each lcore.
     WatchSessions,
     Clear(Topic),
@@ -51,6 +54,7 @@ pub(crate) enum Request {
     },
     /// Answered with the names of the ports that are captured.
     Capture(CaptureRequest),
+    Ping(PingRequest),
     /// Answered at once. [`Stopped`] follows once another daemon can start.
     Down,
 }
@@ -96,10 +100,10 @@ pub(crate) struct CaptureTotals {
 
 impl Request {
     /// Whether the request changes nothing and shows no one's traffic, so that members of the
-    /// daemon's group may make it.
+    /// daemon's group may make it. They may ping, as their programs may send any datagram.
     pub(crate) fn is_read_only(&self) -> bool {
         match self {
-            Self::Show(_) | Self::WatchSessions => true,
+            Self::Show(_) | Self::Sessions(_) | Self::WatchSessions | Self::Ping(_) => true,
             Self::Host { command, .. } => command.is_read_only(),
             Self::Clear(_) | Self::Capture(_) | Self::Down => false,
         }

@@ -10,6 +10,7 @@ mod doctor;
 mod exit;
 mod manuals;
 mod output;
+mod ping;
 mod report;
 mod route_acl;
 mod run;
@@ -89,6 +90,8 @@ enum Command {
     Show(show::Show),
     /// Watch rates, drops, the busiest connections and each lcore's load
     Top(top::Top),
+    /// Send ICMP echo requests from one of the daemon's hosts
+    Ping(ping::Ping),
     /// Save a host's frames as pcapng
     Capture(capture::Capture),
     /// Start the counters that `show` prints again from zero
@@ -141,6 +144,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         }
         Command::Demo => return demo::demo(),
         Command::Doctor { config } => return doctor::doctor(config.as_deref()),
+        Command::Ping(arguments) => return ping::ping(&arguments),
         Command::Compare(arguments) => return compare::compare(&arguments),
         Command::Bisect(arguments) => return compare::bisect(&arguments),
         Command::Gen(arguments) => return traffic::generate(&arguments),

@@ -58,6 +58,15 @@ fn assert_finds(shell: &Shell, config: &str, level: &str, words: &[&str]) {
 }
 
 #[test]
+fn a_port_without_an_acl_is_said_to_be_outside_the_kernels_firewall() {
+    let (shell, fact) = (machine("echo 'deny tcp' > rules"), "does not see the stack's ports");
+    let with_acl =
+        |way| format!("{}\n[[acl]]\nfile = 'rules'\ndirection = '{way}'", config("", CARD));
+    assert_finds(&shell, &with_acl("out"), "note", &[fact, "on eth0", "add an [[acl]]"]);
+    assert_finds(&shell, &with_acl("in"), "ok", &[fact, "an ACL filters"]);
+}
+
+#[test]
 fn each_fault_of_a_card_has_its_command() {
     let to_vfio = "`sudo driverctl set-override 0000:03:00.0 vfio-pci`";
     let no_pages = "echo 3 > $pages/free_hugepages;";

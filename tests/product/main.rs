@@ -1,5 +1,6 @@
 //! The product as its users meet it. One binary, so that it is linked once.
 
+mod accept_queues;
 mod bisect;
 mod bystanders;
 mod capture;
@@ -28,6 +29,7 @@ mod load;
 mod measuring;
 mod nginx;
 mod nics;
+mod ping;
 mod restart;
 mod runtimes;
 mod saved_tables;

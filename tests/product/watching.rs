@@ -73,6 +73,8 @@ fn promtool_accepts_the_metrics_whatever_a_program_is_called() {
     shell.run("promtool check metrics < page");
     let series = r#"fastsock_program_sessions{host="b",program="a\"}\\b"}"#;
     assert_eq!(number_after(series, &shell.read("page")), 2.0);
+    let series = r#"listener_backlog{host="b",local="0.0.0.0:7002",program="a\"}\\b"}"#;
+    assert_eq!(number_after(series, &shell.read("page")), 5.0);
     assert!(shell.run("ss -Hltn").contains("127.0.0.1:9464"));
     assert!(!shell.attempt("curl -fs 127.0.0.1:9464/other").status.success());
 

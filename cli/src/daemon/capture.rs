@@ -15,9 +15,9 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::json;
 
+use super::streaming::is_asked_to_end;
 use crate::control::{self, CaptureRequest, CaptureTotals, Reply};
 
 /// tcpdump's default snapshot length.
@@ -105,9 +105,4 @@ fn block(frame: Captured) -> EnhancedPacketBlock<'static> {
 fn send_part(mut client: &UnixStream, part: &[u8]) -> Result<()> {
     client.write_all(&(part.len() as u32).to_le_bytes())?;
     Ok(client.write_all(part)?)
-}
-
-fn is_asked_to_end(client: &UnixStream, wait: Duration) -> Result<bool> {
-    let (entry, wait) = (&mut [PollFd::new(client, PollFlags::IN)], Timespec::try_from(wait)?);
-    Ok(rustix::io::retry_on_intr(|| poll(entry, Some(&wait)))? > 0)
 }

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fastsock_runtime::control::{CounterReport, InterfaceReport, Stack};
+use fastsock_runtime::control::{CounterReport, InterfaceReport, ListenerReport, Stack, TcpReport};
 use fastsock_runtime::dataplane::RuntimeReport;
 use fastsock_session_server::AppView;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
@@ -13,6 +13,9 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder}
 /// The time that a client gets to send its whole request, and again to read the answer.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_REQUEST: usize = 8 << 10;
+/// Each listener makes five series, and a server may open any number. Those on the lowest ports are
+/// kept, since short-lived listeners have ephemeral ports.
+const MAX_LISTENERS: usize = 1024;
 const MICROS: f64 = 1e6;
 
 /// A metric's name, its help text, and how to read it from a row. A counter's name ends in
@@ -41,6 +44,22 @@ const OF_PROGRAMS: &[Metric<AppView>] = &[
     ("program_sessions", "Open sockets on the stack", |it| it.sessions as f64),
     ("program_buffer_bytes", "Memory of their queues", |it| it.buffer_bytes as f64),
 ];
+const OF_TCP: &[Metric<TcpReport>] =
+    &[("tcp_accepts_total", "Connections put in an accept queue", |it| it.accepts as f64)];
+const OF_STATES: &[Metric<Labelled<u64, 2>>] =
+    &[("tcp_sockets", "TCP sockets, by state", |it| it.0 as f64)];
+const OF_LISTENERS: &[Metric<Labelled<ListenerReport, 3>>] = &[
+    ("listener_accept_queue", "Connections waiting for accept", |it| {
+        it.0.queue.accept_queue as f64
+    }),
+    ("listener_backlog", "The backlog given to listen", |it| it.0.queue.backlog as f64),
+    ("listener_half_open", "Connections in SYN-RECEIVED", |it| it.0.half_open as f64),
+    ("listener_accepts_total", "Connections put in the queue", |it| it.0.queue.accepts as f64),
+    ("listener_overflows_total", "Drops at a full queue", |it| it.0.queue.overflows as f64),
+];
+
+/// A row, and the values of its labels.
+type Labelled<Row, const LABELS: usize> = (Row, [String; LABELS]);
 
 pub(super) fn listen(address: SocketAddr) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).with_context(|| {
@@ -102,7 +121,26 @@ fn render(stack: &Stack) -> Result<String> {
     add(&page, OF_PROGRAMS, &stack.apps(), ["host", "program"], |it| {
         [it.host.clone(), it.program.clone()]
     })?;
+    add_tcp(&page, stack.tcp())?;
     Ok(TextEncoder::new().encode_to_string(&page.gather())?)
+}
+
+fn add_tcp(page: &Registry, hosts: Vec<TcpReport>) -> Result<()> {
+    add(page, OF_TCP, &hosts, ["host"], |it| [it.host.clone()])?;
+    let (mut states, mut listeners) = (Vec::new(), Vec::new());
+    for mut tcp in hosts {
+        states.extend(
+            tcp.states.iter().map(|&(name, count)| (count, [tcp.host.clone(), name.into()])),
+        );
+        tcp.listeners.sort_by_key(|it| it.local.map(|local| (local.port(), local.ip())));
+        listeners.extend(
+            tcp.listeners.into_iter().take(MAX_LISTENERS).filter_map(|it| {
+                Some((*it.listener?, [it.host, it.local?.to_string(), it.program?]))
+            }),
+        );
+    }
+    add(page, OF_STATES, &states, ["host", "state"], |it| it.1.clone())?;
+    add(page, OF_LISTENERS, &listeners, ["host", "local", "program"], |it| it.1.clone())
 }
 
 /// Rows with the same labels are added up.

@@ -6,9 +6,11 @@ pub(crate) mod folder;
 mod host_commands;
 mod journal;
 mod metrics;
+mod ping;
 mod restore;
 mod server;
 mod setting;
+mod streaming;
 mod topics;
 mod watchdog;
 

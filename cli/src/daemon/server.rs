@@ -1,24 +1,24 @@
-//! The daemon's end of `control.sock`, and the threads for captures and metrics.
+//! The daemon's end of `control.sock`, and the threads for captures, pings and metrics.
 
 use std::io::{BufReader, Read};
 use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Weak};
 use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastsock_input::text_file::LONGEST_FILE;
-use fastsock_runtime::control::{SessionReport, Stack};
+use fastsock_runtime::control::{SessionFilter, SessionReport, Stack};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
 use super::folder::Folder;
 use super::journal::Journal;
+use super::streaming::StreamingClients;
 use super::topics::Topics;
-use super::{capture, metrics, watchdog};
-use crate::control::{self, HostCommand, Reply, Request, Topic, WATCHED_SESSIONS};
+use super::{capture, metrics, ping, watchdog};
+use crate::control::{self, HostCommand, Reply, Request, WATCHED_SESSIONS};
 use crate::signals::STOP_SIGNALS;
 
 /// Clients are served one at a time, so a slow one must not hold up the rest.
@@ -28,6 +28,7 @@ const LONGEST_QUERY: u64 = 1 << 20;
 /// The size limit for an owner's request. JSON's escapes double a file of tabs and line breaks.
 const LONGEST_COMMAND: u64 = 2 * LONGEST_FILE + LONGEST_QUERY;
 const MAX_CAPTURES: usize = 8;
+const MAX_PINGS: usize = 16;
 const NOT_AN_OWNER: &str = "only root or the daemon's own user may do that: others may only look";
 
 pub(super) struct Server {
@@ -45,7 +46,8 @@ struct RequestHandler<'scope, 'env> {
     topics: Topics<'env>,
     journal: Journal,
     threads: &'scope Scope<'scope, 'env>,
-    captures: Vec<Weak<UnixStream>>,
+    captures: StreamingClients,
+    pings: StreamingClients,
 }
 
 impl Server {
@@ -68,14 +70,12 @@ impl Server {
             }
             threads.spawn(|| watchdog::feed(stack, self.stopping.as_fd()));
             let topics = Topics::new(stack, &self.folder);
-            let mut handler =
-                RequestHandler { stack, topics, journal, threads, captures: Vec::new() };
+            let captures = StreamingClients::new("captures", MAX_CAPTURES);
+            let pings = StreamingClients::new("pings", MAX_PINGS);
+            let mut handler = RequestHandler { stack, topics, journal, threads, captures, pings };
             let stop_client =
                 self.serve(&self.listener, || handler.answer(self.listener.accept()?.0));
             _ = self.stopper.shutdown(Shutdown::Write);
-            for capture in handler.captures.iter().filter_map(Weak::upgrade) {
-                _ = capture.shutdown(Shutdown::Both);
-            }
             stop_client
         })
     }
@@ -111,14 +111,19 @@ impl RequestHandler<'_, '_> {
         let (stack, owners) = (self.stack, [0, rustix::process::geteuid().as_raw()]);
         let is_owner = owners.contains(&control::peer_uid(&client)?);
         let mut request = (&client).take(if is_owner { LONGEST_COMMAND } else { LONGEST_QUERY });
-        self.captures.retain(|capture| capture.strong_count() > 0);
         let received = control::receive::<Request>(BufReader::new(&mut request));
         let reply: Reply = match received {
             Ok(request) if !is_owner && !request.is_read_only() => Err(NOT_AN_OWNER.into()),
             Err(_) if !is_owner && request.limit() == 0 => Err(NOT_AN_OWNER.into()),
-            Ok(Request::Show(Topic::Session)) => return list(&client, stack.sessions()),
+            Ok(Request::Sessions(filter)) => match stack.host(filter.host.as_deref()) {
+                Ok(_) => return list(&client, stack.find_sessions(filter, usize::MAX)),
+                Err(refusal) => Err(refusal.reason),
+            },
             Ok(Request::WatchSessions) => {
-                return list(&client, stack.first_sessions(WATCHED_SESSIONS));
+                return list(
+                    &client,
+                    stack.find_sessions(SessionFilter::default(), WATCHED_SESSIONS),
+                );
             }
             Ok(Request::Show(topic)) => Ok(self.topics.show(topic)),
             Ok(Request::Clear(topic)) => {
@@ -126,15 +131,13 @@ impl RequestHandler<'_, '_> {
                 Ok(Value::Null)
             }
             Ok(Request::Host { host, command }) => self.execute(host.as_deref(), command),
-            Ok(Request::Capture(_)) if self.captures.len() == MAX_CAPTURES => {
-                Err(format!("{MAX_CAPTURES} captures are running, which is the most: end one"))
-            }
             Ok(Request::Capture(request)) => {
-                let client = Arc::new(client);
-                self.captures.push(Arc::downgrade(&client));
-                let serve = move || _ = capture::serve(stack, &client, &request);
-                std::thread::Builder::new().spawn_scoped(self.threads, serve)?;
-                return Ok(None);
+                let serve = move |client: &_| capture::serve(stack, client, &request);
+                return self.captures.start(self.threads, client, serve).map(|()| None);
+            }
+            Ok(Request::Ping(request)) => {
+                let serve = move |client: &_| ping::serve(stack, client, &request);
+                return self.pings.start(self.threads, client, serve).map(|()| None);
             }
             Ok(Request::Down) => {
                 _ = control::send(&client, &Reply::Ok(Value::Null));

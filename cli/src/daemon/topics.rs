@@ -48,8 +48,6 @@ impl<'s> Topics<'s> {
                 "hugepages": stack.uses_hugepages(),
             })),
             Topic::Interface => json!(stack.interfaces()),
-            // `server` lists sessions itself, and they have no counters to clear.
-            Topic::Session => Value::Null,
             Topic::Errors => json!(stack.counters()),
             Topic::Runtime => json!(stack.runtime()),
             Topic::Apps => json!(stack.apps()),

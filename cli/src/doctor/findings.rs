@@ -5,6 +5,8 @@ use fastsock_dpdk::Error;
 #[derive(Clone, Copy, PartialEq)]
 enum Level {
     Ok,
+    /// Nothing is wrong with the machine, but the user may not expect this.
+    Note,
     /// The daemon will run, but not as well as it could.
     Warning,
     /// The daemon will not run.
@@ -24,6 +26,10 @@ pub(super) struct Findings(Vec<Finding>);
 impl Findings {
     pub(super) fn ok(&mut self, topic: &'static str, fact: String) {
         self.0.push(Finding { level: Level::Ok, topic, fact, remedy: None });
+    }
+
+    pub(super) fn note(&mut self, topic: &'static str, fault: Error) {
+        self.fault(Level::Note, topic, fault);
     }
 
     pub(super) fn warning(&mut self, topic: &'static str, fault: Error) {
@@ -66,6 +72,7 @@ impl Findings {
         for finding in &self.0 {
             let level = match finding.level {
                 Level::Ok => "ok",
+                Level::Note => "note",
                 Level::Warning => "warning",
                 Level::Problem => "PROBLEM",
             };

@@ -3,6 +3,7 @@
 mod cpus;
 mod devices;
 mod findings;
+mod firewall;
 mod memory;
 mod permissions;
 
@@ -25,6 +26,7 @@ pub(crate) fn doctor(file: Option<&Path>) -> Result<ExitCode> {
     if file.is_none() {
         devices::list_cards(&mut findings);
     }
+    firewall::examine(&config.stack, &mut findings);
     cpus::examine(&config.stack, &mut findings);
     permissions::examine(&config, &mut findings);
 

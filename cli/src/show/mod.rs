@@ -1,6 +1,7 @@
 //! `fastsock show` and `clear`. Their words may be shortened, and VPP's are understood.
 
 mod listing;
+mod sessions;
 pub(crate) mod text;
 
 use std::net::IpAddr;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use crate::control::{self, Client, Request, Topic};
 use crate::route_acl::WhichAcl;
 use crate::{output, table};
+use sessions::WhichSessions;
 
 #[derive(Args)]
 #[command(infer_subcommands = true)]
@@ -45,9 +47,14 @@ enum ShowTopic {
         /// The names of ports
         words: Vec<String>,
     },
-    /// Sockets and connections. Verbose: their windows, timeouts, and what has limited them
+    /// Sockets, connections and accept queues. Verbose: windows, timeouts, and what has limited them
     #[command(alias = "sessions")]
-    Session(Detail),
+    Session {
+        #[command(flatten)]
+        detail: Detail,
+        #[command(flatten)]
+        which: WhichSessions,
+    },
     /// Drops and other faults, by cause. Verbose: those that are zero too
     Errors(Detail),
     /// Attached programs, and how many of their sockets went to the kernel
@@ -154,9 +161,10 @@ pub(crate) fn show(show: &Show) -> Result<()> {
             let details = ["brief", "verbose", "detail"];
             show.print(ports_named(rows(Topic::Interface)?, words, &details)?.0, text::hardware)
         }
-        ShowTopic::Session(detail) => {
+        ShowTopic::Session { detail, which } => {
             let is_verbose = show.is_verbose(detail)?;
-            show.print(rows(Topic::Session)?, |rows| text::sessions(rows, is_verbose))
+            let request = Request::Sessions(which.filter(show.host.clone()));
+            show.print(Client::require()?.rows(&request)?, |rows| text::sessions(rows, is_verbose))
         }
         ShowTopic::Errors(detail) => {
             let is_verbose = show.is_verbose(detail)?;

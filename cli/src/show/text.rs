@@ -23,6 +23,17 @@ const SESSIONS: [&str; 13] = [
     "pid",
     "program",
 ];
+const LISTENERS: [&str; 9] = [
+    "host",
+    "local",
+    "accept_queue",
+    "backlog",
+    "half_open",
+    "accepts",
+    "overflows",
+    "pid",
+    "program",
+];
 const WINDOWS: [&str; 8] = [
     "host",
     "local",
@@ -89,7 +100,11 @@ pub(crate) fn hardware(ports: &[Value]) -> String {
 }
 
 pub(crate) fn sessions(rows: &[Value], is_verbose: bool) -> String {
-    let all = table::render(&SESSIONS, rows);
+    let mut all = table::render(&SESSIONS, rows);
+    let listeners: Vec<_> = rows.iter().filter(|row| row["backlog"].is_number()).cloned().collect();
+    if !listeners.is_empty() {
+        all += &format!("\n{}", table::render(&LISTENERS, &listeners));
+    }
     if !is_verbose {
         return all;
     }

@@ -24,6 +24,27 @@ pub struct SocketSummary {
     pub info: TcpInfo,
 }
 
+/// What it takes to count or filter a socket. It costs far less to make than a [`SocketSummary`].
+#[derive(Clone, Copy, Debug)]
+pub struct SocketBrief {
+    pub protocol: Protocol,
+    pub state: TcpState,
+    pub local_port: Option<u16>,
+    pub remote_port: Option<u16>,
+    pub tag: Option<Tag>,
+    /// For a half-open connection, the listener that will get it.
+    pub half_open_for: Option<Tag>,
+}
+
+impl SocketSummary {
+    /// For a socket that is not half-open.
+    pub(crate) fn brief(&self) -> SocketBrief {
+        let Self { protocol, state, tag, .. } = *self;
+        let [local_port, remote_port] = [self.local, self.remote].map(|it| Some(it?.port()));
+        SocketBrief { protocol, state, local_port, remote_port, tag, half_open_for: None }
+    }
+}
+
 /// Why a connection has left smoltcp for the native engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -32,6 +32,20 @@ struct Queue {
     backlog: usize,
     /// The daemon's private copy of the entries that the program has yet to accept.
     entries: VecDeque<(Entry, u32)>,
+    accepts: u64,
+    overflows: u64,
+}
+
+/// A listener's accept queue, as `fastsock show` reports it.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct AcceptQueueView {
+    /// The number of connections that wait for `accept`.
+    pub accept_queue: usize,
+    pub backlog: usize,
+    /// The number of connections that have entered the queue.
+    pub accepts: u64,
+    /// The number of SYNs and final ACKs that were dropped because the queue was full.
+    pub overflows: u64,
 }
 
 impl Queue {
@@ -51,12 +65,22 @@ impl AcceptQueues {
         (queue.socket, queue.backlog) = (Some(socket), backlog);
     }
 
+    /// Counts an overflow if the queue is full, since the caller then drops its segment.
     pub(crate) fn has_room(&mut self, segment: &Segment, listener: SlotId, socket: Tag) -> bool {
         self.by_listener.get_mut(&listener).is_some_and(|queue| {
             queue.forget_accepted(segment, listener);
             // As on Linux, the queue holds one more than its backlog.
-            queue.socket == Some(socket) && queue.entries.len() <= queue.backlog
+            let is_full = queue.entries.len() > queue.backlog;
+            queue.overflows += u64::from(is_full);
+            queue.socket == Some(socket) && !is_full
         })
+    }
+
+    pub(crate) fn view(&mut self, segment: &Segment, listener: SlotId) -> Option<AcceptQueueView> {
+        let queue = self.by_listener.get_mut(&listener)?;
+        queue.forget_accepted(segment, listener);
+        let Queue { backlog, accepts, overflows, .. } = *queue;
+        Some(AcceptQueueView { accept_queue: queue.entries.len(), backlog, accepts, overflows })
     }
 
     /// Returns `None` if the connection cannot be queued.
@@ -74,6 +98,7 @@ impl AcceptQueues {
         (fifo.write(chunks, &mut record.as_bytes(), size, size) == size).then(|| {
             self.pushes = self.pushes.wrapping_add(1);
             queue.entries.push_back((entry, self.pushes));
+            queue.accepts += 1;
             QueuePosition(listener.index() as u32, self.pushes)
         })
     }

@@ -42,6 +42,7 @@ use std::sync::Arc;
 
 use fastsock_session::doorbell::Doorbell;
 
+pub use self::accept_queues::AcceptQueueView;
 pub use self::apps::Apps;
 use self::apps::Channels;
 pub use self::control_server::ControlThread;

@@ -1,12 +1,14 @@
 //! What `fastsock show` reports about applications and their sessions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_protocols::boundary::sessions::Tag;
 use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
+use foldhash::HashMap;
 use serde::Serialize;
 
+use crate::accept_queues::AcceptQueueView;
 use crate::application::Application;
 use crate::apps::Apps;
 use crate::session::TagParts;
@@ -17,6 +19,8 @@ pub struct SessionView {
     pub program: String,
     pub rx_queued: usize,
     pub tx_queued: usize,
+    /// `None` for all but listeners.
+    pub accept_queue: Option<AcceptQueueView>,
 }
 
 /// An application: a process and its forks.
@@ -56,20 +60,37 @@ impl AppView {
 
 impl Apps {
     pub fn describe(&self, tag: Tag) -> Option<SessionView> {
+        let ((application, holder), id) = (self.holder_of(tag)?, TagParts::from(tag).id);
+        let is_listening = application.sessions[id.index()].status & status::LISTENING != 0;
+        let accept_queue = || application.accept_queues.lock().view(&application.segment, id);
+        Some(SessionView {
+            pid: holder.map_or(0, |process| application.pid(process)),
+            program: application.program_of(holder),
+            rx_queued: if is_listening { 0 } else { application.receive_fifo(id).len() },
+            tx_queued: application.send_fifo(id).len(),
+            accept_queue: is_listening.then(accept_queue).flatten(),
+        })
+    }
+
+    /// A test of whether a session's program is one of `names`. It looks each process up once.
+    pub fn program_matcher(&self, names: &BTreeSet<String>) -> impl FnMut(Tag) -> bool {
+        let mut known = HashMap::default();
+        move |tag| {
+            self.holder_of(tag).is_some_and(|(application, holder)| {
+                let is_named = || names.contains(&application.program_of(holder));
+                *known.entry((application.index, holder)).or_insert_with(is_named)
+            })
+        }
+    }
+
+    /// A session's application, and one of the processes that hold the session.
+    fn holder_of(&self, tag: Tag) -> Option<(&Application, Option<usize>)> {
         // An embedded application's tag has an index past the last application, and so gives
         // `None`.
         let TagParts { application, id, .. } = tag.into();
-        let application = self.applications.get(application)?.as_ref()?;
+        let application = self.applications.get(application)?.as_deref()?;
         let session = application.sessions.get(id.index())?;
-        let holder = application.segment.holder(id, session.holder.into());
-        let program = holder.and_then(|index| application.processes.program(index));
-        let is_listening = session.status & status::LISTENING != 0;
-        Some(SessionView {
-            pid: holder.map_or(0, |process| application.pid(process)),
-            program: program.unwrap_or_else(|| application.program.clone()),
-            rx_queued: if is_listening { 0 } else { application.receive_fifo(id).len() },
-            tx_queued: application.send_fifo(id).len(),
-        })
+        Some((application, application.segment.holder(id, session.holder.into())))
     }
 
     pub fn list(&self) -> Vec<AppView> {
@@ -82,6 +103,11 @@ impl Apps {
 }
 
 impl Application {
+    fn program_of(&self, process: Option<usize>) -> String {
+        let program = process.and_then(|index| self.processes.program(index));
+        program.unwrap_or_else(|| self.program.clone())
+    }
+
     fn pid(&self, process: usize) -> u32 {
         self.segment.holds(process).pid.load(Relaxed)
     }

@@ -1,6 +1,7 @@
 //! A host: an isolated set of ports, routes and sockets. It does no I/O and reads no clock.
 
 mod input;
+mod ping;
 mod router;
 
 use std::net::SocketAddr;
@@ -21,7 +22,7 @@ use crate::memory::Budget;
 use crate::net::memory_device::QueuedFrame;
 use crate::net::reassembly::Reassembly;
 use crate::net::{Io, Net};
-use crate::summary::{SocketCursor, SocketSummary, Unfinished};
+use crate::summary::{SocketBrief, SocketCursor, SocketSummary, Unfinished};
 use crate::tcp::{Intent, Phase, Tcp};
 use crate::tls::{self, Tls};
 use crate::udp::Udp;
@@ -187,25 +188,40 @@ impl Host {
 
     pub fn sockets(&self) -> impl Iterator<Item = SocketSummary> {
         let mut cursor = SocketCursor::default();
-        std::iter::from_fn(move || self.next_sockets(&mut cursor)).flatten()
+        std::iter::from_fn(move || self.next_sockets(&mut cursor, |_| true)).flatten()
     }
 
-    /// The next few sockets, or `None` after the last. The host may run between two calls. A socket that
-    /// exists throughout is then listed once, or twice if it enters TIME-WAIT.
-    pub fn next_sockets(&self, cursor: &mut SocketCursor) -> Option<Vec<SocketSummary>> {
+    /// The number of connections that this lcore has put in an accept queue.
+    pub fn accepts(&self) -> u64 {
+        self.transports.tcp.accepts()
+    }
+
+    /// Those of the next few sockets that `keep` accepts, or `None` after the last. The host may run
+    /// between two calls. A socket that exists throughout is then seen once, or twice if it enters
+    /// TIME-WAIT.
+    pub fn next_sockets(
+        &self,
+        cursor: &mut SocketCursor,
+        mut keep: impl FnMut(&SocketBrief) -> bool,
+    ) -> Option<Vec<SocketSummary>> {
+        let mut kept = |mut sockets: Vec<SocketSummary>| {
+            sockets.retain(|socket| keep(&socket.brief()));
+            sockets
+        };
         let Transports { tcp, udp, .. } = &self.transports;
         let (page, next) = match *cursor {
             SocketCursor::Tcp(page) => (
-                tcp.summaries(page).map(|it| (it, SocketCursor::Tcp(page + 1))),
+                tcp.summaries(&self.net, page, keep).map(|it| (it, SocketCursor::Tcp(page + 1))),
                 SocketCursor::TimeWait(None),
             ),
             SocketCursor::TimeWait(mut serial) => (
-                tcp.time_wait_summaries(&mut serial).map(|it| (it, SocketCursor::TimeWait(serial))),
+                tcp.time_wait_summaries(&mut serial)
+                    .map(|it| (kept(it), SocketCursor::TimeWait(serial))),
                 SocketCursor::Udp(0),
             ),
             SocketCursor::Udp(page) => {
                 *cursor = SocketCursor::Udp(page + 1);
-                return udp.summaries(page);
+                return udp.summaries(page).map(kept);
             }
         };
         let (sockets, next) = page.unwrap_or((Vec::new(), next));

@@ -78,6 +78,9 @@ impl<D: Device> Io<'_, D> {
         if !(pseudo + Sum::of(packet.payload)).is_valid() {
             return Err(Counter::IcmpBadChecksum);
         }
+        if self.receive_for_ping(packet).is_some() {
+            return Ok(None);
+        }
         match (is_v6, head[0], arrival.port) {
             // As in Linux, an IPv4 echo request to a multicast or broadcast address is ignored.
             (false, 8, _) if !arrival.to_group => self.echo(packet, arrival, 0, *head, body)?,

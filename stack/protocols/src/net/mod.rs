@@ -10,6 +10,7 @@ pub(crate) mod ndp;
 mod neighbors;
 pub(crate) mod output;
 mod path_mtu;
+pub mod ping;
 pub(crate) mod reassembly;
 pub(crate) mod routes;
 pub mod sw_checksum;
@@ -37,6 +38,8 @@ pub(crate) struct Net {
     pub routes: Routes,
     pub neighbors: Neighbors,
     path_mtus: PathMtus,
+    /// The pings that await answers.
+    pub pings: Vec<std::sync::Arc<ping::Ping>>,
     /// The updates that wait to go to the other lcores. `None` if there is only one lcore.
     pub cache_updates: Option<Vec<CacheUpdate>>,
     /// Frames that the host has sent to itself.
@@ -61,6 +64,7 @@ impl Net {
             neighbors: Neighbors::new(&config.neighbors, &routes, config.limits.neighbors),
             routes,
             path_mtus: PathMtus::default(),
+            pings: Vec::new(),
             cache_updates: None,
             loopback: MemoryDevice::default(),
             redirect: None,

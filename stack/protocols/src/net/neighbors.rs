@@ -294,7 +294,9 @@ impl<D: Device> Io<'_, D> {
         let Some(neighbor) = self.net.neighbors.remove(key) else { return };
         self.net.counters.add(Counter::NeighborUnreachable, neighbor.queue.len());
         for frame in neighbor.queue {
-            self.report_unreachable(key.0, &frame.head()[ETHERNET_HEADER..]);
+            let packet = &frame.head()[ETHERNET_HEADER..];
+            self.report_unresolved_to_ping(key.1, packet);
+            self.report_unreachable(key.0, packet);
         }
     }
 

@@ -288,6 +288,24 @@ impl<D: Device> Io<'_, D> {
         self.transmit(path, &datagram);
     }
 
+    /// Like `send_datagram`, but with Don't Fragment. Fails with the path MTU if the packet exceeds it.
+    pub(super) fn send_unfragmented(
+        &mut self,
+        path: &Path,
+        ip: IpHeader,
+        head: [u8; 8],
+        body: &[u8],
+    ) -> Result<(), u32> {
+        let reported = path.port.and_then(|_| self.net.path_mtus.get(self.now, ip.destination));
+        let mtu = reported.map_or(path.mtu, |it| it.min(path.mtu));
+        let datagram = Datagram { ip, head, body, mtu: mtu as usize, fragment_id: None };
+        if datagram.is_too_big() {
+            return Err(mtu);
+        }
+        self.transmit(path, &datagram);
+        Ok(())
+    }
+
     #[inline]
     pub(crate) fn transmit(&mut self, path: &Path, packet: &impl Emit) {
         let Some(port) = path.port else { return self.loop_back(packet) };

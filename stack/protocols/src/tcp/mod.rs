@@ -21,6 +21,7 @@ mod engine;
 mod gro;
 mod input;
 mod io;
+mod listing;
 mod open;
 mod output;
 mod reclaim;
@@ -100,6 +101,8 @@ struct Tables {
     cookies: Cookies,
     /// The number of passive opens in SYN-RECEIVED: the length of the SYN queue.
     half_open: usize,
+    /// The number of connections that have been put in an accept queue.
+    accepts: u64,
     budget: Budget,
     phase: Phase,
 }
@@ -118,6 +121,7 @@ impl Tcp {
             engines,
             cookies,
             half_open,
+            accepts: 0,
             budget,
             phase: Phase::Serving,
         };
@@ -162,10 +166,6 @@ impl Tcp {
             0 => timers.deadline().min(time_wait.deadline()).min(self.reclaim.due_at),
             _ => Instant::ZERO,
         }
-    }
-
-    pub(crate) fn summaries(&self, page: usize) -> Option<Vec<SocketSummary>> {
-        Some(self.sockets.page(page)?.map(|socket| socket.summary(self.now)).collect())
     }
 
     pub(crate) fn time_wait_summaries(

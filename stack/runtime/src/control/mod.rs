@@ -9,10 +9,12 @@ mod host_tables;
 mod kernel_tap;
 mod lcore_thread;
 mod memory;
+mod ping;
 mod port_opener;
 mod port_setup;
 mod report;
 mod settings;
+mod sockets;
 mod stack;
 mod start;
 
@@ -21,6 +23,10 @@ pub use fastsock_dpdk::version as dpdk_version;
 pub use capture::Capture;
 pub use error::StartError;
 pub use host_control::HostControl;
+pub use ping::Pinger;
 pub use port_opener::PortOpener;
-pub use report::{CounterReport, InterfaceReport, NeighborReport, SessionReport};
+pub use report::{
+    CounterReport, InterfaceReport, ListenerReport, NeighborReport, SessionReport, TCP_STATES,
+};
+pub use sockets::{SessionFilter, TcpReport};
 pub use stack::Stack;

@@ -3,10 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use fastsock_dpdk::Queue;
+use fastsock_protocols::boundary::sessions::Tag;
 use fastsock_protocols::host_config::mac_text;
-use fastsock_protocols::summary::{MoveReason, NeighborState, SocketCursor, SocketSummary};
+use fastsock_protocols::summary::{MoveReason, NeighborState, SocketSummary};
 use fastsock_session::{Limit, Protocol, TcpState};
-use fastsock_session_server::SessionView;
+use fastsock_session_server::{AcceptQueueView, SessionView};
 use serde::Serialize;
 
 use crate::config::Link;
@@ -78,6 +79,19 @@ pub struct SessionReport {
     pub congestion_window_us: u64,
     pub recovery_us: u64,
     pub port_us: u64,
+    /// `None` for all but listeners.
+    #[serde(flatten)]
+    pub listener: Option<Box<ListenerReport>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ListenerReport {
+    #[serde(skip)]
+    pub(super) tag: Tag,
+    #[serde(flatten)]
+    pub queue: AcceptQueueView,
+    /// The number of its connections in SYN-RECEIVED, on all lcores.
+    pub half_open: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -133,22 +147,6 @@ pub(crate) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceRe
         reports.extend(ports.map(|(port, forwarded)| interface(name, port, *forwarded)));
     }
     reports
-}
-
-/// The next few of a host's sessions and the cursor after them, or `None` after the last. An lcore
-/// that listed them all at once would hold up its programs.
-pub(crate) fn sessions(
-    lcore: &Lcore,
-    (host, name): (usize, &str),
-    mut cursor: SocketCursor,
-) -> Option<(Vec<SessionReport>, SocketCursor)> {
-    const PAGES_AT_ONCE: usize = 4;
-    let pages = std::iter::from_fn(|| lcore.hosts[host].next_sockets(&mut cursor));
-    let pages: Vec<_> = pages.take(PAGES_AT_ONCE).collect();
-    let report = |socket: &SocketSummary| {
-        session(name, lcore.index, socket, socket.tag.and_then(|tag| lcore.apps.describe(tag)))
-    };
-    (!pages.is_empty()).then(|| (pages.iter().flatten().map(report).collect(), cursor))
 }
 
 pub(crate) fn neighbors(lcore: &mut Lcore, names: &[String]) -> Vec<NeighborReport> {
@@ -249,13 +247,14 @@ fn drops(port: &DevicePort, with_device: bool) -> [(&'static str, u64); 15] {
     ]
 }
 
-fn session(
+pub(super) fn session(
     host: &str,
     lcore: usize,
     socket: &SocketSummary,
     view: Option<SessionView>,
 ) -> SessionReport {
     let limited = |limit: Limit| socket.info.limited_us[limit as usize];
+    let queue = socket.tag.zip(view.as_ref().and_then(|view| view.accept_queue));
     SessionReport {
         host: host.to_owned(),
         lcore,
@@ -263,7 +262,7 @@ fn session(
             Protocol::Tcp => "tcp",
             Protocol::Udp => "udp",
         },
-        state: state_name(socket.state),
+        state: TCP_STATES[socket.state as usize - 1].1,
         local: socket.local,
         remote: socket.remote,
         pid: view.as_ref().map(|view| view.pid),
@@ -289,22 +288,21 @@ fn session(
         congestion_window_us: limited(Limit::CongestionWindow),
         recovery_us: limited(Limit::Recovery),
         port_us: limited(Limit::Port),
+        listener: queue.map(|(tag, queue)| Box::new(ListenerReport { tag, queue, half_open: 0 })),
     }
 }
 
-/// The state's name, as RFC 9293 §3.3.2 spells it.
-fn state_name(state: TcpState) -> &'static str {
-    match state {
-        TcpState::Established => "ESTABLISHED",
-        TcpState::SynSent => "SYN-SENT",
-        TcpState::SynReceived => "SYN-RECEIVED",
-        TcpState::FinWait1 => "FIN-WAIT-1",
-        TcpState::FinWait2 => "FIN-WAIT-2",
-        TcpState::TimeWait => "TIME-WAIT",
-        TcpState::Closed => "CLOSED",
-        TcpState::CloseWait => "CLOSE-WAIT",
-        TcpState::LastAck => "LAST-ACK",
-        TcpState::Listen => "LISTEN",
-        TcpState::Closing => "CLOSING",
-    }
-}
+/// Every state in the order of its number, with its name as RFC 9293 §3.3.2 spells it.
+pub const TCP_STATES: [(TcpState, &str); 11] = [
+    (TcpState::Established, "ESTABLISHED"),
+    (TcpState::SynSent, "SYN-SENT"),
+    (TcpState::SynReceived, "SYN-RECEIVED"),
+    (TcpState::FinWait1, "FIN-WAIT-1"),
+    (TcpState::FinWait2, "FIN-WAIT-2"),
+    (TcpState::TimeWait, "TIME-WAIT"),
+    (TcpState::Closed, "CLOSED"),
+    (TcpState::CloseWait, "CLOSE-WAIT"),
+    (TcpState::LastAck, "LAST-ACK"),
+    (TcpState::Listen, "LISTEN"),
+    (TcpState::Closing, "CLOSING"),
+];

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use fastsock_dpdk::{Eal, Pool};
 use fastsock_protocols::Host;
-use fastsock_protocols::summary::SocketCursor;
 use fastsock_session_server::{AppView, ControlThread};
 
 use super::host_tables::HostTables;
 use super::lcore_thread::{Answer, LcoreThread};
-use super::report::{self, CounterReport, InterfaceReport, NeighborReport, SessionReport};
+use super::report::{self, CounterReport, InterfaceReport, NeighborReport};
 use crate::dataplane::{Lcore, RuntimeReport};
 
 /// A running stack. Dropping it drains the connections, stops the lcores and closes the ports.
@@ -41,34 +40,6 @@ impl Stack {
 
     pub fn interfaces(&self) -> Vec<InterfaceReport> {
         report::add_up(self.report(report::interfaces), InterfaceReport::add)
-    }
-
-    pub fn sessions(&self) -> Vec<SessionReport> {
-        self.first_sessions(usize::MAX)
-    }
-
-    /// Up to `most` sessions of each host on each lcore.
-    pub fn first_sessions(&self, most: usize) -> Vec<SessionReport> {
-        /// glibc gives a block of this size its own mapping, and unmaps it when it is freed. A smaller
-        /// one would stay resident in the heap. Only the pages that are written cost memory.
-        const OWN_MAPPING: usize = 32 << 20;
-        let mut all =
-            Vec::with_capacity(most.min(OWN_MAPPING.div_ceil(size_of::<SessionReport>())));
-        for lcore in &self.lcores {
-            for (index, host) in self.hosts.iter().enumerate() {
-                let mut cursor = SocketCursor::default();
-                let batches = std::iter::from_fn(|| {
-                    let name = host.name.clone();
-                    let job =
-                        move |lcore: &mut Lcore| report::sessions(lcore, (index, &name), cursor);
-                    let (batch, next) = lcore.ask(job).wait()?;
-                    cursor = next;
-                    Some(batch)
-                });
-                all.extend(batches.flatten().take(most));
-            }
-        }
-        all
     }
 
     /// Every named counter, including those that are zero.

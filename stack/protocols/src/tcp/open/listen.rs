@@ -153,6 +153,7 @@ impl Tcp {
         let claim = Claim::new(key.local(), Role::Connection, owner, &options);
         self.tables.bindings.add(*socket.claim.insert(claim));
         self.tables.half_open -= 1;
+        self.tables.accepts += 1;
         Ok(())
     }
 
