@@ -1,5 +1,7 @@
 //! Queue memory is shared fairly, and goes back to the system.
 
+use std::time::Instant;
+
 use fastsock_session::client::Socket;
 use fastsock_session::shared::{CHUNK_SIZE, Opt};
 
@@ -67,6 +69,42 @@ fn a_writer_waits_for_an_empty_pool_and_is_woken() {
     assert_eq!((late.readiness(WRITABLE), write(&late, 100)), (WRITABLE, 100));
     server.settle();
     assert_eq!(read_all(&its_peer), 100);
+}
+
+#[test]
+fn a_blocked_writer_is_woken_when_its_share_grows_a_little() {
+    let mut server = Server::with_memory(8 * MIB);
+    let [program, reader] = [(); 2].map(|()| server.attach());
+    let listener = server.listen(program);
+    let [other, (writer, _unread)] = [(); 2].map(|()| {
+        let client = open(reader);
+        client.set_option(Opt::ReceiveBuffer, 4096).unwrap();
+        let (client, served) = server.connect_from(client, &listener);
+        fill(&mut server, [&served].into_iter());
+        (served, client)
+    });
+    // A write tries once more when it times out, so only the time tells whether it was woken.
+    let timeout = secs(20);
+    writer.set_option(Opt::SendTimeout, timeout.as_millis() as i32).unwrap();
+    writer.set_nonblocking(false);
+    std::thread::scope(|scope| {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let (began, writer) = (Instant::now(), &writer);
+        let blocked = scope.spawn(move || {
+            let thread = std::fs::canonicalize("/proc/thread-self").unwrap();
+            sender.send(thread.join("status")).unwrap();
+            write(writer, 1)
+        });
+        let status = receiver.recv().unwrap();
+        server.run_until("the writer sleeps", millis(1), |_| {
+            std::fs::read_to_string(&status).unwrap().contains("State:\tS")
+        });
+        drop(other);
+        server.run_until("the write returns", millis(100), |_| blocked.is_finished());
+        assert_eq!(blocked.join().unwrap(), 1);
+        assert!(began.elapsed() < timeout, "the writer was not woken");
+    });
+    assert_eq!(writer.readiness(WRITABLE), 0, "less than a third of the queue should be free");
 }
 
 #[test]
