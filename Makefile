@@ -5,7 +5,7 @@ DEMO_PACKAGES := iperf3
 BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linux wrk
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
 	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
-TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark
+TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark valgrind
 
 # `make test` runs everything on the default TCP engine, and repeats with each engine pinned the
 # tests of the protocols and the Rust crate, and these of the whole product.

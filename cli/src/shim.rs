@@ -29,6 +29,8 @@ pub(crate) fn on_stack(
     } else {
         prepend(&mut command, "LD_PRELOAD", folder.join(LIBRARY).into());
     }
+    // The shim sets this default itself, but a program's own `__asan_default_options` replaces it.
+    prepend(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".into());
     command.envs(host.map(|host| ("FASTSOCK_HOST", host)));
     command.envs(strict.then_some(("FASTSOCK_STRICT", "1")));
     Ok(command)

@@ -1,18 +1,19 @@
-//! Passing sessions to other programs as tokens, and adopting the tokens that this program
+//! Passing sessions to other programs as tokens, and adopting the sockets that this program
 //! receives.
 
 use std::ffi::c_int;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use fastsock_session::client::Recipient;
-use fastsock_session::{Errno, control};
+use fastsock_session::{Errno, control, hidden_fd, seccomp};
 use rustix::fs::{Mode, OFlags};
 
 use crate::abi::ancillary;
 use crate::abi::raw_syscall::borrow_fd;
 use crate::fd::table::{self, Entry};
 use crate::fd::{backing, placeholder};
-use crate::kernel::early_server;
+use crate::kernel::{early_server, inherited};
 use crate::vfork::is_vfork_child;
 use crate::{attach, restart, settings};
 
@@ -69,24 +70,39 @@ pub(crate) fn adopt_rights(control: &[u8]) {
 }
 
 pub(crate) fn adopt_inherited() {
-    tokens().for_each(|fd| adopt(fd, true));
+    open_descriptors().into_iter().for_each(|fd| adopt(fd, true));
 }
 
 fn tokens() -> impl Iterator<Item = c_int> {
+    open_descriptors().into_iter().filter(|&fd| backing::is_token(fd))
+}
+
+fn open_descriptors() -> Vec<c_int> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let listing =
         rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()).and_then(rustix::fs::Dir::new);
-    let open: Vec<c_int> = match listing {
+    match listing {
         Ok(listing) => listing
             .flatten()
             .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
             .collect(),
         Err(_) => (0..SCAN_LIMIT_WITHOUT_PROC).collect(),
-    };
-    open.into_iter().filter(|&fd| backing::is_token(fd))
+    }
 }
 
+/// A descriptor that is not a socket costs one system call.
 fn adopt(fd: c_int, is_inherited: bool) {
+    let address = seccomp::check(libc::SYS_getsockname, &[])
+        .and_then(|()| rustix::net::getsockname(borrow_fd(fd)));
+    // The shim may have reused a number that was open when the descriptors were listed.
+    let Some(address) = address.ok().filter(|_| !hidden_fd::contains(fd)) else { return };
+    match SocketAddr::try_from(address) {
+        Ok(local) => inherited::adopt(fd, local),
+        Err(_) => adopt_token(fd, is_inherited),
+    }
+}
+
+fn adopt_token(fd: c_int, is_inherited: bool) {
     let token = borrow_fd(fd);
     let Some(application) = control::token_application(token) else { return };
     let adopted = attach::join(application, token, is_inherited).and_then(|attachment| {

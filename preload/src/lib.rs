@@ -22,6 +22,7 @@ mod kernel;
 mod log;
 mod restart;
 mod settings;
+mod sigpipe;
 mod tls;
 mod vfork;
 mod wait;

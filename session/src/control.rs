@@ -18,8 +18,8 @@ use rustix::net::{
 use rustix::process::Pid;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use crate::Errno;
 use crate::shared::LAYOUT_VERSION;
+use crate::{Errno, seccomp};
 
 /// The longest host name, in bytes.
 pub const MAX_NAME: usize = 64;
@@ -214,6 +214,8 @@ pub fn peer(socket: impl AsFd) -> Result<Peer, Errno> {
 }
 
 pub fn pair() -> Result<(OwnedFd, OwnedFd), Errno> {
+    let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC;
+    seccomp::check(libc::SYS_socketpair, &[libc::AF_UNIX as usize, kind as usize])?;
     rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
 }
 
@@ -229,6 +231,7 @@ pub fn send(
         control.push(SendAncillaryMessage::ScmRights(fds));
     }
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    seccomp::check(libc::SYS_sendmsg, &[0, 0, flags.bits() as usize])?;
     rustix::net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, flags).map(drop)
 }
 
@@ -242,6 +245,7 @@ pub fn receive<T: FromBytes + IntoBytes>(
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let parts = &mut [IoSliceMut::new(message.as_mut_bytes())];
     let flags = flags | RecvFlags::CMSG_CLOEXEC;
+    seccomp::check(libc::SYS_recvmsg, &[0, 0, flags.bits() as usize])?;
     let received = loop {
         match rustix::net::recvmsg(&socket, parts, &mut control, flags) {
             // A peer that closed with messages unread gives this once, ahead of those that it sent.
@@ -267,6 +271,7 @@ pub fn name_token(token: impl AsFd, application: u64, serial: u64) -> Result<(),
 
 /// The application that `fd` is a token of, if it is one.
 pub fn token_application(fd: impl AsFd) -> Option<u64> {
+    seccomp::check(libc::SYS_getsockname, &[]).ok()?;
     let address = SocketAddrUnix::try_from(rustix::net::getsockname(fd).ok()?).ok()?;
     let digits = address.abstract_name()?.strip_prefix(TOKEN_PREFIX)?.get(..16)?;
     u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 use rustix::process::Resource;
 
-use crate::Errno;
+use crate::{Errno, pause, seccomp};
 
 const CAPACITY: usize = 1 << 16;
 /// Linux's default `fs.nr_open`.
@@ -187,8 +187,10 @@ pub unsafe fn forget_other_threads() {
 
 /// Duplicates `fd` to a high number or, failing that, to any number above standard error.
 fn dup_high(fd: impl AsFd) -> Result<OwnedFd, Errno> {
-    let limit =
-        rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(CEILING).min(CEILING);
+    seccomp::check(libc::SYS_fcntl, &[0, libc::F_DUPFD_CLOEXEC as usize])?;
+    let limit = || rustix::process::getrlimit(Resource::Nofile).current;
+    let limit = seccomp::allows(&[libc::SYS_prlimit64]).then(limit).flatten();
+    let limit = limit.unwrap_or(CEILING).min(CEILING);
     let floors = [limit.saturating_sub(HEADROOM).max(limit / 2), limit / 2, 3];
     let dup = |floor| rustix::io::fcntl_dupfd_cloexec(&fd, floor as RawFd).ok();
     floors.into_iter().find_map(dup).ok_or(Errno::MFILE)
@@ -217,7 +219,7 @@ pub fn evict(fd: RawFd) -> Result<(), Errno> {
     while let Some(index) = cells().iter().position(has_it) {
         let Some(lease) = Lease::take(index) else {
             // The descriptor's last user is about to close it.
-            rustix::thread::sched_yield();
+            pause::yield_now();
             continue;
         };
         let copy = dup_high(&lease)?;
@@ -227,7 +229,7 @@ pub fn evict(fd: RawFd) -> Result<(), Errno> {
             // Another thread may be moving the copy, and each would wait for the other's lease.
             drop(lease);
             while USERS[index].load(SeqCst) & !OWNED != 0 {
-                rustix::thread::sched_yield();
+                pause::yield_now();
             }
             // SAFETY: the cell no longer names `fd`, and every lease that could have seen it is over.
             unsafe { rustix::io::close(fd) };

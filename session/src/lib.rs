@@ -18,8 +18,10 @@ pub mod doorbell;
 pub mod hidden_fd;
 #[cfg(not(loom))]
 pub mod lifeline;
+mod pause;
 mod prefetch;
 pub mod runtime_dir;
+pub mod seccomp;
 pub mod shared;
 mod sync;
 #[cfg(not(loom))]

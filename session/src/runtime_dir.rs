@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use crate::seccomp;
+
 /// The socket in the runtime folder on which programs attach.
 pub const APPS_SOCKET: &str = "apps.sock";
 /// The socket on which programs reattach after the daemon restarts. Anyone may connect to it, since
@@ -28,12 +30,17 @@ pub fn candidates() -> Vec<PathBuf> {
 /// Whether a daemon run by `uid` may serve this process. Anyone can make a folder in `/tmp`, so
 /// another user's daemon is trusted only if `FASTSOCK_DIR` names its folder.
 pub fn trusts(uid: u32) -> bool {
-    uid == 0 || uid == rustix::process::geteuid().as_raw() || from_environment().is_some()
+    uid == 0 || uid == user() || from_environment().is_some()
 }
 
 /// Reads `FASTSOCK_DIR` now, before the program changes its environment or its working folder.
 pub fn remember() {
     from_environment();
+}
+
+/// The effective uid. If a seccomp filter forbids asking, only root's daemon is looked for and trusted.
+fn user() -> u32 {
+    if seccomp::allows(&[libc::SYS_geteuid]) { rustix::process::geteuid().as_raw() } else { 0 }
 }
 
 fn from_environment() -> Option<PathBuf> {
@@ -44,7 +51,7 @@ fn from_environment() -> Option<PathBuf> {
 // This avoids `XDG_RUNTIME_DIR`: cron, sudo and ssh disagree about it, so programs started by one
 // would not find a daemon started by another.
 fn default_for_user() -> PathBuf {
-    match rustix::process::geteuid().as_raw() {
+    match user() {
         0 => SYSTEM_DIR.into(),
         uid => format!("/tmp/fastsock-{uid}").into(),
     }

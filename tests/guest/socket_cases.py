@@ -352,6 +352,24 @@ class Waiting(Case):
         copy.close()
         self.assertEqual(poller.poll(0), [])
 
+    def test_an_edge_triggered_instance_inside_another_reports_each_event_once(self):
+        near, far = self.pair()
+        inner, outer = self.keep(select.epoll()), self.keep(select.epoll())
+        inner.register(near, select.EPOLLIN)
+        outer.register(inner, select.EPOLLIN | select.EPOLLET)
+        ready = [(inner.fileno(), select.EPOLLIN)]
+        for _ in range(2):
+            far.sendall(b"x")
+            self.assertEqual(outer.poll(PATIENCE), ready)
+            self.assertEqual(outer.poll(0), [])
+            self.assertEqual(inner.poll(0), [(near.fileno(), select.EPOLLIN)])
+        inner.modify(near, select.EPOLLIN | select.EPOLLONESHOT)
+        for _ in range(2):
+            outer.poll(0)
+            self.assertEqual(len(inner.poll(0)), 1)
+            inner.modify(near, select.EPOLLIN | select.EPOLLONESHOT)
+            self.assertEqual(outer.poll(0), ready)
+
     def test_a_small_batch_starves_nobody(self):
         poller = self.keep(select.epoll())
         ready = [*self.pair(), *self.pair(), *map(self.keep, socket.socketpair())]

@@ -1,6 +1,7 @@
 //! The product as its users meet it. One binary, so that it is linked once.
 
 mod accept_queues;
+mod activation;
 mod bisect;
 mod bystanders;
 mod capture;
@@ -17,6 +18,7 @@ mod engines;
 mod explain;
 mod fidelity;
 mod forwarding;
+mod hardened;
 mod idling;
 mod installed;
 mod iperf3;

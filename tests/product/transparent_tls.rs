@@ -165,11 +165,14 @@ listener = socket.socket(fileno=9); print('ready', flush=True); listener.accept(
     shell.write("listen.py", listen);
     shell.write("serve.py", serve);
     let secured = format!("{} {}", preload(), as_server("server.crt", "server.key"));
-    let line = format!("{PYTHON} listen.py {secured} {PYTHON} serve.py");
-    for (host, client, address) in
-        [(&*stand.server, &*stand.client, SERVER), (shell, shell, "127.0.0.1")]
-    {
-        let mut server = host.start(&line);
+    // With `secured`, an `env` that has the shim but no TLS puts the kernel's listener on the stack first.
+    let direct = format!("{} {}", as_server("server.crt", "server.key"), preload());
+    for (host, client, address, wrapper) in [
+        (&*stand.server, &*stand.client, SERVER, &secured),
+        (shell, shell, "127.0.0.1", &secured),
+        (shell, shell, "127.0.0.1", &direct),
+    ] {
+        let mut server = host.start(&format!("{PYTHON} listen.py {wrapper} {PYTHON} serve.py"));
         server.await_output("ready");
         assert_eq!(client.attempt(&format!("socat -u TCP:{address}:7000 -")).stdout, "");
         assert!(server.outcome().stderr.contains("an inherited listener has no TLS"));

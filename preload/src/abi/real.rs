@@ -1,7 +1,7 @@
 //! The real functions that the shim overrides: the C library's, or those of the next preloaded
 //! library.
 
-use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -30,6 +30,17 @@ fn resolve(cell: &AtomicUsize, name: &str) -> usize {
         cell.store(if found == 0 { missing as *const () as usize } else { found }, Relaxed);
     }
     cell.load(Relaxed)
+}
+
+/// Looks up a symbol that may be missing, and leaves no error for the program's `dlerror`.
+pub(crate) fn find(scope: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the name ends with a zero.
+    let found = unsafe { libc::dlsym(scope, name.as_ptr()) } as usize;
+    if found == 0 {
+        // SAFETY: this only clears the thread's error.
+        unsafe { libc::dlerror() };
+    }
+    (found != 0).then_some(found)
 }
 
 macro_rules! functions {
@@ -93,6 +104,9 @@ functions! {
     dup2(fd: c_int, copy: c_int) -> c_int;
     dup3(fd: c_int, copy: c_int, flags: c_int) -> c_int;
     fcntl(fd: c_int, command: c_int, argument: usize) -> c_int;
+    fstat(fd: c_int, status: *mut libc::stat) -> c_int;
+    fstatat(fd: c_int, path: CStrPtr, status: *mut libc::stat, flags: c_int) -> c_int;
+    statx(fd: c_int, path: CStrPtr, flags: c_int, mask: c_uint, status: *mut libc::statx) -> c_int;
     ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int;
 
     poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int;
@@ -109,6 +123,7 @@ functions! {
     sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
     signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
     sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t;
+    siginterrupt(signal: c_int, interrupts: c_int) -> c_int;
     sigset(signal: c_int, handler: sighandler_t) -> sighandler_t;
 
     _Fork() -> pid_t;

@@ -1,7 +1,7 @@
 //! Starting other programs, which inherit sockets as tokens.
 
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
@@ -136,6 +136,48 @@ pub(super) unsafe extern "C-unwind" fn posix_spawnp(
     environment: CStrArray,
 ) -> c_int {
     real::posix_spawnp(pid, file, actions, attributes, arguments, prepare_exec(environment))
+}
+
+type PidfdSpawn = unsafe extern "C-unwind" fn(
+    *mut c_int,
+    CStrPtr,
+    *const Actions,
+    *const Attributes,
+    CStrArray,
+    CStrArray,
+) -> c_int;
+
+/// glibc has these functions since 2.39. A program that finds the shim's on an older one gets `ENOSYS`,
+/// as it would on an older kernel, and falls back to `posix_spawn`.
+unsafe fn real_pidfd_spawn(name: &CStr) -> Option<PidfdSpawn> {
+    real::find(libc::RTLD_NEXT, name)
+        .map(|address| std::mem::transmute::<usize, PidfdSpawn>(address))
+}
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn pidfd_spawn(
+    pidfd: *mut c_int,
+    path: CStrPtr,
+    actions: *const Actions,
+    attributes: *const Attributes,
+    arguments: CStrArray,
+    environment: CStrArray,
+) -> c_int {
+    let Some(spawn) = real_pidfd_spawn(c"pidfd_spawn") else { return libc::ENOSYS };
+    spawn(pidfd, path, actions, attributes, arguments, prepare_exec(environment))
+}
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn pidfd_spawnp(
+    pidfd: *mut c_int,
+    file: CStrPtr,
+    actions: *const Actions,
+    attributes: *const Attributes,
+    arguments: CStrArray,
+    environment: CStrArray,
+) -> c_int {
+    let Some(spawn) = real_pidfd_spawn(c"pidfd_spawnp") else { return libc::ENOSYS };
+    spawn(pidfd, file, actions, attributes, arguments, prepare_exec(environment))
 }
 
 /// The C library performs the `dup2` without calling the shim, so the socket must already be a

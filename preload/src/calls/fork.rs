@@ -12,6 +12,7 @@ use libc::pid_t;
 use crate::abi::errno::SavedErrno;
 use crate::abi::real;
 use crate::attach::{self, Attachments};
+use crate::fd::duplicate::{self, Pair};
 use crate::fd::epoll::{Epoll, State};
 use crate::fd::table::{self, Table};
 use crate::{settings, vfork};
@@ -20,6 +21,7 @@ use crate::{settings, vfork};
 /// are in the order in which they are released.
 struct ForkLocks {
     forks: Vec<PendingFork>,
+    pair: MutexGuard<'static, Pair>,
     states: Vec<MutexGuard<'static, State>>,
     epolls: Vec<(c_int, Arc<Epoll>)>,
     _table: MutexGuard<'static, Table>,
@@ -47,7 +49,8 @@ extern "C" fn before() {
     let states = epolls.iter().map(|(_, epoll)| unsafe { &*Arc::as_ptr(epoll) }.lock()).collect();
     let forks =
         attachments.all.iter().map(|attachment| attachment.prepare_fork(sockets())).collect();
-    let locks = ForkLocks { forks, states, epolls, _table: table, _attachments: attachments };
+    let pair = duplicate::pair();
+    let locks = ForkLocks { forks, pair, states, epolls, _table: table, _attachments: attachments };
     FORK_LOCKS.set(Some(ManuallyDrop::new(locks)));
 }
 
@@ -63,6 +66,7 @@ extern "C" fn in_child() {
     unsafe { hidden_fd::forget_other_threads() };
     if let Some(mut locks) = FORK_LOCKS.take().map(ManuallyDrop::into_inner) {
         locks.states.iter_mut().for_each(|state| state.forget_other_threads());
+        locks.pair.reopen();
         locks.epolls.iter().for_each(|(_, epoll)| epoll.turnstile.reset());
         for fork in locks.forks.drain(..) {
             if let Some(error) = fork.refusal() {

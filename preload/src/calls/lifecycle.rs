@@ -215,6 +215,7 @@ impl AcceptCall {
         let (half, flags) = (half.as_raw_fd() as usize, self.flags as usize);
         let fd =
             system_call(libc::SYS_accept4, [half, self.peer as usize, self.len as usize, flags])?;
+        tls::after_accept(|| true).inspect_err(|_| _ = system_call(libc::SYS_close, [fd]))?;
         listener.attachment().count_kernel_half_use();
         Ok(note_kernel_descriptor(fd as c_int))
     }

@@ -11,6 +11,7 @@ use fastsock_session::wake::ones;
 use libc::{fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
 use crate::abi::pointers::{slice, slice_mut};
+use crate::abi::raw_syscall::system_call;
 use crate::abi::real;
 use crate::entry::{call, call_under, cancellation_point};
 use crate::fd::table;
@@ -149,7 +150,8 @@ impl Sets {
 /// Whether descriptor `count - 1` is open. A program that really has larger sets passes its highest
 /// descriptor plus one.
 fn is_open_beyond_standard(count: usize) -> bool {
-    rustix::io::fcntl_getfd(crate::abi::raw_syscall::borrow_fd(count as c_int - 1)).is_ok()
+    // SAFETY: no pointer is involved.
+    unsafe { system_call(libc::SYS_fcntl, [count - 1, libc::F_GETFD as usize]) }.is_ok()
 }
 
 #[unsafe(no_mangle)]

@@ -1,15 +1,66 @@
-//! Detecting that the program has installed a seccomp filter, as sshd's children do.
+//! The calls that install a seccomp filter. The shim first does what the filter may forbid later, and
+//! keeps [a copy](fastsock_session::seccomp) of it.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_long};
 
-use fastsock_session::client::thread;
+use fastsock_session::seccomp::Filter;
+use libc::sock_fprog;
 
 use crate::abi::errno::{fail, with_errno_saved};
-use crate::abi::raw_syscall::system_call;
-use crate::attach;
+use crate::abi::pointers::slice;
+use crate::abi::raw_syscall::unchecked_call;
+use crate::fd::{duplicate, table};
+use crate::{attach, settings, sigpipe};
 
-fn prepare_for_filter() {
-    with_errno_saved(|| attach::attachments().all.iter().for_each(|it| it.map_ahead()));
+/// The calls without which no thread can wait for a session.
+const REQUIRED: [(c_long, &str); 4] = [
+    (libc::SYS_futex, "futex"),
+    (libc::SYS_ppoll, "ppoll"),
+    (libc::SYS_read, "read"),
+    (libc::SYS_write, "write"),
+];
+
+fn prepare_for(filter: &Filter) {
+    let attachments = attach::attachments();
+    attachments.all.iter().for_each(|it| it.prepare_for_filter());
+    let may_open_sockets = [libc::AF_INET, libc::AF_INET6]
+        .iter()
+        .any(|&family| filter.allows(libc::SYS_socket, &[family as usize]));
+    if attachments.all.is_empty() && !may_open_sockets {
+        return;
+    }
+    if !filter.allows(libc::SYS_fcntl, &[0, libc::F_DUPFD_CLOEXEC as usize]) {
+        duplicate::pair().open();
+    }
+    if ![libc::SYS_getpid, libc::SYS_gettid, libc::SYS_tgkill]
+        .iter()
+        .all(|&it| filter.allows(it, &[]))
+    {
+        sigpipe::prepare_for_filter();
+    }
+    let missing = REQUIRED.iter().filter(|(number, _)| !filter.allows(*number, &[]));
+    let missing: Vec<_> = missing.map(|(_, name)| *name).collect();
+    if !missing.is_empty() && table::sockets().next().is_some() {
+        settings::warn(format_args!(
+            "the program's seccomp filter forbids {}, which sockets on the stack need: change the \
+             filter, or turn it off",
+            missing.join(" and ")
+        ));
+    }
+}
+
+/// Makes a system call that installs `program`, which is null if the call only probes for support.
+unsafe fn install(program: *const sock_fprog, number: c_long, arguments: [usize; 6]) -> c_int {
+    let steps = program.as_ref().and_then(|it| slice(it.filter.cast_const(), it.len.into()).ok());
+    let outcome = with_errno_saved(|| {
+        let filter = steps.map(Filter::copy).inspect(|filter| prepare_for(filter));
+        let outcome = unchecked_call(number, arguments);
+        if let Some(filter) = filter.filter(|_| outcome.is_ok()) {
+            filter.note_installed();
+        }
+        outcome
+    });
+    outcome.map_or_else(fail, |result| result as c_int)
 }
 
 /// Variadic in C, but on x86-64 its optional arguments arrive like any others.
@@ -21,23 +72,14 @@ pub(super) unsafe extern "C-unwind" fn prctl(
     c: usize,
     d: usize,
 ) -> c_int {
-    if option == libc::PR_SET_SECCOMP {
-        prepare_for_filter();
+    let arguments = [option as usize, a, b, c, d, 0];
+    if option == libc::PR_SET_SECCOMP && a == libc::SECCOMP_MODE_FILTER as usize {
+        return install(b as _, libc::SYS_prctl, arguments);
     }
-    let outcome = system_call(libc::SYS_prctl, [option as usize, a, b, c, d]);
-    if option == libc::PR_SET_SECCOMP && outcome.is_ok() {
-        thread::note_seccomp_filter();
-    }
-    outcome.map_or_else(fail, |result| result as c_int)
+    unchecked_call(libc::SYS_prctl, arguments).map_or_else(fail, |result| result as c_int)
 }
 
-pub(super) unsafe fn seccomp(operation: usize, flags: usize, filter: usize) -> c_int {
-    if operation as u32 == libc::SECCOMP_SET_MODE_FILTER && filter != 0 {
-        prepare_for_filter();
-    }
-    let outcome = system_call(libc::SYS_seccomp, [operation, flags, filter]);
-    if operation as u32 == libc::SECCOMP_SET_MODE_FILTER && outcome.is_ok() {
-        thread::note_seccomp_filter();
-    }
-    outcome.map_or_else(fail, |result| result as c_int)
+pub(super) unsafe fn seccomp(operation: usize, flags: usize, argument: usize) -> c_int {
+    let program = if operation as u32 == libc::SECCOMP_SET_MODE_FILTER { argument } else { 0 };
+    install(program as _, libc::SYS_seccomp, [operation, flags, argument, 0, 0, 0])
 }

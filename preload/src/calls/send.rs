@@ -27,8 +27,7 @@ pub(super) fn raise_if_broken<T>(
     flags: c_int,
 ) -> Result<T, CallError> {
     if matches!(outcome, Err(CallError::Errno(Errno::PIPE))) && flags & libc::MSG_NOSIGNAL == 0 {
-        // SAFETY: the signal is deferred until the call has released everything that it holds.
-        unsafe { libc::raise(libc::SIGPIPE) };
+        crate::sigpipe::raise();
     }
     outcome
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize};
 
-use fastsock_session::client::thread;
+use fastsock_session::client::thread::{self, SignalAction, SignalHandler, SignalMask};
 use libc::{SA_SIGINFO, SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t};
 
 use super::aliases;
@@ -13,8 +13,6 @@ use crate::abi::errno::SavedErrno;
 use crate::abi::real;
 use crate::vfork::is_vfork_child;
 
-/// A bit that is stored with a handler's address if the program asked for `SA_SIGINFO`.
-const WANTS_INFO: usize = 1 << 63;
 /// Synchronous signals. The running instruction causes them, so they cannot be deferred.
 const FAULTS: [c_int; 7] = [
     libc::SIGSEGV,
@@ -26,38 +24,55 @@ const FAULTS: [c_int; 7] = [
     libc::SIGABRT,
 ];
 
-static HANDLERS: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
+/// What the program has asked for. It is kept here because a seccomp filter may forbid asking the kernel.
+struct Slot {
+    handler: AtomicUsize,
+    mask: AtomicU64,
+    flags: AtomicI32,
+}
 
-type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
+static SLOTS: [Slot; 65] = [const {
+    Slot { handler: AtomicUsize::new(0), mask: AtomicU64::new(0), flags: AtomicI32::new(0) }
+}; 65];
+
+impl Slot {
+    unsafe fn load(&self) -> SignalAction {
+        // A handler that takes only the number never looks at the other two registers.
+        let handler = std::mem::transmute::<usize, SignalHandler>(self.handler.load(Acquire));
+        SignalAction { handler, mask: self.mask.load(Relaxed), flags: self.flags.load(Relaxed) }
+    }
+
+    unsafe fn store(&self, action: &libc::sigaction) {
+        self.mask.store((&raw const action.sa_mask).cast::<SignalMask>().read(), Relaxed);
+        self.flags.store(action.sa_flags, Relaxed);
+        self.handler.store(action.sa_sigaction, Release);
+    }
+}
 
 fn wrapper() -> sighandler_t {
-    dispatch as Handler as sighandler_t
+    dispatch as SignalHandler as sighandler_t
 }
 
 unsafe extern "C-unwind" fn dispatch(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    let action = SLOTS[signal as usize].load();
     if !thread::are_signals_deferred() {
-        let handler = HANDLERS[signal as usize].load(Acquire) & !WANTS_INFO;
-        // A handler that takes only the number never looks at the other two registers.
-        return std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
-    }
-    let (_errno, mut action) = (SavedErrno::now(), std::mem::zeroed());
-    real::sigaction(signal, ptr::null(), &raw mut action);
-    if action.sa_flags & libc::SA_RESETHAND != 0 && action.sa_sigaction == SIG_DFL {
-        // `SA_RESETHAND` has removed the handler, but it has not run yet. Reinstall it for the
-        // deferred delivery.
-        action.sa_sigaction = wrapper();
-        real::sigaction(signal, &raw const action, ptr::null_mut());
+        return (action.handler)(signal, info, context);
     }
     let resumed_mask = &raw mut (*context.cast::<libc::ucontext_t>()).uc_sigmask;
-    thread::defer_signal(
-        &*info,
-        &mut *resumed_mask.cast(),
-        action.sa_flags & libc::SA_RESTART != 0,
-    );
+    let is_requeued = thread::defer_signal(&*info, &mut *resumed_mask.cast(), action);
+    if is_requeued && action.flags & libc::SA_RESETHAND != 0 {
+        // The kernel has removed the handler, but it has not run yet.
+        let (_errno, mut current) = (SavedErrno::now(), std::mem::zeroed());
+        real::sigaction(signal, ptr::null(), &raw mut current);
+        if current.sa_sigaction == SIG_DFL {
+            current.sa_sigaction = wrapper();
+            real::sigaction(signal, &raw const current, ptr::null_mut());
+        }
+    }
 }
 
-fn handler_slot(signal: c_int) -> Option<&'static AtomicUsize> {
-    HANDLERS.get(signal as usize).filter(|_| !FAULTS.contains(&signal))
+fn handler_slot(signal: c_int) -> Option<&'static Slot> {
+    SLOTS.get(signal as usize).filter(|_| !FAULTS.contains(&signal))
 }
 
 #[unsafe(no_mangle)]
@@ -67,21 +82,19 @@ pub(super) unsafe extern "C-unwind" fn sigaction(
     old: *mut libc::sigaction,
 ) -> c_int {
     let Some(slot) = handler_slot(signal) else { return real::sigaction(signal, new, old) };
-    let (before, mut new) = (slot.load(Acquire), new.as_ref().copied());
+    let (handler, flags) = (slot.handler.load(Acquire), slot.flags.load(Relaxed));
+    let mut new = new.as_ref().copied();
     let needs_wrapping = |new: &&mut libc::sigaction| {
         ![SIG_DFL, SIG_IGN, wrapper()].contains(&new.sa_sigaction) && !is_vfork_child()
     };
     if let Some(new) = new.as_mut().filter(needs_wrapping) {
-        slot.store(
-            new.sa_sigaction | if new.sa_flags & SA_SIGINFO == 0 { 0 } else { WANTS_INFO },
-            Release,
-        );
+        slot.store(new);
         (new.sa_sigaction, new.sa_flags) = (wrapper(), new.sa_flags | SA_SIGINFO);
     }
     let outcome = real::sigaction(signal, new.as_ref().map_or(ptr::null(), ptr::from_ref), old);
     if let Some(old) = old.as_mut().filter(|old| outcome == 0 && old.sa_sigaction == wrapper()) {
-        old.sa_sigaction = before & !WANTS_INFO;
-        old.sa_flags &= if before & WANTS_INFO == 0 { !SA_SIGINFO } else { !0 };
+        old.sa_sigaction = handler;
+        old.sa_flags &= flags | !SA_SIGINFO;
     }
     outcome
 }
@@ -91,7 +104,7 @@ aliases!(sigaction: __sigaction);
 /// Runs `install` and then wraps the handler. The older calls such as `signal` do not go through
 /// the shim's `sigaction`.
 unsafe fn wrap_after(signal: c_int, install: impl FnOnce() -> sighandler_t) -> sighandler_t {
-    let before = handler_slot(signal).map_or(0, |slot| slot.load(Acquire)) & !WANTS_INFO;
+    let before = handler_slot(signal).map_or(0, |slot| slot.handler.load(Acquire));
     let (old, mut action) = (install(), std::mem::zeroed::<libc::sigaction>());
     if old != SIG_ERR
         && real::sigaction(signal, ptr::null(), &raw mut action) == 0
@@ -128,4 +141,14 @@ pub(super) unsafe extern "C-unwind" fn sigset(
     handler: sighandler_t,
 ) -> sighandler_t {
     wrap_after(number, || real::sigset(number, handler))
+}
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn siginterrupt(number: c_int, interrupts: c_int) -> c_int {
+    let outcome = real::siginterrupt(number, interrupts);
+    if let Some(slot) = handler_slot(number).filter(|_| outcome == 0) {
+        let restart = if interrupts == 0 { libc::SA_RESTART } else { 0 };
+        slot.flags.store(slot.flags.load(Relaxed) & !libc::SA_RESTART | restart, Relaxed);
+    }
+    outcome
 }

@@ -20,7 +20,7 @@ use super::sandbox::{prctl, seccomp};
 use super::send::{sendmmsg, sendmsg, sendto, write, writev};
 use super::transfer::{sendfile, splice};
 use crate::abi::errno::{fail, with_errno_saved};
-use crate::abi::raw_syscall::system_call;
+use crate::abi::raw_syscall::unchecked_call;
 use crate::fd::table;
 use crate::settings;
 
@@ -40,7 +40,7 @@ pub(super) unsafe extern "C-unwind" fn syscall(
         ($function:ident($($argument:ident),*)) => { $function($($argument as _),*) as c_long };
     }
     let raw =
-        || system_call(number, [a, b, c, d, e, f]).map_or_else(fail, |result| result as c_long);
+        || unchecked_call(number, [a, b, c, d, e, f]).map_or_else(fail, |result| result as c_long);
     match number {
         libc::SYS_socket => to!(socket(a, b, c)),
         libc::SYS_close => to!(close(a)),
@@ -97,6 +97,9 @@ pub(super) unsafe extern "C-unwind" fn syscall(
         libc::SYS_getpeername => to!(getpeername(a, b, c)),
         libc::SYS_getsockopt => to!(getsockopt(a, b, c, d, e)),
         libc::SYS_setsockopt => to!(setsockopt(a, b, c, d, e)),
+        libc::SYS_fstat | libc::SYS_newfstatat | libc::SYS_statx => {
+            super::stat::correct_raw(raw(), number, [a, b, c, d, e])
+        }
         libc::SYS_dup => to!(dup(a)),
         libc::SYS_fcntl => to!(fcntl(a, b, c)),
         libc::SYS_ioctl => to!(ioctl(a, b, c)),

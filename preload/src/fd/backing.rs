@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use fastsock_session::hidden_fd::{HiddenFd, Lease};
-use fastsock_session::{Errno, control};
+use fastsock_session::{Errno, control, seccomp};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::abi::raw_syscall::borrow_fd;
@@ -21,16 +21,22 @@ pub(crate) fn template() -> Option<Lease> {
 /// Creates the template if there is none. Only one thread may call this at a time.
 pub(crate) fn ensure_template() -> Result<(), Errno> {
     if !TEMPLATE.is_set() {
+        let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
+        seccomp::check(libc::SYS_socket, &[libc::AF_UNIX as usize, kind as usize])?;
         let (unix, stream) = (AddressFamily::UNIX, SocketType::STREAM);
         TEMPLATE.set(rustix::net::socket_with(unix, stream, SocketFlags::CLOEXEC, None)?)?;
     }
     Ok(())
 }
 
+/// The device and inode that the kernel reports for `fd`.
+pub(crate) fn identity(fd: BorrowedFd) -> Option<(u64, u64)> {
+    seccomp::check(libc::SYS_fstat, &[]).ok()?;
+    rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino))
+}
+
 /// Whether `fd` is a copy of the template.
 pub(crate) fn is_placeholder(fd: c_int) -> bool {
-    let identity =
-        |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|status| (status.st_dev, status.st_ino));
     TEMPLATE
         .get()
         .and_then(|ours| identity(ours.as_fd()))

@@ -5,17 +5,18 @@ use std::ffi::c_int;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use fastsock_session::Errno;
-use fastsock_session::client::{self, EventSet, Handle, Registration, Sleeper, Turnstile};
+use fastsock_session::client::{self, Edge, EventSet, Handle, Registration, Sleeper, Turnstile};
 use fastsock_session::hidden_fd::HiddenFd;
+use fastsock_session::{Errno, seccomp};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rustix::event::EventfdFlags;
 
 use crate::abi::raw_syscall::system_call;
 use crate::fd::lookup;
+use crate::fd::nested::Nested;
 
 /// The `data` of a *kick*: an eventfd event that wakes the threads that went to sleep before a
 /// session or nested instance was added.
@@ -24,7 +25,7 @@ const KICK: u64 = u64::from_be_bytes(*b"\xfafastsk\xff");
 /// `longjmp`.
 const KICK_LIFETIME: Duration = Duration::from_secs(1);
 const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
-const READABLE: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
+pub(super) const READABLE: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
 const WRITABLE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM | libc::EPOLLWRBAND) as u32;
 
 #[derive(Default)]
@@ -48,12 +49,6 @@ pub(crate) struct State {
     on_both_sides: Vec<Registration>,
     sessions_go_first: bool,
     sleepers: Sleepers,
-}
-
-#[derive(Clone)]
-struct Nested {
-    registration: Registration,
-    epoll: Weak<Epoll>,
 }
 
 /// Counts the threads that sleep on an instance. Each kick starts a new round.
@@ -130,6 +125,18 @@ impl State {
         }
     }
 
+    /// Records that a nested instance is being reported. Returns false if another thread has reported the
+    /// same edge, or has removed the instance.
+    fn take_nested(&mut self, ready: &Nested) -> bool {
+        let is_same = |it: &Nested| it.registration.key == ready.registration.key;
+        let Some(index) = self.nested.iter().position(is_same) else { return false };
+        let before = std::mem::replace(&mut self.nested[index].reported, ready.reported.clone());
+        if ready.registration.interest & ONESHOT != 0 {
+            self.nested.remove(index);
+        }
+        ready.reported.is_empty() || before != ready.reported
+    }
+
     fn registrations(&mut self, socket: &Handle) -> Vec<Registration> {
         self.set_for(socket).map(|set| set.registrations(socket)).unwrap_or_default()
     }
@@ -186,7 +193,8 @@ impl Epoll {
             .retain(|old| old.registration.key != member.key && old.epoll.strong_count() > 0);
         if operation != EPOLL_CTL_DEL {
             self.has_nested.store(true, Relaxed);
-            state.nested.push(Nested { registration: member, epoll: Arc::downgrade(inner) });
+            let (epoll, reported) = (Arc::downgrade(inner), Arc::default());
+            state.nested.push(Nested { registration: member, epoll, reported });
             self.kick(fd, &mut state);
         }
     }
@@ -238,18 +246,18 @@ impl Epoll {
                 count += collect_from_kernel(fd, &mut events[count..], &mut state)?;
             }
         }
-        for member in nested.iter().take(events.len() - count) {
-            events[count] = epoll_event { events: member.interest & READABLE, u64: member.data };
-            count += 1;
-            if member.interest & ONESHOT != 0 {
-                state.nested.retain(|other| other.registration.key != member.key);
+        for ready in &nested {
+            if count < events.len() && state.take_nested(ready) {
+                let Registration { interest, data, .. } = ready.registration;
+                events[count] = epoll_event { events: interest & READABLE, u64: data };
+                count += 1;
             }
         }
         state.disarm_both_halves(fd, &events[..count]);
         let mut position = 0;
         while let Some(data) = events[..count].get(position).map(|event| event.u64) {
             if !with_data(&state.on_both_sides, data).is_empty()
-                || nested.iter().any(|it| it.data == data)
+                || nested.iter().any(|it| it.registration.data == data)
             {
                 count = merge(&mut events[..count], data);
             }
@@ -262,6 +270,16 @@ impl Epoll {
     pub(crate) fn has_session_events(&self) -> bool {
         let has_own = self.lock().sets.iter_mut().any(EventSet::has_events);
         has_own || !self.ready_nested().is_empty()
+    }
+
+    /// The events for which [`Self::has_session_events`] is true.
+    pub(super) fn session_edges(&self) -> Vec<Edge> {
+        let mut edges = Vec::new();
+        self.lock().sets.iter_mut().for_each(|set| set.edges(&mut edges));
+        for inner in self.ready_nested().iter().filter_map(|member| member.epoll.upgrade()) {
+            edges.extend(inner.session_edges());
+        }
+        edges
     }
 
     pub(crate) fn watch(
@@ -286,16 +304,12 @@ impl Epoll {
 
     /// The nested instances that have a ready session. This holds one lock at a time, because a
     /// fork takes them all in arbitrary order.
-    fn ready_nested(&self) -> Vec<Registration> {
+    fn ready_nested(&self) -> Vec<Nested> {
         if !self.has_nested.load(Relaxed) {
             return Vec::new();
         }
         let nested = self.lock().nested.clone();
-        let is_ready = |member: &&Nested| {
-            member.registration.interest & READABLE != 0
-                && member.epoll.upgrade().is_some_and(|inner| inner.has_session_events())
-        };
-        nested.iter().filter(is_ready).map(|member| member.registration).collect()
+        nested.iter().filter_map(Nested::poll).collect()
     }
 
     fn prepare_set(&self, fd: c_int, socket: &Handle, state: &mut State) {
@@ -317,7 +331,9 @@ impl Epoll {
         sleepers.outdated += std::mem::take(&mut sleepers.asleep);
         if sleepers.outdated > 0 && sleepers.kick.is_none() {
             let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-            let Ok(kick) = rustix::event::eventfd(1, flags).and_then(HiddenFd::new) else { return };
+            let kick = seccomp::check(libc::SYS_eventfd2, &[])
+                .and_then(|()| rustix::event::eventfd(1, flags));
+            let Ok(kick) = kick.and_then(HiddenFd::new) else { return };
             let key = kick.number();
             let _ = kernel_control(
                 fd,

@@ -2,7 +2,10 @@
 //! behind them.
 
 pub(crate) mod backing;
+pub(crate) mod duplicate;
 pub(crate) mod epoll;
 pub(crate) mod lookup;
+mod nested;
 pub(crate) mod placeholder;
+pub(crate) mod status_flags;
 pub(crate) mod table;

@@ -1,16 +1,15 @@
 //! Taking a descriptor number for a session, and changing what the kernel has behind it.
 
 use std::ffi::c_int;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
 
 use fastsock_session::Errno;
 use fastsock_session::client::Socket;
 use fastsock_session::hidden_fd::Lease;
-use rustix::io::FdFlags;
 
-use crate::abi::raw_syscall::{borrow_fd, system_call};
-use crate::fd::backing;
+use crate::abi::raw_syscall::system_call;
 use crate::fd::table::{self, Entry};
+use crate::fd::{backing, duplicate};
 
 /// Leases the template. The first call creates it under the table's lock, so the caller must not
 /// hold that lock then.
@@ -30,11 +29,8 @@ pub(crate) struct Placeholder(c_int);
 impl Placeholder {
     #[inline]
     pub(crate) fn new(close_on_exec: bool) -> Result<Self, Errno> {
-        let command = if close_on_exec { libc::F_DUPFD_CLOEXEC } else { libc::F_DUPFD };
-        let template = template()?;
-        let arguments = [template.as_raw_fd() as usize, command as usize, 0];
-        // SAFETY: no pointer is involved.
-        let placeholder = Self(unsafe { system_call(libc::SYS_fcntl, arguments) }? as c_int);
+        let placeholder =
+            Self(duplicate::to_lowest(template()?.as_fd(), close_on_exec)?.into_raw_fd());
         ((placeholder.0 as usize) < table::CAPACITY).then_some(placeholder).ok_or(Errno::MFILE)
     }
 
@@ -60,13 +56,12 @@ impl Drop for Placeholder {
 }
 
 pub(crate) fn survives_exec(fd: c_int) -> bool {
-    rustix::io::fcntl_getfd(borrow_fd(fd)).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+    // SAFETY: no pointer is involved.
+    let flags = unsafe { system_call(libc::SYS_fcntl, [fd as usize, libc::F_GETFD as usize]) };
+    flags.is_ok_and(|flags| flags as c_int & libc::FD_CLOEXEC == 0)
 }
 
 /// Makes `fd` a copy of `with`, and leaves its close-on-exec flag as it is.
 pub(crate) fn replace(fd: c_int, with: BorrowedFd) -> Result<(), Errno> {
-    let flags = if survives_exec(fd) { 0 } else { libc::O_CLOEXEC };
-    let arguments = [with.as_raw_fd(), fd, flags].map(|number| number as usize);
-    // SAFETY: no pointer is involved, and `fd` is the shim's to change.
-    unsafe { system_call(libc::SYS_dup3, arguments) }.map(drop)
+    duplicate::onto(with, fd, !survives_exec(fd))
 }

@@ -10,12 +10,11 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fastsock_session::Errno;
-use fastsock_session::client::{Handle, Registration};
+use fastsock_session::client::{Handle, Registration, Socket};
 use fastsock_session::shared::Opt;
 use fastsock_session::wake::Mask;
+use fastsock_session::{Errno, seccomp};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::OFlags;
 use rustix::net::{ipproto, sockopt};
 
 use crate::abi::errno::with_errno_saved;
@@ -24,6 +23,7 @@ use crate::abi::raw_syscall::borrow_fd;
 use crate::attach;
 use crate::fd::epoll::kernel_control;
 use crate::fd::table::{self, Entry};
+use crate::fd::{backing, duplicate, status_flags};
 use crate::kernel::fallback;
 use crate::vfork::is_vfork_child;
 
@@ -56,17 +56,15 @@ pub(crate) fn adopt(fd: c_int, backlog: Option<c_int>) {
 }
 
 fn try_adopt(fd: c_int, backlog: Option<c_int>) -> Result<(), Errno> {
+    [libc::SYS_getsockname, libc::SYS_getsockopt, libc::SYS_memfd_create]
+        .into_iter()
+        .try_for_each(|number| seccomp::check(number, &[]))?;
     let (kernel_socket, protocol) = (borrow_fd(fd), backlog.map_or(ipproto::UDP, |_| ipproto::TCP));
     let local = SocketAddr::try_from(rustix::net::getsockname(kernel_socket)?)?;
     if !local.ip().is_unspecified() || sockopt::socket_protocol(kernel_socket)? != Some(protocol) {
         return Ok(());
     }
-    let half = rustix::io::fcntl_dupfd_cloexec(kernel_socket, 0)?;
-    let socket = attach::attachments().offline()?.dormant_socket(half, local, backlog)?;
-    copy_options(kernel_socket, &socket)?;
-    socket.set_nonblocking(rustix::fs::fcntl_getfl(kernel_socket)?.contains(OFlags::NONBLOCK));
-    rustix::io::ioctl_fionbio(kernel_socket, true)?;
-    HAS_ADOPTED.store(true, Relaxed);
+    let socket = wrap(kernel_socket, local, backlog)?;
     let mut table = table::lock();
     for (epoll_fd, epoll) in table.epolls() {
         if let Some(member) = kernel_registration(epoll_fd, fd)
@@ -78,6 +76,26 @@ fn try_adopt(fd: c_int, backlog: Option<c_int>) -> Result<(), Errno> {
     }
     table.set(fd, Some(Entry::Socket(socket)));
     Ok(())
+}
+
+/// Makes a dormant session with a copy of `kernel_socket` as its kernel half.
+pub(super) fn wrap(
+    kernel_socket: BorrowedFd,
+    local: SocketAddr,
+    backlog: Option<c_int>,
+) -> Result<Socket, Errno> {
+    let half = duplicate::to_lowest(kernel_socket, true)?;
+    let socket = attach::attachments().offline()?.dormant_socket(half, local, backlog)?;
+    copy_options(kernel_socket, &socket)?;
+    socket.set_nonblocking(status_flags::force_nonblocking(kernel_socket)?);
+    backing::identity(kernel_socket).inspect(|&(_, inode)| socket.set_inode(inode));
+    note_shared_half();
+    Ok(socket)
+}
+
+/// Records that another program may have one of this process's kernel halves as its own socket.
+pub(super) fn note_shared_half() {
+    HAS_ADOPTED.store(true, Relaxed);
 }
 
 /// How `fd` is registered with an epoll instance, as Asio's sockets are before they are bound.
@@ -93,7 +111,7 @@ fn kernel_registration(epoll: c_int, fd: c_int) -> Option<Registration> {
 }
 
 /// The options that the program has set are those that differ from a new socket's.
-fn copy_options(from: BorrowedFd, to: &Handle) -> Result<(), Errno> {
+pub(super) fn copy_options(from: BorrowedFd, to: &Handle) -> Result<(), Errno> {
     let untouched = fallback::new_kernel_socket(to)?;
     for option in Opt::all() {
         let read = |socket| {
@@ -114,7 +132,7 @@ fn copy_options(from: BorrowedFd, to: &Handle) -> Result<(), Errno> {
 /// socket, which must block if the program expects that.
 pub(crate) fn hand_over(socket: &Handle) -> bool {
     let half = socket.kernel_half().get().filter(|_| socket.attachment().is_offline());
-    half.map(|half| rustix::io::ioctl_fionbio(half, socket.is_nonblocking())).is_some()
+    half.map(|half| status_flags::set_nonblocking(half.as_fd(), socket.is_nonblocking())).is_some()
 }
 
 /// Whether `accept` on the kernel half of a blocking listener will return at once. A process that shares

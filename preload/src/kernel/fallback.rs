@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use crate::abi::option_values;
 use crate::abi::raw_syscall::system_call;
 use crate::entry::EarlyExit;
-use crate::fd::{placeholder, table};
+use crate::fd::{duplicate, placeholder, status_flags, table};
 use crate::kernel::own_address;
 use crate::settings;
 
@@ -32,7 +32,8 @@ pub(crate) fn reason_for_address(socket: &Handle, local: IpAddr) -> Option<Kerne
 /// Why traffic to `remote` goes through the kernel, if it does.
 #[inline]
 pub(crate) fn reason_for_destination(socket: &Handle, remote: SocketAddr) -> Option<KernelReason> {
-    if !is_allowed() {
+    // In strict mode only an inherited socket has a kernel half, by which its replies must leave.
+    if !is_allowed() && !socket.kernel_half().is_set() {
         return None;
     }
     let reason = match remote.ip() {
@@ -57,6 +58,7 @@ pub(crate) fn new_kernel_socket(socket: &Handle) -> Result<OwnedFd, Errno> {
     let family = if socket.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let kind =
         if socket.protocol() == Protocol::Udp { SocketType::DGRAM } else { SocketType::STREAM };
+    fastsock_session::seccomp::check(libc::SYS_socket, &[family.as_raw().into()])?;
     rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
@@ -106,10 +108,10 @@ pub(crate) fn get_option(
 pub(crate) fn move_to_kernel(socket: &Socket, reason: KernelReason) -> EarlyExit {
     let moved = || {
         let kernel_socket = match socket.kernel_half().get() {
-            Some(half) => rustix::io::fcntl_dupfd_cloexec(half, 0)?,
+            Some(half) => duplicate::to_lowest(half.as_fd(), true)?,
             None => kernel_socket_like(socket)?,
         };
-        rustix::io::ioctl_fionbio(&kernel_socket, socket.is_nonblocking())?;
+        status_flags::set_nonblocking(kernel_socket.as_fd(), socket.is_nonblocking())?;
         let mut table = table::lock();
         for (fd, _) in table::sockets().filter(|(_, handle)| ptr::eq(*handle, socket.handle())) {
             placeholder::replace(fd, kernel_socket.as_fd())?;

@@ -12,8 +12,8 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fastsock_session::Errno;
-use fastsock_session::client::{Handle, thread};
+use fastsock_session::client::Handle;
+use fastsock_session::{Errno, seccomp};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::time::ClockId;
 
@@ -51,14 +51,14 @@ fn find(table: &[AtomicU64; BUCKETS], key: impl Hash) -> (&AtomicU64, u64) {
 
 /// Whether `address` is one of the kernel's. The answer is cached for a millisecond, so that a
 /// stream of datagrams or connections costs little.
-fn is_local(address: IpAddr) -> bool {
+pub(crate) fn is_local(address: IpAddr) -> bool {
     let now = rustix::time::clock_gettime(ClockId::Monotonic);
     let time = ((now.tv_sec * 1000 + now.tv_nsec / 1_000_000) as u64) << 1 & TIME;
     let (bucket, hash) = find(&ANSWERS, address);
     let last = Some(bucket.load(Relaxed)).filter(|answer| answer & TAG == hash & TAG);
     let was_local = last.map(|answer| answer & 1 == 1);
     // A seccomp filter may end the process for making a socket.
-    if last.is_some_and(|answer| answer & TIME == time) || thread::has_seccomp_filter() {
+    if last.is_some_and(|answer| answer & TIME == time) || seccomp::has_filter() {
         return was_local == Some(true);
     }
     let asked = match address {

@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
-use rustix::net::sockopt::{self, Timeout};
+use rustix::net::sockopt::Timeout;
 use rustix::process::{Resource, getrlimit};
 
 use super::Socket;
 use super::control_connection::{ControlConnection, receive_within, request_over_token};
-use super::discovery::{AttachError, find_daemon};
+use super::discovery::{AttachError, find_daemon, limit_wait};
 use super::reconnect::Reconnect;
 use super::socket::Handles;
 use super::stall::{ANSWER_TIMEOUT, BRIEF_WAIT};
@@ -26,7 +26,7 @@ use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
 use crate::shared::{
     KernelReason, LAYOUT_VERSION, MAX_LCORES, MAX_SLOTS, Owner, Segment, Slot, SlotId,
 };
-use crate::{Errno, Protocol};
+use crate::{Errno, Protocol, seccomp};
 
 /// The program that a session is being handed to.
 #[derive(Clone, Copy)]
@@ -115,6 +115,7 @@ impl Attachment {
     /// Joins, or starts, the application that replaces this one under a new daemon.
     pub(super) fn reattach(&self) -> Result<&'static Self, AttachError> {
         let credential = self.credential.get().ok_or(Errno::NETDOWN)?;
+        seccomp::check(libc::SYS_fstat, &[])?;
         let (issuer, enclosed) = (rustix::fs::fstat(&credential)?.st_uid, &[credential.as_fd()]);
         match find_daemon(self.folders.clone(), RETURN_SOCKET, |uid| uid == issuer) {
             // Another user's daemon does not honour a credential that the program wrote itself.
@@ -130,7 +131,7 @@ impl Attachment {
         control: OwnedFd,
         folders: Vec<PathBuf>,
     ) -> Result<&'static Self, AttachError> {
-        sockopt::set_socket_timeout(&control, Timeout::Recv, Some(ANSWER_TIMEOUT))?;
+        limit_wait(&control, Timeout::Recv)?;
         let (reply, fds) = control::receive::<AttachReply>(&control, RecvFlags::empty())?;
         if reply.reply.version != LAYOUT_VERSION {
             return Err(AttachError::Version(reply.reply.version));
@@ -278,12 +279,14 @@ impl Attachment {
         }
     }
 
-    /// Maps what the process will need later, because a seccomp filter may forbid mapping it then.
-    pub fn map_ahead(&self) {
+    /// Maps and opens what the process will need later, because a seccomp filter may forbid that then.
+    pub fn prepare_for_filter(&'static self) {
         /// The slots, and the chunks of each pool, that a process with limited address space maps.
         const FEW: usize = 512;
-        let is_limited = getrlimit(Resource::As).current.is_some();
+        let is_limited =
+            !seccomp::allows(&[libc::SYS_prlimit64]) || getrlimit(Resource::As).current.is_some();
         self.segment.map_ahead(self.lcores(), if is_limited { FEW } else { MAX_SLOTS });
+        self.open_wake_socket();
     }
 
     #[inline]

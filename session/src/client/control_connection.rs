@@ -10,10 +10,10 @@ use rustix::net::RecvFlags;
 
 use super::stall::{self, ANSWER_TIMEOUT, BRIEF_WAIT};
 use super::timespec;
-use crate::Errno;
 use crate::control::{self, Fds, Reply, Request, RequestKind};
 use crate::hidden_fd::HiddenFd;
 use crate::shared::{Lock, Owner};
+use crate::{Errno, seccomp};
 
 #[derive(Default)]
 pub(super) struct ControlConnection {
@@ -33,7 +33,9 @@ impl ControlConnection {
         self.waited_in_vain.store(0, Relaxed);
         self.is_backed_up.store(false, Relaxed);
         // The kernel grants what `net.core.wmem_max` allows: room for some 500 messages by default.
-        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4 << 20);
+        let _ =
+            seccomp::check(libc::SYS_setsockopt, &[0, libc::SOL_SOCKET as _, libc::SO_SNDBUF as _])
+                .and_then(|()| rustix::net::sockopt::set_socket_send_buffer_size(&socket, 4 << 20));
         self.socket.set(socket)
     }
 

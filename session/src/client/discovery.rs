@@ -8,6 +8,7 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::ANSWER_TIMEOUT;
+use crate::seccomp;
 use crate::shared::LAYOUT_VERSION;
 use crate::{Errno, control};
 
@@ -97,10 +98,24 @@ pub(super) fn find_daemon(
     Err(AttachError::NoDaemon(folders))
 }
 
+/// Limits the wait for a stopped daemon, if the process may set that option.
+pub(super) fn limit_wait(control: &OwnedFd, timeout: Timeout) -> Result<(), Errno> {
+    let arguments = [0, libc::SOL_SOCKET as usize, timeout as usize];
+    if seccomp::check(libc::SYS_setsockopt, &arguments).is_err() {
+        return Ok(());
+    }
+    sockopt::set_socket_timeout(control, timeout, Some(ANSWER_TIMEOUT))
+}
+
 fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {
+    let kind = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC;
+    seccomp::check(libc::SYS_socket, &[libc::AF_UNIX as usize, kind as usize])?;
+    seccomp::check(libc::SYS_getsockopt, &[0, libc::SOL_SOCKET as _, libc::SO_PEERCRED as _])?;
+    let others = [libc::SYS_connect, libc::SYS_sendmsg, libc::SYS_recvmsg, libc::SYS_fstat];
+    others.into_iter().try_for_each(|number| seccomp::check(number, &[]))?;
     let (unix, packets) = (AddressFamily::UNIX, SocketType::SEQPACKET);
     let control = rustix::net::socket_with(unix, packets, SocketFlags::CLOEXEC, None)?;
-    sockopt::set_socket_timeout(&control, Timeout::Send, Some(ANSWER_TIMEOUT))?;
+    limit_wait(&control, Timeout::Send)?;
     control::with_address(path, |address| {
         rustix::io::retry_on_intr(|| rustix::net::connect(&control, address))
     })?;

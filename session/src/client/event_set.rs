@@ -49,12 +49,25 @@ impl Entry {
     }
 }
 
+/// An event that a set has yet to report. It equals an earlier one unless something has happened to its
+/// session or its registration since.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Edge {
+    /// The address of the handle.
+    socket: usize,
+    key: i32,
+    changes: u32,
+    stamp: Stamp,
+}
+
 type Entries = SmallVec<[Entry; 1]>;
 
 struct Member {
     socket: &'static Handle,
     entries: Entries,
     is_queued: bool,
+    /// How often a registration has been added or modified.
+    changes: u32,
 }
 
 impl Member {
@@ -87,8 +100,12 @@ impl Members {
             self.0.resize_with(slot / Self::BLOCK + 1, || None);
         }
         let new_block = || Box::new([const { None }; Self::BLOCK]);
-        let new =
-            || Member { socket: socket.to_static(), entries: Entries::new(), is_queued: false };
+        let new = || Member {
+            socket: socket.to_static(),
+            entries: Entries::new(),
+            is_queued: false,
+            changes: 0,
+        };
         self.0[slot / Self::BLOCK].get_or_insert_with(new_block)[slot % Self::BLOCK]
             .get_or_insert_with(new)
     }
@@ -219,6 +236,21 @@ impl EventSet {
         false
     }
 
+    /// Adds the events that `collect` would report to `edges`.
+    pub fn edges(&mut self, edges: &mut Vec<Edge>) {
+        if !self.has_events() {
+            return;
+        }
+        for &slot in &self.queue {
+            let Some(member) = self.members.get(slot) else { continue };
+            let (socket, changes) = (member.socket, member.changes);
+            edges.extend(member.live_entries().iter().filter_map(|entry| {
+                let (key, stamp) = (entry.registration.key, entry.pending_events(socket)?.1);
+                Some(Edge { socket: std::ptr::from_ref(socket).addr(), key, changes, stamp })
+            }));
+        }
+    }
+
     /// Arranges for `sleeper` to be woken when a session in the set changes.
     pub fn watch(&mut self, sleeper: &mut Sleeper) {
         match self.claim() {
@@ -242,6 +274,8 @@ impl EventSet {
     /// Queues a session whose registration has changed, and asks the stack to wake any thread that
     /// sleeps on the set, if there is something to report.
     fn recheck(&mut self, socket: &Handle) {
+        let changes = &mut self.members.get_or_add(socket).changes;
+        *changes = changes.wrapping_add(1);
         self.enqueue(socket);
         if self.claim().is_some_and(|claim| !claim.set.sleepers().is_empty())
             && self.entries(socket).iter().any(|entry| entry.pending_events(socket).is_some())

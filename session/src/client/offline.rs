@@ -14,12 +14,13 @@ use super::{AttachError, Attachment, Socket};
 use crate::control::{AttachReply, Name, Reply};
 use crate::credential::Rights;
 use crate::shared::{Owner, Segment, status};
-use crate::{Errno, Protocol, runtime_dir};
+use crate::{Errno, Protocol, runtime_dir, seccomp};
 
 impl Attachment {
     /// An application on `host` whose daemon has yet to start. The process writes its own credential,
     /// so that its forks join one application even if they have dropped their privileges by then.
     pub fn offline(host: &[u8]) -> Result<&'static Self, Errno> {
+        seccomp::check(libc::SYS_memfd_create, &[])?;
         let mut reply = AttachReply::new_zeroed();
         reply.reply = Reply::new(Ok(Owner::new(1, 0).0));
         reply.lineage = RandomState::new().hash_one(rustix::process::getpid());
@@ -49,7 +50,7 @@ impl Attachment {
         matches!(daemon, Err(AttachError::NoDaemon(_)))
     }
 
-    /// Wraps a kernel socket that is bound to the wildcard `local`. It listens if it has a `backlog`,
+    /// Wraps a kernel socket that is bound to `local`. It listens if it has a `backlog`,
     /// and is a UDP socket otherwise.
     pub fn dormant_socket(
         &'static self,

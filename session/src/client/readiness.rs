@@ -13,7 +13,7 @@ const ERR: u32 = libc::EPOLLERR as u32;
 
 /// A summary of a session's state, for edge-triggered epoll. It changes whenever an event that the
 /// watcher asked for occurs.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Stamp {
     state: (u32, u32, bool),
     received: u32,

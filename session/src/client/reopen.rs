@@ -62,6 +62,17 @@ impl Attachment {
 }
 
 impl Handle {
+    /// The session's inode number for `fstat`. It is worked out on demand, and is the same in every
+    /// process. It fits a signed integer, which is where some programs keep it.
+    pub fn inode(&self) -> u64 {
+        self.attachment().origin_of(self.id()) & u64::MAX >> 1
+    }
+
+    /// Gives a new session the inode of the kernel socket that it replaces.
+    pub fn set_inode(&self, inode: u64) {
+        self.slot().own.origin.store(inode, Relaxed);
+    }
+
     pub fn is_dormant(&self) -> bool {
         let attachment = self.attachment();
         let is_bound_udp = || self.protocol() == Protocol::Udp && self.is_bound();

@@ -67,8 +67,7 @@ impl Waiter {
     /// Has the daemon signal the wake socket from now on. Returns whether there is one.
     fn use_socket(&self) -> bool {
         let is_open = self.entry.socket.is_set()
-            || !thread::has_seccomp_filter()
-                && self.attachment.waiters.unless_refused(|| self.open_socket().ok()).is_some();
+            || self.attachment.waiters.unless_refused(|| self.open_socket().ok()).is_some();
         self.shared.uses_socket.store(is_open.into(), SeqCst);
         is_open
     }
@@ -105,6 +104,15 @@ impl Drop for Waiter {
         // awake.
         self.shared.flag.ring();
         self.attachment.waiters.give_back(self.index);
+    }
+}
+
+impl Attachment {
+    /// Opens one thread's wake socket before it is needed.
+    pub(super) fn open_wake_socket(&'static self) {
+        if !self.is_dead() {
+            Waiter::borrow_armed(self, 0).inspect(|waiter| _ = waiter.use_socket());
+        }
     }
 }
 

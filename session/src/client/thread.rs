@@ -2,7 +2,8 @@
 //!
 //! Programs use sockets from signal handlers, and `longjmp` out of handlers. So a signal that
 //! arrives during a call is deferred: it is blocked and raised again, the call abandons any wait
-//! and returns, and the signal is unblocked once the thread holds no lock or reference.
+//! and returns, and the signal is unblocked once the thread holds no lock or reference. Where it
+//! cannot be raised again, it is [held](super::held_signals).
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_long};
@@ -11,19 +12,22 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, compiler_fence};
 use std::time::Duration;
 
-use super::CallError;
-use crate::Errno;
-
-/// The kernel's signal set: bit `n - 1` is signal `n`.
-pub type SignalMask = u64;
+pub use super::held_signals::{SignalAction, SignalHandler};
+pub use super::signal_mask::SignalMask;
+pub use super::system_call::{check, syscall};
+use super::{CallError, held_signals, signal_mask, valgrind};
+use crate::{Errno, seccomp};
 
 /// One thread's state. The fields are atomic only because signal handlers share them with the
 /// thread.
 struct State {
     /// The number of nested deferrals. Signals are deferred while it is above zero.
     depth: AtomicU32,
-    /// The signals that have been deferred and not yet delivered.
+    /// The signals that are blocked until the call ends: those that have been deferred, and those
+    /// that are blocked for `wait_mask`.
     deferred: AtomicU64,
+    /// The mask that the program gave to `ppoll` or the like. Its signals do not end the wait.
+    wait_mask: AtomicU64,
     /// The deferred signals that must stay blocked, because the program unblocked them only for the
     /// duration of a `ppoll`.
     kept_blocked: AtomicU64,
@@ -41,6 +45,7 @@ thread_local! {
         State {
             depth: AtomicU32::new(0),
             deferred: AtomicU64::new(0),
+            wait_mask: AtomicU64::new(0),
             kept_blocked: AtomicU64::new(0),
             interrupts: AtomicBool::new(false),
             skips_sleep: AtomicBool::new(false),
@@ -79,13 +84,30 @@ pub fn with_signals_deferred_under<T: Copy>(
         state.depth.store(outer + 1, Relaxed);
         compiler_fence(SeqCst);
         let deferral = SignalDeferral(state, outer);
+        mask.inspect(|&mask| begin_masked_wait(state, mask));
         let result = call();
+        mask.inspect(|_| state.wait_mask.store(0, Relaxed));
         drop(deferral);
         if state.deferred.load(Relaxed) != 0 && outer == 0 {
             deliver_deferred(state, mask);
         }
         result
     })
+}
+
+fn begin_masked_wait(state: &State, mask: SignalMask) {
+    state.wait_mask.store(mask, Relaxed);
+    // Valgrind 3.19 loses the mask of a `ppoll` if a signal arrives just as the call begins.
+    if valgrind::is_present() {
+        block_until_return(mask);
+    }
+}
+
+fn block_until_return(mask: SignalMask) {
+    if mask != 0 {
+        let newly_blocked = mask & !signal_mask::change(libc::SIG_BLOCK, mask);
+        STATE.with(|state| state.deferred.fetch_or(newly_blocked, Relaxed));
+    }
 }
 
 /// Starts a deferral that spans several calls, as around `fork`. Pair it with [`end_deferral`].
@@ -101,35 +123,21 @@ pub fn end_deferral() {
 #[cold]
 fn deliver_deferred(state: &State, mask: Option<SignalMask>) {
     state.interrupts.store(false, Relaxed);
-    let deferred = state.deferred.swap(0, Relaxed) & !state.kept_blocked.swap(0, Relaxed);
-    match mask {
-        Some(mask) => {
-            let usual = change_mask(libc::SIG_SETMASK, mask);
-            change_mask(libc::SIG_SETMASK, usual & !deferred)
-        }
-        None => change_mask(libc::SIG_UNBLOCK, deferred),
-    };
-}
-
-fn change_mask(how: c_int, mask: SignalMask) -> SignalMask {
-    let mut before: SignalMask = 0;
-    let (new, old) = (&raw const mask as usize, &raw mut before as usize);
-    // SAFETY: both pointers are to live masks of the size given.
-    unsafe { syscall(libc::SYS_rt_sigprocmask, [how as usize, new, old, 8, 0, 0]) };
-    before
-}
-
-static HAS_SECCOMP_FILTER: AtomicBool = AtomicBool::new(false);
-
-/// Records that the process has installed a seccomp filter. From then on, waits use only the system
-/// calls that every filter must allow to a program that waits: `ppoll`, `read`, `write` and
-/// `futex`.
-pub fn note_seccomp_filter() {
-    HAS_SECCOMP_FILTER.store(true, Relaxed);
-}
-
-pub fn has_seccomp_filter() -> bool {
-    HAS_SECCOMP_FILTER.load(Relaxed)
+    let deferred = state.deferred.swap(0, Relaxed);
+    let to_unblock = deferred & !state.kept_blocked.swap(0, Relaxed);
+    // Only a signal that has ended the wait is delivered under the wait's mask.
+    let mask = mask.filter(|mask| deferred & !mask != 0);
+    if mask.is_none() && held_signals::is_empty() {
+        signal_mask::change(libc::SIG_UNBLOCK, to_unblock);
+        return;
+    }
+    let usual = signal_mask::change(libc::SIG_BLOCK, 0) & !to_unblock;
+    if !held_signals::is_empty() {
+        let allows = |mask: &SignalMask, signal| mask & signal_mask::bit(signal) == 0;
+        held_signals::run_handlers(|signal| mask.filter(|it| allows(it, signal)).unwrap_or(usual));
+    }
+    mask.inspect(|&mask| _ = signal_mask::change(libc::SIG_SETMASK, mask));
+    signal_mask::change(libc::SIG_SETMASK, usual);
 }
 
 pub fn are_signals_deferred() -> bool {
@@ -138,21 +146,48 @@ pub fn are_signals_deferred() -> bool {
 
 /// Defers a signal. Call this from a handler that finds [`are_signals_deferred`] true.
 /// `resumed_mask` is the mask in the handler's `ucontext`, which the kernel restores on return.
-pub fn defer_signal(info: &libc::siginfo_t, resumed_mask: &mut SignalMask, restarts: bool) {
-    let bit = 1 << (info.si_signo - 1);
-    change_mask(libc::SIG_BLOCK, bit);
-    STATE.with(|state| state.kept_blocked.fetch_or(*resumed_mask & bit, Relaxed));
-    *resumed_mask |= bit;
+///
+/// Returns whether the kernel will deliver the signal again. If not, the thread will call the handler.
+pub fn defer_signal(
+    info: &libc::siginfo_t,
+    resumed_mask: &mut SignalMask,
+    action: SignalAction,
+) -> bool {
+    let (bit, is_requeued) = (signal_mask::bit(info.si_signo), requeue(info));
+    if !is_requeued {
+        held_signals::hold(info, action);
+    }
+    STATE.with(|state| {
+        if signal_mask::can_change() {
+            state.kept_blocked.fetch_or(*resumed_mask & bit, Relaxed);
+            *resumed_mask |= bit;
+        }
+        state.deferred.fetch_or(bit, Relaxed);
+        if state.wait_mask.load(Relaxed) & bit == 0 {
+            state.interrupts.fetch_or(action.flags & libc::SA_RESTART == 0, Relaxed);
+            state.timeout.iter().for_each(|field| field.store(0, Relaxed));
+        }
+    });
+    is_requeued
+}
+
+/// Blocks the signal and sends it to this thread again, so that its handler gets a real context and
+/// its alternate stack. Returns whether that was possible.
+fn requeue(info: &libc::siginfo_t) -> bool {
+    use libc::{SYS_getpid, SYS_gettid, SYS_rt_sigaction, SYS_rt_tgsigqueueinfo};
+    // Valgrind ignores a change to the mask in a `ucontext`, so the signal would come back at once.
+    if !seccomp::allows(&[SYS_getpid, SYS_gettid, SYS_rt_sigaction, SYS_rt_tgsigqueueinfo])
+        || !signal_mask::can_change()
+        || valgrind::is_present()
+    {
+        return false;
+    }
+    signal_mask::change(libc::SIG_BLOCK, signal_mask::bit(info.si_signo));
     let (process, thread) = (rustix::process::getpid(), rustix::thread::gettid());
     let [process, thread] = [process, thread].map(|id| id.as_raw_nonzero().get() as usize);
     let arguments = [process, thread, info.si_signo as usize, ptr::from_ref(info) as usize, 0, 0];
     // SAFETY: `info` is the kernel's own record, and a thread may send itself any.
-    unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
-    STATE.with(|state| {
-        state.deferred.fetch_or(bit, Relaxed);
-        state.interrupts.fetch_or(!restarts, Relaxed);
-        state.timeout.iter().for_each(|field| field.store(0, Relaxed));
-    });
+    unsafe { syscall(SYS_rt_tgsigqueueinfo, arguments) == 0 }
 }
 
 /// Makes this thread's next sleep end at once. This is for a handler that was not deferred and has
@@ -166,7 +201,7 @@ pub fn skip_next_sleep() {
 
 /// Fails with `EINTR` or [`CallError::Restart`] if a deferred signal is waiting to be delivered.
 pub fn check_signals() -> Result<(), CallError> {
-    STATE.with(|state| match state.deferred.load(Relaxed) {
+    STATE.with(|state| match state.deferred.load(Relaxed) & !state.wait_mask.load(Relaxed) {
         0 => Ok(()),
         _ if state.interrupts.load(Relaxed) => Err(Errno::INTR.into()),
         _ => Err(CallError::Restart),
@@ -190,7 +225,8 @@ pub(super) fn sleep_on_futexes(
     timeout: Duration,
 ) -> Result<(), Errno> {
     const FUTEX_32: u64 = 2;
-    if has_seccomp_filter() {
+    // Valgrind 3.19 does not know the call, and prints a warning.
+    if !seccomp::allows(&[libc::SYS_futex_waitv]) || valgrind::is_present() {
         return Err(Errno::NOSYS);
     }
     let entries = words.map(|(word, value)| [value.into(), word.as_ptr() as u64, FUTEX_32]);
@@ -210,6 +246,8 @@ pub(super) fn sleep_on_fds(
     timeout: Duration,
     mask: Option<SignalMask>,
 ) -> Result<usize, Errno> {
+    // A wait may sleep several times. In between, a signal without a handler must stay pending too.
+    mask.inspect(|&mask| block_until_return(mask));
     let mask = mask.as_ref().map_or(0, |mask| ptr::from_ref(mask) as usize);
     let (entries, count) = (fds.as_mut_ptr() as usize, fds.len());
     // SAFETY: the entries, the timeout and the mask outlive the call.
@@ -250,35 +288,4 @@ unsafe fn cancellable_syscall(number: c_long, arguments: [usize; 6]) -> isize {
         pthread_setcanceltype(before, &raw mut before);
         result
     }
-}
-
-/// Converts the raw result of [`syscall`].
-#[inline]
-pub fn check(result: isize) -> Result<usize, Errno> {
-    match result {
-        -4095..0 => Err(Errno::from_raw_os_error(-result as i32)),
-        _ => Ok(result as usize),
-    }
-}
-
-/// Makes a system call directly. It bypasses the C library, and so also the shim, `errno` and
-/// cancellation.
-///
-/// # Safety
-/// The arguments must be valid for that call.
-#[inline(always)]
-pub unsafe fn syscall(number: c_long, arguments: [usize; 6]) -> isize {
-    let result;
-    // SAFETY: this is x86-64 Linux's calling convention; the rest is up to the caller.
-    unsafe {
-        std::arch::asm!(
-            "syscall",
-            inlateout("rax") number as isize => result,
-            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
-            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
-            lateout("rcx") _, lateout("r11") _,
-            options(nostack),
-        );
-    }
-    result
 }

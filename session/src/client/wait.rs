@@ -9,8 +9,8 @@ use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 use super::sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
-use super::thread::{self, SignalMask};
-use crate::Errno;
+use super::thread::SignalMask;
+use crate::{Errno, seccomp};
 
 const SPIN: Duration = Duration::from_micros(60);
 /// A thread spins if its last wait was no longer than this.
@@ -87,7 +87,7 @@ impl Wait {
         let now = Instant::now();
         self.slept |= !LAST_WAIT_WAS_SHORT.get()
             || SKIPS.get().0 > 0
-            || thread::has_seccomp_filter()
+            || !seccomp::allows(&[libc::SYS_sched_yield])
             || now.duration_since(self.began()) > SPIN
             || NO_SPIN_UNTIL.get().is_some_and(|until| now < until);
         if !self.slept {

@@ -84,12 +84,10 @@ impl Drop for LockGuard<'_> {
 #[cfg(not(loom))]
 #[inline]
 fn back_off(attempts: u32) {
-    const PAUSE: std::time::Duration = std::time::Duration::from_micros(100);
     match attempts {
         ..64 => std::hint::spin_loop(),
-        64..128 => rustix::thread::sched_yield(),
-        // The C library's sleep is a cancellation point, so this makes the system call itself.
-        _ => drop(rustix::thread::nanosleep(&crate::time::timespec(PAUSE))),
+        64..128 => crate::pause::yield_now(),
+        _ => crate::pause::sleep(),
     }
 }
 

@@ -15,8 +15,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use rustix::fs::FallocateFlags;
 use rustix::mm::{Advice, MapFlags, MprotectFlags, ProtFlags};
 
-use crate::Errno;
 use crate::hidden_fd::HiddenFd;
+use crate::{Errno, seccomp};
 
 pub(super) const PAGE: usize = 4096;
 
@@ -64,17 +64,21 @@ impl<T> Drop for Mapping<T> {
 }
 
 pub(super) fn map_shared(file: impl AsFd, offset: usize, len: usize) -> Result<NonNull<u8>, Errno> {
+    seccomp::check(libc::SYS_mmap, &[0, len, 0, libc::MAP_SHARED as usize])?;
+    seccomp::check(libc::SYS_mprotect, &[0, len, (libc::PROT_READ | libc::PROT_WRITE) as usize])?;
     // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
     unsafe {
         // Access is allowed only after `munlock`, or an earlier `mlockall` would fill in every hole
         // of the sparse file.
         let (closed, shared) = (ProtFlags::empty(), MapFlags::SHARED);
         let base = rustix::mm::mmap(ptr::null_mut(), len, closed, shared, file, offset as u64)?;
-        let _ = rustix::mm::munlock(base, len);
+        let _ =
+            seccomp::check(libc::SYS_munlock, &[]).and_then(|()| rustix::mm::munlock(base, len));
         rustix::mm::mprotect(base, len, MprotectFlags::READ | MprotectFlags::WRITE)
             .inspect_err(|_| _ = rustix::mm::munmap(base, len))?;
         // A core dump would fill them in too.
-        let _ = rustix::mm::madvise(base, len, Advice::LinuxDontDump);
+        let _ = seccomp::check(libc::SYS_madvise, &[0, len, libc::MADV_DONTDUMP as usize])
+            .and_then(|()| rustix::mm::madvise(base, len, Advice::LinuxDontDump));
         NonNull::new(base.cast()).ok_or(Errno::NOMEM)
     }
 }
@@ -189,6 +193,7 @@ impl<T, const LEN: usize, const PER_EXTENT: usize> Table<T, LEN, PER_EXTENT> {
             Backing::Whole(base) => unsafe {
                 _ = rustix::mm::madvise(base.add(start).as_ptr().cast(), len, Advice::LinuxRemove)
             },
+            Backing::File(..) if !seccomp::allows(&[libc::SYS_fallocate]) => {}
             Backing::File(file, offset) => {
                 let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 let (start, len) = ((offset + start) as u64, len as u64);
