@@ -2,6 +2,7 @@
 //! cannot start twice; queues and mbufs have one owner each.
 
 mod cable;
+mod carrier;
 mod device;
 mod disconnect;
 mod eal;
@@ -25,6 +26,7 @@ mod shaper;
 mod signals;
 pub mod sysfs;
 
+pub use carrier::CarrierWatch;
 pub use device::DeviceSpec;
 pub use eal::{Eal, LcoreGuard, version};
 pub use error::Error;

@@ -9,7 +9,7 @@ use dpdk_sys as sys;
 use crate::interrupt_thread::Periodic;
 use crate::{DeviceSpec, disconnect};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// These drivers always report the link as up, whatever happens to the kernel's interface.
 const LINK_ALWAYS_UP_DRIVERS: [&str; 2] = ["net_af_packet", "net_af_xdp"];
 

@@ -18,6 +18,7 @@ mod entry;
 mod environment;
 mod fd;
 mod handover;
+mod interfaces;
 mod kernel;
 mod log;
 mod restart;

@@ -25,6 +25,7 @@ static TRIED_AT: AtomicU64 = AtomicU64::new(0);
 pub(crate) fn reopen_listeners() {
     if RECOVERED_AT.load(Relaxed) != daemons_lost() && !is_vfork_child() && is_due() {
         reopen_all();
+        crate::interfaces::netlink::renew_subscriptions();
     }
 }
 

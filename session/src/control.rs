@@ -18,6 +18,7 @@ use rustix::net::{
 use rustix::process::Pid;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::network::Ip;
 use crate::shared::LAYOUT_VERSION;
 use crate::{Errno, seccomp};
 
@@ -64,6 +65,16 @@ pub enum RequestKind {
     Return,
     /// Says that the [`FullTable`] whose number is in `slot` has no room. There is no answer.
     Refused,
+    /// Asks for the host's [`Network`](crate::network::Network). The answer is its version, and a
+    /// file that holds it.
+    Network,
+    /// Like `Network`, but the file holds only the route to `address`.
+    RouteTo,
+    /// Encloses a netlink socket to signal whenever the network changes. `slot` has the version that
+    /// the process knows. There is no answer.
+    WatchNetwork,
+    /// Ends the watch of the socket whose inode number is in `slot`.
+    UnwatchNetwork,
 }
 
 /// A table of the segment from which a process could not get an entry.
@@ -87,6 +98,7 @@ pub struct Request {
     pub slot: u32,
     /// The answer repeats this, so that a late answer to an earlier request can be told from it.
     pub serial: u32,
+    pub address: Ip,
     pub host: Name,
 }
 
@@ -100,6 +112,7 @@ impl Request {
         [Attach, Fork, WakeSocket, ExportToChild, ExportToPeer, Join, Redeem, Settle]
             .into_iter()
             .chain([AddTls, RemoveTls, Return, Refused])
+            .chain([Network, RouteTo, WatchNetwork, UnwatchNetwork])
             .find(|&kind| kind as u32 == self.kind)
     }
 }

@@ -4,6 +4,7 @@
 //! - `wake` is the wake-up protocol, and `doorbell` applies it to an lcore's eventfd.
 //! - `control` has the messages on the control connection, and `runtime_dir` says where to connect.
 //! - `lifeline` tells programs that the daemon has died, and `credential` lets them into the next.
+//! - `network` describes a host's interfaces, and `netlink_signal` says that they have changed.
 //! - `client` is the program's side, which gives all this the meaning of a socket.
 //!
 //! The daemon's side is the crate `fastsock-session-server`.
@@ -18,6 +19,9 @@ pub mod doorbell;
 pub mod hidden_fd;
 #[cfg(not(loom))]
 pub mod lifeline;
+#[cfg(not(loom))]
+pub mod netlink_signal;
+pub mod network;
 mod pause;
 mod prefetch;
 pub mod runtime_dir;

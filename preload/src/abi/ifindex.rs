@@ -2,10 +2,9 @@
 
 use fastsock_session::Errno;
 use fastsock_session::client::Handle;
+pub(crate) use fastsock_session::network::FIRST_PORT_INDEX;
 
 const LOOPBACK_INDEX: u32 = 1;
-/// The index of the first port, well above those of the kernel's interfaces.
-pub(crate) const FIRST_PORT_INDEX: u32 = 1 << 16;
 
 /// The interface index of a port. `None` means loopback.
 pub(crate) fn index_of(port: Option<u16>) -> u32 {

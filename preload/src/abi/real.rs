@@ -141,6 +141,7 @@ functions! {
     system(command: CStrPtr) -> c_int;
     popen(command: CStrPtr, mode: CStrPtr) -> *mut FILE;
 
+    fopen(path: CStrPtr, mode: CStrPtr) -> *mut FILE;
     fdopen(fd: c_int, mode: CStrPtr) -> *mut FILE;
     fclose(stream: *mut FILE) -> c_int;
     freopen(path: CStrPtr, mode: CStrPtr, stream: *mut FILE) -> *mut FILE;
@@ -149,5 +150,7 @@ functions! {
     getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int;
     if_indextoname(index: c_uint, name: *mut c_char) -> *mut c_char;
     if_nametoindex(name: CStrPtr) -> c_uint;
+    if_nameindex() -> *mut libc::if_nameindex;
+    getaddrinfo(node: CStrPtr, service: CStrPtr, hints: *const libc::addrinfo, results: *mut *mut libc::addrinfo) -> c_int;
     freeifaddrs(list: *mut libc::ifaddrs) -> ();
 }

@@ -15,6 +15,7 @@ use crate::attach::{self, Attachments};
 use crate::fd::duplicate::{self, Pair};
 use crate::fd::epoll::{Epoll, State};
 use crate::fd::table::{self, Table};
+use crate::interfaces::{netlink, network};
 use crate::{settings, vfork};
 
 /// All of the shim's locks, held across a fork so that the child sees consistent state. The fields
@@ -24,8 +25,9 @@ struct ForkLocks {
     pair: MutexGuard<'static, Pair>,
     states: Vec<MutexGuard<'static, State>>,
     epolls: Vec<(c_int, Arc<Epoll>)>,
-    _table: MutexGuard<'static, Table>,
+    table: MutexGuard<'static, Table>,
     _attachments: MutexGuard<'static, Attachments>,
+    _network: MutexGuard<'static, network::Cache>,
 }
 
 thread_local! {
@@ -43,6 +45,7 @@ fn sockets() -> impl Iterator<Item = &'static Handle> {
 
 extern "C" fn before() {
     thread::begin_deferral();
+    let _network = network::lock();
     let (attachments, table) = (attach::attachments(), table::lock());
     let epolls = table.epolls();
     // SAFETY: `ForkLocks` drops the guards before the references that keep these alive.
@@ -50,7 +53,8 @@ extern "C" fn before() {
     let forks =
         attachments.all.iter().map(|attachment| attachment.prepare_fork(sockets())).collect();
     let pair = duplicate::pair();
-    let locks = ForkLocks { forks, pair, states, epolls, _table: table, _attachments: attachments };
+    let locks =
+        ForkLocks { forks, pair, states, epolls, table, _attachments: attachments, _network };
     FORK_LOCKS.set(Some(ManuallyDrop::new(locks)));
 }
 
@@ -77,6 +81,7 @@ extern "C" fn in_child() {
             }
             fork.become_child(sockets());
         }
+        netlink::subscribe_child(&locks.table);
     }
     thread::end_deferral();
 }

@@ -1,100 +1,29 @@
-//! Listing and naming interfaces, with the stack's ports after the kernel's.
+//! The C library's calls that list or depend on interfaces. The library asks the kernel by calls
+//! that the shim cannot see, so each has to add the stack's ports itself.
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ptr;
 
-use fastsock_session::client::Attachment;
-use fastsock_session::control::Prefix;
-use libc::ifaddrs;
+use fastsock_session::network::{FIRST_PORT_INDEX, Port};
+use libc::{FILE, addrinfo};
 
-use crate::abi::address::Encoded;
-use crate::abi::errno::with_errno_saved;
-use crate::abi::ifindex::{FIRST_PORT_INDEX, index_of};
+use super::aliases;
+use crate::abi::errno::set_errno;
 use crate::abi::real::{self, CStrPtr};
-use crate::attach;
-
-/// The `ifa_data` of the shim's entries. Its address identifies them, and it reads as statistics
-/// that are all zero.
-static MARK: [u64; 32] = [0; 32];
-
-#[repr(C)]
-struct Node {
-    entry: ifaddrs,
-    address: Encoded,
-    mask: Encoded,
-    broadcast: Encoded,
-}
-
-/// The addresses of this process's host, each with its port's details.
-fn own_addresses() -> impl Iterator<Item = &'static Prefix> {
-    with_errno_saved(|| attach::own(false)).into_iter().flat_map(Attachment::prefixes)
-}
-
-fn port_at(index: u32) -> Option<&'static Prefix> {
-    (index >= FIRST_PORT_INDEX).then(own_addresses)?.find(|it| index_of(Some(it.port)) == index)
-}
-
-fn node(prefix: &'static Prefix) -> *mut ifaddrs {
-    let encode = |address: IpAddr| Encoded::new((address, 0).into(), address.is_ipv6());
-    let host_bits = |all: u128| all.checked_shr(prefix.length.into()).unwrap_or(0);
-    let (mask, broadcast): (IpAddr, _) = match prefix.address() {
-        IpAddr::V4(own) => {
-            let host = Ipv4Addr::from_bits(host_bits(u32::MAX.into()) as u32);
-            ((!host).into(), Some(own | host))
-        }
-        IpAddr::V6(_) => (Ipv6Addr::from_bits(!host_bits(u128::MAX)).into(), None),
-    };
-    let flags = libc::IFF_UP | libc::IFF_RUNNING | libc::IFF_BROADCAST | libc::IFF_LOWER_UP;
-    let entry = ifaddrs {
-        ifa_next: ptr::null_mut(),
-        ifa_name: prefix.port_name.as_ptr().cast_mut().cast(),
-        ifa_flags: flags as _,
-        ifa_addr: ptr::null_mut(),
-        ifa_netmask: ptr::null_mut(),
-        ifa_ifu: ptr::null_mut(),
-        ifa_data: MARK.as_ptr().cast_mut().cast(),
-    };
-    let node = Box::leak(Box::new(Node {
-        entry,
-        address: encode(prefix.address()),
-        mask: encode(mask),
-        broadcast: encode(broadcast.map_or(mask, IpAddr::V4)),
-    }));
-    let point_to = |encoded: &Encoded| encoded.bytes().as_ptr().cast_mut().cast();
-    (node.entry.ifa_addr, node.entry.ifa_netmask) = (point_to(&node.address), point_to(&node.mask));
-    node.entry.ifa_ifu = broadcast.map_or(ptr::null_mut(), |_| point_to(&node.broadcast));
-    ptr::from_mut(node).cast()
-}
+use crate::interfaces::{addrconfig, if_inet6, ifaddrs, network};
 
 #[unsafe(no_mangle)]
-pub(super) unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut ifaddrs) -> c_int {
+pub(super) unsafe extern "C-unwind" fn getifaddrs(list: *mut *mut libc::ifaddrs) -> c_int {
     let outcome = real::getifaddrs(list);
     if outcome == 0 {
-        let mut link = list;
-        while !(*link).is_null() {
-            link = &raw mut (**link).ifa_next;
-        }
-        for prefix in own_addresses() {
-            *link = node(prefix);
-            link = &raw mut (**link).ifa_next;
-        }
+        ifaddrs::append(list);
     }
     outcome
 }
 
 #[unsafe(no_mangle)]
-pub(super) unsafe extern "C-unwind" fn freeifaddrs(mut list: *mut ifaddrs) {
-    let mut link = &raw mut list;
-    while let Some(entry) = (*link).as_mut() {
-        if ptr::addr_eq(entry.ifa_data, MARK.as_ptr()) {
-            *link = entry.ifa_next;
-            drop(Box::from_raw(ptr::from_mut(entry).cast::<Node>()));
-        } else {
-            link = &raw mut entry.ifa_next;
-        }
-    }
-    real::freeifaddrs(list);
+pub(super) unsafe extern "C-unwind" fn freeifaddrs(list: *mut libc::ifaddrs) {
+    real::freeifaddrs(ifaddrs::remove(list));
 }
 
 #[unsafe(no_mangle)]
@@ -102,31 +31,67 @@ pub(super) unsafe extern "C-unwind" fn if_indextoname(
     index: c_uint,
     name: *mut c_char,
 ) -> *mut c_char {
-    let Some(port) = port_at(index) else { return real::if_indextoname(index, name) };
-    name.cast::<[u8; libc::IF_NAMESIZE]>().write(port.port_name);
+    let port = (index >= FIRST_PORT_INDEX).then(|| network::current().port_at(index).copied());
+    let Some(port) = port.flatten() else { return real::if_indextoname(index, name) };
+    name.cast::<[u8; libc::IF_NAMESIZE]>().write(port.name);
     name
 }
 
-/// If the kernel and the stack both have an interface of this name, the kernel's is returned.
 #[unsafe(no_mangle)]
 pub(super) unsafe extern "C-unwind" fn if_nametoindex(name: CStrPtr) -> c_uint {
-    let is_named =
-        |it: &&Prefix| CStr::from_bytes_until_nul(&it.port_name) == Ok(CStr::from_ptr(name));
-    let port = || own_addresses().find(is_named);
     match real::if_nametoindex(name) {
-        0 => port().map_or(0, |it| index_of(Some(it.port))),
+        0 => network::current().port_named(CStr::from_ptr(name).to_bytes()).map_or(0, Port::index),
         index => index,
     }
 }
 
-/// Answers `SIOCGIFNAME` if the index belongs to one of the stack's ports, and returns whether it
-/// did.
-pub(super) unsafe fn name_port(request: *mut libc::ifreq) -> bool {
-    // A program may keep the request in a buffer of bytes, at any alignment.
-    let Some(request) = request.cast::<[u8; libc::IF_NAMESIZE + 4]>().as_mut() else {
-        return false;
-    };
-    let [name @ .., a, b, c, d] = request;
-    let port = port_at(u32::from_ne_bytes([*a, *b, *c, *d]));
-    port.inspect(|port| *name = port.port_name).is_some()
+/// glibc's `if_freenameindex` calls `free` on each name and on the array, so it frees these too.
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn if_nameindex() -> *mut libc::if_nameindex {
+    let mut list = real::if_nameindex();
+    if list.is_null() {
+        return list;
+    }
+    let known = (0..).take_while(|&place| (*list.add(place)).if_index != 0).count();
+    for (place, port) in (known..).zip(&network::current().ports) {
+        let longer = libc::reallocarray(list.cast(), place + 2, size_of::<libc::if_nameindex>());
+        list = if longer.is_null() { list } else { longer.cast() };
+        let if_name = libc::strdup(port.name.as_ptr().cast());
+        if longer.is_null() || if_name.is_null() {
+            libc::free(if_name.cast());
+            libc::if_freenameindex(list);
+            set_errno(libc::ENOBUFS);
+            return ptr::null_mut();
+        }
+        list.add(place + 1).write(list.add(place).read());
+        list.add(place).write(libc::if_nameindex { if_index: port.index(), if_name });
+    }
+    list
 }
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn getaddrinfo(
+    node: CStrPtr,
+    service: CStrPtr,
+    hints: *const addrinfo,
+    results: *mut *mut addrinfo,
+) -> c_int {
+    let Some(resolved) = addrconfig::resolve(hints.as_ref()) else {
+        return real::getaddrinfo(node, service, hints, results);
+    };
+    let outcome = real::getaddrinfo(node, service, &resolved, results);
+    // Each result repeats the flags of the hints.
+    let mut next = if outcome == 0 { *results } else { ptr::null_mut() };
+    while let Some(result) = next.as_mut() {
+        result.ai_flags |= libc::AI_ADDRCONFIG;
+        next = result.ai_next;
+    }
+    outcome
+}
+
+#[unsafe(no_mangle)]
+pub(super) unsafe extern "C-unwind" fn fopen(path: CStrPtr, mode: CStrPtr) -> *mut FILE {
+    if_inet6::open(path, mode).unwrap_or_else(|| real::fopen(path, mode))
+}
+
+aliases!(fopen: fopen64);

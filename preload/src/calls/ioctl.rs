@@ -6,11 +6,11 @@ use std::os::fd::AsRawFd;
 use fastsock_session::client::Socket;
 use fastsock_session::{Errno, Protocol};
 
-use super::interfaces::name_port;
 use crate::abi::pointers::borrow_mut;
 use crate::abi::raw_syscall::system_call;
 use crate::abi::real;
 use crate::entry::{EarlyExit, on_socket};
+use crate::interfaces::ioctl as netdevice;
 use crate::kernel::fallback;
 
 const AT_MARK: c_ulong = 0x8905;
@@ -25,9 +25,16 @@ pub(super) unsafe extern "C-unwind" fn ioctl(
     request: c_ulong,
     argument: *mut c_void,
 ) -> c_int {
-    if request as u32 as c_ulong == libc::SIOCGIFNAME && name_port(argument.cast()) {
-        return 0;
+    match request as u32 as c_ulong {
+        known if netdevice::is_about_interfaces(known) => {
+            netdevice::answer(known, argument, || on_descriptor(fd, request, argument))
+        }
+        _ => on_descriptor(fd, request, argument),
     }
+}
+
+#[inline(always)]
+unsafe fn on_descriptor(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
     let in_kernel = || real::ioctl(fd, request, argument);
     on_socket(fd, in_kernel, |socket| {
         let number = || borrow_mut(argument.cast::<c_int>());

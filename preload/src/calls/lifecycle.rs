@@ -12,10 +12,10 @@ use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 use crate::abi::address::{self, RawAddress};
 use crate::abi::errno::fail;
 use crate::abi::raw_syscall::system_call;
-use crate::abi::real;
 use crate::entry::{EarlyExit, call, on_socket, on_socket_cancellable};
 use crate::fd::placeholder::Placeholder;
 use crate::fd::table::note_kernel_descriptor;
+use crate::interfaces::netlink::real;
 use crate::kernel::{early_server, fallback, half};
 use crate::vfork::is_vfork_child;
 use crate::wait::poll;
@@ -27,6 +27,7 @@ const FLAGS: c_int = SOCK_CLOEXEC | SOCK_NONBLOCK;
 pub(super) unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, number: c_int) -> c_int {
     let in_kernel =
         || early_server::note_new(note_kernel_descriptor(real::socket(domain, kind, number)));
+    let in_kernel = || real::note_socket(in_kernel(), domain, number);
     let protocol = match (kind & !FLAGS, number) {
         _ if domain != libc::AF_INET && domain != libc::AF_INET6 || is_vfork_child() => {
             return in_kernel();

@@ -12,9 +12,9 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_SOCKET, socklen_t};
 use crate::abi::address::Encoded;
 use crate::abi::option_values::{Value, decode, encode};
 use crate::abi::pointers::{borrow_mut, slice, slice_mut};
-use crate::abi::real;
 use crate::abi::tcp_info::ExtendedTcpInfo;
 use crate::entry::{EarlyExit, on_socket};
+use crate::interfaces::netlink::real;
 use crate::kernel::{early_server, fallback};
 use crate::tls;
 

@@ -45,7 +45,8 @@ unsafe fn poll_entries(
     in_kernel: impl FnOnce() -> c_int,
 ) -> c_int {
     let may_have_ours = table::end() > 0 && count as usize <= table::CAPACITY;
-    let has_ours = |entries: &[pollfd]| entries.iter().any(|entry| table::has(entry.fd));
+    let has_ours =
+        |entries: &[pollfd]| entries.iter().any(|entry| table::is_session_or_epoll(entry.fd));
     if !may_have_ours || !slice(entries, count as usize).is_ok_and(has_ours) {
         return in_kernel();
     }
@@ -120,7 +121,8 @@ impl Sets {
     }
 
     unsafe fn has_ours(self) -> bool {
-        self.entries(self.count.min(table::end() as usize)).any(|entry| table::has(entry.fd))
+        self.entries(self.count.min(table::end() as usize))
+            .any(|entry| table::is_session_or_epoll(entry.fd))
     }
 
     unsafe fn wait(self, wait: &mut Wait, mask: Option<SignalMask>) -> Result<c_int, Errno> {

@@ -12,14 +12,15 @@ use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, soc
 use super::aliases;
 use super::poll::duration;
 use crate::abi::address::{self, RawAddress};
+use crate::abi::ancillary;
 use crate::abi::errno::with_errno_saved;
 use crate::abi::iovec::{Discard, IoVecs, MAX_TRANSFER, single};
 use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
 use crate::abi::pointers::{borrow_mut, slice, slice_mut};
 use crate::abi::raw_syscall::system_call;
-use crate::abi::{ancillary, real};
 use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::handover;
+use crate::interfaces::netlink::real;
 use crate::kernel::half::from_either;
 use crate::kernel::own_address;
 use crate::wait::poll;

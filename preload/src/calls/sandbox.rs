@@ -21,6 +21,9 @@ const REQUIRED: [(c_long, &str); 4] = [
 ];
 
 fn prepare_for(filter: &Filter) {
+    if !attach::attachments().all.is_empty() {
+        crate::interfaces::network::current();
+    }
     let attachments = attach::attachments();
     attachments.all.iter().for_each(|it| it.prepare_for_filter());
     let may_open_sockets = [libc::AF_INET, libc::AF_INET6]

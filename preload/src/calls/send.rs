@@ -10,15 +10,16 @@ use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 
 use super::aliases;
 use crate::abi::address::RawAddress;
+use crate::abi::ancillary;
 use crate::abi::errno::{errno, fail, with_errno_saved};
 use crate::abi::iovec::{IoVecs, single};
 use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
 use crate::abi::pointers::{borrow, slice};
 use crate::abi::raw_syscall::system_call;
-use crate::abi::{ancillary, real};
 use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::fd::table;
 use crate::handover;
+use crate::interfaces::netlink::real;
 use crate::kernel::{fallback, half};
 
 /// Raises `SIGPIPE` if the outcome is `EPIPE`, unless `flags` has `MSG_NOSIGNAL`.

@@ -62,7 +62,7 @@ pub(super) unsafe extern "C-unwind" fn freopen(
 /// glibc cannot reopen a cookie stream, so this keeps the stream and replaces its descriptor.
 unsafe fn reopen(path: CStrPtr, mode: CStrPtr, stream: *mut FILE) -> *mut FILE {
     libc::fflush(stream);
-    let file = if path.is_null() { ptr::null_mut() } else { libc::fopen(path, mode) };
+    let file = if path.is_null() { ptr::null_mut() } else { real::fopen(path, mode) };
     if file.is_null() {
         let _errno = SavedErrno::now();
         close(*descriptor(stream));

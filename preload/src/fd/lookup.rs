@@ -12,7 +12,9 @@ use crate::vfork::is_vfork_child;
 
 /// Linux's default `fs.nr_open`. Pages of the table cost nothing until they are touched.
 pub(crate) const CAPACITY: usize = 1 << 20;
-const EPOLL: *mut Handle = ptr::dangling_mut();
+const EPOLL: *mut Handle = ptr::without_provenance_mut(1);
+/// The highest entry that is not a handle.
+const NETLINK: *mut Handle = ptr::without_provenance_mut(2);
 
 static ENTRIES: [AtomicPtr<Handle>; CAPACITY] =
     [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY];
@@ -39,6 +41,17 @@ pub(crate) fn is_epoll(fd: c_int) -> bool {
     raw(fd) == EPOLL
 }
 
+#[inline]
+pub(crate) fn is_netlink(fd: c_int) -> bool {
+    raw(fd) == NETLINK
+}
+
+/// Whether the kernel cannot tell by itself when `fd` is ready.
+#[inline]
+pub(crate) fn is_session_or_epoll(fd: c_int) -> bool {
+    has(fd) && !is_netlink(fd)
+}
+
 pub(crate) fn end() -> c_int {
     END.load(Acquire) as c_int
 }
@@ -47,7 +60,7 @@ pub(crate) fn end() -> c_int {
 #[inline]
 pub(crate) fn peek(fd: c_int) -> Option<&'static Handle> {
     // SAFETY: all other entries are handles, which are never freed.
-    Some(raw(fd)).filter(|&entry| entry != EPOLL).and_then(|entry| unsafe { entry.as_ref() })
+    Some(raw(fd)).filter(|&entry| entry > NETLINK).and_then(|entry| unsafe { entry.as_ref() })
 }
 
 #[inline]
@@ -69,6 +82,7 @@ pub(crate) enum NewEntry {
     Nothing,
     Socket(Socket),
     Epoll,
+    Netlink,
 }
 
 /// Replaces the entry for `fd`, and returns the socket that was there. The caller must hold the
@@ -80,11 +94,12 @@ pub(crate) fn exchange(fd: c_int, entry: NewEntry) -> Option<Socket> {
         NewEntry::Nothing => ptr::null_mut(),
         NewEntry::Socket(socket) => socket.into_raw().as_ptr(),
         NewEntry::Epoll => EPOLL,
+        NewEntry::Netlink => NETLINK,
     };
     if !new.is_null() && END.load(Relaxed) <= fd as usize {
         END.store(fd as usize + 1, Release);
     }
-    let old = NonNull::new(place.swap(new, AcqRel)).filter(|old| old.as_ptr() != EPOLL)?;
-    // SAFETY: an entry that is not an epoll came from `into_raw`, and has just left the table.
+    let old = NonNull::new(place.swap(new, AcqRel)).filter(|old| old.as_ptr() > NETLINK)?;
+    // SAFETY: any other entry came from `into_raw`, and has just left the table.
     Some(unsafe { Socket::from_raw(old) })
 }

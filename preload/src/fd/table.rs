@@ -1,4 +1,4 @@
-//! Which descriptors stand for sessions or epoll instances.
+//! Which descriptors stand for sessions, epoll instances or netlink sockets.
 //!
 //! Lookups take no lock. Changes do, so that at a fork the table, the kernel's descriptors and the
 //! process's holds are consistent.
@@ -14,16 +14,19 @@ use crate::fd::backing;
 use crate::fd::epoll::Epoll;
 use crate::fd::lookup::{self, NewEntry};
 pub(crate) use crate::fd::lookup::{
-    CAPACITY, end, has, is_epoll, is_socket, peek, socket, sockets,
+    CAPACITY, end, has, is_epoll, is_netlink, is_session_or_epoll, is_socket, peek, socket, sockets,
 };
+use crate::interfaces::netlink::Netlink;
 use crate::vfork::is_vfork_child;
 
-static TABLE: Mutex<Table> = Mutex::new(Table { epolls: BTreeMap::new() });
+static TABLE: Mutex<Table> =
+    Mutex::new(Table { epolls: BTreeMap::new(), netlinks: BTreeMap::new() });
 
 #[derive(Clone)]
 pub(crate) enum Entry {
     Socket(Socket),
     Epoll(Arc<Epoll>),
+    Netlink(Arc<Mutex<Netlink>>),
 }
 
 pub(crate) fn epoll(fd: c_int) -> Option<Arc<Epoll>> {
@@ -36,11 +39,24 @@ pub(crate) fn lock() -> MutexGuard<'static, Table> {
 
 pub(crate) struct Table {
     epolls: BTreeMap<c_int, Arc<Epoll>>,
+    netlinks: BTreeMap<c_int, Arc<Mutex<Netlink>>>,
 }
 
 impl Table {
     pub(crate) fn get(&self, fd: c_int) -> Option<Entry> {
-        socket(fd).map(Entry::Socket).or_else(|| self.epolls.get(&fd).cloned().map(Entry::Epoll))
+        let epoll = || self.epolls.get(&fd).cloned().map(Entry::Epoll);
+        socket(fd)
+            .map(Entry::Socket)
+            .or_else(epoll)
+            .or_else(|| self.netlink(fd).map(Entry::Netlink))
+    }
+
+    pub(crate) fn netlink(&self, fd: c_int) -> Option<Arc<Mutex<Netlink>>> {
+        self.netlinks.get(&fd).cloned()
+    }
+
+    pub(crate) fn netlinks(&self) -> impl Iterator<Item = (c_int, &Mutex<Netlink>)> {
+        self.netlinks.iter().map(|(&fd, socket)| (fd, &**socket))
     }
 
     /// Replaces the entry for `fd`, and returns the old one, which is best dropped after the lock
@@ -49,7 +65,11 @@ impl Table {
         if fd as usize >= CAPACITY {
             return None;
         }
-        let old_epoll = if is_epoll(fd) { self.epolls.remove(&fd) } else { None };
+        let old = match fd {
+            _ if is_epoll(fd) => self.epolls.remove(&fd).map(Entry::Epoll),
+            _ if is_netlink(fd) => self.netlinks.remove(&fd).map(Entry::Netlink),
+            _ => None,
+        };
         let new = match entry {
             None => NewEntry::Nothing,
             Some(Entry::Socket(socket)) => NewEntry::Socket(socket),
@@ -57,8 +77,12 @@ impl Table {
                 self.epolls.insert(fd, epoll);
                 NewEntry::Epoll
             }
+            Some(Entry::Netlink(socket)) => {
+                self.netlinks.insert(fd, socket);
+                NewEntry::Netlink
+            }
         };
-        lookup::exchange(fd, new).map(Entry::Socket).or(old_epoll.map(Entry::Epoll))
+        lookup::exchange(fd, new).map(Entry::Socket).or(old)
     }
 
     /// Lists each epoll instance once, with one of its descriptors.

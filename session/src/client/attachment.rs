@@ -376,7 +376,7 @@ impl Attachment {
         Ok(socket)
     }
 
-    fn round_trip(
+    pub(super) fn round_trip(
         &self,
         request: &Request,
         fds: &[BorrowedFd],

@@ -14,6 +14,7 @@ mod event_set;
 mod fork;
 mod gather;
 mod held_signals;
+mod network;
 mod offline;
 mod pollable_fd;
 mod readiness;

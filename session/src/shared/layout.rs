@@ -79,6 +79,8 @@ pub struct Header {
     pub addresses: SharedRoutes,
     /// The host's own addresses, each with its prefix length.
     pub subnets: SharedRoutes,
+    /// The daemon changes this whenever the host's [`Network`](crate::network::Network) changes.
+    pub network_version: AtomicU32,
     /// The application writes this, and so does the daemon when it takes unused chunks back.
     pub(super) send_states: ChunkStates,
     /// The daemon writes this.

@@ -155,7 +155,7 @@ fn same_scope(one: IpAddr, other: IpAddr) -> bool {
 
 /// The link-local address with the modified EUI-64 identifier of a MAC address (RFC 4291 appendix
 /// A).
-fn link_local([a, b, c, d, e, f]: Mac) -> IpNet {
+pub fn link_local([a, b, c, d, e, f]: Mac) -> IpNet {
     let interface = u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
     Ipv6Net::new_assert(Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(interface)), 64).into()
 }

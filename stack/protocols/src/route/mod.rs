@@ -5,6 +5,7 @@ pub mod addresses;
 mod commands;
 mod configured;
 mod fib;
+mod published;
 mod syntax;
 mod table;
 mod target;

@@ -24,7 +24,7 @@ pub struct RouteTable {
     pub(super) port_names: Vec<String>,
     /// The prefixes of the connected routes, which come from the ports' addresses. Commands cannot
     /// change them.
-    connected: HashSet<IpNet>,
+    pub(super) connected: HashSet<IpNet>,
     routes: Routes,
     ipv4_count: usize,
     targets: TargetTable,

@@ -161,7 +161,7 @@ impl HostControl<'_> {
         let changed = change(&mut table)?;
         let fib = table.fib();
         self.stack.ask_all(move |lcore| lcore.hosts[host].set_fib(fib));
-        self.tables.route_publisher.publish_routes(table.prefixes());
+        self.tables.route_publisher.publish_routes(&table);
         Ok(changed)
     }
 }

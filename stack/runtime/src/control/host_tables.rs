@@ -26,7 +26,7 @@ impl HostTables {
     pub(crate) fn new(name: &str, config: &HostConfig) -> Self {
         let routes = RouteTable::new(config);
         let route_publisher = RoutePublisher::default();
-        route_publisher.publish_routes(routes.prefixes());
+        route_publisher.publish_routes(&routes);
         route_publisher.publish_ports(&config.ports);
         let addresses = Addresses::new(&config.ports);
         let on_port =

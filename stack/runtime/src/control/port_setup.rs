@@ -3,11 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use fastsock_dpdk::{Error, Port, Queue};
+use fastsock_dpdk::{CarrierWatch, Error, Port, Queue};
 use fastsock_protocols::boundary::device::Offloads;
 use fastsock_protocols::host_config::{HostConfig, mac_text};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::host_tables::HostTables;
 use super::kernel_tap::KernelTap;
 use super::port_opener::PortOpener;
 use crate::config::{Link, PortSpec, StackConfig};
@@ -86,6 +87,26 @@ fn open_tap(
     set_up.map(|()| opened).map_err(|error| {
         let cause = format!("the kernel refuses the addresses of the tap {} ({error})", tap.name);
         Error::new(cause, "enable its IPv6 with sysctl, or leave the port's IPv6 addresses out")
+    })
+}
+
+/// Keeps programs told of which ports have a carrier. A cable always has one.
+pub(super) fn publish_carriers(
+    hosts: &[HostTables],
+    devices: &[DpdkDevice],
+) -> Option<CarrierWatch> {
+    let mut watched = Vec::new();
+    for (host, device) in hosts.iter().zip(devices) {
+        for (number, port) in device.ports.iter().enumerate() {
+            if port.paired_port.is_none() && !port.is_cable() {
+                watched.push(((host.route_publisher.clone(), number), port.device.clone()));
+            }
+        }
+    }
+    (!watched.is_empty()).then(|| {
+        CarrierWatch::start(watched, |(publisher, port), state| {
+            publisher.publish_carrier(*port, state)
+        })
     })
 }
 

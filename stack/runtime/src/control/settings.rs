@@ -17,6 +17,7 @@ impl HostControl<'_> {
     pub fn set_up(&self, port: &str, is_up: bool) -> Result<(), Refusal> {
         let (host, port) = (self.host, usize::from(self.port_named(port)?));
         self.stack.ask_all(move |lcore| lcore.devices[host].ports[port].hooks.is_down = !is_up);
+        self.tables.route_publisher.publish_is_up(port, is_up);
         Ok(())
     }
 
@@ -148,7 +149,7 @@ impl HostControl<'_> {
             (device.ports[index].spec.tap.as_ref().map(|tap| tap.name.clone()), old_fib)
         });
         self.tables.route_publisher.publish_ports(&ports);
-        self.tables.route_publisher.publish_routes(routes.prefixes());
+        self.tables.route_publisher.publish_routes(&routes);
 
         let Some((Some(name), _)) = taps.first() else { return Ok(()) };
         let followed = KernelTap::named(name).and_then(|tap| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fastsock_dpdk::{Eal, Pool};
+use fastsock_dpdk::{CarrierWatch, Eal, Pool};
 use fastsock_protocols::Host;
 use fastsock_session_server::{AppView, ControlThread};
 
@@ -16,6 +16,8 @@ pub struct Stack {
     /// This field must be dropped before `lcores`, because the control server waits for their
     /// answers.
     pub(super) control_thread: ControlThread,
+    /// It keeps the ports open, so it too must be dropped before `lcores`.
+    pub(super) _carrier_watch: Option<CarrierWatch>,
     pub(super) lcores: Vec<LcoreThread>,
     pub(super) hosts: Vec<HostTables>,
     pub(super) pool: Pool,

@@ -61,6 +61,7 @@ impl Stack {
             configs.iter().map(|host| HostCopy::all(host, mailboxes.len())).collect();
         let mut stack = Self {
             control_thread,
+            _carrier_watch: port_setup::publish_carriers(&hosts, &devices[0]),
             lcores: Vec::new(),
             hosts,
             pool: opener.pool,

@@ -7,17 +7,17 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
 
 use fastsock_session::Errno;
 use fastsock_session::control::{self, AttachReply, Name, Peer, Prefix, Reply};
 use fastsock_session::credential::Rights;
 use fastsock_session::runtime_dir::RETURN_SOCKET;
-use fastsock_session::shared::{Owner, Segment};
+use fastsock_session::shared::Owner;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::FromZeros;
 
+use crate::route_publisher::RoutePublisher;
 use crate::service::HostView;
 
 pub(super) struct Admission {
@@ -76,8 +76,8 @@ impl Admission {
         self.hosts.iter().position(matches_name).ok_or(Errno::NODEV)
     }
 
-    pub(super) fn subscribe_to_routes(&self, host: usize, segment: &Arc<Segment>) {
-        self.hosts[host].route_publisher.subscribe(segment);
+    pub(super) fn publisher(&self, host: usize) -> &RoutePublisher {
+        &self.hosts[host].route_publisher
     }
 
     pub(super) fn attach_reply(&self, host: usize, application: u64, owner: Owner) -> AttachReply {

@@ -45,7 +45,7 @@ impl ControlServer {
         };
         let Start { segment, processes, doorbell, tls, .. } = start.clone();
         self.applications[index] = Arc::downgrade(&segment);
-        self.admission.subscribe_to_routes(host, &segment);
+        self.admission.publisher(host).subscribe(&segment);
         let id = RandomState::new().hash_one(self.last_key);
         let app = Rc::new(App {
             index,

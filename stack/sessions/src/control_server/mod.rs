@@ -4,6 +4,7 @@
 mod admission;
 mod attaching;
 mod lcore_channels;
+mod network;
 mod quota;
 mod requests;
 mod state;

@@ -81,6 +81,18 @@ impl ControlServer {
                     Ok(RequestKind::WakeSocket) => {
                         self.add_wake_socket(key, &app, request.slot, fd)
                     }
+                    Ok(RequestKind::WatchNetwork) => {
+                        _ = self.add_watcher(key, &app, request.slot, fd)
+                    }
+                    Ok(
+                        RequestKind::Network | RequestKind::RouteTo | RequestKind::UnwatchNetwork,
+                    ) => {
+                        reply(
+                            &socket,
+                            request.serial,
+                            self.answer_about_network(key, &app, &request),
+                        );
+                    }
                     Ok(RequestKind::Refused) => {
                         let table = FullTable::ALL.get(request.slot as usize);
                         table.map(|&table| self.refusals.note(Refusal::Table(table)));

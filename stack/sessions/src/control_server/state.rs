@@ -20,6 +20,7 @@ use super::quota::{Quota, Ticket};
 use crate::message::{Answer, Change, Message};
 use crate::processes::Processes;
 use crate::refusals::Refusals;
+use crate::route_publisher::Watcher;
 
 /// What the control server knows of an application. Each of its processes and tokens holds a
 /// reference.
@@ -63,6 +64,8 @@ pub(super) struct Connection {
     /// The process's wake sockets, by their waiters' numbers. A program chooses them, so they could be
     /// slow to close, which an lcore must not be left to do.
     pub waiters: Vec<(usize, Arc<OwnedFd>)>,
+    /// The process's netlink sockets that subscribe to changes, each with its quota.
+    pub watchers: Vec<(Arc<Watcher>, Ticket)>,
 }
 
 pub(super) struct ControlServer {
@@ -113,8 +116,8 @@ impl ControlServer {
             epoll::EventData::new_u64(key),
             epoll::EventFlags::IN,
         );
-        self.connections
-            .insert(key, Connection { socket, role, tickets: vec![ticket], waiters: Vec::new() });
+        let (tickets, waiters, watchers) = (vec![ticket], Vec::new(), Vec::new());
+        self.connections.insert(key, Connection { socket, role, tickets, waiters, watchers });
         watched.map(|()| key).inspect_err(|_| self.disconnect(key))
     }
 

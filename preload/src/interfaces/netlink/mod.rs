@@ -1,0 +1,55 @@
+//! `NETLINK_ROUTE` sockets. Each stays the kernel's, and the shim edits what the program receives.
+//!
+//! The datagram that is being edited stays at the head of the kernel's queue until the program has
+//! had all that takes its place. So the socket is readable exactly when it should be, and `poll` and
+//! epoll need no help.
+
+mod outbox;
+pub(crate) mod real;
+mod socket;
+mod stack;
+mod subscription;
+
+use std::ffi::c_int;
+
+use fastsock_session::client::{self, thread};
+use rustix::net::netlink::SocketAddrNetlink;
+
+pub(crate) use self::socket::Netlink;
+use super::network::{Cache, with_cache};
+use crate::abi::raw_syscall::borrow_fd;
+use crate::fd::table::{self, Table};
+use crate::vfork::is_vfork_child;
+
+/// Runs `work` on the state of `fd`, after bringing its subscription up to date. Returns `None` if
+/// the call must go to the kernel untouched.
+fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Netlink, &mut Cache) -> T) -> Option<T> {
+    // A seccomp filter may forbid the calls that editing needs.
+    if thread::has_seccomp_filter() || is_vfork_child() {
+        return None;
+    }
+    with_cache(|cache| {
+        let shared = table::lock().netlink(fd)?;
+        let Ok(address) =
+            rustix::net::getsockname(borrow_fd(fd)).and_then(SocketAddrNetlink::try_from)
+        else {
+            // The socket has been closed without going through the shim.
+            let _stale = table::lock().set(fd, None);
+            return None;
+        };
+        let mut socket = client::lock(&shared);
+        socket.follow_groups(borrow_fd(fd), address, cache);
+        Some(work(&mut socket, cache))
+    })
+}
+
+/// Tells subscribers of a daemon that has started. The caller must hold no lock.
+pub(crate) fn renew_subscriptions() {
+    let descriptors: Vec<_> = table::lock().netlinks().map(|(fd, _)| fd).collect();
+    descriptors.into_iter().for_each(|fd| _ = with_socket(fd, |_, _| ()));
+}
+
+/// A subscription lasts only as long as its process, so the child of a fork needs its own.
+pub(crate) fn subscribe_child(table: &Table) {
+    table.netlinks().for_each(|(fd, socket)| client::lock(socket).subscribe_child(borrow_fd(fd)));
+}
