@@ -25,6 +25,7 @@ mod rx_interrupts;
 mod shaper;
 mod signals;
 pub mod sysfs;
+mod tap_queue;
 
 pub use carrier::CarrierWatch;
 pub use device::DeviceSpec;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use dpdk_sys as sys;
 
 use crate::interrupt_thread::Periodic;
+use crate::tap_queue::TapQueue;
 use crate::{DeviceSpec, disconnect};
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -19,6 +20,7 @@ pub(crate) struct Link {
     port: u16,
     /// The kernel's interface index, if the state must come from the kernel instead of the driver.
     kernel_index: Option<u32>,
+    tap: Option<TapQueue>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,10 +31,17 @@ enum State {
 }
 
 impl Link {
-    pub(crate) fn new(port: u16, driver: &str, kernel_index: u32) -> Self {
+    pub(crate) fn new(
+        port: u16,
+        driver: &str,
+        kernel_index: u32,
+        device: Option<&DeviceSpec>,
+    ) -> Self {
+        let tap_name = device.filter(|it| it.is("net_tap")).and_then(|it| it.argument("iface"));
         Self {
             port,
             kernel_index: LINK_ALWAYS_UP_DRIVERS.contains(&driver).then_some(kernel_index),
+            tap: tap_name.and_then(TapQueue::find),
         }
     }
 
@@ -41,6 +50,11 @@ impl Link {
     }
 
     fn state(self) -> State {
+        if let Some(tap) = self.tap {
+            return tap
+                .is_up()
+                .map_or(State::Deleted, |is_up| if is_up { State::Up } else { State::Down });
+        }
         // SAFETY: the port is open, and any index may be asked about.
         let answer = unsafe {
             match self.kernel_index {

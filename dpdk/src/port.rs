@@ -152,7 +152,7 @@ impl UnstartedPort {
         let mac = self.set_mac_filters(setup.mac);
         let running = Arc::new(RunningPort { id: self.id, is_memif: driver == "net_memif" });
         let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
-        let link = Link::new(self.id, &driver, info.kernel_index);
+        let link = Link::new(self.id, &driver, info.kernel_index, self.device.as_ref());
         let kernel_drops = self.device.as_ref().map(KernelDrops::of).unwrap_or_default();
         let virtual_device = self.device.filter(|device| !device.is_pci());
         let monitor = virtual_device.map(|device| link::monitor(link, device, disconnects));

@@ -21,6 +21,7 @@ mod forwarding;
 mod hardened;
 mod idling;
 mod installed;
+mod interfaces;
 mod iperf3;
 mod isolation;
 mod lcores;

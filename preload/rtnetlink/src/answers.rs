@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use fastsock_session::Errno;
-use fastsock_session::network::{Network, Port, Route, interface_index};
+use fastsock_session::network::{FIRST_PORT_INDEX, Network, Port, Route, interface_index};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::request::{Dump, Filter, Interface, Query, Request, RouteQuery};
@@ -197,6 +197,7 @@ fn replace_reply(
 
 fn find_port(interface: &Interface, stack: &mut impl Stack) -> Option<Port> {
     match interface {
+        Interface::At(..FIRST_PORT_INDEX) => None,
         Interface::At(index) => stack.network().port_at(*index).copied(),
         Interface::Named(name) => stack.network().port_named(name).copied(),
     }

@@ -114,7 +114,8 @@ fn link(payload: &[u8]) -> Option<Interface> {
     match fixed.index {
         _ if attributes.get(libc::IFLA_TARGET_NETNSID).is_some() => None,
         0 => Some(Interface::Named(attributes.text(libc::IFLA_IFNAME)?.into())),
-        index => (index >= FIRST_PORT_INDEX).then_some(Interface::At(index)),
+        // The kernel's indexes count too, or their answers could be taken for a later request's.
+        index => Some(Interface::At(index)),
     }
 }
 

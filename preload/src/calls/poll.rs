@@ -15,6 +15,7 @@ use crate::abi::raw_syscall::system_call;
 use crate::abi::real;
 use crate::entry::{call, call_under, cancellation_point};
 use crate::fd::table;
+use crate::interfaces::netlink;
 use crate::wait::poll::{self, Entries, Style};
 
 pub(super) unsafe fn duration(timeout: *const timespec) -> Result<Option<Duration>, Errno> {
@@ -36,6 +37,12 @@ pub(super) unsafe fn signal_mask(mask: *const sigset_t) -> Option<SignalMask> {
     mask.cast::<SignalMask>().as_ref().copied()
 }
 
+/// A netlink socket needs the shim's wait only to look for a new daemon to subscribe to.
+#[inline]
+fn needs_shim(fd: c_int) -> bool {
+    table::has(fd) && (!table::is_netlink(fd) || netlink::has_subscriptions())
+}
+
 #[inline]
 unsafe fn poll_entries(
     entries: *mut pollfd,
@@ -45,8 +52,7 @@ unsafe fn poll_entries(
     in_kernel: impl FnOnce() -> c_int,
 ) -> c_int {
     let may_have_ours = table::end() > 0 && count as usize <= table::CAPACITY;
-    let has_ours =
-        |entries: &[pollfd]| entries.iter().any(|entry| table::is_session_or_epoll(entry.fd));
+    let has_ours = |entries: &[pollfd]| entries.iter().any(|entry| needs_shim(entry.fd));
     if !may_have_ours || !slice(entries, count as usize).is_ok_and(has_ours) {
         return in_kernel();
     }
@@ -121,8 +127,7 @@ impl Sets {
     }
 
     unsafe fn has_ours(self) -> bool {
-        self.entries(self.count.min(table::end() as usize))
-            .any(|entry| table::is_session_or_epoll(entry.fd))
+        self.entries(self.count.min(table::end() as usize)).any(|entry| needs_shim(entry.fd))
     }
 
     unsafe fn wait(self, wait: &mut Wait, mask: Option<SignalMask>) -> Result<c_int, Errno> {

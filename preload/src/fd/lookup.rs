@@ -46,12 +46,6 @@ pub(crate) fn is_netlink(fd: c_int) -> bool {
     raw(fd) == NETLINK
 }
 
-/// Whether the kernel cannot tell by itself when `fd` is ready.
-#[inline]
-pub(crate) fn is_session_or_epoll(fd: c_int) -> bool {
-    has(fd) && !is_netlink(fd)
-}
-
 pub(crate) fn end() -> c_int {
     END.load(Acquire) as c_int
 }

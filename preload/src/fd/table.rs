@@ -14,7 +14,7 @@ use crate::fd::backing;
 use crate::fd::epoll::Epoll;
 use crate::fd::lookup::{self, NewEntry};
 pub(crate) use crate::fd::lookup::{
-    CAPACITY, end, has, is_epoll, is_netlink, is_session_or_epoll, is_socket, peek, socket, sockets,
+    CAPACITY, end, has, is_epoll, is_netlink, is_socket, peek, socket, sockets,
 };
 use crate::interfaces::netlink::Netlink;
 use crate::vfork::is_vfork_child;

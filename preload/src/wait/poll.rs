@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use crate::abi::raw_syscall::system_call;
 use crate::fd::epoll::SleepGuard;
 use crate::fd::table;
+use crate::interfaces::netlink;
 use crate::restart;
 
 const UNUSED: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
@@ -121,6 +122,7 @@ pub(crate) fn poll(
             return Ok(0);
         }
         if !wait.spin() {
+            let limit = netlink::before_sleep();
             let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
             for entry in &*entries {
                 let watch =
@@ -131,7 +133,7 @@ pub(crate) fn poll(
             kernel.resize(origins.len() + WAKE_SOCKETS_PER_SLEEP, UNUSED);
             // Another thread may add, move or close a socket's kernel half at any time.
             let is_ready = || scan(entries, style) || kernel_part(entries).1 != origins;
-            sleeper.sleep(is_ready, &mut kernel, wait.remaining(), mask)?;
+            sleeper.sleep(is_ready, &mut kernel, wait.remaining().min(limit), mask)?;
             (kernel, origins) = kernel_part(entries);
         }
     }

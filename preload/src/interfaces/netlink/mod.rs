@@ -11,11 +11,16 @@ mod stack;
 mod subscription;
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use fastsock_session::client::{self, thread};
 use rustix::net::netlink::SocketAddrNetlink;
+use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) use self::socket::Netlink;
+pub(crate) use self::subscription::has_subscriptions;
 use super::network::{Cache, with_cache};
 use crate::abi::raw_syscall::borrow_fd;
 use crate::fd::table::{self, Table};
@@ -45,8 +50,26 @@ fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Netlink, &mut Cache) -> T) -
 
 /// Tells subscribers of a daemon that has started. The caller must hold no lock.
 pub(crate) fn renew_subscriptions() {
+    if !has_subscriptions() {
+        return;
+    }
     let descriptors: Vec<_> = table::lock().netlinks().map(|(fd, _)| fd).collect();
     descriptors.into_iter().for_each(|fd| _ = with_socket(fd, |_, _| ()));
+}
+
+/// A new daemon cannot wake a subscriber, so the subscriber looks for one each second. Returns how
+/// long the thread may sleep. The caller must hold no lock.
+#[inline]
+pub(crate) fn before_sleep() -> Duration {
+    static RENEWED_AT: AtomicI64 = AtomicI64::new(0);
+    if !has_subscriptions() || thread::has_seccomp_filter() {
+        return Duration::MAX;
+    }
+    let now = clock_gettime(ClockId::Monotonic).tv_sec;
+    if RENEWED_AT.swap(now, Relaxed) != now {
+        renew_subscriptions();
+    }
+    Duration::from_secs(1)
 }
 
 /// A subscription lasts only as long as its process, so the child of a fork needs its own.

@@ -3,7 +3,6 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastsock_rtnetlink::Request;
 use fastsock_session::Errno;
@@ -24,9 +23,6 @@ use crate::entry::call;
 use crate::fd::table::{self, Entry, is_netlink};
 use crate::vfork::is_vfork_child;
 use crate::wait::poll::{self, Style};
-
-/// How often a subscriber that is blocked in `recv` looks for a new daemon.
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Call this with the result of the kernel's `socket`.
 pub(crate) fn note_socket(fd: c_int, domain: c_int, protocol: c_int) -> c_int {
@@ -143,14 +139,11 @@ unsafe fn receive(fd: c_int, message: &mut msghdr, flags: c_int) -> Option<isize
     let before = errno();
     loop {
         let is_subscribed = with_socket(fd, |socket, _| socket.is_subscribed())?;
-        if is_subscribed && flags & MSG_DONTWAIT == 0 && waits_for_ever(fd) {
-            match wait_briefly(fd) {
-                ..0 => return Some(-1),
-                0 => continue,
-                _ => {}
-            }
+        if is_subscribed && flags & MSG_DONTWAIT == 0 && waits_for_ever(fd) && wait_for_news(fd) < 0
+        {
+            return Some(-1);
         }
-        // The kernel does the waiting, so timeouts, signals and cancellation are as it has them.
+        // Otherwise the kernel does the waiting, so timeouts, signals and cancellation are as it has them.
         if next::recv(fd, std::ptr::null_mut(), 0, flags | libc::MSG_PEEK) < 0 {
             return Some(-1);
         }
@@ -168,13 +161,13 @@ fn waits_for_ever(fd: c_int) -> bool {
         && sockopt::socket_timeout(borrow_fd(fd), Timeout::Recv) == Ok(None)
 }
 
-/// Like `poll`, but it honours `SA_RESTART`, as `recv` does.
-fn wait_briefly(fd: c_int) -> c_int {
+/// Waits in the shim's `poll`, which looks for a new daemon. It honours `SA_RESTART`, as `recv` does.
+fn wait_for_news(fd: c_int) -> c_int {
     call(
         || 1,
         || {
             let entry = &mut [pollfd { fd, events: libc::POLLIN, revents: 0 }];
-            match poll::poll(entry, &mut Wait::new(Some(RENEWAL_INTERVAL)), None, Style::Poll) {
+            match poll::poll(entry, &mut Wait::new(None), None, Style::Poll) {
                 Err(Errno::INTR) => Ok(thread::check_signals().map(|()| 0)?),
                 ready => Ok(ready? as c_int),
             }

@@ -1,6 +1,8 @@
 //! A netlink socket's membership of the groups in which the stack has news.
 
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_rtnetlink::{Notification, changes};
 use fastsock_session::client::{Attachment, thread};
@@ -8,6 +10,13 @@ use fastsock_session::network::Network;
 
 use crate::attach;
 use crate::interfaces::network::{Cache, Snapshot};
+
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+#[inline]
+pub(crate) fn has_subscriptions() -> bool {
+    COUNT.load(Relaxed) > 0
+}
 
 pub(super) struct Subscription {
     pub groups: u32,
@@ -19,6 +28,7 @@ pub(super) struct Subscription {
 
 impl Subscription {
     pub(super) fn new(cache: &mut Cache) -> Self {
+        COUNT.fetch_add(1, Relaxed);
         Self { groups: 0, known: cache.current(), watch: None }
     }
 
@@ -64,6 +74,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
+        COUNT.fetch_sub(1, Relaxed);
         self.live_watch().inspect(|(attachment, inode)| attachment.unwatch_network(*inode));
     }
 }
