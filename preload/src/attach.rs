@@ -75,7 +75,7 @@ fn last() -> Option<&'static Attachment> {
 }
 
 #[inline]
-fn current() -> Option<&'static Attachment> {
+pub(crate) fn current() -> Option<&'static Attachment> {
     last().filter(|own| !own.has_died())
 }
 

@@ -6,7 +6,7 @@ use std::io::{Seek, Write};
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, IntoRawFd};
 
-use fastsock_session::client::thread;
+use fastsock_session::seccomp;
 use libc::FILE;
 use rustix::fs::MemfdFlags;
 
@@ -31,7 +31,7 @@ unsafe fn open_copy(mode: CStrPtr) -> Option<*mut FILE> {
     let (_errno, lines) = (SavedErrno::now(), stack_lines());
     let letters = CStr::from_ptr(mode).to_bytes();
     let is_for_reading = letters.starts_with(b"r") && !letters.contains(&b'+');
-    if lines.is_empty() || !is_for_reading || thread::has_seccomp_filter() {
+    if lines.is_empty() || !is_for_reading || seccomp::has_filter() {
         return None;
     }
     let kernel_lines = std::fs::read(PATH).ok()?;

@@ -3,9 +3,11 @@
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use fastsock_session::client::{self, Attachment, thread};
+use fastsock_session::client::{self, Attachment};
 use fastsock_session::network::{Network, Port};
+use fastsock_session::seccomp;
 
+use super::is_confined;
 use super::names::visible_names;
 use crate::abi::errno::with_errno_saved;
 use crate::attach;
@@ -34,6 +36,11 @@ pub(crate) fn current() -> Arc<Network> {
     with_cache(|cache| cache.current().map(|it| it.network).unwrap_or_default())
 }
 
+/// It attaches if need be, unless a seccomp filter may end the process for that.
+pub(super) fn own_attachment() -> Option<&'static Attachment> {
+    if seccomp::has_filter() { attach::current() } else { attach::own(false) }
+}
+
 pub(crate) fn lock() -> MutexGuard<'static, Cache> {
     client::lock(&CACHE)
 }
@@ -48,11 +55,10 @@ pub(super) fn with_cache<T>(work: impl FnOnce(&mut Cache) -> T) -> T {
 impl Cache {
     /// If the daemon does not answer, this is the last state that it gave.
     pub(super) fn current(&mut self) -> Option<Snapshot> {
-        // A seccomp filter may end the process for asking.
-        if thread::has_seccomp_filter() || is_vfork_child() {
+        if is_confined() || is_vfork_child() {
             return self.latest.clone().filter(|it| !it.attachment.has_died());
         }
-        let attachment = attach::own(false)?;
+        let attachment = own_attachment()?;
         self.latest.take_if(|it| !it.is_from(attachment));
         if self.latest.as_ref().is_none_or(|it| it.version != attachment.network_version())
             && let Ok((version, network)) = attachment.network(self.latest.is_some())

@@ -15,12 +15,13 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fastsock_session::client::{self, thread};
+use fastsock_session::{client, seccomp};
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) use self::socket::Netlink;
 pub(crate) use self::subscription::has_subscriptions;
+use super::is_confined;
 use super::network::{Cache, with_cache};
 use crate::abi::raw_syscall::borrow_fd;
 use crate::fd::table::{self, Table};
@@ -29,8 +30,7 @@ use crate::vfork::is_vfork_child;
 /// Runs `work` on the state of `fd`, after bringing its subscription up to date. Returns `None` if
 /// the call must go to the kernel untouched.
 fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Netlink, &mut Cache) -> T) -> Option<T> {
-    // A seccomp filter may forbid the calls that editing needs.
-    if thread::has_seccomp_filter() || is_vfork_child() {
+    if is_confined() || is_vfork_child() {
         return None;
     }
     with_cache(|cache| {
@@ -62,7 +62,7 @@ pub(crate) fn renew_subscriptions() {
 #[inline]
 pub(crate) fn before_sleep() -> Duration {
     static RENEWED_AT: AtomicI64 = AtomicI64::new(0);
-    if !has_subscriptions() || thread::has_seccomp_filter() {
+    if !has_subscriptions() || seccomp::has_filter() {
         return Duration::MAX;
     }
     let now = clock_gettime(ClockId::Monotonic).tv_sec;

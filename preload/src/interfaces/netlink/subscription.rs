@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_rtnetlink::{Notification, changes};
-use fastsock_session::client::{Attachment, thread};
+use fastsock_session::client::Attachment;
 use fastsock_session::network::Network;
 
-use crate::attach;
-use crate::interfaces::network::{Cache, Snapshot};
+use crate::interfaces::is_confined;
+use crate::interfaces::network::{Cache, Snapshot, own_attachment};
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -35,7 +35,7 @@ impl Subscription {
     /// Has the running daemon signal the socket, unless it does already.
     pub(super) fn renew(&mut self, fd: BorrowedFd) {
         if self.live_watch().is_none() {
-            self.watch = attach::own(false).and_then(|attachment| self.start_watch(attachment, fd));
+            self.watch = own_attachment().and_then(|attachment| self.start_watch(attachment, fd));
         }
     }
 
@@ -57,7 +57,7 @@ impl Subscription {
     }
 
     fn live_watch(&self) -> Option<(&'static Attachment, u32)> {
-        self.watch.filter(|(attachment, _)| !attachment.has_died() && !thread::has_seccomp_filter())
+        self.watch.filter(|(attachment, _)| !attachment.has_died() && !is_confined())
     }
 
     fn start_watch(
