@@ -75,6 +75,8 @@ pub enum RequestKind {
     WatchNetwork,
     /// Ends the watch of the socket whose inode number is in `slot`.
     UnwatchNetwork,
+    /// Has the daemon log the `Notice` whose number is in `slot`. There is no answer.
+    Notice,
 }
 
 /// A table of the segment from which a process could not get an entry.
@@ -111,7 +113,7 @@ impl Request {
         use RequestKind::*;
         [Attach, Fork, WakeSocket, ExportToChild, ExportToPeer, Join, Redeem, Settle]
             .into_iter()
-            .chain([AddTls, RemoveTls, Return, Refused])
+            .chain([AddTls, RemoveTls, Return, Refused, Notice])
             .chain([Network, RouteTo, WatchNetwork, UnwatchNetwork])
             .find(|&kind| kind as u32 == self.kind)
     }
@@ -150,7 +152,7 @@ pub struct AttachReply {
     pub reply: Reply,
     pub prefix_count: u16,
     pub lcores: u16,
-    padding: u32,
+    pub port_count: u32,
     pub application: u64,
     /// An identifier that the application keeps when it reattaches to a later daemon.
     pub lineage: u64,

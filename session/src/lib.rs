@@ -15,13 +15,16 @@ pub mod client;
 pub mod control;
 #[cfg(not(loom))]
 pub mod credential;
+mod datagram;
 pub mod doorbell;
 pub mod hidden_fd;
+mod ifindex;
 #[cfg(not(loom))]
 pub mod lifeline;
 #[cfg(not(loom))]
 pub mod netlink_signal;
 pub mod network;
+mod option_names;
 mod pause;
 mod prefetch;
 pub mod runtime_dir;
@@ -36,6 +39,14 @@ mod types;
 pub mod vcl;
 pub mod wake;
 
+pub use datagram::{
+    DatagramInfo, ExtendedError, MAX_MEMBERSHIPS, Membership, MtuDiscovery, QueuedError, SendRules,
+    Sources,
+};
+pub use ifindex::Interface;
+pub use option_names::OptionName;
 pub use prefetch::prefetch;
 pub use rustix::io::Errno;
-pub use types::{Congestion, DatagramInfo, Limit, Options, Protocol, TcpInfo, TcpState};
+#[cfg(not(loom))]
+pub use time::wall_clock;
+pub use types::{Congestion, Limit, Options, Protocol, TcpInfo, TcpState};

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 /// The interface index of the first port, well above those of the kernel's interfaces.
-pub const FIRST_PORT_INDEX: u32 = 1 << 16;
+pub const FIRST_PORT_INDEX: u32 = crate::Interface::FIRST_PORT.0;
 /// How many added routes of each IP version programs are told about. A route counts once for each
 /// of its next hops.
 pub const MAX_ROUTES: usize = 4096;
@@ -75,7 +75,7 @@ pub struct Ip {
 }
 
 pub fn interface_index(port: u16) -> u32 {
-    FIRST_PORT_INDEX + u32::from(port)
+    crate::Interface::of(Some(port)).0
 }
 
 impl Network {

@@ -180,7 +180,7 @@ impl Session {
 
     fn send_to(&self, payload: &mut impl Source, to: &Destination) -> Result<usize, Errno> {
         let (remote, local) = (to.remote, to.source.unwrap_or(self.socket.wildcard().ip()));
-        let info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
+        let info = DatagramInfo { local, ..DatagramInfo::to(remote) };
         self.socket.send_datagram(payload, &info, Flags::default()).map_err(CallError::errno)
     }
 

@@ -373,6 +373,6 @@ impl Sessions for Table {
         payload[..len].copy_from_slice(&buffer);
         queues.spares.give(buffer);
         queues.offer_room(left <= MAX_DATAGRAMS / 2);
-        Some((DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 }, len))
+        Some((DatagramInfo { local, ..DatagramInfo::to(remote) }, len))
     }
 }

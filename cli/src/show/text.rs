@@ -132,7 +132,17 @@ pub(crate) fn neighbors(rows: &[Value]) -> String {
 }
 
 pub(crate) fn apps(rows: &[Value]) -> String {
-    table::render(&APPS, rows)
+    let mut text = table::render(&APPS, rows);
+    for row in rows {
+        let (program, refused) = (table::cell(&row["program"]), row["refused_options"].as_object());
+        for (option, count) in refused.into_iter().flatten() {
+            text += &format!("{program}: refused {option} ({count})\n");
+        }
+        for notice in row["notices"].as_array().into_iter().flatten() {
+            text += &format!("{program}: {}\n", table::cell(notice));
+        }
+    }
+    text
 }
 
 fn with(row: &Value, field: &str, value: Value) -> Value {

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use fastsock_session::client::Handle;
 use fastsock_session::shared::Opt;
-use fastsock_session::{Errno, Protocol};
+use fastsock_session::{Errno, Interface, Protocol};
 use libc::{AF_INET, AF_INET6, AF_UNSPEC, sockaddr, socklen_t};
 
 use crate::abi::pointers::{borrow_mut, slice, slice_mut};
@@ -49,6 +49,25 @@ impl RawAddress<'_> {
         }
     }
 
+    /// The interface that a link-local address's scope id names.
+    pub(crate) fn scope(&self) -> Interface {
+        match (self.family(), self.0.first_chunk::<V6_LEN>(), self.as_v6()) {
+            (AF_INET6, Some(&[.., a, b, c, d]), Ok(address)) if needs_scope(address.ip()) => {
+                Interface(u32::from_ne_bytes([a, b, c, d]))
+            }
+            _ => Interface::ANY,
+        }
+    }
+
+    /// The address, if it is of either IP family.
+    pub(crate) fn to_ip(&self) -> Option<SocketAddr> {
+        match self.family() {
+            AF_INET => self.as_v4().ok(),
+            AF_INET6 => self.as_v6().ok(),
+            _ => None,
+        }
+    }
+
     fn in_own_family(&self, socket: &Handle) -> Result<SocketAddr, Errno> {
         let (address, family) =
             if socket.is_ipv6() { (self.as_v6()?, AF_INET6) } else { (self.as_v4()?, AF_INET) };
@@ -70,6 +89,31 @@ impl RawAddress<'_> {
             self.0.first_chunk::<SHORT_V6_LEN>().ok_or(Errno::INVAL)?;
         Ok((Ipv6Addr::from(octets).to_canonical(), u16::from_be_bytes([high, low])).into())
     }
+}
+
+/// Whether an address means something only together with an interface (RFC 4007 §6).
+#[inline]
+fn needs_scope(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(it) if it.is_unicast_link_local() || it.is_multicast() && it.octets()[1] & 0xf <= 2)
+}
+
+#[inline]
+pub(crate) fn with_scope(mut address: SocketAddr, interface: Interface) -> SocketAddr {
+    if let (true, SocketAddr::V6(address)) = (needs_scope(address.ip()), &mut address) {
+        address.set_scope_id(interface.0);
+    }
+    address
+}
+
+/// One of the socket's two addresses, with its scope id if it needs one.
+#[inline]
+pub(crate) fn with_socket_scope(socket: &Handle, address: SocketAddr) -> SocketAddr {
+    if !needs_scope(address.ip()) {
+        return address;
+    }
+    let of_connection = || socket.tcp_info().map_or(Interface::ANY, |info| info.interface);
+    let bound = Some(socket.options().bound_interface()).filter(|it| !it.is_any());
+    with_scope(address, bound.unwrap_or_else(of_connection))
 }
 
 pub(crate) fn as_v6(address: IpAddr) -> Ipv6Addr {
@@ -97,6 +141,9 @@ impl Encoded {
             }
             other => {
                 bytes[8..24].copy_from_slice(&as_v6(other).octets());
+                if let SocketAddr::V6(address) = address {
+                    bytes[24..].copy_from_slice(&address.scope_id().to_ne_bytes());
+                }
                 (AF_INET6, V6_LEN)
             }
         };

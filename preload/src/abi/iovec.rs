@@ -44,6 +44,15 @@ impl IoVecs<'_> {
         self.remaining
     }
 
+    /// A copy of a datagram's bytes.
+    pub(crate) unsafe fn to_vec(&self) -> Result<Vec<u8>, Errno> {
+        if self.remaining > u16::MAX.into() {
+            return Err(Errno::MSGSIZE);
+        }
+        let parts = self.parts.iter().map(|part| slice(part.iov_base.cast::<u8>(), part.iov_len));
+        Ok(parts.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     /// Calls `transfer` for each contiguous piece, with its address in the program's memory, its
     /// address in the span, and its length.
     #[inline]

@@ -3,7 +3,6 @@
 pub(crate) mod address;
 pub(crate) mod ancillary;
 pub(crate) mod errno;
-pub(crate) mod ifindex;
 pub(crate) mod iovec;
 pub(crate) mod msghdr;
 pub(crate) mod option_values;

@@ -4,8 +4,10 @@ use std::ffi::{c_int, c_uint};
 use std::ptr;
 
 use fastsock_session::Errno;
+use fastsock_session::client::Flags;
 use libc::{iovec, mmsghdr, msghdr, off_t};
 
+use crate::abi::ancillary::Writer;
 use crate::abi::pointers::{slice, slice_mut};
 
 #[inline]
@@ -19,6 +21,40 @@ pub(crate) fn plain(parts: *const iovec, count: usize) -> msghdr {
         msg_controllen: 0,
         msg_flags: 0,
     }
+}
+
+#[inline]
+pub(crate) fn to_flags(flags: c_int) -> Flags {
+    Flags {
+        dont_wait: flags & libc::MSG_DONTWAIT != 0,
+        peek: flags & libc::MSG_PEEK != 0,
+        wait_all: flags & libc::MSG_WAITALL != 0,
+        more: flags & libc::MSG_MORE != 0,
+        ends_record: flags & libc::MSG_EOR != 0,
+    }
+}
+
+/// Fails as `sendmsg` and `recvmsg` do for too many parts. `readv` and `writev` give `EINVAL`.
+pub(crate) fn check_part_count(message: &msghdr) -> Result<(), Errno> {
+    (message.msg_iovlen <= libc::UIO_MAXIOV as usize).then_some(()).ok_or(Errno::MSGSIZE)
+}
+
+#[inline]
+pub(crate) fn clear_metadata(message: &mut msghdr) {
+    (message.msg_controllen, message.msg_flags) = (0, 0);
+    if !message.msg_name.is_null() {
+        message.msg_namelen = 0;
+    }
+}
+
+/// Has `describe` fill the control buffer, and sets the message's flags to say whether all fitted.
+#[inline]
+pub(crate) unsafe fn write_control(message: &mut msghdr, describe: impl FnOnce(&mut Writer)) {
+    let room = slice_mut(message.msg_control.cast(), message.msg_controllen).unwrap_or_default();
+    let mut control = Writer::new(room);
+    describe(&mut control);
+    message.msg_controllen = control.used;
+    message.msg_flags = if control.is_truncated { libc::MSG_CTRUNC } else { 0 };
 }
 
 /// The message flags for `preadv2` or `pwritev2` on a socket.

@@ -3,12 +3,14 @@
 
 use std::ffi::c_int;
 
-use fastsock_session::shared::Opt;
+use fastsock_session::shared::{Opt, OptionValues};
 use fastsock_session::{Congestion, Errno};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The size of the longest value: both `TCP_CA_NAME_MAX` and the size of a `timeval`.
-const LONGEST: usize = 16;
+/// The size of the longest value, which is that of `SO_MEMINFO`.
+const LONGEST: usize = 36;
+/// Linux's `TCP_CA_NAME_MAX`.
+const NAME_LEN: usize = 16;
 
 pub(crate) struct Value {
     bytes: [u8; LONGEST],
@@ -27,21 +29,28 @@ impl Value {
     }
 }
 
-pub(crate) fn encode(option: Opt, value: i32) -> Value {
+pub(crate) fn encode(options: &OptionValues, option: Opt) -> Value {
+    let value = options.get(option);
     match option {
-        Opt::Linger => Value::of(&[c_int::from(value >= 0), value.max(0)]),
+        Opt::Linger => Value::of(&[c_int::from(value >= 0), options.get(Opt::LastLinger)]),
+        Opt::MaxPacingRate => Value::of(&options.max_pacing_rate()),
+        // An `ip_mreqn`, and a `so_timestamping`.
+        Opt::MulticastSource => Value::of(&[0, value, options.get(Opt::MulticastInterface)]),
+        Opt::Timestamping => Value::of(&[value, 0]),
         Opt::ReceiveTimeout | Opt::SendTimeout => {
             Value::of(&[value / 1000, value % 1000 * 1000].map(i64::from))
         }
-        Opt::Congestion => Value { len: LONGEST, ..Value::of(Congestion::numbered(value).name()) },
+        Opt::Congestion => Value { len: NAME_LEN, ..Value::of(Congestion::numbered(value).name()) },
         _ => Value::of(&value),
     }
 }
 
+/// The value at the start of `bytes`, which must be long enough.
+pub(crate) fn front<T: FromBytes>(bytes: &[u8]) -> Result<T, Errno> {
+    T::read_from_prefix(bytes).map(|(value, _)| value).map_err(|_| Errno::INVAL)
+}
+
 pub(crate) fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
-    fn front<T: FromBytes>(bytes: &[u8]) -> Result<T, Errno> {
-        T::read_from_prefix(bytes).map(|(value, _)| value).map_err(|_| Errno::INVAL)
-    }
     match option {
         Opt::Linger => match front::<[c_int; 2]>(bytes)? {
             [0, _] => Ok(-1),
@@ -58,7 +67,17 @@ pub(crate) fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
                 Ok(milliseconds.try_into().unwrap_or(i32::MAX))
             }
         },
-        Opt::Congestion if bytes.is_empty() => Err(Errno::INVAL),
+        Opt::Congestion
+        | Opt::Ttl
+        | Opt::MulticastTtl
+        | Opt::MulticastLoop
+        | Opt::MulticastAll
+        | Opt::FreeBind
+        | Opt::Transparent
+            if bytes.is_empty() =>
+        {
+            Err(Errno::INVAL)
+        }
         Opt::Congestion => {
             let name = bytes.split(|&byte| byte == 0).next();
             let known = Congestion::ALL.into_iter().find(|it| Some(it.name().as_bytes()) == name);
@@ -68,7 +87,6 @@ pub(crate) fn decode(option: Opt, bytes: &[u8]) -> Result<i32, Errno> {
         _ if option.level_and_name().0 == libc::IPPROTO_IP && bytes.len() < size_of::<c_int>() => {
             Ok(bytes.first().map_or(0, |&byte| byte.into()))
         }
-        Opt::Tos => front::<c_int>(bytes).map(|value| value & 0xff),
         _ => front(bytes),
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use fastsock_session::client::Socket;
 use fastsock_session::{Errno, Protocol};
 
+use crate::abi::ancillary::split_time;
 use crate::abi::pointers::borrow_mut;
 use crate::abi::raw_syscall::system_call;
 use crate::abi::real;
@@ -14,6 +15,8 @@ use crate::interfaces::ioctl as netdevice;
 use crate::kernel::fallback;
 
 const AT_MARK: c_ulong = 0x8905;
+const TIMESTAMP: c_ulong = 0x8906;
+const TIMESTAMP_NS: c_ulong = 0x8907;
 const UNSENT: c_ulong = 0x894b;
 /// The requests of netdevice(7), which any socket answers.
 const INTERFACE_REQUESTS: std::ops::RangeInclusive<c_ulong> = 0x890b..=0x8bff;
@@ -46,8 +49,16 @@ unsafe fn on_descriptor(fd: c_int, request: c_ulong, argument: *mut c_void) -> c
             }
             libc::FIONREAD => *number()? = readable(socket),
             libc::TIOCOUTQ => *number()? = unacknowledged(socket)?.0,
+            AT_MARK | UNSENT if socket.protocol() == Protocol::Udp => {
+                return Err(Errno::NOTTY.into());
+            }
             UNSENT => *number()? = unacknowledged(socket)?.1,
             AT_MARK => *number()? = 0,
+            stamp @ (TIMESTAMP | TIMESTAMP_NS) => {
+                let time =
+                    split_time(socket.last_arrival()?, if stamp == TIMESTAMP { 1000 } else { 1 });
+                *borrow_mut(argument.cast())? = time;
+            }
             other if INTERFACE_REQUESTS.contains(&other) => {
                 let kernel_socket = fallback::new_kernel_socket(socket)?;
                 let arguments =

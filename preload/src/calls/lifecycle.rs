@@ -6,17 +6,18 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use fastsock_session::client::{CallError, Socket};
 use fastsock_session::shared::Opt;
-use fastsock_session::{Errno, Protocol};
+use fastsock_session::{Errno, Interface, Protocol};
 use libc::{SOCK_CLOEXEC, SOCK_NONBLOCK, sockaddr, socklen_t};
 
-use crate::abi::address::{self, RawAddress};
-use crate::abi::errno::fail;
+use crate::abi::address::{self, RawAddress, with_socket_scope};
+use crate::abi::errno::{errno, fail};
 use crate::abi::raw_syscall::system_call;
 use crate::entry::{EarlyExit, call, on_socket, on_socket_cancellable};
 use crate::fd::placeholder::Placeholder;
 use crate::fd::table::note_kernel_descriptor;
 use crate::interfaces::netlink::real;
-use crate::kernel::{early_server, fallback, half};
+use crate::kernel::fallback::{self, Placement};
+use crate::kernel::{early_server, half, notices};
 use crate::vfork::is_vfork_child;
 use crate::wait::poll;
 use crate::{attach, settings, tls};
@@ -72,19 +73,49 @@ pub(super) unsafe extern "C-unwind" fn bind(
         let has_port = || len >= 4 && address.cast::<u16>().add(1).read_unaligned() != 0;
         if outcome == 0 && has_port() {
             early_server::adopt(fd, None);
+            notices::after_serving(fd, false);
         }
         outcome
     };
     on_socket(fd, in_kernel, |socket| {
-        let local = RawAddress::new(address, len)?.to_local(socket)?;
-        match fallback::reason_for_address(socket, local.ip()) {
-            Some(reason) => return Err(fallback::move_to_kernel(socket, reason)),
-            None if local.ip().is_unspecified() && fallback::is_allowed() => {
-                half::bind_both(socket, local)?
+        let given = RawAddress::new(address, len)?;
+        let local = given.to_local(socket)?;
+        let bind = || match fallback::placement(socket, local.ip()) {
+            Placement::Stack => socket.bind(local).map(|()| half::drop_half(socket)),
+            Placement::Both => half::bind_both(socket, local),
+            Placement::Kernel(reason) => {
+                let arguments =
+                    |to: BorrowedFd| [to.as_raw_fd() as usize, address as usize, len as usize];
+                fallback::move_if(socket, reason, |to| {
+                    system_call(libc::SYS_bind, arguments(to)).map(drop)
+                })?;
+                if local.port() != 0 {
+                    notices::after_serving(fd, false);
+                }
+                Ok(())
             }
-            None => socket.bind(local)?,
-        }
+        };
+        within_scope(socket, given.scope(), bind)?;
         Ok(0)
+    })
+}
+
+/// As on Linux, a scope id binds the socket to its interface, unless `call` fails at once.
+fn within_scope<E: From<Errno>>(
+    socket: &Socket,
+    scope: Interface,
+    call: impl FnOnce() -> Result<(), E>,
+) -> Result<(), E> {
+    let before = socket.options().bound_interface();
+    if scope.is_any() || scope == before {
+        return call();
+    }
+    before.is_any().then_some(()).ok_or(Errno::INVAL)?;
+    socket.options().set(Opt::BoundInterface, scope.0 as i32)?;
+    call().inspect_err(|_| {
+        if !socket.has_peer() {
+            let _ = socket.options().set(Opt::BoundInterface, 0);
+        }
     })
 }
 
@@ -94,12 +125,20 @@ pub(super) unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_in
         let outcome = real::listen(fd, backlog);
         if outcome == 0 {
             early_server::adopt(fd, Some(backlog));
+            notices::after_serving(fd, true);
         }
         outcome
     };
     on_socket(fd, in_kernel, |socket| {
-        if fallback::is_allowed() && !socket.is_bound() && socket.protocol() == Protocol::Tcp {
-            half::bind_both(socket, socket.wildcard())?;
+        if fallback::is_allowed()
+            && !socket.is_bound()
+            && !socket.is_named()
+            && socket.protocol() == Protocol::Tcp
+        {
+            match fallback::placement(socket, socket.wildcard().ip()) {
+                Placement::Kernel(reason) => return Err(fallback::move_to_kernel(socket, reason)),
+                _ => half::take_port_on_both(socket)?,
+            }
         }
         tls::before_listen(socket)?;
         socket.listen(backlog)?;
@@ -114,14 +153,26 @@ pub(super) unsafe extern "C-unwind" fn connect(
     address: *const sockaddr,
     len: socklen_t,
 ) -> c_int {
-    let in_kernel = || real::connect(fd, address, len);
-    on_socket_cancellable(fd, in_kernel, |socket| {
-        let given = RawAddress::new(address, len)?;
-        if given.is_unspecified_family() {
-            socket.disconnect()?;
-            return Ok(0);
+    let in_kernel = || {
+        let outcome = real::connect(fd, address, len);
+        if (outcome == 0 || errno() == libc::EINPROGRESS)
+            && let Some(remote) = RawAddress::new(address, len).ok().and_then(|it| it.to_ip())
+        {
+            notices::after_connecting(fd, remote);
         }
-        let remote = given.to_destination(socket)?;
+        outcome
+    };
+    on_socket_cancellable(fd, in_kernel, |socket| {
+        connect_socket(socket, RawAddress::new(address, len)?).map(|()| 0)
+    })
+}
+
+pub(super) fn connect_socket(socket: &Socket, given: RawAddress) -> Result<(), EarlyExit> {
+    if given.is_unspecified_family() {
+        return Ok(socket.disconnect()?);
+    }
+    let remote = given.to_destination(socket)?;
+    within_scope(socket, given.scope(), || {
         if let Some(reason) = fallback::reason_for_destination(socket, remote) {
             return Err(fallback::move_to_kernel(socket, reason));
         }
@@ -129,8 +180,7 @@ pub(super) unsafe extern "C-unwind" fn connect(
             half::drop_half(socket);
         }
         tls::before_connect(socket)?;
-        socket.connect(remote)?;
-        Ok(0)
+        Ok(socket.connect(remote)?)
     })
 }
 
@@ -203,7 +253,12 @@ impl AcceptCall {
         let (socket, placeholder) = listener.accept(dont_wait, reserve)?;
         tls::after_accept(|| !listener.is_tls())?;
         if !self.peer.is_null() {
-            address::write(&socket, socket.accepted_from(), self.peer, self.len)?;
+            address::write(
+                &socket,
+                with_socket_scope(&socket, socket.accepted_from()),
+                self.peer,
+                self.len,
+            )?;
         }
         Ok(install(placeholder, socket, self.flags))
     }
@@ -246,7 +301,7 @@ pub(super) unsafe extern "C-unwind" fn getsockname(
 ) -> c_int {
     let in_kernel = || real::getsockname(fd, to, len);
     on_socket(fd, in_kernel, |socket| {
-        address::write(socket, socket.local_address()?, to, len)?;
+        address::write(socket, with_socket_scope(socket, socket.local_address()?), to, len)?;
         Ok(0)
     })
 }
@@ -259,7 +314,7 @@ pub(super) unsafe extern "C-unwind" fn getpeername(
 ) -> c_int {
     let in_kernel = || real::getpeername(fd, to, len);
     on_socket(fd, in_kernel, |socket| {
-        address::write(socket, socket.remote_address()?, to, len)?;
+        address::write(socket, with_socket_scope(socket, socket.remote_address()?), to, len)?;
         Ok(0)
     })
 }

@@ -2,6 +2,7 @@
 //! dispatches accordingly.
 
 mod close;
+mod datagrams;
 mod dup;
 mod epoll;
 mod exec;

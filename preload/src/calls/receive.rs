@@ -1,37 +1,24 @@
 //! The calls that receive into memory. Each is converted to a `msghdr`.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::os::fd::AsRawFd;
 use std::time::Instant;
 
-use fastsock_session::client::{CallError, Flags, Socket};
-use fastsock_session::shared::Opt;
+use fastsock_session::client::{CallError, Socket};
 use fastsock_session::{Errno, Protocol};
 use libc::{MSG_DONTWAIT, MSG_TRUNC, iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
 
-use super::aliases;
 use super::poll::duration;
-use crate::abi::address::{self, RawAddress};
-use crate::abi::ancillary;
+use super::{aliases, datagrams};
 use crate::abi::errno::with_errno_saved;
 use crate::abi::iovec::{Discard, IoVecs, MAX_TRANSFER, single};
-use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
-use crate::abi::pointers::{borrow_mut, slice, slice_mut};
-use crate::abi::raw_syscall::system_call;
+use crate::abi::msghdr::{
+    batch, check_part_count, clear_metadata, control_of, each_message, plain, to_flags,
+    vector_flags, write_control,
+};
+use crate::abi::pointers::{borrow_mut, slice};
 use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::handover;
 use crate::interfaces::netlink::real;
-use crate::kernel::half::from_either;
-use crate::kernel::own_address;
-use crate::wait::poll;
-
-fn to_flags(flags: c_int) -> Flags {
-    Flags {
-        dont_wait: flags & MSG_DONTWAIT != 0,
-        peek: flags & libc::MSG_PEEK != 0,
-        wait_all: flags & libc::MSG_WAITALL != 0,
-    }
-}
 
 #[inline]
 unsafe fn receive_message(
@@ -40,52 +27,16 @@ unsafe fn receive_message(
     message: &mut msghdr,
     flags: c_int,
 ) -> Result<isize, EarlyExit> {
+    check_part_count(message)?;
     if flags & libc::MSG_ERRQUEUE != 0 {
-        return Err(Errno::AGAIN.into());
+        return Ok(datagrams::receive_error(socket, message, flags)? as isize);
     }
     let received = match (socket.protocol(), socket.kernel_half().is_set()) {
         (Protocol::Tcp, _) => receive_stream(socket, message, flags),
-        (Protocol::Udp, false) => receive_datagram(socket, message, flags),
-        (Protocol::Udp, true) => receive_from_either(fd, socket, message, flags),
+        (Protocol::Udp, false) => datagrams::receive(socket, message, flags),
+        (Protocol::Udp, true) => datagrams::receive_from_either(fd, socket, message, flags),
     };
     Ok(received? as isize)
-}
-
-const READ_SHUT: u32 = libc::EPOLLRDHUP as u32;
-
-/// Receives on a UDP socket that has a kernel half, from whichever half has a datagram.
-unsafe fn receive_from_either(
-    fd: c_int,
-    socket: &Socket,
-    message: *mut msghdr,
-    flags: c_int,
-) -> Result<usize, CallError> {
-    let may_wait = flags & MSG_DONTWAIT == 0 && !socket.is_nonblocking();
-    let room = (*message).msg_namelen;
-    let note_sender = |is_on_stack| {
-        let name = RawAddress::new((*message).msg_name.cast(), room.min((*message).msg_namelen));
-        if let Ok(sender) = name.and_then(|name| name.to_destination(socket)) {
-            own_address::note_sender(socket, sender, is_on_stack);
-        }
-    };
-    let in_kernel = || {
-        let half = socket.kernel_half().get().ok_or(Errno::AGAIN)?;
-        let arguments =
-            [half.as_raw_fd() as usize, message as usize, (flags | MSG_DONTWAIT) as usize];
-        let len = system_call(libc::SYS_recvmsg, arguments)?;
-        socket.attachment().count_kernel_half_use();
-        note_sender(false);
-        Ok(len)
-    };
-    let on_stack = || {
-        receive_datagram(socket, &mut *message, flags | MSG_DONTWAIT).inspect(|_| note_sender(true))
-    };
-    poll::retry_blocking(fd, libc::POLLIN, may_wait, Opt::ReceiveTimeout, || {
-        match from_either(on_stack, in_kernel) {
-            Err(CallError::AGAIN) if may_wait && socket.readiness(READ_SHUT) != 0 => Ok(0),
-            received => received,
-        }
-    })
 }
 
 #[inline]
@@ -107,42 +58,13 @@ unsafe fn receive_stream(
         // Linux's error when no urgent data is waiting. The stack never has any.
         _ => Err(Errno::INVAL.into()),
     }?;
+    let room = message.msg_controllen;
     clear_metadata(message);
+    if room > 0 {
+        message.msg_controllen = room;
+        write_control(message, |control| control.describe_stream(socket, count));
+    }
     Ok(count)
-}
-
-fn clear_metadata(message: &mut msghdr) {
-    (message.msg_controllen, message.msg_flags) = (0, 0);
-    if !message.msg_name.is_null() {
-        message.msg_namelen = 0;
-    }
-}
-
-unsafe fn receive_datagram(
-    socket: &Socket,
-    message: &mut msghdr,
-    flags: c_int,
-) -> Result<usize, CallError> {
-    let parts = &mut IoVecs::new(message.msg_iov, message.msg_iovlen)?;
-    let Some(datagram) = socket.receive_datagram(parts, to_flags(flags))? else {
-        clear_metadata(message);
-        return Ok(0);
-    };
-    if !message.msg_name.is_null() {
-        address::write(
-            socket,
-            datagram.info.remote,
-            message.msg_name.cast(),
-            &mut message.msg_namelen,
-        )?;
-    }
-    let room = slice_mut(message.msg_control.cast(), message.msg_controllen).unwrap_or_default();
-    let mut control = ancillary::Writer::new(room);
-    control.describe(socket, &datagram.info);
-    message.msg_controllen = control.used;
-    message.msg_flags = if control.is_truncated { libc::MSG_CTRUNC } else { 0 }
-        | if datagram.copied < datagram.len { MSG_TRUNC } else { 0 };
-    Ok(if flags & MSG_TRUNC == 0 { datagram.copied } else { datagram.len })
 }
 
 /// Receives for `read` and `readv`. Unlike `recv`, they return at once if the buffer is empty, and
@@ -276,7 +198,9 @@ pub(super) unsafe extern "C-unwind" fn recvmmsg(
             // recvmmsg(2): the timeout is checked only between datagrams.
             Some((began, limit)) if began.elapsed() >= limit => Err(Errno::AGAIN.into()),
             // Leave the socket's error pending for the next call.
-            _ if socket.readiness(0) & libc::EPOLLERR as u32 != 0 => Err(Errno::AGAIN.into()),
+            _ if flags & libc::MSG_ERRQUEUE == 0 && socket.has_pending_error() => {
+                Err(Errno::AGAIN.into())
+            }
             _ => receive_message(fd, socket, message, flags | later),
         })?;
         if let Some((began, limit)) = limit {

@@ -1,26 +1,25 @@
 //! The calls that send from memory. Each is converted to a `msghdr`.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::os::fd::AsRawFd;
 use std::ptr;
 
-use fastsock_session::client::{CallError, Flags, Socket};
+use fastsock_session::client::{CallError, Socket};
 use fastsock_session::{Errno, Protocol};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 
-use super::aliases;
+use super::{aliases, datagrams, lifecycle};
 use crate::abi::address::RawAddress;
 use crate::abi::ancillary;
 use crate::abi::errno::{errno, fail, with_errno_saved};
 use crate::abi::iovec::{IoVecs, single};
-use crate::abi::msghdr::{batch, control_of, each_message, plain, vector_flags};
-use crate::abi::pointers::{borrow, slice};
-use crate::abi::raw_syscall::system_call;
+use crate::abi::msghdr::{
+    batch, check_part_count, control_of, each_message, plain, to_flags, vector_flags,
+};
+use crate::abi::pointers::borrow;
 use crate::entry::{EarlyExit, on_socket_cancellable};
 use crate::fd::table;
 use crate::handover;
 use crate::interfaces::netlink::real;
-use crate::kernel::{fallback, half};
 
 /// Raises `SIGPIPE` if the outcome is `EPIPE`, unless `flags` has `MSG_NOSIGNAL`.
 pub(super) fn raise_if_broken<T>(
@@ -35,60 +34,27 @@ pub(super) fn raise_if_broken<T>(
 
 #[inline]
 unsafe fn transmit(socket: &Socket, message: &msghdr, flags: c_int) -> Result<isize, EarlyExit> {
-    if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
+    if flags & libc::MSG_OOB != 0 {
         return Err(Errno::OPNOTSUPP.into());
     }
     let parts = &mut IoVecs::new(message.msg_iov, message.msg_iovlen)?;
-    let how = Flags { dont_wait: flags & libc::MSG_DONTWAIT != 0, ..Flags::default() };
     let sent = match socket.protocol() {
-        Protocol::Tcp => raise_if_broken(socket.send(parts, how), flags),
-        Protocol::Udp => transmit_datagram(socket, message, flags, parts, how),
-    };
-    Ok(sent? as isize)
-}
-
-unsafe fn transmit_datagram(
-    socket: &Socket,
-    message: &msghdr,
-    flags: c_int,
-    parts: &mut IoVecs,
-    how: Flags,
-) -> Result<usize, CallError> {
-    let remote = if message.msg_name.is_null() {
-        socket.remote_address().map_err(|_| Errno::DESTADDRREQ)?
-    } else {
-        RawAddress::new(message.msg_name.cast(), message.msg_namelen)?.to_destination(socket)?
-    };
-    if !message.msg_name.is_null() && fallback::reason_for_destination(socket, remote).is_some() {
-        half::ensure_half(socket)?;
-        socket.attachment().count_kernel_half_use();
-        let may_wait = !how.dont_wait && !socket.is_nonblocking();
-        let (half, timeout) = (socket.kernel_half(), fastsock_session::shared::Opt::SendTimeout);
-        return crate::wait::poll::retry_blocking(
-            half.number(),
-            libc::POLLOUT,
-            may_wait,
-            timeout,
-            || {
-                // A lease must not be held while waiting.
-                let half = half.get().ok_or(Errno::NETUNREACH)?;
-                let arguments = [
-                    half.as_raw_fd() as usize,
-                    ptr::from_ref(message) as usize,
-                    (flags | libc::MSG_DONTWAIT) as usize,
-                ];
-                Ok(system_call(libc::SYS_sendmsg, arguments)?)
-            },
-        );
+        Protocol::Tcp => {
+            if flags & libc::MSG_FASTOPEN != 0 {
+                // This is what Linux does for a server that has given it no Fast Open cookie.
+                lifecycle::connect_socket(
+                    socket,
+                    RawAddress::new(message.msg_name.cast(), message.msg_namelen)?,
+                )?;
+            }
+            raise_if_broken(socket.send(parts, to_flags(flags)), flags)
+        }
+        Protocol::Udp => datagrams::send(socket, message, flags, parts),
+    }?;
+    if flags & libc::MSG_ZEROCOPY != 0 && sent > 0 {
+        socket.complete_zerocopy();
     }
-    // `MSG_MORE` would merge several sends into one datagram, which the stack does not support.
-    if flags & libc::MSG_MORE != 0 {
-        return Err(Errno::OPNOTSUPP.into());
-    }
-    let mut info = socket.datagram_to(remote);
-    let control = slice(message.msg_control.cast(), message.msg_controllen)?;
-    ancillary::apply(socket, control, &mut info)?;
-    socket.send_datagram(parts, &info, how)
+    Ok(sent as isize)
 }
 
 #[unsafe(no_mangle)]
@@ -177,9 +143,7 @@ unsafe fn transmit_message(
     message: &msghdr,
     flags: c_int,
 ) -> Result<isize, EarlyExit> {
-    if message.msg_iovlen > libc::UIO_MAXIOV as usize {
-        return Err(Errno::MSGSIZE.into());
-    }
+    check_part_count(message)?;
     let msg_name = if message.msg_namelen == 0 { ptr::null_mut() } else { message.msg_name };
     transmit(socket, &msghdr { msg_name, ..*message }, flags)
 }

@@ -8,7 +8,7 @@ use fastsock_session::shared::{Opt, Sink, Source, Span};
 use fastsock_session::{Errno, Protocol};
 use libc::off_t;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{FileType, OFlags, SeekFrom};
 
 use super::aliases;
 use super::send::raise_if_broken;
@@ -57,9 +57,26 @@ impl File {
         }
     }
 
-    fn send_on(mut self, socket: &Socket) -> Result<isize, EarlyExit> {
-        let sent = raise_if_broken(socket.send(&mut self, Flags::default()), 0);
+    fn send_on(mut self, socket: &Socket, flags: Flags) -> Result<isize, EarlyExit> {
+        let sent = raise_if_broken(socket.send(&mut self, flags), 0);
         self.outcome(sent)
+    }
+
+    /// Sends as one datagram what a pipe would hold, as Linux does. The offset moves only on success.
+    unsafe fn send_as_datagram(self, socket: &Socket) -> Result<isize, EarlyExit> {
+        let (file, mut bytes) = (borrow_fd(self.fd), vec![0; self.remaining.min(1 << 16)]);
+        let start =
+            self.offset.as_ref().map_or_else(|| rustix::fs::tell(file), |&at| Ok(at as u64))?;
+        let count = rustix::io::pread(file, &mut bytes, start)?;
+        if count > 0 {
+            let first = || Ok(socket.datagram_to(socket.default_destination()?));
+            socket.send_corked(&bytes[..count], first, Flags::default())?;
+        }
+        match self.offset.as_mut() {
+            Some(offset) => *offset += count as off_t,
+            None => drop(rustix::fs::seek(file, SeekFrom::Start(start + count as u64))?),
+        }
+        Ok(count as isize)
     }
 }
 
@@ -103,10 +120,11 @@ pub(super) unsafe extern "C-unwind" fn sendfile(
         // `pread` refuses those by itself.
         let may_block =
             offset.is_null() && matches!(file_type(from)?, FileType::Fifo | FileType::Socket);
-        if may_block || socket.protocol() == Protocol::Udp {
-            return Err(Errno::INVAL.into());
+        match socket.protocol() {
+            _ if may_block => Err(Errno::INVAL.into()),
+            Protocol::Tcp => File::new(from, offset, len).send_on(socket, Flags::default()),
+            Protocol::Udp => File::new(from, offset, len).send_as_datagram(socket),
         }
-        File::new(from, offset, len).send_on(socket)
     })
 }
 
@@ -181,8 +199,10 @@ pub(super) unsafe extern "C-unwind" fn splice(
     if table::is_socket(to) {
         return on_socket_cancellable(to, in_kernel, |socket| {
             let pipe = Pipe::beside(socket, from, [from_offset, to_offset], flags)?;
-            File::new(from, ptr::null_mut(), len.min(pipe.await_ready(PollFlags::IN)?))
-                .send_on(socket)
+            File::new(from, ptr::null_mut(), len.min(pipe.await_ready(PollFlags::IN)?)).send_on(
+                socket,
+                Flags { more: flags & libc::SPLICE_F_MORE != 0, ..Flags::default() },
+            )
         });
     }
     on_socket_cancellable(from, in_kernel, |socket| {

@@ -125,6 +125,10 @@ pub(super) fn copy_options(from: BorrowedFd, to: &Handle) -> Result<(), Errno> {
             let _ = to.options().set(option, if is_buffer { value / 2 } else { value });
         }
     }
+    // Only the low half of this rate has been read.
+    if to.options().chosen_value(Opt::MaxPacingRate).is_some() {
+        to.options().set(Opt::MaxPacingRateHigh, 0)?;
+    }
     Ok(())
 }
 

@@ -3,11 +3,12 @@
 
 use std::ffi::c_int;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::client::{CallError, Handle};
+use fastsock_session::shared::Opt;
 use fastsock_session::{Errno, Protocol};
 
 use crate::abi::address::Encoded;
@@ -19,23 +20,48 @@ use crate::settings;
 /// How many ports to try before giving up on one that is free on both sides.
 const PORT_ATTEMPTS: usize = 16;
 
-/// Binds to a wildcard on the stack and, where it can, in the kernel too.
-pub(crate) fn bind_both(socket: &Handle, wildcard: SocketAddr) -> Result<(), Errno> {
-    if wildcard.port() == 0 {
+/// Binds on the stack and, where it can, in the kernel too. `local` is the wildcard, a group, or an
+/// address that neither side has yet.
+pub(crate) fn bind_both(socket: &Handle, local: SocketAddr) -> Result<(), Errno> {
+    if local.port() == 0 && socket.options().is_on(Opt::BindWithoutPort) {
+        return socket.bind(local);
+    }
+    if local.port() == 0 && !socket.kernel_half().is_set() {
         for _ in 0..PORT_ATTEMPTS {
-            let Ok((half, port)) = bound_kernel_socket(socket, wildcard) else { break };
-            match socket.bind(SocketAddr::new(wildcard.ip(), port)) {
+            let Ok((half, port)) = bound_kernel_socket(socket, local) else { break };
+            match socket.bind(SocketAddr::new(local.ip(), port)) {
                 Err(Errno::ADDRINUSE) => {}
                 bound => return bound.and_then(|()| add_half(socket, half)),
             }
         }
-        return socket.bind(wildcard);
+        return socket.bind(local);
     }
-    socket.bind(wildcard)?;
-    if let Err(error) =
-        bound_kernel_socket(socket, wildcard).and_then(|(half, _)| add_half(socket, half))
-    {
-        warn_stack_only(wildcard.port(), error);
+    socket.bind(local)?;
+    bind_half(socket)
+}
+
+/// Gives an unbound socket an ephemeral port, which is the same on both sides if it can be.
+pub(crate) fn take_port_on_both(socket: &Handle) -> Result<(), Errno> {
+    match socket.options().is_on(Opt::BindWithoutPort) {
+        true => socket.ensure_bound().and_then(|()| bind_half(socket)),
+        false => bind_both(socket, socket.wildcard()),
+    }
+}
+
+/// Binds a kernel half to the address that the socket has on the stack. A multicast join may have made
+/// that half already.
+fn bind_half(socket: &Handle) -> Result<(), Errno> {
+    let local = socket.local_address()?;
+    let bound = match socket.kernel_half().get() {
+        Some(half) => bind_in_kernel(socket, half.as_fd(), local),
+        None => bound_kernel_socket(socket, local).and_then(|(half, _)| add_half(socket, half)),
+    };
+    if let Err(error) = bound {
+        drop_half(socket);
+        // The kernel need not know the broadcast addresses of the stack's subnets.
+        if error != Errno::ADDRNOTAVAIL {
+            warn_stack_only(local.port(), error);
+        }
     }
     Ok(())
 }
@@ -52,13 +78,24 @@ pub(crate) fn listen_on_half(socket: &Handle, backlog: c_int) {
 /// the kernel reaches.
 pub(crate) fn ensure_half(socket: &Handle) -> Result<(), Errno> {
     if !socket.is_bound() {
-        bind_both(socket, socket.wildcard())?;
+        take_port_on_both(socket)?;
     }
     if !socket.kernel_half().is_set() {
         let same_port = bound_kernel_socket(socket, socket.local_address()?);
         add_half(socket, same_port.or_else(|_| bound_kernel_socket(socket, socket.wildcard()))?.0)?;
     }
     Ok(())
+}
+
+/// Gives a UDP socket a kernel half to hold a multicast membership. The half of an undecided socket stays
+/// unbound.
+pub(crate) fn ensure_half_to_join(socket: &Handle) -> Result<(), Errno> {
+    match socket.kernel_half().is_set() {
+        true => Ok(()),
+        false if socket.is_named() || socket.has_peer() => Err(Errno::NODEV),
+        false if socket.is_bound() => ensure_half(socket),
+        false => add_half(socket, kernel_socket_like(socket)?),
+    }
 }
 
 pub(crate) fn drop_half(socket: &Handle) {
@@ -93,18 +130,23 @@ fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {
 }
 
 fn bound_kernel_socket(socket: &Handle, local: SocketAddr) -> Result<(OwnedFd, u16), Errno> {
-    let (kernel_socket, address) =
-        (kernel_socket_like(socket)?, Encoded::new(local, socket.is_ipv6()));
+    let kernel_socket = kernel_socket_like(socket)?;
+    bind_in_kernel(socket, kernel_socket.as_fd(), local)?;
+    let port = SocketAddr::try_from(rustix::net::getsockname(&kernel_socket)?)?.port();
+    Ok((kernel_socket, port))
+}
+
+fn bind_in_kernel(socket: &Handle, half: BorrowedFd, local: SocketAddr) -> Result<(), Errno> {
+    let address = Encoded::new(local, socket.is_ipv6());
     let bytes = address.bytes();
     // SAFETY: the kernel reads only `bytes`.
     unsafe {
         system_call(
             libc::SYS_bind,
-            [kernel_socket.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()],
+            [half.as_raw_fd() as usize, bytes.as_ptr() as usize, bytes.len()],
         )
-    }?;
-    let port = SocketAddr::try_from(rustix::net::getsockname(&kernel_socket)?)?.port();
-    Ok((kernel_socket, port))
+    }
+    .map(drop)
 }
 
 fn warn_stack_only(port: u16, error: Errno) {

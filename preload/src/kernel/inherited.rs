@@ -112,6 +112,9 @@ impl Server {
             Err(Refusal::Because(
                 "its replies cannot go to both the kernel's loopback and the stack's",
             ))
+        } else if number(borrow_fd(self.fd), libc::SO_BINDTOIFINDEX).is_some_and(|index| index != 0)
+        {
+            Err(Refusal::Because("it is bound to one of the kernel's interfaces"))
         } else if has_go_runtime() {
             Err(Refusal::Because("Go programs make their own system calls"))
         } else {

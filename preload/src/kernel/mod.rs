@@ -4,4 +4,5 @@ pub(crate) mod early_server;
 pub(crate) mod fallback;
 pub(crate) mod half;
 pub(crate) mod inherited;
+pub(crate) mod notices;
 pub(crate) mod own_address;

@@ -17,6 +17,7 @@ use fastsock_session::{Errno, seccomp};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::time::ClockId;
 
+const DISCARD: u16 = 9;
 const BUCKETS: usize = 4096;
 /// The bits of a cached answer that hold the millisecond in which it was obtained. Bit 0 is set for
 /// a local address, and the high bits come from the address's hash.
@@ -49,9 +50,28 @@ fn find(table: &[AtomicU64; BUCKETS], key: impl Hash) -> (&AtomicU64, u64) {
     (&table[hash as usize % BUCKETS], hash)
 }
 
-/// Whether `address` is one of the kernel's. The answer is cached for a millisecond, so that a
-/// stream of datagrams or connections costs little.
+/// Whether the unicast `address` is one of the kernel's.
 pub(crate) fn is_local(address: IpAddr) -> bool {
+    cached(address, || match address {
+        IpAddr::V4(address) => has_ipv4(address),
+        IpAddr::V6(address) => has_ipv6(address),
+    })
+}
+
+/// Whether the kernel has a route to a multicast or broadcast address. Connecting a UDP socket sends
+/// nothing.
+pub(crate) fn has_group_route(group: IpAddr) -> bool {
+    cached(group, || {
+        let probe =
+            probe(if group.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })?;
+        rustix::net::sockopt::set_socket_broadcast(&probe, true)?;
+        Ok(rustix::net::connect(&probe, &SocketAddr::from((group, DISCARD))).is_ok())
+    })
+}
+
+/// The answer about `address` is cached for a millisecond, so that a stream of datagrams or connections
+/// costs little.
+fn cached(address: IpAddr, ask: impl FnOnce() -> Result<bool, Errno>) -> bool {
     let now = rustix::time::clock_gettime(ClockId::Monotonic);
     let time = ((now.tv_sec * 1000 + now.tv_nsec / 1_000_000) as u64) << 1 & TIME;
     let (bucket, hash) = find(&ANSWERS, address);
@@ -61,13 +81,9 @@ pub(crate) fn is_local(address: IpAddr) -> bool {
     if last.is_some_and(|answer| answer & TIME == time) || seccomp::has_filter() {
         return was_local == Some(true);
     }
-    let asked = match address {
-        IpAddr::V4(address) => has_ipv4(address),
-        IpAddr::V6(address) => has_ipv6(address),
-    };
     // The probe fails if no socket can be created, as at the limit of open files. The stack must
     // still work then.
-    let is_local = asked.unwrap_or(was_local == Some(true));
+    let is_local = ask().unwrap_or(was_local == Some(true));
     bucket.store(hash & TAG | time | u64::from(is_local), Relaxed);
     is_local
 }
@@ -81,7 +97,6 @@ fn has_ipv4(address: Ipv4Addr) -> Result<bool, Errno> {
 /// RFC 6724 §5, rule 1: the source for one of a host's own addresses is that address. Connecting
 /// a UDP socket sends nothing.
 fn has_ipv6(address: Ipv6Addr) -> Result<bool, Errno> {
-    const DISCARD: u16 = 9;
     let probe = probe(AddressFamily::INET6)?;
     Ok(rustix::net::connect(&probe, &SocketAddr::from((address, DISCARD))).is_ok()
         && SocketAddr::try_from(rustix::net::getsockname(&probe)?)?.ip() == address)

@@ -75,7 +75,8 @@ fn scan(entries: &mut [pollfd], style: Style) -> bool {
 fn kernel_part(entries: &[pollfd]) -> (Entries, SmallVec<[u32; 64]>) {
     let for_kernel = |entry: &pollfd| match table::peek(entry.fd) {
         Some(socket) => {
-            let (fd, events) = (socket.kernel_half().number(), entry.events & READABLE);
+            let (fd, events) =
+                (socket.kernel_half().number(), entry.events & (READABLE | libc::POLLPRI));
             (fd >= 0 && events != 0).then_some(pollfd { fd, events, revents: 0 })
         }
         None => (entry.fd >= 0).then_some(*entry),

@@ -24,9 +24,9 @@ use crate::hidden_fd::HiddenFd;
 use crate::lifeline::Lifeline;
 use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
 use crate::shared::{
-    KernelReason, LAYOUT_VERSION, MAX_LCORES, MAX_SLOTS, Owner, Segment, Slot, SlotId,
+    KernelReason, LAYOUT_VERSION, MAX_LCORES, MAX_SLOTS, Notice, Owner, Segment, Slot, SlotId,
 };
-use crate::{Errno, Protocol, seccomp};
+use crate::{Errno, Interface, Protocol, seccomp};
 
 /// The program that a session is being handed to.
 #[derive(Clone, Copy)]
@@ -45,8 +45,8 @@ pub struct Attachment {
     pub(super) control: ControlConnection,
     /// `None` if no daemon has run yet.
     pub(super) lifeline: Option<Lifeline>,
-    /// Counts the TCP sockets opened, so that they are spread over the lcores round-robin.
-    pub(super) next_lcore: AtomicU32,
+    /// Counts the sockets opened, by protocol, so that they are spread over the lcores round-robin.
+    pub(super) next_lcore: [AtomicU32; 2],
     /// Counts notifications, so that the lcore can serve them in order.
     notifications: AtomicU32,
     dead: AtomicBool,
@@ -161,7 +161,7 @@ impl Attachment {
             control: ControlConnection::default(),
             lifeline,
             // Programs that open one socket each should not all begin at the same lcore.
-            next_lcore: (reply.application as u32).into(),
+            next_lcore: [reply.application as u32; 2].map(AtomicU32::new),
             notifications: 0.into(),
             dead: false.into(),
             doorbell: HiddenFd::empty(),
@@ -207,6 +207,24 @@ impl Attachment {
 
     pub fn count_kernel_socket(&self, reason: KernelReason) {
         self.segment.kernel_sockets[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    /// Counts a notice. If it is the application's first of that kind, the daemon logs it and this
+    /// returns true.
+    pub fn note(&self, notice: Notice) -> bool {
+        let is_first = self.segment.notices.count(notice);
+        if is_first && seccomp::allows(&[libc::SYS_sendmsg]) {
+            let mut request = Request::new(RequestKind::Notice);
+            request.slot = notice.number();
+            let _ = self.control.tell(&request, &[]);
+        }
+        is_first
+    }
+
+    /// Whether the stack has this interface.
+    pub fn has_interface(&self, interface: Interface) -> bool {
+        interface == Interface::LOOPBACK
+            || interface.port().is_some_and(|port| u32::from(port) < self.attach_reply.port_count)
     }
 
     pub fn count_kernel_half_use(&self) {
@@ -299,14 +317,14 @@ impl Attachment {
         usize::from(self.attach_reply.lcores).clamp(1, MAX_LCORES)
     }
 
-    /// Allocates a slot for a new socket. UDP sockets all go on the first lcore, so that one lcore
-    /// can choose between those that share a port.
+    /// Allocates a slot for a new socket. TCP and UDP each take the lcores in turn, so that a server
+    /// that opens one of each for every worker spreads both.
     pub(super) fn claim_slot(&self, protocol: Protocol) -> Option<SlotId> {
         let (lcores, opened) = (self.lcores(), &self.segment.opened);
-        let number = if protocol == Protocol::Udp || lcores == 1 {
+        let number = if lcores == 1 {
             opened.claim_among(0, lcores)
         } else {
-            let lcore = self.next_lcore.fetch_add(1, Relaxed) as usize % lcores;
+            let lcore = self.next_lcore[protocol as usize].fetch_add(1, Relaxed) as usize % lcores;
             opened.claim_among(lcore, lcores).or_else(|| opened.claim())
         };
         number.map(SlotId::opened)

@@ -77,7 +77,7 @@ impl PendingFork {
         let switched = self.child.and_then(|Child { owner, holds, control }| {
             attachment.control.open(control)?;
             attachment.handles.become_process(owner, holds);
-            Ok(attachment.next_lcore.fetch_add(owner.0, Relaxed))
+            Ok(attachment.next_lcore.each_ref().map(|next| next.fetch_add(owner.0, Relaxed)))
         });
         if switched.is_err() {
             attachment.mark_dead();

@@ -3,13 +3,14 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use super::Handle;
-use crate::shared::{kind, status};
+use crate::shared::{Opt, kind, status};
 
 pub(super) const IN: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
 pub(super) const OUT: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM) as u32;
 const READ_HUP: u32 = libc::EPOLLRDHUP as u32;
 const HUP: u32 = libc::EPOLLHUP as u32;
 const ERR: u32 = libc::EPOLLERR as u32;
+const PRIORITY: u32 = libc::EPOLLPRI as u32;
 
 /// A summary of a session's state, for edge-triggered epoll. It changes whenever an event that the
 /// watcher asked for occurs.
@@ -49,6 +50,16 @@ impl Handle {
 
     #[inline]
     fn all_events(&self, wants_to_send: bool) -> u32 {
+        let events = self.stream_events(wants_to_send);
+        match self.has_queued_errors() {
+            true => events | ERR | when(self.options().is_on(Opt::SelectErrorQueue), PRIORITY),
+            false => events,
+        }
+    }
+
+    /// The events that do not depend on the error queue.
+    #[inline]
+    fn stream_events(&self, wants_to_send: bool) -> u32 {
         let (status, kind) = (self.status(), self.slot().own.kind.load(Acquire));
         let queued = self.receive_fifo().len();
         let error = when(self.slot().stack.error.load(Acquire) != 0, ERR);

@@ -96,6 +96,10 @@ impl Handle {
         let (old, socket) = (self.slot(), self.open_like(successor)?);
         socket.set_nonblocking(self.is_nonblocking());
         socket.bind(old.local.load())?;
+        if !self.is(kind::NAMED) {
+            socket.clear_kind(kind::NAMED);
+        }
+        self.copy_memberships(&socket)?;
         if self.is(kind::TLS) {
             secure(&socket)?;
         }

@@ -33,8 +33,10 @@ impl Handle {
         amount: Amount,
     ) -> Result<usize, Errno> {
         let (segment, fifo) = (&self.attachment().segment, self.send_fifo());
-        let room =
-            || segment.send_capacity(self.slot()).checked_sub(fifo.len()).filter(|&it| it > 0);
+        let room = || {
+            let room = segment.send_capacity(self.slot()).checked_sub(fifo.len());
+            room.filter(|&it| it > 0 && !segment.has_too_much_unsent(self.slot(), 1))
+        };
         let room = self.or_await_room(room).ok_or(Errno::AGAIN)?;
         let (limit, at_least) = match amount {
             Amount::UpTo(limit) => (limit.min(room), 1),

@@ -4,19 +4,23 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use zerocopy::{IntoBytes, transmute};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::stall::{self, ANSWER_TIMEOUT};
 use super::{CallError, Handle, Socket};
 use crate::control::errno_from;
 use crate::shared::{AcceptRecord, Command, Opt, SlotId, kind, request, status};
-use crate::{Errno, Protocol, TcpInfo, TcpState};
+use crate::{Errno, Interface, Protocol, TcpInfo, TcpState};
 
 /// The number of bytes in each of a session's queues.
 pub struct QueueLengths {
     /// For UDP, the size of the next datagram.
     pub readable: usize,
     pub unsent: usize,
+    /// All that the receive queue holds, with the datagrams' headers.
+    pub received: usize,
+    /// The number of datagrams that found the receive queue full.
+    pub drops: u32,
 }
 
 impl Handle {
@@ -24,7 +28,13 @@ impl Handle {
         if self.is_bound() {
             return Err(Errno::INVAL);
         }
-        self.claim_port(Command::Bind, Some(local))
+        self.claim_port(Command::Bind, Some(local))?;
+        if local.ip().is_unspecified() {
+            self.clear_kind(kind::NAMED)
+        } else {
+            self.set_kind(kind::NAMED)
+        }
+        Ok(())
     }
 
     pub fn listen(&self, backlog: i32) -> Result<(), Errno> {
@@ -43,7 +53,7 @@ impl Handle {
     /// the lcore.
     pub fn connect(&self, remote: SocketAddr) -> Result<(), CallError> {
         if self.protocol() == Protocol::Udp {
-            self.check_route(remote.ip())?;
+            self.check_route(remote.ip(), self.options().egress(remote.ip()))?;
             self.flush_datagrams();
             return Ok(self.command(Command::Connect, Some(remote), || ())?);
         }
@@ -52,7 +62,10 @@ impl Handle {
         }
         let is_first_call = !self.is(kind::DIALLED);
         if is_first_call {
-            self.check_route(remote.ip())?;
+            self.check_route(remote.ip(), self.options().bound_interface())?;
+            if remote.is_ipv4() && self.is(kind::NAMED) && self.local_address()?.is_ipv6() {
+                return Err(Errno::NETUNREACH.into());
+            }
             let _lock = self.attachment().lock_patiently(&self.slot().own.command_lock)?;
             self.issue(Command::Connect, Some(remote))?;
             self.set_kind(kind::DIALLED);
@@ -84,6 +97,10 @@ impl Handle {
                 let unread = self.receive_fifo();
                 let _lock = self.lock(&self.slot().own.receive_lock);
                 unread.consume_to(unread.tail());
+            } else {
+                // As on Linux, a UDP socket forgets its interface too.
+                let _ = self.options().set(Opt::BoundInterface, 0);
+                self.request(request::OPTIONS_CHANGED);
             }
             self.clear_kind(kind::DIALLED | kind::ANNOUNCED | kind::READ_SHUT | kind::WRITE_SHUT);
         })
@@ -148,13 +165,15 @@ impl Handle {
         if self.is(kind::DIALLED) && !self.attachment().is_dead() {
             self.await_answer()?;
         }
-        let is_named = self.status() & status::BOUND != 0;
+        let is_named = self.status() & (status::BOUND | status::ADDRESSED) != 0;
         Ok(if is_named { self.slot().local.load() } else { self.wildcard() })
     }
 
     pub fn remote_address(&self) -> Result<SocketAddr, Errno> {
         let is_connected = self.status() & status::CONNECTED != 0 && !self.has_ended();
-        is_connected.then(|| self.slot().remote.load()).ok_or(Errno::NOTCONN)
+        // udp(7): a socket that is connected to port 0 has no peer.
+        let peer = is_connected.then(|| self.slot().remote.load());
+        peer.filter(|peer| peer.port() != 0).ok_or(Errno::NOTCONN)
     }
 
     /// The peer of an accepted connection, even if it has been reset since.
@@ -167,8 +186,7 @@ impl Handle {
             let state = if self.is_listening() { TcpState::Listen } else { TcpState::Closed };
             return Ok(TcpInfo { state: state as u32, ..TcpInfo::default() });
         }
-        let read = || transmute!(self.slot().info.each_ref().map(|word| word.load(Relaxed)));
-        self.command(Command::Describe, None, read)
+        self.exchange(Command::Describe, &())
     }
 
     pub fn queues(&self) -> QueueLengths {
@@ -176,7 +194,8 @@ impl Handle {
             Protocol::Tcp => self.receive_fifo().len(),
             Protocol::Udp => self.next_datagram_len(),
         };
-        QueueLengths { readable, unsent: self.send_fifo().len() }
+        let (unsent, received) = (self.send_fifo().len(), self.receive_fifo().len());
+        QueueLengths { readable, unsent, received, drops: self.slot().drops.load(Relaxed) }
     }
 
     /// The unspecified address of the socket's family, with port 0.
@@ -189,22 +208,39 @@ impl Handle {
         SocketAddr::new(any, 0)
     }
 
-    pub(super) fn ensure_bound(&self) -> Result<(), Errno> {
-        // Another thread may bind the socket first.
-        self.bind(self.wildcard())
-            .or_else(|error| if self.is_bound() { Ok(()) } else { Err(error) })
+    /// Gives the socket an ephemeral port, unless it has one.
+    pub fn ensure_bound(&self) -> Result<(), Errno> {
+        if self.is_bound() {
+            Ok(())
+        } else {
+            self.claim_port(Command::TakePort, Some(self.wildcard()))
+        }
     }
 
-    pub(super) fn check_route(&self, to: IpAddr) -> Result<(), Errno> {
-        let is_local = to.is_loopback() || to.is_unspecified() || to == Ipv4Addr::BROADCAST;
-        let is_excluded = to.is_ipv4() && self.is_ipv6() && self.options().is_on(Opt::V6Only);
-        let is_reachable = (is_local || self.attachment().routes(to)) && !is_excluded;
+    /// Whether the socket can reach `to`, if its packets must leave by `interface`.
+    #[inline]
+    pub(super) fn check_route(&self, to: IpAddr, interface: Interface) -> Result<(), Errno> {
+        let (attachment, options) = (self.attachment(), self.options());
+        if to.is_ipv4() && self.is_ipv6() && options.is_on(Opt::V6Only) {
+            return Err(Errno::NETUNREACH);
+        }
+        if !interface.is_any() {
+            return attachment.has_interface(interface).then_some(()).ok_or(Errno::NODEV);
+        }
+        let is_reachable = match to {
+            _ if to.is_loopback() || to.is_unspecified() => true,
+            _ if to.is_multicast() || to == Ipv4Addr::BROADCAST => true,
+            // ipv6(7): such an address means nothing without an interface.
+            IpAddr::V6(to) if to.is_unicast_link_local() => return Err(Errno::INVAL),
+            _ if options.is_on(Opt::DontRoute) => attachment.is_on_link(to),
+            _ => attachment.routes(to),
+        };
         is_reachable.then_some(()).ok_or(Errno::NETUNREACH)
     }
 
     /// Returns once the stack has served the requests made so far.
     pub(super) fn sync_with_stack(&self) {
-        let _ = self.command(Command::Describe, None, || ());
+        let _ = self.command(Command::Sync, None, || ());
     }
 
     /// Whether the connection has failed, or has ended in both directions.
@@ -246,7 +282,7 @@ impl Handle {
             queue.consume_to(after);
             if let Some(socket) = socket {
                 let family = if self.is_ipv6() { kind::IPV6 } else { 0 };
-                socket.slot().own.kind.store(family | kind::DIALLED | kind::ANNOUNCED, Release);
+                socket.slot().own.begin(family | kind::DIALLED | kind::ANNOUNCED);
                 return Ok(Some(socket));
             }
         }
@@ -274,10 +310,26 @@ impl Handle {
         then: impl FnOnce() -> T,
     ) -> Result<T, Errno> {
         let _lock = self.attachment().lock_patiently(&self.slot().own.command_lock)?;
+        self.issue_and_wait(command, address).map(|()| then())
+    }
+
+    /// Like `command`, for one whose argument and answer travel in the session's details.
+    pub(super) fn exchange<T: FromBytes + IntoBytes>(
+        &self,
+        command: Command,
+        argument: &(impl IntoBytes + Immutable),
+    ) -> Result<T, Errno> {
+        let exchange = &self.attachment().segment.details(self.id()).ok_or(Errno::NOMEM)?.exchange;
+        let _lock = self.attachment().lock_patiently(&self.slot().own.command_lock)?;
+        self.await_answer()?;
+        exchange.store(argument);
+        self.issue_and_wait(command, None).map(|()| exchange.load())
+    }
+
+    fn issue_and_wait(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
         self.issue(command, address)?;
         self.await_answer()?;
-        errno_from(self.slot().stack.command_errno.load(Relaxed).into())
-            .map_or_else(|| Ok(then()), Err)
+        errno_from(self.slot().stack.command_errno.load(Relaxed).into()).map_or(Ok(()), Err)
     }
 
     fn issue(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
@@ -286,7 +338,7 @@ impl Handle {
         if let Some(address) = address {
             slot.argument.store(address);
         }
-        slot.app.command.store(command as u32, Relaxed);
+        slot.app.command.store(command as u16, Relaxed);
         slot.app.commands_issued.fetch_add(1, Release);
         self.notify();
         Ok(())

@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use super::udp_cork::Corked;
 use super::{Attachment, Turnstile};
 use crate::control::{FullTable, errno_from};
 use crate::hidden_fd::HiddenFd;
 use crate::shared::{
-    Backing, Fifo, Holds, MAX_SLOTS, Mapping, Opt, OptionValues, Owner, Released, Scope, Slot,
-    SlotId, Table, kind, request, status,
+    Backing, Fifo, Holds, MAX_SLOTS, Mapping, Opt, OptionValues, Owner, Released, Slot, SlotId,
+    Table, kind, request, status,
 };
 use crate::{Errno, Protocol};
 
@@ -29,6 +30,8 @@ pub struct Handle {
     /// The tick in which a call last returned [`Dormant`](super::CallError::Dormant).
     pub(super) prompted_at: AtomicU32,
     kernel_half: HiddenFd,
+    /// The datagram that `MSG_MORE` or `UDP_CORK` is building, from `Box::into_raw`, or null.
+    corked: AtomicPtr<Corked>,
     /// Lets one thread at a time wait to take from both halves, since the kernel would wake them all.
     pub turnstile: Turnstile,
 }
@@ -127,8 +130,7 @@ impl Socket {
         let socket = Self::hold(attachment, id)
             .inspect_err(|_| attachment.segment.opened.remove(id.number()))?;
         let udp = if protocol == Protocol::Udp { kind::UDP } else { 0 };
-        socket.slot().own.origin.store(0, Relaxed);
-        socket.slot().own.kind.store(udp | if ipv6 { kind::IPV6 } else { 0 }, Release);
+        socket.slot().own.begin(udp | if ipv6 { kind::IPV6 } else { 0 });
         Ok(socket)
     }
 
@@ -252,6 +254,12 @@ impl Handle {
         self.status() & status::BOUND != 0 || self.is(kind::DIALLED)
     }
 
+    /// Whether the program has bound the socket to an address other than the wildcard.
+    #[inline]
+    pub fn is_named(&self) -> bool {
+        self.is(kind::NAMED)
+    }
+
     /// Whether the socket is connected or connecting.
     pub fn has_peer(&self) -> bool {
         self.status() & status::CONNECTED != 0 || self.is(kind::DIALLED)
@@ -260,28 +268,6 @@ impl Handle {
     #[inline]
     pub fn options(&self) -> &'static OptionValues {
         &self.slot().options
-    }
-
-    pub fn set_option(&self, option: Opt, value: i32) -> Result<(), Errno> {
-        if option == Opt::V6Only && self.is_bound() {
-            return Err(Errno::INVAL);
-        }
-        if option.scope() == Scope::Stack {
-            self.flush_datagrams();
-        }
-        self.options().set(option, value)?;
-        match option.scope() {
-            _ if !self.is_bound() || self.attachment().is_dead() => {}
-            Scope::Stack if self.protocol() == Protocol::Udp => {
-                self.request(request::OPTIONS_CHANGED | request::SIGNAL);
-                // The stack must apply the change before it sends the next datagram.
-                self.sync_with_stack();
-            }
-            Scope::Stack => self.request(request::OPTIONS_CHANGED | request::SIGNAL),
-            Scope::Client if option == Opt::ReceiveLowWater => self.request(request::SIGNAL),
-            Scope::Client | Scope::Hint => {}
-        }
-        Ok(())
     }
 
     /// The value of `SO_RCVTIMEO` or `SO_SNDTIMEO`, or `None` for no timeout.
@@ -300,7 +286,23 @@ impl Handle {
             return (!self.is_dormant()).then_some(error);
         }
         let error = &self.slot().stack.error;
-        if error.load(Acquire) == 0 { None } else { errno_from(error.swap(0, AcqRel)) }
+        match error.load(Acquire) {
+            0 if self.status() & status::HAS_ERROR_QUEUE != 0 => self.take_queued_errno(),
+            0 => None,
+            _ => errno_from(error.swap(0, AcqRel)),
+        }
+    }
+
+    /// Whether `MSG_MORE` or `UDP_CORK` has begun a datagram.
+    #[inline]
+    pub fn is_corked(&self) -> bool {
+        !self.corked.load(Relaxed).is_null()
+    }
+
+    pub(super) fn replace_corked(&self, new: Option<Box<Corked>>) -> Option<Box<Corked>> {
+        let old = self.corked.swap(new.map_or(ptr::null_mut(), Box::into_raw), AcqRel);
+        // SAFETY: it came from `into_raw`, and the swap has made this its only copy.
+        (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
     }
 
     #[inline]
@@ -377,6 +379,9 @@ impl Handle {
     /// Ends the process's own record of the session.
     fn forget(&self) {
         self.kernel_half.close();
+        if self.is_corked() {
+            self.replace_corked(None);
+        }
         self.close_count.fetch_add(1, AcqRel);
         self.turnstile.reset();
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::send_queue::Amount;
 use super::{CallError, Handle};
-use crate::shared::{Cursor, Fifo, Opt, Sink, Source, kind, status};
+use crate::shared::{Cursor, Details, Fifo, Opt, Sink, Source, kind, status, write_marks};
 use crate::{Errno, wake};
 
 /// The `MSG_*` flags of one call.
@@ -13,6 +13,10 @@ pub struct Flags {
     pub dont_wait: bool,
     pub peek: bool,
     pub wait_all: bool,
+    /// More data follows, so a partial segment or datagram should wait for it.
+    pub more: bool,
+    /// `MSG_EOR`: later data must not share a segment with this.
+    pub ends_record: bool,
 }
 
 /// A long write is queued in pieces of this size, so that the stack can start sending before it is
@@ -31,7 +35,7 @@ impl Handle {
             loop {
                 // If this call has already sent bytes, it returns their count and leaves any error
                 // for the next call.
-                let (count, is_last) = self.send_piece(source, sent == 0)?;
+                let (count, is_last) = self.send_piece(source, flags, sent == 0)?;
                 sent += count;
                 if is_last {
                     return Ok(());
@@ -88,16 +92,57 @@ impl Handle {
     fn send_piece(
         &self,
         source: &mut (impl Source + ?Sized),
+        flags: Flags,
         report_error: bool,
     ) -> Result<(usize, bool), Errno> {
         let lock = self.lock_send_queue()?;
         self.check_sendable(report_error)?;
         let wanted = source.remaining();
+        if flags.more || flags.ends_record || self.slot().app.write_marks.load(Relaxed) != 0 {
+            self.mark_write(flags, wanted);
+        }
         if wanted == 0 {
             return Ok((0, true));
         }
         let count = self.enqueue(lock, source, Amount::UpTo(wanted.min(PIECE)))?;
         Ok((count, source.remaining() == 0))
+    }
+
+    /// Tells the stack of `MSG_MORE` and `MSG_EOR`. This precedes the `wanted` bytes, so that the stack
+    /// never sees those without their marks.
+    fn mark_write(&self, flags: Flags, wanted: usize) {
+        let (slot, segment) = (self.slot(), &self.attachment().segment);
+        let before = slot.app.write_marks.load(Relaxed);
+        let mut marks =
+            before & !write_marks::MORE | if flags.more { write_marks::MORE } else { 0 };
+        if flags.ends_record
+            && (1..=PIECE).contains(&wanted)
+            && let Some(Details { record_ends: ends, .. }) = segment.details(self.id())
+        {
+            let end = self.send_fifo().tail().position.wrapping_add(wanted as u32);
+            // A write that is tried again must not push the earlier records out.
+            let last = slot.own.serial.load(Relaxed) as usize;
+            if ends[last % ends.len()].load(Relaxed) != end {
+                ends[(last + 1) % ends.len()].store(end, Relaxed);
+                slot.own.serial.fetch_add(1, Relaxed);
+            }
+            marks |= write_marks::RECORDS;
+        }
+        slot.app.write_marks.store(marks, Relaxed);
+        if wanted == 0 && marks != before {
+            self.notify();
+        }
+    }
+
+    /// What `TCP_INQ` reports: the unread bytes, or 1 if only the end of the stream is left to read.
+    pub fn unread_hint(&self) -> usize {
+        let has_ended = self.status() & status::PEER_FINISHED != 0;
+        self.receive_fifo().len().max(has_ended.into())
+    }
+
+    /// When the newest bytes arrived, in nanoseconds since 1970, or 0 if no timestamps were asked for.
+    pub fn arrived_at(&self) -> u64 {
+        self.slot().arrived_at.load(Relaxed)
     }
 
     #[inline]

@@ -1,7 +1,9 @@
 //! Queries and settings that VCL's API needs and the BSD socket API lacks.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Handle;
-use crate::shared::{AcceptRecord, Opt, kind, status};
+use crate::shared::{AcceptRecord, MAX_BACKLOG, Opt, kind, status};
 
 /// The state of a session's connection to its peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,11 @@ impl Handle {
     /// option's limits.
     pub fn set_capacity(&self, buffer: Opt, bytes: u32) {
         let _is_never_refused = self.set_option(buffer, (bytes / 2) as i32);
+    }
+
+    /// The most connections that a listener's accept queue holds.
+    pub fn backlog_limit(&self) -> u32 {
+        self.slot().app.backlog.load(Relaxed).min(MAX_BACKLOG)
     }
 
     /// The number of connections in a listener's accept queue.

@@ -125,7 +125,7 @@ impl<'a> Fifo<'a> {
     }
 
     /// Appends up to `limit` bytes and returns how many. If fewer than `at_least` can be written,
-    /// it appends none.
+    /// it appends none. For lack of chunks, it then also leaves `source` as it was.
     #[inline]
     pub fn write(
         &self,
@@ -140,12 +140,22 @@ impl<'a> Fifo<'a> {
         if published.position == start.position {
             published.chunk = start.chunk;
         }
+        let chunks_for = |bytes: usize| bytes.div_ceil(CHUNK_SIZE).max(1);
+        let used = published.since(start) % CHUNK_SIZE;
+        let used =
+            if used == 0 && published.position != start.position { CHUNK_SIZE } else { used };
+        let reserved = if at_least > 1 { chunks_for(used + at_least) - 1 } else { 0 };
+        if reserved > 0 && !self.extend(chunks, published.chunk, reserved) {
+            return 0;
+        }
         let (mut end, mut last_chunk, mut added) = (published, published.chunk, 0);
         while end.since(published) < wanted {
             let offset = end.since(start) % CHUNK_SIZE;
             if offset == 0 && end.position != start.position {
-                let Some(next) = chunks.take() else { break };
-                self.link(last_chunk).store(next, Relaxed);
+                let link = self.link(last_chunk);
+                let next = if added < reserved { Some(link.load(Relaxed)) } else { chunks.take() };
+                let Some(next) = next else { break };
+                link.store(next, Relaxed);
                 (last_chunk, added) = (next, added + 1);
             }
             let Some(span) = self.span(last_chunk, offset, wanted - end.since(published)) else {
@@ -163,7 +173,7 @@ impl<'a> Fifo<'a> {
             }
         }
         if end.since(published) < at_least.max(1) {
-            self.give_after(chunks, published.chunk, added);
+            self.give_after(chunks, published.chunk, added.max(reserved));
             return 0;
         }
         if end.chunk != last_chunk {
@@ -275,6 +285,20 @@ impl<'a> Fifo<'a> {
         let start = Cursor { position: self.tail().position, chunk: chunks.take()? };
         start.store(&self.producer.start);
         Some(start)
+    }
+
+    /// Links `count` new chunks after `chunk`, or none. Returns whether it did.
+    fn extend(&self, chunks: &mut impl ChunkSource, chunk: u32, count: usize) -> bool {
+        let mut last = chunk;
+        for taken in 0..count {
+            let Some(next) = chunks.take() else {
+                self.give_after(chunks, chunk, taken);
+                return false;
+            };
+            self.link(last).store(next, Relaxed);
+            last = next;
+        }
+        true
     }
 
     /// Gives the `count` chunks that follow `chunk` back to the pool.

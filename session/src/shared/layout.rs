@@ -6,42 +6,13 @@ use super::chunk_states::{ChunkStates, Usage};
 use super::claims::Claims;
 use super::limits::{MAX_LCORES, MAX_PROCESSES, MAX_SLOTS, MAX_WATCHERS};
 use super::lock::Lock;
+use super::notices::{KernelReason, Notices};
 use super::routes::SharedRoutes;
 use super::watchers::{HighWatchers, LowWatchers, WatcherSet};
 use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};
 
 /// Must be raised whenever the layout or the control messages change.
-pub const LAYOUT_VERSION: u32 = 7;
-
-/// Why a socket was left to the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KernelReason {
-    Loopback,
-    NoRoute,
-    ForeignAddress,
-    UnsupportedOption,
-    KernelAddress,
-}
-
-impl KernelReason {
-    pub const ALL: [Self; 5] = [
-        Self::Loopback,
-        Self::NoRoute,
-        Self::ForeignAddress,
-        Self::UnsupportedOption,
-        Self::KernelAddress,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loopback => "loopback",
-            Self::NoRoute => "no_route",
-            Self::ForeignAddress => "foreign_address",
-            Self::UnsupportedOption => "unsupported_option",
-            Self::KernelAddress => "kernel_address",
-        }
-    }
-}
+pub const LAYOUT_VERSION: u32 = 8;
 
 /// The start of a segment, which every process maps. The tables follow it.
 #[repr(C, align(4096))]
@@ -51,6 +22,11 @@ pub struct Header {
     /// The number of connections accepted and datagrams moved by the kernel half of a wildcard
     /// socket. The application writes it.
     pub kernel_half_uses: AtomicU64,
+    pub notices: Notices,
+    /// A process holds this while it uses the table of memberships. The daemon never takes it.
+    pub(crate) memberships_lock: Lock,
+    /// One more than the highest entry of that table that has been used.
+    pub(crate) memberships_end: AtomicU32,
     /// A process holds this while it looks for a listener from an earlier daemon, or reopens it.
     /// The daemon never takes it.
     pub revival_lock: Lock,

@@ -9,6 +9,8 @@ pub const MAX_LCORES: usize = 64;
 pub const MAX_PROCESSES: usize = 1 << 14;
 /// The most event sets, and also the most waiters.
 pub const MAX_WATCHERS: usize = 1 << 14;
+/// Linux's default `net.core.somaxconn`.
+pub const MAX_BACKLOG: u32 = 4096;
 
 /// The receive chunks that hold accept queues. Chunk 0 stands for no chunk, so its extent is unused.
 pub const ACCEPT_CHUNKS: Range<usize> = 64..1 << 14;

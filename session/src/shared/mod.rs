@@ -8,6 +8,7 @@
 //! | Send queue | Bytes, chunk links and the tail | The head |
 //! | Receive queue | The head | Bytes, chunk links and the tail |
 //! | Accept queue (a listener's receive queue) | The head | [`AcceptRecord`]s and the tail |
+//! | Error queue (the receive queue of a second slot) | The head | [`ErrorHeader`]s, bytes and the tail |
 //! | Rest of a [`Slot`] | Commands, requests, options, locks | Status, answers, addresses |
 //! | Inboxes | Adds slots that need attention | Takes them |
 //! | Event sets | Takes ready slots | Adds them |
@@ -26,6 +27,8 @@
 mod chunk_states;
 #[cfg(not(loom))]
 mod claims;
+#[cfg(not(loom))]
+mod details;
 mod fifo;
 #[cfg(not(loom))]
 mod holds;
@@ -33,6 +36,10 @@ mod holds;
 mod layout;
 mod limits;
 mod lock;
+#[cfg(not(loom))]
+mod notices;
+#[cfg(not(loom))]
+mod option_values;
 #[cfg(not(loom))]
 mod options;
 mod pool;
@@ -65,11 +72,16 @@ pub(crate) use table::{Backing, Mapping, Table};
 #[cfg(not(loom))]
 pub use {
     claims::Claims,
+    details::{Details, Exchange, ValueCell},
     holds::{HoldChange, Holds, Tally},
     layout::*,
-    options::{Opt, OptionValues, Scope},
-    records::{AcceptRecord, AddressCell, DatagramHeader, MAX_DATAGRAM},
+    notices::{KernelReason, Notice, Notices},
+    option_values::OptionValues,
+    options::{Opt, Scope},
+    records::{
+        AcceptRecord, AddressCell, DatagramHeader, ErrorHeader, MAX_DATAGRAM, MembershipRecord,
+    },
     routes::SharedRoutes,
-    slot::{Command, Released, Slot, kind, request, status, wants},
+    slot::{Command, Released, Slot, kind, request, status, wants, write_marks},
     watchers::{HighWatchers, WatcherSet},
 };

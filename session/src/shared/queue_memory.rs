@@ -27,11 +27,24 @@ impl Segment {
         slot.options.capacity(Opt::SendBuffer).min(self.send_pool(Owner::DAEMON).share(is_draining))
     }
 
-    /// As on Linux, a socket is writable while a third of its buffer is free.
+    /// As on Linux, a socket is writable while a third of its buffer is free, and less than half of
+    /// `TCP_NOTSENT_LOWAT` is unsent.
     #[inline]
     pub fn is_writable(&self, slot: &Slot) -> bool {
         let queued = self.send_fifo(slot).len();
-        queued == 0 || queued <= self.send_capacity(slot) / 3 * 2
+        queued == 0
+            || queued <= self.send_capacity(slot) / 3 * 2 && !self.has_too_much_unsent(slot, 2)
+    }
+
+    /// Whether the unsent bytes, times `factor`, have reached `TCP_NOTSENT_LOWAT`.
+    #[inline]
+    pub fn has_too_much_unsent(&self, slot: &Slot, factor: usize) -> bool {
+        slot.options.chosen_value(Opt::NotSentLowWater).is_some_and(|limit| {
+            let fifo = self.send_fifo(slot);
+            // `sent_to` lags behind the head until the stack first writes it.
+            let unsent = fifo.tail().position.wrapping_sub(slot.sent_to.load(Relaxed)) as usize;
+            unsent.min(fifo.len()) * factor >= limit as u32 as usize
+        })
     }
 
     /// The pool of one lcore's receive queues. `chunks` must not overlap another lcore's.

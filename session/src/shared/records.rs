@@ -6,7 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-use crate::DatagramInfo;
+use crate::{
+    DatagramInfo, ExtendedError, Interface, Membership, MtuDiscovery, QueuedError, SendRules,
+    Sources,
+};
 
 /// The longest payload that the UDP length field allows.
 pub const MAX_DATAGRAM: usize = 65_527;
@@ -57,41 +60,119 @@ pub struct AcceptRecord {
 pub struct DatagramHeader {
     remote: [u8; 16],
     local: [u8; 16],
+    /// When a received datagram arrived, in nanoseconds since 1970, or 0 if nobody had asked.
+    pub time: u64,
+    /// How many datagrams the socket had dropped by then.
+    pub drops: u32,
+    interface: Interface,
+    timestamp_key: u32,
     remote_port: u16,
     len: u16,
-    port: u16,
+    mtu: u16,
+    timestamps: u16,
     hop_limit: u8,
     traffic_class: u8,
+    discovery: u8,
+    skips_loopback: u8,
 }
-
-const NO_PORT: u16 = u16::MAX;
 
 impl DatagramHeader {
     pub const SIZE: usize = size_of::<Self>();
 
+    #[inline]
     pub fn new(info: &DatagramInfo, len: u16) -> Self {
         Self {
             remote: pack(info.remote.ip()),
             local: pack(info.local),
+            time: 0,
+            drops: 0,
+            interface: info.interface,
+            timestamp_key: info.rules.timestamp_key,
             remote_port: info.remote.port(),
             len,
-            port: info.port.unwrap_or(NO_PORT),
+            mtu: info.rules.mtu,
+            timestamps: info.rules.timestamps,
             hop_limit: info.hop_limit,
             traffic_class: info.traffic_class,
+            discovery: info.rules.discovery as u8,
+            skips_loopback: info.rules.skips_loopback.into(),
         }
     }
 
+    #[inline]
     pub fn payload_len(&self) -> usize {
         self.len.into()
     }
 
+    #[inline]
     pub fn info(&self) -> DatagramInfo {
         DatagramInfo {
             remote: SocketAddr::new(unpack(self.remote), self.remote_port),
             local: unpack(self.local),
-            port: Some(self.port).filter(|&port| port != NO_PORT),
+            interface: self.interface,
             hop_limit: self.hop_limit,
             traffic_class: self.traffic_class,
+            rules: SendRules {
+                discovery: MtuDiscovery::numbered(self.discovery.into()),
+                mtu: self.mtu,
+                skips_loopback: self.skips_loopback != 0,
+                timestamps: self.timestamps,
+                timestamp_key: self.timestamp_key,
+                segment_size: 0,
+            },
         }
+    }
+}
+
+/// The header that precedes each entry of an error queue.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ErrorHeader {
+    pub datagram: DatagramHeader,
+    error: ExtendedError,
+    /// All zeros if there is none.
+    offender: [u8; 16],
+}
+
+impl ErrorHeader {
+    pub fn new(entry: &QueuedError, len: u16) -> Self {
+        let (error, offender) = (entry.error, entry.offender.map(pack).unwrap_or_default());
+        Self { datagram: DatagramHeader::new(&entry.info, len), error, offender }
+    }
+
+    pub fn entry(&self) -> QueuedError {
+        let offender = (self.offender != [0; 16]).then(|| unpack(self.offender));
+        QueuedError { error: self.error, offender, info: self.datagram.info() }
+    }
+}
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct MembershipRecord {
+    group: [u8; 16],
+    source: [u8; 16],
+    interface: Interface,
+    kind: u32,
+}
+
+impl From<Membership> for MembershipRecord {
+    fn from(Membership { interface, group, sources }: Membership) -> Self {
+        let (kind, source) = match sources {
+            Sources::Any => (0, [0; 16]),
+            Sources::Only(source) => (1, pack(source)),
+            Sources::Except(source) => (2, pack(source)),
+        };
+        Self { group: pack(group), source, interface, kind }
+    }
+}
+
+impl From<MembershipRecord> for Membership {
+    fn from(MembershipRecord { group, source, interface, kind }: MembershipRecord) -> Self {
+        let sources = match kind {
+            1 => Sources::Only(unpack(source)),
+            2 => Sources::Except(unpack(source)),
+            _ => Sources::Any,
+        };
+        Self { interface, group: unpack(group), sources }
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fs::{MemfdFlags, SealFlags};
 
 use super::chunk_states::{ChunkStates, Direction};
+use super::details::{Details, ValueCell};
 use super::fifo::{ChunkTable, Fifo};
 use super::holds::{Holds, Tally};
 use super::layout::{Header, LcoreInbox, SharedEventSet, Waiter};
@@ -21,9 +22,9 @@ use super::slot::Slot;
 use super::slot_id::SlotId;
 use super::table::{Backing, Mapping, Table, map_shared};
 use super::watchers::{HighWatchers, WatcherSet};
-use crate::Errno;
 use crate::hidden_fd::HiddenFd;
 use crate::wake::Inbox;
+use crate::{Errno, MAX_MEMBERSHIPS};
 
 /// Declares the tables in the order in which they follow the header.
 macro_rules! tables {
@@ -59,6 +60,8 @@ tables! {
     tallies: Table<Tally, MAX_SLOTS, 8192>,
     slots: Table<Slot, MAX_SLOTS, 512>,
     high_watchers: Table<[HighWatchers; 2], MAX_SLOTS, 256>,
+    details: Table<Details, MAX_SLOTS, 512>,
+    memberships: Table<ValueCell<8>, MAX_MEMBERSHIPS, 1024>,
     send_chunks: ChunkTable,
     receive_chunks: ChunkTable,
 }
@@ -120,11 +123,13 @@ impl Segment {
     /// Maps what reading, writing and accepting will need, for a process that is about to give up
     /// the right to. Of each table or pool it maps at most `most` items.
     pub(crate) fn map_ahead(&self, lcores: usize, most: usize) {
-        let Tables { waiters, tallies, slots, send_chunks, receive_chunks, .. } = &self.tables;
+        let Tables { waiters, tallies, slots, details, send_chunks, receive_chunks, .. } =
+            &self.tables;
         let front = |all: Range<usize>| all.start..all.start + all.len().min(most);
         waiters.map_range(0..most);
         tallies.map_range(0..most);
         slots.map_range(0..most);
+        details.map_range(0..most);
         send_chunks.map_range(front(DATA_CHUNKS));
         let pools = (0..lcores).map(|lcore| lcore_chunks(lcore, lcores)).chain([ACCEPT_CHUNKS]);
         pools.for_each(|chunks| receive_chunks.map_range(front(chunks)));
@@ -163,6 +168,16 @@ impl Segment {
     #[inline]
     pub fn try_slot(&self, id: SlotId) -> Option<&Slot> {
         self.tables.slots.get(id.index())
+    }
+
+    #[inline]
+    pub fn details(&self, id: SlotId) -> Option<&Details> {
+        self.tables.details.get(id.index())
+    }
+
+    /// An entry of the table in which the application notes its multicast memberships.
+    pub(crate) fn membership(&self, index: usize) -> Option<&ValueCell<8>> {
+        self.tables.memberships.get(index)
     }
 
     #[inline]

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use super::fifo::ProducerWords;
 use super::lock::Lock;
-use super::options::OptionValues;
+use super::option_values::OptionValues;
 use super::records::AddressCell;
 use super::watchers::LowWatchers;
 use crate::wake::SleepFlag;
-use crate::{Errno, Options, Protocol, TcpInfo};
+use crate::{Errno, Options, Protocol};
 
 /// The flags in [`StackLine::status`], by which the stack reports a session's state.
 pub mod status {
@@ -26,8 +26,12 @@ pub mod status {
     pub const FAILED: u32 = 1 << 5;
     /// The peer has taken enough of the send queue for it to get a larger share of memory.
     pub const DRAINING: u32 = 1 << 6;
+    /// The slot's `local` has the address that `bind` asked for, but the socket has no port.
+    pub const ADDRESSED: u32 = 1 << 7;
+    /// The slot's `error_slot` is valid.
+    pub const HAS_ERROR_QUEUE: u32 = 1 << 8;
     /// The bits from here up count events that change no flag, such as a second ICMP error.
-    pub const EVENT_COUNT_UNIT: u32 = 1 << 8;
+    pub const EVENT_COUNT_UNIT: u32 = 1 << 10;
 }
 
 /// The flags in [`AppLine::requests`], by which the application asks for something without waiting
@@ -46,6 +50,18 @@ pub mod request {
     pub const REMIND: u32 = 1 << 5;
     /// A write found the pool empty.
     pub const AWAIT_MEMORY: u32 = 1 << 6;
+    /// Send what is queued now, whatever a cork or Nagle's algorithm would hold back.
+    pub const PUSH: u32 = 1 << 7;
+    /// Like `SIGNAL`, and count an event, so that edge-triggered watchers report it too.
+    pub const EVENT: u32 = 1 << 8;
+}
+
+/// The flags in [`AppLine::write_marks`].
+pub mod write_marks {
+    /// The last write had `MSG_MORE`.
+    pub const MORE: u16 = 1 << 0;
+    /// Some write has had `MSG_EOR`, so the session's `record_ends` are in use.
+    pub const RECORDS: u16 = 1 << 1;
 }
 
 /// The values of [`AppLine::wants_space`]: what a writer is waiting for.
@@ -80,6 +96,8 @@ pub mod kind {
     pub const WRITE_SHUT: u32 = 1 << 6;
     /// The socket uses its `tls_profile` when it listens or connects.
     pub const TLS: u32 = 1 << 7;
+    /// The program bound the socket to an address other than the wildcard.
+    pub const NAMED: u32 = 1 << 8;
 }
 
 /// An operation that the stack answers. A slot has at most one outstanding.
@@ -90,29 +108,34 @@ pub enum Command {
     Connect,
     /// Drops the peer or stops listening. The socket may stay bound.
     Disconnect,
-    /// Fills in the slot's `info`, for `TCP_INFO`.
+    /// Answers with a `TcpInfo`.
     Describe,
     /// Binds to the slot's `local` and connects in one step, so that no other peer's datagram gets
     /// in between.
     BindAndConnect,
+    /// Gives a socket that has no port an ephemeral one, at any address that it is bound to.
+    TakePort,
+    /// Does nothing. Its answer shows that earlier requests have been served.
+    Sync,
+    /// Takes a `DatagramHeader`, and answers with the MTU of that datagram's path. If the datagram is
+    /// too long, the error queue gets an entry.
+    CheckPath,
+    /// These two take a `MembershipRecord`.
+    Join,
+    Leave,
 }
 
 impl Command {
-    pub fn from_code(code: u32) -> Option<Self> {
-        [
-            Self::Bind,
-            Self::Listen,
-            Self::Connect,
-            Self::Disconnect,
-            Self::Describe,
-            Self::BindAndConnect,
-        ]
-        .into_iter()
-        .find(|&command| command as u32 == code)
+    pub fn from_code(code: u16) -> Option<Self> {
+        use Command::*;
+        let all = [Bind, Listen, Connect, Disconnect, Describe, BindAndConnect];
+        all.into_iter()
+            .chain([TakePort, Sync, CheckPath, Join, Leave])
+            .find(|&it| it as u16 == code)
     }
 }
 
-/// A CPU fetches the lines next to the one that it misses, so the rarely used `info` and addresses lie
+/// A CPU fetches the lines next to the one that it misses, so the rarely used options lie
 /// between `own` and all that the lcore reads.
 #[repr(C, align(128))]
 pub struct Slot {
@@ -122,8 +145,17 @@ pub struct Slot {
     /// The application sets options. The stack copies a listener's to an accepted session, and
     /// records how far it has grown the buffers.
     pub options: OptionValues,
-    /// The answer to `Describe`. The stack writes it.
-    pub info: [AtomicU64; size_of::<TcpInfo>() / 8],
+    /// The slot whose receive queue is this session's error queue. The stack writes this and the next
+    /// four.
+    pub error_slot: AtomicU32,
+    /// Counts the times that the stack has found one of this socket's paths to have a lower MTU.
+    pub path_changes: AtomicU32,
+    /// The position up to which the send queue has been sent, while `TCP_NOTSENT_LOWAT` is set.
+    pub sent_to: AtomicU32,
+    /// The number of datagrams that found the receive queue full.
+    pub drops: AtomicU32,
+    /// When a stream's last bytes arrived, in nanoseconds since 1970, while timestamps are asked for.
+    pub arrived_at: AtomicU64,
     pub own: OwnLine,
     /// The stack writes the two addresses. The application writes `local` only as an argument of
     /// `BindAndConnect`.
@@ -166,7 +198,8 @@ pub struct AppLine {
     /// One of [`wants`], set while the application waits to write. The stack clears it.
     pub wants_space: AtomicU32,
     pub commands_issued: AtomicU32,
-    pub command: AtomicU32,
+    pub command: AtomicU16,
+    pub write_marks: AtomicU16,
     /// The accept queue's length, for `Listen`.
     pub backlog: AtomicU32,
     /// When the slot entered the inbox, by a wrapping count. The lcore serves slots in this order.
@@ -187,8 +220,8 @@ pub struct Watchers {
     pub futex: SleepFlag,
 }
 
-/// The cache line that the application keeps for itself. An lcore never writes it, and reads it
-/// only to set up a socket.
+/// The cache line that the application keeps for itself. An lcore uses it only to set up a socket
+/// or its error queue.
 #[repr(C, align(64))]
 pub struct OwnLine {
     pub kind: AtomicU32,
@@ -199,6 +232,29 @@ pub struct OwnLine {
     /// For a socket that was reopened after a restart, identifies the socket that it replaces.
     /// Otherwise it is 0.
     pub origin: AtomicU64,
+    /// The number of `MSG_ZEROCOPY` sends in the high half, and in the low half how many of their
+    /// completions the program has read.
+    pub zerocopy: AtomicU64,
+    /// When the last datagram that was read had arrived: 0 if there is none, and 1 if that is unknown.
+    pub last_arrival: AtomicU64,
+    /// The next datagram's number for `SOF_TIMESTAMPING_OPT_ID`, or the number of `MSG_EOR` writes.
+    pub serial: AtomicU32,
+    /// The position in the error queue up to which `SO_ERROR` has reported.
+    pub errors_reported: AtomicU32,
+}
+
+const _: () = assert!(size_of::<OwnLine>() == 64 && size_of::<Slot>() == 640);
+
+impl OwnLine {
+    /// Starts a new session, of this [`kind`].
+    #[inline]
+    pub(crate) fn begin(&self, kind: u32) {
+        for word in [&self.origin, &self.zerocopy, &self.last_arrival] {
+            word.store(0, Relaxed);
+        }
+        self.serial.store(0, Relaxed);
+        self.kind.store(kind, Release);
+    }
 }
 
 impl Slot {
@@ -218,7 +274,7 @@ impl Slot {
         let is_connected = self.stack.status.load(Relaxed) & status::CONNECTED != 0;
         let peer = peer.or_else(|| is_connected.then(|| self.remote.load()));
         let is_ipv6 = || self.own.kind.load(Relaxed) & kind::IPV6 != 0;
-        self.options.for_stack(peer.map_or_else(is_ipv6, |peer| peer.is_ipv6()))
+        self.options.for_stack(peer.map_or_else(is_ipv6, |peer| peer.is_ipv6()), peer)
     }
 
     pub fn set_error(&self, error: Errno) {
@@ -250,6 +306,7 @@ impl Slot {
         }
         stack.commands_done.store(app.commands_issued.load(Relaxed), Relaxed);
         stack.wants_room.store(0, Relaxed);
+        app.write_marks.store(0, Relaxed);
         self.options.clear();
         stack.generation.store(generation, Release);
     }

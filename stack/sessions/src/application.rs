@@ -13,7 +13,7 @@ use fastsock_session::shared::{
     Fifo, Opt, Owner, Pool, Released, Segment, SlotId, request, status,
 };
 use fastsock_session::wake::{Arrivals, Inbox};
-use fastsock_session::{Errno, prefetch};
+use fastsock_session::{Errno, Options, prefetch};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -28,6 +28,15 @@ use crate::timed_work::{Reclaim, Retries, Retry};
 /// ends, so with long turns they and the lcore would wait for each other's big batch. Short turns
 /// keep both busy.
 const SESSIONS_PER_TURN: usize = 16;
+
+/// The options without what this user may not have. Only root and the daemon's own user may send from
+/// an address that is not the host's.
+#[inline]
+pub(crate) fn permitted(options: Options, uid: u32) -> Options {
+    let is_trusted = || uid == 0 || uid == rustix::process::geteuid().as_raw();
+    let free_bind = options.free_bind || options.transparent;
+    Options { free_bind, transparent: options.transparent && is_trusted(), ..options }
+}
 
 pub(crate) struct Application {
     /// The application's index, which is the same on every lcore.
@@ -318,7 +327,10 @@ impl Application {
         }
         if let Some(socket) = session.socket {
             if requests & request::OPTIONS_CHANGED != 0 {
-                host.set_options(socket, &slot.options_for_stack(None));
+                host.set_options(socket, &permitted(slot.options_for_stack(None), self.uid));
+            }
+            if requests & request::PUSH != 0 && !session.is_udp {
+                host.push(socket);
             }
             if requests & request::SHUT_WRITE != 0 && !session.is_udp {
                 host.shutdown_write(socket);
@@ -334,6 +346,9 @@ impl Application {
         }
         if requests & request::SIGNAL != 0 {
             self.mark_event(id);
+        }
+        if requests & request::EVENT != 0 {
+            self.set_status(id, |flags| flags.wrapping_add(status::EVENT_COUNT_UNIT));
         }
         if requests & request::REMIND != 0 {
             self.retry(id, Retry::Remind);
@@ -425,6 +440,13 @@ impl Application {
     /// Resets the slot and makes it available for another session.
     pub(crate) fn free(&mut self, id: SlotId) {
         self.discard_unsent(id);
+        if let Some(queue) = self.sessions[id.index()].error_slot.take() {
+            self.free(queue);
+        }
+        if self.sessions[id.index()].is_udp {
+            let slot = self.segment.slot(id);
+            [&slot.drops, &slot.path_changes].into_iter().for_each(|count| count.store(0, Relaxed));
+        }
         if let Some(ahead) = self.sessions[id.index()].ahead.take() {
             self.receive_fifo(id).end_write_ahead(ahead, &mut self.receive_pool().source(id));
         }

@@ -6,15 +6,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use fastsock_protocols::boundary::sessions::{Security, SocketId, Sockets};
 use fastsock_protocols::tls::Profile;
-use fastsock_session::shared::{Command, SlotId, status};
-use fastsock_session::{Errno, Protocol, TcpInfo, TcpState};
-use zerocopy::transmute;
+use fastsock_session::shared::{
+    Command, DatagramHeader, Exchange, MAX_BACKLOG, MembershipRecord, SlotId, status,
+};
+use fastsock_session::{Errno, ExtendedError, Options, Protocol, QueuedError, TcpInfo, TcpState};
 
-use crate::application::Application;
+use crate::application::{Application, permitted};
 use crate::session::Phase;
-
-/// Linux's default `net.core.somaxconn`.
-const MAX_BACKLOG: u32 = 4096;
 
 /// A command's sequence number and its result.
 pub(crate) type Answer = (u32, Result<(), Errno>);
@@ -63,15 +61,49 @@ impl Application {
             }
             Command::Disconnect if is_udp => self.disconnect_udp(id, host),
             Command::Disconnect => self.disconnect_tcp(id, host),
+            Command::TakePort => self.take_port(id, address, host),
+            Command::Sync => Ok(()),
             Command::Describe => {
                 let closed = TcpInfo { state: TcpState::Closed as u32, ..TcpInfo::default() };
                 let socket = self.sessions[id.index()].socket;
-                let words: [u64; size_of::<TcpInfo>() / 8] =
-                    transmute!(socket.map_or(closed, |socket| host.tcp_info(socket)));
-                slot.info.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+                self.exchange(id).store(&socket.map_or(closed, |socket| host.tcp_info(socket)));
                 Ok(())
             }
+            Command::CheckPath => self.check_path(id, host),
+            command @ (Command::Join | Command::Leave) => {
+                let socket = self.udp_socket(id, host)?;
+                let membership = self.exchange(id).load::<MembershipRecord>().into();
+                if command == Command::Join {
+                    host.join(socket, membership)
+                } else {
+                    host.leave(socket, membership)
+                }
+            }
         }
+    }
+
+    fn exchange(&self, id: SlotId) -> &Exchange {
+        &self.segment.details(id).expect("the segment is mapped whole").exchange
+    }
+
+    fn udp_socket(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<SocketId, Errno> {
+        let socket = self.socket(id, None, host)?;
+        self.sessions[id.index()].is_udp.then_some(socket).ok_or(Errno::PROTO)
+    }
+
+    fn check_path(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
+        let (socket, header) =
+            (self.udp_socket(id, host)?, self.exchange(id).load::<DatagramHeader>());
+        let (info, mtu) = (header.info(), host.path_mtu(socket, &header.info())?);
+        self.exchange(id).store(&mtu);
+        if info.packet_size(header.payload_len()) > mtu as usize && self.queues_errors(id, &info) {
+            let error = ExtendedError {
+                info: mtu,
+                ..ExtendedError::new(ExtendedError::LOCAL, Errno::MSGSIZE)
+            };
+            self.queue_error(id, &QueuedError { error, offender: None, info }, &[]);
+        }
+        Ok(())
     }
 
     /// Returns the session's socket, which it opens if need be, after giving it the current
@@ -83,7 +115,8 @@ impl Application {
         host: &mut impl Sockets,
     ) -> Result<SocketId, Errno> {
         let slot = self.segment.slot(id);
-        let (options, protocol) = (slot.options_for_stack(peer), slot.protocol());
+        let (options, protocol) =
+            (permitted(slot.options_for_stack(peer), self.uid), slot.protocol());
         if let Some(socket) = self.sessions[id.index()].socket {
             host.set_options(socket, &options);
             return Ok(socket);
@@ -105,10 +138,36 @@ impl Application {
             return Err(Errno::ACCESS);
         }
         let socket = self.socket(id, None, host)?;
-        self.segment.slot(id).local.store(host.bind(socket, to)?);
+        self.publish_local(id, host.bind(socket, to)?);
         self.sessions[id.index()].requested_address = Some(Box::new(to));
-        self.set_status(id, |flags| flags | status::BOUND);
         Ok(())
+    }
+
+    /// Another thread may have given the socket a port first.
+    fn take_port(
+        &mut self,
+        id: SlotId,
+        wildcard: SocketAddr,
+        host: &mut impl Sockets,
+    ) -> Result<(), Errno> {
+        let (socket, session) = (self.socket(id, None, host)?, &self.sessions[id.index()]);
+        if session.status & status::BOUND == 0 {
+            let address = session.requested_address.as_deref().unwrap_or(&wildcard).ip();
+            let options = permitted(self.segment.slot(id).options_for_stack(None), self.uid);
+            host.set_options(socket, &Options { defers_port: false, ..options });
+            self.publish_local(id, host.bind(socket, SocketAddr::new(address, 0))?);
+        }
+        Ok(())
+    }
+
+    fn publish_local(&mut self, id: SlotId, local: SocketAddr) {
+        self.segment.slot(id).local.store(local);
+        let state = match local {
+            _ if local.port() != 0 => status::BOUND,
+            _ if local.ip().is_unspecified() => 0,
+            _ => status::ADDRESSED,
+        };
+        self.set_status(id, |flags| flags & !(status::BOUND | status::ADDRESSED) | state);
     }
 
     fn listen(&mut self, id: SlotId, backlog: u32, host: &mut impl Sockets) -> Result<(), Errno> {
@@ -180,9 +239,8 @@ impl Application {
     fn disconnect_udp(&mut self, id: SlotId, host: &mut impl Sockets) -> Result<(), Errno> {
         let socket = self.socket(id, None, host)?;
         let local = host.disconnect(socket)?;
-        self.segment.slot(id).local.store(local);
-        let lost = status::CONNECTED | if local.port() == 0 { status::BOUND } else { 0 };
-        self.set_status(id, |flags| flags & !lost);
+        self.publish_local(id, local);
+        self.set_status(id, |flags| flags & !status::CONNECTED);
         Ok(())
     }
 

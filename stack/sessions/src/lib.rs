@@ -10,7 +10,8 @@
 //! | Giving memory back to the system | `reclaim.rs` |
 //! | `bind`, `listen` and `connect` | `commands.rs` |
 //! | The accept queue | `accept_queues.rs`, `listeners.rs` |
-//! | The bytes that TCP and UDP send and deliver | `queues.rs` |
+//! | The bytes that TCP sends and delivers | `queues.rs` |
+//! | Datagrams and the error queue | `datagrams.rs` |
 //! | Closing a session | `application.rs` |
 //! | The wake-up protocol, as an lcore uses it | `wakeups.rs`, `apps.rs`, `lcore_channel.rs` |
 
@@ -20,6 +21,7 @@ mod apps;
 mod changes;
 mod commands;
 mod control_server;
+mod datagrams;
 mod deferred_connects;
 pub mod lcore_channel;
 mod lcore_shard;

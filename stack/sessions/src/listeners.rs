@@ -105,7 +105,7 @@ impl Application {
         }
     }
 
-    fn new_accepted_slot(&mut self) -> Option<SlotId> {
+    pub(crate) fn new_accepted_slot(&mut self) -> Option<SlotId> {
         if !self.may_add_socket() {
             return None;
         }

@@ -4,17 +4,18 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use fastsock_protocols::boundary::sessions::{Event, Queue, Sessions, SocketId, Stream, Tag};
-use fastsock_protocols::util::checksum::{Sum, Summing};
-use fastsock_session::DatagramInfo;
-use fastsock_session::shared::{
-    Cursor, DRAINING_AFTER, DatagramHeader, MIN_SHARE, Opt, Sink, SlotId, Source, status,
+use fastsock_protocols::boundary::sessions::{
+    Event, Queue, Sessions, SocketId, Stream, Tag, WriteMarks,
 };
-use zerocopy::IntoBytes;
+use fastsock_protocols::util::checksum::{Sum, Summing};
+use fastsock_session::shared::{
+    Cursor, DRAINING_AFTER, MIN_SHARE, Opt, Sink, SlotId, Source, status, write_marks,
+};
+use fastsock_session::{DatagramInfo, QueuedError, wall_clock};
 
 use crate::application::Application;
 use crate::apps::{Apps, Counters};
-use crate::session::TagParts;
+use crate::session::{Session, TagParts};
 use crate::timed_work::Retry;
 
 /// The largest window that a connection offers until its program has begun to read. A window cannot be
@@ -22,10 +23,10 @@ use crate::timed_work::Retry;
 const FIRST_WINDOW: usize = 64 << 10;
 
 /// The send and receive queues of one session.
-struct Queues<'a> {
-    application: &'a mut Application,
-    counters: &'a mut Counters,
-    id: SlotId,
+pub(crate) struct Queues<'a> {
+    pub application: &'a mut Application,
+    pub counters: &'a mut Counters,
+    pub id: SlotId,
 }
 
 impl Apps {
@@ -79,11 +80,42 @@ impl Queues<'_> {
         let fifo = self.application.send_fifo(self.id);
         let end = fifo.read(self.seek(offset), sink.remaining(), sink);
         self.application.sessions[self.id.index()].peeked_to = end;
+        if self.application.segment.slot(self.id).options.is_on(Opt::NotSentLowWater) {
+            self.note_sent(end);
+        }
+    }
+
+    /// Tells the writer that the bytes before `end` have been sent, unless it knows of later ones.
+    fn note_sent(&mut self, end: Cursor) {
+        let Session { send_head, send_queued, .. } = self.application.sessions[self.id.index()];
+        let sent_to = &self.application.segment.slot(self.id).sent_to;
+        let known = sent_to.load(Relaxed).wrapping_sub(send_head.position) as usize;
+        if known < end.since(send_head) || known > send_queued {
+            sent_to.store(end.position, Relaxed);
+            self.application.mark_dirty(self.id);
+        }
+    }
+
+    /// The offset of the first end of a record that lies beyond `offset` and before the queue's end.
+    fn record_end(&self, offset: usize) -> Option<usize> {
+        let Session { send_head, send_queued, .. } = self.application.sessions[self.id.index()];
+        let ends = self.application.segment.details(self.id)?.record_ends.iter();
+        let offsets = ends.map(|end| end.load(Relaxed).wrapping_sub(send_head.position) as usize);
+        offsets.filter(|end| (offset + 1..send_queued).contains(end)).min()
+    }
+
+    /// Notes the time before a stream's bytes become readable, if the program has asked for it.
+    #[inline]
+    fn stamp_arrival(&self) {
+        let slot = self.application.segment.slot(self.id);
+        if slot.options.wants_timestamps() {
+            slot.arrived_at.store(wall_clock(), Relaxed);
+        }
     }
 
     /// The receive queue's head, and the number of bytes that the queue still has room for.
     #[inline]
-    fn room(&mut self) -> (Cursor, usize) {
+    pub(crate) fn room(&mut self) -> (Cursor, usize) {
         let capacity = self.receive_capacity();
         let fifo = self.application.receive_fifo(self.id);
         let head = fifo.head();
@@ -118,7 +150,12 @@ impl Queues<'_> {
     /// Writes `count` bytes to the receive queue. If the pool runs out it writes fewer, or none if
     /// that would be fewer than `at_least`.
     #[inline]
-    fn write(&mut self, source: &mut impl Source, count: usize, at_least: usize) -> usize {
+    pub(crate) fn write(
+        &mut self,
+        source: &mut impl Source,
+        count: usize,
+        at_least: usize,
+    ) -> usize {
         let (fifo, pool) =
             (self.application.receive_fifo(self.id), self.application.receive_pool());
         let written = fifo.write(&mut pool.source(self.id), source, count, at_least);
@@ -134,21 +171,6 @@ impl Queues<'_> {
         self.application.sessions[self.id.index()].full_at = Some(head);
         self.application.segment.slot(self.id).stack.wants_room.store(1, Relaxed);
         self.application.mark_dirty(self.id);
-    }
-
-    fn next_datagram(&mut self, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {
-        let after_header = self.queued().checked_sub(DatagramHeader::SIZE)?;
-        let mut header = DatagramHeader::default();
-        self.peek(0, header.as_mut_bytes());
-        let len = header.payload_len();
-        if len > after_header.min(payload.len()) {
-            self.counters.corrupt_datagram_queue += 1;
-            self.application.discard_unsent(self.id);
-            return None;
-        }
-        self.peek(DatagramHeader::SIZE, &mut payload[..len]);
-        self.consume(DatagramHeader::SIZE + len);
-        Some((header.info(), len))
     }
 }
 
@@ -189,7 +211,21 @@ impl Stream for Queues<'_> {
     }
 
     #[inline]
+    fn write_marks(&mut self, offset: usize) -> WriteMarks {
+        match self.application.segment.slot(self.id).app.write_marks.load(Relaxed) {
+            0 => WriteMarks::default(),
+            marks => WriteMarks {
+                expects_more: marks & write_marks::MORE != 0,
+                record_end: (marks & write_marks::RECORDS != 0)
+                    .then(|| self.record_end(offset))
+                    .flatten(),
+            },
+        }
+    }
+
+    #[inline]
     fn deliver(&mut self, bytes: &[u8]) -> usize {
+        self.stamp_arrival();
         let (head, room) = self.room();
         let fitting = bytes.len().min(room);
         let written = if fitting > 0 { self.write(&mut &*bytes, fitting, 1) } else { 0 };
@@ -223,6 +259,7 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn publish(&mut self, count: usize, keeps_rest: bool) {
+        self.stamp_arrival();
         let Application { segment, shard, sessions, .. } = &mut *self.application;
         let fifo = segment.receive_fifo(segment.slot(self.id));
         let open = &mut sessions[self.id.index()].ahead;
@@ -320,13 +357,11 @@ impl Sessions for Apps {
     }
 
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
-        // As on Linux, the last datagram may overfill the buffer.
-        self.queues(tag).is_some_and(|mut queues| {
-            let header = DatagramHeader::new(info, payload.len() as u16);
-            let size = DatagramHeader::SIZE + payload.len();
-            queues.room().1 > 0
-                && queues.write(&mut (header.as_bytes(), &mut &*payload), size, size) == size
-        })
+        self.queues(tag).is_some_and(|mut queues| queues.deliver_datagram(info, payload))
+    }
+
+    fn deliver_error(&mut self, tag: Tag, entry: &QueuedError, payload: &[u8]) -> bool {
+        self.queues(tag).is_some_and(|it| it.application.deliver_error(it.id, entry, payload))
     }
 
     fn next_datagram(&mut self, tag: Tag, payload: &mut [u8]) -> Option<(DatagramInfo, usize)> {

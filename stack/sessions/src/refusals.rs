@@ -1,10 +1,13 @@
-//! Counting and logging the times that a program is refused at a limit.
+//! Counting and logging the times that a program is refused at a limit, or refused an option.
 
+use std::collections::HashSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_session::Errno;
 use fastsock_session::control::FullTable;
+use fastsock_session::shared::Notice;
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Refusal {
@@ -57,7 +60,11 @@ impl Refusal {
 
 /// The counts of all lcores and of the control server.
 #[derive(Default)]
-pub(crate) struct Refusals([AtomicU64; REFUSALS.len()]);
+pub(crate) struct Refusals {
+    counts: [AtomicU64; REFUSALS.len()],
+    /// The notices that have been logged, each with its program.
+    logged: Mutex<HashSet<(u32, String)>>,
+}
 
 impl Refusals {
     /// Counts a refusal, and logs the first, the tenth, the hundredth and so on. Returns the error
@@ -65,17 +72,27 @@ impl Refusals {
     #[cold]
     pub(crate) fn note(&self, refusal: Refusal) -> Errno {
         let (name, message) = REFUSALS[refusal.index()];
-        let count = self.0[refusal.index()].fetch_add(1, Relaxed) + 1;
+        let count = self.counts[refusal.index()].fetch_add(1, Relaxed) + 1;
         if count == 10u64.pow(count.ilog10()) {
             tracing::warn!("{message} ({name}: {count})");
         }
         Errno::USERS
     }
 
+    /// Logs a notice once for each program, however often that is started.
+    pub(crate) fn log_notice(&self, program: String, notice: Notice) {
+        /// No more are logged, so that a program cannot fill the log.
+        const MOST: usize = 4096;
+        let mut logged = self.logged.lock();
+        if logged.len() < MOST && logged.insert((notice.number(), program.clone())) {
+            tracing::warn!("{}: {notice}", program.escape_debug());
+        }
+    }
+
     pub(crate) fn counters(&self) -> Vec<(&'static str, u64)> {
         REFUSALS
             .iter()
-            .zip(&self.0)
+            .zip(&self.counts)
             .map(|((name, _), count)| (*name, count.load(Relaxed)))
             .collect()
     }

@@ -78,6 +78,10 @@ pub(crate) struct Session {
     pub queued_at: QueuePosition,
     /// The session's receive queue is an accept queue, and so belongs to all the lcores.
     pub has_accept_queue: bool,
+    /// The number of datagrams that found the receive queue full.
+    pub drops: u32,
+    /// The slot whose receive queue is this session's error queue.
+    pub error_slot: Option<SlotId>,
     /// The address that `bind` asked for, which is bound again after a failed connection.
     pub requested_address: Option<Box<SocketAddr>>,
 }

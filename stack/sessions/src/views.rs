@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastsock_protocols::boundary::sessions::Tag;
-use fastsock_session::shared::{CHUNK_SIZE, KernelReason, status};
+use fastsock_session::shared::{CHUNK_SIZE, KernelReason, Notice, status};
 use foldhash::HashMap;
 use serde::Serialize;
 
@@ -38,6 +38,10 @@ pub struct AppView {
     pub on_stack: u64,
     pub in_kernel: u64,
     pub kernel_reasons: BTreeMap<&'static str, u64>,
+    /// How often each socket option has been refused.
+    pub refused_options: BTreeMap<String, u32>,
+    /// What the application has been told of its sockets in the kernel.
+    pub notices: Vec<String>,
     pub buffer_bytes: usize,
 }
 
@@ -121,6 +125,13 @@ impl Application {
             .map(|(reason, count)| (reason, count.load(Relaxed)))
             .filter(|&(_, count)| count > 0)
             .collect();
+        let (mut refused_options, mut notices) = (BTreeMap::new(), Vec::new());
+        for (notice, count) in segment.notices.iter() {
+            match notice {
+                Notice::RefusedOption(name) => _ = refused_options.insert(name.to_string(), count),
+                _ => notices.push(notice.to_string()),
+            }
+        }
         // Only the first lcore's view of what is common to all of them is used.
         let processes = if self.shard.index == 0 { self.processes.indices() } else { Vec::new() };
         let program = processes.first().and_then(|&first| self.processes.program(first));
@@ -135,6 +146,8 @@ impl Application {
             on_stack: self.total_sockets,
             in_kernel: kernel_reasons.values().fold(0, |sum, &n| u64::saturating_add(sum, n)),
             kernel_reasons,
+            refused_options,
+            notices,
             buffer_bytes: chunks * CHUNK_SIZE,
         }
     }

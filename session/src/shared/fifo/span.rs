@@ -17,6 +17,12 @@ impl Span<'_> {
         (self.start, self.len)
     }
 
+    /// The first `count` bytes, or all if there are fewer.
+    #[inline]
+    pub fn take(self, count: usize) -> Self {
+        Self { len: self.len.min(count), ..self }
+    }
+
     #[inline]
     pub fn skip(self, count: usize) -> Self {
         let count = count.min(self.len);

@@ -2,6 +2,9 @@
 
 use std::net::IpAddr;
 
+use fastsock_session::Interface;
+use fastsock_session::wake::ones;
+
 use crate::boundary::device::{Device, Frame};
 use crate::boundary::sessions::Sessions;
 use crate::counters::Counter;
@@ -9,7 +12,9 @@ use crate::demux::handoff::{Handoff, Origin, ReceivedFrame};
 use crate::net::icmp::{IcmpError, Report};
 use crate::net::ip::{self, Arrival, Packet};
 use crate::net::reassembly::{Datagram, Reassembly};
-use crate::net::{ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io, Net};
+use crate::net::{
+    ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io, Net, multicast,
+};
 use crate::tcp::Tcp;
 use crate::udp::Udp;
 use crate::util::checksum::Sum;
@@ -97,10 +102,13 @@ impl Transports {
     }
 
     fn hand_off(&mut self, net: &mut Net, frame: &ReceivedFrame, reassembled: Option<Datagram>) {
-        if let Some(lcore) = net.redirect.take() {
+        let Some(last) = net.redirect.take() else { return };
+        let mut push = |lcore: usize, reassembled| {
             let fitted = self.handoffs[lcore].push(frame, reassembled);
             net.counters.count(if fitted { Counter::HandedOff } else { Counter::HandoffFull });
-        }
+        };
+        ones(std::mem::take(&mut net.copies)).for_each(|lcore| push(lcore, reassembled.clone()));
+        push(last, reassembled);
     }
 
     #[inline(always)]
@@ -167,10 +175,13 @@ impl Transports {
             (ip::TCP, _) if arrival.to_group => Err(Counter::TcpMalformed),
             (ip::TCP, _) => self.tcp.receive(io, sessions, packet, arrival),
             (ip::UDP, _) => self.udp.receive(io, sessions, packet, arrival),
+            (ip::IGMP, true) | (ip::ICMPV6, false) if multicast::is_query(packet) => {
+                io.receive_query(packet, arrival)
+            }
             (ip::ICMP, true) | (ip::ICMPV6, false) => match io.receive_icmp(packet, arrival)? {
-                Some(report) => {
-                    self.report(io.net, sessions, &report, arrival).ok_or(Counter::IcmpIgnored)
-                }
+                Some(report) => self
+                    .report(io.net, sessions, (&report, packet), arrival)
+                    .ok_or(Counter::IcmpIgnored),
                 None => Ok(()),
             },
             (ip::NO_NEXT_HEADER, false) => Err(Counter::IpUnknownProtocol),
@@ -187,17 +198,14 @@ impl Transports {
         &mut self,
         net: &mut Net,
         sessions: &mut impl Sessions,
-        report: &Report,
+        (report, icmp): (&Report, &Packet),
         arrival: Arrival,
     ) -> Option<()> {
         let is_wanted = match report.protocol {
             ip::TCP => {
                 self.tcp.report(report).is_some() || self.tcp.redirects(net, &report.flow, arrival)
             }
-            ip::UDP => {
-                self.udp.report(net, sessions, report).is_some()
-                    || self.udp.redirects(net, &report.flow, arrival)
-            }
+            ip::UDP => self.udp.report(net, sessions, (report, icmp), arrival).is_some(),
             _ => false,
         };
         (is_wanted || report.is_handled).then_some(())
@@ -227,7 +235,9 @@ fn check_addresses(net: &Net, packet: &Packet, port: Option<u16>) -> Result<bool
     let (routes, Packet { source, destination, .. }) = (&net.routes, *packet);
     let is_ours =
         routes.port_of(destination).is_some() || (port.is_none() && destination.is_loopback());
-    if !is_ours && !routes.is_our_group(destination) {
+    // The host loops back only the multicasts that it has a member for.
+    let is_joined = || port.is_none() || net.multicast.is_joined(Interface::of(port), destination);
+    if !(is_ours || destination.is_multicast() && is_joined() || routes.is_our_group(destination)) {
         return Err(Counter::IpNotForUs);
     }
     let is_mapped = matches!(source, IpAddr::V6(it) if it.to_ipv4_mapped().is_some());

@@ -7,7 +7,7 @@ mod router;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use fastsock_session::{Errno, Options, Protocol, TcpInfo};
+use fastsock_session::{DatagramInfo, Errno, Membership, Options, Protocol, TcpInfo};
 
 use self::input::Transports;
 use crate::acl::Filters;
@@ -20,6 +20,7 @@ use crate::forward::Forwarder;
 use crate::host_config::HostConfig;
 use crate::memory::Budget;
 use crate::net::memory_device::QueuedFrame;
+use crate::net::multicast::Multicast;
 use crate::net::reassembly::Reassembly;
 use crate::net::{Io, Net};
 use crate::summary::{SocketBrief, SocketCursor, SocketSummary, Unfinished};
@@ -48,6 +49,7 @@ pub struct HostCopy {
     lcore: usize,
     lcores: usize,
     bindings: (Bindings, Bindings),
+    multicast: Multicast,
     tls_listeners: Arc<tls::Listeners>,
     budget: Budget,
 }
@@ -57,11 +59,13 @@ impl HostCopy {
         let tls_listeners = Arc::<tls::Listeners>::default();
         let budget = Budget::new(config.limits.connection_memory);
         let bindings = Bindings::for_lcores(lcores).zip(Bindings::for_lcores(lcores));
-        bindings.enumerate().map(move |(lcore, bindings)| Self {
+        let shares = bindings.zip(Multicast::for_lcores(lcores));
+        shares.enumerate().map(move |(lcore, (bindings, multicast))| Self {
             config: config.clone(),
             lcore,
             lcores,
             bindings,
+            multicast,
             tls_listeners: tls_listeners.clone(),
             budget: budget.clone(),
         })
@@ -70,7 +74,15 @@ impl HostCopy {
 
 impl From<HostCopy> for Host {
     fn from(copy: HostCopy) -> Self {
-        let HostCopy { config, lcore, lcores, bindings: (tcp, udp), tls_listeners, budget } = copy;
+        let HostCopy {
+            config,
+            lcore,
+            lcores,
+            bindings: (tcp, udp),
+            multicast,
+            tls_listeners,
+            budget,
+        } = copy;
         let transports = Transports {
             tcp: Tcp::new(config.tcp, tcp, budget.clone()),
             udp: Udp::new(udp),
@@ -78,7 +90,7 @@ impl From<HostCopy> for Host {
             handoffs: (0..lcores).map(|_| Handoff::default()).collect(),
             linearized: Vec::new(),
         };
-        let mut net = Net::new(&config, lcore);
+        let mut net = Net::new(&config, lcore, multicast);
         net.cache_updates = (lcores > 1).then(Vec::new);
         let (forwarder, tls) =
             (Forwarder::new(&net.routes), Tls::new(tls_listeners, budget.clone()));
@@ -159,7 +171,7 @@ impl Host {
             io.net.loopback.recycle(&mut self.looped);
         }
         self.transports.reassembly.expire(now, &mut io.net.counters);
-        worked |= io.poll_neighbors();
+        worked |= io.poll_neighbors() | io.poll_multicast();
         worked |= self.tls.poll(now, &mut self.transports.tcp, sessions, &mut io.net.counters);
         worked |= self.transports.tcp.poll(io, &mut self.tls.over(sessions));
         worked | self.transports.udp.poll(io, sessions)
@@ -177,7 +189,7 @@ impl Host {
             return Some(Instant::ZERO);
         }
         let deadline = tcp.deadline().min(reassembly.deadline()).min(self.net.neighbors.deadline());
-        let deadline = deadline.min(self.tls.deadline());
+        let deadline = deadline.min(self.tls.deadline()).min(self.net.multicast.deadline());
         (deadline != Instant::NEVER).then_some(deadline)
     }
 
@@ -264,7 +276,9 @@ impl Host {
         match protocol_of(socket) {
             Protocol::Tcp if self.tls.intercept(socket, intent) => {}
             Protocol::Tcp => self.transports.tcp.end(socket, intent),
-            Protocol::Udp => self.transports.udp.close(socket, intent == Intent::Abort),
+            Protocol::Udp => {
+                self.transports.udp.close(&mut self.net, socket, intent == Intent::Abort)
+            }
         }
     }
 }
@@ -324,6 +338,23 @@ impl Sockets for Host {
             Protocol::Tcp => self.transports.tcp.wake(socket),
             Protocol::Udp => self.transports.udp.wake(socket),
         }
+    }
+
+    fn push(&mut self, socket: SocketId) {
+        self.transports.tcp.push(socket);
+    }
+
+    fn join(&mut self, socket: SocketId, membership: Membership) -> Result<(), Errno> {
+        self.transports.udp.join(&mut self.net, socket, membership)
+    }
+
+    fn leave(&mut self, socket: SocketId, membership: Membership) -> Result<(), Errno> {
+        self.transports.udp.leave(&mut self.net, socket, membership)
+    }
+
+    fn path_mtu(&mut self, socket: SocketId, info: &DatagramInfo) -> Result<u32, Errno> {
+        let Transports { tcp, udp, .. } = &self.transports;
+        udp.path_mtu(tcp.now(), &mut self.net, socket, info)
     }
 
     fn shutdown_write(&mut self, socket: SocketId) {

@@ -7,6 +7,7 @@ use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
 use crate::util::checksum::Sum;
 
 pub(crate) const ICMP: u8 = 1;
+pub(crate) const IGMP: u8 = 2;
 pub(crate) const TCP: u8 = 6;
 pub(crate) const UDP: u8 = 17;
 pub(crate) const FRAGMENT: u8 = 44;

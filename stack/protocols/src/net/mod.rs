@@ -6,6 +6,7 @@ pub(crate) mod flow;
 pub(crate) mod icmp;
 pub(crate) mod ip;
 pub(crate) mod memory_device;
+pub(crate) mod multicast;
 pub(crate) mod ndp;
 mod neighbors;
 pub(crate) mod output;
@@ -21,8 +22,11 @@ use memory_device::MemoryDevice;
 
 use crate::counters::{Counter, Counters};
 use crate::host_config::{HostConfig, PortConfig};
-use crate::net::flow::Secret;
+use crate::net::flow::{FlowKey, Secret};
 use crate::util::time::Instant;
+use fastsock_session::Interface;
+use ip::Arrival;
+use multicast::Multicast;
 use neighbors::Neighbors;
 use path_mtu::PathMtus;
 use routes::Routes;
@@ -37,6 +41,7 @@ pub(crate) struct Net {
     pub ports: Vec<PortConfig>,
     pub routes: Routes,
     pub neighbors: Neighbors,
+    pub multicast: Multicast,
     path_mtus: PathMtus,
     /// The pings that await answers.
     pub pings: Vec<std::sync::Arc<ping::Ping>>,
@@ -46,6 +51,8 @@ pub(crate) struct Net {
     pub loopback: MemoryDevice,
     /// Set during input when the current packet turns out to belong to another lcore.
     pub redirect: Option<usize>,
+    /// A bit for each further lcore that gets a copy of a redirected multicast or broadcast.
+    pub copies: u64,
     pub counters: Counters,
     pub secret: Secret,
     /// The number of forwarded packets, indexed by ingress port.
@@ -57,17 +64,19 @@ pub(crate) struct Net {
 }
 
 impl Net {
-    pub(crate) fn new(config: &HostConfig, lcore: usize) -> Self {
+    pub(crate) fn new(config: &HostConfig, lcore: usize, multicast: Multicast) -> Self {
         let routes = Routes::new(config);
         Self {
             ports: config.ports.clone(),
             neighbors: Neighbors::new(&config.neighbors, &routes, config.limits.neighbors),
             routes,
+            multicast,
             path_mtus: PathMtus::default(),
             pings: Vec::new(),
             cache_updates: None,
             loopback: MemoryDevice::default(),
             redirect: None,
+            copies: 0,
             counters: Counters::new(),
             secret: Secret::new(config.seed),
             forwarded: vec![0; config.ports.len()],
@@ -83,6 +92,14 @@ impl Net {
     #[inline]
     pub(crate) fn kernel_tap(&self, port: Option<u16>) -> Option<u16> {
         self.ports[usize::from(port?)].kernel_tap
+    }
+
+    /// The interface by which sockets see a packet of `flow` arrive. As on Linux, one that the host has
+    /// sent to itself counts as from the port that has the address, or for a group that sent it.
+    #[inline]
+    pub(crate) fn interface_of(&self, arrival: Arrival, flow: &FlowKey) -> Interface {
+        let own = if arrival.to_group { flow.remote_address } else { flow.local_address };
+        Interface::of(arrival.port.or_else(|| self.routes.port_of(own)))
     }
 
     /// The result for a packet that the host has processed: `PassedToKernel` if the port has a

@@ -301,7 +301,7 @@ impl<D: Device> Io<'_, D> {
     }
 
     /// The MAC address for a multicast or broadcast IP address (RFC 1112 §6.4, RFC 2464 §7).
-    fn group_mac(&self, address: IpAddr) -> Option<Mac> {
+    pub(super) fn group_mac(&self, address: IpAddr) -> Option<Mac> {
         match address {
             IpAddr::V4(group) if group.is_multicast() => {
                 let [_, a, b, c] = group.octets();
@@ -335,7 +335,9 @@ mod tests {
             forwarding: false,
             kernel_tap: None,
         };
-        let net = &mut Net::new(&HostConfig { ports: vec![port], ..HostConfig::default() }, 0);
+        let multicast = crate::net::multicast::Multicast::for_lcores(1).next().unwrap();
+        let net =
+            &mut Net::new(&HostConfig { ports: vec![port], ..HostConfig::default() }, 0, multicast);
         let path = net.routes.link_path(0, own, peer);
         let mut io = Io { now: Instant::ZERO, net, device: &mut MemoryDevice::default() };
         io.learn(0, peer, Some([4; 6]), true);

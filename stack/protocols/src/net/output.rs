@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use fastsock_session::{Options, Protocol};
+use fastsock_session::{MtuDiscovery, Options, Protocol, SendRules};
 
 use super::ip::{self, IPV4_HEADER, IPV6_HEADER};
 use super::memory_device::MemoryDevice;
@@ -259,6 +259,15 @@ impl Emit for Datagram<'_> {
     }
 }
 
+/// A UDP packet as one frame with blank MAC addresses, which is what a transmit timestamp quotes.
+pub(crate) fn quote_datagram(ip: IpHeader, head: [u8; 8], body: &[u8]) -> Vec<u8> {
+    let egress =
+        Egress { port: 0, source: [0; 6], destination: [0; 6], offloads: Offloads::default() };
+    let mut memory = MemoryDevice::default();
+    Datagram { ip, head, body, mtu: usize::MAX, fragment_id: None }.emit(&mut memory, &egress);
+    memory.frames.first().map_or(Vec::new(), |frame| frame.head().to_vec())
+}
+
 impl<D: Device> Io<'_, D> {
     #[inline]
     pub(crate) fn has_room(&mut self, path: &Path) -> bool {
@@ -271,36 +280,38 @@ impl<D: Device> Io<'_, D> {
 
     /// Sends a UDP or ICMP packet. `head` is its header, with zeros for the checksum.
     pub(crate) fn send_datagram(&mut self, path: &Path, ip: IpHeader, head: [u8; 8], body: &[u8]) {
+        let _may_be_fragmented = self.send_by_rules(path, ip, head, body, &SendRules::default());
+    }
+
+    /// Like `send_datagram`. If the packet is too long and may not be fragmented, the error is the MTU.
+    #[inline]
+    pub(crate) fn send_by_rules(
+        &mut self,
+        path: &Path,
+        ip: IpHeader,
+        head: [u8; 8],
+        body: &[u8],
+        rules: &SendRules,
+    ) -> Result<(), u32> {
         /// RFC 791: every path carries this much. Longer packets are sent without Don't Fragment.
         const SAFE_IPV4_BODY: usize = 576 - IPV4_HEADER - 8;
-        let reported = self.net.path_mtus.get(self.now, ip.destination);
-        let mtu = reported.filter(|_| path.port.is_some()).map_or(path.mtu, |it| it.min(path.mtu));
+        let mtu = self.net.datagram_mtu(self.now, path, ip.destination, rules);
         let mut datagram = Datagram { ip, head, body, mtu: mtu as usize, fragment_id: None };
-        // A router's real MTU may be below the minimum that reported MTUs are raised to.
-        let may_be_fragmented = body.len() > SAFE_IPV4_BODY || reported.is_some();
+        if datagram.is_too_big() && !rules.discovery.may_fragment() {
+            return Err(mtu);
+        }
+        let may_be_fragmented = match rules.discovery {
+            // A router's real MTU may be below the minimum that reported MTUs are raised to.
+            MtuDiscovery::Want => body.len() > SAFE_IPV4_BODY || mtu < path.mtu,
+            MtuDiscovery::Do | MtuDiscovery::Probe => false,
+            MtuDiscovery::Dont | MtuDiscovery::Interface | MtuDiscovery::Omit => true,
+        };
         if datagram.is_too_big() || (ip.source.is_ipv4() && may_be_fragmented) {
             // A counter does not repeat soon, and a secret offset for each destination hides it
             // from other peers.
             self.net.fragment_id_counter = self.net.fragment_id_counter.wrapping_add(1);
             let start = self.net.secret.hash(Purpose::Fragment, ip.destination);
             datagram.fragment_id = Some(start.wrapping_add(self.net.fragment_id_counter));
-        }
-        self.transmit(path, &datagram);
-    }
-
-    /// Like `send_datagram`, but with Don't Fragment. Fails with the path MTU if the packet exceeds it.
-    pub(super) fn send_unfragmented(
-        &mut self,
-        path: &Path,
-        ip: IpHeader,
-        head: [u8; 8],
-        body: &[u8],
-    ) -> Result<(), u32> {
-        let reported = path.port.and_then(|_| self.net.path_mtus.get(self.now, ip.destination));
-        let mtu = reported.map_or(path.mtu, |it| it.min(path.mtu));
-        let datagram = Datagram { ip, head, body, mtu: mtu as usize, fragment_id: None };
-        if datagram.is_too_big() {
-            return Err(mtu);
         }
         self.transmit(path, &datagram);
         Ok(())

@@ -5,10 +5,12 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use fastsock_session::SendRules;
 use foldhash::HashMap;
 
 use super::ip::{self, Packet};
-use super::{CacheUpdate, Io};
+use super::routes::Path;
+use super::{CacheUpdate, Io, Net};
 use crate::util::time::Instant;
 
 /// RFC 8201 §4: after this long the port's MTU is tried again.
@@ -55,6 +57,23 @@ impl PathMtus {
         {
             self.by_destination.remove(&destination);
         }
+    }
+}
+
+impl Net {
+    /// The largest packet that a datagram to `destination` may be sent in.
+    #[inline]
+    pub(crate) fn datagram_mtu(
+        &mut self,
+        now: Instant,
+        path: &Path,
+        destination: IpAddr,
+        rules: &SendRules,
+    ) -> u32 {
+        let applies = path.port.is_some() && rules.discovery.uses_path_mtu();
+        let reported = applies.then(|| self.path_mtus.get(now, destination)).flatten();
+        let chosen = (rules.mtu > 0).then(|| MIN_IPV6_PATH_MTU.max(rules.mtu.into()));
+        [reported, chosen].into_iter().flatten().fold(path.mtu, u32::min)
     }
 }
 

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crossbeam::queue::ArrayQueue;
-use fastsock_session::Errno;
+use fastsock_session::{Errno, MtuDiscovery, SendRules};
 
 use super::Io;
 use super::ip::{self, Packet};
@@ -147,12 +147,10 @@ impl<D: Device> Io<'_, D> {
         let ip = IpHeader { source: path.source, destination: echo.destination, protocol, marks };
         let ([a, b], [c, d]) = (ping.identifier.to_be_bytes(), sequence.to_be_bytes());
         let head = [request, 0, 0, 0, a, b, c, d];
-        if echo.dont_fragment {
-            let sent = self.send_unfragmented(&path, ip, head, &ping.data);
-            return sent.map_err(|mtu| SendError::TooBig { mtu });
-        }
-        self.send_datagram(&path, ip, head, &ping.data);
-        Ok(())
+        let discovery = if echo.dont_fragment { MtuDiscovery::Do } else { MtuDiscovery::Want };
+        let rules = SendRules { discovery, ..SendRules::default() };
+        self.send_by_rules(&path, ip, head, &ping.data, &rules)
+            .map_err(|mtu| SendError::TooBig { mtu })
     }
 
     /// Passes an ICMP message to the ping that it answers. Returns `None` if no ping takes it.

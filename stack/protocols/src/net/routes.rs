@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use fastsock_session::Errno;
+use fastsock_session::{Errno, Interface};
 use foldhash::quality::FixedState;
 
 use crate::host_config::{HostConfig, PortConfig};
@@ -79,6 +79,54 @@ impl Routes {
         };
         let source = source.or_else(|| self.source_via(port, next_hop, destination));
         Ok(self.link_path(port, source.ok_or(Errno::NETUNREACH)?, next_hop))
+    }
+
+    /// Like [`Self::path`], for a socket that may have named the interface to leave by.
+    #[inline]
+    pub(crate) fn path_by(
+        &self,
+        interface: Interface,
+        source: IpAddr,
+        destination: IpAddr,
+    ) -> Result<Path, Errno> {
+        if interface.is_any() && !(source.is_loopback() && self.is_group(destination)) {
+            return self.path(source, destination);
+        }
+        let named = Some(source).filter(|it| !it.is_unspecified() && !self.is_group(*it));
+        let interface = interface.or(Interface::LOOPBACK);
+        if self.is_local(destination)
+            || named.is_some_and(|it| it.is_ipv4() != destination.is_ipv4())
+        {
+            return self.path(source, destination);
+        }
+        if interface == Interface::LOOPBACK {
+            let path = Self::loopback_path(named.unwrap_or(loopback(destination)));
+            return self.is_group(destination).then_some(path).ok_or(Errno::NETUNREACH);
+        }
+        let port = interface.port().filter(|&port| usize::from(port) < self.mtus.len());
+        let port = port.ok_or(Errno::NODEV)?;
+        if source.is_loopback() {
+            return Err(Errno::INVAL);
+        }
+        let next_hop = self.next_hop_on(port, destination).ok_or(Errno::NETUNREACH)?;
+        let source = named.or_else(|| self.source_via(port, next_hop, destination));
+        Ok(self.link_path(port, source.ok_or(Errno::NETUNREACH)?, next_hop))
+    }
+
+    /// As in Linux, an IPv4 destination that has no route by `port` is taken to be on its link.
+    fn next_hop_on(&self, port: u16, destination: IpAddr) -> Option<IpAddr> {
+        if self.is_group(destination) || is_link_local(destination) {
+            return Some(destination);
+        }
+        let routed = match self.fib.target(destination) {
+            Target::Link(link) if *link == port => Some(destination),
+            Target::Via(gateways) => {
+                gateways.iter().find(|it| it.port == port).map(|it| it.address)
+            }
+            Target::Blackhole | Target::Unreachable | Target::Prohibit => return None,
+            _ => None,
+        };
+        routed.or(destination.is_ipv4().then_some(destination))
     }
 
     pub(crate) fn link_path(&self, port: u16, source: IpAddr, next_hop: IpAddr) -> Path {

@@ -63,7 +63,8 @@ impl Tcp {
             .ok_or(Counter::TcpBadChecksum)?;
         match entry {
             Some(FlowEntry::Socket(socket)) if connection.is_none() => {
-                return self.continue_handshake(io, sessions, socket, &header);
+                self.continue_handshake(io, sessions, socket, &header, arrival)?;
+                self.note_marks(socket, packet);
             }
             Some(FlowEntry::Socket(socket)) if placement.joins && is_plain(&header, payload) => {
                 self.gro.batch = Some(GroBatch { socket, header });
@@ -75,6 +76,14 @@ impl Tcp {
             None => return self.begin_handshake(io, sessions, &key, &header, arrival, None),
         }
         Ok(())
+    }
+
+    /// Keeps the hop limit and traffic class of a packet that has completed a handshake.
+    fn note_marks(&mut self, index: u32, packet: &Packet) {
+        if let Some(Socket { state: State::Open(_, connection), .. }) = self.sockets.get_mut(index)
+        {
+            connection.tcb.stats.first_marks = (packet.hop_limit, packet.traffic_class);
+        }
     }
 
     /// Tries to add `frame` to the GRO batch that the frame `first` began. Returns whether it did.
@@ -100,7 +109,7 @@ impl Tcp {
     /// For a packet of a flow that this lcore does not have: marks it for handoff if another lcore
     /// should get it, and returns whether it did.
     pub(crate) fn redirects(&self, net: &mut Net, key: &FlowKey, arrival: Arrival) -> bool {
-        net.redirect = self.tables.bindings.redirect(net, key, arrival.hops);
+        net.redirect = self.tables.bindings.redirect(net, key, arrival);
         net.redirect.is_some()
     }
 

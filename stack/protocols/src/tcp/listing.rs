@@ -1,6 +1,6 @@
 //! Listing TCP's sockets, a page at a time.
 
-use fastsock_session::{Protocol, TcpState};
+use fastsock_session::{Interface, Protocol, TcpState};
 
 use super::Tcp;
 use super::socket::{Socket, State};
@@ -25,15 +25,16 @@ impl Tcp {
     }
 
     fn brief(&self, net: &Net, socket: &Socket) -> SocketBrief {
-        let (state, key, is_half_open) = match &socket.state {
-            State::Idle => (TcpState::Closed, None, false),
+        let (state, flow, is_half_open) = match &socket.state {
+            State::Idle | State::Addressed(_) => (TcpState::Closed, None, false),
             State::Listening => (TcpState::Listen, None, false),
-            State::Opening(flow, it) => (it.state(), Some(&flow.key), it.is_passive),
-            State::Open(flow, it) => (it.state(), Some(&flow.key), false),
+            State::Opening(flow, it) => (it.state(), Some(flow), it.is_passive),
+            State::Open(flow, it) => (it.state(), Some(flow), false),
         };
-        let listener = key.filter(|_| is_half_open).and_then(|key| {
+        let key = flow.map(|flow| &flow.key);
+        let listener = flow.filter(|_| is_half_open).and_then(|flow| {
             // A handshake does not record its listener, which is chosen when it completes.
-            self.tables.bindings.listener(net, key)
+            self.tables.bindings.listener(net, &flow.key, Interface::of(flow.path.port))
         });
         SocketBrief {
             protocol: Protocol::Tcp,

@@ -133,6 +133,10 @@ impl Tcp {
         self.now = now;
     }
 
+    pub(crate) fn now(&self) -> Instant {
+        self.now
+    }
+
     pub(crate) fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
         self.now = io.now;
         let tables = &mut self.tables;

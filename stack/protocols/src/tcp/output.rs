@@ -3,6 +3,8 @@
 
 use std::cell::RefCell;
 
+use fastsock_session::Interface;
+
 use super::io::{Output, Payload};
 use super::segment::{CHECKSUM_AT, ECN_CE, FIN, FLAGS_AT, Header, PSH, SEQ_AT, Seq};
 use crate::boundary::device::{Device, Frame};
@@ -25,11 +27,14 @@ pub(super) struct Flow {
     generation: u32,
     /// False while the peer has no route. `path` then keeps its last value, and nothing is sent.
     is_routed: bool,
+    /// The socket is bound to the path's interface.
+    keeps_interface: bool,
 }
 
 impl Flow {
-    pub(super) fn new(key: FlowKey, path: Path, routes: &Routes) -> Self {
-        Self { key, path, generation: routes.generation, is_routed: true }
+    pub(super) fn new(key: FlowKey, path: Path, routes: &Routes, bound_to: Interface) -> Self {
+        let keeps_interface = !bound_to.is_any();
+        Self { key, path, generation: routes.generation, is_routed: true, keeps_interface }
     }
 
     /// Looks the path up again if the routes have changed. Returns whether they have.
@@ -44,7 +49,9 @@ impl Flow {
 
     #[cold]
     fn look_up(&mut self, routes: &Routes) {
-        let path = routes.path(self.key.local_address, self.key.remote_address);
+        let interface =
+            if self.keeps_interface { Interface::of(self.path.port) } else { Interface::ANY };
+        let path = routes.path_by(interface, self.key.local_address, self.key.remote_address);
         (self.generation, self.is_routed) = (routes.generation, path.is_ok());
         // Keep the old path, with any MTU that it has learnt, while the next hop is the same.
         if let Ok(path) = path
@@ -92,7 +99,7 @@ impl<D: Device> Output for FlowOutput<'_, '_, D> {
 pub(super) fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
     match io.net.routes.path(key.local_address, key.remote_address) {
         Ok(path) => {
-            let flow = &Flow::new(*key, path, &io.net.routes);
+            let flow = &Flow::new(*key, path, &io.net.routes, Interface::ANY);
             FlowOutput { io, flow, marks: IpHeaderFields::default() }.send_bare(header);
         }
         Err(_) => io.count(Counter::NoRoute),

@@ -1,15 +1,16 @@
 //! A TCP socket in any state, and the work that it does when the ready list gives it a turn.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use fastsock_session::{Errno, Options, Protocol, TcpInfo, TcpState};
+use fastsock_session::{Errno, Interface, Options, Protocol, TcpInfo, TcpState};
 
 use super::close::{Phase, TimeWaitRecord};
 use super::connection::Connection;
 use super::io::{Output, Segment, Verdict};
 use super::open::{Handshake, mss_for};
 use super::output::{Flow, FlowOutput};
-use super::tcb::SendOptions;
+use super::tcb::{SendOptions, Tail};
 use super::{Intent, Tables};
 use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions, Stream, Tag};
@@ -39,6 +40,8 @@ pub(super) struct Socket {
 #[allow(clippy::large_enum_variant)]
 pub(super) enum State {
     Idle,
+    /// Like `Idle`, but bound to this address with no port.
+    Addressed(IpAddr),
     Listening,
     Opening(Flow, Handshake),
     Open(Flow, Connection),
@@ -189,8 +192,8 @@ impl Socket {
         follow_routes(flow, connection, &io.net.routes);
         // RFC 2525 §2.17: the peer must learn that its data was not read.
         let is_aborting = connection.has_data_after_close || self.intent == Intent::Abort;
-        let send_options =
-            SendOptions { options, finish: self.intent > Intent::Use && !is_aborting, is_aborting };
+        let finish = self.intent > Intent::Use && !is_aborting;
+        let send_options = SendOptions { options, finish, is_aborting, tail: Tail::Nagle };
         let output = &mut FlowOutput { io, flow, marks: options.into() };
         // Linux sends during `write`, so data that the windows allow goes out even before a reset.
         let turn = connection.transmit(&mut tables.engines, now, send_options, stream, output);
@@ -208,6 +211,8 @@ impl Socket {
         {
             output.count(Counter::TcpNoMemory, 1);
             connection.give_up(now, Errno::NOBUFS, output);
+        } else if is_closed && state == TcpState::FinWait2 && options.fin_wait_2_s < 0 {
+            connection.reset(now, Errno::CONNABORTED, output);
         } else if !is_aborting {
             deadline = connection.check_timeouts(now, options, output);
         } else if turn == Turn::Done || now >= connection.timeouts.orphaned_at + ABORT_LIMIT {
@@ -241,9 +246,9 @@ impl Socket {
 
     pub(super) fn summary(&self, now: Instant) -> SocketSummary {
         let (state, flow, info) = match &self.state {
-            State::Idle => (TcpState::Closed, None, TcpInfo::default()),
+            State::Idle | State::Addressed(_) => (TcpState::Closed, None, TcpInfo::default()),
             State::Listening => (TcpState::Listen, None, TcpInfo::default()),
-            State::Opening(flow, handshake) => (handshake.state(), Some(flow), TcpInfo::default()),
+            State::Opening(flow, handshake) => (handshake.state(), Some(flow), handshake.info()),
             State::Open(flow, connection) => (connection.state(), Some(flow), connection.info(now)),
         };
         let engine = if let State::Open(_, it) = &self.state { Some(&it.engine) } else { None };
@@ -256,7 +261,12 @@ impl Socket {
             tag: self.tag,
             engine: engine.map(|engine| engine.kind),
             moved_for: engine.and_then(|engine| engine.moved_for),
-            info: TcpInfo { state: state as u32, path_mtu, ..info },
+            info: TcpInfo {
+                state: state as u32,
+                path_mtu,
+                interface: flow.map_or(Interface::ANY, |flow| Interface::of(flow.path.port)),
+                ..info
+            },
         }
     }
 }

@@ -11,7 +11,7 @@ use super::socket::{Socket, State};
 use super::{FlowEntry, Intent, Phase, Tables, Tcp};
 use crate::boundary::sessions::{SocketId, Tag};
 use crate::counters::Counter;
-use crate::demux::bindings::{Claim, Listener, Role};
+use crate::demux::bindings::{self, Claim, Listener, Role};
 use crate::net::Net;
 use crate::net::flow::FlowKey;
 use crate::net::routes::{or_loopback, unspecified};
@@ -37,12 +37,19 @@ impl Tcp {
         local: SocketAddr,
     ) -> Result<SocketAddr, Errno> {
         let socket = self.sockets.find_mut(id).ok_or(Errno::BADF)?;
-        if socket.claim.is_some() || !matches!(socket.state, State::Idle) {
+        if socket.claim.is_some() || !matches!(socket.state, State::Idle | State::Addressed(_)) {
             return Err(Errno::INVAL);
+        }
+        bindings::check_address(net, local.ip(), &socket.options)?;
+        if socket.options.defers_port && local.port() == 0 {
+            socket.state = State::Addressed(local.ip());
+            return Ok(local);
         }
         let role = Role::Bound(self.tables.bindings.location(socket.index));
         let wanted = Claim::new(local, role, socket.owner, &socket.options);
-        Ok(socket.claim.insert(self.tables.bindings.bind(wanted, net)?).local())
+        let claim = self.tables.bindings.bind(wanted, net)?;
+        (socket.claim, socket.state) = (Some(claim), State::Idle);
+        Ok(claim.local())
     }
 
     pub(crate) fn listen(&mut self, id: SocketId) -> Result<(), Errno> {
@@ -67,11 +74,12 @@ impl Tcp {
         to: SocketAddr,
     ) -> Result<SocketAddr, Errno> {
         let (socket, tables) = (self.sockets.find_mut(id).ok_or(Errno::BADF)?, &mut self.tables);
-        match socket.state {
-            State::Idle => {}
+        let bound = match socket.state {
+            State::Idle => socket.claim.map(|claim| claim.address),
+            State::Addressed(address) => Some(address),
             State::Opening(..) => return Err(Errno::ALREADY),
             State::Listening | State::Open(..) => return Err(Errno::ISCONN),
-        }
+        };
         if tables.phase != Phase::Serving {
             return Err(Errno::NETDOWN);
         }
@@ -83,8 +91,14 @@ impl Tcp {
         if net.routes.is_group(remote.ip()) {
             return Err(Errno::NETUNREACH);
         }
-        let bound = socket.claim.map_or(unspecified(remote.ip()), |claim| claim.address);
-        let path = net.routes.path(bound, remote.ip())?;
+        let (bound, interface) =
+            (bound.unwrap_or(unspecified(remote.ip())), socket.options.interface);
+        let is_own =
+            bound.is_unspecified() || net.routes.is_local(bound) || net.routes.is_group(bound);
+        if !is_own && !socket.options.transparent {
+            return Err(Errno::NETUNREACH);
+        }
+        let path = net.routes.path_by(interface, bound, remote.ip())?;
         let mut key = FlowKey::new(SocketAddr::new(path.source, 0), remote);
         key.local_port = match socket.claim {
             Some(claim) => claim.port,
@@ -103,8 +117,8 @@ impl Tcp {
             tables.bindings.add(*socket.claim.insert(claim));
         }
         let handshake = Handshake::new(None, old_snd_nxt, &socket.options, &tables.config);
-        (socket.state, socket.intent) =
-            (State::Opening(Flow::new(key, path, &net.routes), handshake), Intent::Use);
+        let flow = Flow::new(key, path, &net.routes, interface);
+        (socket.state, socket.intent) = (State::Opening(flow, handshake), Intent::Use);
         tables.add_flow(key, socket.index);
         tables.ready.push(socket.index);
         Ok(key.local())
@@ -113,6 +127,12 @@ impl Tcp {
     pub(crate) fn wake(&mut self, id: SocketId) {
         if let Some(socket) = self.sockets.find(id) {
             self.tables.ready.push(socket.index);
+        }
+    }
+
+    pub(crate) fn push(&mut self, id: SocketId) {
+        if let Some(Socket { state: State::Open(_, connection), .. }) = self.sockets.find_mut(id) {
+            connection.tcb.nagle_persist.push();
         }
     }
 

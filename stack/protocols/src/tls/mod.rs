@@ -16,7 +16,7 @@ mod verifier;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use fastsock_session::{DatagramInfo, Protocol};
+use fastsock_session::{DatagramInfo, Protocol, QueuedError};
 use foldhash::HashMap;
 use rustls::ServerConnection;
 
@@ -223,6 +223,10 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
     #[inline]
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
         self.sessions.deliver_datagram(tag, info, payload)
+    }
+
+    fn deliver_error(&mut self, tag: Tag, entry: &QueuedError, payload: &[u8]) -> bool {
+        self.sessions.deliver_error(tag, entry, payload)
     }
 
     #[inline]

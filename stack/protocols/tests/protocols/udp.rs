@@ -2,7 +2,7 @@
 
 use fastsock_protocols::boundary::sessions::{Event, Sockets};
 use fastsock_session::Protocol::Udp;
-use fastsock_session::{DatagramInfo, Errno};
+use fastsock_session::{DatagramInfo, Errno, Interface};
 
 use crate::harness::peer::{HOST, PEER, ip_frame, lone_host_with};
 use crate::harness::{Pair, SERVER, SERVER_V6, noise, secs};
@@ -39,12 +39,17 @@ fn packet_info_travels_both_ways() {
     });
     let (a, b) = (net.a.bind(Udp, "0.0.0.0:7").unwrap(), net.b.bind(Udp, "0.0.0.0:8").unwrap());
     let (remote, local) = ("198.18.0.12:8".parse().unwrap(), [198, 18, 0, 11].into());
-    let info = DatagramInfo { remote, local, port: None, hop_limit: 9, traffic_class: 0x28 };
+    let info =
+        DatagramInfo { local, hop_limit: 9, traffic_class: 0x28, ..DatagramInfo::to(remote) };
     net.a.send_datagram(a, info, b"true");
     net.a.send_datagram(a, DatagramInfo { local: [198, 18, 0, 99].into(), ..info }, b"forged");
     net.settle();
-    let seen =
-        DatagramInfo { remote: (local, 7).into(), local: remote.ip(), port: Some(0), ..info };
+    let seen = DatagramInfo {
+        remote: (local, 7).into(),
+        local: remote.ip(),
+        interface: Interface::of(Some(0)),
+        ..info
+    };
     assert_eq!(net.b[b].datagrams, [(seen, b"true".to_vec())]);
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use fastsock_dpdk::Mbuf;
 use fastsock_protocols::boundary::sessions::{Event, OneOf, Sessions, SocketId, Stream, Tag};
-use fastsock_session::DatagramInfo;
+use fastsock_session::{DatagramInfo, QueuedError};
 use fastsock_session_server::Apps;
 
 use super::device::DpdkDevice;
@@ -85,6 +85,10 @@ impl<E: EmbeddedApp> Sessions for SessionMux<'_, E> {
     #[inline]
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool {
         on_owner!(self.deliver_datagram(tag, info, payload))
+    }
+
+    fn deliver_error(&mut self, tag: Tag, entry: &QueuedError, payload: &[u8]) -> bool {
+        on_owner!(self.deliver_error(tag, entry, payload))
     }
 
     #[inline]

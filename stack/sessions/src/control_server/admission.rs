@@ -84,6 +84,7 @@ impl Admission {
         let (host, mut attach_reply) = (&self.hosts[host], AttachReply::new_zeroed());
         attach_reply.reply = Reply::new(Ok(owner.0));
         attach_reply.application = application;
+        attach_reply.port_count = host.route_publisher.ports().len() as u32;
         attach_reply.host = Name::new(host.name.as_bytes()).unwrap_or(attach_reply.host);
         for (place, prefix) in attach_reply.prefixes.iter_mut().zip(prefixes(host)) {
             *place = prefix;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastsock_session::Errno;
 use fastsock_session::control::{self, FullTable, Reply, Request, RequestKind};
-use fastsock_session::shared::{LAYOUT_VERSION, MAX_WATCHERS, Owner, SlotId};
+use fastsock_session::shared::{LAYOUT_VERSION, MAX_WATCHERS, Notice, Owner, SlotId};
 use rustix::event::Timespec;
 use rustix::net::RecvFlags;
 use rustix::process::{Resource, getrlimit};
@@ -96,6 +96,10 @@ impl ControlServer {
                     Ok(RequestKind::Refused) => {
                         let table = FullTable::ALL.get(request.slot as usize);
                         table.map(|&table| self.refusals.note(Refusal::Table(table)));
+                    }
+                    Ok(RequestKind::Notice) => {
+                        let program = app.processes.program(process.index()).unwrap_or_default();
+                        self.refusals.log_notice(program, Notice::numbered(request.slot));
                     }
                     _ => {
                         let outcome = kind

@@ -9,7 +9,7 @@ mod streams;
 
 use std::net::SocketAddr;
 
-use fastsock_session::{DatagramInfo, Errno, Options, Protocol, TcpInfo};
+use fastsock_session::{DatagramInfo, Errno, Membership, Options, Protocol, QueuedError, TcpInfo};
 
 pub(crate) use self::security::Role;
 pub use self::security::Security;
@@ -34,7 +34,7 @@ pub trait Sockets {
     fn set_options(&mut self, socket: SocketId, options: &Options);
 
     /// Binds the socket, and returns the address bound. Port 0 picks an ephemeral port. `::` covers
-    /// IPv4 too, unless `v6_only` is set.
+    /// IPv4 too, unless `v6_only` is set. With `defers_port` it picks none, and may be called again.
     fn bind(&mut self, socket: SocketId, local: SocketAddr) -> Result<SocketAddr, Errno>;
 
     /// Starts listening on a bound socket. Accepted connections inherit its options.
@@ -54,6 +54,18 @@ pub trait Sockets {
 
     /// Tells the host that the socket has new data to send, or new room to receive.
     fn wake(&mut self, socket: SocketId);
+
+    /// Sends what is queued on a TCP socket, whatever a cork or Nagle's algorithm would hold back.
+    fn push(&mut self, socket: SocketId);
+
+    /// Adds to a UDP socket's multicast filter.
+    fn join(&mut self, socket: SocketId, membership: Membership) -> Result<(), Errno>;
+
+    /// Undoes a `join`. With `Sources::Any` the socket leaves the group, however it had joined.
+    fn leave(&mut self, socket: SocketId, membership: Membership) -> Result<(), Errno>;
+
+    /// The largest packet that would carry such a datagram whole.
+    fn path_mtu(&mut self, socket: SocketId, info: &DatagramInfo) -> Result<u32, Errno>;
 
     /// Sends a FIN after what is queued.
     fn shutdown_write(&mut self, socket: SocketId);
@@ -89,6 +101,15 @@ pub enum Queue {
     Receive,
 }
 
+/// What the program has said of the bytes in its send queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WriteMarks {
+    /// The last write had `MSG_MORE`.
+    pub expects_more: bool,
+    /// The offset at which an `MSG_EOR` write ends, if later bytes are queued behind it.
+    pub record_end: Option<usize>,
+}
+
 /// A connection's two byte queues.
 ///
 /// TCP receives by `write_ahead` and `publish`, and keeps bytes in the send queue until they are
@@ -108,6 +129,11 @@ pub trait Stream {
     }
 
     fn consume(&mut self, count: usize);
+
+    /// The marks on the bytes that `queued` last counted. `record_end` is the first beyond `offset`.
+    fn write_marks(&mut self, _offset: usize) -> WriteMarks {
+        WriteMarks::default()
+    }
 
     /// Hands bytes to the program and returns how many fitted. After a short count, `wake` is
     /// called once there is room.
@@ -159,6 +185,12 @@ pub trait Sessions {
 
     /// Queues a received datagram. Returns false if the socket's queue is full.
     fn deliver_datagram(&mut self, tag: Tag, info: &DatagramInfo, payload: &[u8]) -> bool;
+
+    /// Offers an error or a timestamp to the socket's error queue. Returns whether the program has asked
+    /// for such entries, and so needs no other report.
+    fn deliver_error(&mut self, _tag: Tag, _entry: &QueuedError, _payload: &[u8]) -> bool {
+        false
+    }
 
     /// Moves the next datagram to send into `payload`, which holds 65,535 bytes, and returns its
     /// length. The socket is bound by then, and the destination is always given.

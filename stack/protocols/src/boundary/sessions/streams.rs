@@ -1,6 +1,6 @@
 //! Implementations of [`Stream`] that delegate to another stream.
 
-use super::{Queue, Stream, Sum};
+use super::{Queue, Stream, Sum, WriteMarks};
 
 /// A stream of either of two types, for a session layer that has two kinds of session.
 pub enum OneOf<A, B> {
@@ -44,6 +44,7 @@ delegate! {
         Sum::default()
     }
     fn consume(count: usize) {}
+    fn write_marks(offset: usize) -> WriteMarks { WriteMarks::default() }
     fn deliver(bytes: &[u8]) -> usize { 0 }
     fn write_ahead(offset: usize, bytes: &[u8]) -> Option<Sum> { None }
     fn publish(count: usize, keeps_rest: bool) {}

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use fastsock_session::Options;
+use fastsock_session::{Interface, Options};
 
 /// Identifies a socket across lcores: its lcore, and its index in that lcore's slab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +15,8 @@ pub(crate) struct Location {
 pub(crate) enum Role {
     Bound(Location),
     Listening(Location),
+    /// A UDP socket that hears only its peer.
+    Peered(Location),
     /// A connection, or its TIME-WAIT record, on a port that was bound.
     Connection,
     /// A connection, or its TIME-WAIT record, on an ephemeral port that `connect` picked.
@@ -27,6 +29,7 @@ pub(crate) struct Claim {
     pub address: IpAddr,
     pub port: u16,
     pub role: Role,
+    pub interface: Interface,
     owner: u32,
     v6_only: bool,
     reuse_address: bool,
@@ -36,9 +39,20 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(crate) fn new(local: SocketAddr, role: Role, owner: u32, options: &Options) -> Self {
-        let Options { v6_only, reuse_address, reuse_port, stays_on_lcore, .. } = *options;
+        let Options { v6_only, reuse_address, reuse_port, stays_on_lcore, interface, .. } =
+            *options;
         let (address, port) = (local.ip(), local.port());
-        Self { address, port, role, owner, v6_only, reuse_address, reuse_port, stays_on_lcore }
+        Self {
+            address,
+            port,
+            role,
+            interface,
+            owner,
+            v6_only,
+            reuse_address,
+            reuse_port,
+            stays_on_lcore,
+        }
     }
 
     pub(crate) fn with_role(self, role: Role) -> Self {
@@ -53,7 +67,9 @@ impl Claim {
     /// lcore's table.
     pub(crate) fn location(&self) -> Option<Location> {
         match self.role {
-            Role::Bound(location) | Role::Listening(location) => Some(location),
+            Role::Bound(location) | Role::Listening(location) | Role::Peered(location) => {
+                Some(location)
+            }
             Role::Connection | Role::Outgoing => None,
         }
     }
@@ -70,14 +86,23 @@ impl Claim {
         self.address == address || (self.address.is_unspecified() && has_family)
     }
 
+    /// Whether the claim takes a packet to `address` that has arrived by `interface`.
+    #[inline]
+    pub(crate) fn takes(&self, address: IpAddr, interface: Interface) -> bool {
+        self.covers(address) && self.interface.admits(interface)
+    }
+
     /// How specific the claim is. Of two claims that cover an address, the higher rank gets the
     /// packets.
     pub(crate) fn rank(&self) -> u8 {
-        u8::from(!self.address.is_unspecified()) * 2 + u8::from(self.address.is_ipv4())
+        u8::from(!self.address.is_unspecified()) * 4
+            + u8::from(!self.interface.is_any()) * 2
+            + u8::from(self.address.is_ipv4())
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        self.covers(other.address) || other.covers(self.address)
+        (self.covers(other.address) || other.covers(self.address))
+            && (self.interface.admits(other.interface) || other.interface.is_any())
     }
 
     pub(super) fn conflicts_with(&self, held: &Self) -> bool {

@@ -7,22 +7,34 @@
 mod claim;
 mod table;
 
+use std::collections::hash_map::Entry;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use crossbeam::utils::CachePadded;
-use fastsock_session::{Errno, Options};
+use fastsock_session::{Errno, Interface, Options};
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::claim::{Claim, Location, Role};
-pub(crate) use self::table::{Listener, Table};
+pub(crate) use self::table::{Listener, Table, choose};
 use crate::demux::rss;
 use crate::net::Net;
 use crate::net::flow::{FlowKey, Purpose};
+use crate::net::ip::Arrival;
 
 /// Linux's default `ip_local_port_range`.
 const FIRST_EPHEMERAL: u32 = 32768;
 const EPHEMERAL_COUNT: u32 = 61000 - FIRST_EPHEMERAL;
+
+/// A UDP socket's claim, and its peer if it is connected.
+pub(crate) type UdpClaim = (Claim, Option<SocketAddr>);
+
+/// Checks that a socket with these options may bind to `address`.
+pub(crate) fn check_address(net: &Net, address: IpAddr, options: &Options) -> Result<(), Errno> {
+    let is_own =
+        address.is_unspecified() || net.routes.is_local(address) || net.routes.is_group(address);
+    (is_own || options.free_bind || options.transparent).then_some(()).ok_or(Errno::ADDRNOTAVAIL)
+}
 
 pub(crate) struct Bindings {
     tables: Arc<[CachePadded<Mutex<Table>>]>,
@@ -65,6 +77,10 @@ impl Bindings {
         usize::from(location.lcore) == self.lcore
     }
 
+    pub(crate) fn lcores(&self) -> usize {
+        self.tables.len()
+    }
+
     #[inline]
     pub(crate) fn own(&self) -> MutexGuard<'_, Table> {
         self.tables[self.lcore].lock()
@@ -72,10 +88,6 @@ impl Bindings {
 
     /// Takes the claim's port, unless that conflicts with another claim. Port 0 picks a free port.
     pub(crate) fn bind(&mut self, mut claim: Claim, net: &Net) -> Result<Claim, Errno> {
-        let (address, routes) = (claim.address, &net.routes);
-        if !(address.is_unspecified() || routes.is_local(address) || routes.is_group(address)) {
-            return Err(Errno::ADDRNOTAVAIL);
-        }
         let mut all: Vec<_> = self.tables.iter().map(|table| table.lock()).collect();
         if claim.port == 0 {
             let secret = net.secret.hash(Purpose::Port, (self.lcore, self.ephemeral.0));
@@ -154,25 +166,39 @@ impl Bindings {
         }
     }
 
-    /// Changes the claim's IP address, and returns the new local socket address.
-    pub(crate) fn move_to(&self, held: &mut Claim, address: IpAddr) -> SocketAddr {
-        let mut moved = *held;
-        moved.address = address;
-        self.replace(held, moved);
-        held.local()
+    /// Replaces a UDP socket's claim and its peer. Each lcore sees both change at once.
+    pub(crate) fn replace_udp(&self, old: Option<UdpClaim>, new: Option<UdpClaim>) {
+        let flow = |(claim, peer): UdpClaim| {
+            Some((FlowKey::new(claim.local(), peer?), claim))
+                .filter(|_| matches!(claim.role, Role::Peered(_)))
+        };
+        for mut table in self.tables.iter().filter(|_| old != new).map(|table| table.lock()) {
+            old.inspect(|(claim, _)| table.remove(claim));
+            new.inspect(|(claim, _)| table.add(*claim));
+            if let Some((key, claim)) = old.and_then(flow)
+                && let Entry::Occupied(mut claims) = table.peers.entry(key)
+            {
+                claims.get_mut().retain(|held| *held != claim);
+                if claims.get().is_empty() {
+                    claims.remove();
+                }
+            }
+            new.and_then(flow)
+                .inspect(|(key, claim)| table.peers.entry(*key).or_default().push(*claim));
+        }
     }
 
     /// The listener for a new flow. Among listeners with `stays_on_lcore`, this lcore's is
     /// preferred.
-    pub(crate) fn listener(&self, net: &Net, key: &FlowKey) -> Option<Listener> {
+    pub(crate) fn listener(&self, net: &Net, key: &FlowKey, by: Interface) -> Option<Listener> {
         let score = |claim: &Claim| match claim.role {
-            Role::Listening(location) if claim.covers(key.local_address) => {
+            Role::Listening(location) if claim.takes(key.local_address, by) => {
                 Some(claim.rank() * 2 + u8::from(claim.stays_on_lcore && self.is_here(location)))
             }
             _ => None,
         };
         let (table, hash) = (self.own(), || net.secret.hash(Purpose::Group, key));
-        table.listeners.get(&table.choose(key.local_port, score, hash)?).copied()
+        table.listeners.get(&choose(&table.best(key.local_port, score), hash)?).copied()
     }
 
     /// Tells the flow's home lcore, the one that RSS picks, that this lcore now serves the flow or
@@ -200,16 +226,19 @@ impl Bindings {
     /// The lcore to hand a segment to when no socket here matches it. A segment goes first to its
     /// home lcore, the one that RSS picks, which knows whether another lcore serves the flow.
     #[inline]
-    pub(crate) fn redirect(&self, net: &Net, key: &FlowKey, hops: u8) -> Option<usize> {
+    pub(crate) fn redirect(&self, net: &Net, key: &FlowKey, arrival: Arrival) -> Option<usize> {
         if self.tables.len() == 1 {
             return None;
         }
         let home = rss::lcore_of(key, self.tables.len());
         if home != self.lcore {
-            return (hops == 0).then_some(home);
+            return (arrival.hops == 0).then_some(home);
         }
         let remote = self.own().remote_flows.get(key).copied();
-        let listener = || self.listener(net, key).filter(|it| it.options.stays_on_lcore);
+        let listener = || {
+            self.listener(net, key, net.interface_of(arrival, key))
+                .filter(|it| it.options.stays_on_lcore)
+        };
         let server = remote.or_else(|| Some(listener()?.location.lcore))?;
         Some(usize::from(server)).filter(|&lcore| lcore != self.lcore)
     }

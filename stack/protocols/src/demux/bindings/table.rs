@@ -1,6 +1,6 @@
 //! One lcore's table of one protocol's local ports.
 
-use fastsock_session::Options;
+use fastsock_session::{Interface, Options};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -15,6 +15,18 @@ pub(crate) struct Listener {
     pub tag: Tag,
     pub owner: u32,
     pub options: Options,
+}
+
+/// Sockets that share a port's packets. It allocates only for more than a server has workers.
+pub(crate) type Group = SmallVec<[Location; 64]>;
+
+/// The member of a group that a flow's hash selects.
+#[inline]
+pub(crate) fn choose(group: &[Location], flow_hash: impl FnOnce() -> u32) -> Option<Location> {
+    match group {
+        [] | [_] => group.first().copied(),
+        _ => Some(group[flow_hash() as usize % group.len()]),
+    }
 }
 
 /// The claims on one port. Equal claims are counted, so all of a listener's connections take one
@@ -50,6 +62,8 @@ impl Ports {
 pub(crate) struct Table {
     ports: Ports,
     pub(super) listeners: HashMap<Location, Listener>,
+    /// The claims of connected UDP sockets, by flow.
+    pub(super) peers: HashMap<FlowKey, SmallVec<[Claim; 1]>>,
     /// Flows that RSS sends to this lcore but another lcore serves, each with that lcore.
     pub(super) remote_flows: HashMap<FlowKey, u16>,
 }
@@ -60,21 +74,25 @@ impl Table {
         self.ports.get(port).map_or(&[][..], Claims::as_slice).iter().map(|(claim, _)| claim)
     }
 
-    /// The socket that gets a packet: the one that `score` rates highest. A tie goes to the newest
-    /// socket or, in an `SO_REUSEPORT` group, to the one that the flow's hash selects.
-    pub(crate) fn choose(
-        &self,
-        port: u16,
-        score: impl Fn(&Claim) -> Option<u8>,
-        flow_hash: impl FnOnce() -> u32,
-    ) -> Option<Location> {
-        let rated = self.on(port).filter_map(|claim| Some((score(claim)?, claim)));
-        let (best, newest) = rated.clone().max_by_key(|(score, _)| *score)?;
-        let mut group = rated.filter(|(score, claim)| *score == best && claim.reuse_port);
-        match group.clone().count() {
-            size @ 2.. if newest.reuse_port => group.nth(flow_hash() as usize % size)?.1.location(),
-            _ => newest.location(),
+    /// The sockets that may get a packet: those that `score` rates highest. That is the newest of them,
+    /// or all that are in its `SO_REUSEPORT` group.
+    #[inline]
+    pub(crate) fn best(&self, port: u16, score: impl Fn(&Claim) -> Option<u8>) -> Group {
+        let rated = || self.on(port).filter_map(|claim| Some((score(claim)?, claim)));
+        match rated().max_by_key(|(score, _)| *score) {
+            Some((best, newest)) if newest.reuse_port => rated()
+                .filter(|(score, claim)| *score == best && claim.reuse_port)
+                .filter_map(|(_, claim)| claim.location())
+                .collect(),
+            newest => newest.and_then(|(_, claim)| claim.location()).into_iter().collect(),
         }
+    }
+
+    /// The newest UDP socket that is connected to this flow's peer, and takes packets from `interface`.
+    #[inline]
+    pub(crate) fn peered(&self, flow: &FlowKey, interface: Interface) -> Option<Location> {
+        let claims = self.peers.get(flow)?;
+        claims.iter().rfind(|claim| claim.interface.admits(interface))?.location()
     }
 
     /// Whether the claim conflicts with that of any other socket.

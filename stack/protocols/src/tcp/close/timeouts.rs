@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use fastsock_session::{Errno, Options};
+use fastsock_session::{Errno, Options, TcpInfo};
 
 use crate::tcp::io::Output;
+use crate::tcp::tcb::rtt::millis;
 use crate::tcp::tcb::{Tcb, Wait};
 use crate::util::time::Instant;
 
@@ -14,8 +15,6 @@ const RETRY_LIMIT: Duration = Duration::from_secs(924);
 const ORPHAN_RETRY_LIMIT: Duration = Duration::from_secs(102);
 /// Long enough for two zero-window probes at the longest interval to go unanswered.
 const ORPHAN_PROBE_LIMIT: Duration = Duration::from_secs(250);
-/// Linux's `tcp_fin_timeout`.
-const FIN_WAIT_2_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Timeouts {
     /// The last ICMP error. If the connection times out, this is reported in place of `ETIMEDOUT`.
@@ -36,6 +35,11 @@ impl Timeouts {
     #[inline]
     pub(crate) fn on_segment(&mut self, now: Instant) {
         (self.last_received_at, self.keepalives, self.soft_error) = (now, 0, None);
+    }
+
+    pub(crate) fn describe(&self, now: Instant, info: TcpInfo) -> TcpInfo {
+        let probes = info.probes.saturating_add(self.keepalives.try_into().unwrap_or(u8::MAX));
+        TcpInfo { probes, since_ack_ms: millis(now.nanos_since(self.last_received_at)), ..info }
     }
 
     pub(crate) fn orphan(&mut self, now: Instant) {
@@ -76,7 +80,10 @@ impl Timeouts {
             (Wait::Window(since), None) => since.max(self.last_received_at) + RETRY_LIMIT,
             (Wait::Acknowledgement(since), None) if self.is_orphan() => since + ORPHAN_RETRY_LIMIT,
             (Wait::Acknowledgement(since), None) => since + RETRY_LIMIT,
-            _ if self.is_orphan() => self.last_received_at.max(self.orphaned_at) + FIN_WAIT_2_LIMIT,
+            _ if self.is_orphan() => {
+                let limit = Duration::from_secs(options.fin_wait_2_s.unsigned_abs().into());
+                self.last_received_at.max(self.orphaned_at) + limit
+            }
             _ if options.keepalive => self.keep_alive(now, tcb, options, user_limit, output),
             _ => Instant::NEVER,
         }

@@ -164,11 +164,13 @@ impl Connection {
 
     /// The connection's `TCP_INFO`, except for the path MTU.
     pub(super) fn info(&self, now: Instant) -> TcpInfo {
+        let rto = self.engine.rto(&self.tcb);
         TcpInfo {
             state: self.state() as u32,
-            rto_us: micros(self.engine.rto(&self.tcb)),
+            rto_us: micros(rto),
+            backoff: (rto / self.tcb.sender.rtt.rto()).max(1).ilog2() as u8,
             limited_us: self.limit_times.micros(self.outcome.is_none().then_some(now)),
-            ..self.tcb.info()
+            ..self.timeouts.describe(now, self.tcb.info(now))
         }
     }
 }

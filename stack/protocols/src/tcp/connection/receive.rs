@@ -45,6 +45,7 @@ impl Connection {
             }
         };
         self.timeouts.on_segment(now);
+        cx.tcb.stats.note_answer(now, header.ack, admitted.advance > 0);
         if cx.tcb.seq.in_flight() > 0 || !header.sack.is_empty() {
             take_ack(engine, cx, header, length, &admitted, output);
         }
@@ -79,6 +80,9 @@ fn take_ack(
         engine.on_window_reopened(cx);
     }
     let Some(feedback) = cx.tcb.feedback(cx.now, header, length, admitted) else { return };
+    if feedback.has_ece || feedback.dsack.is_some() {
+        cx.tcb.stats.note_feedback(&feedback, admitted.advance.max(0) as usize, cx.tcb.sender.mss);
+    }
     if feedback.has_ece {
         engine.move_for(MoveReason::Ecn, cx, output);
     } else if feedback.is_duplicate || !header.sack.is_empty() {
@@ -94,13 +98,16 @@ fn take_ack(
 fn take_data(
     engine: &mut AnyEngine,
     cx: &mut Context,
-    Segment { header, buffer, length, .. }: Segment,
+    Segment { header, buffer, length, count, .. }: Segment,
     admitted: &Admitted,
     stream: &mut impl Stream,
     output: &mut impl Output,
 ) -> Verdict {
     let (now, range, fin) = (cx.now, admitted.payload.clone(), admitted.fin);
     let is_marked = cx.tcb.note_ecn_marks(header);
+    if header.ecn == ECN_CE {
+        cx.tcb.stats.note_congestion_mark(count);
+    }
     if is_marked && header.ecn == ECN_CE {
         engine.move_for(MoveReason::Ecn, cx, output);
     }
@@ -139,6 +146,7 @@ fn take_data(
     // RFC 5681 §4.2 and RFC 3168 §6.1.3: acknowledge at once a segment that is out of order, fills
     // a hole, was trimmed or has a new ECN mark.
     if is_out_of_order {
+        cx.tcb.stats.note_out_of_order(count);
         send_duplicate_ack(engine, cx, output);
     } else if had_holes || is_marked || !is_whole {
         cx.tcb.acks.due_at = now;

@@ -8,7 +8,7 @@ use crate::tcp::engine::{AnyEngine, Context, Engine, Engines};
 use crate::tcp::io::Output;
 use crate::tcp::segment::Header;
 use crate::tcp::tcb::time_accounting::CurrentLimit;
-use crate::tcp::tcb::{SendOptions, SendRange, SpareLists};
+use crate::tcp::tcb::{SendOptions, SendRange, SpareLists, Tail};
 use crate::util::ready_list::Turn;
 use crate::util::time::Instant;
 
@@ -28,15 +28,25 @@ impl Connection {
         cx.tcb.begin_turn(now, send_options, stream);
         engine.move_if_due(cx, send_options.options, output);
         if engine.run_timers(cx) {
-            cx.tcb.count_timeout(output);
+            cx.tcb.count_timeout(now, output);
         }
         // Data segments have no room for SACK blocks, so those go first in a bare ACK.
         if cx.tcb.acks.due_at <= now && engine.has_sack_blocks() {
             acknowledge(engine, cx, stream, output);
         }
-        let queued = stream.queued();
-        send_options.finish = send_options.finish && engine.may_finish(cx.tcb, queued);
-        let (limit, turn) = send_burst(engine, cx, spares, send_options, queued, stream, output);
+        let (queued, marks) = (stream.queued(), stream.write_marks(cx.tcb.seq.in_flight()));
+        send_options.tail = match marks.record_end {
+            Some(_) => Tail::EndsRecord,
+            None if marks.expects_more && !send_options.is_aborting => Tail::AwaitsMore,
+            None => Tail::Nagle,
+        };
+        send_options.finish &= marks.record_end.is_none() && engine.may_finish(cx.tcb, queued);
+        let queued = marks.record_end.unwrap_or(queued);
+        let (mut limit, mut turn) =
+            send_burst(engine, cx, spares, send_options, queued, stream, output);
+        if marks.record_end == Some(cx.tcb.seq.in_flight()) {
+            (limit, turn) = (Limit::Port, Turn::Again);
+        }
         if matches!(limit, Limit::Application | Limit::SendBuffer) {
             cx.tcb.sender.note_application_limit();
         }
@@ -98,7 +108,7 @@ fn send_burst(
         engine.move_to_send(range, cx, output);
         let range = engine.on_send(cx, range);
         cx.tcb.sender.scoreboard.borrow(spares);
-        cx.tcb.send_range(now, range, queued, stream, output);
+        cx.tcb.send_range(now, range, (queued, send_options.tail), stream, output);
         budget -= range.bytes.max(mss);
     }
 }

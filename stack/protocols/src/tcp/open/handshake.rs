@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fastsock_session::{Errno, Options, TcpState};
+use fastsock_session::{Errno, Options, TcpInfo, TcpState};
 
 use crate::boundary::device::Device;
 use crate::counters::Counter;
@@ -12,14 +12,16 @@ use crate::net::{Io, ip};
 use crate::tcp::io::Output;
 use crate::tcp::output::{Flow, FlowOutput};
 use crate::tcp::segment::{
-    ACK, CWR, DEFAULT_MSS_V4, DEFAULT_MSS_V6, ECE, Header, MIN_HEADER, RST, SYN, Seq,
+    ACK, CWR, DEFAULT_MSS_V4, DEFAULT_MSS_V6, ECE, Header, MIN_HEADER, RST, SYN, Seq, TIMESTAMP_LEN,
 };
+use crate::tcp::tcb::rtt::micros;
 use crate::tcp::tcb::timestamps::Timestamps;
 use crate::tcp::tcb::{Negotiated, WindowOffer};
 use crate::util::time::Instant;
 
 /// The first retransmission timeout of a SYN (RFC 6298 §2.1). It doubles with each try.
 const INITIAL_RTO: Duration = Duration::from_secs(1);
+const MAX_RTO: Duration = Duration::from_secs(120);
 /// Linux's defaults, which give up after 127 and 63 seconds.
 const SYN_TRIES: u8 = 7;
 const SYN_ACK_TRIES: u8 = 6;
@@ -27,8 +29,9 @@ const SYN_ACK_TRIES: u8 = 6;
 const QUICK_RETRY: Duration = Duration::from_millis(5);
 /// Smaller segments would let a peer or a program multiply our work.
 pub(super) const MIN_MSS: u16 = 88;
-/// Loopback could carry more, but a window should hold many segments.
-const MAX_MSS: u16 = 16384;
+/// Loopback could carry more, but a window should hold many segments. This leaves 16 KiB beside the
+/// timestamps, so that a write of that common size arrives in one piece.
+const MAX_MSS: u16 = 16384 + TIMESTAMP_LEN as u16;
 
 pub(crate) struct Handshake {
     /// Whether this is a passive open, begun by a SYN to a listener.
@@ -48,6 +51,8 @@ pub(crate) struct Handshake {
     /// When the first SYN was sent. `None` before that, and for a SYN cookie.
     syn_sent_at: Option<Instant>,
     retry_at: Instant,
+    /// The first final ACK that `TCP_DEFER_ACCEPT` has passed over, with the RTT sample that it gave.
+    deferred: Option<Option<u64>>,
 }
 
 /// What a received segment has done to a handshake.
@@ -62,6 +67,11 @@ pub(crate) enum Step {
 pub(crate) fn mss_for(flow: &Flow, mtu: u32) -> u16 {
     let headers = ip::header_len(flow.key.local_address) + MIN_HEADER;
     mtu.saturating_sub(headers as u32).clamp(MIN_MSS.into(), MAX_MSS.into()) as u16
+}
+
+/// How long to wait for an answer to a SYN, after this many retransmissions.
+fn rto(retries: u8) -> Duration {
+    (INITIAL_RTO * (1 << retries.min(7))).min(MAX_RTO)
 }
 
 fn own_mss(flow: &Flow, options: &Options) -> u16 {
@@ -96,6 +106,7 @@ impl Handshake {
             is_ambiguous: false,
             syn_sent_at: None,
             retry_at: Instant::ZERO,
+            deferred: None,
         }
     }
 
@@ -111,6 +122,36 @@ impl Handshake {
 
     pub(crate) fn state(&self) -> TcpState {
         if self.peer_syn.is_some() { TcpState::SynReceived } else { TcpState::SynSent }
+    }
+
+    pub(crate) fn info(&self) -> TcpInfo {
+        let retries = self.tries.saturating_sub(1);
+        TcpInfo {
+            retries,
+            backoff: retries,
+            rto_us: micros(rto(retries).as_nanos() as u64),
+            segments_out: self.tries.into(),
+            segments_retransmitted: retries.into(),
+            is_active: (!self.is_passive).into(),
+            ..TcpInfo::default()
+        }
+    }
+
+    /// Whether a final ACK without data must wait for some (tcp(7), `TCP_DEFER_ACCEPT`). When the time
+    /// is up, the SYN-ACK is sent again, and the ACK that it draws is accepted.
+    pub(crate) fn defers_accept(&mut self, now: Instant, options: &Options) -> bool {
+        let Some(began) = self.syn_sent_at.filter(|_| self.is_passive) else { return false };
+        let until = began + Duration::from_secs(options.defer_accept_s.into());
+        if now < until && self.deferred.is_none() {
+            (self.deferred, self.retry_at, self.tries) = (Some(self.rtt_sample(now)), until, 1);
+        }
+        now < until
+    }
+
+    fn rtt_sample(&self, now: Instant) -> Option<u64> {
+        let fresh =
+            || self.syn_sent_at.filter(|_| !self.is_ambiguous).map(|at| now.nanos_since(at));
+        self.deferred.unwrap_or_else(fresh)
     }
 
     pub(crate) fn has_sent(&self, seq: Seq) -> bool {
@@ -132,8 +173,12 @@ impl Handshake {
             0 => Instant::NEVER,
             limit => self.syn_sent_at.unwrap_or(now) + Duration::from_millis(limit.into()),
         };
-        let tries = if self.is_passive { SYN_ACK_TRIES } else { SYN_TRIES };
-        if now >= give_up_at || (now >= self.retry_at && self.tries == tries) {
+        let tries = match options.syn_retries {
+            0 if self.is_passive => SYN_ACK_TRIES,
+            0 => SYN_TRIES,
+            retries => retries.saturating_add(1),
+        };
+        if now >= give_up_at || (now >= self.retry_at && self.tries >= tries) {
             out.io.count(Counter::TcpHandshakeTimeout);
             return Err(Errno::TIMEDOUT);
         }
@@ -147,7 +192,7 @@ impl Handshake {
             // RFC 3168 §6.1.1.1: the path may drop SYNs that ask for ECN.
             self.offers_ecn &= self.tries == 0 || self.peer_syn.is_some();
             self.send_syn(out, options);
-            self.retry_at = now + INITIAL_RTO * (1 << self.tries);
+            self.retry_at = now + rto(self.tries);
             self.is_ambiguous |= self.tries > 0;
             self.tries += 1;
         }
@@ -225,7 +270,9 @@ impl Handshake {
             send_mss: peer_syn.mss.unwrap_or(assumed).clamp(MIN_MSS, own_mss(flow, options)),
             send_buffer: buffer_size(options.send_buffer, config.send_buffer, config),
             receive_buffer: self.receive_buffer,
-            rtt: self.syn_sent_at.filter(|_| !self.is_ambiguous).map(|at| io.now.nanos_since(at)),
+            rtt: self.rtt_sample(io.now),
+            own_mss: own_mss(flow, options),
+            is_active: !self.is_passive,
             owes_ack: last.has(SYN),
         }
     }

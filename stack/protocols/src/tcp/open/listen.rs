@@ -15,6 +15,7 @@ use crate::demux::bindings::{Claim, Role};
 use crate::net::Io;
 use crate::net::flow::FlowKey;
 use crate::net::ip::Arrival;
+use crate::route::addresses::is_link_local;
 use crate::tcp::connection::Connection;
 use crate::tcp::io::Output;
 use crate::tcp::output::{Flow, FlowOutput, reply};
@@ -37,7 +38,8 @@ impl Tcp {
         let may_have_cookie =
             header.flags & (SYN | ACK | RST) == ACK && self.tables.cookies.are_outstanding(io.now);
         let is_wanted = (is_syn || may_have_cookie) && self.tables.phase == Phase::Serving;
-        let listener = is_wanted.then(|| self.tables.bindings.listener(io.net, key));
+        let interface = io.net.interface_of(arrival, key);
+        let listener = is_wanted.then(|| self.tables.bindings.listener(io.net, key, interface));
         let Some(listener) = listener.flatten() else {
             if !header.has(RST) && io.net.kernel_tap(arrival.port).is_none() {
                 reply(io, key, &header.reset_reply(self.gro.payload_len()));
@@ -52,9 +54,11 @@ impl Tcp {
             self.schedule_reclaim();
             return Err(Counter::TcpNoMemory);
         }
-        let path = io.net.routes.path(key.local_address, key.remote_address);
-        let flow = Flow::new(*key, path.map_err(|_| Counter::NoRoute)?, &io.net.routes);
         let (owner, options, config) = (listener.owner, listener.options, &self.tables.config);
+        // A link-local peer is on the link that it spoke from, whatever address it spoke to.
+        let egress = if is_link_local(key.remote_address) { interface } else { options.interface };
+        let path = io.net.routes.path_by(egress, key.local_address, key.remote_address);
+        let flow = Flow::new(*key, path.map_err(|_| Counter::NoRoute)?, &io.net.routes, egress);
         let handshake = if is_syn {
             Handshake::new(Some(header), old_snd_nxt, &options, config)
         } else {
@@ -74,7 +78,7 @@ impl Tcp {
         self.tables.add_flow(*key, index);
         self.tables.half_open += 1;
         if !is_syn {
-            return self.continue_handshake(io, sessions, index, header);
+            return self.continue_handshake(io, sessions, index, header, arrival);
         }
         self.serve(io, sessions, index);
         Ok(())
@@ -86,6 +90,7 @@ impl Tcp {
         sessions: &mut impl Sessions,
         index: u32,
         header: &Header,
+        arrival: Arrival,
     ) -> Result<(), Counter> {
         let socket = self.sockets.get_mut(index).ok_or(Counter::TcpNoSocket)?;
         let State::Opening(flow, handshake) = &mut socket.state else { return Ok(()) };
@@ -102,7 +107,16 @@ impl Tcp {
                 self.serve(io, sessions, index);
                 return Ok(());
             }
-            Step::Complete if is_passive => self.accept(io, sessions, index, &key, header)?,
+            Step::Complete
+                if header.seg_len(self.gro.payload_len()) == 0
+                    && handshake.defers_accept(io.now, &socket.options) =>
+            {
+                self.tables.ready.push(index);
+                return Ok(());
+            }
+            Step::Complete if is_passive => {
+                self.accept(io, sessions, index, (&key, arrival), header)?
+            }
             Step::Complete => {
                 socket.tag.into_iter().for_each(|it| sessions.event(it, Event::Connected))
             }
@@ -123,11 +137,12 @@ impl Tcp {
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
         index: u32,
-        key: &FlowKey,
+        (key, arrival): (&FlowKey, Arrival),
         header: &Header,
     ) -> Result<(), Counter> {
         let listener =
-            self.tables.bindings.listener(io.net, key).map(|it| (it.tag, it.owner, it.options));
+            self.tables.bindings.listener(io.net, key, io.net.interface_of(arrival, key));
+        let listener = listener.map(|it| (it.tag, it.owner, it.options));
         if listener.is_some_and(|(tag, ..)| !sessions.can_accept(tag)) {
             // Drop the ACK, as Linux does. The retransmitted SYN-ACK will draw another.
             return Err(Counter::TcpAcceptQueueFull);

@@ -1,7 +1,9 @@
 //! When to acknowledge: delayed ACKs (RFC 9293 §3.8.6.3, RFC 5681 §4.2), and the rate limit on
 //! challenge ACKs (RFC 5961 §7).
 
-use super::rtt::MILLISECOND;
+use fastsock_session::TcpInfo;
+
+use super::rtt::{MILLISECOND, micros, millis};
 use super::sequence::Answer;
 use crate::tcp::segment::Seq;
 use crate::util::time::Instant;
@@ -64,6 +66,11 @@ impl AckScheduler {
             self.is_interactive = false;
         }
         (self.last_sent, self.due_at) = (ack, Instant::NEVER);
+    }
+
+    pub(crate) fn describe(&self, now: Instant, info: TcpInfo) -> TcpInfo {
+        let since_data_received_ms = millis(now.nanos_since(self.last_data_at));
+        TcpInfo { delayed_ack_us: micros(DELAY), since_data_received_ms, ..info }
     }
 
     /// Whether the answer to a rejected segment may be sent. Challenge ACKs are rate-limited.

@@ -31,7 +31,7 @@ use self::delayed_ack::AckScheduler;
 use self::ecn::Ecn;
 pub(super) use self::feedback::AckInfo;
 use self::nagle_persist::NaglePersist;
-pub(super) use self::nagle_persist::SendOptions;
+pub(super) use self::nagle_persist::{SendOptions, Tail};
 pub(super) use self::negotiated::{Negotiated, WindowOffer};
 pub(super) use self::output::SendRange;
 use self::receive_window::Buffers;
@@ -80,7 +80,7 @@ impl Tcb {
             buffers: Buffers::new(now, negotiated, options),
             acks: AckScheduler::new(now, seq.rcv_nxt, negotiated.owes_ack),
             nagle_persist: NaglePersist::new(),
-            stats: Stats::default(),
+            stats: Stats::new(negotiated),
             has_sack: negotiated.peer_syn.sack_permitted,
             ecn: negotiated.has_ecn.then(Ecn::default),
             timestamps: negotiated.timestamps,
@@ -139,13 +139,17 @@ impl Tcb {
     }
 
     /// `TCP_INFO`, except for the state, the RTO, the path MTU and the time under each limit.
-    pub(super) fn info(&self) -> TcpInfo {
-        self.sender.describe(TcpInfo {
-            has_timestamps: self.timestamps.is_some().into(),
-            has_ecn: self.ecn.is_some().into(),
-            has_sack: self.has_sack.into(),
-            ..self.stats.info(&self.seq, &self.sender.rtt)
-        })
+    pub(super) fn info(&self, now: Instant) -> TcpInfo {
+        let info = self.acks.describe(now, self.stats.info(now, &self.seq, &self.sender.rtt));
+        self.sender.describe(
+            now,
+            TcpInfo {
+                has_timestamps: self.timestamps.is_some().into(),
+                has_ecn: self.ecn.is_some().into(),
+                has_sack: self.has_sack.into(),
+                ..info
+            },
+        )
     }
 }
 

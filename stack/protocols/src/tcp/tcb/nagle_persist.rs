@@ -19,6 +19,17 @@ pub(crate) struct SendOptions<'a> {
     pub finish: bool,
     /// A reset follows this turn, so pacing is skipped: data that it held back would never be sent.
     pub is_aborting: bool,
+    pub tail: Tail,
+}
+
+/// What the program's last writes ask for a partial segment at the end of the bytes to send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tail {
+    Nagle,
+    /// `MSG_MORE`, which acts as a cork.
+    AwaitsMore,
+    /// `MSG_EOR`, with later bytes behind it. Nothing can join the segment, so it need not wait.
+    EndsRecord,
 }
 
 pub(crate) struct NaglePersist {
@@ -32,6 +43,7 @@ pub(crate) struct NaglePersist {
 enum Cork {
     Empty,
     Until(Instant),
+    /// The time is up, or the program has pushed. Nothing is held until the queue has been sent.
     Expired,
 }
 
@@ -68,17 +80,24 @@ impl NaglePersist {
     /// Whether the last, partial segment of the queue must wait (RFC 9293 §3.7.4).
     #[inline]
     pub(crate) fn holds_tail(&mut self, now: Instant, send_options: SendOptions) -> bool {
-        if send_options.finish {
+        if send_options.finish
+            || send_options.tail == Tail::EndsRecord
+            || matches!(self.cork, Cork::Expired)
+        {
             return false;
         }
-        if !send_options.options.cork {
+        if !send_options.options.cork && send_options.tail != Tail::AwaitsMore {
             // Linux's variant of Nagle's algorithm: wait only for an earlier partial segment's ACK.
             return !send_options.options.no_delay && self.partial_end.is_some();
         }
         if let Cork::Empty = self.cork {
             self.cork = Cork::Until(now.plus_nanos(CORK_LIMIT));
         }
-        matches!(self.cork, Cork::Until(_))
+        true
+    }
+
+    pub(crate) fn push(&mut self) {
+        self.cork = Cork::Expired;
     }
 
     #[inline]

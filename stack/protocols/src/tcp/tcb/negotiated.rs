@@ -28,6 +28,10 @@ pub(crate) struct Negotiated {
     pub has_ecn: bool,
     /// The largest segment that the peer and the path take, counting payload and options.
     pub send_mss: u16,
+    /// The MSS in our SYN.
+    pub own_mss: u16,
+    /// We sent the first SYN.
+    pub is_active: bool,
     pub send_buffer: u32,
     pub receive_buffer: u32,
     /// The handshake's round trip in nanoseconds, or `None` if it could not be timed.

@@ -2,7 +2,7 @@
 
 use fastsock_session::Limit;
 
-use super::{Fin, SendOptions, Tcb};
+use super::{Fin, SendOptions, Tail, Tcb};
 use crate::boundary::sessions::Stream;
 use crate::tcp::io::{Output, Payload};
 use crate::tcp::segment::{CWR, ECN_ECT0, FIN, Header, PSH};
@@ -59,7 +59,7 @@ impl Tcb {
         }
         self.nagle_persist.catch_up(now, self.seq.snd_una);
         // The initial sequence number is secret, so `snd_nxt` is a good random seed for BBR.
-        self.sender.begin_turn(now, send_options.options.congestion, self.seq.snd_nxt.0);
+        self.sender.begin_turn(now, send_options.options, self.seq.snd_nxt.0);
         let (received, min_rtt) = (self.stats.bytes_received, self.sender.rtt.min_rtt);
         self.buffers.tune_receiving(now, received, min_rtt, stream);
     }
@@ -91,6 +91,7 @@ impl Tcb {
         }
         let unsent = queued.saturating_sub(flight);
         if has_fin || unsent == 0 && !send_options.finish {
+            self.nagle_persist.sent_all();
             return Err(Limit::Application);
         }
         let ceiling = self.buffers.send_ceiling as usize;
@@ -122,7 +123,7 @@ impl Tcb {
         &mut self,
         now: Instant,
         range: SendRange,
-        queued: usize,
+        (queued, tail): (usize, Tail),
         stream: &mut impl Stream,
         output: &mut impl Output,
     ) {
@@ -151,7 +152,7 @@ impl Tcb {
         }
         self.sender.sent_new(now, seg_len);
         self.seq.note_sent(now, header.seq + seg_len);
-        if is_last {
+        if is_last && tail != Tail::EndsRecord {
             self.nagle_persist.sent_all();
         }
         if range.bytes < mss || is_last && !range.bytes.is_multiple_of(mss) {
@@ -182,10 +183,10 @@ impl Tcb {
     }
 
     /// Counts an expiry of the retransmission timer. With a zero window it counts as a probe.
-    pub(crate) fn count_timeout(&mut self, output: &mut impl Output) {
+    pub(crate) fn count_timeout(&mut self, now: Instant, output: &mut impl Output) {
         match self.seq.is_snd_wnd_zero() {
             true => self.stats.persist_timeout(output),
-            false => self.stats.retransmit_timeout(output),
+            false => self.stats.retransmit_timeout(now, self.seq.snd_nxt, output),
         }
     }
 }

@@ -69,3 +69,7 @@ impl Rtt {
 pub(crate) fn micros(nanos: u64) -> u32 {
     (nanos / MICROSECOND).try_into().unwrap_or(u32::MAX)
 }
+
+pub(crate) fn millis(nanos: u64) -> u32 {
+    (nanos / MILLISECOND).try_into().unwrap_or(u32::MAX)
+}

@@ -126,6 +126,16 @@ impl Scoreboard {
         self.records.len() >= if self.is_memory_scarce { BASE_RECORDS } else { MAX_RECORDS }
     }
 
+    /// The bytes that have been retransmitted and are in flight.
+    pub(crate) fn resent_in_flight(&self) -> usize {
+        let in_repair = |it: &&SentRecord| it.was_resent && it.state == SegmentState::InFlight;
+        if self.resent.is_empty() {
+            0
+        } else {
+            self.records.iter().filter(in_repair).map(SentRecord::len).sum()
+        }
+    }
+
     #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
         self.records.capacity() * size_of::<SentRecord>()

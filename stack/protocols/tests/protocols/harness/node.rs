@@ -276,7 +276,7 @@ impl Node {
 
     pub(crate) fn send_to(&mut self, session: usize, address: &str, bytes: &[u8]) {
         let (remote, local) = (address.parse().unwrap(), [0; 4].into());
-        let info = DatagramInfo { remote, local, port: None, hop_limit: 0, traffic_class: 0 };
+        let info = DatagramInfo { local, ..DatagramInfo::to(remote) };
         self.send_datagram(session, info, bytes);
     }
 

@@ -8,11 +8,11 @@ mod response;
 
 use std::ops::Range;
 
-use fastsock_session::{Congestion, TcpInfo};
+use fastsock_session::{Congestion, Options, TcpInfo};
 
 pub(crate) use self::response::AckOutcome;
 use super::congestion::{Bbr, CongestionWindow, Flight, Pace, Pacer, Prr, Undo, initial_window};
-use super::rtt::{MIN_RTO, Rtt, SECOND};
+use super::rtt::{MIN_RTO, Rtt, SECOND, millis};
 use super::scoreboard::{Scoreboard, SpareLists};
 use crate::tcp::io::MAX_BURST;
 use crate::util::time::Instant;
@@ -62,6 +62,12 @@ pub(crate) struct Sender {
     /// before this (RFC 7661 §4).
     limited_until: u64,
     pacer: Pacer,
+    /// `SO_MAX_PACING_RATE`, in bytes per nanosecond.
+    max_rate: f32,
+    /// The bytes in the network after the last send, which the next round trip delivers.
+    last_pipe: u32,
+    /// The number of ACKs that have shown data to arrive out of order.
+    pub reorderings: u16,
     last_sent_at: Instant,
 }
 
@@ -86,15 +92,22 @@ impl Sender {
             duplicate_acks: 0,
             limited_until: 0,
             pacer: Pacer::new(now),
+            max_rate: f32::MAX,
+            last_pipe: 0,
+            reorderings: 0,
             last_sent_at: now,
         }
     }
 
     #[inline]
-    pub(crate) fn begin_turn(&mut self, now: Instant, algorithm: Congestion, seed: u32) {
+    pub(crate) fn begin_turn(&mut self, now: Instant, options: &Options, seed: u32) {
         self.pacer.deadline = Instant::NEVER;
-        if algorithm != self.window.algorithm() {
-            self.change_algorithm(now, algorithm, seed);
+        self.max_rate = match options.max_pacing_rate {
+            0 | u64::MAX => f32::MAX,
+            rate => rate as f32 / SECOND as f32,
+        };
+        if options.congestion != self.window.algorithm() {
+            self.change_algorithm(now, options.congestion, seed);
         }
     }
 
@@ -230,6 +243,16 @@ impl Sender {
 
     #[inline]
     fn pace(&self) -> Option<Pace> {
+        let own = self.own_pace();
+        if self.max_rate == f32::MAX || own.as_ref().is_some_and(|own| own.rate <= self.max_rate) {
+            return own;
+        }
+        Some(Pace { rate: self.max_rate, min_burst: 2 * self.mss, max_burst: self.max_burst() })
+    }
+
+    /// The pace that congestion control sets.
+    #[inline]
+    fn own_pace(&self) -> Option<Pace> {
         let max_burst = self.max_burst();
         if let Some(bbr) = &self.bbr {
             let (rate, min_burst) = (bbr.pacing_rate() as f32, bbr.send_quantum(self.mss));
@@ -257,6 +280,7 @@ impl Sender {
         let sent_at = self.note_sending(now, &range);
         self.sent = range.end;
         self.scoreboard.push(range, sent_at);
+        self.last_pipe = self.pipe() as u32;
     }
 
     /// Records a retransmission. `offset` is from `snd_una`.
@@ -304,7 +328,7 @@ impl Sender {
         }
     }
 
-    pub(crate) fn describe(&self, info: TcpInfo) -> TcpInfo {
+    pub(crate) fn describe(&self, now: Instant, info: TcpInfo) -> TcpInfo {
         let ssthresh = self.window.ssthresh().filter(|_| self.bbr.is_none());
         TcpInfo {
             send_mss: self.mss as u32,
@@ -312,6 +336,17 @@ impl Sender {
             slow_start_threshold: ssthresh.unwrap_or(0) as u32,
             pacing_rate: self.pace().map_or(0, |pace| (pace.rate * SECOND as f32) as u64),
             congestion_state: self.state as u8,
+            bytes_sacked: self.scoreboard.sacked as u32,
+            bytes_lost: self.scoreboard.lost as u32,
+            bytes_in_repair: self.scoreboard.resent_in_flight() as u32,
+            since_data_sent_ms: millis(now.nanos_since(self.last_sent_at)),
+            delivery_rate: (u64::from(self.last_pipe) * SECOND)
+                .checked_div(self.rtt.latest)
+                .unwrap_or(0),
+            is_application_limited: (self.limited_until
+                <= self.acked.saturating_sub(self.cwnd() as u64))
+            .into(),
+            reorderings: self.reorderings.into(),
             ..info
         }
     }

@@ -59,7 +59,9 @@ impl Recovery {
         if ack.rtt.is_some() {
             self.rto.backoff = 0;
         }
-        self.rack.update(now, &ack.delivery, &sender.rtt);
+        if self.rack.update(now, &ack.delivery, &sender.rtt) {
+            sender.reorderings = sender.reorderings.saturating_add(1);
+        }
         if self.tlp.has_repaired(feedback) {
             sender.on_repaired_loss();
         }

@@ -39,9 +39,10 @@ impl Rack {
         }
     }
 
-    /// Notes what an ACK has delivered, and detects reordering (§6.2, steps 2 and 3).
+    /// Notes what an ACK has delivered, and detects reordering (§6.2, steps 2 and 3). Returns whether
+    /// this ACK shows any.
     #[inline]
-    pub(super) fn update(&mut self, now: Instant, delivery: &Delivery, rtt: &Rtt) {
+    pub(super) fn update(&mut self, now: Instant, delivery: &Delivery, rtt: &Rtt) -> bool {
         // An ACK within `min_rtt` of a retransmission must be for an earlier copy.
         let resent = delivery.last_resent.filter(|it| now.nanos_since(it.sent_at) >= rtt.min_rtt);
         for record in [delivery.last_original, resent].into_iter().flatten() {
@@ -49,8 +50,10 @@ impl Rack {
                 (self.latest, self.rtt) = (record.order(), now.nanos_since(record.sent_at));
             }
         }
-        self.reordering_seen |= delivery.lowest_original_end.is_some_and(|end| end < self.fack);
+        let is_reordered = delivery.lowest_original_end.is_some_and(|end| end < self.fack);
+        self.reordering_seen |= is_reordered;
         self.fack = self.fack.max(delivery.highest_end);
+        is_reordered
     }
 
     /// Widens the reordering window, since a retransmission may have been needless (§6.2, step 4).
