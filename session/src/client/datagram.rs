@@ -96,6 +96,11 @@ impl Handle {
         if info.rules.timestamps != 0 {
             self.slot().own.serial.fetch_add(1, Relaxed);
         }
+        if self.queues_errors(info.remote) && info.remote.ip().is_loopback() {
+            // On Linux, the error of a datagram to loopback is queued before the send returns.
+            self.flush_datagrams();
+            self.sync_with_stack();
+        }
         Ok(len)
     }
 
@@ -149,7 +154,10 @@ impl Handle {
             let copied = end.since(payload);
             let (info, DatagramHeader { time, drops, .. }) = (header.info(), header);
             let mut datagram = Datagram { info, len, copied, time, drops, segment_size: None };
-            self.slot().own.last_arrival.store(time.max(1), Relaxed);
+            // As on Linux, `SIOCGSTAMP` leaves out a time that a control message gives.
+            if !self.options().is_on(Opt::Timestamp) && !self.options().is_on(Opt::TimestampNs) {
+                self.slot().own.last_arrival.store(time.max(1), Relaxed);
+            }
             if !flags.peek {
                 let mut end = fifo.skip(end, len - copied);
                 if self.options().is_on(Opt::JoinsDatagrams) {
@@ -223,7 +231,10 @@ impl Handle {
     pub(super) fn check_datagram(&self, info: &DatagramInfo, len: usize) -> Result<(), Errno> {
         let to = info.remote;
         if len > if to.is_ipv4() { MAX_IPV4_DATAGRAM } else { MAX_DATAGRAM } {
-            return Err(Errno::MSGSIZE);
+            return Err(self.refuse_oversized(info));
+        }
+        if to.is_ipv6() && self.default_destination().is_ok_and(|peer| peer.is_ipv4()) {
+            return Err(Errno::AFNOSUPPORT);
         }
         if to.port() == 0 && self.default_destination() != Ok(to) {
             return Err(Errno::INVAL);

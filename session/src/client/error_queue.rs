@@ -1,6 +1,7 @@
 //! A session's error queue (ip(7), `MSG_ERRQUEUE`): ICMP errors and timestamps, which the stack
 //! queues, and the completions of `MSG_ZEROCOPY`, which are only counted.
 
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use zerocopy::IntoBytes;
@@ -39,6 +40,12 @@ impl Handle {
             self.slot().own.errors_reported.store(end.position, Relaxed);
         }
         Ok(ReceivedError { entry, time: header.datagram.time, len, copied })
+    }
+
+    /// Whether the program has set `IP_RECVERR` for the family of `remote`.
+    #[inline]
+    pub(super) fn queues_errors(&self, remote: SocketAddr) -> bool {
+        self.options().queues_errors(remote.is_ipv6())
     }
 
     /// Call this after a send with `MSG_ZEROCOPY`. Its bytes have been copied, so it is complete.

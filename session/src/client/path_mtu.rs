@@ -60,6 +60,15 @@ impl Handle {
         if size <= mtu as usize { Ok(()) } else { Err(Errno::MSGSIZE) }
     }
 
+    /// The errno for a datagram that no IP packet can hold. As on Linux, only IPv6 queues an error too.
+    #[cold]
+    pub(super) fn refuse_oversized(&self, info: &DatagramInfo) -> Errno {
+        if info.remote.is_ipv6() && self.queues_errors(info.remote) {
+            let _ = self.ask_mtu(info, u16::MAX.into());
+        }
+        Errno::MSGSIZE
+    }
+
     fn ask_mtu(&self, info: &DatagramInfo, len: usize) -> Result<u32, Errno> {
         self.exchange(Command::CheckPath, &DatagramHeader::new(info, len as u16))
     }

@@ -152,6 +152,11 @@ impl OptionValues {
         half(Opt::MaxPacingRateHigh) << 32 | half(Opt::MaxPacingRate)
     }
 
+    #[inline]
+    pub fn queues_errors(&self, ipv6: bool) -> bool {
+        self.is_on(if ipv6 { Opt::ReceiveErrors6 } else { Opt::ReceiveErrors })
+    }
+
     /// Whether the program can ask when a datagram arrived.
     #[inline]
     pub fn wants_timestamps(&self) -> bool {

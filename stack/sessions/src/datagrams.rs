@@ -78,8 +78,7 @@ impl Application {
 
     /// Whether the program has set `IP_RECVERR` for this datagram's family.
     pub(crate) fn queues_errors(&self, id: SlotId, info: &DatagramInfo) -> bool {
-        let option = if info.remote.is_ipv4() { Opt::ReceiveErrors } else { Opt::ReceiveErrors6 };
-        self.segment.slot(id).options.is_on(option)
+        self.segment.slot(id).options.queues_errors(info.remote.is_ipv6())
     }
 
     /// Queues an entry that fits within the receive buffer's size.

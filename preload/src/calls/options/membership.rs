@@ -63,6 +63,9 @@ impl Request {
             return Err(Errno::PROTO);
         }
         let (named, group, source) = self.parse(bytes)?;
+        if self.is_join && !group.is_multicast() {
+            return Err(Errno::INVAL);
+        }
         let interface = match named {
             Named::Index(index) => Some(Interface(index)),
             Named::Address(address) if address.is_unspecified() => Some(Interface::ANY),

@@ -11,6 +11,7 @@ use crate::counters::Counter;
 use crate::demux::handoff::{Handoff, Origin, ReceivedFrame};
 use crate::net::icmp::{IcmpError, Report};
 use crate::net::ip::{self, Arrival, Packet};
+use crate::net::memory_device::QueuedFrame;
 use crate::net::reassembly::{Datagram, Reassembly};
 use crate::net::{
     ETHERNET_HEADER, ETHERTYPE_ARP, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Io, Net, multicast,
@@ -65,6 +66,24 @@ impl Transports {
         }
         self.linearized = linearized;
         self.tcp.end_batch(io, sessions);
+    }
+
+    /// Receives the frames that the host has sent to itself, and says whether there were any. `spare`
+    /// holds them meanwhile.
+    #[inline]
+    pub(super) fn receive_looped<D: Device>(
+        &mut self,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+        spare: &mut Vec<QueuedFrame>,
+    ) -> bool {
+        if io.net.loopback.frames.is_empty() {
+            return false;
+        }
+        std::mem::swap(spare, &mut io.net.loopback.frames);
+        self.receive_burst(io, sessions, None, spare);
+        io.net.loopback.recycle(spare);
+        true
     }
 
     pub(super) fn receive_handoff<D: Device>(

@@ -164,17 +164,20 @@ impl Host {
         sessions: &mut impl Sessions,
     ) -> bool {
         let io = &mut Io { now, net: &mut self.net, device };
-        let mut worked = !io.net.loopback.frames.is_empty();
-        if worked {
-            std::mem::swap(&mut self.looped, &mut io.net.loopback.frames);
-            self.transports.receive_burst(io, &mut self.tls.over(sessions), None, &self.looped);
-            io.net.loopback.recycle(&mut self.looped);
-        }
+        let mut worked =
+            self.transports.receive_looped(io, &mut self.tls.over(sessions), &mut self.looped);
         self.transports.reassembly.expire(now, &mut io.net.counters);
         worked |= io.poll_neighbors() | io.poll_multicast();
         worked |= self.tls.poll(now, &mut self.transports.tcp, sessions, &mut io.net.counters);
         worked |= self.transports.tcp.poll(io, &mut self.tls.over(sessions));
-        worked | self.transports.udp.poll(io, sessions)
+        if !self.transports.udp.poll(io, sessions) {
+            return worked;
+        }
+        // As on Linux, sending a datagram to this host delivers it, and then any error that it causes.
+        for _ in 0..2 {
+            self.transports.receive_looped(io, &mut self.tls.over(sessions), &mut self.looped);
+        }
+        true
     }
 
     /// Sets the time before sessions call in, so that `tcp_info` is up to date.

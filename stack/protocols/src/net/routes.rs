@@ -57,7 +57,7 @@ impl Routes {
     pub(crate) fn path(&self, source: IpAddr, destination: IpAddr) -> Result<Path, Errno> {
         let source = Some(source).filter(|it| !it.is_unspecified() && !self.is_group(*it));
         if source.is_some_and(|source| source.is_ipv4() != destination.is_ipv4()) {
-            return Err(Errno::AFNOSUPPORT);
+            return Err(if destination.is_ipv4() { Errno::NETUNREACH } else { Errno::AFNOSUPPORT });
         }
         if self.is_local(destination) {
             let own = if destination.is_loopback() { loopback(destination) } else { destination };
