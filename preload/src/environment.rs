@@ -1,4 +1,4 @@
-//! Keeping the shim loaded in a program that inherits sockets.
+//! Keeping the shim loaded in a program that inherits sockets, or may be passed some.
 
 use std::ffi::{CStr, CString};
 use std::ptr;

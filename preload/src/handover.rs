@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use fastsock_session::client::Recipient;
 use fastsock_session::{Errno, control, hidden_fd, seccomp};
 use rustix::fs::{Mode, OFlags};
+use rustix::net::{AddressFamily, sockopt};
 
 use crate::abi::ancillary;
 use crate::abi::raw_syscall::borrow_fd;
@@ -44,6 +45,15 @@ pub(crate) fn export_inheritable() -> bool {
     // The table does not show where the child of a vfork has duplicated sockets to, so look for
     // tokens too.
     count > 0 || is_vfork_child() && table::sockets().next().is_some() && tokens().next().is_some()
+}
+
+/// Whether a new program will inherit a Unix socket, over which it could be passed a session, as
+/// Dovecot's `imap` is. The standard streams do not count, since they are often sockets to a log.
+pub(crate) fn has_inheritable_unix_socket() -> bool {
+    let is_unix = |fd| sockopt::socket_domain(borrow_fd(fd)) == Ok(AddressFamily::UNIX);
+    let is_inherited = |fd| fd > 2 && !table::is_socket(fd) && placeholder::survives_exec(fd);
+    seccomp::allows(&[libc::SYS_openat, libc::SYS_getdents64, libc::SYS_getsockopt])
+        && open_descriptors().into_iter().any(|fd| is_inherited(fd) && is_unix(fd))
 }
 
 /// Returns a copy of `control` in which tokens replace the sessions, and those tokens. They must

@@ -33,6 +33,7 @@ mod measuring;
 mod nginx;
 mod nics;
 mod ping;
+mod privileges;
 mod restart;
 mod runtimes;
 mod saved_tables;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{
     FILE, epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, off_t, pid_t, pollfd, sighandler_t,
-    sigset_t, sockaddr, socklen_t, timespec, timeval,
+    sigset_t, sockaddr, socklen_t, timespec, timeval, uid_t,
 };
 
 use crate::abi::variadic::VaList;
@@ -140,6 +140,12 @@ functions! {
     posix_spawn_file_actions_adddup2(actions: *mut Actions, fd: c_int, copy: c_int) -> c_int;
     system(command: CStrPtr) -> c_int;
     popen(command: CStrPtr, mode: CStrPtr) -> *mut FILE;
+
+    setuid(user: uid_t) -> c_int;
+    seteuid(effective: uid_t) -> c_int;
+    setreuid(user: uid_t, effective: uid_t) -> c_int;
+    setresuid(user: uid_t, effective: uid_t, saved: uid_t) -> c_int;
+    chroot(path: CStrPtr) -> c_int;
 
     fopen(path: CStrPtr, mode: CStrPtr) -> *mut FILE;
     fdopen(fd: c_int, mode: CStrPtr) -> *mut FILE;

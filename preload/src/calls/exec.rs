@@ -30,7 +30,10 @@ thread_local! {
 unsafe fn prepare_exec(given: CStrArray) -> CStrArray {
     with_errno_saved(|| {
         let inherits = handover::export_inheritable() | SPAWNS_WITH_SOCKET.take();
-        let completed = if inherits { Environment::extend_from(given) } else { None };
+        let completed = (inherits || table::sockets().next().is_some())
+            .then(|| Environment::extend_from(given))
+            .flatten()
+            .filter(|_| inherits || handover::has_inheritable_unix_socket());
         let environment = completed.as_ref().map_or(given, Environment::as_ptr);
         drop(ENVIRONMENT.replace(completed.map(ManuallyDrop::new)).map(ManuallyDrop::into_inner));
         environment

@@ -13,6 +13,7 @@ mod ioctl;
 mod lifecycle;
 mod options;
 mod poll;
+mod privileges;
 mod receive;
 mod sandbox;
 mod sanitizer;
