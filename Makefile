@@ -6,6 +6,11 @@ BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn sockperf 
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
 	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
 TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark valgrind
+# For the sample of stock servers. The libraries and tzdata are for chrony, which is only unpacked.
+TEST_PACKAGES += bind9-dnsutils dnsmasq-base iperf libcap2 libedit2 libgnutls30 libseccomp2 tzdata
+# Debian's npm is large, and conflicts with a Node from elsewhere that brings its own.
+SERVER_PACKAGES := bind9 dovecot-imapd erlang-base libatomic1 mariadb-server ngtcp2-client ngtcp2-server \
+	python3-venv unbound vsftpd $(if $(shell command -v npm),,npm)
 
 # `make test` runs everything on the default TCP engine, and repeats with each engine pinned the
 # tests of the protocols and the Rust crate, and these of the whole product.
@@ -20,7 +25,7 @@ export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 
 .PHONY: build demo test bench bench-tcp soak lint
-.PHONY: install uninstall deb test-nics
+.PHONY: install uninstall deb test-nics test-servers
 .NOTPARALLEL:
 
 build:
@@ -33,6 +38,7 @@ demo: build
 
 test: EXTRA_PACKAGES := $(TEST_PACKAGES)
 test: build
+	tests/servers/fetch target/servers chrony
 	$(CARGO_TEST)
 ifndef FASTSOCK_TEST_ENGINE
 	FASTSOCK_TEST_ENGINE=native $(CARGO_TEST) --test protocols --test sockets --test lcores -- \
@@ -47,6 +53,12 @@ ifndef FASTSOCK_TEST_LCORES
 endif
 	RUSTFLAGS="--cfg loom" CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
 		cargo test -p fastsock-session --test loom --release --target-dir target/loom
+
+# For example: make test-servers ARGS=dns
+test-servers: EXTRA_PACKAGES := $(TEST_PACKAGES) $(SERVER_PACKAGES)
+test-servers: build
+	tests/servers/fetch target/servers chrony node uvloop
+	$(CARGO_TEST) --test product -- --include-ignored stock_servers::$(ARGS)
 
 # For example: make bench ARGS="--rounds 1 bulk idle"
 bench: EXTRA_PACKAGES := $(BENCH_PACKAGES)

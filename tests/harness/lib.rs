@@ -32,6 +32,6 @@ pub use path::{Ends, Path};
 pub use process::{Outcome, Pid, Process, number_after};
 pub use router::Router;
 pub use shell::Shell;
-pub use stand::{CLIENT, Host, KernelLink, SERVER, SERVER6, Side, Stand};
+pub use stand::{CLIENT, CLIENT6, Host, KernelLink, Mode, SERVER, SERVER6, Side, Stand};
 pub use waiting::wait_until;
 pub use wrk::{Load, WrkReport};

@@ -10,7 +10,7 @@ use crate::waiting::wait_until;
 pub const CLIENT: &str = "198.18.0.1";
 pub const SERVER: &str = "198.18.0.2";
 pub const SERVER6: &str = "fd00:18::2";
-const CLIENT6: &str = "fd00:18::1";
+pub const CLIENT6: &str = "fd00:18::1";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Side {
@@ -25,13 +25,21 @@ pub enum KernelLink {
     AfPacket,
 }
 
+/// Whether `fastsock run` may leave sockets to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Mixed,
+    Strict,
+}
+
 /// Both hosts work in one folder.
 pub struct Stand {
     pub client: Host,
     pub server: Host,
 }
 
-/// Its commands run on the kernel, or else on the stack in strict mode.
+/// Its commands run on the kernel, or else on the stack: in strict mode, unless the stand was
+/// given another.
 pub struct Host {
     shell: Shell,
     stack: Option<(Daemon, &'static str)>,
@@ -85,6 +93,16 @@ impl Stand {
         }
     }
 
+    /// The server is on the stack, and the client is Linux in another namespace, behind the tap. The
+    /// server's kernel has only loopback, so a socket that leaves the stack is cut off.
+    pub fn over_tap(shell: &Shell, mode: Mode) -> Self {
+        let daemon = Daemon::up(shell, &Side::Server.port("net_tap0,iface=eth0"));
+        let kernel = shell.hand_over("eth0");
+        kernel.run("ip link set eth0 up");
+        let client = Host::kernel(kernel, Side::Client);
+        Self { client, server: Host::stack_in(mode, &daemon, Side::Server) }
+    }
+
     /// A daemon for each side.
     pub fn memif() -> Self {
         let shell = Shell::isolated();
@@ -133,8 +151,12 @@ impl Drop for Stand {
 
 impl Host {
     pub(crate) fn stack(daemon: &Daemon, side: Side) -> Self {
-        let shell =
-            daemon.shell().with(&format!("fastsock run --strict --host {} --", side.host()));
+        Self::stack_in(Mode::Strict, daemon, side)
+    }
+
+    fn stack_in(mode: Mode, daemon: &Daemon, side: Side) -> Self {
+        let strict = if mode == Mode::Strict { " --strict" } else { "" };
+        let shell = daemon.shell().with(&format!("fastsock run{strict} --host {} --", side.host()));
         Self { shell, stack: Some((daemon.clone(), side.host())) }
     }
 

@@ -39,6 +39,7 @@ mod runtimes;
 mod saved_tables;
 mod servers;
 mod settings;
+mod stock_servers;
 mod stopping;
 mod tables;
 mod transparent_tls;
