@@ -479,6 +479,16 @@ class Datagrams(Case):
             (host, destination, tos, flags), ("127.0.0.9", "127.0.0.7", b"\x20", 0)
         )
 
+    def test_rfc_2292s_control_messages_go_out_and_come_in(self):
+        ipv6, packet_info, hop_limit = socket.IPPROTO_IPV6, 2, 8
+        sender, receiver = (self.datagram_socket(socket.AF_INET6, "::1") for _ in range(2))
+        for option in (packet_info, hop_limit):
+            receiver.setsockopt(ipv6, option, 1)
+        info = socket.inet_pton(socket.AF_INET6, "::1") + struct.pack("i", 1)
+        control = [(ipv6, packet_info, info), (ipv6, hop_limit, struct.pack("i", 7))]
+        sender.sendmsg([b"x"], control, 0, receiver.getsockname())
+        self.assertEqual(receiver.recvmsg(1, 100)[1], control)
+
     def test_a_dual_stack_socket_answers_both_families(self):
         server = self.datagram_socket(socket.AF_INET6, "::")
         for family, host, seen_as in (

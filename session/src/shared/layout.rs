@@ -12,7 +12,7 @@ use super::watchers::{HighWatchers, LowWatchers, WatcherSet};
 use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};
 
 /// Must be raised whenever the layout or the control messages change.
-pub const LAYOUT_VERSION: u32 = 8;
+pub const LAYOUT_VERSION: u32 = 9;
 
 /// The start of a segment, which every process maps. The tables follow it.
 #[repr(C, align(4096))]

@@ -165,6 +165,8 @@ options! {
     TrafficClass: IPV6, IPV6_TCLASS, Stack, 0, Resettable(-1, 0..=255);
     PacketInfo6: IPV6, IPV6_RECVPKTINFO, Client, 0, Flag;
     ReceiveHopLimit: IPV6, IPV6_RECVHOPLIMIT, Client, 0, Flag;
+    PacketInfo2292: IPV6, IPV6_2292PKTINFO, Client, 0, Flag;
+    ReceiveHopLimit2292: IPV6, IPV6_2292HOPLIMIT, Client, 0, Flag;
     ReceiveTrafficClass: IPV6, IPV6_RECVTCLASS, Client, 0, Flag;
     ReceiveDestination6: IPV6, IPV6_RECVORIGDSTADDR, Client, 0, Flag;
     ReceiveErrors6: IPV6, IPV6_RECVERR, Client, 0, Flag;

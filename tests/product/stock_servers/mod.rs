@@ -35,6 +35,7 @@ mod mariadb;
 mod multicast;
 mod ntp;
 mod runtimes;
+mod tracing;
 
 use fastsock_tests::{SERVER, SERVER6};
 use machine::Machine;

@@ -94,9 +94,9 @@ impl<'a> Writer<'a> {
     pub(crate) fn describe_packet(&mut self, socket: &Handle, info: &DatagramInfo) {
         let (options, interface) = (socket.options(), info.interface.0);
         let (hops, class) = (c_int::from(info.hop_limit), c_int::from(info.traffic_class));
+        let packet6 = || PacketInfo6 { address: as_v6(info.local).octets(), interface };
         if options.is_on(Opt::PacketInfo6) {
-            let packet = PacketInfo6 { address: as_v6(info.local).octets(), interface };
-            self.put(IPPROTO_IPV6, libc::IPV6_PKTINFO, packet.as_bytes());
+            self.put(IPPROTO_IPV6, libc::IPV6_PKTINFO, packet6().as_bytes());
         }
         let IpAddr::V4(destination) = info.local else {
             if options.is_on(Opt::ReceiveHopLimit) {
@@ -104,6 +104,13 @@ impl<'a> Writer<'a> {
             }
             if options.is_on(Opt::ReceiveTrafficClass) {
                 self.put(IPPROTO_IPV6, libc::IPV6_TCLASS, class.as_bytes());
+            }
+            // RFC 3542 replaced these two of RFC 2292, but programs such as tracepath still ask.
+            if options.is_on(Opt::PacketInfo2292) {
+                self.put(IPPROTO_IPV6, libc::IPV6_2292PKTINFO, packet6().as_bytes());
+            }
+            if options.is_on(Opt::ReceiveHopLimit2292) {
+                self.put(IPPROTO_IPV6, libc::IPV6_2292HOPLIMIT, hops.as_bytes());
             }
             return;
         };

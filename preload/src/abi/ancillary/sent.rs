@@ -30,6 +30,12 @@ fn apply_one(level: c_int, kind: c_int, data: &[u8], info: &mut DatagramInfo) ->
         _ => Err(Errno::INVAL),
     };
     let own_level = if info.remote.is_ipv4() { IPPROTO_IP } else { IPPROTO_IPV6 };
+    // RFC 2292's numbers mean the same as RFC 3542's.
+    let kind = match (level, kind) {
+        (IPPROTO_IPV6, libc::IPV6_2292PKTINFO) => libc::IPV6_PKTINFO,
+        (IPPROTO_IPV6, libc::IPV6_2292HOPLIMIT) => libc::IPV6_HOPLIMIT,
+        _ => kind,
+    };
     match (level, kind) {
         (IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
             let PacketInfo6 { interface, address } =
