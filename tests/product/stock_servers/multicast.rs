@@ -87,10 +87,24 @@ fn assert_receives(machine: &Machine, channel: &Channel) {
     wait_until(&format!("the bridge drops {entry}"), || !is_member());
 }
 
-in_both_modes!(iperf_receives);
-fn iperf_receives(machine: &Machine) {
+fn assert_receives_each(machine: &Machine, is_source_specific: bool) {
+    let channels = CHANNELS.iter().filter(|it| it.is_source_specific == is_source_specific);
+    channels.for_each(|channel| assert_receives(machine, channel));
+}
+
+in_both_modes!(iperf_receives_from_one_source);
+fn iperf_receives_from_one_source(machine: &Machine) {
     add_bridge(machine, 3, 2);
-    CHANNELS.iter().for_each(|channel| assert_receives(machine, channel));
+    assert_receives_each(machine, true);
+}
+
+in_both_modes!(
+    #[ignore = "in `make test-servers`"]
+    iperf_receives_from_any_source
+);
+fn iperf_receives_from_any_source(machine: &Machine) {
+    add_bridge(machine, 3, 2);
+    assert_receives_each(machine, false);
 }
 
 in_both_modes!(
@@ -99,9 +113,7 @@ in_both_modes!(
 );
 fn iperf_receives_under_older_queriers(machine: &Machine) {
     add_bridge(machine, 2, 1);
-    for channel in CHANNELS.iter().filter(|channel| !channel.is_source_specific) {
-        assert_receives(machine, channel);
-    }
+    assert_receives_each(machine, false);
 }
 
 in_both_modes!(iperf_sends);
