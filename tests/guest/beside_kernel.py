@@ -17,6 +17,7 @@ import unittest
 from socket_cases import IP_PKTINFO, PATIENCE, Case, libc
 
 OWN = "198.18.0.1"
+IP_MINTTL = 21
 SIOCGIFNAME = 0x8910
 SYS_PPOLL = 271
 WITHOUT_SHIM = {
@@ -116,21 +117,35 @@ class BesideTheKernel(CountingCase):
     def test_each_reason_is_counted(self):
         with self.counted_as("no_route"), socket.socket() as lost:
             self.assert_fails(errno.ENETUNREACH, lost.connect, ("198.19.0.1", 9))
+        subprocess.run(["ip", "address", "add", "198.19.1.1/32", "dev", "lo"], check=True)
+        self.addCleanup(subprocess.run, ["ip", "address", "del", "198.19.1.1/32", "dev", "lo"])
         with self.counted_as("foreign_address"), socket.socket() as foreign:
-            self.assert_fails(errno.EADDRNOTAVAIL, foreign.bind, ("198.19.0.1", 0))
-        with self.counted_as("unsupported_option"), socket.socket() as unusual:
-            unusual.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
-            self.assertEqual(
-                unusual.getsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE), 1
-            )
+            foreign.bind(("198.19.1.1", 0))
 
-    def test_an_option_that_the_stack_lacks_is_refused_once_it_is_too_late_to_move(
-        self,
-    ):
-        bound = self.datagram_socket(host=OWN)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 0)
-        arguments = (socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
-        self.assert_fails(errno.ENOPROTOOPT, bound.setsockopt, *arguments)
+    def test_a_failed_bind_leaves_a_socket_undecided(self):
+        taken = self.listener().getsockname()
+        server, before = self.keep(socket.socket()), kernel_reasons()
+        self.assert_fails(errno.EADDRNOTAVAIL, server.bind, ("198.19.0.1", 0))
+        self.assert_fails(errno.EADDRINUSE, server.bind, taken)
+        server.bind((OWN, 0))
+        self.assertEqual(kernel_reasons(), before)
+
+        server.listen()
+        client = self.keep(socket.socket())
+        self.assert_fails(errno.EADDRINUSE, client.bind, server.getsockname())
+        with self.counted_as("loopback"):
+            client.connect(taken)
+
+    def test_no_option_moves_a_socket_to_the_kernel(self):
+        server = self.keep(socket.socket())
+        before = kernel_reasons()
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)
+        server.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 0)
+        self.assert_fails(
+            errno.ENOPROTOOPT, server.setsockopt, socket.IPPROTO_IP, IP_MINTTL, 255
+        )
+        server.bind((OWN, 0))
+        self.assertEqual(kernel_reasons(), before)
 
     def test_a_wildcard_listener_hears_both_however_it_waits(self):
         listener = self.keep(socket.create_server(("", 0)))
