@@ -266,3 +266,51 @@ fn stalled_queues_leave_a_large_share_for_one_that_drains() {
     assert_eq!(fixture.pool().share(false), MIN_SHARE);
     assert!(fixture.pool().share(true) > 16 << 20);
 }
+
+/// A pool that has only so many chunks left.
+struct Scarce<S>(S, usize);
+
+impl<S: ChunkSource> ChunkSource for Scarce<S> {
+    fn take(&mut self) -> Option<u32> {
+        self.1 = self.1.checked_sub(1)?;
+        self.0.take()
+    }
+
+    fn give(&mut self, chunk: u32) {
+        self.1 += 1;
+        self.0.give(chunk);
+    }
+}
+
+#[test]
+fn a_write_that_lacks_chunks_for_its_minimum_leaves_source_queue_and_pool_as_they_were() {
+    let (fixture, id) = (Fixture::new(true), SlotId::new(0));
+    let bytes: Vec<u8> = (0..4 * CHUNK_SIZE).map(|at| (at % 251) as u8).collect();
+    let edges = [2, CHUNK_SIZE - 1, CHUNK_SIZE, CHUNK_SIZE + 1, 2 * CHUNK_SIZE];
+    for (queued, least) in edges.into_iter().flat_map(|queued| edges.map(|least| (queued, least))) {
+        for spare in 0..3 {
+            fixture.write(id, &mut &bytes[..queued], queued, queued);
+            let (fifo, held) = (fixture.fifo(id), queued.div_ceil(CHUNK_SIZE));
+            let (mut source, mut chunks) =
+                (&bytes[queued..], Scarce(fixture.pool().source(id), spare));
+            let written = fifo.write(&mut chunks, &mut source, usize::MAX, least);
+
+            let room = ((held + spare) * CHUNK_SIZE).min(bytes.len()) - queued;
+            let end = queued + if room >= least { room } else { 0 };
+            let case = format!("{least} bytes after {queued}, with {spare} chunks");
+            assert_eq!((queued + written, bytes.len() - source.len()), (end, end), "{case}");
+            assert!(peek(fifo, 0, fifo.len()) == bytes[..end], "{case}");
+            assert_eq!(fixture.pool().in_use(), end.div_ceil(CHUNK_SIZE), "{case}");
+            fixture.discard_all(id);
+            fixture.release(id);
+        }
+    }
+}
+
+#[test]
+fn a_write_that_stops_short_of_its_minimum_gives_back_the_chunks_that_it_reserved() {
+    let (fixture, id) = (Fixture::new(true), SlotId::new(0));
+    fixture.write(id, &mut &b"first"[..], 5, 5);
+    assert_eq!(fixture.write(id, &mut NoBytes(CHUNK_SIZE), usize::MAX, 3 * CHUNK_SIZE), 0);
+    assert_eq!((fixture.fifo(id).len(), fixture.pool().in_use()), (5, 1));
+}
