@@ -32,6 +32,7 @@ mod load;
 mod measuring;
 mod nginx;
 mod nics;
+mod options;
 mod ping;
 mod privileges;
 mod restart;
