@@ -1,24 +1,40 @@
-//! The seccomp filters that this process has installed.
+//! The seccomp filters that this process has installed, and the threads to which each applies.
 //!
 //! A filter lists the system calls of its program, and may end the process for one of the client's.
 //! So the client runs a copy of each filter on a call before making it, and does without the call if
 //! it is refused. The filter in the kernel stays as the program wrote it.
 
+use std::cell::Cell;
 use std::ffi::c_long;
+use std::iter::successors;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::sock_filter;
+use rustix::fs::{CWD, Mode, OFlags};
 
 use crate::Errno;
 
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 
-/// A linked list, so that signal handlers and forked children can read it without a lock.
-static FIRST: OnceLock<Box<Filter>> = OnceLock::new();
+/// Whether any thread has a filter. It saves most programs a thread-local lookup.
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
+static HAS_UNSEEN: AtomicBool = AtomicBool::new(false);
+/// The filters that were installed for all threads. It is a linked list, so that signal handlers and forked
+/// children can read it without a lock.
+static FIRST_FOR_ALL: OnceLock<&Filter> = OnceLock::new();
 
+thread_local! {
+    /// The last filter that was installed for this thread and its descendants alone.
+    static OWN: Cell<Option<&'static Filter>> = const { Cell::new(None) };
+}
+
+/// As in the kernel, a filter stands for itself and all that its thread had before.
 pub struct Filter {
     program: Box<[sock_filter]>,
-    next: OnceLock<Box<Filter>>,
+    earlier: Option<&'static Filter>,
+    next_for_all: OnceLock<&'static Filter>,
 }
 
 /// `struct seccomp_data`, as the words that a filter loads.
@@ -27,18 +43,29 @@ type Data = [u32; 16];
 impl Filter {
     /// Call this before the filter is installed, since it allocates.
     pub fn copy(program: &[sock_filter]) -> Box<Self> {
-        Box::new(Self { program: program.into(), next: OnceLock::new() })
+        Box::new(Self { program: program.into(), earlier: latest(), next_for_all: OnceLock::new() })
     }
 
     /// Call this once the kernel has accepted the filter. It then applies to every thread.
-    pub fn note_installed(mut self: Box<Self>) {
-        let mut place = &FIRST;
-        while let Err(filter) = place.set(self) {
-            (self, place) = (filter, &place.wait().next);
+    pub fn apply_to_all(&'static self) {
+        HAS_ANY.store(true, Relaxed);
+        let mut place = &FIRST_FOR_ALL;
+        while place.set(self).is_err() {
+            place = &place.wait().next_for_all;
         }
     }
 
-    /// Whether [`check`] would pass this call if the process had no other filter.
+    /// Call this in the thread that has installed the filter, and in each thread that inherits it.
+    pub fn apply_to_thread(&'static self) {
+        HAS_ANY.store(true, Relaxed);
+        OWN.set(Some(self));
+    }
+
+    fn with_earlier(&self) -> impl Iterator<Item = &Self> {
+        successors(Some(self), |filter| filter.earlier)
+    }
+
+    /// Whether [`check`] will pass this call once the filter is installed.
     pub fn allows(&self, number: c_long, arguments: &[usize]) -> bool {
         check_from(self, &data(number, arguments)).is_ok()
     }
@@ -112,16 +139,56 @@ fn data(number: c_long, arguments: &[usize]) -> Data {
     data
 }
 
+/// The calling thread's newest filter.
+#[inline]
+fn latest() -> Option<&'static Filter> {
+    HAS_ANY.load(Relaxed).then(find_latest).flatten()
+}
+
+/// seccomp(2): a filter is installed for all only if it extends each thread's own. So of a thread's two
+/// chains, the longer includes the other.
+#[cold]
+fn find_latest() -> Option<&'static Filter> {
+    let for_all =
+        successors(FIRST_FOR_ALL.get(), |filter| filter.next_for_all.get()).last().copied();
+    for_all.into_iter().chain(OWN.get()).max_by_key(|filter| filter.with_earlier().count())
+}
+
+/// The filter that a thread must [apply](Filter::apply_to_thread) if this one starts it.
+pub fn inheritable() -> Option<&'static Filter> {
+    OWN.get()
+}
+
 #[inline]
 pub fn has_filter() -> bool {
-    FIRST.get().is_some()
+    latest().is_some()
+}
+
+/// Whether the process has a filter of which there is no copy, such as systemd's or Docker's.
+pub fn has_unseen_filter() -> bool {
+    HAS_UNSEEN.load(Relaxed)
+}
+
+/// It reads `/proc`, because a filter that let the program be loaded allows that, but may forbid `prctl`.
+pub fn look_for_unseen_filter() {
+    let read = || {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file =
+            rustix::fs::openat(CWD, c"/proc/thread-self/status", flags, Mode::empty()).ok()?;
+        let mut status = vec![0; 1 << 14];
+        let len = rustix::io::read(file, &mut status[..]).ok()?;
+        Some(String::from_utf8_lossy(&status[..len]).contains("\nSeccomp:\t2"))
+    };
+    if !has_filter() && read() == Some(true) {
+        HAS_UNSEEN.store(true, Relaxed);
+    }
 }
 
 /// Fails if a filter refuses this system call: with the filter's errno, or with `EPERM` if the call
 /// would end the process. Arguments that are left out count as 0.
 #[inline]
 pub fn check(number: c_long, arguments: &[usize]) -> Result<(), Errno> {
-    FIRST.get().map_or(Ok(()), |first| check_from(first, &data(number, arguments)))
+    latest().map_or(Ok(()), |latest| check_from(latest, &data(number, arguments)))
 }
 
 /// Whether [`check`] passes each of these calls, when given no arguments.
@@ -131,14 +198,12 @@ pub fn allows(numbers: &[c_long]) -> bool {
 }
 
 #[cold]
-fn check_from(first: &Filter, data: &Data) -> Result<(), Errno> {
-    let filters = std::iter::successors(Some(first), |filter| filter.next.get().map(Box::as_ref));
+fn check_from(latest: &Filter, data: &Data) -> Result<(), Errno> {
+    let filters = latest.with_earlier();
     let verdicts = filters.map(|filter| filter.run(data).unwrap_or(libc::SECCOMP_RET_KILL_THREAD));
     // seccomp(2): the action with the highest precedence wins, and of those the latest filter's.
     let action = |verdict: u32| verdict & libc::SECCOMP_RET_ACTION_FULL;
-    let verdict = verdicts.fold(libc::SECCOMP_RET_ALLOW, |earlier, later| {
-        if action(later) as i32 <= action(earlier) as i32 { later } else { earlier }
-    });
+    let verdict = verdicts.min_by_key(|&it| action(it) as i32).unwrap_or(libc::SECCOMP_RET_ALLOW);
     match action(verdict) {
         libc::SECCOMP_RET_ERRNO => {
             let errno = (verdict & libc::SECCOMP_RET_DATA).clamp(1, 4095);
@@ -188,9 +253,9 @@ mod tests {
                 (BPF_RET, SECCOMP_RET_ALLOW, 0, 0),
             ])
         };
-        let first = on(SYS_open, SECCOMP_RET_TRAP);
-        assert!(first.next.set(on(SYS_write, SECCOMP_RET_ERRNO | EACCES as u32)).is_ok());
-        let verdicts = [SYS_read, SYS_write, SYS_open].map(|it| check_from(&first, &data(it, &[])));
+        let mut last = on(SYS_write, SECCOMP_RET_ERRNO | EACCES as u32);
+        last.earlier = Some(Box::leak(on(SYS_open, SECCOMP_RET_TRAP)));
+        let verdicts = [SYS_read, SYS_write, SYS_open].map(|it| check_from(&last, &data(it, &[])));
         assert_eq!(verdicts, [Ok(()), Err(Errno::ACCESS), Err(Errno::PERM)]);
     }
 }

@@ -2,7 +2,7 @@
 
 use fastsock_tests::{Process, SERVER, Shell, Stand};
 
-use crate::{GUEST, script};
+use crate::{GUEST, PYTHON, script};
 
 /// The lab with an echo server, and a C program of `tests/guest` built as `client`.
 fn stand_with(name: &str, flags: &str) -> (Stand, Process) {
@@ -32,6 +32,30 @@ fn sockets_open_and_move_to_the_kernel_under_a_filter_without_dup() {
     let (stand, _server) = stand_with("without_dup.c", "");
     let line = format!("fastsock run --host a -- ./client {SERVER} 7000");
     run_silently(stand.daemon().shell(), &line);
+    stand.assert_carried(2000);
+}
+
+#[test]
+fn a_filter_binds_only_the_threads_that_have_it() {
+    let (stand, _server) = stand_with("filter_scope.c", "-pthread");
+    run_silently(&stand.client, &format!("./client {SERVER} 7000"));
+    stand.assert_carried(2 * 2000);
+}
+
+#[test]
+fn a_long_wait_survives_an_inherited_filter_that_is_older_than_futex_waitv() {
+    let (stand, _server) = stand_with("filter_scope.c", "-pthread");
+    let program = format!(
+        "import socket, struct
+echo = socket.create_connection(('{SERVER}', 7000))
+echo.sendall(bytes(1000))
+echo.recv(1000, socket.MSG_WAITALL)
+echo.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack('qq', 1, 0))
+try: echo.recv(1)
+except BlockingIOError: pass"
+    );
+    stand.client.write("wait.py", program);
+    run_silently(&stand.client, &format!("./client exec {PYTHON} wait.py"));
     stand.assert_carried(2000);
 }
 

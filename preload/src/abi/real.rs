@@ -16,6 +16,7 @@ pub(crate) type CStrPtr = *const c_char;
 pub(crate) type CStrArray = *const CStrPtr;
 pub(crate) type Actions = libc::posix_spawn_file_actions_t;
 pub(crate) type Attributes = libc::posix_spawnattr_t;
+pub(crate) type ThreadMain = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 
 extern "C" fn missing() -> isize {
     crate::abi::errno::set_errno(libc::ENOSYS);
@@ -138,6 +139,7 @@ functions! {
     posix_spawn(pid: *mut pid_t, path: CStrPtr, actions: *const Actions, attributes: *const Attributes, arguments: CStrArray, environment: CStrArray) -> c_int;
     posix_spawnp(pid: *mut pid_t, file: CStrPtr, actions: *const Actions, attributes: *const Attributes, arguments: CStrArray, environment: CStrArray) -> c_int;
     posix_spawn_file_actions_adddup2(actions: *mut Actions, fd: c_int, copy: c_int) -> c_int;
+    pthread_create(thread: *mut libc::pthread_t, attributes: *const libc::pthread_attr_t, main: ThreadMain, argument: *mut c_void) -> c_int;
     system(command: CStrPtr) -> c_int;
     popen(command: CStrPtr, mode: CStrPtr) -> *mut FILE;
 

@@ -150,6 +150,7 @@ impl Attachment {
 
     pub(super) fn new(parts: Parts) -> Result<&'static Self, Errno> {
         let Parts { reply, file, credential, folders, lifeline } = parts;
+        seccomp::look_for_unseen_filter();
         let (segment, me) = (Segment::map_as_needed(file)?, Owner(reply.reply.result()?));
         // A notification must not fail, so the inboxes are mapped now.
         let has_inboxes = (0..reply.lcores).all(|lcore| segment.inbox(lcore.into()).is_some());

@@ -225,8 +225,10 @@ pub(super) fn sleep_on_futexes(
     timeout: Duration,
 ) -> Result<(), Errno> {
     const FUTEX_32: u64 = 2;
-    // Valgrind 3.19 does not know the call, and prints a warning.
-    if !seccomp::allows(&[libc::SYS_futex_waitv]) || valgrind::is_present() {
+    // The call is newer than many filters' lists. Valgrind 3.19 does not know it either, and prints a
+    // warning.
+    let is_allowed = seccomp::allows(&[libc::SYS_futex_waitv]) && !seccomp::has_unseen_filter();
+    if !is_allowed || valgrind::is_present() {
         return Err(Errno::NOSYS);
     }
     let entries = words.map(|(word, value)| [value.into(), word.as_ptr() as u64, FUTEX_32]);
