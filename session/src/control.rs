@@ -11,6 +11,7 @@ use std::path::Path;
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use rustix::fs::{Mode, OFlags};
+use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -156,6 +157,8 @@ pub struct AttachReply {
     pub application: u64,
     /// An identifier that the application keeps when it reattaches to a later daemon.
     pub lineage: u64,
+    /// The daemon's [network namespace](crate::namespace), or 0 if that is unknown.
+    pub namespace: u64,
     pub host: Name,
     pub prefixes: [Prefix; MAX_PREFIXES],
 }
@@ -248,6 +251,26 @@ pub fn send(
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     seccomp::check(libc::SYS_sendmsg, &[0, 0, flags.bits() as usize])?;
     rustix::net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, flags).map(drop)
+}
+
+/// The daemon's [`send`]. It fails with `EBUSY` rather than enclose descriptors behind a message that is
+/// unread, because the kernel limits how many descriptors the daemon's user may have in flight.
+pub fn answer(
+    socket: impl AsFd,
+    message: &(impl IntoBytes + Immutable),
+    fds: &[BorrowedFd],
+) -> Result<(), Errno> {
+    if !fds.is_empty() && has_unread(socket.as_fd())? {
+        return Err(Errno::BUSY);
+    }
+    send(socket, message, fds)
+}
+
+#[allow(unsafe_code)]
+fn has_unread(socket: BorrowedFd) -> Result<bool, Errno> {
+    const SIOCOUTQ: Opcode = libc::TIOCOUTQ as Opcode;
+    // SAFETY: this request writes one `int`.
+    unsafe { ioctl(socket, Getter::<SIOCOUTQ, libc::c_int>::new()) }.map(|bytes| bytes > 0)
 }
 
 /// Receives one message, and pads it with zeros if it is short. A hang-up gives `ECONNRESET`.

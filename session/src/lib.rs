@@ -22,6 +22,8 @@ mod ifindex;
 #[cfg(not(loom))]
 pub mod lifeline;
 #[cfg(not(loom))]
+pub mod namespace;
+#[cfg(not(loom))]
 pub mod netlink_signal;
 pub mod network;
 mod option_names;

@@ -182,6 +182,11 @@ impl Attachment {
         self.attach_reply.lineage == other.attach_reply.lineage && !self.has_died()
     }
 
+    /// The daemon's [network namespace](crate::namespace).
+    pub fn namespace(&self) -> Option<u64> {
+        Some(self.attach_reply.namespace).filter(|&cookie| cookie != 0)
+    }
+
     pub fn host(&self) -> &[u8] {
         self.attach_reply.host.text()
     }

@@ -79,6 +79,8 @@ impl ControlConnection {
         let answer = loop {
             match receive_within(socket.as_fd(), began, patience) {
                 Ok((reply, _)) if reply.serial != request.serial => {}
+                // A late answer to an earlier request was in the way, and has now been read.
+                Ok((reply, _)) if reply.result() == Err(Errno::BUSY) => self.tell(&request, fds)?,
                 answer => break answer,
             }
         };

@@ -21,6 +21,8 @@ use crate::route_publisher::RoutePublisher;
 use crate::service::HostView;
 
 pub(super) struct Admission {
+    /// The daemon's network namespace, or 0 if that is unknown.
+    namespace: u64,
     /// The sockets for new programs, and for those that reattach with a credential.
     pub listeners: [OwnedFd; 2],
     hosts: Vec<HostView>,
@@ -39,6 +41,7 @@ impl Admission {
         let mode = if group.is_some() { 0o660 } else { 0o600 };
         let reattach_listener = listen(&path.with_file_name(RETURN_SOCKET), None, 0o666)?;
         Ok(Self {
+            namespace: fastsock_session::namespace::current().unwrap_or(0),
             listeners: [listen(path, group, mode)?, reattach_listener],
             hosts,
             group: group.map_or(0, |gid| u64::from(gid) + 1),
@@ -84,6 +87,7 @@ impl Admission {
         let (host, mut attach_reply) = (&self.hosts[host], AttachReply::new_zeroed());
         attach_reply.reply = Reply::new(Ok(owner.0));
         attach_reply.application = application;
+        attach_reply.namespace = self.namespace;
         attach_reply.port_count = host.route_publisher.ports().len() as u32;
         attach_reply.host = Name::new(host.name.as_bytes()).unwrap_or(attach_reply.host);
         for (place, prefix) in attach_reply.prefixes.iter_mut().zip(prefixes(host)) {

@@ -92,7 +92,7 @@ impl ControlServer {
         (attach_reply.lcores, attach_reply.lineage) =
             (self.lcores.all.len() as u16, app.rights.lineage);
         let files = [&app.file, &*app.doorbell, &credential, self.lifeline.file()].map(AsFd::as_fd);
-        control::send(&socket, &attach_reply, &files).inspect_err(|_| self.disconnect(key))
+        control::answer(&socket, &attach_reply, &files).inspect_err(|_| self.disconnect(key))
     }
 
     /// Takes charge of a child that `parent` has added to the segment. The child's `socket` is missing

@@ -27,7 +27,9 @@ fn reply(socket: &OwnedFd, serial: u32, outcome: Outcome) {
     let mut reply = Reply::new(outcome.as_ref().map(|&(value, _)| value).map_err(|&error| error));
     reply.serial = serial;
     // A program that cannot take its answer is dead, or harms only itself.
-    let _ = control::send(socket, &reply, fd.as_slice());
+    if let (Err(error), Some(_)) = (control::answer(socket, &reply, fd.as_slice()), fd) {
+        self::reply(socket, serial, Err(error));
+    }
 }
 
 impl ControlServer {
@@ -194,7 +196,8 @@ impl ControlServer {
             }
             RequestKind::Redeem => {
                 let half = token.kernel_half.as_ref().map(AsFd::as_fd);
-                control::send(&answers, &Reply::new(Ok(token.slot.index() as u32)), half.as_slice())
+                let reply = Reply::new(Ok(token.slot.index() as u32));
+                control::answer(&answers, &reply, half.as_slice())
             }
             _ => Err(Errno::PROTO),
         });

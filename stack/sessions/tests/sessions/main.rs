@@ -4,6 +4,7 @@
 #[path = "../../../protocols/tests/protocols/harness/mod.rs"]
 mod harness;
 mod memory;
+mod replies;
 mod scheduling;
 mod server;
 mod storm;

@@ -22,7 +22,7 @@ pub(crate) struct Server {
     net: Pair,
     pub apps: Apps,
     pub control: ControlThread,
-    folder: TempDir,
+    pub folder: TempDir,
     /// The number of turns in which the session server has had something to do.
     pub busy_turns: usize,
 }
