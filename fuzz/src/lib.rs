@@ -5,11 +5,13 @@ mod frames;
 #[path = "../../stack/protocols/tests/protocols/harness/mod.rs"]
 mod harness;
 mod misbehaving_program;
+mod netlink;
 mod parsers;
 mod session_server;
 
 pub use frames::frames;
 pub use misbehaving_program::{control, shared_memory};
+pub use netlink::netlink;
 pub use parsers::{acl, config, routes};
 
 pub struct Target {
@@ -18,11 +20,12 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target { name: "acl", run: acl, seeds: parsers::acl_seeds },
     Target { name: "config", run: config, seeds: parsers::config_seeds },
     Target { name: "control", run: control, seeds: misbehaving_program::scripts },
     Target { name: "frames", run: frames, seeds: frames::seeds },
+    Target { name: "netlink", run: netlink, seeds: netlink::seeds },
     Target { name: "routes", run: routes, seeds: parsers::route_seeds },
     Target { name: "shared_memory", run: shared_memory, seeds: misbehaving_program::scripts },
 ];

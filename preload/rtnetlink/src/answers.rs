@@ -1,6 +1,6 @@
 //! Matching the kernel's answers to their requests, and adding the stack's part to them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use fastsock_session::Errno;
 use fastsock_session::network::{FIRST_PORT_INDEX, Network, Port, Route, interface_index};
@@ -24,26 +24,40 @@ pub trait Stack {
 
     /// A program has tried to change this port.
     fn note_refused_change(&mut self, port: &Port);
+
+    /// A program's flush has included some of the stack's addresses or routes, which stay.
+    fn note_flush(&mut self);
 }
 
-/// One socket's unanswered requests, oldest first.
+/// One socket's unanswered requests.
 #[derive(Default)]
-pub struct Pending(VecDeque<Request>);
+pub struct Pending {
+    /// The oldest is first.
+    requests: VecDeque<Request>,
+    /// The stack's entries in the last dump, unless that was of one port.
+    listed: BTreeSet<Vec<u8>>,
+    /// Whether the program has sent one of those back to be removed. A flush repeats its dump until that
+    /// is empty, so the next one leaves the stack out.
+    is_flushing: bool,
+}
 
 impl Pending {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.requests.is_empty()
     }
 
     pub fn add(&mut self, requests: &[Request]) {
-        self.0.extend(requests.iter().cloned());
-        self.0.drain(..self.0.len().saturating_sub(MAX_PENDING));
+        self.requests.extend(requests.iter().cloned());
+        self.requests.drain(..self.requests.len().saturating_sub(MAX_PENDING));
     }
 
     /// Forgets requests that could not be sent.
     pub fn cancel(&mut self, requests: &[Request]) {
         for request in requests {
-            self.0.iter().rposition(|it| it == request).map(|place| self.0.remove(place));
+            self.requests
+                .iter()
+                .rposition(|it| it == request)
+                .map(|place| self.requests.remove(place));
         }
     }
 
@@ -51,18 +65,24 @@ impl Pending {
     /// socket alone. `None` if it answers no pending request.
     pub fn edit(&mut self, datagram: &[u8], stack: &mut impl Stack) -> Option<Vec<Message>> {
         let (header, payload) = wire::messages(datagram).next()?;
-        let place = self.0.iter().position(|it| is_answer(header, payload, it))?;
+        let place = self.requests.iter().position(|it| is_answer(header, payload, it))?;
         let kernels = wire::messages(datagram)
             .map(|(header, payload)| Message { header, payload: payload.into() })
             .collect();
         // The kernel answers in order, so earlier requests have succeeded in silence.
-        let request = self.0.drain(..=place).next_back()?;
+        let request = self.requests.drain(..=place).next_back()?;
         let (sequence, port_id) = (header.sequence, header.port_id);
         let mut messages = match &request.query {
-            Query::Dump(dump) => extend_dump(dump, kernels, stack),
+            Query::Dump(dump) => self.extend_dump(dump, kernels, stack),
+            Query::Removal { entry, .. } if self.listed.contains(entry) => {
+                if !std::mem::replace(&mut self.is_flushing, true) {
+                    stack.note_flush();
+                }
+                Vec::new()
+            }
             _ => {
                 if header.kind != ERROR && wants_ack(&request) {
-                    self.0.push_front(request.clone());
+                    self.requests.push_front(request.clone());
                 }
                 replace_reply(&request, (header.kind, error_in(header, payload)), stack)
                     .unwrap_or(kernels)
@@ -70,6 +90,40 @@ impl Pending {
         };
         messages.iter_mut().for_each(|it| it.header = Header { sequence, port_id, ..it.header });
         Some(messages)
+    }
+
+    /// Adds the stack's entries to the first datagram of a dump.
+    fn extend_dump(
+        &mut self,
+        dump: &Dump,
+        mut messages: Vec<Message>,
+        stack: &mut impl Stack,
+    ) -> Vec<Message> {
+        let (end, network) =
+            (messages.pop_if(|it| matches!(it.header.kind, ERROR | DONE)), stack.network());
+        let mut entries = entries(dump, network);
+        let is_stacks_alone =
+            match (end.as_ref().and_then(|it| error_in(it.header, &it.payload)), dump) {
+                (None, _) => false,
+                // The filter names an interface or a table that only the stack has.
+                (Some(Errno::NODEV), Dump::Addresses(filter) | Dump::Routes(filter))
+                    if network.port_at(filter.index).is_some() =>
+                {
+                    true
+                }
+                (Some(Errno::NOENT), Dump::Routes(_)) if !entries.is_empty() => true,
+                (Some(_), _) => return messages.into_iter().chain(end).collect(),
+            };
+        if let Dump::Addresses(filter) | Dump::Routes(filter) = dump {
+            if std::mem::take(&mut self.is_flushing) {
+                entries.clear();
+            }
+            self.listed =
+                entries.iter().filter(|_| filter.index == 0).map(|it| it.payload.clone()).collect();
+        }
+        let in_dump = |it: Message| Message { header: Header { flags: MULTI, ..it.header }, ..it };
+        let end = if is_stacks_alone { Some(in_dump(Message::new(DONE, &0i32))) } else { end };
+        messages.into_iter().chain(entries.into_iter().map(in_dump)).chain(end).collect()
     }
 }
 
@@ -90,7 +144,7 @@ fn is_answer(header: Header, payload: &[u8], request: &Request) -> bool {
         Query::Dump(Dump::Routes(_)) => (libc::RTM_NEWROUTE, true),
         Query::Link(_) => (libc::RTM_NEWLINK, false),
         Query::Route(_) => (libc::RTM_NEWROUTE, false),
-        Query::Change(_) => return false,
+        Query::Change(_) | Query::Removal { .. } => return false,
     };
     header.sequence == request.header.sequence
         && is_dump == (header.flags & MULTI != 0)
@@ -101,28 +155,6 @@ fn error_in(header: Header, payload: &[u8]) -> Option<Errno> {
     let negative = i32::from_ne_bytes(*payload.first_chunk()?);
     let is_error = matches!(header.kind, ERROR | DONE) && (-4095..0).contains(&negative);
     is_error.then(|| Errno::from_raw_os_error(-negative))
-}
-
-/// Adds the stack's entries to the first datagram of a dump.
-fn extend_dump(dump: &Dump, mut messages: Vec<Message>, stack: &mut impl Stack) -> Vec<Message> {
-    let (end, network) =
-        (messages.pop_if(|it| matches!(it.header.kind, ERROR | DONE)), stack.network());
-    let entries = entries(dump, network);
-    let is_stacks_alone = match (end.as_ref().and_then(|it| error_in(it.header, &it.payload)), dump)
-    {
-        (None, _) => false,
-        // The filter names an interface or a table that only the stack has.
-        (Some(Errno::NODEV), Dump::Addresses(filter) | Dump::Routes(filter))
-            if network.port_at(filter.index).is_some() =>
-        {
-            true
-        }
-        (Some(Errno::NOENT), Dump::Routes(_)) if !entries.is_empty() => true,
-        (Some(_), _) => return messages.into_iter().chain(end).collect(),
-    };
-    let in_dump = |it: Message| Message { header: Header { flags: MULTI, ..it.header }, ..it };
-    let end = if is_stacks_alone { Some(in_dump(Message::new(DONE, &0i32))) } else { end };
-    messages.into_iter().chain(entries.into_iter().map(in_dump)).chain(end).collect()
 }
 
 fn entries(dump: &Dump, network: &Network) -> Vec<Message> {
@@ -168,7 +200,10 @@ fn replace_reply(
             Ok(describe::link(libc::RTM_NEWLINK, &find_port(interface, stack)?))
         }
         // Deleting a route gives `ESRCH` whether or not its interface exists.
-        (Query::Change(interface), Some(Errno::NODEV | Errno::SRCH)) => {
+        (
+            Query::Change(interface) | Query::Removal { port: Some(interface), .. },
+            Some(Errno::NODEV | Errno::SRCH),
+        ) => {
             let port = find_port(interface, stack)?;
             stack.note_refused_change(&port);
             Err(Errno::OPNOTSUPP)

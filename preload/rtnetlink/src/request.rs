@@ -24,6 +24,12 @@ pub(crate) enum Query {
     Route(RouteQuery),
     /// A change to an interface, or to its addresses or routes.
     Change(Interface),
+    /// The deletion of an address or a route, with no acknowledgement asked for. `ip` flushes by sending
+    /// each entry of a dump back in this way.
+    Removal {
+        entry: Vec<u8>,
+        port: Option<Interface>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,8 +81,16 @@ fn query(header: Header, payload: &[u8], is_strict: bool) -> Option<Query> {
         return None;
     }
     let is_dump = header.flags & libc::NLM_F_DUMP as u16 != 0;
-    let on_port =
-        |index| (index >= FIRST_PORT_INDEX).then_some(Query::Change(Interface::At(index)));
+    let is_removal = matches!(header.kind, libc::RTM_DELADDR | libc::RTM_DELROUTE)
+        && header.flags & libc::NLM_F_ACK as u16 == 0;
+    let on_port = |index: u32| {
+        let port = (index >= FIRST_PORT_INDEX).then_some(Interface::At(index));
+        if is_removal {
+            Some(Query::Removal { entry: payload.into(), port })
+        } else {
+            port.map(Query::Change)
+        }
+    };
     match header.kind {
         libc::RTM_GETLINK if is_dump => lists_ports(payload).then_some(Query::Dump(Dump::Links)),
         libc::RTM_GETADDR if is_dump => {
@@ -94,7 +108,7 @@ fn query(header: Header, payload: &[u8], is_strict: bool) -> Option<Query> {
             on_port(Attributes::after::<AddressHeader>(payload).0.index)
         }
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
-            on_port(Attributes::after::<RouteHeader>(payload).1.number(libc::RTA_OIF)?)
+            on_port(Attributes::after::<RouteHeader>(payload).1.number(libc::RTA_OIF).unwrap_or(0))
         }
         _ => None,
     }

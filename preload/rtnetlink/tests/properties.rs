@@ -26,6 +26,8 @@ impl Stack for Fixed {
     }
 
     fn note_refused_change(&mut self, _: &Port) {}
+
+    fn note_flush(&mut self) {}
 }
 
 fn network() -> impl Strategy<Value = Network> {

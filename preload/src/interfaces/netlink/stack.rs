@@ -6,6 +6,7 @@ use fastsock_session::network::{Network, Port, Route};
 use crate::interfaces::explain_refused_change;
 use crate::interfaces::network::{Cache, Snapshot};
 use crate::kernel::{fallback, own_address};
+use crate::settings;
 
 static NO_NETWORK: Network =
     Network { ports: Vec::new(), addresses: Vec::new(), routes: Vec::new() };
@@ -48,5 +49,12 @@ impl Stack for LiveStack<'_> {
 
     fn note_refused_change(&mut self, port: &Port) {
         explain_refused_change(port);
+    }
+
+    fn note_flush(&mut self) {
+        settings::warn(
+            "a flush leaves the stack's addresses and routes: remove those with `fastsock set interface` \
+             or `fastsock route`",
+        );
     }
 }
