@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use fastsock_session::namespace;
 
 const LIBRARY: &str = "libfastsock.so";
 /// The folders that may hold the library, relative to the installation's prefix.
@@ -33,6 +34,7 @@ pub(crate) fn on_stack(
     prepend(&mut command, "ASAN_OPTIONS", "verify_asan_link_order=0".into());
     command.envs(host.map(|host| ("FASTSOCK_HOST", host)));
     command.envs(strict.then_some(("FASTSOCK_STRICT", "1")));
+    command.envs(namespace::current().map(|cookie| (namespace::VARIABLE, cookie.to_string())));
     Ok(command)
 }
 

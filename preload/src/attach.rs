@@ -9,21 +9,28 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use fastsock_session::Errno;
-use fastsock_session::client::{AttachError, Attachment, lock};
+use fastsock_session::client::{AttachError, Attachment, BRIEF_WAIT, lock, with_attach_patience};
 
 use crate::settings;
 
 /// How long a program that can do without the daemon waits before it looks for one again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How long [`own_promptly`] leaves a daemon alone after waiting for it in vain.
+const RETRY_STALLED_AFTER: Duration = Duration::from_secs(10);
 
 pub(crate) struct Attachments {
     pub all: Vec<&'static Attachment>,
     failed_at: Option<Instant>,
+    stalled_at: Option<Instant>,
     has_warned: bool,
 }
 
-static ATTACHMENTS: Mutex<Attachments> =
-    Mutex::new(Attachments { all: Vec::new(), failed_at: None, has_warned: false });
+static ATTACHMENTS: Mutex<Attachments> = Mutex::new(Attachments {
+    all: Vec::new(),
+    failed_at: None,
+    stalled_at: None,
+    has_warned: false,
+});
 static OWN: AtomicPtr<Attachment> = AtomicPtr::new(ptr::null_mut());
 
 static HAS_MISSED_DAEMON: AtomicBool = AtomicBool::new(false);
@@ -88,6 +95,23 @@ fn make_own(attachment: &'static Attachment) {
 #[inline]
 pub(crate) fn own(should_warn: bool) -> Option<&'static Attachment> {
     current().or_else(|| connect(should_warn))
+}
+
+/// Like [`own`], for a call that has a good answer without the stack. A stopped daemon holds such calls up
+/// only briefly, and seldom.
+pub(crate) fn own_promptly(should_warn: bool) -> Option<&'static Attachment> {
+    current().or_else(|| {
+        if attachments().stalled_at.is_some_and(|then| then.elapsed() < RETRY_STALLED_AFTER) {
+            return None;
+        }
+        let began = Instant::now();
+        let own = with_attach_patience(BRIEF_WAIT, || connect(should_warn));
+        // Any other failure comes at once.
+        if own.is_none() && began.elapsed() > BRIEF_WAIT / 2 {
+            attachments().stalled_at = Some(Instant::now());
+        }
+        own
+    })
 }
 
 #[cold]

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use fastsock_session::namespace;
 use fastsock_session::vcl::{self, Credentials, Trust, VclConfig};
 
 use crate::log;
@@ -17,6 +18,8 @@ pub(crate) struct Settings {
     pub allows_io_uring: bool,
     /// `FASTSOCK_HOST`, which overrides VCL's settings.
     pub chosen_host: Vec<u8>,
+    /// The network namespace in which `fastsock run` started the program or its ancestor.
+    pub namespace: Option<u64>,
     pub vcl: VclConfig,
     pub tls: Option<TransparentTls>,
     /// The path of this library.
@@ -60,6 +63,7 @@ pub(crate) fn get() -> &'static Settings {
             is_strict: vcl.transparent_tls || is_on("FASTSOCK_STRICT"),
             allows_io_uring: is_on("FASTSOCK_IO_URING"),
             chosen_host: value("FASTSOCK_HOST"),
+            namespace: std::env::var(namespace::VARIABLE).ok().and_then(|it| it.parse().ok()),
             tls: vcl.transparent_tls.then(|| TransparentTls {
                 credentials: Credentials::from_files(&vcl),
                 trust: Trust::from_environment(),

@@ -1,8 +1,8 @@
 //! The stack's ports, addresses and routes, as programs see them.
 
-use fastsock_tests::{Daemon, Shell, wait_until};
+use fastsock_tests::{Daemon, Shell, Signal, wait_until};
 
-use crate::{PYTHON, script};
+use crate::{PYTHON, preload, script};
 
 const PORT: &str = r#"
     [[port]]
@@ -130,4 +130,71 @@ fn ip_monitor_hears_of_changes_and_of_each_new_daemon() {
     Daemon::up(&shell, &PORT.replace("198.18.0.1", "198.18.0.7"));
     monitor.await_output("Deleted 65536: eth0    inet 198.18.0.1/24");
     monitor.await_output("inet 198.18.0.7/24");
+}
+
+#[test]
+fn a_subscriber_in_epoll_hears_of_the_first_daemon() {
+    let shell = Shell::isolated();
+    let program = "import select, socket
+RTMGRP_IPV4_IFADDR = 0x10
+news, epoll = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW), select.epoll()
+news.bind((0, RTMGRP_IPV4_IFADDR))
+epoll.register(news, select.EPOLLIN)
+print('subscribed', flush=True)
+epoll.poll()
+print(socket.inet_ntoa(news.recv(4096)[28:32]))";
+    shell.write("subscriber.py", program);
+    let mut subscriber = mixed(&shell).start(&format!("{PYTHON} subscriber.py"));
+    subscriber.await_output("subscribed");
+    Daemon::up(&shell, PORT);
+    assert_eq!(subscriber.finish(), "subscribed\n198.18.0.1\n");
+}
+
+#[test]
+fn a_flush_empties_the_kernels_tables_and_leaves_the_stacks() {
+    let shell = Shell::isolated();
+    let (_peer, program) = (start(&shell), mixed(&shell));
+    let routes =
+        "198.19.1.0/24 via prohibit\n198.19.2.0/24 nexthop via 198.18.0.2 nexthop via 198.18.0.3";
+    shell.write("routes", routes);
+    shell.run("fastsock route load routes");
+    for (add, flush) in [
+        ("route add 198.19.7.0/24", "route flush table main"),
+        ("-6 route add fd00:18:7::/48", "-6 route flush table main"),
+        ("address add 198.19.9.9/32", "address flush scope global"),
+    ] {
+        let show = format!("ip {}", flush.replace("flush", "show"));
+        let before = program.run(&show);
+        shell.run(&format!("ip {add} dev lo"));
+        let outcome = program.attempt(&format!("ip {flush}"));
+        assert!(
+            outcome.status.success() && outcome.stderr.contains("a flush leaves"),
+            "{outcome:?}"
+        );
+        assert_eq!(program.run(&show), before);
+    }
+    assert!(program.attempt("ip address flush dev eth0").stderr.contains("not supported"));
+}
+
+#[test]
+fn a_namespace_that_the_program_makes_has_no_ports() {
+    let shell = Shell::isolated();
+    let _peer = start(&shell);
+    let names = format!("{PYTHON} -c 'import socket; print(socket.if_nameindex())'");
+    for list in ["ip -brief address", &names] {
+        assert!(!mixed(&shell).run(&format!("unshare --net {list}")).contains("eth0"));
+        assert!(mixed(&shell.with("unshare --net")).run(list).contains("eth0"));
+    }
+}
+
+#[test]
+fn a_stopped_daemon_is_waited_for_briefly_and_once() {
+    let shell = Shell::isolated();
+    Daemon::lab(&shell).pid().signal(Signal::SIGSTOP);
+    let lookups = "import socket
+for _ in range(20): socket.getaddrinfo('127.0.0.1', 1, flags=socket.AI_ADDRCONFIG)";
+    shell.write("lookups.py", lookups);
+    for line in ["ip address", &format!("{PYTHON} lookups.py")] {
+        shell.run(&format!("timeout 8 {} {line}", preload()));
+    }
 }

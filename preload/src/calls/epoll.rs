@@ -15,6 +15,7 @@ use crate::abi::real;
 use crate::entry::{EarlyExit, call, call_under, cancellation_point};
 use crate::fd::epoll::{Epoll, SleepGuard, kernel_control, without_kicks};
 use crate::fd::table::{self, Entry};
+use crate::interfaces::netlink;
 use crate::vfork::is_vfork_child;
 use crate::wait::epoll::wait_for_events;
 
@@ -121,13 +122,14 @@ unsafe fn wait(
     let (mask, mut guard, mut is_kicked) = (signal_mask(mask), DeferredDrop(None), false);
     loop {
         // If the instance has no sessions, wait in the kernel. A kick ends that wait when a session
-        // is added.
+        // is added. A netlink subscriber waits in the shim, which looks for a new daemon.
         let count = call_under(
             mask,
             || 0,
             || {
                 let epoll = table::epoll(fd).ok_or(Errno::BADF)?;
-                guard.0 = if is_kicked { None } else { epoll.leave_to_kernel() };
+                let needs_shim = is_kicked || netlink::has_subscriptions();
+                guard.0 = if needs_shim { None } else { epoll.leave_to_kernel() };
                 if guard.0.is_some() {
                     return Err(EarlyExit::InKernel);
                 }

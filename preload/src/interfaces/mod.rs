@@ -33,6 +33,12 @@ fn is_confined() -> bool {
     seccomp::has_filter() && !(seccomp::allows(&plain) && with_arguments.iter().all(is_allowed))
 }
 
+/// The ports are not shown in a network namespace that the program has made or entered since
+/// `fastsock run`.
+fn is_shown_in(namespace: impl FnOnce() -> Option<u64>) -> bool {
+    settings::get().namespace.is_none_or(|first| namespace().is_none_or(|it| it == first))
+}
+
 fn explain_refused_change(port: &Port) {
     settings::warn(format_args!(
         "{} is a port of the stack, so the kernel cannot change it: use `fastsock set interface` or \

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastsock_session::client::{self, Attachment};
 use fastsock_session::network::{Network, Port};
-use fastsock_session::seccomp;
+use fastsock_session::{namespace, seccomp};
 
-use super::is_confined;
 use super::names::visible_names;
+use super::{is_confined, is_shown_in};
 use crate::abi::errno::with_errno_saved;
 use crate::attach;
 use crate::vfork::is_vfork_child;
@@ -30,15 +30,18 @@ pub(super) struct Snapshot {
     pub network: Arc<Network>,
 }
 
-/// The network as it is now, with the names that programs see. It is empty if no daemon runs. The
-/// caller must hold no lock.
+/// The network as it is now, with the names that programs see. It is empty if no daemon runs, or
+/// if the thread has moved to another namespace. The caller must hold no lock.
 pub(crate) fn current() -> Arc<Network> {
+    if !is_shown_in(namespace::current) {
+        return Arc::default();
+    }
     with_cache(|cache| cache.current().map(|it| it.network).unwrap_or_default())
 }
 
 /// It attaches if need be, unless a seccomp filter may end the process for that.
 pub(super) fn own_attachment() -> Option<&'static Attachment> {
-    if seccomp::has_filter() { attach::current() } else { attach::own(false) }
+    if seccomp::has_filter() { attach::current() } else { attach::own_promptly(false) }
 }
 
 pub(crate) fn lock() -> MutexGuard<'static, Cache> {
@@ -61,7 +64,7 @@ impl Cache {
         let attachment = own_attachment()?;
         self.latest.take_if(|it| !it.is_from(attachment));
         if self.latest.as_ref().is_none_or(|it| it.version != attachment.network_version())
-            && let Ok((version, network)) = attachment.network(self.latest.is_some())
+            && let Ok((version, network)) = attachment.network()
         {
             self.configured_ports.clone_from(&network.ports);
             self.latest = Some(Snapshot { attachment, version, network: network.into() });

@@ -65,7 +65,7 @@ pub(crate) fn after_connecting(fd: c_int, remote: SocketAddr) {
 
 /// Without a daemon, the user has been told of that instead.
 fn attachment() -> Option<&'static Attachment> {
-    if attach::has_missed_daemon() { None } else { attach::own(false) }
+    if attach::has_missed_daemon() { None } else { attach::own_promptly(false) }
 }
 
 fn local_address(socket: BorrowedFd) -> Option<SocketAddr> {

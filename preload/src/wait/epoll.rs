@@ -10,6 +10,7 @@ use libc::epoll_event;
 
 use super::poll::{SleepGuards, check_signals};
 use crate::fd::epoll::Epoll;
+use crate::interfaces::netlink;
 use crate::restart;
 
 /// Waits until the instance has events, fills `events` with them, and returns how many.
@@ -41,7 +42,10 @@ pub(crate) fn wait_for_events(
             }
         }
         let mut guards = SleepGuards::new();
-        let watch = |sleeper: &mut Sleeper| epoll.watch(sleeper, &mut guards);
+        let watch = |sleeper: &mut Sleeper| {
+            netlink::before_sleep(sleeper);
+            epoll.watch(sleeper, &mut guards);
+        };
         if wait.spin_or_sleep(Some(fd), mask, watch, || epoll.has_session_events())? {
             // Another process may have added to the instance, or closed it.
             epoll.note_kernel_member();

@@ -123,8 +123,8 @@ pub(crate) fn poll(
             return Ok(0);
         }
         if !wait.spin() {
-            let limit = netlink::before_sleep();
             let (mut sleeper, mut guards) = (Sleeper::default(), SleepGuards::new());
+            netlink::before_sleep(&mut sleeper);
             for entry in &*entries {
                 let watch =
                     if style == Style::Take { Sleeper::watch_to_take } else { Sleeper::watch };
@@ -134,7 +134,7 @@ pub(crate) fn poll(
             kernel.resize(origins.len() + WAKE_SOCKETS_PER_SLEEP, UNUSED);
             // Another thread may add, move or close a socket's kernel half at any time.
             let is_ready = || scan(entries, style) || kernel_part(entries).1 != origins;
-            sleeper.sleep(is_ready, &mut kernel, wait.remaining().min(limit), mask)?;
+            sleeper.sleep(is_ready, &mut kernel, wait.remaining(), mask)?;
             (kernel, origins) = kernel_part(entries);
         }
     }

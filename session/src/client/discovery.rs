@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::ANSWER_TIMEOUT;
+use super::stall::attach_patience;
 use crate::seccomp;
 use crate::shared::LAYOUT_VERSION;
 use crate::{Errno, control};
@@ -104,7 +104,7 @@ pub(super) fn limit_wait(control: &OwnedFd, timeout: Timeout) -> Result<(), Errn
     if seccomp::check(libc::SYS_setsockopt, &arguments).is_err() {
         return Ok(());
     }
-    sockopt::set_socket_timeout(control, timeout, Some(ANSWER_TIMEOUT))
+    sockopt::set_socket_timeout(control, timeout, Some(attach_patience()))
 }
 
 fn connect_to(path: &Path) -> Result<OwnedFd, Errno> {

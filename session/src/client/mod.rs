@@ -61,7 +61,7 @@ pub use gather::Gather;
 pub use setup::QueueLengths;
 pub use sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
 pub use socket::{Handle, Socket};
-pub use stall::{ANSWER_TIMEOUT, take_daemon_timeout};
+pub use stall::{ANSWER_TIMEOUT, BRIEF_WAIT, take_daemon_timeout, with_attach_patience};
 pub use stream::Flags;
 pub use tls::TlsProfile;
 pub use turnstile::{Lead, Turnstile};

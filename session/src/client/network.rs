@@ -5,10 +5,9 @@ use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Acquire;
-use std::time::Duration;
 
 use super::Attachment;
-use super::stall::{ANSWER_TIMEOUT, BRIEF_WAIT};
+use super::stall::BRIEF_WAIT;
 use crate::Errno;
 use crate::control::{Request, RequestKind};
 use crate::network::{Network, Route};
@@ -19,11 +18,10 @@ impl Attachment {
         self.segment.network_version.load(Acquire)
     }
 
-    /// The network and its version. A caller that `has_older` can carry on with that, and so waits
-    /// only briefly for a stopped daemon.
-    pub fn network(&self, has_older: bool) -> Result<(u32, Network), Errno> {
-        let patience = if has_older { BRIEF_WAIT } else { ANSWER_TIMEOUT };
-        self.ask_for_network(&Request::new(RequestKind::Network), patience)
+    /// The network and its version. Callers can carry on without, so this waits only briefly for a
+    /// stopped daemon.
+    pub fn network(&self) -> Result<(u32, Network), Errno> {
+        self.ask_for_network(&Request::new(RequestKind::Network))
     }
 
     /// The next hops of the route to `address`, which are none if there is no route. It finds
@@ -31,7 +29,7 @@ impl Attachment {
     pub fn route_to(&self, address: IpAddr) -> Result<Vec<Route>, Errno> {
         let mut request = Request::new(RequestKind::RouteTo);
         request.address = address.into();
-        Ok(self.ask_for_network(&request, ANSWER_TIMEOUT)?.1.routes)
+        Ok(self.ask_for_network(&request)?.1.routes)
     }
 
     /// Has the daemon [signal](crate::netlink_signal) a netlink socket at each change, and at once
@@ -50,12 +48,8 @@ impl Attachment {
         let _ = self.round_trip(&request, &[], BRIEF_WAIT);
     }
 
-    fn ask_for_network(
-        &self,
-        request: &Request,
-        patience: Duration,
-    ) -> Result<(u32, Network), Errno> {
-        let (version, [file, ..]) = self.round_trip(request, &[], patience)?;
+    fn ask_for_network(&self, request: &Request) -> Result<(u32, Network), Errno> {
+        let (version, [file, ..]) = self.round_trip(request, &[], BRIEF_WAIT)?;
         let file = File::from(file.ok_or(Errno::MFILE)?);
         let mut bytes = vec![0; rustix::fs::fstat(&file)?.st_size as usize];
         file.read_exact_at(&mut bytes, 0).map_err(|_| Errno::IO)?;

@@ -121,9 +121,15 @@ pub struct Sleeper {
     waiters: [Option<Waiter>; WAKE_SOCKETS_PER_SLEEP],
     must_poll: bool,
     awaits_daemon: bool,
+    limit: Option<Duration>,
 }
 
 impl Sleeper {
+    /// Ends the sleep after `limit` at the latest.
+    pub fn wake_within(&mut self, limit: Duration) {
+        self.limit = Some(limit);
+    }
+
     pub fn watch(&mut self, socket: &Handle) {
         self.watch_as(socket, 0);
     }
@@ -214,6 +220,7 @@ impl Sleeper {
         if is_ready() || !waiters().all(Waiter::is_armed) {
             return Ok(());
         }
+        let timeout = self.limit.map_or(timeout, |limit| timeout.min(limit));
         let ticks = [(self.must_poll, TICK), (self.awaits_daemon, REOPEN_TICK)];
         let timeout = ticks.iter().filter(|it| it.0).fold(timeout, |least, it| least.min(it.1));
         if let Some(waiter) = waiters().next().filter(|_| uses_futex) {

@@ -1,5 +1,6 @@
 //! How long a call waits for a daemon that is stopped or held up.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -11,9 +12,25 @@ use crate::Errno;
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on a call that can carry on without the daemon. Other calls yield to a signal after this
 /// long.
-pub(super) const BRIEF_WAIT: Duration = Duration::from_secs(1);
+pub const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
 static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static ATTACH_PATIENCE: Cell<Duration> = const { Cell::new(ANSWER_TIMEOUT) };
+}
+
+/// Runs `attach`, in which each step of attaching waits only as long as `patience`.
+pub fn with_attach_patience<T>(patience: Duration, attach: impl FnOnce() -> T) -> T {
+    let usual = ATTACH_PATIENCE.replace(patience);
+    let outcome = attach();
+    ATTACH_PATIENCE.set(usual);
+    outcome
+}
+
+pub(super) fn attach_patience() -> Duration {
+    ATTACH_PATIENCE.get()
+}
 
 /// Whether a call has given up on the daemon since this was last asked.
 pub fn take_daemon_timeout() -> bool {

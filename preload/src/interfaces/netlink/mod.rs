@@ -15,7 +15,8 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fastsock_session::{client, seccomp};
+use fastsock_session::client::{self, Sleeper};
+use fastsock_session::seccomp;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -57,19 +58,19 @@ pub(crate) fn renew_subscriptions() {
     descriptors.into_iter().for_each(|fd| _ = with_socket(fd, |_, _| ()));
 }
 
-/// A new daemon cannot wake a subscriber, so the subscriber looks for one each second. Returns how
-/// long the thread may sleep. The caller must hold no lock.
+/// A new daemon cannot wake a subscriber, so the subscriber looks for one each second. The caller must
+/// hold no lock.
 #[inline]
-pub(crate) fn before_sleep() -> Duration {
+pub(crate) fn before_sleep(sleeper: &mut Sleeper) {
     static RENEWED_AT: AtomicI64 = AtomicI64::new(0);
     if !has_subscriptions() || seccomp::has_filter() {
-        return Duration::MAX;
+        return;
     }
     let now = clock_gettime(ClockId::Monotonic).tv_sec;
     if RENEWED_AT.swap(now, Relaxed) != now {
         renew_subscriptions();
     }
-    Duration::from_secs(1)
+    sleeper.wake_within(Duration::from_secs(1));
 }
 
 /// A subscription lasts only as long as its process, so the child of a fork needs its own.

@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
 
 use fastsock_rtnetlink::Request;
-use fastsock_session::Errno;
 use fastsock_session::client::{Wait, thread};
+use fastsock_session::{Errno, namespace};
 use libc::{MSG_DONTWAIT, iovec, mmsghdr, msghdr, pollfd, sockaddr, socklen_t, timespec};
 use rustix::fs::OFlags;
 use rustix::net::sockopt::{self, Timeout};
@@ -21,6 +21,7 @@ use crate::abi::real as next;
 pub(crate) use crate::abi::real::*;
 use crate::entry::call;
 use crate::fd::table::{self, Entry, is_netlink};
+use crate::interfaces::is_shown_in;
 use crate::vfork::is_vfork_child;
 use crate::wait::poll::{self, Style};
 
@@ -28,7 +29,9 @@ use crate::wait::poll::{self, Style};
 pub(crate) fn note_socket(fd: c_int, domain: c_int, protocol: c_int) -> c_int {
     if (domain, protocol) == (libc::AF_NETLINK, libc::NETLINK_ROUTE) && fd >= 0 && !is_vfork_child()
     {
-        with_errno_saved(|| _ = table::lock().set(fd, Some(Entry::Netlink(Arc::default()))));
+        let is_edited = is_shown_in(|| namespace::of(borrow_fd(fd)));
+        let entry = || is_edited.then(|| Entry::Netlink(Arc::default()));
+        with_errno_saved(|| _ = table::lock().set(fd, entry()));
     }
     fd
 }
