@@ -77,6 +77,7 @@ fn replace(old: &Socket, new: &Socket) {
     let mut table = table::lock();
     if !new.kernel_half().is_set() {
         new.kernel_half().take_from(old.kernel_half());
+        new.is_half_nonblocking.store(old.is_half_nonblocking.load(Relaxed), Relaxed);
     }
     for (fd, _) in table::sockets().filter(|(_, handle)| ptr::eq(*handle, old.handle())) {
         // An early server's descriptor is still its kernel socket.

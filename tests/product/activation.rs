@@ -1,6 +1,6 @@
 //! Sockets that a program without the shim has opened and passed on.
 
-use fastsock_tests::{Daemon, SERVER, SERVER6, Shell, Stand, wait_until};
+use fastsock_tests::{Daemon, SERVER, SERVER6, Shell, Signal, Stand, wait_until};
 
 use crate::{PYTHON, script};
 
@@ -78,4 +78,54 @@ fn a_listener_that_stays_in_the_kernel_is_reported_once() {
     let expected =
         format!("{} on the stack: Address already in use (os error 98)\n", about(SERVER));
     assert_eq!(warnings(SERVER), expected);
+}
+
+#[test]
+fn a_listener_with_restricted_access_is_not_put_on_the_wire() {
+    let stand = Stand::lab();
+    for (how, reason) in [
+        ("namespace", "another network namespace"),
+        ("filter", "a socket filter"),
+        ("ttl", "a minimum TTL"),
+        ("hops", "a minimum TTL"),
+    ] {
+        let server = format!("fastsock run --host b -- {}", activated("serve 4"));
+        let line = activated(&format!("restrict {how} {server} 2>&1"));
+        let mut server = stand.daemon().shell().start(&line);
+        server.await_output("serving");
+        server.await_output(reason);
+        assert!(!stand.server.listens_on(7000), "{how}");
+        server.pid().signal(Signal::SIGKILL);
+        server.outcome();
+    }
+}
+
+#[test]
+fn a_service_with_a_private_network_hears_the_stack_on_the_hosts_listener() {
+    let stand = Stand::lab();
+    let server = format!("unshare --net fastsock run --host b -- {}", activated("serve 3"));
+    let _server = stand.daemon().shell().start(&activated(&format!("open 0.0.0.0 {server}")));
+    wait_until("it listens", || stand.server.listens_on(7000));
+    assert_echoes(&stand.client, &format!("tcp/{SERVER}/7000"));
+    stand.assert_carried(10);
+}
+
+#[test]
+fn a_child_that_only_inherits_sockets_leaves_their_flags_alone() {
+    let shell = Shell::isolated();
+    let line = activated("lend fastsock run --host b -- sh -c '/bin/true; /bin/true'");
+    shell.run(&line);
+    Daemon::lab(&shell);
+    shell.run(&line);
+}
+
+#[test]
+fn accept_need_not_block_on_a_listener_that_was_inherited_blocking() {
+    let stand = Stand::lab();
+    let program = activated("drain");
+    let line = format!("open 0.0.0.0 fastsock run --host b -- sh -c \"{program}; true\"");
+    let mut server = stand.daemon().shell().start(&activated(&line));
+    server.await_output("serving");
+    assert_echoes(&stand.client, &format!("tcp/{SERVER}/7000"));
+    stand.assert_carried(10);
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use fastsock_session::client::{CallError, Socket};
 use fastsock_session::shared::Opt;
@@ -265,7 +265,7 @@ impl AcceptCall {
 
     unsafe fn in_kernel(&self, listener: &Socket) -> Result<c_int, CallError> {
         let half = listener.kernel_half().get().ok_or(Errno::AGAIN)?;
-        if !listener.is_nonblocking() && !early_server::may_accept(&half) {
+        if !early_server::may_accept(listener, half.as_fd()) {
             return Err(CallError::AGAIN);
         }
         let (half, flags) = (half.as_raw_fd() as usize, self.flags as usize);

@@ -29,11 +29,15 @@ pub(crate) fn set_nonblocking(fd: BorrowedFd, on: bool) -> Result<(), Errno> {
     })
 }
 
-/// Sets the flag, as a kernel half needs. Returns whether the socket's owner had set it.
-pub(crate) fn force_nonblocking(fd: BorrowedFd) -> Result<bool, Errno> {
+pub(crate) fn is_nonblocking_for_owner(fd: BorrowedFd) -> Result<bool, Errno> {
+    Ok(fcntl(fd, libc::F_GETFL, 0)? & (libc::O_NONBLOCK | SET_BY_SHIM) == libc::O_NONBLOCK)
+}
+
+/// Sets the flag, as `accept` on a kernel half needs.
+pub(crate) fn force_nonblocking(fd: BorrowedFd) -> Result<(), Errno> {
     let flags = fcntl(fd, libc::F_GETFL, 0)?;
     if flags & libc::O_NONBLOCK == 0 {
         fcntl(fd, libc::F_SETFL, flags | libc::O_NONBLOCK | SET_BY_SHIM)?;
     }
-    Ok(flags & (libc::O_NONBLOCK | SET_BY_SHIM) == libc::O_NONBLOCK)
+    Ok(())
 }

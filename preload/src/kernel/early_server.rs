@@ -65,6 +65,7 @@ fn try_adopt(fd: c_int, backlog: Option<c_int>) -> Result<(), Errno> {
         return Ok(());
     }
     let socket = wrap(kernel_socket, local, backlog)?;
+    make_half_nonblocking(&socket, kernel_socket)?;
     let mut table = table::lock();
     for (epoll_fd, epoll) in table.epolls() {
         if let Some(member) = kernel_registration(epoll_fd, fd)
@@ -87,7 +88,7 @@ pub(super) fn wrap(
     let half = duplicate::to_lowest(kernel_socket, true)?;
     let socket = attach::attachments().offline()?.dormant_socket(half, local, backlog)?;
     copy_options(kernel_socket, &socket)?;
-    socket.set_nonblocking(status_flags::force_nonblocking(kernel_socket)?);
+    socket.set_nonblocking(status_flags::is_nonblocking_for_owner(kernel_socket)?);
     backing::identity(kernel_socket).inspect(|&(_, inode)| socket.set_inode(inode));
     note_shared_half();
     Ok(socket)
@@ -139,9 +140,26 @@ pub(crate) fn hand_over(socket: &Handle) -> bool {
     half.map(|half| status_flags::set_nonblocking(half.as_fd(), socket.is_nonblocking())).is_some()
 }
 
-/// Whether `accept` on the kernel half of a blocking listener will return at once. A process that shares
-/// the half may have made it block by [`hand_over`].
-pub(crate) fn may_accept(half: &impl AsFd) -> bool {
-    let entry = &mut [PollFd::new(half, PollFlags::IN)];
-    !HAS_ADOPTED.load(Relaxed) || rustix::event::poll(entry, Some(&Timespec::default())) != Ok(0)
+/// Whether `accept` on the listener's kernel half will return at once.
+///
+/// A half from another program keeps its flags until this process first has a connection to take from it,
+/// since that program may still be accepting. And a process that shares the half of a blocking listener
+/// may have made it block again by [`hand_over`].
+pub(crate) fn may_accept(listener: &Handle, half: BorrowedFd) -> bool {
+    let has_connection = || {
+        let entry = &mut [PollFd::from_borrowed_fd(half, PollFlags::IN)];
+        rustix::event::poll(entry, Some(&Timespec::default())) != Ok(0)
+    };
+    if listener.is_half_nonblocking.load(Relaxed) {
+        return listener.is_nonblocking() || !HAS_ADOPTED.load(Relaxed) || has_connection();
+    }
+    let may_accept = has_connection();
+    if may_accept {
+        let _ = make_half_nonblocking(listener, half);
+    }
+    may_accept
+}
+
+fn make_half_nonblocking(socket: &Handle, half: BorrowedFd) -> Result<(), Errno> {
+    status_flags::force_nonblocking(half).map(|()| socket.is_half_nonblocking.store(true, Relaxed))
 }

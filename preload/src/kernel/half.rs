@@ -122,6 +122,7 @@ pub(crate) fn from_either<T>(
 
 fn add_half(socket: &Handle, half: OwnedFd) -> Result<(), Errno> {
     socket.kernel_half().set(half)?;
+    socket.is_half_nonblocking.store(true, Relaxed);
     table::lock().epolls().iter().for_each(|(fd, epoll)| epoll.add_half(*fd, socket));
     if socket.protocol() == Protocol::Udp {
         socket.wake_waiters();

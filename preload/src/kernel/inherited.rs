@@ -9,7 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use fastsock_session::client::{Attachment, Socket};
-use fastsock_session::{Errno, Protocol, seccomp};
+use fastsock_session::{Errno, Protocol, namespace, seccomp};
 
 use crate::abi::raw_syscall::borrow_fd;
 use crate::abi::real;
@@ -85,14 +85,23 @@ impl Server {
         }
         self.check()?;
         let is_loopback = self.ip().is_loopback();
-        let socket = match attach::own(false) {
+        let own = attach::own(false);
+        // systemd opens the sockets of a service with `PrivateNetwork=` in the host's namespace, which is
+        // the daemon's.
+        let is_from_elsewhere = namespace::of(borrow_fd(self.fd)).is_some_and(|its| {
+            own.and_then(Attachment::namespace) != Some(its) && namespace::current() != Some(its)
+        });
+        let socket = match own {
+            _ if is_from_elsewhere => {
+                return Err(Refusal::Because("it belongs to another network namespace"));
+            }
             Some(own) if self.ip().is_unspecified() || is_loopback || own.owns(self.ip()) => {
                 self.open(own)?
             }
             Some(_) => return Err(Refusal::Because("the stack's host does not have that address")),
             None => {
                 // This prints why there is no daemon.
-                attach::own(self.may_warn());
+                attach::own_promptly(self.may_warn());
                 let may_be_ours = self.ip().is_unspecified() || !own_address::is_local(self.ip());
                 if !may_be_ours || !Attachment::is_daemon_missing() {
                     return Err(Refusal::Silent);
@@ -115,6 +124,10 @@ impl Server {
         } else if number(borrow_fd(self.fd), libc::SO_BINDTOIFINDEX).is_some_and(|index| index != 0)
         {
             Err(Refusal::Because("it is bound to one of the kernel's interfaces"))
+        } else if has_socket_filter(borrow_fd(self.fd)) {
+            Err(Refusal::Because("it has a socket filter, which the stack would not apply"))
+        } else if has_minimum_ttl(borrow_fd(self.fd)) {
+            Err(Refusal::Because("it has a minimum TTL, which the stack would not apply"))
         } else if has_go_runtime() {
             Err(Refusal::Because("Go programs make their own system calls"))
         } else {
@@ -130,7 +143,7 @@ impl Server {
         socket.bind(SocketAddr::new(self.ip(), self.local.port()))?;
         self.backlog.map_or(Ok(()), |backlog| socket.listen(backlog))?;
         socket.kernel_half().set(duplicate::to_lowest(kernel_socket, true)?)?;
-        socket.set_nonblocking(status_flags::force_nonblocking(kernel_socket)?);
+        socket.set_nonblocking(status_flags::is_nonblocking_for_owner(kernel_socket)?);
         socket.set_inode(self.inode);
         early_server::note_shared_half();
         Ok(socket)
@@ -181,6 +194,20 @@ fn number(socket: BorrowedFd, name: c_int) -> Option<c_int> {
     let mut value = [0; size_of::<c_int>()];
     fallback::get_option(socket, libc::SOL_SOCKET, name, &mut value).ok()?;
     Some(c_int::from_ne_bytes(value))
+}
+
+fn has_socket_filter(socket: BorrowedFd) -> bool {
+    // Given no room, Linux reports the filter's length. It refuses to show one in eBPF.
+    let len = fallback::get_option(socket, libc::SOL_SOCKET, libc::SO_GET_FILTER, &mut []);
+    matches!(len, Ok(1..) | Err(Errno::ACCESS))
+}
+
+fn has_minimum_ttl(socket: BorrowedFd) -> bool {
+    let options = [(libc::SOL_IP, libc::IP_MINTTL), (libc::SOL_IPV6, libc::IPV6_MINHOPCOUNT)];
+    options.into_iter().any(|(level, name)| {
+        let mut value = [0; size_of::<c_int>()];
+        fallback::get_option(socket, level, name, &mut value).is_ok() && value != [0; 4]
+    })
 }
 
 fn has_peer(socket: BorrowedFd) -> bool {

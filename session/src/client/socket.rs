@@ -4,7 +4,7 @@
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 use super::udp_cork::Corked;
@@ -30,6 +30,8 @@ pub struct Handle {
     /// The tick in which a call last returned [`Dormant`](super::CallError::Dormant).
     pub(super) prompted_at: AtomicU32,
     kernel_half: HiddenFd,
+    /// Whether this process has seen to it that the kernel half has `O_NONBLOCK`.
+    pub is_half_nonblocking: AtomicBool,
     /// The datagram that `MSG_MORE` or `UDP_CORK` is building, from `Box::into_raw`, or null.
     corked: AtomicPtr<Corked>,
     /// Lets one thread at a time wait to take from both halves, since the kernel would wake them all.
@@ -379,6 +381,7 @@ impl Handle {
     /// Ends the process's own record of the session.
     fn forget(&self) {
         self.kernel_half.close();
+        self.is_half_nonblocking.store(false, Relaxed);
         if self.is_corked() {
             self.replace_corked(None);
         }
