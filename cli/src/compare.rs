@@ -181,6 +181,10 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 fn ask(folder: &Path, topic: &str) -> Option<Value> {
-    let request = Request::Show(Topic::from_str(topic, true).ok()?);
-    Client::in_folder(folder)?.ask(&request).ok()
+    let client = || Client::in_folder(folder);
+    if topic == "session" {
+        let sessions = client()?.ask(&Request::Sessions(Default::default())).ok();
+        return sessions.or_else(|| client()?.sessions_of_first_release().ok());
+    }
+    client()?.ask(&Request::Show(Topic::from_str(topic, true).ok()?)).ok()
 }

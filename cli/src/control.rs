@@ -189,6 +189,19 @@ impl Client {
     pub(crate) fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
         let is_table = matches!(request, Request::Host { command, .. } if command.may_take_long());
         let timeout = if is_table { TABLE_REPLY_TIMEOUT } else { REPLY_TIMEOUT };
+        self.exchange(request, timeout)
+    }
+
+    /// Lists the sessions of a daemon of version 0.1.0, which `compare` and `bisect` may run.
+    pub(crate) fn sessions_of_first_release(self) -> Result<Value> {
+        Ok(self.exchange(&json!({ "Show": "Session" }), REPLY_TIMEOUT)?.0)
+    }
+
+    fn exchange(
+        self,
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<(Value, BufReader<UnixStream>)> {
         self.0.set_read_timeout(Some(timeout))?;
         self.0.set_write_timeout(Some(REPLY_TIMEOUT))?;
         // A failed send is ignored, because a daemon that stops reading has replied with the
