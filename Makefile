@@ -2,9 +2,9 @@
 
 BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev libpcap-dev pkgconf
 DEMO_PACKAGES := iperf3
-BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn sockperf util-linux wrk
+BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn redis-server sockperf util-linux wrk
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
-	memcached nftables nodejs openssl python3 redis-server socat tcpdump traceroute
+	memcached nftables nodejs openssl python3 socat tcpdump traceroute
 TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark valgrind
 # For the sample of stock servers. The libraries and tzdata are for chrony, which is only unpacked.
 TEST_PACKAGES += bind9-dnsutils dnsmasq-base iperf libcap2 libedit2 libgnutls30 libseccomp2 tzdata

@@ -5,38 +5,55 @@ use std::process::Command;
 use fastsock_compare::Comparison;
 use fastsock_report::Cell;
 use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::row::{self, table};
-use crate::sides::{ENGINES, LINUX, RunPlan, program, temporary_toml};
+use crate::sides::{Choices, ENGINES, LINUX, RunPlan, program, temporary_toml};
 
 const PROGRAM: &str = "bench-program";
+const ONE: &str = "--lcores 1";
 const BOTH: &str = "--lcores 0,1";
 
-/// Echoes on the embedded stack, beside the same echoes on Linux.
-pub(crate) fn echo(plan: RunPlan) -> String {
-    let tcp = ENGINES.map(|engine| {
-        let side = format!("{BOTH} --engine {engine}");
-        (format!("TCP echo, {engine} engine"), side, String::new())
+/// Echoes on the embedded stack, beside the same echoes on Linux with two CPUs, or on another
+/// build with one lcore.
+pub(crate) fn echo(plan: RunPlan, choices: &Choices) -> String {
+    let other = choices.against.as_ref().map(|folder| folder.join(PROGRAM));
+    assert!(
+        other.as_ref().is_none_or(|it| it.is_file()),
+        "--against has no {PROGRAM}: run `cargo build --release -p fastsock-bench-programs` there"
+    );
+    let lcores = if other.is_some() { ONE } else { BOTH };
+    let tcp = choices.engines.iter().map(|engine| {
+        (format!("TCP echo, {engine} engine"), format!("{lcores} --engine {engine}"), String::new())
     });
     let udp = [64, 128, 256].map(|size| {
-        (format!("UDP echo, {size}-byte frames"), BOTH.into(), format!("--udp {size}"))
+        (format!("UDP echo, {size}-byte frames"), lcores.into(), format!("--udp {size}"))
     });
-    let rows = tcp.into_iter().chain(udp).map(|(title, side, transport)| {
-        let comparison = exchanges(None, &side, &transport, plan);
+    let rows = tcp.chain(udp).map(|(title, side, transport)| {
+        let old = other.as_ref().map(|program| stand(&program.display().to_string(), &side));
+        let comparison = exchanges(old, stand(&program(PROGRAM), &side), &transport, plan);
         row::beside_peer(&format!("{title}, million/s"), &comparison, 1e6)
     });
-    table(&row::columns("Linux"), rows)
+    table(&row::columns(choices.peer()), rows)
 }
 
-/// How the TCP echo's rate changes with a second lcore, and with many idle connections.
-pub(crate) fn scaling(plan: RunPlan) -> String {
-    let changes = [("two lcores", BOTH), ("100,000 idle connections", "--lcores 1 --idle 100000")];
-    let rows = changes.into_iter().flat_map(|(change, side)| {
-        ENGINES.map(|engine| {
-            let [plain, changed] = ["--lcores 1", side].map(|it| format!("{it} --engine {engine}"));
-            let comparison = exchanges(Some(&plain), &changed, "", plan);
-            row::beside_peer(&format!("{engine}, {change}, million/s"), &comparison, 1e6)
-        })
+pub(crate) fn scaling(plan: RunPlan, choices: &Choices) -> String {
+    beside_one_lcore("two lcores", BOTH, plan, choices)
+}
+
+pub(crate) fn beside_idle(plan: RunPlan, choices: &Choices) -> String {
+    beside_one_lcore("100,000 idle connections", &format!("{ONE} --idle 100000"), plan, choices)
+}
+
+/// How the TCP echo's rate changes with the options in `side`.
+fn beside_one_lcore(change: &str, side: &str, plan: RunPlan, choices: &Choices) -> String {
+    let rows = choices.engines.iter().map(|engine| {
+        let meeting = TempDir::new().expect("there is a temporary folder");
+        let common = format!("--engine {engine} --meet {}", meeting.path().display());
+        let [plain, changed] =
+            [ONE, side].map(|it| stand(&program(PROGRAM), &format!("{it} {common}")));
+        let comparison = exchanges(Some(plain), changed, "", plan);
+        row::beside_peer(&format!("{engine}, {change}, million/s"), &comparison, 1e6)
     });
     table(&row::columns("One lcore, none idle"), rows)
 }
@@ -74,15 +91,23 @@ fn run(role: &str, count: usize, engine: &str) -> Value {
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
-/// `old` and `new` are the program's options for each side's stack. If `old` is `None`, that side
-/// is Linux.
-fn exchanges(old: Option<&str>, new: &str, transport: &str, plan: RunPlan) -> Comparison {
-    // On the embedded stack the client's process runs the server too, so the stand starts none.
-    let stand =
-        |side: &str| temporary_toml(&format!("client = \"env SIDE='{side}'\"\nserver = 'true'"));
-    let (old, new, program) = (old.map(stand), stand(new), program(PROGRAM));
-    let client = format!("'{program}' exchange $SIDE {transport} --seconds {}", plan.seconds);
-    let workload = ["--command", &client, "--server", &format!("'{program}' serve {transport}")];
-    let old = old.as_ref().map_or(LINUX.as_ref(), |file| file.path());
-    plan.compare([old, new.path()], &workload, &[])
+/// A stand for the embedded stack. `side` is the program's options for that stack.
+fn stand(program: &str, side: &str) -> NamedTempFile {
+    // The client's process runs the server too, so the stand starts none.
+    temporary_toml(&format!("client = \"env PROGRAM='{program}' SIDE='{side}'\"\nserver = 'true'"))
+}
+
+/// If `old` is `None`, that side is Linux.
+fn exchanges(
+    old: Option<NamedTempFile>,
+    new: NamedTempFile,
+    transport: &str,
+    plan: RunPlan,
+) -> Comparison {
+    let program = program(PROGRAM);
+    let client =
+        format!("\"${{PROGRAM:-{program}}}\" exchange $SIDE {transport} --seconds $DURATION");
+    let server = format!("'{program}' serve {transport}");
+    let old = old.as_ref().map_or(LINUX.as_ref(), NamedTempFile::path);
+    plan.compare([old, new.path()], &["--slices", "--command", &client, "--server", &server], &[])
 }

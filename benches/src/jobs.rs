@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use fastsock_tests::build_folder;
 
-use crate::sides::{LINUX, RunPlan};
-use crate::{churn, costs, embedded, forwarding, generator, row, shim, vpp};
+use crate::sides::{Choices, RunPlan};
+use crate::workloads::Workload;
+use crate::{churn, costs, embedded, forwarding, generator, peers, shim};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
 pub(crate) enum Job {
@@ -13,16 +14,21 @@ pub(crate) enum Job {
     Requests,
     Connections,
     RoundTrip,
+    Redis,
+    File,
+    Udp,
     Idle,
     Offloads,
     Cycles,
     Shim,
     Forwarding,
+    ForwardingLcores,
     ForwardingLinks,
     ForwardingTables,
     Generator,
     Echo,
     Scaling,
+    BesideIdle,
     Crowds,
     Flood,
     /// Runs only when it is named, for 200 times --seconds
@@ -41,29 +47,32 @@ impl Job {
     }
 
     /// Runs the job, and returns its rows of the first table, or a table of its own.
-    pub(crate) fn measure(self, plan: RunPlan) -> String {
-        let RunPlan { seconds, rounds } = plan;
-        let beside_linux = |title, workload, unit| {
-            let sides = [LINUX.as_ref(), build_folder()];
-            let comparison = plan.compare(sides, &["--workload", workload], &[]);
-            row::beside_peer(title, &comparison, unit)
-        };
+    pub(crate) fn measure(self, plan: RunPlan, choices: &Choices) -> String {
+        let seconds = plan.seconds;
+        let usual_row = |workload| peers::usual_row(workload, plan, choices);
+        // These have many rows or many sides.
+        let short = RunPlan { seconds: seconds.div_ceil(3), ..plan };
         match self {
-            Self::Bulk => beside_linux("iperf3, Gbit/s", "bulk", 1e9),
-            Self::Requests => beside_linux("nginx, thousand requests/s", "requests", 1e3),
-            Self::Connections => beside_linux("nginx, thousand connections/s", "connections", 1e3),
-            Self::RoundTrip => beside_linux("sockperf, median round trip in µs", "round-trip", 1.0),
+            Self::Bulk => usual_row(Workload::Bulk),
+            Self::Requests => usual_row(Workload::Requests),
+            Self::Connections => usual_row(Workload::Connections),
+            Self::RoundTrip => usual_row(Workload::Sockperf),
+            Self::Redis => usual_row(Workload::Redis),
+            Self::File => usual_row(Workload::File),
+            Self::Udp => usual_row(Workload::Udp),
             Self::Idle => costs::idle(plan.total_seconds()),
-            Self::Offloads => vpp::beside_offloads(plan),
+            Self::Offloads => peers::beside_offloads(plan, choices),
             Self::Cycles => costs::cycles(plan),
             Self::Shim => shim::table(),
-            Self::Vpp => vpp::table(plan, &build_folder().join("vpp.svg")),
-            Self::Forwarding => forwarding::from_memory(plan.total_seconds()),
-            Self::ForwardingLinks => forwarding::over_links(plan.total_seconds()),
+            Self::Vpp => peers::beside_vpp(plan, choices, &build_folder().join("vpp.svg")),
+            Self::Forwarding => forwarding::from_memory(short),
+            Self::ForwardingLcores => forwarding::on_two_lcores(short),
+            Self::ForwardingLinks => forwarding::over_links(short),
             Self::ForwardingTables => forwarding::loading(),
-            Self::Generator => generator::table(seconds.div_ceil(3), rounds),
-            Self::Echo => embedded::echo(plan),
-            Self::Scaling => embedded::scaling(plan),
+            Self::Generator => generator::table(short),
+            Self::Echo => embedded::echo(plan, choices),
+            Self::Scaling => embedded::scaling(plan, choices),
+            Self::BesideIdle => embedded::beside_idle(plan, choices),
             Self::Crowds => embedded::crowds(),
             Self::Flood => embedded::flood(),
             Self::Churn => churn::run(Duration::from_secs(200 * seconds)),

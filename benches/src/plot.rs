@@ -4,18 +4,17 @@ use std::path::Path;
 
 use plotters::prelude::*;
 
-use crate::sides::ENGINES;
-
-const COLOURS: [RGBColor; 2] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0)];
+const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
 const FONT: (&str, u32) = ("sans-serif", 16);
 /// How far an engine's dots lie from the middle of their row.
-const OFFSETS: [f64; 2] = [0.14, -0.14];
+const OFFSETS: [f64; 3] = [0.14, -0.14, 0.0];
 
-pub(crate) type Group<'a> = (&'a str, [Vec<f64>; 2]);
+pub(crate) type Group<'a> = (&'a str, Vec<Vec<f64>>);
 
 pub(crate) fn draw(
     path: &Path,
     label: &str,
+    engines: &[String],
     groups: &[Group],
 ) -> Result<(), Box<dyn std::error::Error>> {
     // The scale is of powers of two, and the first job is at the top.
@@ -24,12 +23,12 @@ pub(crate) fn draw(
             ratios[engine].iter().map(move |it| (it.log2(), f64::from(row) + OFFSETS[engine]))
         })
     };
-    let across = || dots(0).chain(dots(1)).map(|(x, _)| x);
+    let across = || (0..engines.len()).flat_map(dots).map(|(x, _)| x);
     let (left, right) = (across().fold(0.0, f64::min) - 0.25, across().fold(1.0, f64::max) + 0.25);
     let (bottom, top) = (-0.5, groups.len() as f64 - 0.5);
     let is_whole = |value: f64| (value - value.round()).abs() < 1e-6;
 
-    let area = SVGBackend::new(path, (760, 380)).into_drawing_area();
+    let area = SVGBackend::new(path, (760, 80 + 50 * groups.len() as u32)).into_drawing_area();
     area.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&area)
         .margin(12)
@@ -51,10 +50,10 @@ pub(crate) fn draw(
         })
         .draw()?;
     chart.draw_series(LineSeries::new([(0.0, bottom), (0.0, top)], BLACK))?;
-    for (engine, colour) in COLOURS.into_iter().enumerate() {
+    for (engine, (name, colour)) in engines.iter().zip(COLOURS).enumerate() {
         let style = colour.mix(0.7).filled();
         let series = chart.draw_series(dots(engine).map(|dot| Circle::new(dot, 4, style)))?;
-        series.label(ENGINES[engine]).legend(move |place| Circle::new(place, 4, style));
+        series.label(name).legend(move |place| Circle::new(place, 4, style));
     }
     let mut legend = chart.configure_series_labels();
     legend.position(SeriesLabelPosition::UpperRight).label_font(FONT).draw()?;

@@ -16,16 +16,17 @@ pub(crate) fn table(columns: &[&str], rows: impl IntoIterator<Item = String>) ->
 
 /// The old side is the peer, and the new one fastsock. Figures are shown in units of `unit`.
 pub(crate) fn beside_peer(title: &str, comparison: &Comparison, unit: f64) -> String {
+    let [ours, theirs] = [&comparison.new, &comparison.old].map(|side| figure(side, unit));
+    format!("| {title} | {ours} | {theirs} | {} |", ratio(comparison))
+}
+
+/// The new side's figure over the old one's, with its interval.
+pub(crate) fn ratio(comparison: &Comparison) -> String {
     let ratio = |percent: f64| format!("{:.2}", 1.0 + percent / 100.0);
     let change = comparison.change;
     let interval =
         change.interval_percent.map(|[low, high]| format!(" ({} to {})", ratio(low), ratio(high)));
-    let [ours, theirs] = [&comparison.new, &comparison.old].map(|side| figure(side, unit));
-    format!(
-        "| {title} | {ours} | {theirs} | {}{} |",
-        ratio(change.change_percent),
-        interval.unwrap_or_default()
-    )
+    ratio(change.change_percent) + &interval.unwrap_or_default()
 }
 
 pub(crate) fn alone(title: &str, figure: f64) -> String {

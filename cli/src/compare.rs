@@ -75,6 +75,12 @@ struct Common {
     /// Compare sides that ran different tests, such as one stream and four
     #[arg(long)]
     allow_unlike: bool,
+    /// Take turns in slices, even if compare cannot see that both sides may be up at once and stopped
+    #[arg(long, conflicts_with = "no_slices")]
+    slices: bool,
+    /// Take turns in whole runs, with one side up at a time
+    #[arg(long)]
+    no_slices: bool,
     /// The stand file or config that build folders and revisions run on [default: the lab]
     #[arg(long, value_name = "FILE")]
     stand: Option<PathBuf>,
@@ -162,6 +168,7 @@ impl Common {
             rounds: exactly.unwrap_or(Rounds::AtMost(self.max_rounds.into())),
             tolerance: self.tolerance,
             allow_unlike: self.allow_unlike,
+            slices: (self.slices || self.no_slices).then_some(self.slices),
             stand: self.stand.clone(),
             build: self.build.clone(),
         }

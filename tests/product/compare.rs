@@ -113,6 +113,7 @@ fn what_cannot_be_compared_is_refused_with_the_cause() {
         ("old.txt bad-config.toml", "bad-config.toml:"),
         ("old.txt .", "holds no build of fastsock"),
         ("old.txt wrk.txt -o old.txt", "would replace old.txt"),
+        ("old.txt unplaced.toml --slices", "one is a file of results"),
         ("old.txt old.txt --tolerance 3", "such as 3%"),
         (". . --command no-such-program", "not installed"),
     ] {
@@ -145,6 +146,7 @@ fn stands_take_turns_until_the_verdict_is_sure() {
     let result = compared(&shell, "a.toml b.toml --command 'true && echo $FIGURE ops/s'");
     assert_eq!((&result["verdict"], &result["method"]), (&"slower".into(), &"paired".into()));
     assert_eq!(result["change_percent"].as_f64().unwrap().round(), -20.0);
+    assert_eq!(result["turns"]["reason"], "a.toml does not say `slices = true`");
     let turns = shell.read("turns");
     assert!(turns.len() == 20 && ["a.b.b.a.", "b.a.a.b."].contains(&&turns[..8]), "{turns}");
     await_no_leftovers(&shell);
@@ -183,5 +185,62 @@ fn a_stand_is_taken_down_after_a_failure_or_a_signal() {
             assert!(status.code() == Some(2) && stdout.contains("the rounds so far"), "{stdout}");
             assert!(shell.read("turns").ends_with("!."));
         }
+    }
+}
+
+/// Each stand leaves a process in a session of its own, as a daemon does. Its id is in `a` or `b`.
+fn shell_with_daemons() -> Shell {
+    let shell = Shell::isolated();
+    for (own, other) in [("a", "b"), ("b", "a")] {
+        let setup = format!("setsid sleep 600 & echo $! | tee {own} >> pids");
+        let keys = format!(
+            "setup = '{setup}'\nteardown = 'grep State /proc/$(cat {own})/status >> states'"
+        );
+        shell.write(&format!("{own}.toml"), format!("{keys}\nclient = 'env OTHER={other}'"));
+    }
+    shell
+}
+
+const AWAIT_STOPPED_OTHER: &str = "until grep -q stopped /proc/$(cat $OTHER)/status; do :; done";
+
+#[test]
+fn in_slices_a_side_runs_while_the_other_is_stopped() {
+    let shell = shell_with_daemons();
+    // The shell counts how often it is continued, so each run spans some stops.
+    let three_stops = "n=0; trap \"n=\\$((n + 1))\" CONT; until [ $n -ge 3 ]; do :; done";
+    let command = format!("{AWAIT_STOPPED_OTHER}; {three_stops}; echo 100 ops/s");
+    let result =
+        compared(&shell, &format!("a.toml b.toml --slices --rounds 1 --command '{command}'"));
+    assert_eq!(result["turns"]["kind"], "slices");
+    for side in ["old", "new"] {
+        // The rate is for the side's own time, which is less than all of it.
+        assert!(result[side]["value"].as_f64().unwrap() > 100.0, "{result:#}");
+    }
+    let states = shell.read("states");
+    assert!(states.lines().count() == 2 && !states.contains("stopped"), "{states}");
+    await_no_leftovers(&shell);
+}
+
+#[test]
+fn nothing_is_left_stopped_after_a_failure_or_a_signal() {
+    let shell = shell_with_daemons();
+    let one_fails = "[ $OTHER = b ] || { echo my reason; exit 3; }; sleep 600";
+    let message = refusal(&shell, &format!("a.toml b.toml --slices --command '{one_fails}'"));
+    assert!(
+        message.contains("cannot measure b.toml") && message.contains("my reason"),
+        "{message}"
+    );
+    await_no_leftovers(&shell);
+
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        shell.write("pids", "");
+        let hang = format!("{AWAIT_STOPPED_OTHER}; echo $$ >> pids; sleep 600");
+        let mut compare = shell.start(&format!(
+            "env TMPDIR=$PWD fastsock compare a.toml b.toml --slices --command '{hang}'"
+        ));
+        wait_until("both clients hang", || shell.read("pids").lines().count() == 4);
+        compare.pid().signal(signal);
+        assert!(!compare.outcome().status.success());
+        await_no_leftovers(&shell);
     }
 }

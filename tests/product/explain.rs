@@ -45,17 +45,23 @@ fn the_examples_run() {
     assert!((0.0..101.0).contains(&counters["link_use_percent"].as_f64().unwrap()), "{counters}");
 
     let linux = format!("'{EXAMPLES}/stands/linux.toml'");
-    for (workload, config) in [
-        ("bulk", "loss"),
-        ("requests", "window"),
-        ("connections", "good"),
-        ("round-trip", "link"),
-        ("udp", "good"),
+    // The lab's config allows slices, and an impaired cable does not.
+    for (workload, config, turns) in [
+        ("bulk", "loss", "whole-runs"),
+        ("requests", "lab", "slices"),
+        ("connections", "window", "whole-runs"),
+        ("round-trip", "lab", "slices"),
+        ("udp", "link", "whole-runs"),
     ] {
         let config = format!("'{EXAMPLES}/slowdown/{config}.toml'");
         let result = compared(&shell, &format!("{linux} {config} --workload {workload} {once}"));
+        assert_eq!(result["turns"]["kind"], turns, "{workload}");
         assert!(result["new"]["value"].as_f64().unwrap() > 0.0, "{workload}");
         assert!(result["new"]["runs"][0]["counters"]["bytes_per_frame"].is_number(), "{workload}");
+        let has_latency = result["new"]["details"]["latency_p99_us"].is_number();
+        assert_eq!(has_latency, matches!(workload, "requests" | "connections"), "{workload}");
+        let has_rtt = result["new"]["runs"][0]["counters"]["rtt_us"].is_number();
+        assert!(has_rtt || workload != "requests", "{result:#}");
         // The kernel's side has no counters, which is not the same as zeros.
         assert_eq!(result["counters"], serde_json::json!([]), "{workload}");
     }

@@ -1,16 +1,22 @@
 //! Echoes on the embedded stack. Each lcore runs its share of the clients, and their servers.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fastsock::Event;
 
 use crate::lab::{self, Lab};
-use crate::{IN_FLIGHT, MESSAGE, crowd, rate_of};
+use crate::{IN_FLIGHT, MESSAGE, crowd, meeting, rate_of};
 
 const NO_WAIT: Option<Duration> = Some(Duration::ZERO);
 
-pub(crate) fn over_tcp(lab: &Lab, idle: usize, span: Duration) -> io::Result<f64> {
+pub(crate) fn over_tcp(
+    lab: &Lab,
+    idle: usize,
+    meet: Option<PathBuf>,
+    span: Duration,
+) -> io::Result<f64> {
     lab.total(move |lcore, all| {
         lab::listen(lcore)?;
         all.wait();
@@ -18,6 +24,9 @@ pub(crate) fn over_tcp(lab: &Lab, idle: usize, span: Duration) -> io::Result<f64
         // server.
         let (busy, idle) = (IN_FLIGHT / lcore.count(), idle / lcore.count());
         let clients = crowd::establish(lcore, busy + idle)?;
+        if let Some(folder) = &meet {
+            meeting::meet(folder, lcore)?;
+        }
         for &client in clients.iter().step_by(clients.len() / busy).take(busy) {
             lcore.send(client, vec![b'x'; MESSAGE])?;
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::io::{read, retry_on_intr};
 
 use crate::{IN_FLIGHT, MESSAGE, lab, rate_of};
 
@@ -31,7 +32,8 @@ impl Echoes {
 
     /// Returns the bytes echoed: none once the peer has gone.
     fn step(&mut self) -> io::Result<usize> {
-        epoll::wait(&self.poller, spare_capacity(&mut self.events), None)?;
+        // signal(7): the wait fails when the process is stopped and continued.
+        retry_on_intr(|| epoll::wait(&self.poller, spare_capacity(&mut self.events), None))?;
         let (mut buffer, mut bytes) = ([0; MESSAGE], 0);
         for event in self.events.drain(..) {
             let mut stream = &self.streams[event.data.u64() as usize];
@@ -71,7 +73,10 @@ pub(crate) fn over_udp(length: usize, span: Duration) -> io::Result<f64> {
     socket.set_read_timeout(Some(span))?;
     // One exchange goes first, since the kernel queues only a few datagrams while ARP is pending.
     socket.send(&buffer)?;
-    socket.recv(&mut buffer)?;
+    retry_on_intr(|| read(&socket, &mut buffer))?;
     (0..IN_FLIGHT).try_for_each(|_| socket.send(&buffer).map(drop))?;
-    rate_of(span, || socket.recv(&mut buffer).and_then(|_| socket.send(&buffer)).map(|_| 1))
+    rate_of(span, || {
+        retry_on_intr(|| read(&socket, &mut buffer))?;
+        socket.send(&buffer).map(|_| 1)
+    })
 }

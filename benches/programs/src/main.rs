@@ -6,8 +6,10 @@ mod exchanges;
 mod flood;
 mod lab;
 mod linux;
+mod meeting;
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser};
@@ -36,6 +38,9 @@ enum Role {
         /// Silent connections to hold meanwhile
         #[arg(long, default_value_t = 0)]
         idle: usize,
+        /// Once connected, wait for a second program that was given this folder
+        #[arg(long, value_name = "FOLDER", requires = "lcores", conflicts_with = "udp")]
+        meet: Option<PathBuf>,
         #[arg(long, default_value_t = 2)]
         seconds: u64,
     },
@@ -70,10 +75,10 @@ fn main() -> io::Result<()> {
     match Role::parse() {
         Role::Serve(Transport { udp: None }) => linux::serve_tcp()?,
         Role::Serve(Transport { udp: Some(_) }) => linux::serve_udp()?,
-        Role::Exchange { lab, transport, idle, seconds } => {
+        Role::Exchange { lab, transport, idle, meet, seconds } => {
             let span = Duration::from_secs(seconds);
             let rate = match (lab.is_wanted(), transport.datagram()) {
-                (true, None) => exchanges::over_tcp(&lab, idle, span),
+                (true, None) => exchanges::over_tcp(&lab, idle, meet, span),
                 (true, Some(length)) => exchanges::over_udp(&lab, length, span),
                 (false, None) => linux::over_tcp(span),
                 (false, Some(length)) => linux::over_udp(length, span),

@@ -1,19 +1,16 @@
 //! A forwarder with one port, which sends every packet back the way it came.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
-
-use fastsock_tests::{Daemon, Pid, Process, Shell, Signal, wait_until};
+use fastsock_tests::{Daemon, Process, Shell, wait_until};
 use ipnet::IpNet;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
-use serde_json::Value;
 
+use super::l3fwd::L3fwd;
 use super::lines;
 use super::load::{Load, ROUTER_MAC};
+use super::meter::Meter;
 
-/// The time that a resumed forwarder gets to bring its tables back into the cache.
-const WARM_UP: Duration = Duration::from_millis(50);
+const ORDINARY_PAGES: &str = "--no-huge -m 2048";
+/// This needs no mount of hugetlbfs, and leaves no files in one.
+const HUGEPAGES: &str = "--in-memory";
 const SPARE_BUFFERS: usize = 5000;
 const REPLAY: &str = "net_pcap0,rx_pcap=frames.pcap,infinite_rx=1";
 
@@ -24,31 +21,22 @@ pub(super) enum Link {
     Memif,
 }
 
-/// A forwarder under test. It is stopped with SIGSTOP except while it is measured.
 pub(super) struct Forwarder {
     program: Program,
+    pub meter: Meter,
     /// The testpmd at the link's far end, if the link has one.
-    sender: Option<Process>,
-    shell: Shell,
+    _sender: Option<Process>,
+    _shell: Shell,
 }
 
 enum Program {
-    Fastsock { daemon: Daemon, pid: Pid, clock_hz: f64 },
+    Fastsock { daemon: Daemon, clock_hz: f64 },
     Dpdk(Process),
 }
 
 impl Forwarder {
-    /// fastsock, testpmd, and l3fwd if `L3FWD` names it.
-    pub(super) fn all(load: &Load, link: Link) -> Vec<Self> {
-        let mut all =
-            vec![Self::fastsock(load, link, &[1, 0][..link.lcores()]), Self::testpmd(load, link)];
-        let l3fwd = std::env::var("L3FWD").ok().filter(|path| !path.is_empty());
-        all.extend(l3fwd.map(|path| Self::l3fwd(&path, load, link)));
-        all
-    }
-
-    pub(super) fn fastsock(load: &Load, link: Link, cpus: &[usize]) -> Self {
-        Self::start(load, link, |shell, device| {
+    pub(super) fn fastsock(marker: &str, load: &Load, link: Link, cpus: &[usize]) -> Self {
+        Self::start(marker, load, link, |shell, device| {
             let buffers = link.buffers(load).map(|count| format!("buffers = {count}"));
             let mac = ROUTER_MAC.map(|byte| format!("{byte:02x}")).join(":");
             let config = format!(
@@ -72,12 +60,12 @@ impl Forwarder {
                 shell.run("fastsock acl load rules");
             }
             let clock_hz = daemon.show("runtime")[0]["clock_hz"].as_f64().unwrap();
-            Program::Fastsock { pid: daemon.pid(), daemon, clock_hz }
+            Program::Fastsock { daemon, clock_hz }
         })
     }
 
-    fn testpmd(load: &Load, link: Link) -> Self {
-        Self::start(load, link, |shell, device| {
+    pub(super) fn testpmd(marker: &str, load: &Load, link: Link) -> Self {
+        Self::start(marker, load, link, |shell, device| {
             let (queues, lcores) = (link.lcores(), ["0@0,1@1", "0@0,1@1,2@0"][link.lcores() - 1]);
             let options = format!("--port-topology=loop --nb-cores={queues} --rxq={queues}");
             let options = format!("{options} --txq={queues}");
@@ -86,8 +74,8 @@ impl Forwarder {
         })
     }
 
-    fn l3fwd(path: &str, load: &Load, link: Link) -> Self {
-        Self::start(load, link, |shell, device| {
+    pub(super) fn l3fwd(marker: &str, peer: &L3fwd, load: &Load, link: Link) -> Self {
+        Self::start(marker, load, link, |shell, device| {
             let lookup = write_l3fwd_tables(shell, load);
             let (cpus, queues) = [("1", "(0,0,1)"), ("0,1", "(0,0,1),(0,1,0)")][link.lcores() - 1];
             // l3fwd sizes its mbuf pool by its receive ring.
@@ -96,44 +84,45 @@ impl Forwarder {
                 "-p1 -P --config='{queues}' --parse-ptype --rx-queue-size={ring} \
                  --lookup={lookup} --rule_ipv4=ipv4 --rule_ipv6=ipv6 >/dev/null"
             );
-            let eal = format!("-l {cpus} --vdev={device}");
-            Program::Dpdk(start_dpdk(shell, path, "forwarder", &eal, &options))
+            let memory = if peer.has_hugepages { HUGEPAGES } else { ORDINARY_PAGES };
+            let eal = format!("{memory} -l {cpus} --vdev={device}");
+            Program::Dpdk(start_dpdk(
+                shell,
+                &peer.program.to_string_lossy(),
+                "forwarder",
+                &eal,
+                &options,
+            ))
         })
     }
 
-    fn start(load: &Load, link: Link, start: impl FnOnce(&Shell, &str) -> Program) -> Self {
-        let shell = Shell::isolated();
+    fn start(
+        marker: &str,
+        load: &Load,
+        link: Link,
+        start: impl FnOnce(&Shell, &str) -> Program,
+    ) -> Self {
+        let shell = Shell::isolated().with(&format!("env {marker}"));
         shell.write("frames.pcap", load.pcap());
         let socket = shell.path("link.sock");
         let (near, far) = link.devices(&socket.display().to_string());
-        let program = start(&shell, &near);
+        let mut program = start(&shell, &near);
         let sender = far.map(|device| {
             wait_until("the forwarder listens", || socket.exists());
             let eal = format!("--lcores=0@0,1@0 --vdev={REPLAY} --vdev={device}");
             start_testpmd(&shell, "sender", &eal, "", load)
         });
-        let mut forwarder = Self { program, sender, shell };
-        wait_until("it forwards", || forwarder.sent().is_some_and(|sent| sent > 100_000.0));
-        forwarder.signal(Signal::SIGSTOP);
-        forwarder
-    }
-
-    /// Runs a group of forwarders together, and returns the sum of their rates in packets a second.
-    pub(super) fn run_for(group: &mut [Self], span: Duration) -> f64 {
-        group.iter().for_each(|member| member.signal(Signal::SIGCONT));
-        let [before, after] = [WARM_UP, span].map(|pause| {
-            std::thread::sleep(pause);
-            let read = |member: &mut Self| {
-                let (asked, sent) = (Instant::now(), member.sent().expect("the forwarder answers"));
-                (asked + asked.elapsed() / 2, sent)
-            };
-            group.iter_mut().map(read).collect::<Vec<_>>()
+        let meter = match program {
+            Program::Fastsock { .. } => Meter::Fastsock(shell.path("run/control.sock")),
+            Program::Dpdk(_) => Meter::Dpdk(shell.path("dpdk/forwarder/dpdk_telemetry.v2")),
+        };
+        wait_until("it forwards", || {
+            if let Program::Dpdk(process) = &mut program {
+                assert!(!process.has_ended(), "{:?}", process.outcome());
+            }
+            meter.sent().is_some_and(|sent| sent > 100_000.0)
         });
-        group.iter().for_each(|member| member.signal(Signal::SIGSTOP));
-        let readings = before.into_iter().zip(after);
-        readings
-            .map(|((began, from), (ended, to))| (to - from) / (ended - began).as_secs_f64())
-            .sum()
+        Self { program, meter, _sender: sender, _shell: shell }
     }
 
     /// The frequency of the time stamp counter, as fastsock measured it. NaN for the others.
@@ -148,44 +137,14 @@ impl Forwarder {
         let Program::Fastsock { daemon, .. } = &self.program else { return };
         let expected =
             ["no_route", "icmp_no_route", "icmp_rate_limited", "tx_queue_full", "tx_stalled"];
-        self.signal(Signal::SIGCONT);
         for row in daemon.show("errors") {
             assert!(row["count"] == 0 || expected.iter().any(|name| row["name"] == *name), "{row}");
         }
-        self.signal(Signal::SIGSTOP);
-    }
-
-    /// The number of packets sent. It is read from the forwarder's socket, since starting a program
-    /// would take longer than a slice allows.
-    fn sent(&mut self) -> Option<f64> {
-        match &mut self.program {
-            Program::Fastsock { .. } => {
-                let socket = UnixStream::connect(self.shell.path("run/control.sock")).ok()?;
-                exchange(&socket, "{\"Show\":\"Interface\"}\n")?["Ok"][0]["tx_packets"].as_f64()
-            }
-            Program::Dpdk(process) => {
-                assert!(!process.has_ended(), "{:?}", process.outcome());
-                let path = self.shell.path("dpdk/forwarder/dpdk_telemetry.v2");
-                let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None);
-                let socket = UnixStream::from(socket.ok()?);
-                rustix::net::connect(&socket, &SocketAddrUnix::new(path).ok()?).ok()?;
-                let _greeting = read_json(&socket)?;
-                exchange(&socket, "/ethdev/stats,0")?["/ethdev/stats"]["opackets"].as_f64()
-            }
-        }
-    }
-
-    fn signal(&self, signal: Signal) {
-        match &self.program {
-            Program::Fastsock { pid, .. } => pid.signal(signal),
-            Program::Dpdk(process) => process.pid().signal(signal),
-        }
-        self.sender.iter().for_each(|sender| sender.pid().signal(signal));
     }
 }
 
 impl Link {
-    fn lcores(self) -> usize {
+    pub(super) fn lcores(self) -> usize {
         if let Self::Memory { lcores } = self { lcores } else { 1 }
     }
 
@@ -232,21 +191,10 @@ fn start_testpmd(shell: &Shell, name: &str, eal: &str, options: &str, load: &Loa
     let options = format!(
         "--total-num-mbufs={buffers} --no-flush-rx --no-mlockall --stats-period=3600 {options}"
     );
-    start_dpdk(shell, "dpdk-testpmd", name, eal, &options)
+    start_dpdk(shell, "dpdk-testpmd", name, &format!("{ORDINARY_PAGES} {eal}"), &options)
 }
 
 fn start_dpdk(shell: &Shell, program: &str, name: &str, eal: &str, options: &str) -> Process {
-    let memory = format!("--no-pci --no-huge -m 2048 --file-prefix={name}");
-    shell.start(&format!("env RUNTIME_DIRECTORY=\"$PWD\" '{program}' {memory} {eal} -- {options}"))
-}
-
-fn exchange(mut socket: &UnixStream, question: &str) -> Option<Value> {
-    socket.write_all(question.as_bytes()).ok()?;
-    read_json(socket)
-}
-
-fn read_json(mut socket: &UnixStream) -> Option<Value> {
-    let mut message = [0; 1 << 14];
-    let length = socket.read(&mut message).ok()?;
-    serde_json::from_slice(&message[..length]).ok()
+    let eal = format!("--no-pci --file-prefix={name} {eal}");
+    shell.start(&format!("env RUNTIME_DIRECTORY=\"$PWD\" '{program}' {eal} -- {options}"))
 }

@@ -1,24 +1,21 @@
-//! Taking turns, for the programs in `benches/`, which make their own runs.
-
-use anyhow::Result;
+//! Statistics and whole runs, for the programs in `benches/` that make their own runs.
 
 use crate::comparison::Comparison;
-use crate::rounds::{RoundRunner, SideRuns};
+use crate::rounds::Outcome;
 use crate::sample::{Metric, Run, Sample};
-use crate::stats::Rounds;
+use crate::stats::FALSE_ALARMS;
+use crate::stats::judgement::{Criteria, Judgement};
 
-/// Compares two sides as `fastsock compare` does. Each call gives one figure, and more is better.
-pub fn take_turns(
-    rounds: usize,
-    old: impl Fn() -> f64,
-    new: impl Fn() -> f64,
-) -> Result<Comparison> {
-    let sample = |figure| Ok(Sample::new(Metric::rate("the figure", ""), Run::of(figure)));
-    let old = SideRuns::live("the old side".into(), || sample(old()));
-    let new = SideRuns::live("the new side".into(), || sample(new()));
-    let rounds = Rounds::Exactly(rounds.max(1));
-    let round_runner = RoundRunner { rounds, tolerance: 0.0, allow_unlike: false, tell: |_| {} };
-    Ok(Comparison::new(round_runner.run_rounds([old, new], |_| true)?, None, 0.0))
+/// Judges two sides' rates as `fastsock compare` does. Each side has one for each round.
+pub fn paired(old: &[f64], new: &[f64]) -> Comparison {
+    let samples = [old, new].map(|rates| Sample {
+        runs: rates.iter().copied().map(Run::of).collect(),
+        ..Sample::new(Metric::rate("the rate", ""), Run::default())
+    });
+    let criteria = Criteria { took_turns: true, risk: FALSE_ALARMS, tolerance: 0.0 };
+    let (names, judgement) = (Default::default(), Judgement::of(samples.each_ref(), criteria));
+    let outcome = Outcome { names, samples, judgement, turns: None, was_interrupted: false };
+    Comparison::new(outcome, None, 0.0)
 }
 
 /// Whether the order of the candidates changes from round to round.
@@ -30,7 +27,8 @@ pub enum Rotation {
 }
 
 /// Runs each candidate once in each round, so that a change in the machine's speed affects all
-/// alike. Returns each candidate's results, round by round.
+/// alike. Returns each candidate's results, round by round. It is for figures that
+/// [`crate::in_slices`] would falsify.
 pub fn interleave<C, T>(
     candidates: &[C],
     rounds: u64,

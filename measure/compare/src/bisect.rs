@@ -17,7 +17,7 @@ use crate::live::git::{BuildCache, Commit};
 use crate::live::stand::Stand;
 use crate::options::Options;
 use crate::process::{Interrupted, check_interrupted};
-use crate::rounds::{Outcome, SideError};
+use crate::rounds::{Outcome, RoundRunner, SideError, SideRuns};
 use crate::stats::judgement::{Basis, Judgement};
 use crate::stats::{Estimate, LossTrend, Verdict};
 
@@ -82,7 +82,8 @@ pub fn bisect(
 
     let mut settings = DefaultHasher::new();
     (&good_commit.id, &bad_commit.id, &cache.build).hash(&mut settings);
-    (format!("{workload:?}"), stand.as_ref().map(Stand::definition)).hash(&mut settings);
+    (format!("{workload:?}"), options.slices, stand.as_ref().map(Stand::definition))
+        .hash(&mut settings);
     let journal = cache.path(&format!("bisect-{:016x}.json", settings.finish()));
     let builder = Builder { stand, workload: &workload, driver };
     let search = Search { cache, builder, options, journal };
@@ -213,8 +214,9 @@ impl Search<'_> {
         suffices: impl Fn(&Judgement) -> bool,
     ) -> Result<Outcome> {
         let side_runs =
-            sides.map(|(commit, live_side)| self.builder.runs_of(commit.to_string(), live_side));
-        let round_runner = self.options.round_runner(self.builder.driver);
+            sides.map(|(commit, live_side)| SideRuns::live(commit.to_string(), live_side));
+        let Builder { workload, driver, .. } = self.builder;
+        let round_runner = RoundRunner { options: self.options, workload, driver };
         let outcome = round_runner.run_rounds(side_runs, suffices)?;
         if outcome.was_interrupted { Err(Interrupted.into()) } else { Ok(outcome) }
     }

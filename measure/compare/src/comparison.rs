@@ -10,6 +10,7 @@ use crate::sample::{Metric, Run, Sample, likeness};
 use crate::stats::judgement::{Basis, Finding};
 use crate::stats::shape::Shape;
 use crate::stats::{self, Estimate, MIN_ROUNDS, Method, Verdict};
+use crate::turns::Turns;
 use crate::workload::Workload;
 
 pub const KIND: &str = "compare";
@@ -30,6 +31,9 @@ pub struct Comparison {
     pub change: Change,
     pub tolerance_percent: f64,
     pub method: Method,
+    /// `None` unless both sides were run.
+    #[serde(default)]
+    pub turns: Option<Turns>,
     /// `None` if both sides were read from files.
     pub workload: Option<Workload>,
     pub warnings: Vec<String>,
@@ -85,7 +89,8 @@ pub struct Difference {
 impl Comparison {
     pub(super) fn new(outcome: Outcome, workload: Option<Workload>, tolerance: f64) -> Self {
         let warnings = warnings(&outcome);
-        let Outcome { names: [old_name, new_name], samples, judgement, was_interrupted } = outcome;
+        let Outcome { names: [old_name, new_name], samples, judgement, turns, was_interrupted } =
+            outcome;
         let verdict_of = |finding: &Finding| match was_interrupted {
             true => (Verdict::CannotTell, Basis::Figure),
             false => (finding.verdict, finding.basis),
@@ -118,6 +123,7 @@ impl Comparison {
             change: Change::of(&estimate),
             tolerance_percent: 100.0 * tolerance,
             method: estimate.method,
+            turns,
             workload,
             warnings,
             explanation: explain::explain(&old.runs, &new.runs, to_explain, estimate.centre),

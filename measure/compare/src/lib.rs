@@ -2,9 +2,9 @@
 //! and why. `docs/comparing.md` describes the commands.
 //!
 //! A *side* is either read from a file (`recorded`) or run on a stand (`live`). Both give a
-//! `sample` of runs. `rounds` runs the live sides in turns until `stats` has a verdict, `explain`
-//! looks for its cause, and `comparison` holds the result, which `report` describes. `bisect`
-//! repeats all that over a range of commits.
+//! `sample` of runs. `rounds` runs the live sides in turns, in `slices` if `turns` allows, until
+//! `stats` has a verdict. `explain` looks for its cause, and `comparison` holds the result, which
+//! `report` describes. `bisect` repeats all that over a range of commits.
 
 mod benchmarks;
 mod bisect;
@@ -20,15 +20,17 @@ mod report;
 mod rounds;
 mod sample;
 mod side;
+mod slices;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod workload;
 
 use anyhow::{Context, Result, ensure};
 use fastsock_report::machine::Machine;
 
-pub use benchmarks::{Rotation, interleave, take_turns};
+pub use benchmarks::{Rotation, interleave, paired};
 pub use bisect::{Bisection, KIND as BISECT_KIND, bisect};
 pub use comparison::{Comparison, KIND, Measured};
 pub use driver::Driver;
@@ -39,11 +41,13 @@ use live::stand::Stand;
 pub use options::Options;
 pub use quantile::{median, quantile};
 pub use report::{bisection_report, comparison_report, describe};
-use rounds::SideRuns;
+use rounds::{RoundRunner, SideRuns};
 use sample::facts::machine_facts;
 use side::Side;
+pub use slices::{Processes, SideFailure, Slot, in_slices};
 use stats::judgement::Judgement;
 pub use stats::{MIN_ROUNDS, Rounds, Verdict};
+pub use turns::Turns;
 pub use workload::{Load, Workload};
 
 /// Compares two sides, as the user names them. If it is interrupted after a whole round, the result
@@ -82,12 +86,13 @@ pub fn compare(old: &str, new: &str, options: &Options, driver: &Driver) -> Resu
                 builder.of_commit(cache, tree, &commit).with_context(|| name.clone())?
             }
         };
-        Ok(builder.runs_of(name, live_side))
+        Ok(SideRuns::live(name, live_side))
     };
     let [old_side, new_side] = sides;
     let outcome = runs_of(old_side, old, TREES[0]).and_then(|old| {
         let side_runs = [old, runs_of(new_side, new, TREES[1])?];
-        options.round_runner(driver).run_rounds(side_runs, Judgement::is_settled)
+        RoundRunner { options, workload: &workload, driver }
+            .run_rounds(side_runs, Judgement::is_settled)
     });
     if let Some(cache) = &cache {
         TREES.iter().for_each(|tree| cache.remove(tree));

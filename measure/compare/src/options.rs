@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::driver::Driver;
-use crate::rounds::RoundRunner;
 use crate::side::Side;
 use crate::stats::Rounds;
 use crate::workload::{Load, Workload};
@@ -21,6 +19,8 @@ pub struct Options {
     pub tolerance: f64,
     /// Compares sides that ran different tests.
     pub allow_unlike: bool,
+    /// Whether to run in slices. `None` leaves that to [`crate::Turns`].
+    pub slices: Option<bool>,
     /// The stand that build folders and revisions run on.
     pub stand: Option<PathBuf>,
     /// The command that builds a revision.
@@ -44,10 +44,5 @@ impl Options {
             load: self.load.clone().or(repeated).unwrap_or(Load::Bulk),
             seconds: self.seconds.or(seconds).unwrap_or(DEFAULT_SECONDS),
         }
-    }
-
-    pub(super) fn round_runner(&self, driver: &Driver) -> RoundRunner {
-        let Self { rounds, tolerance, allow_unlike, .. } = *self;
-        RoundRunner { rounds, tolerance, allow_unlike, tell: driver.tell }
     }
 }

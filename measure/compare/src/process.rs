@@ -74,6 +74,10 @@ impl ProcessGroup {
         Ok(Self { name: name.to_owned(), leader, child, stdout, stderr, started })
     }
 
+    pub(crate) fn id(&self) -> i32 {
+        self.leader.id() as i32
+    }
+
     pub(crate) fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }

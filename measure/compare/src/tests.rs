@@ -26,9 +26,10 @@ fn attempt(old: &str, new: &str, allow_unlike: bool) -> Result<Comparison> {
         std::fs::write(&path, text).unwrap();
         path.display().to_string()
     });
-    let (load, seconds, stand, build) = Default::default();
+    let (load, seconds, slices, stand, build) = Default::default();
     let rounds = Rounds::AtMost(40);
-    let options = Options { load, seconds, rounds, tolerance: 0.03, allow_unlike, stand, build };
+    let options =
+        Options { load, seconds, rounds, tolerance: 0.03, allow_unlike, slices, stand, build };
     let (own_build, stop) = Default::default();
     compare(&old, &new, &options, &Driver { own_build, ask: |_, _| None, tell: |_| {}, stop })
 }

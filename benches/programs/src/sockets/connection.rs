@@ -60,7 +60,11 @@ impl Connection {
             match attempt(&self.stream) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.poller.poll(&mut self.events, Some(POLL_TIMEOUT))?;
+                    match self.poller.poll(&mut self.events, Some(POLL_TIMEOUT)) {
+                        // signal(7): the wait fails when the process is stopped and continued.
+                        Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                        outcome => outcome?,
+                    }
                 }
                 outcome => return outcome,
             }

@@ -9,7 +9,6 @@ use crate::driver::Driver;
 use crate::live::git::{BuildCache, Commit};
 use crate::live::stand::Stand;
 use crate::live::{self, LiveSide};
-use crate::rounds::SideRuns;
 use crate::sample::facts::machine_facts;
 use crate::workload::{Load, Workload};
 
@@ -24,10 +23,6 @@ pub(crate) struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    pub(crate) fn runs_of(&self, name: String, live_side: LiveSide) -> SideRuns<'_> {
-        SideRuns::live(name, move || live_side.run(self.workload, self.driver))
-    }
-
     pub(crate) fn of_folder(&self, folder: PathBuf) -> Result<LiveSide> {
         let stand = match &self.stand {
             Some(stand) => stand.clone(),

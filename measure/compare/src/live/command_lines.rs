@@ -105,7 +105,7 @@ impl Workload {
         let word = |path: &Path| quoted(&path.to_string_lossy());
         let config = config.as_deref().map(word).unwrap_or_default();
         Ok(format!(
-            "{} gen {config} --duration {}s --warm-up 200ms --wait 100ms --json",
+            "{} gen {config} --duration {}s --warm-up 200ms --wait 200ms --json",
             word(&program),
             self.seconds
         ))

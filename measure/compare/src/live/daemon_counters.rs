@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use fastsock_generator::traffic::{FCS, PREAMBLE_AND_GAP};
 use serde_json::Value;
 use statrs::statistics::Statistics;
@@ -11,6 +12,7 @@ use crate::explain::names;
 use crate::quantile::median;
 use crate::sample::Counters;
 use crate::sample::facts::Facts;
+use crate::slices::Slot;
 
 /// How often sessions are listed. A connection's figures end with it, so they are read while it
 /// lives.
@@ -23,6 +25,7 @@ const TOTALS: [&str; 3] = ["runtime", "interface", "errors"];
 
 pub(super) struct CounterWatch<'a> {
     running: &'a RunningStand<'a>,
+    slot: Option<&'a Slot<'a>>,
     started: Instant,
     before: Option<Totals>,
     next_poll: Option<Instant>,
@@ -33,30 +36,34 @@ pub(super) struct CounterWatch<'a> {
 }
 
 impl<'a> CounterWatch<'a> {
-    pub(super) fn start(running: &'a RunningStand) -> Self {
+    pub(super) fn start(running: &'a RunningStand, slot: Option<&'a Slot>) -> Self {
         let (before, started) = (Totals::read(running), Instant::now());
         let lists_sessions = before.is_some() && !running.workload.opens_many_connections();
         let next_poll = lists_sessions.then_some(started + POLL_INTERVAL / 2);
-        Self { running, started, before, next_poll, busiest: Vec::new(), unread: Vec::new() }
+        Self { running, slot, started, before, next_poll, busiest: Vec::new(), unread: Vec::new() }
     }
 
-    pub(super) fn poll(&mut self) {
+    pub(super) fn poll(&mut self) -> Result<()> {
         if self.next_poll.is_none_or(|next| Instant::now() < next) {
-            return;
+            return Ok(());
         }
+        // At the start of a slice, a connection's round-trip time includes the stop.
+        self.slot.map(Slot::await_middle).transpose()?;
         let sessions = rows(self.running, "session");
         self.next_poll = Some(Instant::now() + rest_after_listing(sessions.len()));
         self.unread.extend(numbers(&sessions, "rx_queued").reduce(f64::max));
         self.busiest.extend(sessions.into_iter().filter(|it| sent(it) > 0).max_by_key(sent));
+        Ok(())
     }
 
     /// The run's counters, which are empty if the stand has no daemon.
     pub(super) fn finish(self) -> Counters {
-        let seconds = self.started.elapsed().as_secs_f64();
+        let share = self.slot.map_or(1.0, |slot| slot.share_since(self.started));
+        let seconds = self.started.elapsed().as_secs_f64() * share;
         let Some((before, after)) = self.before.zip(Totals::read(self.running)) else {
             return Counters::new();
         };
-        let mut counters = after.since(&before, seconds);
+        let mut counters = after.since(&before, seconds, share);
         counters.extend(of_connection(self.busiest));
         counters.insert(names::UNREAD.to_owned(), self.unread.mean());
         counters.retain(|_, value| value.is_finite());
@@ -77,14 +84,15 @@ impl Totals {
         totals.iter().any(|rows| !rows.is_empty()).then_some(Self(totals))
     }
 
-    fn since(&self, earlier: &Self, seconds: f64) -> Counters {
+    /// The daemon ran for `seconds`, which is `share` of the time that passed.
+    fn since(&self, earlier: &Self, seconds: f64, share: f64) -> Counters {
         let (Self([lcores, ports, errors]), Self([lcores_then, ports_then, errors_then])) =
             (self, earlier);
         let lcore = |field| sum(lcores, field) - sum(lcores_then, field);
         let port = |field| sum(ports, field) - sum(ports_then, field);
         let cycles_per_us = sum(lcores, "clock_hz") / lcores.len() as f64 / 1e6;
-        // A turn in which the lcore was preempted counts as busy, but spends no cycles.
-        let cycles = lcore("busy_us").min(lcore("running_us")) * cycles_per_us;
+        // A turn in which the lcore was preempted or stopped counts as busy, but spends no cycles.
+        let cycles = (lcore("busy_us") * share).min(lcore("running_us")) * cycles_per_us;
         // A connection is as slow as its own lcore and link, however idle the others are.
         let share_of_time = |field| {
             greatest(lcores, lcores_then, |_, gain| 100.0 * gain(field) / gain("elapsed_us"))
@@ -95,7 +103,7 @@ impl Totals {
         });
         let derived = [
             (names::BUSY, share_of_time("busy_us")),
-            (names::WAITING, share_of_time("waiting_us")),
+            (names::WAITING, share_of_time("waiting_us") / share),
             (names::LINK_USE, link_use),
             (names::CYCLES_PER_BYTE, cycles / port("rx_bytes").max(port("tx_bytes"))),
             (names::FRAMES_PER_BURST, lcore("rx_frames") / lcore("rx_bursts")),

@@ -18,6 +18,7 @@ use super::live_side::LiveSide;
 use crate::driver::Driver;
 use crate::live::stand::{Scripts, Source, Stand};
 use crate::process::{ProcessGroup, check_interrupted, shell};
+use crate::slices::Processes;
 use crate::workload::Workload;
 
 const TIME_TO_SET_UP: Duration = Duration::from_secs(300);
@@ -32,6 +33,7 @@ pub(super) struct RunningStand<'a> {
     scripts: Scripts,
     /// The daemon, or the setup script with all that it left running.
     background: Option<ProcessGroup>,
+    pub processes: Processes,
     work: TempDir,
 }
 
@@ -41,19 +43,22 @@ impl<'a> RunningStand<'a> {
         workload: &'a Workload,
         driver: &'a Driver,
     ) -> Result<Self> {
+        check_interrupted(&driver.stop)?;
         let work =
             TempDir::with_prefix("fastsock-stand-").context("cannot make a scratch folder")?;
         // Servers drop their rights, and must still find their files.
         std::fs::set_permissions(&work, Permissions::from_mode(0o755))?;
-        let scripts = Scripts::default();
-        let mut running = Self { driver, live_side, workload, scripts, background: None, work };
+        let (scripts, processes) = (Scripts::default(), Processes::new()?);
+        let mut running =
+            Self { driver, live_side, workload, scripts, background: None, processes, work };
         match &live_side.stand {
             Stand::Daemon(_) if workload.brings_its_own_stack() => {}
             Stand::Daemon(config) => running.start_daemon(config.as_ref())?,
             Stand::Scripted(scripts, _) => {
                 running.scripts = scripts.clone();
-                let setup =
-                    ProcessGroup::start("the stand's setup", running.command(&scripts.setup))?;
+                let setup = running
+                    .processes
+                    .start("the stand's setup", running.command(&scripts.setup))?;
                 running.background.insert(setup).finish(TIME_TO_SET_UP, &driver.stop)?;
             }
             Stand::Bare => {}
@@ -70,17 +75,13 @@ impl<'a> RunningStand<'a> {
     }
 
     pub(super) fn start_client(&self, line: &str) -> Result<ProcessGroup> {
-        ProcessGroup::start(
-            "the client",
-            self.command(&format!("exec {} {line}", self.scripts.client)),
-        )
+        self.processes
+            .start("the client", self.command(&format!("exec {} {line}", self.scripts.client)))
     }
 
     pub(super) fn start_server(&self, line: &str) -> Result<ProcessGroup> {
-        ProcessGroup::start(
-            "the server",
-            self.command(&format!("exec {} {line}", self.scripts.server)),
-        )
+        self.processes
+            .start("the server", self.command(&format!("exec {} {line}", self.scripts.server)))
     }
 
     /// What `fastsock show TOPIC --json` would print, if the stand has a daemon that knows it.
@@ -125,7 +126,7 @@ impl<'a> RunningStand<'a> {
         let path = config.map(|config| quoted(&config.path.to_string_lossy())).unwrap_or_default();
         let line = format!("exec {pin} {fastsock} up --foreground {path}");
         let daemon =
-            self.background.insert(ProcessGroup::start("the daemon", self.command(&line))?);
+            self.background.insert(self.processes.start("the daemon", self.command(&line))?);
         while daemon.stdout().is_empty() {
             check_interrupted(&self.driver.stop)?;
             if let Some(status) = daemon.status_within(STARTING_POLL)? {

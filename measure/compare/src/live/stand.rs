@@ -12,7 +12,7 @@ use crate::sample::facts::{Facts, config_facts};
 
 /// The most bytes in a stand file, or in any other file that is given as a side.
 pub(crate) const LONGEST_FILE: u64 = 64 << 20;
-const SCRIPT_KEYS: [&str; 5] = ["setup", "teardown", "client", "server", "address"];
+const SCRIPT_KEYS: [&str; 6] = ["setup", "teardown", "client", "server", "address", "slices"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Stand {
@@ -30,7 +30,7 @@ pub(crate) struct Source {
     pub table: Table,
 }
 
-/// A stand file. All but the address are pieces of `sh`.
+/// A stand file. Its strings are pieces of `sh`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Scripts {
@@ -41,6 +41,8 @@ pub(crate) struct Scripts {
     pub server: String,
     /// The server's address.
     pub address: Option<IpAddr>,
+    /// Whether the stand can be up beside another, and stops when its processes do.
+    pub slices: bool,
 }
 
 impl Stand {

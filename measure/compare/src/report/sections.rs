@@ -63,6 +63,7 @@ fn sections(comparison: &Comparison) -> Vec<Section> {
     let view = View { comparison, divisor, unit };
     let mut verdict = vec![Block::Paragraph(view.verdict()), Block::Table(view.figures())];
     verdict.extend([view.by_size(), view.details()].into_iter().flatten().map(Block::Table));
+    verdict.extend(comparison.turns.as_ref().map(|turns| Block::Paragraph(turns.sentence())));
     verdict.extend(comparison.warnings.iter().cloned().map(Block::Warning));
     verdict.extend([view.over_time(), view.by_run()].into_iter().flatten().map(Block::Plot));
     let sections = [

@@ -26,6 +26,11 @@ pub(crate) const LABELS: [(&str, &str, f64); 7] = [
     (CWND, "Cwnd, KiB", 1024.0),
 ];
 
+/// Removes the latencies and the jitter, and returns them.
+pub(crate) fn take_times(details: &mut Details) -> Details {
+    details.extract_if(.., |name, _| name.ends_with("_us")).collect()
+}
+
 /// Collects the figures that the tool printed, and leaves out the rest.
 pub(crate) fn known(figures: impl IntoIterator<Item = (&'static str, Option<f64>)>) -> Details {
     let sound = |(name, figure): (&str, Option<f64>)| {

@@ -13,6 +13,7 @@ pub(crate) const BLOCK_SIZE: &str = "test: block size";
 pub(crate) const DIRECTION: &str = "test: direction";
 pub(crate) const LINE_RATE: &str = "test: line rate";
 pub(crate) const TOOL_VERSION: &str = "test: iperf3";
+pub(crate) const MEASURED_IN: &str = "measured in";
 pub(crate) const WORKLOAD: &str = "test: workload";
 /// The share by which two block sizes may differ. iperf3 sizes its datagrams by the path's MSS,
 /// which differs a little from stack to stack.

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastsock_report::Cell;
 use serde::{Deserialize, Serialize};
 
+use crate::explain::names::PER_SECOND;
 use details::Details;
 use facts::Facts;
 
@@ -104,6 +105,16 @@ impl Run {
         Self { value, ..Self::default() }
     }
 
+    fn discount_stops(&mut self, share: f64) {
+        self.value /= share;
+        for Interval { start, end, value } in &mut self.intervals {
+            (*start, *end, *value) = (*start * share, *end * share, *value / share);
+        }
+        let rates = self.counters.iter_mut().filter(|(name, _)| name.ends_with(PER_SECOND));
+        rates.for_each(|(_, rate)| *rate /= share);
+        self.sizes.values_mut().for_each(|run| run.discount_stops(share));
+    }
+
     /// The frame sizes that each of the runs has, the smallest first.
     pub fn common_sizes<'a>(runs: impl IntoIterator<Item = &'a Self>) -> Vec<String> {
         let mut runs = runs.into_iter();
@@ -145,6 +156,13 @@ impl Sample {
         let warning = warning.into();
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
+        }
+    }
+
+    /// Turns rates by the clock into rates for the `share` of the time in which the side ran.
+    pub(crate) fn discount_stops(&mut self, share: f64) {
+        if self.metric.unit.ends_with("/s") || self.metric.unit == "pps" {
+            self.runs.iter_mut().for_each(|run| run.discount_stops(share));
         }
     }
 
