@@ -104,7 +104,7 @@ fn tcp_info_and_show_session_tell_of_a_peer_that_does_not_read() {
         let field = |name| number_after(name, &info) as u64;
         assert_eq!(
             [field("options"), field("plain_length"), field("retransmit_timeouts")],
-            [0b1111, 248, 0]
+            [0b1111, 280, 0]
         );
         assert_eq!(field("rwnd_limited"), field("peer_window_us"));
         assert!((200_000..=field("busy_time")).contains(&field("rwnd_limited")), "{info}");
