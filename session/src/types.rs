@@ -51,8 +51,6 @@ pub struct Options {
     pub egress: Interface,
     /// The socket may bind to an address that the host does not have.
     pub free_bind: bool,
-    /// Like `free_bind`, and the socket may also send from that address.
-    pub transparent: bool,
     /// A bind to port 0 sets only the address, and leaves the port to `connect`.
     pub defers_port: bool,
     /// `IP_MULTICAST_ALL`, for IPv4 and for IPv6: the socket hears the groups that others have joined.
@@ -100,7 +98,6 @@ impl Default for Options {
             interface: Interface::ANY,
             egress: Interface::ANY,
             free_bind: false,
-            transparent: false,
             defers_port: false,
             hears_all_groups: [true; 2],
             no_delay: false,

@@ -32,7 +32,15 @@ pub(super) unsafe fn send(
             || addressed(socket, message).and_then(|(info, control)| control.map(|()| info));
         return socket.send_corked(&parts.to_vec()?, first, how);
     }
-    let (info, control) = addressed(socket, message)?;
+    let has_half = socket.kernel_half().is_set();
+    if has_half && !socket.is_bound() {
+        half::take_port_on_both(socket)?;
+    }
+    let (info, control) = match addressed(socket, message) {
+        // The kernel half may have a corked datagram, whose first part named the destination.
+        Err(Errno::DESTADDRREQ) if has_half => return send_in_kernel(socket, message, flags, how),
+        addressed => addressed?,
+    };
     if !message.msg_name.is_null() && fallback::reason_for_datagram(socket, &info).is_some() {
         return send_in_kernel(socket, message, flags, how);
     }
@@ -77,7 +85,8 @@ unsafe fn send_in_kernel(
         let arguments = [
             half.as_raw_fd() as usize,
             ptr::from_ref(message) as usize,
-            (flags | MSG_DONTWAIT) as usize,
+            // The session itself reports the completions of `MSG_ZEROCOPY`.
+            (flags & !libc::MSG_ZEROCOPY | MSG_DONTWAIT) as usize,
         ];
         Ok(system_call(libc::SYS_sendmsg, arguments)?)
     })

@@ -70,7 +70,6 @@ pub(crate) fn reason_for_datagram(socket: &Handle, info: &DatagramInfo) -> Optio
             reason_for_path(socket, info.remote, info.interface)
         }
         _ if socket.attachment().owns(source) || is_committed(socket) => None,
-        _ if socket.options().is_on(Opt::Transparent) && !own_address::is_local(source) => None,
         _ => Some(KernelReason::ForeignAddress),
     }
 }
@@ -86,6 +85,7 @@ fn reason_for_path(
         ip if ip.is_loopback() || ip.is_unspecified() => KernelReason::Loopback,
         _ if interface.port().is_some() => return None,
         _ if !interface.is_any() => KernelReason::KernelInterface,
+        _ if has_foreign_address(socket) => KernelReason::ForeignAddress,
         // With no route on either side, a multicast or broadcast leaves by the host's first port.
         ip if ip.is_multicast() || ip == Ipv4Addr::BROADCAST => (!attachment.routes(ip)
             && own_address::has_group_route(ip))
@@ -100,6 +100,17 @@ fn reason_for_path(
         && (reason != KernelReason::KernelAddress
             || own_address::is_kernel_destination(socket, remote));
     goes_to_kernel.then_some(reason)
+}
+
+/// Whether the socket is bound to a unicast address that the stack lacks, and so cannot send from.
+#[inline]
+fn has_foreign_address(socket: &Handle) -> bool {
+    let is_foreign = |local: IpAddr| {
+        !socket.attachment().owns(local) && !local.is_multicast() && !socket.is_broadcast(local)
+    };
+    socket.kernel_half().is_set()
+        && socket.is_named()
+        && socket.local_address().is_ok_and(|local| is_foreign(local.ip()))
 }
 
 /// In strict mode only an inherited socket has a kernel half, by which its replies must leave.

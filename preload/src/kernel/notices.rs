@@ -31,7 +31,7 @@ pub(crate) fn tell(attachment: &Attachment, notice: Notice) {
 /// program's choice. A TCP socket is then told of only if it `is_listening`.
 pub(crate) fn after_serving(fd: c_int, is_listening: bool) {
     with_errno_saved(|| {
-        let socket = (!table::is_socket(fd) && !seccomp::has_filter()).then(|| borrow_fd(fd))?;
+        let socket = (!table::is_socket(fd) && may_inspect()).then(|| borrow_fd(fd))?;
         let local = local_address(socket)?;
         (is_listening || sockopt::socket_protocol(socket) == Ok(Some(ipproto::UDP)))
             .then_some(())?;
@@ -46,7 +46,7 @@ pub(crate) fn after_connecting(fd: c_int, remote: SocketAddr) {
     // Finding the reason takes system calls, so only the process's first such connection is looked at.
     static HAS_TOLD: AtomicBool = AtomicBool::new(false);
     let ip = remote.ip();
-    if ip.is_loopback() || ip.is_unspecified() || HAS_TOLD.load(Relaxed) || seccomp::has_filter() {
+    if ip.is_loopback() || ip.is_unspecified() || HAS_TOLD.load(Relaxed) || !may_inspect() {
         return;
     }
     with_errno_saved(|| {
@@ -61,6 +61,10 @@ pub(crate) fn after_connecting(fd: c_int, remote: SocketAddr) {
         tell(attachment, Notice::KernelConnection(reason));
         Some(())
     });
+}
+
+fn may_inspect() -> bool {
+    seccomp::allows(&[libc::SYS_getsockname, libc::SYS_getsockopt])
 }
 
 /// Without a daemon, the user has been told of that instead.

@@ -212,7 +212,7 @@ impl Handle {
         match source {
             IpAddr::V4(_) if info.remote.is_ipv6() => Err(Errno::AFNOSUPPORT),
             IpAddr::V6(_) if info.remote.is_ipv4() => Err(Errno::NETUNREACH),
-            _ if is_ours() || is_group() || self.options().is_on(Opt::Transparent) => Ok(()),
+            _ if is_ours() || is_group() => Ok(()),
             IpAddr::V4(_) => Err(Errno::NETUNREACH),
             IpAddr::V6(_) => Err(Errno::INVAL),
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Handle;
-use crate::shared::{Opt, Scope, request};
+use crate::shared::{Opt, Scope, kind, request};
 use crate::{Errno, Protocol};
 
 /// The bits of a traffic class that TCP sets itself (RFC 3168 §5).
@@ -30,8 +30,11 @@ impl Handle {
             }
             (Opt::ReceiveErrors | Opt::ReceiveErrors6, 0) => self.purge_errors(),
             (Opt::DatagramCork, 0) => self.uncork(),
-            // tcp(7): these send what is queued, even if the cork is set again at once.
-            (Opt::Cork, 0) | (Opt::NoDelay, ..=-1 | 1..) if !self.send_fifo().is_empty() => {
+            // tcp(7): these send what is queued, even if the cork is set again at once. What TLS has
+            // encrypted has left the session's queue.
+            (Opt::Cork, 0) | (Opt::NoDelay, ..=-1 | 1..)
+                if !self.send_fifo().is_empty() || self.is(kind::TLS) =>
+            {
                 requests = request::PUSH
             }
             _ => {}

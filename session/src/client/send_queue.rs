@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Handle;
-use crate::shared::{LockGuard, Source, request, wants};
+use crate::shared::{LockGuard, Opt, Source, request, wants, write_marks};
 use crate::{Errno, wake};
 
 /// How much of a source to queue.
@@ -76,7 +76,19 @@ impl Handle {
                 wanted.store(wants::ROOM, Relaxed);
             }
             wake::barrier();
-            look()
+            let found = look();
+            if found.is_none() {
+                self.push_if_corked();
+            }
+            found
         })
+    }
+
+    /// As on Linux, a cork holds nothing back from a writer that waits for room.
+    fn push_if_corked(&self) {
+        let had_more = self.slot().app.write_marks.load(Relaxed) & write_marks::HAD_MORE != 0;
+        if had_more || self.options().is_on(Opt::Cork) {
+            self.request(request::PUSH);
+        }
     }
 }

@@ -111,26 +111,37 @@ impl Handle {
     /// Tells the stack of `MSG_MORE` and `MSG_EOR`. This precedes the `wanted` bytes, so that the stack
     /// never sees those without their marks.
     fn mark_write(&self, flags: Flags, wanted: usize) {
-        let (slot, segment) = (self.slot(), &self.attachment().segment);
-        let before = slot.app.write_marks.load(Relaxed);
-        let mut marks =
-            before & !write_marks::MORE | if flags.more { write_marks::MORE } else { 0 };
-        if flags.ends_record
-            && (1..=PIECE).contains(&wanted)
-            && let Some(Details { record_ends: ends, .. }) = segment.details(self.id())
-        {
-            let end = self.send_fifo().tail().position.wrapping_add(wanted as u32);
-            // A write that is tried again must not push the earlier records out.
-            let last = slot.own.serial.load(Relaxed) as usize;
-            if ends[last % ends.len()].load(Relaxed) != end {
-                ends[(last + 1) % ends.len()].store(end, Relaxed);
-                slot.own.serial.fetch_add(1, Relaxed);
+        use write_marks::{HAD_MORE, MORE, RECORDS};
+        let (word, fifo) = (&self.slot().app.write_marks, self.send_fifo());
+        let before = word.load(Relaxed);
+        let mut marks = if flags.more { before } else { before & !MORE };
+        if flags.more && wanted > 0 {
+            marks |= MORE | HAD_MORE;
+            // `MSG_MORE` must not hold back earlier writes that the stack has yet to send.
+            if before & MORE == 0 && !fifo.is_empty() && !self.options().is_on(Opt::Cork) {
+                self.end_record(fifo.tail().position);
+                marks |= RECORDS;
             }
-            marks |= write_marks::RECORDS;
         }
-        slot.app.write_marks.store(marks, Relaxed);
+        if flags.ends_record && (1..=PIECE).contains(&wanted) {
+            self.end_record(fifo.tail().position.wrapping_add(wanted as u32));
+            marks |= RECORDS;
+        }
+        word.store(marks, Relaxed);
         if wanted == 0 && marks != before {
             self.notify();
+        }
+    }
+
+    fn end_record(&self, end: u32) {
+        let Some(Details { record_ends: ends, .. }) = self.attachment().segment.details(self.id())
+        else {
+            return;
+        };
+        // A write that is tried again must not push the earlier records out.
+        if ends.iter().all(|earlier| earlier.load(Relaxed) != end) {
+            let last = self.slot().own.serial.fetch_add(1, Relaxed) as usize;
+            ends[(last + 1) % ends.len()].store(end, Relaxed);
         }
     }
 

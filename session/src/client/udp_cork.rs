@@ -27,6 +27,7 @@ impl Handle {
     ) -> Result<usize, CallError> {
         self.ensure_bound()?;
         let lock = self.attachment().lock_patiently(&self.slot().own.send_lock)?;
+        let was_corked = self.is_corked();
         let mut corked = match self.replace_corked(None) {
             Some(corked) => corked,
             None => Box::new(Corked { info: first()?, bytes: Vec::new() }),
@@ -41,13 +42,15 @@ impl Handle {
         }
         drop(lock);
         let sent = self.send_datagram(&mut corked.bytes.as_slice(), &corked.info, flags);
-        if matches!(
-            sent,
-            Err(CallError::AGAIN
-                | CallError::Restart
-                | CallError::Dormant
-                | CallError::Errno(Errno::INTR))
-        ) {
+        if was_corked
+            && matches!(
+                sent,
+                Err(CallError::AGAIN
+                    | CallError::Restart
+                    | CallError::Dormant
+                    | CallError::Errno(Errno::INTR))
+            )
+        {
             corked.bytes.truncate(earlier);
             self.replace_corked(Some(corked));
         }

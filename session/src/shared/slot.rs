@@ -62,6 +62,8 @@ pub mod write_marks {
     pub const MORE: u16 = 1 << 0;
     /// Some write has had `MSG_EOR`, so the session's `record_ends` are in use.
     pub const RECORDS: u16 = 1 << 1;
+    /// Some write has had `MSG_MORE`.
+    pub const HAD_MORE: u16 = 1 << 2;
 }
 
 /// The values of [`AppLine::wants_space`]: what a writer is waiting for.

@@ -13,7 +13,7 @@ use fastsock_session::shared::{
     Fifo, Opt, Owner, Pool, Released, Segment, SlotId, request, status,
 };
 use fastsock_session::wake::{Arrivals, Inbox};
-use fastsock_session::{Errno, Options, prefetch};
+use fastsock_session::{Errno, prefetch};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -28,15 +28,6 @@ use crate::timed_work::{Reclaim, Retries, Retry};
 /// ends, so with long turns they and the lcore would wait for each other's big batch. Short turns
 /// keep both busy.
 const SESSIONS_PER_TURN: usize = 16;
-
-/// The options without what this user may not have. Only root and the daemon's own user may send from
-/// an address that is not the host's.
-#[inline]
-pub(crate) fn permitted(options: Options, uid: u32) -> Options {
-    let is_trusted = || uid == 0 || uid == rustix::process::geteuid().as_raw();
-    let free_bind = options.free_bind || options.transparent;
-    Options { free_bind, transparent: options.transparent && is_trusted(), ..options }
-}
 
 pub(crate) struct Application {
     /// The application's index, which is the same on every lcore.
@@ -327,7 +318,7 @@ impl Application {
         }
         if let Some(socket) = session.socket {
             if requests & request::OPTIONS_CHANGED != 0 {
-                host.set_options(socket, &permitted(slot.options_for_stack(None), self.uid));
+                host.set_options(socket, &slot.options_for_stack(None));
             }
             if requests & request::PUSH != 0 && !session.is_udp {
                 host.push(socket);

@@ -11,7 +11,7 @@ use fastsock_session::shared::{
 };
 use fastsock_session::{Errno, ExtendedError, Options, Protocol, QueuedError, TcpInfo, TcpState};
 
-use crate::application::{Application, permitted};
+use crate::application::Application;
 use crate::session::Phase;
 
 /// A command's sequence number and its result.
@@ -115,8 +115,7 @@ impl Application {
         host: &mut impl Sockets,
     ) -> Result<SocketId, Errno> {
         let slot = self.segment.slot(id);
-        let (options, protocol) =
-            (permitted(slot.options_for_stack(peer), self.uid), slot.protocol());
+        let (options, protocol) = (slot.options_for_stack(peer), slot.protocol());
         if let Some(socket) = self.sessions[id.index()].socket {
             host.set_options(socket, &options);
             return Ok(socket);
@@ -153,7 +152,7 @@ impl Application {
         let (socket, session) = (self.socket(id, None, host)?, &self.sessions[id.index()]);
         if session.status & status::BOUND == 0 {
             let address = session.requested_address.as_deref().unwrap_or(&wildcard).ip();
-            let options = permitted(self.segment.slot(id).options_for_stack(None), self.uid);
+            let options = self.segment.slot(id).options_for_stack(None);
             host.set_options(socket, &Options { defers_port: false, ..options });
             self.publish_local(id, host.bind(socket, SocketAddr::new(address, 0))?);
         }

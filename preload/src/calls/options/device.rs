@@ -1,10 +1,11 @@
 //! The options that name an interface.
 
 use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
 
 use fastsock_session::client::Socket;
 use fastsock_session::shared::{KernelReason, Notice, Opt};
-use fastsock_session::{Errno, Interface};
+use fastsock_session::{Errno, Interface, seccomp};
 use rustix::net::netdevice;
 
 use crate::abi::option_values::front;
@@ -20,6 +21,7 @@ pub(super) fn bind_by_name(socket: &Socket, bytes: &[u8]) -> Result<(), Errno> {
         Some(port) => port.index(),
         None => {
             let name = str::from_utf8(name).map_err(|_| Errno::NODEV)?;
+            seccomp::check(libc::SYS_ioctl, &[])?;
             netdevice::name_to_index(fallback::new_kernel_socket(socket)?, name)?
         }
     };
@@ -28,6 +30,11 @@ pub(super) fn bind_by_name(socket: &Socket, bytes: &[u8]) -> Result<(), Errno> {
 
 /// `SO_BINDTOIFINDEX`. With one of the kernel's interfaces, an undecided socket will go to the kernel.
 pub(super) fn bind(socket: &Socket, index: i32) -> Result<(), Errno> {
+    if !socket.options().bound_interface().is_any() && !seccomp::has_filter() {
+        // Linux asks for `CAP_NET_RAW` to change an interface that has been set.
+        let (probe, value) = (fallback::kernel_socket_like(socket)?, index.to_ne_bytes());
+        fallback::set_option(probe.as_fd(), libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, &value)?;
+    }
     socket.set_option(Opt::BoundInterface, index)?;
     fallback::copy_option_to_half(socket, Opt::BoundInterface);
     let interface = socket.options().bound_interface();
@@ -48,7 +55,10 @@ pub(super) fn bound_name(socket: &Socket, room: &mut [u8]) -> Result<usize, Errn
     }
     let name = match network::current().port_at(interface.0) {
         Some(port) => port.name().to_vec(),
-        None => netdevice::index_to_name(fallback::new_kernel_socket(socket)?, interface.0)?.into(),
+        None => {
+            seccomp::check(libc::SYS_ioctl, &[])?;
+            netdevice::index_to_name(fallback::new_kernel_socket(socket)?, interface.0)?.into()
+        }
     };
     room[..name.len()].copy_from_slice(&name);
     room[name.len()] = 0;

@@ -88,6 +88,10 @@ impl Request {
                 (Err(Errno::NODEV), in_kernel) => in_kernel,
                 (on_stack, _) => on_stack,
             },
+            // A socket that is on the stack alone has the stack's loopback.
+            Some(Interface::LOOPBACK) if socket.is_named() && !socket.kernel_half().is_set() => {
+                on_stack(Interface::LOOPBACK)
+            }
             _ => self.in_kernel(socket, bytes),
         }
     }

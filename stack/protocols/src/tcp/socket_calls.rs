@@ -95,7 +95,7 @@ impl Tcp {
             (bound.unwrap_or(unspecified(remote.ip())), socket.options.interface);
         let is_own =
             bound.is_unspecified() || net.routes.is_local(bound) || net.routes.is_group(bound);
-        if !is_own && !socket.options.transparent {
+        if !is_own {
             return Err(Errno::NETUNREACH);
         }
         let path = net.routes.path_by(interface, bound, remote.ip())?;

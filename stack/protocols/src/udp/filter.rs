@@ -17,10 +17,16 @@ struct Filter {
     sources: BTreeSet<IpAddr>,
 }
 
-#[derive(Default)]
-pub(super) struct Filters(BTreeMap<Key, Filter>);
+pub(super) struct Filters {
+    user: u32,
+    groups: BTreeMap<Key, Filter>,
+}
 
 impl Filters {
+    pub(super) fn new(user: u32) -> Self {
+        Self { user, groups: BTreeMap::new() }
+    }
+
     /// Whether the socket wants a datagram from `source`, or `None` if it has not joined the group.
     #[inline]
     pub(super) fn passes(
@@ -29,13 +35,13 @@ impl Filters {
         group: IpAddr,
         source: IpAddr,
     ) -> Option<bool> {
-        let filter = self.0.get(&(group, interface))?;
+        let filter = self.groups.get(&(group, interface))?;
         Some(filter.sources.contains(&source) == (filter.mode == Mode::Include))
     }
 
     pub(super) fn join(&mut self, net: &mut Net, membership: Membership) -> Result<(), Errno> {
         let (key, (mode, source)) = (key_of(net, membership)?, filter_of(membership)?);
-        match (self.0.get(&key), source) {
+        match (self.groups.get(&key), source) {
             (Some(_), None) => return Err(Errno::ADDRINUSE),
             (None, Some(_)) if mode == Mode::Exclude => return Err(Errno::INVAL),
             // A filter may change its mode only while it names no source.
@@ -45,21 +51,21 @@ impl Filters {
             (Some(held), Some(source)) if held.sources.contains(&source) => {
                 return Err(Errno::ADDRNOTAVAIL);
             }
-            _ if net.multicast.is_full() => return Err(Errno::NOBUFS),
+            _ if !net.multicast.has_room(self.user, key, source) => return Err(Errno::NOBUFS),
             _ => {}
         }
-        let old_mode = self.0.get(&key).map(|held| held.mode);
-        let filter = self.0.entry(key).or_insert(Filter { mode, sources: BTreeSet::new() });
+        let old_mode = self.groups.get(&key).map(|held| held.mode);
+        let filter = self.groups.entry(key).or_insert(Filter { mode, sources: BTreeSet::new() });
         if old_mode != Some(mode) {
             filter.mode = mode;
-            net.multicast.change(key, mode, Change::AddMember);
+            net.multicast.change(self.user, key, mode, Change::AddMember);
         }
         if let Some(source) = source {
             filter.sources.insert(source);
-            net.multicast.change(key, mode, Change::AddSource(source));
+            net.multicast.change(self.user, key, mode, Change::AddSource(source));
         }
         if let Some(old) = old_mode.filter(|&old| old != mode) {
-            net.multicast.change(key, old, Change::RemoveMember);
+            net.multicast.change(self.user, key, old, Change::RemoveMember);
         }
         Ok(())
     }
@@ -67,39 +73,41 @@ impl Filters {
     pub(super) fn leave(&mut self, net: &mut Net, membership: Membership) -> Result<(), Errno> {
         let (Membership { group, interface, .. }, (mode, source)) =
             (membership, filter_of(membership)?);
-        let joined = self.0.range((group, Interface::ANY)..=(group, Interface(u32::MAX)));
-        let routed = key_of(net, membership).ok().filter(|key| self.0.contains_key(key));
+        let joined = self.groups.range((group, Interface::ANY)..=(group, Interface(u32::MAX)));
+        let routed = key_of(net, membership).ok().filter(|key| self.groups.contains_key(key));
         // The route to the group may have changed since the join.
         let key = routed.or(joined.map(|(key, _)| *key).next().filter(|_| interface.is_any()));
         let Some(source) = source else {
             let key = key.ok_or(Errno::ADDRNOTAVAIL)?;
-            self.0.remove(&key).into_iter().for_each(|filter| filter.end(net, key));
+            self.groups.remove(&key).into_iter().for_each(|filter| filter.end(net, self.user, key));
             return Ok(());
         };
         let (key, filter) =
-            key.and_then(|key| Some((key, self.0.get_mut(&key)?))).ok_or(Errno::INVAL)?;
+            key.and_then(|key| Some((key, self.groups.get_mut(&key)?))).ok_or(Errno::INVAL)?;
         if filter.mode != mode && !filter.sources.is_empty() {
             return Err(Errno::INVAL);
         }
         filter.sources.take(&source).ok_or(Errno::ADDRNOTAVAIL)?;
-        net.multicast.change(key, mode, Change::RemoveSource(source));
+        net.multicast.change(self.user, key, mode, Change::RemoveSource(source));
         if mode == Mode::Include && filter.sources.is_empty() {
-            self.0.remove(&key).into_iter().for_each(|filter| filter.end(net, key));
+            self.groups.remove(&key).into_iter().for_each(|filter| filter.end(net, self.user, key));
         }
         Ok(())
     }
 
     pub(super) fn leave_all(&mut self, net: &mut Net) {
-        std::mem::take(&mut self.0).into_iter().for_each(|(key, filter)| filter.end(net, key));
+        std::mem::take(&mut self.groups)
+            .into_iter()
+            .for_each(|(key, filter)| filter.end(net, self.user, key));
     }
 }
 
 impl Filter {
-    fn end(self, net: &mut Net, key: Key) {
+    fn end(self, net: &mut Net, user: u32, key: Key) {
         for source in self.sources {
-            net.multicast.change(key, self.mode, Change::RemoveSource(source));
+            net.multicast.change(user, key, self.mode, Change::RemoveSource(source));
         }
-        net.multicast.change(key, self.mode, Change::RemoveMember);
+        net.multicast.change(user, key, self.mode, Change::RemoveMember);
     }
 }
 

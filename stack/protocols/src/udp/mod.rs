@@ -66,7 +66,7 @@ impl Udp {
             claim: None,
             requested: None,
             remote: None,
-            filters: Filters::default(),
+            filters: Filters::new(owner),
             last_path: None,
             state: State::Open,
         });
@@ -75,7 +75,8 @@ impl Udp {
 
     pub(crate) fn set_options(&mut self, id: SocketId, options: &Options) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
-        socket.options = *options;
+        socket.options =
+            socket.claim.map_or(*options, |claim| self.bindings.permitted(&claim, options));
         socket.rebind(&self.bindings, socket.claim.map(|claim| claim.local()), socket.remote);
     }
 

@@ -66,7 +66,7 @@ impl Socket {
             return Err(Errno::ACCESS);
         }
         let is_own = source.is_unspecified() || routes.is_local(source) || routes.is_group(source);
-        if !is_own && !self.options.transparent {
+        if !is_own {
             return Err(Errno::NETUNREACH);
         }
         routes.path_by(interface.or(self.options.interface), source, destination)

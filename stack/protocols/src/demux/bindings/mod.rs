@@ -33,7 +33,7 @@ pub(crate) type UdpClaim = (Claim, Option<SocketAddr>);
 pub(crate) fn check_address(net: &Net, address: IpAddr, options: &Options) -> Result<(), Errno> {
     let is_own =
         address.is_unspecified() || net.routes.is_local(address) || net.routes.is_group(address);
-    (is_own || options.free_bind || options.transparent).then_some(()).ok_or(Errno::ADDRNOTAVAIL)
+    (is_own || options.free_bind).then_some(()).ok_or(Errno::ADDRNOTAVAIL)
 }
 
 pub(crate) struct Bindings {
@@ -155,9 +155,19 @@ impl Bindings {
         }
     }
 
-    /// Updates a claim, since a socket may change its reuse options after it is bound.
+    /// `options`, but with the claim's own interface if the port is taken on the new one.
+    pub(crate) fn permitted(&self, held: &Claim, options: &Options) -> Options {
+        let is_taken = !held.interface.admits(options.interface) && {
+            let moved = held.with_options(options);
+            self.tables.iter().any(|table| table.lock().conflicts(&moved))
+        };
+        Options { interface: if is_taken { held.interface } else { options.interface }, ..*options }
+    }
+
+    /// Updates a claim, since a socket may change its reuse options and its interface after it is bound.
     pub(crate) fn set_options(&self, held: Option<&mut Claim>, options: &Options) {
         let Some(held) = held else { return };
+        let options = &self.permitted(held, options);
         self.replace(held, held.with_options(options));
         if let Role::Listening(location) = held.role {
             for mut table in self.tables_of(held) {

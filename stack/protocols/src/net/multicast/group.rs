@@ -42,6 +42,11 @@ impl Group {
         if self.members[Mode::Exclude as usize] > 0 { Mode::Exclude } else { Mode::Include }
     }
 
+    /// How many sources the sockets name, apart from `source`.
+    pub(super) fn other_sources(&self, source: IpAddr) -> usize {
+        self.sources.len() - usize::from(self.sources.contains_key(&source))
+    }
+
     /// Whether any socket wants what `source` sends.
     pub(super) fn wants(&self, source: IpAddr) -> bool {
         let [including, excluding] = self.sources.get(&source).copied().unwrap_or_default();

@@ -29,6 +29,8 @@ pub(super) struct Link {
     fresh: BTreeMap<IpAddr, News>,
     to_repeat: BTreeMap<IpAddr, News>,
     repeat_at: Option<Instant>,
+    /// At least the number of groups and sources in `fresh`, which grows while the port is full.
+    pub unreported: usize,
     /// When to answer a general query, and when the queries about the groups in `queried`.
     general_at: Option<Instant>,
     specific_at: Option<Instant>,
@@ -44,6 +46,10 @@ impl Link {
         self.groups.contains_key(&group)
     }
 
+    pub(super) fn other_sources(&self, group: IpAddr, source: IpAddr) -> usize {
+        self.groups.get(&group).map_or(0, |group| group.other_sources(source))
+    }
+
     pub(super) fn change(&mut self, address: IpAddr, mode: Mode, change: Change, reports: bool) {
         let group = self.groups.entry(address).or_default();
         let old_mode = group.mode();
@@ -54,7 +60,9 @@ impl Link {
         if reports && is_reported(address) && (has_new_mode || !sources.is_empty()) {
             let news = self.fresh.entry(address).or_default();
             news.has_new_mode |= has_new_mode;
+            let known = news.sources.len();
             news.sources.extend(sources);
+            self.unreported += (news.sources.len() - known).max(1);
         }
     }
 
@@ -106,6 +114,7 @@ impl Link {
                 records.extend(self.change_records(address, &news, version));
             }
         }
+        self.unreported = 0;
         for (address, mut news) in std::mem::take(&mut self.fresh) {
             // A change joins those of the group that have yet to be repeated.
             if let Some(earlier) = self.to_repeat.remove(&address) {

@@ -31,8 +31,11 @@ use crate::counters::Counter;
 use crate::route::addresses::solicited_node;
 use crate::util::time::Instant;
 
-/// The most memberships and sources that a host's sockets may have together.
+/// The most memberships and sources that a host's sockets may have together. One user may have as many
+/// as are left free, so that none can shut the others out.
 const MAX_ENTRIES: usize = 1 << 17;
+/// The most sources that sockets may name in one group. A join without a source looks at them all.
+const MAX_SOURCES: usize = 1024;
 /// Reports go in bursts of this many frames, with this pause between.
 const BURST: usize = 32;
 const BURST_INTERVAL: Duration = Duration::from_millis(1);
@@ -42,6 +45,7 @@ struct State {
     /// By interface, and by whether the family is IPv6.
     links: BTreeMap<(Interface, bool), Link>,
     entries: usize,
+    entries_by_user: BTreeMap<u32, usize>,
 }
 
 type Joined = Mutex<HashSet<(IpAddr, Interface)>>;
@@ -69,18 +73,39 @@ impl Multicast {
         self.joined[self.lcore].lock().contains(&(group, interface))
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.state.lock().entries >= MAX_ENTRIES
+    /// Whether `user` may join the group, or name a `source` in it.
+    pub(crate) fn has_room(
+        &self,
+        user: u32,
+        (group, interface): (IpAddr, Interface),
+        source: Option<IpAddr>,
+    ) -> bool {
+        let state = self.state.lock();
+        let held = state.entries_by_user.get(&user).copied().unwrap_or(0);
+        held + state.entries < MAX_ENTRIES
+            && state.links.get(&(interface, group.is_ipv6())).is_none_or(|link| {
+                link.unreported < MAX_ENTRIES
+                    && source.is_none_or(|it| link.other_sources(group, it) < MAX_SOURCES)
+            })
     }
 
     pub(crate) fn deadline(&self) -> Instant {
         self.due_at
     }
 
-    /// Applies a change in one socket's filter, which has this `mode`.
-    pub(crate) fn change(&mut self, key: (IpAddr, Interface), mode: Mode, change: Change) {
+    /// Applies a change in one socket's filter, which is `user`'s and has this `mode`.
+    pub(crate) fn change(
+        &mut self,
+        user: u32,
+        key: (IpAddr, Interface),
+        mode: Mode,
+        change: Change,
+    ) {
         let (mut state, (group, interface)) = (self.state.lock(), key);
         state.entries = state.entries.saturating_add_signed(change.step() as isize);
+        let held = state.entries_by_user.entry(user).or_default();
+        *held = held.saturating_add_signed(change.step() as isize);
+        state.entries_by_user.retain(|_, held| *held > 0);
         let link = state.links.entry((interface, group.is_ipv6())).or_default();
         let was_joined = link.has(group);
         link.change(group, mode, change, interface.port().is_some());

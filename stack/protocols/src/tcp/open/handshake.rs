@@ -170,6 +170,8 @@ impl Handshake {
             (self.iss, self.syn_sent_at) = (self.choose_iss(out), Some(now));
         }
         let give_up_at = match options.user_timeout_ms {
+            // As on Linux, a listener's user timeout starts with the connection.
+            _ if self.is_passive => Instant::NEVER,
             0 => Instant::NEVER,
             limit => self.syn_sent_at.unwrap_or(now) + Duration::from_millis(limit.into()),
         };
