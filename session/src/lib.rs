@@ -28,7 +28,7 @@ pub mod netlink_signal;
 pub mod network;
 mod option_names;
 mod pause;
-mod prefetch;
+pub mod prefetch;
 pub mod runtime_dir;
 pub mod seccomp;
 pub mod shared;
@@ -47,7 +47,6 @@ pub use datagram::{
 };
 pub use ifindex::Interface;
 pub use option_names::OptionName;
-pub use prefetch::prefetch;
 pub use rustix::io::Errno;
 #[cfg(not(loom))]
 pub use time::wall_clock;

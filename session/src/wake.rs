@@ -277,6 +277,11 @@ impl Arrivals {
         self.entries.push(number as u64);
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// Removes the numbers, sorted by `time_of`, a wrapping clock.
     #[inline]
     pub fn drain(&mut self, time_of: impl Fn(usize) -> u32) -> impl Iterator<Item = usize> {

@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::readiness::Stamp;
+use super::readiness::{IN, Stamp};
 use super::{Attachment, Handle, Sleeper};
 use crate::control::FullTable;
+use crate::prefetch::{Access, prefetch};
 use crate::shared::{Owner, SharedEventSet, SlotId, request};
 use crate::wake::Arrivals;
-use crate::{Errno, prefetch, wake};
+use crate::{Errno, wake};
 
 const EDGE: u32 = libc::EPOLLET as u32;
 const ONESHOT: u32 = libc::EPOLLONESHOT as u32;
@@ -197,7 +198,7 @@ impl EventSet {
     /// which their events arrived, and one that is still ready then goes to the back.
     pub fn collect(&mut self, limit: usize, mut report: impl FnMut(u32, u64)) -> usize {
         self.refresh_queue();
-        let mut count = 0;
+        let (mut count, mut last_readable) = (0, None::<&Handle>);
         for _ in 0..self.queue.len() {
             let Some(slot) = (count < limit).then(|| self.queue.pop_front()).flatten() else {
                 break;
@@ -211,6 +212,12 @@ impl EventSet {
                     report(events, entry.registration.data);
                     entry.reported = Some(stamp);
                     count += 1;
+                    if events & IN != 0 {
+                        match last_readable.replace(socket) {
+                            Some(earlier) => earlier.note_next_ready(socket),
+                            None => socket.expect_read(),
+                        }
+                    }
                 }
             }
             member.is_queued = requeue;
@@ -294,14 +301,16 @@ impl EventSet {
         claim.set.ready.drain(|slot| {
             if let Some(member) = members.get(slot).filter(|member| !member.is_queued) {
                 member.is_queued = true;
+                prefetch(&member.socket.slot().stack, Access::Read);
+                prefetch(&member.socket.slot().app, Access::Write);
+                if arrivals.is_empty() {
+                    member.socket.expect_read();
+                }
                 arrivals.push(slot);
             }
         });
-        queue.extend(arrivals.drain(|index| {
-            let slot = attachment.segment.slot(SlotId::new(index));
-            prefetch(&slot.app);
-            slot.stack.event_order.load(Relaxed)
-        }));
+        let slot_at = |index| attachment.segment.slot(SlotId::new(index));
+        queue.extend(arrivals.drain(|index| slot_at(index).stack.event_order.load(Relaxed)));
     }
 
     #[inline]

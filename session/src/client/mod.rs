@@ -12,6 +12,7 @@ mod discovery;
 mod error;
 mod error_queue;
 mod event_set;
+mod forecast;
 mod fork;
 mod gather;
 mod held_signals;

@@ -44,6 +44,7 @@ impl Handle {
         };
         let mut chunks = segment.send_pool(self.attachment().me()).source(self.id());
         let count = fifo.write(&mut chunks, source, limit, at_least);
+        self.note_sent(fifo.tail(), count);
         drop(lock);
         if count > 0 {
             self.notify();

@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::stall::{self, ANSWER_TIMEOUT};
 use super::{CallError, Handle, Socket};
 use crate::control::errno_from;
+use crate::prefetch::{Access, prefetch};
 use crate::shared::{AcceptRecord, Command, Opt, SlotId, kind, request, status};
 use crate::{Errno, Interface, Protocol, TcpInfo, TcpState};
 
@@ -124,6 +125,7 @@ impl Handle {
             if self.receive_fifo().is_empty() {
                 return Err(CallError::AGAIN);
             }
+            self.expect_accept();
             let reserved = reserve()?;
             Ok((self.next_connection()?.ok_or(Errno::AGAIN)?, reserved))
         })
@@ -262,6 +264,15 @@ impl Handle {
         let error = self.take_error().unwrap_or(Errno::CONNABORTED);
         self.disconnect()?;
         Err(error)
+    }
+
+    /// Prefetches the next connection's slot, which then arrives during the caller's system call.
+    #[inline]
+    fn expect_accept(&self) {
+        let (queue, mut record) = (self.receive_fifo(), AcceptRecord::default());
+        queue.read(queue.head(), size_of_val(&record), &mut record.as_mut_bytes());
+        let slot = self.attachment().segment.try_slot(SlotId::new(record.slot as usize));
+        slot.inspect(|slot| prefetch(*slot, Access::Write));
     }
 
     fn next_connection(&self) -> Result<Option<Socket>, Errno> {

@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use super::forecast::Forecast;
 use super::udp_cork::Corked;
 use super::{Attachment, Turnstile};
 use crate::control::{FullTable, errno_from};
 use crate::hidden_fd::HiddenFd;
+use crate::prefetch::{Access, prefetch};
 use crate::shared::{
     Backing, Fifo, Holds, MAX_SLOTS, Mapping, Opt, OptionValues, Owner, Released, Slot, SlotId,
     Table, kind, request, status,
@@ -29,6 +31,7 @@ pub struct Handle {
     close_count: AtomicU32,
     /// The tick in which a call last returned [`Dormant`](super::CallError::Dormant).
     pub(super) prompted_at: AtomicU32,
+    pub(super) forecast: Forecast,
     kernel_half: HiddenFd,
     /// Whether this process has seen to it that the kernel half has `O_NONBLOCK`.
     pub is_half_nonblocking: AtomicBool,
@@ -141,6 +144,7 @@ impl Socket {
         let Attachment { handles, segment, .. } = attachment;
         let mapped = handles.all.get(id.index()).zip(segment.try_slot(id)).zip(segment.tally(id));
         let ((handle, slot), tally) = mapped.ok_or(Errno::NOMEM)?;
+        prefetch(slot, Access::Write);
         handle.attachment.store(ptr::from_ref(attachment).cast_mut(), Relaxed);
         handle.slot.store(ptr::from_ref(slot).cast_mut(), Relaxed);
         handle.id.store(id.index() as u32, Relaxed);

@@ -186,12 +186,14 @@ impl Handle {
         let head = fifo.head();
         let offered = fifo.len_from(head).min(sink.remaining());
         let end = fifo.read(head, offered, sink);
+        self.note_received(end, end.since(head));
         if end == head && !fifo.can_reach(head, offered.min(1)) {
             return Err(Errno::NOMEM);
         }
         if !peek {
             self.consume(fifo, end);
         }
+        self.expect_reply();
         Ok((end.since(head), end.since(head) < offered))
     }
 

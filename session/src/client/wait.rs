@@ -13,6 +13,9 @@ use super::thread::SignalMask;
 use crate::{Errno, seccomp};
 
 const SPIN: Duration = Duration::from_micros(60);
+/// How long a thread keeps the CPU after a yield. The program that gave it back has usually just sent
+/// something, and a yield would then miss its arrival by two context switches.
+const BETWEEN_YIELDS: Duration = Duration::from_micros(3);
 /// A thread spins if its last wait was no longer than this.
 const SHORT_WAIT: Duration = Duration::from_micros(300);
 /// A yield that takes this long means that a busy process on the same core got a whole time slice.
@@ -36,13 +39,15 @@ pub struct Wait {
     timeout: Option<Duration>,
     /// When the call first had to wait. A call that never waits does not read the clock.
     began: Option<Instant>,
+    /// When the last yield returned.
+    resumed: Option<Instant>,
     spun: bool,
     slept: bool,
 }
 
 impl Wait {
     pub fn new(timeout: Option<Duration>) -> Self {
-        Self { timeout, began: None, spun: false, slept: false }
+        Self { timeout, began: None, resumed: None, spun: false, slept: false }
     }
 
     /// The time left until the deadline, or `Duration::MAX` if there is none.
@@ -92,12 +97,19 @@ impl Wait {
             || NO_SPIN_UNTIL.get().is_some_and(|until| now < until);
         if !self.slept {
             self.spun = true;
-            rustix::thread::sched_yield();
-            if now.elapsed() > LOST_SLICE {
-                NO_SPIN_UNTIL.set(Some(now + SPIN_PAUSE));
-            }
+            self.pause(now);
         }
         !self.slept
+    }
+
+    fn pause(&mut self, now: Instant) {
+        if self.resumed.is_some_and(|resumed| now < resumed + BETWEEN_YIELDS) {
+            return std::hint::spin_loop();
+        }
+        rustix::thread::sched_yield();
+        if *self.resumed.insert(Instant::now()) > now + LOST_SLICE {
+            NO_SPIN_UNTIL.set(Some(now + SPIN_PAUSE));
+        }
     }
 
     fn began(&mut self) -> Instant {

@@ -11,6 +11,7 @@
 //! behaviour.
 #![allow(unsafe_code)]
 
+mod footprint;
 mod span;
 mod write_ahead;
 
@@ -21,6 +22,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::limits::CHUNKS;
 use super::table::Table;
 use crate::sync::{AtomicU32, AtomicU64};
+pub use footprint::Footprint;
 pub use span::{Sink, Source, Span, copy};
 pub use write_ahead::WriteAhead;
 

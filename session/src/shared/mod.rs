@@ -61,7 +61,9 @@ mod table;
 #[cfg(not(loom))]
 mod watchers;
 
-pub use fifo::{CHUNK_SIZE, ChunkSource, Cursor, Fifo, Sink, Source, Span, WriteAhead, copy};
+pub use fifo::{
+    CHUNK_SIZE, ChunkSource, Cursor, Fifo, Footprint, Sink, Source, Span, WriteAhead, copy,
+};
 pub use limits::*;
 pub use lock::{Lock, LockGuard, Owner};
 pub use pool::{DRAINING_AFTER, MIN_SHARE, Pool};

@@ -12,6 +12,9 @@ use fastsock_session::shared::{AcceptRecord, Segment, SlotId};
 use foldhash::HashMap;
 use zerocopy::IntoBytes;
 
+/// How many entries a queue keeps before it checks which have been accepted.
+const FORGET_AT: usize = 128;
+
 /// A slot and its generation.
 pub(crate) type Entry = (SlotId, u64);
 
@@ -68,7 +71,10 @@ impl AcceptQueues {
     /// Counts an overflow if the queue is full, since the caller then drops its segment.
     pub(crate) fn has_room(&mut self, segment: &Segment, listener: SlotId, socket: Tag) -> bool {
         self.by_listener.get_mut(&listener).is_some_and(|queue| {
-            queue.forget_accepted(segment, listener);
+            // The queue's head has to come from the program's CPU, so it is seldom looked at.
+            if queue.entries.len() >= queue.backlog.min(FORGET_AT) {
+                queue.forget_accepted(segment, listener);
+            }
             // As on Linux, the queue holds one more than its backlog.
             let is_full = queue.entries.len() > queue.backlog;
             queue.overflows += u64::from(is_full);

@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use fastsock_protocols::boundary::sessions::{Sockets, Tag};
 use fastsock_protocols::tls::Registry;
 use fastsock_protocols::util::time::Instant;
+use fastsock_session::Errno;
+use fastsock_session::prefetch::{Access, prefetch};
 use fastsock_session::shared::{
     Fifo, Opt, Owner, Pool, Released, Segment, SlotId, request, status,
 };
 use fastsock_session::wake::{Arrivals, Inbox};
-use fastsock_session::{Errno, prefetch};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -197,6 +198,7 @@ impl Application {
         while budget > 0
             && let Some(id) = self.pending.pop_front()
         {
+            self.expect_request(id);
             // A bind raises the budget, so that other processes' pending closes are served in the same
             // turn. No packet should reach a socket that was closed before its successor took the port.
             budget += if self.is_about_to_bind(id) { std::mem::take(&mut extra) } else { 0 };
@@ -205,6 +207,22 @@ impl Application {
             self.serve_session(id, false, host);
         }
         worked
+    }
+
+    /// Prefetches the bytes that an open session has probably written, or else the new session's slot.
+    #[inline]
+    fn expect_request(&mut self, id: SlotId) {
+        let Session { phase, last_sent, .. } = *self.session(id);
+        match phase {
+            Phase::Unused => prefetch(self.segment.slot(id), Access::Read),
+            _ => self.send_fifo(id).prefetch(last_sent, Access::Read),
+        }
+    }
+
+    /// Prefetches what the session's next arrival will be written to.
+    #[inline]
+    pub(crate) fn expect_arrival(&self, id: SlotId) {
+        self.receive_fifo(id).prefetch(self.sessions[id.index()].last_received, Access::Write);
     }
 
     pub(crate) fn serve_requests_before_message(&mut self) {
@@ -222,8 +240,8 @@ impl Application {
         inbox.ready.drain(|index| {
             if shard.owns(SlotId::new(index)) {
                 let slot = segment.slot(SlotId::new(index));
-                prefetch(&slot.app);
-                prefetch(&slot.watchers);
+                prefetch(&slot.app, Access::Read);
+                prefetch(&slot.stack, Access::Write);
                 arrivals.push(index);
             }
         });
@@ -419,6 +437,8 @@ impl Application {
         let session = &mut self.sessions[id.index()];
         let Some(socket) = session.socket.take() else { return self.free(id) };
         self.set_phase(id, Phase::Closing);
+        // `free` will soon write most of the slot.
+        prefetch(self.segment.slot(id), Access::Write);
         let session = &self.sessions[id.index()];
         // RFC 2525 §2.17: closing with data unread resets the peer.
         let must_reset = !session.is_udp
@@ -456,6 +476,8 @@ impl Application {
             holder: session.holder,
             send_head: session.send_head,
             peeked_to: session.send_head,
+            last_sent: session.last_sent,
+            last_received: session.last_received,
             is_dirty: session.is_dirty,
             retries: session.retries,
             receive_origin: self.segment.receive_fifo(slot).tail().position,

@@ -9,7 +9,7 @@ use fastsock_protocols::boundary::sessions::{
 };
 use fastsock_protocols::util::checksum::{Sum, Summing};
 use fastsock_session::shared::{
-    Cursor, DRAINING_AFTER, MIN_SHARE, Opt, Sink, SlotId, Source, status, write_marks,
+    Cursor, DRAINING_AFTER, Footprint, MIN_SHARE, Opt, Sink, SlotId, Source, status, write_marks,
 };
 use fastsock_session::{DatagramInfo, QueuedError, wall_clock};
 
@@ -79,7 +79,12 @@ impl Queues<'_> {
     fn read(&mut self, offset: usize, sink: &mut impl Sink) {
         let fifo = self.application.send_fifo(self.id);
         let end = fifo.read(self.seek(offset), sink.remaining(), sink);
-        self.application.sessions[self.id.index()].peeked_to = end;
+        let session = &mut self.application.sessions[self.id.index()];
+        session.peeked_to = end;
+        if offset == 0 {
+            session.last_sent = Footprint::new(end, session.send_queued);
+            self.application.expect_arrival(self.id);
+        }
         if self.application.segment.slot(self.id).options.is_on(Opt::NotSentLowWater) {
             self.note_sent(end);
         }
@@ -269,6 +274,7 @@ impl Stream for Queues<'_> {
             fifo.end_write_ahead(ahead, &mut shard.receive_pool(segment).source(self.id));
         }
         if count > 0 {
+            sessions[self.id.index()].last_received = Footprint::new(fifo.tail(), count);
             self.application.mark_arrival(self.id, count);
         }
     }

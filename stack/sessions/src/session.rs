@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 
 use fastsock_protocols::boundary::sessions::{SocketId, Tag};
-use fastsock_session::shared::{Cursor, MAX_SLOTS, SlotId, WriteAhead};
+use fastsock_session::shared::{Cursor, Footprint, MAX_SLOTS, SlotId, WriteAhead};
 
 use crate::accept_queues::QueuePosition;
 
@@ -53,6 +53,9 @@ pub(crate) struct Session {
     pub send_queued: usize,
     /// Where the last peek ended, which is where the next one usually starts.
     pub peeked_to: Cursor,
+    /// Where the last messages lay. The slot's next session will use the same chunks.
+    pub last_sent: Footprint,
+    pub last_received: Footprint,
     /// The receive queue's head when it was found full.
     pub full_at: Option<Cursor>,
     /// Where the receive queue ended when both directions were shut down.

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
-use fastsock_session::prefetch;
+use fastsock_session::prefetch::{Access, prefetch};
 use fastsock_session::shared::{SlotId, wants};
 use fastsock_session::wake::barrier;
 use rustix::net::SendFlags;
@@ -27,7 +27,7 @@ impl Application {
     #[inline]
     pub(crate) fn mark_dirty(&mut self, id: SlotId) {
         if !std::mem::replace(&mut self.sessions[id.index()].is_dirty, true) {
-            prefetch(&self.segment.slot(id).watchers);
+            prefetch(&self.segment.slot(id).watchers, Access::Read);
             self.dirty.push(id);
         }
     }

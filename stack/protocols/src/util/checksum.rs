@@ -158,13 +158,13 @@ mod avx2 {
     //! Each function does nothing and returns `None` if the CPU lacks AVX2 or the length is out of
     //! range.
 
-    use std::arch::asm;
     use std::arch::x86_64::*;
+
+    use fastsock_session::prefetch::{Access, prefetch_bytes};
 
     use super::{Span, Sum};
 
     const WIDTH: usize = 32;
-    const CACHE_LINE: usize = 64;
     /// A payload longer than this is most likely a full segment, with another behind it.
     const BULK: usize = 1000;
     /// Up to this length, the lanes and their total fit 32 bits.
@@ -195,7 +195,9 @@ mod avx2 {
         let (into, room) = span.raw();
         assert!(from.len() <= room);
         if from.len() > BULK {
-            prefetch_for_write(span.skip(from.len()), from.len());
+            // The reader's CPU had the next segment's lines last, so each store would stall.
+            let (next, room) = span.skip(from.len()).raw();
+            prefetch_bytes(next, room.min(from.len()), Access::Write);
         }
         // SAFETY: the CPU and length are supported, and a span lies inside a mapped chunk, which no
         // slice overlaps.
@@ -211,19 +213,6 @@ mod avx2 {
         // that no slice overlaps.
         is_supported(into.len())
             .then(|| unsafe { sum_vectors::<true>(into.as_mut_ptr(), from, into.len()) })
-    }
-
-    /// Prefetches the cache lines that the next segment will be written to. The reader's CPU had
-    /// them last, so each store would otherwise stall.
-    #[inline(always)]
-    fn prefetch_for_write(span: Span, count: usize) {
-        let (start, room) = span.raw();
-        for line in (start.addr()..start.addr() + count.min(room)).step_by(CACHE_LINE) {
-            // SAFETY: a prefetch changes nothing, and a CPU that lacks this one skips it.
-            unsafe {
-                asm!("prefetchw [{}]", in(reg) line, options(nomem, nostack, preserves_flags))
-            };
-        }
     }
 
     #[inline(always)]

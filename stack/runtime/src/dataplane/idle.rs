@@ -17,6 +17,10 @@ use crate::config::IdleMode;
 const SPIN: Duration = Duration::from_micros(3);
 /// How long to stay awake without work. It is several times the cost of a sleep and a wake-up.
 const STAY_AWAKE: Duration = Duration::from_micros(200);
+/// A yield that returns within this found nobody who wanted the CPU. The next one then waits, since
+/// each delays whatever arrives meanwhile.
+const EMPTY_YIELD: Duration = Duration::from_micros(2);
+const BETWEEN_YIELDS: Duration = Duration::from_micros(20);
 /// A yield that takes this long gave a whole time slice to someone else.
 const LOST_SLICE: Duration = Duration::from_millis(1);
 /// For this long after a lost time slice the lcore sleeps instead of yielding, because a thread
@@ -104,14 +108,17 @@ struct IdlePolicy {
     has_devices: bool,
     last_work: Instant,
     yielded_at: Option<Instant>,
+    next_yield_at: Instant,
     contended_until: Instant,
 }
 
 impl IdlePolicy {
     #[inline]
     fn next_step(&mut self, now: Instant, worked: bool) -> Step {
-        if self.yielded_at.take().is_some_and(|then| now - then > LOST_SLICE) {
-            self.contended_until = now + CONTENDED_FOR;
+        match self.yielded_at.take().map(|then| now - then) {
+            Some(away) if away > LOST_SLICE => self.contended_until = now + CONTENDED_FOR,
+            Some(away) if away < EMPTY_YIELD => self.next_yield_at = now + BETWEEN_YIELDS,
+            _ => {}
         }
         if worked {
             self.last_work = now;
@@ -122,6 +129,8 @@ impl IdlePolicy {
         } else if self.mode == IdleMode::Sleep && (idle >= STAY_AWAKE || now < self.contended_until)
         {
             Step::Sleep
+        } else if now < self.next_yield_at {
+            Step::Turn
         } else {
             self.yielded_at = Some(now);
             Step::Yield
