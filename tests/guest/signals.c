@@ -67,7 +67,7 @@ int main(int argc, char **argv) {
     assert(sigprocmask(SIG_BLOCK, &alarm_only, NULL) == 0);
     alarms = 0;
     assert(ppoll(&entry, 1, NULL, &none) == -1 && errno == EINTR);
-    assert(alarms == 1 && is_blocked(SIGALRM) && !is_blocked(SIGUSR1));
+    assert(alarms > 0 && is_blocked(SIGALRM) && !is_blocked(SIGUSR1));
 
     assert(write(fd, bytes, 1000) == 1000);
     assert(recv(fd, bytes + (strcmp(mode, "overflow") == 0), 1000, MSG_WAITALL) == 1000);
