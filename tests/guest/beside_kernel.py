@@ -189,6 +189,30 @@ class BesideTheKernel(CountingCase):
         )
         self.assertIn(f"port {port} is heard on the stack alone", said.stderr.decode())
 
+    def test_a_corked_datagram_continues_in_the_kernel(self):
+        sender, receiver = self.keep(socket.socket(type=socket.SOCK_DGRAM)), self.datagram_socket()
+        sender.sendto(b"a", socket.MSG_MORE, receiver.getsockname())
+        sender.send(b"b")
+        self.assertEqual(receiver.recv(10), b"ab")
+
+    def test_a_socket_that_joins_before_it_sends_has_one_port_on_both_sides(self):
+        sender = self.keep(socket.socket(type=socket.SOCK_DGRAM))
+        request = socket.inet_aton("233.252.0.1") + socket.inet_aton("127.0.0.1")
+        sender.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, request)
+        for host in (OWN, "127.0.0.1"):
+            receiver = self.datagram_socket(host=host)
+            sender.sendto(b"x", receiver.getsockname())
+            self.assertEqual(receiver.recvfrom(1)[1], (host, sender.getsockname()[1]))
+
+    def test_a_zerocopy_send_through_the_kernel_completes_once(self):
+        so_zerocopy, msg_zerocopy = 60, 0x4000000
+        sender, receiver = self.datagram_socket(host=""), self.datagram_socket()
+        sender.setsockopt(socket.SOL_SOCKET, so_zerocopy, 1)
+        sender.sendto(b"x", msg_zerocopy, receiver.getsockname())
+        receiver.recv(1)
+        sender.recvmsg(0, 100, socket.MSG_ERRQUEUE)
+        self.assert_fails(errno.EAGAIN, sender.recvmsg, 0, 100, socket.MSG_ERRQUEUE)
+
     def test_one_datagram_socket_talks_to_both(self):
         client = self.keep(socket.socket(type=socket.SOCK_DGRAM))
         for host in (OWN, "127.0.0.1", OWN):

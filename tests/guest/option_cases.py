@@ -122,6 +122,26 @@ class Corks(OptionCase):
             self.assertEqual(tcp_info(near, "data_segs_out"), 1)
         self.assertEqual(far.recv(8, socket.MSG_WAITALL), b"headbody")
 
+    def test_msg_more_does_not_hold_an_earlier_write(self):
+        for _ in range(10):
+            near, far = self.pair()
+            near.setsockopt(IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            near.send(b"first")
+            near.send(b"x", socket.MSG_MORE)
+            self.assertLessEqual(self.held_back(near, far), 1)
+
+    def test_a_writer_that_finds_no_room_pushes_the_cork(self):
+        near, far = self.pair()
+        near.setsockopt(IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 1)
+        near.setsockopt(IPPROTO_TCP, socket.TCP_CORK, 1)
+        near.send(b"head")
+        near.setblocking(False)
+        try:
+            near.send(b"body")
+        except BlockingIOError:
+            near.setblocking(True)
+            self.assertEqual(self.held_back(near, far), 0)
+
     def test_what_msg_more_holds_is_sent_in_the_end(self):
         for finish in (lambda near: None, lambda near: near.shutdown(socket.SHUT_WR)):
             near, far = self.pair()

@@ -32,6 +32,17 @@ fn defer_accept_holds_a_connection_back_until_its_first_data() {
 }
 
 #[test]
+fn a_listeners_user_timeout_does_not_end_a_deferred_handshake() {
+    let options = Options { defer_accept_s: 7, user_timeout_ms: 500, ..Options::default() };
+    let mut peer = Peer::listening(options);
+    peer.send(ack(-1, 0).flags(SYN));
+    peer.send(ack(0, 0));
+    peer.wait(secs(2));
+    peer.send(ack(0, 0).data(b"request"));
+    assert_eq!(peer.net.b[peer.listener].accepted.len(), 1);
+}
+
+#[test]
 fn defer_accept_lets_a_fin_through() {
     let mut peer = deferred();
     peer.send(ack(0, 0).flags(FIN | ACK));

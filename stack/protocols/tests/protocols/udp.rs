@@ -2,7 +2,7 @@
 
 use fastsock_protocols::boundary::sessions::{Event, Sockets};
 use fastsock_session::Protocol::Udp;
-use fastsock_session::{DatagramInfo, Errno, Interface};
+use fastsock_session::{DatagramInfo, Errno, Interface, Options};
 
 use crate::harness::peer::{HOST, PEER, ip_frame, lone_host_with};
 use crate::harness::{Pair, SERVER, SERVER_V6, noise, secs};
@@ -29,6 +29,20 @@ fn datagrams_of_every_size_arrive_whole_in_any_order_of_fragments() {
             assert_eq!(net.a.counter("udp_send_refused"), 1);
         }
     }
+}
+
+#[test]
+fn a_socket_cannot_move_to_an_interface_on_which_its_port_is_taken() {
+    let (mut net, port) = (Pair::with(0, |_| ()), Interface::of(Some(0)));
+    let [owner, intruder] = [port, Interface::LOOPBACK].map(|interface| {
+        net.b.options.interface = interface;
+        net.b.bind(Udp, "0.0.0.0:80").unwrap()
+    });
+    net.b.set_options(intruder, Options { interface: port, ..Options::default() });
+    let sender = net.a.bind(Udp, "0.0.0.0:0").unwrap();
+    net.a.send_to(sender, SERVER, b"x");
+    net.settle();
+    assert_eq!([owner, intruder].map(|it| net.b[it].datagrams.len()), [1, 0]);
 }
 
 #[test]

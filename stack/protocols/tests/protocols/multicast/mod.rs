@@ -2,6 +2,7 @@
 
 mod delivery;
 mod filters;
+mod limits;
 mod reports;
 pub(crate) mod wire;
 
