@@ -13,7 +13,9 @@ use super::thread::SignalMask;
 use crate::{Errno, seccomp};
 
 const SPIN: Duration = Duration::from_micros(60);
-/// How long a thread keeps the CPU after a yield. The program that gave it back has usually just sent
+/// A yield that returns within this has let nobody else run.
+const EMPTY_YIELD: Duration = Duration::from_nanos(1500);
+/// How long a thread keeps the CPU after another has given it back. That one has usually just sent
 /// something, and a yield would then miss its arrival by two context switches.
 const BETWEEN_YIELDS: Duration = Duration::from_micros(3);
 /// A thread spins if its last wait was no longer than this.
@@ -39,15 +41,14 @@ pub struct Wait {
     timeout: Option<Duration>,
     /// When the call first had to wait. A call that never waits does not read the clock.
     began: Option<Instant>,
-    /// When the last yield returned.
-    resumed: Option<Instant>,
+    next_yield: Option<Instant>,
     spun: bool,
     slept: bool,
 }
 
 impl Wait {
     pub fn new(timeout: Option<Duration>) -> Self {
-        Self { timeout, began: None, resumed: None, spun: false, slept: false }
+        Self { timeout, began: None, next_yield: None, spun: false, slept: false }
     }
 
     /// The time left until the deadline, or `Duration::MAX` if there is none.
@@ -103,11 +104,13 @@ impl Wait {
     }
 
     fn pause(&mut self, now: Instant) {
-        if self.resumed.is_some_and(|resumed| now < resumed + BETWEEN_YIELDS) {
+        if self.next_yield.is_some_and(|next| now < next) {
             return std::hint::spin_loop();
         }
         rustix::thread::sched_yield();
-        if *self.resumed.insert(Instant::now()) > now + LOST_SLICE {
+        let away = now.elapsed();
+        self.next_yield = (away > EMPTY_YIELD).then(|| now + away + BETWEEN_YIELDS);
+        if away > LOST_SLICE {
             NO_SPIN_UNTIL.set(Some(now + SPIN_PAUSE));
         }
     }
