@@ -15,6 +15,7 @@ use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rustix::event::EventfdFlags;
 
 use crate::abi::raw_syscall::system_call;
+use crate::fd::kernel_polls::KernelPolls;
 use crate::fd::lookup;
 use crate::fd::nested::Nested;
 
@@ -48,6 +49,7 @@ pub(crate) struct State {
     /// kernel half. They are sorted by their `data`.
     on_both_sides: Vec<Registration>,
     sessions_go_first: bool,
+    kernel_polls: KernelPolls,
     sleepers: Sleepers,
 }
 
@@ -232,7 +234,8 @@ impl Epoll {
         let nested = self.ready_nested();
         let mut state = self.lock();
         // Alternate between sessions and the kernel, so that neither can starve the other.
-        state.sessions_go_first ^= true;
+        let is_kernel_quiet = state.kernel_polls.is_quiet();
+        state.sessions_go_first = is_kernel_quiet || !state.sessions_go_first;
         let mut count = 0;
         for from_sessions in [state.sessions_go_first, !state.sessions_go_first] {
             if from_sessions {
@@ -242,8 +245,13 @@ impl Epoll {
                         count += 1;
                     });
                 }
-            } else if count < events.len() && self.has_kernel_members.load(Relaxed) {
-                count += collect_from_kernel(fd, &mut events[count..], &mut state)?;
+            } else if count < events.len()
+                && self.has_kernel_members.load(Relaxed)
+                && (count == 0 || !is_kernel_quiet)
+            {
+                let found = collect_from_kernel(fd, &mut events[count..], &mut state)?;
+                state.kernel_polls.note(found);
+                count += found;
             }
         }
         for ready in &nested {

@@ -4,6 +4,7 @@
 pub(crate) mod backing;
 pub(crate) mod duplicate;
 pub(crate) mod epoll;
+mod kernel_polls;
 pub(crate) mod lookup;
 mod nested;
 pub(crate) mod placeholder;
