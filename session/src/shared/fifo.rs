@@ -13,6 +13,7 @@
 
 mod footprint;
 mod span;
+mod uncached;
 mod write_ahead;
 
 use std::marker::PhantomData;
@@ -24,6 +25,7 @@ use super::table::Table;
 use crate::sync::{AtomicU32, AtomicU64};
 pub use footprint::Footprint;
 pub use span::{Sink, Source, Span, copy};
+pub use uncached::Uncached;
 pub use write_ahead::WriteAhead;
 
 pub const CHUNK_SIZE: usize = 16 << 10;

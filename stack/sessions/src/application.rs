@@ -19,6 +19,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::accept_queues::AcceptQueues;
+use crate::bulk_copy::BulkCopy;
 use crate::lcore_shard::{Counter, LcoreShard};
 use crate::message::Start;
 use crate::processes::Processes;
@@ -63,6 +64,7 @@ pub(crate) struct Application {
     pub dirty: Vec<SlotId>,
     /// The event sets in which this turn has marked a session.
     pub marked_sets: Vec<u16>,
+    pub bulk_copy: BulkCopy,
     pub retries: Retries,
     pub reclaim: Reclaim,
     /// Sessions that were taken from the inbox and have yet to be served.
@@ -104,6 +106,7 @@ impl Application {
             session_count: 0,
             dirty: Vec::new(),
             marked_sets: Vec::new(),
+            bulk_copy: BulkCopy::default(),
             retries: Retries::default(),
             reclaim: Reclaim::default(),
             pending: VecDeque::new(),

@@ -18,6 +18,7 @@
 mod accept_queues;
 mod application;
 mod apps;
+mod bulk_copy;
 mod changes;
 mod commands;
 mod control_server;

@@ -9,7 +9,8 @@ use fastsock_protocols::boundary::sessions::{
 };
 use fastsock_protocols::util::checksum::{Sum, Summing};
 use fastsock_session::shared::{
-    Cursor, DRAINING_AFTER, Footprint, MIN_SHARE, Opt, Sink, SlotId, Source, status, write_marks,
+    Cursor, DRAINING_AFTER, Footprint, MIN_SHARE, Opt, Sink, SlotId, Source, Uncached, status,
+    write_marks,
 };
 use fastsock_session::{DatagramInfo, QueuedError, wall_clock};
 
@@ -171,6 +172,21 @@ impl Queues<'_> {
         written
     }
 
+    #[inline(always)]
+    fn fill_ahead(&mut self, offset: usize, source: &mut impl Source) -> Option<()> {
+        let Application { segment, shard, sessions, .. } = &mut *self.application;
+        let fifo = segment.receive_fifo(segment.slot(self.id));
+        let mut chunks = shard.receive_pool(segment).source(self.id);
+        let ahead = &mut sessions[self.id.index()].ahead;
+        if ahead.is_none() {
+            *ahead = fifo.begin_write_ahead(&mut chunks);
+        }
+        let written =
+            ahead.as_mut().and_then(|it| fifo.write_ahead(it, &mut chunks, offset, source));
+        self.counters.receive_memory_exhausted += u64::from(written.is_none());
+        written
+    }
+
     /// Arranges for the host's socket to be woken once the reader has moved past `head`.
     fn wake_after(&mut self, head: Cursor) {
         self.application.sessions[self.id.index()].full_at = Some(head);
@@ -249,21 +265,16 @@ impl Stream for Queues<'_> {
             self.counters.receive_memory_exhausted += 1;
             return None;
         }
-        let Application { segment, shard, sessions, .. } = &mut *self.application;
-        let fifo = segment.receive_fifo(segment.slot(self.id));
-        let mut chunks = shard.receive_pool(segment).source(self.id);
-        let (ahead, mut source) = (&mut sessions[self.id.index()].ahead, Summing::new(bytes));
-        if ahead.is_none() {
-            *ahead = fifo.begin_write_ahead(&mut chunks);
+        if self.application.bulk_copy.begin_write(offset, bytes.len()) {
+            return self.fill_ahead(offset, &mut Uncached(bytes)).map(|()| Sum::of(bytes));
         }
-        let write = |ahead| fifo.write_ahead(ahead, &mut chunks, offset, &mut source);
-        let written = ahead.as_mut().and_then(write);
-        self.counters.receive_memory_exhausted += u64::from(written.is_none());
-        written.map(|()| source.sum)
+        let mut source = Summing::new(bytes);
+        self.fill_ahead(offset, &mut source).map(|()| source.sum)
     }
 
     #[inline]
     fn publish(&mut self, count: usize, keeps_rest: bool) {
+        self.application.bulk_copy.end_batch();
         self.stamp_arrival();
         let Application { segment, shard, sessions, .. } = &mut *self.application;
         let fifo = segment.receive_fifo(segment.slot(self.id));
