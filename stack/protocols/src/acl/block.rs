@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use super::batch::Batch;
 use super::rule::{ADDRESS_FIELDS, FIELDS, Tuple, TupleRange, UNKNOWN_PROTOCOL};
-use crate::util::range_map::{BATCH, Interval, Ipv4Map, SortedMap};
+use crate::util::range_map::{BATCH, Interval, Ipv4Map, Ipv6Map};
 
 pub(super) const CAPACITY: usize = 1024;
 type Row = [u64; CAPACITY / 64];
@@ -27,7 +27,7 @@ pub(super) struct Block {
 enum Field {
     Table(Vec<u16>),
     Ipv4(Ipv4Map),
-    Sorted(SortedMap),
+    Sorted(Ipv6Map),
 }
 
 impl Block {
@@ -137,7 +137,7 @@ impl Field {
                 };
                 Self::Ipv4(Ipv4Map::new(&intervals.iter().map(narrow).collect::<Vec<_>>()))
             }
-            _ => Self::Sorted(SortedMap::new(intervals)),
+            _ => Self::Sorted(Ipv6Map::new(intervals)),
         }
     }
 

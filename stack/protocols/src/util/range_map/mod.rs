@@ -3,11 +3,9 @@
 
 mod ipv4;
 mod ipv6;
-mod sorted;
 
 pub use ipv4::Ipv4Map;
 pub use ipv6::Ipv6Map;
-pub use sorted::SortedMap;
 
 /// The number of packets that are looked up together. This many stay in the L1 cache from one loop
 /// to the next.
