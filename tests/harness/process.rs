@@ -108,10 +108,12 @@ impl Pid {
         kill(nix::unistd::Pid::from_raw(self.0 as i32), signal).unwrap();
     }
 
-    /// A zombie is not.
+    /// Whether any thread has yet to end. The first can be a zombie while the others still hold the
+    /// process's descriptors and robust futexes.
     pub fn is_alive(self) -> bool {
         let status = self.read("status");
-        !status.is_empty() && !status.contains("State:\tZ")
+        let is_zombie = status.contains("State:\tZ") && number_after("Threads:", &status) <= 1.0;
+        !status.is_empty() && !is_zombie
     }
 
     pub fn children(self) -> Vec<Pid> {
