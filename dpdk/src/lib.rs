@@ -24,6 +24,7 @@ mod running;
 mod rx_interrupts;
 mod shaper;
 mod signals;
+mod status;
 pub mod sysfs;
 mod tap_queue;
 

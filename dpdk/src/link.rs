@@ -1,12 +1,14 @@
-//! The state of a port's link, and the monitor that watches a virtual device's link.
+//! The state of a port's link, and the monitor that watches it.
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dpdk_sys as sys;
 
 use crate::interrupt_thread::Periodic;
+use crate::status::Status;
 use crate::tap_queue::TapQueue;
 use crate::{DeviceSpec, disconnect};
 
@@ -24,7 +26,7 @@ pub(crate) struct Link {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+pub(crate) enum State {
     Up,
     Down,
     Deleted,
@@ -45,11 +47,7 @@ impl Link {
         }
     }
 
-    pub(crate) fn is_up(self) -> bool {
-        self.state() == State::Up
-    }
-
-    fn state(self) -> State {
+    pub(crate) fn state(self) -> State {
         if let Some(tap) = self.tap {
             return tap
                 .is_up()
@@ -72,17 +70,17 @@ impl Link {
 
 /// Logs each loss and return of the link. It also reconnects a memif client, which the driver does
 /// not do. `disconnects` is the value of [`disconnect::count`] before the port started.
-pub(crate) fn monitor(link: Link, device: DeviceSpec, disconnects: u64) -> Periodic {
+pub(crate) fn monitor(status: Arc<Status>, device: DeviceSpec, disconnects: u64) -> Periodic {
     // With zero copy, the driver would lose a ring of buffers at each reconnection.
     let reconnects = device.is("net_memif")
         && device.argument("role") != Some("server")
         && device.argument("zero-copy") != Some("yes");
     let mut client =
-        reconnects.then_some(MemifClient { port: link.port, connected_at: Some(disconnects) });
+        reconnects.then_some(MemifClient { port: status.port, connected_at: Some(disconnects) });
     // Nothing is logged about a link that is down and has never been up.
-    let mut last = link.is_up().then_some(State::Up);
+    let mut last = status.is_up().then_some(State::Up);
     Periodic::start(POLL_INTERVAL, move || {
-        let (state, name) = (link.state(), device.name());
+        let (state, name) = (status.read_link(), device.name());
         match state {
             _ if last == Some(state) => {}
             State::Deleted => tracing::warn!(

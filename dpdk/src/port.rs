@@ -14,6 +14,7 @@ use crate::interrupt_thread::Periodic;
 use crate::kernel_drops::KernelDrops;
 use crate::link::{self, Link};
 use crate::running::{Features, RunningPort};
+use crate::status::Status;
 use crate::{DeviceSpec, Eal, Error, Pool, Queue, disconnect, log};
 
 /// The RSS settings: the word that the Toeplitz key repeats, and the period of the redirection
@@ -154,9 +155,9 @@ impl UnstartedPort {
         let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
         let link = Link::new(self.id, &driver, info.kernel_index, self.device.as_ref());
         let kernel_drops = self.device.as_ref().map(KernelDrops::of).unwrap_or_default();
-        let virtual_device = self.device.filter(|device| !device.is_pci());
-        let monitor = virtual_device.map(|device| link::monitor(link, device, disconnects));
-        Ok((Port { _monitor: monitor, running, link, kernel_drops, driver, mac, features }, queues))
+        let status = Arc::new(Status::new(self.id, link, kernel_drops));
+        let monitor = self.device.map(|device| link::monitor(status.clone(), device, disconnects));
+        Ok((Port { _monitor: monitor, running, status, driver, mac, features }, queues))
     }
 
     /// What the device can do, and its driver's name.
@@ -251,22 +252,27 @@ pub struct Port {
     /// Must be dropped before `running`, since it uses the port.
     _monitor: Option<Periodic>,
     running: Arc<RunningPort>,
-    link: Link,
-    kernel_drops: KernelDrops,
+    status: Arc<Status>,
     pub driver: String,
     pub mac: [u8; 6],
     pub features: Features,
 }
 
 impl Port {
+    /// The link's state when it was last read, which is done four times a second. Any thread may
+    /// ask.
     pub fn link_up(&self) -> bool {
-        self.link.is_up()
+        self.status.is_up()
     }
 
-    /// The link speed in bit/s. Virtual devices report a made-up one.
+    /// Reads the link's state and speed now. It may block, so an lcore must not call it.
+    pub fn refresh_link(&self) {
+        self.status.read_link();
+    }
+
+    /// The link speed in bit/s, as last read. Virtual devices report a made-up one.
     pub fn speed(&self) -> Option<u64> {
-        // SAFETY: the port is running.
-        let megabits = unsafe { sys::fs_port_speed(self.running.id) };
+        let megabits = self.status.megabits();
         (megabits > 0).then(|| u64::from(megabits) * 1_000_000)
     }
 
@@ -276,15 +282,13 @@ impl Port {
         unsafe { sys::rte_eth_promiscuous_enable(self.running.id) };
     }
 
+    /// Reads the device's drop counts. It may block, so an lcore must not call it.
     pub fn drops(&self) -> PortDrops {
-        let mut stats = sys::rte_eth_stats::default();
-        // SAFETY: the port is running, and `stats` is ours to fill.
-        unsafe { sys::rte_eth_stats_get(self.running.id, &mut stats) };
-        PortDrops {
-            rx_missed: stats.imissed + self.kernel_drops.count(),
-            rx_no_buffer: stats.rx_nombuf,
-            rx_errors: stats.ierrors,
-            tx_errors: stats.oerrors,
-        }
+        self.status.read_drops()
+    }
+
+    /// What [`Self::drops`] last returned. Any thread may ask.
+    pub fn last_drops(&self) -> PortDrops {
+        self.status.drops()
     }
 }

@@ -226,7 +226,7 @@ fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
 /// A port's drop counters. The device's own counts cover all its queues, so only one lcore reports
 /// them.
 fn drops(port: &DevicePort, with_device: bool) -> [(&'static str, u64); 15] {
-    let device = if with_device { port.device.drops() } else { Default::default() };
+    let device = if with_device { port.device.last_drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
         ("cable_lost", of_queues(|queue| queue.cable_drops().lost)),

@@ -1,8 +1,9 @@
 //! A running stack, and the queries that it answers by running jobs on its lcores.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use fastsock_dpdk::{CarrierWatch, Eal, Pool};
+use fastsock_dpdk::{CarrierWatch, Eal, Pool, Port};
 use fastsock_protocols::Host;
 use fastsock_session_server::{AppView, ControlThread};
 
@@ -18,6 +19,8 @@ pub struct Stack {
     pub(super) control_thread: ControlThread,
     /// It keeps the ports open, so it too must be dropped before `lcores`.
     pub(super) _carrier_watch: Option<CarrierWatch>,
+    /// The control plane reads their drivers' state for the lcores, which must not wait for it.
+    pub(super) ports: Vec<Arc<Port>>,
     pub(super) lcores: Vec<LcoreThread>,
     pub(super) hosts: Vec<HostTables>,
     pub(super) pool: Pool,
@@ -41,11 +44,13 @@ impl Stack {
     }
 
     pub fn interfaces(&self) -> Vec<InterfaceReport> {
+        self.ports.iter().for_each(|port| port.refresh_link());
         report::add_up(self.report(report::interfaces), InterfaceReport::add)
     }
 
     /// Every named counter, including those that are zero.
     pub fn counters(&self) -> Vec<CounterReport> {
+        self.ports.iter().for_each(|port| _ = port.drops());
         let mut all =
             report::add_up(self.report(report::counters), |it, part| it.count += part.count);
         let of_control_server = self.control_thread.counters().into_iter();

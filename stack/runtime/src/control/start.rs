@@ -62,6 +62,7 @@ impl Stack {
         let mut stack = Self {
             control_thread,
             _carrier_watch: port_setup::publish_carriers(&hosts, &devices[0]),
+            ports: devices[0].iter().flat_map(|it| &it.ports).map(|it| it.device.clone()).collect(),
             lcores: Vec::new(),
             hosts,
             pool: opener.pool,
