@@ -13,7 +13,7 @@ use crate::route_acl::WhichAcl;
 use crate::{output, table};
 
 const ROUTES: [&str; 5] = ["host", "prefix", "via", "ports", "weights"];
-const RULES: [&str; 12] = [
+const RULES: [&str; 13] = [
     "host",
     "rule",
     "action",
@@ -24,6 +24,7 @@ const RULES: [&str; 12] = [
     "destination_ports",
     "hits",
     "flags",
+    "icmp_type",
     "port",
     "direction",
 ];

@@ -2,38 +2,52 @@
 
 use std::net::IpAddr;
 
-use super::rule::{FIELDS, NO_PORT, Tuple, UNKNOWN_PORT, UNKNOWN_PROTOCOL};
+use super::rule::{Details, FIELDS, NO_PORT, Tuple, UNKNOWN_PORT, UNKNOWN_PROTOCOL};
 use crate::net::ip;
 use crate::net::transit::{EXTENSIONS, Transit, protocol_has_ports};
 use crate::util::range_map::BATCH;
 
 const TCP_FLAGS_AT: usize = 13;
 
+/// Which protocols' [`Details`] the rules test.
+#[derive(Clone, Copy)]
+pub(super) struct Reads {
+    pub tcp_flags: bool,
+    pub icmp_types: bool,
+}
+
+impl Reads {
+    #[inline(always)]
+    pub(super) fn any(self) -> bool {
+        self.tcp_flags | self.icmp_types
+    }
+}
+
 pub(super) struct Batch {
     /// The fields that fit 32 bits, which is all but IPv6 addresses. Those are in `wide`.
     narrow: [[u32; BATCH]; FIELDS],
     wide: [[u128; BATCH]; 2],
-    /// Each packet's TCP flags. Filled in only if `reads_flags`.
-    flags: [Option<u8>; BATCH],
+    /// Filled in only as far as `reads` says.
+    details: [Option<Details>; BATCH],
     /// Each packet's index among the frames that are being filtered.
     positions: [u8; BATCH],
     count: usize,
     is_ipv6: bool,
-    reads_flags: bool,
+    reads: Reads,
 }
 
 impl Batch {
-    pub(super) fn new(is_ipv6: bool, reads_flags: bool) -> Self {
+    pub(super) fn new(is_ipv6: bool, reads: Reads) -> Self {
         let (narrow, wide) = ([[0; _]; _], [[0; _]; _]);
-        Self { narrow, wide, flags: [None; _], positions: [0; _], count: 0, is_ipv6, reads_flags }
+        Self { narrow, wide, details: [None; _], positions: [0; _], count: 0, is_ipv6, reads }
     }
 
     pub(super) fn clear(&mut self) {
         self.count = 0;
     }
 
-    /// Adds a packet. Returns `None` if it is truncated before the ports or flags that the rules
-    /// need.
+    /// Adds a packet. Returns `None` if it is truncated before the ports, flags or type that the
+    /// rules need.
     #[inline(always)]
     pub(super) fn push(&mut self, position: usize, packet: &Transit) -> Option<()> {
         let (ports, protocol) = match packet.transport {
@@ -44,9 +58,12 @@ impl Batch {
             None => later_fragment_fields(packet.protocol, self.is_ipv6),
         };
         let index = self.count % BATCH;
-        if self.reads_flags {
-            self.flags[index] = match packet.transport {
-                Some(tcp) if packet.protocol == ip::TCP => Some(*tcp.get(TCP_FLAGS_AT)?),
+        if self.reads.any() {
+            self.details[index] = match (packet.transport, packet.protocol) {
+                (Some(tcp), ip::TCP) if self.reads.tcp_flags => Some([*tcp.get(TCP_FLAGS_AT)?, 0]),
+                (Some(icmp), ip::ICMP | ip::ICMPV6) if self.reads.icmp_types => {
+                    Some(*icmp.first_chunk()?)
+                }
                 _ => None,
             };
         }
@@ -74,8 +91,8 @@ impl Batch {
         &self.wide[field][..self.count]
     }
 
-    pub(super) fn flags(&self, index: usize) -> Option<u8> {
-        self.flags[index]
+    pub(super) fn details(&self, index: usize) -> Option<Details> {
+        self.details[index]
     }
 
     pub(super) fn tuple(&self, index: usize) -> Tuple {

@@ -69,8 +69,8 @@ impl Classifier {
         });
     }
 
-    /// The first rule that matches a tuple. TCP flags are not tested, so the tuple must not be
-    /// TCP's.
+    /// The first rule that matches a tuple. TCP's flags and ICMP's types are not tested, so the
+    /// tuple must be another protocol's.
     pub(super) fn first_match(&self, tuple: &Tuple) -> Option<u32> {
         self.descend(self.top.matches(tuple), || *tuple, |_| true)
     }

@@ -56,7 +56,7 @@ impl Filter {
     pub fn new(acl: Arc<Acl>) -> Self {
         Self {
             hits: vec![0; acl.rule_count()],
-            batches: Box::new([false, true].map(|is_ipv6| Batch::new(is_ipv6, acl.reads_flags))),
+            batches: Box::new([false, true].map(|is_ipv6| Batch::new(is_ipv6, acl.reads))),
             acl,
             matched: [NO_RULE; _],
             denied_datagrams: DeniedDatagrams::new(),
@@ -150,10 +150,11 @@ impl Filter {
                 denied |=
                     FrameMask::from(actions[rule as usize] == Action::Deny) << positions[index];
             };
-            if acl.reads_flags {
-                let has_flags =
-                    |index, rule: u32| acl.rules[rule as usize].matches_flags(batch.flags(index));
-                classifier.classify(batch, has_flags, hit);
+            if acl.reads.any() {
+                let has_details = |index, rule: u32| {
+                    acl.rules[rule as usize].matches_details(batch.details(index))
+                };
+                classifier.classify(batch, has_details, hit);
             } else {
                 classifier.classify(batch, |_, _| true, hit);
             }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::batch::Reads;
 use super::classifier::Classifier;
 use super::print::RuleReport;
 use super::rule::{Action, NO_PORT, Rule};
@@ -23,8 +24,7 @@ pub struct Acl {
     pub(super) classifiers: [Classifier; 2],
     /// The first rule for each EtherType that any rule names.
     pub(super) by_ethertype: BTreeMap<u16, u32>,
-    /// Whether any rule tests TCP's flags.
-    pub(super) reads_flags: bool,
+    pub(super) reads: Reads,
     /// Whether any rule's protocol is an IPv6 extension header.
     pub(super) names_extensions: bool,
     pub loaded: Loaded,
@@ -73,7 +73,10 @@ impl Acl {
             actions: rules.iter().map(|rule| rule.action).collect(),
             classifiers: [false, true].map(|is_ipv6| Classifier::new(&rules, is_ipv6)),
             by_ethertype,
-            reads_flags: rules.iter().any(|rule| rule.flags.is_some()),
+            reads: Reads {
+                tcp_flags: rules.iter().any(|rule| rule.flags.is_some()),
+                icmp_types: rules.iter().any(|rule| rule.icmp.is_some()),
+            },
             names_extensions: (rules.iter().filter_map(|rule| rule.protocol))
                 .any(|protocol| EXTENSIONS.contains(&protocol)),
             rules,
@@ -112,6 +115,12 @@ impl Loaded {
         let last_for_ip = rules.iter().rfind(|rule| rule.ethertype.is_none());
         let has_idle_permits = is_open && !has_implicit_deny && last_for_ip.is_some_and(is_permit);
         Self { rules: rules.len(), has_implicit_deny, has_idle_permits, unknown_masks }
+    }
+}
+
+impl PartialEq for Acl {
+    fn eq(&self, other: &Self) -> bool {
+        self.rules == other.rules
     }
 }
 

@@ -7,6 +7,7 @@ mod classifier;
 mod ethernet;
 mod filter;
 mod fragments;
+mod icmp;
 mod list;
 mod print;
 mod rule;

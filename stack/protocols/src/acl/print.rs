@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 
 use super::ethernet::LLC;
+use super::icmp::IcmpMatch;
 use super::rule::{Action, Endpoint, Flags, PROTOCOLS, Rule};
 
 /// The field names are those of `fastsock show acl --json`.
@@ -20,6 +21,7 @@ pub struct RuleReport {
     destination: String,
     destination_ports: String,
     flags: String,
+    icmp_type: String,
     pub hits: u64,
     /// The rule as `fastsock acl load` reads it.
     line: String,
@@ -40,6 +42,7 @@ impl Rule {
             destination: prefix(&self.destination),
             destination_ports: ports(&self.destination),
             flags: or_any(self.flags.map(|flags| flags.to_string())),
+            icmp_type: or_any(self.icmp.map(IcmpMatch::brief)),
             hits,
             line: self.to_string(),
         }
@@ -74,6 +77,9 @@ impl Display for Rule {
             if let Some(ports) = &end.ports {
                 write!(formatter, " port {}", port_range(ports))?;
             }
+        }
+        if let Some(icmp) = self.icmp {
+            write!(formatter, " {icmp}")?;
         }
         match self.flags {
             Some(flags @ Flags::Established) => write!(formatter, " {flags}"),

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 use serde::Serialize;
 
+use super::icmp::IcmpMatch;
 use crate::net::ip;
 use crate::net::transit::protocol_has_ports;
 
@@ -32,6 +33,9 @@ const ACK_OR_RST: u8 = 0x14;
 /// The source and destination addresses, the two ports, and the protocol.
 pub(super) type Tuple = [u128; FIELDS];
 
+/// What rules test beyond the tuple: TCP's flags and a zero, or ICMP's type and code.
+pub(super) type Details = [u8; 2];
+
 /// The tuples whose every field lies between `min` and `max`, inclusive.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TupleRange {
@@ -57,6 +61,7 @@ pub(super) struct Rule {
     pub source: Endpoint,
     pub destination: Endpoint,
     pub flags: Option<Flags>,
+    pub icmp: Option<IcmpMatch>,
     /// If set, the rule is for frames that are not IP, and has no other condition.
     pub ethertype: Option<u16>,
 }
@@ -96,8 +101,8 @@ impl TupleRange {
 
 impl Rule {
     pub(super) fn deny_all() -> Self {
-        let (protocol, source, destination, flags, ethertype) = Default::default();
-        Self { action: Action::Deny, protocol, source, destination, flags, ethertype }
+        let (protocol, source, destination, flags, icmp, ethertype) = Default::default();
+        Self { action: Action::Deny, protocol, source, destination, flags, icmp, ethertype }
     }
 
     /// The tuples that the rule matches. `None` if it does not apply to that IP version.
@@ -121,14 +126,15 @@ impl Rule {
         Some(range)
     }
 
-    /// Tests a segment's TCP flags. `flags` is `None` for a non-first fragment.
+    /// Tests a packet that matches the rule's tuples. `details` is `None` for a non-first fragment.
     #[inline]
-    pub(super) fn matches_flags(&self, flags: Option<u8>) -> bool {
-        match (self.flags, flags) {
-            (None, _) => true,
-            (Some(_), None) => self.action == Action::Permit,
-            (Some(Flags::Established), Some(flags)) => flags & ACK_OR_RST != 0,
-            (Some(Flags::Masked { value, mask }), Some(flags)) => flags & mask == value,
+    pub(super) fn matches_details(&self, details: Option<Details>) -> bool {
+        match (self.flags, self.icmp, details) {
+            (None, None, _) => true,
+            (_, _, None) => self.action == Action::Permit,
+            (Some(Flags::Established), _, Some([flags, _])) => flags & ACK_OR_RST != 0,
+            (Some(Flags::Masked { value, mask }), _, Some([flags, _])) => flags & mask == value,
+            (None, Some(icmp), Some(details)) => icmp.matches(details),
         }
     }
 

@@ -65,8 +65,10 @@ impl Filters {
 
     #[inline]
     pub fn of_port(&mut self, port: u16) -> impl Iterator<Item = &mut Filter> {
-        let applying = self.0.iter_mut().filter(move |(own, _)| own.is_none_or(|own| own == port));
-        applying.map(|(_, filter)| filter)
+        let for_all = usize::from(self.0.first().is_some_and(|(own, _)| own.is_none()));
+        let (all, others) = self.0.split_at_mut(for_all);
+        let own = others.binary_search_by_key(&Some(port), |(own, _)| *own).ok();
+        all.iter_mut().chain(own.map(|index| &mut others[index])).map(|(_, filter)| filter)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! permit|deny [PROTOCOL] [from [PREFIX] [port PORTS]] [to [PREFIX] [port PORTS]]
-//!     [established | flags VALUE/MASK]
+//!     [established | flags VALUE/MASK | type TYPE [code CODE]]
 //! permit|deny ethertype NUMBER|llc
 //! @PREFIX PREFIX FIRST : LAST FIRST : LAST PROTOCOL/MASK [FLAGS/MASK] [permit|deny]
 //! ```
@@ -12,12 +12,15 @@ use std::ops::RangeInclusive;
 use std::str::SplitWhitespace;
 
 use super::ethernet::{self, LLC, MIN_ETHERTYPE};
+use super::icmp::IcmpMatch;
 use super::rule::{Action, Endpoint, Flags, PROTOCOLS, Rule};
 use crate::net::ip;
 use crate::util::lines::{self, expected};
 
 const MAX_RULE_LEN: usize = 4096;
 const PORTS: &str = "a port from 0 to 65535, or a rising range such as 1024-65535";
+/// The names of TCP's flags, from the lowest bit up.
+const FLAG_NAMES: [&str; 8] = ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"];
 
 type Words<'t> = Peekable<SplitWhitespace<'t>>;
 
@@ -45,15 +48,19 @@ fn plain(words: &mut Words) -> Result<Rule, String> {
     if words.next_if_eq(&"ethertype").is_some() {
         return Ok(Rule { action, ethertype: Some(ethertype(words)?), ..Rule::deny_all() });
     }
-    let protocol = words.next_if(|word| !["from", "to"].contains(word));
+    let protocol = words.next_if(|word| !["from", "to", "type"].contains(word));
     let protocol = protocol.filter(|word| *word != "any").map(named_protocol).transpose()?;
+    // nftables has the type right after the protocol, and other tools after the addresses.
+    let early_icmp = plain_icmp(words, protocol)?;
     let (source, destination) = (plain_endpoint(words, "from")?, plain_endpoint(words, "to")?);
     let flags = plain_flags(words)?;
+    let icmp = if early_icmp.is_some() { early_icmp } else { plain_icmp(words, protocol)? };
     if let Some(word) = words.next() {
-        let rest = "`from`, then `to`, then `established` or `flags`, then the end of the line";
+        let rest =
+            "`from`, then `to`, then `established`, `flags` or `type`, then the end of the line";
         return Err(expected(rest, Some(word)));
     }
-    let rule = Rule { action, protocol, source, destination, flags, ethertype: None };
+    let rule = Rule { action, protocol, source, destination, flags, icmp, ethertype: None };
     if rule.has_impossible_ports() {
         return Err("that protocol has no ports: leave them out".into());
     }
@@ -68,11 +75,31 @@ fn plain_flags(words: &mut Words) -> Result<Option<Flags>, String> {
         return Ok(words.next_if_eq(&"established").map(|_| Flags::Established));
     }
     let word = words.next();
-    match word.and_then(masked) {
-        Some((value, mask @ 0..=0xff)) if value & !mask == 0 => {
-            Ok(masked_flags(value as u8, mask as u8))
-        }
-        _ => Err(expected("TCP's flags within their mask, such as 0x02/0x12 for SYN", word)),
+    let halves = word.and_then(|word| word.split_once('/'));
+    match halves.and_then(|(value, mask)| flag_bits(value).zip(flag_bits(mask))) {
+        Some((value, mask)) if value & !mask == 0 => Ok(masked_flags(value, mask)),
+        _ => Err(expected("TCP's flags within their mask, such as syn/syn,ack or 0x02/0x12", word)),
+    }
+}
+
+/// Parses a number, or names with commas between them.
+fn flag_bits(word: &str) -> Option<u8> {
+    let bit = |name| FLAG_NAMES.iter().position(|known| *known == name).map(|bit| 1 << bit);
+    match number(word) {
+        Some(bits) => bits.try_into().ok(),
+        None => word.split(',').try_fold(0, |bits, name| Some(bits | bit(name)?)),
+    }
+}
+
+fn plain_icmp(words: &mut Words, protocol: Option<u8>) -> Result<Option<IcmpMatch>, String> {
+    if words.next_if_eq(&"type").is_none() {
+        return Ok(None);
+    }
+    let icmp = IcmpMatch::of_type(protocol, words.next())?;
+    if words.next_if_eq(&"code").is_some() {
+        icmp.with_code(words.next()).map(Some)
+    } else {
+        Ok(Some(icmp))
     }
 }
 
@@ -147,7 +174,7 @@ fn classbench(words: &mut Words, unknown_masks: &mut usize) -> Result<Rule, Stri
             ));
         }
     };
-    Ok(Rule { action, protocol, source, destination, flags, ethertype: None })
+    Ok(Rule { action, protocol, source, destination, flags, icmp: None, ethertype: None })
 }
 
 /// Parses `FIRST : LAST`, with or without the spaces.

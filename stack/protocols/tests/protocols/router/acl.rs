@@ -185,6 +185,8 @@ fn flags_are_tested_in_either_form() {
         (format!("{classbench} 0x0000/0xffff"), &[]),
         ("permit tcp to port 80 established\ndeny".into(), &[syn_ack, ack, reset]),
         ("deny tcp flags 0x10/0x12".into(), &[syn, syn_ack, reset]),
+        ("deny tcp flags SYN/syn,ack".into(), &[syn_ack, ack, reset]),
+        ("deny tcp flags 0/rst,ack".into(), &[syn_ack, ack, reset]),
     ] {
         let segments =
             [syn, syn_ack, ack, reset].map(|it| tcp("198.18.0.2:9", "198.19.0.1:80", it));
@@ -269,6 +271,13 @@ fn a_bad_line_is_named() {
         ("deny to any from any".into(), "expected `from`, then `to`, then `established`"),
         ("permit udp established".into(), "only TCP has flags"),
         ("deny tcp flags 0x12/0x02".into(), "expected TCP's flags within their mask"),
+        ("deny tcp flags syn/sin".into(), "expected TCP's flags within their mask"),
+        ("deny udp type 3".into(), "only ICMP has types"),
+        ("deny type 3".into(), "only ICMP has types"),
+        ("deny icmp type packet-too-big".into(), "expected a type (echo-reply, destination-"),
+        ("deny icmpv6 type 256".into(), "expected a type (destination-unreachable, packet-"),
+        ("deny icmp type 8 code frag-needed".into(), "expected a code (0 to 255)"),
+        ("deny icmp type 8 to any type 0".into(), "expected `from`, then `to`"),
         ("permit ethertype 8847".into(), "expected an EtherType"),
         ("permit ethertype 0x8100".into(), "IP packets, tagged or not, take the other rules"),
         ("permit ethertype 0x8847 to any".into(), "expected the end of the line"),

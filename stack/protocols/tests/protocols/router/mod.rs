@@ -4,6 +4,7 @@
 
 mod acl;
 mod acl_bypass;
+mod acl_icmp;
 mod forwarding;
 mod routes;
 mod sockets;
