@@ -9,10 +9,8 @@ use std::str::FromStr;
 
 use rustix::thread::CapabilitySet;
 
-use crate::permissions::{has_capability, may_open};
-use crate::{Error, Pci, log, memory, pci, sysfs};
-
-const TUN: &str = "/dev/net/tun";
+use crate::permissions::has_capability;
+use crate::{Error, Pci, Tap, log, memory, pci, sysfs};
 
 /// A PCI address or a virtual device's name, then the driver's arguments after a comma.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,20 +85,16 @@ impl DeviceSpec {
     }
 
     fn virtual_obstacles(&self) -> Vec<Error> {
-        let (name, mut found) = (self.name(), Vec::new());
-        let (is_tap, is_xdp) = (self.is("net_tap"), self.is("net_af_xdp"));
+        let (name, is_xdp) = (self.name(), self.is("net_af_xdp"));
+        let mut found = if self.is("net_tap") { Tap::obstacles(name) } else { Vec::new() };
         let borrows_interface = is_xdp || self.is("net_af_packet");
         for (is_needed, capability, spelling) in [
-            (is_tap || is_xdp, CapabilitySet::NET_ADMIN, "CAP_NET_ADMIN"),
+            (is_xdp, CapabilitySet::NET_ADMIN, "CAP_NET_ADMIN"),
             (borrows_interface, CapabilitySet::NET_RAW, "CAP_NET_RAW"),
         ] {
             if is_needed && !has_capability(capability) {
                 found.push(Error::new(format!("{name} needs {spelling}"), "use `sudo fastsock`"));
             }
-        }
-        if is_tap && !may_open(TUN) {
-            let cause = format!("{name} needs {TUN}, which this process cannot open");
-            found.push(Error::new(cause, format!("run `sudo modprobe tun; sudo chmod 666 {TUN}`")));
         }
         let interface = self.argument("iface").unwrap_or_default();
         if borrows_interface && sysfs::interface_counters(interface).is_none() {

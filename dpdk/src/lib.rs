@@ -26,6 +26,7 @@ mod shaper;
 mod signals;
 mod status;
 pub mod sysfs;
+mod tap;
 mod tap_queue;
 
 pub use carrier::CarrierWatch;
@@ -40,3 +41,4 @@ pub use queue::Queue;
 pub use running::Features;
 pub use rx_interrupts::RxInterrupts;
 pub use shaper::{CableDrops, Impairments, Shaper};
+pub use tap::Tap;

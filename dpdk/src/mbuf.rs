@@ -118,10 +118,16 @@ impl Mbuf {
         unsafe { sys::fs_mbuf_tag(self.0.as_ptr(), vlan) == 0 }
     }
 
+    /// The VLAN id in the 802.1Q tag, if there is one.
+    #[inline]
+    pub fn vlan(&self) -> Option<u16> {
+        let &[0x81, 0, high, low, _, _] = self.head().get(12..18)? else { return None };
+        Some(u16::from_be_bytes([high, low]) & 0xfff)
+    }
+
     /// Strips the 802.1Q tag if it has this VLAN id, and returns whether it did.
     pub fn untag(&mut self, vlan: u16) -> bool {
-        let is_ours = matches!(self.head().get(12..18), Some(&[0x81, 0, high, low, _, _])
-            if u16::from_be_bytes([high, low]) & 0xfff == vlan);
+        let is_ours = self.vlan() == Some(vlan);
         // SAFETY: we own the mbuf, and its first buffer holds the whole tagged header.
         is_ours && unsafe { sys::fs_mbuf_untag(self.0.as_ptr()) == 0 }
     }

@@ -44,6 +44,7 @@ mod stock_servers;
 mod stopping;
 mod tables;
 mod transparent_tls;
+mod trunks;
 mod vcl_settings;
 mod vppcom;
 mod watching;

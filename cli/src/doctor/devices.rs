@@ -1,6 +1,6 @@
 //! Drivers, the IOMMU, and the right to use each device.
 
-use fastsock_dpdk::Pci;
+use fastsock_dpdk::{Pci, Tap};
 use fastsock_runtime::config::StackConfig;
 
 use super::findings::Findings;
@@ -14,6 +14,9 @@ pub(super) fn examine(config: &StackConfig, findings: &mut Findings) {
             None => format!("{} is virtual, and its driver is tried at the start", device.name()),
         };
         findings.verdict("device", obstacles, ready);
+    }
+    if config.has_taps() {
+        findings.verdict("device", Tap::obstacles("`tap`"), "this process may make taps".into());
     }
 }
 

@@ -127,7 +127,7 @@ impl<D: Device> Io<'_, D> {
             return;
         }
         if arrival.port.is_none() || self.rate_limit_allows(icmp_error) {
-            let path = self.net.routes.path(packet.destination, packet.source);
+            let path = self.net.routes.path_from(arrival.port, packet.destination, packet.source);
             self.send_error(path.ok(), packet.source, packet.original, icmp_error);
         }
     }
@@ -203,7 +203,8 @@ impl<D: Device> Io<'_, D> {
             None => Some(request.destination),
         };
         let source = source.unwrap_or(unspecified(request.source));
-        let path = routes.path(source, request.source).map_err(|_| Counter::NoRoute)?;
+        let path =
+            routes.path_from(arrival.port, source, request.source).map_err(|_| Counter::NoRoute)?;
         head[..4].copy_from_slice(&[kind, 0, 0, 0]);
         self.send_datagram(&path, header(path.source, request.source), head, body);
         Ok(())

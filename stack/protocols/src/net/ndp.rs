@@ -29,7 +29,7 @@ impl<D: Device> Io<'_, D> {
                 self.learn(port, target.into(), mac, false);
             }
             return self.net.copy_to_kernel(port);
-        } else if self.net.routes.port_of(target.into()) != Some(port) {
+        } else if !self.net.routes.is_on_port(target.into(), port) {
             return Err(Counter::IcmpIgnored);
         } else if packet.source.is_unspecified() {
             // §7.2.4: another node is doing duplicate address detection for our address.

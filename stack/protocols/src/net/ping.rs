@@ -129,9 +129,14 @@ impl super::Net {
                 routes.is_local(it) && it.is_ipv4() == to.is_ipv4() && can_reach
             }),
         };
-        let path = routes.path(source.ok_or(SendError::Source)?, to).map_err(|errno| {
-            if errno == Errno::NETUNREACH { SendError::NoRoute } else { SendError::RouteDiscards }
-        })?;
+        let path =
+            routes.path_from(echo.port, source.ok_or(SendError::Source)?, to).map_err(|errno| {
+                if errno == Errno::NETUNREACH {
+                    SendError::NoRoute
+                } else {
+                    SendError::RouteDiscards
+                }
+            })?;
         match path.port.zip(echo.port) {
             Some((routed, wanted)) if routed != wanted => Err(SendError::OtherPort(routed)),
             _ => Ok(path),

@@ -113,6 +113,20 @@ impl Routes {
         Ok(self.link_path(port, source.ok_or(Errno::NETUNREACH)?, next_hop))
     }
 
+    /// Like [`Self::path`], but a link-local destination is on the link of `port`. The source cannot
+    /// tell which link is meant, since the VLANs of a trunk have one link-local address.
+    pub(crate) fn path_from(
+        &self,
+        port: Option<u16>,
+        source: IpAddr,
+        destination: IpAddr,
+    ) -> Result<Path, Errno> {
+        match port.filter(|_| is_link_local(destination)) {
+            Some(_) => self.path_by(Interface::of(port), source, destination),
+            None => self.path(source, destination),
+        }
+    }
+
     /// As in Linux, an IPv4 destination that has no route by `port` is taken to be on its link.
     fn next_hop_on(&self, port: u16, destination: IpAddr) -> Option<IpAddr> {
         if self.is_group(destination) || is_link_local(destination) {

@@ -98,12 +98,20 @@ impl Addresses {
             || self.own.iter().any(solicits)
     }
 
-    /// The port that has this address.
+    /// The first port that has this address.
     #[inline]
     pub fn port_of(&self, address: IpAddr) -> Option<u16> {
         match address {
             IpAddr::V4(address) => first_port(&self.ports_v4, address.to_bits()),
             IpAddr::V6(address) => first_port(&self.ports_v6, address.to_bits()),
+        }
+    }
+
+    /// Whether this port has the address. The VLANs of a trunk all have one link-local address.
+    pub fn is_on_port(&self, address: IpAddr, port: u16) -> bool {
+        match address {
+            IpAddr::V4(address) => self.ports_v4.binary_search(&(address.to_bits(), port)).is_ok(),
+            IpAddr::V6(address) => self.ports_v6.binary_search(&(address.to_bits(), port)).is_ok(),
         }
     }
 

@@ -177,7 +177,7 @@ impl Tcp {
         }
         // A bare ACK gets no answer, or two ends in TIME-WAIT could keep each other busy.
         if !header.has(RST) && header.seg_len(self.gro.payload_len()) > 0 {
-            reply(io, &record.key, &record.ack(io.now));
+            reply(io, arrival.port, &record.key, &record.ack(io.now));
         }
         Err(Counter::TcpInTimeWait)
     }

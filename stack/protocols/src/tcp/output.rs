@@ -95,9 +95,9 @@ impl<D: Device> Output for FlowOutput<'_, '_, D> {
     }
 }
 
-/// Answers a segment that belongs to no socket.
-pub(super) fn reply<D: Device>(io: &mut Io<D>, key: &FlowKey, header: &Header) {
-    match io.net.routes.path(key.local_address, key.remote_address) {
+/// Answers a segment that belongs to no socket, and arrived on `port`.
+pub(super) fn reply<D: Device>(io: &mut Io<D>, port: Option<u16>, key: &FlowKey, header: &Header) {
+    match io.net.routes.path_from(port, key.local_address, key.remote_address) {
         Ok(path) => {
             let flow = &Flow::new(*key, path, &io.net.routes, Interface::ANY);
             FlowOutput { io, flow, marks: IpHeaderFields::default() }.send_bare(header);

@@ -1,5 +1,7 @@
 //! A port's `device`, and the mistakes in its arguments that DPDK would pass over.
 
+use std::collections::BTreeSet;
+
 use fastsock_dpdk::DeviceSpec;
 
 use super::reader::{Checked, Field};
@@ -32,8 +34,30 @@ pub(super) fn read(field: &Field) -> Checked<DeviceSpec> {
 
 /// The kernel interface that a tap is told to make.
 pub(super) fn tap_interface(device: &DeviceSpec) -> Option<String> {
-    let named = arguments(device).into_iter().find(|(key, _)| key == "iface");
-    named.filter(|_| device.name().starts_with("net_tap")).map(|(_, name)| name)
+    interface_of("net_tap", device)
+}
+
+/// Whether two specs stand for one device. Two of the drivers that use a kernel interface cannot
+/// each have all its frames, so they count as one, but for AF_XDP on different queues.
+pub(super) fn are_same(one: &DeviceSpec, other: &DeviceSpec) -> bool {
+    let share_interface = |driver| {
+        interface_of(driver, one).is_some_and(|name| interface_of(driver, other) == Some(name))
+    };
+    one.name() == other.name()
+        || share_interface("net_tap")
+        || share_interface("net_af_packet")
+        || (share_interface("net_af_xdp") && arguments_agree(one, other))
+}
+
+/// Whether `later` has the arguments of `first`, in any order, or has none.
+pub(super) fn arguments_agree(first: &DeviceSpec, later: &DeviceSpec) -> bool {
+    let [first, later] = [first, later].map(|device| BTreeSet::from_iter(arguments(device)));
+    later.is_empty() || first == later
+}
+
+fn interface_of(driver: &str, device: &DeviceSpec) -> Option<String> {
+    device.name().starts_with(driver).then_some(())?;
+    arguments(device).into_iter().find(|(key, _)| key == "iface").map(|(_, name)| name)
 }
 
 /// Removes the spaces around commas and `=`, which DPDK would take for part of the word.

@@ -4,6 +4,7 @@ mod cables;
 mod devices;
 mod hosts;
 mod limits;
+mod links;
 mod reader;
 mod spec;
 mod tables;
@@ -22,7 +23,7 @@ use fastsock_protocols::limits::Limits;
 use fastsock_session::shared::MAX_LCORES;
 use toml::de::DeTable;
 
-pub use self::spec::{HostSpec, IdleMode, Link, PortSpec, StackConfig};
+pub use self::spec::{HostSpec, IdleMode, Link, PortSpec, StackConfig, TapSpec};
 use reader::{Checked, Field, Mistake, Section};
 pub use values::{address_named, mac_named, port_address_named};
 

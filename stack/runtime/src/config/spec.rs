@@ -1,6 +1,6 @@
 //! What a stack is made from. The values are already checked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,9 +49,10 @@ pub struct HostSpec {
     pub acls: BTreeMap<Scope, Arc<Acl>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortSpec {
     pub name: String,
+    /// Ports with the same device share it as a trunk, and differ in `vlan`.
     pub link: Link,
     pub mac: Option<Mac>,
     pub mtu: u16,
@@ -61,18 +62,23 @@ pub struct PortSpec {
     pub queues: Option<u16>,
     pub descriptors: Descriptors,
     pub vlan: Option<u16>,
-    /// The tap that passes to the kernel what the host does not claim. Its `name` is that of the
-    /// kernel's interface.
-    pub tap: Option<Box<PortSpec>>,
+    pub tap: Option<TapSpec>,
+}
+
+/// The tap that passes to the kernel what the host does not claim.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TapSpec {
+    /// The name of the kernel's interface.
+    pub name: String,
 }
 
 impl HostSpec {
     /// Each tap, with the index of the port that it is paired with. In the host's device, the taps
     /// follow the host's own ports.
-    pub fn taps(&self) -> impl Iterator<Item = (u16, &PortSpec)> {
+    pub fn taps(&self) -> impl Iterator<Item = (u16, &TapSpec)> {
         (0..)
             .zip(&self.ports)
-            .filter_map(|(paired_port, port)| Some((paired_port, port.tap.as_deref()?)))
+            .filter_map(|(paired_port, port)| Some((paired_port, port.tap.as_ref()?)))
     }
 }
 
@@ -81,6 +87,15 @@ pub enum Link {
     Device(DeviceSpec),
     /// Exactly two ports name each cable.
     Cable(String),
+}
+
+impl Link {
+    pub fn device(&self) -> Option<&DeviceSpec> {
+        match self {
+            Self::Device(device) => Some(device),
+            Self::Cable(_) => None,
+        }
+    }
 }
 
 impl StackConfig {
@@ -123,32 +138,47 @@ impl StackConfig {
     /// How many pairs of queues a port should have.
     pub(crate) fn queues(&self, port: &PortSpec) -> u16 {
         let lcores = self.lcore_count() as u16;
-        let ends: Vec<_> = self.ports().filter(|other| other.link == port.link).collect();
+        let ends = || self.ports().filter(|other| other.link == port.link);
         match port.link {
             Link::Device(_) => port.queues.unwrap_or(lcores),
             // A rate limit or a delay needs a single queue. So does a traffic generator at the far
             // end, which reads only one.
             Link::Cable(_)
-                if ends.len() < 2 || self.impairments(port) != Impairments::default() =>
+                if ends().count() < 2 || self.impairments(port) != Impairments::default() =>
             {
                 1
             }
             Link::Cable(_) => {
                 let most = lcores.min(UnstartedPort::CABLE_QUEUES);
-                ends.iter().filter_map(|end| end.queues).fold(most, u16::min)
+                ends().filter_map(|end| end.queues).fold(most, u16::min)
             }
         }
     }
 
+    /// Each device once.
     pub fn devices(&self) -> impl Iterator<Item = &DeviceSpec> {
-        self.ports().filter_map(|port| match &port.link {
-            Link::Device(device) => Some(device),
-            Link::Cable(_) => None,
-        })
+        self.ports_by_link().into_iter().filter_map(|ports| ports[0].link.device())
     }
 
-    /// Every host's ports, including taps.
+    /// Every host's ports.
     pub fn ports(&self) -> impl Iterator<Item = &PortSpec> {
-        self.hosts.iter().flat_map(|host| host.ports.iter().chain(host.taps().map(|(_, tap)| tap)))
+        self.hosts.iter().flat_map(|host| &host.ports)
+    }
+
+    /// The ports of each device, and of each end of a cable. Only a trunk has more than one.
+    pub(crate) fn ports_by_link(&self) -> Vec<Vec<&PortSpec>> {
+        let (mut groups, mut by_name) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for port in self.ports() {
+            let new = groups.len();
+            let index =
+                port.link.device().map_or(new, |it| *by_name.entry(it.name()).or_insert(new));
+            groups.resize_with(new.max(index + 1), Vec::new);
+            groups[index].push(port);
+        }
+        groups
+    }
+
+    pub fn has_taps(&self) -> bool {
+        self.ports().any(|port| port.tap.is_some())
     }
 }

@@ -1,8 +1,9 @@
 //! The `[[route]]`, `[[neighbor]]` and `[[acl]]` tables, and the files that they name.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use fastsock_input::text_file::{LONGEST_FILE, read_file};
 use fastsock_protocols::acl::{Acl, Direction, Scope};
@@ -64,14 +65,16 @@ struct TableReader<'c> {
     more_routes: RouteSetBuilder,
     prefixes: HashSet<IpNet>,
     neighbors: HashSet<IpAddr>,
+    /// The ACLs by their `file`. Hundreds of ports may name one file, and share its tables.
+    acls: HashMap<String, Arc<Acl>>,
 }
 
 impl<'c> TableReader<'c> {
     fn new(spec: &'c mut HostSpec, folder: &'c Path) -> Self {
         let host = StackConfig::default().host_config(spec);
         let (addresses, more_routes) = (Addresses::new(&host.ports), RouteSetBuilder::new(&host));
-        let (prefixes, neighbors) = Default::default();
-        Self { spec, folder, addresses, more_routes, prefixes, neighbors }
+        let (prefixes, neighbors, acls) = Default::default();
+        Self { spec, folder, addresses, more_routes, prefixes, neighbors, acls }
     }
 
     fn add_route(&mut self, section: &Section) -> Checked<()> {
@@ -136,10 +139,13 @@ impl<'c> TableReader<'c> {
 
     fn add_acl(&mut self, section: &Section) -> Checked<()> {
         let file = section.require("file", "\"rules.acl\"")?;
-        let names: Vec<_> = self.spec.ports.iter().map(|port| port.name.as_str()).collect();
-        let allowed = format!("a port of host {:?}: {}", self.spec.name, names.join(", "));
+        let names = || self.spec.ports.iter().map(|port| port.name.as_str());
         let port = |field: &Field| {
-            field.text(&allowed, |name| names.contains(&name).then(|| name.to_owned()))
+            let found = names().find(|name| Some(*name) == field.as_str().map(str::trim));
+            found.map(str::to_owned).ok_or_else(|| {
+                let (host, names) = (&self.spec.name, names().collect::<Vec<_>>().join(", "));
+                field.must_be(&format!("a port of host {host:?}: {names}"))
+            })
         };
         let direction = |field: &Field| field.text("\"in\" or \"out\"", Direction::named);
         let scope = Scope {
@@ -149,7 +155,11 @@ impl<'c> TableReader<'c> {
         if self.spec.acls.contains_key(&scope) {
             return Err(file.mistake(format!("is a second ACL for {scope}: join the two files")));
         }
-        self.spec.acls.insert(scope, load(self.folder, &file, Acl::parse)?.into());
+        let name = file.as_str().unwrap_or_default();
+        if !self.acls.contains_key(name) {
+            self.acls.insert(name.to_owned(), load(self.folder, &file, Acl::parse)?.into());
+        }
+        self.spec.acls.insert(scope, self.acls[name].clone());
         Ok(())
     }
 

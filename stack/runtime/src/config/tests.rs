@@ -72,13 +72,55 @@ fn two_ports_cannot_make_one_kernel_interface() {
         let port = |n, keys| format!("[[port]]\naddresses = ['198.18.{n}.1/24']\n{keys}\n");
         parse("f", &(port(0, first) + &port(1, second))).map(drop).map_err(|it| it.to_string())
     };
-    let (own, load_with_files) = ("device = 'net_tap0,iface=a'", "device = '3:00.0'\ntap = 'a'");
-    for (first, second) in
-        [(own, "device = 'net_tap1,iface=a'"), (own, load_with_files), (load_with_files, own)]
-    {
-        assert!(two(first, second).unwrap_err().contains("repeats \"a\""), "{second}");
+    let (own, beside) = ("device = 'net_tap0,iface=a'", "device = '3:00.0'\ntap = 'a'");
+    for (first, second, complaint) in [
+        (own, "device = 'net_tap1,iface=a'", "is an earlier port's too"),
+        (own, beside, "repeats \"a\""),
+        (beside, own, "repeats \"a\""),
+    ] {
+        assert!(two(first, second).unwrap_err().contains(complaint), "{second}");
         assert_eq!(two(first, &second.replace("a'", "b'")), Ok(()));
     }
+}
+
+/// A config with a port for each of these sets of keys.
+fn ports(keys: &[&str]) -> std::result::Result<StackConfig, String> {
+    let port = |(n, keys)| format!("[[port]]\naddresses = ['fd00:18:{n:x}::1/64']\n{keys}\n");
+    let text: String = keys.iter().enumerate().map(port).collect();
+    parse("f", &text).map(|config| config.stack).map_err(|error| error.to_string())
+}
+
+#[test]
+fn ports_that_name_one_device_share_it_and_its_keys() {
+    let stack = ports(&[
+        "device = 'net_af_packet0,iface=a,qpairs=2'\nvlan = 10",
+        "device = 'net_af_packet1,qpairs=2,iface=a'\nvlan = 20\nqueues = 2\nhost = 'b'",
+        "device = 'net_af_packet0'\nrx_descriptors = 512\nqueues = 2",
+    ]);
+    let stack = stack.unwrap();
+    assert!(stack.devices().map(DeviceSpec::name).eq(["net_af_packet0"]));
+    assert!(stack.ports().all(|port| (port.queues, port.descriptors.rx) == (Some(2), 512)));
+
+    let first = "device = 'net_af_packet0,iface=a'\nvlan = 10\nqueues = 1";
+    for (second, complaint) in [
+        ("device = 'net_af_packet1,iface=a'\nvlan = 10", "both have VLAN 10"),
+        ("device = 'net_af_packet0,iface=b'\nvlan = 20", "with other arguments"),
+        ("device = 'net_af_packet1,iface=a,qpairs=2'", "write \"net_af_packet0,iface=a\""),
+        ("device = 'net_af_packet0'\nqueues = 2", "an earlier port has given it as 1"),
+    ] {
+        let error = ports(&[first, second]).unwrap_err();
+        assert!(error.contains(complaint), "{error}");
+    }
+}
+
+#[test]
+fn every_vlan_of_two_trunks_fits_with_a_tap_each() {
+    let port =
+        |n| format!("device = 'net_null{}'\nvlan = {}\ntap = 't{n}'", n / 4094, n % 4094 + 1);
+    let keys: Vec<_> = (0..8193).map(port).collect();
+    let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+    assert_eq!(ports(&keys[..8192]).unwrap().hosts[0].ports[8191].name, "eth8191");
+    assert!(ports(&keys).unwrap_err().contains("8192 fit"));
 }
 
 #[test]

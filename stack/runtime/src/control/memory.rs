@@ -5,6 +5,7 @@ use fastsock_protocols::limits::Limits;
 use fastsock_protocols::net::VLAN_TAG;
 
 use crate::config::{Link, PortSpec, StackConfig};
+use crate::dataplane::device::trunk::MAX_HELD;
 use crate::dataplane::mailboxes::MAILBOX_FRAMES;
 
 /// Enough buffers for a full ring and transmit queue, and for frames that await a neighbour.
@@ -53,9 +54,12 @@ pub(crate) fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
         };
         MBUFS_PER_PORT + per_queue * u32::from(config.queues(port).max(least_queues))
     };
-    let mailboxes =
-        if config.lcore_count() > 1 { config.lcore_count() * MAILBOX_FRAMES } else { 0 };
-    let needed = config.ports().map(share).sum::<u32>() + mailboxes as u32;
+    let uses_mailboxes = config.lcore_count() > 1 || config.has_taps();
+    let mailboxes = if uses_mailboxes { config.lcore_count() * MAILBOX_FRAMES } else { 0 };
+    let links = config.ports_by_link();
+    let held =
+        if links.iter().any(|ports| ports.len() > 1) { config.lcore_count() * MAX_HELD } else { 0 };
+    let needed = links.iter().map(|ports| share(ports[0])).sum::<u32>() + (mailboxes + held) as u32;
     let mtu = config.ports().map(|port| port.mtu).max().unwrap_or(0);
     PoolSize { mbufs: config.buffers.unwrap_or(needed), frame: mtu.saturating_add(FRAME_OVERHEAD) }
 }

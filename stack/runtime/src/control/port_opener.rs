@@ -74,7 +74,7 @@ impl PortOpener {
             mtu: spec.mtu,
             mac,
             interrupts: config.idle == IdleMode::Sleep,
-            forwarding: spec.forwarding || spec.tap.is_some(),
+            forwarding: spec.forwarding,
         };
         let (port, mut queues) = unstarted.start(self.pool, setup)?;
         tracing::info!("{} is on {} with {:?}", spec.name, port.driver, port.features);

@@ -13,6 +13,7 @@ use serde::Serialize;
 use crate::config::Link;
 use crate::dataplane::device::DevicePort;
 use crate::dataplane::lcore::Lcore;
+use crate::dataplane::mailboxes::EgressPort;
 
 /// A port and its counters. A frame that the port segments (TSO) counts once.
 #[derive(Clone, Debug, Serialize)]
@@ -144,7 +145,10 @@ pub(crate) fn interfaces(lcore: &mut Lcore, names: &[String]) -> Vec<InterfaceRe
     let mut reports = Vec::new();
     for ((name, host), device) in names.iter().zip(&lcore.hosts).zip(&lcore.devices) {
         let ports = device.ports.iter().zip(host.forwarded());
-        reports.extend(ports.map(|(port, forwarded)| interface(name, port, *forwarded)));
+        reports.extend(ports.map(|(port, forwarded)| InterfaceReport {
+            queues: lcore.trunk_or_self(port).queues.len(),
+            ..interface(name, port, *forwarded)
+        }));
     }
     reports
 }
@@ -171,10 +175,20 @@ pub(crate) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport
         count,
     };
     let mut reports = Vec::new();
-    for (name, device) in names.iter().zip(&lcore.devices) {
-        for port in &device.ports {
-            let drops = drops(port, lcore.index == 0);
-            reports.extend(drops.map(|drop| report(Some(name), Some(&port.spec.name), drop)));
+    for (host, (name, device)) in names.iter().zip(&lcore.devices).enumerate() {
+        for (index, port) in (0..).zip(&device.ports) {
+            let mut all = drops(port, lcore.index == 0 && port.trunk.is_none());
+            let trunk = lcore.trunk_or_self(port);
+            if trunk.is_reported_by(EgressPort { host, port: index }) {
+                let of_trunk = drops(trunk, lcore.index == 0);
+                all.iter_mut().zip(of_trunk).for_each(|(own, (_, count))| own.1 += count);
+            }
+            reports.extend(all.map(|drop| report(Some(name), Some(&port.spec.name), drop)));
+        }
+        for tap in &device.taps {
+            let all =
+                tap.drops().map(|(cause, count)| (cause, if lcore.index == 0 { count } else { 0 }));
+            reports.extend(all.map(|drop| report(Some(name), Some(&tap.name), drop)));
         }
     }
     for (name, host) in names.iter().zip(&lcore.hosts) {
@@ -205,7 +219,7 @@ fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
         enabled: !port.hooks.is_down,
         vlan: port.spec.vlan,
         tap: port.spec.tap.as_ref().map(|tap| tap.name.clone()),
-        mac: mac_text(port.device.mac),
+        mac: mac_text(port.mac()),
         mtu: port.spec.mtu,
         line_rate_bps: match &port.spec.link {
             Link::Device(device) => port.device.speed().filter(|_| device.is_pci()),

@@ -10,6 +10,7 @@ use fastsock_session_server::{AppView, ControlThread};
 use super::host_tables::HostTables;
 use super::lcore_thread::{Answer, LcoreThread};
 use super::report::{self, CounterReport, InterfaceReport, NeighborReport};
+use crate::dataplane::tap::TapReader;
 use crate::dataplane::{Lcore, RuntimeReport};
 
 /// A running stack. Dropping it drains the connections, stops the lcores and closes the ports.
@@ -21,6 +22,7 @@ pub struct Stack {
     pub(super) _carrier_watch: Option<CarrierWatch>,
     /// The control plane reads their drivers' state for the lcores, which must not wait for it.
     pub(super) ports: Vec<Arc<Port>>,
+    pub(super) _tap_reader: Option<TapReader>,
     pub(super) lcores: Vec<LcoreThread>,
     pub(super) hosts: Vec<HostTables>,
     pub(super) pool: Pool,

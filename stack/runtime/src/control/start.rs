@@ -63,6 +63,7 @@ impl Stack {
             control_thread,
             _carrier_watch: port_setup::publish_carriers(&hosts, &devices[0]),
             ports: devices[0].iter().flat_map(|it| &it.ports).map(|it| it.device.clone()).collect(),
+            _tap_reader: port_setup::read_taps(&devices[0], opener.pool, &mailboxes)?,
             lcores: Vec::new(),
             hosts,
             pool: opener.pool,

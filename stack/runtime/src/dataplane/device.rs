@@ -1,15 +1,21 @@
 //! A host's DPDK ports as its [`Device`], with a software transmit queue in front of each port.
 
+pub(crate) mod trunk;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, RSS};
 use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::demux::rss;
+use fastsock_protocols::host_config::Mac;
 use fastsock_protocols::util::time::Instant;
 
+use self::trunk::Vlans;
 use super::mailboxes::{EgressPort, Mailboxes};
 use super::port_hooks::PortHooks;
+use super::tap::PortTap;
 use crate::config::{Link, PortSpec};
 
 /// The number of frames that TCP may queue in a turn. It is small enough for them to stay in the L2
@@ -29,6 +35,12 @@ const _: () = assert!(RSS.0 == rss::KEY_WORD && RSS.1 == rss::TABLE);
 
 pub struct DpdkDevice {
     pub ports: Vec<DevicePort>,
+    /// The host numbers these after its ports.
+    pub(crate) taps: Vec<Arc<PortTap>>,
+    /// The ports that are not on a trunk. Only these are visited in each turn.
+    pub(crate) direct: Vec<u16>,
+    /// The ports on a trunk that have unsent frames.
+    for_trunks: VecDeque<u16>,
     allocator: Allocator,
 }
 
@@ -58,8 +70,10 @@ pub struct DevicePort {
     pub device: Arc<Port>,
     /// This lcore's queues on the port. It receives from all of them, and sends on the first.
     pub queues: Vec<Queue>,
-    /// For a tap, the port that the kernel's frames leave by.
-    pub paired_port: Option<u16>,
+    /// For one of several ports on a device, the index of their [`trunk`].
+    pub(crate) trunk: Option<usize>,
+    /// For a trunk itself, its ports.
+    pub(crate) vlans: Option<Box<Vlans>>,
     pub(crate) hooks: PortHooks,
     relay: Relay,
     /// On a cable with several queues, the frames whose RSS hash selects another lcore's queue, by
@@ -67,6 +81,9 @@ pub struct DevicePort {
     for_other_lcores: Vec<Vec<Mbuf>>,
     pub counters: PortCounters,
     unsent: Vec<Mbuf>,
+    /// The length of `unsent` at which `send` has more to do. One comparison so serves all kinds
+    /// of port.
+    act_at: usize,
     /// The number of frames at the front of `unsent` that have already been through the hooks.
     past_hooks: usize,
     unsent_bytes: u64,
@@ -75,33 +92,55 @@ pub struct DevicePort {
 
 impl DpdkDevice {
     pub fn new(pool: Pool) -> Self {
-        Self { ports: Vec::new(), allocator: pool.allocator() }
+        let (ports, taps, direct, for_trunks) = Default::default();
+        Self { ports, taps, direct, for_trunks, allocator: pool.allocator() }
+    }
+
+    pub(crate) fn add_port(&mut self, port: DevicePort) {
+        self.direct.extend(port.trunk.is_none().then_some(self.ports.len() as u16));
+        self.ports.push(port);
+    }
+
+    fn direct_ports(&self) -> impl Iterator<Item = &DevicePort> {
+        self.direct.iter().map(|&index| &self.ports[usize::from(index)])
     }
 
     /// Offers each port its queued frames. Returns whether any took some.
     pub fn flush(&mut self, now: Instant) -> bool {
-        self.ports.iter_mut().fold(false, |sent, port| {
+        self.direct.iter().fold(false, |sent, &index| {
+            let port = &mut self.ports[usize::from(index)];
             port.flush(now) | port.queues.first_mut().is_some_and(Queue::advance) | sent
         })
     }
 
     /// When a frame next reaches the far end of an impaired cable.
     pub fn next_arrival(&self, now: Instant) -> Option<Instant> {
-        let arrivals = self.ports.iter().filter_map(|port| port.queues.first()?.next_arrival());
+        let arrivals = self.direct_ports().filter_map(|port| port.queues.first()?.next_arrival());
         arrivals.min().map(|wait| now + wait)
     }
 
     /// Whether a port has refused frames that still wait for it.
     pub fn is_blocked(&self) -> bool {
-        self.ports.iter().any(|port| port.waiting() > 0)
+        self.has_frames_for_trunks() || self.direct_ports().any(|port| port.waiting() > 0)
+    }
+
+    #[cold]
+    fn send_to_tap(&self, port: u16, frame: Mbuf) {
+        self.taps[usize::from(port) - self.ports.len()].send(&frame);
     }
 }
 
 impl DevicePort {
-    pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay) -> Self {
+    pub fn new(spec: PortSpec, device: Arc<Port>, relay: Relay, trunk: Option<usize>) -> Self {
         Self {
+            act_at: match (trunk, &spec.link) {
+                (Some(_), _) => 1,
+                (None, Link::Device(_)) => TX_BATCH,
+                (None, Link::Cable(_)) => usize::MAX,
+            },
             hooks: PortHooks::new(spec.vlan),
-            paired_port: None,
+            trunk,
+            vlans: None,
             spec,
             device,
             queues: Vec::new(),
@@ -113,6 +152,11 @@ impl DevicePort {
             unsent_bytes: 0,
             stuck_since: None,
         }
+    }
+
+    /// The ports of a trunk may each have an address of their own.
+    pub(crate) fn mac(&self) -> Mac {
+        self.spec.mac.unwrap_or(self.device.mac)
     }
 
     /// Makes a cable emulate a NIC's receive side scaling (RSS). The sender does it, by giving each
@@ -142,6 +186,12 @@ impl DevicePort {
                 break;
             }
         }
+        self.accept(burst)
+    }
+
+    /// Counts received frames and runs the hooks on them. Returns how many there were before.
+    #[inline]
+    pub(crate) fn accept(&mut self, burst: &mut Vec<Mbuf>) -> usize {
         let count = burst.len();
         self.counters.rx_packets += count as u64;
         self.counters.rx_bytes += total_bytes(burst);
@@ -156,26 +206,45 @@ impl DevicePort {
             return false;
         }
         let progressed = self.transmit();
-        if !progressed && now - *self.stuck_since.get_or_insert(now) > TX_STALL_TIMEOUT {
-            self.counters.tx_stalled += self.unsent.len() as u64;
-            Mbuf::free_all(&mut self.unsent);
-            (self.past_hooks, self.unsent_bytes, self.stuck_since) = (0, 0, None);
+        if !progressed {
+            self.stuck_since.get_or_insert(now);
+            if self.is_stalled(now) {
+                self.counters.tx_stalled += self.drop_unsent();
+            }
         }
         progressed
     }
 
+    fn is_stalled(&self, now: Instant) -> bool {
+        self.stuck_since.is_some_and(|since| now - since > TX_STALL_TIMEOUT)
+    }
+
+    /// Returns how many frames it has dropped.
+    fn drop_unsent(&mut self) -> u64 {
+        let count = self.unsent.len() as u64;
+        Mbuf::free_all(&mut self.unsent);
+        (self.past_hooks, self.unsent_bytes, self.stuck_since) = (0, 0, None);
+        count
+    }
+
+    fn apply_hooks(&mut self) {
+        self.hooks.on_transmit(&mut self.unsent, self.past_hooks);
+        (self.past_hooks, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
+    }
+
     fn transmit(&mut self) -> bool {
         let has_passed = !self.for_other_lcores.is_empty() && self.pass_to_other_lcores();
-        let Some(queue) = self.queues.first_mut() else { return self.pass_to_relay() };
+        if self.queues.is_empty() {
+            return self.trunk.is_none() && self.pass_to_relay();
+        }
         if !self.hooks.is_inactive() {
-            self.hooks.on_transmit(&mut self.unsent, self.past_hooks);
-            (self.past_hooks, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
+            self.apply_hooks();
             if self.unsent.is_empty() {
                 self.stuck_since = None;
                 return true;
             }
         }
-        let taken = queue.send(&mut self.unsent);
+        let taken = self.queues[0].send(&mut self.unsent);
         self.past_hooks = self.past_hooks.saturating_sub(taken);
         if taken > 0 {
             let left = total_bytes(&self.unsent);
@@ -228,8 +297,10 @@ impl Device for DpdkDevice {
     #[inline]
     fn allocate(&mut self, port: u16) -> Option<Mbuf> {
         let frame = self.allocator.allocate();
-        if frame.is_none() {
-            self.ports[usize::from(port)].counters.tx_no_buffer += 1;
+        if frame.is_none()
+            && let Some(port) = self.ports.get_mut(usize::from(port))
+        {
+            port.counters.tx_no_buffer += 1;
         }
         frame
     }
@@ -249,22 +320,30 @@ impl Device for DpdkDevice {
     }
 
     #[inline]
-    fn send(&mut self, port: u16, frame: Mbuf) {
-        let port = &mut self.ports[usize::from(port)];
+    fn send(&mut self, index: u16, frame: Mbuf) {
+        let Some(port) = self.ports.get_mut(usize::from(index)) else {
+            return self.send_to_tap(index, frame);
+        };
         if port.unsent.len() == TX_LIMIT && !(port.transmit() && port.unsent.len() < TX_LIMIT) {
             port.counters.tx_queue_full += 1;
             return;
         }
         port.unsent_bytes += frame.packet_len() as u64;
         port.unsent.push(frame);
-        if port.unsent.len() == TX_BATCH && !port.is_cable() {
-            port.transmit();
+        if port.unsent.len() == port.act_at {
+            match port.trunk {
+                None => _ = port.transmit(),
+                Some(_) => self.for_trunks.push_back(index),
+            }
         }
     }
 
     #[inline]
-    fn send_all(&mut self, port: u16, frames: &mut Vec<Mbuf>) {
-        let port = &mut self.ports[usize::from(port)];
+    fn send_all(&mut self, index: u16, frames: &mut Vec<Mbuf>) {
+        let port = &mut self.ports[usize::from(index)];
+        if port.trunk.is_some() && port.unsent.is_empty() && !frames.is_empty() {
+            self.for_trunks.push_back(index);
+        }
         if port.unsent.len() + frames.len() > TX_LIMIT {
             port.transmit();
             let room = frames.len().min(TX_LIMIT - port.unsent.len());

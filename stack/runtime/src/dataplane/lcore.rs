@@ -14,7 +14,7 @@ use fastsock_protocols::util::time::Instant;
 use fastsock_protocols::{Host, HostCopy};
 use fastsock_session_server::Apps;
 
-use super::device::DpdkDevice;
+use super::device::{DevicePort, DpdkDevice};
 use super::embedded::{EmbeddedApp, SessionMux};
 use super::idle::{Idler, Step};
 use super::load::Load;
@@ -24,6 +24,7 @@ use super::mailboxes::{EgressPort, Mailboxes, TxBatch};
 /// bursts of one flow, for GRO to merge.
 const DELIVERY_BURST: usize = 256;
 const BATCHES_PER_TURN: usize = 16;
+const _: () = assert!((BATCHES_PER_TURN * BATCH).is_multiple_of(DELIVERY_BURST));
 /// A time that is later than any timer, but does not overflow the clock.
 const FOR_EVER: Duration = Duration::from_secs(1 << 32);
 
@@ -33,7 +34,8 @@ static CLOCK_ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Ins
 /// Work that the control plane has an lcore do between two turns.
 pub(crate) type Job = Box<dyn FnOnce(&mut Lcore) + Send>;
 
-/// Every lcore has its own copy of each host. `hosts` and `devices` have the same indices.
+/// Every lcore has its own copy of each host. `hosts` and `devices` have the same indices, and
+/// one more device at the end has the trunks as its ports.
 pub struct Lcore {
     pub hosts: Vec<Host>,
     pub devices: Vec<DpdkDevice>,
@@ -41,10 +43,14 @@ pub struct Lcore {
     pub(crate) load: Load,
     pub index: usize,
     mailboxes: Mailboxes,
+    /// Whether other lcores or taps may send to this one's mailbox.
+    has_senders: bool,
     jobs: Receiver<Job>,
     idler: Idler,
     /// The frames just received from a port.
     batch: Vec<Mbuf>,
+    /// The frames of one of a trunk's ports.
+    of_vlan: Vec<Mbuf>,
     /// Received frames that are addressed to the host itself, and await delivery.
     for_host: Vec<Mbuf>,
     started_at: std::time::Instant,
@@ -69,6 +75,8 @@ impl Lcore {
         let LcoreParts { index, mailboxes, hosts, devices, apps, idler } = parts;
         idler.set_timer_slack();
         Self {
+            has_senders: mailboxes.len() > 1 || devices.iter().any(|it| !it.taps.is_empty()),
+            of_vlan: Vec::new(),
             hosts: hosts.into_iter().map(Host::from).collect(),
             devices,
             apps,
@@ -137,14 +145,19 @@ impl Lcore {
         self.hosts.iter_mut().for_each(|host| host.set_time(now));
         let mut worked = self.apps.poll(now, &mut self.hosts);
         let has_other_lcores = self.mailboxes.len() > 1;
-        if has_other_lcores && !self.mailboxes[self.index].is_empty() {
+        if self.has_senders && !self.mailboxes[self.index].is_empty() {
             self.receive_from_lcores(now, embedded);
             worked = true;
         }
+        let has_trunks = !self.trunks().ports.is_empty();
+        if has_trunks {
+            worked |= self.receive_from_trunks(now, embedded);
+        }
         for index in 0..self.hosts.len() {
-            for port in 0..self.devices[index].ports.len() {
-                for queue in 0..self.devices[index].ports[port].queues.len() {
-                    worked |= self.receive(now, (index, port as u16, queue), embedded);
+            for position in 0..self.devices[index].direct.len() {
+                let port = self.devices[index].direct[position];
+                for queue in 0..self.devices[index].ports[usize::from(port)].queues.len() {
+                    worked |= self.receive(now, (index, port, queue), embedded);
                 }
             }
             let (host, device) = (&mut self.hosts[index], &mut self.devices[index]);
@@ -153,6 +166,9 @@ impl Lcore {
             if has_other_lcores {
                 worked |= self.send_to_lcores(index);
             }
+        }
+        if has_trunks {
+            worked |= self.feed_trunks(now) | self.trunks().flush(now);
         }
         self.apps.flush();
         self.load.count_turn(now, worked);
@@ -174,12 +190,11 @@ impl Lcore {
             let count = source.receive(queue, &mut self.batch);
             if count > 0 {
                 self.load.count_burst(count);
-                if let Some(exit) = source.paired_port {
-                    self.devices[host].send_all(exit, &mut self.batch);
-                } else {
-                    embedded.screen(host, port, &mut self.batch, &mut self.devices);
-                    let device = &mut self.devices[host];
-                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
+                embedded.screen(host, port, &mut self.batch, &mut self.devices);
+                let device = &mut self.devices[host];
+                self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
+                if device.has_frames_for_trunks() {
+                    self.feed_trunks(now);
                 }
                 worked = true;
             }
@@ -194,6 +209,68 @@ impl Lcore {
             self.deliver(now, host, port, embedded);
         }
         worked
+    }
+
+    #[inline]
+    fn trunks(&mut self) -> &mut DpdkDevice {
+        &mut self.devices[self.hosts.len()]
+    }
+
+    /// The port that has a port's queues: its trunk, or else itself.
+    pub(crate) fn trunk_or_self<'l>(&'l self, port: &'l DevicePort) -> &'l DevicePort {
+        port.trunk.map_or(port, |trunk| &self.devices[self.hosts.len()].ports[trunk])
+    }
+
+    /// Returns whether any frame arrived.
+    #[inline(never)]
+    fn receive_from_trunks(&mut self, now: Instant, embedded: &mut impl EmbeddedApp) -> bool {
+        let (trunks, mut worked) = (self.hosts.len(), false);
+        for trunk in 0..self.devices[trunks].ports.len() {
+            for queue in 0..self.devices[trunks].ports[trunk].queues.len() {
+                for batches in 1..=BATCHES_PER_TURN {
+                    let source = &mut self.devices[trunks].ports[trunk];
+                    let count = source.receive(queue, &mut self.batch);
+                    if count > 0 {
+                        self.load.count_burst(count);
+                        source.sort_by_vlan(&mut self.batch);
+                        worked = true;
+                    }
+                    // Several batches are sorted together, so that each VLAN's share is not tiny.
+                    if count < BATCH || batches % (DELIVERY_BURST / BATCH) == 0 {
+                        self.serve_vlans(now, trunk, embedded);
+                    }
+                    if count < BATCH {
+                        break;
+                    }
+                }
+            }
+        }
+        worked
+    }
+
+    /// Gives the frames that a trunk has sorted to their hosts.
+    fn serve_vlans(&mut self, now: Instant, trunk: usize, embedded: &mut impl EmbeddedApp) {
+        let trunks = self.hosts.len();
+        while let Some(EgressPort { host, port }) =
+            self.devices[trunks].ports[trunk].next_vlan(&mut self.of_vlan)
+        {
+            self.devices[host].ports[usize::from(port)].accept(&mut self.of_vlan);
+            embedded.screen(host, port, &mut self.of_vlan, &mut self.devices);
+            let device = &mut self.devices[host];
+            self.hosts[host].admit(now, port, &mut self.of_vlan, &mut self.for_host, device);
+            if !self.for_host.is_empty() {
+                self.deliver(now, host, port, embedded);
+            }
+        }
+        self.feed_trunks(now);
+    }
+
+    /// Passes the frames of every host's VLANs to their trunks. Returns whether any went.
+    #[inline(never)]
+    fn feed_trunks(&mut self, now: Instant) -> bool {
+        let Some((trunks, devices)) = self.devices.split_last_mut() else { return false };
+        let waiting = devices.iter_mut().filter(|device| device.has_frames_for_trunks());
+        waiting.fold(false, |has_fed, device| device.feed_trunks(now, trunks) | has_fed)
     }
 
     fn deliver(&mut self, now: Instant, host: usize, port: u16, embedded: &mut impl EmbeddedApp) {

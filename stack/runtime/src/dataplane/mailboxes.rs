@@ -1,5 +1,6 @@
 //! What lcores send each other: frames that arrived on the wrong lcore, frames for a port on which
-//! the sender has no queue, and updates to the neighbour and path caches.
+//! the sender has no queue, and updates to the neighbour and path caches. The kernel's frames from
+//! taps come the same way.
 //!
 //! The queues are fixed rings, so that a sender is held back when they fill. They wake their lcore
 //! through the same [`Doorbell`] as its channels do.
@@ -39,7 +40,7 @@ pub struct TxBatch {
     pub frames: Vec<Mbuf>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct EgressPort {
     pub host: usize,
     pub port: u16,

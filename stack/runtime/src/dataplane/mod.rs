@@ -8,6 +8,7 @@ mod load;
 pub(crate) mod mailboxes;
 mod port_hooks;
 pub(crate) mod sniffer;
+pub(crate) mod tap;
 
 pub use fastsock_dpdk::Mbuf;
 

@@ -171,7 +171,7 @@ impl<D: Device> Io<'_, D> {
 
     fn solicited_groups(&self, port: u16) -> Vec<IpAddr> {
         let routes = &self.net.routes;
-        let own = routes.all().filter(|&address| routes.port_of(address) == Some(port));
+        let own = routes.all().filter(|&address| routes.is_on_port(address, port));
         own.filter_map(|address| match address {
             IpAddr::V4(_) => None,
             IpAddr::V6(address) => Some(solicited_node(address).into()),

@@ -42,7 +42,7 @@ impl Tcp {
         let listener = is_wanted.then(|| self.tables.bindings.listener(io.net, key, interface));
         let Some(listener) = listener.flatten() else {
             if !header.has(RST) && io.net.kernel_tap(arrival.port).is_none() {
-                reply(io, key, &header.reset_reply(self.gro.payload_len()));
+                reply(io, arrival.port, key, &header.reset_reply(self.gro.payload_len()));
             }
             return Err(Counter::TcpNoSocket);
         };
