@@ -1,13 +1,15 @@
-# Each target first installs the Debian packages that it lacks.
+# Each target first installs the packages that it lacks. The names are those of Debian 12 and 13 and
+# of Ubuntu 24.04. Where they differ, `|` separates them.
 
 BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev libpcap-dev pkgconf
 DEMO_PACKAGES := iperf3
 BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn redis-server sockperf util-linux wrk
-TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath libpython3.11-testsuite lighttpd \
-	memcached nftables nodejs openssl python3 socat tcpdump traceroute
+TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath lighttpd \
+	memcached nftables nodejs openssl procps python3 socat tcpdump traceroute
+TEST_PACKAGES += 'libpython3.11-testsuite|libpython3.12-testsuite|libpython3.13-testsuite'
 TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark valgrind
 # For the sample of stock servers. The libraries and tzdata are for chrony, which is only unpacked.
-TEST_PACKAGES += bind9-dnsutils dnsmasq-base iperf libcap2 libedit2 libgnutls30 libseccomp2 tzdata
+TEST_PACKAGES += bind9-dnsutils dnsmasq-base iperf libcap2 libedit2 'libgnutls30t64|libgnutls30' libseccomp2 tzdata
 # Debian's npm is large, and conflicts with a Node from elsewhere that brings its own.
 SERVER_PACKAGES := bind9 dovecot-imapd erlang-base libatomic1 mariadb-server ngtcp2-client ngtcp2-server \
 	python3-venv unbound vsftpd $(if $(shell command -v npm),,npm)
@@ -25,7 +27,7 @@ export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 
 .PHONY: build demo test bench bench-tcp soak lint
-.PHONY: install uninstall deb test-nics test-servers
+.PHONY: install uninstall deb test-nics test-servers test-debian13
 .NOTPARALLEL:
 
 build:
@@ -99,3 +101,9 @@ test-nics: EXTRA_PACKAGES := ethtool iperf3 iproute2 iputils-ping python3 util-l
 test-nics: build
 	tests/nics/fetch target/nics
 	cargo test --workspace --locked --test product -- --ignored --test-threads 1 nics::$(ARGS)
+
+# The second root has none of the build's packages, so it shows that the package names all it needs.
+test-debian13:
+	tests/debian/in-fresh-root trixie 'make demo && make test && make deb'
+	tests/debian/in-fresh-root trixie \
+		'apt-get update && apt-get install -y ./target/debian/fastsock_*.deb && cd / && fastsock demo'

@@ -5,6 +5,8 @@ use std::process::Command;
 
 /// The libraries to link. The EAL loads the rest, including drivers, at run time.
 const LIBRARIES: [&str; 6] = ["net_ring", "ethdev", "mbuf", "mempool", "ring", "eal"];
+/// DPDK 23.11 moved the log out of the EAL, into this library.
+const LOG_LIBRARY: &str = "rte_log";
 
 const FUNCTIONS: &str = "fs_.*|rte_eal_get_runtime_dir|rte_eal_alarm_(set|cancel)|rte_get_tsc_hz|\
     rte_thread_(un)?register|rte_epoll_wait|rte_ring_create|\
@@ -38,7 +40,14 @@ fn main() {
     for library in LIBRARIES {
         println!("cargo::rustc-link-lib=rte_{library}");
     }
+    if dpdk.libs.iter().any(|library| library == LOG_LIBRARY) {
+        println!("cargo::rustc-link-lib={LOG_LIBRARY}");
+    }
     println!("cargo::rerun-if-changed=src");
+    // The bindings hold one version's structure offsets, so an upgrade of DPDK must remake them.
+    for path in dpdk.include_paths.iter().filter(|path| path.join("rte_eal.h").exists()) {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
 
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     bindgen::Builder::default()
