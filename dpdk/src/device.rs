@@ -71,8 +71,9 @@ impl DeviceSpec {
             return vec![unbound];
         }
         let mut found = card.obstacles(heap);
-        if card.is_on_uio() && !hugepages {
-            found.push(memory::hugepage_shortage(&format!("on uio, {card} needs"), heap, None));
+        found.extend(card.missing_firmware(self));
+        if let Some(how) = card.physical_addressing().filter(|_| !hugepages) {
+            found.push(memory::hugepage_shortage(&format!("{how}, {card} needs"), heap, None));
         }
         found
     }
@@ -124,12 +125,13 @@ impl DeviceSpec {
 
     /// Why probing or starting failed with `errno`.
     pub(crate) fn explain(&self, errno: i32) -> Error {
-        let reason = log::first_error(errno);
+        let reason = log::probe_errors(self.name()).unwrap_or_else(|| log::first_error(errno));
         let remedy = if reason.contains("failed to parse device") {
             let cause = format!("DPDK has no driver for {}", self.name());
             return Error::new(cause, "check its spelling, or install the librte-net-* package");
         } else if self.is_pci() {
-            "check that no other program has it, and that its librte-net-* package is installed"
+            "check that no other program has it, and that its librte-net-* package is installed; \
+             FASTSOCK_LOG=debug shows DPDK's log"
         } else if self.is("net_tap") {
             "a tap needs /dev/net/tun, CAP_NET_ADMIN and an `iface` name that is free"
         } else if self.is("net_af_packet") || self.is("net_af_xdp") {

@@ -35,6 +35,9 @@ impl Eal {
         for device in devices {
             device.check_before_start(hugepages, bytes)?;
         }
+        for caveat in devices.iter().filter_map(|device| device.pci()?.taken_interfaces()) {
+            tracing::warn!("{caveat}");
+        }
         if !hugepages {
             memory::check_ordinary(bytes)?;
         }

@@ -1,19 +1,19 @@
-//! A PCI device as the kernel sees it, and the problems that keep DPDK from using it.
+//! A PCI device as the kernel sees it.
+
+mod binding;
+mod families;
+mod obstacles;
 
 use std::fmt;
 use std::path::PathBuf;
 
-use rustix::process::{Resource, getrlimit};
-use rustix::thread::CapabilitySet;
-
-use crate::permissions::{has_capability, may_open};
-use crate::{Error, memory, sysfs};
+use crate::sysfs;
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 /// Kernel drivers that share their device with DPDK.
 const BIFURCATED: [&str; 3] = ["mlx4_core", "mlx5_core", "mana"];
-/// vfio allows other devices of the IOMMU group to stay on these drivers, since they do no DMA.
-const HARMLESS_TO_VFIO: [&str; 3] = ["vfio-pci", "pci-stub", "pcieport"];
+/// This parameter exists only if the kernel was built with `CONFIG_VFIO_NOIOMMU`.
+const NO_IOMMU_MODE: &str = "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode";
 const NETWORK_CLASS: &str = "0x02";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,144 +45,47 @@ impl Pci {
         folders.flat_map(|folder| sysfs::names(self.path(&folder))).collect()
     }
 
-    /// Whether the device is bound to a uio driver. It then uses physical addresses, which are
-    /// stable only on hugepages.
-    pub fn is_on_uio(&self) -> bool {
+    /// The vendor's and the device's PCI ids.
+    pub fn ids(&self) -> Option<(u16, u16)> {
+        let id = |file| u16::from_str_radix(sysfs::text(self.path(file))?.get(2..)?, 16).ok();
+        id("vendor").zip(id("device"))
+    }
+
+    /// How the device is bound, such as "on uio", if that makes DPDK give it physical addresses.
+    /// Those are stable only on hugepages, and only root may learn them.
+    pub fn physical_addressing(&self) -> Option<&'static str> {
+        // DPDK goes by the parameter alone, even for a card that does have an IOMMU.
+        if self.is_on("vfio-pci") && sysfs::text(NO_IOMMU_MODE).is_some_and(|it| it == "Y") {
+            return Some("in vfio's no-IOMMU mode");
+        }
+        self.is_on_uio().then_some("on uio")
+    }
+
+    pub(crate) fn is_on_uio(&self) -> bool {
         self.driver().is_some_and(|driver| driver.contains("uio"))
     }
 
-    /// Checks that the device exists, and is bound to a driver that DPDK can work through.
-    pub fn check_binding(&self) -> Result<(), Error> {
-        if !self.path("").exists() {
-            let cause = format!("there is no PCI device {self}");
-            return Err(Error::new(cause, "`fastsock doctor` and `lspci -D` list the addresses"));
-        }
-        match self.driver().as_deref() {
-            Some(driver) if driver == "vfio-pci" || BIFURCATED.contains(&driver) => Ok(()),
-            _ if self.is_on_uio() => Ok(()),
-            // It may be a disk controller, so never advise unbinding it.
-            _ if !self.is_network_card() => Err(Error::new(
-                format!("{self} is no network card"),
-                "`fastsock doctor` lists those that are",
-            )),
-            driver => Err(self.unbound(driver.unwrap_or("no driver"))),
-        }
+    fn is_on(&self, driver: &str) -> bool {
+        self.driver().is_some_and(|it| it == driver)
     }
 
-    fn unbound(&self, driver: &str) -> Error {
-        let mut cause = format!("{self} is bound to {driver}");
-        let mut remedy = if self.iommu_group().is_some() {
-            self.advice_to_bind("vfio-pci")
-        } else {
-            cause += ", and is behind no IOMMU";
-            format!(
-                "turn that on in the firmware and boot with intel_iommu=on, or do without its \
-                 protection and {}",
-                self.advice_to_bind("uio_pci_generic")
-            )
-        };
-        // Mention these now: the card's other port may be the one that the user is logged in
-        // through.
-        for (peer, driver) in self.group_peers_in_use() {
-            let advice = peer.advice_to_make_room();
-            remedy += &format!("; {peer}, on {driver}, is in its IOMMU group, so also {advice}");
-        }
-        Error::new(cause, remedy)
-    }
-
-    fn advice_to_bind(&self, driver: &str) -> String {
-        let run = format!("run `sudo driverctl set-override {self} {driver}`");
-        match self.interfaces().first() {
-            Some(interface) => format!("{run}, which takes {interface} away from the kernel"),
-            None => run,
-        }
-    }
-
-    /// Advice for a device that keeps vfio from using a card in its IOMMU group. The device may be
-    /// a disk.
-    fn advice_to_make_room(&self) -> String {
-        let bind = self.advice_to_bind("vfio-pci");
-        format!("move the card to another slot or, if the kernel can spare that device, {bind}")
-    }
-
-    /// The problems that would keep this process from using a bound device, with a heap of this
-    /// size.
-    pub(crate) fn obstacles(&self, heap: usize) -> Vec<Error> {
-        match self.iommu_group() {
-            _ if self.is_on_uio() => self.uio_obstacles(),
-            Some(group) if self.driver().as_deref() == Some("vfio-pci") => {
-                let peers =
-                    self.group_peers_in_use().map(|(peer, driver)| self.blocked_by(&peer, &driver));
-                peers.chain(group_file_obstacle(&group)).chain(memlock_obstacle(heap)).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    fn uio_obstacles(&self) -> Vec<Error> {
-        let domain = sysfs::text(self.path("iommu_group/type")).unwrap_or_default();
-        let blocked = domain.starts_with("DMA").then(|| {
-            Error::new(
-                format!("{self} is on uio, and the IOMMU would block what it sends and receives"),
-                self.advice_to_bind("vfio-pci"),
-            )
-        });
-        let unprivileged = (!has_capability(CapabilitySet::SYS_ADMIN)).then(|| {
-            Error::new(format!("{self} is on uio, which only root may use"), "use `sudo fastsock`")
-        });
-        blocked.into_iter().chain(unprivileged).collect()
-    }
-
-    /// The other devices in the IOMMU group that would keep vfio from using this one, with their
-    /// drivers.
-    fn group_peers_in_use(&self) -> impl Iterator<Item = (Self, String)> {
-        let group = sysfs::names(self.path("iommu_group/devices")).into_iter().map(Self);
-        group.filter(move |it| it != self).filter_map(|peer| {
-            let driver = peer.driver().filter(|it| !HARMLESS_TO_VFIO.contains(&it.as_str()))?;
-            Some((peer, driver))
-        })
-    }
-
-    fn blocked_by(&self, peer: &Self, driver: &str) -> Error {
-        Error::new(
-            format!("{self} shares its IOMMU group with {peer}, which is bound to {driver}"),
-            peer.advice_to_make_room(),
-        )
+    fn is_bifurcated(&self) -> bool {
+        BIFURCATED.iter().any(|driver| self.is_on(driver))
     }
 
     fn is_network_card(&self) -> bool {
         sysfs::text(self.path("class")).is_some_and(|class| class.starts_with(NETWORK_CLASS))
     }
 
+    /// `None` also for the group that vfio makes up in its no-IOMMU mode.
     pub fn iommu_group(&self) -> Option<String> {
-        sysfs::link(self.path("iommu_group"))
+        let name = sysfs::text(self.path("iommu_group/name"));
+        sysfs::link(self.path("iommu_group")).filter(|_| name.as_deref() != Some("vfio-noiommu"))
     }
 
     fn path(&self, name: &str) -> PathBuf {
         [DEVICES, &self.0, name].iter().collect()
     }
-}
-
-fn group_file_obstacle(group: &str) -> Option<Error> {
-    let files = [format!("/dev/vfio/{group}"), format!("/dev/vfio/noiommu-{group}")];
-    let Some(file) = files.iter().find(|file| PathBuf::from(file).exists()) else {
-        let cause = format!("there is no {}", files[0]);
-        return Some(Error::new(cause, "if this is a container, give it /dev/vfio"));
-    };
-    let remedy = format!("run `sudo chown $(id -u) {file}`");
-    (!may_open(file)).then(|| Error::new(format!("this user may not open {file}"), remedy))
-}
-
-/// Checks `RLIMIT_MEMLOCK`, since vfio pins the whole heap.
-fn memlock_obstacle(heap: usize) -> Option<Error> {
-    let limit = getrlimit(Resource::Memlock).current.filter(|&limit| limit < heap as u64)?;
-    let (needed, allowed) = (memory::mebibytes(heap), limit >> 20);
-    (!has_capability(CapabilitySet::IPC_LOCK)).then(|| {
-        Error::new(
-            format!("vfio must lock {needed} MiB of memory, and this process may lock {allowed}"),
-            "run `sudo prlimit --pid $$ --memlock=unlimited`",
-        )
-    })
 }
 
 /// Converts `DOMAIN:BUS:SLOT.FUNCTION` or `BUS:SLOT.FUNCTION` to the form that sysfs uses.

@@ -1,13 +1,15 @@
 //! `fastsock doctor`, and what `up` says of memory, on machines that are made up of files.
 
+mod cards;
+
 use fastsock_tests::{Daemon, Shell};
 
 use crate::commands::assert_refused;
 
 const CARD: &str = "0000:03:00.0";
-/// Takes the place of `/sys`, `/dev/vfio` and `/proc/meminfo` for one command.
-const PRETEND: &str = "mount --bind sys /sys && mount --bind meminfo /proc/meminfo &&
-    mount --bind dev /dev && exec \"$@\"";
+/// Takes the place of `/sys`, `/dev`, `/boot` and `/proc/meminfo` for one command.
+const PRETEND: &str = "for it in sys dev boot; do mount --bind $it /$it || exit; done
+    mount --bind meminfo /proc/meminfo && exec \"$@\"";
 /// A machine with nothing wrong: one node, free hugepages, and a card on vfio.
 const HEALTHY: &str = "
     echo 'MemAvailable:    1048576 kB' > meminfo
@@ -15,7 +17,7 @@ const HEALTHY: &str = "
     group=sys/kernel/iommu_groups/7
     pages=sys/kernel/mm/hugepages/hugepages-2048kB
     near_pages=sys/devices/system/node/node0/hugepages/hugepages-2048kB
-    mkdir -p dev/vfio $card $group/devices/0000:03:00.0 $pages $near_pages
+    mkdir -p boot dev/vfio $card $group/devices/0000:03:00.0 $pages $near_pages
     touch dev/vfio/7
     echo 0x020000 > $card/class
     echo 0 > $card/numa_node
@@ -78,9 +80,7 @@ fn each_fault_of_a_card_has_its_command() {
         ("", "ok", ["vfio-pci", "in IOMMU group 7, on NUMA node 0"]),
         ("rm -r $card", "PROBLEM", ["no PCI device", "lspci"]),
         ("bind ixgbe; mkdir -p $card/net/eth3", "PROBLEM", [to_vfio, "takes eth3 away"]),
-        ("bind ixgbe; rm $card/iommu_group", "PROBLEM", ["intel_iommu=on", "uio_pci_generic"]),
         ("bind nvme; echo 0x010802 > $card/class", "PROBLEM", ["no network card", "lists"]),
-        ("bind mlx5_core", "ok", [CARD, "mlx5_core"]),
         (mate, "PROBLEM", ["IOMMU group with 0000:03:00.1", mate_to_vfio]),
         (&format!("bind ixgbe; {mate}"), "PROBLEM", [to_vfio, mate_to_vfio]),
         ("rm dev/vfio/7", "PROBLEM", ["no /dev/vfio/7", "container"]),

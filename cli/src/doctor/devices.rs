@@ -14,6 +14,9 @@ pub(super) fn examine(config: &StackConfig, findings: &mut Findings) {
             None => format!("{} is virtual, and its driver is tried at the start", device.name()),
         };
         findings.verdict("device", obstacles, ready);
+        for caveat in device.pci().iter().flat_map(Pci::caveats) {
+            findings.warning("device", caveat);
+        }
     }
     if config.has_taps() {
         findings.verdict("device", Tap::obstacles("`tap`"), "this process may make taps".into());

@@ -30,7 +30,7 @@ pub(super) fn examine(config: &StackConfig, findings: &mut Findings) {
         }
     } else if cards.is_empty() {
         findings.ok("hugepages", format!("{free} MiB are free, and virtual devices need none"));
-    } else if !cards.iter().any(Pci::is_on_uio) {
+    } else if cards.iter().all(|card| card.physical_addressing().is_none()) {
         findings.warning("hugepages", hugepage_shortage("for full speed a card needs", heap, None));
     }
 }
