@@ -12,7 +12,7 @@ use crate::control::{self, HostCommand, PAGE};
 use crate::route_acl::WhichAcl;
 use crate::{output, table};
 
-const ROUTES: [&str; 5] = ["host", "prefix", "via", "ports", "weights"];
+const ROUTES: [&str; 6] = ["host", "prefix", "via", "ports", "weights", "source"];
 const RULES: [&str; 13] = [
     "host",
     "rule",

@@ -35,8 +35,21 @@ pub struct RouteReport {
     /// The weight of each gateway.
     pub weights: Vec<u16>,
     pub ports: Vec<String>,
-    /// The route as `fastsock route load` reads it. `None` for a connected route.
+    pub source: Source,
+    /// The route as `fastsock route load` reads it. `None` unless it is static.
     pub line: Option<String>,
+}
+
+/// Where a route came from. Of several routes to one prefix, the first in this order is in force.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    /// From a port's address.
+    Connected,
+    /// From the config or a command.
+    Static,
+    /// From the kernel's table, by `kernel_routes`.
+    Kernel,
 }
 
 struct Entry {
@@ -105,6 +118,9 @@ impl RouteTable {
                     let via = self.report(prefix, target).via.join(",");
                     format!("the route to {prefix} is via {via}: name that, or only the prefix")
                 }
+                None if self.rib.get(&prefix).learnt != 0 => format!(
+                    "the route to {prefix} is the kernel's: withdraw it there, or add one in its place"
+                ),
                 None => format!("there is no route to {prefix}: `fastsock show route` lists them"),
             }));
         }
@@ -307,9 +323,14 @@ impl RouteTable {
             Target::Unreachable | Target::NoRoute => (word("unreachable"), Vec::new()),
             Target::Prohibit => (word("prohibit"), Vec::new()),
         };
-        let line = (!self.is_connected(&prefix))
-            .then(|| format!("{prefix} {}", self.format_target(target)));
-        RouteReport { prefix: prefix.to_string(), via, weights, ports, line }
+        let source = match self.target_of(&prefix) {
+            Some(_) if self.is_connected(&prefix) => Source::Connected,
+            Some(_) => Source::Static,
+            None => Source::Kernel,
+        };
+        let line =
+            (source == Source::Static).then(|| format!("{prefix} {}", self.format_target(target)));
+        RouteReport { prefix: prefix.to_string(), via, weights, ports, source, line }
     }
 }
 

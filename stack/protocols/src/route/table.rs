@@ -1,23 +1,19 @@
 //! The route table (RIB), which applies changes and builds each new FIB.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::Ipv6Addr;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
+use super::rib::{Entry, Rib};
 use super::target_table::TargetTable;
-use super::{Fib, Gateway, Target, TargetId};
+use super::{Fib, Gateway, Target};
 use crate::host_config::{HostConfig, PortConfig, RouteConfig};
 use crate::route::addresses::{Addresses, is_link_local};
-use crate::util::range_map::{Interval, Ipv4Map, Ipv6Map, flatten};
 
-const MAX_IPV4_ROUTES: usize = 4_000_000;
-const MAX_IPV6_ROUTES: usize = 1_000_000;
-pub(super) const MAX_ROUTES: usize = MAX_IPV4_ROUTES + MAX_IPV6_ROUTES;
-/// A change of more IPv4 routes than this rebuilds the IPv4 map instead of patching it.
-const MAX_PATCHES: usize = 64;
+/// The most IPv4 routes, and IPv6 ones.
+pub(super) const LIMITS: [usize; 2] = [4_000_000, 1_000_000];
+pub(super) const MAX_ROUTES: usize = LIMITS[0] + LIMITS[1];
 
 pub struct RouteTable {
     pub(super) addresses: Addresses,
@@ -25,9 +21,10 @@ pub struct RouteTable {
     /// The prefixes of the connected routes, which come from the ports' addresses. Commands cannot
     /// change them.
     pub(super) connected: HashSet<IpNet>,
-    routes: Routes,
-    ipv4_count: usize,
-    targets: TargetTable,
+    pub(super) rib: Rib,
+    pub(super) targets: TargetTable,
+    /// Whether each port is down. It is empty until the table is told.
+    pub(super) ports_down: Vec<bool>,
     fib: Arc<Fib>,
 }
 
@@ -39,18 +36,19 @@ impl RouteTable {
         let configured =
             by_prefix(&config.routes, &addresses).filter(|(to, _)| !connected.contains(to));
 
-        let mut targets = TargetTable::new();
-        let all = configured.chain(own).map(|(to, target)| (to, targets.acquire(&target)));
-        let routes = Routes(all.collect());
-        let (ipv4, ipv6) = (Arc::new(routes.ipv4_map()), Arc::new(routes.ipv6_map()));
+        let (mut rib, mut targets) = (Rib::default(), TargetTable::new());
+        for (to, target) in configured.chain(own) {
+            rib.set(to, Entry { own: targets.acquire(&target), learnt: 0 });
+        }
+        let (ipv4, ipv6) = (Arc::new(rib.ipv4_map()), Arc::new(rib.ipv6_map()));
         Self {
             addresses,
             port_names: config.ports.iter().map(|port| port.name.clone()).collect(),
             connected,
-            ipv4_count: routes.0.keys().filter(|to| to.addr().is_ipv4()).count(),
-            routes,
-            fib: Arc::new(Fib { ipv4, ipv6, targets: targets.list().to_vec() }),
+            fib: Arc::new(Fib { ipv4, ipv6, targets: fib_targets(&rib, &targets, &[]) }),
+            rib,
             targets,
+            ports_down: Vec::new(),
         }
     }
 
@@ -60,7 +58,8 @@ impl RouteTable {
 
     /// The ports' subnets, and then the routes that were added.
     pub fn prefixes(&self) -> impl Iterator<Item = IpNet> {
-        let added = self.routes.0.keys().copied().filter(|prefix| !self.is_connected(prefix));
+        let added =
+            self.rib.after(None).map(|(to, _)| to).filter(|prefix| !self.is_connected(prefix));
         self.addresses.subnets().chain(added)
     }
 
@@ -74,7 +73,7 @@ impl RouteTable {
                 is_link_local(*address) || subnets.iter().any(|it| it.contains(address));
             !is_on_link || addresses.is_local(*address)
         };
-        for (prefix, target) in self.after(None).filter(|(prefix, _)| !self.is_connected(prefix)) {
+        for (prefix, target) in self.static_routes() {
             let remedy = || format!("first run `fastsock route del {prefix}`");
             if own.contains_key(&prefix) {
                 return Err(format!("there is a route to {prefix} already: {}", remedy()));
@@ -96,51 +95,49 @@ impl RouteTable {
         self.connected.contains(prefix)
     }
 
+    /// The target of the prefix's connected or static route.
     pub(super) fn target_of(&self, prefix: &IpNet) -> Option<&Target> {
-        self.routes.0.get(prefix).map(|id| self.targets.get(*id))
+        Some(self.rib.get(prefix).own).filter(|id| *id != 0).map(|id| self.targets.get(id))
     }
 
-    /// The routes that sort after `prefix`, in order of address, IPv4 first.
+    /// The routes in force that sort after `prefix`, in order of address, IPv4 first.
     pub(super) fn after(&self, prefix: Option<IpNet>) -> impl Iterator<Item = (IpNet, &Target)> {
-        let start = prefix.map_or(Bound::Unbounded, Bound::Excluded);
-        self.routes.0.range((start, Bound::Unbounded)).map(|(to, id)| (*to, self.targets.get(*id)))
+        self.rib.after(prefix).map(|(to, entry)| (to, self.targets.get(entry.in_force())))
     }
 
-    /// Sets each prefix's target, where [`Target::NoRoute`] withdraws the route. No prefix may
+    /// The routes from the config and from commands, in order of address, IPv4 first.
+    pub(super) fn static_routes(&self) -> impl Iterator<Item = (IpNet, &Target)> {
+        let own = self.rib.after(None).filter(|(to, it)| it.own != 0 && !self.is_connected(to));
+        own.map(|(to, entry)| (to, self.targets.get(entry.own)))
+    }
+
+    /// Sets each prefix's own target, where [`Target::NoRoute`] withdraws the route. No prefix may
     /// appear twice. On error, nothing changes.
     pub(super) fn change(&mut self, changes: &[(IpNet, Target)]) -> Result<(), String> {
         self.check_room(changes)?;
         for (prefix, target) in changes {
-            let is_added = *target != Target::NoRoute;
-            let old = if is_added {
-                self.routes.0.insert(*prefix, self.targets.acquire(target))
-            } else {
-                self.routes.0.remove(prefix)
-            };
-            old.inspect(|id| self.targets.release(*id));
-            if prefix.addr().is_ipv4() {
-                self.ipv4_count += usize::from(is_added);
-                self.ipv4_count -= usize::from(old.is_some());
-            }
+            let old = self.rib.get(prefix);
+            self.rib.set(*prefix, Entry { own: self.targets.acquire(target), ..old });
+            self.targets.release(old.own);
         }
-        self.fib = Arc::new(self.next_fib(changes));
+        self.update_fib(&changes.iter().map(|(prefix, _)| *prefix).collect::<Vec<_>>());
         Ok(())
     }
 
     pub(super) fn check_room(&self, changes: &[(IpNet, Target)]) -> Result<(), String> {
-        let mut counts = [self.ipv4_count, self.routes.0.len() - self.ipv4_count];
+        let mut counts = self.rib.counts();
         let mut new_targets = HashSet::new();
         for (prefix, target) in changes.iter().filter(|(_, target)| *target != Target::NoRoute) {
             counts[usize::from(prefix.addr().is_ipv6())] +=
-                usize::from(!self.routes.0.contains_key(prefix));
+                usize::from(self.rib.get(prefix) == Entry::default());
             if !self.targets.has(target) {
                 new_targets.insert(target);
             }
         }
         let targets = TargetTable::CAPACITY - self.targets.room() + new_targets.len();
         let limits = [
-            (counts[0], MAX_IPV4_ROUTES, "IPv4 routes"),
-            (counts[1], MAX_IPV6_ROUTES, "IPv6 routes"),
+            (counts[0], LIMITS[0], "IPv4 routes"),
+            (counts[1], LIMITS[1], "IPv6 routes"),
             (targets, TargetTable::CAPACITY, "different next hops"),
         ];
         match limits.into_iter().find(|(count, limit, _)| count > limit) {
@@ -151,65 +148,21 @@ impl RouteTable {
         }
     }
 
-    fn next_fib(&self, changes: &[(IpNet, Target)]) -> Fib {
-        let changed_ipv4: Vec<_> = changes.iter().filter_map(|(to, _)| as_ipv4(to)).collect();
-        let patched = || {
-            changed_ipv4.iter().try_fold(self.fib.ipv4.clone(), |map, prefix| {
-                self.routes.patch(&map, *prefix).map(Arc::new)
-            })
-        };
-        let ipv4 = (changed_ipv4.len() <= MAX_PATCHES).then(patched).flatten();
-        let has_ipv6 = changed_ipv4.len() < changes.len();
-        Fib {
-            ipv4: ipv4.unwrap_or_else(|| Arc::new(self.routes.ipv4_map())),
-            ipv6: if has_ipv6 { Arc::new(self.routes.ipv6_map()) } else { self.fib.ipv6.clone() },
-            targets: self.targets.list().to_vec(),
-        }
+    /// Makes the next FIB, after the routes to the `changed` prefixes have been set.
+    pub(super) fn update_fib(&mut self, changed: &[IpNet]) {
+        let (ipv4, ipv6) = self.rib.next_maps(&self.fib, changed);
+        let targets = fib_targets(&self.rib, &self.targets, &self.ports_down);
+        self.fib = Arc::new(Fib { ipv4, ipv6, targets });
     }
 }
 
-/// The routes, sorted in the order that `flatten` needs.
-struct Routes(BTreeMap<IpNet, TargetId>);
-
-impl Routes {
-    fn ipv4_map(&self) -> Ipv4Map {
-        Ipv4Map::new(&self.ipv4_intervals(Ipv4Net::default()))
+fn fib_targets(rib: &Rib, targets: &TargetTable, ports_down: &[bool]) -> Vec<Target> {
+    let mut list: Vec<_> = targets.list().iter().map(|it| it.avoiding(ports_down)).collect();
+    for default in [IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())] {
+        let target = targets.get(rib.get(&default).in_force()).avoiding(ports_down);
+        list[usize::from(Fib::default_id(default.addr()))] = target;
     }
-
-    fn patch(&self, map: &Ipv4Map, changed: Ipv4Net) -> Option<Ipv4Map> {
-        let span = Ipv4Net::new_assert(changed.addr(), changed.prefix_len().min(16)).trunc();
-        map.changed(
-            span.network().to_bits()..=span.broadcast().to_bits(),
-            &self.ipv4_intervals(span),
-        )
-    }
-
-    fn ipv4_intervals(&self, span: Ipv4Net) -> Vec<Interval<u32>> {
-        let mut wider = std::iter::successors(IpNet::V4(span).supernet(), IpNet::supernet);
-        let outside = wider.find_map(|to| Some(Fib::value(&to, *self.0.get(&to)?)));
-        let inside = self.0.range(IpNet::V4(span)..=IpNet::V4(span.broadcast().into()));
-        let prefixes = inside.filter_map(|(to, id)| {
-            let net = as_ipv4(to)?;
-            Some((net.network().to_bits(), net.broadcast().to_bits(), Fib::value(to, *id)))
-        });
-        flatten(Interval { start: span.network().to_bits(), value: outside.unwrap_or(0) }, prefixes)
-    }
-
-    fn ipv6_map(&self) -> Ipv6Map {
-        let prefixes = self.0.range(IpNet::V6(Ipv6Net::default())..).filter_map(|(to, id)| {
-            let IpNet::V6(net) = to else { return None };
-            let [first, last] = [net.network(), net.broadcast()].map(Ipv6Addr::to_bits);
-            Some((first, last, Fib::value(to, *id)))
-        });
-        Ipv6Map::new(&flatten(Interval { start: 0, value: 0 }, prefixes))
-    }
-}
-
-fn as_ipv4(prefix: &IpNet) -> Option<Ipv4Net> {
-    match prefix {
-        IpNet::V4(prefix) => Some(*prefix),
-        IpNet::V6(_) => None,
-    }
+    list
 }
 
 /// Groups configured routes by prefix, so that each prefix has all of its gateways.

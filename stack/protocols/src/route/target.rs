@@ -8,7 +8,7 @@ pub const MAX_GATEWAYS: usize = 64;
 
 /// Where a route leads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Target {
+pub enum Target {
     /// There is no route.
     #[default]
     NoRoute,
@@ -26,7 +26,7 @@ pub(crate) enum Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Gateway {
+pub struct Gateway {
     pub address: IpAddr,
     pub port: u16,
     pub weight: u16,
@@ -35,9 +35,20 @@ pub(crate) struct Gateway {
 impl Target {
     /// A target with these gateways. They are sorted, so that the order in which they were given
     /// does not matter.
-    pub(super) fn via(mut gateways: Vec<Gateway>) -> Self {
+    pub fn via(mut gateways: Vec<Gateway>) -> Self {
         gateways.sort();
         Self::Via(gateways.into())
+    }
+
+    /// This target without its gateways on ports that are down, unless it would have none left.
+    pub(super) fn avoiding(&self, ports_down: &[bool]) -> Self {
+        let is_up = |it: &Gateway| ports_down.get(usize::from(it.port)) != Some(&true);
+        match self {
+            Self::Via(all) if !all.iter().all(is_up) && all.iter().any(is_up) => {
+                Self::Via(all.iter().copied().filter(is_up).collect())
+            }
+            _ => self.clone(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Target, TargetId};
 
 /// The targets in use. A freed id may be reused at once, because each FIB has its own copy of the
-/// list.
+/// list. The first ids are [`Target::NoRoute`] here, and a FIB puts its default routes there.
 pub(super) struct TargetTable {
     list: Vec<Target>,
     uses: Vec<u32>,
@@ -14,10 +14,12 @@ pub(super) struct TargetTable {
 }
 
 impl TargetTable {
-    pub(super) const CAPACITY: usize = TargetId::MAX as usize;
+    const RESERVED: usize = 2;
+    pub(super) const CAPACITY: usize = (1 << TargetId::BITS) - Self::RESERVED;
 
     pub(super) fn new() -> Self {
-        Self { list: vec![Target::NoRoute], uses: vec![0], ids: HashMap::new(), free: Vec::new() }
+        let (list, uses) = (vec![Target::NoRoute; Self::RESERVED], vec![0; Self::RESERVED]);
+        Self { list, uses, ids: HashMap::new(), free: Vec::new() }
     }
 
     pub(super) fn list(&self) -> &[Target] {
@@ -37,13 +39,20 @@ impl TargetTable {
         Self::CAPACITY - self.ids.len()
     }
 
+    /// The id of [`Target::NoRoute`] is 0, whose uses are not counted.
     pub(super) fn acquire(&mut self, target: &Target) -> TargetId {
+        if *target == Target::NoRoute {
+            return 0;
+        }
         let id = self.ids.get(target).copied().unwrap_or_else(|| self.add(target));
         self.uses[usize::from(id)] += 1;
         id
     }
 
     pub(super) fn release(&mut self, id: TargetId) {
+        if id == 0 {
+            return;
+        }
         let index = usize::from(id);
         self.uses[index] -= 1;
         if self.uses[index] == 0 {

@@ -6,15 +6,13 @@
 //! | Root | The first 16 bits | Where the /16's node starts, and how many of the other bits it ignores |
 //! | Node | Up to 8 more bits | A value, or where a list starts if the /24 is divided |
 //! | List | A search for the last byte | Its length; then each interval's last byte and value |
-//!
-//! Nodes and lists are in an arena that is only appended to, so a reader of an older map never
-//! sees a word change.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{BATCH, Interval};
+use ipnet::Ipv4Net;
+
+use super::levels::Levels;
+use super::{BATCH, Interval, take_intervals};
 
 const SLOTS: usize = 1 << 16;
 const SHIFT_BITS: u32 = 5;
@@ -23,58 +21,56 @@ const VALUE_BITS: u32 = 24;
 /// Most lists have two or three intervals. Padded to this length, they are searched without a
 /// branch.
 const MIN_LIST_LEN: usize = 4;
-/// The words reserved for later changes, in addition to an eighth of those in use.
-const MIN_SPARE: usize = 1024;
+const MAX_WORDS: usize = 1 << (u32::BITS - SHIFT_BITS);
 
-pub struct Ipv4Map {
-    root: Box<[u32; SLOTS]>,
-    arena: Arc<Vec<AtomicU32>>,
-    used: usize,
-}
+pub struct Ipv4Map(Levels<SLOTS>);
 
 impl Ipv4Map {
+    /// The length of the prefixes by which a map is changed.
+    pub const SPAN_LENGTH: u8 = 16;
+
     /// Builds a map. The first interval must start at 0.
     pub fn new(intervals: &[Interval<u32>]) -> Self {
-        let mut root: Box<[u32; SLOTS]> = vec![0; SLOTS].try_into().expect("it has that length");
+        let mut root = vec![0; SLOTS];
         let words = encode(&mut root, 0..=u32::MAX, intervals, 0);
-        let (used, capacity) = (words.len(), words.len() + words.len() / 8 + MIN_SPARE);
-        let mut arena = Vec::with_capacity(capacity);
-        prefer_huge_pages(arena.spare_capacity_mut());
-        arena.extend(words.into_iter().map(AtomicU32::new));
-        arena.resize_with(capacity, AtomicU32::default);
-        Self { root, arena: Arc::new(arena), used }
+        Self(Levels::new(&root, &words, MAX_WORDS))
     }
 
-    /// Returns a new map in which `intervals` replace the contents of `span`, which must consist of
-    /// whole /16s. Returns `None` if the arena is full. Call this only on an arena's newest map.
-    pub fn changed(&self, span: RangeInclusive<u32>, intervals: &[Interval<u32>]) -> Option<Self> {
-        let mut root = self.root.clone();
-        let words = encode(&mut root, span, intervals, self.used);
-        let used = self.used + words.len();
-        for (cell, word) in self.arena.get(self.used..used)?.iter().zip(words) {
-            // Handing the new map to another thread orders these stores.
-            cell.store(word, Relaxed);
+    /// Returns a new map in which `intervals` gives the contents of each of `spans`, none of which
+    /// may be longer than [`Self::SPAN_LENGTH`]. Returns `None` if the arena is full, or this is not
+    /// its newest map.
+    pub fn changed(
+        &self,
+        spans: &[Ipv4Net],
+        intervals: &dyn Fn(Ipv4Net) -> Vec<Interval<u32>>,
+    ) -> Option<Self> {
+        let (mut root, mut words) = (self.0.root().to_vec(), Vec::new());
+        for span in spans {
+            let range = span.network().to_bits()..=span.broadcast().to_bits();
+            let base = self.0.nodes().len() + words.len();
+            words.extend(encode(&mut root, range, &intervals(*span), base));
         }
-        Some(Self { root, arena: self.arena.clone(), used })
+        self.0.changed(&root, &words).map(Self)
     }
 
     #[inline]
     pub fn get(&self, address: u32) -> u32 {
-        let word = self.arena[index(&self.root, address) as usize].load(Relaxed);
-        if word & IS_LIST == 0 { word } else { search(&self.arena, word, address) }
+        let word = self.0.nodes()[index(self.0.root(), address) as usize];
+        if word & IS_LIST == 0 { word } else { search(self.0.nodes(), word, address) }
     }
 
     /// Looks up at most [`BATCH`] addresses. Each level is done for all of them together, in short
     /// loops without branches, so that their cache misses overlap.
     #[inline]
     pub fn get_all(&self, addresses: &[u32], values: &mut [u32; BATCH]) {
-        let (arena, values) = (self.arena.as_slice(), &mut values[..addresses.len()]);
+        let (root, arena) = (self.0.root(), self.0.nodes());
+        let values = &mut values[..addresses.len()];
         for (value, address) in values.iter_mut().zip(addresses) {
-            *value = index(&self.root, *address);
+            *value = index(root, *address);
         }
         let mut flags = 0;
         for value in values.iter_mut() {
-            *value = arena[*value as usize].load(Relaxed);
+            *value = arena[*value as usize];
             flags |= *value;
         }
         if flags & IS_LIST != 0 {
@@ -91,7 +87,7 @@ fn index(root: &[u32; SLOTS], address: u32) -> u32 {
 }
 
 /// Replaces each word that points to a list with the value found in that list.
-fn search_all(arena: &[AtomicU32], addresses: &[u32], words: &mut [u32]) {
+fn search_all(arena: &[u32], addresses: &[u32], words: &mut [u32]) {
     let (mut listed, mut count) = ([0u8; BATCH], 0);
     for (position, word) in words.iter().enumerate() {
         listed[count % BATCH] = position as u8;
@@ -103,22 +99,22 @@ fn search_all(arena: &[AtomicU32], addresses: &[u32], words: &mut [u32]) {
 }
 
 #[inline(always)]
-fn search(arena: &[AtomicU32], word: u32, address: u32) -> u32 {
+fn search(arena: &[u32], word: u32, address: u32) -> u32 {
     let start = (word & !IS_LIST) as usize;
-    let list = &arena[start + 1..][..arena[start].load(Relaxed) as usize];
-    let is_before = |interval: &AtomicU32| interval.load(Relaxed) < address << VALUE_BITS;
+    let list = &arena[start + 1..][..arena[start] as usize];
+    let is_before = |interval: &u32| *interval < address << VALUE_BITS;
     let position = match list {
         [a, b, c, _] => {
             [a, b, c].into_iter().map(|interval| usize::from(is_before(interval))).sum()
         }
         _ => list.partition_point(is_before),
     };
-    list[position].load(Relaxed) & ((1 << VALUE_BITS) - 1)
+    list[position] & ((1 << VALUE_BITS) - 1)
 }
 
 /// Fills in the root for `span`, and returns the words to put in the arena at `base`.
 fn encode(
-    root: &mut [u32; SLOTS],
+    root: &mut [u32],
     span: RangeInclusive<u32>,
     mut intervals: &[Interval<u32>],
     base: usize,
@@ -162,31 +158,4 @@ fn encode_node(
         words.extend(std::iter::repeat_n(u32::MAX, length - inside.len()));
     }
     ((base + node) as u32) << SHIFT_BITS | shift
-}
-
-/// The intervals that overlap `first..=last`. Those that end before `first` are removed from
-/// `intervals`.
-fn take_intervals<'r>(
-    intervals: &mut &'r [Interval<u32>],
-    first: u32,
-    last: u32,
-) -> &'r [Interval<u32>] {
-    while intervals.get(1).is_some_and(|next| next.start <= first) {
-        *intervals = &intervals[1..];
-    }
-    &intervals[..intervals.iter().take_while(|interval| interval.start <= last).count()]
-}
-
-/// On small pages, nearly every lookup in a full table would miss the TLB.
-#[allow(unsafe_code)]
-fn prefer_huge_pages<T>(memory: &mut [T]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = memory.as_mut_ptr().cast::<std::ffi::c_void>();
-    let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if length > 0 {
-        let advice = rustix::mm::Advice::LinuxHugepage;
-        // SAFETY: the pages lie within `memory`, and this advice leaves their contents alone.
-        _ = unsafe { rustix::mm::madvise(start.wrapping_byte_add(skipped), length, advice) };
-    }
 }

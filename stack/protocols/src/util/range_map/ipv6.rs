@@ -1,5 +1,5 @@
-//! A map of IPv6 addresses: a sorted list, so its size follows the number of prefixes however
-//! long and scattered they are.
+//! A map of IPv6 addresses for a block of ACL rules: a sorted list, which is short enough to search
+//! and far smaller than a trie.
 
 use std::hint::select_unpredictable;
 

@@ -1,11 +1,17 @@
 //! Maps from every address to a small number. Routes and ACLs both divide the address space into
 //! intervals of equal value, and look addresses up here.
 
+mod arena;
 mod ipv4;
 mod ipv6;
+mod ipv6_trie;
+mod levels;
+#[cfg(test)]
+mod tests;
 
 pub use ipv4::Ipv4Map;
 pub use ipv6::Ipv6Map;
+pub use ipv6_trie::Ipv6Trie;
 
 /// The number of packets that are looked up together. This many stay in the L1 cache from one loop
 /// to the next.
@@ -63,4 +69,17 @@ fn begin<K: Key>(intervals: &mut Vec<Interval<K>>, start: K, value: u32) {
     if intervals.last().is_none_or(|last| last.value != value) {
         intervals.push(Interval { start, value });
     }
+}
+
+/// The intervals that overlap `first..=last`. Those that end before `first` are removed from
+/// `intervals`.
+fn take_intervals<'r, K: Key>(
+    intervals: &mut &'r [Interval<K>],
+    first: K,
+    last: K,
+) -> &'r [Interval<K>] {
+    while intervals.get(1).is_some_and(|next| next.start <= first) {
+        *intervals = &intervals[1..];
+    }
+    &intervals[..intervals.iter().take_while(|interval| interval.start <= last).count()]
 }

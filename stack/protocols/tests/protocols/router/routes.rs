@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use fastrand::Rng;
-use fastsock_protocols::route::{Changed, RouteTable};
+use fastsock_protocols::route::{Changed, Gateway, RouteTable, Source, Target};
 use ipnet::IpNet;
 
 use super::{config, ip};
@@ -60,6 +60,91 @@ fn lookups_agree_with_a_reference_through_any_changes() {
                 assert_eq!(answer(&table, address), found.unwrap_or("none".into()), "{address}");
             }
         }
+    }
+}
+
+fn via(gateways: &[(&str, u16)]) -> Target {
+    let gateway =
+        |&(address, port): &(&str, u16)| Gateway { address: ip(address), port, weight: 1 };
+    Target::via(gateways.iter().map(gateway).collect())
+}
+
+#[test]
+fn static_and_learnt_routes_agree_with_a_reference_through_any_changes() {
+    for seed in 0..4 {
+        let (random, mut table) = (&mut Rng::with_seed(seed), table());
+        let prefixes: Vec<_> = (0..12)
+            .map(|n| {
+                let length = if n < 2 { 0 } else { random.u8(..=[32, 128][n % 2]) };
+                IpNet::new_assert(clustered_address(random, n % 2 == 1), length).trunc()
+            })
+            .collect();
+        let (mut own, mut learnt) = (HashMap::new(), HashMap::new());
+        for _ in 0..150 {
+            let prefix = prefixes[random.usize(..prefixes.len())];
+            let hop = format!("198.18.1.{}", random.u8(2..40));
+            match random.u8(..4) {
+                0 => {
+                    table.add(&format!("{prefix} {hop}"), "").unwrap();
+                    own.insert(prefix, hop);
+                }
+                1 => {
+                    let outcome = table.withdraw(&prefix.to_string());
+                    assert_eq!(outcome.is_ok(), own.remove(&prefix).is_some());
+                }
+                2 => {
+                    assert_eq!(table.learn([(prefix, via(&[(&hop, 1)]))]), []);
+                    learnt.insert(prefix, hop);
+                }
+                _ => {
+                    assert_eq!(table.learn([(prefix, Target::NoRoute)]), []);
+                    learnt.remove(&prefix);
+                }
+            }
+            for address in prefixes.iter().flat_map(|it| [it.network(), it.broadcast()]) {
+                let mut around = std::iter::successors(Some(address.into()), IpNet::supernet);
+                let expected = around.find_map(|to| {
+                    let layers = [(&own, Source::Static), (&learnt, Source::Kernel)];
+                    layers.into_iter().find_map(|(routes, source)| {
+                        Some((to.to_string(), routes.get(&to)?.clone(), source))
+                    })
+                });
+                let found = table.get(address).map(|it| (it.prefix, it.via.concat(), it.source));
+                assert_eq!(found, expected, "seed {seed}: {address}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_learnt_route_without_room_is_left_out_and_its_old_next_hop_goes() {
+    let route = |n: u32, hop: u32| {
+        let gateway = format!("fd00:18:1::1:{:x}:{:x}", hop >> 16, hop as u16);
+        (IpNet::from(IpAddr::from(Ipv4Addr::from(n))), via(&[(&gateway, 1)]))
+    };
+    let mut table = table();
+    assert_eq!(table.learn([route(70_000, 0)]), []);
+    let left_out = table.learn((0..66_000).map(|n| route(n, n)));
+    assert!((466..500).contains(&left_out.len()), "{}", left_out.len());
+    assert_eq!(table.learn([route(70_000, 70_000)]), [route(70_000, 0).0]);
+    assert_eq!(answer(&table, ip("0.1.17.112")), "none");
+    assert_eq!(table.learn([(route(1, 1).0, Target::NoRoute), route(70_000, 70_000)]), []);
+    assert_eq!(answer(&table, ip("0.1.17.112")), "0.1.17.112/32 fd00:18:1::1:1:1170");
+}
+
+#[test]
+fn a_gateway_on_a_port_that_is_down_is_used_only_if_there_is_no_other() {
+    let mut table = table();
+    table.add("default 198.18.1.2 198.18.2.2\n198.19.0.0/16 198.18.1.2 198.18.2.2", "").unwrap();
+    for (ports_down, expected) in [
+        ([false, true, false], "198.18.2.2"),
+        ([false, true, true], "198.18.1.2,198.18.2.2"),
+        ([true, false, true], "198.18.1.2"),
+        ([false, false, false], "198.18.1.2,198.18.2.2"),
+    ] {
+        table.set_ports_down(&ports_down);
+        assert_eq!(answer(&table, ip("198.19.0.1")), format!("198.19.0.0/16 {expected}"));
+        assert_eq!(answer(&table, ip("198.18.9.1")), format!("0.0.0.0/0 {expected}"));
     }
 }
 
@@ -234,7 +319,7 @@ fn next_hops_are_limited_and_freed_with_their_routes() {
     let mut table = table();
     table.add(&routes(0..65_000), "").unwrap();
     let refusal = table.add(&routes(65_000..66_000), "").unwrap_err();
-    assert!(refusal.reason.contains("different next hops, and 65535 fit"), "{refusal:?}");
+    assert!(refusal.reason.contains("different next hops, and 65534 fit"), "{refusal:?}");
     table.withdraw(&routes(0..1000)).unwrap();
     table.add(&routes(65_000..66_000), "").unwrap();
     assert_eq!(answer(&table, ip("0.1.1.0")), "0.1.1.0/32 fd00:18:1::1:1:100");
