@@ -14,6 +14,12 @@ pub struct LcoreSender<T> {
     doorbell: Arc<Doorbell>,
 }
 
+impl<T> Clone for LcoreSender<T> {
+    fn clone(&self) -> Self {
+        Self { queue: self.queue.clone(), doorbell: self.doorbell.clone() }
+    }
+}
+
 impl<T> LcoreSender<T> {
     /// Never blocks. It fails if the channel is full or the lcore has gone.
     pub fn send(&self, message: T) -> Result<(), TrySendError<T>> {

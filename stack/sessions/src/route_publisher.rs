@@ -42,6 +42,7 @@ struct State {
     file: Option<(u32, OwnedFd)>,
     subscribers: Vec<Weak<Segment>>,
     watchers: Vec<Weak<Watcher>>,
+    on_link_change: Option<Box<dyn Fn() + Send>>,
 }
 
 impl RoutePublisher {
@@ -76,14 +77,25 @@ impl RoutePublisher {
     pub fn publish_is_up(&self, port: usize, is_up: bool) {
         let mut state = self.0.lock();
         let was_up = std::mem::replace(&mut state.network.ports[port].is_up, is_up);
-        state.announce(was_up != is_up);
+        state.announce_link(was_up != is_up);
     }
 
     pub fn publish_carrier(&self, port: usize, has_carrier: bool) {
         let mut state = self.0.lock();
         let had_carrier =
             std::mem::replace(&mut state.network.ports[port].has_carrier, has_carrier);
-        state.announce(had_carrier != has_carrier);
+        state.announce_link(had_carrier != has_carrier);
+    }
+
+    /// Whether each port has been set down or has no carrier.
+    pub fn ports_down(&self) -> Vec<bool> {
+        self.0.lock().network.ports.iter().map(|port| !(port.is_up && port.has_carrier)).collect()
+    }
+
+    /// Has `notify` called whenever [`Self::ports_down`] may have changed. It must not block, or use
+    /// this publisher.
+    pub fn on_link_change(&self, notify: impl Fn() + Send + 'static) {
+        self.0.lock().on_link_change = Some(Box::new(notify));
     }
 
     pub(super) fn ports(&self) -> Vec<PortConfig> {
@@ -121,6 +133,11 @@ impl RoutePublisher {
 }
 
 impl State {
+    fn announce_link(&mut self, has_changed: bool) {
+        self.announce(has_changed);
+        self.on_link_change.iter().filter(|_| has_changed).for_each(|notify| notify());
+    }
+
     fn announce(&mut self, has_network_changed: bool) {
         if has_network_changed {
             self.version = self.version.wrapping_add(1).max(1);

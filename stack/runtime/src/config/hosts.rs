@@ -8,10 +8,10 @@ use ipnet::IpNet;
 
 use super::links::Links;
 use super::reader::{Checked, Field, Section};
-use super::spec::{HostSpec, Link, PortSpec};
+use super::spec::{HostSpec, Link, PortSpec, TapSpec};
 use super::values;
 
-const PORT_KEYS: [&str; 13] = [
+const PORT_KEYS: [&str; 14] = [
     "host",
     "name",
     "device",
@@ -21,6 +21,7 @@ const PORT_KEYS: [&str; 13] = [
     "mac",
     "vlan",
     "tap",
+    "kernel_routes",
     "forwarding",
     "queues",
     "rx_descriptors",
@@ -83,7 +84,7 @@ impl Hosts {
         let addresses = host.addresses(&section.require("addresses", "[\"198.18.0.1/24\"]")?)?;
         let ipv6 = addresses.iter().any(|net| net.addr().is_ipv6());
         let port = PortSpec {
-            tap,
+            tap: with_kernel_routes(tap, section)?,
             vlan,
             name: host.port_name(section)?,
             queues: None,
@@ -135,4 +136,13 @@ impl Host {
         }
         if nets.is_empty() { Err(field.must_be(ALLOWED)) } else { Ok(nets) }
     }
+}
+
+fn with_kernel_routes(tap: Option<TapSpec>, section: &Section) -> Checked<Option<TapSpec>> {
+    let read = |field: &Field| match values::boolean(field)? {
+        true if tap.is_none() => Err(field.mistake("needs a tap: add `tap = \"fs0\"` to the port")),
+        is_set => Ok(is_set),
+    };
+    let kernel_routes = section.optional("kernel_routes", read)?.unwrap_or(false);
+    Ok(tap.map(|tap| TapSpec { kernel_routes, ..tap }))
 }

@@ -57,7 +57,7 @@ impl Links {
     pub(super) fn tap(&mut self, field: &Field) -> Checked<TapSpec> {
         let name = values::name(field)?;
         self.add_interface(field, &name)?;
-        Ok(TapSpec { name })
+        Ok(TapSpec { name, kernel_routes: false })
     }
 
     /// Gives a port the keys of its device or its end of a cable. All ports must be attached first.

@@ -70,6 +70,8 @@ pub struct PortSpec {
 pub struct TapSpec {
     /// The name of the kernel's interface.
     pub name: String,
+    /// Whether the host follows the kernel's routes out of it.
+    pub kernel_routes: bool,
 }
 
 impl HostSpec {

@@ -273,6 +273,7 @@ fn a_mistake_gets_its_line_its_key_and_what_is_allowed() {
         ("3:00.0", "net_tap0,ifname=a", "f:9: `port.device` has the argument `ifname`: those of"),
         ("3:00.0", "net_memif0,role=server,path=/a", "f:9: `port.device` has the argument `path`"),
         ("3:00.0\"", "net_tap0,iface=a\"\ntap = 'a'", "f:10: `port.tap` repeats \"a\""),
+        ("mtu = 9000", "kernel_routes = true", "f:14: `port.kernel_routes` needs a tap"),
         ("198.18.0.3", "198.18.0.1", "f:20: `neighbor.address` must be another machine"),
     ] {
         let error = parse("f", &FULL.replacen(right, wrong, 1)).unwrap_err().to_string();

@@ -16,7 +16,7 @@ pub(crate) struct HostTables {
     pub route_publisher: RoutePublisher,
     /// Whoever needs both locks takes this one before `routes`.
     pub ports: Mutex<Vec<PortConfig>>,
-    pub routes: Mutex<RouteTable>,
+    pub routes: Arc<Mutex<RouteTable>>,
     /// Keyed by port and address.
     pub static_neighbors: Mutex<HashMap<(u16, IpAddr), Mac>>,
     pub acls: Mutex<BTreeMap<Scope, Arc<Acl>>>,
@@ -35,7 +35,7 @@ impl HostTables {
             name: name.to_owned(),
             route_publisher,
             ports: config.ports.clone().into(),
-            routes: routes.into(),
+            routes: Arc::new(routes.into()),
             static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
             acls: Mutex::default(),
         }

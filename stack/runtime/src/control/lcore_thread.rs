@@ -13,7 +13,7 @@ use crate::dataplane::lcore::{Job, Lcore, LcoreParts};
 /// Dropping this stops the lcore.
 pub(super) struct LcoreThread {
     pub cpu: usize,
-    jobs: LcoreSender<Job>,
+    pub jobs: Jobs,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -33,7 +33,7 @@ impl LcoreThread {
             }
         })?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { cpu, jobs, thread: Some(thread) })
+        Ok(Self { cpu, jobs: Jobs(jobs), thread: Some(thread) })
     }
 
     /// Has the lcore run `job` between two turns.
@@ -41,15 +41,28 @@ impl LcoreThread {
         &self,
         job: impl FnOnce(&mut Lcore) -> T + Send + 'static,
     ) -> Answer<T> {
+        self.jobs.ask(job)
+    }
+}
+
+/// The way to one lcore. A thread that has a copy must end before the lcore does.
+#[derive(Clone)]
+pub(super) struct Jobs(LcoreSender<Job>);
+
+impl Jobs {
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Lcore) -> T + Send + 'static,
+    ) -> Answer<T> {
         let (reply, answer) = channel::bounded(1);
-        _ = self.jobs.send(Box::new(move |lcore| _ = reply.send(job(lcore))));
+        _ = self.0.send(Box::new(move |lcore| _ = reply.send(job(lcore))));
         Answer(answer)
     }
 }
 
 impl Drop for LcoreThread {
     fn drop(&mut self) {
-        _ = self.jobs.send(Box::new(Lcore::stop));
+        _ = self.jobs.0.send(Box::new(Lcore::stop));
         self.thread.take().map(JoinHandle::join);
     }
 }

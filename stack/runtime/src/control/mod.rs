@@ -13,6 +13,7 @@ mod ping;
 mod port_opener;
 mod port_setup;
 mod report;
+mod routing;
 mod settings;
 mod sockets;
 mod stack;

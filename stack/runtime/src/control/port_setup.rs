@@ -120,7 +120,11 @@ impl Devices<'_> {
     }
 
     /// Opens a tap, whose kernel interface gets the MAC, MTU and addresses of its port.
-    fn open_tap(&mut self, egress: EgressPort, TapSpec { name }: &TapSpec) -> Result<(), Error> {
+    fn open_tap(
+        &mut self,
+        egress: EgressPort,
+        TapSpec { name, .. }: &TapSpec,
+    ) -> Result<(), Error> {
         let port = &self.devices[0][egress.host].ports[usize::from(egress.port)];
         let tap = Arc::new(PortTap::new(name, Tap::open(name, port.mac())?, egress, port.spec.mtu));
         let set_up = KernelTap::named(name).and_then(|kernel| {

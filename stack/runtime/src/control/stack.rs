@@ -10,6 +10,7 @@ use fastsock_session_server::{AppView, ControlThread};
 use super::host_tables::HostTables;
 use super::lcore_thread::{Answer, LcoreThread};
 use super::report::{self, CounterReport, InterfaceReport, NeighborReport};
+use super::routing::RoutingThread;
 use crate::dataplane::tap::TapReader;
 use crate::dataplane::{Lcore, RuntimeReport};
 
@@ -23,6 +24,8 @@ pub struct Stack {
     /// The control plane reads their drivers' state for the lcores, which must not wait for it.
     pub(super) ports: Vec<Arc<Port>>,
     pub(super) _tap_reader: Option<TapReader>,
+    /// They send jobs to the lcores, and so must be dropped before them too.
+    pub(super) routing_threads: Vec<RoutingThread>,
     pub(super) lcores: Vec<LcoreThread>,
     pub(super) hosts: Vec<HostTables>,
     pub(super) pool: Pool,

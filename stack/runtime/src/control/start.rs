@@ -10,6 +10,7 @@ use super::host_tables::HostTables;
 use super::lcore_thread::LcoreThread;
 use super::port_opener::PortOpener;
 use super::port_setup;
+use super::routing::RoutingThread;
 use super::stack::Stack;
 use crate::config::StackConfig;
 use crate::dataplane::idle::Idler;
@@ -64,6 +65,7 @@ impl Stack {
             _carrier_watch: port_setup::publish_carriers(&hosts, &devices[0]),
             ports: devices[0].iter().flat_map(|it| &it.ports).map(|it| it.device.clone()).collect(),
             _tap_reader: port_setup::read_taps(&devices[0], opener.pool, &mailboxes)?,
+            routing_threads: Vec::new(),
             lcores: Vec::new(),
             hosts,
             pool: opener.pool,
@@ -83,6 +85,10 @@ impl Stack {
         for spec in &config.hosts {
             let installed = stack.host(Some(&spec.name)).and_then(|host| host.install(spec));
             installed.map_err(|refusal| std::io::Error::other(refusal.reason))?;
+        }
+        for (host, spec) in config.hosts.iter().enumerate() {
+            let thread = RoutingThread::start(&stack, host, spec)?;
+            stack.routing_threads.extend(thread);
         }
         stack.drain_limit = Some(config.drain);
         Ok(stack)
