@@ -4,7 +4,8 @@
 BUILD_PACKAGES := gcc libc6-dev libclang-dev libdpdk-dev libpcap-dev pkgconf
 DEMO_PACKAGES := iperf3
 BENCH_PACKAGES := dpdk-dev ethtool iperf3 iproute2 nginx python3-pyasn redis-server sockperf util-linux wrk
-TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-ping iputils-tracepath lighttpd \
+BENCH_PACKAGES += bird2 frr iputils-ping procps
+TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-tracepath lighttpd \
 	memcached nftables nodejs openssl procps python3 socat tcpdump traceroute
 TEST_PACKAGES += 'libpython3.11-testsuite|libpython3.12-testsuite|libpython3.13-testsuite'
 TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark valgrind
@@ -27,7 +28,7 @@ export RUST_TEST_THREADS ?= $(shell expr $$(nproc) + 1)
 CARGO_TEST := cargo test --workspace --locked --no-fail-fast
 
 .PHONY: build demo test bench bench-tcp soak lint
-.PHONY: install uninstall deb test-nics test-servers test-debian13
+.PHONY: install uninstall deb test-nics test-routing test-servers test-debian13
 .NOTPARALLEL:
 
 build:
@@ -55,6 +56,11 @@ ifndef FASTSOCK_TEST_LCORES
 endif
 	RUSTFLAGS="--cfg loom" CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
 		cargo test -p fastsock-session --test loom --release --target-dir target/loom
+
+# For example: make test-routing ARGS=frr
+test-routing: EXTRA_PACKAGES := $(TEST_PACKAGES)
+test-routing: build
+	$(CARGO_TEST) --test product -- --include-ignored routing_daemons::$(ARGS)
 
 # For example: make test-servers ARGS=dns
 test-servers: EXTRA_PACKAGES := $(TEST_PACKAGES) $(SERVER_PACKAGES)

@@ -6,7 +6,7 @@ use fastsock_tests::build_folder;
 
 use crate::sides::{Choices, RunPlan};
 use crate::workloads::Workload;
-use crate::{churn, costs, embedded, forwarding, generator, peers, shim};
+use crate::{churn, convergence, costs, embedded, forwarding, generator, peers, shim};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
 pub(crate) enum Job {
@@ -25,6 +25,8 @@ pub(crate) enum Job {
     ForwardingLcores,
     ForwardingLinks,
     ForwardingTables,
+    FullTable,
+    Convergence,
     Generator,
     Echo,
     Scaling,
@@ -69,6 +71,8 @@ impl Job {
             Self::ForwardingLcores => forwarding::on_two_lcores(short),
             Self::ForwardingLinks => forwarding::over_links(short),
             Self::ForwardingTables => forwarding::loading(),
+            Self::FullTable => forwarding::over_bgp(short),
+            Self::Convergence => convergence::table(),
             Self::Generator => generator::table(short),
             Self::Echo => embedded::echo(plan, choices),
             Self::Scaling => embedded::scaling(plan, choices),

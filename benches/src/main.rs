@@ -1,6 +1,7 @@
 //! `make bench`: the same unmodified programs over fastsock and over Linux, on the same two CPUs.
 
 mod churn;
+mod convergence;
 mod costs;
 mod embedded;
 mod forwarding;

@@ -17,6 +17,7 @@ mod nginx;
 mod path;
 mod process;
 mod router;
+mod routing;
 mod shell;
 mod stand;
 mod waiting;
@@ -31,6 +32,9 @@ pub use nix::sys::signal::Signal;
 pub use path::{Ends, Path};
 pub use process::{Outcome, Pid, Process, number_after};
 pub use router::Router;
+pub use routing::{
+    Protocol, RouteTable, RoutedNetwork, Suite, kernel_routes, learnt_routes, start_bird,
+};
 pub use shell::Shell;
 pub use stand::{CLIENT, CLIENT6, Host, KernelLink, Mode, SERVER, SERVER6, Side, Stand};
 pub use waiting::wait_until;

@@ -47,8 +47,20 @@ impl Shell {
     /// The same folder in another namespace, to which `interface` moves.
     pub fn hand_over(&self, interface: &str) -> Self {
         let other = Self { namespace: self.namespace.sibling().into(), ..self.clone() };
-        self.run(&format!("ip link set {interface} netns {}", other.namespace.pid()));
+        self.give(interface, &other);
         other
+    }
+
+    /// Moves `interface` to the namespace of `other`.
+    pub fn give(&self, interface: &str, other: &Self) {
+        self.run(&format!("ip link set {interface} netns {}", other.namespace.pid()));
+    }
+
+    /// Runs each line as the arguments of `ip`. All must succeed.
+    #[track_caller]
+    pub fn ip(&self, lines: &str) {
+        self.write("ip.batch", format!("{lines}\n"));
+        self.run("ip -batch ip.batch");
     }
 
     /// Runs commands through a wrapper such as `taskset -c 1` or `env NAME=VALUE`.

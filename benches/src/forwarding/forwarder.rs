@@ -11,8 +11,8 @@ use super::meter::Meter;
 const ORDINARY_PAGES: &str = "--no-huge -m 2048";
 /// This needs no mount of hugetlbfs, and leaves no files in one.
 const HUGEPAGES: &str = "--in-memory";
-const SPARE_BUFFERS: usize = 5000;
-const REPLAY: &str = "net_pcap0,rx_pcap=frames.pcap,infinite_rx=1";
+pub(super) const SPARE_BUFFERS: usize = 5000;
+pub(super) const REPLAY: &str = "net_pcap0,rx_pcap=frames.pcap,infinite_rx=1";
 
 #[derive(Clone, Copy)]
 pub(super) enum Link {

@@ -2,6 +2,7 @@
 
 mod forwarder;
 mod l3fwd;
+mod learnt;
 mod load;
 mod meter;
 mod tables;
@@ -14,6 +15,7 @@ use crate::row::{ratio, table};
 use crate::sides::RunPlan;
 use forwarder::{Forwarder, Link};
 use l3fwd::L3fwd;
+pub(crate) use learnt::over_bgp;
 use load::Load;
 pub(crate) use tables::loading;
 use team::Team;
