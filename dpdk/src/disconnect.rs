@@ -3,6 +3,8 @@
 //! When a memif or vhost peer leaves, a thread of DPDK's marks the port as disconnected and unmaps
 //! the rings, without waiting for calls that began before the mark. A hook between those two steps
 //! waits for them. As in RCU, the callers pay two plain stores, and the waiter pays for the fence.
+//!
+//! A card's reset, which frees its rings, waits for the lcores in the same way.
 
 #![allow(unsafe_code)]
 
@@ -13,6 +15,8 @@ use std::time::Duration;
 use dpdk_sys as sys;
 use parking_lot::Mutex;
 use rustix::thread::{MembarrierCommand, membarrier};
+
+use crate::drivers::Peer;
 
 /// The wait that replaces membarrier(2) where that is refused. It is far longer than any CPU
 /// buffers a store.
@@ -91,17 +95,17 @@ pub(crate) fn count() -> u64 {
 }
 
 /// Installs the disconnection hook for a memif or vhost port that is about to start.
-pub(crate) fn hook(port: u16, driver: &str) {
+pub(crate) fn hook(port: u16, driver: &str, peer: Peer) {
     // SAFETY: the port exists, and the hook may run on any thread.
     let is_hooked = unsafe {
-        match driver {
-            "net_memif" => sys::fs_memif_is_hooked(),
-            "net_vhost" => sys::fs_hook_vhost(port) == 0,
-            _ => return,
+        match peer {
+            Peer::Memif => sys::fs_memif_is_hooked(),
+            Peer::Vhost => sys::fs_hook_vhost(port) == 0,
+            Peer::None => return,
         }
     };
     // SAFETY: it only stores the pointer.
-    unsafe { sys::fs_on_disconnect(Some(await_callers)) };
+    unsafe { sys::fs_on_disconnect(Some(on_disconnect)) };
     if !is_hooked {
         tracing::warn!(
             "a {driver} peer that leaves may crash this process: link fastsock into the program \
@@ -110,8 +114,13 @@ pub(crate) fn hook(port: u16, driver: &str) {
     }
 }
 
-extern "C" fn await_callers() {
+extern "C" fn on_disconnect() {
     DISCONNECTS.fetch_add(1, Ordering::Release);
+    await_callers();
+}
+
+/// Waits for the calls that are under way. Later ones see all that this thread has stored.
+pub(crate) fn await_callers() {
     let fenced = membarrier(MembarrierCommand::RegisterPrivateExpedited)
         .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited));
     if fenced.is_err() {

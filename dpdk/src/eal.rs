@@ -86,13 +86,9 @@ impl Eal {
         let mut only = CpuSet::new();
         only.set(cpu);
         sched_setaffinity(None, &only).map_err(|_| refusal())?;
-        log::clear_error();
-        // SAFETY: the EAL is running, as `self` proves.
-        if unsafe { sys::rte_thread_register() } < 0 {
-            return Err(Error::unexplained("DPDK has no room for another lcore", errno()));
-        }
+        let guard = register_thread()?;
         signals::unblock_on_this_thread();
-        Ok(LcoreGuard(PhantomData))
+        Ok(guard)
     }
 
     fn arguments(self, bytes: usize, cpu: usize, devices: &[DeviceSpec]) -> Vec<String> {
@@ -117,6 +113,16 @@ impl Eal {
         arguments.extend(pci.map(|device| format!("--allow={device}")));
         arguments
     }
+}
+
+/// Gives this thread an lcore id. The EAL must be running.
+pub(crate) fn register_thread() -> Result<LcoreGuard, Error> {
+    log::clear_error();
+    // SAFETY: it checks that the EAL is running.
+    if unsafe { sys::rte_thread_register() } < 0 {
+        return Err(Error::unexplained("DPDK has no room for another lcore", errno()));
+    }
+    Ok(LcoreGuard(PhantomData))
 }
 
 /// A thread stays registered as an lcore until it drops this.

@@ -1,12 +1,16 @@
 //! Safe DPDK. The EAL, pools and ports are set up once and last as long as the process, as DPDK
 //! cannot start twice; queues and mbufs have one owner each.
 
+mod bring_up;
 mod cable;
+mod card_monitor;
 mod carrier;
 mod device;
 mod disconnect;
+mod drivers;
 mod eal;
 mod error;
+mod filters;
 mod frame;
 mod interrupt_thread;
 mod kernel_drops;
@@ -14,6 +18,7 @@ mod link;
 mod log;
 mod mbuf;
 pub mod memory;
+mod offload_probe;
 mod pci;
 mod permissions;
 mod pool;
@@ -36,9 +41,10 @@ pub use error::Error;
 pub use mbuf::Mbuf;
 pub use pci::Pci;
 pub use pool::{Allocator, Pool, PoolSize};
-pub use port::{Descriptors, Port, PortDrops, PortSetup, RSS, UnstartedPort};
+pub use port::{Descriptors, Port, PortSetup, UnstartedPort};
 pub use queue::Queue;
 pub use running::Features;
 pub use rx_interrupts::RxInterrupts;
 pub use shaper::{CableDrops, Impairments, Shaper};
+pub use status::PortDrops;
 pub use tap::Tap;

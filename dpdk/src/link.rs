@@ -1,4 +1,4 @@
-//! The state of a port's link, and the monitor that watches it.
+//! The state of a port's link, and the monitor that watches a virtual device's link.
 
 #![allow(unsafe_code)]
 
@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use dpdk_sys as sys;
 
+use crate::drivers::Quirks;
 use crate::interrupt_thread::Periodic;
 use crate::status::Status;
 use crate::tap_queue::TapQueue;
 use crate::{DeviceSpec, disconnect};
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// These drivers always report the link as up, whatever happens to the kernel's interface.
-const LINK_ALWAYS_UP_DRIVERS: [&str; 2] = ["net_af_packet", "net_af_xdp"];
 
 /// A handle for reading a port's link state. It must not outlive the port.
 #[derive(Clone, Copy, Debug)]
@@ -35,14 +34,14 @@ pub(crate) enum State {
 impl Link {
     pub(crate) fn new(
         port: u16,
-        driver: &str,
+        quirks: Quirks,
         kernel_index: u32,
         device: Option<&DeviceSpec>,
     ) -> Self {
         let tap_name = device.filter(|it| it.is("net_tap")).and_then(|it| it.argument("iface"));
         Self {
             port,
-            kernel_index: LINK_ALWAYS_UP_DRIVERS.contains(&driver).then_some(kernel_index),
+            kernel_index: quirks.link_always_up.then_some(kernel_index),
             tap: tap_name.and_then(TapQueue::find),
         }
     }
@@ -68,7 +67,31 @@ impl Link {
     }
 }
 
-/// Logs each loss and return of the link. It also reconnects a memif client, which the driver does
+/// Logs each loss and return of a link. Nothing is logged about one that has never been up.
+pub(crate) struct LinkLog(Option<State>);
+
+impl LinkLog {
+    pub(crate) fn new(status: &Status) -> Self {
+        Self(status.is_up().then_some(State::Up))
+    }
+
+    pub(crate) fn note(&mut self, name: &str, state: State) {
+        match state {
+            _ if self.0 == Some(state) => {}
+            State::Deleted => tracing::warn!(
+                "the kernel's interface under {name} is gone: once it is back, restart fastsock"
+            ),
+            _ if self.0.is_none() => {}
+            State::Down => tracing::warn!("the link of {name} is down"),
+            State::Up => tracing::warn!("the link of {name} is up again"),
+        }
+        if self.0.is_some() || state != State::Down {
+            self.0 = Some(state);
+        }
+    }
+}
+
+/// Reads and logs a virtual device's link. It also reconnects a memif client, which the driver does
 /// not do. `disconnects` is the value of [`disconnect::count`] before the port started.
 pub(crate) fn monitor(status: Arc<Status>, device: DeviceSpec, disconnects: u64) -> Periodic {
     // With zero copy, the driver would lose a ring of buffers at each reconnection.
@@ -76,24 +99,13 @@ pub(crate) fn monitor(status: Arc<Status>, device: DeviceSpec, disconnects: u64)
         && device.argument("role") != Some("server")
         && device.argument("zero-copy") != Some("yes");
     let mut client =
-        reconnects.then_some(MemifClient { port: status.port, connected_at: Some(disconnects) });
-    // Nothing is logged about a link that is down and has never been up.
-    let mut last = status.is_up().then_some(State::Up);
+        reconnects.then_some(MemifClient { port: status.port.id, connected_at: Some(disconnects) });
+    let mut log = LinkLog::new(&status);
     Periodic::start(POLL_INTERVAL, move || {
-        let (state, name) = (status.read_link(), device.name());
-        match state {
-            _ if last == Some(state) => {}
-            State::Deleted => tracing::warn!(
-                "the kernel's interface under {name} is gone: once it is back, restart fastsock"
-            ),
-            _ if last.is_none() => {}
-            State::Down => tracing::warn!("the link of {name} is down"),
-            State::Up => tracing::warn!("the link of {name} is up again"),
-        }
-        if last.is_some() || state != State::Down {
-            last = Some(state);
-        }
+        let state = status.read_link();
+        log.note(device.name(), state);
         if let Some(client) = client.as_mut().filter(|_| state == State::Down) {
+            let _driver = status.lock_driver();
             client.reconnect();
         }
         true

@@ -8,6 +8,9 @@ use dpdk_sys as sys;
 use fastsock_protocols::boundary::device::TransmitOffload;
 use fastsock_session::Protocol;
 
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
+
 /// A packet, in one buffer or a chain of them. Dropping it frees it.
 #[derive(Debug)]
 #[repr(transparent)]
@@ -91,7 +94,13 @@ impl Mbuf {
     /// was never filled in, as virtio does for packets from its own machine.
     #[inline]
     pub fn transport_checksum_good(&self) -> bool {
-        self.has_flags(sys::FS_RX_L4_CHECKSUM_GOOD, sys::FS_RX_L4_CHECKSUM_GOOD)
+        match self.first().get(OL_FLAGS) as u32 & sys::FS_RX_L4_CHECKSUM_MASK {
+            // Intel's drivers report "good" whenever the card has found no error, and so also when
+            // it has not looked past IPv6 extension headers.
+            sys::FS_RX_L4_CHECKSUM_GOOD => !matches!(self.head().get(12..21),
+                Some(&[0x86, 0xdd, .., next_header]) if !matches!(next_header, TCP | UDP)),
+            flags => flags == sys::FS_RX_L4_CHECKSUM_UNFILLED,
+        }
     }
 
     /// Asks the port to compute the checksum, and to segment if `segment_size` is set.

@@ -3,42 +3,29 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
-use std::ptr::null;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use dpdk_sys as sys;
+use fastsock_protocols::demux::toeplitz::Toeplitz;
+use fastsock_protocols::route::addresses::multicast_mac;
 use parking_lot::Mutex;
 
-use crate::error::check;
+use crate::bring_up::{BringUp, STANDARD_MTU, check_start};
+use crate::card_monitor::{Card, CardMonitor};
+use crate::drivers::{MissedCount, Quirks};
+use crate::filters::{self, Groups};
 use crate::interrupt_thread::Periodic;
 use crate::kernel_drops::KernelDrops;
 use crate::link::{self, Link};
 use crate::running::{Features, RunningPort};
 use crate::status::Status;
-use crate::{DeviceSpec, Eal, Error, Pool, Queue, disconnect, log};
+use crate::{DeviceSpec, Eal, Error, Pool, PortDrops, Queue, disconnect, log, offload_probe};
 
-/// The RSS settings: the word that the Toeplitz key repeats, and the period of the redirection
-/// table.
-pub const RSS: (u16, usize) = (sys::FS_RSS_KEY_WORD as u16, sys::FS_RSS_TABLE as usize);
-const STANDARD_MTU: u16 = 1500;
 /// The Ethernet header and FCS.
 const FRAME_OVERHEAD: u32 = 18;
 
-// Driver quirks. Others are in link.rs, kernel_drops.rs, disconnect.rs and ring_slots.rs.
-
-/// These drivers report a 1518-byte limit, but carry larger frames as long as their MTU is not
-/// raised.
-const UNDERSTATED_MTU_DRIVERS: [&str; 3] = ["net_ring", "net_memif", "net_af_packet"];
-/// This driver's TSO refuses segments that fill the MTU, and is done in software anyway.
-const FAULTY_TSO_DRIVER: &str = "net_tap";
-/// With receive checksum offload on, the peers of these drivers may leave checksums unfilled, and
-/// we would forward such packets as they are.
-const UNFILLED_CHECKSUM_DRIVERS: [&str; 3] = ["net_virtio", "net_virtio_user", "net_vhost"];
-/// These drivers report queues that may not exist, and frames sent to such a queue are lost. With
-/// memif the peer decides, and only some em cards have a second queue.
-const OVERSTATED_QUEUES_DRIVERS: [&str; 2] = ["net_memif", "net_e1000_em"];
-
-/// The sizes of each queue's rings. A driver rounds them to what it can do.
+/// The sizes of each queue's rings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptors {
     pub rx: u16,
@@ -51,11 +38,22 @@ impl Default for Descriptors {
     }
 }
 
+impl Descriptors {
+    /// Rounded up to powers of two. ENA takes nothing else, and ixgbe refuses some of the sizes that
+    /// its own limits allow. A driver then lowers them to what it can do.
+    pub fn rounded(self) -> Self {
+        let round = |size: u16| size.checked_next_power_of_two().unwrap_or(1 << 15);
+        Self { rx: round(self.rx), tx: round(self.tx) }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct PortSetup {
     /// The number of queue pairs. With more than one, RSS spreads flows over them if the port
     /// supports it.
     pub queues: u16,
+    /// Whether fewer queues will do, if a card refuses that many.
+    pub accepts_fewer_queues: bool,
     pub descriptors: Descriptors,
     pub mtu: u16,
     /// `None` uses the device's own MAC address.
@@ -63,15 +61,13 @@ pub struct PortSetup {
     pub interrupts: bool,
     /// Whether received packets may be forwarded.
     pub forwarding: bool,
-}
-
-/// Packets that the device or its driver lost.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct PortDrops {
-    pub rx_missed: u64,
-    pub rx_no_buffer: u64,
-    pub rx_errors: u64,
-    pub tx_errors: u64,
+    /// Whether to use the receive checksum, and the driver's fast way to free what it has sent. For
+    /// that, every frame that the port sends must be from its own pool.
+    pub offloads: bool,
+    /// Whether to use transmit checksums and TSO too. Intel's drivers then send more slowly.
+    pub tx_offloads: bool,
+    /// Whether a card may keep sending and obeying pause frames, if it is set to.
+    pub keeps_flow_control: bool,
 }
 
 #[derive(Debug)]
@@ -108,133 +104,89 @@ impl UnstartedPort {
 
     /// The number of queue pairs that is safe to use by default.
     pub fn usable_queues(&self) -> u16 {
-        let info = self
-            .info()
-            .ok()
-            .filter(|(_, driver)| !OVERSTATED_QUEUES_DRIVERS.contains(&driver.as_str()));
+        let info = self.info().ok().filter(|(_, driver)| !Quirks::of(driver).overstates_queues);
         info.map_or(1, |(info, _)| info.max_queues.max(1))
     }
 
-    /// Starts the port with every offload that it has, receiving into `pool`.
+    /// Starts the port, receiving into `pool`.
     pub fn start(self, pool: Pool, setup: PortSetup) -> Result<(Port, Vec<Queue>), Error> {
         let (info, driver) = self.info()?;
         if setup.queues > info.max_queues {
-            return Err(Error::new(
-                format!("this {driver} port cannot have {} queues", setup.queues),
-                format!("set `queues` to {} or less, or give the device more", info.max_queues),
-            ));
+            return Err(too_many_queues(&driver, setup.queues, info.max_queues));
         }
-        let mut wanted = sys::fs_port_setup {
+        let quirks = Quirks::of(&driver);
+        let tx_checksum = setup.offloads && setup.tx_offloads && info.tx_checksum;
+        let settings = sys::fs_port_setup {
             queues: setup.queues,
             mtu: device_mtu(&driver, &info, setup.mtu)?,
-            rx_checksum: info.rx_checksum
-                && !(setup.forwarding && UNFILLED_CHECKSUM_DRIVERS.contains(&driver.as_str())),
-            tx_checksum: info.tx_checksum,
-            tso: info.tso && info.tx_checksum && driver != FAULTY_TSO_DRIVER,
+            rx_checksum: setup.offloads
+                && info.rx_checksum
+                && !(setup.forwarding && quirks.unfilled_checksums),
+            tx_checksum,
+            tso: tx_checksum && info.tso && !quirks.faulty_tso,
+            fast_free: setup.offloads && !tx_checksum && !quirks.is_software,
             rss: info.rss && setup.queues > 1,
             interrupts: setup.interrupts
                 && self.device.as_ref().is_some_and(DeviceSpec::may_try_interrupts),
         };
-        disconnect::hook(self.id, &driver);
-        let disconnects = disconnect::count();
-        let mut started = self.bring_up(pool, &wanted, setup.descriptors);
-        if started.is_err() && wanted.interrupts {
-            wanted.interrupts = false;
-            started = self.bring_up(pool, &wanted, setup.descriptors);
+        let (id, device, descriptors) = (self.id, self.device, setup.descriptors);
+        let mut plan = BringUp { id, device, quirks, pool, settings, descriptors };
+        let kernel_index = info.kernel_index;
+        if quirks.is_software {
+            disconnect::hook(id, &driver, quirks.peer);
+            let disconnects = disconnect::count();
+            let (mut port, queues) = Port::start(&mut plan, setup, driver, kernel_index)?;
+            port.link_monitor =
+                plan.device.map(|device| link::monitor(port.status.clone(), device, disconnects));
+            return Ok((port, queues));
         }
-        started?;
-        // SAFETY: the port has been started.
-        if wanted.rss && unsafe { sys::fs_port_spread(self.id, setup.queues) } < 0 {
-            tracing::info!("{driver} keeps its own RSS table, so lcores may hand frames over");
-        }
-
-        let sys::fs_port_setup { rx_checksum, tx_checksum, tso, rss, interrupts, .. } = wanted;
-        let features = Features { rx_checksum, tx_checksum, tso, rss, interrupts };
-        let mac = self.set_mac_filters(setup.mac);
-        let running = Arc::new(RunningPort { id: self.id, is_memif: driver == "net_memif" });
-        let queues = (0..setup.queues).map(|index| Queue::new(&running, index, features)).collect();
-        let link = Link::new(self.id, &driver, info.kernel_index, self.device.as_ref());
-        let kernel_drops = self.device.as_ref().map(KernelDrops::of).unwrap_or_default();
-        let status = Arc::new(Status::new(self.id, link, kernel_drops));
-        let monitor = self.device.map(|device| link::monitor(status.clone(), device, disconnects));
-        Ok((Port { _monitor: monitor, running, status, driver, mac, features }, queues))
+        // SAFETY: the port exists.
+        check_start(plan.device.as_ref(), unsafe { sys::fs_port_watch_resets(id) })?;
+        let ((mut port, queues), monitor) = CardMonitor::spawn(move || {
+            let (port, queues) = Port::start(&mut plan, setup, driver, kernel_index)?;
+            let card = Card::new(plan, port.status.clone(), port.mac, port.groups.clone());
+            Ok(((port, queues), card))
+        })?;
+        port.card_monitor = Some(monitor);
+        Ok((port, queues))
     }
 
     /// What the device can do, and its driver's name.
     fn info(&self) -> Result<(sys::fs_port_info, String), Error> {
         let mut info = sys::fs_port_info::default();
         // SAFETY: the port exists, and `info` is ours to fill.
-        self.check(unsafe { sys::fs_port_info(self.id, &mut info) })?;
+        check_start(self.device.as_ref(), unsafe { sys::fs_port_info(self.id, &mut info) })?;
         // SAFETY: a driver's name is a static C string.
         Ok((info, unsafe { CStr::from_ptr(info.driver) }.to_string_lossy().into_owned()))
     }
+}
 
-    fn bring_up(
-        &self,
-        pool: Pool,
-        setup: &sys::fs_port_setup,
-        rings: Descriptors,
-    ) -> Result<(), Error> {
-        let (id, mut rx, mut tx) = (self.id, rings.rx, rings.tx);
-        // SAFETY: the port exists. One that has no node gives -1, which means any.
-        let node = unsafe { sys::rte_eth_dev_socket_id(id) }.cast_unsigned();
-        log::clear_error();
-        // SAFETY: the port is stopped and has no queues in use, the pool is never freed, and a
-        // null queue configuration means the driver's default.
-        unsafe {
-            self.check(sys::fs_port_configure(id, setup))?;
-            self.check(sys::rte_eth_dev_adjust_nb_rx_tx_desc(id, &mut rx, &mut tx))?;
-            for queue in 0..setup.queues {
-                self.check(sys::rte_eth_rx_queue_setup(
-                    id,
-                    queue,
-                    rx,
-                    node,
-                    null(),
-                    pool.as_ptr(),
-                ))?;
-                self.check(sys::rte_eth_tx_queue_setup(id, queue, tx, node, null()))?;
-            }
-            self.check(sys::rte_eth_dev_start(id))
-        }
-    }
+fn too_many_queues(driver: &str, wanted: u16, most: u16) -> Error {
+    Error::new(
+        format!("this {driver} port cannot have {wanted} queues"),
+        format!("set `queues` to {most} or less, or give the device more"),
+    )
+}
 
-    /// Makes the port receive our MAC address and all multicast, and returns that address. Errors
-    /// are ignored, because virtual devices have no filters.
-    fn set_mac_filters(&self, chosen: Option<[u8; 6]>) -> [u8; 6] {
-        let mut own = sys::rte_ether_addr::default();
-        // SAFETY: the port exists, and `own` is ours to fill.
-        unsafe { sys::rte_eth_macaddr_get(self.id, &mut own) };
-        if self.device.as_ref().is_some_and(|device| device.is("net_tap")) {
-            // The driver reports the MAC address of the kernel's side, so ours must differ from it.
-            own.addr_bytes[0] ^= 0x04;
-            return chosen.unwrap_or(own.addr_bytes);
-        }
-        let mut address = sys::rte_ether_addr { addr_bytes: chosen.unwrap_or(own.addr_bytes) };
-        // SAFETY: the port exists, and the address is copied.
-        unsafe {
-            sys::rte_eth_allmulticast_enable(self.id);
-            if address.addr_bytes != own.addr_bytes
-                && sys::rte_eth_dev_mac_addr_add(self.id, &mut address, 0) < 0
-            {
-                sys::rte_eth_promiscuous_enable(self.id);
-            }
-        }
-        address.addr_bytes
+/// Turns a card's flow control off, and returns the mode that it had, if it had one.
+fn turn_flow_control_off(port: &BringUp) -> Option<i32> {
+    const OFF: i32 = sys::FS_FLOW_CONTROL_OFF as i32;
+    // SAFETY: the port is running.
+    let old = unsafe { sys::fs_port_swap_flow_control(port.id, OFF) };
+    if old == -libc::EIO {
+        tracing::warn!(
+            "{} keeps its pause frames, which hide a device's losses: turn them off with \
+             `ethtool -A`, or at the other end",
+            port.name()
+        );
     }
-
-    fn check(&self, result: i32) -> Result<(), Error> {
-        match &self.device {
-            Some(device) if result < 0 => Err(device.explain(-result)),
-            _ => check(result, || "cannot start a cable".to_owned()),
-        }
-    }
+    (old > OFF).then_some(old)
 }
 
 /// The MTU to configure in the driver, for packets of up to `mtu` bytes.
 fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, Error> {
     let max_mtu = info.max_frame.saturating_sub(FRAME_OVERHEAD).min(info.max_mtu.into());
-    if UNDERSTATED_MTU_DRIVERS.contains(&driver) {
+    if Quirks::of(driver).understates_mtu {
         Ok(mtu.min(STANDARD_MTU))
     } else if u32::from(mtu) <= max_mtu {
         Ok(mtu)
@@ -249,16 +201,67 @@ fn device_mtu(driver: &str, info: &sys::fs_port_info, mtu: u16) -> Result<u16, E
 /// A started port. It closes when it and its queues are all gone.
 #[derive(Debug)]
 pub struct Port {
-    /// Must be dropped before `running`, since it uses the port.
-    _monitor: Option<Periodic>,
-    running: Arc<RunningPort>,
+    /// A virtual device has the first monitor, a card the second, and a cable neither.
+    link_monitor: Option<Periodic>,
+    card_monitor: Option<CardMonitor>,
     status: Arc<Status>,
+    /// `None` if the port takes all multicast.
+    groups: Option<Arc<Groups>>,
     pub driver: String,
     pub mac: [u8; 6],
     pub features: Features,
+    /// How RSS chooses a frame's queue, if it is on and that is known.
+    pub rss: Option<Arc<Toeplitz>>,
+    /// The sizes that the driver has given the rings.
+    pub descriptors: Descriptors,
 }
 
 impl Port {
+    /// Returns a port that has no monitor yet.
+    fn start(
+        plan: &mut BringUp,
+        setup: PortSetup,
+        driver: String,
+        kernel_index: u32,
+    ) -> Result<(Self, Vec<Queue>), Error> {
+        if let Err(error) = plan.start() {
+            let fewer = plan.fewer_queues().ok_or(error)?;
+            if !setup.accepts_fewer_queues {
+                return Err(too_many_queues(&driver, setup.queues, fewer));
+            }
+            plan.set_queues(fewer);
+            plan.start()?;
+        }
+        let rss = plan.set_rss_table();
+        let (mac, needs_groups) = filters::set_mac(plan, setup.mac);
+        let BringUp { id, quirks, settings, descriptors, ref device, .. } = *plan;
+        let features = Features {
+            rx_checksum: settings.rx_checksum,
+            tx: offload_probe::probe(id, plan.pool, &settings),
+            rss: settings.rss,
+            interrupts: settings.interrupts,
+        };
+        let keeps_flow_control = setup.keeps_flow_control || quirks.is_software;
+        let old_flow_control = if keeps_flow_control { None } else { turn_flow_control_off(plan) };
+        let running = Arc::new(RunningPort::new(id, quirks, old_flow_control));
+        let queues =
+            (0..settings.queues).map(|index| Queue::new(&running, index, features)).collect();
+        let link = Link::new(id, quirks, kernel_index, device.as_ref());
+        let kernel_drops = device.as_ref().map(KernelDrops::of).unwrap_or_default();
+        let port = Self {
+            link_monitor: None,
+            card_monitor: None,
+            status: Arc::new(Status::new(running, link, kernel_drops)),
+            groups: needs_groups.then(Arc::default),
+            driver,
+            mac,
+            features,
+            rss,
+            descriptors,
+        };
+        Ok((port, queues))
+    }
+
     /// The link's state when it was last read, which is done four times a second. Any thread may
     /// ask.
     pub fn link_up(&self) -> bool {
@@ -278,8 +281,33 @@ impl Port {
 
     /// Turns on promiscuous mode, on devices that filter by MAC address.
     pub fn enable_promiscuous(&self) {
-        // SAFETY: the port is running.
-        unsafe { sys::rte_eth_promiscuous_enable(self.running.id) };
+        if let Some(_driver) = self.status.lock_driver() {
+            // SAFETY: the port is running.
+            unsafe { sys::rte_eth_promiscuous_enable(self.status.port.id) };
+        }
+    }
+
+    /// Names the multicast groups that one VLAN must receive, the most important first. The card's
+    /// filter follows shortly, so an lcore may call this.
+    pub fn set_groups(&self, vlan: Option<u16>, groups: impl Iterator<Item = IpAddr>) {
+        if self.groups.as_ref().is_some_and(|all| all.set(vlan, groups.map(multicast_mac))) {
+            self.card_monitor.iter().for_each(CardMonitor::wake);
+        }
+    }
+
+    /// Whether there is hardware behind the port, real or emulated.
+    pub fn is_card(&self) -> bool {
+        !self.status.port.quirks.is_software
+    }
+
+    /// How often the device has asked to be reset.
+    pub fn resets(&self) -> u64 {
+        self.status.port.resets()
+    }
+
+    /// Whether `rx_missed` counts every frame that found its ring full, and does so at once.
+    pub fn counts_missed_frames(&self) -> bool {
+        self.status.port.quirks.missed != MissedCount::Unreliable
     }
 
     /// Reads the device's drop counts. It may block, so an lcore must not call it.

@@ -9,9 +9,24 @@ use std::sync::Arc;
 use dpdk_sys as sys;
 
 use self::impaired::InFlight;
-use crate::disconnect::MemifGuard;
+use crate::disconnect::{Caller, MemifGuard};
+use crate::drivers::Peer;
 use crate::running::RunningPort;
 use crate::{Features, Mbuf};
+
+/// The most frames to ask of a card in one call. The vector paths of i40e and iavf refill only this
+/// many descriptors in a call, however many frames they return, so larger calls empty the ring.
+const CARD_BURST: usize = 32;
+/// Frames are prepared this many at a time, so that few are prepared in vain when the ring is full.
+const PREPARE_BURST: usize = 64;
+
+/// What keeps a queue out of its driver while the rings are gone.
+#[derive(Debug)]
+enum Guard {
+    None,
+    Memif(MemifGuard),
+    Reset(Caller),
+}
 
 /// One of a port's pairs of receive and transmit queues.
 #[derive(Debug)]
@@ -21,27 +36,44 @@ pub struct Queue {
     pub(crate) features: Features,
     pub(crate) running: Arc<RunningPort>,
     pub(crate) in_flight: Option<Box<InFlight>>,
-    memif: Option<MemifGuard>,
+    guard: Guard,
+    /// The most frames to ask for in one call.
+    rx_burst: usize,
+    uses_offloads: bool,
     refused: u64,
 }
 
 impl Queue {
     pub(crate) fn new(running: &Arc<RunningPort>, index: u16, features: Features) -> Self {
         let (port, running) = (running.id, running.clone());
-        let memif = running.is_memif.then(|| MemifGuard::new(port));
-        Self { port, index, features, running, in_flight: None, memif, refused: 0 }
+        let (guard, rx_burst) = match running.quirks {
+            quirks if !quirks.is_software => (Guard::Reset(Caller::new()), CARD_BURST),
+            quirks if quirks.peer == Peer::Memif => {
+                (Guard::Memif(MemifGuard::new(port)), usize::MAX)
+            }
+            _ => (Guard::None, usize::MAX),
+        };
+        let uses_offloads = features.tx.ipv4.has_checksum() || features.tx.ipv6.has_checksum();
+        let (in_flight, refused) = (None, 0);
+        Self { port, index, features, running, in_flight, guard, rx_burst, uses_offloads, refused }
     }
 
-    /// Receives waiting packets into the spare capacity of `burst`.
+    /// Receives waiting packets until `burst` is at its capacity.
     #[inline]
     pub fn receive(&mut self, burst: &mut Vec<Mbuf>) {
+        while self.receive_once(burst) >= CARD_BURST && burst.len() < burst.capacity() {}
+    }
+
+    #[inline(always)]
+    fn receive_once(&mut self, burst: &mut Vec<Mbuf>) -> usize {
         let spare = burst.spare_capacity_mut();
-        let (slots, room) = (spare.as_mut_ptr().cast(), clamp(spare.len()));
+        let (slots, room) = (spare.as_mut_ptr().cast(), clamp(spare.len().min(self.rx_burst)));
         // SAFETY: `&mut self` makes this the queue's only user. `Mbuf` is a transparent pointer,
         // and DPDK fills `count` slots with mbufs that are ours alone.
         unsafe {
             let count = self.burst(|port, index| sys::fs_rx_burst(port, index, slots, room));
             burst.set_len(burst.len() + usize::from(count));
+            count.into()
         }
     }
 
@@ -51,17 +83,10 @@ impl Queue {
         if self.in_flight.is_some() {
             return self.send_impaired(packets).0;
         }
-        let (slots, mut count) = (packets.as_mut_ptr().cast(), clamp(packets.len()));
-        if self.features.tx_checksum {
-            // SAFETY: the slots hold that many mbufs, which stay ours.
-            let good = unsafe { sys::fs_tx_prepare(self.port, self.index, slots, count) };
-            if good == 0 && count > 0 {
-                packets.remove(0);
-                self.refused += 1;
-                return 1;
-            }
-            count = good;
+        if self.uses_offloads {
+            return self.prepare_and_send(packets);
         }
+        let (slots, count) = (packets.as_mut_ptr().cast(), clamp(packets.len()));
         // SAFETY: the queue has one user, and the slots hold `count` mbufs. The port now owns the
         // first `taken`, which we forget.
         let send = |port, index| unsafe { sys::fs_tx_burst(port, index, slots, count) };
@@ -70,12 +95,40 @@ impl Queue {
         taken
     }
 
+    fn prepare_and_send(&mut self, packets: &mut Vec<Mbuf>) -> usize {
+        let (mut taken, mut is_next_refused) = (0, false);
+        for chunk in packets.chunks_mut(PREPARE_BURST) {
+            let (slots, count) = (chunk.as_mut_ptr().cast(), chunk.len() as u16);
+            // SAFETY: the queue has one user, and the slots hold `count` mbufs. The port now owns
+            // the first `sent`, which we forget below.
+            let sent = self.burst(|port, index| unsafe {
+                let good = sys::fs_tx_prepare(port, index, slots, count);
+                let sent = sys::fs_tx_burst(port, index, slots, good);
+                is_next_refused = sent == good && good < count;
+                sent
+            });
+            taken += usize::from(sent);
+            if sent < count {
+                break;
+            }
+        }
+        packets.drain(..taken).for_each(std::mem::forget);
+        if is_next_refused {
+            packets.remove(0);
+            self.refused += 1;
+        }
+        taken + usize::from(is_next_refused)
+    }
+
     #[inline(always)]
     fn burst(&mut self, call: impl FnOnce(u16, u16) -> u16) -> u16 {
         let call = || call(self.port, self.index);
-        match &mut self.memif {
-            None => call(),
-            Some(guard) => guard.burst(call),
+        match &mut self.guard {
+            Guard::None => call(),
+            Guard::Memif(guard) => guard.burst(call),
+            Guard::Reset(caller) => {
+                caller.call(|| if self.running.is_resetting() { 0 } else { call() })
+            }
         }
     }
 

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 use std::process::Command;
 
 /// The libraries to link. The EAL loads the rest, including drivers, at run time.
-const LIBRARIES: [&str; 6] = ["net_ring", "ethdev", "mbuf", "mempool", "ring", "eal"];
+const LIBRARIES: [&str; 7] = ["net_ring", "timer", "ethdev", "mbuf", "mempool", "ring", "eal"];
 /// DPDK 23.11 moved the log out of the EAL, into this library.
 const LOG_LIBRARY: &str = "rte_log";
 
 const FUNCTIONS: &str = "fs_.*|rte_eal_get_runtime_dir|rte_eal_alarm_(set|cancel)|rte_get_tsc_hz|\
     rte_thread_(un)?register|rte_epoll_wait|rte_ring_create|\
-    rte_mempool_in_use_count|rte_eth_from_rings|rte_eth_(rx|tx)_queue_setup|\
+    rte_mempool_in_use_count|rte_eth_from_rings|rte_eth_tx_queue_setup|rte_timer_manage|\
     rte_eth_(macaddr|stats)_get|rte_eth_(promiscuous|allmulticast)_enable|\
+    rte_eth_dev_(reset|set_mtu|set_mc_addr_list)|\
     rte_eth_dev_(start|stop|close|socket_id|mac_addr_add|adjust_nb_rx_tx_desc|rx_intr_.*)";
 
 fn main() {
@@ -30,7 +31,7 @@ fn main() {
         build.flag(flag);
     }
     build
-        .files(["src/glue.c", "src/disconnect.c", "src/fanout.c"])
+        .files(["src/glue.c", "src/card.c", "src/disconnect.c", "src/fanout.c"])
         .opt_level(3)
         .compile("dpdk_glue");
 

@@ -10,7 +10,11 @@ const SIZE: PoolSize = PoolSize { mbufs: 2048, frame: 1518 };
 const SETUP: PortSetup = PortSetup {
     queues: 1,
     descriptors: Descriptors { rx: 1024, tx: 1024 },
+    accepts_fewer_queues: false,
     forwarding: false,
+    offloads: true,
+    tx_offloads: true,
+    keeps_flow_control: true,
     mtu: 1500,
     mac: None,
     interrupts: true,

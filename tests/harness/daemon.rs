@@ -34,8 +34,17 @@ impl Daemon {
 
     /// For a test that is about one engine.
     pub fn up_with(shell: &Shell, engine: &str, config: &str) -> Self {
+        Self::launch(shell, &up(engine), config)
+    }
+
+    /// Only the daemon runs through `wrapper`, as in [`Shell::with`].
+    pub fn up_through(shell: &Shell, wrapper: &str, config: &str) -> Self {
+        Self::launch(shell, &format!("{wrapper} {}", up(&engine())), config)
+    }
+
+    fn launch(shell: &Shell, command: &str, config: &str) -> Self {
         shell.write("fastsock.toml", config);
-        shell.run(&format!("{} fastsock.toml", up(engine)));
+        shell.run(&format!("{command} fastsock.toml"));
         Self { shell: shell.clone() }
     }
 

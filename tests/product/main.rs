@@ -5,6 +5,7 @@ mod activation;
 mod bisect;
 mod bystanders;
 mod capture;
+mod cards;
 mod commands;
 mod compare;
 mod cpython;

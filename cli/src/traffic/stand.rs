@@ -70,7 +70,7 @@ impl Stand {
         for (host, spec) in specs {
             let queues = spec.queues.map_or(queues, usize::from);
             let (device, its_queues) =
-                opener.open(&whole, &with_deep_ring(spec)?, queues as u16)?;
+                opener.open_for_generator(&whole, &with_deep_ring(spec)?, queues as u16)?;
             if options.keep_macs || options.fields.destination_mac.is_some() {
                 device.enable_promiscuous();
             }

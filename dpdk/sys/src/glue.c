@@ -13,7 +13,6 @@
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 #define TSO (RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS)
 #define TSO_SEGMENTS 33 /* 64 KiB and headers, in 2 KiB mbufs */
-#define MAX_RSS_TABLE 2048
 #define RSS_TYPES (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP)
 
 /* Set for ports that have TSO but no IPv4 checksum offload. Their packets must not ask for that
@@ -153,6 +152,7 @@ int fs_port_info(uint16_t port, struct fs_port_info *info)
         .max_frame = device.max_rx_pktlen,
         .max_mtu = device.max_mtu,
         .max_queues = RTE_MIN(device.max_rx_queues, device.max_tx_queues),
+        .rss_table_size = device.reta_size,
         .rx_checksum = (device.rx_offload_capa & RX_CHECKSUMS) == RX_CHECKSUMS,
         .tx_checksum = (device.tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS,
         .tso = (device.tx_offload_capa & TSO) == TSO && device.tx_desc_lim.nb_seg_max >= TSO_SEGMENTS,
@@ -161,7 +161,7 @@ int fs_port_info(uint16_t port, struct fs_port_info *info)
     return 0;
 }
 
-int fs_port_configure(uint16_t port, const struct fs_port_setup *setup)
+int fs_port_configure(uint16_t port, const struct fs_port_setup *setup, const uint8_t *rss_key)
 {
     struct rte_eth_dev_info device;
     int result = rte_eth_dev_info_get(port, &device);
@@ -175,35 +175,18 @@ int fs_port_configure(uint16_t port, const struct fs_port_setup *setup)
         conf.txmode.offloads |= TX_CHECKSUMS;
     if (setup->tso)
         conf.txmode.offloads |= TSO | (device.tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
+    if (setup->fast_free)
+        conf.txmode.offloads |= device.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
     omits_ip_cksum_flag[port] = setup->tso && !(conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
     if (setup->rss) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         conf.rx_adv_conf.rss_conf.rss_hf = device.flow_type_rss_offloads & RSS_TYPES;
     }
     if (setup->rss && device.hash_key_size) {
-        /* Static, because the port keeps a pointer to the key. */
-        static uint8_t key[UINT8_MAX];
-        for (size_t at = 0; at < sizeof(key); at++)
-            key[at] = at % 2 ? FS_RSS_KEY_WORD & 0xff : FS_RSS_KEY_WORD >> 8;
-        conf.rx_adv_conf.rss_conf.rss_key = key;
+        conf.rx_adv_conf.rss_conf.rss_key = (uint8_t *)rss_key;
         conf.rx_adv_conf.rss_conf.rss_key_len = device.hash_key_size;
     }
     return rte_eth_dev_configure(port, setup->queues, setup->queues, &conf);
-}
-
-int fs_port_spread(uint16_t port, uint16_t queues)
-{
-    struct rte_eth_dev_info device;
-    struct rte_eth_rss_reta_entry64 groups[MAX_RSS_TABLE / RTE_ETH_RETA_GROUP_SIZE];
-    int result = rte_eth_dev_info_get(port, &device);
-    if (result < 0 || device.reta_size == 0 || device.reta_size > MAX_RSS_TABLE)
-        return -ENOTSUP;
-    for (unsigned entry = 0; entry < MAX_RSS_TABLE; entry++) {
-        struct rte_eth_rss_reta_entry64 *group = &groups[entry / RTE_ETH_RETA_GROUP_SIZE];
-        group->mask = UINT64_MAX;
-        group->reta[entry % RTE_ETH_RETA_GROUP_SIZE] = entry % FS_RSS_TABLE % queues;
-    }
-    return rte_eth_dev_rss_reta_update(port, groups, device.reta_size);
 }
 
 bool fs_port_link_up(uint16_t port)

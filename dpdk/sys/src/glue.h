@@ -14,6 +14,7 @@
 #include <rte_interrupts.h>
 #include <rte_lcore.h>
 #include <rte_mbuf.h>
+#include <rte_timer.h>
 #include <rte_version.h>
 
 /* Offsets, not a struct: the unions around these fields are named differently in each release. */
@@ -31,6 +32,8 @@ enum fs_mbuf_offset {
 enum fs_rx_flag {
     FS_RX_IP_CHECKSUM_MASK = RTE_MBUF_F_RX_IP_CKSUM_MASK,
     FS_RX_IP_CHECKSUM_GOOD = RTE_MBUF_F_RX_IP_CKSUM_GOOD,
+    FS_RX_L4_CHECKSUM_MASK = RTE_MBUF_F_RX_L4_CKSUM_MASK,
+    FS_RX_L4_CHECKSUM_UNFILLED = RTE_MBUF_F_RX_L4_CKSUM_NONE,
     FS_RX_L4_CHECKSUM_GOOD = RTE_MBUF_F_RX_L4_CKSUM_GOOD,
 };
 
@@ -38,8 +41,10 @@ enum fs_rx_flag {
 static const uint64_t FS_TX_L4_CHECKSUM_MASK = RTE_MBUF_F_TX_L4_MASK;
 
 enum { FS_HEADROOM = RTE_PKTMBUF_HEADROOM };
-/* The Toeplitz key is the word, repeated; entry n of the table names queue n % TABLE % queues. */
-enum { FS_RSS_KEY_WORD = 0x6d5a, FS_RSS_TABLE = 128 };
+/* The size of a buffer that holds any card's RSS key. */
+enum { FS_RSS_KEY_ROOM = UINT8_MAX };
+/* A flow control mode is an rte_eth_fc_mode, with this bit if it is negotiated. */
+enum { FS_FLOW_CONTROL_OFF = RTE_ETH_FC_NONE, FS_FLOW_CONTROL_NEGOTIATED = 0x100 };
 
 struct fs_port_info {
     const char *driver;
@@ -47,6 +52,7 @@ struct fs_port_info {
     uint32_t max_frame;
     uint16_t max_mtu;
     uint16_t max_queues;
+    uint16_t rss_table_size;
     bool rx_checksum;
     bool tx_checksum;
     bool tso;
@@ -59,6 +65,7 @@ struct fs_port_setup {
     bool rx_checksum;
     bool tx_checksum;
     bool tso;
+    bool fast_free; /* Lets the driver assume that every frame is one mbuf, from one pool. */
     bool rss;
     bool interrupts;
 };
@@ -90,9 +97,22 @@ int fs_port_find(const char *device);
 /* rte_dev_probe, with af_packet's defragmentation turned off (see fanout.c). */
 int fs_dev_probe(const char *device);
 int fs_port_info(uint16_t port, struct fs_port_info *info);
-int fs_port_configure(uint16_t port, const struct fs_port_setup *setup);
-/* Fills a started port's RSS redirection table. */
-int fs_port_spread(uint16_t port, uint16_t queues);
+/* The port keeps the pointer to `rss_key`, which has FS_RSS_KEY_ROOM bytes. */
+int fs_port_configure(uint16_t port, const struct fs_port_setup *setup, const uint8_t *rss_key);
+int fs_rx_queue_setup(uint16_t port, uint16_t queue, uint16_t descriptors, int node,
+                      struct rte_mempool *pool, bool drops_when_full);
+/* Write or read a started port's RSS redirection table. */
+int fs_port_set_rss_table(uint16_t port, const uint16_t *table, uint16_t size);
+int fs_port_get_rss_table(uint16_t port, uint16_t *table, uint16_t size);
+/* Overwrites `key`, which has FS_RSS_KEY_ROOM bytes, if the port tells its own. */
+void fs_port_get_rss_key(uint16_t port, uint8_t *key);
+/* An extended statistic, or 0 if the port has none of that name. */
+uint64_t fs_port_xstat(uint16_t port, const char *name);
+/* Returns the old mode, or -ENOTSUP if the port has no flow control, or -EIO if it keeps its mode. */
+int fs_port_swap_flow_control(uint16_t port, int mode);
+/* Has the driver's requests for a reset recorded, for fs_port_take_reset to take. */
+int fs_port_watch_resets(uint16_t port);
+bool fs_port_take_reset(uint16_t port);
 bool fs_port_link_up(uint16_t port);
 /* 1 if the kernel's interface is up and has a carrier, 0 if not, or a negative errno. */
 int fs_kernel_link(uint32_t index);

@@ -1,10 +1,12 @@
 //! A host's configuration. The values have already been validated, so a host refuses none of them.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::boundary::device::Offloads;
+use crate::boundary::device::PortOffloads;
+use crate::demux::toeplitz::Toeplitz;
 use crate::limits::Limits;
 
 pub type Mac = [u8; 6];
@@ -20,6 +22,9 @@ pub struct HostConfig {
     pub neighbors: Vec<NeighborConfig>,
     pub tcp: TcpConfig,
     pub limits: Limits,
+    /// The hash by which a card spreads flows over the lcores. It must [serve](Toeplitz::serves)
+    /// them all. Without one, the host uses the hash of the cables.
+    pub rss: Option<Arc<Toeplitz>>,
     /// The key for sequence numbers, ephemeral ports and hash tables. Outside tests it must be
     /// secret.
     pub seed: u128,
@@ -34,7 +39,7 @@ pub struct PortConfig {
     /// Each address adds a connected route to its subnet. The port also gets an IPv6 link-local
     /// address.
     pub addresses: Vec<IpNet>,
-    pub offloads: Offloads,
+    pub offloads: PortOffloads,
     /// Whether packets that arrive on this port for other machines are forwarded.
     pub forwarding: bool,
     /// The device port, numbered after the host's own ports, that passes unclaimed frames to the

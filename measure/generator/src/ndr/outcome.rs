@@ -120,7 +120,6 @@ pub(super) fn compare_load(trial: &Trial, other_pps: Option<f64>) -> Option<Orde
 impl Config {
     /// Why a trial fails a goal that allows this much loss, if it does.
     pub fn failure(&self, trial: &Trial, loss_percent: f64) -> Option<Limit> {
-        let latency = trial.total.latency.as_ref().map(|latency| latency.max_us);
         if trial.total.loss_percent > loss_percent {
             let is_ours = 2 * trial.receiver_missed >= trial.total.lost;
             Some(if is_ours { Limit::GeneratorReceiver } else { Limit::Loss })
@@ -131,9 +130,13 @@ impl Config {
         } else if self.has_backlog(&trial.total) {
             Some(Limit::Backlog)
         } else {
-            let is_slow = self.max_latency.is_some_and(|most| latency.is_none_or(|it| it > most));
-            is_slow.then_some(Limit::Latency)
+            self.is_slow(trial).then_some(Limit::Latency)
         }
+    }
+
+    pub(super) fn is_slow(&self, trial: &Trial) -> bool {
+        let latency = trial.total.latency.as_ref().map(|latency| latency.max_us);
+        self.max_latency.is_some_and(|most| latency.is_none_or(|it| it > most))
     }
 
     /// Counts the trials at this load: those that passed, and all.

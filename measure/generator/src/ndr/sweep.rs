@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::outcome::{Config, Goal, Limit, SizeResult, counted_load};
-use super::trex::TrexResults;
+use super::trex::{SearchFacts, TrexResults};
 use crate::ndr::search::{Observation, Request, Rules, Search};
 use crate::traffic::{Load, PREAMBLE_AND_GAP, Profile};
 use crate::trials::{Generator, Lcores, Length, Plan, Trial, Watcher};
@@ -70,6 +70,7 @@ type Record = (Option<Request>, Trial);
 
 impl<C: Lcores, W: SweepWatcher> SizeSearch<'_, C, W> {
     fn search(&mut self, mean_size: f64) -> Result<Option<SizeResult>> {
+        let start = self.generator.lcores.now();
         let directions = self.generator.directions() as f64;
         let bits = 8.0 * (mean_size + PREAMBLE_AND_GAP as f64);
         let line_rate_pps = self.generator.line_rate().map(|rate| directions * rate / bits);
@@ -102,8 +103,14 @@ impl<C: Lcores, W: SweepWatcher> SizeSearch<'_, C, W> {
 
         let [ndr, pdr] = [0.0, self.config.pdr].map(|loss| self.goal(&search, &records, loss));
         let trials: Vec<_> = records.into_iter().map(|(_, trial)| trial).collect();
-        let results =
-            TrexResults::new(&trials[0], pdr.trial.map(|it| &trials[it]), search.loads_tried());
+        let best = pdr.trial.map(|it| &trials[it]);
+        let facts = SearchFacts {
+            total_iterations: search.loads_tried(),
+            seconds: (self.generator.lcores.now() - start) as f64 / 1e9,
+            line_rate_bps: self.generator.line_rate().map(|rate| directions * rate),
+            valid_latency: !self.config.is_slow(best.unwrap_or(&trials[0])),
+        };
+        let results = TrexResults::new(&trials[0], best, facts);
         let (size, mean_frame_bytes) = (self.profile.name(), mean_size);
         Ok(Some(SizeResult {
             size,

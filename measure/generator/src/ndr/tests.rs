@@ -204,6 +204,7 @@ fn trexs_keys_have_trexs_meanings() {
     let json = serde_json::json!(result.results);
     let expected = [
         ("rate_p", 50.0),
+        ("tx_util", 50.0),
         ("max_rate_bps", 20_000.0 * 512.0),
         ("rate_tx_bps", 10_000.0 * 512.0),
         ("rate_rx_bps", 10_000.0 * 512.0),
@@ -215,6 +216,9 @@ fn trexs_keys_have_trexs_meanings() {
     for (key, value) in expected {
         assert!((json[key].as_f64().unwrap() / value - 1.0).abs() < 0.01, "{key}: {}", json[key]);
     }
+    assert_eq!(json["valid_latency"], true);
+    let in_trials: f64 = result.trials.iter().map(|trial| trial.seconds).sum();
+    assert!(json["Elapsed Time"].as_f64().unwrap() > in_trials);
     assert_eq!(json["ndr_points"], serde_json::json!([json["tx_bps"]]));
     assert!(json["latency"]["1"]["average"].as_f64().unwrap() > 0.0);
     let csv = rendered(result.clone(), config, Format::Csv);

@@ -35,6 +35,15 @@ pub struct TrexResults {
     pub cpu_util: f64,
     /// Gbit/s, sent and received, for each fully busy core.
     pub bw_per_core: f64,
+    /// The sending ports' mean L1 rate, in percent of their line rate, or 0 if they have none.
+    #[serde(default)]
+    pub tx_util: f64,
+    /// Whether the latency was within `--max-latency`, if that was given.
+    #[serde(default)]
+    pub valid_latency: bool,
+    /// The length of the search, in seconds.
+    #[serde(default, rename = "Elapsed Time")]
+    pub elapsed_time: f64,
     /// The loads tried after the highest.
     pub total_iterations: usize,
     /// The latency of each direction.
@@ -51,8 +60,19 @@ pub struct TrexLatency {
     pub histogram: BTreeMap<u64, u64>,
 }
 
+/// What the trials do not tell of a search.
+pub(super) struct SearchFacts {
+    pub total_iterations: usize,
+    pub seconds: f64,
+    /// The sum over all directions.
+    pub line_rate_bps: Option<f64>,
+    pub valid_latency: bool,
+}
+
 impl TrexResults {
-    pub(super) fn new(highest: &Trial, best: Option<&Trial>, total_iterations: usize) -> Self {
+    pub(super) fn new(highest: &Trial, best: Option<&Trial>, facts: SearchFacts) -> Self {
+        let SearchFacts { total_iterations, seconds: elapsed_time, line_rate_bps, valid_latency } =
+            facts;
         let max_rate_bps = slowest(highest, |it| it.tx.l2_bps);
         let Some(best) = best else {
             let (ndr_points, drop_rate_percentage) = (vec![0.0], highest.total.loss_percent);
@@ -61,6 +81,8 @@ impl TrexResults {
                 max_rate_bps,
                 drop_rate_percentage,
                 total_iterations,
+                valid_latency,
+                elapsed_time,
                 ..Self::default()
             };
         };
@@ -96,6 +118,9 @@ impl TrexResults {
             queue_full_percentage: ratio(100.0 * best.total.late as f64, best.total.sent as f64),
             cpu_util: ratio(busy_percent, best.cores.len() as f64),
             bw_per_core: ratio(2.0 * tx.l2_bps / 1e9, busy_percent / 100.0),
+            tx_util: ratio(100.0 * tx.l1_bps, line_rate_bps.unwrap_or(0.0)),
+            valid_latency,
+            elapsed_time,
             total_iterations,
             latency: latencies.collect(),
         }

@@ -1,6 +1,7 @@
 //! Workers on pinned threads, with DPDK's queues for links.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -18,8 +19,6 @@ use crate::time::{Nanos, nanos};
 /// The most frames to receive in a turn. It is several times what is sent in one, so that receiving
 /// always catches up.
 const RX_BURST: usize = 256;
-/// Vector drivers return no more than this in a call.
-const DRIVER_BURST: usize = 32;
 const LINK_TIMEOUT: Duration = Duration::from_secs(10);
 const LINK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const REST_BETWEEN_TRIALS: Duration = Duration::from_micros(500);
@@ -31,6 +30,8 @@ pub struct DpdkLcores {
     origin: Instant,
     threads: Vec<(Sender<Job>, JoinHandle<()>)>,
     devices: Vec<fastsock_dpdk::Port>,
+    /// For each port, how often a receive ring was found nearly full.
+    overflows: Vec<Arc<AtomicU64>>,
 }
 
 impl DpdkLcores {
@@ -43,18 +44,21 @@ impl DpdkLcores {
         ports: &[Port],
         opened: Vec<(fastsock_dpdk::Port, Vec<Queue>)>,
     ) -> Result<Self> {
-        let (devices, dpdk_queues): (_, Vec<_>) = opened.into_iter().unzip();
+        let (devices, dpdk_queues): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+        let overflows: Vec<Arc<AtomicU64>> = devices.iter().map(|_| Arc::default()).collect();
         let mut per_lcore: Vec<Vec<_>> = cpus.iter().map(|_| Vec::new()).collect();
         let port_queues = dpdk_queues.into_iter().enumerate().flat_map(|(port, dpdk_queues)| {
+            let (ring, overflows) = (devices[port].descriptors.rx, &overflows[port]);
             dpdk_queues.into_iter().enumerate().map(move |(index, queue)| {
-                PortQueue::new(port, &ports[port], index, DpdkLink::new(pool, queue))
+                let link = DpdkLink::new(pool, queue, RingWatch::new(ring, overflows.clone()));
+                PortQueue::new(port, &ports[port], index, link)
             })
         });
         for (index, port_queue) in port_queues.enumerate() {
             per_lcore[index % cpus.len()].push(port_queue);
         }
 
-        let mut lcores = Self { origin: Instant::now(), threads: Vec::new(), devices };
+        let mut lcores = Self { origin: Instant::now(), threads: Vec::new(), devices, overflows };
         for (&cpu, port_queues) in cpus.iter().zip(per_lcore) {
             let ((jobs, inbox), (pinned, outcome)) = (channel::unbounded(), channel::bounded(1));
             let (origin, yields) = (lcores.origin, shared_cpus.contains(&cpu));
@@ -160,7 +164,13 @@ impl Lcores for DpdkLcores {
     }
 
     fn missed(&self, port: usize) -> u64 {
-        self.devices[port].drops().rx_missed
+        let device = &self.devices[port];
+        if device.counts_missed_frames() { device.drops().rx_missed } else { 0 }
+    }
+
+    fn uncounted_overflows(&self, port: usize) -> u64 {
+        let is_counted = self.devices[port].counts_missed_frames();
+        if is_counted { 0 } else { self.overflows[port].load(Ordering::Relaxed) }
     }
 }
 
@@ -173,7 +183,33 @@ impl Drop for DpdkLcores {
     }
 }
 
+/// Notices that a receive ring may have overflowed. A ring that was full gives most of its length in
+/// frames before it runs empty.
+struct RingWatch {
+    nearly_full: usize,
+    /// The frames received since the ring was last empty.
+    run: usize,
+    overflows: Arc<AtomicU64>,
+}
+
+impl RingWatch {
+    fn new(descriptors: u16, overflows: Arc<AtomicU64>) -> Self {
+        // Drivers refill in batches, so a ring is full before all its descriptors are.
+        Self { nearly_full: usize::from(descriptors) / 4 * 3, run: 0, overflows }
+    }
+
+    #[inline]
+    fn count(&mut self, fetched: usize) {
+        let run = self.run + fetched;
+        if run >= self.nearly_full {
+            self.overflows.fetch_add(1, Ordering::Relaxed);
+        }
+        self.run = if fetched == RX_BURST && run < self.nearly_full { run } else { 0 };
+    }
+}
+
 pub struct DpdkLink {
+    ring: RingWatch,
     queue: Queue,
     pool: Pool,
     staged: Vec<Mbuf>,
@@ -181,9 +217,9 @@ pub struct DpdkLink {
 }
 
 impl DpdkLink {
-    fn new(pool: Pool, queue: Queue) -> Self {
+    fn new(pool: Pool, queue: Queue, ring: RingWatch) -> Self {
         let (staged, fetched) = (Vec::new(), Vec::with_capacity(RX_BURST));
-        Self { queue, pool, staged, fetched }
+        Self { ring, queue, pool, staged, fetched }
     }
 }
 
@@ -219,13 +255,9 @@ impl Link for DpdkLink {
 
     #[inline]
     fn fetch(&mut self) -> usize {
-        loop {
-            let before = self.fetched.len();
-            self.queue.receive(&mut self.fetched);
-            if self.fetched.len() - before < DRIVER_BURST || self.fetched.len() >= RX_BURST {
-                return self.fetched.len();
-            }
-        }
+        self.queue.receive(&mut self.fetched);
+        self.ring.count(self.fetched.len());
+        self.fetched.len()
     }
 
     #[inline]

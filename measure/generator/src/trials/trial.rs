@@ -67,7 +67,8 @@ impl<C: Lcores> Generator<C> {
         let is_replay = matches!(plan.profile, Profile::Replay(_));
         self.prepare_receivers(&assignments, &send_plans, &plan.profile);
 
-        let missed_at_rest = self.missed_by_receivers();
+        let overflows_at_rest = self.of_receivers(C::uncounted_overflows);
+        let missed_at_rest = self.of_receivers(C::missed);
         let start = self.lcores.now() + START_DELAY;
         // A replay has no warm-up, since its frames have no signature to tell the warm-up's by.
         let begin = start + if is_replay { 0 } else { nanos(plan.warm_up) };
@@ -82,7 +83,12 @@ impl<C: Lcores> Generator<C> {
         self.lcores.pause(begin.saturating_sub(self.lcores.now()));
         // This thread may wake late, so it reads the drops again only if there was a warm-up, whose
         // drops must be left out.
-        let missed = if begin == start { missed_at_rest } else { self.missed_by_receivers() };
+        let missed = if begin == start { missed_at_rest } else { self.of_receivers(C::missed) };
+        let overflows = if begin == start {
+            overflows_at_rest
+        } else {
+            self.of_receivers(C::uncounted_overflows)
+        };
         let first = self.count(&assignments);
         let stopped = self.watch(&first, due_to_end, watcher);
         let last = self.await_last_frames(&stopped);
@@ -90,22 +96,28 @@ impl<C: Lcores> Generator<C> {
 
         let name = |port: usize| self.ports[port].name.clone();
         let names: Vec<_> = self.flows.iter().map(|it| [name(it.from), name(it.to)]).collect();
+        let trial = last.trial(&names);
+        // If our own ring has overflowed by an unknown amount, no loss can be laid to the device.
+        let receiver_missed = if self.of_receivers(C::uncounted_overflows) > overflows {
+            trial.total.lost
+        } else {
+            self.of_receivers(C::missed).saturating_sub(missed)
+        };
         Ok(Trial {
             load_pps: pps.map(|pps| pps * self.flows.len() as f64),
             cores: stopped.loads_since(&first),
-            receiver_missed: self.missed_by_receivers().saturating_sub(missed),
+            receiver_missed,
             warm_up_lost: Some(
                 last.warm_up_lost().saturating_sub(missed.saturating_sub(missed_at_rest)),
             ),
-            ..last.trial(&names)
+            ..trial
         })
     }
 
-    /// The frames that the receiving ports had no room for. A port that only sends cannot drop the
-    /// trial's frames.
-    fn missed_by_receivers(&self) -> u64 {
+    /// A count's sum over the receiving ports. A port that only sends cannot drop the trial's frames.
+    fn of_receivers(&self, count: fn(&C, usize) -> u64) -> u64 {
         let receives = |port: &usize| self.flows.iter().any(|flow| flow.to == *port);
-        (0..self.ports.len()).filter(receives).map(|port| self.lcores.missed(port)).sum()
+        (0..self.ports.len()).filter(receives).map(|port| count(&self.lcores, port)).sum()
     }
 
     /// The frames' spacing, and how many each direction sends in a second.

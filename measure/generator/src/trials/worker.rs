@@ -270,4 +270,9 @@ pub trait Lcores {
 
     /// How many frames a port has dropped because the workers did not read them in time.
     fn missed(&self, port: usize) -> u64;
+
+    /// How often a port that cannot count such frames may have dropped some.
+    fn uncounted_overflows(&self, _port: usize) -> u64 {
+        0
+    }
 }

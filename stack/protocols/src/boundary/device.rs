@@ -16,6 +16,8 @@
 //!
 //! A turn serves the sessions and receives before it polls, so that ACKs piggyback on replies.
 
+use std::net::IpAddr;
+
 /// An owned Ethernet frame, without its FCS. Dropping it frees it.
 pub trait Frame {
     /// The first buffer, which is the whole frame unless it is a chain.
@@ -63,6 +65,10 @@ pub trait Device {
     fn free(&mut self, frames: &mut Vec<Self::Frame>) {
         frames.clear();
     }
+
+    /// Names every multicast group that a port must now receive, the most important first. A port
+    /// that receives all multicast has nothing to do.
+    fn set_groups(&mut self, _port: u16, _groups: impl Iterator<Item = IpAddr>) {}
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,13 +78,40 @@ pub struct Verified {
     pub transport: bool,
 }
 
-/// The transmit offloads that a port offers, for both IP versions.
+/// The transmit offloads that a port offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortOffloads {
+    pub ipv4: Offloads,
+    pub ipv6: Offloads,
+}
+
+impl From<Offloads> for PortOffloads {
+    fn from(both: Offloads) -> Self {
+        Self { ipv4: both, ipv6: both }
+    }
+}
+
+/// The transmit offloads that a port offers for one IP version.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offloads {
     pub tcp_checksum: bool,
     pub udp_checksum: bool,
     /// TSO, on chains of up to 64 KiB. Used only together with `tcp_checksum`.
     pub tcp_segmentation: bool,
+    /// The port refuses to cut segments that are smaller than this.
+    pub min_segment_size: u16,
+}
+
+impl Offloads {
+    pub fn has_checksum(&self) -> bool {
+        self.tcp_checksum || self.udp_checksum
+    }
+
+    /// Whether the port can cut a TCP payload into segments of this size.
+    #[inline]
+    pub fn can_segment(&self, size: usize) -> bool {
+        self.tcp_checksum && self.tcp_segmentation && size >= self.min_segment_size.into()
+    }
 }
 
 /// The offloads requested for one frame, prepared as DPDK expects. The Ethernet header is 14 bytes.

@@ -4,3 +4,4 @@ pub(crate) mod bindings;
 pub mod handoff;
 pub mod rss;
 pub(crate) mod slab;
+pub mod toeplitz;

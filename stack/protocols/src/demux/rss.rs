@@ -1,5 +1,5 @@
-//! Receive side scaling (RSS) in software. A flow belongs to the lcore that a port's RSS sends it
-//! to.
+//! The receive side scaling (RSS) of cables, which a host also uses if it has no card with a known
+//! hash. It is symmetric, so both ends of a connection on a cable are on one lcore.
 
 use std::net::IpAddr;
 
@@ -9,9 +9,9 @@ use crate::net::ip::{self, Packet};
 
 /// The Toeplitz key is this word, repeated. Both directions of a flow then have the same hash (Woo
 /// and Park, 2012), which depends only on the XOR of the input's 16-bit words.
-pub const KEY_WORD: u16 = 0x6d5a;
-/// The period of a port's redirection table: entry `n` holds queue `n % TABLE % queues`.
-pub const TABLE: usize = 128;
+const KEY_WORD: u16 = 0x6d5a;
+/// The size of the redirection table, whose entry `n` holds queue `n % queues`.
+const TABLE: usize = 128;
 
 /// Precomputed hashes for each value of a word's high byte, and of its low byte.
 static BY_BYTE: [[u8; 256]; 2] = [hashes_of_byte(0), hashes_of_byte(8)];
@@ -48,25 +48,29 @@ fn choose(folded: u16, count: usize) -> usize {
 
 #[inline]
 pub fn lcore_of(flow: &FlowKey, lcores: usize) -> usize {
-    if lcores == 1 {
-        return 0;
-    }
     let addresses = fold(flow.local_address) ^ fold(flow.remote_address);
     choose(addresses ^ flow.local_port ^ flow.remote_port, lcores)
 }
 
-/// The queue that a NIC would choose for a frame. The hash covers the addresses, and also the ports
-/// of unfragmented TCP and UDP. Frames that are not IP go to the first queue.
+/// The queue of a cable that takes a frame. Frames that are not IP go to the first.
 #[inline]
-pub fn queue_of(frame: &[u8], queues: usize) -> usize {
+pub fn cable_queue_of(frame: &[u8], queues: usize) -> usize {
+    hashed_fields(frame).map_or(0, |(source, destination, [a, b, c, d])| {
+        choose(fold(source) ^ fold(destination) ^ u16::from_be_bytes([a ^ c, b ^ d]), queues)
+    })
+}
+
+/// What RSS hashes: the addresses, and also the ports of unfragmented TCP and UDP. Zeros add nothing
+/// to a hash.
+#[inline]
+pub(super) fn hashed_fields(frame: &[u8]) -> Option<(IpAddr, IpAddr, [u8; 4])> {
     let is_ip = matches!(frame.get(12..ETHERNET_HEADER), Some([0x08, 0x00] | [0x86, 0xdd]));
-    let packet = is_ip.then(|| Packet::parse(&frame[ETHERNET_HEADER..])).flatten();
-    let Some(packet) = packet else { return 0 };
+    let packet = is_ip.then(|| Packet::parse(&frame[ETHERNET_HEADER..])).flatten()?;
     let ports = match (packet.protocol, packet.fragment, packet.payload) {
-        (ip::TCP | ip::UDP, None, &[a, b, c, d, ..]) => u16::from_be_bytes([a ^ c, b ^ d]),
-        _ => 0,
+        (ip::TCP | ip::UDP, None, &[a, b, c, d, ..]) => [a, b, c, d],
+        _ => [0; 4],
     };
-    choose(fold(packet.source) ^ fold(packet.destination) ^ ports, queues)
+    Some((packet.source, packet.destination, ports))
 }
 
 #[cfg(test)]
@@ -74,6 +78,7 @@ mod tests {
     use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
     use super::*;
+    use crate::demux::toeplitz::{KEY, Toeplitz};
 
     /// The Toeplitz hash as defined: each set bit of the input XORs in the 32 key bits that start
     /// there.
@@ -92,17 +97,16 @@ mod tests {
         [octets(from.ip()), octets(to.ip()), ports].concat()
     }
 
-    /// The first vector of Microsoft's RSS verification suite, with the start of its key.
+    /// The first vector of Microsoft's RSS verification suite.
     #[test]
     fn the_reference_is_toeplitz() {
-        let key = 0x6d5a_56da_255b_0ec2_4167_253d_43a3_8fb0_u128.to_be_bytes();
         let (from, to) =
             ("66.9.149.187:2794".parse().unwrap(), "161.142.100.80:1766".parse().unwrap());
-        assert_eq!(toeplitz(&key, &input(from, to)), 0x51cc_c178);
+        assert_eq!(toeplitz(&KEY, &input(from, to)), 0x51cc_c178);
     }
 
     #[test]
-    fn a_flow_is_on_the_lcore_that_a_port_with_our_key_picks() {
+    fn both_hashes_follow_the_definition() {
         let (key, mut random) = (KEY_WORD.to_be_bytes().repeat(20), fastrand::Rng::with_seed(1));
         for round in 0..2000 {
             let mut end = || match round % 2 {
@@ -112,6 +116,25 @@ mod tests {
             let (local, remote, lcores) = (end(), end(), 1 + round % 31);
             let expected = toeplitz(&key, &input(remote, local)) as usize % TABLE % lcores;
             assert_eq!(lcore_of(&FlowKey::new(local, remote), lcores), expected);
+            if round < 200 {
+                let table = table([64, 128, 512][round % 3], lcores);
+                let entry = toeplitz(&KEY, &input(remote, local)) as usize % table.len();
+                let card = Toeplitz::new(&KEY, &table).unwrap();
+                assert_eq!(card.queue_of_flow(&FlowKey::new(local, remote)), table[entry].into());
+            }
         }
+    }
+
+    fn table(size: usize, queues: usize) -> Vec<u16> {
+        (0..size).map(|entry| (entry % TABLE % queues) as u16).collect()
+    }
+
+    /// An lcore that no port leads to could open no connection.
+    #[test]
+    fn a_cards_hash_is_used_only_if_it_reaches_exactly_the_lcores() {
+        let serves =
+            |key, queues, lcores| Toeplitz::new(key, &table(128, queues)).unwrap().serves(lcores);
+        assert!([2, 3, 16, 64].into_iter().all(|count| serves(&KEY, count, count)));
+        assert!(!serves(&KEY, 2, 3) && !serves(&KEY, 3, 2) && !serves(&[0; 40], 2, 2));
     }
 }

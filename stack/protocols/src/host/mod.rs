@@ -58,7 +58,8 @@ impl HostCopy {
     pub fn all(config: &HostConfig, lcores: usize) -> impl Iterator<Item = Self> {
         let tls_listeners = Arc::<tls::Listeners>::default();
         let budget = Budget::new(config.limits.connection_memory);
-        let bindings = Bindings::for_lcores(lcores).zip(Bindings::for_lcores(lcores));
+        let [tcp, udp] = [(); 2].map(|()| Bindings::for_lcores(lcores, config.rss.clone()));
+        let bindings = tcp.zip(udp);
         let shares = bindings.zip(Multicast::for_lcores(lcores));
         shares.enumerate().map(move |(lcore, (bindings, multicast))| Self {
             config: config.clone(),

@@ -54,6 +54,7 @@ impl Host {
     pub fn set_addresses(&mut self, port: u16, addresses: Vec<IpNet>, fib: Arc<Fib>) -> Arc<Fib> {
         self.net.ports[usize::from(port)].addresses = addresses;
         self.net.routes.readdress(&self.net.ports);
+        self.net.multicast.note_new_groups();
         self.forwarder = Forwarder::new(&self.net.routes);
         self.set_fib(fib)
     }
@@ -64,8 +65,16 @@ impl Host {
         let mut io = Io { now, net: &mut self.net, device };
         match own {
             IpAddr::V4(own) => io.send_arp_request(port, own, own),
-            IpAddr::V6(own) => io.advertise(port, own),
+            IpAddr::V6(own) => {
+                io.advertise(port, own);
+                io.net.multicast.report_all(port);
+            }
         }
+    }
+
+    /// Has the port's multicast groups reported, its solicited-node groups among them.
+    pub fn report_groups(&mut self, port: u16) {
+        self.net.multicast.report_all(port);
     }
 
     /// Adds a static neighbour, given as its port and address. Returns whether the table had room.

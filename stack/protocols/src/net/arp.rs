@@ -29,7 +29,7 @@ impl<D: Device> Io<'_, D> {
         if is_request_for_us {
             self.send_arp(port, ArpOperation::Reply, target, sender, Some(mac));
         }
-        self.learn(port, sender.into(), Some(mac), is_request_for_us);
+        self.learn(port, sender.into(), mac, is_request_for_us);
         if is_request_for_us { Ok(()) } else { self.net.copy_to_kernel(port) }
     }
 

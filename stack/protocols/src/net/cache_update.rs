@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::ndp::Advertisement;
 use super::{Io, Net};
 use crate::boundary::device::Device;
 use crate::host_config::Mac;
@@ -11,10 +12,13 @@ pub enum CacheUpdate {
     Neighbor {
         port: u16,
         address: IpAddr,
-        /// `None` confirms the MAC address that is already known.
-        mac: Option<Mac>,
+        mac: Mac,
         /// Whether the update may create an entry, rather than only refresh one.
         create: bool,
+    },
+    Advertisement {
+        port: u16,
+        advertisement: Advertisement,
     },
     PathMtu {
         destination: IpAddr,
@@ -33,6 +37,9 @@ impl<D: Device> Io<'_, D> {
         match update {
             CacheUpdate::Neighbor { port, address, mac, create } => {
                 self.update_neighbor((port, address), mac, create)
+            }
+            CacheUpdate::Advertisement { port, advertisement } => {
+                self.apply_advertisement(port, advertisement)
             }
             CacheUpdate::PathMtu { destination, mtu } => {
                 self.net.path_mtus.lower(self.now, destination, mtu);

@@ -2,9 +2,9 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use super::Io;
 use super::ip::{self, Packet};
 use super::output::{IpHeader, IpHeaderFields};
+use super::{CacheUpdate, Io};
 use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::Mac;
@@ -20,14 +20,28 @@ const OVERRIDE: u8 = 0x20;
 /// The hop limit of every message. It proves that no router has forwarded the message.
 const HOP_LIMIT: u8 = 255;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Advertisement {
+    pub(super) target: Ipv6Addr,
+    /// The answer to a unicast solicitation may omit it (§7.2.4).
+    pub(super) mac: Option<Mac>,
+    pub(super) is_solicited: bool,
+    pub(super) overrides: bool,
+}
+
 impl<D: Device> Io<'_, D> {
     pub(super) fn receive_ndp(&mut self, port: u16, packet: &Packet) -> Result<(), Counter> {
         let (kind, target, mac) = parse(packet).ok_or(Counter::IcmpMalformed)?;
         if kind == ADVERTISEMENT {
-            // §7.2.4: the answer to a unicast solicitation may omit the link-layer address.
-            if mac.is_some() || packet.payload[4] & SOLICITED != 0 {
-                self.learn(port, target.into(), mac, false);
+            let [is_solicited, overrides] =
+                [SOLICITED, OVERRIDE].map(|it| packet.payload[4] & it != 0);
+            // §7.1.2: an answer is never multicast.
+            if is_solicited && packet.destination.is_multicast() {
+                return Err(Counter::IcmpMalformed);
             }
+            let advertisement = Advertisement { target, mac, is_solicited, overrides };
+            self.net.publish(CacheUpdate::Advertisement { port, advertisement });
+            self.apply_advertisement(port, advertisement);
             return self.net.copy_to_kernel(port);
         } else if !self.net.routes.is_on_port(target.into(), port) {
             return Err(Counter::IcmpIgnored);
@@ -35,7 +49,7 @@ impl<D: Device> Io<'_, D> {
             // §7.2.4: another node is doing duplicate address detection for our address.
             self.advertise(port, target);
         } else {
-            mac.inspect(|mac| self.learn(port, packet.source, Some(*mac), true));
+            mac.inspect(|mac| self.learn(port, packet.source, *mac, true));
             self.send_ndp(port, target, packet.source, ADVERTISEMENT, SOLICITED | OVERRIDE, target);
         }
         Ok(())

@@ -8,11 +8,13 @@ use foldhash::HashMap;
 use smoltcp::wire::ArpOperation;
 
 use super::memory_device::QueuedFrame;
+use super::ndp::Advertisement;
 use super::routes::{Path, Routes};
 use super::{CacheUpdate, ETHERNET_HEADER, Io};
 use crate::boundary::device::{Device, Frame};
 use crate::counters::Counter;
 use crate::host_config::{Mac, NeighborConfig};
+use crate::route::addresses::multicast_mac;
 use crate::summary::{NeighborState, NeighborSummary};
 use crate::util::time::Instant;
 
@@ -201,17 +203,35 @@ impl<D: Device> Io<'_, D> {
         }
     }
 
-    /// Records a neighbour's MAC address, or with `None` confirms the known one, and tells the
-    /// other lcores. Sends the frames queued for it. A new entry is made only if `create` is set.
-    pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Option<Mac>, create: bool) {
+    /// Records a neighbour's MAC address, and tells the other lcores. Sends the frames queued for
+    /// it. A new entry is made only if `create` is set.
+    pub(super) fn learn(&mut self, port: u16, address: IpAddr, mac: Mac, create: bool) {
         self.net.publish(CacheUpdate::Neighbor { port, address, mac, create });
         self.update_neighbor((port, address), mac, create);
     }
 
-    pub(super) fn update_neighbor(&mut self, key: Key, mac: Option<Mac>, create: bool) {
+    /// RFC 4861 §7.2.5.
+    pub(super) fn apply_advertisement(&mut self, port: u16, advertisement: Advertisement) {
+        let Advertisement { target, mac, is_solicited, overrides } = advertisement;
+        let key = (port, target.into());
+        let entry = self.net.neighbors.table.get_mut(&key);
+        let Some(entry) = entry.filter(|it| it.stale_at != Instant::NEVER) else { return };
+        let Some(mac) = mac.or(entry.mac).filter(|mac| mac[0] & 1 == 0) else { return };
+        let is_new = entry.mac != Some(mac);
+        if is_new && entry.mac.is_some() && !overrides {
+            // A proxy or an anycast server has answered too. The known address stays, in doubt.
+            entry.stale_at = entry.stale_at.min(self.now);
+        } else if is_solicited {
+            self.set_neighbor(key, mac, self.now + REACHABLE_TIME);
+        } else if is_new {
+            // Only an answer proves that our frames reach the neighbour.
+            self.set_neighbor(key, mac, self.now);
+        }
+    }
+
+    pub(super) fn update_neighbor(&mut self, key: Key, mac: Mac, create: bool) {
         let (known, routes, address) =
             (self.net.neighbors.table.get(&key), &self.net.routes, key.1);
-        let Some(mac) = mac.or_else(|| known?.mac) else { return };
         let is_host = !address.is_unspecified() && !routes.is_group(address) && mac[0] & 1 == 0;
         if !is_host || routes.is_local(address) || !(create || known.is_some()) {
             return;
@@ -300,19 +320,12 @@ impl<D: Device> Io<'_, D> {
         }
     }
 
-    /// The MAC address for a multicast or broadcast IP address (RFC 1112 §6.4, RFC 2464 §7).
+    /// The MAC address for a multicast or broadcast IP address.
     pub(super) fn group_mac(&self, address: IpAddr) -> Option<Mac> {
-        match address {
-            IpAddr::V4(group) if group.is_multicast() => {
-                let [_, a, b, c] = group.octets();
-                Some([0x01, 0x00, 0x5e, a & 0x7f, b, c])
-            }
-            IpAddr::V6(group) if group.is_multicast() => {
-                let [.., a, b, c, d] = group.octets();
-                Some([0x33, 0x33, a, b, c, d])
-            }
-            _ => self.net.routes.is_broadcast(address).then_some([0xff; 6]),
+        if address.is_multicast() {
+            return Some(multicast_mac(address));
         }
+        self.net.routes.is_broadcast(address).then_some([0xff; 6])
     }
 }
 
@@ -340,7 +353,7 @@ mod tests {
             &mut Net::new(&HostConfig { ports: vec![port], ..HostConfig::default() }, 0, multicast);
         let path = net.routes.link_path(0, own, peer);
         let mut io = Io { now: Instant::ZERO, net, device: &mut MemoryDevice::default() };
-        io.learn(0, peer, Some([4; 6]), true);
+        io.learn(0, peer, [4; 6], true);
         for (millis, probes) in [(999, 0), (1000, 1), (1001, 1)] {
             io.now = Instant::ZERO + Duration::from_millis(millis);
             io.probe_next_hop(&path);

@@ -323,7 +323,9 @@ impl<D: Device> Io<'_, D> {
         let Some(destination) = self.resolve(port, path) else {
             return self.queue_until_resolved(port, path, packet);
         };
-        let egress = self.egress(port, destination);
+        let of_port = &self.net.ports[usize::from(port)].offloads;
+        let offloads = if path.source.is_ipv4() { of_port.ipv4 } else { of_port.ipv6 };
+        let egress = Egress { offloads, ..self.egress(port, destination) };
         if packet.emit(self.device, &egress).is_none() {
             self.count(Counter::NoBuffer);
         }
@@ -338,10 +340,11 @@ impl<D: Device> Io<'_, D> {
         }
     }
 
+    /// An egress that uses no offloads.
     #[inline]
     pub(crate) fn egress(&self, port: u16, destination: Mac) -> Egress {
         let config = &self.net.ports[usize::from(port)];
-        Egress { port, source: config.mac, destination, offloads: config.offloads }
+        Egress { port, source: config.mac, destination, offloads: Offloads::default() }
     }
 
     #[inline(never)]
@@ -355,7 +358,7 @@ impl<D: Device> Io<'_, D> {
 
     #[cold]
     fn queue_until_resolved(&mut self, port: u16, path: &Path, packet: &impl Emit) {
-        let egress = Egress { offloads: Offloads::default(), ..self.egress(port, [0; 6]) };
+        let egress = self.egress(port, [0; 6]);
         let mut pending = MemoryDevice::default();
         packet.emit(&mut pending, &egress);
         self.queue_for_neighbor(port, path, pending.frames);

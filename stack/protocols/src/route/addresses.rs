@@ -153,6 +153,30 @@ pub fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | address.to_bits() & 0xff_ffff)
 }
 
+/// The multicast groups that a port receives before any socket has joined one.
+pub fn own_groups(mac: Mac, addresses: &[IpNet]) -> impl Iterator<Item = IpAddr> {
+    let all = [link_local(mac)].into_iter().chain(addresses.iter().copied());
+    let solicited = all.filter_map(|own| match own.addr() {
+        IpAddr::V4(_) => None,
+        IpAddr::V6(own) => Some(solicited_node(own).into()),
+    });
+    [ALL_NODES.into(), ALL_SYSTEMS.into()].into_iter().chain(solicited).chain(ALL_ROUTERS)
+}
+
+/// The MAC address of a multicast group (RFC 1112 §6.4, RFC 2464 §7).
+pub fn multicast_mac(group: IpAddr) -> Mac {
+    match group {
+        IpAddr::V4(group) => {
+            let [_, a, b, c] = group.octets();
+            [0x01, 0x00, 0x5e, a & 0x7f, b, c]
+        }
+        IpAddr::V6(group) => {
+            let [.., a, b, c, d] = group.octets();
+            [0x33, 0x33, a, b, c, d]
+        }
+    }
+}
+
 pub fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(it) if it.is_unicast_link_local() || it.segments()[0] == 0xff02)
 }

@@ -129,8 +129,7 @@ impl<P: Payload> Emit for TxBurst<'_, P> {
         let (pseudo_header, common_sum) = (ip.pseudo_header(), Sum::of(&headers[tcp_at..]));
 
         let (offloads, payload) = (egress.offloads, &mut *self.payload.borrow_mut());
-        let uses_tso =
-            offloads.tcp_checksum && offloads.tcp_segmentation && payload.len() > self.mss;
+        let uses_tso = payload.len() > self.mss && offloads.can_segment(self.mss);
         let frame_payload = if uses_tso { payload.len() } else { self.mss };
         let mut done = 0;
         loop {

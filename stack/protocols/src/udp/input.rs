@@ -10,7 +10,6 @@ use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions};
 use crate::counters::Counter;
 use crate::demux::bindings::{Claim, Location, Role, Table, choose};
-use crate::demux::rss;
 use crate::net::flow::{FlowKey, Purpose};
 use crate::net::icmp::{IcmpError, Problem, Report};
 use crate::net::ip::{Arrival, Packet};
@@ -137,7 +136,7 @@ impl Udp {
         let (mut group, lcores) = (table.best(flow.local_port, score), self.bindings.lcores());
         if lcores > 1 && group.len() >= lcores {
             // If the flow's RSS lcore has its fair share of the group, using those saves a handoff.
-            let home = rss::lcore_of(flow, lcores);
+            let home = self.bindings.home_of(flow);
             let is_at_home = |location: &Location| usize::from(location.lcore) == home;
             if group.iter().filter(|it| is_at_home(it)).count() * lcores == group.len() {
                 group.retain(|it| is_at_home(it));

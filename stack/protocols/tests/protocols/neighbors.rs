@@ -87,3 +87,35 @@ fn an_absent_neighbour_delays_none_of_two_hundred_others() {
     }
     net.run_until(|net| net.a.failure(absent).is_some());
 }
+
+/// RFC 4861 §7.2.5, for an entry that is reachable, and for one that is stale.
+#[test]
+fn an_advertisement_replaces_only_with_override_and_confirms_only_if_solicited() {
+    use NeighborState::{Reachable, Stale};
+    const SOLICITED: u8 = 0x40;
+    const OVERRIDE: u8 = 0x20;
+    let (known, other) = (mac(1), mac(9));
+    for (age, flags, advertised, expected) in [
+        (0, SOLICITED, other, (known, Stale)),
+        (0, 0, other, (known, Stale)),
+        (0, OVERRIDE, other, (other, Stale)),
+        (0, SOLICITED | OVERRIDE, other, (other, Reachable)),
+        (0, OVERRIDE, known, (known, Reachable)),
+        (31, OVERRIDE, known, (known, Stale)),
+        (31, SOLICITED, known, (known, Reachable)),
+    ] {
+        let (mut net, peer) = (Pair::new(), "fd00:18::1".parse::<Ipv6Addr>().unwrap());
+        let sender = net.b.bind(Udp, "[::]:0").unwrap();
+        net.a.bind(Udp, "[fd00:18::1]:7").unwrap();
+        net.b.send_to(sender, "[fd00:18::1]:7", b"x");
+        net.run_for(secs(age) + millis(100));
+
+        let body = [&peer.octets()[..], &[2, 1], &advertised].concat();
+        let own = "fd00:18::2".parse().unwrap();
+        let mut frame = icmp_frame(peer.into(), own, [136, 0, 0, 0, flags, 0, 0, 0], &body);
+        frame[14 + 7] = 255;
+        net.inject(&[frame]);
+        let entry = net.b.host.neighbors(net.now).find(|it| it.address == peer).unwrap();
+        assert_eq!((entry.mac.unwrap(), entry.state), expected, "{age} s, flags {flags:#x}");
+    }
+}

@@ -22,11 +22,17 @@ fn exchange(net: &mut Pair, (client, server): (usize, usize), length: usize) {
 
 #[test]
 fn a_clean_path_needs_no_retransmission_at_any_mtu_or_offload() {
-    let all = Offloads { tcp_checksum: true, udp_checksum: true, tcp_segmentation: true };
+    let all = Offloads {
+        tcp_checksum: true,
+        udp_checksum: true,
+        tcp_segmentation: true,
+        min_segment_size: 0,
+    };
     for offloads in [Offloads::default(), Offloads { tcp_segmentation: false, ..all }, all] {
         for (address, mtu) in [(SERVER, 576), (SERVER, 1500), (SERVER, 9000), (SERVER_V6, 1500)] {
-            let mut net =
-                Pair::with(0, |it| (it.ports[0].mtu, it.ports[0].offloads) = (mtu, offloads));
+            let mut net = Pair::with(0, |it| {
+                (it.ports[0].mtu, it.ports[0].offloads) = (mtu, offloads.into())
+            });
             let ends = net.connection(address);
             exchange(&mut net, ends, 1 << 20);
             assert!(net.a.host.counters().all(|(_, count)| count == 0), "{address} at {mtu}");

@@ -1,5 +1,6 @@
 //! Datagrams and their fragments.
 
+use fastsock_protocols::boundary::device::Offloads;
 use fastsock_protocols::boundary::sessions::{Event, Sockets};
 use fastsock_session::Protocol::Udp;
 use fastsock_session::{DatagramInfo, Errno, Interface, Options};
@@ -13,8 +14,9 @@ fn datagrams_of_every_size_arrive_whole_in_any_order_of_fragments() {
         [(SERVER, 65507), (SERVER_V6, 65527), ("127.0.0.1:80", 65507), ("[::1]:80", 65527)]
     {
         for udp_checksum in [false, true] {
-            let mut net =
-                Pair::with(1, |config| config.ports[0].offloads.udp_checksum = udp_checksum);
+            let mut net = Pair::with(1, |config| {
+                config.ports[0].offloads = Offloads { udp_checksum, ..Offloads::default() }.into()
+            });
             net.cable.reordering = 0.5;
             let (near, far) =
                 (net.a.bind(Udp, "[::]:80").unwrap(), net.b.bind(Udp, "[::]:80").unwrap());

@@ -108,7 +108,7 @@ fn with_a_sharing_socket_on_each_lcore_nothing_is_handed_off() {
     let sockets: [_; LCORES] = std::array::from_fn(|lcore| host.sharing_socket(lcore));
     let mut expected = [const { Vec::new() }; LCORES];
     for port in 1000..1100 {
-        let lcore = rss::queue_of(&from_port(port), LCORES);
+        let lcore = rss::cable_queue_of(&from_port(port), LCORES);
         host.receive(lcore, from_port(port));
         expected[lcore].push(port);
     }

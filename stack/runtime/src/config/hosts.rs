@@ -11,7 +11,7 @@ use super::reader::{Checked, Field, Section};
 use super::spec::{HostSpec, Link, PortSpec, TapSpec};
 use super::values;
 
-const PORT_KEYS: [&str; 14] = [
+const PORT_KEYS: [&str; 15] = [
     "host",
     "name",
     "device",
@@ -24,6 +24,7 @@ const PORT_KEYS: [&str; 14] = [
     "kernel_routes",
     "forwarding",
     "queues",
+    "offloads",
     "rx_descriptors",
     "tx_descriptors",
 ];
@@ -88,6 +89,7 @@ impl Hosts {
             vlan,
             name: host.port_name(section)?,
             queues: None,
+            offloads: None,
             descriptors: Descriptors::default(),
             link,
             mac: section.optional("mac", values::mac)?,

@@ -31,6 +31,7 @@ struct Device {
 #[derive(Clone, Copy, Default)]
 struct DeviceKeys {
     queues: Option<u16>,
+    offloads: Option<bool>,
     rx_descriptors: Option<u16>,
     tx_descriptors: Option<u16>,
 }
@@ -71,7 +72,7 @@ impl Links {
             return Err(field.must_be("1 on a cable"));
         }
         let Descriptors { rx, tx } = Descriptors::default();
-        port.queues = keys.queues;
+        (port.queues, port.offloads) = (keys.queues, keys.offloads);
         port.descriptors = Descriptors {
             rx: keys.rx_descriptors.unwrap_or(rx),
             tx: keys.tx_descriptors.unwrap_or(tx),
@@ -132,6 +133,7 @@ impl DeviceKeys {
     fn merge(&mut self, section: &Section) -> Checked<()> {
         let size = |field: &Field| values::count(field, 64..=32768);
         agree(section.get("queues"), &mut self.queues, |field| values::count(field, 1..=64))?;
+        agree(section.get("offloads"), &mut self.offloads, values::boolean)?;
         agree(section.get("rx_descriptors"), &mut self.rx_descriptors, size)?;
         agree(section.get("tx_descriptors"), &mut self.tx_descriptors, size)
     }

@@ -61,6 +61,9 @@ pub struct PortSpec {
     /// The number of queues. By default there is one for each lcore, as far as the port has them.
     pub queues: Option<u16>,
     pub descriptors: Descriptors,
+    /// Whether to use the card's checksums and TSO. By default a port that forwards uses them only
+    /// to receive.
+    pub offloads: Option<bool>,
     pub vlan: Option<u16>,
     pub tap: Option<TapSpec>,
 }
@@ -125,6 +128,7 @@ impl StackConfig {
             neighbors: host.neighbors.clone(),
             tcp: self.tcp,
             limits: self.limits,
+            rss: None,
             seed: 0,
         }
     }

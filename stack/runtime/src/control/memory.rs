@@ -46,7 +46,8 @@ impl StackConfig {
 /// The packet buffers that the config needs, with at least `least_queues` queues on each port.
 pub(crate) fn pool_size(config: &StackConfig, least_queues: u16) -> PoolSize {
     let share = |port: &PortSpec| {
-        let descriptors = u32::from(port.descriptors.rx) + u32::from(port.descriptors.tx);
+        let rings = port.descriptors.rounded();
+        let descriptors = u32::from(rings.rx) + u32::from(rings.tx);
         let per_queue = match port.link {
             Link::Device(_) => MBUFS_PER_QUEUE + descriptors,
             Link::Cable(_) if config.queues(port) > 1 => MBUFS_PER_QUEUE,

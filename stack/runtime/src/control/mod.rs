@@ -8,6 +8,7 @@ mod host_control;
 mod host_tables;
 mod kernel_tap;
 mod lcore_thread;
+mod link_up;
 mod memory;
 mod ping;
 mod port_opener;

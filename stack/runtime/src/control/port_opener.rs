@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use fastsock_dpdk::{DeviceSpec, Eal, Error, Pool, Port, PortSetup, Queue, UnstartedPort};
 use fastsock_protocols::net::VLAN_TAG;
+use fastsock_protocols::route::addresses::own_groups;
 
 use super::memory::pool_size;
 use crate::config::{IdleMode, Link, PortSpec, StackConfig};
@@ -34,7 +35,23 @@ impl PortOpener {
         spec: &PortSpec,
         queues: u16,
     ) -> Result<(Port, Vec<Queue>), Error> {
-        self.open_with(config, spec, 1, |_| queues)
+        self.open_with(config, spec, 1, |_, setup| PortSetup { queues, ..setup })
+    }
+
+    /// Like [`Self::open`], for a traffic generator. It asks for no transmit offload, which would
+    /// only slow the driver, and pause frames would hide a device's losses.
+    pub fn open_for_generator(
+        &mut self,
+        config: &StackConfig,
+        spec: &PortSpec,
+        queues: u16,
+    ) -> Result<(Port, Vec<Queue>), Error> {
+        self.open_with(config, spec, 1, |_, setup| PortSetup {
+            queues,
+            tx_offloads: false,
+            keeps_flow_control: false,
+            ..setup
+        })
     }
 
     /// Opens a port with the number of queues that its spec names. If it names none, the port gets
@@ -44,9 +61,13 @@ impl PortOpener {
         config: &StackConfig,
         spec: &PortSpec,
     ) -> Result<(Port, Vec<Queue>), Error> {
-        self.open_with(config, spec, config.queues(spec), |port| match (&spec.link, spec.queues) {
-            (Link::Device(_), Some(named)) => named,
-            _ => config.queues(spec).min(port.usable_queues()),
+        let wanted = config.queues(spec);
+        self.open_with(config, spec, wanted, |port, setup| match (&spec.link, spec.queues) {
+            (Link::Device(_), Some(queues)) => PortSetup { queues, ..setup },
+            _ => {
+                let queues = wanted.min(port.usable_queues());
+                PortSetup { queues, accepts_fewer_queues: true, ..setup }
+            }
         })
     }
 
@@ -55,7 +76,7 @@ impl PortOpener {
         config: &StackConfig,
         spec: &PortSpec,
         cable_queues: u16,
-        queues: impl FnOnce(&UnstartedPort) -> u16,
+        adjust: impl FnOnce(&UnstartedPort, PortSetup) -> PortSetup,
     ) -> Result<(Port, Vec<Queue>), Error> {
         self.count += 1;
         let (unstarted, mac) = match &spec.link {
@@ -69,14 +90,20 @@ impl PortOpener {
             ),
         };
         let setup = PortSetup {
-            queues: queues(&unstarted),
+            queues: 1,
+            accepts_fewer_queues: false,
             descriptors: spec.descriptors,
             mtu: spec.mtu,
             mac,
             interrupts: config.idle == IdleMode::Sleep,
             forwarding: spec.forwarding,
+            offloads: spec.offloads != Some(false),
+            tx_offloads: spec.offloads.unwrap_or(!spec.forwarding),
+            keeps_flow_control: true,
         };
+        let setup = adjust(&unstarted, setup);
         let (port, mut queues) = unstarted.start(self.pool, setup)?;
+        port.set_groups(spec.vlan, own_groups(port.mac, &spec.addresses));
         tracing::info!("{} is on {} with {:?}", spec.name, port.driver, port.features);
         queues.iter_mut().for_each(|queue| queue.impair(config.impairments(spec)));
         Ok((port, queues))

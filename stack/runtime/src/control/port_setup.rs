@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use fastsock_dpdk::{CarrierWatch, Error, Pool, Tap};
-use fastsock_protocols::boundary::device::Offloads;
+use fastsock_dpdk::{CarrierWatch, Error, Pool, Port, Tap};
 use fastsock_protocols::host_config::HostConfig;
+use fastsock_protocols::route::addresses::own_groups;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::host_tables::HostTables;
@@ -56,7 +56,9 @@ struct Devices<'a> {
 impl Devices<'_> {
     /// Opens the next port of the device with the index `host`.
     fn open(&mut self, host: usize, spec: &PortSpec, passes_on: bool) -> Result<(), Error> {
-        let to_open = PortSpec { forwarding: passes_on, ..spec.clone() };
+        // A tap alone does not make a port a router, so it keeps its transmit offloads.
+        let offloads = spec.offloads.or((!spec.forwarding).then_some(true));
+        let to_open = PortSpec { forwarding: passes_on, offloads, ..spec.clone() };
         let (device, queues) = self.opener.open_for_stack(self.config, &to_open)?;
         let (device, count, lcores) = (Arc::new(device), queues.len(), self.mailboxes.len());
         // Queue N must be on lcore N if the port has a queue for every lcore, to follow the RSS
@@ -115,6 +117,7 @@ impl Devices<'_> {
             shared.add_vlan(spec.vlan, egress);
             let relay = Relay { mailboxes: self.mailboxes.clone(), lcore, egress };
             let port = DevicePort::new(spec.clone(), shared.device.clone(), relay, Some(trunk));
+            port.device.set_groups(spec.vlan, own_groups(port.mac(), &spec.addresses));
             devices[host].add_port(port);
         }
     }
@@ -147,6 +150,12 @@ impl Devices<'_> {
 /// Whether a port's frames may be passed on as they came, to another port or to the kernel.
 fn forwards(port: &PortSpec) -> bool {
     port.forwarding || port.tap.is_some()
+}
+
+/// Each DPDK port once, however many VLANs share it.
+pub(super) fn distinct_devices(devices: &[DpdkDevice]) -> Vec<Arc<Port>> {
+    let ports = devices.iter().flat_map(|device| &device.ports);
+    ports.filter(|port| port.trunk.is_none()).map(|port| port.device.clone()).collect()
 }
 
 /// Starts the thread that reads the taps, if there are any.
@@ -188,11 +197,10 @@ pub(super) fn host_configs(
         getrandom(&mut seed, GetRandomFlags::empty())?;
         let mut host = HostConfig { seed: u128::from_ne_bytes(seed), ..config.host_config(host) };
         for (port, opened @ DevicePort { device, .. }) in host.ports.iter_mut().zip(&device.ports) {
-            let (checksum, tcp_segmentation) = (device.features.tx_checksum, device.features.tso);
-            port.mac = opened.mac();
-            port.offloads =
-                Offloads { tcp_checksum: checksum, udp_checksum: checksum, tcp_segmentation };
+            (port.mac, port.offloads) = (opened.mac(), device.features.tx);
         }
+        let mut hashes = device.ports.iter().filter_map(|port| port.device.rss.clone());
+        host.rss = hashes.find(|hash| hash.serves(config.lcore_count()));
         Ok(host)
     });
     hosts.collect()

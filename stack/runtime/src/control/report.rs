@@ -200,13 +200,6 @@ pub(crate) fn counters(lcore: &mut Lcore, names: &[String]) -> Vec<CounterReport
 }
 
 fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
-    let has = port.device.features;
-    let offloads = [
-        ("rx-checksum", has.rx_checksum),
-        ("tx-checksum", has.tx_checksum),
-        ("tso", has.tso),
-        ("rss", has.rss),
-    ];
     InterfaceReport {
         host: host.to_owned(),
         name: port.spec.name.clone(),
@@ -226,7 +219,7 @@ fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
             Link::Cable(_) => port.queues.first().and_then(Queue::cable_rate),
         },
         addresses: port.spec.addresses.iter().map(ToString::to_string).collect(),
-        offloads: offloads.into_iter().filter_map(|(name, on)| on.then_some(name)).collect(),
+        offloads: port.device.features.offloads(),
         forwarding: port.spec.forwarding,
         queues: port.queues.len(),
         forwarded,
@@ -239,12 +232,13 @@ fn interface(host: &str, port: &DevicePort, forwarded: u64) -> InterfaceReport {
 
 /// A port's drop counters. The device's own counts cover all its queues, so only one lcore reports
 /// them.
-fn drops(port: &DevicePort, with_device: bool) -> [(&'static str, u64); 15] {
+fn drops(port: &DevicePort, with_device: bool) -> [(&'static str, u64); 16] {
     let device = if with_device { port.device.last_drops() } else { Default::default() };
     let of_queues = |count: fn(&Queue) -> u64| port.queues.iter().map(count).sum();
     [
         ("cable_lost", of_queues(|queue| queue.cable_drops().lost)),
         ("cable_queue_full", of_queues(|queue| queue.cable_drops().queue_full)),
+        ("device_reset", if with_device { port.device.resets() } else { 0 }),
         ("port_down", port.hooks.drops.port_down),
         ("rx_other_vlan", port.hooks.drops.rx_other_vlan),
         ("rx_missed", device.rx_missed),

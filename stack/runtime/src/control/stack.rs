@@ -21,6 +21,7 @@ pub struct Stack {
     pub(super) control_thread: ControlThread,
     /// It keeps the ports open, so it too must be dropped before `lcores`.
     pub(super) _carrier_watch: Option<CarrierWatch>,
+    pub(super) group_reports: Option<CarrierWatch>,
     /// The control plane reads their drivers' state for the lcores, which must not wait for it.
     pub(super) ports: Vec<Arc<Port>>,
     pub(super) _tap_reader: Option<TapReader>,

@@ -8,6 +8,7 @@ use fastsock_session_server::{Service, serve_with};
 use super::error::StartError;
 use super::host_tables::HostTables;
 use super::lcore_thread::LcoreThread;
+use super::link_up::CardPorts;
 use super::port_opener::PortOpener;
 use super::port_setup;
 use super::routing::RoutingThread;
@@ -60,12 +61,14 @@ impl Stack {
 
         let mut copies: Vec<_> =
             configs.iter().map(|host| HostCopy::all(host, mailboxes.len())).collect();
+        let card_ports = CardPorts::of(&devices[0][..config.hosts.len()]);
         let mut stack = Self {
             control_thread,
             _carrier_watch: port_setup::publish_carriers(&hosts, &devices[0]),
-            ports: devices[0].iter().flat_map(|it| &it.ports).map(|it| it.device.clone()).collect(),
+            ports: port_setup::distinct_devices(&devices[0]),
             _tap_reader: port_setup::read_taps(&devices[0], opener.pool, &mailboxes)?,
             routing_threads: Vec::new(),
+            group_reports: None,
             lcores: Vec::new(),
             hosts,
             pool: opener.pool,
@@ -90,6 +93,7 @@ impl Stack {
             let thread = RoutingThread::start(&stack, host, spec)?;
             stack.routing_threads.extend(thread);
         }
+        stack.group_reports = card_ports.report_groups_on(&stack.lcores[0]);
         stack.drain_limit = Some(config.drain);
         Ok(stack)
     }

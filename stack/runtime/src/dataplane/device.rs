@@ -3,10 +3,11 @@
 pub(crate) mod trunk;
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue, RSS};
+use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue};
 use fastsock_protocols::boundary::device::Device;
 use fastsock_protocols::demux::rss;
 use fastsock_protocols::host_config::Mac;
@@ -28,10 +29,6 @@ const TX_BATCH: usize = 64;
 /// After this long without progress the link is taken to be down, and the queued frames are
 /// dropped.
 const TX_STALL_TIMEOUT: Duration = Duration::from_secs(1);
-/// Vector drivers return no more than this many frames in one call.
-const DRIVER_BURST: usize = 32;
-
-const _: () = assert!(RSS.0 == rss::KEY_WORD && RSS.1 == rss::TABLE);
 
 pub struct DpdkDevice {
     pub ports: Vec<DevicePort>,
@@ -179,13 +176,7 @@ impl DevicePort {
     /// Receives waiting frames into the empty `burst`. Returns how many arrived, including any that
     /// the hooks then dropped.
     pub fn receive(&mut self, queue: usize, burst: &mut Vec<Mbuf>) -> usize {
-        loop {
-            let before = burst.len();
-            self.queues[queue].receive(burst);
-            if burst.len() - before < DRIVER_BURST || burst.len() == burst.capacity() {
-                break;
-            }
-        }
+        self.queues[queue].receive(burst);
         self.accept(burst)
     }
 
@@ -259,7 +250,7 @@ impl DevicePort {
     fn pass_to_other_lcores(&mut self) -> bool {
         let (Relay { mailboxes, lcore: this_lcore, egress }, queues) =
             (&self.relay, self.for_other_lcores.len());
-        let queue_of = |frame: &Mbuf| rss::queue_of(frame.head(), queues);
+        let queue_of = |frame: &Mbuf| rss::cable_queue_of(frame.head(), queues);
         for frame in
             self.unsent.extract_if(self.past_hooks.., |frame| queue_of(frame) != *this_lcore)
         {
@@ -312,6 +303,11 @@ impl Device for DpdkDevice {
 
     fn free(&mut self, frames: &mut Vec<Mbuf>) {
         Mbuf::free_all(frames);
+    }
+
+    fn set_groups(&mut self, port: u16, groups: impl Iterator<Item = IpAddr>) {
+        let port = &self.ports[usize::from(port)];
+        port.device.set_groups(port.spec.vlan, groups);
     }
 
     #[inline]

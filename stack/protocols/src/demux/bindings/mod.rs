@@ -18,6 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub(crate) use self::claim::{Claim, Location, Role};
 pub(crate) use self::table::{Listener, Table, choose};
 use crate::demux::rss;
+use crate::demux::toeplitz::Toeplitz;
 use crate::net::Net;
 use crate::net::flow::{FlowKey, Purpose};
 use crate::net::ip::Arrival;
@@ -36,7 +37,18 @@ pub(crate) fn check_address(net: &Net, address: IpAddr, options: &Options) -> Re
     (is_own || options.free_bind).then_some(()).ok_or(Errno::ADDRNOTAVAIL)
 }
 
+#[inline]
+fn home_of(card: Option<&Toeplitz>, flow: &FlowKey, lcores: usize) -> usize {
+    match card {
+        _ if lcores == 1 => 0,
+        Some(card) => card.queue_of_flow(flow),
+        None => rss::lcore_of(flow, lcores),
+    }
+}
+
 pub(crate) struct Bindings {
+    /// The hash of the host's card, if it has one.
+    card: Option<Arc<Toeplitz>>,
     tables: Arc<[CachePadded<Mutex<Table>>]>,
     lcore: usize,
     ephemeral: EphemeralPorts,
@@ -59,10 +71,14 @@ impl EphemeralPorts {
 
 impl Bindings {
     /// Creates one `Bindings` for each lcore. They share the tables.
-    pub(crate) fn for_lcores(lcores: usize) -> impl Iterator<Item = Self> {
+    pub(crate) fn for_lcores(
+        lcores: usize,
+        card: Option<Arc<Toeplitz>>,
+    ) -> impl Iterator<Item = Self> {
         let tables: Arc<[_]> = (0..lcores).map(|_| CachePadded::default()).collect();
         (0..lcores).map(move |lcore| Self {
             tables: tables.clone(),
+            card: card.clone(),
             lcore,
             ephemeral: EphemeralPorts::default(),
         })
@@ -75,6 +91,12 @@ impl Bindings {
 
     pub(crate) fn is_here(&self, location: Location) -> bool {
         usize::from(location.lcore) == self.lcore
+    }
+
+    /// The lcore that RSS sends a flow to.
+    #[inline]
+    pub(crate) fn home_of(&self, flow: &FlowKey) -> usize {
+        home_of(self.card.as_deref(), flow, self.tables.len())
     }
 
     pub(crate) fn lcores(&self) -> usize {
@@ -127,7 +149,7 @@ impl Bindings {
         let (table, lcores) = (self.tables[self.lcore].lock(), self.tables.len());
         self.ephemeral.next(net.secret.hash(Purpose::Port, key), |local_port| {
             let key = FlowKey { local_port, ..key };
-            rss::lcore_of(&key, lcores) == self.lcore
+            home_of(self.card.as_deref(), &key, lcores) == self.lcore
                 && is_free(&key)
                 && !table.remote_flows.contains_key(&key)
                 && table.on(local_port).all(|claim| claim.role == Role::Outgoing)
@@ -215,7 +237,7 @@ impl Bindings {
     /// has stopped serving it.
     #[inline]
     pub(crate) fn announce(&self, key: &FlowKey, is_here: bool) {
-        let home = rss::lcore_of(key, self.tables.len());
+        let home = self.home_of(key);
         if home != self.lcore {
             let remote_flows = &mut self.tables[home].lock().remote_flows;
             let _ = if is_here {
@@ -228,7 +250,7 @@ impl Bindings {
 
     /// Whether another lcore serves this exact flow.
     pub(crate) fn is_served_elsewhere(&self, key: &FlowKey) -> bool {
-        let home = rss::lcore_of(key, self.tables.len());
+        let home = self.home_of(key);
         let server = self.tables[home].lock().remote_flows.get(key).copied();
         server.is_some_and(|lcore| usize::from(lcore) != self.lcore)
     }
@@ -240,7 +262,7 @@ impl Bindings {
         if self.tables.len() == 1 {
             return None;
         }
-        let home = rss::lcore_of(key, self.tables.len());
+        let home = self.home_of(key);
         if home != self.lcore {
             return (arrival.hops == 0).then_some(home);
         }

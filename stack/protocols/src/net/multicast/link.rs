@@ -46,6 +46,10 @@ impl Link {
         self.groups.contains_key(&group)
     }
 
+    pub(super) fn groups(&self) -> impl Iterator<Item = IpAddr> {
+        self.groups.keys().copied()
+    }
+
     pub(super) fn other_sources(&self, group: IpAddr, source: IpAddr) -> usize {
         self.groups.get(&group).map_or(0, |group| group.other_sources(source))
     }
@@ -83,6 +87,10 @@ impl Link {
         };
         let at = now + part_of(query.max_delay, random);
         *timer = Some(timer.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub(super) fn report_all(&mut self) {
+        self.general_at = Some(Instant::ZERO);
     }
 
     pub(super) fn deadline(&self) -> Instant {

@@ -28,7 +28,7 @@ use super::flow::Purpose;
 use super::ip::{Arrival, Packet};
 use crate::boundary::device::Device;
 use crate::counters::Counter;
-use crate::route::addresses::solicited_node;
+use crate::route::addresses::{own_groups, solicited_node};
 use crate::util::time::Instant;
 
 /// The most memberships and sources that a host's sockets may have together. One user may have as many
@@ -55,6 +55,8 @@ pub(crate) struct Multicast {
     joined: Arc<[CachePadded<Joined>]>,
     lcore: usize,
     due_at: Instant,
+    /// Whether the ports have yet to be told of a change in the groups.
+    has_new_groups: bool,
 }
 
 impl Multicast {
@@ -66,6 +68,7 @@ impl Multicast {
             joined: joined.clone(),
             lcore,
             due_at,
+            has_new_groups: false,
         })
     }
 
@@ -113,8 +116,23 @@ impl Multicast {
             for mut joined in self.joined.iter().map(|joined| joined.lock()) {
                 let _ = if was_joined { joined.remove(&key) } else { joined.insert(key) };
             }
+            self.has_new_groups = true;
         }
         self.due_at = Instant::ZERO;
+    }
+
+    /// Reports a port's groups at once, as if a general query had come.
+    pub(crate) fn report_all(&mut self, port: u16) {
+        let mut state = self.state.lock();
+        for is_ipv6 in [false, true] {
+            state.links.entry((Interface::of(Some(port)), is_ipv6)).or_default().report_all();
+        }
+        self.due_at = Instant::ZERO;
+    }
+
+    /// Call this when a port's addresses, and so its solicited-node groups, have changed.
+    pub(crate) fn note_new_groups(&mut self) {
+        (self.has_new_groups, self.due_at) = (true, Instant::ZERO);
     }
 }
 
@@ -141,6 +159,9 @@ impl<D: Device> Io<'_, D> {
     #[cold]
     fn send_reports(&mut self) -> bool {
         let (state, now, random) = (self.net.multicast.state.clone(), self.now, self.random());
+        if std::mem::take(&mut self.net.multicast.has_new_groups) {
+            self.set_port_filters(&state.lock());
+        }
         let (mut due_at, mut has_sent) = (Instant::NEVER, false);
         for (&(interface, is_ipv6), link) in &mut state.lock().links {
             let Some(port) = interface.port() else { continue };
@@ -167,6 +188,14 @@ impl<D: Device> Io<'_, D> {
         }
         self.net.multicast.due_at = due_at;
         has_sent
+    }
+
+    fn set_port_filters(&mut self, state: &State) {
+        for (port, config) in (0..).zip(&self.net.ports) {
+            let link = |is_ipv6| state.links.get(&(Interface::of(Some(port)), is_ipv6));
+            let joined = [false, true].into_iter().filter_map(link).flat_map(Link::groups);
+            self.device.set_groups(port, own_groups(config.mac, &config.addresses).chain(joined));
+        }
     }
 
     fn solicited_groups(&self, port: u16) -> Vec<IpAddr> {

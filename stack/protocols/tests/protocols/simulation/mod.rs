@@ -408,7 +408,8 @@ fn configure(config: &mut HostConfig, engine: TcpEngine, offloads: bool, uses_co
         [[198, 18, 0, other].into(), [0xfd00, 0x18, 0, 0, 0, 0, 0, u16::from(other)].into()];
     config.neighbors = addresses.map(|address| NeighborConfig { address, mac: mac(other) }).into();
     config.ports[0].offloads =
-        Offloads { tcp_checksum: offloads, udp_checksum: false, tcp_segmentation: offloads };
+        Offloads { tcp_checksum: offloads, tcp_segmentation: offloads, ..Offloads::default() }
+            .into();
     config.tcp.engine = engine;
     (config.tcp.send_buffer, config.tcp.receive_buffer) = (Some(64 << 10), Some(64 << 10));
     if uses_cookies {
