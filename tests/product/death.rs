@@ -53,14 +53,15 @@ fn the_peer_of_a_killed_idle_program_sees_the_end_of_the_stream() {
 fn a_killed_daemon_gives_programs_an_error_and_the_next_one_starts() {
     let stand = Stand::lab();
     let mut accepting = stand.server.serve(&format!("{GUEST} seeded-server {SERVER}:7001 1"), 7001);
-    let selecting = stand.server.serve("socat TCP-LISTEN:7002 PIPE", 7002);
+    let mut selecting = stand.server.serve("socat TCP-LISTEN:7002 PIPE", 7002);
     let reading = stand.client.start(&format!("curl -sS gopher://{SERVER}:7002"));
     wait_until("they are connected", || !stand.server.listens_on(7002));
     let busy = busy_pair(&stand);
 
     stand.daemon().pid().signal(Signal::SIGKILL);
-    // socat takes a reset for the end of the stream.
-    selecting.finish();
+    // Before 1.8, socat takes a reset for the end of the stream.
+    let ended = selecting.outcome();
+    assert!(ended.status.success() || ended.stderr.contains("Connection reset"), "{ended:?}");
     for mut program in busy.into_iter().chain([reading]) {
         let outcome = program.outcome();
         let errors = ["Connection reset", "Broken pipe", "Network is down"];

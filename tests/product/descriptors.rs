@@ -8,7 +8,7 @@ use crate::{GUEST, preload};
 fn closed_sockets_and_epoll_sets_leave_no_descriptor() {
     let stand = Stand::lab();
     // The address exists on the stack alone.
-    stand.server.run(&format!("{GUEST} churn-descriptors {SERVER}:0 100000"));
+    stand.server.start(&format!("{GUEST} churn-descriptors {SERVER}:0 100000")).slow().finish();
     wait_until("no session is left", || stand.daemon().show("session").is_empty());
 }
 

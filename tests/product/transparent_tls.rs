@@ -71,8 +71,10 @@ fn a_plain_client_refuses_a_bad_certificate() {
     let stand = Stand::mixed(KernelLink::Tap, Side::Client);
     issued(&stand.server);
     self_signed(&stand.server, "elsewhere", "198.18.0.9");
-    let in_the_past = "-days -1 -key server.key -out expired.crt";
-    stand.server.run(&format!("openssl x509 -in server.crt {in_the_past}"));
+    // Newer versions of OpenSSL refuse a negative number of days, and older ones take no dates.
+    let sign = "openssl x509 -in server.crt -key server.key -out expired.crt";
+    let dates = "-not_before 20200101000000Z -not_after 20200102000000Z";
+    stand.server.run(&format!("sh -c '{sign} {dates} || {sign} -days -1'"));
     let pairs = [("server", "server"), ("elsewhere", "elsewhere"), ("expired", "server")];
     let sites = pairs.iter().zip(441..).map(|((certificate, key), port)| {
         format!(
