@@ -8,7 +8,7 @@ BENCH_PACKAGES += bird2 frr iputils-ping procps
 TEST_PACKAGES := $(BENCH_PACKAGES) curl gdb git haproxy iputils-tracepath lighttpd \
 	memcached nftables nodejs openssl procps python3 socat tcpdump traceroute
 TEST_PACKAGES += 'libpython3.11-testsuite|libpython3.12-testsuite|libpython3.13-testsuite'
-TEST_PACKAGES += dpkg-dev man-db prometheus systemd tshark valgrind
+TEST_PACKAGES += ca-certificates dpkg-dev man-db prometheus systemd tshark valgrind
 # For the sample of stock servers. The libraries and tzdata are for chrony, which is only unpacked.
 TEST_PACKAGES += bind9-dnsutils dnsmasq-base iperf libcap2 libedit2 'libgnutls30t64|libgnutls30' libseccomp2 tzdata
 # Debian's npm is large, and conflicts with a Node from elsewhere that brings its own.
@@ -103,7 +103,7 @@ deb: build
 	@packaging/deb target/debian
 
 # For example: make test-nics ARGS=vmxnet3
-test-nics: EXTRA_PACKAGES := ethtool iperf3 iproute2 iputils-ping python3 util-linux
+test-nics: EXTRA_PACKAGES := ethtool iperf3 iproute2 iputils-ping python3 util-linux xz-utils
 test-nics: build
 	tests/nics/fetch target/nics
 	cargo test --workspace --locked --test product -- --ignored --test-threads 1 nics::$(ARGS)

@@ -7,11 +7,11 @@ use fastsock_generator::ndr::overview;
 use fastsock_report::result::ResultFile;
 use fastsock_report::{Report, files};
 
-use crate::{delivery, output};
+use crate::{delivery, output, selftest};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Files that gen, ndr or compare wrote
+    /// Files that gen, ndr, compare or selftest wrote
     #[arg(required = true, value_name = "RESULT")]
     results: Vec<PathBuf>,
     /// Write to this file, not to standard output. An earlier one is kept as FILE.~N~
@@ -49,7 +49,7 @@ pub(crate) fn report(arguments: &Arguments) -> Result<()> {
     let mut reports: Vec<Report> = Vec::new();
     for path in &arguments.results {
         let file = ResultFile::load(path)?;
-        let described = fastsock_compare::describe(file.clone());
+        let described = describe(file.clone());
         reports.push(described.with_context(|| path.display().to_string())?);
         files.push(file);
     }
@@ -67,6 +67,13 @@ pub(crate) fn report(arguments: &Arguments) -> Result<()> {
     match output {
         Some(path) => files::write_whole(path, &text).map(delivery::report_backup),
         None => output::print(&text),
+    }
+}
+
+fn describe(file: ResultFile) -> Result<Report> {
+    match file.header.kind.as_str() {
+        selftest::report::KIND => Ok(selftest::report::describe(&file.decode()?)),
+        _ => fastsock_compare::describe(file),
     }
 }
 

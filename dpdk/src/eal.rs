@@ -154,7 +154,11 @@ fn init(arguments: Vec<String>) -> Result<(), Error> {
     let argv: &mut [*mut c_char] = arguments.into_iter().map(leak).collect::<Vec<_>>().leak();
     // SAFETY: `argv` holds that many C strings, and `STARTED` makes this the only call.
     let result = unsafe { sys::fs_eal_init(argv.len() as i32, argv.as_mut_ptr(), Some(log::sink)) };
-    if result < 0 { Err(Error::unexplained("DPDK cannot start", errno())) } else { Ok(()) }
+    if result >= 0 {
+        return Ok(());
+    }
+    let reason = log::last_errors().unwrap_or_else(|| log::first_error(errno()));
+    Err(Error::quoting("DPDK cannot start", &reason))
 }
 
 /// Removes the EAL's runtime folder, which it creates even when it is told to keep no files.

@@ -17,10 +17,11 @@ impl Error {
 
     /// An error that quotes DPDK's own message, for a failure that we cannot explain better.
     pub(crate) fn unexplained(what: &str, errno: i32) -> Self {
-        Self::new(
-            format!("{what} ({})", log::first_error(errno)),
-            "set FASTSOCK_LOG=debug to see DPDK's log",
-        )
+        Self::quoting(what, &log::first_error(errno))
+    }
+
+    pub(crate) fn quoting(what: &str, reason: &str) -> Self {
+        Self::new(format!("{what} ({reason})"), "set FASTSOCK_LOG=debug to see DPDK's log")
     }
 }
 

@@ -90,6 +90,11 @@ pub(crate) fn first_error(errno: i32) -> String {
     })
 }
 
+/// The last errors that DPDK logged. The EAL goes on after many, so its first may be harmless.
+pub(crate) fn last_errors() -> Option<String> {
+    Some(Vec::from(ERRORS.lock().recent.clone()).join("; ")).filter(|it| !it.is_empty())
+}
+
 /// What the driver said, if the EAL could not probe this card.
 pub(crate) fn probe_errors(card: &str) -> Option<String> {
     ERRORS.lock().by_card.get(card).cloned()

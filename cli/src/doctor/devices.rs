@@ -31,7 +31,7 @@ pub(super) fn list_cards(findings: &mut Findings) {
     cards.iter().for_each(|card| findings.ok("card", describe(card)));
 }
 
-fn describe(card: &Pci) -> String {
+pub(crate) fn describe(card: &Pci) -> String {
     let mut text = format!("{card} is bound to {}", card.driver().unwrap_or("no driver".into()));
     text.extend(card.interfaces().first().map(|name| format!(" as {name}")));
     text +=

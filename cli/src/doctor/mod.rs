@@ -15,6 +15,7 @@ use fastsock_runtime::config;
 
 use crate::exit::FAILED;
 use crate::{output, shim};
+pub(crate) use devices::describe as describe_card;
 use findings::Findings;
 
 pub(crate) fn doctor(file: Option<&Path>) -> Result<ExitCode> {

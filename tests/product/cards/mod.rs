@@ -4,6 +4,7 @@ mod filters;
 mod generator;
 mod resets;
 mod rig;
+mod selftest;
 
 use fastsock_tests::{SERVER, SERVER6, Stand, wait_until};
 use serde_json::json;

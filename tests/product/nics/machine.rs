@@ -25,7 +25,8 @@ const PARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/nics");
 const PATIENCE: Duration = Duration::from_secs(300);
 /// The oldest CPU that Debian's DPDK runs on: it has SSE4.2, and no AVX, BMI or AES.
 const BOARD: &str = "-M q35 -accel tcg -cpu Nehalem -smp 2 -m 1024 -nodefaults -display none \
-                     -no-reboot -device intel-iommu,intremap=on";
+                     -no-reboot";
+const IOMMU: &str = "-device intel-iommu,intremap=on";
 /// With `iommu=pt`, one boot serves vfio and uio alike. A busy host fails the timers' checks.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check \
                               tsc=reliable cryptomgr.notests intel_iommu=on iommu=pt";
@@ -37,7 +38,9 @@ pub(super) struct Machine {
     pub far: Shell,
     console: UnixStream,
     monitor: UnixStream,
-    _qemu: (Process, Shell),
+    _qemu: Process,
+    /// Where QEMU and the bridges are.
+    outside: Shell,
 }
 
 impl Machine {
@@ -46,6 +49,14 @@ impl Machine {
     }
 
     pub(super) fn boot(model: &str) -> Self {
+        Self::boot_with(model, IOMMU)
+    }
+
+    pub(super) fn boot_without_iommu(model: &str) -> Self {
+        Self::boot_with(model, "")
+    }
+
+    fn boot_with(model: &str, iommu: &str) -> Self {
         static PACKED: LazyLock<String> = LazyLock::new(|| {
             let build = format!("env FASTSOCK_BUILD='{}'", build_folder().display());
             Shell::isolated().run(&format!("{build} '{SCRIPTS}/pack' '{PARTS}' {GUEST}"))
@@ -55,7 +66,7 @@ impl Machine {
         let [near, far] = [1, 2].map(|link| host_on(&shell, link, model));
         let [first, second] = [1, 2].map(|link| card_on(link, model));
         let qemu = shell.start(&format!(
-            "{} {BOARD} -kernel '{PARTS}/kernel' -initrd '{PARTS}/initrd' \
+            "{} {BOARD} {iommu} -kernel '{PARTS}/kernel' -initrd '{PARTS}/initrd' \
              -append '{KERNEL_OPTIONS}' {first} {second} -serial stdio \
              -serial unix:console,server=on,wait=on -qmp unix:monitor,server=on,wait=off",
             qemu()
@@ -70,7 +81,7 @@ impl Machine {
         });
         console.set_read_timeout(Some(PATIENCE)).unwrap();
         writeln!(&monitor, r#"{{"execute": "qmp_capabilities"}}"#).unwrap();
-        let machine = Self { near, far, console, monitor, _qemu: (qemu, shell) };
+        let machine = Self { near, far, console, monitor, _qemu: qemu, outside: shell };
         machine.answer().expect("the guest boots");
         machine
     }
@@ -108,6 +119,18 @@ impl Machine {
     pub(super) fn set_link(&self, up: bool) {
         let arguments = format!(r#"{{"name": "card1", "up": {up}}}"#);
         writeln!(&self.monitor, r#"{{"execute": "set_link", "arguments": {arguments}}}"#).unwrap();
+    }
+
+    /// Joins the two cards by a veth with no offloads, while `job` runs.
+    pub(super) fn with_cards_joined<T>(&self, job: impl FnOnce() -> T) -> T {
+        self.outside.run("ip link add loop1 mtu 9000 type veth peer loop2 mtu 9000");
+        for end in [1, 2] {
+            self.outside.run(&format!("ethtool -K loop{end} tso off tx off rx off"));
+            self.outside.run(&format!("ip link set loop{end} master bridge{end} up"));
+        }
+        let result = job();
+        self.outside.run("ip link delete loop1");
+        result
     }
 
     fn answer(&self) -> Option<(u8, String)> {

@@ -1,6 +1,7 @@
 //! The PCI path, on the cards that QEMU emulates. `make test-nics` runs these.
 
 mod machine;
+mod no_iommu;
 mod starting;
 
 use std::io::Write;
@@ -8,6 +9,7 @@ use std::io::Write;
 use fastsock_tests::{Shell, wait_until};
 use serde_json::json;
 
+use crate::selftest::with_verdict;
 use crate::{GUEST, PYTHON};
 use machine::{CARDS, Machine};
 
@@ -21,21 +23,33 @@ struct Model {
     name: &'static str,
     driver: &'static str,
     offloads: &'static [&'static str],
+    /// The self-test's checks that do not apply, and those that warn.
+    skipped: &'static [&'static str],
+    warnings: &'static [&'static str],
 }
 
 const CHECKSUMS: &[&str] = &["rx-checksum", "tx-checksum"];
 const ALL: &[&str] = &["rx-checksum", "tx-checksum", "tso", "rss"];
+const RSS: &[&str] = &["rss-ipv4", "rss-ipv6"];
+const PLAIN: Model = Model {
+    name: "e1000",
+    driver: "net_e1000_em",
+    offloads: CHECKSUMS,
+    skipped: &["rss-ipv4", "rss-ipv6", "tso-ipv4", "tso-ipv6"],
+    warnings: &["interrupts"],
+};
+const FULL: Model = Model { offloads: ALL, skipped: &[], warnings: &[], ..PLAIN };
 
 #[test]
 #[ignore = "make test-nics runs it"]
 fn e1000() {
-    exercise(&Model { name: "e1000", driver: "net_e1000_em", offloads: CHECKSUMS });
+    exercise(&PLAIN);
 }
 
 #[test]
 #[ignore = "make test-nics runs it"]
 fn e1000e() {
-    exercise(&Model { name: "e1000e", driver: "net_e1000_em", offloads: CHECKSUMS });
+    exercise(&Model { name: "e1000e", ..PLAIN });
 }
 
 #[test]
@@ -45,19 +59,19 @@ fn igb() {
         _ = writeln!(std::io::stderr(), "SKIPPED: igb needs QEMU 8.0 or later");
         return;
     }
-    exercise(&Model { name: "igb", driver: "net_e1000_igb", offloads: ALL });
+    exercise(&Model { name: "igb", driver: "net_e1000_igb", ..FULL });
 }
 
 #[test]
 #[ignore = "make test-nics runs it"]
 fn vmxnet3() {
-    exercise(&Model { name: "vmxnet3", driver: "net_vmxnet3", offloads: ALL });
+    exercise(&Model { name: "vmxnet3", driver: "net_vmxnet3", warnings: RSS, ..FULL });
 }
 
 #[test]
 #[ignore = "make test-nics runs it"]
 fn virtio() {
-    exercise(&Model { name: "virtio-net-pci", driver: "net_virtio", offloads: ALL });
+    exercise(&Model { name: "virtio-net-pci", driver: "net_virtio", ..FULL });
 }
 
 fn exercise(model: &Model) {
@@ -82,6 +96,7 @@ fn exercise(model: &Model) {
     drops_a_bad_checksum(machine);
     follows_the_link(machine);
     machine.run("fastsock down");
+    selftest(machine, "host.toml", model.skipped, model.warnings);
 
     let routing = "forwarding = true\nmtu = 9000\nrx_descriptors = 256\ntx_descriptors = 512";
     machine.write("router.toml", &config("buffers = 6144", [routing; 2]));
@@ -121,6 +136,16 @@ fn follow_doctor(machine: &Machine, config: &str) {
         }
     }
     machine.run(&format!("fastsock doctor {config}"));
+}
+
+/// No check may fail.
+#[track_caller]
+fn selftest(machine: &Machine, config: &str, skipped: &[&str], warnings: &[&str]) {
+    let line = format!("fastsock selftest {config} --duration 0.5 --timeout 100");
+    eprintln!("{}", machine.with_cards_joined(|| machine.run(&line)));
+    let report = serde_json::from_str(&machine.run("cat fastsock-selftest.json")).unwrap();
+    assert_eq!(with_verdict(&report, "skipped"), skipped);
+    assert_eq!(with_verdict(&report, "warning"), warnings);
 }
 
 fn ping(host: &Shell, options: &str) {

@@ -2,7 +2,7 @@
 
 use super::{CARDS, Machine, OWN, ping};
 
-const PAGES: &str = "/proc/sys/vm/nr_hugepages";
+pub(super) const PAGES: &str = "/proc/sys/vm/nr_hugepages";
 
 fn boot() -> Machine {
     let machine = Machine::boot("e1000e");
@@ -21,7 +21,7 @@ fn starts(machine: &Machine, before: &str) -> bool {
 }
 
 #[track_caller]
-fn refusal(machine: &Machine, line: &str) -> String {
+pub(super) fn refusal(machine: &Machine, line: &str) -> String {
     let (status, said) = machine.attempt(line);
     assert_eq!((status, said.trim().lines().count()), (2, 1), "{said}");
     said

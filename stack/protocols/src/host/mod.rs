@@ -2,7 +2,6 @@
 
 mod input;
 mod ping;
-mod reconfigure;
 mod router;
 
 use std::net::SocketAddr;

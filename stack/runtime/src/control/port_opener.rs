@@ -56,7 +56,7 @@ impl PortOpener {
 
     /// Opens a port with the number of queues that its spec names. If it names none, the port gets
     /// as many as the stack wants and the device can use.
-    pub(crate) fn open_for_stack(
+    pub fn open_for_stack(
         &mut self,
         config: &StackConfig,
         spec: &PortSpec,

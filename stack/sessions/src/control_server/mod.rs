@@ -18,7 +18,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
-use fastsock_protocols::limits::Limits;
 use fastsock_session::lifeline::LifelineOwner;
 use fastsock_session::{Errno, control, doorbell};
 use rustix::event::epoll;
@@ -31,7 +30,6 @@ use self::quota::Quota;
 use self::state::{ControlServer, Role};
 use crate::refusals::{Refusal, Refusals};
 use crate::service::Service;
-use crate::session_limits::SessionLimits;
 
 /// The epoll keys that are not connections. The first two index [`Admission::listeners`].
 const ATTACH_LISTENER: u64 = 0;
@@ -49,7 +47,6 @@ pub struct ControlThread {
     stop: Option<Sender<()>>,
     stop_doorbell: OwnedFd,
     refusals: Arc<Refusals>,
-    limits: Arc<SessionLimits>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -58,10 +55,9 @@ impl ControlThread {
         service: Service,
         channels: Vec<LcoreChannel>,
         refusals: Arc<Refusals>,
-        limits: Arc<SessionLimits>,
     ) -> io::Result<Self> {
-        let (admission, shared_limits) =
-            (Admission::listen(service.socket, service.hosts, service.group)?, limits.clone());
+        let (admission, limits) =
+            (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
         let (poller, stop_doorbell) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, doorbell::eventfd()?);
         let [listener, reattach_listener] = &admission.listeners;
@@ -81,8 +77,8 @@ impl ControlThread {
                 refusals: counts.clone(),
                 by_rights: HashMap::new(),
                 admission,
-                limits: shared_limits.clone(),
-                quota: Quota::new(shared_limits, counts),
+                limits,
+                quota: Quota::new(limits.control_connections, counts),
                 poller,
                 lcores: LcoreChannels { all: channels, stopped },
                 applications: Vec::new(),
@@ -93,12 +89,7 @@ impl ControlThread {
             server.run();
         };
         let thread = std::thread::Builder::new().name("control-server".into()).spawn(run)?;
-        Ok(Self { stop: Some(stop), stop_doorbell, refusals, limits, thread: Some(thread) })
-    }
-
-    /// An application keeps the `application_memory` that it attached with.
-    pub fn set_limits(&self, limits: &Limits) {
-        self.limits.set(limits);
+        Ok(Self { stop: Some(stop), stop_doorbell, refusals, thread: Some(thread) })
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {

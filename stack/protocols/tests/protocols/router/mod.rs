@@ -6,7 +6,6 @@ mod acl;
 mod acl_bypass;
 mod acl_icmp;
 mod forwarding;
-mod reconfigure;
 mod routes;
 mod sockets;
 
