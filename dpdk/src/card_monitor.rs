@@ -73,8 +73,11 @@ pub(crate) struct Card {
     mac: Mac,
     /// `None` if the card takes all multicast.
     groups: Option<Arc<Groups>>,
-    /// The groups that the card was last offered.
-    offered: Vec<Mac>,
+    /// The groups that are in the card's filter.
+    listed: Vec<Mac>,
+    /// How many the filter holds, once it has refused more. Finding that out again would drop
+    /// groups for a moment.
+    room: Option<usize>,
     has_warned_of_groups: bool,
     has_warned_of_failure: bool,
     link_log: LinkLog,
@@ -87,14 +90,15 @@ impl Card {
         mac: Mac,
         groups: Option<Arc<Groups>>,
     ) -> Self {
-        let (offered, has_warned_of_groups, has_warned_of_failure) = Default::default();
+        let (listed, room, has_warned_of_groups, has_warned_of_failure) = Default::default();
         let link_log = LinkLog::new(&status);
         Self {
             port,
             status,
             mac,
             groups,
-            offered,
+            listed,
+            room,
             has_warned_of_groups,
             has_warned_of_failure,
             link_log,
@@ -127,7 +131,7 @@ impl Card {
             Ok(()) => {
                 self.port.set_rss_table();
                 filters::set_mac(&self.port, Some(self.mac));
-                self.offered.clear();
+                (self.listed, self.room) = Default::default();
                 self.status.end_reset();
                 tracing::warn!("{} has been reset, and is running again", self.port.name());
             }
@@ -154,10 +158,17 @@ impl Card {
     }
 
     fn update_groups(&mut self) {
-        let wanted = self.groups.as_deref().map(Groups::list);
-        let Some(wanted) = wanted.filter(|wanted| *wanted != self.offered) else { return };
+        let Some(mut wanted) = self.groups.as_deref().map(Groups::list) else { return };
+        wanted.truncate(self.room.unwrap_or(usize::MAX));
+        if wanted == self.listed {
+            return;
+        }
         let Some(_driver) = self.status.lock_driver() else { return };
         let taken = filters::set_groups(self.port.id, &wanted);
+        // If it took none, its PF may be busy, so the next poll tries again.
+        if (1..wanted.len()).contains(&taken) {
+            self.room = Some(taken);
+        }
         if taken < wanted.len() && !std::mem::replace(&mut self.has_warned_of_groups, true) {
             tracing::warn!(
                 "the filter of {} holds only {taken} multicast groups: for a VF to receive the \
@@ -165,6 +176,7 @@ impl Card {
                 self.port.name()
             );
         }
-        self.offered = wanted;
+        wanted.truncate(taken);
+        self.listed = wanted;
     }
 }
