@@ -95,7 +95,7 @@ fn start_router(load: &Load) -> Daemon {
          kernel_routes = true
          [[port]]
          device = 'net_tap0,iface=wire'
-         addresses = ['198.18.2.1/24']
+         addresses = ['198.18.2.1/24', 'fd00:18:2::1/64']
          tap = 'link1'
          [[neighbor]]
          address = '198.18.0.2'
@@ -115,7 +115,7 @@ fn start_birds(shell: &Shell, routes: &[IpNet]) -> ([Process; 2], Shell) {
              protocol bgp {{
                  local 198.18.2.{own} as 6500{own}; neighbor 198.18.2.{other} as 6500{other};
                  connect delay time 1; connect retry time 1;
-                 ipv4 {{ {ipv4} }}; ipv6 {{ extended next hop; {ipv6} }};
+                 ipv4 {{ {ipv4} }}; ipv6 {{ {ipv6} }};
              }}\n",
             other = 3 - own
         )
@@ -126,7 +126,7 @@ fn start_birds(shell: &Shell, routes: &[IpNet]) -> ([Process; 2], Shell) {
         format!("protocol static {{ {family};\n{}}}\n", lines(&own, "route ", " blackhole;"))
     };
     let export = "import none; export all;";
-    let sender = session(2, export, &format!("{export} next hop address 198.18.2.2;"))
+    let sender = session(2, export, &format!("{export} next hop address fd00:18:2::2;"))
         + &["ipv4", "ipv6"].map(announced).concat();
     let import = |gateway| format!("import filter {{ gw = {gateway}; accept; }}; export none;");
     let export =
