@@ -54,6 +54,19 @@ impl Rib {
         }
     }
 
+    /// Sets the prefix's own target and returns the old one, in one search unless the entry goes.
+    pub(super) fn set_own(&mut self, prefix: IpNet, own: TargetId) -> TargetId {
+        let entry = self.entries.entry(prefix).or_insert_with(|| {
+            self.counts[usize::from(prefix.addr().is_ipv6())] += 1;
+            Entry::default()
+        });
+        let old = std::mem::replace(&mut entry.own, own);
+        if *entry == Entry::default() {
+            self.set(prefix, Entry::default());
+        }
+        old
+    }
+
     /// The entries that sort after `prefix`, in order of address, IPv4 first.
     pub(super) fn after(&self, prefix: Option<IpNet>) -> impl Iterator<Item = (IpNet, Entry)> {
         let start = prefix.map_or(Bound::Unbounded, Bound::Excluded);

@@ -116,9 +116,8 @@ impl RouteTable {
     pub(super) fn change(&mut self, changes: &[(IpNet, Target)]) -> Result<(), String> {
         self.check_room(changes)?;
         for (prefix, target) in changes {
-            let old = self.rib.get(prefix);
-            self.rib.set(*prefix, Entry { own: self.targets.acquire(target), ..old });
-            self.targets.release(old.own);
+            let old = self.rib.set_own(*prefix, self.targets.acquire(target));
+            self.targets.release(old);
         }
         self.update_fib(&changes.iter().map(|(prefix, _)| *prefix).collect::<Vec<_>>());
         Ok(())
