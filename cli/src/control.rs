@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::ping::protocol::PingRequest;
+use crate::reload::ReloadRequest;
 
 pub(crate) const SOCKET: &str = "control.sock";
 /// Long listings come in pages, so that neither side holds millions of rows.
@@ -55,6 +56,7 @@ pub(crate) enum Request {
     /// Answered with the names of the ports that are captured.
     Capture(CaptureRequest),
     Ping(PingRequest),
+    Reload(ReloadRequest),
     /// Answered at once. [`Stopped`] follows once another daemon can start.
     Down,
 }
@@ -105,7 +107,7 @@ impl Request {
         match self {
             Self::Show(_) | Self::Sessions(_) | Self::WatchSessions | Self::Ping(_) => true,
             Self::Host { command, .. } => command.is_read_only(),
-            Self::Clear(_) | Self::Capture(_) | Self::Down => false,
+            Self::Clear(_) | Self::Capture(_) | Self::Reload(_) | Self::Down => false,
         }
     }
 }
@@ -187,7 +189,8 @@ impl Client {
 
     /// Sends a request. Returns the reply, and the stream for whatever follows it.
     pub(crate) fn open(self, request: &Request) -> Result<(Value, BufReader<UnixStream>)> {
-        let is_table = matches!(request, Request::Host { command, .. } if command.may_take_long());
+        let is_table = matches!(request, Request::Host { command, .. } if command.may_take_long())
+            || matches!(request, Request::Reload(_));
         let timeout = if is_table { TABLE_REPLY_TIMEOUT } else { REPLY_TIMEOUT };
         self.exchange(request, timeout)
     }

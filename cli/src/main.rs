@@ -11,6 +11,7 @@ mod exit;
 mod manuals;
 mod output;
 mod ping;
+mod reload;
 mod report;
 mod route_acl;
 mod run;
@@ -65,6 +66,12 @@ enum Command {
         #[arg(long)]
         foreground: bool,
     },
+    /// Apply an edited config while traffic flows, as SIGHUP does
+    ///
+    /// Addresses, routes, neighbours, ACLs, limits, TCP settings and metrics change in one step. A
+    /// config that has a mistake, or an edit that needs a restart, changes nothing. What `route`,
+    /// `acl` and `set` have changed stays, unless the config has a new value for it.
+    Reload(reload::ReloadRequest),
     /// Stop the daemon once peers have what programs wrote, and forget what `route`, `acl` and `set` have changed
     Down,
     /// Run a program with its sockets on the stack
@@ -143,8 +150,9 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Up { config, engine, lcores, foreground } => {
-            return daemon::up(config.as_deref(), engine, lcores, foreground);
+            return daemon::up(config.as_deref(), daemon::Overrides { engine, lcores }, foreground);
         }
+        Command::Reload(request) => return reload::reload(request),
         Command::Demo => return demo::demo(),
         Command::Doctor { config } => return doctor::doctor(config.as_deref()),
         Command::Selftest(arguments) => return selftest::selftest(&arguments),
@@ -174,6 +182,8 @@ fn start_logging() -> Result<()> {
     let wanted = std::env::var("FASTSOCK_LOG").ok().filter(|filter| !filter.is_empty());
     let filter = EnvFilter::try_new(wanted.as_deref().unwrap_or("warn"))
         .context("FASTSOCK_LOG must be a filter such as `info` or `dpdk=debug`")?;
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    // Reporting a failed write would panic, and a daemon outlives its terminal.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_env_filter(filter).with_writer(std::io::stderr).init();
     Ok(())
 }

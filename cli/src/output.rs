@@ -27,6 +27,10 @@ pub(crate) fn tell(line: &str) {
     _ = std::io::stderr().write_all(format!("{}\n", line.trim_end()).as_bytes());
 }
 
+pub(crate) fn warn(message: String) {
+    tell(&format!("fastsock: {message}"));
+}
+
 /// A count with its noun, such as `1 route` or `3 routes`.
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -10,6 +10,7 @@ use fastsock_input::text_file::{LONGEST_FILE, read_file, read_text};
 use fastsock_protocols::acl::{Direction, Loaded, Scope};
 use fastsock_protocols::route::{Changed, RouteReport};
 use fastsock_protocols::util::lines::Refusal;
+use fastsock_runtime::config::HostSpec;
 use serde::de::DeserializeOwned;
 
 use crate::control::{self, HostCommand};
@@ -150,7 +151,7 @@ pub(crate) fn acl(Arguments { host, action }: Arguments<AclAction>) -> Result<()
 }
 
 /// Warnings about an ACL that may not do what its writer expects.
-pub(crate) fn acl_warnings(loaded: Loaded) -> impl Iterator<Item = String> {
+fn acl_warnings(loaded: Loaded) -> impl Iterator<Item = String> {
     let Loaded { has_implicit_deny, has_idle_permits, unknown_masks, .. } = loaded;
     let implicit =
         "the list only permits, so all else is denied: end it with `permit` to pass that";
@@ -166,6 +167,14 @@ pub(crate) fn acl_warnings(loaded: Loaded) -> impl Iterator<Item = String> {
         (unknown_masks > 0, masks),
     ];
     all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
+}
+
+/// What the user should know about the ACLs that a config names.
+pub(crate) fn config_warnings(hosts: &[HostSpec]) -> impl Iterator<Item = String> {
+    let acls = hosts.iter().flat_map(|host| host.acls.iter().map(|acl| (&host.name, acl)));
+    acls.flat_map(|(host, (scope, acl))| {
+        acl_warnings(acl.loaded).map(move |it| format!("host {host}, ACL for {scope}: {it}"))
+    })
 }
 
 fn get(host: Option<&str>, words: &[String]) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::{MIB, PYTHON, crowd, lab_with};
 const NOBODY: u32 = 65534;
 
 /// Runs `statements` with `socket` imported, and returns the name of the error that ends them.
-fn error_of(shell: &Shell, statements: &str) -> String {
+pub(crate) fn error_of(shell: &Shell, statements: &str) -> String {
     let caught = "except OSError as error: print(errno.errorcode[error.errno])";
     shell.write(
         "try.py",

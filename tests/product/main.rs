@@ -37,6 +37,7 @@ mod nics;
 mod options;
 mod ping;
 mod privileges;
+mod reload;
 mod restart;
 mod routing_daemons;
 mod runtimes;

@@ -87,6 +87,30 @@ fn the_built_in_forwarder_carries_every_kind_of_frame() {
 }
 
 #[test]
+fn the_forwarder_in_the_generators_process_takes_the_configs_route_and_acl_files() {
+    let shell = Shell::isolated();
+    let ports = include_str!("../../cli/src/traffic/forwarder.toml");
+    let file = "route = [\n{ host = 'router', file = 'routes' },";
+    let config = ports.replacen("route = [", file, 1) + "[[acl]]\nfile = 'rules'\n";
+    shell.write("routes", "198.19.0.0/30 drop");
+    shell.write("rules", "deny udp to 198.19.0.4/31");
+    shell.write("router.toml", &config);
+    let refused = shell.attempt("fastsock gen router.toml --count 1");
+    assert!(refused.stderr.contains("add host = \"router\""), "{refused:?}");
+
+    shell.write("router.toml", config + "host = 'router'");
+    let traffic = "router.toml --dst-ip 198.19.0.0-198.19.0.9";
+    let result = generate(&shell, &format!("{traffic} --count 1000 --rate 10kpps"));
+    assert_eq!(counts(&result, ["sent", "received"]), [1000, 400]);
+    let drops = &result["setup"]["device"]["drops"];
+    assert_eq!([&drops["route_blackhole"], &drops["acl_denied"]], [400, 200]);
+
+    let search = json(&shell.attempt(&format!("fastsock ndr {traffic} {BRIEF} --json")).stdout);
+    let drops = &search["setup"]["device"]["drops"];
+    assert!(drops["route_blackhole"].as_u64() > Some(0) && drops["acl_denied"].as_u64() > Some(0));
+}
+
+#[test]
 fn the_kernel_receives_exactly_what_was_sent_with_good_checksums() {
     let shell = kernel();
     for (kernel, prefix) in [("198.18.0.1", "Udp"), ("fd00:18::1", "Udp6")] {

@@ -6,17 +6,17 @@ use crate::commands::assert_refused;
 use crate::forwarding::two_lcores;
 use crate::skip;
 
-const LAB: &str = include_str!("../../stack/runtime/src/config/lab.toml");
+pub(crate) const LAB: &str = include_str!("../../stack/runtime/src/config/lab.toml");
 const PORT: &str = "[[port]]\ndevice = 'net_null0'\naddresses = ['198.18.0.1/24']\n";
 
-fn stop(daemon: &Daemon, signal: Signal) {
+pub(crate) fn stop(daemon: &Daemon, signal: Signal) {
     let pid = daemon.pid();
     pid.signal(signal);
     wait_until("the daemon has ended", || !pid.is_alive());
 }
 
 /// All that commands can change.
-fn settings(shell: &Shell) -> [String; 4] {
+pub(crate) fn settings(shell: &Shell) -> [String; 4] {
     let show = |topic| shell.run(&format!("fastsock show {topic}"));
     let rules = show("acl --json | sed 's/\"hits\":[0-9]*//'");
     [show("route"), rules, show("interface address"), show("neighbor | grep -e static -e HOST")]

@@ -211,12 +211,13 @@ fn a_trunk_carries_hundreds_of_vlans() {
     let client = format!(
         "import socket
 for n in range(1, {VLANS} + 1):
-    with socket.create_connection((f'fd00:18:{{n}}::2', 80)) as peer:
+    with socket.create_connection((f'fd00:18:{{n}}::2', 80), source_address=(f'fd00:18:{{n}}::1', 0)) as peer:
         peer.send(b'x')
         assert peer.recv(1) == b'x'"
     );
     shell.write("client.py", client);
-    stand.client.run(&format!("{PYTHON} client.py"));
+    // Not strict: it must know each of the addresses for the stack's.
+    shell.run(&format!("fastsock run --host a -- {PYTHON} client.py"));
     let ports = stand.daemon().show("interface");
     assert_eq!(ports.len(), 2 * usize::from(VLANS));
     assert!(ports.iter().all(|port| port["rx_packets"].as_u64() >= Some(3)));

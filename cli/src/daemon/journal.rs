@@ -62,6 +62,7 @@ pub(crate) struct Change<'t> {
 pub(crate) struct Batch(String);
 
 /// The net effect of a journal.
+#[derive(Default)]
 pub(super) struct History<'t> {
     /// For each setting, its first value and its last, which may be equal. Sorted by host and kind.
     pub changes: Vec<Change<'t>>,
@@ -169,6 +170,11 @@ impl Journal {
         Ok((journal, text))
     }
 
+    /// The text for [`Self::history`] of all that is in force, even if it could not be written.
+    pub(super) fn current(&self) -> Result<String> {
+        Ok(self.read()? + &self.unwritten)
+    }
+
     pub(super) fn history<'t>(&self, text: &'t str) -> Result<History<'t>> {
         let (mut changes, mut held) = (Vec::new(), Vec::new());
         for line in text.lines().filter(|line| !line.is_empty()) {
@@ -234,6 +240,7 @@ impl Journal {
             .inspect_err(|_| _ = fs::remove_file(&temporary))
             .with_context(|| self.unwritable())?;
         (self.length, self.compacted_length) = (text.len() as u64, text.len() as u64);
+        self.unwritten.clear();
         Ok(())
     }
 
@@ -277,6 +284,7 @@ impl Journal {
             removed => removed.with_context(|| format!("cannot remove {}", self.path.display()))?,
         }
         (self.length, self.compacted_length) = (0, 0);
+        self.unwritten.clear();
         Ok(())
     }
 

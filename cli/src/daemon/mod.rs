@@ -6,7 +6,9 @@ pub(crate) mod folder;
 mod host_commands;
 mod journal;
 mod metrics;
+mod metrics_server;
 mod ping;
+mod reload;
 mod restore;
 mod server;
 mod setting;
@@ -20,10 +22,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use fastsock_protocols::host_config::TcpEngine;
 use fastsock_protocols::memory::ReserveAllocator;
 use fastsock_protocols::summary::Unfinished;
-use fastsock_runtime::config::{self, Config};
+use fastsock_runtime::config::Config;
 use fastsock_runtime::control::{PortOpener, Stack};
 use fastsock_session::runtime_dir;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -35,51 +36,46 @@ use crate::{output, route_acl, shim};
 use detach::{Detached, Side};
 use folder::Folder;
 use journal::Journal;
+pub(crate) use reload::Overrides;
+use reload::RunningConfig;
+use restore::Replayed;
 use server::Server;
 
 pub(crate) fn up(
     config: Option<&Path>,
-    engine: Option<TcpEngine>,
-    lcores: Option<config::Lcores>,
+    overrides: Overrides,
     foreground: bool,
 ) -> Result<ExitCode> {
     shim::reexec_without_shim()?;
-    let mut config = config.map_or_else(|| Ok(config::lab()), config::load)?;
-    config.stack.tcp.engine = engine.unwrap_or(config.stack.tcp.engine);
-    config.stack.cpus = lcores.unwrap_or(config.stack.cpus);
-    for host in &config.stack.hosts {
-        for (scope, acl) in &host.acls {
-            for warning in route_acl::acl_warnings(acl.loaded) {
-                output::tell(&format!("fastsock: host {}, ACL for {scope}: {warning}", host.name));
-            }
-        }
-    }
+    let running = RunningConfig::load(config, overrides)?;
+    route_acl::config_warnings(&running.config.stack.hosts).for_each(output::warn);
     let detached = match (!foreground).then(detach::fork).transpose()? {
         Some(Side::Caller(status)) => return Ok(status),
         Some(Side::Daemon(detached)) => Some(detached),
         None => None,
     };
-    serve(&config, detached)?;
+    serve(running, detached)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
+fn serve(mut running: RunningConfig, detached: Option<Detached>) -> Result<()> {
+    let config = &running.config;
     exit_on_panic();
     raise_fd_limit();
     ReserveAllocator::set_aside();
     let folder = Folder::claim(&runtime_dir::own(), config.group)?;
-    let server = Server::bind(&folder, config.metrics)?;
+    let mut server = Server::bind(&folder, config.metrics)?;
     let (mut stack, journal) = start(config, &folder)?;
     if let Some(detached) = detached {
         detached.finish(&folder.create_log()?)?;
     }
     _ = sd_notify::notify(false, &[NotifyState::Ready]);
 
-    let stop_client = server.run(&stack, journal);
+    let stop_client = server.run(&stack, journal, &mut running);
     folder.mark_stopping();
     let forgotten = stop_client.as_ref().map(|_| Journal::forget(folder.root()));
     drop(server);
-    let reset = drain(&mut stack, config.stack.drain);
+    let reset = drain(&mut stack, running.config.stack.drain);
     if stop_client.is_none() && reset.connections > 0 {
         tracing::warn!("{reset}");
     }
@@ -96,6 +92,7 @@ fn serve(config: &Config, detached: Option<Detached>) -> Result<()> {
 fn drain(stack: &mut Stack, limit: Duration) -> Unfinished {
     let micros = (limit + Duration::from_secs(30)).as_micros().try_into().unwrap_or(u32::MAX);
     _ = sd_notify::notify(false, &[NotifyState::Stopping, NotifyState::ExtendTimeoutUsec(micros)]);
+    stack.set_drain_limit(limit);
     stack.drain()
 }
 
@@ -105,8 +102,22 @@ fn start(config: &Config, folder: &Folder) -> Result<(Stack, Journal)> {
     let (opener, socket) =
         (&mut PortOpener::new(&config.stack, 1)?, folder.path(runtime_dir::APPS_SOCKET));
     let stack = Stack::start_held(opener, &config.stack, &socket, config.group)?;
-    let restored = restore::restore(&stack, &config.stack, &mut journal, changes)?;
+    let (history, mut replayed) = (journal.history(&changes)?, Replayed::default());
+    if !history.changes.is_empty() {
+        let mut draft = stack.draft(&config.stack).map_err(Error::msg)?;
+        replayed = restore::replay(&mut draft, &config.stack, &history)?;
+        replayed.warnings.extend(stack.apply(&draft).map_err(Error::msg)?.failures);
+    }
+    replayed.warnings.into_iter().for_each(output::warn);
+    // The old journal is still right, so a full disk need not keep a router down.
+    if let Err(error) = journal.replace(replayed.kept) {
+        tracing::warn!("{error:#}");
+    }
     stack.release();
+    let lines = replayed.summary.iter();
+    let restored: String = lines
+        .map(|line| format!("  changed while last running, until `fastsock down`: {line}\n"))
+        .collect();
     output::print(&(announcement(&stack) + &restored))?;
     Ok((stack, journal))
 }

@@ -1,8 +1,8 @@
-//! The daemon's end of `control.sock`, and the threads for captures, pings and metrics.
+//! The daemon's end of `control.sock`, its signals, and the threads for captures and pings.
 
 use std::io::{BufReader, Read};
-use std::net::{Shutdown, SocketAddr, TcpListener};
-use std::os::fd::AsFd;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread::Scope;
 use std::time::Duration;
@@ -15,11 +15,13 @@ use serde_json::{Value, json};
 
 use super::folder::Folder;
 use super::journal::Journal;
+use super::metrics_server::{Bound, MetricsServer};
+use super::reload::RunningConfig;
 use super::streaming::StreamingClients;
 use super::topics::Topics;
-use super::{capture, metrics, ping, watchdog};
+use super::{capture, ping, watchdog};
 use crate::control::{self, HostCommand, Reply, Request, WATCHED_SESSIONS};
-use crate::signals::STOP_SIGNALS;
+use crate::reload::{ReloadRequest, Reloaded};
 
 /// Clients are served one at a time, so a slow one must not hold up the rest.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -33,10 +35,12 @@ const NOT_AN_OWNER: &str = "only root or the daemon's own user may do that: othe
 
 pub(super) struct Server {
     listener: UnixListener,
-    metrics: Option<TcpListener>,
+    metrics: Option<Bound>,
     /// Becomes readable when it is time to stop: on a signal, or when `stopper` is shut down.
     stopping: UnixStream,
     stopper: UnixStream,
+    /// Gets a byte for each SIGHUP.
+    hangups: UnixStream,
     folder: String,
 }
 
@@ -45,6 +49,8 @@ struct RequestHandler<'scope, 'env> {
     stack: &'env Stack,
     topics: Topics<'env>,
     journal: Journal,
+    config: &'env mut RunningConfig,
+    metrics: MetricsServer<'scope, 'env>,
     threads: &'scope Scope<'scope, 'env>,
     captures: StreamingClients,
     pings: StreamingClients,
@@ -52,53 +58,78 @@ struct RequestHandler<'scope, 'env> {
 
 impl Server {
     pub(super) fn bind(folder: &Folder, metrics: Option<SocketAddr>) -> Result<Self> {
-        let (stopping, stopper) = UnixStream::pair()?;
-        for signal in STOP_SIGNALS {
+        let ((stopping, stopper), (hangups, hangup_sender)) =
+            (UnixStream::pair()?, UnixStream::pair()?);
+        for signal in [libc::SIGINT, libc::SIGTERM] {
             signal_hook::low_level::pipe::register(signal, stopper.try_clone()?)?;
         }
-        let metrics = metrics.map(metrics::listen).transpose()?;
+        signal_hook::low_level::pipe::register(libc::SIGHUP, hangup_sender)?;
+        let metrics = Bound::to(metrics)?;
         let (listener, folder) = (folder.listen(control::SOCKET)?, folder.root().display());
-        Ok(Self { listener, metrics, stopping, stopper, folder: folder.to_string() })
+        Ok(Self { listener, metrics, stopping, stopper, hangups, folder: folder.to_string() })
     }
 
     /// Answers until it is told to stop. Returns the client that told it, if it was not a signal.
-    pub(super) fn run(&self, stack: &Stack, journal: Journal) -> Option<UnixStream> {
+    pub(super) fn run(
+        &mut self,
+        stack: &Stack,
+        journal: Journal,
+        config: &mut RunningConfig,
+    ) -> Option<UnixStream> {
+        let (bound, server) = (self.metrics.take(), &*self);
         std::thread::scope(|threads| {
-            if let Some(listener) = &self.metrics {
-                let answer = move || metrics::answer_next(listener, stack).map(|()| None::<()>);
-                threads.spawn(move || self.serve(listener, answer));
-            }
-            threads.spawn(|| watchdog::feed(stack, self.stopping.as_fd()));
-            let topics = Topics::new(stack, &self.folder);
-            let captures = StreamingClients::new("captures", MAX_CAPTURES);
-            let pings = StreamingClients::new("pings", MAX_PINGS);
-            let mut handler = RequestHandler { stack, topics, journal, threads, captures, pings };
-            let stop_client =
-                self.serve(&self.listener, || handler.answer(self.listener.accept()?.0));
-            _ = self.stopper.shutdown(Shutdown::Write);
+            threads.spawn(|| watchdog::feed(stack, server.stopping.as_fd()));
+            let mut handler = RequestHandler {
+                stack,
+                topics: Topics::new(stack, &server.folder),
+                journal,
+                config,
+                threads,
+                metrics: MetricsServer::start(stack, threads, bound),
+                captures: StreamingClients::new("captures", MAX_CAPTURES),
+                pings: StreamingClients::new("pings", MAX_PINGS),
+            };
+            let stop_client = server.serve(&mut handler);
+            _ = server.stopper.shutdown(Shutdown::Write);
             stop_client
         })
     }
 
-    /// Answers each client of `listener`, until an answer has a value or it is time to stop.
-    fn serve<T>(
-        &self,
-        listener: &impl AsFd,
-        mut answer: impl FnMut() -> Result<Option<T>>,
-    ) -> Option<T> {
+    fn serve(&self, handler: &mut RequestHandler) -> Option<UnixStream> {
         loop {
-            let mut fds = [self.stopping.as_fd(), listener.as_fd()]
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            _ = poll(&mut fds, None);
-            match fds.map(|fd| !fd.revents().is_empty()) {
-                [true, _] => return None,
-                [false, false] => {}
-                [false, true] => match answer() {
+            match await_readable([
+                self.stopping.as_fd(),
+                self.hangups.as_fd(),
+                self.listener.as_fd(),
+            ]) {
+                0 => return None,
+                1 => {
+                    // One reload serves all the signals that have come so far.
+                    _ = (&self.hangups).read(&mut [0; 1024]);
+                    handler.reload_for_signal();
+                }
+                _ => match self
+                    .listener
+                    .accept()
+                    .map_err(Into::into)
+                    .and_then(|it| handler.answer(it.0))
+                {
                     Ok(None) => {}
-                    Ok(last) => return last,
+                    Ok(stop_client) => return stop_client,
                     Err(error) => tracing::debug!("a client was not served: {error:#}"),
                 },
             }
+        }
+    }
+}
+
+/// Waits until one of `fds` is readable, and returns the index of the first that is.
+pub(super) fn await_readable<const N: usize>(fds: [BorrowedFd; N]) -> usize {
+    loop {
+        let mut polled = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        _ = poll(&mut polled, None);
+        if let Some(index) = polled.iter().position(|fd| !fd.revents().is_empty()) {
+            return index;
         }
     }
 }
@@ -139,6 +170,7 @@ impl RequestHandler<'_, '_> {
                 let serve = move |client: &_| ping::serve(stack, client, &request);
                 return self.pings.start(self.threads, client, serve).map(|()| None);
             }
+            Ok(Request::Reload(request)) => self.reload(request).map(|reloaded| json!(reloaded)),
             Ok(Request::Down) => {
                 _ = control::send(&client, &Reply::Ok(Value::Null));
                 return Ok(Some(client));
@@ -149,6 +181,24 @@ impl RequestHandler<'_, '_> {
             )),
         };
         control::send(&client, &reply).map(|()| None)
+    }
+
+    fn reload(&mut self, request: ReloadRequest) -> Result<Reloaded, String> {
+        let context =
+            if request.check { "the config would be refused" } else { "nothing was reloaded" };
+        let outcome = self.config.reload(request, self.stack, &mut self.journal, &mut self.metrics);
+        outcome.map_err(|error| format!("{context}: {error:#}"))
+    }
+
+    /// A signal's sender gets no answer, so the outcome is logged at a level that shows by default.
+    fn reload_for_signal(&mut self) {
+        match self.reload(ReloadRequest::default()) {
+            Ok(reloaded) => {
+                reloaded.warnings.iter().for_each(|warning| tracing::warn!("SIGHUP: {warning}"));
+                tracing::warn!("SIGHUP: {}", reloaded.text(false).trim_end());
+            }
+            Err(error) => tracing::error!("SIGHUP: {error}"),
+        }
     }
 
     fn execute(&mut self, host: Option<&str>, command: HostCommand) -> Reply {

@@ -6,7 +6,7 @@ use fastsock_protocols::acl::{Acl, Direction, Scope};
 use fastsock_protocols::host_config::mac_text;
 use fastsock_protocols::util::lines::Refusal;
 use fastsock_runtime::config;
-use fastsock_runtime::control::HostControl;
+use fastsock_runtime::control::{HostDraft, HostSettings};
 use ipnet::IpNet;
 
 use super::journal::Kind;
@@ -53,7 +53,7 @@ impl Setting {
     }
 
     /// The setting's current value, which is empty if it is not set.
-    pub(super) fn value(&self, host: &HostControl) -> Result<String, Refusal> {
+    pub(super) fn value(&self, host: &impl HostSettings) -> Result<String, Refusal> {
         Ok(match self {
             Self::Acl(scope) => {
                 let lines = host.acl(scope).map(|acl| acl.to_string());
@@ -71,20 +71,18 @@ impl Setting {
     }
 
     /// Each call for a route rebuilds the route table, so many routes are better added as one text.
-    pub(super) fn set(&self, host: &HostControl, value: &str) -> Result<(), Refusal> {
+    pub(super) fn set(&self, host: &mut HostDraft, value: &str) -> Result<(), Refusal> {
         match self {
             Self::Acl(scope) => host.set_acl(scope, acl_of(value)?.map(Into::into)),
             Self::Route(prefix) if value.is_empty() => {
-                host.withdraw_routes(&prefix.to_string(), None).map(drop)
+                host.routes.withdraw(&prefix.to_string()).map(drop)
             }
-            Self::Route(prefix) => {
-                host.add_routes(&format!("{prefix} {value}"), "", None).map(drop)
-            }
+            Self::Route(prefix) => host.routes.add(&format!("{prefix} {value}"), "").map(drop),
             Self::Addresses(port) => {
                 let addresses = value.split_whitespace().map(config::port_address_named);
                 host.set_addresses(
                     port,
-                    addresses.collect::<Result<_, _>>().map_err(|_| damaged())?,
+                    &addresses.collect::<Result<Vec<_>, _>>().map_err(|_| damaged())?,
                 )
             }
             Self::Neighbor(port, address) => {

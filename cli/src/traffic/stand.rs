@@ -15,8 +15,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
 use super::options::Common;
 use crate::exit::exit_on_panic;
-use crate::shim;
 use crate::signals::Signals;
+use crate::{output, route_acl, shim};
 
 const BUILT_IN: &str = include_str!("forwarder.toml");
 const STANDARD_MTU: usize = 1500;
@@ -48,10 +48,17 @@ impl Stand {
             specs.iter().all(|(_, spec)| spec.vlan.is_none() && spec.tap.is_none()),
             "the generator's ports take no `vlan` or `tap`: leave those out, or replay a tagged pcap"
         );
-        ensure!(
-            ours.iter().all(|host| host.acls.is_empty() && host.more_routes.is_empty()),
-            "the generator's ports take no [[acl]], route file or route that drops: leave those out"
-        );
+        if let Some(host) = ours.iter().find(|it| !it.acls.is_empty() || !it.more_routes.is_empty())
+        {
+            let remedy = routers.first().map_or("leave those out".into(), |router| {
+                format!("add host = {:?} to give them to the forwarder", router.name)
+            });
+            bail!(
+                "host {} is the generator's, and takes no [[acl]], route file or route that drops: {remedy}",
+                host.name
+            );
+        }
+        route_acl::config_warnings(&routers).for_each(output::warn);
         let (cpus, router_cpus) = choose_cpus(common, &whole, !routers.is_empty(), specs.len())?;
         let queues = cpus.len().div_ceil(specs.len());
         ensure!(

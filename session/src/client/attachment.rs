@@ -198,7 +198,8 @@ impl Attachment {
 
     /// Whether `address` is one of the host's own.
     pub fn owns(&self, address: IpAddr) -> bool {
-        self.segment.addresses.reach(address)
+        let listed = &self.segment.addresses;
+        listed.reach(address) || (listed.is_full() && self.has_local_route(address))
     }
 
     /// Whether `address` is in one of the host's subnets, and so is reached without a gateway.

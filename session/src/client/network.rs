@@ -10,7 +10,7 @@ use super::Attachment;
 use super::stall::BRIEF_WAIT;
 use crate::Errno;
 use crate::control::{Request, RequestKind};
-use crate::network::{Network, Route};
+use crate::network::{Network, Route, RouteKind};
 
 impl Attachment {
     /// A number that changes whenever the network does, and is never 0.
@@ -30,6 +30,15 @@ impl Attachment {
         let mut request = Request::new(RequestKind::RouteTo);
         request.address = address.into();
         Ok(self.ask_for_network(&request)?.1.routes)
+    }
+
+    /// Asks whether `address` is the host's own, for a host with more than the segment lists.
+    #[cold]
+    pub(super) fn has_local_route(&self, address: IpAddr) -> bool {
+        let is_unicast =
+            !(address.is_unspecified() || address.is_multicast() || address.is_loopback());
+        let is_local = |hops: Vec<Route>| hops.iter().any(|hop| hop.kind == RouteKind::Local);
+        is_unicast && self.route_to(address).is_ok_and(is_local)
     }
 
     /// Has the daemon [signal](crate::netlink_signal) a netlink socket at each change, and at once

@@ -44,6 +44,12 @@ impl SharedRoutes {
         self.version.store(version, Release);
     }
 
+    /// Whether some prefixes may have been left out.
+    pub fn is_full(&self) -> bool {
+        let list = self.version.load(Acquire) as usize % 2;
+        self.counts[list].load(Relaxed) as usize >= Self::CAPACITY
+    }
+
     /// Whether any prefix in the list contains `address`.
     pub fn reach(&self, address: IpAddr) -> bool {
         loop {

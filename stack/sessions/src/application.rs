@@ -2,6 +2,7 @@
 //! sessions.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -36,6 +37,8 @@ pub(crate) struct Application {
     pub index: usize,
     pub shard: Arc<LcoreShard>,
     pub segment: Arc<Segment>,
+    /// This lcore's range of the application's receive chunks.
+    pub receive_chunks: Range<usize>,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
     pub processes: Arc<Processes>,
     pub doorbell: Arc<OwnedFd>,
@@ -85,6 +88,7 @@ pub(crate) struct Application {
 impl Application {
     pub(crate) fn new(shard: Arc<LcoreShard>, start: Start) -> Self {
         Self {
+            receive_chunks: shard.receive_chunks(start.chunks),
             index: start.index,
             users_sockets: shard.sockets_of(start.uid),
             busy_at: shard.now(),
@@ -145,7 +149,7 @@ impl Application {
 
     #[inline]
     pub(crate) fn receive_pool(&self) -> Pool<'_> {
-        self.shard.receive_pool(&self.segment)
+        self.shard.receive_pool(&self.segment, &self.receive_chunks)
     }
 
     /// Puts the application in the lcore's `active` list, unless it is there.

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fastsock_protocols::limits::Limits;
 use fastsock_protocols::util::time::Instant;
-use fastsock_session::shared::{CHUNK_SIZE, Pool, Segment, SlotId, lcore_chunks};
+use fastsock_session::shared::{Pool, Segment, SlotId, lcore_chunks};
 use parking_lot::Mutex;
 
 use crate::accept_queues::Entry;
 use crate::lcore_channel::LcoreSender;
 use crate::refusals::{Refusal, Refusals};
+use crate::session_limits::SessionLimits;
 
 /// An order to reset a connection in an accept queue, because its listener has stopped. The
 /// listener may be on another lcore than the connection.
@@ -35,12 +35,10 @@ pub(crate) struct LcoreShard {
     pub index: usize,
     /// The channel to each lcore, by index.
     evictions: Arc<[LcoreSender<Eviction>]>,
-    limits: Limits,
+    limits: Arc<SessionLimits>,
     /// Users other than the daemon's own may attach, so none may take every socket.
     is_shared: bool,
     pub refusals: Arc<Refusals>,
-    /// This lcore's range of each application's receive chunks.
-    pub receive_chunks: Range<usize>,
     /// The time of this turn, in nanoseconds.
     now: Counter,
     last_event_order: Counter,
@@ -75,18 +73,15 @@ impl LcoreShard {
     pub(crate) fn new(
         index: usize,
         evictions: Arc<[LcoreSender<Eviction>]>,
-        (limits, is_shared): (Limits, bool),
+        (limits, is_shared): (Arc<SessionLimits>, bool),
         refusals: Arc<Refusals>,
     ) -> Self {
-        let all = lcore_chunks(index, evictions.len());
-        let allowed = (limits.application_memory / 2 / CHUNK_SIZE / evictions.len()).min(all.len());
         Self {
             index,
             evictions,
             limits,
             is_shared,
             refusals,
-            receive_chunks: all.start..all.start + allowed,
             now: Counter::default(),
             last_event_order: Counter::default(),
             sockets: Counter::default(),
@@ -125,15 +120,21 @@ impl LcoreShard {
         id.lcore(self.lcore_count()) == self.index
     }
 
+    /// This lcore's range of the receive chunks of an application that may use `total` of them.
+    pub(crate) fn receive_chunks(&self, total: usize) -> Range<usize> {
+        let all = lcore_chunks(self.index, self.lcore_count());
+        all.start..all.start + (total / self.lcore_count()).min(all.len())
+    }
+
     #[inline]
-    pub(crate) fn receive_pool<'a>(&self, segment: &'a Segment) -> Pool<'a> {
-        segment.receive_pool(self.index, self.receive_chunks.clone())
+    pub(crate) fn receive_pool<'a>(&self, segment: &'a Segment, chunks: &Range<usize>) -> Pool<'a> {
+        segment.receive_pool(self.index, chunks.clone())
     }
 
     /// Whether this lcore is below its share of `limits.sessions`, and the user has less than seven
     /// eighths of what other users leave. If not, a refusal is counted.
     pub(crate) fn has_room(&self, of_user: &Counter) -> bool {
-        let share = self.limits.sessions.div_ceil(self.lcore_count()) as u64;
+        let share = self.limits.sessions().div_ceil(self.lcore_count()) as u64;
         let refusal = match share.saturating_sub(self.sockets.get()) {
             0 => Refusal::Sessions,
             free if self.is_shared && of_user.get() >= 7 * free => Refusal::UserSessions,
@@ -146,7 +147,7 @@ impl LcoreShard {
     /// Whether ended applications together keep more memory than one running application may use
     /// for sending.
     pub(crate) fn are_too_many_lingering(&self) -> bool {
-        self.lingering_bytes.get() > self.limits.application_memory as u64 / 2
+        self.lingering_bytes.get() > self.limits.application_memory() as u64 / 2
     }
 
     pub(crate) fn sockets_of(&self, uid: u32) -> Arc<Counter> {

@@ -36,6 +36,7 @@ mod retries;
 mod route_publisher;
 mod service;
 mod session;
+mod session_limits;
 mod timed_work;
 mod views;
 mod wakeups;
@@ -54,6 +55,7 @@ use self::lcore_shard::LcoreShard;
 use self::refusals::Refusals;
 pub use self::route_publisher::RoutePublisher;
 pub use self::service::{HostView, Service};
+use self::session_limits::SessionLimits;
 pub use self::views::{AppView, SessionView};
 
 /// Like [`serve_with`], for lcores that never sleep and so have no doorbells of their own.
@@ -73,6 +75,8 @@ pub fn serve_with(
     let eviction_senders: Arc<[_]> = eviction_senders.into();
     let (mut channels, mut all) = (Vec::new(), Vec::new());
     let (reclaimer, refusals) = (reclaim::start_reclaimer()?, Arc::<Refusals>::default());
+    let limits = Arc::<SessionLimits>::default();
+    limits.set(&service.limits);
     for (index, evictions) in eviction_receivers.into_iter().enumerate() {
         let (message_sender, messages) = lcore_channel::bounded(1, doorbell_of(index));
         let (answers, answer_receiver) = crossbeam::channel::bounded(1);
@@ -80,12 +84,12 @@ pub fn serve_with(
         let shard = LcoreShard::new(
             index,
             eviction_senders.clone(),
-            (service.limits, service.group.is_some()),
+            (limits.clone(), service.group.is_some()),
             refusals.clone(),
         );
         let host_names = service.hosts.iter().map(|host| host.name.clone()).collect();
         let ends = Channels { messages, answers, evictions, reclaimer: reclaimer.clone() };
         all.push(Apps::new(shard, host_names, ends)?);
     }
-    Ok((ControlThread::open(service, channels, refusals)?, all))
+    Ok((ControlThread::open(service, channels, refusals, limits)?, all))
 }

@@ -28,6 +28,8 @@ pub(crate) enum Message {
 pub(crate) struct Start {
     pub index: usize,
     pub segment: Arc<Segment>,
+    /// How many chunks the application may use in each direction.
+    pub chunks: usize,
     pub accept_queues: Arc<Mutex<AcceptQueues>>,
     pub processes: Arc<Processes>,
     /// The application's doorbell, which all lcores share. Every lcore that is asleep wakes, and

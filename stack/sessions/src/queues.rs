@@ -131,14 +131,14 @@ impl Queues<'_> {
     /// The bytes that the receive queue may hold now: its buffer's size, or less if memory is short.
     #[inline]
     fn receive_capacity(&mut self) -> usize {
-        let Application { segment, sessions, shard, .. } = &mut *self.application;
+        let Application { segment, sessions, shard, receive_chunks, .. } = &mut *self.application;
         let (slot, session) = (segment.slot(self.id), &mut sessions[self.id.index()]);
         if !session.is_being_read {
             let read =
                 segment.receive_fifo(slot).head().position.wrapping_sub(session.receive_origin);
             session.is_being_read = read as usize >= DRAINING_AFTER;
         }
-        let share = shard.receive_pool(segment).share(session.is_being_read);
+        let share = shard.receive_pool(segment, receive_chunks).share(session.is_being_read);
         slot.options.capacity(Opt::ReceiveBuffer).min(share.max(2 * slot.options.low_water()))
     }
 
@@ -174,9 +174,9 @@ impl Queues<'_> {
 
     #[inline(always)]
     fn fill_ahead(&mut self, offset: usize, source: &mut impl Source) -> Option<()> {
-        let Application { segment, shard, sessions, .. } = &mut *self.application;
+        let Application { segment, shard, sessions, receive_chunks, .. } = &mut *self.application;
         let fifo = segment.receive_fifo(segment.slot(self.id));
-        let mut chunks = shard.receive_pool(segment).source(self.id);
+        let mut chunks = shard.receive_pool(segment, receive_chunks).source(self.id);
         let ahead = &mut sessions[self.id.index()].ahead;
         if ahead.is_none() {
             *ahead = fifo.begin_write_ahead(&mut chunks);
@@ -276,13 +276,16 @@ impl Stream for Queues<'_> {
     fn publish(&mut self, count: usize, keeps_rest: bool) {
         self.application.bulk_copy.end_batch();
         self.stamp_arrival();
-        let Application { segment, shard, sessions, .. } = &mut *self.application;
+        let Application { segment, shard, sessions, receive_chunks, .. } = &mut *self.application;
         let fifo = segment.receive_fifo(segment.slot(self.id));
         let open = &mut sessions[self.id.index()].ahead;
         let Some(ahead) = open else { return };
         fifo.publish(ahead, count);
         if let Some(ahead) = open.take_if(|_| !keeps_rest) {
-            fifo.end_write_ahead(ahead, &mut shard.receive_pool(segment).source(self.id));
+            fifo.end_write_ahead(
+                ahead,
+                &mut shard.receive_pool(segment, receive_chunks).source(self.id),
+            );
         }
         if count > 0 {
             sessions[self.id.index()].last_received = Footprint::new(fifo.tail(), count);

@@ -77,7 +77,7 @@ impl Application {
             self.reclaim = Reclaim::Running { receive, send };
             return None;
         }
-        let pool = Some((self.shard.index, self.shard.receive_chunks.clone()));
+        let pool = Some((self.shard.index, self.receive_chunks.clone()));
         Some(Job { segment: self.segment.clone(), pool })
     }
 

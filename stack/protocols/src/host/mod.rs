@@ -2,6 +2,7 @@
 
 mod input;
 mod ping;
+mod reconfigure;
 mod router;
 
 use std::net::SocketAddr;

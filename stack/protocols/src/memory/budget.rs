@@ -22,7 +22,7 @@ pub enum Need {
 pub struct Budget(Arc<Account>);
 
 struct Account {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
     peak: AtomicUsize,
     /// How far `used` may rise while allocations come out of the reserve. Zero at other times.
@@ -37,7 +37,16 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account { limit, used: 0.into(), peak: 0.into(), ceiling: 0.into() }))
+        Self(Arc::new(Account {
+            limit: limit.into(),
+            used: 0.into(),
+            peak: 0.into(),
+            ceiling: 0.into(),
+        }))
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.0.limit.store(limit, Relaxed);
     }
 
     #[inline]
@@ -55,7 +64,8 @@ impl Budget {
             Need::Progress => 8,
         };
         let wanted = self.used() + bytes;
-        wanted <= self.0.limit / 8 * eighths && wanted < self.ceiling(is_short(), need)
+        wanted <= self.0.limit.load(Relaxed) / 8 * eighths
+            && wanted < self.ceiling(is_short(), need)
     }
 
     /// The bound on `used` after a failed allocation. Only `Need::Progress` is then granted, and

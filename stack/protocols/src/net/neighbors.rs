@@ -67,7 +67,7 @@ pub(crate) struct Neighbors {
     requests: VecDeque<Request>,
     /// The number of `requests` that are not probes.
     incomplete: usize,
-    limit: usize,
+    pub limit: usize,
     queued: usize,
     sweep_at: Instant,
     version: u64,

@@ -68,7 +68,7 @@ pub(crate) struct Reassembly {
     sources: HashMap<IpAddr, Source>,
     next_serial: u64,
     bytes: usize,
-    limit: usize,
+    pub limit: usize,
 }
 
 impl Reassembly {

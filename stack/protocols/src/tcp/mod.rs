@@ -129,6 +129,11 @@ impl Tcp {
         Self { sockets, tables, gro, reclaim, now: Instant::ZERO }
     }
 
+    /// Sets what new connections begin with.
+    pub(crate) fn reconfigure(&mut self, config: TcpConfig) {
+        (self.tables.config, self.tables.engines.chosen) = (config, config.engine);
+    }
+
     pub(crate) fn set_time(&mut self, now: Instant) {
         self.now = now;
     }

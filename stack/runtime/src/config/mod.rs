@@ -2,6 +2,7 @@
 
 mod cables;
 mod devices;
+mod differences;
 mod hosts;
 mod limits;
 mod links;
@@ -23,8 +24,10 @@ use fastsock_protocols::limits::Limits;
 use fastsock_session::shared::MAX_LCORES;
 use toml::de::DeTable;
 
+pub use self::differences::Differences;
 pub use self::spec::{HostSpec, IdleMode, Link, PortSpec, StackConfig, TapSpec};
 use reader::{Checked, Field, Mistake, Section};
+use tables::{Folder, ReadFile};
 pub use values::{address_named, mac_named, port_address_named};
 
 /// The keys that go before the first table.
@@ -64,9 +67,28 @@ pub fn lcores_named(list: &str) -> std::result::Result<Lcores, String> {
 }
 
 pub fn load(path: &Path) -> Result<Config> {
+    load_with(path, read_file)
+}
+
+/// Like [`load`], for a running daemon. That must not wait for the writer of a pipe, so it reads
+/// only regular files.
+pub fn load_while_running(path: &Path) -> Result<Config> {
+    load_with(path, |path, longest, remedy| {
+        if path.metadata().is_ok_and(|file| !file.is_file()) {
+            let name = path.display();
+            return Err(invalid(format!(
+                "{name} is not a regular file, as a reload needs: save it as one"
+            )));
+        }
+        read_file(path, longest, remedy)
+    })
+}
+
+fn load_with(path: &Path, read: ReadFile) -> Result<Config> {
     let remedy = "move its routes to a file that a [[route]] names as `file`";
-    let text = read_file(path, LONGEST_CONFIG, remedy)?;
-    parse_in(path.parent().unwrap_or(Path::new("")), &path.display().to_string(), &text)
+    let text = read(path, LONGEST_CONFIG, remedy)?;
+    let folder = Folder { path: path.parent().unwrap_or(Path::new("")), read };
+    parse_in(folder, &path.display().to_string(), &text)
 }
 
 fn invalid(message: String) -> Error {
@@ -76,10 +98,10 @@ fn invalid(message: String) -> Error {
 /// Parses a config. `name` is for error messages. Paths in the config are relative to the working
 /// folder.
 pub fn parse(name: &str, text: &str) -> Result<Config> {
-    parse_in(Path::new(""), name, text)
+    parse_in(Folder { path: Path::new(""), read: read_file }, name, text)
 }
 
-fn parse_in(folder: &Path, name: &str, text: &str) -> Result<Config> {
+fn parse_in(folder: Folder, name: &str, text: &str) -> Result<Config> {
     read(folder, text).map_err(|Mistake { offset, message }| {
         let index = text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let line = text.lines().nth(index).unwrap_or_default().trim();
@@ -89,7 +111,7 @@ fn parse_in(folder: &Path, name: &str, text: &str) -> Result<Config> {
     })
 }
 
-fn read(folder: &Path, text: &str) -> Checked<Config> {
+fn read(folder: Folder, text: &str) -> Checked<Config> {
     let document = DeTable::parse(text).map_err(|error| Mistake {
         offset: error.span().map_or(0, |span| span.start),
         message: format!("this is not TOML: {}", error.message()),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use fastsock_input::text_file::{LONGEST_FILE, read_file};
+use fastsock_input::text_file::LONGEST_FILE;
 use fastsock_protocols::acl::{Acl, Direction, Scope};
 use fastsock_protocols::host_config::{NeighborConfig, RouteConfig};
 use fastsock_protocols::route::addresses::Addresses;
@@ -18,8 +18,18 @@ use super::reader::{Checked, Field, Section};
 use super::spec::{HostSpec, StackConfig};
 use super::values;
 
-/// Adds the tables to `hosts`. Paths in them are relative to `folder`.
-pub(super) fn read(root: &Section, folder: &Path, hosts: &mut [HostSpec]) -> Checked<()> {
+/// Reads a file, given its size limit and what to do about a longer one.
+pub(super) type ReadFile = fn(&Path, u64, &str) -> std::io::Result<String>;
+
+/// Where the files that a config names are, and how they are read.
+#[derive(Clone, Copy)]
+pub(super) struct Folder<'p> {
+    pub path: &'p Path,
+    pub read: ReadFile,
+}
+
+/// Adds the tables to `hosts`.
+pub(super) fn read(root: &Section, folder: Folder, hosts: &mut [HostSpec]) -> Checked<()> {
     let mut hosts: Vec<_> = hosts.iter_mut().map(|spec| TableReader::new(spec, folder)).collect();
     for route in root.each("route", &["host", "to", "via", "file"])? {
         host_named_by(&mut hosts, &route)?.add_route(&route)?;
@@ -60,7 +70,7 @@ fn host_named_by<'t, 'c>(
 /// a search through the others.
 struct TableReader<'c> {
     spec: &'c mut HostSpec,
-    folder: &'c Path,
+    folder: Folder<'c>,
     addresses: Addresses,
     more_routes: RouteSetBuilder,
     prefixes: HashSet<IpNet>,
@@ -70,7 +80,7 @@ struct TableReader<'c> {
 }
 
 impl<'c> TableReader<'c> {
-    fn new(spec: &'c mut HostSpec, folder: &'c Path) -> Self {
+    fn new(spec: &'c mut HostSpec, folder: Folder<'c>) -> Self {
         let host = StackConfig::default().host_config(spec);
         let (addresses, more_routes) = (Addresses::new(&host.ports), RouteSetBuilder::new(&host));
         let (prefixes, neighbors, acls) = Default::default();
@@ -190,13 +200,13 @@ fn hops<'d>(via: &Field<'d>) -> Checked<Vec<Field<'d>>> {
 
 /// Reads the file that `field` names.
 fn load<T>(
-    folder: &Path,
+    folder: Folder,
     field: &Field,
     parse: impl FnOnce(&str) -> Result<T, Refusal>,
 ) -> Checked<T> {
-    let path = field.text("a path", |name| (!name.is_empty()).then(|| folder.join(name)))?;
+    let path = field.text("a path", |name| (!name.is_empty()).then(|| folder.path.join(name)))?;
     let refuse = |reason| field.mistake(format!("was not loaded: {reason}"));
-    let text = read_file(&path, LONGEST_FILE, "split it, or shorten it");
+    let text = (folder.read)(&path, LONGEST_FILE, "split it, or shorten it");
     let parsed = parse(&text.map_err(|error| refuse(error.to_string()))?);
     parsed.map_err(|refusal| refuse(refusal.in_file(&path.display().to_string())))
 }

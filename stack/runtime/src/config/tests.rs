@@ -297,3 +297,36 @@ proptest! {
         }
     }
 }
+
+/// Each edit, made alone, must be seen, and as the right kind.
+#[test]
+fn every_key_is_compared_for_a_reload() {
+    let limits = ["sessions", "control_connections", "half_open", "neighbors", "reassemblies"];
+    let memory = ["application_memory", "connection_memory"];
+    let limits = limits.iter().map(|key| format!("limits.{key} = 9"));
+    let live = limits.chain(memory.map(|key| format!("limits.{key} = '9M'")));
+    let live =
+        live.chain(["drain = 1".into(), "metrics = 9464".into()]).map(|it| format!("{it}\n{FULL}"));
+    let edited = |(from, to)| FULL.replacen(from, to, 1);
+    let live = live.chain([("smoltcp", "native"), ("1M", "2M"), ("65_536", "65_537")].map(edited));
+    let fixed = [
+        ("[3]", "[2]"),
+        ("[3]", "[3]\nbuffers = 5000"),
+        ("poll", "sleep"),
+        ("\"root\"", "7"),
+        ("3:00.0", "4:00.0"),
+        ("9000", "8000"),
+        ("0A", "0B"),
+    ];
+    let of_port =
+        ["vlan = 1", "tap = 'a'", "forwarding = true", "queues = 2", "rx_descriptors = 64"];
+    let of_port = of_port.map(|key| FULL.replace("mtu =", &format!("{key}\nmtu =")));
+    let counts = |text: &str| {
+        let found = Differences::between(&parse("f", FULL).unwrap(), &parse("f", text).unwrap());
+        [found.live.len(), found.for_restart.len()]
+    };
+    live.for_each(|text| assert_eq!(counts(&text), [1, 0], "{text}"));
+    fixed.map(edited).iter().chain(&of_port).for_each(|it| assert_eq!(counts(it), [0, 1], "{it}"));
+    assert_eq!(counts(&edited(("0.1/24", "0.9/24"))), [0, 0]);
+    assert_eq!(counts(&edited(("mtu =", "name = 'other'\nmtu ="))), [0, 2]);
+}

@@ -32,6 +32,11 @@ impl Stack {
         left
     }
 
+    /// Replaces the config's `drain`.
+    pub fn set_drain_limit(&mut self, limit: Duration) {
+        self.drain_limit = self.drain_limit.and(Some(limit));
+    }
+
     fn wait_until(&self, limit: Duration, is_done: impl Fn(&Unfinished) -> bool) {
         let began = Instant::now();
         loop {

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use fastsock_protocols::acl::{Acl, Direction, Filter, RuleReport, Scope};
+use fastsock_protocols::host_config::PortConfig;
 use fastsock_protocols::route::{Changed, Observer, RouteReport, RouteTable};
 use fastsock_protocols::util::lines::{Refusal, quote};
 use ipnet::IpNet;
 
 use super::host_tables::HostTables;
+use super::settings::port_named;
 use super::stack::Stack;
 use crate::config::HostSpec;
 use crate::dataplane::lcore::Lcore;
@@ -59,11 +61,6 @@ impl HostControl<'_> {
         self.change_routes(|table| table.add_observed(text, via, observer))
     }
 
-    /// Checks that [`Self::add_routes`] can parse `text`.
-    pub fn check_routes(&self, text: &str) -> Result<(), Refusal> {
-        self.tables.routes.lock().check(text)
-    }
-
     /// Withdraws every route in `text`, or none if there is an error.
     pub fn withdraw_routes(
         &self,
@@ -71,11 +68,6 @@ impl HostControl<'_> {
         observer: Option<Observer>,
     ) -> Result<Changed, Refusal> {
         self.change_routes(|table| table.withdraw_observed(text, observer))
-    }
-
-    /// See [`RouteTable::next_hops_text`].
-    pub fn next_hops_text(&self, prefix: IpNet) -> String {
-        self.tables.routes.lock().next_hops_text(prefix)
     }
 
     pub fn route_to(&self, address: IpAddr) -> Option<RouteReport> {
@@ -89,24 +81,9 @@ impl HostControl<'_> {
 
     /// Replaces or removes the ACL of a scope. Its hit counts start again from zero.
     pub fn set_acl(&self, scope: &Scope, acl: Option<Arc<Acl>>) -> Result<(), Refusal> {
-        let (port, ports) = self.ports_of(scope)?;
-        let (mut acls, host, direction) = (self.tables.acls.lock(), self.host, scope.direction);
-        self.stack.ask_each(|| {
-            let new = || acl.clone().map(Filter::new);
-            let filters: Vec<_> = match direction {
-                Direction::In => vec![(0, new())],
-                Direction::Out => ports.clone().map(|index| (index, new())).collect(),
-            };
-            move |lcore: &mut Lcore| {
-                let old = filters.into_iter().map(|(index, filter)| match direction {
-                    Direction::In => lcore.hosts[host].set_filter(port, filter),
-                    Direction::Out => {
-                        lcore.devices[host].ports[index].hooks.filters.set(port, filter)
-                    }
-                });
-                old.collect::<Vec<_>>()
-            }
-        });
+        let (covered, mut acls) = (self.ports_of(scope)?, self.tables.acls.lock());
+        self.stack
+            .ask_each(|| filter_job(self.host, scope.direction, covered.clone(), acl.as_ref()));
         match acl {
             Some(acl) => acls.insert(scope.clone(), acl),
             None => acls.remove(scope),
@@ -117,10 +94,6 @@ impl HostControl<'_> {
     /// The scopes that have an ACL.
     pub fn acl_scopes(&self) -> Vec<Scope> {
         self.tables.acls.lock().keys().cloned().collect()
-    }
-
-    pub fn acl(&self, scope: &Scope) -> Option<Arc<Acl>> {
-        self.tables.acls.lock().get(scope).cloned()
     }
 
     /// Up to `count` rules, after the first `skip`.
@@ -146,11 +119,8 @@ impl HostControl<'_> {
         Ok((start..end).map(|index| acl.report(index, total(index))).collect())
     }
 
-    /// The port that a scope names, if any, and the range of ports that it covers.
-    fn ports_of(&self, scope: &Scope) -> Result<(Option<u16>, Range<usize>), String> {
-        let port = scope.port.as_deref().map(|name| self.port_named(name)).transpose()?;
-        let all = 0..self.tables.ports.lock().len();
-        Ok((port, port.map(usize::from).map_or(all, |port| port..port + 1)))
+    fn ports_of(&self, scope: &Scope) -> Result<Covered, String> {
+        covered_by(scope, self.name(), &self.tables.ports.lock())
     }
 
     fn change_routes<T>(
@@ -163,5 +133,38 @@ impl HostControl<'_> {
         self.stack.ask_all(move |lcore| lcore.hosts[host].set_fib(fib));
         self.tables.route_publisher.publish_routes(&table);
         Ok(changed)
+    }
+}
+
+/// The port that a scope names, if any, and the range of ports that it covers.
+pub(super) type Covered = (Option<u16>, Range<usize>);
+
+pub(super) fn covered_by(
+    scope: &Scope,
+    host: &str,
+    ports: &[PortConfig],
+) -> Result<Covered, String> {
+    let port = scope.port.as_deref().map(|name| port_named(host, ports, name)).transpose()?;
+    Ok((port, port.map(usize::from).map_or(0..ports.len(), |port| port..port + 1)))
+}
+
+/// Makes one lcore's filters for an ACL. The job installs them, and returns the old ones.
+pub(super) fn filter_job(
+    host: usize,
+    direction: Direction,
+    (port, ports): Covered,
+    acl: Option<&Arc<Acl>>,
+) -> impl FnOnce(&mut Lcore) -> Vec<Option<Filter>> + Send + use<> {
+    let new = || acl.cloned().map(Filter::new);
+    let filters: Vec<_> = match direction {
+        Direction::In => vec![(0, new())],
+        Direction::Out => ports.map(|index| (index, new())).collect(),
+    };
+    move |lcore| {
+        let old = filters.into_iter().map(|(index, filter)| match direction {
+            Direction::In => lcore.hosts[host].set_filter(port, filter),
+            Direction::Out => lcore.devices[host].ports[index].hooks.filters.set(port, filter),
+        });
+        old.collect()
     }
 }

@@ -28,15 +28,12 @@ impl HostTables {
         let route_publisher = RoutePublisher::default();
         route_publisher.publish_routes(&routes);
         route_publisher.publish_ports(&config.ports);
-        let addresses = Addresses::new(&config.ports);
-        let on_port =
-            |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
         Self {
             name: name.to_owned(),
             route_publisher,
             ports: config.ports.clone().into(),
             routes: Arc::new(routes.into()),
-            static_neighbors: Mutex::new(config.neighbors.iter().filter_map(on_port).collect()),
+            static_neighbors: static_neighbors(config).into(),
             acls: Mutex::default(),
         }
     }
@@ -44,4 +41,12 @@ impl HostTables {
     pub(crate) fn view(&self) -> HostView {
         HostView { name: self.name.clone(), route_publisher: self.route_publisher.clone() }
     }
+}
+
+/// The config's static neighbours, by port and address.
+pub(super) fn static_neighbors(config: &HostConfig) -> HashMap<(u16, IpAddr), Mac> {
+    let addresses = Addresses::new(&config.ports);
+    let on_port =
+        |it: &NeighborConfig| Some(((addresses.port_towards(it.address)?, it.address), it.mac));
+    config.neighbors.iter().filter_map(on_port).collect()
 }

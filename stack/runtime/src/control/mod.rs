@@ -2,6 +2,7 @@
 //! an lcore. It reaches an lcore's state only by sending it a job, which runs between two turns.
 
 mod capture;
+mod draft;
 mod drain;
 mod error;
 mod host_control;
@@ -13,6 +14,8 @@ mod memory;
 mod ping;
 mod port_opener;
 mod port_setup;
+mod readdress;
+mod reload;
 mod report;
 mod routing;
 mod settings;
@@ -23,12 +26,15 @@ mod start;
 pub use fastsock_dpdk::version as dpdk_version;
 
 pub use capture::Capture;
+pub use draft::{Draft, HostDraft};
 pub use error::StartError;
 pub use host_control::HostControl;
 pub use ping::Pinger;
 pub use port_opener::PortOpener;
+pub use reload::Applied;
 pub use report::{
     CounterReport, InterfaceReport, ListenerReport, NeighborReport, SessionReport, TCP_STATES,
 };
+pub use settings::HostSettings;
 pub use sockets::{SessionFilter, TcpReport};
 pub use stack::Stack;

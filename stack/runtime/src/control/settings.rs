@@ -1,15 +1,57 @@
 //! Changing a running host's addresses, neighbours and links.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use fastsock_protocols::acl::{Acl, Scope};
 use fastsock_protocols::host_config::{Mac, PortConfig};
 use fastsock_protocols::route::addresses::is_link_local;
 use fastsock_protocols::util::lines::{Refusal, quote};
 use ipnet::IpNet;
 
 use super::host_control::HostControl;
-use super::kernel_tap::KernelTap;
+use super::readdress::Readdressing;
+use crate::dataplane::Lcore;
+
+/// The values that commands can change, in a running host or in a draft of one.
+pub trait HostSettings {
+    fn acl(&self, scope: &Scope) -> Option<Arc<Acl>>;
+
+    /// The next hops of the static route to exactly this prefix, as a route file has them.
+    fn next_hops_text(&self, prefix: IpNet) -> String;
+
+    fn addresses(&self, port: &str) -> Result<Vec<IpNet>, Refusal>;
+
+    fn static_neighbor(&self, port: &str, address: IpAddr) -> Result<Option<Mac>, Refusal>;
+
+    /// Whether the port is administratively up. Its link may still be down.
+    fn is_set_up(&self, port: &str) -> Result<bool, Refusal>;
+}
+
+impl HostSettings for HostControl<'_> {
+    fn acl(&self, scope: &Scope) -> Option<Arc<Acl>> {
+        self.tables.acls.lock().get(scope).cloned()
+    }
+
+    fn next_hops_text(&self, prefix: IpNet) -> String {
+        self.tables.routes.lock().next_hops_text(prefix)
+    }
+
+    fn addresses(&self, port: &str) -> Result<Vec<IpNet>, Refusal> {
+        let port = usize::from(self.port_named(port)?);
+        Ok(self.tables.ports.lock()[port].addresses.clone())
+    }
+
+    fn static_neighbor(&self, port: &str, address: IpAddr) -> Result<Option<Mac>, Refusal> {
+        let port = self.port_named(port)?;
+        Ok(self.tables.static_neighbors.lock().get(&(port, address)).copied())
+    }
+
+    fn is_set_up(&self, port: &str) -> Result<bool, Refusal> {
+        let port = usize::from(self.port_named(port)?);
+        Ok(self.ports_set_up()[port])
+    }
+}
 
 impl HostControl<'_> {
     /// Sets a port administratively up or down. A port that is down drops all frames, in both
@@ -21,33 +63,18 @@ impl HostControl<'_> {
         Ok(())
     }
 
-    /// Whether the port is administratively up. Its link may still be down.
-    pub fn is_set_up(&self, port: &str) -> Result<bool, Refusal> {
-        let (host, port) = (self.host, usize::from(self.port_named(port)?));
-        Ok(!self.stack.ask_all(move |lcore| lcore.devices[host].ports[port].hooks.is_down)[0])
-    }
-
-    pub fn addresses(&self, port: &str) -> Result<Vec<IpNet>, Refusal> {
-        let port = usize::from(self.port_named(port)?);
-        Ok(self.tables.ports.lock()[port].addresses.clone())
-    }
-
-    /// Replaces all of a port's addresses in one step.
-    pub fn set_addresses(&self, port: &str, addresses: Vec<IpNet>) -> Result<(), Refusal> {
-        self.change_addresses(port, |ports, port| {
-            addresses.iter().try_for_each(|address| check_mtu(&ports[port], address))?;
-            ports[port].addresses = addresses;
-            Ok(())
-        })
+    /// Whether each port is administratively up.
+    pub(super) fn ports_set_up(&self) -> Vec<bool> {
+        let host = self.host;
+        let of_lcore = move |lcore: &mut Lcore| {
+            lcore.devices[host].ports.iter().map(|port| !port.hooks.is_down).collect()
+        };
+        self.stack.lcores[0].ask(of_lcore).wait()
     }
 
     pub fn add_address(&self, port: &str, address: IpNet) -> Result<(), Refusal> {
         self.change_addresses(port, |ports, port| {
-            let mut all = ports.iter().flat_map(|port| &port.addresses);
-            if let Some(own) = all.find(|own| own.addr() == address.addr()) {
-                return Err(format!("the host has {own} already: delete that first"));
-            }
-            check_mtu(&ports[port], &address)?;
+            check_address(ports, port, address)?;
             ports[port].addresses.push(address);
             Ok(())
         })
@@ -67,11 +94,6 @@ impl HostControl<'_> {
         })
     }
 
-    pub fn static_neighbor(&self, port: &str, address: IpAddr) -> Result<Option<Mac>, Refusal> {
-        let port = self.port_named(port)?;
-        Ok(self.tables.static_neighbors.lock().get(&(port, address)).copied())
-    }
-
     /// Makes a neighbour static, or with `None` forgets it.
     pub fn set_neighbor(
         &self,
@@ -80,10 +102,8 @@ impl HostControl<'_> {
         mac: Option<Mac>,
     ) -> Result<(), Refusal> {
         let (host, index) = (self.host, self.port_named(port)?);
-        let own = self.tables.ports.lock()[usize::from(index)].addresses.clone();
-        let is_on_link = is_link_local(address) || own.iter().any(|net| net.contains(&address));
-        if mac.is_some() && (!is_on_link || own.iter().any(|net| net.addr() == address)) {
-            return Err(format!("{address} must be another machine on a subnet of {port}").into());
+        if mac.is_some() {
+            check_neighbor(&self.tables.ports.lock()[usize::from(index)], address)?;
         }
         let done = self.stack.ask_all(move |lcore| {
             let (now, device) = (lcore.now(), &mut lcore.devices[host]);
@@ -116,11 +136,7 @@ impl HostControl<'_> {
     }
 
     pub(crate) fn port_named(&self, name: &str) -> Result<u16, String> {
-        let names = self.port_names();
-        names.iter().position(|own| own == name).map(|port| port as u16).ok_or_else(|| {
-            let (host, names) = (quote(&self.tables.name), names.join(", "));
-            format!("host {host} has no port {}, only {names}", quote(name))
-        })
+        port_named(&self.tables.name, &self.tables.ports.lock(), name)
     }
 
     fn change_addresses(
@@ -134,45 +150,45 @@ impl HostControl<'_> {
         change(&mut changed, index)?;
         let mut routes = self.tables.routes.lock();
         routes.readdress(&changed)?;
-        let old = std::mem::replace(&mut *ports, changed).swap_remove(index).addresses;
+        let old = std::mem::replace(&mut *ports, changed);
 
-        let (fib, new) = (routes.fib(), ports[index].addresses.clone());
-        let (added, removed) = (without(&new, &old), without(&old, &new));
-        let (to_announce, addresses) = (added.clone(), new);
-        let taps = self.stack.ask_all(move |lcore| {
-            let (now, device) = (lcore.now(), &mut lcore.devices[host]);
-            device.ports[index].spec.addresses.clone_from(&addresses);
-            let old_fib = lcore.hosts[host].set_addresses(port, addresses, fib);
-            for net in to_announce.iter().filter(|_| lcore.index == 0) {
-                lcore.hosts[host].announce(now, port, net.addr(), device);
-            }
-            (device.ports[index].spec.tap.as_ref().map(|tap| tap.name.clone()), old_fib)
-        });
+        let (fib, readdressing) = (routes.fib(), Readdressing::between(host, &old, &ports));
+        let for_lcores = readdressing.clone();
+        self.stack.ask_all(move |lcore| for_lcores.apply(lcore, fib));
         self.tables.route_publisher.publish_ports(&ports);
         self.tables.route_publisher.publish_routes(&routes);
-
-        let Some((Some(name), _)) = taps.first() else { return Ok(()) };
-        let followed = KernelTap::named(name).and_then(|tap| {
-            removed.iter().try_for_each(|net| tap.remove_address(*net))?;
-            added.iter().try_for_each(|net| tap.add_address(*net))
-        });
-        followed.map_err(|error| {
-            format!(
-                "the stack has changed, but the kernel's {name} has not ({error}): use `ip address`"
-            )
-            .into()
-        })
+        readdressing.update_taps(self.stack).pop().map_or(Ok(()), |failure| Err(failure.into()))
     }
 }
 
-fn check_mtu(port: &PortConfig, address: &IpNet) -> Result<(), String> {
-    if address.addr().is_ipv6() && port.mtu < PortConfig::MIN_IPV6_MTU {
+pub(super) fn port_named(host: &str, ports: &[PortConfig], name: &str) -> Result<u16, String> {
+    ports.iter().position(|port| port.name == name).map(|port| port as u16).ok_or_else(|| {
+        let names: Vec<_> = ports.iter().map(|port| port.name.as_str()).collect();
+        format!("host {} has no port {}, only {}", quote(host), quote(name), names.join(", "))
+    })
+}
+
+/// Checks that the port with this index may be given one more address.
+pub(super) fn check_address(
+    ports: &[PortConfig],
+    port: usize,
+    address: IpNet,
+) -> Result<(), String> {
+    let mut all = ports.iter().flat_map(|port| &port.addresses);
+    if let Some(own) = all.find(|own| own.addr() == address.addr()) {
+        return Err(format!("the host has {own} already: delete that first"));
+    }
+    if address.addr().is_ipv6() && ports[port].mtu < PortConfig::MIN_IPV6_MTU {
         return Err("IPv6 needs an `mtu` of 1280 or more: change the config".into());
     }
     Ok(())
 }
 
-fn without(addresses: &[IpNet], others: &[IpNet]) -> Vec<IpNet> {
-    let others: HashSet<_> = others.iter().collect();
-    addresses.iter().copied().filter(|address| !others.contains(address)).collect()
+pub(super) fn check_neighbor(port: &PortConfig, address: IpAddr) -> Result<(), String> {
+    let PortConfig { name, addresses: own, .. } = port;
+    let is_on_link = is_link_local(address) || own.iter().any(|net| net.contains(&address));
+    if !is_on_link || own.iter().any(|net| net.addr() == address) {
+        return Err(format!("{address} must be another machine on a subnet of {name}"));
+    }
+    Ok(())
 }

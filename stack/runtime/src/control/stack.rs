@@ -24,10 +24,11 @@ pub struct Stack {
     pub(super) group_reports: Option<CarrierWatch>,
     /// The control plane reads their drivers' state for the lcores, which must not wait for it.
     pub(super) ports: Vec<Arc<Port>>,
-    pub(super) _tap_reader: Option<TapReader>,
     /// They send jobs to the lcores, and so must be dropped before them too.
     pub(super) routing_threads: Vec<RoutingThread>,
     pub(super) lcores: Vec<LcoreThread>,
+    /// It closes the taps, once the lcores have let go of them.
+    pub(super) _tap_reader: Option<TapReader>,
     pub(super) hosts: Vec<HostTables>,
     pub(super) pool: Pool,
     pub(super) eal: Eal,

@@ -23,6 +23,9 @@ use super::mailboxes::{EgressPort, Mailboxes};
 const BURST: usize = 64;
 /// How long the reader waits when the mailbox is full. The kernel holds further frames meanwhile.
 const MAILBOX_PAUSE: Duration = Duration::from_micros(200);
+/// How many threads close the taps. The kernel waits tens of milliseconds for each, but the waits
+/// can overlap.
+const CLOSERS: usize = 64;
 /// The epoll key that is not a tap's index.
 const STOP: u64 = u64::MAX;
 
@@ -108,7 +111,10 @@ impl TapReader {
             epoll::add(&poller, &port.tap, key(index), epoll::EventFlags::IN)?;
         }
         let shared = stop.clone();
-        let run = move || read_until(&shared.is_asked, &poller, &taps, pool, &mailboxes);
+        let run = move || {
+            read_until(&shared.is_asked, &poller, &taps, pool, &mailboxes);
+            close(taps);
+        };
         Ok(Self { stop, thread: Some(std::thread::Builder::new().name("taps".into()).spawn(run)?) })
     }
 }
@@ -147,4 +153,15 @@ fn read_until(
             }
         }
     }
+}
+
+fn close(mut taps: Vec<Arc<PortTap>>) {
+    let share = taps.len().div_ceil(CLOSERS);
+    std::thread::scope(|threads| {
+        while !taps.is_empty() {
+            let some = taps.split_off(taps.len().saturating_sub(share));
+            // If there is no thread to be had, this one drops the closure and so closes them.
+            _ = std::thread::Builder::new().spawn_scoped(threads, move || drop(some));
+        }
+    });
 }

@@ -30,10 +30,12 @@ impl ControlServer {
         let (host, peer) = (self.admission.find_host(rights.host.text())?, control::peer(socket)?);
         let (index, uid) = (self.free_app_index()?, rights.uid);
         let _tickets = [self.quota.take(uid)?, self.quota.take(uid)?];
-        let (segment, file) = Segment::create(self.limits.application_memory / 2 / CHUNK_SIZE)?;
+        let chunks = self.limits.application_memory() / 2 / CHUNK_SIZE;
+        let (segment, file) = Segment::create(chunks)?;
         let start = Start {
             index,
             segment: Arc::new(segment),
+            chunks,
             accept_queues: Arc::default(),
             processes: Arc::default(),
             doorbell: Arc::new(doorbell::eventfd()?),

@@ -18,6 +18,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam::channel::Sender;
+use fastsock_protocols::limits::Limits;
 use fastsock_session::lifeline::LifelineOwner;
 use fastsock_session::{Errno, control, doorbell};
 use rustix::event::epoll;
@@ -30,6 +31,7 @@ use self::quota::Quota;
 use self::state::{ControlServer, Role};
 use crate::refusals::{Refusal, Refusals};
 use crate::service::Service;
+use crate::session_limits::SessionLimits;
 
 /// The epoll keys that are not connections. The first two index [`Admission::listeners`].
 const ATTACH_LISTENER: u64 = 0;
@@ -47,6 +49,7 @@ pub struct ControlThread {
     stop: Option<Sender<()>>,
     stop_doorbell: OwnedFd,
     refusals: Arc<Refusals>,
+    limits: Arc<SessionLimits>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -55,9 +58,10 @@ impl ControlThread {
         service: Service,
         channels: Vec<LcoreChannel>,
         refusals: Arc<Refusals>,
+        limits: Arc<SessionLimits>,
     ) -> io::Result<Self> {
-        let (admission, limits) =
-            (Admission::listen(service.socket, service.hosts, service.group)?, service.limits);
+        let (admission, shared_limits) =
+            (Admission::listen(service.socket, service.hosts, service.group)?, limits.clone());
         let (poller, stop_doorbell) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, doorbell::eventfd()?);
         let [listener, reattach_listener] = &admission.listeners;
@@ -77,8 +81,8 @@ impl ControlThread {
                 refusals: counts.clone(),
                 by_rights: HashMap::new(),
                 admission,
-                limits,
-                quota: Quota::new(limits.control_connections, counts),
+                limits: shared_limits.clone(),
+                quota: Quota::new(shared_limits, counts),
                 poller,
                 lcores: LcoreChannels { all: channels, stopped },
                 applications: Vec::new(),
@@ -89,7 +93,12 @@ impl ControlThread {
             server.run();
         };
         let thread = std::thread::Builder::new().name("control-server".into()).spawn(run)?;
-        Ok(Self { stop: Some(stop), stop_doorbell, refusals, thread: Some(thread) })
+        Ok(Self { stop: Some(stop), stop_doorbell, refusals, limits, thread: Some(thread) })
+    }
+
+    /// An application keeps the `application_memory` that it attached with.
+    pub fn set_limits(&self, limits: &Limits) {
+        self.limits.set(limits);
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use fastsock_session::Errno;
 
 use crate::refusals::{Refusal, Refusals};
+use crate::session_limits::SessionLimits;
 
 /// Counts one descriptor against a user's quota until it is dropped.
 pub(super) type Ticket = Rc<()>;
 
 pub(super) struct Quota {
-    limit: usize,
+    limits: Arc<SessionLimits>,
     /// A user's tickets are clones of the entry here, so its reference count tells how many there
     /// are.
     by_user: HashMap<u32, Ticket>,
@@ -20,13 +21,13 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    pub(super) fn new(limit: usize, refusals: Arc<Refusals>) -> Self {
-        Self { limit, by_user: HashMap::new(), refusals }
+    pub(super) fn new(limits: Arc<SessionLimits>, refusals: Arc<Refusals>) -> Self {
+        Self { limits, by_user: HashMap::new(), refusals }
     }
 
     pub(super) fn take(&mut self, uid: u32) -> Result<Ticket, Errno> {
         let first_ticket = self.by_user.entry(uid).or_default();
-        if Rc::strong_count(first_ticket) > self.limit {
+        if Rc::strong_count(first_ticket) > self.limits.control_connections() {
             return Err(self.refusals.note(Refusal::ControlConnections));
         }
         Ok(first_ticket.clone())

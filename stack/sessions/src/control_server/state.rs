@@ -6,7 +6,6 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
-use fastsock_protocols::limits::Limits;
 use fastsock_protocols::tls::Registry;
 use fastsock_session::Errno;
 use fastsock_session::credential::Rights;
@@ -21,6 +20,7 @@ use crate::message::{Answer, Change, Message};
 use crate::processes::Processes;
 use crate::refusals::Refusals;
 use crate::route_publisher::Watcher;
+use crate::session_limits::SessionLimits;
 
 /// What the control server knows of an application. Each of its processes and tokens holds a
 /// reference.
@@ -73,7 +73,7 @@ pub(super) struct ControlServer {
     pub lifeline: LifelineOwner,
     pub refusals: Arc<Refusals>,
     pub admission: Admission,
-    pub limits: Limits,
+    pub limits: Arc<SessionLimits>,
     pub quota: Quota,
     pub poller: OwnedFd,
     pub lcores: LcoreChannels,

@@ -16,7 +16,7 @@ use crate::util::time::Instant;
 
 /// The engine setting and the pools that all of a host's connections share.
 pub(crate) struct Engines {
-    chosen: TcpEngine,
+    pub chosen: TcpEngine,
     pub driver: Driver,
     pub spares: SpareLists,
 }

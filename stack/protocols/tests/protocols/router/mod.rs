@@ -6,6 +6,7 @@ mod acl;
 mod acl_bypass;
 mod acl_icmp;
 mod forwarding;
+mod reconfigure;
 mod routes;
 mod sockets;
 
