@@ -202,6 +202,24 @@ fn a_static_route_comes_before_the_kernels_and_only_it_is_saved() {
 }
 
 #[test]
+fn the_kernels_routes_outlast_reloads() {
+    let daemon = router();
+    let shell = daemon.shell();
+    shell.ip("route add 198.19.0.0/16 via 198.18.0.2\nroute add fd00:18:f::/48 via fd00:18:1::2");
+    assert_eq!(await_agreement(&daemon), 2);
+    let with_route = config() + "[[route]]\nto = '198.19.0.0/16'\nvia = '198.18.1.2'";
+    for (config, hop, learnt) in [(with_route, "198.18.1.2", 1), (config(), "198.18.0.2", 2)] {
+        shell.write("fastsock.toml", config);
+        shell.run("fastsock reload");
+        let route = shell.run("fastsock route get 198.19.0.1");
+        assert_eq!(route, format!("198.19.0.1 198.19.0.0/16 {hop}\n"));
+        assert_eq!(learnt_routes(&daemon).len(), learnt);
+    }
+    shell.ip("route del fd00:18:f::/48");
+    assert_eq!(await_agreement(&daemon), 1);
+}
+
+#[test]
 fn a_port_that_is_down_takes_its_taps_carrier_and_loses_its_flows() {
     let daemon = router();
     let shell = daemon.shell();
