@@ -74,7 +74,7 @@ impl Mbuf {
     /// Fills an empty packet. This is faster than `append`, because it reads back no field that it
     /// writes.
     #[inline(always)]
-    pub(crate) fn fill_new(&mut self, write: &mut impl FnMut(&mut [u8]) -> usize) {
+    pub fn fill_new(&mut self, write: &mut impl FnMut(&mut [u8]) -> usize) {
         let first = self.first();
         let room = usize::from(first.get(BUF_LEN) - first.get(DATA_OFF));
         // SAFETY: only `self` refers to the bytes, and the slice ends where the buffer does.

@@ -24,7 +24,7 @@ use super::limits::CHUNKS;
 use super::table::Table;
 use crate::sync::{AtomicU32, AtomicU64};
 pub use footprint::Footprint;
-pub use span::{Sink, Source, Span, copy};
+pub use span::{Parts, Sink, Source, Span, copy};
 pub use uncached::Uncached;
 pub use write_ahead::WriteAhead;
 

@@ -62,8 +62,8 @@ mod table;
 mod watchers;
 
 pub use fifo::{
-    CHUNK_SIZE, ChunkSource, Cursor, Fifo, Footprint, Sink, Source, Span, Uncached, WriteAhead,
-    copy,
+    CHUNK_SIZE, ChunkSource, Cursor, Fifo, Footprint, Parts, Sink, Source, Span, Uncached,
+    WriteAhead, copy,
 };
 pub use limits::*;
 pub use lock::{Lock, LockGuard, Owner};

@@ -8,10 +8,8 @@ use std::time::{Duration, Instant};
 
 use fastsock_session::shared::Uncached;
 
-/// A GRO batch counts as bulk from this offset on.
-const BULK_FROM: usize = 4096;
-/// A shorter copy is too brief to time.
-const MIN_SAMPLE: usize = 8192;
+/// A shorter copy is too brief to time, and uses ordinary stores.
+const MIN_BULK: usize = 8192;
 /// One batch in this many is copied in the way that seems slower.
 const TRIAL_INTERVAL: u8 = 64;
 
@@ -21,16 +19,16 @@ pub(crate) struct BulkCopy {
     costs: [u32; 2],
     samples: u8,
     is_uncached: bool,
-    /// When the current batch's bulk began, and its bytes so far.
+    /// When the current batch began, and its length.
     batch: Option<(Instant, usize)>,
 }
 
 impl BulkCopy {
-    /// Counts `len` bytes at `offset` in a batch. Returns whether to write them as [`Uncached`].
+    /// Begins a batch of `len` bytes. Returns whether to write them as [`Uncached`].
     #[inline]
-    pub(crate) fn begin_write(&mut self, offset: usize, len: usize) -> bool {
-        offset >= BULK_FROM && {
-            self.batch.get_or_insert_with(|| (Instant::now(), 0)).1 += len;
+    pub(crate) fn begin_write(&mut self, len: usize) -> bool {
+        len >= MIN_BULK && {
+            self.batch = Some((Instant::now(), len));
             self.is_uncached
         }
     }
@@ -45,9 +43,6 @@ impl BulkCopy {
     }
 
     fn learn(&mut self, took: Duration, bytes: usize) {
-        if bytes < MIN_SAMPLE {
-            return;
-        }
         let sample = (took.as_nanos() as usize / (bytes >> 10)).min(1 << 20) as u32;
         // An interrupt can only lengthen a sample, so a cost rises slowly.
         let cost = &mut self.costs[usize::from(self.is_uncached)];

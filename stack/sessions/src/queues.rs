@@ -9,8 +9,8 @@ use fastsock_protocols::boundary::sessions::{
 };
 use fastsock_protocols::util::checksum::{Sum, Summing};
 use fastsock_session::shared::{
-    Cursor, DRAINING_AFTER, Footprint, MIN_SHARE, Opt, Sink, SlotId, Source, Uncached, status,
-    write_marks,
+    Cursor, DRAINING_AFTER, Footprint, MIN_SHARE, Opt, Parts, Sink, SlotId, Source, Uncached,
+    status, write_marks,
 };
 use fastsock_session::{DatagramInfo, QueuedError, wall_clock};
 
@@ -174,6 +174,10 @@ impl Queues<'_> {
 
     #[inline(always)]
     fn fill_ahead(&mut self, offset: usize, source: &mut impl Source) -> Option<()> {
+        if self.is_over_last_share(offset + source.remaining()) {
+            self.counters.receive_memory_exhausted += 1;
+            return None;
+        }
         let Application { segment, shard, sessions, receive_chunks, .. } = &mut *self.application;
         let fifo = segment.receive_fifo(segment.slot(self.id));
         let mut chunks = shard.receive_pool(segment, receive_chunks).source(self.id);
@@ -261,15 +265,18 @@ impl Stream for Queues<'_> {
 
     #[inline]
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum> {
-        if self.is_over_last_share(offset + bytes.len()) {
-            self.counters.receive_memory_exhausted += 1;
-            return None;
-        }
-        if self.application.bulk_copy.begin_write(offset, bytes.len()) {
-            return self.fill_ahead(offset, &mut Uncached(bytes)).map(|()| Sum::of(bytes));
-        }
         let mut source = Summing::new(bytes);
         self.fill_ahead(offset, &mut source).map(|()| source.sum)
+    }
+
+    fn write_all_ahead(&mut self, offset: usize, parts: &mut [Summing<&[u8]>]) -> Option<()> {
+        let len = parts.iter().map(Source::remaining).sum();
+        if !self.application.bulk_copy.begin_write(len) {
+            return self.fill_ahead(offset, &mut Parts::new(parts, Source::remaining));
+        }
+        let sum = |part: &mut Summing<&[u8]>| part.sum = part.sum + Sum::of(part.rest);
+        parts.iter_mut().for_each(sum);
+        self.fill_ahead(offset, &mut Uncached::new(parts.iter().map(|part| part.rest)))
     }
 
     #[inline]
@@ -308,6 +315,10 @@ impl Stream for Queues<'_> {
         let mut sink = Summing::new(into);
         self.read(offset, &mut sink);
         sink.sum
+    }
+
+    fn peek_all(&mut self, offset: usize, parts: &mut [Summing<&mut [u8]>]) {
+        self.read(offset, &mut Parts::new(parts, Sink::remaining));
     }
 
     #[inline]

@@ -123,3 +123,55 @@ impl<S: Source + ?Sized> Source for (&[u8], &mut S) {
         header + if self.0.is_empty() { self.1.fill(span.skip(header)) } else { 0 }
     }
 }
+
+/// Several sources or sinks, one after another.
+pub struct Parts<'a, P> {
+    parts: &'a mut [P],
+    remaining: usize,
+}
+
+impl<'a, P> Parts<'a, P> {
+    /// `remaining` gives the length of a part.
+    #[inline]
+    pub fn new(parts: &'a mut [P], remaining: impl Fn(&P) -> usize) -> Self {
+        Self { remaining: parts.iter().map(remaining).sum(), parts }
+    }
+
+    /// Calls `step` on one part after another, with what is left of `span`. A part that leaves some of
+    /// that must be finished.
+    #[inline(always)]
+    fn advance(&mut self, span: Span, mut step: impl FnMut(&mut P, Span) -> usize) -> usize {
+        let mut done = 0;
+        while let Some(part) = self.parts.first_mut() {
+            done += step(part, span.skip(done));
+            if done == span.len {
+                break;
+            }
+            self.parts.split_off_first_mut();
+        }
+        self.remaining -= done;
+        done
+    }
+}
+
+impl<P: Source> Source for Parts<'_, P> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    #[inline]
+    fn fill(&mut self, span: Span) -> usize {
+        self.advance(span, P::fill)
+    }
+}
+
+impl<P: Sink> Sink for Parts<'_, P> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    #[inline]
+    fn drain(&mut self, span: Span) -> usize {
+        self.advance(span, P::drain)
+    }
+}

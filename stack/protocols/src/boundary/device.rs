@@ -49,6 +49,14 @@ pub trait Device {
     /// buffers have run out.
     fn append<'f>(&mut self, frame: &'f mut Self::Frame, wanted: usize) -> Option<&'f mut [u8]>;
 
+    /// `allocate` and the first `append` in one.
+    #[inline]
+    fn allocate_with(&mut self, port: u16, wanted: usize) -> Option<Self::Frame> {
+        let mut frame = self.allocate(port)?;
+        self.append(&mut frame, wanted)?;
+        Some(frame)
+    }
+
     /// How many more frames `send` can take for this port without dropping one. TCP waits while
     /// this is small, and tries again at each poll.
     fn room(&mut self, port: u16) -> usize;

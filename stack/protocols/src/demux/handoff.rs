@@ -65,7 +65,7 @@ impl Handoff {
         true
     }
 
-    pub(crate) fn frames(&self) -> impl Iterator<Item = ReceivedFrame<'_>> {
+    pub(crate) fn frames(&self) -> impl Iterator<Item = ReceivedFrame<'_>> + Clone {
         self.entries.iter().scan(0, |start, Entry { end, origin, verified, reassembled }| {
             let bytes = &self.bytes[std::mem::replace(start, *end)..*end];
             Some(ReceivedFrame {

@@ -39,16 +39,11 @@ impl Transports {
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
         port: Option<u16>,
-        frames: &[impl Frame],
+        mut frames: &[impl Frame],
     ) {
         let mut linearized = std::mem::take(&mut self.linearized);
-        let mut last_parsed: &[u8] = &[];
-        for frame in frames {
+        while let Some(frame) = frames.split_off_first() {
             let (mut bytes, verified) = (frame.head(), frame.verified());
-            if self.tcp.join(sessions, last_parsed, bytes, verified) {
-                continue;
-            }
-            last_parsed = frame.head();
             if frame.tail().next().is_some() {
                 linearized.clear();
                 [bytes]
@@ -63,9 +58,10 @@ impl Transports {
                 sessions,
                 &ReceivedFrame { bytes, verified, origin, reassembled: None },
             );
+            let next = frames.iter().map(|frame| (frame.head(), frame.verified()));
+            frames = &frames[self.tcp.finish_batch(io, sessions, bytes, next)..];
         }
         self.linearized = linearized;
-        self.tcp.end_batch(io, sessions);
     }
 
     /// Receives the frames that the host has sent to itself, and says whether there were any. `spare`
@@ -92,17 +88,16 @@ impl Transports {
         sessions: &mut impl Sessions,
         frames: &Handoff,
     ) {
-        let mut last_parsed: &[u8] = &[];
-        for frame in frames.frames() {
-            if !self.tcp.join(sessions, last_parsed, frame.bytes, frame.verified) {
-                last_parsed = frame.bytes;
-                self.receive_unmerged(io, sessions, &frame);
-            }
+        let mut frames = frames.frames();
+        while let Some(frame) = frames.next() {
+            self.receive_unmerged(io, sessions, &frame);
+            let next = frames.clone().map(|frame| (frame.bytes, frame.verified));
+            let joined = self.tcp.finish_batch(io, sessions, frame.bytes, next);
+            frames.by_ref().take(joined).for_each(drop);
         }
-        self.tcp.end_batch(io, sessions);
     }
 
-    /// Receives a frame that GRO has not merged into the current batch.
+    /// Receives a frame that GRO has not merged into an earlier one.
     #[inline(always)]
     fn receive_unmerged<D: Device>(
         &mut self,
@@ -110,7 +105,6 @@ impl Transports {
         sessions: &mut impl Sessions,
         frame: &ReceivedFrame,
     ) {
-        self.tcp.end_batch(io, sessions);
         if let Err(reason) = self.receive_frame(io, sessions, frame) {
             let is_passed = pass_to_kernel(io, frame.origin.port, reason, [frame.bytes]);
             io.count(if is_passed { Counter::PassedToKernel } else { reason });
@@ -137,7 +131,7 @@ impl Transports {
         sessions: &mut impl Sessions,
         frame: &ReceivedFrame,
     ) -> Result<(), Counter> {
-        let ReceivedFrame { bytes, verified, origin: Origin { port, hops }, reassembled } = *frame;
+        let ReceivedFrame { bytes, verified, origin: Origin { port, hops }, .. } = *frame;
         let (ethernet, payload) =
             bytes.split_first_chunk::<ETHERNET_HEADER>().ok_or(Counter::EthernetMalformed)?;
         let to_group = ethernet[0] & 1 != 0;
@@ -145,7 +139,28 @@ impl Transports {
         if !to_group && port.is_some_and(is_other) {
             return Err(Counter::EthernetNotForUs);
         }
-        let is_ipv4 = match (u16::from_be_bytes([ethernet[12], ethernet[13]]), port) {
+        let payload = (u16::from_be_bytes([ethernet[12], ethernet[13]]), payload);
+        let arrival = Arrival { port, verified: verified.transport, to_group, hops };
+        if !to_group
+            && port.is_some()
+            && let Some(outcome) = self.tcp.receive_early(io, sessions, payload, verified, arrival)
+        {
+            return outcome;
+        }
+        self.receive_by_ethertype(io, sessions, frame, payload, arrival)
+    }
+
+    #[inline(never)]
+    fn receive_by_ethertype<D: Device>(
+        &mut self,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+        frame: &ReceivedFrame,
+        (ethertype, payload): (u16, &[u8]),
+        arrival: Arrival,
+    ) -> Result<(), Counter> {
+        let (&ReceivedFrame { bytes, verified, reassembled, .. }, port) = (frame, arrival.port);
+        let is_ipv4 = match (ethertype, port) {
             (ETHERTYPE_IPV4, _) => true,
             (ETHERTYPE_IPV6, _) => false,
             (ETHERTYPE_ARP, Some(port)) => return io.receive_arp(port, payload),
@@ -159,8 +174,8 @@ impl Transports {
         if is_ipv4 && !verified.ipv4_header && !Sum::of(packet.header()).is_valid() {
             return Err(Counter::IpBadChecksum);
         }
-        let to_group = check_addresses(io.net, packet, port)? || to_group;
-        let arrival = Arrival { port, verified: verified.transport, to_group, hops };
+        let to_group = check_addresses(io.net, packet, port)? || arrival.to_group;
+        let arrival = Arrival { to_group, ..arrival };
         let Some(fragment) = packet.fragment else {
             return self.receive_packet(io, sessions, packet, arrival);
         };

@@ -55,7 +55,6 @@ pub(crate) enum Purpose {
     Group,
     Fragment,
     Gateway,
-    Timestamp,
     Cookie,
 }
 
@@ -65,9 +64,13 @@ impl Secret {
     }
 
     pub(crate) fn hash(&self, purpose: Purpose, value: impl Hash) -> u32 {
+        self.wide_hash(purpose, value) as u32
+    }
+
+    pub(crate) fn wide_hash(&self, purpose: Purpose, value: impl Hash) -> u64 {
         let mut hasher = self.0;
         value.hash(&mut hasher);
         hasher.write_u8(purpose as u8);
-        hasher.finish() as u32
+        hasher.finish()
     }
 }

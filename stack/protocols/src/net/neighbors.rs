@@ -71,6 +71,15 @@ pub(crate) struct Neighbors {
     queued: usize,
     sweep_at: Instant,
     version: u64,
+    last_resolved: Option<Resolved>,
+}
+
+/// The last answer of [`Io::resolve`]. Most packets go to the same gateway as the one before.
+struct Resolved {
+    key: Key,
+    mac: Mac,
+    version: u64,
+    probe_at: Instant,
 }
 
 impl Neighbors {
@@ -142,10 +151,30 @@ impl Neighbors {
 
 impl<D: Device> Io<'_, D> {
     /// The next hop's Ethernet address, if it is known.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resolve(&mut self, port: u16, path: &Path) -> Option<Mac> {
-        let known = self.neighbor_mac(port, path.next_hop, Some(path.source));
-        known.or_else(|| self.group_mac(path.next_hop))
+        let Neighbors { last_resolved, version, .. } = &self.net.neighbors;
+        match last_resolved {
+            Some(last)
+                if (last.key.0, last.version) == (port, *version)
+                    && last.key.1 == path.next_hop
+                    && self.now < last.probe_at =>
+            {
+                Some(last.mac)
+            }
+            _ => self.resolve_in_table(port, path),
+        }
+    }
+
+    #[inline(never)]
+    fn resolve_in_table(&mut self, port: u16, path: &Path) -> Option<Mac> {
+        let key = (port, path.next_hop);
+        let Some((mac, probe_at)) = self.look_up_neighbor(key, Some(path.source)) else {
+            return self.group_mac(path.next_hop);
+        };
+        let version = self.net.neighbors.version;
+        self.net.neighbors.last_resolved = Some(Resolved { key, mac, version, probe_at });
+        Some(mac)
     }
 
     /// Looks up a neighbour's MAC address. If it has not answered recently it is probed, from
@@ -157,12 +186,17 @@ impl<D: Device> Io<'_, D> {
         address: IpAddr,
         source: Option<IpAddr>,
     ) -> Option<Mac> {
-        let neighbor = self.net.neighbors.table.get(&(port, address))?;
-        let mac = neighbor.mac;
-        if self.now >= neighbor.probe_at && neighbor.solicitation.is_none() {
-            self.send_request((port, address), source, 1);
+        self.look_up_neighbor((port, address), source).map(|(mac, _)| mac)
+    }
+
+    /// Like `neighbor_mac`, and also says when the neighbour is due for a probe.
+    #[inline]
+    fn look_up_neighbor(&mut self, key: Key, source: Option<IpAddr>) -> Option<(Mac, Instant)> {
+        let &Neighbor { mac, probe_at, solicitation, .. } = self.net.neighbors.table.get(&key)?;
+        if self.now >= probe_at && solicitation.is_none() {
+            self.send_request(key, source, 1);
         }
-        mac
+        Some((mac?, probe_at))
     }
 
     /// Probes the next hop now, for a sender whose packets go unanswered. Otherwise a sender that

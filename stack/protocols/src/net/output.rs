@@ -19,6 +19,7 @@ use crate::util::checksum::Sum;
 /// each.
 const MIN_TX_ROOM: usize = 48;
 const DEFAULT_HOP_LIMIT: u8 = 64;
+const DONT_FRAGMENT: u32 = 0x4000;
 const FRAGMENT_HEADER: usize = 8;
 
 /// Space for all the headers of a frame.
@@ -60,31 +61,29 @@ pub(crate) struct IpHeader {
 }
 
 impl IpHeader {
-    /// Writes the Ethernet and IP headers into a zeroed buffer, and returns where they end.
-    /// [`set_length`] fills in the length later.
-    #[inline]
-    pub(crate) fn write(&self, headers: &mut Headers, egress: &Egress) -> usize {
+    /// Writes the Ethernet and IP headers, but for the length, which [`set_length`] fills in. For IPv4,
+    /// returns the sum of the IP header.
+    #[inline(always)]
+    pub(crate) fn write(&self, frame: &mut [u8], egress: &Egress) -> Option<Sum> {
         let IpHeaderFields { hop_limit, traffic_class } = self.marks;
         let hop_limit = if hop_limit == 0 { DEFAULT_HOP_LIMIT } else { hop_limit };
-        let (ethernet, ip) = headers.split_at_mut(ETHERNET_HEADER);
         if let (IpAddr::V4(source), IpAddr::V4(destination)) = (self.source, self.destination) {
+            let (ethernet, ip) =
+                frame[..ETHERNET_HEADER + IPV4_HEADER].split_at_mut(ETHERNET_HEADER);
             write_ethernet(ethernet, egress, ETHERTYPE_IPV4);
             // RFC 6864: with Don't Fragment set, the identification may stay 0.
-            (ip[0], ip[1], ip[6], ip[8], ip[9]) =
-                (0x45, traffic_class, 0x40, hop_limit, self.protocol);
-            ip[12..16].copy_from_slice(&source.octets());
-            ip[16..20].copy_from_slice(&destination.octets());
-            return ETHERNET_HEADER + IPV4_HEADER;
+            let first = 0x4500_0000 | u32::from(traffic_class) << 16;
+            let third = u32::from(hop_limit) << 24 | u32::from(self.protocol) << 16;
+            let words = [first, DONT_FRAGMENT, third, source.to_bits(), destination.to_bits()];
+            return Some(Sum::writing(ip, words));
         }
+        let (ethernet, ip) = frame[..ETHERNET_HEADER + IPV6_HEADER].split_at_mut(ETHERNET_HEADER);
         write_ethernet(ethernet, egress, ETHERTYPE_IPV6);
-        (ip[0], ip[1]) = (0x60 | traffic_class >> 4, traffic_class << 4);
-        (ip[6], ip[7]) = (self.protocol, hop_limit);
-        for (at, address) in [(8, self.source), (24, self.destination)] {
-            if let IpAddr::V6(address) = address {
-                ip[at..at + 16].copy_from_slice(&address.octets());
-            }
-        }
-        ETHERNET_HEADER + IPV6_HEADER
+        let (first, second) = (0x60 | traffic_class >> 4, traffic_class << 4);
+        ip[..8].copy_from_slice(&[first, second, 0, 0, 0, 0, self.protocol, hop_limit]);
+        ip[8..24].copy_from_slice(&ip::bits(self.source).to_be_bytes());
+        ip[24..].copy_from_slice(&ip::bits(self.destination).to_be_bytes());
+        None
     }
 
     /// The sum of the pseudo-header, without its length field.
@@ -115,13 +114,7 @@ pub(crate) fn write_ethernet(header: &mut [u8], egress: &Egress, ethertype: u16)
     header[12..ETHERNET_HEADER].copy_from_slice(&ethertype.to_be_bytes());
 }
 
-/// The sum of the IPv4 header in `headers`, whose length and checksum must still be zero.
-#[inline]
-pub(crate) fn ipv4_header_sum(headers: &Headers) -> Sum {
-    Sum::of(&headers[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER])
-}
-
-/// Completes a frame's IP header. `ipv4` is its [`ipv4_header_sum`], or `None` for IPv6.
+/// Completes a frame's IP header. `ipv4` is the sum of that header so far, or `None` for IPv6.
 #[inline]
 pub(crate) fn set_length(frame: &mut [u8], payload: usize, ipv4: Option<Sum>) {
     let ip = &mut frame[ETHERNET_HEADER..ETHERNET_HEADER + IPV4_HEADER];
@@ -145,29 +138,31 @@ pub(crate) fn build<D: Device>(
     body: &[u8],
 ) -> Option<(D::Frame, Sum)> {
     let copy = |at: usize, into: &mut [u8]| Sum::copying(into, &body[at..at + into.len()]);
-    build_with(device, port, headers, body.len(), copy)
+    let (mut frame, sum) = build_with(device, port, headers.len(), body.len(), copy)?;
+    frame.head_mut()[..headers.len()].copy_from_slice(headers);
+    Some((frame, sum))
 }
 
-/// Like [`build`], for a body of `length` bytes. `copy` fills a slice with the body's bytes from
-/// the given offset, and returns their sum.
+/// Like [`build`], for a body of `length` bytes, and with the headers left for the caller to write.
+/// `copy` fills a slice with the body's bytes from the given offset, and returns their sum.
 #[inline(always)]
 pub(crate) fn build_with<D: Device>(
     device: &mut D,
     port: u16,
-    headers: &[u8],
+    headers_len: usize,
     length: usize,
     mut copy: impl FnMut(usize, &mut [u8]) -> Sum,
 ) -> Option<(D::Frame, Sum)> {
-    let mut frame = device.allocate(port)?;
-    let first = device.append(&mut frame, headers.len() + length)?;
-    let (front, rest) = first.split_at_mut(headers.len());
-    front.copy_from_slice(headers);
-    let mut done = rest.len();
-    let mut sum = if done > 0 { copy(0, rest) } else { Sum::default() };
+    let mut frame = device.allocate_with(port, headers_len + length)?;
+    let mut part = &mut frame.head_mut()[headers_len..];
+    let (mut done, mut sum) = (0, Sum::default());
     while done < length {
-        let next = device.append(&mut frame, length - done)?;
-        sum = sum + copy(done, next).at(done);
-        done += next.len();
+        sum = sum + copy(done, part).at(done);
+        done += part.len();
+        if done == length {
+            break;
+        }
+        part = device.append(&mut frame, length - done)?;
     }
     Some((frame, sum))
 }
@@ -237,12 +232,14 @@ impl Emit for Datagram<'_> {
         let head = self.checksummed_head(offloaded);
         let length = head.len() + self.body.len();
         for offset in (0..length).step_by(fragment_size) {
-            let (mut headers, end) = ([0; _], offset.saturating_add(fragment_size).min(length));
-            let mut at = self.ip.write(&mut headers, egress);
+            let (mut headers, end): (Headers, _) =
+                ([0; _], offset.saturating_add(fragment_size).min(length));
+            let (mut at, mut ipv4) =
+                (ETHERNET_HEADER + ip_header, self.ip.write(&mut headers, egress));
             if let Some(id) = self.fragment_id {
                 at = self.write_fragment(&mut headers, id, offset, end < length);
+                ipv4 = ipv4.map(|_| Sum::of(&headers[ETHERNET_HEADER..at]));
             }
-            let ipv4 = is_ipv4.then(|| ipv4_header_sum(&headers));
             set_length(&mut headers, at - ETHERNET_HEADER - ip_header + end - offset, ipv4);
             if offset == 0 {
                 headers[at..at + head.len()].copy_from_slice(&head);
@@ -269,7 +266,7 @@ pub(crate) fn quote_datagram(ip: IpHeader, head: [u8; 8], body: &[u8]) -> Vec<u8
 }
 
 impl<D: Device> Io<'_, D> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_room(&mut self, path: &Path) -> bool {
         let room = match path.port {
             Some(port) => self.device.room(port),
@@ -317,7 +314,7 @@ impl<D: Device> Io<'_, D> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn transmit(&mut self, path: &Path, packet: &impl Emit) {
         let Some(port) = path.port else { return self.loop_back(packet) };
         let Some(destination) = self.resolve(port, path) else {

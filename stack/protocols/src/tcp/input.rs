@@ -1,19 +1,19 @@
 //! Demultiplexing: a received segment goes to a connection, a handshake, a TIME-WAIT record or a
 //! listener. ICMP errors about TCP are handled here too.
 
-use super::gro::{GroBatch, MAX_PAYLOAD, is_plain};
+use super::gro::{MAX_PAYLOAD, may_begin_batch};
 use super::io::Placement;
 use super::open::mss_for;
 use super::output::reply;
-use super::segment::{ACK, ECN_CE, FIN, Header, RST, SYN, Seq};
-use super::socket::{Socket, State};
+use super::segment::{ACK, ECN_CE, FIN, Header, MIN_HEADER, RST, SYN, Seq, TIMESTAMP_LEN};
+use super::socket::{NextTurn, Socket, State};
 use super::{FlowEntry, Tcp};
 use crate::boundary::device::{Device, Verified};
 use crate::boundary::sessions::{Sessions, Tag};
 use crate::counters::Counter;
 use crate::net::flow::FlowKey;
 use crate::net::icmp::{Problem, Report};
-use crate::net::ip::{Arrival, Packet};
+use crate::net::ip::{self, Arrival, Packet};
 use crate::net::{Io, Net};
 use crate::util::checksum::Sum;
 use crate::util::ready_list::Turn;
@@ -22,9 +22,44 @@ use crate::util::ready_list::Turn;
 const MIN_PATH_MTU_V4: u32 = 552;
 const MIN_PATH_MTU_V6: u32 = 1280;
 
+/// A received segment, with what TCP needs of its IP header.
+pub(super) struct Inbound<'a> {
+    pub segment: &'a [u8],
+    /// The sum of the two addresses.
+    pub addresses: Sum,
+    pub hop_limit: u8,
+    pub traffic_class: u8,
+}
+
+impl<'a> Inbound<'a> {
+    /// Fills `header`. Returns the payload, and what `Gro::begin` needs to verify it.
+    #[inline(always)]
+    fn parse(
+        &self,
+        header: &mut Header,
+        arrival: Arrival,
+    ) -> Result<(&'a [u8], Option<Sum>), Counter> {
+        let length = header.parse(self.segment).ok_or(Counter::TcpMalformed)?;
+        header.ecn = self.traffic_class & ECN_CE;
+        let (head, payload) = self.segment.split_at(length);
+        if payload.len() > MAX_PAYLOAD || header.flags & (SYN | FIN) == SYN | FIN {
+            return Err(Counter::TcpMalformed);
+        }
+        let sum = || {
+            let lengths = Sum::field(u32::from(ip::TCP) + self.segment.len() as u32);
+            let head = match <&[u8; MIN_HEADER + TIMESTAMP_LEN]>::try_from(head) {
+                Ok(usual) => Sum::of_header(usual),
+                Err(_) => Sum::of(head),
+            };
+            self.addresses + lengths + head
+        };
+        Ok((payload, (!arrival.verified).then(sum)))
+    }
+}
+
 impl Tcp {
-    /// Handles a received segment. It may begin a GRO batch, which [`Tcp::join`] adds to, so
-    /// [`Tcp::end_batch`] must be called before any other method.
+    /// Handles a received segment. It may begin a GRO batch, so [`Tcp::finish_batch`] must be called
+    /// before any other method.
     #[inline]
     pub(crate) fn receive<D: Device>(
         &mut self,
@@ -33,77 +68,85 @@ impl Tcp {
         packet: &Packet,
         arrival: Arrival,
     ) -> Result<(), Counter> {
-        let (mut header, length) = Header::parse(packet.payload).ok_or(Counter::TcpMalformed)?;
-        header.ecn = packet.traffic_class & ECN_CE;
-        let (head, payload) = packet.payload.split_at(length);
+        let Packet { source, destination, hop_limit, traffic_class, payload: segment, .. } =
+            *packet;
+        let ports = segment.first_chunk::<4>().ok_or(Counter::TcpMalformed)?;
         let key = FlowKey {
-            local_address: packet.destination,
-            remote_address: packet.source,
-            local_port: u16::from_be_bytes([head[2], head[3]]),
-            remote_port: u16::from_be_bytes([head[0], head[1]]),
+            local_address: destination,
+            remote_address: source,
+            local_port: u16::from_be_bytes([ports[2], ports[3]]),
+            remote_port: u16::from_be_bytes([ports[0], ports[1]]),
         };
-        if payload.len() > MAX_PAYLOAD || header.flags & (SYN | FIN) == SYN | FIN {
-            return Err(Counter::TcpMalformed);
-        }
-        let entry = self.tables.flows.get(&key).copied();
-        if entry.is_none() && self.redirects(io.net, &key, arrival) {
+        let addresses = Sum::pseudo_header(source, destination, 0);
+        let inbound = Inbound { segment, addresses, hop_limit, traffic_class };
+        let time_wait = match self.tables.flows.get(&key) {
+            Some(FlowEntry::Socket(index)) => {
+                return self.receive_for_socket(io, sessions, index, &inbound, arrival);
+            }
+            Some(FlowEntry::TimeWait(serial)) => Some(serial),
+            None => None,
+        };
+        let (payload, headers) = inbound.parse(&mut self.gro.header, arrival)?;
+        if time_wait.is_none() && self.redirects(io.net, &key, arrival) {
             return Ok(());
         }
-        let connection = match entry {
-            Some(FlowEntry::Socket(index)) => {
-                self.sockets.get(index).and_then(|it| placement(it, header.seq))
-            }
-            _ => None,
-        };
+        self.gro
+            .begin(sessions, Placement::BUFFER, None, payload, headers)
+            .ok_or(Counter::TcpBadChecksum)?;
+        let header = self.gro.header;
+        match time_wait {
+            Some(serial) => self.answer_in_time_wait(io, sessions, serial, &header, arrival),
+            None => self.begin_handshake(io, sessions, &key, &header, arrival, None),
+        }
+    }
+
+    pub(super) fn receive_for_socket<D: Device>(
+        &mut self,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+        index: u32,
+        inbound: &Inbound,
+        arrival: Arrival,
+    ) -> Result<(), Counter> {
+        let (payload, headers) = inbound.parse(&mut self.gro.header, arrival)?;
+        let connection = self.sockets.get(index).and_then(|it| placement(it, self.gro.header.seq));
         let (placement, reader) = connection.unwrap_or((Placement::BUFFER, None));
-        let headers = || packet.pseudo_header(packet.payload.len()) + Sum::of(head);
-        let headers = (!arrival.verified).then(headers);
         self.gro
             .begin(sessions, placement, reader, payload, headers)
             .ok_or(Counter::TcpBadChecksum)?;
-        match entry {
-            Some(FlowEntry::Socket(socket)) if connection.is_none() => {
-                self.continue_handshake(io, sessions, socket, &header, arrival)?;
-                self.note_marks(socket, packet);
-            }
-            Some(FlowEntry::Socket(socket)) if placement.joins && is_plain(&header, payload) => {
-                self.gro.batch = Some(GroBatch { socket, header });
-            }
-            Some(FlowEntry::Socket(socket)) => self.deliver_segment(io, sessions, socket, &header),
-            Some(FlowEntry::TimeWait(serial)) => {
-                return self.answer_in_time_wait(io, sessions, serial, &header, arrival);
-            }
-            None => return self.begin_handshake(io, sessions, &key, &header, arrival, None),
+        if connection.is_none() {
+            self.continue_handshake(io, sessions, index, &{ self.gro.header }, arrival)?;
+            self.note_marks(index, inbound);
+        } else if placement.joins && may_begin_batch(&self.gro.header, payload) {
+            self.gro.batch = Some(index);
+        } else {
+            self.deliver_segment(io, sessions, index);
         }
         Ok(())
     }
 
     /// Keeps the hop limit and traffic class of a packet that has completed a handshake.
-    fn note_marks(&mut self, index: u32, packet: &Packet) {
+    fn note_marks(&mut self, index: u32, inbound: &Inbound) {
         if let Some(Socket { state: State::Open(_, connection), .. }) = self.sockets.get_mut(index)
         {
-            connection.tcb.stats.first_marks = (packet.hop_limit, packet.traffic_class);
+            connection.tcb.stats.first_marks = (inbound.hop_limit, inbound.traffic_class);
         }
     }
 
-    /// Tries to add `frame` to the GRO batch that the frame `first` began. Returns whether it did.
-    #[inline]
-    pub(crate) fn join(
+    /// If the frame `first` has begun a GRO batch, adds to it what it can of the frames that follow,
+    /// and hands it to its connection. Returns how many it has added.
+    #[inline(always)]
+    pub(crate) fn finish_batch<'a, D: Device>(
         &mut self,
+        io: &mut Io<D>,
         sessions: &mut impl Sessions,
         first: &[u8],
-        frame: &[u8],
-        verified: Verified,
-    ) -> bool {
-        self.gro.batch.is_some() && self.gro.join(sessions, first, frame, verified).is_some()
-    }
-
-    /// Hands the GRO batch, if there is one, to its connection.
-    #[inline]
-    pub(crate) fn end_batch<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) {
-        if let Some(batch) = self.gro.batch.take() {
-            self.deliver_segment(io, sessions, batch.socket, &batch.header);
-        }
+        next: impl Iterator<Item = (&'a [u8], Verified)>,
+    ) -> usize {
+        let Some(index) = self.gro.batch.take() else { return 0 };
+        let joined = self.gro.join(sessions, first, next);
+        self.deliver_segment(io, sessions, index);
+        joined
     }
 
     /// For a packet of a flow that this lcore does not have: marks it for handoff if another lcore
@@ -115,7 +158,7 @@ impl Tcp {
 
     /// Acts on an ICMP error. Returns `None` if the error quotes nothing that we have in flight.
     pub(crate) fn report(&mut self, report: &Report) -> Option<()> {
-        let &FlowEntry::Socket(index) = self.tables.flows.get(&report.flow)? else { return None };
+        let FlowEntry::Socket(index) = self.tables.flows.get(&report.flow)? else { return None };
         let seq = Seq(report.sequence);
         match (&mut self.sockets.get_mut(index)?.state, report.problem) {
             (State::Opening(_, handshake), Problem::Soft(errno) | Problem::Hard(errno))
@@ -134,7 +177,7 @@ impl Tcp {
                         let is_ipv4 = flow.key.local_address.is_ipv4();
                         let floor = if is_ipv4 { MIN_PATH_MTU_V4 } else { MIN_PATH_MTU_V6 };
                         flow.path.mtu = flow.path.mtu.min(mtu.max(floor));
-                        connection.tcb.lower_mss(mss_for(flow, flow.path.mtu));
+                        connection.lower_mss(mss_for(flow, flow.path.mtu));
                         self.tables.ready.push(index);
                     }
                 }
@@ -144,17 +187,18 @@ impl Tcp {
         Some(())
     }
 
+    /// Gives the segment that `gro` holds to a connection.
     pub(super) fn deliver_segment<D: Device>(
         &mut self,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
         index: u32,
-        header: &Header,
     ) {
         let Some(socket) = self.sockets.get_mut(index) else { return };
-        let is_urgent = socket.receive(&mut self.tables, io, sessions, self.gro.segment(header));
-        if !is_urgent || self.serve(io, sessions, index) != Turn::Done {
-            self.tables.ready.push(index);
+        match socket.receive(&mut self.tables, io, sessions, self.gro.segment()) {
+            NextTurn::Scheduled => {}
+            NextTurn::Now if self.serve(io, sessions, index) == Turn::Done => {}
+            NextTurn::Now | NextTurn::AfterBurst => self.tables.ready.push(index),
         }
     }
 
@@ -184,7 +228,7 @@ impl Tcp {
 }
 
 /// Where an open connection wants the payload at `seq`, and the session that will read it.
-#[inline]
+#[inline(always)]
 fn placement(socket: &Socket, seq: Seq) -> Option<(Placement, Option<Tag>)> {
     let State::Open(_, connection) = &socket.state else { return None };
     Some((connection.placement(seq), socket.reader()))

@@ -3,10 +3,12 @@
 
 use super::segment::Header;
 use crate::counters::Counter;
-use crate::util::checksum::Sum;
+use crate::util::checksum::{Sum, Summing};
 
 /// The most payload that is sent in one burst. With its headers it fits in one IP packet, for TSO.
 pub(super) const MAX_BURST: usize = 44 * 1460;
+/// A burst has no more segments than `Output::has_room` asks the port to have room for.
+pub(super) const MAX_BURST_SEGMENTS: usize = 44;
 /// Free bytes before a received payload, where headers for smoltcp may be written.
 pub(super) const HEADROOM: usize = 64;
 
@@ -46,23 +48,29 @@ pub(super) enum Verdict {
     Dropped(Counter),
 }
 
-/// Bytes to send, from a slice or a send queue.
+/// Bytes to send.
 pub(super) trait Payload {
     fn len(&self) -> usize;
 
     /// Fills `into` with the bytes from `offset` on, and returns their checksum.
     fn copy(&mut self, offset: usize, into: &mut [u8]) -> Sum;
+
+    /// Fills one part after another with the first bytes.
+    fn copy_all(&mut self, parts: &mut [Summing<&mut [u8]>]);
 }
 
-impl Payload for &[u8] {
+struct NoPayload;
+
+impl Payload for NoPayload {
     fn len(&self) -> usize {
-        <[u8]>::len(self)
+        0
     }
 
-    #[inline]
-    fn copy(&mut self, offset: usize, into: &mut [u8]) -> Sum {
-        Sum::copying(into, &self[offset..offset + into.len()])
+    fn copy(&mut self, _: usize, _: &mut [u8]) -> Sum {
+        Sum::default()
     }
+
+    fn copy_all(&mut self, _: &mut [Summing<&mut [u8]>]) {}
 }
 
 /// Where a connection sends its segments and counts its events.
@@ -71,10 +79,10 @@ pub(super) trait Output {
     fn has_room(&mut self) -> bool;
 
     /// Sends up to [`MAX_BURST`] bytes, in segments of `mss`.
-    fn send(&mut self, header: &Header, payload: impl Payload, mss: usize);
+    fn send(&mut self, header: &Header, payload: &mut impl Payload, mss: usize);
 
     fn send_bare(&mut self, header: &Header) {
-        self.send(header, [].as_slice(), 1);
+        self.send(header, &mut NoPayload, 1);
     }
 
     fn count(&mut self, counter: Counter, amount: usize);

@@ -1,8 +1,9 @@
-//! TCP. This file holds a host's socket table, flow table and timers.
+//! TCP. This file holds a host's socket table and timers.
 //!
-//! A received segment enters at [`input`], may be coalesced by [`gro`], and reaches its
-//! [`connection`]. Segments to send leave through [`output`]. Where to look for the rest:
+//! A received segment enters at [`early_demux`] or [`input`], may be coalesced by [`gro`], and
+//! reaches its [`connection`]. Segments to send leave through [`output`]. Where to look for the rest:
 //!
+//! - Header prediction, the short paths of a steady connection: `connection/predicted.rs`.
 //! - The handshake, SYN cookies and the check of the accept queue (listen backlog): [`open`].
 //! - `snd_una`, `snd_nxt`, `rcv_nxt` and the other sequence variables: `tcb/sequence.rs`.
 //! - The congestion window (`cwnd`, `ssthresh`), CUBIC, Reno, BBR and pacing: `tcb/congestion/`.
@@ -10,15 +11,18 @@
 //! - The retransmission timer, RACK and the tail loss probe: `engine/native/recovery/`.
 //! - Fast recovery and the SACK scoreboard: `tcb/sender/` and `tcb/scoreboard.rs`.
 //! - Delayed ACKs, Nagle's algorithm, zero-window probes and the receive window: [`tcb`].
-//! - Generic receive offload (GRO): [`gro`]. Segmentation offload (TSO, GSO): [`output`].
+//! - Generic receive offload (GRO): [`gro`]. Segmentation offload (TSO, GSO): [`gso`].
 //! - Keepalive, the retry limits and TIME-WAIT: [`close`].
 //! - The choice between smoltcp and the native engine: [`engine`].
 
 mod close;
 mod connection;
 mod copy_buffer;
+mod early_demux;
 mod engine;
+mod flows;
 mod gro;
+mod gso;
 mod input;
 mod io;
 mod listing;
@@ -31,7 +35,6 @@ mod socket_calls;
 mod tcb;
 
 use fastsock_session::{Protocol, TcpInfo, TcpState};
-use foldhash::HashMap;
 
 use crate::boundary::device::Device;
 use crate::boundary::sessions::Sessions;
@@ -49,6 +52,7 @@ use crate::util::timer_wheel::TimerWheel;
 pub(crate) use close::Phase;
 use close::{TimeWait, TimeWaitRecord};
 use engine::Engines;
+use flows::{FlowEntry, Flows};
 use gro::Gro;
 use open::Cookies;
 use reclaim::Reclaim;
@@ -72,14 +76,6 @@ pub(crate) enum Intent {
     Abort,
 }
 
-/// What the flow table holds for a pair of addresses and ports: a socket's index, or the serial
-/// number of a TIME-WAIT record.
-#[derive(Clone, Copy, Debug)]
-enum FlowEntry {
-    Socket(u32),
-    TimeWait(u32),
-}
-
 pub(crate) struct Tcp {
     sockets: Slab<Socket>,
     tables: Tables,
@@ -92,7 +88,7 @@ pub(crate) struct Tcp {
 /// All of TCP's state except the sockets, so that it can be borrowed together with one socket.
 struct Tables {
     config: TcpConfig,
-    flows: HashMap<FlowKey, FlowEntry>,
+    flows: Flows,
     bindings: Bindings,
     time_wait: TimeWait,
     timers: TimerWheel,
@@ -223,16 +219,16 @@ impl Tables {
 
     /// Whether there is memory for one more connection.
     fn can_admit(&mut self) -> bool {
-        self.budget.has_room(0, Need::Admission) && self.flows.try_reserve(1).is_ok()
+        self.budget.has_room(0, Need::Admission) && self.flows.reserve()
     }
 
     fn add_flow(&mut self, key: FlowKey, socket: u32) {
-        self.flows.insert(key, FlowEntry::Socket(socket));
+        self.flows.insert(&key, FlowEntry::Socket(socket));
         self.bindings.announce(&key, true);
     }
 
     fn remove_flow(&mut self, key: &FlowKey) {
-        if self.flows.remove(key).is_some() {
+        if self.flows.remove(key) {
             self.bindings.announce(key, false);
         }
     }
@@ -241,7 +237,7 @@ impl Tables {
         if self.time_wait.is_full() && self.drop_oldest_time_wait() {
             io.count(Counter::TcpTimeWaitEvicted);
         }
-        self.flows.insert(record.key, FlowEntry::TimeWait(self.time_wait.push(io.now, record)));
+        self.flows.insert(&record.key, FlowEntry::TimeWait(self.time_wait.push(io.now, record)));
     }
 
     /// Ends a TIME-WAIT early, and returns the old connection's `snd_nxt`.

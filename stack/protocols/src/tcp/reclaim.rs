@@ -51,7 +51,7 @@ impl Tcp {
         let has_table_shrunk =
             tables.flows.capacity() > SLACK * tables.flows.len().max(TRIM_SOCKETS);
         if has_table_shrunk {
-            tables.flows.shrink_to(2 * tables.flows.len());
+            tables.flows.shrink();
             tables.time_wait.shrink();
         }
         let has_fewer_sockets = reclaim.peak_sockets >= sockets + TRIM_SOCKETS;

@@ -4,6 +4,8 @@ use std::ops::{Add, Sub};
 
 use smoltcp::wire::{TcpOption, TcpPacket};
 
+use crate::util::checksum::Sum;
+
 pub(super) const FIN: u8 = 0x01;
 pub(super) const SYN: u8 = 0x02;
 pub(super) const RST: u8 = 0x04;
@@ -29,7 +31,7 @@ pub(super) const MAX_SCALE: u8 = 14;
 pub(super) const TIMESTAMP_LEN: usize = 12;
 /// NOP, NOP, and the timestamp's kind and length: the layout that nearly every sender uses
 /// (RFC 7323 appendix A).
-const TIMESTAMP_PREFIX: [u8; 4] = [1, 1, 8, 10];
+const TIMESTAMP_PREFIX: u32 = u32::from_be_bytes([1, 1, 8, 10]);
 
 /// A sequence number. Unlike smoltcp's, its arithmetic cannot panic, whatever a peer sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,7 +93,7 @@ impl std::ops::Deref for SackBlocks {
 
     #[inline]
     fn deref(&self) -> &Self::Target {
-        &self.edges[..self.count.into()]
+        &self.edges[..usize::from(self.count).min(3)]
     }
 }
 
@@ -116,30 +118,41 @@ impl Header {
         Self { seq, ack, flags, window, ..Self::default() }
     }
 
-    /// Returns the header and its length in bytes, or `None` if it is malformed.
+    /// Becomes the header of `segment`. Returns its length in bytes, or `None` if it is malformed.
+    ///
+    /// It is parsed in place, since copying fields that were just written would stall the CPU.
     #[inline(always)]
-    pub(super) fn parse(segment: &[u8]) -> Option<(Self, usize)> {
+    pub(super) fn parse(&mut self, segment: &[u8]) -> Option<usize> {
         let fixed = TcpPacket::new_unchecked(segment.get(..MIN_HEADER)?);
         let (seq, ack) = (Seq(fixed.seq_number().0 as u32), Seq(fixed.ack_number().0 as u32));
         let flags = segment[FLAGS_AT] & (FIN | SYN | RST | PSH | ACK | ECE | CWR);
-        let (mut header, length) =
-            (Self::new(flags, seq, ack, fixed.window_len()), fixed.header_len());
-        let mut options = segment.get(MIN_HEADER..length.into())?;
+        let length = fixed.header_len().into();
+        let mut options = segment.get(MIN_HEADER..length)?;
+        (self.seq, self.ack, self.flags, self.window) = (seq, ack, flags, fixed.window_len());
+        (self.mss, self.scale, self.sack_permitted, self.sack.count) = (None, None, false, 0);
+        self.timestamp = None;
         if let Some((option, rest)) = options.split_first_chunk::<TIMESTAMP_LEN>()
-            && let &[TIMESTAMP_PREFIX, tsval, tsecr] = option.as_chunks().0
+            && let &[prefix, tsval, tsecr] = option.as_chunks().0
+            && u32::from_be_bytes(prefix) == TIMESTAMP_PREFIX
         {
             let [tsval, tsecr] = [tsval, tsecr].map(u32::from_be_bytes);
-            (header.timestamp, options) = (Some(Timestamp { tsval, tsecr }), rest);
+            (self.timestamp, options) = (Some(Timestamp { tsval, tsecr }), rest);
         }
         if !options.is_empty() {
-            header.read_options(options);
+            self.read_options(options);
         }
-        Some((header, length.into()))
+        Some(length)
     }
 
     /// As in Linux, a malformed option ends the list, and the segment is still accepted.
+    #[inline(never)]
     fn read_options(&mut self, mut options: &[u8]) {
-        while let Ok((rest, option)) = TcpOption::parse(options) {
+        const NOP: u8 = 1;
+        loop {
+            while let [NOP, rest @ ..] = options {
+                options = rest;
+            }
+            let Ok((rest, option)) = TcpOption::parse(options) else { return };
             match option {
                 TcpOption::EndOfList => break,
                 TcpOption::MaxSegmentSize(mss) => self.mss = Some(mss).filter(|mss| *mss > 0),
@@ -177,26 +190,55 @@ impl Header {
     }
 
     /// The number of bytes that `write` produces.
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
+        let usual = MIN_HEADER + self.timestamp.map_or(0, |_| TIMESTAMP_LEN);
+        if !self.has_rare_options() {
+            return usual;
+        }
         let options = [self.mss.is_some(), self.scale.is_some(), self.sack_permitted];
         let words = options.into_iter().filter(|it| *it).count();
-        let sack = if self.sack.is_empty() { 0 } else { 4 + 8 * self.sack.len() };
-        MIN_HEADER + 4 * words + sack + self.timestamp.map_or(0, |_| TIMESTAMP_LEN)
+        usual + 4 * words + if self.sack.is_empty() { 0 } else { 4 + 8 * self.sack.len() }
     }
 
-    /// Writes the header with a checksum of zero, and returns its length. A SYN has no SACK blocks.
+    /// Whether there may be options other than the timestamp.
+    #[inline(always)]
+    fn has_rare_options(&self) -> bool {
+        self.has(SYN) || self.sack.count > 0
+    }
+
+    /// Writes the header with a checksum of zero. A SYN has no SACK blocks.
     #[inline]
-    pub(super) fn write(&self, into: &mut [u8], source_port: u16, destination_port: u16) -> usize {
-        let mut length = MIN_HEADER;
-        let mut word = |bytes: [u8; 4]| {
-            into[length..length + 4].copy_from_slice(&bytes);
-            length += 4;
-        };
+    pub(super) fn write(&self, into: &mut [u8], source_port: u16, destination_port: u16) {
+        self.write_as((self.seq, self.flags), into, (source_port, destination_port));
+    }
+
+    /// Like `write`, with the sequence number and flags of one segment of a burst. Returns the sum
+    /// of the bytes.
+    #[inline(always)]
+    pub(super) fn write_as(
+        &self,
+        (seq, flags): (Seq, u8),
+        into: &mut [u8],
+        (source_port, destination_port): (u16, u16),
+    ) -> Sum {
+        let (ports, length) =
+            (u32::from(source_port) << 16 | u32::from(destination_port), self.len());
+        let control = (length as u32) << 26 | u32::from(flags) << 16 | u32::from(self.window);
+        let (fixed, mut options) = into[..length].split_at_mut(MIN_HEADER);
+        let mut sum = Sum::writing(fixed, [ports, seq.0, self.ack.0, control, 0]);
         if let Some(Timestamp { tsval, tsecr }) = self.timestamp {
-            [TIMESTAMP_PREFIX, tsval.to_be_bytes(), tsecr.to_be_bytes()]
-                .into_iter()
-                .for_each(&mut word);
+            let timestamp;
+            (timestamp, options) = options.split_at_mut(TIMESTAMP_LEN);
+            sum = sum + Sum::writing(timestamp, [TIMESTAMP_PREFIX, tsval, tsecr]);
         }
+        if options.is_empty() { sum } else { sum + self.write_rare_options(options) }
+    }
+
+    #[inline(never)]
+    fn write_rare_options(&self, into: &mut [u8]) -> Sum {
+        let mut places = into.as_chunks_mut().0.iter_mut();
+        let mut word = |bytes: [u8; 4]| *places.next().expect("`len` has counted it") = bytes;
         if let Some([high, low]) = self.mss.map(u16::to_be_bytes) {
             word([2, 4, high, low]);
         }
@@ -213,10 +255,6 @@ impl Header {
                 word(right.0.to_be_bytes());
             }
         }
-        let ports = u32::from(source_port) << 16 | u32::from(destination_port);
-        let control = (length as u32) << 26 | u32::from(self.flags) << 16 | u32::from(self.window);
-        let words = [ports, self.seq.0, self.ack.0, control, 0].map(u32::to_be_bytes);
-        into[..MIN_HEADER].copy_from_slice(words.as_flattened());
-        length
+        Sum::of(into)
     }
 }

@@ -47,6 +47,15 @@ pub(super) enum State {
     Open(Flow, Connection),
 }
 
+/// When a socket that has received a segment needs its next turn.
+pub(super) enum NextTurn {
+    /// Its timer is set.
+    Scheduled,
+    AfterBurst,
+    /// Before the next segment.
+    Now,
+}
+
 // An idle connection holds no other memory, and there may be a million of them.
 const _: () = assert!(size_of::<Socket>() <= 1280);
 
@@ -67,8 +76,57 @@ impl Socket {
         self.tag.filter(|_| self.intent < Intent::Close)
     }
 
+    #[inline]
+    pub(super) fn flow(&self) -> Option<&Flow> {
+        match &self.state {
+            State::Open(flow, _) | State::Opening(flow, _) => Some(flow),
+            _ => None,
+        }
+    }
+
+    pub(super) fn require_full_turn(&mut self) {
+        if let State::Open(_, connection) = &mut self.state {
+            connection.require_full_turn();
+        }
+    }
+
     /// Does all the work that is due. Returns `None` if the socket is finished and can be removed.
+    #[inline]
     pub(super) fn serve<D: Device>(
+        &mut self,
+        tables: &mut Tables,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+    ) -> Option<Turn> {
+        if let Some(tag) = self.steady_session(tables, &io.net.routes)
+            && let (State::Open(flow, connection), now) = (&mut self.state, io.now)
+            && let Some(deadline) = connection.transmit_predicted(
+                &mut tables.engines,
+                now,
+                &self.options,
+                &mut sessions.stream(tag),
+                &mut FlowOutput { io, flow, marks: (&self.options).into() },
+            )
+        {
+            tables.arm(now, self.index, deadline);
+            return Some(Turn::Done);
+        }
+        self.serve_fully(tables, io, sessions)
+    }
+
+    /// The socket's session, if header prediction applies to its connection.
+    #[inline(always)]
+    fn steady_session(&self, tables: &Tables, routes: &Routes) -> Option<Tag> {
+        let State::Open(flow, connection) = &self.state else { return None };
+        let is_steady = connection.is_steady()
+            && self.intent == Intent::Use
+            && tables.phase != Phase::Resetting
+            && flow.is_current(routes);
+        self.tag.filter(|_| is_steady)
+    }
+
+    #[inline(never)]
+    fn serve_fully<D: Device>(
         &mut self,
         tables: &mut Tables,
         io: &mut Io<D>,
@@ -100,17 +158,41 @@ impl Socket {
         Some(Turn::Done)
     }
 
-    /// Processes a segment. Returns whether the socket should be served before the next one.
-    #[inline]
+    /// Processes a segment.
+    #[inline(always)]
     pub(super) fn receive<D: Device>(
         &mut self,
         tables: &mut Tables,
         io: &mut Io<D>,
         sessions: &mut impl Sessions,
         segment: Segment,
-    ) -> bool {
+    ) -> NextTurn {
+        if let Some(tag) = self.steady_session(tables, &io.net.routes)
+            && let (State::Open(_, connection), now) = (&mut self.state, io.now)
+            && let stream = &mut sessions.stream(tag)
+            && let Some(verdict) =
+                connection.receive_predicted(&mut tables.engines, now, &segment, stream)
+        {
+            if verdict == Verdict::Urgent {
+                return NextTurn::Now;
+            }
+            let deadline = connection.finish_predicted(now, &self.options, stream);
+            deadline.inspect(|deadline| tables.arm(now, self.index, *deadline));
+            return deadline.map_or(NextTurn::AfterBurst, |_| NextTurn::Scheduled);
+        }
+        self.receive_fully(tables, io, sessions, segment)
+    }
+
+    #[inline(never)]
+    fn receive_fully<D: Device>(
+        &mut self,
+        tables: &mut Tables,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+        segment: Segment,
+    ) -> NextTurn {
         let stream = self.reader().map(|tag| sessions.stream(tag));
-        let State::Open(flow, connection) = &mut self.state else { return false };
+        let State::Open(flow, connection) = &mut self.state else { return NextTurn::AfterBurst };
         follow_routes(flow, connection, &io.net.routes);
         let (now, output) = (io.now, &mut FlowOutput { io, flow, marks: (&self.options).into() });
         let verdict = connection.receive(&mut tables.engines, now, segment, stream, output);
@@ -124,7 +206,7 @@ impl Socket {
             }
             Verdict::Taken | Verdict::Urgent => {}
         }
-        verdict == Verdict::Urgent
+        if verdict == Verdict::Urgent { NextTurn::Now } else { NextTurn::AfterBurst }
     }
 
     /// Returns the socket to `Idle`, as Linux does, so that the program may connect again.
@@ -274,6 +356,6 @@ impl Socket {
 #[inline]
 fn follow_routes(flow: &mut Flow, connection: &mut Connection, routes: &Routes) {
     if flow.follow_routes(routes) {
-        connection.tcb.lower_mss(mss_for(flow, flow.path.mtu));
+        connection.lower_mss(mss_for(flow, flow.path.mtu));
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use fastsock_session::{Errno, Options, TcpInfo};
 
-use super::open::Handshake;
+use super::open::{ClockOffsets, Handshake};
 use super::output::Flow;
 use super::socket::{Socket, State};
 use super::{FlowEntry, Intent, Phase, Tables, Tcp};
@@ -26,6 +26,7 @@ impl Tcp {
     pub(crate) fn set_options(&mut self, id: SocketId, options: &Options) {
         let Some(socket) = self.sockets.find_mut(id) else { return };
         socket.options = *options;
+        socket.require_full_turn();
         self.tables.bindings.set_options(socket.claim.as_mut(), options);
         self.tables.ready.push(socket.index);
     }
@@ -106,7 +107,7 @@ impl Tcp {
         };
         let old_snd_nxt = match tables.flows.get(&key) {
             Some(FlowEntry::Socket(_)) => return Err(Errno::ADDRNOTAVAIL),
-            Some(&FlowEntry::TimeWait(serial)) => tables.end_time_wait(serial),
+            Some(FlowEntry::TimeWait(serial)) => tables.end_time_wait(serial),
             None if socket.claim.is_some() && tables.bindings.is_served_elsewhere(&key) => {
                 return Err(Errno::ADDRNOTAVAIL);
             }
@@ -116,7 +117,8 @@ impl Tcp {
             let claim = Claim::new(key.local(), Role::Outgoing, socket.owner, &socket.options);
             tables.bindings.add(*socket.claim.insert(claim));
         }
-        let handshake = Handshake::new(None, old_snd_nxt, &socket.options, &tables.config);
+        let offsets = ClockOffsets::new(&net.secret, &key);
+        let handshake = Handshake::new(None, old_snd_nxt, offsets, &socket.options, &tables.config);
         let flow = Flow::new(key, path, &net.routes, interface);
         (socket.state, socket.intent) = (State::Opening(flow, handshake), Intent::Use);
         tables.add_flow(key, socket.index);
@@ -124,6 +126,7 @@ impl Tcp {
         Ok(key.local())
     }
 
+    #[inline]
     pub(crate) fn wake(&mut self, id: SocketId) {
         if let Some(socket) = self.sockets.find(id) {
             self.tables.ready.push(socket.index);
@@ -133,6 +136,7 @@ impl Tcp {
     pub(crate) fn push(&mut self, id: SocketId) {
         if let Some(Socket { state: State::Open(_, connection), .. }) = self.sockets.find_mut(id) {
             connection.tcb.nagle_persist.push();
+            connection.require_full_turn();
         }
     }
 

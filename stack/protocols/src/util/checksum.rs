@@ -20,6 +20,12 @@ impl Sum {
         Self::portable(bytes)
     }
 
+    /// Like `of`, for a few words, which cost less to add in place than a call would.
+    #[inline(always)]
+    pub fn of_header<const LEN: usize>(bytes: &[u8; LEN]) -> Self {
+        Self::portable(bytes)
+    }
+
     /// Copies `from` to `into`, which must have the same length, and returns the sum of the bytes.
     #[inline]
     pub fn copying(into: &mut [u8], from: &[u8]) -> Self {
@@ -29,6 +35,16 @@ impl Sum {
         }
         into.copy_from_slice(from);
         Self::portable(from)
+    }
+
+    /// Writes big-endian words, and returns their sum. Reading them back would stall on the stores.
+    #[inline(always)]
+    pub fn writing<const COUNT: usize>(into: &mut [u8], words: [u32; COUNT]) -> Self {
+        let mut sum = Self::default();
+        for (place, word) in into.as_chunks_mut().0[..COUNT].iter_mut().zip(words) {
+            (*place, sum) = (word.to_be_bytes(), sum + Self::field(word));
+        }
+        sum
     }
 
     /// The sum of a big-endian field of 16 or 32 bits.
@@ -77,7 +93,7 @@ impl Sum {
         (half.wrapping_add(half.rotate_left(16)) >> 16) as u16
     }
 
-    #[inline]
+    #[inline(always)]
     fn portable(bytes: &[u8]) -> Self {
         let (words, rest) = bytes.as_chunks::<4>();
         let words: u64 = words.iter().map(|word| u64::from(u32::from_le_bytes(*word))).sum();
@@ -96,7 +112,7 @@ impl Add for Sum {
 
 /// Bytes that are summed as they move into or out of a session's queue.
 pub struct Summing<B> {
-    rest: B,
+    pub rest: B,
     done: usize,
     pub sum: Sum,
 }
@@ -104,7 +120,13 @@ pub struct Summing<B> {
 impl<B> Summing<B> {
     #[inline]
     pub fn new(bytes: B) -> Self {
-        Self { rest: bytes, done: 0, sum: Sum::default() }
+        Self::after(Sum::default(), bytes)
+    }
+
+    /// Starts from the sum of some headers.
+    #[inline]
+    pub fn after(sum: Sum, bytes: B) -> Self {
+        Self { rest: bytes, done: 0, sum }
     }
 
     #[inline]
@@ -251,7 +273,15 @@ mod avx2 {
                 add(_mm256_andnot_si256(keep_last(WIDTH - head), load_and_copy(0)));
             }
             let even = length & !1;
-            (0..(even - head) / WIDTH).for_each(|index| add(load_and_copy(head + index * WIDTH)));
+            let mut at = head;
+            while at + 4 * WIDTH <= even {
+                (0..4).for_each(|nth| add(load_and_copy(at + nth * WIDTH)));
+                at += 4 * WIDTH;
+            }
+            while at + WIDTH <= even {
+                add(load_and_copy(at));
+                at += WIDTH;
+            }
             add(_mm256_and_si256(keep_last((even - head) % WIDTH), load_and_copy(even - WIDTH)));
             if even < length { _mm256_extract_epi8::<31>(load_and_copy(length - WIDTH)) } else { 0 }
         };

@@ -27,6 +27,7 @@ impl ReadyList {
         }
     }
 
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<u32> {
         let index = self.order.pop_front()?;
         self.listed[index as usize] = false;
@@ -38,6 +39,7 @@ impl ReadyList {
     }
 
     /// Queues the socket again if it has more to do. Returns whether it made progress.
+    #[inline]
     pub(crate) fn end_turn(&mut self, index: u32, turn: Turn) -> bool {
         match turn {
             Turn::Again => self.push(index),

@@ -33,8 +33,10 @@ impl Instant {
 impl Add<Duration> for Instant {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+        let whole_seconds = span.as_secs().saturating_mul(1_000_000_000);
+        self.plus_nanos(whole_seconds).plus_nanos(span.subsec_nanos().into())
     }
 }
 

@@ -42,9 +42,14 @@ impl TimerWheel {
         let tick = deadline.as_nanos().div_ceil(1 << TICK_BITS);
         let armed = self.timers.get(index as usize).map_or(UNARMED, |timer| timer.tick);
         if deadline != Instant::NEVER && tick < armed {
-            self.cancel(index);
-            self.link(index, tick.max(self.current));
+            self.move_to(index, tick);
         }
+    }
+
+    #[inline(never)]
+    fn move_to(&mut self, index: u32, tick: u64) {
+        self.cancel(index);
+        self.link(index, tick.max(self.current));
     }
 
     pub(crate) fn cancel(&mut self, index: u32) {

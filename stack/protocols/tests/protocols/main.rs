@@ -17,6 +17,7 @@ mod network;
 mod opening;
 mod ping;
 mod pinned;
+mod prediction;
 mod receiving;
 mod recovery;
 mod router;

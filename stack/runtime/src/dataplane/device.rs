@@ -285,7 +285,7 @@ fn total_bytes(frames: &[Mbuf]) -> u64 {
 impl Device for DpdkDevice {
     type Frame = Mbuf;
 
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self, port: u16) -> Option<Mbuf> {
         let frame = self.allocator.allocate();
         if frame.is_none()
@@ -299,6 +299,13 @@ impl Device for DpdkDevice {
     #[inline]
     fn append<'f>(&mut self, frame: &'f mut Mbuf, wanted: usize) -> Option<&'f mut [u8]> {
         frame.append(wanted, || self.allocator.allocate())
+    }
+
+    #[inline(always)]
+    fn allocate_with(&mut self, port: u16, wanted: usize) -> Option<Mbuf> {
+        let mut frame = self.allocate(port)?;
+        frame.fill_new(&mut |_| wanted);
+        Some(frame)
     }
 
     fn free(&mut self, frames: &mut Vec<Mbuf>) {
@@ -315,7 +322,7 @@ impl Device for DpdkDevice {
         TX_ROOM.saturating_sub(self.ports[usize::from(port)].waiting())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, index: u16, frame: Mbuf) {
         let Some(port) = self.ports.get_mut(usize::from(index)) else {
             return self.send_to_tap(index, frame);

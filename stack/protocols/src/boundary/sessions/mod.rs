@@ -14,7 +14,7 @@ use fastsock_session::{DatagramInfo, Errno, Membership, Options, Protocol, Queue
 pub(crate) use self::security::Role;
 pub use self::security::Security;
 pub use self::streams::OneOf;
-pub use crate::util::checksum::Sum;
+pub use crate::util::checksum::{Sum, Summing};
 
 /// The host's identifier for a socket, valid from `open` or `accepted` until `close` or `abort`.
 /// Later calls with it do nothing, or fail with `EBADF`.
@@ -128,6 +128,14 @@ pub trait Stream {
         Sum::of(into)
     }
 
+    /// Like `peek_summing`, into one part after another.
+    fn peek_all(&mut self, mut offset: usize, parts: &mut [Summing<&mut [u8]>]) {
+        for Summing { rest, sum, .. } in parts {
+            *sum = *sum + self.peek_summing(offset, rest);
+            offset += rest.len();
+        }
+    }
+
     fn consume(&mut self, count: usize);
 
     /// The marks on the bytes that `queued` last counted. `record_end` is the first beyond `offset`.
@@ -142,6 +150,15 @@ pub trait Stream {
     /// Stores bytes `offset` past the end of what the program can read, even beyond the queue's
     /// capacity, and returns their checksum. Returns `None` if memory has run out.
     fn write_ahead(&mut self, offset: usize, bytes: &[u8]) -> Option<Sum>;
+
+    /// Like `write_ahead`, for one part after another.
+    fn write_all_ahead(&mut self, mut offset: usize, parts: &mut [Summing<&[u8]>]) -> Option<()> {
+        for Summing { rest, sum, .. } in parts {
+            *sum = *sum + self.write_ahead(offset, rest)?;
+            offset += rest.len();
+        }
+        Some(())
+    }
 
     /// Makes the next `count` bytes that were written ahead readable. Bytes beyond them may be
     /// discarded, unless `keeps_rest` is set.

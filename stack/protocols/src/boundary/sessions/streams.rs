@@ -1,6 +1,6 @@
 //! Implementations of [`Stream`] that delegate to another stream.
 
-use super::{Queue, Stream, Sum, WriteMarks};
+use super::{Queue, Stream, Sum, Summing, WriteMarks};
 
 /// A stream of either of two types, for a session layer that has two kinds of session.
 pub enum OneOf<A, B> {
@@ -43,10 +43,14 @@ delegate! {
         into.fill(0);
         Sum::default()
     }
+    fn peek_all(offset: usize, parts: &mut [Summing<&mut [u8]>]) {
+        parts.iter_mut().for_each(|part| part.rest.fill(0))
+    }
     fn consume(count: usize) {}
     fn write_marks(offset: usize) -> WriteMarks { WriteMarks::default() }
     fn deliver(bytes: &[u8]) -> usize { 0 }
     fn write_ahead(offset: usize, bytes: &[u8]) -> Option<Sum> { None }
+    fn write_all_ahead(offset: usize, parts: &mut [Summing<&[u8]>]) -> Option<()> { None }
     fn publish(count: usize, keeps_rest: bool) {}
     fn unread() -> usize { 0 }
     fn await_reader(unread: usize) {}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastsock_session::{Errno, Options, TcpInfo};
 
 use crate::tcp::io::Output;
-use crate::tcp::tcb::rtt::millis;
+use crate::tcp::tcb::rtt::{MILLISECOND, SECOND, millis};
 use crate::tcp::tcb::{Tcb, Wait};
 use crate::util::time::Instant;
 
@@ -57,6 +57,19 @@ impl Timeouts {
     pub(crate) fn is_stuck_orphan(&self, now: Instant, tcb: &Tcb) -> bool {
         let is_long_ago = |since: Instant| now >= since.max(self.orphaned_at) + ORPHAN_RETRY_LIMIT;
         self.is_orphan() && matches!(tcb.wait(), Wait::Window(since) if is_long_ago(since))
+    }
+
+    /// When to call `deadline`, for a steady connection. It may be early.
+    #[inline]
+    pub(crate) fn steady_deadline(&self, tcb: &Tcb, options: &Options) -> Instant {
+        match (tcb.seq.in_flight(), options.user_timeout_ms) {
+            (0, _) if options.keepalive => {
+                self.last_received_at.plus_nanos(u64::from(options.keepalive_idle_s) * SECOND)
+            }
+            // The retransmission timer comes long before `RETRY_LIMIT`.
+            (0, _) | (_, 0) => Instant::NEVER,
+            (_, limit) => tcb.seq.waiting_since.plus_nanos(u64::from(limit) * MILLISECOND),
+        }
     }
 
     /// Sends a keepalive if one is due. Returns when to call again. A time that has passed means

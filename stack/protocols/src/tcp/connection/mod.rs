@@ -1,5 +1,6 @@
 //! An established connection: its control block, its engine, and the events for its session.
 
+mod predicted;
 mod receive;
 mod transmit;
 
@@ -29,6 +30,8 @@ pub(super) struct Connection {
     pub outcome: Option<Result<(), Errno>>,
     /// Data arrived after the program had closed the socket, so the peer must be reset.
     pub has_data_after_close: bool,
+    /// Header prediction applies: see [`predicted`].
+    is_steady: bool,
     limit_times: LimitTimes,
     /// The memory charged for long lists, and for the socket itself once it has no session.
     charge: Option<Charge>,
@@ -54,6 +57,7 @@ impl Connection {
             timeouts: Timeouts::new(now),
             outcome: None,
             has_data_after_close: false,
+            is_steady: false,
             limit_times: LimitTimes::new(now),
             charge: None,
             socket_bytes: 0,
@@ -71,6 +75,12 @@ impl Connection {
         let state = self.engine.state(&self.tcb);
         debug_assert_eq!(state, self.tcb.state(), "a move would change the state");
         state
+    }
+
+    /// `mss` counts payload and options together.
+    pub(super) fn lower_mss(&mut self, mss: u16) {
+        self.require_full_turn();
+        self.tcb.lower_mss(mss);
     }
 
     pub(super) fn reset_by_peer(&mut self) {

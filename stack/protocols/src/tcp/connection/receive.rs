@@ -30,6 +30,7 @@ impl Connection {
         stream: Option<impl Stream>,
         output: &mut impl Output,
     ) -> Verdict {
+        self.require_full_turn();
         let (header, length, engine) = (segment.header, segment.length, &mut self.engine);
         let cx = &mut Context { now, tcb: &mut self.tcb, driver: &mut engines.driver };
         cx.tcb.stats.received(segment.count, length);

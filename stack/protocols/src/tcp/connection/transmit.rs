@@ -59,11 +59,10 @@ impl Connection {
 
         let tcb = &mut self.tcb;
         tcb.buffers.watch_reader(stream);
-        if tcb.seq.in_flight() == 0 {
-            tcb.sender.scoreboard.give_back(spares);
-        }
+        tcb.give_back_if_idle(spares);
         let limit = if tcb.sender.is_recovering() { Limit::Recovery } else { limit };
         self.limit_times.enter(now, CurrentLimit::new(limit, &tcb.seq, &tcb.sender.rtt));
+        self.review_steadiness(limit, send_options.options);
         turn
     }
 }

@@ -102,7 +102,7 @@ impl AnyEngine {
     }
 
     /// Called before `range` is sent. Moves the connection if smoltcp should not send it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn move_to_send(
         &mut self,
         range: SendRange,
@@ -156,6 +156,8 @@ impl Engine for AnyEngine {
         fn may_finish([&] self, tcb: &Tcb, queued: usize) -> bool;
         fn on_send([&mut] self, cx: &mut Context, range: SendRange) -> SendRange;
         fn on_ack([&mut] self, cx: &mut Context, feedback: &AckInfo);
+        fn is_steady([&] self, tcb: &Tcb) -> bool;
+        fn on_predicted_ack([&mut] self, cx: &mut Context, sent_at: Instant);
         fn on_window_reopened([&mut] self, cx: &mut Context);
         fn on_fin([&mut] self, cx: &mut Context);
         fn has_holes([&] self) -> bool;

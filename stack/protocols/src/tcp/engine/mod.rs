@@ -80,6 +80,12 @@ pub(super) trait Engine {
     /// Passes an ACK to the sender, and marks what it shows to be lost.
     fn on_ack(&mut self, cx: &mut Context, feedback: &AckInfo);
 
+    /// Whether the engine has no loss or reordering to deal with, so that header prediction may apply.
+    fn is_steady(&self, tcb: &Tcb) -> bool;
+
+    /// Called when a steady sender has taken an ACK of bytes that were last sent at `sent_at`.
+    fn on_predicted_ack(&mut self, cx: &mut Context, sent_at: Instant);
+
     /// Called when the peer's window reopens, after falling to zero with data in flight.
     fn on_window_reopened(&mut self, cx: &mut Context);
 

@@ -7,7 +7,7 @@ use fastsock_session::{Errno, Options, TcpInfo, TcpState};
 use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::TcpConfig;
-use crate::net::flow::Purpose;
+use crate::net::flow::{FlowKey, Purpose, Secret};
 use crate::net::{Io, ip};
 use crate::tcp::io::Output;
 use crate::tcp::output::{Flow, FlowOutput};
@@ -39,6 +39,7 @@ pub(crate) struct Handshake {
     pub error: Option<Errno>,
     /// The initial send sequence number. It is chosen when the first SYN is sent.
     iss: Seq,
+    offsets: ClockOffsets,
     /// The last `snd_nxt` of an earlier connection with the same addresses and ports.
     old_snd_nxt: Option<Seq>,
     peer_syn: Option<Header>,
@@ -53,6 +54,21 @@ pub(crate) struct Handshake {
     retry_at: Instant,
     /// The first final ACK that `TCP_DEFER_ACCEPT` has passed over, with the RTT sample that it gave.
     deferred: Option<Option<u64>>,
+}
+
+/// A flow's secret offsets from our clock, for its initial sequence number (RFC 6528) and its
+/// timestamps (RFC 7323 §7.1).
+#[derive(Clone, Copy)]
+pub(crate) struct ClockOffsets {
+    sequence: u32,
+    timestamp: u32,
+}
+
+impl ClockOffsets {
+    pub(crate) fn new(secret: &Secret, key: &FlowKey) -> Self {
+        let hash = secret.wide_hash(Purpose::Sequence, key);
+        Self { sequence: hash as u32, timestamp: (hash >> 32) as u32 }
+    }
 }
 
 /// What a received segment has done to a handshake.
@@ -90,6 +106,7 @@ impl Handshake {
     pub(crate) fn new(
         syn: Option<&Header>,
         old: Option<Seq>,
+        offsets: ClockOffsets,
         options: &Options,
         config: &TcpConfig,
     ) -> Self {
@@ -98,6 +115,7 @@ impl Handshake {
             is_passive: syn.is_some(),
             error: None,
             iss: Seq(0),
+            offsets,
             old_snd_nxt: old,
             peer_syn: syn.copied(),
             receive_buffer,
@@ -114,10 +132,11 @@ impl Handshake {
     pub(crate) fn from_cookie(
         syn: &Header,
         cookie: Seq,
+        offsets: ClockOffsets,
         options: &Options,
         config: &TcpConfig,
     ) -> Self {
-        Self { iss: cookie, tries: 1, ..Self::new(Some(syn), None, options, config) }
+        Self { iss: cookie, tries: 1, ..Self::new(Some(syn), None, offsets, options, config) }
     }
 
     pub(crate) fn state(&self) -> TcpState {
@@ -167,7 +186,7 @@ impl Handshake {
         self.error.map_or(Ok(()), Err)?;
         let now = out.io.now;
         if self.tries == 0 {
-            (self.iss, self.syn_sent_at) = (self.choose_iss(out), Some(now));
+            (self.iss, self.syn_sent_at) = (self.choose_iss(now), Some(now));
         }
         let give_up_at = match options.user_timeout_ms {
             // As on Linux, a listener's user timeout starts with the connection.
@@ -267,7 +286,7 @@ impl Handshake {
         Negotiated {
             snd_nxt: self.iss + 1,
             peer_syn,
-            timestamps: self.timestamps(io, flow),
+            timestamps: self.timestamps(),
             has_ecn: self.agrees_on_ecn(&peer_syn),
             send_mss: peer_syn.mss.unwrap_or(assumed).clamp(MIN_MSS, own_mss(flow, options)),
             send_buffer: buffer_size(options.send_buffer, config.send_buffer, config),
@@ -281,16 +300,15 @@ impl Handshake {
 
     /// Chooses the initial sequence number as in RFC 6528, with Linux's 64 ns clock. It must also
     /// be beyond those of an old connection (RFC 1122 §4.2.2.13).
-    fn choose_iss<D>(&self, out: &FlowOutput<D>) -> Seq {
-        let secret = Seq(out.io.net.secret.hash(Purpose::Sequence, out.flow.key));
-        let iss = secret + (out.io.now.as_nanos() >> 6) as usize;
+    fn choose_iss(&self, now: Instant) -> Seq {
+        let iss = Seq(self.offsets.sequence) + (now.as_nanos() >> 6) as usize;
         self.old_snd_nxt.filter(|old| iss - *old <= 0).map_or(iss, |old| old + 65537)
     }
 
     /// The state for the timestamp option, or `None` if the peer's SYN lacks it.
-    fn timestamps<D>(&self, io: &Io<D>, flow: &Flow) -> Option<Timestamps> {
+    fn timestamps(&self) -> Option<Timestamps> {
         let first = self.peer_syn.map_or(Some(Default::default()), |peer_syn| peer_syn.timestamp);
-        Some(Timestamps::new(io.net.secret.hash(Purpose::Timestamp, flow.key), first?))
+        Some(Timestamps::new(self.offsets.timestamp, first?))
     }
 
     /// Whether both SYNs ask for ECN (RFC 3168 §6.1.1).
@@ -310,7 +328,7 @@ impl Handshake {
             mss: Some(own_mss(out.flow, options)),
             scale: self.peer_syn.is_none_or(|peer_syn| peer_syn.scale.is_some()).then_some(scale),
             sack_permitted: self.peer_syn.is_none_or(|peer_syn| peer_syn.sack_permitted),
-            timestamp: self.timestamps(out.io, out.flow).map(|it| it.stamp(out.io.now)),
+            timestamp: self.timestamps().map(|it| it.stamp(out.io.now)),
             ..Header::new(flags, self.iss, ack, window)
         });
     }

@@ -7,7 +7,7 @@
 use fastsock_session::Errno;
 
 use super::cookies;
-use super::handshake::{Handshake, Step};
+use super::handshake::{ClockOffsets, Handshake, Step};
 use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions};
 use crate::counters::Counter;
@@ -59,18 +59,20 @@ impl Tcp {
         let egress = if is_link_local(key.remote_address) { interface } else { options.interface };
         let path = io.net.routes.path_by(egress, key.local_address, key.remote_address);
         let flow = Flow::new(*key, path.map_err(|_| Counter::NoRoute)?, &io.net.routes, egress);
+        let offsets = ClockOffsets::new(&io.net.secret, key);
         let handshake = if is_syn {
-            Handshake::new(Some(header), old_snd_nxt, &options, config)
+            Handshake::new(Some(header), old_snd_nxt, offsets, &options, config)
         } else {
             // A bad cookie draws no reset. It may be a real client's second segment, and the first
             // will be retransmitted.
             let syn = cookies::validate(io, key, header).ok_or(Counter::TcpBadCookie)?;
-            Handshake::from_cookie(&syn, header.ack.previous(), &options, config)
+            Handshake::from_cookie(&syn, header.ack.previous(), offsets, &options, config)
         };
         if is_syn && self.tables.half_open >= config.max_half_open {
             let (syn, cookie) = self.tables.cookies.issue(io, key, header);
             let mut sender = FlowOutput { io, flow: &flow, marks: (&options).into() };
-            Handshake::from_cookie(&syn, cookie, &options, config).send_syn(&mut sender, &options);
+            Handshake::from_cookie(&syn, cookie, offsets, &options, config)
+                .send_syn(&mut sender, &options);
             return Err(Counter::TcpHalfOpenFull);
         }
         let state = State::Opening(flow, handshake);
@@ -125,7 +127,7 @@ impl Tcp {
         if header.has(SYN) {
             self.tables.ready.push(index);
         } else {
-            self.deliver_segment(io, sessions, index, header);
+            self.deliver_segment(io, sessions, index);
         }
         Ok(())
     }

@@ -5,4 +5,4 @@ mod handshake;
 mod listen;
 
 pub(super) use cookies::Cookies;
-pub(super) use handshake::{Handshake, mss_for};
+pub(super) use handshake::{ClockOffsets, Handshake, mss_for};

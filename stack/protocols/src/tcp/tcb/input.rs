@@ -8,7 +8,7 @@ use super::sequence::{Admitted, Answer, Refusal};
 use super::{AckInfo, Fin, Tcb};
 use crate::counters::Counter;
 use crate::tcp::io::Placement;
-use crate::tcp::segment::{ECE, Header, RST, SYN, Seq};
+use crate::tcp::segment::{ACK, ECE, ECN_CE, Header, PSH, RST, SYN, Seq};
 use crate::util::time::Instant;
 
 /// How long TS.Recent stays valid. After 24 days the peer's clock may have wrapped (RFC 7323 §5.5).
@@ -51,6 +51,35 @@ impl Tcb {
             self.ts_recent_at = now;
         }
         Ok(admitted)
+    }
+
+    /// Like `admit`, for a steady connection and a payload within the window. Returns how far the ACK
+    /// advances, or `None` without any change if the segment is not the predicted one.
+    #[inline(always)]
+    pub(crate) fn admit_predicted(
+        &mut self,
+        now: Instant,
+        header: &Header,
+        length: usize,
+    ) -> Option<usize> {
+        let advance = (header.ack - self.seq.snd_una) as usize;
+        let is_predicted = header.flags & !PSH == ACK
+            && header.seq == self.seq.rcv_nxt
+            && advance <= self.seq.in_flight()
+            && advance + length > 0
+            && header.window > 0
+            && header.ecn != ECN_CE
+            && header.sack.is_empty();
+        is_predicted.then_some(())?;
+        if let Some((ours, stamp)) = self.timestamps.as_mut().zip(header.timestamp) {
+            (ours.lead_of(stamp) >= 0).then_some(())?;
+            if header.seq - self.acks.last_sent <= 0 {
+                ours.remember(stamp);
+                self.ts_recent_at = now;
+            }
+        }
+        self.seq.update_send_window(header, advance > 0);
+        Some(advance)
     }
 
     /// What the segment's ACK tells the sender, or `None` if it tells nothing new.

@@ -111,9 +111,28 @@ impl Tcb {
         }
     }
 
+    /// Whether the connection is established, and nothing is lost, held back or timed but by the engine
+    /// and the delayed ACK.
+    #[inline]
+    pub(super) fn is_steady(&self) -> bool {
+        self.fin == Fin::Unsent
+            && !self.seq.fin_received
+            && self.sender.is_steady()
+            && self.nagle_persist.is_steady()
+            && !self.seq.is_snd_wnd_zero()
+    }
+
     #[inline]
     pub(super) fn wait(&self) -> Wait {
         self.seq.wait(self.nagle_persist.probing_since())
+    }
+
+    /// A connection with nothing in flight holds no list of records.
+    #[inline]
+    pub(super) fn give_back_if_idle(&mut self, spares: &mut SpareLists) {
+        if self.seq.in_flight() == 0 {
+            self.sender.scoreboard.give_back(spares);
+        }
     }
 
     pub(super) fn unconsumed(&self) -> usize {

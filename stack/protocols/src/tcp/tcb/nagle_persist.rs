@@ -87,13 +87,23 @@ impl NaglePersist {
             return false;
         }
         if !send_options.options.cork && send_options.tail != Tail::AwaitsMore {
-            // Linux's variant of Nagle's algorithm: wait only for an earlier partial segment's ACK.
-            return !send_options.options.no_delay && self.partial_end.is_some();
+            return self.holds_for_nagle(send_options.options);
         }
         if let Cork::Empty = self.cork {
             self.cork = Cork::Until(now.plus_nanos(CORK_LIMIT));
         }
         true
+    }
+
+    /// Linux's variant of Nagle's algorithm: wait only for an earlier partial segment's ACK.
+    #[inline]
+    pub(crate) fn holds_for_nagle(&self, options: &Options) -> bool {
+        !options.no_delay && self.partial_end.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn is_steady(&self) -> bool {
+        matches!(self.cork, Cork::Empty) && self.probing.is_none()
     }
 
     pub(crate) fn push(&mut self) {

@@ -1,12 +1,12 @@
 //! What may be sent next, and the segments that carry it (RFC 9293 §3.8.6, RFC 6675 §5).
 
-use fastsock_session::Limit;
+use fastsock_session::{Limit, Options};
 
 use super::{Fin, SendOptions, Tail, Tcb};
 use crate::boundary::sessions::Stream;
 use crate::tcp::io::{Output, Payload};
 use crate::tcp::segment::{CWR, ECN_ECT0, FIN, Header, PSH};
-use crate::util::checksum::Sum;
+use crate::util::checksum::{Sum, Summing};
 use crate::util::time::Instant;
 
 /// A range of sequence numbers to send together, in one or more segments.
@@ -36,14 +36,18 @@ impl<S: Stream> Payload for Queued<'_, S> {
         self.range.bytes
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy(&mut self, offset: usize, into: &mut [u8]) -> Sum {
         self.stream.peek_summing(self.range.offset + offset, into)
+    }
+
+    #[inline]
+    fn copy_all(&mut self, parts: &mut [Summing<&mut [u8]>]) {
+        self.stream.peek_all(self.range.offset, parts);
     }
 }
 
 impl Tcb {
-    /// Drops what is acknowledged from the send queue, and sizes both queues.
     #[inline]
     pub(crate) fn begin_turn(
         &mut self,
@@ -51,6 +55,14 @@ impl Tcb {
         send_options: SendOptions,
         stream: &mut impl Stream,
     ) {
+        self.update_queues(now, stream);
+        // The initial sequence number is secret, so `snd_nxt` is a good random seed for BBR.
+        self.sender.begin_turn(now, send_options.options, self.seq.snd_nxt.0);
+    }
+
+    /// Drops what is acknowledged from the send queue, and sizes both queues.
+    #[inline(always)]
+    pub(crate) fn update_queues(&mut self, now: Instant, stream: &mut impl Stream) {
         if self.unconsumed > 0 {
             let acknowledged = std::mem::take(&mut self.unconsumed) as usize;
             let count = acknowledged.min(stream.queued());
@@ -58,10 +70,26 @@ impl Tcb {
             self.buffers.tune_sending(self.sender.cwnd(), stream);
         }
         self.nagle_persist.catch_up(now, self.seq.snd_una);
-        // The initial sequence number is secret, so `snd_nxt` is a good random seed for BBR.
-        self.sender.begin_turn(now, send_options.options, self.seq.snd_nxt.0);
         let (received, min_rtt) = (self.stats.bytes_received, self.sender.rtt.min_rtt);
         self.buffers.tune_receiving(now, received, min_rtt, stream);
+    }
+
+    /// All that a steady connection has yet to send, if that is one segment and may leave now.
+    #[inline(always)]
+    pub(crate) fn predicted_range(
+        &mut self,
+        now: Instant,
+        options: &Options,
+        queued: usize,
+    ) -> Option<SendRange> {
+        let (offset, mss) = (self.seq.in_flight(), self.sender.mss);
+        let window = self.seq.snd_wnd_end.past(self.seq.snd_una);
+        let bytes = queued.wrapping_sub(offset);
+        let may_leave = (1..=mss).contains(&bytes)
+            && queued <= window.min(self.buffers.send_ceiling as usize)
+            && (bytes == mss || !self.nagle_persist.holds_for_nagle(options))
+            && self.sender.allows_predicted(now, bytes);
+        may_leave.then_some(SendRange { offset, bytes, fin: false })
     }
 
     /// What could be sent now if the congestion window allowed: lost data first, then new data. If
@@ -118,7 +146,7 @@ impl Tcb {
         self.ecn.is_some() && self.sender.owes_cwr
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_range(
         &mut self,
         now: Instant,
@@ -143,7 +171,7 @@ impl Tcb {
                 header.flags |= if std::mem::take(&mut self.sender.owes_cwr) { CWR } else { 0 };
             }
         }
-        output.send(&header, Queued { stream, range }, mss);
+        output.send(&header, &mut Queued { stream, range }, mss);
         self.stats.sent(range.bytes, mss);
         self.acks.sent(now, header.ack, false);
         if !is_new {

@@ -60,7 +60,7 @@ impl Buffers {
 
     /// Advances the right edge of the receive window, unless by too little to be useful (silly
     /// window avoidance). The caller must then send a segment, which advertises it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open_window(
         &mut self,
         seq: &mut SequenceSpace,
@@ -93,6 +93,11 @@ impl Buffers {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_window_reduced(&self) -> bool {
+        self.is_window_reduced
+    }
+
     /// Asks for a wake-up when the program reads, if the window is reduced. Called after each turn.
     #[inline]
     pub(crate) fn watch_reader(&self, stream: &mut impl Stream) {
@@ -102,7 +107,7 @@ impl Buffers {
     }
 
     /// Sizes the receive queue by what the program reads in a round trip.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tune_receiving(
         &mut self,
         now: Instant,
@@ -112,9 +117,14 @@ impl Buffers {
     ) {
         let rtt = if rtt == 0 { ASSUMED_RTT } else { rtt };
         let elapsed = now.nanos_since(self.measuring_since);
-        if elapsed < rtt.max(MILLISECOND) {
-            return;
+        if elapsed >= rtt.max(MILLISECOND) {
+            self.measure_reading(now, received, rtt, stream);
         }
+    }
+
+    #[inline(never)]
+    fn measure_reading(&mut self, now: Instant, received: u64, rtt: u64, stream: &mut impl Stream) {
+        let elapsed = now.nanos_since(self.measuring_since);
         let read = received.saturating_sub(stream.unread() as u64);
         let per_round_trip = read.saturating_sub(self.read_before).saturating_mul(rtt) / elapsed;
         (self.measuring_since, self.read_before) = (now, read);
@@ -124,20 +134,25 @@ impl Buffers {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tune_sending(&mut self, cwnd: usize, stream: &mut impl Stream) {
         let wanted = (SEND_WINDOWS * cwnd).min(self.send_ceiling as usize);
         if wanted > self.send_grown_to as usize {
-            let capacity = stream.capacity(Queue::Send);
-            if wanted > capacity {
-                stream.grow(Queue::Send, wanted);
-            }
-            self.send_grown_to = wanted.max(capacity) as u32;
+            self.grow_sending(wanted, stream);
         }
     }
 
+    #[inline(never)]
+    fn grow_sending(&mut self, wanted: usize, stream: &mut impl Stream) {
+        let capacity = stream.capacity(Queue::Send);
+        if wanted > capacity {
+            stream.grow(Queue::Send, wanted);
+        }
+        self.send_grown_to = wanted.max(capacity) as u32;
+    }
+
     /// The receive queue's room, rounded down to what the window scale can express.
-    #[inline]
+    #[inline(always)]
     fn room(&mut self, seq: &SequenceSpace, stream: &mut impl Stream) -> Room {
         let (capacity, scale) = (stream.capacity(Queue::Receive), seq.rcv_wscale);
         let window = |bytes: usize| {

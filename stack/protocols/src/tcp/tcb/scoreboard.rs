@@ -58,7 +58,10 @@ pub(crate) struct Delivery {
 impl Delivery {
     #[inline]
     pub(crate) fn last_sent(&self) -> Option<SentRecord> {
-        [self.last_original, self.last_resent].into_iter().flatten().max_by_key(|it| it.sent_at)
+        match (self.last_original, self.last_resent) {
+            (Some(original), Some(resent)) if original.sent_at > resent.sent_at => Some(original),
+            (original, resent) => resent.or(original),
+        }
     }
 
     #[inline]
@@ -126,6 +129,18 @@ impl Scoreboard {
         self.records.len() >= if self.is_memory_scarce { BASE_RECORDS } else { MAX_RECORDS }
     }
 
+    /// Whether every record is a first transmission that is still in flight.
+    #[inline]
+    pub(crate) fn is_in_order(&self) -> bool {
+        self.sacked + self.lost + self.resent.len() == 0
+    }
+
+    /// Whether one more record needs no charge to the memory budget.
+    #[inline]
+    pub(crate) fn is_short(&self) -> bool {
+        self.records.len() < BASE_RECORDS
+    }
+
     /// The bytes that have been retransmitted and are in flight.
     pub(crate) fn resent_in_flight(&self) -> usize {
         let in_repair = |it: &&SentRecord| it.was_resent && it.state == SegmentState::InFlight;
@@ -171,6 +186,20 @@ impl Scoreboard {
             }
         }
         while self.resent.pop_front_if(|(range, _)| range.end <= up_to).is_some() {}
+    }
+
+    /// Like `acknowledge`, if `is_in_order`. Returns when the last of the bytes was sent.
+    #[inline(always)]
+    pub(crate) fn acknowledge_in_order(&mut self, up_to: u64) -> Instant {
+        let mut sent_at = Instant::ZERO;
+        while let Some(first) = self.records.front_mut().filter(|first| first.start < up_to) {
+            debug_assert!(first.state == SegmentState::InFlight && !first.was_resent);
+            (sent_at, first.start) = (first.sent_at, up_to);
+            if first.end <= up_to {
+                self.records.pop_front();
+            }
+        }
+        sent_at
     }
 
     pub(crate) fn sack(&mut self, block: &Range<u64>, delivery: &mut Delivery) {

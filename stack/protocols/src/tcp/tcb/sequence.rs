@@ -141,8 +141,8 @@ impl SequenceSpace {
     }
 
     /// Takes the peer's window from a segment, unless that is old. Returns whether the edge moved.
-    #[inline]
-    fn update_send_window(&mut self, header: &Header, acks_more: bool) -> bool {
+    #[inline(always)]
+    pub(super) fn update_send_window(&mut self, header: &Header, acks_more: bool) -> bool {
         let window = u32::from(header.window) << self.snd_wscale;
         let (edge, newer) = (header.ack + window as usize, header.seq - self.snd_wl1);
         if !(acks_more || newer > 0 || newer == 0 && (edge - self.snd_wnd_end > 0 || window == 0)) {

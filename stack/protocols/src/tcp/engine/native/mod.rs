@@ -76,6 +76,16 @@ impl Engine for NativeEngine {
         self.recovery.on_ack(cx.now, &mut cx.tcb.sender, feedback);
     }
 
+    #[inline]
+    fn is_steady(&self, tcb: &Tcb) -> bool {
+        self.recovery.is_steady(&tcb.sender) && !self.reassembly.has_blocks()
+    }
+
+    #[inline(always)]
+    fn on_predicted_ack(&mut self, cx: &mut Context, sent_at: Instant) {
+        self.recovery.on_predicted_ack(cx.now, &cx.tcb.sender, sent_at);
+    }
+
     fn on_window_reopened(&mut self, cx: &mut Context) {
         self.recovery.on_window_reopened(cx.now, &cx.tcb.sender);
     }

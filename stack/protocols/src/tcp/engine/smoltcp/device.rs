@@ -6,7 +6,7 @@ use smoltcp::phy::{self, ChecksumCapabilities, Device, DeviceCapabilities, Mediu
 
 use crate::net::ip::IPV4_HEADER;
 use crate::tcp::io::MAX_BURST;
-use crate::tcp::segment::{Header, MIN_HEADER};
+use crate::tcp::segment::MIN_HEADER;
 
 pub(super) const HEADERS: usize = IPV4_HEADER + MIN_HEADER;
 
@@ -21,11 +21,10 @@ impl<'i, 'o> OneShotDevice<'i, 'o> {
         Self { inbound, outbox, written: 0 }
     }
 
-    /// The header of the segment that smoltcp has sent, and the length of its payload.
-    #[inline]
-    pub(super) fn emitted(self) -> Option<(Header, usize)> {
-        let segment = self.outbox.get(IPV4_HEADER..self.written)?;
-        Header::parse(segment).map(|(header, length)| (header, segment.len() - length))
+    /// The segment that smoltcp has sent.
+    #[inline(always)]
+    pub(super) fn emitted(self) -> Option<&'o [u8]> {
+        self.outbox.get(IPV4_HEADER..self.written)
     }
 }
 

@@ -6,7 +6,7 @@
 use std::net::Ipv4Addr;
 
 use smoltcp::iface::{Config, Interface};
-use smoltcp::wire::HardwareAddress;
+use smoltcp::wire::{HardwareAddress, TcpPacket};
 
 use super::device::{HEADERS, OneShotDevice};
 use super::pool::Pool;
@@ -23,6 +23,14 @@ const REMOTE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 2), 2);
 /// Nanoseconds in one of smoltcp's microseconds. Its clock runs five times too fast, which brings
 /// its minimum retransmission timeout from a second down to Linux's 200 ms.
 const NANOS_PER_TICK: u64 = 200;
+
+/// A segment that smoltcp has sent, in its own sequence numbers.
+#[derive(Default)]
+pub(crate) struct Released {
+    pub seq: Seq,
+    pub bytes: usize,
+    pub fin: bool,
+}
 
 pub(crate) struct Driver {
     pub pool: Pool,
@@ -46,12 +54,12 @@ impl Driver {
         socket.abort();
         let connecting = socket.connect(self.interface.context(), REMOTE, LOCAL);
         debug_assert!(connecting.is_ok(), "the socket is closed and the addresses are fixed");
-        self.egress(single, now).unwrap_or_default().0.seq
+        self.egress(single, now).unwrap_or_default().seq
     }
 
     /// Gives the socket a segment, and returns its immediate answer. The headers are written over
     /// what precedes `payload_at` in `buffer`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ingress(
         &mut self,
         single: &mut SingleSocket,
@@ -68,19 +76,19 @@ impl Driver {
         header.write(&mut packet[IPV4_HEADER..], REMOTE.1, LOCAL.1);
         let mut device = OneShotDevice::new(Some(packet), self.outbox.bytes());
         self.interface.poll_ingress_single(clock(now), &mut device, &mut single.set);
-        device.emitted().map(|(header, _)| header)
+        let (segment, mut answer) = (device.emitted()?, Header::default());
+        answer.parse(segment).map(|_| answer)
     }
 
-    /// Lets the socket send one segment, of up to [`MAX_BURST`] bytes. Returns its header and length.
-    #[inline]
-    pub(crate) fn egress(
-        &mut self,
-        single: &mut SingleSocket,
-        now: Instant,
-    ) -> Option<(Header, usize)> {
+    /// Lets the socket send one segment, of up to [`MAX_BURST`] bytes.
+    #[inline(always)]
+    pub(crate) fn egress(&mut self, single: &mut SingleSocket, now: Instant) -> Option<Released> {
         let mut device = OneShotDevice::new(None, self.outbox.bytes());
         self.interface.poll_egress(clock(now), &mut device, &mut single.set);
-        device.emitted()
+        let segment = TcpPacket::new_unchecked(device.emitted()?);
+        let seq = Seq(segment.seq_number().0 as u32);
+        let (fin, header_len) = (segment.fin(), usize::from(segment.header_len()));
+        Some(Released { seq, bytes: segment.into_inner().len() - header_len, fin })
     }
 
     /// When the socket next needs a call to `egress`.

@@ -1,6 +1,6 @@
 //! The engine built on smoltcp's unmodified `tcp::Socket`.
 //!
-//! smoltcp runs the state machine, takes each ACK and releases each segment. It is given lengths
+//! smoltcp runs the state machine, takes the ACKs and releases each segment. It is given lengths
 //! and not bytes, since its send ring cannot be read back after a move. Data that arrives in order
 //! goes straight to the session's queue. So smoltcp's sequence numbers differ from the wire's.
 //!
@@ -37,6 +37,9 @@ use crate::util::time::Instant;
 const FIXED_WINDOW: u16 = u16::MAX;
 /// More movable sockets than this would cost more in mappings and cache than they are worth.
 const MAX_MOVABLE: usize = 4096;
+/// A movable connection's ACKs are joined until they cover this much. Until a FIN, all that smoltcp
+/// does with them is to free its ring.
+const JOINED_ACK_BYTES: u32 = 4096;
 
 pub(super) struct SmoltcpEngine {
     socket: SingleSocket,
@@ -45,6 +48,8 @@ pub(super) struct SmoltcpEngine {
     first_seq: Seq,
     /// smoltcp's own RCV.NXT, which counts only the bytes that have passed through its ring.
     rcv_nxt: Seq,
+    /// The last ACK that smoltcp was given, in its sequence numbers.
+    snd_una: Seq,
     mode: Mode,
 }
 
@@ -86,11 +91,18 @@ impl SmoltcpEngine {
         let syn_ack = Header {
             mss: Some(cx.tcb.sender.mss as u16),
             scale: Some(MAX_SCALE),
-            sack_permitted: true,
+            sack_permitted: matches!(mode, Mode::Pinned(_)),
             ..Header::new(SYN | ACK, Seq(0), first_seq, FIXED_WINDOW)
         };
         cx.driver.ingress(&mut socket, clock, &syn_ack, &mut [0; HEADROOM], HEADROOM);
-        Self { state: socket.get().state(), socket, first_seq, rcv_nxt: Seq(1), mode }
+        Self {
+            state: socket.get().state(),
+            socket,
+            first_seq,
+            snd_una: first_seq,
+            rcv_nxt: Seq(1),
+            mode,
+        }
     }
 
     pub(super) fn retire(self, cx: &mut Context) {
@@ -124,26 +136,48 @@ impl SmoltcpEngine {
     }
 
     /// Gives smoltcp a segment without payload, as if from the peer.
-    #[inline]
+    #[inline(never)]
     fn inject(&mut self, cx: &mut Context, flags: u8) {
         let waiting = if self.has_holes() { self.socket.get().recv_queue() } else { 0 };
         let (header, clock) =
             (self.header(cx.tcb, flags, self.rcv_nxt + waiting), self.mode.clock(cx.now));
         cx.driver.ingress(&mut self.socket, clock, &header, &mut [0; HEADROOM], HEADROOM);
-        self.state = self.socket.get().state();
+        (self.state, self.snd_una) = (self.socket.get().state(), header.ack);
+    }
+
+    /// The bytes that the peer has acknowledged and smoltcp still has in its ring.
+    #[inline]
+    fn joined_bytes(&self, tcb: &Tcb) -> u32 {
+        (self.first_seq + tcb.sender.acked as usize).past(self.snd_una) as u32
+    }
+
+    /// Notes that a movable connection's `snd_una` has advanced.
+    #[inline(always)]
+    fn join_ack(&mut self, cx: &mut Context) {
+        let has_sent_fin = !matches!(self.state, State::Established | State::CloseWait);
+        if has_sent_fin || self.joined_bytes(cx.tcb) >= JOINED_ACK_BYTES {
+            self.inject(cx, ACK);
+        }
+        if let Mode::Movable(movable) = &mut self.mode {
+            movable.note_activity(cx.now);
+        }
     }
 
     /// Polls smoltcp once, and returns the range that it sends.
-    #[inline]
+    #[inline(always)]
     fn egress(&mut self, cx: &mut Context) -> Option<SendRange> {
-        let (header, bytes) = cx.driver.egress(&mut self.socket, self.mode.clock(cx.now))?;
-        let offset = header.seq.past(self.first_seq + cx.tcb.sender.acked as usize);
-        Some(SendRange { offset, bytes, fin: header.has(FIN) })
+        let sent = cx.driver.egress(&mut self.socket, self.mode.clock(cx.now))?;
+        let offset = sent.seq.past(self.first_seq + cx.tcb.sender.acked as usize);
+        Some(SendRange { offset, bytes: sent.bytes, fin: sent.fin })
     }
 
     /// Queues the range's length and FIN in smoltcp, and returns what smoltcp then sends.
-    #[inline]
+    #[inline(never)]
     fn release(&mut self, cx: &mut Context, range: SendRange) -> SendRange {
+        let joined = self.joined_bytes(cx.tcb) as usize;
+        if joined > 0 && joined + range.offset + range.bytes > self.socket.rings.send {
+            self.inject(cx, ACK);
+        }
         let (socket, mut left) = (self.socket.get_mut(), range.bytes);
         while left > 0
             && let Ok(queued @ 1..) =
@@ -219,7 +253,7 @@ impl Engine for SmoltcpEngine {
         matches!(self.mode, Mode::Movable(_)) || !tcb.seq.fin_received || queued == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_send(&mut self, cx: &mut Context, range: SendRange) -> SendRange {
         let is_new = range.offset == cx.tcb.seq.in_flight();
         let range = if is_new { self.release(cx, range) } else { range };
@@ -242,12 +276,20 @@ impl Engine for SmoltcpEngine {
         sender.respond(cx.now, feedback, &ack, is_lost);
         // smoltcp would stall for good on three duplicate ACKs when only a FIN is in flight.
         if ack.advance > 0 || feedback.is_duplicate && self.socket.get().send_queue() > 0 {
+            let Mode::Pinned(pinned) = &mut self.mode else { return self.join_ack(cx) };
+            pinned.note_ack(ack.advance > 0);
             self.inject(cx, ACK);
-            match &mut self.mode {
-                Mode::Movable(movable) => movable.note_activity(cx.now),
-                Mode::Pinned(pinned) => pinned.note_ack(ack.advance > 0),
-            }
         }
+    }
+
+    #[inline]
+    fn is_steady(&self, _: &Tcb) -> bool {
+        matches!(self.mode, Mode::Movable(_))
+    }
+
+    #[inline(always)]
+    fn on_predicted_ack(&mut self, cx: &mut Context, _: Instant) {
+        self.join_ack(cx);
     }
 
     fn on_window_reopened(&mut self, cx: &mut Context) {

@@ -33,7 +33,7 @@ impl Movable {
         *self = Self::new(now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deadline(&self, tcb: &Tcb) -> Instant {
         if tcb.seq.in_flight() == 0 {
             return self.active_at.max(tcb.acks.last_data_at).plus_nanos(IDLE_LIMIT);

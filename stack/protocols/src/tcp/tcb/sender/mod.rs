@@ -14,11 +14,9 @@ pub(crate) use self::response::AckOutcome;
 use super::congestion::{Bbr, CongestionWindow, Flight, Pace, Pacer, Prr, Undo, initial_window};
 use super::rtt::{MIN_RTO, Rtt, SECOND, millis};
 use super::scoreboard::{Scoreboard, SpareLists};
-use crate::tcp::io::MAX_BURST;
+use crate::tcp::io::{MAX_BURST, MAX_BURST_SEGMENTS};
 use crate::util::time::Instant;
 
-/// A burst has no more segments than `Output::has_room` asks the port to have room for.
-const MAX_BURST_SEGMENTS: usize = 44;
 /// The pacing rate is this multiple of `cwnd` per round trip, so that the window can grow.
 const SLOW_START_GAIN: f32 = 2.0;
 const AVOIDANCE_GAIN: f32 = 1.25;
@@ -148,6 +146,18 @@ impl Sender {
         matches!(self.state, CongestionState::Recovery | CongestionState::Loss)
     }
 
+    /// Whether nothing is lost, reordered or probed for, and only CUBIC or Reno governs the sending.
+    #[inline]
+    pub(crate) fn is_steady(&self) -> bool {
+        self.is_open()
+            && self.undo.is_none()
+            && self.bbr.is_none()
+            && self.duplicate_acks == 0
+            && self.scoreboard.is_in_order()
+            && !self.is_probing
+            && self.max_rate == f32::MAX
+    }
+
     /// Whether segments may be sent as ECN-capable. BBR's draft defines no response to a mark.
     #[inline]
     pub(crate) fn is_ecn_capable(&self) -> bool {
@@ -183,10 +193,13 @@ impl Sender {
     }
 
     /// Runs `call` on BBR, if that is the algorithm. Returns whether it is.
-    #[inline]
+    #[inline(always)]
     fn with_bbr(&mut self, call: impl FnOnce(&mut Bbr, Flight)) -> bool {
-        let flight = self.bbr.is_some().then(|| self.flight_now());
-        self.bbr.as_deref_mut().zip(flight).map(|(bbr, flight)| call(bbr, flight)).is_some()
+        if self.bbr.is_none() {
+            return false;
+        }
+        let flight = self.flight_now();
+        self.bbr.as_deref_mut().map(|bbr| call(bbr, flight)).is_some()
     }
 
     /// The heap memory of the scoreboard and of BBR.
@@ -241,6 +254,16 @@ impl Sender {
         paced.map(|credit| room.min(credit.max(self.mss)))
     }
 
+    /// Whether a steady sender may send one segment of `bytes` now.
+    #[inline(always)]
+    pub(crate) fn allows_predicted(&mut self, now: Instant, bytes: usize) -> bool {
+        match self.flight() {
+            // A round trip has passed since the last segment, so pacing allows another.
+            0 => now.nanos_since(self.last_sent_at) <= MIN_RTO,
+            _ => self.scoreboard.is_short() && self.allowance(now, bytes, true) >= Some(bytes),
+        }
+    }
+
     #[inline]
     fn pace(&self) -> Option<Pace> {
         let own = self.own_pace();
@@ -274,7 +297,7 @@ impl Sender {
         self.with_bbr(Bbr::on_application_limit);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sent_new(&mut self, now: Instant, seg_len: usize) {
         let range = self.sent..self.sent + seg_len as u64;
         let sent_at = self.note_sending(now, &range);
@@ -296,7 +319,7 @@ impl Sender {
 
     /// Returns the send time for the scoreboard. Each is unique, even within one turn, so that the
     /// times give the order of sending.
-    #[inline]
+    #[inline(always)]
     fn note_sending(&mut self, now: Instant, range: &Range<u64>) -> Instant {
         let (seg_len, sent_at) =
             ((range.end - range.start) as usize, now.max(self.last_sent_at.plus_nanos(1)));

@@ -59,6 +59,25 @@ impl Sender {
         ack
     }
 
+    /// `take_ack` and `respond` in one, for a steady sender. Returns when the last of the bytes was sent.
+    #[inline(always)]
+    pub(crate) fn take_predicted_ack(&mut self, now: Instant, advance: usize) -> Instant {
+        let was_cwnd_limited = self.acked < self.limited_until;
+        self.acked += advance as u64;
+        let sent_at = self.scoreboard.acknowledge_in_order(self.acked);
+        self.sample_rtt(now.nanos_since(sent_at));
+        if was_cwnd_limited {
+            self.window.grow(now, advance, self.mss, &self.rtt);
+        }
+        sent_at
+    }
+
+    #[inline(always)]
+    fn sample_rtt(&mut self, sample: u64) {
+        self.rtt.sample(sample);
+        self.window.on_rtt_sample(sample, self.acked, self.sent);
+    }
+
     /// Takes an RTT sample. By Karn's algorithm a retransmission gives none, unless the ACK echoes
     /// its timestamp (RFC 6298 §3).
     #[inline]
@@ -67,8 +86,7 @@ impl Sender {
         let sample = now.nanos_since(last.sent_at);
         let is_echoed = feedback.echoed.is_some_and(|echoed| echoed >= last.sent_at);
         (!last.was_resent || is_echoed && sample >= self.rtt.min_rtt).then(|| {
-            self.rtt.sample(sample);
-            self.window.on_rtt_sample(sample, self.acked, self.sent);
+            self.sample_rtt(sample);
             self.rtt.latest
         })
     }

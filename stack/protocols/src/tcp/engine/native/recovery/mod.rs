@@ -71,12 +71,33 @@ impl Recovery {
         if ack.delivery.bytes > 0 {
             self.tlp.on_delivery();
         }
+        if sender.flight() == 0 || ack.advance > 0 {
+            self.restart_timers(now, sender);
+        } else if ack.delivery.bytes > 0 {
+            self.arm_probe(now, sender, sender.flight());
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_steady(&self, sender: &Sender) -> bool {
+        !self.tlp.awaits_verdict() && self.rack.fack <= sender.acked
+    }
+
+    #[inline(always)]
+    pub(super) fn on_predicted_ack(&mut self, now: Instant, sender: &Sender, sent_at: Instant) {
+        self.rto.backoff = 0;
+        self.rack.note_delivered(now, (sent_at, sender.acked));
+        self.rack.fack = sender.acked;
+        self.tlp.on_delivery();
+        self.restart_timers(now, sender);
+    }
+
+    #[inline(always)]
+    fn restart_timers(&mut self, now: Instant, sender: &Sender) {
         if sender.flight() == 0 {
             [self.rto.deadline, self.tlp.deadline, self.rack.deadline] = [Instant::NEVER; 3];
-        } else if ack.advance > 0 || ack.delivery.bytes > 0 {
-            if ack.advance > 0 {
-                self.rto.restart(now, &sender.rtt);
-            }
+        } else {
+            self.rto.restart(now, &sender.rtt);
             self.arm_probe(now, sender, sender.flight());
         }
     }

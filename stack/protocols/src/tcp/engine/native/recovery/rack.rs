@@ -14,7 +14,7 @@ pub(super) struct Rack {
     latest: (Instant, u64),
     rtt: u64,
     /// The highest stream offset that has been acknowledged or SACKed.
-    fack: u64,
+    pub fack: u64,
     /// The reordering timer: when a segment that may only be late will count as lost.
     pub deadline: Instant,
     pub reordering_seen: bool,
@@ -45,15 +45,20 @@ impl Rack {
     pub(super) fn update(&mut self, now: Instant, delivery: &Delivery, rtt: &Rtt) -> bool {
         // An ACK within `min_rtt` of a retransmission must be for an earlier copy.
         let resent = delivery.last_resent.filter(|it| now.nanos_since(it.sent_at) >= rtt.min_rtt);
-        for record in [delivery.last_original, resent].into_iter().flatten() {
-            if record.order() > self.latest {
-                (self.latest, self.rtt) = (record.order(), now.nanos_since(record.sent_at));
-            }
-        }
+        delivery.last_original.inspect(|record| self.note_delivered(now, record.order()));
+        resent.inspect(|record| self.note_delivered(now, record.order()));
         let is_reordered = delivery.lowest_original_end.is_some_and(|end| end < self.fack);
         self.reordering_seen |= is_reordered;
         self.fack = self.fack.max(delivery.highest_end);
         is_reordered
+    }
+
+    /// `order` is that of a [`SentRecord`].
+    #[inline]
+    pub(super) fn note_delivered(&mut self, now: Instant, order @ (sent_at, _): (Instant, u64)) {
+        if order > self.latest {
+            (self.latest, self.rtt) = (order, now.nanos_since(sent_at));
+        }
     }
 
     /// Widens the reordering window, since a retransmission may have been needless (§6.2, step 4).

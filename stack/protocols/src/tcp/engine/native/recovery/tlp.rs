@@ -45,6 +45,12 @@ impl TailLossProbe {
         self.end_seq = Some(end);
     }
 
+    /// Whether it is still unknown if the last probe repaired a loss.
+    #[inline]
+    pub(super) fn awaits_verdict(&self) -> bool {
+        self.end_seq.is_some()
+    }
+
     /// Forgets the last probe. Recovery has begun, and has already responded to any loss.
     #[inline]
     pub(super) fn clear_end_seq(&mut self) {
