@@ -102,6 +102,10 @@ impl BringUp {
 
     pub(crate) fn start_as_set(&mut self) -> Result<(), Error> {
         self.configure()?;
+        // Every request for a reset has now been answered. That includes the one that iavf raises
+        // as it is configured with more queues, which would otherwise come again with each reset.
+        // SAFETY: it only takes a flag.
+        unsafe { sys::fs_port_take_reset(self.id) };
         self.set_mtu()?;
         let (id, Descriptors { mut rx, mut tx }) = (self.id, self.descriptors.rounded());
         // SAFETY: the port exists, and the sizes are ours to change.

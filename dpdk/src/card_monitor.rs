@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
@@ -116,6 +117,7 @@ impl Card {
         if !self.status.port.is_resetting() && unsafe { sys::fs_port_take_reset(self.port.id) } {
             tracing::warn!("{} has asked for a reset", self.port.name());
             self.status.begin_reset();
+            self.unwatch_interrupts();
             self.has_warned_of_failure = false;
         }
         if self.status.port.is_resetting() {
@@ -123,6 +125,17 @@ impl Card {
         }
         self.update_groups();
         self.link_log.note(self.port.name(), self.status.read_link());
+    }
+
+    /// Takes the queues' interrupts out of the lcores' epoll sets. DPDK 22.11's iavf leaves them
+    /// there once its PF has reset it, and DPDK then ignores the request to add the new ones.
+    fn unwatch_interrupts(&self) {
+        let (id, settings) = (self.port.id, self.port.settings);
+        let (any_set, delete) = (-1, sys::RTE_INTR_EVENT_DEL as i32);
+        for queue in (0..settings.queues).filter(|_| settings.interrupts) {
+            // SAFETY: no other thread calls the driver, and DPDK knows which set has the queue.
+            unsafe { sys::rte_eth_dev_rx_intr_ctl_q(id, queue, any_set, delete, null_mut()) };
+        }
     }
 
     /// Makes one attempt. A VF's attempts fail for as long as its PF is down.
@@ -149,8 +162,6 @@ impl Card {
         // SAFETY: the port is open, and during a reset no other thread calls its driver.
         let result = unsafe {
             let result = sys::rte_eth_dev_reset(id);
-            // This reset has answered every request so far.
-            sys::fs_port_take_reset(id);
             if result == -libc::ENOTSUP { sys::rte_eth_dev_stop(id) } else { result }
         };
         check_start(self.port.device.as_ref(), result)?;
@@ -164,7 +175,8 @@ impl Card {
             return;
         }
         let Some(_driver) = self.status.lock_driver() else { return };
-        let taken = filters::set_groups(self.port.id, &wanted);
+        let offered = wanted.len().min(self.port.quirks.max_groups.unwrap_or(usize::MAX));
+        let taken = filters::set_groups(self.port.id, &wanted[..offered]);
         // If it took none, its PF may be busy, so the next poll tries again.
         if (1..wanted.len()).contains(&taken) {
             self.room = Some(taken);

@@ -48,6 +48,8 @@ pub(crate) struct Quirks {
     pub shares_interrupt_mask: bool,
     /// It reports that it takes all multicast, and may still pass only the listed groups.
     pub needs_group_list: bool,
+    /// It ignores the groups beyond this many, and reports success.
+    pub max_groups: Option<usize>,
     /// It notices a failed device only in an `rte_timer`, which the program must run.
     pub has_watchdog: bool,
     pub missed: MissedCount,
@@ -65,10 +67,11 @@ impl Quirks {
                 ..card
             },
             // Linux's PF drivers refuse all-multicast to an untrusted VF, and report success. This
-            // VF also has no register for missed frames.
+            // VF also has no register for missed frames, and its list must fit in one message.
             "net_ixgbe_vf" => Self {
                 shares_interrupt_mask: true,
                 needs_group_list: true,
+                max_groups: Some(30),
                 missed: MissedCount::Unreliable,
                 ..card
             },

@@ -55,7 +55,7 @@ fn main() {
         .header("src/glue.h")
         .clang_args(&flags)
         .allowlist_function(FUNCTIONS)
-        .allowlist_item("fs_.*|FS_.*|RTE_INTR_EVENT_ADD|RING_F_S[PC]_(EN|DE)Q")
+        .allowlist_item("fs_.*|FS_.*|RTE_INTR_EVENT_(ADD|DEL)|RING_F_S[PC]_(EN|DE)Q")
         .opaque_type("rte_(mbuf|mempool|ring|eth_[rt]xconf|epoll_event)")
         .prepend_enum_name(false)
         .derive_default(true)

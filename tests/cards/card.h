@@ -26,7 +26,7 @@
 #include <rte_ethdev.h>
 #include <rte_timer.h>
 
-enum { PORTS = 4, QUEUES = 4, MAX_RING = 8192, MAX_TABLE = 512, MAX_KEY = 52, MAX_GROUPS = 16 };
+enum { PORTS = 4, QUEUES = 4, MAX_RING = 8192, MAX_TABLE = 512, MAX_KEY = 52, MAX_GROUPS = 30 };
 
 struct model {
     const char *name, *driver;
@@ -35,6 +35,7 @@ struct model {
     uint16_t descriptor_multiple;   /* What it needs, or 0 for a power of two. */
     uint16_t refill;                /* The descriptors refilled in one receive call, if limited. */
     uint16_t min_tso;               /* The smallest segment size. */
+    uint16_t max_groups;            /* It refuses a longer list. If 0, it ignores all after MAX_GROUPS. */
     bool has_fast_free;
     bool refuses_ipv6_offloads;
     bool is_untrusted_vf;           /* It passes only listed groups, whatever it reports. */
@@ -48,6 +49,8 @@ struct model {
     bool hides_missed;
     bool trusts_extension_headers;  /* It calls their checksum good without looking. */
     bool has_watchdog;
+    bool resets_to_add_queues;      /* It recovers from that reset itself, and reports it too. */
+    bool keeps_stale_interrupts;    /* Once it has failed, stopping leaves its fds in their epoll sets. */
 };
 
 struct queue {

@@ -97,8 +97,16 @@ int rte_eth_dev_configure(uint16_t port, uint16_t queues, uint16_t tx_queues __r
     bool takes_key = rss->rss_key && !model->hides_rss && !setting("CARD_OWN_KEY", 0);
     for (unsigned at = 0; at < model->key_size; at++)
         card->key[at] = takes_key ? rss->rss_key[at] : at * at * 37 + at * 11 + 101;
+    /* The table differs from fastsock's, so that a test can tell whether that was set. */
     for (unsigned entry = 0; entry < model->table_size; entry++)
-        card->table[entry] = entry % queues;
+        card->table[entry] = (entry + 1) % queues;
+    if (model->resets_to_add_queues && queues > 1 && card->on_reset)
+        card->on_reset(port, RTE_ETH_EVENT_INTR_RESET, card->reset_argument, NULL);
+    if (conf->txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) {
+        FACT(port, "frees fast");
+        if (conf->txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS)
+            FAULT(port, "chains would be freed as single buffers");
+    }
     uint64_t slow = conf->txmode.offloads & ~RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
     FACT(port, "transmits with %s", slow ? "offloads" : "no offloads");
     return 0;
@@ -168,6 +176,13 @@ int rte_eth_dev_start(uint16_t port)
     return 0;
 }
 
+static void unwatch(struct queue *queue)
+{
+    if (queue->is_watched)
+        rte_epoll_ctl(queue->epoll, EPOLL_CTL_DEL, queue->event.fd, &queue->event);
+    queue->is_watched = false;
+}
+
 static void stop(struct card *card)
 {
     if (!atomic_exchange(&card->is_started, false))
@@ -178,10 +193,11 @@ static void stop(struct card *card)
         FACT(port_of(card), "queue %u received %u", (unsigned)(queue - card->queues), queue->received);
         for (; queue->length; queue->length--)
             rte_pktmbuf_free(queue->ring[queue->head++ % MAX_RING]);
-        if (queue->is_watched)
-            rte_epoll_ctl(queue->epoll, EPOLL_CTL_DEL, queue->interrupt, &queue->event);
+        queue->is_armed = false;
+        if (card->is_dead && model->keeps_stale_interrupts)
+            continue;
+        unwatch(queue);
         close(queue->interrupt);
-        queue->is_watched = queue->is_armed = false;
     }
 }
 
@@ -307,10 +323,10 @@ int rte_eth_dev_mac_addr_add(uint16_t port, struct rte_ether_addr *mac, uint32_t
 int rte_eth_dev_set_mc_addr_list(uint16_t port, struct rte_ether_addr *groups, uint32_t count)
 {
     CONTROL_CALL;
-    if (model->has_no_filters || count > MAX_GROUPS)
+    if (model->has_no_filters || (model->max_groups && count > model->max_groups))
         return model->has_no_filters ? -ENOTSUP : -EINVAL;
-    card->group_count = count;
-    for (unsigned at = 0; at < count; at++) {
+    card->group_count = RTE_MIN(count, (uint32_t)MAX_GROUPS);
+    for (unsigned at = 0; at < card->group_count; at++) {
         char text[RTE_ETHER_ADDR_FMT_SIZE];
         card->groups[at] = groups[at];
         rte_ether_format_addr(text, sizeof(text), &groups[at]);
@@ -340,10 +356,19 @@ static void clear_interrupt(int fd, void *argument __rte_unused)
     eventfd_read(fd, &count);
 }
 
-int rte_eth_dev_rx_intr_ctl_q(uint16_t port, uint16_t index, int epoll, int operation __rte_unused,
-                              void *data __rte_unused)
+int rte_eth_dev_rx_intr_ctl_q(uint16_t port, uint16_t index, int epoll, int operation, void *data __rte_unused)
 {
     struct queue *queue = &cards[port].queues[index];
+    if (operation == RTE_INTR_EVENT_DEL) {
+        unwatch(queue);
+        return 0;
+    }
+    /* DPDK takes a queue that is in an epoll set to need nothing more. */
+    if (queue->is_watched) {
+        if (queue->event.fd != queue->interrupt)
+            FAULT(port, "an lcore waits for an interrupt from before the reset");
+        return 0;
+    }
     queue->event = (struct rte_epoll_event){.epdata = {.event = EPOLLIN | EPOLLET, .cb_fun = clear_interrupt}};
     queue->epoll = epoll;
     queue->is_watched = rte_epoll_ctl(epoll, EPOLL_CTL_ADD, queue->interrupt, &queue->event) == 0;

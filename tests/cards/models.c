@@ -1,4 +1,4 @@
-/* The models, with their rules as the drivers of DPDK 22.11 have them, and the files of card.h. */
+/* The models, with their rules as the drivers of DPDK 22.11 or 25.11 have them, and the files of card.h. */
 #include "card.h"
 
 #include <fcntl.h>
@@ -22,7 +22,8 @@ static const struct model MODELS[] = {
     {"i40e", "net_i40e", AVF, .reported_queues = 320, .table_size = 512, .refill = 32, .min_tso = 256,
      .needs_interrupts_enabled = true},
     {"iavf", "net_iavf", AVF, .reported_queues = 256, .table_size = 64, .refill = 32, .min_tso = 256,
-     .is_untrusted_vf = true},
+     .is_untrusted_vf = true, .max_groups = 16, .resets_to_add_queues = true,
+     .keeps_stale_interrupts = true},
     {"ice", "net_ice", AVF, .reported_queues = 256, .table_size = 512, .refill = 64, .min_tso = 64},
     {"mlx5", "mlx5_pci", .reported_queues = 1024, .max_descriptors = 8192, .max_segments = 40,
      .table_size = 512, .key_size = 40, .descriptor_align = 1, .descriptor_multiple = 1,

@@ -36,6 +36,25 @@ assert udp.recv(9) == b'hello'"
     receiver.finish();
 }
 
+/// Its driver reports success for a list of any length.
+#[test]
+fn the_groups_that_an_82599_vf_ignores_are_warned_of() {
+    let rig = Rig::new("ixgbevf", "");
+    let stand = rig.up(&pair(""));
+    let join = format!(
+        "from socket import *
+members = [socket(type=SOCK_DGRAM) for _ in range(30)]
+for number, udp in enumerate(members, 1):
+    udp.setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton(f'239.18.0.{{number}}') + inet_aton('{SERVER}'))
+udp.bind(('', 7000))
+udp.recv(1)"
+    );
+    rig.shell.write("join.py", join);
+    let _member = stand.server.start(&format!("{PYTHON} join.py"));
+    let warning = "holds only 30 multicast groups";
+    fastsock_tests::wait_until("it warns", || rig.shell.read("run/daemon.log").contains(warning));
+}
+
 #[test]
 fn a_refused_mac_address_is_named_with_its_remedy() {
     let rig = Rig::new("ena", "");

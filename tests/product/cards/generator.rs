@@ -22,6 +22,7 @@ fn the_manuals_flows_spread_over_the_queues_of_every_model() {
             );
         }
         assert_eq!(rig.facts(0, "transmits with"), ["no offloads"], "{model}");
+        assert_eq!(rig.facts(0, "frees fast").is_empty(), model.starts_with("ixgbe"), "{model}");
         let changes: &[_] = if model == "mlx5" { &["off", "on"] } else { &[] };
         assert_eq!(rig.facts(0, "flow control is"), changes, "{model}");
     }

@@ -45,6 +45,7 @@ fn carries(model: &str, offloads: &[&str]) {
     assert!(ports[2]["forwarded"].as_u64().unwrap() > 8 * MIB / 9000);
     let transmits = [0, 1, 2, 3].map(|card| rig.facts(card, "transmits with").concat());
     assert_eq!(transmits, ["offloads", "no offloads", "no offloads", "offloads"]);
+    assert_eq!(daemon.counter("device_reset"), 0);
     // Only this VF does not tell how it hashes.
     assert_eq!(daemon.counter("handed_off") > 0, model == "ixgbevf");
 }
