@@ -234,7 +234,7 @@ fn a_long_config_is_read_up_to_the_limit_on_next_hops() {
         [host.routes.len(), host.neighbors.len(), host.ports[0].addresses.len()],
         [60_000; 3]
     );
-    assert!(config(65_536).unwrap_err().to_string().contains("different next hops, and 65535 fit"));
+    assert!(config(65_536).unwrap_err().to_string().contains("different next hops, and 65534 fit"));
 }
 
 #[test]
