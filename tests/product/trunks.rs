@@ -190,6 +190,36 @@ fn each_port_of_a_trunk_has_its_own_host_mac_mtu_tap_and_state() {
     });
 }
 
+#[test]
+fn a_priority_tag_counts_as_none_and_a_second_tag_leads_nowhere() {
+    let shell = Shell::isolated();
+    shell.write("rules", "deny udp");
+    let mac = "mac = '02:00:00:00:00:01'";
+    let acl = "[[acl]]\nfile = 'rules'\nport = 'v10'";
+    let trunk = Trunk::new(&shell, &[(0, mac), (10, mac), (20, mac), (30, mac)], acl);
+    // A datagram from 198.18.0.2 to 198.18.30.2.
+    let packet = "0800 4500001c 00000000 4011d0a8 c6120002 c6121e02 00090009 00080000";
+    for (tags, counter) in [
+        ("8100000a", "acl_denied"),
+        ("8100000a 81000014", "acl_denied"),
+        ("8100000a 8100a000", "acl_denied"),
+        ("81000014 8100001e", "ethernet_unknown_type"),
+        ("8100a000 81000014", "ethernet_unknown_type"),
+        ("81000fff", "rx_other_vlan"),
+        // It is routed, and VLAN 30 has no host to answer.
+        ("8100a000", "neighbor_unreachable"),
+    ] {
+        let before = trunk.daemon.counter(counter);
+        let send = format!(
+            "from socket import *\nframe = bytes.fromhex('020000000001 020000000002 {tags} {packet}')\n\
+             socket(AF_PACKET, SOCK_RAW).sendto(frame, ('eth0', 0))"
+        );
+        shell.write("send.py", send);
+        trunk.switch.run(&format!("{PYTHON} send.py"));
+        wait_until(&format!("{tags} is {counter}"), || trunk.daemon.counter(counter) > before);
+    }
+}
+
 /// Two hosts of one daemon have a trunk each, with one queue, so one lcore sends for the other.
 #[test]
 fn a_trunk_carries_hundreds_of_vlans() {

@@ -41,11 +41,15 @@ impl DevicePort {
     }
 
     /// Sorts a trunk's received frames by their ports, and drops those of other VLANs. A frame
-    /// with only a priority tag goes to the untagged port.
+    /// with only a priority tag loses it, and goes to the untagged port (IEEE 802.1Q).
     pub(crate) fn sort_by_vlan(&mut self, frames: &mut Vec<Mbuf>) {
         let Some(Vlans { by_id, members, ready }) = self.vlans.as_deref_mut() else { return };
-        for frame in frames.drain(..) {
-            let member = by_id[usize::from(frame.vlan().unwrap_or(0))];
+        for mut frame in frames.drain(..) {
+            let vlan = frame.vlan();
+            if vlan == Some(0) {
+                frame.untag(0);
+            }
+            let member = by_id[usize::from(vlan.unwrap_or(0))];
             let Some((_, waiting)) = members.get_mut(usize::from(member)) else {
                 self.hooks.drops.rx_other_vlan += 1;
                 continue;
