@@ -231,6 +231,26 @@ fn sighup_reloads_and_logs_the_outcome() {
 }
 
 #[test]
+fn sighup_while_the_config_loads_is_a_reload() {
+    let shell = Shell::isolated();
+    shell.write("fastsock.toml", format!("{LAB}[[acl]]\nfile = 'rules'"));
+    shell.run("mkfifo rules");
+    let mut daemon = shell.start("fastsock up --foreground fastsock.toml 2>&1");
+    // Opening the pipe waits for the daemon, which then waits for its end.
+    let edit = "sed -i s,198.18.0.2/,198.18.0.9/, fastsock.toml; rm rules; echo deny udp > rules";
+    let pid = daemon.pid().0;
+    shell.run(&format!("sh -c 'exec 3> rules; {edit}; kill -HUP {pid}; echo deny udp >&3'"));
+    daemon.await_output("host b: add address 198.18.0.9/24 to eth0");
+}
+
+#[test]
+fn the_service_reloads_the_file_that_it_starts_with() {
+    let unit = include_str!("../../packaging/fastsock.service");
+    let config = |key| unit.lines().find(|line| line.starts_with(key))?.split(' ').next_back();
+    assert_eq!(config("ExecReload=").unwrap(), config("ExecStart=").unwrap());
+}
+
+#[test]
 fn changes_by_commands_meet_a_reload_as_they_meet_a_restart() {
     let route = |to, via| format!("[[route]]\nto = '198.19.{to}.0/24'\nvia = '198.18.0.{via}'\n");
     let old = format!("{LAB}{}{}", route(1, 2), route(2, 2));
@@ -327,19 +347,13 @@ fn new_limits_and_tcp_settings_hold_for_what_begins_afterwards() {
 #[test]
 fn a_tap_follows_its_port_and_the_kernels_routes_stay() {
     let shell = Shell::isolated();
-    let config = |addresses: &str| {
-        format!(
-            "[[port]]\ndevice = 'net_null0,no-rx=1'\ntap = 'fs0'\nkernel_routes = true\n\
- addresses = [{addresses}]"
-        )
-    };
-    up(&shell, &config("'198.18.0.1/24', 'fd00:18::1/64'"));
+    up(&shell, &with_tap("'198.18.0.1/24', 'fd00:18::1/64'"));
     shell.run("ip route add 198.19.0.0/16 via 198.18.0.2");
     let route = || shell.run("fastsock route get 198.19.0.1");
     let learnt = "198.19.0.1 198.19.0.0/16 198.18.0.2\n";
     wait_until("the route is learnt", || route() == learnt);
 
-    let renumbered = config("'198.18.0.9/24', 'fd00:18::1/48'");
+    let renumbered = with_tap("'198.18.0.9/24', 'fd00:18::1/48'");
     reload(&shell, &format!("{renumbered}\n[[route]]\nto = '198.19.0.0/16'\nvia = 'drop'"));
     assert_says(&route(), &["blackhole"]);
     reload(&shell, &renumbered);
@@ -347,4 +361,48 @@ fn a_tap_follows_its_port_and_the_kernels_routes_stay() {
     let listed = shell.run("ip -brief address show fs0 scope global");
     assert!(listed.split_whitespace().skip(2).eq(["198.18.0.9/24", "fd00:18::1/48"]), "{listed}");
     assert_says(&shell.run("ip route"), &["198.19.0.0/16 via 198.18.0.2"]);
+}
+
+fn with_tap(addresses: &str) -> String {
+    format!(
+        "[[port]]
+         device = 'net_null0,no-rx=1'
+         tap = 'fs0'
+         kernel_routes = true
+         addresses = [{addresses}]"
+    )
+}
+
+#[test]
+fn a_taps_second_address_can_change_its_prefix_length() {
+    let shell = Shell::isolated();
+    up(&shell, &with_tap("'198.18.0.1/24', '198.18.0.9/24'"));
+    reload(&shell, &with_tap("'198.18.0.1/24', '198.18.0.9/32'"));
+    let listed = shell.run("ip -4 -brief address show fs0");
+    assert!(listed.split_whitespace().skip(2).eq(["198.18.0.1/24", "198.18.0.9/32"]), "{listed}");
+}
+
+#[test]
+fn a_tap_that_is_deleted_or_moved_takes_only_its_routes_along() {
+    for is_moved in [false, true] {
+        let shell = Shell::isolated();
+        let daemon = up(&shell, &with_tap("'198.18.0.1/24'"));
+        let route = || shell.attempt("fastsock route get 198.19.0.1").stdout;
+        shell.run("ip route add 198.19.0.0/16 via 198.18.0.2");
+        wait_until("the route is learnt", || route().contains("198.18.0.2"));
+        let _elsewhere = is_moved.then(|| shell.hand_over("fs0"));
+        if !is_moved {
+            shell.run("ip link del fs0");
+            wait_until("it is logged", || shell.read("run/daemon.log").contains("fs0 is gone"));
+        }
+        wait_until("the route has gone", || route().contains("none"));
+
+        shell.write("fastsock.toml", with_tap("'198.18.0.9/24'"));
+        let said = shell.attempt("fastsock reload");
+        assert_says(&said.stdout, &["add address 198.18.0.9/24"]);
+        assert_says(&said.stderr, &["the kernel's fs0 has not"]);
+        let pid = daemon.pid();
+        shell.run("fastsock down");
+        wait_until("the daemon has ended", || !pid.is_alive());
+    }
 }

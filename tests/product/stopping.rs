@@ -50,8 +50,11 @@ fn down_delivers_what_was_written_and_resets_the_idle() {
 #[test]
 fn sigterm_does_the_same_while_the_next_daemon_waits() {
     let mut download = Download::begin("10min");
-    download.daemon.pid().signal(Signal::SIGTERM);
+    let pid = download.daemon.pid();
+    pid.signal(Signal::SIGTERM);
     download.await_drain();
+    // It is too late for a reload, and the drain must go on.
+    pid.signal(Signal::SIGHUP);
     let next = download.daemon.shell().start("fastsock up");
     assert_eq!(download.read(), "download: 500000 bytes, idle: reset\n");
     assert!(next.finish().starts_with("fastsock is up"));

@@ -201,8 +201,12 @@ impl Journal {
             return Ok(());
         }
         text.push('\n');
-        let write = || -> io::Result<()> {
+        let mut write = || -> io::Result<()> {
             let file = private_file().open(&self.path)?;
+            // A file that has been removed or cut short must not be padded, or it would not open.
+            if file.metadata()?.len() < self.length {
+                self.length = self.read().map_or(0, |text| text.len() as u64);
+            }
             file.set_len(self.length)?;
             file.write_all_at(text.as_bytes(), self.length)?;
             file.sync_data()
@@ -290,7 +294,9 @@ impl Journal {
 
     fn damaged(&self) -> String {
         let name = self.path.display();
-        format!("cannot read the last daemon's changes in {name}; `fastsock down` forgets them")
+        let remedy =
+            "`fastsock down` forgets them, as does a running daemon's `fastsock reload --forget`";
+        format!("cannot read the last daemon's changes in {name}; {remedy}")
     }
 
     fn unwritable(&self) -> String {
@@ -358,6 +364,16 @@ mod tests {
         fs::remove_dir(&journal.path).unwrap();
         journal.append(Batch::default()).unwrap();
         assert_eq!(reopened(folder.path()), ["x >1"]);
+    }
+
+    #[test]
+    fn a_file_that_was_removed_begins_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = Journal::open(folder.path()).unwrap().0;
+        journal.append(Batch::from_iter([route("x", "", "1")])).unwrap();
+        fs::remove_file(&journal.path).unwrap();
+        journal.append(Batch::from_iter([route("y", "", "2")])).unwrap();
+        assert_eq!(reopened(folder.path()), ["y >2"]);
     }
 
     #[test]

@@ -39,7 +39,7 @@ use journal::Journal;
 pub(crate) use reload::Overrides;
 use reload::RunningConfig;
 use restore::Replayed;
-use server::Server;
+use server::{Hangups, Server};
 
 pub(crate) fn up(
     config: Option<&Path>,
@@ -47,6 +47,8 @@ pub(crate) fn up(
     foreground: bool,
 ) -> Result<ExitCode> {
     shim::reexec_without_shim()?;
+    // A supervisor knows our pid already, and may ask for a reload while large files still load.
+    let early_hangups = foreground.then(Hangups::catch).transpose()?;
     let running = RunningConfig::load(config, overrides)?;
     route_acl::config_warnings(&running.config.stack.hosts).for_each(output::warn);
     let detached = match (!foreground).then(detach::fork).transpose()? {
@@ -54,17 +56,17 @@ pub(crate) fn up(
         Some(Side::Daemon(detached)) => Some(detached),
         None => None,
     };
-    serve(running, detached)?;
+    serve(running, detached, early_hangups.map_or_else(Hangups::catch, Ok)?)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(mut running: RunningConfig, detached: Option<Detached>) -> Result<()> {
+fn serve(mut running: RunningConfig, detached: Option<Detached>, hangups: Hangups) -> Result<()> {
     let config = &running.config;
     exit_on_panic();
     raise_fd_limit();
     ReserveAllocator::set_aside();
     let folder = Folder::claim(&runtime_dir::own(), config.group)?;
-    let mut server = Server::bind(&folder, config.metrics)?;
+    let mut server = Server::bind(&folder, config.metrics, hangups)?;
     let (mut stack, journal) = start(config, &folder)?;
     if let Some(detached) = detached {
         detached.finish(&folder.create_log()?)?;

@@ -96,7 +96,7 @@ impl RunningConfig {
         if let Err(error) = journal.replace(replayed.kept) {
             reloaded
                 .warnings
-                .push(format!("a restart may bring back changes by commands: {error:#}"));
+                .push(format!("a restart or reload may bring back changes by commands: {error:#}"));
         }
         if self.path.as_ref().is_none_or(|old| old.canonicalize().ok() != path.canonicalize().ok())
         {

@@ -39,9 +39,19 @@ pub(super) struct Server {
     /// Becomes readable when it is time to stop: on a signal, or when `stopper` is shut down.
     stopping: UnixStream,
     stopper: UnixStream,
-    /// Gets a byte for each SIGHUP.
-    hangups: UnixStream,
+    hangups: Hangups,
     folder: String,
+}
+
+/// A socket that gets a byte for each SIGHUP.
+pub(super) struct Hangups(UnixStream);
+
+impl Hangups {
+    pub(super) fn catch() -> Result<Self> {
+        let (receiver, sender) = UnixStream::pair()?;
+        signal_hook::low_level::pipe::register(libc::SIGHUP, sender)?;
+        Ok(Self(receiver))
+    }
 }
 
 /// Answers requests, and holds the state that lasts from one client to the next.
@@ -57,13 +67,15 @@ struct RequestHandler<'scope, 'env> {
 }
 
 impl Server {
-    pub(super) fn bind(folder: &Folder, metrics: Option<SocketAddr>) -> Result<Self> {
-        let ((stopping, stopper), (hangups, hangup_sender)) =
-            (UnixStream::pair()?, UnixStream::pair()?);
+    pub(super) fn bind(
+        folder: &Folder,
+        metrics: Option<SocketAddr>,
+        hangups: Hangups,
+    ) -> Result<Self> {
+        let (stopping, stopper) = UnixStream::pair()?;
         for signal in [libc::SIGINT, libc::SIGTERM] {
             signal_hook::low_level::pipe::register(signal, stopper.try_clone()?)?;
         }
-        signal_hook::low_level::pipe::register(libc::SIGHUP, hangup_sender)?;
         let metrics = Bound::to(metrics)?;
         let (listener, folder) = (folder.listen(control::SOCKET)?, folder.root().display());
         Ok(Self { listener, metrics, stopping, stopper, hangups, folder: folder.to_string() })
@@ -99,13 +111,13 @@ impl Server {
         loop {
             match await_readable([
                 self.stopping.as_fd(),
-                self.hangups.as_fd(),
+                self.hangups.0.as_fd(),
                 self.listener.as_fd(),
             ]) {
                 0 => return None,
                 1 => {
                     // One reload serves all the signals that have come so far.
-                    _ = (&self.hangups).read(&mut [0; 1024]);
+                    _ = (&self.hangups.0).read(&mut [0; 1024]);
                     handler.reload_for_signal();
                 }
                 _ => match self

@@ -15,6 +15,7 @@ const REQUEST_WITH_ACK: u16 = 0x5;
 /// `NLM_F_REPLACE | NLM_F_CREATE`.
 const CREATE: u16 = 0x500;
 const IFLA_MTU: u16 = 4;
+const IFA_ADDRESS: u16 = 1;
 const IFA_LOCAL: u16 = 2;
 /// Skips duplicate address detection, since the stack has the address already.
 const IFA_F_NODAD: u8 = 2;
@@ -38,7 +39,7 @@ impl KernelTap {
             RTM_NEWLINK,
             REQUEST_WITH_ACK,
             &link,
-            (IFLA_MTU, &u32::from(mtu).to_ne_bytes()),
+            &[(IFLA_MTU, &u32::from(mtu).to_ne_bytes())],
         )
     }
 
@@ -56,29 +57,31 @@ impl KernelTap {
             IpAddr::V6(address) => (AddressFamily::INET6, address.octets().to_vec()),
         };
         let start = [family.as_raw() as u8, net.prefix_len(), IFA_F_NODAD, 0];
-        self.request(kind, flags, &[start, self.index.to_ne_bytes()].concat(), (IFA_LOCAL, &octets))
+        // Without `IFA_ADDRESS`, the kernel removes an IPv4 address whatever its prefix length.
+        let attributes = [(IFA_LOCAL, &octets[..]), (IFA_ADDRESS, &octets[..])];
+        self.request(kind, flags, &[start, self.index.to_ne_bytes()].concat(), &attributes)
     }
 
-    /// Sends a request with one attribute, and waits for the kernel's ACK. The lengths of `body`
-    /// and of the attribute's value must be multiples of four.
+    /// Sends a request, and waits for the kernel's ACK. The lengths of `body` and of each
+    /// attribute's value must be multiples of four.
     fn request(
         &self,
         kind: u16,
         flags: u16,
         body: &[u8],
-        attribute: (u16, &[u8]),
+        attributes: &[(u16, &[u8])],
     ) -> io::Result<()> {
-        let (name, value) = attribute;
-        let attribute_length = 4 + value.len();
+        let encode = |(name, value): &(u16, &[u8])| {
+            [&(4 + value.len() as u16).to_ne_bytes()[..], &name.to_ne_bytes(), value].concat()
+        };
+        let attributes: Vec<_> = attributes.iter().flat_map(encode).collect();
         let message = [
-            &((MESSAGE_HEADER + body.len() + attribute_length) as u32).to_ne_bytes()[..],
+            &((MESSAGE_HEADER + body.len() + attributes.len()) as u32).to_ne_bytes()[..],
             &kind.to_ne_bytes(),
             &flags.to_ne_bytes(),
             &[0; 8],
             body,
-            &(attribute_length as u16).to_ne_bytes(),
-            &name.to_ne_bytes(),
-            value,
+            &attributes,
         ];
         // The kernel has answered by the time that this returns.
         rustix::net::send(&self.socket, &message.concat(), SendFlags::empty())?;

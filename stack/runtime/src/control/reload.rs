@@ -1,7 +1,7 @@
 //! Giving a running stack the settings of a draft.
 //!
-//! All that can fail is done first. Each lcore then makes every change in one job, so no packet
-//! meets a part of them. What is the same in the draft is left alone, with its counts.
+//! All that can fail is done first. Each lcore then makes every change in one job, so it never
+//! runs with a part of them. What is the same in the draft is left alone, with its counts.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;

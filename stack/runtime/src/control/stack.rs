@@ -109,12 +109,14 @@ impl Stack {
         self.ask_each(|| job.clone())
     }
 
-    /// Like `ask_all`, but calls `job` to make a separate job for each lcore.
+    /// Like `ask_all`, but calls `job` to make a separate job for each lcore. All are made before
+    /// any is sent, so that the lcores run them at nearly the same time.
     pub(super) fn ask_each<T: Send + 'static, Q: FnOnce(&mut Lcore) -> T + Send + 'static>(
         &self,
         mut job: impl FnMut() -> Q,
     ) -> Vec<T> {
-        let answers: Vec<_> = self.lcores.iter().map(|lcore| lcore.ask(job())).collect();
+        let jobs: Vec<_> = self.lcores.iter().map(|lcore| (lcore, job())).collect();
+        let answers: Vec<_> = jobs.into_iter().map(|(lcore, job)| lcore.ask(job)).collect();
         answers.into_iter().map(Answer::wait).collect()
     }
 }
