@@ -1,9 +1,11 @@
 //! SYN cookies (RFC 4987 §3.6).
 
+use fastsock_protocols::host_config::TcpConfig;
+use fastsock_protocols::limits::Limits;
 use fastsock_session::{Options, TcpState};
 
 use crate::harness::peer::{ACK, Peer, RST, SYN, ack, lone_host_with};
-use crate::harness::{Pair, SERVER, noise, secs};
+use crate::harness::{Pair, SERVER, engine, noise, secs};
 
 /// A listener with no room for a half-open connection, which has answered a SYN.
 fn flooded() -> Peer {
@@ -26,6 +28,31 @@ fn a_cookie_keeps_the_options() {
     assert_eq!((ours.send_mss, ours.has_sack, ours.has_timestamps), (1448, 1, 1));
     assert_eq!(ours.send_window_scale, theirs.receive_window_scale);
     assert_eq!(net.b.counter("tcp_half_open_full"), 1);
+}
+
+#[test]
+fn a_cookie_keeps_its_window_scale_across_a_new_receive_buffer() {
+    let tcp = |size| TcpConfig {
+        engine: engine(),
+        receive_buffer: Some(size),
+        max_half_open: 0,
+        ..TcpConfig::default()
+    };
+    let mut net = Pair::with(0, |config| config.tcp = tcp(1 << 17));
+    let listener = net.b.listen(SERVER).unwrap();
+    // The second cookie is of the first one's period, and the third of the next.
+    for (cookies, wait, scale) in [(1, 0, 2), (2, 0, 2), (3, 69, 5)] {
+        net.run_for(secs(wait));
+        let client = net.a.connect(SERVER);
+        net.run_until(|net| net.b.counter("tcp_half_open_full") == cookies);
+        assert!(net.b[listener].accepted.is_empty());
+        net.b.host.set_tcp_and_limits(tcp(1 << 20), &Limits::default());
+        net.run_until(|net| !net.b[listener].accepted.is_empty());
+        let server = net.b.accept(listener);
+        let scales =
+            [net.a.info(client).send_window_scale, net.b.info(server).receive_window_scale];
+        assert_eq!(scales, [scale; 2]);
+    }
 }
 
 #[test]

@@ -2,8 +2,12 @@
 //!
 //! The low 8 bits hold the SYN's options, and the other 24 are a signature. Timestamps are used if
 //! the final ACK has one. ECN is declined.
+//!
+//! Our own window scale is not in the cookie, and follows from the config's receive buffer. A reload
+//! may change that, so all of a period's cookies go by the config that its first one had.
 
 use super::handshake::MIN_MSS;
+use crate::host_config::TcpConfig;
 use crate::net::Io;
 use crate::net::flow::{FlowKey, Purpose};
 use crate::tcp::segment::{DEFAULT_MSS_V4, DEFAULT_MSS_V6, Header, MAX_SCALE, SYN, Seq};
@@ -20,7 +24,17 @@ const OPTION_BITS: u32 = 0xff;
 
 #[derive(Default)]
 pub(crate) struct Cookies {
-    last_period: Option<u64>,
+    /// The last period in which cookies were issued, and the one before it in which some were. Each
+    /// has the config of its cookies.
+    periods: [Option<(u64, TcpConfig)>; 2],
+}
+
+/// What a cookie stands for.
+pub(super) struct Cookie {
+    pub iss: Seq,
+    /// The peer's SYN, with its options reduced to what a cookie holds.
+    pub syn: Header,
+    pub config: TcpConfig,
 }
 
 fn period(now: Instant) -> u64 {
@@ -30,26 +44,40 @@ fn period(now: Instant) -> u64 {
 impl Cookies {
     /// Whether any cookie is still valid. At other times none is checked, so none can be guessed.
     pub(crate) fn are_outstanding(&self, now: Instant) -> bool {
-        self.last_period.is_some_and(|last| period(now) <= last + 1)
+        self.periods[0].is_some_and(|(last, _)| period(now) <= last + 1)
     }
 
-    /// Returns the SYN with its options reduced to what a cookie holds, and the cookie.
-    pub(crate) fn issue<D>(&mut self, io: &Io<D>, key: &FlowKey, syn: &Header) -> (Header, Seq) {
-        self.last_period = Some(period(io.now));
+    pub(super) fn issue<D>(
+        &mut self,
+        io: &Io<D>,
+        key: &FlowKey,
+        syn: &Header,
+        present: &TcpConfig,
+    ) -> Cookie {
+        let now = period(io.now);
+        let config = match self.periods[0] {
+            Some((last, config)) if last == now => config,
+            earlier => {
+                self.periods = [Some((now, *present)), earlier];
+                *present
+            }
+        };
         let mss = syn.mss.unwrap_or(DEFAULT_MSS_V4);
         let size = MSS_TABLE.iter().rposition(|size| *size <= mss).unwrap_or(0) as u32;
         let scale = u32::from(syn.scale.unwrap_or(NO_SCALE)) << SCALE_SHIFT;
         let options = size | scale | if syn.sack_permitted { SACK_BIT } else { 0 };
-        (rebuild(syn.seq, options, syn), sign(io, key, syn.seq, options, period(io.now)))
+        let iss = sign(io, key, syn.seq, options, now);
+        Cookie { iss, syn: rebuild(syn.seq, options, syn), config }
     }
-}
 
-/// Rebuilds the SYN whose handshake `ack` completes. `None` if `ack` carries no valid cookie.
-pub(super) fn validate<D>(io: &Io<D>, key: &FlowKey, ack: &Header) -> Option<Header> {
-    let (cookie, seq, now) = (ack.ack.previous(), ack.seq.previous(), period(io.now));
-    let options = cookie.0 & OPTION_BITS;
-    let is_signed = |period| sign(io, key, seq, options, period) == cookie;
-    (is_signed(now) || is_signed(now.wrapping_sub(1))).then(|| rebuild(seq, options, ack))
+    /// The cookie whose handshake `ack` completes. `None` if `ack` carries no valid one.
+    pub(super) fn validate<D>(&self, io: &Io<D>, key: &FlowKey, ack: &Header) -> Option<Cookie> {
+        let (iss, seq, now) = (ack.ack.previous(), ack.seq.previous(), period(io.now));
+        let options = iss.0 & OPTION_BITS;
+        let mut valid = self.periods.iter().flatten().filter(|(period, _)| now <= period + 1);
+        let &(_, config) = valid.find(|(period, _)| sign(io, key, seq, options, *period) == iss)?;
+        Some(Cookie { iss, syn: rebuild(seq, options, ack), config })
+    }
 }
 
 fn sign<D>(io: &Io<D>, key: &FlowKey, seq: Seq, options: u32, period: u64) -> Seq {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastsock_session::{Errno, Options, TcpInfo, TcpState};
 
+use super::cookies::Cookie;
 use crate::boundary::device::Device;
 use crate::counters::Counter;
 use crate::host_config::TcpConfig;
@@ -128,15 +129,10 @@ impl Handshake {
         }
     }
 
-    /// A handshake that answers `syn` with `cookie` as its initial sequence number.
-    pub(crate) fn from_cookie(
-        syn: &Header,
-        cookie: Seq,
-        offsets: ClockOffsets,
-        options: &Options,
-        config: &TcpConfig,
-    ) -> Self {
-        Self { iss: cookie, tries: 1, ..Self::new(Some(syn), None, offsets, options, config) }
+    /// A handshake that answers a SYN with the cookie as its initial sequence number.
+    pub(super) fn from_cookie(cookie: &Cookie, offsets: ClockOffsets, options: &Options) -> Self {
+        let Cookie { iss, syn, config } = cookie;
+        Self { iss: *iss, tries: 1, ..Self::new(Some(syn), None, offsets, options, config) }
     }
 
     pub(crate) fn state(&self) -> TcpState {

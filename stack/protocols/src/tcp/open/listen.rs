@@ -6,7 +6,6 @@
 
 use fastsock_session::Errno;
 
-use super::cookies;
 use super::handshake::{ClockOffsets, Handshake, Step};
 use crate::boundary::device::Device;
 use crate::boundary::sessions::{Event, Sessions};
@@ -65,14 +64,13 @@ impl Tcp {
         } else {
             // A bad cookie draws no reset. It may be a real client's second segment, and the first
             // will be retransmitted.
-            let syn = cookies::validate(io, key, header).ok_or(Counter::TcpBadCookie)?;
-            Handshake::from_cookie(&syn, header.ack.previous(), offsets, &options, config)
+            let cookie = self.tables.cookies.validate(io, key, header);
+            Handshake::from_cookie(&cookie.ok_or(Counter::TcpBadCookie)?, offsets, &options)
         };
         if is_syn && self.tables.half_open >= config.max_half_open {
-            let (syn, cookie) = self.tables.cookies.issue(io, key, header);
+            let cookie = self.tables.cookies.issue(io, key, header, config);
             let mut sender = FlowOutput { io, flow: &flow, marks: (&options).into() };
-            Handshake::from_cookie(&syn, cookie, offsets, &options, config)
-                .send_syn(&mut sender, &options);
+            Handshake::from_cookie(&cookie, offsets, &options).send_syn(&mut sender, &options);
             return Err(Counter::TcpHalfOpenFull);
         }
         let state = State::Opening(flow, handshake);
