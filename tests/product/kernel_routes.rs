@@ -173,6 +173,13 @@ fn changes_that_overran_the_socket_are_made_up_for() {
 }
 
 #[test]
+fn a_route_via_the_taps_own_address_is_on_its_link() {
+    let daemon = router();
+    daemon.shell().ip("route add 198.19.0.0/16 via 198.18.1.1");
+    await_route(&daemon, "198.19.0.1", "198.19.0.0/16 eth1");
+}
+
+#[test]
 fn a_static_route_comes_before_the_kernels_and_only_it_is_saved() {
     let daemon = router();
     let shell = daemon.shell();

@@ -13,6 +13,13 @@ impl RouteTable {
     pub fn learn(&mut self, routes: impl IntoIterator<Item = (IpNet, Target)>) -> Vec<IpNet> {
         let (mut changed, mut left_out) = (Vec::new(), Vec::new());
         for (prefix, mut target) in routes {
+            // To Linux, a gateway that is its own address means that the prefix is on the link.
+            if let Target::Via(gateways) = &target
+                && let [only] = gateways[..]
+                && self.addresses.is_local(only.address)
+            {
+                target = Target::Link(only.port);
+            }
             let (old, version) = (self.rib.get(&prefix), usize::from(prefix.addr().is_ipv6()));
             if *self.targets.get(old.learnt) == target {
                 continue;
