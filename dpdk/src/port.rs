@@ -305,6 +305,11 @@ impl Port {
         self.status.port.resets()
     }
 
+    /// Whether a peer on the same machine may pass it packets whose checksum nobody has computed.
+    pub fn may_receive_unfilled_checksums(&self) -> bool {
+        self.status.port.quirks.unfilled_checksums
+    }
+
     /// Whether `rx_missed` counts every frame that found its ring full, and does so at once.
     pub fn counts_missed_frames(&self) -> bool {
         self.status.port.quirks.missed != MissedCount::Unreliable

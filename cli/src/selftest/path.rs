@@ -139,9 +139,7 @@ impl Path<'_> {
     ) -> Result<Arrival, Fault> {
         let (started, mut attempts) = (Instant::now(), 1);
         let mut has_come = vec![false; probe.payload];
-        // virtio may hand over a packet from its own machine without ever computing the checksum.
-        let is_virtio =
-            ["net_virtio", "net_vhost"].iter().any(|it| self.to.port.driver.starts_with(it));
+        let may_be_unfilled = self.to.port.may_receive_unfilled_checksums();
         loop {
             // Read before the queues are, so that time spent off the CPU is not taken for a loss.
             let waited = started.elapsed();
@@ -152,7 +150,7 @@ impl Path<'_> {
             for (queue, mbuf) in frames {
                 let frame: Vec<_> = [mbuf.head()].into_iter().chain(mbuf.tail()).collect();
                 let verified = mbuf.transport_checksum_good();
-                match probe.verify(&frame.concat(), is_virtio && verified) {
+                match probe.verify(&frame.concat(), may_be_unfilled && verified) {
                     Ok(part) => has_come[part].fill(true),
                     Err(Damage::Wrong(checksum)) if wrong == Some(checksum) => {
                         self.check_not_passed(checksum, probe, &mbuf)?;
