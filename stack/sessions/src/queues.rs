@@ -271,6 +271,10 @@ impl Stream for Queues<'_> {
 
     fn write_all_ahead(&mut self, offset: usize, parts: &mut [Summing<&[u8]>]) -> Option<()> {
         let len = parts.iter().map(Source::remaining).sum();
+        // This is no drop: the frames are then taken one at a time.
+        if self.is_over_last_share(offset + len) {
+            return None;
+        }
         if !self.application.bulk_copy.begin_write(len) {
             return self.fill_ahead(offset, &mut Parts::new(parts, Source::remaining));
         }

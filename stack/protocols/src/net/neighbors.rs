@@ -143,6 +143,7 @@ impl Neighbors {
         if self.table.len() >= self.limit && now >= self.sweep_at {
             self.sweep_at = now + RETRANS_TIMER;
             self.table.retain(|_, it| it.stale_at > now || it.solicitation.is_some());
+            self.version += 1;
         }
         let fits = self.table.len() < self.limit || self.table.contains_key(&key);
         fits.then(|| self.table.entry(key).or_default())

@@ -133,3 +133,32 @@ fn gro_joins_no_damaged_segment() {
     }
     assert!(peer.net.b[peer.session].received == bytes);
 }
+
+#[test]
+fn keepalive_probes_go_on_when_the_idle_time_is_raised() {
+    let options = Options {
+        keepalive: true,
+        keepalive_idle_s: 3,
+        keepalive_interval_s: 1,
+        ..Options::default()
+    };
+    let mut peer = steady(options);
+    assert_eq!(peer.wait(millis(3500)).len(), 1);
+    peer.net.b.set_options(peer.session, Options { keepalive_idle_s: 7200, ..options });
+    assert_eq!(peer.wait(secs(2)).len(), 2);
+}
+
+#[test]
+fn a_connection_that_falls_idle_gives_back_the_memory_of_its_flight() {
+    let mut net = Pair::with(0, |config| config.tcp.engine = Native);
+    (net.cable.delay, net.a.options.no_delay) = (millis(20), true);
+    let (client, _) = net.connection(SERVER);
+    let idle = net.a.host.connection_memory();
+    for _ in 0..300 {
+        net.a.write(client, b"x");
+        net.run_for(Duration::from_micros(10));
+    }
+    assert!(net.a.host.connection_memory() > idle);
+    net.run_for(secs(5));
+    assert_eq!(net.a.host.connection_memory(), idle);
+}

@@ -63,6 +63,7 @@ impl Timeouts {
     #[inline]
     pub(crate) fn steady_deadline(&self, tcb: &Tcb, options: &Options) -> Instant {
         match (tcb.seq.in_flight(), options.user_timeout_ms) {
+            (0, _) if self.keepalives > 0 => Instant::ZERO,
             (0, _) if options.keepalive => {
                 self.last_received_at.plus_nanos(u64::from(options.keepalive_idle_s) * SECOND)
             }

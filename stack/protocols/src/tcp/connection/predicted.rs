@@ -97,12 +97,13 @@ impl Connection {
         stream: &mut impl Stream,
         output: &mut impl Output,
     ) -> Option<Instant> {
-        let Self { tcb, engine, .. } = self;
+        let Self { tcb, engine, charge, .. } = self;
         (engine.deadline(tcb) > now).then_some(())?;
         tcb.update_queues(now, stream);
         let queued = stream.queued();
         if queued == tcb.seq.in_flight() {
-            // The timer has fired for a deadline that has since been put off.
+            // There is nothing to send. Only a full turn can give a charged list's memory back.
+            charge.is_none().then_some(())?;
             tcb.give_back_if_idle(&mut engines.spares);
             return self.next_turn(now, options);
         }

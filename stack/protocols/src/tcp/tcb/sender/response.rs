@@ -2,7 +2,8 @@
 //! setting `cwnd` and `ssthresh` (RFC 5681 §3, RFC 6582 §3, RFC 3168 §6.1.2).
 //!
 //! For each ACK an engine calls [`Sender::take_ack`], marks what it finds lost, and then calls
-//! [`Sender::respond`]. An *episode* is one recovery, or one reduction for an ECN mark.
+//! [`Sender::respond`]. Header prediction calls [`Sender::take_predicted_ack`] in their place. An
+//! *episode* is one recovery, or one reduction for an ECN mark.
 
 use std::ops::Range;
 
