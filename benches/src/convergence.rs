@@ -17,7 +17,8 @@ pub(crate) fn table() -> String {
         let threads: Vec<_> = pairs.iter().map(|pair| scope.spawn(|| measure(*pair))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
-    row::table(&["Routing daemon", "Longest gap at a link's loss, s", "Withdrawal, s"], rows)
+    let gap = "Longest gap at a link's loss, s";
+    row::table(&["Routing daemon", gap, "Withdrawal, s", "Of that, after the kernel's, s"], rows)
 }
 
 /// The pings go to eight addresses, so that each link carries some.
@@ -44,9 +45,21 @@ fn measure((suite, protocol): (Suite, Protocol)) -> String {
 
     let began = Instant::now();
     network.peer.run("ip link set link3 down");
+    let is_in_kernel = |address: &&str| {
+        network.daemon.shell().attempt(&format!("ip route get {address}")).status.success()
+    };
+    // The last time that the kernel was known to have a route, so the figure errs on the long side.
+    let mut in_kernel_at = began;
+    while let asked_at = Instant::now()
+        && RoutedNetwork::FAR.iter().any(is_in_kernel)
+    {
+        assert!(began.elapsed() < 10 * SETTLING_TIME, "the routing daemon keeps its route");
+        in_kernel_at = asked_at;
+    }
     network.await_ports(&[]);
+    let [whole, own] = [began, in_kernel_at].map(|since| since.elapsed().as_secs_f64());
     let name = format!("{suite:?}, {protocol:?}").to_uppercase();
-    format!("| {name} | {longest:.2} | {:.2} |", began.elapsed().as_secs_f64())
+    format!("| {name} | {longest:.2} | {whole:.2} | {own:.2} |")
 }
 
 /// The longest time without an answer in the output of `ping -D`, which has just ended.
