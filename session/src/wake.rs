@@ -225,12 +225,6 @@ impl<const FAN: usize> ReadySet<FAN> {
         self.summary.load(Acquire) == 0
     }
 
-    /// The start of the cache line that has the summaries and the lowest numbers.
-    #[inline]
-    pub(crate) fn first_line(&self) -> &AtomicU64 {
-        &self.summary
-    }
-
     #[inline]
     pub fn drain(&self, mut visit: impl FnMut(usize)) {
         if self.is_empty() {

@@ -22,7 +22,6 @@ use super::waiters::Waiters;
 use crate::control::{self, AttachReply, Fds, FullTable, Name, Prefix, Request, RequestKind};
 use crate::hidden_fd::HiddenFd;
 use crate::lifeline::Lifeline;
-use crate::prefetch::{Access, prefetch};
 use crate::runtime_dir::{self, APPS_SOCKET, RETURN_SOCKET};
 use crate::shared::{
     KernelReason, LAYOUT_VERSION, MAX_LCORES, MAX_SLOTS, Notice, Owner, Segment, Slot, SlotId,
@@ -336,14 +335,6 @@ impl Attachment {
             opened.claim_among(lcore, lcores).or_else(|| opened.claim())
         };
         number.map(SlotId::opened)
-    }
-
-    /// Prefetches the inbox, which then arrives while the caller copies its bytes.
-    #[inline]
-    pub(super) fn expect_notify(&self, id: SlotId) {
-        if let Some(inbox) = self.segment.inbox(id.lcore(self.lcores())) {
-            prefetch(inbox.ready.first_line(), Access::Write);
-        }
     }
 
     /// Tells the session's lcore that the slot has changed, and writes to the doorbell if the lcore

@@ -33,7 +33,6 @@ impl Handle {
         amount: Amount,
     ) -> Result<usize, Errno> {
         let (segment, fifo) = (&self.attachment().segment, self.send_fifo());
-        self.attachment().expect_notify(self.id());
         let room = || {
             let room = segment.send_capacity(self.slot()).checked_sub(fifo.len());
             room.filter(|&it| it > 0 && !segment.has_too_much_unsent(self.slot(), 1))
