@@ -2,7 +2,8 @@
 //!
 //! Spinning saves the daemon a system call and the program a wake-up, but only helps when the
 //! answer comes soon. The thread yields as it spins, because the answer often has to come from
-//! another program on the same core.
+//! another program on the same core. The scheduler may ignore a yield, so where both programs work in
+//! long runs the thread soon sleeps instead.
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
@@ -18,6 +19,13 @@ const EMPTY_YIELD: Duration = Duration::from_nanos(1500);
 /// How long a thread keeps the CPU after another has given it back. That one has usually just sent
 /// something, and a yield would then miss its arrival by two context switches.
 const BETWEEN_YIELDS: Duration = Duration::from_micros(3);
+/// After a run of this length since its last wait, a sleep costs a thread little in proportion.
+const LONG_RUN: Duration = Duration::from_micros(10);
+/// A yield that takes this long shows that another thread works in long runs on this CPU.
+const OTHERS_LONG_RUN: Duration = Duration::from_micros(15);
+/// For this long afterwards, a spin that follows a long run is cut to `SHARED_SPIN`.
+const SHARED_FOR: Duration = Duration::from_millis(20);
+const SHARED_SPIN: Duration = Duration::from_nanos(3500);
 /// A thread spins if its last wait was no longer than this.
 const SHORT_WAIT: Duration = Duration::from_micros(300);
 /// A yield that takes this long means that a busy process on the same core got a whole time slice.
@@ -34,6 +42,8 @@ thread_local! {
     /// set.
     static SKIPS: Cell<(u8, u8)> = const { Cell::new((0, 0)) };
     static LAST_WAIT_WAS_SHORT: Cell<bool> = const { Cell::new(false) };
+    static LAST_WAIT_ENDED: Cell<Option<Instant>> = const { Cell::new(None) };
+    static SHARES_CPU_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
     static NO_SPIN_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -91,6 +101,10 @@ impl Wait {
     /// Pauses briefly and returns true, or returns false because it is time to sleep.
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();
+        if self.keeps_another_waiting(now) {
+            // This is no failed spin, so it causes no backoff.
+            (self.spun, self.slept) = (false, true);
+        }
         self.slept |= !LAST_WAIT_WAS_SHORT.get()
             || SKIPS.get().0 > 0
             || !seccomp::allows(&[libc::SYS_sched_yield])
@@ -103,6 +117,14 @@ impl Wait {
         !self.slept
     }
 
+    /// Whether more spinning would probably take the CPU from a thread that has work.
+    fn keeps_another_waiting(&mut self, now: Instant) -> bool {
+        let began = self.began();
+        SHARES_CPU_UNTIL.get().is_some_and(|until| now < until)
+            && now.duration_since(began) >= SHARED_SPIN
+            && LAST_WAIT_ENDED.get().is_some_and(|ended| began.duration_since(ended) > LONG_RUN)
+    }
+
     fn pause(&mut self, now: Instant) {
         if self.next_yield.is_some_and(|next| now < next) {
             return std::hint::spin_loop();
@@ -110,6 +132,9 @@ impl Wait {
         rustix::thread::sched_yield();
         let away = now.elapsed();
         self.next_yield = (away > EMPTY_YIELD).then(|| now + away + BETWEEN_YIELDS);
+        if away > OTHERS_LONG_RUN {
+            SHARES_CPU_UNTIL.set(Some(now + SHARED_FOR));
+        }
         if away > LOST_SLICE {
             NO_SPIN_UNTIL.set(Some(now + SPIN_PAUSE));
         }
@@ -125,8 +150,10 @@ impl Drop for Wait {
         if !self.spun && !self.slept {
             return;
         }
+        let now = Instant::now();
+        LAST_WAIT_ENDED.set(Some(now));
         if self.slept {
-            LAST_WAIT_WAS_SHORT.set(self.began().elapsed() <= SHORT_WAIT);
+            LAST_WAIT_WAS_SHORT.set(now.duration_since(self.began()) <= SHORT_WAIT);
         }
         // Back off after a failed spin. A yield does not help a program in another scheduling
         // group, so spinning may be what delays the answer.
