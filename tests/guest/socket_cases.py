@@ -78,6 +78,18 @@ class Case(unittest.TestCase):
 
 
 class Connections(Case):
+    def test_an_accepted_connection_works_while_another_thread_is_in_connect(self):
+        listener = self.listener()
+        for _ in range(300):
+            with socket.socket() as near:
+                caller = threading.Thread(
+                    target=near.connect, args=(listener.getsockname(),)
+                )
+                caller.start()
+                listener.accept()[0].close()
+                self.assertEqual(near.recv(1), b"")
+                caller.join()
+
     def test_shutdown_ends_an_attempt_to_connect(self):
         listener = self.keep(socket.create_server(("127.0.0.1", 0), backlog=0))
         self.keep(socket.create_connection(listener.getsockname()))

@@ -68,8 +68,10 @@ impl Handle {
                 return Err(Errno::NETUNREACH.into());
             }
             let _lock = self.attachment().lock_patiently(&self.slot().own.command_lock)?;
-            self.issue(Command::Connect, Some(remote))?;
+            self.await_answer()?;
+            // The flag comes first: once the peer has accepted, any thread may use the socket.
             self.set_kind(kind::DIALLED);
+            self.issue(Command::Connect, Some(remote));
             if self.is_nonblocking() {
                 return Err(Errno::INPROGRESS.into());
             }
@@ -338,13 +340,14 @@ impl Handle {
     }
 
     fn issue_and_wait(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
-        self.issue(command, address)?;
+        self.await_answer()?;
+        self.issue(command, address);
         self.await_answer()?;
         errno_from(self.slot().stack.command_errno.load(Relaxed).into()).map_or(Ok(()), Err)
     }
 
-    fn issue(&self, command: Command, address: Option<SocketAddr>) -> Result<(), Errno> {
-        self.await_answer()?;
+    /// The command before this one must have been answered.
+    fn issue(&self, command: Command, address: Option<SocketAddr>) {
         let slot = self.slot();
         if let Some(address) = address {
             slot.argument.store(address);
@@ -352,7 +355,6 @@ impl Handle {
         slot.app.command.store(command as u16, Relaxed);
         slot.app.commands_issued.fetch_add(1, Release);
         self.notify();
-        Ok(())
     }
 
     fn await_answer(&self) -> Result<(), Errno> {
