@@ -4,6 +4,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
+use std::path::Path;
 
 use dpdk_sys as sys;
 use parking_lot::Mutex;
@@ -172,6 +173,13 @@ fn init(arguments: Vec<String>) -> Result<(), Error> {
         return Ok(());
     }
     let reason = log::last_errors().unwrap_or_else(|| log::first_error(errno()));
+    // The EAL looks in /sys/module for VFIO even when no device is a card.
+    if !Path::new("/sys/module").exists() {
+        return Err(Error::new(
+            format!("DPDK cannot start ({reason}), and /sys/module is missing"),
+            "mount sysfs, or give systemd-nspawn `--bind-ro /sys/module`",
+        ));
+    }
     Err(Error::quoting("DPDK cannot start", &reason))
 }
 

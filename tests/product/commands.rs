@@ -54,6 +54,8 @@ fn a_failure_to_start_gets_one_cause_and_its_remedy() {
     }
     assert_refused(&shell, "fastsock up absent.toml", &["cannot read absent.toml"]);
     assert_refused(&shell, "prlimit --fsize=1000000 fastsock up", &["MiB", "ulimit -f"]);
+    let without_modules = "unshare --mount sh -c 'mount -t tmpfs none /sys && exec fastsock up'";
+    assert_refused(&shell, without_modules, &["/sys/module", "mount sysfs"]);
     Daemon::lab(&shell);
 }
 
