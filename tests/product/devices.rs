@@ -99,9 +99,12 @@ fn af_packet_goes_on_after_frames_that_the_peer_refuses() {
     let shell = Shell::isolated();
     let linux = shell.neighbor();
     shell.run("ip link set eth0 mtu 9000");
-    let server = daemon(&shell, "net_af_packet0,iface=eth0", [SERVER, SERVER6], "mtu = 9000");
+    // The neighbour is static, or the datagrams would overflow the queue that waits for ARP.
+    let mac = "02:00:00:00:00:01";
+    let settings = format!("mtu = 9000\n[[neighbor]]\naddress = '{CLIENT}'\nmac = '{mac}'");
+    let server = daemon(&shell, "net_af_packet0,iface=eth0", [SERVER, SERVER6], &settings);
+    linux.run(&format!("ip link set eth0 address {mac}"));
     linux.run(&format!("ip address add {CLIENT}/24 dev eth0"));
-    shell.run(&format!("fastsock ping -c 1 -w 50 {CLIENT}"));
     // More than the ring holds.
     let send = format!(
         "import socket\nudp = socket.socket(type=socket.SOCK_DGRAM)\n\
