@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::delayed_ack::GRO_START_BYTES;
 use super::rtt::SECOND;
 use super::sequence::{Admitted, Answer, Refusal};
-use super::{AckInfo, Fin, Tcb};
+use super::{AckInfo, Tcb};
 use crate::counters::Counter;
 use crate::tcp::io::Placement;
 use crate::tcp::segment::{ACK, ECE, ECN_CE, Header, PSH, RST, SYN, Seq};
@@ -135,7 +135,7 @@ impl Tcb {
     /// Advances `snd_una` to `ack`, which must be beyond it.
     #[inline]
     pub(crate) fn advance_snd_una(&mut self, now: Instant, ack: Seq) {
-        let has_fin = self.fin != Fin::Unsent && ack == self.seq.snd_nxt;
+        let has_fin = self.has_sent_fin() && ack == self.seq.snd_nxt;
         let bytes = ack.past(self.seq.snd_una) - usize::from(has_fin);
         self.seq.note_acknowledged(now, ack);
         self.unconsumed += bytes as u32;

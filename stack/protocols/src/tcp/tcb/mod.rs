@@ -111,6 +111,11 @@ impl Tcb {
         }
     }
 
+    #[inline]
+    pub(super) fn has_sent_fin(&self) -> bool {
+        self.fin != Fin::Unsent
+    }
+
     /// Whether the connection is established, and nothing is lost, held back or timed but by the engine
     /// and the delayed ACK.
     #[inline]

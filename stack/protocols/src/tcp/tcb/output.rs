@@ -108,7 +108,7 @@ impl Tcb {
     ) -> Result<SendRange, Limit> {
         let (flight, mss) = (self.seq.in_flight(), self.sender.mss);
         let window = self.seq.snd_wnd_end.past(self.seq.snd_una);
-        let has_fin = self.fin != Fin::Unsent;
+        let has_fin = self.has_sent_fin();
         if let Some(lost) = self.sender.next_lost() {
             let (offset, fin) = (lost.start, has_fin && lost.end == flight);
             let bytes = lost.len() - usize::from(fin);

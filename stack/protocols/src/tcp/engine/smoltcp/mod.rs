@@ -1,12 +1,14 @@
 //! The engine built on smoltcp's unmodified `tcp::Socket`.
 //!
-//! smoltcp runs the state machine, takes the ACKs and releases each segment. It is given lengths
-//! and not bytes, since its send ring cannot be read back after a move. Data that arrives in order
-//! goes straight to the session's queue. So smoltcp's sequence numbers differ from the wire's.
+//! smoltcp takes the ACKs and releases each segment of data. It is given lengths and not bytes,
+//! since its send ring cannot be read back after a move. Data that arrives in order goes straight
+//! to the session's queue. So smoltcp's sequence numbers differ from the wire's.
 //!
-//! A movable connection goes to the native engine at the first sign of loss. A pinned one stays,
-//! and smoltcp then also detects its losses ([`pinned`]) and reassembles in its receive ring
-//! ([`reassembly`]).
+//! A movable connection goes to the native engine at the first sign of loss. Its socket is shown no
+//! FIN, so that it stays established and the next connection can take it over without a handshake.
+//!
+//! A pinned connection stays, and smoltcp then also closes it, detects its losses ([`pinned`]) and
+//! reassembles in its receive ring ([`reassembly`]).
 
 mod device;
 mod driver;
@@ -37,19 +39,16 @@ use crate::util::time::Instant;
 const FIXED_WINDOW: u16 = u16::MAX;
 /// More movable sockets than this would cost more in mappings and cache than they are worth.
 const MAX_MOVABLE: usize = 4096;
-/// A movable connection's ACKs are joined until they cover this much. Until a FIN, all that smoltcp
-/// does with them is to free its ring.
+/// A movable connection's ACKs are joined until they cover this much. All that smoltcp does with them
+/// is to free its ring.
 const JOINED_ACK_BYTES: u32 = 4096;
 
 pub(super) struct SmoltcpEngine {
     socket: SingleSocket,
-    state: State,
     /// smoltcp's sequence number for the first byte that we send.
     first_seq: Seq,
     /// smoltcp's own RCV.NXT, which counts only the bytes that have passed through its ring.
     rcv_nxt: Seq,
-    /// The last ACK that smoltcp was given, in its sequence numbers.
-    snd_una: Seq,
     mode: Mode,
 }
 
@@ -63,8 +62,15 @@ impl SmoltcpEngine {
     #[inline]
     pub(super) fn movable(cx: &mut Context) -> Option<Self> {
         let pool = &mut cx.driver.pool;
-        let socket = (pool.in_use() < MAX_MOVABLE).then(|| pool.take(Rings::MOVABLE, Need::Speed));
-        Some(Self::open(cx, socket??, Mode::Movable(Movable::new(cx.now)), 0))
+        (pool.in_use() < MAX_MOVABLE).then_some(())?;
+        let (socket, mode) =
+            (pool.take(Rings::MOVABLE, Need::Speed)?, Mode::Movable(Movable::new(cx.now)));
+        if socket.get().state() != State::Established {
+            return Some(Self::open(cx, socket, mode, 0));
+        }
+        // What the last connection has left in the ring is freed with this one's joined ACKs.
+        let first_seq = socket.snd_una + socket.get().send_queue();
+        Some(Self { socket, first_seq, rcv_nxt: Seq(1), mode })
     }
 
     /// An engine that keeps the connection to its end. `None` if no socket is available.
@@ -83,7 +89,7 @@ impl SmoltcpEngine {
     }
 
     /// Replays the finished handshake to smoltcp, which always plays the side that connects.
-    #[inline]
+    #[inline(never)]
     fn open(cx: &mut Context, mut socket: SingleSocket, mode: Mode, rtt: u64) -> Self {
         let clock = mode.clock(cx.now);
         let began = Instant::from_nanos(clock.as_nanos().saturating_sub(rtt));
@@ -95,14 +101,8 @@ impl SmoltcpEngine {
             ..Header::new(SYN | ACK, Seq(0), first_seq, FIXED_WINDOW)
         };
         cx.driver.ingress(&mut socket, clock, &syn_ack, &mut [0; HEADROOM], HEADROOM);
-        Self {
-            state: socket.get().state(),
-            socket,
-            first_seq,
-            snd_una: first_seq,
-            rcv_nxt: Seq(1),
-            mode,
-        }
+        socket.snd_una = first_seq;
+        Self { socket, first_seq, rcv_nxt: Seq(1), mode }
     }
 
     pub(super) fn retire(self, cx: &mut Context) {
@@ -142,20 +142,20 @@ impl SmoltcpEngine {
         let (header, clock) =
             (self.header(cx.tcb, flags, self.rcv_nxt + waiting), self.mode.clock(cx.now));
         cx.driver.ingress(&mut self.socket, clock, &header, &mut [0; HEADROOM], HEADROOM);
-        (self.state, self.snd_una) = (self.socket.get().state(), header.ack);
+        self.socket.snd_una = header.ack;
     }
 
     /// The bytes that the peer has acknowledged and smoltcp still has in its ring.
     #[inline]
     fn joined_bytes(&self, tcb: &Tcb) -> u32 {
-        (self.first_seq + tcb.sender.acked as usize).past(self.snd_una) as u32
+        (self.first_seq + tcb.sender.acked as usize).past(self.socket.snd_una) as u32
     }
 
     /// Notes that a movable connection's `snd_una` has advanced.
     #[inline(always)]
     fn join_ack(&mut self, cx: &mut Context) {
-        let has_sent_fin = !matches!(self.state, State::Established | State::CloseWait);
-        if has_sent_fin || self.joined_bytes(cx.tcb) >= JOINED_ACK_BYTES {
+        // Once a FIN is sent, an ACK may cover a sequence number that smoltcp has not seen.
+        if self.joined_bytes(cx.tcb) >= JOINED_ACK_BYTES && !cx.tcb.has_sent_fin() {
             self.inject(cx, ACK);
         }
         if let Mode::Movable(movable) = &mut self.mode {
@@ -187,7 +187,6 @@ impl SmoltcpEngine {
         }
         if range.fin {
             socket.close();
-            self.state = socket.state();
         }
         // smoltcp sends two segments if the range wraps round the end of its ring.
         let mut released = SendRange { bytes: 0, fin: false, ..range };
@@ -212,8 +211,11 @@ impl Mode {
 
 impl Engine for SmoltcpEngine {
     #[inline]
-    fn state(&self, _: &Tcb) -> TcpState {
-        match self.state {
+    fn state(&self, tcb: &Tcb) -> TcpState {
+        if let Mode::Movable(_) = self.mode {
+            return tcb.state();
+        }
+        match self.socket.get().state() {
             State::Closed => TcpState::Closed,
             State::Listen => TcpState::Listen,
             State::SynSent => TcpState::SynSent,
@@ -256,10 +258,16 @@ impl Engine for SmoltcpEngine {
     #[inline(always)]
     fn on_send(&mut self, cx: &mut Context, range: SendRange) -> SendRange {
         let is_new = range.offset == cx.tcb.seq.in_flight();
+        if let Mode::Movable(movable) = &mut self.mode {
+            movable.note_activity(cx.now);
+            if is_new && range.bytes > 0 {
+                self.release(cx, SendRange { fin: false, ..range });
+            }
+            return range;
+        }
         let range = if is_new { self.release(cx, range) } else { range };
-        match &mut self.mode {
-            Mode::Movable(movable) => movable.note_activity(cx.now),
-            Mode::Pinned(pinned) => pinned.retransmit_at = cx.driver.deadline(&self.socket, cx.now),
+        if let Mode::Pinned(pinned) = &mut self.mode {
+            pinned.retransmit_at = cx.driver.deadline(&self.socket, cx.now);
         }
         range
     }
@@ -300,10 +308,10 @@ impl Engine for SmoltcpEngine {
 
     #[inline]
     fn on_fin(&mut self, cx: &mut Context) {
-        self.inject(cx, ACK | FIN);
-        self.rcv_nxt = self.rcv_nxt + 1;
         if let Mode::Pinned(pinned) = &mut self.mode {
             pinned.note_ack(false);
+            self.inject(cx, ACK | FIN);
+            self.rcv_nxt = self.rcv_nxt + 1;
         }
     }
 

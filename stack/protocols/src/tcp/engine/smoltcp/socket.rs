@@ -6,6 +6,7 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer};
 
 use crate::host_config::TcpConfig;
 use crate::memory::{Budget, Charge, Mapping, Need};
+use crate::tcp::segment::Seq;
 
 const MIN_RING: u32 = 8 << 10;
 const MAX_RING: u32 = 64 << 20;
@@ -23,7 +24,7 @@ pub(crate) struct Rings {
 }
 
 impl Rings {
-    /// A movable socket is given no data. It needs only enough receive window for a FIN.
+    /// A movable socket is given no data. Its receive ring only keeps its window open.
     pub(crate) const MOVABLE: Self = Self { send: TcpConfig::SMOLTCP_BUFFER as usize, receive: 16 };
 
     /// Rounds the sizes up to powers of two, so that the pool can reuse more sockets.
@@ -43,6 +44,8 @@ pub(crate) struct SingleSocket {
     pub set: SocketSet<'static>,
     handle: SocketHandle,
     pub rings: Rings,
+    /// The last ACK that the socket was given, in its own sequence numbers.
+    pub snd_una: Seq,
     /// The receive ring may have been written, and is charged in full.
     pub is_ring_used: bool,
     charge: Charge,
@@ -65,7 +68,8 @@ impl SingleSocket {
         socket.set_ack_delay(None);
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
         let handle = set.add(socket);
-        Some(Self { set, handle, rings, is_ring_used: false, charge, _memory: memory })
+        let (snd_una, is_ring_used) = Default::default();
+        Some(Self { set, handle, rings, snd_una, is_ring_used, charge, _memory: memory })
     }
 
     #[inline]
