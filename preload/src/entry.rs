@@ -7,6 +7,7 @@ use fastsock_session::client::thread::{self, SignalMask, Thread};
 use fastsock_session::client::{ANSWER_TIMEOUT, CallError, Socket, take_daemon_timeout};
 
 use crate::abi::errno::{errno_cell, with_errno_saved};
+use crate::fd::lookup::Peeked;
 use crate::fd::table;
 use crate::{restart, settings, tls};
 
@@ -158,6 +159,38 @@ pub(crate) fn on_socket_cancellable<T: Copy + From<i8>>(
     body: impl FnMut(&Socket) -> Result<T, EarlyExit>,
 ) -> T {
     if table::is_socket(fd) { call_on_socket::<true, T>(fd, kernel, body) } else { kernel() }
+}
+
+/// [`on_socket_cancellable`] for a call that has a short path. `short` gets the session without a
+/// reference, and returns `None` to leave the call to `body`.
+#[inline(always)]
+pub(crate) fn on_socket_short(
+    fd: c_int,
+    kernel: impl FnOnce() -> isize,
+    short: impl FnOnce(Peeked) -> Option<usize>,
+    body: impl FnMut(&Socket) -> Result<isize, EarlyExit>,
+) -> isize {
+    if table::is_socket(fd) { call_short(fd, kernel, short, body) } else { kernel() }
+}
+
+/// A short path does not call the C library, and so leaves `errno` alone.
+#[inline(never)]
+fn call_short(
+    fd: c_int,
+    kernel: impl FnOnce() -> isize,
+    short: impl FnOnce(Peeked) -> Option<usize>,
+    body: impl FnMut(&Socket) -> Result<isize, EarlyExit>,
+) -> isize {
+    let thread = Thread::current();
+    if !thread.are_signals_deferred() {
+        pthread_testcancel();
+    }
+    let count = thread.with_signals_deferred(
+        None,
+        #[inline(always)]
+        || short(Peeked::at(fd)?),
+    );
+    count.map_or_else(|| call_on_socket::<false, _>(fd, kernel, body), |count| count as isize)
 }
 
 #[inline(never)]

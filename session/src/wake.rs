@@ -31,7 +31,7 @@ pub fn barrier() {
 /// [`barrier`], for work that a read-modify-write has just published. On x86 that is a fence itself
 /// (Intel SDM vol. 3, "Locked Instructions Have a Total Order"), which loom cannot know.
 #[inline]
-fn barrier_after_atomic() {
+pub(crate) fn barrier_after_atomic() {
     if cfg!(all(target_arch = "x86_64", not(loom))) {
         std::sync::atomic::compiler_fence(SeqCst);
     } else {

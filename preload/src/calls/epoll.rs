@@ -9,13 +9,15 @@ use fastsock_session::client::{Registration, Wait};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t, timespec};
 
 use super::poll::{duration, milliseconds, signal_mask};
-use crate::abi::errno::with_errno_saved;
+use crate::abi::errno::{fail, with_errno_saved};
 use crate::abi::pointers::{borrow, slice_mut};
 use crate::abi::real;
 use crate::entry::{EarlyExit, call, call_under, cancellation_point};
-use crate::fd::epoll::{Epoll, SleepGuard, kernel_control, without_kicks};
+use crate::fd::epoll::{Epoll, SleepGuard, control_short, kernel_control, without_kicks};
+use crate::fd::lookup::Peeked;
 use crate::fd::table::{self, Entry};
 use crate::interfaces::netlink;
+use crate::restart;
 use crate::vfork::is_vfork_child;
 use crate::wait::epoll::wait_for_events;
 
@@ -66,15 +68,50 @@ pub(super) unsafe extern "C-unwind" fn epoll_ctl(
     fd: c_int,
     event: *mut epoll_event,
 ) -> c_int {
+    let short = || {
+        let member = registration(operation, fd, event).ok()?;
+        (member.interest as c_int & libc::EPOLLEXCLUSIVE == 0).then_some(())?;
+        restart::reopen_listeners();
+        match operation {
+            EPOLL_CTL_ADD => control_short(epoll, operation, &*table::socket(fd)?, member),
+            // These change only an existing registration, and a close ends that, so they need no reference.
+            EPOLL_CTL_MOD | EPOLL_CTL_DEL => {
+                control_short(epoll, operation, Peeked::at(fd)?.handle, member)
+            }
+            _ => None,
+        }
+    };
+    match table::is_socket(fd).then(|| with_errno_saved(short)).flatten() {
+        Some(outcome) => outcome.map_or_else(fail, |()| 0),
+        None => control_fully(epoll, operation, fd, event),
+    }
+}
+
+#[inline(always)]
+unsafe fn registration(
+    operation: c_int,
+    fd: c_int,
+    event: *const epoll_event,
+) -> Result<Registration, Errno> {
+    let event = if operation == EPOLL_CTL_DEL {
+        epoll_event { events: 0, u64: 0 }
+    } else {
+        *borrow(event)?
+    };
+    Ok(Registration { key: fd, interest: event.events, data: event.u64 })
+}
+
+#[inline(never)]
+unsafe fn control_fully(
+    epoll: c_int,
+    operation: c_int,
+    fd: c_int,
+    event: *mut epoll_event,
+) -> c_int {
     let in_kernel = || real::epoll_ctl(epoll, operation, fd, event);
     call(in_kernel, || {
-        let event = if operation == EPOLL_CTL_DEL {
-            epoll_event { events: 0, u64: 0 }
-        } else {
-            *borrow(event)?
-        };
-        let member = Registration { key: fd, interest: event.events, data: event.u64 };
-        crate::restart::reopen_listeners();
+        let member = registration(operation, fd, event)?;
+        restart::reopen_listeners();
         let Some(socket) = table::socket(fd) else {
             let outer = table::epoll(epoll).ok_or(EarlyExit::InKernel)?;
             outer.note_kernel_member();
@@ -84,7 +121,7 @@ pub(super) unsafe extern "C-unwind" fn epoll_ctl(
             return Ok(0);
         };
         let instance = instance(epoll, fd)?;
-        let events = event.events as c_int;
+        let events = member.interest as c_int;
         if ![EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLL_CTL_DEL].contains(&operation)
             || events & libc::EPOLLEXCLUSIVE != 0 && events & !WITH_EXCLUSIVE != 0
         {

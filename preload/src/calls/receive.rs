@@ -16,21 +16,22 @@ use crate::abi::msghdr::{
     vector_flags, write_control,
 };
 use crate::abi::pointers::{borrow_mut, slice, slice_mut};
-use crate::entry::{EarlyExit, on_socket_cancellable};
+use crate::entry::{EarlyExit, on_socket_cancellable, on_socket_short};
+use crate::fd::lookup::Peeked;
 use crate::handover;
 use crate::interfaces::netlink::real;
 
 /// The short path of a call that has one buffer and asks for nothing but bytes.
 #[inline(always)]
 unsafe fn receive_ready(
-    socket: &Socket,
+    socket: Peeked,
     buffer: *mut c_void,
     len: usize,
     flags: c_int,
-) -> Option<isize> {
+) -> Option<usize> {
     (flags & !(MSG_DONTWAIT | libc::MSG_NOSIGNAL) == 0 && len <= MAX_TRANSFER).then_some(())?;
-    let count = socket.receive_ready(&mut slice_mut(buffer.cast::<u8>(), len).ok()?)?;
-    Some(count as isize)
+    let sink = &mut slice_mut(buffer.cast::<u8>(), len).ok()?;
+    socket.handle.receive_ready(sink, || socket.is_current())
 }
 
 #[inline(never)]
@@ -98,9 +99,9 @@ unsafe fn read_parts(
 #[unsafe(no_mangle)]
 pub(super) unsafe extern "C-unwind" fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
     let in_kernel = move || real::read(fd, buffer, len);
-    on_socket_cancellable(fd, in_kernel, move |socket| {
-        let fully = || read_parts(fd, socket, plain(&single(buffer, len), 1), 0);
-        receive_ready(socket, buffer, len, 0).map_or_else(fully, Ok)
+    let short = move |socket| receive_ready(socket, buffer, len, 0);
+    on_socket_short(fd, in_kernel, short, move |socket| {
+        read_parts(fd, socket, plain(&single(buffer, len), 1), 0)
     })
 }
 
@@ -140,9 +141,9 @@ pub(super) unsafe extern "C-unwind" fn recv(
     flags: c_int,
 ) -> isize {
     let in_kernel = move || real::recv(fd, buffer, len, flags);
-    on_socket_cancellable(fd, in_kernel, move |socket| {
-        let fully = || receive_message(fd, socket, &mut plain(&single(buffer, len), 1), flags);
-        receive_ready(socket, buffer, len, flags).map_or_else(fully, Ok)
+    let short = move |socket| receive_ready(socket, buffer, len, flags);
+    on_socket_short(fd, in_kernel, short, move |socket| {
+        receive_message(fd, socket, &mut plain(&single(buffer, len), 1), flags)
     })
 }
 

@@ -16,7 +16,8 @@ use crate::abi::msghdr::{
     batch, check_part_count, control_of, each_message, plain, to_flags, vector_flags,
 };
 use crate::abi::pointers::{borrow, slice};
-use crate::entry::{EarlyExit, on_socket_cancellable};
+use crate::entry::{EarlyExit, on_socket_cancellable, on_socket_short};
+use crate::fd::lookup::Peeked;
 use crate::fd::table;
 use crate::handover;
 use crate::interfaces::netlink::real;
@@ -35,14 +36,14 @@ pub(super) fn raise_if_broken<T>(
 /// The short path of a call that has one buffer and asks for nothing special.
 #[inline(always)]
 unsafe fn send_short(
-    socket: &Socket,
+    socket: Peeked,
     buffer: *const c_void,
     len: usize,
     flags: c_int,
-) -> Option<isize> {
+) -> Option<usize> {
     let is_plain = flags & !(libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) == 0;
     (is_plain && len <= MAX_TRANSFER).then_some(())?;
-    Some(socket.send_short(&mut slice(buffer.cast::<u8>(), len).ok()?)? as isize)
+    socket.handle.send_short(&mut slice(buffer.cast::<u8>(), len).ok()?, || socket.is_current())
 }
 
 #[inline(never)]
@@ -77,9 +78,9 @@ pub(super) unsafe extern "C-unwind" fn write(
     len: usize,
 ) -> isize {
     let in_kernel = move || real::write(fd, buffer, len);
-    on_socket_cancellable(fd, in_kernel, move |socket| {
-        let fully = || transmit(socket, &plain(&single(buffer, len), 1), 0);
-        send_short(socket, buffer, len, 0).map_or_else(fully, Ok)
+    let short = move |socket| send_short(socket, buffer, len, 0);
+    on_socket_short(fd, in_kernel, short, move |socket| {
+        transmit(socket, &plain(&single(buffer, len), 1), 0)
     })
 }
 
@@ -90,7 +91,11 @@ pub(super) unsafe extern "C-unwind" fn writev(
     count: c_int,
 ) -> isize {
     let in_kernel = move || real::writev(fd, parts, count);
-    on_socket_cancellable(fd, in_kernel, move |socket| write_parts(socket, parts, count, 0))
+    let short = move |socket: Peeked| {
+        let parts = &mut IoVecs::new(parts, count as usize).ok()?;
+        socket.handle.send_short(parts, || socket.is_current())
+    };
+    on_socket_short(fd, in_kernel, short, move |socket| write_parts(socket, parts, count, 0))
 }
 
 /// Sends for `writev` and `pwritev2`. Unlike `write` and `sendmsg`, they never send an empty
@@ -131,9 +136,9 @@ pub(super) unsafe extern "C-unwind" fn send(
     flags: c_int,
 ) -> isize {
     let in_kernel = move || real::send(fd, buffer, len, flags);
-    on_socket_cancellable(fd, in_kernel, move |socket| {
-        let fully = || transmit(socket, &plain(&single(buffer, len), 1), flags);
-        send_short(socket, buffer, len, flags).map_or_else(fully, Ok)
+    let short = move |socket| send_short(socket, buffer, len, flags);
+    on_socket_short(fd, in_kernel, short, move |socket| {
+        transmit(socket, &plain(&single(buffer, len), 1), flags)
     })
 }
 

@@ -49,6 +49,10 @@ impl Pair {
 /// Copies `fd` to the lowest free number.
 #[inline]
 pub(crate) fn to_lowest(fd: BorrowedFd, close_on_exec: bool) -> Result<OwnedFd, Errno> {
+    if !close_on_exec && !seccomp::has_filter() {
+        // The kernel does less for this than for `fcntl`.
+        return rustix::io::dup(fd);
+    }
     let command = if close_on_exec { libc::F_DUPFD_CLOEXEC } else { libc::F_DUPFD };
     let arguments = [fd.as_raw_fd() as usize, command as usize, 0];
     if seccomp::check(libc::SYS_fcntl, &arguments).is_err() {

@@ -5,10 +5,10 @@ use std::ffi::c_int;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 
-use fastsock_session::client::{self, Edge, EventSet, Handle, Registration, Sleeper, Turnstile};
+use fastsock_session::client::{Edge, EventSet, Handle, Registration, Sleeper, Turnstile};
 use fastsock_session::hidden_fd::HiddenFd;
 use fastsock_session::{Errno, seccomp};
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
@@ -18,6 +18,7 @@ use crate::abi::raw_syscall::system_call;
 use crate::fd::kernel_polls::KernelPolls;
 use crate::fd::lookup;
 use crate::fd::nested::Nested;
+use crate::fd::state_cell::{self, StateCell};
 
 /// The `data` of a *kick*: an eventfd event that wakes the threads that went to sleep before a
 /// session or nested instance was added.
@@ -31,7 +32,7 @@ const WRITABLE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM | libc::EPOLLWRBAND) a
 
 #[derive(Default)]
 pub(crate) struct Epoll {
-    state: Mutex<State>,
+    state: StateCell,
     /// Whether the kernel's instance may have members. If not, a wait need not poll it.
     has_kernel_members: AtomicBool,
     /// Whether another instance has ever been added to this one.
@@ -147,7 +148,11 @@ impl State {
 
 impl Epoll {
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        client::lock(&self.state)
+        self.state.lock()
+    }
+
+    pub(super) fn cell_number(&self) -> usize {
+        self.state.number()
     }
 
     pub(crate) fn note_kernel_member(&self) {
@@ -173,12 +178,7 @@ impl Epoll {
         if operation == EPOLL_CTL_ADD {
             self.prepare_set(fd, socket, &mut state);
         }
-        let set = state.set_for(socket).ok_or(Errno::NOENT)?;
-        match operation {
-            EPOLL_CTL_ADD => set.add(socket, member),
-            EPOLL_CTL_MOD => set.modify(socket, member),
-            _ => set.remove(socket, member.key),
-        }?;
+        apply(state.set_for(socket).ok_or(Errno::NOENT)?, operation, socket, member)?;
         if socket.kernel_half().is_set() {
             self.control_half(fd, operation, socket, member, &mut state);
         }
@@ -389,6 +389,34 @@ impl Epoll {
             state.on_both_sides.insert(position, member);
         }
     }
+}
+
+#[inline(always)]
+fn apply(
+    set: &mut EventSet,
+    operation: c_int,
+    socket: &Handle,
+    member: Registration,
+) -> Result<(), Errno> {
+    match operation {
+        EPOLL_CTL_ADD => set.add(socket, member),
+        EPOLL_CTL_MOD => set.modify(socket, member),
+        _ => set.remove(socket, member.key),
+    }
+}
+
+/// [`Epoll::control`] for a session without a kernel half, on an instance that has had others. In any
+/// other case it does nothing and returns `None`.
+#[inline(always)]
+pub(crate) fn control_short(
+    fd: c_int,
+    operation: c_int,
+    socket: &Handle,
+    member: Registration,
+) -> Option<Result<(), Errno>> {
+    let mut state = state_cell::lock_by_descriptor(fd)?;
+    let set = state.set_for(socket).filter(|_| !socket.kernel_half().is_set())?;
+    Some(apply(set, operation, socket, member))
 }
 
 /// The part of `sorted` that has this `data`.

@@ -7,14 +7,16 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use fastsock_session::client::{Handle, Socket};
 
-use crate::fd::backing;
+use crate::fd::{backing, state_cell};
 use crate::vfork::is_vfork_child;
 
 /// Linux's default `fs.nr_open`. Pages of the table cost nothing until they are touched.
 pub(crate) const CAPACITY: usize = 1 << 20;
-const EPOLL: *mut Handle = ptr::without_provenance_mut(1);
+const NETLINK: *mut Handle = ptr::without_provenance_mut(1);
+/// An epoll instance's entry is this plus the number of its [`StateCell`](super::state_cell::StateCell).
+const FIRST_EPOLL: usize = 2;
 /// The highest entry that is not a handle.
-const NETLINK: *mut Handle = ptr::without_provenance_mut(2);
+const LAST_EPOLL: usize = FIRST_EPOLL + state_cell::UNNUMBERED;
 
 static ENTRIES: [AtomicPtr<Handle>; CAPACITY] =
     [const { AtomicPtr::new(ptr::null_mut()) }; CAPACITY];
@@ -38,7 +40,13 @@ pub(crate) fn is_socket(fd: c_int) -> bool {
 
 #[inline]
 pub(crate) fn is_epoll(fd: c_int) -> bool {
-    raw(fd) == EPOLL
+    epoll_cell(fd).is_some()
+}
+
+/// The number of the cell that has the state of the epoll instance behind `fd`.
+#[inline]
+pub(crate) fn epoll_cell(fd: c_int) -> Option<usize> {
+    Some(raw(fd).addr().wrapping_sub(FIRST_EPOLL)).filter(|&it| it <= state_cell::UNNUMBERED)
 }
 
 #[inline]
@@ -59,7 +67,9 @@ pub(crate) fn end() -> c_int {
 #[inline]
 pub(crate) fn peek(fd: c_int) -> Option<&'static Handle> {
     // SAFETY: all other entries are handles, which are never freed.
-    Some(raw(fd)).filter(|&entry| entry > NETLINK).and_then(|entry| unsafe { entry.as_ref() })
+    Some(raw(fd))
+        .filter(|entry| entry.addr() > LAST_EPOLL)
+        .and_then(|entry| unsafe { entry.as_ref() })
 }
 
 #[inline(always)]
@@ -73,6 +83,26 @@ pub(crate) fn socket(fd: c_int) -> Option<Socket> {
     }
 }
 
+/// A descriptor's session, to which the caller has no reference.
+#[derive(Clone, Copy)]
+pub(crate) struct Peeked {
+    fd: c_int,
+    pub handle: &'static Handle,
+}
+
+impl Peeked {
+    #[inline(always)]
+    pub(crate) fn at(fd: c_int) -> Option<Self> {
+        peek(fd).filter(|_| !is_vfork_child()).map(|handle| Self { fd, handle })
+    }
+
+    /// Whether the descriptor still stands for the session, so that the table has a reference.
+    #[inline(always)]
+    pub(crate) fn is_current(self) -> bool {
+        ptr::eq(raw(self.fd), self.handle)
+    }
+}
+
 pub(crate) fn sockets() -> impl Iterator<Item = (c_int, &'static Handle)> {
     (0..end()).filter_map(|fd| Some((fd, peek(fd)?)))
 }
@@ -80,7 +110,7 @@ pub(crate) fn sockets() -> impl Iterator<Item = (c_int, &'static Handle)> {
 pub(crate) enum NewEntry {
     Nothing,
     Socket(Socket),
-    Epoll,
+    Epoll { cell: usize },
     Netlink,
 }
 
@@ -92,13 +122,13 @@ pub(crate) fn exchange(fd: c_int, entry: NewEntry) -> Option<Socket> {
     let new = match entry {
         NewEntry::Nothing => ptr::null_mut(),
         NewEntry::Socket(socket) => socket.into_raw().as_ptr(),
-        NewEntry::Epoll => EPOLL,
+        NewEntry::Epoll { cell } => ptr::without_provenance_mut(FIRST_EPOLL + cell),
         NewEntry::Netlink => NETLINK,
     };
     if !new.is_null() && END.load(Relaxed) <= fd as usize {
         END.store(fd as usize + 1, Release);
     }
-    let old = NonNull::new(place.swap(new, AcqRel)).filter(|old| old.as_ptr() > NETLINK)?;
+    let old = NonNull::new(place.swap(new, AcqRel)).filter(|old| old.addr().get() > LAST_EPOLL)?;
     // SAFETY: any other entry came from `into_raw`, and has just left the table.
     Some(unsafe { Socket::from_raw(old) })
 }

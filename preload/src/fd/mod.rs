@@ -8,5 +8,6 @@ mod kernel_polls;
 pub(crate) mod lookup;
 mod nested;
 pub(crate) mod placeholder;
+pub(crate) mod state_cell;
 pub(crate) mod status_flags;
 pub(crate) mod table;

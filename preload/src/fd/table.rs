@@ -76,8 +76,9 @@ impl Table {
             None => NewEntry::Nothing,
             Some(Entry::Socket(socket)) => NewEntry::Socket(socket),
             Some(Entry::Epoll(epoll)) => {
+                let cell = epoll.cell_number();
                 self.epolls.insert(fd, epoll);
-                NewEntry::Epoll
+                NewEntry::Epoll { cell }
             }
             Some(Entry::Netlink(socket)) => {
                 self.netlinks.insert(fd, socket);

@@ -332,6 +332,7 @@ impl EventSet {
                 prefetch(&member.socket.slot().stack, Access::Read);
                 prefetch(&member.socket.slot().app, Access::Write);
                 prefetch(&member.socket.slot().own, Access::Write);
+                member.socket.options().prefetch(Access::Read);
                 if arrivals.is_empty() {
                     member.socket.expect_read();
                 }

@@ -274,7 +274,10 @@ impl Handle {
         let (queue, mut record) = (self.receive_fifo(), AcceptRecord::default());
         queue.read(queue.head(), size_of_val(&record), &mut record.as_mut_bytes());
         let slot = self.attachment().segment.try_slot(SlotId::new(record.slot as usize));
-        slot.inspect(|slot| prefetch(*slot, Access::Write));
+        if let Some(slot) = slot {
+            slot.prefetch_for_holder();
+            prefetch(&slot.remote, Access::Read);
+        }
     }
 
     fn next_connection(&self) -> Result<Option<Socket>, Errno> {

@@ -5,19 +5,19 @@ use std::ops::Deref;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::forecast::Forecast;
 use super::udp_cork::Corked;
-use super::{Attachment, Turnstile};
+use super::{ANSWER_TIMEOUT, Attachment, Turnstile};
 use crate::control::{FullTable, errno_from};
 use crate::hidden_fd::HiddenFd;
 use crate::prefetch::{Access, prefetch};
 use crate::shared::{
-    Backing, Fifo, Holds, MAX_SLOTS, Mapping, Opt, OptionValues, Owner, Released, Slot, SlotId,
-    Table, kind, request, status,
+    Backing, Fifo, Holds, Lock, LockGuard, MAX_SLOTS, Mapping, Opt, OptionValues, Owner, Released,
+    Slot, SlotId, Table, kind, request, status,
 };
-use crate::wake::Inbox;
+use crate::wake::{self, Inbox};
 use crate::{Errno, Protocol};
 
 /// A process's own record of a slot. Its memory is never freed, so a table may keep a pointer to
@@ -137,6 +137,7 @@ impl Socket {
         })?;
         let socket = Self::hold(attachment, id)
             .inspect_err(|_| attachment.segment.opened.remove(id.number()))?;
+        prefetch(&socket.slot().argument, Access::Write);
         let udp = if protocol == Protocol::Udp { kind::UDP } else { 0 };
         socket.slot().own.begin(udp | if ipv6 { kind::IPV6 } else { 0 });
         Ok(socket)
@@ -147,7 +148,7 @@ impl Socket {
         let Attachment { handles, segment, .. } = attachment;
         let mapped = handles.all.get(id.index()).zip(segment.try_slot(id)).zip(segment.tally(id));
         let ((handle, slot), tally) = mapped.ok_or(Errno::NOMEM)?;
-        prefetch(slot, Access::Write);
+        slot.prefetch_for_holder();
         let inbox = attachment.inbox_of(id).ok_or(Errno::NOMEM)?;
         handle.inbox.store(ptr::from_ref(inbox).cast_mut(), Relaxed);
         handle.attachment.store(ptr::from_ref(attachment).cast_mut(), Relaxed);
@@ -402,6 +403,14 @@ impl Handle {
 
     fn drop_hold(&self) {
         let (attachment, slot) = (self.attachment(), self.slot());
+        wake::barrier_after_atomic();
+        for lock in [&slot.own.send_lock, &slot.own.receive_lock] {
+            if lock.is_held_by(attachment.me()) && !self.await_short_call(lock) {
+                // The session then lasts until the process ends, as if that call had a reference.
+                self.sockets.fetch_add(1, Relaxed);
+                return;
+            }
+        }
         self.forget();
         let still_open = attachment.handles.open_count.fetch_sub(1, AcqRel) - 1;
         if attachment.has_died() {
@@ -420,6 +429,31 @@ impl Handle {
             // From the moment that `close` returns, connections must be refused.
             attachment.settle();
         }
+    }
+
+    /// Takes a queue's lock in place of a reference. A thread that drops the last reference looks at
+    /// the lock afterwards, so either it waits, or `is_held` is false.
+    #[inline(always)]
+    pub(super) fn lock_for_short_call<'a>(
+        &self,
+        lock: &'a Lock,
+        is_held: impl FnOnce() -> bool,
+    ) -> Option<LockGuard<'a>> {
+        let guard = lock.try_lock(self.attachment().me())?;
+        wake::barrier_after_atomic();
+        is_held().then_some(guard)
+    }
+
+    /// Waits until no thread of this process holds `lock`. Returns false if one seems to keep it for
+    /// ever, as after a `longjmp` from a fault in its buffer.
+    #[cold]
+    fn await_short_call(&self, lock: &Lock) -> bool {
+        let (me, began, mut is_stuck) = (self.attachment().me(), Instant::now(), false);
+        lock.wait(me, &|_| true, &mut |holder| {
+            is_stuck = holder == me && began.elapsed() > ANSWER_TIMEOUT;
+            holder != me || is_stuck
+        });
+        !is_stuck
     }
 
     /// Returns whether this process was the last holder.

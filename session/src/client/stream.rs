@@ -34,7 +34,7 @@ impl Handle {
         flags: Flags,
     ) -> Result<usize, CallError> {
         let is_plain = !flags.more && !flags.ends_record;
-        match is_plain.then(|| self.send_short(source)).flatten() {
+        match is_plain.then(|| self.send_short(source, || true)).flatten() {
             Some(count) => Ok(count),
             None => self.send_fully(source, flags),
         }
@@ -42,12 +42,19 @@ impl Handle {
 
     /// Sends a short message on a connection that has nothing queued. In any other case, and on a UDP
     /// socket, it does nothing and returns `None`.
+    ///
+    /// The caller needs no reference, because the session cannot end while this holds the queue's lock.
+    /// `is_held` is asked under that lock whether the process still has a reference.
     #[inline(always)]
-    pub fn send_short(&self, source: &mut (impl Source + ?Sized)) -> Option<usize> {
+    pub fn send_short(
+        &self,
+        source: &mut (impl Source + ?Sized),
+        is_held: impl FnOnce() -> bool,
+    ) -> Option<usize> {
         let (slot, attachment, wanted) = (self.slot(), self.attachment(), source.remaining());
         let fifo = attachment.segment.send_fifo(slot);
         (wanted <= MIN_SHARE && fifo.is_empty()).then_some(())?;
-        let lock = slot.own.send_lock.try_lock(attachment.me())?;
+        let lock = self.lock_for_short_call(&slot.own.send_lock, is_held)?;
         let kind = slot.own.kind.load(Acquire) & (kind::UDP | kind::DIALLED | kind::WRITE_SHUT);
         let status = slot.stack.status.load(Acquire) & (status::CONNECTED | status::FAILED);
         let is_short = (kind, status) == (kind::DIALLED, status::CONNECTED)
@@ -91,23 +98,28 @@ impl Handle {
         flags: Flags,
     ) -> Result<usize, CallError> {
         let is_plain = !flags.peek && !flags.wait_all;
-        match is_plain.then(|| self.receive_ready(sink)).flatten() {
+        match is_plain.then(|| self.receive_ready(sink, || true)).flatten() {
             Some(count) => Ok(count),
             None => self.receive_fully(sink, flags),
         }
     }
 
     /// Takes bytes that are already queued. If there are none, if the call might have to wait for more,
-    /// and on a UDP socket, it does nothing and returns `None`.
+    /// and on a UDP socket, it does nothing and returns `None`. `is_held` is as for [`Self::send_short`].
     #[inline(always)]
-    pub fn receive_ready(&self, sink: &mut (impl Sink + ?Sized)) -> Option<usize> {
+    pub fn receive_ready(
+        &self,
+        sink: &mut (impl Sink + ?Sized),
+        is_held: impl FnOnce() -> bool,
+    ) -> Option<usize> {
         let (slot, attachment) = (self.slot(), self.attachment());
         let fifo = attachment.segment.receive_fifo(slot);
-        let is_ready = slot.own.kind.load(Acquire) & (kind::UDP | kind::DIALLED) == kind::DIALLED
-            && slot.options.low_water() == 1
-            && !fifo.is_empty();
-        is_ready.then_some(())?;
-        let lock = slot.own.receive_lock.try_lock(attachment.me())?;
+        let is_stream =
+            || slot.own.kind.load(Acquire) & (kind::UDP | kind::DIALLED) == kind::DIALLED;
+        (is_stream() && !fifo.is_empty()).then_some(())?;
+        let lock = self.lock_for_short_call(&slot.own.receive_lock, is_held)?;
+        // The slot may have had another session until the lock was taken.
+        (is_stream() && slot.options.low_water() == 1).then_some(())?;
         let (head, room) = (fifo.head(), sink.remaining());
         let end = fifo.read(head, fifo.len_from(head), sink);
         if end == head {

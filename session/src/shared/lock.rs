@@ -40,6 +40,11 @@ impl Lock {
         self.take_from(0, me)
     }
 
+    #[inline]
+    pub fn is_held_by(&self, owner: Owner) -> bool {
+        self.0.load(Acquire) == owner.0
+    }
+
     /// Takes the lock if it is free, or if `is_alive` says that its holder has died.
     pub fn try_take(&self, me: Owner, is_alive: impl Fn(Owner) -> bool) -> Option<LockGuard<'_>> {
         let holder = self.0.load(Relaxed);

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64};
 use super::options::{
     ALL, CELL_COUNT, DEFAULT_BUFFER, LARGEST_BUFFER, Opt, SMALLEST_RECEIVE_BUFFER,
 };
+use crate::prefetch::{Access, prefetch};
 use crate::wake::ones;
 use crate::{Congestion, Errno, Interface, Options};
 
@@ -30,6 +31,12 @@ fn word_and_bit(option: Opt) -> (usize, u64) {
 }
 
 impl OptionValues {
+    /// Prefetches the line that has the flags, and says which options were set.
+    #[inline]
+    pub fn prefetch(&self, access: Access) {
+        prefetch(&self.chosen, access);
+    }
+
     #[inline(always)]
     pub fn get(&self, option: Opt) -> i32 {
         self.chosen_value(option).unwrap_or(option.default_value())

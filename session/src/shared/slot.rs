@@ -13,6 +13,7 @@ use super::lock::Lock;
 use super::option_values::OptionValues;
 use super::records::AddressCell;
 use super::watchers::LowWatchers;
+use crate::prefetch::{Access, prefetch};
 use crate::wake::SleepFlag;
 use crate::{Errno, Options, Protocol};
 
@@ -260,6 +261,35 @@ impl OwnLine {
 }
 
 impl Slot {
+    /// Prefetches what a program uses as it opens or accepts a session. The other lines stay where they
+    /// are, or each side would keep fetching them from the other.
+    #[inline]
+    pub(crate) fn prefetch_for_holder(&self) {
+        prefetch(&self.own, Access::Write);
+        prefetch(&self.app, Access::Write);
+        prefetch(&self.watchers, Access::Write);
+        prefetch(&self.stack, Access::Read);
+        self.options.prefetch(Access::Read);
+    }
+
+    /// Prefetches what the stack uses as it opens a session.
+    #[inline]
+    pub fn prefetch_for_opening(&self) {
+        prefetch(&self.stack, Access::Write);
+        prefetch(&self.remote, Access::Write);
+        prefetch(&self.app, Access::Read);
+        prefetch(&self.watchers, Access::Read);
+        self.options.prefetch(Access::Read);
+    }
+
+    /// Prefetches what `reset` and its caller write.
+    #[inline]
+    pub fn prefetch_for_reset(&self) {
+        prefetch(&self.app, Access::Write);
+        prefetch(&self.watchers, Access::Write);
+        self.options.prefetch(Access::Write);
+    }
+
     #[inline]
     pub fn protocol(&self) -> Protocol {
         if self.own.kind.load(Relaxed) & kind::UDP == 0 { Protocol::Tcp } else { Protocol::Udp }

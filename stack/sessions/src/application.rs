@@ -221,7 +221,10 @@ impl Application {
     fn expect_request(&mut self, id: SlotId) {
         let Session { phase, last_sent, .. } = *self.session(id);
         match phase {
-            Phase::Unused => prefetch(self.segment.slot(id), Access::Read),
+            Phase::Unused => {
+                self.segment.slot(id).prefetch_for_opening();
+                prefetch(&self.segment.slot(id).own, Access::Read);
+            }
             _ => self.send_fifo(id).prefetch(last_sent, Access::Read),
         }
     }
@@ -249,6 +252,7 @@ impl Application {
                 let slot = segment.slot(SlotId::new(index));
                 prefetch(&slot.app, Access::Read);
                 prefetch(&slot.stack, Access::Write);
+                slot.options.prefetch(Access::Read);
                 arrivals.push(index);
             }
         });
@@ -444,14 +448,13 @@ impl Application {
         let session = &mut self.sessions[id.index()];
         let Some(socket) = session.socket.take() else { return self.free(id) };
         self.set_phase(id, Phase::Closing);
-        // `free` will soon write most of the slot.
-        prefetch(self.segment.slot(id), Access::Write);
         let session = &self.sessions[id.index()];
         // RFC 2525 §2.17: closing with data unread resets the peer.
         let must_reset = !session.is_udp
             && session.status & status::LISTENING == 0
             && (!self.receive_fifo(id).is_empty()
                 || self.segment.slot(id).options.get(Opt::Linger) == 0);
+        self.segment.slot(id).prefetch_for_reset();
         if must_reset { host.abort(socket) } else { host.close(socket) }
     }
 

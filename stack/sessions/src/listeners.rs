@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Release;
 
 use fastsock_protocols::boundary::sessions::{SocketId, Sockets, Tag};
 use fastsock_session::Errno;
-use fastsock_session::prefetch::{Access, prefetch};
 use fastsock_session::shared::{AcceptRecord, SlotId, request, status};
 
 use crate::accept_queues::Entry;
@@ -59,9 +58,7 @@ impl Application {
         };
         self.sessions[id.index()].queued_at = position;
         self.expect_arrival(id);
-        self.free_accepted
-            .last()
-            .inspect(|&&next| prefetch(self.segment.slot(next), Access::Write));
+        self.free_accepted.last().inspect(|&&next| self.segment.slot(next).prefetch_for_opening());
         // The listener may belong to another lcore, and so have no record on this one yet.
         self.session(listener);
         self.mark_arrival(listener, size_of::<AcceptRecord>());

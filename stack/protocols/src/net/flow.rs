@@ -6,6 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use siphasher::sip::SipHasher13;
 
+use super::ip;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlowKey {
     pub local_address: IpAddr,
@@ -30,12 +32,14 @@ impl FlowKey {
 }
 
 impl Hash for FlowKey {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        for address in [self.local_address, self.remote_address] {
-            match address {
-                IpAddr::V4(address) => hasher.write_u32(address.to_bits()),
-                IpAddr::V6(address) => hasher.write_u128(address.to_bits()),
+        match (self.local_address, self.remote_address) {
+            (IpAddr::V4(local), IpAddr::V4(remote)) => {
+                hasher.write_u64(u64::from(local.to_bits()) << 32 | u64::from(remote.to_bits()))
+            }
+            (local, remote) => {
+                [local, remote].iter().for_each(|it| hasher.write_u128(ip::bits(*it)))
             }
         }
         hasher.write_u32(u32::from(self.local_port) << 16 | u32::from(self.remote_port));
@@ -44,7 +48,7 @@ impl Hash for FlowKey {
 
 /// Makes numbers that a peer cannot predict from those it has seen.
 #[derive(Clone, Copy)]
-pub(crate) struct Secret(SipHasher13);
+pub(crate) struct Secret(u128);
 
 /// What a hash is used for. It is hashed in, so that one use of the secret reveals nothing about
 /// another.
@@ -60,7 +64,7 @@ pub(crate) enum Purpose {
 
 impl Secret {
     pub(crate) fn new(seed: u128) -> Self {
-        Self(SipHasher13::new_with_key(&seed.to_le_bytes()))
+        Self(seed)
     }
 
     pub(crate) fn hash(&self, purpose: Purpose, value: impl Hash) -> u32 {
@@ -68,7 +72,8 @@ impl Secret {
     }
 
     pub(crate) fn wide_hash(&self, purpose: Purpose, value: impl Hash) -> u64 {
-        let mut hasher = self.0;
+        // The hasher is made here, so that the compiler knows how much it has buffered.
+        let mut hasher = SipHasher13::new_with_keys(self.0 as u64, (self.0 >> 64) as u64);
         value.hash(&mut hasher);
         hasher.write_u8(purpose as u8);
         hasher.finish()

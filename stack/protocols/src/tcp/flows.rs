@@ -1,10 +1,13 @@
 //! The flow table: which socket or TIME-WAIT record has a pair of addresses and ports.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv6Addr};
 use std::num::NonZeroU32;
 
-use foldhash::HashMap;
+use fastsock_session::prefetch::{Access, prefetch};
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
 use crate::net::flow::FlowKey;
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4, ETHERTYPE_IPV6};
@@ -46,7 +49,8 @@ impl<const WORDS: usize> Hash for WireKey<WORDS> {
 /// The flows of one IP version.
 #[derive(Default)]
 pub(super) struct FlowMap<const WORDS: usize> {
-    all: HashMap<WireKey<WORDS>, FlowEntry>,
+    all: HashTable<(WireKey<WORDS>, FlowEntry)>,
+    hasher: RandomState,
     /// A direct-mapped cache of the flows whose sockets have lately had a segment. It keeps the busy
     /// flows on a few pages, however many idle ones and TIME-WAIT records `all` has. It is empty until the
     /// first flow comes. A peer that makes its flows collide costs others only a lookup in `all`.
@@ -76,9 +80,23 @@ impl<const WORDS: usize> FlowMap<WORDS> {
         }
     }
 
+    #[inline]
+    fn get(&self, key: WireKey<WORDS>) -> Option<FlowEntry> {
+        self.all.find(self.hasher.hash_one(key), |it| it.0 == key).map(|it| it.1)
+    }
+
+    /// This reads only the table's control bytes, which are small enough to stay in the cache.
+    #[inline]
+    fn prefetch(&self, key: WireKey<WORDS>) {
+        self.all
+            .iter_hash(self.hasher.hash_one(key))
+            .next()
+            .inspect(|it| prefetch(*it, Access::Write));
+    }
+
     #[inline(never)]
     fn look_up_socket(&mut self, key: WireKey<WORDS>) -> Option<u32> {
-        let entry @ FlowEntry::Socket(index) = *self.all.get(&key)? else { return None };
+        let entry @ FlowEntry::Socket(index) = self.get(key)? else { return None };
         self.note_recent(key, entry);
         Some(index)
     }
@@ -106,13 +124,27 @@ impl<const WORDS: usize> FlowMap<WORDS> {
             self.recent = vec![None; 1 << RECENT_BITS].into();
         }
         self.note_recent(key, entry);
-        self.all.insert(key, entry);
+        let Self { all, hasher, .. } = self;
+        match all.entry(hasher.hash_one(key), |it| it.0 == key, |it| hasher.hash_one(it.0)) {
+            Entry::Occupied(mut known) => known.get_mut().1 = entry,
+            Entry::Vacant(place) => _ = place.insert((key, entry)),
+        }
     }
 
     #[inline]
     fn remove(&mut self, key: WireKey<WORDS>) -> bool {
         self.forget_recent(key);
-        self.all.remove(&key).is_some()
+        let found = self.all.find_entry(self.hasher.hash_one(key), |it| it.0 == key);
+        found.map(|it| it.remove()).is_ok()
+    }
+
+    #[inline]
+    fn reserve(&mut self) -> bool {
+        self.all.try_reserve(1, |it| self.hasher.hash_one(it.0)).is_ok()
+    }
+
+    fn shrink(&mut self) {
+        self.all.shrink_to(2 * self.all.len(), |it| self.hasher.hash_one(it.0));
     }
 }
 
@@ -170,8 +202,8 @@ impl Flows {
     #[inline]
     pub(super) fn get(&self, key: &FlowKey) -> Option<FlowEntry> {
         match key.into() {
-            Key::Ipv4(key) => self.ipv4.all.get(&key).copied(),
-            Key::Ipv6(key) => self.ipv6.all.get(&key).copied(),
+            Key::Ipv4(key) => self.ipv4.get(key),
+            Key::Ipv6(key) => self.ipv6.get(key),
         }
     }
 
@@ -192,6 +224,14 @@ impl Flows {
         }
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, key: &FlowKey) {
+        match key.into() {
+            Key::Ipv4(key) => self.ipv4.prefetch(key),
+            Key::Ipv6(key) => self.ipv6.prefetch(key),
+        }
+    }
+
     /// Returns whether the flow was in the table.
     #[inline]
     pub(super) fn remove(&mut self, key: &FlowKey) -> bool {
@@ -204,7 +244,7 @@ impl Flows {
     /// Makes room for one more flow of either version. Returns whether there was memory for it.
     #[inline]
     pub(super) fn reserve(&mut self) -> bool {
-        self.ipv4.all.try_reserve(1).is_ok() && self.ipv6.all.try_reserve(1).is_ok()
+        self.ipv4.reserve() && self.ipv6.reserve()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -217,8 +257,8 @@ impl Flows {
 
     /// Leaves room for as many flows again.
     pub(super) fn shrink(&mut self) {
-        self.ipv4.all.shrink_to(2 * self.ipv4.all.len());
-        self.ipv6.all.shrink_to(2 * self.ipv6.all.len());
+        self.ipv4.shrink();
+        self.ipv6.shrink();
     }
 }
 

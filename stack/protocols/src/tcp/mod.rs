@@ -247,13 +247,19 @@ impl Tables {
 
     /// Ends a TIME-WAIT early, and returns the old connection's `snd_nxt`.
     fn end_time_wait(&mut self, serial: u32) -> Option<Seq> {
+        self.expect_end_after(serial);
         let record = self.time_wait.take(serial)?;
         self.release_time_wait(&record);
         Some(record.snd_nxt)
     }
 
     fn drop_oldest_time_wait(&mut self) -> bool {
+        self.expect_end_after(self.time_wait.oldest());
         self.time_wait.pop().inspect(|record| self.release_time_wait(record)).is_some()
+    }
+
+    fn expect_end_after(&self, serial: u32) {
+        self.time_wait.ending_after(serial).inspect(|record| self.flows.prefetch(&record.key));
     }
 
     fn release_time_wait(&mut self, record: &TimeWaitRecord) {

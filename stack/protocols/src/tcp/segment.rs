@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Sub};
 
-use smoltcp::wire::{TcpOption, TcpPacket};
+use smoltcp::wire::TcpPacket;
 
 use crate::util::checksum::Sum;
 
@@ -31,7 +31,17 @@ pub(super) const MAX_SCALE: u8 = 14;
 pub(super) const TIMESTAMP_LEN: usize = 12;
 /// NOP, NOP, and the timestamp's kind and length: the layout that nearly every sender uses
 /// (RFC 7323 appendix A).
-const TIMESTAMP_PREFIX: u32 = u32::from_be_bytes([1, 1, 8, 10]);
+const TIMESTAMP_PREFIX: u32 = u32::from_be_bytes([option::NOP, option::NOP, option::TIMESTAMP, 10]);
+
+/// The kinds of option. Kind 0 ends the list.
+mod option {
+    pub(super) const NOP: u8 = 1;
+    pub(super) const MSS: u8 = 2;
+    pub(super) const WINDOW_SCALE: u8 = 3;
+    pub(super) const SACK_PERMITTED: u8 = 4;
+    pub(super) const SACK: u8 = 5;
+    pub(super) const TIMESTAMP: u8 = 8;
+}
 
 /// A sequence number. Unlike smoltcp's, its arithmetic cannot panic, whatever a peer sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,27 +154,30 @@ impl Header {
         Some(length)
     }
 
-    /// As in Linux, a malformed option ends the list, and the segment is still accepted.
+    /// As in Linux, an option of the wrong size is skipped, and one that overruns the header ends the
+    /// list. The segment is still accepted.
     #[inline(never)]
     fn read_options(&mut self, mut options: &[u8]) {
-        const NOP: u8 = 1;
+        let word = u32::from_be_bytes;
         loop {
-            while let [NOP, rest @ ..] = options {
+            while let [option::NOP, rest @ ..] = options {
                 options = rest;
             }
-            let Ok((rest, option)) = TcpOption::parse(options) else { return };
-            match option {
-                TcpOption::EndOfList => break,
-                TcpOption::MaxSegmentSize(mss) => self.mss = Some(mss).filter(|mss| *mss > 0),
-                TcpOption::WindowScale(scale) => self.scale = Some(scale.min(MAX_SCALE)),
-                TcpOption::SackPermitted => self.sack_permitted = true,
-                TcpOption::SackRange(blocks) => {
-                    for (left, right) in blocks.into_iter().flatten() {
-                        self.sack.push((Seq(left), Seq(right)));
+            let &[kind @ 1..=u8::MAX, length @ 2..=u8::MAX, ..] = options else { return };
+            let Some((whole, rest)) = options.split_at_checked(length.into()) else { return };
+            match (kind, &whole[2..], whole[2..].as_chunks()) {
+                (option::MSS, &[high, low], _) => {
+                    self.mss = Some(u16::from_be_bytes([high, low])).filter(|mss| *mss > 0)
+                }
+                (option::WINDOW_SCALE, &[scale], _) => self.scale = Some(scale.min(MAX_SCALE)),
+                (option::SACK_PERMITTED, [], _) => self.sack_permitted = true,
+                (option::SACK, _, (edges, [])) if edges.len().is_multiple_of(2) => {
+                    for &[left, right] in edges.as_chunks().0 {
+                        self.sack.push((Seq(word(left)), Seq(word(right))));
                     }
                 }
-                TcpOption::TimeStamp { tsval, tsecr } => {
-                    self.timestamp = Some(Timestamp { tsval, tsecr });
+                (option::TIMESTAMP, _, (&[tsval, tsecr], [])) => {
+                    self.timestamp = Some(Timestamp { tsval: word(tsval), tsecr: word(tsecr) })
                 }
                 _ => {}
             }
@@ -237,24 +250,28 @@ impl Header {
 
     #[inline(never)]
     fn write_rare_options(&self, into: &mut [u8]) -> Sum {
-        let mut places = into.as_chunks_mut().0.iter_mut();
-        let mut word = |bytes: [u8; 4]| *places.next().expect("`len` has counted it") = bytes;
+        use option::{MSS, NOP, SACK, SACK_PERMITTED, WINDOW_SCALE};
+        let (mut places, mut sum) = (into.as_chunks_mut().0.iter_mut(), Sum::default());
+        let mut word = |bytes: [u8; 4]| {
+            *places.next().expect("`len` has counted it") = bytes;
+            sum = sum + Sum::field(u32::from_be_bytes(bytes));
+        };
         if let Some([high, low]) = self.mss.map(u16::to_be_bytes) {
-            word([2, 4, high, low]);
+            word([MSS, 4, high, low]);
         }
         if let Some(scale) = self.scale {
-            word([1, 3, 3, scale]);
+            word([NOP, WINDOW_SCALE, 3, scale]);
         }
         if self.sack_permitted {
-            word([1, 1, 4, 2]);
+            word([NOP, NOP, SACK_PERMITTED, 2]);
         }
         if !self.sack.is_empty() {
-            word([1, 1, 5, 2 + 8 * self.sack.count]);
+            word([NOP, NOP, SACK, 2 + 8 * self.sack.count]);
             for (left, right) in self.sack.iter() {
                 word(left.0.to_be_bytes());
                 word(right.0.to_be_bytes());
             }
         }
-        Sum::of(into)
+        sum
     }
 }

@@ -73,11 +73,12 @@ impl Tls {
 
     /// Takes over a call meant for TCP if the socket is secured, and returns whether it is.
     /// `Intent::Use` only wakes the connection.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn intercept(&mut self, socket: SocketId, intent: Intent) -> bool {
-        if self.by_socket.is_empty() {
-            return false;
-        }
+        !self.by_socket.is_empty() && self.request(socket, intent)
+    }
+
+    fn request(&mut self, socket: SocketId, intent: Intent) -> bool {
         let Some(&index) = self.by_socket.get(&socket) else { return false };
         if let Some(connection) = self.connections.get_mut(index) {
             connection.request(intent);

@@ -75,6 +75,15 @@ impl TimeWait {
         entry.inspect(|entry| prefetch(*entry, Access::Write));
     }
 
+    /// A record that will probably end soon after the one with this serial number, and has been prefetched.
+    pub(crate) fn ending_after(&self, serial: u32) -> Option<&TimeWaitRecord> {
+        self.get(serial.wrapping_add(LOOKAHEAD / 2))
+    }
+
+    pub(crate) fn oldest(&self) -> u32 {
+        self.first
+    }
+
     /// Clients take their ports in rotation, so records that end early do so roughly in order too.
     pub(crate) fn take(&mut self, serial: u32) -> Option<TimeWaitRecord> {
         self.prefetch(serial.wrapping_add(LOOKAHEAD));

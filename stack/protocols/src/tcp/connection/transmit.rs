@@ -1,6 +1,6 @@
 //! A connection's turn to send: retransmissions, then new data, then an ACK if one is still due.
 
-use fastsock_session::Limit;
+use fastsock_session::{Limit, TcpState};
 
 use super::Connection;
 use crate::boundary::sessions::{Queue, Stream};
@@ -8,7 +8,7 @@ use crate::tcp::engine::{AnyEngine, Context, Engine, Engines};
 use crate::tcp::io::Output;
 use crate::tcp::segment::Header;
 use crate::tcp::tcb::time_accounting::CurrentLimit;
-use crate::tcp::tcb::{SendOptions, SendRange, SpareLists, Tail};
+use crate::tcp::tcb::{SendOptions, SendRange, SpareLists, Tail, Tcb};
 use crate::util::ready_list::Turn;
 use crate::util::time::Instant;
 
@@ -23,6 +23,10 @@ impl Connection {
         stream: &mut impl Stream,
         output: &mut impl Output,
     ) -> Turn {
+        if matches!(self.tcb.state(), TcpState::TimeWait | TcpState::Closed) {
+            self.transmit_last(engines, now, stream, output);
+            return Turn::Done;
+        }
         let (engine, spares) = (&mut self.engine, &mut engines.spares);
         let cx = &mut Context { now, tcb: &mut self.tcb, driver: &mut engines.driver };
         cx.tcb.begin_turn(now, send_options, stream);
@@ -64,6 +68,24 @@ impl Connection {
         self.limit_times.enter(now, CurrentLimit::new(limit, &tcb.seq, &tcb.sender.rtt));
         self.review_steadiness(limit, send_options.options);
         turn
+    }
+
+    /// The turn after both FINs have arrived, in which at most an ACK is left to send.
+    #[inline]
+    fn transmit_last(
+        &mut self,
+        engines: &mut Engines,
+        now: Instant,
+        stream: &mut impl Stream,
+        output: &mut impl Output,
+    ) {
+        let cx = &mut Context { now, tcb: &mut self.tcb, driver: &mut engines.driver };
+        cx.tcb.drop_acknowledged(stream);
+        if cx.tcb.acks.due_at <= now {
+            send_ack(&mut self.engine, cx, cx.tcb.bare_ack(now), output);
+        }
+        let Tcb { seq, sender, .. } = &self.tcb;
+        self.limit_times.enter(now, CurrentLimit::new(Limit::Application, seq, &sender.rtt));
     }
 }
 

@@ -68,15 +68,23 @@ impl Tcb {
     /// Drops what is acknowledged from the send queue, and sizes both queues.
     #[inline(always)]
     pub(crate) fn update_queues(&mut self, now: Instant, stream: &mut impl Stream) {
-        if self.unconsumed > 0 {
-            let acknowledged = std::mem::take(&mut self.unconsumed) as usize;
-            let count = acknowledged.min(stream.queued());
-            stream.consume(count);
+        if self.drop_acknowledged(stream) {
             self.buffers.tune_sending(self.sender.cwnd(), stream);
         }
         self.nagle_persist.catch_up(now, self.seq.snd_una);
         let (received, min_rtt) = (self.stats.bytes_received, self.sender.rtt.min_rtt);
         self.buffers.tune_receiving(now, received, min_rtt, stream);
+    }
+
+    /// Drops what is acknowledged from the send queue. Returns whether there was any.
+    #[inline(always)]
+    pub(crate) fn drop_acknowledged(&mut self, stream: &mut impl Stream) -> bool {
+        let acknowledged = std::mem::take(&mut self.unconsumed) as usize;
+        if acknowledged > 0 {
+            let count = acknowledged.min(stream.queued());
+            stream.consume(count);
+        }
+        acknowledged > 0
     }
 
     /// All that a steady connection has yet to send, if that is one segment and may leave now.

@@ -102,7 +102,10 @@ impl Sender {
         self.pacer.deadline = Instant::NEVER;
         self.max_rate = match options.max_pacing_rate {
             0 | u64::MAX => f32::MAX,
-            rate => rate as f32 / SECOND as f32,
+            rate => {
+                std::hint::cold_path();
+                rate as f32 / SECOND as f32
+            }
         };
         if options.congestion != self.window.algorithm() {
             self.change_algorithm(now, options.congestion, seed);
