@@ -184,7 +184,7 @@ impl<'a> Lcore<'a> {
             self.core.hosts[session.host].wake(session.id?);
         }
         if incoming.unread == 0 && std::mem::take(&mut session.is_finish_pending) {
-            self.table.events.push_back(Event::Finished(socket));
+            self.table.events.push(Event::Finished(socket));
         }
         Some(buffer)
     }
@@ -306,7 +306,7 @@ impl<'a> Lcore<'a> {
                     .iter_mut()
                     .for_each(|host| host.abort_closing(|tag| tag.0 & EMBEDDED_TAG != 0));
             }
-            self.table.events.clear();
+            self.table.events = Default::default();
             let poll = &mut EmbeddedPoll { table: &mut self.table, filter: None };
             self.core.step(poll, Some(self.core.after(DRAIN_STEP)));
         }

@@ -1,6 +1,7 @@
 //! A stack in the program's own process.
 
 mod buffers;
+mod event_queue;
 mod frames;
 mod hosts;
 mod lcore;

@@ -10,6 +10,7 @@ use fastsock_runtime::dataplane::EMBEDDED_TAG;
 use fastsock_session::DatagramInfo;
 use fastsock_session::prefetch::{Access, prefetch};
 
+use super::event_queue::EventQueue;
 use super::queues::{Incoming, Outgoing, Spares};
 
 /// The capacity of a UDP socket's queue in each direction.
@@ -35,12 +36,13 @@ impl Socket {
         Self { index, generation, stays_on_its_thread: PhantomData }
     }
 
+    #[inline]
     pub(super) fn tag(self) -> Tag {
         Tag(u64::from(self.generation) << 32 | EMBEDDED_TAG | u64::from(self.index))
     }
 
     #[inline]
-    fn of(Tag(bits): Tag) -> Self {
+    pub(super) fn of(Tag(bits): Tag) -> Self {
         Self::new((bits & !EMBEDDED_TAG) as u32, (bits >> 32) as u32)
     }
 }
@@ -127,7 +129,7 @@ pub(super) struct Table {
     entries: Vec<(u32, Option<Session>)>,
     vacant: Vec<u32>,
     limit: usize,
-    pub events: VecDeque<Event>,
+    pub events: EventQueue,
     pub spares: Spares,
 }
 
@@ -135,7 +137,7 @@ pub(super) struct Table {
 struct Queues<'a> {
     socket: Socket,
     session: &'a mut Session,
-    events: &'a mut VecDeque<Event>,
+    events: &'a mut EventQueue,
     spares: &'a mut Spares,
 }
 
@@ -187,7 +189,10 @@ impl Table {
     #[inline]
     pub(super) fn next_event(&mut self) -> Option<Event> {
         loop {
-            let event = self.events.pop_front()?;
+            let event = self.events.pop()?;
+            if let Some(later) = self.events.peek_received(1) {
+                self.prefetch(later);
+            }
             if let Some(session) = self.open(event.socket()) {
                 session.has_received_event &= !matches!(event, Event::Received(_));
                 return Some(event);
@@ -207,14 +212,14 @@ impl Queues<'_> {
     #[inline]
     fn report_received(&mut self) {
         if !std::mem::replace(&mut self.session.has_received_event, true) {
-            self.events.push_back(Event::Received(self.socket));
+            self.events.push_received(self.socket);
         }
     }
 
     #[inline]
     fn offer_room(&mut self, is_half_empty: bool) {
         if is_half_empty && std::mem::take(&mut self.session.wants_room) {
-            self.events.push_back(Event::Room(self.socket));
+            self.events.push(Event::Room(self.socket));
         }
     }
 }
@@ -331,7 +336,7 @@ impl Sessions for Table {
         let listener = Socket::of(listener);
         let session = Session::new(self.open(listener)?.host, local);
         let socket = self.insert(Session { id: Some(id), peer: Some(peer), ..session })?;
-        self.events.push_back(Event::Accepted { listener, socket });
+        self.events.push(Event::Accepted { listener, socket });
         Some(socket.tag())
     }
 
@@ -339,15 +344,15 @@ impl Sessions for Table {
         let socket = Socket::of(tag);
         let Some(Queues { session, events, .. }) = self.queues(socket) else { return };
         match event {
-            sessions::Event::Connected => events.push_back(Event::Connected(socket)),
+            sessions::Event::Connected => events.push(Event::Connected(socket)),
             sessions::Event::PeerFinished if session.incoming.unread > 0 => {
                 session.is_finish_pending = true
             }
-            sessions::Event::PeerFinished => events.push_back(Event::Finished(socket)),
+            sessions::Event::PeerFinished => events.push(Event::Finished(socket)),
             sessions::Event::SendFinished => {}
             sessions::Event::Failed(error) => {
                 session.is_write_over = true;
-                events.push_back(Event::Failed(socket, error.into()));
+                events.push(Event::Failed(socket, error.into()));
             }
             sessions::Event::Released => {
                 self.entries[socket.index()] = (socket.generation.wrapping_add(1), None);

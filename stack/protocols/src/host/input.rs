@@ -42,11 +42,10 @@ impl Transports {
         mut frames: &[impl Frame],
     ) {
         let mut linearized = std::mem::take(&mut self.linearized);
-        // The frames at the end of the burst that TCP has not looked ahead to.
-        let mut unseen = frames.len();
+        let looks_ahead = self.tcp.begin_burst(frames);
         while let [frame, rest @ ..] = frames {
-            if frames.len() <= unseen {
-                unseen = frames.len() - self.tcp.look_ahead(sessions, frames);
+            if looks_ahead {
+                self.tcp.look_ahead(sessions, rest.len());
             }
             let (mut bytes, verified) = (frame.head(), frame.verified());
             if frame.is_chain() {

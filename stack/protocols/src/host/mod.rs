@@ -337,6 +337,7 @@ impl Sockets for Host {
         }
     }
 
+    #[inline]
     fn wake(&mut self, socket: SocketId) {
         match protocol_of(socket) {
             Protocol::Tcp if self.tls.intercept(socket, Intent::Use) => {}

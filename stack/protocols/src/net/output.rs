@@ -183,10 +183,12 @@ impl Datagram<'_> {
         ip::header_len(self.ip.source) + self.head.len() + self.body.len() > self.mtu
     }
 
-    fn checksummed_head(&self, offloaded: bool) -> [u8; 8] {
+    /// `body` gives the sum of the body.
+    #[inline(always)]
+    fn checksummed_head(&self, offloaded: bool, body: impl Fn() -> Sum) -> [u8; 8] {
         let length = self.head.len() + self.body.len();
         let pseudo_header = self.ip.pseudo_header() + Sum::field(length as u32);
-        let contents = || Sum::of(&self.head) + Sum::of(self.body);
+        let contents = || Sum::of_header(&self.head) + body();
         let (at, checksum) = match self.ip.protocol {
             ip::UDP if offloaded => (6, pseudo_header.partial()),
             ip::UDP => match (pseudo_header + contents()).checksum() {
@@ -197,9 +199,9 @@ impl Datagram<'_> {
             ip::ICMP => (2, contents().checksum()),
             _ => (2, (pseudo_header + contents()).checksum()),
         };
-        let mut head = self.head;
-        head[at..at + 2].copy_from_slice(&checksum);
-        head
+        // A store of two bytes would stall the copy of all eight.
+        let checksum = u64::from(u16::from_le_bytes(checksum)) << (8 * at);
+        (u64::from_le_bytes(self.head) | checksum).to_le_bytes()
     }
 
     /// Adds the fragment fields to `headers`, and returns where the headers now end.
@@ -218,7 +220,37 @@ impl Datagram<'_> {
 }
 
 impl Emit for Datagram<'_> {
+    #[inline(always)]
     fn emit<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
+        match self.fragment_id {
+            None => self.emit_whole(device, egress),
+            Some(id) => self.emit_fragments(device, egress, id),
+        }
+    }
+}
+
+impl Datagram<'_> {
+    #[inline(always)]
+    fn emit_whole<D: Device>(&self, device: &mut D, egress: &Egress) -> Option<()> {
+        let (head_at, body) = (ETHERNET_HEADER + ip::header_len(self.ip.source), self.body);
+        let copy = |at: usize, into: &mut [u8]| Sum::copying(into, &body[at..at + into.len()]);
+        let (mut frame, body_sum) =
+            build_with(device, egress.port, head_at + self.head.len(), body.len(), copy)?;
+        let offloaded = egress.offloads.udp_checksum && self.ip.protocol == ip::UDP;
+        let (headers, head) = (frame.head_mut(), self.checksummed_head(offloaded, || body_sum));
+        let ipv4 = self.ip.write(headers, egress);
+        set_length(headers, head.len() + body.len(), ipv4);
+        headers[head_at..][..head.len()].copy_from_slice(&head);
+        if offloaded {
+            frame.request(self.ip.offload(head.len(), None));
+        }
+        device.send(egress.port, frame);
+        Some(())
+    }
+
+    /// Sends a packet that may be fragmented, in one frame if that is enough.
+    #[inline(never)]
+    fn emit_fragments<D: Device>(&self, device: &mut D, egress: &Egress, id: u32) -> Option<()> {
         let (is_ipv4, ip_header) = (self.ip.source.is_ipv4(), ip::header_len(self.ip.source));
         let overhead = ip_header + if is_ipv4 { 0 } else { FRAGMENT_HEADER };
         let must_fragment = self.is_too_big();
@@ -229,17 +261,14 @@ impl Emit for Datagram<'_> {
         };
         let offloaded =
             egress.offloads.udp_checksum && self.ip.protocol == ip::UDP && !must_fragment;
-        let head = self.checksummed_head(offloaded);
+        let head = self.checksummed_head(offloaded, || Sum::of(self.body));
         let length = head.len() + self.body.len();
         for offset in (0..length).step_by(fragment_size) {
             let (mut headers, end): (Headers, _) =
                 ([0; _], offset.saturating_add(fragment_size).min(length));
-            let (mut at, mut ipv4) =
-                (ETHERNET_HEADER + ip_header, self.ip.write(&mut headers, egress));
-            if let Some(id) = self.fragment_id {
-                at = self.write_fragment(&mut headers, id, offset, end < length);
-                ipv4 = ipv4.map(|_| Sum::of(&headers[ETHERNET_HEADER..at]));
-            }
+            let ipv4 = self.ip.write(&mut headers, egress);
+            let mut at = self.write_fragment(&mut headers, id, offset, end < length);
+            let ipv4 = ipv4.map(|_| Sum::of(&headers[ETHERNET_HEADER..at]));
             set_length(&mut headers, at - ETHERNET_HEADER - ip_header + end - offset, ipv4);
             if offset == 0 {
                 headers[at..at + head.len()].copy_from_slice(&head);

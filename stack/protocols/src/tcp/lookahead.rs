@@ -1,9 +1,8 @@
 //! Prefetching for a host with more sockets than the CPU's caches and TLB can hold.
 //!
-//! A segment leads to its flow's entry, that to its socket, and that to its session. Each step is
-//! taken for several frames together, so that their misses overlap.
-
-use arrayvec::ArrayVec;
+//! A segment leads to its flow's entry, that to its socket, and that to its session. A burst's flows
+//! are looked up together, so that their misses overlap. A socket is prefetched two frames before it
+//! is needed and its session one, so that those misses overlap with work. The ready list does the same.
 
 use super::Tcp;
 use super::flows::Key;
@@ -12,38 +11,51 @@ use crate::boundary::sessions::Sessions;
 
 /// With fewer sockets, a second lookup of each flow would cost more than it saves.
 const MIN_SOCKETS: usize = 2048;
-/// This many sockets still fit in the L1 cache.
-const FRAMES: usize = 16;
+/// No socket has this index.
+const NO_SOCKET: u32 = u32::MAX;
 
 impl Tcp {
-    /// Prefetches what the first frames will need. Returns how many frames need no further call.
     #[inline(always)]
-    pub(crate) fn look_ahead(
-        &mut self,
-        sessions: &mut impl Sessions,
-        frames: &[impl Frame],
-    ) -> usize {
-        if self.sockets.len() < MIN_SOCKETS || frames.len() == 1 {
-            return frames.len();
+    pub(super) fn needs_prefetch(&self) -> bool {
+        self.sockets.len() >= MIN_SOCKETS
+    }
+
+    /// Finds the sockets that a burst's frames are for. Returns whether to call [`Self::look_ahead`].
+    #[inline(always)]
+    pub(crate) fn begin_burst(&mut self, frames: &[impl Frame]) -> bool {
+        let is_needed = self.needs_prefetch() && frames.len() > 1;
+        if is_needed {
+            self.find_sockets(frames);
         }
-        let frames = &frames[..frames.len().min(FRAMES)];
-        self.prefetch_for(sessions, frames);
-        frames.len()
+        is_needed
     }
 
     #[inline(never)]
-    fn prefetch_for(&mut self, sessions: &mut impl Sessions, frames: &[impl Frame]) {
-        let (mut found, mut last) = (ArrayVec::<u32, FRAMES>::new(), None);
-        for key in frames.iter().filter_map(|frame| Key::of_frame(frame.head())) {
-            if last.replace(key) != Some(key)
-                && let Some(index) = self.tables.flows.socket(key)
-            {
-                found.push(index);
-            }
-        }
-        found.iter().for_each(|&index| self.sockets.prefetch(index));
-        for tag in found.iter().filter_map(|&index| self.sockets.get(index)?.tag) {
+    fn find_sockets(&mut self, frames: &[impl Frame]) {
+        let (flows, mut last) = (&mut self.tables.flows, None);
+        self.in_burst.clear();
+        self.in_burst.extend(frames.iter().map(|frame| {
+            let key = Key::of_frame(frame.head()).filter(|&key| last.replace(key) != Some(key));
+            key.and_then(|key| flows.socket(key)).unwrap_or(NO_SOCKET)
+        }));
+        self.in_burst.iter().take(2).for_each(|&index| self.sockets.prefetch(index));
+    }
+
+    /// Call this before each frame, with the number of those that follow it in the burst.
+    #[inline(always)]
+    pub(crate) fn look_ahead(&self, sessions: &mut impl Sessions, following: usize) {
+        let later = &self.in_burst[self.in_burst.len() - following..];
+        self.prefetch(sessions, [0, 1].map(|nth| later.get(nth).copied()));
+    }
+
+    /// Prefetches the session of the socket that comes next, and the socket after that.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, sessions: &mut impl Sessions, [next, after]: [Option<u32>; 2]) {
+        if let Some(tag) = next.and_then(|index| self.sockets.get(index)?.tag) {
             sessions.prefetch(tag);
+        }
+        if let Some(index) = after {
+            self.sockets.prefetch(index);
         }
     }
 }

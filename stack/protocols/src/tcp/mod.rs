@@ -81,6 +81,8 @@ pub(crate) struct Tcp {
     sockets: Slab<Socket>,
     tables: Tables,
     gro: Gro,
+    /// For each frame of the burst that is being received, the socket to prefetch.
+    in_burst: Vec<u32>,
     reclaim: Reclaim,
     /// The time of the last call to `poll` or `set_time`.
     now: Instant,
@@ -123,7 +125,7 @@ impl Tcp {
             phase: Phase::Serving,
         };
         let (sockets, gro, reclaim) = (Slab::new(Protocol::Tcp), Gro::new(), Reclaim::new());
-        Self { sockets, tables, gro, reclaim, now: Instant::ZERO }
+        Self { sockets, tables, gro, in_burst: Vec::new(), reclaim, now: Instant::ZERO }
     }
 
     /// Sets what new connections begin with.
@@ -156,6 +158,9 @@ impl Tcp {
         let mut worked = false;
         for _ in 0..tables.ready.len().min(BATCH) {
             let Some(index) = self.tables.ready.pop() else { break };
+            if self.needs_prefetch() {
+                self.prefetch(sessions, [0, 1].map(|nth| self.tables.ready.peek(nth)));
+            }
             let turn = self.serve(io, sessions, index);
             worked |= self.tables.ready.end_turn(index, turn);
         }

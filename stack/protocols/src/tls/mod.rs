@@ -186,7 +186,7 @@ impl<S: Sessions> Sessions for Secured<'_, S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn prefetch(&mut self, tag: Tag) {
         self.sessions.prefetch(tag);
     }

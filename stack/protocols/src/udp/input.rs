@@ -133,8 +133,12 @@ impl Udp {
             ),
             _ => None,
         };
-        let (mut group, lcores) = (table.best(flow.local_port, score), self.bindings.lcores());
-        if lcores > 1 && group.len() >= lcores {
+        let (hash, lcores) = (|| net.secret.hash(Purpose::Group, flow), self.bindings.lcores());
+        if lcores == 1 {
+            return table.chosen(flow.local_port, score, hash);
+        }
+        let mut group = table.best(flow.local_port, score);
+        if group.len() >= lcores {
             // If the flow's RSS lcore has its fair share of the group, using those saves a handoff.
             let home = self.bindings.home_of(flow);
             let is_at_home = |location: &Location| usize::from(location.lcore) == home;
@@ -142,7 +146,7 @@ impl Udp {
                 group.retain(|it| is_at_home(it));
             }
         }
-        choose(&group, || net.secret.hash(Purpose::Group, flow))
+        choose(&group, hash)
     }
 
     /// Visits this lcore's sockets for a multicast or broadcast, and marks a copy for each other lcore

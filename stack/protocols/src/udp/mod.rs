@@ -5,16 +5,17 @@ mod filter;
 mod input;
 mod output;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 
 use fastsock_session::{Errno, Membership, Options, Protocol, TcpInfo, TcpState};
 
 use self::filter::Filters;
+use self::output::Route;
 use crate::boundary::sessions::{SocketId, Tag};
 use crate::demux::bindings::{self, Bindings, Claim, Role};
 use crate::demux::slab::Slab;
 use crate::net::Net;
-use crate::net::routes::{Path, or_loopback, unspecified};
+use crate::net::routes::{or_loopback, unspecified};
 use crate::summary::SocketSummary;
 use crate::util::ready_list::ReadyList;
 
@@ -32,8 +33,8 @@ struct Socket {
     requested: Option<SocketAddr>,
     remote: Option<SocketAddr>,
     filters: Filters,
-    /// The last datagram's destination and path. The next datagram waits until that port has room.
-    last_path: Option<(IpAddr, Path)>,
+    /// The last datagram's route. The next one waits until that port has room.
+    last_route: Option<Route>,
     state: State,
 }
 
@@ -67,7 +68,7 @@ impl Udp {
             requested: None,
             remote: None,
             filters: Filters::new(owner),
-            last_path: None,
+            last_route: None,
             state: State::Open,
         });
         self.sockets.id(index)
@@ -144,6 +145,7 @@ impl Udp {
         self.sockets.find_mut(id).ok_or(Errno::BADF)?.filters.leave(net, of)
     }
 
+    #[inline]
     pub(crate) fn wake(&mut self, id: SocketId) {
         if let Some(socket) = self.sockets.find(id) {
             self.ready.push(socket.index);

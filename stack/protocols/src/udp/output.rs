@@ -20,6 +20,17 @@ const DATAGRAMS_PER_TURN: usize = 64;
 /// Each `SOF_TIMESTAMPING_TX_*` flag with its `SCM_TSTAMP_*` number, in the order that Linux gives them.
 const TIMESTAMP_KINDS: [(u16, u32); 2] = [(1 << 8, 1), (1 << 1, 0)];
 
+/// A path with all that it was looked up by.
+pub(super) struct Route {
+    source: IpAddr,
+    destination: IpAddr,
+    interface: Interface,
+    may_broadcast: bool,
+    generation: u32,
+    path: Path,
+    is_to_group: bool,
+}
+
 impl Udp {
     pub(crate) fn poll<D: Device>(&mut self, io: &mut Io<D>, sessions: &mut impl Sessions) -> bool {
         let mut worked = false;
@@ -72,25 +83,54 @@ impl Socket {
         routes.path_by(interface.or(self.options.interface), source, destination)
     }
 
-    #[inline]
     fn path_of(&self, routes: &Routes, info: &DatagramInfo) -> Result<Path, Errno> {
         let destination = or_loopback(info.remote.ip());
-        let source = match self.claim.map(|claim| claim.address) {
+        self.path(routes, info.interface, self.source_of(info, destination), destination)
+    }
+
+    #[inline(always)]
+    fn source_of(&self, info: &DatagramInfo, destination: IpAddr) -> IpAddr {
+        match self.claim.map(|claim| claim.address) {
             _ if !info.local.is_unspecified() => info.local,
             Some(bound) if bound.is_ipv4() == destination.is_ipv4() => bound,
             // An address that `connect` chose does not keep a dual-stack socket from the other family.
             _ => self.requested.map_or(unspecified(destination), |requested| requested.ip()),
+        }
+    }
+
+    /// Most datagrams go where the last one went, and need no lookup.
+    #[inline(always)]
+    fn route_of(&mut self, routes: &Routes, info: &DatagramInfo) -> Result<&Route, Errno> {
+        let (destination, may_broadcast) = (or_loopback(info.remote.ip()), self.options.broadcast);
+        let interface = info.interface.or(self.options.interface);
+        let (source, generation) = (self.source_of(info, destination), routes.generation);
+        let is_same = |it: &Route| {
+            (it.destination, it.source, it.interface, it.may_broadcast, it.generation)
+                == (destination, source, interface, may_broadcast, generation)
         };
-        self.path(routes, info.interface, source, destination)
+        if !self.last_route.as_ref().is_some_and(is_same) {
+            let path = self.path(routes, interface, source, destination)?;
+            let is_to_group = routes.is_group(destination);
+            self.last_route = Some(Route {
+                source,
+                destination,
+                interface,
+                may_broadcast,
+                generation,
+                path,
+                is_to_group,
+            });
+        }
+        Ok(self.last_route.as_ref().expect("it is there"))
     }
 
     /// Whether the last datagram's port is full, and the route still leads to a full port.
     #[inline]
     fn must_wait<D: Device>(&self, io: &mut Io<D>) -> bool {
-        self.last_path.is_some_and(|(destination, path)| {
+        self.last_route.as_ref().is_some_and(|Route { destination, path, .. }| {
             let current =
-                |routes: &Routes| routes.path_by(self.options.interface, path.source, destination);
-            !io.has_room(&path) && current(&io.net.routes).is_ok_and(|it| !io.has_room(&it))
+                |routes: &Routes| routes.path_by(self.options.interface, path.source, *destination);
+            !io.has_room(path) && current(&io.net.routes).is_ok_and(|it| !io.has_room(&it))
         })
     }
 
@@ -123,8 +163,8 @@ impl Socket {
         info: &DatagramInfo,
         payload: &[u8],
     ) -> Result<(), Errno> {
-        let (claim, destination) = (self.claim.ok_or(Errno::INVAL)?, or_loopback(info.remote.ip()));
-        let (path, length) = (self.path_of(&io.net.routes, info)?, HEADER + payload.len());
+        let (port, length) = (self.claim.ok_or(Errno::INVAL)?.port, HEADER + payload.len());
+        let &Route { destination, path, is_to_group, .. } = self.route_of(&io.net.routes, info)?;
         let counted_header = if destination.is_ipv4() { ip::IPV4_HEADER } else { 0 };
         if counted_header + length > MAX_LENGTH {
             return Err(Errno::MSGSIZE);
@@ -132,17 +172,15 @@ impl Socket {
         let marks = IpHeaderFields { hop_limit: info.hop_limit, traffic_class: info.traffic_class };
         let ip = IpHeader { source: path.source, destination, protocol: ip::UDP, marks };
         let mut head = UdpPacket::new_unchecked([0; HEADER]);
-        head.set_src_port(claim.port);
+        head.set_src_port(port);
         head.set_dst_port(info.remote.port());
         head.set_len(length as u16);
         let head = head.into_inner();
-        self.last_path = Some((destination, path));
 
-        let is_group = io.net.routes.is_group(destination);
-        if is_group && is_looped(io.net, &path, info) {
+        if is_to_group && is_looped(io.net, &path, info) {
             io.send_datagram(&Routes::loopback_path(path.source), ip, head, payload);
         }
-        if !is_group || leaves_host(&path, info) {
+        if !is_to_group || leaves_host(&path, info) {
             io.send_by_rules(&path, ip, head, payload, &info.rules)
                 .map_err(|mtu| self.report_too_big(sessions, info, mtu))?;
         }

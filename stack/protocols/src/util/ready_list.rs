@@ -35,6 +35,11 @@ impl ReadyList {
         Some(index)
     }
 
+    #[inline]
+    pub(crate) fn peek(&self, nth: usize) -> Option<u32> {
+        self.order.get(nth).copied()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.order.len()
     }
