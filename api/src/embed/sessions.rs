@@ -15,6 +15,8 @@ use super::queues::{Incoming, Outgoing, Spares};
 
 /// The capacity of a UDP socket's queue in each direction.
 pub(super) const MAX_DATAGRAMS: usize = 1024;
+/// A table of fewer sessions stays in the cache.
+const PREFETCH_FROM: usize = 2048;
 
 /// A listener, a connection or a UDP socket of one lcore. Once it is closed, calls on it fail or
 /// find nothing, even if its index is in use again.
@@ -190,7 +192,9 @@ impl Table {
     pub(super) fn next_event(&mut self) -> Option<Event> {
         loop {
             let event = self.events.pop()?;
-            if let Some(later) = self.events.peek_received(1) {
+            if self.entries.len() >= PREFETCH_FROM
+                && let Some(later) = self.events.peek_received(1)
+            {
                 self.prefetch(later);
             }
             if let Some(session) = self.open(event.socket()) {

@@ -102,7 +102,9 @@ impl Drop for Waiter {
     fn drop(&mut self) {
         // Disarm the flag, so that the daemon makes no system call to wake a thread that is already
         // awake.
-        self.shared.flag.ring();
+        if !self.shared.flag.ring() {
+            self.attachment.note_wake_up();
+        }
         self.attachment.waiters.give_back(self.index);
     }
 }

@@ -3,12 +3,13 @@
 //! Spinning saves the daemon a system call and the program a wake-up, but only helps when the
 //! answer comes soon. The thread yields as it spins, because the answer often has to come from
 //! another program on the same core. The scheduler may ignore a yield, so where both programs work in
-//! long runs the thread soon sleeps instead.
+//! long runs the thread soon sleeps instead, unless the lcore has no time to wake it.
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
+use super::Attachment;
 use super::sleeper::{Sleeper, WAKE_SOCKETS_PER_SLEEP};
 use super::thread::SignalMask;
 use crate::{Errno, seccomp};
@@ -28,6 +29,8 @@ const SHARED_FOR: Duration = Duration::from_millis(20);
 const SHARED_SPIN: Duration = Duration::from_nanos(3500);
 /// A thread spins if its last wait was no longer than this.
 const SHORT_WAIT: Duration = Duration::from_micros(300);
+/// For this long after a saturated lcore has woken a thread, it spins through all of a short wait.
+const SPARE_LCORE_FOR: Duration = Duration::from_millis(20);
 /// A yield that takes this long means that a busy process on the same core got a whole time slice.
 /// Sleeping is better then, because a thread that wakes pre-empts that process.
 const LOST_SLICE: Duration = Duration::from_millis(2);
@@ -45,6 +48,16 @@ thread_local! {
     static LAST_WAIT_ENDED: Cell<Option<Instant>> = const { Cell::new(None) };
     static SHARES_CPU_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
     static NO_SPIN_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static SPARES_LCORE_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+impl Attachment {
+    /// Call this after a sleep that an lcore may have ended.
+    pub(super) fn note_wake_up(&self) {
+        if !self.segment.saturated_lcores.is_empty() {
+            SPARES_LCORE_UNTIL.set(Some(Instant::now() + SPARE_LCORE_FOR));
+        }
+    }
 }
 
 pub struct Wait {
@@ -101,14 +114,15 @@ impl Wait {
     /// Pauses briefly and returns true, or returns false because it is time to sleep.
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();
-        if self.keeps_another_waiting(now) {
+        let spares_lcore = SPARES_LCORE_UNTIL.get().is_some_and(|until| now < until);
+        if !spares_lcore && self.keeps_another_waiting(now) {
             // This is no failed spin, so it causes no backoff.
             (self.spun, self.slept) = (false, true);
         }
         self.slept |= !LAST_WAIT_WAS_SHORT.get()
             || SKIPS.get().0 > 0
             || !seccomp::allows(&[libc::SYS_sched_yield])
-            || now.duration_since(self.began()) > SPIN
+            || now.duration_since(self.began()) > if spares_lcore { SHORT_WAIT } else { SPIN }
             || NO_SPIN_UNTIL.get().is_some_and(|until| now < until);
         if !self.slept {
             self.spun = true;

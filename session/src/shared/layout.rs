@@ -12,7 +12,7 @@ use super::watchers::{HighWatchers, LowWatchers, WatcherSet};
 use crate::wake::{Inbox, Mask, ReadySet, SleepFlag};
 
 /// Must be raised whenever the layout or the control messages change.
-pub const LAYOUT_VERSION: u32 = 9;
+pub const LAYOUT_VERSION: u32 = 10;
 
 /// The start of a segment, which every process maps. The tables follow it.
 #[repr(C, align(4096))]
@@ -57,6 +57,8 @@ pub struct Header {
     pub subnets: SharedRoutes,
     /// The daemon changes this whenever the host's [`Network`](crate::network::Network) changes.
     pub network_version: AtomicU32,
+    /// The lcores that had no time to spare when they last had news for the application.
+    pub saturated_lcores: Mask<{ MAX_LCORES.div_ceil(64) }>,
     /// The application writes this, and so does the daemon when it takes unused chunks back.
     pub(super) send_states: ChunkStates,
     /// The daemon writes this.

@@ -67,6 +67,8 @@ pub(crate) struct Application {
     pub dirty: Vec<SlotId>,
     /// The event sets in which this turn has marked a session.
     pub marked_sets: Vec<u16>,
+    /// What the segment says of this lcore in `saturated_lcores`.
+    pub was_saturated: bool,
     pub bulk_copy: BulkCopy,
     pub retries: Retries,
     pub reclaim: Reclaim,
@@ -110,6 +112,7 @@ impl Application {
             session_count: 0,
             dirty: Vec::new(),
             marked_sets: Vec::new(),
+            was_saturated: false,
             bulk_copy: BulkCopy::default(),
             retries: Retries::default(),
             reclaim: Reclaim::default(),

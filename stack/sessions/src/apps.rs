@@ -123,8 +123,9 @@ impl Apps {
         worked
     }
 
-    /// Tells programs what has changed, once for the whole turn.
-    pub fn flush(&mut self) {
+    /// Tells programs what has changed, once for the whole turn. `is_saturated` says that the lcore
+    /// has no time to spare.
+    pub fn flush(&mut self, is_saturated: bool) {
         while let Some(tag) = self.deferred_connects.next_due() {
             self.apply_event(tag, Event::Connected);
         }
@@ -134,7 +135,7 @@ impl Apps {
             let Some(application) = &mut self.applications[index] else { break };
             if application.has_changes() {
                 application.busy_at = now;
-                application.flush();
+                application.flush(is_saturated);
             }
             if application.busy_at == now && matches!(application.reclaim, Reclaim::Idle) {
                 application.reclaim = Reclaim::Scheduled;

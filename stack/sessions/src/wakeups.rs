@@ -76,7 +76,10 @@ impl Application {
 
     /// Wakes the watchers of every session that changed in this turn.
     #[inline]
-    pub(crate) fn flush(&mut self) {
+    pub(crate) fn flush(&mut self, is_saturated: bool) {
+        if std::mem::replace(&mut self.was_saturated, is_saturated) != is_saturated {
+            self.segment.saturated_lcores.set(self.shard.index, is_saturated);
+        }
         barrier();
         let (mut flushed, mut visits) = (0, self.marked_sets.len());
         while let Some(&id) = self.dirty.get(flushed).filter(|_| visits < WATCHERS_PER_TURN) {

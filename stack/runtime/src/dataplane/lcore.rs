@@ -176,8 +176,8 @@ impl Lcore {
         if has_trunks {
             worked |= self.feed_trunks(now) | self.trunks().flush(now);
         }
-        self.apps.flush();
         self.load.count_turn(now, worked);
+        self.apps.flush(self.load.is_saturated(now));
         worked
     }
 

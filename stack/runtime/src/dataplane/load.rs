@@ -5,11 +5,17 @@ use std::time::Duration;
 use fastsock_protocols::util::time::Instant;
 use serde::Serialize;
 
+/// An lcore is saturated after a period of this length in which it had work for 15/16 of the time.
+const PERIOD: Duration = Duration::from_millis(1);
+
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     pub busy: Duration,
     /// When the last turn began, if it had work.
     busy_since: Option<Instant>,
+    /// When the current period began, and `busy` at that time.
+    period: (Instant, Duration),
+    was_saturated: bool,
     rx_bursts: u64,
     rx_frames: u64,
 }
@@ -43,6 +49,17 @@ impl Load {
         if let Some(since) = std::mem::replace(&mut self.busy_since, worked.then_some(began)) {
             self.busy += began - since;
         }
+    }
+
+    /// Whether the lcore had no time to spare in the last period. Call this after `count_turn`.
+    #[inline]
+    pub(crate) fn is_saturated(&mut self, now: Instant) -> bool {
+        let (began, busy_before) = self.period;
+        if now >= began + PERIOD {
+            self.was_saturated = self.busy - busy_before >= (now - began) / 16 * 15;
+            self.period = (now, self.busy);
+        }
+        self.was_saturated
     }
 
     #[inline]
@@ -81,4 +98,19 @@ fn only_turns_with_work_are_busy() {
     }
     let report = load.report(at(100));
     assert_eq!((report.busy_us, report.elapsed_us), (13, 100));
+}
+
+#[test]
+fn saturation_follows_the_last_period() {
+    let (mut load, mut micros) = (Load::default(), 0);
+    let mut after_turns = |one_idle_in: u64| {
+        let turns = (0..250).map(|turn| {
+            micros += 10;
+            let now = Instant::ZERO + Duration::from_micros(micros);
+            load.count_turn(now, turn % one_idle_in != 0);
+            load.is_saturated(now)
+        });
+        turns.reduce(|_, later| later)
+    };
+    assert_eq!([50, 8, 25, 1].map(&mut after_turns), [true, false, true, false].map(Some));
 }

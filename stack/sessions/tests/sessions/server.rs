@@ -48,7 +48,7 @@ impl Server {
         let has_served = self.apps.poll(now, std::slice::from_mut(&mut node.host));
         let has_sent = node.host.poll(now, &mut node.port, &mut self.apps);
         node.port.sent.clear();
-        self.apps.flush();
+        self.apps.flush(false);
         self.busy_turns += usize::from(has_served);
         has_served || has_sent
     }

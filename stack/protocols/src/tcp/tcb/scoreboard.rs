@@ -159,13 +159,16 @@ impl Scoreboard {
 
     #[inline]
     pub(crate) fn push(&mut self, Range { start, end }: Range<u64>, sent_at: Instant) {
-        self.records.push_back(SentRecord {
-            start,
-            end,
-            sent_at,
+        // The record is filled in its place, since copying fields that were just written would stall.
+        static BLANK: SentRecord = SentRecord {
+            start: 0,
+            end: 0,
+            sent_at: Instant::ZERO,
             state: SegmentState::InFlight,
             was_resent: false,
-        });
+        };
+        let record = self.records.push_back_mut(BLANK);
+        (record.start, record.end, record.sent_at) = (start, end, sent_at);
     }
 
     #[inline]

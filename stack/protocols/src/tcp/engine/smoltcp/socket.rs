@@ -40,7 +40,7 @@ impl Rings {
 /// return to the system when it is dropped. The send ring is never written, and the receive ring
 /// only for out-of-order data.
 pub(crate) struct SingleSocket {
-    /// Borrows from `_memory`, so it must be declared, and dropped, first.
+    /// Borrows from `memory`, so it must be declared, and dropped, first.
     pub set: SocketSet<'static>,
     handle: SocketHandle,
     pub rings: Rings,
@@ -48,8 +48,8 @@ pub(crate) struct SingleSocket {
     pub snd_una: Seq,
     /// The receive ring may have been written, and is charged in full.
     pub is_ring_used: bool,
-    charge: Charge,
-    _memory: Mapping,
+    /// It is boxed, since each connection moves the socket out of the pool and back.
+    memory: Box<(Charge, Mapping)>,
 }
 
 impl SingleSocket {
@@ -69,7 +69,7 @@ impl SingleSocket {
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
         let handle = set.add(socket);
         let (snd_una, is_ring_used) = Default::default();
-        Some(Self { set, handle, rings, snd_una, is_ring_used, charge, _memory: memory })
+        Some(Self { set, handle, rings, snd_una, is_ring_used, memory: Box::new((charge, memory)) })
     }
 
     #[inline]
@@ -85,7 +85,7 @@ impl SingleSocket {
     /// Charges the receive ring to the budget on first use. Returns whether it may be written.
     pub(crate) fn charge_receive_ring(&mut self) -> bool {
         self.is_ring_used =
-            self.is_ring_used || self.charge.try_add(self.rings.receive, Need::Speed);
+            self.is_ring_used || self.memory.0.try_add(self.rings.receive, Need::Speed);
         self.is_ring_used
     }
 }
