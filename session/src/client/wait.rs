@@ -31,6 +31,10 @@ const SHARED_SPIN: Duration = Duration::from_nanos(3500);
 const SHORT_WAIT: Duration = Duration::from_micros(300);
 /// For this long after a saturated lcore has woken a thread, it spins through all of a short wait.
 const SPARE_LCORE_FOR: Duration = Duration::from_millis(20);
+/// It stops that for `BUSY_OTHER_FOR` after a yield of this length. The other program then has more work
+/// than this one, and a wake-up is cheap beside its runs.
+const BUSY_OTHERS_RUN: Duration = Duration::from_micros(75);
+const BUSY_OTHER_FOR: Duration = Duration::from_millis(2);
 /// A yield that takes this long means that a busy process on the same core got a whole time slice.
 /// Sleeping is better then, because a thread that wakes pre-empts that process.
 const LOST_SLICE: Duration = Duration::from_millis(2);
@@ -49,6 +53,11 @@ thread_local! {
     static SHARES_CPU_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
     static NO_SPIN_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
     static SPARES_LCORE_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static BUSY_OTHER_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+fn is_before(now: Instant, end: Option<Instant>) -> bool {
+    end.is_some_and(|end| now < end)
 }
 
 impl Attachment {
@@ -114,7 +123,8 @@ impl Wait {
     /// Pauses briefly and returns true, or returns false because it is time to sleep.
     pub fn spin(&mut self) -> bool {
         let now = Instant::now();
-        let spares_lcore = SPARES_LCORE_UNTIL.get().is_some_and(|until| now < until);
+        let spares_lcore =
+            is_before(now, SPARES_LCORE_UNTIL.get()) && !is_before(now, BUSY_OTHER_UNTIL.get());
         if !spares_lcore && self.keeps_another_waiting(now) {
             // This is no failed spin, so it causes no backoff.
             (self.spun, self.slept) = (false, true);
@@ -123,7 +133,7 @@ impl Wait {
             || SKIPS.get().0 > 0
             || !seccomp::allows(&[libc::SYS_sched_yield])
             || now.duration_since(self.began()) > if spares_lcore { SHORT_WAIT } else { SPIN }
-            || NO_SPIN_UNTIL.get().is_some_and(|until| now < until);
+            || is_before(now, NO_SPIN_UNTIL.get());
         if !self.slept {
             self.spun = true;
             self.pause(now);
@@ -134,13 +144,13 @@ impl Wait {
     /// Whether more spinning would probably take the CPU from a thread that has work.
     fn keeps_another_waiting(&mut self, now: Instant) -> bool {
         let began = self.began();
-        SHARES_CPU_UNTIL.get().is_some_and(|until| now < until)
+        is_before(now, SHARES_CPU_UNTIL.get())
             && now.duration_since(began) >= SHARED_SPIN
             && LAST_WAIT_ENDED.get().is_some_and(|ended| began.duration_since(ended) > LONG_RUN)
     }
 
     fn pause(&mut self, now: Instant) {
-        if self.next_yield.is_some_and(|next| now < next) {
+        if is_before(now, self.next_yield) {
             return std::hint::spin_loop();
         }
         rustix::thread::sched_yield();
@@ -148,6 +158,9 @@ impl Wait {
         self.next_yield = (away > EMPTY_YIELD).then(|| now + away + BETWEEN_YIELDS);
         if away > OTHERS_LONG_RUN {
             SHARES_CPU_UNTIL.set(Some(now + SHARED_FOR));
+        }
+        if away > BUSY_OTHERS_RUN {
+            BUSY_OTHER_UNTIL.set(Some(now + BUSY_OTHER_FOR));
         }
         if away > LOST_SLICE {
             NO_SPIN_UNTIL.set(Some(now + SPIN_PAUSE));
