@@ -94,7 +94,7 @@ impl Incoming {
         }
         if offset == self.ahead.len() {
             self.ahead.extend(bytes);
-            return Sum::of(&self.ahead[offset..]);
+            return Sum::of(bytes);
         }
         let end = offset + bytes.len();
         self.ahead.resize(self.ahead.len().max(end), 0);
