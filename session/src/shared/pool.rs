@@ -6,8 +6,8 @@
 //! cache, and leaves the high ones free to go back to the system.
 //!
 //! A producer trims a queue only when it writes to it, so a connection that falls idle keeps its
-//! last chunks. Before a pool that is no longer small touches new memory, it therefore *sweeps*: it
-//! visits a few queues, in rotation, and takes back the chunks that they have finished with.
+//! last chunks. Before a pool touches new memory it therefore *sweeps*: it visits a few queues, in
+//! rotation, and takes back the chunks that they have finished with.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -23,9 +23,6 @@ pub const MIN_SHARE: usize = CHUNK_SIZE;
 pub const DRAINING_AFTER: usize = 64 << 10;
 /// The number of queues that a sweep visits before the pool grows.
 const SWEEP: usize = 8;
-/// A pool grows to this many chunks, or to a 32nd of its capacity, without sweeping. Busy queues would
-/// otherwise keep taking each other's chunks, and each would write to cold lines.
-const UNSWEPT: usize = 256;
 /// The most chunks that a search passes over because they are being taken or discarded.
 const MAX_BUSY: usize = 4 * CHUNKS_PER_EXTENT;
 /// The first chunks of a pool keep their memory, so that a quiet program never waits for a page.
@@ -190,19 +187,17 @@ impl<'a> Pool<'a> {
         self.segment.chunks(self.direction).1
     }
 
-    /// Takes the lowest free chunk for `slot`. If there is none, or a sweep must come first,
-    /// returns where the search ended.
+    /// Takes the lowest free chunk for `slot`. If there is none, or it would need new memory and
+    /// `may_grow` is not set, returns where the search ended.
     #[inline]
-    fn take(&self, slot: SlotId, has_swept: bool) -> Result<u32, usize> {
+    fn take(&self, slot: SlotId, may_grow: bool) -> Result<u32, usize> {
         let ChunkStates { taken, states, .. } = self.states();
-        let swept_from = self.chunks.start + UNSWEPT.min(self.capacity() / 32);
         for chunk in taken.absent(self.chunks.clone()).take(MAX_BUSY) {
             let before = states[chunk].load(Relaxed);
             if before >= state::DISCARDING {
                 continue;
             }
-            let must_sweep = before == state::EMPTY && !has_swept && chunk >= swept_from;
-            if must_sweep || self.data().address(chunk).is_none() {
+            if before == state::EMPTY && !may_grow || self.data().address(chunk).is_none() {
                 return Err(chunk);
             }
             let owned = state::OWNED + slot.index() as u32;
