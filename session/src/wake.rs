@@ -127,11 +127,6 @@ impl<const WORDS: usize> Mask<WORDS> {
         }
     }
 
-    #[inline]
-    pub fn set(&self, number: usize, is_member: bool) {
-        if is_member { _ = self.insert(number) } else { self.remove(number) }
-    }
-
     /// Inserts or removes a number, for a caller that is the only one to write its word.
     #[inline]
     pub fn set_unshared(&self, number: usize, is_member: bool) {

@@ -364,6 +364,22 @@ class Waiting(Case):
         copy.close()
         self.assertEqual(poller.poll(0), [])
 
+    def test_hundreds_of_instances_and_their_successors_keep_apart(self):
+        near, far = self.pair()
+        far.sendall(b"x")
+        self.await_event(near, select.POLLIN)
+        for _ in range(2):
+            pollers = [self.keep(select.epoll()) for _ in range(300)]
+            events = [select.EPOLLIN, select.EPOLLOUT] * 150
+            for poller, wanted in zip(pollers, events):
+                poller.register(far, 0)
+                self.assert_fails(errno.ENOENT, poller.modify, near, wanted)
+                poller.register(near, 0)
+                poller.modify(near, wanted)
+            for poller, wanted in zip(pollers, events):
+                self.assertEqual(poller.poll(0), [(near.fileno(), wanted)])
+                poller.close()
+
     def test_an_edge_triggered_instance_inside_another_reports_each_event_once(self):
         near, far = self.pair()
         inner, outer = self.keep(select.epoll()), self.keep(select.epoll())

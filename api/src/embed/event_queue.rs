@@ -37,14 +37,36 @@ impl EventQueue {
         }
     }
 
-    /// The tag of the socket that the next event but `skipped` is for, if that is [`Event::Received`].
+    /// The tag of the socket that the second event is for, if that is [`Event::Received`].
     #[inline]
-    pub(super) fn peek_received(&self, skipped: usize) -> Option<Tag> {
-        self.order.get(skipped).copied().filter(|&tag| tag != OTHER)
+    pub(super) fn second_receiver(&self) -> Option<Tag> {
+        self.order.get(1).copied().filter(|&tag| tag != OTHER)
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.order.is_empty()
+    }
+}
+
+#[test]
+fn events_of_both_kinds_keep_their_order() {
+    let (mut random, mut queue) = (fastrand::Rng::with_seed(1), EventQueue::default());
+    let mut model = VecDeque::new();
+    for _ in 0..2000 {
+        let (socket, is_received) =
+            (Socket::of(Tag(random.u64(..3) << 32 | random.u64(..3))), random.bool());
+        if random.bool() {
+            let taken = queue.pop().map(|it| (it.socket(), matches!(it, Event::Received(_))));
+            assert_eq!(taken, model.pop_front());
+        } else {
+            if is_received {
+                queue.push_received(socket)
+            } else {
+                queue.push(Event::Room(socket))
+            }
+            model.push_back((socket, is_received));
+        }
+        assert_eq!(queue.is_empty(), model.is_empty());
     }
 }

@@ -193,7 +193,7 @@ impl Table {
         loop {
             let event = self.events.pop()?;
             if self.entries.len() >= PREFETCH_FROM
-                && let Some(later) = self.events.peek_received(1)
+                && let Some(later) = self.events.second_receiver()
             {
                 self.prefetch(later);
             }

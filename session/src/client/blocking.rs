@@ -40,7 +40,7 @@ impl Attachment {
             slept = thread::sleep_on_futexes(words, (timeout - SHORT_SLEEP).min(LONG_SLEEP));
         }
         self.has_died();
-        self.note_wake_up();
+        slept.iter().for_each(|()| self.note_wake_up());
         if slept == Err(Errno::INTR) { slept } else { Ok(()) }
     }
 

@@ -44,7 +44,8 @@ impl Handle {
     /// socket, it does nothing and returns `None`.
     ///
     /// The caller needs no reference, because the session cannot end while this holds the queue's lock.
-    /// `is_held` is asked under that lock whether the process still has a reference.
+    /// `is_held` is asked under that lock whether the process still has a reference. What follows the
+    /// unlock may reach the slot's next session, and so is only a notification or a prefetch.
     #[inline(always)]
     pub fn send_short(
         &self,

@@ -7,6 +7,7 @@
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Attachment;
@@ -61,9 +62,9 @@ fn is_before(now: Instant, end: Option<Instant>) -> bool {
 }
 
 impl Attachment {
-    /// Call this after a sleep that an lcore may have ended.
+    /// Call this when an lcore has ended a sleep.
     pub(super) fn note_wake_up(&self) {
-        if !self.segment.saturated_lcores.is_empty() {
+        if self.segment.is_waker_saturated.load(Relaxed) != 0 {
             SPARES_LCORE_UNTIL.set(Some(Instant::now() + SPARE_LCORE_FOR));
         }
     }

@@ -57,8 +57,8 @@ pub struct Header {
     pub subnets: SharedRoutes,
     /// The daemon changes this whenever the host's [`Network`](crate::network::Network) changes.
     pub network_version: AtomicU32,
-    /// The lcores that had no time to spare when they last had news for the application.
-    pub saturated_lcores: Mask<{ MAX_LCORES.div_ceil(64) }>,
+    /// Set if the lcore that last woke a thread had no time to spare.
+    pub is_waker_saturated: AtomicU32,
     /// The application writes this, and so does the daemon when it takes unused chunks back.
     pub(super) send_states: ChunkStates,
     /// The daemon writes this.

@@ -225,7 +225,11 @@ impl<'a> Pool<'a> {
             taken.set_unshared(chunk, is_taken);
             in_use.store(in_use.load(Relaxed).wrapping_add(change), Relaxed);
         } else {
-            taken.set(chunk, is_taken);
+            if is_taken {
+                _ = taken.insert(chunk)
+            } else {
+                taken.remove(chunk)
+            }
             in_use.fetch_add(change, Relaxed);
         }
     }

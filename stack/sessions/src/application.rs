@@ -67,8 +67,8 @@ pub(crate) struct Application {
     pub dirty: Vec<SlotId>,
     /// The event sets in which this turn has marked a session.
     pub marked_sets: Vec<u16>,
-    /// What the segment says of this lcore in `saturated_lcores`.
-    pub was_saturated: bool,
+    /// Whether the lcore had no time to spare at the last flush.
+    pub is_lcore_saturated: bool,
     pub bulk_copy: BulkCopy,
     pub retries: Retries,
     pub reclaim: Reclaim,
@@ -112,7 +112,7 @@ impl Application {
             session_count: 0,
             dirty: Vec::new(),
             marked_sets: Vec::new(),
-            was_saturated: false,
+            is_lcore_saturated: false,
             bulk_copy: BulkCopy::default(),
             retries: Retries::default(),
             reclaim: Reclaim::default(),

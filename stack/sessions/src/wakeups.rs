@@ -77,9 +77,7 @@ impl Application {
     /// Wakes the watchers of every session that changed in this turn.
     #[inline]
     pub(crate) fn flush(&mut self, is_saturated: bool) {
-        if std::mem::replace(&mut self.was_saturated, is_saturated) != is_saturated {
-            self.segment.saturated_lcores.set(self.shard.index, is_saturated);
-        }
+        self.is_lcore_saturated = is_saturated;
         barrier();
         let (mut flushed, mut visits) = (0, self.marked_sets.len());
         while let Some(&id) = self.dirty.get(flushed).filter(|_| visits < WATCHERS_PER_TURN) {
@@ -96,6 +94,7 @@ impl Application {
             }
             let sleep_flag = &self.segment.slot(id).watchers.futex;
             if sleep_flag.ring() {
+                self.announce_load();
                 let _ = futex::wake(sleep_flag.word(), futex::Flags::empty(), i32::MAX as u32);
             }
         }
@@ -185,11 +184,21 @@ impl Application {
         self.wake_sockets.insert(waiter, socket);
     }
 
+    /// Call this before waking a thread.
+    fn announce_load(&self) {
+        let (word, value) = (&self.segment.is_waker_saturated, self.is_lcore_saturated.into());
+        // A needless store would take the line from the program's CPUs.
+        if word.load(Relaxed) != value {
+            word.store(value, Relaxed);
+        }
+    }
+
     /// Returns whether the waiter was asleep, or about to be.
     fn signal(&self, number: usize) -> bool {
         let Some(waiter) = self.segment.waiter(number).filter(|it| it.flag.ring()) else {
             return false;
         };
+        self.announce_load();
         if waiter.uses_socket.load(SeqCst) == 0 {
             let _ = futex::wake(waiter.flag.word(), futex::Flags::empty(), 1);
         } else if let Some(socket) = self.wake_sockets.get(&number) {

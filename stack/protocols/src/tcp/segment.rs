@@ -275,3 +275,62 @@ impl Header {
         sum
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use smoltcp::wire::TcpOption;
+
+    use super::*;
+
+    type Fields = (Option<u16>, Option<u8>, bool, Vec<(Seq, Seq)>, Option<Timestamp>);
+
+    fn read(options: &[u8]) -> Fields {
+        let mut header = Header::default();
+        header.read_options(options);
+        (header.mss, header.scale, header.sack_permitted, header.sack.to_vec(), header.timestamp)
+    }
+
+    #[test]
+    fn options_read_as_smoltcp_has_written_them_in_any_order_among_bad_ones() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (mss, scale, count) = (random.u16(..3), random.u8(..20), random.usize(1..=3));
+            let (tsval, tsecr) = (random.u32(..), random.u32(..));
+            let blocks =
+                std::array::from_fn(|nth| (nth < count).then(|| (random.u32(..), random.u32(..))));
+            let mut options = [
+                TcpOption::MaxSegmentSize(mss),
+                TcpOption::WindowScale(scale),
+                TcpOption::SackPermitted,
+                TcpOption::SackRange(blocks),
+                TcpOption::TimeStamp { tsval, tsecr },
+                TcpOption::NoOperation,
+                // An odd size is wrong for each of these kinds, or they are unknown.
+                TcpOption::Unknown {
+                    kind: random.u8(2..12),
+                    data: &[7; 11][..3 + 2 * random.usize(..5)],
+                },
+            ];
+            random.shuffle(&mut options);
+            let mut bytes = vec![0; 100];
+            options.iter().fold(0, |at, option| {
+                option.emit(&mut bytes[at..][..option.buffer_len()]);
+                at + option.buffer_len()
+            });
+            let edges = blocks.iter().flatten().map(|&(left, right)| (Seq(left), Seq(right)));
+            let (mss, scale) = (Some(mss).filter(|&mss| mss > 0), Some(scale.min(MAX_SCALE)));
+            assert_eq!(
+                read(&bytes),
+                (mss, scale, true, edges.collect(), Some(Timestamp { tsval, tsecr }))
+            );
+        }
+    }
+
+    #[test]
+    fn the_list_ends_at_its_end_mark_or_an_impossible_length() {
+        for end in [[0, 2], [9, 0], [9, 1], [9, 6]] {
+            let (mss, scale, ..) = read(&[&[2, 4, 5, 0][..], &end, &[3, 3, 7]].concat());
+            assert_eq!((mss, scale), (Some(1280), None), "{end:?}");
+        }
+    }
+}

@@ -47,6 +47,35 @@ fn smoltcp_carries_a_busy_connection_on_a_clean_path_to_its_end() {
 }
 
 #[test]
+fn a_connection_is_not_hindered_by_what_the_last_left_in_smoltcps_socket() {
+    let (mut net, mut random) =
+        (Pair::with(0, |it| it.tcp.engine = Auto), fastrand::Rng::with_seed(1));
+    net.cable = near();
+    let listener = net.b.listen(SERVER).unwrap();
+    for round in 0..60 {
+        let client = net.a.connect(SERVER);
+        net.run_for(millis(1));
+        let server = net.b.accept(listener);
+        // The first connections leave more than a SYN's window in all, and get no ACK for it.
+        if round >= 16 {
+            transfer(&mut net, client, server, random.choice([1, 4095, 4096, 200_000]).unwrap());
+        }
+        assert_eq!([net.a.engine(client), net.b.engine(server)], [(Smoltcp, None); 2]);
+        // An abort leaves bytes in flight, and a close leaves acknowledged ones.
+        net.a.write(client, &noise(2, random.usize(..100_000)));
+        if round < 16 || random.bool() {
+            net.a.abort(client)
+        } else {
+            net.a.close(client)
+        }
+        net.run_for(millis(5));
+        net.b.close(server);
+        net.run_for(millis(5));
+    }
+    assert_eq!(["tcp_retransmitted", "tcp_moved_for_rings"].map(|it| net.a.counter(it)), [0; 2]);
+}
+
+#[test]
 fn a_loss_moves_both_ends_and_only_the_lost_segment_is_retransmitted() {
     let (mut net, client, server) = connected(Auto, near());
     net.directions[1].to_lose = 1;

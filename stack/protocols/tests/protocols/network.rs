@@ -148,15 +148,37 @@ fn fragmentation_needed_shrinks_segments_if_it_quotes_data_in_flight() {
     assert_eq!(lengths, [600, 400]);
 }
 
-#[test]
-fn connections_and_handshakes_follow_a_change_of_route() {
+/// A host that knows the peer and a gateway, with its table of routes.
+fn host_with_gateway() -> (Pair, RouteTable) {
     let gateway = NeighborConfig { address: [198, 18, 0, 9].into(), mac: mac(9) };
     let table = RefCell::new(None);
     let net = lone_host_with(|config| {
         config.neighbors.push(gateway);
         table.replace(Some(RouteTable::new(config)));
     });
-    let (mut peer, mut table) = (Peer::facing(net, Options::default()), table.take().unwrap());
+    (net, table.take().unwrap())
+}
+
+#[test]
+fn datagrams_to_one_peer_follow_a_change_of_route() {
+    let (mut net, mut table) = host_with_gateway();
+    let socket = net.b.bind(Protocol::Udp, "0.0.0.0:7").unwrap();
+    let routes =
+        ["198.19.0.0/16 via 198.18.0.1", "198.19.0.0/24 via 198.18.0.9", "blackhole 198.19.0.1/32"];
+    let next_hops = routes.map(|route| {
+        table.add(route, "").unwrap();
+        net.b.host.set_fib(table.fib());
+        (0..2).for_each(|_| net.b.send_to(socket, "198.19.0.1:7", b"x"));
+        net.settle();
+        net.take_captured().iter().map(|frame| frame[5]).collect::<Vec<_>>()
+    });
+    assert_eq!(next_hops, [vec![1, 1], vec![9, 9], vec![]]);
+}
+
+#[test]
+fn connections_and_handshakes_follow_a_change_of_route() {
+    let (net, mut table) = host_with_gateway();
+    let mut peer = Peer::facing(net, Options::default());
     peer.connect();
     peer.net.b.connect("198.18.0.1:81");
     peer.write(b"unanswered");

@@ -106,6 +106,11 @@ fn a_broadcast_needs_its_option_and_reaches_every_socket() {
     net.settle();
     assert_eq!(receivers.map(|it| net.b[it].datagrams.len()), [2, 2, 0]);
     assert_eq!(net.a[plain].datagrams.len(), 2, "the sender's own host hears it too");
+
+    net.a.set_options(allowed, Options::default());
+    net.a.send_to(allowed, "255.255.255.255:7", b"no longer");
+    net.settle();
+    assert_eq!(receivers.map(|it| net.b[it].datagrams.len()), [2, 2, 0]);
 }
 
 #[test]

@@ -7,4 +7,5 @@ mod memory;
 mod replies;
 mod scheduling;
 mod server;
+mod short_calls;
 mod storm;

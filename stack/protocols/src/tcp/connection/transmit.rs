@@ -70,7 +70,7 @@ impl Connection {
         turn
     }
 
-    /// The turn after both FINs have arrived, in which at most an ACK is left to send.
+    /// The turn once the peer's FIN has arrived and ours is acknowledged. At most an ACK is left to send.
     #[inline]
     fn transmit_last(
         &mut self,

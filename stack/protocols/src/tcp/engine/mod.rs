@@ -1,6 +1,6 @@
 //! The two TCP engines, and a connection's move from smoltcp to the native one.
 //!
-//! An engine runs the state machine and the retransmission timer, detects losses, and reassembles
+//! An engine releases the data, runs the retransmission timer, detects losses, and reassembles
 //! data that arrives out of order. Everything else is in the control block, so a move copies no
 //! bytes and the peer cannot see it.
 

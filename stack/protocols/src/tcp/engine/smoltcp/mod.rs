@@ -79,13 +79,7 @@ impl SmoltcpEngine {
         let socket = cx.driver.pool.take(rings, Need::Admission)?;
         cx.tcb.buffers.limit_to(rings.send, rings.receive);
         cx.tcb.sender.reads_sack = false;
-        let mut engine =
-            Self::open(cx, socket, Mode::Pinned(Pinned::new()), negotiated.rtt.unwrap_or(0));
-        // Exchange one ACK each way. Until smoltcp has sent one, it treats its own SYN's window as
-        // scaled. It also counts no duplicate ACK whose window differs from the SYN-ACK's.
-        engine.egress(cx);
-        engine.inject(cx, ACK);
-        Some(engine)
+        Some(Self::open(cx, socket, Mode::Pinned(Pinned::new()), negotiated.rtt.unwrap_or(0)))
     }
 
     /// Replays the finished handshake to smoltcp, which always plays the side that connects.
@@ -101,8 +95,12 @@ impl SmoltcpEngine {
             ..Header::new(SYN | ACK, Seq(0), first_seq, FIXED_WINDOW)
         };
         cx.driver.ingress(&mut socket, clock, &syn_ack, &mut [0; HEADROOM], HEADROOM);
-        socket.snd_una = first_seq;
-        Self { socket, first_seq, rcv_nxt: Seq(1), mode }
+        let mut engine = Self { socket, first_seq, rcv_nxt: Seq(1), mode };
+        // Exchange one ACK each way. Until smoltcp has sent one, it treats its own SYN's window as
+        // scaled. Until it has had one, it sends no more than the SYN-ACK's window, which is not.
+        engine.egress(cx);
+        engine.inject(cx, ACK);
+        engine
     }
 
     pub(super) fn retire(self, cx: &mut Context) {
