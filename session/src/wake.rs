@@ -19,6 +19,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
+use crate::prefetch::{Access, prefetch};
 use crate::sync::{AtomicU32, AtomicU64, fence};
 
 /// The fence that goes between publishing work and looking for sleepers, and between arming a flag
@@ -134,6 +135,12 @@ impl<const WORDS: usize> Mask<WORDS> {
             let others = word.load(Relaxed) & !(1 << (number % 64));
             word.store(others | u64::from(is_member) << (number % 64), Relaxed);
         }
+    }
+
+    /// Prefetches the number's word, to be written.
+    #[inline]
+    pub fn prefetch(&self, number: usize) {
+        self.0.get(number / 64).inspect(|word| prefetch(*word, Access::Write));
     }
 
     /// Removes the number, and returns whether it was a member.

@@ -42,7 +42,11 @@ impl Handle {
         match option.scope() {
             _ if !self.is_known_to_stack() => {}
             Scope::Stack => {
-                self.request(requests | request::OPTIONS_CHANGED | request::SIGNAL);
+                if matches!(option, Opt::SendBuffer | Opt::ReceiveBuffer | Opt::NotSentLowWater) {
+                    // These change when the socket is ready.
+                    requests |= request::SIGNAL;
+                }
+                self.request(requests | request::OPTIONS_CHANGED);
                 // The stack must apply the change before the next datagram or connection comes.
                 if is_udp || !self.has_peer() {
                     self.sync_with_stack();

@@ -272,14 +272,19 @@ impl Slot {
         self.options.prefetch(Access::Read);
     }
 
-    /// Prefetches what the stack uses as it opens a session.
+    /// Prefetches what the stack uses for any request.
+    #[inline]
+    pub fn prefetch_for_request(&self) {
+        prefetch(&self.app, Access::Read);
+        prefetch(&self.stack, Access::Write);
+        self.options.prefetch(Access::Read);
+    }
+
+    /// Prefetches what the stack also uses as it opens a session.
     #[inline]
     pub fn prefetch_for_opening(&self) {
-        prefetch(&self.stack, Access::Write);
         prefetch(&self.remote, Access::Write);
-        prefetch(&self.app, Access::Read);
         prefetch(&self.watchers, Access::Read);
-        self.options.prefetch(Access::Read);
     }
 
     /// Prefetches what `reset` and its caller write.

@@ -219,16 +219,12 @@ impl Application {
         worked
     }
 
-    /// Prefetches the bytes that an open session has probably written, or else the new session's slot.
+    /// Prefetches the bytes that the session has probably written.
     #[inline]
     fn expect_request(&mut self, id: SlotId) {
         let Session { phase, last_sent, .. } = *self.session(id);
-        match phase {
-            Phase::Unused => {
-                self.segment.slot(id).prefetch_for_opening();
-                prefetch(&self.segment.slot(id).own, Access::Read);
-            }
-            _ => self.send_fifo(id).prefetch(last_sent, Access::Read),
+        if phase != Phase::Unused {
+            self.send_fifo(id).prefetch(last_sent, Access::Read);
         }
     }
 
@@ -246,16 +242,18 @@ impl Application {
     /// Moves the inbox's sessions to `pending`, in the order in which they entered it.
     #[inline]
     fn take_requests(&mut self) {
-        let Self { segment, shard, pending, arrivals, .. } = self;
+        let Self { segment, shard, sessions, pending, arrivals, .. } = self;
         let Some(inbox) = segment.inbox(shard.index).filter(|it| !it.ready.is_empty()) else {
             return;
         };
         inbox.ready.drain(|index| {
             if shard.owns(SlotId::new(index)) {
                 let slot = segment.slot(SlotId::new(index));
-                prefetch(&slot.app, Access::Read);
-                prefetch(&slot.stack, Access::Write);
-                slot.options.prefetch(Access::Read);
+                slot.prefetch_for_request();
+                if sessions.get(index).is_none_or(|it| it.phase == Phase::Unused) {
+                    slot.prefetch_for_opening();
+                    prefetch(&slot.own, Access::Read);
+                }
                 arrivals.push(index);
             }
         });
@@ -406,10 +404,15 @@ impl Application {
     }
 
     pub(crate) fn set_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
+        self.store_status(id, change);
+        self.mark_event(id);
+    }
+
+    /// Like `set_status`, but tells no watcher.
+    pub(crate) fn store_status(&mut self, id: SlotId, change: impl FnOnce(u32) -> u32) {
         let session = &mut self.sessions[id.index()];
         session.status = change(session.status);
         self.segment.slot(id).stack.status.store(session.status, Release);
-        self.mark_event(id);
     }
 
     pub(crate) fn fail(&mut self, id: SlotId, error: Errno) {
@@ -458,6 +461,9 @@ impl Application {
             && (!self.receive_fifo(id).is_empty()
                 || self.segment.slot(id).options.get(Opt::Linger) == 0);
         self.segment.slot(id).prefetch_for_reset();
+        if !id.is_accepted() {
+            self.segment.opened.prefetch(id.number());
+        }
         if must_reset { host.abort(socket) } else { host.close(socket) }
     }
 

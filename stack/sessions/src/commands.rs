@@ -204,8 +204,11 @@ impl Application {
                 // As on Linux, the unspecified address stands for the host itself.
                 let peer = if to.ip().is_unspecified() { local.ip() } else { to.ip() };
                 slot.remote.store(SocketAddr::new(peer, to.port()));
-                let connected = if is_udp { status::CONNECTED } else { 0 };
-                self.set_status(id, |flags| flags | status::BOUND | connected);
+                match is_udp {
+                    true => self.set_status(id, |flags| flags | status::BOUND | status::CONNECTED),
+                    // A port makes a TCP socket no readier.
+                    false => self.store_status(id, |flags| flags | status::BOUND),
+                }
             }
             Err(error) if is_udp => return Err(error),
             // A TCP connect does not wait for this answer, so the error goes to the session.

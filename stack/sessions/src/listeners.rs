@@ -58,7 +58,10 @@ impl Application {
         };
         self.sessions[id.index()].queued_at = position;
         self.expect_arrival(id);
-        self.free_accepted.last().inspect(|&&next| self.segment.slot(next).prefetch_for_opening());
+        if let Some(next) = self.free_accepted.last().map(|&next| self.segment.slot(next)) {
+            next.prefetch_for_request();
+            next.prefetch_for_opening();
+        }
         // The listener may belong to another lcore, and so have no record on this one yet.
         self.session(listener);
         self.mark_arrival(listener, size_of::<AcceptRecord>());

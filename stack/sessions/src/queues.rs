@@ -17,7 +17,7 @@ use fastsock_session::{DatagramInfo, QueuedError, wall_clock};
 
 use crate::application::Application;
 use crate::apps::{Apps, Counters};
-use crate::session::{Session, TagParts};
+use crate::session::{Phase, Session, TagParts};
 use crate::timed_work::Retry;
 
 /// The largest window that a connection offers until its program has begun to read. A window cannot be
@@ -41,6 +41,7 @@ impl Apps {
         let Some(Queues { application, id, .. }) = self.queues(tag) else { return };
         let flag = match event {
             Event::Released => return application.free(id),
+            _ if application.sessions[id.index()].phase == Phase::Closing => return,
             Event::Failed(error) => return application.fail(id, error),
             Event::Connected => status::CONNECTED,
             Event::PeerFinished => status::PEER_FINISHED,

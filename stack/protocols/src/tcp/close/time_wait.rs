@@ -56,6 +56,8 @@ pub(crate) struct TimeWait {
     queue: VecDeque<(Instant, Option<TimeWaitRecord>)>,
     /// The serial number of the oldest entry.
     first: u32,
+    /// When the oldest entry expires. Each poll asks, and the entry itself has left the cache.
+    deadline: Option<Instant>,
 }
 
 impl TimeWait {
@@ -63,6 +65,7 @@ impl TimeWait {
     pub(crate) fn push(&mut self, now: Instant, record: TimeWaitRecord) -> u32 {
         let expiry = Instant::from_nanos((now + LIFETIME).as_nanos().next_multiple_of(GRAIN));
         self.queue.push_back((expiry, Some(record)));
+        self.deadline.get_or_insert(expiry);
         self.first.wrapping_add(self.queue.len() as u32 - 1)
     }
 
@@ -98,6 +101,7 @@ impl TimeWait {
     pub(crate) fn pop(&mut self) -> Option<TimeWaitRecord> {
         let (_, record) = self.queue.pop_front()?;
         self.first = self.first.wrapping_add(1);
+        self.deadline = self.queue.front().map(|(expiry, _)| *expiry);
         self.prefetch(self.first.wrapping_add(LOOKAHEAD));
         record
     }
@@ -107,7 +111,7 @@ impl TimeWait {
     }
 
     pub(crate) fn deadline(&self) -> Instant {
-        self.queue.front().map_or(Instant::NEVER, |(expiry, _)| *expiry)
+        self.deadline.unwrap_or(Instant::NEVER)
     }
 
     /// A page of records from `serial` on, or from the oldest. Moves `serial` past them, and returns
