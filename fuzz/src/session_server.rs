@@ -70,7 +70,7 @@ impl Daemon {
         self.apps.poll(now, std::slice::from_mut(&mut node.host));
         node.host.poll(now, &mut node.port, &mut self.apps);
         node.port.sent.clear();
-        self.apps.flush();
+        self.apps.flush(false);
         self.net.now = now;
     }
 
