@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 
 use fastsock_protocols::boundary::sessions::{self, Queue, Sessions, SocketId, Stream, Sum, Tag};
+use fastsock_protocols::util::working_set::WorkingSet;
 use fastsock_runtime::dataplane::EMBEDDED_TAG;
 use fastsock_session::DatagramInfo;
 use fastsock_session::prefetch::{Access, prefetch};
@@ -15,8 +16,6 @@ use super::queues::{Incoming, Outgoing, Spares};
 
 /// The capacity of a UDP socket's queue in each direction.
 pub(super) const MAX_DATAGRAMS: usize = 1024;
-/// A table of fewer sessions stays in the cache.
-const PREFETCH_FROM: usize = 2048;
 
 /// A listener, a connection or a UDP socket of one lcore. Once it is closed, calls on it fail or
 /// find nothing, even if its index is in use again.
@@ -126,9 +125,12 @@ impl Session {
     }
 }
 
+/// A place for a session, after the generation of its current or next one.
+type Entry = (u32, Option<Session>);
+
 pub(super) struct Table {
-    /// The table's entries, each with the generation of its current or next session.
-    entries: Vec<(u32, Option<Session>)>,
+    entries: Vec<Entry>,
+    busy: WorkingSet<Entry>,
     vacant: Vec<u32>,
     limit: usize,
     pub events: EventQueue,
@@ -145,8 +147,8 @@ struct Queues<'a> {
 
 impl Table {
     pub(super) fn new(limit: usize) -> Self {
-        let (entries, vacant, events, spares) = Default::default();
-        Self { entries, vacant, limit, events, spares }
+        let (entries, busy, vacant, events, spares) = Default::default();
+        Self { entries, busy, vacant, limit, events, spares }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -162,37 +164,53 @@ impl Table {
             self.entries.push((0, None));
             self.entries.len() as u32 - 1
         });
-        let (generation, place) = &mut self.entries[index as usize];
+        let len = self.len();
+        self.busy.follow_len(&mut self.entries, len);
+        let (generation, place) = self.busy.get_mut(&mut self.entries, index)?;
         *place = Some(session);
         Some(Socket::new(index, *generation))
     }
 
-    /// Looks up a session that the program has not closed.
+    fn remove(&mut self, socket: Socket) {
+        self.busy.evict(&mut self.entries, socket.index);
+        self.entries[socket.index()] = (socket.generation.wrapping_add(1), None);
+        self.vacant.push(socket.index);
+        let len = self.len();
+        self.busy.follow_len(&mut self.entries, len);
+    }
+
     #[inline]
+    fn entry(&self, index: u32) -> Option<&Entry> {
+        self.busy.get(&self.entries, index)
+    }
+
+    /// Looks up a session that the program has not closed.
+    #[inline(always)]
     pub(super) fn open(&mut self, socket: Socket) -> Option<&mut Session> {
         self.get(socket).filter(|session| session.id.is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, socket: Socket) -> Option<&mut Session> {
         self.queues(socket).map(|queues| queues.session)
     }
 
     pub(super) fn peek(&self, socket: Socket) -> Option<&Session> {
-        let (generation, session) = self.entries.get(socket.index())?;
+        let (generation, session) = self.entry(socket.index)?;
         session.as_ref().filter(|it| *generation == socket.generation && it.id.is_some())
     }
 
     pub(super) fn sockets(&self) -> Vec<Socket> {
-        let taken = (0..).zip(&self.entries).filter(|(_, (_, session))| session.is_some());
+        let entries = (0..).map_while(|index| Some((index, self.entry(index)?)));
+        let taken = entries.filter(|(_, (_, session))| session.is_some());
         taken.map(|(index, (generation, _))| Socket::new(index, *generation)).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_event(&mut self) -> Option<Event> {
         loop {
             let event = self.events.pop()?;
-            if self.entries.len() >= PREFETCH_FROM
+            if self.busy.misses_often()
                 && let Some(later) = self.events.second_receiver()
             {
                 self.prefetch(later);
@@ -204,9 +222,9 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn queues(&mut self, socket: Socket) -> Option<Queues<'_>> {
-        let (generation, session) = self.entries.get_mut(socket.index())?;
+        let (generation, session) = self.busy.get_mut(&mut self.entries, socket.index)?;
         let session = session.as_mut().filter(|_| *generation == socket.generation)?;
         Some(Queues { socket, session, events: &mut self.events, spares: &mut self.spares })
     }
@@ -316,14 +334,14 @@ impl Session {
 }
 
 impl Sessions for Table {
-    #[inline]
+    #[inline(always)]
     fn stream(&mut self, tag: Tag) -> impl Stream {
         self.queues(Socket::of(tag))
     }
 
     #[inline]
     fn prefetch(&mut self, tag: Tag) {
-        self.entries.get(Socket::of(tag).index()).inspect(|entry| prefetch(*entry, Access::Read));
+        self.entry(Socket::of(tag).index).inspect(|entry| prefetch(*entry, Access::Read));
     }
 
     fn can_accept(&mut self, listener: Tag) -> bool {
@@ -358,10 +376,7 @@ impl Sessions for Table {
                 session.is_write_over = true;
                 events.push(Event::Failed(socket, error.into()));
             }
-            sessions::Event::Released => {
-                self.entries[socket.index()] = (socket.generation.wrapping_add(1), None);
-                self.vacant.push(socket.index);
-            }
+            sessions::Event::Released => self.remove(socket),
         }
     }
 

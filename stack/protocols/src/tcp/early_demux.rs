@@ -5,7 +5,7 @@
 
 use super::Tcp;
 use super::flows::{Flows, IPV4_SOURCE_AT, IPV6_SOURCE_AT, Ipv4Key, Ipv6Key};
-use super::input::Inbound;
+use super::input::{Addresses, Inbound};
 use super::segment::{ACK, FLAGS_AT, MIN_HEADER};
 use crate::boundary::device::{Device, Verified};
 use crate::boundary::sessions::Sessions;
@@ -30,8 +30,7 @@ impl Tcp {
             ETHERTYPE_IPV6 => demux_ipv6(&mut self.tables.flows, packet)?,
             _ => return None,
         };
-        let is_checked = self.sockets.get(index)?.flow()?.is_between_hosts(&io.net.routes);
-        is_checked.then(|| self.receive_for_socket(io, sessions, index, &inbound, arrival))
+        self.receive_for_socket(io, sessions, index, &inbound, arrival, Addresses::Unchecked)
     }
 }
 

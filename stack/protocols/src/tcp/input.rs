@@ -57,6 +57,13 @@ impl<'a> Inbound<'a> {
     }
 }
 
+/// Whether the IP layer has checked a segment's addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Addresses {
+    Checked,
+    Unchecked,
+}
+
 impl Tcp {
     /// Handles a received segment. It may begin a GRO batch, so [`Tcp::finish_batch`] must be called
     /// before any other method.
@@ -81,7 +88,15 @@ impl Tcp {
         let inbound = Inbound { segment, addresses, hop_limit, traffic_class };
         let time_wait = match self.tables.flows.get(&key) {
             Some(FlowEntry::Socket(index)) => {
-                return self.receive_for_socket(io, sessions, index, &inbound, arrival);
+                let outcome = self.receive_for_socket(
+                    io,
+                    sessions,
+                    index,
+                    &inbound,
+                    arrival,
+                    Addresses::Checked,
+                );
+                return outcome.unwrap_or(Err(Counter::TcpNoSocket));
             }
             Some(FlowEntry::TimeWait(serial)) => Some(serial),
             None => None,
@@ -100,6 +115,7 @@ impl Tcp {
         }
     }
 
+    /// Returns `None`, having done nothing, if the addresses still need the IP layer's checks.
     pub(super) fn receive_for_socket<D: Device>(
         &mut self,
         io: &mut Io<D>,
@@ -107,22 +123,33 @@ impl Tcp {
         index: u32,
         inbound: &Inbound,
         arrival: Arrival,
-    ) -> Result<(), Counter> {
-        let (payload, headers) = inbound.parse(&mut self.gro.header, arrival)?;
-        let connection = self.sockets.get(index).and_then(|it| placement(it, self.gro.header.seq));
+        addresses: Addresses,
+    ) -> Option<Result<(), Counter>> {
+        let socket = self.sockets.get_mut(index)?;
+        if addresses == Addresses::Unchecked && !socket.flow()?.is_between_hosts(&io.net.routes) {
+            return None;
+        }
+        let (payload, headers) = match inbound.parse(&mut self.gro.header, arrival) {
+            Ok(parsed) => parsed,
+            Err(reason) => return Some(Err(reason)),
+        };
+        let connection = placement(socket, self.gro.header.seq);
         let (placement, reader) = connection.unwrap_or((Placement::BUFFER, None));
-        self.gro
-            .begin(sessions, placement, reader, payload, headers)
-            .ok_or(Counter::TcpBadChecksum)?;
+        if self.gro.begin(sessions, placement, reader, payload, headers).is_none() {
+            return Some(Err(Counter::TcpBadChecksum));
+        }
         if connection.is_none() {
-            self.continue_handshake(io, sessions, index, &{ self.gro.header }, arrival)?;
-            self.note_marks(index, inbound);
-        } else if placement.joins && may_begin_batch(&self.gro.header, payload) {
+            let outcome =
+                self.continue_handshake(io, sessions, index, &{ self.gro.header }, arrival);
+            return Some(outcome.map(|()| self.note_marks(index, inbound)));
+        }
+        if placement.joins && may_begin_batch(&self.gro.header, payload) {
             self.gro.batch = Some(index);
         } else {
-            self.deliver_segment(io, sessions, index);
+            let next = socket.receive(&mut self.tables, io, sessions, self.gro.segment());
+            self.schedule(io, sessions, index, next);
         }
-        Ok(())
+        Some(Ok(()))
     }
 
     /// Keeps the hop limit and traffic class of a packet that has completed a handshake.
@@ -195,7 +222,19 @@ impl Tcp {
         index: u32,
     ) {
         let Some(socket) = self.sockets.get_mut(index) else { return };
-        match socket.receive(&mut self.tables, io, sessions, self.gro.segment()) {
+        let next = socket.receive(&mut self.tables, io, sessions, self.gro.segment());
+        self.schedule(io, sessions, index, next);
+    }
+
+    #[inline(always)]
+    fn schedule<D: Device>(
+        &mut self,
+        io: &mut Io<D>,
+        sessions: &mut impl Sessions,
+        index: u32,
+        next: NextTurn,
+    ) {
+        match next {
             NextTurn::Scheduled => {}
             NextTurn::Now if self.serve(io, sessions, index) == Turn::Done => {}
             NextTurn::Now | NextTurn::AfterBurst => self.tables.ready.push(index),

@@ -1,4 +1,4 @@
-//! Prefetching for a host with more sockets than the CPU's caches and TLB can hold.
+//! Prefetching for a host with more busy sockets than the CPU's caches and TLB can hold.
 //!
 //! A segment leads to its flow's entry, that to its socket, and that to its session. A burst's flows
 //! are looked up together, so that their misses overlap. A socket is prefetched two frames before it
@@ -9,21 +9,14 @@ use super::flows::Key;
 use crate::boundary::device::Frame;
 use crate::boundary::sessions::Sessions;
 
-/// With fewer sockets, a second lookup of each flow would cost more than it saves.
-const MIN_SOCKETS: usize = 2048;
 /// No socket has this index.
 const NO_SOCKET: u32 = u32::MAX;
 
 impl Tcp {
-    #[inline(always)]
-    pub(super) fn needs_prefetch(&self) -> bool {
-        self.sockets.len() >= MIN_SOCKETS
-    }
-
     /// Finds the sockets that a burst's frames are for. Returns whether to call [`Self::look_ahead`].
     #[inline(always)]
     pub(crate) fn begin_burst(&mut self, frames: &[impl Frame]) -> bool {
-        let is_needed = self.needs_prefetch() && frames.len() > 1;
+        let is_needed = self.sockets.needs_prefetch() && frames.len() > 1;
         if is_needed {
             self.find_sockets(frames);
         }

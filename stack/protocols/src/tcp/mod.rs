@@ -158,7 +158,7 @@ impl Tcp {
         let mut worked = false;
         for _ in 0..tables.ready.len().min(BATCH) {
             let Some(index) = self.tables.ready.pop() else { break };
-            if self.needs_prefetch() {
+            if self.sockets.needs_prefetch() {
                 self.prefetch(sessions, [0, 1].map(|nth| self.tables.ready.peek(nth)));
             }
             let turn = self.serve(io, sessions, index);

@@ -6,3 +6,4 @@ pub mod range_map;
 pub(crate) mod ready_list;
 pub mod time;
 pub(crate) mod timer_wheel;
+pub mod working_set;

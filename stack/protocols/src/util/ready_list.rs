@@ -2,6 +2,11 @@
 
 use std::collections::VecDeque;
 
+use fastsock_session::prefetch::{Access, prefetch};
+
+/// A bitmap of this many words stays in the L1 cache.
+const CACHED_WORDS: usize = 64;
+
 #[derive(Default)]
 pub(crate) struct ReadyList {
     order: VecDeque<u32>,
@@ -32,6 +37,11 @@ impl ReadyList {
     pub(crate) fn pop(&mut self) -> Option<u32> {
         let index = self.order.pop_front()?;
         self.listed[index as usize / 64] &= !(1 << (index % 64));
+        if self.listed.len() > CACHED_WORDS
+            && let Some(&next) = self.order.front()
+        {
+            prefetch(&self.listed[next as usize / 64], Access::Read);
+        }
         Some(index)
     }
 
