@@ -16,6 +16,8 @@ type Row = [u64; CAPACITY / 64];
 
 /// The number of the row that each field's value maps to.
 type Rows = [u32; FIELDS];
+/// For each field, the row of each packet.
+pub(super) type BatchRows = [[u32; BATCH]; FIELDS];
 
 pub(super) struct Block {
     fields: [Field; FIELDS],
@@ -55,22 +57,29 @@ impl Block {
         self.begin(std::array::from_fn(|field| self.fields[field].get(tuple[field])))
     }
 
-    /// Calls `each` with every packet's matches. The block must have been built with `direct`. Each
-    /// step is done for all packets before the next, so that their cache misses overlap.
+    /// Looks up a batch's fields. The block must have been built with `direct`.
     #[inline(always)]
-    pub(super) fn match_all(&self, batch: &Batch, mut each: impl FnMut(usize, Matches)) {
-        let mut rows = [[0; BATCH]; FIELDS];
+    pub(super) fn find_rows(&self, batch: &Batch, rows: &mut BatchRows) {
         for (field, rows) in rows.iter_mut().enumerate() {
             self.fields[field].get_all(batch, field, rows);
         }
-        let rows_of = |index: usize| std::array::from_fn(|field| rows[field][index]);
-        let (count, mut states) = (batch.positions().len(), [(0, 0); BATCH]);
-        for (index, state) in states[..count].iter_mut().enumerate() {
-            let Matches { words, bits, .. } = self.begin(rows_of(index));
-            *state = (words, bits);
-        }
-        for (index, &(words, bits)) in states[..count].iter().enumerate() {
-            each(index, Matches { block: self, rows: rows_of(index), words, bits });
+    }
+
+    #[inline(always)]
+    pub(super) fn matches_in_batch(&self, rows: &BatchRows, index: usize) -> Matches<'_> {
+        self.begin(rows.each_ref().map(|rows| rows[index]))
+    }
+
+    /// Finds most packets' first matches without a branch. A packet gets `u32::MAX` if the first word
+    /// that its summaries allow has no match.
+    #[inline(never)]
+    pub(super) fn try_first_matches(&self, rows: &BatchRows, firsts: &mut [u32]) {
+        // With equal lengths, each row needs only one bounds check.
+        assert!(self.summaries.len() == self.rows.len());
+        for (index, first) in (0..BATCH).zip(firsts) {
+            let Matches { words, bits, .. } = self.matches_in_batch(rows, index);
+            let lowest = words.trailing_zeros() * u64::BITS + bits.trailing_zeros();
+            *first = std::hint::select_unpredictable(bits == 0, u32::MAX, lowest);
         }
     }
 

@@ -7,6 +7,10 @@
 use super::batch::Batch;
 use super::block::{self, Block, Matches};
 use super::rule::{FIELDS, Rule, Tuple, TupleRange};
+use crate::util::range_map::BATCH;
+
+/// In place of a rule's index, for a packet that matches none.
+pub(super) const NO_RULE: u32 = u32::MAX;
 
 /// With more groups than this, direct tables would miss the cache and cost much memory.
 const MAX_DIRECT_GROUPS: usize = 16;
@@ -53,20 +57,35 @@ impl Classifier {
         Self { top: Block::new(&group_bounds, &full, true), children: Children::Groups(groups) }
     }
 
-    /// For each packet that matches a rule, calls `hit` with the packet's index in the batch and
-    /// the rule. `confirm` is called first with the same arguments, to test conditions outside the
-    /// 5-tuple.
+    /// Finds the first rule that each packet matches, or [`NO_RULE`]. `confirm` is given a packet's
+    /// index in the batch and a rule, to test conditions outside the 5-tuple.
     #[inline(always)]
     pub(super) fn classify(
         &self,
         batch: &Batch,
         confirm: impl Fn(usize, u32) -> bool,
-        mut hit: impl FnMut(usize, u32),
+        found: &mut [u32; BATCH],
     ) {
-        self.top.match_all(batch, |index, matches| {
-            let confirm = |rule: &u32| confirm(index, *rule);
-            self.descend(matches, || batch.tuple(index), confirm).inspect(|rule| hit(index, *rule));
-        });
+        let (mut rows, found) = ([[0; _]; _], &mut found[..batch.positions().len()]);
+        self.top.find_rows(batch, &mut rows);
+        let search = |index: usize| {
+            let (matches, confirm) =
+                (self.top.matches_in_batch(&rows, index), |rule: &u32| confirm(index, *rule));
+            self.descend(matches, || batch.tuple(index), confirm).unwrap_or(NO_RULE)
+        };
+        let Children::Rules(rules) = &self.children else {
+            return found.iter_mut().enumerate().for_each(|(index, rule)| *rule = search(index));
+        };
+        self.top.try_first_matches(&rows, found);
+        for (index, first) in found.iter_mut().enumerate() {
+            *first = match rules.get(*first as usize) {
+                Some(&rule) if confirm(index, rule) => rule,
+                _ => {
+                    std::hint::cold_path();
+                    search(index)
+                }
+            };
+        }
     }
 
     /// The first rule that matches a tuple. TCP's flags and ICMP's types are not tested, so the

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::batch::Batch;
+use super::classifier::NO_RULE;
 use super::ethernet;
 use super::fragments::DeniedDatagrams;
 use super::list::Acl;
@@ -17,9 +18,6 @@ use crate::util::range_map::BATCH;
 
 /// A bit for each frame of a batch.
 type FrameMask = u64;
-
-/// The value in `Filter::matched` for a frame that matches no rule.
-const NO_RULE: u32 = u32::MAX;
 
 /// An ACL with one lcore's hit counts.
 pub struct Filter {
@@ -106,7 +104,8 @@ impl Filter {
     fn read(&mut self, frames: &[impl Frame], is_last_hop: impl Fn(IpAddr) -> bool) -> Verdicts {
         self.batches.iter_mut().for_each(Batch::clear);
         let ([ipv4, ipv6], mut verdicts) = (&mut *self.batches, Verdicts::default());
-        for (position, frame) in frames.iter().enumerate() {
+        let plain = ipv4.fill_with_plain_ipv4(frames);
+        for (position, frame) in frames.iter().enumerate().skip(plain) {
             let is_fragment = match ethernet::untagged(frame.head()) {
                 Some((ETHERTYPE_IPV4, ip)) => Transit::parse_v4(ip)
                     .and_then(|packet| ipv4.push(position, &packet).map(|()| packet.is_fragment)),
@@ -144,19 +143,21 @@ impl Filter {
             if positions.is_empty() {
                 continue;
             }
-            let hit = |index: usize, rule: u32| {
-                hits[rule as usize] += 1;
-                matched[usize::from(positions[index]) % BATCH] = rule;
-                denied |=
-                    FrameMask::from(actions[rule as usize] == Action::Deny) << positions[index];
-            };
+            let mut found = [NO_RULE; _];
             if acl.reads.any() {
                 let has_details = |index, rule: u32| {
                     acl.rules[rule as usize].matches_details(batch.details(index))
                 };
-                classifier.classify(batch, has_details, hit);
+                classifier.classify(batch, has_details, &mut found);
             } else {
-                classifier.classify(batch, |_, _| true, hit);
+                classifier.classify(batch, |_, _| true, &mut found);
+            }
+            // This loop is apart, since later loads would wait for the address of each count's store.
+            for (&position, &rule) in positions.iter().zip(&found) {
+                let Some(count) = hits.get_mut(rule as usize) else { continue };
+                *count += 1;
+                matched[usize::from(position) % BATCH] = rule;
+                denied |= FrameMask::from(actions[rule as usize] == Action::Deny) << position;
             }
         }
         denied

@@ -9,9 +9,10 @@
 
 use std::ops::RangeInclusive;
 
-use fastsock_session::prefetch::{Access, prefetch_bytes};
+use fastsock_session::wake::ones;
 use ipnet::Ipv4Net;
 
+use super::lanes::{lanes_with, prefetched};
 use super::levels::Levels;
 use super::{BATCH, Interval, take_intervals};
 
@@ -22,8 +23,6 @@ const VALUE_BITS: u32 = 24;
 /// Most lists have two or three intervals. Padded to this length, they are searched without a
 /// branch.
 const MIN_LIST_LEN: usize = 4;
-/// How many lookups ahead a node is prefetched.
-const AHEAD: usize = 16;
 const MAX_WORDS: usize = 1 << (u32::BITS - SHIFT_BITS);
 
 pub struct Ipv4Map(Levels<SLOTS>);
@@ -67,12 +66,11 @@ impl Ipv4Map {
     #[inline]
     pub fn get_all(&self, addresses: &[u32], values: &mut [u32; BATCH]) {
         let (root, arena) = (self.0.root(), self.0.nodes());
-        let values = &mut values[..addresses.len()];
         for (value, address) in values.iter_mut().zip(addresses) {
-            *value = index(root, *address);
+            *value = prefetched(arena, index(root, *address));
         }
         let mut flags = 0;
-        for value in values.iter_mut() {
+        for value in &mut values[..addresses.len()] {
             *value = arena[*value as usize];
             flags |= *value;
         }
@@ -81,26 +79,21 @@ impl Ipv4Map {
         }
     }
 
-    /// Begins to look up the first `count` addresses, and returns a function that finishes one. Each
-    /// call prefetches for a later one, so that cache misses overlap with the caller's work.
+    /// Begins to look up the first `count` addresses, and returns a function that finishes one. The
+    /// nodes are prefetched, so that their cache misses overlap with the caller's work.
     #[inline(always)]
     pub fn get_in_turn<'a>(
         &'a self,
         addresses: &'a [u32; BATCH],
         count: usize,
-        places: &'a mut [u32; BATCH + AHEAD],
+        places: &'a mut [u32; BATCH],
     ) -> impl Fn(usize) -> u32 + 'a {
         let (root, arena) = (self.0.root(), self.0.nodes());
-        let prefetch = |place: u32| {
-            prefetch_bytes(arena.as_ptr().wrapping_add(place as usize).cast(), 1, Access::Read)
-        };
         for (place, address) in places.iter_mut().zip(&addresses[..count]) {
-            *place = index(root, *address);
+            *place = prefetched(arena, index(root, *address));
         }
-        places[..AHEAD].iter().copied().for_each(prefetch);
         #[inline(always)]
         move |nth| {
-            prefetch(places[nth + AHEAD]);
             let word = arena[places[nth] as usize];
             if word & IS_LIST == 0 {
                 return word;
@@ -119,14 +112,9 @@ fn index(root: &[u32; SLOTS], address: u32) -> u32 {
 }
 
 /// Replaces each word that points to a list with the value found in that list.
-fn search_all(arena: &[u32], addresses: &[u32], words: &mut [u32]) {
-    let (mut listed, mut count) = ([0u8; BATCH], 0);
-    for (position, word) in words.iter().enumerate() {
-        listed[count % BATCH] = position as u8;
-        count += usize::from(word & IS_LIST != 0);
-    }
-    for position in listed[..count].iter().map(|position| usize::from(*position)) {
-        words[position] = search(arena, words[position], addresses[position]);
+fn search_all(arena: &[u32], addresses: &[u32], words: &mut [u32; BATCH]) {
+    for lane in ones(lanes_with(words, addresses.len(), |top| top >= (IS_LIST >> 24) as u8)) {
+        words[lane] = search(arena, words[lane], addresses[lane]);
     }
 }
 

@@ -14,8 +14,10 @@ mod build;
 
 use std::hint::select_unpredictable;
 
+use fastsock_session::wake::ones;
 use ipnet::Ipv6Net;
 
+use super::lanes::{lanes_with, prefetched};
 use super::levels::Levels;
 use super::{BATCH, Interval};
 use build::Builder;
@@ -77,18 +79,22 @@ impl Ipv6Trie {
 
     #[inline]
     pub fn get(&self, address: u128) -> u32 {
-        descend(self.levels.nodes(), self.levels.root()[root_index(address)], address)
+        let mut word = self.levels.root()[root_index(address)];
+        while word >= IS_LIST {
+            word = next_word(self.levels.nodes(), word, address);
+        }
+        word
     }
 
-    /// Looks up at most [`BATCH`] addresses. Each level is done for all of them together, in short
-    /// loops without branches, so that their cache misses overlap. The few that go deeper than the
-    /// Internet's usual prefixes are finished one by one.
+    /// Looks up at most [`BATCH`] addresses. Each level is done for all of them together, and prefetches
+    /// the next. The levels of the Internet's usual prefixes take short loops without branches.
     #[inline]
     pub fn get_all(&self, addresses: &[u128], words: &mut [u32; BATCH]) {
         let (root, nodes) = (self.levels.root(), self.levels.nodes());
-        let mut flags = 0;
-        for (word, address) in words.iter_mut().zip(addresses) {
+        let (mut places, mut flags) = ([0; BATCH], 0);
+        for ((word, place), address) in words.iter_mut().zip(&mut places).zip(addresses) {
             *word = root[root_index(*address)];
+            *place = prefetch_next(nodes, *word, *address);
             flags |= *word;
         }
         for _ in 0..COMMON_LEVELS {
@@ -96,8 +102,9 @@ impl Ipv6Trie {
                 break;
             }
             flags = 0;
-            for (word, address) in words.iter_mut().zip(addresses) {
-                *word = high_array_word(nodes, *word, *address);
+            for ((word, place), address) in words.iter_mut().zip(&mut places).zip(addresses) {
+                *word = select_unpredictable(*word >= IS_HIGH_ARRAY, nodes[*place as usize], *word);
+                *place = prefetch_next(nodes, *word, *address);
                 flags |= *word;
             }
         }
@@ -105,32 +112,34 @@ impl Ipv6Trie {
             return;
         }
         for lane in ones(lanes_with(words, addresses.len(), |top| top == (IS_LIST >> 24) as u8)) {
-            let word = list_word(nodes, words[lane], addresses[lane]);
-            words[lane] = high_array_word(nodes, word, addresses[lane]);
+            words[lane] = list_word(nodes, words[lane], addresses[lane]);
+            prefetch_next(nodes, words[lane], addresses[lane]);
         }
-        for lane in ones(lanes_with(words, addresses.len(), |top| top != 0)) {
-            words[lane] = descend(nodes, words[lane], addresses[lane]);
-        }
-    }
-}
-
-#[inline]
-fn descend(nodes: &[u32], mut word: u32, address: u128) -> u32 {
-    while word >= IS_LIST {
-        word = match word >= IS_ARRAY {
-            true => {
-                let slot = (address >> array_shift(word)) as usize & ((1 << array_width(word)) - 1);
-                nodes[node_start(word) + slot]
+        let mut unfinished = lanes_with(words, addresses.len(), |top| top != 0);
+        while unfinished != 0 {
+            for lane in ones(unfinished) {
+                words[lane] = next_word(nodes, words[lane], addresses[lane]);
+                prefetch_next(nodes, words[lane], addresses[lane]);
+                unfinished &= !(u64::from(words[lane] < IS_LIST) << lane);
             }
-            false => list_word(nodes, word, address),
-        };
+        }
     }
-    word
 }
 
-/// The next word if `word` is an array within the address's high half, and otherwise `word` itself.
+/// The word for `address` in the node that `word` points to.
 #[inline(always)]
-fn high_array_word(nodes: &[u32], word: u32, address: u128) -> u32 {
+fn next_word(nodes: &[u32], word: u32, address: u128) -> u32 {
+    if word < IS_ARRAY {
+        return list_word(nodes, word, address);
+    }
+    let slot = (address >> array_shift(word)) as usize & ((1 << array_width(word)) - 1);
+    nodes[node_start(word) + slot]
+}
+
+/// Prefetches from a list, or from an array within the address's high half. For such an array, returns
+/// the place of the next word. For any other word, the place is only sure to exist.
+#[inline(always)]
+fn prefetch_next(nodes: &[u32], word: u32, address: u128) -> u32 {
     /// By a word's top byte: the shift, the mask of the slot, and the mask of the line.
     static STEPS: [(u16, u16, u32); 256] = {
         let (mut steps, mut top) = ([(0, 0, 0); 256], IS_HIGH_ARRAY >> 24);
@@ -139,34 +148,12 @@ fn high_array_word(nodes: &[u32], word: u32, address: u128) -> u32 {
             steps[top as usize] = (shift as u16, (1 << width) - 1, LINE_MASK);
             top += 1;
         }
+        steps[(IS_LIST >> 24) as usize].2 = LINE_MASK;
         steps
     };
     let (shift, slot_mask, line_mask) = STEPS[(word >> 24) as usize];
     let slot = ((address >> 64) as u64).wrapping_shr(shift.into()) as u16 & slot_mask;
-    let next = nodes[(word & line_mask) as usize * LINE + usize::from(slot)];
-    select_unpredictable(word >= IS_HIGH_ARRAY, next, word)
-}
-
-/// A bit for each of the first `count` words whose top byte is wanted. A list of positions would
-/// be slower, since the loads after each store to it would wait for that store's address.
-#[inline(always)]
-fn lanes_with(words: &[u32; BATCH], count: usize, is_wanted: impl Fn(u8) -> bool) -> u64 {
-    let bytes = words.map(|word| u8::from(is_wanted((word >> 24) as u8)));
-    // The product gathers the low bits of eight bytes in its top byte.
-    let gather = |eight: [u8; 8]| {
-        (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
-    };
-    let lanes = u64::from_le_bytes(std::array::from_fn(|at| gather(bytes.as_chunks().0[at])));
-    lanes & u64::MAX.unbounded_shr((BATCH - count) as u32)
-}
-
-#[inline(always)]
-fn ones(mut lanes: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize)?;
-        lanes &= lanes - 1;
-        Some(lane)
-    })
+    prefetched(nodes, (word & line_mask) * LINE as u32 + u32::from(slot))
 }
 
 #[inline(always)]
