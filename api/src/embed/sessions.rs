@@ -406,3 +406,21 @@ impl Sessions for Table {
         Some((DatagramInfo { local, ..DatagramInfo::to(remote) }, len))
     }
 }
+
+#[test]
+fn busy_sessions_of_a_large_table_are_found_listed_and_released() {
+    let (mut table, local) = (Table::new(usize::MAX), ([198, 18, 0, 1], 80).into());
+    let all: Vec<_> =
+        (0..5000).map(|host| table.insert(Session::new(host, local)).unwrap()).collect();
+    let busy: Vec<_> = all.iter().copied().step_by(50).collect();
+    for &socket in busy.iter().cycle().take(100_000) {
+        assert_eq!(table.get(socket).unwrap().host, socket.index());
+    }
+    assert!(busy.iter().any(|socket| table.entries[socket.index()].1.is_none()), "none has moved");
+    assert_eq!(table.sockets(), all);
+    busy.iter().for_each(|socket| table.event(socket.tag(), sessions::Event::Released));
+    for &old in busy.iter().rev() {
+        let new = table.insert(Session::new(0, local)).unwrap();
+        assert!(new.index() == old.index() && table.get(old).is_none() && table.get(new).is_some());
+    }
+}

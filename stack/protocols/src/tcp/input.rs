@@ -115,7 +115,8 @@ impl Tcp {
         }
     }
 
-    /// Returns `None`, having done nothing, if the addresses still need the IP layer's checks.
+    /// Returns `None`, having done nothing, if there is no such socket, or the addresses still need the
+    /// IP layer's checks.
     pub(super) fn receive_for_socket<D: Device>(
         &mut self,
         io: &mut Io<D>,

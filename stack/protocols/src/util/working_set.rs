@@ -13,6 +13,10 @@ const DIRECTORY_BITS: u32 = 14;
 /// Of every 65,536 misses, this many in a row bring their slots in. The rest move nothing, so
 /// traffic that is spread over the whole table pays little.
 const ADMITTED_MISSES: u16 = 256;
+/// After this many such runs in a row have not ended the misses, the busy slots are too many to hold.
+const RUNS_TO_FILL: u8 = (CAPACITY / ADMITTED_MISSES as usize) as u8;
+/// The set then empties, and this many uses go straight to the table before it tries again.
+const PAUSE: u32 = 1 << 21;
 /// A miss adds this to the miss score, and going on to another slot in the set subtracts one.
 const MISS_WEIGHT: u8 = 4;
 /// No slot has this index.
@@ -40,6 +44,8 @@ impl<T> Slots<T> for Vec<T> {
 /// in place of a slot that has moved.
 #[derive(Default)]
 pub struct WorkingSet<T> {
+    /// How many more uses skip the set, which is empty until this is 0.
+    pause: u32,
     /// A direct-mapped cache from a slot's index to its place. `None` while the table is small.
     directory: Option<Box<Directory>>,
     /// The index of the slot in each place, or [`VACANT`].
@@ -49,6 +55,7 @@ pub struct WorkingSet<T> {
     next: usize,
     last_found: Cell<usize>,
     misses: u16,
+    failed_runs: u8,
     miss_score: Cell<u8>,
 }
 
@@ -77,7 +84,7 @@ impl<T: Default> WorkingSet<T> {
 
     #[cold]
     fn start(&mut self) {
-        self.directory = Some(Box::new([NO_PLACE; _]));
+        (self.directory, self.pause) = (Some(Box::new([NO_PLACE; _])), 0);
     }
 
     #[cold]
@@ -117,10 +124,10 @@ impl<T: Default> WorkingSet<T> {
 
     #[inline(always)]
     pub fn get<'a>(&'a self, table: &'a impl Slots<T>, index: u32) -> Option<&'a T> {
-        if self.directory.is_some() {
-            if let Some(place) = self.place_of(index) {
-                return self.places.get(place);
-            }
+        if self.pause == 0
+            && let Some(place) = self.place_of(index)
+        {
+            return self.places.get(place);
         }
         table.slot(index)
     }
@@ -132,7 +139,8 @@ impl<T: Default> WorkingSet<T> {
         table: &'a mut impl Slots<T>,
         index: u32,
     ) -> Option<&'a mut T> {
-        if self.directory.is_none() {
+        if self.pause > 0 {
+            self.pause -= 1;
             return table.slot_mut(index);
         }
         let Some(place) = self.place_of(index) else { return self.miss(table, index) };
@@ -141,9 +149,35 @@ impl<T: Default> WorkingSet<T> {
 
     #[inline(never)]
     fn miss<'a>(&'a mut self, table: &'a mut impl Slots<T>, index: u32) -> Option<&'a mut T> {
+        if self.directory.is_none() {
+            self.pause = u32::MAX;
+            return table.slot_mut(index);
+        }
         self.miss_score.update(|score| score.saturating_add(MISS_WEIGHT));
         self.misses = self.misses.wrapping_add(1);
-        if self.misses < ADMITTED_MISSES { self.admit(table, index) } else { table.slot_mut(index) }
+        if self.misses == 0 {
+            self.failed_runs = if self.misses_often() { self.failed_runs + 1 } else { 0 };
+        }
+        if self.misses < ADMITTED_MISSES {
+            if self.failed_runs <= RUNS_TO_FILL {
+                return self.admit(table, index);
+            }
+            self.shrink(table);
+        }
+        table.slot_mut(index)
+    }
+
+    /// Empties the set over one run, so that no packet waits for all of it, and then pauses.
+    #[cold]
+    fn shrink(&mut self, table: &mut impl Slots<T>) {
+        let left = self.places.len().saturating_sub(RUNS_TO_FILL.into());
+        (left..self.places.len()).for_each(|place| self.vacate(table, place));
+        self.places.truncate(left);
+        self.indices.truncate(left);
+        if left == 0 {
+            (self.pause, self.next, self.misses, self.failed_runs) = (PAUSE, 0, u16::MAX, 0);
+            self.miss_score.set(u8::MAX);
+        }
     }
 
     #[cold]
@@ -167,7 +201,9 @@ impl<T: Default> WorkingSet<T> {
     /// Moves a slot back to the table, whose own storage may then be changed or freed.
     #[inline]
     pub fn evict(&mut self, table: &mut impl Slots<T>, index: u32) {
-        if let Some(place) = self.look_up(index) {
+        if self.pause == 0
+            && let Some(place) = self.look_up(index)
+        {
             self.vacate(table, place);
         }
     }
@@ -200,8 +236,8 @@ mod tests {
     fn a_slot_has_its_last_value_wherever_it_is() {
         const LEN: u32 = 50_000;
         let (mut random, (mut table, mut set)) = (fastrand::Rng::with_seed(8), large_table(LEN));
-        let (mut model, mut most) = (table.clone(), 0);
-        for step in 0..1_000_000 {
+        let (mut model, mut most, mut pauses) = (table.clone(), 0, 0);
+        for step in 0..1_500_000 {
             let index = match random.u8(..64) {
                 0 => random.choice([LEN, u32::MAX]).unwrap(),
                 1..32 => random.u32(..LEN),
@@ -211,12 +247,19 @@ mod tests {
             if random.u8(..16) == 0 {
                 set.evict(&mut table, index);
                 assert_eq!(table.slot(index), model.slot(index));
-            } else if let Some(slot) = set.get_mut(&mut table, index) {
-                (*slot, model[index as usize]) = (step, step);
+            } else {
+                let write = |slot: &mut u64| std::mem::replace(slot, step);
+                assert_eq!(
+                    set.get_mut(&mut table, index).map(write),
+                    model.slot_mut(index).map(write)
+                );
             }
+            // The pause is cut short, to meet every state several times.
+            set.pause = set.pause.min(1000);
+            pauses += usize::from(set.pause == 1);
             most = most.max(set.places.len());
         }
-        assert_eq!(most, CAPACITY);
+        assert!(most == CAPACITY && pauses >= 2, "{most} {pauses}");
         set.follow_len(&mut table, LARGE_TABLE / 2 - 1);
         assert_eq!((table, set.places.capacity()), (model, 0));
     }
@@ -233,6 +276,16 @@ mod tests {
         let places: Vec<_> = busy.iter().filter_map(|&index| set.place_of(index)).collect();
         let in_order = places.windows(2).filter(|pair| pair[1] == pair[0] + 1).count();
         assert!(places.len() >= 190 && in_order >= 140, "{} {in_order}", places.len());
+    }
+
+    #[test]
+    fn too_many_busy_slots_pause_the_set_until_it_tries_again() {
+        let (mut table, mut set) = large_table(10_000);
+        (0..400_000).for_each(|nth| _ = set.get_mut(&mut table, nth % 10_000));
+        assert!(set.pause > 0 && set.misses_often());
+        assert!(table.iter().copied().eq(1..=10_000));
+        (0..PAUSE).for_each(|nth| _ = set.get_mut(&mut table, nth % 100));
+        assert!(!set.misses_often() && set.place_of(7).is_some());
     }
 
     #[test]
