@@ -15,8 +15,10 @@ const DIRECTORY_BITS: u32 = 14;
 const ADMITTED_MISSES: u16 = 256;
 /// After this many such runs in a row have not ended the misses, the busy slots are too many to hold.
 const RUNS_TO_FILL: u8 = (CAPACITY / ADMITTED_MISSES as usize) as u8;
-/// The set then empties, and this many uses go straight to the table before it tries again.
-const PAUSE: u32 = 1 << 21;
+/// The set then empties, and this many uses go straight to the table before it tries again. The
+/// pause doubles with each failure in a row, so that a passing crowd costs a short one.
+const FIRST_PAUSE: u32 = 1 << 18;
+const LONGEST_PAUSE: u32 = 1 << 24;
 /// A miss adds this to the miss score, and going on to another slot in the set subtracts one.
 const MISS_WEIGHT: u8 = 4;
 /// No slot has this index.
@@ -46,6 +48,8 @@ impl<T> Slots<T> for Vec<T> {
 pub struct WorkingSet<T> {
     /// How many more uses skip the set, which is empty until this is 0.
     pause: u32,
+    /// 0 unless the set has failed since it last worked.
+    last_pause: u32,
     /// A direct-mapped cache from a slot's index to its place. `None` while the table is small.
     directory: Option<Box<Directory>>,
     /// The index of the slot in each place, or [`VACANT`].
@@ -156,7 +160,8 @@ impl<T: Default> WorkingSet<T> {
         self.miss_score.update(|score| score.saturating_add(MISS_WEIGHT));
         self.misses = self.misses.wrapping_add(1);
         if self.misses == 0 {
-            self.failed_runs = if self.misses_often() { self.failed_runs + 1 } else { 0 };
+            (self.failed_runs, self.last_pause) =
+                if self.misses_often() { (self.failed_runs + 1, self.last_pause) } else { (0, 0) };
         }
         if self.misses < ADMITTED_MISSES {
             if self.failed_runs <= RUNS_TO_FILL {
@@ -175,7 +180,9 @@ impl<T: Default> WorkingSet<T> {
         self.places.truncate(left);
         self.indices.truncate(left);
         if left == 0 {
-            (self.pause, self.next, self.misses, self.failed_runs) = (PAUSE, 0, u16::MAX, 0);
+            self.last_pause = (2 * self.last_pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            (self.pause, self.next) = (self.last_pause, 0);
+            (self.misses, self.failed_runs) = (u16::MAX, 0);
             self.miss_score.set(u8::MAX);
         }
     }
@@ -284,7 +291,9 @@ mod tests {
         (0..400_000).for_each(|nth| _ = set.get_mut(&mut table, nth % 10_000));
         assert!(set.pause > 0 && set.misses_often());
         assert!(table.iter().copied().eq(1..=10_000));
-        (0..PAUSE).for_each(|nth| _ = set.get_mut(&mut table, nth % 100));
+        (0..600_000).for_each(|nth| _ = set.get_mut(&mut table, nth % 10_000));
+        assert!(set.pause > FIRST_PAUSE / 2 && set.last_pause == 2 * FIRST_PAUSE);
+        (0..3 * FIRST_PAUSE).for_each(|nth| _ = set.get_mut(&mut table, nth % 100));
         assert!(!set.misses_often() && set.place_of(7).is_some());
     }
 
