@@ -1,6 +1,7 @@
 //! An mbuf as a frame that the protocols read and write.
 
-use fastsock_protocols::boundary::device::{Frame, TransmitOffload, Verified};
+use fastsock_protocols::boundary::device::{Frame, GROUP, Heads, TransmitOffload, Verified};
+use fearless_simd::Simd;
 
 use crate::Mbuf;
 
@@ -23,6 +24,16 @@ impl Frame for Mbuf {
     #[inline]
     fn is_chain(&self) -> bool {
         Mbuf::is_chain(self)
+    }
+
+    #[inline]
+    fn total_len(&self) -> usize {
+        self.packet_len()
+    }
+
+    #[inline(always)]
+    fn heads<S: Simd>(simd: S, frames: &mut [Self; GROUP]) -> Heads<'_, S> {
+        Mbuf::heads_of(simd, frames)
     }
 
     #[inline]

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+mod heads;
+
 use std::ptr::NonNull;
 
 use dpdk_sys as sys;

@@ -5,6 +5,10 @@ use std::sync::LazyLock;
 use fastsock_dpdk::{
     Allocator, Descriptors, DeviceSpec, Eal, Mbuf, Pool, PoolSize, PortSetup, UnstartedPort,
 };
+use fastsock_protocols::boundary::device::{Frame, GROUP};
+use fastsock_protocols::util::simd::levels;
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
 
 const SIZE: PoolSize = PoolSize { mbufs: 2048, frame: 1518 };
 const SETUP: PortSetup = PortSetup {
@@ -80,6 +84,29 @@ fn a_long_packet_is_a_chain_of_the_same_bytes() {
         assert_eq!(parts.concat(), bytes);
     }
     assert_eq!(pool.in_use(), 0);
+}
+
+#[test]
+fn a_group_of_mbufs_has_the_heads_that_each_has_alone() {
+    let (mut allocator, mut random) =
+        (Pool::new(*EAL, SIZE).unwrap().allocator(), fastrand::Rng::with_seed(1));
+    for level in levels().flat_map(|level| [level; 20]) {
+        let mut mbufs = [(); GROUP].map(|()| {
+            let length = random.choice([20, 33, 34, 60, 2048, 2049, 5000]).unwrap();
+            let mut mbuf = packet(&mut allocator, &vec![0; length]);
+            assert!(random.bool() || mbuf.tag(7));
+            mbuf
+        });
+        let expected = mbufs.each_ref().map(|mbuf| match mbuf.head() {
+            head if head.len() < 34 || mbuf.is_chain() => (1, 2),
+            head => (head.as_ptr().addr() as u64, head.len() as u32),
+        });
+        let (addresses, lengths) = dispatch!(level, simd => {
+            let (addresses, lengths) = Mbuf::heads(simd, &mut mbufs).or_substitute(simd, 34, (1, 2));
+            (addresses.map(SimdBase::to_array).concat(), lengths.to_array())
+        });
+        assert_eq!(addresses.into_iter().zip(lengths).collect::<Vec<_>>(), expected, "{level:?}");
+    }
 }
 
 #[test]

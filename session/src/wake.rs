@@ -41,6 +41,7 @@ pub(crate) fn barrier_after_atomic() {
 }
 
 /// The positions of the ones in `word`, lowest first.
+#[inline]
 pub fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let bit = (word != 0).then(|| word.trailing_zeros() as usize);

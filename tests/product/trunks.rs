@@ -270,3 +270,22 @@ for n in range(1, {VLANS} + 1):
     assert_eq!(ports.len(), 2 * usize::from(VLANS));
     assert!(ports.iter().all(|port| port["rx_packets"].as_u64() >= Some(3)));
 }
+
+#[test]
+fn a_port_counts_the_bytes_of_tags_and_of_frames_that_it_drops() {
+    let port = |host, last, vlan| {
+        format!(
+            "[[port]]\nhost = '{host}'\ncable = 'c'\nvlan = {vlan}\naddresses = ['198.18.0.{last}/24']\n"
+        )
+    };
+    for far_vlan in [7, 8] {
+        let shell = Shell::isolated();
+        let daemon = Daemon::up(&shell, &(port("a", 1, 7) + &port("b", 2, far_vlan)));
+        let outcome = shell.attempt("fastsock ping --host a -c 1 -W 1 198.18.0.2");
+        assert!(outcome.status.success() || far_vlan != 7, "{outcome:?}");
+        wait_until("each end has counted what the other has sent", || {
+            let [a, b] = &daemon.show("interface")[..] else { panic!("there are two ports") };
+            a["tx_bytes"] != 0 && a["tx_bytes"] == b["rx_bytes"] && b["tx_bytes"] == a["rx_bytes"]
+        });
+    }
+}

@@ -62,6 +62,7 @@ impl EmbeddedApp for EmbeddedPoll<'_, '_> {
             verdict.get() != Verdict::Pass
         });
         for frame in taken {
+            devices[host].ports[usize::from(index)].counters.rx_bytes += frame.packet_len() as u64;
             if let Verdict::Send(port) = verdict.get() {
                 devices[port.host].send(port.index, frame);
             }

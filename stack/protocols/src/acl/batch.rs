@@ -2,12 +2,15 @@
 
 use std::net::IpAddr;
 
+use fearless_simd::prelude::*;
+
 use super::rule::{Details, FIELDS, NO_PORT, Tuple, UNKNOWN_PORT, UNKNOWN_PROTOCOL};
 use crate::boundary::device::Frame;
 use crate::net::ip::{self, IPV4_HEADER};
 use crate::net::transit::{EXTENSIONS, Transit, protocol_has_ports};
 use crate::net::{ETHERNET_HEADER, ETHERTYPE_IPV4};
 use crate::util::range_map::BATCH;
+use crate::util::simd::{GROUP, Lanes, Words, columns, groups, row};
 
 const TCP_FLAGS_AT: usize = 13;
 
@@ -27,7 +30,7 @@ impl Reads {
 
 pub(super) struct Batch {
     /// The fields that fit 32 bits, which is all but IPv6 addresses. Those are in `wide`.
-    narrow: [[u32; BATCH]; FIELDS],
+    narrow: [Lanes; FIELDS],
     wide: [[u128; BATCH]; 2],
     /// Filled in only as far as `reads` says.
     details: [Option<Details>; BATCH],
@@ -40,7 +43,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) fn new(is_ipv6: bool, reads: Reads) -> Self {
-        let (narrow, wide) = ([[0; _]; _], [[0; _]; _]);
+        let (narrow, wide) = ([Lanes::ZERO; _], [[0; _]; _]);
         Self { narrow, wide, details: [None; _], positions: [0; _], count: 0, is_ipv6, reads }
     }
 
@@ -48,41 +51,59 @@ impl Batch {
         self.count = 0;
     }
 
-    /// Fills an empty IPv4 batch from the start of `frames`, for as long as they have ports, and no
+    /// Fills an empty IPv4 batch from the start of `frames`, for as long as they are TCP or UDP, and have no
     /// tags, options or fragments. Returns how many it has taken. This is [`Self::push`] made quick.
-    #[inline(never)]
-    pub(super) fn fill_with_plain_ipv4(&mut self, frames: &[impl Frame]) -> usize {
-        const TCP_FLAGS: usize = IPV4_HEADER + TCP_FLAGS_AT;
-        let (reads, mut count) = (self.reads, 0);
-        for (index, frame) in (0..BATCH).zip(frames) {
-            let Some(frame) = frame.head().first_chunk::<{ ETHERNET_HEADER + TCP_FLAGS + 1 }>()
-            else {
-                break;
-            };
-            let (ethernet, ip) = frame.split_at(ETHERNET_HEADER);
-            let half = |at: usize| u32::from(u16::from_be_bytes([ip[at], ip[at + 1]]));
-            let word = |at: usize| u32::from_be_bytes([ip[at], ip[at + 1], ip[at + 2], ip[at + 3]]);
-            let (length, protocol, ports) = (half(2) as usize, ip[9], word(IPV4_HEADER));
-            let is_plain = ethernet[12..] == ETHERTYPE_IPV4.to_be_bytes()
-                && ip[0] == 0x45
-                && half(6) & 0x3fff == 0
-                && length >= IPV4_HEADER + size_of_val(&ports)
-                && protocol_has_ports(protocol);
-            if !is_plain {
-                break;
+    #[inline(always)]
+    pub(super) fn fill_with_plain_ipv4(&mut self, simd: impl Simd, frames: &[impl Frame]) -> usize {
+        /// The frame up to TCP's flags, of which the vectors take the 32 bytes that end with the ports.
+        type Front = [u8; ETHERNET_HEADER + IPV4_HEADER + TCP_FLAGS_AT + 1];
+        const FIRST_BYTE: usize = ETHERNET_HEADER + IPV4_HEADER + 4 - 32;
+        let mut count = 0;
+        for (group, frames) in groups(BATCH).zip(frames.chunks(GROUP)) {
+            let mut fronts: [&Front; GROUP] = [&[0; _]; _];
+            for (front, frame) in fronts.iter_mut().zip(frames) {
+                *front = frame.head().first_chunk().unwrap_or(front);
             }
-            let fields = [word(12), word(16), ports >> 16, ports & 0xffff, protocol.into()];
-            if reads.any() {
-                let needs_flags = reads.tcp_flags && protocol == ip::TCP;
-                if needs_flags && length <= TCP_FLAGS {
-                    break;
+            let [_, ethertype, version, id, ttl, source, destination, ports] = columns(
+                #[inline(always)]
+                |lane| row(simd, fronts[lane], FIRST_BYTE),
+            );
+            let (length, protocol, ports) =
+                (version.swap_bytes() & 0xffff, (ttl >> 8) & 0xff, ports.swap_bytes());
+            let is_tcp = protocol.simd_eq(u32::from(ip::TCP));
+            let must_be_zero = ((ethertype >> 16) ^ u32::from(ETHERTYPE_IPV4.swap_bytes()))
+                | ((version & 0xff) ^ 0x45)
+                | (id.swap_bytes() & 0x3fff);
+            let mut is_plain = must_be_zero.simd_eq(0)
+                & length.simd_ge(IPV4_HEADER as u32 + 4)
+                & (is_tcp | protocol.simd_eq(u32::from(ip::UDP)));
+            if self.reads.tcp_flags {
+                is_plain &= !is_tcp | length.simd_gt((IPV4_HEADER + TCP_FLAGS_AT) as u32);
+            }
+            if self.reads.any() {
+                let has_flags = if self.reads.tcp_flags { is_tcp.to_bitmask() } else { 0 };
+                for (lane, [.., flags]) in fronts.into_iter().enumerate() {
+                    self.details[group * GROUP + lane] =
+                        (has_flags >> lane & 1 != 0).then_some([*flags, 0]);
                 }
-                self.details[index] = needs_flags.then_some([ip[TCP_FLAGS], 0]);
             }
-            self.narrow.iter_mut().zip(fields).for_each(|(lanes, field)| lanes[index] = field);
-            (self.positions[index], count) = (index as u8, index + 1);
+            let fields: [Words<_>; _] = [
+                source.swap_bytes(),
+                destination.swap_bytes(),
+                ports >> 16,
+                ports & 0xffff,
+                protocol,
+            ];
+            for (lanes, field) in self.narrow.iter_mut().zip(fields) {
+                lanes.store(group, field);
+            }
+            let plain = is_plain.to_bitmask().trailing_ones() as usize;
+            count += plain;
+            if plain < GROUP {
+                break;
+            }
         }
-        self.count = count;
+        (self.positions, self.count) = (std::array::from_fn(|index| index as u8), count);
         count
     }
 
@@ -123,8 +144,8 @@ impl Batch {
         &self.positions[..self.count]
     }
 
-    pub(super) fn narrow(&self, field: usize) -> &[u32] {
-        &self.narrow[field][..self.count]
+    pub(super) fn narrow(&self, field: usize) -> &Lanes {
+        &self.narrow[field]
     }
 
     pub(super) fn wide(&self, field: usize) -> &[u128] {
@@ -155,16 +176,22 @@ fn later_fragment_fields(protocol: u8, is_ipv6: bool) -> ([u32; 2], u32) {
 
 #[cfg(test)]
 mod tests {
+    use fearless_simd::dispatch;
+
     use super::*;
     use crate::boundary::device::Device;
     use crate::net::memory_device::MemoryDevice;
+    use crate::util::simd::levels;
 
     fn damaged_frame(random: &mut fastrand::Rng) -> Vec<u8> {
-        let mut frame: Vec<_> = (0..random.usize(46..70)).map(|_| random.u8(..)).collect();
-        let protocol = random.choice([ip::TCP, ip::TCP, ip::UDP, ip::SCTP, ip::ICMP]).unwrap();
-        let length = random.u8(22..60);
+        let is_sound = random.u8(..16) > 0;
+        let size = random.usize(if is_sound { 48..70 } else { 46..70 });
+        let mut frame: Vec<_> = (0..size).map(|_| random.u8(..)).collect();
+        let protocols = [ip::TCP, ip::UDP, ip::SCTP, ip::ICMP];
+        let protocol = protocols[random.usize(..if is_sound { 2 } else { 4 })];
+        let length = random.u8(if is_sound { 34..60 } else { 22..60 });
         frame[12..24].copy_from_slice(&[8, 0, 0x45, 0, 0, length, 0, 0, 0x40, 0, 64, protocol]);
-        if random.u8(..4) == 0 {
+        if !is_sound && random.bool() {
             frame[random.usize(12..24)] ^= 1 << random.u8(..8);
         }
         frame
@@ -174,15 +201,16 @@ mod tests {
     fn plain_packets_give_the_same_fields_by_either_way_in() {
         let (random, device) = (&mut fastrand::Rng::with_seed(4), &mut MemoryDevice::default());
         let mut total = 0;
-        for _ in 0..20_000 {
-            let frames = [(); 4].map(|()| {
+        for level in levels().flat_map(|level| [level; 500]) {
+            let frames = (0..random.usize(..=BATCH)).map(|_| {
                 let (bytes, mut frame) = (damaged_frame(random), device.allocate(0).unwrap());
                 device.append(&mut frame, bytes.len()).unwrap().copy_from_slice(&bytes);
                 frame
             });
+            let frames: Vec<_> = frames.collect();
             let reads = Reads { tcp_flags: random.bool(), icmp_types: random.bool() };
             let [mut quick, mut general] = [(); 2].map(|()| Batch::new(false, reads));
-            let count = quick.fill_with_plain_ipv4(&frames);
+            let count = dispatch!(level, simd => quick.fill_with_plain_ipv4(simd, &frames));
             for (index, frame) in frames[..count].iter().enumerate() {
                 let (ethernet, packet) = frame.head().split_at(ETHERNET_HEADER);
                 let packet = Transit::parse_v4(packet).unwrap();

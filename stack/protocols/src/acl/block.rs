@@ -7,9 +7,12 @@
 
 use std::collections::HashMap;
 
+use fearless_simd::prelude::*;
+
 use super::batch::Batch;
 use super::rule::{ADDRESS_FIELDS, FIELDS, Tuple, TupleRange, UNKNOWN_PROTOCOL};
 use crate::util::range_map::{BATCH, Interval, Ipv4Map, Ipv6Map};
+use crate::util::simd::{Lanes, gather, groups};
 
 pub(super) const CAPACITY: usize = 1024;
 type Row = [u64; CAPACITY / 64];
@@ -17,7 +20,7 @@ type Row = [u64; CAPACITY / 64];
 /// The number of the row that each field's value maps to.
 type Rows = [u32; FIELDS];
 /// For each field, the row of each packet.
-pub(super) type BatchRows = [[u32; BATCH]; FIELDS];
+pub(super) type BatchRows = [Lanes; FIELDS];
 
 pub(super) struct Block {
     fields: [Field; FIELDS],
@@ -59,9 +62,9 @@ impl Block {
 
     /// Looks up a batch's fields. The block must have been built with `direct`.
     #[inline(always)]
-    pub(super) fn find_rows(&self, batch: &Batch, rows: &mut BatchRows) {
+    pub(super) fn find_rows(&self, simd: impl Simd, batch: &Batch, rows: &mut BatchRows) {
         for (field, rows) in rows.iter_mut().enumerate() {
-            self.fields[field].get_all(batch, field, rows);
+            self.fields[field].get_all(simd, batch, field, rows);
         }
     }
 
@@ -72,7 +75,7 @@ impl Block {
 
     /// Finds most packets' first matches without a branch. A packet gets `u32::MAX` if the first word
     /// that its summaries allow has no match.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn try_first_matches(&self, rows: &BatchRows, firsts: &mut [u32]) {
         // With equal lengths, each row needs only one bounds check.
         assert!(self.summaries.len() == self.rows.len());
@@ -144,7 +147,7 @@ impl Field {
                     start: interval.start as u32,
                     value: interval.value,
                 };
-                Self::Ipv4(Ipv4Map::new(&intervals.iter().map(narrow).collect::<Vec<_>>()))
+                Self::Ipv4(Ipv4Map::new(&intervals.iter().map(narrow).collect::<Vec<_>>(), 0))
             }
             _ => Self::Sorted(Ipv6Map::new(intervals)),
         }
@@ -159,13 +162,16 @@ impl Field {
         }
     }
 
-    fn get_all(&self, batch: &Batch, field: usize, rows: &mut [u32; BATCH]) {
+    #[inline(always)]
+    fn get_all(&self, simd: impl Simd, batch: &Batch, field: usize, rows: &mut Lanes) {
+        let (values, count) = (batch.narrow(field), batch.positions().len());
         match self {
             Self::Table(table) => {
-                let values = batch.narrow(field).iter();
-                rows.iter_mut().zip(values).for_each(|(row, it)| *row = table[*it as usize].into());
+                for group in groups(count) {
+                    rows.store(group, gather(simd, table, values.load(simd, group)));
+                }
             }
-            Self::Ipv4(map) => map.get_all(batch.narrow(field), rows),
+            Self::Ipv4(map) => map.get_all(simd, values, count, rows),
             Self::Sorted(map) => map.get_all(batch.wide(field), rows),
         }
     }

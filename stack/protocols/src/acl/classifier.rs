@@ -4,10 +4,13 @@
 //! their order in the list. The top block then holds each group's bounding range, and selects the
 //! few groups to search.
 
+use fearless_simd::prelude::*;
+
 use super::batch::Batch;
 use super::block::{self, Block, Matches};
 use super::rule::{FIELDS, Rule, Tuple, TupleRange};
 use crate::util::range_map::BATCH;
+use crate::util::simd::Lanes;
 
 /// In place of a rule's index, for a packet that matches none.
 pub(super) const NO_RULE: u32 = u32::MAX;
@@ -62,12 +65,17 @@ impl Classifier {
     #[inline(always)]
     pub(super) fn classify(
         &self,
+        simd: impl Simd,
         batch: &Batch,
         confirm: impl Fn(usize, u32) -> bool,
         found: &mut [u32; BATCH],
     ) {
-        let (mut rows, found) = ([[0; _]; _], &mut found[..batch.positions().len()]);
-        self.top.find_rows(batch, &mut rows);
+        let found = &mut found[..batch.positions().len()];
+        let mut rows = [Lanes::ZERO; _];
+        simd.vectorize(
+            #[inline(always)]
+            || self.top.find_rows(simd, batch, &mut rows),
+        );
         let search = |index: usize| {
             let (matches, confirm) =
                 (self.top.matches_in_batch(&rows, index), |rule: &u32| confirm(index, *rule));

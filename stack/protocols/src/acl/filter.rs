@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use fearless_simd::{Level, Simd, dispatch};
+
 use super::batch::Batch;
 use super::classifier::NO_RULE;
 use super::ethernet;
@@ -30,6 +32,7 @@ pub struct Filter {
     matched: [u32; BATCH],
     denied_datagrams: DeniedDatagrams,
     dropped: Vec<FrameMask>,
+    level: Level,
 }
 
 /// How many frames a filter has dropped.
@@ -59,6 +62,7 @@ impl Filter {
             matched: [NO_RULE; _],
             denied_datagrams: DeniedDatagrams::new(),
             dropped: Vec::new(),
+            level: Level::new(),
         }
     }
 
@@ -104,7 +108,7 @@ impl Filter {
     fn read(&mut self, frames: &[impl Frame], is_last_hop: impl Fn(IpAddr) -> bool) -> Verdicts {
         self.batches.iter_mut().for_each(Batch::clear);
         let ([ipv4, ipv6], mut verdicts) = (&mut *self.batches, Verdicts::default());
-        let plain = ipv4.fill_with_plain_ipv4(frames);
+        let plain = dispatch!(self.level, simd => ipv4.fill_with_plain_ipv4(simd, frames));
         for (position, frame) in frames.iter().enumerate().skip(plain) {
             let is_fragment = match ethernet::untagged(frame.head()) {
                 Some((ETHERTYPE_IPV4, ip)) => Transit::parse_v4(ip)
@@ -135,6 +139,11 @@ impl Filter {
     /// Classifies both batches and counts the hits. Returns the frames that are denied.
     #[inline(never)]
     fn classify(&mut self) -> FrameMask {
+        dispatch!(self.level, simd => self.classify_with(simd))
+    }
+
+    #[inline(always)]
+    fn classify_with(&mut self, simd: impl Simd) -> FrameMask {
         let (acl, hits, matched, mut denied) =
             (&*self.acl, &mut self.hits[..], &mut self.matched, 0);
         let actions = &acl.actions[..];
@@ -148,9 +157,9 @@ impl Filter {
                 let has_details = |index, rule: u32| {
                     acl.rules[rule as usize].matches_details(batch.details(index))
                 };
-                classifier.classify(batch, has_details, &mut found);
+                classifier.classify(simd, batch, has_details, &mut found);
             } else {
-                classifier.classify(batch, |_, _| true, &mut found);
+                classifier.classify(simd, batch, |_, _| true, &mut found);
             }
             // This loop is apart, since later loads would wait for the address of each count's store.
             for (&position, &rule) in positions.iter().zip(&found) {

@@ -18,6 +18,10 @@
 
 use std::net::IpAddr;
 
+use fearless_simd::Simd;
+
+pub use super::heads::{GROUP, Heads};
+
 /// An owned Ethernet frame, without its FCS. Dropping it frees it.
 pub trait Frame {
     /// The first buffer, which is the whole frame unless it is a chain.
@@ -33,12 +37,34 @@ pub trait Frame {
         self.tail().next().is_some()
     }
 
+    /// The length of all the buffers together.
+    #[inline]
+    fn total_len(&self) -> usize {
+        self.head().len() + self.tail().map(<[u8]>::len).sum::<usize>()
+    }
+
+    /// [`Self::head_mut`] of several frames at once.
+    #[inline(always)]
+    fn heads<S: Simd>(simd: S, frames: &mut [Self; GROUP]) -> Heads<'_, S>
+    where
+        Self: Sized,
+    {
+        Heads::one_by_one(simd, frames)
+    }
+
     /// The checksums that the port has verified on a received frame.
     fn verified(&self) -> Verified;
 
     /// Asks the port for a transmit offload. The host asks only for what the port's [`Offloads`]
     /// offer.
     fn request(&mut self, offload: TransmitOffload);
+}
+
+/// The total length of a burst or a queue. None is long enough to overflow 32 bits, which add in fewer
+/// instructions.
+#[inline]
+pub fn total_bytes(frames: &[impl Frame]) -> u64 {
+    frames.iter().map(|frame| frame.total_len() as u32).sum::<u32>().into()
 }
 
 /// The transmit side of a host's ports.
@@ -69,8 +95,9 @@ pub trait Device {
     /// Queues a frame. If there is no room, the device drops the frame and counts it.
     fn send(&mut self, port: u16, frame: Self::Frame);
 
-    /// Sends all of `frames`, leaving the vector empty.
-    fn send_all(&mut self, port: u16, frames: &mut Vec<Self::Frame>) {
+    /// Sends all of `frames`, leaving the vector empty. `bytes` is their total length.
+    fn send_all(&mut self, port: u16, frames: &mut Vec<Self::Frame>, bytes: u64) {
+        debug_assert_eq!(bytes, total_bytes(frames));
         frames.drain(..).for_each(|frame| self.send(port, frame));
     }
 

@@ -4,6 +4,10 @@ use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{mask32x8, u8x16, u8x32, u16x16, u32x8};
+use zerocopy::{Immutable, IntoBytes};
+
 use crate::boundary::device::Device;
 use crate::net::routes::Routes;
 use crate::net::transit::Transit;
@@ -15,7 +19,10 @@ use crate::util::time::Instant;
 /// starts a probe of a stale neighbour.
 const LIFETIME: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Default)]
+/// What forwarding adds to each little-endian half-word at the front of a frame, without a carry.
+pub(super) type Hop = [u16; 16];
+
+#[derive(Clone, Copy, Default, Immutable, IntoBytes)]
 #[repr(C, align(16))]
 pub(super) struct Adjacency {
     /// The destination and source MAC addresses, as they stand in the frame.
@@ -57,15 +64,14 @@ impl Adjacencies {
         &self.by_target
     }
 
-    /// Writes the next hop's Ethernet addresses into a validated frame, and returns the egress
-    /// port. Returns `None` if the frame needs the slow path.
+    /// The adjacency for a validated frame. Returns `None` if the frame needs the slow path.
     #[inline(never)]
-    pub(super) fn resolve_and_rewrite<D: Device>(
+    pub(super) fn resolve<D: Device>(
         &mut self,
         io: &mut Io<D>,
         id: TargetId,
-        frame: &mut [u8],
-    ) -> Option<u16> {
+        frame: &[u8],
+    ) -> Option<Adjacency> {
         let target = &io.net.routes.fib.targets[usize::from(id)];
         let is_single = matches!(target, Target::Via(gateways) if gateways.len() == 1);
         let (port, next_hop) = next_hop(&io.net.routes, target, &frame[ETHERNET_HEADER..])?;
@@ -80,19 +86,26 @@ impl Adjacencies {
             *cached = adjacency;
             self.known.push(id);
         }
-        adjacency.fits(frame.len()).then(|| adjacency.write(frame))
+        adjacency.fits(frame.len() as u32).then_some(adjacency)
     }
 }
 
 impl Adjacency {
     #[inline(always)]
-    pub(super) fn fits(&self, frame_len: usize) -> bool {
-        frame_len <= usize::from(self.max_frame_len)
+    pub(super) fn fits(&self, frame_len: u32) -> bool {
+        frame_len <= u32::from(self.max_frame_len)
     }
 
+    /// Writes the Ethernet addresses and counts the hop, in one store. Returns the egress port.
     #[inline(always)]
-    pub(super) fn write(&self, frame: &mut [u8]) -> u16 {
-        frame[..12].copy_from_slice(&self.macs);
+    pub(super) fn rewrite<S: Simd>(&self, simd: S, frame: &mut [u8], hop: &Hop) -> u16 {
+        let front = &mut frame[..size_of::<Hop>()];
+        let own = u8x16::from_slice(simd, self.as_bytes());
+        let is_address = mask32x8::from_bitmask(simd, 0b111);
+        let old: u32x8<S> = u8x32::from_slice(simd, front).bitcast();
+        let new: u16x16<S> =
+            is_address.select(own.combine(u8x16::splat(simd, 0)).bitcast(), old).bitcast();
+        (new + u16x16::load_array_ref(simd, hop)).to_bytes().store_slice(front);
         self.port
     }
 }

@@ -2,19 +2,15 @@
 
 use std::net::IpAddr;
 
-/// An IPv4 address, read little-endian, is hashed to this many top bits of its product with the factor.
-pub(super) const HASH_BITS: u32 = 12;
-pub(super) const HASH_FACTOR: u32 = 0x9e37_79b1;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
 
-/// A bit for each byte that a martian IPv4 address can begin with.
-pub(super) const FIRST_BYTES: [u32; 8] = {
-    let (mut words, mut byte) = ([0; 8], 0);
-    while byte < 256 {
-        words[byte / 32] |= (matches!(byte, 0 | 127 | 169 | 224..240 | 255) as u32) << (byte % 32);
-        byte += 1;
-    }
-    words
-};
+use crate::util::simd::{Mask, Words, gather};
+
+/// This many of the host's addresses are compared with each source. The rest are looked up by hash.
+const COMPARED: usize = 4;
+const HASH_BITS: u32 = 12;
+const HASH_FACTOR: u32 = 0x9e37_79b1;
 
 /// RFC 1812 §5.3.7, RFC 3927 §7 and RFC 4291 §2.5. As in Linux, 240.0.0.0/4 is forwarded.
 pub(super) fn is_martian(address: IpAddr) -> bool {
@@ -29,51 +25,66 @@ pub(super) fn is_martian(address: IpAddr) -> bool {
     }
 }
 
-/// A filter that matches every martian address, the host's own addresses as sources, and a few
-/// others. Packets that it matches take the slow path.
-pub(super) struct MartianFilter {
-    by_hash: [bool; 1 << HASH_BITS],
+/// Zero where an IPv4 address, read little-endian, begins with the same byte as some martian.
+#[inline(always)]
+pub(super) fn distance_from_martians<S: Simd>(address: Words<S>) -> Words<S> {
+    let byte = address & 0xff;
+    byte.min(byte ^ 169).min((address & 0x7f) ^ 127).min((address & 0xf0) ^ 224)
 }
 
-impl MartianFilter {
-    pub(super) fn of(own_addresses: impl Iterator<Item = IpAddr>) -> Self {
-        let mut by_hash = [false; _];
-        for address in own_addresses {
-            match address {
-                IpAddr::V4(address) => by_hash[hash(address.octets())] = true,
-                IpAddr::V6(address) => by_hash[hash_ipv6(&address.octets())] = true,
-            }
+/// Where an IPv6 address is surely no martian, by its first four bytes read big-endian.
+#[inline(always)]
+pub(super) fn is_ordinary_ipv6<S: Simd>(first_word: Words<S>) -> Mask<S> {
+    (first_word - 0x1_0000).simd_lt(0xfe80_0000 - 0x1_0000)
+}
+
+/// A filter that matches the host's own addresses of one IP version, and a few others. No packet that
+/// arrives may have one as its source. An IPv4 address's key is its bytes, read little-endian.
+pub(super) struct OwnAddresses {
+    first_keys: [u32; COMPARED],
+    others_by_hash: Option<Box<[bool; 1 << HASH_BITS]>>,
+}
+
+impl OwnAddresses {
+    pub(super) fn of(addresses: impl Iterator<Item = IpAddr>, is_ipv6: bool) -> Self {
+        let key_and_hash = |address| {
+            dispatch!(Level::baseline(), simd => {
+                let word = |bytes: &[u8; 4]| Words::splat(simd, u32::from_le_bytes(*bytes));
+                let key = match address {
+                    IpAddr::V4(it) => word(&it.octets()),
+                    IpAddr::V6(it) => {
+                        ipv6_key([0, 1, 2, 3].map(|nth| word(&it.octets().as_chunks().0[nth])))
+                    }
+                };
+                (key[0], hash(key)[0] as usize)
+            })
+        };
+        let mut keys = addresses.filter(|it| it.is_ipv6() == is_ipv6).map(key_and_hash);
+        let first_keys = [(); _].map(|()| keys.next().map_or(0, |(key, _)| key));
+        let mut others_by_hash = None;
+        for (_, hash) in keys {
+            others_by_hash.get_or_insert_with(|| Box::new([false; _]))[hash] = true;
         }
-        Self { by_hash }
+        Self { first_keys, others_by_hash }
     }
 
+    /// Zero where a key matches.
     #[inline(always)]
-    pub(super) fn matches_ipv4(&self, source: [u8; 4], destination_first_byte: u8) -> bool {
-        let is_suspect = |byte: u8| FIRST_BYTES[usize::from(byte / 32)] >> (byte % 32) & 1 != 0;
-        is_suspect(source[0]) | is_suspect(destination_first_byte) | self.by_hash[hash(source)]
-    }
-
-    /// Whether one of the host's own addresses has this hash.
-    #[inline(always)]
-    pub(super) fn has_hash(&self, hash: u32) -> bool {
-        self.by_hash[hash as usize % (1 << HASH_BITS)]
-    }
-
-    #[inline(always)]
-    pub(super) fn matches_ipv6(&self, source: &[u8; 16], destination: &[u8; 16]) -> bool {
-        let is_special = |it: &[u8; 16]| !(1..0xfe80).contains(&u16::from_be_bytes([it[0], it[1]]));
-        is_special(source) | is_special(destination) | self.by_hash[hash_ipv6(source)]
+    pub(super) fn distance<S: Simd>(&self, simd: S, keys: Words<S>) -> Words<S> {
+        let [a, b, c, d] = self.first_keys;
+        let distance = (keys ^ a).min(keys ^ b).min((keys ^ c).min(keys ^ d));
+        let Some(by_hash) = &self.others_by_hash else { return distance };
+        distance.min(gather(simd, &by_hash[..], hash(keys)) ^ 1)
     }
 }
 
+/// The key of an IPv6 address, from its four words read little-endian.
 #[inline(always)]
-fn hash(address: [u8; 4]) -> usize {
-    (u32::from_le_bytes(address).wrapping_mul(HASH_FACTOR) >> (32 - HASH_BITS)) as usize
+pub(super) fn ipv6_key<S: Simd>([a, b, c, d]: [Words<S>; 4]) -> Words<S> {
+    ((((a ^ b) * HASH_FACTOR) ^ c) * HASH_FACTOR) ^ d
 }
 
 #[inline(always)]
-fn hash_ipv6(address: &[u8; 16]) -> usize {
-    let bits = u128::from_le_bytes(*address);
-    let half = (bits as u64).rotate_left(17) ^ (bits >> 64) as u64;
-    hash((half as u32 ^ (half >> 32) as u32).to_le_bytes())
+fn hash<S: Simd>(keys: Words<S>) -> Words<S> {
+    (keys * HASH_FACTOR) >> (u32::BITS - HASH_BITS)
 }

@@ -11,41 +11,51 @@ mod ipv4;
 mod ipv6;
 mod martians;
 mod slow_path;
+#[cfg(test)]
+mod tests;
 
 use fastsock_session::wake::ones;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u16x16};
 
-use crate::boundary::device::{Device, Frame};
+use crate::boundary::device::{Device, Frame, total_bytes};
 use crate::host_config::Mac;
 use crate::net::{ETHERTYPE_IPV6, Io};
+use crate::route::TargetId;
 use crate::route::addresses::Addresses;
-use crate::route::{Fib, TargetId};
 use crate::util::range_map::BATCH;
-use adjacency::Adjacencies;
-use batch::{Batch, REFUSED};
-use martians::MartianFilter;
+use crate::util::simd::Lanes;
+use adjacency::{Adjacencies, Hop};
+use batch::{Batch, Egress, REFUSED, UNDECIDED, Untouched};
+use martians::OwnAddresses;
 use slow_path::Disposition;
-
-/// The egress port of a frame that the fast path has not forwarded.
-const UNDECIDED: u16 = u16::MAX;
 
 /// One lcore's forwarding state for one host.
 pub(crate) struct Forwarder {
     adjacencies: Adjacencies,
-    martians: Box<MartianFilter>,
-    egress_ports: Vec<u16>,
+    /// IPv4's, and then IPv6's.
+    own_addresses: [OwnAddresses; 2],
+    level: Level,
+    /// For each batch of a burst.
+    egress: Vec<Egress>,
 }
 
 impl Forwarder {
     pub(crate) fn new(addresses: &Addresses) -> Self {
-        let martians = Box::new(MartianFilter::of(addresses.all()));
-        Self { adjacencies: Adjacencies::default(), martians, egress_ports: Vec::new() }
+        Self {
+            adjacencies: Adjacencies::default(),
+            own_addresses: [false, true].map(|is_ipv6| OwnAddresses::of(addresses.all(), is_ipv6)),
+            level: Level::new(),
+            egress: Vec::new(),
+        }
     }
 
     pub(crate) fn routes_changed(&mut self) {
         self.adjacencies.invalidate();
     }
 
-    /// Takes every frame out of `burst`, and adds to `own` those that are for this host.
+    /// Takes every frame out of `burst`, and adds to `own` those that are for this host. Returns the
+    /// total length of all.
     #[inline]
     pub(crate) fn forward<D: Device>(
         &mut self,
@@ -53,23 +63,21 @@ impl Forwarder {
         port: u16,
         burst: &mut Vec<D::Frame>,
         own: &mut Vec<D::Frame>,
-    ) {
+    ) -> u64 {
         self.adjacencies.refresh(io);
-        let Self { adjacencies, martians, egress_ports } = self;
-        egress_ports.clear();
-        egress_ports.resize(burst.len(), UNDECIDED);
-        for (frames, egress_ports) in burst.chunks_mut(BATCH).zip(egress_ports.chunks_mut(BATCH)) {
-            FastPath { io, adjacencies, martians, port }.forward(frames, egress_ports);
-        }
-
-        let Some(&first) = egress_ports.first() else { return };
-        if first != UNDECIDED
-            && egress_ports.iter().fold(true, |same, egress| same & (*egress == first))
+        let Self { adjacencies, own_addresses, level, egress } = self;
+        egress.resize(burst.len().div_ceil(BATCH), Egress::NONE);
+        let mut fast_path = FastPath { io, adjacencies, own_addresses, port };
+        if let Some(only_port) =
+            dispatch!(*level, simd => fast_path.forward_all(simd, burst, egress))
         {
             io.net.forwarded[usize::from(port)] += burst.len() as u64;
-            return io.device.send_all(first, burst);
+            let bytes = egress.iter().map(|it| u64::from(it.bytes)).sum();
+            io.device.send_all(only_port, burst, bytes);
+            return bytes;
         }
-        for (frame, &egress) in burst.drain(..).zip(egress_ports.iter()) {
+        let bytes = total_bytes(burst);
+        for (frame, &egress) in burst.drain(..).zip(egress.iter().flat_map(|it| &it.ports)) {
             if egress != UNDECIDED {
                 io.net.forwarded[usize::from(port)] += 1;
                 io.device.send(egress, frame);
@@ -81,66 +89,90 @@ impl Forwarder {
                 Err(reason) => io.count(reason),
             }
         }
+        bytes
     }
 }
 
-/// The state that the fast path's loops share for one batch.
+/// The state that the fast path's loops share for one burst.
 struct FastPath<'p, 'io, D> {
     io: &'p mut Io<'io, D>,
     adjacencies: &'p mut Adjacencies,
-    martians: &'p MartianFilter,
-    /// The port that the batch arrived on.
+    own_addresses: &'p [OwnAddresses; 2],
+    /// The port that the burst arrived on.
     port: u16,
 }
 
 impl<D: Device> FastPath<'_, '_, D> {
+    /// Sets each frame's egress port, and returns that port if all are forwarded to the same.
+    #[inline(always)]
+    fn forward_all(
+        &mut self,
+        simd: impl Simd,
+        burst: &mut [D::Frame],
+        egress: &mut [Egress],
+    ) -> Option<u16> {
+        let mut agreeing = 0;
+        for (nth, frames) in burst.chunks_mut(BATCH).enumerate() {
+            egress[nth] = Egress::NONE;
+            self.forward(simd, frames, &mut egress[nth]);
+            for ports in egress[nth].ports.as_chunks().0 {
+                let is_same = u16x16::load_array_ref(simd, ports).simd_eq(egress[0].ports[0]);
+                agreeing += is_same.to_bitmask().count_ones() as usize;
+            }
+        }
+        Some(egress.first()?.ports[0])
+            .filter(|first| *first != UNDECIDED && agreeing == burst.len())
+    }
+
     /// Sets the egress port of each frame that it forwards. A batch often has only one IP version, so
     /// that of its first frame goes first.
     #[inline(always)]
-    fn forward(&mut self, frames: &mut [D::Frame], egress_ports: &mut [u16]) {
+    fn forward(&mut self, simd: impl Simd, frames: &mut [D::Frame], egress: &mut Egress) {
         let is_ipv6 = |it: &D::Frame| it.head().get(12..14) == Some(&ETHERTYPE_IPV6.to_be_bytes());
-        let mut forward = |frames: &mut [D::Frame], is_ipv6| match is_ipv6 {
-            true => self.forward_ipv6(frames, egress_ports),
-            false => self.forward_ipv4(frames, egress_ports),
-        };
         let begins_with_ipv6 = is_ipv6(&frames[0]);
-        let refused = forward(frames, begins_with_ipv6);
-        if ones(refused).any(|lane| is_ipv6(&frames[lane]) != begins_with_ipv6) {
-            forward(frames, !begins_with_ipv6);
+        let mut takes_ipv6 = begins_with_ipv6;
+        // This runs once or twice. As a loop, it inlines each version's code only once.
+        loop {
+            let refused = match takes_ipv6 {
+                true => self.forward_ipv6(simd, frames, egress),
+                false => self.forward_ipv4(simd, frames, egress),
+            };
+            if takes_ipv6 != begins_with_ipv6
+                || ones(refused).all(|lane| is_ipv6(&frames[lane]) == begins_with_ipv6)
+            {
+                return;
+            }
+            takes_ipv6 = !takes_ipv6;
         }
     }
 
+    #[inline(always)]
     fn own_mac(&self) -> Mac {
         self.io.net.ports[usize::from(self.port)].mac
     }
 
-    /// Readies the `uncached` frames for their next hops, and sets their egress ports, unless that needs
-    /// the slow path.
+    /// Readies the frames that had no cached adjacency for their next hops, and sets their egress ports,
+    /// unless that needs the slow path. Returns a bit for each frame that has failed the checks.
     #[inline(always)]
-    fn resolve<const HEADERS: usize>(
+    fn resolve(
         &mut self,
+        simd: impl Simd,
         frames: &mut [D::Frame],
-        egress_ports: &mut [u16],
-        uncached: u64,
-        target_of: impl Fn(&Fib, usize) -> TargetId,
-        count_hop: impl Fn(&mut [u8; HEADERS]),
-    ) {
-        for lane in ones(uncached) {
-            let (bytes, target) =
-                (frames[lane].head_mut(), target_of(&self.io.net.routes.fib, lane));
-            let port = self.adjacencies.resolve_and_rewrite(self.io, target, bytes);
-            if let Some((port, headers)) = port.zip(bytes.first_chunk_mut()) {
-                egress_ports[lane] = port;
-                count_hop(headers);
+        egress: &mut Egress,
+        left: Untouched,
+        targets: &Lanes,
+        hop: &Hop,
+    ) -> u64 {
+        for lane in ones(left.uncached) {
+            let bytes = frames[lane].head_mut();
+            if let Some(adjacency) =
+                self.adjacencies.resolve(self.io, targets[lane] as TargetId, bytes)
+            {
+                egress.ports[lane] = adjacency.rewrite(simd, bytes, hop);
             }
         }
+        left.refused
     }
-}
-
-/// A MAC address in the form of a frame's first eight bytes, read little-endian and with the last
-/// two shifted out.
-fn mac_bits([a, b, c, d, e, f]: Mac) -> u64 {
-    u64::from_le_bytes([0, 0, a, b, c, d, e, f])
 }
 
 #[inline(always)]

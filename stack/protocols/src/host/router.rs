@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::Host;
 use crate::acl::Filter;
-use crate::boundary::device::Device;
+use crate::boundary::device::{Device, total_bytes};
 use crate::counters::Counter;
 use crate::forward::Forwarder;
 use crate::host_config::Mac;
@@ -20,7 +20,8 @@ use crate::util::time::Instant;
 
 impl Host {
     /// The first half of [`Host::receive`]. Empties `burst`: each frame is dropped, forwarded, or
-    /// added to `own` for [`Host::deliver`].
+    /// added to `own` for [`Host::deliver`]. Returns their total length, which the forwarder knows
+    /// without another pass over them.
     #[inline]
     pub fn admit<D: Device>(
         &mut self,
@@ -29,18 +30,22 @@ impl Host {
         burst: &mut Vec<D::Frame>,
         own: &mut Vec<D::Frame>,
         device: &mut D,
-    ) {
-        let net = &mut self.net;
+    ) -> u64 {
+        let (net, mut unfiltered) = (&mut self.net, None);
         for filter in self.filters.of_port(port) {
+            unfiltered.get_or_insert_with(|| total_bytes(burst));
             let drops = filter.apply(burst, 0, |to| net.routes.is_local(to));
             net.counters.add(Counter::AclDenied, drops.denied);
             net.counters.add(Counter::AclUnreadable, drops.unreadable);
         }
-        if net.ports[usize::from(port)].forwarding {
-            self.forwarder.forward(&mut Io { now, net, device }, port, burst, own);
+        let passed = if net.ports[usize::from(port)].forwarding {
+            self.forwarder.forward(&mut Io { now, net, device }, port, burst, own)
         } else {
+            let bytes = total_bytes(burst);
             own.append(burst);
-        }
+            bytes
+        };
+        unfiltered.unwrap_or(passed)
     }
 
     /// Installs a new FIB. Returns the old one, so that a thread off the data path can free it.

@@ -6,6 +6,7 @@ mod commands;
 mod configured;
 mod fib;
 mod learnt;
+mod prefix_list;
 mod published;
 mod reconfigure;
 mod rib;

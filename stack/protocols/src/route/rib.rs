@@ -1,7 +1,7 @@
 //! The routes by prefix, and how a FIB's maps are built from them or brought up to date.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
@@ -73,12 +73,16 @@ impl Rib {
         self.entries.range((start, Bound::Unbounded)).map(|(to, entry)| (*to, *entry))
     }
 
+    pub(super) fn prefixes(&self, range: impl RangeBounds<IpNet>) -> impl Iterator<Item = IpNet> {
+        self.entries.range(range).map(|(to, _)| *to)
+    }
+
     pub(super) fn ipv4_map(&self) -> Ipv4Map {
-        Ipv4Map::new(&self.ipv4_intervals(Ipv4Net::default()))
+        Ipv4Map::new(&self.ipv4_intervals(Ipv4Net::default()), self.counts[0])
     }
 
     pub(super) fn ipv6_map(&self) -> Ipv6Trie {
-        Ipv6Trie::new(&self.ipv6_intervals(Ipv6Net::default()))
+        Ipv6Trie::new(&self.ipv6_intervals(Ipv6Net::default()), self.counts[1])
     }
 
     /// The maps of `fib`, with the present routes to the `changed` prefixes.
@@ -136,14 +140,14 @@ impl Rib {
     /// The map's value for the longest prefix that is wider than `span`.
     fn around(&self, span: IpNet) -> u32 {
         let mut wider = std::iter::successors(span.supernet(), IpNet::supernet).filter(is_in_map);
-        let found = wider.find_map(|to| Some(Fib::value(&to, self.entries.get(&to)?.in_force())));
-        found.unwrap_or(Fib::default_id(span.addr()).into())
+        let found = wider.find_map(|to| self.entries.get(&to));
+        found.map_or(Fib::default_id(span.addr()), |entry| entry.in_force()).into()
     }
 
     /// The prefixes within `span`, with the map's value for each.
     fn within(&self, span: IpNet) -> impl Iterator<Item = (IpNet, u32)> {
         let inside = self.entries.range(span..=span.broadcast().into());
-        inside.filter(|(to, _)| is_in_map(to)).map(|(to, it)| (*to, Fib::value(to, it.in_force())))
+        inside.filter(|(to, _)| is_in_map(to)).map(|(to, it)| (*to, it.in_force().into()))
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
+use super::prefix_list::PrefixList;
 use super::rib::{Entry, Rib};
 use super::target_table::TargetTable;
 use super::{Fib, Gateway, Target};
@@ -41,11 +42,12 @@ impl RouteTable {
             rib.set(to, Entry { own: targets.acquire(&target), learnt: 0 });
         }
         let (ipv4, ipv6) = (Arc::new(rib.ipv4_map()), Arc::new(rib.ipv6_map()));
+        let prefixes = PrefixList::default().updated(&rib, &[]);
         Self {
             addresses,
             port_names: config.ports.iter().map(|port| port.name.clone()).collect(),
             connected,
-            fib: Arc::new(Fib { ipv4, ipv6, targets: fib_targets(&rib, &targets, &[]) }),
+            fib: Arc::new(Fib { ipv4, ipv6, targets: fib_targets(&rib, &targets, &[]), prefixes }),
             rib,
             targets,
             ports_down: Vec::new(),
@@ -151,7 +153,8 @@ impl RouteTable {
     pub(super) fn update_fib(&mut self, changed: &[IpNet]) {
         let (ipv4, ipv6) = self.rib.next_maps(&self.fib, changed);
         let targets = fib_targets(&self.rib, &self.targets, &self.ports_down);
-        self.fib = Arc::new(Fib { ipv4, ipv6, targets });
+        let prefixes = self.fib.prefixes.updated(&self.rib, changed);
+        self.fib = Arc::new(Fib { ipv4, ipv6, targets, prefixes });
     }
 }
 

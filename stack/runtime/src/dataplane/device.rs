@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastsock_dpdk::{Allocator, Mbuf, Pool, Port, Queue};
-use fastsock_protocols::boundary::device::Device;
+use fastsock_protocols::boundary::device::{Device, total_bytes};
 use fastsock_protocols::demux::rss;
 use fastsock_protocols::host_config::Mac;
 use fastsock_protocols::util::time::Instant;
@@ -183,14 +183,17 @@ impl DevicePort {
         self.accept(burst)
     }
 
-    /// Counts received frames and runs the hooks on them. Returns how many there were before.
+    /// Counts received frames and runs the hooks on them. Returns how many there were before. Only the
+    /// bytes that the hooks remove are counted here: the host gives the total of the rest. A trunk's
+    /// bytes are counted by its ports.
     #[inline]
     pub(crate) fn accept(&mut self, burst: &mut Vec<Mbuf>) -> usize {
         let count = burst.len();
         self.counters.rx_packets += count as u64;
-        self.counters.rx_bytes += total_bytes(burst);
         if count > 0 && !self.hooks.is_inactive() {
+            let before = total_bytes(burst);
             self.hooks.on_receive(burst);
+            self.counters.rx_bytes += before - total_bytes(burst);
         }
         count
     }
@@ -281,10 +284,6 @@ impl DevicePort {
     }
 }
 
-fn total_bytes(frames: &[Mbuf]) -> u64 {
-    frames.iter().map(|frame| frame.packet_len() as u64).sum()
-}
-
 impl Device for DpdkDevice {
     type Frame = Mbuf;
 
@@ -345,7 +344,8 @@ impl Device for DpdkDevice {
     }
 
     #[inline]
-    fn send_all(&mut self, index: u16, frames: &mut Vec<Mbuf>) {
+    fn send_all(&mut self, index: u16, frames: &mut Vec<Mbuf>, mut bytes: u64) {
+        debug_assert_eq!(bytes, total_bytes(frames));
         let port = &mut self.ports[usize::from(index)];
         if port.trunk.is_some() && port.unsent.is_empty() && !frames.is_empty() {
             self.for_trunks.push_back(index);
@@ -355,8 +355,16 @@ impl Device for DpdkDevice {
             let room = frames.len().min(TX_LIMIT - port.unsent.len());
             port.counters.tx_queue_full += (frames.len() - room) as u64;
             frames.truncate(room);
+            bytes = total_bytes(frames);
         }
-        port.unsent_bytes += total_bytes(frames);
+        port.unsent_bytes += bytes;
+        if port.unsent.is_empty() && frames.len() >= TX_BATCH {
+            // The port takes them from where they are, and only what it refuses is copied.
+            std::mem::swap(&mut port.unsent, frames);
+            port.transmit();
+            std::mem::swap(&mut port.unsent, frames);
+            return port.unsent.append(frames);
+        }
         port.unsent.append(frames);
         if port.unsent.len() >= TX_BATCH {
             port.transmit();

@@ -20,7 +20,8 @@ pub trait EmbeddedApp {
     /// Whether the application has events to act on, so that the lcore must not idle.
     fn has_news(&self) -> bool;
 
-    /// Sees each batch that a port has received, before the host does, and may take frames out.
+    /// Sees each batch that a port has received, before the host does, and may take frames out. It
+    /// must add the lengths of those to the port's `rx_bytes`.
     #[inline]
     fn screen(&mut self, _host: usize, _port: u16, _frames: &mut Vec<Mbuf>, _: &mut [DpdkDevice]) {}
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crossbeam::channel::Receiver;
 use fastsock_dpdk::Mbuf;
-use fastsock_protocols::boundary::device::Device;
+use fastsock_protocols::boundary::device::{Device, total_bytes};
 use fastsock_protocols::util::range_map::BATCH;
 use fastsock_protocols::util::time::Instant;
 use fastsock_protocols::{Host, HostCopy};
@@ -198,7 +198,8 @@ impl Lcore {
             self.hosts[host].take_cache_update(now, update, &mut self.devices[host]);
         }
         for TxBatch { egress: EgressPort { host, port }, mut frames } in mailbox.tx_batches() {
-            self.devices[host].send_all(port, &mut frames);
+            let bytes = total_bytes(&frames);
+            self.devices[host].send_all(port, &mut frames, bytes);
             // The remaining batches wait for the next turn, which holds their senders back.
             if self.devices[host].room(port) == 0 {
                 break;

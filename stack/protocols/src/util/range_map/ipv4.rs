@@ -6,15 +6,19 @@
 //! | Root | The first 16 bits | Where the /16's node starts, and how many of the other bits it ignores |
 //! | Node | Up to 8 more bits | A value, or where a list starts if the /24 is divided |
 //! | List | A search for the last byte | Its length; then each interval's last byte and value |
+//!
+//! In a map of few intervals, a batch is compared with each of them instead.
 
 use std::ops::RangeInclusive;
 
+use arrayvec::ArrayVec;
 use fastsock_session::wake::ones;
+use fearless_simd::prelude::*;
 use ipnet::Ipv4Net;
 
-use super::lanes::{lanes_with, prefetched};
 use super::levels::Levels;
 use super::{BATCH, Interval, take_intervals};
+use crate::util::simd::{GROUP, Lanes, Words, first_lanes, gather, groups, prefetch_word};
 
 const SLOTS: usize = 1 << 16;
 const SHIFT_BITS: u32 = 5;
@@ -23,19 +27,59 @@ const VALUE_BITS: u32 = 24;
 /// Most lists have two or three intervals. Padded to this length, they are searched without a
 /// branch.
 const MIN_LIST_LEN: usize = 4;
+/// A map with no more words than this stays in the L1 cache.
+const CACHED_WORDS: usize = 4096;
 const MAX_WORDS: usize = 1 << (u32::BITS - SHIFT_BITS);
 
-pub struct Ipv4Map(Levels<SLOTS>);
+/// Comparing a vector with as many intervals as it has lanes is no slower than two loads for each lane.
+/// The widest has this many.
+const FEW: usize = 16;
+
+pub struct Ipv4Map {
+    levels: Levels<SLOTS>,
+    /// All the intervals, if they are few, as on a router with some subnets and a default route.
+    few: Option<ArrayVec<Interval<u32>, FEW>>,
+}
 
 impl Ipv4Map {
     /// The length of the prefixes by which a map is changed.
     pub const SPAN_LENGTH: u8 = 16;
 
-    /// Builds a map. The first interval must start at 0.
-    pub fn new(intervals: &[Interval<u32>]) -> Self {
+    /// Builds a map. The first interval must start at 0. The room for changes grows with `prefixes`, the
+    /// number that a new map would be built from.
+    pub fn new(intervals: &[Interval<u32>], prefixes: usize) -> Self {
         let mut root = vec![0; SLOTS];
         let words = encode(&mut root, 0..=u32::MAX, intervals, 0);
-        Self(Levels::new(&root, &words, MAX_WORDS))
+        Self::of(Levels::new(&root, &words, prefixes, MAX_WORDS))
+    }
+
+    fn of(levels: Levels<SLOTS>) -> Self {
+        let map = Self { levels, few: None };
+        Self { few: map.few_intervals(), ..map }
+    }
+
+    /// Reads the intervals back from the nodes, unless they are more than [`FEW`].
+    fn few_intervals(&self) -> Option<ArrayVec<Interval<u32>, FEW>> {
+        let (root, mut few) = (self.levels.root(), ArrayVec::<Interval<u32>, FEW>::new());
+        let mut next = Some(0);
+        while let Some(start) = next {
+            let (slot, value) = (root[(start >> 16) as usize], self.get(start));
+            if few.last().is_none_or(|last| last.value != value) {
+                few.try_push(Interval { start, value }).ok()?;
+            }
+            let is_divided = self.levels.nodes()[index(root, start) as usize] & IS_LIST != 0;
+            let step = match slot % (1 << SHIFT_BITS) {
+                _ if is_divided => 1,
+                16 => {
+                    (root[(start >> 16) as usize..].iter().take_while(|it| **it == slot).count()
+                        as u64)
+                        << 16
+                }
+                shift => 1 << shift,
+            };
+            next = u32::try_from(u64::from(start) + step).ok();
+        }
+        Some(few)
     }
 
     /// Returns a new map in which `intervals` gives the contents of each of `spans`, none of which
@@ -46,62 +90,87 @@ impl Ipv4Map {
         spans: &[Ipv4Net],
         intervals: &dyn Fn(Ipv4Net) -> Vec<Interval<u32>>,
     ) -> Option<Self> {
-        let (mut root, mut words) = (self.0.root().to_vec(), Vec::new());
+        let (mut root, mut words) = (self.levels.root().to_vec(), Vec::new());
         for span in spans {
             let range = span.network().to_bits()..=span.broadcast().to_bits();
-            let base = self.0.nodes().len() + words.len();
+            let base = self.levels.nodes().len() + words.len();
             words.extend(encode(&mut root, range, &intervals(*span), base));
         }
-        self.0.changed(&root, &words).map(Self)
+        self.levels.changed(&root, &words).map(Self::of)
     }
 
     #[inline]
     pub fn get(&self, address: u32) -> u32 {
-        let word = self.0.nodes()[index(self.0.root(), address) as usize];
-        if word & IS_LIST == 0 { word } else { search(self.0.nodes(), word, address) }
+        let word = self.levels.nodes()[index(self.levels.root(), address) as usize];
+        if word & IS_LIST == 0 { word } else { search(self.levels.nodes(), word, address) }
     }
 
-    /// Looks up at most [`BATCH`] addresses. Each level is done for all of them together, in short
-    /// loops without branches, so that their cache misses overlap.
-    #[inline]
-    pub fn get_all(&self, addresses: &[u32], values: &mut [u32; BATCH]) {
-        let (root, arena) = (self.0.root(), self.0.nodes());
-        for (value, address) in values.iter_mut().zip(addresses) {
-            *value = prefetched(arena, index(root, *address));
-        }
-        let mut flags = 0;
-        for value in &mut values[..addresses.len()] {
-            *value = arena[*value as usize];
-            flags |= *value;
-        }
-        if flags & IS_LIST != 0 {
-            search_all(arena, addresses, values);
-        }
-    }
-
-    /// Begins to look up the first `count` addresses, and returns a function that finishes one. The
-    /// nodes are prefetched, so that their cache misses overlap with the caller's work.
+    /// Looks up the first `count` addresses. Each level is done for all of them together, in short loops
+    /// without branches, so that their cache misses overlap.
     #[inline(always)]
-    pub fn get_in_turn<'a>(
-        &'a self,
-        addresses: &'a [u32; BATCH],
+    pub(crate) fn get_all<S: Simd>(
+        &self,
+        simd: S,
+        addresses: &Lanes,
         count: usize,
-        places: &'a mut [u32; BATCH],
-    ) -> impl Fn(usize) -> u32 + 'a {
-        let (root, arena) = (self.0.root(), self.0.nodes());
-        for (place, address) in places.iter_mut().zip(&addresses[..count]) {
-            *place = prefetched(arena, index(root, *address));
+        words: &mut Lanes,
+    ) {
+        if let Some(few) = self.few.as_ref().filter(|few| few.len() <= S::u32s::LEN) {
+            return compare_all(simd, few, addresses, words);
         }
-        #[inline(always)]
-        move |nth| {
-            let word = arena[places[nth] as usize];
-            if word & IS_LIST == 0 {
-                return word;
-            }
-            std::hint::cold_path();
-            search(arena, word, addresses[nth])
+        let (root, arena) = (self.levels.root(), self.levels.nodes());
+        for group in groups(count) {
+            let address = addresses.load(simd, group);
+            let slot = gather(simd, root, address >> 16);
+            words.store(group, (slot >> SHIFT_BITS) + ((address & 0xffff) >> (slot & 31)));
+        }
+        if arena.len() > CACHED_WORDS {
+            words.prefetch(count, arena);
+        }
+        let mut flags = Words::splat(simd, 0);
+        for group in groups(count) {
+            let word = gather(simd, arena, words.load(simd, group));
+            words.store(group, word);
+            flags |= word;
+        }
+        if flags.simd_ge(IS_LIST).any_true() {
+            search_all(
+                arena,
+                addresses,
+                words.between(simd, IS_LIST, u32::MAX) & first_lanes(count),
+                words,
+            );
         }
     }
+}
+
+/// Looks up a whole batch by comparing it with the start of each interval.
+#[inline(always)]
+fn compare_all<S: Simd>(
+    simd: S,
+    intervals: &[Interval<u32>],
+    addresses: &Lanes,
+    values: &mut Lanes,
+) {
+    let mut found = [Words::splat(simd, intervals[0].value); BATCH / GROUP];
+    for Interval { start, value } in &intervals[1..] {
+        for (group, found) in found.iter_mut().enumerate() {
+            *found = addresses
+                .load(simd, group)
+                .simd_ge(*start)
+                .select(Words::splat(simd, *value), *found);
+        }
+    }
+    for (group, found) in found.into_iter().enumerate() {
+        values.store(group, found);
+    }
+}
+
+/// Replaces the words of `lanes`, which point to lists, with the values found in those.
+#[inline(never)]
+fn search_all(arena: &[u32], addresses: &Lanes, lanes: u64, words: &mut Lanes) {
+    ones(lanes).for_each(|lane| prefetch_word(arena, words[lane] & !IS_LIST));
+    ones(lanes).for_each(|lane| words[lane] = search(arena, words[lane], addresses[lane]));
 }
 
 #[inline(always)]
@@ -109,13 +178,6 @@ fn index(root: &[u32; SLOTS], address: u32) -> u32 {
     let slot = root[(address >> 16) as usize];
     // `wrapping_shr` uses only the slot's low five bits, which hold the shift.
     (slot >> SHIFT_BITS) + (address & 0xffff).wrapping_shr(slot)
-}
-
-/// Replaces each word that points to a list with the value found in that list.
-fn search_all(arena: &[u32], addresses: &[u32], words: &mut [u32; BATCH]) {
-    for lane in ones(lanes_with(words, addresses.len(), |top| top >= (IS_LIST >> 24) as u8)) {
-        words[lane] = search(arena, words[lane], addresses[lane]);
-    }
 }
 
 #[inline(always)]

@@ -6,6 +6,9 @@ use super::arena::Arena;
 const MIN_WORDS_FOR_HUGE_PAGES: usize = 1 << 18;
 /// Changes may append as many words as the nodes first had, and this many more.
 const MIN_SPARE: usize = 1 << 14;
+/// Building afresh visits every prefix, however few nodes result. So that it stays rare, changes may
+/// append at least this many words for each.
+const SPARE_PER_PREFIX: usize = 8;
 
 pub(super) struct Levels<const ROOT: usize> {
     /// The last `ROOT` words are this version's. Successive roots share a huge page.
@@ -15,9 +18,10 @@ pub(super) struct Levels<const ROOT: usize> {
 
 impl<const ROOT: usize> Levels<ROOT> {
     /// `max_words` is the most that the trie's pointers can address.
-    pub(super) fn new(root: &[u32], nodes: &[u32], max_words: usize) -> Self {
+    pub(super) fn new(root: &[u32], nodes: &[u32], prefixes: usize, max_words: usize) -> Self {
         let is_large = nodes.len() >= MIN_WORDS_FOR_HUGE_PAGES;
-        let capacity = (2 * nodes.len() + MIN_SPARE).min(max_words);
+        let spare = nodes.len().max(prefixes * SPARE_PER_PREFIX) + MIN_SPARE;
+        let capacity = (nodes.len() + spare).min(max_words);
         Self {
             roots: Arena::new(root, ROOT, is_large),
             nodes: Arena::new(nodes, capacity, is_large),

@@ -5,7 +5,6 @@ mod arena;
 mod ipv4;
 mod ipv6;
 mod ipv6_trie;
-mod lanes;
 mod levels;
 #[cfg(test)]
 mod tests;

@@ -337,11 +337,11 @@ fn a_burst_of_both_ip_versions_is_forwarded_as_its_frames_would_be_one_by_one() 
         let kinds = &samples[random.usize(..2)..][..random.usize(1..4)];
         let mut burst: Vec<_> =
             (0..random.usize(1..150)).map(|_| random.choice(kinds).unwrap().clone()).collect();
-        // One frame is for another machine.
-        let stray = random.usize(..burst.len());
-        burst[stray][5] ^= 0x40;
+        // In half of the bursts, one frame is for another machine.
+        let (strays, at) = (random.u8(..2), random.usize(..burst.len()));
+        burst[at][5] ^= 0x40 * strays;
         let expected = burst.chunks(1).flat_map(|frame| singly.receive(frame)).collect::<Vec<_>>();
-        assert_eq!(expected.len(), burst.len() - 1);
+        assert_eq!(expected.len(), burst.len() - usize::from(strays));
         assert_eq!(together.receive(&burst), expected);
     }
 }

@@ -141,7 +141,9 @@ impl Router {
 
     fn receive_on(&mut self, port: u16, frames: &[Vec<u8>]) -> Vec<(u16, Vec<u8>)> {
         let mut burst = frames.iter().map(|frame| Chain::new(frame)).collect();
-        self.host.receive(self.now, port, &mut burst, &mut self.sent, &mut self.programs);
+        let (mut own, bytes) = (Vec::new(), frames.iter().map(|frame| frame.len() as u64).sum());
+        assert_eq!(self.host.admit(self.now, port, &mut burst, &mut own, &mut self.sent), bytes);
+        self.host.deliver(self.now, port, &mut own, &mut self.sent, &mut self.programs);
         self.host.poll(self.now, &mut self.sent, &mut self.programs);
         std::mem::take(&mut self.sent.0)
     }

@@ -45,7 +45,9 @@ impl Lcore {
                 self.load.count_burst(count);
                 embedded.screen(host, port, &mut self.batch, &mut self.devices);
                 let device = &mut self.devices[host];
-                self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
+                let bytes =
+                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
+                device.ports[usize::from(port)].counters.rx_bytes += bytes;
                 if device.has_frames_for_trunks() {
                     self.feed_trunks(now);
                 }
@@ -105,7 +107,9 @@ impl Lcore {
             self.devices[host].ports[usize::from(port)].accept(&mut self.of_vlan);
             embedded.screen(host, port, &mut self.of_vlan, &mut self.devices);
             let device = &mut self.devices[host];
-            self.hosts[host].admit(now, port, &mut self.of_vlan, &mut self.for_host, device);
+            let bytes =
+                self.hosts[host].admit(now, port, &mut self.of_vlan, &mut self.for_host, device);
+            device.ports[usize::from(port)].counters.rx_bytes += bytes;
             if !self.for_host.is_empty() {
                 self.deliver(now, host, port, embedded);
             }

@@ -7,9 +7,9 @@ use ipnet::Ipv6Net;
 
 use super::{
     GLOBAL, GLOBAL_SHIFT, IS_ARRAY, IS_LIST, LINE, LIST_LEN, LIST_WORDS, ROOT, array_shift,
-    array_width, list, list_index, node_start,
+    array_width, list, list_index, next_word, node_start,
 };
-use crate::util::range_map::{Interval, take_intervals};
+use crate::util::range_map::{Interval, begin, take_intervals};
 
 /// A change copies each array above it, so a wider one would make changes slow.
 const MAX_WIDTH: u32 = 12;
@@ -123,17 +123,58 @@ impl<'o> Builder<'o> {
             let mut list = *list(self.old, word);
             let index = list_index(&list, address);
             let child = list[index];
-            let inner = (child >= IS_ARRAY)
-                .then(|| prefix(address, array_shift(child) + array_width(child)))
-                .filter(|inner| spans.iter().all(|span| inner.contains(span)));
+            // A node in a list stands for a prefix.
+            let inner = (child >= IS_LIST).then(|| {
+                let (first, last) = range_in_list(&list, address);
+                let (first, last) = (first.max(first_of(whole)), last.min(last_of(whole)));
+                prefix(first, (last - first).count_ones())
+            });
+            let inner = inner.filter(|inner| spans.iter().all(|span| inner.contains(span)));
             if let Some(inner) = inner {
                 list[index] = self.patch(child, inner, spans, source);
                 return IS_LIST | self.push(&list);
             }
         }
-        let (first, intervals) = (first_of(whole), source(whole));
-        let inside = take_intervals(&mut &*intervals, first, last_of(whole));
-        self.build(first, 128 - u32::from(whole.prefix_len()), inside)
+        // Routes merge, so `whole` may have far more of them than intervals. Only `spans` are asked for.
+        let news: Vec<_> = spans.iter().map(|span| (*span, contents(*span, source))).collect();
+        let is_same = |(span, new): &(Ipv6Net, Vec<_>)| {
+            let mut old = Vec::new();
+            self.read(word, first_of(*span), last_of(*span), &mut old);
+            old == *new
+        };
+        if news.iter().all(is_same) {
+            return word;
+        }
+        let (mut intervals, mut next) = (Vec::new(), Some(first_of(whole)));
+        for (span, new) in news {
+            if let Some(next) = next.filter(|next| *next < first_of(span)) {
+                self.read(word, next, first_of(span) - 1, &mut intervals);
+            }
+            new.iter().for_each(|it| begin(&mut intervals, it.start, it.value));
+            next = last_of(span).checked_add(1);
+        }
+        if let Some(next) = next.filter(|next| *next <= last_of(whole)) {
+            self.read(word, next, last_of(whole), &mut intervals);
+        }
+        self.build(first_of(whole), 128 - u32::from(whole.prefix_len()), &intervals)
+    }
+
+    /// Appends the old intervals of `first..=last`, which must lie under `word`.
+    fn read(&self, word: u32, mut first: u128, last: u128, intervals: &mut Vec<Interval<u128>>) {
+        if word < IS_LIST {
+            return begin(intervals, first, word);
+        }
+        loop {
+            let end = last.min(match word >= IS_ARRAY {
+                true => first | ones(array_shift(word)),
+                false => range_in_list(list(self.old, word), first).1,
+            });
+            self.read(next_word(self.old, word, first), first, end, intervals);
+            if end == last {
+                return;
+            }
+            first = end + 1;
+        }
     }
 
     fn push_array(&mut self, slots: &[u32], shift: u32) -> u32 {
@@ -156,6 +197,22 @@ impl<'o> Builder<'o> {
         self.words.extend_from_slice(node);
         line as u32
     }
+}
+
+/// The new intervals of `span`, and none beyond it.
+fn contents(span: Ipv6Net, source: Source) -> Vec<Interval<u128>> {
+    let mut intervals = source(span);
+    intervals.retain(|interval| interval.start <= last_of(span));
+    intervals
+}
+
+/// The first and last address of the list's interval that has `address`. The outer two reach to the ends
+/// of the address space.
+fn range_in_list(list: &[u32; LINE], address: u128) -> (u128, u128) {
+    let join = |words: &[u32; 4]| words.iter().rfold(0, |all, it| all << 32 | u128::from(*it));
+    let mut ends = list[..LIST_WORDS].as_chunks().0.iter().map(join);
+    let before = ends.clone().rfind(|end| *end < address);
+    (before.map_or(0, |end| end + 1), ends.find(|end| *end >= address).unwrap_or(u128::MAX))
 }
 
 /// Each /4, with its words in the root and the host bits of each word's prefix.

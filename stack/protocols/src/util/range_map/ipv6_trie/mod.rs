@@ -15,11 +15,12 @@ mod build;
 use std::hint::select_unpredictable;
 
 use fastsock_session::wake::ones;
+use fearless_simd::prelude::*;
 use ipnet::Ipv6Net;
 
-use super::lanes::{lanes_with, prefetched};
+use super::Interval;
 use super::levels::Levels;
-use super::{BATCH, Interval};
+use crate::util::simd::{Lanes, Words, first_lanes, gather, groups, prefetch_word};
 use build::Builder;
 
 /// The first four bits of the addresses that the root divides finely.
@@ -55,17 +56,18 @@ pub struct Ipv6Trie {
 }
 
 impl Ipv6Trie {
-    /// Builds a map. The first interval must start at 0.
-    pub fn new(intervals: &[Interval<u128>]) -> Self {
+    /// Builds a map. The first interval must start at 0. The room for changes grows with `prefixes`, the
+    /// number that a new map would be built from.
+    pub fn new(intervals: &[Interval<u128>], prefixes: usize) -> Self {
         let budget = (WORDS_PER_LEVEL / intervals.len()).clamp(8, 64);
         let (mut root, mut builder) = (vec![0; ROOT], Builder::after(&[], budget));
         builder.fill_root(&mut root, intervals);
-        Self { levels: Levels::new(&root, &builder.words, MAX_WORDS), budget }
+        Self { levels: Levels::new(&root, &builder.words, prefixes, MAX_WORDS), budget }
     }
 
     /// Returns a new map in which `spans` have new contents. They must be in order, and must not
-    /// overlap. `intervals` gives the new contents of any prefix. Returns `None` if the arena is
-    /// full, or this is not its newest map.
+    /// overlap. `intervals` gives the new contents of a span or of a part of one. Returns `None` if the
+    /// arena is full, or this is not its newest map.
     pub fn changed(
         &self,
         spans: &[Ipv6Net],
@@ -86,40 +88,60 @@ impl Ipv6Trie {
         word
     }
 
-    /// Looks up at most [`BATCH`] addresses. Each level is done for all of them together, and prefetches
-    /// the next. The levels of the Internet's usual prefixes take short loops without branches.
-    #[inline]
-    pub fn get_all(&self, addresses: &[u128], words: &mut [u32; BATCH]) {
-        let (root, nodes) = (self.levels.root(), self.levels.nodes());
-        let (mut places, mut flags) = ([0; BATCH], 0);
-        for ((word, place), address) in words.iter_mut().zip(&mut places).zip(addresses) {
-            *word = root[root_index(*address)];
-            *place = prefetch_next(nodes, *word, *address);
-            flags |= *word;
+    /// Looks up the first `count` addresses, given as their four words with the most significant first.
+    /// Each level is done for all of them together, and prefetches the next. The levels of the
+    /// Internet's usual prefixes take no branch for each address.
+    #[inline(always)]
+    pub(crate) fn get_all<S: Simd>(
+        &self,
+        simd: S,
+        addresses: &[Lanes; 4],
+        count: usize,
+        words: &mut Lanes,
+    ) {
+        let (root, nodes, [first, second, ..]) =
+            (self.levels.root(), self.levels.nodes(), addresses);
+        for group in groups(count) {
+            let top = first.load(simd, group) >> (GLOBAL_SHIFT - 96);
+            let place = (top >> 16).simd_eq(GLOBAL as u32).select((top & 0xffff) + 16, top >> 16);
+            words.store(group, gather(simd, root, place));
         }
-        for _ in 0..COMMON_LEVELS {
-            if flags < IS_ARRAY {
+        let mut places = Lanes::ZERO;
+        for level in 0.. {
+            let mut highest = Words::splat(simd, 0);
+            for group in groups(count) {
+                let word = words.load(simd, group);
+                places.store(
+                    group,
+                    next_places(simd, word, first.load(simd, group), second.load(simd, group)),
+                );
+                highest = highest.max(word);
+            }
+            if highest.simd_lt(IS_LIST).all_true() {
+                return;
+            }
+            places.prefetch(count, nodes);
+            if level == COMMON_LEVELS || highest.simd_lt(IS_HIGH_ARRAY).all_true() {
                 break;
             }
-            flags = 0;
-            for ((word, place), address) in words.iter_mut().zip(&mut places).zip(addresses) {
-                *word = select_unpredictable(*word >= IS_HIGH_ARRAY, nodes[*place as usize], *word);
-                *place = prefetch_next(nodes, *word, *address);
-                flags |= *word;
+            for group in groups(count) {
+                let (word, next) =
+                    (words.load(simd, group), gather(simd, nodes, places.load(simd, group)));
+                words.store(group, word.simd_ge(IS_HIGH_ARRAY).select(next, word));
             }
         }
-        if flags < IS_LIST {
-            return;
+        let address =
+            |lane: usize| addresses.iter().fold(0, |all, it| all << 32 | u128::from(it[lane]));
+        for lane in ones(words.between(simd, IS_LIST, IS_ARRAY - 1) & first_lanes(count)) {
+            words[lane] = list_word(nodes, words[lane], address(lane));
         }
-        for lane in ones(lanes_with(words, addresses.len(), |top| top == (IS_LIST >> 24) as u8)) {
-            words[lane] = list_word(nodes, words[lane], addresses[lane]);
-            prefetch_next(nodes, words[lane], addresses[lane]);
-        }
-        let mut unfinished = lanes_with(words, addresses.len(), |top| top != 0);
+        let mut unfinished = words.between(simd, IS_LIST, u32::MAX) & first_lanes(count);
         while unfinished != 0 {
             for lane in ones(unfinished) {
-                words[lane] = next_word(nodes, words[lane], addresses[lane]);
-                prefetch_next(nodes, words[lane], addresses[lane]);
+                prefetch_word(nodes, next_place(words[lane], address(lane)) as u32);
+            }
+            for lane in ones(unfinished) {
+                words[lane] = next_word(nodes, words[lane], address(lane));
                 unfinished &= !(u64::from(words[lane] < IS_LIST) << lane);
             }
         }
@@ -132,28 +154,25 @@ fn next_word(nodes: &[u32], word: u32, address: u128) -> u32 {
     if word < IS_ARRAY {
         return list_word(nodes, word, address);
     }
-    let slot = (address >> array_shift(word)) as usize & ((1 << array_width(word)) - 1);
-    nodes[node_start(word) + slot]
+    nodes[next_place(word, address)]
 }
 
-/// Prefetches from a list, or from an array within the address's high half. For such an array, returns
-/// the place of the next word. For any other word, the place is only sure to exist.
+/// For an array, the place of the word for `address`. For a list, its start.
 #[inline(always)]
-fn prefetch_next(nodes: &[u32], word: u32, address: u128) -> u32 {
-    /// By a word's top byte: the shift, the mask of the slot, and the mask of the line.
-    static STEPS: [(u16, u16, u32); 256] = {
-        let (mut steps, mut top) = ([(0, 0, 0); 256], IS_HIGH_ARRAY >> 24);
-        while top < 256 {
-            let (shift, width) = (array_shift(top << 24) - 64, array_width(top << 24));
-            steps[top as usize] = (shift as u16, (1 << width) - 1, LINE_MASK);
-            top += 1;
-        }
-        steps[(IS_LIST >> 24) as usize].2 = LINE_MASK;
-        steps
-    };
-    let (shift, slot_mask, line_mask) = STEPS[(word >> 24) as usize];
-    let slot = ((address >> 64) as u64).wrapping_shr(shift.into()) as u16 & slot_mask;
-    prefetched(nodes, (word & line_mask) * LINE as u32 + u32::from(slot))
+fn next_place(word: u32, address: u128) -> usize {
+    let slot = (address >> array_shift(word)) as usize & ((1 << array_width(word)) - 1);
+    node_start(word) + slot
+}
+
+/// Like [`next_place`] for lists and for arrays within the address's high half, which is `first` and
+/// `second`. A value gives 0.
+#[inline(always)]
+fn next_places<S: Simd>(simd: S, word: Words<S>, first: Words<S>, second: Words<S>) -> Words<S> {
+    let (shift, width) = ((word >> 24) & 0b1_1100, (word >> 22) & 0b1100);
+    let across = (second >> shift) | ((first << 1) << (shift ^ 31));
+    let bits = word.simd_ge(IS_ARRAY | 96 << 24).select(first >> shift, across);
+    let slot = bits & !(Words::splat(simd, u32::MAX) << width);
+    word.simd_ge(IS_LIST).select(((word & LINE_MASK) << LINE.ilog2()) + slot, Words::splat(simd, 0))
 }
 
 #[inline(always)]
