@@ -39,6 +39,12 @@ impl Forwarder {
         Self::start(marker, load, link, |shell, device| {
             let buffers = link.buffers(load).map(|count| format!("buffers = {count}"));
             let mac = ROUTER_MAC.map(|byte| format!("{byte:02x}")).join(":");
+            let neighbor = |host| {
+                format!(
+                    "[[neighbor]]\naddress = '198.18.0.{host}'\nmac = '02:00:00:00:00:{host:02x}'\n"
+                )
+            };
+            let neighbors: String = load.neighbors().map(neighbor).collect();
             let config = format!(
                 "lcores = {cpus:?}
                  {}
@@ -47,14 +53,12 @@ impl Forwarder {
                  mac = {mac:?}
                  addresses = ['198.18.0.1/24']
                  forwarding = true
-                 [[neighbor]]
-                 address = '198.18.0.2'
-                 mac = '02:00:00:00:00:02'",
+                 {neighbors}",
                 buffers.unwrap_or_default()
             );
             let daemon = Daemon::up(shell, &config);
-            shell.write("routes", lines(&load.routes, "", ""));
-            shell.run("fastsock route load routes --via 198.18.0.2");
+            shell.write("routes", load.route_file());
+            shell.run("fastsock route load routes");
             if !load.rules.is_empty() {
                 shell.write("rules", lines(&load.rules, "@", " permit"));
                 shell.run("fastsock acl load rules");

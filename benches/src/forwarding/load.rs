@@ -1,6 +1,7 @@
 //! The tables and frames that every forwarder is given.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
 
 use fastrand::Rng;
 use fastsock_tests::{address_in, internet_table};
@@ -17,6 +18,8 @@ const MAX_FRAMES: usize = 60_000;
 
 pub(super) struct Load {
     pub routes: Vec<IpNet>,
+    /// How many next hops fastsock's routes are spread over. l3fwd has only one for each port.
+    pub next_hops: u8,
     /// ACL rules in ClassBench's format, without the `@`. They all permit.
     pub rules: Vec<String>,
     pub frames: Vec<Vec<u8>>,
@@ -60,7 +63,7 @@ impl Load {
         }
         random.shuffle(&mut flows);
         let frames = flows.iter().map(|flow| flow.frame(64)).collect();
-        Self { routes: vec!["0.0.0.0/0".parse().unwrap()], rules, frames }
+        Self { routes: vec!["0.0.0.0/0".parse().unwrap()], next_hops: 1, rules, frames }
     }
 
     /// Each frame goes to a random address of a random route.
@@ -73,7 +76,24 @@ impl Load {
             let ports = [random.u16(1024..), 9];
             Flow { addresses, ports, protocol: IpProtocol::Udp }.frame(frame_size)
         });
-        Self { frames: frames.collect(), routes, rules: Vec::new() }
+        Self { frames: frames.collect(), routes, next_hops: 1, rules: Vec::new() }
+    }
+
+    /// Few neighbouring routes then merge, and hardly any run of frames goes the same way.
+    pub(super) fn with_four_next_hops(self) -> Self {
+        Self { next_hops: 4, ..self }
+    }
+
+    /// The host numbers of the next hops in 198.18.0.0/24.
+    pub(super) fn neighbors(&self) -> Range<u8> {
+        2..2 + self.next_hops
+    }
+
+    /// A route file for fastsock, in which each route has a next hop picked at random.
+    pub(super) fn route_file(&self) -> String {
+        let mut random = Rng::with_seed(3);
+        let line = |to| format!("{to} via 198.18.0.{}\n", random.u8(self.neighbors()));
+        self.routes.iter().map(line).collect()
     }
 
     pub(super) fn pcap(&self) -> Vec<u8> {

@@ -34,11 +34,14 @@ type MakeLoad = fn() -> Load;
 
 /// Forwarding from `net_pcap`, which replays frames from memory and frees what it is sent.
 pub(crate) fn from_memory(plan: RunPlan) -> String {
-    let jobs: [(&str, MakeLoad); 4] = [
+    let jobs: [(&str, MakeLoad); 7] = [
         ("16 routes", || Load::few_routes(64)),
         ("Full table, random destinations", || Load::internet(false)),
         ("1,000 ACL rules", || Load::acl(1000)),
         ("Full IPv6 table, 66 bytes", || Load::internet(true)),
+        ("16 routes, four next hops", || Load::few_routes(64).with_four_next_hops()),
+        ("Full table, four next hops", || Load::internet(false).with_four_next_hops()),
+        ("Full IPv6 table, four next hops", || Load::internet(true).with_four_next_hops()),
     ];
     let rows = jobs.map(|(title, load)| measure(title, &load(), Link::Memory { lcores: 1 }, plan));
     table(&COLUMNS, rows)
