@@ -8,8 +8,8 @@ use fearless_simd::u64x8;
 use super::{BUF_ADDR, DATA_LEN, DATA_OFF, Field, Mbuf, NB_SEGS};
 
 const _: () = assert!(
-    (BUF_ADDR.0 | DATA_OFF.0 | DATA_LEN.0 | NB_SEGS.0) < 64,
-    "they are in the first cache line"
+    BUF_ADDR.0 < 64 && DATA_OFF.0 < 64 && DATA_LEN.0 < 64 && NB_SEGS.0 < 64,
+    "the fields are in the first cache line"
 );
 
 /// The first cache lines of eight mbufs, transposed: each vector has the same eight bytes of all.
