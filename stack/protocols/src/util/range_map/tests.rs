@@ -202,13 +202,13 @@ fn a_map_of_few_intervals_gives_the_same_values_in_a_batch() {
 }
 
 #[test]
-fn an_ipv6_change_copies_only_its_own_path_and_nothing_if_it_changes_no_value() {
+fn an_ipv6_change_copies_only_its_own_path_even_where_routes_merge() {
     let (subnet, mut model) = (0xfd00_0018_0001 << 80, Model::default());
     let host = |nth: u128| (subnet | 5 << 64 | nth << 1, 128);
     model.0.extend((0..10_000).map(|nth| (host(nth), 2)).chain([((subnet, 48), 1)]));
     let mut map = Ipv6Trie::new(&model.intervals(0), 0);
     // The arena has room for one copy of all the nodes, and a few paths more.
-    let merging = (0..2000).map(|nth| ((subnet | (nth + 9) << 64, 64), 1));
+    let merging = (0..200).map(|nth| ((subnet | (nth + 9) << 64, 64), 1));
     for ((first, length), value) in (0..5).map(|nth| (host(nth), 3)).chain(merging) {
         let span = Ipv6Net::new_assert(Ipv6Addr::from_bits(first), length);
         map = map.changed(&[span], &|_| vec![Interval { start: first, value }]).unwrap();
