@@ -1,9 +1,9 @@
 //! Finding the data of several mbufs with one load of each, in place of one for each field.
 
 use fastsock_protocols::boundary::device::{GROUP, Heads};
-use fastsock_protocols::util::simd::transpose;
+use fastsock_protocols::util::simd::wide_columns;
 use fearless_simd::prelude::*;
-use fearless_simd::u64x8;
+use fearless_simd::{u32x16, u64x8};
 
 use super::{BUF_ADDR, DATA_LEN, DATA_OFF, Field, Mbuf, NB_SEGS};
 
@@ -22,13 +22,12 @@ impl Mbuf {
         if S::u64s::LEN < 4 {
             return Heads::one_by_one(simd, mbufs);
         }
-        let (mut addresses, mut lengths) = ([u64x8::splat(simd, 0); 2], [u64x8::splat(simd, 0); 2]);
-        for (half, mbufs) in mbufs.as_chunks().0.iter().enumerate() {
-            let columns = columns(simd, mbufs);
-            let is_chain = get(&columns, NB_SEGS).simd_gt(1);
-            addresses[half] = get(&columns, BUF_ADDR) + get(&columns, DATA_OFF);
-            lengths[half] = is_chain.select(u64x8::splat(simd, 0), get(&columns, DATA_LEN));
-        }
+        let (front, back) = (columns(simd, &mbufs[..8]), columns(simd, &mbufs[8..]));
+        let addresses = [address(&front), address(&back)];
+        // A chain's length comes out too large to count.
+        let (segments, length) =
+            (half_words(&front, &back, NB_SEGS), half_words(&front, &back, DATA_LEN));
+        let lengths = (length & 0xffff) | (segments - 1) << 16;
         // SAFETY: these are the bytes that `head_mut` gives, and the mbufs are borrowed for as long. C has
         // made the buffers, so their provenance is exposed.
         unsafe { Heads::new(addresses, lengths) }
@@ -36,13 +35,30 @@ impl Mbuf {
 }
 
 #[inline(always)]
-fn columns<S: Simd>(simd: S, mbufs: &[Mbuf; 8]) -> Columns<S> {
-    let mut rows = [u64x8::splat(simd, 0); 8];
-    for (row, mbuf) in rows.iter_mut().zip(mbufs) {
+fn columns<S: Simd>(simd: S, mbufs: &[Mbuf]) -> Columns<S> {
+    wide_columns(
+        #[inline(always)]
         // SAFETY: the mbuf is live and has two cache lines, all of which its pool has initialised.
-        *row = u64x8::load_array_ref(simd, unsafe { mbuf.0.cast().as_ref() });
-    }
-    transpose(rows)
+        |nth| u32x16::load_array_ref(simd, unsafe { mbufs[nth].0.cast().as_ref() }),
+    )
+}
+
+#[inline(always)]
+fn address<S: Simd>(columns: &Columns<S>) -> u64x8<S> {
+    get(columns, BUF_ADDR) + get(columns, DATA_OFF)
+}
+
+/// A field of all the mbufs, in the low halves of words whose high halves mean nothing.
+#[inline(always)]
+fn half_words<S: Simd>(
+    front: &Columns<S>,
+    back: &Columns<S>,
+    Field(offset, _): Field<u16>,
+) -> u32x16<S> {
+    let column = offset as usize / 8;
+    let (low, high) =
+        front[column].bitcast::<u32x16<S>>().deinterleave(back[column].bitcast::<u32x16<S>>());
+    (if offset % 8 < 4 { low } else { high }) >> (offset % 4 * 8)
 }
 
 #[inline(always)]

@@ -2,71 +2,77 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::cold_path;
 use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{u32x16, u64x8};
+use fearless_simd::{mask64x8, u32x16, u64x8};
 
 use super::device::Frame;
 pub use crate::util::simd::GROUP;
 
-/// A mutable borrow of the bytes of up to [`GROUP`] frames. A chain has a length of 0, and so has a lane
-/// with no frame.
+/// A mutable borrow of the bytes of up to [`GROUP`] frames. A chain has a length of 0 or of more than 16
+/// bits, and so has a lane with no frame.
 pub struct Heads<'f, S: Simd> {
     addresses: [u64x8<S>; 2],
-    lengths: [u64x8<S>; 2],
+    lengths: u32x16<S>,
     borrows: PhantomData<&'f mut [u8]>,
 }
 
 impl<'f, S: Simd> Heads<'f, S> {
     /// # Safety
-    /// Each lane's length must fit 32 bits, and so many bytes at its address must be initialised, writable
+    /// Where a lane's length fits 16 bits, so many bytes at its address must be initialised, writable
     /// and the caller's alone for `'f`. The addresses' provenance must be exposed.
     #[inline(always)]
-    pub unsafe fn new(addresses: [u64x8<S>; 2], lengths: [u64x8<S>; 2]) -> Self {
+    pub unsafe fn new(addresses: [u64x8<S>; 2], lengths: u32x16<S>) -> Self {
         Self { addresses, lengths, borrows: PhantomData }
     }
 
     #[inline(always)]
     pub fn one_by_one(simd: S, frames: &'f mut [impl Frame]) -> Self {
-        let [addresses, lengths] = addresses_and_lengths(frames);
+        let (addresses, lengths) = addresses_and_lengths(frames);
         Self {
             addresses: halves(simd, addresses),
-            lengths: halves(simd, lengths),
+            lengths: u32x16::load_array(simd, lengths),
             borrows: PhantomData,
         }
     }
 
-    /// The lanes' addresses and lengths. A lane that is shorter than `least` has those of `substitute`.
+    /// The lanes' addresses and lengths. A lane without a whole frame of `least` bytes has those of `substitute`.
     #[inline(always)]
     pub fn or_substitute(
         self,
         simd: S,
-        least: u32,
+        least: u16,
         substitute: (u64, u32),
     ) -> ([u64x8<S>; 2], u32x16<S>) {
-        let Self { mut addresses, mut lengths, .. } = self;
-        for (address, length) in addresses.iter_mut().zip(&mut lengths) {
-            let is_short = length.simd_lt(u64::from(least));
-            *address = is_short.select(u64x8::splat(simd, substitute.0), *address);
-            *length = is_short.select(u64x8::splat(simd, substitute.1.into()), *length);
+        let Self { mut addresses, lengths, .. } = self;
+        let lacks = (lengths - u32::from(least)).simd_gt(u32::from(u16::MAX - least));
+        // With a branch, the CPU can use the addresses before it has the lengths.
+        if !lacks.any_true() {
+            return (addresses, lengths);
         }
-        (addresses, lengths[0].bitcast::<u32x16<S>>().unzip_low(lengths[1].bitcast::<u32x16<S>>()))
+        cold_path();
+        for (half, address) in addresses.iter_mut().enumerate() {
+            let lacks = mask64x8::from_bitmask(simd, lacks.to_bitmask() >> (half * GROUP / 2));
+            *address = lacks.select(u64x8::splat(simd, substitute.0), *address);
+        }
+        (addresses, lacks.select(u32x16::splat(simd, substitute.1), lengths))
     }
 }
 
 /// This is not inlined, so that its unrolled loop does not slow the callers that rarely need it.
 #[inline(never)]
-fn addresses_and_lengths(frames: &mut [impl Frame]) -> [[u64; GROUP]; 2] {
+fn addresses_and_lengths(frames: &mut [impl Frame]) -> ([u64; GROUP], [u32; GROUP]) {
     let (mut addresses, mut lengths) = ([0; GROUP], [0; GROUP]);
     for ((frame, address), length) in frames.iter_mut().zip(&mut addresses).zip(&mut lengths) {
         if !frame.is_chain() {
             let bytes = frame.head_mut();
-            *length = (bytes.len() as u32).into();
+            *length = bytes.len().try_into().unwrap_or(0);
             *address = bytes.as_mut_ptr().expose_provenance() as u64;
         }
     }
-    [addresses, lengths]
+    (addresses, lengths)
 }
 
 #[inline(always)]

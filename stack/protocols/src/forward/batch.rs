@@ -78,7 +78,7 @@ impl<'f, const HEADERS: usize> Batch<'f, HEADERS> {
     #[inline(always)]
     fn put<S: Simd>(&mut self, simd: S, group: usize, heads: Heads<'f, S>) {
         let ([front, back], lengths) =
-            heads.or_substitute(simd, HEADERS as u32, (self.spare, REFUSED));
+            heads.or_substitute(simd, HEADERS as u16, (self.spare, REFUSED));
         let halves = self.addresses.0.as_chunks_mut().0;
         front.store_array(&mut halves[2 * group]);
         back.store_array(&mut halves[2 * group + 1]);

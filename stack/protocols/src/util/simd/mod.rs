@@ -3,12 +3,16 @@
 //! `dispatch!` compiles its expression once for each instruction set. That reaches only the code that is
 //! inlined, so whatever takes a [`Simd`] needs `#[inline(always)]`, and so do its closures.
 
+mod transpose;
+
 use std::ops::{Deref, DerefMut, Range};
 
 use fastsock_session::prefetch::{Access, prefetch_bytes};
 use fearless_simd::prelude::*;
 use fearless_simd::{mask32x16, u8x32, u32x8, u32x16};
 
+pub(crate) use self::transpose::columns;
+pub use self::transpose::wide_columns;
 use super::range_map::BATCH;
 
 /// The number of lanes in a vector. A batch is divided into groups of this many.
@@ -112,36 +116,6 @@ pub(crate) fn gather<S: Simd>(
 #[inline(always)]
 pub(crate) fn row<S: Simd>(simd: S, bytes: &[u8], at: usize) -> u32x8<S> {
     u8x32::from_slice(simd, &bytes[at..][..32]).bitcast()
-}
-
-/// Transposes the rows of a group, so that each vector has the same word of every row. The vectors that
-/// the caller ignores cost nothing.
-#[inline(always)]
-pub(crate) fn columns<S: Simd>(row: impl Fn(usize) -> u32x8<S>) -> [Words<S>; 8] {
-    // `array::from_fn` would not be inlined.
-    transpose([
-        row(0).combine(row(1)),
-        row(2).combine(row(3)),
-        row(4).combine(row(5)),
-        row(6).combine(row(7)),
-        row(8).combine(row(9)),
-        row(10).combine(row(11)),
-        row(12).combine(row(13)),
-        row(14).combine(row(15)),
-    ])
-}
-
-/// Transposes rows of eight lanes, which lie one after another in the vectors.
-#[inline(always)]
-pub fn transpose<S: Simd, V: SimdBase<S>>(rows: [V; 8]) -> [V; 8] {
-    evens_then_odds(evens_then_odds(evens_then_odds(rows)))
-}
-
-#[inline(always)]
-fn evens_then_odds<S: Simd, V: SimdBase<S>>([a, b, c, d, e, f, g, h]: [V; 8]) -> [V; 8] {
-    let (ab, cd, ef, gh) =
-        (a.deinterleave(b), c.deinterleave(d), e.deinterleave(f), g.deinterleave(h));
-    [ab.0, cd.0, ef.0, gh.0, ab.1, cd.1, ef.1, gh.1]
 }
 
 /// Every instruction set that this CPU has, for tests. The product uses only the widest.
