@@ -88,4 +88,19 @@ mod tests {
         }
         assert!(most > 8, "{most}");
     }
+
+    #[test]
+    fn chunks_are_joined_as_they_shrink() {
+        let prefix = |nth: u32| IpNet::new_assert(Ipv4Addr::from_bits(nth << 8).into(), 24);
+        let (mut rib, all) = (Rib::default(), (0..8 * MAX_CHUNK as u32).map(prefix));
+        all.clone().for_each(|prefix| rib.set(prefix, Entry { own: 1, learnt: 0 }));
+        let mut list = PrefixList::default().updated(&rib, &[]);
+        assert_eq!(list.chunks.len(), 8);
+        // Each chunk keeps some of its prefixes, so none goes for being empty.
+        for (_, prefix) in all.enumerate().filter(|(nth, _)| nth % 64 > 0) {
+            rib.set(prefix, Entry { own: 0, learnt: 0 });
+            list = list.updated(&rib, &[prefix]);
+        }
+        assert_eq!(list.chunks.len(), 1);
+    }
 }

@@ -241,3 +241,15 @@ fn encode_node(
     }
     ((base + node) as u32) << SHIFT_BITS | shift
 }
+
+#[test]
+fn a_map_is_read_back_only_if_it_has_few_intervals() {
+    // The intervals end between /16s, between /24s, and within a /24.
+    for (count, width) in (1..FEW as u32 + 3).flat_map(|it| [(it, 1 << 20), (it, 1 << 9), (it, 3)])
+    {
+        let interval = |nth| Interval { start: nth * width, value: nth % 2 };
+        let intervals: Vec<_> = (0..count).map(interval).collect();
+        let map = Ipv4Map::new(&intervals, 0);
+        assert_eq!(map.few.as_deref(), Some(&intervals[..]).filter(|it| it.len() <= FEW));
+    }
+}
