@@ -104,16 +104,21 @@ impl Queue {
 
     /// Sends from the front of `packets`, and leaves there those that the port has no room for.
     /// Returns how many it took. A packet whose offloads the driver rejects is dropped and counted.
+    #[inline]
     pub fn send(&mut self, packets: &mut Vec<Mbuf>) -> usize {
         if self.in_flight.is_some() {
-            return self.send_impaired(packets).0;
+            self.send_impaired(packets).0
+        } else if self.uses_offloads {
+            self.prepare_and_send(packets)
+        } else if self.packet_ring.is_some() {
+            self.send_by_ring(packets)
+        } else {
+            self.send_at_most(usize::MAX, packets)
         }
-        if self.uses_offloads {
-            return self.prepare_and_send(packets);
-        }
-        let Some(mut ring) = self.packet_ring.take() else {
-            return self.send_at_most(usize::MAX, packets);
-        };
+    }
+
+    fn send_by_ring(&mut self, packets: &mut Vec<Mbuf>) -> usize {
+        let Some(mut ring) = self.packet_ring.take() else { return 0 };
         let taken = ring.send(|most| self.send_at_most(most, packets));
         self.packet_ring = Some(ring);
         taken
@@ -136,7 +141,7 @@ impl Queue {
         // first `taken`, which we forget.
         let send = |port, index| unsafe { sys::fs_tx_burst(port, index, slots, count) };
         let taken = usize::from(self.burst(send));
-        packets.drain(..taken).for_each(std::mem::forget);
+        forget_first(taken, packets);
         taken
     }
 
@@ -157,7 +162,7 @@ impl Queue {
                 break;
             }
         }
-        packets.drain(..taken).for_each(std::mem::forget);
+        forget_first(taken, packets);
         if is_next_refused {
             packets.remove(0);
             self.refused += 1;
@@ -185,6 +190,17 @@ impl Queue {
     /// How many packets were dropped because the kernel's interface kept refusing them.
     pub fn discarded(&self) -> u64 {
         self.packet_ring.as_ref().map_or(0, |ring| ring.discarded)
+    }
+}
+
+/// Removes the packets that the port has taken, without freeing them.
+#[inline(always)]
+fn forget_first(count: usize, packets: &mut Vec<Mbuf>) {
+    if count == packets.len() {
+        // SAFETY: no element is left to be initialised.
+        unsafe { packets.set_len(0) }
+    } else {
+        packets.drain(..count).for_each(std::mem::forget);
     }
 }
 

@@ -53,19 +53,21 @@ impl EmbeddedApp for EmbeddedPoll<'_, '_> {
         index: u16,
         frames: &mut Vec<Mbuf>,
         devices: &mut [DpdkDevice],
-    ) {
-        let Some(filter) = &mut self.filter else { return };
+    ) -> u64 {
+        let Some(filter) = &mut self.filter else { return 0 };
         // The verdict on the frame that `extract_if` has just removed.
         let verdict = std::cell::Cell::new(Verdict::Pass);
         let taken = frames.extract_if(.., |frame| {
             verdict.set(filter(Port { host, index }, frame.head_mut()));
             verdict.get() != Verdict::Pass
         });
+        let mut bytes = 0;
         for frame in taken {
-            devices[host].ports[usize::from(index)].counters.rx_bytes += frame.packet_len() as u64;
+            bytes += frame.packet_len() as u64;
             if let Verdict::Send(port) = verdict.get() {
                 devices[port.host].send(port.index, frame);
             }
         }
+        bytes
     }
 }

@@ -48,14 +48,18 @@ impl Adjacencies {
 
     #[inline]
     pub(super) fn refresh<D>(&mut self, io: &Io<D>) {
-        let version = io.net.neighbors.version();
-        if io.now >= self.expiry || version != self.neighbors_version {
-            for target in self.known.drain(..) {
-                self.by_target[usize::from(target)] = Adjacency::default();
-            }
-            self.by_target.resize(io.net.routes.fib.targets.len(), Adjacency::default());
-            (self.neighbors_version, self.expiry) = (version, io.now + LIFETIME);
+        if io.now >= self.expiry || io.net.neighbors.version() != self.neighbors_version {
+            self.forget_all(io);
         }
+    }
+
+    #[cold]
+    fn forget_all<D>(&mut self, io: &Io<D>) {
+        for target in self.known.drain(..) {
+            self.by_target[usize::from(target)] = Adjacency::default();
+        }
+        self.by_target.resize(io.net.routes.fib.targets.len(), Adjacency::default());
+        (self.neighbors_version, self.expiry) = (io.net.neighbors.version(), io.now + LIFETIME);
     }
 
     /// The adjacencies by target.

@@ -14,6 +14,8 @@ mod slow_path;
 #[cfg(test)]
 mod tests;
 
+use std::hint::cold_path;
+
 use fastsock_session::wake::ones;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u16x16};
@@ -66,18 +68,32 @@ impl Forwarder {
     ) -> u64 {
         self.adjacencies.refresh(io);
         let Self { adjacencies, own_addresses, level, egress } = self;
-        egress.resize(burst.len().div_ceil(BATCH), Egress::NONE);
-        let mut fast_path = FastPath { io, adjacencies, own_addresses, port };
-        if let Some(only_port) =
-            dispatch!(*level, simd => fast_path.forward_all(simd, burst, egress))
-        {
-            io.net.forwarded[usize::from(port)] += burst.len() as u64;
-            let bytes = egress.iter().map(|it| u64::from(it.bytes)).sum();
-            io.device.send_all(only_port, burst, bytes);
-            return bytes;
+        if egress.len() * BATCH < burst.len() {
+            cold_path();
+            egress.resize(burst.len().div_ceil(BATCH), Egress::NONE);
         }
+        let mut fast_path = FastPath { io, adjacencies, own_addresses, port };
+        let Some((only_port, bytes)) =
+            dispatch!(*level, simd => fast_path.forward_all(simd, burst, egress))
+        else {
+            return self.send_each(io, port, burst, own);
+        };
+        io.net.forwarded[usize::from(port)] += burst.len() as u64;
+        io.device.send_all(only_port, burst, bytes.into());
+        bytes.into()
+    }
+
+    /// The rest of [`Self::forward`], for a burst whose frames do not all leave by one port.
+    #[inline(never)]
+    fn send_each<D: Device>(
+        &self,
+        io: &mut Io<D>,
+        port: u16,
+        burst: &mut Vec<D::Frame>,
+        own: &mut Vec<D::Frame>,
+    ) -> u64 {
         let bytes = total_bytes(burst);
-        for (frame, &egress) in burst.drain(..).zip(egress.iter().flat_map(|it| &it.ports)) {
+        for (frame, &egress) in burst.drain(..).zip(self.egress.iter().flat_map(|it| &it.ports)) {
             if egress != UNDECIDED {
                 io.net.forwarded[usize::from(port)] += 1;
                 io.device.send(egress, frame);
@@ -103,25 +119,26 @@ struct FastPath<'p, 'io, D> {
 }
 
 impl<D: Device> FastPath<'_, '_, D> {
-    /// Sets each frame's egress port, and returns that port if all are forwarded to the same.
+    /// Sets each frame's egress port. If all are forwarded to the same, returns it and their total length.
     #[inline(always)]
     fn forward_all(
         &mut self,
         simd: impl Simd,
         burst: &mut [D::Frame],
         egress: &mut [Egress],
-    ) -> Option<u16> {
-        let mut agreeing = 0;
+    ) -> Option<(u16, u32)> {
+        let (mut agreeing, mut bytes) = (0, 0);
         for (nth, frames) in burst.chunks_mut(BATCH).enumerate() {
             egress[nth] = Egress::NONE;
             self.forward(simd, frames, &mut egress[nth]);
+            bytes += egress[nth].bytes;
             for ports in egress[nth].ports.as_chunks().0 {
                 let is_same = u16x16::load_array_ref(simd, ports).simd_eq(egress[0].ports[0]);
                 agreeing += is_same.to_bitmask().count_ones() as usize;
             }
         }
-        Some(egress.first()?.ports[0])
-            .filter(|first| *first != UNDECIDED && agreeing == burst.len())
+        let first = egress.first()?.ports[0];
+        (first != UNDECIDED && agreeing == burst.len()).then_some((first, bytes))
     }
 
     /// Sets the egress port of each frame that it forwards. A batch often has only one IP version, so

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::Host;
 use crate::acl::Filter;
-use crate::boundary::device::{Device, total_bytes};
+use crate::boundary::device::{Device, Frame, total_bytes};
 use crate::counters::Counter;
 use crate::forward::Forwarder;
 use crate::host_config::Mac;
@@ -31,13 +31,8 @@ impl Host {
         own: &mut Vec<D::Frame>,
         device: &mut D,
     ) -> u64 {
-        let (net, mut unfiltered) = (&mut self.net, None);
-        for filter in self.filters.of_port(port) {
-            unfiltered.get_or_insert_with(|| total_bytes(burst));
-            let drops = filter.apply(burst, 0, |to| net.routes.is_local(to));
-            net.counters.add(Counter::AclDenied, drops.denied);
-            net.counters.add(Counter::AclUnreadable, drops.unreadable);
-        }
+        let unfiltered = if self.filters.is_empty() { None } else { self.filter(port, burst) };
+        let net = &mut self.net;
         let passed = if net.ports[usize::from(port)].forwarding {
             self.forwarder.forward(&mut Io { now, net, device }, port, burst, own)
         } else {
@@ -46,6 +41,19 @@ impl Host {
             bytes
         };
         unfiltered.unwrap_or(passed)
+    }
+
+    /// Applies a port's inbound ACLs. If it has any, returns the total length that `burst` had.
+    #[inline(never)]
+    fn filter(&mut self, port: u16, burst: &mut Vec<impl Frame>) -> Option<u64> {
+        let (net, mut unfiltered) = (&mut self.net, None);
+        for filter in self.filters.of_port(port) {
+            unfiltered.get_or_insert_with(|| total_bytes(burst));
+            let drops = filter.apply(burst, 0, |to| net.routes.is_local(to));
+            net.counters.add(Counter::AclDenied, drops.denied);
+            net.counters.add(Counter::AclUnreadable, drops.unreadable);
+        }
+        unfiltered
     }
 
     /// Installs a new FIB. Returns the old one, so that a thread off the data path can free it.

@@ -52,6 +52,17 @@ pub struct PortCounters {
     pub tx_no_buffer: u64,
 }
 
+impl PortCounters {
+    /// Counts the frames that a port has taken from some that had `bytes`. Returns the bytes that are `left`.
+    #[inline]
+    fn count_sent(&mut self, taken: usize, bytes: u64, left: &[Mbuf]) -> u64 {
+        let left = total_bytes(left);
+        self.tx_packets += taken as u64;
+        self.tx_bytes += bytes - left;
+        left
+    }
+}
+
 /// How a port's frames reach other lcores.
 pub struct Relay {
     pub mailboxes: Mailboxes,
@@ -123,6 +134,26 @@ impl DpdkDevice {
         self.has_frames_for_trunks() || self.direct_ports().any(|port| port.waiting() > 0)
     }
 
+    #[inline(never)]
+    fn queue_all(&mut self, index: u16, frames: &mut Vec<Mbuf>, mut bytes: u64) {
+        let port = &mut self.ports[usize::from(index)];
+        if port.trunk.is_some() && port.unsent.is_empty() {
+            self.for_trunks.push_back(index);
+        }
+        if port.unsent.len() + frames.len() > TX_LIMIT {
+            port.transmit();
+            let room = frames.len().min(TX_LIMIT - port.unsent.len());
+            port.counters.tx_queue_full += (frames.len() - room) as u64;
+            frames.truncate(room);
+            bytes = total_bytes(frames);
+        }
+        port.unsent_bytes += bytes;
+        port.unsent.append(frames);
+        if port.unsent.len() >= TX_BATCH {
+            port.transmit();
+        }
+    }
+
     #[cold]
     fn send_to_tap(&self, port: u16, frame: Mbuf) {
         self.taps[usize::from(port) - self.ports.len()].send(&frame);
@@ -178,6 +209,7 @@ impl DevicePort {
 
     /// Receives up to `most` frames into the empty `burst`. Returns how many arrived, including any
     /// that the hooks then dropped.
+    #[inline(always)]
     pub fn receive(&mut self, queue: usize, most: usize, burst: &mut Vec<Mbuf>) -> usize {
         self.queues[queue].receive_up_to(most, burst);
         self.accept(burst)
@@ -191,11 +223,16 @@ impl DevicePort {
         let count = burst.len();
         self.counters.rx_packets += count as u64;
         if count > 0 && !self.hooks.is_inactive() {
-            let before = total_bytes(burst);
-            self.hooks.on_receive(burst);
-            self.counters.rx_bytes += before - total_bytes(burst);
+            self.run_receive_hooks(burst);
         }
         count
+    }
+
+    #[inline(never)]
+    fn run_receive_hooks(&mut self, burst: &mut Vec<Mbuf>) {
+        let before = total_bytes(burst);
+        self.hooks.on_receive(burst);
+        self.counters.rx_bytes += before - total_bytes(burst);
     }
 
     fn flush(&mut self, now: Instant) -> bool {
@@ -229,6 +266,15 @@ impl DevicePort {
         (self.past_hooks, self.unsent_bytes) = (self.unsent.len(), total_bytes(&self.unsent));
     }
 
+    /// Whether frames may go to the port without passing through `unsent`.
+    #[inline]
+    fn can_send_at_once(&self) -> bool {
+        self.unsent.is_empty()
+            && self.for_other_lcores.is_empty()
+            && !self.queues.is_empty()
+            && self.hooks.is_inactive()
+    }
+
     fn transmit(&mut self) -> bool {
         let has_passed = !self.for_other_lcores.is_empty() && self.pass_to_other_lcores();
         if self.queues.is_empty() {
@@ -244,10 +290,8 @@ impl DevicePort {
         let taken = self.queues[0].send(&mut self.unsent);
         self.past_hooks = self.past_hooks.saturating_sub(taken);
         if taken > 0 {
-            let left = total_bytes(&self.unsent);
-            self.counters.tx_packets += taken as u64;
-            self.counters.tx_bytes += self.unsent_bytes - left;
-            (self.unsent_bytes, self.stuck_since) = (left, None);
+            self.unsent_bytes = self.counters.count_sent(taken, self.unsent_bytes, &self.unsent);
+            self.stuck_since = None;
         }
         taken > 0 || has_passed
     }
@@ -347,27 +391,12 @@ impl Device for DpdkDevice {
     fn send_all(&mut self, index: u16, frames: &mut Vec<Mbuf>, mut bytes: u64) {
         debug_assert_eq!(bytes, total_bytes(frames));
         let port = &mut self.ports[usize::from(index)];
-        if port.trunk.is_some() && port.unsent.is_empty() && !frames.is_empty() {
-            self.for_trunks.push_back(index);
+        if frames.len() >= TX_BATCH && port.can_send_at_once() {
+            let taken = port.queues[0].send(frames);
+            bytes = port.counters.count_sent(taken, bytes, frames);
         }
-        if port.unsent.len() + frames.len() > TX_LIMIT {
-            port.transmit();
-            let room = frames.len().min(TX_LIMIT - port.unsent.len());
-            port.counters.tx_queue_full += (frames.len() - room) as u64;
-            frames.truncate(room);
-            bytes = total_bytes(frames);
-        }
-        port.unsent_bytes += bytes;
-        if port.unsent.is_empty() && frames.len() >= TX_BATCH {
-            // The port takes them from where they are, and only what it refuses is copied.
-            std::mem::swap(&mut port.unsent, frames);
-            port.transmit();
-            std::mem::swap(&mut port.unsent, frames);
-            return port.unsent.append(frames);
-        }
-        port.unsent.append(frames);
-        if port.unsent.len() >= TX_BATCH {
-            port.transmit();
+        if !frames.is_empty() {
+            self.queue_all(index, frames, bytes);
         }
     }
 }

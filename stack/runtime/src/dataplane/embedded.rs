@@ -20,10 +20,12 @@ pub trait EmbeddedApp {
     /// Whether the application has events to act on, so that the lcore must not idle.
     fn has_news(&self) -> bool;
 
-    /// Sees each batch that a port has received, before the host does, and may take frames out. It
-    /// must add the lengths of those to the port's `rx_bytes`.
+    /// Sees each batch that a port has received, before the host does, and may take frames out. Returns
+    /// the total length of those.
     #[inline]
-    fn screen(&mut self, _host: usize, _port: u16, _frames: &mut Vec<Mbuf>, _: &mut [DpdkDevice]) {}
+    fn screen(&mut self, _host: usize, _port: u16, _: &mut Vec<Mbuf>, _: &mut [DpdkDevice]) -> u64 {
+        0
+    }
 }
 
 /// No embedded application, as on the daemon's lcores. The checks for one compile to nothing.

@@ -45,12 +45,10 @@ pub struct Lcore {
     has_senders: bool,
     jobs: Receiver<Job>,
     idler: Idler,
-    /// The frames just received from a port.
+    /// The frames just received from a port, or sorted for one of a trunk's.
     batch: Vec<Mbuf>,
     /// The most frames that a turn takes from one queue.
     receive_limit: usize,
-    /// The frames of one of a trunk's ports.
-    of_vlan: Vec<Mbuf>,
     /// Received frames that are addressed to the host itself, and await delivery.
     for_host: Vec<Mbuf>,
     started_at: std::time::Instant,
@@ -76,7 +74,6 @@ impl Lcore {
         idler.set_timer_slack();
         Self {
             has_senders: mailboxes.len() > 1 || devices.iter().any(|it| !it.taps.is_empty()),
-            of_vlan: Vec::new(),
             hosts: hosts.into_iter().map(Host::from).collect(),
             devices,
             apps,

@@ -43,12 +43,8 @@ impl Lcore {
             let count = source.receive(queue, size, &mut self.batch);
             if count > 0 {
                 self.load.count_burst(count);
-                embedded.screen(host, port, &mut self.batch, &mut self.devices);
-                let device = &mut self.devices[host];
-                let bytes =
-                    self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
-                device.ports[usize::from(port)].counters.rx_bytes += bytes;
-                if device.has_frames_for_trunks() {
+                self.admit(now, host, port, embedded);
+                if self.devices[host].has_frames_for_trunks() {
                     self.feed_trunks(now);
                 }
                 worked = true;
@@ -102,14 +98,10 @@ impl Lcore {
     fn serve_vlans(&mut self, now: Instant, trunk: usize, embedded: &mut impl EmbeddedApp) {
         let trunks = self.hosts.len();
         while let Some(EgressPort { host, port }) =
-            self.devices[trunks].ports[trunk].next_vlan(&mut self.of_vlan)
+            self.devices[trunks].ports[trunk].next_vlan(&mut self.batch)
         {
-            self.devices[host].ports[usize::from(port)].accept(&mut self.of_vlan);
-            embedded.screen(host, port, &mut self.of_vlan, &mut self.devices);
-            let device = &mut self.devices[host];
-            let bytes =
-                self.hosts[host].admit(now, port, &mut self.of_vlan, &mut self.for_host, device);
-            device.ports[usize::from(port)].counters.rx_bytes += bytes;
+            self.devices[host].ports[usize::from(port)].accept(&mut self.batch);
+            self.admit(now, host, port, embedded);
             if !self.for_host.is_empty() {
                 self.deliver(now, host, port, embedded);
             }
@@ -123,6 +115,15 @@ impl Lcore {
         let Some((trunks, devices)) = self.devices.split_last_mut() else { return false };
         let waiting = devices.iter_mut().filter(|device| device.has_frames_for_trunks());
         waiting.fold(false, |has_fed, device| device.feed_trunks(now, trunks) | has_fed)
+    }
+
+    /// Empties `batch`, which a host's port has received. The frames for the host itself go to `for_host`.
+    #[inline(always)]
+    fn admit(&mut self, now: Instant, host: usize, port: u16, embedded: &mut impl EmbeddedApp) {
+        let taken = embedded.screen(host, port, &mut self.batch, &mut self.devices);
+        let device = &mut self.devices[host];
+        let rest = self.hosts[host].admit(now, port, &mut self.batch, &mut self.for_host, device);
+        device.ports[usize::from(port)].counters.rx_bytes += taken + rest;
     }
 
     fn deliver(&mut self, now: Instant, host: usize, port: u16, embedded: &mut impl EmbeddedApp) {
