@@ -1,36 +1,41 @@
-//! A router between two cables, of which the outgoing one is too short for what arrives in a turn.
+//! A router with two cables in and one out, so that the outgoing one fills.
 
-use std::time::{Duration, Instant};
+use std::iter::repeat_n;
+use std::time::Duration;
 
-use fastsock::{Stack, Verdict};
+use fastsock::{Lcore, Stack, Verdict};
 use fastsock_protocols::util::checksum::Sum;
 
 const CONFIG: &str = r#"
 [[port]]
 host = "sender"
-cable = "in"
+cable = "first"
 addresses = ["198.18.0.2/24"]
 [[port]]
+host = "sender"
+cable = "second"
+addresses = ["198.18.2.2/24"]
+[[port]]
 host = "router"
-name = "in"
-cable = "in"
-mac = "02:00:00:00:00:01"
+cable = "first"
+mac = "02:00:00:00:01:00"
 addresses = ["198.18.0.1/24"]
 forwarding = true
 [[port]]
 host = "router"
-name = "out"
+cable = "second"
+mac = "02:00:00:00:01:01"
+addresses = ["198.18.2.1/24"]
+forwarding = true
+[[port]]
+host = "router"
 cable = "out"
 addresses = ["198.18.1.1/24"]
 forwarding = true
-rx_descriptors = 128
-tx_descriptors = 128
 [[port]]
 host = "receiver"
 cable = "out"
 addresses = ["198.18.1.3/24"]
-rx_descriptors = 128
-tx_descriptors = 128
 [[neighbor]]
 host = "router"
 address = "198.18.1.2"
@@ -42,61 +47,67 @@ via = "198.18.1.2"
 "#;
 const EXPERIMENTAL: u8 = 253;
 const PROTOCOL: usize = 23;
+const PAYLOAD: usize = 34;
+/// What a turn takes from each cable. The router so forwards twice what the receiver takes.
+const BURST: usize = 64;
+/// After this many turns, more frames wait than the outgoing cable holds, but its queue has room for them.
+const TURNS: usize = 22;
 
-/// A numbered packet for the router to forward, or to drop for its checksum.
-fn frame(number: u32, length: u16, is_valid: bool) -> Vec<u8> {
+/// A packet for the router's `port` to forward, or to drop for its checksum. Its payload begins with the
+/// port and `number`.
+fn frame(port: u8, number: u32, length: u16, is_valid: bool) -> Vec<u8> {
     let [high, low] = (length - 14).to_be_bytes();
-    let mut frame = vec![2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 9, 8, 0];
+    let mut frame = vec![2, 0, 0, 0, 1, port, 2, 0, 0, 0, 0, 9, 8, 0];
     frame.extend([0x45, 0, high, low, 0, 0, 0, 0, 64, EXPERIMENTAL, 0, 0]);
     frame.extend([198, 18, 0, 2, 198, 19, 0, 1]);
     let checksum = Sum::of(&frame[14..]).checksum();
     frame[24..26].copy_from_slice(&checksum);
     frame[25] ^= u8::from(!is_valid);
+    frame.push(port);
     frame.extend(number.to_be_bytes());
     frame.resize(length.into(), 0);
     frame
 }
 
+/// Returns the bytes that have reached the receiver, with those that the router sends of its own accord.
+fn send_and_receive(lcore: &mut Lcore) -> u64 {
+    let senders = ["eth0", "eth1"].map(|name| lcore.port("sender", name).unwrap());
+    let receiver = lcore.port("receiver", "eth0").unwrap();
+    let (mut expected, mut received, mut bytes) = ([vec![], vec![]], [vec![], vec![]], 0);
+    let (mut random, mut number) = (fastrand::Rng::with_seed(1), 0);
+    lcore.set_receive_limit(Some(BURST));
+    // In the last two thirds of each period, the backlog drains.
+    for turn in 0..10 * 3 * TURNS {
+        let count = if turn % (3 * TURNS) < TURNS { BURST } else { 0 };
+        for port in [0, 1].into_iter().flat_map(|port| repeat_n(port, count)) {
+            let is_valid = random.u16(..1000) > 0;
+            let frame = frame(port as u8, number, random.u16(60..300), is_valid);
+            lcore.send_frame(senders[port], &frame).unwrap();
+            expected[port].extend(is_valid.then(|| frame[PAYLOAD..].to_vec()));
+            number += 1;
+        }
+        lcore.poll_frames(Some(Duration::ZERO), |port, frame| {
+            bytes += if port == receiver { frame.len() as u64 } else { 0 };
+            if port != receiver || frame[PROTOCOL] != EXPERIMENTAL {
+                return Verdict::Pass;
+            }
+            received[usize::from(frame[PAYLOAD])].push(frame[PAYLOAD..].to_vec());
+            Verdict::Drop
+        });
+    }
+    assert_eq!(received.each_ref().map(Vec::len), expected.each_ref().map(Vec::len));
+    assert!(received == expected, "the frames are out of order");
+    bytes
+}
+
 #[test]
 fn frames_that_a_port_takes_in_parts_keep_their_order_and_are_counted_once() {
     let mut stack = Stack::start(&CONFIG.parse().unwrap()).unwrap();
-    let outcomes = stack.run(|lcore| {
-        let [from, to] = ["sender", "receiver"].map(|host| lcore.port(host, "eth0").unwrap());
-        let (mut random, mut expected, mut received) =
-            (fastrand::Rng::with_seed(1), vec![], vec![]);
-        // These have what the stack sends of its own accord, too.
-        let [mut at_router, mut at_receiver] = [0, 0];
-        let (router, deadline) =
-            (lcore.port("router", "in").unwrap(), Instant::now() + Duration::from_secs(60));
-        for _ in 0..60 {
-            for _ in 0..lcore.port_room(from).min(random.usize(100..400)) {
-                let is_valid = random.u8(..100) > 0;
-                let frame = frame(expected.len() as u32, random.u16(60..300), is_valid);
-                lcore.send_frame(from, &frame).unwrap();
-                expected.extend(is_valid.then(|| frame[34..].to_vec()));
-            }
-            while received.len() < expected.len() {
-                assert!(Instant::now() < deadline, "{} of {}", received.len(), expected.len());
-                lcore.poll_frames(Some(Duration::ZERO), |port, frame| {
-                    at_router += if port == router { frame.len() } else { 0 };
-                    at_receiver += if port == to { frame.len() } else { 0 };
-                    if port != to || frame[PROTOCOL] != EXPERIMENTAL {
-                        return Verdict::Pass;
-                    }
-                    received.push(frame[34..].to_vec());
-                    Verdict::Drop
-                });
-            }
-        }
-        assert!(received == expected, "the frames are out of order");
-        (at_router as u64, at_receiver as u64, received.len() as u64)
-    });
-    let ([(at_router, at_receiver, count)], ports) = (&outcomes[..], stack.runtime().interfaces())
-    else {
-        panic!("the stack has one lcore");
+    let (bytes, ports) = (stack.run(send_and_receive)[0], stack.runtime().interfaces());
+    let [sender, _, router_in, _, router_out, receiver] = &ports[..] else {
+        panic!("there are {} ports", ports.len());
     };
-    let [sender, router_in, router_out, receiver] = &ports[..] else { panic!("{}", ports.len()) };
-    assert_eq!([sender.tx_bytes, router_in.rx_bytes], [*at_router; 2]);
-    assert_eq!([router_out.tx_bytes, receiver.rx_bytes], [*at_receiver; 2]);
-    assert_eq!([router_in.forwarded, router_out.tx_packets], [*count, receiver.rx_packets]);
+    assert_eq!(sender.tx_bytes, router_in.rx_bytes);
+    assert_eq!([router_out.tx_bytes, receiver.rx_bytes], [bytes; 2]);
+    assert_eq!(router_out.tx_packets, receiver.rx_packets);
 }

@@ -24,7 +24,7 @@ impl Mbuf {
         }
         let (front, back) = (columns(simd, &mbufs[..8]), columns(simd, &mbufs[8..]));
         let addresses = [address(&front), address(&back)];
-        // A chain's length comes out too large to count.
+        // A chain's length comes out above `u16::MAX`, which is how `Heads` marks one.
         let (segments, length) =
             (half_words(&front, &back, NB_SEGS), half_words(&front, &back, DATA_LEN));
         let lengths = (length & 0xffff) | (segments - 1) << 16;

@@ -11,8 +11,8 @@ use fearless_simd::{mask64x8, u32x16, u64x8};
 use super::device::Frame;
 pub use crate::util::simd::GROUP;
 
-/// A mutable borrow of the bytes of up to [`GROUP`] frames. A chain has a length of 0 or of more than 16
-/// bits, and so has a lane with no frame.
+/// A mutable borrow of the bytes of up to [`GROUP`] frames. A length of 0 or above `u16::MAX` marks a
+/// chain or an empty lane.
 pub struct Heads<'f, S: Simd> {
     addresses: [u64x8<S>; 2],
     lengths: u32x16<S>,

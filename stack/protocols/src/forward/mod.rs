@@ -38,7 +38,7 @@ pub(crate) struct Forwarder {
     /// IPv4's, and then IPv6's.
     own_addresses: [OwnAddresses; 2],
     level: Level,
-    /// For each batch of a burst.
+    /// For each batch of a burst. The entries beyond those are stale.
     egress: Vec<Egress>,
 }
 
@@ -138,7 +138,7 @@ impl<D: Device> FastPath<'_, '_, D> {
             }
         }
         let first = egress.first()?.ports[0];
-        (first != UNDECIDED && agreeing == burst.len()).then_some((first, bytes))
+        (first != UNDECIDED && agreeing == burst.len() && agreeing > 0).then_some((first, bytes))
     }
 
     /// Sets the egress port of each frame that it forwards. A batch often has only one IP version, so

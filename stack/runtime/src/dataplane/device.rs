@@ -53,7 +53,8 @@ pub struct PortCounters {
 }
 
 impl PortCounters {
-    /// Counts the frames that a port has taken from some that had `bytes`. Returns the bytes that are `left`.
+    /// Counts the frames that a port has taken. `bytes` is the length of all that it was offered, and `left`
+    /// has those that it did not take. Returns their length.
     #[inline]
     fn count_sent(&mut self, taken: usize, bytes: u64, left: &[Mbuf]) -> u64 {
         let left = total_bytes(left);
@@ -134,6 +135,7 @@ impl DpdkDevice {
         self.has_frames_for_trunks() || self.direct_ports().any(|port| port.waiting() > 0)
     }
 
+    /// Adds frames to those that wait for a port. There must be some, or a VLAN would be listed twice.
     #[inline(never)]
     fn queue_all(&mut self, index: u16, frames: &mut Vec<Mbuf>, mut bytes: u64) {
         let port = &mut self.ports[usize::from(index)];

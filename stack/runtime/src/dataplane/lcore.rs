@@ -45,7 +45,7 @@ pub struct Lcore {
     has_senders: bool,
     jobs: Receiver<Job>,
     idler: Idler,
-    /// The frames just received from a port, or sorted for one of a trunk's.
+    /// The frames just received from a port, or sorted for one of a trunk's ports.
     batch: Vec<Mbuf>,
     /// The most frames that a turn takes from one queue.
     receive_limit: usize,

@@ -1,7 +1,7 @@
 //! Transposing rows into vectors that each have the same field of every row.
 //!
-//! A shuffle within 16-byte blocks takes less than half the time of one that crosses them, so those do all
-//! that they can. The vectors that a caller ignores cost nothing.
+//! On a Zen 5, a shuffle within 16-byte blocks takes about half the time of one that crosses them, so few
+//! here cross. The vectors that a caller ignores cost nothing.
 
 use std::arch::x86_64::*;
 
@@ -31,7 +31,7 @@ pub(crate) fn columns<S: Simd>(row: impl Fn(usize) -> u32x8<S>) -> [Words<S>; 8]
     [a, b, c, d, e, f, g, h]
 }
 
-/// Transposes eight rows of eight double words.
+/// Transposes eight rows of eight 64-bit lanes.
 #[inline(always)]
 pub fn wide_columns<S: Simd>(row: impl Fn(usize) -> Words<S>) -> [u64x8<S>; 8] {
     let (ab, cd) = (zip_pairs(row(0), row(1)), zip_pairs(row(2), row(3)));
